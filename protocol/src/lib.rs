@@ -1,0 +1,23 @@
+//! The vocabulary that the launcher, the agents and the aggregator share, and its encodings.
+
+mod calls;
+mod code;
+pub mod file;
+mod gap;
+mod message;
+mod rank;
+mod snapshot;
+mod text;
+mod thread;
+pub mod wire;
+
+pub use calls::{CallKind, MpiCall, Part};
+pub use code::{
+    CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
+};
+pub use gap::{Gap, GapKind};
+pub use message::{Event, Job, JobChoice, JobSummary, Pid, RankProcess, Request, SearchError};
+pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
+pub use snapshot::{Cost, Sampling, Snapshot};
+pub use text::printable;
+pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};

@@ -1,0 +1,188 @@
+//! Telling a stack's MPI calls from the program around them and the library below them.
+
+use crate::{Frame, ModuleId, ModuleRole, Symbols};
+
+/// How many frames a language binding or a profiling tool may put above the library's own entry.
+const MAX_WRAPPER_FRAMES: usize = 4;
+
+/// An MPI call under its C name, whichever binding made it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MpiCall(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallKind {
+    /// Involves no other rank, like `MPI_Wtime`. A rank found here is not waiting.
+    Local,
+    /// Asks whether something has happened, like `MPI_Test`. Returning from it is not progress.
+    Polling,
+    Communicating,
+}
+
+/// The part that a frame plays in its stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    Program,
+    /// A runtime's frame, above the program or called by it.
+    Runtime,
+    Call(MpiCall),
+    /// Below an MPI call.
+    Internal,
+}
+
+impl MpiCall {
+    /// Reads names such as `PMPI_Recv`, `MPI_Recv_c`, `mpi_recv_f08ts_` and `ompi_recv_f`.
+    fn from_symbol(symbol: &str) -> Option<Self> {
+        let lower = symbol.to_ascii_lowercase();
+        let lower = lower.trim_end_matches('_');
+        let (prefix, rest) = lower.split_once('_')?;
+        let binding = ["_f08ts_large", "_f08_large", "_f08ts", "_f08", "_fts", "_f"]
+            .iter()
+            .find_map(|suffix| rest.strip_suffix(suffix));
+        let (prefix, name) = match prefix {
+            "mpi" | "pmpi" => ("MPI", binding.unwrap_or(rest)),
+            "mpix" | "pmpix" => ("MPIX", binding.unwrap_or(rest)),
+            "ompi" | "pompi" | "pmpir" => ("MPI", binding?),
+            _ => return None,
+        };
+        let (initial, tail) = name
+            .strip_suffix("_c")
+            .unwrap_or(name)
+            .split_at_checked(1)?;
+        let is_word = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        is_word.then(|| Self(format!("{prefix}_{}{tail}", initial.to_ascii_uppercase())))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+
+    pub fn kind(&self) -> CallKind {
+        const LOCAL: [&str; 10] = [
+            "Wtime",
+            "Wtick",
+            "Comm_rank",
+            "Comm_size",
+            "Get_count",
+            "Type_",
+            "Group_",
+            "Info_",
+            "Pack",
+            "Unpack",
+        ];
+        const POLLING: [&str; 7] = [
+            "Test",
+            "Iprobe",
+            "Improbe",
+            "Request_get_status",
+            "Parrived",
+            "Win_test",
+            "Win_sync",
+        ];
+        let name = self.0.split_once('_').map_or("", |(_, name)| name);
+        if LOCAL.iter().any(|start| name.starts_with(start)) {
+            CallKind::Local
+        } else if POLLING.iter().any(|start| name.starts_with(start)) {
+            CallKind::Polling
+        } else {
+            CallKind::Communicating
+        }
+    }
+}
+
+impl Symbols {
+    /// The part of each of `frames`, which run from outermost to innermost.
+    pub fn parts(&self, frames: &[Frame]) -> Vec<Part> {
+        let mut parts = Vec::with_capacity(frames.len());
+        let mut program_modules = Vec::<ModuleId>::new();
+        let mut entered = None;
+        for (index, frame) in frames.iter().enumerate() {
+            let module = frame.address.module;
+            if let Some(library) = entered {
+                // Only code that was above the call counts as its callback: MPI itself may use
+                // any library, and a static MPI shares the program's module.
+                if module == library || !program_modules.contains(&module) {
+                    parts.push(Part::Internal);
+                    continue;
+                }
+                entered = None;
+            }
+            if let Some(call) = self.call_entered(&frames[index..]) {
+                let is_wrapper = |&above: &usize| {
+                    parts[above] == Part::Program
+                        && self.call_of(&frames[above]) == Some(call.clone())
+                };
+                let mut above = index.saturating_sub(MAX_WRAPPER_FRAMES)..index;
+                parts.truncate(above.find(is_wrapper).unwrap_or(index));
+                parts.push(Part::Call(call));
+                parts.resize(index + 1, Part::Internal);
+                entered = Some(module);
+            } else if matches!(
+                self.role(frame.address),
+                ModuleRole::Mpi | ModuleRole::Runtime
+            ) {
+                parts.push(Part::Runtime);
+            } else {
+                if !program_modules.contains(&module) {
+                    program_modules.push(module);
+                }
+                parts.push(Part::Program);
+            }
+        }
+        parts
+    }
+
+    /// The call that begins with the first of `frames`, if one does.
+    fn call_entered(&self, frames: &[Frame]) -> Option<MpiCall> {
+        let first = frames.first()?;
+        if self.role(first.address) == ModuleRole::Mpi {
+            let mut entry = frames.iter().take(MAX_WRAPPER_FRAMES);
+            return entry.find_map(|frame| {
+                let in_library = self.role(frame.address) == ModuleRole::Mpi;
+                in_library.then(|| self.call_of(frame))?
+            });
+        }
+        // Programs name their own routines `mpi_setup` or `MPI_Check`, but never `PMPI_`.
+        let function = self.location(first.address).outer.function.as_deref()?;
+        function.starts_with("PMPI_").then(|| self.call_of(first))?
+    }
+
+    fn call_of(&self, frame: &Frame) -> Option<MpiCall> {
+        MpiCall::from_symbol(self.location(frame.address).outer.function.as_deref()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_binding_gives_the_c_name() {
+        for symbol in [
+            "MPI_Comm_split",
+            "PMPI_Comm_split",
+            "PMPI_Comm_split_c",
+            "MPI_COMM_SPLIT",
+            "pmpi_comm_split__",
+            "mpi_comm_split_f08_",
+            "mpi_comm_split_f08ts_large_",
+            "ompi_comm_split_f",
+            "pmpir_comm_split_f08_",
+        ] {
+            let call = MpiCall::from_symbol(symbol).unwrap();
+            assert_eq!(call.name(), "MPI_Comm_split", "{symbol}");
+        }
+    }
+
+    #[test]
+    fn library_internals_are_not_calls() {
+        for symbol in [
+            "ompi_mpi_finalize",
+            "MPIR_Wait",
+            "MPID_Recv",
+            "mpi_",
+            "mpi_é",
+        ] {
+            assert_eq!(MpiCall::from_symbol(symbol), None, "{symbol}");
+        }
+    }
+}

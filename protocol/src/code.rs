@@ -1,0 +1,155 @@
+//! Places in a program, named so that they are equal across ranks and hosts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// A digest of a binary's build-id, or of its content where it has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ModuleId(pub u64);
+
+impl ModuleId {
+    /// Stands for code that belongs to no file, such as a JIT compiler's.
+    pub const UNKNOWN: Self = Self(0);
+}
+
+/// An executable or a shared library.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Vec<u8>,
+    pub role: ModuleRole,
+}
+
+impl Module {
+    pub fn name(&self) -> &str {
+        file_name(&self.path)
+    }
+}
+
+/// Whose code a module holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ModuleRole {
+    /// The user's executable and libraries.
+    Program,
+    /// A library of the distribution that the program chose to use, such as HDF5.
+    Library,
+    /// A library that exports MPI calls.
+    Mpi,
+    /// The C library, language runtimes, and what MPI libraries are built on.
+    Runtime,
+}
+
+/// An instruction, by its link-time address in a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CodeAddress {
+    pub module: ModuleId,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SourceLine {
+    pub path: String,
+    pub line: u32,
+}
+
+impl SourceLine {
+    pub fn file_name(&self) -> &str {
+        file_name(&self.path)
+    }
+
+    /// Whether the line comes from a compiler's or a package's files and was only compiled into
+    /// the program, as the C++ and Rust standard libraries are.
+    pub fn is_borrowed(&self) -> bool {
+        const PREFIXES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
+        const PARTS: [&str; 4] = ["/include/c++/", "/lib/gcc/", "/registry/src/", "/rustlib/"];
+        PREFIXES.iter().any(|prefix| self.path.starts_with(prefix))
+            || PARTS.iter().any(|part| self.path.contains(part))
+    }
+}
+
+/// One function as the source has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SourceFrame {
+    pub source: Option<SourceLine>,
+    pub function: Option<String>,
+}
+
+/// What an instruction belongs to. Of two readings, the better informed one compares greater.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub outer: SourceFrame,
+    /// The functions inlined into `outer` at this instruction, outermost first.
+    pub inlined: Vec<SourceFrame>,
+}
+
+impl Location {
+    pub fn frames(&self) -> impl DoubleEndedIterator<Item = &SourceFrame> {
+        std::iter::once(&self.outer).chain(&self.inlined)
+    }
+}
+
+/// The meaning of every address that a snapshot mentions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Symbols {
+    pub modules: BTreeMap<ModuleId, Module>,
+    pub locations: BTreeMap<CodeAddress, Location>,
+    /// Text of the program's own lines, so that a report needs no source files.
+    pub excerpts: BTreeMap<SourceLine, String>,
+}
+
+impl Symbols {
+    pub fn role(&self, address: CodeAddress) -> ModuleRole {
+        let module = self.modules.get(&address.module);
+        module.map_or(ModuleRole::Program, |module| module.role)
+    }
+
+    pub fn location(&self, address: CodeAddress) -> &Location {
+        static UNKNOWN: Location = Location {
+            outer: SourceFrame {
+                source: None,
+                function: None,
+            },
+            inlined: Vec::new(),
+        };
+        self.locations.get(&address).unwrap_or(&UNKNOWN)
+    }
+
+    /// The entries that `addresses` need.
+    pub fn subset(&self, addresses: impl IntoIterator<Item = CodeAddress>) -> Self {
+        let mut subset = Self::default();
+        for address in addresses {
+            copy_entry(&self.modules, &mut subset.modules, &address.module);
+            copy_entry(&self.locations, &mut subset.locations, &address);
+            for line in self.location(address).frames().flat_map(|f| &f.source) {
+                copy_entry(&self.excerpts, &mut subset.excerpts, line);
+            }
+        }
+        subset
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        keep_greatest(&mut self.modules, other.modules);
+        keep_greatest(&mut self.locations, other.locations);
+        keep_greatest(&mut self.excerpts, other.excerpts);
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn copy_entry<K: Ord + Clone, V: Clone>(from: &BTreeMap<K, V>, to: &mut BTreeMap<K, V>, key: &K) {
+    if let Some(value) = from.get(key) {
+        to.entry(key.clone()).or_insert_with(|| value.clone());
+    }
+}
+
+/// Joins two maps so that the order of merging cannot show in the result.
+pub(crate) fn keep_greatest<K: Ord, V: Ord>(map: &mut BTreeMap<K, V>, other: BTreeMap<K, V>) {
+    for (key, value) in other {
+        if map.get(&key).is_none_or(|known| *known < value) {
+            map.insert(key, value);
+        }
+    }
+}

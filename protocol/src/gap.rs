@@ -1,0 +1,35 @@
+//! What could not be read.
+
+use serde::{Deserialize, Serialize};
+
+/// The texts name no rank or pid, so that equal gaps of many ranks fold into one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub kind: GapKind,
+    pub why: String,
+    pub remedy: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GapKind {
+    /// The rank's process is gone.
+    Exited,
+    /// The rank does not run: a debugger holds it, or the kernel does not let it go.
+    Held,
+    /// The rank was not read, for a reason that says nothing about the rank.
+    Unobserved,
+    /// A stack is there, but not all of it is certain.
+    PartialStack,
+    /// Frames lack names or lines.
+    Symbols,
+}
+
+impl Gap {
+    pub fn new(kind: GapKind, why: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            kind,
+            why: why.into(),
+            remedy: remedy.into(),
+        }
+    }
+}

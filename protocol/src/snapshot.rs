@@ -1,0 +1,82 @@
+//! Everything that is known about a job, or about some of its ranks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::code::keep_greatest;
+use crate::{Gap, MAX_RANKS, Pid, Rank, RankSet, Symbols, Thread};
+
+/// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The size of `MPI_COMM_WORLD`.
+    pub size: u32,
+    /// The job ended by itself, so there was nothing to look at.
+    pub finished: bool,
+    pub sampling: Sampling,
+    pub hosts: BTreeMap<String, RankSet>,
+    pub pids: BTreeMap<Rank, Pid>,
+    /// The ranks that have so many threads like this one.
+    pub threads: BTreeMap<(Thread, u32), RankSet>,
+    pub symbols: Symbols,
+    pub gaps: BTreeMap<Gap, RankSet>,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Sampling {
+    pub samples: u32,
+    pub interval: Duration,
+}
+
+/// What looking cost, on the host where it cost most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    /// The longest time from asking a rank to stop until its release.
+    pub longest_hold: Duration,
+    /// Processor time spent on debug information.
+    pub debug_info: Duration,
+}
+
+impl Snapshot {
+    /// Associative and commutative, so parts may arrive in any order and through any tree.
+    pub fn merge(&mut self, other: Self) {
+        self.size = self.size.max(other.size);
+        self.finished |= other.finished;
+        self.sampling = self.sampling.max(other.sampling);
+        unite(&mut self.hosts, other.hosts);
+        keep_greatest(&mut self.pids, other.pids);
+        unite(&mut self.threads, other.threads);
+        self.symbols.merge(other.symbols);
+        unite(&mut self.gaps, other.gaps);
+        self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
+        self.cost.debug_info = self.cost.debug_info.max(other.cost.debug_info);
+    }
+
+    pub fn add_gap(&mut self, gap: Gap, ranks: &RankSet) {
+        if !ranks.is_empty() {
+            *self.gaps.entry(gap).or_default() |= ranks;
+        }
+    }
+
+    /// The ranks of which at least one thread was seen.
+    pub fn observed(&self) -> RankSet {
+        RankSet::union_of(self.threads.values())
+    }
+
+    /// Whether every set of ranks is filled and lies within the job.
+    pub(crate) fn is_consistent(&self) -> bool {
+        let mut sets = (self.hosts.values())
+            .chain(self.threads.values())
+            .chain(self.gaps.values());
+        self.size <= MAX_RANKS && sets.all(|set| set.last().is_some_and(|r| r.0 < self.size))
+    }
+}
+
+fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
+    for (key, ranks) in other {
+        *map.entry(key).or_default() |= &ranks;
+    }
+}

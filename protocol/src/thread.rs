@@ -1,0 +1,72 @@
+//! What was seen of a thread.
+
+use serde::{Deserialize, Serialize};
+
+use crate::CodeAddress;
+
+/// The deepest stack that is followed. Past it, the innermost frames are kept.
+pub const MAX_FRAMES: usize = 4096;
+
+/// Equal threads of different ranks compare equal, so a snapshot holds each behaviour once.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Thread {
+    pub is_main: bool,
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    pub state: ThreadState,
+    pub motion: Motion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Frame {
+    /// Inside the instruction that runs or calls; never a return address.
+    pub address: CodeAddress,
+    pub trust: Trust,
+}
+
+/// How a frame was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Trust {
+    /// From the thread's registers.
+    Registers,
+    /// From the compiler's call frame information.
+    Cfi,
+    /// The function left the stack by a tail call; its caller's code names it, and just one of
+    /// its jumps leads on to the next frame.
+    TailCall,
+    /// As `TailCall`, but the jump is not known, so the frame has no line.
+    Callee,
+    /// From the frame pointer, in code without call frame information.
+    FramePointer,
+    /// From a search of the stack for a return address. It may be wrong.
+    Scan,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ThreadState {
+    Running,
+    Sleeping,
+    /// Stopped by a signal such as SIGSTOP.
+    Stopped,
+    /// In the kernel, where no signal reaches it (state D).
+    Uninterruptible {
+        kernel_function: Option<String>,
+    },
+}
+
+/// What a thread did between the first sample and the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Motion {
+    /// There were no two samples to compare.
+    Unknown,
+    /// Outside MPI, and nothing in the program's frames changed.
+    Still,
+    /// Outside MPI, and its frames or variables changed.
+    Busy,
+    /// Seen in calls such as `MPI_Test`, and in no call that waits.
+    Polling,
+    /// In one and the same MPI call throughout.
+    Waiting,
+    /// Entered or left an MPI call that waits.
+    Progressing,
+}
