@@ -1,1 +1,20 @@
+//! The agent host: one process on a machine, with an agent for each rank there.
 
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("whyhang runs on x86-64 Linux only");
+
+mod binary;
+mod discovery;
+mod dwarf;
+mod host;
+mod memory;
+mod motion;
+mod observation;
+mod patience;
+mod process;
+mod rank;
+mod sample;
+mod symbols;
+mod unwind;
+
+pub use host::serve;

@@ -1,1 +1,65 @@
-fn main() {}
+//! The `whyhang` program.
+
+mod agent_link;
+mod cli;
+mod collect;
+mod output;
+mod run;
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use whyhang_protocol::{Snapshot, file, printable};
+
+use crate::cli::{Cli, Command};
+use crate::output::{Output, Stream};
+
+/// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
+const COULD_NOT_WORK: u8 = 125;
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Attach(options) => attach(&options),
+        Command::Run(options) => run::run(&options),
+        Command::Report(options) => report(&options),
+        Command::Agent => whyhang_agent::serve(),
+    };
+    result.unwrap_or_else(|error| {
+        complain(&error);
+        ExitCode::from(COULD_NOT_WORK)
+    })
+}
+
+fn attach(options: &cli::Attach) -> Result<ExitCode> {
+    let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Out)?;
+    output.deliver(&collect::snapshot(
+        options.choice(),
+        options.look.sampling(),
+    )?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn report(options: &cli::Report) -> Result<ExitCode> {
+    let path = &options.snapshot;
+    let snapshot = load(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Output::new(&options.report, None, Stream::Out)?.deliver(&snapshot)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn load(path: &Path) -> Result<Snapshot, file::FileError> {
+    file::decode(BufReader::new(File::open(path)?))
+}
+
+fn complain(error: &anyhow::Error) {
+    say(&format!("{error:#}"));
+}
+
+/// Unlike `eprintln!`, this does not panic when the terminal is gone.
+fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "whyhang: {}", lines.join("\n"));
+}

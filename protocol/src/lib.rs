@@ -19,5 +19,5 @@ pub use gap::{Gap, GapKind};
 pub use message::{Event, Job, JobChoice, JobSummary, Pid, RankProcess, Request, SearchError};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};
-pub use text::printable;
+pub use text::{printable, steers_terminal};
 pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};

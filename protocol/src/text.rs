@@ -1,11 +1,15 @@
 //! Text from a target on its way to a terminal.
 
-/// Writes control characters, and those that reorder or break a line, as visible escapes.
+/// Control characters, and those that reorder or break a line.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Writes the characters that steer a terminal as visible escapes.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        let steers = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || steers {
+        if steers_terminal(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);

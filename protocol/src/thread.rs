@@ -65,7 +65,7 @@ pub enum Motion {
     Busy,
     /// Seen in calls such as `MPI_Test`, and in no call that waits.
     Polling,
-    /// In one and the same MPI call throughout.
+    /// In one and the same MPI call, from the first or second sample on.
     Waiting,
     /// Entered or left an MPI call that waits.
     Progressing,

@@ -1,0 +1,88 @@
+//! Finding debug information that lives outside its binary. A file is used only if it proves to
+//! belong: by build-id, checksum or unit id.
+
+use std::ffi::OsStr;
+use std::io::Cursor;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Elf, Site};
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+const MAX_EMBEDDED_BYTES: usize = 256 << 20;
+
+impl Site {
+    /// The ways to reach a path of the rank's from here.
+    pub fn views(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        let inside = self.root.as_ref().map(|root| under(root, path));
+        inside.into_iter().chain([path.to_owned()])
+    }
+
+    /// Those of `paths` that are ELF files, each opened when its turn comes.
+    pub fn open(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = Arc<Elf>> {
+        let views = paths.into_iter().flat_map(|path| self.views(&path));
+        views.filter_map(|path| Some(Arc::new(Elf::open(&path)?.0)))
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+}
+
+/// The debug file of a stripped binary.
+pub fn separate(elf: &Elf, site: &Site) -> Option<Arc<Elf>> {
+    if elf.has_debug_info() {
+        return None;
+    }
+    let mut paths = Vec::from_iter(by_build_id(&elf.build_id));
+    let link = elf.section_bytes(".gnu_debuglink").and_then(split_link);
+    if let Some((name, _)) = link {
+        let folder = site.folder();
+        paths.push(folder.join(name));
+        paths.push(folder.join(".debug").join(name));
+        paths.push(under(Path::new(DEBUG_ROOT), folder).join(name));
+    }
+    paths.retain(|path| *path != site.path);
+    let checksum = link.and_then(|(_, rest)| Some(u32::from_le_bytes(*rest.last_chunk()?)));
+    site.open(paths).find(|file| match elf.build_id.is_empty() {
+        true => Some(crc32fast::hash(file.bytes())) == checksum,
+        false => file.build_id == elf.build_id,
+    })
+}
+
+/// The file into which `dwz` moved what several debug files had in common.
+pub fn supplementary(debug_file: &Elf, site: &Site) -> Option<Arc<Elf>> {
+    let (name, build_id) = split_link(debug_file.section_bytes(".gnu_debugaltlink")?)?;
+    let real = debug_file.path.canonicalize().ok();
+    let beside = real.as_deref().and_then(Path::parent);
+    let mut paths = vec![beside.unwrap_or(site.folder()).join(name)];
+    paths.extend(by_build_id(build_id));
+    site.open(paths).find(|file| file.build_id == build_id)
+}
+
+/// The symbol table that Fedora and its relatives pack into stripped binaries.
+pub fn embedded_symbols(elf: &Elf) -> Option<Arc<Elf>> {
+    let mut packed = elf.section_bytes(".gnu_debugdata")?;
+    let mut unpacked = Cursor::new(vec![0; MAX_EMBEDDED_BYTES].into_boxed_slice());
+    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
+    let length = unpacked.position() as usize;
+    Elf::from_bytes(unpacked.get_ref()[..length].to_vec()).map(Arc::new)
+}
+
+fn by_build_id(build_id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_first()?;
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").into())
+}
+
+/// A link section is a file name, a zero byte, and what identifies the file.
+fn split_link(section: &[u8]) -> Option<(&Path, &[u8])> {
+    let end = memchr::memchr(0, section)?;
+    let name = Path::new(OsStr::from_bytes(&section[..end]));
+    Some((name, &section[end + 1..]))
+}
+
+fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

@@ -1,0 +1,66 @@
+//! Executables and libraries: each is opened and parsed once, however many ranks map it.
+
+mod catalog;
+pub mod debug_files;
+mod elf;
+mod load;
+pub mod role;
+mod section;
+mod space;
+mod symbol_table;
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use whyhang_protocol::{Gap, Module, ModuleId};
+
+pub use catalog::Catalog;
+pub use elf::{Elf, open_regular};
+pub use section::SectionData;
+pub use space::{Place, Space};
+pub use symbol_table::{Function, SymbolTable};
+
+use crate::dwarf::DebugInfo;
+use crate::patience::{self, READ_LIMIT};
+use crate::unwind::Cfi;
+
+pub struct Binary {
+    pub id: ModuleId,
+    pub module: Module,
+    /// Empty if nothing trustworthy could be read.
+    pub elf: Arc<Elf>,
+    /// Why the file itself was not read.
+    pub gap: Option<Gap>,
+    pub site: Site,
+    pub cfi: Cfi,
+    debug_file: OnceLock<Arc<Elf>>,
+    debug_info: OnceLock<DebugInfo>,
+    symbols: OnceLock<SymbolTable>,
+}
+
+/// Where a binary lies, and so where to look for what belongs to it.
+#[derive(Clone, Default)]
+pub struct Site {
+    pub path: PathBuf,
+    /// The root of the rank's file system, if that is not ours.
+    pub root: Option<PathBuf>,
+}
+
+impl Binary {
+    /// The file with the debug information: a separate one if there is one, else the binary.
+    pub fn debug_file(&self) -> &Arc<Elf> {
+        self.debug_file.get_or_init(|| {
+            let (elf, site) = (Arc::clone(&self.elf), self.site.clone());
+            let found = patience::run(READ_LIMIT, move || debug_files::separate(&elf, &site));
+            found.flatten().unwrap_or_else(|| Arc::clone(&self.elf))
+        })
+    }
+
+    pub fn debug_info(&self) -> &DebugInfo {
+        (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        (self.symbols).get_or_init(|| SymbolTable::new(&self.elf, self.debug_file()))
+    }
+}

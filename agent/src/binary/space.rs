@@ -1,0 +1,91 @@
+//! From the addresses of one process to places in shared binaries, and back.
+
+use std::io;
+use std::sync::Arc;
+
+use whyhang_protocol::{CodeAddress, Pid};
+
+use super::{Binary, Catalog, Elf, Function};
+use crate::process::LiveMemory;
+use crate::process::maps::{MappedFile, Maps};
+
+#[derive(Clone)]
+pub struct Space {
+    pub memory: LiveMemory,
+    pub maps: Arc<Maps>,
+    catalog: Arc<Catalog>,
+}
+
+/// A link-time address in a binary.
+#[derive(Clone)]
+pub struct Place {
+    pub binary: Arc<Binary>,
+    pub offset: u64,
+}
+
+impl Place {
+    pub fn address(&self) -> CodeAddress {
+        CodeAddress {
+            module: self.binary.id,
+            offset: self.offset,
+        }
+    }
+
+    pub fn function(&self) -> Option<Function<'_>> {
+        self.binary.symbols().function(self.offset)
+    }
+
+    /// The machine code from here on.
+    pub fn code(&self) -> &[u8] {
+        self.binary.elf.bytes_at(self.offset)
+    }
+}
+
+impl Space {
+    /// `tid` is any living thread of the process: a main thread that exited has no memory.
+    pub fn read(tid: Pid, catalog: &Arc<Catalog>) -> io::Result<Self> {
+        Ok(Self {
+            memory: LiveMemory(tid),
+            maps: Arc::new(Maps::read(tid, |file| catalog.share(file))?),
+            catalog: Arc::clone(catalog),
+        })
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        (self.maps.find(address)).is_some_and(|mapping| mapping.executable)
+    }
+
+    /// Loads the binary at `address`, if no rank has needed it yet.
+    pub fn place(&self, address: u64) -> Option<Place> {
+        let mapping = self.maps.find(address).filter(|m| m.executable)?;
+        let binary = self.binary(mapping.file.as_ref()?);
+        let in_file = (address - mapping.start).wrapping_add(mapping.offset);
+        let offset = binary.elf.address_of_code(in_file).unwrap_or(in_file);
+        Some(Place { binary, offset })
+    }
+
+    pub fn binary(&self, file: &Arc<MappedFile>) -> Arc<Binary> {
+        self.catalog.binary(file, self)
+    }
+
+    /// What this process adds to the link-time addresses of `file`.
+    pub fn bias(&self, file: &MappedFile, elf: &Elf) -> Option<u64> {
+        let mapping = self.maps.of_file(file).find(|m| m.executable)?;
+        Some(
+            mapping
+                .start
+                .wrapping_sub(elf.address_of_code(mapping.offset)?),
+        )
+    }
+
+    /// The address of a global in the first of the `wanted` files that defines it. The executable
+    /// comes first, as it does for the loader, since it may hold a copy of a library's variable.
+    pub fn symbol(&self, name: &str, wanted: impl Fn(&MappedFile) -> bool) -> Option<u64> {
+        let mut files = self.maps.code().enumerate();
+        files.find_map(|(index, (_, file))| {
+            let binary = (index == 0 || wanted(file)).then(|| self.binary(file))?;
+            let linked = binary.symbols().address(name)?;
+            Some(self.bias(file, &binary.elf)?.wrapping_add(linked))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What a launcher tells a rank through its environment. Wrappers and children inherit it all.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use whyhang_protocol::{MAX_RANKS, Pid, Rank};
+
+/// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
+const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+
+/// The variables of one kind of launcher.
+struct Family {
+    rank: &'static str,
+    size: &'static str,
+    /// How many ranks run on this host.
+    local_size: &'static str,
+    /// Together they name the job. Hydra has none.
+    job: &'static [&'static str],
+}
+
+/// MPI's own launchers come first, since they also run inside Slurm's steps.
+const FAMILIES: [Family; 4] = [
+    Family {
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
+        job: &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"],
+    },
+    Family {
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        local_size: "MPI_LOCALNRANKS",
+        job: &[],
+    },
+    Family {
+        rank: "PMIX_RANK",
+        size: "SLURM_STEP_NUM_TASKS",
+        local_size: "",
+        job: &["PMIX_NAMESPACE"],
+    },
+    // A batch script has SLURM_PROCID too, but is no step.
+    Family {
+        rank: "SLURM_PROCID",
+        size: "SLURM_STEP_NUM_TASKS",
+        local_size: "",
+        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+    },
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Marker {
+    pub rank: Rank,
+    pub size: Option<u32>,
+    pub all_local: bool,
+    pub job: Option<String>,
+}
+
+impl Marker {
+    pub fn read(pid: Pid) -> io::Result<Option<Self>> {
+        let mut environment = Vec::with_capacity(16 << 10);
+        let file = File::open(format!("/proc/{pid}/environ"))?;
+        (file.take(MAX_ENVIRONMENT_BYTES)).read_to_end(&mut environment)?;
+        Ok(Self::parse(&environment))
+    }
+
+    fn parse(environment: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(environment);
+        let variables = text.split('\0').filter_map(|entry| entry.split_once('='));
+        let variables: Vec<_> = variables.collect();
+        let get = |name| Some(variables.iter().find(|entry| entry.0 == name)?.1);
+        let number = |name| get(name)?.parse().ok().filter(|&n: &u32| n < MAX_RANKS);
+        FAMILIES.iter().find_map(|family| {
+            let (rank, size) = (number(family.rank)?, number(family.size));
+            let is_step = family.rank != "SLURM_PROCID" || size.is_some();
+            let job: Vec<_> = family.job.iter().filter_map(|name| get(name)).collect();
+            is_step.then(|| Self {
+                rank: Rank(rank),
+                size,
+                all_local: size.is_some() && number(family.local_size) == size,
+                job: (!job.is_empty()).then(|| job.join(" ")),
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rank(variables: &str) -> Option<u32> {
+        Marker::parse(variables.replace(' ', "\0").as_bytes()).map(|marker| marker.rank.0)
+    }
+
+    #[test]
+    fn the_innermost_launcher_gives_the_rank() {
+        let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
+        assert_eq!(rank(step), Some(1));
+        assert_eq!(rank(&format!("{step} PMI_RANK=5 PMI_SIZE=8")), Some(5));
+        assert_eq!(rank("SLURM_PROCID=0 SLURM_JOB_ID=7"), None);
+        assert_eq!(rank("PMI_RANK=4294967295"), None);
+    }
+}

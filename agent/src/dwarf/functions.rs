@@ -1,0 +1,162 @@
+//! The functions of a unit that hold an address, and their names.
+
+use gimli::{AttributeValue, DebuggingInformationEntry, DwLang, UnitOffset};
+
+use super::lines::Position;
+use super::{DebugInfo, Slice, Unit, covered, text};
+
+/// Real chains are two links long: from an inlined copy to its original, then to its declaration.
+const MAX_REFERENCE_HOPS: usize = 8;
+/// Expression templates inline about a hundred levels deep.
+const MAX_NESTING: usize = 1024;
+
+#[derive(Clone, Default)]
+pub struct FunctionName {
+    pub linkage: Option<String>,
+    pub plain: Option<String>,
+    /// The namespaces, classes, modules and procedures around it, outermost first.
+    pub scopes: Vec<String>,
+    pub language: Option<DwLang>,
+}
+
+#[derive(Clone)]
+pub struct Function {
+    pub name: FunctionName,
+    pub called_at: Option<Position>,
+}
+
+/// The entries that can qualify a name, each with the index of the one around it.
+type Scopes = Vec<(UnitOffset, Option<usize>)>;
+type Chain = Vec<(UnitOffset, Option<Position>)>;
+
+impl DebugInfo {
+    /// For each of the sorted `addresses`: its function, then what is inlined there.
+    pub(super) fn inline_chains(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<Function>> {
+        let (mut chains, mut scopes) = (vec![Chain::new(); addresses.len()], Scopes::new());
+        // What was found before a malformed entry still holds.
+        let _ = walk(unit, addresses, &mut chains, &mut scopes);
+        let function = |(offset, called_at)| {
+            let mut name = FunctionName::default();
+            self.read_name(unit, offset, Some(&scopes), &mut name, MAX_REFERENCE_HOPS);
+            Function { name, called_at }
+        };
+        let name_all = |chain: Chain| chain.into_iter().map(function).collect();
+        chains.into_iter().map(name_all).collect()
+    }
+
+    fn read_name(
+        &self,
+        unit: Unit,
+        offset: UnitOffset,
+        scopes: Option<&Scopes>,
+        name: &mut FunctionName,
+        hops: usize,
+    ) -> Option<()> {
+        let entry = unit.entry(offset).ok()?;
+        let string = |attribute| {
+            unit.attr_string(entry.attr_value(attribute)?)
+                .ok()
+                .map(text)
+        };
+        let linkage =
+            || string(gimli::DW_AT_linkage_name).or(string(gimli::DW_AT_MIPS_linkage_name));
+        name.linkage = name.linkage.take().or_else(linkage);
+        name.plain = name.plain.take().or_else(|| string(gimli::DW_AT_name));
+        name.language = language(unit).or(name.language);
+        name.scopes = scopes.map_or(Vec::new(), |scopes| scope_names(unit, offset, scopes));
+        let reference = (entry.attr_value(gimli::DW_AT_abstract_origin))
+            .or(entry.attr_value(gimli::DW_AT_specification))?;
+        let scopes = scopes.filter(|_| matches!(reference, AttributeValue::UnitRef(_)));
+        self.follow(unit, reference, |unit, offset| {
+            self.read_name(unit, offset, scopes, name, hops.checked_sub(1)?)
+        })
+    }
+}
+
+fn walk(
+    unit: Unit,
+    addresses: &[u64],
+    chains: &mut [Chain],
+    scopes: &mut Scopes,
+) -> gimli::Result<()> {
+    let mut entries = unit.entries_raw(None)?;
+    let mut entry = DebuggingInformationEntry::null();
+    let mut open: Vec<(isize, usize)> = Vec::new();
+    while !entries.is_empty() {
+        let (offset, depth) = (entries.next_offset(), entries.next_depth());
+        let Some(abbreviation) = entries.read_abbreviation()? else {
+            continue;
+        };
+        let tag = abbreviation.tag();
+        while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {}
+        if let gimli::DW_TAG_subprogram
+        | gimli::DW_TAG_namespace
+        | gimli::DW_TAG_module
+        | gimli::DW_TAG_class_type
+        | gimli::DW_TAG_structure_type
+        | gimli::DW_TAG_union_type = tag
+        {
+            scopes.push((offset, open.last().map(|&(_, index)| index)));
+            open.push((depth, scopes.len() - 1));
+        }
+        let specifications = abbreviation.attributes();
+        let has_code = matches!(
+            tag,
+            gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine
+        ) && (specifications.iter())
+            .any(|spec| matches!(spec.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
+        if !has_code {
+            entries.skip_attributes(specifications)?;
+            continue;
+        }
+        entries.read_attributes(specifications, &mut entry.attrs)?;
+        let Ok(mut ranges) = unit.die_ranges(&entry) else {
+            continue;
+        };
+        while let Ok(Some(range)) = ranges.next() {
+            for chain in &mut chains[covered(addresses, range)] {
+                if tag == gimli::DW_TAG_subprogram {
+                    chain.clear();
+                }
+                if chain.len() < MAX_NESTING && chain.last().is_none_or(|last| last.0 != offset) {
+                    chain.push((offset, call_position(&entry)));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<Position> {
+    let number = |name| entry.attr_value_raw(name)?.udata_value();
+    Some(Position {
+        file: number(gimli::DW_AT_call_file)?,
+        line: number(gimli::DW_AT_call_line)?,
+    })
+}
+
+fn language(unit: Unit) -> Option<DwLang> {
+    let root = unit.entry(unit.header.root_offset()).ok()?;
+    match root.attr_value(gimli::DW_AT_language)? {
+        AttributeValue::Language(language) => Some(language),
+        _ => None,
+    }
+}
+
+fn scope_names(unit: Unit, offset: UnitOffset, scopes: &Scopes) -> Vec<String> {
+    let own = scopes.binary_search_by_key(&offset, |scope| scope.0).ok();
+    let around = std::iter::successors(own, |&index| scopes[index].1).skip(1);
+    let names = around.take(MAX_NESTING).filter_map(|index| {
+        let entry = unit.entry(scopes[index].0).ok()?;
+        let name = entry.attr_value(gimli::DW_AT_name);
+        match (name, entry.tag()) {
+            (Some(name), _) => unit.attr_string(name).ok().map(text),
+            (None, gimli::DW_TAG_namespace) => Some("(anonymous namespace)".to_owned()),
+            (None, gimli::DW_TAG_subprogram) => None,
+            (None, _) => Some("{unnamed}".to_owned()),
+        }
+    });
+    let mut names: Vec<_> = names.collect();
+    names.reverse();
+    names
+}

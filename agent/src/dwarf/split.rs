@@ -1,0 +1,60 @@
+//! Units that `-gsplit-dwarf` left in `.dwo` files, or that were packed into a `.dwp` file.
+
+use std::path::PathBuf;
+
+use gimli::{DwarfPackageSections, DwarfSections, EndianSlice, LittleEndian, SectionId};
+
+use super::{DebugInfo, Dwarf, Unit, loader, slice, text};
+
+impl DebugInfo {
+    /// Calls `visit` with the full unit that `skeleton` stands for, if it can be found.
+    pub(super) fn with_split_unit<T>(
+        &self,
+        skeleton: Unit,
+        visit: impl Fn(Unit) -> T,
+    ) -> Option<T> {
+        let id = skeleton.dwo_id?;
+        let visit_match = |dwarf: Dwarf| {
+            let mut headers = dwarf.units();
+            let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
+            let mut unit = units.find(|unit| unit.dwo_id == Some(id))?;
+            (unit.low_pc, unit.addr_base) = (skeleton.low_pc, skeleton.addr_base);
+            if unit.header.version() < 5 {
+                unit.rnglists_base = skeleton.rnglists_base;
+            }
+            Some(visit(unit.unit_ref(&dwarf)))
+        };
+        let in_package = || {
+            let empty = EndianSlice::new(&[], LittleEndian);
+            let package = self.package()?.borrow(slice, empty).ok()?;
+            visit_match(package.find_cu(id, skeleton.dwarf).ok()??)
+        };
+        in_package().or_else(|| {
+            self.site.open(self.paths(skeleton)?).find_map(|file| {
+                let sections = DwarfSections::load(loader(&file, SectionId::dwo_name)).ok()?;
+                let mut dwarf = sections.borrow(slice);
+                dwarf.make_dwo(skeleton.dwarf);
+                visit_match(dwarf)
+            })
+        })
+    }
+
+    fn package(&self) -> Option<&DwarfPackageSections<crate::binary::SectionData>> {
+        let load = || {
+            let mut path = self.site.path.clone().into_os_string();
+            path.push(".dwp");
+            let file = self.site.open(vec![path.into()]).next()?;
+            DwarfPackageSections::load(loader(&file, SectionId::dwo_name)).ok()
+        };
+        self.package.get_or_init(load).as_ref()
+    }
+
+    /// Where the compiler wrote the file, and beside the binary.
+    fn paths(&self, skeleton: Unit) -> Option<Vec<PathBuf>> {
+        let name = skeleton.attr_string(skeleton.dwo_name().ok()??).ok()?;
+        let parts = [skeleton.comp_dir, Some(name)];
+        let written: PathBuf = parts.into_iter().flatten().map(text).collect();
+        let beside = self.site.folder().join(written.file_name()?);
+        Some(vec![written, beside])
+    }
+}

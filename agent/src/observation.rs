@@ -1,0 +1,147 @@
+//! One look at one thread, reduced to what outlives the copy of its stack.
+
+use whyhang_protocol::{
+    CodeAddress, Frame, Gap, GapKind, MAX_FRAMES, ModuleId, ThreadState, Trust,
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::memory::Memory;
+use crate::process::capture::Capture;
+use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
+
+/// How much of each end of a frame is compared. Between them lie only large arrays.
+const FRAME_EDGE: u64 = 8 << 10;
+
+pub struct Observation {
+    /// Outermost first.
+    pub frames: Vec<Frame>,
+    /// One for each frame, or none if there is nothing to compare them with.
+    pub contents: Vec<Contents>,
+    pub state: ThreadState,
+    pub flaw: Option<Flaw>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Flaw {
+    CutShort(End),
+    Scanned,
+    ReadLate,
+}
+
+/// Digests of a frame's variables. They tell a call from a later one made at the same line.
+#[derive(Clone, Copy, Default)]
+pub struct Contents {
+    pub interrupted: bool,
+    registers: [Option<u32>; Registers::CALLEE_SAVED.len()],
+    /// The scratch registers and red zone of an interrupted frame.
+    scratch: Option<u32>,
+    memory: Option<u32>,
+}
+
+impl Observation {
+    pub fn new(stack: &Stack, state: ThreadState, read_late: bool) -> Self {
+        let frames = stack.frames.iter().rev().map(|frame| Frame {
+            address: frame.place.as_ref().map_or(
+                CodeAddress {
+                    module: ModuleId::UNKNOWN,
+                    offset: frame.address,
+                },
+                |place| place.address(),
+            ),
+            trust: frame.trust,
+        });
+        let frames: Vec<_> = frames.collect();
+        let flaw = match stack.end {
+            End::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => Some(Flaw::Scanned),
+            End::Outermost => read_late.then_some(Flaw::ReadLate),
+            end => Some(Flaw::CutShort(end)),
+        };
+        Self {
+            frames,
+            contents: Vec::new(),
+            state,
+            flaw,
+        }
+    }
+
+    pub fn digest(&mut self, stack: &Stack, capture: &Capture, memory: &impl Memory) {
+        // Interrupting a sleep makes the kernel write the time that remains into the caller's
+        // variable. That change is ours, not the program's.
+        let ours = capture.arguments.unwrap_or_default();
+        let read = |start: u64, end: u64| {
+            let mut bytes = memory.bytes(start, end.saturating_sub(start) as usize);
+            for offset in ours.iter().filter_map(|at| at.checked_sub(start)) {
+                let pointed_at = bytes.iter_mut().skip(offset as usize);
+                pointed_at.take(16).for_each(|byte| *byte = 0);
+            }
+            bytes
+        };
+        let mut top = None;
+        let contents = stack.frames.iter().rev().map(|frame| {
+            let sp = frame.registers.sp();
+            let top = (sp != 0).then(|| top.replace(sp)).flatten();
+            Contents::new(frame, top, read)
+        });
+        self.contents = contents.collect();
+    }
+}
+
+impl Contents {
+    fn new(frame: &unwind::Frame, top: Option<u64>, read: impl Fn(u64, u64) -> Vec<u8>) -> Self {
+        let digest = |bytes: &[u8]| xxh3_64(bytes) as u32;
+        let (registers, sp) = (&frame.registers, frame.registers.sp());
+        let memory = top.filter(|&top| top > sp).map(|top| {
+            let low_end = top.min(sp.saturating_add(FRAME_EDGE));
+            let high_start = low_end.max(top.saturating_sub(FRAME_EDGE));
+            digest(&[read(sp, low_end), read(high_start, top)].concat())
+        });
+        let scratch = registers.general().map(|values| {
+            let mut bytes = read(sp.saturating_sub(RED_ZONE), sp);
+            bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
+            digest(&bytes)
+        });
+        Self {
+            interrupted: frame.interrupted,
+            registers: Registers::CALLEE_SAVED
+                .map(|register| Some(digest(&registers.get(register)?.to_le_bytes()))),
+            scratch,
+            memory,
+        }
+    }
+
+    /// Only what is known on both sides can differ.
+    pub fn differs(&self, other: &Self, trust_memory: bool) -> bool {
+        let differs = |(a, b): (Option<u32>, Option<u32>)| a.is_some() && b.is_some() && a != b;
+        self.registers.into_iter().zip(other.registers).any(differs)
+            || differs((self.scratch, other.scratch))
+            || (trust_memory && differs((self.memory, other.memory)))
+    }
+}
+
+impl Flaw {
+    pub fn gap(self) -> Gap {
+        let (why, remedy) = match self {
+            Self::CutShort(End::TooDeep) => (
+                &*format!("a stack is deeper than {MAX_FRAMES} frames; its outer part is left out"),
+                "Look for endless recursion in the frames shown.",
+            ),
+            Self::CutShort(End::Corrupt) => (
+                "a stack is corrupt: its outermost frame shown has no valid return address",
+                "Look for an overrun of a local array there, for example with -fsanitize=address.",
+            ),
+            Self::CutShort(_) => (
+                "a stack is cut short in code without unwind information",
+                "Build that code with -g or -fasynchronous-unwind-tables.",
+            ),
+            Self::Scanned => (
+                "frames marked ? were found by searching the stack, and may be wrong",
+                "Check them against the source.",
+            ),
+            Self::ReadLate => (
+                "the outer frames of a very large stack were read after the rank resumed",
+                "Attach again to confirm them.",
+            ),
+        };
+        Gap::new(GapKind::PartialStack, why, remedy)
+    }
+}

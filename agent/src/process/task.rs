@@ -1,0 +1,161 @@
+//! What `/proc` tells of a thread without disturbing it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+
+use nix::libc;
+use whyhang_protocol::{Pid, ThreadState};
+
+/// The fields of a `stat` file that we use. A general parser costs five times the read.
+#[derive(Clone)]
+pub struct Stat {
+    pub name: String,
+    pub state: u8,
+    pub parent: Pid,
+    pub threads: u32,
+    pub start_time: u64,
+}
+
+impl Stat {
+    pub fn read(path: &str) -> Option<Self> {
+        let text = read_line(path)?;
+        let (name, fields) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let mut fields = fields.split(' ');
+        Some(Self {
+            name: name.to_owned(),
+            state: *fields.next()?.as_bytes().first()?,
+            parent: Pid(fields.next()?.parse().ok()?),
+            threads: fields.nth(15)?.parse().ok()?,
+            start_time: fields.nth(1)?.parse().ok()?,
+        })
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.state, b'Z' | b'X')
+    }
+}
+
+/// The names in a `/proc` folder that are numbers, in ascending order.
+pub fn list_ids(folder: &str) -> io::Result<Vec<Pid>> {
+    let entries = fs::read_dir(folder)?.flatten();
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let mut ids: Vec<_> = ids.map(Pid).collect();
+    ids.sort_unstable();
+    Ok(ids)
+}
+
+/// Reads a one-line `/proc` file with a single call.
+fn read_line(path: &str) -> Option<String> {
+    let mut buffer = [0; 1024];
+    let length = File::open(path).ok()?.read(&mut buffer).ok()?;
+    Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
+}
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub pid: Pid,
+    pub tid: Pid,
+    /// The state letter when the task was listed.
+    pub state: u8,
+}
+
+/// Where a thread that is off the processor entered the kernel.
+#[derive(Clone, PartialEq, Eq)]
+pub struct KernelEntry {
+    /// The system call's number and arguments; none after a page fault.
+    pub call: Option<(i64, [u64; 6])>,
+    pub stack_pointer: u64,
+    pub program_counter: u64,
+}
+
+impl Task {
+    /// The living threads of a process, or none if `start_time` shows that the pid was reused.
+    pub fn list(pid: Pid, start_time: u64) -> Vec<Self> {
+        let mut tasks = Vec::new();
+        for tid in list_ids(&format!("/proc/{pid}/task")).unwrap_or_default() {
+            match Stat::read(&format!("/proc/{pid}/task/{tid}/stat")) {
+                Some(stat) if tid == pid && stat.start_time != start_time => return Vec::new(),
+                Some(Stat { state, .. }) if !matches!(state, b'Z' | b'X') => {
+                    tasks.push(Self { pid, tid, state });
+                }
+                _ => {}
+            }
+        }
+        tasks
+    }
+
+    fn path(&self, file: &str) -> String {
+        format!("/proc/{}/task/{}/{file}", self.pid, self.tid)
+    }
+
+    pub fn refreshed(self) -> Option<Self> {
+        let stat = Stat::read(&self.path("stat")).filter(|stat| !stat.is_dead())?;
+        let state = stat.state;
+        Some(Self { state, ..self })
+    }
+
+    pub fn thread_state(&self) -> ThreadState {
+        match self.state {
+            b'R' => ThreadState::Running,
+            b'T' | b't' => ThreadState::Stopped,
+            b'D' => ThreadState::Uninterruptible {
+                kernel_function: read_line(&self.path("wchan")).filter(|name| name.len() > 1),
+            },
+            _ => ThreadState::Sleeping,
+        }
+    }
+
+    /// None while the thread runs.
+    pub fn kernel_entry(&self) -> Option<KernelEntry> {
+        let line = read_line(&self.path("syscall"))?;
+        let mut words = line.split_ascii_whitespace();
+        let number = words.next()?.parse().ok()?;
+        let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+        let values = words.map(hex).collect::<Option<Vec<_>>>()?;
+        let (arguments, &[stack_pointer, program_counter]) = values.split_last_chunk()?;
+        Some(KernelEntry {
+            call: arguments.try_into().ok().map(|all| (number, all)),
+            stack_pointer,
+            program_counter,
+        })
+    }
+
+    /// Whether the program cannot tell if this thread is stopped and resumed now.
+    ///
+    /// A stop wakes a sleeping thread as a signal does. Some calls then fail with EINTR
+    /// (`epoll_wait`, sockets with a timeout) or return early (a large `write` to a full pipe),
+    /// so only those that the kernel resumes unnoticed are interrupted.
+    pub fn can_stop_unnoticed(&self) -> bool {
+        match self.state {
+            b'T' => return true,
+            b'D' => return false,
+            _ => {}
+        }
+        let Some((number, [descriptor, _, count, ..])) = self.kernel_entry().and_then(|e| e.call)
+        else {
+            return true;
+        };
+        let is_pipe = || {
+            let target = fs::read_link(self.path(&format!("fd/{descriptor}")));
+            target.is_ok_and(|name| name.as_os_str().as_encoded_bytes().starts_with(b"pipe:"))
+        };
+        match number {
+            libc::SYS_futex
+            | libc::SYS_poll
+            | libc::SYS_ppoll
+            | libc::SYS_select
+            | libc::SYS_pselect6
+            | libc::SYS_nanosleep
+            | libc::SYS_clock_nanosleep
+            | libc::SYS_restart_syscall
+            | libc::SYS_sched_yield
+            | libc::SYS_pause
+            | libc::SYS_rt_sigsuspend
+            | libc::SYS_wait4
+            | libc::SYS_waitid => true,
+            libc::SYS_read | libc::SYS_readv => is_pipe(),
+            libc::SYS_write => count <= libc::PIPE_BUF as u64 && is_pipe(),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! The agent of one rank: what it has seen so far, and what it makes of that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use whyhang_protocol::{Gap, GapKind, Pid, RankProcess, RankSet, Snapshot, ThreadState};
+
+use crate::binary::{Catalog, Space};
+use crate::memory::Backed;
+use crate::observation::{Flaw, Observation};
+use crate::process::capture::Capture;
+use crate::process::hold::{Held, Stopped};
+use crate::process::maps::Maps;
+use crate::process::refusal;
+use crate::process::task::Task;
+use crate::symbols::{Resolved, Wanted};
+use crate::unwind::{self, End, Stack};
+use crate::{motion, patience};
+
+/// The pages that are copied for a thread besides the top of its stack.
+const MAX_EXTRA_PAGES: usize = 256;
+const CHECK_KERNEL: &str =
+    "Check the file systems and devices that the rank uses, and the kernel's log.";
+
+pub struct RankAgent {
+    pub process: RankProcess,
+    pub wanted: Wanted,
+    catalog: Arc<Catalog>,
+    space: Option<Space>,
+    tasks: Vec<Task>,
+    history: BTreeMap<Pid, Vec<Observation>>,
+    extra_pages: BTreeMap<Pid, Vec<u64>>,
+    /// Why the latest sample gave nothing.
+    failure: Option<Gap>,
+}
+
+/// What the tracer needs to copy a rank while it is stopped.
+pub struct CopyPlan {
+    maps: Arc<Maps>,
+    extra_pages: BTreeMap<Pid, Vec<u64>>,
+}
+
+impl CopyPlan {
+    pub fn copy(self, stopped: Stopped) -> Vec<Capture> {
+        let capture = |(task, registers): (Task, _)| {
+            let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
+            Capture::of_stopped(task, &registers, &self.maps, pages)
+        };
+        stopped.into_iter().map(capture).collect()
+    }
+}
+
+impl RankAgent {
+    pub fn new(process: RankProcess, catalog: &Arc<Catalog>) -> Self {
+        Self {
+            process,
+            wanted: Wanted::default(),
+            catalog: Arc::clone(catalog),
+            space: None,
+            tasks: Vec::new(),
+            history: BTreeMap::new(),
+            extra_pages: BTreeMap::new(),
+            failure: None,
+        }
+    }
+
+    /// Does all that can be done before the rank is stopped.
+    pub fn prepare(&mut self) -> Option<(CopyPlan, Vec<Task>)> {
+        let pid = self.process.pid;
+        self.tasks = Task::list(pid, self.process.start_time);
+        let Some(living) = self.tasks.first() else {
+            self.failure = Some(refusal::exited());
+            return None;
+        };
+        let known = self.space.take().filter(|space| {
+            let mut tids = self.tasks.iter().map(|task| task.tid);
+            tids.any(|tid| tid == space.memory.0)
+        });
+        self.space = known.or_else(|| Space::read(living.tid, &self.catalog).ok());
+        let traced = self.tasks.iter().any(|task| task.state == b't');
+        let Some(space) = self.space.as_ref().filter(|_| !traced) else {
+            self.failure = Some(refusal::explain(pid, &self.tasks));
+            return None;
+        };
+        let plan = CopyPlan {
+            maps: Arc::clone(&space.maps),
+            extra_pages: self.extra_pages.clone(),
+        };
+        Some((plan, self.tasks.clone()))
+    }
+
+    /// Unwinds what the hold gave, and reads the threads that it spared.
+    pub fn absorb(&mut self, held: Result<Held<Vec<Capture>>, Errno>, compare: bool) {
+        let (Ok(held), Some(space)) = (held, self.space.clone()) else {
+            self.failure = Some(refusal::explain(self.process.pid, &self.tasks));
+            return;
+        };
+        let Some(mut captures) = held.result else {
+            self.failure = Some(unresponsive(self.process.pid));
+            return;
+        };
+        for task in held.unstopped {
+            let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
+            captures.extend(Capture::of_sleeping(task, &space.maps, pages));
+        }
+        (self.history).retain(|&tid, _| self.tasks.iter().any(|task| task.tid == tid));
+        let mut fresh_maps = false;
+        for capture in &captures {
+            self.observe(capture, compare, &mut fresh_maps);
+        }
+        self.failure = None;
+        if self
+            .history
+            .values()
+            .flatten()
+            .any(|seen| seen.flaw.is_some())
+            || self.is_incomplete()
+        {
+            // A rank that dies while it is read looks corrupt.
+            self.tasks.retain(|task| task.refreshed().is_some());
+            self.failure = self.tasks.is_empty().then(refusal::exited);
+        }
+    }
+
+    fn observe(&mut self, capture: &Capture, compare: bool, fresh_maps: &mut bool) {
+        let Some(space) = self.space.clone() else {
+            return;
+        };
+        let memory = Backed::new(&capture.stack, &space.memory);
+        let stack = unwind::unwind(capture.registers, &space, &memory);
+        // The rank may have loaded a library since its maps were read.
+        if !*fresh_maps && leaves_known_code(&stack) {
+            *fresh_maps = true;
+            self.space = Space::read(space.memory.0, &self.catalog)
+                .ok()
+                .or(Some(space.clone()));
+            return self.observe(capture, compare, fresh_maps);
+        }
+        let read_late = !memory.late_pages().is_empty();
+        let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
+        if compare {
+            seen.digest(&stack, capture, &memory);
+        }
+        let pages = self.extra_pages.entry(capture.tid).or_default();
+        pages.extend(memory.late_pages());
+        pages.drain(..pages.len().saturating_sub(MAX_EXTRA_PAGES));
+        for place in stack.frames.iter().flat_map(|frame| &frame.place) {
+            self.wanted.add(place);
+        }
+        self.history.entry(capture.tid).or_default().push(seen);
+    }
+
+    fn is_incomplete(&self) -> bool {
+        (self.tasks.iter()).any(|task| !self.history.contains_key(&task.tid))
+    }
+
+    /// Whether one more look is likely to give a better result.
+    pub fn wants_another_look(&self) -> bool {
+        let mut latest = self.history.values().filter_map(|all| all.last());
+        match &self.failure {
+            // Another whyhang holds a rank only for a moment.
+            Some(gap) => gap.kind != GapKind::Exited && self.history.is_empty(),
+            None => self.is_incomplete() || latest.any(|o| matches!(o.flaw, Some(Flaw::ReadLate))),
+        }
+    }
+
+    pub fn into_part(mut self, resolved: &Resolved) -> Snapshot {
+        let (mut part, ranks) = (Snapshot::default(), RankSet::from(self.process.rank));
+        let exited = self
+            .failure
+            .as_ref()
+            .is_some_and(|gap| gap.kind == GapKind::Exited);
+        if let Some(gap) = self
+            .failure
+            .take()
+            .filter(|_| exited || self.history.is_empty())
+        {
+            part.add_gap(gap, &ranks);
+            return part;
+        }
+        for task in self
+            .tasks
+            .iter()
+            .filter(|t| !self.history.contains_key(&t.tid))
+        {
+            part.add_gap(unstoppable(&task.thread_state()), &ranks);
+        }
+        let mut counts = BTreeMap::<_, u32>::new();
+        for (thread, flaw) in motion::summarise(&self.history, self.process.pid, &resolved.symbols)
+        {
+            let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
+            let stuck = is_stuck.then(|| unstoppable(&thread.state));
+            let modules = thread.frames.iter().map(|frame| frame.address.module);
+            let unnamed = modules.filter_map(|module| resolved.gaps.get(&module).cloned());
+            for gap in flaw.map(Flaw::gap).into_iter().chain(stuck).chain(unnamed) {
+                part.add_gap(gap, &ranks);
+            }
+            *counts.entry(thread).or_default() += 1;
+        }
+        let frames = counts.keys().flat_map(|thread| &thread.frames);
+        part.symbols = resolved.symbols.subset(frames.map(|frame| frame.address));
+        part.threads = counts.into_iter().map(|key| (key, ranks.clone())).collect();
+        part
+    }
+}
+
+fn leaves_known_code(stack: &Stack) -> bool {
+    matches!(stack.end, End::Corrupt | End::NoRules)
+        || stack.frames.iter().any(|frame| frame.place.is_none())
+}
+
+fn unstoppable(state: &ThreadState) -> Gap {
+    match state {
+        ThreadState::Uninterruptible { kernel_function } => Gap::new(
+            GapKind::Held,
+            format!(
+                "a thread cannot be stopped: it is in uninterruptible sleep (state D){}",
+                (kernel_function.as_ref()).map_or(String::new(), |name| format!(" in {name}"))
+            ),
+            CHECK_KERNEL,
+        ),
+        _ => Gap::new(
+            GapKind::PartialStack,
+            "a thread did not stop in time, or would not hold still, and has no stack",
+            "Attach again.",
+        ),
+    }
+}
+
+/// For a rank whose reading blocked in the kernel.
+pub fn unresponsive(pid: Pid) -> Gap {
+    let main = Task {
+        pid,
+        tid: pid,
+        state: 0,
+    };
+    let read = patience::run(Duration::from_millis(200), move || main.refreshed());
+    let state = read.flatten().map_or('?', |task| task.state.into());
+    Gap::new(
+        GapKind::Held,
+        format!("reading the process blocked in the kernel; it is in state {state}"),
+        CHECK_KERNEL,
+    )
+}

@@ -1,0 +1,133 @@
+//! Sampling all ranks of this host together: copy, resume, then think.
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use whyhang_protocol::{Cost, RankProcess, Sampling, Snapshot};
+
+use crate::binary::Catalog;
+use crate::patience::{self, READ_LIMIT};
+use crate::process::hold;
+use crate::rank::{self, CopyPlan, RankAgent};
+use crate::symbols::Wanted;
+
+/// Unwinding may wait for several files, each up to its own limit.
+const UNWIND_LIMIT: Duration = Duration::from_secs(30);
+const EXTRA_LOOKS: u32 = 3;
+const EXTRA_PAUSE: Duration = Duration::from_millis(10);
+
+/// Sends one part for each rank, and one for the host.
+pub fn sample(
+    processes: &[RankProcess],
+    sampling: Sampling,
+    catalog: &Arc<Catalog>,
+    send: impl Fn(Snapshot),
+) {
+    let mut host = Host {
+        compare: sampling.samples > 1,
+        cost: Cost::default(),
+        send,
+    };
+    let new_agent = |&process| RankAgent::new(process, catalog);
+    let mut agents: Vec<_> = processes.iter().map(new_agent).collect();
+    let mut due = Instant::now();
+    for _ in 0..sampling.samples {
+        thread::sleep(due.saturating_duration_since(Instant::now()));
+        (agents, due) = host.look(agents);
+        due += sampling.interval;
+    }
+    for look in 0..EXTRA_LOOKS {
+        let again: Vec<_> = (agents.extract_if(.., |agent| agent.wants_another_look())).collect();
+        if !again.is_empty() {
+            thread::sleep(EXTRA_PAUSE * look);
+            agents.extend(host.look(again).0);
+        }
+    }
+
+    let mut wanted = Wanted::default();
+    agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
+    let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
+    let before = processor_time();
+    let resolved = wanted.resolve(processes.iter().find_map(owner).map(|file| file.uid()));
+    host.cost.debug_info = processor_time().saturating_sub(before);
+    for agent in agents {
+        (host.send)(agent.into_part(&resolved));
+    }
+
+    let name = nix::unistd::gethostname().unwrap_or_default();
+    let ranks = processes.iter().map(|process| process.rank).collect();
+    (host.send)(Snapshot {
+        sampling,
+        hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
+        pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
+        cost: host.cost,
+        ..Snapshot::default()
+    });
+}
+
+struct Host<F> {
+    compare: bool,
+    cost: Cost,
+    send: F,
+}
+
+impl<F: Fn(Snapshot)> Host<F> {
+    /// Takes one sample. Gives back the agents, and when their ranks were released.
+    fn look(&mut self, agents: Vec<RankAgent>) -> (Vec<RankAgent>, Instant) {
+        let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
+        let (mut ready, mut plans, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for (agent, plan) in self.each(with_nothing, READ_LIMIT, |agent, ()| agent.prepare()) {
+            match plan {
+                Some(plan) => {
+                    ready.push(agent);
+                    plans.push(plan);
+                }
+                None => others.push(agent),
+            }
+        }
+        let outcomes = hold::hold(plans, CopyPlan::copy);
+        let released = Instant::now();
+        for held in outcomes.iter().flatten() {
+            self.cost.longest_hold = self.cost.longest_hold.max(held.duration);
+        }
+        let compare = self.compare;
+        let absorb = move |agent: &mut RankAgent, held| agent.absorb(held, compare);
+        let absorbed = self.each(
+            ready.into_iter().zip(outcomes).collect(),
+            UNWIND_LIMIT,
+            absorb,
+        );
+        others.extend(absorbed.into_iter().map(|(agent, ())| agent));
+        (others, released)
+    }
+
+    /// Has all agents work in parallel. One that gets stuck is given up, and its gap is sent.
+    fn each<T: Send + 'static, R: Send + 'static>(
+        &self,
+        agents: Vec<(RankAgent, T)>,
+        limit: Duration,
+        work: impl Fn(&mut RankAgent, T) -> R + Send + Sync + 'static,
+    ) -> Vec<(RankAgent, R)> {
+        let processes: Vec<_> = agents.iter().map(|(agent, _)| agent.process).collect();
+        let results = patience::map(agents, limit, move |(mut agent, input)| {
+            let output = work(&mut agent, input);
+            (agent, output)
+        });
+        for (process, _) in processes.iter().zip(&results).filter(|(_, r)| r.is_none()) {
+            let mut part = Snapshot::default();
+            part.add_gap(rank::unresponsive(process.pid), &process.rank.into());
+            (self.send)(part);
+        }
+        results.into_iter().flatten().collect()
+    }
+}
+
+fn processor_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF);
+    let micros = usage.map_or(0, |u| (u.user_time() + u.system_time()).num_microseconds());
+    Duration::from_micros(micros.unsigned_abs())
+}

@@ -1,0 +1,55 @@
+//! The text of source lines, where it can be trusted to be what was compiled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use whyhang_protocol::SourceLine;
+
+use crate::binary::{Binary, open_regular};
+use crate::patience;
+
+const MAX_SOURCE_BYTES: u64 = 16 << 20;
+const MAX_EXCERPT_CHARS: usize = 200;
+/// Excerpts are a courtesy, not worth a wait for a slow home folder.
+const LIMIT: Duration = Duration::from_secs(2);
+
+/// The wanted lines of each source file, and a binary that was built from it.
+pub type Wanted = BTreeMap<String, (Arc<Binary>, BTreeSet<u32>)>;
+
+/// `owner` is the job's user: root must not be led to copy a line that this user cannot read.
+pub fn read(wanted: Wanted, owner: Option<u32>) -> BTreeMap<SourceLine, String> {
+    let files = patience::map(
+        Vec::from_iter(wanted),
+        LIMIT,
+        move |(path, (binary, lines))| {
+            let text = read_source(Path::new(&path), &binary, owner)?;
+            let numbered = text.split(|&byte| byte == b'\n').zip(1..);
+            let excerpts = numbered.filter(|(_, line)| lines.contains(line));
+            let excerpts = excerpts.map(|(bytes, line)| {
+                let text = String::from_utf8_lossy(bytes).replace('\t', " ");
+                let path = path.clone();
+                let text = text.trim().chars().take(MAX_EXCERPT_CHARS).collect();
+                (SourceLine { path, line }, text)
+            });
+            Some(excerpts.collect::<Vec<_>>())
+        },
+    );
+    files.into_iter().flatten().flatten().flatten().collect()
+}
+
+fn read_source(path: &Path, binary: &Binary, owner: Option<u32>) -> Option<Vec<u8>> {
+    let mut views = binary.site.views(path).filter(|_| path.is_absolute());
+    let (file, metadata) = views.find_map(|path| open_regular(&path))?;
+    let own_job = owner == Some(nix::unistd::geteuid().as_raw());
+    let allowed = own_job || owner == Some(metadata.uid());
+    let unedited = metadata.modified().ok()? <= binary.elf.modified?;
+    let mut text = Vec::new();
+    (allowed && unedited)
+        .then(|| file.take(MAX_SOURCE_BYTES).read_to_end(&mut text))?
+        .ok()?;
+    Some(text)
+}

@@ -1,0 +1,235 @@
+//! What stacks alone allow: naming the ranks that stand out. None of this is proof.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use whyhang_protocol::{CallKind, GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
+
+use super::{Finding, Kind};
+use crate::phrase::{self, agree, ranks_are};
+use crate::position::{Activity, Position, Positions};
+
+pub struct Job<'a> {
+    snapshot: &'a Snapshot,
+    threads: Vec<(&'a Thread, Position<'a>, &'a RankSet)>,
+    leading: Positions<'a>,
+    observed: RankSet,
+    in_mpi: RankSet,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        threads: Vec<(&'a Thread, Position<'a>, &'a RankSet)>,
+    ) -> Self {
+        let leading = Positions::leading(snapshot);
+        Self {
+            snapshot,
+            threads,
+            observed: snapshot.observed(),
+            in_mpi: leading.ranks_where(|position| position.call().is_some()),
+            leading,
+        }
+    }
+
+    pub fn explain_stall(&self) -> Vec<Finding<'a>> {
+        let (stopped, in_kernel) = (self.stopped(), self.in_kernel());
+        let outside = &(&self.outside_mpi() - &stopped) - &in_kernel;
+        let exited = self.without_stack(GapKind::Exited);
+        let strong = [
+            (Kind::StuckInKernel, in_kernel),
+            (Kind::OutsideMpi, outside),
+            (Kind::Stopped, stopped),
+            (Kind::Exited, exited),
+        ];
+        let mut suspects: Vec<_> = strong.into_iter().filter(|s| !s.1.is_empty()).collect();
+        // Behind a rank that cannot go on, the others spread out through no fault of their own.
+        if suspects.is_empty() {
+            suspects.push((Kind::SmallGroup, self.small_groups()));
+        }
+        suspects.push((Kind::Unreadable, self.without_stack(GapKind::Held)));
+        suspects.retain(|(_, ranks)| !ranks.is_empty());
+        if suspects.is_empty() && !self.observed.is_empty() {
+            suspects.push((Kind::NoOddRank, self.observed.clone()));
+        }
+        let waiting = &self.observed - &RankSet::union_of(suspects.iter().map(|s| &s.1));
+        let finding = |(kind, culprits)| self.finding(kind, culprits, waiting.clone());
+        suspects.into_iter().map(finding).collect()
+    }
+
+    /// In a job that runs, a rank that did not move may just be idle, so none is a culprit.
+    pub fn note_laggards(&self, moving: &RankSet) -> Vec<Finding<'a>> {
+        let stuck = [
+            (Kind::StuckInKernel, &self.in_kernel() - moving),
+            (Kind::Stopped, self.stopped()),
+        ];
+        let compared = self.ranks_with(|thread| thread.motion != Motion::Unknown);
+        let still = &(&compared - moving) - &RankSet::union_of(stuck.iter().map(|s| &s.1));
+        let stuck = stuck.into_iter().filter(|(_, ranks)| !ranks.is_empty());
+        let stuck = stuck.map(|(kind, ranks)| self.finding(kind, ranks, RankSet::default()));
+        let still =
+            (!still.is_empty()).then(|| self.finding(Kind::NotMoving, RankSet::default(), still));
+        stuck.chain(still).collect()
+    }
+
+    fn ranks_with(&self, wanted: impl Fn(&Thread) -> bool) -> RankSet {
+        let threads = self.threads.iter().filter(|thread| wanted(thread.0));
+        RankSet::union_of(threads.map(|thread| thread.2))
+    }
+
+    /// A job that is suspended as a whole says nothing against any rank.
+    fn stopped(&self) -> RankSet {
+        let stopped = self.ranks_with(|thread| thread.state == ThreadState::Stopped);
+        Some(stopped)
+            .filter(|ranks| *ranks != self.observed)
+            .unwrap_or_default()
+    }
+
+    fn in_kernel(&self) -> RankSet {
+        self.ranks_with(|thread| matches!(thread.state, ThreadState::Uninterruptible { .. }))
+    }
+
+    fn without_stack(&self, kind: GapKind) -> RankSet {
+        let gaps = self
+            .snapshot
+            .gaps
+            .iter()
+            .filter(|(gap, _)| gap.kind == kind);
+        &RankSet::union_of(gaps.map(|(_, ranks)| ranks)) - &self.observed
+    }
+
+    fn outside_mpi(&self) -> RankSet {
+        if self.in_mpi.is_empty() {
+            return RankSet::default();
+        }
+        // A loop that polls and naps is mostly caught napping, in the function that polls.
+        let functions = |p: &Position<'a>| Vec::from_iter(p.path.iter().map(|f| f.function));
+        let polls = |p: &&Position| p.call().is_some_and(|c| c.kind() == CallKind::Polling);
+        let polling: BTreeSet<_> = self.leading.0.keys().filter(polls).map(functions).collect();
+        let elsewhere = self
+            .leading
+            .ranks_where(|position| match position.activity {
+                Activity::InMpi(_) => false,
+                Activity::Asleep(_) => !polling.contains(&functions(position)),
+                _ => true,
+            });
+        match elsewhere.is_empty() {
+            true => self
+                .leading
+                .ranks_where(|position| position.call().is_none()),
+            false => elsewhere,
+        }
+    }
+
+    /// The smallest groups, and any others of at most a quarter of the largest.
+    fn small_groups(&self) -> RankSet {
+        let mut groups = BTreeMap::<_, RankSet>::new();
+        for (position, ranks) in &self.leading.0 {
+            *groups.entry((&position.path, position.call())).or_default() |= ranks;
+        }
+        let sizes = || groups.values().map(RankSet::len);
+        let (least, most) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
+        let is_small = |ranks: &&RankSet| ranks.len() < most && ranks.len() <= least.max(most / 4);
+        RankSet::union_of(groups.values().filter(is_small))
+    }
+
+    fn finding(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
+        let (leading, waiting_sites) = (self.leading.of(&culprits), self.leading.of(&waiting));
+        let mut others = Positions::default();
+        for (_, position, ranks) in &self.threads {
+            let known = leading.0.get(position).cloned().unwrap_or_default();
+            others.add(position.clone(), &(&(*ranks & &culprits) - &known));
+        }
+        let (summary, next_step) =
+            self.words(kind, (&culprits, &leading), (&waiting, &waiting_sites));
+        Finding {
+            kind,
+            culprits,
+            waiting,
+            summary,
+            next_step,
+            culprit_sites: vec![leading, others],
+            waiting_sites,
+        }
+    }
+
+    fn words(
+        &self,
+        kind: Kind,
+        (culprits, own): (&RankSet, &Positions),
+        (waiting, others): (&RankSet, &Positions),
+    ) -> (String, String) {
+        let (they_are, it) = (ranks_are(culprits), agree(culprits, "it", "them"));
+        let meanwhile = match waiting.len() {
+            0 => String::new(),
+            1 => format!(" while {} {}", ranks_are(waiting), whereabouts(others)),
+            many => format!(
+                " while {} are {}",
+                phrase::count(many, "rank"),
+                whereabouts(others)
+            ),
+        };
+        let (place, line) = (whereabouts(own), common_site(own));
+        let is_working = own.0.keys().any(|p| p.activity == Activity::Computing);
+        let (summary, next_step) = match kind {
+            Kind::OutsideMpi => (
+                format!("{they_are} outside MPI{line}{meanwhile}"),
+                match is_working {
+                    true => "That may be slow work and no hang. Attach again later to see whether it moves on.".to_owned(),
+                    false => format!("The others most likely wait for {it}. Find out what keeps {it} there."),
+                },
+            ),
+            Kind::Stopped => (
+                format!("{they_are} stopped by a signal{line}{meanwhile}"),
+                format!("Unless that is meant, resume {it} with `kill -CONT PID`."),
+            ),
+            Kind::StuckInKernel => (
+                format!("{they_are} in uninterruptible sleep in the kernel{line}{meanwhile}"),
+                "A file system or a device that does not answer is the usual cause.".to_owned(),
+            ),
+            Kind::Exited => (
+                format!("{they_are} gone{meanwhile}"),
+                "Look in the job's output for the reason.".to_owned(),
+            ),
+            Kind::Unreadable => (
+                format!("{they_are} held and could not be read{meanwhile}"),
+                format!("The others may wait for {it}. The gaps below say what holds {it}."),
+            ),
+            Kind::SmallGroup => (
+                format!("{they_are} {place}{line}{meanwhile}"),
+                "The few that stand apart are the likeliest cause. Find where their path left the others'.".to_owned(),
+            ),
+            Kind::NoOddRank => (
+                format!("no rank stands out: {they_are} {place}{line}"),
+                match self.in_mpi.is_empty() {
+                    true => "Read what these lines wait for.",
+                    false => "Check that each of these calls has its counterpart on another rank, in the same order.",
+                }
+                .to_owned(),
+            ),
+            Kind::NotMoving => (
+                format!("{} did not move, {}", phrase::ranks(waiting), whereabouts(others)),
+                "That is normal for a rank with nothing to do. Attach again later to compare.".to_owned(),
+            ),
+        };
+        (summary, next_step)
+    }
+}
+
+/// `in MPI_Recv`, `in MPI_Recv or in MPI_Send`, `in 5 places`
+fn whereabouts(positions: &Positions) -> String {
+    let activities = positions.0.keys().map(|p| phrase::activity(&p.activity));
+    let activities = Vec::from_iter(activities.collect::<BTreeSet<_>>());
+    match activities.len() {
+        1..=2 => activities.join(" or "),
+        _ => format!("in {}", phrase::count(positions.0.len() as u64, "place")),
+    }
+}
+
+/// ` at table.c:88`, if all stand at one line.
+fn common_site(positions: &Positions) -> String {
+    let sites = positions.0.keys().map(|p| phrase::place(p.site()?));
+    match Vec::from_iter(sites.collect::<BTreeSet<_>>()).as_slice() {
+        [Some(site)] => format!(" at {site}"),
+        _ => String::new(),
+    }
+}

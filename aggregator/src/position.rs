@@ -1,0 +1,114 @@
+//! Where each rank stands: one thread speaks for it.
+
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{CallKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState};
+
+use crate::view::{self, Detail, Owner, ShownFrame};
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position<'a> {
+    /// The program's frames down to its current line.
+    pub path: Vec<ShownFrame<'a>>,
+    pub activity: Activity<'a>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity<'a> {
+    InMpi(MpiCall),
+    /// On a processor, with variables that change.
+    Computing,
+    /// On a processor, with no change seen.
+    Spinning,
+    /// On a processor, in the only sample.
+    Running,
+    /// In this function of a runtime.
+    Asleep(Option<&'a str>),
+}
+
+impl<'a> Position<'a> {
+    pub fn of(snapshot: &'a Snapshot, thread: &Thread) -> Self {
+        let mut path = view::frames(&snapshot.symbols, &thread.frames, Detail::Program);
+        let end = path.iter().rposition(ShownFrame::is_programs);
+        let below = path.split_off(end.map_or(0, |end| end + 1));
+        let call = below.iter().find_map(|frame| match &frame.owner {
+            Owner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
+            _ => None,
+        });
+        let activity = match (call, &thread.state, thread.motion) {
+            (Some(call), ..) => Activity::InMpi(call),
+            (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
+            (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
+            (_, ThreadState::Running, _) => Activity::Computing,
+            _ => Activity::Asleep(below.iter().find_map(|frame| frame.function)),
+        };
+        Self { path, activity }
+    }
+
+    pub fn call(&self) -> Option<&MpiCall> {
+        match &self.activity {
+            Activity::InMpi(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The frame to send the user to: their own line, if there is one.
+    pub fn site(&self) -> Option<&ShownFrame<'a>> {
+        let frames = self.path.iter().filter(|frame| frame.is_programs());
+        frames.max_by_key(|frame| {
+            let is_users = frame.owner == Owner::User;
+            (
+                is_users && frame.source.is_some(),
+                is_users,
+                frame.source.is_some(),
+            )
+        })
+    }
+}
+
+/// Disjoint groups of ranks, each with its position.
+#[derive(Clone, Default)]
+pub struct Positions<'a>(pub BTreeMap<Position<'a>, RankSet>);
+
+impl<'a> Positions<'a> {
+    /// A thread inside MPI speaks for its rank before the main thread does.
+    pub fn leading(snapshot: &'a Snapshot) -> Self {
+        let mut threads: Vec<_> = program_threads(snapshot).collect();
+        threads.sort_by_key(|(thread, position, _)| (position.call().is_none(), !thread.is_main));
+        let (mut positions, mut placed) = (Self::default(), RankSet::default());
+        for (_, position, ranks) in threads {
+            positions.add(position, &(ranks - &placed));
+            placed |= ranks;
+        }
+        positions
+    }
+
+    pub fn add(&mut self, position: Position<'a>, ranks: &RankSet) {
+        if !ranks.is_empty() {
+            *self.0.entry(position).or_default() |= ranks;
+        }
+    }
+
+    pub fn ranks_where(&self, wanted: impl Fn(&Position<'a>) -> bool) -> RankSet {
+        let groups = self.0.iter().filter(|(position, _)| wanted(position));
+        RankSet::union_of(groups.map(|(_, ranks)| ranks))
+    }
+
+    pub fn of(&self, ranks: &RankSet) -> Self {
+        let mut some = Self::default();
+        for (position, members) in &self.0 {
+            some.add(position.clone(), &(members & ranks));
+        }
+        some
+    }
+}
+
+/// All threads but the runtimes' idle helpers.
+pub fn program_threads(
+    snapshot: &Snapshot,
+) -> impl Iterator<Item = (&Thread, Position<'_>, &RankSet)> {
+    snapshot.threads.iter().filter_map(|((thread, _), ranks)| {
+        let position = Position::of(snapshot, thread);
+        (thread.is_main || !position.path.is_empty()).then_some((thread, position, ranks))
+    })
+}

@@ -1,0 +1,104 @@
+//! A finding's table: who stands where.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{RankSet, SourceLine};
+
+use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
+use crate::diagnosis::Finding;
+use crate::position::{Activity, Positions};
+use crate::{Detail, Report, phrase};
+
+/// For each of the culprits, their other threads, and those who wait.
+const MAX_ROWS: usize = 3;
+
+struct Row<'a> {
+    cells: [String; 4],
+    is_culprit: bool,
+    excerpt: Option<&'a SourceLine>,
+}
+
+pub fn write(page: &mut Page, report: &Report, finding: &Finding) {
+    let limit = match report.detail {
+        Detail::Program => MAX_ROWS,
+        Detail::Full => usize::MAX,
+    };
+    let mut table = Vec::new();
+    for (index, positions) in finding.culprit_sites.iter().enumerate() {
+        let label = if index == 0 { "" } else { "another thread: " };
+        table.extend(rows(positions, label, true, limit));
+    }
+    table.extend(rows(&finding.waiting_sites, "", false, limit));
+
+    let column_width = |column: usize| table.iter().map(|row| width(&row.cells[column])).max();
+    let widths = [0, 1, 2].map(|column| column_width(column).unwrap_or(0) + 2);
+    for row in &table {
+        let [ranks, activity, function, place] = &row.cells;
+        let rest = pad(activity, widths[1]) + &pad(function, widths[2]) + place;
+        let style = if row.is_culprit { CULPRIT } else { PLAIN };
+        page.spans(&[
+            (PLAIN, "  "),
+            (style, &pad(ranks, widths[0])),
+            (PLAIN, rest.trim_end()),
+        ]);
+        if let Some(source) = row.excerpt
+            && let Some(text) = report.snapshot.symbols.excerpts.get(source)
+        {
+            page.spans(&[(FAINT, &format!("{:>8} | ", source.line)), (PLAIN, text)]);
+        }
+    }
+}
+
+fn rows<'a>(
+    positions: &Positions<'a>,
+    label: &str,
+    is_culprit: bool,
+    limit: usize,
+) -> Vec<Row<'a>> {
+    let mut merged = BTreeMap::<_, RankSet>::new();
+    for (position, ranks) in &positions.0 {
+        let activity = match &position.activity {
+            Activity::InMpi(call) => call.name().to_owned(),
+            other => phrase::activity(other),
+        };
+        let site = position.site();
+        let function = short_name(site.and_then(|site| site.function).unwrap_or(""));
+        let place = site.and_then(phrase::place).unwrap_or_default();
+        let key = (site.and_then(|site| site.source), activity, function, place);
+        *merged.entry(key).or_default() |= ranks;
+    }
+    let mut merged = Vec::from_iter(merged);
+    merged.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks.first()));
+    // One more row is shorter than saying that there is one more.
+    let shown = if merged.len() <= limit.saturating_add(1) {
+        merged.len()
+    } else {
+        limit
+    };
+    let rest = merged.split_off(shown);
+
+    let rows = merged
+        .into_iter()
+        .map(|((source, activity, function, place), ranks)| Row {
+            cells: [
+                phrase::ranks(&ranks),
+                format!("{label}{activity}"),
+                function,
+                place,
+            ],
+            is_culprit,
+            excerpt: source.filter(|_| is_culprit),
+        });
+    let more = (!rest.is_empty()).then(|| Row {
+        cells: [
+            phrase::ranks(&RankSet::union_of(rest.iter().map(|(_, ranks)| ranks))),
+            format!("at {}", phrase::count(rest.len() as u64, "other place")),
+            String::new(),
+            String::new(),
+        ],
+        is_culprit,
+        excerpt: None,
+    });
+    rows.chain(more).collect()
+}

@@ -1,0 +1,190 @@
+//! The JSON report. `docs/formats.md` describes its fields.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use whyhang_protocol::{GapKind, Pid, Rank, RankSet, SourceLine, Trust};
+
+use crate::Report;
+use crate::diagnosis::{Finding, Kind, Verdict};
+use crate::view::ShownFrame;
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    size: u32,
+    verdict: Verdict,
+    findings: Vec<JsonFinding<'a>>,
+    stacks: Vec<Stack<'a>>,
+    messages: [(); 0],
+    waves: [(); 0],
+    gaps: Vec<Gap<'a>>,
+    moving: &'a RankSet,
+    hosts: &'a BTreeMap<String, RankSet>,
+    pids: &'a BTreeMap<Rank, Pid>,
+    sampling: Sampling,
+}
+
+#[derive(Serialize)]
+struct JsonFinding<'a> {
+    kind: Kind,
+    culprits: &'a RankSet,
+    waiting: &'a RankSet,
+    summary: &'a str,
+    next_step: &'a str,
+    sites: Vec<Site<'a>>,
+}
+
+#[derive(Serialize)]
+struct Site<'a> {
+    ranks: RankSet,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<&'a str>,
+    #[serde(flatten)]
+    source: Option<Source<'a>>,
+}
+
+#[derive(Serialize)]
+struct Source<'a> {
+    file: &'a str,
+    line: u32,
+    path: &'a str,
+}
+
+#[derive(Serialize)]
+struct Stack<'a> {
+    ranks: &'a RankSet,
+    main: bool,
+    threads: u64,
+    frames: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct Frame<'a> {
+    function: &'a str,
+    #[serde(flatten)]
+    source: Option<Source<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    module: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    found_by: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Gap<'a> {
+    ranks: &'a RankSet,
+    what: &'static str,
+    why: &'a str,
+    remedy: &'a str,
+}
+
+#[derive(Serialize)]
+struct Sampling {
+    samples: u32,
+    interval_seconds: f64,
+    longest_hold_seconds: f64,
+    debug_info_cpu_seconds: f64,
+}
+
+pub fn render(report: &Report) -> String {
+    let snapshot = report.snapshot;
+    let stacks = report.stacks.iter().map(|group| Stack {
+        ranks: &group.ranks,
+        main: group.is_main,
+        threads: group.threads,
+        frames: group.frames.iter().map(frame).collect(),
+    });
+    let gaps = snapshot.gaps.iter().map(|(gap, ranks)| Gap {
+        ranks,
+        what: match gap.kind {
+            GapKind::Symbols => "symbols",
+            _ => "stacks",
+        },
+        why: &gap.why,
+        remedy: &gap.remedy,
+    });
+    let document = Document {
+        schema: SCHEMA,
+        size: snapshot.size,
+        verdict: report.diagnosis.verdict,
+        findings: report.diagnosis.findings.iter().map(finding).collect(),
+        stacks: stacks.collect(),
+        messages: [],
+        waves: [],
+        gaps: gaps.collect(),
+        moving: &report.diagnosis.moving,
+        hosts: &snapshot.hosts,
+        pids: &snapshot.pids,
+        sampling: Sampling {
+            samples: snapshot.sampling.samples,
+            interval_seconds: snapshot.sampling.interval.as_secs_f64(),
+            longest_hold_seconds: snapshot.cost.longest_hold.as_secs_f64(),
+            debug_info_cpu_seconds: snapshot.cost.debug_info.as_secs_f64(),
+        },
+    };
+    let json = serde_json::to_string_pretty(&document).expect("all keys are strings or numbers");
+    // JSON lets DEL and the C1 controls stand, and terminals obey them.
+    let mut safe = String::with_capacity(json.len() + 1);
+    for character in json.chars().chain(['\n']) {
+        match character != '\n' && whyhang_protocol::steers_terminal(character) {
+            true => safe.push_str(&format!("\\u{:04x}", u32::from(character))),
+            false => safe.push(character),
+        }
+    }
+    safe
+}
+
+fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
+    let mut sites = Vec::<Site>::new();
+    for positions in finding.culprit_sites.iter().chain([&finding.waiting_sites]) {
+        let mut by_line = BTreeMap::<_, RankSet>::new();
+        for (position, ranks) in &positions.0 {
+            if let Some(site) = position.site() {
+                *by_line.entry((site.source, site.function)).or_default() |= ranks;
+            }
+        }
+        sites.extend(by_line.into_iter().map(|((line, function), ranks)| Site {
+            ranks,
+            function,
+            source: line.map(source),
+        }));
+    }
+    JsonFinding {
+        kind: finding.kind,
+        culprits: &finding.culprits,
+        waiting: &finding.waiting,
+        summary: &finding.summary,
+        next_step: &finding.next_step,
+        sites,
+    }
+}
+
+fn source(source: &SourceLine) -> Source<'_> {
+    Source {
+        file: source.file_name(),
+        line: source.line,
+        path: &source.path,
+    }
+}
+
+fn frame<'a>(frame: &'a ShownFrame) -> Frame<'a> {
+    Frame {
+        function: frame.name().unwrap_or("??"),
+        source: frame.source.map(source),
+        module: frame.module,
+        offset: frame.offset,
+        inlined: frame.inlined,
+        found_by: frame.trust.and_then(|trust| match trust {
+            Trust::Registers | Trust::Cfi => None,
+            Trust::TailCall | Trust::Callee => Some("tail-call"),
+            Trust::FramePointer => Some("frame-pointer"),
+            Trust::Scan => Some("scan"),
+        }),
+    }
+}

@@ -1,0 +1,7 @@
+//! The report's formats.
+
+mod evidence;
+pub mod json;
+mod outline;
+mod page;
+pub mod text;

@@ -1,0 +1,130 @@
+//! The prefix tree, drawn with one line for each run of frames.
+
+use std::cmp::Reverse;
+
+use whyhang_protocol::{RankSet, Trust};
+
+use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
+use crate::stacks::StackGroup;
+use crate::view::ShownFrame;
+use crate::{Detail, phrase, tree};
+
+const MAX_GROUPS: usize = 10;
+/// Of a longer run, only the ends are shown.
+const MAX_RUN: usize = 24;
+/// Recursion through up to this many functions is folded.
+const MAX_PERIOD: usize = 8;
+/// What the counts and rank sets need on the right.
+const RANKS_ROOM: usize = 24;
+
+pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail: Detail) {
+    let is_culprit = |group: &StackGroup| (&group.ranks - culprits).is_empty();
+    let mut shown: Vec<_> = groups.iter().collect();
+    let mut hidden = Vec::new();
+    if detail == Detail::Program && shown.len() > MAX_GROUPS {
+        shown.sort_by_key(|group| Reverse(group.ranks.len()));
+        // The largest group shows what the culprits differ from.
+        shown[1..].sort_by_key(|group| !is_culprit(group));
+        hidden = shown.split_off(MAX_GROUPS);
+        shown.sort_by_key(|group| &group.frames);
+    }
+
+    let mut lines = Vec::new();
+    for branch in tree::branches(&shown) {
+        let bars = |levels: &[bool]| -> String {
+            let bars = levels.iter().map(|&more| if more { "│  " } else { "   " });
+            ["  "].into_iter().chain(bars).collect()
+        };
+        let lead = match branch.more_siblings.split_last() {
+            Some((&more, above)) => bars(above) + if more { "├─ " } else { "└─ " },
+            None => bars(&[]),
+        };
+        let room = WIDTH.saturating_sub(RANKS_ROOM + width(&lead)).max(40);
+        let texts = fill(labels(branch.frames, detail).into_iter(), " › ", room);
+        for (index, text) in texts.iter().enumerate() {
+            let text = match index {
+                0 => format!("{lead}{text}"),
+                _ => format!("{}› {text}", bars(&branch.more_siblings)),
+            };
+            lines.push((text, branch.ending.filter(|_| index + 1 == texts.len())));
+        }
+    }
+
+    let ends = || {
+        lines
+            .iter()
+            .filter_map(|(text, group)| Some((text, (*group)?)))
+    };
+    let text_width = ends().map(|(text, _)| width(text)).max().unwrap_or(0);
+    let number = |group: &StackGroup| phrase::number(group.ranks.len());
+    let digits = ends()
+        .map(|(_, group)| number(group).len())
+        .max()
+        .unwrap_or(0);
+    for (text, group) in &lines {
+        let Some(group) = group else {
+            page.line(PLAIN, text);
+            continue;
+        };
+        let mut ranks = format!(
+            "  {:>digits$} {:5}  {}",
+            number(group),
+            phrase::agree(&group.ranks, "rank", "ranks"),
+            phrase::short_set(&group.ranks)
+        );
+        if group.threads > group.ranks.len() {
+            ranks += &format!("  ({})", phrase::count(group.threads, "thread"));
+        }
+        let style = if is_culprit(group) { CULPRIT } else { PLAIN };
+        page.spans(&[(PLAIN, &pad(text, text_width.min(WIDTH))), (style, &ranks)]);
+    }
+    if !hidden.is_empty() {
+        let ranks = RankSet::union_of(hidden.iter().map(|group| &group.ranks));
+        let groups = phrase::count(hidden.len() as u64, "more group");
+        let text = format!(
+            "  … {groups}, of {}; --full shows all",
+            phrase::ranks(&ranks)
+        );
+        page.line(FAINT, &text);
+    }
+}
+
+fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
+    let (mut labels, mut rest) = (Vec::new(), frames);
+    while !rest.is_empty() {
+        let repeats = |period: usize| {
+            let turns = rest
+                .chunks(period)
+                .take_while(|turn| *turn == &rest[..period]);
+            Some((period, turns.count())).filter(|&(_, turns)| turns > 2)
+        };
+        let periods = 1..=MAX_PERIOD.min(rest.len());
+        let (period, turns) = periods.into_iter().find_map(repeats).unwrap_or((1, 1));
+        let turn: Vec<_> = rest[..period].iter().map(|f| label(f, detail)).collect();
+        labels.push(match turns {
+            1 => turn.concat(),
+            _ => format!("({}) ×{}", turn.join(" › "), phrase::number(turns as u64)),
+        });
+        rest = &rest[period * turns..];
+    }
+    if detail == Detail::Program && labels.len() > MAX_RUN {
+        let middle = MAX_RUN / 4..labels.len() - MAX_RUN / 2;
+        let note = format!("… {} more …", phrase::number(middle.len() as u64));
+        labels.splice(middle, [note]);
+    }
+    labels
+}
+
+fn label(frame: &ShownFrame, detail: Detail) -> String {
+    let name = frame.name().map(|name| match detail {
+        Detail::Program => short_name(name),
+        Detail::Full => name.to_owned(),
+    });
+    let doubt = if frame.trust == Some(Trust::Scan) {
+        "?"
+    } else {
+        ""
+    };
+    let parts = [name, phrase::place(frame)].into_iter().flatten();
+    parts.collect::<Vec<_>>().join("  ") + doubt
+}

@@ -1,0 +1,135 @@
+//! The text report: verdict first, then evidence, then stacks, then gaps.
+
+use whyhang_protocol::RankSet;
+
+use super::page::{FAINT, PLAIN, Page, STRONG};
+use super::{evidence, outline};
+use crate::diagnosis::{Finding, Verdict};
+use crate::{Detail, Report, phrase};
+
+const MAX_GAPS: usize = 6;
+const MAX_PIDS: u64 = 3;
+
+pub fn render(report: &Report) -> String {
+    let mut page = Page::default();
+    verdict(&mut page, report);
+    for (index, finding) in report.diagnosis.findings.iter().enumerate() {
+        page.blank();
+        if index > 0 || report.verdict() != Verdict::Stalled {
+            page.paragraph(STRONG, "", &format!("Also: {}.", finding.summary));
+            page.blank();
+        }
+        evidence::write(&mut page, report, finding);
+        page.blank();
+        page.paragraph(PLAIN, "  ", &finding.next_step);
+        processes(&mut page, report, finding);
+    }
+    stacks(&mut page, report);
+    gaps(&mut page, report);
+    page.0
+}
+
+fn verdict(page: &mut Page, report: &Report) {
+    let (diagnosis, sampling) = (&report.diagnosis, report.snapshot.sampling);
+    let span = sampling.interval.as_secs_f64() * f64::from(sampling.samples.saturating_sub(1));
+    let watched = format!(
+        "{} samples over {} s",
+        sampling.samples,
+        (span * 1e3).round() / 1e3
+    );
+    let (headline, basis) = match diagnosis.verdict {
+        Verdict::Finished => return page.line(STRONG, "Finished: the job ended by itself."),
+        Verdict::Stalled => (
+            match diagnosis.findings.first() {
+                Some(finding) => format!("Stalled: {}.", finding.summary),
+                None => "Stalled: no rank could be read.".to_owned(),
+            },
+            match sampling.samples {
+                0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
+                _ => format!(
+                    "No MPI progress was seen in {watched}. That is no proof of a deadlock."
+                ),
+            },
+        ),
+        Verdict::Running => (
+            match diagnosis.progressing.is_empty() {
+                true => format!(
+                    "Running: {} moved outside MPI.",
+                    phrase::ranks(&diagnosis.moving)
+                ),
+                false => format!(
+                    "Running: {} got past MPI calls.",
+                    phrase::ranks(&diagnosis.progressing)
+                ),
+            },
+            format!("Seen in {watched}. The stacks are those of one moment."),
+        ),
+    };
+    page.paragraph(STRONG, "", &headline);
+    page.paragraph(FAINT, "", &basis);
+}
+
+/// What a user needs in order to point another tool at a culprit.
+fn processes(page: &mut Page, report: &Report, finding: &Finding) {
+    if !(1..=MAX_PIDS).contains(&finding.culprits.len()) {
+        return;
+    }
+    for rank in finding.culprits.iter() {
+        let mut hosts = report.snapshot.hosts.iter();
+        if let Some((host, _)) = hosts.find(|(_, ranks)| ranks.contains(rank))
+            && let Some(pid) = report.snapshot.pids.get(&rank)
+        {
+            page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));
+        }
+    }
+}
+
+fn stacks(page: &mut Page, report: &Report) {
+    let (snapshot, groups) = (report.snapshot, &report.stacks);
+    if groups.is_empty() {
+        return;
+    }
+    let (main, others) = groups.split_at(groups.partition_point(|group| group.is_main));
+    let all = phrase::count(snapshot.size.into(), "rank");
+    let ranks = match snapshot.observed().len() {
+        seen if seen < snapshot.size.into() => format!("{} of {all}", phrase::number(seen)),
+        _ => all,
+    };
+    let hosts = phrase::count(snapshot.hosts.len() as u64, "host");
+    let group_count = |groups: &[_]| phrase::count(groups.len() as u64, "group");
+    let culprits = report.diagnosis.findings.iter().map(|f| &f.culprits);
+    let culprits = RankSet::union_of(culprits);
+
+    page.blank();
+    page.line(
+        STRONG,
+        &format!("Stacks: {ranks} on {hosts}, {}", group_count(main)),
+    );
+    outline::write(page, main, &culprits, report.detail);
+    if !others.is_empty() {
+        page.blank();
+        page.line(STRONG, &format!("Other threads: {}", group_count(others)));
+        outline::write(page, others, &culprits, report.detail);
+    }
+}
+
+fn gaps(page: &mut Page, report: &Report) {
+    let gaps = &report.snapshot.gaps;
+    if gaps.is_empty() {
+        return;
+    }
+    let shown = match report.detail {
+        Detail::Program => gaps.len().min(MAX_GAPS),
+        Detail::Full => gaps.len(),
+    };
+    page.blank();
+    page.line(STRONG, "Gaps");
+    for (gap, ranks) in gaps.iter().take(shown) {
+        let lead = format!("  {}: ", phrase::ranks(ranks));
+        page.paragraph(PLAIN, &lead, &format!("{}. {}", gap.why, gap.remedy));
+    }
+    if shown < gaps.len() {
+        let more = phrase::count((gaps.len() - shown) as u64, "more gap");
+        page.line(FAINT, &format!("  … {more}; --full shows all"));
+    }
+}

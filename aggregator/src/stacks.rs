@@ -1,0 +1,38 @@
+//! Ranks whose threads look alike, grouped.
+
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{RankSet, Snapshot};
+
+use crate::view::{self, Detail, ShownFrame};
+
+pub struct StackGroup<'a> {
+    pub is_main: bool,
+    pub frames: Vec<ShownFrame<'a>>,
+    pub ranks: RankSet,
+    /// Over all of these ranks.
+    pub threads: u64,
+}
+
+/// Main threads first, and each kind in the order of its frames.
+pub fn group(snapshot: &Snapshot, detail: Detail) -> Vec<StackGroup<'_>> {
+    let mut groups = BTreeMap::<_, (RankSet, u64)>::new();
+    for ((thread, copies), ranks) in &snapshot.threads {
+        let frames = view::frames(&snapshot.symbols, &thread.frames, detail);
+        let is_idle_helper = !thread.is_main && !frames.iter().any(ShownFrame::is_programs);
+        if detail == Detail::Full || !is_idle_helper {
+            let (members, threads) = groups.entry((!thread.is_main, frames)).or_default();
+            *members |= ranks;
+            *threads = threads.saturating_add(ranks.len() * u64::from(*copies));
+        }
+    }
+    let groups = groups.into_iter();
+    groups
+        .map(|((is_other, frames), (ranks, threads))| StackGroup {
+            is_main: !is_other,
+            frames,
+            ranks,
+            threads,
+        })
+        .collect()
+}

@@ -1,0 +1,135 @@
+//! A thread's frames as a reader sees them. Ranks are merged by this view.
+
+use whyhang_protocol::{Frame, ModuleRole, MpiCall, Part, SourceLine, Symbols, Trust};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// From the program's first function to its MPI call.
+    Program,
+    Full,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShownFrame<'a> {
+    pub owner: Owner,
+    pub source: Option<&'a SourceLine>,
+    pub function: Option<&'a str>,
+    pub module: Option<&'a str>,
+    /// Kept only where nothing else tells two places apart.
+    pub offset: Option<u64>,
+    pub inlined: bool,
+    /// Set if the frame was not simply on the stack.
+    pub trust: Option<Trust>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// The user wrote it.
+    User,
+    /// A library or a standard header that the program uses.
+    Library,
+    Runtime,
+    Call(MpiCall),
+}
+
+impl ShownFrame<'_> {
+    pub fn name(&self) -> Option<&str> {
+        match &self.owner {
+            Owner::Call(call) => Some(call.name()),
+            _ => self.function,
+        }
+    }
+
+    pub fn is_programs(&self) -> bool {
+        matches!(self.owner, Owner::User | Owner::Library)
+    }
+}
+
+/// Outermost first, with inlined functions as frames of their own.
+pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec<ShownFrame<'a>> {
+    let mut shown = Vec::new();
+    for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
+        match (part, detail) {
+            (Part::Internal, Detail::Program) => {}
+            (Part::Call(call), Detail::Program) => shown.push(ShownFrame {
+                owner: Owner::Call(call),
+                source: None,
+                function: None,
+                module: None,
+                offset: None,
+                inlined: false,
+                trust: None,
+            }),
+            (part, _) => shown.extend(expand(symbols, frame, part == Part::Program, detail)),
+        }
+    }
+    if detail == Detail::Program {
+        shown.drain(..start_up_length(&shown));
+    }
+    shown
+}
+
+fn expand<'a>(
+    symbols: &'a Symbols,
+    frame: &Frame,
+    is_programs: bool,
+    detail: Detail,
+) -> impl Iterator<Item = ShownFrame<'a>> {
+    let &Frame { address, trust } = frame;
+    // By default, a runtime's lines and inlined helpers would only split ranks that are alike.
+    let in_depth = is_programs || detail == Detail::Full;
+    let functions = symbols.location(address).frames();
+    let functions = functions.take(if in_depth { usize::MAX } else { 1 });
+    functions.enumerate().map(move |(depth, function)| {
+        let source = (function.source.as_ref()).filter(|_| in_depth && trust != Trust::Callee);
+        let is_users = symbols.role(address) == ModuleRole::Program
+            && !function
+                .source
+                .as_ref()
+                .is_some_and(SourceLine::is_borrowed);
+        let is_call_site = is_programs && !matches!(trust, Trust::Registers | Trust::Callee);
+        let needs_offset = source.is_none() && (function.function.is_none() || is_call_site);
+        ShownFrame {
+            owner: match (is_programs, is_users) {
+                (true, true) => Owner::User,
+                (true, false) => Owner::Library,
+                (false, _) => Owner::Runtime,
+            },
+            source,
+            function: function.function.as_deref(),
+            module: symbols.modules.get(&address.module).map(|m| m.name()),
+            offset: needs_offset.then_some(address.offset),
+            inlined: depth > 0,
+            trust: match trust {
+                Trust::Registers | Trust::Cfi => None,
+                Trust::FramePointer => Some(trust).filter(|_| detail == Detail::Full),
+                _ => Some(trust),
+            },
+        }
+    })
+}
+
+/// How many frames come before the program's first function.
+fn start_up_length(frames: &[ShownFrame]) -> usize {
+    // `_start` is linked into the program, and has no name there once that is stripped.
+    let calls_runtime = frames.get(1).is_some_and(|f| f.owner == Owner::Runtime);
+    let entry = frames.first().filter(|first| first.source.is_none());
+    let entry = entry.is_some_and(|first| first.function.map_or(calls_runtime, |n| n == "_start"));
+    let is_runtime = |frame: &&ShownFrame| frame.owner == Owner::Runtime;
+    let skipped = usize::from(entry);
+    let native = skipped + frames[skipped..].iter().take_while(is_runtime).count();
+
+    // Rust's `main` and C++'s threads get there through their standard libraries.
+    let is_shim = |frame: &&ShownFrame| match frame.source {
+        Some(source) => source.is_borrowed(),
+        None => frame.function == Some("main"),
+    };
+    let language = native + frames[native..].iter().take_while(is_shim).count();
+    let is_users_line = |frame: &ShownFrame| frame.owner == Owner::User && frame.source.is_some();
+    let has_shims = frames[native..language].iter().any(|f| f.source.is_some());
+    match frames.get(language) {
+        Some(frame) if has_shims && is_users_line(frame) => language,
+        _ if native < frames.len() => native,
+        _ => 0,
+    }
+}

@@ -1,0 +1,149 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use whyhang_protocol::{JobChoice, Pid, Sampling};
+
+/// Says which ranks of a hung MPI job are at fault, and at which line.
+#[derive(Parser)]
+#[command(name = "whyhang", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Report on a job that is running, and leave it as it was
+    Attach(Attach),
+    /// Start a job, and report on it at a timeout, Ctrl-C or SIGTERM
+    Run(Run),
+    /// Report from a saved snapshot
+    Report(Report),
+    /// Serve a launcher on standard input and output
+    #[command(hide = true)]
+    Agent,
+}
+
+#[derive(Args)]
+pub struct Attach {
+    /// The pid of mpirun, mpiexec or any rank [default: your only job]
+    #[arg(value_parser = pid)]
+    pid: Option<Pid>,
+    /// Look at exactly these processes, MPI or not
+    #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with = "pid")]
+    pids: Vec<Vec<Pid>>,
+    #[command(flatten)]
+    pub look: LookOptions,
+    #[command(flatten)]
+    pub report: ReportOptions,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// After this long, report, end the job and exit with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub look: LookOptions,
+    #[command(flatten)]
+    pub report: ReportOptions,
+    /// The job's own command line, such as: mpirun -n 4 ./app
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// A file that --save wrote
+    pub snapshot: PathBuf,
+    #[command(flatten)]
+    pub report: ReportOptions,
+}
+
+#[derive(Args)]
+pub struct LookOptions {
+    /// How many samples to compare, up to 100
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=100))]
+    samples: u32,
+    /// How long the job runs between two samples
+    #[arg(long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
+    interval: Duration,
+    /// Also write a snapshot for `whyhang report`
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ReportOptions {
+    /// The form of the report
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub format: Format,
+    /// Write the report to this file
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Show every thread, frame and group, MPI's own too
+    #[arg(long)]
+    pub full: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Attach {
+    pub fn choice(&self) -> JobChoice {
+        match self.pid {
+            Some(pid) => JobChoice::Of(pid),
+            None if self.pids.is_empty() => JobChoice::Only,
+            None => JobChoice::Processes(self.pids.concat()),
+        }
+    }
+}
+
+impl LookOptions {
+    pub fn sampling(&self) -> Sampling {
+        Sampling {
+            samples: self.samples,
+            interval: self.interval,
+        }
+    }
+}
+
+fn pid(text: &str) -> Result<Pid, String> {
+    let number = text.trim().parse().ok().filter(|&number| number > 0);
+    (number.map(Pid)).ok_or_else(|| format!("{text:?} is not a process id; `ps` lists them"))
+}
+
+/// Takes commas, and the spaces and line ends that `pidof` and `pgrep` print.
+fn pid_list(text: &str) -> Result<Vec<Pid>, String> {
+    let items = text.split(|c: char| c == ',' || c.is_whitespace());
+    let pids = items.filter(|item| !item.is_empty()).map(pid);
+    match pids.collect::<Result<Vec<_>, _>>()? {
+        pids if pids.is_empty() => Err("the list is empty; write it like 4711,4712".to_owned()),
+        pids => Ok(pids),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let value = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|n| (0.0..=YEAR).contains(n));
+    let advice = "give a number of seconds up to a year, such as 90 or 0.5";
+    value.map(Duration::from_secs_f64).ok_or(advice.to_owned())
+}
+
+/// Other tools read 0 as no limit, and nobody wants a job ended at once.
+fn timeout(text: &str) -> Result<Duration, String> {
+    let advice = "leave the option out for no limit";
+    (Some(seconds(text)?).filter(|limit| !limit.is_zero())).ok_or(advice.to_owned())
+}
