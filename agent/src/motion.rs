@@ -53,7 +53,13 @@ pub fn summarise(
             state,
             motion,
         };
-        Some((thread, shown.seen.flaw))
+        // A search that ended at the start of a runtime's own thread is nothing to act on.
+        let is_helper = shown.program.is_empty() && tid != main;
+        let flaw = shown
+            .seen
+            .flaw
+            .filter(|flaw| !(is_helper && matches!(flaw, Flaw::Scanned)));
+        Some((thread, flaw))
     });
     summaries.collect()
 }

@@ -3,7 +3,7 @@
 use crate::stacks::StackGroup;
 use crate::view::ShownFrame;
 
-/// A run of frames that all stacks below it share.
+/// A run of frames that all stacks below it share. Only the root's may be empty.
 pub struct Branch<'a> {
     pub frames: &'a [ShownFrame<'a>],
     /// The group whose stack ends with these frames.
@@ -18,8 +18,8 @@ pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<Branch<'a>> {
         let parts = groups.chunk_by(|a, b| a.frames.get(depth) == b.frames.get(depth));
         parts.map(<[_]>::to_vec).rev().collect::<Vec<_>>()
     };
-    let roots = part_at(groups, 0).into_iter();
-    let mut pending: Vec<_> = roots.map(|part| (part, 0, Vec::new())).collect();
+    let mut pending =
+        Vec::from_iter((!groups.is_empty()).then(|| (groups.to_vec(), 0, Vec::new())));
     let mut branches = Vec::new();
     while let Some((part, start, more_siblings)) = pending.pop() {
         // What the first and last of sorted stacks share, all share.

@@ -51,15 +51,24 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
     for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
         match (part, detail) {
             (Part::Internal, Detail::Program) => {}
-            (Part::Call(call), Detail::Program) => shown.push(ShownFrame {
-                owner: Owner::Call(call),
-                source: None,
-                function: None,
-                module: None,
-                offset: None,
-                inlined: false,
-                trust: None,
-            }),
+            (Part::Call(call), Detail::Program) => {
+                if let Some(ShownFrame {
+                    source: Some(line), ..
+                }) = shown.last_mut()
+                {
+                    let corrected = symbols.call_lines.get(*line).and_then(|all| all.get(&call));
+                    *line = corrected.unwrap_or(line);
+                }
+                shown.push(ShownFrame {
+                    owner: Owner::Call(call),
+                    source: None,
+                    function: None,
+                    module: None,
+                    offset: None,
+                    inlined: false,
+                    trust: None,
+                });
+            }
             (part, _) => shown.extend(expand(symbols, frame, part == Part::Program, detail)),
         }
     }

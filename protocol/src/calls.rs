@@ -1,12 +1,14 @@
 //! Telling a stack's MPI calls from the program around them and the library below them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Frame, ModuleId, ModuleRole, Symbols};
 
 /// How many frames a language binding or a profiling tool may put above the library's own entry.
 const MAX_WRAPPER_FRAMES: usize = 4;
 
 /// An MPI call under its C name, whichever binding made it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MpiCall(String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub enum Part {
 
 impl MpiCall {
     /// Reads names such as `PMPI_Recv`, `MPI_Recv_c`, `mpi_recv_f08ts_` and `ompi_recv_f`.
-    fn from_symbol(symbol: &str) -> Option<Self> {
+    pub fn from_symbol(symbol: &str) -> Option<Self> {
         let lower = symbol.to_ascii_lowercase();
         let lower = lower.trim_end_matches('_');
         let (prefix, rest) = lower.split_once('_')?;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::MpiCall;
+
 /// A digest of a binary's build-id, or of its content where it has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ModuleId(pub u64);
@@ -96,6 +98,8 @@ pub struct Symbols {
     pub locations: BTreeMap<CodeAddress, Location>,
     /// Text of the program's own lines, so that a report needs no source files.
     pub excerpts: BTreeMap<SourceLine, String>,
+    /// Where MPI calls really stand that the compiler gave the line of the construct around them.
+    pub call_lines: BTreeMap<SourceLine, BTreeMap<MpiCall, SourceLine>>,
 }
 
 impl Symbols {
@@ -122,16 +126,25 @@ impl Symbols {
             copy_entry(&self.modules, &mut subset.modules, &address.module);
             copy_entry(&self.locations, &mut subset.locations, &address);
             for line in self.location(address).frames().flat_map(|f| &f.source) {
-                copy_entry(&self.excerpts, &mut subset.excerpts, line);
+                copy_entry(&self.call_lines, &mut subset.call_lines, line);
+                let calls = self
+                    .call_lines
+                    .get(line)
+                    .into_iter()
+                    .flat_map(BTreeMap::values);
+                for line in calls.chain([line]) {
+                    copy_entry(&self.excerpts, &mut subset.excerpts, line);
+                }
             }
         }
         subset
     }
 
-    pub(crate) fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         keep_greatest(&mut self.modules, other.modules);
         keep_greatest(&mut self.locations, other.locations);
         keep_greatest(&mut self.excerpts, other.excerpts);
+        keep_greatest(&mut self.call_lines, other.call_lines);
     }
 }
 

@@ -51,7 +51,7 @@ prop_compose! {
     ) -> Symbols {
         let module = |path| Module { path, build_id: Vec::new(), role: ModuleRole::Program };
         let modules = modules.into_iter().map(|(id, path)| (ModuleId(id), module(path)));
-        Symbols { modules: modules.collect(), locations, excerpts }
+        Symbols { modules: modules.collect(), locations, excerpts, ..Symbols::default() }
     }
 }
 

@@ -64,8 +64,7 @@ impl DebugInfo {
         name.plain = name.plain.take().or_else(|| string(gimli::DW_AT_name));
         name.language = language(unit).or(name.language);
         name.scopes = scopes.map_or(Vec::new(), |scopes| scope_names(unit, offset, scopes));
-        let reference = (entry.attr_value(gimli::DW_AT_abstract_origin))
-            .or(entry.attr_value(gimli::DW_AT_specification))?;
+        let reference = original(&entry)?;
         let scopes = scopes.filter(|_| matches!(reference, AttributeValue::UnitRef(_)));
         self.follow(unit, reference, |unit, offset| {
             self.read_name(unit, offset, scopes, name, hops.checked_sub(1)?)
@@ -144,19 +143,35 @@ fn language(unit: Unit) -> Option<DwLang> {
 }
 
 fn scope_names(unit: Unit, offset: UnitOffset, scopes: &Scopes) -> Vec<String> {
-    let own = scopes.binary_search_by_key(&offset, |scope| scope.0).ok();
-    let around = std::iter::successors(own, |&index| scopes[index].1).skip(1);
-    let names = around.take(MAX_NESTING).filter_map(|index| {
-        let entry = unit.entry(scopes[index].0).ok()?;
-        let name = entry.attr_value(gimli::DW_AT_name);
-        match (name, entry.tag()) {
+    let around = |offset| {
+        let own = scopes.binary_search_by_key(&offset, |scope| scope.0).ok()?;
+        Some(scopes[scopes[own].1?].0)
+    };
+    let (mut names, mut next) = (Vec::new(), around(offset));
+    for _ in 0..MAX_NESTING {
+        let Some(entry) = next.and_then(|offset| unit.entry(offset).ok()) else {
+            break;
+        };
+        // A function's definition leaves its name and place to its declaration.
+        if let Some(AttributeValue::UnitRef(declaration)) = original(&entry) {
+            next = Some(declaration);
+            continue;
+        }
+        names.extend(match (entry.attr_value(gimli::DW_AT_name), entry.tag()) {
             (Some(name), _) => unit.attr_string(name).ok().map(text),
             (None, gimli::DW_TAG_namespace) => Some("(anonymous namespace)".to_owned()),
             (None, gimli::DW_TAG_subprogram) => None,
             (None, _) => Some("{unnamed}".to_owned()),
-        }
-    });
-    let mut names: Vec<_> = names.collect();
+        });
+        next = around(entry.offset());
+    }
     names.reverse();
     names
+}
+
+fn original<'data>(
+    entry: &DebuggingInformationEntry<Slice<'data>>,
+) -> Option<AttributeValue<Slice<'data>>> {
+    (entry.attr_value(gimli::DW_AT_abstract_origin))
+        .or(entry.attr_value(gimli::DW_AT_specification))
 }

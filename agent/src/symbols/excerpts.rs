@@ -7,8 +7,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use whyhang_protocol::SourceLine;
+use whyhang_protocol::{SourceLine, Symbols};
 
+use super::fortran_calls::Outline;
 use crate::binary::{Binary, open_regular};
 use crate::patience;
 
@@ -21,24 +22,35 @@ const LIMIT: Duration = Duration::from_secs(2);
 pub type Wanted = BTreeMap<String, (Arc<Binary>, BTreeSet<u32>)>;
 
 /// `owner` is the job's user: root must not be led to copy a line that this user cannot read.
-pub fn read(wanted: Wanted, owner: Option<u32>) -> BTreeMap<SourceLine, String> {
-    let files = patience::map(
-        Vec::from_iter(wanted),
-        LIMIT,
-        move |(path, (binary, lines))| {
-            let text = read_source(Path::new(&path), &binary, owner)?;
-            let numbered = text.split(|&byte| byte == b'\n').zip(1..);
-            let excerpts = numbered.filter(|(_, line)| lines.contains(line));
-            let excerpts = excerpts.map(|(bytes, line)| {
-                let text = String::from_utf8_lossy(bytes).replace('\t', " ");
-                let path = path.clone();
-                let text = text.trim().chars().take(MAX_EXCERPT_CHARS).collect();
-                (SourceLine { path, line }, text)
-            });
-            Some(excerpts.collect::<Vec<_>>())
-        },
-    );
-    files.into_iter().flatten().flatten().flatten().collect()
+pub fn read(wanted: Wanted, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
+    let read_one = move |(path, (binary, lines)): (String, (Arc<Binary>, _))| {
+        let text = read_source(Path::new(&path), &binary, owner)?;
+        Some(excerpt(&path, &String::from_utf8_lossy(&text), lines))
+    };
+    let files = patience::map(Vec::from_iter(wanted), LIMIT, read_one);
+    files.into_iter().flatten().flatten()
+}
+
+fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
+    let at = |line| SourceLine {
+        path: path.to_owned(),
+        line,
+    };
+    let mut symbols = Symbols::default();
+    if let Some(outline) = Outline::new(Path::new(path), text) {
+        for line in lines.clone() {
+            for (call, true_line) in outline.calls_within(line) {
+                let calls = symbols.call_lines.entry(at(line)).or_default();
+                calls.insert(call, at(true_line));
+                lines.insert(true_line);
+            }
+        }
+    }
+    for (text, line) in text.lines().zip(1..).filter(|(_, n)| lines.contains(n)) {
+        let text: String = text.trim().chars().take(MAX_EXCERPT_CHARS).collect();
+        symbols.excerpts.insert(at(line), text.replace('\t', " "));
+    }
+    symbols
 }
 
 fn read_source(path: &Path, binary: &Binary, owner: Option<u32>) -> Option<Vec<u8>> {

@@ -1,6 +1,7 @@
 //! From addresses to names and lines, once for all ranks of a host.
 
 mod excerpts;
+mod fortran_calls;
 pub mod names;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -72,7 +73,7 @@ impl Wanted {
             }
             symbols.modules.insert(binary.id, binary.module.clone());
         }
-        symbols.excerpts = excerpts::read(sources, owner);
+        excerpts::read(sources, owner).for_each(|file| symbols.merge(file));
         Resolved { symbols, gaps }
     }
 }

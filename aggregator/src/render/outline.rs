@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{RankSet, Trust};
+use whyhang_protocol::{RankSet, SourceLine, Trust};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
 use crate::stacks::StackGroup;
@@ -55,7 +55,8 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
             .iter()
             .filter_map(|(text, group)| Some((text, (*group)?)))
     };
-    let text_width = ends().map(|(text, _)| width(text)).max().unwrap_or(0);
+    let widths = lines.iter().map(|(text, _)| width(text));
+    let text_width = widths.max().unwrap_or(0).min(WIDTH - RANKS_ROOM);
     let number = |group: &StackGroup| phrase::number(group.ranks.len());
     let digits = ends()
         .map(|(_, group)| number(group).len())
@@ -76,7 +77,7 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
             ranks += &format!("  ({})", phrase::count(group.threads, "thread"));
         }
         let style = if is_culprit(group) { CULPRIT } else { PLAIN };
-        page.spans(&[(PLAIN, &pad(text, text_width.min(WIDTH))), (style, &ranks)]);
+        page.spans(&[(PLAIN, &pad(text, text_width)), (style, &ranks)]);
     }
     if !hidden.is_empty() {
         let ranks = RankSet::union_of(hidden.iter().map(|group| &group.ranks));
@@ -90,7 +91,13 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
 }
 
 fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
-    let (mut labels, mut rest) = (Vec::new(), frames);
+    // Of a standard library's layers, the one that the program called says enough.
+    let is_layer = |frame: &ShownFrame| frame.source.is_some_and(SourceLine::is_borrowed);
+    let mut frames = frames.to_vec();
+    if detail == Detail::Program {
+        frames.dedup_by(|inner, outer| is_layer(inner) && is_layer(outer));
+    }
+    let (mut labels, mut rest) = (Vec::new(), &frames[..]);
     while !rest.is_empty() {
         let repeats = |period: usize| {
             let turns = rest

@@ -112,7 +112,9 @@ impl Job {
         // Ranks lead their own groups or sessions, and lose their parent when it exits.
         let mut members = descendants(self.pid.as_raw());
         self.forward(Signal::SIGTERM);
-        self.forward(Signal::SIGCONT);
+        if members.iter().any(|member| member.state == 'T') {
+            self.forward(Signal::SIGCONT);
+        }
         let is_alive = |member: &Stat| {
             let now = Process::new(member.pid).and_then(|process| process.stat());
             now.is_ok_and(|now| {

@@ -1,0 +1,20 @@
+.PHONY: demo test bench
+
+WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
+DEMO := $(dir $(WHYHANG))collective_mismatch
+
+# Status 124 says that whyhang ended the hung job.
+demo:
+	@scripts/setup demo
+	cargo build --release --locked
+	mpicc.openmpi -O2 -g -o $(DEMO) examples/c/collective_mismatch.c
+	$(WHYHANG) run --timeout 4 -- \
+	  mpirun.openmpi --allow-run-as-root --oversubscribe -n 4 $(DEMO) 2>&1; test $$? = 124
+
+test:
+	@scripts/setup test
+	cargo test --locked
+
+bench:
+	@scripts/setup test
+	cargo bench --locked --bench compare
