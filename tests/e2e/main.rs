@@ -1,1 +1,40 @@
+//! whyhang as a user runs it, on real jobs of three MPI libraries.
 
+#[path = "../support/mod.rs"]
+mod support;
+
+mod binaries;
+mod discovery;
+mod examples;
+mod faults;
+mod harmless;
+mod run;
+mod snapshots;
+mod stacks;
+mod verdicts;
+
+use support::{Job, Mpi, Report, Sandbox, line_of};
+
+const ODD_RANK: &str = "tests/programs/odd_rank.c";
+const RING: &str = "tests/programs/ring.c";
+const HEALTHY: &str = "tests/programs/healthy.c";
+
+/// Three ranks of `odd_rank.c`, of which rank 1 is stuck in the way that `mode` names.
+fn odd_rank(sandbox: &Sandbox, mpi: Mpi, flags: &str, mode: &str) -> Job {
+    sandbox.build(mpi, ODD_RANK, &format!("-rdynamic {flags}"));
+    sandbox.launch(mpi, 3, &format!("./app {mode}"))
+}
+
+/// The report once ranks 0 and 2 are in their barrier and rank 1 is in `function`.
+#[track_caller]
+fn settled(sandbox: &Sandbox, job: &Job, function: &str) -> Report {
+    sandbox.attach_until(format!("{} --interval 0.02", job.process()), |report| {
+        report.verdict != "running"
+            && report.ranks_in("MPI_Barrier") == "0,2"
+            && report.is_in(1, function)
+    })
+}
+
+fn odd_line(mark: &str) -> Option<(&'static str, u32)> {
+    Some(("odd_rank.c", line_of(ODD_RANK, mark)))
+}

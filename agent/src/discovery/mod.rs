@@ -76,17 +76,21 @@ fn around(
     }
 
     let family = table.family(pid, |_| true);
-    let launchers = family
-        .iter()
-        .filter(|&&p| p == pid || launch::is_launcher(table.name(p)));
-    for &head in launchers {
+    let is_launcher = |&pid: &Pid| launch::is_launcher(table.name(pid));
+    let below = family[1..].iter().copied().filter(is_launcher);
+    let above = table.lineage(pid).skip(1).find(is_launcher);
+    for head in [pid]
+        .into_iter()
+        .chain(below)
+        .chain(above.filter(|_| upward))
+    {
         let mut launch = Launch::bare(head, None);
         if launch.consult_launcher(table, catalog) {
             return Ok(launch);
         }
     }
     let is_closed = |pid: &&Pid| table.entries.get(pid).is_some_and(|entry| entry.closed);
-    let is_mpirun = launch::is_launcher(table.name(pid));
+    let is_mpirun = is_launcher(&pid);
     let involved = &family[..if is_mpirun { family.len() } else { 1 }];
     if let Some(&closed) = involved.iter().find(is_closed) {
         return Err(SearchError::Refused(refusal::explain(closed, &[])));

@@ -111,12 +111,16 @@ fn loader(
     file: &Arc<Elf>,
     name: fn(SectionId) -> Option<&'static str>,
 ) -> impl FnMut(SectionId) -> gimli::Result<SectionData> {
-    let load = |&id: &SectionId| Some((id, SectionData::load(file, name(id)?)?));
-    let mut sections: HashMap<_, _> = match file.bytes().is_empty() {
-        true => HashMap::new(),
-        false => (WANTED_SECTIONS.par_iter().with_max_len(1).filter_map(load)).collect(),
-    };
-    move |id| Ok(sections.remove(&id).unwrap_or_default())
+    let load = move |&id: &SectionId| Some((id, SectionData::load(file, name(id)?)?));
+    let wanted = WANTED_SECTIONS.par_iter().with_max_len(1);
+    let mut sections: HashMap<_, _> = wanted.filter_map(load).collect();
+    // A package's index has to find every section that it mentions.
+    let is_package = sections.contains_key(&SectionId::DebugCuIndex);
+    move |id| {
+        let other = || load(&id).map(|(_, data)| data);
+        let data = sections.remove(&id).or_else(|| is_package.then(other)?);
+        Ok(data.unwrap_or_default())
+    }
 }
 
 fn text(bytes: Slice) -> String {

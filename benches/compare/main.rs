@@ -1,0 +1,24 @@
+//! whyhang beside the tools that it replaces, on real ranks, in one run.
+//! Words after `--` choose sections: `cargo bench --bench compare -- stacks`.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod measure;
+mod stacks;
+
+fn main() {
+    let chosen: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let sections: [(&str, fn()); 2] = [
+        ("stacks", stacks::against_rivals),
+        ("dwarf", stacks::with_large_debug_information),
+    ];
+    for (name, section) in sections {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            section();
+        }
+    }
+}

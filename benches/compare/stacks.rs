@@ -1,0 +1,150 @@
+use crate::measure::{Target, cpu, medians, row};
+use crate::support::*;
+
+fn attach(sandbox: &Sandbox, job: &Job) -> String {
+    format!(
+        "{} attach --samples 1 --format json {}",
+        sandbox.program,
+        job.process()
+    )
+}
+
+fn peak_memory(sandbox: &Sandbox, command: &str) {
+    let kib = sandbox.must(&format!(
+        "command time -f %M -o peak {command} >/dev/null; cat peak"
+    ));
+    let largest = kib.trim().parse::<f64>().unwrap() / 1024.0;
+    row(
+        "memory: twice the larger of its two processes",
+        2.0 * largest,
+        "MiB",
+        Target::AtMost(150.0),
+    );
+}
+
+pub fn against_rivals() {
+    for size in [16, 64] {
+        let sandbox = Sandbox::new();
+        sandbox.build(Mpi::OpenMpi4, "tests/programs/ring.c", "");
+        sandbox.must(&format!(
+            "gcc -O2 -o floor {}",
+            sandbox.fetch("benches/compare/floor.c")
+        ));
+        let job = sandbox.launch(Mpi::OpenMpi4, size, "nice -n 19 ./app");
+        let everyone = format!("0-{}", size - 1);
+        sandbox.attach_until(job.process(), |r| r.ranks_in("MPI_Recv") == everyone);
+
+        let pids: Vec<_> = job.ranks.values().map(Process::to_string).collect();
+        let floor = format!("{} {}", sandbox.path("floor").display(), pids.join(" "));
+        let whyhang = attach(&sandbox, &job);
+        let beside_floor = |state: &str| {
+            println!("\n{size} ranks, {state}");
+            let [own_cpu, own_hold, floor_cpu, floor_hold] = medians(|| {
+                let ((json, own_cpu), (held, floor_cpu)) = (cpu(&whyhang), cpu(&floor));
+                let report = Report::parse(&json);
+                assert_eq!(report.ranks_in("exchange"), everyone);
+                let own_hold = report.sampling["longest_hold_seconds"];
+                [own_cpu, own_hold, floor_cpu, held.trim().parse().unwrap()]
+            });
+            row("CPU: whyhang", own_cpu * 1e3, "ms", Target::None);
+            row("CPU: floor", floor_cpu * 1e3, "ms", Target::None);
+            row(
+                "CPU: whyhang / floor",
+                own_cpu / floor_cpu,
+                "x",
+                Target::None,
+            );
+            row("longest hold: whyhang", own_hold * 1e3, "ms", Target::None);
+            row("longest hold: floor", floor_hold * 1e3, "ms", Target::None);
+            row(
+                "longest hold: whyhang / floor",
+                own_hold / floor_hold,
+                "x",
+                Target::AtMost(2.0),
+            );
+            own_cpu
+        };
+        beside_floor("spinning at low priority");
+        job.ranks.values().for_each(|rank| rank.stop());
+        let own_cpu = beside_floor("stopped");
+
+        std::fs::write(sandbox.path("all.gdb"), "thread apply all bt").unwrap();
+        let gdb = format!("gdb -nx -batch -x {} -p", sandbox.path("all.gdb").display());
+        for (name, command, factor) in [
+            ("eu-stack", "eu-stack -s -i -p", 20.0),
+            ("gdb", &gdb, 100.0),
+        ] {
+            let runs = pids.iter().map(|pid| cpu(&format!("{command} {pid}")));
+            let seconds = runs.map(|(text, seconds)| {
+                assert!(
+                    text.contains("ring.c:") && text.contains("pthread_create.c:"),
+                    "{text}"
+                );
+                seconds
+            });
+            let seconds: f64 = seconds.sum();
+            let target = if size == 64 {
+                Target::AtLeast(factor)
+            } else {
+                Target::None
+            };
+            row(
+                &format!("CPU: {name} on each rank"),
+                seconds * 1e3,
+                "ms",
+                Target::None,
+            );
+            row(
+                &format!("CPU: {name} / whyhang"),
+                seconds / own_cpu,
+                "x",
+                target,
+            );
+        }
+        peak_memory(&sandbox, &whyhang);
+    }
+}
+
+pub fn with_large_debug_information() {
+    let sandbox = Sandbox::new();
+    let unit = sandbox.fetch("benches/compare/heavy_unit.cpp");
+    sandbox.must(&format!("g++ -O2 -g -c -o unit.o {unit}"));
+    sandbox.build(
+        Mpi::OpenMpi4,
+        "benches/compare/heavy_main.cpp",
+        &"unit.o ".repeat(160),
+    );
+    let bytes = sandbox.must("size -A app | awk '/^.debug_/ { sum += $2 } END { print sum }'");
+    println!("\nA C++ program with much debug information");
+    let megabytes = bytes.trim().parse::<f64>().unwrap() / 1e6;
+    row("DWARF", megabytes, "MB", Target::AtLeast(200.0));
+
+    let jobs = [1, 16].map(|size| {
+        let job = sandbox.launch(Mpi::OpenMpi4, size, "./app");
+        sandbox.attach_until(job.process(), |report| report.is_in(0, "MPI_Recv"));
+        job.ranks.values().for_each(|rank| rank.stop());
+        job
+    });
+    let commands = jobs.each_ref().map(|job| attach(&sandbox, job));
+    let [one, sixteen] = medians(|| {
+        commands.each_ref().map(|command| {
+            let report = Report::parse(&cpu(command).0);
+            assert!(report.frames(0).iter().filter(|f| f.inlined).count() > 16);
+            report.sampling["debug_info_cpu_seconds"]
+        })
+    });
+    row(
+        "CPU on debug information: 1 rank",
+        one * 1e3,
+        "ms",
+        Target::None,
+    );
+    row(
+        "CPU on debug information: 16 ranks",
+        sixteen * 1e3,
+        "ms",
+        Target::None,
+    );
+    row("16 ranks / 1 rank", sixteen / one, "x", Target::AtMost(1.2));
+    peak_memory(&sandbox, &commands[1]);
+}

@@ -1,0 +1,139 @@
+//! Finding the job and its ranks.
+
+use crate::support::*;
+use crate::{ODD_RANK, RING, odd_rank, settled};
+
+#[track_caller]
+fn assert_finds(sandbox: &Sandbox, target: impl std::fmt::Display, job: &Job) {
+    let report = sandbox.attach(format!("--samples 1 {target}"));
+    let expected = job.ranks.iter().map(|(&rank, process)| (rank, process.0));
+    assert_eq!(report.pids, expected.collect(), "given {target}");
+    assert_eq!(report.size as usize, job.ranks.len());
+}
+
+#[test]
+fn two_jobs_stay_apart_whichever_process_is_named() {
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, RING, "");
+        let jobs = [2, 2].map(|size| sandbox.launch(mpi, size, "./app"));
+        for job in &jobs {
+            let above = job.process().stat().unwrap().ppid;
+            let parent = job.rank(1).stat().unwrap().ppid;
+            for target in [job.process().0, job.rank(1).0, above, parent] {
+                assert_finds(&sandbox, target, job);
+            }
+        }
+    }
+}
+
+#[test]
+fn ranks_are_found_behind_wrappers_and_among_their_helpers() {
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, ODD_RANK, "-rdynamic");
+        sandbox
+            .must("printf '#!/bin/sh\\nsleep 999 &\\nsh -c \"$* | cat\"\\n' > wrap; chmod +x wrap");
+        let job = sandbox.launch(mpi, 3, "./wrap ./app forks");
+        assert_finds(&sandbox, job.process(), &job);
+        assert_finds(&sandbox, sandbox.processes_named("sleep")[0], &job);
+        assert_eq!(
+            settled(&sandbox, &job, "forks").blame(),
+            ("outside-mpi", "1")
+        );
+    }
+}
+
+#[test]
+fn an_mpmd_job_is_one_job() {
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, RING, "");
+        sandbox.must("mv app ring");
+        sandbox.build(mpi, ODD_RANK, "-rdynamic");
+        let mut job = sandbox.start(&format!(
+            "{} -n 2 ./ring : -n 1 ./app block",
+            mpi.launcher()
+        ));
+        job.await_ranks(3);
+        assert_finds(&sandbox, job.rank(2), &job);
+        let report = sandbox.attach_until(job.process(), |report| {
+            report.ranks_in("MPI_Recv") == "0-1" && report.ranks_in("MPI_Barrier") == "2"
+        });
+        assert_eq!(report.site(0), Some(("ring.c", line_of(RING, "@ring"))));
+    }
+}
+
+#[test]
+fn the_mpir_table_finds_ranks_that_wiped_their_environment() {
+    let sandbox = Sandbox::new();
+    sandbox.must(
+        "echo '#include <stdlib.h>
+         #include <string.h>
+         extern char **environ;
+         __attribute__((constructor)) static void move_environment(void) {
+           for (char **entry = environ; *entry; entry++)
+             if (strstr(*entry, \"RANK=\")) {
+               char *old = *entry;
+               *entry = strdup(old);
+               memset(old, 0, strlen(old));
+             }
+         }' > wipe.c",
+    );
+    sandbox.build(Mpi::OpenMpi4, RING, "wipe.c");
+    let job = sandbox.launch(Mpi::OpenMpi4, 3, "./app");
+    let environment = std::fs::read(format!("/proc/{}/environ", job.rank(1))).unwrap();
+    assert!(!String::from_utf8_lossy(&environment).contains("RANK="));
+    assert_finds(&sandbox, job.process(), &job);
+    assert_finds(&sandbox, job.rank(1), &job);
+}
+
+#[test]
+fn without_a_pid_it_takes_the_only_job_or_lists_them() {
+    let sandbox = Sandbox::ordinary_user();
+    sandbox
+        .run("whyhang attach")
+        .assert_refused(&["no MPI job"]);
+    let first = odd_rank(&sandbox, Mpi::Mpich, "", "forks");
+    assert_finds(&sandbox, "", &first);
+    let second = odd_rank(&sandbox, Mpi::OpenMpi4, "", "block");
+    let [one, two] = [&first, &second].map(|job| format!(" {}      3  mpi", job.process()));
+    sandbox
+        .run("whyhang attach")
+        .assert_refused(&["2 MPI jobs", &one, &two]);
+}
+
+#[test]
+fn a_program_started_without_a_launcher_is_a_job_of_one() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, RING, "");
+    let mut job = sandbox.start("./app");
+    job.await_ranks(1);
+    assert_finds(&sandbox, job.process(), &job);
+}
+
+#[test]
+fn pids_takes_any_processes_as_people_list_them() {
+    let sandbox = Sandbox::new();
+    let sleepers = [(); 2].map(|()| sandbox.start("sleep 999"));
+    let [a, b] = [0, 1].map(|index| sleepers[index].process());
+    for list in [
+        format!("{b},{a}"),
+        format!("$'{b}\\r\\n{a}, {b}'"),
+        format!("{b} {a}"),
+    ] {
+        let report = sandbox.attach_until(format!("--samples 1 --pids {list}"), |report| {
+            report.ranks_in("clock_nanosleep") == "0-1"
+        });
+        assert_eq!(report.pids, [(0, b.0), (1, a.0)].into());
+    }
+}
+
+#[test]
+fn listed_ranks_of_one_job_keep_their_world_ranks() {
+    let sandbox = Sandbox::new();
+    let job = odd_rank(&sandbox, Mpi::OpenMpi4, "", "block");
+    let report = sandbox.attach(format!("--pids {},{}", job.rank(2), job.rank(1)));
+    assert_eq!(report.pids, [(1, job.rank(1).0), (2, job.rank(2).0)].into());
+    report.assert_one_gap("stacks", "0", "--pids");
+}

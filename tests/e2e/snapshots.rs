@@ -1,0 +1,95 @@
+//! Saving a snapshot, and reporting from it.
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::support::*;
+use crate::{odd_rank, settled};
+
+#[test]
+fn a_snapshot_gives_the_same_report_without_the_job_or_its_files() {
+    let sandbox = Sandbox::new();
+    let job = odd_rank(&sandbox, Mpi::OpenMpi4, "", "inlined");
+    settled(&sandbox, &job, "MPI_Recv");
+    sandbox.must("echo old > 0; chmod 644 0; ln 0 reader");
+    let forms = ["", "--full", "--format json"].into_iter().enumerate();
+    let live = forms.map(|(name, form)| {
+        (
+            name,
+            form,
+            sandbox.must(&format!(
+                "whyhang attach {} {form} --save {name}",
+                job.process()
+            )),
+        )
+    });
+    let live: Vec<_> = live.collect();
+    job.process().signal(nix::sys::signal::Signal::SIGTERM);
+    sandbox.must("rm app odd_rank.c");
+    assert!(live[0].2.contains("| MPI_Recv(&value"), "{}", live[0].2);
+    for (name, form, text) in live {
+        assert_eq!(sandbox.must(&format!("whyhang report {form} {name}")), text);
+    }
+    assert_eq!(sandbox.path("0").metadata().unwrap().mode() & 0o777, 0o600);
+    assert_eq!(
+        sandbox.must("cat reader"),
+        "old\n",
+        "the file is replaced, not rewritten"
+    );
+}
+
+#[test]
+fn a_file_that_is_no_whole_snapshot_is_refused() {
+    let sandbox = Sandbox::new();
+    let sleeper = sandbox.start("sleep 999");
+    sandbox.attach(format!(
+        "--samples 1 --save good --pids {}",
+        sleeper.process()
+    ));
+    let change = |at| {
+        format!("cp good bad; printf '\\x63' | dd of=bad bs=1 seek={at} conv=notrunc status=none")
+    };
+    for (make, words) in [
+        ("true".to_owned(), "No such file"),
+        ("head -c -1 good > bad".to_owned(), "cut off"),
+        ("head -c 5 good > bad".to_owned(), "cut off"),
+        ("echo '{}' > bad".to_owned(), "not a whyhang snapshot"),
+        (change(12), "upgrade whyhang"),
+        (change(28), "damaged"),
+        ("tr -d '\\r' < good > bad".to_owned(), "binary mode"),
+        ("ln -sf /dev/zero bad".to_owned(), "not a whyhang snapshot"),
+    ] {
+        sandbox
+            .run(&format!("{make}; whyhang report bad"))
+            .assert_refused(&[words]);
+    }
+}
+
+/// The saved snapshots are of real jobs. They pin both the file format and the reports.
+#[test]
+fn saved_snapshots_give_their_recorded_reports() {
+    let sandbox = Sandbox::new();
+    let files = std::fs::read_dir(repository("tests/snapshots")).unwrap();
+    let snapshots = files.map(|file| file.unwrap().path());
+    let snapshots: Vec<_> = snapshots
+        .filter(|path| path.extension().unwrap() == "whyhang")
+        .collect();
+    assert!(!snapshots.is_empty());
+    for path in snapshots {
+        for (format, extension) in [("text", "txt"), ("json", "json")] {
+            let report = sandbox.must(&format!(
+                "whyhang report --format {format} '{}'",
+                path.display()
+            ));
+            let recorded = path.with_extension(extension);
+            if std::env::var_os("UPDATE_REPORTS").is_some() {
+                std::fs::write(&recorded, &report).unwrap();
+            }
+            assert_eq!(
+                report,
+                std::fs::read_to_string(recorded).unwrap(),
+                "{}",
+                path.display()
+            );
+        }
+    }
+}

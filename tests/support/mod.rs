@@ -1,0 +1,69 @@
+//! Real MPI jobs for the tests and the benchmark, each with a deadline and a guard.
+#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
+
+mod job;
+mod mpi;
+mod report;
+mod sandbox;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use job::{Job, Process};
+pub use mpi::Mpi;
+pub use report::{Outcome, Report, ranks};
+pub use sandbox::Sandbox;
+
+/// No single wait is expected to come near this.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn repository(path: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    root.join(path)
+}
+
+/// Where `scripts/setup` keeps what is slow to build.
+pub fn cache(path: &str) -> PathBuf {
+    let home = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache");
+    let base = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    base.join("whyhang-tests").join(path)
+}
+
+/// The number of the one line of `source` that holds `mark`.
+pub fn line_of(source: &str, mark: &str) -> u32 {
+    let text = std::fs::read_to_string(repository(source)).unwrap();
+    let marked = text
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| line.contains(mark));
+    match marked.collect::<Vec<_>>()[..] {
+        [(_, number)] => number,
+        ref found => panic!("{mark:?} should be once in {source}: {found:?}"),
+    }
+}
+
+/// Polls until `check` gives a value. Its last error is the failure's message.
+#[track_caller]
+pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + PATIENCE / 2;
+    loop {
+        match check() {
+            Ok(value) => return value,
+            Err(why) if Instant::now() > deadline => panic!("still, at the deadline: {why}"),
+            Err(_) => std::thread::sleep(Duration::from_millis(20)),
+        }
+    }
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Whether a test that needs root can run. CI must not skip it.
+pub fn can_use_root() -> bool {
+    assert!(
+        is_root() || std::env::var_os("CI").is_none(),
+        "CI must run as root"
+    );
+    is_root()
+}

@@ -1,0 +1,38 @@
+use super::cache;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mpi {
+    OpenMpi4,
+    OpenMpi5,
+    Mpich,
+}
+
+impl Mpi {
+    pub const ALL: [Self; 3] = [Self::OpenMpi4, Self::OpenMpi5, Self::Mpich];
+    /// conda-forge's Fortran modules are for a newer compiler than Debian's.
+    pub const DEBIAN: [Self; 2] = [Self::OpenMpi4, Self::Mpich];
+
+    pub fn tool(self, name: &str) -> String {
+        match self {
+            Self::OpenMpi4 => format!("{name}.openmpi"),
+            Self::Mpich => format!("{name}.mpich"),
+            Self::OpenMpi5 => cache("openmpi5/bin").join(name).display().to_string(),
+        }
+    }
+
+    /// The command line up to `-n`.
+    pub fn launcher(self) -> String {
+        let open_mpi = "--allow-run-as-root --oversubscribe --bind-to none \
+                        --mca mpi_yield_when_idle 1";
+        match self {
+            Self::OpenMpi4 => format!("{} {open_mpi}", self.tool("mpirun")),
+            Self::OpenMpi5 => {
+                format!(
+                    "{} {open_mpi} --mca pml ob1 --mca btl self,sm",
+                    self.tool("mpirun")
+                )
+            }
+            Self::Mpich => self.tool("mpiexec"),
+        }
+    }
+}

@@ -1,0 +1,160 @@
+use std::collections::BTreeMap;
+use std::process::Output;
+
+use serde::Deserialize;
+use whyhang_protocol::{Rank, RankSet};
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// None after a fatal signal.
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Outcome {
+    fn from(output: Output) -> Self {
+        Self {
+            status: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
+impl Outcome {
+    /// One message with all of `words`, status 125, and nothing else.
+    #[track_caller]
+    pub fn assert_refused(&self, words: &[&str]) {
+        assert_eq!((self.status, &*self.stdout), (Some(125), ""), "{self:?}");
+        assert_eq!(self.stderr.matches("whyhang: ").count(), 1, "{self:?}");
+        assert!(
+            words.iter().all(|word| self.stderr.contains(word)),
+            "{words:?} {self:?}"
+        );
+    }
+}
+
+pub fn ranks(text: &str) -> RankSet {
+    text.parse().unwrap()
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub size: u32,
+    pub verdict: String,
+    pub findings: Vec<Finding>,
+    pub stacks: Vec<Stack>,
+    pub gaps: Vec<Gap>,
+    pub pids: BTreeMap<u32, i32>,
+    pub sampling: BTreeMap<String, f64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Finding {
+    pub kind: String,
+    pub culprits: String,
+    pub waiting: String,
+    pub summary: String,
+    pub sites: Vec<Site>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Site {
+    pub ranks: RankSet,
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Stack {
+    pub ranks: RankSet,
+    pub main: bool,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Frame {
+    pub function: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub module: Option<String>,
+    #[serde(default)]
+    pub inlined: bool,
+    pub found_by: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Gap {
+    pub ranks: RankSet,
+    pub what: String,
+    pub why: String,
+}
+
+impl Report {
+    #[track_caller]
+    pub fn parse(json: &str) -> Self {
+        let report: Self = serde_json::from_str(json).unwrap_or_else(|e| panic!("{e}\n{json}"));
+        assert_eq!(report.schema, 1);
+        report
+    }
+
+    /// The rank's main thread, or its first other one.
+    pub fn frames(&self, rank: u32) -> &[Frame] {
+        let stack = self.stacks.iter().find(|s| s.ranks.contains(Rank(rank)));
+        stack.map_or(&[], |stack| &stack.frames)
+    }
+
+    pub fn functions(&self, rank: u32) -> Vec<&str> {
+        self.frames(rank)
+            .iter()
+            .map(|f| f.function.as_str())
+            .collect()
+    }
+
+    pub fn is_in(&self, rank: u32, function: &str) -> bool {
+        self.functions(rank).contains(&function)
+    }
+
+    /// The ranks whose main thread is in `function`.
+    pub fn ranks_in(&self, function: &str) -> String {
+        let is_in = |s: &&Stack| s.main && s.frames.iter().any(|f| f.function == function);
+        RankSet::union_of(self.stacks.iter().filter(is_in).map(|s| &s.ranks)).to_string()
+    }
+
+    /// The kind and the culprits of the first finding.
+    pub fn blame(&self) -> (&str, &str) {
+        (self.findings.first()).map_or(("", ""), |f| (&f.kind, &f.culprits))
+    }
+
+    /// The first finding's line for `rank`.
+    pub fn site(&self, rank: u32) -> Option<(&str, u32)> {
+        let mut sites = self.findings.first()?.sites.iter();
+        let site = sites.find(|site| site.ranks.contains(Rank(rank)))?;
+        site.file.as_deref().zip(site.line)
+    }
+
+    /// Asserts that there is just one gap about `what`, for `of`, and that it holds `words`.
+    #[track_caller]
+    pub fn assert_one_gap(&self, what: &str, of: &str, words: &str) {
+        match self.gaps_about(what)[..] {
+            [gap] if gap.ranks == ranks(of) && gap.why.contains(words) => {}
+            _ => panic!(
+                "expected one {what} gap for {of} with {words:?}: {:#?}",
+                self.gaps
+            ),
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_whole_stacks(&self) {
+        let gaps = [self.gaps_about("stacks"), self.gaps_about("symbols")].concat();
+        assert!(gaps.is_empty(), "{gaps:#?}");
+    }
+
+    pub fn gaps_about(&self, what: &str) -> Vec<&Gap> {
+        self.gaps.iter().filter(|gap| gap.what == what).collect()
+    }
+}

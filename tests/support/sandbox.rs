@@ -1,0 +1,211 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{PoisonError, RwLock};
+
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use super::{Job, Mpi, Outcome, PATIENCE, Process, Report, eventually, is_root, repository};
+
+const NOBODY: u32 = 65534;
+/// Every process that a sandbox starts inherits this, with the sandbox's folder as its value.
+const TAG: &str = "WHYHANG_TEST_SANDBOX";
+
+static TURN: RwLock<()> = RwLock::new(());
+
+/// A folder and a user. Dropping it ends whatever was started through it.
+pub struct Sandbox {
+    folder: TempDir,
+    user: Option<u32>,
+    pub program: String,
+    _turn: Box<dyn std::any::Any>,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self::with(
+            None,
+            Box::new(TURN.read().unwrap_or_else(PoisonError::into_inner)),
+        )
+    }
+
+    /// Never root, and with no other test's jobs beside it.
+    pub fn ordinary_user() -> Self {
+        let turn = TURN.write().unwrap_or_else(PoisonError::into_inner);
+        Self::with(is_root().then_some(NOBODY), Box::new(turn))
+    }
+
+    fn with(user: Option<u32>, turn: Box<dyn std::any::Any>) -> Self {
+        let folder = tempfile::Builder::new()
+            .prefix("whyhang-")
+            .tempdir()
+            .unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+        chown(&folder, user, user).unwrap();
+        let mut sandbox = Self {
+            folder,
+            user,
+            program: env!("CARGO_BIN_EXE_whyhang").to_owned(),
+            _turn: turn,
+        };
+        if user.is_some() {
+            // The build folder may be closed to that user.
+            fs::copy(&sandbox.program, sandbox.path("whyhang")).unwrap();
+            sandbox.program = sandbox.path("whyhang").display().to_string();
+        }
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs `script` in the folder, under a deadline that holds even if the test is killed.
+    /// `whyhang` in it is the program under test.
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("timeout");
+        let tools = Path::new(&self.program).parent().unwrap().display();
+        command
+            .args([
+                "--kill-after=5",
+                &(PATIENCE * 5).as_secs().to_string(),
+                "bash",
+                "-c",
+                script,
+            ])
+            .current_dir(&self.folder)
+            .env(TAG, self.folder.path())
+            .env(
+                "PATH",
+                format!("{tools}:{}", std::env::var("PATH").unwrap()),
+            )
+            .envs(["HOME", "TMPDIR", "XDG_CACHE_HOME"].map(|name| (name, self.folder.path())))
+            // conda-forge's wrappers would look for its own compilers.
+            .envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++")])
+            .stdin(Stdio::null());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
+        command
+    }
+
+    pub fn run(&self, script: &str) -> Outcome {
+        Outcome::from(self.command(script).output().unwrap())
+    }
+
+    #[track_caller]
+    pub fn must(&self, script: &str) -> String {
+        let outcome = self.run(script);
+        assert_eq!(outcome.status, Some(0), "{script}\n{outcome:?}");
+        outcome.stdout
+    }
+
+    /// Copies a source file and the fixtures' header in, and gives its name there.
+    pub fn fetch(&self, source: &str) -> String {
+        let name = |path: &str| path.rsplit('/').next().unwrap().to_owned();
+        for file in [source, "tests/programs/ready.h"] {
+            // Unlike a fresh copy, this does not look edited to binaries that were built earlier.
+            if !self.path(&name(file)).exists() {
+                fs::copy(repository(file), self.path(&name(file))).unwrap();
+                chown(self.path(&name(file)), self.user, self.user).unwrap();
+            }
+        }
+        name(source)
+    }
+
+    /// Builds `source` as `./app`, at -O2 without frame pointers unless `flags` say otherwise.
+    #[track_caller]
+    pub fn build(&self, mpi: Mpi, source: &str, flags: &str) {
+        let compiler = mpi.tool(match source.rsplit('.').next() {
+            Some("cpp") => "mpicxx",
+            Some("f90") => "mpif90",
+            _ => "mpicc",
+        });
+        let name = self.fetch(source);
+        self.must(&format!(
+            "{compiler} -O2 -g -fomit-frame-pointer -pthread -o app {name} {flags}"
+        ));
+    }
+
+    pub fn start(&self, script: &str) -> Job {
+        Job::start(self.command(&format!("exec {script}")))
+    }
+
+    /// Starts `size` ranks of `program`, and waits until each has said that it is ready.
+    pub fn launch(&self, mpi: Mpi, size: usize, program: &str) -> Job {
+        let mut job = self.start(&format!("{} -n {size} {program}", mpi.launcher()));
+        job.await_ranks(size);
+        job
+    }
+
+    #[track_caller]
+    pub fn attach(&self, arguments: impl std::fmt::Display) -> Report {
+        Report::parse(&self.must(&format!("whyhang attach --format json {arguments}")))
+    }
+
+    /// Attaches until the job has settled: a rank says that it is ready just before it blocks.
+    #[track_caller]
+    pub fn attach_until(
+        &self,
+        arguments: impl std::fmt::Display,
+        settled: impl Fn(&Report) -> bool,
+    ) -> Report {
+        eventually(|| {
+            let outcome = self.run(&format!("whyhang attach --format json {arguments}"));
+            let report = (outcome.status == Some(0)).then(|| Report::parse(&outcome.stdout));
+            report
+                .filter(&settled)
+                .ok_or(outcome.stdout + &outcome.stderr)
+        })
+    }
+
+    /// The living processes that were started through this sandbox.
+    pub fn processes(&self) -> Vec<Process> {
+        let all = procfs::process::all_processes().unwrap().flatten();
+        let own = all.filter(|process| {
+            let tasks = process.tasks().into_iter().flatten().flatten();
+            let environ = tasks
+                .last()
+                .map(|task| fs::read(format!("/proc/{}/environ", task.tid)));
+            let tag = format!("{TAG}={}", self.folder.path().display());
+            let environ = environ.and_then(Result::ok).unwrap_or_default();
+            environ
+                .split(|&byte| byte == 0)
+                .any(|entry| entry == tag.as_bytes())
+        });
+        own.map(|process| Process(process.pid)).collect()
+    }
+
+    pub fn processes_named(&self, name: &str) -> Vec<Process> {
+        let all = self.processes().into_iter();
+        all.filter(|p| p.stat().is_some_and(|s| s.comm == name))
+            .collect()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        for _ in 0..100 {
+            let processes = self.processes();
+            if processes.is_empty() {
+                break;
+            }
+            // Killed ranks would leave their segments in /dev/shm.
+            let maps = processes
+                .iter()
+                .flat_map(|p| fs::read_to_string(format!("/proc/{p}/maps")));
+            let maps: String = maps.collect();
+            processes.iter().for_each(|p| p.signal(Signal::SIGKILL));
+            for file in maps
+                .split_whitespace()
+                .filter(|w| w.starts_with("/dev/shm/") && w.contains("_segment."))
+            {
+                let _ = fs::remove_file(file);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+}
