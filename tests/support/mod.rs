@@ -1,5 +1,9 @@
 //! Real MPI jobs for the tests and the benchmark, each with a deadline and a guard.
-#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the tests and the benchmark each use a part"
+)]
 
 mod job;
 mod mpi;
