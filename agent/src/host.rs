@@ -46,9 +46,9 @@ pub fn serve() -> ! {
     for request in requests {
         match request {
             Request::Find(choice) => send(Event::Found(discovery::find(&choice, &catalog))),
-            Request::Sample(processes, sampling) => {
+            Request::Sample(processes, plan) => {
                 let send_part = |part| send(Event::Part(Box::new(part)));
-                sample::sample(&processes, sampling, &catalog, send_part);
+                sample::sample(&processes, &plan, &catalog, send_part);
                 send(Event::Done);
             }
         }

@@ -12,9 +12,11 @@ mod motion;
 mod observation;
 mod patience;
 mod process;
+mod queues;
 mod rank;
 mod sample;
 mod symbols;
 mod unwind;
 
 pub use host::serve;
+pub use queues::serve as serve_queue_library;

@@ -32,11 +32,25 @@ pub trait Memory {
         bytes
     }
 
-    /// A C string, cut at `limit` bytes.
-    fn string(&self, address: u64, limit: usize) -> String {
-        let bytes = self.bytes(address, limit);
-        let end = memchr::memchr(0, &bytes).unwrap_or(bytes.len());
-        String::from_utf8_lossy(&bytes[..end]).into_owned()
+    /// A C string, cut at `limit` bytes. Nothing past its end is read.
+    fn c_string(&self, address: u64, limit: usize) -> Vec<u8>
+    where
+        Self: Sized,
+    {
+        let bytes = (address..=u64::MAX)
+            .take(limit)
+            .map_while(|at| self.array(at));
+        bytes
+            .map(|[byte]| byte)
+            .take_while(|&byte| byte != 0)
+            .collect()
+    }
+
+    fn string(&self, address: u64, limit: usize) -> String
+    where
+        Self: Sized,
+    {
+        String::from_utf8_lossy(&self.c_string(address, limit)).into_owned()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use whyhang_protocol::{Gap, GapKind, Pid, RankProcess, RankSet, Snapshot, ThreadState};
+use whyhang_protocol::{Gap, GapKind, Part, Pid, RankProcess, RankSet, Snapshot, ThreadState};
 
 use crate::binary::{Catalog, Space};
 use crate::memory::Backed;
@@ -15,6 +15,7 @@ use crate::process::hold::{Held, Stopped};
 use crate::process::maps::Maps;
 use crate::process::refusal;
 use crate::process::task::Task;
+use crate::queues::{QueueReader, Reading};
 use crate::symbols::{Resolved, Wanted};
 use crate::unwind::{self, End, Stack};
 use crate::{motion, patience};
@@ -32,6 +33,7 @@ pub struct RankAgent {
     tasks: Vec<Task>,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
+    queues: Option<Result<Reading, Gap>>,
     /// Why the latest sample gave nothing.
     failure: Option<Gap>,
 }
@@ -62,6 +64,7 @@ impl RankAgent {
             tasks: Vec::new(),
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
+            queues: None,
             failure: None,
         }
     }
@@ -152,6 +155,14 @@ impl RankAgent {
         self.history.entry(capture.tid).or_default().push(seen);
     }
 
+    pub fn read_queues(&mut self, reader: &mut QueueReader) {
+        self.queues = self
+            .space
+            .as_ref()
+            .filter(|_| !self.history.is_empty())
+            .map(|space| reader.read(self.process, space));
+    }
+
     fn is_incomplete(&self) -> bool {
         (self.tasks.iter()).any(|task| !self.history.contains_key(&task.tid))
     }
@@ -198,6 +209,15 @@ impl RankAgent {
                 part.add_gap(gap, &ranks);
             }
             *counts.entry(thread).or_default() += 1;
+        }
+        let parts = counts
+            .keys()
+            .flat_map(|thread| resolved.symbols.parts(&thread.frames));
+        let calls: Vec<_> = parts.filter_map(Part::into_call).collect();
+        match self.queues {
+            Some(Ok(reading)) => reading.add_to(&mut part, self.process.rank, &calls),
+            Some(Err(gap)) => part.add_gap(gap, &ranks),
+            None => {}
         }
         let frames = counts.keys().flat_map(|thread| &thread.frames);
         part.symbols = resolved.symbols.subset(frames.map(|frame| frame.address));

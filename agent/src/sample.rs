@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Cost, RankProcess, Sampling, Snapshot};
+use whyhang_protocol::{Cost, Plan, RankProcess, Snapshot};
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
 use crate::process::hold;
+use crate::queues::QueueReader;
 use crate::rank::{self, CopyPlan, RankAgent};
 use crate::symbols::Wanted;
 
@@ -23,10 +24,11 @@ const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 /// Sends one part for each rank, and one for the host.
 pub fn sample(
     processes: &[RankProcess],
-    sampling: Sampling,
+    plan: &Plan,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
+    let sampling = plan.sampling;
     let mut host = Host {
         compare: sampling.samples > 1,
         cost: Cost::default(),
@@ -47,6 +49,12 @@ pub fn sample(
             agents.extend(host.look(again).0);
         }
     }
+
+    let mut queues = QueueReader::new(plan.queue_library.clone());
+    agents
+        .iter_mut()
+        .for_each(|agent| agent.read_queues(&mut queues));
+    drop(queues);
 
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));

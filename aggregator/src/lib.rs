@@ -1,6 +1,7 @@
 //! Pure functions from a snapshot to merged stacks, findings and rendered reports.
 
 mod diagnosis;
+mod messages;
 mod phrase;
 mod position;
 mod render;
@@ -14,6 +15,7 @@ pub use diagnosis::Verdict;
 pub use view::Detail;
 
 use crate::diagnosis::Diagnosis;
+use crate::messages::Messages;
 use crate::stacks::StackGroup;
 
 pub struct Report<'a> {
@@ -21,6 +23,7 @@ pub struct Report<'a> {
     detail: Detail,
     diagnosis: Diagnosis<'a>,
     stacks: Vec<StackGroup<'a>>,
+    messages: Messages<'a>,
 }
 
 impl<'a> Report<'a> {
@@ -29,6 +32,7 @@ impl<'a> Report<'a> {
             snapshot,
             detail,
             diagnosis: diagnosis::diagnose(snapshot),
+            messages: Messages::new(snapshot),
             stacks: stacks::group(snapshot, detail),
         }
     }

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use whyhang_protocol::{JobChoice, Pid, Sampling};
+use whyhang_protocol::{JobChoice, Pid, Plan, Sampling};
 
 /// Says which ranks of a hung MPI job are at fault, and at which line.
 #[derive(Parser)]
@@ -26,6 +27,9 @@ pub enum Command {
     /// Serve a launcher on standard input and output
     #[command(hide = true)]
     Agent,
+    /// Run MPI queue libraries for an agent
+    #[command(hide = true)]
+    QueueHost,
 }
 
 #[derive(Args)]
@@ -72,6 +76,9 @@ pub struct LookOptions {
     /// How long the job runs between two samples
     #[arg(long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
     interval: Duration,
+    /// Read message queues with this library, not the one that the ranks name
+    #[arg(long, value_name = "FILE", value_parser = clap::builder::PathBufValueParser::new().try_map(library))]
+    queue_library: Option<OsString>,
     /// Also write a snapshot for `whyhang report`
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
@@ -108,11 +115,22 @@ impl Attach {
 }
 
 impl LookOptions {
-    pub fn sampling(&self) -> Sampling {
-        Sampling {
-            samples: self.samples,
-            interval: self.interval,
+    pub fn plan(&self) -> Plan {
+        Plan {
+            sampling: Sampling {
+                samples: self.samples,
+                interval: self.interval,
+            },
+            queue_library: self.queue_library.clone(),
         }
+    }
+}
+
+/// A bare name that is not a file here is looked for on the ranks' search path.
+fn library(path: PathBuf) -> std::io::Result<OsString> {
+    match path.components().count() > 1 || path.exists() {
+        true => std::path::absolute(path).map(OsString::from),
+        false => Ok(path.into()),
     }
 }
 

@@ -2,13 +2,12 @@
 
 use anyhow::{Result, anyhow, bail};
 use whyhang_protocol::{
-    Event, Gap, GapKind, Job, JobChoice, RankSet, Request, Sampling, SearchError, Snapshot,
-    printable,
+    Event, Gap, GapKind, Job, JobChoice, Plan, RankSet, Request, SearchError, Snapshot, printable,
 };
 
 use crate::agent_link::AgentLink;
 
-pub fn snapshot(choice: JobChoice, sampling: Sampling) -> Result<Snapshot> {
+pub fn snapshot(choice: JobChoice, plan: Plan) -> Result<Snapshot> {
     let mut agent = AgentLink::start()?;
     let job = match agent
         .send(&Request::Find(choice))
@@ -30,7 +29,7 @@ pub fn snapshot(choice: JobChoice, sampling: Sampling) -> Result<Snapshot> {
         ..Snapshot::default()
     };
     if !processes.is_empty() {
-        let asked = agent.send(&Request::Sample(processes, sampling));
+        let asked = agent.send(&Request::Sample(processes, plan));
         if let Err(error) = asked.and_then(|()| gather(&agent, &mut snapshot)) {
             let explained = RankSet::union_of(snapshot.gaps.values());
             let missing = &(&expected - &snapshot.observed()) - &explained;

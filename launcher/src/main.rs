@@ -27,6 +27,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options),
         Command::Report(options) => report(&options),
         Command::Agent => whyhang_agent::serve(),
+        Command::QueueHost => whyhang_agent::serve_queue_library(),
     };
     result.unwrap_or_else(|error| {
         complain(&error);
@@ -36,10 +37,7 @@ fn main() -> ExitCode {
 
 fn attach(options: &cli::Attach) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Out)?;
-    output.deliver(&collect::snapshot(
-        options.choice(),
-        options.look.sampling(),
-    )?)?;
+    output.deliver(&collect::snapshot(options.choice(), options.look.plan())?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -31,6 +31,15 @@ pub enum Part {
     Internal,
 }
 
+impl Part {
+    pub fn into_call(self) -> Option<MpiCall> {
+        match self {
+            Self::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+}
+
 impl MpiCall {
     /// Reads names such as `PMPI_Recv`, `MPI_Recv_c`, `mpi_recv_f08ts_` and `ompi_recv_f`.
     pub fn from_symbol(symbol: &str) -> Option<Self> {

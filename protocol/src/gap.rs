@@ -22,6 +22,8 @@ pub enum GapKind {
     PartialStack,
     /// Frames lack names or lines.
     Symbols,
+    /// Message queues, or some kind of message in them, are unknown.
+    Queues,
 }
 
 impl Gap {

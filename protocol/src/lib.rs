@@ -5,6 +5,7 @@ mod code;
 pub mod file;
 mod gap;
 mod message;
+mod queues;
 mod rank;
 mod snapshot;
 mod text;
@@ -16,7 +17,10 @@ pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use gap::{Gap, GapKind};
-pub use message::{Event, Job, JobChoice, JobSummary, Pid, RankProcess, Request, SearchError};
+pub use message::{
+    Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
+};
+pub use queues::{Communicator, CommunicatorId, Message, Peer, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use text::{printable, steers_terminal};

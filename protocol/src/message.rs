@@ -1,6 +1,7 @@
 //! What the launcher and an agent host say to each other.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,15 @@ pub enum Request {
     /// Answered by one [`Event::Found`].
     Find(JobChoice),
     /// Answered by an [`Event::Part`] for each rank, then [`Event::Done`].
-    Sample(Vec<RankProcess>, Sampling),
+    Sample(Vec<RankProcess>, Plan),
+}
+
+/// How to look at a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub sampling: Sampling,
+    /// Stands in for the queue library that the ranks name.
+    pub queue_library: Option<OsString>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::code::keep_greatest;
-use crate::{Gap, MAX_RANKS, Pid, Rank, RankSet, Symbols, Thread};
+use crate::{
+    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, Symbols, Thread,
+};
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +23,9 @@ pub struct Snapshot {
     /// The ranks that have so many threads like this one.
     pub threads: BTreeMap<(Thread, u32), RankSet>,
     pub symbols: Symbols,
+    pub communicators: BTreeMap<CommunicatorId, Communicator>,
+    /// In the order of posting or arrival. A rank whose queues are unknown has no entry.
+    pub messages: BTreeMap<Rank, Vec<Message>>,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
 }
@@ -50,6 +55,13 @@ impl Snapshot {
         keep_greatest(&mut self.pids, other.pids);
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
+        for (id, communicator) in other.communicators {
+            match self.communicators.get_mut(&id) {
+                Some(known) => known.merge(communicator),
+                None => drop(self.communicators.insert(id, communicator)),
+            }
+        }
+        keep_greatest(&mut self.messages, other.messages);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
         self.cost.debug_info = self.cost.debug_info.max(other.cost.debug_info);

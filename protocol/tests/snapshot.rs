@@ -56,6 +56,28 @@ prop_compose! {
 }
 
 prop_compose! {
+    fn communicator()(
+        (name, size, group, remote_group) in (word(), 1..3u32, ranks(), prop::option::of(ranks()))
+    ) -> Communicator {
+        Communicator { name, size, group, remote_group }
+    }
+}
+
+prop_compose! {
+    fn message()(peer in 0..3u32, tag in 0..3) -> Message {
+        Message {
+            queue: Queue::Send,
+            purpose: Purpose::PointToPoint,
+            communicator: CommunicatorId(0),
+            peer: Peer::Rank(Rank(peer)),
+            tag: Tag::Value(tag),
+            bytes: None,
+            matched: false,
+        }
+    }
+}
+
+prop_compose! {
     fn snapshot()(
         size in SIZE..SIZE + 3,
         finished: bool,
@@ -64,6 +86,8 @@ prop_compose! {
         pids in btree_map((0..4u32).prop_map(Rank), (1..4).prop_map(Pid), 0..3),
         threads in btree_map(thread(), ranks(), 0..6),
         symbols in symbols(),
+        communicators in btree_map((0..3u64).prop_map(CommunicatorId), communicator(), 0..3),
+        messages in btree_map((0..4u32).prop_map(Rank), vec(message(), 0..3), 0..3),
         gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, why, "")), ranks(), 0..3),
     ) -> Snapshot {
         let sampling = Sampling { samples, interval: Duration::from_millis(interval) };
@@ -71,7 +95,7 @@ prop_compose! {
             longest_hold: Duration::from_millis(hold),
             debug_info: Duration::from_millis(debug_info),
         };
-        Snapshot { size, finished, sampling, hosts, pids, threads, symbols, gaps, cost }
+        Snapshot { size, finished, sampling, hosts, pids, threads, symbols, communicators, messages, gaps, cost }
     }
 }
 

@@ -9,6 +9,7 @@ mod section;
 mod space;
 mod symbol_table;
 
+use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -17,7 +18,7 @@ use whyhang_protocol::{Gap, Module, ModuleId};
 pub use catalog::Catalog;
 pub use elf::{Elf, open_regular};
 pub use section::SectionData;
-pub use space::{Place, Space};
+pub use space::{Place, Scope, Space};
 pub use symbol_table::{Function, SymbolTable};
 
 use crate::dwarf::DebugInfo;
@@ -58,6 +59,21 @@ impl Binary {
 
     pub fn debug_info(&self) -> &DebugInfo {
         (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
+    }
+
+    /// The folders that the binary itself adds to the loader's search.
+    pub fn run_path(&self) -> Vec<PathBuf> {
+        let list = || {
+            let (_, strings) = self.elf.dynamic(object::elf::DT_STRTAB)?;
+            let (_, offset) = (self.elf.dynamic(object::elf::DT_RUNPATH))
+                .or(self.elf.dynamic(object::elf::DT_RPATH))?;
+            let list = CStr::from_bytes_until_nul(self.elf.bytes_at(strings.checked_add(offset)?));
+            Some(list.ok()?.to_string_lossy().replace("${ORIGIN}", "$ORIGIN"))
+        };
+        let origin = self.site.folder().to_string_lossy();
+        list().map_or(Vec::new(), |list| {
+            std::env::split_paths(&list.replace("$ORIGIN", &origin)).collect()
+        })
     }
 
     pub fn symbols(&self) -> &SymbolTable {

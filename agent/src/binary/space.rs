@@ -78,14 +78,30 @@ impl Space {
         )
     }
 
-    /// The address of a global in the first of the `wanted` files that defines it. The executable
-    /// comes first, as it does for the loader, since it may hold a copy of a library's variable.
-    pub fn symbol(&self, name: &str, wanted: impl Fn(&MappedFile) -> bool) -> Option<u64> {
-        let mut files = self.maps.code().enumerate();
-        files.find_map(|(index, (_, file))| {
-            let binary = (index == 0 || wanted(file)).then(|| self.binary(file))?;
-            let linked = binary.symbols().address(name)?;
-            Some(self.bias(file, &binary.elf)?.wrapping_add(linked))
-        })
+    /// The executable and the `wanted` libraries. The executable comes first, as it does for the
+    /// loader, since it may hold the copy of a library's variable that is really used.
+    pub fn scope(&self, wanted: impl Fn(&MappedFile) -> bool) -> Scope {
+        let files = self.maps.code().enumerate();
+        let files = files.filter(|(index, (_, file))| *index == 0 || wanted(file));
+        let loaded = files.filter_map(|(_, (_, file))| {
+            let binary = self.binary(file);
+            Some((self.bias(file, &binary.elf)?, binary))
+        });
+        Scope(loaded.collect())
+    }
+}
+
+/// Some binaries of one process, each with its bias, in which to look up globals.
+#[derive(Clone)]
+pub struct Scope(Vec<(u64, Arc<Binary>)>);
+
+impl Scope {
+    pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        self.0.iter().map(|(_, binary)| binary)
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        (self.0.iter())
+            .find_map(|(bias, binary)| Some(bias.wrapping_add(binary.symbols().address(name)?)))
     }
 }

@@ -1,17 +1,20 @@
 //! A binary's ELF symbols, by address and by name.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable, SectionHeader, Sym};
 
 use super::{Elf, SectionData, debug_files};
+use crate::patience::lock;
 
 pub struct SymbolTable {
     tables: Vec<Table>,
     /// Functions as (address, table, index), sorted.
     by_address: OnceLock<Vec<(u64, u32, u32)>>,
+    by_name: Mutex<HashMap<String, Option<u64>>>,
     is_fortran: OnceLock<bool>,
 }
 
@@ -39,6 +42,7 @@ impl SymbolTable {
         Self {
             tables,
             by_address: OnceLock::new(),
+            by_name: Mutex::default(),
             is_fortran: OnceLock::new(),
         }
     }
@@ -68,10 +72,13 @@ impl SymbolTable {
 
     /// The link-time address of a variable or function.
     pub fn address(&self, name: &str) -> Option<u64> {
-        self.tables.iter().find_map(|table| {
-            let mut symbols = table.symbols().iter();
-            let found = symbols.find(|s| !s.is_undefined(Le) && table.is_named(s, name))?;
-            Some(found.st_value(Le))
+        let mut known = lock(&self.by_name);
+        *known.entry(name.to_owned()).or_insert_with(|| {
+            self.tables.iter().find_map(|table| {
+                let mut symbols = table.symbols().iter();
+                let found = symbols.find(|s| !s.is_undefined(Le) && table.is_named(s, name))?;
+                Some(found.st_value(Le))
+            })
         })
     }
 

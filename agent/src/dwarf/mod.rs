@@ -3,16 +3,18 @@
 mod functions;
 mod lines;
 mod split;
+mod types;
 mod units;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rayon::prelude::*;
 use whyhang_protocol::SourceLine;
 
 pub use functions::FunctionName;
+pub use types::Layout;
 
 use crate::binary::{Elf, SectionData, Site, debug_files};
 
@@ -42,6 +44,7 @@ pub struct DebugInfo {
     site: Site,
     /// Where each unit starts, in this file and in the supplementary one.
     unit_starts: [OnceLock<Vec<usize>>; 2],
+    types: Mutex<types::TypeIndex>,
     package: OnceLock<Option<gimli::DwarfPackageSections<SectionData>>>,
 }
 
@@ -62,6 +65,7 @@ impl DebugInfo {
             supplementary: debug_files::supplementary(file, site).as_ref().map(load),
             site: site.clone(),
             unit_starts: Default::default(),
+            types: Mutex::default(),
             package: OnceLock::new(),
         }
     }

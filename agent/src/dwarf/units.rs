@@ -81,7 +81,7 @@ impl DebugInfo {
     }
 }
 
-fn unit_starts(dwarf: &Dwarf) -> Vec<usize> {
+pub(super) fn unit_starts(dwarf: &Dwarf) -> Vec<usize> {
     let mut headers = dwarf.units();
     std::iter::from_fn(|| Some(headers.next().ok()??.debug_info_offset()?.0)).collect()
 }

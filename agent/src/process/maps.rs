@@ -1,5 +1,6 @@
 //! A process's address space, from `/proc/PID/maps`.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -22,6 +23,10 @@ pub struct MappedFile {
 }
 
 impl MappedFile {
+    pub fn name(&self) -> Cow<'_, str> {
+        self.path.file_name().unwrap_or_default().to_string_lossy()
+    }
+
     pub fn is_vdso(&self) -> bool {
         self.inode == 0
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use whyhang_protocol::{GapKind, Pid, Rank, RankSet, SourceLine, Trust};
 
+use super::json_messages::Queues;
 use crate::Report;
 use crate::diagnosis::{Finding, Kind, Verdict};
 use crate::view::ShownFrame;
@@ -18,7 +19,8 @@ struct Document<'a> {
     verdict: Verdict,
     findings: Vec<JsonFinding<'a>>,
     stacks: Vec<Stack<'a>>,
-    messages: [(); 0],
+    #[serde(flatten)]
+    queues: Queues<'a>,
     waves: [(); 0],
     gaps: Vec<Gap<'a>>,
     moving: &'a RankSet,
@@ -104,6 +106,7 @@ pub fn render(report: &Report) -> String {
         ranks,
         what: match gap.kind {
             GapKind::Symbols => "symbols",
+            GapKind::Queues => "queues",
             _ => "stacks",
         },
         why: &gap.why,
@@ -115,7 +118,7 @@ pub fn render(report: &Report) -> String {
         verdict: report.diagnosis.verdict,
         findings: report.diagnosis.findings.iter().map(finding).collect(),
         stacks: stacks.collect(),
-        messages: [],
+        queues: Queues::new(report),
         waves: [],
         gaps: gaps.collect(),
         moving: &report.diagnosis.moving,

@@ -1,9 +1,9 @@
 //! The text report: verdict first, then evidence, then stacks, then gaps.
 
-use whyhang_protocol::RankSet;
+use whyhang_protocol::{GapKind, RankSet};
 
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, outline};
+use super::{evidence, messages, outline};
 use crate::diagnosis::{Finding, Verdict};
 use crate::{Detail, Report, phrase};
 
@@ -24,6 +24,7 @@ pub fn render(report: &Report) -> String {
         page.paragraph(PLAIN, "  ", &finding.next_step);
         processes(&mut page, report, finding);
     }
+    messages::write(&mut page, report);
     stacks(&mut page, report);
     gaps(&mut page, report);
     page.0
@@ -125,7 +126,12 @@ fn gaps(page: &mut Page, report: &Report) {
     page.blank();
     page.line(STRONG, "Gaps");
     for (gap, ranks) in gaps.iter().take(shown) {
-        let lead = format!("  {}: ", phrase::ranks(ranks));
+        let topic = if gap.kind == GapKind::Queues {
+            "queues of "
+        } else {
+            ""
+        };
+        let lead = format!("  {topic}{}: ", phrase::ranks(ranks));
         page.paragraph(PLAIN, &lead, &format!("{}. {}", gap.why, gap.remedy));
     }
     if shown < gaps.len() {

@@ -10,7 +10,7 @@ use std::thread;
 use anyhow::Result;
 use crossbeam_channel::{Receiver, after, bounded, never, select};
 use nix::sys::signal::Signal;
-use whyhang_protocol::{JobChoice, Sampling, Snapshot};
+use whyhang_protocol::{JobChoice, Plan, Snapshot};
 
 use self::job::{Change, Job};
 use self::signals::Signals;
@@ -79,7 +79,7 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
             },
         }
         if due.is_some() && std::mem::replace(&mut then, due).is_none() {
-            (report, reported) = (look_at(&job, options.look.sampling()), true);
+            (report, reported) = (look_at(&job, options.look.plan()), true);
         }
     };
 
@@ -95,10 +95,10 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
 }
 
 /// On a thread of its own, so that signals go on being forwarded.
-fn look_at(job: &Job, sampling: Sampling) -> Receiver<Result<Snapshot>> {
+fn look_at(job: &Job, plan: Plan) -> Receiver<Result<Snapshot>> {
     let (sender, receiver) = bounded(1);
     let (choice, failure) = (JobChoice::StartedBy(job.pid()), sender.clone());
-    let look = move || drop(sender.send(collect::snapshot(choice, sampling)));
+    let look = move || drop(sender.send(collect::snapshot(choice, plan)));
     if let Err(error) = thread::Builder::new().spawn(look) {
         let _ = failure.send(Err(error.into()));
     }

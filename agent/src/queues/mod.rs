@@ -1,0 +1,212 @@
+//! Reading MPI's message queues.
+//!
+//! The queue library is foreign code that the target names, so it runs in a child process, the
+//! queue host, under the user id of the rank's owner. This side starts that process and answers
+//! its questions; `host/` and the readers of each MPI run inside it.
+
+mod child;
+mod draft;
+mod host;
+mod link;
+mod mpich;
+mod open_mpi;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole, RankProcess};
+
+pub use host::serve;
+pub use link::Reading;
+
+use self::child::{Child, Failure, Owner};
+use self::link::{Answer, Question, Subject};
+use crate::binary::{Binary, Scope, Space, role};
+use crate::dwarf::Layout;
+use crate::memory::Memory;
+use crate::patience;
+
+/// For one rank's queues. Time that we spend on the library's questions is not counted.
+const READ_LIMIT: Duration = Duration::from_secs(5);
+const COMPILE_LIMIT: Duration = Duration::from_secs(60);
+const TYPE_LIMIT: Duration = Duration::from_secs(30);
+/// After running away for this many ranks in a row, a library is not tried on the rest.
+const MAX_RUNAWAYS: u32 = 2;
+const MAX_QUESTIONS: usize = 1 << 20;
+const MAX_REMEMBERED_SYMBOLS: usize = 256;
+const MAX_FETCH_BYTES: u32 = 4 << 20;
+
+fn gap(why: impl Into<String>, remedy: &str) -> Gap {
+    Gap::new(GapKind::Queues, why, remedy)
+}
+
+pub struct QueueReader {
+    library: Option<OsString>,
+    child: Option<Child>,
+    /// The symbols that were asked for so far. Later ranks get them unasked.
+    symbols: Vec<String>,
+    layouts: HashMap<(ModuleId, String), Option<Layout>>,
+    runaways: Vec<Gap>,
+}
+
+impl QueueReader {
+    pub fn new(library: Option<OsString>) -> Self {
+        Self {
+            library,
+            child: None,
+            symbols: Vec::new(),
+            layouts: HashMap::new(),
+            runaways: Vec::new(),
+        }
+    }
+
+    pub fn read(&mut self, process: RankProcess, space: &Space) -> Result<Reading, Gap> {
+        let scope = self.scope(space);
+        let names_library = |binary: &&Arc<Binary>| {
+            (link::LIBRARY_SYMBOLS.iter()).any(|name| binary.symbols().address(name).is_some())
+        };
+        let is_mpi = |binary: &&Arc<Binary>| binary.module.role == ModuleRole::Mpi;
+        let mpi = scope.binaries().filter(names_library).last();
+        let chosen = || scope.binaries().find(is_mpi).or(scope.binaries().next());
+        let Some(mpi) = mpi.or_else(|| self.library.as_ref().and_then(|_| chosen())) else {
+            return Err(match scope.binaries().any(|binary| is_mpi(&binary)) {
+                true => gap(
+                    "this MPI was built without a queue library, as packaged MPICH is",
+                    "Use an MPICH configured with --enable-debuginfo and ch3, or Open MPI.",
+                ),
+                false => gap(
+                    "the process has no MPI library that names a queue library",
+                    "If it has one under another name, give it with --queue-library.",
+                ),
+            });
+        };
+        if let Some(gap) = self.runaways.get(MAX_RUNAWAYS as usize - 1) {
+            return Err(gap.clone());
+        }
+
+        let owner = Owner::of(space.memory.0).ok_or_else(|| {
+            gap(
+                "the process exited before its queues were read",
+                "Attach again.",
+            )
+        })?;
+        let known = self
+            .symbols
+            .iter()
+            .map(|name| (name.clone(), scope.symbol(name)));
+        let subject = Subject {
+            rank: process.rank,
+            thread: space.memory.0,
+            library: self.library.clone(),
+            mpi: mpi.id,
+            mpi_path: mpi.site.path.clone().into(),
+            root: mpi.site.root.clone().map(OsString::from),
+            run_path: scope
+                .binaries()
+                .take(1)
+                .chain([mpi])
+                .flat_map(|binary| binary.run_path())
+                .map(OsString::from)
+                .collect(),
+            symbols: known.collect::<BTreeMap<_, _>>(),
+        };
+        let child = self.child.take().filter(|child| child.owner == owner);
+        let outcome = child
+            .map_or_else(|| Child::start(owner, space.memory.0), Ok)
+            .and_then(|mut child| {
+                let reading = self.converse(&mut child, subject, (&scope, mpi), space)?;
+                self.child = Some(child);
+                Ok(reading)
+            });
+        match outcome {
+            Ok(Err(gap)) if gap == link::too_many_entries() => self.ran_away(gap),
+            Err(failure @ Failure::TimedOut) => self.ran_away(failure.gap()),
+            other => {
+                self.runaways.clear();
+                other.map_err(Failure::gap)?
+            }
+        }
+    }
+
+    fn ran_away<T>(&mut self, gap: Gap) -> Result<T, Gap> {
+        self.runaways.push(gap.clone());
+        Err(gap)
+    }
+
+    /// MPI's own binaries. Only an MPI that we do not recognise makes us open the user's libraries.
+    fn scope(&self, space: &Space) -> Scope {
+        const PARTS: [&str; 2] = ["libopen-pal", "mca_pml_ob1"];
+        let scope = space.scope(|file| {
+            let name = file.name();
+            PARTS.iter().any(|part| name.starts_with(part))
+                || (name.starts_with("libmpi") && role::of(&file.path) == ModuleRole::Mpi)
+        });
+        match scope.binaries().count() > 1 {
+            true => scope,
+            false => space.scope(|file| role::of(&file.path) == ModuleRole::Program),
+        }
+    }
+
+    fn converse(
+        &mut self,
+        child: &mut Child,
+        subject: Subject,
+        (scope, mpi): (&Scope, &Arc<Binary>),
+        space: &Space,
+    ) -> Result<Result<Reading, Gap>, Failure> {
+        child.send(&subject)?;
+        let (mut remaining, mut compiled) = (READ_LIMIT, false);
+        for _ in 0..MAX_QUESTIONS {
+            let asked = Instant::now();
+            let question = child.receive(remaining)?;
+            remaining = remaining.saturating_sub(asked.elapsed());
+            let answer = match question {
+                Question::Done(reading) => return Ok(reading),
+                Question::TimeToCompile => {
+                    if !std::mem::replace(&mut compiled, true) {
+                        remaining += COMPILE_LIMIT;
+                    }
+                    continue;
+                }
+                Question::Symbol(name) => {
+                    let address = scope.symbol(&name);
+                    if self.symbols.len() < MAX_REMEMBERED_SYMBOLS {
+                        self.symbols.push(name);
+                    }
+                    Answer::Symbol(address)
+                }
+                Question::Type(name) => Answer::Type(self.layout(scope, mpi, name)),
+                Question::Memory(address, length) => {
+                    let (memory, length) = (space.memory, length.min(MAX_FETCH_BYTES) as usize);
+                    let read = patience::run(READ_LIMIT, move || memory.bytes(address, length));
+                    Answer::Memory(read.ok_or(Failure::TimedOut)?)
+                }
+            };
+            child.send(&answer)?;
+        }
+        Err(Failure::TimedOut)
+    }
+
+    /// The user's own debug information may be huge, and only declares MPI's types.
+    fn layout(&mut self, scope: &Scope, mpi: &Arc<Binary>, name: String) -> Option<Layout> {
+        let wanted = |binary: &&Arc<Binary>| {
+            mpi.module.role != ModuleRole::Mpi || binary.module.role == ModuleRole::Runtime
+        };
+        let binaries: Vec<_> = [mpi]
+            .into_iter()
+            .chain(scope.binaries().filter(wanted))
+            .cloned()
+            .collect();
+        let entry = self.layouts.entry((mpi.id, name.clone()));
+        let find = move || {
+            binaries
+                .iter()
+                .find_map(|binary| binary.debug_info().layout(&name))
+        };
+        entry
+            .or_insert_with(|| patience::run(TYPE_LIMIT, find).flatten())
+            .clone()
+    }
+}

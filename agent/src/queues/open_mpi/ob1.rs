@@ -1,0 +1,243 @@
+//! What Open MPI's queue library omits, from the lists of its pml ob1.
+//!
+//! ob1's types are in no installed header or debug file. Their offsets stand here, and are used
+//! only if the running library's class sizes are the ones they go with. Each object that is
+//! reached must then be of the expected class, and each list as long as it says.
+
+use std::collections::HashMap;
+
+use whyhang_protocol::{Purpose, Queue, Tag};
+
+use super::class_size;
+use super::communicators::Communicators;
+use crate::queues::draft::{Group, Operation};
+use crate::queues::host::target::Target;
+use crate::queues::link::MAX_ENTRIES;
+
+/// The sizes of a communicator, a peer and a fragment, and where that fragment has its segments.
+const LAYOUTS: [([u64; 3], u64); 2] = [([240, 168, 656], 136), ([240, 168, 680], 160)];
+const CLASSES: [&str; 3] = [
+    "mca_pml_ob1_comm_t",
+    "mca_pml_ob1_comm_proc_t",
+    "mca_pml_ob1_recv_frag_t",
+];
+
+const WILD_RECEIVES: u64 = 88;
+const PEERS: u64 = 216;
+const PEER_COUNT: u64 = 224;
+const SPECIFIC_RECEIVES: u64 = 40;
+const UNEXPECTED: u64 = 104;
+const HEADER: u64 = 56;
+
+/// Header types: the whole message, or the offer of a long one.
+const EAGER: u8 = 65;
+const RENDEZVOUS: u8 = 66;
+const RENDEZVOUS_GET: u8 = 67;
+const EAGER_HEADER_BYTES: u64 = 14;
+
+const ANY_TAG: i32 = -1;
+const ACTIVE: i32 = 2;
+const PROBE: i32 = 4;
+const MATCHED_PROBE: i32 = 6;
+
+struct Reader<'a> {
+    target: &'a Target<'a>,
+    /// A list's sentinel and length, and an item's link.
+    list: [u64; 3],
+    request: [u64; 8],
+    datatype_size: u64,
+    classes: [u64; 3],
+    segments: u64,
+}
+
+/// Adds all of it, or nothing.
+pub fn add_omitted(target: &Target, communicators: &mut Communicators) -> Option<()> {
+    let reader = Reader::new(target)?;
+    let [lists] = target.offsets("ompi_communicator_t", ["c_pml_comm"])?;
+    let mut sends = reader.collective_sends()?;
+    let mut found = Vec::new();
+    for entry in communicators.0.values() {
+        let peers = entry.draft.peers();
+        let mut operations = match target.word(entry.address, lists)? {
+            0 => Vec::new(),
+            lists => reader.read_lists(lists, peers)?,
+        };
+        for request in sends.remove(&entry.address).unwrap_or_default() {
+            operations.extend(reader.omitted_request(request, Queue::Send, peers)?);
+        }
+        found.push(operations);
+    }
+    for (entry, mut operations) in communicators.0.values_mut().zip(found) {
+        entry.draft.operations.append(&mut operations);
+    }
+    Some(())
+}
+
+impl<'a> Reader<'a> {
+    fn new(target: &'a Target<'a>) -> Option<Self> {
+        let sizes = CLASSES.map(|name| class_size(target, name).unwrap_or(0));
+        let [sentinel, length] =
+            target.offsets("opal_list_t", ["opal_list_sentinel", "opal_list_length"])?;
+        let [next] = target.offsets("opal_list_item_t", ["opal_list_next"])?;
+        let fields = [
+            "req_ompi.req_state",
+            "req_pml_complete",
+            "req_comm",
+            "req_type",
+            "req_peer",
+            "req_tag",
+            "req_count",
+            "req_datatype",
+        ];
+        Some(Self {
+            target,
+            list: [sentinel, length, next],
+            request: target.offsets("mca_pml_base_request_t", fields)?,
+            datatype_size: target.offsets("opal_datatype_t", ["size"])?[0],
+            classes: CLASSES.map(|name| target.symbol(&format!("{name}_class")).unwrap_or(0)),
+            segments: LAYOUTS.iter().find(|layout| layout.0 == sizes)?.1,
+        })
+    }
+
+    fn is_a(&self, object: u64, class: usize) -> Option<()> {
+        (self.target.word(object, 0)? == self.classes[class]).then_some(())
+    }
+
+    fn items(&self, list: u64) -> Option<Vec<u64>> {
+        let (target, [sentinel, length, next]) = (self.target, self.list);
+        let length = target
+            .word(list, length)
+            .filter(|&n| n <= MAX_ENTRIES as u64)?;
+        let (end, mut items) = (list.wrapping_add(sentinel), Vec::new());
+        let mut item = target.word(end, next)?;
+        for _ in 0..length {
+            items.push(Some(item).filter(|&item| item != end)?);
+            item = target.word(item, next)?;
+        }
+        (item == end).then_some(items)
+    }
+
+    fn read_lists(&self, lists: u64, peers: &Group) -> Option<Vec<Operation>> {
+        let target = self.target;
+        self.is_a(lists, 0)?;
+        (target.word(lists, PEER_COUNT)? == peers.len().into()).then_some(())?;
+        let table = target.word(lists, PEERS)?;
+        let (mut posted, mut operations) = (self.items(lists + WILD_RECEIVES)?, Vec::new());
+        for index in 0..peers.len() {
+            // A peer's lists are made when they are first needed.
+            let peer = target.word(table, 8 * u64::from(index))?;
+            if peer != 0 {
+                self.is_a(peer, 1)?;
+                posted.append(&mut self.items(peer + SPECIFIC_RECEIVES)?);
+                for fragment in self.items(peer + UNEXPECTED)? {
+                    operations.push(self.unexpected(fragment, index as i32, peers)?);
+                }
+            }
+        }
+        for request in posted {
+            operations.extend(self.omitted_request(request, Queue::Receive, peers)?);
+        }
+        Some(operations)
+    }
+
+    fn unexpected(&self, fragment: u64, source: i32, peers: &Group) -> Option<Operation> {
+        let (target, header) = (self.target, fragment.wrapping_add(HEADER));
+        self.is_a(fragment, 2)?;
+        (target.int(header, 4)? == source).then_some(())?;
+        let tag = target.int(header, 8)?;
+        let bytes = match target.short(header, 0)? as u8 {
+            EAGER => (target.word(fragment, self.segments + 8)?).checked_sub(EAGER_HEADER_BYTES)?,
+            RENDEZVOUS | RENDEZVOUS_GET => target.word(header, 16)?,
+            _ => return None,
+        };
+        Some(Operation {
+            queue: Queue::Unexpected,
+            purpose: if tag < 0 {
+                Purpose::Collective
+            } else {
+                Purpose::PointToPoint
+            },
+            peer: peers.peer(source),
+            tag: Tag::Value(tag),
+            bytes: Some(bytes),
+            matched: false,
+        })
+    }
+
+    /// The inner value is none for a request that the queue library has reported already.
+    fn omitted_request(
+        &self,
+        request: u64,
+        queue: Queue,
+        peers: &Group,
+    ) -> Option<Option<Operation>> {
+        let (target, [_, _, _, kind, peer, tag, count, datatype]) = (self.target, self.request);
+        let tag = target.int(request, tag)?;
+        let purpose = match target.int(request, kind)? {
+            _ if tag < ANY_TAG => Purpose::Collective,
+            PROBE | MATCHED_PROBE => Purpose::Probe,
+            _ => return Some(None),
+        };
+        let bytes = || {
+            let size = target.word(target.word(request, datatype)?, self.datatype_size)?;
+            size.checked_mul(target.word(request, count)?)
+        };
+        Some(Some(Operation {
+            queue,
+            purpose,
+            peer: peers.peer(target.int(request, peer)?),
+            tag: if tag == ANY_TAG {
+                Tag::Any
+            } else {
+                Tag::Value(tag)
+            },
+            bytes: bytes().filter(|_| purpose != Purpose::Probe),
+            matched: false,
+        }))
+    }
+
+    /// Sends are on no list, so their pool is searched. Gives them by communicator.
+    fn collective_sends(&self) -> Option<HashMap<u64, Vec<u64>>> {
+        let (target, [state, complete, communicator, _, _, tag, ..]) = (self.target, self.request);
+        let pool = target.symbol("mca_pml_base_send_requests")?;
+        let fields = [
+            "fl_allocations",
+            "fl_frag_size",
+            "fl_frag_alignment",
+            "fl_num_per_alloc",
+            "fl_num_allocated",
+        ];
+        let [chunks, fields @ ..] = target.offsets("opal_free_list_t", fields)?;
+        let [size, alignment, per_chunk, total] = fields.map(|at| target.word(pool, at));
+        let (alignment, per_chunk) = (alignment?, per_chunk?);
+        let (stride, total) = (
+            size?.checked_next_multiple_of(alignment)?,
+            total.filter(|&n| n <= MAX_ENTRIES as u64)?,
+        );
+        let chunk_header = target.layout("opal_free_list_item_t")?.size;
+
+        let (chunks, mut sends) = (self.items(pool + chunks)?, HashMap::<_, Vec<_>>::new());
+        for (index, chunk) in chunks.iter().enumerate() {
+            // Only the first chunk may have another size.
+            let count = match index {
+                0 => total.checked_sub(per_chunk.checked_mul(chunks.len() as u64 - 1)?)?,
+                _ => per_chunk,
+            };
+            let first = chunk
+                .checked_add(chunk_header)?
+                .checked_next_multiple_of(alignment)?;
+            for request in (0..count).map(|item| first.wrapping_add(item.wrapping_mul(stride))) {
+                if target.int(request, state)? == ACTIVE
+                    && target.int(request, complete)? == 0
+                    && target.int(request, tag)? < ANY_TAG
+                {
+                    sends
+                        .entry(target.word(request, communicator)?)
+                        .or_default()
+                        .push(request);
+                }
+            }
+        }
+        Some(sends)
+    }
+}

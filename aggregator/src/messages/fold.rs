@@ -1,0 +1,138 @@
+//! Folding many messages into few patterns, such as "ranks 0-63 receive from rank+1".
+
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{Peer, Rank, RankSet, Tag};
+
+/// How a rank's peer follows from the rank.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Peers {
+    Fixed(RankSet),
+    /// Round the ends of the job.
+    Offset(i64),
+    Any,
+    Unknown,
+}
+
+/// The messages between one rank and one peer that are alike but for tags and sizes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bundle {
+    pub count: u64,
+    pub tags: (Tag, Tag),
+    pub bytes: (Option<u64>, Option<u64>),
+}
+
+pub struct Pattern<K> {
+    pub kind: K,
+    pub ranks: RankSet,
+    pub peers: Peers,
+    pub bundle: Bundle,
+}
+
+pub struct Item<K> {
+    pub kind: K,
+    pub rank: Rank,
+    pub peer: Peer,
+    pub tag: Tag,
+    pub bytes: Option<u64>,
+}
+
+/// A peer's rank, its distance, or neither.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Relation {
+    Is(Peer),
+    Offset(i64),
+}
+
+/// Up to this many messages to one peer keep their own tags.
+const MAX_UNBUNDLED: usize = 2;
+
+/// Only items of one `kind` are folded together. `size` is the job's.
+pub fn fold<K: Ord + Copy>(mut items: Vec<Item<K>>, size: u32) -> Vec<Pattern<K>> {
+    items.sort_by_key(|item| (item.kind, item.rank, item.peer, item.tag));
+    let mut alike = BTreeMap::<(K, Bundle), Vec<(Rank, Peer)>>::new();
+    let same_pair = |a: &Item<K>, b: &Item<K>| {
+        (a.kind, a.rank, a.peer, a.tag == Tag::Any) == (b.kind, b.rank, b.peer, b.tag == Tag::Any)
+    };
+    for between in items.chunk_by(same_pair) {
+        let few = between.len() <= MAX_UNBUNDLED;
+        for run in between.chunk_by(|a, b| !few || a.tag == b.tag) {
+            let (first, sizes) = (&run[0], || run.iter().map(|item| item.bytes));
+            let bundle = Bundle {
+                count: run.len() as u64,
+                tags: (first.tag, run[run.len() - 1].tag),
+                bytes: (sizes().min().flatten(), sizes().max().flatten()),
+            };
+            alike
+                .entry((first.kind, bundle))
+                .or_default()
+                .push((first.rank, first.peer));
+        }
+    }
+    let patterns = alike.into_iter().flat_map(|((kind, bundle), pairs)| {
+        let relations = relate(&pairs, size).into_iter();
+        relations.map(move |(ranks, peers)| Pattern {
+            kind,
+            ranks,
+            peers,
+            bundle,
+        })
+    });
+    patterns.collect()
+}
+
+/// Each pair goes with the more common of its peer and its distance.
+fn relate(pairs: &[(Rank, Peer)], size: u32) -> Vec<(RankSet, Peers)> {
+    let size = i64::from(size.max(1));
+    let readings = |&(rank, peer): &(Rank, Peer)| {
+        let Peer::Rank(other) = peer else {
+            return [Relation::Is(peer); 2];
+        };
+        let ahead = (i64::from(other.0) - i64::from(rank.0)).rem_euclid(size);
+        [
+            Relation::Offset(if ahead > size / 2 {
+                ahead - size
+            } else {
+                ahead
+            }),
+            Relation::Is(peer),
+        ]
+    };
+    let mut all: Vec<_> = pairs.iter().flat_map(readings).collect();
+    all.sort_unstable();
+    let frequency = |relation: &Relation| {
+        all.partition_point(|r| r <= relation) - all.partition_point(|r| r < relation)
+    };
+    let mut chosen = BTreeMap::<Relation, Vec<Rank>>::new();
+    for pair in pairs {
+        let [offset, fixed] = readings(pair);
+        let relation = if frequency(&offset) > frequency(&fixed) {
+            offset
+        } else {
+            fixed
+        };
+        chosen.entry(relation).or_default().push(pair.0);
+    }
+
+    // The same ranks may do the same with many peers, as a root does.
+    let (mut fixed, mut others) = (BTreeMap::<Vec<Rank>, Vec<Rank>>::new(), Vec::new());
+    for (relation, ranks) in chosen {
+        let peers = match relation {
+            Relation::Is(Peer::Rank(peer)) => {
+                fixed.entry(ranks).or_default().push(peer);
+                continue;
+            }
+            Relation::Is(Peer::Any) => Peers::Any,
+            Relation::Is(Peer::Unknown) => Peers::Unknown,
+            Relation::Offset(offset) => Peers::Offset(offset),
+        };
+        others.push((RankSet::from_iter(ranks), peers));
+    }
+    let fixed = fixed.into_iter().map(|(ranks, peers)| {
+        (
+            RankSet::from_iter(ranks),
+            Peers::Fixed(RankSet::from_iter(peers)),
+        )
+    });
+    others.into_iter().chain(fixed).collect()
+}

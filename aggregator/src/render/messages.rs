@@ -1,0 +1,230 @@
+//! The text report's section on message queues.
+
+use std::cmp::Reverse;
+
+use whyhang_protocol::{Purpose, Queue, RankSet, Tag};
+
+use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
+use crate::messages::fold::{Bundle, Item, Pattern, Peers, fold};
+use crate::messages::{Difference, Entry, Fate};
+use crate::phrase::{self, agree};
+use crate::{Detail, Report};
+
+const MAX_PATTERNS: usize = 6;
+const MAX_NEAR_MISSES: usize = 3;
+
+type Kind<'a> = (Queue, Purpose, &'a str);
+
+pub fn write(page: &mut Page, report: &Report) {
+    let (snapshot, messages) = (report.snapshot, &report.messages);
+    if snapshot.messages.is_empty() {
+        return;
+    }
+    let own = |fate| {
+        let entries = messages.entries.iter();
+        entries.filter(move |e| e.fate == fate && e.message.purpose != Purpose::Collective)
+    };
+    let paired = own(Fate::Paired).filter(|entry| entry.message.queue == Queue::Receive);
+    let mut summary = match own(Fate::Unmatched).count() {
+        0 => "none unmatched".to_owned(),
+        count => format!("{} unmatched", phrase::number(count as u64)),
+    };
+    if let count @ 1.. = paired.count() {
+        summary += &format!(", {} on the way", phrase::number(count as u64));
+    }
+    if snapshot.messages.len() < snapshot.size as usize {
+        let read: RankSet = snapshot.messages.keys().copied().collect();
+        summary += &format!(", in the queues of {} only", phrase::ranks(&read));
+    }
+    page.blank();
+    page.line(STRONG, &format!("Messages: {summary}"));
+
+    let item = |entry: &Entry| Item {
+        kind: (
+            entry.message.queue,
+            entry.message.purpose,
+            messages.name(entry.message.communicator),
+        ),
+        rank: entry.rank,
+        peer: entry.message.peer,
+        tag: entry.message.tag,
+        bytes: entry.message.bytes,
+    };
+    let patterns = fold(own(Fate::Unmatched).map(item).collect(), snapshot.size);
+    let describe = |pattern: &Pattern<Kind>| format!("  {}", describe(pattern));
+    list(page, report, (patterns, MAX_PATTERNS), |page, pattern| {
+        page.line(PLAIN, &describe(pattern))
+    });
+    near_misses(page, report);
+
+    if report.detail == Detail::Full {
+        communicators(page, report);
+        if !messages.entries.is_empty() {
+            page.blank();
+            page.line(STRONG, "All queues");
+        }
+        for entry in &messages.entries {
+            let note = match entry.fate {
+                Fate::Unmatched => "",
+                Fate::Announced => "; its send is pending",
+                Fate::Paired => "; on the way",
+            };
+            for pattern in fold(vec![item(entry)], snapshot.size) {
+                page.line(PLAIN, &(describe(&pattern) + note));
+            }
+        }
+    }
+}
+
+/// The patterns of the fewest ranks come first, as they are the likeliest to be wrong; the one
+/// of the most ranks is always among those shown.
+fn list<K>(
+    page: &mut Page,
+    report: &Report,
+    (mut patterns, limit): (Vec<Pattern<K>>, usize),
+    write: impl Fn(&mut Page, &Pattern<K>),
+) {
+    let mut hidden = 0;
+    if report.detail == Detail::Program && patterns.len() > limit + 1 {
+        patterns.sort_by_key(|pattern| Reverse(pattern.ranks.len()));
+        patterns[1..].sort_by_key(|pattern| pattern.ranks.len());
+        hidden = patterns.split_off(limit).len() as u64;
+    }
+    patterns.sort_by_key(|pattern| (pattern.ranks.len(), pattern.ranks.first()));
+    patterns.iter().for_each(|pattern| write(page, pattern));
+    if hidden > 0 {
+        page.line(
+            FAINT,
+            &format!(
+                "  … {}; --full shows all",
+                phrase::count(hidden, "more pattern")
+            ),
+        );
+    }
+}
+
+fn near_misses(page: &mut Page, report: &Report) {
+    let messages = &report.messages;
+    let items = messages.near_misses.iter().map(|miss| {
+        let (wanted, sent) = (miss.receive.message, miss.offer.message);
+        let names = [wanted, sent].map(|message| messages.name(message.communicator));
+        Item {
+            kind: (miss.difference, wanted.tag, names),
+            rank: miss.receive.rank,
+            peer: miss.sender(),
+            tag: sent.tag,
+            bytes: None,
+        }
+    });
+    let patterns = fold(items.collect(), report.snapshot.size);
+    list(
+        page,
+        report,
+        (patterns, MAX_NEAR_MISSES),
+        |page, pattern| {
+            let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
+            let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
+            let waits = format!("{} {}", phrase::ranks(ranks), agree(ranks, "waits", "wait"));
+            let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
+            let text = match difference {
+                Difference::Tag => {
+                    format!("{waits} for {wanted}, but {sender} sent {sent}, on {sent_on}")
+                }
+                Difference::Communicator => {
+                    let another = if wanted_on == sent_on { "another " } else { "" };
+                    format!(
+                        "{waits} on {wanted_on}, but {sender} sent on {another}{sent_on}, with {sent}"
+                    )
+                }
+            };
+            page.paragraph(CULPRIT, "  Near miss: ", &text);
+        },
+    );
+}
+
+fn communicators(page: &mut Page, report: &Report) {
+    page.blank();
+    page.line(STRONG, "Communicators");
+    let mut all = Vec::from_iter(&report.snapshot.communicators);
+    all.sort_by_key(|(_, communicator)| {
+        (
+            Reverse(communicator.size),
+            &communicator.name,
+            communicator.group.first(),
+        )
+    });
+    for (&id, communicator) in all {
+        let remote = communicator.remote_group.iter();
+        let remote: String = remote
+            .map(|ranks| format!(", facing ranks {ranks}"))
+            .collect();
+        let (name, size, group) = (
+            report.messages.name(id),
+            communicator.size,
+            &communicator.group,
+        );
+        page.line(
+            PLAIN,
+            &format!("  {name}: size {size}, ranks {group}{remote}"),
+        );
+    }
+}
+
+/// `ranks 0-63 receive from rank+1, tag 7, 8 bytes, on MPI_COMM_WORLD`
+fn describe(pattern: &Pattern<Kind>) -> String {
+    let Bundle {
+        count,
+        tags: range,
+        bytes,
+    } = pattern.bundle;
+    let (ranks, (queue, purpose, communicator)) = (&pattern.ranks, pattern.kind);
+    let verb = match (queue, purpose) {
+        (Queue::Send, _) => agree(ranks, "sends to", "send to"),
+        (Queue::Receive, Purpose::Probe) => agree(ranks, "probes", "probe"),
+        (Queue::Receive, _) => agree(ranks, "receives from", "receive from"),
+        (Queue::Unexpected, _) => agree(
+            ranks,
+            "has not received what came from",
+            "have not received what came from",
+        ),
+    };
+    let mut parts = vec![format!(
+        "{} {verb} {}",
+        phrase::ranks(ranks),
+        peers(&pattern.peers)
+    )];
+    parts.extend((count > 1).then(|| phrase::count(count, "message")));
+    parts.push(match purpose {
+        Purpose::Collective => format!("for a collective ({})", tags(range)),
+        _ => tags(range),
+    });
+    parts.extend(match bytes {
+        (Some(least), Some(most)) if least == most => Some(phrase::count(most, "byte")),
+        (Some(least), Some(most)) => Some(format!(
+            "{} to {} bytes",
+            phrase::number(least),
+            phrase::number(most)
+        )),
+        _ => None,
+    });
+    parts.push(format!("on {communicator}"));
+    parts.join(", ")
+}
+
+fn peers(peers: &Peers) -> String {
+    match peers {
+        Peers::Fixed(ranks) => phrase::ranks(ranks),
+        Peers::Offset(0) => "themselves".to_owned(),
+        Peers::Offset(offset) => format!("rank{offset:+}"),
+        Peers::Any => "any rank".to_owned(),
+        Peers::Unknown => "a process of unknown rank".to_owned(),
+    }
+}
+
+fn tags(range: (Tag, Tag)) -> String {
+    match range {
+        (Tag::Value(least), Tag::Value(most)) if least == most => format!("tag {most}"),
+        (Tag::Value(least), Tag::Value(most)) => format!("tags {least} to {most}"),
+        _ => "any tag".to_owned(),
+    }
+}
