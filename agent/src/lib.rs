@@ -6,6 +6,7 @@ compile_error!("whyhang runs on x86-64 Linux only");
 mod binary;
 mod discovery;
 mod dwarf;
+mod globals;
 mod host;
 mod memory;
 mod motion;

@@ -8,6 +8,15 @@ use whyhang_protocol::{CallKind, Motion, Part, Pid, Symbols, Thread, ThreadState
 
 use crate::observation::{Flaw, Observation};
 
+/// What is known of a rank beyond its stacks.
+#[derive(Clone, Copy, Default)]
+pub struct Signs {
+    /// MPI's own counters show that it sent messages.
+    pub sent: bool,
+    /// A timer's handler may change its variables while it waits.
+    pub has_timer: bool,
+}
+
 struct Sample<'a> {
     seen: &'a Observation,
     /// The kind of the outermost MPI call that involves other ranks.
@@ -20,32 +29,36 @@ struct Sample<'a> {
 pub fn summarise(
     history: &BTreeMap<Pid, Vec<Observation>>,
     main: Pid,
+    signs: Signs,
     symbols: &Symbols,
 ) -> Vec<(Thread, Option<Flaw>)> {
-    let threads = history.values().map(|all| samples(all, symbols));
-    let threads: Vec<_> = threads.collect();
-    // A thread that moves may write to the variables of one that does not.
-    let moves = |all: &&Vec<Sample>| {
-        matches!(
-            motion(all, true),
-            Motion::Busy | Motion::Polling | Motion::Progressing
-        )
-    };
-    let trust_memory = threads.iter().filter(moves).count() <= 1;
+    let threads: Vec<_> = history.values().map(|all| samples(all, symbols)).collect();
+    // Memory shows that a thread moved only if nothing else could have written to it.
+    let runs_program = |all: &&Vec<Sample>| all.iter().any(|sample| !sample.program.is_empty());
+    let alone = threads.iter().filter(runs_program).count() <= 1 && !signs.has_timer;
 
     let summaries = history.keys().zip(&threads).filter_map(|(&tid, samples)| {
-        let in_mpi = samples.iter().any(|sample| sample.call.is_some());
-        let motion = motion(samples, trust_memory || !in_mpi);
         let last = samples.last()?;
+        let is_running = |sample: &&Sample| sample.seen.state == ThreadState::Running;
+        let computes = 2 * samples.iter().filter(is_running).count() > samples.len();
+        let in_mpi = samples.iter().any(|sample| sample.call.is_some());
+        let motion = match motion(samples, alone || (computes && !in_mpi)) {
+            // A helper that wakes now and then does so in a hung rank too.
+            Motion::Busy if tid != main && !computes => Motion::Still,
+            Motion::Unknown => Motion::Unknown,
+            _ if signs.sent && (in_mpi || tid == main) => Motion::Progressing,
+            motion => motion,
+        };
         // A polling loop is shown in its call, even if the last sample fell between two.
         let polling = samples.iter().rfind(|sample| sample.call.is_some());
         let shown = polling
             .filter(|_| motion == Motion::Polling)
             .unwrap_or(last);
         let is_stuck = |s: &Sample| matches!(s.seen.state, ThreadState::Uninterruptible { .. });
-        let state = match is_stuck(last) && !samples.iter().all(is_stuck) {
-            true => ThreadState::Sleeping,
-            false => last.seen.state.clone(),
+        let state = match &last.seen.state {
+            ThreadState::Running if !computes => ThreadState::Sleeping,
+            _ if is_stuck(last) && !samples.iter().all(is_stuck) => ThreadState::Sleeping,
+            state => state.clone(),
         };
         let thread = Thread {
             is_main: tid == main,
@@ -99,11 +112,12 @@ fn motion(samples: &[Sample], trust_memory: bool) -> Motion {
         |first: &Sample, rest: &[Sample]| rest.iter().any(|s| first.differs(s, trust_memory));
     // To arrive in a call and stay there completes nothing.
     let arrived = first.call.is_none() && rest.len() > 1 && !moved(&rest[0], &rest[1..]);
+    let polls = seen_in(CallKind::Polling) || samples.iter().any(|s| s.seen.naps_between_polls);
     match (seen_in(CallKind::Communicating), moved(first, rest)) {
         _ if rest.is_empty() || first.seen.contents.is_empty() => Motion::Unknown,
         (true, true) if !arrived => Motion::Progressing,
         (true, _) => Motion::Waiting,
-        _ if seen_in(CallKind::Polling) => Motion::Polling,
+        _ if polls => Motion::Polling,
         (false, true) => Motion::Busy,
         (false, false) => Motion::Still,
     }
@@ -123,8 +137,14 @@ impl Sample<'_> {
             (both_call && self.seen.frames[index].address != other.seen.frames[index].address)
                 || own.differs(others, trust_memory)
         };
+        let globals = self
+            .seen
+            .globals
+            .zip(other.seen.globals)
+            .filter(|_| trust_memory && !self.program.is_empty());
         self.call != other.call
             || self.program != other.program
             || self.program.iter().any(frame_differs)
+            || globals.is_some_and(|(own, others)| own != others)
     }
 }

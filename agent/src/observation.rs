@@ -5,6 +5,8 @@ use whyhang_protocol::{
 };
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::binary::Space;
+use crate::globals;
 use crate::memory::Memory;
 use crate::process::capture::Capture;
 use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
@@ -17,6 +19,8 @@ pub struct Observation {
     pub frames: Vec<Frame>,
     /// One for each frame, or none if there is nothing to compare them with.
     pub contents: Vec<Contents>,
+    pub globals: Option<u64>,
+    pub naps_between_polls: bool,
     pub state: ThreadState,
     pub flaw: Option<Flaw>,
 }
@@ -59,12 +63,23 @@ impl Observation {
         Self {
             frames,
             contents: Vec::new(),
+            globals: None,
+            naps_between_polls: false,
             state,
             flaw,
         }
     }
 
-    pub fn digest(&mut self, stack: &Stack, capture: &Capture, memory: &impl Memory) {
+    /// Notes what a later sample is compared with.
+    pub fn digest(
+        &mut self,
+        stack: &Stack,
+        capture: &Capture,
+        space: &Space,
+        memory: &impl Memory,
+    ) {
+        self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
+        self.naps_between_polls = unwind::naps_between_polls(stack, space);
         // Interrupting a sleep makes the kernel write the time that remains into the caller's
         // variable. That change is ours, not the program's.
         let ours = capture.arguments.unwrap_or_default();

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
-use whyhang_protocol::{Gap, GapKind, Part, Pid, RankProcess, RankSet, Snapshot, ThreadState};
+use whyhang_protocol::{
+    Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, Snapshot, Symbols, ThreadState,
+};
 
 use crate::binary::{Catalog, Space};
 use crate::memory::Backed;
+use crate::motion::Signs;
 use crate::observation::{Flaw, Observation};
 use crate::process::capture::Capture;
 use crate::process::hold::{Held, Stopped};
 use crate::process::maps::Maps;
 use crate::process::refusal;
-use crate::process::task::Task;
-use crate::queues::{QueueReader, Reading};
-use crate::symbols::{Resolved, Wanted};
+use crate::process::task::{Stat, Task};
+use crate::queues::QueueReader;
+use crate::symbols::Wanted;
 use crate::unwind::{self, End, Stack};
 use crate::{motion, patience};
 
@@ -33,7 +36,11 @@ pub struct RankAgent {
     tasks: Vec<Task>,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
-    queues: Option<Result<Reading, Gap>>,
+    /// MPI's count of the messages that the rank has sent, when it was first read.
+    first_traffic: Option<u64>,
+    signs: Signs,
+    /// The MPI calls that its threads were last seen in.
+    calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
     failure: Option<Gap>,
 }
@@ -64,7 +71,9 @@ impl RankAgent {
             tasks: Vec::new(),
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
-            queues: None,
+            first_traffic: None,
+            signs: Signs::default(),
+            calls: Vec::new(),
             failure: None,
         }
     }
@@ -108,23 +117,24 @@ impl RankAgent {
             let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
             captures.extend(Capture::of_sleeping(task, &space.maps, pages));
         }
-        (self.history).retain(|&tid, _| self.tasks.iter().any(|task| task.tid == tid));
         let mut fresh_maps = false;
         for capture in &captures {
             self.observe(capture, compare, &mut fresh_maps);
         }
-        self.failure = None;
-        if self
-            .history
-            .values()
-            .flatten()
-            .any(|seen| seen.flaw.is_some())
-            || self.is_incomplete()
-        {
-            // A rank that dies while it is read looks corrupt.
+        // A rank that dies while it is read looks corrupt. What was seen before still holds.
+        let mut latest = self.history.values().filter_map(|all| all.last());
+        let is_odd = latest.any(|seen| seen.flaw.is_some()) || captures.len() < self.tasks.len();
+        if is_odd {
             self.tasks.retain(|task| task.refreshed().is_some());
-            self.failure = self.tasks.is_empty().then(refusal::exited);
         }
+        self.failure = self.tasks.is_empty().then(refusal::exited);
+        for capture in captures.iter().filter(|_| self.tasks.is_empty()) {
+            self.history.entry(capture.tid).or_default().pop();
+        }
+        let is_listed =
+            |tid: &Pid| self.tasks.is_empty() || self.tasks.iter().any(|t| t.tid == *tid);
+        self.history
+            .retain(|tid, seen| is_listed(tid) && !seen.is_empty());
     }
 
     fn observe(&mut self, capture: &Capture, compare: bool, fresh_maps: &mut bool) {
@@ -144,7 +154,7 @@ impl RankAgent {
         let read_late = !memory.late_pages().is_empty();
         let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
         if compare {
-            seen.digest(&stack, capture, &memory);
+            seen.digest(&stack, capture, &space, &memory);
         }
         let pages = self.extra_pages.entry(capture.tid).or_default();
         pages.extend(memory.late_pages());
@@ -155,12 +165,34 @@ impl RankAgent {
         self.history.entry(capture.tid).or_default().push(seen);
     }
 
-    pub fn read_queues(&mut self, reader: &mut QueueReader) {
-        self.queues = self
-            .space
-            .as_ref()
-            .filter(|_| !self.history.is_empty())
-            .map(|space| reader.read(self.process, space));
+    pub fn has_exited(&self) -> bool {
+        (self.failure.as_ref()).is_some_and(|gap| gap.kind == GapKind::Exited)
+    }
+
+    fn readable(&self) -> Option<&Space> {
+        (self.space.as_ref()).filter(|_| !self.history.is_empty() && !self.has_exited())
+    }
+
+    pub fn count_traffic(&mut self, reader: &mut QueueReader) {
+        if let Some(count) = self
+            .readable()
+            .and_then(|space| reader.traffic(self.process, space))
+        {
+            self.signs.sent = *self.first_traffic.get_or_insert(count) != count;
+        }
+    }
+
+    pub fn queues(&self, reader: &mut QueueReader) -> Snapshot {
+        let mut part = Snapshot::default();
+        match self
+            .readable()
+            .map(|space| reader.read(self.process, space))
+        {
+            Some(Ok(reading)) => reading.add_to(&mut part, self.process.rank, &self.calls),
+            Some(Err(gap)) => part.add_gap(gap, &self.process.rank.into()),
+            None => {}
+        }
+        part
     }
 
     fn is_incomplete(&self) -> bool {
@@ -177,50 +209,41 @@ impl RankAgent {
         }
     }
 
-    pub fn into_part(mut self, resolved: &Resolved) -> Snapshot {
+    pub fn stacks(&mut self, names: &Symbols) -> Snapshot {
         let (mut part, ranks) = (Snapshot::default(), RankSet::from(self.process.rank));
-        let exited = self
-            .failure
-            .as_ref()
-            .is_some_and(|gap| gap.kind == GapKind::Exited);
-        if let Some(gap) = self
-            .failure
-            .take()
-            .filter(|_| exited || self.history.is_empty())
-        {
+        let lasting = self.has_exited() || self.history.is_empty();
+        if let Some(mut gap) = self.failure.clone().filter(|_| lasting) {
+            if !self.history.is_empty() {
+                gap.why += " since its stack was taken";
+            }
             part.add_gap(gap, &ranks);
-            return part;
+        } else {
+            for task in self
+                .tasks
+                .iter()
+                .filter(|t| !self.history.contains_key(&t.tid))
+            {
+                part.add_gap(unstoppable(&task.thread_state()), &ranks);
+            }
         }
-        for task in self
-            .tasks
-            .iter()
-            .filter(|t| !self.history.contains_key(&t.tid))
-        {
-            part.add_gap(unstoppable(&task.thread_state()), &ranks);
-        }
+        let stat = Stat::read(&format!("/proc/{}/stat", self.process.pid));
+        self.signs.has_timer = stat.is_some_and(|stat| stat.handles_timers());
         let mut counts = BTreeMap::<_, u32>::new();
-        for (thread, flaw) in motion::summarise(&self.history, self.process.pid, &resolved.symbols)
+        for (thread, flaw) in motion::summarise(&self.history, self.process.pid, self.signs, names)
         {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
             let stuck = is_stuck.then(|| unstoppable(&thread.state));
-            let modules = thread.frames.iter().map(|frame| frame.address.module);
-            let unnamed = modules.filter_map(|module| resolved.gaps.get(&module).cloned());
-            for gap in flaw.map(Flaw::gap).into_iter().chain(stuck).chain(unnamed) {
+            for gap in flaw.map(Flaw::gap).into_iter().chain(stuck) {
                 part.add_gap(gap, &ranks);
             }
+            self.calls.extend(
+                names
+                    .parts(&thread.frames)
+                    .into_iter()
+                    .filter_map(Part::into_call),
+            );
             *counts.entry(thread).or_default() += 1;
         }
-        let parts = counts
-            .keys()
-            .flat_map(|thread| resolved.symbols.parts(&thread.frames));
-        let calls: Vec<_> = parts.filter_map(Part::into_call).collect();
-        match self.queues {
-            Some(Ok(reading)) => reading.add_to(&mut part, self.process.rank, &calls),
-            Some(Err(gap)) => part.add_gap(gap, &ranks),
-            None => {}
-        }
-        let frames = counts.keys().flat_map(|thread| &thread.frames);
-        part.symbols = resolved.symbols.subset(frames.map(|frame| frame.address));
         part.threads = counts.into_iter().map(|key| (key, ranks.clone())).collect();
         part
     }

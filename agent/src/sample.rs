@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Cost, Plan, RankProcess, Snapshot};
+use whyhang_protocol::{Cost, Plan, RankProcess, Sampling, Snapshot};
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
@@ -21,69 +21,95 @@ const UNWIND_LIMIT: Duration = Duration::from_secs(30);
 const EXTRA_LOOKS: u32 = 3;
 const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 
-/// Sends one part for each rank, and one for the host.
+/// Sends each result as soon as it is ready, the surest first: stacks with names, then queues,
+/// then lines. If a later stage brings the agent down, the earlier ones are out already.
 pub fn sample(
     processes: &[RankProcess],
     plan: &Plan,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
-    let sampling = plan.sampling;
     let mut host = Host {
-        compare: sampling.samples > 1,
+        compare: plan.sampling.samples > 1,
         cost: Cost::default(),
-        send,
+        queues: QueueReader::new(plan.queue_library.clone()),
+        send: &send,
     };
     let new_agent = |&process| RankAgent::new(process, catalog);
-    let mut agents: Vec<_> = processes.iter().map(new_agent).collect();
-    let mut due = Instant::now();
-    for _ in 0..sampling.samples {
-        thread::sleep(due.saturating_duration_since(Instant::now()));
-        (agents, due) = host.look(agents);
-        due += sampling.interval;
-    }
-    for look in 0..EXTRA_LOOKS {
-        let again: Vec<_> = (agents.extract_if(.., |agent| agent.wants_another_look())).collect();
-        if !again.is_empty() {
-            thread::sleep(EXTRA_PAUSE * look);
-            agents.extend(host.look(again).0);
-        }
-    }
-
-    let mut queues = QueueReader::new(plan.queue_library.clone());
-    agents
-        .iter_mut()
-        .for_each(|agent| agent.read_queues(&mut queues));
-    drop(queues);
+    let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
 
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
-    let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
-    let before = processor_time();
-    let resolved = wanted.resolve(processes.iter().find_map(owner).map(|file| file.uid()));
-    host.cost.debug_info = processor_time().saturating_sub(before);
-    for agent in agents {
-        (host.send)(agent.into_part(&resolved));
-    }
-
+    let mut names = wanted.names();
+    let parts: Vec<_> = agents
+        .iter_mut()
+        .map(|agent| agent.stacks(&names))
+        .collect();
+    let users = wanted.narrow(&parts, &mut names);
     let name = nix::unistd::gethostname().unwrap_or_default();
     let ranks = processes.iter().map(|process| process.rank).collect();
-    (host.send)(Snapshot {
-        sampling,
+    send(Snapshot {
+        sampling: plan.sampling,
         hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
         pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
+        symbols: names,
         cost: host.cost,
         ..Snapshot::default()
     });
+    parts.into_iter().for_each(&send);
+
+    agents
+        .iter()
+        .for_each(|agent| send(agent.queues(&mut host.queues)));
+    drop(host);
+
+    let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
+    let before = processor_time();
+    let mut lines = wanted.lines(
+        &users,
+        processes.iter().find_map(owner).map(|file| file.uid()),
+    );
+    lines.cost.debug_info = processor_time().saturating_sub(before);
+    send(lines);
 }
 
 struct Host<F> {
     compare: bool,
     cost: Cost,
+    queues: QueueReader,
     send: F,
 }
 
 impl<F: Fn(Snapshot)> Host<F> {
+    fn watch(&mut self, mut agents: Vec<RankAgent>, sampling: Sampling) -> Vec<RankAgent> {
+        // A job that has only just hung may still send its last messages after the first sample.
+        let first_count = u32::from(sampling.samples > 2);
+        let mut due = Instant::now();
+        for sample in 0..sampling.samples {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            (agents, due) = self.look(agents);
+            if agents.iter().all(RankAgent::has_exited) {
+                break;
+            }
+            if self.compare && (sample == first_count || sample + 1 == sampling.samples) {
+                agents
+                    .iter_mut()
+                    .for_each(|agent| agent.count_traffic(&mut self.queues));
+                due = Instant::now();
+            }
+            due += sampling.interval;
+        }
+        for look in 0..EXTRA_LOOKS {
+            let again: Vec<_> =
+                (agents.extract_if(.., |agent| agent.wants_another_look())).collect();
+            if !again.is_empty() {
+                thread::sleep(EXTRA_PAUSE * look);
+                agents.extend(self.look(again).0);
+            }
+        }
+        agents
+    }
+
     /// Takes one sample. Gives back the agents, and when their ranks were released.
     fn look(&mut self, agents: Vec<RankAgent>) -> (Vec<RankAgent>, Instant) {
         let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();

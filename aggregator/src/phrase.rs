@@ -51,6 +51,7 @@ pub fn agree<'a>(ranks: &RankSet, one: &'a str, many: &'a str) -> &'a str {
 pub fn activity(activity: &Activity) -> String {
     match activity {
         Activity::InMpi(call) => format!("in {}", call.name()),
+        Activity::Polling => "polling MPI".to_owned(),
         Activity::Computing => "computing".to_owned(),
         Activity::Spinning => "spinning".to_owned(),
         Activity::Running => "running".to_owned(),

@@ -16,6 +16,8 @@ pub struct Position<'a> {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity<'a> {
     InMpi(MpiCall),
+    /// Napping in a loop that polls MPI.
+    Polling,
     /// On a processor, with variables that change.
     Computing,
     /// On a processor, with no change seen.
@@ -37,6 +39,7 @@ impl<'a> Position<'a> {
         });
         let activity = match (call, &thread.state, thread.motion) {
             (Some(call), ..) => Activity::InMpi(call),
+            (_, _, Motion::Polling) => Activity::Polling,
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
             (_, ThreadState::Running, _) => Activity::Computing,
@@ -49,6 +52,27 @@ impl<'a> Position<'a> {
         match &self.activity {
             Activity::InMpi(call) => Some(call),
             _ => None,
+        }
+    }
+
+    pub fn is_in_mpi(&self) -> bool {
+        matches!(self.activity, Activity::InMpi(_) | Activity::Polling)
+    }
+
+    pub fn polls(&self) -> bool {
+        self.activity == Activity::Polling
+            || self
+                .call()
+                .is_some_and(|call| call.kind() == CallKind::Polling)
+    }
+
+    /// Whether it only waits for other threads to do their work.
+    fn defers(&self) -> bool {
+        const WAITS: [&str; 5] = ["join", "pthread_cond", "pthread_barrier", "sem_", "syscall"];
+        match self.activity {
+            Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
+            Activity::Asleep(None) | Activity::Spinning => true,
+            _ => false,
         }
     }
 
@@ -71,10 +95,16 @@ impl<'a> Position<'a> {
 pub struct Positions<'a>(pub BTreeMap<Position<'a>, RankSet>);
 
 impl<'a> Positions<'a> {
-    /// A thread inside MPI speaks for its rank before the main thread does.
+    /// The main thread speaks for its rank, unless it defers to one that is inside MPI.
     pub fn leading(snapshot: &'a Snapshot) -> Self {
         let mut threads: Vec<_> = program_threads(snapshot).collect();
-        threads.sort_by_key(|(thread, position, _)| (position.call().is_none(), !thread.is_main));
+        threads.sort_by_key(|(thread, position, _)| {
+            (
+                !thread.is_main || position.defers(),
+                !position.is_in_mpi(),
+                !thread.is_main,
+            )
+        });
         let (mut positions, mut placed) = (Self::default(), RankSet::default());
         for (_, position, ranks) in threads {
             positions.add(position, &(ranks - &placed));

@@ -5,6 +5,7 @@
 mod support;
 
 mod measure;
+mod queues;
 mod stacks;
 
 fn main() {
@@ -12,7 +13,8 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 2] = [
+    let sections: [(&str, fn()); 3] = [
+        ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
     ];

@@ -15,8 +15,8 @@ fn peak_memory(sandbox: &Sandbox, command: &str) {
     ));
     let largest = kib.trim().parse::<f64>().unwrap() / 1024.0;
     row(
-        "memory: twice the larger of its two processes",
-        2.0 * largest,
+        "memory: three times the largest of its processes",
+        3.0 * largest,
         "MiB",
         Target::AtMost(150.0),
     );
@@ -43,6 +43,7 @@ pub fn against_rivals() {
                 let ((json, own_cpu), (held, floor_cpu)) = (cpu(&whyhang), cpu(&floor));
                 let report = Report::parse(&json);
                 assert_eq!(report.ranks_in("exchange"), everyone);
+                assert_eq!(report.messages.len(), size);
                 let own_hold = report.sampling["longest_hold_seconds"];
                 [own_cpu, own_hold, floor_cpu, held.trim().parse().unwrap()]
             });

@@ -38,14 +38,16 @@ impl AgentLink {
         let pipes = child.stdin.take().zip(child.stdout.take());
         let (input, output) = pipes.context("the agent has no pipes")?;
         let (sender, events) = bounded(QUEUED_EVENTS);
-        thread::Builder::new().spawn(move || {
-            let forward = || {
-                let mut link = wire::Receiver::new(BufReader::new(output))?;
-                while sender.send(Ok(link.receive()?)).is_ok() {}
-                Ok(())
-            };
-            forward().or_else(|error| sender.send(Err(error)))
-        })?;
+        thread::Builder::new()
+            .spawn(move || {
+                let forward = || {
+                    let mut link = wire::Receiver::new(BufReader::new(output))?;
+                    while sender.send(Ok(link.receive()?)).is_ok() {}
+                    Ok(())
+                };
+                forward().or_else(|error| sender.send(Err(error)))
+            })
+            .context("cannot start a thread; check `ulimit -u`")?;
         Ok(Self {
             connection: Some((child, wire::Sender::new(input).map_err(lost)?)),
             events,

@@ -2,21 +2,53 @@
 
 use anyhow::{Result, anyhow, bail};
 use whyhang_protocol::{
-    Event, Gap, GapKind, Job, JobChoice, Plan, RankSet, Request, SearchError, Snapshot, printable,
+    Event, Gap, GapKind, Job, JobChoice, Pid, Plan, RankSet, Request, SearchError, Snapshot,
+    printable,
 };
 
 use crate::agent_link::AgentLink;
 
+const UNHARMED: &str = "The job is unharmed. Try again, and check `ulimit -u` and `ulimit -v`.";
+
 pub fn snapshot(choice: JobChoice, plan: Plan) -> Result<Snapshot> {
     let mut agent = AgentLink::start()?;
-    let job = match agent
+    let job = find(&mut agent, choice)?.map_err(explain)?;
+    sample(&mut agent, job, plan)
+}
+
+/// A script may have started several jobs. The oldest comes first.
+pub fn all_started_by(pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
+    let mut agent = AgentLink::start()?;
+    let jobs = match find(&mut agent, JobChoice::StartedBy(pid))? {
+        Err(SearchError::SeveralJobs(jobs)) => jobs,
+        found => {
+            return Ok(vec![sample(
+                &mut agent,
+                found.map_err(explain)?,
+                plan.clone(),
+            )?]);
+        }
+    };
+    let each = jobs
+        .iter()
+        .map(|job| snapshot(JobChoice::Of(job.pid), plan.clone()));
+    Ok(each
+        .filter_map(|result| result.inspect_err(crate::complain).ok())
+        .collect())
+}
+
+fn find(agent: &mut AgentLink, choice: JobChoice) -> Result<Result<Job, SearchError>> {
+    match agent
         .send(&Request::Find(choice))
         .and_then(|()| agent.receive())
     {
-        Ok(Event::Found(found)) => found.map_err(explain)?,
+        Ok(Event::Found(found)) => Ok(found),
         Ok(_) => bail!("the agent answered out of turn; try again"),
-        Err(error) => bail!("{error}; the job is unharmed, so try again"),
-    };
+        Err(error) => bail!("{error}. {UNHARMED}"),
+    }
+}
+
+fn sample(agent: &mut AgentLink, job: Job, plan: Plan) -> Result<Snapshot> {
     let Job {
         size,
         processes,
@@ -30,14 +62,15 @@ pub fn snapshot(choice: JobChoice, plan: Plan) -> Result<Snapshot> {
     };
     if !processes.is_empty() {
         let asked = agent.send(&Request::Sample(processes, plan));
-        if let Err(error) = asked.and_then(|()| gather(&agent, &mut snapshot)) {
-            let explained = RankSet::union_of(snapshot.gaps.values());
-            let missing = &(&expected - &snapshot.observed()) - &explained;
-            let remedy = "The job is unharmed, so try again.";
-            snapshot.add_gap(
-                Gap::new(GapKind::Unobserved, error.to_string(), remedy),
-                &missing,
-            );
+        if let Err(error) = asked.and_then(|()| gather(agent, &mut snapshot)) {
+            let (seen, gap) = (snapshot.observed(), |kind, why| {
+                Gap::new(kind, why, UNHARMED)
+            });
+            let with_queues = snapshot.messages.keys().copied().collect();
+            let why = format!("{error} before it was done");
+            snapshot.add_gap(gap(GapKind::Unobserved, &why), &(&expected - &seen));
+            snapshot.add_gap(gap(GapKind::Queues, &why), &(&seen - &with_queues));
+            snapshot.add_gap(gap(GapKind::Symbols, &why), &seen);
         }
     }
     if snapshot.threads.is_empty() {

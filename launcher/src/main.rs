@@ -8,10 +8,10 @@ mod run;
 
 use std::fs::File;
 use std::io::{BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use whyhang_protocol::{Snapshot, file, printable};
 
@@ -43,6 +43,11 @@ fn attach(options: &cli::Attach) -> Result<ExitCode> {
 
 fn report(options: &cli::Report) -> Result<ExitCode> {
     let path = &options.snapshot;
+    let overwrites = |output: &PathBuf| output::is_same_file(output, path);
+    ensure!(
+        !options.report.output.as_ref().is_some_and(overwrites),
+        "--output would overwrite the snapshot; give it another file"
+    );
     let snapshot = load(path).with_context(|| format!("cannot read {}", path.display()))?;
     Output::new(&options.report, None, Stream::Out)?.deliver(&snapshot)?;
     Ok(ExitCode::SUCCESS)

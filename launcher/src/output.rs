@@ -35,8 +35,10 @@ impl Output {
             check_writable(path).with_context(|| cannot_write(path))?;
         }
         ensure!(
-            save.is_none() || save != report_file,
-            "--output and --save name the same file; give each its own"
+            !report_file
+                .zip(save)
+                .is_some_and(|(a, b)| is_same_file(a, b)),
+            "--output would overwrite the snapshot; give it another file"
         );
         Ok(Self {
             format: options.format,
@@ -68,12 +70,28 @@ impl Output {
         (self.report_file.as_ref()).map_or(Ok(()), |_| self.write_report(&finished))
     }
 
-    fn write_report(&self, snapshot: &Snapshot) -> Result<()> {
+    /// The files take one job's report. Those of further jobs are printed.
+    pub fn deliver_all(&self, snapshots: &[Snapshot]) -> Result<()> {
+        let first = snapshots
+            .first()
+            .map_or(Ok(()), |first| self.deliver(first));
+        for snapshot in snapshots.iter().skip(1) {
+            crate::say("the command has started another job:");
+            self.print(&self.render(snapshot))?;
+        }
+        first
+    }
+
+    fn render(&self, snapshot: &Snapshot) -> String {
         let report = Report::new(snapshot, self.detail);
-        let text = match self.format {
+        match self.format {
             Format::Text => report.text(),
             Format::Json => report.json(),
-        };
+        }
+    }
+
+    fn write_report(&self, snapshot: &Snapshot) -> Result<()> {
+        let text = self.render(snapshot);
         let Some(path) = &self.report_file else {
             return self.print(&text);
         };
@@ -104,6 +122,14 @@ fn cannot_write(path: &Path) -> String {
 fn folder(path: &Path) -> &Path {
     let parent = path.parent().filter(|parent| *parent != Path::new(""));
     parent.unwrap_or(Path::new("."))
+}
+
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let unborn = || Some(folder(path).canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(unborn)
+    };
+    resolve(one) == resolve(other) && (one.is_file() || !one.exists())
 }
 
 fn check_writable(path: &Path) -> io::Result<()> {

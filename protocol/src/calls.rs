@@ -11,7 +11,7 @@ const MAX_WRAPPER_FRAMES: usize = 4;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MpiCall(String);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CallKind {
     /// Involves no other rank, like `MPI_Wtime`. A rank found here is not waiting.
     Local,

@@ -119,27 +119,6 @@ impl Symbols {
         self.locations.get(&address).unwrap_or(&UNKNOWN)
     }
 
-    /// The entries that `addresses` need.
-    pub fn subset(&self, addresses: impl IntoIterator<Item = CodeAddress>) -> Self {
-        let mut subset = Self::default();
-        for address in addresses {
-            copy_entry(&self.modules, &mut subset.modules, &address.module);
-            copy_entry(&self.locations, &mut subset.locations, &address);
-            for line in self.location(address).frames().flat_map(|f| &f.source) {
-                copy_entry(&self.call_lines, &mut subset.call_lines, line);
-                let calls = self
-                    .call_lines
-                    .get(line)
-                    .into_iter()
-                    .flat_map(BTreeMap::values);
-                for line in calls.chain([line]) {
-                    copy_entry(&self.excerpts, &mut subset.excerpts, line);
-                }
-            }
-        }
-        subset
-    }
-
     pub fn merge(&mut self, other: Self) {
         keep_greatest(&mut self.modules, other.modules);
         keep_greatest(&mut self.locations, other.locations);
@@ -150,12 +129,6 @@ impl Symbols {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-fn copy_entry<K: Ord + Clone, V: Clone>(from: &BTreeMap<K, V>, to: &mut BTreeMap<K, V>, key: &K) {
-    if let Some(value) = from.get(key) {
-        to.entry(key.clone()).or_insert_with(|| value.clone());
-    }
 }
 
 /// Joins two maps so that the order of merging cannot show in the result.

@@ -63,10 +63,10 @@ pub enum Motion {
     Still,
     /// Outside MPI, and its frames or variables changed.
     Busy,
-    /// Seen in calls such as `MPI_Test`, and in no call that waits.
+    /// Seen in calls such as `MPI_Test` or napping between them, and in no call that waits.
     Polling,
     /// In one and the same MPI call, from the first or second sample on.
     Waiting,
-    /// Entered or left an MPI call that waits.
+    /// Entered or left an MPI call that waits, or sent messages.
     Progressing,
 }

@@ -137,3 +137,14 @@ fn listed_ranks_of_one_job_keep_their_world_ranks() {
     assert_eq!(report.pids, [(1, job.rank(1).0), (2, job.rank(2).0)].into());
     report.assert_one_gap("stacks", "0", "--pids");
 }
+
+#[test]
+fn a_wrapper_that_outlives_its_program_is_not_the_rank() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, RING, "");
+    let job = sandbox.launch(Mpi::OpenMpi4, 2, "sh -c './app; sleep 999'");
+    job.rank(1).signal(nix::sys::signal::Signal::SIGKILL);
+    let report = sandbox.attach_until(job.process(), |report| !report.pids.contains_key(&1));
+    report.assert_one_gap("stacks", "1", "only its wrapper script runs");
+    assert_eq!(report.blame(), ("exited", "1"));
+}

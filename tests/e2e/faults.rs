@@ -53,29 +53,22 @@ fn a_process_that_exits_between_samples_costs_one_gap() {
     let sandbox = Sandbox::new();
     let sleepers = [(); 2].map(|()| sandbox.start("sleep 999"));
     let [stays, goes] = [0, 1].map(|index| sleepers[index].process());
-    let switches = || {
-        let status = procfs::process::Process::new(goes.0)
-            .unwrap()
-            .status()
-            .unwrap();
-        status.voluntary_ctxt_switches
-    };
     sandbox.attach_until(format!("--pids {stays},{goes}"), |r| {
         r.ranks_in("nanosleep") == "0-1"
     });
-    let before = switches();
+    let before = goes.naps();
     let mut attach = sandbox.start(&format!(
         "whyhang attach --format json --samples 30 --interval 0.1 --pids {stays},{goes}"
     ));
     eventually(|| {
-        (switches() > before)
+        (goes.naps() > before)
             .then_some(())
             .ok_or("not sampled".into())
     });
     goes.signal(Signal::SIGKILL);
     let report = Report::parse(&attach.finish().stdout);
     report.assert_one_gap("stacks", "1", "exited");
-    assert_eq!(report.ranks_in("nanosleep"), "0");
+    assert!(report.is_in(0, "nanosleep"));
 }
 
 #[test]

@@ -50,7 +50,7 @@ fn killing_whyhang_or_its_agent_while_ranks_are_held_does_no_harm() {
         let sandbox = make();
         assert_unharmed_by(&sandbox, Mpi::OpenMpi4, "-1", |job| {
             for round in 0..16 {
-                kill_during_hold(&sandbox, job, round % 2 == 0);
+                eventually(|| kill_during_hold(&sandbox, job, round % 2 == 0));
                 let agents = || sandbox.processes_named("whyhang-agent");
                 eventually(|| {
                     agents()
@@ -63,7 +63,7 @@ fn killing_whyhang_or_its_agent_while_ranks_are_held_does_no_harm() {
     }
 }
 
-fn kill_during_hold(sandbox: &Sandbox, job: &Job, kill_agent: bool) {
+fn kill_during_hold(sandbox: &Sandbox, job: &Job, kill_agent: bool) -> Result<(), String> {
     let mut attach = sandbox.start(&format!(
         "whyhang attach --samples 100 --interval 0.02 {}",
         job.process()
@@ -76,21 +76,24 @@ fn kill_during_hold(sandbox: &Sandbox, job: &Job, kill_agent: bool) {
     });
     let victim = if kill_agent { agent } else { attach.process() };
     let (rank, ended) = (job.rank(0), AtomicBool::new(false));
-    let outcome = thread::scope(|scope| {
-        scope.spawn(|| {
+    let (outcome, killed) = thread::scope(|scope| {
+        let killer = scope.spawn(|| {
             while !ended.load(Ordering::Relaxed) {
                 if rank.stat().is_some_and(|stat| stat.state == 't') {
-                    return victim.signal(Signal::SIGKILL);
+                    victim.signal(Signal::SIGKILL);
+                    return true;
                 }
             }
+            false
         });
         let outcome = attach.finish();
         ended.store(true, Ordering::Relaxed);
-        outcome
+        (outcome, killer.join().unwrap())
     });
     if kill_agent && outcome.status != Some(0) {
         outcome.assert_refused(&["agent was killed"]);
     }
+    killed.then_some(()).ok_or("no hold was caught".into())
 }
 
 #[test]

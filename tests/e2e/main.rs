@@ -8,6 +8,8 @@ mod discovery;
 mod examples;
 mod faults;
 mod harmless;
+mod queue_libraries;
+mod queues;
 mod run;
 mod snapshots;
 mod stacks;

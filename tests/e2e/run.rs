@@ -202,3 +202,56 @@ fn a_job_that_opens_the_terminal_itself_gets_it() {
     job.type_in("secret\n");
     job.await_line("got-secret");
 }
+
+#[test]
+fn a_script_with_two_jobs_gets_two_reports() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, ODD_RANK, "-rdynamic");
+    let start = |size| format!("{} -n {size} ./app block &", Mpi::Mpich.launcher());
+    let mut job = sandbox.start(&format!(
+        "whyhang run -- sh -c '{} {} wait'",
+        start(2),
+        start(3)
+    ));
+    (0..5).for_each(|_| drop(job.await_line("ready")));
+    job.process().signal(Signal::SIGTERM);
+    let stderr = job.finish().stderr;
+    assert!(
+        stderr.contains("Stacks: 2 ranks") && stderr.contains("Stacks: 3 ranks"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn a_job_that_ends_during_the_report_is_reported_as_last_seen() {
+    let sandbox = Sandbox::new();
+    let mut job = run_stuck_job(&sandbox, Mpi::Mpich, "--samples 100 --interval 1");
+    job.rank(1).await_states(|states| states.starts_with('S'));
+    let before = job.rank(1).naps();
+    job.process().signal(Signal::SIGTERM);
+    eventually(|| {
+        (job.rank(1).naps() > before + 2)
+            .then_some(())
+            .ok_or("not sampled".into())
+    });
+    job.ranks
+        .values()
+        .for_each(|rank| rank.signal(Signal::SIGKILL));
+    let stderr = job.finish().stderr;
+    assert!(
+        stderr.contains("rank 1 is outside MPI") && stderr.contains("exited"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn real_time_signals_are_forwarded() {
+    let sandbox = Sandbox::new();
+    let job = "trap \"exit 9\" RTMIN; kill -RTMIN $PPID; sleep 99 >&- 2>&- & wait";
+    assert_eq!(
+        sandbox
+            .run(&format!("whyhang run -- bash -c '{job}'"))
+            .status,
+        Some(9)
+    );
+}

@@ -48,6 +48,12 @@ fn a_file_that_is_no_whole_snapshot_is_refused() {
     let change = |at| {
         format!("cp good bad; printf '\\x63' | dd of=bad bs=1 seek={at} conv=notrunc status=none")
     };
+    sandbox
+        .run("whyhang report good --output ./good")
+        .assert_refused(&["overwrite"]);
+    sandbox
+        .run("whyhang attach --save new --output ./new")
+        .assert_refused(&["overwrite"]);
     for (make, words) in [
         ("true".to_owned(), "No such file"),
         ("head -c -1 good > bad".to_owned(), "cut off"),

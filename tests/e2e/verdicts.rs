@@ -3,6 +3,8 @@
 use crate::support::*;
 use crate::{HEALTHY, RING, odd_line, odd_rank, settled};
 
+const MOTION: &str = "tests/programs/motion.c";
+
 #[test]
 fn a_healthy_job_is_running_although_it_is_always_in_the_same_call() {
     for mpi in Mpi::ALL {
@@ -52,4 +54,62 @@ fn a_stopped_rank_stands_out_among_equal_stacks() {
     assert!(report.findings[0].summary.contains("in MPI_Recv at ring.c"));
     job.rank(2).stop();
     assert_eq!(sandbox.attach(job.process()).blame(), ("stopped", "2"));
+    [0, 1].into_iter().for_each(|rank| job.rank(rank).stop());
+    assert_eq!(sandbox.attach(job.process()).blame(), ("suspended", ""));
+}
+
+fn in_mode(mpi: Mpi, mode: &str, flags: &str) -> (Sandbox, Job) {
+    let sandbox = Sandbox::new();
+    sandbox.build(mpi, MOTION, &format!("-rdynamic {flags}"));
+    let job = sandbox.launch(mpi, 2, &format!("./app {mode}"));
+    (sandbox, job)
+}
+
+#[test]
+fn heartbeats_and_naps_between_polls_do_not_hide_a_hang() {
+    for (mpi, flags) in [(Mpi::OpenMpi4, ""), (Mpi::Mpich, "-O0")] {
+        for mode in [
+            "heartbeat_beside_receive",
+            "heartbeat_beside_pause",
+            "poll_and_nap",
+        ] {
+            let (sandbox, job) = in_mode(mpi, mode, flags);
+            let options = format!("--interval 0.05 {}", job.process());
+            sandbox.attach_until(&options, |report| report.verdict == "stalled");
+            for _ in 0..3 {
+                let report = sandbox.attach(&options);
+                assert_eq!(
+                    (&*report.verdict, report.blame().1),
+                    ("stalled", "0-1"),
+                    "{mode}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn progress_is_seen_without_a_counter_on_the_stack() {
+    for (mpi, mode) in [
+        (Mpi::Mpich, "counter_in_global"),
+        (Mpi::Mpich, "listener_beside_work"),
+        (Mpi::Mpich, "nap_between_steps"),
+        (Mpi::OpenMpi4, "nothing_but_tests"),
+        (Mpi::OpenMpi5, "nothing_but_tests"),
+    ] {
+        let (sandbox, job) = in_mode(mpi, mode, "");
+        assert_eq!(sandbox.attach(job.process()).verdict, "running", "{mode}");
+    }
+}
+
+#[test]
+fn a_listener_does_not_speak_for_its_rank() {
+    let (sandbox, job) = in_mode(Mpi::OpenMpi4, "listener_beside_pause", "");
+    let report = sandbox.attach_until(job.process(), |report| {
+        report.blame() == ("outside-mpi", "1")
+    });
+    assert_eq!(
+        report.site(1),
+        Some(("motion.c", line_of(MOTION, "@pause")))
+    );
 }

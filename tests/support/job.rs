@@ -44,6 +44,12 @@ impl Process {
         });
     }
 
+    /// How often the main thread has gone to sleep. Each sample makes a sleeping one do so again.
+    pub fn naps(self) -> u64 {
+        let status = procfs::process::Process::new(self.0).and_then(|p| p.status());
+        status.unwrap().voluntary_ctxt_switches.unwrap()
+    }
+
     pub fn stop(self) {
         self.signal(Signal::SIGSTOP);
         self.await_states(|states| states.chars().all(|state| state == 'T'));

@@ -5,10 +5,13 @@ pub enum Mpi {
     OpenMpi4,
     OpenMpi5,
     Mpich,
+    /// Built from Debian's source with its queue library.
+    MpichCh3,
 }
 
 impl Mpi {
     pub const ALL: [Self; 3] = [Self::OpenMpi4, Self::OpenMpi5, Self::Mpich];
+    pub const WITH_QUEUES: [Self; 3] = [Self::OpenMpi4, Self::OpenMpi5, Self::MpichCh3];
     /// conda-forge's Fortran modules are for a newer compiler than Debian's.
     pub const DEBIAN: [Self; 2] = [Self::OpenMpi4, Self::Mpich];
 
@@ -16,6 +19,7 @@ impl Mpi {
         match self {
             Self::OpenMpi4 => format!("{name}.openmpi"),
             Self::Mpich => format!("{name}.mpich"),
+            Self::MpichCh3 => cache("mpich-ch3/bin").join(name).display().to_string(),
             Self::OpenMpi5 => cache("openmpi5/bin").join(name).display().to_string(),
         }
     }
@@ -32,7 +36,7 @@ impl Mpi {
                     self.tool("mpirun")
                 )
             }
-            Self::Mpich => self.tool("mpiexec"),
+            Self::Mpich | Self::MpichCh3 => self.tool("mpiexec"),
         }
     }
 }

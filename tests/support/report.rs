@@ -46,6 +46,10 @@ pub struct Report {
     pub verdict: String,
     pub findings: Vec<Finding>,
     pub stacks: Vec<Stack>,
+    pub messages: Vec<Message>,
+    pub collective_traffic: Vec<Message>,
+    pub communicators: Vec<Communicator>,
+    pub queues_read: String,
     pub gaps: Vec<Gap>,
     pub pids: BTreeMap<u32, i32>,
     pub sampling: BTreeMap<String, f64>,
@@ -91,6 +95,53 @@ pub struct Gap {
     pub ranks: RankSet,
     pub what: String,
     pub why: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Communicator {
+    pub name: String,
+    pub size: u32,
+    pub group: String,
+    pub remote_group: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Message {
+    rank: u32,
+    queue: String,
+    peer: serde_json::Value,
+    tag: serde_json::Value,
+    bytes: Option<u64>,
+    communicator: String,
+    #[serde(default)]
+    probe: bool,
+}
+
+impl Message {
+    /// Sorted lines of the form `RANK QUEUE PEER tag TAG[: BYTES][ on COMMUNICATOR]`.
+    pub fn lines(messages: &[Self]) -> Vec<String> {
+        let line = |message: &Self| {
+            let Self {
+                rank, peer, tag, ..
+            } = message;
+            let queue = if message.probe {
+                "probe"
+            } else {
+                &message.queue
+            };
+            let bytes = message
+                .bytes
+                .map_or(String::new(), |bytes| format!(": {bytes}"));
+            let line = format!(
+                "{rank} {queue} {peer} tag {tag}{bytes} on {}",
+                message.communicator
+            );
+            line.replace('"', "").replace(" on MPI_COMM_WORLD", "")
+        };
+        let mut lines: Vec<_> = messages.iter().map(line).collect();
+        lines.sort();
+        lines
+    }
 }
 
 impl Report {

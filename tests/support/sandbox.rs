@@ -82,7 +82,8 @@ impl Sandbox {
                 "PATH",
                 format!("{tools}:{}", std::env::var("PATH").unwrap()),
             )
-            .envs(["HOME", "TMPDIR", "XDG_CACHE_HOME"].map(|name| (name, self.folder.path())))
+            .env_remove("XDG_CACHE_HOME")
+            .envs(["HOME", "TMPDIR"].map(|name| (name, self.folder.path())))
             // conda-forge's wrappers would look for its own compilers.
             .envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++")])
             .stdin(Stdio::null());
@@ -144,6 +145,11 @@ impl Sandbox {
     #[track_caller]
     pub fn attach(&self, arguments: impl std::fmt::Display) -> Report {
         Report::parse(&self.must(&format!("whyhang attach --format json {arguments}")))
+    }
+
+    pub fn attach_as_root(&self, job: &Job) -> Report {
+        let mut command = self.command(&format!("whyhang attach --format json {}", job.process()));
+        Report::parse(&Outcome::from(command.uid(0).gid(0).output().unwrap()).stdout)
     }
 
     /// Attaches until the job has settled: a rank says that it is ready just before it blocks.

@@ -166,6 +166,15 @@ impl Elf {
         })
     }
 
+    /// The link-time addresses of the variables.
+    pub fn writable(&self) -> Option<Range<u64>> {
+        let segment = self
+            .segments(elf::PT_LOAD)
+            .filter(|s| s.p_flags(Le).contains(elf::PF_W))
+            .last()?;
+        Some(segment.p_vaddr(Le)..segment.p_vaddr(Le).checked_add(segment.p_memsz(Le))?)
+    }
+
     pub fn bytes_at(&self, address: u64) -> &[u8] {
         (self.range_at(address)).map_or(&[], |range| &self.bytes[range])
     }

@@ -150,32 +150,51 @@ impl Launch {
             started.then(|| (rank, table.family(root, same)))
         });
         let families: Vec<_> = families.collect();
-        let contested = families.iter().filter(|(_, family)| family.len() > 1);
-        let contenders: Vec<_> = contested.flat_map(|(_, family)| family.clone()).collect();
+        let is_wrapper = |pid| WRAPPERS.contains(&table.name(pid));
+        let in_doubt = |family: &&Vec<Pid>| family.len() > 1 || is_wrapper(family[0]);
+        let (doubtful, plain): (Vec<_>, Vec<_>) = families
+            .iter()
+            .map(|(_, family)| family)
+            .partition(in_doubt);
+        // One plain rank shows whether this job's MPI is a shared library.
+        let witness = plain.first().filter(|_| !doubtful.is_empty()).copied();
+        let contenders: Vec<_> = doubtful
+            .into_iter()
+            .chain(witness)
+            .flatten()
+            .copied()
+            .collect();
         let with_mpi = patience::map(contenders.clone(), READ_LIMIT, maps_mpi);
+        let mpi_is_shared = with_mpi.contains(&Some(true));
         let with_mpi: BTreeMap<_, _> = contenders.into_iter().zip(with_mpi).collect();
+        let has_mpi = |pid| with_mpi.get(&pid).is_none_or(|found| found.unwrap_or(true));
 
-        let processes = families.into_iter().filter_map(|(rank, family)| {
+        let (mut processes, mut only_wrappers) = (Vec::new(), RankSet::default());
+        for (rank, family) in families {
             // A forked helper maps MPI too, but lacks the threads that `MPI_Init` starts.
             let members = family
                 .iter()
-                .filter_map(|pid| Some((*pid, table.entries.get(pid)?)));
-            let (pid, entry) = members.min_by_key(|(pid, entry)| {
-                let has_mpi = with_mpi.get(pid).is_none_or(|found| found.unwrap_or(true));
-                let is_wrapper = WRAPPERS.contains(&entry.stat.name.as_str());
-                (
-                    !has_mpi,
-                    is_wrapper,
-                    Reverse(has_mpi && entry.stat.threads > 1),
-                )
-            })?;
-            let start_time = entry.stat.start_time;
-            Some(RankProcess {
-                rank,
-                pid,
-                start_time,
-            })
-        });
+                .filter_map(|&pid| Some((pid, &table.entries.get(&pid)?.stat)));
+            let best = members.min_by_key(|&(pid, stat)| {
+                (!has_mpi(pid), is_wrapper(pid), Reverse(stat.threads > 1))
+            });
+            match best {
+                Some((pid, stat))
+                    if has_mpi(pid)
+                        || !mpi_is_shared
+                        || stat.threads > 1
+                        || !is_wrapper(family[0]) =>
+                {
+                    let start_time = stat.start_time;
+                    processes.push(RankProcess {
+                        rank,
+                        pid,
+                        start_time,
+                    });
+                }
+                _ => only_wrappers.insert(rank),
+            }
+        }
         let elsewhere = Gap::new(
             GapKind::Unobserved,
             "no process on this host: it runs on another, or has exited",
@@ -186,7 +205,22 @@ impl Launch {
         } else {
             elsewhere
         };
-        job(self.size, processes.collect(), why_absent)
+        let mut job = job(self.size, processes, why_absent);
+        if !only_wrappers.is_empty() {
+            job.absent
+                .values_mut()
+                .for_each(|ranks| *ranks = &*ranks - &only_wrappers);
+            job.absent.retain(|_, ranks| !ranks.is_empty());
+            let why =
+                "only its wrapper script runs: the MPI program has exited, or has not started";
+            let gap = Gap::new(
+                GapKind::Exited,
+                why,
+                "See what that script does before and after it.",
+            );
+            job.absent.insert(gap, only_wrappers);
+        }
+        job
     }
 }
 

@@ -14,6 +14,8 @@ pub struct Stat {
     pub parent: Pid,
     pub threads: u32,
     pub start_time: u64,
+    /// The signals that have a handler, with signal 1 in the lowest bit.
+    caught: u64,
 }
 
 impl Stat {
@@ -27,7 +29,15 @@ impl Stat {
             parent: Pid(fields.next()?.parse().ok()?),
             threads: fields.nth(15)?.parse().ok()?,
             start_time: fields.nth(1)?.parse().ok()?,
+            caught: fields.nth(11)?.parse().ok()?,
         })
+    }
+
+    pub fn handles_timers(&self) -> bool {
+        let timers = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF];
+        timers
+            .iter()
+            .any(|signal| self.caught >> (signal - 1) & 1 != 0)
     }
 
     pub fn is_dead(&self) -> bool {

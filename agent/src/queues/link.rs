@@ -31,6 +31,8 @@ pub fn too_many_entries() -> Gap {
 #[derive(Serialize, Deserialize)]
 pub struct Subject {
     pub rank: Rank,
+    /// Only `Reading::traffic` is wanted.
+    pub traffic_only: bool,
     pub thread: Pid,
     pub library: Option<OsString>,
     pub mpi: ModuleId,
@@ -66,6 +68,8 @@ pub struct Reading {
     pub gaps: Vec<Gap>,
     /// The standard has no place for probes. That is a gap only for a rank that is in one.
     pub has_probes: bool,
+    /// A number that changes when the rank sends a message.
+    pub traffic: Option<u64>,
 }
 
 impl Reading {

@@ -19,10 +19,9 @@ use std::time::{Duration, Instant};
 use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole, RankProcess};
 
 pub use host::serve;
-pub use link::Reading;
 
 use self::child::{Child, Failure, Owner};
-use self::link::{Answer, Question, Subject};
+use self::link::{Answer, Question, Reading, Subject};
 use crate::binary::{Binary, Scope, Space, role};
 use crate::dwarf::Layout;
 use crate::memory::Memory;
@@ -63,7 +62,23 @@ impl QueueReader {
     }
 
     pub fn read(&mut self, process: RankProcess, space: &Space) -> Result<Reading, Gap> {
+        self.ask(process, space, &self.scope(space), false)
+    }
+
+    /// A number that changes when the rank sends a message. Only Open MPI keeps one.
+    pub fn traffic(&mut self, process: RankProcess, space: &Space) -> Option<u64> {
         let scope = self.scope(space);
+        scope.symbol("mca_pml_ob1_comm_t_class")?;
+        self.ask(process, space, &scope, true).ok()?.traffic
+    }
+
+    fn ask(
+        &mut self,
+        process: RankProcess,
+        space: &Space,
+        scope: &Scope,
+        traffic_only: bool,
+    ) -> Result<Reading, Gap> {
         let names_library = |binary: &&Arc<Binary>| {
             (link::LIBRARY_SYMBOLS.iter()).any(|name| binary.symbols().address(name).is_some())
         };
@@ -98,6 +113,7 @@ impl QueueReader {
             .map(|name| (name.clone(), scope.symbol(name)));
         let subject = Subject {
             rank: process.rank,
+            traffic_only,
             thread: space.memory.0,
             library: self.library.clone(),
             mpi: mpi.id,
@@ -116,7 +132,7 @@ impl QueueReader {
         let outcome = child
             .map_or_else(|| Child::start(owner, space.memory.0), Ok)
             .and_then(|mut child| {
-                let reading = self.converse(&mut child, subject, (&scope, mpi), space)?;
+                let reading = self.converse(&mut child, subject, (scope, mpi), space)?;
                 self.child = Some(child);
                 Ok(reading)
             });

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use whyhang_protocol::{
-    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, SourceFrame, Symbols,
+    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Snapshot, SourceFrame,
+    Symbols,
 };
 
 use crate::binary::{Binary, Place};
@@ -22,12 +23,6 @@ const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
 /// The addresses to look up in each binary.
 #[derive(Clone, Default)]
 pub struct Wanted(BTreeMap<ModuleId, (Arc<Binary>, BTreeSet<u64>)>);
-
-pub struct Resolved {
-    pub symbols: Symbols,
-    /// What is missing for the ranks that have frames in a module.
-    pub gaps: BTreeMap<ModuleId, Gap>,
-}
 
 impl Wanted {
     pub fn add(&mut self, place: &Place) {
@@ -45,46 +40,88 @@ impl Wanted {
         }
     }
 
-    /// `owner` is the user whose job this is.
-    pub fn resolve(self, owner: Option<u32>) -> Resolved {
-        let entries = self.0.into_values();
-        let entries: Vec<_> = entries.map(|(b, set)| (b, Vec::from_iter(set))).collect();
-        let results = patience::map(entries.clone(), DEBUG_INFO_LIMIT, |(binary, offsets)| {
+    fn entries(&self) -> Vec<(Arc<Binary>, Vec<u64>)> {
+        let entries = self.0.values();
+        entries
+            .map(|(binary, offsets)| (Arc::clone(binary), offsets.iter().copied().collect()))
+            .collect()
+    }
+
+    /// What the symbol tables say. That is enough to tell MPI's frames from the program's.
+    pub fn names(&self) -> Symbols {
+        let named = patience::map(self.entries(), READ_LIMIT * 2, |(binary, offsets)| {
+            Vec::from_iter(
+                offsets
+                    .into_iter()
+                    .map(|at| locate(&binary, at, Vec::new())),
+            )
+        });
+        let locations = named.into_iter().flatten().flatten();
+        Symbols {
+            modules: self
+                .0
+                .iter()
+                .map(|(&id, (binary, _))| (id, binary.module.clone()))
+                .collect(),
+            locations: locations.collect(),
+            ..Symbols::default()
+        }
+    }
+
+    /// Forgets the addresses that only earlier samples had. Gives the ranks in each module.
+    pub fn narrow(
+        &mut self,
+        parts: &[Snapshot],
+        names: &mut Symbols,
+    ) -> BTreeMap<ModuleId, RankSet> {
+        let (mut shown, mut users) = (BTreeSet::new(), BTreeMap::<_, RankSet>::new());
+        for ((thread, _), ranks) in parts.iter().flat_map(|part| &part.threads) {
+            for frame in &thread.frames {
+                shown.insert(frame.address);
+                *users.entry(frame.address.module).or_default() |= ranks;
+            }
+        }
+        self.0.retain(|&module, (_, offsets)| {
+            offsets.retain(|&offset| shown.contains(&CodeAddress { module, offset }));
+            !offsets.is_empty()
+        });
+        names.locations.retain(|address, _| shown.contains(address));
+        names.modules.retain(|module, _| users.contains_key(module));
+        users
+    }
+
+    /// What the debug information says. `owner` is the user whose job this is.
+    pub fn lines(&self, users: &BTreeMap<ModuleId, RankSet>, owner: Option<u32>) -> Snapshot {
+        let results = patience::map(self.entries(), DEBUG_INFO_LIMIT, |(binary, offsets)| {
             let mut frames = binary.debug_info().frames(&offsets);
             let locate = |&at: &u64| locate(&binary, at, frames.remove(&at).unwrap_or_default());
-            offsets.iter().map(locate).collect::<Vec<_>>()
+            offsets.iter().map(locate).collect::<BTreeMap<_, _>>()
         });
-
-        let (mut symbols, mut gaps) = (Symbols::default(), BTreeMap::new());
-        let mut sources = excerpts::Wanted::new();
-        for ((binary, offsets), locations) in entries.into_iter().zip(results) {
-            gaps.extend(gap(&binary, locations.as_deref()).map(|gap| (binary.id, gap)));
-            let locations = locations.unwrap_or_else(|| names_only(&binary, &offsets));
-            for (offset, location) in offsets.into_iter().zip(locations) {
-                for source in location.frames().flat_map(|frame| &frame.source) {
-                    if binary.module.role == ModuleRole::Program && !source.is_borrowed() {
-                        let new = || (Arc::clone(&binary), BTreeSet::new());
-                        let file = sources.entry(source.path.clone()).or_insert_with(new);
-                        file.1.insert(source.line);
-                    }
-                }
-                let module = binary.id;
-                (symbols.locations).insert(CodeAddress { module, offset }, location);
+        let (mut part, mut sources) = (Snapshot::default(), excerpts::Wanted::new());
+        for ((binary, _), locations) in self.0.values().zip(results) {
+            if let Some((gap, ranks)) = gap(binary, locations.as_ref()).zip(users.get(&binary.id)) {
+                part.add_gap(gap, ranks);
             }
-            symbols.modules.insert(binary.id, binary.module.clone());
+            let locations = locations.unwrap_or_default();
+            for source in locations
+                .values()
+                .flat_map(Location::frames)
+                .flat_map(|f| &f.source)
+            {
+                if binary.module.role == ModuleRole::Program && !source.is_borrowed() {
+                    let new = || (Arc::clone(binary), BTreeSet::new());
+                    let file = sources.entry(source.path.clone()).or_insert_with(new);
+                    file.1.insert(source.line);
+                }
+            }
+            part.symbols.locations.extend(locations);
         }
-        excerpts::read(sources, owner).for_each(|file| symbols.merge(file));
-        Resolved { symbols, gaps }
+        excerpts::read(sources, owner).for_each(|file| part.symbols.merge(file));
+        part
     }
 }
 
-fn names_only(binary: &Arc<Binary>, offsets: &[u64]) -> Vec<Location> {
-    let (binary, offsets) = (Arc::clone(binary), offsets.to_vec());
-    let name_all = move || (offsets.iter().map(|&at| locate(&binary, at, Vec::new()))).collect();
-    patience::run(READ_LIMIT, name_all).unwrap_or_default()
-}
-
-fn gap(binary: &Binary, locations: Option<&[Location]>) -> Option<Gap> {
+fn gap(binary: &Binary, locations: Option<&BTreeMap<CodeAddress, Location>>) -> Option<Gap> {
     let path = &binary.module.path;
     let Some(locations) = locations else {
         return Some(Gap::new(
@@ -93,7 +130,7 @@ fn gap(binary: &Binary, locations: Option<&[Location]>) -> Option<Gap> {
             "Check that its file system answers, and try again.",
         ));
     };
-    let mut frames = locations.iter().flat_map(Location::frames);
+    let mut frames = locations.values().flat_map(Location::frames);
     if frames.any(|frame| frame.source.is_some()) {
         return None;
     }
@@ -108,7 +145,7 @@ fn gap(binary: &Binary, locations: Option<&[Location]>) -> Option<Gap> {
     })
 }
 
-fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> Location {
+fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAddress, Location) {
     let symbols = binary.symbols();
     let symbol = (symbols.function(offset)).map(|function| String::from_utf8_lossy(function.name));
     let mut frames = frames.into_iter();
@@ -122,13 +159,15 @@ fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> Location {
         function: source_name(&frame.name, None),
         source: frame.source,
     });
-    Location {
+    let location = Location {
         outer: SourceFrame {
             function: source_name(&outer.name, symbol.as_deref()).or_else(from_symbol),
             source: outer.source,
         },
         inlined: inlined.collect(),
-    }
+    };
+    let module = binary.id;
+    (CodeAddress { module, offset }, location)
 }
 
 /// The best of what DWARF and the symbol table call a function.
@@ -148,7 +187,8 @@ fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> {
         Some(names::readable(plain, is_in("Fortran")))
     } else if is_in("Fortran") || is_in("plus_plus") || is_in("Rust") {
         let scopes = name.scopes.iter().map(String::as_str);
-        Some(scopes.chain([plain]).collect::<Vec<_>>().join("::"))
+        let name = scopes.chain([plain]).collect::<Vec<_>>().join("::");
+        Some(name.replace("{unnamed}::operator()", "{lambda}::operator()"))
     } else {
         // The C library defines `__sleep`, and programs call its alias `sleep`.
         let alias = symbol.filter(|_| plain.starts_with('_'));

@@ -3,6 +3,7 @@
 mod cfi;
 mod code;
 mod guess;
+mod poll_loop;
 mod registers;
 mod tail_calls;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use whyhang_protocol::{MAX_FRAMES, Trust};
 
 pub use cfi::Cfi;
+pub use poll_loop::naps_between_polls;
 pub use registers::{RED_ZONE, Registers};
 
 use self::cfi::Rule;

@@ -20,6 +20,7 @@ pub enum Verdict {
 pub enum Kind {
     OutsideMpi,
     Stopped,
+    Suspended,
     StuckInKernel,
     Exited,
     Unreadable,
@@ -58,7 +59,7 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
     let progressing = with(&[Motion::Progressing]);
     let moving = with(&[Motion::Progressing, Motion::Busy]);
     // Work outside MPI is progress only while nobody waits for it.
-    let nobody_waits = with(&[Motion::Waiting, Motion::Polling]).is_empty();
+    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty();
     let verdict = if snapshot.finished {
         Verdict::Finished
     } else if !progressing.is_empty() || (nobody_waits && !moving.is_empty()) {

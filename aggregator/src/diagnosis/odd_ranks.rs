@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{CallKind, GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
+use whyhang_protocol::{GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
 
 use super::{Finding, Kind};
 use crate::phrase::{self, agree, ranks_are};
 use crate::position::{Activity, Position, Positions};
+use crate::view::Owner;
 
 pub struct Job<'a> {
     snapshot: &'a Snapshot,
@@ -26,15 +27,18 @@ impl<'a> Job<'a> {
             snapshot,
             threads,
             observed: snapshot.observed(),
-            in_mpi: leading.ranks_where(|position| position.call().is_some()),
+            in_mpi: leading.ranks_where(Position::is_in_mpi),
             leading,
         }
     }
 
     pub fn explain_stall(&self) -> Vec<Finding<'a>> {
         let (stopped, in_kernel) = (self.stopped(), self.in_kernel());
-        let outside = &(&self.outside_mpi() - &stopped) - &in_kernel;
-        let exited = self.without_stack(GapKind::Exited);
+        // If the whole job has ended since, its last stacks are what there is to go by.
+        let exited =
+            Some(self.with_gap(GapKind::Exited)).filter(|gone| !(&self.observed - gone).is_empty());
+        let exited = exited.unwrap_or_default();
+        let outside = &self.outside_mpi() - &RankSet::union_of([&stopped, &in_kernel, &exited]);
         let strong = [
             (Kind::StuckInKernel, in_kernel),
             (Kind::OutsideMpi, outside),
@@ -46,14 +50,29 @@ impl<'a> Job<'a> {
         if suspects.is_empty() {
             suspects.push((Kind::SmallGroup, self.small_groups()));
         }
-        suspects.push((Kind::Unreadable, self.without_stack(GapKind::Held)));
+        suspects.push((
+            Kind::Unreadable,
+            &self.with_gap(GapKind::Held) - &self.observed,
+        ));
         suspects.retain(|(_, ranks)| !ranks.is_empty());
         if suspects.is_empty() && !self.observed.is_empty() {
             suspects.push((Kind::NoOddRank, self.observed.clone()));
         }
         let waiting = &self.observed - &RankSet::union_of(suspects.iter().map(|s| &s.1));
         let finding = |(kind, culprits)| self.finding(kind, culprits, waiting.clone());
-        suspects.into_iter().map(finding).collect()
+        let mut findings: Vec<_> = suspects.into_iter().map(finding).collect();
+        if self.ranks_with(|thread| thread.state == ThreadState::Stopped) == self.observed {
+            // It may have been suspended because it hung, so a rank that stands out comes first.
+            let at = findings
+                .iter()
+                .take_while(|finding| finding.kind != Kind::NoOddRank)
+                .count();
+            findings.insert(
+                at,
+                self.finding(Kind::Suspended, RankSet::default(), RankSet::default()),
+            );
+        }
+        findings
     }
 
     /// In a job that runs, a rank that did not move may just be idle, so none is a culprit.
@@ -88,35 +107,19 @@ impl<'a> Job<'a> {
         self.ranks_with(|thread| matches!(thread.state, ThreadState::Uninterruptible { .. }))
     }
 
-    fn without_stack(&self, kind: GapKind) -> RankSet {
+    fn with_gap(&self, kind: GapKind) -> RankSet {
         let gaps = self
             .snapshot
             .gaps
             .iter()
             .filter(|(gap, _)| gap.kind == kind);
-        &RankSet::union_of(gaps.map(|(_, ranks)| ranks)) - &self.observed
+        RankSet::union_of(gaps.map(|(_, ranks)| ranks))
     }
 
     fn outside_mpi(&self) -> RankSet {
-        if self.in_mpi.is_empty() {
-            return RankSet::default();
-        }
-        // A loop that polls and naps is mostly caught napping, in the function that polls.
-        let functions = |p: &Position<'a>| Vec::from_iter(p.path.iter().map(|f| f.function));
-        let polls = |p: &&Position| p.call().is_some_and(|c| c.kind() == CallKind::Polling);
-        let polling: BTreeSet<_> = self.leading.0.keys().filter(polls).map(functions).collect();
-        let elsewhere = self
-            .leading
-            .ranks_where(|position| match position.activity {
-                Activity::InMpi(_) => false,
-                Activity::Asleep(_) => !polling.contains(&functions(position)),
-                _ => true,
-            });
-        match elsewhere.is_empty() {
-            true => self
-                .leading
-                .ranks_where(|position| position.call().is_none()),
-            false => elsewhere,
+        match self.in_mpi.is_empty() {
+            true => RankSet::default(),
+            false => &self.observed - &self.in_mpi,
         }
     }
 
@@ -124,7 +127,18 @@ impl<'a> Job<'a> {
     fn small_groups(&self) -> RankSet {
         let mut groups = BTreeMap::<_, RankSet>::new();
         for (position, ranks) in &self.leading.0 {
-            *groups.entry((&position.path, position.call())).or_default() |= ranks;
+            // A polling loop is caught now in its call and now in its nap.
+            let key = match position.polls() {
+                true => Err(Vec::from_iter(
+                    position
+                        .path
+                        .iter()
+                        .filter(|f| f.owner == Owner::User)
+                        .map(|f| f.function),
+                )),
+                false => Ok((&position.path, position.call())),
+            };
+            *groups.entry(key).or_default() |= ranks;
         }
         let sizes = || groups.values().map(RankSet::len);
         let (least, most) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
@@ -182,6 +196,10 @@ impl<'a> Job<'a> {
                 format!("{they_are} stopped by a signal{line}{meanwhile}"),
                 format!("Unless that is meant, resume {it} with `kill -CONT PID`."),
             ),
+            Kind::Suspended => (
+                "the job is suspended: every rank is stopped by a signal".to_owned(),
+                "Resume it (`fg`, `kill -CONT` or `scontrol resume`) to see whether it hangs.".to_owned(),
+            ),
             Kind::StuckInKernel => (
                 format!("{they_are} in uninterruptible sleep in the kernel{line}{meanwhile}"),
                 "A file system or a device that does not answer is the usual cause.".to_owned(),
@@ -202,7 +220,7 @@ impl<'a> Job<'a> {
                 format!("no rank stands out: {they_are} {place}{line}"),
                 match self.in_mpi.is_empty() {
                     true => "Read what these lines wait for.",
-                    false => "Check that each of these calls has its counterpart on another rank, in the same order.",
+                    false => "Check that each of these calls has its counterpart on another rank, in the same order. A job that spends nearly all its time in one call can look like this too.",
                 }
                 .to_owned(),
             ),

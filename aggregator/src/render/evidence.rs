@@ -48,6 +48,9 @@ pub fn write(page: &mut Page, report: &Report, finding: &Finding) {
             page.spans(&[(FAINT, &format!("{:>8} | ", source.line)), (PLAIN, text)]);
         }
     }
+    if !table.is_empty() {
+        page.blank();
+    }
 }
 
 fn rows<'a>(
@@ -63,7 +66,7 @@ fn rows<'a>(
             other => phrase::activity(other),
         };
         let site = position.site();
-        let function = short_name(site.and_then(|site| site.function).unwrap_or(""));
+        let function = short_name(site.map_or("", |site| site.function.unwrap_or("??")));
         let place = site.and_then(phrase::place).unwrap_or_default();
         let key = (site.and_then(|site| site.source), activity, function, place);
         *merged.entry(key).or_default() |= ranks;

@@ -20,7 +20,6 @@ pub fn render(report: &Report) -> String {
             page.blank();
         }
         evidence::write(&mut page, report, finding);
-        page.blank();
         page.paragraph(PLAIN, "  ", &finding.next_step);
         processes(&mut page, report, finding);
     }

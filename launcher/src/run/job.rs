@@ -101,6 +101,10 @@ impl Job {
         };
     }
 
+    pub fn forward_number(&self, number: i32) {
+        signals::send(self.pid, number);
+    }
+
     /// The SIGCONT that wakes us is forwarded like any other.
     pub fn suspend_with_us(&self) {
         self.forward(Signal::SIGTSTP);

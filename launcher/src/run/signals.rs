@@ -4,32 +4,30 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, raise, signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-const INTERCEPTED: [Signal; 15] = [
-    Signal::SIGCHLD,
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGABRT,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGALRM,
-    Signal::SIGTERM,
-    Signal::SIGCONT,
-    Signal::SIGTSTP,
-    Signal::SIGURG,
-    Signal::SIGXCPU,
-    Signal::SIGWINCH,
-    Signal::SIGPWR,
+/// These concern whyhang's own process. All others are meant for the job.
+const OWN: [Signal; 10] = [
+    Signal::SIGSEGV,
+    Signal::SIGBUS,
+    Signal::SIGILL,
+    Signal::SIGFPE,
+    Signal::SIGTRAP,
+    Signal::SIGSYS,
+    Signal::SIGPIPE,
+    Signal::SIGXFSZ,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
 ];
 
 /// Signals are blocked and awaited, never handled, so that the job inherits the dispositions
-/// that whyhang was given, such as the ignored SIGHUP of `nohup`.
+/// that whyhang was given, such as the ignored SIGHUP of `nohup`. Only SIGPIPE is always reset.
 pub struct Signals {
-    pub arrivals: Receiver<Signal>,
+    /// As numbers, since real-time signals have no names.
+    pub arrivals: Receiver<i32>,
     original_mask: SigSet,
 }
 
@@ -38,17 +36,17 @@ impl Signals {
     pub fn intercept() -> Result<Self> {
         // Where SIGCHLD is ignored, the kernel throws the job's exit status away.
         set_default(Signal::SIGCHLD);
-        let awaited = SigSet::from_iter(INTERCEPTED);
+        let mut awaited = SigSet::all();
+        OWN.into_iter().for_each(|signal| awaited.remove(signal));
         // With these two blocked, using the terminal from the background never stops us.
-        let blocked = awaited | Signal::SIGTTIN | Signal::SIGTTOU;
+        let mut blocked = awaited;
+        blocked.extend([Signal::SIGTTIN, Signal::SIGTTOU]);
         let original_mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let mut source = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC)?;
         let (sender, arrivals) = unbounded();
-        thread::Builder::new().spawn(move || {
-            while awaited
-                .wait()
-                .is_ok_and(|signal| sender.send(signal).is_ok())
-            {}
-        })?;
+        let relay = move || source.try_for_each(|info| sender.send(info.ssi_signo as i32));
+        (thread::Builder::new().spawn(relay))
+            .context("cannot start a thread; check `ulimit -u`")?;
         Ok(Self {
             arrivals,
             original_mask,
@@ -63,6 +61,12 @@ impl Signals {
             command.pre_exec(move || Ok(mask.thread_set_mask()?));
         }
     }
+}
+
+pub fn send(to: nix::unistd::Pid, number: i32) {
+    #[allow(unsafe_code)]
+    // SAFETY: it takes two numbers. nix has no real-time signals.
+    let _ = unsafe { nix::libc::kill(to.as_raw(), number) };
 }
 
 /// Ends this process by `fatal`, as far as that signal can.

@@ -51,7 +51,13 @@ fn answer_all() -> Result<(), WireError> {
     let (agent, mut libraries) = (Agent::new(socket)?, Libraries::new());
     loop {
         let target = Target::new(&agent, agent.next_subject()?);
-        let reading = load(&target, &mut libraries).and_then(|library| read(&library, &target));
+        let reading = match target.subject.traffic_only {
+            true => Ok(Reading {
+                traffic: open_mpi::traffic(&target),
+                ..Reading::default()
+            }),
+            false => load(&target, &mut libraries).and_then(|library| read(&library, &target)),
+        };
         agent.tell(&Question::Done(reading))?;
     }
 }

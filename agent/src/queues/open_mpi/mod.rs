@@ -80,6 +80,13 @@ pub fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
     })
 }
 
+pub fn traffic(target: &Target) -> Option<u64> {
+    check_pml(target)
+        .and_then(|()| prepare_types(target))
+        .ok()?;
+    ob1::sent(target, &Communicators::read(target)?)
+}
+
 /// With another pml, the library reports empty queues or garbage, and no error.
 fn check_pml(target: &Target) -> Result<(), Gap> {
     let Some(component) = target.symbol("mca_pml_base_selected_component") else {

@@ -25,6 +25,7 @@ const CLASSES: [&str; 3] = [
 const WILD_RECEIVES: u64 = 88;
 const PEERS: u64 = 216;
 const PEER_COUNT: u64 = 224;
+const SEND_SEQUENCE: u64 = 28;
 const SPECIFIC_RECEIVES: u64 = 40;
 const UNEXPECTED: u64 = 104;
 const HEADER: u64 = 56;
@@ -73,6 +74,19 @@ pub fn add_omitted(target: &Target, communicators: &mut Communicators) -> Option
     Some(())
 }
 
+/// The sum of the sequence numbers that the rank has given its messages.
+pub fn sent(target: &Target, communicators: &Communicators) -> Option<u64> {
+    let reader = Reader::new(target)?;
+    let [lists] = target.offsets("ompi_communicator_t", ["c_pml_comm"])?;
+    let mut sum = 0u64;
+    for entry in communicators.0.values() {
+        for (_, peer) in reader.peers(target.word(entry.address, lists)?, entry.draft.peers())? {
+            sum = sum.wrapping_add(target.int(peer, SEND_SEQUENCE)? as u64);
+        }
+    }
+    Some(sum)
+}
+
 impl<'a> Reader<'a> {
     fn new(target: &'a Target<'a>) -> Option<Self> {
         let sizes = CLASSES.map(|name| class_size(target, name).unwrap_or(0));
@@ -117,21 +131,31 @@ impl<'a> Reader<'a> {
         (item == end).then_some(items)
     }
 
-    fn read_lists(&self, lists: u64, peers: &Group) -> Option<Vec<Operation>> {
-        let target = self.target;
-        self.is_a(lists, 0)?;
-        (target.word(lists, PEER_COUNT)? == peers.len().into()).then_some(())?;
-        let table = target.word(lists, PEERS)?;
-        let (mut posted, mut operations) = (self.items(lists + WILD_RECEIVES)?, Vec::new());
-        for index in 0..peers.len() {
-            // A peer's lists are made when they are first needed.
-            let peer = target.word(table, 8 * u64::from(index))?;
-            if peer != 0 {
-                self.is_a(peer, 1)?;
-                posted.append(&mut self.items(peer + SPECIFIC_RECEIVES)?);
-                for fragment in self.items(peer + UNEXPECTED)? {
-                    operations.push(self.unexpected(fragment, index as i32, peers)?);
+    /// A peer's lists are made when they are first needed.
+    fn peers(&self, lists: u64, group: &Group) -> Option<Vec<(i32, u64)>> {
+        let (target, mut peers) = (self.target, Vec::new());
+        if lists != 0 {
+            self.is_a(lists, 0)?;
+            (target.word(lists, PEER_COUNT)? == group.len().into()).then_some(())?;
+            let table = target.word(lists, PEERS)?;
+            for index in 0..group.len() {
+                let peer = target.word(table, 8 * u64::from(index))?;
+                if peer != 0 {
+                    self.is_a(peer, 1)?;
+                    peers.push((index as i32, peer));
                 }
+            }
+        }
+        Some(peers)
+    }
+
+    fn read_lists(&self, lists: u64, peers: &Group) -> Option<Vec<Operation>> {
+        let known = self.peers(lists, peers)?;
+        let (mut posted, mut operations) = (self.items(lists + WILD_RECEIVES)?, Vec::new());
+        for (index, peer) in known {
+            posted.append(&mut self.items(peer + SPECIFIC_RECEIVES)?);
+            for fragment in self.items(peer + UNEXPECTED)? {
+                operations.push(self.unexpected(fragment, index, peers)?);
             }
         }
         for request in posted {

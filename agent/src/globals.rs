@@ -1,0 +1,48 @@
+//! A digest of the program's global variables. Fortran keeps even its loop counters there.
+
+use whyhang_protocol::ModuleRole;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::binary::{Space, role};
+use crate::memory::{Memory, PAGE};
+
+/// Scalars gather at the ends of the data; of the arrays between, a few pages tell enough.
+const PAGES_AT_EACH_END: u64 = 8;
+const PAGES_BETWEEN: u64 = 16;
+const MAX_BINARIES: usize = 8;
+
+/// None where MPI is linked in, and its busy counters lie among the program's.
+pub fn digest(space: &Space, in_stacks: impl Iterator<Item = u64>) -> Option<u64> {
+    let mut files: Vec<_> = in_stacks
+        .filter_map(|at| space.maps.find(at)?.file.as_ref())
+        .collect();
+    files.sort_by_key(|file| file.inode);
+    files.dedup();
+    files.retain(|file| role::of(&file.path) == ModuleRole::Program);
+
+    let mut digest = Xxh3::new();
+    for file in files.into_iter().take(MAX_BINARIES) {
+        let binary = space.binary(file);
+        if binary.symbols().address("PMPI_Init").is_some() {
+            return None;
+        }
+        let (bias, data) = (space.bias(file, &binary.elf)?, binary.elf.writable()?);
+        let (start, length) = (bias.wrapping_add(data.start), data.end - data.start);
+        let edge = (PAGES_AT_EACH_END * PAGE).min(length.div_ceil(2));
+        let stride = (length - edge).saturating_sub(edge) / PAGES_BETWEEN;
+        let between = (0..PAGES_BETWEEN).map(|step| (edge + step * stride, stride.min(PAGE)));
+        for (offset, count) in [(0, edge), (length - edge, edge)]
+            .into_iter()
+            .chain(between)
+        {
+            if count > 0 {
+                digest.update(
+                    &space
+                        .memory
+                        .bytes(start.wrapping_add(offset), count as usize),
+                );
+            }
+        }
+    }
+    Some(digest.digest())
+}
