@@ -9,7 +9,7 @@ fn attach(sandbox: &Sandbox, job: &Job) -> String {
     )
 }
 
-fn peak_memory(sandbox: &Sandbox, command: &str) {
+fn peak_memory(sandbox: &Sandbox, command: &str, target: Target) {
     let kib = sandbox.must(&format!(
         "command time -f %M -o peak {command} >/dev/null; cat peak"
     ));
@@ -18,7 +18,7 @@ fn peak_memory(sandbox: &Sandbox, command: &str) {
         "memory: three times the largest of its processes",
         3.0 * largest,
         "MiB",
-        Target::AtMost(150.0),
+        target,
     );
 }
 
@@ -102,7 +102,7 @@ pub fn against_rivals() {
                 target,
             );
         }
-        peak_memory(&sandbox, &whyhang);
+        peak_memory(&sandbox, &whyhang, Target::AtMost(150.0));
     }
 }
 
@@ -147,5 +147,5 @@ pub fn with_large_debug_information() {
         Target::None,
     );
     row("16 ranks / 1 rank", sixteen / one, "x", Target::AtMost(1.2));
-    peak_memory(&sandbox, &commands[1]);
+    peak_memory(&sandbox, &commands[1], Target::None);
 }

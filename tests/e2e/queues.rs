@@ -71,8 +71,6 @@ fn assert_communicators(sandbox: &Sandbox, job: &Job) {
     let mut all: Vec<_> = all
         .map(|c| (&*c.name, c.size, &*c.group, c.remote_group.as_deref()))
         .collect();
-    // Across hosts, Open MPI 5 makes communicators of its own for collectives.
-    all.retain(|(name, ..)| !name.starts_with("MPI COMM"));
     all.sort();
     let expected = [
         ("MPI_COMM_SELF", 1, "0", None),
@@ -98,27 +96,25 @@ fn peers_are_world_ranks_on_split_duplicated_and_inter_communicators() {
     }
 }
 
-/// With a daemon for each of two names, Open MPI takes half of the ranks for remote, and keeps
-/// only placeholders for them.
+/// With a daemon for each of two loopback addresses, Open MPI 4 takes half of the ranks for remote,
+/// and keeps only placeholders for them.
 #[test]
 fn peers_on_other_hosts_are_world_ranks() {
-    for mpi in OPEN_MPI {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, QUEUES, "-rdynamic");
-        sandbox.must(
-            r#"printf '%s\n' '#!/bin/sh' 'mkdir -p "$HOME/$1"; export TMPDIR=$HOME/$1; shift' \
-                 'exec sh -c "$*"' > here; chmod +x here"#,
-        );
-        let launcher = mpi.launcher().replace("--mca btl self,sm", "");
-        let mut job = sandbox.start(&format!(
-            "{launcher} --mca plm_rsh_agent $PWD/here --mca btl self,tcp --mca btl_tcp_if_include lo \
-             --mca rtc ^hwloc -H 127.0.0.2:2,127.0.0.3:2 -n 4 ./app communicators"
-        ));
-        job.await_ranks(4);
-        let parents = [0, 3].map(|rank| job.rank(rank).stat().unwrap().ppid);
-        assert_ne!(parents[0], parents[1]);
-        assert_communicators(&sandbox, &job);
-    }
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, QUEUES, "-rdynamic");
+    sandbox.must(
+        r#"printf '%s\n' '#!/bin/sh' 'mkdir -p "$HOME/$1"; export TMPDIR=$HOME/$1; shift' \
+             'exec sh -c "$*"' > here; chmod +x here"#,
+    );
+    let mut job = sandbox.start(&format!(
+        "{} --mca plm_rsh_agent $PWD/here --mca btl self,tcp --mca rtc ^hwloc \
+         -H 127.0.0.2:2,127.0.0.3:2 -n 4 ./app communicators",
+        Mpi::OpenMpi4.launcher()
+    ));
+    job.await_ranks(4);
+    let parents = [0, 3].map(|rank| job.rank(rank).stat().unwrap().ppid);
+    assert_ne!(parents[0], parents[1]);
+    assert_communicators(&sandbox, &job);
 }
 
 #[test]

@@ -97,3 +97,46 @@ fn take_first_fitting(
     let (_, pattern) = heads.min_by_key(|(at, _)| *at)?;
     posted.get_mut(pattern)?.pop_front()
 }
+
+#[cfg(test)]
+mod tests {
+    use whyhang_protocol::Message;
+
+    use super::*;
+
+    #[test]
+    fn a_send_takes_the_oldest_receive_that_fits_and_no_other() {
+        let (zero, one) = (Peer::Rank(Rank(0)), Peer::Rank(Rank(1)));
+        let cases = [
+            (0, Queue::Receive, one, Tag::Value(2), Fate::Unmatched),
+            (0, Queue::Receive, Peer::Any, Tag::Value(1), Fate::Paired),
+            (0, Queue::Receive, one, Tag::Value(1), Fate::Unmatched),
+            (0, Queue::Unexpected, one, Tag::Value(3), Fate::Announced),
+            (1, Queue::Send, zero, Tag::Value(1), Fate::Paired),
+            (1, Queue::Send, zero, Tag::Value(3), Fate::Unmatched),
+            (2, Queue::Send, zero, Tag::Value(2), Fate::Unmatched),
+        ];
+        let messages = cases.map(|(_, queue, peer, tag, _)| Message {
+            queue,
+            purpose: Purpose::PointToPoint,
+            communicator: CommunicatorId(0),
+            peer,
+            tag,
+            bytes: Some(4),
+            matched: false,
+        });
+        let entries = cases.iter().zip(&messages).map(|(case, message)| Entry {
+            rank: Rank(case.0),
+            message,
+            fate: Fate::Unmatched,
+        });
+        let mut entries: Vec<_> = entries.collect();
+        pair(&mut entries);
+        assert!(
+            entries
+                .iter()
+                .map(|entry| entry.fate)
+                .eq(cases.map(|case| case.4))
+        );
+    }
+}

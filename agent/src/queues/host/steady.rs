@@ -1,7 +1,7 @@
 //! Memory of a running process that can tell afterwards whether what was read has changed.
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::HashMap;
 
 use crate::memory::{Memory, PAGE};
 
@@ -12,111 +12,99 @@ const MAX_RUN_PAGES: usize = 128;
 /// four bytes at a time.
 pub struct Steady<M> {
     source: M,
-    /// None for a page that is not readable.
-    pages: RefCell<BTreeMap<u64, Option<Box<Page>>>>,
-    /// The end and length of the last fetch.
-    last_run: Cell<(u64, usize)>,
-    buffer: RefCell<Vec<u8>>,
+    cache: RefCell<Cache>,
 }
 
-struct Page {
-    bytes: [u8; PAGE_BYTES],
+#[derive(Default)]
+struct Cache {
+    runs: Vec<Run>,
+    /// The run that has a page; none if it is not readable.
+    index: HashMap<u64, Option<usize>>,
+    /// The page that was read last, and its run. Most reads follow one in the same page.
+    latest: Option<(u64, usize)>,
+}
+
+struct Run {
+    start: u64,
+    bytes: Vec<u8>,
     /// A bit for each byte that was handed out. Its neighbours may be busy counters.
-    used: [u8; PAGE_BYTES / 8],
+    used: Vec<u8>,
 }
 
 impl<M: Memory> Steady<M> {
     pub fn new(source: M) -> Self {
-        Self {
-            source,
-            pages: RefCell::default(),
-            last_run: Cell::new((0, 1)),
-            buffer: RefCell::default(),
-        }
+        let cache = RefCell::default();
+        Self { source, cache }
     }
 
     pub fn forget(&self) {
-        self.pages.take();
+        self.cache.take();
     }
 
     pub fn is_unchanged(&self) -> bool {
-        let pages = self.pages.borrow();
-        let read = pages
-            .iter()
-            .filter_map(|(&at, page)| Some((at, page.as_deref()?)));
-        let used: Vec<_> = read
-            .filter(|(_, page)| page.used != [0; PAGE_BYTES / 8])
-            .collect();
-        let runs = used.chunk_by(|a, b| a.0 + PAGE == b.0);
-        runs.flat_map(|run| run.chunks(MAX_RUN_PAGES)).all(|run| {
-            self.with_pages(run[0].0, run.len(), |now| {
-                now.len() == run.len()
-                    && run.iter().zip(now).all(|((_, page), now)| page.agrees(now))
-            })
+        let mut buffer = Vec::new();
+        self.cache.borrow().runs.iter().all(|run| {
+            buffer.resize(buffer.len().max(run.bytes.len()), 0);
+            let length = self.source.read(run.start, &mut buffer[..run.bytes.len()]);
+            let now = &buffer[..length];
+            let is_used = |index: &usize| run.used[index / 8] >> (index % 8) & 1 != 0;
+            run.bytes == now
+                || (0..run.bytes.len())
+                    .filter(is_used)
+                    .all(|i| now.get(i) == Some(&run.bytes[i]))
         })
-    }
-
-    fn with_pages<T>(
-        &self,
-        at: u64,
-        count: usize,
-        visit: impl FnOnce(&[[u8; PAGE_BYTES]]) -> T,
-    ) -> T {
-        let mut buffer = self.buffer.borrow_mut();
-        if buffer.len() < count * PAGE_BYTES {
-            buffer.resize(count * PAGE_BYTES, 0);
-        }
-        let length = self.source.read(at, &mut buffer[..count * PAGE_BYTES]);
-        visit(buffer[..length].as_chunks().0)
-    }
-
-    fn fetch(&self, at: u64, pages: &mut BTreeMap<u64, Option<Box<Page>>>) {
-        let (end, count) = self.last_run.get();
-        let count = if at == end {
-            (count * 2).min(MAX_RUN_PAGES)
-        } else {
-            1
-        };
-        self.last_run
-            .set((at.wrapping_add(count as u64 * PAGE), count));
-        self.with_pages(at, count, |fetched| {
-            for (&bytes, address) in fetched.iter().zip((at..).step_by(PAGE_BYTES)) {
-                let used = [0; PAGE_BYTES / 8];
-                pages
-                    .entry(address)
-                    .or_insert_with(|| Some(Box::new(Page { bytes, used })));
-            }
-        });
-        pages.entry(at).or_insert(None);
     }
 }
 
-impl Page {
-    fn agrees(&self, now: &[u8; PAGE_BYTES]) -> bool {
-        let is_used = |index: usize| self.used[index / 8] >> (index % 8) & 1 != 0;
-        self.bytes == *now || (0..PAGE_BYTES).all(|i| self.bytes[i] == now[i] || !is_used(i))
+impl Cache {
+    fn run_with(&mut self, page: u64, source: &impl Memory) -> Option<&mut Run> {
+        let run = match self.latest {
+            Some((latest, run)) if latest == page => run,
+            _ => self
+                .index
+                .get(&page)
+                .copied()
+                .unwrap_or_else(|| self.fetch(page, source))?,
+        };
+        self.latest = Some((page, run));
+        self.runs.get_mut(run)
     }
 
-    fn copy_out(&mut self, start: usize, buffer: &mut [u8]) -> usize {
-        let count = buffer.len().min(PAGE_BYTES - start);
-        buffer[..count].copy_from_slice(&self.bytes[start..start + count]);
-        (start..start + count).for_each(|index| self.used[index / 8] |= 1 << (index % 8));
-        count
+    fn fetch(&mut self, start: u64, source: &impl Memory) -> Option<usize> {
+        let continued = self
+            .runs
+            .last()
+            .filter(|run| run.start + run.bytes.len() as u64 == start);
+        let length = continued.map_or(PAGE_BYTES, |run| {
+            (2 * run.bytes.len()).min(MAX_RUN_PAGES * PAGE_BYTES)
+        });
+        let bytes = source.bytes(start, length);
+        for page in (start..=u64::MAX)
+            .step_by(PAGE_BYTES)
+            .take(bytes.len() / PAGE_BYTES)
+        {
+            self.index.entry(page).or_insert(Some(self.runs.len()));
+        }
+        if !bytes.is_empty() {
+            let used = vec![0; bytes.len().div_ceil(8)];
+            self.runs.push(Run { start, bytes, used });
+        }
+        *self.index.entry(start).or_default()
     }
 }
 
 impl<M: Memory> Memory for Steady<M> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let (mut pages, mut done) = (self.pages.borrow_mut(), 0);
+        let (mut cache, mut done) = (self.cache.borrow_mut(), 0);
         while let (Some(at), true) = (address.checked_add(done as u64), done < buffer.len()) {
-            let start = at & !(PAGE - 1);
-            match pages.get_mut(&start) {
-                Some(Some(page)) => {
-                    done += page.copy_out((at - start) as usize, &mut buffer[done..])
-                }
-                Some(None) => break,
-                None => self.fetch(start, &mut pages),
-            }
+            let Some(run) = cache.run_with(at & !(PAGE - 1), &self.source) else {
+                break;
+            };
+            let first = (at - run.start) as usize;
+            let count = (buffer.len() - done).min(PAGE_BYTES - first % PAGE_BYTES);
+            buffer[done..done + count].copy_from_slice(&run.bytes[first..first + count]);
+            (first..first + count).for_each(|index| run.used[index / 8] |= 1 << (index % 8));
+            done += count;
         }
         done
     }
