@@ -36,7 +36,7 @@ pub fn with_many_requests() {
             "added by 100,000 / added by 10,000",
             (many - none) / (some - none),
             "x",
-            Target::None,
+            Target::AtMost(15.0),
         );
     }
 }

@@ -148,6 +148,57 @@ fn blocking_calls_are_pending_under_thread_multiple() {
 }
 
 #[test]
+fn a_transfer_under_way_is_paired_and_has_its_size() {
+    for mpi in Mpi::WITH_QUEUES {
+        let (sandbox, job) = launch(mpi, 2, "./app half_sent");
+        let pending = [
+            "0 send 1 tag 60: 524288",
+            "1 receive 0 tag 60: 524288",
+            "1 receive 0 tag 61: 4",
+        ];
+        await_messages(&sandbox, &job, &pending);
+        let text = sandbox.must(&format!("whyhang attach --samples 1 {}", job.process()));
+        assert!(
+            text.contains("1 unmatched, 1 on the way") && !text.contains("Near miss"),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_rank_that_is_making_a_communicator_keeps_its_queues() {
+    for mpi in Mpi::WITH_QUEUES {
+        let (sandbox, job) = launch(mpi, 2, "./app creating");
+        sandbox.attach_until(job.process(), |report| report.is_in(0, "MPI_Comm_dup"));
+        let report = await_messages(
+            &sandbox,
+            &job,
+            &["0 receive 1 tag 70: 4", "1 receive 0 tag 70: 4"],
+        );
+        assert!(report.gaps.is_empty(), "{:?}", report.gaps);
+    }
+}
+
+#[test]
+fn a_rank_in_mpi_init_has_no_queues_rather_than_empty_ones() {
+    for mpi in Mpi::WITH_QUEUES {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, RING, "");
+        let job = sandbox.start(&format!("{} -n 1 ./app : -n 1 sleep 999", mpi.launcher()));
+        let report =
+            sandbox.attach_until(job.process(), |report| report.is_in(0, "MPI_Init_thread"));
+        let gap = report
+            .gaps
+            .iter()
+            .find(|gap| gap.what == "queues" && gap.ranks == ranks("0"));
+        assert!(
+            gap.unwrap().why.contains("not past MPI_Init") && report.queues_read.is_empty(),
+            "{report:?}"
+        );
+    }
+}
+
+#[test]
 fn probes_are_shown_or_are_a_gap() {
     for mpi in OPEN_MPI {
         let (sandbox, job) = launch(mpi, 2, "./app probes");

@@ -91,6 +91,32 @@ void finished_requests(void) {
   wait_all();
 }
 
+/* 2 ranks. Rank 0 never comes back to send the rest of its message. */
+void half_sent(void) {
+  MPI_Barrier(WORLD);
+  if (rank == 0) {
+    MPI_Datatype strided;
+    MPI_Type_vector(LONG / 2, 1, 2, MPI_CHAR, &strided);
+    MPI_Type_commit(&strided);
+    MPI_Isend(buffer, 1, strided, 1, 60, WORLD, requests);
+    ready();
+    pause();
+  }
+  post(LONG, MPI_CHAR, MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD);
+  post(1, MPI_INT, 0, 61, WORLD);
+  wait_all();
+}
+
+/* 2 ranks. */
+void creating(void) {
+  MPI_Comm copy;
+  post(1, MPI_INT, 1 - rank, 70, WORLD);
+  if (rank == 1)
+    wait_all();
+  ready();
+  MPI_Comm_dup(WORLD, &copy);
+}
+
 /* 2 ranks. */
 void probes(void) {
   MPI_Message message;

@@ -4,7 +4,7 @@
 //! collectives. So it supplies the communicators, the requests behind its entries are read here,
 //! and the two must agree. For an MPICH whose types differ, the library's word stands, with a gap.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use whyhang_protocol::{Communicator, Gap, MAX_RANKS, Purpose, Queue, Rank, Tag};
 
@@ -12,7 +12,7 @@ use super::draft::{self, Draft, Group, Operation};
 use super::gap;
 use super::host::generic;
 use super::host::mqs::{Library, Session};
-use super::host::target::{Target, inconsistent};
+use super::host::target::{Target, inconsistent, not_initialised};
 use super::link::{MAX_ENTRIES, Reading};
 
 /// The lowest bit of a context id marks collective traffic.
@@ -21,16 +21,23 @@ const COLLECTIVE: u16 = 1;
 const INTERNAL: u16 = 0b1110;
 const INTERCOMMUNICATOR: i32 = 1;
 const SEND_REQUEST: i32 = 1;
+const RECEIVE_REQUEST: i32 = 2;
 const OBJECTS_PER_BLOCK: u64 = 1024;
 
 pub fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
     let session = Session::start(library, target)?;
+    let reader = Reader::new(target);
     // The library's id of a communicator is its address, which differs between ranks.
     let (mut listed, mut gaps) = (BTreeMap::new(), Vec::new());
     session.communicators(|communicator| {
         let mut draft = generic::describe(&session, communicator)?;
         draft.name.retain(|_| communicator.name() != "--unnamed--");
-        for queue in [Queue::Send, Queue::Receive, Queue::Unexpected] {
+        // It goes through all requests for each communicator, so one has to do for the comparison.
+        let is_wanted = reader.is_none() || draft.name == Communicator::WORLD;
+        for queue in [Queue::Send, Queue::Receive, Queue::Unexpected]
+            .into_iter()
+            .filter(|_| is_wanted)
+        {
             let mut found = Vec::new();
             let known = session.operations(queue, |entry| {
                 let operation = generic::operation(entry, queue, &draft.local);
@@ -43,7 +50,13 @@ pub fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
         Ok(())
     })?;
 
-    let Some(reader) = Reader::new(target) else {
+    if !listed
+        .values()
+        .any(|draft| draft.name == Communicator::WORLD)
+    {
+        return Err(not_initialised());
+    }
+    let Some(reader) = reader else {
         gaps.push(gap(
             "sizes, groups, blocking sends and collectives are missing: this MPICH's structures \
              are not those of the ch3 device",
@@ -145,9 +158,15 @@ impl<'a> Reader<'a> {
                 request = target.word(request, next)?;
             }
         }
-        for request in self.pending_sends()? {
+        // A receive that is on neither list has met its message.
+        let listed: HashSet<_> = found.iter().map(|&(_, request, _)| request).collect();
+        for (queue, request) in self
+            .unfinished()?
+            .into_iter()
+            .filter(|(_, at)| !listed.contains(at))
+        {
             found.push((
-                Queue::Send,
+                queue,
                 request,
                 by_address.get(&target.word(request, owner)?).copied(),
             ));
@@ -155,11 +174,14 @@ impl<'a> Reader<'a> {
 
         for (queue, request, key) in found {
             // A message may arrive before its communicator exists here.
-            let Some(key) = key.filter(|key| drafts.contains_key(key)) else {
+            let Some((key, draft)) = key.and_then(|key| Some((key, drafts.get(&key)?))) else {
                 continue;
             };
-            let operation = self.operation(request, queue, drafts.get(&key)?.peers())?;
-            let is_reported = operation.purpose == Purpose::PointToPoint && queue != Queue::Send;
+            let matched = queue == Queue::Receive && !listed.contains(&request);
+            let operation = self.operation(request, queue, matched, draft.peers())?;
+            let is_reported = operation.purpose == Purpose::PointToPoint
+                && listed.contains(&request)
+                && draft.name == Communicator::WORLD;
             reported = reported.checked_sub(is_reported.into())?;
             let parent = Some(key & !INTERNAL).filter(|parent| drafts.contains_key(parent));
             drafts
@@ -213,16 +235,31 @@ impl<'a> Reader<'a> {
             .map(Group::Listed)
     }
 
-    fn operation(&self, request: u64, queue: Queue, peers: &Group) -> Option<Operation> {
+    fn operation(
+        &self,
+        request: u64,
+        queue: Queue,
+        matched: bool,
+        peers: &Group,
+    ) -> Option<Operation> {
         let (target, [context, rank, tag, count, datatype, low, high, ..]) =
             (self.target, self.request);
-        let bytes = match queue {
-            Queue::Unexpected => {
+        let (mut rank, mut tag) = (
+            target.short(request, rank)?.into(),
+            target.int(request, tag)?,
+        );
+        if matched {
+            let [source, actual] =
+                target.offsets("MPIR_Request", ["status.MPI_SOURCE", "status.MPI_TAG"])?;
+            (rank, tag) = (target.int(request, source)?, target.int(request, actual)?);
+        }
+        let bytes = match queue == Queue::Unexpected || matched {
+            true => {
                 let [low, high] = [target.int(request, low)?, target.int(request, high)?]
                     .map(|half| u64::from(half as u32));
                 Some(high >> 1 << 32 | low)
             }
-            _ => (self.datatype_size(target.int(request, datatype)? as u32))
+            false => (self.datatype_size(target.int(request, datatype)? as u32))
                 .and_then(|size| size.checked_mul(target.word(request, count)?)),
         };
         Some(Operation {
@@ -231,12 +268,10 @@ impl<'a> Reader<'a> {
                 0 => Purpose::PointToPoint,
                 _ => Purpose::Collective,
             },
-            peer: peers.peer(target.short(request, rank)?.into()),
-            tag: Some(target.int(request, tag)?)
-                .filter(|&tag| tag >= 0)
-                .map_or(Tag::Any, Tag::Value),
+            peer: peers.peer(rank),
+            tag: if tag < 0 { Tag::Any } else { Tag::Value(tag) },
             bytes,
-            matched: false,
+            matched,
         })
     }
 
@@ -260,7 +295,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The debugger's send queue has only nonblocking sends, so the pool of requests is searched.
-    fn pending_sends(&self) -> Option<Vec<u64>> {
+    fn unfinished(&self) -> Option<Vec<(Queue, u64)>> {
         let (target, [size, direct, direct_count, indirect, block_count]) =
             (self.target, self.pool);
         let [.., kind, references, unfinished] = self.request;
@@ -275,17 +310,19 @@ impl<'a> Reader<'a> {
             let block = target.word(target.word(pool, indirect)?, 8 * index)?;
             blocks.push((block, OBJECTS_PER_BLOCK));
         }
-        let (size, mut sends) = (number(size)?, Vec::new());
+        let (size, mut found) = (number(size)?, Vec::new());
         for (block, count) in blocks {
             for request in (0..count).map(|index| block.wrapping_add(index * size)) {
-                if target.int(request, kind)? == SEND_REQUEST
-                    && target.int(request, references)? > 0
-                    && target.int(request, unfinished)? > 0
-                {
-                    sends.push(request);
+                let queue = match target.int(request, kind)? {
+                    SEND_REQUEST => Queue::Send,
+                    RECEIVE_REQUEST => Queue::Receive,
+                    _ => continue,
+                };
+                if target.int(request, references)? > 0 && target.int(request, unfinished)? > 0 {
+                    found.push((queue, request));
                 }
             }
         }
-        Some(sends)
+        Some(found)
     }
 }

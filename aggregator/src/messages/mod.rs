@@ -6,9 +6,10 @@ mod pairing;
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{CommunicatorId, Message, Rank, Snapshot};
+use whyhang_protocol::{CommunicatorId, GapKind, Message, Rank, RankSet, Snapshot};
 
 pub use near_miss::{Difference, NearMiss};
+pub use pairing::Envelope;
 
 use crate::phrase;
 
@@ -32,6 +33,7 @@ pub enum Fate {
 pub struct Messages<'a> {
     pub entries: Vec<Entry<'a>>,
     pub near_misses: Vec<NearMiss<'a>>,
+    pub strays: Vec<Envelope>,
     names: BTreeMap<CommunicatorId, String>,
 }
 
@@ -47,8 +49,17 @@ impl<'a> Messages<'a> {
         });
         let mut entries: Vec<_> = all.collect();
         pairing::pair(&mut entries);
+        let unknown = snapshot
+            .gaps
+            .iter()
+            .filter(|(gap, _)| gap.kind == GapKind::Queues);
+        let strays = near_miss::strays(
+            &entries,
+            &RankSet::union_of(unknown.map(|(_, ranks)| ranks)),
+        );
         Self {
-            near_misses: near_miss::find(&entries),
+            near_misses: near_miss::find(&entries, &strays),
+            strays: strays.into_iter().map(|(_, envelope)| envelope).collect(),
             names: names(snapshot),
             entries,
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
-use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, Tag};
+use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
 use super::pairing::Envelope;
 use super::{Entry, Fate};
@@ -44,18 +44,30 @@ impl Difference {
 
 const DIFFERENCES: [Difference; 2] = [Difference::Tag, Difference::Communicator];
 
+/// The messages that no receive has asked for. A send that has not arrived may be complete and
+/// not know it yet, so it counts only where the receiver's queues are not all known.
+pub fn strays<'a>(entries: &[Entry<'a>], partly_read: &RankSet) -> Vec<(Entry<'a>, Envelope)> {
+    let own = entries
+        .iter()
+        .filter(|e| e.fate != Fate::Paired && e.message.purpose != Purpose::Collective);
+    let own = own.filter_map(|entry| Some((*entry, entry.envelope()?)));
+    let is_stray = |(entry, envelope): &(Entry, Envelope)| match entry.message.queue {
+        Queue::Unexpected => true,
+        Queue::Send => partly_read.contains(envelope.to),
+        Queue::Receive => false,
+    };
+    own.filter(is_stray).collect()
+}
+
 /// At most one for each receive, and each message stands in only one.
-pub fn find<'a>(entries: &[Entry<'a>]) -> Vec<NearMiss<'a>> {
-    let open = || {
+pub fn find<'a>(entries: &[Entry<'a>], offers: &[(Entry<'a>, Envelope)]) -> Vec<NearMiss<'a>> {
+    let receives = || {
         let open = entries
             .iter()
-            .filter(|e| e.fate == Fate::Unmatched && e.message.purpose != Purpose::Collective);
-        open.filter_map(|entry| Some((*entry, entry.envelope()?)))
+            .filter(|e| e.fate == Fate::Unmatched && e.message.queue == Queue::Receive);
+        let own = open.filter(|entry| entry.message.purpose != Purpose::Collective);
+        own.filter_map(|entry| Some((*entry, entry.envelope()?)))
     };
-    let receives = || open().filter(|(entry, _)| entry.message.queue == Queue::Receive);
-    let offers: Vec<_> = open()
-        .filter(|(entry, _)| entry.message.queue != Queue::Receive)
-        .collect();
     if offers.is_empty() {
         return Vec::new();
     }

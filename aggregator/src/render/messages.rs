@@ -8,7 +8,7 @@ use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::messages::fold::{Bundle, Item, Pattern, Peers, fold};
 use crate::messages::{Difference, Entry, Fate};
 use crate::phrase::{self, agree};
-use crate::{Detail, Report};
+use crate::{Detail, Report, Verdict};
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
@@ -31,6 +31,16 @@ pub fn write(page: &mut Page, report: &Report) {
     };
     if let count @ 1.. = paired.count() {
         summary += &format!(", {} on the way", phrase::number(count as u64));
+    }
+    if messages
+        .entries
+        .iter()
+        .any(|entry| entry.message.purpose == Purpose::Collective)
+    {
+        summary += ", collectives aside";
+    }
+    if report.verdict() == Verdict::Running {
+        summary += ", each rank at another moment";
     }
     if snapshot.messages.len() < snapshot.size as usize {
         let read: RankSet = snapshot.messages.keys().copied().collect();
@@ -155,9 +165,14 @@ fn communicators(page: &mut Page, report: &Report) {
     });
     for (&id, communicator) in all {
         let remote = communicator.remote_group.iter();
-        let remote: String = remote
-            .map(|ranks| format!(", facing ranks {ranks}"))
-            .collect();
+        let remote = remote.map(|ranks| {
+            if ranks.is_empty() {
+                "another job".to_owned()
+            } else {
+                format!("ranks {ranks}")
+            }
+        });
+        let remote: String = remote.map(|side| format!(", facing {side}")).collect();
         let (name, size, group) = (
             report.messages.name(id),
             communicator.size,

@@ -25,7 +25,7 @@ pub struct State<'a> {
     pub process_info: Cell<*mut c_void>,
     /// The first type or field that was not found.
     pub missing: RefCell<Option<Gap>>,
-    pub missed_memory: Cell<bool>,
+    pub highest_miss: Cell<Option<u64>>,
     fetches: Cell<u64>,
     torn: Cell<bool>,
     types: RefCell<Vec<Rc<Type>>>,
@@ -44,7 +44,7 @@ impl<'a> State<'a> {
             image_info: Cell::new(null_mut()),
             process_info: Cell::new(null_mut()),
             missing: RefCell::default(),
-            missed_memory: Cell::new(false),
+            highest_miss: Cell::new(None),
             fetches: Cell::new(0),
             torn: Cell::new(false),
             types: RefCell::default(),
@@ -191,7 +191,9 @@ extern "C" fn fetch_data(state: &State, address: u64, length: c_int, out: *mut u
     }
     // Zeros end any list.
     if state.torn.get() || state.target.memory.read(address, buffer) < length {
-        state.missed_memory.set(true);
+        state
+            .highest_miss
+            .set(state.highest_miss.get().max(Some(address)));
         return NOT_FOUND;
     }
     OK

@@ -36,7 +36,7 @@ pub fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
         drafts.push(draft);
         Ok(())
     })?;
-    if session.missed_memory() {
+    if session.highest_miss().is_some() {
         return Err(inconsistent());
     }
     draft::finish(drafts, unknown.into_iter().map(not_reported).collect())
@@ -83,30 +83,32 @@ pub fn describe(session: &Session, communicator: &mqs::Communicator) -> Result<D
 /// None for one that is complete. Libraries do not extend the sign of ranks and tags, so only
 /// their low 32 bits count.
 pub fn operation(entry: &mqs::Operation, queue: Queue, peers: &Group) -> Option<Operation> {
-    let matched = entry.is_matched() && queue != Queue::Unexpected;
-    let (peer, tag, bytes) = match matched {
-        true => (
-            entry.actual_local_rank,
-            entry.actual_tag,
-            entry.actual_length,
-        ),
-        false => (
-            entry.desired_local_rank,
-            entry.desired_tag,
-            entry.desired_length,
-        ),
-    };
-    (!entry.is_complete() || queue == Queue::Unexpected).then(|| Operation {
+    match queue {
+        Queue::Send | Queue::Receive if entry.is_complete() => None,
+        Queue::Send | Queue::Receive if entry.is_matched() => Some(matched(entry, queue, peers)),
+        _ => Some(Operation {
+            queue,
+            purpose: Purpose::PointToPoint,
+            peer: peers.peer(entry.desired_local_rank as i32),
+            tag: match entry.tag_wild {
+                0 => Tag::Value(entry.desired_tag as i32),
+                _ => Tag::Any,
+            },
+            bytes: u64::try_from(entry.desired_length).ok(),
+            matched: false,
+        }),
+    }
+}
+
+pub fn matched(entry: &mqs::Operation, queue: Queue, peers: &Group) -> Operation {
+    Operation {
         queue,
         purpose: Purpose::PointToPoint,
-        peer: peers.peer(peer as i32),
-        tag: match entry.tag_wild != 0 && !matched {
-            true => Tag::Any,
-            false => Tag::Value(tag as i32),
-        },
-        bytes: u64::try_from(bytes).ok(),
-        matched,
-    })
+        peer: peers.peer(entry.actual_local_rank as i32),
+        tag: Tag::Value(entry.actual_tag as i32),
+        bytes: u64::try_from(entry.actual_length).ok(),
+        matched: true,
+    }
 }
 
 fn world_rank(number: i64) -> Option<Rank> {

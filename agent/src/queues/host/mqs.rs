@@ -249,9 +249,9 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Whether the library asked for memory that is not there. It does not always say so.
-    pub fn missed_memory(&self) -> bool {
-        self.state.missed_memory.get()
+    /// The highest address that the library asked for in vain. It does not always say so.
+    pub fn highest_miss(&self) -> Option<u64> {
+        self.state.highest_miss.get()
     }
 
     fn handle(&self) -> Handle {

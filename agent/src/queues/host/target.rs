@@ -179,3 +179,10 @@ pub fn inconsistent() -> Gap {
         "Attach again. If it stays so, look for memory corruption.",
     )
 }
+
+pub fn not_initialised() -> Gap {
+    gap(
+        "the rank has none: it is not past MPI_Init, or is past MPI_Finalize",
+        "See its stack.",
+    )
+}

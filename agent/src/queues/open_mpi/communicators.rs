@@ -99,10 +99,6 @@ impl Communicators {
         Some(Self(entries))
     }
 
-    pub fn by_library_id(&mut self, id: u64) -> Option<&mut Draft> {
-        Some(&mut self.0.get_mut(&id)?.draft)
-    }
-
     pub fn into_drafts(self) -> Vec<Draft> {
         let entries = self.0.into_values();
         let shown =

@@ -2,20 +2,21 @@
 
 mod communicators;
 mod ob1;
+mod pool;
 mod probe;
 
 use std::rc::Rc;
 
 use whyhang_protocol::{Gap, Queue};
 
-use self::communicators::Communicators;
-use super::draft::{self, Operation};
+use self::communicators::{Communicators, Entry};
+use super::draft::{self, Group, Operation};
 use super::gap;
 use super::host::generic;
 use super::host::mqs::{self, Library, Session};
-use super::host::target::{Target, inconsistent};
+use super::host::target::{Target, inconsistent, not_initialised};
 use super::link::Reading;
-use crate::memory::Memory;
+use crate::memory::{Memory, PAGE};
 
 /// `mca_component_name`, in every release since 1.0.
 const COMPONENT_NAME: u64 = 84;
@@ -34,44 +35,55 @@ pub fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
     prepare_types(target)?;
     let session = Session::start(library, target)?;
     let mut communicators = Communicators::read(target).ok_or_else(inconsistent)?;
-    let [complete, sequence] = (target.offsets(
+    let offsets = target.offsets(
         "mca_pml_base_request_t",
         ["req_pml_complete", "req_sequence"],
-    ))
-    .ok_or_else(inconsistent)?;
+    );
+    let offsets = offsets.ok_or_else(inconsistent)?;
+    let pools = ["mca_pml_base_send_requests", "mca_pml_base_recv_requests"];
+    let [Some(sends), Some(receives)] = pools.map(|name| pool::active_requests(target, name))
+    else {
+        return Err(inconsistent());
+    };
 
     session.communicators(|listed| {
-        let Some(draft) = communicators.by_library_id(listed.unique_id) else {
+        let Some(Entry { address, draft, .. }) = communicators.0.get_mut(&listed.unique_id) else {
             return Ok(());
         };
-        for queue in [Queue::Send, Queue::Receive] {
-            let mut found: Vec<(Option<u64>, Operation)> = Vec::new();
-            session.operations(queue, |entry| {
-                // Finished and inactive receives are listed as matched.
-                let request =
-                    request_address(entry).filter(|&at| target.int(at, complete) == Some(0));
-                let order = request.map(|request| target.word(request, sequence));
-                found.extend(order.zip(generic::operation(entry, queue, draft.peers())));
-            })?;
-            found.sort_by_key(|(order, _)| *order);
-            draft
-                .operations
-                .extend(found.into_iter().map(|(_, operation)| operation));
+        for (queue, active) in [(Queue::Send, &sends), (Queue::Receive, &receives)] {
+            // The library goes through the whole pool for each communicator that it is asked about.
+            if active.contains_key(address) {
+                let mut found = Vec::new();
+                session.operations(queue, |entry| {
+                    found.extend(correct(target, offsets, entry, queue, draft.peers()))
+                })?;
+                found.sort_by_key(|(order, _)| *order);
+                draft
+                    .operations
+                    .extend(found.into_iter().map(|(_, operation)| operation));
+            }
         }
         Ok(())
     })?;
-    if session.missed_memory() {
+    // While it agrees on a new id, Open MPI 5 keeps a 1 in the table, which the library follows.
+    if session
+        .highest_miss()
+        .is_some_and(|address| address >= PAGE)
+    {
         return Err(inconsistent());
     }
 
-    let unknown_layout = gap(
-        "unexpected messages, probes and collective traffic are missing: the layout of this \
-         Open MPI's ob1 is not one that whyhang knows",
-        "Use Open MPI 4.1 or 5.0, built without --enable-debug.",
-    );
-    let gaps = match ob1::add_omitted(target, &mut communicators) {
-        Some(()) => Vec::new(),
-        None => vec![unknown_layout],
+    let missing = "unexpected messages, probes and collective traffic are missing";
+    let gaps = if !ob1::knows_layout(target) {
+        vec![gap(
+            format!("{missing}: the layout of this Open MPI's ob1 is not one that whyhang knows"),
+            "Use Open MPI 4.1 or 5.0, built without --enable-debug.",
+        )]
+    } else if ob1::add_omitted(target, &mut communicators, sends).is_none() {
+        let Gap { why, remedy, .. } = inconsistent();
+        vec![gap(format!("{missing}: {why}"), &remedy)]
+    } else {
+        Vec::new()
     };
     let reading = draft::finish(communicators.into_drafts(), gaps)?;
     Ok(Reading {
@@ -95,13 +107,20 @@ fn check_pml(target: &Target) -> Result<(), Gap> {
             "Leave --queue-library out, or give the one of the job's MPI.",
         ));
     };
+    // `ompi_mpi_state` counts from not initialised, through initialised at 2, to finalized at 5.
+    let state = target
+        .symbol("ompi_mpi_state")
+        .and_then(|state| target.int(state, 0));
+    if state.is_some_and(|state| !(2..5).contains(&state)) {
+        return Err(not_initialised());
+    }
     match target
         .memory
         .string(component + COMPONENT_NAME, 64)
         .as_str()
     {
         "ob1" => Ok(()),
-        "" => Err(gap("the rank is not past MPI_Init", "See its stack.")),
+        "" => Err(not_initialised()),
         other => Err(gap(
             format!("Open MPI's pml {other} keeps its queues where no debugger can read them"),
             "Run the job with `--mca pml ob1`.",
@@ -145,9 +164,29 @@ fn class_size(target: &Target, name: &str) -> Option<u64> {
     target.word(target.symbol(&format!("{name}_class"))?, CLASS_SIZE)
 }
 
-/// The one line of `extra_text` that is not junk. Matched probes have another, and are skipped.
-fn request_address(entry: &mqs::Operation) -> Option<u64> {
+/// A pending entry and its place in the order of posting. The first line of `extra_text` is the
+/// only one that is not junk: it has the kind and the address of the request.
+fn correct(
+    target: &Target,
+    [complete, sequence]: [u64; 2],
+    entry: &mqs::Operation,
+    queue: Queue,
+    peers: &Group,
+) -> Option<(u64, Operation)> {
     let remark = entry.remark();
-    let digits = (remark.strip_prefix("Send: 0x")).or(remark.strip_prefix("Receive: 0x"))?;
-    u64::from_str_radix(digits, 16).ok()
+    let (kind, digits) = remark.split_once(" 0x")?;
+    let request = u64::from_str_radix(digits, 16).ok()?;
+    let operation = match (kind, target.int(request, complete)? != 0) {
+        // Finished and inactive receives are listed as matched.
+        ("Send:" | "Receive:", true) => return None,
+        // The actual length is 0 until the transfer is over.
+        ("Send:" | "Receive:", false) => Operation {
+            bytes: u64::try_from(entry.desired_length).ok(),
+            ..generic::operation(entry, queue, peers)?
+        },
+        // A matched probe has claimed a message, and `MPI_Mrecv` is yet to come.
+        (_, true) => generic::matched(entry, queue, peers),
+        (_, false) => return None,
+    };
+    Some((target.word(request, sequence)?, operation))
 }

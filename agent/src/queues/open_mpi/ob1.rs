@@ -8,11 +8,10 @@ use std::collections::HashMap;
 
 use whyhang_protocol::{Purpose, Queue, Tag};
 
-use super::class_size;
 use super::communicators::Communicators;
+use super::{class_size, pool};
 use crate::queues::draft::{Group, Operation};
 use crate::queues::host::target::Target;
-use crate::queues::link::MAX_ENTRIES;
 
 /// The sizes of a communicator, a peer and a fragment, and where that fragment has its segments.
 const LAYOUTS: [([u64; 3], u64); 2] = [([240, 168, 656], 136), ([240, 168, 680], 160)];
@@ -37,7 +36,6 @@ const RENDEZVOUS_GET: u8 = 67;
 const EAGER_HEADER_BYTES: u64 = 14;
 
 const ANY_TAG: i32 = -1;
-const ACTIVE: i32 = 2;
 const PROBE: i32 = 4;
 const MATCHED_PROBE: i32 = 6;
 
@@ -45,17 +43,24 @@ struct Reader<'a> {
     target: &'a Target<'a>,
     /// A list's sentinel and length, and an item's link.
     list: [u64; 3],
-    request: [u64; 8],
+    request: [u64; 6],
     datatype_size: u64,
     classes: [u64; 3],
     segments: u64,
 }
 
-/// Adds all of it, or nothing.
-pub fn add_omitted(target: &Target, communicators: &mut Communicators) -> Option<()> {
+pub fn knows_layout(target: &Target) -> bool {
+    Reader::new(target).is_some()
+}
+
+/// Adds all of it, or nothing. Sends are on no list, so `sends` has those of the pool.
+pub fn add_omitted(
+    target: &Target,
+    communicators: &mut Communicators,
+    mut sends: HashMap<u64, Vec<u64>>,
+) -> Option<()> {
     let reader = Reader::new(target)?;
     let [lists] = target.offsets("ompi_communicator_t", ["c_pml_comm"])?;
-    let mut sends = reader.collective_sends()?;
     let mut found = Vec::new();
     for entry in communicators.0.values() {
         let peers = entry.draft.peers();
@@ -90,13 +95,8 @@ pub fn sent(target: &Target, communicators: &Communicators) -> Option<u64> {
 impl<'a> Reader<'a> {
     fn new(target: &'a Target<'a>) -> Option<Self> {
         let sizes = CLASSES.map(|name| class_size(target, name).unwrap_or(0));
-        let [sentinel, length] =
-            target.offsets("opal_list_t", ["opal_list_sentinel", "opal_list_length"])?;
-        let [next] = target.offsets("opal_list_item_t", ["opal_list_next"])?;
         let fields = [
-            "req_ompi.req_state",
             "req_pml_complete",
-            "req_comm",
             "req_type",
             "req_peer",
             "req_tag",
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
         ];
         Some(Self {
             target,
-            list: [sentinel, length, next],
+            list: pool::list_offsets(target)?,
             request: target.offsets("mca_pml_base_request_t", fields)?,
             datatype_size: target.offsets("opal_datatype_t", ["size"])?[0],
             classes: CLASSES.map(|name| target.symbol(&format!("{name}_class")).unwrap_or(0)),
@@ -118,17 +118,7 @@ impl<'a> Reader<'a> {
     }
 
     fn items(&self, list: u64) -> Option<Vec<u64>> {
-        let (target, [sentinel, length, next]) = (self.target, self.list);
-        let length = target
-            .word(list, length)
-            .filter(|&n| n <= MAX_ENTRIES as u64)?;
-        let (end, mut items) = (list.wrapping_add(sentinel), Vec::new());
-        let mut item = target.word(end, next)?;
-        for _ in 0..length {
-            items.push(Some(item).filter(|&item| item != end)?);
-            item = target.word(item, next)?;
-        }
-        (item == end).then_some(items)
+        pool::list_items(self.target, list, self.list)
     }
 
     /// A peer's lists are made when they are first needed.
@@ -195,9 +185,10 @@ impl<'a> Reader<'a> {
         queue: Queue,
         peers: &Group,
     ) -> Option<Option<Operation>> {
-        let (target, [_, _, _, kind, peer, tag, count, datatype]) = (self.target, self.request);
+        let (target, [complete, kind, peer, tag, count, datatype]) = (self.target, self.request);
         let tag = target.int(request, tag)?;
         let purpose = match target.int(request, kind)? {
+            _ if target.int(request, complete)? != 0 => return Some(None),
             _ if tag < ANY_TAG => Purpose::Collective,
             PROBE | MATCHED_PROBE => Purpose::Probe,
             _ => return Some(None),
@@ -218,50 +209,5 @@ impl<'a> Reader<'a> {
             bytes: bytes().filter(|_| purpose != Purpose::Probe),
             matched: false,
         }))
-    }
-
-    /// Sends are on no list, so their pool is searched. Gives them by communicator.
-    fn collective_sends(&self) -> Option<HashMap<u64, Vec<u64>>> {
-        let (target, [state, complete, communicator, _, _, tag, ..]) = (self.target, self.request);
-        let pool = target.symbol("mca_pml_base_send_requests")?;
-        let fields = [
-            "fl_allocations",
-            "fl_frag_size",
-            "fl_frag_alignment",
-            "fl_num_per_alloc",
-            "fl_num_allocated",
-        ];
-        let [chunks, fields @ ..] = target.offsets("opal_free_list_t", fields)?;
-        let [size, alignment, per_chunk, total] = fields.map(|at| target.word(pool, at));
-        let (alignment, per_chunk) = (alignment?, per_chunk?);
-        let (stride, total) = (
-            size?.checked_next_multiple_of(alignment)?,
-            total.filter(|&n| n <= MAX_ENTRIES as u64)?,
-        );
-        let chunk_header = target.layout("opal_free_list_item_t")?.size;
-
-        let (chunks, mut sends) = (self.items(pool + chunks)?, HashMap::<_, Vec<_>>::new());
-        for (index, chunk) in chunks.iter().enumerate() {
-            // Only the first chunk may have another size.
-            let count = match index {
-                0 => total.checked_sub(per_chunk.checked_mul(chunks.len() as u64 - 1)?)?,
-                _ => per_chunk,
-            };
-            let first = chunk
-                .checked_add(chunk_header)?
-                .checked_next_multiple_of(alignment)?;
-            for request in (0..count).map(|item| first.wrapping_add(item.wrapping_mul(stride))) {
-                if target.int(request, state)? == ACTIVE
-                    && target.int(request, complete)? == 0
-                    && target.int(request, tag)? < ANY_TAG
-                {
-                    sends
-                        .entry(target.word(request, communicator)?)
-                        .or_default()
-                        .push(request);
-                }
-            }
-        }
-        Some(sends)
     }
 }

@@ -1,0 +1,192 @@
+//! The way of every wrapped call.
+
+use core::ffi::c_int;
+
+use crate::abi::Abi;
+use crate::arguments::Arguments;
+use crate::calls::{CALLS, Kind};
+use crate::entry::{Next, Spelling};
+use crate::layout::{Header, Object, Operation};
+use crate::store::Zeroable;
+use crate::thread::{self, Thread, with_state};
+use crate::{lifecycle, sys};
+
+/// A call that is being recorded.
+pub struct Call<'a> {
+    pub spelling: Spelling,
+    pub arguments: &'a mut Arguments,
+    pub next: Next,
+    pub thread: Thread,
+    pub abi: &'static Abi,
+    pub strict: bool,
+}
+
+pub extern "C" fn dispatch(spelling: Spelling, arguments: &mut Arguments) -> c_int {
+    let (next, kind) = (spelling.next(), &CALLS[spelling.index()].1);
+    if next.is_tool() {
+        return next.call(arguments);
+    }
+    let Some(settings) = thread::settings() else {
+        return match kind {
+            Kind::Init => lifecycle::initialise(next, arguments),
+            _ => next.call(arguments),
+        };
+    };
+    let thread = Thread::current().and_then(|mut thread| match thread.private().frame {
+        0 => Some(thread),
+        _ => within_another(thread, spelling, arguments),
+    });
+    let Some(mut thread) = thread else {
+        return next.call(arguments);
+    };
+
+    thread.private().frame = &raw const *arguments as usize;
+    thread.private().first_arguments = [arguments.word(0), arguments.word(1)];
+    let slot = thread.slot();
+    (slot.call, slot.handles.length) = (spelling.index() as u32, 0);
+    (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
+    let mut call = Call {
+        spelling,
+        arguments,
+        next,
+        thread,
+        abi: &settings.abi,
+        strict: settings.strict,
+    };
+    let code = match *kind {
+        Kind::Send(mode, form) => call.send(mode, form),
+        Kind::Receive(form) => call.receive(form),
+        Kind::Complete { which, polls } => call.complete(which, polls),
+        Kind::Collective(ref collective) => call.collective(collective),
+        _ => call.less_common(kind),
+    };
+    call.thread.private().frame = 0;
+    code
+}
+
+/// The slot for a call that began while another was under way. None if it is the library's own.
+#[cold]
+fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments) -> Option<Thread> {
+    while thread.private().frame != 0 {
+        // An error handler has left that call by longjmp or an exception.
+        if thread.private().frame <= &raw const *arguments as usize {
+            thread::raise_flag(Header::INCOMPLETE);
+            thread.set_inside(false);
+            break;
+        }
+        let same_arguments =
+            thread.private().first_arguments == [arguments.word(0), arguments.word(1)];
+        let caller = || sys::module_of(arguments.return_address as usize);
+        let is_library = |module: sys::Module| {
+            module.is(&sys::MPI_LIBRARIES) || module.is(&["mca_", "libmca_", "libwhyhang"])
+        };
+        if (thread.slot().call as usize == spelling.index() && same_arguments)
+            || caller().is_some_and(is_library)
+        {
+            return None;
+        }
+        thread = thread.nested()?;
+    }
+    Some(thread)
+}
+
+impl Call<'_> {
+    /// Runs the library's call, which counts as progress.
+    #[inline(always)]
+    pub fn run(&mut self) -> c_int {
+        self.thread.slot().moves += 1;
+        self.run_inside()
+    }
+
+    #[inline(always)]
+    pub fn run_or_poll(&mut self, polls: bool) -> c_int {
+        let slot = self.thread.slot();
+        *(if polls {
+            &mut slot.polls
+        } else {
+            &mut slot.moves
+        }) += 1;
+        self.run_inside()
+    }
+
+    #[inline(always)]
+    fn run_inside(&mut self) -> c_int {
+        self.thread.set_inside(true);
+        let code = self.next.call(self.arguments);
+        self.thread.set_inside(false);
+        // After an error, nobody knows which messages went through.
+        if code != 0 && !matches!(CALLS[self.spelling.index()].1, Kind::Name) && !self.is_on_file()
+        {
+            thread::raise_flag(Header::INCOMPLETE);
+        }
+        code
+    }
+
+    /// Errors of files are everyday, and lose no message.
+    fn is_on_file(&self) -> bool {
+        CALLS[self.spelling.index()].0.starts_with("File_")
+    }
+
+    #[inline(always)]
+    pub fn handle(&self, at: usize) -> u64 {
+        self.abi.handle(self.arguments.word(at))
+    }
+
+    /// The handle that an argument points to.
+    #[inline(always)]
+    pub fn handle_at(&self, at: usize) -> u64 {
+        self.abi.handle_at(self.arguments.pointer(at), 0)
+    }
+
+    /// From a count and the datatype after it.
+    #[inline(always)]
+    pub fn bytes(&self, at: usize) -> u64 {
+        let count = match self.spelling.is_large() {
+            true => self.arguments.word(at) as i64,
+            false => self.arguments.int(at).into(),
+        };
+        self.abi.bytes(count, self.arguments.word(at + 1))
+    }
+
+    #[inline(always)]
+    pub fn operation(&self, kind: u32) -> Operation {
+        let site = self.arguments.return_address;
+        Operation {
+            kind,
+            site,
+            ..Operation::ZERO
+        }
+    }
+
+    #[inline(never)]
+    fn less_common(&mut self, kind: &Kind) -> c_int {
+        match *kind {
+            Kind::Finalize => self.finalize(),
+            Kind::Abort => self.abort(),
+            Kind::Exchange { source } => self.exchange(source),
+            Kind::Probe { polls, takes } => self.probe(polls, takes),
+            Kind::Start { many } => self.start(many),
+            Kind::Cancel => self.cancel(),
+            Kind::FreeRequest => self.free_request(),
+            Kind::CreateGroup => self.create_group(),
+            Kind::Name => self.name(),
+            Kind::Free => self.free(),
+            Kind::Lock { all } => self.lock(all),
+            Kind::Flush { all, unlocks } => self.flush(all, unlocks),
+            Kind::OpenEpoch { exposes } => self.open_epoch(exposes),
+            Kind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
+            Kind::Uncounted(communicator) => {
+                let handle = self.handle(communicator);
+                with_state(|state| {
+                    state
+                        .object(handle)
+                        .into_iter()
+                        .for_each(|object| object.flags |= Object::UNCOUNTED);
+                    Some(())
+                });
+                self.run()
+            }
+            _ => self.run(),
+        }
+    }
+}

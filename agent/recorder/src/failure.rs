@@ -1,0 +1,185 @@
+//! Holding a rank that fails until whyhang has seen the whole job. Then it ends as it would have.
+#![allow(unsafe_code)]
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{null, null_mut};
+
+use crate::layout::{Failure, Header};
+use crate::lifecycle::watched_path;
+use crate::sys::{self, File};
+use crate::thread::{self, Thread};
+
+/// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
+const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
+/// Their handlers print a backtrace and never go on.
+const LAST_WORDS: [&str; 7] = [
+    "libopen-pal",
+    "libucs.",
+    "libgfortran",
+    "libpsm",
+    "libinfinipath",
+    "libifcore",
+    "libmpi",
+];
+const DEFAULT: usize = 0;
+const IGNORE: usize = 1;
+const SA_SIGINFO: c_int = 4;
+const SA_ONSTACK: c_int = 0x0800_0000;
+const SA_NODEFER: c_int = 0x4000_0000;
+const SA_RESETHAND: c_int = c_int::MIN;
+const SS_DISABLE: usize = 2;
+const SYS_SIGALTSTACK: i64 = 131;
+const SYS_RT_TGSIGQUEUEINFO: i64 = 297;
+
+const HOLD_LIMIT_NANOSECONDS: u64 = 30_000_000_000;
+const SPARE_STACK_BYTES: usize = 128 << 10;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Action {
+    handler: usize,
+    mask: [u64; 16],
+    flags: c_int,
+    restorer: usize,
+}
+
+#[repr(C)]
+struct SignalInfo {
+    number: c_int,
+    error: c_int,
+    code: c_int,
+    address: u64,
+}
+
+const NO_ACTION: Action = Action {
+    handler: DEFAULT,
+    mask: [0; 16],
+    flags: 0,
+    restorer: 0,
+};
+
+/// What each signal did before, and whether that is sure to end the process.
+static mut EARLIER: [(Action, bool); 16] = [(NO_ACTION, true); 16];
+static mut SPARE_STACK: [u8; SPARE_STACK_BYTES] = [0; SPARE_STACK_BYTES];
+
+unsafe extern "C" {
+    fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// whyhang holds a lock while it wants to see a failure. If it is killed, the lock goes with it.
+pub fn hold(kind: u32, code: i32, address: u64) {
+    if !thread::is_rank() {
+        return;
+    }
+    let nanoseconds = sys::nanoseconds();
+    thread::note_failure(Failure {
+        kind,
+        code,
+        address,
+        nanoseconds,
+    });
+    let lock = watched_path(b"hold").and_then(|path| File::existing(&path));
+    while lock.as_ref().is_some_and(File::is_locked)
+        && sys::nanoseconds().wrapping_sub(nanoseconds) < HOLD_LIMIT_NANOSECONDS
+    {
+        sys::nap(10_000_000);
+    }
+}
+
+fn current_action(signal: c_int) -> Action {
+    let mut action = NO_ACTION;
+    // SAFETY: it only writes to the local.
+    unsafe { sigaction(signal, null(), &raw mut action) };
+    action
+}
+
+/// Called after `MPI_Init`, so that ours comes before the handlers that MPI has installed.
+pub fn catch_signals() {
+    for signal in FATAL {
+        let earlier = current_action(signal);
+        let is_last_words =
+            || sys::module_of(earlier.handler).is_some_and(|module| module.is(&LAST_WORDS));
+        let is_fatal = earlier.handler == DEFAULT || is_last_words();
+        let flags = if is_fatal { SA_ONSTACK } else { earlier.flags };
+        let ours = Action {
+            handler: whyhang_on_signal as *const () as usize,
+            flags: flags | SA_SIGINFO,
+            ..earlier
+        };
+        // A handler that fires once, or may be entered again, is left to itself.
+        if earlier.handler != IGNORE && flags & (SA_RESETHAND | SA_NODEFER) == 0 {
+            // SAFETY: the entry is written before the handler that reads it is installed.
+            unsafe {
+                EARLIER[signal as usize % 16] = (earlier, is_fatal);
+                sigaction(signal, &ours, null_mut());
+            }
+        }
+    }
+    // A stack that has overflowed has no room for a handler.
+    let (mut old, spare) = (
+        [0usize; 3],
+        [&raw mut SPARE_STACK as usize, 0, SPARE_STACK_BYTES],
+    );
+    // SAFETY: both are `stack_t`, and only this thread is given the spare stack.
+    unsafe {
+        sys::syscall(SYS_SIGALTSTACK, [0, old.as_mut_ptr() as usize, 0, 0]);
+        if old[1] & SS_DISABLE != 0 {
+            sys::syscall(SYS_SIGALTSTACK, [spare.as_ptr() as usize, 0, 0, 0]);
+        }
+    }
+}
+
+/// Agents know it by name, and show the stack from the fault on.
+#[unsafe(no_mangle)]
+extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *mut c_void) {
+    // SAFETY: see `catch_signals`. A later handler that calls this one may pass no information.
+    let ((earlier, is_fatal), details) = unsafe { (EARLIER[signal as usize % 16], info.as_ref()) };
+    let address = details
+        .filter(|details| details.code > 0)
+        .map_or(u64::MAX, |fault| fault.address);
+    if !is_fatal {
+        // SAFETY: it was installed as a handler, and one without SA_SIGINFO ignores the extras.
+        let handler: extern "C" fn(c_int, *mut SignalInfo, *mut c_void) =
+            unsafe { core::mem::transmute(earlier.handler) };
+        handler(signal, info, context);
+        // A runtime that cannot deal with a fault restores the default, and lets it strike again.
+        if current_action(signal).handler == DEFAULT {
+            hold(Failure::SIGNAL, signal, address);
+        }
+        return;
+    }
+    hold(Failure::SIGNAL, signal, address);
+    // The very same signal comes again when this returns, so status and core file are unchanged.
+    // SAFETY: the action is the one from before, and the information is the kernel's own.
+    unsafe {
+        sigaction(signal, &earlier, null_mut());
+        let to_self = [
+            sys::pid() as usize,
+            sys::tid() as usize,
+            signal as usize,
+            info as usize,
+        ];
+        sys::syscall(SYS_RT_TGSIGQUEUEINFO, to_self);
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
+    let left_early = thread::settings().is_some() && !thread::has_flag(Header::FINALIZING);
+    // The library itself exits after a fatal error, and has told the launcher by then.
+    if left_early && Thread::current().is_some_and(|mut thread| thread.private().frame == 0) {
+        hold(Failure::EXIT, status, 0);
+    }
+}
+
+/// Registered first, it runs last: after any handler or destructor that finalizes MPI.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn register() {
+        // SAFETY: a preloaded library is never unloaded.
+        unsafe { on_exit(whyhang_on_exit, null_mut()) };
+    }
+    register
+};

@@ -1,0 +1,181 @@
+//! What the recorder keeps, as an agent reads it. The agent compiles this file too.
+//!
+//! All of it is plain numbers without padding, so any bytes are a valid value.
+
+/// Changes with any change to this file or to the table of calls.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec01");
+pub const MAX_THREADS: usize = 1024;
+pub const HISTORY: usize = 16;
+pub const BUCKETS: usize = 17;
+
+/// Stands for a wildcard, and for no root.
+pub const ANY: i32 = -1;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub magic: u64,
+    pub pid: i32,
+    pub rank: i32,
+    pub size: i32,
+    pub flags: u32,
+    /// How many slots follow the header.
+    pub threads: u64,
+    pub objects: Table,
+    pub operations: Table,
+    pub channels: Table,
+    pub failure: Failure,
+}
+
+impl Header {
+    pub const THREAD_MULTIPLE: u32 = 1;
+    pub const FINALIZING: u32 = 2;
+    /// Something happened that the tables do not show.
+    pub const INCOMPLETE: u32 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub address: u64,
+    pub length: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub kind: u32,
+    /// The signal, error code or exit status.
+    pub code: i32,
+    /// Of a fault; all ones for a signal that was sent.
+    pub address: u64,
+    pub nanoseconds: u64,
+}
+
+impl Failure {
+    pub const SIGNAL: u32 = 1;
+    pub const ABORT: u32 = 2;
+    pub const EXIT: u32 = 3;
+}
+
+/// One thread's current or latest call. A call from a callback has a slot of its own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub tid: i32,
+    pub depth: u32,
+    /// The index of the call in the table.
+    pub call: u32,
+    /// Set only while the library itself runs the call, when all else is in order.
+    pub inside: u32,
+    /// Counts calls, but for polls that found nothing.
+    pub moves: u64,
+    pub polls: u64,
+    /// The request handles that the call was given.
+    pub handles: Table,
+    /// What the call itself waits for.
+    pub operations: [Operation; 2],
+}
+
+/// A send, receive or collective that has begun, or a lock.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Operation {
+    pub kind: u32,
+    pub flags: u32,
+    /// Its request, if it has one.
+    pub handle: u64,
+    pub object: u64,
+    /// In the object's own numbering.
+    pub peer: i32,
+    pub tag: i32,
+    pub bytes: u64,
+    pub site: u64,
+    /// A collective's number; a send's number in its bucket; the order of a receive.
+    pub number: u64,
+    /// The recorder's own: where the object is, and the next operation with the same handle.
+    pub object_index: u32,
+    pub next: u32,
+}
+
+impl Operation {
+    pub const NONE: u32 = 0;
+    pub const SEND: u32 = 1;
+    pub const RECEIVE: u32 = 2;
+    pub const PROBE: u32 = 3;
+    pub const COLLECTIVE: u32 = 4;
+    pub const LOCK: u32 = 5;
+    /// It needs no other rank: its peer is `MPI_PROC_NULL`, or it is a buffered send.
+    pub const LOCAL: u32 = 6;
+    /// It is on an object that the recorder does not know.
+    pub const UNKNOWN: u32 = 7;
+
+    pub const SYNCHRONOUS: u32 = 1;
+    pub const BUFFERED: u32 = 2;
+    pub const PERSISTENT: u32 = 4;
+    pub const INACTIVE: u32 = 8;
+    pub const CANCELLED: u32 = 16;
+    pub const EXCLUSIVE: u32 = 32;
+    /// A receive that MPI is free to put off, such as `MPI_Win_start` waiting for its post.
+    pub const DEFERRABLE: u32 = 64;
+}
+
+/// A communicator, window or file.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Object {
+    /// The same on all members. Zero in an unused entry.
+    pub id: u64,
+    /// World ranks as `i32`, own group first. Null if they are the world's.
+    pub members: u64,
+    pub local_size: u32,
+    /// Zero but for an intercommunicator.
+    pub remote_size: u32,
+    pub flags: u32,
+    /// The call that made it.
+    pub origin: u32,
+    pub name: [u8; 64],
+    pub collectives: u64,
+    /// Collective number `n` is at `n % HISTORY`.
+    pub history: [Collective; HISTORY],
+    pub first_channel: u64,
+}
+
+impl Object {
+    /// Its channels miss some messages.
+    pub const UNCOUNTED: u32 = 1;
+    /// It stands for a group that is about to make a communicator.
+    pub const FORMING: u32 = 2;
+    pub const FREED: u32 = 4;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Collective {
+    pub call: u32,
+    pub root: i32,
+    pub site: u64,
+}
+
+/// All messages that were ever sent to, and received from, one peer on one object.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Channel {
+    pub object: u64,
+    pub peer: i32,
+    pub next: u32,
+    pub sent: [Tally; BUCKETS],
+    pub received: [Tally; BUCKETS],
+    pub last_tag: i64,
+    pub last_site: u64,
+}
+
+/// The messages whose tags leave the same remainder by `BUCKETS`. Its size does not grow with the
+/// number of tags, and the difference of two still gives the tag of what is under way.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tally {
+    pub count: u64,
+    pub tags: u64,
+    pub squares: u64,
+}

@@ -1,0 +1,31 @@
+//! The library that `whyhang run` preloads into ranks. It notes each MPI call in the rank's own
+//! memory, where an agent reads it.
+//!
+//! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
+//! depends on nothing but the C library, and does nothing in a process until `MPI_Init`.
+#![cfg_attr(standalone, no_std)]
+
+#[macro_use]
+mod calls;
+
+mod abi;
+mod arguments;
+mod collectives;
+mod dispatch;
+mod entry;
+mod failure;
+mod layout;
+mod lifecycle;
+mod point_to_point;
+mod requests;
+mod state;
+mod store;
+mod sys;
+mod thread;
+mod windows;
+
+#[cfg(standalone)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    sys::die(b"whyhang: the recorder failed; run with --no-recorder\n")
+}

@@ -1,0 +1,88 @@
+//! `MPI_Init`, `MPI_Finalize` and `MPI_Abort`.
+
+use core::ffi::c_int;
+
+use crate::abi::{Abi, Ask};
+use crate::arguments::Arguments;
+use crate::collectives::{Members, mix};
+use crate::dispatch::Call;
+use crate::entry::Next;
+use crate::failure;
+use crate::layout::{Failure, Header, Object};
+use crate::store::Zeroable;
+use crate::sys::{self, File, Path};
+use crate::thread::{self, Settings, with_state};
+
+const THREAD_MULTIPLE: i32 = 3;
+
+/// A file in the folder that whyhang watches.
+pub fn watched_path(name: &[u8]) -> Option<Path> {
+    Some(Path::join([sys::variable(c"WHYHANG_FOLDER")?, b"/", name]))
+}
+
+#[cold]
+pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
+    // Before MPI, which may go on to allow any tracer, and must have the last word.
+    let digits = sys::variable(c"WHYHANG_PID").unwrap_or_default();
+    if let Some(pid) = core::str::from_utf8(digits)
+        .ok()
+        .and_then(|pid| pid.parse().ok())
+    {
+        sys::allow_tracer(pid);
+    }
+    let code = next.call(arguments);
+    if code == 0 && thread::settings().is_none() {
+        begin();
+    }
+    code
+}
+
+fn begin() -> Option<()> {
+    let abi = Abi::detect()?;
+    let (rank, size): (i32, i32) = (
+        abi.ask(Ask::Rank, abi.world)?,
+        abi.ask(Ask::Size, abi.world)?,
+    );
+    if abi.ask(Ask::ThreadLevel, 0) == Some(THREAD_MULTIPLE) {
+        thread::raise_flag(Header::THREAD_MULTIPLE);
+    }
+    let named = |mut object: Object, name: &[u8]| {
+        object
+            .name
+            .iter_mut()
+            .zip(name)
+            .for_each(|(to, from)| *to = *from);
+        object
+    };
+    with_state(|state| {
+        let world = Object {
+            id: 1,
+            local_size: size as u32,
+            ..Object::ZERO
+        };
+        state.add_object(abi.world, named(world, b"MPI_COMM_WORLD"))?;
+        let own = Members::of(&[&[rank]])?.into_object(mix([rank as u64]));
+        state.add_object(abi.own, named(own, b"MPI_COMM_SELF"))
+    })?;
+    let strict = sys::variable(c"WHYHANG_STRICT").is_some();
+    thread::begin(Settings { abi, strict }, rank, size);
+    failure::catch_signals();
+
+    let pid = sys::pid() as u32;
+    let name: [u8; 8] =
+        core::array::from_fn(|place| b"0123456789abcdef"[(pid >> (28 - 4 * place)) as usize % 16]);
+    File::create(&watched_path(&name)?, &thread::address().to_le_bytes());
+    Some(())
+}
+
+impl Call<'_> {
+    pub fn finalize(&mut self) -> c_int {
+        thread::raise_flag(Header::FINALIZING);
+        self.run()
+    }
+
+    pub fn abort(&mut self) -> c_int {
+        failure::hold(Failure::ABORT, self.arguments.int(1), 0);
+        self.run()
+    }
+}

@@ -1,0 +1,199 @@
+//! Starting, completing, cancelling and freeing requests.
+
+use core::ffi::c_int;
+
+use crate::abi::{Abi, Ask};
+use crate::arguments::Pointer;
+use crate::calls::Which;
+use crate::dispatch::Call;
+use crate::layout::{Header, Object, Operation};
+use crate::state::State;
+use crate::thread::{raise_flag, with_state};
+
+impl Call<'_> {
+    #[inline(always)]
+    pub fn complete(&mut self, which: Which, polls: bool) -> c_int {
+        let (count, requests) = match which {
+            Which::Single | Which::Peek => (1, self.arguments.pointer(0)),
+            _ => (
+                self.arguments.int(0).max(0) as usize,
+                self.arguments.pointer(1),
+            ),
+        };
+        let (abi, first) = (self.abi, self.handle(0));
+        // MPI overwrites the handles of those that it completes.
+        let handles = &mut self.thread.private().handles;
+        if handles.resize(count).is_none() {
+            raise_flag(Header::INCOMPLETE);
+            return self.run();
+        }
+        for (index, handle) in handles.iter_mut().enumerate() {
+            let found = if which == Which::Peek {
+                first
+            } else {
+                abi.handle_at(requests, index)
+            };
+            *handle = if abi.is_null_request(found) { 0 } else { found };
+        }
+        self.thread.slot().handles = self.thread.private().handles.table();
+        if which == Which::Peek {
+            return self.run_or_poll(true);
+        }
+
+        let flag = match which {
+            Which::Single => 1,
+            Which::All => 2,
+            _ => 3,
+        };
+        let statuses = if which == Which::Several {
+            4
+        } else {
+            flag + usize::from(polls)
+        };
+        let ignored = self.arguments.word(statuses) == abi.status_ignore;
+        if ignored && with_state(|state| Some(state.needing_status > 0)) == Some(true) {
+            let own = &mut self.thread.private().statuses;
+            if own.resize(3 * count.max(1)).is_some() {
+                let address = own.as_mut_ptr() as usize;
+                self.arguments.set(statuses, address);
+            }
+        }
+        let code = self.run_or_poll(polls);
+        let output = |at| self.arguments.pointer(at).read::<i32>();
+        if code != 0 || (polls && which != Which::Several && output(flag) == 0) {
+            return code;
+        }
+
+        let (finished, indexes) = match which {
+            Which::Any => (1, self.arguments.pointer(2)),
+            Which::Several => (output(2).max(0) as usize, self.arguments.pointer(3)),
+            _ => (count, Pointer(0)),
+        };
+        let statuses =
+            Some(self.arguments.pointer(statuses)).filter(|given| given.0 != abi.status_ignore);
+        let (handles, mut moved) = (&self.thread.private().handles, false);
+        with_state(|state| {
+            for position in 0..finished {
+                let index = if indexes.0 == 0 {
+                    position
+                } else {
+                    indexes.add(4 * position).read::<i32>() as usize
+                };
+                if let Some(&handle) = handles.get(index).filter(|&&handle| handle != 0) {
+                    let status = statuses.map(|first| first.add(position * abi.status_bytes));
+                    moved |= finish(state, abi, handle, status)?;
+                }
+            }
+            Some(())
+        });
+        self.thread.slot().moves += u64::from(moved);
+        code
+    }
+
+    pub fn start(&mut self, many: bool) -> c_int {
+        let count = if many {
+            self.arguments.int(0).max(0) as usize
+        } else {
+            1
+        };
+        let (abi, requests, site) = (
+            self.abi,
+            self.arguments.pointer(many.into()),
+            self.arguments.return_address,
+        );
+        let handles = &mut self.thread.private().handles;
+        with_state(|state| {
+            handles.resize(count)?;
+            for (index, handle) in handles.iter_mut().enumerate() {
+                *handle = abi.handle_at(requests, index);
+                if let Some(mut operation) = state.request(*handle).copied() {
+                    (operation.flags, operation.site) =
+                        (operation.flags & !Operation::INACTIVE, site);
+                    state.start(&mut operation);
+                    *state.request(*handle)? = operation;
+                }
+            }
+            Some(())
+        });
+        let code = self.run();
+        // Open MPI swaps a request for a new one if the library is still using the old one.
+        let handles = &self.thread.private().handles;
+        with_state(|state| {
+            for (index, &before) in handles.iter().enumerate() {
+                let handle = abi.handle_at(requests, index);
+                if let Some(operation) = (handle != before)
+                    .then(|| state.remove_request(before))
+                    .flatten()
+                {
+                    state.add_request(&Operation {
+                        handle,
+                        ..operation
+                    })?;
+                }
+            }
+            Some(())
+        });
+        code
+    }
+
+    pub fn cancel(&mut self) -> c_int {
+        let handle = self.handle_at(0);
+        with_state(|state| {
+            if let Some(operation) = state.request(handle) {
+                let was_counted = operation.needs_status();
+                operation.flags |= Operation::CANCELLED;
+                state.needing_status += usize::from(!was_counted);
+            }
+            Some(())
+        });
+        self.run()
+    }
+
+    pub fn free_request(&mut self) -> c_int {
+        let handle = self.handle_at(0);
+        with_state(|state| {
+            // Whether it will take a message, or has sent one, can no longer be learnt.
+            if let Some(operation) = state.remove_request(handle)
+                && !operation.has(Operation::INACTIVE)
+                && (operation.kind == Operation::RECEIVE || operation.has(Operation::CANCELLED))
+                && let Some(object) = state.object_of(&operation)
+            {
+                object.flags |= Object::UNCOUNTED;
+            }
+            Some(())
+        });
+        self.run()
+    }
+}
+
+/// Says whether anything was still to be finished.
+#[inline(always)]
+fn finish(state: &mut State, abi: &Abi, handle: u64, status: Option<Pointer>) -> Option<bool> {
+    let Some(stored) = state.request(handle) else {
+        return Some(true);
+    };
+    let operation = *stored;
+    if operation.has(Operation::INACTIVE) {
+        return Some(false);
+    } else if operation.has(Operation::PERSISTENT) {
+        stored.flags = stored.flags & !Operation::CANCELLED | Operation::INACTIVE;
+        state.needing_status -= usize::from(operation.needs_status() && !stored.needs_status());
+    } else {
+        state.remove_request(handle);
+    }
+    // This query only reads the status, so it is safe under the lock.
+    if operation.has(Operation::CANCELLED)
+        && abi.ask::<i32>(Ask::WasCancelled, status?.0 as u64)? != 0
+    {
+        if operation.kind == Operation::SEND {
+            state.take_back(&operation);
+        }
+    } else if operation.kind == Operation::RECEIVE {
+        let envelope = match operation.needs_status() {
+            true => abi.source_and_tag(status?),
+            false => [operation.peer, operation.tag],
+        };
+        state.count_received(&operation, envelope);
+    }
+    Some(true)
+}

@@ -1,0 +1,268 @@
+//! The C library, as far as the recorder needs it.
+#![allow(unsafe_code)]
+
+use core::ffi::{CStr, c_char, c_int, c_long, c_void};
+use core::ptr::null_mut;
+
+const RTLD_NEXT: *mut c_void = -1isize as _;
+const RTLD_LAZY_NOLOAD: c_int = 0x5;
+const PT_LOAD: u32 = 1;
+
+const SYS_WRITE: c_long = 1;
+const SYS_OPEN: c_long = 2;
+const SYS_CLOSE: c_long = 3;
+const SYS_SCHED_YIELD: c_long = 24;
+const SYS_NANOSLEEP: c_long = 35;
+const SYS_GETPID: c_long = 39;
+const SYS_FLOCK: c_long = 73;
+const SYS_PRCTL: c_long = 157;
+const SYS_GETTID: c_long = 186;
+const SYS_CLOCK_GETTIME: c_long = 228;
+const SYS_TGKILL: c_long = 234;
+
+#[repr(C)]
+struct LoadedModule {
+    bias: usize,
+    name: *const c_char,
+    segments: *const Segment,
+    count: u16,
+}
+
+#[repr(C)]
+struct Segment {
+    kind: u32,
+    flags: u32,
+    offset: usize,
+    address: usize,
+    physical: usize,
+    file_size: usize,
+    size: usize,
+    alignment: usize,
+}
+
+#[link(name = "c")]
+#[link(name = "dl")]
+unsafe extern "C" {
+    fn dlsym(handle: *mut c_void, name: *const u8) -> usize;
+    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlerror() -> *const c_char;
+    fn dl_iterate_phdr(
+        visit: extern "C" fn(&LoadedModule, usize, &mut Visitor) -> c_int,
+        data: &mut Visitor,
+    ) -> c_int;
+    fn getenv(name: *const c_char) -> *const c_char;
+    fn _exit(status: c_int) -> !;
+}
+
+#[repr(C)]
+struct Visitor(
+    *mut c_void,
+    extern "C" fn(*mut c_void, &LoadedModule) -> bool,
+);
+
+/// A system call that leaves `errno` alone and is safe in a signal handler.
+///
+/// # Safety
+/// The arguments must be what that call expects.
+pub unsafe fn syscall(number: c_long, [a, b, c, d]: [usize; 4]) -> isize {
+    let result;
+    // SAFETY: the caller's promise; the kernel changes only these registers.
+    unsafe {
+        core::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b,
+            in("rdx") c, in("r10") d, out("rcx") _, out("r11") _, options(nostack));
+    }
+    result
+}
+
+fn plain(number: c_long, arguments: [usize; 4]) -> isize {
+    // SAFETY: every use in this file passes numbers, or pointers to live locals of the right size.
+    unsafe { syscall(number, arguments) }
+}
+
+pub fn pid() -> i32 {
+    plain(SYS_GETPID, [0; 4]) as i32
+}
+
+pub fn tid() -> i32 {
+    plain(SYS_GETTID, [0; 4]) as i32
+}
+
+pub fn thread_exists(tid: i32) -> bool {
+    plain(SYS_TGKILL, [pid() as usize, tid as usize, 0, 0]) == 0
+}
+
+pub fn yield_now() {
+    plain(SYS_SCHED_YIELD, [0; 4]);
+}
+
+pub fn nap(nanoseconds: u64) {
+    let time = [0, nanoseconds];
+    plain(SYS_NANOSLEEP, [time.as_ptr() as usize, 0, 0, 0]);
+}
+
+/// Since the epoch, so that hosts can be compared.
+pub fn nanoseconds() -> u64 {
+    let mut time = [0u64; 2];
+    plain(SYS_CLOCK_GETTIME, [0, time.as_mut_ptr() as usize, 0, 0]);
+    time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
+}
+
+/// Under Yama, lets that process and its descendants trace this one.
+pub fn allow_tracer(pid: usize) {
+    plain(SYS_PRCTL, [0x5961_6d61, pid, 0, 0]);
+}
+
+pub fn die(message: &[u8]) -> ! {
+    plain(SYS_WRITE, [2, message.as_ptr() as usize, message.len(), 0]);
+    // SAFETY: it takes a number. 127 is the loader's status for a missing symbol.
+    unsafe { _exit(127) }
+}
+
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: getenv gives null or a string that stays while the variable is not set again.
+    unsafe {
+        getenv(name.as_ptr())
+            .as_ref()
+            .map(|value| CStr::from_ptr(value).to_bytes())
+    }
+}
+
+/// A C string on the stack. What does not fit is cut off.
+pub struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    pub fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let mut text = [0; N];
+        let bytes = parts.into_iter().flatten().take(N - 1);
+        text.iter_mut()
+            .zip(bytes)
+            .for_each(|(to, from)| *to = *from);
+        Self(text)
+    }
+}
+
+pub type Path = Text<512>;
+
+pub struct File(usize);
+
+impl File {
+    fn open(path: &Path, flags: usize) -> Option<Self> {
+        const CLOEXEC: usize = 0o2_000_000;
+        let descriptor = plain(
+            SYS_OPEN,
+            [path.0.as_ptr() as usize, flags | CLOEXEC, 0o600, 0],
+        );
+        usize::try_from(descriptor).ok().map(Self)
+    }
+
+    pub fn existing(path: &Path) -> Option<Self> {
+        Self::open(path, 0)
+    }
+
+    pub fn create(path: &Path, content: &[u8]) {
+        const WRITE_CREATE_TRUNCATE: usize = 0o1101;
+        if let Some(file) = Self::open(path, WRITE_CREATE_TRUNCATE) {
+            plain(
+                SYS_WRITE,
+                [file.0, content.as_ptr() as usize, content.len(), 0],
+            );
+        }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        const SHARED_NONBLOCKING: usize = 5;
+        const WOULD_BLOCK: isize = -11;
+        plain(SYS_FLOCK, [self.0, SHARED_NONBLOCKING, 0, 0]) == WOULD_BLOCK
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        plain(SYS_CLOSE, [self.0, 0, 0, 0]);
+    }
+}
+
+/// A loaded file. It stays loaded as long as code of it is running.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Module(&'static CStr);
+
+impl Module {
+    /// Whether its file name begins with one of `names`.
+    pub fn is(self, names: &[&str]) -> bool {
+        let file = self.0.to_bytes().rsplit(|&byte| byte == b'/').next();
+        names
+            .iter()
+            .any(|name| file.unwrap_or_default().starts_with(name.as_bytes()))
+    }
+}
+
+fn find_module<F: FnMut(Module, &LoadedModule) -> bool>(wanted: F) -> Option<Module> {
+    extern "C" fn visit(module: &LoadedModule, _: usize, visitor: &mut Visitor) -> c_int {
+        (visitor.1)(visitor.0, module).into()
+    }
+    extern "C" fn test<F: FnMut(Module, &LoadedModule) -> bool>(
+        search: *mut c_void,
+        loaded: &LoadedModule,
+    ) -> bool {
+        // SAFETY: this is the pair that is made below, and the loader's names are C strings.
+        let ((wanted, found), name) = unsafe {
+            (
+                &mut *search.cast::<(F, Option<Module>)>(),
+                CStr::from_ptr(loaded.name),
+            )
+        };
+        *found = Some(Module(name)).filter(|&module| wanted(module, loaded));
+        found.is_some()
+    }
+    let mut search = (wanted, None::<Module>);
+    // SAFETY: the visitor outlives the call.
+    unsafe { dl_iterate_phdr(visit, &mut Visitor((&raw mut search).cast(), test::<F>)) };
+    search.1
+}
+
+pub fn module_of(address: usize) -> Option<Module> {
+    find_module(|_, loaded| {
+        // SAFETY: the loader gives this many program headers.
+        let segments = unsafe { core::slice::from_raw_parts(loaded.segments, loaded.count.into()) };
+        let offset = address.wrapping_sub(loaded.bias);
+        segments
+            .iter()
+            .any(|s| s.kind == PT_LOAD && offset.wrapping_sub(s.address) < s.size)
+    })
+}
+
+pub const MPI_LIBRARIES: [&str; 6] = [
+    "libmpi.",
+    "libmpi-",
+    "libmpich.",
+    "libmpi_cray",
+    "libmpi_gnu",
+    "libmpi_intel",
+];
+
+/// The definition that would be used without the recorder.
+pub fn next_symbol(name: &[&str]) -> Option<usize> {
+    symbol(RTLD_NEXT, name)
+}
+
+/// A variable, which the executable may have a copy of.
+pub fn global_symbol(name: &str) -> Option<usize> {
+    symbol(null_mut(), &[name])
+}
+
+fn symbol(scope: *mut c_void, name: &[&str]) -> Option<usize> {
+    let name = Text::<64>::join(name.iter().map(|part| part.as_bytes()));
+    // SAFETY: the name is terminated, and each handle is a pseudo-handle or one from dlopen.
+    let look_in =
+        |handle| Some(unsafe { dlsym(handle, name.0.as_ptr()) }).filter(|&found| found != 0);
+    // Python loads MPI privately, where no global search finds it.
+    let found = look_in(scope).or_else(|| {
+        let library = find_module(|module, _| module.is(&MPI_LIBRARIES))?;
+        // SAFETY: it only takes a handle of a library that is loaded already.
+        let handle = unsafe { dlopen(library.0.as_ptr(), RTLD_LAZY_NOLOAD) };
+        (!handle.is_null()).then(|| look_in(handle))?
+    });
+    // SAFETY: it only clears our failed look-up, which the program must not find.
+    unsafe { dlerror() };
+    found
+}

@@ -1,0 +1,235 @@
+//! The record itself, each thread's slot in it, and the lock on the shared tables.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
+
+use crate::abi::Abi;
+use crate::layout::{Failure, Header, MAX_THREADS, Slot};
+use crate::state::State;
+use crate::store::{Array, Zeroable};
+use crate::sys;
+
+/// What is reached through it belongs to one thread, or is guarded by `with_state`.
+#[repr(transparent)]
+struct Shared<T>(UnsafeCell<T>);
+
+// SAFETY: see above.
+unsafe impl<T> Sync for Shared<T> {}
+
+#[repr(C)]
+struct Record {
+    header: Header,
+    slots: [Slot; MAX_THREADS],
+}
+
+#[unsafe(no_mangle)]
+static WHYHANG_RECORD: Shared<Record> = Shared(UnsafeCell::new(Record {
+    header: Header::ZERO,
+    slots: [Slot::ZERO; MAX_THREADS],
+}));
+static PRIVATE: Shared<[Private; MAX_THREADS]> =
+    Shared(UnsafeCell::new([const { Private::NEW }; MAX_THREADS]));
+static STATE: Shared<State> = Shared(UnsafeCell::new(State::NEW));
+static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
+static LOCKED: AtomicBool = AtomicBool::new(false);
+
+core::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 8",
+    ".globl whyhang_own_slot",
+    ".hidden whyhang_own_slot",
+    "whyhang_own_slot: .zero 8",
+    ".popsection",
+);
+
+/// Fixed while `MPI_Init` runs, when no other thread may call MPI.
+pub struct Settings {
+    pub abi: Abi,
+    pub strict: bool,
+}
+
+/// The part of a slot that agents do not read.
+pub struct Private {
+    /// Where the current call's arguments lie on the stack; zero between calls.
+    pub frame: usize,
+    pub first_arguments: [usize; 2],
+    /// The slot for calls from callbacks, plus one.
+    nested: usize,
+    pub handles: Array<u64>,
+    pub statuses: Array<u64>,
+}
+
+impl Private {
+    const NEW: Self = Self {
+        frame: 0,
+        first_arguments: [0; 2],
+        nested: 0,
+        handles: Array::EMPTY,
+        statuses: Array::EMPTY,
+    };
+}
+
+/// The calling thread's right to one of its slots.
+pub struct Thread(usize);
+
+impl Thread {
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        let own: *mut usize;
+        // SAFETY: the address of this thread's copy of the variable above. Stable Rust has no
+        // thread-local variables without `std`.
+        let own = unsafe {
+            core::arch::asm!("mov {0}, fs:0", "add {0}, [rip + whyhang_own_slot@GOTTPOFF]", out(reg) own, options(nostack, pure, readonly));
+            &mut *own
+        };
+        if *own == 0 {
+            *own = claim(0)? + 1;
+        }
+        Some(Self(*own - 1))
+    }
+
+    pub fn nested(&mut self) -> Option<Self> {
+        if self.private().nested == 0 {
+            self.private().nested = claim(self.slot().depth + 1)? + 1;
+        }
+        Some(Self(self.private().nested - 1))
+    }
+
+    #[inline(always)]
+    pub fn slot(&mut self) -> &mut Slot {
+        // SAFETY: only this thread writes to it, and the index came from `claim`.
+        unsafe {
+            &mut *(&raw mut (*WHYHANG_RECORD.0.get()).slots)
+                .cast::<Slot>()
+                .add(self.0)
+        }
+    }
+
+    #[inline(always)]
+    pub fn private(&mut self) -> &mut Private {
+        // SAFETY: as above.
+        unsafe { &mut *PRIVATE.0.get().cast::<Private>().add(self.0) }
+    }
+
+    /// An agent may look at any instant, so nothing may be moved across this.
+    #[inline(always)]
+    pub fn set_inside(&mut self, inside: bool) {
+        compiler_fence(Ordering::SeqCst);
+        // SAFETY: a plain store that the compiler may not drop.
+        unsafe { (&raw mut self.slot().inside).write_volatile(inside.into()) };
+        compiler_fence(Ordering::SeqCst);
+    }
+}
+
+/// A fresh slot, or that of a thread that has ended.
+#[cold]
+fn claim(depth: u32) -> Option<usize> {
+    let index = locked(|| {
+        // SAFETY: the lock is held, and no thread owns the slot that is written to.
+        let threads = unsafe { &mut (*header()).threads };
+        let ended =
+            (0..*threads as usize).find(|&index| !sys::thread_exists(Thread(index).slot().tid));
+        let index = ended.or(Some(*threads as usize).filter(|&next| next < MAX_THREADS))?;
+        let mut thread = Thread(index);
+        (thread.private().frame, thread.private().nested) = (0, 0);
+        (thread.slot().tid, thread.slot().depth, thread.slot().inside) = (sys::tid(), depth, 0);
+        *threads = (*threads).max(index as u64 + 1);
+        Some(index)
+    });
+    if index.is_none() {
+        raise_flag(Header::INCOMPLETE);
+    }
+    index
+}
+
+fn header() -> *mut Header {
+    WHYHANG_RECORD.0.get().cast()
+}
+
+pub fn address() -> u64 {
+    header() as u64
+}
+
+#[inline(always)]
+fn flags() -> &'static AtomicU32 {
+    // SAFETY: the field is only ever used through this atomic.
+    unsafe { AtomicU32::from_ptr(&raw mut (*header()).flags) }
+}
+
+pub fn raise_flag(flag: u32) {
+    flags().fetch_or(flag, Ordering::SeqCst);
+}
+
+#[inline(always)]
+pub fn has_flag(flag: u32) -> bool {
+    flags().load(Ordering::Relaxed) & flag != 0
+}
+
+#[inline(always)]
+pub fn settings() -> Option<&'static Settings> {
+    // SAFETY: it is written once, before any thread may read it.
+    unsafe { (*SETTINGS.0.get()).as_ref() }
+}
+
+pub fn begin(settings: Settings, rank: i32, size: i32) {
+    // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
+    unsafe {
+        *SETTINGS.0.get() = Some(settings);
+        let header = header();
+        ((*header).pid, (*header).rank, (*header).size) = (sys::pid(), rank, size);
+        (&raw mut (*header).magic).write_volatile(crate::layout::MAGIC);
+    }
+}
+
+/// False in a child that the rank has forked.
+pub fn is_rank() -> bool {
+    // SAFETY: it is written once, in `begin`.
+    unsafe { (*header()).pid == sys::pid() }
+}
+
+/// Keeps only the first. It is safe in a signal handler.
+pub fn note_failure(failure: Failure) {
+    static FAILED: AtomicBool = AtomicBool::new(false);
+    if !FAILED.swap(true, Ordering::SeqCst) {
+        // SAFETY: one thread gets here, once. The kind comes last, as it says that all is there.
+        unsafe {
+            (&raw mut (*header()).failure).write_volatile(Failure { kind: 0, ..failure });
+            (&raw mut (*header()).failure.kind).write_volatile(failure.kind);
+        }
+    }
+}
+
+#[inline(always)]
+fn locked<T>(work: impl FnOnce() -> T) -> T {
+    while LOCKED.swap(true, Ordering::Acquire) {
+        sys::yield_now();
+    }
+    let result = work();
+    LOCKED.store(false, Ordering::Release);
+    result
+}
+
+/// `work` must not call MPI. If it gives `None`, the tables have missed something.
+#[inline(always)]
+pub fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
+    // SAFETY: the lock is held; or, below MPI_THREAD_MULTIPLE, the program itself lets only one
+    // thread at a time call MPI.
+    let run = || unsafe {
+        let state = &mut *STATE.0.get();
+        let result = work(state);
+        if state.grew {
+            state.publish(&mut *header());
+        }
+        result
+    };
+    let result = if has_flag(Header::THREAD_MULTIPLE) {
+        locked(run)
+    } else {
+        run()
+    };
+    if result.is_none() {
+        raise_flag(Header::INCOMPLETE);
+    }
+    result
+}

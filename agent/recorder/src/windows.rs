@@ -1,0 +1,166 @@
+//! One-sided synchronisation.
+//!
+//! Locks and epochs are kept as requests under made-up handles. Posting and completing an epoch
+//! are counted as messages on the window, which starting and waiting receive.
+
+use core::ffi::c_int;
+
+use crate::abi::Ask;
+use crate::collectives::mix;
+use crate::dispatch::Call;
+use crate::layout::{ANY, Operation};
+use crate::state::State;
+use crate::thread::with_state;
+
+const POSTED: i32 = 0;
+const COMPLETED: i32 = 1;
+const LOCKED: i32 = 2;
+
+/// Real handles have the top bit clear.
+fn made_up_handle(window: u64, purpose: i32, index: i32) -> u64 {
+    mix([window, purpose as u64, index as u64]) | 1 << 63
+}
+
+/// The operations of an open epoch.
+fn epoch(state: &mut State, window: u64, tag: i32) -> impl Iterator<Item = Operation> {
+    (0..).map_while(move |index| state.request(made_up_handle(window, tag, index)).copied())
+}
+
+impl Call<'_> {
+    pub fn lock(&mut self, all: bool) -> c_int {
+        let (peer, assertion, window) = match all {
+            true => (ANY, self.arguments.int(0), self.handle(1)),
+            false => (self.arguments.int(1), self.arguments.int(2), self.handle(3)),
+        };
+        if (all || peer >= 0) && assertion & self.abi.lock_unchecked == 0 {
+            let is_exclusive = !all && self.arguments.int(0) == self.abi.lock_exclusive;
+            let flags = if is_exclusive {
+                Operation::EXCLUSIVE
+            } else {
+                0
+            };
+            let handle = made_up_handle(window, LOCKED, peer);
+            self.begin(
+                0,
+                Operation {
+                    peer,
+                    flags,
+                    handle,
+                    ..self.operation(Operation::LOCK)
+                },
+                window,
+                false,
+            );
+            with_state(|state| state.add_request(&self.thread.slot().operations[0]));
+        }
+        self.run()
+    }
+
+    /// A library may take the lock only now.
+    pub fn flush(&mut self, all: bool, unlocks: bool) -> c_int {
+        let (peer, window) = if all {
+            (ANY, self.handle(0))
+        } else {
+            (self.arguments.int(0), self.handle(1))
+        };
+        let [own, of_all] = [peer, ANY].map(|peer| made_up_handle(window, LOCKED, peer));
+        let held = with_state(|state| {
+            Some(
+                state
+                    .request(own)
+                    .copied()
+                    .or(state.request(of_all).copied()),
+            )
+        });
+        if let Some(lock) = held.flatten() {
+            self.thread.slot().operations[0] = lock;
+        }
+        let code = self.run();
+        if unlocks && (all || peer >= 0) {
+            with_state(|state| Some(state.remove_request(own)));
+        }
+        code
+    }
+
+    pub fn open_epoch(&mut self, exposes: bool) -> c_int {
+        let (abi, group, window) = (self.abi, self.handle(0), self.handle(2));
+        let peers = abi.with_group(Ask::WindowGroup, window, |members| {
+            abi.translate(group, members)
+        });
+        let (tag, flags) = if exposes {
+            (COMPLETED, 0)
+        } else {
+            (POSTED, Operation::DEFERRABLE)
+        };
+        let mut awaited = Operation {
+            tag,
+            flags,
+            ..self.operation(Operation::RECEIVE)
+        };
+        with_state(|state| {
+            state.bind(&mut awaited, window);
+            for (&peer, index) in peers?.iter().zip(0..) {
+                let mut awaited = Operation {
+                    peer,
+                    handle: made_up_handle(window, tag, index),
+                    ..awaited
+                };
+                state.start(&mut awaited);
+                state.add_request(&awaited)?;
+                if exposes {
+                    state.start(&mut Operation {
+                        kind: Operation::SEND,
+                        tag: POSTED,
+                        ..awaited
+                    });
+                }
+            }
+            Some(())
+        });
+        if !exposes {
+            self.await_epoch(window, tag);
+        }
+        self.run()
+    }
+
+    pub fn close_epoch(&mut self, exposes: bool, polls: bool) -> c_int {
+        let (window, tag) = (self.handle(0), if exposes { COMPLETED } else { POSTED });
+        self.await_epoch(window, tag);
+        let handles = &self.thread.private().handles;
+        with_state(|state| {
+            for &handle in handles.iter().filter(|_| !exposes) {
+                let awaited = *state.request(handle)?;
+                state.start(&mut Operation {
+                    kind: Operation::SEND,
+                    tag: COMPLETED,
+                    ..awaited
+                });
+            }
+            Some(())
+        });
+        let code = self.run_or_poll(polls);
+        if !polls || self.arguments.pointer(1).read::<i32>() != 0 {
+            self.thread.slot().moves += 1;
+            let handles = &self.thread.private().handles;
+            with_state(|state| {
+                for &handle in handles.iter() {
+                    let awaited = state.remove_request(handle)?;
+                    state.count_received(&awaited, [awaited.peer, tag]);
+                }
+                Some(())
+            });
+        }
+        code
+    }
+
+    fn await_epoch(&mut self, window: u64, tag: i32) {
+        let handles = &mut self.thread.private().handles;
+        with_state(|state| {
+            handles.resize(epoch(state, window, tag).count())?;
+            (handles.iter_mut().zip(epoch(state, window, tag)))
+                .for_each(|(handle, awaited)| *handle = awaited.handle);
+            Some(())
+        });
+        self.thread.slot().handles = self.thread.private().handles.table();
+    }
+}
