@@ -11,7 +11,7 @@ use whyhang_protocol::{Event, Request};
 
 use crate::binary::Catalog;
 use crate::process::hold;
-use crate::{discovery, patience, sample};
+use crate::{discovery, patience, record, sample};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
@@ -46,6 +46,12 @@ pub fn serve() -> ! {
     for request in requests {
         match request {
             Request::Find(choice) => send(Event::Found(discovery::find(&choice, &catalog))),
+            Request::Watch {
+                folder,
+                stall_after,
+            } => record::watch(folder.as_ref(), stall_after, |alert| {
+                send(Event::Alert(alert))
+            }),
             Request::Sample(processes, plan) => {
                 let send_part = |part| send(Event::Part(Box::new(part)));
                 sample::sample(&processes, &plan, &catalog, send_part);

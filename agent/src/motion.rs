@@ -11,8 +11,8 @@ use crate::observation::{Flaw, Observation};
 /// What is known of a rank beyond its stacks.
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
-    /// MPI's own counters show that it sent messages.
-    pub sent: bool,
+    /// The recorder, or MPI's own counters, show progress.
+    pub moved: bool,
     /// A timer's handler may change its variables while it waits.
     pub has_timer: bool,
 }
@@ -46,7 +46,7 @@ pub fn summarise(
             // A helper that wakes now and then does so in a hung rank too.
             Motion::Busy if tid != main && !computes => Motion::Still,
             Motion::Unknown => Motion::Unknown,
-            _ if signs.sent && (in_mpi || tid == main) => Motion::Progressing,
+            _ if signs.moved && (in_mpi || tid == main) => Motion::Progressing,
             motion => motion,
         };
         // A polling loop is shown in its call, even if the last sample fell between two.
@@ -79,7 +79,7 @@ pub fn summarise(
 
 fn samples<'a>(observations: &'a [Observation], symbols: &Symbols) -> Vec<Sample<'a>> {
     // A stack that was cut short once, in a moment without unwind rules, has not moved for that.
-    let is_whole = |seen: &Observation| !matches!(seen.flaw, Some(Flaw::CutShort(_)));
+    let is_whole = |seen: &Observation| !seen.flaw.is_some_and(Flaw::is_cut);
     let last_is_whole = observations.last().is_some_and(is_whole);
     let comparable = observations.iter().filter(|o| is_whole(o) == last_is_whole);
     let samples = comparable.map(|seen| {

@@ -1,15 +1,15 @@
 //! One look at one thread, reduced to what outlives the copy of its stack.
 
 use whyhang_protocol::{
-    CodeAddress, Frame, Gap, GapKind, MAX_FRAMES, ModuleId, ThreadState, Trust,
+    CodeAddress, Frame, Gap, GapKind, MAX_FRAMES, ModuleId, ThreadState, Trust, Wait,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::binary::Space;
-use crate::globals;
 use crate::memory::Memory;
 use crate::process::capture::Capture;
 use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
+use crate::{globals, locks};
 
 /// How much of each end of a frame is compared. Between them lie only large arrays.
 const FRAME_EDGE: u64 = 8 << 10;
@@ -21,6 +21,7 @@ pub struct Observation {
     pub contents: Vec<Contents>,
     pub globals: Option<u64>,
     pub naps_between_polls: bool,
+    pub wait: Wait,
     pub state: ThreadState,
     pub flaw: Option<Flaw>,
 }
@@ -65,6 +66,7 @@ impl Observation {
             contents: Vec::new(),
             globals: None,
             naps_between_polls: false,
+            wait: Wait::Nothing,
             state,
             flaw,
         }
@@ -79,10 +81,11 @@ impl Observation {
         memory: &impl Memory,
     ) {
         self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
+        self.wait = locks::wait_of(stack, capture.call, &space.memory);
         self.naps_between_polls = unwind::naps_between_polls(stack, space);
         // Interrupting a sleep makes the kernel write the time that remains into the caller's
         // variable. That change is ours, not the program's.
-        let ours = capture.arguments.unwrap_or_default();
+        let ours = capture.call.unwrap_or_default().1;
         let read = |start: u64, end: u64| {
             let mut bytes = memory.bytes(start, end.saturating_sub(start) as usize);
             for offset in ours.iter().filter_map(|at| at.checked_sub(start)) {
@@ -134,6 +137,10 @@ impl Contents {
 }
 
 impl Flaw {
+    pub fn is_cut(self) -> bool {
+        matches!(self, Self::CutShort(_))
+    }
+
     pub fn gap(self) -> Gap {
         let (why, remedy) = match self {
             Self::CutShort(End::TooDeep) => (

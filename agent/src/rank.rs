@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use whyhang_protocol::{
-    Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, Snapshot, Symbols, ThreadState,
+    Baseline, Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, RankState, Snapshot, Symbols,
+    ThreadState, Wait,
 };
 
 use crate::binary::{Catalog, Space};
@@ -18,9 +19,12 @@ use crate::process::hold::{Held, Stopped};
 use crate::process::maps::Maps;
 use crate::process::refusal;
 use crate::process::task::{Stat, Task};
+use crate::progress::Progress;
 use crate::queues::QueueReader;
+use crate::record::Recorded;
 use crate::symbols::Wanted;
 use crate::unwind::{self, End, Stack};
+use crate::waits;
 use crate::{motion, patience};
 
 /// The pages that are copied for a thread besides the top of its stack.
@@ -36,9 +40,8 @@ pub struct RankAgent {
     tasks: Vec<Task>,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
-    /// MPI's count of the messages that the rank has sent, when it was first read.
-    first_traffic: Option<u64>,
-    signs: Signs,
+    progress: Progress,
+    recorded: Option<(Recorded, bool)>,
     /// The MPI calls that its threads were last seen in.
     calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
@@ -62,7 +65,9 @@ impl CopyPlan {
 }
 
 impl RankAgent {
-    pub fn new(process: RankProcess, catalog: &Arc<Catalog>) -> Self {
+    pub fn new(process: RankProcess, baseline: Option<Baseline>, catalog: &Arc<Catalog>) -> Self {
+        let mut progress = Progress::default();
+        progress.baseline = baseline;
         Self {
             process,
             wanted: Wanted::default(),
@@ -71,8 +76,8 @@ impl RankAgent {
             tasks: Vec::new(),
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
-            first_traffic: None,
-            signs: Signs::default(),
+            progress,
+            recorded: None,
             calls: Vec::new(),
             failure: None,
         }
@@ -173,13 +178,20 @@ impl RankAgent {
         (self.space.as_ref()).filter(|_| !self.history.is_empty() && !self.has_exited())
     }
 
-    pub fn count_traffic(&mut self, reader: &mut QueueReader) {
-        if let Some(count) = self
-            .readable()
-            .and_then(|space| reader.traffic(self.process, space))
-        {
-            self.signs.sent = *self.first_traffic.get_or_insert(count) != count;
+    pub fn note_progress(&mut self, reader: &mut QueueReader) {
+        if let Some(space) = self.readable().cloned() {
+            self.progress.note(self.process, &space, reader);
         }
+    }
+
+    pub fn standstill(&self) -> Option<(Duration, bool)> {
+        self.progress.standstill(self.process, self.readable()?)
+    }
+
+    pub fn read_record(&mut self) {
+        let space = self.readable().cloned();
+        self.recorded =
+            space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
     }
 
     pub fn queues(&self, reader: &mut QueueReader) -> Snapshot {
@@ -227,10 +239,12 @@ impl RankAgent {
             }
         }
         let stat = Stat::read(&format!("/proc/{}/stat", self.process.pid));
-        self.signs.has_timer = stat.is_some_and(|stat| stat.handles_timers());
+        let signs = Signs {
+            moved: self.progress.moved,
+            has_timer: stat.is_some_and(|stat| stat.handles_timers()),
+        };
         let mut counts = BTreeMap::<_, u32>::new();
-        for (thread, flaw) in motion::summarise(&self.history, self.process.pid, self.signs, names)
-        {
+        for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
             let stuck = is_stuck.then(|| unstoppable(&thread.state));
             for gap in flaw.map(Flaw::gap).into_iter().chain(stuck) {
@@ -245,7 +259,28 @@ impl RankAgent {
             *counts.entry(thread).or_default() += 1;
         }
         part.threads = counts.into_iter().map(|key| (key, ranks.clone())).collect();
+        if self.failure.is_none() {
+            self.add_state(&mut part, names);
+        }
         part
+    }
+
+    fn add_state(&mut self, part: &mut Snapshot, names: &Symbols) {
+        let (mut record, mut calls) = (None, Default::default());
+        if let Some((recorded, polled)) = self.recorded.take() {
+            (record, calls) = (Some(recorded.record), (recorded.calls, polled));
+            part.objects = recorded.communicators;
+        }
+        let unseen = self
+            .tasks
+            .iter()
+            .map(|task| task.tid)
+            .filter(|tid| !self.history.contains_key(tid));
+        let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
+        if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
+            part.states
+                .insert(self.process.rank, RankState { threads, record });
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Cost, Plan, RankProcess, Sampling, Snapshot};
+use whyhang_protocol::{Cost, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot};
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
@@ -35,8 +35,17 @@ pub fn sample(
         queues: QueueReader::new(plan.queue_library.clone()),
         send: &send,
     };
-    let new_agent = |&process| RankAgent::new(process, catalog);
+    let new_agent = |&process: &RankProcess| {
+        RankAgent::new(process, plan.baselines.get(&process.pid).copied(), catalog)
+    };
     let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
+
+    let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
+    agents = host
+        .each(with_nothing, READ_LIMIT, |agent, ()| agent.read_record())
+        .into_iter()
+        .map(|(agent, ())| agent)
+        .collect();
 
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
@@ -87,6 +96,9 @@ impl<F: Fn(Snapshot)> Host<F> {
         let mut due = Instant::now();
         for sample in 0..sampling.samples {
             thread::sleep(due.saturating_duration_since(Instant::now()));
+            if self.compare && sample + 1 == sampling.samples {
+                self.let_settle(&agents);
+            }
             (agents, due) = self.look(agents);
             if agents.iter().all(RankAgent::has_exited) {
                 break;
@@ -94,7 +106,7 @@ impl<F: Fn(Snapshot)> Host<F> {
             if self.compare && (sample == first_count || sample + 1 == sampling.samples) {
                 agents
                     .iter_mut()
-                    .for_each(|agent| agent.count_traffic(&mut self.queues));
+                    .for_each(|agent| agent.note_progress(&mut self.queues));
                 due = Instant::now();
             }
             due += sampling.interval;
@@ -108,6 +120,20 @@ impl<F: Fn(Snapshot)> Host<F> {
             }
         }
         agents
+    }
+
+    /// Where a deadlock might be proven, waits out the time that the proof needs.
+    fn let_settle(&mut self, agents: &[RankAgent]) {
+        let still: Vec<_> = agents.iter().filter_map(RankAgent::standstill).collect();
+        let waiting = still.iter().filter(|(_, waits)| *waits);
+        if let Some(shortest) = waiting.map(|(duration, _)| *duration).min() {
+            let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
+            // The types of a stripped Open MPI may as well be compiled meanwhile.
+            if let Some(first) = agents.first() {
+                first.queues(&mut self.queues);
+            }
+            thread::sleep(until.saturating_duration_since(Instant::now()));
+        }
     }
 
     /// Takes one sample. Gives back the agents, and when their ranks were released.

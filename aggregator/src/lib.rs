@@ -9,7 +9,7 @@ mod stacks;
 mod tree;
 mod view;
 
-use whyhang_protocol::Snapshot;
+use whyhang_protocol::{RankSet, Snapshot};
 
 pub use diagnosis::Verdict;
 pub use view::Detail;
@@ -28,17 +28,36 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
+        let messages = Messages::new(snapshot);
         Self {
             snapshot,
             detail,
-            diagnosis: diagnosis::diagnose(snapshot),
-            messages: Messages::new(snapshot),
+            diagnosis: diagnosis::diagnose(snapshot, &messages),
             stacks: stacks::group(snapshot, detail),
+            messages,
         }
     }
 
     pub fn verdict(&self) -> Verdict {
         self.diagnosis.verdict
+    }
+
+    /// The ranks that are proven never to go on.
+    pub fn deadlocked(&self) -> &RankSet {
+        &self.diagnosis.deadlocked
+    }
+
+    /// Whether it is proven that the job as a whole will get no further.
+    pub fn is_hopeless(&self) -> bool {
+        self.diagnosis.is_hopeless
+    }
+
+    /// The first finding in one sentence.
+    pub fn summary(&self) -> &str {
+        self.diagnosis
+            .findings
+            .first()
+            .map_or("", |finding| &finding.summary)
     }
 
     /// With ANSI styles, which the writer strips where they are not wanted.

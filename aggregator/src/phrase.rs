@@ -1,6 +1,6 @@
 //! The words that findings and reports share.
 
-use whyhang_protocol::RankSet;
+use whyhang_protocol::{Peer, RankSet, Tag};
 
 use crate::position::Activity;
 use crate::view::ShownFrame;
@@ -46,6 +46,27 @@ pub fn ranks_are(set: &RankSet) -> String {
 
 pub fn agree<'a>(ranks: &RankSet, one: &'a str, many: &'a str) -> &'a str {
     if ranks.len() == 1 { one } else { many }
+}
+
+pub fn tag(tag: Tag) -> String {
+    match tag {
+        Tag::Value(tag) => format!("tag {tag}"),
+        Tag::Any => "any tag".to_owned(),
+    }
+}
+
+pub fn peer(peer: Peer) -> String {
+    match peer {
+        Peer::Rank(rank) => format!("rank {rank}"),
+        Peer::Any => "any rank".to_owned(),
+        Peer::Unknown => "a process of unknown rank".to_owned(),
+    }
+}
+
+/// With a capital and a full stop.
+pub fn sentence(words: &str) -> String {
+    let (first, rest) = words.split_at_checked(1).unwrap_or(("", words));
+    format!("{}{rest}.", first.to_uppercase())
 }
 
 pub fn activity(activity: &Activity) -> String {

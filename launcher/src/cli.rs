@@ -20,7 +20,7 @@ pub struct Cli {
 pub enum Command {
     /// Report on a job that is running, and leave it as it was
     Attach(Attach),
-    /// Start a job, and report on it at a timeout, Ctrl-C or SIGTERM
+    /// Start a job, and report when it deadlocks, stalls or crashes
     Run(Run),
     /// Report from a saved snapshot
     Report(Report),
@@ -51,6 +51,18 @@ pub struct Run {
     /// After this long, report, end the job and exit with status 124
     #[arg(long, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
+    /// After this long without MPI progress, report once and go on watching
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    pub stall_after: Duration,
+    /// On a deadlock, report and leave the job for a debugger
+    #[arg(long)]
+    pub keep: bool,
+    /// Make standard sends synchronous and collectives synchronising, to expose latent deadlocks
+    #[arg(long)]
+    pub strict: bool,
+    /// Preload nothing into the ranks; then only --timeout and signals bring a report
+    #[arg(long, conflicts_with_all = ["strict", "keep", "stall_after"])]
+    pub no_recorder: bool,
     #[command(flatten)]
     pub look: LookOptions,
     #[command(flatten)]
@@ -122,6 +134,7 @@ impl LookOptions {
                 interval: self.interval,
             },
             queue_library: self.queue_library.clone(),
+            baselines: Default::default(),
         }
     }
 }

@@ -61,6 +61,22 @@ impl Output {
         self.write_report(snapshot).and(saved)
     }
 
+    /// For a job that is about to be ended, when the user has named no file.
+    pub fn save_by_default(&self, snapshot: &Snapshot) {
+        let path = PathBuf::from(format!("whyhang-{}.snapshot", std::process::id()));
+        if self.snapshot_file.is_none() {
+            match save(&path, snapshot)
+                .with_context(|| format!("cannot write {}; use --save next time", path.display()))
+            {
+                Ok(()) => crate::say(&format!(
+                    "to see it again: whyhang report {}",
+                    path.display()
+                )),
+                Err(error) => crate::complain(&error),
+            }
+        }
+    }
+
     /// For a job that ended by itself, there is a report only if a file waits for it.
     pub fn deliver_finished(&self) -> Result<()> {
         let finished = Snapshot {

@@ -8,6 +8,7 @@ mod message;
 mod queues;
 mod rank;
 mod snapshot;
+mod state;
 mod text;
 mod thread;
 pub mod wire;
@@ -18,10 +19,14 @@ pub use code::{
 };
 pub use gap::{Gap, GapKind};
 pub use message::{
-    Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
+    Alert, Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
 };
 pub use queues::{Communicator, CommunicatorId, Message, Peer, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};
+pub use state::{
+    ActiveCall, Baseline, Cause, Channel, Collective, Failure, ObjectState, Operation,
+    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, Tally, ThreadWait, Wait,
+};
 pub use text::{printable, steers_terminal};
 pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Gap, Rank, RankSet, Sampling, Snapshot};
+use crate::{Baseline, Gap, Rank, RankSet, Sampling, Snapshot};
 
 /// The id of a process or a thread, on the host where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -24,6 +25,20 @@ pub enum Request {
     Find(JobChoice),
     /// Answered by an [`Event::Part`] for each rank, then [`Event::Done`].
     Sample(Vec<RankProcess>, Plan),
+    /// Answered by an [`Event::Alert`] now and then, for as long as the link lasts.
+    Watch {
+        folder: OsString,
+        stall_after: Duration,
+    },
+}
+
+/// Why a watched job deserves a look.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Alert {
+    /// A rank has failed, and is being held.
+    Failure,
+    AllWait(BTreeMap<Pid, Baseline>),
+    NoProgress(BTreeMap<Pid, Baseline>),
 }
 
 /// How to look at a job.
@@ -32,6 +47,8 @@ pub struct Plan {
     pub sampling: Sampling,
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
+    /// Since when a watcher has seen these ranks stand still.
+    pub baselines: BTreeMap<Pid, Baseline>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +58,7 @@ pub enum Event {
     Found(Result<Job, SearchError>),
     Part(Box<Snapshot>),
     Done,
+    Alert(Alert),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

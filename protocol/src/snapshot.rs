@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::code::keep_greatest;
 use crate::{
-    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, Symbols, Thread,
+    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, RankState, Symbols,
+    Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -26,6 +27,9 @@ pub struct Snapshot {
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// In the order of posting or arrival. A rank whose queues are unknown has no entry.
     pub messages: BTreeMap<Rank, Vec<Message>>,
+    pub states: BTreeMap<Rank, RankState>,
+    /// The communicators, windows and files that records mention. Their ids are the recorder's.
+    pub objects: BTreeMap<CommunicatorId, Communicator>,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
 }
@@ -55,12 +59,9 @@ impl Snapshot {
         keep_greatest(&mut self.pids, other.pids);
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
-        for (id, communicator) in other.communicators {
-            match self.communicators.get_mut(&id) {
-                Some(known) => known.merge(communicator),
-                None => drop(self.communicators.insert(id, communicator)),
-            }
-        }
+        merge_communicators(&mut self.communicators, other.communicators);
+        merge_communicators(&mut self.objects, other.objects);
+        keep_greatest(&mut self.states, other.states);
         keep_greatest(&mut self.messages, other.messages);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
@@ -90,5 +91,16 @@ impl Snapshot {
 fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
     for (key, ranks) in other {
         *map.entry(key).or_default() |= &ranks;
+    }
+}
+
+type Communicators = BTreeMap<CommunicatorId, Communicator>;
+
+fn merge_communicators(all: &mut Communicators, other: Communicators) {
+    for (id, communicator) in other {
+        match all.get_mut(&id) {
+            Some(known) => known.merge(communicator),
+            None => drop(all.insert(id, communicator)),
+        }
     }
 }

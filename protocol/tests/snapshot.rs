@@ -90,12 +90,15 @@ prop_compose! {
         messages in btree_map((0..4u32).prop_map(Rank), vec(message(), 0..3), 0..3),
         gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, why, "")), ranks(), 0..3),
     ) -> Snapshot {
+        let objects = communicators.clone();
+        let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None };
+        let states = pids.iter().map(|(&rank, &pid)| (rank, state(pid))).collect();
         let sampling = Sampling { samples, interval: Duration::from_millis(interval) };
         let cost = Cost {
             longest_hold: Duration::from_millis(hold),
             debug_info: Duration::from_millis(debug_info),
         };
-        Snapshot { size, finished, sampling, hosts, pids, threads, symbols, communicators, messages, gaps, cost }
+        Snapshot { size, finished, sampling, hosts, pids, threads, symbols, objects, communicators, messages, states, gaps, cost }
     }
 }
 

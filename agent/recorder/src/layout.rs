@@ -10,6 +10,8 @@ pub const BUCKETS: usize = 17;
 
 /// Stands for a wildcard, and for no root.
 pub const ANY: i32 = -1;
+/// Among a call's handles, one whose operation was complete from the start. A null one is 0.
+pub const FINISHED_REQUEST: u64 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -32,6 +34,7 @@ impl Header {
     pub const FINALIZING: u32 = 2;
     /// Something happened that the tables do not show.
     pub const INCOMPLETE: u32 = 4;
+    pub const FINALIZED: u32 = 8;
 }
 
 #[repr(C)]

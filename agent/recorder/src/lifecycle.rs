@@ -78,7 +78,9 @@ fn begin() -> Option<()> {
 impl Call<'_> {
     pub fn finalize(&mut self) -> c_int {
         thread::raise_flag(Header::FINALIZING);
-        self.run()
+        let code = self.run();
+        thread::raise_flag(Header::FINALIZED);
+        code
     }
 
     pub fn abort(&mut self) -> c_int {

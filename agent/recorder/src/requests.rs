@@ -6,7 +6,7 @@ use crate::abi::{Abi, Ask};
 use crate::arguments::Pointer;
 use crate::calls::Which;
 use crate::dispatch::Call;
-use crate::layout::{Header, Object, Operation};
+use crate::layout::{FINISHED_REQUEST, Header, Object, Operation};
 use crate::state::State;
 use crate::thread::{raise_flag, with_state};
 
@@ -33,7 +33,11 @@ impl Call<'_> {
             } else {
                 abi.handle_at(requests, index)
             };
-            *handle = if abi.is_null_request(found) { 0 } else { found };
+            *handle = match found {
+                _ if abi.is_null_request(found) => 0,
+                _ if abi.is_finished_request(found) => FINISHED_REQUEST,
+                _ => found,
+            };
         }
         self.thread.slot().handles = self.thread.private().handles.table();
         if which == Which::Peek {

@@ -8,7 +8,7 @@ use whyhang_protocol::ModuleRole;
 /// `libmpi_helpers` or `libcomm` stays the user's.
 const MPI: &str = "libmpi libmpi_abi libmpi_cray* libmpi_cxx libmpi_gnu* libmpi_ibm* \
     libmpi_intel* libmpi_mpifh libmpi_nvidia* libmpi_usempi* libmpich libmpich_* libmpichcxx \
-    libmpichf90 libmpichfort libmpicxx* libmpifort*";
+    libmpichf90 libmpichfort libmpicxx* libmpifort* libwhyhang";
 
 const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc_s libstdc++ \
     libc++ libc++abi libgfortran libquadmath libifcore* libflang* libgomp libomp libiomp5 libtbb \
@@ -16,7 +16,7 @@ const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc
     mca_* libmca_common* libopen libpmi libpmi2 libpmix libprrte libevent* libhwloc libslurm* \
     libucc* libucm* libucp libucs libuct* libfabric libpsm2 libpsm_infinipath libibverbs \
     librdmacm libmlx5 libhcoll libcxi libxpmem \
-    libcuda libhsa libamdhip64 libopenblas*";
+    libcuda libhsa libamdhip64 libopenblas* libscipy_openblas*";
 
 const DISTRIBUTION_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 

@@ -13,6 +13,7 @@ use crate::binary::{Catalog, role};
 use crate::patience::{self, READ_LIMIT};
 use crate::process::maps::Maps;
 use crate::process::refusal;
+use crate::record::RECORDER_NAME;
 
 /// The beginnings of names, which the kernel cuts at 15 bytes.
 const LAUNCHERS: [&str; 6] = ["mpirun", "mpiexec", "orterun", "prterun", "prun", "srun"];
@@ -238,8 +239,11 @@ pub fn job(size: u32, processes: Vec<RankProcess>, why_absent: Gap) -> Job {
 }
 
 pub fn maps_mpi(pid: Pid) -> bool {
-    Maps::read(living_thread(pid), Arc::new)
-        .is_ok_and(|maps| (maps.code()).any(|(_, file)| role::of(&file.path) == ModuleRole::Mpi))
+    Maps::read(living_thread(pid), Arc::new).is_ok_and(|maps| {
+        (maps.code()).any(|(_, file)| {
+            role::of(&file.path) == ModuleRole::Mpi && !file.name().starts_with(RECORDER_NAME)
+        })
+    })
 }
 
 fn is_launched(table: &Table, head: Pid) -> bool {

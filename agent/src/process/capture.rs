@@ -19,8 +19,8 @@ pub struct Capture {
     pub tid: Pid,
     pub state: ThreadState,
     pub registers: Registers,
-    /// The arguments of the system call that the thread is in.
-    pub arguments: Option<[u64; 6]>,
+    /// The system call that the thread is in, and its arguments.
+    pub call: Option<(i64, [u64; 6])>,
     pub stack: Copies,
 }
 
@@ -31,7 +31,10 @@ impl Capture {
             tid: task.tid,
             state: task.thread_state(),
             registers: Registers::from(all),
-            arguments: in_call.then_some([all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9]),
+            call: in_call.then_some((
+                all.orig_rax as i64,
+                [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9],
+            )),
             stack: copy_stack(task, all.rsp, maps, pages),
         }
     }
@@ -66,7 +69,7 @@ impl Capture {
                 entry.stack_pointer,
                 arguments,
             ),
-            arguments,
+            call: entry.call,
             stack,
         })
     }

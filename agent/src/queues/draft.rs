@@ -54,6 +54,24 @@ impl Group {
         rank.map_or(Peer::Unknown, Peer::Rank)
     }
 
+    /// Both sides of an intercommunicator come to the same result.
+    pub fn describe(&self, remote: Option<&Self>, name: String) -> Communicator {
+        let mut sides: Vec<_> = [self]
+            .into_iter()
+            .chain(remote)
+            .map(|side| (side.members(), side.len()))
+            .collect();
+        sides.sort_by_key(|(members, _)| (members.is_empty(), members.first()));
+        let remote_group = (sides.len() > 1).then(|| sides.remove(1).0);
+        let (group, size) = sides.remove(0);
+        Communicator {
+            name,
+            size,
+            group,
+            remote_group,
+        }
+    }
+
     fn members(&self) -> RankSet {
         match self {
             Self::World(size) => RankSet::from(0..*size),
@@ -69,21 +87,7 @@ impl Draft {
     }
 
     fn identify(&self) -> (CommunicatorId, Communicator) {
-        // Both sides of an intercommunicator must come to the same result.
-        let mut sides: Vec<_> = [&self.local]
-            .into_iter()
-            .chain(&self.remote)
-            .map(|g| (g.members(), g.len()))
-            .collect();
-        sides.sort_by_key(|(members, _)| (members.is_empty(), members.first()));
-        let remote_group = (sides.len() > 1).then(|| sides.remove(1).0);
-        let (group, size) = sides.remove(0);
-        let communicator = Communicator {
-            name: self.name.clone(),
-            size,
-            group,
-            remote_group,
-        };
+        let communicator = self.local.describe(self.remote.as_ref(), self.name.clone());
         (identity(self.context, &communicator), communicator)
     }
 }

@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 
 use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole, RankProcess};
 
+pub use draft::Group;
 pub use host::serve;
 
 use self::child::{Child, Failure, Owner};

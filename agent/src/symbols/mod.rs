@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use whyhang_protocol::{
-    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Snapshot, SourceFrame,
-    Symbols,
+    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Record, Snapshot,
+    SourceFrame, Symbols,
 };
 
 use crate::binary::{Binary, Place};
@@ -81,12 +81,18 @@ impl Wanted {
                 *users.entry(frame.address.module).or_default() |= ranks;
             }
         }
+        let records = parts
+            .iter()
+            .flat_map(|part| part.states.values().flat_map(|state| &state.record));
+        shown.extend(records.flat_map(Record::sites));
         self.0.retain(|&module, (_, offsets)| {
             offsets.retain(|&offset| shown.contains(&CodeAddress { module, offset }));
             !offsets.is_empty()
         });
         names.locations.retain(|address, _| shown.contains(address));
-        names.modules.retain(|module, _| users.contains_key(module));
+        names
+            .modules
+            .retain(|module, _| self.0.contains_key(module));
         users
     }
 

@@ -67,7 +67,29 @@ pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stac
             Err(end) => break end,
         }
     };
+    frames.drain(..held_by_recorder(&frames));
     Stack { frames, end }
+}
+
+/// How many frames lie below the place where a rank failed, while the recorder holds it there.
+fn held_by_recorder(frames: &[Frame]) -> usize {
+    let mut innermost = frames.iter().take(8).enumerate();
+    let held = innermost.find_map(|(index, frame)| {
+        let place = frame
+            .place
+            .as_ref()
+            .filter(|p| p.binary.module.name().starts_with(crate::RECORDER_NAME))?;
+        match place.function()?.name {
+            b"whyhang_on_exit" => Some(index + 1),
+            b"whyhang_on_signal" => frames
+                .iter()
+                .skip(1)
+                .position(|frame| frame.interrupted)
+                .map(|at| at + 1),
+            _ => None,
+        }
+    });
+    held.filter(|&count| count < frames.len()).unwrap_or(0)
 }
 
 struct Walker<'a, M> {

@@ -1,23 +1,57 @@
 //! The verdict on a job, and the findings that explain it.
 
+mod causes;
+mod evidence;
+mod failures;
+mod from_queues;
+mod from_records;
+mod ledger;
+mod model;
 mod odd_ranks;
+mod proof;
+mod roots;
+mod threads;
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{Motion, RankSet, Snapshot};
+use whyhang_protocol::{Motion, RankSet, Snapshot, SourceLine, ThreadState};
 
+use self::causes::{Cause, Causes};
+use self::model::Model;
+use self::odd_ranks::Job;
+use crate::messages::Messages;
+use crate::phrase;
 use crate::position::{self, Positions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    Deadlock,
     Stalled,
     Running,
+    Crash,
     Finished,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    FatalSignal,
+    Abort,
+    MutexCycle,
+    ReceiveCycle,
+    SendCycle,
+    WaitCycle,
+    NearMiss,
+    CollectiveMismatch,
+    SkippedCollectiveIo,
+    CommunicatorCreation,
+    WindowLock,
+    EarlyLeaver,
+    NoPartner,
+    Polling,
+    LibraryFault,
     OutsideMpi,
     Stopped,
     Suspended,
@@ -35,10 +69,20 @@ pub struct Finding<'a> {
     pub waiting: RankSet,
     /// One sentence, without a capital or a full stop.
     pub summary: String,
+    pub evidence: Vec<String>,
     pub next_step: String,
     /// Where the culprits' threads stand, the one that speaks for each rank first.
     pub culprit_sites: Vec<Positions<'a>>,
     pub waiting_sites: Positions<'a>,
+    pub mentions: Vec<Mention<'a>>,
+}
+
+/// Another line that explains a finding: the ranks `verb` at it.
+pub struct Mention<'a> {
+    pub ranks: RankSet,
+    pub line: &'a SourceLine,
+    pub function: Option<&'a str>,
+    pub verb: &'static str,
 }
 
 pub struct Diagnosis<'a> {
@@ -48,9 +92,13 @@ pub struct Diagnosis<'a> {
     /// The ranks that were seen to move, and those of them that passed an MPI call.
     pub moving: RankSet,
     pub progressing: RankSet,
+    /// Proven never to go on.
+    pub deadlocked: RankSet,
+    /// Every rank is deadlocked or has finalized.
+    pub is_hopeless: bool,
 }
 
-pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
+pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a> {
     let threads: Vec<_> = position::program_threads(snapshot).collect();
     let with = |motions: &[Motion]| {
         let threads = threads.iter().filter(|t| motions.contains(&t.0.motion));
@@ -60,23 +108,141 @@ pub fn diagnose(snapshot: &Snapshot) -> Diagnosis<'_> {
     let moving = with(&[Motion::Progressing, Motion::Busy]);
     // Work outside MPI is progress only while nobody waits for it.
     let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty();
+
+    let job = Job::new(snapshot, threads);
+    let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
+    let model = match snapshot.states.values().any(|state| state.record.is_some()) {
+        true => from_records::build(snapshot, &stopped),
+        false => from_queues::build(snapshot, messages, &job.leading),
+    };
+    let stuck = proof::stuck(snapshot, &model, &stopped);
+    let deadlocked = &stuck - &model.finalizing;
+    let failures = failures::find(snapshot, &job.leading, !job.in_mpi.is_empty());
     let verdict = if snapshot.finished {
         Verdict::Finished
+    } else if !failures.is_empty() {
+        Verdict::Crash
+    } else if !deadlocked.is_empty() {
+        Verdict::Deadlock
     } else if !progressing.is_empty() || (nobody_waits && !moving.is_empty()) {
         Verdict::Running
     } else {
         Verdict::Stalled
     };
-    let job = odd_ranks::Job::new(snapshot, threads);
+
+    let present = |causes: Vec<Cause>, behind: &RankSet| {
+        let waiting = behind - &RankSet::union_of(causes.iter().map(|cause| &cause.culprits));
+        let findings = causes
+            .into_iter()
+            .map(|cause| evidence::finding(snapshot, &job, &model, cause, waiting.clone()));
+        findings.collect::<Vec<_>>()
+    };
+    let locked = threads::cycles(snapshot, &stuck);
     let findings = match verdict {
-        Verdict::Stalled => job.explain_stall(),
-        Verdict::Running => job.note_laggards(&moving),
         Verdict::Finished => Vec::new(),
+        Verdict::Crash => present(failures, &job.observed),
+        Verdict::Running => {
+            let mut findings = present(Vec::from_iter(locked), &RankSet::default());
+            findings.extend(job.note_laggards(&moving));
+            findings
+        }
+        Verdict::Deadlock | Verdict::Stalled => {
+            let (causes, ends) = root_causes(&model, &job, &stuck, locked);
+            let explained = RankSet::union_of(causes.iter().map(|cause| &cause.culprits));
+            // A stopped rank is no link of a cycle that we can vouch for.
+            let stopped_first = verdict == Verdict::Stalled && !stopped.is_empty();
+            let suspects = match ends {
+                None if causes.is_empty() || stopped_first => job.explain_stall(None),
+                ends => job.explain_stall(Some(
+                    &(&RankSet::union_of(ends.iter().chain([&stopped])) - &explained),
+                )),
+            };
+            let mut findings = present(
+                causes,
+                &(&job.in_mpi - &RankSet::union_of(suspects.iter().map(|f| &f.culprits))),
+            );
+            let (first, last): (Vec<_>, Vec<_>) = suspects
+                .into_iter()
+                .partition(|f| stopped_first && f.kind == Kind::Stopped);
+            findings.splice(..0, first);
+            findings.extend(last);
+            match findings.is_empty() {
+                true => job.explain_stall(None),
+                false => findings,
+            }
+        }
     };
     Diagnosis {
         verdict,
         findings,
         moving,
         progressing,
+        is_hopeless: verdict == Verdict::Deadlock && stuck.len() == u64::from(snapshot.size),
+        deadlocked,
     }
+}
+
+/// The causes that the waits lead to, proven ones first, and the other ranks at which they end.
+/// Those are none if no waits are known.
+fn root_causes(
+    model: &Model,
+    job: &Job,
+    stuck: &RankSet,
+    locked: Option<Cause>,
+) -> (Vec<Cause>, Option<RankSet>) {
+    let (roots, namer) = (roots::find(model, stuck), Causes::new(model));
+    let leavers = &roots.ends & &model.finalizing;
+    // Thousands of pairs may each have the same fault.
+    let mut by_kind = BTreeMap::<Kind, (usize, u64, Cause)>::new();
+    let knots = roots.knots.iter().map(|knot| namer.of_knot(knot));
+    // A wildcard receive names all who are done, though one who is not may still serve it.
+    let blames_leavers =
+        !leavers.is_empty() && (roots.ends == leavers || !(stuck - &model.finalizing).is_empty());
+    let all = locked
+        .into_iter()
+        .chain(knots)
+        .chain(blames_leavers.then(|| namer.of_leavers(&leavers)));
+    for (order, cause) in all.enumerate() {
+        match by_kind.get_mut(&cause.kind) {
+            Some((_, others, first)) => {
+                *others += 1;
+                first.culprits |= &cause.culprits;
+                first.witnesses |= &cause.witnesses;
+            }
+            None => drop(by_kind.insert(cause.kind, (order, 0, cause))),
+        }
+    }
+    let mut causes: Vec<_> = by_kind.into_values().collect();
+    causes.sort_by_key(|(order, _, cause)| ((&cause.culprits & stuck).is_empty(), *order));
+    let causes = causes.into_iter().map(|(_, others, mut cause)| {
+        if others > 0 {
+            cause.summary += &format!(
+                "; likewise in {} of ranks",
+                phrase::count(others, "other group")
+            );
+        }
+        cause
+    });
+    let mut causes: Vec<_> = causes.collect();
+
+    causes.extend(namer.of_sizes());
+
+    let ends = (!model.waiters.is_empty()).then(|| &roots.ends - &leavers);
+    let at_rest = RankSet::union_of([&model.agreeing, &model.finalizing]);
+    let unexplained = &ends.clone().unwrap_or_else(|| job.observed.clone()) - &at_rest;
+    let agreeing = &model.agreeing - &job.ranks_with(|thread| thread.state == ThreadState::Stopped);
+    if causes.is_empty()
+        && unexplained.is_empty()
+        && !agreeing.is_empty()
+        && agreeing == model.agreeing
+    {
+        let place = odd_ranks::whereabouts(&job.leading.of(&agreeing));
+        let summary = format!(
+            "{} {place}, and the calls agree, yet none has returned",
+            phrase::ranks_are(&agreeing)
+        );
+        let next_step = "If it is not just slow, suspect the MPI library or the network, not the program. Try another transport or version.";
+        causes.push(Cause::new(Kind::LibraryFault, agreeing, summary, next_step));
+    }
+    (causes, ends)
 }

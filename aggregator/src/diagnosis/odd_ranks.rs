@@ -12,9 +12,9 @@ use crate::view::Owner;
 pub struct Job<'a> {
     snapshot: &'a Snapshot,
     threads: Vec<(&'a Thread, Position<'a>, &'a RankSet)>,
-    leading: Positions<'a>,
-    observed: RankSet,
-    in_mpi: RankSet,
+    pub leading: Positions<'a>,
+    pub observed: RankSet,
+    pub in_mpi: RankSet,
 }
 
 impl<'a> Job<'a> {
@@ -32,7 +32,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn explain_stall(&self) -> Vec<Finding<'a>> {
+    /// `awaited` are the ranks at which the waits are known to end, if any waits are known.
+    pub fn explain_stall(&self, awaited: Option<&RankSet>) -> Vec<Finding<'a>> {
         let (stopped, in_kernel) = (self.stopped(), self.in_kernel());
         // If the whole job has ended since, its last stacks are what there is to go by.
         let exited =
@@ -45,17 +46,24 @@ impl<'a> Job<'a> {
             (Kind::Stopped, stopped),
             (Kind::Exited, exited),
         ];
-        let mut suspects: Vec<_> = strong.into_iter().filter(|s| !s.1.is_empty()).collect();
+        let narrow = |(kind, ranks): (Kind, RankSet)| {
+            (kind, awaited.map_or(ranks.clone(), |ends| &ranks & ends))
+        };
+        let mut suspects: Vec<_> = strong
+            .into_iter()
+            .map(narrow)
+            .filter(|s| !s.1.is_empty())
+            .collect();
         // Behind a rank that cannot go on, the others spread out through no fault of their own.
-        if suspects.is_empty() {
+        if suspects.is_empty() && awaited.is_none() {
             suspects.push((Kind::SmallGroup, self.small_groups()));
         }
-        suspects.push((
+        suspects.push(narrow((
             Kind::Unreadable,
             &self.with_gap(GapKind::Held) - &self.observed,
-        ));
+        )));
         suspects.retain(|(_, ranks)| !ranks.is_empty());
-        if suspects.is_empty() && !self.observed.is_empty() {
+        if suspects.is_empty() && awaited.is_none() && !self.observed.is_empty() {
             suspects.push((Kind::NoOddRank, self.observed.clone()));
         }
         let waiting = &self.observed - &RankSet::union_of(suspects.iter().map(|s| &s.1));
@@ -90,7 +98,7 @@ impl<'a> Job<'a> {
         stuck.chain(still).collect()
     }
 
-    fn ranks_with(&self, wanted: impl Fn(&Thread) -> bool) -> RankSet {
+    pub fn ranks_with(&self, wanted: impl Fn(&Thread) -> bool) -> RankSet {
         let threads = self.threads.iter().filter(|thread| wanted(thread.0));
         RankSet::union_of(threads.map(|thread| thread.2))
     }
@@ -147,20 +155,30 @@ impl<'a> Job<'a> {
     }
 
     fn finding(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
+        let mut finding = self.place(kind, culprits, waiting);
+        let own = (&finding.culprits, &finding.culprit_sites[0]);
+        (finding.summary, finding.next_step) =
+            self.words(kind, own, (&finding.waiting, &finding.waiting_sites));
+        finding.evidence = super::threads::evidence(self.snapshot, &finding.culprits);
+        finding
+    }
+
+    /// A finding with its sites, and no words yet.
+    pub fn place(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
         let (leading, waiting_sites) = (self.leading.of(&culprits), self.leading.of(&waiting));
         let mut others = Positions::default();
         for (_, position, ranks) in &self.threads {
             let known = leading.0.get(position).cloned().unwrap_or_default();
             others.add(position.clone(), &(&(*ranks & &culprits) - &known));
         }
-        let (summary, next_step) =
-            self.words(kind, (&culprits, &leading), (&waiting, &waiting_sites));
         Finding {
             kind,
             culprits,
             waiting,
-            summary,
-            next_step,
+            summary: String::new(),
+            evidence: Vec::new(),
+            next_step: String::new(),
+            mentions: Vec::new(),
             culprit_sites: vec![leading, others],
             waiting_sites,
         }
@@ -224,7 +242,7 @@ impl<'a> Job<'a> {
                 }
                 .to_owned(),
             ),
-            Kind::NotMoving => (
+            _ => (
                 format!("{} did not move, {}", phrase::ranks(waiting), whereabouts(others)),
                 "That is normal for a rank with nothing to do. Attach again later to compare.".to_owned(),
             ),
@@ -234,7 +252,7 @@ impl<'a> Job<'a> {
 }
 
 /// `in MPI_Recv`, `in MPI_Recv or in MPI_Send`, `in 5 places`
-fn whereabouts(positions: &Positions) -> String {
+pub fn whereabouts(positions: &Positions) -> String {
     let activities = positions.0.keys().map(|p| phrase::activity(&p.activity));
     let activities = Vec::from_iter(activities.collect::<BTreeSet<_>>());
     match activities.len() {
@@ -244,7 +262,7 @@ fn whereabouts(positions: &Positions) -> String {
 }
 
 /// ` at table.c:88`, if all stand at one line.
-fn common_site(positions: &Positions) -> String {
+pub fn common_site(positions: &Positions) -> String {
     let sites = positions.0.keys().map(|p| phrase::place(p.site()?));
     match Vec::from_iter(sites.collect::<BTreeSet<_>>()).as_slice() {
         [Some(site)] => format!(" at {site}"),

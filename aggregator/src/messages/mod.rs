@@ -3,6 +3,7 @@
 pub mod fold;
 mod near_miss;
 mod pairing;
+pub mod words;
 
 use std::collections::BTreeMap;
 

@@ -23,6 +23,7 @@ struct Document<'a> {
     queues: Queues<'a>,
     waves: [(); 0],
     gaps: Vec<Gap<'a>>,
+    deadlocked: &'a RankSet,
     moving: &'a RankSet,
     hosts: &'a BTreeMap<String, RankSet>,
     pids: &'a BTreeMap<Rank, Pid>,
@@ -35,6 +36,7 @@ struct JsonFinding<'a> {
     culprits: &'a RankSet,
     waiting: &'a RankSet,
     summary: &'a str,
+    evidence: &'a [String],
     next_step: &'a str,
     sites: Vec<Site<'a>>,
 }
@@ -121,6 +123,7 @@ pub fn render(report: &Report) -> String {
         queues: Queues::new(report),
         waves: [],
         gaps: gaps.collect(),
+        deadlocked: &report.diagnosis.deadlocked,
         moving: &report.diagnosis.moving,
         hosts: &snapshot.hosts,
         pids: &snapshot.pids,
@@ -158,11 +161,17 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
             source: line.map(source),
         }));
     }
+    sites.extend(finding.mentions.iter().map(|mention| Site {
+        ranks: mention.ranks.clone(),
+        function: mention.function,
+        source: Some(source(mention.line)),
+    }));
     JsonFinding {
         kind: finding.kind,
         culprits: &finding.culprits,
         waiting: &finding.waiting,
         summary: &finding.summary,
+        evidence: &finding.evidence,
         next_step: &finding.next_step,
         sites,
     }

@@ -2,18 +2,17 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{Purpose, Queue, RankSet, Tag};
+use whyhang_protocol::{Purpose, Queue, RankSet};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
-use crate::messages::fold::{Bundle, Item, Pattern, Peers, fold};
+use crate::messages::fold::{Item, Pattern, fold};
+use crate::messages::words::{Kind, describe, peers, tags};
 use crate::messages::{Difference, Entry, Fate};
 use crate::phrase::{self, agree};
 use crate::{Detail, Report, Verdict};
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
-
-type Kind<'a> = (Queue, Purpose, &'a str);
 
 pub fn write(page: &mut Page, report: &Report) {
     let (snapshot, messages) = (report.snapshot, &report.messages);
@@ -182,64 +181,5 @@ fn communicators(page: &mut Page, report: &Report) {
             PLAIN,
             &format!("  {name}: size {size}, ranks {group}{remote}"),
         );
-    }
-}
-
-/// `ranks 0-63 receive from rank+1, tag 7, 8 bytes, on MPI_COMM_WORLD`
-fn describe(pattern: &Pattern<Kind>) -> String {
-    let Bundle {
-        count,
-        tags: range,
-        bytes,
-    } = pattern.bundle;
-    let (ranks, (queue, purpose, communicator)) = (&pattern.ranks, pattern.kind);
-    let verb = match (queue, purpose) {
-        (Queue::Send, _) => agree(ranks, "sends to", "send to"),
-        (Queue::Receive, Purpose::Probe) => agree(ranks, "probes", "probe"),
-        (Queue::Receive, _) => agree(ranks, "receives from", "receive from"),
-        (Queue::Unexpected, _) => agree(
-            ranks,
-            "has not received what came from",
-            "have not received what came from",
-        ),
-    };
-    let mut parts = vec![format!(
-        "{} {verb} {}",
-        phrase::ranks(ranks),
-        peers(&pattern.peers)
-    )];
-    parts.extend((count > 1).then(|| phrase::count(count, "message")));
-    parts.push(match purpose {
-        Purpose::Collective => format!("for a collective ({})", tags(range)),
-        _ => tags(range),
-    });
-    parts.extend(match bytes {
-        (Some(least), Some(most)) if least == most => Some(phrase::count(most, "byte")),
-        (Some(least), Some(most)) => Some(format!(
-            "{} to {} bytes",
-            phrase::number(least),
-            phrase::number(most)
-        )),
-        _ => None,
-    });
-    parts.push(format!("on {communicator}"));
-    parts.join(", ")
-}
-
-fn peers(peers: &Peers) -> String {
-    match peers {
-        Peers::Fixed(ranks) => phrase::ranks(ranks),
-        Peers::Offset(0) => "themselves".to_owned(),
-        Peers::Offset(offset) => format!("rank{offset:+}"),
-        Peers::Any => "any rank".to_owned(),
-        Peers::Unknown => "a process of unknown rank".to_owned(),
-    }
-}
-
-fn tags(range: (Tag, Tag)) -> String {
-    match range {
-        (Tag::Value(least), Tag::Value(most)) if least == most => format!("tag {most}"),
-        (Tag::Value(least), Tag::Value(most)) => format!("tags {least} to {most}"),
-        _ => "any tag".to_owned(),
     }
 }

@@ -15,11 +15,23 @@ pub fn render(report: &Report) -> String {
     verdict(&mut page, report);
     for (index, finding) in report.diagnosis.findings.iter().enumerate() {
         page.blank();
-        if index > 0 || report.verdict() != Verdict::Stalled {
+        if index > 0 || report.verdict() == Verdict::Running {
             page.paragraph(STRONG, "", &format!("Also: {}.", finding.summary));
             page.blank();
         }
         evidence::write(&mut page, report, finding);
+        let mentions = finding.mentions.iter().map(|mention| {
+            let (ranks, line) = (phrase::ranks(&mention.ranks), mention.line);
+            phrase::sentence(&format!(
+                "{ranks} {} at {}:{}",
+                mention.verb,
+                line.file_name(),
+                line.line
+            ))
+        });
+        for sentence in finding.evidence.iter().cloned().chain(mentions) {
+            page.paragraph(PLAIN, "  ", &sentence);
+        }
         page.paragraph(PLAIN, "  ", &finding.next_step);
         processes(&mut page, report, finding);
     }
@@ -39,6 +51,16 @@ fn verdict(page: &mut Page, report: &Report) {
     );
     let (headline, basis) = match diagnosis.verdict {
         Verdict::Finished => return page.line(STRONG, "Finished: the job ended by itself."),
+        Verdict::Crash => {
+            return page.paragraph(STRONG, "", &format!("Crash: {}.", report.summary()));
+        }
+        Verdict::Deadlock => (
+            format!("Deadlock: {}.", report.summary()),
+            format!(
+                "It is proven that {} can never go on.",
+                phrase::ranks(&diagnosis.deadlocked)
+            ),
+        ),
         Verdict::Stalled => (
             match diagnosis.findings.first() {
                 Some(finding) => format!("Stalled: {}.", finding.summary),

@@ -33,10 +33,14 @@ pub enum Change {
 pub struct Ending(std::process::ExitStatus);
 
 impl Job {
-    pub fn start(words: &[OsString], signals: &Signals) -> Result<Self> {
+    pub fn start(
+        words: &[OsString],
+        signals: &Signals,
+        variables: Vec<(&str, OsString)>,
+    ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("give the job's command line")?;
         let mut command = Command::new(program);
-        command.args(arguments).process_group(0);
+        command.args(arguments).envs(variables).process_group(0);
         if terminal::is_input() {
             command.stdin(Stdio::piped());
         }

@@ -1,69 +1,112 @@
 //! `whyhang run`: the user's job, as if whyhang were not there until a report is due.
 
 mod job;
+mod recorder;
 mod signals;
 mod terminal;
 
+use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::thread;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, after, bounded, never, select};
 use nix::sys::signal::Signal;
-use whyhang_protocol::{Plan, Snapshot};
+use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_protocol::{Alert, Sampling, Snapshot};
 
 use self::job::{Change, Ending, Job};
+use self::recorder::Recorder;
 use self::signals::Signals;
 use crate::output::{Output, Stream};
 use crate::{cli, collect, complain, say};
 
 /// As `timeout` uses it.
 const ENDED_BY_US: u8 = 124;
+/// Where the recorder says what moves, two samples are enough.
+const QUICK: Sampling = Sampling {
+    samples: 2,
+    interval: Duration::from_millis(50),
+};
 
-struct Supervisor {
+/// Why the job is looked at.
+enum Reason {
+    Timeout,
+    /// The signal is held back until the report is out.
+    Interrupt(Signal),
+    Watcher(Alert),
+}
+
+type Look = Receiver<Result<Vec<Snapshot>>>;
+
+struct Supervisor<'a> {
+    options: &'a cli::Run,
+    output: Output,
     job: Job,
-    plan: Plan,
-    /// The report that is being made, on a thread of its own so that signals go on being served.
-    report: Option<Receiver<Result<Vec<Snapshot>>>>,
-    /// A request to end, held back until that report is out.
-    held_back: Option<Signal>,
+    recorder: Option<Recorder>,
+    /// The first is being served by `look`, on a thread of its own so that signals go on.
+    reasons: VecDeque<Reason>,
+    look: Option<Look>,
     interrupted: bool,
-    timed_out: bool,
+    /// What the watcher's latest report said. It does not say the same twice.
+    told: Option<String>,
+    reported: bool,
+    must_end: bool,
     ending: Option<Ending>,
 }
 
 pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Error)?;
     let signals = Signals::intercept()?;
+    let recorder = (!options.no_recorder)
+        .then(|| Recorder::start(options.stall_after))
+        .transpose();
+    let recorder =
+        recorder.context("cannot set up the recorder (--no-recorder runs without it)")?;
+    let variables = recorder
+        .iter()
+        .flat_map(|recorder| recorder.variables(options.strict));
+    let mut alerts = recorder
+        .as_ref()
+        .map_or(never(), |recorder| recorder.alerts.clone());
     let mut state = Supervisor {
-        job: Job::start(&options.command, &signals)?,
-        plan: options.look.plan(),
-        report: None,
-        held_back: None,
+        options,
+        output,
+        job: Job::start(&options.command, &signals, variables.collect())?,
+        recorder,
+        reasons: VecDeque::new(),
+        look: None,
         interrupted: false,
-        timed_out: false,
+        told: None,
+        reported: false,
+        must_end: false,
         ending: None,
     };
-    let (timeout, mut reported) = (options.timeout.map_or(never(), after), false);
-    while state.report.is_some() || (state.ending.is_none() && !state.timed_out) {
+    let timeout = options.timeout.map_or(never(), after);
+    while state.look.is_some() || (state.ending.is_none() && !state.must_end) {
         select! {
             recv(signals.arrivals) -> number => state.receive(number?),
-            recv(timeout) -> _ => {
-                say("the job has reached its --timeout; reporting, then ending it");
-                state.timed_out = true;
-                state.start_report();
+            recv(timeout) -> _ => state.reasons.push_back(Reason::Timeout),
+            recv(alerts) -> alert => match alert {
+                Ok(alert) => state.reasons.push_back(Reason::Watcher(alert)),
+                Err(_) => {
+                    alerts = never();
+                    state.release();
+                    say("the watching agent is gone; the job runs on, and `whyhang attach` still works");
+                }
             },
-            recv(state.report.as_ref().unwrap_or(&never())) -> snapshots => {
-                let delivered = snapshots?.and_then(|all| output.deliver_all(&all));
-                reported |= delivered.inspect_err(complain).is_ok();
-                state.finish_report();
-            },
+            recv(state.look.as_ref().unwrap_or(&never())) -> snapshots => state.conclude(snapshots?),
         }
+        state.start_look();
     }
+    // Its folder must go before we die by the job's signal.
+    state.recorder = None;
     match state.ending {
-        Some(ending) if !state.timed_out => {
-            if !reported {
-                output
+        Some(ending) if !state.must_end => {
+            if !state.reported {
+                state
+                    .output
                     .deliver_finished()
                     .unwrap_or_else(|error| complain(&error));
             }
@@ -76,17 +119,20 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
     }
 }
 
-impl Supervisor {
+impl Supervisor<'_> {
     fn receive(&mut self, number: i32) {
         match Signal::try_from(number) {
             // Whoever asks twice does not want to wait for a report.
             Ok(signal @ (Signal::SIGINT | Signal::SIGTERM)) if self.interrupted => {
-                self.finish_report();
+                self.look = None;
+                for reason in std::mem::take(&mut self.reasons) {
+                    self.follow_up(&reason);
+                }
                 self.forward(signal);
             }
             Ok(signal @ (Signal::SIGINT | Signal::SIGTERM)) => {
-                (self.interrupted, self.held_back) = (true, Some(signal));
-                self.start_report();
+                self.interrupted = true;
+                self.reasons.push_back(Reason::Interrupt(signal));
             }
             // Its pid may be another process's by now.
             _ if self.ending.is_some() => {}
@@ -107,23 +153,110 @@ impl Supervisor {
         }
     }
 
-    fn start_report(&mut self) {
-        let (pid, plan) = (self.job.pid(), self.plan.clone());
-        self.report.get_or_insert_with(|| {
-            let (sender, receiver) = bounded(1);
-            let failure = sender.clone();
-            let look = move || drop(sender.send(collect::all_started_by(pid, &plan)));
-            if let Err(error) = thread::Builder::new().spawn(look) {
-                let _ = failure.send(Err(error.into()));
-            }
-            receiver
-        });
+    fn release(&mut self) {
+        self.recorder.iter_mut().for_each(Recorder::release);
     }
 
-    fn finish_report(&mut self) {
-        self.report = None;
-        if let Some(signal) = self.held_back.take() {
-            self.forward(signal);
+    fn start_look(&mut self) {
+        let is_free = self.look.is_none() && self.ending.is_none() && !self.must_end;
+        let Some(reason) = self.reasons.front().filter(|_| is_free) else {
+            return;
+        };
+        let (pid, mut plan) = (self.job.pid(), self.options.look.plan());
+        match reason {
+            Reason::Timeout => say("the job has reached its --timeout; reporting, then ending it"),
+            Reason::Interrupt(_) => {}
+            Reason::Watcher(Alert::Failure) => {
+                plan.sampling = Sampling {
+                    samples: 1,
+                    ..QUICK
+                }
+            }
+            Reason::Watcher(Alert::AllWait(since)) => {
+                (plan.sampling, plan.baselines) = (QUICK, since.clone())
+            }
+            Reason::Watcher(Alert::NoProgress(since)) => plan.baselines = since.clone(),
         }
+        let (sender, receiver) = bounded(1);
+        let failure = sender.clone();
+        let look = move || drop(sender.send(collect::all_started_by(pid, &plan)));
+        if let Err(error) = thread::Builder::new().spawn(look) {
+            let _ = failure.send(Err(error.into()));
+        }
+        self.look = Some(receiver);
+    }
+
+    fn conclude(&mut self, snapshots: Result<Vec<Snapshot>>) {
+        self.look = None;
+        let Some(reason) = self.reasons.pop_front() else {
+            return;
+        };
+        match (snapshots, &reason) {
+            (Ok(snapshots), Reason::Watcher(alert)) => self.judge(&snapshots, alert),
+            (Ok(snapshots), _) => self.deliver(&snapshots),
+            // The user has not asked, and the job may simply have ended.
+            (Err(_), Reason::Watcher(Alert::AllWait(_))) => {}
+            (Err(error), _) => complain(&error),
+        }
+        self.follow_up(&reason);
+    }
+
+    fn follow_up(&mut self, reason: &Reason) {
+        match reason {
+            Reason::Timeout => self.must_end = true,
+            Reason::Interrupt(signal) => {
+                self.release();
+                self.forward(*signal);
+            }
+            Reason::Watcher(Alert::Failure) => self.release(),
+            Reason::Watcher(_) => {}
+        }
+    }
+
+    /// Reports on a look that the watcher asked for, if it has shown something new.
+    fn judge(&mut self, snapshots: &[Snapshot], alert: &Alert) {
+        let reports: Vec<_> = snapshots
+            .iter()
+            .map(|snapshot| Report::new(snapshot, Detail::Program))
+            .collect();
+        let is_hopeless = !reports.is_empty() && reports.iter().all(Report::is_hopeless);
+        let is_grave = reports
+            .iter()
+            .any(|report| matches!(report.verdict(), Verdict::Deadlock | Verdict::Crash));
+        let says = reports
+            .iter()
+            .map(|report| format!("{:?} {}", report.verdict(), report.summary()));
+        let (says, is_stall) = (Some(says.collect()), matches!(alert, Alert::NoProgress(_)));
+        let ends = is_hopeless && !self.options.keep && !self.interrupted;
+        if (is_grave || is_stall) && (says != self.told || ends) && !self.interrupted {
+            self.told = says;
+            if !is_grave {
+                say(&format!(
+                    "no MPI progress for {} s; the job runs on",
+                    self.options.stall_after.as_secs_f64()
+                ));
+            }
+            self.deliver(snapshots);
+            if is_hopeless {
+                snapshots
+                    .iter()
+                    .take(1)
+                    .for_each(|first| self.output.save_by_default(first));
+                say(if ends {
+                    "ending the job"
+                } else {
+                    "the job is left as it is"
+                });
+            }
+        }
+        self.must_end |= ends && self.ending.is_none();
+    }
+
+    fn deliver(&mut self, snapshots: &[Snapshot]) {
+        self.reported |= self
+            .output
+            .deliver_all(snapshots)
+            .inspect_err(complain)
+            .is_ok();
     }
 }

@@ -1,0 +1,32 @@
+//! Reading what the recorder keeps in a rank. Nothing here stops the rank.
+
+#[allow(dead_code, reason = "the recorder uses the rest")]
+#[path = "../../recorder/src/calls.rs"]
+mod calls;
+#[allow(dead_code, reason = "the recorder uses the rest")]
+#[path = "../../recorder/src/layout.rs"]
+mod layout;
+
+mod pulse;
+mod tables;
+mod watch;
+
+pub use pulse::Pulse;
+pub use tables::Recorded;
+pub use watch::watch;
+
+use crate::binary::Space;
+
+/// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
+pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+pub const RECORDER_NAME: &str = "libwhyhang-recorder";
+
+const _: () = assert!(layout::BUCKETS == whyhang_protocol::TAG_BUCKETS as usize);
+
+/// Where the rank's record is, if it has the recorder.
+pub fn locate(space: &Space) -> Option<u64> {
+    let is_recorder =
+        |file: &crate::process::maps::MappedFile| file.name().starts_with(RECORDER_NAME);
+    space.maps.code().find(|(_, file)| is_recorder(file))?;
+    space.scope(is_recorder).symbol("WHYHANG_RECORD")
+}

@@ -1,0 +1,50 @@
+//! What each of a rank's threads waits for, where its stacks and the record agree on that.
+
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{ActiveCall, Part, Pid, Symbols, ThreadWait, Wait};
+
+use crate::observation::Observation;
+
+/// `polled` says that the rank has polled since it was first looked at.
+pub fn of_threads(
+    history: &BTreeMap<Pid, Vec<Observation>>,
+    unseen: impl Iterator<Item = Pid>,
+    main: Pid,
+    (mut calls, polled): (BTreeMap<Pid, ActiveCall>, bool),
+    symbols: &Symbols,
+) -> Vec<ThreadWait> {
+    let seen = history.iter().filter_map(|(&tid, samples)| {
+        let last = samples.last()?;
+        let parts = symbols.parts(&last.frames);
+        // A callback or a signal handler below the call may do anything.
+        let innermost = parts
+            .iter()
+            .rfind(|part| matches!(part, Part::Program | Part::Call(_)));
+        let in_mpi = matches!(innermost, Some(Part::Call(_)));
+        let wait = match calls.remove(&tid) {
+            Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
+            None if innermost.is_none()
+                && last.flaw.is_none_or(|flaw| !flaw.is_cut())
+                && tid != main =>
+            {
+                return None;
+            }
+            _ if !in_mpi
+                && samples.len() > 1
+                && samples.iter().all(|seen| seen.wait == last.wait) =>
+            {
+                last.wait.clone()
+            }
+            _ => Wait::Nothing,
+        };
+        Some((tid, wait))
+    });
+    let all = seen.chain(unseen.map(|tid| (tid, Wait::Nothing)));
+    all.map(|(tid, wait)| ThreadWait {
+        tid,
+        is_main: tid == main,
+        wait,
+    })
+    .collect()
+}

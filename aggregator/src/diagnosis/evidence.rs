@@ -1,0 +1,145 @@
+//! From a cause to a finding: what its ranks wait for, and at which lines.
+
+use std::collections::BTreeMap;
+
+use whyhang_protocol::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+
+use super::causes::Cause;
+use super::model::{Model, What};
+use super::odd_ranks::Job;
+use super::{Finding, Kind, Mention, threads};
+use crate::messages::fold::{Item, fold};
+use crate::messages::words::describe;
+use crate::phrase;
+use crate::position::Positions;
+use crate::view::ShownFrame;
+
+const MAX_PATTERNS: usize = 4;
+const MAX_MENTIONS: usize = 3;
+
+pub fn finding<'a>(
+    snapshot: &'a Snapshot,
+    job: &Job<'a>,
+    model: &Model,
+    cause: Cause,
+    waiting: RankSet,
+) -> Finding<'a> {
+    let mut finding = job.place(cause.kind, cause.culprits, waiting);
+    (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
+    finding.evidence = needs(snapshot, model, &cause.witnesses);
+    finding
+        .evidence
+        .extend(threads::evidence(snapshot, &finding.culprits));
+
+    // A request was posted elsewhere than it is waited for.
+    let posted = model
+        .needs_of(&cause.witnesses)
+        .filter_map(|(rank, _, need)| Some((rank, need.site?, "began it")));
+    let mut by_line = BTreeMap::<_, RankSet>::new();
+    for (rank, site, verb) in cause.sites.into_iter().chain(posted) {
+        let frames = snapshot.symbols.location(site).frames();
+        let own = frames.rev().find(|frame| {
+            frame
+                .source
+                .as_ref()
+                .is_some_and(|line| !line.is_borrowed())
+        });
+        if let Some((line, frame)) = own.and_then(|frame| Some((frame.source.as_ref()?, frame))) {
+            by_line
+                .entry((line, frame.function.as_deref(), verb))
+                .or_default()
+                .insert(rank);
+        }
+    }
+    for ((line, function, verb), ranks) in by_line {
+        let there = job
+            .leading
+            .ranks_where(|position| position.path.iter().any(|frame| frame.source == Some(line)));
+        let ranks = &ranks - &there;
+        if !ranks.is_empty() && finding.mentions.len() < MAX_MENTIONS {
+            finding.mentions.push(Mention {
+                ranks,
+                line,
+                function,
+                verb,
+            });
+        }
+    }
+    let parts = [
+        Kind::CollectiveMismatch,
+        Kind::SkippedCollectiveIo,
+        Kind::CommunicatorCreation,
+    ];
+    if parts.contains(&finding.kind) {
+        finding
+            .mentions
+            .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
+    }
+    finding
+}
+
+fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
+    let items = model.needs_of(ranks).filter_map(|(rank, _, need)| {
+        let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.what {
+            What::Receive { from, tag, probes } => (
+                Queue::Receive,
+                if probes {
+                    Purpose::Probe
+                } else {
+                    Purpose::PointToPoint
+                },
+                from,
+                tag,
+                None,
+            ),
+            What::Send { to, tag, bytes, .. } => (
+                Queue::Send,
+                Purpose::PointToPoint,
+                Peer::Rank(to),
+                tag,
+                bytes,
+            ),
+            What::Collective { .. } | What::Lock { .. } => return None,
+        };
+        Some(Item {
+            kind: (queue, purpose, model.name(need.object)),
+            rank,
+            peer,
+            tag,
+            bytes,
+        })
+    });
+    let patterns = fold(items.collect(), snapshot.size);
+    let mut lines: Vec<_> = patterns
+        .iter()
+        .take(MAX_PATTERNS)
+        .map(|pattern| phrase::sentence(&describe(pattern)))
+        .collect();
+    if let more @ 1.. = patterns.len().saturating_sub(MAX_PATTERNS) {
+        lines.push(format!(
+            "… and {}.",
+            phrase::count(more as u64, "more pattern")
+        ));
+    }
+    lines
+}
+
+/// The first line at which the culprits' stack differs from that of most of the others.
+fn parting<'a>(culprits: &Positions<'a>, others: &Positions<'a>) -> Option<Mention<'a>> {
+    let (own, ranks) = culprits
+        .0
+        .first_key_value()
+        .filter(|_| culprits.0.len() == 1)?;
+    let (common, _) = others.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
+    let (frame, _): (&ShownFrame, _) = own
+        .path
+        .iter()
+        .zip(&common.path)
+        .find(|(own, common)| own != common)?;
+    Some(Mention {
+        ranks: ranks.clone(),
+        line: frame.source?,
+        function: frame.function,
+        verb: "left the common path",
+    })
+}

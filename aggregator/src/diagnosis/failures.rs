@@ -1,0 +1,88 @@
+//! Ranks that took a fatal signal, aborted, or exited without `MPI_Finalize`.
+
+use whyhang_protocol::{Cause as Why, RankSet, Snapshot};
+
+use super::Kind;
+use super::causes::Cause;
+use super::odd_ranks::common_site;
+use crate::phrase;
+use crate::position::Positions;
+
+const MAX_FINDINGS: usize = 3;
+
+/// The first failure first, each with the ranks that failed in the same way at the same line.
+pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Vec<Cause> {
+    let failures = snapshot
+        .states
+        .iter()
+        .filter_map(|(&rank, state)| Some((state.record.as_ref()?.failure?, rank)));
+    // Leaving out MPI_Finalize harms nobody if nobody is left waiting.
+    let mut failures: Vec<_> = failures
+        .filter(|(failure, _)| anyone_in_mpi || failure.cause != Why::Exit(0))
+        .collect();
+    failures.sort();
+    let mut causes = Vec::new();
+    while let Some(&(first, rank)) = failures.first().filter(|_| causes.len() < MAX_FINDINGS) {
+        let place = failing.0.values().find(|ranks| ranks.contains(rank));
+        let alike = failures.extract_if(.., |(failure, other)| {
+            let same_way = match (failure.cause, first.cause) {
+                (Why::Signal { number, .. }, Why::Signal { number: first, .. }) => number == first,
+                (cause, first) => cause == first,
+            };
+            *other == rank || (same_way && place.is_some_and(|ranks| ranks.contains(*other)))
+        });
+        let culprits: RankSet = alike.map(|(_, rank)| rank).collect();
+        let (who, at) = (
+            phrase::ranks(&culprits),
+            common_site(&failing.of(&culprits)),
+        );
+        let (kind, what, next_step) = match first.cause {
+            Why::Signal { number, address } => (
+                Kind::FatalSignal,
+                format!(
+                    "took {}{}",
+                    signal_name(number),
+                    address.map_or(String::new(), |at| format!(" on address {at:#x}"))
+                ),
+                "The other ranks are shown as they stood just after. Their errors, if any, follow from this one.",
+            ),
+            Why::Abort(code) => (
+                Kind::Abort,
+                format!("called MPI_Abort with code {code}"),
+                "Read the condition that leads to this call.",
+            ),
+            Why::Exit(status) => (
+                Kind::EarlyLeaver,
+                format!("exited with status {status} without MPI_Finalize"),
+                "Find out why it left early. A rank that meets an error should call MPI_Abort.",
+            ),
+        };
+        let order = if causes.is_empty() {
+            ""
+        } else {
+            "after that, "
+        };
+        let cause = Cause::new(
+            kind,
+            culprits,
+            format!("{order}{who} {what}{at}"),
+            next_step,
+        );
+        causes.push(Cause {
+            witnesses: RankSet::default(),
+            ..cause
+        });
+    }
+    causes
+}
+
+fn signal_name(number: i32) -> String {
+    match number {
+        4 => "SIGILL (illegal instruction)".to_owned(),
+        6 => "SIGABRT (abort)".to_owned(),
+        7 => "SIGBUS (bus error)".to_owned(),
+        8 => "SIGFPE (arithmetic error)".to_owned(),
+        11 => "SIGSEGV (segmentation fault)".to_owned(),
+        other => format!("signal {other}"),
+    }
+}

@@ -1,0 +1,505 @@
+//! The model of a job that has the recorder. `docs/proof.md` states the rules that stand here.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use whyhang_protocol::{
+    ActiveCall, CommunicatorId, MpiCall, Operation, OperationKind, Peer, Rank, RankSet, Record,
+    SETTLE_TIME, Snapshot, Tag, Wait,
+};
+
+use super::ledger::{Ledger, bucket};
+use super::model::{Blocked, Meeting, Model, Need, Proof, Target, What, within};
+
+/// What a rank must have had of a processor while it stood still.
+const TURN: Duration = Duration::from_millis(10);
+/// Every library buffers a message this short. If its send does not return, the network is why.
+const ALWAYS_BUFFERED: u64 = 1024;
+/// A collective is given time for its data at this many bytes a second.
+const SLOW_TRANSFER: f64 = 100e6;
+
+type Signature = (MpiCall, Option<Rank>);
+
+struct Builder<'a> {
+    snapshot: &'a Snapshot,
+    ledger: Ledger<'a>,
+    model: Model,
+    /// They stood still long enough, and had a turn on a processor unless they never need one.
+    settled: RankSet,
+    sides: HashMap<(CommunicatorId, Side), Members>,
+    meetings: HashMap<(CommunicatorId, u64), Gathering>,
+    /// The locks that ranks have asked for, and whether they are still in the call.
+    claims: HashMap<CommunicatorId, Vec<(Rank, &'a Operation, bool)>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Side {
+    First,
+    Second,
+    Both,
+}
+
+#[derive(Clone, Copy)]
+struct Members {
+    target: Target,
+    all_count: bool,
+    all_settled: bool,
+}
+
+struct Gathering {
+    index: usize,
+    /// For each signature that some member lacks: those members, and whether that is certain.
+    lacking: BTreeMap<Signature, (Target, bool)>,
+}
+
+pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
+    let records = || {
+        snapshot
+            .states
+            .iter()
+            .filter_map(|(&rank, state)| Some((rank, state, state.record.as_ref()?)))
+    };
+    let mut builder = Builder {
+        snapshot,
+        ledger: Ledger::new(snapshot),
+        model: Model::default(),
+        settled: RankSet::default(),
+        sides: HashMap::new(),
+        meetings: HashMap::new(),
+        claims: HashMap::new(),
+    };
+    for (rank, state, record) in records() {
+        let calls = || active_calls(snapshot, rank);
+        if record.finalized || calls().any(|call| call.call.name() == "MPI_Finalize") {
+            builder.model.finalizing.insert(rank);
+        }
+        let needs_no_turn = builder.model.finalizing.contains(rank)
+            || (calls().count() == 0 && !state.threads.is_empty());
+        if stood_still(record, SETTLE_TIME)
+            && !stopped.contains(rank)
+            && (needs_no_turn || had_turn(record))
+        {
+            builder.settled.insert(rank);
+        }
+        for (operation, index) in record.operations.iter().zip(0..) {
+            if let OperationKind::Lock { .. } = operation.kind {
+                let asks = calls().any(|call| call.operations.contains(&index));
+                builder
+                    .claims
+                    .entry(operation.object)
+                    .or_default()
+                    .push((rank, operation, asks));
+            }
+        }
+    }
+    for (rank, state, record) in records() {
+        for thread in &state.threads {
+            if let Wait::Mpi(call) = &thread.wait
+                && let Some(blocked) = builder.blocked(rank, record, call)
+            {
+                let tid = Some(thread.tid);
+                builder
+                    .model
+                    .waiters
+                    .entry(rank)
+                    .or_default()
+                    .push(Blocked { tid, ..blocked });
+            }
+        }
+    }
+    let mut model = builder.model;
+    model.strays = builder.ledger.strays();
+    model.names = snapshot
+        .objects
+        .iter()
+        .map(|(&id, object)| (id, object.name.clone()))
+        .collect();
+    model
+}
+
+fn active_calls(snapshot: &Snapshot, rank: Rank) -> impl Iterator<Item = &ActiveCall> {
+    let threads = snapshot
+        .states
+        .get(&rank)
+        .into_iter()
+        .flat_map(|state| &state.threads);
+    threads.filter_map(|thread| match &thread.wait {
+        Wait::Mpi(call) => Some(call),
+        _ => None,
+    })
+}
+
+pub fn stood_still(record: &Record, duration: Duration) -> bool {
+    record.complete && record.quiet.is_some_and(|quiet| quiet.duration >= duration)
+}
+
+fn had_turn(record: &Record) -> bool {
+    record
+        .quiet
+        .is_some_and(|quiet| quiet.processor_time >= TURN)
+}
+
+/// The collective with this number, while the rank remembers it.
+fn remembered(
+    record: &Record,
+    object: CommunicatorId,
+    number: u64,
+) -> Option<&whyhang_protocol::Collective> {
+    let state = record.objects.get(&object)?;
+    state
+        .history
+        .iter()
+        .rev()
+        .nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)
+}
+
+impl Builder<'_> {
+    /// None for a call that lacks nothing.
+    fn blocked(&mut self, rank: Rank, record: &Record, call: &ActiveCall) -> Option<Blocked> {
+        let operations = call
+            .operations
+            .iter()
+            .filter_map(|&index| record.operations.get(index as usize));
+        let needs: Vec<_> = operations
+            .filter_map(|operation| self.need(rank, record, operation))
+            .collect();
+        let has_loose_end =
+            call.has_unknown || needs.len() < call.operations.len() || (call.any && call.has_ready);
+        if needs.is_empty() || (call.any && has_loose_end) {
+            if !call.has_unknown && !call.operations.is_empty() && record.complete {
+                self.model.agreeing.insert(rank);
+                for operation in call
+                    .operations
+                    .iter()
+                    .filter_map(|&index| record.operations.get(index as usize))
+                {
+                    let is_intra = self
+                        .snapshot
+                        .objects
+                        .get(&operation.object)
+                        .is_some_and(|o| o.remote_group.is_none());
+                    if let (OperationKind::Collective { number }, true) = (operation.kind, is_intra)
+                    {
+                        let sizes = self
+                            .model
+                            .sizes
+                            .entry((operation.object, number))
+                            .or_default();
+                        sizes.entry(operation.bytes).or_default().insert(rank);
+                    }
+                }
+            }
+            return None;
+        }
+        Some(Blocked {
+            tid: None,
+            call: call.call.clone(),
+            any: call.any,
+            polls: call.polls,
+            // A buffered send may still be being copied.
+            has_loose_end: has_loose_end || call.has_ready,
+            needs,
+        })
+    }
+
+    fn need(&mut self, rank: Rank, record: &Record, operation: &Operation) -> Option<Need> {
+        let (what, on, proof) = match operation.kind {
+            OperationKind::Receive { deferrable, order } => {
+                self.receive(rank, operation, order, deferrable)?
+            }
+            OperationKind::Probe => self.receive(rank, operation, u64::MAX, false)?,
+            OperationKind::Send {
+                synchronous,
+                number,
+            } => self.send(rank, record, operation, number, synchronous)?,
+            OperationKind::Collective { number } => {
+                self.collective(rank, record, operation, number)?
+            }
+            OperationKind::Lock { exclusive } => self.lock(rank, operation, exclusive)?,
+        };
+        Some(Need {
+            what,
+            object: operation.object,
+            on,
+            proof,
+            site: operation.site,
+        })
+    }
+
+    fn members(&mut self, object: CommunicatorId, side: Side) -> Option<Members> {
+        if let Some(&known) = self.sides.get(&(object, side)) {
+            return Some(known);
+        }
+        let communicator = self.snapshot.objects.get(&object)?;
+        let ranks = match (side, &communicator.remote_group) {
+            (Side::Second, Some(second)) => second.clone(),
+            (Side::Both, _) => communicator.members(),
+            _ => communicator.group.clone(),
+        };
+        let counting = within(&self.snapshot.states, &ranks)
+            .filter(|&(rank, _)| self.ledger.counts(rank, object));
+        let members = Members {
+            all_count: counting.count() as u64 == ranks.len(),
+            all_settled: (&ranks - &self.settled).is_empty(),
+            target: self.model.group(ranks),
+        };
+        self.sides.insert((object, side), members);
+        Some(members)
+    }
+
+    fn between(&self, rank: Rank, peer: Rank) -> Proof {
+        match self.settled.contains(rank) && self.settled.contains(peer) {
+            true => Proof::Settled(Target::Rank(peer)),
+            false => Proof::None,
+        }
+    }
+
+    /// Receives that ask for the same are served in the order in which they were posted.
+    fn receive(
+        &mut self,
+        rank: Rank,
+        operation: &Operation,
+        order: u64,
+        deferrable: bool,
+    ) -> Option<(What, Target, Proof)> {
+        let &Operation {
+            object,
+            peer: from,
+            tag,
+            ..
+        } = operation;
+        let (on, certain, senders) = match from {
+            Peer::Rank(from) => (
+                Target::Rank(from),
+                self.ledger.outstanding(object, from, rank).is_some(),
+                vec![from],
+            ),
+            Peer::Any => {
+                let in_first = self.snapshot.objects.get(&object)?.group.contains(rank);
+                let members =
+                    self.members(object, if in_first { Side::Second } else { Side::First })?;
+                (
+                    members.target,
+                    members.all_count,
+                    self.ledger.senders(object, rank).to_vec(),
+                )
+            }
+            Peer::Unknown => return None,
+        };
+        let outstanding = senders
+            .iter()
+            .map(|&from| self.ledger.outstanding(object, from, rank));
+        let outstanding: Vec<_> = outstanding.collect();
+        let fitting = outstanding
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|messages| messages.may_fit(tag));
+        let available = fitting.fold(0u64, |sum, messages| sum.saturating_add(messages.count));
+        if available > self.ledger.posted_before((object, rank, from, tag), order) {
+            return None;
+        }
+        let proof = match on {
+            _ if !certain || outstanding.iter().any(Option::is_none) => Proof::None,
+            Target::Rank(from) if deferrable => self.between(rank, from),
+            _ => Proof::Firm(on),
+        };
+        let probes = operation.kind == OperationKind::Probe;
+        Some((What::Receive { from, tag, probes }, on, proof))
+    }
+
+    /// Messages that are alike are taken in order, so the latest are the ones that are left.
+    fn send(
+        &self,
+        rank: Rank,
+        record: &Record,
+        operation: &Operation,
+        number: u64,
+        synchronous: bool,
+    ) -> Option<(What, Target, Proof)> {
+        let &Operation {
+            object,
+            peer: Peer::Rank(to),
+            tag: tag @ Tag::Value(value),
+            bytes,
+            ..
+        } = operation
+        else {
+            return None;
+        };
+        let posted = self.ledger.posted_for(object, rank, to, tag);
+        let is_left = match self.ledger.outstanding(object, rank, to) {
+            Some(outstanding) => {
+                let messages = outstanding
+                    .into_iter()
+                    .find(|messages| messages.may_fit(tag))?;
+                let sent = record
+                    .channels
+                    .get(&(object, to))?
+                    .sent
+                    .get(&bucket(value))?
+                    .count;
+                messages
+                    .tag
+                    .map(|_| messages.count > sent.wrapping_sub(number).saturating_add(posted))
+            }
+            None => None,
+        };
+        let proof = match is_left {
+            Some(false) => return None,
+            None if posted > 0 => return None,
+            Some(true) if synchronous => Proof::Firm(Target::Rank(to)),
+            Some(true) if bytes >= ALWAYS_BUFFERED || to == rank => self.between(rank, to),
+            _ => Proof::None,
+        };
+        let what = What::Send {
+            to,
+            tag,
+            bytes: Some(bytes),
+            standard: !synchronous,
+        };
+        Some((what, Target::Rank(to), proof))
+    }
+
+    /// Which members a collective really needs is the library's choice, so any of them may free it.
+    fn collective(
+        &mut self,
+        rank: Rank,
+        record: &Record,
+        operation: &Operation,
+        number: u64,
+    ) -> Option<(What, Target, Proof)> {
+        let (object, members) = (
+            operation.object,
+            self.members(operation.object, Side::Both)?,
+        );
+        if !self.meetings.contains_key(&(object, number)) {
+            let gathering = self.gather(object, number, members.target);
+            self.meetings.insert((object, number), gathering);
+        }
+        let own = remembered(record, object, number)?;
+        let gathering = &self.meetings[&(object, number)];
+        let &(on, certain) = gathering.lacking.get(&(own.call.clone(), own.root))?;
+        let transfer = Duration::from_secs_f64(operation.bytes as f64 / SLOW_TRANSFER);
+        let is_writing = own.call.name().starts_with("MPI_File_")
+            && record.quiet.is_none_or(|quiet| quiet.did_io);
+        // A few kilobytes must not put the proof off until the next look.
+        let had_time =
+            stood_still(record, SETTLE_TIME.max(transfer)) && self.settled.contains(rank);
+        let proof = match certain && had_time && members.all_settled && !is_writing {
+            true => Proof::Settled(members.target),
+            false => Proof::None,
+        };
+        Some((
+            What::Collective {
+                meeting: gathering.index,
+            },
+            on,
+            proof,
+        ))
+    }
+
+    fn gather(&mut self, object: CommunicatorId, number: u64, members: Target) -> Gathering {
+        let members = self.model.ranks(members).into_owned();
+        let mut meeting = Meeting {
+            object,
+            number: Some(number),
+            calls: BTreeMap::new(),
+            sites: Vec::new(),
+            absent: RankSet::default(),
+        };
+        let (mut far_ahead, mut behind, mut strangers) =
+            (RankSet::default(), RankSet::default(), RankSet::default());
+        let (mut current, mut is_forming) = (BTreeMap::<_, u64>::new(), false);
+        let records = within(&self.snapshot.states, &members)
+            .filter_map(|(rank, s)| Some((rank, s.record.as_ref()?)));
+        for (rank, record) in records {
+            let Some(state) = record.objects.get(&object) else {
+                strangers.insert(rank);
+                continue;
+            };
+            is_forming |= state.forming;
+            match remembered(record, object, number) {
+                Some(entry) => {
+                    meeting
+                        .calls
+                        .entry((entry.call.clone(), entry.root))
+                        .or_default()
+                        .insert(rank);
+                    meeting.sites.extend(entry.site.map(|site| (rank, site)));
+                }
+                None if state.collectives < number => behind.insert(rank),
+                None => far_ahead.insert(rank),
+            }
+            let latest = state.history.last();
+            let is_in_it = |call: &ActiveCall| {
+                call.operations
+                    .iter()
+                    .filter_map(|&at| record.operations.get(at as usize))
+                    .any(|operation| {
+                        operation.object == object
+                            && operation.kind
+                                == OperationKind::Collective {
+                                    number: state.collectives,
+                                }
+                    })
+            };
+            if let Some(latest) = latest.filter(|_| active_calls(self.snapshot, rank).any(is_in_it))
+            {
+                *current.entry((&latest.call, latest.root)).or_default() += 1;
+            }
+        }
+        let present = RankSet::union_of(meeting.calls.values().chain([&far_ahead]));
+        meeting.absent = &members - &present;
+        // After an unmatched broadcast, the numbers are off for good and the job runs on.
+        let are_together = current.values().any(|&count| count == members.len());
+        let certain =
+            meeting.calls.len() > 1 || !behind.is_empty() || (is_forming && !strangers.is_empty());
+        let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
+            let others = Some(&(&members - ranks) - &far_ahead)
+                .filter(|others| !others.is_empty() && !are_together)?;
+            Some((signature.clone(), (self.model.group(others), certain)))
+        });
+        let lacking = lacking.collect();
+        self.model.meetings.push(meeting);
+        Gathering {
+            index: self.model.meetings.len() - 1,
+            lacking,
+        }
+    }
+
+    fn lock(
+        &mut self,
+        rank: Rank,
+        operation: &Operation,
+        exclusive: bool,
+    ) -> Option<(What, Target, Proof)> {
+        let (holder, ..) =
+            *self
+                .claims
+                .get(&operation.object)?
+                .iter()
+                .find(|&&(other, claim, asks)| {
+                    let same_target = claim.peer == operation.peer
+                        || claim.peer == Peer::Any
+                        || operation.peer == Peer::Any;
+                    other != rank
+                        && !asks
+                        && same_target
+                        && (exclusive || claim.kind == OperationKind::Lock { exclusive: true })
+                })?;
+        let members = self.members(operation.object, Side::Both)?;
+        let proof = if members.all_settled {
+            Proof::Settled(members.target)
+        } else {
+            Proof::None
+        };
+        Some((
+            What::Lock {
+                target: operation.peer,
+            },
+            Target::Rank(holder),
+            proof,
+        ))
+    }
+}

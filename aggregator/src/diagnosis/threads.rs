@@ -1,0 +1,82 @@
+//! Threads of one rank that wait for each other.
+
+use std::collections::{HashMap, HashSet};
+
+use whyhang_protocol::{Pid, RankSet, RankState, Snapshot, Wait};
+
+use super::Kind;
+use super::causes::Cause;
+use super::model::within;
+use crate::phrase::{self, agree};
+
+fn awaited(wait: &Wait) -> Option<Pid> {
+    match *wait {
+        Wait::Mutex { owner: other, .. } | Wait::Join(other) => Some(other),
+        _ => None,
+    }
+}
+
+/// The threads of the first cycle, in its order.
+fn cycle(state: &RankState) -> Option<Vec<Pid>> {
+    let edges = state
+        .threads
+        .iter()
+        .filter_map(|thread| Some((thread.tid, awaited(&thread.wait)?)));
+    let (next, mut visited): (HashMap<_, _>, _) = (edges.clone().collect(), HashSet::new());
+    edges.into_iter().find_map(|(start, _)| {
+        let chain = std::iter::successors(Some(start), |tid| next.get(tid).copied());
+        let path: Vec<_> = chain.take_while(|&tid| visited.insert(tid)).collect();
+        let closing = next.get(path.last()?)?;
+        Some(path[path.iter().position(|tid| tid == closing)?..].to_vec())
+    })
+}
+
+/// A thread that locks twice is at fault only where nobody is left to unlock for it.
+pub fn cycles(snapshot: &Snapshot, stuck: &RankSet) -> Option<Cause> {
+    let cycles = snapshot
+        .states
+        .iter()
+        .filter_map(|(&rank, state)| Some((rank, cycle(state)?)));
+    let cycles: Vec<_> = cycles
+        .filter(|(rank, threads)| threads.len() > 1 || stuck.contains(*rank))
+        .collect();
+    let culprits: RankSet = cycles.iter().map(|cycle| cycle.0).collect();
+    let ranks = phrase::ranks(&culprits);
+    let summary = match cycles.first()?.1.len() {
+        1 => format!("a thread of {ranks} waits for a mutex that it holds itself"),
+        count => format!(
+            "{count} threads of {}{ranks} wait for each other's mutexes",
+            agree(&culprits, "", "each of ")
+        ),
+    };
+    let next_step = "Take the locks in the same order in all threads, and each only once.";
+    Some(Cause::new(Kind::MutexCycle, culprits, summary, next_step))
+}
+
+/// Who waits for which lock, in the first of `ranks` that has such a thread.
+pub fn evidence(snapshot: &Snapshot, ranks: &RankSet) -> Vec<String> {
+    const MAX_LINES: usize = 6;
+    let lines = within(&snapshot.states, ranks).map(|(rank, state)| {
+        let name = |tid: Pid| match state
+            .threads
+            .iter()
+            .any(|thread| thread.tid == tid && thread.is_main)
+        {
+            true => format!("thread {tid} (main)"),
+            false => format!("thread {tid}"),
+        };
+        let lines = state.threads.iter().filter_map(|thread| match thread.wait {
+            Wait::Mutex { address, owner } => Some(format!(
+                "In rank {rank}, {} waits for the mutex at {address:#x}, which {} holds.",
+                name(thread.tid),
+                name(owner)
+            )),
+            _ => None,
+        });
+        lines.take(MAX_LINES).collect::<Vec<_>>()
+    });
+    lines
+        .into_iter()
+        .find(|lines| !lines.is_empty())
+        .unwrap_or_default()
+}

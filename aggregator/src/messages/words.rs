@@ -1,0 +1,67 @@
+//! A pattern of messages in words.
+
+use whyhang_protocol::{Peer, Purpose, Queue, Tag};
+
+use super::fold::{Bundle, Pattern, Peers};
+use crate::phrase::{self, agree};
+
+/// A queue, a purpose and a communicator's name.
+pub type Kind<'a> = (Queue, Purpose, &'a str);
+
+/// `ranks 0-63 receive from rank+1, tag 7, 8 bytes, on MPI_COMM_WORLD`
+pub fn describe(pattern: &Pattern<Kind>) -> String {
+    let Bundle {
+        count,
+        tags: range,
+        bytes,
+    } = pattern.bundle;
+    let (ranks, (queue, purpose, communicator)) = (&pattern.ranks, pattern.kind);
+    let verb = match (queue, purpose) {
+        (Queue::Send, _) => agree(ranks, "sends to", "send to"),
+        (Queue::Receive, Purpose::Probe) => agree(ranks, "probes", "probe"),
+        (Queue::Receive, _) => agree(ranks, "receives from", "receive from"),
+        (Queue::Unexpected, _) => agree(
+            ranks,
+            "has not received what came from",
+            "have not received what came from",
+        ),
+    };
+    let mut parts = vec![format!(
+        "{} {verb} {}",
+        phrase::ranks(ranks),
+        peers(&pattern.peers)
+    )];
+    parts.extend((count > 1).then(|| phrase::count(count, "message")));
+    parts.push(match purpose {
+        Purpose::Collective => format!("for a collective ({})", tags(range)),
+        _ => tags(range),
+    });
+    parts.extend(match bytes {
+        (Some(least), Some(most)) if least == most => Some(phrase::count(most, "byte")),
+        (Some(least), Some(most)) => Some(format!(
+            "{} to {} bytes",
+            phrase::number(least),
+            phrase::number(most)
+        )),
+        _ => None,
+    });
+    parts.push(format!("on {communicator}"));
+    parts.join(", ")
+}
+
+pub fn peers(peers: &Peers) -> String {
+    match peers {
+        Peers::Fixed(ranks) => phrase::ranks(ranks),
+        Peers::Offset(0) => "themselves".to_owned(),
+        Peers::Offset(offset) => format!("rank{offset:+}"),
+        Peers::Any => phrase::peer(Peer::Any),
+        Peers::Unknown => phrase::peer(Peer::Unknown),
+    }
+}
+
+pub fn tags(range: (Tag, Tag)) -> String {
+    match range {
+        (Tag::Value(least), Tag::Value(most)) if least < most => format!("tags {least} to {most}"),
+        (tag, _) => phrase::tag(tag),
+    }
+}

@@ -1,0 +1,176 @@
+//! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CodeAddress, CommunicatorId, MpiCall, Peer, Pid, Rank, Tag};
+
+/// How long a call that MPI is free to finish early must stand still to count as blocked.
+pub const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// Tags are counted by their remainder of this.
+pub const TAG_BUCKETS: u32 = 17;
+
+macro_rules! plain_data {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        $item
+    )*};
+}
+
+plain_data! {
+    pub struct RankState {
+        /// The threads that run the program's code. Those of MPI and other runtimes are left out.
+        pub threads: Vec<ThreadWait>,
+        pub record: Option<Record>,
+    }
+
+    pub struct ThreadWait {
+        pub tid: Pid,
+        pub is_main: bool,
+        pub wait: Wait,
+    }
+
+    pub enum Wait {
+        /// For all we know, it goes on.
+        Nothing,
+        Mutex { address: u64, owner: Pid },
+        Join(Pid),
+        Mpi(ActiveCall),
+    }
+
+    pub struct ActiveCall {
+        pub call: MpiCall,
+        /// One of its operations is enough, as for `MPI_Waitany`.
+        pub any: bool,
+        pub polls: bool,
+        /// Indexes into the record's operations.
+        pub operations: Vec<u32>,
+        /// It also waits for something that is complete, or needs no other rank.
+        pub has_ready: bool,
+        /// It also waits for something that the recorder does not understand.
+        pub has_unknown: bool,
+    }
+
+    #[derive(Default)]
+    pub struct Record {
+        pub thread_multiple: bool,
+        /// `MPI_Finalize` has returned.
+        pub finalized: bool,
+        /// The tables miss nothing, and were read while they stood still.
+        pub complete: bool,
+        /// Set if the rank made no progress between two looks.
+        pub quiet: Option<Quiet>,
+        pub failure: Option<Failure>,
+        pub objects: BTreeMap<CommunicatorId, ObjectState>,
+        /// Everything that has begun and not been seen to finish.
+        pub operations: Vec<Operation>,
+        pub channels: BTreeMap<(CommunicatorId, Rank), Channel>,
+    }
+
+    #[derive(Copy)]
+    pub struct Quiet {
+        pub duration: Duration,
+        pub processor_time: Duration,
+        /// It read or wrote through a system call meanwhile.
+        pub did_io: bool,
+    }
+
+    #[derive(Copy)]
+    pub struct Failure {
+        /// Since the epoch.
+        pub time: Duration,
+        pub cause: Cause,
+    }
+
+    #[derive(Copy)]
+    pub enum Cause {
+        Signal { number: i32, address: Option<u64> },
+        Abort(i32),
+        /// Without `MPI_Finalize`.
+        Exit(i32),
+    }
+
+    /// One rank's side of a communicator, window or file.
+    #[derive(Default)]
+    pub struct ObjectState {
+        /// Its channels miss some messages.
+        pub uncounted: bool,
+        /// It stands for a group that is about to make a communicator.
+        pub forming: bool,
+        /// How many collective calls the rank has begun on it.
+        pub collectives: u64,
+        /// The latest of those, oldest first.
+        pub history: Vec<Collective>,
+    }
+
+    pub struct Collective {
+        pub call: MpiCall,
+        pub root: Option<Rank>,
+        pub site: Option<CodeAddress>,
+    }
+
+    pub struct Operation {
+        pub kind: OperationKind,
+        pub object: CommunicatorId,
+        pub peer: Peer,
+        pub tag: Tag,
+        pub bytes: u64,
+        pub site: Option<CodeAddress>,
+    }
+
+    #[derive(Copy)]
+    pub enum OperationKind {
+        /// `number` counts the sends of its bucket.
+        Send { synchronous: bool, number: u64 },
+        /// `order` counts the rank's receives.
+        Receive { deferrable: bool, order: u64 },
+        Probe,
+        Collective { number: u64 },
+        Lock { exclusive: bool },
+    }
+
+    /// All messages ever sent to and received from one peer, by tag bucket.
+    #[derive(Default)]
+    pub struct Channel {
+        pub sent: BTreeMap<u32, Tally>,
+        pub received: BTreeMap<u32, Tally>,
+        /// The tag and site of the latest send.
+        pub last_send: Option<(i32, CodeAddress)>,
+    }
+
+    /// All sums wrap.
+    #[derive(Copy, Default)]
+    pub struct Tally {
+        pub count: u64,
+        pub tags: u64,
+        pub squares: u64,
+    }
+
+    /// A rank when it was first seen to stand still, by the clocks of its host.
+    #[derive(Copy)]
+    pub struct Baseline {
+        pub moves: u64,
+        pub polls: u64,
+        pub since_boot: Duration,
+        pub processor_time: Duration,
+        pub io_bytes: u64,
+    }
+}
+
+impl Record {
+    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
+        let history = self.objects.values().flat_map(|object| &object.history);
+        let sends = self
+            .channels
+            .values()
+            .filter_map(|channel| channel.last_send);
+        (self
+            .operations
+            .iter()
+            .filter_map(|operation| operation.site))
+        .chain(history.filter_map(|entry| entry.site))
+        .chain(sends.map(|(_, site)| site))
+    }
+}
