@@ -3,12 +3,12 @@
 WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
 DEMO := $(dir $(WHYHANG))collective_mismatch
 
-# Status 124 says that whyhang ended the hung job.
+# Status 124 says that whyhang ended the deadlocked job.
 demo:
 	@scripts/setup demo
 	cargo build --release --locked
 	mpicc.openmpi -O2 -g -o $(DEMO) examples/c/collective_mismatch.c
-	$(WHYHANG) run --timeout 4 -- \
+	$(WHYHANG) run --timeout 60 --save $(DEMO).snapshot -- \
 	  mpirun.openmpi --allow-run-as-root --oversubscribe -n 4 $(DEMO) 2>&1; test $$? = 124
 
 test:

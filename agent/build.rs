@@ -26,6 +26,8 @@ fn main() {
         ])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
+        // The recorder finds its own symbols through the older hash table.
+        .arg("-Clink-arg=-Wl,--hash-style=both,-z,separate-code")
         .args(["-o", &format!("{}/recorder.so", variable("OUT_DIR"))])
         .status();
     assert!(

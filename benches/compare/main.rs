@@ -6,6 +6,7 @@ mod support;
 
 mod measure;
 mod queues;
+mod recorder;
 mod stacks;
 
 fn main() {
@@ -13,7 +14,9 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 3] = [
+    let sections: [(&str, fn()); 5] = [
+        ("recorder", recorder::beside_plain_run),
+        ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),

@@ -2,7 +2,7 @@
 #include <mpi.h>
 
 static void refine(int rank, int size) {
-  int *volatile cell = rank == 2 ? 0 : &size;
+  volatile int *volatile cell = rank == 2 ? 0 : &size;
   MPI_Barrier(MPI_COMM_WORLD);
   *cell = 1; /* hangs here, for as long as whyhang holds it */
   MPI_Barrier(MPI_COMM_WORLD);

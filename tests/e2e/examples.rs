@@ -1,103 +1,246 @@
-//! Each example is diagnosed at the line that it marks.
+//! Each kind of hang is diagnosed, at the line that its example marks.
 
 use crate::support::*;
 
-fn assert_diagnosed(sandbox: &Sandbox, mpi: Mpi, source: &str, culprits: &str, function: &str) {
-    let job = sandbox.start(&format!("{} -n 4 ./app", mpi.launcher()));
-    let site = source
-        .rsplit('/')
-        .next()
-        .zip(Some(line_of(source, "hangs here")));
-    let culprit = ranks(culprits).first().unwrap().0;
-    let report = sandbox.attach_until(format!("{} --interval 0.05", job.process()), |report| {
-        report.blame().1 == culprits && report.site(culprit) == site
-    });
-    assert_eq!(
-        report.findings[0].sites[0].function.as_deref(),
-        Some(function)
-    );
-    report.assert_whole_stacks();
+struct Case {
+    source: &'static str,
+    kind: &'static str,
+    culprits: &'static str,
+    /// What the finding must say.
+    words: &'static str,
 }
 
-fn check(libraries: &[Mpi], source: &str, culprits: &str, function: &str) {
-    for &mpi in libraries {
+const fn case(
+    source: &'static str,
+    kind: &'static str,
+    culprits: &'static str,
+    words: &'static str,
+) -> Case {
+    Case {
+        source,
+        kind,
+        culprits,
+        words,
+    }
+}
+
+const RECEIVE_CYCLE: Case = case(
+    "c/receive_cycle.c",
+    "receive-cycle",
+    "0-3",
+    "from rank+1, tag 7",
+);
+const SEND_CYCLE: Case = case("c/send_cycle.c", "send-cycle", "0-3", "800,000 bytes");
+const NEAR_MISS: Case = case(
+    "c/near_miss.c",
+    "near-miss",
+    "0-1",
+    "the communicator differs",
+);
+const MISMATCH: Case = case(
+    "c/collective_mismatch.c",
+    "collective-mismatch",
+    "2",
+    "MPI_Bcast",
+);
+const SKIPPED_WRITE: Case = case(
+    "c/skipped_write.c",
+    "skipped-collective-io",
+    "2",
+    "never called MPI_File_write_at_all",
+);
+const SPLIT_BY_SOME: Case = case(
+    "c/split_by_some.c",
+    "communicator-creation",
+    "0",
+    "never called MPI_Comm_split",
+);
+const EARLY_LEAVER: Case = case(
+    "fortran/early_leaver.f90",
+    "early-leaver",
+    "1",
+    "MPI_Finalize",
+);
+const LOCK_ORDER: Case = case(
+    "cpp/lock_order.cpp",
+    "mutex-cycle",
+    "1",
+    "(main) waits for the mutex at",
+);
+const WRONG_TAG: Case = case("rust/wrong_tag.rs", "near-miss", "0-1", "sent tag 8");
+const POLLING: Case = case("c/polling.c", "polling", "1", "probes rank 0, tag 9");
+const SLOW_RANK: Case = case("c/slow_rank.c", "outside-mpi", "0", "outside MPI");
+const STUCK_ON_PIPE: Case = case("c/stuck_on_pipe.c", "outside-mpi", "1", "outside MPI");
+
+impl Case {
+    fn build(&self, mpi: Mpi) -> Sandbox {
         let sandbox = Sandbox::new();
-        sandbox.build(mpi, source, "");
-        assert_diagnosed(&sandbox, mpi, source, culprits, function);
+        if !self.source.ends_with(".rs") {
+            sandbox.build(mpi, &format!("examples/{}", self.source), "");
+            return sandbox;
+        }
+        // The `mpi` crate needs a target folder for each library.
+        let target = cache(&format!("examples-{mpi:?}"));
+        let built = std::process::Command::new(env!("CARGO"))
+            .args([
+                "build",
+                "--locked",
+                "-qp",
+                "whyhang-examples",
+                "--examples",
+                "--target-dir",
+            ])
+            .arg(&target)
+            .env("MPICC", mpi.tool("mpicc"))
+            .current_dir(repository(""))
+            .status();
+        assert!(built.unwrap().success());
+        std::fs::copy(target.join("debug/examples/wrong_tag"), sandbox.path("app")).unwrap();
+        sandbox
+    }
+
+    fn is_found_in(&self, report: &Report) -> bool {
+        let line = line_of(&format!("examples/{}", self.source), "hangs here");
+        let culprit = ranks(self.culprits).first().unwrap().0;
+        let says = |finding: &Finding| {
+            (finding.summary.clone() + &finding.evidence.concat()).contains(self.words)
+        };
+        report.blame() == (self.kind, self.culprits)
+            && report.site(culprit) == self.source.rsplit('/').next().zip(Some(line))
+            && says(&report.findings[0])
+    }
+
+    #[track_caller]
+    fn is_proven_on(&self, libraries: &[Mpi]) {
+        for &mpi in libraries {
+            let sandbox = self.build(mpi);
+            let (outcome, report) = sandbox.run_watched("", &mpi.job(4, "./app"));
+            assert_eq!(
+                (outcome.status, &*report.verdict),
+                (Some(124), "deadlock"),
+                "{mpi:?} {outcome:?}"
+            );
+            assert!(self.is_found_in(&report), "{mpi:?} {:?}", report.findings);
+            assert!(!outcome.stderr.contains("--timeout"), "{outcome:?}");
+            report.assert_whole_stacks();
+            assert_eq!(sandbox.processes_named("app"), []);
+        }
+    }
+
+    /// `prefix` goes before the launcher.
+    #[track_caller]
+    fn is_found_by_attach(&self, mpi: Mpi, prefix: &str, program: &str) -> Report {
+        let sandbox = self.build(mpi);
+        let job = sandbox.start(&format!("{prefix} {}", mpi.job(4, program)));
+        sandbox.attach_until(format!("{} --interval 0.05", job.process()), |report| {
+            self.is_found_in(report)
+        })
+    }
+
+    #[track_caller]
+    fn stalls(&self) {
+        for mpi in Mpi::DEBIAN {
+            assert_eq!(
+                self.is_found_by_attach(mpi, "whyhang run --", "./app")
+                    .verdict,
+                "stalled"
+            );
+        }
     }
 }
 
 #[test]
-fn collective_mismatch() {
-    check(
-        &Mpi::ALL,
-        "examples/c/collective_mismatch.c",
-        "2",
-        "reload_table",
-    );
+fn cycles_are_proven() {
+    RECEIVE_CYCLE.is_proven_on(&Mpi::ALL);
+    SEND_CYCLE.is_proven_on(&Mpi::ALL);
 }
 
 #[test]
-fn receive_cycle() {
-    check(&Mpi::ALL, "examples/c/receive_cycle.c", "0-3", "shift_left");
+fn near_misses_are_proven() {
+    NEAR_MISS.is_proven_on(&Mpi::ALL);
+    WRONG_TAG.is_proven_on(&Mpi::DEBIAN);
 }
 
 #[test]
-fn stuck_on_pipe() {
-    check(
-        &Mpi::ALL,
-        "examples/c/stuck_on_pipe.c",
+fn faults_in_collectives_are_proven() {
+    Case {
+        words: "collective call 41 on MPI_COMM_WORLD",
+        ..MISMATCH
+    }
+    .is_proven_on(&Mpi::ALL);
+    SKIPPED_WRITE.is_proven_on(&Mpi::DEBIAN);
+    SPLIT_BY_SOME.is_proven_on(&Mpi::DEBIAN);
+    EARLY_LEAVER.is_proven_on(&Mpi::DEBIAN);
+    case(
+        "c/destructor_order.c",
+        "collective-mismatch",
+        "3",
+        "MPI_Win_free",
+    )
+    .is_proven_on(&Mpi::DEBIAN);
+}
+
+#[test]
+fn locks_are_proven() {
+    LOCK_ORDER.is_proven_on(&Mpi::DEBIAN);
+    case(
+        "c/window_lock.c",
+        "window-lock",
         "1",
-        "read_settings",
-    );
+        "rank 2 waits for that lock",
+    )
+    .is_proven_on(&Mpi::DEBIAN);
 }
 
 #[test]
-fn lock_order() {
-    check(
-        &Mpi::DEBIAN,
-        "examples/cpp/lock_order.cpp",
-        "1",
-        "mesh::Patch<double>::copy_from",
-    );
+fn what_cannot_be_proven_is_stalled() {
+    [POLLING, SLOW_RANK, STUCK_ON_PIPE]
+        .iter()
+        .for_each(Case::stalls);
 }
 
 #[test]
-fn early_leaver() {
-    check(
-        &Mpi::DEBIAN,
-        "examples/fortran/early_leaver.f90",
-        "1",
-        "early_leaver",
-    );
+fn a_lost_link_is_not_blamed_on_the_program() {
+    let lost = case("c/lost_link.c", "library-fault", "0-3", "the calls agree");
+    let tcp = "env OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=tcp UCX_NET_DEVICES=lo MPIR_CVAR_NOLOCAL=1";
+    for mpi in Mpi::DEBIAN {
+        let report = lost.is_found_by_attach(mpi, &format!("{tcp} whyhang run --"), "./app");
+        assert_eq!(report.verdict, "stalled");
+    }
 }
 
 #[test]
-fn wrong_tag() {
-    // A target folder of its own, since the one of this test run is locked.
-    let target = cache("examples-openmpi");
-    let built = std::process::Command::new(env!("CARGO"))
-        .args([
-            "build",
-            "--locked",
-            "-qp",
-            "whyhang-examples",
-            "--examples",
-            "--target-dir",
-        ])
-        .arg(&target)
-        .env("MPICC", "mpicc.openmpi")
-        .current_dir(repository(""))
-        .status();
-    assert!(built.unwrap().success());
-    let sandbox = Sandbox::new();
-    std::fs::copy(target.join("debug/examples/wrong_tag"), sandbox.path("app")).unwrap();
-    let source = "examples/rust/wrong_tag.rs";
-    assert_diagnosed(
-        &sandbox,
-        Mpi::OpenMpi4,
-        source,
-        "0",
-        "wrong_tag::collect_result",
-    );
+fn a_late_attach_to_open_mpi_names_the_same_culprits() {
+    for case in [
+        RECEIVE_CYCLE,
+        SEND_CYCLE,
+        NEAR_MISS,
+        MISMATCH,
+        SPLIT_BY_SOME,
+    ] {
+        for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5] {
+            assert_eq!(case.is_found_by_attach(mpi, "", "./app").verdict, "stalled");
+        }
+    }
+    for case in [EARLY_LEAVER, LOCK_ORDER, WRONG_TAG, STUCK_ON_PIPE] {
+        case.is_found_by_attach(Mpi::OpenMpi4, "", "./app");
+    }
+}
+
+#[test]
+fn a_late_attach_to_packaged_mpich_says_what_the_stacks_allow() {
+    let by_stacks = |case, kind| Case {
+        kind,
+        words: "MPI_",
+        ..case
+    };
+    for case in [
+        by_stacks(RECEIVE_CYCLE, "no-odd-rank"),
+        by_stacks(MISMATCH, "small-group"),
+        by_stacks(EARLY_LEAVER, "small-group"),
+        LOCK_ORDER,
+    ] {
+        let report = case.is_found_by_attach(Mpi::Mpich, "", "./app");
+        assert_eq!(report.verdict == "deadlock", case.kind == "mutex-cycle");
+    }
 }

@@ -4,16 +4,20 @@
 mod support;
 
 mod binaries;
+mod crashes;
 mod discovery;
 mod examples;
 mod faults;
 mod harmless;
+mod look_alikes;
 mod queue_libraries;
 mod queues;
+mod recorder;
 mod run;
 mod snapshots;
 mod stacks;
 mod verdicts;
+mod watching;
 
 use support::{Job, Mpi, Report, Sandbox, line_of};
 

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use job::{Job, Process};
 pub use mpi::Mpi;
-pub use report::{Message, Outcome, Report, ranks};
+pub use report::{Finding, Message, Outcome, Report, ranks};
 pub use sandbox::Sandbox;
 
 /// No single wait is expected to come near this.

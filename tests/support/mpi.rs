@@ -24,6 +24,10 @@ impl Mpi {
         }
     }
 
+    pub fn job(self, size: usize, program: &str) -> String {
+        format!("{} -n {size} {program}", self.launcher())
+    }
+
     /// The command line up to `-n`.
     pub fn launcher(self) -> String {
         let open_mpi = "--allow-run-as-root --oversubscribe --bind-to none \

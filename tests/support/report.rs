@@ -61,6 +61,7 @@ pub struct Finding {
     pub culprits: String,
     pub waiting: String,
     pub summary: String,
+    pub evidence: Vec<String>,
     pub sites: Vec<Site>,
 }
 

@@ -147,6 +147,17 @@ impl Sandbox {
         Report::parse(&self.must(&format!("whyhang attach --format json {arguments}")))
     }
 
+    /// Runs `job` under `whyhang run` until it ends, and gives the last report that was written.
+    #[track_caller]
+    pub fn run_watched(&self, options: &str, job: &str) -> (Outcome, Report) {
+        let outcome = self.run(&format!(
+            "whyhang run --timeout 60 --format json --output report.json {options} -- {job}"
+        ));
+        let json =
+            fs::read_to_string(self.path("report.json")).unwrap_or_else(|_| panic!("{outcome:?}"));
+        (outcome, Report::parse(&json))
+    }
+
     pub fn attach_as_root(&self, job: &Job) -> Report {
         let mut command = self.command(&format!("whyhang attach --format json {}", job.process()));
         Report::parse(&Outcome::from(command.uid(0).gid(0).output().unwrap()).stdout)

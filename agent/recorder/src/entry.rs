@@ -49,21 +49,23 @@ impl Spelling {
         Next(known.load(Relaxed))
     }
 
+    /// Whether nothing after us defines the function with these bits.
+    pub fn is_surplus(bits: u32) -> bool {
+        (bits as usize) < 4 * COUNT && Self(bits).look_up(Self(bits).is_profiling()).is_none()
+    }
+
+    fn look_up(self, profiling: bool) -> Option<usize> {
+        let prefix = if profiling { "PMPI_" } else { "MPI_" };
+        sys::next_symbol(&[
+            prefix,
+            CALLS[self.index()].0,
+            if self.is_large() { "_c" } else { "" },
+        ])
+    }
+
     #[cold]
     fn resolve(self) -> usize {
-        let name = |prefix| {
-            [
-                prefix,
-                CALLS[self.index()].0,
-                if self.is_large() { "_c" } else { "" },
-            ]
-        };
-        let profiling = sys::next_symbol(&name("PMPI_"));
-        let found = if self.is_profiling() {
-            profiling
-        } else {
-            sys::next_symbol(&name("MPI_"))
-        };
+        let (profiling, found) = (self.look_up(true), self.look_up(self.is_profiling()));
         let Some(address) = found else {
             sys::die(b"whyhang: the program calls an MPI function that its library lacks\n")
         };

@@ -20,6 +20,7 @@ mod point_to_point;
 mod requests;
 mod state;
 mod store;
+mod surplus;
 mod sys;
 mod thread;
 mod windows;

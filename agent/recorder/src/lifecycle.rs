@@ -30,6 +30,7 @@ pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
     {
         sys::allow_tracer(pid);
     }
+    crate::surplus::withdraw();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
         begin();

@@ -78,6 +78,12 @@ impl<T: Zeroable> Array<T> {
         Some(())
     }
 
+    #[inline(always)]
+    pub fn push(&mut self, item: T) -> Option<()> {
+        self.resize(self.length + 1)?;
+        self.last_mut().map(|last| *last = item)
+    }
+
     pub fn zeros(length: usize) -> Option<Self> {
         let mut array = Self::EMPTY;
         array.resize(length).map(|()| array)
@@ -174,11 +180,8 @@ impl<T: Zeroable, const LIMIT: usize> Slab<T, LIMIT> {
     /// The caller marks the item as unused.
     #[inline(always)]
     pub fn release(&mut self, index: u32) {
-        if self.vacant.resize(self.vacant.len() + 1).is_some()
-            && let Some(last) = self.vacant.last_mut()
-        {
-            *last = index;
-        }
+        // Without memory for this, the place is merely not used again.
+        let _ = self.vacant.push(index);
     }
 }
 

@@ -3,6 +3,7 @@
 
 use core::ffi::{CStr, c_char, c_int, c_long, c_void};
 use core::ptr::null_mut;
+use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 const RTLD_NEXT: *mut c_void = -1isize as _;
 const RTLD_LAZY_NOLOAD: c_int = 0x5;
@@ -21,16 +22,16 @@ const SYS_CLOCK_GETTIME: c_long = 228;
 const SYS_TGKILL: c_long = 234;
 
 #[repr(C)]
-struct LoadedModule {
-    bias: usize,
+pub struct LoadedModule {
+    pub bias: usize,
     name: *const c_char,
     segments: *const Segment,
     count: u16,
 }
 
 #[repr(C)]
-struct Segment {
-    kind: u32,
+pub struct Segment {
+    pub kind: u32,
     flags: u32,
     offset: usize,
     address: usize,
@@ -196,7 +197,8 @@ impl Module {
     }
 }
 
-fn find_module<F: FnMut(Module, &LoadedModule) -> bool>(wanted: F) -> Option<Module> {
+/// The first loaded file that `wanted` accepts.
+pub fn find_module<F: FnMut(Module, &LoadedModule) -> bool>(wanted: F) -> Option<Module> {
     extern "C" fn visit(module: &LoadedModule, _: usize, visitor: &mut Visitor) -> c_int {
         (visitor.1)(visitor.0, module).into()
     }
@@ -220,15 +222,25 @@ fn find_module<F: FnMut(Module, &LoadedModule) -> bool>(wanted: F) -> Option<Mod
     search.1
 }
 
-pub fn module_of(address: usize) -> Option<Module> {
-    find_module(|_, loaded| {
+impl LoadedModule {
+    pub fn segments(&self) -> &[Segment] {
         // SAFETY: the loader gives this many program headers.
-        let segments = unsafe { core::slice::from_raw_parts(loaded.segments, loaded.count.into()) };
-        let offset = address.wrapping_sub(loaded.bias);
-        segments
-            .iter()
-            .any(|s| s.kind == PT_LOAD && offset.wrapping_sub(s.address) < s.size)
-    })
+        unsafe { core::slice::from_raw_parts(self.segments, self.count.into()) }
+    }
+
+    pub fn range(&self, segment: &Segment) -> core::ops::Range<usize> {
+        let start = self.bias.wrapping_add(segment.address);
+        start..start.wrapping_add(segment.size)
+    }
+
+    pub fn segment_with(&self, address: usize) -> Option<&Segment> {
+        (self.segments().iter())
+            .find(|segment| segment.kind == PT_LOAD && self.range(segment).contains(&address))
+    }
+}
+
+pub fn module_of(address: usize) -> Option<Module> {
+    find_module(|_, loaded| loaded.segment_with(address).is_some())
 }
 
 pub const MPI_LIBRARIES: [&str; 6] = [
@@ -251,18 +263,40 @@ pub fn global_symbol(name: &str) -> Option<usize> {
 }
 
 fn symbol(scope: *mut c_void, name: &[&str]) -> Option<usize> {
-    let name = Text::<64>::join(name.iter().map(|part| part.as_bytes()));
-    // SAFETY: the name is terminated, and each handle is a pseudo-handle or one from dlopen.
-    let look_in =
-        |handle| Some(unsafe { dlsym(handle, name.0.as_ptr()) }).filter(|&found| found != 0);
-    // Python loads MPI privately, where no global search finds it.
-    let found = look_in(scope).or_else(|| {
-        let library = find_module(|module, _| module.is(&MPI_LIBRARIES))?;
-        // SAFETY: it only takes a handle of a library that is loaded already.
-        let handle = unsafe { dlopen(library.0.as_ptr(), RTLD_LAZY_NOLOAD) };
-        (!handle.is_null()).then(|| look_in(handle))?
-    });
+    let found = look_in(scope, name).or_else(|| look_in(private_library()?, name));
     // SAFETY: it only clears our failed look-up, which the program must not find.
     unsafe { dlerror() };
     found
+}
+
+fn look_in(handle: *mut c_void, name: &[&str]) -> Option<usize> {
+    let name = Text::<64>::join(name.iter().map(|part| part.as_bytes()));
+    // SAFETY: the name is terminated, and the handle is a pseudo-handle or one from dlopen.
+    Some(unsafe { dlsym(handle, name.0.as_ptr()) }).filter(|&found| found != 0)
+}
+
+/// Python loads MPI privately, where no global search finds it, and under any name.
+fn private_library() -> Option<*mut c_void> {
+    static KNOWN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
+    let nth = |wanted: usize| {
+        let mut indexes = 0..;
+        find_module(|_, _| indexes.next() == Some(wanted))
+    };
+    let open = |module: Module| {
+        // SAFETY: it only takes a handle of a library that is loaded already.
+        let handle = unsafe { dlopen(module.0.as_ptr(), RTLD_LAZY_NOLOAD) };
+        let is_other = !handle.is_null() && !module.0.is_empty() && !module.is(&["libwhyhang"]);
+        is_other.then(|| look_in(handle, &["MPI_Init"]).map(|_| handle))?
+    };
+    if KNOWN.load(Relaxed).is_null() {
+        let by_name = find_module(|module, _| module.is(&MPI_LIBRARIES));
+        KNOWN.store(
+            by_name
+                .into_iter()
+                .chain((0..).map_while(nth))
+                .find_map(open)?,
+            Relaxed,
+        );
+    }
+    Some(KNOWN.load(Relaxed))
 }

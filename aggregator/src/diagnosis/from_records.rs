@@ -109,11 +109,20 @@ pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
     }
     let mut model = builder.model;
     model.strays = builder.ledger.strays();
-    model.names = snapshot
-        .objects
-        .iter()
-        .map(|(&id, object)| (id, object.name.clone()))
-        .collect();
+    // Two windows of the same ranks would read alike.
+    let mut seen = HashMap::<_, u32>::new();
+    for (&id, object) in &snapshot.objects {
+        let count = seen
+            .entry((&object.name, object.group.first()))
+            .or_default();
+        *count += 1;
+        let suffix = if *count > 1 {
+            format!(" #{count}")
+        } else {
+            String::new()
+        };
+        model.names.insert(id, format!("{}{suffix}", object.name));
+    }
     model
 }
 
@@ -383,7 +392,6 @@ impl Builder<'_> {
         let transfer = Duration::from_secs_f64(operation.bytes as f64 / SLOW_TRANSFER);
         let is_writing = own.call.name().starts_with("MPI_File_")
             && record.quiet.is_none_or(|quiet| quiet.did_io);
-        // A few kilobytes must not put the proof off until the next look.
         let had_time =
             stood_still(record, SETTLE_TIME.max(transfer)) && self.settled.contains(rank);
         let proof = match certain && had_time && members.all_settled && !is_writing {

@@ -153,9 +153,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
             let stopped_first = verdict == Verdict::Stalled && !stopped.is_empty();
             let suspects = match ends {
                 None if causes.is_empty() || stopped_first => job.explain_stall(None),
-                ends => job.explain_stall(Some(
-                    &(&RankSet::union_of(ends.iter().chain([&stopped])) - &explained),
-                )),
+                ends => job.explain_stall(Some(&RankSet::union_of([
+                    &(&ends.unwrap_or_default() - &explained),
+                    &stopped,
+                ]))),
             };
             let mut findings = present(
                 causes,

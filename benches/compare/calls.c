@@ -1,0 +1,102 @@
+/* Times three patterns on 2 ranks, in short turns with and without the recorder. For each it
+   prints the nanoseconds without, and the median of what the recorder adds in a turn. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TURNS = 101, SIDE = 128 };
+
+struct library {
+  __typeof__(MPI_Send) *send;
+  __typeof__(MPI_Recv) *recv;
+  __typeof__(MPI_Isend) *isend;
+  __typeof__(MPI_Irecv) *irecv;
+  __typeof__(MPI_Waitall) *waitall;
+  __typeof__(MPI_Allreduce) *allreduce;
+};
+
+static int rank;
+static double cells[2][SIDE + 2][SIDE];
+
+/* Each gives the number of calls, or steps, that lie one after the other. */
+static int ping_pong(const struct library *mpi) {
+  double value = 0;
+  for (int i = 0; i < 2000; i++)
+    if (i % 2 == rank)
+      mpi->send(&value, 1, MPI_DOUBLE, 1 - rank, 0, MPI_COMM_WORLD);
+    else
+      mpi->recv(&value, 1, MPI_DOUBLE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  return 4000;
+}
+
+static void swap(const struct library *mpi, double *out, double *in, int count) {
+  MPI_Request requests[2];
+  mpi->irecv(in, count, MPI_DOUBLE, 1 - rank, 1, MPI_COMM_WORLD, &requests[0]);
+  mpi->isend(out, count, MPI_DOUBLE, 1 - rank, 1, MPI_COMM_WORLD, &requests[1]);
+  mpi->waitall(2, requests, MPI_STATUSES_IGNORE);
+}
+
+static int exchange(const struct library *mpi) {
+  double out = 0, in;
+  for (int i = 0; i < 1000; i++)
+    swap(mpi, &out, &in, 1);
+  return 3000;
+}
+
+static int jacobi(const struct library *mpi) {
+  for (int step = 0; step < 50; step++) {
+    double(*old)[SIDE] = cells[step % 2], (*new)[SIDE] = cells[1 - step % 2], change = 0;
+    swap(mpi, old[1], old[SIDE + 1], SIDE);
+    swap(mpi, old[SIDE], old[0], SIDE);
+    for (int y = 1; y <= SIDE; y++)
+      for (int x = 1; x < SIDE - 1; x++) {
+        new[y][x] = (old[y - 1][x] + old[y + 1][x] + old[y][x - 1] + old[y][x + 1] + 1) / 4;
+        change += new[y][x] - old[y][x];
+      }
+    mpi->allreduce(MPI_IN_PLACE, &change, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  }
+  return 50;
+}
+
+static int ascending(const void *a, const void *b) { return *(double *)a < *(double *)b ? -1 : 1; }
+
+static double median(double *values) {
+  qsort(values, TURNS, sizeof *values, ascending);
+  return values[TURNS / 2];
+}
+
+static struct library found_in(void *scope) {
+  return (struct library){dlsym(scope, "MPI_Send"),    dlsym(scope, "MPI_Recv"),
+                          dlsym(scope, "MPI_Isend"),   dlsym(scope, "MPI_Irecv"),
+                          dlsym(scope, "MPI_Waitall"), dlsym(scope, "MPI_Allreduce")};
+}
+
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  Dl_info real;
+  dladdr(dlsym(RTLD_DEFAULT, "MPI_Wtime"), &real);
+  struct library ways[] = {found_in(dlopen(real.dli_fname, RTLD_NOW)), found_in(RTLD_DEFAULT)};
+  if (ways[0].send == ways[1].send)
+    MPI_Abort(MPI_COMM_WORLD, 1);
+
+  int (*patterns[])(const struct library *) = {ping_pong, exchange, jacobi};
+  for (int pattern = 0; pattern < 3; pattern++) {
+    double plain[TURNS], added[TURNS], took[2];
+    for (int turn = 0; turn < TURNS; turn++) {
+      for (int i = 0; i < 2; i++) {
+        int way = (i + turn) % 2;
+        double start = MPI_Wtime();
+        int units = patterns[pattern](&ways[way]);
+        took[way] = (MPI_Wtime() - start) * 1e9 / units;
+      }
+      plain[turn] = took[0], added[turn] = took[1] - took[0];
+    }
+    if (rank == 0)
+      printf("%f %f\n", median(plain), median(added));
+  }
+  MPI_Finalize();
+  return 0;
+}

@@ -1,0 +1,170 @@
+//! The recorder sees the calls of every language, and changes nothing.
+
+use crate::support::*;
+
+const WORKOUT: &str = "tests/programs/workout.c";
+
+#[test]
+fn every_kind_of_call_keeps_its_result_and_the_counts_balance_in_bounded_memory() {
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, WORKOUT, "");
+        let (outcome, report) = sandbox.run_watched("", &mpi.job(4, "./app 500000 end"));
+        assert_eq!(
+            (&*report.verdict, report.blame()),
+            ("deadlock", ("near-miss", "0-1")),
+            "{mpi:?} {outcome:?}"
+        );
+        assert!(report.findings[0].summary.contains("sent tag 123456"));
+        let grown = outcome
+            .stdout
+            .split_once("grew by ")
+            .unwrap()
+            .1
+            .split_once(' ')
+            .unwrap()
+            .0;
+        assert!(
+            grown.parse::<u32>().unwrap() < 2048,
+            "{mpi:?} grew by {grown} KiB"
+        );
+    }
+}
+
+#[test]
+fn a_correct_program_finishes_with_and_without_strict() {
+    for (mpi, options) in Mpi::ALL.into_iter().zip(["", "--strict", "--strict"]) {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, WORKOUT, "");
+        let (outcome, report) = sandbox.run_watched(options, &mpi.job(4, "./app"));
+        assert_eq!(
+            (outcome.status, &*report.verdict),
+            (Some(0), "finished"),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn all_fortran_bindings_are_recorded() {
+    let source = "tests/programs/bindings.F90";
+    for (mpi, binding) in Mpi::DEBIAN
+        .into_iter()
+        .flat_map(|mpi| ["HEADER", "MODULE", "F08"].map(|b| (mpi, b)))
+    {
+        let sandbox = Sandbox::new();
+        sandbox.must(&format!(
+            "{} -O2 -g -D{binding} -o app {}",
+            mpi.tool("mpif90"),
+            sandbox.fetch(source)
+        ));
+        let (_, report) = sandbox.run_watched("", &mpi.job(2, "./app"));
+        assert_eq!(
+            (&*report.verdict, report.blame()),
+            ("deadlock", ("receive-cycle", "0-1")),
+            "{mpi:?} {binding}"
+        );
+        assert_eq!(
+            report.site(0),
+            Some(("bindings.F90", line_of(source, "@recv")))
+        );
+        assert_eq!(report.functions(0).last(), Some(&"MPI_Recv"));
+    }
+}
+
+#[test]
+fn mpi4py_is_recorded() {
+    let wheel = |library| {
+        format!(
+            "env LD_LIBRARY_PATH=. MPI4PY_LIBMPI={library} {}",
+            cache("mpi4py/bin/python").display()
+        )
+    };
+    for (mpi, python) in [
+        (Mpi::OpenMpi4, "/usr/bin/python3".to_owned()),
+        (Mpi::OpenMpi4, wheel("libmpi.so.40")),
+        (Mpi::Mpich, wheel("libmpich.so.12")),
+    ] {
+        let sandbox = Sandbox::new();
+        // The wheel knows MPICH by its upstream name.
+        sandbox.must("ln -s $(gcc -print-file-name=libmpich.so.12) libmpi.so.12");
+        let script = sandbox.fetch("tests/programs/wrong_tag.py");
+        let (outcome, report) = sandbox.run_watched("", &mpi.job(2, &format!("{python} {script}")));
+        assert_eq!(
+            (&*report.verdict, report.blame()),
+            ("deadlock", ("near-miss", "0-1")),
+            "{python} {outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn another_profiling_tool_goes_on_working_wherever_it_is_loaded() {
+    for (mpi, link, preload) in [
+        (Mpi::OpenMpi4, "-L. -ltool -Wl,-rpath,$PWD", ""),
+        (Mpi::Mpich, "", "LD_PRELOAD=$PWD/libtool.so"),
+        (Mpi::OpenMpi5, "tool.c", ""),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.build(
+            mpi,
+            "tests/programs/tool.c",
+            "-shared -fPIC && mv app libtool.so",
+        );
+        let run = |flags: &str| {
+            sandbox.build(mpi, "examples/c/send_cycle.c", &format!("{flags} {link}"));
+            sandbox.run(&format!("{preload} whyhang run -- {}", mpi.job(2, "./app")))
+        };
+        assert_eq!(run("-DCELLS=1").stdout, "the tool saw 2 sends\n".repeat(2));
+        assert!(
+            run("")
+                .stderr
+                .contains("Deadlock: ranks 0-1 wait for each other in MPI_Send")
+        );
+    }
+}
+
+#[test]
+fn a_privately_loaded_stand_in_for_mpi_is_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.must(
+        "echo 'int MPI_Init(void) { return 0; } int MPI_Barrier(void) { return 5; }
+               int work(void) { return MPI_Init() + MPI_Barrier(); }' | gcc -xc -shared -fPIC -o libserial.so -",
+    );
+    let python = "import ctypes; print(ctypes.CDLL(\"./libserial.so\").work())";
+    assert_eq!(
+        sandbox.must(&format!("whyhang run -- /usr/bin/python3 -c '{python}'")),
+        "5\n"
+    );
+}
+
+#[test]
+fn sanitized_programs_start() {
+    let sandbox = Sandbox::new();
+    sandbox.build(
+        Mpi::Mpich,
+        "examples/c/receive_cycle.c",
+        "-fsanitize=address",
+    );
+    assert_eq!(
+        sandbox
+            .run_watched("", &Mpi::Mpich.job(2, "./app"))
+            .1
+            .verdict,
+        "deadlock"
+    );
+}
+
+#[test]
+fn a_call_that_is_not_understood_weakens_the_verdict() {
+    let sandbox = Sandbox::new();
+    sandbox.fetch("examples/c/receive_cycle.c");
+    let exchange = "MPI_Request r; MPI_Isendrecv_replace(\\&size, 1, MPI_INT, rank, 0, rank, 0, MPI_COMM_WORLD, \\&r); MPI_Wait(\\&r, MPI_STATUS_IGNORE);";
+    sandbox.must(&format!(
+        "sed -i 's/^  shift_left(rank/{exchange} &/' receive_cycle.c"
+    ));
+    sandbox.build(Mpi::Mpich, "examples/c/receive_cycle.c", "");
+    let job = sandbox.start(&format!("whyhang run -- {}", Mpi::Mpich.job(2, "./app")));
+    let report = sandbox.attach_until(job.process(), |report| report.blame().0 == "receive-cycle");
+    assert_eq!(report.verdict, "stalled");
+}
