@@ -24,6 +24,8 @@ pub struct Abi {
     pub own: u64,
     pub null_communicator: u64,
     null_datatype: u64,
+    /// Where an Open MPI datatype has its size, which saves a call. Zero if that is not known.
+    size_field: usize,
     null_request: u64,
     empty_request: u64,
     queries: [Query; QUERIES.len()],
@@ -73,6 +75,7 @@ impl Abi {
             *query = unsafe { core::mem::transmute::<usize, Query>(address) };
         }
         let global = |name| sys::global_symbol(name).map(|address| address as u64);
+        let size_of_type = |name| Some(Pointer(sys::global_symbol(name)?).add(24).read::<u64>());
         if let Some(world) = global("ompi_mpi_comm_world") {
             return Some(Self {
                 handle_bytes: 8,
@@ -86,6 +89,13 @@ impl Abi {
                 own: global("ompi_mpi_comm_self")?,
                 null_communicator: global("ompi_mpi_comm_null")?,
                 null_datatype: global("ompi_mpi_datatype_null")?,
+                size_field: if size_of_type("ompi_mpi_double")? == 8
+                    && size_of_type("ompi_mpi_int16_t")? == 2
+                {
+                    24
+                } else {
+                    0
+                },
                 null_request: global("ompi_request_null")?,
                 empty_request: global("ompi_request_empty")?,
                 queries,
@@ -103,6 +113,7 @@ impl Abi {
             own: 0x4400_0001,
             null_communicator: 0x0400_0000,
             null_datatype: 0x0c00_0000,
+            size_field: 0,
             null_request: 0x2c00_0000,
             empty_request: 0,
             queries,
@@ -168,6 +179,7 @@ impl Abi {
         let size = match (self.handle_bytes, datatype) {
             _ if count <= 0 || datatype == 0 || datatype == self.null_datatype => 0,
             (4, built_in) if built_in >> 30 == 1 => built_in >> 8 & 0xff,
+            _ if self.size_field != 0 => Pointer(datatype as usize).add(self.size_field).read(),
             _ => self.ask(Ask::TypeSize, datatype).unwrap_or(0),
         };
         size.saturating_mul(count as u64)

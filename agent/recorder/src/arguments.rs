@@ -3,11 +3,13 @@
 //! Pointers among them are followed only as MPI itself follows them, and never if null.
 #![allow(unsafe_code)]
 
+/// As they lie on the stack, once those in registers have been pushed below the return address.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct Arguments {
-    pub words: [usize; 12],
+    in_registers: [usize; 6],
     pub return_address: u64,
+    /// Only as many as the call has are its own. The rest is its caller's.
+    on_stack: [usize; 6],
 }
 
 /// Memory that the program, or the recorder for it, has handed to the current call.
@@ -17,7 +19,10 @@ pub struct Pointer(pub usize);
 impl Arguments {
     #[inline(always)]
     pub fn word(&self, at: usize) -> usize {
-        self.words.get(at).copied().unwrap_or(0)
+        match at {
+            0..6 => self.in_registers[at],
+            _ => self.on_stack.get(at - 6).copied().unwrap_or(0),
+        }
     }
 
     #[inline(always)]
@@ -30,9 +35,15 @@ impl Arguments {
         Pointer(self.word(at))
     }
 
+    #[inline(always)]
     pub fn set(&mut self, at: usize, word: usize) {
-        if let Some(slot) = self.words.get_mut(at) {
-            *slot = word;
+        match at {
+            0..6 => self.in_registers[at] = word,
+            _ => self
+                .on_stack
+                .get_mut(at - 6)
+                .into_iter()
+                .for_each(|own| *own = word),
         }
     }
 }

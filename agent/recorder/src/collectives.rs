@@ -6,7 +6,7 @@
 use core::ffi::c_int;
 
 use crate::abi::{Abi, Ask};
-use crate::calls::{Carrier, CollectiveCall, Form, Id, Product};
+use crate::calls::{Carrier, CollectiveCall, Id, Product};
 use crate::dispatch::Call;
 use crate::entry::Spelling;
 use crate::layout::{ANY, Collective, Object, Operation};
@@ -95,7 +95,13 @@ impl Call<'_> {
             self.adopt(product, at);
         }
         if let Some(at) = call.request {
-            self.keep_request(at, Form::Immediate);
+            let operation = Operation {
+                handle: self.handle_at(at),
+                ..self.thread.slot().operations[0]
+            };
+            if !self.abi.is_finished_request(operation.handle) {
+                with_state(|state| state.add_request(operation));
+            }
         }
         if call.frees {
             self.forget(handle);

@@ -4,9 +4,9 @@ use core::ffi::c_int;
 
 use crate::abi::Abi;
 use crate::arguments::Arguments;
-use crate::calls::{CALLS, Kind};
+use crate::calls::{CALLS, COUNT, Id, Kind};
 use crate::entry::{Next, Spelling};
-use crate::layout::{Header, Object, Operation};
+use crate::layout::{ANY, Header, Object, Operation};
 use crate::store::Zeroable;
 use crate::thread::{self, Thread, with_state};
 use crate::{lifecycle, sys};
@@ -19,10 +19,35 @@ pub struct Call<'a> {
     pub thread: Thread,
     pub abi: &'static Abi,
     pub strict: bool,
+    is_specialised: bool,
 }
 
-pub extern "C" fn dispatch(spelling: Spelling, arguments: &mut Arguments) -> c_int {
-    let (next, kind) = (spelling.next(), &CALLS[spelling.index()].1);
+/// The calls that codes make millions of. Each gets a copy of the dispatcher that the compiler
+/// has cut down to its own case; all others share the copy numbered `COUNT`.
+pub const fn specialised(id: Id) -> usize {
+    match id {
+        Id::Send
+        | Id::Recv
+        | Id::Isend
+        | Id::Irecv
+        | Id::Wait
+        | Id::Waitall
+        | Id::Test
+        | Id::Allreduce => id as usize,
+        _ => COUNT,
+    }
+}
+
+pub extern "C" fn dispatch<const ID: usize>(
+    spelling: Spelling,
+    arguments: &mut Arguments,
+) -> c_int {
+    let index = if ID < COUNT {
+        ID
+    } else {
+        spelling.index() % COUNT
+    };
+    let (next, kind) = (spelling.next(), &CALLS[index].1);
     if next.is_tool() {
         return next.call(arguments);
     }
@@ -41,9 +66,8 @@ pub extern "C" fn dispatch(spelling: Spelling, arguments: &mut Arguments) -> c_i
     };
 
     thread.private().frame = &raw const *arguments as usize;
-    thread.private().first_arguments = [arguments.word(0), arguments.word(1)];
     let slot = thread.slot();
-    (slot.call, slot.handles.length) = (spelling.index() as u32, 0);
+    (slot.call, slot.handles.length) = (index as u32, 0);
     (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
     let mut call = Call {
         spelling,
@@ -52,6 +76,7 @@ pub extern "C" fn dispatch(spelling: Spelling, arguments: &mut Arguments) -> c_i
         thread,
         abi: &settings.abi,
         strict: settings.strict,
+        is_specialised: ID < COUNT,
     };
     let code = match *kind {
         Kind::Send(mode, form) => call.send(mode, form),
@@ -74,8 +99,9 @@ fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments)
             thread.set_inside(false);
             break;
         }
-        let same_arguments =
-            thread.private().first_arguments == [arguments.word(0), arguments.word(1)];
+        let same_arguments = thread
+            .arguments()
+            .is_some_and(|outer| (0..2).all(|at| outer.word(at) == arguments.word(at)));
         let caller = || sys::module_of(arguments.return_address as usize);
         let is_library = |module: sys::Module| {
             module.is(&sys::MPI_LIBRARIES) || module.is(&["mca_", "libmca_", "libwhyhang"])
@@ -88,6 +114,15 @@ fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments)
         thread = thread.nested()?;
     }
     Some(thread)
+}
+
+/// After an error, nobody knows which messages went through. Those of files are everyday, and
+/// lose none.
+#[cold]
+fn note_error(spelling: Spelling) {
+    if !CALLS[spelling.index() % COUNT].0.starts_with("File_") {
+        thread::raise_flag(Header::INCOMPLETE);
+    }
 }
 
 impl Call<'_> {
@@ -112,19 +147,15 @@ impl Call<'_> {
     #[inline(always)]
     fn run_inside(&mut self) -> c_int {
         self.thread.set_inside(true);
-        let code = self.next.call(self.arguments);
+        let code = match self.is_specialised {
+            true => self.next.call_short(self.arguments),
+            false => self.next.call(self.arguments),
+        };
         self.thread.set_inside(false);
-        // After an error, nobody knows which messages went through.
-        if code != 0 && !matches!(CALLS[self.spelling.index()].1, Kind::Name) && !self.is_on_file()
-        {
-            thread::raise_flag(Header::INCOMPLETE);
+        if code != 0 {
+            note_error(self.spelling);
         }
         code
-    }
-
-    /// Errors of files are everyday, and lose no message.
-    fn is_on_file(&self) -> bool {
-        CALLS[self.spelling.index()].0.starts_with("File_")
     }
 
     #[inline(always)]
@@ -153,6 +184,7 @@ impl Call<'_> {
         let site = self.arguments.return_address;
         Operation {
             kind,
+            peer: ANY,
             site,
             ..Operation::ZERO
         }

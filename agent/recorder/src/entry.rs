@@ -19,7 +19,7 @@ impl Spelling {
     const LARGE: u32 = 2;
 
     pub fn index(self) -> usize {
-        (self.0 >> 2) as usize % COUNT
+        (self.0 >> 2) as usize
     }
 
     pub fn is_large(self) -> bool {
@@ -40,13 +40,20 @@ impl Spelling {
     }
 
     /// The next definition after ours.
+    #[inline(always)]
     pub fn next(self) -> Next {
         static KNOWN: [AtomicUsize; 4 * COUNT] = [const { AtomicUsize::new(0) }; 4 * COUNT];
-        let known = &KNOWN[self.0 as usize % KNOWN.len()];
-        if known.load(Relaxed) == 0 {
-            known.store(self.resolve(), Relaxed);
+        match KNOWN
+            .get(self.0 as usize)
+            .map(|known| (known, known.load(Relaxed)))
+        {
+            Some((_, address @ 1..)) => Next(address),
+            unknown => {
+                let address = self.resolve();
+                unknown.inspect(|(known, _)| known.store(address, Relaxed));
+                Next(address)
+            }
         }
-        Next(known.load(Relaxed))
     }
 
     /// Whether nothing after us defines the function with these bits.
@@ -86,10 +93,9 @@ impl Next {
         self.0 & Self::TOOL != 0
     }
 
-    #[inline(always)]
     pub fn call(self, arguments: &Arguments) -> c_int {
         type W = usize;
-        let [a, b, c, d, e, f, g, h, i, j, k, l] = arguments.words;
+        let [a, b, c, d, e, f, g, h, i, j, k, l] = core::array::from_fn(|at| arguments.word(at));
         // SAFETY: no wrapped call has more than twelve arguments or a floating-point one, and
         // the caller cleans up the stack, so surplus words do no harm.
         unsafe {
@@ -98,35 +104,38 @@ impl Next {
             function(a, b, c, d, e, f, g, h, i, j, k, l)
         }
     }
+
+    /// For a call of up to seven arguments.
+    #[inline(always)]
+    pub fn call_short(self, arguments: &Arguments) -> c_int {
+        type W = usize;
+        let at = |index| arguments.word(index);
+        // SAFETY: as above.
+        unsafe {
+            let function: extern "C" fn(W, W, W, W, W, W, W) -> c_int =
+                core::mem::transmute(self.0 & !Self::TOOL);
+            function(at(0), at(1), at(2), at(3), at(4), at(5), at(6))
+        }
+    }
 }
 
-/// Gathers the arguments and the return address into an `Arguments` on the stack.
+/// Makes an `Arguments` on the stack, and hands it to the dispatcher for the call `ID`.
 #[unsafe(naked)]
-extern "C" fn enter() {
+extern "C" fn enter<const ID: usize>() {
     naked_asm!(
         ".cfi_startproc",
-        "sub rsp, 104",
-        ".cfi_adjust_cfa_offset 104",
-        "mov [rsp], rdi",
-        "mov [rsp + 8], rsi",
-        "mov [rsp + 16], rdx",
-        "mov [rsp + 24], rcx",
-        "mov [rsp + 32], r8",
-        "mov [rsp + 40], r9",
-        ".irp at, 0, 8, 16, 24, 32, 40",
-        "mov rdx, [rsp + 112 + \\at]",
-        "mov [rsp + 48 + \\at], rdx",
+        ".irp word, r9, r8, rcx, rdx, rsi, rdi, rax",
+        "push \\word",
+        ".cfi_adjust_cfa_offset 8",
         ".endr",
-        "mov rdx, [rsp + 104]",
-        "mov [rsp + 96], rdx",
         "mov edi, eax",
-        "mov rsi, rsp",
+        "lea rsi, [rsp + 8]",
         "call {dispatch}",
-        "add rsp, 104",
-        ".cfi_adjust_cfa_offset -104",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
         "ret",
         ".cfi_endproc",
-        dispatch = sym crate::dispatch::dispatch,
+        dispatch = sym crate::dispatch::dispatch::<ID>,
     )
 }
 
@@ -142,7 +151,7 @@ macro_rules! export {
                     "jmp {enter}",
                     ".cfi_endproc",
                     spelling = const (Id::$name as u32) << 2 | $bits,
-                    enter = sym enter,
+                    enter = sym enter::<{ crate::dispatch::specialised(Id::$name) }>,
                 )
             }
         };

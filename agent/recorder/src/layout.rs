@@ -96,9 +96,9 @@ pub struct Operation {
     pub site: u64,
     /// A collective's number; a send's number in its bucket; the order of a receive.
     pub number: u64,
-    /// The recorder's own: where the object is, and the next operation with the same handle.
+    /// The recorder's own: where the object is, and its channel if the peer is known.
     pub object_index: u32,
-    pub next: u32,
+    pub channel: u32,
 }
 
 impl Operation {

@@ -16,6 +16,7 @@ mod entry;
 mod failure;
 mod layout;
 mod lifecycle;
+mod pending;
 mod point_to_point;
 mod requests;
 mod state;

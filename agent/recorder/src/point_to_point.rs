@@ -1,6 +1,6 @@
 //! Sends, receives and probes.
 //!
-//! A send is counted before it can arrive, and a receive after it has returned. So whenever an
+//! A blocking send is counted before it can arrive, and a receive after it has returned. So whenever an
 //! agent looks, the counts err toward a message being under way.
 
 use core::ffi::c_int;
@@ -49,33 +49,52 @@ impl Call<'_> {
 
     /// Makes `operation` what the call waits for.
     #[inline(always)]
-    pub fn begin(&mut self, place: usize, operation: Operation, object: u64, starts: bool) {
-        let own = &mut self.thread.slot().operations[place];
-        *own = operation;
-        with_state(|state| {
-            state.bind(own, object);
-            if starts {
-                state.start(own);
-            }
-            Some(())
-        });
+    pub fn begin(&mut self, place: usize, mut operation: Operation, object: u64) {
+        with_state(
+            #[inline(always)]
+            |state| {
+                state.bind(&mut operation, object);
+                state.start(&mut operation);
+                Some(())
+            },
+        );
+        self.thread.slot().operations[place] = operation;
     }
 
-    /// Files the call's operation under the request that it has returned.
+    /// Runs a call that returns a request. Nobody is blocked by a thread that is in such a call,
+    /// so all can be noted afterwards.
     #[inline(always)]
-    pub fn keep_request(&mut self, at: usize, form: Form) {
-        let handle = self.handle_at(at);
-        let operation = &mut self.thread.slot().operations[0];
-        operation.handle = handle;
-        if form == Form::Persistent {
-            operation.flags |= Operation::PERSISTENT | Operation::INACTIVE;
+    fn post(&mut self, form: Form, describe: impl Fn(&Self) -> Operation) -> c_int {
+        let code = self.run();
+        if code != 0 {
+            return code;
         }
-        match self.abi.is_finished_request(handle) {
-            false => with_state(|state| state.add_request(operation)),
-            // Without a status, it is not known whose message that was.
-            true if operation.kind == Operation::RECEIVE => with_state(|_| None),
-            true => None,
+        let mut operation = Operation {
+            handle: self.handle_at(6),
+            ..describe(self)
         };
+        let (object, is_finished) = (
+            self.handle(5),
+            self.abi.is_finished_request(operation.handle),
+        );
+        with_state(
+            #[inline(always)]
+            |state| {
+                state.bind(&mut operation, object);
+                match form {
+                    Form::Persistent => {
+                        operation.flags |= Operation::PERSISTENT | Operation::INACTIVE
+                    }
+                    _ => state.start(&mut operation),
+                }
+                match is_finished {
+                    false => state.add_request(operation),
+                    // Without a status, it is not known whose message that was.
+                    true => (operation.kind != Operation::RECEIVE).then_some(()),
+                }
+            },
+        );
+        code
     }
 
     #[inline(always)]
@@ -88,51 +107,39 @@ impl Call<'_> {
             };
             (mode, self.next) = (Mode::Synchronous, self.spelling.as_call(synchronous).next());
         }
-        self.begin(
-            0,
-            self.outgoing(mode),
-            self.handle(5),
-            form != Form::Persistent,
-        );
-        let code = self.run();
-        if code == 0 && form != Form::Blocking {
-            self.keep_request(6, form);
+        if form != Form::Blocking {
+            return self.post(
+                form,
+                #[inline(always)]
+                |call| call.outgoing(mode),
+            );
         }
-        code
+        self.begin(0, self.outgoing(mode), self.handle(5));
+        self.run()
     }
 
     #[inline(always)]
     pub fn receive(&mut self, form: Form) -> c_int {
-        self.begin(
-            0,
-            self.incoming(Operation::RECEIVE, 3),
-            self.handle(5),
-            form != Form::Persistent,
-        );
-        if form == Form::Blocking {
-            return self.run_receiving(6, None);
+        if form != Form::Blocking {
+            return self.post(
+                form,
+                #[inline(always)]
+                |call| call.incoming(Operation::RECEIVE, 3),
+            );
         }
-        let code = self.run();
-        if code == 0 {
-            self.keep_request(6, form);
-        }
-        code
+        self.begin(0, self.incoming(Operation::RECEIVE, 3), self.handle(5));
+        self.run_receiving(6, None)
     }
 
     pub fn exchange(&mut self, source: usize) -> c_int {
         let communicator = self.handle(source + 2);
-        self.begin(
-            0,
-            self.incoming(Operation::RECEIVE, source),
-            communicator,
-            true,
-        );
-        self.begin(1, self.outgoing(Mode::Standard), communicator, true);
+        self.begin(0, self.incoming(Operation::RECEIVE, source), communicator);
+        self.begin(1, self.outgoing(Mode::Standard), communicator);
         self.run_receiving(source + 3, None)
     }
 
     pub fn probe(&mut self, polls: bool, takes: bool) -> c_int {
-        self.begin(0, self.incoming(Operation::PROBE, 0), self.handle(2), false);
+        self.begin(0, self.incoming(Operation::PROBE, 0), self.handle(2));
         match takes {
             true => self.run_receiving(4 + usize::from(polls), polls.then_some(3)),
             false => self.run_or_poll(polls),
@@ -164,10 +171,13 @@ impl Call<'_> {
             };
             let slot = self.thread.slot();
             slot.moves += 1;
-            with_state(|state| {
-                state.count_received(&slot.operations[0], envelope);
-                Some(())
-            });
+            with_state(
+                #[inline(always)]
+                |state| {
+                    state.count_received(&slot.operations[0], envelope);
+                    Some(())
+                },
+            );
         }
         code
     }

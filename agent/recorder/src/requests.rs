@@ -76,20 +76,23 @@ impl Call<'_> {
         let statuses =
             Some(self.arguments.pointer(statuses)).filter(|given| given.0 != abi.status_ignore);
         let (handles, mut moved) = (&self.thread.private().handles, false);
-        with_state(|state| {
-            for position in 0..finished {
-                let index = if indexes.0 == 0 {
-                    position
-                } else {
-                    indexes.add(4 * position).read::<i32>() as usize
-                };
-                if let Some(&handle) = handles.get(index).filter(|&&handle| handle != 0) {
-                    let status = statuses.map(|first| first.add(position * abi.status_bytes));
-                    moved |= finish(state, abi, handle, status)?;
+        with_state(
+            #[inline(always)]
+            |state| {
+                for position in 0..finished {
+                    let index = if indexes.0 == 0 {
+                        position
+                    } else {
+                        indexes.add(4 * position).read::<i32>() as usize
+                    };
+                    if let Some(&handle) = handles.get(index).filter(|&&handle| handle != 0) {
+                        let status = statuses.map(|first| first.add(position * abi.status_bytes));
+                        moved |= finish(state, abi, handle, status)?;
+                    }
                 }
-            }
-            Some(())
-        });
+                Some(())
+            },
+        );
         self.thread.slot().moves += u64::from(moved);
         code
     }
@@ -129,7 +132,7 @@ impl Call<'_> {
                     .then(|| state.remove_request(before))
                     .flatten()
                 {
-                    state.add_request(&Operation {
+                    state.add_request(Operation {
                         handle,
                         ..operation
                     })?;
@@ -173,9 +176,30 @@ impl Call<'_> {
 /// Says whether anything was still to be finished.
 #[inline(always)]
 fn finish(state: &mut State, abi: &Abi, handle: u64, status: Option<Pointer>) -> Option<bool> {
-    let Some(stored) = state.request(handle) else {
+    if handle == FINISHED_REQUEST {
+        return Some(true);
+    }
+    let Some((at, stored)) = state.pending.find(handle) else {
         return Some(true);
     };
+    if stored.has(Operation::PERSISTENT) || stored.needs_status() {
+        return finish_unusual(state, abi, handle, status);
+    }
+    let operation = *stored;
+    if operation.kind == Operation::RECEIVE {
+        state.count_received(&operation, [operation.peer, operation.tag]);
+    }
+    state.pending.remove(at).map(|()| true)
+}
+
+#[inline(never)]
+fn finish_unusual(
+    state: &mut State,
+    abi: &Abi,
+    handle: u64,
+    status: Option<Pointer>,
+) -> Option<bool> {
+    let stored = state.request(handle)?;
     let operation = *stored;
     if operation.has(Operation::INACTIVE) {
         return Some(false);

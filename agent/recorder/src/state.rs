@@ -1,10 +1,12 @@
 //! The tables that all threads share: objects, requests and channels.
 
-use crate::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Header, Object, Operation, Tally};
-use crate::store::{Map, Slab, Zeroable};
+use crate::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Object, Operation, Tally};
+use crate::pending::Pending;
+use crate::store::{Map, Slab, Zeroable, home};
+use crate::thread::publish;
 
 const MAX_OBJECTS: usize = 1 << 16;
-const MAX_OPERATIONS: usize = 1 << 20;
+const ROUTES: usize = 256;
 const MAX_CHANNELS: usize = 1 << 16;
 const MAX_LINEAGES: usize = 1 << 12;
 /// Other ranks may still be using an object that this one has freed.
@@ -12,10 +14,11 @@ const REMEMBERED_FREED: usize = 32;
 
 pub struct State {
     pub objects: Slab<Object, MAX_OBJECTS>,
-    pub operations: Slab<Operation, MAX_OPERATIONS>,
-    channels: Slab<Channel, MAX_CHANNELS>,
+    pub pending: Pending,
+    pub channels: Slab<Channel, MAX_CHANNELS>,
     objects_by_handle: Map,
-    requests: Map,
+    /// What the two maps have said lately.
+    routes: [Route; ROUTES],
     channels_by_peer: Map,
     lineages: Map,
     freed: [u32; REMEMBERED_FREED],
@@ -23,8 +26,25 @@ pub struct State {
     receives: u64,
     /// How many requests can be counted only with their status.
     pub needing_status: usize,
-    /// A table has moved or become longer.
-    pub grew: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Route {
+    handle: u64,
+    object: u64,
+    peer: i32,
+    object_index: u32,
+    channel: u32,
+}
+
+impl Route {
+    const NONE: Self = Self {
+        handle: 0,
+        object: 0,
+        peer: i32::MIN,
+        object_index: 0,
+        channel: 0,
+    };
 }
 
 impl Operation {
@@ -54,34 +74,50 @@ impl Tally {
 impl State {
     pub const NEW: Self = Self {
         objects: Slab::EMPTY,
-        operations: Slab::EMPTY,
+        pending: Pending::EMPTY,
         channels: Slab::EMPTY,
         objects_by_handle: Map::EMPTY,
-        requests: Map::EMPTY,
+        routes: [Route::NONE; ROUTES],
         channels_by_peer: Map::EMPTY,
         lineages: Map::EMPTY,
         freed: [0; REMEMBERED_FREED],
         freed_count: 0,
         receives: 0,
         needing_status: 0,
-        grew: false,
     };
 
-    #[cold]
-    pub fn publish(&mut self, header: &mut Header) {
-        header.objects = self.objects.items.table();
-        header.operations = self.operations.items.table();
-        header.channels = self.channels.items.table();
-        self.grew = false;
-    }
-
-    /// Ties `operation` to the object with this handle, or marks it as unknown.
+    /// Ties `operation` to the object with this handle, or marks it as unknown. A peer of `ANY`
+    /// has no channel.
     #[inline(always)]
     pub fn bind(&mut self, operation: &mut Operation, handle: u64) {
-        let index = self.objects_by_handle.get(handle).unwrap_or(0);
-        match self.objects.get(index) {
-            Some(object) => (operation.object, operation.object_index) = (object.id, index),
-            None => (operation.kind, operation.object_index) = (Operation::UNKNOWN, 0),
+        let (peer, at) = (
+            operation.peer,
+            (home(handle, ROUTES) ^ operation.peer as usize) % ROUTES,
+        );
+        if (self.routes[at].handle, self.routes[at].peer) != (handle, peer) {
+            self.routes[at] = self.find_route(handle, peer);
+        }
+        let route = &self.routes[at];
+        (operation.object, operation.object_index, operation.channel) =
+            (route.object, route.object_index, route.channel);
+        if route.object == 0 {
+            operation.kind = Operation::UNKNOWN;
+        }
+    }
+
+    #[inline(never)]
+    fn find_route(&mut self, handle: u64, peer: i32) -> Route {
+        let object_index = self.objects_by_handle.get(handle).unwrap_or(0);
+        let object = self.objects.get(object_index).map_or(0, |object| object.id);
+        let channel = (peer >= 0)
+            .then(|| self.channel_index(object_index, peer))
+            .flatten();
+        Route {
+            handle,
+            object,
+            peer,
+            object_index,
+            channel: channel.unwrap_or(0),
         }
     }
 
@@ -96,12 +132,13 @@ impl State {
 
     pub fn add_object(&mut self, handle: u64, object: Object) -> Option<()> {
         self.free_object(handle);
-        self.grew = true;
         let index = self.objects.insert(object)?;
+        publish(self);
         self.objects_by_handle.insert(handle, index).map(drop)
     }
 
     pub fn free_object(&mut self, handle: u64) {
+        self.routes.fill(Route::NONE);
         let Some(index) = self.objects_by_handle.remove(handle) else {
             return;
         };
@@ -150,22 +187,14 @@ impl State {
         }
     }
 
-    #[inline(always)]
-    fn channel(&mut self, operation: &Operation, peer: i32) -> Option<&mut Channel> {
-        self.object_of(operation)?;
-        match self
-            .channels_by_peer
-            .get(channel_key(operation.object_index, peer))
-        {
-            Some(index) => self.channels.get(index),
-            None => self.add_channel(operation, peer),
+    fn channel_index(&mut self, object_index: u32, peer: i32) -> Option<u32> {
+        let (key, object) = (
+            channel_key(object_index, peer),
+            self.objects.get(object_index)?,
+        );
+        if let Some(index) = self.channels_by_peer.get(key) {
+            return Some(index);
         }
-    }
-
-    #[cold]
-    fn add_channel(&mut self, operation: &Operation, peer: i32) -> Option<&mut Channel> {
-        self.grew = true;
-        let object = self.objects.get(operation.object_index)?;
         let (id, next) = (object.id, object.first_channel as u32);
         let index = self.channels.insert(Channel {
             object: id,
@@ -173,14 +202,21 @@ impl State {
             next,
             ..Channel::ZERO
         });
-        let key = channel_key(operation.object_index, peer);
-        let Some(index) = index.filter(|&index| self.channels_by_peer.insert(key, index).is_some())
-        else {
-            object.flags |= Object::UNCOUNTED;
-            return None;
-        };
-        object.first_channel = index.into();
-        self.channels.get(index)
+        let index = index.filter(|&index| self.channels_by_peer.insert(key, index).is_some());
+        match index {
+            Some(index) => object.first_channel = index.into(),
+            None => object.flags |= Object::UNCOUNTED,
+        }
+        publish(self);
+        index
+    }
+
+    /// None once its object has been freed and forgotten.
+    #[inline(always)]
+    fn channel(&mut self, index: u32, object: u64) -> Option<&mut Channel> {
+        self.channels
+            .get(index)
+            .filter(|channel| channel.object == object)
     }
 
     /// Counts a send as it begins, and numbers a receive.
@@ -190,9 +226,9 @@ impl State {
             self.receives += 1;
             operation.number = self.receives;
         } else if operation.kind == Operation::SEND
-            && let Some(channel) = self.channel(operation, operation.peer)
+            && let Some(channel) = self.channel(operation.channel, operation.object)
         {
-            let tally = &mut channel.sent[operation.tag as u32 as usize % BUCKETS];
+            let tally = &mut channel.sent[bucket(operation.tag)];
             tally.add(operation.tag, 1);
             operation.number = tally.count;
             (channel.last_tag, channel.last_site) = (operation.tag.into(), operation.site);
@@ -200,58 +236,51 @@ impl State {
     }
 
     pub fn take_back(&mut self, send: &Operation) {
-        if let Some(channel) = self.channel(send, send.peer) {
-            channel.sent[send.tag as u32 as usize % BUCKETS].add(send.tag, u64::MAX);
+        if let Some(channel) = self.channel(send.channel, send.object) {
+            channel.sent[bucket(send.tag)].add(send.tag, u64::MAX);
         }
     }
 
     #[inline(always)]
     pub fn count_received(&mut self, operation: &Operation, [source, tag]: [i32; 2]) {
-        if let Some(channel) = self.channel(operation, source) {
-            channel.received[tag as u32 as usize % BUCKETS].add(tag, 1);
+        let index = match operation.channel {
+            0 => self
+                .channel_index(operation.object_index, source)
+                .unwrap_or(0),
+            known => known,
+        };
+        if let Some(channel) = self.channel(index, operation.object) {
+            channel.received[bucket(tag)].add(tag, 1);
         }
     }
 
     #[inline(always)]
-    pub fn add_request(&mut self, operation: &Operation) -> Option<()> {
-        let before = self.operations.items.len();
-        let index = self.operations.insert(Operation {
-            next: 0,
-            ..*operation
-        })?;
-        self.grew |= self.operations.items.len() != before;
-        self.needing_status += usize::from(operation.needs_status());
-        // MPI may give a handle out again before the thread that finished it has come back here.
-        let mut earlier = self.requests.insert(operation.handle, index)?;
-        if earlier != 0 {
-            self.requests.insert(operation.handle, earlier)?;
-            while let next @ 1.. = self.operations.get(earlier)?.next {
-                earlier = next;
-            }
-            self.operations.get(earlier)?.next = index;
+    pub fn add_request(&mut self, operation: Operation) -> Option<()> {
+        if self.pending.is_crowded() {
+            self.pending.grow()?;
+            publish(self);
         }
+        if operation.needs_status() {
+            self.needing_status += 1;
+        }
+        *self.pending.vacancy(operation.handle)? = operation;
         Some(())
     }
 
-    /// The oldest operation with this handle.
-    #[inline(always)]
     pub fn request(&mut self, handle: u64) -> Option<&mut Operation> {
-        self.operations.get(self.requests.get(handle)?)
+        Some(self.pending.find(handle)?.1)
     }
 
-    #[inline(always)]
     pub fn remove_request(&mut self, handle: u64) -> Option<Operation> {
-        let index = self.requests.remove(handle)?;
-        let stored = self.operations.get(index)?;
-        let operation = *stored;
-        stored.kind = Operation::NONE;
-        self.operations.release(index);
+        let (at, &mut operation) = self.pending.find(handle)?;
         self.needing_status -= usize::from(operation.needs_status());
-        if operation.next != 0 {
-            self.requests.insert(handle, operation.next)?;
-        }
-        Some(operation)
+        self.pending.remove(at).map(|()| operation)
     }
+}
+
+#[inline(always)]
+fn bucket(tag: i32) -> usize {
+    (tag as u32 % BUCKETS as u32) as usize
 }
 
 #[inline(always)]

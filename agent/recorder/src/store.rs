@@ -185,6 +185,12 @@ impl<T: Zeroable, const LIMIT: usize> Slab<T, LIMIT> {
     }
 }
 
+/// Where probing for `key` begins, in a table whose length is a power of two.
+#[inline(always)]
+pub fn home(key: u64, length: usize) -> usize {
+    (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize & length.wrapping_sub(1)
+}
+
 /// From keys to values, neither of them zero, by linear probing.
 pub struct Map {
     cells: Array<[u64; 2]>,
@@ -201,15 +207,10 @@ impl Map {
         self.used
     }
 
-    #[inline(always)]
-    fn home(&self, key: u64) -> usize {
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 36) as usize & self.cells.len().wrapping_sub(1)
-    }
-
     /// Where the key is, or the empty cell where it would go.
     #[inline(always)]
     fn find(&self, key: u64) -> Option<(usize, u32)> {
-        let mut at = self.home(key);
+        let mut at = home(key, self.cells.len());
         loop {
             match *self.cells.get(at)? {
                 [found, value] if found == key || found == 0 => return Some((at, value as u32)),
@@ -256,7 +257,7 @@ impl Map {
             if cell[0] == 0 {
                 break;
             }
-            if at.wrapping_sub(self.home(cell[0])) & mask >= at.wrapping_sub(hole) & mask {
+            if at.wrapping_sub(home(cell[0], mask + 1)) & mask >= at.wrapping_sub(hole) & mask {
                 *self.cells.get_mut(hole)? = cell;
                 hole = at;
             }

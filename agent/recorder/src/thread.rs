@@ -39,7 +39,7 @@ core::arch::global_asm!(
     ".balign 8",
     ".globl whyhang_own_slot",
     ".hidden whyhang_own_slot",
-    "whyhang_own_slot: .zero 8",
+    "whyhang_own_slot: .zero 16",
     ".popsection",
 );
 
@@ -53,7 +53,6 @@ pub struct Settings {
 pub struct Private {
     /// Where the current call's arguments lie on the stack; zero between calls.
     pub frame: usize,
-    pub first_arguments: [usize; 2],
     /// The slot for calls from callbacks, plus one.
     nested: usize,
     pub handles: Array<u64>,
@@ -63,7 +62,6 @@ pub struct Private {
 impl Private {
     const NEW: Self = Self {
         frame: 0,
-        first_arguments: [0; 2],
         nested: 0,
         handles: Array::EMPTY,
         statuses: Array::EMPTY,
@@ -71,45 +69,56 @@ impl Private {
 }
 
 /// The calling thread's right to one of its slots.
-pub struct Thread(usize);
+#[repr(C)]
+pub struct Thread(*mut Slot, *mut Private);
 
 impl Thread {
+    fn at(index: usize) -> Self {
+        let slots = header().wrapping_add(1).cast::<Slot>();
+        Self(
+            slots.wrapping_add(index),
+            PRIVATE.0.get().cast::<Private>().wrapping_add(index),
+        )
+    }
+
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        let own: *mut usize;
+        let own: *mut Self;
         // SAFETY: the address of this thread's copy of the variable above. Stable Rust has no
         // thread-local variables without `std`.
         let own = unsafe {
             core::arch::asm!("mov {0}, fs:0", "add {0}, [rip + whyhang_own_slot@GOTTPOFF]", out(reg) own, options(nostack, pure, readonly));
             &mut *own
         };
-        if *own == 0 {
-            *own = claim(0)? + 1;
+        if own.0.is_null() {
+            *own = Self::at(claim(0)?);
         }
-        Some(Self(*own - 1))
+        Some(Self(own.0, own.1))
     }
 
     pub fn nested(&mut self) -> Option<Self> {
         if self.private().nested == 0 {
             self.private().nested = claim(self.slot().depth + 1)? + 1;
         }
-        Some(Self(self.private().nested - 1))
+        Some(Self::at(self.private().nested - 1))
     }
 
     #[inline(always)]
     pub fn slot(&mut self) -> &mut Slot {
-        // SAFETY: only this thread writes to it, and the index came from `claim`.
-        unsafe {
-            &mut *(&raw mut (*WHYHANG_RECORD.0.get()).slots)
-                .cast::<Slot>()
-                .add(self.0)
-        }
+        // SAFETY: only this thread writes to it, and its index came from `claim`.
+        unsafe { &mut *self.0 }
     }
 
     #[inline(always)]
     pub fn private(&mut self) -> &mut Private {
         // SAFETY: as above.
-        unsafe { &mut *PRIVATE.0.get().cast::<Private>().add(self.0) }
+        unsafe { &mut *self.1 }
+    }
+
+    /// Those of the call that is under way.
+    pub fn arguments(&mut self) -> Option<&crate::arguments::Arguments> {
+        // SAFETY: the frame is on this thread's stack, above the caller's.
+        unsafe { (self.private().frame as *const crate::arguments::Arguments).as_ref() }
     }
 
     /// An agent may look at any instant, so nothing may be moved across this.
@@ -125,18 +134,21 @@ impl Thread {
 /// A fresh slot, or that of a thread that has ended.
 #[cold]
 fn claim(depth: u32) -> Option<usize> {
-    let index = locked(|| {
+    let take = || {
         // SAFETY: the lock is held, and no thread owns the slot that is written to.
         let threads = unsafe { &mut (*header()).threads };
         let ended =
-            (0..*threads as usize).find(|&index| !sys::thread_exists(Thread(index).slot().tid));
+            (0..*threads as usize).find(|&index| !sys::thread_exists(Thread::at(index).slot().tid));
         let index = ended.or(Some(*threads as usize).filter(|&next| next < MAX_THREADS))?;
-        let mut thread = Thread(index);
+        let mut thread = Thread::at(index);
         (thread.private().frame, thread.private().nested) = (0, 0);
         (thread.slot().tid, thread.slot().depth, thread.slot().inside) = (sys::tid(), depth, 0);
         *threads = (*threads).max(index as u64 + 1);
         Some(index)
-    });
+    };
+    lock();
+    let index = take();
+    unlock();
     if index.is_none() {
         raise_flag(Header::INCOMPLETE);
     }
@@ -201,33 +213,41 @@ pub fn note_failure(failure: Failure) {
 }
 
 #[inline(always)]
-fn locked<T>(work: impl FnOnce() -> T) -> T {
+fn lock() {
     while LOCKED.swap(true, Ordering::Acquire) {
         sys::yield_now();
     }
-    let result = work();
+}
+
+#[inline(always)]
+fn unlock() {
     LOCKED.store(false, Ordering::Release);
-    result
+}
+
+/// Tells agents where the tables are, after one has moved or grown.
+#[cold]
+pub fn publish(state: &State) {
+    // SAFETY: whoever has the state is the only one to write these fields.
+    unsafe {
+        (*header()).objects = state.objects.items.table();
+        (*header()).operations = state.pending.table();
+        (*header()).channels = state.channels.items.table();
+    }
 }
 
 /// `work` must not call MPI. If it gives `None`, the tables have missed something.
 #[inline(always)]
 pub fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
+    let is_shared = has_flag(Header::THREAD_MULTIPLE);
+    if is_shared {
+        lock();
+    }
     // SAFETY: the lock is held; or, below MPI_THREAD_MULTIPLE, the program itself lets only one
     // thread at a time call MPI.
-    let run = || unsafe {
-        let state = &mut *STATE.0.get();
-        let result = work(state);
-        if state.grew {
-            state.publish(&mut *header());
-        }
-        result
-    };
-    let result = if has_flag(Header::THREAD_MULTIPLE) {
-        locked(run)
-    } else {
-        run()
-    };
+    let result = work(unsafe { &mut *STATE.0.get() });
+    if is_shared {
+        unlock();
+    }
     if result.is_none() {
         raise_flag(Header::INCOMPLETE);
     }

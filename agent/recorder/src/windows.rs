@@ -49,9 +49,8 @@ impl Call<'_> {
                     ..self.operation(Operation::LOCK)
                 },
                 window,
-                false,
             );
-            with_state(|state| state.add_request(&self.thread.slot().operations[0]));
+            with_state(|state| state.add_request(self.thread.slot().operations[0]));
         }
         self.run()
     }
@@ -92,21 +91,21 @@ impl Call<'_> {
         } else {
             (POSTED, Operation::DEFERRABLE)
         };
-        let mut awaited = Operation {
+        let awaited = Operation {
             tag,
             flags,
             ..self.operation(Operation::RECEIVE)
         };
         with_state(|state| {
-            state.bind(&mut awaited, window);
             for (&peer, index) in peers?.iter().zip(0..) {
                 let mut awaited = Operation {
                     peer,
                     handle: made_up_handle(window, tag, index),
                     ..awaited
                 };
+                state.bind(&mut awaited, window);
                 state.start(&mut awaited);
-                state.add_request(&awaited)?;
+                state.add_request(awaited)?;
                 if exposes {
                     state.start(&mut Operation {
                         kind: Operation::SEND,

@@ -9,14 +9,14 @@ use whyhang_protocol::{
     Tag, Tally,
 };
 
-use super::calls::{CALLS, Form, Kind};
+use super::calls::{CALLS, Kind};
 use super::layout::{self, ANY, HISTORY, Header, Object, Operation as Raw, Slot, Table};
 use super::pulse::{Pulse, read_table, traits};
 use crate::binary::Space;
 use crate::queues::Group;
 use crate::symbols::Wanted;
 
-const MAX_ITEMS: usize = (1 << 20) + 1;
+const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
 pub struct Recorded {
@@ -135,12 +135,6 @@ impl Reader<'_> {
         let kind = CALLS.get(slot.call as usize)?.1;
         for raw in slot.operations.iter().filter(|raw| raw.kind != Raw::NONE) {
             statuses.push(match kind {
-                // It returns at once, and is posted already for all that others can tell.
-                Kind::Send(_, Form::Immediate | Form::Persistent)
-                | Kind::Receive(Form::Immediate | Form::Persistent) => {
-                    self.add(raw);
-                    Status::Ready
-                }
                 Kind::Collective(call) if call.request.is_some() => Status::Ready,
                 _ if raw.kind == Raw::LOCK => by_handle
                     .get(&raw.handle)
