@@ -4,6 +4,7 @@
 compile_error!("whyhang runs on x86-64 Linux only");
 
 mod binary;
+mod cache;
 mod discovery;
 mod dwarf;
 mod globals;
@@ -23,6 +24,7 @@ mod symbols;
 mod unwind;
 mod waits;
 
+pub use cache::cache_folder;
 pub use host::serve;
 pub use queues::serve as serve_queue_library;
 pub use record::{RECORDER, RECORDER_NAME};

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempDir;
-use whyhang_agent::{RECORDER, RECORDER_NAME};
+use whyhang_agent::{RECORDER, RECORDER_NAME, cache_folder};
 use whyhang_protocol::{Alert, Event, Request};
 
 use crate::agent_link::AgentLink;
@@ -82,15 +82,6 @@ impl Recorder {
             let _ = hold.unlock();
         }
     }
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let absolute = |name| Some(PathBuf::from(env::var_os(name)?)).filter(|p| p.is_absolute());
-    Some(
-        absolute("XDG_CACHE_HOME")
-            .or_else(|| Some(absolute("HOME")?.join(".cache")))?
-            .join("whyhang"),
-    )
 }
 
 fn install(folder: &Path) -> Result<PathBuf> {

@@ -31,7 +31,9 @@ pub fn types(target: &Target) -> Result<DebugInfo, Gap> {
         target.subject.mpi.0,
         xxh3_64(SOURCE.as_bytes()) as u32
     );
-    let cached = cache_folder().map(|folder| folder.join(name));
+    let cached = crate::cache_folder()
+        .map(|cache| cache.join("types"))
+        .map(|folder| folder.join(name));
     if let Some(types) = cached.as_deref().and_then(load) {
         return Ok(types);
     }
@@ -56,12 +58,6 @@ fn missing(cause: &str) -> Gap {
         format!("this Open MPI has no debug information for its types, and {cause}"),
         "Install its debug files, or its headers (libopenmpi-dev) and a C compiler.",
     )
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let absolute = |name| Some(PathBuf::from(std::env::var_os(name)?)).filter(|p| p.is_absolute());
-    let base = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?;
-    Some(base.join("whyhang/types"))
 }
 
 fn load(path: &Path) -> Option<DebugInfo> {

@@ -1,24 +1,23 @@
 //! The model of a job that has the recorder. `docs/proof.md` states the rules that stand here.
 
-use std::collections::{BTreeMap, HashMap};
+mod collectives;
+
+use std::collections::HashMap;
 use std::time::Duration;
 
 use whyhang_protocol::{
-    ActiveCall, CommunicatorId, MpiCall, Operation, OperationKind, Peer, Rank, RankSet, Record,
-    SETTLE_TIME, Snapshot, Tag, Wait,
+    ActiveCall, CommunicatorId, Operation, OperationKind, Peer, Rank, RankSet, Record, SETTLE_TIME,
+    Snapshot, Tag, Wait,
 };
 
+use self::collectives::Gathering;
 use super::ledger::{Ledger, bucket};
-use super::model::{Blocked, Meeting, Model, Need, Proof, Target, What, within};
+use super::model::{Blocked, Model, Need, Proof, Target, What, within};
 
 /// What a rank must have had of a processor while it stood still.
 const TURN: Duration = Duration::from_millis(10);
 /// Every library buffers a message this short. If its send does not return, the network is why.
 const ALWAYS_BUFFERED: u64 = 1024;
-/// A collective is given time for its data at this many bytes a second.
-const SLOW_TRANSFER: f64 = 100e6;
-
-type Signature = (MpiCall, Option<Rank>);
 
 struct Builder<'a> {
     snapshot: &'a Snapshot,
@@ -44,12 +43,6 @@ struct Members {
     target: Target,
     all_count: bool,
     all_settled: bool,
-}
-
-struct Gathering {
-    index: usize,
-    /// For each signature that some member lacks: those members, and whether that is certain.
-    lacking: BTreeMap<Signature, (Target, bool)>,
 }
 
 pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
@@ -146,20 +139,6 @@ fn had_turn(record: &Record) -> bool {
     record
         .quiet
         .is_some_and(|quiet| quiet.processor_time >= TURN)
-}
-
-/// The collective with this number, while the rank remembers it.
-fn remembered(
-    record: &Record,
-    object: CommunicatorId,
-    number: u64,
-) -> Option<&whyhang_protocol::Collective> {
-    let state = record.objects.get(&object)?;
-    state
-        .history
-        .iter()
-        .rev()
-        .nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)
 }
 
 impl Builder<'_> {
@@ -368,112 +347,6 @@ impl Builder<'_> {
             standard: !synchronous,
         };
         Some((what, Target::Rank(to), proof))
-    }
-
-    /// Which members a collective really needs is the library's choice, so any of them may free it.
-    fn collective(
-        &mut self,
-        rank: Rank,
-        record: &Record,
-        operation: &Operation,
-        number: u64,
-    ) -> Option<(What, Target, Proof)> {
-        let (object, members) = (
-            operation.object,
-            self.members(operation.object, Side::Both)?,
-        );
-        if !self.meetings.contains_key(&(object, number)) {
-            let gathering = self.gather(object, number, members.target);
-            self.meetings.insert((object, number), gathering);
-        }
-        let own = remembered(record, object, number)?;
-        let gathering = &self.meetings[&(object, number)];
-        let &(on, certain) = gathering.lacking.get(&(own.call.clone(), own.root))?;
-        let transfer = Duration::from_secs_f64(operation.bytes as f64 / SLOW_TRANSFER);
-        let is_writing = own.call.name().starts_with("MPI_File_")
-            && record.quiet.is_none_or(|quiet| quiet.did_io);
-        let had_time =
-            stood_still(record, SETTLE_TIME.max(transfer)) && self.settled.contains(rank);
-        let proof = match certain && had_time && members.all_settled && !is_writing {
-            true => Proof::Settled(members.target),
-            false => Proof::None,
-        };
-        Some((
-            What::Collective {
-                meeting: gathering.index,
-            },
-            on,
-            proof,
-        ))
-    }
-
-    fn gather(&mut self, object: CommunicatorId, number: u64, members: Target) -> Gathering {
-        let members = self.model.ranks(members).into_owned();
-        let mut meeting = Meeting {
-            object,
-            number: Some(number),
-            calls: BTreeMap::new(),
-            sites: Vec::new(),
-            absent: RankSet::default(),
-        };
-        let (mut far_ahead, mut behind, mut strangers) =
-            (RankSet::default(), RankSet::default(), RankSet::default());
-        let (mut current, mut is_forming) = (BTreeMap::<_, u64>::new(), false);
-        let records = within(&self.snapshot.states, &members)
-            .filter_map(|(rank, s)| Some((rank, s.record.as_ref()?)));
-        for (rank, record) in records {
-            let Some(state) = record.objects.get(&object) else {
-                strangers.insert(rank);
-                continue;
-            };
-            is_forming |= state.forming;
-            match remembered(record, object, number) {
-                Some(entry) => {
-                    meeting
-                        .calls
-                        .entry((entry.call.clone(), entry.root))
-                        .or_default()
-                        .insert(rank);
-                    meeting.sites.extend(entry.site.map(|site| (rank, site)));
-                }
-                None if state.collectives < number => behind.insert(rank),
-                None => far_ahead.insert(rank),
-            }
-            let latest = state.history.last();
-            let is_in_it = |call: &ActiveCall| {
-                call.operations
-                    .iter()
-                    .filter_map(|&at| record.operations.get(at as usize))
-                    .any(|operation| {
-                        operation.object == object
-                            && operation.kind
-                                == OperationKind::Collective {
-                                    number: state.collectives,
-                                }
-                    })
-            };
-            if let Some(latest) = latest.filter(|_| active_calls(self.snapshot, rank).any(is_in_it))
-            {
-                *current.entry((&latest.call, latest.root)).or_default() += 1;
-            }
-        }
-        let present = RankSet::union_of(meeting.calls.values().chain([&far_ahead]));
-        meeting.absent = &members - &present;
-        // After an unmatched broadcast, the numbers are off for good and the job runs on.
-        let are_together = current.values().any(|&count| count == members.len());
-        let certain =
-            meeting.calls.len() > 1 || !behind.is_empty() || (is_forming && !strangers.is_empty());
-        let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
-            let others = Some(&(&members - ranks) - &far_ahead)
-                .filter(|others| !others.is_empty() && !are_together)?;
-            Some((signature.clone(), (self.model.group(others), certain)))
-        });
-        let lacking = lacking.collect();
-        self.model.meetings.push(meeting);
-        Gathering {
-            index: self.model.meetings.len() - 1,
-            lacking,
-        }
     }
 
     fn lock(
