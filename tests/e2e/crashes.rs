@@ -113,3 +113,14 @@ fn a_failing_rank_is_not_stranded_when_whyhang_is_gone() {
         "42"
     );
 }
+
+#[test]
+fn a_return_from_main_is_named() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, FAILING, "-O1");
+    let (_, report) = sandbox.run_watched("", &mpi.job(3, "./app return"));
+    assert_eq!(
+        report.findings[0].summary,
+        "rank 1 exited with status 3 without MPI_Finalize, by returning from main"
+    );
+}

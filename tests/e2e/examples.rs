@@ -201,7 +201,7 @@ fn what_cannot_be_proven_is_stalled() {
 
 #[test]
 fn a_lost_link_is_not_blamed_on_the_program() {
-    let lost = case("c/lost_link.c", "library-fault", "0-3", "the calls agree");
+    let lost = case("c/lost_link.c", "library-fault", "0-1", "the calls agree");
     let tcp = "env OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo UCX_TLS=tcp UCX_NET_DEVICES=lo MPIR_CVAR_NOLOCAL=1";
     for mpi in Mpi::DEBIAN {
         let report = lost.is_found_by_attach(mpi, &format!("{tcp} whyhang run --"), "./app");

@@ -168,3 +168,38 @@ fn a_call_that_is_not_understood_weakens_the_verdict() {
     let report = sandbox.attach_until(job.process(), |report| report.blame().0 == "receive-cycle");
     assert_eq!(report.verdict, "stalled");
 }
+
+#[test]
+fn errors_of_wildcard_receives_stay_as_they_are() {
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "tests/programs/truncated.c", "");
+        let job = mpi.job(2, "./app");
+        let plain = sandbox.must(&job);
+        assert_eq!(plain.lines().count(), 16);
+        assert_eq!(
+            sandbox.must(&format!("whyhang run -- {job}")),
+            plain,
+            "{mpi:?}"
+        );
+    }
+}
+
+#[test]
+fn many_wrong_tags_are_not_blamed_on_the_library() {
+    for (mpi, kind) in [(Mpi::OpenMpi4, "near-miss"), (Mpi::Mpich, "no-odd-rank")] {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "tests/programs/shifted_tags.c", "");
+        assert_eq!(
+            sandbox.run_watched("", &mpi.job(2, "./app 50")).1.verdict,
+            "deadlock"
+        );
+        // So many that the sums no longer exclude tag 0.
+        let job = sandbox.start(&format!("whyhang run -- {}", mpi.job(2, "./app 500")));
+        sandbox.attach_until(format!("{} --interval 0.05", job.process()), |report| {
+            report.verdict == "stalled"
+                && report.ranks_in("MPI_Barrier") == "0"
+                && report.blame().0 == kind
+        });
+    }
+}

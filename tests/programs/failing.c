@@ -40,6 +40,8 @@ int main(int argc, char **argv) {
       MPI_Abort(MPI_COMM_WORLD, 42); /* @mpi_abort */
     if (strstr(mode, "exit"))
       exit(3); /* @exit */
+    if (strstr(mode, "return"))
+      return 3;
     if (strstr(mode, "overflow"))
       overflow(0);
   }

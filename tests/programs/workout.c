@@ -56,8 +56,10 @@ static void point_to_point(MPI_Comm comm, int tag) {
 
   MPI_Send_init(&rank, 1, MPI_INT, right, tag, comm, &r[0]);
   MPI_Recv_init(got, 1, MPI_INT, MPI_ANY_SOURCE, tag, comm, &r[1]);
-  for (int i = 0; i < 3; i++)
-    MPI_Startall(2, r), MPI_Waitall(2, r, MPI_STATUSES_IGNORE);
+  MPI_Status both[2];
+  MPI_Startall(2, r), MPI_Waitall(2, r, both);
+  for (int i = 0; i < 2; i++)
+    MPI_Startall(2, r), MPI_Wait(r, MPI_STATUS_IGNORE), MPI_Wait(r + 1, MPI_STATUS_IGNORE);
   MPI_Request_free(&r[0]), MPI_Request_free(&r[1]);
   MPI_Barrier(comm);
 }

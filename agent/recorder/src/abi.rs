@@ -141,6 +141,10 @@ impl Abi {
         handle == self.null_request
     }
 
+    pub fn is_open_mpi(&self) -> bool {
+        self.handle_bytes == 8
+    }
+
     /// Both libraries give one shared handle for all operations that were complete at once.
     #[inline(always)]
     pub fn is_finished_request(&self, handle: u64) -> bool {

@@ -167,10 +167,10 @@ pub struct Channel {
     pub object: u64,
     pub peer: i32,
     pub next: u32,
-    pub sent: [Tally; BUCKETS],
-    pub received: [Tally; BUCKETS],
     pub last_tag: i64,
     pub last_site: u64,
+    pub sent: [Tally; BUCKETS],
+    pub received: [Tally; BUCKETS],
 }
 
 /// The messages whose tags leave the same remainder by `BUCKETS`. Its size does not grow with the

@@ -8,7 +8,7 @@ use crate::calls::Which;
 use crate::dispatch::Call;
 use crate::layout::{FINISHED_REQUEST, Header, Object, Operation};
 use crate::state::State;
-use crate::thread::{raise_flag, with_state};
+use crate::thread::{has_flag, raise_flag, with_state};
 
 impl Call<'_> {
     #[inline(always)]
@@ -55,7 +55,11 @@ impl Call<'_> {
             flag + usize::from(polls)
         };
         let ignored = self.arguments.word(statuses) == abi.status_ignore;
-        if ignored && with_state(|state| Some(state.needing_status > 0)) == Some(true) {
+        let handles = &self.thread.private().handles;
+        let wants = |state: &mut State| {
+            Some(state.needing_status > 0 && may_ask_for_statuses(state, abi, which, handles))
+        };
+        if ignored && with_state(wants) == Some(true) {
             let own = &mut self.thread.private().statuses;
             if own.resize(3 * count.max(1)).is_some() {
                 let address = own.as_mut_ptr() as usize;
@@ -173,6 +177,19 @@ impl Call<'_> {
     }
 }
 
+/// Given statuses, Open MPI's `MPI_Waitall` and `MPI_Testall` swallow a persistent request's error.
+#[inline(never)]
+fn may_ask_for_statuses(state: &mut State, abi: &Abi, which: Which, handles: &[u64]) -> bool {
+    let is_persistent = |&handle: &u64| {
+        state
+            .request(handle)
+            .is_some_and(|operation| operation.has(Operation::PERSISTENT))
+    };
+    // After an error, the table may describe an earlier owner of a handle.
+    !has_flag(Header::INCOMPLETE)
+        && !(which == Which::All && abi.is_open_mpi() && handles.iter().any(is_persistent))
+}
+
 /// Says whether anything was still to be finished.
 #[inline(always)]
 fn finish(state: &mut State, abi: &Abi, handle: u64, status: Option<Pointer>) -> Option<bool> {
@@ -208,6 +225,10 @@ fn finish_unusual(
         state.needing_status -= usize::from(operation.needs_status() && !stored.needs_status());
     } else {
         state.remove_request(handle);
+    }
+    if status.is_none() && operation.needs_status() {
+        state.object_of(&operation)?.flags |= Object::UNCOUNTED;
+        return Some(true);
     }
     // This query only reads the status, so it is safe under the lock.
     if operation.has(Operation::CANCELLED)

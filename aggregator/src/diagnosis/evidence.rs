@@ -30,6 +30,9 @@ pub fn finding<'a>(
     finding
         .evidence
         .extend(threads::evidence(snapshot, &finding.culprits));
+    finding
+        .evidence
+        .extend(unseen_root(snapshot, job, cause.kind));
 
     // A request was posted elsewhere than it is waited for.
     let posted = model
@@ -76,6 +79,23 @@ pub fn finding<'a>(
             .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
     }
     finding
+}
+
+/// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.
+fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
+    const ROOTED: [&str; 6] = [
+        "Bcast", "Reduce", "Gather", "Gatherv", "Scatter", "Scatterv",
+    ];
+    let is_doubtful = matches!(
+        kind,
+        Kind::CollectiveMismatch | Kind::EarlyLeaver | Kind::NoPartner
+    ) && snapshot.states.values().all(|state| state.record.is_none());
+    let mut calls = job.leading.0.keys().filter_map(|position| position.call());
+    let rooted = calls.find(|call| ROOTED.contains(&call.name().trim_start_matches("MPI_")));
+    Some(format!(
+        "It may instead be that ranks gave {} different roots, which lets some run ahead. `whyhang run` would show that.",
+        rooted.filter(|_| is_doubtful)?.name()
+    ))
 }
 
 fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {

@@ -6,7 +6,7 @@ use super::Kind;
 use super::causes::Cause;
 use super::odd_ranks::common_site;
 use crate::phrase;
-use crate::position::Positions;
+use crate::position::{Position, Positions};
 
 const MAX_FINDINGS: usize = 3;
 
@@ -32,10 +32,15 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
             *other == rank || (same_way && place.is_some_and(|ranks| ranks.contains(*other)))
         });
         let culprits: RankSet = alike.map(|(_, rank)| rank).collect();
-        let (who, at) = (
-            phrase::ranks(&culprits),
-            common_site(&failing.of(&culprits)),
-        );
+        let (who, positions) = (phrase::ranks(&culprits), failing.of(&culprits));
+        let mut at = common_site(&positions);
+        let is_past_main = |position: &Position| matches!(&position.path[..], [only] if only.function == Some("_start"));
+        if matches!(first.cause, Why::Exit(_))
+            && !positions.0.is_empty()
+            && positions.0.keys().all(is_past_main)
+        {
+            at = ", by returning from main".to_owned();
+        }
         let (kind, what, next_step) = match first.cause {
             Why::Signal { number, address } => (
                 Kind::FatalSignal,

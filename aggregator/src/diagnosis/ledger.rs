@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use whyhang_protocol::{
-    CommunicatorId, OperationKind, Peer, Rank, Record, Snapshot, TAG_BUCKETS, Tag, Tally,
+    CommunicatorId, OperationKind, Peer, Purpose, Queue, Rank, Record, Snapshot, TAG_BUCKETS, Tag,
+    Tally,
 };
 
 use super::model::Stray;
@@ -14,6 +15,8 @@ pub struct Ledger<'a> {
     senders: HashMap<(CommunicatorId, Rank), Vec<Rank>>,
     /// The orders of a rank's pending receives, by what they ask for.
     posted: HashMap<(CommunicatorId, Rank, Peer, Tag), Vec<u64>>,
+    /// The tags that the queues show as unexpected, by sender, receiver and bucket.
+    arrived: HashMap<(Rank, Rank, u32), Vec<i32>>,
 }
 
 /// Messages of one bucket that were sent and whose receives have not returned.
@@ -23,14 +26,31 @@ pub struct Outstanding {
     pub count: u64,
     /// Set if they all have this one.
     pub tag: Option<i32>,
+    tags: u64,
+    squares: u64,
 }
 
 impl Outstanding {
     pub fn may_fit(&self, tag: Tag) -> bool {
-        match tag {
-            Tag::Value(tag) => bucket(tag) == self.bucket && self.tag.is_none_or(|own| own == tag),
-            Tag::Any => true,
+        match (tag, self.tag) {
+            (Tag::Any, _) => true,
+            (Tag::Value(tag), Some(own)) => tag == own,
+            (Tag::Value(tag), None) => bucket(tag) == self.bucket && self.may_include(tag),
         }
+    }
+
+    /// Whether the sums, less this tag, could be those of the other messages.
+    fn may_include(&self, tag: i32) -> bool {
+        // Past this, the sums may have wrapped.
+        if self.count.max(self.tags) > u32::MAX.into() {
+            return true;
+        }
+        let (others, tag) = (i128::from(self.count) - 1, i128::from(tag));
+        let (sum, squares) = (
+            i128::from(self.tags) - tag,
+            i128::from(self.squares) - tag * tag,
+        );
+        sum >= 0 && squares <= sum * sum && sum * sum <= others * squares
     }
 }
 
@@ -65,10 +85,28 @@ impl<'a> Ledger<'a> {
         posted
             .values_mut()
             .for_each(|orders| orders.sort_unstable());
+        let mut arrived = HashMap::<_, Vec<_>>::new();
+        for (&to, messages) in &snapshot.messages {
+            for message in messages {
+                if let (
+                    Queue::Unexpected,
+                    Purpose::PointToPoint,
+                    Peer::Rank(from),
+                    Tag::Value(tag),
+                ) = (message.queue, message.purpose, message.peer, message.tag)
+                {
+                    arrived
+                        .entry((from, to, bucket(tag)))
+                        .or_default()
+                        .push(tag);
+                }
+            }
+        }
         Self {
             snapshot,
             senders,
             posted,
+            arrived,
         }
     }
 
@@ -123,10 +161,23 @@ impl<'a> Ledger<'a> {
             if let Some(mean) = tags.checked_div(count) {
                 let are_equal = tags % count == 0 && mean.wrapping_mul(tags) == squares;
                 let tag = i32::try_from(mean).ok().filter(|_| are_equal);
-                outstanding.push(Outstanding { bucket, count, tag });
+                outstanding.push(Outstanding {
+                    bucket,
+                    count,
+                    tag,
+                    tags,
+                    squares,
+                });
             }
         }
         Some(outstanding)
+    }
+
+    /// The tags in this bucket that have arrived at `to` unasked, on any communicator.
+    pub fn arrived(&self, from: Rank, to: Rank, bucket: u32) -> &[i32] {
+        self.arrived
+            .get(&(from, to, bucket))
+            .map_or(&[], |tags| tags)
     }
 
     pub fn senders(&self, object: CommunicatorId, to: Rank) -> &[Rank] {
@@ -162,7 +213,7 @@ impl<'a> Ledger<'a> {
                     .outstanding(object, from, to)
                     .into_iter()
                     .flatten()
-                    .filter_map(|o| o.tag);
+                    .filter_map(|o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()));
                 for tag in
                     tags.filter(|&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
                 {
@@ -184,5 +235,42 @@ impl<'a> Ledger<'a> {
         }
         strays.sort_by_key(|stray| (stray.to, stray.from, stray.object, stray.tag));
         strays
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn mixed(tags: &[i32]) -> Outstanding {
+        let sum = |power| {
+            let powers = tags.iter().map(|&tag| (tag as u64).pow(power));
+            powers.fold(0, u64::wrapping_add)
+        };
+        Outstanding {
+            bucket: 0,
+            count: sum(0),
+            tag: None,
+            tags: sum(1),
+            squares: sum(2),
+        }
+    }
+
+    #[test]
+    fn two_tags_of_one_bucket_are_told_apart() {
+        let fitting = (0..200).filter(|&tag| mixed(&[17, 34]).may_fit(Tag::Value(tag)));
+        assert_eq!(Vec::from_iter(fitting), [17, 34]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_tag_that_is_there_may_always_fit(
+            multiples in prop::collection::vec(prop_oneof![0..5, 0..i32::MAX / 17], 2..80),
+        ) {
+            let tags: Vec<_> = multiples.iter().map(|n| n * TAG_BUCKETS as i32).collect();
+            prop_assert!(tags.iter().all(|&tag| mixed(&tags).may_fit(Tag::Value(tag))));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{MpiCall, Rank, RankSet};
+use whyhang_protocol::{Communicator, MpiCall, Rank, RankSet};
 
 use super::{Cause, Causes};
 use crate::diagnosis::Kind;
@@ -106,7 +106,12 @@ impl Causes<'_> {
         let mut sides = Vec::from_iter(&meeting.calls);
         sides.sort_by_key(|(_, ranks)| ranks.len());
         let side = |&((call, root), ranks): &(&(MpiCall, Option<Rank>), &RankSet)| {
-            let root = root.map_or(String::new(), |root| format!(" with root {root}"));
+            let root = root.map_or(String::new(), |root| {
+                match self.model.name(meeting.object) {
+                    Communicator::WORLD => format!(" with root {root}"),
+                    _ => format!(" with world rank {root} as root"),
+                }
+            });
             format!("{} called {}{root}", phrase::ranks(ranks), call.name())
         };
         let summary = format!(

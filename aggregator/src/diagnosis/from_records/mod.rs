@@ -11,7 +11,7 @@ use whyhang_protocol::{
 };
 
 use self::collectives::Gathering;
-use super::ledger::{Ledger, bucket};
+use super::ledger::{Ledger, Outstanding, bucket};
 use super::model::{Blocked, Model, Need, Proof, Target, What, within};
 
 /// What a rank must have had of a processor while it stood still.
@@ -25,6 +25,8 @@ struct Builder<'a> {
     model: Model,
     /// They stood still long enough, and had a turn on a processor unless they never need one.
     settled: RankSet,
+    /// Messages of mixed tags are outstanding, and it is not known whether one is what they need.
+    unsure: RankSet,
     sides: HashMap<(CommunicatorId, Side), Members>,
     meetings: HashMap<(CommunicatorId, u64), Gathering>,
     /// The locks that ranks have asked for, and whether they are still in the call.
@@ -57,6 +59,7 @@ pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
         ledger: Ledger::new(snapshot),
         model: Model::default(),
         settled: RankSet::default(),
+        unsure: RankSet::default(),
         sides: HashMap::new(),
         meetings: HashMap::new(),
         claims: HashMap::new(),
@@ -101,6 +104,7 @@ pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
         }
     }
     let mut model = builder.model;
+    model.agreeing = &model.agreeing - &builder.unsure;
     model.strays = builder.ledger.strays();
     // Two windows of the same ranks would read alike.
     let mut seen = HashMap::<_, u32>::new();
@@ -256,7 +260,7 @@ impl Builder<'_> {
             tag,
             ..
         } = operation;
-        let (on, certain, senders) = match from {
+        let (on, mut certain, senders) = match from {
             Peer::Rank(from) => (
                 Target::Rank(from),
                 self.ledger.outstanding(object, from, rank).is_some(),
@@ -283,9 +287,23 @@ impl Builder<'_> {
             .flatten()
             .flatten()
             .filter(|messages| messages.may_fit(tag));
-        let available = fitting.fold(0u64, |sum, messages| sum.saturating_add(messages.count));
-        if available > self.ledger.posted_before((object, rank, from, tag), order) {
-            return None;
+        let total = |sum: u64, messages: &Outstanding| sum.saturating_add(messages.count);
+        let available = fitting.clone().fold(0, total);
+        let taken = self.ledger.posted_before((object, rank, from, tag), order);
+        if available > taken {
+            let sure = fitting
+                .filter(|messages| messages.tag.is_some())
+                .fold(0, total);
+            let (Tag::Value(tag), false) = (tag, sure > taken) else {
+                return None;
+            };
+            // What lies unexpected in the queue does not fit. That explains, but proves nothing.
+            let arrived = |&from| self.ledger.arrived(from, rank, bucket(tag)).len() as u64;
+            if senders.iter().map(arrived).sum::<u64>() < available - taken {
+                self.unsure.insert(rank);
+                return None;
+            }
+            certain = false;
         }
         let proof = match on {
             _ if !certain || outstanding.iter().any(Option::is_none) => Proof::None,
