@@ -185,9 +185,9 @@ fn may_ask_for_statuses(state: &mut State, abi: &Abi, which: Which, handles: &[u
             .request(handle)
             .is_some_and(|operation| operation.has(Operation::PERSISTENT))
     };
+    let would_hide = which == Which::All && abi.is_open_mpi() && handles.iter().any(is_persistent);
     // After an error, the table may describe an earlier owner of a handle.
-    !has_flag(Header::INCOMPLETE)
-        && !(which == Which::All && abi.is_open_mpi() && handles.iter().any(is_persistent))
+    !would_hide && !has_flag(Header::INCOMPLETE)
 }
 
 /// Says whether anything was still to be finished.
