@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::code::keep_greatest;
 use crate::{
-    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, RankState, Symbols,
-    Thread,
+    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, RankState, Record,
+    Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -50,6 +50,12 @@ pub struct Cost {
 }
 
 impl Snapshot {
+    /// The ranks that have the recorder, with what it had noted.
+    pub fn records(&self) -> impl Iterator<Item = (Rank, &Record)> {
+        let states = self.states.iter();
+        states.filter_map(|(&rank, state)| Some((rank, state.record.as_ref()?)))
+    }
+
     /// Associative and commutative, so parts may arrive in any order and through any tree.
     pub fn merge(&mut self, other: Self) {
         self.size = self.size.max(other.size);

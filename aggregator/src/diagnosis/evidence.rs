@@ -89,7 +89,7 @@ fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
     let is_doubtful = matches!(
         kind,
         Kind::CollectiveMismatch | Kind::EarlyLeaver | Kind::NoPartner
-    ) && snapshot.states.values().all(|state| state.record.is_none());
+    ) && snapshot.records().next().is_none();
     let mut calls = job.leading.0.keys().filter_map(|position| position.call());
     let rooted = calls.find(|call| ROOTED.contains(&call.name().trim_start_matches("MPI_")));
     Some(format!(

@@ -13,9 +13,8 @@ const MAX_FINDINGS: usize = 3;
 /// The first failure first, each with the ranks that failed in the same way at the same line.
 pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Vec<Cause> {
     let failures = snapshot
-        .states
-        .iter()
-        .filter_map(|(&rank, state)| Some((state.record.as_ref()?.failure?, rank)));
+        .records()
+        .filter_map(|(rank, record)| Some((record.failure?, rank)));
     // Leaving out MPI_Finalize harms nobody if nobody is left waiting.
     let mut failures: Vec<_> = failures
         .filter(|(failure, _)| anyone_in_mpi || failure.cause != Why::Exit(0))

@@ -64,15 +64,7 @@ pub fn build(snapshot: &Snapshot, messages: &Messages, leading: &Positions) -> M
                 .filter_map(|entry| need(snapshot, &mut model, &mut anyone, call, entry))
                 .collect();
             if !needs.is_empty() {
-                let (any, polls) = (false, position.polls());
-                let blocked = Blocked {
-                    tid: None,
-                    call: call.clone(),
-                    any,
-                    polls,
-                    has_loose_end: true,
-                    needs,
-                };
+                let blocked = unproven(call, position.polls(), needs);
                 model.waiters.insert(rank, vec![blocked]);
             } else if !awaited.is_empty() && awaited.iter().all(|entry| entry.fate == Fate::Paired)
             {
@@ -97,6 +89,17 @@ pub fn build(snapshot: &Snapshot, messages: &Messages, leading: &Positions) -> M
             });
     model.strays = strays.collect();
     model
+}
+
+fn unproven(call: &MpiCall, polls: bool, needs: Vec<Need>) -> Blocked {
+    Blocked {
+        tid: None,
+        call: call.clone(),
+        any: false,
+        polls,
+        has_loose_end: true,
+        needs,
+    }
 }
 
 /// What a point-to-point call may be waiting for. None for any other call.
@@ -216,14 +219,7 @@ fn add_collectives(
                 proof: Proof::None,
                 site: None,
             }];
-            let blocked = Blocked {
-                tid: None,
-                call: call.clone(),
-                any: false,
-                polls: false,
-                has_loose_end: true,
-                needs,
-            };
+            let blocked = unproven(call, false, needs);
             model.waiters.insert(rank, vec![blocked]);
         }
     }

@@ -61,11 +61,7 @@ pub fn bucket(tag: i32) -> u32 {
 impl<'a> Ledger<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (mut senders, mut posted) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (&rank, record) in snapshot
-            .states
-            .iter()
-            .filter_map(|(rank, s)| Some((rank, s.record.as_ref()?)))
-        {
+        for (rank, record) in snapshot.records() {
             for (&(object, to), _) in record
                 .channels
                 .iter()

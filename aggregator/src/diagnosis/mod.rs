@@ -111,7 +111,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
 
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
-    let model = match snapshot.states.values().any(|state| state.record.is_some()) {
+    let model = match snapshot.records().next().is_some() {
         true => from_records::build(snapshot, &stopped),
         false => from_queues::build(snapshot, messages, &job.leading),
     };
