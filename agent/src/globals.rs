@@ -11,7 +11,7 @@ const PAGES_AT_EACH_END: u64 = 8;
 const PAGES_BETWEEN: u64 = 16;
 const MAX_BINARIES: usize = 8;
 
-/// None where MPI is linked in, and its busy counters lie among the program's.
+/// None if they cannot be read, or MPI is linked in and its busy counters lie among them.
 pub fn digest(space: &Space, in_stacks: impl Iterator<Item = u64>) -> Option<u64> {
     let mut files: Vec<_> = in_stacks
         .filter_map(|at| space.maps.find(at)?.file.as_ref())
@@ -35,14 +35,33 @@ pub fn digest(space: &Space, in_stacks: impl Iterator<Item = u64>) -> Option<u64
             .into_iter()
             .chain(between)
         {
-            if count > 0 {
-                digest.update(
-                    &space
-                        .memory
-                        .bytes(start.wrapping_add(offset), count as usize),
-                );
-            }
+            let at = start.wrapping_add(offset);
+            let bytes = space.memory.bytes(at, count as usize);
+            // The memory of a rank that has just died has not changed; it is unknown.
+            digest.update(Some(&bytes).filter(|bytes| bytes.len() as u64 == count)?);
         }
     }
     Some(digest.digest())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::sync::Arc;
+
+    use whyhang_protocol::Pid;
+
+    use super::*;
+
+    #[test]
+    fn the_variables_of_a_dead_process_are_unknown_and_not_changed() {
+        let own = Pid(std::process::id() as i32);
+        let mut space = Space::read(own, &Arc::default()).unwrap();
+        let here = || [Pid::clone as *const () as u64].into_iter();
+        assert!(digest(&space, here()).is_some());
+        let mut gone = Command::new("true").spawn().unwrap();
+        gone.wait().unwrap();
+        space.memory.0 = Pid(gone.id() as i32);
+        assert_eq!(digest(&space, here()), None);
+    }
 }

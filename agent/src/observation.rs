@@ -87,12 +87,13 @@ impl Observation {
         // variable. That change is ours, not the program's.
         let ours = capture.call.unwrap_or_default().1;
         let read = |start: u64, end: u64| {
-            let mut bytes = memory.bytes(start, end.saturating_sub(start) as usize);
+            let length = end.saturating_sub(start) as usize;
+            let mut bytes = Some(memory.bytes(start, length)).filter(|all| all.len() == length)?;
             for offset in ours.iter().filter_map(|at| at.checked_sub(start)) {
                 let pointed_at = bytes.iter_mut().skip(offset as usize);
                 pointed_at.take(16).for_each(|byte| *byte = 0);
             }
-            bytes
+            Some(bytes)
         };
         let mut top = None;
         let contents = stack.frames.iter().rev().map(|frame| {
@@ -105,18 +106,24 @@ impl Observation {
 }
 
 impl Contents {
-    fn new(frame: &unwind::Frame, top: Option<u64>, read: impl Fn(u64, u64) -> Vec<u8>) -> Self {
+    fn new(
+        frame: &unwind::Frame,
+        top: Option<u64>,
+        read: impl Fn(u64, u64) -> Option<Vec<u8>>,
+    ) -> Self {
         let digest = |bytes: &[u8]| xxh3_64(bytes) as u32;
         let (registers, sp) = (&frame.registers, frame.registers.sp());
-        let memory = top.filter(|&top| top > sp).map(|top| {
+        let memory = top.filter(|&top| top > sp).and_then(|top| {
             let low_end = top.min(sp.saturating_add(FRAME_EDGE));
             let high_start = low_end.max(top.saturating_sub(FRAME_EDGE));
-            digest(&[read(sp, low_end), read(high_start, top)].concat())
+            Some(digest(
+                &[read(sp, low_end)?, read(high_start, top)?].concat(),
+            ))
         });
-        let scratch = registers.general().map(|values| {
-            let mut bytes = read(sp.saturating_sub(RED_ZONE), sp);
+        let scratch = registers.general().and_then(|values| {
+            let mut bytes = read(sp.saturating_sub(RED_ZONE), sp)?;
             bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-            digest(&bytes)
+            Some(digest(&bytes))
         });
         Self {
             interrupted: frame.interrupted,

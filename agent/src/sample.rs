@@ -31,6 +31,7 @@ pub fn sample(
 ) {
     let mut host = Host {
         compare: plan.sampling.samples > 1,
+        samples: 0,
         cost: Cost::default(),
         queues: QueueReader::new(plan.queue_library.clone()),
         send: &send,
@@ -58,7 +59,10 @@ pub fn sample(
     let name = nix::unistd::gethostname().unwrap_or_default();
     let ranks = processes.iter().map(|process| process.rank).collect();
     send(Snapshot {
-        sampling: plan.sampling,
+        sampling: Sampling {
+            samples: host.samples,
+            ..plan.sampling
+        },
         hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
         pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
         symbols: names,
@@ -84,6 +88,8 @@ pub fn sample(
 
 struct Host<F> {
     compare: bool,
+    /// How many were taken: fewer than planned, if the job ends.
+    samples: u32,
     cost: Cost,
     queues: QueueReader,
     send: F,
@@ -103,6 +109,7 @@ impl<F: Fn(Snapshot)> Host<F> {
             if agents.iter().all(RankAgent::has_exited) {
                 break;
             }
+            self.samples += 1;
             if self.compare && (sample == first_count || sample + 1 == sampling.samples) {
                 agents
                     .iter_mut()

@@ -226,6 +226,7 @@ fn a_script_with_two_jobs_gets_two_reports() {
 fn a_job_that_ends_during_the_report_is_reported_as_last_seen() {
     let sandbox = Sandbox::new();
     let mut job = run_stuck_job(&sandbox, Mpi::Mpich, "--samples 100 --interval 1");
+    crate::settled(&sandbox, &job, "pause");
     job.rank(1).await_states(|states| states.starts_with('S'));
     let before = job.rank(1).naps();
     job.process().signal(Signal::SIGTERM);
@@ -242,6 +243,7 @@ fn a_job_that_ends_during_the_report_is_reported_as_last_seen() {
         stderr.contains("rank 1 is outside MPI") && stderr.contains("exited"),
         "{stderr}"
     );
+    assert!(!stderr.contains("100 samples"), "{stderr}");
 }
 
 #[test]
