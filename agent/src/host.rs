@@ -54,7 +54,7 @@ pub fn serve() -> ! {
             }),
             Request::Sample(processes, plan) => {
                 let send_part = |part| send(Event::Part(Box::new(part)));
-                sample::sample(&processes, &plan, &catalog, send_part);
+                sample::sample(&processes, &plan, &plan.baselines, &catalog, send_part);
                 send(Event::Done);
             }
         }

@@ -1,5 +1,6 @@
 //! Sampling all ranks of this host together: copy, resume, then think.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread;
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Cost, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot};
+use whyhang_protocol::{Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot};
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
@@ -26,6 +27,7 @@ const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 pub fn sample(
     processes: &[RankProcess],
     plan: &Plan,
+    baselines: &BTreeMap<Pid, Baseline>,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
@@ -37,7 +39,7 @@ pub fn sample(
         send: &send,
     };
     let new_agent = |&process: &RankProcess| {
-        RankAgent::new(process, plan.baselines.get(&process.pid).copied(), catalog)
+        RankAgent::new(process, baselines.get(&process.pid).copied(), catalog)
     };
     let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
 

@@ -24,6 +24,8 @@ pub enum GapKind {
     Symbols,
     /// Message queues, or some kind of message in them, are unknown.
     Queues,
+    /// The rank was not read, and a host that may have it did not answer.
+    Silent,
 }
 
 impl Gap {

@@ -20,6 +20,8 @@ pub struct Snapshot {
     pub finished: bool,
     pub sampling: Sampling,
     pub hosts: BTreeMap<String, RankSet>,
+    /// The hosts that did not answer, each with the ranks that are known to be there, if any.
+    pub silent_hosts: BTreeMap<String, RankSet>,
     pub pids: BTreeMap<Rank, Pid>,
     /// The ranks that have so many threads like this one.
     pub threads: BTreeMap<(Thread, u32), RankSet>,
@@ -62,6 +64,7 @@ impl Snapshot {
         self.finished |= other.finished;
         self.sampling = self.sampling.max(other.sampling);
         unite(&mut self.hosts, other.hosts);
+        unite(&mut self.silent_hosts, other.silent_hosts);
         keep_greatest(&mut self.pids, other.pids);
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
