@@ -13,7 +13,7 @@ demo:
 
 test:
 	@scripts/setup test
-	cargo test --locked
+	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 
 bench:
 	@scripts/setup test

@@ -1,74 +1,78 @@
-//! The agent host's life: answer requests on standard input until it closes.
+//! The agent host's life: answer requests until the launcher is gone.
 
-use std::io::{self, BufReader};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, unbounded};
-use whyhang_protocol::wire::{self, WireError};
+use nix::sys::signal::{SigSet, Signal};
+use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Request};
 
 use crate::binary::Catalog;
 use crate::process::hold;
-use crate::{discovery, patience, record, sample};
+use crate::record::{self, Watcher};
+use crate::uplink::{Route, Uplink};
+use crate::{discovery, patience, sample};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-
-/// Runs this process as an agent host. Call it before any thread is started.
-pub fn serve() -> ! {
+/// Runs this process as an agent host. It returns only if there is no link to begin with.
+/// Call it before any thread is started.
+pub fn serve(route: Route) -> Result<(), WireError> {
     hold::block_stop_notices();
-    // Only names the process for `ps`; it is started as /proc/self/exe.
+    // A scheduler sends a job's checkpoint signals to all of its steps, and so to us.
+    let _ = SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGHUP]).thread_block();
+    // Only names the process for `ps`; it is started through /proc.
     let _ = nix::sys::prctl::set_name(c"whyhang-agent");
-
-    let (requests_in, requests) = unbounded();
-    let (events, events_out) = unbounded();
-    // Each end of the link has a thread, so that its loss is noticed in the middle of any work.
-    thread::spawn(move || {
-        let _: Result<(), WireError> = (|| {
-            let mut link = wire::Receiver::new(BufReader::new(io::stdin()))?;
-            while requests_in.send(link.receive()?).is_ok() {}
-            Ok(())
-        })();
-        hold::exit_between_holds()
-    });
-    thread::spawn(move || {
-        let _ = write_events(&events_out);
-        hold::exit_between_holds()
-    });
+    let uplink = Uplink::open(route, || leave())?;
 
     // It fails only if threads cannot be made, which the work below then reports.
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(patience::parallelism())
         .build_global();
-    let catalog = Arc::new(Catalog::default());
-    let send = |event| drop(events.send(event));
-    for request in requests {
+    let send = |event| drop(uplink.events.send(event));
+    let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
+    let mut watcher = None;
+    for request in &uplink.requests {
         match request {
-            Request::Find(choice) => send(Event::Found(discovery::find(&choice, &catalog))),
-            Request::Watch {
-                folder,
-                stall_after,
-            } => record::watch(folder.as_ref(), stall_after, |alert| {
-                send(Event::Alert(alert))
-            }),
-            Request::Sample(processes, plan) => {
-                let send_part = |part| send(Event::Part(Box::new(part)));
-                sample::sample(&processes, &plan, &plan.baselines, &catalog, send_part);
+            Request::Alive => {}
+            Request::Find(choice) => {
+                let found = discovery::find(&choice, &catalog, &mut worlds);
+                send(Event::Found(found.map(Box::new)));
+            }
+            Request::Survey(scope) => {
+                send(Event::Surveyed(discovery::survey(
+                    &scope,
+                    &catalog,
+                    &mut worlds,
+                )));
+            }
+            Request::Sample(world, plan) => {
+                let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
+                if let Some(processes) = worlds.get(&world) {
+                    let send_part = |part| send(Event::Part(Box::new(part)));
+                    sample::sample(processes, &plan, &baselines, &catalog, send_part);
+                }
+                send(Event::Done);
+                // The next look may be hours away, and find other files.
+                catalog = Arc::default();
+            }
+            Request::Install { folder, temporary } => {
+                let path = record::install(folder.as_ref(), temporary);
+                send(Event::Installed(
+                    path.map(Into::into).map_err(|e| e.to_string()),
+                ));
+            }
+            Request::Watch(run) => {
+                let events = uplink.events.clone();
+                let tell = move |status| drop(events.send(Event::Status(status)));
+                watcher = watcher.or_else(|| Watcher::start(&run, tell).ok());
                 send(Event::Done);
             }
+            Request::Release => watcher.iter().for_each(Watcher::release),
         }
     }
-    hold::exit_between_holds()
+    leave()
 }
 
-fn write_events(events: &Receiver<Event>) -> Result<(), WireError> {
-    let mut link = wire::Sender::new(io::stdout())?;
-    loop {
-        match events.recv_timeout(HEARTBEAT) {
-            Ok(event) => link.send(&event)?,
-            Err(RecvTimeoutError::Timeout) => link.send(&Event::Alive)?,
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-        }
-    }
+fn leave() -> ! {
+    record::remove_temporary();
+    hold::exit_between_holds()
 }

@@ -22,9 +22,10 @@ mod record;
 mod sample;
 mod symbols;
 mod unwind;
+pub mod uplink;
 mod waits;
 
 pub use cache::cache_folder;
+pub use discovery::TOOL_VARIABLE;
 pub use host::serve;
 pub use queues::serve as serve_queue_library;
-pub use record::{RECORDER, RECORDER_NAME};

@@ -1,12 +1,17 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use whyhang_protocol::{JobChoice, Pid, Plan, Sampling};
+use whyhang_agent::uplink::Route;
+use whyhang_protocol::{JobChoice, Pid, Plan, Sampling, printable};
+
+use crate::site::hosts::{self, Hosts};
+use crate::site::slurm::JobId;
 
 /// Says which ranks of a hung MPI job are at fault, and at which line.
 #[derive(Parser)]
@@ -24,9 +29,9 @@ pub enum Command {
     Run(Run),
     /// Report from a saved snapshot
     Report(Report),
-    /// Serve a launcher on standard input and output
+    /// Serve a launcher
     #[command(hide = true)]
-    Agent,
+    Agent(Agent),
     /// Run MPI queue libraries for an agent
     #[command(hide = true)]
     QueueHost,
@@ -38,8 +43,16 @@ pub struct Attach {
     #[arg(value_parser = pid)]
     pid: Option<Pid>,
     /// Look at exactly these processes, MPI or not
-    #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with = "pid")]
+    #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with_all = ["pid", "hosts"])]
     pids: Vec<Vec<Pid>>,
+    /// Look at this Slurm job, or at one of its steps
+    #[arg(long, value_name = "JOB[.STEP]", value_parser = JobId::parse, conflicts_with_all = ["pid", "pids"])]
+    pub slurm: Option<JobId>,
+    /// How the results of other hosts are gathered
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub transport: Transport,
+    #[command(flatten)]
+    pub hosts: HostOptions,
     #[command(flatten)]
     pub look: LookOptions,
     #[command(flatten)]
@@ -64,6 +77,8 @@ pub struct Run {
     #[arg(long, conflicts_with_all = ["strict", "keep", "stall_after"])]
     pub no_recorder: bool,
     #[command(flatten)]
+    pub hosts: HostOptions,
+    #[command(flatten)]
     pub look: LookOptions,
     #[command(flatten)]
     pub report: ReportOptions,
@@ -78,6 +93,39 @@ pub struct Report {
     pub snapshot: PathBuf,
     #[command(flatten)]
     pub report: ReportOptions,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    #[arg(long)]
+    piped: bool,
+    #[arg(long, value_delimiter = ',')]
+    call: Vec<SocketAddr>,
+}
+
+#[derive(Args, Clone)]
+pub struct HostOptions {
+    /// The job's hosts, where whyhang cannot find them: n1,n2 or n[01-16] or a host file
+    #[arg(long, value_name = "LIST|FILE", value_parser = host_list)]
+    pub hosts: Option<Hosts>,
+    /// Reach other hosts only with this command, called as ssh is
+    #[arg(long, value_name = "COMMAND", value_parser = words)]
+    pub rsh: Option<Words>,
+    /// Give up a host that does not answer for this long
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = host_timeout)]
+    pub host_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Words(pub Vec<String>);
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum Transport {
+    /// A link to each host
+    #[default]
+    Direct,
+    /// The hosts merge them over MPI, with the program whyhang-mpi
+    Mpi,
 }
 
 #[derive(Args)]
@@ -126,6 +174,16 @@ impl Attach {
     }
 }
 
+impl Agent {
+    pub fn route(self) -> Route {
+        match self.piped {
+            true => Route::Piped,
+            false if self.call.is_empty() => Route::Local,
+            false => Route::CallBack(self.call),
+        }
+    }
+}
+
 impl LookOptions {
     pub fn plan(&self) -> Plan {
         Plan {
@@ -134,7 +192,6 @@ impl LookOptions {
                 interval: self.interval,
             },
             queue_library: self.queue_library.clone(),
-            baselines: Default::default(),
         }
     }
 }
@@ -145,6 +202,28 @@ fn library(path: PathBuf) -> std::io::Result<OsString> {
         true => std::path::absolute(path).map(OsString::from),
         false => Ok(path.into()),
     }
+}
+
+fn host_list(text: &str) -> Result<Hosts, String> {
+    let path = Path::new(text.trim());
+    let hosts = match path.is_file() || text.contains('/') {
+        true => hosts::read(path),
+        false => hosts::parse(text),
+    };
+    let hosts = hosts.map_err(|error| printable(&format!("{error:#}")))?;
+    (Some(hosts).filter(|hosts| !hosts.is_empty()))
+        .ok_or("it names no host; write it like n1,n2".to_owned())
+}
+
+fn words(text: &str) -> Result<Words, String> {
+    let words = shlex::split(text.trim()).filter(|words| !words.is_empty());
+    (words.map(Words))
+        .ok_or("give a command, such as \"ssh -p 2222\", with its quotes closed".to_owned())
+}
+
+fn host_timeout(text: &str) -> Result<Duration, String> {
+    let advice = "give at least 1 second: agents speak once a second";
+    (Some(seconds(text)?).filter(|limit| limit.as_secs() > 0)).ok_or(advice.to_owned())
 }
 
 fn pid(text: &str) -> Result<Pid, String> {

@@ -1,10 +1,11 @@
 //! The `whyhang` program.
 
-mod agent_link;
 mod cli;
 mod collect;
+mod fleet;
 mod output;
 mod run;
+mod site;
 
 use std::fs::File;
 use std::io::{BufReader, Write};
@@ -16,6 +17,7 @@ use clap::Parser;
 use whyhang_protocol::{Snapshot, file, printable};
 
 use crate::cli::{Cli, Command};
+use crate::collect::Collector;
 use crate::output::{Output, Stream};
 
 /// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
@@ -26,7 +28,9 @@ fn main() -> ExitCode {
         Command::Attach(options) => attach(&options),
         Command::Run(options) => run::run(&options),
         Command::Report(options) => report(&options),
-        Command::Agent => whyhang_agent::serve(),
+        Command::Agent(options) => whyhang_agent::serve(options.route())
+            .map(|()| ExitCode::SUCCESS)
+            .context("the agent cannot reach its launcher"),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
     };
     result.unwrap_or_else(|error| {
@@ -37,7 +41,9 @@ fn main() -> ExitCode {
 
 fn attach(options: &cli::Attach) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Out)?;
-    output.deliver(&collect::snapshot(options.choice(), options.look.plan())?)?;
+    // The report need not wait for the agents' exit.
+    let mut collector = Collector::for_attach(options)?;
+    output.deliver(&collector.attach(options)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

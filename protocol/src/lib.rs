@@ -4,9 +4,12 @@ mod calls;
 mod code;
 pub mod file;
 mod gap;
+pub mod link;
 mod message;
 mod queues;
 mod rank;
+mod search;
+pub mod secure;
 mod snapshot;
 mod state;
 mod text;
@@ -18,11 +21,13 @@ pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use gap::{Gap, GapKind};
-pub use message::{
-    Alert, Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
-};
+pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
 pub use queues::{Communicator, CommunicatorId, Message, Peer, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
+pub use search::{
+    Contact, Found, JobChoice, JobSummary, Layout, RankProcess, Scope, SearchError, Share, Survey,
+    Trail, same_host,
+};
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
     ActiveCall, Baseline, Cause, Channel, Collective, Failure, ObjectState, Operation,

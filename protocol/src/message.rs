@@ -1,13 +1,16 @@
 //! What the launcher and an agent host say to each other.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Baseline, Gap, Rank, RankSet, Sampling, Snapshot};
+use crate::{Found, JobChoice, Sampling, Scope, SearchError, Snapshot, Survey};
+
+/// How long a host's ranks must stand still before its watcher says so. It is short enough that
+/// a look and the rest of the settling time overlap.
+pub const FIRST_SUSPICION: Duration = Duration::from_millis(300);
 
 /// The id of a process or a thread, on the host where it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,26 +22,24 @@ impl fmt::Display for Pid {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Request {
+    /// Sent every second, so that an agent notices when it is cut off.
+    #[default]
+    Alive,
     /// Answered by one [`Event::Found`].
     Find(JobChoice),
-    /// Answered by an [`Event::Part`] for each rank, then [`Event::Done`].
-    Sample(Vec<RankProcess>, Plan),
-    /// Answered by an [`Event::Alert`] now and then, for as long as the link lasts.
-    Watch {
-        folder: OsString,
-        stall_after: Duration,
-    },
-}
-
-/// Why a watched job deserves a look.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Alert {
-    /// A rank has failed, and is being held.
-    Failure,
-    AllWait(BTreeMap<Pid, Baseline>),
-    NoProgress(BTreeMap<Pid, Baseline>),
+    /// Answered by one [`Event::Surveyed`].
+    Survey(Scope),
+    /// Names a world of the latest search. Answered by some [`Event::Part`]s and [`Event::Done`].
+    Sample(String, Plan),
+    /// Puts the recorder into a folder. Answered by one [`Event::Installed`].
+    Install { folder: OsString, temporary: bool },
+    /// Watches the ranks of the run with this name. Answered by [`Event::Done`], and later by an
+    /// [`Event::Status`] for each change.
+    Watch(String),
+    /// Lets failed ranks end, now and from now on.
+    Release,
 }
 
 /// How to look at a job.
@@ -47,60 +48,55 @@ pub struct Plan {
     pub sampling: Sampling,
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
-    /// Since when a watcher has seen these ranks stand still.
-    pub baselines: BTreeMap<Pid, Baseline>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub enum Event {
     /// Sent every second, so that silence means a fault and not just slow work.
+    #[default]
     Alive,
-    Found(Result<Job, SearchError>),
+    /// The first event on a link to another host.
+    Hello(Identity),
+    Found(Result<Box<Found>, SearchError>),
+    Surveyed(Survey),
     Part(Box<Snapshot>),
     Done,
-    Alert(Alert),
+    /// The library's path, or why it is not there.
+    Installed(Result<OsString, String>),
+    Status(Status),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum JobChoice {
-    /// The user's only job.
-    Only,
-    /// The job that this process starts or belongs to.
-    Of(Pid),
-    /// The job that this process starts, even if it belongs to another.
-    StartedBy(Pid),
-    /// These processes, whatever they are.
-    Processes(Vec<Pid>),
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Identity {
+    /// Equal for two agents just if they see the same processes.
+    pub machine: String,
+    /// Slurm's name for the host, its own, and its addresses.
+    pub names: Vec<String>,
+    /// Its number among the tasks of the command that started it.
+    pub task: Option<usize>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Job {
+/// The watched ranks of one host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub ranks: u32,
+    /// Of the largest world that they belong to.
     pub size: u32,
-    pub processes: Vec<RankProcess>,
-    /// Why each of the other ranks has no process here.
-    pub absent: BTreeMap<Gap, RankSet>,
+    /// A rank has failed.
+    pub failed: bool,
+    /// Set while none of them moves.
+    pub rest: Option<Rest>,
+    /// How many rests have ended.
+    pub rests: u32,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct RankProcess {
-    pub rank: Rank,
-    pub pid: Pid,
-    /// In clock ticks since boot. It tells the rank from a later process with the same pid.
-    pub start_time: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct JobSummary {
-    pub pid: Pid,
-    pub size: u32,
-    pub command: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum SearchError {
-    NoSuchProcess(Pid),
-    NotMpi { pid: Pid, name: String },
-    NoJobs,
-    SeveralJobs(Vec<JobSummary>),
-    Refused(Gap),
+/// What holds for all ranks of a host that stands still.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rest {
+    /// They wait in MPI or for a lock, or are finalizing.
+    pub waiting: bool,
+    /// They are in or past `MPI_Finalize`.
+    pub finalizing: bool,
+    /// They are past it.
+    pub done: bool,
 }

@@ -89,7 +89,7 @@ impl Snapshot {
     }
 
     /// Whether every set of ranks is filled and lies within the job.
-    pub(crate) fn is_consistent(&self) -> bool {
+    pub fn is_consistent(&self) -> bool {
         let mut sets = (self.hosts.values())
             .chain(self.threads.values())
             .chain(self.gaps.values());

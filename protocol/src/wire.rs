@@ -16,6 +16,8 @@ pub enum WireError {
     Closed,
     #[error("the other side is not this release of whyhang")]
     Stranger,
+    #[error("the other side does not have the key, or its words were changed on the way")]
+    Forged,
     #[error("a message is larger than the limit of {MAX_FRAME_BYTES} bytes")]
     Oversized,
     #[error("a message is malformed")]
@@ -27,7 +29,9 @@ pub enum WireError {
 impl From<io::Error> for WireError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe => Self::Closed,
+            ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+                Self::Closed
+            }
             _ => Self::Io(error),
         }
     }

@@ -5,9 +5,8 @@ use core::ffi::{c_int, c_void};
 use core::ptr::{null, null_mut};
 
 use crate::layout::{Failure, Header};
-use crate::lifecycle::watched_path;
-use crate::sys::{self, File};
 use crate::thread::{self, Thread};
+use crate::{sys, watcher};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
 const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
@@ -31,7 +30,6 @@ const SS_DISABLE: usize = 2;
 const SYS_SIGALTSTACK: i64 = 131;
 const SYS_RT_TGSIGQUEUEINFO: i64 = 297;
 
-const HOLD_LIMIT_NANOSECONDS: u64 = 30_000_000_000;
 const SPARE_STACK_BYTES: usize = 128 << 10;
 
 #[repr(C)]
@@ -67,24 +65,17 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// whyhang holds a lock while it wants to see a failure. If it is killed, the lock goes with it.
 pub fn hold(kind: u32, code: i32, address: u64) {
     if !thread::is_rank() {
         return;
     }
-    let nanoseconds = sys::nanoseconds();
     thread::note_failure(Failure {
         kind,
         code,
         address,
-        nanoseconds,
+        nanoseconds: sys::nanoseconds(),
     });
-    let lock = watched_path(b"hold").and_then(|path| File::existing(&path));
-    while lock.as_ref().is_some_and(File::is_locked)
-        && sys::nanoseconds().wrapping_sub(nanoseconds) < HOLD_LIMIT_NANOSECONDS
-    {
-        sys::nap(10_000_000);
-    }
+    watcher::await_release();
 }
 
 fn current_action(signal: c_int) -> Action {

@@ -24,6 +24,7 @@ mod store;
 mod surplus;
 mod sys;
 mod thread;
+mod watcher;
 mod windows;
 
 #[cfg(standalone)]

@@ -7,29 +7,17 @@ use crate::arguments::Arguments;
 use crate::collectives::{Members, mix};
 use crate::dispatch::Call;
 use crate::entry::Next;
-use crate::failure;
 use crate::layout::{Failure, Header, Object};
 use crate::store::Zeroable;
-use crate::sys::{self, File, Path};
 use crate::thread::{self, Settings, with_state};
+use crate::{failure, sys, watcher};
 
 const THREAD_MULTIPLE: i32 = 3;
-
-/// A file in the folder that whyhang watches.
-pub fn watched_path(name: &[u8]) -> Option<Path> {
-    Some(Path::join([sys::variable(c"WHYHANG_FOLDER")?, b"/", name]))
-}
 
 #[cold]
 pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
     // Before MPI, which may go on to allow any tracer, and must have the last word.
-    let digits = sys::variable(c"WHYHANG_PID").unwrap_or_default();
-    if let Some(pid) = core::str::from_utf8(digits)
-        .ok()
-        .and_then(|pid| pid.parse().ok())
-    {
-        sys::allow_tracer(pid);
-    }
+    watcher::allow_tracing();
     crate::surplus::withdraw();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
@@ -68,11 +56,7 @@ fn begin() -> Option<()> {
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
     failure::catch_signals();
-
-    let pid = sys::pid() as u32;
-    let name: [u8; 8] =
-        core::array::from_fn(|place| b"0123456789abcdef"[(pid >> (28 - 4 * place)) as usize % 16]);
-    File::create(&watched_path(&name)?, &thread::address().to_le_bytes());
+    watcher::announce();
     Some(())
 }
 

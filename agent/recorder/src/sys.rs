@@ -10,13 +10,9 @@ const RTLD_LAZY_NOLOAD: c_int = 0x5;
 const PT_LOAD: u32 = 1;
 
 const SYS_WRITE: c_long = 1;
-const SYS_OPEN: c_long = 2;
-const SYS_CLOSE: c_long = 3;
 const SYS_SCHED_YIELD: c_long = 24;
 const SYS_NANOSLEEP: c_long = 35;
 const SYS_GETPID: c_long = 39;
-const SYS_FLOCK: c_long = 73;
-const SYS_PRCTL: c_long = 157;
 const SYS_GETTID: c_long = 186;
 const SYS_CLOCK_GETTIME: c_long = 228;
 const SYS_TGKILL: c_long = 234;
@@ -65,12 +61,14 @@ struct Visitor(
 ///
 /// # Safety
 /// The arguments must be what that call expects.
-pub unsafe fn syscall(number: c_long, [a, b, c, d]: [usize; 4]) -> isize {
+pub unsafe fn syscall<const N: usize>(number: c_long, arguments: [usize; N]) -> isize {
+    let [a, b, c, d, e, f] = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
     let result;
     // SAFETY: the caller's promise; the kernel changes only these registers.
     unsafe {
         core::arch::asm!("syscall", inlateout("rax") number => result, in("rdi") a, in("rsi") b,
-            in("rdx") c, in("r10") d, out("rcx") _, out("r11") _, options(nostack));
+            in("rdx") c, in("r10") d, in("r8") e, in("r9") f, out("rcx") _, out("r11") _,
+            options(nostack));
     }
     result
 }
@@ -108,11 +106,6 @@ pub fn nanoseconds() -> u64 {
     time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
 }
 
-/// Under Yama, lets that process and its descendants trace this one.
-pub fn allow_tracer(pid: usize) {
-    plain(SYS_PRCTL, [0x5961_6d61, pid, 0, 0]);
-}
-
 pub fn die(message: &[u8]) -> ! {
     plain(SYS_WRITE, [2, message.as_ptr() as usize, message.len(), 0]);
     // SAFETY: it takes a number. 127 is the loader's status for a missing symbol.
@@ -139,47 +132,6 @@ impl<const N: usize> Text<N> {
             .zip(bytes)
             .for_each(|(to, from)| *to = *from);
         Self(text)
-    }
-}
-
-pub type Path = Text<512>;
-
-pub struct File(usize);
-
-impl File {
-    fn open(path: &Path, flags: usize) -> Option<Self> {
-        const CLOEXEC: usize = 0o2_000_000;
-        let descriptor = plain(
-            SYS_OPEN,
-            [path.0.as_ptr() as usize, flags | CLOEXEC, 0o600, 0],
-        );
-        usize::try_from(descriptor).ok().map(Self)
-    }
-
-    pub fn existing(path: &Path) -> Option<Self> {
-        Self::open(path, 0)
-    }
-
-    pub fn create(path: &Path, content: &[u8]) {
-        const WRITE_CREATE_TRUNCATE: usize = 0o1101;
-        if let Some(file) = Self::open(path, WRITE_CREATE_TRUNCATE) {
-            plain(
-                SYS_WRITE,
-                [file.0, content.as_ptr() as usize, content.len(), 0],
-            );
-        }
-    }
-
-    pub fn is_locked(&self) -> bool {
-        const SHARED_NONBLOCKING: usize = 5;
-        const WOULD_BLOCK: isize = -11;
-        plain(SYS_FLOCK, [self.0, SHARED_NONBLOCKING, 0, 0]) == WOULD_BLOCK
-    }
-}
-
-impl Drop for File {
-    fn drop(&mut self) {
-        plain(SYS_CLOSE, [self.0, 0, 0, 0]);
     }
 }
 

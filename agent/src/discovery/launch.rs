@@ -4,39 +4,16 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_protocol::{Gap, GapKind, Job, ModuleRole, Pid, Rank, RankProcess, RankSet};
+use whyhang_protocol::{Gap, GapKind, ModuleRole, Pid, Rank, RankProcess, RankSet, Share};
 
 use super::marker::Marker;
-use super::mpir;
+use super::mpir::{self, Listing};
+use super::programs::{self, is_daemon, is_launcher};
 use super::table::{Table, living_thread};
 use crate::binary::{Catalog, role};
 use crate::patience::{self, READ_LIMIT};
 use crate::process::maps::Maps;
-use crate::process::refusal;
 use crate::record::RECORDER_NAME;
-
-/// The beginnings of names, which the kernel cuts at 15 bytes.
-const LAUNCHERS: [&str; 6] = ["mpirun", "mpiexec", "orterun", "prterun", "prun", "srun"];
-const DAEMONS: [&str; 6] = [
-    "hydra_",
-    "orted",
-    "prte",
-    "slurmstepd",
-    "flux-shell",
-    "palsd",
-];
-const WRAPPERS: [&str; 13] = [
-    "sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "time", "timeout", "gdb", "strace", "perf",
-    "tee",
-];
-
-pub fn is_launcher(name: &str) -> bool {
-    LAUNCHERS.iter().any(|known| name.starts_with(known))
-}
-
-fn is_daemon(name: &str) -> bool {
-    DAEMONS.iter().any(|known| name.starts_with(known))
-}
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
 pub struct Launch {
@@ -46,7 +23,9 @@ pub struct Launch {
     /// come after the one that the launcher started.
     pub roots: BTreeMap<Rank, Vec<Pid>>,
     pub size: u32,
-    all_local: bool,
+    /// How many of its ranks were started on this host; 0 if that is not known.
+    pub started: u32,
+    pub listing: Option<Listing>,
 }
 
 impl Launch {
@@ -60,7 +39,10 @@ impl Launch {
         };
         let mut roots: Vec<(Pid, &Marker, Pid)> = Vec::new();
         for (&pid, entry) in &table.entries {
-            if let Some(marker) = entry.marker.as_ref().filter(|marker| is_root(pid, *marker)) {
+            if let Some(marker) = &entry.environment.marker
+                && is_root(pid, marker)
+                && !is_scaffold(table, pid)
+            {
                 roots.push((pid, marker, head_above(table, entry.stat.parent)));
             }
         }
@@ -82,7 +64,8 @@ impl Launch {
                     head,
                     roots: BTreeMap::new(),
                     size: marker.size.unwrap_or(0),
-                    all_local: marker.all_local,
+                    started: marker.local_size.unwrap_or(0),
+                    listing: None,
                 });
             }
             let launch = &mut launches[index];
@@ -98,7 +81,8 @@ impl Launch {
             head,
             roots: rank.map(|pid| (Rank(0), vec![pid])).into_iter().collect(),
             size: rank.iter().len() as u32,
-            all_local: false,
+            started: 0,
+            listing: None,
         }
     }
 
@@ -117,31 +101,38 @@ impl Launch {
 
     /// Takes the launcher's own word where it has a table. Returns whether it has.
     pub fn consult_launcher(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
+        self.listing.is_some()
+            || (is_launcher(table.name(self.head)) && self.read_table(table, catalog))
+    }
+
+    /// A launcher that we do not know by name may have one too.
+    pub fn read_table(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
         let (head, catalog) = (self.head, Arc::clone(catalog));
         let read = patience::run(READ_LIMIT, move || mpir::read(head, &catalog));
         let Some(listed) = read.flatten() else {
             return false;
         };
         // The table describes the first world, and this launch may be a spawned one.
-        if !self.roots.is_empty() && !listed.iter().flatten().any(|&pid| self.has_root(pid)) {
+        if !self.roots.is_empty() && !listed.here.values().any(|&pid| self.has_root(pid)) {
             return false;
         }
-        self.size = listed.len() as u32;
+        (self.size, self.started) = (listed.size, listed.here.len() as u32);
         self.roots.retain(|rank, _| rank.0 < self.size);
-        for (rank, pid) in (0..).map(Rank).zip(listed) {
+        for (&rank, &pid) in &listed.here {
             // The pid of a rank that exited may be another process's by now.
             let fits = |&pid: &Pid| {
                 table.lineage(pid).skip(1).any(|up| up == head)
                     || table.marker(pid).is_some_and(|marker| marker.rank == rank)
             };
-            if let Some(pid) = pid.filter(fits) {
+            if fits(&pid) {
                 self.roots.insert(rank, vec![pid]);
             }
         }
+        self.listing = Some(listed);
         true
     }
 
-    pub fn into_job(self, table: &Table) -> Job {
+    pub fn share(&self, table: &Table) -> (Share, Vec<RankProcess>) {
         let families = self.roots.iter().filter_map(|(&rank, roots)| {
             // What a rank that exited left behind is not the rank.
             let root = *roots.first()?;
@@ -151,7 +142,7 @@ impl Launch {
             started.then(|| (rank, table.family(root, same)))
         });
         let families: Vec<_> = families.collect();
-        let is_wrapper = |pid| WRAPPERS.contains(&table.name(pid));
+        let is_wrapper = |pid| programs::is_wrapper(table.name(pid));
         let in_doubt = |family: &&Vec<Pid>| family.len() > 1 || is_wrapper(family[0]);
         let (doubtful, plain): (Vec<_>, Vec<_>) = families
             .iter()
@@ -196,46 +187,41 @@ impl Launch {
                 _ => only_wrappers.insert(rank),
             }
         }
-        let elsewhere = Gap::new(
-            GapKind::Unobserved,
-            "no process on this host: it runs on another, or has exited",
-            "Run whyhang on the job's other hosts too.",
+        let wrapped = Gap::new(
+            GapKind::Exited,
+            "only its wrapper script runs: the MPI program has exited, or has not started",
+            "See what that script does before and after it.",
         );
-        let why_absent = if self.all_local {
-            refusal::exited()
-        } else {
-            elsewhere
+        let share = Share {
+            world: self.world(table),
+            size: self.size,
+            ranks: processes.iter().map(|process| process.rank).collect(),
+            absent: (!only_wrappers.is_empty())
+                .then_some((wrapped, only_wrappers))
+                .into_iter()
+                .collect(),
+            started: self.started,
+            ..Share::default()
         };
-        let mut job = job(self.size, processes, why_absent);
-        if !only_wrappers.is_empty() {
-            job.absent
-                .values_mut()
-                .for_each(|ranks| *ranks = &*ranks - &only_wrappers);
-            job.absent.retain(|_, ranks| !ranks.is_empty());
-            let why =
-                "only its wrapper script runs: the MPI program has exited, or has not started";
-            let gap = Gap::new(
-                GapKind::Exited,
-                why,
-                "See what that script does before and after it.",
-            );
-            job.absent.insert(gap, only_wrappers);
-        }
-        job
+        (share, processes)
     }
 }
 
-pub fn job(size: u32, processes: Vec<RankProcess>, why_absent: Gap) -> Job {
-    let present: RankSet = processes.iter().map(|process| process.rank).collect();
-    let absent = Some(&RankSet::from(0..size) - &present).filter(|ranks| !ranks.is_empty());
-    Job {
-        size,
-        processes,
-        absent: absent
-            .map(|ranks| (why_absent, ranks))
-            .into_iter()
-            .collect(),
-    }
+/// A task of Slurm's that is there to start other ranks: a daemon, or the shell of a session.
+fn is_scaffold(table: &Table, root: Pid) -> bool {
+    let is_task = (table.lineage(root).nth(1)).is_some_and(|up| table.name(up) == "slurmstepd");
+    let starts = |&pid: &Pid| {
+        let name = table.name(pid);
+        is_launcher(name) || is_daemon(name) || name == "whyhang"
+    };
+    // A rank may call any of them too.
+    is_task
+        && table.family(root, |_| true).iter().any(starts)
+        && (starts(&root)
+            || !table
+                .family(root, |pid| !starts(&pid))
+                .into_iter()
+                .any(maps_mpi))
 }
 
 pub fn maps_mpi(pid: Pid) -> bool {

@@ -8,6 +8,9 @@ use whyhang_protocol::{MAX_RANKS, Pid, Rank};
 /// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 
+/// Set in whatever whyhang starts on its own behalf, so that no search takes that for a job.
+pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";
+
 /// The variables of one kind of launcher.
 struct Family {
     rank: &'static str,
@@ -51,35 +54,54 @@ const FAMILIES: [Family; 4] = [
 pub struct Marker {
     pub rank: Rank,
     pub size: Option<u32>,
-    pub all_local: bool,
+    /// How many ranks were started on this host.
+    pub local_size: Option<u32>,
     pub job: Option<String>,
 }
 
-impl Marker {
-    pub fn read(pid: Pid) -> io::Result<Option<Self>> {
+#[derive(Default)]
+pub struct Environment {
+    pub marker: Option<Marker>,
+    /// The Slurm job and step.
+    pub slurm: Option<(u32, Option<u32>)>,
+    /// The name that `whyhang run` has given it.
+    pub run: Option<String>,
+    /// It is an agent of some whyhang, or starts one.
+    pub is_tool: bool,
+}
+
+impl Environment {
+    pub fn read(pid: Pid) -> io::Result<Self> {
         let mut environment = Vec::with_capacity(16 << 10);
         let file = File::open(format!("/proc/{pid}/environ"))?;
         (file.take(MAX_ENVIRONMENT_BYTES)).read_to_end(&mut environment)?;
         Ok(Self::parse(&environment))
     }
 
-    fn parse(environment: &[u8]) -> Option<Self> {
+    fn parse(environment: &[u8]) -> Self {
         let text = String::from_utf8_lossy(environment);
         let variables = text.split('\0').filter_map(|entry| entry.split_once('='));
         let variables: Vec<_> = variables.collect();
         let get = |name| Some(variables.iter().find(|entry| entry.0 == name)?.1);
         let number = |name| get(name)?.parse().ok().filter(|&n: &u32| n < MAX_RANKS);
-        FAMILIES.iter().find_map(|family| {
+        let marker = FAMILIES.iter().find_map(|family| {
             let (rank, size) = (number(family.rank)?, number(family.size));
             let is_step = family.rank != "SLURM_PROCID" || size.is_some();
             let job: Vec<_> = family.job.iter().filter_map(|name| get(name)).collect();
-            is_step.then(|| Self {
+            is_step.then(|| Marker {
                 rank: Rank(rank),
                 size,
-                all_local: size.is_some() && number(family.local_size) == size,
+                local_size: number(family.local_size),
                 job: (!job.is_empty()).then(|| job.join(" ")),
             })
-        })
+        });
+        let job = get("SLURM_JOB_ID").and_then(|job| job.parse().ok());
+        Self {
+            marker,
+            slurm: job.map(|job| (job, number("SLURM_STEP_ID"))),
+            run: get("WHYHANG_RUN").map(str::to_owned),
+            is_tool: get(TOOL_VARIABLE).is_some(),
+        }
     }
 }
 
@@ -88,7 +110,9 @@ mod tests {
     use super::*;
 
     fn rank(variables: &str) -> Option<u32> {
-        Marker::parse(variables.replace(' ', "\0").as_bytes()).map(|marker| marker.rank.0)
+        Environment::parse(variables.replace(' ', "\0").as_bytes())
+            .marker
+            .map(|marker| marker.rank.0)
     }
 
     #[test]

@@ -1,34 +1,130 @@
 //! Finding a job's ranks on this host.
 
+mod contact;
 mod launch;
 mod marker;
 mod mpir;
+mod programs;
 mod table;
+mod trail;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use nix::time::{ClockId, clock_gettime};
 use whyhang_protocol::{
-    Gap, GapKind, Job, JobChoice, JobSummary, Pid, Rank, RankProcess, RankSet, SearchError,
+    Found, Gap, GapKind, JobChoice, JobSummary, Pid, Rank, RankProcess, RankSet, Scope,
+    SearchError, Share, Survey,
 };
 
 use self::launch::Launch;
+pub use self::marker::TOOL_VARIABLE;
+use self::programs::{is_daemon, is_launcher};
 use self::table::Table;
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
 use crate::process::refusal;
 
-pub fn find(choice: &JobChoice, catalog: &Arc<Catalog>) -> Result<Job, SearchError> {
+/// The processes behind the shares of the latest search, by world.
+pub type Worlds = BTreeMap<String, Vec<RankProcess>>;
+
+pub fn find(
+    choice: &JobChoice,
+    catalog: &Arc<Catalog>,
+    worlds: &mut Worlds,
+) -> Result<Found, SearchError> {
     let table = Table::read();
+    let mut keep = |(share, processes): (Share, _), trail| {
+        *worlds = [(share.world.clone(), processes)].into();
+        Found { share, trail }
+    };
     let mut launch = match choice {
-        JobChoice::Processes(pids) => return listed(&table, pids),
-        JobChoice::Only => only(&table)?,
+        JobChoice::Processes(pids) => return Ok(keep(listed(&table, pids)?, None)),
+        JobChoice::Only => only(&table, catalog)?,
         JobChoice::Of(pid) => around(&table, process_of(&table, *pid)?, true, catalog)?,
         JobChoice::StartedBy(pid) => around(&table, process_of(&table, *pid)?, false, catalog)?,
     };
-    if launch::is_launcher(table.name(launch.head)) {
-        launch.consult_launcher(&table, catalog);
+    launch.consult_launcher(&table, catalog);
+    let share = launch.share(&table);
+    let is_whole =
+        launch.size > 0 && (launch.started == launch.size || share.0.missing().is_empty());
+    let trail = (!is_whole).then(|| launch.trail(&table)).flatten();
+    Ok(keep(share, trail))
+}
+
+pub fn survey(scope: &Scope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Survey {
+    let (table, mut survey) = (Table::read(), Survey::default());
+    let mut launches = Launch::all(&table);
+    if let Scope::Launcher(_) = scope {
+        add_distant(&table, catalog, &mut launches, |_| true);
     }
-    Ok(launch.into_job(&table))
+    launches.retain(|launch| launch.is_in(scope, &table));
+    if let Scope::Any = scope {
+        prefer_own(&table, &mut launches);
+    }
+    worlds.clear();
+    for mut launch in launches {
+        launch.consult_launcher(&table, catalog);
+        if let Scope::Launcher(_) = scope {
+            survey.hosts.extend(launch.hosts(&table));
+        }
+        let (mut share, processes) = launch.share(&table);
+        let root = launch
+            .first_root()
+            .map(|pid| (pid, table.entries.get(&pid)));
+        let Some((root, Some(entry))) = root else {
+            continue;
+        };
+        let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
+        let born = entry.stat.start_time as f64 / procfs::ticks_per_second() as f64;
+        share.age = now.saturating_sub(Duration::from_secs_f64(born));
+        share.command = table::command(root);
+        share.uses_mpi = processes.first().is_some_and(|first| maps_mpi(first.pid));
+        share
+            .steps
+            .extend(launch.slurm(&table).and_then(|(_, step)| step));
+        // Two jobs of a launcher that we do not know may have the same name.
+        let twin = survey.shares.get(&share.world);
+        if twin.is_some_and(|twin| !(&twin.ranks & &share.ranks).is_empty()) {
+            share.world += &format!(" {root}");
+        }
+        worlds
+            .entry(share.world.clone())
+            .or_default()
+            .extend(processes);
+        survey.add(share);
+    }
+    survey
+}
+
+/// The processes that have the environment of a `whyhang run`.
+pub fn members_of(run: &str) -> Vec<Pid> {
+    let entries = Table::read().entries.into_iter();
+    let members = entries.filter(|(_, entry)| entry.environment.run.as_deref() == Some(run));
+    members.map(|(pid, _)| pid).collect()
+}
+
+/// Adds the launchers that `wanted` accepts, and that are not above any rank of this host.
+fn add_distant(
+    table: &Table,
+    catalog: &Arc<Catalog>,
+    launches: &mut Vec<Launch>,
+    wanted: impl Fn(Pid) -> bool,
+) {
+    for (&pid, entry) in &table.entries {
+        // srun forks a helper, and mpirun uses srun.
+        let parent = table.name(entry.stat.parent);
+        let is_top = is_launcher(&entry.stat.name) && !is_launcher(parent) && !is_daemon(parent);
+        if is_top && !entry.closed && wanted(pid) && launches.iter().all(|l| l.head != pid) {
+            let mut launch = Launch::bare(pid, None);
+            if launch.consult_launcher(table, catalog) || !launch.hosts(table).is_empty() {
+                // srun's ranks on this host are below Slurm's daemon.
+                launches.retain(|other| !launch.roots.values().any(|r| other.has_root(r[0])));
+                launches.push(launch);
+            }
+        }
+    }
 }
 
 /// Accepts a thread's id too, as `top -H` shows them.
@@ -42,17 +138,24 @@ fn maps_mpi(pid: Pid) -> bool {
     patience::run(READ_LIMIT, move || launch::maps_mpi(pid)) == Some(true)
 }
 
-fn only(table: &Table) -> Result<Launch, SearchError> {
+fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
     let mut launches = Launch::all(table);
     launches.retain(|l| l.is_launched(table) || l.first_root().is_some_and(maps_mpi));
+    add_distant(table, catalog, &mut launches, |_| true);
     prefer(&mut launches, |launch| launch.is_launched(table));
-    // Root sees everyone's jobs.
-    let uid = nix::unistd::geteuid().as_raw();
-    prefer(&mut launches, |launch| {
-        let root = launch.first_root().and_then(|pid| table.entries.get(&pid));
-        root.is_some_and(|entry| entry.uid == uid)
-    });
+    prefer_own(table, &mut launches);
     single(table, launches)?.ok_or(SearchError::NoJobs)
+}
+
+/// Root sees everyone's jobs.
+fn prefer_own(table: &Table, launches: &mut Vec<Launch>) {
+    let uid = nix::unistd::geteuid().as_raw();
+    prefer(launches, |launch| {
+        let entry = table
+            .entries
+            .get(&launch.first_root().unwrap_or(launch.head));
+        entry.is_some_and(|entry| entry.uid == uid)
+    });
 }
 
 /// The job below `pid`, or else, if `upward`, the one that it is a part of.
@@ -65,6 +168,9 @@ fn around(
     let is_below = |root: Pid| table.lineage(root).skip(1).any(|up| up == pid);
     let (mut below, others): (Vec<_>, Vec<_>) = (Launch::all(table).into_iter())
         .partition(|launch| launch.roots.values().any(|roots| is_below(roots[0])));
+    add_distant(table, catalog, &mut below, |head| {
+        head == pid || is_below(head)
+    });
     prefer(&mut below, |launch| launch.is_launched(table));
     if let Some(launch) = single(table, below)? {
         return Ok(launch);
@@ -76,21 +182,18 @@ fn around(
     }
 
     let family = table.family(pid, |_| true);
-    let is_launcher = |&pid: &Pid| launch::is_launcher(table.name(pid));
-    let below = family[1..].iter().copied().filter(is_launcher);
-    let above = table.lineage(pid).skip(1).find(is_launcher);
-    for head in [pid]
+    let above = table.lineage(pid).skip(1).filter(|_| upward);
+    let mut heads = [pid]
         .into_iter()
-        .chain(below)
-        .chain(above.filter(|_| upward))
-    {
+        .chain(above.filter(|&up| is_launcher(table.name(up))).take(1));
+    if let Some(launch) = heads.find_map(|head| {
         let mut launch = Launch::bare(head, None);
-        if launch.consult_launcher(table, catalog) {
-            return Ok(launch);
-        }
+        launch.read_table(table, catalog).then_some(launch)
+    }) {
+        return Ok(launch);
     }
     let is_closed = |pid: &&Pid| table.entries.get(pid).is_some_and(|entry| entry.closed);
-    let is_mpirun = is_launcher(&pid);
+    let is_mpirun = is_launcher(table.name(pid));
     let involved = &family[..if is_mpirun { family.len() } else { 1 }];
     if let Some(&closed) = involved.iter().find(is_closed) {
         return Err(SearchError::Refused(refusal::explain(closed, &[])));
@@ -118,14 +221,12 @@ fn prefer(launches: &mut Vec<Launch>, better: impl Fn(&Launch) -> bool) {
 fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, SearchError> {
     // Worlds that a job spawned later are reached through one of their ranks.
     let mut heads = std::collections::BTreeSet::new();
-    launches.retain(|launch| {
-        !launch::is_launcher(table.name(launch.head)) || heads.insert(launch.head)
-    });
+    launches.retain(|launch| !is_launcher(table.name(launch.head)) || heads.insert(launch.head));
     if launches.len() <= 1 {
         return Ok(launches.pop());
     }
     let summaries = launches.iter().filter_map(|launch| {
-        let pid = match launch::is_launcher(table.name(launch.head)) {
+        let pid = match is_launcher(table.name(launch.head)) {
             true => launch.head,
             false => launch.first_root()?,
         };
@@ -136,7 +237,7 @@ fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, Se
 }
 
 /// Distinct ranks of one job keep their world ranks. Other processes are numbered as listed.
-fn listed(table: &Table, ids: &[Pid]) -> Result<Job, SearchError> {
+fn listed(table: &Table, ids: &[Pid]) -> Result<(Share, Vec<RankProcess>), SearchError> {
     let mut pids = Vec::new();
     for &id in ids {
         let pid = process_of(table, id)?;
@@ -168,5 +269,13 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<Job, SearchError> {
         "not listed in --pids",
         "Give `whyhang attach` the pid of the launcher to see all ranks.",
     );
-    Ok(launch::job(size, processes.collect(), unlisted))
+    let processes: Vec<_> = processes.collect();
+    let mut share = Share {
+        size,
+        ranks: processes.iter().map(|process| process.rank).collect(),
+        ..Share::default()
+    };
+    let others = Some(share.missing()).filter(|others| !others.is_empty());
+    share.absent.extend(others.map(|others| (unlisted, others)));
+    Ok((share, processes))
 }

@@ -1,19 +1,29 @@
 //! The table of ranks that a launcher keeps for debuggers (the MPIR process acquisition interface).
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use whyhang_protocol::{MAX_RANKS, Pid};
+use whyhang_protocol::{Layout, MAX_RANKS, Pid, Rank, same_host};
 
 use crate::binary::{Catalog, Space};
 use crate::memory::{Backed, Copies, Memory};
+use crate::uplink;
 
 /// `MPIR_PROCDESC`: pointers to the host's and the program's names, then the pid.
 const ENTRY_BYTES: usize = 24;
 /// Other launchers define the table in their executable.
 const LIBRARIES: [&str; 2] = ["libopen-rte", "libprrte"];
 
-/// For each rank in order, its pid if it runs on this host.
-pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Vec<Option<Pid>>> {
+#[derive(Default)]
+pub struct Listing {
+    pub size: u32,
+    pub here: BTreeMap<Rank, Pid>,
+    pub elsewhere: Layout,
+    /// srun's job and step.
+    pub step: Option<(u32, u32)>,
+}
+
+pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Listing> {
     let space = Space::read(launcher, catalog).ok()?;
     let scope = space.scope(|file| LIBRARIES.iter().any(|name| file.name().starts_with(name)));
     let memory = space.memory;
@@ -24,15 +34,36 @@ pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Vec<Option<Pid>>> {
         .then_some(size as usize * ENTRY_BYTES)?;
     let bytes = Some(memory.bytes(table, length)).filter(|bytes| bytes.len() == length)?;
 
-    let own_host = nix::unistd::gethostname().ok()?;
-    let short = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
-    let local_names = [short(&own_host.to_string_lossy()), "localhost".to_owned()];
     let nothing = Copies::default();
-    let names = Backed::new(&nothing, &memory);
-    let entries = bytes.as_chunks::<ENTRY_BYTES>().0.iter().map(|entry| {
-        let host = names.string(u64::from_le_bytes(*entry.first_chunk()?), 256);
-        let pid = i32::from_le_bytes(*entry[16..].first_chunk()?);
-        local_names.contains(&short(&host)).then_some(Pid(pid))
-    });
-    Some(entries.collect())
+    let strings = Backed::new(&nothing, &memory);
+    let number = |name| {
+        strings
+            .string(memory.word(scope.symbol(name)?)?, 16)
+            .parse()
+            .ok()
+    };
+    let mut listing = Listing {
+        size,
+        step: number("totalview_jobid").zip(number("totalview_stepid")),
+        ..Listing::default()
+    };
+    let (own_names, mut is_own) = (uplink::identity().names, HashMap::new());
+    for (entry, rank) in bytes
+        .as_chunks::<ENTRY_BYTES>()
+        .0
+        .iter()
+        .zip((0..).map(Rank))
+    {
+        let host = strings.string(u64::from_le_bytes(*entry.first_chunk()?), 256);
+        let is_here = *is_own.entry(host.clone()).or_insert_with(|| {
+            host == "localhost" || own_names.iter().any(|own| same_host(own, &host))
+        });
+        if is_here {
+            let pid = i32::from_le_bytes(*entry[16..].first_chunk()?);
+            listing.here.insert(rank, Pid(pid));
+        } else if !host.is_empty() {
+            listing.elsewhere.entry(host).or_default().insert(rank);
+        }
+    }
+    Some(listing)
 }

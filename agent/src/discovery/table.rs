@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use whyhang_protocol::Pid;
 
-use super::marker::Marker;
+use super::marker::{Environment, Marker};
+use super::programs::{is_daemon, is_launcher};
 use crate::patience;
 use crate::process::task::{Stat, list_ids};
 
@@ -18,7 +18,7 @@ const LIMIT: Duration = Duration::from_secs(2);
 pub struct Entry {
     pub stat: Stat,
     pub uid: u32,
-    pub marker: Option<Marker>,
+    pub environment: Environment,
     /// The kernel would not show its environment.
     pub closed: bool,
 }
@@ -44,19 +44,47 @@ impl Table {
             pids.clone(),
             LIMIT,
             |(pid, main_exited)| match main_exited {
-                true => Marker::read(living_thread(pid)),
-                false => Marker::read(pid),
+                true => Environment::read(living_thread(pid)),
+                false => Environment::read(pid),
             },
         );
         for ((pid, _), marker) in pids.into_iter().zip(markers) {
             if let (Some(entry), Some(marker)) = (entries.get_mut(&pid), marker) {
                 entry.closed =
                     matches!(&marker, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
-                entry.marker = marker.ok().flatten();
+                entry.environment = marker.unwrap_or_default();
             }
         }
+        entries.retain(|_, entry| !entry.environment.is_tool);
         let edges = (entries.iter().map(|(&pid, e)| (e.stat.parent, pid))).collect();
-        Self { entries, edges }
+        let mut table = Self { entries, edges };
+        table.drop_other_hosts();
+        table
+    }
+
+    /// A container with a daemon of its own is a host of its own, though we see into it.
+    fn drop_other_hosts(&mut self) {
+        let depth = |pid: Pid| {
+            let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
+            status
+                .ok()
+                .and_then(|status| Some(status.nspid?.len()))
+                .unwrap_or(1)
+        };
+        let daemons = self
+            .entries
+            .keys()
+            .filter(|&&pid| is_daemon(self.name(pid)));
+        let foreign = daemons.filter(|&&pid| {
+            let launcher = self.lineage(pid).find(|&up| is_launcher(self.name(up)));
+            depth(pid) > launcher.map_or(1, depth)
+        });
+        let foreign: Vec<_> = foreign
+            .flat_map(|&pid| self.family(pid, |_| true))
+            .collect();
+        foreign
+            .iter()
+            .for_each(|pid| drop(self.entries.remove(pid)));
     }
 
     pub fn name(&self, pid: Pid) -> &str {
@@ -64,7 +92,16 @@ impl Table {
     }
 
     pub fn marker(&self, pid: Pid) -> Option<&Marker> {
-        self.entries.get(&pid)?.marker.as_ref()
+        self.environment(pid)?.marker.as_ref()
+    }
+
+    pub fn environment(&self, pid: Pid) -> Option<&Environment> {
+        Some(&self.entries.get(&pid)?.environment)
+    }
+
+    pub fn children(&self, parent: Pid) -> impl Iterator<Item = Pid> {
+        let edges = self.edges.range((parent, Pid(0))..=(parent, Pid(i32::MAX)));
+        edges.map(|edge| edge.1)
     }
 
     /// The process itself, then its parent, and so on.
@@ -78,10 +115,8 @@ impl Table {
     pub fn family(&self, root: Pid, enter: impl Fn(Pid) -> bool) -> Vec<Pid> {
         let (mut family, mut next) = (vec![root], 0);
         while let Some(&parent) = family.get(next) {
-            let edges = self.edges.range((parent, Pid(0))..=(parent, Pid(i32::MAX)));
             family.extend(
-                edges
-                    .map(|edge| edge.1)
+                self.children(parent)
                     .filter(|&pid| pid != root && enter(pid)),
             );
             next += 1;
@@ -96,7 +131,7 @@ fn read_entry(pid: Pid) -> Option<Entry> {
     (!stat.is_dead() || stat.threads > 1).then_some(Entry {
         stat,
         uid: fs::metadata(format!("/proc/{pid}")).ok()?.uid(),
-        marker: None,
+        environment: Environment::default(),
         closed: false,
     })
 }
@@ -106,18 +141,12 @@ pub fn living_thread(pid: Pid) -> Pid {
     tids.pop().unwrap_or(pid)
 }
 
+pub fn arguments(pid: Pid) -> Vec<String> {
+    let read = move || procfs::process::Process::new(pid.0).ok()?.cmdline().ok();
+    patience::run(LIMIT, read).flatten().unwrap_or_default()
+}
+
 /// The start of a command line, for a list of jobs.
 pub fn command(pid: Pid) -> String {
-    let read = move || {
-        let mut bytes = Vec::new();
-        let file = fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
-        file.take(300).read_to_end(&mut bytes).ok()?;
-        Some(
-            String::from_utf8_lossy(&bytes)
-                .replace('\0', " ")
-                .trim()
-                .to_owned(),
-        )
-    };
-    patience::run(LIMIT, read).flatten().unwrap_or_default()
+    arguments(pid).join(" ").chars().take(300).collect()
 }

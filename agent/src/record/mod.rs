@@ -7,18 +7,20 @@ mod calls;
 #[path = "../../recorder/src/layout.rs"]
 mod layout;
 
+mod install;
 mod pulse;
 mod tables;
 mod watch;
 
+pub use install::{install, remove_temporary};
 pub use pulse::Pulse;
 pub use tables::Recorded;
-pub use watch::watch;
+pub use watch::Watcher;
 
 use crate::binary::Space;
 
 /// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
-pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 pub const RECORDER_NAME: &str = "libwhyhang-recorder";
 
 const _: () = assert!(layout::BUCKETS == whyhang_protocol::TAG_BUCKETS as usize);

@@ -1,119 +1,185 @@
 //! Watching the ranks of `whyhang run`, at the cost of two small reads of each, ten times a second.
 //!
-//! A rank announces itself by a file in the watched folder: its pid in hexadecimal, holding the
-//! address of its record.
+//! A rank announces itself at an abstract socket that is named after the run, with the address of
+//! its record. Such a socket is the host's own, and leaves nothing behind. A rank that fails does
+//! the same, and waits until the connection is closed.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::Read;
-use std::path::Path;
+use std::io::{self, ErrorKind, Read};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use whyhang_protocol::{Alert, Baseline, Pid};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use whyhang_protocol::{Baseline, FIRST_SUSPICION, Pid, Rest, Status};
 
 use super::Pulse;
-use crate::binary::open_regular;
-use crate::locks;
+use crate::binary::Space;
+use crate::patience::{self, READ_LIMIT, lock};
 use crate::process::LiveMemory;
+use crate::{discovery, locks};
 
 const TICK: Duration = Duration::from_millis(100);
-/// Soon enough that the look and the rest of the settling time overlap.
-const FIRST_SUSPICION: Duration = Duration::from_millis(300);
-/// A look stops the ranks for a moment. A job whose every step looks like a hang gets this many,
-/// and then one for each `LOOK_ALLOWANCE`.
-const FREE_LOOKS: u64 = 10;
-const LOOK_ALLOWANCE: Duration = Duration::from_secs(30);
+/// Any user can connect. Each tick takes no more than the kernel queues.
+const MAX_CALLS: usize = 4096;
+
+pub struct Watcher(Arc<Mutex<Shared>>);
+
+#[derive(Default)]
+struct Shared {
+    /// Since when all ranks have waited without a move.
+    baselines: BTreeMap<Pid, Baseline>,
+    /// The connections of ranks that have failed.
+    held: Vec<UnixStream>,
+    released: bool,
+}
 
 struct Watched {
     address: u64,
     pulse: Pulse,
 }
 
-pub fn watch(folder: &Path, stall_after: Duration, alert: impl Fn(Alert)) -> ! {
-    let mut ranks = BTreeMap::<Pid, Watched>::new();
-    let mut baselines = BTreeMap::<Pid, Baseline>::new();
-    let (start, mut last_move) = (Instant::now(), Instant::now());
-    let (mut suspicion, mut looks, mut stall_told, mut failure_told) =
-        (FIRST_SUSPICION, 0, false, false);
-    loop {
-        thread::sleep(TICK);
-        let mut moved = enrol(folder, &mut ranks);
-        ranks.retain(|&pid, rank| {
-            let pulse = read(pid, rank.address);
-            moved |= pulse
-                .as_ref()
-                .is_none_or(|pulse| pulse.moves() != rank.pulse.moves());
-            pulse.map(|pulse| rank.pulse = pulse).is_some()
-        });
-        if !failure_told
-            && ranks
-                .values()
-                .any(|rank| rank.pulse.header.failure.kind != 0)
-        {
-            failure_told = true;
-            alert(Alert::Failure);
-        }
-        // Work after MPI_Finalize is no stall.
-        let is_done = |rank: &Watched| rank.pulse.is_finalizing() && !rank.pulse.is_waiting();
-        if moved || ranks.values().all(is_done) {
-            (last_move, suspicion, stall_told) = (Instant::now(), FIRST_SUSPICION, false);
-            baselines.clear();
-            continue;
-        }
-
-        let all_wait = ranks.iter().all(|(&pid, rank)| {
-            rank.pulse.is_waiting() || rank.pulse.is_finalizing() || locks::main_thread_waits(pid)
-        }) && ranks
-            .values()
-            .all(|rank| rank.pulse.header.size as usize <= ranks.len())
-            && !ranks.values().all(|rank| rank.pulse.is_finalizing());
-        if all_wait && baselines.is_empty() {
-            baselines = ranks
-                .iter()
-                .map(|(&pid, rank)| (pid, rank.pulse.baseline(pid)))
-                .collect();
-        }
-        let (quiet, allowed) = (
-            last_move.elapsed(),
-            FREE_LOOKS + start.elapsed().as_secs() / LOOK_ALLOWANCE.as_secs(),
-        );
-        if all_wait && quiet >= suspicion && looks < allowed {
-            // A rank that was starved or stopped may have had its turn by the next time.
-            (suspicion, looks) = (2 * quiet + Duration::from_secs(1), looks + 1);
-            alert(Alert::AllWait(baselines.clone()));
-        } else if quiet >= stall_after && !std::mem::replace(&mut stall_told, true) {
-            alert(Alert::NoProgress(baselines.clone()));
-        }
-    }
+struct Ranks {
+    listener: UnixListener,
+    /// Connected, and yet to speak.
+    callers: Vec<(Pid, UnixStream)>,
+    watched: BTreeMap<Pid, Watched>,
+    shared: Arc<Mutex<Shared>>,
 }
 
-fn read(pid: Pid, address: u64) -> Option<Pulse> {
-    Pulse::read(&LiveMemory(pid), address).filter(|pulse| pulse.header.pid == pid.0)
-}
-
-/// Says whether there was a new rank.
-fn enrol(folder: &Path, ranks: &mut BTreeMap<Pid, Watched>) -> bool {
-    let before = ranks.len();
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let announced = || {
-            let pid = Pid(i32::from_str_radix(entry.file_name().to_str()?, 16).ok()?);
-            let mut address = [0; 8];
-            open_regular(&entry.path())?
-                .0
-                .read_exact(&mut address)
-                .ok()?;
-            fs::remove_file(entry.path()).ok()?;
-            let address = u64::from_le_bytes(address);
-            Some((
-                pid,
-                Watched {
-                    address,
-                    pulse: read(pid, address)?,
-                },
-            ))
+impl Watcher {
+    pub fn start(run: &str, tell: impl Fn(Status) + Send + 'static) -> io::Result<Self> {
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(run)?)?;
+        listener.set_nonblocking(true)?;
+        let shared = Arc::default();
+        let mut ranks = Ranks {
+            listener,
+            callers: Vec::new(),
+            watched: BTreeMap::new(),
+            shared: Arc::clone(&shared),
         };
-        ranks.extend(announced());
+        let run = run.to_owned();
+        thread::Builder::new().spawn(move || {
+            ranks.enrol_earlier(&run);
+            ranks.watch(tell)
+        })?;
+        Ok(Self(shared))
     }
-    ranks.len() > before
+
+    pub fn baselines(&self) -> BTreeMap<Pid, Baseline> {
+        lock(&self.0).baselines.clone()
+    }
+
+    pub fn release(&self) {
+        let mut shared = lock(&self.0);
+        shared.released = true;
+        shared.held.clear();
+    }
+}
+
+impl Ranks {
+    fn watch(mut self, tell: impl Fn(Status)) -> ! {
+        let (mut last_move, mut told) = (Instant::now(), Status::default());
+        loop {
+            thread::sleep(TICK);
+            let mut moved = self.enrol();
+            self.watched.retain(|&pid, rank| {
+                // The pid may be another process's by now.
+                let pulse = Pulse::read(&LiveMemory(pid), rank.address)
+                    .filter(|pulse| pulse.header.pid == rank.pulse.header.pid);
+                moved |= (pulse.as_ref()).is_none_or(|pulse| pulse.moves() != rank.pulse.moves());
+                pulse.map(|pulse| rank.pulse = pulse).is_some()
+            });
+            let rest = (!moved).then(|| self.rest());
+            let mut shared = lock(&self.shared);
+            if moved {
+                last_move = Instant::now();
+                shared.baselines.clear();
+            } else if rest.is_some_and(|rest| rest.waiting) && shared.baselines.is_empty() {
+                let ranks = self.watched.iter();
+                (shared.baselines)
+                    .extend(ranks.map(|(&pid, rank)| (pid, rank.pulse.baseline(pid))));
+            }
+            let mut headers = self.watched.values().map(|rank| &rank.pulse.header);
+            let status = Status {
+                ranks: self.watched.len() as u32,
+                size: headers.clone().map(|h| h.size as u32).max().unwrap_or(0),
+                failed: headers.any(|header| header.failure.kind != 0),
+                rest: rest.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
+                rests: told
+                    .rests
+                    .wrapping_add((moved && told.rest.is_some()).into()),
+            };
+            if std::mem::replace(&mut told, status) != status {
+                tell(status);
+            }
+        }
+    }
+
+    fn rest(&self) -> Rest {
+        let pulses = || self.watched.iter().map(|(&pid, rank)| (pid, &rank.pulse));
+        Rest {
+            waiting: pulses().all(|(pid, pulse)| {
+                pulse.is_waiting() || pulse.is_finalizing() || locks::main_thread_waits(pid)
+            }),
+            finalizing: pulses().all(|(_, pulse)| pulse.is_finalizing()),
+            done: pulses().all(|(_, pulse)| pulse.is_finalizing() && !pulse.is_waiting()),
+        }
+    }
+
+    /// Those that called `MPI_Init` before this agent came.
+    fn enrol_earlier(&mut self, run: &str) {
+        let catalog = Arc::default();
+        let found = patience::map(discovery::members_of(run), READ_LIMIT, move |pid| {
+            let address = super::locate(&Space::read(pid, &catalog).ok()?)?;
+            // A rank's forked helper has a copy of its record.
+            let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
+            Some((pid, Watched { address, pulse }))
+        });
+        self.watched.extend(found.into_iter().flatten().flatten());
+    }
+
+    /// Says whether there was a new rank.
+    fn enrol(&mut self) -> bool {
+        let calls = self
+            .listener
+            .incoming()
+            .map_while(Result::ok)
+            .take(MAX_CALLS);
+        let before = self.watched.len();
+        for (pid, mut stream) in std::mem::take(&mut self.callers)
+            .into_iter()
+            .chain(calls.filter_map(own_users))
+        {
+            let mut bytes = [0; 8];
+            match stream.read_exact(&mut bytes) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.callers.push((pid, stream));
+                    continue;
+                }
+                Err(_) => continue,
+            }
+            let address = u64::from_le_bytes(bytes);
+            if let Some(pulse) = Pulse::read(&LiveMemory(pid), address) {
+                let mut shared = lock(&self.shared);
+                if pulse.header.failure.kind != 0 && !shared.released {
+                    shared.held.push(stream);
+                }
+                self.watched.insert(pid, Watched { address, pulse });
+            }
+        }
+        self.watched.len() > before
+    }
+}
+
+fn own_users(stream: UnixStream) -> Option<(Pid, UnixStream)> {
+    let (peer, own) = (
+        getsockopt(&stream, PeerCredentials).ok()?,
+        nix::unistd::geteuid(),
+    );
+    stream.set_nonblocking(true).ok()?;
+    (peer.uid() == own.as_raw()).then_some((Pid(peer.pid()), stream))
 }

@@ -75,10 +75,12 @@ pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stac
 fn held_by_recorder(frames: &[Frame]) -> usize {
     let mut innermost = frames.iter().take(8).enumerate();
     let held = innermost.find_map(|(index, frame)| {
-        let place = frame
-            .place
-            .as_ref()
-            .filter(|p| p.binary.module.name().starts_with(crate::RECORDER_NAME))?;
+        let place = frame.place.as_ref().filter(|p| {
+            p.binary
+                .module
+                .name()
+                .starts_with(crate::record::RECORDER_NAME)
+        })?;
         match place.function()?.name {
             b"whyhang_on_exit" => Some(index + 1),
             b"whyhang_on_signal" => frames

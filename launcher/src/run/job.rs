@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg, raise};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgrp};
@@ -32,10 +33,30 @@ pub enum Change {
 
 pub struct Ending(std::process::ExitStatus);
 
+/// whyhang raises its own limit on open files, for the links. The job keeps the one it was given.
+pub struct Limits(Option<(u64, u64)>);
+
+impl Limits {
+    pub fn inherited() -> Self {
+        Self(getrlimit(Resource::RLIMIT_NOFILE).ok())
+    }
+
+    fn restore_in(self, command: &mut Command) {
+        if let Some((soft, hard)) = self.0 {
+            #[allow(unsafe_code)]
+            // SAFETY: the closure makes one system call, which is async-signal-safe.
+            unsafe {
+                command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?));
+            }
+        }
+    }
+}
+
 impl Job {
     pub fn start(
         words: &[OsString],
         signals: &Signals,
+        limits: Limits,
         variables: Vec<(&str, OsString)>,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("give the job's command line")?;
@@ -45,6 +66,7 @@ impl Job {
             command.stdin(Stdio::piped());
         }
         signals.restore_in(&mut command);
+        limits.restore_in(&mut command);
         let mut child = command.spawn().with_context(|| {
             format!(
                 "cannot start {}; check its name and your PATH",

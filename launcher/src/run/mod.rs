@@ -1,26 +1,30 @@
 //! `whyhang run`: the user's job, as if whyhang were not there until a report is due.
 
+mod alerts;
 mod job;
+mod observer;
 mod recorder;
 mod signals;
 mod terminal;
 
 use std::collections::VecDeque;
 use std::process::ExitCode;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, after, bounded, never, select};
+use crossbeam_channel::{after, never, select};
 use nix::sys::signal::Signal;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{Alert, Sampling, Snapshot};
+use whyhang_protocol::{Sampling, Snapshot};
 
-use self::job::{Change, Ending, Job};
+use self::alerts::Alert;
+use self::job::{Change, Ending, Job, Limits};
+use self::observer::{Look, Observer};
 use self::recorder::Recorder;
 use self::signals::Signals;
+use crate::collect::Collector;
 use crate::output::{Output, Stream};
-use crate::{cli, collect, complain, say};
+use crate::{cli, complain, say};
 
 /// As `timeout` uses it.
 const ENDED_BY_US: u8 = 124;
@@ -38,14 +42,12 @@ enum Reason {
     Watcher(Alert),
 }
 
-type Look = Receiver<Result<Vec<Snapshot>>>;
-
 struct Supervisor<'a> {
     options: &'a cli::Run,
     output: Output,
     job: Job,
-    recorder: Option<Recorder>,
-    /// The first is being served by `look`, on a thread of its own so that signals go on.
+    observer: Observer,
+    /// The first is being served by `look`.
     reasons: VecDeque<Reason>,
     look: Option<Look>,
     interrupted: bool,
@@ -59,22 +61,24 @@ struct Supervisor<'a> {
 pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Error)?;
     let signals = Signals::intercept()?;
-    let recorder = (!options.no_recorder)
-        .then(|| Recorder::start(options.stall_after))
-        .transpose();
-    let recorder =
-        recorder.context("cannot set up the recorder (--no-recorder runs without it)")?;
+    let limits = Limits::inherited();
+    let mut collector = Collector::for_run(&options.hosts);
+    let recorder = (!options.no_recorder).then(|| Recorder::install(&mut collector, options));
+    let recorder = (recorder.transpose())
+        .context("cannot set up the recorder (--no-recorder runs without it)")?;
     let variables = recorder
         .iter()
         .flat_map(|recorder| recorder.variables(options.strict));
-    let mut alerts = recorder
-        .as_ref()
-        .map_or(never(), |recorder| recorder.alerts.clone());
+    let run = recorder.as_ref().map(|recorder| recorder.run.clone());
+    let observer = Observer::start(collector, run, options.stall_after)?;
+    let job = Job::start(&options.command, &signals, limits, variables.collect())?;
+    observer.follow(job.pid());
+    let mut alerts = observer.alerts.clone();
     let mut state = Supervisor {
         options,
         output,
-        job: Job::start(&options.command, &signals, variables.collect())?,
-        recorder,
+        job,
+        observer,
         reasons: VecDeque::new(),
         look: None,
         interrupted: false,
@@ -90,18 +94,16 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
             recv(timeout) -> _ => state.reasons.push_back(Reason::Timeout),
             recv(alerts) -> alert => match alert {
                 Ok(alert) => state.reasons.push_back(Reason::Watcher(alert)),
-                Err(_) => {
-                    alerts = never();
-                    state.release();
-                    say("the watching agent is gone; the job runs on, and `whyhang attach` still works");
-                }
+                Err(_) => alerts = never(),
             },
-            recv(state.look.as_ref().unwrap_or(&never())) -> snapshots => state.conclude(snapshots?),
+            recv(state.look.as_ref().unwrap_or(&never())) -> snapshots => {
+                state.conclude(snapshots.context("whyhang's observer is gone").flatten());
+            }
         }
         state.start_look();
     }
-    // Its folder must go before we die by the job's signal.
-    state.recorder = None;
+    // Agents must go first: they hold failed ranks, and we may die by the job's signal.
+    drop(state.observer);
     match state.ending {
         Some(ending) if !state.must_end => {
             if !state.reported {
@@ -153,37 +155,24 @@ impl Supervisor<'_> {
         }
     }
 
-    fn release(&mut self) {
-        self.recorder.iter_mut().for_each(Recorder::release);
-    }
-
     fn start_look(&mut self) {
         let is_free = self.look.is_none() && self.ending.is_none() && !self.must_end;
         let Some(reason) = self.reasons.front().filter(|_| is_free) else {
             return;
         };
-        let (pid, mut plan) = (self.job.pid(), self.options.look.plan());
+        let mut plan = self.options.look.plan();
         match reason {
             Reason::Timeout => say("the job has reached its --timeout; reporting, then ending it"),
-            Reason::Interrupt(_) => {}
+            Reason::Interrupt(_) | Reason::Watcher(Alert::NoProgress) => {}
             Reason::Watcher(Alert::Failure) => {
                 plan.sampling = Sampling {
                     samples: 1,
                     ..QUICK
                 }
             }
-            Reason::Watcher(Alert::AllWait(since)) => {
-                (plan.sampling, plan.baselines) = (QUICK, since.clone())
-            }
-            Reason::Watcher(Alert::NoProgress(since)) => plan.baselines = since.clone(),
+            Reason::Watcher(Alert::AllWait) => plan.sampling = QUICK,
         }
-        let (sender, receiver) = bounded(1);
-        let failure = sender.clone();
-        let look = move || drop(sender.send(collect::all_started_by(pid, &plan)));
-        if let Err(error) = thread::Builder::new().spawn(look) {
-            let _ = failure.send(Err(error.into()));
-        }
-        self.look = Some(receiver);
+        self.look = Some(self.observer.look(plan));
     }
 
     fn conclude(&mut self, snapshots: Result<Vec<Snapshot>>) {
@@ -195,7 +184,7 @@ impl Supervisor<'_> {
             (Ok(snapshots), Reason::Watcher(alert)) => self.judge(&snapshots, alert),
             (Ok(snapshots), _) => self.deliver(&snapshots),
             // The user has not asked, and the job may simply have ended.
-            (Err(_), Reason::Watcher(Alert::AllWait(_))) => {}
+            (Err(_), Reason::Watcher(Alert::AllWait)) => {}
             (Err(error), _) => complain(&error),
         }
         self.follow_up(&reason);
@@ -205,10 +194,10 @@ impl Supervisor<'_> {
         match reason {
             Reason::Timeout => self.must_end = true,
             Reason::Interrupt(signal) => {
-                self.release();
+                self.observer.release();
                 self.forward(*signal);
             }
-            Reason::Watcher(Alert::Failure) => self.release(),
+            Reason::Watcher(Alert::Failure) => self.observer.release(),
             Reason::Watcher(_) => {}
         }
     }
@@ -226,7 +215,7 @@ impl Supervisor<'_> {
         let says = reports
             .iter()
             .map(|report| format!("{:?} {}", report.verdict(), report.summary()));
-        let (says, is_stall) = (Some(says.collect()), matches!(alert, Alert::NoProgress(_)));
+        let (says, is_stall) = (Some(says.collect()), *alert == Alert::NoProgress);
         let ends = is_hopeless && !self.options.keep && !self.interrupted;
         if (is_grave || is_stall) && (says != self.told || ends) && !self.interrupted {
             self.told = says;

@@ -1,109 +1,160 @@
-//! Getting the recorder into the ranks, and an agent to watch them.
+//! Getting the recorder to the job's hosts and into its ranks.
 
 use std::env;
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::Write;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use crossbeam_channel::{Receiver, unbounded};
-use nix::sys::statvfs::{FsFlags, statvfs};
-use tempfile::TempDir;
-use whyhang_agent::{RECORDER, RECORDER_NAME, cache_folder};
-use whyhang_protocol::{Alert, Event, Request};
+use anyhow::{Result, bail, ensure};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use whyhang_agent::cache_folder;
+use whyhang_protocol::secure::Key;
+use whyhang_protocol::{Event, Request};
 
-use crate::agent_link::AgentLink;
+use crate::collect::Collector;
+use crate::fleet::Fleet;
+use crate::site::mpirun::Mpirun;
+use crate::site::{hosts, slurm};
+use crate::{cli, say};
 
 pub struct Recorder {
-    pub alerts: Receiver<Alert>,
-    library: PathBuf,
-    /// Ranks announce themselves here.
-    folder: TempDir,
-    /// A rank that fails waits while this file is locked.
-    hold: Option<File>,
+    /// Ranks find their host's agent by it. It is no secret.
+    pub run: String,
+    library: OsString,
 }
 
 impl Recorder {
-    pub fn start(stall_after: Duration) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("whyhang-").tempdir();
-        let folder = folder.context("cannot make a temporary folder; set TMPDIR")?;
-        let hold = File::create(folder.path().join("hold"))?;
-        hold.lock()?;
-        // In the cache, it outlives a killed whyhang, and other hosts find it in a shared home.
-        let cached = cache_folder().and_then(|cache| install(&cache).ok());
-        let library = cached.map_or_else(|| install(folder.path()), Ok)?;
+    /// Starts agents on the hosts that can be known now, and has them install it.
+    pub fn install(collector: &mut Collector, options: &cli::Run) -> Result<Self> {
+        let run = format!("whyhang-{}", &Key::random()?.to_text()[..16]);
+        let allocation = env::var("SLURM_JOB_ID")
+            .ok()
+            .and_then(|id| id.parse::<u32>().ok());
+        let job = allocation.and_then(|id| slurm::job(&id.into()).ok());
+        let mpirun = Mpirun::of_command(&options.command);
+        let hosts = (options.hosts.hosts.clone())
+            .or_else(|| Some(job.as_ref()?.nodes.clone()))
+            .or_else(|| Some(mpirun.as_ref()?.hosts()))
+            .unwrap_or_default();
+        let ways = collector.ways(job.map(|job| job.id), mpirun);
+        let fleet = &mut collector.fleet;
+        fleet.local()?;
+        fleet.reach(&hosts, &ways, &|| ());
 
-        let mut agent = AgentLink::start()?;
-        agent.send(&Request::Watch {
-            folder: folder.path().into(),
-            stall_after,
-        })?;
-        let (sender, alerts) = unbounded();
-        let forward = move || {
-            while let Ok(Event::Alert(alert)) = agent.receive() {
-                let _ = sender.send(alert);
-            }
+        let is_srun = |word: &OsString| Path::new(word).file_name() == Some("srun".as_ref());
+        let goes_anywhere = hosts.is_empty() && options.command.iter().any(is_srun);
+        let library = install_somewhere(fleet, &run, goes_anywhere)?;
+
+        let unreached = hosts
+            .iter()
+            .filter_map(|host| Some((host, fleet.agent_on(host)?.err()?)));
+        let unreached: Vec<_> = unreached.collect();
+        let is_local = is_per_host(library.as_ref());
+        let doubt = match unreached.first() {
+            Some((first, trouble)) => format!(
+                "no agent could be started on {} ({first}: {}), so ranks there are not watched, \
+                 and have the recorder only if they see {}. --rsh names another way there",
+                hosts::short_list(unreached.iter().map(|(host, _)| *host)),
+                trouble.why,
+                library.display()
+            ),
+            None if goes_anywhere && is_local => format!(
+                "the hosts that srun will choose may not see {}, and their ranks then lack the \
+                 recorder. Set XDG_CACHE_HOME to a shared folder, or use salloc or sbatch",
+                library.display()
+            ),
+            None => return Ok(Self { run, library }),
         };
-        thread::Builder::new().spawn(forward)?;
-        Ok(Self {
-            alerts,
-            library,
-            folder,
-            hold: Some(hold),
-        })
+        ensure!(
+            !options.strict,
+            "--strict hangs unless all ranks have the recorder: {doubt}"
+        );
+        say(&doubt);
+        Ok(Self { run, library })
     }
 
     pub fn variables(&self, strict: bool) -> Vec<(&'static str, OsString)> {
-        let appended = |name, addition: &std::ffi::OsStr| {
-            let earlier = env::var_os(name).filter(|value| !value.is_empty());
-            (
-                name,
-                Vec::from_iter(earlier.as_deref().into_iter().chain([addition])).join(":".as_ref()),
-            )
-        };
         let mut variables = vec![
             // Last, so that another profiling tool keeps its place in front of MPI.
-            appended("LD_PRELOAD", self.library.as_os_str()),
+            appended("LD_PRELOAD", "", ":", &self.library),
             // AddressSanitizer refuses to start behind any preloaded library.
-            appended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()),
-            ("WHYHANG_FOLDER", self.folder.path().into()),
-            ("WHYHANG_PID", std::process::id().to_string().into()),
+            appended("ASAN_OPTIONS", "", ":", "verify_asan_link_order=0".as_ref()),
+            ("WHYHANG_RUN", self.run.clone().into()),
         ];
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
+        // Open MPI passes on only the variables that it is told to. Unlike its documented list,
+        // these two, for versions 4 and 5, go together with the user's own `-x`.
+        let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
+        let lists = [
+            ("OMPI_MCA_mca_base_env_list_internal", "", ";"),
+            ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*", ","),
+        ];
+        variables.extend(lists.map(|(list, default, joint)| {
+            appended(list, default, joint, names.join(joint).as_ref())
+        }));
         variables
-    }
-
-    /// Lets failed ranks end, now and from now on.
-    pub fn release(&mut self) {
-        if let Some(hold) = self.hold.take() {
-            let _ = hold.unlock();
-        }
     }
 }
 
-fn install(folder: &Path) -> Result<PathBuf> {
-    let path = folder.join(format!(
-        "{RECORDER_NAME}-{:08x}.so",
-        crc32fast::hash(RECORDER)
-    ));
-    fs::create_dir_all(folder)?;
-    ensure!(
-        !path.to_string_lossy().contains([' ', ':'])
-            && !statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC),
-        "{} is mounted noexec or has a space or colon in its path; set XDG_CACHE_HOME",
-        folder.display()
-    );
-    // Running jobs have the file mapped, so it is replaced and never rewritten.
-    if !fs::read(&path).is_ok_and(|present| present == RECORDER) {
-        let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
-        temporary.write_all(RECORDER)?;
-        temporary
-            .as_file()
-            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        temporary.persist(&path)?;
+fn appended(
+    name: &'static str,
+    default: &str,
+    joint: &str,
+    addition: &OsStr,
+) -> (&'static str, OsString) {
+    let earlier = env::var_os(name).unwrap_or(default.into());
+    let parts = [&*earlier, addition]
+        .into_iter()
+        .filter(|part| !part.is_empty());
+    (name, Vec::from_iter(parts).join(joint.as_ref()))
+}
+
+/// `LD_PRELOAD` is the same on all hosts, so one folder must suit them all.
+fn install_somewhere(fleet: &mut Fleet, run: &str, must_be_shared: bool) -> Result<OsString> {
+    // In the cache, it outlives a killed whyhang, and other hosts find it in a shared home.
+    let mut folders = Vec::from_iter(cache_folder().map(|cache| (cache, false)));
+    let temporary = [
+        env::temp_dir(),
+        "/tmp".into(),
+        env::current_dir().unwrap_or_default(),
+    ];
+    let temporary = temporary.into_iter().filter(|folder| folder.is_absolute());
+    folders.extend(temporary.map(|folder| (folder.join(format!(".{run}")), true)));
+    folders.sort_by_key(|(folder, _)| must_be_shared && is_per_host(folder));
+
+    let mut failures = Vec::new();
+    for (folder, temporary) in folders {
+        let (mut library, mut failure) = (None, None);
+        let take = |id, event| {
+            match event {
+                Event::Installed(Ok(path)) => library = Some(path),
+                Event::Installed(Err(why)) => failure = Some((id, why)),
+                _ => {}
+            }
+            true
+        };
+        let request = Request::Install {
+            folder: folder.clone().into(),
+            temporary,
+        };
+        fleet.ask(fleet.living(), &request, Duration::ZERO, take);
+        match (library, failure) {
+            (_, Some((id, why))) => {
+                failures.push(format!("{} on {}: {why}", folder.display(), fleet.name(id)))
+            }
+            (Some(library), None) => return Ok(library),
+            (None, None) => bail!("the agent was lost; check `ulimit -u` and `ulimit -v`"),
+        }
     }
-    Ok(path)
+    bail!(
+        "no folder can hold it; set XDG_CACHE_HOME to one that can\n  {}",
+        failures.join("\n  ")
+    )
+}
+
+fn is_per_host(path: &Path) -> bool {
+    let existing = path.ancestors().find_map(|folder| statfs(folder).ok());
+    let temporary = ["/tmp", "/var/tmp"].map(PathBuf::from);
+    temporary.iter().any(|folder| path.starts_with(folder))
+        || existing.is_some_and(|found| found.filesystem_type() == TMPFS_MAGIC)
 }

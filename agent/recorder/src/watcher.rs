@@ -1,0 +1,120 @@
+//! Talking to the agent that watches this host's ranks, at an abstract socket.
+#![allow(unsafe_code)]
+
+use core::ffi::c_long;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::{sys, thread};
+
+const SYS_CLOSE: c_long = 3;
+const SYS_POLL: c_long = 7;
+const SYS_SOCKET: c_long = 41;
+const SYS_CONNECT: c_long = 42;
+const SYS_SENDTO: c_long = 44;
+const SYS_GETSOCKOPT: c_long = 55;
+const SYS_GETEUID: c_long = 107;
+const SYS_PRCTL: c_long = 157;
+
+const AF_UNIX: u8 = 1;
+const STREAM_NONBLOCK_CLOEXEC: usize = 0o2_004_001;
+const SOL_SOCKET: usize = 1;
+const SO_PEERCRED: usize = 17;
+const MSG_NOSIGNAL: usize = 0x4000;
+const PR_SET_PTRACER: usize = 0x5961_6d61;
+
+const SECOND: u64 = 1_000_000_000;
+const HOLD_LIMIT: u64 = 30 * SECOND;
+/// Where a scheduler chooses the hosts, agents can only follow the ranks there.
+const AGENT_DELAY: u64 = 15 * SECOND;
+
+/// Until when an agent may still arrive.
+static EXPECTED_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+struct Connection {
+    socket: usize,
+    agent: usize,
+}
+
+fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> isize {
+    // SAFETY: every use in this file passes numbers, or pointers to live locals of the right size.
+    unsafe { sys::syscall(number, arguments) }
+}
+
+fn run_name() -> Option<&'static [u8]> {
+    sys::variable(c"WHYHANG_RUN")
+}
+
+impl Connection {
+    /// None unless a process of this user listens.
+    fn open() -> Option<Self> {
+        let (name, mut address) = (run_name()?, [0u8; 110]);
+        address[0] = AF_UNIX;
+        let room = address.get_mut(3..3 + name.len())?;
+        room.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
+        let socket = call(SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC, 0]);
+        let mut connection = Self {
+            socket: socket.try_into().ok()?,
+            agent: 0,
+        };
+        let socket = connection.socket;
+        let connected = call(
+            SYS_CONNECT,
+            [socket, address.as_ptr() as usize, 3 + name.len()],
+        );
+        let (mut peer, mut length) = ([u32::MAX; 3], 12u32);
+        let (into, length) = (peer.as_mut_ptr() as usize, &raw mut length as usize);
+        call(
+            SYS_GETSOCKOPT,
+            [socket, SOL_SOCKET, SO_PEERCRED, into, length],
+        );
+        connection.agent = peer[0] as usize;
+        (connected == 0 && peer[1] as isize == call(SYS_GETEUID, [])).then_some(connection)
+    }
+
+    fn announcing() -> Option<Self> {
+        let (connection, address) = (Self::open()?, thread::address().to_le_bytes());
+        let bytes = address.as_ptr() as usize;
+        call(
+            SYS_SENDTO,
+            [connection.socket, bytes, address.len(), MSG_NOSIGNAL],
+        );
+        Some(connection)
+    }
+
+    /// Waits a moment for that.
+    fn is_closed(&self) -> bool {
+        // A hang-up is reported without being asked for.
+        let mut entry = [self.socket as u32, 0];
+        call(SYS_POLL, [entry.as_mut_ptr() as usize, 1, 100]) > 0
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        call(SYS_CLOSE, [self.socket]);
+    }
+}
+
+/// Under Yama, lets the agent trace this process.
+pub fn allow_tracing() {
+    if let Some(connection) = Connection::open().filter(|connection| connection.agent != 0) {
+        call(SYS_PRCTL, [PR_SET_PTRACER, connection.agent]);
+    }
+}
+
+pub fn announce() {
+    if Connection::announcing().is_none() && run_name().is_some() {
+        EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(AGENT_DELAY), Relaxed);
+    }
+}
+
+/// Returns once the agent has seen the whole job, or is gone.
+pub fn await_release() {
+    let (start, mut connection) = (sys::nanoseconds(), Connection::announcing());
+    let in_time = || sys::nanoseconds().wrapping_sub(start) < HOLD_LIMIT;
+    while connection.is_none() && sys::nanoseconds() < EXPECTED_UNTIL.load(Relaxed) && in_time() {
+        sys::nap(SECOND / 20);
+        connection = Connection::announcing();
+    }
+    while connection.as_ref().is_some_and(|agent| !agent.is_closed()) && in_time() {}
+}

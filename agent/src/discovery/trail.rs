@@ -1,0 +1,99 @@
+//! From a launch on this host to its name on all hosts, and to those hosts.
+
+use whyhang_protocol::{Contact, Layout, Pid, Scope, Trail};
+
+use super::contact;
+use super::launch::Launch;
+use super::programs::{is_daemon, is_launcher};
+use super::table::{self, Table};
+
+impl Launch {
+    fn launcher(&self, table: &Table) -> Option<Pid> {
+        is_launcher(table.name(self.head)).then_some(self.head)
+    }
+
+    /// The daemons above its ranks, nearest first.
+    fn daemons(&self, table: &Table) -> Vec<Pid> {
+        let above = self
+            .first_root()
+            .into_iter()
+            .flat_map(|root| table.lineage(root));
+        let above = above.take_while(|&pid| !is_launcher(table.name(pid)));
+        above.filter(|&pid| is_daemon(table.name(pid))).collect()
+    }
+
+    fn daemons_contact(&self, table: &Table) -> Option<Contact> {
+        self.daemons(table)
+            .into_iter()
+            .find_map(contact::in_command_of)
+    }
+
+    /// The Slurm job and step that its ranks, or else its launcher, were started in.
+    pub fn slurm(&self, table: &Table) -> Option<(u32, Option<u32>)> {
+        let listed = self.listing.as_ref().and_then(|listing| listing.step);
+        let inherited = || {
+            table
+                .environment(self.first_root().unwrap_or(self.head))?
+                .slurm
+        };
+        listed
+            .map(|(job, step)| (job, Some(step)))
+            .or_else(inherited)
+    }
+
+    pub fn world(&self, table: &Table) -> String {
+        let marker = self.first_root().and_then(|root| table.marker(root));
+        let name = (marker.and_then(|marker| marker.job.clone()))
+            .or_else(|| Some(format!("{:?}", self.daemons_contact(table)?)))
+            .or_else(|| Some(format!("{:?}", self.slurm(table)?)));
+        let command = || table::command(self.first_root().unwrap_or(self.head));
+        format!("{} {}", name.unwrap_or_else(command), self.size)
+    }
+
+    pub fn is_in(&self, scope: &Scope, table: &Table) -> bool {
+        match scope {
+            Scope::Any => true,
+            Scope::Slurm { job, .. } => self.slurm(table).is_some_and(|(own, _)| own == *job),
+            Scope::Launcher(wanted) => {
+                let own = self
+                    .launcher(table)
+                    .map(|pid| contact::of_launcher(table, pid));
+                (own.or_else(|| self.daemons_contact(table))).is_some_and(|own| own.meets(wanted))
+            }
+        }
+    }
+
+    /// The other hosts that its launcher or daemons know of.
+    pub fn hosts(&self, table: &Table) -> Layout {
+        if let Some(listing) = &self.listing {
+            return listing.elsewhere.clone();
+        }
+        let parents = self.launcher(table).into_iter().chain(self.daemons(table));
+        let parents = parents.filter(|&pid| !["srun", "slurmstepd"].contains(&table.name(pid)));
+        let hosts = parents.flat_map(|parent| contact::hosts_below(table, parent));
+        hosts.map(|host| (host, Default::default())).collect()
+    }
+
+    pub fn trail(&self, table: &Table) -> Option<Trail> {
+        let (launcher, slurm) = (self.launcher(table), self.slurm(table));
+        let mut trail = Trail {
+            hosts: self.hosts(table),
+            allocation: slurm.map(|(job, _)| job),
+            launcher,
+            ..Trail::default()
+        };
+        let mpirun = launcher.filter(|&pid| table.name(pid) != "srun");
+        trail.scope = match (mpirun, self.daemons_contact(table)) {
+            (Some(mpirun), _) => Scope::Launcher(contact::of_launcher(table, mpirun)),
+            (None, Some(contact)) => {
+                trail.launcher_host = contact.names.first().cloned();
+                Scope::Launcher(contact)
+            }
+            (None, None) => {
+                let (job, step) = slurm.filter(|(_, step)| step.is_some())?;
+                Scope::Slurm { job, step }
+            }
+        };
+        Some(trail)
+    }
+}

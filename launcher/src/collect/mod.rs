@@ -1,0 +1,219 @@
+//! From a choice of job to its snapshot.
+
+mod absence;
+mod explain;
+mod locate;
+mod progress;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, ensure};
+use whyhang_protocol::{
+    Event, Found, Gap, GapKind, JobChoice, Pid, Plan, RankSet, Request, Scope, SearchError,
+    Snapshot, Trail,
+};
+
+use self::explain::{UNHARMED, explain, unreadable};
+use self::locate::Located;
+use self::progress::Progress;
+use crate::cli::{Attach, HostOptions, Transport};
+use crate::fleet::{AgentId, Fleet};
+use crate::site::slurm;
+
+pub struct Collector {
+    pub fleet: Fleet,
+    options: HostOptions,
+    /// The agents stay for as long as the job runs.
+    lasting: bool,
+    transport: Transport,
+    /// The link to the daemons that merge over MPI.
+    daemons: Option<AgentId>,
+    progress: Progress,
+}
+
+impl Collector {
+    pub fn for_run(options: &HostOptions) -> Self {
+        Self {
+            fleet: Fleet::new(options.host_timeout),
+            options: options.clone(),
+            lasting: true,
+            transport: Transport::Direct,
+            daemons: None,
+            progress: Progress::hidden(),
+        }
+    }
+
+    pub fn for_attach(options: &Attach) -> Result<Self> {
+        if options.transport == Transport::Mpi {
+            Fleet::check_daemons()?;
+        }
+        Ok(Self {
+            lasting: false,
+            transport: options.transport,
+            progress: Progress::on_terminal(),
+            ..Self::for_run(&options.hosts)
+        })
+    }
+
+    pub fn attach(&mut self, options: &Attach) -> Result<Snapshot> {
+        let mut result = self.attach_once(options);
+        if let Some(trouble) = self.daemons.take().and_then(|id| self.fleet.trouble(id)) {
+            self.give_up_mpi(&trouble.why.replace("its agent", "one of them"));
+            result = self.attach_once(options);
+        }
+        self.progress.clear();
+        result
+    }
+
+    fn attach_once(&mut self, options: &Attach) -> Result<Snapshot> {
+        let located = if let Some(id) = &options.slurm {
+            let (job, step) = (slurm::job(id)?, id.step);
+            let trail = Trail {
+                scope: Scope::Slurm { job: job.id, step },
+                ..Trail::default()
+            };
+            self.follow(trail, Some(job), None)?
+        } else {
+            let has_hosts = self.options.hosts.is_some();
+            match self.find(options.choice())? {
+                Err(SearchError::NoJobs | SearchError::NotMpi { .. }) if has_hosts => {
+                    self.follow(Trail::default(), None, None)?
+                }
+                found => self.locate(found.map_err(explain)?)?,
+            }
+        };
+        self.sample(located, options.look.plan())
+    }
+
+    fn give_up_mpi(&mut self, why: &str) {
+        self.transport = Transport::Direct;
+        (self.progress).say(&format!(
+            "the MPI daemons failed ({why}); direct links take over"
+        ));
+    }
+
+    /// A script may have started several jobs. The oldest comes first.
+    pub fn all_started_by(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
+        let choices = self.choices(pid)?;
+        let look = |choice| {
+            let found = self.find(choice)?.map_err(explain)?;
+            let located = self.locate(found)?;
+            self.sample(located, plan.clone())
+        };
+        let mut results: Vec<_> = choices.into_iter().map(look).collect();
+        if results.len() > 1 {
+            results.retain(|result| result.as_ref().inspect_err(|e| crate::complain(e)).is_ok());
+        }
+        results.into_iter().collect()
+    }
+
+    /// Gets agents to the hosts of the jobs that `pid` has started.
+    pub fn accompany(&mut self, pid: Pid) {
+        for choice in self.choices(pid).unwrap_or_default() {
+            if let Ok(Ok(found)) = self.find(choice)
+                && found
+                    .trail
+                    .as_ref()
+                    .is_some_and(|trail| self.is_worth_following(trail))
+            {
+                let _ = self.locate(found);
+            }
+        }
+    }
+
+    fn choices(&mut self, pid: Pid) -> Result<Vec<JobChoice>> {
+        Ok(match self.find(JobChoice::StartedBy(pid))? {
+            Err(SearchError::SeveralJobs(jobs)) => {
+                jobs.iter().map(|job| JobChoice::Of(job.pid)).collect()
+            }
+            _ => vec![JobChoice::StartedBy(pid)],
+        })
+    }
+
+    fn find(&mut self, choice: JobChoice) -> Result<Result<Found, SearchError>> {
+        let (local, mut answer) = (self.fleet.local()?, None);
+        let take = |_, event| {
+            if let Event::Found(found) = event {
+                answer = Some(found.map(|found| *found));
+            }
+            true
+        };
+        self.fleet
+            .ask([local], &Request::Find(choice), Default::default(), take);
+        answer.ok_or_else(|| anyhow!("{}. {UNHARMED}", self.why_lost(local)))
+    }
+
+    fn why_lost(&self, id: AgentId) -> String {
+        let why = self
+            .fleet
+            .trouble(id)
+            .map_or("its agent answered out of turn", |t| &t.why);
+        why.replace("its agent", "the agent")
+    }
+
+    fn sample(&mut self, mut located: Located, plan: Plan) -> Result<Snapshot> {
+        let mut snapshot = Snapshot {
+            size: located.whole.size,
+            gaps: located.whole.absent.clone(),
+            ..Snapshot::default()
+        };
+        located.ranks.retain(|_, ranks| !ranks.is_empty());
+        let span = plan.sampling.interval * plan.sampling.samples;
+        let request = Request::Sample(located.whole.world.clone(), plan);
+        self.progress.expect_ranks(snapshot.size);
+        let take = |_, event| {
+            let Event::Part(part) = event else {
+                return true;
+            };
+            self.progress.add_ranks(part.observed().len());
+            snapshot.merge(*part);
+            false
+        };
+        self.fleet
+            .ask(located.ranks.keys().copied(), &request, span, take);
+
+        self.note_losses(&mut snapshot, &mut located);
+        absence::explain(&mut snapshot, &mut located);
+        if snapshot.threads.is_empty() && snapshot.silent_hosts.is_empty() {
+            let (gaps, expected) = (snapshot.gaps.iter(), &located.whole.ranks);
+            let commonest = gaps.max_by_key(|(_, ranks)| ((*ranks & expected).len(), ranks.len()));
+            return Err(commonest.map_or(explain(SearchError::NoJobs), |(gap, _)| unreadable(gap)));
+        }
+        ensure!(
+            snapshot.is_consistent(),
+            "the job is past whyhang's limits, or its hosts disagree; try --hosts with a part of them"
+        );
+        Ok(snapshot)
+    }
+
+    /// What an agent has sent before it was lost still counts.
+    fn note_losses(&self, snapshot: &mut Snapshot, located: &mut Located) {
+        let (seen, with_queues) = (
+            snapshot.observed(),
+            snapshot.messages.keys().copied().collect(),
+        );
+        let mut cut_short = BTreeMap::<String, RankSet>::new();
+        for (&id, expected) in &located.ranks {
+            let Some(trouble) = self.fleet.trouble(id) else {
+                continue;
+            };
+            let why = format!("{} before it was done", self.why_lost(id));
+            let (unseen, host) = (expected - &seen, self.fleet.name(id).to_owned());
+            if self.fleet.is_local(id) {
+                snapshot.add_gap(Gap::new(GapKind::Unobserved, &why, UNHARMED), &unseen);
+            } else if !unseen.is_empty() {
+                located.whole.ranks = &located.whole.ranks - &unseen;
+                located.layout.insert(host.clone(), unseen);
+                located.troubles.insert(host, trouble.clone());
+            }
+            *cut_short.entry(why).or_default() |= &(expected & &seen);
+        }
+        for (why, ranks) in cut_short {
+            snapshot.add_gap(
+                Gap::new(GapKind::Queues, &why, UNHARMED),
+                &(&ranks - &with_queues),
+            );
+            snapshot.add_gap(Gap::new(GapKind::Symbols, &why, UNHARMED), &ranks);
+        }
+    }
+}

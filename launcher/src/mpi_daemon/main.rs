@@ -1,0 +1,153 @@
+//! `whyhang-mpi`: one daemon on each host, which merges its agent's results with the others'.
+//!
+//! To the launcher, the daemons together look like one agent. Each request is broadcast, put to
+//! every host's agent, and answered by a reduction.
+
+mod team;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use whyhang_agent::uplink::{self, Route, Uplink};
+use whyhang_protocol::link;
+use whyhang_protocol::secure::KEY_VARIABLE;
+use whyhang_protocol::wire::WireError;
+use whyhang_protocol::{Event, Request, Snapshot, Survey};
+
+use self::team::Team;
+
+/// How long a daemon works before it asks whether all are done.
+const ROUND: Duration = Duration::from_millis(20);
+/// An agent speaks every second.
+const SILENT_ROUNDS: u32 = 750;
+
+/// whyhang starts this by itself, for `whyhang attach --transport mpi`.
+#[derive(Parser)]
+#[command(name = "whyhang-mpi", version)]
+struct Options {
+    /// Print the value of `srun --mpi` that this MPI library needs
+    #[arg(long, exclusive = true)]
+    slurm_plugin: bool,
+    /// The words that start whyhang on this host
+    #[arg(long, required = true, allow_hyphen_values = true)]
+    agent: Vec<OsString>,
+    /// How many daemons there must be
+    #[arg(long, default_value_t = 1)]
+    hosts: u32,
+    /// Where the launcher listens
+    #[arg(long, value_delimiter = ',')]
+    call: Vec<SocketAddr>,
+}
+
+struct Agent {
+    requests: Sender<Request>,
+    events: Receiver<Result<Event, WireError>>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if options.slurm_plugin {
+        println!("{}", team::slurm_plugin());
+        return ExitCode::SUCCESS;
+    }
+    match serve(options) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("whyhang-mpi: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(options: Options) -> Result<()> {
+    let key = uplink::inherited_key().context("it is for whyhang to start")?;
+    // Some networks do not survive a fork after MPI_Init.
+    let agent = Agent::start(&options.agent)?;
+    let mut team = Team::join(key, options.hosts)?;
+    // Only the team's first daemon has a link. If it goes, the others miss it and go too.
+    let route = Route::CallBack(options.call);
+    let uplink = team.is_first().then(|| Uplink::open(route, || ()));
+    let uplink = uplink.transpose().context("cannot reach the launcher")?;
+    let send = |event| drop(uplink.as_ref().map(|uplink| uplink.events.send(event)));
+    loop {
+        let next = uplink.as_ref().map(|uplink| uplink.requests.recv().ok());
+        let Some(request) = team.broadcast(next)? else {
+            team.leave();
+            return Ok(());
+        };
+        match request {
+            Request::Alive => drop(team.all(true)?),
+            Request::Survey(_) => {
+                let own =
+                    agent
+                        .ask(request, &mut team)?
+                        .into_iter()
+                        .filter_map(|event| match event {
+                            Event::Surveyed(survey) => Some(survey),
+                            _ => None,
+                        });
+                send(Event::Surveyed(team.reduce(own, Survey::merge)?));
+            }
+            Request::Sample(..) => {
+                let own =
+                    agent
+                        .ask(request, &mut team)?
+                        .into_iter()
+                        .filter_map(|event| match event {
+                            Event::Part(part) => Some(*part),
+                            _ => None,
+                        });
+                send(Event::Part(Box::new(team.reduce(own, Snapshot::merge)?)));
+                send(Event::Done);
+            }
+            _ => bail!("it serves only `attach`"),
+        }
+    }
+}
+
+impl Agent {
+    fn start(words: &[OsString]) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("no agent was named")?;
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .arg("agent")
+            .env_remove(KEY_VARIABLE);
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let (input, output) = (child.stdout.take().zip(child.stdin.take())).context("no pipes")?;
+        let (sender, events) = unbounded();
+        link::start_receiving(Box::new(input), move |event| sender.send(event).is_ok())?;
+        let requests = link::start_sending(Box::new(output))?;
+        Ok(Self { requests, events })
+    }
+
+    /// Returns when the agents of all hosts have answered.
+    fn ask(&self, request: Request, team: &mut Team) -> Result<Vec<Event>> {
+        let _ = self.requests.send(request);
+        let (mut answers, mut silent_rounds) = (Vec::new(), 0);
+        let is_last = |event: &Event| !matches!(event, Event::Part(_));
+        while !team.all(answers.last().is_some_and(is_last))? {
+            silent_rounds += 1;
+            let first = self.events.recv_timeout(ROUND);
+            for event in first.into_iter().chain(self.events.try_iter()) {
+                silent_rounds = 0;
+                match event.context("a host's agent was lost")? {
+                    Event::Alive => {}
+                    event => answers.push(event),
+                }
+            }
+            if silent_rounds > SILENT_ROUNDS {
+                bail!("a host's agent stopped answering");
+            }
+        }
+        Ok(answers)
+    }
+}

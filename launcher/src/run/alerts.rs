@@ -1,0 +1,104 @@
+//! When a watched job deserves a look, from what its hosts say of their ranks.
+
+use std::time::{Duration, Instant};
+
+use whyhang_protocol::{FIRST_SUSPICION, Rest, Status};
+
+/// A look stops the ranks for a moment. A job whose every step looks like a hang gets this many,
+/// and then one for each `LOOK_ALLOWANCE`.
+const FREE_LOOKS: u32 = 10;
+const LOOK_ALLOWANCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Alert {
+    /// A rank has failed, and is being held.
+    Failure,
+    AllWait,
+    NoProgress,
+}
+
+pub struct Alerts {
+    start: Instant,
+    stall_after: Duration,
+    looks: u32,
+    failure_told: bool,
+    standstill: Option<Standstill>,
+}
+
+struct Standstill {
+    /// When the last host told of it, which was `FIRST_SUSPICION` after it began.
+    known_since: Instant,
+    /// It tells this one from a later one.
+    rests: u32,
+    next_look: Instant,
+    stall_told: bool,
+}
+
+impl Alerts {
+    pub fn new(stall_after: Duration) -> Self {
+        Self {
+            start: Instant::now(),
+            stall_after,
+            looks: 0,
+            failure_told: false,
+            standstill: None,
+        }
+    }
+
+    /// The next alert if nothing changes, and when it is due.
+    pub fn next(
+        &mut self,
+        statuses: impl Iterator<Item = Status> + Clone,
+    ) -> Option<(Instant, Alert)> {
+        let (now, hosts) = (Instant::now(), statuses.filter(|host| host.ranks > 0));
+        if !self.failure_told && hosts.clone().any(|host| host.failed) {
+            return Some((now, Alert::Failure));
+        }
+        let all = |holds: fn(Rest) -> bool| hosts.clone().all(|host| host.rest.is_some_and(holds));
+        // Work after MPI_Finalize is no stall.
+        if !all(|_| true) || all(|rest| rest.done) {
+            self.standstill = None;
+            return None;
+        }
+        let rests = hosts
+            .clone()
+            .fold(0, |sum, host| host.rests.wrapping_add(sum));
+        self.standstill.take_if(|known| known.rests != rests);
+        let standstill = self.standstill.get_or_insert(Standstill {
+            known_since: now,
+            rests,
+            next_look: now,
+            stall_told: false,
+        });
+        let all_wait =
+            is_whole(hosts.clone()) && all(|rest| rest.waiting) && !all(|rest| rest.finalizing);
+        let allowed = self.start + LOOK_ALLOWANCE * (self.looks + 1).saturating_sub(FREE_LOOKS);
+        let look = all_wait.then_some((standstill.next_look.max(allowed), Alert::AllWait));
+        let stall = standstill.known_since + self.stall_after.saturating_sub(FIRST_SUSPICION);
+        let stall = (!standstill.stall_told).then_some((stall, Alert::NoProgress));
+        look.into_iter().chain(stall).min_by_key(|(due, _)| *due)
+    }
+
+    pub fn note_told(&mut self, alert: Alert) {
+        match (alert, &mut self.standstill) {
+            (Alert::Failure, _) => self.failure_told = true,
+            (Alert::NoProgress, Some(standstill)) => standstill.stall_told = true,
+            (Alert::AllWait, Some(standstill)) => {
+                // A rank that was starved or stopped may have had its turn by the next time.
+                let quiet = standstill.known_since.elapsed() + FIRST_SUSPICION;
+                standstill.next_look = Instant::now() + quiet + Duration::from_secs(1);
+                self.looks += 1;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether there are ranks, and as many as their world has.
+pub fn is_whole(statuses: impl Iterator<Item = Status> + Clone) -> bool {
+    let ranks: u64 = statuses.clone().map(|host| u64::from(host.ranks)).sum();
+    ranks > 0
+        && statuses
+            .into_iter()
+            .all(|host| u64::from(host.size) <= ranks)
+}

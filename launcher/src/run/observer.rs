@@ -1,0 +1,159 @@
+//! The thread that keeps the agents of a running job, so that signals go on while they work.
+
+use std::collections::BTreeSet;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use whyhang_protocol::{Pid, Plan, Request, Snapshot};
+
+use super::alerts::{self, Alert, Alerts};
+use crate::collect::Collector;
+use crate::fleet::AgentId;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// A rank that fails at once waits 15 s for an agent.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_secs(60);
+const EXIT_LIMIT: Duration = Duration::from_secs(4);
+
+pub type Look = Receiver<Result<Vec<Snapshot>>>;
+
+enum Order {
+    /// The job has started.
+    Follow(Pid),
+    Look(Plan, Sender<Result<Vec<Snapshot>>>),
+    Release,
+}
+
+pub struct Observer {
+    pub alerts: Receiver<Alert>,
+    orders: Option<Sender<Order>>,
+}
+
+struct Work {
+    collector: Collector,
+    /// The run's name, if it has the recorder.
+    run: Option<String>,
+    watching: BTreeSet<AgentId>,
+    released: bool,
+}
+
+impl Observer {
+    /// The agents that `collector` has are watching once this returns.
+    pub fn start(collector: Collector, run: Option<String>, stall_after: Duration) -> Result<Self> {
+        let ((orders, inbox), (outbox, alerts)) = (unbounded(), unbounded());
+        let mut work = Work {
+            collector,
+            run,
+            watching: BTreeSet::new(),
+            released: false,
+        };
+        work.enlist();
+        let serve = move || {
+            work.serve(&inbox, &outbox, Alerts::new(stall_after));
+            drop(work);
+        };
+        (thread::Builder::new().spawn(serve))
+            .context("cannot start a thread; check `ulimit -u`")?;
+        let orders = Some(orders);
+        Ok(Self { alerts, orders })
+    }
+
+    pub fn follow(&self, job: Pid) {
+        self.order(Order::Follow(job));
+    }
+
+    pub fn look(&self, plan: Plan) -> Look {
+        let (sender, receiver) = bounded(1);
+        self.order(Order::Look(plan, sender));
+        receiver
+    }
+
+    /// Lets failed ranks end, now and from now on.
+    pub fn release(&self) {
+        self.order(Order::Release);
+    }
+
+    fn order(&self, order: Order) {
+        if let Some(orders) = &self.orders {
+            let _ = orders.send(order);
+        }
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.orders = None;
+        let deadline = Instant::now() + EXIT_LIMIT;
+        while self.alerts.recv_deadline(deadline).is_ok() {}
+    }
+}
+
+impl Work {
+    fn serve(&mut self, orders: &Receiver<Order>, outbox: &Sender<Alert>, mut alerts: Alerts) {
+        let Ok(Order::Follow(job)) = orders.recv() else {
+            return;
+        };
+        let (mut pause, mut search) = (FIRST_PAUSE, Instant::now() + FIRST_PAUSE);
+        let mut retry = Instant::now() + RETRY_PAUSE;
+        loop {
+            let alert = alerts.next(self.collector.fleet.statuses());
+            // Until all ranks are watched, some may be on hosts that we have not been to.
+            if self.run.is_none() || alerts::is_whole(self.collector.fleet.statuses()) {
+                (pause, search) = (FIRST_PAUSE, Instant::now() + 2 * LONGEST_PAUSE);
+            }
+            let until = alert.map_or(search, |(due, _)| due.min(search));
+            match self.collector.fleet.idle(orders, until) {
+                Some(Ok(Order::Look(plan, answer))) => {
+                    let _ = answer.send(self.collector.all_started_by(job, &plan));
+                }
+                Some(Ok(Order::Release)) => {
+                    self.released = true;
+                    self.watching.clear();
+                }
+                Some(_) => return,
+                None if Instant::now() < until => continue,
+                None if until == search => {
+                    if Instant::now() > retry {
+                        self.collector.fleet.forget_troubles();
+                        retry = Instant::now() + RETRY_PAUSE;
+                    }
+                    self.collector.accompany(job);
+                    pause = LONGEST_PAUSE.min(pause * 3 / 2);
+                    search = Instant::now() + pause;
+                }
+                None => {
+                    if let Some((_, alert)) = alert {
+                        alerts.note_told(alert);
+                        let _ = outbox.send(alert);
+                    }
+                }
+            }
+            self.enlist();
+        }
+    }
+
+    /// Has the new agents watch.
+    fn enlist(&mut self) {
+        let (Some(run), fleet) = (&self.run, &mut self.collector.fleet) else {
+            return;
+        };
+        let new = Vec::from_iter(
+            fleet
+                .living()
+                .into_iter()
+                .filter(|&id| self.watching.insert(id)),
+        );
+        fleet.ask(
+            new.clone(),
+            &Request::Watch(run.clone()),
+            Duration::ZERO,
+            |_, _| true,
+        );
+        for id in new.into_iter().filter(|_| self.released) {
+            fleet.tell(id, &Request::Release);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! What the site already has: its names for hosts, its scheduler, and its ways to other hosts.
+
+pub mod hosts;
+pub mod mpirun;
+pub mod slurm;
+mod way;
+
+pub use way::{Way, tool};

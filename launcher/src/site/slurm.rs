@@ -1,0 +1,158 @@
+//! Asking Slurm about a job.
+
+use std::io::Read;
+use std::process::Stdio;
+use std::sync::LazyLock;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use whyhang_protocol::Layout;
+
+use super::hosts::{self, Hosts};
+use super::tool;
+
+/// Slurm's own limit for one message is 10 s.
+const ANSWER_LIMIT: Duration = Duration::from_secs(20);
+const MAX_ANSWER_BYTES: u64 = 64 << 20;
+
+/// `4711`, an array's `4711_3` or a component's `4711+1`, with a step if one was given.
+#[derive(Clone)]
+pub struct JobId {
+    job: String,
+    pub step: Option<u32>,
+}
+
+pub struct Job {
+    pub id: u32,
+    pub nodes: Hosts,
+}
+
+impl JobId {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let advice = "give a job id as `squeue` or `squeue --steps` shows it: 4711 or 4711.0";
+        let (job, step) = text
+            .trim()
+            .split_once('.')
+            .unwrap_or((text.trim(), "batch"));
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+        let is_job = job.splitn(2, ['_', '+']).all(is_number);
+        let step = match step.to_lowercase().as_str() {
+            "batch" | "interactive" | "extern" => None,
+            number => Some(number.parse().map_err(|_| advice)?),
+        };
+        let job = job.to_owned();
+        is_job
+            .then_some(Self { job, step })
+            .ok_or(advice.to_owned())
+    }
+}
+
+impl From<u32> for JobId {
+    fn from(job: u32) -> Self {
+        let job = job.to_string();
+        Self { job, step: None }
+    }
+}
+
+pub fn job(JobId { job, .. }: &JobId) -> Result<Job> {
+    let unknown = || format!("Slurm does not show job {job}; `squeue --me` lists yours");
+    let jobs = format!("--jobs={job}");
+    let text =
+        ask("squeue", &["--noheader", "--format=%A|%U|%T|%N", &jobs]).with_context(unknown)?;
+    let mut rows: Vec<Vec<_>> = text.lines().map(|row| row.split('|').collect()).collect();
+    // The id of a whole array is also that of one of its tasks.
+    if rows.iter().any(|row| row[0] == job) {
+        rows.retain(|row| row[0] == job);
+    }
+    let Some(&[id, owner, state, nodes]) = rows.first().map(|row| &row[..]) else {
+        bail!(unknown());
+    };
+    ensure!(
+        state == "RUNNING",
+        "job {job} is {state}; attach while it is RUNNING"
+    );
+    let user = nix::unistd::geteuid();
+    ensure!(
+        user.is_root() || owner == user.to_string(),
+        "job {job} is another user's (uid {owner}); run whyhang as that user"
+    );
+    Ok(Job {
+        id: id.parse().with_context(unknown)?,
+        nodes: hosts::parse(nodes)?,
+    })
+}
+
+pub fn step_nodes(job: u32, step: u32) -> Result<Hosts> {
+    let wanted = format!("--steps={job}.{step}");
+    let nodes = hosts::parse(&ask("squeue", &["--noheader", "--format=%N", &wanted])?)?;
+    ensure!(
+        !nodes.is_empty(),
+        "job {job} has no step {step}; `squeue --steps --jobs {job}` lists its steps"
+    );
+    Ok(nodes)
+}
+
+/// Which tasks of a step are where. The controller knows that of a dead node too.
+pub fn layout(job: u32, step: u32) -> Option<Layout> {
+    let text = ask("sattach", &["--layout", &format!("{job}.{step}")]).ok()?;
+    let nodes = text.lines().filter_map(|line| {
+        let (host, rest) = line
+            .trim()
+            .strip_prefix("Node ")?
+            .split_once('(')?
+            .1
+            .split_once(')')?;
+        let tasks = rest.split_once(": ")?.1.replace(' ', ",");
+        Some((host.to_owned(), tasks.parse().ok()?))
+    });
+    Some(nodes.collect())
+}
+
+/// The year and month of the release. None where there is no srun.
+pub fn version() -> Option<(u32, u32)> {
+    static VERSION: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
+        let text = ask("srun", &["--version"]).ok()?;
+        let mut numbers = text.split_whitespace().nth(1)?.split('.');
+        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    });
+    *VERSION
+}
+
+fn ask(program: &str, arguments: &[&str]) -> Result<String> {
+    let mut command = tool(program);
+    command.args(arguments).stdin(Stdio::null());
+    let started = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = started.with_context(|| format!("cannot start {program}"))?;
+    let pipes = child.stdout.take().zip(child.stderr.take());
+    let (output, errors) = pipes.context("it has no pipes")?;
+    let (sender, texts) = crossbeam_channel::bounded(1);
+    thread::Builder::new().spawn(move || {
+        let read = |stream: &mut dyn Read| std::io::read_to_string(stream.take(MAX_ANSWER_BYTES));
+        sender.send((read(&mut { output }), read(&mut { errors })))
+    })?;
+    let Ok((output, errors)) = texts.recv_timeout(ANSWER_LIMIT) else {
+        let _ = child.kill().and_then(|()| child.wait());
+        bail!("{program} did not answer; try again, or use --hosts and --rsh");
+    };
+    ensure!(child.wait()?.success(), "{}", errors?.trim());
+    Ok(output?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn job_ids_are_numbers_and_nothing_else() {
+        let read = |text| JobId::parse(text).ok().map(|id| (id.job, id.step));
+        assert_eq!(read(" 7_3.2\r\n"), Some(("7_3".into(), Some(2))));
+        assert_eq!(read("7.Batch"), Some(("7".into(), None)));
+        for text in ["", "-7", "7;x", "7_", "7.x", "7,8"] {
+            assert_eq!(read(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The words of finding a job: on the first host, and then on the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Gap, Pid, Rank, RankSet};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobChoice {
+    /// The user's only job.
+    Only,
+    /// The job that this process starts or belongs to.
+    Of(Pid),
+    /// The job that this process starts, even if it belongs to another.
+    StartedBy(Pid),
+    /// These processes, whatever they are.
+    Processes(Vec<Pid>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found {
+    pub share: Share,
+    /// Set if the job may have ranks on other hosts.
+    pub trail: Option<Trail>,
+}
+
+/// The part of one `MPI_COMM_WORLD` that some hosts have.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Share {
+    /// The same on all hosts of the job.
+    pub world: String,
+    pub size: u32,
+    /// The ranks that have a process.
+    pub ranks: RankSet,
+    /// Ranks that are known to have none, and why.
+    pub absent: BTreeMap<Gap, RankSet>,
+    /// How many ranks the launcher says that it started there, if it does.
+    pub started: u32,
+    pub uses_mpi: bool,
+    pub age: Duration,
+    pub command: String,
+    pub steps: BTreeSet<u32>,
+}
+
+impl Share {
+    pub fn merge(&mut self, other: Self) {
+        self.size = self.size.max(other.size);
+        self.ranks |= &other.ranks;
+        for (gap, ranks) in other.absent {
+            *self.absent.entry(gap).or_default() |= &ranks;
+        }
+        self.started = self.started.saturating_add(other.started);
+        self.uses_mpi |= other.uses_mpi;
+        self.age = self.age.max(other.age);
+        self.command = other.command.max(std::mem::take(&mut self.command));
+        self.steps.extend(other.steps);
+    }
+
+    /// The ranks that it says nothing about.
+    pub fn missing(&self) -> RankSet {
+        let known = RankSet::union_of(self.absent.values().chain([&self.ranks]));
+        &RankSet::from(0..self.size) - &known
+    }
+}
+
+/// Host names, each with its ranks if a launcher's table gives them.
+pub type Layout = BTreeMap<String, RankSet>;
+
+/// What leads from one host to the rest of a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Trail {
+    pub scope: Scope,
+    pub hosts: Layout,
+    /// The Slurm job that it runs in.
+    pub allocation: Option<u32>,
+    pub launcher: Option<Pid>,
+    /// Where the launcher is, if it is not here.
+    pub launcher_host: Option<String>,
+}
+
+/// Which of a host's ranks are meant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Scope {
+    /// All of the user's.
+    #[default]
+    Any,
+    Slurm {
+        job: u32,
+        step: Option<u32>,
+    },
+    Launcher(Contact),
+}
+
+/// Where a launcher listens for its daemons. Nothing else names a job of Hydra's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Contact {
+    pub names: Vec<String>,
+    pub ports: Vec<u16>,
+}
+
+impl Contact {
+    pub fn meets(&self, other: &Self) -> bool {
+        let is_named = |name: &String| other.names.iter().any(|known| same_host(known, name));
+        self.ports.iter().any(|port| other.ports.contains(port)) && self.names.iter().any(is_named)
+    }
+}
+
+/// What some hosts have within a scope.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Survey {
+    /// By world.
+    pub shares: BTreeMap<String, Share>,
+    /// The further hosts that their launcher or daemons know of.
+    pub hosts: Layout,
+}
+
+impl Survey {
+    pub fn add(&mut self, share: Share) {
+        match self.shares.get_mut(&share.world) {
+            Some(known) => known.merge(share),
+            None => drop(self.shares.insert(share.world.clone(), share)),
+        }
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        other.shares.into_values().for_each(|share| self.add(share));
+        for (host, ranks) in other.hosts {
+            *self.hosts.entry(host).or_default() |= &ranks;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RankProcess {
+    pub rank: Rank,
+    pub pid: Pid,
+    /// In clock ticks since boot. It tells the rank from a later process with the same pid.
+    pub start_time: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub pid: Pid,
+    /// 0 if it is not known on this host.
+    pub size: u32,
+    pub command: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum SearchError {
+    NoSuchProcess(Pid),
+    NotMpi { pid: Pid, name: String },
+    NoJobs,
+    SeveralJobs(Vec<JobSummary>),
+    Refused(Gap),
+}
+
+/// Letter case does not count, and a name without a domain fits any.
+pub fn same_host(one: &str, other: &str) -> bool {
+    let is_short_for = |short: &str, long: &str| {
+        let first = long.split('.').next().unwrap_or_default();
+        first.eq_ignore_ascii_case(short) && long.parse::<IpAddr>().is_err()
+    };
+    one.eq_ignore_ascii_case(other) || is_short_for(one, other) || is_short_for(other, one)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_are_compared_as_people_name_them() {
+        assert!(same_host("N1", "n1.example.org"));
+        assert!(!same_host("n1.a.example.org", "n1.b.example.org"));
+        assert!(!same_host("10.0.0.1", "10.0.0.2") && !same_host("10", "10.0.0.2"));
+    }
+}
