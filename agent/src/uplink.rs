@@ -54,7 +54,9 @@ impl Uplink {
         let (input, output) = connect(route)?;
         let events = link::start_sending(output)?;
         if is_remote {
-            let _ = events.send(Event::Hello(identity()));
+            let mut identity = identity();
+            identity.names.extend(env::var("SLURMD_NODENAME"));
+            let _ = events.send(Event::Hello(identity));
         }
         let (sender, requests) = unbounded();
         link::start_receiving(input, move |request| {
@@ -143,10 +145,7 @@ pub fn identity() -> Identity {
     let tasks = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
     Identity {
         machine,
-        names: (env::var("SLURMD_NODENAME").into_iter())
-            .chain([name])
-            .chain(addresses)
-            .collect(),
+        names: [name].into_iter().chain(addresses).collect(),
         task: tasks
             .iter()
             .find_map(|name| env::var(name).ok()?.parse().ok()),

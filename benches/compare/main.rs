@@ -4,6 +4,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod cluster;
 mod measure;
 mod queues;
 mod recorder;
@@ -14,7 +15,8 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 5] = [
+    let sections: [(&str, fn()); 6] = [
+        ("cluster", cluster::beside_bare_srun),
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),

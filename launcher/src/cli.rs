@@ -41,7 +41,7 @@ pub enum Command {
 pub struct Attach {
     /// The pid of mpirun, mpiexec or any rank [default: your only job]
     #[arg(value_parser = pid)]
-    pid: Option<Pid>,
+    pub pid: Option<Pid>,
     /// Look at exactly these processes, MPI or not
     #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with_all = ["pid", "hosts"])]
     pids: Vec<Vec<Pid>>,

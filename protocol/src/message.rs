@@ -70,7 +70,7 @@ pub enum Event {
 pub struct Identity {
     /// Equal for two agents just if they see the same processes.
     pub machine: String,
-    /// Slurm's name for the host, its own, and its addresses.
+    /// The host's name and addresses, and Slurm's name for it.
     pub names: Vec<String>,
     /// Its number among the tasks of the command that started it.
     pub task: Option<usize>,

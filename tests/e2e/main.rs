@@ -4,6 +4,12 @@
 mod support;
 
 mod binaries;
+mod cluster_attach;
+mod cluster_faults;
+mod cluster_run;
+mod cluster_security;
+#[cfg(feature = "mpi")]
+mod cluster_transport;
 mod crashes;
 mod discovery;
 mod examples;

@@ -5,6 +5,7 @@
     reason = "the tests and the benchmark each use a part"
 )]
 
+mod cluster;
 mod job;
 mod mpi;
 mod report;
@@ -13,6 +14,7 @@ mod sandbox;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use cluster::Cluster;
 pub use job::{Job, Process};
 pub use mpi::Mpi;
 pub use report::{Finding, Message, Outcome, Report, ranks};

@@ -51,6 +51,7 @@ pub struct Report {
     pub communicators: Vec<Communicator>,
     pub queues_read: String,
     pub gaps: Vec<Gap>,
+    pub hosts: BTreeMap<String, String>,
     pub pids: BTreeMap<u32, i32>,
     pub sampling: BTreeMap<String, f64>,
 }
@@ -174,6 +175,16 @@ impl Report {
     pub fn ranks_in(&self, function: &str) -> String {
         let is_in = |s: &&Stack| s.main && s.frames.iter().any(|f| f.function == function);
         RankSet::union_of(self.stacks.iter().filter(is_in).map(|s| &s.ranks)).to_string()
+    }
+
+    /// `n1:0-1 n2:2-3`
+    pub fn layout(&self) -> String {
+        Vec::from_iter(
+            self.hosts
+                .iter()
+                .map(|(host, ranks)| format!("{host}:{ranks}")),
+        )
+        .join(" ")
     }
 
     /// The kind and the culprits of the first finding.

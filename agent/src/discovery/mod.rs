@@ -116,7 +116,7 @@ fn add_distant(
         // srun forks a helper, and mpirun uses srun.
         let parent = table.name(entry.stat.parent);
         let is_top = is_launcher(&entry.stat.name) && !is_launcher(parent) && !is_daemon(parent);
-        if is_top && !entry.closed && wanted(pid) && launches.iter().all(|l| l.head != pid) {
+        if is_top && !entry.closed && launches.iter().all(|l| l.head != pid) && wanted(pid) {
             let mut launch = Launch::bare(pid, None);
             if launch.consult_launcher(table, catalog) || !launch.hosts(table).is_empty() {
                 // srun's ranks on this host are below Slurm's daemon.
@@ -141,7 +141,16 @@ fn maps_mpi(pid: Pid) -> bool {
 fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
     let mut launches = Launch::all(table);
     launches.retain(|l| l.is_launched(table) || l.first_root().is_some_and(maps_mpi));
-    add_distant(table, catalog, &mut launches, |_| true);
+    // Under Slurm, even an mpirun's ranks on its own host are not below it.
+    let daemons: Vec<_> = launches
+        .iter()
+        .filter_map(|l| l.daemons_contact(table))
+        .collect();
+    let is_new = |pid| {
+        let own = contact::of_launcher(table, pid);
+        !daemons.iter().any(|daemon| daemon.meets(&own))
+    };
+    add_distant(table, catalog, &mut launches, is_new);
     prefer(&mut launches, |launch| launch.is_launched(table));
     prefer_own(table, &mut launches);
     single(table, launches)?.ok_or(SearchError::NoJobs)

@@ -53,6 +53,11 @@ impl Table {
                 entry.closed =
                     matches!(&marker, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
                 entry.environment = marker.unwrap_or_default();
+                // Whatever its shell has given it, whyhang is no rank.
+                entry
+                    .environment
+                    .marker
+                    .take_if(|_| entry.stat.name == "whyhang");
             }
         }
         entries.retain(|_, entry| !entry.environment.is_tool);

@@ -22,7 +22,7 @@ impl Launch {
         above.filter(|&pid| is_daemon(table.name(pid))).collect()
     }
 
-    fn daemons_contact(&self, table: &Table) -> Option<Contact> {
+    pub fn daemons_contact(&self, table: &Table) -> Option<Contact> {
         self.daemons(table)
             .into_iter()
             .find_map(contact::in_command_of)

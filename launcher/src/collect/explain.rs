@@ -64,18 +64,20 @@ pub fn explain(error: SearchError) -> anyhow::Error {
             "no process has pid {pid} on this host; `whyhang attach` without a pid finds your jobs"
         ),
         SearchError::NotMpi { pid, name } => anyhow!(
-            "process {pid} ({}) is not an MPI job: it is no rank, and has started none on this \
-             host. Give the pid of mpirun or of a rank, or use `whyhang attach --pids {pid}`",
+            "process {pid} ({}) is not an MPI job: it is no rank, and has started none that can \
+             be found. Give the pid of mpirun or of a rank, add --hosts, or use `whyhang attach --pids {pid}`",
             printable(&name)
         ),
         SearchError::NoJobs => anyhow!(
-            "you have no MPI job on this host; run whyhang where the ranks run, \
-             or name processes with --pids"
+            "you have no MPI job on this host; give --slurm JOB, run whyhang where mpirun or a rank \
+             runs, or name processes with --pids"
         ),
         SearchError::SeveralJobs(jobs) => {
             let lines = jobs.iter().map(|job| {
                 let command = printable(&job.command);
-                format!("\n{:>9} {:>6}  {command}", job.pid.0, job.size)
+                let size = Some(job.size).filter(|&size| size > 0);
+                let size = size.map_or("?".to_owned(), |size| size.to_string());
+                format!("\n{:>9} {size:>6}  {command}", job.pid.0)
             });
             anyhow!(
                 "there are {} MPI jobs; choose one with `whyhang attach PID`\n{:>9} {:>6}  COMMAND{}",

@@ -79,6 +79,9 @@ impl Collector {
                 Err(SearchError::NoJobs | SearchError::NotMpi { .. }) if has_hosts => {
                     self.follow(Trail::default(), None, None)?
                 }
+                Err(SearchError::SeveralJobs(_)) if has_hosts && options.pid.is_none() => {
+                    self.follow(Trail::default(), None, None)?
+                }
                 found => self.locate(found.map_err(explain)?)?,
             }
         };

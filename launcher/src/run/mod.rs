@@ -1,6 +1,7 @@
 //! `whyhang run`: the user's job, as if whyhang were not there until a report is due.
 
 mod alerts;
+mod forwarding;
 mod job;
 mod observer;
 mod recorder;

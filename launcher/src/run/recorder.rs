@@ -1,7 +1,7 @@
 //! Getting the recorder to the job's hosts and into its ranks.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use whyhang_agent::cache_folder;
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
 
+use super::forwarding::{Forwarding, Variable, joined};
 use crate::collect::Collector;
 use crate::fleet::Fleet;
 use crate::site::mpirun::Mpirun;
@@ -21,6 +22,8 @@ pub struct Recorder {
     /// Ranks find their host's agent by it. It is no secret.
     pub run: String,
     library: OsString,
+    /// None where the ranks inherit our environment anyway.
+    forwarding: Option<Forwarding>,
 }
 
 impl Recorder {
@@ -36,6 +39,9 @@ impl Recorder {
             .or_else(|| Some(job.as_ref()?.nodes.clone()))
             .or_else(|| Some(mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
+        let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
+        let forwarding = (job.is_none() && (has_others || mpirun.is_none()))
+            .then(|| Forwarding::for_command(&options.command));
         let ways = collector.ways(job.map(|job| job.id), mpirun);
         let fleet = &mut collector.fleet;
         fleet.local()?;
@@ -63,50 +69,55 @@ impl Recorder {
                  recorder. Set XDG_CACHE_HOME to a shared folder, or use salloc or sbatch",
                 library.display()
             ),
-            None => return Ok(Self { run, library }),
+            None if has_others && forwarding.as_ref().is_some_and(|f| !f.is_certain()) => {
+                "the job has its own list of variables for Open MPI to pass on. With version 4, \
+                 ranks on other hosts then lack the recorder. Give that list with -x, or in \
+                 OMPI_MCA_mca_base_env_list"
+                    .to_owned()
+            }
+            None => {
+                return Ok(Self {
+                    run,
+                    library,
+                    forwarding,
+                });
+            }
         };
         ensure!(
             !options.strict,
             "--strict hangs unless all ranks have the recorder: {doubt}"
         );
         say(&doubt);
-        Ok(Self { run, library })
+        Ok(Self {
+            run,
+            library,
+            forwarding,
+        })
     }
 
-    pub fn variables(&self, strict: bool) -> Vec<(&'static str, OsString)> {
+    pub fn variables(&self, strict: bool) -> Vec<Variable> {
+        let appended = |name, addition: OsString| {
+            (
+                name,
+                joined([env::var_os(name).unwrap_or_default(), addition], ":"),
+            )
+        };
         let mut variables = vec![
             // Last, so that another profiling tool keeps its place in front of MPI.
-            appended("LD_PRELOAD", "", ":", &self.library),
+            appended("LD_PRELOAD", self.library.clone()),
             // AddressSanitizer refuses to start behind any preloaded library.
-            appended("ASAN_OPTIONS", "", ":", "verify_asan_link_order=0".as_ref()),
+            appended("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
             ("WHYHANG_RUN", self.run.clone().into()),
         ];
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
-        // Open MPI passes on only the variables that it is told to. Unlike its documented list,
-        // these two, for versions 4 and 5, go together with the user's own `-x`.
         let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
-        let lists = [
-            ("OMPI_MCA_mca_base_env_list_internal", "", ";"),
-            ("PMIX_MCA_pmdl_ompi_include_envars", "OMPI_*,OPAL_*", ","),
-        ];
-        variables.extend(lists.map(|(list, default, joint)| {
-            appended(list, default, joint, names.join(joint).as_ref())
-        }));
+        let lists = self
+            .forwarding
+            .iter()
+            .flat_map(|forwarding| forwarding.of(&names));
+        variables.extend(lists);
         variables
     }
-}
-
-fn appended(
-    name: &'static str,
-    default: &str,
-    joint: &str,
-    addition: &OsStr,
-) -> (&'static str, OsString) {
-    let earlier = env::var_os(name).unwrap_or(default.into());
-    let parts = [&*earlier, addition]
-        .into_iter()
-        .filter(|part| !part.is_empty());
-    (name, Vec::from_iter(parts).join(joint.as_ref()))
 }
 
 /// `LD_PRELOAD` is the same on all hosts, so one folder must suit them all.

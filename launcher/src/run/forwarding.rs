@@ -1,0 +1,95 @@
+//! Open MPI passes on to other hosts only the variables that it is told to.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Version 4 refuses to start if it gets this list, and also `-x` or the inner list.
+const LIST: &str = "OMPI_MCA_mca_base_env_list";
+/// Version 4 keeps the `-x` of its `--tune` files here. It goes together with those of its
+/// command line.
+const INNER_LIST: &str = "OMPI_MCA_mca_base_env_list_internal";
+const VERSION_5_LIST: &str = "PMIX_MCA_pmdl_ompi_include_envars";
+const SIGNS_OF_OWN_LIST: [&str; 3] = ["mca_base_env_list", "-tune", "envar_file_prefix"];
+const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+
+pub type Variable = (&'static str, OsString);
+
+pub struct Forwarding {
+    /// None if the job has a list of its own that we cannot add to.
+    version_4_list: Option<&'static str>,
+    command: String,
+}
+
+impl Forwarding {
+    pub fn for_command(words: &[OsString]) -> Self {
+        let has_sign = |text: &str| {
+            let mut lines = text
+                .lines()
+                .filter(|line| !line.trim_start().starts_with('#'));
+            lines.any(|line| SIGNS_OF_OWN_LIST.iter().any(|sign| line.contains(sign)))
+        };
+        let path = env::var_os("PATH").unwrap_or_default();
+        let folders = env::split_paths(&path).chain(
+            words
+                .iter()
+                .filter_map(|w| Some(Path::new(w).parent()?.into())),
+        );
+        let settings = folders.map(|folder| folder.join("../etc/openmpi-mca-params.conf"));
+        let own = env::home_dir().map(|home| home.join(".openmpi/mca-params.conf"));
+        let files = (words.iter().map(PathBuf::from).chain(settings).chain(own))
+            .chain(["/etc/openmpi/openmpi-mca-params.conf".into()])
+            .filter(|file| {
+                file.metadata()
+                    .is_ok_and(|f| f.is_file() && f.len() < MAX_SCRIPT_BYTES)
+            });
+        let mut texts = (words.iter().map(|word| word.to_string_lossy().into_owned()))
+            .chain(files.flat_map(fs::read_to_string));
+        let list = if env::var_os(LIST).is_some() {
+            LIST
+        } else {
+            INNER_LIST
+        };
+        let version_4_list = (!texts.any(|text| has_sign(&text))).then_some(list);
+        let command = words.join(OsStr::new(" ")).to_string_lossy().into_owned();
+        Self {
+            version_4_list,
+            command,
+        }
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.version_4_list.is_some()
+    }
+
+    /// The variables that have `names` passed on.
+    pub fn of(&self, names: &[&str]) -> impl Iterator<Item = Variable> + use<> {
+        let delimiter = env::var(format!("{LIST}_delimiter")).unwrap_or(";".to_owned());
+        let list = |name, default: &str, joint: &str| {
+            let earlier = env::var_os(name).unwrap_or(default.into());
+            // Two values for one variable are an error.
+            let told = format!("{} {}", earlier.display(), self.command);
+            let new = names
+                .iter()
+                .filter(|&&own| !told.contains(&format!("{own}=")));
+            (
+                name,
+                joined(
+                    [earlier, Vec::from_iter(new.copied()).join(joint).into()],
+                    joint,
+                ),
+            )
+        };
+        let old = self
+            .version_4_list
+            .map(|name| list(name, "", if name == LIST { &delimiter } else { ";" }));
+        old.into_iter()
+            .chain([list(VERSION_5_LIST, "OMPI_*,OPAL_*", ",")])
+    }
+}
+
+pub fn joined(parts: [OsString; 2], joint: &str) -> OsString {
+    let parts = parts.into_iter().filter(|part| !part.is_empty());
+    Vec::from_iter(parts).join(OsStr::new(joint))
+}

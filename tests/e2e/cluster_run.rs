@@ -1,0 +1,157 @@
+//! `run` on several hosts, as an ordinary user.
+
+use crate::RING;
+use crate::support::*;
+
+const WATCH: &str = "whyhang run --timeout 60 --format json --output report.json --save saved";
+const CRASH: &str = "examples/c/crash.c";
+
+#[track_caller]
+fn take_report(cluster: &Cluster) -> Report {
+    Report::parse(&cluster.must("cat report.json && rm report.json"))
+}
+
+#[test]
+fn a_deadlock_under_srun_is_proven_and_the_job_ended() {
+    let Some(cluster) = Cluster::up() else { return };
+    for mpi in Mpi::DEBIAN {
+        cluster
+            .sandbox
+            .build(mpi, "examples/c/collective_mismatch.c", "");
+        let outcome = cluster.run(&format!("{WATCH} -- {} -N4 ./app", Cluster::srun(mpi)));
+        let report = take_report(&cluster);
+        assert_eq!(
+            (outcome.status, &*report.verdict),
+            (Some(124), "deadlock"),
+            "{outcome:?}"
+        );
+        assert_eq!(report.blame(), ("collective-mismatch", "2"));
+        assert!(!outcome.stderr.contains("--timeout"), "{outcome:?}");
+        assert!(cluster.must("whyhang report saved").contains(" on n3."));
+        cluster.await_output("squeue --noheader", "");
+    }
+    cluster.await_no_trace();
+}
+
+#[test]
+fn a_crash_on_another_host_is_caught_even_before_its_agent_has_come() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::OpenMpi4, CRASH, "");
+    for launcher in [
+        "srun --mpi=pmix --kill-on-bad-exit -N4",
+        &Cluster::mpirun(Mpi::OpenMpi4, &["n1", "n2"]),
+    ] {
+        let outcome = cluster.run(&format!("{WATCH} -- {launcher} ./app"));
+        let report = take_report(&cluster);
+        assert_eq!(report.blame(), ("fatal-signal", "2"), "{outcome:?}");
+        assert!(outcome.stderr.contains("Segmentation fault") && outcome.status != Some(124));
+        assert_eq!(report.findings[0].sites[0].file.as_deref(), Some("crash.c"));
+        report.assert_whole_stacks();
+    }
+    cluster.await_no_trace();
+}
+
+#[test]
+fn in_a_batch_script_each_step_runs_and_the_one_that_hangs_is_ended() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::OpenMpi4, RING, "");
+    for launcher in ["srun --mpi=pmix", &Mpi::OpenMpi4.launcher()] {
+        // Nothing of whyhang's is on a shared file system.
+        cluster.write(
+            "steps",
+            &format!("srun -n3 -c4 true && srun -n3 -c4 true && {launcher} -n 3 ./app"),
+        );
+        let script = format!(
+            "cp bin/whyhang /tmp; XDG_CACHE_HOME=/tmp/cache /tmp/{WATCH} -- sh steps; echo status $?"
+        );
+        let id = cluster.submit("-N3 --ntasks-per-node=1 --exclusive", 3, &script);
+        cluster.await_output(&format!("grep ^status slurm-{id}.out"), "status 124");
+        let report = take_report(&cluster);
+        assert_eq!(
+            (&*report.verdict, &*report.layout()),
+            ("deadlock", "n1:0 n2:1 n3:2")
+        );
+        cluster.await_output("squeue --noheader", "");
+    }
+    cluster.await_no_trace();
+}
+
+#[test]
+fn under_mpirun_the_recorder_gets_to_hosts_that_share_no_folder() {
+    let Some(cluster) = Cluster::up() else { return };
+    // One host cannot take the cache, so all must agree on another folder.
+    cluster.must("root@n2: mkdir /tmp/cache");
+    for mpi in Mpi::ALL {
+        cluster.sandbox.build(mpi, RING, "");
+        let passing = if mpi == Mpi::Mpich { "" } else { "-x MINE" };
+        let outcome = cluster.run(&format!(
+            "MINE=kept XDG_CACHE_HOME=/tmp/cache {WATCH} -- {} {passing} sh -c 'echo $MINE; exec ./app'",
+            Cluster::mpirun(mpi, &["n1", "n2"])
+        ));
+        let report = take_report(&cluster);
+        assert_eq!(
+            (&*report.verdict, &*report.layout()),
+            ("deadlock", "n1:0-1 n2:2-3"),
+            "{outcome:?}"
+        );
+        assert_eq!(outcome.stdout.matches("kept").count(), 4, "{outcome:?}");
+        assert!(
+            !outcome.stderr.contains("preload") && !outcome.stderr.contains("--timeout"),
+            "{outcome:?}"
+        );
+    }
+    cluster.await_no_trace();
+}
+
+#[test]
+fn a_users_own_preload_for_the_ranks_stays() {
+    let Some(cluster) = Cluster::up() else { return };
+    for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5] {
+        let mpirun = Cluster::mpirun(mpi, &["n1"]);
+        let list = "OMPI_MCA_mca_base_env_list=LD_PRELOAD=libm.so.6";
+        for (before, option) in [
+            ("", "-x LD_PRELOAD=libm.so.6"),
+            (list, ""),
+            ("", "--mca mca_base_env_list LD_PRELOAD=libm.so.6"),
+        ] {
+            let seen = cluster.must(&format!(
+                "{before} whyhang run -- {mpirun} {option} printenv LD_PRELOAD"
+            ));
+            assert_eq!(
+                seen.matches("libm.so.6").count(),
+                2,
+                "{mpi:?} {option}: {seen}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_the_recorder_cannot_reach_is_said_before_the_job_starts() {
+    let Some(cluster) = Cluster::up() else { return };
+    for (before, job, words) in [
+        ("cd /tmp; HOME=/tmp", "-- srun -N2", "may not see"),
+        (
+            "",
+            "--rsh false -- mpiexec.mpich -hosts n1,n2 -n 2",
+            "no agent could be started on n1, n2",
+        ),
+    ] {
+        let outcome = cluster.run(&format!("{before} whyhang run {job} echo begun 2>&1"));
+        assert!(
+            outcome.stdout.lines().next().unwrap().contains(words),
+            "{outcome:?}"
+        );
+        assert_eq!(
+            (outcome.status, outcome.stdout.matches("begun").count()),
+            (Some(0), 2)
+        );
+        cluster
+            .run(&format!("{before} whyhang run --strict {job} echo begun"))
+            .assert_refused(&["--strict", words]);
+    }
+    // With a shared working folder, there is nothing to say.
+    let outcome = cluster.run("HOME=/tmp whyhang run -- srun -N2 true");
+    assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""));
+    cluster.await_no_trace();
+}
