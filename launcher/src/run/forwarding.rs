@@ -17,13 +17,13 @@ const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 pub type Variable = (&'static str, OsString);
 
 pub struct Forwarding {
-    /// None if the job has a list of its own that we cannot add to.
-    version_4_list: Option<&'static str>,
-    command: String,
+    /// The command and the list in the environment, which may give variables values of their own.
+    given: String,
 }
 
 impl Forwarding {
-    pub fn for_command(words: &[OsString]) -> Self {
+    /// None if the job has a list of its own that we cannot add to.
+    pub fn for_command(words: &[OsString]) -> Option<Self> {
         let has_sign = |text: &str| {
             let mut lines = text
                 .lines()
@@ -46,46 +46,28 @@ impl Forwarding {
             });
         let mut texts = (words.iter().map(|word| word.to_string_lossy().into_owned()))
             .chain(files.flat_map(fs::read_to_string));
-        let list = if env::var_os(LIST).is_some() {
-            LIST
-        } else {
-            INNER_LIST
-        };
-        let version_4_list = (!texts.any(|text| has_sign(&text))).then_some(list);
-        let command = words.join(OsStr::new(" ")).to_string_lossy().into_owned();
-        Self {
-            version_4_list,
-            command,
-        }
-    }
-
-    pub fn is_certain(&self) -> bool {
-        self.version_4_list.is_some()
+        let given = [
+            words.join(OsStr::new(" ")),
+            env::var_os(LIST).unwrap_or_default(),
+        ];
+        let given = joined(given, " ").to_string_lossy().into_owned();
+        (!texts.any(|text| has_sign(&text))).then_some(Self { given })
     }
 
     /// The variables that have `names` passed on.
-    pub fn of(&self, names: &[&str]) -> impl Iterator<Item = Variable> + use<> {
-        let delimiter = env::var(format!("{LIST}_delimiter")).unwrap_or(";".to_owned());
+    pub fn of(&self, names: &[&str]) -> [Variable; 2] {
+        let is_free = |name: &&str| !self.given.contains(&format!("{name}="));
+        let names = Vec::from_iter(names.iter().copied().filter(is_free));
         let list = |name, default: &str, joint: &str| {
             let earlier = env::var_os(name).unwrap_or(default.into());
-            // Two values for one variable are an error.
-            let told = format!("{} {}", earlier.display(), self.command);
-            let new = names
-                .iter()
-                .filter(|&&own| !told.contains(&format!("{own}=")));
-            (
-                name,
-                joined(
-                    [earlier, Vec::from_iter(new.copied()).join(joint).into()],
-                    joint,
-                ),
-            )
+            (name, joined([earlier, names.join(joint).into()], joint))
         };
-        let old = self
-            .version_4_list
-            .map(|name| list(name, "", if name == LIST { &delimiter } else { ";" }));
-        old.into_iter()
-            .chain([list(VERSION_5_LIST, "OMPI_*,OPAL_*", ",")])
+        let delimiter = env::var(format!("{LIST}_delimiter")).unwrap_or(";".to_owned());
+        let old = match env::var_os(LIST) {
+            Some(_) => list(LIST, "", &delimiter),
+            None => list(INNER_LIST, "", ";"),
+        };
+        [old, list(VERSION_5_LIST, "OMPI_*,OPAL_*", ",")]
     }
 }
 

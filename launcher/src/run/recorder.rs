@@ -42,6 +42,8 @@ impl Recorder {
         let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
         let forwarding = (job.is_none() && (has_others || mpirun.is_none()))
             .then(|| Forwarding::for_command(&options.command));
+        let cannot_forward = has_others && forwarding.as_ref().is_some_and(Option::is_none);
+        let forwarding = forwarding.flatten();
         let ways = collector.ways(job.map(|job| job.id), mpirun);
         let fleet = &mut collector.fleet;
         fleet.local()?;
@@ -69,9 +71,9 @@ impl Recorder {
                  recorder. Set XDG_CACHE_HOME to a shared folder, or use salloc or sbatch",
                 library.display()
             ),
-            None if has_others && forwarding.as_ref().is_some_and(|f| !f.is_certain()) => {
-                "the job has its own list of variables for Open MPI to pass on. With version 4, \
-                 ranks on other hosts then lack the recorder. Give that list with -x, or in \
+            None if cannot_forward => {
+                "the job has its own list of variables for Open MPI to pass on, so \
+                 ranks on other hosts lack the recorder. Give that list with -x, or in \
                  OMPI_MCA_mca_base_env_list"
                     .to_owned()
             }
