@@ -50,7 +50,7 @@ impl Progress {
         space: &Space,
         wanted: &mut Wanted,
     ) -> Option<(Recorded, bool)> {
-        let mut recorded = Recorded::read(space, record::locate(space)?, wanted)?;
+        let mut recorded = Recorded::read(process.rank, space, record::locate(space)?, wanted)?;
         recorded.record.quiet =
             (self.baseline.as_ref()).and_then(|then| recorded.pulse.quiet_since(process.pid, then));
         let polled = self

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use whyhang_protocol::{
-    Baseline, Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, RankState, Snapshot, Symbols,
-    ThreadState, Wait,
+    Baseline, Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, RankState, Symbols,
+    ThreadState, Unfolded, Wait,
 };
 
 use crate::binary::{Catalog, Space};
@@ -194,17 +194,15 @@ impl RankAgent {
             space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
     }
 
-    pub fn queues(&self, reader: &mut QueueReader) -> Snapshot {
-        let mut part = Snapshot::default();
+    pub fn add_queues(&self, reader: &mut QueueReader, host: &mut Unfolded) {
         match self
             .readable()
             .map(|space| reader.read(self.process, space))
         {
-            Some(Ok(reading)) => reading.add_to(&mut part, self.process.rank, &self.calls),
-            Some(Err(gap)) => part.add_gap(gap, &self.process.rank.into()),
+            Some(Ok(reading)) => reading.add_to(host, self.process.rank, &self.calls),
+            Some(Err(gap)) => host.part.add_gap(gap, &self.process.rank.into()),
             None => {}
         }
-        part
     }
 
     fn is_incomplete(&self) -> bool {
@@ -221,8 +219,8 @@ impl RankAgent {
         }
     }
 
-    pub fn stacks(&mut self, names: &Symbols) -> Snapshot {
-        let (mut part, ranks) = (Snapshot::default(), RankSet::from(self.process.rank));
+    pub fn add_stacks(&mut self, names: &Symbols, host: &mut Unfolded) {
+        let (part, ranks) = (&mut host.part, RankSet::from(self.process.rank));
         let lasting = self.has_exited() || self.history.is_empty();
         if let Some(mut gap) = self.failure.clone().filter(|_| lasting) {
             if !self.history.is_empty() {
@@ -258,18 +256,19 @@ impl RankAgent {
             );
             *counts.entry(thread).or_default() += 1;
         }
-        part.threads = counts.into_iter().map(|key| (key, ranks.clone())).collect();
-        if self.failure.is_none() {
-            self.add_state(&mut part, names);
+        for threads in counts {
+            *part.threads.entry(threads).or_default() |= &ranks;
         }
-        part
+        if self.failure.is_none() {
+            self.add_state(host, names);
+        }
     }
 
-    fn add_state(&mut self, part: &mut Snapshot, names: &Symbols) {
-        let (mut record, mut calls) = (None, Default::default());
+    fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
+        let (mut record, mut calls, mut objects) = Default::default();
         if let Some((recorded, polled)) = self.recorded.take() {
             (record, calls) = (Some(recorded.record), (recorded.calls, polled));
-            part.objects = recorded.communicators;
+            objects = recorded.communicators;
         }
         let unseen = self
             .tasks
@@ -278,8 +277,7 @@ impl RankAgent {
             .filter(|tid| !self.history.contains_key(tid));
         let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
         if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
-            part.states
-                .insert(self.process.rank, RankState { threads, record });
+            host.add_state(self.process.rank, RankState { threads, record }, objects);
         }
     }
 }

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot};
+use whyhang_protocol::{
+    Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
+};
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
@@ -22,7 +24,7 @@ const UNWIND_LIMIT: Duration = Duration::from_secs(30);
 const EXTRA_LOOKS: u32 = 3;
 const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 
-/// Sends each result as soon as it is ready, the surest first: stacks with names, then queues,
+/// Sends each stage for all ranks together, the surest first: stacks with names, then queues,
 /// then lines. If a later stage brings the agent down, the earlier ones are out already.
 pub fn sample(
     processes: &[RankProcess],
@@ -53,14 +55,16 @@ pub fn sample(
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
     let mut names = wanted.names();
-    let parts: Vec<_> = agents
-        .iter_mut()
-        .map(|agent| agent.stacks(&names))
-        .collect();
+    let mut parts = Vec::new();
+    fold_ranks(
+        &mut agents,
+        |agent, part| agent.add_stacks(&names, part),
+        |part| parts.push(part),
+    );
     let users = wanted.narrow(&parts, &mut names);
     let name = nix::unistd::gethostname().unwrap_or_default();
     let ranks = processes.iter().map(|process| process.rank).collect();
-    send(Snapshot {
+    parts[0].merge(Snapshot {
         sampling: Sampling {
             samples: host.samples,
             ..plan.sampling
@@ -73,9 +77,11 @@ pub fn sample(
     });
     parts.into_iter().for_each(&send);
 
-    agents
-        .iter()
-        .for_each(|agent| send(agent.queues(&mut host.queues)));
+    fold_ranks(
+        &mut agents,
+        |agent, part| agent.add_queues(&mut host.queues, part),
+        &send,
+    );
     drop(host);
 
     let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
@@ -86,6 +92,22 @@ pub fn sample(
     );
     lines.cost.debug_info = processor_time().saturating_sub(before);
     send(lines);
+}
+
+/// Gives one part for all ranks, or several if their tables are too long for one frame.
+fn fold_ranks(
+    agents: &mut [RankAgent],
+    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
+    mut give: impl FnMut(Snapshot),
+) {
+    let mut part = Unfolded::default();
+    for agent in agents {
+        if part.is_full() {
+            give(std::mem::take(&mut part).fold());
+        }
+        add(agent, &mut part);
+    }
+    give(part.fold());
 }
 
 struct Host<F> {
@@ -139,7 +161,7 @@ impl<F: Fn(Snapshot)> Host<F> {
             let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
             // The types of a stripped Open MPI may as well be compiled meanwhile.
             if let Some(first) = agents.first() {
-                first.queues(&mut self.queues);
+                first.add_queues(&mut self.queues, &mut Unfolded::default());
             }
             thread::sleep(until.saturating_duration_since(Instant::now()));
         }

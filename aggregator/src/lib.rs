@@ -60,6 +60,11 @@ impl<'a> Report<'a> {
             .map_or("", |finding| &finding.summary)
     }
 
+    /// Those of the first finding.
+    pub fn culprits(&self) -> Option<&RankSet> {
+        Some(&self.diagnosis.findings.first()?.culprits)
+    }
+
     /// With ANSI styles, which the writer strips where they are not wanted.
     pub fn text(&self) -> String {
         render::text::render(self)

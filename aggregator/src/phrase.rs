@@ -7,6 +7,8 @@ use crate::view::ShownFrame;
 
 /// More ranges than this would not fit a line. JSON has them all.
 const MAX_RANGES: usize = 8;
+const MAX_SET_WIDTH: usize = 28;
+const MAX_HOSTS: usize = 4;
 
 /// `1,204`
 pub fn number(value: u64) -> String {
@@ -27,11 +29,20 @@ pub fn count(value: u64, noun: &str) -> String {
 
 /// `0-5,7`, or its start and end if it is long.
 pub fn short_set(ranks: &RankSet) -> String {
-    let (Some(last), true) = (ranks.last(), ranks.ranges().len() > MAX_RANGES) else {
-        return ranks.to_string();
+    let ranges = ranks.ranges().take(MAX_RANGES + 1);
+    let ranges = Vec::from_iter(ranges.map(|range| match range.into_inner() {
+        (first, last) if first == last => first.to_string(),
+        (first, last) => format!("{first}-{last}"),
+    }));
+    let whole = ranges.join(",");
+    let is_short =
+        ranges.len() <= 2 || (ranges.len() <= MAX_RANGES && whole.len() <= MAX_SET_WIDTH);
+    let (Some(last), false) = (ranks.last(), is_short) else {
+        return whole;
     };
-    let shown = ranks.ranges().nth(MAX_RANGES / 2).map_or(0, |r| *r.start());
-    format!("{},…,{last}", ranks & &RankSet::from(0..shown))
+    let cut = |shown: usize| format!("{},…,{last}", ranges[..shown].join(","));
+    let mut cuts = (2..=(MAX_RANGES / 2).min(ranges.len() - 1)).rev().map(cut);
+    (cuts.find(|cut| cut.chars().count() <= MAX_SET_WIDTH)).unwrap_or_else(|| cut(1))
 }
 
 /// `rank 6`, `ranks 0-5,7`
@@ -42,6 +53,25 @@ pub fn ranks(ranks: &RankSet) -> String {
 /// `rank 6 is`, `ranks 0-5,7 are`
 pub fn ranks_are(set: &RankSet) -> String {
     format!("{} {}", ranks(set), agree(set, "is", "are"))
+}
+
+/// `host n3`, `hosts n1 and n2`, `hosts n1, n2, n3 and 61 more`
+pub fn hosts(names: &[&str]) -> String {
+    match names {
+        [] => "no host".to_owned(),
+        [only] => format!("host {only}"),
+        [some @ .., last] if names.len() <= MAX_HOSTS => {
+            format!("hosts {} and {last}", some.join(", "))
+        }
+        _ => {
+            let (some, more) = names.split_at(MAX_HOSTS - 1);
+            format!(
+                "hosts {} and {} more",
+                some.join(", "),
+                number(more.len() as u64)
+            )
+        }
+    }
 }
 
 pub fn agree<'a>(ranks: &RankSet, one: &'a str, many: &'a str) -> &'a str {

@@ -7,6 +7,7 @@ mod support;
 mod measure;
 mod queues;
 mod recorder;
+mod scale;
 mod stacks;
 
 fn main() {
@@ -14,12 +15,13 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 5] = [
+    let sections: [(&str, fn()); 6] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
+        ("scale", scale::a_million_ranks),
     ];
     for (name, section) in sections {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

@@ -66,7 +66,7 @@ fn sample(agent: &mut AgentLink, job: Job, plan: Plan) -> Result<Snapshot> {
             let (seen, gap) = (snapshot.observed(), |kind, why| {
                 Gap::new(kind, why, UNHARMED)
             });
-            let with_queues = snapshot.messages.keys().copied().collect();
+            let with_queues = snapshot.queues_read();
             let why = format!("{error} before it was done");
             snapshot.add_gap(gap(GapKind::Unobserved, &why), &(&expected - &seen));
             snapshot.add_gap(gap(GapKind::Queues, &why), &(&seen - &with_queues));

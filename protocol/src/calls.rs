@@ -67,6 +67,10 @@ impl MpiCall {
         &self.0
     }
 
+    pub fn is_on_file(&self) -> bool {
+        self.0.starts_with("MPI_File_")
+    }
+
     pub fn kind(&self) -> CallKind {
         const LOCAL: [&str; 10] = [
             "Wtime",

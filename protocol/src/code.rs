@@ -1,6 +1,7 @@
 //! Places in a program, named so that they are equal across ranks and hosts.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use serde::{Deserialize, Serialize};
 
@@ -134,8 +135,10 @@ fn file_name(path: &str) -> &str {
 /// Joins two maps so that the order of merging cannot show in the result.
 pub(crate) fn keep_greatest<K: Ord, V: Ord>(map: &mut BTreeMap<K, V>, other: BTreeMap<K, V>) {
     for (key, value) in other {
-        if map.get(&key).is_none_or(|known| *known < value) {
-            map.insert(key, value);
+        match map.entry(key) {
+            Entry::Occupied(mut known) if *known.get() < value => drop(known.insert(value)),
+            Entry::Occupied(_) => {}
+            Entry::Vacant(new) => drop(new.insert(value)),
         }
     }
 }

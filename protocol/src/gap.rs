@@ -10,8 +10,11 @@ pub struct Gap {
     pub remedy: String,
 }
 
+/// Reports list gaps in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GapKind {
+    /// The rank was not read, and a host that may have it did not answer.
+    Silent,
     /// The rank's process is gone.
     Exited,
     /// The rank does not run: a debugger holds it, or the kernel does not let it go.
@@ -24,8 +27,6 @@ pub enum GapKind {
     Symbols,
     /// Message queues, or some kind of message in them, are unknown.
     Queues,
-    /// The rank was not read, and a host that may have it did not answer.
-    Silent,
 }
 
 impl Gap {

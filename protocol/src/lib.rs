@@ -2,9 +2,12 @@
 
 mod calls;
 mod code;
+mod consistency;
 pub mod file;
+mod fold;
 mod gap;
 mod message;
+mod peer;
 mod queues;
 mod rank;
 mod snapshot;
@@ -17,16 +20,20 @@ pub use calls::{CallKind, MpiCall, Part};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
+pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use message::{
     Alert, Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
 };
-pub use queues::{Communicator, CommunicatorId, Message, Peer, Purpose, Queue, Tag};
+pub use peer::{FoldedPeer, Peer};
+pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
     ActiveCall, Baseline, Cause, Channel, Collective, Failure, ObjectState, Operation,
-    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, Tally, ThreadWait, Wait,
+    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, TURN, Tally, ThreadWait,
+    Wait,
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Rank, RankSet};
+use crate::{Peer, RankSet};
 
 /// Equal on all members. It digests the context id and the members, since the parts of a split
 /// share their context id.
@@ -39,16 +39,30 @@ impl Communicator {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Message {
+pub struct Message<P = Peer> {
     pub queue: Queue,
     pub purpose: Purpose,
     pub communicator: CommunicatorId,
-    pub peer: Peer,
+    pub peer: P,
     pub tag: Tag,
     /// For a receive, the room in its buffer.
     pub bytes: Option<u64>,
     /// MPI has found its counterpart, and the data is on its way.
     pub matched: bool,
+}
+
+impl Message {
+    pub(crate) fn with_peer<P>(self, peer: P) -> Message<P> {
+        Message {
+            queue: self.queue,
+            purpose: self.purpose,
+            communicator: self.communicator,
+            peer,
+            tag: self.tag,
+            bytes: self.bytes,
+            matched: self.matched,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -67,14 +81,6 @@ pub enum Purpose {
     Probe,
     /// The library's own, as part of a collective call. Its tag is the library's too.
     Collective,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Peer {
-    Rank(Rank),
-    Any,
-    /// A process of another job, or one whose world rank could not be found.
-    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

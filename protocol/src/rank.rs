@@ -14,6 +14,14 @@ pub const MAX_RANKS: u32 = 1 << 26;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Rank(pub u32);
 
+impl Rank {
+    /// Its place in a table that has an entry for each rank.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 impl fmt::Display for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -41,6 +49,14 @@ impl RankSet {
         self.0.contains(rank.0)
     }
 
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.0.is_subset(&other.0)
+    }
+
+    pub fn is_disjoint(&self, other: &Self) -> bool {
+        self.0.is_disjoint(&other.0)
+    }
+
     pub fn insert(&mut self, rank: Rank) {
         self.0.insert(rank.0);
     }
@@ -51,6 +67,11 @@ impl RankSet {
 
     pub fn last(&self) -> Option<Rank> {
         self.0.last().map(Rank)
+    }
+
+    /// The length of a table that has an entry for each of these ranks.
+    pub fn end(&self) -> usize {
+        self.last().map_or(0, |last| last.index() + 1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Rank> + '_ {

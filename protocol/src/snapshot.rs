@@ -1,14 +1,15 @@
 //! Everything that is known about a job, or about some of its ranks.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::code::keep_greatest;
 use crate::{
-    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, RankState, Record,
-    Symbols, Thread,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Message, Pid, Rank, RankSet, RankState,
+    Record, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -27,9 +28,10 @@ pub struct Snapshot {
     pub threads: BTreeMap<(Thread, u32), RankSet>,
     pub symbols: Symbols,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
-    /// In the order of posting or arrival. A rank whose queues are unknown has no entry.
-    pub messages: BTreeMap<Rank, Vec<Message>>,
-    pub states: BTreeMap<Rank, RankState>,
+    /// The ranks that have just these messages, in the order of posting or arrival. A rank whose
+    /// queues are unknown is in no set. [`Unfolded`](crate::Unfolded) fills this and `states`.
+    pub messages: BTreeMap<Vec<Message<FoldedPeer>>, RankSet>,
+    pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.
     pub objects: BTreeMap<CommunicatorId, Communicator>,
     pub gaps: BTreeMap<Gap, RankSet>,
@@ -53,9 +55,9 @@ pub struct Cost {
 
 impl Snapshot {
     /// The ranks that have the recorder, with what it had noted.
-    pub fn records(&self) -> impl Iterator<Item = (Rank, &Record)> {
+    pub fn records(&self) -> impl Iterator<Item = (&Record<FoldedPeer>, &RankSet)> {
         let states = self.states.iter();
-        states.filter_map(|(&rank, state)| Some((rank, state.record.as_ref()?)))
+        states.filter_map(|(state, ranks)| Some((state.record.as_ref()?, ranks)))
     }
 
     /// Associative and commutative, so parts may arrive in any order and through any tree.
@@ -70,8 +72,8 @@ impl Snapshot {
         self.symbols.merge(other.symbols);
         merge_communicators(&mut self.communicators, other.communicators);
         merge_communicators(&mut self.objects, other.objects);
-        keep_greatest(&mut self.states, other.states);
-        keep_greatest(&mut self.messages, other.messages);
+        unite(&mut self.states, other.states);
+        unite(&mut self.messages, other.messages);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
         self.cost.debug_info = self.cost.debug_info.max(other.cost.debug_info);
@@ -88,18 +90,23 @@ impl Snapshot {
         RankSet::union_of(self.threads.values())
     }
 
-    /// Whether every set of ranks is filled and lies within the job.
-    pub(crate) fn is_consistent(&self) -> bool {
-        let mut sets = (self.hosts.values())
-            .chain(self.threads.values())
-            .chain(self.gaps.values());
-        self.size <= MAX_RANKS && sets.all(|set| set.last().is_some_and(|r| r.0 < self.size))
+    /// The ranks whose message queues are known.
+    pub fn queues_read(&self) -> RankSet {
+        RankSet::union_of(self.messages.values())
+    }
+
+    pub fn with_gap(&self, kind: GapKind) -> RankSet {
+        let gaps = self.gaps.iter().filter(|(gap, _)| gap.kind == kind);
+        RankSet::union_of(gaps.map(|(_, ranks)| ranks))
     }
 }
 
 fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
     for (key, ranks) in other {
-        *map.entry(key).or_default() |= &ranks;
+        match map.entry(key) {
+            Entry::Occupied(mut known) => *known.get_mut() |= &ranks,
+            Entry::Vacant(new) => drop(new.insert(ranks)),
+        }
     }
 }
 

@@ -1,14 +1,19 @@
-//! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks.
+//! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks:
+//! a [`Peer`] as one rank has it, and a [`FoldedPeer`] in a snapshot.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeAddress, CommunicatorId, MpiCall, Peer, Pid, Rank, Tag};
+use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Pid, Rank, Tag};
 
 /// How long a call that MPI is free to finish early must stand still to count as blocked.
 pub const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// What a rank must have had of a processor while it stood still.
+pub const TURN: Duration = Duration::from_millis(10);
+/// A collective is given time for its data at this many bytes a second.
+const SLOW_TRANSFER: f64 = 100e6;
 /// Tags are counted by their remainder of this.
 pub const TAG_BUCKETS: u32 = 17;
 
@@ -20,13 +25,14 @@ macro_rules! plain_data {
 }
 
 plain_data! {
-    pub struct RankState {
+    pub struct RankState<P: Ord = Peer> {
         /// The threads that run the program's code. Those of MPI and other runtimes are left out.
         pub threads: Vec<ThreadWait>,
-        pub record: Option<Record>,
+        pub record: Option<Record<P>>,
     }
 
     pub struct ThreadWait {
+        /// The real one only in a rank that has a [`Wait::Mutex`].
         pub tid: Pid,
         pub is_main: bool,
         pub wait: Wait,
@@ -54,7 +60,9 @@ plain_data! {
     }
 
     #[derive(Default)]
-    pub struct Record {
+    pub struct Record<P: Ord = Peer> {
+        /// Of `MPI_COMM_WORLD`, as the rank's own MPI library sees it.
+        pub world_size: u32,
         pub thread_multiple: bool,
         /// `MPI_Finalize` has returned.
         pub finalized: bool,
@@ -65,15 +73,16 @@ plain_data! {
         pub failure: Option<Failure>,
         pub objects: BTreeMap<CommunicatorId, ObjectState>,
         /// Everything that has begun and not been seen to finish.
-        pub operations: Vec<Operation>,
-        pub channels: BTreeMap<(CommunicatorId, Rank), Channel>,
+        pub operations: Vec<Operation<P>>,
+        pub channels: BTreeMap<(CommunicatorId, P), Channel>,
     }
 
+    /// At least so much: a snapshot has these rounded down.
     #[derive(Copy)]
     pub struct Quiet {
         pub duration: Duration,
         pub processor_time: Duration,
-        /// It read or wrote through a system call meanwhile.
+        /// It may have read or written through a system call meanwhile.
         pub did_io: bool,
     }
 
@@ -111,10 +120,10 @@ plain_data! {
         pub site: Option<CodeAddress>,
     }
 
-    pub struct Operation {
+    pub struct Operation<P = Peer> {
         pub kind: OperationKind,
         pub object: CommunicatorId,
-        pub peer: Peer,
+        pub peer: P,
         pub tag: Tag,
         pub bytes: u64,
         pub site: Option<CodeAddress>,
@@ -159,7 +168,73 @@ plain_data! {
     }
 }
 
-impl Record {
+impl<P: Ord> RankState<P> {
+    pub fn calls(&self) -> impl Iterator<Item = &ActiveCall> {
+        self.threads.iter().filter_map(|thread| match &thread.wait {
+            Wait::Mpi(call) => Some(call),
+            _ => None,
+        })
+    }
+}
+
+impl RankState {
+    pub(crate) fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.record.iter().flat_map(|record| {
+            let pending = record.operations.iter().map(|operation| operation.peer);
+            pending.chain(record.channels.keys().map(|(_, peer)| *peer))
+        })
+    }
+
+    pub(crate) fn map_peers(self, fold: impl Fn(Peer) -> FoldedPeer) -> RankState<FoldedPeer> {
+        let operation = |operation: Operation| Operation {
+            kind: operation.kind,
+            object: operation.object,
+            peer: fold(operation.peer),
+            tag: operation.tag,
+            bytes: operation.bytes,
+            site: operation.site,
+        };
+        let channel = |((object, peer), channel)| ((object, fold(peer)), channel);
+        let record = self.record.map(|record| Record {
+            world_size: record.world_size,
+            thread_multiple: record.thread_multiple,
+            finalized: record.finalized,
+            complete: record.complete,
+            quiet: record.quiet,
+            failure: record.failure,
+            objects: record.objects,
+            operations: record.operations.into_iter().map(operation).collect(),
+            channels: record.channels.into_iter().map(channel).collect(),
+        });
+        RankState {
+            threads: self.threads,
+            record,
+        }
+    }
+}
+
+impl<P> Operation<P> {
+    /// How long it must stand still to count as blocked, if it is a collective.
+    pub fn collective_settle_time(&self) -> Duration {
+        SETTLE_TIME.max(Duration::from_secs_f64(self.bytes as f64 / SLOW_TRANSFER))
+    }
+}
+
+impl Record<FoldedPeer> {
+    /// The channel between `own`, which has this record, and `peer`.
+    #[inline]
+    pub fn channel(&self, object: CommunicatorId, own: Rank, peer: Rank) -> Option<&Channel> {
+        let [offset, fixed] = FoldedPeer::forms(own, peer);
+        (self.channels.get(&(object, offset))).or_else(|| self.channels.get(&(object, fixed)))
+    }
+}
+
+impl<P: Ord> Record<P> {
+    /// The operations that one of its rank's calls waits for.
+    pub fn awaited_by(&self, call: &ActiveCall) -> impl Iterator<Item = &Operation<P>> {
+        (call.operations.iter()).filter_map(|&index| self.operations.get(index as usize))
+    }
+
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
         let history = self.objects.values().flat_map(|object| &object.history);
         let sends = self

@@ -1,5 +1,6 @@
 //! Properties of merging and of the snapshot file.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proptest::collection::{btree_map, btree_set, vec};
@@ -64,12 +65,12 @@ prop_compose! {
 }
 
 prop_compose! {
-    fn message()(peer in 0..3u32, tag in 0..3) -> Message {
+    fn message()(offset in -1..2, tag in 0..2) -> Message<FoldedPeer> {
         Message {
             queue: Queue::Send,
             purpose: Purpose::PointToPoint,
             communicator: CommunicatorId(0),
-            peer: Peer::Rank(Rank(peer)),
+            peer: FoldedPeer::Offset(offset),
             tag: Tag::Value(tag),
             bytes: None,
             matched: false,
@@ -87,19 +88,28 @@ prop_compose! {
         threads in btree_map(thread(), ranks(), 0..6),
         symbols in symbols(),
         communicators in btree_map((0..3u64).prop_map(CommunicatorId), communicator(), 0..3),
-        messages in btree_map((0..4u32).prop_map(Rank), vec(message(), 0..3), 0..3),
+        queues in btree_map((0..4u32).prop_map(Rank), vec(message(), 0..3), 0..3),
         gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, why, "")), ranks(), 0..3),
     ) -> Snapshot {
         let objects = communicators.clone();
         let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None };
-        let states = pids.iter().map(|(&rank, &pid)| (rank, state(pid))).collect();
+        let states = by_value(pids.iter().map(|(&rank, &pid)| (rank, state(pid))));
+        let (messages, silent_hosts) = (by_value(queues), hosts.clone());
         let sampling = Sampling { samples, interval: Duration::from_millis(interval) };
         let cost = Cost {
             longest_hold: Duration::from_millis(hold),
             debug_info: Duration::from_millis(debug_info),
         };
-        Snapshot { size, finished, sampling, hosts, pids, threads, symbols, objects, communicators, messages, states, gaps, cost }
+        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, threads, symbols, objects, communicators, messages, states, gaps, cost }
     }
+}
+
+fn by_value<T: Ord>(values: impl IntoIterator<Item = (Rank, T)>) -> BTreeMap<T, RankSet> {
+    let mut sets = BTreeMap::<_, RankSet>::new();
+    for (rank, value) in values {
+        sets.entry(value).or_default().insert(rank);
+    }
+    sets
 }
 
 fn merged(first: &Snapshot, second: &Snapshot) -> Snapshot {
@@ -156,4 +166,28 @@ fn ranks_outside_the_job_are_refused() {
     snapshot.hosts.insert("a".into(), Rank(0).into());
     let bytes = encode(&snapshot).unwrap();
     assert!(matches!(decode(&bytes[..]), Err(FileError::Damaged)));
+}
+
+#[test]
+fn a_small_file_cannot_ask_for_unbounded_work() {
+    let message = Message {
+        queue: Queue::Receive,
+        purpose: Purpose::PointToPoint,
+        communicator: CommunicatorId(0),
+        peer: FoldedPeer::Offset(1),
+        tag: Tag::Any,
+        bytes: None,
+        matched: false,
+    };
+    let size = 1 << 20;
+    let most = (MAX_EXPANDED_ENTRIES / u64::from(size)) as usize - 1;
+    let opens = |count| {
+        let snapshot = Snapshot {
+            size,
+            messages: [(vec![message; count], RankSet::from(0..size))].into(),
+            ..Snapshot::default()
+        };
+        decode(&encode(&snapshot).unwrap()[..]).is_ok()
+    };
+    assert_eq!((opens(most), opens(most + 1)), (true, false));
 }

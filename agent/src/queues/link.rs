@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use whyhang_protocol::{
     Communicator, CommunicatorId, Gap, GapKind, Message, ModuleId, MpiCall, Pid, Rank, Snapshot,
+    Unfolded,
 };
 
 use super::gap;
@@ -73,7 +74,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn add_to(mut self, part: &mut Snapshot, rank: Rank, calls: &[MpiCall]) {
+    pub fn add_to(mut self, host: &mut Unfolded, rank: Rank, calls: &[MpiCall]) {
         let is_probe = |call: &MpiCall| matches!(call.name(), "MPI_Probe" | "MPI_Mprobe");
         if !self.has_probes && calls.iter().any(is_probe) {
             self.gaps.push(gap(
@@ -81,11 +82,14 @@ impl Reading {
                 "Read the call's arguments at its line.",
             ));
         }
-        part.communicators = self.communicators;
-        part.messages.insert(rank, self.messages);
+        host.part.merge(Snapshot {
+            communicators: self.communicators,
+            ..Snapshot::default()
+        });
+        host.add_messages(rank, self.messages);
         for gap in self.gaps {
             let kind = GapKind::Queues;
-            part.add_gap(Gap { kind, ..gap }, &rank.into());
+            host.part.add_gap(Gap { kind, ..gap }, &rank.into());
         }
     }
 }

@@ -39,7 +39,7 @@ struct Reader<'a> {
 impl Recorded {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
-    pub fn read(space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
+    pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
         let pulse = Pulse::read(&space.memory, address)?;
         let header = &pulse.header;
         let mut reader = Reader {
@@ -48,6 +48,7 @@ impl Recorded {
             peers: HashMap::new(),
             sites: HashMap::new(),
             record: Record {
+                world_size: header.size.unsigned_abs(),
                 thread_multiple: header.flags & Header::THREAD_MULTIPLE != 0,
                 finalized: header.flags & Header::FINALIZED != 0,
                 failure: failure(&header.failure),
@@ -57,8 +58,12 @@ impl Recorded {
         let tables = reader.tables(&pulse);
         let after = Pulse::read(&space.memory, address)?;
         let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
-        reader.record.complete =
-            tables.is_some() && stood_still && header.flags & Header::INCOMPLETE == 0;
+        // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
+        let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
+        reader.record.complete = tables.is_some()
+            && stood_still
+            && numbers_agree
+            && header.flags & Header::INCOMPLETE == 0;
         let (communicators, calls) = tables.unwrap_or_default();
         Some(Self {
             pulse,
@@ -85,7 +90,7 @@ impl Reader<'_> {
             .collect::<Option<_>>()?;
 
         for channel in read_table::<layout::Channel>(&memory, header.channels, MAX_LARGE_ITEMS)? {
-            if let Peer::Rank(peer) = self.peer(channel.object, channel.peer) {
+            if let peer @ Peer::Rank(_) = self.peer(channel.object, channel.peer) {
                 let converted = Channel {
                     sent: tallies(&channel.sent),
                     received: tallies(&channel.received),

@@ -83,7 +83,7 @@ impl Wanted {
         }
         let records = parts
             .iter()
-            .flat_map(|part| part.states.values().flat_map(|state| &state.record));
+            .flat_map(|part| part.records().map(|(record, _)| record));
         shown.extend(records.flat_map(Record::sites));
         self.0.retain(|&module, (_, offsets)| {
             offsets.retain(|&offset| shown.contains(&CodeAddress { module, offset }));

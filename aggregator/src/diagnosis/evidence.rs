@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use whyhang_protocol::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::causes::Cause;
-use super::model::{Model, What};
+use super::model::{Model, Sites, What};
 use super::odd_ranks::Job;
 use super::{Finding, Kind, Mention, threads};
 use crate::messages::fold::{Item, fold};
@@ -35,11 +35,16 @@ pub fn finding<'a>(
         .extend(unseen_root(snapshot, job, cause.kind));
 
     // A request was posted elsewhere than it is waited for.
-    let posted = model
-        .needs_of(&cause.witnesses)
-        .filter_map(|(rank, _, need)| Some((rank, need.site?, "began it")));
+    let mut posted = Sites::new();
+    for (rank, _, need) in model.waiters.needs_of(&cause.witnesses) {
+        if let Some(&site) = need.site {
+            posted.entry(site).or_default().insert(rank);
+        }
+    }
+    let sites = [cause.sites, (posted, "began it")].into_iter();
+    let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
     let mut by_line = BTreeMap::<_, RankSet>::new();
-    for (rank, site, verb) in cause.sites.into_iter().chain(posted) {
+    for ((site, ranks), verb) in sites {
         let frames = snapshot.symbols.location(site).frames();
         let own = frames.rev().find(|frame| {
             frame
@@ -48,10 +53,9 @@ pub fn finding<'a>(
                 .is_some_and(|line| !line.is_borrowed())
         });
         if let Some((line, frame)) = own.and_then(|frame| Some((frame.source.as_ref()?, frame))) {
-            by_line
+            *by_line
                 .entry((line, frame.function.as_deref(), verb))
-                .or_default()
-                .insert(rank);
+                .or_default() |= &ranks;
         }
     }
     for ((line, function, verb), ranks) in by_line {
@@ -99,7 +103,7 @@ fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
 }
 
 fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
-    let items = model.needs_of(ranks).filter_map(|(rank, _, need)| {
+    let items = model.waiters.needs_of(ranks).filter_map(|(rank, _, need)| {
         let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.what {
             What::Receive { from, tag, probes } => (
                 Queue::Receive,

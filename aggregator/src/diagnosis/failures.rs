@@ -14,7 +14,8 @@ const MAX_FINDINGS: usize = 3;
 pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Vec<Cause> {
     let failures = snapshot
         .records()
-        .filter_map(|(rank, record)| Some((record.failure?, rank)));
+        .filter_map(|(record, ranks)| Some((record.failure?, ranks)))
+        .flat_map(|(failure, ranks)| ranks.iter().map(move |rank| (failure, rank)));
     // Leaving out MPI_Finalize harms nobody if nobody is left waiting.
     let mut failures: Vec<_> = failures
         .filter(|(failure, _)| anyone_in_mpi || failure.cause != Why::Exit(0))

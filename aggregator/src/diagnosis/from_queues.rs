@@ -1,17 +1,23 @@
 //! The model of an unprepared job, from its stacks and queues. It proves nothing, since a queue
 //! does not show a message that is still in the transport.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use whyhang_protocol::{
     Communicator, CommunicatorId, MpiCall, Peer, Purpose, Queue, Rank, RankSet, Snapshot, Tag,
 };
 
-use super::model::{Blocked, Meeting, Model, Need, Proof, Stray, Target, What, within};
+use super::model::{Blocked, Meeting, Model, Need, Proof, Sites, Stray, Target, What};
 use crate::messages::{Entry, Fate, Messages};
 use crate::position::Positions;
 
-pub fn build(snapshot: &Snapshot, messages: &Messages, leading: &Positions) -> Model {
+/// The ranks that have the traffic of a collective, by its communicator and then its call.
+type InCollectives<'a> = BTreeMap<CommunicatorId, BTreeMap<&'a MpiCall, RankSet>>;
+
+pub fn build<'a>(snapshot: &Snapshot, messages: &Messages, leading: &'a Positions) -> Model<'a> {
+    static NAPPING: LazyLock<Option<MpiCall>> = LazyLock::new(|| MpiCall::from_symbol("MPI_Test"));
     let mut model = Model {
         names: snapshot
             .communicators
@@ -25,54 +31,44 @@ pub fn build(snapshot: &Snapshot, messages: &Messages, leading: &Positions) -> M
         }),
         ..Model::default()
     };
-    let by_rank = messages.entries.chunk_by(|a, b| a.rank == b.rank);
-    let by_rank: HashMap<_, _> = by_rank.map(|entries| (entries[0].rank, entries)).collect();
-    let napping = MpiCall::from_symbol("MPI_Test");
-    let (mut anyone, mut in_collectives) = (HashMap::new(), BTreeMap::<_, RankSet>::new());
+    let readable = &messages.read - &model.finalizing;
+    let (mut anyone, mut in_collectives) = (HashMap::default(), InCollectives::new());
+    let (mut awaited, mut needs) = (Vec::new(), Vec::new());
     for (position, ranks) in leading
         .0
         .iter()
         .filter(|(position, _)| position.is_in_mpi())
     {
-        let Some(call) = position.call().or(napping.as_ref()) else {
+        let Some(call) = position.call().or(NAPPING.as_ref()) else {
             continue;
         };
-        for (rank, _) in within(&snapshot.messages, &(ranks - &model.finalizing)) {
-            let entries = by_rank.get(&rank).copied().unwrap_or_default();
-            let own = entries
-                .iter()
-                .filter(|entry| entry.message.queue != Queue::Unexpected);
-            let Some(awaited) = awaited(
-                call,
-                own.clone()
-                    .filter(|e| e.message.purpose != Purpose::Collective),
-            ) else {
-                // Its traffic shows which communicator the collective is on.
-                let traffic = own
-                    .clone()
-                    .find(|entry| entry.message.purpose == Purpose::Collective);
-                if let Some(entry) = traffic {
-                    in_collectives
-                        .entry((entry.message.communicator, call))
-                        .or_default()
-                        .insert(rank);
-                }
-                continue;
-            };
+        let (awaits, polls) = (Awaits::of(call), position.polls());
+        for rank in (ranks & &readable).iter() {
+            let own = (messages.of(rank).iter()).filter(|e| e.message.queue != Queue::Unexpected);
+            let is_traffic = |entry: &&Entry| entry.message.purpose == Purpose::Collective;
+            awaits.choose(own.clone().filter(|e| !is_traffic(e)), &mut awaited);
+            // Its traffic shows which communicator the collective is on.
+            if !matches!(awaits, Awaits::Latest(_))
+                && awaited.is_empty()
+                && let Some(entry) = own.clone().find(is_traffic)
+            {
+                let calls = in_collectives.entry(entry.message.communicator);
+                calls.or_default().entry(call).or_default().insert(rank);
+            }
             let open = awaited.iter().filter(|entry| entry.fate == Fate::Unmatched);
-            let needs: Vec<_> = open
-                .filter_map(|entry| need(snapshot, &mut model, &mut anyone, call, entry))
-                .collect();
+            needs.clear();
+            needs.extend(
+                open.filter_map(|entry| need(snapshot, &mut model, &mut anyone, call, entry)),
+            );
             if !needs.is_empty() {
-                let blocked = unproven(call, position.polls(), needs);
-                model.waiters.insert(rank, vec![blocked]);
+                model.waiters.add(rank, unproven(call, polls), &needs);
             } else if !awaited.is_empty() && awaited.iter().all(|entry| entry.fate == Fate::Paired)
             {
                 model.agreeing.insert(rank);
             }
         }
     }
-    add_collectives(snapshot, &mut model, leading, &in_collectives);
+    add_collectives(snapshot, &mut model, (leading, &readable), &in_collectives);
     let strays =
         messages
             .strays
@@ -91,42 +87,53 @@ pub fn build(snapshot: &Snapshot, messages: &Messages, leading: &Positions) -> M
     model
 }
 
-fn unproven(call: &MpiCall, polls: bool, needs: Vec<Need>) -> Blocked {
+fn unproven(call: &MpiCall, polls: bool) -> Blocked<'_> {
     Blocked {
-        tid: None,
-        call: call.clone(),
+        thread: None,
+        call: call.name(),
         any: false,
         polls,
         has_loose_end: true,
-        needs,
     }
 }
 
-/// What a point-to-point call may be waiting for. None for any other call.
-fn awaited<'a>(
-    call: &MpiCall,
-    pending: impl Iterator<Item = &'a Entry<'a>> + Clone,
-) -> Option<Vec<&'a Entry<'a>>> {
-    // A blocking call's own request is the latest.
-    let latest = |queue, purpose| {
-        pending
-            .clone()
-            .filter(|e| (e.message.queue, e.message.purpose) == (queue, purpose))
-            .last()
-    };
-    let [send, receive] =
-        [Queue::Send, Queue::Receive].map(|queue| latest(queue, Purpose::PointToPoint));
-    let found = match call.name().trim_start_matches("MPI_") {
-        "Send" | "Ssend" | "Rsend" => [send, None],
-        "Recv" | "Mrecv" => [receive, None],
-        "Sendrecv" | "Sendrecv_replace" => [send, receive],
-        "Probe" | "Mprobe" => [latest(Queue::Receive, Purpose::Probe), None],
-        name if name.starts_with("Wait") || name.starts_with("Test") => {
-            return Some(pending.collect::<Vec<_>>()).filter(|all| !all.is_empty());
+/// Which of a rank's own messages a call may be waiting for.
+#[derive(Clone, Copy)]
+enum Awaits {
+    /// A blocking call's request is the latest of its kind.
+    Latest(&'static [(Queue, Purpose)]),
+    All,
+    None,
+}
+
+impl Awaits {
+    fn of(call: &MpiCall) -> Self {
+        const SEND: (Queue, Purpose) = (Queue::Send, Purpose::PointToPoint);
+        const RECEIVE: (Queue, Purpose) = (Queue::Receive, Purpose::PointToPoint);
+        match call.name().trim_start_matches("MPI_") {
+            "Send" | "Ssend" | "Rsend" => Self::Latest(&[SEND]),
+            "Recv" | "Mrecv" => Self::Latest(&[RECEIVE]),
+            "Sendrecv" | "Sendrecv_replace" => Self::Latest(&[SEND, RECEIVE]),
+            "Probe" | "Mprobe" => Self::Latest(&[(Queue::Receive, Purpose::Probe)]),
+            name if name.starts_with("Wait") || name.starts_with("Test") => Self::All,
+            _ => Self::None,
         }
-        _ => return None,
-    };
-    Some(found.into_iter().flatten().collect())
+    }
+
+    fn choose<'a>(
+        self,
+        pending: impl DoubleEndedIterator<Item = &'a Entry<'a>> + Clone,
+        chosen: &mut Vec<&'a Entry<'a>>,
+    ) {
+        chosen.clear();
+        match self {
+            Self::Latest(kinds) => chosen.extend(kinds.iter().filter_map(|&kind| {
+                (pending.clone()).rfind(|e| (e.message.queue, e.message.purpose) == kind)
+            })),
+            Self::All => chosen.extend(pending),
+            Self::None => {}
+        }
+    }
 }
 
 fn need(
@@ -135,9 +142,9 @@ fn need(
     anyone: &mut HashMap<CommunicatorId, Target>,
     call: &MpiCall,
     entry: &Entry,
-) -> Option<Need> {
+) -> Option<Need<'static>> {
     let (message, object) = (entry.message, entry.message.communicator);
-    let on = match message.peer {
+    let on = match entry.peer() {
         Peer::Rank(peer) => Target::Rank(peer),
         Peer::Any => {
             let communicator = snapshot.communicators.get(&object)?;
@@ -156,7 +163,7 @@ fn need(
             standard: call.name() == "MPI_Send",
         },
         _ => What::Receive {
-            from: message.peer,
+            from: entry.peer(),
             tag,
             probes: message.purpose == Purpose::Probe,
         },
@@ -170,57 +177,54 @@ fn need(
     })
 }
 
-fn add_collectives(
+fn add_collectives<'a>(
     snapshot: &Snapshot,
-    model: &mut Model,
-    leading: &Positions,
-    in_collectives: &BTreeMap<(CommunicatorId, &MpiCall), RankSet>,
+    model: &mut Model<'a>,
+    (leading, readable): (&Positions, &RankSet),
+    in_collectives: &InCollectives<'a>,
 ) {
-    let with_traffic = RankSet::union_of(in_collectives.values());
-    for (&(object, call), ranks) in in_collectives {
+    let with_traffic = RankSet::union_of(in_collectives.values().flat_map(BTreeMap::values));
+    let mut without_traffic = BTreeMap::new();
+    for (&object, by_call) in in_collectives {
         let members = snapshot
             .communicators
             .get(&object)
             .map(Communicator::members)
             .unwrap_or_default();
-        // One in the same call that has no traffic at the moment is taken to be there too.
-        let in_same_call = leading.ranks_where(|position| position.call() == Some(call));
-        let present = RankSet::union_of([ranks, &(&(&in_same_call - &with_traffic) & &members)]);
-        let others = in_collectives
-            .iter()
-            .filter(|((other, _), _)| *other == object);
-        let mut calls: BTreeMap<_, _> = others
-            .map(|((_, call), ranks)| (((*call).clone(), None::<Rank>), ranks.clone()))
-            .collect();
-        calls.insert((call.clone(), None), present.clone());
-        let lacking = &members - &present;
-        if lacking.is_empty() {
-            continue;
-        }
-        let absent = &members - &RankSet::union_of(calls.values());
-        model.meetings.push(Meeting {
-            object,
-            number: None,
-            calls,
-            sites: Vec::new(),
-            absent,
-        });
-        let (what, on) = (
-            What::Collective {
-                meeting: model.meetings.len() - 1,
-            },
-            model.group(lacking),
-        );
-        for (rank, _) in within(&snapshot.messages, &present) {
-            let needs = vec![Need {
-                what,
+        for (&call, ranks) in by_call {
+            // One in the same call that has no traffic at the moment is taken to be there too.
+            let in_same_call = without_traffic.entry(call).or_insert_with(|| {
+                &leading.ranks_where(|position| position.call() == Some(call)) - &with_traffic
+            });
+            let present = RankSet::union_of([ranks, &(&*in_same_call & &members)]);
+            let mut calls: BTreeMap<_, _> = by_call
+                .iter()
+                .map(|(&call, ranks)| ((call.clone(), None::<Rank>), ranks.clone()))
+                .collect();
+            calls.insert((call.clone(), None), present.clone());
+            let lacking = &members - &present;
+            if lacking.is_empty() {
+                continue;
+            }
+            let need = Need {
+                what: What::Collective {
+                    meeting: model.meetings.len(),
+                },
                 object,
-                on,
+                on: model.group(lacking),
                 proof: Proof::None,
                 site: None,
-            }];
-            let blocked = unproven(call, false, needs);
-            model.waiters.insert(rank, vec![blocked]);
+            };
+            model.meetings.push(Meeting {
+                object,
+                number: None,
+                absent: &members - &RankSet::union_of(calls.values()),
+                calls,
+                sites: Sites::new(),
+            });
+            for rank in (&(&present & readable) - &model.waiters.ranks).iter() {
+                model.waiters.add(rank, unproven(call, false), &[need]);
+            }
         }
     }
 }

@@ -1,20 +1,25 @@
 //! Which messages are under way, from what senders and receivers have counted.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use whyhang_protocol::{
-    CommunicatorId, OperationKind, Peer, Purpose, Queue, Rank, Record, Snapshot, TAG_BUCKETS, Tag,
-    Tally,
+    Channel, CommunicatorId, FoldedPeer, OperationKind, Peer, Purpose, Queue, Rank, RankSet,
+    Snapshot, TAG_BUCKETS, Tag, Tally,
 };
 
 use super::model::Stray;
+use super::states::{Behaviour, Operation, Record, States};
 
-pub struct Ledger<'a> {
-    snapshot: &'a Snapshot,
-    /// Who has ever sent to a rank on an object.
+/// What a receive asks for.
+type Wish = (CommunicatorId, FoldedPeer, Tag);
+
+pub struct Ledger<'a, 's> {
+    states: &'s States<'a>,
+    /// Who has ever sent on an object to a rank that waits for any sender.
     senders: HashMap<(CommunicatorId, Rank), Vec<Rank>>,
-    /// The orders of a rank's pending receives, by what they ask for.
-    posted: HashMap<(CommunicatorId, Rank, Peer, Tag), Vec<u64>>,
+    /// For each behaviour, its pending receives with their orders, sorted.
+    posted: Vec<Vec<(Wish, u64)>>,
     /// The tags that the queues show as unexpected, by sender, receiver and bucket.
     arrived: HashMap<(Rank, Rank, u32), Vec<i32>>,
 }
@@ -58,64 +63,19 @@ pub fn bucket(tag: i32) -> u32 {
     tag as u32 % TAG_BUCKETS
 }
 
-impl<'a> Ledger<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
-        let (mut senders, mut posted) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (rank, record) in snapshot.records() {
-            for (&(object, to), _) in record
-                .channels
-                .iter()
-                .filter(|(_, channel)| !channel.sent.is_empty())
-            {
-                senders.entry((object, to)).or_default().push(rank);
-            }
-            for operation in &record.operations {
-                if let OperationKind::Receive { order, .. } = operation.kind {
-                    posted
-                        .entry((operation.object, rank, operation.peer, operation.tag))
-                        .or_default()
-                        .push(order);
-                }
-            }
-        }
-        posted
-            .values_mut()
-            .for_each(|orders| orders.sort_unstable());
-        let mut arrived = HashMap::<_, Vec<_>>::new();
-        for (&to, messages) in &snapshot.messages {
-            for message in messages {
-                if let (
-                    Queue::Unexpected,
-                    Purpose::PointToPoint,
-                    Peer::Rank(from),
-                    Tag::Value(tag),
-                ) = (message.queue, message.purpose, message.peer, message.tag)
-                {
-                    arrived
-                        .entry((from, to, bucket(tag)))
-                        .or_default()
-                        .push(tag);
-                }
-            }
-        }
+/// Whether the record's counts on this object miss nothing.
+pub fn counts(record: &Record, object: CommunicatorId) -> bool {
+    record.complete && (record.objects.get(&object)).is_some_and(|state| !state.uncounted)
+}
+
+impl<'a, 's> Ledger<'a, 's> {
+    pub fn new(snapshot: &Snapshot, states: &'s States<'a>) -> Self {
         Self {
-            snapshot,
-            senders,
-            posted,
-            arrived,
+            states,
+            senders: senders_to_wildcards(states),
+            posted: states.all.iter().map(posted).collect(),
+            arrived: arrived(snapshot),
         }
-    }
-
-    pub fn record(&self, rank: Rank) -> Option<&'a Record> {
-        self.snapshot.states.get(&rank)?.record.as_ref()
-    }
-
-    /// Whether the rank's counts on this object miss nothing.
-    pub fn counts(&self, rank: Rank, object: CommunicatorId) -> bool {
-        let record = self.record(rank).filter(|record| record.complete);
-        record
-            .and_then(|record| record.objects.get(&object))
-            .is_some_and(|state| !state.uncounted)
     }
 
     /// None if that cannot be told.
@@ -125,48 +85,15 @@ impl<'a> Ledger<'a> {
         from: Rank,
         to: Rank,
     ) -> Option<Vec<Outstanding>> {
-        (self.counts(from, object) && self.counts(to, object)).then_some(())?;
-        let sent = self
-            .record(from)?
-            .channels
-            .get(&(object, to))
-            .map(|channel| &channel.sent);
-        let received = self
-            .record(to)?
-            .channels
-            .get(&(object, from))
-            .map(|channel| &channel.received);
-        let buckets = || {
-            [sent, received]
-                .into_iter()
-                .flatten()
-                .flat_map(|tallies| tallies.keys().copied())
+        static UNUSED: BTreeMap<u32, Tally> = BTreeMap::new();
+        let channel = |own, peer| {
+            let record = self.states.of(own)?.record?;
+            counts(record, object).then(|| record.channel(object, own, peer))
         };
-        let mut outstanding = Vec::new();
-        for bucket in buckets().collect::<std::collections::BTreeSet<_>>() {
-            let [sent, received]: [Tally; 2] = [sent, received].map(|side| {
-                side.and_then(|s| s.get(&bucket).copied())
-                    .unwrap_or_default()
-            });
-            let count = sent.count.checked_sub(received.count)?;
-            let (tags, squares) = (
-                sent.tags.wrapping_sub(received.tags),
-                sent.squares.wrapping_sub(received.squares),
-            );
-            // Numbers are all equal just if their squares sum to their mean times their sum.
-            if let Some(mean) = tags.checked_div(count) {
-                let are_equal = tags % count == 0 && mean.wrapping_mul(tags) == squares;
-                let tag = i32::try_from(mean).ok().filter(|_| are_equal);
-                outstanding.push(Outstanding {
-                    bucket,
-                    count,
-                    tag,
-                    tags,
-                    squares,
-                });
-            }
-        }
-        Some(outstanding)
+        difference(
+            channel(from, to)?.map_or(&UNUSED, |channel| &channel.sent),
+            channel(to, from)?.map_or(&UNUSED, |channel| &channel.received),
+        )
     }
 
     /// The tags in this bucket that have arrived at `to` unasked, on any communicator.
@@ -176,6 +103,7 @@ impl<'a> Ledger<'a> {
             .map_or(&[], |tags| tags)
     }
 
+    /// Known only if `to` has a receive or a probe for any sender.
     pub fn senders(&self, object: CommunicatorId, to: Rank) -> &[Rank] {
         self.senders
             .get(&(object, to))
@@ -183,55 +111,171 @@ impl<'a> Ledger<'a> {
     }
 
     /// The receives of `to` that ask for just this, and were posted before `order`.
-    pub fn posted_before(&self, key: (CommunicatorId, Rank, Peer, Tag), order: u64) -> u64 {
-        let orders = self.posted.get(&key);
-        orders.map_or(0, |orders| {
-            orders.partition_point(|&earlier| earlier < order) as u64
+    pub fn posted_before(&self, to: Rank, wish: Wish, order: u64) -> u64 {
+        self.states.of(to).map_or(0, |behaviour| {
+            let below =
+                |order| self.posted[behaviour.number].partition_point(|&p| p < (wish, order));
+            (below(order) - below(0)) as u64
         })
     }
 
     /// The receives of `to` that would accept this message.
     pub fn posted_for(&self, object: CommunicatorId, from: Rank, to: Rank, tag: Tag) -> u64 {
-        let patterns = [Peer::Rank(from), Peer::Any]
-            .map(|from| [tag, Tag::Any].map(|tag| (object, to, from, tag)));
-        patterns
+        let [offset, fixed] = FoldedPeer::forms(to, from);
+        let wishes = [offset, fixed, FoldedPeer::Fixed(Peer::Any)]
+            .map(|from| [tag, Tag::Any].map(|tag| (object, from, tag)));
+        wishes
             .as_flattened()
             .iter()
-            .map(|&key| self.posted_before(key, u64::MAX))
+            .map(|&wish| self.posted_before(to, wish, u64::MAX))
             .sum()
     }
 
     pub fn strays(&self) -> Vec<Stray> {
+        // Two behaviours that name each other by offsets compare alike for all their ranks. So
+        // this has, for each behaviour, the latest channel of which it has received everything.
+        let mut has_all_of = vec![None; self.states.all.len()];
         let mut strays = Vec::new();
-        for (&(object, to), senders) in &self.senders {
-            for &from in senders {
-                let tags = self
-                    .outstanding(object, from, to)
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()));
-                for tag in
-                    tags.filter(|&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
+        for (index, (ranks, object, peer, channel)) in sending(self.states).enumerate() {
+            for from in ranks.iter() {
+                if let Peer::Rank(to) = peer.of(from)
+                    && let Some(receiver) = self.states.of(to)
+                    && has_all_of[receiver.number] != Some(index)
                 {
-                    let latest = self
-                        .record(from)
-                        .and_then(|record| record.channels.get(&(object, to))?.last_send);
-                    let site = latest
-                        .filter(|latest| latest.0 == tag)
-                        .map(|latest| latest.1);
-                    strays.push(Stray {
-                        from,
-                        to,
-                        object,
-                        tag,
-                        site,
-                    });
+                    let [back, _] = FoldedPeer::forms(to, from);
+                    let theirs = (receiver.record).and_then(|r| r.channels.get(&(object, back)));
+                    if theirs.is_none_or(|theirs| theirs.received != channel.sent) {
+                        strays.extend(self.strays_between(object, from, to, channel));
+                    } else if matches!(peer, FoldedPeer::Offset(_)) {
+                        has_all_of[receiver.number] = Some(index);
+                    }
                 }
             }
         }
         strays.sort_by_key(|stray| (stray.to, stray.from, stray.object, stray.tag));
         strays
     }
+
+    fn strays_between(
+        &self,
+        object: CommunicatorId,
+        from: Rank,
+        to: Rank,
+        channel: &Channel,
+    ) -> impl Iterator<Item = Stray> {
+        let outstanding = self.outstanding(object, from, to).into_iter().flatten();
+        outstanding
+            .filter_map(move |o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()))
+            .filter(move |&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
+            .map(move |tag| Stray {
+                from,
+                to,
+                object,
+                tag,
+                site: (channel.last_send)
+                    .and_then(|(latest, site)| (latest == tag).then_some(site)),
+            })
+    }
+}
+
+/// None if more was received than sent.
+fn difference(
+    sent: &BTreeMap<u32, Tally>,
+    received: &BTreeMap<u32, Tally>,
+) -> Option<Vec<Outstanding>> {
+    (received.keys().all(|bucket| sent.contains_key(bucket))).then_some(())?;
+    let mut outstanding = Vec::new();
+    for (&bucket, sent) in sent {
+        let received = received.get(&bucket).copied().unwrap_or_default();
+        let count = sent.count.checked_sub(received.count)?;
+        let (tags, squares) = (
+            sent.tags.wrapping_sub(received.tags),
+            sent.squares.wrapping_sub(received.squares),
+        );
+        // Numbers are all equal just if their squares sum to their mean times their sum.
+        if let Some(mean) = tags.checked_div(count) {
+            let are_equal = tags % count == 0 && mean.wrapping_mul(tags) == squares;
+            let tag = i32::try_from(mean).ok().filter(|_| are_equal);
+            outstanding.push(Outstanding {
+                bucket,
+                count,
+                tag,
+                tags,
+                squares,
+            });
+        }
+    }
+    Some(outstanding)
+}
+
+/// The channels on which something was sent, each with the ranks that have it.
+fn sending<'a>(
+    states: &States<'a>,
+) -> impl Iterator<Item = (&'a RankSet, CommunicatorId, FoldedPeer, &'a Channel)> {
+    states.recorded().flat_map(|(behaviour, record)| {
+        let used = (record.channels.iter()).filter(|(_, channel)| !channel.sent.is_empty());
+        used.map(|(&(object, peer), channel)| (behaviour.ranks, object, peer, channel))
+    })
+}
+
+fn senders_to_wildcards(states: &States) -> HashMap<(CommunicatorId, Rank), Vec<Rank>> {
+    let is_wildcard = |operation: &Operation| {
+        matches!(
+            operation.kind,
+            OperationKind::Receive { .. } | OperationKind::Probe
+        ) && operation.peer == FoldedPeer::Fixed(Peer::Any)
+    };
+    let listening = (states.recorded()).filter(|(_, r)| r.operations.iter().any(is_wildcard));
+    let listening = RankSet::union_of(listening.map(|(behaviour, _)| behaviour.ranks));
+    let mut senders = HashMap::<_, Vec<_>>::default();
+    for (ranks, object, peer, _) in sending(states).filter(|_| !listening.is_empty()) {
+        for from in ranks.iter() {
+            if let Peer::Rank(to) = peer.of(from)
+                && listening.contains(to)
+            {
+                senders.entry((object, to)).or_default().push(from);
+            }
+        }
+    }
+    senders
+}
+
+fn posted(behaviour: &Behaviour) -> Vec<(Wish, u64)> {
+    let operations = behaviour
+        .record
+        .iter()
+        .flat_map(|record| &record.operations);
+    let receives = operations.filter_map(|operation| match operation.kind {
+        OperationKind::Receive { order, .. } => {
+            Some(((operation.object, operation.peer, operation.tag), order))
+        }
+        _ => None,
+    });
+    let mut receives: Vec<_> = receives.collect();
+    receives.sort_unstable();
+    receives
+}
+
+fn arrived(snapshot: &Snapshot) -> HashMap<(Rank, Rank, u32), Vec<i32>> {
+    let mut arrived = HashMap::<_, Vec<_>>::default();
+    for (messages, ranks) in &snapshot.messages {
+        for message in messages {
+            let (Queue::Unexpected, Purpose::PointToPoint, Tag::Value(tag)) =
+                (message.queue, message.purpose, message.tag)
+            else {
+                continue;
+            };
+            for to in ranks.iter() {
+                if let Peer::Rank(from) = message.peer.of(to) {
+                    arrived
+                        .entry((from, to, bucket(tag)))
+                        .or_default()
+                        .push(tag);
+                }
+            }
+        }
+    }
+    arrived
 }
 
 #[cfg(test)]

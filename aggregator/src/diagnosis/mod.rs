@@ -10,16 +10,20 @@ mod model;
 mod odd_ranks;
 mod proof;
 mod roots;
+mod states;
 mod threads;
+mod waiters;
+mod whole_job;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{Motion, RankSet, Snapshot, SourceLine, ThreadState};
+use whyhang_protocol::{GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
 
 use self::causes::{Cause, Causes};
 use self::model::Model;
 use self::odd_ranks::Job;
+use self::states::States;
 use crate::messages::Messages;
 use crate::phrase;
 use crate::position::{self, Positions};
@@ -37,6 +41,8 @@ pub enum Verdict {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    SilentHost,
+    SeparateWorlds,
     FatalSignal,
     Abort,
     MutexCycle,
@@ -111,11 +117,16 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
 
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
+    let (states, silent) = (States::new(snapshot), snapshot.with_gap(GapKind::Silent));
     let model = match snapshot.records().next().is_some() {
-        true => from_records::build(snapshot, &stopped),
+        true => from_records::build(snapshot, &states, &stopped),
         false => from_queues::build(snapshot, messages, &job.leading),
     };
-    let stuck = proof::stuck(snapshot, &model, &stopped);
+    // With a host lost, the network between the others is in doubt too.
+    let stuck = match silent.is_empty() {
+        true => proof::stuck(&states, &model, &stopped),
+        false => RankSet::default(),
+    };
     let deadlocked = &stuck - &model.finalizing;
     let failures = failures::find(snapshot, &job.leading, !job.in_mpi.is_empty());
     let verdict = if snapshot.finished {
@@ -138,7 +149,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         findings.collect::<Vec<_>>()
     };
     let locked = threads::cycles(snapshot, &stuck);
-    let findings = match verdict {
+    let mut findings = match verdict {
         Verdict::Finished => Vec::new(),
         Verdict::Crash => present(failures, &job.observed),
         Verdict::Running => {
@@ -173,6 +184,28 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
             }
         }
     };
+
+    let is_stalled = verdict == Verdict::Stalled;
+    let behind = if is_stalled {
+        &job.in_mpi - &silent
+    } else {
+        RankSet::default()
+    };
+    let outer = [
+        (!silent.is_empty()).then(|| whole_job::silent_hosts(snapshot, &job, &silent, behind)),
+        (!states.isolated.is_empty())
+            .then(|| whole_job::separate_worlds(snapshot, &job, &states.isolated)),
+    ];
+    let outer = Vec::from_iter(outer.into_iter().flatten());
+    if !outer.is_empty() {
+        // These are what is said for want of a better explanation.
+        let guesses = [Kind::SmallGroup, Kind::NoOddRank, Kind::LibraryFault];
+        findings.retain(|finding| !guesses.contains(&finding.kind));
+        // Nobody waits for a rank that is a job of its own.
+        findings.retain(|f| f.kind != Kind::OutsideMpi || !f.culprits.is_subset(&states.isolated));
+        let at = if is_stalled { 0 } else { findings.len() };
+        findings.splice(at..at, outer);
+    }
     Diagnosis {
         verdict,
         findings,
@@ -228,7 +261,7 @@ fn root_causes(
 
     causes.extend(namer.of_sizes());
 
-    let ends = (!model.waiters.is_empty()).then(|| &roots.ends - &leavers);
+    let ends = (!model.waiters.ranks.is_empty()).then(|| &roots.ends - &leavers);
     let at_rest = RankSet::union_of([&model.agreeing, &model.finalizing]);
     let unexplained = &ends.clone().unwrap_or_else(|| job.observed.clone()) - &at_rest;
     let agreeing = &model.agreeing - &job.ranks_with(|thread| thread.state == ThreadState::Stopped);

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{CodeAddress, CommunicatorId, MpiCall, Peer, Pid, Rank, RankSet, Tag};
+use whyhang_protocol::{CodeAddress, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
+
+use super::waiters::Waiters;
+
+/// The ranks that made a call at each place.
+pub type Sites = BTreeMap<CodeAddress, RankSet>;
 
 #[derive(Default)]
-pub struct Model {
-    /// The calls that lack something. A rank has one for each such thread.
-    pub waiters: BTreeMap<Rank, Vec<Blocked>>,
+pub struct Model<'a> {
+    pub waiters: Waiters<'a>,
     /// Sets of ranks that many needs share, so that a collective costs its size and not its square.
     pub groups: Vec<RankSet>,
     pub meetings: Vec<Meeting>,
@@ -21,24 +25,26 @@ pub struct Model {
     pub sizes: BTreeMap<(CommunicatorId, u64), BTreeMap<u64, RankSet>>,
 }
 
-pub struct Blocked {
-    pub tid: Option<Pid>,
-    pub call: MpiCall,
+#[derive(Clone, Copy)]
+pub struct Blocked<'a> {
+    /// Its place among the threads of the rank's state.
+    pub thread: Option<usize>,
+    pub call: &'a str,
     /// One of its needs is enough.
     pub any: bool,
     pub polls: bool,
     /// Some part of it may finish by itself, or is not understood.
     pub has_loose_end: bool,
-    pub needs: Vec<Need>,
 }
 
-pub struct Need {
+#[derive(Clone, Copy)]
+pub struct Need<'a> {
     pub what: What,
     pub object: CommunicatorId,
     /// Who would have to act.
     pub on: Target,
     pub proof: Proof,
-    pub site: Option<CodeAddress>,
+    pub site: Option<&'a CodeAddress>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +71,7 @@ pub enum What {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Target {
     Rank(Rank),
-    Group(usize),
+    Group(u32),
 }
 
 /// A target is stuck if all of its ranks are.
@@ -84,7 +90,7 @@ pub struct Meeting {
     pub number: Option<u64>,
     /// By call and root.
     pub calls: BTreeMap<(MpiCall, Option<Rank>), RankSet>,
-    pub sites: Vec<(Rank, CodeAddress)>,
+    pub sites: Sites,
     pub absent: RankSet,
 }
 
@@ -97,26 +103,10 @@ pub struct Stray {
     pub site: Option<CodeAddress>,
 }
 
-impl Model {
+impl Model<'_> {
     pub fn group(&mut self, ranks: RankSet) -> Target {
         self.groups.push(ranks);
-        Target::Group(self.groups.len() - 1)
-    }
-
-    pub fn ranks(&self, target: Target) -> std::borrow::Cow<'_, RankSet> {
-        match target {
-            Target::Rank(rank) => std::borrow::Cow::Owned(rank.into()),
-            Target::Group(index) => std::borrow::Cow::Borrowed(&self.groups[index]),
-        }
-    }
-
-    pub fn needs_of<'a>(
-        &'a self,
-        ranks: &'a RankSet,
-    ) -> impl Iterator<Item = (Rank, &'a Blocked, &'a Need)> {
-        let calls = within(&self.waiters, ranks)
-            .flat_map(|(rank, calls)| calls.iter().map(move |call| (rank, call)));
-        calls.flat_map(|(rank, call)| call.needs.iter().map(move |need| (rank, call, need)))
+        Target::Group(self.groups.len() as u32 - 1)
     }
 
     pub fn name(&self, object: CommunicatorId) -> &str {
@@ -124,15 +114,4 @@ impl Model {
             .get(&object)
             .map_or("an unknown communicator", |name| name)
     }
-}
-
-/// The entries of `ranks`, at a cost that follows the map and not the size of the set.
-pub fn within<'a, T>(
-    map: &'a BTreeMap<Rank, T>,
-    ranks: &'a RankSet,
-) -> impl Iterator<Item = (Rank, &'a T)> {
-    let ranges = ranks
-        .ranges()
-        .flat_map(|range| map.range(Rank(*range.start())..=Rank(*range.end())));
-    ranges.map(|(&rank, value)| (rank, value))
 }

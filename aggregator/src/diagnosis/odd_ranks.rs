@@ -36,8 +36,8 @@ impl<'a> Job<'a> {
     pub fn explain_stall(&self, awaited: Option<&RankSet>) -> Vec<Finding<'a>> {
         let (stopped, in_kernel) = (self.stopped(), self.in_kernel());
         // If the whole job has ended since, its last stacks are what there is to go by.
-        let exited =
-            Some(self.with_gap(GapKind::Exited)).filter(|gone| !(&self.observed - gone).is_empty());
+        let exited = Some(self.snapshot.with_gap(GapKind::Exited))
+            .filter(|gone| !(&self.observed - gone).is_empty());
         let exited = exited.unwrap_or_default();
         let outside = &self.outside_mpi() - &RankSet::union_of([&stopped, &in_kernel, &exited]);
         let strong = [
@@ -60,7 +60,7 @@ impl<'a> Job<'a> {
         }
         suspects.push(narrow((
             Kind::Unreadable,
-            &self.with_gap(GapKind::Held) - &self.observed,
+            &self.snapshot.with_gap(GapKind::Held) - &self.observed,
         )));
         suspects.retain(|(_, ranks)| !ranks.is_empty());
         if suspects.is_empty() && awaited.is_none() && !self.observed.is_empty() {
@@ -69,7 +69,9 @@ impl<'a> Job<'a> {
         let waiting = &self.observed - &RankSet::union_of(suspects.iter().map(|s| &s.1));
         let finding = |(kind, culprits)| self.finding(kind, culprits, waiting.clone());
         let mut findings: Vec<_> = suspects.into_iter().map(finding).collect();
-        if self.ranks_with(|thread| thread.state == ThreadState::Stopped) == self.observed {
+        if !self.observed.is_empty()
+            && self.ranks_with(|thread| thread.state == ThreadState::Stopped) == self.observed
+        {
             // It may have been suspended because it hung, so a rank that stands out comes first.
             let at = findings
                 .iter()
@@ -113,15 +115,6 @@ impl<'a> Job<'a> {
 
     fn in_kernel(&self) -> RankSet {
         self.ranks_with(|thread| matches!(thread.state, ThreadState::Uninterruptible { .. }))
-    }
-
-    fn with_gap(&self, kind: GapKind) -> RankSet {
-        let gaps = self
-            .snapshot
-            .gaps
-            .iter()
-            .filter(|(gap, _)| gap.kind == kind);
-        RankSet::union_of(gaps.map(|(_, ranks)| ranks))
     }
 
     fn outside_mpi(&self) -> RankSet {
@@ -191,15 +184,7 @@ impl<'a> Job<'a> {
         (waiting, others): (&RankSet, &Positions),
     ) -> (String, String) {
         let (they_are, it) = (ranks_are(culprits), agree(culprits, "it", "them"));
-        let meanwhile = match waiting.len() {
-            0 => String::new(),
-            1 => format!(" while {} {}", ranks_are(waiting), whereabouts(others)),
-            many => format!(
-                " while {} are {}",
-                phrase::count(many, "rank"),
-                whereabouts(others)
-            ),
-        };
+        let meanwhile = meanwhile(waiting, others);
         let (place, line) = (whereabouts(own), common_site(own));
         let is_working = own.0.keys().any(|p| p.activity == Activity::Computing);
         let (summary, next_step) = match kind {
@@ -248,6 +233,19 @@ impl<'a> Job<'a> {
             ),
         };
         (summary, next_step)
+    }
+}
+
+/// ` while 63 ranks are in MPI_Barrier`, or nothing.
+pub fn meanwhile(waiting: &RankSet, positions: &Positions) -> String {
+    match waiting.len() {
+        0 => String::new(),
+        1 => format!(" while {} {}", ranks_are(waiting), whereabouts(positions)),
+        many => format!(
+            " while {} are {}",
+            phrase::count(many, "rank"),
+            whereabouts(positions)
+        ),
     }
 }
 

@@ -1,161 +1,188 @@
 //! Reducing the AND/OR wait-for graph: whoever may go on frees those who wait for them, and what
 //! is left at the end can never go on.
 
-use std::collections::HashMap;
-
-use whyhang_protocol::{Pid, Rank, RankSet, RankState, SETTLE_TIME, Snapshot, Wait};
+use foldhash::HashMap;
+use whyhang_protocol::{Rank, RankSet, SETTLE_TIME, Wait};
 
 use super::from_records::stood_still;
-use super::model::{Blocked, Model, Proof, Target, within};
+use super::model::{Blocked, Model, Need, Proof, Target};
+use super::states::{Behaviour, States};
+
+type Node = u32;
 
 /// Stands for everything that may go on for reasons of its own.
-const FREE: usize = 0;
+const FREE: Node = 0;
 
-#[derive(Default)]
+/// The dependents of a node are a list through `edges`, which ends at edge 0.
 struct Graph {
     /// How many more of a node's inputs must be freed before it is.
-    missing: Vec<usize>,
-    dependents: Vec<Vec<usize>>,
+    missing: Vec<u32>,
+    first_edge: Vec<u32>,
+    /// A dependent, and the next edge.
+    edges: Vec<(Node, u32)>,
 }
 
 impl Graph {
-    fn node(&mut self) -> usize {
-        self.missing.push(1);
-        self.dependents.push(Vec::new());
-        self.missing.len() - 1
+    fn new() -> Self {
+        Self {
+            missing: vec![0],
+            first_edge: vec![0],
+            edges: vec![(FREE, 0)],
+        }
     }
 
-    fn needs_any(&mut self, node: usize, inputs: impl IntoIterator<Item = usize>) {
-        inputs
-            .into_iter()
-            .for_each(|input| self.dependents[input].push(node));
+    /// Gives the first of them.
+    fn nodes(&mut self, count: usize) -> Node {
+        let first = self.missing.len();
+        self.missing.resize(first + count, 1);
+        self.first_edge.resize(first + count, 0);
+        first as Node
     }
 
-    fn needs_all(&mut self, node: usize, inputs: Vec<usize>) {
-        self.missing[node] = inputs.len();
+    fn needs_any(&mut self, node: Node, inputs: impl IntoIterator<Item = Node>) {
+        for input in inputs {
+            let edge = self.edges.len() as u32;
+            let next = std::mem::replace(&mut self.first_edge[input as usize], edge);
+            self.edges.push((node, next));
+        }
+    }
+
+    fn needs_all(&mut self, node: Node, inputs: impl Iterator<Item = Node> + Clone) {
+        self.missing[node as usize] = inputs.clone().count() as u32;
         self.needs_any(node, inputs);
     }
 
     fn reduce(&mut self) {
         let mut freed = vec![FREE];
         while let Some(node) = freed.pop() {
-            for dependent in std::mem::take(&mut self.dependents[node]) {
-                if self.missing[dependent] == 1 {
+            let mut edge = self.first_edge[node as usize];
+            while edge != 0 {
+                let (dependent, next) = self.edges[edge as usize];
+                let missing = &mut self.missing[dependent as usize];
+                if *missing == 1 {
                     freed.push(dependent);
                 }
-                self.missing[dependent] = self.missing[dependent].saturating_sub(1);
+                (*missing, edge) = (missing.saturating_sub(1), next);
             }
+        }
+    }
+}
+
+/// What frees a thread that is not blocked in MPI.
+#[derive(Clone, Copy)]
+enum Release {
+    Itself,
+    Thread(u32),
+    AnyThread,
+}
+
+/// What is the same for all ranks of a behaviour.
+struct Threads {
+    releases: Vec<Release>,
+    /// Its waits in MPI count as evidence.
+    stood_still: bool,
+    /// Below `MPI_THREAD_MULTIPLE`, no other thread may call MPI while this one is inside it.
+    sole_caller: Option<usize>,
+}
+
+impl Threads {
+    fn of(behaviour: &Behaviour) -> Self {
+        let threads = &behaviour.state.threads;
+        let numbers: HashMap<_, _> = threads.iter().map(|thread| thread.tid).zip(0..).collect();
+        let releases = threads.iter().map(|thread| match thread.wait {
+            // Some programs lock twice, and have another thread unlock.
+            Wait::Mutex { owner, .. } if owner == thread.tid => Release::AnyThread,
+            Wait::Mutex { owner: other, .. } | Wait::Join(other) => {
+                (numbers.get(&other)).map_or(Release::Itself, |&at| Release::Thread(at))
+            }
+            _ => Release::Itself,
+        });
+        let record = (behaviour.record).filter(|record| stood_still(record, SETTLE_TIME));
+        let is_serial = record.is_some_and(|record| !record.thread_multiple);
+        let caller = (threads.iter()).position(|thread| matches!(thread.wait, Wait::Mpi(_)));
+        Self {
+            releases: releases.collect(),
+            stood_still: record.is_some(),
+            sole_caller: caller.filter(|_| is_serial && behaviour.state.calls().count() == 1),
         }
     }
 }
 
 /// The ranks that will never communicate again. Those in `MPI_Finalize` are among them.
-pub fn stuck(snapshot: &Snapshot, model: &Model, stopped: &RankSet) -> RankSet {
-    let mut graph = Graph::default();
-    graph.node();
-    let ranks: HashMap<_, _> = snapshot
-        .states
-        .keys()
-        .map(|&rank| (rank, graph.node()))
-        .collect();
-    let groups = model.groups.iter().map(|members| {
-        let mut inputs: Vec<_> = within(&snapshot.states, members)
-            .map(|(rank, _)| ranks[&rank])
-            .collect();
-        inputs.extend(((inputs.len() as u64) < members.len()).then_some(FREE));
-        let node = graph.node();
-        graph.needs_any(node, inputs);
-        node
-    });
-    let groups: Vec<_> = groups.collect();
+pub fn stuck(states: &States, model: &Model, stopped: &RankSet) -> RankSet {
+    let mut graph = Graph::new();
+    let first_rank = graph.nodes(states.ranks.end());
+    let first_group = graph.nodes(model.groups.len());
     let node_of = |target| match target {
-        Target::Rank(rank) => ranks.get(&rank).copied().unwrap_or(FREE),
-        Target::Group(index) => groups[index],
+        Target::Rank(rank) => states.of(rank).map_or(FREE, |_| first_rank + rank.0),
+        Target::Group(index) => first_group + index,
     };
-    for (&rank, state) in &snapshot.states {
-        let threads = match stopped.contains(rank) || state.threads.is_empty() {
-            true => vec![FREE],
-            false => add_threads(&mut graph, (rank, state), model, node_of),
-        };
-        graph.needs_any(ranks[&rank], threads);
-    }
-    graph.reduce();
-    let stuck = snapshot
-        .states
-        .keys()
-        .filter(|rank| graph.missing[ranks[rank]] > 0);
-    stuck.copied().collect()
-}
-
-/// Gives the nodes of which any frees the rank.
-fn add_threads(
-    graph: &mut Graph,
-    (rank, state): (Rank, &RankState),
-    model: &Model,
-    node_of: impl Fn(Target) -> usize + Copy,
-) -> Vec<usize> {
-    let record = state
-        .record
-        .as_ref()
-        .filter(|record| stood_still(record, SETTLE_TIME));
-    if record.is_some() && model.finalizing.contains(rank) {
-        return Vec::new();
-    }
-    let nodes: HashMap<Pid, usize> = state
-        .threads
-        .iter()
-        .map(|thread| (thread.tid, graph.node()))
-        .collect();
-    let calls = model
-        .waiters
-        .get(&rank)
-        .filter(|_| record.is_some())
-        .into_iter()
-        .flatten();
-    let calls: HashMap<_, _> = calls.filter_map(|call| Some((call.tid?, call))).collect();
-    let mut in_mpi = Vec::new();
-    for thread in &state.threads {
-        let node = nodes[&thread.tid];
-        match (&thread.wait, calls.get(&thread.tid)) {
-            (Wait::Mpi(_), Some(call)) if !call.polls => {
-                add_call(graph, node, call, node_of);
-                in_mpi.push(node);
-            }
-            // Some programs lock twice, and have another thread unlock.
-            (Wait::Mutex { owner, .. }, _) if *owner == thread.tid => {
-                graph.needs_any(node, nodes.values().copied())
-            }
-            (Wait::Mutex { owner: other, .. } | Wait::Join(other), _) => {
-                graph.needs_any(node, [nodes.get(other).copied().unwrap_or(FREE)]);
-            }
-            _ => graph.needs_any(node, [FREE]),
+    for (members, node) in model.groups.iter().zip(first_group..) {
+        match members.is_subset(&states.ranks) {
+            true => graph.needs_any(node, members.iter().map(|rank| first_rank + rank.0)),
+            false => graph.needs_any(node, [FREE]),
         }
     }
-    // Below MPI_THREAD_MULTIPLE, no other thread may call MPI while one is inside it.
-    let threads_in_mpi = state
-        .threads
-        .iter()
-        .filter(|thread| matches!(thread.wait, Wait::Mpi(_)));
-    match record.is_some_and(|record| !record.thread_multiple)
-        && in_mpi.len() == 1
-        && threads_in_mpi.count() == 1
+    let threads: Vec<_> = states.all.iter().map(Threads::of).collect();
+    for (rank, behaviour) in states.each() {
+        let (node, threads) = (first_rank + rank.0, &threads[behaviour.number]);
+        if stopped.contains(rank) || threads.releases.is_empty() {
+            graph.needs_any(node, [FREE]);
+        } else if !(threads.stood_still && model.finalizing.contains(rank)) {
+            add_threads(&mut graph, (rank, node), threads, model, node_of);
+        }
+    }
+    graph.reduce();
+    let is_stuck = |rank: &Rank| graph.missing[(first_rank + rank.0) as usize] > 0;
+    states.ranks.iter().filter(is_stuck).collect()
+}
+
+fn add_threads(
+    graph: &mut Graph,
+    (rank, node): (Rank, Node),
+    threads: &Threads,
+    model: &Model,
+    node_of: impl Fn(Target) -> Node + Copy,
+) {
+    let calls = model.waiters.calls_of(rank);
+    let mut calls = (calls.filter(|(call, _)| threads.stood_still && !call.polls)).peekable();
+    if let Some(&(call, needs)) = calls.peek()
+        && call.thread.is_some()
+        && call.thread == threads.sole_caller
     {
-        true => in_mpi,
-        false => nodes.into_values().collect(),
+        return add_call(graph, node, (call, needs), node_of);
+    }
+    let first = graph.nodes(threads.releases.len());
+    for (index, release) in threads.releases.iter().enumerate() {
+        let thread = first + index as Node;
+        graph.needs_any(node, [thread]);
+        match (
+            calls.next_if(|(call, _)| call.thread == Some(index)),
+            release,
+        ) {
+            (Some(call), _) => add_call(graph, thread, call, node_of),
+            (None, Release::Itself) => graph.needs_any(thread, [FREE]),
+            (None, Release::Thread(other)) => graph.needs_any(thread, [first + other]),
+            (None, Release::AnyThread) => graph.needs_any(thread, [node]),
+        }
     }
 }
 
-fn add_call(graph: &mut Graph, node: usize, call: &Blocked, node_of: impl Fn(Target) -> usize) {
-    let firm = call.needs.iter().filter_map(|need| match need.proof {
+fn add_call(
+    graph: &mut Graph,
+    node: Node,
+    (call, needs): (&Blocked, &[Need]),
+    node_of: impl Fn(Target) -> Node,
+) {
+    let firm = needs.iter().filter_map(|need| match need.proof {
         Proof::Firm(target) => Some(node_of(target)),
         _ => None,
     });
-    let firm: Vec<_> = firm.collect();
-    if !call.any && !firm.is_empty() {
+    if !call.any && firm.clone().next().is_some() {
         return graph.needs_all(node, firm);
     }
     // Of several needs that are only settled, we know just that one is open, and not which.
-    let inputs = call.needs.iter().map(|need| match need.proof {
+    let inputs = needs.iter().map(|need| match need.proof {
         Proof::Firm(target) | Proof::Settled(target) => node_of(target),
         Proof::None => FREE,
     });

@@ -1,12 +1,10 @@
 //! Following the waits to where they end, which separates culprits from those behind them.
 
-use std::collections::HashMap;
-
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use whyhang_protocol::{Rank, RankSet};
 
-use super::model::{Model, Target, within};
+use super::model::{Model, Target};
 
 pub struct Roots {
     /// Ranks that wait for each other, and for nobody outside who could help.
@@ -16,66 +14,58 @@ pub struct Roots {
 }
 
 pub fn find(model: &Model, stuck: &RankSet) -> Roots {
-    let mut graph = DiGraph::<Option<Rank>, ()>::new();
-    let ranks: HashMap<_, _> = model
-        .waiters
-        .keys()
-        .map(|&rank| (rank, graph.add_node(Some(rank))))
-        .collect();
-    let waiters: RankSet = model.waiters.keys().copied().collect();
+    let (waiters, mut graph) = (&model.waiters, DiGraph::<Option<Rank>, ()>::new());
     let beyond = graph.add_node(None);
-    let (mut ends, mut groups) = (
-        RankSet::default(),
-        HashMap::<usize, (NodeIndex, bool)>::new(),
-    );
-    for (rank, _, need) in model.needs_of(&waiters) {
+    let mut nodes = vec![beyond; waiters.ranks.end()];
+    for rank in waiters.ranks.iter() {
+        nodes[rank.index()] = graph.add_node(Some(rank));
+    }
+    let (mut ends, mut groups) = (RankSet::default(), vec![None; model.groups.len()]);
+    for (rank, _, need) in waiters.needs_of(&waiters.ranks) {
         let (node, is_stuck) = match need.on {
-            Target::Rank(other) => (
-                ranks.get(&other).copied().unwrap_or(beyond),
-                stuck.contains(other),
-            ),
-            Target::Group(index) => *groups.entry(index).or_insert_with(|| {
-                let (members, node) = (&model.groups[index], graph.add_node(None));
-                let inside = within(&model.waiters, members).map(|(member, _)| ranks[&member]);
-                let outside = (!(members - &waiters).is_empty()).then_some(beyond);
-                graph.extend_with_edges(inside.chain(outside).map(|member| (node, member)));
-                ends |= &(members - &waiters);
-                (node, (members - stuck).is_empty())
+            Target::Rank(other) if waiters.has(other) => {
+                (nodes[other.index()], stuck.contains(other))
+            }
+            Target::Rank(other) => {
+                ends.insert(other);
+                (beyond, stuck.contains(other))
+            }
+            Target::Group(index) => *groups[index as usize].get_or_insert_with(|| {
+                let (members, node) = (&model.groups[index as usize], graph.add_node(None));
+                for member in (members & &waiters.ranks).iter() {
+                    graph.add_edge(node, nodes[member.index()], ());
+                }
+                if !members.is_subset(&waiters.ranks) {
+                    graph.add_edge(node, beyond, ());
+                    ends |= &(members - &waiters.ranks);
+                }
+                (node, members.is_subset(stuck))
             }),
         };
-        if let (Target::Rank(other), true) = (need.on, node == beyond) {
-            ends.insert(other);
-        }
         // A rank that is proven stuck is so whatever the unstuck ones do.
         if is_stuck || !stuck.contains(rank) {
-            graph.add_edge(ranks[&rank], node, ());
+            graph.add_edge(nodes[rank.index()], node, ());
         }
     }
 
     let components = kosaraju_scc(&graph);
     let mut component_of = vec![0; graph.node_count()];
-    for (index, nodes) in components.iter().enumerate() {
+    for (nodes, index) in components.iter().zip(0u32..) {
         nodes
             .iter()
             .for_each(|node| component_of[node.index()] = index);
     }
-    let knots = components.iter().enumerate().filter_map(|(index, nodes)| {
+    let is_knot = |&(nodes, index): &(&Vec<NodeIndex>, u32)| {
         let mut onward = nodes
             .iter()
             .flat_map(|&node| graph.neighbors(node))
             .peekable();
-        let is_knot =
-            onward.peek().is_some() && onward.all(|next| component_of[next.index()] == index);
-        Some(
-            nodes
-                .iter()
-                .filter_map(|&node| graph[node])
-                .collect::<RankSet>(),
-        )
-        .filter(|knot| is_knot && !knot.is_empty())
-    });
-    let mut knots: Vec<_> = knots.collect();
-    knots.sort_by_key(|knot| {
+        onward.peek().is_some() && onward.all(|next| component_of[next.index()] == index)
+    };
+    let knots = components.iter().zip(0..).filter(is_knot);
+    let knots = knots.map(|(nodes, _)| nodes.iter().filter_map(|&node| graph[node]).collect());
+    let mut knots: Vec<_> = knots.filter(|knot: &RankSet| !knot.is_empty()).collect();
+    knots.sort_by_cached_key(|knot| {
         (
             knot.first().is_none_or(|rank| !stuck.contains(rank)),
             knot.first(),

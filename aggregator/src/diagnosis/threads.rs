@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use whyhang_protocol::{Pid, RankSet, RankState, Snapshot, Wait};
+use whyhang_protocol::{FoldedPeer, Pid, RankSet, RankState, Snapshot, ThreadWait, Wait};
 
 use super::Kind;
 use super::causes::Cause;
-use super::model::within;
 use crate::phrase::{self, agree};
 
 fn awaited(wait: &Wait) -> Option<Pid> {
@@ -17,7 +16,7 @@ fn awaited(wait: &Wait) -> Option<Pid> {
 }
 
 /// The threads of the first cycle, in its order.
-fn cycle(state: &RankState) -> Option<Vec<Pid>> {
+fn cycle(state: &RankState<FoldedPeer>) -> Option<Vec<Pid>> {
     let edges = state
         .threads
         .iter()
@@ -33,16 +32,19 @@ fn cycle(state: &RankState) -> Option<Vec<Pid>> {
 
 /// A thread that locks twice is at fault only where nobody is left to unlock for it.
 pub fn cycles(snapshot: &Snapshot, stuck: &RankSet) -> Option<Cause> {
-    let cycles = snapshot
-        .states
-        .iter()
-        .filter_map(|(&rank, state)| Some((rank, cycle(state)?)));
-    let cycles: Vec<_> = cycles
-        .filter(|(rank, threads)| threads.len() > 1 || stuck.contains(*rank))
-        .collect();
-    let culprits: RankSet = cycles.iter().map(|cycle| cycle.0).collect();
+    let cycles = snapshot.states.iter().filter_map(|(state, ranks)| {
+        let length = cycle(state)?.len();
+        let ranks = if length > 1 {
+            ranks.clone()
+        } else {
+            ranks & stuck
+        };
+        Some((ranks.first()?, length, ranks))
+    });
+    let cycles: Vec<_> = cycles.collect();
+    let culprits = RankSet::union_of(cycles.iter().map(|cycle| &cycle.2));
     let ranks = phrase::ranks(&culprits);
-    let summary = match cycles.first()?.1.len() {
+    let summary = match cycles.iter().min_by_key(|cycle| cycle.0)?.1 {
         1 => format!("a thread of {ranks} waits for a mutex that it holds itself"),
         count => format!(
             "{count} threads of {}{ranks} wait for each other's mutexes",
@@ -56,27 +58,27 @@ pub fn cycles(snapshot: &Snapshot, stuck: &RankSet) -> Option<Cause> {
 /// Who waits for which lock, in the first of `ranks` that has such a thread.
 pub fn evidence(snapshot: &Snapshot, ranks: &RankSet) -> Vec<String> {
     const MAX_LINES: usize = 6;
-    let lines = within(&snapshot.states, ranks).map(|(rank, state)| {
-        let name = |tid: Pid| match state
-            .threads
-            .iter()
-            .any(|thread| thread.tid == tid && thread.is_main)
-        {
-            true => format!("thread {tid} (main)"),
-            false => format!("thread {tid}"),
-        };
-        let lines = state.threads.iter().filter_map(|thread| match thread.wait {
-            Wait::Mutex { address, owner } => Some(format!(
-                "In rank {rank}, {} waits for the mutex at {address:#x}, which {} holds.",
-                name(thread.tid),
-                name(owner)
-            )),
-            _ => None,
-        });
-        lines.take(MAX_LINES).collect::<Vec<_>>()
+    let locks = |thread: &ThreadWait| matches!(thread.wait, Wait::Mutex { .. });
+    let locking = (snapshot.states.iter()).filter(|(state, _)| state.threads.iter().any(locks));
+    let firsts = locking.filter_map(|(state, own)| Some(((own & ranks).first()?, state)));
+    let Some((rank, state)) = firsts.min_by_key(|(rank, _)| *rank) else {
+        return Vec::new();
+    };
+    let name = |tid: Pid| match state
+        .threads
+        .iter()
+        .any(|thread| thread.tid == tid && thread.is_main)
+    {
+        true => format!("thread {tid} (main)"),
+        false => format!("thread {tid}"),
+    };
+    let lines = state.threads.iter().filter_map(|thread| match thread.wait {
+        Wait::Mutex { address, owner } => Some(format!(
+            "In rank {rank}, {} waits for the mutex at {address:#x}, which {} holds.",
+            name(thread.tid),
+            name(owner)
+        )),
+        _ => None,
     });
-    lines
-        .into_iter()
-        .find(|lines| !lines.is_empty())
-        .unwrap_or_default()
+    lines.take(MAX_LINES).collect()
 }

@@ -6,8 +6,11 @@ mod pairing;
 pub mod words;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use whyhang_protocol::{CommunicatorId, GapKind, Message, Rank, RankSet, Snapshot};
+use whyhang_protocol::{
+    CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, RankSet, Snapshot,
+};
 
 pub use near_miss::{Difference, NearMiss};
 pub use pairing::Envelope;
@@ -17,8 +20,14 @@ use crate::phrase;
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub rank: Rank,
-    pub message: &'a Message,
+    pub message: &'a Message<FoldedPeer>,
     pub fate: Fate,
+}
+
+impl Entry<'_> {
+    pub fn peer(&self) -> Peer {
+        self.message.peer.of(self.rank)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +41,12 @@ pub enum Fate {
 }
 
 pub struct Messages<'a> {
+    /// The ranks whose queues are known.
+    pub read: RankSet,
+    /// In the order of their ranks.
     pub entries: Vec<Entry<'a>>,
+    /// Where each rank's entries begin, and then where the last rank's end.
+    starts: Vec<u32>,
     pub near_misses: Vec<NearMiss<'a>>,
     pub strays: Vec<Envelope>,
     names: BTreeMap<CommunicatorId, String>,
@@ -40,36 +54,47 @@ pub struct Messages<'a> {
 
 impl<'a> Messages<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let all = snapshot.messages.iter().flat_map(|(&rank, messages)| {
-            let fate = Fate::Unmatched;
-            messages.iter().map(move |message| Entry {
+        let read = snapshot.queues_read();
+        let mut queues: Vec<&[_]> = vec![&[]; read.end()];
+        for (messages, ranks) in &snapshot.messages {
+            (ranks.iter()).for_each(|rank| queues[rank.index()] = messages);
+        }
+        let (mut entries, mut starts) = (Vec::new(), vec![0]);
+        for (messages, rank) in queues.into_iter().zip((0..).map(Rank)) {
+            entries.extend(messages.iter().map(|message| Entry {
                 rank,
                 message,
-                fate,
-            })
-        });
-        let mut entries: Vec<_> = all.collect();
-        pairing::pair(&mut entries);
-        let unknown = snapshot
-            .gaps
-            .iter()
-            .filter(|(gap, _)| gap.kind == GapKind::Queues);
-        let strays = near_miss::strays(
-            &entries,
-            &RankSet::union_of(unknown.map(|(_, ranks)| ranks)),
-        );
+                fate: Fate::Unmatched,
+            }));
+            starts.push(entries.len() as u32);
+        }
+        pairing::pair(&mut entries, |rank| span(&starts, rank));
+        let strays = near_miss::strays(&entries, &snapshot.with_gap(GapKind::Queues));
         Self {
             near_misses: near_miss::find(&entries, &strays),
             strays: strays.into_iter().map(|(_, envelope)| envelope).collect(),
             names: names(snapshot),
+            read,
             entries,
+            starts,
         }
+    }
+
+    pub fn of(&self, rank: Rank) -> &[Entry<'a>] {
+        &self.entries[span(&self.starts, rank)]
     }
 
     pub fn name(&self, id: CommunicatorId) -> &str {
         self.names
             .get(&id)
             .map_or("an unknown communicator", |name| name)
+    }
+}
+
+fn span(starts: &[u32], rank: Rank) -> Range<usize> {
+    match starts.get(rank.index()..) {
+        Some(&[start, end, ..]) => start as usize..end as usize,
+        _ => 0..0,
     }
 }
 

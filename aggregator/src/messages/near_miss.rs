@@ -1,7 +1,6 @@
 //! Receives and messages that would match but for one field.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::Serialize;
 use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
@@ -61,11 +60,13 @@ pub fn strays<'a>(entries: &[Entry<'a>], partly_read: &RankSet) -> Vec<(Entry<'a
 
 /// At most one for each receive, and each message stands in only one.
 pub fn find<'a>(entries: &[Entry<'a>], offers: &[(Entry<'a>, Envelope)]) -> Vec<NearMiss<'a>> {
+    let offered: RankSet = offers.iter().map(|(_, sent)| sent.to).collect();
     let receives = || {
         let open = entries
             .iter()
             .filter(|e| e.fate == Fate::Unmatched && e.message.queue == Queue::Receive);
-        let own = open.filter(|entry| entry.message.purpose != Purpose::Collective);
+        let own =
+            open.filter(|e| e.message.purpose != Purpose::Collective && offered.contains(e.rank));
         own.filter_map(|entry| Some((*entry, entry.envelope()?)))
     };
     if offers.is_empty() {

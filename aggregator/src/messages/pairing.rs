@@ -1,14 +1,13 @@
-//! Pairing sends with receives by MPI's rules, in time linear in their number.
+//! Pairing sends with receives by MPI's rules, one receiving rank at a time.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::Hash;
+use std::ops::Range;
 
 use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
 
 use super::{Entry, Fate};
 
 /// What MPI matches on. A receive's may have wildcards.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Envelope {
     pub communicator: CommunicatorId,
     pub collective: bool,
@@ -21,7 +20,7 @@ impl Entry<'_> {
     /// None if the peer is unknown.
     pub fn envelope(&self) -> Option<Envelope> {
         let message = self.message;
-        let (from, to) = match (message.queue, message.peer) {
+        let (from, to) = match (message.queue, self.peer()) {
             (_, Peer::Unknown) | (Queue::Send, Peer::Any) => return None,
             (Queue::Send, Peer::Rank(to)) => (Peer::Rank(self.rank), to),
             (_, from) => (from, self.rank),
@@ -36,71 +35,93 @@ impl Entry<'_> {
     }
 }
 
-/// The indexes of the entries of one queue that `key` accepts, oldest first.
-fn index<K: Hash + Eq>(
-    entries: &[Entry],
-    queue: Queue,
-    key: impl Fn(&Entry) -> Option<K>,
-) -> HashMap<K, VecDeque<usize>> {
-    let mut index = HashMap::<K, VecDeque<usize>>::new();
-    for (at, entry) in entries.iter().enumerate() {
-        if let Some(key) = (entry.message.queue == queue).then(|| key(entry)).flatten() {
-            index.entry(key).or_default().push_back(at);
-        }
-    }
-    index
+/// What a send may meet at its receiver.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Counterpart {
+    /// A receive that MPI has matched already.
+    Taking(Envelope),
+    /// The send's own header, with its size.
+    Arrived(Envelope, Option<u64>),
+    Posted(Envelope),
 }
 
-pub fn pair(entries: &mut [Entry]) {
-    let sized = |entry: &Entry| Some((entry.envelope()?, entry.message.bytes));
-    let mut arrived = index(entries, Queue::Unexpected, sized);
-    let mut taking = index(entries, Queue::Receive, |e| {
-        e.envelope().filter(|_| e.message.matched)
-    });
-    let mut posted = index(entries, Queue::Receive, |e| {
-        e.envelope().filter(|_| !e.message.matched)
-    });
+/// One rank's counterparts.
+#[derive(Default)]
+struct Inbox {
+    /// With the indexes of their entries. Sorted, so that of equal ones the oldest is first.
+    all: Vec<(Counterpart, usize)>,
+    /// At the first of each run of equal ones, how many of them are used up.
+    used: Vec<usize>,
+}
 
-    for entry in entries.iter_mut().filter(|entry| entry.message.matched) {
-        entry.fate = Fate::Paired;
-    }
-    for at in 0..entries.len() {
-        let entry = entries[at];
-        let Some(envelope) = entry
-            .envelope()
-            .filter(|_| entry.message.queue == Queue::Send)
-        else {
-            continue;
+impl Inbox {
+    fn fill(&mut self, entries: &[Entry], own: Range<usize>) {
+        let counterpart = |at: usize| {
+            let (message, envelope) = (entries[at].message, entries[at].envelope()?);
+            let kind = match message.queue {
+                Queue::Send => return None,
+                Queue::Unexpected => Counterpart::Arrived(envelope, message.bytes),
+                Queue::Receive if message.matched => Counterpart::Taking(envelope),
+                Queue::Receive => Counterpart::Posted(envelope),
+            };
+            Some((kind, at))
         };
-        let first = |queue: Option<&mut VecDeque<usize>>| queue?.pop_front();
-        if first(taking.get_mut(&envelope)).is_some() {
-            entries[at].fate = Fate::Paired;
-        } else if let Some(twin) = first(arrived.get_mut(&(envelope, entry.message.bytes))) {
-            entries[twin].fate = Fate::Announced;
-        } else if let Some(receive) = take_first_fitting(&mut posted, envelope) {
-            (entries[at].fate, entries[receive].fate) = (Fate::Paired, Fate::Paired);
-        }
+        self.all.clear();
+        self.all.extend(own.filter_map(counterpart));
+        self.all.sort_unstable();
+        self.used.clear();
+        self.used.resize(self.all.len(), 0);
+    }
+
+    /// Uses up the oldest that is any of `wanted`, and gives its entry's index.
+    fn take(&mut self, wanted: &[Counterpart]) -> Option<usize> {
+        let heads = wanted.iter().filter_map(|wanted| {
+            let run = self.all.partition_point(|(kind, _)| kind < wanted);
+            let (kind, at) = self.all.get(run + self.used.get(run)?)?;
+            (kind == wanted).then_some((*at, run))
+        });
+        let (at, run) = heads.min()?;
+        self.used[run] += 1;
+        Some(at)
     }
 }
 
-/// Of the receives that accept `sent`, the one that was posted first.
-fn take_first_fitting(
-    posted: &mut HashMap<Envelope, VecDeque<usize>>,
-    sent: Envelope,
-) -> Option<usize> {
-    let patterns = [sent.from, Peer::Any]
-        .map(|from| [sent.tag, Tag::Any].map(|tag| Envelope { from, tag, ..sent }));
-    let heads = patterns
-        .as_flattened()
-        .iter()
-        .filter_map(|pattern| Some((*posted.get(pattern)?.front()?, pattern)));
-    let (_, pattern) = heads.min_by_key(|(at, _)| *at)?;
-    posted.get_mut(pattern)?.pop_front()
+/// `span` gives the indexes of a rank's entries.
+pub fn pair(entries: &mut [Entry], span: impl Fn(Rank) -> Range<usize>) {
+    let mut sends = Vec::new();
+    for (entry, at) in entries.iter_mut().zip(0u32..) {
+        if entry.message.matched {
+            entry.fate = Fate::Paired;
+        }
+        if let (Queue::Send, Peer::Rank(to)) = (entry.message.queue, entry.peer()) {
+            sends.push((to, at));
+        }
+    }
+    sends.sort_unstable();
+    let mut inbox = Inbox::default();
+    for to_one_rank in sends.chunk_by(|a, b| a.0 == b.0) {
+        inbox.fill(entries, span(to_one_rank[0].0));
+        for at in to_one_rank.iter().map(|&(_, at)| at as usize) {
+            let (Some(sent), bytes) = (entries[at].envelope(), entries[at].message.bytes) else {
+                continue;
+            };
+            let fitting = [sent.from, Peer::Any].map(|from| {
+                [sent.tag, Tag::Any].map(|tag| Counterpart::Posted(Envelope { from, tag, ..sent }))
+            });
+            if inbox.take(&[Counterpart::Taking(sent)]).is_some() {
+                entries[at].fate = Fate::Paired;
+            } else if let Some(twin) = inbox.take(&[Counterpart::Arrived(sent, bytes)]) {
+                entries[twin].fate = Fate::Announced;
+            } else if let Some(receive) = inbox.take(fitting.as_flattened()) {
+                (entries[at].fate, entries[receive].fate) = (Fate::Paired, Fate::Paired);
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::Message;
+    use whyhang_protocol::{FoldedPeer, Message};
 
     use super::*;
 
@@ -120,7 +141,7 @@ mod tests {
             queue,
             purpose: Purpose::PointToPoint,
             communicator: CommunicatorId(0),
-            peer,
+            peer: FoldedPeer::Fixed(peer),
             tag,
             bytes: Some(4),
             matched: false,
@@ -131,7 +152,9 @@ mod tests {
             fate: Fate::Unmatched,
         });
         let mut entries: Vec<_> = entries.collect();
-        pair(&mut entries);
+        pair(&mut entries, |rank| {
+            [0..4, 4..6, 6..7][rank.index()].clone()
+        });
         assert!(
             entries
                 .iter()

@@ -26,6 +26,7 @@ struct Document<'a> {
     deadlocked: &'a RankSet,
     moving: &'a RankSet,
     hosts: &'a BTreeMap<String, RankSet>,
+    silent_hosts: &'a BTreeMap<String, RankSet>,
     pids: &'a BTreeMap<Rank, Pid>,
     sampling: Sampling,
 }
@@ -126,6 +127,7 @@ pub fn render(report: &Report) -> String {
         deadlocked: &report.diagnosis.deadlocked,
         moving: &report.diagnosis.moving,
         hosts: &snapshot.hosts,
+        silent_hosts: &snapshot.silent_hosts,
         pids: &snapshot.pids,
         sampling: Sampling {
             samples: snapshot.sampling.samples,

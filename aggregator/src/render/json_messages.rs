@@ -12,7 +12,7 @@ pub struct Queues<'a> {
     collective_traffic: Vec<Message<'a>>,
     near_misses: Vec<NearMiss<'a>>,
     communicators: Vec<Communicator<'a>>,
-    queues_read: RankSet,
+    queues_read: &'a RankSet,
 }
 
 #[derive(Serialize)]
@@ -64,7 +64,7 @@ impl<'a> Queues<'a> {
                        }: &Entry| Message {
             rank,
             queue: message.queue,
-            peer: match message.peer {
+            peer: match message.peer.of(rank) {
                 Peer::Rank(peer) => Field::Number(peer.0.into()),
                 Peer::Any => Field::Word("any"),
                 Peer::Unknown => Field::Word("unknown"),
@@ -106,7 +106,7 @@ impl<'a> Queues<'a> {
             collective_traffic: those(true),
             near_misses: near_misses.collect(),
             communicators: communicators.collect(),
-            queues_read: report.snapshot.messages.keys().copied().collect(),
+            queues_read: &messages.read,
         }
     }
 }

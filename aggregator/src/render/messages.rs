@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{Purpose, Queue, RankSet};
+use whyhang_protocol::{Purpose, Queue};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::messages::fold::{Item, Pattern, fold};
@@ -41,9 +41,8 @@ pub fn write(page: &mut Page, report: &Report) {
     if report.verdict() == Verdict::Running {
         summary += ", each rank at another moment";
     }
-    if snapshot.messages.len() < snapshot.size as usize {
-        let read: RankSet = snapshot.messages.keys().copied().collect();
-        summary += &format!(", in the queues of {} only", phrase::ranks(&read));
+    if messages.read.len() < snapshot.size.into() {
+        summary += &format!(", in the queues of {} only", phrase::ranks(&messages.read));
     }
     page.blank();
     page.line(STRONG, &format!("Messages: {summary}"));
@@ -55,7 +54,7 @@ pub fn write(page: &mut Page, report: &Report) {
             messages.name(entry.message.communicator),
         ),
         rank: entry.rank,
-        peer: entry.message.peer,
+        peer: entry.peer(),
         tag: entry.message.tag,
         bytes: entry.message.bytes,
     };

@@ -1,6 +1,7 @@
 //! The report's formats.
 
 mod evidence;
+mod hosts;
 pub mod json;
 mod json_messages;
 mod messages;

@@ -14,7 +14,7 @@ const MAX_GROUPS: usize = 10;
 const MAX_RUN: usize = 24;
 /// Recursion through up to this many functions is folded.
 const MAX_PERIOD: usize = 8;
-/// What the counts and rank sets need on the right.
+/// The least that is kept for the counts and rank sets on the right.
 const RANKS_ROOM: usize = 24;
 
 pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail: Detail) {
@@ -29,6 +29,24 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
         shown.sort_by_key(|group| &group.frames);
     }
 
+    let number = |group: &StackGroup| phrase::number(group.ranks.len());
+    let digits = shown
+        .iter()
+        .map(|group| number(group).len())
+        .max()
+        .unwrap_or(0);
+    let members = |group: &StackGroup| {
+        let noun = phrase::agree(&group.ranks, "rank", "ranks");
+        let ranks = phrase::short_set(&group.ranks);
+        let threads = match group.threads > group.ranks.len() {
+            true => format!("  ({})", phrase::count(group.threads, "thread")),
+            false => String::new(),
+        };
+        format!("  {:>digits$} {noun:5}  {ranks}{threads}", number(group))
+    };
+    let widest = shown.iter().map(|group| width(&members(group)));
+    let text_room = WIDTH.saturating_sub(widest.fold(RANKS_ROOM, usize::max));
+
     let mut lines = Vec::new();
     for branch in tree::branches(&shown) {
         let bars = |levels: &[bool]| -> String {
@@ -39,7 +57,7 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
             Some((&more, above)) => bars(above) + if more { "├─ " } else { "└─ " },
             None => bars(&[]),
         };
-        let room = WIDTH.saturating_sub(RANKS_ROOM + width(&lead)).max(40);
+        let room = text_room.saturating_sub(width(&lead)).max(40);
         let texts = fill(labels(branch.frames, detail).into_iter(), " › ", room);
         for (index, text) in texts.iter().enumerate() {
             let text = match index {
@@ -50,34 +68,15 @@ pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail:
         }
     }
 
-    let ends = || {
-        lines
-            .iter()
-            .filter_map(|(text, group)| Some((text, (*group)?)))
-    };
     let widths = lines.iter().map(|(text, _)| width(text));
-    let text_width = widths.max().unwrap_or(0).min(WIDTH - RANKS_ROOM);
-    let number = |group: &StackGroup| phrase::number(group.ranks.len());
-    let digits = ends()
-        .map(|(_, group)| number(group).len())
-        .max()
-        .unwrap_or(0);
+    let text_width = widths.max().unwrap_or(0).min(text_room);
     for (text, group) in &lines {
         let Some(group) = group else {
             page.line(PLAIN, text);
             continue;
         };
-        let mut ranks = format!(
-            "  {:>digits$} {:5}  {}",
-            number(group),
-            phrase::agree(&group.ranks, "rank", "ranks"),
-            phrase::short_set(&group.ranks)
-        );
-        if group.threads > group.ranks.len() {
-            ranks += &format!("  ({})", phrase::count(group.threads, "thread"));
-        }
         let style = if is_culprit(group) { CULPRIT } else { PLAIN };
-        page.spans(&[(PLAIN, &pad(text, text_width)), (style, &ranks)]);
+        page.spans(&[(PLAIN, &pad(text, text_width)), (style, &members(group))]);
     }
     if !hidden.is_empty() {
         let ranks = RankSet::union_of(hidden.iter().map(|group| &group.ranks));

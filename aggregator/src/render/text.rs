@@ -3,12 +3,11 @@
 use whyhang_protocol::{GapKind, RankSet};
 
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, messages, outline};
-use crate::diagnosis::{Finding, Verdict};
+use super::{evidence, hosts, messages, outline};
+use crate::diagnosis::Verdict;
 use crate::{Detail, Report, phrase};
 
 const MAX_GAPS: usize = 6;
-const MAX_PIDS: u64 = 3;
 
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
@@ -33,10 +32,13 @@ pub fn render(report: &Report) -> String {
             page.paragraph(PLAIN, "  ", &sentence);
         }
         page.paragraph(PLAIN, "  ", &finding.next_step);
-        processes(&mut page, report, finding);
+        hosts::of_culprits(&mut page, report.snapshot, finding);
     }
     messages::write(&mut page, report);
     stacks(&mut page, report);
+    if report.detail == Detail::Full {
+        hosts::list(&mut page, report.snapshot);
+    }
     gaps(&mut page, report);
     page.0
 }
@@ -67,6 +69,9 @@ fn verdict(page: &mut Page, report: &Report) {
                 None => "Stalled: no rank could be read.".to_owned(),
             },
             match sampling.samples {
+                _ if report.stacks.is_empty() => {
+                    "No stack was seen, so the job may be running.".to_owned()
+                }
                 0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
                 _ => format!(
                     "No MPI progress was seen in {watched}. That is no proof of a deadlock."
@@ -89,21 +94,6 @@ fn verdict(page: &mut Page, report: &Report) {
     };
     page.paragraph(STRONG, "", &headline);
     page.paragraph(FAINT, "", &basis);
-}
-
-/// What a user needs in order to point another tool at a culprit.
-fn processes(page: &mut Page, report: &Report, finding: &Finding) {
-    if !(1..=MAX_PIDS).contains(&finding.culprits.len()) {
-        return;
-    }
-    for rank in finding.culprits.iter() {
-        let mut hosts = report.snapshot.hosts.iter();
-        if let Some((host, _)) = hosts.find(|(_, ranks)| ranks.contains(rank))
-            && let Some(pid) = report.snapshot.pids.get(&rank)
-        {
-            page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));
-        }
-    }
 }
 
 fn stacks(page: &mut Page, report: &Report) {

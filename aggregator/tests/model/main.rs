@@ -66,6 +66,7 @@ fn count(tallies: &mut std::collections::BTreeMap<u32, Tally>, tag: i32) -> u64 
 fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
     let duration = Duration::from_secs(2);
     let mut record = Record {
+        world_size: programs.len() as u32,
         complete: true,
         quiet: Some(Quiet {
             duration,
@@ -97,7 +98,11 @@ fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
                 ..
             } => {
                 let number = count(
-                    &mut record.channels.entry((WORLD, rank(to))).or_default().sent,
+                    &mut record
+                        .channels
+                        .entry((WORLD, Peer::Rank(rank(to))))
+                        .or_default()
+                        .sent,
                     tag,
                 );
                 operation(
@@ -119,7 +124,7 @@ fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
                     count(
                         &mut record
                             .channels
-                            .entry((WORLD, rank(send.rank)))
+                            .entry((WORLD, Peer::Rank(rank(send.rank))))
                             .or_default()
                             .received,
                         tag,
@@ -217,14 +222,20 @@ fn deadlock_is_never_false_and_seldom_missed() {
             group,
             remote_group: None,
         };
-        let snapshot = Snapshot {
+        let mut snapshot = Snapshot {
             size: size as u32,
-            objects: [(WORLD, world)].into(),
-            states: (0..size)
-                .map(|own| (rank(own), state(&machine, &programs, own)))
-                .collect(),
             ..Snapshot::default()
         };
+        // How ranks share hosts decides the form in which each peer is stored.
+        for ranks in Vec::from_iter(0..size).chunks(1 + luck % size) {
+            let mut host = Unfolded::default();
+            for &own in ranks {
+                let objects = [(WORLD, world.clone())].into();
+                host.add_state(rank(own), state(&machine, &programs, own), objects);
+            }
+            snapshot.merge(host.fold());
+        }
+        assert!(snapshot.is_consistent());
         let report = Report::new(&snapshot, Detail::Program);
         for stuck in report.deadlocked().iter() {
             assert!(

@@ -42,13 +42,15 @@ impl Causes<'_> {
     pub(super) fn collective(&self, waiters: &RankSet, suspects: &RankSet) -> Option<Cause> {
         let indexes = self
             .model
+            .waiters
             .needs_of(waiters)
             .filter_map(|(_, _, need)| match need.what {
                 What::Collective { meeting } => Some(meeting),
                 _ => None,
             });
-        let mut meetings: Vec<_> = indexes
-            .collect::<BTreeSet<_>>()
+        let mut distinct = BTreeSet::new();
+        distinct.extend(indexes);
+        let mut meetings: Vec<_> = distinct
             .into_iter()
             .map(|at| &self.model.meetings[at])
             .collect();
@@ -123,11 +125,9 @@ impl Causes<'_> {
         let sites = meeting
             .sites
             .iter()
-            .filter(|(rank, _)| culprits.contains(*rank));
+            .map(|(&site, ranks)| (site, ranks & &culprits));
         Cause {
-            sites: sites
-                .map(|&(rank, site)| (rank, site, "made that call"))
-                .collect(),
+            sites: (sites.collect(), "made that call"),
             witnesses: RankSet::default(),
             ..Cause::new(Kind::CollectiveMismatch, culprits, summary, SAME_ORDER)
         }

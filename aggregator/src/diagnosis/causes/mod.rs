@@ -3,12 +3,13 @@
 mod collectives;
 mod near_misses;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use whyhang_protocol::{CodeAddress, Rank, RankSet};
+use foldhash::HashMap;
+use whyhang_protocol::{Rank, RankSet};
 
 use super::Kind;
-use super::model::{Model, Need, Stray, Target, What};
+use super::model::{Model, Need, Sites, Stray, Target, What};
 use crate::phrase::{self, agree, ranks_are};
 
 /// A finding before it has its sites.
@@ -19,13 +20,13 @@ pub struct Cause {
     pub witnesses: RankSet,
     pub summary: String,
     pub next_step: &'static str,
-    /// Earlier calls that explain it, and what each did.
-    pub sites: Vec<(Rank, CodeAddress, &'static str)>,
+    /// Earlier calls that explain it, and what the ranks did with them.
+    pub sites: (Sites, &'static str),
 }
 
 impl Cause {
     pub fn new(kind: Kind, culprits: RankSet, summary: String, next_step: &'static str) -> Self {
-        let (witnesses, sites) = (culprits.clone(), Vec::new());
+        let (witnesses, sites) = (culprits.clone(), Default::default());
         Self {
             kind,
             culprits,
@@ -38,17 +39,17 @@ impl Cause {
 }
 
 pub struct Causes<'a> {
-    model: &'a Model,
+    model: &'a Model<'a>,
     strays_to: HashMap<Rank, Vec<&'a Stray>>,
     strays_from: HashMap<Rank, Vec<&'a Stray>>,
 }
 
 impl<'a> Causes<'a> {
-    pub fn new(model: &'a Model) -> Self {
+    pub fn new(model: &'a Model<'a>) -> Self {
         // A flood of strays must not make the search quadratic.
         const MAX_STRAYS_EACH: usize = 64;
         let index = |key: fn(&Stray) -> Rank| {
-            let mut index = HashMap::<_, Vec<_>>::new();
+            let mut index = HashMap::<_, Vec<_>>::default();
             for stray in &model.strays {
                 let known = index.entry(key(stray)).or_default();
                 known.extend((known.len() < MAX_STRAYS_EACH).then_some(stray));
@@ -71,12 +72,16 @@ impl<'a> Causes<'a> {
 
     /// `leavers` are in `MPI_Finalize`, and waited for.
     pub fn of_leavers(&self, leavers: &RankSet) -> Cause {
-        let (all, mut needs_them) = (self.model.waiters.keys().copied().collect(), HashMap::new());
-        let direct = self.model.needs_of(&all).filter(|(_, _, need)| {
-            *needs_them
-                .entry(need.on)
-                .or_insert_with(|| !(&*self.model.ranks(need.on) & leavers).is_empty())
-        });
+        let (all, groups) = (&self.model.waiters.ranks, self.model.groups.iter());
+        let has_leavers: Vec<_> = groups.map(|group| !group.is_disjoint(leavers)).collect();
+        let direct = self
+            .model
+            .waiters
+            .needs_of(all)
+            .filter(|(_, _, need)| match need.on {
+                Target::Rank(rank) => leavers.contains(rank),
+                Target::Group(index) => has_leavers[index as usize],
+            });
         let waiters: RankSet = direct.map(|(rank, ..)| rank).collect();
         let cause = self
             .near_miss(&waiters, &self.model.finalizing)
@@ -118,24 +123,27 @@ impl<'a> Causes<'a> {
     }
 
     fn calls(&self, ranks: &RankSet) -> String {
-        let calls: BTreeSet<_> = self
-            .model
-            .needs_of(ranks)
-            .map(|(_, call, _)| call.call.name())
-            .collect();
+        let mut calls = BTreeSet::new();
+        calls.extend(
+            self.model
+                .waiters
+                .needs_of(ranks)
+                .map(|(_, call, _)| call.call),
+        );
         Vec::from_iter(calls.into_iter().take(3)).join(" or ")
     }
 
     fn window_lock(&self, waiters: &RankSet, holders: &RankSet) -> Option<Cause> {
-        let locks =
-            self.model
-                .needs_of(waiters)
-                .filter_map(|(rank, _, need)| match (need.what, need.on) {
-                    (What::Lock { target }, Target::Rank(holder)) if holders.contains(holder) => {
-                        Some((rank, holder, target))
-                    }
-                    _ => None,
-                });
+        let locks = self
+            .model
+            .waiters
+            .needs_of(waiters)
+            .filter_map(|(rank, _, need)| match (need.what, need.on) {
+                (What::Lock { target }, Target::Rank(holder)) if holders.contains(holder) => {
+                    Some((rank, holder, target))
+                }
+                _ => None,
+            });
         let locks: Vec<_> = locks.collect();
         let &(_, holder, target) = locks.first()?;
         let witnesses: RankSet = locks.iter().map(|lock| lock.0).collect();
@@ -158,7 +166,7 @@ impl<'a> Causes<'a> {
     }
 
     fn cycle(&self, knot: &RankSet) -> Cause {
-        let needs = || self.model.needs_of(knot);
+        let needs = || self.model.waiters.needs_of(knot);
         let in_collective = |need: &Need| matches!(need.what, What::Collective { .. });
         let collecting: RankSet = needs()
             .filter(|(.., need)| in_collective(need))

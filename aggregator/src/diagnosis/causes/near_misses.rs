@@ -4,14 +4,16 @@ use whyhang_protocol::{Peer, Rank, RankSet, Tag};
 
 use super::{Cause, Causes};
 use crate::diagnosis::Kind;
-use crate::diagnosis::model::{Need, Stray, What};
+use crate::diagnosis::model::{Need, Sites, Stray, What};
 use crate::phrase;
 
 impl Causes<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.
     pub(super) fn near_miss(&self, receivers: &RankSet, senders: &RankSet) -> Option<Cause> {
+        self.model.strays.first()?;
         let misses = self
             .model
+            .waiters
             .needs_of(receivers)
             .filter_map(|(rank, _, need)| {
                 let What::Receive { from, tag, .. } = need.what else {
@@ -47,11 +49,13 @@ impl Causes<'_> {
         if let more @ 2.. = alike().count() as u64 {
             summary += &format!(" (one of {} such receives)", phrase::number(more));
         }
+        let mut sites = Sites::new();
+        for (site, sender) in alike().filter_map(|&(.., stray)| Some((stray.site?, stray.from))) {
+            sites.entry(site).or_default().insert(sender);
+        }
         Some(Cause {
             witnesses: alike().map(|miss| miss.1).collect(),
-            sites: alike()
-                .filter_map(|&(.., stray)| Some((stray.from, stray.site?, "sent it")))
-                .collect(),
+            sites: (sites, "sent it"),
             ..Cause::new(
                 Kind::NearMiss,
                 culprits,

@@ -1,33 +1,26 @@
 //! Who has reached a collective call, and whether those in it are blocked.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use whyhang_protocol::{
-    ActiveCall, CommunicatorId, MpiCall, Operation, OperationKind, Rank, RankSet, Record,
-    SETTLE_TIME,
-};
+use whyhang_protocol::{Collective, CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
-use super::{Builder, Side, active_calls, stood_still};
-use crate::diagnosis::model::{Meeting, Proof, Target, What, within};
-
-/// A collective is given time for its data at this many bytes a second.
-const SLOW_TRANSFER: f64 = 100e6;
+use super::{Builder, Members, Side, stood_still};
+use crate::diagnosis::model::{Meeting, Proof, Sites, Target, What};
+use crate::diagnosis::states::{Operation, Record};
 
 type Signature = (MpiCall, Option<Rank>);
 
 pub(super) struct Gathering {
     index: usize,
-    /// For each signature that some member lacks: those members, and whether that is certain.
-    lacking: BTreeMap<Signature, (Target, bool)>,
+    members: Members,
+    /// Some member is known to lack each call.
+    certain: bool,
+    /// For each signature that some members lack, those members. Sorted.
+    lacking: Vec<(Signature, Target)>,
 }
 
 /// The collective with this number, while the rank remembers it.
-fn remembered(
-    record: &Record,
-    object: CommunicatorId,
-    number: u64,
-) -> Option<&whyhang_protocol::Collective> {
+fn remembered(record: &Record, object: CommunicatorId, number: u64) -> Option<&Collective> {
     let state = record.objects.get(&object)?;
     state
         .history
@@ -36,7 +29,7 @@ fn remembered(
         .nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     /// Which members a collective really needs is the library's choice, so any of them may free it.
     pub(super) fn collective(
         &mut self,
@@ -45,101 +38,94 @@ impl Builder<'_> {
         operation: &Operation,
         number: u64,
     ) -> Option<(What, Target, Proof)> {
-        let (object, members) = (
-            operation.object,
-            self.members(operation.object, Side::Both)?,
-        );
-        if !self.meetings.contains_key(&(object, number)) {
-            let gathering = self.gather(object, number, members.target);
-            self.meetings.insert((object, number), gathering);
-        }
+        let object = operation.object;
         let own = remembered(record, object, number)?;
-        let gathering = &self.meetings[&(object, number)];
-        let &(on, certain) = gathering.lacking.get(&(own.call.clone(), own.root))?;
-        let transfer = Duration::from_secs_f64(operation.bytes as f64 / SLOW_TRANSFER);
-        let is_writing = own.call.name().starts_with("MPI_File_")
-            && record.quiet.is_none_or(|quiet| quiet.did_io);
+        let gathering = match self.meetings.get(&(object, number)) {
+            Some(known) => known,
+            None => {
+                let gathering = self.gather(object, number)?;
+                self.meetings.entry((object, number)).or_insert(gathering)
+            }
+        };
+        let &Gathering {
+            index,
+            members,
+            certain,
+            ref lacking,
+        } = gathering;
+        let at =
+            lacking.binary_search_by_key(&(&own.call, own.root), |((call, root), _)| (call, *root));
+        let (_, on) = lacking[at.ok()?];
+        let is_writing = own.call.is_on_file() && record.quiet.is_none_or(|quiet| quiet.did_io);
         let had_time =
-            stood_still(record, SETTLE_TIME.max(transfer)) && self.settled.contains(rank);
+            stood_still(record, operation.collective_settle_time()) && self.settled.contains(rank);
         let proof = match certain && had_time && members.all_settled && !is_writing {
             true => Proof::Settled(members.target),
             false => Proof::None,
         };
-        Some((
-            What::Collective {
-                meeting: gathering.index,
-            },
-            on,
-            proof,
-        ))
+        Some((What::Collective { meeting: index }, on, proof))
     }
 
-    fn gather(&mut self, object: CommunicatorId, number: u64, members: Target) -> Gathering {
-        let members = self.model.ranks(members).into_owned();
+    fn gather(&mut self, object: CommunicatorId, number: u64) -> Option<Gathering> {
+        let all = self.members(object, Side::Both)?;
+        let members = self.snapshot.objects.get(&object)?.members();
         let mut meeting = Meeting {
             object,
             number: Some(number),
             calls: BTreeMap::new(),
-            sites: Vec::new(),
+            sites: Sites::new(),
             absent: RankSet::default(),
         };
-        let (mut far_ahead, mut behind, mut strangers) =
-            (RankSet::default(), RankSet::default(), RankSet::default());
+        let (mut far_ahead, mut behind) = (RankSet::default(), RankSet::default());
         let (mut current, mut is_forming) = (BTreeMap::<_, u64>::new(), false);
-        let records = within(&self.snapshot.states, &members)
-            .filter_map(|(rank, s)| Some((rank, s.record.as_ref()?)));
-        for (rank, record) in records {
-            let Some(state) = record.objects.get(&object) else {
-                strangers.insert(rank);
+        for (record, user) in self.users.get(&object)? {
+            let (state, ranks) = (&record.objects[&object], user.ranks & &members);
+            if ranks.is_empty() {
                 continue;
-            };
+            }
             is_forming |= state.forming;
             match remembered(record, object, number) {
                 Some(entry) => {
-                    meeting
+                    *meeting
                         .calls
                         .entry((entry.call.clone(), entry.root))
-                        .or_default()
-                        .insert(rank);
-                    meeting.sites.extend(entry.site.map(|site| (rank, site)));
+                        .or_default() |= &ranks;
+                    if let Some(site) = entry.site {
+                        *meeting.sites.entry(site).or_default() |= &ranks;
+                    }
                 }
-                None if state.collectives < number => behind.insert(rank),
-                None => far_ahead.insert(rank),
+                None if state.collectives < number => behind |= &ranks,
+                None => far_ahead |= &ranks,
             }
-            let latest = state.history.last();
-            let is_in_it = |call: &ActiveCall| {
-                call.operations
-                    .iter()
-                    .filter_map(|&at| record.operations.get(at as usize))
-                    .any(|operation| {
-                        operation.object == object
-                            && operation.kind
-                                == OperationKind::Collective {
-                                    number: state.collectives,
-                                }
-                    })
+            let latest = OperationKind::Collective {
+                number: state.collectives,
             };
-            if let Some(latest) = latest.filter(|_| active_calls(self.snapshot, rank).any(is_in_it))
+            let mut awaited = user.state.calls().flat_map(|call| record.awaited_by(call));
+            if let Some(entry) = state.history.last()
+                && awaited.any(|operation| operation.object == object && operation.kind == latest)
             {
-                *current.entry((&latest.call, latest.root)).or_default() += 1;
+                *current.entry((&entry.call, entry.root)).or_default() += ranks.len();
             }
         }
         let present = RankSet::union_of(meeting.calls.values().chain([&far_ahead]));
         meeting.absent = &members - &present;
         // After an unmatched broadcast, the numbers are off for good and the job runs on.
         let are_together = current.values().any(|&count| count == members.len());
+        let strangers = &(&meeting.absent - &behind) & &self.recorded;
         let certain =
             meeting.calls.len() > 1 || !behind.is_empty() || (is_forming && !strangers.is_empty());
         let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
             let others = Some(&(&members - ranks) - &far_ahead)
                 .filter(|others| !others.is_empty() && !are_together)?;
-            Some((signature.clone(), (self.model.group(others), certain)))
+            Some((signature.clone(), self.model.group(others)))
         });
         let lacking = lacking.collect();
         self.model.meetings.push(meeting);
-        Gathering {
+        Some(Gathering {
             index: self.model.meetings.len() - 1,
+            members: all,
+            certain,
             lacking,
-        }
+        })
     }
 }

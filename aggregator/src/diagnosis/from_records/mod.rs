@@ -1,36 +1,40 @@
 //! The model of a job that has the recorder. `docs/proof.md` states the rules that stand here.
 
 mod collectives;
+mod locks;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use whyhang_protocol::{
-    ActiveCall, CommunicatorId, Operation, OperationKind, Peer, Rank, RankSet, Record, SETTLE_TIME,
-    Snapshot, Tag, Wait,
+    ActiveCall, CommunicatorId, OperationKind, Peer, Rank, RankSet, SETTLE_TIME, Snapshot, TURN,
+    Tag, Wait,
 };
 
 use self::collectives::Gathering;
-use super::ledger::{Ledger, Outstanding, bucket};
-use super::model::{Blocked, Model, Need, Proof, Target, What, within};
+use self::locks::Holders;
+use super::ledger::{Ledger, bucket, counts};
+use super::model::{Blocked, Model, Need, Proof, Target, What};
+use super::states::{Behaviour, Operation, Record, States};
 
-/// What a rank must have had of a processor while it stood still.
-const TURN: Duration = Duration::from_millis(10);
 /// Every library buffers a message this short. If its send does not return, the network is why.
 const ALWAYS_BUFFERED: u64 = 1024;
 
-struct Builder<'a> {
+struct Builder<'a, 's> {
     snapshot: &'a Snapshot,
-    ledger: Ledger<'a>,
-    model: Model,
+    ledger: Ledger<'a, 's>,
+    model: Model<'a>,
+    /// The ranks whose records can be used.
+    recorded: RankSet,
+    /// The behaviours whose records have each object.
+    users: HashMap<CommunicatorId, Vec<(&'a Record, Behaviour<'a>)>>,
     /// They stood still long enough, and had a turn on a processor unless they never need one.
     settled: RankSet,
     /// Messages of mixed tags are outstanding, and it is not known whether one is what they need.
     unsure: RankSet,
     sides: HashMap<(CommunicatorId, Side), Members>,
     meetings: HashMap<(CommunicatorId, u64), Gathering>,
-    /// The locks that ranks have asked for, and whether they are still in the call.
-    claims: HashMap<CommunicatorId, Vec<(Rank, &'a Operation, bool)>>,
+    holders: Holders,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,59 +51,31 @@ struct Members {
     all_settled: bool,
 }
 
-pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
-    let records = || {
-        snapshot
-            .states
-            .iter()
-            .filter_map(|(&rank, state)| Some((rank, state, state.record.as_ref()?)))
-    };
+pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet) -> Model<'a> {
     let mut builder = Builder {
         snapshot,
-        ledger: Ledger::new(snapshot),
+        ledger: Ledger::new(snapshot, states),
         model: Model::default(),
+        recorded: RankSet::default(),
+        users: HashMap::default(),
         settled: RankSet::default(),
         unsure: RankSet::default(),
-        sides: HashMap::new(),
-        meetings: HashMap::new(),
-        claims: HashMap::new(),
+        sides: HashMap::default(),
+        meetings: HashMap::default(),
+        holders: Holders::new(states),
     };
-    for (rank, state, record) in records() {
-        let calls = || active_calls(snapshot, rank);
-        if record.finalized || calls().any(|call| call.call.name() == "MPI_Finalize") {
-            builder.model.finalizing.insert(rank);
-        }
-        let needs_no_turn = builder.model.finalizing.contains(rank)
-            || (calls().count() == 0 && !state.threads.is_empty());
-        if stood_still(record, SETTLE_TIME)
-            && !stopped.contains(rank)
-            && (needs_no_turn || had_turn(record))
-        {
-            builder.settled.insert(rank);
-        }
-        for (operation, index) in record.operations.iter().zip(0..) {
-            if let OperationKind::Lock { .. } = operation.kind {
-                let asks = calls().any(|call| call.operations.contains(&index));
-                builder
-                    .claims
-                    .entry(operation.object)
-                    .or_default()
-                    .push((rank, operation, asks));
-            }
-        }
+    for (behaviour, record) in states.recorded() {
+        builder.note(behaviour, record);
     }
-    for (rank, state, record) in records() {
-        for thread in &state.threads {
-            if let Wait::Mpi(call) = &thread.wait
-                && let Some(blocked) = builder.blocked(rank, record, call)
-            {
-                let tid = Some(thread.tid);
-                builder
-                    .model
-                    .waiters
-                    .entry(rank)
-                    .or_default()
-                    .push(Blocked { tid, ..blocked });
+    builder.settled = &builder.settled - stopped;
+    let mut needs = Vec::new();
+    for (rank, behaviour) in states.each() {
+        for (index, thread) in behaviour.state.threads.iter().enumerate() {
+            if let (Wait::Mpi(call), Some(record)) = (&thread.wait, behaviour.record) {
+                needs.clear();
+                let awaited = record.awaited_by(call);
+                needs.extend(awaited.filter_map(|operation| builder.need(rank, record, operation)));
+                builder.add_call((rank, index), record, call, &needs);
             }
         }
     }
@@ -107,7 +83,7 @@ pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
     model.agreeing = &model.agreeing - &builder.unsure;
     model.strays = builder.ledger.strays();
     // Two windows of the same ranks would read alike.
-    let mut seen = HashMap::<_, u32>::new();
+    let mut seen = HashMap::<_, u32>::default();
     for (&id, object) in &snapshot.objects {
         let count = seen
             .entry((&object.name, object.group.first()))
@@ -123,18 +99,6 @@ pub fn build(snapshot: &Snapshot, stopped: &RankSet) -> Model {
     model
 }
 
-fn active_calls(snapshot: &Snapshot, rank: Rank) -> impl Iterator<Item = &ActiveCall> {
-    let threads = snapshot
-        .states
-        .get(&rank)
-        .into_iter()
-        .flat_map(|state| &state.threads);
-    threads.filter_map(|thread| match &thread.wait {
-        Wait::Mpi(call) => Some(call),
-        _ => None,
-    })
-}
-
 pub fn stood_still(record: &Record, duration: Duration) -> bool {
     record.complete && record.quiet.is_some_and(|quiet| quiet.duration >= duration)
 }
@@ -145,56 +109,68 @@ fn had_turn(record: &Record) -> bool {
         .is_some_and(|quiet| quiet.processor_time >= TURN)
 }
 
-impl Builder<'_> {
-    /// None for a call that lacks nothing.
-    fn blocked(&mut self, rank: Rank, record: &Record, call: &ActiveCall) -> Option<Blocked> {
-        let operations = call
-            .operations
-            .iter()
-            .filter_map(|&index| record.operations.get(index as usize));
-        let needs: Vec<_> = operations
-            .filter_map(|operation| self.need(rank, record, operation))
-            .collect();
+impl<'a> Builder<'a, '_> {
+    fn note(&mut self, behaviour: &Behaviour<'a>, record: &'a Record) {
+        let (state, ranks) = (behaviour.state, behaviour.ranks);
+        let finalizes =
+            record.finalized || state.calls().any(|call| call.call.name() == "MPI_Finalize");
+        let needs_no_turn = finalizes || (state.calls().count() == 0 && !state.threads.is_empty());
+        self.recorded |= ranks;
+        if finalizes {
+            self.model.finalizing |= ranks;
+        }
+        if stood_still(record, SETTLE_TIME) && (needs_no_turn || had_turn(record)) {
+            self.settled |= ranks;
+        }
+        for &object in record.objects.keys() {
+            self.users
+                .entry(object)
+                .or_default()
+                .push((record, *behaviour));
+        }
+    }
+
+    fn add_call(
+        &mut self,
+        (rank, thread): (Rank, usize),
+        record: &Record,
+        call: &'a ActiveCall,
+        needs: &[Need<'a>],
+    ) {
         let has_loose_end =
             call.has_unknown || needs.len() < call.operations.len() || (call.any && call.has_ready);
         if needs.is_empty() || (call.any && has_loose_end) {
             if !call.has_unknown && !call.operations.is_empty() && record.complete {
-                self.model.agreeing.insert(rank);
-                for operation in call
-                    .operations
-                    .iter()
-                    .filter_map(|&index| record.operations.get(index as usize))
-                {
-                    let is_intra = self
-                        .snapshot
-                        .objects
-                        .get(&operation.object)
-                        .is_some_and(|o| o.remote_group.is_none());
-                    if let (OperationKind::Collective { number }, true) = (operation.kind, is_intra)
-                    {
-                        let sizes = self
-                            .model
-                            .sizes
-                            .entry((operation.object, number))
-                            .or_default();
-                        sizes.entry(operation.bytes).or_default().insert(rank);
-                    }
-                }
+                self.add_agreeing(rank, record, call);
             }
-            return None;
+            return;
         }
-        Some(Blocked {
-            tid: None,
-            call: call.call.clone(),
+        let blocked = Blocked {
+            thread: Some(thread),
+            call: call.call.name(),
             any: call.any,
             polls: call.polls,
             // A buffered send may still be being copied.
             has_loose_end: has_loose_end || call.has_ready,
-            needs,
-        })
+        };
+        self.model.waiters.add(rank, blocked, needs);
     }
 
-    fn need(&mut self, rank: Rank, record: &Record, operation: &Operation) -> Option<Need> {
+    fn add_agreeing(&mut self, rank: Rank, record: &Record, call: &ActiveCall) {
+        self.model.agreeing.insert(rank);
+        for operation in record.awaited_by(call) {
+            if let OperationKind::Collective { number } = operation.kind
+                && let Some(object) = self.snapshot.objects.get(&operation.object)
+                && object.remote_group.is_none()
+            {
+                let sizes = self.model.sizes.entry((operation.object, number));
+                let alike = sizes.or_default().entry(operation.bytes);
+                alike.or_default().insert(rank);
+            }
+        }
+    }
+
+    fn need(&mut self, rank: Rank, record: &Record, operation: &'a Operation) -> Option<Need<'a>> {
         let (what, on, proof) = match operation.kind {
             OperationKind::Receive { deferrable, order } => {
                 self.receive(rank, operation, order, deferrable)?
@@ -214,7 +190,7 @@ impl Builder<'_> {
             object: operation.object,
             on,
             proof,
-            site: operation.site,
+            site: operation.site.as_ref(),
         })
     }
 
@@ -228,11 +204,11 @@ impl Builder<'_> {
             (Side::Both, _) => communicator.members(),
             _ => communicator.group.clone(),
         };
-        let counting = within(&self.snapshot.states, &ranks)
-            .filter(|&(rank, _)| self.ledger.counts(rank, object));
+        let users = self.users.get(&object).into_iter().flatten();
+        let counting = users.filter(|(record, _)| counts(record, object));
         let members = Members {
-            all_count: counting.count() as u64 == ranks.len(),
-            all_settled: (&ranks - &self.settled).is_empty(),
+            all_count: ranks.is_subset(&RankSet::union_of(counting.map(|(_, user)| user.ranks))),
+            all_settled: ranks.is_subset(&self.settled),
             target: self.model.group(ranks),
         };
         self.sides.insert((object, side), members);
@@ -254,18 +230,9 @@ impl Builder<'_> {
         order: u64,
         deferrable: bool,
     ) -> Option<(What, Target, Proof)> {
-        let &Operation {
-            object,
-            peer: from,
-            tag,
-            ..
-        } = operation;
-        let (on, mut certain, senders) = match from {
-            Peer::Rank(from) => (
-                Target::Rank(from),
-                self.ledger.outstanding(object, from, rank).is_some(),
-                vec![from],
-            ),
+        let (object, from, tag) = (operation.object, operation.peer.of(rank), operation.tag);
+        let (on, mut certain, senders) = match &from {
+            Peer::Rank(from) => (Target::Rank(*from), true, std::slice::from_ref(from)),
             Peer::Any => {
                 let in_first = self.snapshot.objects.get(&object)?.group.contains(rank);
                 let members =
@@ -273,27 +240,27 @@ impl Builder<'_> {
                 (
                     members.target,
                     members.all_count,
-                    self.ledger.senders(object, rank).to_vec(),
+                    self.ledger.senders(object, rank),
                 )
             }
             Peer::Unknown => return None,
         };
-        let outstanding = senders
-            .iter()
-            .map(|&from| self.ledger.outstanding(object, from, rank));
-        let outstanding: Vec<_> = outstanding.collect();
-        let fitting = outstanding
-            .iter()
-            .flatten()
-            .flatten()
-            .filter(|messages| messages.may_fit(tag));
-        let total = |sum: u64, messages: &Outstanding| sum.saturating_add(messages.count);
-        let available = fitting.clone().fold(0, total);
-        let taken = self.ledger.posted_before((object, rank, from, tag), order);
+        let (mut available, mut sure) = (0u64, 0u64);
+        for &sender in senders {
+            let outstanding = self.ledger.outstanding(object, sender, rank);
+            certain &= outstanding.is_some();
+            for messages in outstanding.iter().flatten().filter(|m| m.may_fit(tag)) {
+                available = available.saturating_add(messages.count);
+                sure = sure.saturating_add(messages.tag.map_or(0, |_| messages.count));
+            }
+        }
+        let taken = match available {
+            0 => 0,
+            _ => self
+                .ledger
+                .posted_before(rank, (object, operation.peer, tag), order),
+        };
         if available > taken {
-            let sure = fitting
-                .filter(|messages| messages.tag.is_some())
-                .fold(0, total);
             let (Tag::Value(tag), false) = (tag, sure > taken) else {
                 return None;
             };
@@ -306,7 +273,7 @@ impl Builder<'_> {
             certain = false;
         }
         let proof = match on {
-            _ if !certain || outstanding.iter().any(Option::is_none) => Proof::None,
+            _ if !certain => Proof::None,
             Target::Rank(from) if deferrable => self.between(rank, from),
             _ => Proof::Firm(on),
         };
@@ -324,13 +291,9 @@ impl Builder<'_> {
         synchronous: bool,
     ) -> Option<(What, Target, Proof)> {
         let &Operation {
-            object,
-            peer: Peer::Rank(to),
-            tag: tag @ Tag::Value(value),
-            bytes,
-            ..
-        } = operation
-        else {
+            object, tag, bytes, ..
+        } = operation;
+        let (Peer::Rank(to), Tag::Value(value)) = (operation.peer.of(rank), tag) else {
             return None;
         };
         let posted = self.ledger.posted_for(object, rank, to, tag);
@@ -340,8 +303,7 @@ impl Builder<'_> {
                     .into_iter()
                     .find(|messages| messages.may_fit(tag))?;
                 let sent = record
-                    .channels
-                    .get(&(object, to))?
+                    .channel(object, rank, to)?
                     .sent
                     .get(&bucket(value))?
                     .count;
@@ -365,40 +327,5 @@ impl Builder<'_> {
             standard: !synchronous,
         };
         Some((what, Target::Rank(to), proof))
-    }
-
-    fn lock(
-        &mut self,
-        rank: Rank,
-        operation: &Operation,
-        exclusive: bool,
-    ) -> Option<(What, Target, Proof)> {
-        let (holder, ..) =
-            *self
-                .claims
-                .get(&operation.object)?
-                .iter()
-                .find(|&&(other, claim, asks)| {
-                    let same_target = claim.peer == operation.peer
-                        || claim.peer == Peer::Any
-                        || operation.peer == Peer::Any;
-                    other != rank
-                        && !asks
-                        && same_target
-                        && (exclusive || claim.kind == OperationKind::Lock { exclusive: true })
-                })?;
-        let members = self.members(operation.object, Side::Both)?;
-        let proof = if members.all_settled {
-            Proof::Settled(members.target)
-        } else {
-            Proof::None
-        };
-        Some((
-            What::Lock {
-                target: operation.peer,
-            },
-            Target::Rank(holder),
-            proof,
-        ))
     }
 }

@@ -1,0 +1,64 @@
+//! The distinct states of a job, and the way from a rank to its own.
+
+use whyhang_protocol::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
+
+pub type Record = whyhang_protocol::Record<FoldedPeer>;
+pub type Operation = whyhang_protocol::Operation<FoldedPeer>;
+
+#[derive(Clone, Copy)]
+pub struct Behaviour<'a> {
+    /// Its place in [`States::all`].
+    pub number: usize,
+    pub state: &'a RankState<FoldedPeer>,
+    /// None also if its peers are not world ranks.
+    pub record: Option<&'a Record>,
+    pub ranks: &'a RankSet,
+}
+
+pub struct States<'a> {
+    pub all: Vec<Behaviour<'a>>,
+    pub ranks: RankSet,
+    /// MPI takes each of these for a whole job.
+    pub isolated: RankSet,
+    /// By rank, and one too high, so that zero means none.
+    numbers: Vec<u32>,
+}
+
+impl<'a> States<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let is_isolated = |record: &Record| record.world_size == 1 && snapshot.size > 1;
+        let all = snapshot.states.iter().enumerate();
+        let all = all.map(|(number, (state, ranks))| Behaviour {
+            number,
+            state,
+            record: state.record.as_ref().filter(|record| !is_isolated(record)),
+            ranks,
+        });
+        let ranks = RankSet::union_of(snapshot.states.values());
+        let mut numbers = vec![0; ranks.end()];
+        for (members, number) in snapshot.states.values().zip(1..) {
+            (members.iter()).for_each(|rank| numbers[rank.index()] = number);
+        }
+        let isolated = snapshot.records().filter(|(record, _)| is_isolated(record));
+        Self {
+            all: all.collect(),
+            ranks,
+            isolated: RankSet::union_of(isolated.map(|(_, ranks)| ranks)),
+            numbers,
+        }
+    }
+
+    pub fn of(&self, rank: Rank) -> Option<&Behaviour<'a>> {
+        let number = self.numbers.get(rank.index())?.checked_sub(1)?;
+        Some(&self.all[number as usize])
+    }
+
+    /// In the order of the ranks.
+    pub fn each(&self) -> impl Iterator<Item = (Rank, &Behaviour<'a>)> {
+        (self.ranks.iter()).filter_map(|rank| Some((rank, self.of(rank)?)))
+    }
+
+    pub fn recorded(&self) -> impl Iterator<Item = (&Behaviour<'a>, &'a Record)> {
+        (self.all.iter()).filter_map(|behaviour| Some((behaviour, behaviour.record?)))
+    }
+}

@@ -1,0 +1,65 @@
+//! Where ranks run.
+
+use whyhang_protocol::{RankSet, Snapshot};
+
+use super::page::{PLAIN, Page, STRONG};
+use crate::diagnosis::{Finding, Kind};
+use crate::phrase;
+
+const MAX_PIDS: u64 = 3;
+
+/// Each with whether it answered, in the order of their first ranks.
+fn all(snapshot: &Snapshot) -> Vec<(&str, &RankSet, bool)> {
+    let answering = snapshot.hosts.iter().map(|host| (host, true));
+    let silent = snapshot.silent_hosts.iter().map(|host| (host, false));
+    let hosts = answering.chain(silent);
+    let mut hosts =
+        Vec::from_iter(hosts.map(|((name, ranks), answered)| (&**name, ranks, answered)));
+    hosts.sort_by_key(|(_, ranks, _)| (ranks.is_empty(), ranks.first()));
+    hosts
+}
+
+/// What a user needs in order to point another tool at a culprit.
+pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
+    let (hosts, culprits) = (all(snapshot), &finding.culprits);
+    if culprits.len() <= MAX_PIDS {
+        for rank in culprits.iter() {
+            if let Some((host, ..)) = hosts.iter().find(|(_, ranks, _)| ranks.contains(rank))
+                && let Some(pid) = snapshot.pids.get(&rank)
+            {
+                page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));
+            }
+        }
+    } else if hosts.len() > 1 && finding.kind != Kind::SilentHost {
+        let theirs = hosts
+            .iter()
+            .filter(|(_, ranks, _)| !ranks.is_disjoint(culprits));
+        let located = culprits & &RankSet::union_of(theirs.clone().map(|(_, ranks, _)| *ranks));
+        let names = Vec::from_iter(theirs.map(|(name, ..)| *name));
+        if !located.is_empty() {
+            let words = format!(
+                "{} on {}",
+                phrase::ranks_are(&located),
+                phrase::hosts(&names)
+            );
+            page.paragraph(PLAIN, "  ", &phrase::sentence(&words));
+        }
+    }
+}
+
+pub fn list(page: &mut Page, snapshot: &Snapshot) {
+    let hosts = all(snapshot);
+    if hosts.len() < 2 {
+        return;
+    }
+    page.blank();
+    page.line(STRONG, "Hosts");
+    for (name, ranks, answered) in hosts {
+        let ranks = match ranks.is_empty() {
+            true => "ranks unknown".to_owned(),
+            false => format!("{} {ranks}", phrase::agree(ranks, "rank", "ranks")),
+        };
+        let note = if answered { "" } else { "; no answer" };
+        page.line(PLAIN, &format!("  {name}: {ranks}{note}"));
+    }
+}

@@ -1,0 +1,250 @@
+//! Generated jobs on many hosts, some of which do not answer.
+
+#[path = "../../tests/generated/mod.rs"]
+mod generated;
+
+use generated::{Fault, Generated, assert_fits_a_screen, without_styles};
+use serde_json::{Value, json};
+use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_protocol::*;
+
+fn small(fault: Fault, recorded: bool) -> Generated {
+    Generated {
+        fault,
+        recorded,
+        hosts: 8,
+        ranks_per_host: 2,
+        spin_spots: 1,
+    }
+}
+
+/// As the launcher makes it when the hosts in `lost` do not answer.
+fn without(job: Generated, lost: &[u32]) -> Snapshot {
+    let mut snapshot = Snapshot {
+        size: job.size(),
+        ..Snapshot::default()
+    };
+    for host in 0..job.hosts {
+        if lost.contains(&host) {
+            let (ranks, gap) = (
+                job.ranks_on(host),
+                Gap::new(GapKind::Silent, "no answer", "Wait."),
+            );
+            snapshot.add_gap(gap, &ranks);
+            snapshot
+                .silent_hosts
+                .insert(Generated::name_of(host), ranks);
+        } else {
+            job.parts(host)
+                .into_iter()
+                .for_each(|part| snapshot.merge(part));
+        }
+    }
+    assert!(snapshot.is_consistent());
+    snapshot
+}
+
+fn json(snapshot: &Snapshot) -> Value {
+    serde_json::from_str(&Report::new(snapshot, Detail::Program).json()).unwrap()
+}
+
+fn text(snapshot: &Snapshot, detail: Detail) -> String {
+    without_styles(&Report::new(snapshot, detail).text())
+}
+
+fn kinds(report: &Value) -> Vec<&str> {
+    let findings = report["findings"].as_array().unwrap().iter();
+    findings
+        .map(|finding| finding["kind"].as_str().unwrap())
+        .collect()
+}
+
+fn change_states(snapshot: &mut Snapshot, change: impl Fn(&mut Record<FoldedPeer>)) {
+    for (mut state, ranks) in std::mem::take(&mut snapshot.states) {
+        state.record.iter_mut().for_each(&change);
+        *snapshot.states.entry(state).or_default() |= &ranks;
+    }
+}
+
+#[test]
+fn each_fault_is_found_among_16384_ranks_and_fits_a_screen() {
+    for job in Generated::all(128) {
+        let mut links = Vec::new();
+        job.send_all(&mut links);
+        let snapshot = job.receive_all(&links[..]);
+        let report = Report::new(&snapshot, Detail::Program);
+        job.assert_diagnosed(&report, &report.text());
+    }
+}
+
+#[test]
+fn alike_ranks_add_only_their_pids_to_what_a_host_sends() {
+    for recorded in [true, false] {
+        let [few, many] = [16, 128].map(|ranks_per_host| {
+            let hosts = 32_768 / ranks_per_host;
+            let job = Generated {
+                hosts,
+                ranks_per_host,
+                ..small(Fault::Ring, recorded)
+            };
+            let mut link = Vec::new();
+            job.send(hosts / 2, &mut link);
+            link.len()
+        });
+        // Here a rank and a pid take three bytes each, and their number takes one more.
+        assert_eq!(many - few, (128 - 16) * 6 + 1);
+    }
+}
+
+#[test]
+fn a_silent_host_is_the_first_suspect_and_nothing_is_guessed_beside_it() {
+    for recorded in [true, false] {
+        // The straggler is on the lost host.
+        let mut snapshot = without(small(Fault::Straggler, recorded), &[2]);
+        snapshot.add_gap(Gap::new(GapKind::PartialStack, "cut", ""), &Rank(0).into());
+        let report = json(&snapshot);
+        assert_eq!(
+            (&report["verdict"], kinds(&report)),
+            (&json!("stalled"), vec!["silent-host"])
+        );
+        assert_eq!(report["findings"][0]["culprits"], "4-5");
+        assert_eq!(
+            report["findings"][0]["summary"],
+            "host nid000002 does not answer, so ranks 4-5 are missing, while 14 ranks are in MPI_Allreduce"
+        );
+        assert_eq!(report["silent_hosts"], json!({"nid000002": "4-5"}));
+        assert_eq!(report["gaps"][0]["what"], "stacks");
+        assert!(text(&snapshot, Detail::Program).contains("Gaps\n  ranks 4-5: no answer"));
+
+        snapshot
+            .silent_hosts
+            .insert(Generated::name_of(2), RankSet::default());
+        assert!(text(&snapshot, Detail::Program).contains("does not answer, and ranks 4-5 are"));
+    }
+}
+
+#[test]
+fn nothing_is_proven_while_a_host_is_silent() {
+    let mut snapshot = without(small(Fault::Ring, true), &[]);
+    assert_eq!(json(&snapshot)["deadlocked"], "0-15");
+    snapshot.size += 1;
+    snapshot.add_gap(Gap::new(GapKind::Silent, "no answer", ""), &Rank(16).into());
+    let report = json(&snapshot);
+    assert_eq!(
+        (&report["verdict"], &report["deadlocked"]),
+        (&json!("stalled"), &json!(""))
+    );
+    assert_eq!(kinds(&report), ["silent-host", "receive-cycle"]);
+}
+
+#[test]
+fn no_missing_rank_counts_as_stuck() {
+    for fault in [Fault::Ring, Fault::Strided] {
+        for kind in [GapKind::Exited, GapKind::Held, GapKind::Unobserved] {
+            let job = small(fault, true);
+            let mut snapshot = without(job, &[3]);
+            snapshot.silent_hosts.clear();
+            snapshot.gaps = [(Gap::new(kind, "missing", ""), job.ranks_on(3))].into();
+            let report = Report::new(&snapshot, Detail::Program);
+            assert_eq!(
+                (report.verdict(), report.deadlocked().len()),
+                (Verdict::Stalled, 0)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_silent_host_is_mentioned_after_a_crash_and_in_a_running_job() {
+    let mut crashed = without(small(Fault::Ring, true), &[1]);
+    let failure = Failure {
+        time: Default::default(),
+        cause: Cause::Abort(1),
+    };
+    change_states(&mut crashed, |record| record.failure = Some(failure));
+    assert_eq!(kinds(&json(&crashed)), ["abort", "silent-host"]);
+
+    let mut running = without(small(Fault::Ring, false), &[1]);
+    let threads = std::mem::take(&mut running.threads).into_iter();
+    let motion = Motion::Progressing;
+    running.threads = threads
+        .map(|((old, n), ranks)| ((Thread { motion, ..old }, n), ranks))
+        .collect();
+    let report = json(&running);
+    assert_eq!(
+        (&report["verdict"], kinds(&report)),
+        (&json!("running"), vec!["silent-host"])
+    );
+}
+
+#[test]
+fn a_report_comes_even_if_no_host_answers() {
+    let snapshot = without(small(Fault::Ring, true), &Vec::from_iter(0..8));
+    assert_eq!(kinds(&json(&snapshot)), ["silent-host"]);
+    let text = text(&snapshot, Detail::Program);
+    let words = "Stalled: hosts nid000000, nid000001, nid000002 and 5 more do not answer, so ranks \
+                 0-15 are missing.";
+    assert!(text.replace('\n', " ").starts_with(words), "{text}");
+    assert_fits_a_screen(&text);
+}
+
+#[test]
+fn the_text_says_where_the_culprits_are() {
+    let snapshot = without(
+        Generated {
+            ranks_per_host: 3,
+            ..small(Fault::Strided, true)
+        },
+        &[],
+    );
+    let words = "Ranks 4,9,14,19 are on hosts nid000001, nid000003, nid000004 and nid000006.";
+    assert!(text(&snapshot, Detail::Program).contains(words));
+    let full = text(&without(small(Fault::Ring, true), &[1]), Detail::Full);
+    assert!(full.contains("Hosts\n  nid000000: ranks 0-1\n  nid000001: ranks 2-3; no answer\n"));
+}
+
+#[test]
+fn records_of_separate_worlds_prove_nothing() {
+    let mut snapshot = without(small(Fault::Ring, true), &[]);
+    change_states(&mut snapshot, |record| record.world_size = 1);
+    let report = json(&snapshot);
+    assert_eq!(
+        (&report["deadlocked"], kinds(&report)),
+        (&json!(""), vec!["separate-worlds"])
+    );
+}
+
+#[test]
+fn peers_outside_the_job_and_ranks_with_two_states_cause_no_panic() {
+    let far = [i32::MIN, -17, 1 << 25, i32::MAX].map(FoldedPeer::Offset);
+    for peer in far
+        .into_iter()
+        .chain([FoldedPeer::Fixed(Peer::Rank(Rank(u32::MAX)))])
+    {
+        for recorded in [true, false] {
+            let mut snapshot = without(small(Fault::Ring, recorded), &[]);
+            change_states(&mut snapshot, |record| {
+                record.operations[0].peer = peer;
+                let (_, channel) = record.channels.pop_first().unwrap();
+                record
+                    .channels
+                    .insert((record.operations[0].object, peer), channel);
+            });
+            let receive = Message {
+                peer,
+                ..snapshot.messages.keys().next().unwrap()[0]
+            };
+            let send = Message {
+                queue: Queue::Send,
+                ..receive
+            };
+            snapshot.messages = [(vec![receive, send], RankSet::from(0..16))].into();
+            assert!(snapshot.is_consistent());
+            assert_eq!(json(&snapshot)["verdict"], "stalled");
+
+            snapshot.merge(without(small(Fault::Strided, recorded), &[]));
+            assert!(!snapshot.is_consistent());
+            assert!(text(&snapshot, Detail::Full).contains("Stacks: 16 ranks"));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The launcher's work for a million generated ranks: decoding, merging, diagnosis and text.
+
+#[path = "../../tests/generated/mod.rs"]
+mod generated;
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter};
+
+use nix::time::{ClockId, clock_gettime};
+use whyhang_aggregator::{Detail, Report};
+
+use self::generated::Generated;
+use crate::measure::{Target, cpu, medians, row};
+
+const HOSTS: u32 = 8192;
+/// `HOSTS,CASE,FILE` makes this process the child that reports on one case, so that its peak
+/// memory is that case's alone.
+const CHILD: &str = "WHYHANG_BENCH_SCALE";
+
+pub fn a_million_ranks() {
+    if let Ok(task) = std::env::var(CHILD) {
+        return report_on(&task);
+    }
+    let program = std::env::current_exe().unwrap();
+    for (index, whole) in Generated::all(HOSTS).enumerate() {
+        let evidence = if whole.recorded {
+            "records"
+        } else {
+            "queues only"
+        };
+        let (size, fault) = (whole.size(), whole.fault);
+        println!("\n{size} generated ranks on {HOSTS} hosts: {fault:?}, {evidence}");
+        let inputs = [HOSTS, HOSTS / 10].map(|hosts| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            Generated { hosts, ..whole }.send_all(BufWriter::new(&file));
+            (hosts, file)
+        });
+        let [gathering, reporting, total, memory, ratio] = medians(|| {
+            let [[gathering, total, memory], [_, tenth, _]] =
+                inputs.each_ref().map(|(hosts, file)| {
+                    let (file, program) = (file.path().display(), program.display());
+                    let output = cpu(&format!(
+                        "env {CHILD}={hosts},{index},{file} {program} scale"
+                    ))
+                    .0;
+                    let mut figures = output.split_whitespace();
+                    [(); 3].map(|()| figures.next().unwrap().parse::<f64>().unwrap())
+                });
+            [gathering, total - gathering, total, memory, total / tenth]
+        });
+        let sent = inputs[0].1.as_file().metadata().unwrap().len() as f64;
+        row(
+            "sent by each host",
+            sent / f64::from(HOSTS),
+            "B",
+            Target::None,
+        );
+        row(
+            "CPU time: decoding and merging",
+            gathering,
+            "s",
+            Target::None,
+        );
+        row("CPU time: diagnosis and text", reporting, "s", Target::None);
+        row(
+            "CPU time in all, on one thread",
+            total,
+            "s",
+            Target::AtMost(2.0),
+        );
+        row("peak memory", memory, "MiB", Target::AtMost(1024.0));
+        row(
+            "time / time for a tenth of the ranks",
+            ratio,
+            "x",
+            Target::AtMost(15.0),
+        );
+    }
+}
+
+fn report_on(task: &str) {
+    let [hosts, index, path] = Vec::from_iter(task.splitn(3, ','))[..] else {
+        panic!("{CHILD} is {task}");
+    };
+    let mut cases = Generated::all(hosts.parse().unwrap());
+    let case = cases.nth(index.parse().unwrap()).unwrap();
+    let now =
+        || std::time::Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap());
+
+    let start = now();
+    let snapshot = case.receive_all(BufReader::new(File::open(path).unwrap()));
+    let gathering = (now() - start).as_secs_f64();
+    let report = Report::new(&snapshot, Detail::Program);
+    let text = report.text();
+    let total = (now() - start).as_secs_f64();
+
+    let status = procfs::process::Process::myself()
+        .unwrap()
+        .status()
+        .unwrap();
+    println!(
+        "{gathering} {total} {}",
+        status.vmhwm.unwrap() as f64 / 1024.0
+    );
+    case.assert_diagnosed(&report, &text);
+}

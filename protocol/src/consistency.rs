@@ -1,0 +1,55 @@
+//! What a snapshot from a file or another host must satisfy before it is diagnosed.
+
+use std::collections::BTreeMap;
+
+use crate::{MAX_RANKS, RankSet, RankState, Snapshot};
+
+/// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
+/// visits every one. Threads, operations, channels, memberships and messages all count.
+pub const MAX_EXPANDED_ENTRIES: u64 = 1 << 27;
+
+impl Snapshot {
+    /// Whether every set of ranks is filled and lies within the job, no rank has two states or two
+    /// sets of queues, and all ranks together have at most [`MAX_EXPANDED_ENTRIES`].
+    pub fn is_consistent(&self) -> bool {
+        let is_inside = |set: &RankSet| set.last().is_some_and(|rank| rank.0 < self.size);
+        let mut sets = (self.hosts.values())
+            .chain(self.silent_hosts.values().filter(|set| !set.is_empty()))
+            .chain(self.threads.values())
+            .chain(self.states.values())
+            .chain(self.messages.values())
+            .chain(self.gaps.values());
+        self.size <= MAX_RANKS
+            && sets.all(is_inside)
+            && self.expanded_entries() <= MAX_EXPANDED_ENTRIES
+            && are_disjoint(&self.states)
+            && are_disjoint(&self.messages)
+    }
+
+    fn expanded_entries(&self) -> u64 {
+        let states = (self.states.iter()).map(|(state, ranks)| (state.entries(), ranks));
+        let queues = (self.messages.iter()).map(|(all, ranks)| (1 + all.len() as u64, ranks));
+        let own = (states.chain(queues)).map(|(each, ranks)| each.saturating_mul(ranks.len()));
+        // Only the members that were read are visited.
+        let read = total(&self.states).max(total(&self.messages));
+        let shared = self.objects.values().chain(self.communicators.values());
+        let members = shared.map(|communicator| communicator.members().len().min(read));
+        own.chain(members).fold(0, u64::saturating_add)
+    }
+}
+
+impl<P: Ord> RankState<P> {
+    pub(crate) fn entries(&self) -> u64 {
+        let awaited = self.calls().map(|call| call.operations.len());
+        let recorded = (self.record.iter()).map(|all| all.operations.len() + all.channels.len());
+        (1 + self.threads.len() + awaited.chain(recorded).sum::<usize>()) as u64
+    }
+}
+
+fn total<K>(behaviours: &BTreeMap<K, RankSet>) -> u64 {
+    behaviours.values().map(RankSet::len).sum()
+}
+
+fn are_disjoint<K>(behaviours: &BTreeMap<K, RankSet>) -> bool {
+    RankSet::union_of(behaviours.values()).len() == total(behaviours)
+}

@@ -1,0 +1,151 @@
+//! Folding the ranks of one host into their distinct behaviours, before anything is sent.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use crate::{
+    Communicator, CommunicatorId, FoldedPeer, Message, OperationKind, Peer, Pid, Rank, RankState,
+    Record, SETTLE_TIME, Snapshot, TURN, Wait,
+};
+
+/// Even with no two ranks alike, this many entries and one more rank's fit a frame.
+const FULL: u64 = 1 << 18;
+
+/// A part of a snapshot while it is gathered rank by rank.
+#[derive(Default)]
+pub struct Unfolded {
+    /// All but states and messages.
+    pub part: Snapshot,
+    states: Vec<(Rank, RankState)>,
+    messages: Vec<(Rank, Vec<Message>)>,
+    entries: u64,
+}
+
+type Communicators = BTreeMap<CommunicatorId, Communicator>;
+
+impl Unfolded {
+    /// `objects` are those that the rank's record mentions.
+    pub fn add_state(&mut self, rank: Rank, mut state: RankState, mut objects: Communicators) {
+        renumber_threads(&mut state);
+        if let Some(record) = &mut state.record {
+            drop_idle_private_objects(record, &mut objects);
+            round_quiet_down(record);
+        }
+        self.part.merge(Snapshot {
+            objects,
+            ..Snapshot::default()
+        });
+        self.entries += state.entries();
+        self.states.push((rank, state));
+    }
+
+    pub fn add_messages(&mut self, rank: Rank, messages: Vec<Message>) {
+        self.entries += messages.len() as u64;
+        self.messages.push((rank, messages));
+    }
+
+    /// Whether further ranks should go into another part.
+    pub fn is_full(&self) -> bool {
+        self.entries >= FULL
+    }
+
+    pub fn fold(mut self) -> Snapshot {
+        let states = self.states.iter();
+        let votes = Votes::count(states.map(|(rank, state)| (*rank, state.peers())));
+        for (rank, state) in self.states {
+            let folded = state.map_peers(|peer| votes.fold(rank, peer));
+            self.part.states.entry(folded).or_default().insert(rank);
+        }
+        let queues = self.messages.iter();
+        let votes = Votes::count(queues.map(|(rank, all)| (*rank, all.iter().map(|m| m.peer))));
+        for (rank, messages) in self.messages {
+            let fold = |message: Message| message.with_peer(votes.fold(rank, message.peer));
+            let folded = messages.into_iter().map(fold).collect();
+            self.part.messages.entry(folded).or_default().insert(rank);
+        }
+        self.part
+    }
+}
+
+/// How many ranks each form of a peer would suit.
+struct Votes(HashMap<FoldedPeer, u32>);
+
+impl Votes {
+    fn count(ranks: impl Iterator<Item = (Rank, impl Iterator<Item = Peer>)>) -> Self {
+        let mut votes = HashMap::new();
+        for (own, peers) in ranks {
+            for peer in peers.collect::<BTreeSet<_>>() {
+                if let Peer::Rank(peer) = peer {
+                    for form in FoldedPeer::forms(own, peer) {
+                        *votes.entry(form).or_default() += 1;
+                    }
+                }
+            }
+        }
+        Self(votes)
+    }
+
+    fn fold(&self, own: Rank, peer: Peer) -> FoldedPeer {
+        let Peer::Rank(rank) = peer else {
+            return FoldedPeer::Fixed(peer);
+        };
+        let [offset, fixed] = FoldedPeer::forms(own, rank);
+        // A tie, as with one rank to a host, goes to what other hosts are likely to share.
+        match (self.0.get(&offset), rank != Rank(0)) > (self.0.get(&fixed), false) {
+            true => offset,
+            false => fixed,
+        }
+    }
+}
+
+/// A report gives thread ids only for those that wait for a mutex, or hold it.
+fn renumber_threads(state: &mut RankState) {
+    let threads = &mut state.threads;
+    if (threads.iter()).any(|thread| matches!(thread.wait, Wait::Mutex { .. })) {
+        return;
+    }
+    threads.sort_by_key(|thread| !thread.is_main);
+    let numbers: BTreeMap<_, _> = threads.iter().map(|thread| thread.tid).zip(1..).collect();
+    let renumber = |tid: &mut Pid| *tid = Pid(numbers.get(tid).copied().unwrap_or(0));
+    for thread in threads {
+        renumber(&mut thread.tid);
+        if let Wait::Join(other) = &mut thread.wait {
+            renumber(other);
+        }
+    }
+}
+
+/// `MPI_COMM_SELF` and what is made from it have another id on every rank.
+fn drop_idle_private_objects(record: &mut Record, objects: &mut Communicators) {
+    let pending = record.operations.iter().map(|operation| operation.object);
+    let used: BTreeSet<_> = pending
+        .chain(record.channels.keys().map(|(object, _)| *object))
+        .collect();
+    objects.retain(|id, object| {
+        let keep = object.size > 1 || object.remote_group.is_some() || used.contains(id);
+        if !keep {
+            record.objects.remove(id);
+        }
+        keep
+    });
+}
+
+/// Keeps of the rank's standstill just what the rule of proof asks about, and never more than was seen.
+fn round_quiet_down(record: &mut Record) {
+    let Some(quiet) = &mut record.quiet else {
+        return;
+    };
+    let collectives = (record.operations.iter())
+        .filter(|operation| matches!(operation.kind, OperationKind::Collective { .. }));
+    let steps = collectives.map(|operation| operation.collective_settle_time());
+    let reached = steps
+        .chain([SETTLE_TIME])
+        .filter(|&step| step <= quiet.duration);
+    quiet.duration = reached.max().unwrap_or_default();
+    quiet.processor_time = match quiet.processor_time >= TURN {
+        true => TURN,
+        false => Duration::ZERO,
+    };
+    let mut history = record.objects.values().flat_map(|object| &object.history);
+    quiet.did_io |= !history.any(|entry| entry.call.is_on_file());
+}
