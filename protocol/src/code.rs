@@ -1,15 +1,15 @@
 //! Places in a program, named so that they are equal across ranks and hosts.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use serde::{Deserialize, Serialize};
 
 use crate::MpiCall;
+use crate::join::keep_greatest;
 
 /// A digest of a binary's build-id, or of its content where it has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ModuleId(pub u64);
+pub struct ModuleId(#[serde(with = "postcard::fixint::le")] pub u64);
 
 impl ModuleId {
     /// Stands for code that belongs to no file, such as a JIT compiler's.
@@ -130,15 +130,4 @@ impl Symbols {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
-}
-
-/// Joins two maps so that the order of merging cannot show in the result.
-pub(crate) fn keep_greatest<K: Ord, V: Ord>(map: &mut BTreeMap<K, V>, other: BTreeMap<K, V>) {
-    for (key, value) in other {
-        match map.entry(key) {
-            Entry::Occupied(mut known) if *known.get() < value => drop(known.insert(value)),
-            Entry::Occupied(_) => {}
-            Entry::Vacant(new) => drop(new.insert(value)),
-        }
-    }
 }

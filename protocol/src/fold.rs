@@ -68,21 +68,28 @@ impl Unfolded {
 }
 
 /// How many ranks each form of a peer would suit.
-struct Votes(HashMap<FoldedPeer, u32>);
+struct Votes {
+    suited: HashMap<FoldedPeer, u32>,
+    ranks: u32,
+}
 
 impl Votes {
     fn count(ranks: impl Iterator<Item = (Rank, impl Iterator<Item = Peer>)>) -> Self {
-        let mut votes = HashMap::new();
+        let mut votes = Self {
+            suited: HashMap::new(),
+            ranks: 0,
+        };
         for (own, peers) in ranks {
+            votes.ranks += 1;
             for peer in peers.collect::<BTreeSet<_>>() {
                 if let Peer::Rank(peer) = peer {
                     for form in FoldedPeer::forms(own, peer) {
-                        *votes.entry(form).or_default() += 1;
+                        *votes.suited.entry(form).or_default() += 1;
                     }
                 }
             }
         }
-        Self(votes)
+        votes
     }
 
     fn fold(&self, own: Rank, peer: Peer) -> FoldedPeer {
@@ -90,10 +97,13 @@ impl Votes {
             return FoldedPeer::Fixed(peer);
         };
         let [offset, fixed] = FoldedPeer::forms(own, rank);
-        // A tie, as with one rank to a host, goes to what other hosts are likely to share.
-        match (self.0.get(&offset), rank != Rank(0)) > (self.0.get(&fixed), false) {
-            true => offset,
-            false => fixed,
+        let [by_offset, by_rank] = [offset, fixed].map(|form| self.suited[&form]);
+        // Offsets also fold across hosts, so they win unless the peer is a hub. With one rank to a
+        // host that cannot be seen, and rank 0 is the usual one.
+        let wins = by_rank > by_offset || (by_rank == by_offset && rank == Rank(0));
+        match wins && by_rank * 4 >= self.ranks {
+            true => fixed,
+            false => offset,
         }
     }
 }

@@ -6,14 +6,18 @@ mod consistency;
 pub mod file;
 mod fold;
 mod gap;
+mod join;
 mod message;
+mod numbers;
 mod peer;
+mod pids;
 mod queues;
 mod rank;
 mod snapshot;
 mod state;
 mod text;
 mod thread;
+mod thread_table;
 pub mod wire;
 
 pub use calls::{CallKind, MpiCall, Part};
@@ -27,6 +31,7 @@ pub use message::{
     Alert, Event, Job, JobChoice, JobSummary, Pid, Plan, RankProcess, Request, SearchError,
 };
 pub use peer::{FoldedPeer, Peer};
+pub use pids::Pids;
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::{BitAnd, BitOrAssign, Range, RangeInclusive, Sub};
 use std::str::FromStr;
 
-use range_set_blaze::RangeSetBlaze;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::numbers::Numbers;
 
 /// The largest job that whyhang accepts.
 pub const MAX_RANKS: u32 = 1 << 26;
@@ -28,58 +29,61 @@ impl fmt::Display for Rank {
     }
 }
 
-/// A set of world ranks, written as `0-5,7`. Its cost follows its ranges, not its ranks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RankSet(RangeSetBlaze<u32>);
+/// A set of world ranks, written as `0-5,7`. Long runs and strides are both cheap.
+#[derive(Clone, Default)]
+pub struct RankSet(Numbers);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a rank or a range of ranks below {MAX_RANKS}; write sets like 0-5,7")]
 pub struct RankSetError(String);
 
 impl RankSet {
+    #[inline]
     pub fn len(&self) -> u64 {
-        self.0.len()
+        self.0.len().into()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
+    #[inline]
     pub fn contains(&self, rank: Rank) -> bool {
         self.0.contains(rank.0)
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        self.0.is_subset(&other.0)
+        self.len() <= other.len() && (self - other).is_empty()
     }
 
     pub fn is_disjoint(&self, other: &Self) -> bool {
-        self.0.is_disjoint(&other.0)
+        (self & other).is_empty()
     }
 
+    #[inline]
     pub fn insert(&mut self, rank: Rank) {
-        self.0.insert(rank.0);
+        self.0.insert(rank.0..rank.0.saturating_add(1));
     }
 
     pub fn first(&self) -> Option<Rank> {
-        self.0.first().map(Rank)
+        self.iter().next()
     }
 
     pub fn last(&self) -> Option<Rank> {
-        self.0.last().map(Rank)
+        self.0.end().checked_sub(1).map(Rank)
     }
 
     /// The length of a table that has an entry for each of these ranks.
     pub fn end(&self) -> usize {
-        self.last().map_or(0, |last| last.index() + 1)
+        self.0.end() as usize
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Rank> + '_ {
-        self.0.iter().map(Rank)
+        self.0.runs().flatten().map(Rank)
     }
 
-    pub fn ranges(&self) -> impl ExactSizeIterator<Item = RangeInclusive<u32>> + '_ {
-        self.0.ranges()
+    pub fn ranges(&self) -> impl Iterator<Item = RangeInclusive<u32>> + '_ {
+        self.0.runs().map(|run| run.start..=run.end - 1)
     }
 
     pub fn union_of<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
@@ -91,6 +95,14 @@ impl RankSet {
     }
 }
 
+impl PartialEq for RankSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.0.runs().eq(other.0.runs())
+    }
+}
+
+impl Eq for RankSet {}
+
 impl From<Rank> for RankSet {
     fn from(rank: Rank) -> Self {
         Self::from_iter([rank])
@@ -99,20 +111,23 @@ impl From<Rank> for RankSet {
 
 impl From<Range<u32>> for RankSet {
     fn from(range: Range<u32>) -> Self {
-        let last = range.end.checked_sub(1);
-        Self(last.map(|last| range.start..=last).into_iter().collect())
+        let mut set = Self::default();
+        set.0.insert(range);
+        set
     }
 }
 
 impl FromIterator<Rank> for RankSet {
     fn from_iter<I: IntoIterator<Item = Rank>>(ranks: I) -> Self {
-        Self(ranks.into_iter().map(|rank| rank.0).collect())
+        let mut set = Self::default();
+        ranks.into_iter().for_each(|rank| set.insert(rank));
+        set
     }
 }
 
 impl BitOrAssign<&RankSet> for RankSet {
     fn bitor_assign(&mut self, other: &RankSet) {
-        self.0 |= &other.0;
+        self.0.add(&other.0);
     }
 }
 
@@ -120,7 +135,7 @@ impl BitAnd for &RankSet {
     type Output = RankSet;
 
     fn bitand(self, other: Self) -> RankSet {
-        RankSet(&self.0 & &other.0)
+        RankSet(self.0.shared_with(&other.0))
     }
 }
 
@@ -128,7 +143,13 @@ impl Sub for &RankSet {
     type Output = RankSet;
 
     fn sub(self, other: Self) -> RankSet {
-        RankSet(&self.0 - &other.0)
+        RankSet(self.0.without(&other.0))
+    }
+}
+
+impl fmt::Debug for RankSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{self}}}")
     }
 }
 
@@ -154,14 +175,16 @@ impl FromStr for RankSet {
         let parse_range = |item: &str| {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-            (first <= last && last < MAX_RANKS).then_some(first..=last)
+            (first <= last && last < MAX_RANKS).then(|| first..last + 1)
         };
-        text.split(',')
+        let runs = text
+            .split(',')
             .map(str::trim)
             .filter(|item| !item.is_empty())
-            .map(|item| parse_range(item).ok_or_else(|| RankSetError(item.to_owned())))
-            .collect::<Result<_, _>>()
-            .map(Self)
+            .map(|item| parse_range(item).ok_or_else(|| RankSetError(item.to_owned())));
+        let mut runs = runs.collect::<Result<Vec<Range<u32>>, _>>()?;
+        runs.sort_by_key(|run| run.start);
+        Ok(Self(Numbers::of_runs(runs)))
     }
 }
 
@@ -173,10 +196,11 @@ impl Serialize for RankSet {
             return serializer.collect_str(self);
         }
         let mut previous = 0;
-        serializer.collect_seq(self.ranges().map(|range| {
+        let pairs = Vec::from_iter(self.ranges().map(|range| {
             let (first, last) = range.into_inner();
             (first - std::mem::replace(&mut previous, last), last - first)
-        }))
+        }));
+        pairs.serialize(serializer)
     }
 }
 
@@ -192,21 +216,67 @@ impl<'de> Deserialize<'de> for RankSet {
             .map(|(distance, extra)| {
                 let first = last.checked_add(distance)?;
                 last = first.checked_add(extra)?;
-                (last < MAX_RANKS).then_some(first..=last)
+                (last < MAX_RANKS).then(|| first..last + 1)
             })
             .collect::<Option<_>>()
-            .map(Self)
+            .map(|runs| Self(Numbers::of_runs(runs)))
             .ok_or_else(|| de::Error::custom("rank out of range"))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use proptest::prelude::*;
 
     use super::*;
 
+    /// Runs and strides, near and far, so that each form of storage meets each.
+    fn mixed() -> impl Strategy<Value = (RankSet, BTreeSet<u32>)> {
+        let length = prop_oneof![1..4u32, 1..600u32];
+        let piece = (
+            prop_oneof![5 => 0..500u32, 1 => 90_000..90_200u32],
+            length,
+            1..4usize,
+        );
+        prop::collection::vec(piece, 0..5).prop_map(|pieces| {
+            let (mut set, mut plain) = (RankSet::default(), BTreeSet::new());
+            for (first, length, stride) in pieces {
+                let ranks = (first..first + length).step_by(stride);
+                set |= &match stride {
+                    1 => RankSet::from(first..first + length),
+                    _ => ranks.clone().map(Rank).collect(),
+                };
+                plain.extend(ranks);
+            }
+            (set, plain)
+        })
+    }
+
     proptest! {
+        #[test]
+        fn agrees_with_a_plain_set((a, plain_a) in mixed(), (b, plain_b) in mixed()) {
+            for (set, plain) in [
+                (RankSet::union_of([&a, &b]), &plain_a | &plain_b),
+                (&a & &b, &plain_a & &plain_b),
+                (&a - &b, &plain_a - &plain_b),
+            ] {
+                prop_assert!(set.ranges().flatten().eq(plain.iter().copied()));
+                prop_assert_eq!((set.len(), set.is_empty()), (plain.len() as u64, plain.is_empty()));
+                let ends = [set.first(), set.last()].map(|end| end.map(|rank| rank.0));
+                prop_assert_eq!(ends, [plain.first().copied(), plain.last().copied()]);
+                prop_assert!((0..1200).all(|rank| set.contains(Rank(rank)) == plain.contains(&rank)));
+                prop_assert_eq!(set.is_subset(&a), plain.is_subset(&plain_a));
+                prop_assert_eq!(b.is_subset(&set), plain_b.is_subset(&plain));
+                prop_assert_eq!(set.is_disjoint(&b), plain.is_disjoint(&plain_b));
+                prop_assert_eq!(set == a, plain == plain_a);
+                prop_assert_eq!(set.to_string(), RankSet::from_iter(set.iter()).to_string());
+                let bytes = postcard::to_stdvec(&set).unwrap();
+                prop_assert_eq!(postcard::from_bytes::<RankSet>(&bytes).unwrap(), set);
+            }
+        }
+
         #[test]
         fn round_trips_through_text_and_bytes(
             ranks in prop::collection::btree_set(prop_oneof![0..40u32, 0..MAX_RANKS], 0..60)
@@ -230,7 +300,9 @@ mod tests {
         for text in ["x", "3-1", "-1", "1-", "0-4294967295"] {
             assert_eq!(text.parse::<RankSet>(), Err(RankSetError(text.into())));
         }
-        let overflowing = postcard::to_stdvec(&vec![(5u32, u32::MAX)]).unwrap();
-        assert!(postcard::from_bytes::<RankSet>(&overflowing).is_err());
+        for pair in [(5, u32::MAX), (u32::MAX, 5), (MAX_RANKS - 1, 1)] {
+            let bytes = postcard::to_stdvec(&vec![pair]).unwrap();
+            assert!(postcard::from_bytes::<RankSet>(&bytes).is_err());
+        }
     }
 }

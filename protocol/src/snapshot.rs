@@ -1,14 +1,13 @@
 //! Everything that is known about a job, or about some of its ranks.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::code::keep_greatest;
+use crate::join::join;
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Message, Pid, Rank, RankSet, RankState,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Message, Pids, RankSet, RankState,
     Record, Symbols, Thread,
 };
 
@@ -23,8 +22,9 @@ pub struct Snapshot {
     pub hosts: BTreeMap<String, RankSet>,
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
-    pub pids: BTreeMap<Rank, Pid>,
+    pub pids: Pids,
     /// The ranks that have so many threads like this one.
+    #[serde(with = "crate::thread_table")]
     pub threads: BTreeMap<(Thread, u32), RankSet>,
     pub symbols: Symbols,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
@@ -67,11 +67,15 @@ impl Snapshot {
         self.sampling = self.sampling.max(other.sampling);
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
-        keep_greatest(&mut self.pids, other.pids);
+        self.pids.merge(other.pids);
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
-        merge_communicators(&mut self.communicators, other.communicators);
-        merge_communicators(&mut self.objects, other.objects);
+        join(
+            &mut self.communicators,
+            other.communicators,
+            Communicator::merge,
+        );
+        join(&mut self.objects, other.objects, Communicator::merge);
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
         unite(&mut self.gaps, other.gaps);
@@ -102,21 +106,5 @@ impl Snapshot {
 }
 
 fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
-    for (key, ranks) in other {
-        match map.entry(key) {
-            Entry::Occupied(mut known) => *known.get_mut() |= &ranks,
-            Entry::Vacant(new) => drop(new.insert(ranks)),
-        }
-    }
-}
-
-type Communicators = BTreeMap<CommunicatorId, Communicator>;
-
-fn merge_communicators(all: &mut Communicators, other: Communicators) {
-    for (id, communicator) in other {
-        match all.get_mut(&id) {
-            Some(known) => known.merge(communicator),
-            None => drop(all.insert(id, communicator)),
-        }
-    }
+    join(map, other, |known, ranks| *known |= &ranks);
 }

@@ -95,6 +95,7 @@ prop_compose! {
         let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None };
         let states = by_value(pids.iter().map(|(&rank, &pid)| (rank, state(pid))));
         let (messages, silent_hosts) = (by_value(queues), hosts.clone());
+        let pids = Pids::from_iter(pids);
         let sampling = Sampling { samples, interval: Duration::from_millis(interval) };
         let cost = Cost {
             longest_hold: Duration::from_millis(hold),

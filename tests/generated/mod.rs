@@ -124,9 +124,9 @@ impl Generated {
     pub fn parts(&self, host: u32) -> [Snapshot; 3] {
         let ranks = self.ranks_on(host);
         let (mut stacks, mut queues) = (Unfolded::default(), Unfolded::default());
-        for (rank, slot) in ranks.iter().zip(0..) {
-            let pid = Pid(200_000 + (scatter(host) % 100_000) as i32 + 3 * slot);
-            stacks.part.pids.insert(rank, pid);
+        let pid = |slot| Pid(200_000 + (scatter(host) % 100_000) as i32 + 3 * slot);
+        let pids: Pids = ranks.iter().zip((0..).map(pid)).collect();
+        for (rank, pid) in pids.iter() {
             for thread in code::threads(self.place(rank), scatter(rank.0) % self.spin_spots) {
                 stacks
                     .part
@@ -142,6 +142,7 @@ impl Generated {
             queues.add_messages(rank, self.messages(rank));
         }
         let (mut stacks, mut queues) = (stacks.fold(), queues.fold());
+        stacks.pids = pids;
         stacks.sampling = Sampling {
             samples: 3,
             interval: Duration::from_millis(500),

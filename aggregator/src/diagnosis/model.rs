@@ -28,7 +28,7 @@ pub struct Model<'a> {
 #[derive(Clone, Copy)]
 pub struct Blocked<'a> {
     /// Its place among the threads of the rank's state.
-    pub thread: Option<usize>,
+    pub thread: Option<u32>,
     pub call: &'a str,
     /// One of its needs is enough.
     pub any: bool,

@@ -82,7 +82,7 @@ struct Threads {
     /// Its waits in MPI count as evidence.
     stood_still: bool,
     /// Below `MPI_THREAD_MULTIPLE`, no other thread may call MPI while this one is inside it.
-    sole_caller: Option<usize>,
+    sole_caller: Option<u32>,
 }
 
 impl Threads {
@@ -103,7 +103,9 @@ impl Threads {
         Self {
             releases: releases.collect(),
             stood_still: record.is_some(),
-            sole_caller: caller.filter(|_| is_serial && behaviour.state.calls().count() == 1),
+            sole_caller: caller
+                .map(|at| at as u32)
+                .filter(|_| is_serial && behaviour.state.calls().count() == 1),
         }
     }
 }
@@ -153,8 +155,8 @@ fn add_threads(
         return add_call(graph, node, (call, needs), node_of);
     }
     let first = graph.nodes(threads.releases.len());
-    for (index, release) in threads.releases.iter().enumerate() {
-        let thread = first + index as Node;
+    for (index, release) in (0..).zip(&threads.releases) {
+        let thread = first + index;
         graph.needs_any(node, [thread]);
         match (
             calls.next_if(|(call, _)| call.thread == Some(index)),

@@ -1,7 +1,9 @@
 //! Folding many messages into few patterns, such as "ranks 0-63 receive from rank+1".
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
+use foldhash::HashMap;
 use whyhang_protocol::{Peer, Rank, RankSet, Tag};
 
 /// How a rank's peer follows from the rank.
@@ -86,30 +88,30 @@ fn relate(pairs: &[(Rank, Peer)], size: u32) -> Vec<(RankSet, Peers)> {
     let size = i64::from(size.max(1));
     let readings = |&(rank, peer): &(Rank, Peer)| {
         let Peer::Rank(other) = peer else {
-            return [Relation::Is(peer); 2];
+            return None;
         };
-        let ahead = (i64::from(other.0) - i64::from(rank.0)).rem_euclid(size);
-        [
-            Relation::Offset(if ahead > size / 2 {
+        let ahead = match i64::from(other.0) - i64::from(rank.0) {
+            near if (0..size).contains(&near) => near,
+            far => far.rem_euclid(size),
+        };
+        Some((
+            if ahead > size / 2 {
                 ahead - size
             } else {
                 ahead
-            }),
-            Relation::Is(peer),
-        ]
+            },
+            other,
+        ))
     };
-    let mut all: Vec<_> = pairs.iter().flat_map(readings).collect();
-    all.sort_unstable();
-    let frequency = |relation: &Relation| {
-        all.partition_point(|r| r <= relation) - all.partition_point(|r| r < relation)
-    };
+    let offsets = repeated(pairs.iter().filter_map(readings).map(|(offset, _)| offset));
+    let ranks = repeated(pairs.iter().filter_map(readings).map(|(_, rank)| rank));
     let mut chosen = BTreeMap::<Relation, Vec<Rank>>::new();
     for pair in pairs {
-        let [offset, fixed] = readings(pair);
-        let relation = if frequency(&offset) > frequency(&fixed) {
-            offset
-        } else {
-            fixed
+        let relation = match readings(pair) {
+            Some((offset, rank)) if offsets.get(&offset) > ranks.get(&rank) => {
+                Relation::Offset(offset)
+            }
+            _ => Relation::Is(pair.1),
         };
         chosen.entry(relation).or_default().push(pair.0);
     }
@@ -135,4 +137,13 @@ fn relate(pairs: &[(Rank, Peer)], size: u32) -> Vec<(RankSet, Peers)> {
         )
     });
     others.into_iter().chain(fixed).collect()
+}
+
+/// How often each value occurs that does so more than once.
+fn repeated<T: Ord + Hash + Copy>(values: impl Iterator<Item = T>) -> HashMap<T, usize> {
+    let mut values = Vec::from_iter(values);
+    // They are nearly in order, which the stable sort makes use of.
+    values.sort();
+    let runs = values.chunk_by(T::eq).filter(|run| run.len() > 1);
+    runs.map(|run| (run[0], run.len())).collect()
 }

@@ -25,7 +25,7 @@ pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
     if culprits.len() <= MAX_PIDS {
         for rank in culprits.iter() {
             if let Some((host, ..)) = hosts.iter().find(|(_, ranks, _)| ranks.contains(rank))
-                && let Some(pid) = snapshot.pids.get(&rank)
+                && let Some(pid) = snapshot.pids.find(rank)
             {
                 page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));
             }

@@ -27,7 +27,7 @@ struct Document<'a> {
     moving: &'a RankSet,
     hosts: &'a BTreeMap<String, RankSet>,
     silent_hosts: &'a BTreeMap<String, RankSet>,
-    pids: &'a BTreeMap<Rank, Pid>,
+    pids: BTreeMap<Rank, Pid>,
     sampling: Sampling,
 }
 
@@ -128,7 +128,7 @@ pub fn render(report: &Report) -> String {
         moving: &report.diagnosis.moving,
         hosts: &snapshot.hosts,
         silent_hosts: &snapshot.silent_hosts,
-        pids: &snapshot.pids,
+        pids: snapshot.pids.iter().collect(),
         sampling: Sampling {
             samples: snapshot.sampling.samples,
             interval_seconds: snapshot.sampling.interval.as_secs_f64(),

@@ -70,7 +70,7 @@ pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet)
     builder.settled = &builder.settled - stopped;
     let mut needs = Vec::new();
     for (rank, behaviour) in states.each() {
-        for (index, thread) in behaviour.state.threads.iter().enumerate() {
+        for (index, thread) in (0..).zip(&behaviour.state.threads) {
             if let (Wait::Mpi(call), Some(record)) = (&thread.wait, behaviour.record) {
                 needs.clear();
                 let awaited = record.awaited_by(call);
@@ -132,7 +132,7 @@ impl<'a> Builder<'a, '_> {
 
     fn add_call(
         &mut self,
-        (rank, thread): (Rank, usize),
+        (rank, thread): (Rank, u32),
         record: &Record,
         call: &'a ActiveCall,
         needs: &[Need<'a>],

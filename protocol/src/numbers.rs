@@ -1,0 +1,270 @@
+//! The storage of a rank set: runs while they are few, and a bit for each rank once they are many.
+//!
+//! Thousands of hosts each add a few ranks to the same sets, anywhere in them. `range-set-blaze`
+//! and `roaring` both search for the place of each; `docs/benchmarks.md` has what that costs.
+
+use std::ops::Range;
+
+const WORD: u32 = u64::BITS;
+/// Bits are used once they take at most this many times the memory of the runs. That also bounds
+/// what a few bytes of a file can ask for.
+const MAX_WASTE: usize = 16;
+const ALWAYS_RUNS: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Numbers {
+    store: Store,
+    len: u32,
+}
+
+#[derive(Clone)]
+enum Store {
+    /// In order, not empty, and not touching.
+    Runs(Vec<Range<u32>>),
+    /// The last word is not zero.
+    Bits(Vec<u64>),
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::Runs(Vec::new())
+    }
+}
+
+impl Numbers {
+    /// `runs` are not empty, and in the order of their starts.
+    pub fn of_runs(mut runs: Vec<Range<u32>>) -> Self {
+        runs.dedup_by(|next, run| {
+            let touches = next.start <= run.end;
+            if touches {
+                run.end = run.end.max(next.end);
+            }
+            touches
+        });
+        let mut numbers = Self {
+            len: runs.iter().map(|run| run.end - run.start).sum(),
+            store: Store::Runs(runs),
+        };
+        numbers.use_bits_if_crowded();
+        numbers
+    }
+
+    fn of_words(mut words: Vec<u64>) -> Self {
+        words.truncate(
+            words
+                .iter()
+                .rposition(|&word| word != 0)
+                .map_or(0, |last| last + 1),
+        );
+        let len = words.iter().map(|word| word.count_ones()).sum();
+        let is_sparse = len as usize * MAX_WASTE <= words.len();
+        let numbers = Self {
+            store: Store::Bits(words),
+            len,
+        };
+        match is_sparse {
+            true => Self::of_runs(numbers.runs().collect()),
+            false => numbers,
+        }
+    }
+
+    fn use_bits_if_crowded(&mut self) {
+        if let Store::Runs(runs) = &self.store
+            && runs.len() > ALWAYS_RUNS
+            && runs.len() * MAX_WASTE > (self.end() / WORD) as usize
+        {
+            self.store = Store::Bits(self.to_words());
+        }
+    }
+
+    fn to_words(&self) -> Vec<u64> {
+        match &self.store {
+            Store::Bits(words) => words.clone(),
+            Store::Runs(runs) => {
+                let mut words = vec![0; self.end().div_ceil(WORD) as usize];
+                (runs.iter().flat_map(masks)).for_each(|(at, mask)| words[at] |= mask);
+                words
+            }
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// One more than the greatest.
+    pub fn end(&self) -> u32 {
+        match &self.store {
+            Store::Runs(runs) => runs.last().map_or(0, |run| run.end),
+            Store::Bits(words) => {
+                (words.last()).map_or(0, |last| (words.len() as u32 - 1) * WORD + last.ilog2() + 1)
+            }
+        }
+    }
+
+    #[inline]
+    pub fn contains(&self, number: u32) -> bool {
+        match &self.store {
+            Store::Runs(runs) => {
+                let run = runs.get(runs.partition_point(|run| run.end <= number));
+                run.is_some_and(|run| run.start <= number)
+            }
+            Store::Bits(words) => (words.get((number / WORD) as usize))
+                .is_some_and(|word| word >> (number % WORD) & 1 != 0),
+        }
+    }
+
+    #[inline]
+    pub fn insert(&mut self, new: Range<u32>) {
+        match &mut self.store {
+            _ if new.is_empty() => {}
+            Store::Runs(runs) => match runs.last_mut() {
+                Some(last) if last.end == new.start => {
+                    last.end = new.end;
+                    self.len += new.end - new.start;
+                }
+                _ => {
+                    self.len += insert_run(runs, new);
+                    self.use_bits_if_crowded();
+                }
+            },
+            Store::Bits(words) if new.len() == 1 && ((new.start / WORD) as usize) < words.len() => {
+                let (word, shift) = (&mut words[(new.start / WORD) as usize], new.start % WORD);
+                self.len += (!*word >> shift & 1) as u32;
+                *word |= 1 << shift;
+            }
+            Store::Bits(words) => {
+                words.resize(words.len().max(new.end.div_ceil(WORD) as usize), 0);
+                for (at, mask) in masks(&new) {
+                    self.len += (mask & !words[at]).count_ones();
+                    words[at] |= mask;
+                }
+            }
+        }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Range<u32>> {
+        self.runs_within(0..self.end())
+    }
+
+    fn runs_within(&self, mut rest: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        let mut index = match &self.store {
+            Store::Runs(runs) => runs.partition_point(|run| run.end <= rest.start),
+            Store::Bits(_) => 0,
+        };
+        std::iter::from_fn(move || {
+            let run = match &self.store {
+                Store::Runs(runs) => {
+                    let run = runs.get(index)?;
+                    run.start.max(rest.start)..run.end.min(rest.end)
+                }
+                Store::Bits(words) => {
+                    let start = find_bit(words, true, &rest);
+                    start..find_bit(words, false, &(start..rest.end))
+                }
+            };
+            (index, rest.start) = (index + 1, run.end);
+            (!run.is_empty()).then_some(run)
+        })
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        match &other.store {
+            _ if self.len == 0 => self.clone_from(other),
+            Store::Runs(runs) => runs.iter().for_each(|run| self.insert(run.clone())),
+            Store::Bits(theirs) => {
+                let mut words = self.to_words();
+                words.resize(words.len().max(theirs.len()), 0);
+                (words.iter_mut().zip(theirs)).for_each(|(own, theirs)| *own |= theirs);
+                *self = Self::of_words(words);
+            }
+        }
+    }
+
+    /// Like `without`, it costs little for a small set however large the other is.
+    pub fn shared_with(&self, other: &Self) -> Self {
+        let (few, many) = match (&self.store, &other.store) {
+            (Store::Bits(own), Store::Bits(theirs)) => {
+                return Self::of_words(own.iter().zip(theirs).map(|(a, b)| a & b).collect());
+            }
+            (Store::Runs(own), Store::Runs(theirs)) if theirs.len() < own.len() => (other, self),
+            (Store::Runs(_), _) => (self, other),
+            _ => (other, self),
+        };
+        Self::of_runs(few.runs().flat_map(|run| many.runs_within(run)).collect())
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        let Store::Runs(runs) = &self.store else {
+            let mut words = self.to_words();
+            match &other.store {
+                Store::Bits(theirs) => words.iter_mut().zip(theirs).for_each(|(a, b)| *a &= !b),
+                Store::Runs(_) => {
+                    let runs = other.runs_within(0..self.end());
+                    (runs.flat_map(|run| masks(&run))).for_each(|(at, mask)| words[at] &= !mask);
+                }
+            }
+            return Self::of_words(words);
+        };
+        let mut left = Vec::new();
+        for run in runs {
+            let mut start = run.start;
+            for hole in other
+                .runs_within(run.clone())
+                .chain(std::iter::once(run.end..run.end))
+            {
+                left.extend((start < hole.start).then_some(start..hole.start));
+                start = hole.end;
+            }
+        }
+        Self::of_runs(left)
+    }
+}
+
+/// Gives how many numbers are new.
+fn insert_run(runs: &mut Vec<Range<u32>>, new: Range<u32>) -> u32 {
+    let first = runs.partition_point(|run| run.end < new.start);
+    let count = runs[first..]
+        .iter()
+        .take_while(|run| run.start <= new.end)
+        .count();
+    let touched = &runs[first..first + count];
+    let before: u32 = touched.iter().map(|run| run.end - run.start).sum();
+    let joined = (touched.iter()).fold(new, |all, run| {
+        all.start.min(run.start)..all.end.max(run.end)
+    });
+    let added = joined.end - joined.start - before;
+    if count == 0 {
+        runs.insert(first, joined);
+    } else {
+        runs[first] = joined;
+        runs.drain(first + 1..first + count);
+    }
+    added
+}
+
+/// The words that a run which is not empty touches, and its bits in each.
+#[inline]
+fn masks(run: &Range<u32>) -> impl Iterator<Item = (usize, u64)> + use<> {
+    let (first, last) = (run.start, run.end - 1);
+    (first / WORD..last / WORD + 1).map(move |at| {
+        let from = u64::MAX << first.saturating_sub(at * WORD);
+        let until = u64::MAX >> (at * WORD + WORD - 1).saturating_sub(last);
+        (at as usize, from & until)
+    })
+}
+
+/// The first such bit in `range`, or else its end.
+#[inline]
+fn find_bit(words: &[u64], set: bool, range: &Range<u32>) -> u32 {
+    let mut at = range.start;
+    while at < range.end {
+        let word = words.get((at / WORD) as usize).copied().unwrap_or(0);
+        match (if set { word } else { !word }) >> (at % WORD) {
+            0 => at = (at | (WORD - 1)).saturating_add(1),
+            rest => return range.end.min(at + rest.trailing_zeros()),
+        }
+    }
+    range.end
+}

@@ -1,0 +1,68 @@
+//! The encoding of a snapshot's threads. Ranks that spin in one MPI call are caught at dozens of
+//! instructions, so each stack gives only the frames in which it differs from the one before.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{Frame, Motion, RankSet, Thread, ThreadState};
+
+type Threads = BTreeMap<(Thread, u32), RankSet>;
+
+/// So that a few bytes cannot ask for much memory.
+const MAX_SHARED: u8 = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Row<'a> {
+    is_main: bool,
+    shared_frames: u8,
+    own_frames: Cow<'a, [Frame]>,
+    state: Cow<'a, ThreadState>,
+    motion: Motion,
+    copies: u32,
+    ranks: Cow<'a, RankSet>,
+}
+
+pub fn serialize<S: Serializer>(threads: &Threads, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut previous = &[][..];
+    serializer.collect_seq(threads.iter().map(|((thread, copies), ranks)| {
+        let pairs = std::mem::replace(&mut previous, &thread.frames)
+            .iter()
+            .zip(&thread.frames);
+        let shared = pairs
+            .take(MAX_SHARED.into())
+            .take_while(|(a, b)| a == b)
+            .count();
+        Row {
+            is_main: thread.is_main,
+            shared_frames: shared as u8,
+            own_frames: Cow::Borrowed(&thread.frames[shared..]),
+            state: Cow::Borrowed(&thread.state),
+            motion: thread.motion,
+            copies: *copies,
+            ranks: Cow::Borrowed(ranks),
+        }
+    }))
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Threads, D::Error> {
+    let rows = Vec::<Row>::deserialize(deserializer)?;
+    let mut threads = Vec::<((Thread, u32), _)>::with_capacity(rows.len());
+    for row in rows {
+        let previous = threads
+            .last()
+            .map_or(&[][..], |((thread, _), _)| &thread.frames);
+        let shared = (previous.get(..row.shared_frames.into()))
+            .filter(|_| row.shared_frames <= MAX_SHARED)
+            .ok_or_else(|| serde::de::Error::custom("a stack shares frames that are not there"))?;
+        let thread = Thread {
+            is_main: row.is_main,
+            frames: [shared, &row.own_frames].concat(),
+            state: row.state.into_owned(),
+            motion: row.motion,
+        };
+        threads.push(((thread, row.copies), row.ranks.into_owned()));
+    }
+    Ok(BTreeMap::from_iter(threads))
+}
