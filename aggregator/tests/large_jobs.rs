@@ -12,6 +12,7 @@ fn small(fault: Fault, recorded: bool) -> Generated {
     Generated {
         fault,
         recorded,
+        cyclic: fault == Fault::Strided,
         hosts: 8,
         ranks_per_host: 2,
         spin_spots: 1,

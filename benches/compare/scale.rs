@@ -29,7 +29,12 @@ pub fn a_million_ranks() {
             "queues only"
         };
         let (size, fault) = (whole.size(), whole.fault);
-        println!("\n{size} generated ranks on {HOSTS} hosts: {fault:?}, {evidence}");
+        let layout = if whole.cyclic {
+            "round-robin"
+        } else {
+            "in blocks"
+        };
+        println!("\n{size} generated ranks {layout} on {HOSTS} hosts: {fault:?}, {evidence}");
         let inputs = [HOSTS, HOSTS / 10].map(|hosts| {
             let file = tempfile::NamedTempFile::new().unwrap();
             Generated { hosts, ..whole }.send_all(BufWriter::new(&file));

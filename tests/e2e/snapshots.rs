@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use crate::support::*;
-use crate::{odd_rank, settled};
+use crate::{RING, odd_rank, settled};
 
 #[test]
 fn a_snapshot_gives_the_same_report_without_the_job_or_its_files() {
@@ -35,6 +35,26 @@ fn a_snapshot_gives_the_same_report_without_the_job_or_its_files() {
         "old\n",
         "the file is replaced, not rewritten"
     );
+}
+
+#[test]
+fn the_ranks_of_a_real_ring_fold_into_few_states() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, RING, "");
+    let (_, report) = sandbox.run_watched("--save saved", &Mpi::OpenMpi4.job(16, "./app"));
+    assert_eq!(
+        (&*report.verdict, report.blame()),
+        ("deadlock", ("receive-cycle", "0-15"))
+    );
+    let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
+    let snapshot = whyhang_protocol::file::decode(saved).unwrap();
+    // The last rank wraps round, and a busy machine may not give every rank its turn.
+    assert!(
+        (2..=3).contains(&snapshot.states.len()),
+        "{:#?}",
+        snapshot.states
+    );
+    assert_eq!((snapshot.messages.len(), snapshot.objects.len()), (2, 1));
 }
 
 #[test]

@@ -58,6 +58,23 @@ fn a_stopped_rank_stands_out_among_equal_stacks() {
     assert_eq!(sandbox.attach(job.process()).blame(), ("suspended", ""));
 }
 
+#[test]
+fn ranks_under_the_launcher_of_another_mpi_are_separate_worlds() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, RING, "");
+    let job = Mpi::OpenMpi4.job(3, "./app");
+    let outcome = sandbox.run(&format!(
+        "whyhang run --timeout 5 --format json --output report -- {job}"
+    ));
+    assert_eq!(outcome.stdout.matches("ready 0 ").count(), 3, "{outcome:?}");
+    let report = Report::parse(&sandbox.must("cat report"));
+    assert_eq!(
+        (&*report.verdict, report.blame()),
+        ("stalled", ("separate-worlds", "0-2"))
+    );
+    assert_eq!(report.findings.len(), 1);
+}
+
 fn in_mode(mpi: Mpi, mode: &str, flags: &str) -> (Sandbox, Job) {
     let sandbox = Sandbox::new();
     sandbox.build(mpi, MOTION, &format!("-rdynamic {flags}"));

@@ -23,7 +23,7 @@ pub enum Fault {
     Straggler,
     /// Every rank receives from the next.
     Ring,
-    /// Ranks are dealt round-robin to hosts, and to five lines, of which one makes another call.
+    /// Ranks are dealt round-robin to five lines, of which one makes another call.
     Strided,
 }
 
@@ -32,6 +32,8 @@ pub struct Generated {
     pub fault: Fault,
     /// As under `whyhang run`. Otherwise there are only stacks and queues.
     pub recorded: bool,
+    /// Ranks are dealt round-robin to hosts too, and not in blocks.
+    pub cyclic: bool,
     pub hosts: u32,
     pub ranks_per_host: u32,
     /// At how many instructions of MPI's progress loop the waiting ranks are caught.
@@ -40,11 +42,13 @@ pub struct Generated {
 
 impl Generated {
     pub fn all(hosts: u32) -> impl Iterator<Item = Self> {
-        let faults = [Fault::Straggler, Fault::Ring, Fault::Strided].into_iter();
-        faults.flat_map(move |fault| {
+        let faults = [Fault::Straggler, Fault::Ring, Fault::Strided].map(|fault| (fault, false));
+        let faults = faults.into_iter().chain([(Fault::Strided, true)]);
+        faults.flat_map(move |(fault, cyclic)| {
             [true, false].map(|recorded| Self {
                 fault,
                 recorded,
+                cyclic,
                 hosts,
                 ranks_per_host: 128,
                 spin_spots: 24,
@@ -61,9 +65,9 @@ impl Generated {
     }
 
     pub fn ranks_on(&self, host: u32) -> RankSet {
-        let rank = |slot| match self.fault {
-            Fault::Strided => slot * self.hosts + host,
-            _ => host * self.ranks_per_host + slot,
+        let rank = |slot| match self.cyclic {
+            true => slot * self.hosts + host,
+            false => host * self.ranks_per_host + slot,
         };
         (0..self.ranks_per_host).map(rank).map(Rank).collect()
     }
