@@ -249,3 +249,21 @@ fn peers_outside_the_job_and_ranks_with_two_states_cause_no_panic() {
         }
     }
 }
+
+#[test]
+fn ranks_that_each_name_another_root_are_a_mismatch() {
+    let mut snapshot = without(small(Fault::Strided, true), &[]);
+    for (state, ranks) in std::mem::take(&mut snapshot.states) {
+        for rank in ranks.iter() {
+            let mut own = state.clone();
+            let objects = own.record.as_mut().unwrap().objects.values_mut();
+            objects.for_each(|object| object.history.last_mut().unwrap().root = Some(rank));
+            snapshot.states.insert(own, rank.into());
+        }
+    }
+    let report = json(&snapshot);
+    assert_eq!(
+        (&report["deadlocked"], kinds(&report)),
+        (&json!("0-15"), vec!["collective-mismatch"])
+    );
+}

@@ -10,9 +10,10 @@ use nix::time::{ClockId, clock_gettime};
 use whyhang_aggregator::{Detail, Report};
 
 use self::generated::Generated;
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Target, cpu, row};
 
 const HOSTS: u32 = 8192;
+const RUNS: usize = 5;
 /// `HOSTS,CASE,FILE` makes this process the child that reports on one case, so that its peak
 /// memory is that case's alone.
 const CHILD: &str = "WHYHANG_BENCH_SCALE";
@@ -40,7 +41,7 @@ pub fn a_million_ranks() {
             Generated { hosts, ..whole }.send_all(BufWriter::new(&file));
             (hosts, file)
         });
-        let [gathering, reporting, total, memory, ratio] = medians(|| {
+        let mut runs = [(); RUNS].map(|()| {
             let [[gathering, total, memory], [_, tenth, _]] =
                 inputs.each_ref().map(|(hosts, file)| {
                     let (file, program) = (file.path().display(), program.display());
@@ -52,6 +53,10 @@ pub fn a_million_ranks() {
                     [(); 3].map(|()| figures.next().unwrap().parse::<f64>().unwrap())
                 });
             [gathering, total - gathering, total, memory, total / tenth]
+        });
+        let [gathering, reporting, total, memory, ratio] = std::array::from_fn(|figure| {
+            runs.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
+            runs[RUNS / 2][figure]
         });
         let sent = inputs[0].1.as_file().metadata().unwrap().len() as f64;
         row(

@@ -1,11 +1,12 @@
 //! What a snapshot from a file or another host must satisfy before it is diagnosed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{MAX_RANKS, RankSet, RankState, Snapshot};
+use crate::{MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
 
 /// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
-/// visits every one. Threads, operations, channels, memberships and messages all count.
+/// visits every one. Threads, operations, channels and messages count, and so do the members of
+/// each communicator and of each pending collective.
 pub const MAX_EXPANDED_ENTRIES: u64 = 1 << 27;
 
 impl Snapshot {
@@ -32,8 +33,18 @@ impl Snapshot {
         let own = (states.chain(queues)).map(|(each, ranks)| each.saturating_mul(ranks.len()));
         // Only the members that were read are visited.
         let read = total(&self.states).max(total(&self.messages));
-        let shared = self.objects.values().chain(self.communicators.values());
-        let members = shared.map(|communicator| communicator.members().len().min(read));
+        let operations = self.records().flat_map(|(record, _)| &record.operations);
+        let collectives = operations.filter_map(|operation| match operation.kind {
+            OperationKind::Collective { number } => Some((operation.object, number)),
+            _ => None,
+        });
+        let collectives = BTreeSet::from_iter(collectives).into_iter();
+        let shared = (self.objects.values().chain(self.communicators.values()))
+            .chain(collectives.filter_map(|(object, _)| self.objects.get(&object)));
+        let members = shared.map(|communicator| {
+            let remote = communicator.remote_group.as_ref().map_or(0, RankSet::len);
+            read.min(communicator.group.len() + remote)
+        });
         own.chain(members).fold(0, u64::saturating_add)
     }
 }

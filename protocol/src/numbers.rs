@@ -170,14 +170,16 @@ impl Numbers {
     }
 
     pub fn add(&mut self, other: &Self) {
-        match &other.store {
+        match (&mut self.store, &other.store) {
             _ if self.len == 0 => self.clone_from(other),
-            Store::Runs(runs) => runs.iter().for_each(|run| self.insert(run.clone())),
-            Store::Bits(theirs) => {
-                let mut words = self.to_words();
+            (_, Store::Runs(runs)) => runs.iter().for_each(|run| self.insert(run.clone())),
+            (Store::Runs(_), _) => other.runs().for_each(|run| self.insert(run)),
+            (Store::Bits(words), Store::Bits(theirs)) => {
                 words.resize(words.len().max(theirs.len()), 0);
-                (words.iter_mut().zip(theirs)).for_each(|(own, theirs)| *own |= theirs);
-                *self = Self::of_words(words);
+                for (own, theirs) in words.iter_mut().zip(theirs) {
+                    self.len += (theirs & !*own).count_ones();
+                    *own |= theirs;
+                }
             }
         }
     }

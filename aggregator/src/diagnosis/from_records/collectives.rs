@@ -8,6 +8,10 @@ use super::{Builder, Members, Side, stood_still};
 use crate::diagnosis::model::{Meeting, Proof, Sites, Target, What};
 use crate::diagnosis::states::{Operation, Record};
 
+/// With more different calls than this, each is taken to wait for all members. Where every rank
+/// names itself as the root, the others of each would cost the square of their number.
+const MAX_SIDES: usize = 4;
+
 type Signature = (MpiCall, Option<Rank>);
 
 pub(super) struct Gathering {
@@ -115,6 +119,9 @@ impl Builder<'_, '_> {
         let certain =
             meeting.calls.len() > 1 || !behind.is_empty() || (is_forming && !strangers.is_empty());
         let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
+            if meeting.calls.len() > MAX_SIDES {
+                return (!are_together).then(|| (signature.clone(), all.target));
+            }
             let others = Some(&(&members - ranks) - &far_ahead)
                 .filter(|others| !others.is_empty() && !are_together)?;
             Some((signature.clone(), self.model.group(others)))

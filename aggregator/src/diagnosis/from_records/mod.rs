@@ -13,7 +13,7 @@ use whyhang_protocol::{
 
 use self::collectives::Gathering;
 use self::locks::Holders;
-use super::ledger::{Ledger, bucket, counts};
+use super::ledger::{Ledger, Outstanding, bucket, counts};
 use super::model::{Blocked, Model, Need, Proof, Target, What};
 use super::states::{Behaviour, Operation, Record, States};
 
@@ -35,6 +35,16 @@ struct Builder<'a, 's> {
     sides: HashMap<(CommunicatorId, Side), Members>,
     meetings: HashMap<(CommunicatorId, u64), Gathering>,
     holders: Holders,
+    /// Kept for the rank's next receive, since a master may have thousands of wildcards.
+    incoming: Incoming,
+}
+
+/// What is outstanding for a rank on an object, from one peer or from any.
+#[derive(Default)]
+struct Incoming {
+    key: Option<(Rank, CommunicatorId, Peer)>,
+    messages: Vec<Outstanding>,
+    is_complete: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,6 +73,7 @@ pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet)
         sides: HashMap::default(),
         meetings: HashMap::default(),
         holders: Holders::new(states),
+        incoming: Incoming::default(),
     };
     for (behaviour, record) in states.recorded() {
         builder.note(behaviour, record);
@@ -245,14 +256,22 @@ impl<'a> Builder<'a, '_> {
             }
             Peer::Unknown => return None,
         };
-        let (mut available, mut sure) = (0u64, 0u64);
-        for &sender in senders {
-            let outstanding = self.ledger.outstanding(object, sender, rank);
-            certain &= outstanding.is_some();
-            for messages in outstanding.iter().flatten().filter(|m| m.may_fit(tag)) {
-                available = available.saturating_add(messages.count);
-                sure = sure.saturating_add(messages.tag.map_or(0, |_| messages.count));
+        let (incoming, key) = (&mut self.incoming, Some((rank, object, from)));
+        if incoming.key != key {
+            incoming.key = key;
+            incoming.messages.clear();
+            incoming.is_complete = true;
+            for &sender in senders {
+                let outstanding = self.ledger.outstanding(object, sender, rank);
+                incoming.is_complete &= outstanding.is_some();
+                incoming.messages.extend(outstanding.into_iter().flatten());
             }
+        }
+        certain &= incoming.is_complete;
+        let (mut available, mut sure) = (0u64, 0u64);
+        for messages in incoming.messages.iter().filter(|m| m.may_fit(tag)) {
+            available = available.saturating_add(messages.count);
+            sure = sure.saturating_add(messages.tag.map_or(0, |_| messages.count));
         }
         let taken = match available {
             0 => 0,
