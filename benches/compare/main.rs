@@ -8,6 +8,7 @@ mod cluster;
 mod measure;
 mod queues;
 mod recorder;
+mod scale;
 mod stacks;
 
 fn main() {
@@ -15,13 +16,14 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 6] = [
-        ("cluster", cluster::beside_bare_srun),
+    let sections: [(&str, fn()); 7] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
+        ("cluster", cluster::beside_bare_srun),
+        ("scale", scale::a_million_ranks),
     ];
     for (name, section) in sections {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

@@ -2,10 +2,16 @@
 
 mod calls;
 mod code;
+mod consistency;
 pub mod file;
+mod fold;
 mod gap;
+mod join;
 pub mod link;
 mod message;
+mod numbers;
+mod peer;
+mod pids;
 mod queues;
 mod rank;
 mod search;
@@ -14,15 +20,20 @@ mod snapshot;
 mod state;
 mod text;
 mod thread;
+mod thread_table;
 pub mod wire;
 
 pub use calls::{CallKind, MpiCall, Part};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
+pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
-pub use queues::{Communicator, CommunicatorId, Message, Peer, Purpose, Queue, Tag};
+pub use peer::{FoldedPeer, Peer};
+pub use pids::Pids;
+pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use search::{
     Contact, Found, JobChoice, JobSummary, Layout, RankProcess, Scope, SearchError, Share, Survey,
@@ -31,7 +42,8 @@ pub use search::{
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
     ActiveCall, Baseline, Cause, Channel, Collective, Failure, ObjectState, Operation,
-    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, Tally, ThreadWait, Wait,
+    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, TURN, Tally, ThreadWait,
+    Wait,
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};

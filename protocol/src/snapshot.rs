@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::code::keep_greatest;
+use crate::join::join;
 use crate::{
-    Communicator, CommunicatorId, Gap, MAX_RANKS, Message, Pid, Rank, RankSet, RankState, Record,
-    Symbols, Thread,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Message, Pids, RankSet, RankState,
+    Record, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -22,14 +22,16 @@ pub struct Snapshot {
     pub hosts: BTreeMap<String, RankSet>,
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
-    pub pids: BTreeMap<Rank, Pid>,
+    pub pids: Pids,
     /// The ranks that have so many threads like this one.
+    #[serde(with = "crate::thread_table")]
     pub threads: BTreeMap<(Thread, u32), RankSet>,
     pub symbols: Symbols,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
-    /// In the order of posting or arrival. A rank whose queues are unknown has no entry.
-    pub messages: BTreeMap<Rank, Vec<Message>>,
-    pub states: BTreeMap<Rank, RankState>,
+    /// The ranks that have just these messages, in the order of posting or arrival. A rank whose
+    /// queues are unknown is in no set. [`Unfolded`](crate::Unfolded) fills this and `states`.
+    pub messages: BTreeMap<Vec<Message<FoldedPeer>>, RankSet>,
+    pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.
     pub objects: BTreeMap<CommunicatorId, Communicator>,
     pub gaps: BTreeMap<Gap, RankSet>,
@@ -53,9 +55,9 @@ pub struct Cost {
 
 impl Snapshot {
     /// The ranks that have the recorder, with what it had noted.
-    pub fn records(&self) -> impl Iterator<Item = (Rank, &Record)> {
+    pub fn records(&self) -> impl Iterator<Item = (&Record<FoldedPeer>, &RankSet)> {
         let states = self.states.iter();
-        states.filter_map(|(&rank, state)| Some((rank, state.record.as_ref()?)))
+        states.filter_map(|(state, ranks)| Some((state.record.as_ref()?, ranks)))
     }
 
     /// Associative and commutative, so parts may arrive in any order and through any tree.
@@ -65,13 +67,17 @@ impl Snapshot {
         self.sampling = self.sampling.max(other.sampling);
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
-        keep_greatest(&mut self.pids, other.pids);
+        self.pids.merge(other.pids);
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
-        merge_communicators(&mut self.communicators, other.communicators);
-        merge_communicators(&mut self.objects, other.objects);
-        keep_greatest(&mut self.states, other.states);
-        keep_greatest(&mut self.messages, other.messages);
+        join(
+            &mut self.communicators,
+            other.communicators,
+            Communicator::merge,
+        );
+        join(&mut self.objects, other.objects, Communicator::merge);
+        unite(&mut self.states, other.states);
+        unite(&mut self.messages, other.messages);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
         self.cost.debug_info = self.cost.debug_info.max(other.cost.debug_info);
@@ -88,28 +94,17 @@ impl Snapshot {
         RankSet::union_of(self.threads.values())
     }
 
-    /// Whether every set of ranks is filled and lies within the job.
-    pub fn is_consistent(&self) -> bool {
-        let mut sets = (self.hosts.values())
-            .chain(self.threads.values())
-            .chain(self.gaps.values());
-        self.size <= MAX_RANKS && sets.all(|set| set.last().is_some_and(|r| r.0 < self.size))
+    /// The ranks whose message queues are known.
+    pub fn queues_read(&self) -> RankSet {
+        RankSet::union_of(self.messages.values())
+    }
+
+    pub fn with_gap(&self, kind: GapKind) -> RankSet {
+        let gaps = self.gaps.iter().filter(|(gap, _)| gap.kind == kind);
+        RankSet::union_of(gaps.map(|(_, ranks)| ranks))
     }
 }
 
 fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
-    for (key, ranks) in other {
-        *map.entry(key).or_default() |= &ranks;
-    }
-}
-
-type Communicators = BTreeMap<CommunicatorId, Communicator>;
-
-fn merge_communicators(all: &mut Communicators, other: Communicators) {
-    for (id, communicator) in other {
-        match all.get_mut(&id) {
-            Some(known) => known.merge(communicator),
-            None => drop(all.insert(id, communicator)),
-        }
-    }
+    join(map, other, |known, ranks| *known |= &ranks);
 }

@@ -26,7 +26,8 @@ struct Document<'a> {
     deadlocked: &'a RankSet,
     moving: &'a RankSet,
     hosts: &'a BTreeMap<String, RankSet>,
-    pids: &'a BTreeMap<Rank, Pid>,
+    silent_hosts: &'a BTreeMap<String, RankSet>,
+    pids: BTreeMap<Rank, Pid>,
     sampling: Sampling,
 }
 
@@ -126,7 +127,8 @@ pub fn render(report: &Report) -> String {
         deadlocked: &report.diagnosis.deadlocked,
         moving: &report.diagnosis.moving,
         hosts: &snapshot.hosts,
-        pids: &snapshot.pids,
+        silent_hosts: &snapshot.silent_hosts,
+        pids: snapshot.pids.iter().collect(),
         sampling: Sampling {
             samples: snapshot.sampling.samples,
             interval_seconds: snapshot.sampling.interval.as_secs_f64(),

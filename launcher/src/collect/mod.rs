@@ -191,10 +191,7 @@ impl Collector {
 
     /// What an agent has sent before it was lost still counts.
     fn note_losses(&self, snapshot: &mut Snapshot, located: &mut Located) {
-        let (seen, with_queues) = (
-            snapshot.observed(),
-            snapshot.messages.keys().copied().collect(),
-        );
+        let (seen, with_queues) = (snapshot.observed(), snapshot.queues_read());
         let mut cut_short = BTreeMap::<String, RankSet>::new();
         for (&id, expected) in &located.ranks {
             let Some(trouble) = self.fleet.trouble(id) else {
