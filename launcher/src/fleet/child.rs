@@ -10,6 +10,8 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use whyhang_protocol::link::{Input, Output};
 
+use crate::site::must_end_by_itself;
+
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 const MAX_LINE_BYTES: u64 = 300;
 
@@ -19,6 +21,7 @@ pub struct Child {
     /// Closed when its standard error is.
     ended: Receiver<()>,
     stopped: Option<Instant>,
+    takes_signals: bool,
 }
 
 impl Child {
@@ -59,6 +62,7 @@ impl Child {
             process,
             ended,
             stopped: None,
+            takes_signals: !must_end_by_itself(command.get_program()),
         })
     }
 
@@ -67,7 +71,6 @@ impl Child {
         Some((Box::new(input), Box::new(output)))
     }
 
-    /// srun takes that as the order to cancel its step.
     pub fn stop(&mut self) {
         if self.stopped.is_none() {
             self.stopped = Some(Instant::now());
@@ -88,7 +91,7 @@ impl Child {
 
     fn signal(&mut self, signal: Signal) {
         // Until it is reaped, its id cannot be another's.
-        if let Ok(None) = self.process.try_wait() {
+        if self.takes_signals && matches!(self.process.try_wait(), Ok(None)) {
             let _ = killpg(Pid::from_raw(self.process.id() as i32), signal);
         }
     }
@@ -109,6 +112,7 @@ pub fn end_all(mut children: Vec<Child>) {
         });
     };
     wait(&mut children, EXIT_LIMIT / 2);
+    children.retain(|child| child.takes_signals);
     children.iter_mut().for_each(Child::stop);
     wait(&mut children, EXIT_LIMIT + EXIT_LIMIT / 10);
 }

@@ -5,4 +5,4 @@ pub mod mpirun;
 pub mod slurm;
 mod way;
 
-pub use way::{Way, tool};
+pub use way::{Way, must_end_by_itself, tool};

@@ -126,7 +126,12 @@ fn srun(job: u32, hosts: &[&str], plugin: &str) -> Command {
     ]);
     command.args(["--job-name=whyhang", "--chdir=/", "--export=ALL", "--quiet"]);
     // One host's trouble is not to end the others' agents.
-    command.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]);
+    command.args([
+        "--immediate=60",
+        "--no-kill",
+        "--kill-on-bad-exit=0",
+        "--wait=0",
+    ]);
     command
 }
 
@@ -146,6 +151,12 @@ fn slurm_list(hosts: &[&str]) -> String {
     Vec::from_iter(groups).join(",")
 }
 
+/// An srun that is ended while a node does not answer leaves its step in the job for good. Left
+/// alone, it clears the step and ends once its agents have, or could not start.
+pub fn must_end_by_itself(program: &OsStr) -> bool {
+    program == "srun"
+}
+
 /// A command on whyhang's own behalf. It cannot ask on the terminal, and ends when whyhang does.
 pub fn tool(program: impl AsRef<OsStr>) -> Command {
     tool_with(program, std::env::vars_os())
@@ -159,6 +170,7 @@ pub(super) fn tool_with(
         let begins = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
         KEPT.iter().any(begins) || !FOREIGN.iter().any(begins)
     };
+    let last_signal = (!must_end_by_itself(program.as_ref())).then_some(Signal::SIGTERM);
     let mut command = Command::new(program);
     command
         .env_clear()
@@ -167,9 +179,9 @@ pub(super) fn tool_with(
     #[allow(unsafe_code)]
     // SAFETY: the closure only makes system calls that are async-signal-safe.
     unsafe {
-        command.pre_exec(|| {
+        command.pre_exec(move || {
             nix::unistd::setsid()?;
-            nix::sys::prctl::set_pdeathsig(Signal::SIGTERM)?;
+            nix::sys::prctl::set_pdeathsig(last_signal)?;
             Ok(SigSet::empty().thread_set_mask()?)
         });
     }
