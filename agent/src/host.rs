@@ -11,7 +11,7 @@ use crate::binary::Catalog;
 use crate::process::hold;
 use crate::record::{self, Watcher};
 use crate::uplink::{Route, Uplink};
-use crate::{discovery, patience, sample};
+use crate::{discovery, gpu, patience, sample};
 
 /// Runs this process as an agent host. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
@@ -49,6 +49,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(Box::new(part)));
                     sample::sample(processes, &plan, &baselines, &catalog, send_part);
+                    gpu::capture(processes, plan.gpus, &catalog, send_part);
                 }
                 send(Event::Done);
                 // The next look may be hours away, and find other files.

@@ -8,6 +8,7 @@ mod cache;
 mod discovery;
 mod dwarf;
 mod globals;
+pub mod gpu;
 mod host;
 mod locks;
 mod memory;

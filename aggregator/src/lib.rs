@@ -8,6 +8,7 @@ mod render;
 mod stacks;
 mod tree;
 mod view;
+mod waves;
 
 use whyhang_protocol::{RankSet, Snapshot};
 
@@ -17,12 +18,14 @@ pub use view::Detail;
 use crate::diagnosis::Diagnosis;
 use crate::messages::Messages;
 use crate::stacks::StackGroup;
+use crate::waves::WaveGroup;
 
 pub struct Report<'a> {
     snapshot: &'a Snapshot,
     detail: Detail,
     diagnosis: Diagnosis<'a>,
     stacks: Vec<StackGroup<'a>>,
+    waves: Vec<WaveGroup<'a>>,
     messages: Messages<'a>,
 }
 
@@ -34,6 +37,7 @@ impl<'a> Report<'a> {
             detail,
             diagnosis: diagnosis::diagnose(snapshot, &messages),
             stacks: stacks::group(snapshot, detail),
+            waves: waves::group(snapshot, None),
             messages,
         }
     }

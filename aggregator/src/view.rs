@@ -78,6 +78,19 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
     shown
 }
 
+/// A wave's frames. All of a GPU's code counts as the program's.
+pub fn device_frames<'a>(symbols: &'a Symbols, frames: &[Frame]) -> Vec<ShownFrame<'a>> {
+    let shown = frames
+        .iter()
+        .flat_map(|frame| expand(symbols, frame, true, Detail::Program));
+    // Each rank may have loaded its own copy under another name.
+    let named = |frame: ShownFrame<'a>| ShownFrame {
+        module: frame.module.filter(|_| frame.offset.is_some()),
+        ..frame
+    };
+    shown.map(named).collect()
+}
+
 fn expand<'a>(
     symbols: &'a Symbols,
     frame: &Frame,

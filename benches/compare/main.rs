@@ -5,6 +5,8 @@
 mod support;
 
 mod cluster;
+mod gpu_amd;
+mod gpu_nvidia;
 mod measure;
 mod queues;
 mod recorder;
@@ -16,13 +18,15 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 7] = [
+    let sections: [(&str, fn()); 9] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
         ("cluster", cluster::beside_bare_srun),
+        ("amd", gpu_amd::beside_bare_client),
+        ("nvidia", gpu_nvidia::beside_cuda_gdb),
         ("scale", scale::a_million_ranks),
     ];
     for (name, section) in sections {

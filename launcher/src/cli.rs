@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use whyhang_agent::uplink::Route;
-use whyhang_protocol::{JobChoice, Pid, Plan, Sampling, printable};
+use whyhang_protocol::{GpuChoice, JobChoice, Pid, Plan, Sampling, printable};
 
 use crate::site::hosts::{self, Hosts};
 use crate::site::slurm::JobId;
@@ -27,7 +27,7 @@ pub enum Command {
     Attach(Attach),
     /// Start a job, and report when it deadlocks, stalls or crashes
     Run(Run),
-    /// Report from a saved snapshot
+    /// Report from a saved snapshot, or from GPU core files
     Report(Report),
     /// Serve a launcher
     #[command(hide = true)]
@@ -35,6 +35,9 @@ pub enum Command {
     /// Run MPI queue libraries for an agent
     #[command(hide = true)]
     QueueHost,
+    /// Run AMD's debugger library for an agent
+    #[command(hide = true)]
+    GpuTracer,
 }
 
 #[derive(Args)]
@@ -89,8 +92,9 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Report {
-    /// A file that --save wrote
-    pub snapshot: PathBuf,
+    /// A file that --save wrote, or the core files of GPUs
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub report: ReportOptions,
 }
@@ -139,6 +143,9 @@ pub struct LookOptions {
     /// Read message queues with this library, not the one that the ranks name
     #[arg(long, value_name = "FILE", value_parser = clap::builder::PathBufValueParser::new().try_map(library))]
     queue_library: Option<OsString>,
+    /// Also read the waves on the ranks' GPUs
+    #[arg(long)]
+    pub gpu: bool,
     /// Also write a snapshot for `whyhang report`
     #[arg(long, value_name = "FILE")]
     pub save: Option<PathBuf>,
@@ -192,6 +199,11 @@ impl LookOptions {
                 interval: self.interval,
             },
             queue_library: self.queue_library.clone(),
+            gpus: if self.gpu {
+                GpuChoice::All
+            } else {
+                GpuChoice::None
+            },
         }
     }
 }

@@ -9,11 +9,12 @@ mod site;
 
 use std::fs::File;
 use std::io::{BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
+use whyhang_agent::gpu;
 use whyhang_protocol::{Snapshot, file, printable};
 
 use crate::cli::{Cli, Command};
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         Command::Agent(options) => whyhang_agent::serve(options.route())
             .map(|()| ExitCode::SUCCESS)
             .context("the agent cannot reach its launcher"),
+        Command::GpuTracer => gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
     };
     result.unwrap_or_else(|error| {
@@ -48,13 +50,19 @@ fn attach(options: &cli::Attach) -> Result<ExitCode> {
 }
 
 fn report(options: &cli::Report) -> Result<ExitCode> {
-    let path = &options.snapshot;
-    let overwrites = |output: &PathBuf| output::is_same_file(output, path);
+    let (files, output) = (&options.files, options.report.output.as_ref());
     ensure!(
-        !options.report.output.as_ref().is_some_and(overwrites),
+        !output.is_some_and(|output| files.iter().any(|file| output::is_same_file(output, file))),
         "--output would overwrite the snapshot; give it another file"
     );
-    let snapshot = load(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let snapshot = match (&files[..], files.iter().find(|file| !gpu::is_core(file))) {
+        (_, None) => gpu::read_cores(files),
+        ([path], _) => load(path).with_context(|| format!("cannot read {}", path.display()))?,
+        (_, Some(other)) => bail!(
+            "{} is not a GPU's core file; give one snapshot, or only such cores",
+            other.display()
+        ),
+    };
     Output::new(&options.report, None, Stream::Out)?.deliver(&snapshot)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -19,6 +19,8 @@ impl Snapshot {
             .chain(self.threads.values())
             .chain(self.states.values())
             .chain(self.messages.values())
+            .chain(self.gpus.waves.values())
+            .chain(self.gpus.tables.values())
             .chain(self.gaps.values());
         self.size <= MAX_RANKS
             && sets.all(is_inside)

@@ -15,6 +15,8 @@ pub struct Gap {
 pub enum GapKind {
     /// The rank was not read, and a host that may have it did not answer.
     Silent,
+    /// The rank's GPUs, or some of their waves, are unknown.
+    Waves,
     /// The rank's process is gone.
     Exited,
     /// The rank does not run: a debugger holds it, or the kernel does not let it go.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, JobChoice, Sampling, Scope, SearchError, Snapshot, Survey};
+use crate::{Found, GpuChoice, JobChoice, Sampling, Scope, SearchError, Snapshot, Survey};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -48,6 +48,7 @@ pub struct Plan {
     pub sampling: Sampling,
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
+    pub gpus: GpuChoice,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::join;
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Message, Pids, RankSet, RankState,
-    Record, Symbols, Thread,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, Message, Pids, RankSet,
+    RankState, Record, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -34,6 +34,7 @@ pub struct Snapshot {
     pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.
     pub objects: BTreeMap<CommunicatorId, Communicator>,
+    pub gpus: Gpus,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
 }
@@ -78,6 +79,7 @@ impl Snapshot {
         join(&mut self.objects, other.objects, Communicator::merge);
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
+        self.gpus.merge(other.gpus);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
         self.cost.debug_info = self.cost.debug_info.max(other.cost.debug_info);

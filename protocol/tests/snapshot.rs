@@ -101,7 +101,7 @@ prop_compose! {
             longest_hold: Duration::from_millis(hold),
             debug_info: Duration::from_millis(debug_info),
         };
-        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, threads, symbols, objects, communicators, messages, states, gaps, cost }
+        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
     }
 }
 

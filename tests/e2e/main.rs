@@ -14,6 +14,8 @@ mod crashes;
 mod discovery;
 mod examples;
 mod faults;
+mod gpu_amd;
+mod gpu_nvidia;
 mod harmless;
 mod look_alikes;
 mod queue_libraries;

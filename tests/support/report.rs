@@ -50,6 +50,8 @@ pub struct Report {
     pub collective_traffic: Vec<Message>,
     pub communicators: Vec<Communicator>,
     pub queues_read: String,
+    pub waves: Vec<Waves>,
+    pub gpus_read: String,
     pub gaps: Vec<Gap>,
     pub hosts: BTreeMap<String, String>,
     pub pids: BTreeMap<u32, i32>,
@@ -78,6 +80,18 @@ pub struct Site {
 pub struct Stack {
     pub ranks: RankSet,
     pub main: bool,
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Waves {
+    pub ranks: RankSet,
+    pub count: u64,
+    pub kernel: Option<String>,
+    pub state: String,
+    pub fault: Option<String>,
+    pub divergent: u64,
+    pub cut_short: bool,
     pub frames: Vec<Frame>,
 }
 

@@ -7,7 +7,7 @@ use whyhang_protocol::{Module, ModuleId};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::load::{self, Loaded};
-use super::{Binary, Space, role};
+use super::{Binary, Elf, Site, Space, role};
 use crate::patience::lock;
 use crate::process::maps::MappedFile;
 
@@ -35,6 +35,15 @@ impl Catalog {
     pub(super) fn binary(&self, file: &Arc<MappedFile>, space: &Space) -> Arc<Binary> {
         let slot = Arc::clone(lock(&self.by_file).entry(Arc::clone(file)).or_default());
         Arc::clone(slot.get_or_init(|| self.register(load::load(file, space))))
+    }
+
+    /// For code that is not a mapped file, such as a GPU's. Equal content is parsed once.
+    pub fn adopt(&self, elf: Elf, site: Site) -> Arc<Binary> {
+        self.register(Loaded {
+            elf,
+            site,
+            gap: None,
+        })
     }
 
     fn register(&self, Loaded { elf, site, gap }: Loaded) -> Arc<Binary> {

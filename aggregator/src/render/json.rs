@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{GapKind, Pid, Rank, RankSet, SourceLine, Trust};
+use whyhang_protocol::{GapKind, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
 use crate::Report;
 use crate::diagnosis::{Finding, Kind, Verdict};
 use crate::view::ShownFrame;
+use crate::waves::{ELLIPSIS, WaveGroup};
 
 const SCHEMA: u32 = 1;
 
@@ -21,7 +22,8 @@ struct Document<'a> {
     stacks: Vec<Stack<'a>>,
     #[serde(flatten)]
     queues: Queues<'a>,
-    waves: [(); 0],
+    waves: Vec<Waves<'a>>,
+    gpus_read: &'a RankSet,
     gaps: Vec<Gap<'a>>,
     deadlocked: &'a RankSet,
     moving: &'a RankSet,
@@ -63,6 +65,20 @@ struct Stack<'a> {
     ranks: &'a RankSet,
     main: bool,
     threads: u64,
+    frames: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct Waves<'a> {
+    ranks: &'a RankSet,
+    count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernel: Option<&'a str>,
+    state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fault: Option<&'a str>,
+    divergent: u64,
+    cut_short: bool,
     frames: Vec<Frame<'a>>,
 }
 
@@ -110,6 +126,7 @@ pub fn render(report: &Report) -> String {
         what: match gap.kind {
             GapKind::Symbols => "symbols",
             GapKind::Queues => "queues",
+            GapKind::Waves => "waves",
             _ => "stacks",
         },
         why: &gap.why,
@@ -122,7 +139,8 @@ pub fn render(report: &Report) -> String {
         findings: report.diagnosis.findings.iter().map(finding).collect(),
         stacks: stacks.collect(),
         queues: Queues::new(report),
-        waves: [],
+        waves: report.waves.iter().map(waves).collect(),
+        gpus_read: &snapshot.gpus.read,
         gaps: gaps.collect(),
         deadlocked: &report.diagnosis.deadlocked,
         moving: &report.diagnosis.moving,
@@ -176,6 +194,28 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
         evidence: &finding.evidence,
         next_step: &finding.next_step,
         sites,
+    }
+}
+
+fn waves<'a>(group: &'a WaveGroup) -> Waves<'a> {
+    let (state, fault) = match group.state {
+        WaveState::Running => ("running", None),
+        WaveState::AtBarrier => ("barrier", None),
+        WaveState::Faulted(fault) => ("faulted", Some(fault.as_str())),
+    };
+    let frames = group
+        .frames
+        .iter()
+        .filter(|frame| frame.function != Some(ELLIPSIS));
+    Waves {
+        ranks: &group.ranks,
+        count: group.count,
+        kernel: group.kernel,
+        state,
+        fault,
+        divergent: group.divergent,
+        cut_short: group.is_cut_short,
+        frames: frames.map(frame).collect(),
     }
 }
 

@@ -15,8 +15,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam_channel::{after, never, select};
 use nix::sys::signal::Signal;
+use whyhang_agent::gpu;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{Sampling, Snapshot};
+use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
 use self::job::{Change, Ending, Job, Limits};
@@ -67,12 +68,16 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let recorder = (!options.no_recorder).then(|| Recorder::install(&mut collector, options));
     let recorder = (recorder.transpose())
         .context("cannot set up the recorder (--no-recorder runs without it)")?;
-    let variables = recorder
-        .iter()
-        .flat_map(|recorder| recorder.variables(options.strict));
+    let mut variables = Vec::new();
+    if options.look.gpu {
+        variables.extend([gpu::amd::variables(), gpu::nvidia::variables()].concat());
+    }
+    if let Some(recorder) = &recorder {
+        recorder.add_variables(options.strict, &mut variables);
+    }
     let run = recorder.as_ref().map(|recorder| recorder.run.clone());
     let observer = Observer::start(collector, run, options.stall_after)?;
-    let job = Job::start(&options.command, &signals, limits, variables.collect())?;
+    let job = Job::start(&options.command, &signals, limits, variables)?;
     observer.follow(job.pid());
     let mut alerts = observer.alerts.clone();
     let mut state = Supervisor {
@@ -173,6 +178,12 @@ impl Supervisor<'_> {
             }
             Reason::Watcher(Alert::AllWait) => plan.sampling = QUICK,
         }
+        plan.gpus = match reason {
+            Reason::Timeout | Reason::Watcher(Alert::Failure) => plan.gpus.max(GpuChoice::Amd),
+            // Most of these looks bring no report.
+            Reason::Watcher(Alert::AllWait) => GpuChoice::None,
+            _ => plan.gpus,
+        };
         self.look = Some(self.observer.look(plan));
     }
 

@@ -97,20 +97,20 @@ impl Recorder {
         })
     }
 
-    pub fn variables(&self, strict: bool) -> Vec<Variable> {
+    pub fn add_variables(&self, strict: bool, variables: &mut Vec<Variable>) {
         let appended = |name, addition: OsString| {
             (
                 name,
                 joined([env::var_os(name).unwrap_or_default(), addition], ":"),
             )
         };
-        let mut variables = vec![
+        variables.extend([
             // Last, so that another profiling tool keeps its place in front of MPI.
             appended("LD_PRELOAD", self.library.clone()),
             // AddressSanitizer refuses to start behind any preloaded library.
             appended("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
             ("WHYHANG_RUN", self.run.clone().into()),
-        ];
+        ]);
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
         let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
         let lists = self
@@ -118,7 +118,6 @@ impl Recorder {
             .iter()
             .flat_map(|forwarding| forwarding.of(&names));
         variables.extend(lists);
-        variables
     }
 }
 

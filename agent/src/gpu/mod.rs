@@ -1,0 +1,110 @@
+//! Reading the GPUs of ranks, and the core files that GPUs leave.
+
+pub mod amd;
+pub mod nvidia;
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use object::LittleEndian as Le;
+use object::elf::{EM_AMDGPU, EM_CUDA, ET_CORE, FileHeader64};
+use object::read::elf::FileHeader;
+use whyhang_protocol::{Gap, GapKind, GpuChoice, Pid, Rank, RankProcess, Snapshot};
+
+use crate::binary::{Catalog, open_regular};
+use crate::patience::{self, READ_LIMIT};
+use crate::process::maps::Maps;
+
+const AMD_RUNTIMES: [&str; 2] = ["libhsa-runtime64", "libamdhip64"];
+const NVIDIA_RUNTIMES: [&str; 1] = ["libcuda.so"];
+
+pub fn capture(
+    processes: &[RankProcess],
+    choice: GpuChoice,
+    catalog: &Arc<Catalog>,
+    send: impl Fn(Snapshot),
+) {
+    if choice == GpuChoice::None {
+        return;
+    }
+    let loaded = patience::map(processes.to_vec(), READ_LIMIT, |process| {
+        runtimes(process.pid)
+    });
+    let with = |wanted: fn([bool; 2]) -> bool| {
+        let chosen = processes
+            .iter()
+            .zip(&loaded)
+            .filter(|(_, has)| has.flatten().is_some_and(wanted));
+        Vec::from_iter(chosen.map(|(&process, _)| process))
+    };
+    let (amds, nvidias) = (with(|[amd, _]| amd), with(|[_, nvidia]| nvidia));
+    if !amds.is_empty() {
+        send(amd::capture(&amds, catalog));
+    }
+    if choice == GpuChoice::All {
+        if !nvidias.is_empty() {
+            send(nvidia::capture(&nvidias, catalog));
+        }
+        let (mut part, idle) = (Snapshot::default(), with(|has| has == [false; 2]));
+        let gap = Gap::new(
+            GapKind::Waves,
+            "the rank has loaded neither AMD's nor NVIDIA's GPU runtime",
+            "If it should have by now, see where its stack stands.",
+        );
+        part.add_gap(gap, &idle.iter().map(|process| process.rank).collect());
+        send(part);
+    }
+}
+
+fn runtimes(pid: Pid) -> Option<[bool; 2]> {
+    let maps = Maps::read(pid, Arc::new).ok()?;
+    let has = |names: &[&str]| {
+        maps.code()
+            .any(|(_, file)| names.iter().any(|name| file.name().starts_with(name)))
+    };
+    Some([has(&AMD_RUNTIMES), has(&NVIDIA_RUNTIMES)])
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Vendor {
+    Amd,
+    Nvidia,
+}
+
+fn vendor_of_core(path: &Path) -> Option<Vendor> {
+    let mut bytes = Vec::new();
+    open_regular(path)?
+        .0
+        .take(64)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    let header = FileHeader64::<Le>::parse(&bytes[..]).ok()?;
+    match (header.e_type(Le), header.e_machine(Le)) {
+        (ET_CORE, EM_CUDA) => Some(Vendor::Nvidia),
+        (ET_CORE, EM_AMDGPU) => Some(Vendor::Amd),
+        // ROCgdb and roccoremerge put the GPU's state into the host's core.
+        (ET_CORE, _) => amd::is_in_host_core(path).then_some(Vendor::Amd),
+        _ => None,
+    }
+}
+
+pub fn is_core(path: &Path) -> bool {
+    vendor_of_core(path).is_some()
+}
+
+/// A GPU's core does not say whose it is, so the files count as ranks in their order.
+pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
+    let catalog = Arc::default();
+    let mut snapshot = Snapshot {
+        size: paths.len() as u32,
+        ..Snapshot::default()
+    };
+    for (path, rank) in paths.iter().map(AsRef::as_ref).zip((0..).map(Rank)) {
+        snapshot.merge(match vendor_of_core(path) {
+            Some(Vendor::Amd) => amd::read_core(path, rank, &catalog),
+            _ => nvidia::read_core(path, rank, &catalog),
+        });
+    }
+    snapshot
+}

@@ -1,0 +1,1 @@
+pub fn beside_bare_client() {}

@@ -1,0 +1,1 @@
+pub fn beside_cuda_gdb() {}
