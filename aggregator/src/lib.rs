@@ -10,7 +10,7 @@ mod tree;
 mod view;
 mod waves;
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
 
 pub use diagnosis::Verdict;
 pub use view::Detail;
@@ -67,6 +67,18 @@ impl<'a> Report<'a> {
     /// Those of the first finding.
     pub fn culprits(&self) -> Option<&RankSet> {
         Some(&self.diagnosis.findings.first()?.culprits)
+    }
+
+    fn gaps(&self) -> impl Iterator<Item = (&Gap, &RankSet)> {
+        let unasked = self
+            .diagnosis
+            .unread_gpus
+            .iter()
+            .map(|(gap, ranks)| (gap, ranks));
+        let mut gaps = Vec::from_iter(self.snapshot.gaps.iter().chain(unasked));
+        // Only the first few are shown.
+        gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
+        gaps.into_iter()
     }
 
     /// With ANSI styles, which the writer strips where they are not wanted.

@@ -106,7 +106,7 @@ pub fn activity(activity: &Activity) -> String {
         Activity::Computing => "computing".to_owned(),
         Activity::Spinning => "spinning".to_owned(),
         Activity::Running => "running".to_owned(),
-        Activity::Asleep(Some(function)) => format!("in {function}"),
+        Activity::Asleep(Some(function)) | Activity::OnGpu(function) => format!("in {function}"),
         Activity::Asleep(None) => "not running".to_owned(),
     }
 }

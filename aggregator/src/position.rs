@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{CallKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState};
+use whyhang_protocol::{
+    CallKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
+};
 
 use crate::view::{self, Detail, Owner, ShownFrame};
 
@@ -16,6 +18,8 @@ pub struct Position<'a> {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity<'a> {
     InMpi(MpiCall),
+    /// In this call of a GPU's runtime.
+    OnGpu(&'a str),
     /// Napping in a loop that polls MPI.
     Polling,
     /// On a processor, with variables that change.
@@ -37,8 +41,13 @@ impl<'a> Position<'a> {
             Owner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
             _ => None,
         });
+        let on_gpu = below
+            .iter()
+            .filter_map(|frame| frame.function)
+            .find(|name| waits_for_gpu(name));
         let activity = match (call, &thread.state, thread.motion) {
             (Some(call), ..) => Activity::InMpi(call),
+            _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
             (_, _, Motion::Polling) => Activity::Polling,
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
@@ -57,6 +66,10 @@ impl<'a> Position<'a> {
 
     pub fn is_in_mpi(&self) -> bool {
         matches!(self.activity, Activity::InMpi(_) | Activity::Polling)
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        matches!(self.activity, Activity::OnGpu(_))
     }
 
     pub fn polls(&self) -> bool {
@@ -102,6 +115,7 @@ impl<'a> Positions<'a> {
             (
                 !thread.is_main || position.defers(),
                 !position.is_in_mpi(),
+                !position.is_on_gpu(),
                 !thread.is_main,
             )
         });

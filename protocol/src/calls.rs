@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, ModuleId, ModuleRole, Symbols};
+use crate::{Frame, ModuleId, ModuleRole, Symbols, waits_for_gpu};
 
 /// How many frames a language binding or a profiling tool may put above the library's own entry.
 const MAX_WRAPPER_FRAMES: usize = 4;
@@ -27,7 +27,7 @@ pub enum Part {
     /// A runtime's frame, above the program or called by it.
     Runtime,
     Call(MpiCall),
-    /// Below an MPI call.
+    /// Below an MPI call, or below a call that waits for a GPU.
     Internal,
 }
 
@@ -131,6 +131,9 @@ impl Symbols {
                 parts.push(Part::Call(call));
                 parts.resize(index + 1, Part::Internal);
                 entered = Some(module);
+            } else if self.is_gpu_wait(frame) {
+                parts.push(Part::Runtime);
+                entered = Some(module);
             } else if matches!(
                 self.role(frame.address),
                 ModuleRole::Mpi | ModuleRole::Runtime
@@ -144,6 +147,13 @@ impl Symbols {
             }
         }
         parts
+    }
+
+    /// CUDA's runtime is usually linked into the program, but has no lines there.
+    fn is_gpu_wait(&self, frame: &Frame) -> bool {
+        let outer = &self.location(frame.address).outer;
+        outer.function.as_deref().is_some_and(waits_for_gpu)
+            && (outer.source.is_none() || self.role(frame.address) != ModuleRole::Program)
     }
 
     /// The call that begins with the first of `frames`, if one does.

@@ -85,6 +85,7 @@ pub fn waits_for_gpu(function: &str) -> bool {
         "__pgi_uacc_wait",
     ];
     const WAITS: [&str; 6] = ["Synchronize", "Memcpy", "Free", "Malloc", "Launch", "Query"];
+    let function = function.trim_start_matches("hip::");
     let vendors = ["hip", "cuda", "cu"]
         .iter()
         .filter_map(|vendor| function.strip_prefix(vendor));

@@ -57,6 +57,13 @@ pub fn capture(
     }
 }
 
+/// Whether a library of this name shows GPUs that `choice` reads. Both runtimes keep threads.
+pub fn is_runtime(name: &str, choice: GpuChoice) -> bool {
+    let is_in = |names: &[&str]| names.iter().any(|start| name.starts_with(start));
+    (choice >= GpuChoice::Amd && is_in(&AMD_RUNTIMES))
+        || (choice == GpuChoice::All && is_in(&NVIDIA_RUNTIMES))
+}
+
 fn runtimes(pid: Pid) -> Option<[bool; 2]> {
     let maps = Maps::read(pid, Arc::new).ok()?;
     let has = |names: &[&str]| {

@@ -5,6 +5,7 @@ mod evidence;
 mod failures;
 mod from_queues;
 mod from_records;
+mod gpus;
 mod ledger;
 mod model;
 mod odd_ranks;
@@ -18,7 +19,7 @@ mod whole_job;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
+use whyhang_protocol::{Gap, GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
 
 use self::causes::{Cause, Causes};
 use self::model::Model;
@@ -43,6 +44,7 @@ pub enum Verdict {
 pub enum Kind {
     SilentHost,
     SeparateWorlds,
+    GpuFault,
     FatalSignal,
     Abort,
     MutexCycle,
@@ -58,6 +60,8 @@ pub enum Kind {
     NoPartner,
     Polling,
     LibraryFault,
+    GpuCollectiveMismatch,
+    GpuKernel,
     OutsideMpi,
     Stopped,
     Suspended,
@@ -102,6 +106,8 @@ pub struct Diagnosis<'a> {
     pub deadlocked: RankSet,
     /// Every rank is deadlocked or has finalized.
     pub is_hopeless: bool,
+    /// Ranks that wait on GPUs which nobody has asked to read.
+    pub unread_gpus: Option<(Gap, RankSet)>,
 }
 
 pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a> {
@@ -129,9 +135,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     };
     let deadlocked = &stuck - &model.finalizing;
     let failures = failures::find(snapshot, &job.leading, !job.in_mpi.is_empty());
+    let fault = gpus::fault(snapshot, &job);
     let verdict = if snapshot.finished {
         Verdict::Finished
-    } else if !failures.is_empty() {
+    } else if !failures.is_empty() || fault.is_some() {
         Verdict::Crash
     } else if !deadlocked.is_empty() {
         Verdict::Deadlock
@@ -151,7 +158,19 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let locked = threads::cycles(snapshot, &stuck);
     let mut findings = match verdict {
         Verdict::Finished => Vec::new(),
-        Verdict::Crash => present(failures, &job.observed),
+        // A GPU's runtime aborts the rank once a wave has faulted.
+        Verdict::Crash => fault
+            .into_iter()
+            .chain(present(failures, &job.observed))
+            .collect(),
+        Verdict::Stalled if job.observed.is_empty() && !snapshot.gpus.read.is_empty() => {
+            vec![gpus::kernels(
+                snapshot,
+                &job,
+                &snapshot.gpus.read,
+                &RankSet::default(),
+            )]
+        }
         Verdict::Running => {
             let mut findings = present(Vec::from_iter(locked), &RankSet::default());
             findings.extend(job.note_laggards(&moving));
@@ -186,6 +205,9 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     };
 
     let is_stalled = verdict == Verdict::Stalled;
+    if is_stalled {
+        findings.splice(..0, gpus::collective_mismatch(snapshot, &job));
+    }
     let behind = if is_stalled {
         &job.in_mpi - &silent
     } else {
@@ -206,7 +228,14 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         let at = if is_stalled { 0 } else { findings.len() };
         findings.splice(at..at, outer);
     }
+    let unread = &(&job.on_gpu() - &snapshot.gpus.read) - &snapshot.with_gap(GapKind::Waves);
+    let unasked = Gap::new(
+        GapKind::Waves,
+        "the rank waits on a GPU, which was not read",
+        "Add --gpu to see where its waves are.",
+    );
     Diagnosis {
+        unread_gpus: (!unread.is_empty()).then_some((unasked, unread)),
         verdict,
         findings,
         moving,

@@ -40,8 +40,14 @@ impl<'a> Job<'a> {
             .filter(|gone| !(&self.observed - gone).is_empty());
         let exited = exited.unwrap_or_default();
         let outside = &self.outside_mpi() - &RankSet::union_of([&stopped, &in_kernel, &exited]);
+        let on_gpu = match self.leading.ranks_where(Position::is_on_gpu) {
+            all if all == self.observed => &(&all - &stopped) - &in_kernel,
+            some => &some & &outside,
+        };
+        let outside = &outside - &on_gpu;
         let strong = [
             (Kind::StuckInKernel, in_kernel),
+            (Kind::GpuKernel, on_gpu),
             (Kind::OutsideMpi, outside),
             (Kind::Stopped, stopped),
             (Kind::Exited, exited),
@@ -105,6 +111,12 @@ impl<'a> Job<'a> {
         RankSet::union_of(threads.map(|thread| thread.2))
     }
 
+    /// The ranks of which any thread waits on a GPU.
+    pub fn on_gpu(&self) -> RankSet {
+        let threads = self.threads.iter().filter(|thread| thread.1.is_on_gpu());
+        RankSet::union_of(threads.map(|thread| thread.2))
+    }
+
     /// A job that is suspended as a whole says nothing against any rank.
     fn stopped(&self) -> RankSet {
         let stopped = self.ranks_with(|thread| thread.state == ThreadState::Stopped);
@@ -148,6 +160,9 @@ impl<'a> Job<'a> {
     }
 
     fn finding(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
+        if kind == Kind::GpuKernel {
+            return super::gpus::kernels(self.snapshot, self, &culprits, &waiting);
+        }
         let mut finding = self.place(kind, culprits, waiting);
         let own = (&finding.culprits, &finding.culprit_sites[0]);
         (finding.summary, finding.next_step) =

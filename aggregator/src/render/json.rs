@@ -121,7 +121,7 @@ pub fn render(report: &Report) -> String {
         threads: group.threads,
         frames: group.frames.iter().map(frame).collect(),
     });
-    let gaps = snapshot.gaps.iter().map(|(gap, ranks)| Gap {
+    let gaps = report.gaps().map(|(gap, ranks)| Gap {
         ranks,
         what: match gap.kind {
             GapKind::Symbols => "symbols",

@@ -8,3 +8,4 @@ mod messages;
 mod outline;
 mod page;
 pub mod text;
+mod waves;

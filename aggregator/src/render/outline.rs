@@ -17,25 +17,48 @@ const MAX_PERIOD: usize = 8;
 /// The least that is kept for the counts and rank sets on the right.
 const RANKS_ROOM: usize = 24;
 
-pub fn write(page: &mut Page, groups: &[StackGroup], culprits: &RankSet, detail: Detail) {
+/// What a group's `threads` are.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counted {
+    Threads,
+    Waves,
+}
+
+pub fn write(
+    page: &mut Page,
+    groups: &[StackGroup],
+    culprits: &RankSet,
+    detail: Detail,
+    counted: Counted,
+) {
     let is_culprit = |group: &StackGroup| (&group.ranks - culprits).is_empty();
     let mut shown: Vec<_> = groups.iter().collect();
     let mut hidden = Vec::new();
     if detail == Detail::Program && shown.len() > MAX_GROUPS {
-        shown.sort_by_key(|group| Reverse(group.ranks.len()));
+        shown.sort_by_key(|group| Reverse((group.ranks.len(), group.threads)));
         // The largest group shows what the culprits differ from.
         shown[1..].sort_by_key(|group| !is_culprit(group));
         hidden = shown.split_off(MAX_GROUPS);
         shown.sort_by_key(|group| &group.frames);
     }
 
-    let number = |group: &StackGroup| phrase::number(group.ranks.len());
+    let number = |group: &StackGroup| match counted {
+        Counted::Threads => phrase::number(group.ranks.len()),
+        Counted::Waves => phrase::number(group.threads),
+    };
     let digits = shown
         .iter()
         .map(|group| number(group).len())
         .max()
         .unwrap_or(0);
     let members = |group: &StackGroup| {
+        if counted == Counted::Waves {
+            let (noun, ranks) = (
+                if group.threads == 1 { "wave" } else { "waves" },
+                phrase::ranks(&group.ranks),
+            );
+            return format!("  {:>digits$} {noun:5} on {ranks}", number(group));
+        }
         let noun = phrase::agree(&group.ranks, "rank", "ranks");
         let ranks = phrase::short_set(&group.ranks);
         let threads = match group.threads > group.ranks.len() {

@@ -2,8 +2,9 @@
 
 use whyhang_protocol::{GapKind, RankSet};
 
+use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, hosts, messages, outline};
+use super::{evidence, hosts, messages, outline, waves};
 use crate::diagnosis::Verdict;
 use crate::{Detail, Report, phrase};
 
@@ -35,7 +36,10 @@ pub fn render(report: &Report) -> String {
         hosts::of_culprits(&mut page, report.snapshot, finding);
     }
     messages::write(&mut page, report);
-    stacks(&mut page, report);
+    let culprits = report.diagnosis.findings.iter().map(|f| &f.culprits);
+    let culprits = RankSet::union_of(culprits);
+    stacks(&mut page, report, &culprits);
+    waves::write(&mut page, report, &culprits);
     if report.detail == Detail::Full {
         hosts::list(&mut page, report.snapshot);
     }
@@ -69,6 +73,9 @@ fn verdict(page: &mut Page, report: &Report) {
                 None => "Stalled: no rank could be read.".to_owned(),
             },
             match sampling.samples {
+                0 if !report.snapshot.gpus.read.is_empty() => {
+                    "A core shows one moment, so the job may have been running.".to_owned()
+                }
                 _ if report.stacks.is_empty() => {
                     "No stack was seen, so the job may be running.".to_owned()
                 }
@@ -96,7 +103,7 @@ fn verdict(page: &mut Page, report: &Report) {
     page.paragraph(FAINT, "", &basis);
 }
 
-fn stacks(page: &mut Page, report: &Report) {
+fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
     let (snapshot, groups) = (report.snapshot, &report.stacks);
     if groups.is_empty() {
         return;
@@ -109,24 +116,22 @@ fn stacks(page: &mut Page, report: &Report) {
     };
     let hosts = phrase::count(snapshot.hosts.len() as u64, "host");
     let group_count = |groups: &[_]| phrase::count(groups.len() as u64, "group");
-    let culprits = report.diagnosis.findings.iter().map(|f| &f.culprits);
-    let culprits = RankSet::union_of(culprits);
 
     page.blank();
     page.line(
         STRONG,
         &format!("Stacks: {ranks} on {hosts}, {}", group_count(main)),
     );
-    outline::write(page, main, &culprits, report.detail);
+    outline::write(page, main, culprits, report.detail, Counted::Threads);
     if !others.is_empty() {
         page.blank();
         page.line(STRONG, &format!("Other threads: {}", group_count(others)));
-        outline::write(page, others, &culprits, report.detail);
+        outline::write(page, others, culprits, report.detail, Counted::Threads);
     }
 }
 
 fn gaps(page: &mut Page, report: &Report) {
-    let gaps = &report.snapshot.gaps;
+    let gaps = Vec::from_iter(report.gaps());
     if gaps.is_empty() {
         return;
     }
@@ -137,10 +142,10 @@ fn gaps(page: &mut Page, report: &Report) {
     page.blank();
     page.line(STRONG, "Gaps");
     for (gap, ranks) in gaps.iter().take(shown) {
-        let topic = if gap.kind == GapKind::Queues {
-            "queues of "
-        } else {
-            ""
+        let topic = match gap.kind {
+            GapKind::Queues => "queues of ",
+            GapKind::Waves => "waves of ",
+            _ => "",
         };
         let lead = format!("  {topic}{}: ", phrase::ranks(ranks));
         page.paragraph(PLAIN, &lead, &format!("{}. {}", gap.why, gap.remedy));

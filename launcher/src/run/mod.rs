@@ -42,6 +42,8 @@ enum Reason {
     /// The signal is held back until the report is out.
     Interrupt(Signal),
     Watcher(Alert),
+    /// A deadlock was proven by a look that left the GPUs alone.
+    LastLook,
 }
 
 struct Supervisor<'a> {
@@ -176,12 +178,13 @@ impl Supervisor<'_> {
                     ..QUICK
                 }
             }
-            Reason::Watcher(Alert::AllWait) => plan.sampling = QUICK,
+            Reason::Watcher(Alert::AllWait) | Reason::LastLook => plan.sampling = QUICK,
         }
         plan.gpus = match reason {
             Reason::Timeout | Reason::Watcher(Alert::Failure) => plan.gpus.max(GpuChoice::Amd),
             // Most of these looks bring no report.
             Reason::Watcher(Alert::AllWait) => GpuChoice::None,
+            Reason::LastLook => self.last_gpus(),
             _ => plan.gpus,
         };
         self.look = Some(self.observer.look(plan));
@@ -193,7 +196,11 @@ impl Supervisor<'_> {
             return;
         };
         match (snapshots, &reason) {
+            (Ok(snapshots), Reason::Watcher(Alert::AllWait)) if self.wants_gpus(&snapshots) => {
+                self.reasons.push_front(Reason::LastLook);
+            }
             (Ok(snapshots), Reason::Watcher(alert)) => self.judge(&snapshots, alert),
+            (Ok(snapshots), Reason::LastLook) => self.judge(&snapshots, &Alert::AllWait),
             (Ok(snapshots), _) => self.deliver(&snapshots),
             // The user has not asked, and the job may simply have ended.
             (Err(_), Reason::Watcher(Alert::AllWait)) => {}
@@ -210,8 +217,33 @@ impl Supervisor<'_> {
                 self.forward(*signal);
             }
             Reason::Watcher(Alert::Failure) => self.observer.release(),
-            Reason::Watcher(_) => {}
+            Reason::Watcher(_) | Reason::LastLook => {}
         }
+    }
+
+    /// Unasked, GPUs are read only where the job is about to be ended.
+    fn last_gpus(&self) -> GpuChoice {
+        let unasked = if self.options.keep {
+            GpuChoice::None
+        } else {
+            GpuChoice::Amd
+        };
+        self.options.look.plan().gpus.max(unasked)
+    }
+
+    fn wants_gpus(&self, snapshots: &[Snapshot]) -> bool {
+        let choice = self.last_gpus();
+        let has_gpus = |snapshot: &Snapshot| {
+            snapshot
+                .symbols
+                .modules
+                .values()
+                .any(|module| gpu::is_runtime(module.name(), choice))
+        };
+        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
+        (self.told.is_none() || !self.options.keep)
+            && snapshots.iter().any(has_gpus)
+            && snapshots.iter().all(is_hopeless)
     }
 
     /// Reports on a look that the watcher asked for, if it has shown something new.

@@ -188,7 +188,7 @@ fn skippable(call: &MpiCall) -> Option<(Kind, u8)> {
 }
 
 /// All but the largest, or all if none is.
-fn minority<'a>(sides: impl Iterator<Item = &'a RankSet>) -> RankSet {
+pub fn minority<'a>(sides: impl Iterator<Item = &'a RankSet>) -> RankSet {
     let mut by_size = BTreeMap::<u64, Vec<_>>::new();
     sides.for_each(|side| by_size.entry(side.len()).or_default().push(side));
     if by_size.len() > 1 {

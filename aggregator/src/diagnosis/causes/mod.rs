@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use foldhash::HashMap;
 use whyhang_protocol::{Rank, RankSet};
 
+pub use self::collectives::minority;
 use super::Kind;
 use super::model::{Model, Need, Sites, Stray, Target, What};
 use crate::phrase::{self, agree, ranks_are};

@@ -1,0 +1,94 @@
+//! The text report's section on GPUs.
+
+use whyhang_protocol::{GpuTable, RankSet, WaveState};
+
+use super::outline::{self, Counted};
+use super::page::{FAINT, PLAIN, Page, STRONG, pad, width};
+use crate::stacks::StackGroup;
+use crate::waves::bare;
+use crate::{Detail, Report, phrase};
+
+pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
+    let gpus = &report.snapshot.gpus;
+    if gpus.read.is_empty() {
+        return;
+    }
+    let groups = report.waves.iter().map(|group| {
+        let state = match group.state {
+            WaveState::Running => None,
+            WaveState::AtBarrier => Some("barrier"),
+            WaveState::Faulted(fault) => Some(fault.as_str()),
+        };
+        StackGroup {
+            is_main: true,
+            frames: (group.frames.iter().cloned().chain(state.map(bare))).collect(),
+            ranks: group.ranks.clone(),
+            threads: group.count,
+        }
+    });
+    let mut groups: Vec<_> = groups.collect();
+    groups.sort_by(|a, b| a.frames.cmp(&b.frames));
+    // The tree needs each path once.
+    groups.dedup_by(|later, first| {
+        let is_same = later.frames == first.frames;
+        if is_same {
+            first.ranks |= &later.ranks;
+            first.threads = first.threads.saturating_add(later.threads);
+        }
+        is_same
+    });
+    let sum = |count: fn(&crate::waves::WaveGroup) -> u64| {
+        report.waves.iter().map(count).fold(0, u64::saturating_add)
+    };
+    let total = match sum(|group| group.count) {
+        0 => "none".to_owned(),
+        count => phrase::number(count),
+    };
+    page.blank();
+    let ranks = phrase::count(gpus.read.len(), "rank");
+    page.line(STRONG, &format!("Waves: {total} on the GPUs of {ranks}"));
+    outline::write(page, &groups, culprits, report.detail, Counted::Waves);
+    if report.waves.iter().any(|group| group.is_cut_short) {
+        page.line(
+            FAINT,
+            "  … marks a stack that is cut short: its callers could not be found.",
+        );
+    }
+    if sum(|group| group.divergent) > 0 {
+        page.line(
+            FAINT,
+            "  A wave whose lanes have parted counts once at each of their places.",
+        );
+    }
+    if report.detail == Detail::Full {
+        let mut tables = Vec::from_iter(&gpus.tables);
+        tables.sort_by_key(|(table, ranks)| (ranks.first(), table.order));
+        tables
+            .into_iter()
+            .for_each(|(table, ranks)| write_table(page, table, ranks));
+    }
+}
+
+fn write_table(page: &mut Page, table: &GpuTable, ranks: &RankSet) {
+    /// Padding to a hostile cell would cost its length for every row.
+    const MAX_PADDING: usize = 80;
+    let rows = || std::iter::once(&table.columns).chain(&table.rows);
+    let mut widths = vec![0; table.columns.len()];
+    for (column, cell) in rows().flat_map(|row| row.iter().enumerate()) {
+        if let Some(widest) = widths.get_mut(column) {
+            *widest = width(cell).clamp(*widest, MAX_PADDING);
+        }
+    }
+    page.blank();
+    page.line(
+        STRONG,
+        &format!("{} of {}", table.title, phrase::ranks(ranks)),
+    );
+    for row in rows() {
+        let cells = row.iter().zip(&widths).map(|(cell, &to)| pad(cell, to));
+        page.line(
+            PLAIN,
+            format!("  {}", Vec::from_iter(cells).join("  ")).trim_end(),
+        );
+    }
+}
