@@ -1,6 +1,7 @@
 //! Telling a stack's MPI calls from the program around them and the library below them.
 
 use serde::{Deserialize, Serialize};
+use smol_str::{SmolStr, format_smolstr};
 
 use crate::{Frame, ModuleId, ModuleRole, Symbols};
 
@@ -9,7 +10,7 @@ const MAX_WRAPPER_FRAMES: usize = 4;
 
 /// An MPI call under its C name, whichever binding made it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct MpiCall(String);
+pub struct MpiCall(SmolStr);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum CallKind {
@@ -60,7 +61,12 @@ impl MpiCall {
             .unwrap_or(name)
             .split_at_checked(1)?;
         let is_word = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        is_word.then(|| Self(format!("{prefix}_{}{tail}", initial.to_ascii_uppercase())))
+        is_word.then(|| {
+            Self(format_smolstr!(
+                "{prefix}_{}{tail}",
+                initial.to_ascii_uppercase()
+            ))
+        })
     }
 
     pub fn name(&self) -> &str {

@@ -1,7 +1,7 @@
 //! The storage of a rank set: runs while they are few, and a bit for each rank once they are many.
 //!
 //! Thousands of hosts each add a few ranks to the same sets, anywhere in them. `range-set-blaze`
-//! and `roaring` both search for the place of each; `docs/benchmarks.md` has what that costs.
+//! and `roaring` both search for the place of each, which made strided jobs slower to merge.
 
 use std::ops::Range;
 

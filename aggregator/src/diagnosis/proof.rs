@@ -119,8 +119,15 @@ pub fn stuck(states: &States, model: &Model, stopped: &RankSet) -> RankSet {
         Target::Rank(rank) => states.of(rank).map_or(FREE, |_| first_rank + rank.0),
         Target::Group(index) => first_group + index,
     };
-    for (members, node) in model.groups.iter().zip(first_group..) {
-        match members.is_subset(&states.ranks) {
+    let mut is_needed = vec![false; model.groups.len()];
+    for need in model.waiters.all_needs() {
+        if let Proof::Firm(Target::Group(index)) | Proof::Settled(Target::Group(index)) = need.proof
+        {
+            is_needed[index as usize] = true;
+        }
+    }
+    for ((members, is_needed), node) in model.groups.iter().zip(is_needed).zip(first_group..) {
+        match is_needed && members.is_subset(&states.ranks) {
             true => graph.needs_any(node, members.iter().map(|rank| first_rank + rank.0)),
             false => graph.needs_any(node, [FREE]),
         }

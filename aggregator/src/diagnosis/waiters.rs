@@ -34,6 +34,10 @@ impl<'a> Waiters<'a> {
         (self.by_rank.get(rank.index())).is_some_and(|own| !own.is_empty())
     }
 
+    pub fn all_needs(&self) -> &[Need<'a>] {
+        &self.needs
+    }
+
     pub fn calls_of(&self, rank: Rank) -> impl Iterator<Item = (&Blocked<'a>, &[Need<'a>])> {
         let widen = |part: &Range<u32>| part.start as usize..part.end as usize;
         let own = self.by_rank.get(rank.index()).map_or(0..0, widen);
