@@ -40,6 +40,8 @@ pub struct Share {
     /// How many ranks the launcher says that it started there, if it does.
     pub started: u32,
     pub uses_mpi: bool,
+    /// Ranks that use MPI, and whose environment lacks the recorder.
+    pub unrecorded: RankSet,
     pub age: Duration,
     pub command: String,
     pub steps: BTreeSet<u32>,
@@ -53,6 +55,7 @@ impl Share {
             *self.absent.entry(gap).or_default() |= &ranks;
         }
         self.started = self.started.saturating_add(other.started);
+        self.unrecorded |= &other.unrecorded;
         self.uses_mpi |= other.uses_mpi;
         self.age = self.age.max(other.age);
         self.command = other.command.max(std::mem::take(&mut self.command));

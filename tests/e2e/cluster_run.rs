@@ -155,3 +155,69 @@ fn what_the_recorder_cannot_reach_is_said_before_the_job_starts() {
     assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""));
     cluster.await_no_trace();
 }
+
+#[test]
+fn sruns_own_export_list_keeps_its_meaning_and_gains_the_recorder() {
+    let Some(cluster) = Cluster::up() else { return };
+    for (before, option, others) in [
+        ("", "--export=ALL,LD_PRELOAD=libm.so.6", "libm.so.6: kept"),
+        ("", "--export LD_PRELOAD=libm.so.6", "libm.so.6: "),
+        ("", "--export=NONE", " "),
+        ("SLURM_EXPORT_ENV=NONE", "", " "),
+    ] {
+        let show = "/bin/sh -c 'echo \"${LD_PRELOAD%%/*} $MINE|${LD_PRELOAD##*/} $WHYHANG_RUN\"'";
+        let seen = cluster
+            .run(&format!(
+                "MINE=kept {before} whyhang run -- srun {option} {show}"
+            ))
+            .stdout;
+        assert!(
+            seen.starts_with(&format!("{others}|libwhyhang")) && seen.contains(" whyhang-"),
+            "{option}: {seen}"
+        );
+    }
+    cluster.write("steps", "srun --export=ALL,LD_PRELOAD=libm.so.6 true");
+    cluster
+        .run("whyhang run -- sh steps")
+        .assert_refused(&["before srun"]);
+}
+
+#[test]
+fn ranks_that_the_recorder_misses_are_pointed_out() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::Mpich, RING, "");
+    cluster.write("steps", "exec srun -N2 --mpi=pmi2 --export=NONE ./app");
+    cluster
+        .start("whyhang run -- sh steps 2>&1")
+        .await_line("has not reached 2 of the ranks");
+}
+
+#[test]
+fn run_in_the_wrong_place_is_refused() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster
+        .run("whyhang run -- sbatch --wrap true")
+        .assert_refused(&["in its script"]);
+    let outcome = cluster.run("srun -n2 whyhang run -- true");
+    assert_eq!(
+        outcome.stderr.matches("before the launcher").count(),
+        2,
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn open_mpi_passes_the_recorder_on_wherever_its_hosts_are_named() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.write("hosts", "n1\n");
+    let job = "mpirun.openmpi -n 1 sh -c 'echo $LD_PRELOAD' --auto-tune";
+    let seen = cluster.must(&format!(
+        "OMPI_MCA_orte_default_hostfile=hosts whyhang run -- {job}"
+    ));
+    assert!(seen.contains("libwhyhang"), "{seen}");
+    cluster.write(
+        "bin/wrapper",
+        "#!/bin/sh\nexec mpirun.openmpi --mca mca_base_env_list A=1 \"$@\"",
+    );
+    assert_eq!(cluster.must("whyhang run -- wrapper -n 1 printenv A"), "1");
+}

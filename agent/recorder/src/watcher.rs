@@ -103,7 +103,7 @@ pub fn allow_tracing() {
 }
 
 pub fn announce() {
-    if Connection::announcing().is_none() && run_name().is_some() {
+    if Connection::announcing().is_none() && sys::variable(c"WHYHANG_LATE").is_some() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(AGENT_DELAY), Relaxed);
     }
 }

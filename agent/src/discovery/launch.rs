@@ -192,7 +192,17 @@ impl Launch {
             "only its wrapper script runs: the MPI program has exited, or has not started",
             "See what that script does before and after it.",
         );
+        let lacks_recorder = |process: &&RankProcess| {
+            table
+                .environment(process.pid)
+                .is_some_and(|found| !found.has_recorder)
+        };
+        let mut unrecorded = processes.iter().filter(lacks_recorder).peekable();
+        let first = unrecorded.peek().map(|process| process.pid);
+        let uses_mpi =
+            first.is_some_and(|pid| patience::run(READ_LIMIT, move || maps_mpi(pid)) == Some(true));
         let share = Share {
+            unrecorded: (unrecorded.filter(|_| uses_mpi).map(|process| process.rank)).collect(),
             world: self.world(table),
             size: self.size,
             ranks: processes.iter().map(|process| process.rank).collect(),

@@ -55,7 +55,7 @@ impl Collector {
             || (trail.hosts.values().all(RankSet::is_empty) && self.fleet.is_untroubled())
     }
 
-    pub fn ways(&self, allocation: Option<u32>, mpirun: Option<Mpirun>) -> Vec<Way> {
+    pub fn ways(&self, allocation: &[u32], mpirun: Option<Mpirun>) -> Vec<Way> {
         let rsh = self.options.rsh.as_ref().map(|words| &words.0[..]);
         Way::choose(rsh, allocation, mpirun, self.lasting)
     }
@@ -68,20 +68,17 @@ impl Collector {
         here: Option<Share>,
     ) -> Result<Located> {
         let has_table = trail.hosts.values().any(|ranks| !ranks.is_empty());
-        let allocation = job
-            .as_ref()
-            .map(|job| job.id)
-            .or(trail.allocation.filter(|_| has_table));
+        let own = Vec::from_iter(trail.allocation.filter(|_| has_table));
+        let allocation = job.as_ref().map_or(&own, |job| &job.ids);
         let ways = self.ways(allocation, trail.launcher.and_then(Mpirun::of_process));
         let unplaced = |host: &String| (host.clone(), RankSet::default());
         let mut layout: Layout = match (&self.options.hosts, &job, &trail.scope) {
             (Some(hosts), ..) => hosts.iter().map(unplaced).collect(),
             (
                 _,
-                Some(_),
+                Some(job),
                 &Scope::Slurm {
-                    job,
-                    step: Some(step),
+                    step: Some(step), ..
                 },
             ) => slurm::step_nodes(job, step)?.iter().map(unplaced).collect(),
             (_, Some(job), _) => job.nodes.iter().map(unplaced).collect(),

@@ -69,7 +69,10 @@ impl Collector {
         let located = if let Some(id) = &options.slurm {
             let (job, step) = (slurm::job(id)?, id.step);
             let trail = Trail {
-                scope: Scope::Slurm { job: job.id, step },
+                scope: Scope::Slurm {
+                    job: job.ids[0],
+                    step,
+                },
                 ..Trail::default()
             };
             self.follow(trail, Some(job), None)?
@@ -110,18 +113,24 @@ impl Collector {
         results.into_iter().collect()
     }
 
-    /// Gets agents to the hosts of the jobs that `pid` has started.
-    pub fn accompany(&mut self, pid: Pid) {
+    /// Gets agents to the hosts of the jobs that `pid` has started. Gives the ranks of an MPI
+    /// program that were found without the recorder.
+    pub fn accompany(&mut self, pid: Pid) -> RankSet {
+        let mut unrecorded = RankSet::default();
         for choice in self.choices(pid).unwrap_or_default() {
-            if let Ok(Ok(found)) = self.find(choice)
-                && found
+            if let Ok(Ok(found)) = self.find(choice) {
+                unrecorded |= &found.share.unrecorded;
+                if found
                     .trail
                     .as_ref()
                     .is_some_and(|trail| self.is_worth_following(trail))
-            {
-                let _ = self.locate(found);
+                    && let Ok(located) = self.locate(found)
+                {
+                    unrecorded |= &located.whole.unrecorded;
+                }
             }
         }
+        unrecorded
     }
 
     fn choices(&mut self, pid: Pid) -> Result<Vec<JobChoice>> {

@@ -128,7 +128,11 @@ impl Fleet {
                 }
             }
         }
-        round.finish().into_iter().map(|host| names[host]).collect()
+        round
+            .finish(ways)
+            .into_iter()
+            .map(|host| names[host])
+            .collect()
     }
 
     /// Starts `command` with the addresses at which its tasks are to call.
@@ -275,16 +279,26 @@ impl Round<'_> {
         let attempt = &mut self.attempts[attempt];
         if !std::mem::replace(&mut attempt.has_failed, true) {
             for &host in &attempt.hosts {
-                self.hosts[host].hopes -= 1;
-                self.hosts[host].reasons.push(why.clone());
+                let host = &mut self.hosts[host];
+                host.hopes -= 1;
+                host.reasons.push(why.clone());
+                // No other way knows a name that does not exist.
+                if host.hopes == 0 && why.contains("not resolve") {
+                    host.tried = usize::MAX;
+                }
             }
         }
     }
 
-    fn finish(self) -> Vec<usize> {
+    fn finish(self, ways: &[Way]) -> Vec<usize> {
         let others_came = self.hosts.iter().any(|host| host.agent.is_some());
         for mut host in self.hosts {
-            if host.hopes > 0 || host.reasons.is_empty() {
+            // An mpirun waits for all of its hosts, so that says nothing against this one.
+            let by_mpirun = host
+                .tried
+                .checked_sub(1)
+                .is_some_and(|last| matches!(ways.get(last), Some(Way::Mpirun(_))));
+            if host.hopes > usize::from(by_mpirun) || host.reasons.is_empty() {
                 let seconds = self.fleet.patience.as_secs_f64();
                 host.reasons
                     .push(format!("its agent timed out after {seconds} s"));
@@ -297,10 +311,9 @@ impl Round<'_> {
             let trouble = || Trouble {
                 why: (host.reasons.iter().find(is_down).cloned())
                     .unwrap_or_else(|| host.reasons.join("; ")),
-                is_silence: host
-                    .reasons
-                    .iter()
-                    .any(|why| is_down(&why) || (others_came && why.contains("Connection"))),
+                is_silence: host.reasons.iter().any(|why| {
+                    is_down(&why) || (others_came && why.contains("Connection refused"))
+                }),
             };
             self.fleet
                 .hosts

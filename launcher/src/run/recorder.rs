@@ -12,6 +12,7 @@ use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
 
 use super::forwarding::{Forwarding, Variable, joined};
+use super::{command, exports};
 use crate::collect::Collector;
 use crate::fleet::Fleet;
 use crate::site::mpirun::Mpirun;
@@ -22,13 +23,23 @@ pub struct Recorder {
     /// Ranks find their host's agent by it. It is no secret.
     pub run: String,
     library: OsString,
-    /// None where the ranks inherit our environment anyway.
+    /// None if the job has its own list for Open MPI.
     forwarding: Option<Forwarding>,
+    /// The job's hosts are not known yet, so agents will have to follow the ranks.
+    agents_come_late: bool,
 }
+
+/// The variables that may have a value already, to which ours is added.
+const SHARED: [&str; 2] = ["LD_PRELOAD", "ASAN_OPTIONS"];
 
 impl Recorder {
     /// Starts agents on the hosts that can be known now, and has them install it.
     pub fn install(collector: &mut Collector, options: &cli::Run) -> Result<Self> {
+        ensure!(
+            !exports::is_set_by_script(&options.command, &SHARED),
+            "the script gives srun's --export a value for LD_PRELOAD or ASAN_OPTIONS, which ours \
+             would hide. Put `whyhang run --` before srun in that script"
+        );
         let run = format!("whyhang-{}", &Key::random()?.to_text()[..16]);
         let allocation = env::var("SLURM_JOB_ID")
             .ok()
@@ -40,17 +51,17 @@ impl Recorder {
             .or_else(|| Some(mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
         let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
-        let forwarding = (job.is_none() && (has_others || mpirun.is_none()))
-            .then(|| Forwarding::for_command(&options.command));
-        let cannot_forward = has_others && forwarding.as_ref().is_some_and(Option::is_none);
-        let forwarding = forwarding.flatten();
-        let ways = collector.ways(job.map(|job| job.id), mpirun);
+        let forwarding = Forwarding::for_command(&options.command);
+        let cannot_forward =
+            forwarding.is_none() && job.is_none() && (has_others || options.strict);
+        let agents_come_late = hosts.is_empty();
+        let ways = collector.ways(&job.map(|job| job.ids).unwrap_or_default(), mpirun);
         let fleet = &mut collector.fleet;
         fleet.local()?;
         fleet.reach(&hosts, &ways, &|| ());
 
-        let is_srun = |word: &OsString| Path::new(word).file_name() == Some("srun".as_ref());
-        let goes_anywhere = hosts.is_empty() && options.command.iter().any(is_srun);
+        let goes_anywhere =
+            hosts.is_empty() && command::position_of("srun", &options.command).is_some();
         let library = install_somewhere(fleet, &run, goes_anywhere)?;
 
         let unreached = hosts
@@ -82,6 +93,7 @@ impl Recorder {
                     run,
                     library,
                     forwarding,
+                    agents_come_late,
                 });
             }
         };
@@ -94,15 +106,14 @@ impl Recorder {
             run,
             library,
             forwarding,
+            agents_come_late,
         })
     }
 
-    pub fn variables(&self, strict: bool) -> Vec<Variable> {
+    pub fn variables(&self, strict: bool, words: &mut [OsString]) -> Vec<Variable> {
         let appended = |name, addition: OsString| {
-            (
-                name,
-                joined([env::var_os(name).unwrap_or_default(), addition], ":"),
-            )
+            let earlier = env::var_os(name).or_else(|| exports::given(words, name));
+            (name, joined([earlier.unwrap_or_default(), addition], ":"))
         };
         let mut variables = vec![
             // Last, so that another profiling tool keeps its place in front of MPI.
@@ -112,7 +123,9 @@ impl Recorder {
             ("WHYHANG_RUN", self.run.clone().into()),
         ];
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
+        variables.extend(self.agents_come_late.then(|| ("WHYHANG_LATE", "1".into())));
         let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
+        exports::pass_on(words, &mut variables);
         let lists = self
             .forwarding
             .iter()

@@ -16,7 +16,8 @@ use super::tool;
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
-/// `4711`, an array's `4711_3` or a component's `4711+1`, with a step if one was given.
+/// `4711` or an array's `4711_3`, with a step if one was given. A component such as `4711+1` stands
+/// for its whole job.
 #[derive(Clone)]
 pub struct JobId {
     job: String,
@@ -24,7 +25,9 @@ pub struct JobId {
 }
 
 pub struct Job {
-    pub id: u32,
+    name: String,
+    /// A heterogeneous job has several, with its leader first.
+    pub ids: Vec<u32>,
     pub nodes: Hosts,
 }
 
@@ -39,13 +42,17 @@ impl JobId {
         let is_job = job.splitn(2, ['_', '+']).all(is_number);
         let step = match step.to_lowercase().as_str() {
             "batch" | "interactive" | "extern" => None,
-            number => Some(number.parse().map_err(|_| advice)?),
+            number => Some(whole(number).parse().map_err(|_| advice)?),
         };
-        let job = job.to_owned();
+        let job = whole(job).to_owned();
         is_job
             .then_some(Self { job, step })
             .ok_or(advice.to_owned())
     }
+}
+
+fn whole(id: &str) -> &str {
+    id.split_once('+').map_or(id, |(whole, _)| whole)
 }
 
 impl From<u32> for JobId {
@@ -59,18 +66,26 @@ pub fn job(JobId { job, .. }: &JobId) -> Result<Job> {
     let unknown = || format!("Slurm does not show job {job}; `squeue --me` lists yours");
     let jobs = format!("--jobs={job}");
     let text =
-        ask("squeue", &["--noheader", "--format=%A|%U|%T|%N", &jobs]).with_context(unknown)?;
-    let mut rows: Vec<Vec<_>> = text.lines().map(|row| row.split('|').collect()).collect();
-    // The id of a whole array is also that of one of its tasks.
-    if rows.iter().any(|row| row[0] == job) {
-        rows.retain(|row| row[0] == job);
-    }
-    let Some(&[id, owner, state, nodes]) = rows.first().map(|row| &row[..]) else {
-        bail!(unknown());
-    };
+        ask("squeue", &["--noheader", "--format=%A|%i|%U|%T|%N", &jobs]).with_context(unknown)?;
+    let rows = text
+        .lines()
+        .filter_map(|row| Vec::from_iter(row.split('|')).try_into().ok());
+    let mut rows: Vec<[&str; 5]> = rows.collect();
+    // A task of an array has an id of its own, which for one of them is the array's too.
+    let is_own = std::env::var("SLURM_JOB_ID").is_ok_and(|own| own == *job);
+    rows.retain(|[id, name, ..]| !is_own || id == job || !name.contains('_'));
+    rows.sort_by_key(|[id, _, _, state, _]| (*state != "RUNNING", id.parse::<u32>().ok()));
+    let &[_, name, owner, state, _] = rows.first().with_context(unknown)?;
     ensure!(
         state == "RUNNING",
         "job {job} is {state}; attach while it is RUNNING"
+    );
+    rows.retain(|row| row[3] == state);
+    let names = Vec::from_iter(rows.iter().map(|row| row[1].to_owned()));
+    ensure!(
+        rows.len() == 1 || name.contains('+'),
+        "job {job} is an array; choose one of its running tasks: {}",
+        hosts::short_list(names.iter())
     );
     let user = nix::unistd::geteuid();
     ensure!(
@@ -78,17 +93,22 @@ pub fn job(JobId { job, .. }: &JobId) -> Result<Job> {
         "job {job} is another user's (uid {owner}); run whyhang as that user"
     );
     Ok(Job {
-        id: id.parse().with_context(unknown)?,
-        nodes: hosts::parse(nodes)?,
+        name: whole(name).to_owned(),
+        ids: (rows
+            .iter()
+            .map(|row| row[0].parse())
+            .collect::<Result<_, _>>())
+        .with_context(unknown)?,
+        nodes: hosts::parse(&Vec::from_iter(rows.iter().map(|row| row[4])).join(","))?,
     })
 }
 
-pub fn step_nodes(job: u32, step: u32) -> Result<Hosts> {
-    let wanted = format!("--steps={job}.{step}");
+pub fn step_nodes(Job { name, ids, .. }: &Job, step: u32) -> Result<Hosts> {
+    let wanted = format!("--steps={}.{step}", ids[0]);
     let nodes = hosts::parse(&ask("squeue", &["--noheader", "--format=%N", &wanted])?)?;
     ensure!(
         !nodes.is_empty(),
-        "job {job} has no step {step}; `squeue --steps --jobs {job}` lists its steps"
+        "job {name} has no step {step}; `squeue --steps --jobs {name}` lists its steps"
     );
     Ok(nodes)
 }

@@ -45,10 +45,11 @@ pub enum Way {
 }
 
 impl Way {
-    /// The best first. `lasting` agents stay while the job starts further steps.
+    /// The best first. `allocation` holds the ids of a Slurm job's components.
+    /// `lasting` agents stay while the job starts further steps.
     pub fn choose(
         rsh: Option<&[String]>,
-        allocation: Option<u32>,
+        allocation: &[u32],
         mpirun: Option<Mpirun>,
         lasting: bool,
     ) -> Vec<Self> {
@@ -57,13 +58,17 @@ impl Way {
         }
         // Before 22.05, even an overlapping step keeps its processors from the job's later steps.
         let oldest = if lasting { (22, 5) } else { (0, 0) };
-        let usable = allocation.filter(|_| slurm::version().is_some_and(|found| found >= oldest));
-        let steps = usable
-            .into_iter()
-            .flat_map(|job| [Self::Step(job), Self::Steps(job)]);
+        let usable = allocation
+            .iter()
+            .filter(|_| slurm::version().is_some_and(|found| found >= oldest));
+        let together = usable
+            .clone()
+            .filter(|_| allocation.len() == 1)
+            .map(|&job| Self::Step(job));
+        let steps = together.chain(usable.map(|&job| Self::Steps(job)));
         let ssh = || Vec::from(["ssh", "-xT", "-oBatchMode=yes"].map(String::from));
         let shell = mpirun.as_ref().and_then(Mpirun::shell).unwrap_or_else(ssh);
-        let mpirun = mpirun.filter(|_| allocation.is_none()).map(Box::new);
+        let mpirun = mpirun.filter(|_| allocation.is_empty()).map(Box::new);
         (steps
             .chain([Self::Shell(shell)])
             .chain(mpirun.map(Self::Mpirun)))
