@@ -177,6 +177,9 @@ fn hosts_can_be_named_by_hand() {
         let report = cluster.ring_report(&format!("scientist@n4: whyhang attach --hosts {hosts}"));
         assert_eq!(report.layout(), "n1:0-1 n2:2-3");
     }
+    let report = cluster.ring_report("whyhang attach --hosts n1,nn2");
+    report.assert_one_gap("stacks", "2-3", "resolve");
+    assert_ne!(report.blame().0, "silent-host");
     let report = cluster.ring_report("scientist@n4: whyhang attach --hosts n1");
     report.assert_one_gap("stacks", "2-3", "on another host");
     cluster
@@ -185,4 +188,20 @@ fn hosts_can_be_named_by_hand() {
     cluster
         .run("scientist@n4: whyhang attach --hosts n9")
         .assert_refused(&["n9", "resolve"]);
+}
+
+#[test]
+fn a_heterogeneous_job_is_one_job_and_an_array_is_several() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::Mpich, RING, "");
+    let _job = cluster.launch(2, "srun --mpi=pmi2 -w n1 ./app : -w n2 ./app");
+    for id in ["1", "1+1", "1.0+1"] {
+        let report = cluster.ring_report(&format!("whyhang attach --slurm {id}"));
+        assert_eq!(report.layout(), "n1:0 n2:1", "{id}");
+    }
+    let id = cluster.must("sbatch --parsable --array 1-3%2 --wrap 'sleep 999'");
+    cluster.await_output(&format!("squeue -h -t RUNNING -j {id} | wc -l"), "2");
+    cluster
+        .run(&format!("whyhang attach --slurm {id}"))
+        .assert_refused(&[&format!("{id}_1, {id}_2")]);
 }

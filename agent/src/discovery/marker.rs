@@ -5,6 +5,8 @@ use std::io::{self, Read};
 
 use whyhang_protocol::{MAX_RANKS, Pid, Rank};
 
+use crate::record::RECORDER_NAME;
+
 /// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
 const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 
@@ -66,6 +68,7 @@ pub struct Environment {
     pub slurm: Option<(u32, Option<u32>)>,
     /// The name that `whyhang run` has given it.
     pub run: Option<String>,
+    pub has_recorder: bool,
     /// It is an agent of some whyhang, or starts one.
     pub is_tool: bool,
 }
@@ -100,6 +103,7 @@ impl Environment {
             marker,
             slurm: job.map(|job| (job, number("SLURM_STEP_ID"))),
             run: get("WHYHANG_RUN").map(str::to_owned),
+            has_recorder: get("LD_PRELOAD").is_some_and(|list| list.contains(RECORDER_NAME)),
             is_tool: get(TOOL_VARIABLE).is_some(),
         }
     }

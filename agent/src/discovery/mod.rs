@@ -184,7 +184,7 @@ fn around(
     if let Some(launch) = single(table, below)? {
         return Ok(launch);
     }
-    let index = (table.lineage(pid).filter(|_| upward))
+    let index = (table.lineage(pid).filter(|&up| upward || up == pid))
         .find_map(|up| others.iter().position(|launch| launch.has_root(up)));
     if let Some(launch) = index.and_then(|index| others.into_iter().nth(index)) {
         return Ok(launch);

@@ -2,8 +2,9 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+
+use super::command;
 
 /// Version 4 refuses to start if it gets this list, and also `-x` or the inner list.
 const LIST: &str = "OMPI_MCA_mca_base_env_list";
@@ -11,8 +12,7 @@ const LIST: &str = "OMPI_MCA_mca_base_env_list";
 /// command line.
 const INNER_LIST: &str = "OMPI_MCA_mca_base_env_list_internal";
 const VERSION_5_LIST: &str = "PMIX_MCA_pmdl_ompi_include_envars";
-const SIGNS_OF_OWN_LIST: [&str; 3] = ["mca_base_env_list", "-tune", "envar_file_prefix"];
-const MAX_SCRIPT_BYTES: u64 = 1 << 20;
+const SIGNS_OF_OWN_LIST: [&str; 2] = ["mca_base_env_list", "mca_base_envar_file_prefix"];
 
 pub type Variable = (&'static str, OsString);
 
@@ -24,12 +24,6 @@ pub struct Forwarding {
 impl Forwarding {
     /// None if the job has a list of its own that we cannot add to.
     pub fn for_command(words: &[OsString]) -> Option<Self> {
-        let has_sign = |text: &str| {
-            let mut lines = text
-                .lines()
-                .filter(|line| !line.trim_start().starts_with('#'));
-            lines.any(|line| SIGNS_OF_OWN_LIST.iter().any(|sign| line.contains(sign)))
-        };
         let path = env::var_os("PATH").unwrap_or_default();
         let folders = env::split_paths(&path).chain(
             words
@@ -38,14 +32,12 @@ impl Forwarding {
         );
         let settings = folders.map(|folder| folder.join("../etc/openmpi-mca-params.conf"));
         let own = env::home_dir().map(|home| home.join(".openmpi/mca-params.conf"));
-        let files = (words.iter().map(PathBuf::from).chain(settings).chain(own))
-            .chain(["/etc/openmpi/openmpi-mca-params.conf".into()])
-            .filter(|file| {
-                file.metadata()
-                    .is_ok_and(|f| f.is_file() && f.len() < MAX_SCRIPT_BYTES)
-            });
+        let files = settings
+            .chain(own)
+            .chain(["/etc/openmpi/openmpi-mca-params.conf".into()]);
         let mut texts = (words.iter().map(|word| word.to_string_lossy().into_owned()))
-            .chain(files.flat_map(fs::read_to_string));
+            .chain(command::scripts(words))
+            .chain(files.filter_map(|file| command::text(&file)));
         let given = [
             words.join(OsStr::new(" ")),
             env::var_os(LIST).unwrap_or_default(),
@@ -69,6 +61,13 @@ impl Forwarding {
         };
         [old, list(VERSION_5_LIST, "OMPI_*,OPAL_*", ",")]
     }
+}
+
+fn has_sign(text: &str) -> bool {
+    SIGNS_OF_OWN_LIST.iter().any(|sign| text.contains(sign))
+        || text
+            .split_whitespace()
+            .any(|word| ["-tune", "--tune"].contains(&word))
 }
 
 pub fn joined(parts: [OsString; 2], joint: &str) -> OsString {

@@ -1,6 +1,8 @@
 //! `whyhang run`: the user's job, as if whyhang were not there until a report is due.
 
 mod alerts;
+mod command;
+mod exports;
 mod forwarding;
 mod job;
 mod observer;
@@ -30,6 +32,7 @@ use crate::{cli, complain, say};
 
 /// As `timeout` uses it.
 const ENDED_BY_US: u8 = 124;
+const SIGNAL_GAP: Duration = Duration::from_millis(200);
 /// Where the recorder says what moves, two samples are enough.
 const QUICK: Sampling = Sampling {
     samples: 2,
@@ -64,22 +67,23 @@ struct Supervisor<'a> {
 
 pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Error)?;
+    command::check(&options.command)?;
     let signals = Signals::intercept()?;
     let limits = Limits::inherited();
     let mut collector = Collector::for_run(&options.hosts);
     let recorder = (!options.no_recorder).then(|| Recorder::install(&mut collector, options));
     let recorder = (recorder.transpose())
         .context("cannot set up the recorder (--no-recorder runs without it)")?;
-    let mut variables = Vec::new();
+    let (mut words, mut variables) = (options.command.clone(), Vec::new());
     if options.look.gpu {
         variables.extend([gpu::amd::variables(), gpu::nvidia::variables()].concat());
     }
     if let Some(recorder) = &recorder {
-        recorder.add_variables(options.strict, &mut variables);
+        recorder.add_variables(options.strict, &mut words, &mut variables);
     }
     let run = recorder.as_ref().map(|recorder| recorder.run.clone());
-    let observer = Observer::start(collector, run, options.stall_after)?;
-    let job = Job::start(&options.command, &signals, limits, variables)?;
+    let observer = Observer::start(collector, run, options)?;
+    let job = Job::start(&words, &signals, limits, variables)?;
     observer.follow(job.pid());
     let mut alerts = observer.alerts.clone();
     let mut state = Supervisor {
@@ -137,6 +141,8 @@ impl Supervisor<'_> {
                 self.look = None;
                 for reason in std::mem::take(&mut self.reasons) {
                     self.follow_up(&reason);
+                    // srun counts them, and two that are pending together are one.
+                    std::thread::sleep(SIGNAL_GAP);
                 }
                 self.forward(signal);
             }

@@ -11,6 +11,7 @@ use whyhang_protocol::{Pid, Plan, Request, Snapshot};
 use super::alerts::{self, Alert, Alerts};
 use crate::collect::Collector;
 use crate::fleet::AgentId;
+use crate::{cli, say};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// A rank that fails at once waits 15 s for an agent.
@@ -38,17 +39,24 @@ struct Work {
     run: Option<String>,
     watching: BTreeSet<AgentId>,
     released: bool,
+    /// What it means that ranks lack the recorder, until that has been said.
+    warning: Option<&'static str>,
 }
 
 impl Observer {
     /// The agents that `collector` has are watching once this returns.
-    pub fn start(collector: Collector, run: Option<String>, stall_after: Duration) -> Result<Self> {
+    pub fn start(collector: Collector, run: Option<String>, options: &cli::Run) -> Result<Self> {
+        let stall_after = options.stall_after;
         let ((orders, inbox), (outbox, alerts)) = (unbounded(), unbounded());
         let mut work = Work {
             collector,
             run,
             watching: BTreeSet::new(),
             released: false,
+            warning: Some(match options.strict {
+                true => "--strict checks nothing there, and may itself hang the job",
+                false => "deadlocks and crashes there go unseen; --timeout and Ctrl-C still report",
+            }),
         };
         work.enlist();
         let serve = move || {
@@ -120,7 +128,16 @@ impl Work {
                         self.collector.fleet.forget_troubles();
                         retry = Instant::now() + RETRY_PAUSE;
                     }
-                    self.collector.accompany(job);
+                    let unrecorded = self.collector.accompany(job);
+                    if let Some(first) = unrecorded.first()
+                        && let Some(warning) = self.warning.take()
+                    {
+                        say(&format!(
+                            "the recorder has not reached {} of the ranks, such as rank {first}: {warning}. \
+                             Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
+                            unrecorded.len()
+                        ));
+                    }
                     pause = LONGEST_PAUSE.min(pause * 3 / 2);
                     search = Instant::now() + pause;
                 }
