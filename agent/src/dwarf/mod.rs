@@ -1,5 +1,6 @@
 //! Functions and lines from DWARF. Only the units that hold a wanted address are parsed.
 
+mod cuda;
 mod functions;
 mod lines;
 mod split;
@@ -13,6 +14,7 @@ use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rayon::prelude::*;
 use whyhang_protocol::SourceLine;
 
+pub use cuda::{CudaFrame, Stamp};
 pub use functions::FunctionName;
 pub use types::Layout;
 

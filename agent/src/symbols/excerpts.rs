@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use whyhang_protocol::{SourceLine, Symbols};
 
 use super::fortran_calls::Outline;
-use crate::binary::{Binary, open_regular};
+use crate::binary::{Binary, Site, open_regular};
 use crate::patience;
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
@@ -18,13 +17,31 @@ const MAX_EXCERPT_CHARS: usize = 200;
 /// Excerpts are a courtesy, not worth a wait for a slow home folder.
 const LIMIT: Duration = Duration::from_secs(2);
 
-/// The wanted lines of each source file, and a binary that was built from it.
-pub type Wanted = BTreeMap<String, (Arc<Binary>, BTreeSet<u32>)>;
+/// The wanted lines of each source file.
+pub type Wanted = BTreeMap<String, (Origin, BTreeSet<u32>)>;
+
+/// What the code that was built from a source file tells of it.
+#[derive(Clone)]
+pub struct Origin {
+    pub site: Site,
+    pub built: Option<SystemTime>,
+    pub size: Option<u64>,
+}
+
+impl Origin {
+    pub fn of(binary: &Binary) -> Self {
+        Self {
+            site: binary.site.clone(),
+            built: binary.elf.modified,
+            size: None,
+        }
+    }
+}
 
 /// `owner` is the job's user: root must not be led to copy a line that this user cannot read.
 pub fn read(wanted: Wanted, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
-    let read_one = move |(path, (binary, lines)): (String, (Arc<Binary>, _))| {
-        let text = read_source(Path::new(&path), &binary, owner)?;
+    let read_one = move |(path, (origin, lines)): (String, (Origin, _))| {
+        let text = read_source(Path::new(&path), &origin, owner)?;
         Some(excerpt(&path, &String::from_utf8_lossy(&text), lines))
     };
     let files = patience::map(Vec::from_iter(wanted), LIMIT, read_one);
@@ -53,12 +70,13 @@ fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
     symbols
 }
 
-fn read_source(path: &Path, binary: &Binary, owner: Option<u32>) -> Option<Vec<u8>> {
-    let mut views = binary.site.views(path).filter(|_| path.is_absolute());
+fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
+    let mut views = origin.site.views(path).filter(|_| path.is_absolute());
     let (file, metadata) = views.find_map(|path| open_regular(&path))?;
     let own_job = owner == Some(nix::unistd::geteuid().as_raw());
     let allowed = own_job || owner == Some(metadata.uid());
-    let unedited = metadata.modified().ok()? <= binary.elf.modified?;
+    let unedited = metadata.modified().ok()? <= origin.built?
+        && origin.size.is_none_or(|size| size == metadata.len());
     let mut text = Vec::new();
     (allowed && unedited)
         .then(|| file.take(MAX_SOURCE_BYTES).read_to_end(&mut text))?

@@ -1,5 +1,6 @@
 //! From addresses to names and lines, once for all ranks of a host.
 
+pub mod cuda;
 mod excerpts;
 mod fortran_calls;
 pub mod names;
@@ -115,7 +116,7 @@ impl Wanted {
                 .flat_map(|f| &f.source)
             {
                 if binary.module.role == ModuleRole::Program && !source.is_borrowed() {
-                    let new = || (Arc::clone(binary), BTreeSet::new());
+                    let new = || (excerpts::Origin::of(binary), BTreeSet::new());
                     let file = sources.entry(source.path.clone()).or_insert_with(new);
                     file.1.insert(source.line);
                 }

@@ -1,19 +1,102 @@
+//! NVIDIA's GPUs, read through CUDA core files.
+
+mod code;
+mod core_file;
+mod cubin;
+mod debugger;
+mod exception;
+mod on_demand;
+mod overview;
+mod reading;
+mod sections;
+mod settings;
+mod sys;
+mod target;
+mod template;
+mod warps;
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use whyhang_protocol::{Rank, RankProcess, Snapshot};
+use whyhang_protocol::{Gap, GapKind, Rank, RankProcess, Snapshot};
 
-use crate::binary::Catalog;
+pub use settings::variables;
 
-pub fn capture(_: &[RankProcess], _: &Arc<Catalog>) -> Snapshot {
-    todo!()
+use self::on_demand::Trigger;
+use self::target::Target;
+use crate::binary::{Catalog, Site, open_regular};
+use crate::patience::{self, READ_LIMIT};
+
+/// Each cuda-gdb takes hundreds of megabytes beside a job that may have left little.
+const DEBUGGERS_AT_ONCE: usize = 4;
+const CORE_LIMIT: Duration = Duration::from_secs(120);
+const BLOCKED: &str = "Check that the host's file systems answer, and try again.";
+
+pub fn capture(processes: &[RankProcess], _: &Arc<Catalog>) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    let host_has_mps = patience::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
+    let inspected = patience::map(processes.to_vec(), READ_LIMIT, move |process| {
+        let target = Target::inspect(process, host_has_mps)?;
+        Ok((Trigger::of(&target), target))
+    });
+    let (mut prepared, mut others) = (Vec::new(), Vec::new());
+    for (process, result) in processes.iter().zip(inspected) {
+        match result.unwrap_or_else(|| Err(gap("the rank could not be read in time", BLOCKED))) {
+            Ok((Ok(trigger), target)) => prepared.push((target, trigger)),
+            Ok((Err(unprepared), target)) => others.push((target, unprepared)),
+            Err(gap) => snapshot.add_gap(gap, &process.rank.into()),
+        }
+    }
+    snapshot.merge(read_all(prepared, on_demand::LIMIT, on_demand::dump));
+    for few in others.chunks(DEBUGGERS_AT_ONCE) {
+        snapshot.merge(read_all(few.to_vec(), debugger::LIMIT, debugger::dump));
+    }
+    snapshot
 }
 
-pub fn read_core(_: &Path, _: Rank, _: &Arc<Catalog>) -> Snapshot {
-    todo!()
+fn read_all<T: Send + 'static>(
+    targets: Vec<(Target, T)>,
+    limit: Duration,
+    dump: fn(&Target, T) -> Result<File, Gap>,
+) -> Snapshot {
+    let ranks = Vec::from_iter(targets.iter().map(|(target, _)| target.process.rank));
+    let parts = patience::map(targets, limit + CORE_LIMIT, move |(target, means)| {
+        let (file, rank) = (dump(&target, means)?, target.process.rank);
+        reading::read(&file, rank, &target.site(), target.owner.uid)
+    });
+    let mut snapshot = Snapshot::default();
+    for (rank, part) in ranks.into_iter().zip(parts) {
+        snapshot.merge(or_gap(part, rank));
+    }
+    snapshot
 }
 
-/// What `run --gpu` sets in the ranks.
-pub fn variables() -> Vec<(&'static str, std::ffi::OsString)> {
-    Vec::new()
+pub fn read_core(path: &Path, rank: Rank, _: &Arc<Catalog>) -> Snapshot {
+    let path = path.to_owned();
+    let part = patience::run(CORE_LIMIT, move || {
+        let (file, metadata) = open_regular(&path).ok_or_else(|| {
+            gap(
+                "the GPU's core could not be opened",
+                "Check that it is a file that you may read.",
+            )
+        })?;
+        reading::read(&file, rank, &Site::default(), metadata.uid())
+    });
+    or_gap(part, rank)
+}
+
+fn or_gap(part: Option<Result<Snapshot, Gap>>, rank: Rank) -> Snapshot {
+    let late = || Err(gap("the GPU's core could not be read in time", BLOCKED));
+    part.unwrap_or_else(late).unwrap_or_else(|gap| {
+        let mut snapshot = Snapshot::default();
+        snapshot.add_gap(gap, &rank.into());
+        snapshot
+    })
+}
+
+fn gap(why: impl Into<String>, remedy: impl Into<String>) -> Gap {
+    Gap::new(GapKind::Waves, why, remedy)
 }
