@@ -96,10 +96,11 @@ fn hung_waves(ranks: &str, gpus: u64) -> Vec<String> {
 fn warps_have_lines_callers_and_inlined_frames() {
     let sandbox = Sandbox::new();
     let flags = ["-lineinfo", "-G"];
+    // In the linked -lineinfo cubin, ptxas misnumbers a caller's row, and nvdisasm loses it too.
     for cubin in flags
         .map(Cubin::halo)
         .into_iter()
-        .chain(flags.map(Cubin::linked))
+        .chain([Cubin::linked("-G")])
     {
         hung(&cubin, 0).write(&sandbox, "core");
         let report = report(&sandbox, "core");
@@ -190,7 +191,11 @@ fn every_instruction_is_read_as_nvdisasm_reads_it() {
             let function = function
                 .trim_start_matches("mesh::")
                 .trim_end_matches("<double>");
-            let symbol = instruction.symbol.rsplit('$').next().unwrap();
+            let symbol = instruction
+                .symbol
+                .rsplit('$')
+                .find(|part| part.starts_with('_'))
+                .unwrap();
             assert!(symbol.contains(function), "{function} for {symbol}");
             if lines
                 .last()
@@ -289,15 +294,14 @@ fn cuda_gdb_reads_the_same_core_alike() {
             .find(|waves| waves.count == 12)
             .unwrap()
             .frames;
-        let stack = Vec::from_iter(theirs.lines().filter(|line| line.starts_with('#')));
-        let stack = Vec::from_iter(stack.into_iter().rev()).join("\n") + "\n";
+        let stack = Vec::from_iter(theirs.split("\n#"));
         // With -lineinfo, cuda-gdb names only the innermost of the inlined functions.
         let hidden =
             |name: &str| flags == "-lineinfo" && ["await_step", "halo_wait"].contains(&name);
         for frame in ours.iter().filter(|frame| !hidden(&frame.function)) {
             let place = format!("halo.cu:{}", frame.line.unwrap());
             let is_it = |line: &str| line.contains(&frame.function) && line.contains(&place);
-            assert!(stack.lines().any(is_it), "{frame:?}\n{stack}");
+            assert!(stack.iter().copied().any(is_it), "{frame:?}\n{theirs}");
         }
     }
 }
@@ -451,7 +455,8 @@ fn no_damage_to_a_core_is_fatal() {
         random
     };
     let mut noticed = 0;
-    for cubin in ["-lineinfo", "-G"].map(Cubin::halo) {
+    // The reader remembers what it has learnt of a cubin, so no other test shares these.
+    for cubin in ["-lineinfo -DKERNEL=damaged", "-G -DKERNEL=damaged"].map(Cubin::halo) {
         let core = Core::of(&cubin, 0).warps(2).lanes(3, &cubin.spinning());
         core.write(&sandbox, "core");
         let whole = fs::read(sandbox.path("core")).unwrap();
@@ -526,7 +531,7 @@ fn run_has_the_driver_dump_and_leaves_nothing_behind() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     hung_job(&sandbox, mpi, 3);
     let mut job = sandbox.start(&format!(
-        "whyhang run --gpu --timeout 4 --interval 0.05 --format json --output report.json -- {}",
+        "whyhang run --gpu --timeout 5 --interval 0.05 --format json --output report.json -- {}",
         mpi.job(3, "./app 1")
     ));
     let outcome = job.finish();
@@ -650,15 +655,20 @@ fn the_real_cuda_gdb_leaves_a_rank_without_a_gpu_running() {
     );
     attach(&sandbox, &job).assert_one_gap("waves", "0", "CUDA is not initialized");
     assert_unharmed(&job);
+}
 
-    let mut other = sandbox.start(&format!("{} -nx -q -p {}", tool("cuda-gdb"), job.rank(0)));
+#[test]
+fn a_rank_that_another_debugger_holds_costs_only_its_own_warps() {
+    let sandbox = Sandbox::new();
+    hung_job(&sandbox, Mpi::Mpich, 2);
+    let job = sandbox.launch(Mpi::Mpich, 2, &format!("{PREPARED} {SKIP_ABORT} ./app 0 1"));
+    let debugger = format!("{} -nx -q --readnever -p {}", tool("cuda-gdb"), job.rank(0));
+    let mut other = sandbox.start(&debugger);
     other.type_in("echo holding\\n\n");
     other.await_line("holding");
-    let outcome = sandbox.run(&format!(
-        "whyhang attach --gpu --format json {}",
-        job.process()
-    ));
-    Report::parse(&outcome.stdout).assert_one_gap("waves", "0", "another debugger holds");
+    let report = attach(&sandbox, &job);
+    report.assert_one_gap("waves", "0", "another debugger holds");
+    assert_eq!(waves(&report), hung_waves("1", 1));
 }
 
 #[test]

@@ -60,9 +60,13 @@ pub fn excerpts<'a>(all: impl Iterator<Item = &'a Described>, site: &Site, owner
     symbols
 }
 
-/// nvcc calls a kernel's copy of a callee `$kernel$callee`, and adds the name and a digest of
-/// their file to static functions.
+/// nvcc calls a kernel's copy of a callee `$kernel$callee`, numbers other copies `callee$3`, and
+/// adds the name and a digest of their file to static functions.
 fn readable(symbol: &str) -> String {
+    let numbered = symbol
+        .rsplit_once('$')
+        .filter(|(_, number)| number.parse::<u32>().is_ok());
+    let symbol = numbered.map_or(symbol, |(original, _)| original);
     let callee = symbol.strip_prefix('$').and_then(|s| s.rsplit('$').next());
     let symbol = callee.unwrap_or(symbol);
     let without_file = || {
@@ -84,6 +88,7 @@ mod tests {
     fn what_nvcc_adds_to_names_is_dropped() {
         for (symbol, name) in [
             ("$_Z4haloPViPf$_Z9wait_peerPVii", "wait_peer"),
+            ("_Z8exchangePVii$3", "exchange"),
             ("$__internal_0_$__cuda_sm20_div_u64", "__cuda_sm20_div_u64"),
             ("_ZN25_INTERNAL_2c50fdb4_4_a_cu3napEj", "nap"),
             ("__nv_static_16__2c50fdb4_4_a_cu__Z3napv", "nap"),

@@ -96,6 +96,9 @@ static std::map<string, uint64_t> relocate(string &image, uint64_t &next, const 
         if (symbol->st_shndx < file->e_shnum)
           symbol->st_value += sections[symbol->st_shndx].sh_addr;
     }
+  // cuda-gdb's own reader needs only the symbols, so no driver is bound to set these.
+  for (auto *s = sections; s < end && age == "old"; s++)
+    s->sh_addr = 0;
   for (auto *s = sections; s < end; s++)
     for (size_t at = 0; (s->sh_type == SHT_RELA || s->sh_type == SHT_REL) && at < s->sh_size;
          at += s->sh_entsize) {

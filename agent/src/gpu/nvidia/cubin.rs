@@ -20,6 +20,13 @@ const NAMING_SECTIONS: [&[u8]; 4] = [b".strtab", b".debug_line", b".debug_str", 
 
 pub struct Cubin<'a>(Sections<'a>);
 
+struct Symbol {
+    name: u32,
+    section: u16,
+    start: u64,
+    size: u64,
+}
+
 impl<'a> Cubin<'a> {
     pub fn parse(image: &'a [u8]) -> Option<Self> {
         Sections::parse(image).map(Self)
@@ -29,10 +36,19 @@ impl<'a> Cubin<'a> {
         self.0.file
     }
 
-    /// The driver loads functions as they are needed; the others have no address.
+    /// The sections of code, with their addresses. cuda-gdb goes by the symbols, so only those are
+    /// sure to be relocated. A function that the driver has not needed yet stays at 0.
     pub fn loaded_code(&self) -> impl Iterator<Item = Section> {
-        let sections = self.0.iter().map(|(_, section)| section);
-        sections.filter(|s| is_code(s) && s.address != 0 && self.0.bytes(s).is_some())
+        let mut starts = BTreeMap::new();
+        for function in self.function_symbols() {
+            let start = starts.entry(function.section).or_insert(function.start);
+            *start = function.start.min(*start);
+        }
+        starts.into_iter().filter_map(|(index, address)| {
+            let section = self.0.get(index.into())?;
+            let is_loaded = is_code(&section) && address != 0 && self.0.bytes(&section).is_some();
+            is_loaded.then_some(Section { address, ..section })
+        })
     }
 
     /// A digest that leaves out whatever relocation changes, so it is equal in all processes.
@@ -78,27 +94,42 @@ impl<'a> Cubin<'a> {
     /// copies of its callees, so the smallest one counts.
     pub fn functions(&self, addresses: &[u64]) -> Vec<Option<String>> {
         let mut best = vec![None; addresses.len()];
-        let table = self.0.iter().find(|(_, table)| table.kind == SHT_SYMTAB);
-        let symbols = table.and_then(|(_, table)| self.0.bytes(&table));
-        for row in symbols
-            .unwrap_or_default()
-            .chunks_exact(SYMBOL_BYTES)
-            .map(Row)
+        for Symbol {
+            name, start, size, ..
+        } in self.function_symbols()
         {
-            let (name, kind, start, size) = (row.u32(0), row.u16(4) & 15, row.u64(8), row.u64(16));
-            if kind == STT_FUNC {
-                let first = addresses.partition_point(|&address| address < start);
-                let count = addresses[first..].partition_point(|&address| address - start < size);
-                for best in &mut best[first..][..count] {
-                    *best = Some(best.unwrap_or((size, name)).min((size, name)));
-                }
+            let first = addresses.partition_point(|&address| address < start);
+            let count = addresses[first..].partition_point(|&address| address - start < size);
+            for best in &mut best[first..][..count] {
+                *best = Some(best.unwrap_or((size, name)).min((size, name)));
             }
         }
+        let table = self.symbol_table();
         let name = |best: Option<(u64, u32)>| {
-            let name = self.0.string(table?.1.link, best?.1.into());
+            let name = self.0.string(table?.link, best?.1.into());
             (!name.is_empty()).then(|| String::from_utf8_lossy(name).into_owned())
         };
         best.into_iter().map(name).collect()
+    }
+
+    fn symbol_table(&self) -> Option<Section> {
+        let mut sections = self.0.iter().map(|(_, section)| section);
+        sections.find(|section| section.kind == SHT_SYMTAB)
+    }
+
+    fn function_symbols(&self) -> impl Iterator<Item = Symbol> {
+        let bytes = self.symbol_table().and_then(|table| self.0.bytes(&table));
+        let rows = bytes
+            .unwrap_or_default()
+            .chunks_exact(SYMBOL_BYTES)
+            .map(Row);
+        rows.filter(|row| row.u16(4) & 15 == STT_FUNC)
+            .map(|row| Symbol {
+                name: row.u32(0),
+                section: row.u16(6),
+                start: row.u64(8),
+                size: row.u64(16),
+            })
     }
 }
 

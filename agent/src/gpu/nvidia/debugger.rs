@@ -1,7 +1,7 @@
 //! Having the site's cuda-gdb write the core of a rank that was not prepared.
 
 use std::env;
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -15,9 +15,8 @@ use nix::unistd::{Pid, geteuid};
 use procfs::process::Process;
 use whyhang_protocol::Gap;
 
-use super::settings::{FOLDER, PREFIX};
 use super::target::{self, Target};
-use super::{gap, sys};
+use super::{gap, scratch, sys};
 use crate::binary::open_regular;
 
 /// For all of one rank's steps, and for cuda-gdb's end.
@@ -66,9 +65,7 @@ fn find(target: &Target) -> Option<PathBuf> {
 }
 
 fn write_core(program: &Path, target: &Target) -> io::Result<File> {
-    let folder = (tempfile::Builder::new().prefix(PREFIX))
-        .permissions(Permissions::from_mode(0o700))
-        .tempdir_in(FOLDER)?;
+    let folder = scratch::own_folder()?;
     // Unlike a pipe, a file cannot end cuda-gdb in the middle of its work if we die.
     let log = folder.path().join("log");
     let (writer, reader) = (File::create_new(&log)?, File::open(&log)?);

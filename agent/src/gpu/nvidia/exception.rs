@@ -1,5 +1,7 @@
 //! What the numbers of `CUDBGException_t` mean.
 
+pub const UNKNOWN: u32 = u32::MAX;
+
 pub fn in_words(exception: u32) -> String {
     let words = match exception {
         4 => "illegal instruction",
@@ -29,7 +31,7 @@ pub fn in_words(exception: u32) -> String {
         33 => "API stack error",
         34 => "block not present",
         35 => "stack overflow",
-        u32::MAX => "unknown exception",
+        UNKNOWN => "unknown exception",
         _ => return format!("CUDA exception {exception}"),
     };
     words.to_owned()

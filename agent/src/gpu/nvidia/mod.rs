@@ -8,6 +8,7 @@ mod exception;
 mod on_demand;
 mod overview;
 mod reading;
+mod scratch;
 mod sections;
 mod settings;
 mod sys;
@@ -36,6 +37,7 @@ const CORE_LIMIT: Duration = Duration::from_secs(120);
 const BLOCKED: &str = "Check that the host's file systems answer, and try again.";
 
 pub fn capture(processes: &[RankProcess], _: &Arc<Catalog>) -> Snapshot {
+    scratch::sweep_at_exit();
     let mut snapshot = Snapshot::default();
     let host_has_mps = patience::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
     let inspected = patience::map(processes.to_vec(), READ_LIMIT, move |process| {

@@ -1,8 +1,8 @@
 //! Having the driver of a prepared rank write a core. The rank is neither stopped nor signalled.
 
-use std::fs::{self, DirBuilder, File, Metadata};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use whyhang_protocol::Gap;
 
-use super::settings::{self, FILE, FLAGS, ON_DEMAND, PIPE, PREFIX};
+use super::scratch::CoreFolder;
+use super::settings::{self, FILE, FLAGS, ON_DEMAND, PIPE};
 use super::target::{self, Target};
 use super::template::Template;
 use super::{core_file, gap};
@@ -40,7 +41,7 @@ impl Trigger {
         if target.driver.is_none_or(|version| version < OLDEST_DRIVER) {
             return Err("a dump on demand might abort the rank, whose driver is older than 550");
         }
-        settings::remove_pipes_at_exit();
+
         let _owner = target.act_as_owner();
         let (pipe, core) = Template::of(target, PIPE, "corepipe.cuda.%h.%p")
             .zip(Template::of(target, FILE, "core_%t_%h_%p.nvcudmp"))
@@ -57,11 +58,15 @@ fn is_owners_pipe(metadata: &Metadata, target: &Target) -> bool {
 }
 
 pub fn dump(target: &Target, trigger: Trigger) -> Result<File, Gap> {
+    dump_within(target, &trigger, LIMIT)
+}
+
+fn dump_within(target: &Target, trigger: &Trigger, limit: Duration) -> Result<File, Gap> {
     let _owner = target.act_as_owner();
-    let _folder = PrivateFolder::make_if_ours(&trigger.core.folder).map_err(|error| {
+    let _folder = CoreFolder::make(&trigger.core.folder, target.owner.uid).map_err(|error| {
         gap(
             format!("the folder for the GPU's core could not be made: {error}"),
-            "Check that /tmp has room, and that no other whyhang is reading this job.",
+            "Check that the job's user can write to /tmp on that host.",
         )
     })?;
     let version = |it: &Metadata| (it.ino(), it.len(), it.mtime(), it.mtime_nsec());
@@ -73,7 +78,7 @@ pub fn dump(target: &Target, trigger: Trigger) -> Result<File, Gap> {
             "Try again; if the driver is stuck, nvidia-smi and dmesg will show it.",
         )
     })?;
-    let (deadline, mut previous) = (Instant::now() + LIMIT, None);
+    let (deadline, mut previous) = (Instant::now() + limit, None);
     loop {
         sleep(POLL);
         let is_late = Instant::now() > deadline;
@@ -91,7 +96,7 @@ pub fn dump(target: &Target, trigger: Trigger) -> Result<File, Gap> {
             None if is_gone => return Err(target::exited()),
             None if is_late => {
                 return Err(gap(
-                    format!("the driver wrote no core within {} s", LIMIT.as_secs()),
+                    format!("the driver wrote no core within {} s", limit.as_secs()),
                     "See the job's output for the driver's message, and check that /tmp has room.",
                 ));
             }
@@ -126,22 +131,52 @@ fn has_open(target: &Target, file: &Metadata) -> bool {
     })
 }
 
-/// The folder that `run --gpu` named for a core. It exists only during a dump.
-struct PrivateFolder<'a>(&'a Path);
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
 
-impl<'a> PrivateFolder<'a> {
-    fn make_if_ours(path: &'a Path) -> io::Result<Option<Self>> {
-        let name = path.file_name().unwrap_or_default();
-        if !name.as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
-            return Ok(None);
-        }
-        DirBuilder::new().mode(0o700).create(path)?;
-        Ok(Some(Self(path)))
-    }
-}
+    use nix::sys::stat::Mode;
+    use whyhang_protocol::{Pid, Rank, RankProcess};
 
-impl Drop for PrivateFolder<'_> {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(self.0);
+    use super::super::scratch::PREFIX;
+    use super::*;
+    use crate::process::task::Stat;
+
+    #[test]
+    fn a_driver_that_does_not_answer_costs_a_gap_and_leaves_no_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let (pipe, private) = (folder.path().join("pipe"), folder.path().join(PREFIX));
+        nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+        // It ends when its input closes, and has its environment once it has echoed.
+        let mut rank = (Command::new("cat").env(FILE, private.join("%p")))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        rank.stdin.as_mut().unwrap().write_all(b".").unwrap();
+        rank.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let pid = Pid(rank.id() as i32);
+        let start_time = Stat::read(&format!("/proc/{pid}/stat")).unwrap().start_time;
+        let process = RankProcess {
+            rank: Rank(0),
+            pid,
+            start_time,
+        };
+        let target = Target::inspect(process, false).unwrap();
+        let core = Template::of(&target, FILE, "").unwrap();
+        let trigger = Trigger { pipe, core };
+        let why = || dump_within(&target, &trigger, POLL).unwrap_err().why;
+
+        assert!(why().contains("does not listen"));
+        let mut listener = File::options()
+            .read(true)
+            .write(true)
+            .open(&trigger.pipe)
+            .unwrap();
+        assert!(why().contains("wrote no core within"));
+        listener.read_exact(&mut [0]).unwrap();
+        assert!(!private.exists());
+        assert!(rank.wait().unwrap().success());
     }
 }

@@ -1,16 +1,10 @@
-//! The variables that have the driver write a core on demand, and the pipes that it makes for them.
+//! The variables that have the driver write a core on demand.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::hash::{BuildHasher, RandomState};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::sync::Once;
-use std::{env, fs};
 
-use nix::unistd::{geteuid, gethostname};
-
-use super::sys;
-use crate::patience::{self, READ_LIMIT};
-use crate::process::task::Stat;
+use super::scratch::{self, FOLDER, PREFIX};
 
 pub const ON_DEMAND: &str = "CUDA_ENABLE_USER_TRIGGERED_COREDUMP";
 pub const PIPE: &str = "CUDA_COREDUMP_PIPE";
@@ -18,9 +12,6 @@ pub const FILE: &str = "CUDA_COREDUMP_FILE";
 pub const FLAGS: &str = "CUDA_COREDUMP_GENERATION_FLAGS";
 const ON_EXCEPTION: &str = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION";
 
-/// The one folder that every host has before any agent has been there.
-pub const FOLDER: &str = "/tmp";
-pub const PREFIX: &str = "whyhang-gpu-";
 const LIGHT: &str = "skip_abort,skip_nonrelocated_elf_images,skip_global_memory,\
     skip_shared_memory,skip_local_memory,skip_constbank_memory";
 
@@ -33,7 +24,7 @@ pub fn variables() -> Vec<(&'static str, OsString)> {
     if has_own_dumps {
         return Vec::new();
     }
-    remove_pipes_at_exit();
+    scratch::sweep_at_exit();
     // The pipe's name is there for all to see, and must not give the folder's away.
     let unique = || {
         format!(
@@ -56,30 +47,4 @@ pub fn variables() -> Vec<(&'static str, OsString)> {
 /// Without this flag, the driver aborts the process after a dump.
 pub fn skips_abort(flags: &OsStr) -> bool {
     (flags.as_encoded_bytes().split(|&byte| byte == b',')).any(|flag| flag == b"skip_abort")
-}
-
-/// A rank that is killed leaves its pipe.
-pub fn remove_pipes_at_exit() {
-    extern "C" fn remove() {
-        patience::run(READ_LIMIT, remove_dead_pipes);
-    }
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| sys::at_exit(remove));
-}
-
-fn remove_dead_pipes() -> Option<()> {
-    let host = format!(".{}", gethostname().ok()?.to_str()?);
-    let is_dead = |entry: &fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        let (start, pid) = name.strip_prefix(PREFIX)?.rsplit_once('.')?;
-        let (metadata, pid) = (entry.metadata().ok()?, pid.parse::<u32>().ok()?);
-        let is_ours = metadata.file_type().is_fifo() && metadata.uid() == geteuid().as_raw();
-        let is_gone = Stat::read(&format!("/proc/{pid}/stat")).is_none_or(|stat| stat.is_dead());
-        Some(is_ours && start.ends_with(&host) && is_gone)
-    };
-    let entries = fs::read_dir(FOLDER).ok()?.flatten();
-    for entry in entries.filter(|entry| is_dead(entry) == Some(true)) {
-        let _ = fs::remove_file(entry.path());
-    }
-    Some(())
 }

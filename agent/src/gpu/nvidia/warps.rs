@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::core_file::{Core, Kind, Parent};
+use super::exception;
 use super::sections::Row;
 
 /// Far more places than a GPU has warps.
@@ -115,7 +116,8 @@ impl Contents {
             }
         }
         // The warp that faulted has exited, and only its SM remembers.
-        let (exception, has_pc, pc) = (row.u32(8), row.u32(12) != 0, row.u64(16));
+        let (has_pc, pc) = (row.u32(12) != 0, row.u64(16));
+        let exception = fault(row.u32(8), has_pc, true);
         if exception != 0 && !has_faulted_warp {
             let place = Place {
                 device,
@@ -152,7 +154,8 @@ fn places_of_warp(core: &Core, (warp, row): (Parent, Row)) -> Vec<Place> {
             continue;
         }
         unseen &= !bit;
-        (place.pc, place.exception) = (row.u64(0), row.u32(32));
+        place.pc = row.u64(0);
+        place.exception = fault(row.u32(32), error_pc.is_some(), active & bit != 0);
         place.error_pc = error_pc.filter(|_| place.exception != 0);
         place.is_at_barrier = is_at_barrier.filter(|&is_at| !is_at || active & bit != 0);
         place.is_cut_short = !read_returns(core, lane, row.u32(36), &mut place.returns);
@@ -169,6 +172,12 @@ fn places_of_warp(core: &Core, (warp, row): (Parent, Row)) -> Vec<Place> {
         core.note_damage();
     }
     places
+}
+
+/// Without an instruction at fault, it takes a known exception in a lane that runs to call a crash.
+fn fault(exception: u32, has_error_pc: bool, is_active: bool) -> u32 {
+    let is_sure = has_error_pc || is_active && exception != exception::UNKNOWN;
+    if is_sure { exception } else { 0 }
 }
 
 /// Gives whether all `depth` calls were found.
