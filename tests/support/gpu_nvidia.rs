@@ -110,7 +110,7 @@ impl Cubin {
         let (mut lines, mut are_lines_used) = (Vec::new(), false);
         for line in listing.lines().map(str::trim) {
             let operand = |of| Some(line.strip_prefix(of)?.split(',').next()?.trim());
-            if let Some(name) = operand(".section") {
+            if let Some(name) = operand(".section\t") {
                 (section, lines) = (name, Vec::new());
             } else if let Some(name) = operand(".type") {
                 symbol = name;

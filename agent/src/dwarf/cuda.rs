@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use gimli::{DebugLineOffset, DebugStrOffset, LineInstruction, LineRow, Reader, Section};
 use whyhang_protocol::SourceLine;
 
+use super::functions::Function;
 use super::lines::Position;
 use super::{DebugInfo, Dwarf, Slice, covered, text, units};
 
@@ -51,42 +52,74 @@ impl DebugInfo {
             Some((unit.line_program.as_ref()?.header().offset().0, unit))
         });
         let (units, mut offset) = (HashMap::<_, _>::from_iter(units), 0);
+        // nvlink joins the units' names in their order, and leaves each unit's start of them at 0.
+        let (mut names_end, mut named_by_order) = (0, Vec::<usize>::new());
         while let Ok(program) = (dwarf.debug_line).program(DebugLineOffset(offset), 8, None, None) {
-            let header = program.header();
-            let length = header.unit_length() + usize::from(header.format().initial_length_size());
-            let covers_some = read_lines(&dwarf, &program, addresses, &mut found);
-            if let Some(unit) = units.get(&offset).filter(|_| covers_some) {
+            let stated = names_start(&dwarf, &program).filter(|&start| start > 0);
+            let names = stated.unwrap_or(names_end);
+            let lines = read_lines(&dwarf, &program, names, addresses, &mut found);
+            names_end = lines.names_end;
+            if stated.is_none() && names > 0 {
+                named_by_order.extend(&lines.covered);
+            }
+            if let Some(unit) = units.get(&offset).filter(|_| !lines.covered.is_empty()) {
                 let chains = self.inline_chains(unit.unit_ref(&dwarf), addresses);
-                let told = found.iter_mut().zip(chains);
-                for (frames, chain) in told.filter(|(frames, chain)| chain.len() > frames.len()) {
-                    let calls = chain.iter().skip(1);
-                    let calls = calls.map(|callee| source(&dwarf, &program, callee.called_at?));
-                    let innermost = frames.pop().and_then(|frame| frame.source);
-                    let frame = |(function, source): (&super::functions::Function, _)| CudaFrame {
-                        function: (function.name.linkage.clone()).or(function.name.plain.clone()),
-                        source,
-                    };
-                    let sources = calls.chain([innermost]);
-                    *frames = chain.iter().zip(sources).map(frame).collect();
+                for index in lines.covered {
+                    add_inlining(&dwarf, &program, &chains[index], &mut found[index]);
                 }
             }
-            offset += length;
+            let header = program.header();
+            offset += header.unit_length() + usize::from(header.format().initial_length_size());
+        }
+        if names_end != dwarf.debug_str.reader().len() as u64 {
+            for index in named_by_order {
+                found[index]
+                    .iter_mut()
+                    .for_each(|frame| frame.function = None);
+            }
         }
         found
     }
 }
 
-/// Gives whether the program has lines for any of the addresses.
+/// Takes the functions from a unit, where it knows more of them than the line program.
+fn add_inlining(dwarf: &Dwarf, program: &Program, chain: &[Function], frames: &mut Vec<CudaFrame>) {
+    if chain.len() > frames.len() {
+        let calls = chain[1..]
+            .iter()
+            .map(|callee| source(dwarf, program, callee.called_at?));
+        let innermost = frames.pop().and_then(|frame| frame.source);
+        let frame = |(Function { name, .. }, source): (&Function, _)| CudaFrame {
+            function: name.linkage.clone().or(name.plain.clone()),
+            source,
+        };
+        *frames = chain
+            .iter()
+            .zip(calls.chain([innermost]))
+            .map(frame)
+            .collect();
+    }
+}
+
+struct Lines {
+    /// The indexes of the addresses that the program has lines for.
+    covered: Vec<usize>,
+    /// Just past the last of its names in `.debug_str`.
+    names_end: u64,
+}
+
 fn read_lines(
     dwarf: &Dwarf,
     program: &Program,
+    names: u64,
     addresses: &[u64],
     found: &mut [Vec<CudaFrame>],
-) -> bool {
+) -> Lines {
     let (header, mut running) = (program.header(), program.clone());
-    let names = names_start(dwarf, program).unwrap_or(0);
+
     let (mut instructions, mut state) = (header.instructions(), LineRow::new(header));
-    let (mut rows, mut caller, mut name, mut covers_some) = (Vec::<Row>::new(), 0, 0, false);
+    let (mut rows, mut caller, mut name) = (Vec::<Row>::new(), 0, 0);
+    let (mut indexes, mut last_name) = (Vec::new(), None);
     while let Ok(Some(instruction)) = instructions.next_instruction(header) {
         if let LineInstruction::UnknownExtended(opcode, mut operands) = instruction {
             let mut operand = || operands.read_uleb128().unwrap_or(0);
@@ -104,17 +137,21 @@ fn read_lines(
         // A function that the driver has not loaded starts at 0.
         if let Some(last) = rows.last().filter(|_| rows[0].address != 0) {
             let (begin, end) = (last.address, state.address());
-            let slots = &mut found[covered(addresses, gimli::Range { begin, end })];
-            for slot in slots.iter_mut().filter(|slot| slot.is_empty()) {
-                (*slot, covers_some) = (frames_of_last(dwarf, program, &rows), true);
+            for index in covered(addresses, gimli::Range { begin, end }) {
+                if found[index].is_empty() {
+                    found[index] = frames_of_last(dwarf, program, &rows);
+                    indexes.extend((!found[index].is_empty()).then_some(index));
+                }
             }
         }
         let (file, line) = (state.file_index(), state.line().map_or(0, u64::from));
+        let name = name.saturating_add(names);
+        last_name = last_name.max((caller != 0).then_some(name));
         rows.push(Row {
             address: state.address(),
             position: Position { file, line },
             caller,
-            name: name.saturating_add(names),
+            name,
         });
         if state.end_sequence() {
             rows.clear();
@@ -122,7 +159,17 @@ fn read_lines(
         }
         state.reset(header);
     }
-    covers_some
+    let end_of = |name: u64| {
+        let text = dwarf
+            .debug_str
+            .get_str(DebugStrOffset(name as usize))
+            .ok()?;
+        Some(name + text.len() as u64 + 1)
+    };
+    Lines {
+        covered: indexes,
+        names_end: last_name.and_then(end_of).unwrap_or(names),
+    }
 }
 
 fn frames_of_last(dwarf: &Dwarf, program: &Program, mut rows: &[Row]) -> Vec<CudaFrame> {
