@@ -65,7 +65,16 @@ impl SourceLine {
     /// the program, as the C++ and Rust standard libraries are.
     pub fn is_borrowed(&self) -> bool {
         const PREFIXES: [&str; 4] = ["/usr/include/", "/usr/lib/", "/rustc/", "/rust/deps/"];
-        const PARTS: [&str; 4] = ["/include/c++/", "/lib/gcc/", "/registry/src/", "/rustlib/"];
+        const PARTS: [&str; 8] = [
+            "-linux/include/",
+            "/include/crt/",
+            "/include/hip/",
+            "/lib/clang/",
+            "/include/c++/",
+            "/lib/gcc/",
+            "/registry/src/",
+            "/rustlib/",
+        ];
         PREFIXES.iter().any(|prefix| self.path.starts_with(prefix))
             || PARTS.iter().any(|part| self.path.contains(part))
     }

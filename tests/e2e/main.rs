@@ -15,6 +15,7 @@ mod discovery;
 mod examples;
 mod faults;
 mod gpu_amd;
+mod gpu_findings;
 mod gpu_nvidia;
 mod harmless;
 mod look_alikes;

@@ -44,7 +44,7 @@ pub fn capture(
     }
     if choice == GpuChoice::All {
         if !nvidias.is_empty() {
-            send(nvidia::capture(&nvidias, catalog));
+            send(nvidia::capture(&nvidias));
         }
         let (mut part, idle) = (Snapshot::default(), with(|has| has == [false; 2]));
         let gap = Gap::new(
@@ -110,7 +110,7 @@ pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
     for (path, rank) in paths.iter().map(AsRef::as_ref).zip((0..).map(Rank)) {
         snapshot.merge(match vendor_of_core(path) {
             Some(Vendor::Amd) => amd::read_core(path, rank, &catalog),
-            _ => nvidia::read_core(path, rank, &catalog),
+            _ => nvidia::read_core(path, rank),
         });
     }
     snapshot

@@ -22,6 +22,7 @@ use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
+use self::forwarding::Forwarding;
 use self::job::{Change, Ending, Job, Limits};
 use self::observer::{Look, Observer};
 use self::recorder::Recorder;
@@ -79,7 +80,13 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
         variables.extend([gpu::amd::variables(), gpu::nvidia::variables()].concat());
     }
     if let Some(recorder) = &recorder {
-        recorder.add_variables(options.strict, &mut words, &mut variables);
+        recorder.add_variables(options.strict, &words, &mut variables);
+    }
+    if !variables.is_empty() {
+        let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
+        let forwarding = Forwarding::for_command(&words);
+        exports::pass_on(&mut words, &mut variables);
+        variables.extend(forwarding.iter().flat_map(|lists| lists.of(&names)));
     }
     let run = recorder.as_ref().map(|recorder| recorder.run.clone());
     let observer = Observer::start(collector, run, options)?;

@@ -23,8 +23,6 @@ pub struct Recorder {
     /// Ranks find their host's agent by it. It is no secret.
     pub run: String,
     library: OsString,
-    /// None if the job has its own list for Open MPI.
-    forwarding: Option<Forwarding>,
     /// The job's hosts are not known yet, so agents will have to follow the ranks.
     agents_come_late: bool,
 }
@@ -51,9 +49,9 @@ impl Recorder {
             .or_else(|| Some(mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
         let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
-        let forwarding = Forwarding::for_command(&options.command);
-        let cannot_forward =
-            forwarding.is_none() && job.is_none() && (has_others || options.strict);
+        let cannot_forward = Forwarding::for_command(&options.command).is_none()
+            && job.is_none()
+            && (has_others || options.strict);
         let agents_come_late = hosts.is_empty();
         let ways = collector.ways(&job.map(|job| job.ids).unwrap_or_default(), mpirun);
         let fleet = &mut collector.fleet;
@@ -92,7 +90,6 @@ impl Recorder {
                 return Ok(Self {
                     run,
                     library,
-                    forwarding,
                     agents_come_late,
                 });
             }
@@ -105,17 +102,11 @@ impl Recorder {
         Ok(Self {
             run,
             library,
-            forwarding,
             agents_come_late,
         })
     }
 
-    pub fn add_variables(
-        &self,
-        strict: bool,
-        words: &mut [OsString],
-        variables: &mut Vec<Variable>,
-    ) {
+    pub fn add_variables(&self, strict: bool, words: &[OsString], variables: &mut Vec<Variable>) {
         let appended = |name, addition: OsString| {
             let earlier = env::var_os(name).or_else(|| exports::given(words, name));
             (name, joined([earlier.unwrap_or_default(), addition], ":"))
@@ -129,13 +120,6 @@ impl Recorder {
         ]);
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
         variables.extend(self.agents_come_late.then(|| ("WHYHANG_LATE", "1".into())));
-        let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
-        exports::pass_on(words, variables);
-        let lists = self
-            .forwarding
-            .iter()
-            .flat_map(|forwarding| forwarding.of(&names));
-        variables.extend(lists);
     }
 }
 

@@ -19,7 +19,6 @@ mod warps;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use whyhang_protocol::{Gap, GapKind, Rank, RankProcess, Snapshot};
@@ -28,7 +27,7 @@ pub use settings::variables;
 
 use self::on_demand::Trigger;
 use self::target::Target;
-use crate::binary::{Catalog, Site, open_regular};
+use crate::binary::{Site, open_regular};
 use crate::patience::{self, READ_LIMIT};
 
 /// Each cuda-gdb takes hundreds of megabytes beside a job that may have left little.
@@ -36,7 +35,7 @@ const DEBUGGERS_AT_ONCE: usize = 4;
 const CORE_LIMIT: Duration = Duration::from_secs(120);
 const BLOCKED: &str = "Check that the host's file systems answer, and try again.";
 
-pub fn capture(processes: &[RankProcess], _: &Arc<Catalog>) -> Snapshot {
+pub fn capture(processes: &[RankProcess]) -> Snapshot {
     scratch::sweep_at_exit();
     let mut snapshot = Snapshot::default();
     let host_has_mps = patience::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
@@ -76,7 +75,7 @@ fn read_all<T: Send + 'static>(
     snapshot
 }
 
-pub fn read_core(path: &Path, rank: Rank, _: &Arc<Catalog>) -> Snapshot {
+pub fn read_core(path: &Path, rank: Rank) -> Snapshot {
     let path = path.to_owned();
     let part = patience::run(CORE_LIMIT, move || {
         let (file, metadata) = open_regular(&path).ok_or_else(|| {

@@ -1,0 +1,138 @@
+//! What the report makes of waves, whichever vendor's they are.
+
+use crate::support::gpu_nvidia::*;
+use crate::support::*;
+
+const MPI: Mpi = Mpi::OpenMpi4;
+
+/// A job with these GPUs, of which the ranks `waiting` wait on theirs and the others in a barrier.
+fn start(sandbox: &Sandbox, gpus: &[Core], waiting: &str) -> Job {
+    build_job(sandbox, MPI, gpus);
+    let command = MPI.job(gpus.len(), &format!("./app {waiting}"));
+    let mut job = sandbox.start(&format!("whyhang run --gpu -- {command}"));
+    job.await_ranks(gpus.len());
+    job
+}
+
+#[test]
+fn the_waits_lead_through_a_rank_to_its_kernels_line() {
+    let (sandbox, cubin) = (Sandbox::new(), Cubin::halo("-lineinfo"));
+    let idle = |rank| Core::of(&cubin, rank);
+    let job = start(
+        &sandbox,
+        &[
+            idle(0),
+            idle(1).spinning(&cubin, 2).at_barrier(&cubin, 5),
+            idle(2),
+        ],
+        "1",
+    );
+    let is_settled = |report: &Report| {
+        report.blame() == ("gpu-kernel", "1") && report.findings[0].waiting == "0,2"
+    };
+
+    let unasked = sandbox.attach_until(job.process(), is_settled);
+    unasked.assert_one_gap("waves", "1", "waits on a GPU");
+    assert_eq!((&*unasked.verdict, unasked.waves.len()), ("stalled", 0));
+    assert_eq!(
+        unasked.site(1),
+        Some(("app.c", line_of(APP, "waits for its GPU")))
+    );
+
+    let report = sandbox.attach(format!("{} --gpu --save saved", job.process()));
+    let (finding, spins) = (&report.findings[0], line_of(HALO, "// spins"));
+    assert!(
+        is_settled(&report) && report.gaps_about("waves").is_empty(),
+        "{report:?}"
+    );
+    assert!(
+        finding
+            .summary
+            .contains(&format!("kernel stencil, with 2 waves at halo.cu:{spins}")),
+        "{finding:?}"
+    );
+    let lines = finding
+        .sites
+        .iter()
+        .filter(|site| site.file.as_deref() == Some("halo.cu"));
+    assert_eq!(
+        Vec::from_iter(lines.flat_map(|site| site.line)),
+        [spins, line_of(HALO, "// meets")]
+    );
+
+    let text = sandbox.must("whyhang report saved");
+    assert!(
+        text.contains("Waves: 7 on the GPUs of 3 ranks") && text.contains("5 waves on rank 1"),
+        "{text}"
+    );
+    assert!(text.lines().count() < 40, "{text}");
+}
+
+#[test]
+fn where_all_wait_on_their_gpus_the_rank_with_other_waves_stands_out() {
+    let (sandbox, cubin) = (Sandbox::new(), Cubin::halo("-lineinfo"));
+    let gpus = [0, 1, 2].map(|rank| match rank {
+        2 => Core::of(&cubin, rank).at_barrier(&cubin, 4),
+        _ => Core::of(&cubin, rank).spinning(&cubin, 4),
+    });
+    let job = start(&sandbox, &gpus, "0 1 2");
+    let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
+        r.ranks_in("cudaStreamSynchronize") == "0-2"
+    });
+    assert_eq!(
+        (report.blame(), &*report.findings[0].waiting),
+        (("gpu-kernel", "2"), "0-1")
+    );
+}
+
+#[test]
+fn ranks_in_different_nccl_collectives_are_pointed_out() {
+    let sandbox = Sandbox::new();
+    let gpus = [
+        (0, "AllReduce_Sum_f32"),
+        (1, "Broadcast"),
+        (2, "AllReduce_Sum_f32"),
+    ]
+    .map(|(rank, name)| {
+        let cubin = Cubin::with_kernel(&format!("ncclDevKernel_{name}_RING_LL"));
+        Core::of(&cubin, rank).spinning(&cubin, 4)
+    });
+    let job = start(&sandbox, &gpus, "0 1 2");
+    let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
+        r.verdict == "stalled"
+    });
+    assert_eq!(report.blame(), ("gpu-collective-mismatch", "1"));
+    assert!(
+        report.findings[0]
+            .summary
+            .contains("rank 1 is in ncclDevKernel_Broadcast_RING_LL")
+    );
+}
+
+#[test]
+fn cores_alone_show_a_fault_as_a_crash_and_else_where_the_waves_are() {
+    let (sandbox, cubin) = (Sandbox::new(), Cubin::halo("-lineinfo"));
+    Core::of(&cubin, 0)
+        .spinning(&cubin, 3)
+        .write(&sandbox, "spins");
+    Core::of(&cubin, 1)
+        .faulted(&cubin.store(), 14)
+        .write(&sandbox, "faults");
+    let report = Report::parse(&sandbox.must("whyhang report --format json spins faults"));
+    assert_eq!(
+        (&*report.verdict, report.blame()),
+        ("crash", ("gpu-fault", "1"))
+    );
+    assert_eq!(
+        report.site(1),
+        Some(("halo.cu", line_of(HALO, "// stores")))
+    );
+    let text = sandbox.must("whyhang report spins");
+    assert!(
+        text.starts_with("Stalled: the GPU of rank 0 runs kernel stencil, with 3 waves"),
+        "{text}"
+    );
+    sandbox
+        .run("whyhang report spins /etc/passwd")
+        .assert_refused(&["not a GPU's core"]);
+}
