@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::ops::{Deref, Range};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use memmap2::Mmap;
@@ -16,6 +17,7 @@ use crate::memory::PAGE;
 enum Bytes {
     Mapped(Mmap),
     Owned(Vec<u8>),
+    Embedded(Arc<Elf>, Range<usize>),
 }
 
 impl Default for Bytes {
@@ -31,6 +33,7 @@ impl Deref for Bytes {
         match self {
             Self::Mapped(bytes) => bytes,
             Self::Owned(bytes) => bytes,
+            Self::Embedded(outer, range) => &outer.bytes[range.clone()],
         }
     }
 }
@@ -58,17 +61,36 @@ pub fn open_regular(path: &Path) -> Option<(File, Metadata)> {
     Some((file, metadata))
 }
 
+/// Maps the file and closes it, so that no number of libraries uses up descriptors.
+fn map(path: &Path) -> Option<(Bytes, Metadata)> {
+    let (file, metadata) = open_regular(path)?;
+    #[allow(unsafe_code)]
+    // SAFETY: the mapping is only read, through bounds-checked slices. A file that is cut
+    // short meanwhile ends the agent with SIGBUS, which the launcher reports as a gap.
+    let bytes = unsafe { Mmap::map(&file) }.ok()?;
+    Some((Bytes::Mapped(bytes), metadata))
+}
+
 impl Elf {
-    /// Maps the file and closes it, so that no number of libraries uses up descriptors.
     pub fn open(path: &Path) -> Option<(Self, Metadata)> {
-        let (file, metadata) = open_regular(path)?;
-        #[allow(unsafe_code)]
-        // SAFETY: the mapping is only read, through bounds-checked slices. A file that is cut
-        // short meanwhile ends the agent with SIGBUS, which the launcher reports as a gap.
-        let bytes = unsafe { Mmap::map(&file) }.ok()?;
-        let mut elf = Self::parse(Bytes::Mapped(bytes), true)?;
+        let (bytes, metadata) = map(path)?;
+        let mut elf = Self::parse(bytes, true)?;
         (elf.path, elf.modified) = (path.to_owned(), metadata.modified().ok());
         Some((elf, metadata))
+    }
+
+    /// A file of any format, for the ELF files that are embedded in it.
+    pub fn open_container(path: &Path) -> Option<Self> {
+        Some(Self {
+            bytes: map(path)?.0,
+            ..Self::default()
+        })
+    }
+
+    /// The ELF file that fills `range`. It keeps the container mapped.
+    pub fn embedded(self: &Arc<Self>, range: Range<usize>) -> Option<Self> {
+        self.bytes.get(range.clone())?;
+        Self::parse(Bytes::Embedded(Arc::clone(self), range), true)
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Option<Self> {

@@ -1,6 +1,7 @@
 //! Live processes: their memory, their threads, and stopping them for a moment.
 
 pub mod capture;
+pub mod child;
 pub mod hold;
 pub mod maps;
 pub mod refusal;

@@ -1,46 +1,15 @@
 //! The queue host's process.
 
-use std::io::{self, ErrorKind, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Gid, Uid, User, geteuid, setgid, setgroups, setuid};
-use procfs::process::Process;
-use serde::Serialize;
-use whyhang_protocol::wire::{self, WireError};
 use whyhang_protocol::{Gap, Pid};
 
-use super::link::Question;
 use super::{READ_LIMIT, gap};
-use crate::patience::{self, lock};
+pub use crate::process::child::{Child, Failure, Owner};
 
-#[derive(Clone, PartialEq, Eq)]
-pub struct Owner {
-    uid: u32,
-    gid: u32,
-    groups: Vec<u32>,
-}
-
-impl Owner {
-    pub fn of(pid: Pid) -> Option<Self> {
-        let status = Process::new(pid.0).ok()?.status().ok()?;
-        Some(Self {
-            uid: status.ruid,
-            gid: status.rgid,
-            groups: status.groups,
-        })
+impl Child {
+    /// Starts a queue host.
+    pub fn start(owner: Owner, rank: Pid) -> Result<Self, Failure> {
+        Self::spawn("queue-host", owner, rank)
     }
-}
-
-pub enum Failure {
-    NotStarted(io::Error),
-    TimedOut,
-    Died(Option<ExitStatus>),
 }
 
 impl Failure {
@@ -59,151 +28,12 @@ impl Failure {
                 ),
                 BROKEN,
             ),
-            Self::Died(status) => {
-                let signal = status.and_then(|status| Signal::try_from(status.signal()?).ok());
-                let signal = signal.filter(|&signal| signal != Signal::SIGKILL);
-                let how = signal.map_or("ended its process".to_owned(), |s| {
+            Self::Died(_) => {
+                let how = self.signal().map_or("ended its process".to_owned(), |s| {
                     format!("crashed with {s}")
                 });
                 gap(format!("the queue library {how}"), BROKEN)
             }
         }
     }
-}
-
-pub struct Child {
-    pub owner: Owner,
-    process: Option<std::process::Child>,
-    sender: wire::Sender<UnixStream>,
-    receiver: wire::Receiver<Timed>,
-    deadline: Arc<Mutex<Instant>>,
-}
-
-/// A stream whose reads share one deadline, so that a trickle of bytes cannot outlast it.
-struct Timed(UnixStream, Arc<Mutex<Instant>>);
-
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let remaining = lock(&self.1).checked_duration_since(Instant::now());
-        self.0
-            .set_read_timeout(Some(remaining.ok_or(ErrorKind::WouldBlock)?))?;
-        self.0.read(buffer)
-    }
-}
-
-impl Child {
-    /// Call it on a thread that outlives the child: the kernel kills it when that thread ends.
-    pub fn start(owner: Owner, rank: Pid) -> Result<Self, Failure> {
-        let start = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            ours.set_write_timeout(Some(READ_LIMIT))?;
-            let mut process = Some(command(&owner, rank).stdin(OwnedFd::from(theirs)).spawn()?);
-            let deadline = Arc::new(Mutex::new(Instant::now() + READ_LIMIT));
-            let receiver = wire::Receiver::new(Timed(ours.try_clone()?, Arc::clone(&deadline)));
-            let link = receiver.and_then(|receiver| Ok((receiver, wire::Sender::new(ours)?)));
-            let (receiver, sender) = link.map_err(|error| {
-                end(&mut process);
-                io::Error::other(error)
-            })?;
-            Ok(Self {
-                owner,
-                process,
-                sender,
-                receiver,
-                deadline,
-            })
-        };
-        start().map_err(Failure::NotStarted)
-    }
-
-    pub fn send(&mut self, message: &impl Serialize) -> Result<(), Failure> {
-        self.sender
-            .send(message)
-            .map_err(|error| self.failure(&error))
-    }
-
-    pub fn receive(&mut self, limit: Duration) -> Result<Question, Failure> {
-        *lock(&self.deadline) = Instant::now() + limit;
-        self.receiver
-            .receive()
-            .map_err(|error| self.failure(&error))
-    }
-
-    fn failure(&mut self, error: &WireError) -> Failure {
-        match error {
-            WireError::Io(error) if error.kind() == ErrorKind::WouldBlock => Failure::TimedOut,
-            _ => Failure::Died(end(&mut self.process)),
-        }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        end(&mut self.process);
-    }
-}
-
-/// With any compiler that it started.
-fn end(process: &mut Option<std::process::Child>) -> Option<ExitStatus> {
-    let mut process = process.take()?;
-    let _ = killpg(
-        nix::unistd::Pid::from_raw(process.id() as i32),
-        Signal::SIGKILL,
-    );
-    patience::run(Duration::from_secs(1), move || process.wait().ok())?
-}
-
-fn command(owner: &Owner, rank: Pid) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("whyhang").arg("queue-host").process_group(0);
-    command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .env_clear()
-        .current_dir("/");
-    // The library's own dependencies lie on the rank's search path.
-    let environment = patience::run(READ_LIMIT, move || {
-        Process::new(rank.0).ok()?.environ().ok()
-    });
-    let environment = environment.flatten().unwrap_or_default().into_iter();
-    command.envs(environment.filter(|(name, _)| name == "LD_LIBRARY_PATH"));
-    let inherit = |name: &'static str| Some((name, std::env::var_os(name)?));
-    command.envs(inherit("PATH"));
-    if owner.uid == geteuid().as_raw() {
-        command.envs(
-            ["HOME", "XDG_CACHE_HOME", "TMPDIR"]
-                .into_iter()
-                .filter_map(inherit),
-        );
-        return command;
-    }
-
-    let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-    let groups: Vec<_> = owner.groups.iter().copied().map(Gid::from_raw).collect();
-    command.envs(
-        User::from_uid(uid)
-            .ok()
-            .flatten()
-            .map(|user| ("HOME", user.dir)),
-    );
-    let become_owner = move || {
-        setgroups(&groups)?;
-        setgid(gid)?;
-        setuid(uid)?;
-        // What root's shell left open is not the owner's to use.
-        for descriptor in 3..1024 {
-            #[allow(unsafe_code)]
-            // SAFETY: setting a flag on a descriptor, open or not, touches no memory.
-            unsafe {
-                nix::libc::fcntl(descriptor, nix::libc::F_SETFD, nix::libc::FD_CLOEXEC)
-            };
-        }
-        Ok(())
-    };
-    #[allow(unsafe_code)]
-    // SAFETY: the closure makes only system calls, on data that was prepared before the fork.
-    unsafe {
-        command.pre_exec(become_owner);
-    }
-    command
 }

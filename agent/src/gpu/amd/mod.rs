@@ -1,28 +1,103 @@
+//! AMD's GPUs, read through amd-dbgapi. The library runs in a tracer process, one for each rank;
+//! the agent finds the code at the addresses that the tracer meets.
+
+mod code_objects;
+mod core_file;
+mod inquiry;
+mod libraries;
+mod link;
+mod summary;
+mod tracer;
+mod trouble;
+mod unwind;
+mod uri;
+
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use whyhang_protocol::{Rank, RankProcess, Snapshot};
+use whyhang_protocol::{Pid, Rank, RankProcess, Snapshot};
 
-use crate::binary::Catalog;
+use self::code_objects::{Origin, Store};
+use self::core_file::CoreFile;
+use self::inquiry::Inquiry;
+use self::link::{Order, Target};
+use self::summary::Summary;
+pub use self::tracer::serve;
+use self::trouble::Trouble;
+use crate::binary::{Catalog, Space};
+use crate::patience;
+use crate::process::refusal;
+use crate::process::task::Task;
 
-pub fn capture(_: &[RankProcess], _: &Arc<Catalog>) -> Snapshot {
-    todo!()
+pub fn capture(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Snapshot {
+    let store = Arc::new(Store::new(catalog));
+    let read_all = |processes: &[RankProcess]| {
+        let store = Arc::clone(&store);
+        let read = move |process| read_rank(process, &store);
+        let results = patience::map(processes.to_vec(), inquiry::LIMIT * 2, read).into_iter();
+        results.map(|result| result.unwrap_or(Err(Trouble::TimedOut)))
+    };
+    let mut summary = Summary::default();
+    for (process, mut result) in processes.iter().zip(read_all(processes)) {
+        // Older GPUs serve one debugger at a time, which may have been our tracer of another rank.
+        if matches!(result, Err(Trouble::Busy)) && processes.len() > 1 {
+            result = read_all(&[*process]).next().unwrap_or(result);
+        }
+        summary.add(process.rank, result);
+    }
+    summary.finish(processes.first().map(|process| process.pid))
 }
 
-pub fn read_core(_: &Path, _: Rank, _: &Arc<Catalog>) -> Snapshot {
-    todo!()
+fn read_rank(process: RankProcess, store: &Arc<Store>) -> Result<Inquiry, Trouble> {
+    let RankProcess { pid, .. } = process;
+    let tasks = || Task::list(pid, process.start_time);
+    let space = tasks()
+        .first()
+        .map(|task| Space::read(task.tid, &store.catalog));
+    let origin = Origin::rank(space.and_then(Result::ok).ok_or(Trouble::Exited)?);
+    let order = Order {
+        target: Target::Process(pid),
+        libraries: libraries::candidates(&origin),
+    };
+    Inquiry::run(&order, pid, origin, store).map_err(|trouble| match trouble {
+        _ if tasks().is_empty() => Trouble::Exited,
+        Trouble::Untraceable => Trouble::Explained(refusal::explain(pid, &tasks())),
+        other => other,
+    })
 }
 
-pub fn is_in_host_core(_: &Path) -> bool {
-    todo!()
+pub fn read_core(path: &Path, rank: Rank, catalog: &Arc<Catalog>) -> Snapshot {
+    let (own, mut summary) = (Pid(std::process::id() as i32), Summary::default());
+    let core = CoreFile::open(path).map(Arc::new);
+    let is_cut_off = core.as_ref().is_none_or(|core| core.is_cut_off());
+    let read = |(core, path): (Arc<CoreFile>, std::path::PathBuf)| {
+        core.state().ok_or(Trouble::NoGpuState)?;
+        let origin = Origin::Core(core);
+        let order = Order {
+            target: Target::Core(path.into()),
+            libraries: libraries::candidates(&origin),
+        };
+        Inquiry::run(&order, own, origin, &Arc::new(Store::new(catalog)))
+    };
+    match core.zip(path.canonicalize().ok()).map(read) {
+        // The cut explains these better than the library does.
+        Some(Err(Trouble::NoGpuState | Trouble::NotInCore | Trouble::Failed(_))) if is_cut_off => {}
+        Some(result) => summary.add(rank, result),
+        None => {}
+    }
+    if is_cut_off {
+        summary.add(rank, Err(Trouble::CutOff));
+    }
+    // Nothing says whose the core is, so only the reader's own source files are quoted.
+    summary.finish(Some(own))
 }
 
-/// What `run --gpu` sets in the ranks.
-pub fn variables() -> Vec<(&'static str, std::ffi::OsString)> {
-    Vec::new()
+pub fn is_in_host_core(path: &Path) -> bool {
+    CoreFile::open(path).is_some_and(|core| core.state().is_some())
 }
 
-/// Runs this process as the tracer that hosts AMD's library.
-pub fn serve() -> ! {
-    todo!()
+/// What `run --gpu` sets in the ranks. Without it, some GPUs do not record a wave's dispatch.
+pub fn variables() -> Vec<(&'static str, OsString)> {
+    vec![("HSA_ENABLE_DEBUG", "1".into())]
 }

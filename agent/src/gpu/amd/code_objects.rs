@@ -1,0 +1,187 @@
+//! From a GPU's addresses to code objects. Only those that hold a wanted address are read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::hash::Hash;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use whyhang_protocol::ModuleId;
+
+use super::core_file::CoreFile;
+use super::trouble::Trouble;
+use super::unwind::{Row, Rules};
+use super::uri::Uri;
+use crate::binary::{Binary, Catalog, Elf, Place, Site, Space};
+use crate::memory::Memory;
+use crate::patience::{self, lock};
+
+/// The GPU may be waiting meanwhile.
+const LOAD_LIMIT: Duration = Duration::from_secs(2);
+const MAX_BYTES_FROM_MEMORY: u64 = 1 << 30;
+/// The same for all ranks, unlike the URI.
+const IN_MEMORY: &str = "[the program's memory]";
+
+/// Whose code objects they are.
+#[derive(Clone)]
+pub enum Origin {
+    Rank {
+        space: Space,
+        /// Of the rank's file system, if that is not ours.
+        root: Option<PathBuf>,
+    },
+    Core(Arc<CoreFile>),
+}
+
+impl Origin {
+    pub fn rank(space: Space) -> Self {
+        let pid = space.memory.0.to_string();
+        let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+        let is_foreign = namespace(&pid) != namespace("self");
+        let root = is_foreign.then(|| format!("/proc/{pid}/root").into());
+        Self::Rank { space, root }
+    }
+
+    pub fn site(&self, path: &Path) -> Site {
+        let root = match self {
+            Self::Rank { root, .. } => root.clone(),
+            Self::Core(_) => None,
+        };
+        let path = path.to_owned();
+        Site { path, root }
+    }
+
+    fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
+        match self {
+            Self::Rank { space, .. } => space.memory.bytes(address, length),
+            Self::Core(core) => core.bytes(address, length),
+        }
+    }
+
+    /// A program that was rebuilt while it ran still maps its old file.
+    fn replaced_file(&self, path: &Path) -> Option<Arc<Elf>> {
+        let Self::Rank { space, .. } = self else {
+            return None;
+        };
+        let mut files = space.maps.code().map(|(_, file)| file);
+        let file = files.find(|file| file.deleted && file.path == path)?;
+        Some(Arc::clone(&space.binary(file).elf))
+    }
+}
+
+/// The first to ask for a key makes its value; the others wait for it.
+struct Once<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
+
+impl<K: Hash + Eq, V: Clone> Once<K, V> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn get(&self, key: K, make: impl FnOnce() -> V) -> V {
+        let slot = Arc::clone(lock(&self.0).entry(key).or_default());
+        slot.get_or_init(make).clone()
+    }
+}
+
+/// What the ranks of a host share.
+pub struct Store {
+    pub catalog: Arc<Catalog>,
+    files: Once<PathBuf, Option<Arc<Elf>>>,
+    rules: Once<ModuleId, Arc<Rules>>,
+}
+
+impl Store {
+    pub fn new(catalog: &Arc<Catalog>) -> Self {
+        Self {
+            catalog: Arc::clone(catalog),
+            files: Once::new(),
+            rules: Once::new(),
+        }
+    }
+
+    pub fn row(&self, Place { binary, offset }: &Place) -> Option<Row> {
+        let rules = self
+            .rules
+            .get(binary.id, || Arc::new(Rules::new(&binary.elf)));
+        rules.row(*offset)
+    }
+
+    fn load(&self, uri: &Uri, origin: &Origin) -> Option<Arc<Binary>> {
+        let Some(path) = &uri.file else {
+            let size = uri.size.filter(|&size| size <= MAX_BYTES_FROM_MEMORY)?;
+            let elf = Elf::from_bytes(origin.bytes(uri.offset, size as usize))?;
+            return Some(self.catalog.adopt(elf, origin.site(IN_MEMORY.as_ref())));
+        };
+        let site = origin.site(path);
+        let open = |view: PathBuf| {
+            let map = || Elf::open_container(&view).map(Arc::new);
+            self.files.get(view.clone(), map)
+        };
+        let file = (origin.replaced_file(path)).or_else(|| site.views(path).find_map(open))?;
+        let end = match uri.size {
+            Some(size) => uri.offset.checked_add(size)? as usize,
+            None => file.bytes().len(),
+        };
+        let elf = file.embedded(uri.offset as usize..end)?;
+        Some(self.catalog.adopt(elf, site))
+    }
+}
+
+/// The code objects of one process.
+pub struct CodeObjects {
+    pub uris: BTreeMap<u64, String>,
+    /// An object is listed once for each device.
+    loaded: HashMap<Uri, Result<Arc<Binary>, Trouble>>,
+    origin: Origin,
+    pub store: Arc<Store>,
+}
+
+impl CodeObjects {
+    pub fn new(origin: Origin, store: &Arc<Store>) -> Self {
+        Self {
+            uris: BTreeMap::new(),
+            loaded: HashMap::new(),
+            origin,
+            store: Arc::clone(store),
+        }
+    }
+
+    /// `code` is what the GPU has at `address`, if known. A file that differs is not believed again.
+    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, Trouble> {
+        let below = self.uris.range(..=address).next_back();
+        let object = below.and_then(|(start, uri)| Some((address - start, Uri::parse(uri)?)));
+        let (offset, uri) = object.ok_or(Trouble::UnknownCode)?;
+        let name = (uri.file.as_ref()).map_or(IN_MEMORY.into(), |path| path.display().to_string());
+        let loaded = self.loaded.entry(uri).or_insert_with_key(|uri| {
+            let (uri, origin, store) = (uri.clone(), self.origin.clone(), Arc::clone(&self.store));
+            let binary = patience::run(LOAD_LIMIT, move || store.load(&uri, &origin));
+            binary
+                .flatten()
+                .ok_or(Trouble::UnreadableCode(name.clone()))
+        });
+        let binary = loaded.clone()?;
+        let place = Place { binary, offset };
+        if place
+            .code()
+            .iter()
+            .zip(code)
+            .any(|(ours, theirs)| ours != theirs)
+        {
+            *loaded = Err(Trouble::ChangedCode(name));
+            loaded.clone()?;
+        }
+        let in_file = place.binary.elf.range_at(offset);
+        let as_code =
+            in_file.and_then(|range| place.binary.elf.address_of_code(range.start as u64));
+        (as_code == Some(offset))
+            .then_some(place)
+            .ok_or(Trouble::UnknownCode)
+    }
+
+    /// For code without a name, what lets equal waves of different ranks still merge.
+    pub fn offset(&self, address: u64) -> u64 {
+        let below = self.uris.range(..=address).next_back();
+        address - below.map_or(0, |(&start, _)| start)
+    }
+}

@@ -1,0 +1,163 @@
+//! Agents, queues and dispatches, as ROCgdb's `info` commands show them.
+
+use whyhang_protocol::GpuTable;
+
+use super::dbgapi::{Library, Outcome};
+use super::queries::*;
+use super::waves::Stopped;
+use crate::gpu::amd::link::Reading;
+
+/// One bad pointer can fault every wave of a GPU.
+const MAX_FAULTED_WAVES: usize = 16;
+
+type Cells = Outcome<Vec<String>>;
+
+pub fn describe(
+    library: &Library,
+    agents: &[u64],
+    waves: &[Stopped],
+    reading: &mut Reading,
+) -> Outcome<()> {
+    let (queues, dispatches) = (library.list(Kind::Queue)?, library.list(Kind::Dispatch)?);
+    let rows = agents.iter().map(|&id| agent(library, id));
+    let columns = "Id,State,Target Id,Architecture,Device Name,Cores,Threads,Location";
+    reading.tables.extend(table(0, "Agents", columns, rows)?);
+
+    let rows = queues.iter().map(|&id| queue(library, id));
+    let columns = "Id,Target Id,Type,Read,Write,Size,Address";
+    reading.tables.extend(table(1, "Queues", columns, rows)?);
+
+    let rows = dispatches.iter().map(|&id| dispatch(library, id));
+    let columns = "Id,Target Id,Grid,Workgroup,Fence,Kernel Function";
+    let entries = dispatches.iter().map(|&id| library.get(id, DISPATCH_ENTRY));
+    reading.dispatches =
+        table(2, "Dispatches", columns, rows)?.zip(Some(entries.collect::<Outcome<_>>()?));
+
+    let faulted = waves
+        .iter()
+        .filter_map(|wave| Some((wave.handle, wave.fault()?)));
+    let rows = faulted
+        .take(MAX_FAULTED_WAVES)
+        .map(|(id, fault)| wave(library, id, fault));
+    reading.tables.extend(table(
+        3,
+        "First faulted waves",
+        "Target Id,Stop Reason",
+        rows,
+    )?);
+    Ok(())
+}
+
+/// None if it has no rows.
+fn table(
+    order: u8,
+    title: &str,
+    columns: &str,
+    rows: impl Iterator<Item = Cells>,
+) -> Outcome<Option<GpuTable>> {
+    let rows = rows.collect::<Outcome<Vec<_>>>()?;
+    Ok((!rows.is_empty()).then(|| GpuTable {
+        order,
+        title: title.to_owned(),
+        columns: columns.split(',').map(String::from).collect(),
+        rows,
+    }))
+}
+
+fn agent(library: &Library, id: u64) -> Cells {
+    let architecture = library.get(id, AGENT_ARCHITECTURE);
+    let triple = architecture.and_then(|id| library.text(id, ARCHITECTURE_NAME));
+    let triple = triple.unwrap_or("unknown".into());
+    let (cores, slot) = (
+        library.get(id, AGENT_CORES)?,
+        library.get(id, AGENT_PCI_SLOT)?,
+    );
+    let domain = library.get(id, AGENT_PCI_DOMAIN)?;
+    Ok(vec![
+        id.to_string(),
+        if library.get(id, AGENT_STATE)? == 1 {
+            "A"
+        } else {
+            "U"
+        }
+        .into(),
+        format!("AMDGPU Agent (GPUID {})", library.get(id, AGENT_OS_ID)?),
+        triple.rsplit("--").next().unwrap_or_default().to_owned(),
+        library.text(id, AGENT_NAME)?,
+        cores.to_string(),
+        cores
+            .saturating_mul(library.get(id, AGENT_WAVES_PER_CORE)?)
+            .to_string(),
+        format!(
+            "{domain:04x}:{:02x}:{:02x}.{}",
+            slot >> 8,
+            slot >> 3 & 0x1f,
+            slot & 7
+        ),
+    ])
+}
+
+fn queue(library: &Library, id: u64) -> Cells {
+    let (agent, os_id) = (library.get(id, QUEUE_AGENT)?, library.get(id, QUEUE_OS_ID)?);
+    let kind = match library.get(id, QUEUE_TYPE)? {
+        1 => "HSA",
+        257 => "PM4",
+        513 => "DMA",
+        514 => "XGMI",
+        _ => "Unknown",
+    };
+    let packets = (kind == "HSA").then(|| library.packets(id).ok()).flatten();
+    let [read, write] = packets.map_or_else(Default::default, |(read, write)| {
+        [read, write].map(|n| n.to_string())
+    });
+    Ok(vec![
+        id.to_string(),
+        format!("AMDGPU Queue {agent}:{id} (QID {os_id})"),
+        kind.into(),
+        read,
+        write,
+        library.get(id, QUEUE_SIZE)?.to_string(),
+        format!("{:#018x}", library.get(id, QUEUE_ADDRESS)?),
+    ])
+}
+
+fn dispatch(library: &Library, id: u64) -> Cells {
+    let (agent, queue) = (
+        library.get(id, DISPATCH_AGENT)?,
+        library.get(id, DISPATCH_QUEUE)?,
+    );
+    let packet = library.get(id, DISPATCH_PACKET)?;
+    let sizes = |[x, y, z]: [u32; 3]| format!("[{x},{y},{z}]");
+    // The scopes are none, the agent and the system.
+    let fence =
+        |scope: u32, names: &[&'static str]| names.get(scope.wrapping_sub(1) as usize).copied();
+    let fences = [
+        fence(library.get(id, DISPATCH_BARRIER)?, &["B"]),
+        fence(library.get(id, DISPATCH_ACQUIRE)?, &["Aa", "As"]),
+        fence(library.get(id, DISPATCH_RELEASE)?, &["Ra", "Rs"]),
+    ];
+    Ok(vec![
+        id.to_string(),
+        format!("AMDGPU Dispatch {agent}:{queue}:{id} (PKID {packet})"),
+        sizes(library.get(id, DISPATCH_GRID)?),
+        sizes(library.get(id, DISPATCH_WORKGROUP)?.map(u32::from)),
+        Vec::from_iter(fences.into_iter().flatten()).join("|"),
+    ])
+}
+
+fn wave(library: &Library, id: u64, fault: &str) -> Cells {
+    let (agent, queue) = (library.get(id, WAVE_AGENT)?, library.get(id, WAVE_QUEUE)?);
+    let dispatch = library
+        .get(id, WAVE_DISPATCH)
+        .map_or("?".into(), |id| id.to_string());
+    let group = library
+        .get(id, WAVE_WORKGROUP)
+        .map_or("?,?,?".into(), |[x, y, z]| format!("{x},{y},{z}"));
+    let number = library
+        .get(id, WAVE_NUMBER)
+        .map_or("?".into(), |number| number.to_string());
+    Ok(vec![
+        format!("AMDGPU Wave {agent}:{queue}:{dispatch}:{id} ({group})/{number}"),
+        fault.to_owned(),
+    ])
+}

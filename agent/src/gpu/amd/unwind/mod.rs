@@ -1,0 +1,14 @@
+//! Unwinding waves by call frame information, with LLVM's extensions for GPUs.
+//!
+//! A GPU's stack lies in an address space of its own, and a return address may be split over two
+//! scalar registers or two lanes of a vector register. gimli can express neither.
+
+mod bytes;
+mod entries;
+mod expression;
+mod rows;
+mod walk;
+
+pub use entries::Rules;
+pub use rows::Row;
+pub use walk::{Caller, StoppedWave, Walk};
