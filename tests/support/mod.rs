@@ -6,6 +6,7 @@
 )]
 
 mod cluster;
+pub mod gpu_amd;
 mod job;
 mod mpi;
 mod report;

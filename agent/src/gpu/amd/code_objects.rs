@@ -18,7 +18,7 @@ use crate::memory::Memory;
 use crate::patience::{self, lock};
 
 /// The GPU may be waiting meanwhile.
-const LOAD_LIMIT: Duration = Duration::from_secs(2);
+const OPEN_LIMIT: Duration = Duration::from_secs(2);
 const MAX_BYTES_FROM_MEMORY: u64 = 1 << 30;
 /// The same for all ranks, unlike the URI.
 const IN_MEMORY: &str = "[the program's memory]";
@@ -115,8 +115,9 @@ impl Store {
         };
         let site = origin.site(path);
         let open = |view: PathBuf| {
-            let map = || Elf::open_container(&view).map(Arc::new);
-            self.files.get(view.clone(), map)
+            self.files.get(view.clone(), || {
+                patience::run(OPEN_LIMIT, move || Elf::open_container(&view).map(Arc::new))?
+            })
         };
         let file = (origin.replaced_file(path)).or_else(|| site.views(path).find_map(open))?;
         let end = match uri.size {
@@ -154,11 +155,8 @@ impl CodeObjects {
         let (offset, uri) = object.ok_or(Trouble::UnknownCode)?;
         let name = (uri.file.as_ref()).map_or(IN_MEMORY.into(), |path| path.display().to_string());
         let loaded = self.loaded.entry(uri).or_insert_with_key(|uri| {
-            let (uri, origin, store) = (uri.clone(), self.origin.clone(), Arc::clone(&self.store));
-            let binary = patience::run(LOAD_LIMIT, move || store.load(&uri, &origin));
-            binary
-                .flatten()
-                .ok_or(Trouble::UnreadableCode(name.clone()))
+            let binary = self.store.load(uri, &self.origin);
+            binary.ok_or(Trouble::UnreadableCode(name.clone()))
         });
         let binary = loaded.clone()?;
         let place = Place { binary, offset };

@@ -15,7 +15,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::thread;
 
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::alarm;
@@ -29,6 +29,8 @@ use super::trouble::Trouble;
 
 /// The longest that a rank is traced. The kernel enforces it, whatever has become of the agent.
 const TRACE_SECONDS: u32 = 10;
+/// The library believes the counts in a core. A full GPU takes it a few megabytes.
+const MEMORY_LIMIT: u64 = 4 << 30;
 const STACK_BYTES: usize = 16 << 20;
 
 struct Agent(wire::Sender<UnixStream>, wire::Receiver<UnixStream>);
@@ -50,6 +52,9 @@ pub fn serve() -> ! {
     let _ = prctl::set_pdeathsig(Signal::SIGKILL);
     let _ = prctl::set_name(c"whyhang-gpu");
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_DATA) {
+        let _ = setrlimit(Resource::RLIMIT_DATA, soft.min(MEMORY_LIMIT), hard);
+    }
     let _ = obey();
     dbgapi::exit()
 }
@@ -98,9 +103,10 @@ fn load(candidates: &[OsString]) -> Result<Library, Trouble> {
     for path in paths.filter(|path| path.is_relative() || path.is_file()) {
         match Library::load(path) {
             Ok(library) => return Ok(library),
+            // The loader's own folders do not have it either.
             Err(Trouble::Unloadable(error))
-                if error.starts_with(&format!("{}: cannot open", path.display()))
-                    && path.is_relative() => {}
+                if path.is_relative()
+                    && error.starts_with(&format!("{}: cannot open", path.display())) => {}
             Err(trouble) => drop(complaint.get_or_insert(trouble)),
         }
     }

@@ -25,6 +25,9 @@ impl<T> Query<T> {
     }
 }
 
+/// The answer to `AGENT_STATE` for a GPU whose waves can be read.
+pub const AGENT_SUPPORTED: u32 = 1;
+
 macro_rules! queries {
     ($($name:ident: $type:ty = $kind:ident $number:literal;)*) => {
         $(pub const $name: Query<$type> = Query(Kind::$kind, $number, PhantomData);)*

@@ -20,7 +20,6 @@ const WAVE_STOP_EVENT: u32 = 1;
 const RUNTIME_EVENT: u32 = 5;
 const RUNTIME_RESTRICTED: u32 = 3;
 const WAVE_STOPPED: u32 = 3;
-const AGENT_SUPPORTED: u32 = 1;
 
 impl From<Status> for Trouble {
     fn from(status: Status) -> Self {

@@ -75,7 +75,7 @@ fn agent(library: &Library, id: u64) -> Cells {
     let domain = library.get(id, AGENT_PCI_DOMAIN)?;
     Ok(vec![
         id.to_string(),
-        if library.get(id, AGENT_STATE)? == 1 {
+        if library.get(id, AGENT_STATE)? == AGENT_SUPPORTED {
             "A"
         } else {
             "U"

@@ -1,0 +1,178 @@
+/* The stand-in for libamdhip64: it makes queues, loads code objects and launches waves. */
+#include "runtime.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "execute.h"
+
+static size_t used;
+static struct link_map *last_module;
+
+void *simAllocate(size_t size) {
+  char *start = (char *)BASE + used;
+  used += (size + 255) & ~255ul;
+  assert(used <= MEMORY_BYTES);
+  return start;
+}
+
+static void add_device(int index, int waves) {
+  struct device *device = &gpus->devices[index];
+  device->info = (struct kfd_dbg_device_info_entry){
+      .lds_base = 1ul << 48, .lds_limit = (1ul << 48) + UINT32_MAX,
+      .scratch_base = 2ul << 48, .scratch_limit = (2ul << 48) + UINT32_MAX,
+      .gpu_id = FIRST_GPU_ID + index, .location_id = (0xc1 + index) << 8,
+      .vendor_id = 0x1002, .device_id = 0x740c, .gfx_target_version = 90010,
+      .simd_count = MAX_WAVES / 8, .max_waves_per_simd = 8,
+      .array_count = ENGINES, .simd_arrays_per_engine = 1, .num_xcc = 1,
+      /* Trap debugging with firmware support, and dispatch information that is always valid. */
+      .capability = 1 << 15 | 1 << 29, .debug_prop = 0x5d6};
+  uint32_t waves_end = 256 + waves * (sizeof(struct scalars) + 4 * LANES * MAX_VGPRS + 8);
+  waves_end = (waves_end + 255) & ~255u;
+  device->save = simAllocate(waves_end + 4096);
+  *device->save = (struct save_header){.waves_end = waves_end, .debugger_offset = waves_end, .debugger_size = 4096};
+  device->dispatches = simAllocate(MAX_DISPATCHES * sizeof(struct dispatch));
+  device->aql = simAllocate(sizeof(amd_queue_t));
+  device->aql->scratch_backing_memory_location = (uint64_t)simAllocate(MAX_WAVES * SCRATCH_BYTES);
+  device->aql->compute_tmpring_size = SCRATCH_BYTES / 1024 << 12 | MAX_WAVES;
+  device->queue = (struct kfd_queue_snapshot_entry){
+      .ring_base_address = (uint64_t)simAllocate(64 * MAX_DISPATCHES), .ring_size = 64 * MAX_DISPATCHES,
+      .write_pointer_address = (uint64_t)&device->aql->write_dispatch_id,
+      .read_pointer_address = (uint64_t)&device->aql->read_dispatch_id,
+      .ctx_save_restore_address = (uint64_t)device->save, .ctx_save_restore_area_size = waves_end + 4096,
+      .queue_id = index, .gpu_id = FIRST_GPU_ID + index, .queue_type = KFD_IOC_QUEUE_TYPE_COMPUTE_AQL};
+  write_control_stack(device);
+}
+
+void simInit(int devices, int waves_per_device) {
+  int memory = memfd_create(MEMORY_NAME, 0);
+  assert(devices <= MAX_DEVICES && waves_per_device <= MAX_WAVES && !ftruncate(memory, MEMORY_BYTES));
+  assert(mmap(gpus, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED_NOREPLACE, memory, 0) == gpus);
+  simAllocate(sizeof *gpus);
+  gpus->debug = (struct r_debug){.r_version = 10, .r_brk = (uint64_t)gpus->debug_hook};
+  gpus->runtime = (struct kfd_runtime_info){(uint64_t)&gpus->debug, DEBUG_RUNTIME_STATE_ENABLED, 1};
+  for (gpus->device_count = 0; gpus->device_count < devices;) add_device(gpus->device_count++, waves_per_device);
+}
+
+#define EACH_SEGMENT(segment, image)                                                                     \
+  for (Elf64_Phdr *segment = (void *)(image + ((Elf64_Ehdr *)image)->e_phoff),                           \
+                  *end = segment + ((Elf64_Ehdr *)image)->e_phnum; segment < end; segment++)             \
+    if (segment->p_type == PT_LOAD)
+
+struct module *simLoad(const char *uri, const char *image) {
+  size_t size = 0;
+  EACH_SEGMENT(segment, image) size = segment->p_vaddr + segment->p_memsz;
+  struct module *module = simAllocate(sizeof *module);
+  module->image = image;
+  module->entry.l_name = strcpy(simAllocate(strlen(uri) + 1), uri);
+  module->entry.l_addr = (uint64_t)simAllocate(size);
+  *(last_module ? &last_module->l_next : &gpus->debug.r_map) = &module->entry;
+  last_module = &module->entry;
+  return module;
+}
+
+static uint64_t find_descriptor(const char *image, const char *kernel) {
+  Elf64_Shdr *sections = (void *)(image + ((Elf64_Ehdr *)image)->e_shoff), *table = sections;
+  while (table->sh_type != SHT_DYNSYM) table++;
+  for (Elf64_Sym *symbol = (void *)(image + table->sh_offset);; symbol++) {
+    const char *name = image + sections[table->sh_link].sh_offset + symbol->st_name;
+    if (!strncmp(name, kernel, strlen(kernel)) && !strcmp(name + strlen(kernel), ".kd")) return symbol->st_value;
+  }
+}
+
+struct dispatch *simLaunch(int index, struct module *module, const char *kernel, int groups, uint64_t first_exec) {
+  struct device *device = &gpus->devices[index];
+  uint64_t base = module->entry.l_addr, packet = device->aql->write_dispatch_id++, path[16];
+  /* Code is copied only now, so that thousands of modules take no memory. */
+  EACH_SEGMENT(segment, module->image)
+    memcpy((char *)base + segment->p_vaddr, module->image + segment->p_offset, segment->p_filesz);
+  char *descriptor = (char *)base + find_descriptor(module->image, kernel);
+  struct dispatch *dispatch = &device->dispatches[packet];
+  dispatch->first_exec = first_exec;
+  dispatch->vgprs = 8 * ((descriptor[48] & 0x3f) + 1);
+  assert(packet < MAX_DISPATCHES && dispatch->vgprs <= MAX_VGPRS);
+  execute(dispatch, (uint64_t)descriptor + *(int64_t *)(descriptor + 16), path);
+  if (packet == 0) {
+    printf("path %s", kernel);
+    for (uint64_t *at = path; *at; at++) printf(" %#lx", *at - base);
+    printf("\n");
+  }
+  ((hsa_kernel_dispatch_packet_t *)device->queue.ring_base_address)[packet] = (hsa_kernel_dispatch_packet_t){
+      .header = HSA_PACKET_TYPE_KERNEL_DISPATCH | 1 << HSA_PACKET_HEADER_BARRIER |
+                HSA_FENCE_SCOPE_AGENT << HSA_PACKET_HEADER_ACQUIRE_FENCE_SCOPE |
+                HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_RELEASE_FENCE_SCOPE,
+      .setup = 1, .workgroup_size_x = 2 * LANES, .workgroup_size_y = 1, .workgroup_size_z = 1,
+      .grid_size_x = 2 * LANES * MAX_WAVES, .grid_size_y = 1, .grid_size_z = 1,
+      .kernel_object = (uint64_t)descriptor};
+  launch_groups(device, dispatch, groups);
+  return dispatch;
+}
+
+/* Pages that were never used stay holes. */
+static void write_memory(FILE *file, long start) {
+  static unsigned char is_used[MEMORY_BYTES / 4096];
+  assert(!mincore(gpus, used, is_used));
+  for (size_t at = 0; at < used; at += 4096)
+    if (is_used[at / 4096] & 1) fseek(file, start + at, SEEK_SET), fwrite((char *)BASE + at, 4096, 1, file);
+  assert(!fflush(file) && !ftruncate(fileno(file), start + used));
+}
+
+void simWriteCore(const char *path, int machine) {
+  uint32_t count = gpus->device_count;
+  struct {
+    uint64_t version;
+    uint32_t major, minor;
+    uint64_t runtime_size;
+    uint32_t devices, device_size, queues, queue_size;
+    struct kfd_runtime_info runtime;
+  } state = {1, 1, 14, sizeof gpus->runtime, count, sizeof gpus->devices->info,
+             count, sizeof gpus->devices->queue, gpus->runtime};
+  Elf64_Nhdr note = {7, sizeof state + count * (state.device_size + state.queue_size), 33};
+  Elf64_Phdr segments[] = {{PT_NOTE, 0, 176, 0, 0, 20 + note.n_descsz, 0, 4},
+                           {PT_LOAD, PF_R | PF_W, 4096, BASE, 0, used, used, 1}};
+  Elf64_Ehdr header = {ELFMAG "\2\1\1", ET_CORE, machine, 1, 0, 64, 0, 0, 64, sizeof *segments, 2};
+  FILE *file = fopen(path, "w");
+  fwrite(&header, sizeof header, 1, file);
+  fwrite(segments, sizeof segments, 1, file);
+  fwrite(&note, sizeof note, 1, file);
+  fwrite("AMDGPU\0", 8, 1, file);
+  fwrite(&state, sizeof state, 1, file);
+  for (uint32_t i = 0; i < count; i++) fwrite(&gpus->devices[i].info, state.device_size, 1, file);
+  for (uint32_t i = 0; i < count; i++) fwrite(&gpus->devices[i].queue, state.queue_size, 1, file);
+  write_memory(file, 4096);
+  fclose(file);
+}
+
+/* Debuggers own the trap registers, but for the bit that says that a wave is stopped. */
+static bool is_as_launched(const struct wave *wave) {
+  struct scalars expected = wave->dispatch->scalars;
+  expected.exec = wave->exec;
+  return !memcmp(wave->scalars, &expected, offsetof(struct scalars, ttmp)) &&
+         !(wave->scalars->ttmp[6] & TTMP6_STOPPED) &&
+         !memcmp(vector_registers(wave), wave->dispatch->v, wave->dispatch->vgprs * 4 * LANES);
+}
+
+int hipStreamSynchronize(void *stream) {
+  (void)stream;
+  while (access("release", F_OK)) usleep(20000);
+  char debugger[32];
+  sprintf(debugger, "/proc/%d", gpus->debugger);
+  /* The driver resumes the queues of a debugger that has died. */
+  int is_held = !access(debugger, F_OK), changed = gpus->debug_hook[0] != 0, halted = 0, faulted = 0;
+  for (int i = 0; i < gpus->device_count; i++) {
+    struct device *device = &gpus->devices[i];
+    for (struct wave *wave = device->waves; wave < device->waves + device->wave_count; wave++) {
+      changed += !wave->is_faulted && !is_as_launched(wave);
+      halted += !!(wave->scalars->status & STATUS_HALT);
+      faulted += !!(wave->scalars->trapsts & TRAPSTS_MEMORY_VIOLATION);
+    }
+  }
+  printf("gpus %d {\"sessions\": %d, \"suspensions\": %d, \"halted\": %d, \"faulted\": %d, "
+         "\"told_runtime\": %lu, \"harm\": %d}\n",
+         getpid(), gpus->sessions, gpus->devices[0].suspensions, halted, faulted, gpus->told_runtime,
+         is_held + changed + gpus->refused_calls + gpus->host_stops + gpus->halted_launches);
+  return fflush(stdout);
+}
