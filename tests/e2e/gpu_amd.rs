@@ -294,6 +294,18 @@ fn what_is_missing_or_changed_gives_a_gap_beside_the_host_report() {
 }
 
 #[test]
+fn code_in_a_program_that_was_rebuilt_keeps_its_names() {
+    let sandbox = amd::sandbox();
+    let offset = sandbox.must("stat -c %s app; cat halo.co >>app");
+    let job = amd::launch(&sandbox, 1, &format!("embedded={}", offset.trim()));
+    sandbox.must("rm app; cp client app");
+    assert_eq!(
+        waves(&look(&sandbox, &job)),
+        [format!("0: 16 running in {STENCIL}")]
+    );
+}
+
+#[test]
 fn root_loads_the_library_beside_the_ranks_runtime_as_their_owner() {
     if !can_use_root() {
         return;

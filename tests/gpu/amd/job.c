@@ -2,6 +2,7 @@
  * for rank 1 in a barrier.
  *
  *   code=FILE       the code object; `FILE fat` holds it after a page of padding
+ *   embedded=N      it is loaded from this offset in ./app instead
  *   devices=N       per rank
  *   groups=N        workgroups of two waves on each device
  *   objects=N       every device loads N objects from each of `FILE 0` to `FILE 2`
@@ -46,6 +47,8 @@ static struct module *load(void) {
     sprintf(uri, "memory://%d#offset=%p&size=%zu", getpid(), copy, image_size);
   }
   if (rank % 4 == 3) sprintf(uri, "file://%s/%s", folder, code);
+  const char *offset = option("embedded=", NULL);
+  if (offset) sprintf(uri, "file://%s/app#offset=%s&size=%zu", folder, offset, image_size);
   return simLoad(uri, image);
 }
 
