@@ -5,6 +5,7 @@ mod generated;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter};
+use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use whyhang_aggregator::{Detail, Report};
@@ -42,7 +43,7 @@ pub fn a_million_ranks() {
             (hosts, file)
         });
         let mut runs = [(); RUNS].map(|()| {
-            let [[gathering, total, memory], [_, tenth, _]] =
+            let [[gathering, total, memory, used], [_, tenth, ..]] =
                 inputs.each_ref().map(|(hosts, file)| {
                     let (file, program) = (file.path().display(), program.display());
                     let output = cpu(&format!(
@@ -50,11 +51,18 @@ pub fn a_million_ranks() {
                     ))
                     .0;
                     let mut figures = output.split_whitespace();
-                    [(); 3].map(|()| figures.next().unwrap().parse::<f64>().unwrap())
+                    [(); 4].map(|()| figures.next().unwrap().parse::<f64>().unwrap())
                 });
-            [gathering, total - gathering, total, memory, total / tenth]
+            [
+                gathering,
+                total - gathering,
+                total,
+                memory,
+                total / tenth,
+                used,
+            ]
         });
-        let [gathering, reporting, total, memory, ratio] = std::array::from_fn(|figure| {
+        let [gathering, reporting, total, memory, ratio, used] = std::array::from_fn(|figure| {
             runs.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
             runs[RUNS / 2][figure]
         });
@@ -65,19 +73,10 @@ pub fn a_million_ranks() {
             "B",
             Target::None,
         );
-        row(
-            "CPU time: decoding and merging",
-            gathering,
-            "s",
-            Target::None,
-        );
-        row("CPU time: diagnosis and text", reporting, "s", Target::None);
-        row(
-            "CPU time in all, on one thread",
-            total,
-            "s",
-            Target::AtMost(2.0),
-        );
+        row("decoding and merging", gathering, "s", Target::None);
+        row("diagnosis and text", reporting, "s", Target::None);
+        row("time in all", total, "s", Target::AtMost(2.0));
+        row("CPU time in all", used, "s", Target::None);
         row("peak memory", memory, "MiB", Target::AtMost(1024.0));
         row(
             "time / time for a tenth of the ranks",
@@ -94,23 +93,22 @@ fn report_on(task: &str) {
     };
     let mut cases = Generated::all(hosts.parse().unwrap());
     let case = cases.nth(index.parse().unwrap()).unwrap();
-    let now =
-        || std::time::Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap());
-
-    let start = now();
+    let start = Instant::now();
     let snapshot = case.receive_all(BufReader::new(File::open(path).unwrap()));
-    let gathering = (now() - start).as_secs_f64();
+    let gathering = start.elapsed().as_secs_f64();
     let report = Report::new(&snapshot, Detail::Program);
     let text = report.text();
-    let total = (now() - start).as_secs_f64();
+    let total = start.elapsed().as_secs_f64();
 
+    let used = Duration::from(clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).unwrap());
     let status = procfs::process::Process::myself()
         .unwrap()
         .status()
         .unwrap();
     println!(
-        "{gathering} {total} {}",
-        status.vmhwm.unwrap() as f64 / 1024.0
+        "{gathering} {total} {} {}",
+        status.vmhwm.unwrap() as f64 / 1024.0,
+        used.as_secs_f64()
     );
     case.assert_diagnosed(&report, &text);
 }

@@ -179,17 +179,24 @@ impl Generated {
             .for_each(|host| self.send(host, &mut links));
     }
 
-    pub fn receive_all(&self, mut links: impl Read) -> Snapshot {
+    /// As in the launcher, decoding and merging are on different threads.
+    pub fn receive_all(&self, mut links: impl Read + Send) -> Snapshot {
         let mut snapshot = Snapshot {
             size: self.size(),
             ..Snapshot::default()
         };
-        for _ in 0..self.hosts {
-            let mut receiver = Receiver::new(&mut links).unwrap();
-            while let Event::Part(part) = receiver.receive().unwrap() {
-                snapshot.merge(*part);
-            }
-        }
+        let (sender, parts) = std::sync::mpsc::sync_channel(1024);
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                for _ in 0..self.hosts {
+                    let mut receiver = Receiver::new(&mut links).unwrap();
+                    while let Event::Part(part) = receiver.receive().unwrap() {
+                        sender.send(part).unwrap();
+                    }
+                }
+            });
+            parts.into_iter().for_each(|part| snapshot.merge(*part));
+        });
         assert!(snapshot.is_consistent());
         snapshot
     }
