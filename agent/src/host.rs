@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Request};
+use whyhang_protocol::{Event, Packed, Request};
 
 use crate::binary::Catalog;
 use crate::process::hold;
@@ -47,7 +47,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Sample(world, plan) => {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
-                    let send_part = |part| send(Event::Part(Box::new(part)));
+                    let send_part = |part| send(Event::Part(Packed::from(&part)));
                     sample::sample(processes, &plan, &baselines, &catalog, send_part);
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
                 }

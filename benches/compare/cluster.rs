@@ -4,7 +4,7 @@ use crate::measure::{Target, medians, row};
 use crate::support::*;
 
 pub fn beside_bare_srun() {
-    println!("16 ranks on 4 Slurm hosts");
+    println!("\n16 ranks on 4 Slurm hosts");
     let Some(cluster) = Cluster::up() else {
         return println!("  not measured: the cluster needs root");
     };

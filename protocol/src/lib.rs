@@ -6,6 +6,7 @@ mod consistency;
 pub mod file;
 mod fold;
 mod gap;
+mod gather;
 mod gpu;
 mod join;
 pub mod link;
@@ -31,6 +32,7 @@ pub use code::{
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
+pub use gather::{Gathering, Packed};
 pub use gpu::{GpuChoice, GpuTable, Gpus, Wave, WaveState, waits_for_gpu};
 pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
 pub use peer::{FoldedPeer, Peer};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, GpuChoice, JobChoice, Sampling, Scope, SearchError, Snapshot, Survey};
+use crate::{Found, GpuChoice, JobChoice, Packed, Sampling, Scope, SearchError, Survey};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -60,7 +60,7 @@ pub enum Event {
     Hello(Identity),
     Found(Result<Box<Found>, SearchError>),
     Surveyed(Survey),
-    Part(Box<Snapshot>),
+    Part(Packed),
     Done,
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),

@@ -165,7 +165,7 @@ impl Generated {
     pub fn send(&self, host: u32, link: impl Write) {
         let mut sender = Sender::new(link).unwrap();
         for part in self.parts(host) {
-            sender.send(&Event::Part(Box::new(part))).unwrap();
+            sender.send(&Event::Part(Packed::from(&part))).unwrap();
         }
         sender.send(&Event::Done).unwrap();
     }
@@ -179,24 +179,18 @@ impl Generated {
             .for_each(|host| self.send(host, &mut links));
     }
 
-    /// As in the launcher, decoding and merging are on different threads.
-    pub fn receive_all(&self, mut links: impl Read + Send) -> Snapshot {
-        let mut snapshot = Snapshot {
+    pub fn receive_all(&self, mut links: impl Read) -> Snapshot {
+        let mut gathering = Gathering::new(Snapshot {
             size: self.size(),
             ..Snapshot::default()
-        };
-        let (sender, parts) = std::sync::mpsc::sync_channel(1024);
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                for _ in 0..self.hosts {
-                    let mut receiver = Receiver::new(&mut links).unwrap();
-                    while let Event::Part(part) = receiver.receive().unwrap() {
-                        sender.send(part).unwrap();
-                    }
-                }
-            });
-            parts.into_iter().for_each(|part| snapshot.merge(*part));
         });
+        for _ in 0..self.hosts {
+            let mut receiver = Receiver::new(&mut links).unwrap();
+            while let Event::Part(part) = receiver.receive().unwrap() {
+                gathering.add(part);
+            }
+        }
+        let snapshot = gathering.finish().unwrap();
         assert!(snapshot.is_consistent());
         snapshot
     }

@@ -7,10 +7,10 @@ mod progress;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use whyhang_protocol::{
-    Event, Found, Gap, GapKind, JobChoice, Pid, Plan, RankSet, Request, Scope, SearchError,
-    Snapshot, Trail,
+    Event, Found, Gap, GapKind, Gathering, JobChoice, Pid, Plan, RankSet, Request, Scope,
+    SearchError, Snapshot, Trail,
 };
 
 use self::explain::{UNHARMED, explain, unreadable};
@@ -164,26 +164,29 @@ impl Collector {
     }
 
     fn sample(&mut self, mut located: Located, plan: Plan) -> Result<Snapshot> {
-        let mut snapshot = Snapshot {
+        let mut gathering = Gathering::new(Snapshot {
             size: located.whole.size,
             gaps: located.whole.absent.clone(),
             ..Snapshot::default()
-        };
+        });
         located.ranks.retain(|_, ranks| !ranks.is_empty());
         let span = plan.sampling.interval * plan.sampling.samples;
         let request = Request::Sample(located.whole.world.clone(), plan);
-        self.progress.expect_ranks(snapshot.size);
+        self.progress.expect_ranks(located.whole.size);
         let take = |_, event| {
             let Event::Part(part) = event else {
                 return true;
             };
-            self.progress.add_ranks(part.observed().len());
-            snapshot.merge(*part);
+            self.progress.add_ranks(part.ranks);
+            gathering.add(part);
             false
         };
         self.fleet
             .ask(located.ranks.keys().copied(), &request, span, take);
 
+        let mut snapshot = gathering
+            .finish()
+            .context("an agent's results cannot be read; try again")?;
         self.note_losses(&mut snapshot, &mut located);
         absence::explain(&mut snapshot, &mut located);
         if snapshot.threads.is_empty() && snapshot.silent_hosts.is_empty() {

@@ -17,7 +17,7 @@ use whyhang_agent::uplink::{self, Route, Uplink};
 use whyhang_protocol::link;
 use whyhang_protocol::secure::KEY_VARIABLE;
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Request, Snapshot, Survey};
+use whyhang_protocol::{Event, Gathering, Packed, Request, Snapshot, Survey};
 
 use self::team::Team;
 
@@ -94,15 +94,14 @@ fn serve(options: Options) -> Result<()> {
                 send(Event::Surveyed(team.reduce(own, Survey::merge)?));
             }
             Request::Sample(..) => {
-                let own =
-                    agent
-                        .ask(request, &mut team)?
-                        .into_iter()
-                        .filter_map(|event| match event {
-                            Event::Part(part) => Some(*part),
-                            _ => None,
-                        });
-                send(Event::Part(Box::new(team.reduce(own, Snapshot::merge)?)));
+                let mut own = Gathering::new(Snapshot::default());
+                for event in agent.ask(request, &mut team)? {
+                    if let Event::Part(part) = event {
+                        own.add(part);
+                    }
+                }
+                let all = team.reduce([own.finish()?], Snapshot::merge)?;
+                send(Event::Part(Packed::from(&all)));
                 send(Event::Done);
             }
             _ => bail!("it serves only `attach`"),
