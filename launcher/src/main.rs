@@ -58,6 +58,9 @@ fn report(options: &cli::Report) -> Result<ExitCode> {
     let snapshot = match (&files[..], files.iter().find(|file| !gpu::is_core(file))) {
         (_, None) => gpu::read_cores(files),
         ([path], _) => load(path).with_context(|| format!("cannot read {}", path.display()))?,
+        (_, Some(other)) if !other.exists() => {
+            bail!("there is no file {}; check the path", other.display())
+        }
         (_, Some(other)) => bail!(
             "{} is not a GPU's core file; give one snapshot, or only such cores",
             other.display()

@@ -26,7 +26,10 @@ struct Header {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    #[error("it is not a whyhang snapshot; make one with `whyhang attach --save FILE`")]
+    #[error(
+        "it is not a whyhang snapshot, nor a GPU's core that is whole and unpacked; \
+         make a snapshot with `whyhang attach --save FILE`"
+    )]
     Foreign,
     #[error("it is cut off; copy it again from where it was saved")]
     CutOff,

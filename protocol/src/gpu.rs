@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::join::join;
+use crate::join::{join, keep_greatest};
 use crate::{CodeAddress, Frame, Rank, RankSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Gpus {
     pub waves: BTreeMap<(Wave, u64), RankSet>,
     /// Devices, queues and dispatches.
     pub tables: BTreeMap<GpuTable, RankSet>,
+    /// The file that stands for each rank, in a snapshot of cores.
+    pub cores: BTreeMap<Rank, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,7 +27,7 @@ pub struct Wave {
     pub frames: Vec<Frame>,
     /// The callers of the first frame could not be found.
     pub is_cut_short: bool,
-    /// Only some of its lanes are here. A warp whose lanes have parted counts once for each place.
+    /// Only some of its lanes are here. NVIDIA's warp whose lanes have parted counts once for each place.
     pub is_divergent: bool,
     pub state: WaveState,
 }
@@ -63,6 +65,7 @@ impl Gpus {
         let own = || RankSet::from(rank);
         Self {
             read: own(),
+            cores: BTreeMap::new(),
             waves: waves.into_iter().map(|waves| (waves, own())).collect(),
             tables: tables.into_iter().map(|table| (table, own())).collect(),
         }
@@ -70,6 +73,7 @@ impl Gpus {
 
     pub fn merge(&mut self, other: Self) {
         self.read |= &other.read;
+        keep_greatest(&mut self.cores, other.cores);
         join(&mut self.waves, other.waves, |all, ranks| *all |= &ranks);
         join(&mut self.tables, other.tables, |all, ranks| *all |= &ranks);
     }

@@ -142,7 +142,7 @@ fn stacks_agree_with_llvm_symbolizer_and_are_cut_short_without_rules() {
         let mut expected = Vec::new();
         for address in addresses {
             let frames = sandbox.must(&format!(
-                "llvm-symbolizer -e {code} --basenames --pretty-print {address}"
+                "llvm-symbolizer -e {code} --pretty-print {address}"
             ));
             for frame in frames.trim().lines().rev() {
                 let (function, place) = frame
@@ -151,7 +151,13 @@ fn stacks_agree_with_llvm_symbolizer_and_are_cut_short_without_rules() {
                     .unwrap();
                 let (function, line) = (
                     function.split('(').next().unwrap(),
-                    place.rsplit_once(':').unwrap().0,
+                    place
+                        .rsplit('/')
+                        .next()
+                        .unwrap()
+                        .rsplit_once(':')
+                        .unwrap()
+                        .0,
                 );
                 expected.push(format!("{function} {line}"));
             }

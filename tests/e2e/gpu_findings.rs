@@ -65,6 +65,7 @@ fn the_waits_lead_through_a_rank_to_its_kernels_line() {
         text.contains("Waves: 7 on the GPUs of 3 ranks") && text.contains("5 waves on rank 1"),
         "{text}"
     );
+    assert!(text.contains(&format!("{spins} | ")), "{text}");
     assert!(text.lines().count() < 40, "{text}");
 }
 
@@ -135,4 +136,69 @@ fn cores_alone_show_a_fault_as_a_crash_and_else_where_the_waves_are() {
     sandbox
         .run("whyhang report spins /etc/passwd")
         .assert_refused(&["not a GPU's core"]);
+}
+
+#[test]
+fn a_rank_that_has_skipped_a_collective_is_blamed_and_not_those_in_it() {
+    let (sandbox, cubin) = (
+        Sandbox::new(),
+        Cubin::with_kernel("ncclDevKernel_AllReduce_Sum_f32_RING_LL"),
+    );
+    let busy = |rank| Core::of(&cubin, rank).spinning(&cubin, 4);
+    let job = start(&sandbox, &[busy(0), Core::of(&cubin, 1), busy(2)], "0 2");
+    let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
+        r.ranks_in("cudaStreamSynchronize") == "0,2" && r.verdict == "stalled"
+    });
+    assert_eq!(
+        (report.blame(), report.findings.len()),
+        (("gpu-collective-mismatch", "1"), 1)
+    );
+}
+
+#[test]
+fn a_culprits_core_is_named_and_a_cut_off_one_does_not_stand_out() {
+    let (sandbox, cubin) = (Sandbox::new(), Cubin::halo("-lineinfo"));
+    let usual = Core::of(&cubin, 0)
+        .spinning(&cubin, 3)
+        .at_barrier(&cubin, 200);
+    usual.write(&sandbox, "usual");
+    Core::of(&cubin, 1)
+        .spinning(&cubin, 3)
+        .write(&sandbox, "odd");
+    assert!(
+        sandbox
+            .must("whyhang report usual odd usual")
+            .contains("Rank 1 stands for the file odd.")
+    );
+    sandbox.must("head -c -600000 usual >cut");
+    let report = Report::parse(&sandbox.must("whyhang report --format json usual cut usual"));
+    assert_eq!(
+        (&*report.gpus_read, report.gaps.len(), report.blame()),
+        ("0-2", 1, ("gpu-kernel", "0-2"))
+    );
+}
+
+#[test]
+fn dumps_that_the_command_sets_up_are_left_alone() {
+    let job = MPI.job(1, "-x CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 env");
+    let seen = Sandbox::new().must(&format!("HSA_ENABLE_DEBUG=0 whyhang run --gpu -- {job}"));
+    assert!(
+        !seen.contains("CUDA_COREDUMP_") && seen.contains("HSA_ENABLE_DEBUG=0"),
+        "{seen}"
+    );
+}
+
+#[test]
+fn a_deadlocked_job_is_ended_although_a_wave_has_faulted() {
+    let (outcome, report) =
+        gpu_amd::sandbox().run_watched("--gpu", &gpu_amd::command(2, "cycle odd=fault"));
+    assert!(
+        outcome.status == Some(124) && !outcome.stderr.contains("--timeout"),
+        "{outcome:?}"
+    );
+    let kinds = Vec::from_iter(report.findings.iter().map(|finding| &*finding.kind));
+    assert_eq!(
+        (&*report.verdict, &kinds[..]),
+        ("crash", &["gpu-fault", "receive-cycle"][..])
+    );
 }

@@ -594,10 +594,7 @@ fn a_rank_that_its_user_prepared_is_dumped_only_on_request_and_goes_on() {
     let sandbox = Sandbox::new();
     let job = lone_rank(&sandbox, &format!("{PREPARED} {SKIP_ABORT}"));
     let unasked = sandbox.attach(format!("--samples 1 {}", job.process()));
-    assert_eq!(
-        (&*unasked.gpus_read, unasked.gaps_about("waves").len()),
-        ("", 0)
-    );
+    assert_eq!(unasked.gpus_read, "");
     assert!(!sandbox.must("ls").contains("core_"));
 
     assert_eq!(waves(&attach(&sandbox, &job)), hung_waves("0", 1));

@@ -105,6 +105,25 @@ pub fn members_of(run: &str) -> Vec<Pid> {
     members.map(|(pid, _)| pid).collect()
 }
 
+/// Whether a launcher has none of `launches`. A shell, or Slurm's daemon, may stand between it and
+/// its ranks on this very host.
+fn is_unrelated<'a>(table: &'a Table, launches: &[Launch]) -> impl Fn(Pid) -> bool + use<'a> {
+    let daemons = Vec::from_iter(
+        launches
+            .iter()
+            .filter_map(|launch| launch.daemons_contact(table)),
+    );
+    let above = Vec::from_iter(
+        launches
+            .iter()
+            .flat_map(|launch| table.lineage(launch.head)),
+    );
+    move |launcher| {
+        let own = contact::of_launcher(table, launcher);
+        !above.contains(&launcher) && !daemons.iter().any(|daemon| daemon.meets(&own))
+    }
+}
+
 /// Adds the launchers that `wanted` accepts, and that are not above any rank of this host.
 fn add_distant(
     table: &Table,
@@ -141,15 +160,7 @@ fn maps_mpi(pid: Pid) -> bool {
 fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
     let mut launches = Launch::all(table);
     launches.retain(|l| l.is_launched(table) || l.first_root().is_some_and(maps_mpi));
-    // Under Slurm, even an mpirun's ranks on its own host are not below it.
-    let daemons: Vec<_> = launches
-        .iter()
-        .filter_map(|l| l.daemons_contact(table))
-        .collect();
-    let is_new = |pid| {
-        let own = contact::of_launcher(table, pid);
-        !daemons.iter().any(|daemon| daemon.meets(&own))
-    };
+    let is_new = is_unrelated(table, &launches);
     add_distant(table, catalog, &mut launches, is_new);
     prefer(&mut launches, |launch| launch.is_launched(table));
     prefer_own(table, &mut launches);
@@ -177,8 +188,9 @@ fn around(
     let is_below = |root: Pid| table.lineage(root).skip(1).any(|up| up == pid);
     let (mut below, others): (Vec<_>, Vec<_>) = (Launch::all(table).into_iter())
         .partition(|launch| launch.roots.values().any(|roots| is_below(roots[0])));
+    let is_new = is_unrelated(table, &below);
     add_distant(table, catalog, &mut below, |head| {
-        head == pid || is_below(head)
+        (head == pid || is_below(head)) && is_new(head)
     });
     prefer(&mut below, |launch| launch.is_launched(table));
     if let Some(launch) = single(table, below)? {

@@ -57,11 +57,9 @@ pub fn capture(
     }
 }
 
-/// Whether a library of this name shows GPUs that `choice` reads. Both runtimes keep threads.
-pub fn is_runtime(name: &str, choice: GpuChoice) -> bool {
-    let is_in = |names: &[&str]| names.iter().any(|start| name.starts_with(start));
-    (choice >= GpuChoice::Amd && is_in(&AMD_RUNTIMES))
-        || (choice == GpuChoice::All && is_in(&NVIDIA_RUNTIMES))
+/// It keeps a thread of its own, so it shows in the stacks of any rank that has started it.
+pub fn is_amds_runtime(library: &str) -> bool {
+    AMD_RUNTIMES.iter().any(|start| library.starts_with(start))
 }
 
 fn runtimes(pid: Pid) -> Option<[bool; 2]> {
@@ -108,6 +106,7 @@ pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
         ..Snapshot::default()
     };
     for (path, rank) in paths.iter().map(AsRef::as_ref).zip((0..).map(Rank)) {
+        snapshot.gpus.cores.insert(rank, path.display().to_string());
         snapshot.merge(match vendor_of_core(path) {
             Some(Vendor::Amd) => amd::read_core(path, rank, &catalog),
             _ => nvidia::read_core(path, rank),

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{RankSet, Snapshot, WaveState};
+use whyhang_protocol::{GapKind, RankSet, Snapshot, WaveState};
 
 use super::causes::minority;
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};
@@ -58,7 +58,7 @@ pub fn kernels<'a>(
     suspects: &RankSet,
     waiting: &RankSet,
 ) -> Finding<'a> {
-    let read = suspects & &snapshot.gpus.read;
+    let read = suspects & &wholly_read(snapshot);
     let culprits = match read == *suspects {
         true => odd_ones(&waves::group(snapshot, Some(suspects)), suspects),
         false => suspects.clone(),
@@ -69,7 +69,12 @@ pub fn kernels<'a>(
 
     let own = &finding.culprit_sites[0];
     let host = match own.0.is_empty() {
-        true => format!("the GPU of {} runs", phrase::ranks(&culprits)),
+        true => format!(
+            "the {} of {} {}",
+            agree(&culprits, "GPU", "GPUs"),
+            phrase::ranks(&culprits),
+            agree(&culprits, "runs", "run")
+        ),
         false => format!(
             "{} {}{}",
             ranks_are(&culprits),
@@ -81,6 +86,7 @@ pub fn kernels<'a>(
     // Waves at a barrier only wait for the others.
     let leading = groups
         .iter()
+        .rev()
         .max_by_key(|group| (*group.state != WaveState::AtBarrier, group.count));
     let device = leading.map(|group| {
         let kernel = group
@@ -97,21 +103,29 @@ pub fn kernels<'a>(
             at(group)
         )
     });
-    let others = meanwhile(&finding.waiting, &finding.waiting_sites);
+    let others = match *suspects == culprits {
+        true => meanwhile(&finding.waiting, &finding.waiting_sites),
+        false => format!(
+            " unlike {}",
+            phrase::count((suspects - &culprits).len(), "other rank")
+        ),
+    };
+    let comma = if others.is_empty() { "" } else { "," };
     let its = agree(&culprits, "its GPU", "their GPUs");
     let (summary, next_step) = match device {
-        Some(device) if own.0.is_empty() => {
-            (format!("{host} {device}"), "Read what that line waits for.")
-        }
+        Some(device) if own.0.is_empty() => (
+            format!("{host} {device}{comma}{others}"),
+            "Read what these waves wait for.",
+        ),
         Some(device) => (
-            format!(
-                "{host}, waiting for {device}{}{others}",
-                if others.is_empty() { "" } else { "," }
-            ),
-            "Read what that line waits for. The waves were seen at one moment, so the kernel may only be slow.",
+            format!("{host}, waiting for {device}{comma}{others}"),
+            "Read what these waves wait for. They were seen at one moment, so the kernel may only be slow.",
         ),
         None if own.0.is_empty() => (
-            format!("{host} no wave"),
+            format!(
+                "no wave was seen on the GPUs of {}",
+                phrase::ranks(&culprits)
+            ),
             "Look at the host's side with `whyhang attach`.",
         ),
         None if read == *suspects => (
@@ -128,38 +142,58 @@ pub fn kernels<'a>(
     finding
 }
 
-/// Ranks whose GPUs are in different collectives.
+/// A rank whose waves are partly unknown may seem to differ for that alone.
+fn wholly_read(snapshot: &Snapshot) -> RankSet {
+    &snapshot.gpus.read - &snapshot.with_gap(GapKind::Waves)
+}
+
+/// Ranks whose GPUs are in different collectives, or the few that are in none.
 pub fn collective_mismatch<'a>(snapshot: &'a Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
-    let (groups, mut sides) = (
-        waves::group(snapshot, None),
-        BTreeMap::<_, (&str, RankSet)>::new(),
-    );
-    for group in &groups {
-        let Some(kernel) = group
+    let mut sides = BTreeMap::<_, (&str, RankSet)>::new();
+    let mut in_library = RankSet::default();
+    for group in waves::group(snapshot, None) {
+        // RCCL has one kernel for all collectives, which calls a function for each.
+        let names = group
             .kernel
+            .into_iter()
+            .chain(group.frames.iter().filter_map(|frame| frame.function));
+        let mut names = names
             .filter(|name| name.contains("nccl") || name.contains("rccl"))
-        else {
-            continue;
-        };
-        if let Some(collective) = COLLECTIVES.iter().find(|&name| kernel.contains(name)) {
+            .peekable();
+        if names.peek().is_some() {
+            in_library |= &group.ranks;
+        }
+        let named = names
+            .find_map(|name| Some((COLLECTIVES.iter().find(|&word| name.contains(word))?, name)));
+        if let Some((collective, name)) = named {
             sides
                 .entry(collective)
-                .or_insert((kernel, RankSet::default()))
+                .or_insert((name, RankSet::default()))
                 .1 |= &group.ranks;
         }
     }
-    // One that all of these ranks are in sets none apart.
-    let all = RankSet::union_of(sides.values().map(|(_, ranks)| ranks));
-    let mut sides = Vec::from_iter(sides.into_values().filter(|(_, ranks)| *ranks != all));
+    let mut sides = Vec::from_iter(sides.into_values());
     sides.sort_by_key(|(_, ranks)| ranks.len());
-    let [few, .., many] = &sides[..] else {
-        return None;
+    let side = |(name, ranks): &(&str, RankSet)| format!("{} in {name}", ranks_are(ranks));
+    // One that all of these ranks are in sets none apart.
+    let all = RankSet::union_of(sides.iter().map(|(_, ranks)| ranks));
+    let differing = Vec::from_iter(sides.iter().filter(|(_, ranks)| *ranks != all));
+    let absent = &wholly_read(snapshot) - &in_library;
+    let (culprits, few, many) = match (&differing[..], sides.last()?) {
+        ([few, .., many], _) => (
+            minority(differing.iter().map(|(_, ranks)| ranks)),
+            side(few),
+            side(many),
+        ),
+        (_, many) if (1..many.1.len()).contains(&absent.len()) => {
+            let few = format!("{} in no collective", ranks_are(&absent));
+            (absent, few, side(many))
+        }
+        _ => return None,
     };
-    let side = |(kernel, ranks): &(&str, RankSet)| format!("{} in {kernel}", ranks_are(ranks));
-    let culprits = minority(sides.iter().map(|(_, ranks)| ranks));
     let waiting = &job.observed - &culprits;
     let mut finding = job.place(Kind::GpuCollectiveMismatch, culprits, waiting);
-    finding.summary = format!("on the GPUs, {} while {}", side(few), side(many));
+    finding.summary = format!("on the GPUs, {few} while {many}");
     finding.next_step = "If these ranks share a communicator, they must make the same collective calls in the same order.".to_owned();
     Some(finding)
 }

@@ -136,6 +136,8 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let deadlocked = &stuck - &model.finalizing;
     let failures = failures::find(snapshot, &job.leading, !job.in_mpi.is_empty());
     let fault = gpus::fault(snapshot, &job);
+    // A rank that has failed is about to end the job; a faulted wave changes nothing in a proof.
+    let is_proven = !deadlocked.is_empty() && failures.is_empty();
     let verdict = if snapshot.finished {
         Verdict::Finished
     } else if !failures.is_empty() || fault.is_some() {
@@ -158,6 +160,13 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let locked = threads::cycles(snapshot, &stuck);
     let mut findings = match verdict {
         Verdict::Finished => Vec::new(),
+        Verdict::Crash if is_proven => {
+            let causes = root_causes(&model, &job, &stuck, locked).0;
+            fault
+                .into_iter()
+                .chain(present(causes, &job.in_mpi))
+                .collect()
+        }
         // A GPU's runtime aborts the rank once a wave has faulted.
         Verdict::Crash => fault
             .into_iter()
@@ -205,8 +214,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     };
 
     let is_stalled = verdict == Verdict::Stalled;
-    if is_stalled {
-        findings.splice(..0, gpus::collective_mismatch(snapshot, &job));
+    if let Some(mismatch) = gpus::collective_mismatch(snapshot, &job).filter(|_| is_stalled) {
+        // The kernels of the others only wait for these ranks.
+        findings.retain(|f| f.kind != Kind::GpuKernel || f.culprits.is_subset(&mismatch.culprits));
+        findings.insert(0, mismatch);
     }
     let behind = if is_stalled {
         &job.in_mpi - &silent
@@ -240,7 +251,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         findings,
         moving,
         progressing,
-        is_hopeless: verdict == Verdict::Deadlock && stuck.len() == u64::from(snapshot.size),
+        is_hopeless: is_proven && stuck.len() == u64::from(snapshot.size),
         deadlocked,
     }
 }

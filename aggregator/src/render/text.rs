@@ -5,7 +5,7 @@ use whyhang_protocol::{GapKind, RankSet};
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{evidence, hosts, messages, outline, waves};
-use crate::diagnosis::Verdict;
+use crate::diagnosis::{Kind, Mention, Verdict};
 use crate::{Detail, Report, phrase};
 
 const MAX_GAPS: usize = 6;
@@ -20,20 +20,35 @@ pub fn render(report: &Report) -> String {
             page.blank();
         }
         evidence::write(&mut page, report, finding);
-        let mentions = finding.mentions.iter().map(|mention| {
-            let (ranks, line) = (phrase::ranks(&mention.ranks), mention.line);
-            phrase::sentence(&format!(
-                "{ranks} {} at {}:{}",
-                mention.verb,
+        for sentence in &finding.evidence {
+            page.paragraph(PLAIN, "  ", sentence);
+        }
+        for Mention {
+            ranks, line, verb, ..
+        } in &finding.mentions
+        {
+            let words = format!(
+                "{} {verb} at {}:{}",
+                phrase::ranks(ranks),
                 line.file_name(),
                 line.line
-            ))
-        });
-        for sentence in finding.evidence.iter().cloned().chain(mentions) {
-            page.paragraph(PLAIN, "  ", &sentence);
+            );
+            page.paragraph(PLAIN, "  ", &phrase::sentence(&words));
+            // No row of the table above shows a GPU's line.
+            let is_on_gpu = matches!(finding.kind, Kind::GpuFault | Kind::GpuKernel);
+            if let Some(text) = report
+                .snapshot
+                .symbols
+                .excerpts
+                .get(line)
+                .filter(|_| is_on_gpu)
+            {
+                page.spans(&[(FAINT, &format!("{:>8} | ", line.line)), (PLAIN, text)]);
+            }
         }
         page.paragraph(PLAIN, "  ", &finding.next_step);
         hosts::of_culprits(&mut page, report.snapshot, finding);
+        waves::name_cores(&mut page, report, &finding.culprits);
     }
     messages::write(&mut page, report);
     let culprits = report.diagnosis.findings.iter().map(|f| &f.culprits);

@@ -54,11 +54,12 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
             "  … marks a stack that is cut short: its callers could not be found.",
         );
     }
-    if sum(|group| group.divergent) > 0 {
-        page.line(
-            FAINT,
-            "  A wave whose lanes have parted counts once at each of their places.",
+    if let count @ 1.. = sum(|group| group.divergent) {
+        let text = format!(
+            "  {} of them have only some of their lanes at that place.",
+            phrase::number(count)
         );
+        page.line(FAINT, &text);
     }
     if report.detail == Detail::Full {
         let mut tables = Vec::from_iter(&gpus.tables);
@@ -66,6 +67,24 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
         tables
             .into_iter()
             .for_each(|(table, ranks)| write_table(page, table, ranks));
+    }
+}
+
+/// Where the report is made from cores, ranks are only their places in a list.
+pub fn name_cores(page: &mut Page, report: &Report, culprits: &RankSet) {
+    let shown = if report.detail == Detail::Full {
+        usize::MAX
+    } else {
+        3
+    };
+    let cores = report
+        .snapshot
+        .gpus
+        .cores
+        .iter()
+        .filter(|(rank, _)| culprits.contains(**rank));
+    for (rank, file) in cores.take(shown) {
+        page.line(PLAIN, &format!("  Rank {rank} stands for the file {file}."));
     }
 }
 

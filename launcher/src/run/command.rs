@@ -50,6 +50,13 @@ pub fn program(word: &OsString) -> Option<PathBuf> {
     files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
 }
 
+pub fn mentions(words: &[OsString], name: &str) -> bool {
+    words
+        .iter()
+        .any(|word| word.to_string_lossy().contains(name))
+        || scripts(words).any(|text| text.contains(name))
+}
+
 /// The text files that the command names.
 pub fn scripts(words: &[OsString]) -> impl Iterator<Item = String> {
     let files = words

@@ -77,7 +77,14 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
         .context("cannot set up the recorder (--no-recorder runs without it)")?;
     let (mut words, mut variables) = (options.command.clone(), Vec::new());
     if options.look.gpu {
-        variables.extend([gpu::amd::variables(), gpu::nvidia::variables()].concat());
+        let is_named = |name: &str| command::mentions(&words, name);
+        variables.extend(
+            [
+                gpu::amd::variables(is_named),
+                gpu::nvidia::variables(is_named),
+            ]
+            .concat(),
+        );
     }
     if let Some(recorder) = &recorder {
         recorder.add_variables(options.strict, &words, &mut variables);
@@ -251,11 +258,11 @@ impl Supervisor<'_> {
                 .symbols
                 .modules
                 .values()
-                .any(|module| gpu::is_runtime(module.name(), choice))
+                .any(|module| choice == GpuChoice::Amd && gpu::is_amds_runtime(module.name()))
         };
         let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
         (self.told.is_none() || !self.options.keep)
-            && snapshots.iter().any(has_gpus)
+            && (choice == GpuChoice::All || snapshots.iter().any(has_gpus))
             && snapshots.iter().all(is_hopeless)
     }
 

@@ -6,6 +6,7 @@
  *   devices=N       per rank
  *   groups=N        workgroups of two waves on each device
  *   objects=N       every device loads N objects from each of `FILE 0` to `FILE 2`
+ *   cycle           each rank receives from the next, and none waits for its GPU
  *   core            each rank writes gpucore.RANK and hostcore.RANK
  *   odd=MODE,...    what sets ranks 1, 2 and so on apart; by default rank 1 runs other kernels
  */
@@ -113,6 +114,7 @@ int main(int argc, char **argv) {
 
   /* As the runtime does when it hears of a fault. */
   if (is("abort")) abort();
+  if (option("cycle", NULL)) MPI_Recv(NULL, 0, MPI_INT, (rank + 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   if (rank == 1) wait_for_halo();
   if (size > 1) MPI_Barrier(MPI_COMM_WORLD); // @barrier
   if (rank != 1) hipStreamSynchronize(NULL);

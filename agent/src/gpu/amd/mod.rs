@@ -98,6 +98,8 @@ pub fn is_in_host_core(path: &Path) -> bool {
 }
 
 /// What `run --gpu` sets in the ranks. Without it, some GPUs do not record a wave's dispatch.
-pub fn variables() -> Vec<(&'static str, OsString)> {
-    vec![("HSA_ENABLE_DEBUG", "1".into())]
+pub fn variables(is_named: impl Fn(&str) -> bool) -> Vec<(&'static str, OsString)> {
+    const NAME: &str = "HSA_ENABLE_DEBUG";
+    let is_free = std::env::var_os(NAME).is_none() && !is_named(NAME);
+    Vec::from_iter(is_free.then(|| (NAME, "1".into())))
 }

@@ -15,10 +15,14 @@ const ON_EXCEPTION: &str = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION";
 const LIGHT: &str = "skip_abort,skip_nonrelocated_elf_images,skip_global_memory,\
     skip_shared_memory,skip_local_memory,skip_constbank_memory";
 
-/// What `run --gpu` sets in the ranks.
-pub fn variables() -> Vec<(&'static str, OsString)> {
+/// What `run --gpu` sets in the ranks. `is_named` says whether the job's command or its scripts
+/// mention a variable.
+pub fn variables(is_named: impl Fn(&str) -> bool) -> Vec<(&'static str, OsString)> {
     // Those who have set up dumps of their own get them just as they asked.
     let has_own_dumps = env::var_os(ON_DEMAND).is_some()
+        || [ON_DEMAND, ON_EXCEPTION, FLAGS, FILE, PIPE]
+            .into_iter()
+            .any(is_named)
         || env::var_os(ON_EXCEPTION).is_some_and(|value| value != "0")
         || env::var_os(FLAGS).is_some_and(|flags| !skips_abort(&flags));
     if has_own_dumps {
