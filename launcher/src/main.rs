@@ -2,6 +2,7 @@
 
 mod cli;
 mod collect;
+mod family;
 mod fleet;
 mod output;
 mod run;

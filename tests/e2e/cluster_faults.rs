@@ -92,6 +92,8 @@ fn a_host_that_is_slow_dead_or_loses_its_agent_is_named() {
         assert_eq!(cluster.ring_report(&attach).ranks_in("MPI_Recv"), "0-3");
     }
 
+    // With its address known, calls to the dead host get no answer at all.
+    cluster.must("root@login: ip neighbour replace 10.77.0.3 lladdr 02:00:00:00:00:03 dev eth0");
     cluster.must("root@master: ip link delete to-n3; kill -KILL $(cat /run/cluster/n3.pid); rm /run/cluster/n3.pid");
     assert_n3_is_suspected(&cluster.ring_report(&attach), "2-3", "0-1");
     cluster.await_no_trace();

@@ -133,7 +133,7 @@ impl Cluster {
     /// No agent, starter, job step or temporary file of whyhang's is left on any host.
     #[track_caller]
     pub fn await_no_trace(&self) {
-        let processes = "grep -alz ^WHYHANG_TOOL= /proc/[0-9]*/environ";
+        let processes = "grep -alz ^WHYHANG_TOOL= /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r ps";
         let files = "for host in /run/cluster/{login,n?}.pid; do
             ls -A /proc/$(cat $host)/root/{tmp,dev/shm} . | grep -i 'whyhang[.-][[:alnum:]]*$'; done";
         let steps = "squeue --noheader --steps --format=%j | grep whyhang";

@@ -6,10 +6,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, bounded};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use whyhang_protocol::link::{Input, Output};
 
+use crate::family::descendants;
 use crate::site::must_end_by_itself;
 
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
@@ -22,6 +23,8 @@ pub struct Child {
     ended: Receiver<()>,
     stopped: Option<Instant>,
     takes_signals: bool,
+    /// An mpirun's remote shells have sessions of their own, and outlive it.
+    pub starts_shells: bool,
 }
 
 impl Child {
@@ -62,6 +65,7 @@ impl Child {
             process,
             ended,
             stopped: None,
+            starts_shells: false,
             takes_signals: !must_end_by_itself(command.get_program()),
         })
     }
@@ -74,7 +78,16 @@ impl Child {
     pub fn stop(&mut self) {
         if self.stopped.is_none() {
             self.stopped = Some(Instant::now());
+            let has_shells = self.starts_shells && self.takes_signals && self.is_running();
+            let family = has_shells.then(|| descendants(self.process.id() as i32));
             self.signal(Signal::SIGTERM);
+            for member in family
+                .iter()
+                .flatten()
+                .filter(|member| member.pgrp as u32 != self.process.id())
+            {
+                let _ = kill(Pid::from_raw(member.pid), Signal::SIGTERM);
+            }
         }
     }
 

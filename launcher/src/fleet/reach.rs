@@ -151,7 +151,9 @@ impl Fleet {
         command.env(KEY_VARIABLE, key.to_text());
         command.stdin(Stdio::null()).stdout(Stdio::null());
         let failed = move |why| drop(news.send((number, News::Failed(why))));
-        Ok((Child::start(command, failed)?, port))
+        let mut child = Child::start(command, failed)?;
+        child.starts_shells = true;
+        Ok((child, port))
     }
 
     fn start_piped(&self, mut command: Command, (number, news): Messenger) -> io::Result<Child> {

@@ -11,10 +11,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill, killpg, raise};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgrp};
-use procfs::process::{Process, Stat, all_processes};
+use procfs::process::{Process, Stat};
 
 use super::signals::{self, Signals};
 use super::terminal;
+use crate::family::descendants;
 
 /// How long a job has to clean up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(10);
@@ -171,21 +172,6 @@ impl Job {
         }
         terminal::hand_over(self.pid, getpgrp());
     }
-}
-
-/// The process itself, its group if it leads one, and all below them.
-fn descendants(root: i32) -> Vec<Stat> {
-    let processes = all_processes().into_iter().flatten().flatten();
-    let mut others: Vec<_> = processes.filter_map(|p| p.stat().ok()).collect();
-    let mut found: Vec<_> = others
-        .extract_if(.., |p| p.pid == root || p.pgrp == root)
-        .collect();
-    let mut next = 0;
-    while let Some(parent) = found.get(next).map(|process| process.pid) {
-        found.extend(others.extract_if(.., |process| process.ppid == parent));
-        next += 1;
-    }
-    found
 }
 
 impl Ending {
