@@ -92,8 +92,8 @@ fn alike_ranks_add_only_their_pids_to_what_a_host_sends() {
             job.send(hosts / 2, &mut link);
             link.len()
         });
-        // Here a rank and a pid take three bytes each, and their number takes one more.
-        assert_eq!(many - few, (128 - 16) * 6 + 1);
+        // Here a rank and a pid take three bytes each, and their number, sent twice, one more.
+        assert_eq!(many - few, (128 - 16) * 6 + 2);
     }
 }
 
