@@ -5,7 +5,9 @@ compile_error!("whyhang runs on x86-64 Linux only");
 
 mod binary;
 mod cache;
+pub mod cores;
 mod discovery;
+pub mod doctor;
 mod dwarf;
 mod globals;
 pub mod gpu;
@@ -17,13 +19,16 @@ mod observation;
 mod patience;
 mod process;
 mod progress;
+mod python;
 mod queues;
 mod rank;
 mod record;
 mod sample;
+mod stages;
 mod symbols;
 mod unwind;
 pub mod uplink;
+mod values;
 mod waits;
 
 pub use cache::cache_folder;

@@ -46,6 +46,9 @@ pub struct RankAgent {
     calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
     failure: Option<Gap>,
+    has_timer: bool,
+    /// Our own debugger traces the rank, so a traced thread is no obstacle.
+    pub is_ours: bool,
 }
 
 /// What the tracer needs to copy a rank while it is stopped.
@@ -80,6 +83,16 @@ impl RankAgent {
             recorded: None,
             calls: Vec::new(),
             failure: None,
+            has_timer: false,
+            is_ours: false,
+        }
+    }
+
+    /// Stands in for all samples of a rank that cannot move, such as one in a core file.
+    pub fn take_still(&mut self, space: Space, captures: &[Capture]) {
+        self.space = Some(space);
+        for capture in captures {
+            self.observe(capture, false, &mut true);
         }
     }
 
@@ -93,14 +106,18 @@ impl RankAgent {
         };
         let known = self.space.take().filter(|space| {
             let mut tids = self.tasks.iter().map(|task| task.tid);
-            tids.any(|tid| tid == space.memory.0)
+            tids.any(|tid| Some(tid) == space.live_thread())
         });
         self.space = known.or_else(|| Space::read(living.tid, &self.catalog).ok());
-        let traced = self.tasks.iter().any(|task| task.state == b't');
+        let traced = !self.is_ours && self.tasks.iter().any(|task| task.state == b't');
         let Some(space) = self.space.as_ref().filter(|_| !traced) else {
             self.failure = Some(refusal::explain(pid, &self.tasks));
             return None;
         };
+        if self.history.is_empty() {
+            let stat = Stat::read(&format!("/proc/{pid}/stat"));
+            self.has_timer = stat.is_some_and(|stat| stat.handles_timers());
+        }
         let plan = CopyPlan {
             maps: Arc::clone(&space.maps),
             extra_pages: self.extra_pages.clone(),
@@ -151,9 +168,7 @@ impl RankAgent {
         // The rank may have loaded a library since its maps were read.
         if !*fresh_maps && leaves_known_code(&stack) {
             *fresh_maps = true;
-            self.space = Space::read(space.memory.0, &self.catalog)
-                .ok()
-                .or(Some(space.clone()));
+            self.space = Some(space.refreshed());
             return self.observe(capture, compare, fresh_maps);
         }
         let read_late = !memory.late_pages().is_empty();
@@ -236,10 +251,9 @@ impl RankAgent {
                 part.add_gap(unstoppable(&task.thread_state()), &ranks);
             }
         }
-        let stat = Stat::read(&format!("/proc/{}/stat", self.process.pid));
         let signs = Signs {
             moved: self.progress.moved,
-            has_timer: stat.is_some_and(|stat| stat.handles_timers()),
+            has_timer: self.has_timer,
         };
         let mut counts = BTreeMap::<_, u32>::new();
         for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use whyhang_protocol::{
     Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
 };
@@ -17,15 +15,13 @@ use crate::patience::{self, READ_LIMIT};
 use crate::process::hold;
 use crate::queues::QueueReader;
 use crate::rank::{self, CopyPlan, RankAgent};
-use crate::symbols::Wanted;
+use crate::stages;
 
 /// Unwinding may wait for several files, each up to its own limit.
 const UNWIND_LIMIT: Duration = Duration::from_secs(30);
 const EXTRA_LOOKS: u32 = 3;
 const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 
-/// Sends each stage for all ranks together, the surest first: stacks with names, then queues,
-/// then lines. If a later stage brings the agent down, the earlier ones are out already.
 pub fn sample(
     processes: &[RankProcess],
     plan: &Plan,
@@ -52,62 +48,21 @@ pub fn sample(
         .map(|(agent, ())| agent)
         .collect();
 
-    let mut wanted = Wanted::default();
-    agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
-    let mut names = wanted.names();
-    let mut parts = Vec::new();
-    fold_ranks(
-        &mut agents,
-        |agent, part| agent.add_stacks(&names, part),
-        |part| parts.push(part),
-    );
-    let users = wanted.narrow(&parts, &mut names);
     let name = nix::unistd::gethostname().unwrap_or_default();
     let ranks = processes.iter().map(|process| process.rank).collect();
-    parts[0].merge(Snapshot {
+    let header = Snapshot {
         sampling: Sampling {
             samples: host.samples,
             ..plan.sampling
         },
         hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
         pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
-        symbols: names,
         cost: host.cost,
         ..Snapshot::default()
-    });
-    parts.into_iter().for_each(&send);
-
-    fold_ranks(
-        &mut agents,
-        |agent, part| agent.add_queues(&mut host.queues, part),
-        &send,
-    );
-    drop(host);
-
+    };
     let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
-    let before = processor_time();
-    let mut lines = wanted.lines(
-        &users,
-        processes.iter().find_map(owner).map(|file| file.uid()),
-    );
-    lines.cost.debug_info = processor_time().saturating_sub(before);
-    send(lines);
-}
-
-/// Gives one part for all ranks, or several if their tables are too long for one frame.
-fn fold_ranks(
-    agents: &mut [RankAgent],
-    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
-    mut give: impl FnMut(Snapshot),
-) {
-    let mut part = Unfolded::default();
-    for agent in agents {
-        if part.is_full() {
-            give(std::mem::take(&mut part).fold());
-        }
-        add(agent, &mut part);
-    }
-    give(part.fold());
+    let owner = processes.iter().find_map(owner).map(|file| file.uid());
+    stages::send_all(agents, header, Some(host.queues), owner, &send);
 }
 
 struct Host<F> {
@@ -215,10 +170,4 @@ impl<F: Fn(Snapshot)> Host<F> {
         }
         results.into_iter().flatten().collect()
     }
-}
-
-fn processor_time() -> Duration {
-    let usage = getrusage(UsageWho::RUSAGE_SELF);
-    let micros = usage.map_or(0, |u| (u.user_time() + u.system_time()).num_microseconds());
-    Duration::from_micros(micros.unsigned_abs())
 }

@@ -7,6 +7,7 @@ mod position;
 mod render;
 mod stacks;
 mod tree;
+pub mod values;
 mod view;
 mod waves;
 

@@ -8,6 +8,7 @@ mod cluster;
 mod gpu_amd;
 mod gpu_nvidia;
 mod measure;
+mod python;
 mod queues;
 mod recorder;
 mod scale;
@@ -18,12 +19,13 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 9] = [
+    let sections: [(&str, fn()); 10] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
+        ("python", python::beside_py_spy),
         ("cluster", cluster::beside_bare_srun),
         ("amd", gpu_amd::beside_bare_client),
         ("nvidia", gpu_nvidia::beside_cuda_gdb),

@@ -10,6 +10,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use whyhang_agent::uplink::Route;
 use whyhang_protocol::{GpuChoice, JobChoice, Pid, Plan, Sampling, printable};
 
+use crate::output::ReportOptions;
+use crate::report::Report;
 use crate::site::hosts::{self, Hosts};
 use crate::site::slurm::JobId;
 
@@ -27,8 +29,13 @@ pub enum Command {
     Attach(Attach),
     /// Start a job, and report when it deadlocks, stalls or crashes
     Run(Run),
-    /// Report from a saved snapshot, or from GPU core files
+    /// Report from a saved snapshot, or from core files
     Report(Report),
+    /// Check what works on this machine
+    Doctor(crate::doctor::Doctor),
+    /// Write the man pages and the shell completions
+    #[command(hide = true)]
+    Manual(crate::manual::Manual),
     /// Serve a launcher
     #[command(hide = true)]
     Agent(Agent),
@@ -91,15 +98,6 @@ pub struct Run {
 }
 
 #[derive(Args)]
-pub struct Report {
-    /// A file that --save wrote, or the core files of GPUs
-    #[arg(required = true)]
-    pub files: Vec<PathBuf>,
-    #[command(flatten)]
-    pub report: ReportOptions,
-}
-
-#[derive(Args)]
 pub struct Agent {
     #[arg(long)]
     piped: bool,
@@ -151,26 +149,6 @@ pub struct LookOptions {
     pub save: Option<PathBuf>,
 }
 
-#[derive(Args)]
-pub struct ReportOptions {
-    /// The form of the report
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    pub format: Format,
-    /// Write the report to this file
-    #[arg(long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// Show every thread, frame and group, MPI's own too
-    #[arg(long)]
-    pub full: bool,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
 impl Attach {
     pub fn choice(&self) -> JobChoice {
         match self.pid {
@@ -209,7 +187,7 @@ impl LookOptions {
 }
 
 /// A bare name that is not a file here is looked for on the ranks' search path.
-fn library(path: PathBuf) -> std::io::Result<OsString> {
+pub fn library(path: PathBuf) -> std::io::Result<OsString> {
     match path.components().count() > 1 || path.exists() {
         true => std::path::absolute(path).map(OsString::from),
         false => Ok(path.into()),

@@ -2,21 +2,22 @@
 
 mod cli;
 mod collect;
+mod doctor;
 mod family;
 mod fleet;
+mod manual;
 mod output;
+mod report;
 mod run;
 mod site;
 
-use std::fs::File;
-use std::io::{BufReader, Write};
-use std::path::Path;
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
 use whyhang_agent::gpu;
-use whyhang_protocol::{Snapshot, file, printable};
+use whyhang_protocol::printable;
 
 use crate::cli::{Cli, Command};
 use crate::collect::Collector;
@@ -29,7 +30,9 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Attach(options) => attach(&options),
         Command::Run(options) => run::run(&options),
-        Command::Report(options) => report(&options),
+        Command::Report(options) => report::report(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Manual(options) => manual::write(&options),
         Command::Agent(options) => whyhang_agent::serve(options.route())
             .map(|()| ExitCode::SUCCESS)
             .context("the agent cannot reach its launcher"),
@@ -48,31 +51,6 @@ fn attach(options: &cli::Attach) -> Result<ExitCode> {
     let mut collector = Collector::for_attach(options)?;
     output.deliver(&collector.attach(options)?)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn report(options: &cli::Report) -> Result<ExitCode> {
-    let (files, output) = (&options.files, options.report.output.as_ref());
-    ensure!(
-        !output.is_some_and(|output| files.iter().any(|file| output::is_same_file(output, file))),
-        "--output would overwrite the snapshot; give it another file"
-    );
-    let snapshot = match (&files[..], files.iter().find(|file| !gpu::is_core(file))) {
-        (_, None) => gpu::read_cores(files),
-        ([path], _) => load(path).with_context(|| format!("cannot read {}", path.display()))?,
-        (_, Some(other)) if !other.exists() => {
-            bail!("there is no file {}; check the path", other.display())
-        }
-        (_, Some(other)) => bail!(
-            "{} is not a GPU's core file; give one snapshot, or only such cores",
-            other.display()
-        ),
-    };
-    Output::new(&options.report, None, Stream::Out)?.deliver(&snapshot)?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn load(path: &Path) -> Result<Snapshot, file::FileError> {
-    file::decode(BufReader::new(File::open(path)?))
 }
 
 fn complain(error: &anyhow::Error) {

@@ -6,11 +6,30 @@ use std::path::{Path, PathBuf};
 
 use anstream::AutoStream;
 use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
 use nix::unistd::{AccessFlags, access};
 use whyhang_aggregator::{Detail, Report};
 use whyhang_protocol::{Snapshot, file};
 
-use crate::cli::{Format, ReportOptions};
+#[derive(Args)]
+pub struct ReportOptions {
+    /// The form of the report
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub format: Format,
+    /// Write the report to this file
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Show every thread, frame and group, MPI's own too
+    #[arg(long)]
+    pub full: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
 
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -59,6 +78,11 @@ impl Output {
             save(path, snapshot).with_context(|| cannot_write(path))
         });
         self.write_report(snapshot).and(saved)
+    }
+
+    /// Shows which ranks moved between two snapshots.
+    pub fn deliver_diff(&self, _before: &Snapshot, _after: &Snapshot) -> Result<()> {
+        anyhow::bail!("not written yet")
     }
 
     /// For a job that is about to be ended, when the user has named no file.

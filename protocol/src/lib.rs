@@ -23,6 +23,7 @@ mod state;
 mod text;
 mod thread;
 mod thread_table;
+mod value;
 pub mod wire;
 
 pub use calls::{CallKind, MpiCall, Part};
@@ -51,3 +52,4 @@ pub use state::{
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};
+pub use value::{Number, Value};

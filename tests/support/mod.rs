@@ -5,11 +5,14 @@
     reason = "the tests and the benchmark each use a part"
 )]
 
+pub mod browser;
 mod cluster;
+pub mod cores;
 pub mod gpu_amd;
 pub mod gpu_nvidia;
 mod job;
 mod mpi;
+pub mod python;
 mod report;
 mod sandbox;
 

@@ -51,6 +51,17 @@ impl Space {
         })
     }
 
+    /// The thread through which a living process is read.
+    pub fn live_thread(&self) -> Option<Pid> {
+        Some(self.memory.0)
+    }
+
+    /// The same process, with the libraries that it has now.
+    pub fn refreshed(&self) -> Self {
+        let fresh = (self.live_thread()).and_then(|tid| Self::read(tid, &self.catalog).ok());
+        fresh.unwrap_or_else(|| self.clone())
+    }
+
     pub fn is_code(&self, address: u64) -> bool {
         (self.maps.find(address)).is_some_and(|mapping| mapping.executable)
     }

@@ -6,6 +6,7 @@ mod failures;
 mod from_queues;
 mod from_records;
 mod gpus;
+pub mod graph;
 mod ledger;
 mod model;
 mod odd_ranks;
@@ -110,6 +111,27 @@ pub struct Diagnosis<'a> {
     pub unread_gpus: Option<(Gap, RankSet)>,
 }
 
+fn build_model<'a>(
+    snapshot: &'a Snapshot,
+    messages: &Messages,
+    states: &States<'a>,
+    job: &'a Job,
+    stopped: &RankSet,
+) -> Model<'a> {
+    match snapshot.records().next().is_some() {
+        true => from_records::build(snapshot, states, stopped),
+        false => from_queues::build(snapshot, messages, &job.leading),
+    }
+}
+
+/// For those who show the waits themselves. A diagnosis does not keep them.
+fn with_model<T>(snapshot: &Snapshot, messages: &Messages, read: impl FnOnce(&Model) -> T) -> T {
+    let job = Job::new(snapshot, position::program_threads(snapshot).collect());
+    let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
+    let states = States::new(snapshot);
+    read(&build_model(snapshot, messages, &states, &job, &stopped))
+}
+
 pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a> {
     let threads: Vec<_> = position::program_threads(snapshot).collect();
     let with = |motions: &[Motion]| {
@@ -124,10 +146,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
     let (states, silent) = (States::new(snapshot), snapshot.with_gap(GapKind::Silent));
-    let model = match snapshot.records().next().is_some() {
-        true => from_records::build(snapshot, &states, &stopped),
-        false => from_queues::build(snapshot, messages, &job.leading),
-    };
+    let model = build_model(snapshot, messages, &states, &job, &stopped);
     // With a host lost, the network between the others is in doubt too.
     let stuck = match silent.is_empty() {
         true => proof::stuck(&states, &model, &stopped),

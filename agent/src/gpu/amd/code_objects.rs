@@ -36,7 +36,7 @@ pub enum Origin {
 
 impl Origin {
     pub fn rank(space: Space) -> Self {
-        let pid = space.memory.0.to_string();
+        let pid = space.live_thread().map_or(0, |tid| tid.0).to_string();
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let is_foreign = namespace(&pid) != namespace("self");
         let root = is_foreign.then(|| format!("/proc/{pid}/root").into());

@@ -19,7 +19,8 @@ pub fn candidates(origin: &Origin) -> Vec<OsString> {
         let files = space.maps.code().map(|(_, file)| file);
         let runtimes = files.filter(|file| AMD_RUNTIMES.iter().any(|n| file.name().starts_with(n)));
         let beside = runtimes.filter_map(|file| Some(file.path.parent()?.to_owned()));
-        let environment = Process::new(space.memory.0.0).and_then(|rank| rank.environ());
+        let environment = Process::new(space.live_thread().map_or(0, |tid| tid.0))
+            .and_then(|rank| rank.environ());
         let environment = environment.unwrap_or_default();
         let folders = beside.chain(named_by(|name| environment.get(OsStr::new(name)).cloned()));
         for path in folders.map(|folder| folder.join(NAME)) {

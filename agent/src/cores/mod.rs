@@ -1,0 +1,1 @@
+//! The core files of a dead job.

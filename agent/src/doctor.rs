@@ -1,0 +1,1 @@
+//! What `whyhang doctor` tries on this machine.

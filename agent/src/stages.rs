@@ -1,0 +1,73 @@
+//! From what the agents of some ranks have seen to the parts of a snapshot.
+
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use whyhang_protocol::{Snapshot, Unfolded};
+
+use crate::queues::QueueReader;
+use crate::rank::RankAgent;
+use crate::symbols::Wanted;
+
+/// Sends each stage for all ranks together, the surest first: stacks with names and `header`, then
+/// queues, then lines. If a later stage brings the agent down, the earlier ones are out already.
+/// Source files are quoted only as far as `owner` may read them.
+pub fn send_all(
+    mut agents: Vec<RankAgent>,
+    header: Snapshot,
+    queues: Option<QueueReader>,
+    owner: Option<u32>,
+    send: impl Fn(Snapshot),
+) {
+    let mut wanted = Wanted::default();
+    agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
+    let mut names = wanted.names();
+    let mut parts = Vec::new();
+    fold_ranks(
+        &mut agents,
+        |agent, part| agent.add_stacks(&names, part),
+        |part| parts.push(part),
+    );
+    let users = wanted.narrow(&parts, &mut names);
+    parts[0].merge(Snapshot {
+        symbols: names,
+        ..header
+    });
+    parts.into_iter().for_each(&send);
+
+    if let Some(mut queues) = queues {
+        fold_ranks(
+            &mut agents,
+            |agent, part| agent.add_queues(&mut queues, part),
+            &send,
+        );
+    }
+
+    let before = processor_time();
+    let mut lines = wanted.lines(&users, owner);
+    lines.cost.debug_info = processor_time().saturating_sub(before);
+    send(lines);
+}
+
+/// Gives one part for all ranks, or several if their tables are too long for one frame.
+fn fold_ranks(
+    agents: &mut [RankAgent],
+    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
+    mut give: impl FnMut(Snapshot),
+) {
+    let mut part = Unfolded::default();
+    for agent in agents {
+        if part.is_full() {
+            give(std::mem::take(&mut part).fold());
+        }
+        add(agent, &mut part);
+    }
+    give(part.fold());
+}
+
+fn processor_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF);
+    let micros = usage.map_or(0, |u| (u.user_time() + u.system_time()).num_microseconds());
+    Duration::from_micros(micros.unsigned_abs())
+}

@@ -1,0 +1,1 @@
+//! The wait-for graph, small enough to draw.

@@ -1,0 +1,1 @@
+pub fn beside_py_spy() {}

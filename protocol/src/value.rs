@@ -1,0 +1,21 @@
+//! The value of an expression in one rank.
+
+use serde::{Deserialize, Serialize};
+
+/// Ranks whose values are equal are shown as one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Value {
+    /// As gdb would print it.
+    pub text: String,
+    /// Set for a scalar that can be ranked among others.
+    pub number: Option<Number>,
+    /// It is a NaN, or has one somewhere inside.
+    pub has_nan: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Number {
+    Integer(i128),
+    /// The bits of an `f64`.
+    Float(u64),
+}
