@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 static int kfd = -1, mapped_process;
-static uint64_t subscribed, process_events;
 static int queries_while_suspended;
 
 static bool map_memory_of(int pid) {
@@ -29,6 +28,12 @@ static bool map_memory_of(int pid) {
     mapped_process = pid;
   }
   return mapped_process == pid;
+}
+
+static bool has_exited(int pid) {
+  char path[64], target[8];
+  sprintf(path, "/proc/%d/exe", pid);
+  return readlink(path, target, sizeof target) < 0;
 }
 
 /* The kernel serves only the very thread that traces the process's main thread. */
@@ -78,12 +83,15 @@ static int enable(struct kfd_ioctl_dbg_trap_enable_args *call) {
   }
   gpus->debugger = gettid();
   gpus->sessions++;
-  subscribed = call->exception_mask;
+  gpus->subscribed = call->exception_mask;
+  gpus->notifier = call->dbg_fd;
+  gpus->process_events = 0;
   struct kfd_runtime_info runtime = gpus->runtime;
   if (gpus->quirk == BUSY) runtime.runtime_state = DEBUG_RUNTIME_STATE_ENABLED_BUSY;
   if (gpus->quirk == LATE_RUNTIME && !gpus->told_runtime) {
     runtime = (struct kfd_runtime_info){0};
-    process_events = KFD_EC_MASK(EC_PROCESS_RUNTIME);
+    gpus->start = AWAITING_DEBUGGER;
+    gpus->process_events = KFD_EC_MASK(EC_PROCESS_RUNTIME);
   }
   put_row(call->rinfo_ptr, 0, call->rinfo_size, &runtime, sizeof runtime);
   call->rinfo_size = sizeof runtime;
@@ -96,13 +104,20 @@ static int next_event(struct kfd_ioctl_dbg_trap_query_debug_event_args *call) {
     if (gpus->quirk == CRASH) *(volatile int *)8 = 0;
     while (gpus->quirk == HANG) pause();
   }
-  if (!(process_events & subscribed)) return -EAGAIN;
-  *call = (struct kfd_ioctl_dbg_trap_query_debug_event_args){process_events};
+  for (int i = 0; i < gpus->device_count; i++) {
+    struct kfd_queue_snapshot_entry *queue = &gpus->devices[i].queue;
+    uint64_t events = queue->exception_status;
+    if (!(events & gpus->subscribed)) continue;
+    queue->exception_status &= ~call->exception_mask;
+    *call = (struct kfd_ioctl_dbg_trap_query_debug_event_args){events, queue->gpu_id, queue->queue_id};
+    return 0;
+  }
+  if (!(gpus->process_events & gpus->subscribed)) return -EAGAIN;
+  *call = (struct kfd_ioctl_dbg_trap_query_debug_event_args){gpus->process_events};
   return 0;
 }
 
 static int debug(struct kfd_ioctl_dbg_trap_args *call) {
-  if (!map_memory_of(call->pid)) return -ESRCH;
   if (call->op != KFD_IOC_DBG_TRAP_DISABLE && !is_called_by_tracer(call->pid)) {
     gpus->refused_calls++;
     return -EPERM;
@@ -114,15 +129,18 @@ static int debug(struct kfd_ioctl_dbg_trap_args *call) {
     for (int i = 0; i < gpus->device_count; i++)
       if (gpus->devices[i].is_suspended) resume(&gpus->devices[i]);
     gpus->debugger = 0;
+    gpus->halts_launches = false;
     return 0;
   case KFD_IOC_DBG_TRAP_SEND_RUNTIME_EVENT:
     gpus->told_runtime |= call->send_runtime_event.exception_mask;
+    if (gpus->start == AWAITING_DEBUGGER) gpus->start = STARTED;
     return 0;
   case KFD_IOC_DBG_TRAP_SET_EXCEPTIONS_ENABLED:
-    subscribed = call->set_exceptions_enabled.exception_mask;
+    gpus->subscribed = call->set_exceptions_enabled.exception_mask;
     return 0;
   case KFD_IOC_DBG_TRAP_SET_WAVE_LAUNCH_MODE:
-    gpus->halted_launches += call->launch_mode.launch_mode != KFD_DBG_TRAP_WAVE_LAUNCH_MODE_NORMAL;
+    gpus->halts_launches = call->launch_mode.launch_mode != KFD_DBG_TRAP_WAVE_LAUNCH_MODE_NORMAL;
+    gpus->halted_launches += gpus->halts_launches;
     return 0;
   case KFD_IOC_DBG_TRAP_SET_WAVE_LAUNCH_OVERRIDE:
   case KFD_IOC_DBG_TRAP_SET_FLAGS:
@@ -142,16 +160,16 @@ static int debug(struct kfd_ioctl_dbg_trap_args *call) {
     return next_event(&call->query_debug_event);
   case KFD_IOC_DBG_TRAP_QUERY_EXCEPTION_INFO: {
     struct kfd_ioctl_dbg_trap_query_exception_info_args *query = &call->query_exception_info;
-    if (query->exception_code != EC_PROCESS_RUNTIME || !process_events) return -ENODATA;
+    if (query->exception_code != EC_PROCESS_RUNTIME || !gpus->process_events) return -ENODATA;
     put_row(query->info_ptr, 0, query->info_size, &gpus->runtime, sizeof gpus->runtime);
     query->info_size = sizeof gpus->runtime;
-    if (query->clear_exception) process_events = 0;
+    if (query->clear_exception) gpus->process_events = 0;
     return 0;
   }
   case KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT: {
     struct kfd_ioctl_dbg_trap_queue_snapshot_args *list = &call->queue_snapshot;
     /* A runtime that is starting makes its queues only once the debugger has answered. */
-    uint32_t count = gpus->quirk == LATE_RUNTIME && !gpus->told_runtime ? 0 : gpus->device_count;
+    uint32_t count = gpus->start == STARTED ? gpus->device_count : 0;
     for (uint32_t i = 0; i < count && i < list->num_queues; i++) {
       struct kfd_queue_snapshot_entry *queue = &gpus->devices[i].queue;
       put_row(list->snapshot_buf_ptr, i, list->entry_size, queue, sizeof *queue);
@@ -174,6 +192,14 @@ static int debug(struct kfd_ioctl_dbg_trap_args *call) {
   }
 }
 
+static int serve(struct kfd_ioctl_dbg_trap_args *call) {
+  if (has_exited(call->pid) || !map_memory_of(call->pid)) return -ESRCH;
+  lock();
+  int result = debug(call);
+  unlock();
+  return result;
+}
+
 static int simulated_open(const char *path, int flags, int mode) {
   return strcmp(path, "/dev/kfd") ? open(path, flags, mode) : (kfd = open("/dev/null", flags));
 }
@@ -184,7 +210,7 @@ static int simulated_ioctl(int fd, unsigned long request, void *argument) {
     *(struct kfd_ioctl_get_version_args *)argument = (struct kfd_ioctl_get_version_args){1, 14};
     return 0;
   }
-  int result = request == AMDKFD_IOC_DBG_TRAP ? debug(argument) : -ENOTTY;
+  int result = request == AMDKFD_IOC_DBG_TRAP ? serve(argument) : -ENOTTY;
   if (result < 0) errno = -result;
   return result < 0 ? -1 : result;
 }

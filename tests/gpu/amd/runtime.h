@@ -6,7 +6,8 @@ struct module {
   const char *image;
 };
 
-void simInit(int devices, int waves_per_device);
+/* Gives the descriptor of their memory. */
+int simInit(int devices, int waves_per_device);
 void *simAllocate(size_t size);
 /* `image` is the code object that `uri` names. */
 struct module *simLoad(const char *uri, const char *image);
@@ -14,3 +15,15 @@ struct dispatch *simLaunch(int device, struct module *module, const char *kernel
 void simWriteCore(const char *path, int machine);
 /* Returns when a file `release` exists, and prints how debuggers have treated the GPUs. */
 int hipStreamSynchronize(void *stream);
+
+/* The rest is for devices whose waves run. SIMULATED_HARDWARE=gfx90a or gfx908 plugs in two. */
+
+/* Returns once a debugger, if there is one, has taken note of the runtime. */
+void simStart(void);
+/* Gives the memory that held the code. */
+void *simUnloadLast(void);
+/* The kernel takes one pointer, which is from simAllocate. */
+void simDispatch(int device, struct module *module, const char *kernel, int groups, void *argument);
+/* Waits for all kernels, and sets `gate` when a file `release` exists. */
+void hipDeviceSynchronize(volatile uint32_t *gate);
+bool simIsIntact(const struct module *module);
