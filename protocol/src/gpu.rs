@@ -1,6 +1,7 @@
 //! What was seen on GPUs. AMD's waves and NVIDIA's warps are both waves here.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +49,41 @@ pub struct GpuTable {
     pub title: String,
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
+}
+
+/// One of AMD's waves. Each rank counts its own agents, queues, dispatches and waves from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WaveId {
+    pub wave: u64,
+    pub agent: u64,
+    pub queue: u64,
+    /// Some GPUs do not record the rest.
+    pub dispatch: Option<u64>,
+    pub workgroup: Option<[u32; 3]>,
+    pub in_workgroup: Option<u32>,
+}
+
+impl WaveId {
+    /// ROCgdb's `$_wave_id`.
+    pub fn position(&self) -> String {
+        let group = (self.workgroup).map_or("?,?,?".into(), |[x, y, z]| format!("{x},{y},{z}"));
+        let number = self.in_workgroup.map_or("?".into(), |n| n.to_string());
+        format!("({group})/{number}")
+    }
+}
+
+impl fmt::Display for WaveId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self {
+            agent, queue, wave, ..
+        } = self;
+        let dispatch = self.dispatch.map_or("?".into(), |n| n.to_string());
+        write!(
+            f,
+            "AMDGPU Wave {agent}:{queue}:{dispatch}:{wave} {}",
+            self.position()
+        )
+    }
 }
 
 /// Which GPUs a look reads.

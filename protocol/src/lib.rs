@@ -34,7 +34,7 @@ pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use gather::{Gathering, Packed};
-pub use gpu::{GpuChoice, GpuTable, Gpus, Wave, WaveState, waits_for_gpu};
+pub use gpu::{GpuChoice, GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
 pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
 pub use peer::{FoldedPeer, Peer};
 pub use pids::Pids;

@@ -1,6 +1,6 @@
 //! From a GPU's addresses to code objects. Only those that hold a wanted address are read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::hash::Hash;
 use std::path::{Path, PathBuf};
@@ -10,6 +10,8 @@ use std::time::Duration;
 use whyhang_protocol::ModuleId;
 
 use super::core_file::CoreFile;
+use super::library::CodeSource;
+use super::link::Code;
 use super::trouble::Trouble;
 use super::unwind::{Row, Rules};
 use super::uri::Uri;
@@ -129,11 +131,13 @@ impl Store {
     }
 }
 
+type Loaded = Result<Arc<Binary>, Trouble>;
+
 /// The code objects of one process.
 pub struct CodeObjects {
     pub uris: BTreeMap<u64, String>,
     /// An object is listed once for each device.
-    loaded: HashMap<Uri, Result<Arc<Binary>, Trouble>>,
+    loaded: HashMap<Uri, Loaded>,
     origin: Origin,
     pub store: Arc<Store>,
 }
@@ -148,16 +152,27 @@ impl CodeObjects {
         }
     }
 
-    /// `code` is what the GPU has at `address`, if known. A file that differs is not believed again.
-    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, Trouble> {
-        let below = self.uris.range(..=address).next_back();
-        let object = below.and_then(|(start, uri)| Some((address - start, Uri::parse(uri)?)));
-        let (offset, uri) = object.ok_or(Trouble::UnknownCode)?;
+    /// The object that was loaded at `start`.
+    pub fn binary(&mut self, start: u64) -> Result<Arc<Binary>, Trouble> {
+        self.load(start)?.1.clone()
+    }
+
+    fn load(&mut self, start: u64) -> Result<(String, &mut Loaded), Trouble> {
+        let uri = self.uris.get(&start).and_then(|uri| Uri::parse(uri));
+        let uri = uri.ok_or(Trouble::UnknownCode)?;
         let name = (uri.file.as_ref()).map_or(IN_MEMORY.into(), |path| path.display().to_string());
         let loaded = self.loaded.entry(uri).or_insert_with_key(|uri| {
             let binary = self.store.load(uri, &self.origin);
             binary.ok_or(Trouble::UnreadableCode(name.clone()))
         });
+        Ok((name, loaded))
+    }
+
+    /// `code` is what the GPU has at `address`, if known. A file that differs is not believed again.
+    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, Trouble> {
+        let below = self.uris.range(..=address).next_back();
+        let (&start, _) = below.ok_or(Trouble::UnknownCode)?;
+        let (offset, (name, loaded)) = (address - start, self.load(start)?);
         let binary = loaded.clone()?;
         let place = Place { binary, offset };
         if place
@@ -181,5 +196,29 @@ impl CodeObjects {
     pub fn offset(&self, address: u64) -> u64 {
         let below = self.uris.range(..=address).next_back();
         address - below.map_or(0, |(&start, _)| start)
+    }
+}
+
+impl CodeSource for CodeObjects {
+    fn learn(&mut self, uris: BTreeMap<u64, String>) {
+        // The name of an object that has gone may come back with other code.
+        let gone = self
+            .uris
+            .iter()
+            .filter(|(start, uri)| uris.get(start) != Some(uri));
+        let gone: HashSet<_> = gone.filter_map(|(_, uri)| Uri::parse(uri)).collect();
+        self.loaded.retain(|uri, _| !gone.contains(uri));
+        self.uris = uris;
+    }
+
+    fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code {
+        match self
+            .place(address, &code)
+            .map(|place| self.store.row(&place))
+        {
+            Ok(Some(row)) => Code::WithRules(row),
+            Err(Trouble::UnknownCode) => Code::Unknown,
+            _ => Code::WithoutRules,
+        }
     }
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use whyhang_protocol::{CodeAddress, Frame, GpuTable, ModuleId, Pid, Trust, Wave};
 
 use super::code_objects::{CodeObjects, Origin, Store};
-use super::link::{Code, Message, Order, Reading};
+use super::library::CodeSource;
+use super::link::{Message, Order, Reading};
 use super::trouble::Trouble;
 use crate::process::child::{Child, Owner};
 use crate::symbols::{Wanted, names};
@@ -35,6 +36,10 @@ impl Inquiry {
     ) -> Result<Self, Trouble> {
         let mut objects = CodeObjects::new(origin, store);
         let reading = converse(order, pid, &mut objects)?;
+        Ok(Self::of(reading, &mut objects))
+    }
+
+    pub fn of(reading: Reading, objects: &mut CodeObjects) -> Self {
         let mut inquiry = Self {
             tables: reading.tables,
             troubles: reading.troubles.into_iter().collect(),
@@ -47,7 +52,7 @@ impl Inquiry {
                 .enumerate()
                 .rev()
                 .map(|(depth, &address)| Frame {
-                    address: inquiry.resolve(&mut objects, address),
+                    address: inquiry.resolve(objects, address),
                     trust: if depth == 0 {
                         Trust::Registers
                     } else {
@@ -56,7 +61,7 @@ impl Inquiry {
                 });
             let wave = Wave {
                 frames: frames.collect(),
-                kernel: raw.kernel.map(|entry| inquiry.resolve(&mut objects, entry)),
+                kernel: raw.kernel.map(|entry| inquiry.resolve(objects, entry)),
                 is_cut_short: raw.is_cut_short,
                 is_divergent: raw.is_divergent,
                 state: raw.state,
@@ -66,11 +71,11 @@ impl Inquiry {
         }
         if let Some((mut table, entries)) = reading.dispatches {
             for (row, entry) in table.rows.iter_mut().zip(entries) {
-                row.push(kernel_name(&mut objects, entry).unwrap_or(format!("{entry:#018x}")));
+                row.push(kernel_name(objects, entry).unwrap_or(format!("{entry:#018x}")));
             }
             inquiry.tables.push(table);
         }
-        Ok(inquiry)
+        inquiry
     }
 
     fn resolve(&mut self, objects: &mut CodeObjects, address: u64) -> CodeAddress {
@@ -97,21 +102,14 @@ fn converse(order: &Order, pid: Pid, objects: &mut CodeObjects) -> Result<Readin
     tracer.send(order)?;
     loop {
         match tracer.receive(deadline.saturating_duration_since(Instant::now()))? {
-            Message::Objects(uris) => objects.uris = uris,
-            Message::Lookup(address, code) => {
-                let place = objects.place(address, &code);
-                tracer.send(&match place.map(|place| objects.store.row(&place)) {
-                    Ok(Some(row)) => Code::WithRules(row),
-                    Err(Trouble::UnknownCode) => Code::Unknown,
-                    _ => Code::WithoutRules,
-                })?;
-            }
+            Message::Objects(uris) => objects.learn(uris),
+            Message::Lookup(address, code) => tracer.send(&objects.look_up(address, code))?,
             Message::Done(result) => return result,
         }
     }
 }
 
-fn kernel_name(objects: &mut CodeObjects, entry: u64) -> Option<String> {
+pub fn kernel_name(objects: &mut CodeObjects, entry: u64) -> Option<String> {
     let place = objects.place(entry, &[]).ok()?;
     let symbol = String::from_utf8_lossy(place.function()?.name);
     Some(names::readable(&symbol, false))

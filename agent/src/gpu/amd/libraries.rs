@@ -27,6 +27,15 @@ pub fn candidates(origin: &Origin) -> Vec<OsString> {
             paths.extend(origin.site(&path).views(&path));
         }
     }
+    before_own(paths)
+}
+
+/// Those in which no rank has a say.
+pub fn own() -> Vec<OsString> {
+    before_own(Vec::new())
+}
+
+fn before_own(mut paths: Vec<PathBuf>) -> Vec<OsString> {
     let own = named_by(|name| env::var_os(name)).chain(["/opt/rocm/lib".into()]);
     paths.extend(own.map(|folder| folder.join(NAME)));
     let mut seen = HashSet::new();

@@ -1,10 +1,12 @@
-//! AMD's GPUs, read through amd-dbgapi. The library runs in a tracer process, one for each rank;
-//! the agent finds the code at the addresses that the tracer meets.
+//! AMD's GPUs, read through amd-dbgapi. For one look, the library runs in a tracer process, one for
+//! each rank; the agent finds the code at the addresses that the tracer meets. For `debug`, it runs in
+//! the agent (`control`).
 
 mod code_objects;
 mod core_file;
 mod inquiry;
 mod libraries;
+mod library;
 mod link;
 mod summary;
 mod tracer;

@@ -10,6 +10,8 @@ use crate::process::refusal;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Trouble {
     NoLibrary,
+    /// The rank is another user's, so its own library must not be loaded.
+    NoOwnLibrary,
     /// With the loader's complaint.
     Unloadable(String),
     /// The library's path and version.
@@ -60,6 +62,10 @@ impl Trouble {
             Self::NoLibrary => (
                 "AMD's debugger library, librocm-dbgapi.so.0, was not found".into(),
                 INSTALL,
+            ),
+            Self::NoOwnLibrary => (
+                "AMD's debugger library, librocm-dbgapi.so.0, was not found, and one that another user's rank names is not loaded".into(),
+                "Run whyhang as the job's user, or set ROCM_PATH to a ROCm that you trust.",
             ),
             Self::Unloadable(error) => (
                 format!("AMD's debugger library does not load: {error}"),

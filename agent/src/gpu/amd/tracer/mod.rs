@@ -1,18 +1,12 @@
 //! The tracer: the process in which amd-dbgapi runs, for one rank or one core.
 
-mod callbacks;
-mod dbgapi;
-mod queries;
 mod session;
-mod tables;
-mod waves;
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::thread;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,9 +15,8 @@ use nix::sys::{prctl, ptrace};
 use nix::unistd::alarm;
 use whyhang_protocol::wire::{self, WireError};
 
-use self::callbacks::Subject;
-use self::dbgapi::Library;
 use super::core_file::CoreFile;
+use super::library::{CodeSource, Subject, dbgapi, load};
 use super::link::{Code, Message, Order, Reading, Target};
 use super::trouble::Trouble;
 
@@ -39,6 +32,12 @@ impl Agent {
     fn tell(&mut self, message: &Message) {
         // Without the agent, the session still has to be wound up.
         let _ = self.0.send(message);
+    }
+}
+
+impl CodeSource for Agent {
+    fn learn(&mut self, uris: BTreeMap<u64, String>) {
+        self.tell(&Message::Objects(uris));
     }
 
     fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code {
@@ -90,25 +89,8 @@ fn read(order: Order, agent: &mut Agent) -> Result<Reading, Trouble> {
             let main_thread = nix::unistd::Pid::from_raw(pid.0);
             ptrace::seize(main_thread, ptrace::Options::empty())
                 .map_err(|_| Trouble::Untraceable)?;
-            Subject::Process(pid)
+            Subject::Process(pid, Default::default())
         }
     };
     session::read(&library, subject, agent)
-}
-
-/// The first that will do; else the complaint about the first that exists.
-fn load(candidates: &[OsString]) -> Result<Library, Trouble> {
-    let mut complaint = None;
-    let paths = candidates.iter().map(Path::new);
-    for path in paths.filter(|path| path.is_relative() || path.is_file()) {
-        match Library::load(path) {
-            Ok(library) => return Ok(library),
-            // The loader's own folders do not have it either.
-            Err(Trouble::Unloadable(error))
-                if path.is_relative()
-                    && error.starts_with(&format!("{}: cannot open", path.display())) => {}
-            Err(trouble) => drop(complaint.get_or_insert(trouble)),
-        }
-    }
-    Err(complaint.unwrap_or(Trouble::NoLibrary))
 }

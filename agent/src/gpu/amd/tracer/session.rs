@@ -5,38 +5,18 @@
 //! queue is resumed, and here that happens only after detaching has undone them. For the same
 //! reason waves are not made to halt at launch; a suspended queue launches none anyway.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::File;
+use std::collections::HashSet;
 
-use super::callbacks::{self, Subject};
-use super::dbgapi::{Library, Outcome, Status};
-use super::queries::*;
-use super::waves::{self, Stopped};
-use super::{Agent, tables};
-use crate::gpu::amd::link::{Message, Reading};
+use super::Agent;
+use crate::gpu::amd::library::queries::*;
+use crate::gpu::amd::library::waves::Stopped;
+use crate::gpu::amd::library::{Library, Outcome, Status, Subject, describe, why_no_agents};
+use crate::gpu::amd::link::Reading;
 use crate::gpu::amd::trouble::Trouble;
 
-const WAVE_STOP_EVENT: u32 = 1;
-const RUNTIME_EVENT: u32 = 5;
-const RUNTIME_RESTRICTED: u32 = 3;
-const WAVE_STOPPED: u32 = 3;
-
-impl From<Status> for Trouble {
-    fn from(status: Status) -> Self {
-        match (status, callbacks::last_complaint()) {
-            _ if callbacks::missed_memory() => Self::NotInCore,
-            (Status::RESTRICTION, Some(words)) if !words.contains("busy") => {
-                Self::Restricted(words)
-            }
-            (Status::RESTRICTION, _) => Self::Busy,
-            (_, words) => Self::Failed(words.unwrap_or(format!("status {}", status.0))),
-        }
-    }
-}
-
 pub fn read(library: &Library, subject: Subject, agent: &mut Agent) -> Result<Reading, Trouble> {
-    let is_live = matches!(subject, Subject::Process(_));
-    library.attach(subject)?;
+    let is_live = matches!(subject, Subject::Process(..));
+    library.attach(Box::leak(Box::new(subject)))?;
     if !is_live {
         take_events(library)?;
         return describe(library, &stop_all(library)?, agent)?.ok_or(Trouble::NoGpuState);
@@ -44,16 +24,11 @@ pub fn read(library: &Library, subject: Subject, agent: &mut Agent) -> Result<Re
     let reading = look(library, agent).map_err(Trouble::from);
     // If this fails, the driver resumes the queues when our process ends.
     let _ = library.detach();
-    reading?.ok_or_else(
-        || match File::options().read(true).write(true).open("/dev/kfd") {
-            Ok(_) => Trouble::NoAgents,
-            Err(error) => Trouble::NoDriver(error.to_string()),
-        },
-    )
+    reading?.ok_or_else(why_no_agents)
 }
 
 fn look(library: &Library, agent: &mut Agent) -> Outcome<Option<Reading>> {
-    library.forgo_progress()?;
+    library.allow_progress(false)?;
     let stopped_before = take_events(library)?;
     let waves = stop_all(library)?;
     let reading = describe(library, &waves, agent);
@@ -99,30 +74,4 @@ fn stop_all(library: &Library) -> Outcome<Vec<Stopped>> {
         .into_iter()
         .map(|wave| Stopped::read(library, wave))
         .collect()
-}
-
-/// None if there is no GPU.
-fn describe(library: &Library, waves: &[Stopped], agent: &mut Agent) -> Outcome<Option<Reading>> {
-    let (agents, mut reading) = (library.list(Kind::Agent)?, Reading::default());
-    if agents.is_empty() {
-        return Ok(None);
-    }
-    for &device in &agents {
-        if library.get(device, AGENT_STATE)? != AGENT_SUPPORTED {
-            let name = library.text(device, AGENT_NAME)?;
-            reading.troubles.push(Trouble::UnsupportedAgent(name));
-        }
-    }
-    let mut uris = BTreeMap::new();
-    for object in library.list(Kind::CodeObject)? {
-        uris.insert(
-            library.get(object, CODE_OBJECT_ADDRESS)?,
-            library.text(object, CODE_OBJECT_URI)?,
-        );
-    }
-    agent.tell(&Message::Objects(uris));
-    waves::describe(library, waves, agent, &mut reading)?;
-    tables::describe(library, &agents, waves, &mut reading)?;
-    library.check()?;
-    Ok(Some(reading))
 }

@@ -1,6 +1,6 @@
 //! Agents, queues and dispatches, as ROCgdb's `info` commands show them.
 
-use whyhang_protocol::GpuTable;
+use whyhang_protocol::{GpuTable, WaveId};
 
 use super::dbgapi::{Library, Outcome};
 use super::queries::*;
@@ -38,7 +38,7 @@ pub fn describe(
         .filter_map(|wave| Some((wave.handle, wave.fault()?)));
     let rows = faulted
         .take(MAX_FAULTED_WAVES)
-        .map(|(id, fault)| wave(library, id, fault));
+        .map(|(id, fault)| Ok(vec![wave(library, id)?.to_string(), fault.to_owned()]));
     reading.tables.extend(table(
         3,
         "First faulted waves",
@@ -64,17 +64,22 @@ fn table(
     }))
 }
 
-fn agent(library: &Library, id: u64) -> Cells {
-    let architecture = library.get(id, AGENT_ARCHITECTURE);
+/// Such as `gfx90a`.
+pub fn architecture(library: &Library, agent: u64) -> String {
+    let architecture = library.get(agent, AGENT_ARCHITECTURE);
     let triple = architecture.and_then(|id| library.text(id, ARCHITECTURE_NAME));
     let triple = triple.unwrap_or("unknown".into());
+    triple.rsplit("--").next().unwrap_or_default().to_owned()
+}
+
+fn agent(library: &Library, id: u64) -> Cells {
     let (cores, slot) = (
         library.get(id, AGENT_CORES)?,
         library.get(id, AGENT_PCI_SLOT)?,
     );
     let domain = library.get(id, AGENT_PCI_DOMAIN)?;
     Ok(vec![
-        id.to_string(),
+        library.number(Kind::Agent, id).to_string(),
         if library.get(id, AGENT_STATE)? == AGENT_SUPPORTED {
             "A"
         } else {
@@ -82,7 +87,7 @@ fn agent(library: &Library, id: u64) -> Cells {
         }
         .into(),
         format!("AMDGPU Agent (GPUID {})", library.get(id, AGENT_OS_ID)?),
-        triple.rsplit("--").next().unwrap_or_default().to_owned(),
+        architecture(library, id),
         library.text(id, AGENT_NAME)?,
         cores.to_string(),
         cores
@@ -110,9 +115,13 @@ fn queue(library: &Library, id: u64) -> Cells {
     let [read, write] = packets.map_or_else(Default::default, |(read, write)| {
         [read, write].map(|n| n.to_string())
     });
+    let (agent, own) = (
+        library.number(Kind::Agent, agent),
+        library.number(Kind::Queue, id),
+    );
     Ok(vec![
-        id.to_string(),
-        format!("AMDGPU Queue {agent}:{id} (QID {os_id})"),
+        own.to_string(),
+        format!("AMDGPU Queue {agent}:{own} (QID {os_id})"),
         kind.into(),
         read,
         write,
@@ -122,10 +131,9 @@ fn queue(library: &Library, id: u64) -> Cells {
 }
 
 fn dispatch(library: &Library, id: u64) -> Cells {
-    let (agent, queue) = (
-        library.get(id, DISPATCH_AGENT)?,
-        library.get(id, DISPATCH_QUEUE)?,
-    );
+    let agent = library.number(Kind::Agent, library.get(id, DISPATCH_AGENT)?);
+    let queue = library.number(Kind::Queue, library.get(id, DISPATCH_QUEUE)?);
+    let own = library.number(Kind::Dispatch, id);
     let packet = library.get(id, DISPATCH_PACKET)?;
     let sizes = |[x, y, z]: [u32; 3]| format!("[{x},{y},{z}]");
     // The scopes are none, the agent and the system.
@@ -137,27 +145,22 @@ fn dispatch(library: &Library, id: u64) -> Cells {
         fence(library.get(id, DISPATCH_RELEASE)?, &["Ra", "Rs"]),
     ];
     Ok(vec![
-        id.to_string(),
-        format!("AMDGPU Dispatch {agent}:{queue}:{id} (PKID {packet})"),
+        own.to_string(),
+        format!("AMDGPU Dispatch {agent}:{queue}:{own} (PKID {packet})"),
         sizes(library.get(id, DISPATCH_GRID)?),
         sizes(library.get(id, DISPATCH_WORKGROUP)?.map(u32::from)),
         Vec::from_iter(fences.into_iter().flatten()).join("|"),
     ])
 }
 
-fn wave(library: &Library, id: u64, fault: &str) -> Cells {
-    let (agent, queue) = (library.get(id, WAVE_AGENT)?, library.get(id, WAVE_QUEUE)?);
-    let dispatch = library
-        .get(id, WAVE_DISPATCH)
-        .map_or("?".into(), |id| id.to_string());
-    let group = library
-        .get(id, WAVE_WORKGROUP)
-        .map_or("?,?,?".into(), |[x, y, z]| format!("{x},{y},{z}"));
-    let number = library
-        .get(id, WAVE_NUMBER)
-        .map_or("?".into(), |number| number.to_string());
-    Ok(vec![
-        format!("AMDGPU Wave {agent}:{queue}:{dispatch}:{id} ({group})/{number}"),
-        fault.to_owned(),
-    ])
+pub fn wave(library: &Library, id: u64) -> Outcome<WaveId> {
+    let number = |kind, query| library.get(id, query).map(|of| library.number(kind, of));
+    Ok(WaveId {
+        agent: number(Kind::Agent, WAVE_AGENT)?,
+        queue: number(Kind::Queue, WAVE_QUEUE)?,
+        dispatch: number(Kind::Dispatch, WAVE_DISPATCH).ok(),
+        wave: library.number(Kind::Wave, id),
+        workgroup: library.get(id, WAVE_WORKGROUP).ok(),
+        in_workgroup: library.get(id, WAVE_NUMBER).ok(),
+    })
 }

@@ -1,6 +1,7 @@
 //! What amd-dbgapi asks of its client.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,7 +22,8 @@ static LAST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
 static MISSED_MEMORY: AtomicBool = AtomicBool::new(false);
 
 pub enum Subject {
-    Process(Pid),
+    /// With the address of each breakpoint that the library wants in the host's code.
+    Process(Pid, Mutex<BTreeMap<u64, u64>>),
     Core(CoreFile),
 }
 
@@ -71,7 +73,7 @@ unsafe extern "C" fn describe(
     value: *mut c_void,
 ) -> Status {
     match (subject, query) {
-        (Subject::Process(pid), OS_PID) if size == size_of::<i32>() => {
+        (Subject::Process(pid, _), OS_PID) if size == size_of::<i32>() => {
             // SAFETY: the size was checked.
             unsafe { value.cast::<i32>().write_unaligned(pid.0) };
         }
@@ -99,12 +101,18 @@ unsafe extern "C" fn describe(
 }
 
 /// The library wants to hear of code objects that come later, and refuses to work if told no.
-/// One look needs only those that are there, so nothing is planted.
-extern "C" fn insert_breakpoint(_: &Subject, _: u64, _: u64) -> Status {
+/// The wish is only noted: one look needs just the objects that are there, and plants nothing.
+extern "C" fn insert_breakpoint(subject: &Subject, address: u64, id: u64) -> Status {
+    if let Subject::Process(_, breakpoints) = subject {
+        lock(breakpoints).insert(id, address);
+    }
     Status::SUCCESS
 }
 
-extern "C" fn remove_breakpoint(_: &Subject, _: u64) -> Status {
+extern "C" fn remove_breakpoint(subject: &Subject, id: u64) -> Status {
+    if let Subject::Process(_, breakpoints) = subject {
+        lock(breakpoints).remove(&id);
+    }
     Status::SUCCESS
 }
 

@@ -2,13 +2,14 @@
 
 use std::marker::PhantomData;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Agent,
     Architecture,
     CodeObject,
     Dispatch,
     Event,
+    Process,
     Queue,
     Wave,
 }
@@ -19,6 +20,9 @@ pub struct Query<T>(Kind, u32, PhantomData<T>);
 /// A C string that the caller frees.
 pub struct Text;
 
+/// Bytes that the caller frees.
+pub struct Block;
+
 impl<T> Query<T> {
     pub fn parts(self) -> (Kind, u32) {
         (self.0, self.1)
@@ -27,6 +31,15 @@ impl<T> Query<T> {
 
 /// The answer to `AGENT_STATE` for a GPU whose waves can be read.
 pub const AGENT_SUPPORTED: u32 = 1;
+/// Answers to `WAVE_STATE` and `EVENT_RUNTIME_STATE`.
+pub const WAVE_STOPPED: u32 = 3;
+pub const RUNTIME_RESTRICTED: u32 = 3;
+
+pub const WAVE_STOP_EVENT: u32 = 1;
+/// A wave has ended or been stopped during a single step.
+pub const STEP_ENDED_EVENT: u32 = 2;
+pub const CODE_EVENT: u32 = 3;
+pub const RUNTIME_EVENT: u32 = 5;
 
 macro_rules! queries {
     ($($name:ident: $type:ty = $kind:ident $number:literal;)*) => {
@@ -44,6 +57,10 @@ queries! {
     AGENT_WAVES_PER_CORE: u64 = Agent 10;
     AGENT_OS_ID: u64 = Agent 11;
     ARCHITECTURE_NAME: Text = Architecture 1;
+    ARCHITECTURE_TRAP_SIZE: u64 = Architecture 5;
+    ARCHITECTURE_TRAP: Block = Architecture 6;
+    ARCHITECTURE_PC_ADJUST: u64 = Architecture 7;
+    ARCHITECTURE_PC_REGISTER: u64 = Architecture 8;
     CODE_OBJECT_URI: Text = CodeObject 2;
     CODE_OBJECT_ADDRESS: u64 = CodeObject 3;
     DISPATCH_QUEUE: u64 = Dispatch 1;
@@ -57,6 +74,7 @@ queries! {
     DISPATCH_ENTRY: u64 = Dispatch 16;
     EVENT_WAVE: u64 = Event 3;
     EVENT_RUNTIME_STATE: u32 = Event 6;
+    PROCESS_NOTIFIER: u32 = Process 1;
     QUEUE_AGENT: u64 = Queue 1;
     QUEUE_TYPE: u32 = Queue 4;
     QUEUE_ADDRESS: u64 = Queue 7;

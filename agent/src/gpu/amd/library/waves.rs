@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use whyhang_protocol::WaveState;
 
-use super::Agent;
+use super::CodeSource;
 use super::dbgapi::{Library, Outcome};
 use super::queries::*;
 use crate::gpu::amd::link::{Code, RawWave, Reading};
@@ -17,7 +17,7 @@ use crate::gpu::amd::unwind::{Caller, Row, StoppedWave, Walk};
 const UNWIND_LIMIT: Duration = Duration::from_secs(4);
 const MAX_FRAMES: usize = 128;
 /// Calls and barriers have this size.
-const WORD: u64 = 4;
+pub const WORD: u64 = 4;
 /// Enough to tell whether a file still holds the code.
 const COMPARED_BYTES: usize = 64;
 const GLOBAL_SPACE: u64 = 0;
@@ -48,13 +48,18 @@ const FAULTS: [(u32, &str, u32); 15] = [
 
 pub struct Stopped {
     pub handle: u64,
-    reason: u32,
+    pub reason: u32,
 }
 
 impl Stopped {
     pub fn read(library: &Library, handle: u64) -> Outcome<Self> {
         let reason = library.get(handle, WAVE_STOP_REASON)?;
         Ok(Self { handle, reason })
+    }
+
+    pub fn without(&self, reasons: u32) -> Self {
+        let reason = self.reason & !reasons;
+        Self { reason, ..*self }
     }
 
     fn faults(&self) -> impl Iterator<Item = &(u32, &'static str, u32)> {
@@ -153,7 +158,7 @@ impl StoppedWave for Access<'_> {
 }
 
 struct Unwinder<'a> {
-    agent: &'a mut Agent,
+    source: &'a mut dyn CodeSource,
     /// The outer `None` is for an address that holds no known code.
     rows: HashMap<u64, Option<Option<Rc<Row>>>>,
 }
@@ -161,7 +166,7 @@ struct Unwinder<'a> {
 impl Unwinder<'_> {
     fn row(&mut self, wave: &Access, address: u64) -> Option<Option<Rc<Row>>> {
         let ask = || match self
-            .agent
+            .source
             .look_up(address, wave.code(address, COMPARED_BYTES))
         {
             Code::Unknown => None,
@@ -189,14 +194,34 @@ impl Unwinder<'_> {
     }
 }
 
+/// A wave's program counter and the calls that led there, and whether they go back to the kernel.
+pub fn stack(
+    library: &Library,
+    handle: u64,
+    source: &mut dyn CodeSource,
+) -> Outcome<(Vec<u64>, bool)> {
+    let (architecture, pc) = (
+        library.get(handle, WAVE_ARCHITECTURE)?,
+        library.get(handle, WAVE_PC)?,
+    );
+    let wave = Access {
+        library,
+        handle,
+        architecture,
+    };
+    let (mut addresses, rows) = (vec![pc], HashMap::new());
+    let is_whole = Unwinder { source, rows }.add_callers(&wave, pc, &mut addresses);
+    Ok((addresses, is_whole))
+}
+
 pub fn describe(
     library: &Library,
     waves: &[Stopped],
-    agent: &mut Agent,
+    source: &mut dyn CodeSource,
     reading: &mut Reading,
 ) -> Outcome<()> {
     let (start, mut barriers, rows) = (Instant::now(), HashMap::new(), HashMap::new());
-    let (mut unwinder, mut has_time) = (Unwinder { agent, rows }, true);
+    let (mut unwinder, mut has_time) = (Unwinder { source, rows }, true);
     for stopped in waves {
         let handle = stopped.handle;
         let architecture = library.get(handle, WAVE_ARCHITECTURE)?;

@@ -1,7 +1,12 @@
 //! The calls into amd-dbgapi. Its handles are plain numbers that it checks.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+mod steering;
+
+pub use self::steering::Word;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::error::Error;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::ManuallyDrop;
@@ -12,14 +17,13 @@ use libloading::os::unix::{Library as Loaded, RTLD_LAZY, RTLD_LOCAL};
 use nix::libc;
 
 use super::callbacks::{CALLBACKS, Callbacks, Subject};
+use super::numbers::Numbers;
 use super::queries::{Kind, Query, Text};
 use crate::gpu::amd::trouble::Trouble;
 
 /// Its soname stayed the same when the callbacks changed.
 const OLDEST_MINOR_VERSION: u32 = 77;
 const LOG_WARNINGS: u32 = 2;
-const NO_FORWARD_PROGRESS: u32 = 1;
-const RESUME_NORMALLY: u32 = 0;
 const NO_LANE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +34,9 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const FATAL: Self = Self(-2);
     pub const NOT_AVAILABLE: Self = Self(-4);
+    const ALREADY_INITIALIZED: Self = Self(-8);
     pub const RESTRICTION: Self = Self(-10);
+    pub const NO_SUCH_WAVE: Self = Self(-21);
     pub const MEMORY_ACCESS: Self = Self(-37);
 }
 
@@ -72,10 +78,17 @@ functions! {
     process_attach: extern "C" fn(&'static Subject, &mut u64) -> Status,
     process_detach: extern "C" fn(u64) -> Status,
     process_set_progress: extern "C" fn(u64, u32) -> Status,
+    process_set_wave_creation: extern "C" fn(u64, u32) -> Status,
     process_next_pending_event: extern "C" fn(u64, &mut u64, &mut u32) -> Status,
     event_processed: extern "C" fn(u64) -> Status,
     wave_stop: extern "C" fn(u64) -> Status,
     wave_resume: extern "C" fn(u64, u32, u32) -> Status,
+    get_architecture: extern "C" fn(u32, &mut u64) -> Status,
+    report_breakpoint_hit: extern "C" fn(u64, usize, &mut u32) -> Status,
+    displaced_stepping_start: unsafe extern "C" fn(u64, *const u8, &mut u64) -> Status,
+    displaced_stepping_complete: extern "C" fn(u64, u64) -> Status,
+    classify_instruction: unsafe extern "C" fn(u64, u64, &mut u64, *const u8, &mut u32, *mut u32, *mut c_void) -> Status,
+    write_register: unsafe extern "C" fn(u64, u64, u64, u64, *const u8) -> Status,
     queue_packet_list: unsafe extern "C" fn(u64, &mut u64, &mut u64, &mut u64, *mut c_void) -> Status,
     dwarf_register_to_register: FromDwarf,
     dwarf_address_space_to_address_space: FromDwarf,
@@ -86,6 +99,7 @@ functions! {
     code_object_get_info: GetInfo,
     dispatch_get_info: GetInfo,
     event_get_info: GetInfo,
+    process_get_info: GetInfo,
     queue_get_info: GetInfo,
     wave_get_info: GetInfo,
     process_agent_list: List,
@@ -95,10 +109,11 @@ functions! {
     process_wave_list: List,
 }
 
-/// The library, and the one process that it is attached to.
+/// The library, and one process that it is attached to.
 pub struct Library {
     functions: Functions,
     process: Cell<u64>,
+    numbers: RefCell<HashMap<Kind, Numbers>>,
     /// After a fatal error it is not called again: it might write half-changed waves back.
     is_broken: Cell<bool>,
 }
@@ -112,8 +127,7 @@ impl Library {
                     .map_or(error.to_string(), |cause| cause.to_string()),
             )
         };
-        // SAFETY: its code runs with the rights of the user who chose it, in a process that is
-        // there to crash in its stead.
+        // SAFETY: its code runs with the rights of the user who chose it.
         let library = unsafe { Loaded::open(Some(path), RTLD_LAZY | RTLD_LOCAL) };
         let library = ManuallyDrop::new(library.map_err(unloadable)?);
         type GetVersion = extern "C" fn(&mut u32, &mut u32, &mut u32);
@@ -128,6 +142,7 @@ impl Library {
         Ok(Self {
             functions: Functions::find(&library).map_err(unloadable)?,
             process: Cell::new(0),
+            numbers: RefCell::default(),
             is_broken: Cell::new(false),
         })
     }
@@ -151,11 +166,14 @@ impl Library {
         }
     }
 
-    pub fn attach(&self, subject: Subject) -> Outcome<()> {
-        self.call(|f, _| (f.initialize)(&CALLBACKS))?;
+    pub fn attach(&self, subject: &'static Subject) -> Outcome<()> {
+        self.call(|f, _| match (f.initialize)(&CALLBACKS) {
+            Status::ALREADY_INITIALIZED => Status::SUCCESS,
+            status => status,
+        })?;
         (self.functions.set_log_level)(LOG_WARNINGS);
         let mut process = 0;
-        self.call(|f, _| (f.process_attach)(Box::leak(Box::new(subject)), &mut process))?;
+        self.call(|f, _| (f.process_attach)(subject, &mut process))?;
         self.process.set(process);
         Ok(())
     }
@@ -163,11 +181,6 @@ impl Library {
     /// Resumes the waves that we stopped, and the queues.
     pub fn detach(&self) -> Outcome<()> {
         self.call(|f, process| (f.process_detach)(process))
-    }
-
-    /// From now on, a queue that the library suspends stays so.
-    pub fn forgo_progress(&self) -> Outcome<()> {
-        self.call(|f, process| (f.process_set_progress)(process, NO_FORWARD_PROGRESS))
     }
 
     /// An event and its kind.
@@ -181,15 +194,6 @@ impl Library {
         self.call(|f, _| (f.event_processed)(event))
     }
 
-    pub fn stop(&self, wave: u64) -> Outcome<()> {
-        self.call(|f, _| (f.wave_stop)(wave))
-    }
-
-    /// Tells the runtime of a wave's exceptions. The wave stays halted.
-    pub fn pass_on(&self, wave: u64, exceptions: u32) -> Outcome<()> {
-        self.call(|f, _| (f.wave_resume)(wave, RESUME_NORMALLY, exceptions))
-    }
-
     /// In ascending order.
     pub fn list(&self, kind: Kind) -> Outcome<Vec<u64>> {
         let list = match kind {
@@ -198,7 +202,7 @@ impl Library {
             Kind::Dispatch => self.functions.process_dispatch_list,
             Kind::Queue => self.functions.process_queue_list,
             Kind::Wave => self.functions.process_wave_list,
-            Kind::Architecture | Kind::Event => return Err(Status::NOT_AVAILABLE),
+            Kind::Architecture | Kind::Event | Kind::Process => return Err(Status::NOT_AVAILABLE),
         };
         let (mut count, mut handles) = (0, null_mut());
         // SAFETY: the last argument may be null.
@@ -210,7 +214,13 @@ impl Library {
             all
         };
         all.sort_unstable();
+        (self.numbers.borrow_mut().entry(kind).or_default()).renew(&all);
         Ok(all)
+    }
+
+    /// What users call a handle.
+    pub fn number(&self, kind: Kind, handle: u64) -> u64 {
+        (self.numbers.borrow_mut().entry(kind).or_default()).of(handle)
     }
 
     pub fn get<T: Plain>(&self, handle: u64, query: Query<T>) -> Outcome<T> {
@@ -234,6 +244,7 @@ impl Library {
             Kind::CodeObject => self.functions.code_object_get_info,
             Kind::Dispatch => self.functions.dispatch_get_info,
             Kind::Event => self.functions.event_get_info,
+            Kind::Process => self.functions.process_get_info,
             Kind::Queue => self.functions.queue_get_info,
             Kind::Wave => self.functions.wave_get_info,
         };

@@ -1,0 +1,101 @@
+//! What can be seen of paused waves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use whyhang_protocol::{GpuTable, Pid, Rank, Snapshot, WaveId};
+
+use super::{Gpu, Trouble};
+use crate::binary::{Binary, Place};
+use crate::gpu::amd::inquiry::Inquiry;
+use crate::gpu::amd::library::queries::*;
+use crate::gpu::amd::library::waves::{self, Stopped};
+use crate::gpu::amd::library::{self, CodeSource, Outcome, tables};
+use crate::gpu::amd::link::{Code, Reading};
+use crate::gpu::amd::summary::Summary;
+
+pub struct StackFrame {
+    /// Of the instruction that runs or calls.
+    pub address: u64,
+    pub place: Option<Place>,
+}
+
+impl Gpu {
+    /// The handles, from the oldest on.
+    pub fn waves(&self) -> Vec<u64> {
+        self.halts.keys().copied().collect()
+    }
+
+    pub fn id(&self, wave: u64) -> Result<WaveId, Trouble> {
+        Ok(tables::wave(&self.library, wave)?)
+    }
+
+    pub fn architecture(&self, wave: u64) -> Result<String, Trouble> {
+        let agent = self.library.get(wave, WAVE_AGENT)?;
+        Ok(tables::architecture(&self.library, agent))
+    }
+
+    /// The code objects that can be read, each with its load address.
+    pub fn code(&mut self) -> Vec<(u64, Arc<Binary>)> {
+        let starts = Vec::from_iter(self.objects.uris.keys().copied());
+        let load = |start| Some((start, self.objects.binary(start).ok()?));
+        starts.into_iter().filter_map(load).collect()
+    }
+
+    pub fn top(&mut self, wave: u64) -> Result<StackFrame, Trouble> {
+        Ok(self.frame(self.library.get(wave, WAVE_PC)?))
+    }
+
+    /// Innermost first. Also says whether it goes back to the kernel.
+    pub fn stack(&mut self, wave: u64) -> Result<(Vec<StackFrame>, bool), Trouble> {
+        let (addresses, is_whole) = match self.is_paused {
+            true => waves::stack(&self.library, wave, &mut self.objects)?,
+            false => waves::stack(&self.library, wave, &mut Trusting(&mut self.objects))?,
+        };
+        Ok((addresses.into_iter().map(|at| self.frame(at)).collect(), is_whole))
+    }
+
+    fn frame(&mut self, address: u64) -> StackFrame {
+        let place = self.objects.place(address, &[]).ok();
+        StackFrame { address, place }
+    }
+
+    /// Agents, queues and dispatches.
+    pub fn tables(&mut self) -> Result<Vec<GpuTable>, Trouble> {
+        let (agents, mut reading) = (self.library.list(Kind::Agent)?, Reading::default());
+        tables::describe(&self.library, &agents, &[], &mut reading)?;
+        Ok(Inquiry::of(reading, &mut self.objects).tables)
+    }
+
+    fn inquire(&mut self) -> Result<Inquiry, Trouble> {
+        let waves = self.halts.keys().map(|&wave| Stopped::read(&self.library, wave));
+        let waves = waves.collect::<Outcome<Vec<_>>>()?;
+        let reading = library::describe(&self.library, &waves, &mut self.objects)?;
+        Ok(Inquiry::of(reading.ok_or(Trouble::NoAgents)?, &mut self.objects))
+    }
+}
+
+/// The GPUs must be paused. Source lines are quoted only if the owner of `process` may see them.
+pub fn snapshot<'a>(
+    gpus: impl IntoIterator<Item = (Rank, Result<&'a mut Gpu, Trouble>)>,
+    process: Option<Pid>,
+) -> Snapshot {
+    let mut summary = Summary::default();
+    for (rank, gpu) in gpus {
+        summary.add(rank, gpu.and_then(Gpu::inquire));
+    }
+    summary.finish(process)
+}
+
+/// While waves run, our breakpoints make the code differ from its file.
+struct Trusting<'a>(&'a mut dyn CodeSource);
+
+impl CodeSource for Trusting<'_> {
+    fn learn(&mut self, uris: BTreeMap<u64, String>) {
+        self.0.learn(uris);
+    }
+
+    fn look_up(&mut self, address: u64, _: Vec<u8>) -> Code {
+        self.0.look_up(address, Vec::new())
+    }
+}

@@ -1,0 +1,100 @@
+//! amd-dbgapi: loading it, calling it, and reading stopped waves through it.
+
+mod callbacks;
+pub mod dbgapi;
+mod numbers;
+pub mod queries;
+pub mod tables;
+pub mod waves;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+
+pub use self::callbacks::Subject;
+pub use self::dbgapi::{Library, Outcome, Status};
+use self::queries::*;
+use self::waves::Stopped;
+use super::link::{Code, Reading};
+use super::trouble::Trouble;
+
+/// Whoever reads the files of code objects.
+pub trait CodeSource {
+    /// The URI of each code object, by load address.
+    fn learn(&mut self, uris: BTreeMap<u64, String>);
+    /// `code` is what the GPU has at `address`.
+    fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code;
+}
+
+impl From<Status> for Trouble {
+    fn from(status: Status) -> Self {
+        match (status, callbacks::last_complaint()) {
+            _ if callbacks::missed_memory() => Self::NotInCore,
+            (Status::RESTRICTION, Some(words)) if !words.contains("busy") => {
+                Self::Restricted(words)
+            }
+            (Status::RESTRICTION, _) => Self::Busy,
+            (_, words) => Self::Failed(words.unwrap_or(format!("status {}", status.0))),
+        }
+    }
+}
+
+/// The first that will do; else the complaint about the first that exists.
+pub fn load(candidates: &[OsString]) -> Result<Library, Trouble> {
+    let mut complaint = None;
+    let paths = candidates.iter().map(Path::new);
+    for path in paths.filter(|path| path.is_relative() || path.is_file()) {
+        match Library::load(path) {
+            Ok(library) => return Ok(library),
+            // The loader's own folders do not have it either.
+            Err(Trouble::Unloadable(error))
+                if path.is_relative()
+                    && error.starts_with(&format!("{}: cannot open", path.display())) => {}
+            Err(trouble) => drop(complaint.get_or_insert(trouble)),
+        }
+    }
+    Err(complaint.unwrap_or(Trouble::NoLibrary))
+}
+
+pub fn why_no_agents() -> Trouble {
+    match File::options().read(true).write(true).open("/dev/kfd") {
+        Ok(_) => Trouble::NoAgents,
+        Err(error) => Trouble::NoDriver(error.to_string()),
+    }
+}
+
+pub fn code_objects(library: &Library) -> Outcome<BTreeMap<u64, String>> {
+    let objects = library.list(Kind::CodeObject)?.into_iter();
+    objects
+        .map(|id| {
+            Ok((
+                library.get(id, CODE_OBJECT_ADDRESS)?,
+                library.text(id, CODE_OBJECT_URI)?,
+            ))
+        })
+        .collect()
+}
+
+/// None if there is no GPU.
+pub fn describe(
+    library: &Library,
+    waves: &[Stopped],
+    source: &mut dyn CodeSource,
+) -> Outcome<Option<Reading>> {
+    let (agents, mut reading) = (library.list(Kind::Agent)?, Reading::default());
+    if agents.is_empty() {
+        return Ok(None);
+    }
+    for &device in &agents {
+        if library.get(device, AGENT_STATE)? != AGENT_SUPPORTED {
+            let name = library.text(device, AGENT_NAME)?;
+            reading.troubles.push(Trouble::UnsupportedAgent(name));
+        }
+    }
+    source.learn(code_objects(library)?);
+    waves::describe(library, waves, source, &mut reading)?;
+    tables::describe(library, &agents, waves, &mut reading)?;
+    library.check()?;
+    Ok(Some(reading))
+}
