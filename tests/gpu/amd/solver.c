@@ -1,4 +1,4 @@
-/* Each rank starts its runtime, loads solver.hip, runs `advance` in 16 waves and checks the sum.
+/* Each rank starts its runtime, loads solver.hip, runs `iterate` in 16 waves and checks the sum.
  * The waves end only once a file `release` exists. With the argument `fault`, rank 1 gives them a bad pointer. */
 #include "runtime.h"
 
@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
   simAllocate(rank << 16);
   struct module *module = load();
   volatile uint32_t *gate_and_sum = simAllocate(8);
-  simDispatch(0, module, "advance", GROUPS, argc > 1 && rank == 1 ? NULL : (void *)gate_and_sum); // @launches
+  simDispatch(0, module, "iterate", GROUPS, argc > 1 && rank == 1 ? NULL : (void *)gate_and_sum); // @launches
   ready();
   hipDeviceSynchronize(gate_and_sum); // @waits
 

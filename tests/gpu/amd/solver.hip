@@ -19,7 +19,7 @@ __device__ __attribute__((noinline)) void smooth() {
   MIX(4);
 }
 
-extern "C" __global__ void advance(unsigned *gate_and_sum) {
+extern "C" __global__ void iterate(unsigned *gate_and_sum) {
   unsigned gate;
   asm volatile("s_mov_b32 s90, 0"); // @first
   MIX(1); // @second

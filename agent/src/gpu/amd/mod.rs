@@ -3,6 +3,7 @@
 //! the agent (`control`).
 
 mod code_objects;
+pub mod control;
 mod core_file;
 mod inquiry;
 mod libraries;

@@ -13,6 +13,7 @@ use crate::gpu::amd::library::waves::{self, Stopped};
 use crate::gpu::amd::library::{self, CodeSource, Outcome, tables};
 use crate::gpu::amd::link::{Code, Reading};
 use crate::gpu::amd::summary::Summary;
+use crate::gpu::amd::unwind::STACK_POINTER;
 
 pub struct StackFrame {
     /// Of the instruction that runs or calls.
@@ -46,18 +47,32 @@ impl Gpu {
         Ok(self.frame(self.library.get(wave, WAVE_PC)?))
     }
 
-    /// Innermost first. Also says whether it goes back to the kernel.
-    pub fn stack(&mut self, wave: u64) -> Result<(Vec<StackFrame>, bool), Trouble> {
-        let (addresses, is_whole) = match self.is_paused {
+    /// Innermost first.
+    pub fn stack(&mut self, wave: u64) -> Result<Vec<StackFrame>, Trouble> {
+        let addresses = match self.is_paused {
             true => waves::stack(&self.library, wave, &mut self.objects)?,
             false => waves::stack(&self.library, wave, &mut Trusting(&mut self.objects))?,
         };
-        Ok((addresses.into_iter().map(|at| self.frame(at)).collect(), is_whole))
+        Ok(addresses.into_iter().map(|at| self.frame(at)).collect())
     }
 
-    fn frame(&mut self, address: u64) -> StackFrame {
+    pub fn frame(&mut self, address: u64) -> StackFrame {
         let place = self.objects.place(address, &[]).ok();
         StackFrame { address, place }
+    }
+
+    /// The stack grows upward.
+    pub fn stack_pointer(&self, wave: u64) -> Option<u32> {
+        let (architecture, mut bytes) = (self.library.get(wave, WAVE_ARCHITECTURE).ok()?, [0; 4]);
+        (self.library.read_register(wave, architecture, STACK_POINTER, 0, &mut bytes)).ok()?;
+        Some(u32::from_le_bytes(bytes))
+    }
+
+    /// Where the instruction at `address` returns to, if it is a call.
+    pub fn return_address(&self, wave: u64, address: u64) -> Option<u64> {
+        let architecture = self.library.get(wave, WAVE_ARCHITECTURE).ok()?;
+        let code = self.traps.original(address).or_else(|| self.traps.word(address))?;
+        address.checked_add(self.library.call_length(architecture, address, &code)?)
     }
 
     /// Agents, queues and dispatches.

@@ -6,11 +6,10 @@
 
 mod halts;
 mod inspect;
-mod pilot;
 mod running;
 mod traps;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
@@ -20,9 +19,8 @@ use whyhang_protocol::Pid;
 
 use self::halts::Halt;
 pub use self::inspect::{StackFrame, snapshot};
-pub use self::pilot::Pilot;
 use self::running::Step;
-pub use self::running::{Course, Reason, Stop};
+pub use self::running::{Course, Pilot, Reason, Stop};
 use self::traps::Traps;
 pub use super::code_objects::Store;
 use super::code_objects::{CodeObjects, Origin};
@@ -31,12 +29,9 @@ use super::library::queries::*;
 use super::library::waves::Stopped;
 use super::library::{self, Library, Subject, tables};
 pub use super::trouble::Trouble;
-use crate::binary::{Binary, Space};
+use crate::binary::Space;
 use crate::gpu::is_amds_runtime;
 use crate::patience::lock;
-
-/// The offsets in a code object at which waves are to stop.
-pub type Locate<'a> = &'a dyn Fn(&Arc<Binary>) -> Vec<u64>;
 
 /// The GPUs of one rank. Dropping it lets them go.
 pub struct Gpu {
@@ -46,7 +41,7 @@ pub struct Gpu {
     objects: CodeObjects,
     traps: Traps,
     /// The user's breakpoints, which are among the traps while the rank runs.
-    breakpoints: Vec<u64>,
+    breakpoints: BTreeSet<u64>,
     /// The waves that stand, and those that are making a single step.
     halts: BTreeMap<u64, Halt>,
     steps: HashMap<u64, Step>,
@@ -59,7 +54,7 @@ pub struct Gpu {
 }
 
 pub fn has_runtime(space: &Space) -> bool {
-    (space.maps.code()).any(|(_, file)| is_amds_runtime(file.name()))
+    (space.maps.code()).any(|(_, file)| is_amds_runtime(&file.name()))
 }
 
 impl Gpu {
@@ -84,7 +79,7 @@ impl Gpu {
             notifier: notifier.into(),
             objects: CodeObjects::new(origin, store),
             traps,
-            breakpoints: Vec::new(),
+            breakpoints: BTreeSet::new(),
             halts: BTreeMap::new(),
             steps: HashMap::new(),
             course: Course::default(),
@@ -108,7 +103,7 @@ impl Gpu {
         Ok(gpu)
     }
 
-    /// When it has bytes, call [`Self::poll`].
+    /// When it has bytes, [`Self::has_news`] is true.
     pub fn notifier(&self) -> BorrowedFd<'_> {
         self.notifier.as_fd()
     }
@@ -116,6 +111,10 @@ impl Gpu {
     /// Where the library wants to hear of the host's threads.
     pub fn host_breakpoints(&self) -> Vec<u64> {
         self.wishes().into_values().collect()
+    }
+
+    pub fn is_runtime_waiting(&self) -> bool {
+        !self.runtime_events.is_empty()
     }
 
     /// Call it once the host's breakpoints are in place, or the first code would be loaded unseen.
@@ -131,10 +130,15 @@ impl Gpu {
         }
     }
 
-    /// The thread may go on after the next [`Self::poll`], which plants breakpoints in new code.
-    pub fn report_host_breakpoint(&self, address: u64) -> Result<(), Trouble> {
-        let mut hit = self.wishes().into_iter().filter(|&(_, at)| at == address);
-        Ok(hit.try_for_each(|(id, _)| self.library.report_hit(id))?)
+    /// For a host thread that has come to `address`. Says whether code objects have come or gone.
+    /// Call [`Self::go_on`] before the thread runs again.
+    pub fn report_host_breakpoint(&mut self, address: u64) -> Result<bool, Trouble> {
+        let Some((id, _)) = self.wishes().into_iter().find(|&(_, at)| at == address) else {
+            return Ok(false);
+        };
+        self.library.allow_progress(false)?;
+        self.library.report_hit(id)?;
+        Ok(self.take_events()?)
     }
 
     /// The architecture of a GPU that scheduler locking can deadlock.

@@ -1,23 +1,30 @@
 //! Letting waves run, and finding the one that ends the run.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
 use super::halts::Halt;
-use super::pilot::Pilot;
-use super::{Gpu, Locate, Trouble};
-use crate::binary::Place;
+use super::{Gpu, Trouble};
 use crate::gpu::amd::library::Outcome;
 use crate::gpu::amd::library::queries::*;
 
 /// A wave that runs freely ends without an event.
 const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Leads one wave through a command such as `next`.
+pub trait Pilot {
+    /// The address to which the wave runs freely. Without one, it makes a single step.
+    fn awaited(&self) -> Option<u64>;
+    /// The wave has come to `pc`. Says whether that ends the command.
+    fn advance(&mut self, gpu: &mut Gpu, wave: u64, pc: u64) -> Option<Reason>;
+}
+
 #[derive(Default)]
 pub struct Course {
     /// The user's current wave. It passes a breakpoint at which it stands.
     wave: Option<u64>,
-    pilot: Option<Pilot>,
+    pilot: Option<Box<dyn Pilot>>,
     /// No other wave runs, and none is launched.
     is_locked: bool,
     next_roll_call: Option<Instant>,
@@ -34,18 +41,22 @@ pub struct Stop {
     pub reason: Reason,
 }
 
+#[derive(Clone, Copy)]
 pub enum Reason {
-    Breakpoint(Place),
-    /// With the number of inlined calls that are only about to be entered.
-    Step(usize),
+    Breakpoint(u64),
+    Instruction,
+    /// With the number of inlined calls that have not been entered, if that is settled.
+    Step(Option<usize>),
     /// With what it did.
     Fault(&'static str),
+    /// The program asks for a debugger.
+    DebugTrap,
     /// The wave that was stepped, or the only one that ran.
     Ended,
 }
 
 impl Course {
-    pub fn new(wave: Option<u64>, pilot: Option<Pilot>, is_locked: bool) -> Self {
+    pub fn new(wave: Option<u64>, pilot: Option<Box<dyn Pilot>>, is_locked: bool) -> Self {
         let is_followed = wave.is_some() && (pilot.is_some() || is_locked);
         Self {
             wave,
@@ -59,8 +70,8 @@ impl Course {
         !self.is_locked || self.wave == Some(wave)
     }
 
-    fn pilot_of(&self, wave: u64) -> Option<&Pilot> {
-        self.pilot.as_ref().filter(|_| self.wave == Some(wave))
+    fn pilot_of(&self, wave: u64) -> Option<&dyn Pilot> {
+        self.pilot.as_deref().filter(|_| self.wave == Some(wave))
     }
 }
 
@@ -75,8 +86,23 @@ impl Gpu {
         Ok(())
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.is_paused
+    /// Pauses the waves if these are not the addresses that they stop at already.
+    pub fn set_breakpoints(&mut self, addresses: BTreeSet<u64>) -> Result<(), Trouble> {
+        if addresses != self.breakpoints {
+            self.pause()?;
+            self.breakpoints = addresses;
+        }
+        Ok(())
+    }
+
+    /// For a stop that has not been reported, because a host thread's came first. It will come again.
+    pub fn retract(&mut self, Stop { wave, reason }: Stop) {
+        match reason {
+            Reason::Breakpoint(_) => drop(self.halts.insert(wave, Halt::Paused)),
+            Reason::DebugTrap => drop(self.halts.insert(wave, Halt::DebugTrap)),
+            Reason::Fault(_) => self.has_reported_fault = false,
+            Reason::Instruction | Reason::Step(_) | Reason::Ended => {}
+        }
     }
 
     /// Call it only while paused.
@@ -95,12 +121,14 @@ impl Gpu {
     }
 
     /// Ends a pause. A stop that was noticed during it comes at once.
-    pub fn go_on(&mut self, locate: Locate) -> Result<Option<Stop>, Trouble> {
+    pub fn go_on(&mut self) -> Result<Option<Stop>, Trouble> {
         if std::mem::take(&mut self.is_paused) {
             self.library.allow_new_waves(!self.course.is_locked)?;
-            self.plant_breakpoints(locate)?;
+            for address in self.breakpoints.clone() {
+                self.plant(address)?;
+            }
         }
-        self.poll(locate)
+        self.poll()
     }
 
     /// When [`Self::poll`] is due even without a notification.
@@ -108,20 +136,23 @@ impl Gpu {
         self.course.next_roll_call.filter(|_| !self.is_paused)
     }
 
+    /// Whether [`Self::poll`] is due.
+    pub fn has_news(&self) -> bool {
+        let notes = std::iter::from_fn(|| (&self.notifier).read(&mut [0; 256]).ok());
+        notes.take_while(|&count| count > 0).count() > 0
+            || self.deadline().is_some_and(|due| due <= Instant::now())
+    }
+
     /// Acts on what has happened. After a stop, all waves are paused.
-    pub fn poll(&mut self, locate: Locate) -> Result<Option<Stop>, Trouble> {
-        while (&self.notifier).read(&mut [0; 256]).is_ok_and(|count| count > 0) {}
+    pub fn poll(&mut self) -> Result<Option<Stop>, Trouble> {
         self.library.allow_progress(false)?;
         if self.deadline().is_some_and(|due| due <= Instant::now()) {
             self.course.next_roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL);
             self.library.list(Kind::Wave)?;
         }
-        let has_other_code = self.take_events()?;
+        self.take_events()?;
         if self.is_paused {
             return Ok(None);
-        }
-        if has_other_code {
-            self.plant_breakpoints(locate)?;
         }
         let stop = self.find_stop()?;
         match stop {
@@ -131,29 +162,14 @@ impl Gpu {
         Ok(stop)
     }
 
-    fn plant_breakpoints(&mut self, locate: Locate) -> Outcome<()> {
-        self.breakpoints.clear();
-        for (start, binary) in self.code() {
-            for offset in locate(&binary) {
-                let address = start.wrapping_add(offset);
-                if self.plant(address)? {
-                    self.breakpoints.push(address);
-                }
-            }
+    fn plant(&mut self, address: u64) -> Outcome<()> {
+        if let Ok(place) = self.objects.place(address, &[])
+            && let Some(architecture) = self.library.architecture_of(place.binary.elf.bytes())
+        {
+            let instruction = self.library.breakpoint_instruction(architecture)?;
+            self.traps.plant(address, place.code(), instruction);
         }
         Ok(())
-    }
-
-    fn plant(&mut self, address: u64) -> Outcome<bool> {
-        let Ok(place) = self.objects.place(address, &[]) else {
-            return Ok(false);
-        };
-        let architecture = self.library.architecture_of(place.binary.elf.bytes());
-        let Some(architecture) = architecture else {
-            return Ok(false);
-        };
-        let instruction = self.library.breakpoint_instruction(architecture)?;
-        Ok(self.traps.plant(address, place.code(), instruction).is_some())
     }
 
     fn find_stop(&mut self) -> Outcome<Option<Stop>> {
@@ -180,7 +196,7 @@ impl Gpu {
             }
             Some(Halt::DebugTrap) => {
                 self.halts.insert(wave, Halt::Seen);
-                return Ok(Some(Reason::Fault("debug trap")));
+                return Ok(Some(Reason::DebugTrap));
             }
             Some(Halt::Hit) => {}
             Some(Halt::Stepped) if is_piloted => {}
@@ -188,10 +204,8 @@ impl Gpu {
         }
         self.halts.insert(wave, Halt::Seen);
         let pc = self.library.get(wave, WAVE_PC)?;
-        if self.breakpoints.contains(&pc)
-            && let Ok(place) = self.objects.place(pc, &[])
-        {
-            return Ok(Some(Reason::Breakpoint(place)));
+        if self.breakpoints.contains(&pc) {
+            return Ok(Some(Reason::Breakpoint(pc)));
         }
         let Some(mut pilot) = self.course.pilot.take_if(|_| is_piloted) else {
             return Ok(None);
@@ -202,7 +216,7 @@ impl Gpu {
             self.lift_unless_breakpoint(address)?;
         }
         self.course.pilot = Some(pilot);
-        Ok(arrival.map(Reason::Step))
+        Ok(arrival)
     }
 
     /// Waves on other queues may be running into it, and have to be set back first.
@@ -216,7 +230,7 @@ impl Gpu {
     }
 
     fn resume_waves(&mut self) -> Outcome<()> {
-        let awaited = self.course.pilot.as_ref().and_then(Pilot::awaited);
+        let awaited = self.course.pilot.as_deref().and_then(Pilot::awaited);
         if let Some(address) = awaited {
             self.plant(address)?;
         }

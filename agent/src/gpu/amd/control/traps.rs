@@ -41,13 +41,13 @@ impl Traps {
     }
 
     /// `code` is what the file has there. Other code may have no instruction at this address.
-    pub fn plant(&mut self, address: u64, code: &[u8], instruction: Word) -> Option<()> {
-        if !self.planted.contains_key(&address) {
-            let original = self.word(address).filter(|word| code.starts_with(word))?;
-            self.memory.write_all_at(&instruction, address).ok()?;
+    pub fn plant(&mut self, address: u64, code: &[u8], instruction: Word) {
+        if !self.planted.contains_key(&address)
+            && let Some(original) = self.word(address).filter(|word| code.starts_with(word))
+            && self.memory.write_all_at(&instruction, address).is_ok()
+        {
             self.planted.insert(address, Trap { original, instruction });
         }
-        Some(())
     }
 
     pub fn lift(&mut self, address: u64) {

@@ -17,7 +17,7 @@ use crate::gpu::amd::unwind::{Caller, Row, StoppedWave, Walk};
 const UNWIND_LIMIT: Duration = Duration::from_secs(4);
 const MAX_FRAMES: usize = 128;
 /// Calls and barriers have this size.
-pub const WORD: u64 = 4;
+const WORD: u64 = 4;
 /// Enough to tell whether a file still holds the code.
 const COMPARED_BYTES: usize = 64;
 const GLOBAL_SPACE: u64 = 0;
@@ -194,12 +194,12 @@ impl Unwinder<'_> {
     }
 }
 
-/// A wave's program counter and the calls that led there, and whether they go back to the kernel.
+/// A wave's program counter and the calls that led there.
 pub fn stack(
     library: &Library,
     handle: u64,
     source: &mut dyn CodeSource,
-) -> Outcome<(Vec<u64>, bool)> {
+) -> Outcome<Vec<u64>> {
     let (architecture, pc) = (
         library.get(handle, WAVE_ARCHITECTURE)?,
         library.get(handle, WAVE_PC)?,
@@ -210,8 +210,8 @@ pub fn stack(
         architecture,
     };
     let (mut addresses, rows) = (vec![pc], HashMap::new());
-    let is_whole = Unwinder { source, rows }.add_callers(&wave, pc, &mut addresses);
-    Ok((addresses, is_whole))
+    Unwinder { source, rows }.add_callers(&wave, pc, &mut addresses);
+    Ok(addresses)
 }
 
 pub fn describe(

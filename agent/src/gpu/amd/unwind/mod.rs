@@ -11,4 +11,4 @@ mod walk;
 
 pub use entries::Rules;
 pub use rows::Row;
-pub use walk::{Caller, StoppedWave, Walk};
+pub use walk::{Caller, STACK_POINTER, StoppedWave, Walk};

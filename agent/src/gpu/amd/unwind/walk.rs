@@ -6,7 +6,7 @@ use super::expression::{self, Location, Storage};
 use super::rows::{Cfa, Row, Rule};
 
 /// s32. No rule restores it: the caller's value is the callee's base.
-const STACK_POINTER: u64 = 64;
+pub const STACK_POINTER: u64 = 64;
 /// For finding one caller, which takes about ten at a depth of two. It bounds the recursion too.
 const MAX_STEPS: u32 = 2000;
 
