@@ -10,8 +10,9 @@ use whyhang_protocol::{Event, Packed, Request};
 use crate::binary::Catalog;
 use crate::process::hold;
 use crate::record::{self, Watcher};
+use crate::sample::Access;
 use crate::uplink::{Route, Uplink};
-use crate::{discovery, gpu, patience, sample};
+use crate::{debug, discovery, gpu, patience, sample};
 
 /// Runs this process as an agent host. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
@@ -48,7 +49,14 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(Packed::from(&part)));
-                    sample::sample(processes, &plan, &baselines, &catalog, send_part);
+                    sample::sample(
+                        processes,
+                        &plan,
+                        Access::OWN,
+                        &baselines,
+                        &catalog,
+                        send_part,
+                    );
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
                 }
                 send(Event::Done);
@@ -68,12 +76,14 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 send(Event::Done);
             }
             Request::Release => watcher.iter().for_each(Watcher::release),
+            Request::Debug(order) => debug::obey(order, &worlds, &uplink.events, || leave()),
         }
     }
     leave()
 }
 
 fn leave() -> ! {
+    debug::let_go();
     record::remove_temporary();
     hold::exit_between_holds()
 }

@@ -6,6 +6,7 @@ compile_error!("whyhang runs on x86-64 Linux only");
 mod binary;
 mod cache;
 pub mod cores;
+mod debug;
 mod discovery;
 pub mod doctor;
 mod dwarf;

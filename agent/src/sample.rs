@@ -6,13 +6,17 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
+use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{
     Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
 };
 
 use crate::binary::Catalog;
 use crate::patience::{self, READ_LIMIT};
-use crate::process::hold;
+use crate::process::capture::Capture;
+use crate::process::hold::{self, Held};
+use crate::process::task::Task;
 use crate::queues::QueueReader;
 use crate::rank::{self, CopyPlan, RankAgent};
 use crate::stages;
@@ -22,9 +26,26 @@ const UNWIND_LIMIT: Duration = Duration::from_secs(30);
 const EXTRA_LOOKS: u32 = 3;
 const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 
+type Holder<'a> = &'a dyn Fn(Vec<(CopyPlan, Vec<Task>)>) -> Vec<Result<Held<Vec<Capture>>, Errno>>;
+
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    /// Set if our debugger traces the ranks, so that only it can stop them.
+    pub tracer: Option<Holder<'a>>,
+    pub depth: Depth,
+}
+
+impl Access<'_> {
+    pub const OWN: Self = Self {
+        tracer: None,
+        depth: Depth::Proof,
+    };
+}
+
 pub fn sample(
     processes: &[RankProcess],
     plan: &Plan,
+    access: Access,
     baselines: &BTreeMap<Pid, Baseline>,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
@@ -34,10 +55,13 @@ pub fn sample(
         samples: 0,
         cost: Cost::default(),
         queues: QueueReader::new(plan.queue_library.clone()),
+        access,
         send: &send,
     };
     let new_agent = |&process: &RankProcess| {
-        RankAgent::new(process, baselines.get(&process.pid).copied(), catalog)
+        let mut agent = RankAgent::new(process, baselines.get(&process.pid).copied(), catalog);
+        agent.is_ours = access.tracer.is_some();
+        agent
     };
     let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
 
@@ -62,10 +86,12 @@ pub fn sample(
     };
     let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
     let owner = processes.iter().find_map(owner).map(|file| file.uid());
-    stages::send_all(agents, header, Some(host.queues), owner, &send);
+    let queues = (access.depth != Depth::Stacks).then_some(host.queues);
+    stages::send_all(agents, header, queues, owner, &send);
 }
 
-struct Host<F> {
+struct Host<'a, F> {
+    access: Access<'a>,
     compare: bool,
     /// How many were taken: fewer than planned, if the job ends.
     samples: u32,
@@ -74,14 +100,14 @@ struct Host<F> {
     send: F,
 }
 
-impl<F: Fn(Snapshot)> Host<F> {
+impl<F: Fn(Snapshot)> Host<'_, F> {
     fn watch(&mut self, mut agents: Vec<RankAgent>, sampling: Sampling) -> Vec<RankAgent> {
         // A job that has only just hung may still send its last messages after the first sample.
         let first_count = u32::from(sampling.samples > 2);
         let mut due = Instant::now();
         for sample in 0..sampling.samples {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            if self.compare && sample + 1 == sampling.samples {
+            if self.compare && sample + 1 == sampling.samples && self.access.depth == Depth::Proof {
                 self.let_settle(&agents);
             }
             (agents, due) = self.look(agents);
@@ -135,7 +161,10 @@ impl<F: Fn(Snapshot)> Host<F> {
                 None => others.push(agent),
             }
         }
-        let outcomes = hold::hold(plans, CopyPlan::copy);
+        let outcomes = match self.access.tracer {
+            Some(tracer) => tracer(plans),
+            None => hold::hold(plans, CopyPlan::copy),
+        };
         let released = Instant::now();
         for held in outcomes.iter().flatten() {
             self.cost.longest_hold = self.cost.longest_hold.max(held.duration);

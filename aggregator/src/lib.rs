@@ -14,6 +14,7 @@ mod waves;
 use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
 
 pub use diagnosis::Verdict;
+pub use render::answers;
 pub use view::Detail;
 
 use crate::diagnosis::Diagnosis;

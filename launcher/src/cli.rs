@@ -29,6 +29,8 @@ pub enum Command {
     Attach(Attach),
     /// Start a job, and report when it deadlocks, stalls or crashes
     Run(Run),
+    /// Stop, step and inspect all ranks of a job at one prompt
+    Debug(crate::debug::options::Debug),
     /// Report from a saved snapshot, or from core files
     Report(Report),
     /// Check what works on this machine
@@ -139,8 +141,8 @@ pub struct LookOptions {
     #[arg(long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
     interval: Duration,
     /// Read message queues with this library, not the one that the ranks name
-    #[arg(long, value_name = "FILE", value_parser = clap::builder::PathBufValueParser::new().try_map(library))]
-    queue_library: Option<OsString>,
+    #[arg(long, value_name = "FILE", value_parser = library_parser())]
+    pub queue_library: Option<OsString>,
     /// Also read the waves on the ranks' GPUs
     #[arg(long)]
     pub gpu: bool,
@@ -155,6 +157,19 @@ impl Attach {
             Some(pid) => JobChoice::Of(pid),
             None if self.pids.is_empty() => JobChoice::Only,
             None => JobChoice::Processes(self.pids.concat()),
+        }
+    }
+}
+
+impl Run {
+    pub fn with_defaults(command: &[OsString], hosts: &HostOptions) -> Self {
+        let Command::Run(defaults) = Cli::parse_from(["whyhang", "run", "job"]).command else {
+            unreachable!("that is the command line of `run`")
+        };
+        Self {
+            command: command.to_vec(),
+            hosts: hosts.clone(),
+            ..defaults
         }
     }
 }
@@ -184,6 +199,10 @@ impl LookOptions {
             },
         }
     }
+}
+
+pub fn library_parser() -> impl TypedValueParser<Value = OsString> {
+    clap::builder::PathBufValueParser::new().try_map(library)
 }
 
 /// A bare name that is not a file here is looked for on the ranks' search path.
@@ -216,7 +235,7 @@ fn host_timeout(text: &str) -> Result<Duration, String> {
     (Some(seconds(text)?).filter(|limit| limit.as_secs() > 0)).ok_or(advice.to_owned())
 }
 
-fn pid(text: &str) -> Result<Pid, String> {
+pub fn pid(text: &str) -> Result<Pid, String> {
     let number = text.trim().parse().ok().filter(|&number| number > 0);
     (number.map(Pid)).ok_or_else(|| format!("{text:?} is not a process id; `ps` lists them"))
 }

@@ -2,6 +2,7 @@
 
 mod cli;
 mod collect;
+mod debug;
 mod doctor;
 mod family;
 mod fleet;
@@ -15,7 +16,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use whyhang_agent::gpu;
 use whyhang_protocol::printable;
 
@@ -27,9 +28,14 @@ use crate::output::{Output, Stream};
 const COULD_NOT_WORK: u8 = 125;
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let words = debug::options::with_two_dashes(std::env::args_os().collect());
+    let matches = Cli::command().get_matches_from(words);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
+    let result = match cli.command {
         Command::Attach(options) => attach(&options),
         Command::Run(options) => run::run(&options),
+        Command::Debug(options) => debug::debug(&options, own_matches),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),

@@ -3,6 +3,7 @@
 mod calls;
 mod code;
 mod consistency;
+pub mod debug;
 pub mod file;
 mod fold;
 mod gap;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, GpuChoice, JobChoice, Packed, Sampling, Scope, SearchError, Survey};
+use crate::{Found, GpuChoice, JobChoice, Packed, Sampling, Scope, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -34,12 +34,16 @@ pub enum Request {
     /// Names a world of the latest search. Answered by some [`Event::Part`]s and [`Event::Done`].
     Sample(String, Plan),
     /// Puts the recorder into a folder. Answered by one [`Event::Installed`].
-    Install { folder: OsString, temporary: bool },
+    Install {
+        folder: OsString,
+        temporary: bool,
+    },
     /// Watches the ranks of the run with this name. Answered by [`Event::Done`], and later by an
     /// [`Event::Status`] for each change.
     Watch(String),
     /// Lets failed ranks end, now and from now on.
     Release,
+    Debug(debug::Order),
 }
 
 /// How to look at a job.
@@ -65,6 +69,9 @@ pub enum Event {
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),
     Status(Status),
+    Answered(debug::Facts),
+    /// A rank occurs with one state only.
+    Changed(debug::Facts),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -23,6 +23,8 @@ pub struct Snapshot {
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
     pub pids: Pids,
+    /// The ranks that are stopped because `whyhang debug` holds them.
+    pub held: RankSet,
     /// The ranks that have so many threads like this one.
     #[serde(with = "crate::thread_table")]
     pub threads: BTreeMap<(Thread, u32), RankSet>,
@@ -69,6 +71,7 @@ impl Snapshot {
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
         self.pids.merge(other.pids);
+        self.held |= &other.held;
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);
         join(

@@ -12,6 +12,7 @@ pub mod gpu_amd;
 pub mod gpu_nvidia;
 mod job;
 mod mpi;
+pub mod prompt;
 pub mod python;
 mod report;
 mod sandbox;

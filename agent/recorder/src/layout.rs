@@ -182,3 +182,8 @@ pub struct Tally {
     pub tags: u64,
     pub squares: u64,
 }
+
+/// After the run's name, that of the socket at which ranks wait for a debugger.
+pub const GATE_SUFFIX: &[u8] = b"-gate";
+/// What a rank says there, unless it has come as far as `MPI_Init`.
+pub const BEFORE_MAIN: u8 = 1;

@@ -2,7 +2,8 @@
 //! memory, where an agent reads it.
 //!
 //! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
-//! depends on nothing but the C library, and does nothing in a process until `MPI_Init`.
+//! depends on nothing but the C library, and does nothing in a process until `MPI_Init`, unless a
+//! debugger waits for its start.
 #![cfg_attr(standalone, no_std)]
 
 #[macro_use]

@@ -16,6 +16,7 @@ const THREAD_MULTIPLE: i32 = 3;
 
 #[cold]
 pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
+    watcher::await_debugger(0);
     // Before MPI, which may go on to allow any tracer, and must have the last word.
     watcher::allow_tracing();
     crate::surplus::withdraw();

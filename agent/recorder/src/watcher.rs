@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_long;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::{sys, thread};
+use crate::{layout, sys, thread};
 
 const SYS_CLOSE: c_long = 3;
 const SYS_POLL: c_long = 7;
@@ -46,21 +46,19 @@ fn run_name() -> Option<&'static [u8]> {
 
 impl Connection {
     /// None unless a process of this user listens.
-    fn open() -> Option<Self> {
+    fn open(suffix: &[u8]) -> Option<Self> {
         let (name, mut address) = (run_name()?, [0u8; 110]);
         address[0] = AF_UNIX;
-        let room = address.get_mut(3..3 + name.len())?;
-        room.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
+        let length = 3 + name.len() + suffix.len();
+        let room = address.get_mut(3..length)?.iter_mut();
+        (room.zip(name.iter().chain(suffix))).for_each(|(to, from)| *to = *from);
         let socket = call(SYS_SOCKET, [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC, 0]);
         let mut connection = Self {
             socket: socket.try_into().ok()?,
             agent: 0,
         };
         let socket = connection.socket;
-        let connected = call(
-            SYS_CONNECT,
-            [socket, address.as_ptr() as usize, 3 + name.len()],
-        );
+        let connected = call(SYS_CONNECT, [socket, address.as_ptr() as usize, length]);
         let (mut peer, mut length) = ([u32::MAX; 3], 12u32);
         let (into, length) = (peer.as_mut_ptr() as usize, &raw mut length as usize);
         call(
@@ -72,13 +70,20 @@ impl Connection {
     }
 
     fn announcing() -> Option<Self> {
-        let (connection, address) = (Self::open()?, thread::address().to_le_bytes());
-        let bytes = address.as_ptr() as usize;
-        call(
-            SYS_SENDTO,
-            [connection.socket, bytes, address.len(), MSG_NOSIGNAL],
-        );
-        Some(connection)
+        Some(Self::open(b"")?.say(&thread::address().to_le_bytes()))
+    }
+
+    fn say(self, words: &[u8]) -> Self {
+        let bytes = words.as_ptr() as usize;
+        call(SYS_SENDTO, [self.socket, bytes, words.len(), MSG_NOSIGNAL]);
+        self
+    }
+
+    /// Under Yama, lets the agent trace this process.
+    fn allow_tracing(&self) {
+        if self.agent != 0 {
+            call(SYS_PRCTL, [PR_SET_PTRACER, self.agent]);
+        }
     }
 
     /// Waits a moment for that.
@@ -95,16 +100,56 @@ impl Drop for Connection {
     }
 }
 
-/// Under Yama, lets the agent trace this process.
 pub fn allow_tracing() {
-    if let Some(connection) = Connection::open().filter(|connection| connection.agent != 0) {
-        call(SYS_PRCTL, [PR_SET_PTRACER, connection.agent]);
-    }
+    Connection::open(b"").inspect(Connection::allow_tracing);
 }
 
 pub fn announce() {
-    if Connection::announcing().is_none() && sys::variable(c"WHYHANG_LATE").is_some() {
+    if Connection::announcing().is_none() && agent_may_be_late() && !is_debugged() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(AGENT_DELAY), Relaxed);
+    }
+}
+
+fn agent_may_be_late() -> bool {
+    sys::variable(c"WHYHANG_LATE").is_some()
+}
+
+fn is_debugged() -> bool {
+    sys::variable(c"WHYHANG_DEBUG").is_some()
+}
+
+/// The loader calls it before the program's own first instruction.
+#[cfg(standalone)]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        let is_mpi = |module: sys::Module, _: &_| module.is(&sys::MPI_LIBRARIES);
+        if is_debugged() && sys::find_module(is_mpi).is_some() {
+            await_debugger(layout::BEFORE_MAIN);
+        }
+    }
+    on_load
+};
+
+/// Returns once the agent traces this process, does not want to, or is gone.
+pub fn await_debugger(word: u8) {
+    static HAS_WAITED: AtomicBool = AtomicBool::new(false);
+    if !is_debugged() || HAS_WAITED.swap(true, Relaxed) {
+        return;
+    }
+    let (start, mut gate) = (sys::nanoseconds(), Connection::open(layout::GATE_SUFFIX));
+    while gate.is_none()
+        && agent_may_be_late()
+        && sys::nanoseconds().wrapping_sub(start) < AGENT_DELAY
+    {
+        sys::nap(SECOND / 20);
+        gate = Connection::open(layout::GATE_SUFFIX);
+    }
+    if let Some(gate) = gate {
+        gate.allow_tracing();
+        let gate = gate.say(&[word]);
+        while !gate.is_closed() {}
     }
 }
 

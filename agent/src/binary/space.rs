@@ -58,8 +58,12 @@ impl Space {
 
     /// The same process, with the libraries that it has now.
     pub fn refreshed(&self) -> Self {
-        let fresh = (self.live_thread()).and_then(|tid| Self::read(tid, &self.catalog).ok());
-        fresh.unwrap_or_else(|| self.clone())
+        (self.live_thread()).map_or_else(|| self.clone(), |tid| self.through(tid))
+    }
+
+    /// As `refreshed`, by way of a thread that is known to live.
+    pub fn through(&self, tid: Pid) -> Self {
+        Self::read(tid, &self.catalog).unwrap_or_else(|_| self.clone())
     }
 
     pub fn is_code(&self, address: u64) -> bool {

@@ -82,6 +82,21 @@ impl SymbolTable {
         })
     }
 
+    /// The functions whose symbol has `part` in it, without those that only choose another.
+    pub fn functions_with<'a>(&'a self, part: &'a str) -> impl Iterator<Item = Function<'a>> {
+        let finder = memchr::memmem::Finder::new(part);
+        let symbols = (self.tables.iter())
+            .flat_map(|table| table.symbols().iter().map(move |symbol| (table, symbol)));
+        symbols
+            .filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(Le))
+            .map(|(table, symbol)| Function {
+                start: symbol.st_value(Le),
+                size: symbol.st_size(Le),
+                name: table.name(symbol),
+            })
+            .filter(move |function| finder.find(function.name).is_some())
+    }
+
     /// Whether a Fortran compiler had a part in the binary.
     pub fn is_fortran(&self) -> bool {
         const RUNTIMES: [&[u8]; 4] = [b"_gfortran_", b"_FortranA", b"for_set_", b"MAIN__"];

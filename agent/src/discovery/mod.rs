@@ -105,6 +105,12 @@ pub fn members_of(run: &str) -> Vec<Pid> {
     members.map(|(pid, _)| pid).collect()
 }
 
+/// The rank and the size of its world, if a launcher has started the process.
+pub fn place_in_world(pid: Pid) -> Option<(Rank, u32)> {
+    let marker = marker::Environment::read(pid).ok()?.marker?;
+    Some((marker.rank, marker.size.unwrap_or(0).max(marker.rank.0 + 1)))
+}
+
 /// Whether a launcher has none of `launches`. A shell, or Slurm's daemon, may stand between it and
 /// its ranks on this very host.
 fn is_unrelated<'a>(table: &'a Table, launches: &[Launch]) -> impl Fn(Pid) -> bool + use<'a> {

@@ -17,6 +17,10 @@ pub struct FunctionName {
     /// The namespaces, classes, modules and procedures around it, outermost first.
     pub scopes: Vec<String>,
     pub language: Option<DwLang>,
+    /// Where its definition begins.
+    pub line: Option<u64>,
+    /// A main program of Fortran's or Rust's, whatever its name.
+    pub is_main: bool,
 }
 
 #[derive(Clone)]
@@ -26,7 +30,7 @@ pub struct Function {
 }
 
 /// The entries that can qualify a name, each with the index of the one around it.
-type Scopes = Vec<(UnitOffset, Option<usize>)>;
+pub(super) type Scopes = Vec<(UnitOffset, Option<usize>)>;
 type Chain = Vec<(UnitOffset, Option<Position>)>;
 
 impl DebugInfo {
@@ -35,13 +39,18 @@ impl DebugInfo {
         let (mut chains, mut scopes) = (vec![Chain::new(); addresses.len()], Scopes::new());
         // What was found before a malformed entry still holds.
         let _ = walk(unit, addresses, &mut chains, &mut scopes);
-        let function = |(offset, called_at)| {
-            let mut name = FunctionName::default();
-            self.read_name(unit, offset, Some(&scopes), &mut name, MAX_REFERENCE_HOPS);
-            Function { name, called_at }
+        let function = |(offset, called_at)| Function {
+            name: self.name_of(unit, offset, &scopes),
+            called_at,
         };
         let name_all = |chain: Chain| chain.into_iter().map(function).collect();
         chains.into_iter().map(name_all).collect()
+    }
+
+    pub(super) fn name_of(&self, unit: Unit, offset: UnitOffset, scopes: &Scopes) -> FunctionName {
+        let mut name = FunctionName::default();
+        self.read_name(unit, offset, Some(scopes), &mut name, MAX_REFERENCE_HOPS);
+        name
     }
 
     fn read_name(
@@ -63,6 +72,8 @@ impl DebugInfo {
         name.linkage = name.linkage.take().or_else(linkage);
         name.plain = name.plain.take().or_else(|| string(gimli::DW_AT_name));
         name.language = language(unit).or(name.language);
+        name.line = (name.line).or_else(|| entry.attr_value(gimli::DW_AT_decl_line)?.udata_value());
+        name.is_main |= entry.attr_value(gimli::DW_AT_main_subprogram).is_some();
         name.scopes = scopes.map_or(Vec::new(), |scopes| scope_names(unit, offset, scopes));
         let reference = original(&entry)?;
         let scopes = scopes.filter(|_| matches!(reference, AttributeValue::UnitRef(_)));
@@ -87,17 +98,7 @@ fn walk(
             continue;
         };
         let tag = abbreviation.tag();
-        while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {}
-        if let gimli::DW_TAG_subprogram
-        | gimli::DW_TAG_namespace
-        | gimli::DW_TAG_module
-        | gimli::DW_TAG_class_type
-        | gimli::DW_TAG_structure_type
-        | gimli::DW_TAG_union_type = tag
-        {
-            scopes.push((offset, open.last().map(|&(_, index)| index)));
-            open.push((depth, scopes.len() - 1));
-        }
+        note_scope(scopes, &mut open, (offset, depth), tag);
         let specifications = abbreviation.attributes();
         let has_code = matches!(
             tag,
@@ -126,7 +127,27 @@ fn walk(
     Ok(())
 }
 
-fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<Position> {
+/// Call it for each entry of a unit in turn. `open` holds the depth and index of the scopes around.
+pub(super) fn note_scope(
+    scopes: &mut Scopes,
+    open: &mut Vec<(isize, usize)>,
+    (offset, depth): (UnitOffset, isize),
+    tag: gimli::DwTag,
+) {
+    while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {}
+    if let gimli::DW_TAG_subprogram
+    | gimli::DW_TAG_namespace
+    | gimli::DW_TAG_module
+    | gimli::DW_TAG_class_type
+    | gimli::DW_TAG_structure_type
+    | gimli::DW_TAG_union_type = tag
+    {
+        scopes.push((offset, open.last().map(|&(_, index)| index)));
+        open.push((depth, scopes.len() - 1));
+    }
+}
+
+pub(super) fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<Position> {
     let number = |name| entry.attr_value_raw(name)?.udata_value();
     Some(Position {
         file: number(gimli::DW_AT_call_file)?,

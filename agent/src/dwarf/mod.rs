@@ -1,9 +1,12 @@
 //! Functions and lines from DWARF. Only the units that hold a wanted address are parsed.
 
+pub mod code;
 mod cuda;
 mod functions;
+pub mod line_table;
 mod lines;
 mod split;
+pub mod spots;
 mod types;
 mod units;
 
@@ -43,6 +46,7 @@ const WANTED_SECTIONS: [SectionId; 12] = [
 pub struct DebugInfo {
     sections: DwarfSections<SectionData>,
     supplementary: Option<DwarfSections<SectionData>>,
+    code: code::CodeCache,
     site: Site,
     /// Where each unit starts, in this file and in the supplementary one.
     unit_starts: [OnceLock<Vec<usize>>; 2],
@@ -65,6 +69,7 @@ impl DebugInfo {
         Self {
             sections: load(file),
             supplementary: debug_files::supplementary(file, site).as_ref().map(load),
+            code: Default::default(),
             site: site.clone(),
             unit_starts: Default::default(),
             types: Mutex::default(),

@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use whyhang_protocol::Pid;
 
 use super::raw;
 use super::sys::{self, Stop};
@@ -150,7 +151,7 @@ impl<T, R> Tracee<T, R> {
             if let Ok(registers) = ptrace::getregs(raw(task.tid)) {
                 // Job control interrupts calls of itself; the program is meant to see that.
                 if !matches!(stop, Stop::Group) {
-                    resume_interrupted_call(task, registers);
+                    resume_interrupted_call(task.tid, registers);
                 }
                 let signal = if let Stop::Signal(n) = stop { n } else { 0 };
                 self.stopped.push((task, signal, registers));
@@ -186,7 +187,7 @@ impl<T, R> Tracee<T, R> {
 
 /// A thread can enter a call that our stop breaks off just after it was seen running. The kernel
 /// is then told to repeat the call, unless a signal handler runs and has the right to EINTR.
-fn resume_interrupted_call(task: Task, mut registers: user_regs_struct) {
+pub fn resume_interrupted_call(tid: Pid, mut registers: user_regs_struct) {
     const ERESTARTNOHAND: i64 = 514;
     const SYS_IO_PGETEVENTS: i64 = 333;
     // Those that did nothing when they fail with EINTR, unlike `close` or `connect`.
@@ -216,6 +217,6 @@ fn resume_interrupted_call(task: Task, mut registers: user_regs_struct) {
     let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
     if result == -i64::from(libc::EINTR) && REPEATABLE.contains(&call) {
         registers.rax = -ERESTARTNOHAND as u64;
-        let _ = ptrace::setregs(raw(task.tid), registers);
+        let _ = ptrace::setregs(raw(tid), registers);
     }
 }

@@ -29,6 +29,6 @@ impl Memory for LiveMemory {
     }
 }
 
-fn raw(pid: Pid) -> nix::unistd::Pid {
+pub fn raw(pid: Pid) -> nix::unistd::Pid {
     nix::unistd::Pid::from_raw(pid.0)
 }

@@ -5,7 +5,7 @@
 mod calls;
 #[allow(dead_code, reason = "the recorder uses the rest")]
 #[path = "../../recorder/src/layout.rs"]
-mod layout;
+pub mod layout;
 
 mod install;
 mod pulse;
@@ -15,7 +15,7 @@ mod watch;
 pub use install::{install, remove_temporary};
 pub use pulse::Pulse;
 pub use tables::Recorded;
-pub use watch::Watcher;
+pub use watch::{Watcher, own_users};
 
 use crate::binary::Space;
 

@@ -175,7 +175,7 @@ impl Ranks {
     }
 }
 
-fn own_users(stream: UnixStream) -> Option<(Pid, UnixStream)> {
+pub fn own_users(stream: UnixStream) -> Option<(Pid, UnixStream)> {
     let (peer, own) = (
         getsockopt(&stream, PeerCredentials).ok()?,
         nix::unistd::geteuid(),

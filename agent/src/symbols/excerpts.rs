@@ -70,7 +70,7 @@ fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
     symbols
 }
 
-fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
+pub fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
     let mut views = origin.site.views(path).filter(|_| path.is_absolute());
     let (file, metadata) = views.find_map(|path| open_regular(&path))?;
     let own_job = owner == Some(nix::unistd::geteuid().as_raw());

@@ -1,7 +1,7 @@
 //! From addresses to names and lines, once for all ranks of a host.
 
 pub mod cuda;
-mod excerpts;
+pub mod excerpts;
 mod fortran_calls;
 pub mod names;
 
@@ -152,7 +152,7 @@ fn gap(binary: &Binary, locations: Option<&BTreeMap<CodeAddress, Location>>) -> 
     })
 }
 
-fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAddress, Location) {
+pub fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAddress, Location) {
     let symbols = binary.symbols();
     let symbol = (symbols.function(offset)).map(|function| String::from_utf8_lossy(function.name));
     let mut frames = frames.into_iter();
@@ -178,7 +178,7 @@ fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAddress
 }
 
 /// The best of what DWARF and the symbol table call a function.
-fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> {
+pub fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> {
     let is_mangled = |name: &&str| name.starts_with("_Z") || name.starts_with("_R");
     // GCC gives no linkage name for static functions and lambdas, but their symbol has one.
     if let Some(mangled) = name.linkage.as_deref().or(symbol).filter(is_mangled) {

@@ -72,19 +72,22 @@ impl Rule {
         })
     }
 
+    pub fn cfa(&self, own: &Registers, memory: &impl Memory) -> Option<u64> {
+        match self.cfa {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                (own.get(register)).map(|base| base.wrapping_add_signed(offset))
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression, None, own, memory),
+        }
+    }
+
     /// The caller's registers.
     pub fn apply(&self, own: &Registers, memory: &impl Memory) -> Result<Registers, End> {
         let return_address = self.registers.iter().find(|rule| rule.0 == X86_64::RA);
         if matches!(return_address, None | Some((_, RegisterRule::Undefined))) {
             return Err(End::Outermost);
         }
-        let cfa = match self.cfa {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                (own.get(register)).map(|base| base.wrapping_add_signed(offset))
-            }
-            CfaRule::Expression(expression) => self.evaluate(expression, None, own, memory),
-        };
-        let Some(cfa) = cfa else {
+        let Some(cfa) = self.cfa(own, memory) else {
             return match own.get(X86_64::RBP) {
                 None => Err(End::NoRules),
                 Some(_) => Err(End::Corrupt),

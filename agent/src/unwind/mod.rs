@@ -49,6 +49,11 @@ pub struct Stack {
 }
 
 pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
+    innermost(MAX_FRAMES, registers, space, memory)
+}
+
+/// Stops after about `limit` frames.
+pub fn innermost(limit: usize, registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
     let walker = Walker { space, memory };
     let mut frame = walker.frame(registers, true, Trust::Registers);
     let (mut frames, mut budget) = (Vec::new(), guess::BUDGET);
@@ -62,7 +67,7 @@ pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stac
         frames.push(frame);
         frames.extend(elided.into_iter().flatten());
         match caller {
-            Ok(_) if frames.len() >= MAX_FRAMES => break End::TooDeep,
+            Ok(_) if frames.len() >= limit => break End::TooDeep,
             Ok(caller) => frame = caller,
             Err(end) => break end,
         }
@@ -140,6 +145,11 @@ impl<M: Memory> Walker<'_, M> {
 }
 
 impl Frame {
+    /// The stack pointer that its caller had before the call.
+    pub fn cfa(&self, memory: &impl Memory) -> Option<u64> {
+        self.rule.as_ref()?.cfa(&self.registers, memory)
+    }
+
     /// The run-time address at which the frame's function starts.
     fn function_start(&self) -> Option<u64> {
         let place = self.place.as_ref()?;

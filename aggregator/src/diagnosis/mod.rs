@@ -12,6 +12,7 @@ mod model;
 mod odd_ranks;
 mod proof;
 mod roots;
+pub mod standstill;
 mod states;
 mod threads;
 mod waiters;

@@ -210,6 +210,14 @@ impl<'a> Job<'a> {
                     false => format!("The others most likely wait for {it}. Find out what keeps {it} there."),
                 },
             ),
+            Kind::Stopped if culprits.is_subset(&self.snapshot.held) => (
+                format!("{they_are} held by the debugger{line}{meanwhile}"),
+                format!("That is no fault. `continue` lets {it} go on."),
+            ),
+            Kind::Suspended if !self.snapshot.held.is_empty() => (
+                "the debugger holds every rank".to_owned(),
+                "`continue` shows whether the job hangs.".to_owned(),
+            ),
             Kind::Stopped => (
                 format!("{they_are} stopped by a signal{line}{meanwhile}"),
                 format!("Unless that is meant, resume {it} with `kill -CONT PID`."),

@@ -1,5 +1,6 @@
 //! The report's formats.
 
+pub mod answers;
 mod evidence;
 mod hosts;
 pub mod json;
@@ -7,5 +8,6 @@ mod json_messages;
 mod messages;
 mod outline;
 mod page;
+mod parts;
 pub mod text;
 mod waves;

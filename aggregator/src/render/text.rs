@@ -58,7 +58,7 @@ pub fn render(report: &Report) -> String {
     if report.detail == Detail::Full {
         hosts::list(&mut page, report.snapshot);
     }
-    gaps(&mut page, report);
+    gaps(&mut page, report, |_| true);
     page.0
 }
 
@@ -94,6 +94,10 @@ fn verdict(page: &mut Page, report: &Report) {
                 _ if report.stacks.is_empty() => {
                     "No stack was seen, so the job may be running.".to_owned()
                 }
+                _ if report.snapshot.observed().is_subset(&report.snapshot.held) => {
+                    "The debugger holds every rank, so nothing can be proven. `continue` tries it."
+                        .to_owned()
+                }
                 0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
                 _ => format!(
                     "No MPI progress was seen in {watched}. That is no proof of a deadlock."
@@ -118,7 +122,7 @@ fn verdict(page: &mut Page, report: &Report) {
     page.paragraph(FAINT, "", &basis);
 }
 
-fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
+pub(super) fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
     let (snapshot, groups) = (report.snapshot, &report.stacks);
     if groups.is_empty() {
         return;
@@ -145,8 +149,8 @@ fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
     }
 }
 
-fn gaps(page: &mut Page, report: &Report) {
-    let gaps = Vec::from_iter(report.gaps());
+pub(super) fn gaps(page: &mut Page, report: &Report, wanted: fn(GapKind) -> bool) {
+    let gaps = Vec::from_iter(report.gaps().filter(|(gap, _)| wanted(gap.kind)));
     if gaps.is_empty() {
         return;
     }

@@ -14,11 +14,11 @@ use whyhang_protocol::{
 };
 
 use self::explain::{UNHARMED, explain, unreadable};
-use self::locate::Located;
+pub use self::locate::Located;
 use self::progress::Progress;
 use crate::cli::{Attach, HostOptions, Transport};
 use crate::fleet::{AgentId, Fleet};
-use crate::site::slurm;
+use crate::site::slurm::{self, JobId};
 
 pub struct Collector {
     pub fleet: Fleet,
@@ -43,15 +43,21 @@ impl Collector {
         }
     }
 
+    pub fn for_joining(options: &HostOptions) -> Self {
+        Self {
+            lasting: false,
+            ..Self::for_run(options)
+        }
+    }
+
     pub fn for_attach(options: &Attach) -> Result<Self> {
         if options.transport == Transport::Mpi {
             Fleet::check_daemons()?;
         }
         Ok(Self {
-            lasting: false,
             transport: options.transport,
             progress: Progress::on_terminal(),
-            ..Self::for_run(&options.hosts)
+            ..Self::for_joining(&options.hosts)
         })
     }
 
@@ -66,7 +72,13 @@ impl Collector {
     }
 
     fn attach_once(&mut self, options: &Attach) -> Result<Snapshot> {
-        let located = if let Some(id) = &options.slurm {
+        let located = self.search(options.choice(), options.slurm.as_ref())?;
+        self.sample(located, options.look.plan())
+    }
+
+    /// A Slurm job stands in for `choice`.
+    pub fn search(&mut self, choice: JobChoice, slurm: Option<&JobId>) -> Result<Located> {
+        if let Some(id) = slurm {
             let (job, step) = (slurm::job(id)?, id.step);
             let trail = Trail {
                 scope: Scope::Slurm {
@@ -75,20 +87,19 @@ impl Collector {
                 },
                 ..Trail::default()
             };
-            self.follow(trail, Some(job), None)?
-        } else {
-            let has_hosts = self.options.hosts.is_some();
-            match self.find(options.choice())? {
-                Err(SearchError::NoJobs | SearchError::NotMpi { .. }) if has_hosts => {
-                    self.follow(Trail::default(), None, None)?
-                }
-                Err(SearchError::SeveralJobs(_)) if has_hosts && options.pid.is_none() => {
-                    self.follow(Trail::default(), None, None)?
-                }
-                found => self.locate(found.map_err(explain)?)?,
-            }
+            return self.follow(trail, Some(job), None);
+        }
+        let is_named = matches!(choice, JobChoice::Of(_));
+        let found = self.find(choice)?;
+        let is_elsewhere = match found {
+            Err(SearchError::NoJobs | SearchError::NotMpi { .. }) => true,
+            Err(SearchError::SeveralJobs(_)) => !is_named,
+            _ => false,
         };
-        self.sample(located, options.look.plan())
+        match is_elsewhere && self.options.hosts.is_some() {
+            true => self.follow(Trail::default(), None, None),
+            false => self.locate(found.map_err(explain)?),
+        }
     }
 
     fn give_up_mpi(&mut self, why: &str) {
@@ -100,13 +111,10 @@ impl Collector {
 
     /// A script may have started several jobs. The oldest comes first.
     pub fn all_started_by(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
-        let choices = self.choices(pid)?;
-        let look = |choice| {
-            let found = self.find(choice)?.map_err(explain)?;
-            let located = self.locate(found)?;
-            self.sample(located, plan.clone())
-        };
-        let mut results: Vec<_> = choices.into_iter().map(look).collect();
+        let mut results = self.each_job(pid, |collector, found| {
+            let located = collector.locate(found)?;
+            collector.sample(located, plan.clone())
+        })?;
         if results.len() > 1 {
             results.retain(|result| result.as_ref().inspect_err(|e| crate::complain(e)).is_ok());
         }
@@ -117,28 +125,28 @@ impl Collector {
     /// program that were found without the recorder.
     pub fn accompany(&mut self, pid: Pid) -> RankSet {
         let mut unrecorded = RankSet::default();
-        for choice in self.choices(pid).unwrap_or_default() {
-            if let Ok(Ok(found)) = self.find(choice) {
-                unrecorded |= &found.share.unrecorded;
-                if found
-                    .trail
-                    .as_ref()
-                    .is_some_and(|trail| self.is_worth_following(trail))
-                    && let Ok(located) = self.locate(found)
-                {
-                    unrecorded |= &located.whole.unrecorded;
-                }
+        let _ = self.each_job(pid, |collector, found| {
+            unrecorded |= &found.share.unrecorded;
+            if (found.trail.as_ref()).is_some_and(|trail| collector.is_worth_following(trail)) {
+                unrecorded |= &collector.locate(found)?.whole.unrecorded;
             }
-        }
+            Ok(())
+        });
         unrecorded
     }
 
-    fn choices(&mut self, pid: Pid) -> Result<Vec<JobChoice>> {
+    /// An agent knows only the job of its latest search, so several are found one by one.
+    fn each_job<T>(
+        &mut self,
+        pid: Pid,
+        mut work: impl FnMut(&mut Self, Found) -> Result<T>,
+    ) -> Result<Vec<Result<T>>> {
         Ok(match self.find(JobChoice::StartedBy(pid))? {
-            Err(SearchError::SeveralJobs(jobs)) => {
-                jobs.iter().map(|job| JobChoice::Of(job.pid)).collect()
-            }
-            _ => vec![JobChoice::StartedBy(pid)],
+            Err(SearchError::SeveralJobs(jobs)) => Vec::from_iter(jobs.iter().map(|job| {
+                let found = self.find(JobChoice::Of(job.pid))?.map_err(explain)?;
+                work(self, found)
+            })),
+            found => vec![found.map_err(explain).and_then(|found| work(self, found))],
         })
     }
 

@@ -16,11 +16,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, at, bounded, never, select};
 use whyhang_agent::{TOOL_VARIABLE, uplink};
+use whyhang_protocol::debug::Facts;
 use whyhang_protocol::link::{self, HEARTBEAT, Input, Output};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Identity, Request, Rest, Status, same_host};
 
 use self::child::Child;
+use crate::site::Way;
 
 /// An agent speaks every second, however slow its work is.
 const LOCAL_SILENCE: Duration = Duration::from_secs(15);
@@ -46,6 +48,8 @@ struct Agent {
     missed: u32,
     patience: Duration,
     status: Option<Status>,
+    /// How it was started, unless it is ours alone.
+    way: Option<Way>,
 }
 
 type Note = (AgentId, Result<Event, WireError>);
@@ -69,6 +73,8 @@ pub struct Fleet {
     post: Sender<Note>,
     notes: Receiver<Note>,
     next_beat: Instant,
+    /// What debugged ranks have done, in the order in which each agent told it.
+    changes: Vec<(AgentId, Facts)>,
 }
 
 impl Fleet {
@@ -84,6 +90,7 @@ impl Fleet {
             post,
             notes,
             next_beat: Instant::now(),
+            changes: Vec::new(),
         }
     }
 
@@ -121,7 +128,7 @@ impl Fleet {
         Ok(*self.local.insert(id))
     }
 
-    fn admit(&mut self, arrival: Arrival, name: &str, patience: Duration) {
+    fn admit(&mut self, arrival: Arrival, name: &str, patience: Duration) -> &mut Agent {
         let agent = Agent {
             name: name.to_owned(),
             machine: arrival.identity.machine,
@@ -129,8 +136,9 @@ impl Fleet {
             missed: 0,
             patience,
             status: None,
+            way: None,
         };
-        self.agents.insert(arrival.id, agent);
+        self.agents.entry(arrival.id).or_insert(agent)
     }
 
     pub fn is_local(&self, id: AgentId) -> bool {
@@ -143,6 +151,10 @@ impl Fleet {
 
     pub fn name(&self, id: AgentId) -> &str {
         &self.agents[&id].name
+    }
+
+    pub fn way_to(&self, id: AgentId) -> Option<&Way> {
+        self.agents[&id].way.as_ref()
     }
 
     pub fn trouble(&self, id: AgentId) -> Option<&Trouble> {
@@ -237,6 +249,18 @@ impl Fleet {
         None
     }
 
+    /// Takes in what has arrived, without waiting.
+    pub fn catch_up(&mut self) {
+        for note in Vec::from_iter(self.notes.try_iter()) {
+            self.absorb(note);
+        }
+        self.beat();
+    }
+
+    pub fn take_changes(&mut self) -> Vec<(AgentId, Facts)> {
+        std::mem::take(&mut self.changes)
+    }
+
     /// Gives back what is an answer.
     fn absorb(&mut self, (id, event): Note) -> Option<(AgentId, Event)> {
         let agent = self
@@ -247,6 +271,7 @@ impl Fleet {
         match event {
             Ok(Event::Alive) => {}
             Ok(Event::Status(status)) => agent.status = Some(status),
+            Ok(Event::Changed(facts)) => self.changes.push((id, facts)),
             Ok(event) => return Some((id, event)),
             Err(WireError::Closed) => {
                 self.lose(id, "its agent was killed or crashed".into(), false)

@@ -43,6 +43,7 @@ struct Wanted<'a> {
 }
 
 struct Attempt {
+    way: Way,
     hosts: Vec<usize>,
     started: Instant,
     child: Option<Child>,
@@ -243,6 +244,7 @@ impl Round<'_> {
             .ok()
             .unzip();
         self.attempts.push(Attempt {
+            way: way.clone(),
             hosts,
             started,
             child,
@@ -271,7 +273,7 @@ impl Round<'_> {
         host.agent = Some(living.unwrap_or(arrival.id));
         if living.is_none() {
             attempt.used.push(index);
-            fleet.admit(arrival, host.name, fleet.patience);
+            fleet.admit(arrival, host.name, fleet.patience).way = Some(attempt.way.clone());
         }
         self.latest_progress = Instant::now();
         arrived();

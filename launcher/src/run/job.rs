@@ -59,11 +59,14 @@ impl Job {
         signals: &Signals,
         limits: Limits,
         variables: Vec<(&str, OsString)>,
+        has_input: bool,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("give the job's command line")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(variables).process_group(0);
-        if terminal::is_input() {
+        if !has_input {
+            command.stdin(Stdio::null());
+        } else if terminal::is_input() {
             command.stdin(Stdio::piped());
         }
         signals.restore_in(&mut command);
@@ -116,6 +119,10 @@ impl Job {
         }
     }
 
+    pub fn take_terminal_back(&self) {
+        terminal::hand_over(self.pid, getpgrp());
+    }
+
     /// What a terminal sends goes to the whole group, as it would without whyhang. The rest goes
     /// to the launcher alone, which passes it on: twice would mean two checkpoints.
     pub fn forward(&self, signal: Signal) {
@@ -139,13 +146,19 @@ impl Job {
     }
 
     /// Asks the launcher to end the job, then kills whatever of it is left.
-    pub fn end(mut self) {
+    pub fn end(self) {
+        self.end_with(|| ());
+    }
+
+    /// `meanwhile` is called once the launcher has been asked.
+    pub fn end_with(mut self, meanwhile: impl FnOnce()) {
         // Ranks lead their own groups or sessions, and lose their parent when it exits.
         let mut members = descendants(self.pid.as_raw());
         self.forward(Signal::SIGTERM);
         if members.iter().any(|member| member.state == 'T') {
             self.forward(Signal::SIGCONT);
         }
+        meanwhile();
         let is_alive = |member: &Stat| {
             let now = Process::new(member.pid).and_then(|process| process.stat());
             now.is_ok_and(|now| {

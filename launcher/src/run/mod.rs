@@ -4,10 +4,11 @@ mod alerts;
 mod command;
 mod exports;
 mod forwarding;
-mod job;
+pub mod job;
 mod observer;
+pub mod preparation;
 mod recorder;
-mod signals;
+pub mod signals;
 mod terminal;
 
 use std::collections::VecDeque;
@@ -22,10 +23,9 @@ use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
-use self::forwarding::Forwarding;
-use self::job::{Change, Ending, Job, Limits};
+use self::job::{Change, Ending, Job};
 use self::observer::{Look, Observer};
-use self::recorder::Recorder;
+use self::preparation::Preparation;
 use self::signals::Signals;
 use crate::collect::Collector;
 use crate::output::{Output, Stream};
@@ -68,36 +68,34 @@ struct Supervisor<'a> {
 
 pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Error)?;
-    command::check(&options.command)?;
     let signals = Signals::intercept()?;
-    let limits = Limits::inherited();
     let mut collector = Collector::for_run(&options.hosts);
-    let recorder = (!options.no_recorder).then(|| Recorder::install(&mut collector, options));
-    let recorder = (recorder.transpose())
-        .context("cannot set up the recorder (--no-recorder runs without it)")?;
-    let (mut words, mut variables) = (options.command.clone(), Vec::new());
-    if options.look.gpu {
-        let is_named = |name: &str| command::mentions(&words, name);
-        variables.extend(
-            [
-                gpu::amd::variables(is_named),
-                gpu::nvidia::variables(is_named),
-            ]
-            .concat(),
-        );
-    }
-    if let Some(recorder) = &recorder {
-        recorder.add_variables(options.strict, &words, &mut variables);
-    }
-    if !variables.is_empty() {
-        let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
-        let forwarding = Forwarding::for_command(&words);
-        exports::pass_on(&mut words, &mut variables);
-        variables.extend(forwarding.iter().flat_map(|lists| lists.of(&names)));
-    }
-    let run = recorder.as_ref().map(|recorder| recorder.run.clone());
-    let observer = Observer::start(collector, run, options)?;
-    let job = Job::start(&words, &signals, limits, variables)?;
+    let preparation = Preparation::new(&mut collector, options, &[])?;
+    let observer = Observer::start(collector, preparation.run.clone(), options)?;
+    let job = preparation.start(&signals, true)?;
+    supervise(options, output, observer, job, &signals)
+}
+
+/// Sees a job to its end that a debugger has started and let go.
+pub fn take_over(
+    options: &cli::Run,
+    collector: Collector,
+    run: String,
+    job: Job,
+    signals: &Signals,
+) -> Result<ExitCode> {
+    let output = Output::new(&options.report, None, Stream::Error)?;
+    let observer = Observer::start(collector, Some(run), options)?;
+    supervise(options, output, observer, job, signals)
+}
+
+fn supervise(
+    options: &cli::Run,
+    output: Output,
+    observer: Observer,
+    job: Job,
+    signals: &Signals,
+) -> Result<ExitCode> {
     observer.follow(job.pid());
     let mut alerts = observer.alerts.clone();
     let mut state = Supervisor {

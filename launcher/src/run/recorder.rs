@@ -11,7 +11,7 @@ use whyhang_agent::cache_folder;
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
 
-use super::forwarding::{Forwarding, Variable, joined};
+use super::forwarding::{Variable, joined};
 use super::{command, exports};
 use crate::collect::Collector;
 use crate::fleet::Fleet;
@@ -32,7 +32,11 @@ const SHARED: [&str; 2] = ["LD_PRELOAD", "ASAN_OPTIONS"];
 
 impl Recorder {
     /// Starts agents on the hosts that can be known now, and has them install it.
-    pub fn install(collector: &mut Collector, options: &cli::Run) -> Result<Self> {
+    pub fn install(
+        collector: &mut Collector,
+        options: &cli::Run,
+        can_forward: bool,
+    ) -> Result<Self> {
         ensure!(
             !exports::is_set_by_script(&options.command, &SHARED),
             "the script gives srun's --export a value for LD_PRELOAD or ASAN_OPTIONS, which ours \
@@ -49,9 +53,7 @@ impl Recorder {
             .or_else(|| Some(mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
         let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
-        let cannot_forward = Forwarding::for_command(&options.command).is_none()
-            && job.is_none()
-            && (has_others || options.strict);
+        let cannot_forward = !can_forward && job.is_none() && (has_others || options.strict);
         let agents_come_late = hosts.is_empty();
         let ways = collector.ways(&job.map(|job| job.ids).unwrap_or_default(), mpirun);
         let fleet = &mut collector.fleet;

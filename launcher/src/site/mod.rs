@@ -3,6 +3,6 @@
 pub mod hosts;
 pub mod mpirun;
 pub mod slurm;
-mod way;
+pub mod way;
 
 pub use way::{Way, must_end_by_itself, tool};

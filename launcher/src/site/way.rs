@@ -106,6 +106,33 @@ impl Way {
         Some(command)
     }
 
+    /// A command that runs `words` on `host` for the user to talk to, if this way has one.
+    pub fn for_user(&self, host: &str, words: &[&str], has_terminal: bool) -> Option<Command> {
+        let mut command;
+        match self {
+            Self::Step(job) | Self::Steps(job) => {
+                command = srun(*job, &[host], "none");
+                command
+                    .arg(if has_terminal {
+                        "--pty"
+                    } else {
+                        "--unbuffered"
+                    })
+                    .args(words);
+            }
+            Self::Shell(shell) => {
+                command = tool(shell.first()?);
+                command.args(&shell[1..]);
+                command.args((has_terminal && shell[0].ends_with("ssh")).then_some("-tt"));
+                command
+                    .arg(host)
+                    .arg(shlex::try_join(words.iter().copied()).ok()?);
+            }
+            Self::Mpirun(_) => return None,
+        }
+        Some(command)
+    }
+
     pub fn is_for_all(&self) -> bool {
         matches!(self, Self::Step(_) | Self::Mpirun(_))
     }
@@ -167,6 +194,28 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
     tool_with(program, std::env::vars_os())
 }
 
+/// A command that shares whyhang's terminal, and ends when whyhang does.
+pub fn companion(words: &[&str]) -> Command {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]);
+    tie_to_us(&mut command, Some(Signal::SIGTERM), false);
+    command
+}
+
+fn tie_to_us(command: &mut Command, last_signal: Option<Signal>, leaves_terminal: bool) {
+    #[allow(unsafe_code)]
+    // SAFETY: the closure only makes system calls that are async-signal-safe.
+    unsafe {
+        command.pre_exec(move || {
+            if leaves_terminal {
+                nix::unistd::setsid()?;
+            }
+            nix::sys::prctl::set_pdeathsig(last_signal)?;
+            Ok(SigSet::empty().thread_set_mask()?)
+        });
+    }
+}
+
 pub(super) fn tool_with(
     program: impl AsRef<OsStr>,
     environment: impl IntoIterator<Item = (OsString, OsString)>,
@@ -181,15 +230,7 @@ pub(super) fn tool_with(
         .env_clear()
         .envs(environment.into_iter().filter(is_harmless));
     command.env(TOOL_VARIABLE, "1");
-    #[allow(unsafe_code)]
-    // SAFETY: the closure only makes system calls that are async-signal-safe.
-    unsafe {
-        command.pre_exec(move || {
-            nix::unistd::setsid()?;
-            nix::sys::prctl::set_pdeathsig(last_signal)?;
-            Ok(SigSet::empty().thread_set_mask()?)
-        });
-    }
+    tie_to_us(&mut command, last_signal, true);
     command
 }
 

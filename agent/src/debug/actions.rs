@@ -1,0 +1,256 @@
+//! What each action of the user's does to one rank, whose threads are all stopped meanwhile.
+
+use whyhang_protocol::debug::{
+    Action, Cause, Ending, Fact, FrameChoice, Locking, NameKind, Pace, Spot,
+};
+
+use super::places;
+use super::rank::{Mode, Traced};
+use super::stride::{Progress, Stride};
+use super::thread::Thread;
+use crate::process::task::Stat;
+use crate::values::{self, Expression, Outcome, Store, Variables};
+
+const MAX_NAMES: usize = 1000;
+const LISTED_LINES: u32 = 10;
+const MAX_LISTED_LINES: u32 = 10_000;
+
+impl Traced {
+    pub fn act(&mut self, action: &Action) -> Outcome<Vec<Fact>> {
+        let amended = |numbers: Vec<u32>| numbers.into_iter().map(Fact::Amended).collect();
+        let done = |()| vec![Fact::Done];
+        match action {
+            Action::Set(definition) => Ok(vec![self.set_trigger(definition)?]),
+            Action::Amend(numbers, amendment) => self.amend(numbers, amendment).map(amended),
+            Action::Clear(spot) => self.clear(spot).map(amended),
+            Action::Breakpoints => Ok(self.breakpoints()),
+            &Action::Resume(pace, locking) => self.resume(pace, locking).map(done),
+            Action::Interrupt => {
+                self.wanted_stop = self.is_running().then_some(Cause::Interrupt);
+                Ok(done(()))
+            }
+            &Action::Thread(number) => Ok(vec![self.choose_thread(number)?]),
+            &Action::Frame(choice) => Ok(vec![self.choose_frame(choice)?]),
+            Action::Print(text) => {
+                let (frames, chosen) = self.chosen_frame()?;
+                let expression = Expression::parse(text)?;
+                let value = frames.evaluate(chosen, |context| expression.value(context))?;
+                let (order, name) = (0, String::new());
+                Ok(vec![Fact::Value { order, name, value }])
+            }
+            Action::Assign(text) => self.assign(text).map(done),
+            Action::Locals => self.variables(Variables::Locals),
+            Action::Arguments => self.variables(Variables::Arguments),
+            Action::List(spot, lines) => Ok(vec![self.list(spot, *lines)?]),
+            Action::Threads => Ok(self
+                .stopped_threads()
+                .map(|it| self.describe_thread(it))
+                .collect()),
+            Action::Processes => Ok(vec![self.describe_process()]),
+            Action::Names(kind, begun) => {
+                let mut names = self.names(*kind, begun)?;
+                names.retain(|name| name.starts_with(begun));
+                Ok(names.into_iter().take(MAX_NAMES).map(Fact::Name).collect())
+            }
+            Action::Lend => {
+                self.check_held()?;
+                self.lend();
+                Ok(vec![self.describe_process()])
+            }
+            Action::Reclaim => {
+                self.reclaim();
+                Ok(done(()))
+            }
+        }
+    }
+
+    /// A rank that runs already goes on with its step, unless it is told to continue.
+    fn resume(&mut self, pace: Pace, locking: Locking) -> Outcome<()> {
+        if self.is_running() {
+            if pace == Pace::Continue {
+                (self.stride, self.locking) = (None, locking);
+            }
+            return Ok(());
+        }
+        if pace != Pace::Continue {
+            let (frames, _) = self.chosen_frame()?;
+            let (stride, progress) = Stride::begin(self.current, pace, &frames, self.chosen)?;
+            if let Progress::Done(outcome) = progress {
+                self.hold(outcome);
+                return Ok(());
+            }
+            self.stride = Some(stride);
+            let pc = frames.stack[0].registers.pc();
+            // A thread that is owed a fault must be given it, and not stepped into it again.
+            if let Some(thread) = self
+                .thread_mut(self.current)
+                .filter(|it| it.signals.is_empty())
+            {
+                thread.passes = Some(pc);
+            }
+        }
+        self.locking = locking;
+        self.start();
+        Ok(())
+    }
+
+    fn choose_thread(&mut self, number: Option<u32>) -> Outcome<Fact> {
+        self.check_held()?;
+        let is_meant = |it: &&Thread| number.map_or(it.tid == self.current, |n| n == it.number);
+        let thread = self.stopped_threads().find(is_meant);
+        let tid = thread
+            .ok_or("There is no such thread. `info threads` lists them.")?
+            .tid;
+        if tid != self.current {
+            (self.current, self.chosen) = (tid, None);
+        }
+        Ok(self
+            .thread(tid)
+            .map_or(Fact::Done, |it| self.describe_thread(it)))
+    }
+
+    fn describe_thread(&self, thread: &Thread) -> Fact {
+        let stat = Stat::read(&format!("/proc/{}/task/{}/stat", thread.pid, thread.tid));
+        Fact::Thread {
+            number: thread.number,
+            is_current: thread.tid == self.current,
+            name: stat.map(|stat| stat.name).unwrap_or_default(),
+            standing: (self.frames(thread.tid))
+                .map_or_else(Default::default, |it| it.standing(false)),
+        }
+    }
+
+    fn describe_process(&self) -> Fact {
+        let (pid, host) = (
+            self.process.pid,
+            nix::unistd::gethostname().unwrap_or_default(),
+        );
+        let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+        Fact::Process {
+            host: host.to_string_lossy().into_owned(),
+            pid,
+            program: program.display().to_string(),
+        }
+    }
+
+    fn choose_frame(&mut self, choice: FrameChoice) -> Outcome<Fact> {
+        let (frames, chosen) = self.chosen_frame()?;
+        let last = frames.shown.len().saturating_sub(1);
+        let number = match choice {
+            FrameChoice::Number(number) if number as usize > last => {
+                return Err(format!("The frames are numbered from 0 to {last}."));
+            }
+            FrameChoice::Number(number) => number as usize,
+            FrameChoice::Outward(1..) if chosen == last => {
+                return Err("This is the outermost frame; `down` leads back.".to_owned());
+            }
+            FrameChoice::Outward(..=-1) if chosen == 0 => {
+                return Err("This is the innermost frame; `up` leads to its caller.".to_owned());
+            }
+            FrameChoice::Outward(count) => chosen.saturating_add_signed(count as isize).min(last),
+        };
+        if choice != FrameChoice::Outward(0) {
+            self.chosen = Some(number);
+        }
+        Ok(Fact::Frame {
+            number: number as u32,
+            site: frames.site(number),
+        })
+    }
+
+    fn variables(&self, which: Variables) -> Outcome<Vec<Fact>> {
+        let (frames, chosen) = self.chosen_frame()?;
+        let all = frames.evaluate(chosen, |context| values::variables(which, context))?;
+        let fact = |((name, value), order)| Fact::Value { order, name, value };
+        let facts = Vec::from_iter(all.into_iter().zip(0..).map(fact));
+        Ok(if facts.is_empty() {
+            vec![Fact::Done]
+        } else {
+            facts
+        })
+    }
+
+    fn names(&self, kind: NameKind, begun: &str) -> Outcome<Vec<String>> {
+        if kind == NameKind::Function {
+            return Ok(places::function_names(&self.space, begun));
+        }
+        let facts = [
+            self.variables(Variables::Locals)?,
+            self.variables(Variables::Arguments)?,
+        ];
+        let names = facts.into_iter().flatten().filter_map(|fact| match fact {
+            Fact::Value { name, .. } => Some(name),
+            _ => None,
+        });
+        Ok(names.collect())
+    }
+
+    fn assign(&mut self, text: &str) -> Outcome<()> {
+        let (frames, chosen) = self.chosen_frame()?;
+        let expression = Expression::parse(text)?;
+        for store in frames.evaluate(chosen, |context| expression.assignment(context))? {
+            let stored = match store {
+                Store::Memory { address, bytes } => self.patches.write(address, &bytes).ok(),
+                Store::Register { number, bytes } => self
+                    .thread(self.current)
+                    .and_then(|it| it.store(number, &bytes)),
+            };
+            stored
+                .ok_or("The place of the left side cannot be written. Check it with `print &`.")?;
+        }
+        Ok(())
+    }
+
+    fn list(&self, spot: &Spot, lines: Option<(u32, u32)>) -> Outcome<Fact> {
+        let unknown =
+            || format!("No loaded code has lines for `{spot}`. Check the name, and build with -g.");
+        let (binary, path, middle) = match self.complete(spot)? {
+            Spot::Line { file, line } => {
+                let found = file.and_then(|file| places::source_file(&self.space, &file));
+                found.map(|(binary, path)| (binary, path, line))
+            }
+            spot => self
+                .atlas
+                .locate(&self.space, &spot)
+                .into_iter()
+                .find_map(|located| {
+                    let source = self.atlas.site_of(&located).source?;
+                    Some((located.place.binary, source.path, source.line))
+                }),
+        }
+        .ok_or_else(unknown)?;
+        let text = self.atlas.sources.file(&binary, &path).ok_or_else(|| {
+            format!(
+                "{path} cannot be read, or has changed since the build. Restore it, or rebuild."
+            )
+        })?;
+        let start = middle.saturating_sub(LISTED_LINES / 2).max(1);
+        let (first, last) = lines.unwrap_or((start, start.saturating_add(LISTED_LINES - 1)));
+        let count = last.saturating_sub(first).min(MAX_LISTED_LINES) + 1;
+        let rest = text
+            .get(first.saturating_sub(1) as usize..)
+            .filter(|rest| !rest.is_empty());
+        let rest = rest.ok_or_else(|| format!("{path} has only {} lines.", text.len()))?;
+        Ok(Fact::Source {
+            first: first.max(1),
+            lines: rest.iter().take(count as usize).cloned().collect(),
+            path,
+        })
+    }
+
+    fn reclaim(&mut self) {
+        if !matches!(self.mode, Mode::Lent) {
+            return;
+        }
+        match self.seize() {
+            Ok(()) => self.wanted_stop = Some(Cause::Interrupt),
+            Err(gap) => {
+                self.end_group_stop();
+                self.set_mode(Mode::Gone(Ending::Lost(format!(
+                    "{}. {}",
+                    gap.why, gap.remedy
+                ))));
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The breakpoint instructions in one process's memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use whyhang_protocol::Pid;
+
+const INT3: u8 = 0xcc;
+
+pub struct Patches {
+    /// Unlike `process_vm_writev`, it writes to code too.
+    memory: File,
+    originals: BTreeMap<u64, u8>,
+}
+
+impl Patches {
+    pub fn new(tid: Pid) -> io::Result<Self> {
+        Ok(Self {
+            memory: open(tid)?,
+            originals: BTreeMap::new(),
+        })
+    }
+
+    pub fn has(&self, address: u64) -> bool {
+        self.originals.contains_key(&address)
+    }
+
+    /// Afterwards, just these addresses have one.
+    pub fn keep(&mut self, wanted: &BTreeSet<u64>) {
+        for (address, original) in self.originals.extract_if(.., |at, _| !wanted.contains(at)) {
+            restore(&self.memory, address, original);
+        }
+        for &address in wanted {
+            let mut original = [0];
+            if !self.has(address)
+                && self.memory.read_exact_at(&mut original, address).is_ok()
+                && self.write(address, &[INT3]).is_ok()
+            {
+                self.originals.insert(address, original[0]);
+            }
+        }
+    }
+
+    pub fn remove_all(&mut self) {
+        self.keep(&BTreeSet::new());
+    }
+
+    /// For a library that was unloaded: what lies there now is not ours to write.
+    pub fn forget(&mut self, is_gone: impl Fn(u64) -> bool) {
+        self.originals.retain(|&address, _| !is_gone(address));
+    }
+
+    /// A child of `fork` has a copy of them all, and nobody to catch its traps.
+    pub fn remove_from(&self, child: Pid) {
+        if let Ok(memory) = open(child) {
+            (self.originals.iter()).for_each(|(&at, &original)| restore(&memory, at, original));
+        }
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.memory.write_all_at(bytes, address)
+    }
+}
+
+fn open(tid: Pid) -> io::Result<File> {
+    (File::options().read(true).write(true)).open(format!("/proc/{tid}/mem"))
+}
+
+/// It fails only where the memory is gone.
+fn restore(memory: &File, address: u64, original: u8) {
+    let mut now = [0];
+    if memory.read_exact_at(&mut now, address).is_ok() && now == [INT3] {
+        let _ = memory.write_all_at(&[original], address);
+    }
+}

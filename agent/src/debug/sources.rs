@@ -1,0 +1,45 @@
+//! The text of source files, where it can be trusted to be what was compiled.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use whyhang_protocol::SourceLine;
+
+use crate::binary::Binary;
+use crate::patience::{self, READ_LIMIT};
+use crate::symbols::excerpts::{self, Origin};
+
+const MAX_LINE_CHARS: usize = 500;
+
+#[derive(Default)]
+pub struct Sources {
+    files: RefCell<HashMap<String, Option<Rc<[String]>>>>,
+    /// The user whose job this is.
+    pub owner: Cell<Option<u32>>,
+}
+
+impl Sources {
+    pub fn file(&self, binary: &Binary, path: &str) -> Option<Rc<[String]>> {
+        let read = || {
+            let (path, origin, owner) = (PathBuf::from(path), Origin::of(binary), self.owner.get());
+            let read = move || excerpts::read_source(&path, &origin, owner);
+            let bytes = patience::run(READ_LIMIT, read)??;
+            let shorten = |line: &str| line.chars().take(MAX_LINE_CHARS).collect();
+            Some(
+                String::from_utf8_lossy(&bytes)
+                    .lines()
+                    .map(shorten)
+                    .collect(),
+            )
+        };
+        let mut files = self.files.borrow_mut();
+        files.entry(path.to_owned()).or_insert_with(read).clone()
+    }
+
+    pub fn line(&self, binary: &Binary, line: &SourceLine) -> Option<String> {
+        let index = line.line.checked_sub(1)? as usize;
+        self.file(binary, &line.path)?.get(index).cloned()
+    }
+}

@@ -1,0 +1,62 @@
+//! What a front end can ask of a session, and what it hears back.
+
+use whyhang_protocol::debug::{Action, Facts, Pace, Spot, Trigger};
+use whyhang_protocol::{Rank, RankSet, Snapshot};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// None is all ranks.
+    Focus(Option<RankSet>),
+    ShowFocus,
+    Set {
+        trigger: Trigger,
+        condition: Option<String>,
+        is_temporary: bool,
+    },
+    /// So many times.
+    Resume(Pace, u32),
+    /// One that needs nothing of the session but its focus.
+    Act(Action),
+    /// The lines after those that were listed last.
+    ListMore,
+    Look(View),
+    /// None asks for the setting.
+    Locking(Option<Lock>),
+    /// With further arguments for gdb.
+    Gdb(Rank, Vec<String>),
+    Detach,
+    Kill,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum View {
+    Stacks { is_full: bool },
+    Queues,
+    Diagnosis,
+}
+
+/// When only the current thread of a rank runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lock {
+    Off,
+    On,
+    Step,
+}
+
+pub enum Notice<'a> {
+    /// Ranks have stopped or ended.
+    News(&'a Facts),
+    Answer(&'a Action, &'a Facts),
+    Look(View, &'a Snapshot),
+    /// These ranks were left running, since they stay blocked in MPI.
+    Blocked(&'a RankSet, &'a Snapshot),
+    Message(&'a str),
+}
+
+pub type Listener = Box<dyn FnMut(Notice)>;
+
+impl Command {
+    pub fn list(spot: Spot, lines: Option<(u32, u32)>) -> Self {
+        Self::Act(Action::List(spot, lines))
+    }
+}

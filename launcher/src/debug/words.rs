@@ -1,0 +1,114 @@
+//! The prompt's commands by name, with their help.
+
+pub struct Word {
+    pub name: &'static str,
+    /// These win over other names that begin alike.
+    pub aliases: &'static [&'static str],
+    pub usage: &'static str,
+    pub help: &'static str,
+}
+
+const fn word(
+    name: &'static str,
+    aliases: &'static [&'static str],
+    usage: &'static str,
+    help: &'static str,
+) -> Word {
+    Word {
+        name,
+        aliases,
+        usage,
+        help,
+    }
+}
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Word] = &[
+    word("focus", &[], "[RANKS|all]", "choose the ranks that commands act on, such as 0-3,7"),
+    word("thread", &["t"], "[N]", "choose a thread in each rank"),
+    word("frame", &["f"], "[N]", "choose a frame; all of an MPI call is one frame"),
+    word("up", &[], "[N]", "choose the caller's frame"),
+    word("down", &[], "[N]", "choose the callee's frame"),
+    word("break", &["b", "br"], "[FUNCTION|FILE:LINE|LINE] [if EXPR]", "stop there, in every thread"),
+    word("tbreak", &[], "[FUNCTION|FILE:LINE|LINE] [if EXPR]", "stop there once in each rank"),
+    word("watch", &[], "EXPR [if EXPR]", "stop when the value changes"),
+    word("condition", &[], "N [EXPR]", "change or remove a breakpoint's condition"),
+    word("delete", &["d"], "[N]...", "delete these breakpoints, or all"),
+    word("clear", &[], "[FUNCTION|FILE:LINE|LINE]", "delete the breakpoints there"),
+    word("disable", &["dis"], "[N]...", "keep these breakpoints, or all, from stopping"),
+    word("enable", &["en"], "[N]...", "let them stop again"),
+    word("continue", &["c", "cont", "run", "r"], "", "run until all have stopped, ended or stay blocked in MPI"),
+    word("next", &["n"], "[N]", "run to the next line"),
+    word("step", &["s"], "[N]", "run to the next line, also in a function that is called"),
+    word("stepi", &["si"], "[N]", "run one instruction"),
+    word("finish", &["fin"], "", "run until the frame returns, and show its value"),
+    word("interrupt", &[], "", "stop the ranks that still run, as Ctrl-C does"),
+    word("print", &["p", "inspect"], "[/x] EXPR", "show a value, with the ranks grouped by it; $rank is the rank"),
+    word("set", &[], "var EXPR = EXPR | scheduler-locking on|step|off", "assign, or run only the chosen thread"),
+    word("list", &["l"], "[FUNCTION|FILE:LINE|LINE[,LINE]]", "show source lines"),
+    word("backtrace", &["bt", "where"], "[full]", "show the merged stacks; full adds MPI's own frames and threads"),
+    word("queues", &[], "", "show the message queues"),
+    word("why", &[], "", "diagnose the whole job"),
+    word("info", &["i"], "break|locals|args|threads|inferiors", "list these"),
+    word("show", &[], "scheduler-locking", "show a setting"),
+    word("gdb", &[], "RANK [ARGUMENT]...", "hand one stopped rank to gdb, and take it back"),
+    word("detach", &[], "", "remove all breakpoints and let the whole job run on"),
+    word("kill", &["k"], "", "end the whole job"),
+    word("quit", &["q", "exit"], "", "leave; a job that was started here ends, another runs on"),
+    word("source", &[], "FILE", "run the commands in a file"),
+    word("echo", &[], "TEXT", "print the text"),
+    word("help", &["h"], "[COMMAND]", "show this"),
+];
+
+#[rustfmt::skip]
+pub const TOPICS: &[Word] = &[
+    word("breakpoints", &["b", "watchpoints"], "", "with their ranks and hits"),
+    word("locals", &[], "", "the local variables"),
+    word("args", &[], "", "the arguments"),
+    word("threads", &[], "", "and where they stand"),
+    word("inferiors", &[], "", "the ranks' hosts and processes"),
+];
+
+/// The word that `typed` is, or is the only beginning of. `kind` is how a message names them all.
+pub fn find(words: &'static [Word], typed: &str, kind: &str) -> Result<&'static Word, String> {
+    let typed = typed.to_lowercase();
+    let exact = (words.iter()).find(|it| it.name == typed || it.aliases.contains(&typed.as_str()));
+    let begun = Vec::from_iter(words.iter().filter(|it| it.name.starts_with(&typed)));
+    match (exact, &begun[..]) {
+        (Some(word), _) | (_, &[word]) => Ok(word),
+        (_, []) => Err(format!("There is no {kind} `{typed}`. `help` lists them.")),
+        _ => {
+            let names = Vec::from_iter(begun.iter().map(|word| word.name));
+            Err(format!("Say which {kind}: {}.", names.join(", ")))
+        }
+    }
+}
+
+pub fn help(about: &str) -> Result<String, String> {
+    if about.is_empty() {
+        let lines = COMMANDS
+            .iter()
+            .map(|it| format!("  {:<10} {}\n", it.name, it.help));
+        let list: String = lines.collect();
+        return Ok(format!(
+            "Commands act on the ranks in focus.\n{list}`help COMMAND` shows its arguments."
+        ));
+    }
+    let word = find(
+        COMMANDS,
+        about.split(' ').next().unwrap_or(about),
+        "command",
+    )?;
+    let mut text = format!("{} {}\n  {}", word.name, word.usage, word.help);
+    if !word.aliases.is_empty() {
+        text += &format!("\n  also: {}", word.aliases.join(", "));
+    }
+    if word.name == "info" {
+        text.extend(
+            TOPICS
+                .iter()
+                .map(|it| format!("\n  {:<12} {}", it.name, it.help)),
+        );
+    }
+    Ok(text)
+}

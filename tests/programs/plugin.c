@@ -1,0 +1,3 @@
+int plugged(int value) {
+  return value + 100; /* in the plugin */
+}
