@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pid, Plan, RankSet, SourceLine, Value};
+use crate::debug_gpu::Question;
+use crate::{GpuTable, Pid, Plan, RankSet, SourceLine, Value, WaveId};
 
 /// Each but `Look` is answered by one [`Event::Answered`](crate::Event::Answered). When a rank
 /// comes, stops, runs or ends, an [`Event::Changed`](crate::Event::Changed) says so.
@@ -63,6 +64,7 @@ pub enum Action {
     List(Spot, Option<(u32, u32)>),
     Threads,
     Processes,
+    Gpu(Question),
     /// Those that begin so.
     Names(NameKind, String),
     /// Stops tracing a rank and leaves it stopped, for another debugger.
@@ -178,6 +180,20 @@ pub enum Fact {
         name: String,
         value: Value,
     },
+    /// A thread on a GPU.
+    Wave {
+        number: u32,
+        id: WaveId,
+        is_current: bool,
+        standing: Standing,
+    },
+    Table {
+        table: GpuTable,
+        /// The id of the row that the current wave belongs to.
+        current: Option<u64>,
+    },
+    /// Sentences that name no rank.
+    Note(String),
     /// The action was carried out, and there is nothing to show.
     Done,
     /// Why the action was not carried out, as a sentence that names no rank.
@@ -206,6 +222,8 @@ pub enum Cause {
     Signal(String),
     /// The only thread that was let run.
     ThreadEnded,
+    /// Why the rank's waves have been let go.
+    GpuLost(String),
 }
 
 /// Where a thread stands.

@@ -42,7 +42,7 @@ pub enum WaveState {
 }
 
 /// In the words of the vendor's own debugger.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GpuTable {
     /// The tables of a rank are shown in this order.
     pub order: u8,

@@ -4,6 +4,7 @@ mod calls;
 mod code;
 mod consistency;
 pub mod debug;
+pub mod debug_gpu;
 pub mod file;
 mod fold;
 mod gap;

@@ -19,8 +19,14 @@ impl Traced {
     pub fn act(&mut self, action: &Action) -> Outcome<Vec<Fact>> {
         let amended = |numbers: Vec<u32>| numbers.into_iter().map(Fact::Amended).collect();
         let done = |()| vec![Fact::Done];
+        if let Some(outcome) = self.act_on_waves(action) {
+            return outcome;
+        }
         match action {
-            Action::Set(definition) => Ok(vec![self.set_trigger(definition)?]),
+            Action::Set(definition) => {
+                let fact = self.set_trigger(definition)?;
+                Ok([fact].into_iter().chain(self.note_on_gpu()).collect())
+            }
             Action::Amend(numbers, amendment) => self.amend(numbers, amendment).map(amended),
             Action::Clear(spot) => self.clear(spot).map(amended),
             Action::Breakpoints => Ok(self.breakpoints()),
@@ -42,10 +48,12 @@ impl Traced {
             Action::Locals => self.variables(Variables::Locals),
             Action::Arguments => self.variables(Variables::Arguments),
             Action::List(spot, lines) => Ok(vec![self.list(spot, *lines)?]),
-            Action::Threads => Ok(self
-                .stopped_threads()
-                .map(|it| self.describe_thread(it))
-                .collect()),
+            Action::Threads => {
+                let waves = self.describe_waves();
+                let threads = self.stopped_threads().map(|it| self.describe_thread(it));
+                Ok(threads.chain(waves).collect())
+            }
+            Action::Gpu(question) => self.answer(question),
             Action::Processes => Ok(vec![self.describe_process()]),
             Action::Names(kind, begun) => {
                 let mut names = self.names(*kind, begun)?;
@@ -54,8 +62,9 @@ impl Traced {
             }
             Action::Lend => {
                 self.check_held()?;
+                let note = self.lend_waves();
                 self.lend();
-                Ok(vec![self.describe_process()])
+                Ok([self.describe_process()].into_iter().chain(note).collect())
             }
             Action::Reclaim => {
                 self.reclaim();
@@ -66,6 +75,9 @@ impl Traced {
 
     /// A rank that runs already goes on with its step, unless it is told to continue.
     fn resume(&mut self, pace: Pace, locking: Locking) -> Outcome<()> {
+        if self.resume_waves(pace, locking)? {
+            return Ok(());
+        }
         if self.is_running() {
             if pace == Pace::Continue {
                 (self.stride, self.locking) = (None, locking);
@@ -101,6 +113,7 @@ impl Traced {
         let tid = thread
             .ok_or("There is no such thread. `info threads` lists them.")?
             .tid;
+        self.leave_wave();
         if tid != self.current {
             (self.current, self.chosen) = (tid, None);
         }
@@ -113,7 +126,7 @@ impl Traced {
         let stat = Stat::read(&format!("/proc/{}/task/{}/stat", thread.pid, thread.tid));
         Fact::Thread {
             number: thread.number,
-            is_current: thread.tid == self.current,
+            is_current: thread.tid == self.current && !self.waves.is_current(),
             name: stat.map(|stat| stat.name).unwrap_or_default(),
             standing: (self.frames(thread.tid))
                 .map_or_else(Default::default, |it| it.standing(false)),
@@ -135,7 +148,21 @@ impl Traced {
 
     fn choose_frame(&mut self, choice: FrameChoice) -> Outcome<Fact> {
         let (frames, chosen) = self.chosen_frame()?;
-        let last = frames.shown.len().saturating_sub(1);
+        let number = self.move_among(frames.shown.len(), chosen, choice)?;
+        Ok(Fact::Frame {
+            number: number as u32,
+            site: frames.site(number),
+        })
+    }
+
+    /// Chooses one of `count` frames, and gives its number.
+    pub fn move_among(
+        &mut self,
+        count: usize,
+        chosen: usize,
+        choice: FrameChoice,
+    ) -> Outcome<usize> {
+        let last = count.saturating_sub(1);
         let number = match choice {
             FrameChoice::Number(number) if number as usize > last => {
                 return Err(format!("The frames are numbered from 0 to {last}."));
@@ -152,10 +179,7 @@ impl Traced {
         if choice != FrameChoice::Outward(0) {
             self.chosen = Some(number);
         }
-        Ok(Fact::Frame {
-            number: number as u32,
-            site: frames.site(number),
-        })
+        Ok(number)
     }
 
     fn variables(&self, which: Variables) -> Outcome<Vec<Fact>> {
@@ -201,22 +225,20 @@ impl Traced {
         Ok(())
     }
 
-    fn list(&self, spot: &Spot, lines: Option<(u32, u32)>) -> Outcome<Fact> {
+    fn list(&mut self, spot: &Spot, lines: Option<(u32, u32)>) -> Outcome<Fact> {
         let unknown =
             || format!("No loaded code has lines for `{spot}`. Check the name, and build with -g.");
         let (binary, path, middle) = match self.complete(spot)? {
             Spot::Line { file, line } => {
-                let found = file.and_then(|file| places::source_file(&self.space, &file));
+                let found = file.and_then(|file| {
+                    places::source_file(&self.space, &file).or_else(|| self.kernel_source(&file))
+                });
                 found.map(|(binary, path)| (binary, path, line))
             }
-            spot => self
-                .atlas
-                .locate(&self.space, &spot)
-                .into_iter()
-                .find_map(|located| {
-                    let source = self.atlas.site_of(&located).source?;
-                    Some((located.place.binary, source.path, source.line))
-                }),
+            spot => self.locate_anywhere(&spot).into_iter().find_map(|located| {
+                let source = self.atlas.site_of(&located).source?;
+                Some((located.place.binary, source.path, source.line))
+            }),
         }
         .ok_or_else(unknown)?;
         let text = self.atlas.sources.file(&binary, &path).ok_or_else(|| {

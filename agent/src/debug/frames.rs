@@ -80,6 +80,7 @@ impl Traced {
     /// The current thread's frames, and the number of the one that commands act in.
     pub fn chosen_frame(&self) -> Outcome<(Frames, usize)> {
         self.check_held()?;
+        self.waves.check_none_is_current()?;
         let frames = (self.frames(self.current))
             .ok_or("The thread cannot be stopped, or has ended. Choose another with `thread`.")?;
         let chosen = self.chosen.filter(|&number| number < frames.shown.len());
@@ -88,12 +89,17 @@ impl Traced {
     }
 
     /// Fills in what a spot leaves to the chosen frame.
-    pub fn complete(&self, spot: &Spot) -> Outcome<Spot> {
+    pub fn complete(&mut self, spot: &Spot) -> Outcome<Spot> {
         let (Spot::Here | Spot::Line { file: None, .. }) = spot else {
             return Ok(spot.clone());
         };
-        let (frames, chosen) = self.chosen_frame()?;
-        let here = (frames.site(chosen).source)
+        let site = match self.waves.is_current() {
+            true => self
+                .wave_frames()
+                .map(|(mut all, chosen)| all.remove(chosen).site),
+            false => self.chosen_frame().map(|(all, chosen)| all.site(chosen)),
+        };
+        let here = (site?.source)
             .ok_or("This frame has no line information. Give FILE:LINE or a function.")?;
         Ok(Spot::Line {
             file: Some(here.path),

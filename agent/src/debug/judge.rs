@@ -24,6 +24,8 @@ pub struct Outcome {
     pub values: Vec<(&'static str, Value)>,
     /// The function that has just returned.
     pub finished: Option<Place>,
+    /// The stop is this wave's, and not the thread's.
+    pub wave: Option<u64>,
 }
 
 impl Outcome {
@@ -36,6 +38,7 @@ impl Outcome {
             is_exact: false,
             values: Vec::new(),
             finished: None,
+            wave: None,
         }
     }
 }
@@ -52,6 +55,7 @@ impl Traced {
             (!is_urgent, Some(tid) != strider, tid == self.current)
         });
         let outcome = (events.into_iter()).find_map(|(tid, event)| self.judge_event(tid, event));
+        let outcome = self.judge_waves(outcome);
         outcome.or_else(|| Some(Outcome::new(self.current, self.wanted_stop.clone()?)))
     }
 
@@ -76,6 +80,7 @@ impl Traced {
         if self.triggers.loader_hook == Some(registers.rip) {
             self.note_libraries();
         }
+        self.note_gpu_code(registers.rip);
         (self.breakpoint_outcome(tid, &registers))
             .or_else(|| is_strider.then(|| self.stride_outcome(&registers))?)
     }
@@ -95,6 +100,9 @@ impl Traced {
         (self.stride, self.wanted_stop, self.solo, self.chosen) = (None, None, None, None);
         self.disarm();
         self.note_libraries();
+        if self.hold_waves(&outcome) {
+            return;
+        }
         let own = self.stopped_threads().find(|it| it.tid == outcome.tid);
         let thread = own.or(self.stopped_threads().next());
         let (tid, number) = thread.map_or((outcome.tid, 1), |it| (it.tid, it.number));

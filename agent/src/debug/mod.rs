@@ -15,6 +15,7 @@ mod sys;
 mod thread;
 mod tracer;
 mod triggers;
+mod waves;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -27,7 +28,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use whyhang_protocol::debug::{Depth, Fact, Facts, Order};
-use whyhang_protocol::{Event, Packed, Plan, RankSet, Snapshot};
+use whyhang_protocol::{Event, GpuChoice, Packed, Plan, RankSet, Snapshot};
 
 use self::gate::Gate;
 use self::rank::Mode;
@@ -148,6 +149,11 @@ impl Debugger {
         depth: Depth,
         send: impl Fn(Snapshot),
     ) -> Option<()> {
+        if plan.gpus != GpuChoice::None {
+            let ranks = ranks.clone();
+            let (waves, process) = self.call(move |tracer| tracer.look_at_waves(&ranks))?;
+            send(waves.finish(process));
+        }
         let (processes, held, stops) = self.call(move |tracer| {
             let (mut processes, mut held, mut stops) =
                 (Vec::new(), RankSet::default(), BTreeMap::new());

@@ -1,6 +1,6 @@
 //! Between what users name, a function or a line, and the addresses of a rank.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::binary::{Binary, Place, Space, role};
 use crate::dwarf::FunctionName;
 use crate::dwarf::code::UnitCode;
 use crate::dwarf::spots::{Target, is_named};
+use crate::gpu::amd::control::{Code, Store};
 use crate::process::maps::MappedFile;
 use crate::record::RECORDER_NAME;
 use crate::symbols::{self, names};
@@ -22,6 +23,7 @@ use crate::symbols::{self, names};
 pub struct Atlas {
     targets: RefCell<HashMap<(ModuleId, Spot), Rc<Vec<Target>>>>,
     pub sources: Sources,
+    pub gpu_code: OnceCell<Arc<Store>>,
 }
 
 #[derive(Clone)]
@@ -132,6 +134,15 @@ impl Atlas {
             !is_programs(role::of(&file.path)) && !file.name().starts_with(RECORDER_NAME)
         };
         loaded(space, is_other).flat_map(within).collect()
+    }
+
+    pub fn locate_in(&self, code: &Code, spot: &Spot) -> Vec<Located> {
+        let mut all = Vec::new();
+        for (start, binary) in code {
+            let targets = self.targets(binary, spot);
+            all.extend(targets.iter().map(|it| Located::new(*start, binary, it)));
+        }
+        all
     }
 
     /// What the rank's own files rule out, no library will bring.

@@ -21,7 +21,9 @@ use super::stride::{Stride, Wait};
 use super::sys;
 use super::thread::{Event, Thread};
 use super::triggers::Triggers;
+use super::waves::Waves;
 use crate::binary::{Catalog, Space};
+use crate::gpu::amd::control::Store;
 use crate::memory::Memory;
 use crate::process::task::Task;
 use crate::process::{raw, refusal};
@@ -37,13 +39,14 @@ pub struct Traced {
     /// The launcher has yet to hear of its mode.
     pub has_news: bool,
     pub threads: Vec<Thread>,
-    threads_seen: u32,
+    pub threads_seen: u32,
     pub current: Pid,
     /// The frame of the current thread that the user chose.
     pub chosen: Option<usize>,
     pub arrival: Option<Arrival>,
     pub patches: Patches,
     pub triggers: Triggers,
+    pub waves: Waves,
     pub stride: Option<Stride>,
     pub locking: Locking,
     /// Since when all threads are being stopped.
@@ -90,6 +93,7 @@ impl Traced {
             arrival: None,
             patches: Patches::new(first).map_err(refused)?,
             triggers: Triggers::default(),
+            waves: Waves::new(atlas.gpu_code.get_or_init(|| Arc::new(Store::new(catalog)))),
             stride: None,
             locking: Locking::All,
             halting: None,
@@ -184,7 +188,8 @@ impl Traced {
 
     /// Whether the user lets this thread run.
     pub fn is_free(&self, tid: Pid) -> bool {
-        self.is_running() && (self.locking == Locking::All || tid == self.current)
+        self.is_running()
+            && (self.locking == Locking::All || (tid == self.current && !self.waves.is_current()))
     }
 
     /// Resumes the threads that stopped for no reason of ours, or for a look.
@@ -252,7 +257,11 @@ impl Traced {
     /// All threads are stopped.
     pub fn go(&mut self) {
         const SYSCALL: [u8; 2] = [0x0f, 0x05];
+        if !self.let_waves_go() {
+            return;
+        }
         let mut wanted = BTreeSet::from_iter(self.triggers.addresses());
+        wanted.extend(self.waves.host_breakpoints());
         wanted.extend(self.stride.iter().flat_map(Stride::addresses));
         let strider = self
             .stride
@@ -282,6 +291,7 @@ impl Traced {
             thread.passes = thread.passes.filter(|_| !runs_on);
         }
         self.patches.keep(&wanted);
+        self.let_gpu_runtime_start();
         self.resume_threads();
     }
 
@@ -319,6 +329,7 @@ impl Traced {
 
     /// For a rank that has been halted. Says whether all threads could be let go.
     pub fn detach(&mut self) -> bool {
+        self.waves.release();
         if self.is_suspended {
             self.end_group_stop();
         }

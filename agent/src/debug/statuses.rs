@@ -147,6 +147,7 @@ impl Traced {
             Ok(patches) => self.patches = patches,
             Err(_) => self.patches.forget(|_| true),
         }
+        self.waves.release();
         self.triggers.forget_memory();
         self.note_libraries();
         self.halt();
@@ -156,6 +157,7 @@ impl Traced {
         self.threads.retain(|thread| thread.tid != tid);
         if self.threads.is_empty() {
             self.halting = None;
+            self.waves.release();
             self.set_mode(Mode::Gone(ending));
         } else {
             self.do_without(tid);

@@ -70,17 +70,19 @@ impl Tracer {
             for errand in errands.try_iter() {
                 errand(&mut self);
             }
+            self.ranks.iter_mut().for_each(Traced::poll_waves);
             self.ranks.iter_mut().for_each(Traced::settle);
             self.tell_news();
             let mut sources = vec![self.notices.as_fd(), bell.as_fd()];
             sources.extend(self.gate.as_ref().map(Gate::descriptor));
+            sources.extend(self.ranks.iter().filter_map(|it| it.waves.notifier()));
             let mut sources = Vec::from_iter(sources.into_iter().map(readable));
             let timeout = match self.ranks.iter().any(|rank| rank.halting.is_some()) {
                 _ if is_busy || self.must_end => PollTimeout::ZERO,
                 true => PATIENT_MILLISECONDS.into(),
                 false => PollTimeout::NONE,
             };
-            let _ = poll(&mut sources, timeout);
+            let _ = poll(&mut sources, self.wave_timeout(timeout));
         }
     }
 
@@ -187,7 +189,7 @@ impl Tracer {
     }
 
     /// Calls `work` once the threads that `ask` has asked to stop have done so.
-    fn pinned<T>(
+    pub fn pinned<T>(
         &mut self,
         ask: impl Fn(&mut Traced) -> bool,
         work: impl FnOnce(&mut Self) -> T,

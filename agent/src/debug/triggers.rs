@@ -1,5 +1,7 @@
 //! One rank's breakpoints and watchpoints.
 
+mod kernels;
+
 use std::collections::BTreeMap;
 
 use nix::libc::user_regs_struct;
@@ -33,6 +35,8 @@ struct Entry {
     /// With the file filled in.
     spot: Option<Spot>,
     locations: Vec<Located>,
+    /// Those in the code of GPUs.
+    kernels: Vec<Located>,
     watch: Option<Watch>,
 }
 
@@ -61,6 +65,7 @@ impl Entry {
 
     fn set_condition(&mut self, text: Option<&str>, space: &Space) -> values::Outcome<()> {
         let condition = text.map(Expression::parse).transpose()?;
+        self.check_for_kernels(text)?;
         if let Some(condition) = &condition {
             let checks = (self.locations.iter()).map(|it| condition.check_names(space, &it.place));
             checks.reduce(Result::or).unwrap_or(Ok(()))?;
@@ -128,6 +133,8 @@ impl Traced {
                 *hook = hook.or_else(|| places::loader_hook(&self.space));
             }
         }
+        self.follow_gpu();
+        self.locate_in_kernels();
     }
 
     pub fn set_trigger(&mut self, definition: &Breakpoint) -> values::Outcome<Fact> {
@@ -137,6 +144,7 @@ impl Traced {
             hits: 0,
             spot: None,
             locations: Vec::new(),
+            kernels: Vec::new(),
             watch: None,
         };
         match &definition.trigger {
@@ -146,12 +154,14 @@ impl Traced {
                 }
                 let spot = self.complete(spot)?;
                 entry.locations = self.atlas.locate(&self.space, &spot);
-                if entry.locations.is_empty() {
+                if entry.locations.is_empty() && !self.waves.has_runtime() {
                     self.atlas.check_could_load(&self.space, &spot)?;
                 }
                 let hook = &mut self.triggers.loader_hook;
                 *hook = hook.or_else(|| places::loader_hook(&self.space));
                 entry.spot = Some(spot);
+                let code = self.gpu_code();
+                entry.locate_in_kernels(&self.atlas, &code);
             }
             Trigger::Change(text) => entry.watch = Some(self.new_watch(text)?),
         }
@@ -215,10 +225,11 @@ impl Traced {
     /// Deletes the breakpoints at a spot, and gives their numbers.
     pub fn clear(&mut self, spot: &Spot) -> values::Outcome<Vec<u32>> {
         let spot = self.complete(spot)?;
-        let there = self.atlas.locate(&self.space, &spot);
+        let there = self.locate_anywhere(&spot);
         let is_there = |own: &Located| there.iter().any(|it| it.address == own.address);
         let cleared = self.triggers.entries.extract_if(.., |_, entry| {
-            entry.spot.as_ref() == Some(&spot) || entry.locations.iter().any(is_there)
+            entry.spot.as_ref() == Some(&spot)
+                || entry.locations.iter().chain(&entry.kernels).any(is_there)
         });
         Ok(cleared.map(|(number, _)| number).collect())
     }
@@ -231,7 +242,7 @@ impl Traced {
         let sites = entry.locations.iter().map(|it| self.atlas.site_of(it));
         Fact::Breakpoint {
             definition: entry.definition.clone(),
-            sites: sites.collect(),
+            sites: sites.chain(entry.kernel_sites(&self.atlas)).collect(),
             hits: entry.hits,
         }
     }

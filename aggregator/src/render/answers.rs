@@ -30,7 +30,7 @@ pub fn news(facts: &Facts) -> String {
                 &format!("{cause}{}{thread} {place}", phrase::ranks(ranks)),
             );
             excerpt(page, &stop.standing.site);
-            if let Cause::BadCondition(_, why) = &stop.cause {
+            if let Cause::BadCondition(_, why) | Cause::GpuLost(why) = &stop.cause {
                 page.paragraph(PLAIN, "  ", why);
             }
         }
@@ -48,7 +48,16 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
         Action::Breakpoints => breakpoints(&mut page, facts),
         _ => named_values(&mut page, facts),
     }
-    let is_listed = |fact: &Fact| !matches!(fact, Fact::Value { .. } | Fact::Breakpoint { .. });
+    let is_listed = |fact: &Fact| {
+        !matches!(
+            fact,
+            Fact::Value { .. }
+                | Fact::Breakpoint { .. }
+                | Fact::Wave { .. }
+                | Fact::Table { .. }
+                | Fact::Note(_)
+        )
+    };
     each(&mut page, facts, is_listed, |page, fact, ranks| {
         let text = match (fact, action) {
             (Fact::Refused(why), _) => why.clone(),
@@ -86,6 +95,7 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
             _ => {}
         }
     });
+    super::gpu_answers::write(&mut page, facts);
     page.0
 }
 
@@ -128,6 +138,7 @@ fn cause(cause: &Cause) -> String {
         }
         Cause::Step => String::new(),
         Cause::Signal(name) => format!("{name}: "),
+        Cause::GpuLost(_) => "The GPU is no longer under the debugger: ".to_owned(),
         Cause::ThreadEnded => "The thread has ended: ".to_owned(),
     }
 }
@@ -157,7 +168,7 @@ fn place(site: &Site) -> String {
     }
 }
 
-fn standing(standing: &Standing) -> String {
+pub(super) fn standing(standing: &Standing) -> String {
     match &standing.inside {
         Some(callee) => format!("{}, inside {callee}", place(&standing.site)),
         None => place(&standing.site),
@@ -248,7 +259,7 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
             }
             (Trigger::Reach(spot), []) => format!(
                 "`{spot}` is not found in the code that is loaded. {kind} {number} is pending, \
-                 for {ranks}, until a library has it."
+                 for {ranks}, until a library or a GPU's code has it."
             ),
             (_, [site]) => format!("{kind} {number} {}, for {ranks}.", without_code(site)),
             (_, [site, ..]) => {

@@ -2,6 +2,7 @@
 
 pub mod answers;
 mod evidence;
+mod gpu_answers;
 mod hosts;
 pub mod json;
 mod json_messages;

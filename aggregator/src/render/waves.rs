@@ -89,25 +89,30 @@ pub fn name_cores(page: &mut Page, report: &Report, culprits: &RankSet) {
 }
 
 fn write_table(page: &mut Page, table: &GpuTable, ranks: &RankSet) {
-    /// Padding to a hostile cell would cost its length for every row.
-    const MAX_PADDING: usize = 80;
-    let rows = || std::iter::once(&table.columns).chain(&table.rows);
-    let mut widths = vec![0; table.columns.len()];
-    for (column, cell) in rows().flat_map(|row| row.iter().enumerate()) {
-        if let Some(widest) = widths.get_mut(column) {
-            *widest = width(cell).clamp(*widest, MAX_PADDING);
-        }
-    }
     page.blank();
     page.line(
         STRONG,
         &format!("{} of {}", table.title, phrase::ranks(ranks)),
     );
-    for row in rows() {
-        let cells = row.iter().zip(&widths).map(|(cell, &to)| pad(cell, to));
-        page.line(
-            PLAIN,
-            format!("  {}", Vec::from_iter(cells).join("  ")).trim_end(),
-        );
+    for line in align(&table.columns, &table.rows) {
+        page.line(PLAIN, &format!("  {line}"));
     }
+}
+
+/// The lines of a table, with its head first.
+pub fn align(head: &Vec<String>, body: &[Vec<String>]) -> Vec<String> {
+    /// Padding to a hostile cell would cost its length for every row.
+    const MAX_PADDING: usize = 80;
+    let rows = || std::iter::once(head).chain(body);
+    let mut widths = vec![0; head.len()];
+    for (column, cell) in rows().flat_map(|row| row.iter().enumerate()) {
+        if let Some(widest) = widths.get_mut(column) {
+            *widest = width(cell).clamp(*widest, MAX_PADDING);
+        }
+    }
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &to)| pad(cell, to));
+        Vec::from_iter(cells).join("  ").trim_end().to_owned()
+    };
+    rows().map(line).collect()
 }

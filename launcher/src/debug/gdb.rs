@@ -19,12 +19,16 @@ impl Session {
             self.living().contains(rank),
             "Rank {rank} is not under the debugger. `info inferiors` lists those that are."
         );
-        let pid = match self.ask(&own, &Action::Lend).0.into_keys().next() {
+        let mut facts = self.ask(&own, &Action::Lend).0.into_keys();
+        let pid = match facts.next() {
             Some(Fact::Process { pid, .. }) => pid,
             Some(Fact::Refused(why)) => bail!("{why}"),
             _ => bail!("Rank {rank} has gone. Choose another."),
         };
         self.say(&format!("gdb has rank {rank}; its `quit` leads back here."));
+        if let Some(Fact::Note(note)) = facts.next() {
+            self.say(&note);
+        }
         let result = self.run_gdb(&own, pid, arguments);
         self.ask(&own, &Action::Reclaim);
         self.wait_for(&own).and(result)

@@ -2,6 +2,7 @@
 
 mod command;
 mod gdb;
+mod gpu;
 mod launch;
 pub mod options;
 mod parse;

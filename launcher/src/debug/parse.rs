@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use whyhang_protocol::debug::{Action, Amendment, FrameChoice, Pace, Spot, Trigger};
+use whyhang_protocol::debug_gpu::Listing;
 use whyhang_protocol::{Rank, RankSet};
 
 use super::command::{Command, Lock, View};
+use super::gpu;
 use super::words::{self, COMMANDS, TOPICS};
 
 const MAX_NUMBERS: u32 = 100_000;
@@ -111,7 +113,9 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "queues" => Command::Look(View::Queues),
         "why" => Command::Look(View::Diagnosis),
         "info" => info(rest)?,
-        "show" if rest.eq_ignore_ascii_case("scheduler-locking") => Command::Locking(None),
+        "show" => gpu::show(rest)?,
+        "queue" if rest.is_empty() => Command::Look(View::Queues),
+        "queue" => gpu::queue(rest).ok_or_else(usage)?,
         "gdb" => {
             let (rank, arguments) = first_word(rest);
             let parts = rank.parse().ok().zip(shlex::split(arguments));
@@ -160,7 +164,7 @@ fn focus(text: &str) -> Result<Option<RankSet>, String> {
     }
 }
 
-fn numbers(text: &str) -> Option<Vec<u32>> {
+pub fn numbers(text: &str) -> Option<Vec<u32>> {
     let text = text.strip_prefix("breakpoints").unwrap_or(text);
     let mut all = Vec::new();
     for item in text.split([' ', '\t', ',']).filter(|item| !item.is_empty()) {
@@ -249,6 +253,9 @@ fn info(text: &str) -> Result<Command, String> {
         "locals" => Action::Locals,
         "args" => Action::Arguments,
         "threads" => Action::Threads,
+        "agents" => return gpu::info(Listing::Agents, rest),
+        "queues" => return gpu::info(Listing::Queues, rest),
+        "dispatches" => return gpu::info(Listing::Dispatches, rest),
         _ => Action::Processes,
     }))
 }

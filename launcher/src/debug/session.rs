@@ -132,6 +132,7 @@ impl Session {
             }
             &Command::Look(view) => self.show(view)?,
             &Command::Locking(lock) => {
+                self.check_lock(lock)?;
                 self.lock = lock.unwrap_or(self.lock);
                 let setting = format!("{:?}", self.lock).to_lowercase();
                 self.say(&format!("Scheduler locking is {setting}."));

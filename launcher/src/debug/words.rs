@@ -25,7 +25,7 @@ const fn word(
 #[rustfmt::skip]
 pub const COMMANDS: &[Word] = &[
     word("focus", &[], "[RANKS|all]", "choose the ranks that commands act on, such as 0-3,7"),
-    word("thread", &["t"], "[N]", "choose a thread in each rank"),
+    word("thread", &["t"], "[N]", "choose a thread or a wave in each rank"),
     word("frame", &["f"], "[N]", "choose a frame; all of an MPI call is one frame"),
     word("up", &[], "[N]", "choose the caller's frame"),
     word("down", &[], "[N]", "choose the callee's frame"),
@@ -48,9 +48,10 @@ pub const COMMANDS: &[Word] = &[
     word("list", &["l"], "[FUNCTION|FILE:LINE|LINE[,LINE]]", "show source lines"),
     word("backtrace", &["bt", "where"], "[full]", "show the merged stacks; full adds MPI's own frames and threads"),
     word("queues", &[], "", "show the message queues"),
+    word("queue", &[], "find REGEX", "search the Target Ids of the GPUs' queues"),
     word("why", &[], "", "diagnose the whole job"),
-    word("info", &["i"], "break|locals|args|threads|inferiors", "list these"),
-    word("show", &[], "scheduler-locking", "show a setting"),
+    word("info", &["i"], "break|locals|args|threads|inferiors|agents|queues|dispatches", "list these"),
+    word("show", &[], "scheduler-locking|architecture|convenience", "show a setting"),
     word("gdb", &[], "RANK [ARGUMENT]...", "hand one stopped rank to gdb, and take it back"),
     word("detach", &[], "", "remove all breakpoints and let the whole job run on"),
     word("kill", &["k"], "", "end the whole job"),
@@ -67,6 +68,16 @@ pub const TOPICS: &[Word] = &[
     word("args", &[], "", "the arguments"),
     word("threads", &[], "", "and where they stand"),
     word("inferiors", &[], "", "the ranks' hosts and processes"),
+    word("agents", &[], "[ID]...", "the ranks' AMD GPUs"),
+    word("queues", &[], "[ID]...", "their queues"),
+    word("dispatches", &[], "[ID]...", "the kernels that have waves"),
+];
+
+#[rustfmt::skip]
+pub const SETTINGS: &[Word] = &[
+    word("scheduler-locking", &[], "", "which threads run"),
+    word("architecture", &[], "", "that of the current thread or wave"),
+    word("convenience", &[], "", "$rank, $_thread and $_wave_id"),
 ];
 
 /// The word that `typed` is, or is the only beginning of. `kind` is how a message names them all.
@@ -103,9 +114,13 @@ pub fn help(about: &str) -> Result<String, String> {
     if !word.aliases.is_empty() {
         text += &format!("\n  also: {}", word.aliases.join(", "));
     }
-    if word.name == "info" {
+    if let Some(topics) = [("info", TOPICS), ("show", SETTINGS)]
+        .iter()
+        .find(|it| it.0 == word.name)
+    {
         text.extend(
-            TOPICS
+            topics
+                .1
                 .iter()
                 .map(|it| format!("\n  {:<12} {}", it.name, it.help)),
         );

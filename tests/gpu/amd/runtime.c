@@ -198,18 +198,20 @@ void simDispatch(int index, struct module *module, const char *kernel, int group
   __atomic_add_fetch(&device->aql->write_dispatch_id, 1, __ATOMIC_RELEASE);
 }
 
+static bool is_left_alone(void) {
+  int halted = 0;
+  for (int i = 0; i < gpus->devices->wave_count; i++) halted += gpus->devices->waves[i].scalars->status & STATUS_HALT;
+  return !halted && !gpus->debugger && !gpus->halts_launches && *(unsigned char *)announce != 0xcc &&
+         simIsIntact((struct module *)last_module);
+}
+
 void hipDeviceSynchronize(volatile uint32_t *gate) {
-  for (int i = 0; i < gpus->device_count; i++) {
-    amd_queue_t *queue = gpus->devices[i].aql;
-    while (queue->read_dispatch_id < queue->write_dispatch_id) {
-      if (gpus->stray_traps || gpus->told_runtime & ~KFD_EC_MASK(EC_PROCESS_RUNTIME)) {
-        printf("the runtime heard of a fault\n");
-        fflush(stdout);
-        _exit(3);
-      }
-      if (!access("release", F_OK)) *gate = 1;
-      usleep(10000);
-    }
+  char question[32];
+  sprintf(question, "disturbed.%d", getpid());
+  for (amd_queue_t *queue = gpus->devices->aql; queue->read_dispatch_id < queue->write_dispatch_id; usleep(10000)) {
+    if (gpus->stray_traps || gpus->told_runtime & ~KFD_EC_MASK(EC_PROCESS_RUNTIME)) abort();
+    if (!access("release", F_OK)) *gate = 1;
+    if (!access(question, F_OK) && is_left_alone()) unlink(question);
   }
 }
 

@@ -24,6 +24,7 @@ void simStart(void);
 void *simUnloadLast(void);
 /* The kernel takes one pointer, which is from simAllocate. */
 void simDispatch(int device, struct module *module, const char *kernel, int groups, void *argument);
-/* Waits for all kernels, and sets `gate` when a file `release` exists. */
+/* Waits for the first device, and aborts on hearing of a fault. Meanwhile it sets `gate` once a file
+ * `release` exists, and removes a file `disturbed.PID` once no trace of a debugger is left. */
 void hipDeviceSynchronize(volatile uint32_t *gate);
 bool simIsIntact(const struct module *module);

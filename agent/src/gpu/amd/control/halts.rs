@@ -5,7 +5,7 @@ use crate::gpu::amd::library::queries::*;
 use crate::gpu::amd::library::waves::Stopped;
 use crate::gpu::amd::library::{self, CodeSource, Outcome, Status};
 
-const BREAKPOINT: u32 = 1;
+pub const BREAKPOINT: u32 = 1;
 const SINGLE_STEP: u32 = 1 << 2;
 const DEBUG_TRAP: u32 = 1 << 10;
 
@@ -31,7 +31,8 @@ impl Gpu {
     pub(super) fn take_events(&mut self) -> Outcome<bool> {
         let mut has_other_code = false;
         while let Some((event, kind)) = self.library.next_event()? {
-            let wave = matches!(kind, WAVE_STOP_EVENT | STEP_ENDED_EVENT).then(|| self.library.get(event, EVENT_WAVE));
+            let wave = matches!(kind, WAVE_STOP_EVENT | STEP_ENDED_EVENT)
+                .then(|| self.library.get(event, EVENT_WAVE));
             let is_restricted = kind == RUNTIME_EVENT
                 && self.library.get(event, EVENT_RUNTIME_STATE)? == RUNTIME_RESTRICTED;
             match kind {
@@ -116,7 +117,8 @@ impl Gpu {
             self.library.stop(wave)?;
         }
         self.take_events()?;
-        self.halts.retain(|wave, _| waves.binary_search(wave).is_ok());
+        self.halts
+            .retain(|wave, _| waves.binary_search(wave).is_ok());
         // Those that were not first to a breakpoint hit it again, if it is still there.
         for halt in self.halts.values_mut().filter(|halt| **halt == Halt::Hit) {
             *halt = Halt::Paused;

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_protocol::{GpuTable, Pid, Rank, Snapshot, WaveId};
+use whyhang_protocol::{GpuTable, WaveId};
 
+use super::halts::{BREAKPOINT, Halt};
 use super::{Gpu, Trouble};
 use crate::binary::{Binary, Place};
 use crate::gpu::amd::inquiry::Inquiry;
 use crate::gpu::amd::library::queries::*;
 use crate::gpu::amd::library::waves::{self, Stopped};
 use crate::gpu::amd::library::{self, CodeSource, Outcome, tables};
-use crate::gpu::amd::link::{Code, Reading};
-use crate::gpu::amd::summary::Summary;
+use crate::gpu::amd::link::{self, Reading};
 use crate::gpu::amd::unwind::STACK_POINTER;
+
+/// The code objects that can be read, each with its load address.
+pub type Code = Vec<(u64, Arc<Binary>)>;
 
 pub struct StackFrame {
     /// Of the instruction that runs or calls.
@@ -36,8 +39,7 @@ impl Gpu {
         Ok(tables::architecture(&self.library, agent))
     }
 
-    /// The code objects that can be read, each with its load address.
-    pub fn code(&mut self) -> Vec<(u64, Arc<Binary>)> {
+    pub fn code(&mut self) -> Code {
         let starts = Vec::from_iter(self.objects.uris.keys().copied());
         let load = |start| Some((start, self.objects.binary(start).ok()?));
         starts.into_iter().filter_map(load).collect()
@@ -64,14 +66,20 @@ impl Gpu {
     /// The stack grows upward.
     pub fn stack_pointer(&self, wave: u64) -> Option<u32> {
         let (architecture, mut bytes) = (self.library.get(wave, WAVE_ARCHITECTURE).ok()?, [0; 4]);
-        (self.library.read_register(wave, architecture, STACK_POINTER, 0, &mut bytes)).ok()?;
+        (self
+            .library
+            .read_register(wave, architecture, STACK_POINTER, 0, &mut bytes))
+        .ok()?;
         Some(u32::from_le_bytes(bytes))
     }
 
     /// Where the instruction at `address` returns to, if it is a call.
     pub fn return_address(&self, wave: u64, address: u64) -> Option<u64> {
         let architecture = self.library.get(wave, WAVE_ARCHITECTURE).ok()?;
-        let code = self.traps.original(address).or_else(|| self.traps.word(address))?;
+        let code = self
+            .traps
+            .original(address)
+            .or_else(|| self.traps.word(address))?;
         address.checked_add(self.library.call_length(architecture, address, &code)?)
     }
 
@@ -82,24 +90,23 @@ impl Gpu {
         Ok(Inquiry::of(reading, &mut self.objects).tables)
     }
 
-    fn inquire(&mut self) -> Result<Inquiry, Trouble> {
-        let waves = self.halts.keys().map(|&wave| Stopped::read(&self.library, wave));
+    pub fn inquire(&mut self) -> Result<Inquiry, Trouble> {
+        let waves =
+            self.halts.iter().map(|(&wave, halt)| {
+                let is_faulted = matches!(halt, Halt::Faulted(..) | Halt::Dead);
+                Ok(Stopped::read(&self.library, wave)?.without(if is_faulted {
+                    0
+                } else {
+                    BREAKPOINT
+                }))
+            });
         let waves = waves.collect::<Outcome<Vec<_>>>()?;
         let reading = library::describe(&self.library, &waves, &mut self.objects)?;
-        Ok(Inquiry::of(reading.ok_or(Trouble::NoAgents)?, &mut self.objects))
+        Ok(Inquiry::of(
+            reading.ok_or(Trouble::NoAgents)?,
+            &mut self.objects,
+        ))
     }
-}
-
-/// The GPUs must be paused. Source lines are quoted only if the owner of `process` may see them.
-pub fn snapshot<'a>(
-    gpus: impl IntoIterator<Item = (Rank, Result<&'a mut Gpu, Trouble>)>,
-    process: Option<Pid>,
-) -> Snapshot {
-    let mut summary = Summary::default();
-    for (rank, gpu) in gpus {
-        summary.add(rank, gpu.and_then(Gpu::inquire));
-    }
-    summary.finish(process)
 }
 
 /// While waves run, our breakpoints make the code differ from its file.
@@ -110,7 +117,7 @@ impl CodeSource for Trusting<'_> {
         self.0.learn(uris);
     }
 
-    fn look_up(&mut self, address: u64, _: Vec<u8>) -> Code {
+    fn look_up(&mut self, address: u64, _: Vec<u8>) -> link::Code {
         self.0.look_up(address, Vec::new())
     }
 }

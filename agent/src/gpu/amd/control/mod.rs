@@ -18,7 +18,7 @@ use std::sync::Arc;
 use whyhang_protocol::Pid;
 
 use self::halts::Halt;
-pub use self::inspect::{StackFrame, snapshot};
+pub use self::inspect::{Code, StackFrame};
 use self::running::Step;
 pub use self::running::{Course, Pilot, Reason, Stop};
 use self::traps::Traps;
@@ -28,6 +28,7 @@ use super::libraries;
 use super::library::queries::*;
 use super::library::waves::Stopped;
 use super::library::{self, Library, Subject, tables};
+pub use super::summary::Summary;
 pub use super::trouble::Trouble;
 use crate::binary::Space;
 use crate::gpu::is_amds_runtime;
@@ -162,7 +163,9 @@ impl Drop for Gpu {
 
 /// The last two characters of a name are its minor version and stepping, in hexadecimal.
 fn precedes_gfx90a(name: &str) -> bool {
-    let version = name.strip_prefix("gfx").map(|digits| u32::from_str_radix(digits, 16));
+    let version = name
+        .strip_prefix("gfx")
+        .map(|digits| u32::from_str_radix(digits, 16));
     matches!(version, Some(Ok(..0x90a)))
 }
 
@@ -171,6 +174,9 @@ mod tests {
     #[test]
     fn architectures_are_ordered_by_their_versions() {
         let names = ["gfx900", "gfx908", "gfx90a", "gfx942", "gfx1030", "unknown"];
-        assert_eq!(names.map(super::precedes_gfx90a), [true, true, false, false, false, false]);
+        assert_eq!(
+            names.map(super::precedes_gfx90a),
+            [true, true, false, false, false, false]
+        );
     }
 }

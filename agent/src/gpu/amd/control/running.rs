@@ -109,7 +109,11 @@ impl Gpu {
     pub fn set_course(&mut self, course: Course) -> Result<(), Trouble> {
         for (&wave, halt) in &mut self.halts {
             if matches!(halt, Halt::Paused | Halt::Stepped) {
-                *halt = if course.wave == Some(wave) { Halt::Seen } else { Halt::Paused };
+                *halt = if course.wave == Some(wave) {
+                    Halt::Seen
+                } else {
+                    Halt::Paused
+                };
             }
         }
         self.course = course;
@@ -173,12 +177,22 @@ impl Gpu {
     }
 
     fn find_stop(&mut self) -> Outcome<Option<Stop>> {
-        let followed = self.course.wave.filter(|_| self.course.next_roll_call.is_some());
+        let followed = self
+            .course
+            .wave
+            .filter(|_| self.course.next_roll_call.is_some());
         if let Some(wave) = followed.filter(|&wave| self.library.get(wave, WAVE_STATE).is_err()) {
             self.library.check()?;
-            return Ok(Some(Stop { wave, reason: Reason::Ended }));
+            return Ok(Some(Stop {
+                wave,
+                reason: Reason::Ended,
+            }));
         }
-        let others = self.halts.keys().copied().filter(|&wave| self.course.runs(wave));
+        let others = self
+            .halts
+            .keys()
+            .copied()
+            .filter(|&wave| self.course.runs(wave));
         for wave in Vec::from_iter(followed.into_iter().chain(others)) {
             if let Some(reason) = self.judge(wave)? {
                 return Ok(Some(Stop { wave, reason }));
@@ -241,8 +255,11 @@ impl Gpu {
             }
             let from = self.library.get(wave, WAVE_PC)?;
             let passed = self.traps.original(from).filter(|_| halt == Halt::Seen);
-            let displacement = passed.map(|original| self.library.displace(wave, original)).transpose()?;
-            let is_step = passed.is_some() || (awaited.is_none() && self.course.pilot_of(wave).is_some());
+            let displacement = passed
+                .map(|original| self.library.displace(wave, original))
+                .transpose()?;
+            let is_step =
+                passed.is_some() || (awaited.is_none() && self.course.pilot_of(wave).is_some());
             if is_step {
                 self.steps.insert(wave, Step { from, displacement });
             }

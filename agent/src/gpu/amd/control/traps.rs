@@ -46,7 +46,13 @@ impl Traps {
             && let Some(original) = self.word(address).filter(|word| code.starts_with(word))
             && self.memory.write_all_at(&instruction, address).is_ok()
         {
-            self.planted.insert(address, Trap { original, instruction });
+            self.planted.insert(
+                address,
+                Trap {
+                    original,
+                    instruction,
+                },
+            );
         }
     }
 

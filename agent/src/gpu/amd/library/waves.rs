@@ -195,11 +195,7 @@ impl Unwinder<'_> {
 }
 
 /// A wave's program counter and the calls that led there.
-pub fn stack(
-    library: &Library,
-    handle: u64,
-    source: &mut dyn CodeSource,
-) -> Outcome<Vec<u64>> {
+pub fn stack(library: &Library, handle: u64, source: &mut dyn CodeSource) -> Outcome<Vec<u64>> {
     let (architecture, pc) = (
         library.get(handle, WAVE_ARCHITECTURE)?,
         library.get(handle, WAVE_PC)?,
