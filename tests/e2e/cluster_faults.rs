@@ -3,10 +3,10 @@
 use crate::RING;
 use crate::support::*;
 
-const CUT_OFF: &str = "root@n3: nft 'add table inet cut; \
+pub const CUT_OFF: &str = "root@n3: nft 'add table inet cut; \
     add chain inet cut in { type filter hook input priority 0; policy drop; }; \
     add chain inet cut out { type filter hook output priority 0; policy drop; }'";
-const RECONNECT: &str = "root@n3: nft flush ruleset";
+pub const RECONNECT: &str = "root@n3: nft flush ruleset";
 const FREEZE: &str = "root@n3: kill -STOP -1";
 const THAW: &str = "root@n3: kill -CONT -1";
 /// It takes 10 s.

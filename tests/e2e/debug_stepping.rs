@@ -1,1 +1,96 @@
+//! Breakpoints and steps end at the lines at which gdb's do.
 
+use crate::support::*;
+
+const MPI: Mpi = Mpi::Mpich;
+
+/// The line that each command leads to.
+fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
+    let report = "python print('line', gdb.selected_frame().find_sal().line)";
+    let script = commands.iter().map(|command| match *command {
+        "run" => format!("run\ndelete\n{report}\n"),
+        setting if setting.contains("break") => format!("{setting}\n"),
+        command => format!("{command}\n{report}\n"),
+    });
+    std::fs::write(sandbox.path("gdb"), script.collect::<String>()).unwrap();
+    // Without the libraries' debug files, gdb steps over their functions too.
+    let output = sandbox.must("gdb -nx -batch -iex 'set debug-file-directory /nowhere' -x gdb ./app");
+    let lines = output.lines().filter_map(|line| line.strip_prefix("line "));
+    lines.map(String::from).collect()
+}
+
+fn with_whyhang(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
+    let commands = [commands, &["kill"]].concat();
+    let batch = sandbox.debug(&commands, "-- ./app");
+    let stops = batch.outcome.stdout.lines().skip(1);
+    let stops = stops.filter_map(|line| line.split_once("rank 0 at ")?.1.split([':', ' ']).nth(1));
+    stops.map(String::from).collect()
+}
+
+/// `path` has a letter for each command: `next`, `step` or `finish`.
+#[track_caller]
+fn compare(sandbox: &Sandbox, start: &str, path: &str) {
+    let first = format!("tbreak {start}");
+    let steps = path.chars().map(|letter| match letter {
+        'n' => "next",
+        's' => "step",
+        _ => "finish",
+    });
+    let commands = Vec::from_iter([&*first, "run"].into_iter().chain(steps));
+    let expected = with_gdb(sandbox, &commands);
+    assert_eq!(expected.len(), path.len() + 1);
+    assert_eq!(with_whyhang(sandbox, &commands), expected, "{path} from {start}");
+}
+
+#[test]
+fn c_is_stepped_as_gdb_does() {
+    for flags in ["-O0", "-O2", "-O2 -cc=clang"] {
+        let sandbox = Sandbox::new();
+        sandbox.build(MPI, "tests/programs/debugged.c", flags);
+        compare(&sandbox, "step", &format!("{}{}", "s".repeat(45), "n".repeat(20)));
+    }
+}
+
+#[test]
+fn cpp_is_stepped_as_gdb_does() {
+    for flags in ["-O0", "-O2"] {
+        let sandbox = Sandbox::new();
+        sandbox.build(MPI, "tests/programs/stepped.cpp", flags);
+        compare(&sandbox, "measure", "ssfssssssssssssssssnnnn");
+    }
+}
+
+#[test]
+fn fortran_is_stepped_as_gdb_does() {
+    for flags in ["-O0", "-O2 -fno-inline"] {
+        let sandbox = Sandbox::new();
+        sandbox.build(MPI, "tests/programs/stepped.f90", flags);
+        compare(&sandbox, "smoothing::relax", "ssssssssssnnnnnnnnnn");
+    }
+}
+
+#[test]
+fn steps_follow_exceptions_and_programs_start_at_their_first_statement() {
+    let (sandbox, source) = (Sandbox::new(), "tests/programs/stepped.cpp");
+    sandbox.build(MPI, source, "-O0");
+    let handler = format!("stepped.cpp:{} in main", line_of(source, "// catches") + 1);
+    let call = format!("break {}", line_of(source, "// throws"));
+    let steps = [
+        ("tbreak larger", "(2 locations)"),
+        ("tbreak Square::area", "in Square::area"),
+        ("continue", "Breakpoint 2: rank 0"),
+        ("finish", "Value returned = [0] 9\n"),
+        ("delete", "Deleted breakpoint 1."),
+        (&call, "in main"),
+        ("continue", "Breakpoint 3: rank 0"),
+        ("next", &handler),
+        ("continue", "exited normally"),
+    ];
+    sandbox.debug_expecting(&steps, "-- ./app");
+
+    let source = "tests/programs/stepped.f90";
+    sandbox.build(MPI, source, "");
+    let batch = sandbox.debug_expecting(&[("break RELAX", "in smoothing::relax")], "-- ./app");
+    let first = format!("stepped.f90:{} in stepped", line_of(source, "! program begins"));
+    assert!(batch.answers[0].contains(&first), "{batch:?}");
+}

@@ -121,6 +121,10 @@ impl Job {
             .unwrap();
     }
 
+    pub fn close_input(&mut self) {
+        self.guard.stdin = None;
+    }
+
     /// What follows `mark` in the next line of output that holds it.
     #[track_caller]
     pub fn await_line(&mut self, mark: &str) -> String {
