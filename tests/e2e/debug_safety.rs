@@ -91,7 +91,7 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
         assert!(output.contains(part), "{part:?} in {output}");
     }
 
-    let id = cluster.submit("-w n2,n3 -N2 -n4", 4, "srun --mpi=pmix ./app hold > output");
+    let id = cluster.submit("-w n2,n3 -N2 -n4", 4, "srun --mpi=pmix ./app hold");
     let mut debugger = cluster.start(&format!("whyhang debug --slurm {id} --host-timeout 3"));
     debugger.type_in("break square\ninfo inferiors\n");
     debugger.await_line(" on n3");
@@ -103,6 +103,6 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     debugger.await_line("not under the debugger: n3 is lost");
     debugger.process().signal(Signal::SIGTERM);
     cluster.must("touch go");
-    cluster.await_output("grep -c ^result output", "4");
-    assert_eq!(results(&cluster.must("cat output")), results(&output));
+    cluster.await_output(&format!("grep -c ^result slurm-{id}.out"), "4");
+    assert_eq!(results(&cluster.must(&format!("cat slurm-{id}.out"))), results(&output));
 }

@@ -28,8 +28,7 @@ impl Sandbox {
         let lines = commands.iter().map(|line| format!("echo {MARK}\n{line}\n"));
         std::fs::write(self.path("commands"), lines.collect::<String>()).unwrap();
         let outcome = self.run(&format!("whyhang debug {job} < commands 2>&1"));
-        let answers = outcome.stdout.split(&format!("{MARK}\n")).map(String::from);
-        let answers = Vec::from_iter(answers);
+        let answers = Vec::from_iter(outcome.stdout.split(&format!("{MARK}\n")).map(String::from));
         assert_eq!(answers.len(), commands.len() + 1, "{}", outcome.stdout);
         Batch { answers, outcome }
     }

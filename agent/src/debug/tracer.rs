@@ -97,10 +97,8 @@ impl Tracer {
                     let mut first = |new| unclaimed.remove(&new).or_else(|| sys::await_status(new));
                     rank.absorb(tid, status, &mut first);
                 }
-                None if matches!(status, Status::Stopped { .. }) => {
-                    drop(unclaimed.insert(tid, status))
-                }
-                None => drop(unclaimed.remove(&tid)),
+                None if matches!(status, Status::Stopped { .. }) => unclaimed.extend([(tid, status)]),
+                None => unclaimed.retain(|&own, _| own != tid),
             }
         }
         count == STATUSES_PER_TURN
