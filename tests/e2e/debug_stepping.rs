@@ -3,6 +3,8 @@
 use crate::support::*;
 
 const MPI: Mpi = Mpi::Mpich;
+/// Without a frame pointer, gdb stops before a function has its arguments.
+const PLAIN: &str = "-O0 -fno-omit-frame-pointer";
 
 /// The line that each command leads to.
 fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
@@ -29,7 +31,9 @@ fn with_whyhang(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
 
 /// `path` has a letter for each command: `next`, `step` or `finish`.
 #[track_caller]
-fn compare(sandbox: &Sandbox, start: &str, path: &str) {
+fn compare(source: &str, flags: &str, start: &str, path: &str) {
+    let sandbox = &Sandbox::new();
+    sandbox.build(MPI, source, flags);
     let first = format!("tbreak {start}");
     let steps = path.chars().map(|letter| match letter {
         'n' => "next",
@@ -39,33 +43,27 @@ fn compare(sandbox: &Sandbox, start: &str, path: &str) {
     let commands = Vec::from_iter([&*first, "run"].into_iter().chain(steps));
     let expected = with_gdb(sandbox, &commands);
     assert_eq!(expected.len(), path.len() + 1);
-    assert_eq!(with_whyhang(sandbox, &commands), expected, "{path} from {start}");
+    assert_eq!(with_whyhang(sandbox, &commands), expected, "{flags}");
 }
 
 #[test]
 fn c_is_stepped_as_gdb_does() {
-    for flags in ["-O0", "-O2", "-O2 -cc=clang"] {
-        let sandbox = Sandbox::new();
-        sandbox.build(MPI, "tests/programs/debugged.c", flags);
-        compare(&sandbox, "step", &format!("{}{}", "s".repeat(45), "n".repeat(20)));
+    for flags in [PLAIN, "-O2", "-O2 -cc=clang"] {
+        compare("tests/programs/debugged.c", flags, "step", &format!("{}{}", "s".repeat(45), "n".repeat(20)));
     }
 }
 
 #[test]
 fn cpp_is_stepped_as_gdb_does() {
-    for flags in ["-O0", "-O2"] {
-        let sandbox = Sandbox::new();
-        sandbox.build(MPI, "tests/programs/stepped.cpp", flags);
-        compare(&sandbox, "measure", "ssfssssssssssssssssnnnn");
+    for flags in [PLAIN, "-O2"] {
+        compare("tests/programs/stepped.cpp", flags, "measure", "ssfssssssssssssssssnnnn");
     }
 }
 
 #[test]
 fn fortran_is_stepped_as_gdb_does() {
-    for flags in ["-O0", "-O2 -fno-inline"] {
-        let sandbox = Sandbox::new();
-        sandbox.build(MPI, "tests/programs/stepped.f90", flags);
-        compare(&sandbox, "smoothing::relax", "ssssssssssnnnnnnnnnn");
+    for flags in [PLAIN, "-O2 -fno-inline"] {
+        compare("tests/programs/stepped.f90", flags, "smoothing::relax", "ssssssssssnnnnnnnnnn");
     }
 }
 
