@@ -1,6 +1,8 @@
 //! Functions and lines from DWARF. Only the units that hold a wanted address are parsed.
 
 mod cuda;
+mod die;
+mod entries;
 mod functions;
 mod lines;
 mod split;
@@ -15,6 +17,8 @@ use rayon::prelude::*;
 use whyhang_protocol::SourceLine;
 
 pub use cuda::{CudaFrame, Stamp};
+pub use die::{Attribute, Die};
+pub use entries::{Entries, Tree};
 pub use functions::FunctionName;
 pub use types::Layout;
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use gimli::{DwarfPackageSections, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
-use super::{DebugInfo, Dwarf, Unit, loader, slice, text};
+use super::entries::keep;
+use super::{DebugInfo, Dwarf, Slice, Unit, loader, slice, text};
+use crate::binary::SectionData;
 
 impl DebugInfo {
     /// Calls `visit` with the full unit that `skeleton` stands for, if it can be found.
@@ -14,21 +16,8 @@ impl DebugInfo {
         visit: impl Fn(Unit) -> T,
     ) -> Option<T> {
         let id = skeleton.dwo_id?;
-        let visit_match = |dwarf: Dwarf| {
-            let mut headers = dwarf.units();
-            let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
-            let mut unit = units.find(|unit| unit.dwo_id == Some(id))?;
-            (unit.low_pc, unit.addr_base) = (skeleton.low_pc, skeleton.addr_base);
-            if unit.header.version() < 5 {
-                unit.rnglists_base = skeleton.rnglists_base;
-            }
-            Some(visit(unit.unit_ref(&dwarf)))
-        };
-        let in_package = || {
-            let empty = EndianSlice::new(&[], LittleEndian);
-            let package = self.package()?.borrow(slice, empty).ok()?;
-            visit_match(package.find_cu(id, skeleton.dwarf).ok()??)
-        };
+        let visit_match = |dwarf: Dwarf| Some(visit(full_unit(&dwarf, skeleton)?.unit_ref(&dwarf)));
+        let in_package = || visit_match(self.packed(id, skeleton)?);
         in_package().or_else(|| {
             self.site.open(self.paths(skeleton)?).find_map(|file| {
                 let sections = DwarfSections::load(loader(&file, SectionId::dwo_name)).ok()?;
@@ -39,7 +28,33 @@ impl DebugInfo {
         })
     }
 
-    fn package(&self) -> Option<&DwarfPackageSections<crate::binary::SectionData>> {
+    /// The same unit with all its sections, which are never freed.
+    pub(super) fn kept_split_unit(
+        &'static self,
+        skeleton: Unit<'_, 'static>,
+    ) -> Option<(&'static Dwarf<'static>, gimli::Unit<Slice<'static>>)> {
+        let id = skeleton.dwo_id?;
+        let keep_match = |dwarf| full_unit(&dwarf, skeleton).map(|unit| (keep(dwarf), unit));
+        self.packed(id, skeleton).and_then(keep_match).or_else(|| {
+            self.site.open(self.paths(skeleton)?).find_map(|file| {
+                let load = |id: SectionId| {
+                    let data = id.dwo_name().and_then(|name| SectionData::load(&file, name));
+                    gimli::Result::Ok(data.unwrap_or_default())
+                };
+                let mut dwarf = keep(DwarfSections::load(load).ok()?).borrow(slice);
+                dwarf.make_dwo(skeleton.dwarf);
+                keep_match(dwarf)
+            })
+        })
+    }
+
+    fn packed<'a>(&'a self, id: gimli::DwoId, skeleton: Unit<'_, 'a>) -> Option<Dwarf<'a>> {
+        let empty = EndianSlice::new(&[], LittleEndian);
+        let package = self.package()?.borrow(slice, empty).ok()?;
+        package.find_cu(id, skeleton.dwarf).ok()?
+    }
+
+    fn package(&self) -> Option<&DwarfPackageSections<SectionData>> {
         let load = || {
             let mut path = self.site.path.clone().into_os_string();
             path.push(".dwp");
@@ -57,4 +72,15 @@ impl DebugInfo {
         let beside = self.site.folder().join(written.file_name()?);
         Some(vec![written, beside])
     }
+}
+
+fn full_unit<'a>(dwarf: &Dwarf<'a>, skeleton: Unit) -> Option<gimli::Unit<Slice<'a>>> {
+    let mut headers = dwarf.units();
+    let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
+    let mut unit = units.find(|unit| unit.dwo_id == skeleton.dwo_id)?;
+    (unit.low_pc, unit.addr_base) = (skeleton.low_pc, skeleton.addr_base);
+    if unit.header.version() < 5 {
+        unit.rnglists_base = skeleton.rnglists_base;
+    }
+    Some(unit)
 }

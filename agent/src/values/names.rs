@@ -1,0 +1,325 @@
+//! What a name means at a place in the code.
+
+use super::fault::{Result, refuse};
+use super::image::Image;
+use super::scope::{Block, Language, Scope, is_variable};
+use super::target::Target;
+use super::type_names::scopes;
+use super::types::{Kind, Type};
+use crate::dwarf::Die;
+
+const MAX_IMPORT_HOPS: usize = 8;
+const MAX_LISTED: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Sought {
+    /// A variable, function or enumerator.
+    Value,
+    Type,
+    /// A complete `struct`, `union`, `class` or `enum`.
+    Tag,
+    /// A variable of any Fortran module.
+    InAnyModule,
+}
+
+#[derive(Clone)]
+pub enum Found {
+    Entry(Die),
+    /// A variable of another function, whose frame has to be found.
+    Hosted { host: Die, variable: Die },
+    /// A member of what the parameter `this` points to.
+    Member { this: Die, name: String },
+    /// A symbol without debug information, at a link-time address.
+    Bare { image: &'static Image, address: u64, is_code: bool },
+}
+
+impl Sought {
+    fn accepts(self, die: Die) -> bool {
+        match die.tag {
+            gimli::DW_TAG_structure_type
+            | gimli::DW_TAG_class_type
+            | gimli::DW_TAG_union_type
+            | gimli::DW_TAG_enumeration_type => {
+                self == Self::Type || (self == Self::Tag && !die.is_declaration())
+            }
+            gimli::DW_TAG_typedef | gimli::DW_TAG_base_type => self == Self::Type,
+            gimli::DW_TAG_enumerator => self == Self::Value,
+            gimli::DW_TAG_subprogram => self == Self::Value && !die.is_declaration(),
+            gimli::DW_TAG_member => self == Self::Value && die.is_declaration(),
+            _ => is_variable(die) && matches!(self, Self::Value | Self::InAnyModule),
+        }
+    }
+}
+
+/// `a::b<c::d>::e` gives `a::b<c::d>` and `e`.
+pub fn split_last(name: &str) -> (Option<&str>, &str) {
+    let mut depth = 0;
+    for (at, byte) in name.bytes().enumerate().rev() {
+        match byte {
+            b'>' => depth += 1,
+            b'<' => depth -= 1,
+            b':' if depth == 0 && name[..at].ends_with(':') => {
+                return (Some(&name[..at - 1]), &name[at + 1..]);
+            }
+            _ => {}
+        }
+    }
+    (None, name)
+}
+
+fn is_called(die: Die, name: &str) -> bool {
+    die.name().is_some_and(|own| {
+        own == name
+            || (own.eq_ignore_ascii_case(name) && Language::of(die) == Some(Language::Fortran))
+    })
+}
+
+/// Whether `die` is declared directly in `scope`, which may also be the name of its file.
+fn lies_in(die: Die, scope: &str) -> bool {
+    let mut around = scopes(die);
+    around.retain(|name| !name.starts_with('(') && !matches!(*name, "__cxx11" | "__1"));
+    let is_fortran = Language::of(die) == Some(Language::Fortran);
+    let is_same = |own: &str| own == scope || (is_fortran && own.eq_ignore_ascii_case(scope));
+    let file = || die.original().tree.root()?.name();
+    // An enumerator of a plain enum may be written with the enum's name, too.
+    let with_enum = || Some([&around[..], &[die.parent()?.name()?]].concat().join("::"));
+    is_same(&around.join("::"))
+        || is_same(&scopes(die).join("::"))
+        || (die.tag == gimli::DW_TAG_enumerator && with_enum().is_some_and(|own| own == scope))
+        || (scope.contains('.') && file().is_some_and(|f| std::path::Path::new(f).ends_with(scope)))
+}
+
+/// Whether the entry itself says what the value is or where.
+pub fn is_definition(die: Die) -> bool {
+    match die.tag {
+        gimli::DW_TAG_subprogram => !die.ranges().is_empty(),
+        _ if is_variable(die) || die.tag == gimli::DW_TAG_member => {
+            die.has(gimli::DW_AT_location) || die.has(gimli::DW_AT_const_value)
+        }
+        _ => !die.is_declaration(),
+    }
+}
+
+/// The first definition among `candidates` with the qualified `name`, or else a declaration.
+fn best(candidates: impl Iterator<Item = Die>, name: &str, sought: Sought) -> Option<Die> {
+    let (scope, last) = split_last(name);
+    let mut matching = candidates.filter(|&die| {
+        sought.accepts(die) && is_called(die, last) && lies_in(die, scope.unwrap_or_default())
+    });
+    let first = matching.next()?;
+    let mut all = [first].into_iter().chain(matching);
+    Some(all.find(|&die| is_definition(die)).unwrap_or(first))
+}
+
+impl Image {
+    /// Looks through all units. Only `InAnyModule` can give more than one.
+    pub fn find(&'static self, name: &str, sought: Sought) -> Vec<Die> {
+        self.globals.get((name.to_owned(), sought), || {
+            let named = self.entries().named(split_last(name).1);
+            if sought != Sought::InAnyModule {
+                return Vec::from_iter(best(named, name, sought));
+            }
+            let in_module = |die: &Die| die.surroundings().any(|d| d.tag == gimli::DW_TAG_module);
+            let mut all = Vec::from_iter(named.filter(|&die| sought.accepts(die)).filter(in_module));
+            all.sort_by_cached_key(|&die| (scopes(die), !is_definition(die)));
+            all.dedup_by_key(|die| scopes(*die));
+            all
+        })
+    }
+}
+
+fn imported(import: Die) -> Option<Die> {
+    let hops = std::iter::successors(Some(import), |die| die.reference(gimli::DW_AT_import));
+    hops.skip(1).take(MAX_IMPORT_HOPS).last()
+}
+
+/// What one of `children` declares as `name`, or brings in with `use` or `using`.
+fn declared(children: &[Die], name: &str, sought: Sought) -> Option<Die> {
+    children.iter().find_map(|&child| {
+        let (named, meant) = match child.tag {
+            gimli::DW_TAG_imported_declaration => {
+                let meant = imported(child)?;
+                (if child.name().is_some() { child } else { meant }, meant)
+            }
+            _ => (child, child),
+        };
+        (sought.accepts(meant) && is_called(named, name)).then_some(meant)
+    })
+}
+
+/// The modules and namespaces that `children` bring in whole.
+fn used(children: &[Die]) -> impl Iterator<Item = String> {
+    let imports = children.iter().filter(|d| d.tag == gimli::DW_TAG_imported_module);
+    imports.filter_map(|&import| Some(super::type_names::qualified(imported(import)?)))
+}
+
+impl Scope {
+    /// Searches the function and what surrounds it. Other units are read only for modules.
+    pub fn find(&self, name: &str, sought: Sought) -> Option<Found> {
+        self.found.get((name.to_owned(), sought), || {
+            let mut blocks = self.blocks.iter();
+            let local = blocks.find_map(|block| {
+                declared(&block.children, name, sought).or_else(|| self.in_used(block, name, sought))
+            });
+            (local.map(Found::Entry))
+                .or_else(|| self.member(name).filter(|_| sought == Sought::Value))
+                .or_else(|| self.around(name, sought))
+        })
+    }
+
+    fn in_used(&self, block: &Block, name: &str, sought: Sought) -> Option<Die> {
+        used(&block.children).find_map(|scope| self.global(&format!("{scope}::{name}"), sought))
+    }
+
+    fn global(&self, name: &str, sought: Sought) -> Option<Die> {
+        let trees = [self.physical.tree, self.function.original().tree];
+        let named = trees.into_iter().flat_map(|t| t.named(split_last(name).1));
+        best(named, name, sought).or_else(|| {
+            let is_in_module = self.language == Language::Fortran && name.contains("::");
+            is_in_module.then(|| Image::around(self.physical).find(name, sought).pop())?
+        })
+    }
+
+    fn member(&self, name: &str) -> Option<Found> {
+        let is_this = |die: &Die| matches!(die.name(), Some("this" | "__closure"));
+        let this = self.variables().find(is_this)?;
+        let class = Type::of_variable(this, self.language).pointee()?;
+        // GCC puts two underscores before what a lambda captures.
+        let names = [name.to_owned(), format!("__{name}")];
+        let name = names.into_iter().find(|name| {
+            matches!(class.kind(), Kind::Record(record) if record.path_to(name).is_some())
+        })?;
+        Some(Found::Member { this, name })
+    }
+
+    fn around(&self, name: &str, sought: Sought) -> Option<Found> {
+        self.function.surroundings().find_map(|outer| {
+            let block = Block::of(outer);
+            let is_function = matches!(
+                outer.tag,
+                gimli::DW_TAG_subprogram | gimli::DW_TAG_lexical_block
+            );
+            let qualified = match outer.parent() {
+                Some(_) => format!("{}::{name}", super::type_names::qualified(outer)),
+                None => name.to_owned(),
+            };
+            let found = (self.global(&qualified, sought).filter(|_| !is_function))
+                .or_else(|| declared(&block.children, name, sought))
+                .or_else(|| self.in_used(&block, name, sought))?;
+            let mut hosts = [outer].into_iter().chain(outer.surroundings());
+            let host = hosts.find(|die| die.tag == gimli::DW_TAG_subprogram);
+            Some(match host.filter(|_| is_variable(found) && block.children.contains(&found)) {
+                Some(host) => Found::Hosted { host, variable: found },
+                None => Found::Entry(found),
+            })
+        })
+    }
+
+    pub fn local(&self, name: &str) -> Option<Die> {
+        self.variables().find(|&die| is_called(die, name))
+    }
+}
+
+impl Target<'_> {
+    /// The frame's function and unit come first, then its binary, then others that may have it.
+    pub fn find(&self, name: &str, sought: Sought) -> Result<Option<Found>> {
+        let (is_absolute, name) = name.strip_prefix("::").map_or((false, name), |n| (true, n));
+        let scope = self.scope.as_ref();
+        let near = scope.and_then(|scope| match is_absolute {
+            true => scope.global(name, sought).map(Found::Entry),
+            false => scope.find(name, sought),
+        });
+        if near.is_some() {
+            return Ok(near);
+        }
+        let around = scope.filter(|scope| !is_absolute && scope.language == Language::Cpp);
+        let around = around.map_or(Vec::new(), |scope| scopes(scope.function));
+        let names = (0..=around.len()).rev();
+        let names = Vec::from_iter(names.map(|n| [&around[..n], &[name]].concat().join("::")));
+        for image in self.images_with(name, sought) {
+            if let Some(die) = names.iter().find_map(|name| image.find(name, sought).pop()) {
+                return Ok(Some(Found::Entry(die)));
+            }
+            if sought == Sought::Value
+                && let Some(die) = only_one(image.find(name, Sought::InAnyModule), name)?
+            {
+                return Ok(Some(Found::Entry(die)));
+            }
+        }
+        match split_last(name) {
+            (Some(outer), last) => self.find_inside(outer, last, sought),
+            _ if sought == Sought::Value => Ok(self.bare(name)),
+            _ => Ok(None),
+        }
+    }
+
+    /// The program's own binaries, and libraries that export such a variable.
+    fn images_with(&self, name: &str, sought: Sought) -> impl Iterator<Item = &'static Image> {
+        let last = split_last(name).1;
+        let all = self.image.into_iter().chain(self.images());
+        all.filter(move |image| {
+            image.is_programs() || (sought == Sought::Value && image.mentions(last))
+        })
+    }
+
+    /// For `class::name` and `function::name`.
+    fn find_inside(&self, outer: &str, name: &str, sought: Sought) -> Result<Option<Found>> {
+        let found = match self.find(outer, Sought::Type)? {
+            None => self.find(outer, Sought::Value)?,
+            class => class,
+        };
+        let Some(Found::Entry(mut outer)) = found else {
+            return Ok(None);
+        };
+        let is_function = outer.tag == gimli::DW_TAG_subprogram;
+        if let Kind::Record(record) = Type::of(outer, self.language).kind() {
+            outer = record.die;
+        }
+        let found = declared(&Block::of(outer).children, name, sought);
+        Ok(found.map(|variable| match is_function && is_variable(variable) {
+            true => Found::Hosted { host: outer, variable },
+            false => Found::Entry(variable),
+        }))
+    }
+
+    fn bare(&self, name: &str) -> Option<Found> {
+        self.images().find_map(|image| {
+            let (address, is_code) = match image.symbol(name) {
+                Some(symbol) if symbol.is_thread_local => return None,
+                Some(symbol) if symbol.is_global || image.is_programs() => (symbol.value, false),
+                Some(_) => return None,
+                None => (image.binary.symbols().address(name)?, true),
+            };
+            Some(Found::Bare { image, address, is_code })
+        })
+    }
+
+    /// Where a variable or a structure that is only declared here is defined.
+    pub fn definition(&self, declaration: Die, sought: Sought) -> Option<Die> {
+        let name = super::type_names::qualified(declaration);
+        let name = name.replace("(anonymous namespace)::", "");
+        let own = [Image::around(declaration)].into_iter();
+        let mut images = own.chain(self.images_with(&name, sought));
+        images.find_map(|image| image.find(&name, sought).pop().filter(|&die| is_definition(die)))
+    }
+}
+
+fn only_one(mut variables: Vec<Die>, name: &str) -> Result<Option<Die>> {
+    if variables.len() <= 1 {
+        return Ok(variables.pop());
+    }
+    let names = variables.into_iter().take(MAX_LISTED);
+    let names = Vec::from_iter(names.map(super::type_names::qualified)).join(", ");
+    refuse(format!("Several modules have \"{name}\". Write one of {names}."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn template_arguments_are_no_scopes() {
+        assert_eq!(split_last("a::b<c::d>::e"), (Some("a::b<c::d>"), "e"));
+        assert_eq!(split_last("b<c::d>"), (None, "b<c::d>"));
+    }
+}
