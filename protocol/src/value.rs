@@ -13,7 +13,7 @@ pub struct Value {
     pub has_nan: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Number {
     Integer(i128),
     /// The bits of an `f64`.

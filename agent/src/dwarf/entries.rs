@@ -205,7 +205,7 @@ impl Tree {
         let (names, wanted) = (self.names(), hash(name));
         let from = &names[names.partition_point(|entry| entry.0 < wanted)..];
         (from.iter().take_while(move |entry| entry.0 == wanted))
-            .map(|&(_, offset, tag)| Die::new(self, offset, tag))
+            .map(move |&(_, offset, tag)| Die::new(self, offset, tag))
             .filter(move |die| die.name().is_some_and(|own| own.eq_ignore_ascii_case(name)))
     }
 

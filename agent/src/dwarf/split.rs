@@ -17,7 +17,7 @@ impl DebugInfo {
     ) -> Option<T> {
         let id = skeleton.dwo_id?;
         let visit_match = |dwarf: Dwarf| Some(visit(full_unit(&dwarf, skeleton)?.unit_ref(&dwarf)));
-        let in_package = || visit_match(self.packed(id, skeleton)?);
+        let in_package = || visit_match(self.packed(id, skeleton.dwarf)?);
         in_package().or_else(|| {
             self.site.open(self.paths(skeleton)?).find_map(|file| {
                 let sections = DwarfSections::load(loader(&file, SectionId::dwo_name)).ok()?;
@@ -35,7 +35,7 @@ impl DebugInfo {
     ) -> Option<(&'static Dwarf<'static>, gimli::Unit<Slice<'static>>)> {
         let id = skeleton.dwo_id?;
         let keep_match = |dwarf| full_unit(&dwarf, skeleton).map(|unit| (keep(dwarf), unit));
-        self.packed(id, skeleton).and_then(keep_match).or_else(|| {
+        self.packed(id, skeleton.dwarf).and_then(keep_match).or_else(|| {
             self.site.open(self.paths(skeleton)?).find_map(|file| {
                 let load = |id: SectionId| {
                     let data = id.dwo_name().and_then(|name| SectionData::load(&file, name));
@@ -48,10 +48,10 @@ impl DebugInfo {
         })
     }
 
-    fn packed<'a>(&'a self, id: gimli::DwoId, skeleton: Unit<'_, 'a>) -> Option<Dwarf<'a>> {
+    fn packed<'a>(&'a self, id: gimli::DwoId, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {
         let empty = EndianSlice::new(&[], LittleEndian);
         let package = self.package()?.borrow(slice, empty).ok()?;
-        package.find_cu(id, skeleton.dwarf).ok()?
+        package.find_cu(id, parent).ok()?
     }
 
     fn package(&self) -> Option<&DwarfPackageSections<SectionData>> {

@@ -12,7 +12,7 @@ use gimli::{
 use object::LittleEndian as Le;
 use object::read::elf::{ProgramHeader, SectionHeader};
 
-use super::{End, Registers};
+use super::{End, Registers, Saved};
 use crate::binary::{Binary, Place, SectionData};
 use crate::memory::Memory;
 use crate::patience::lock;
@@ -72,19 +72,23 @@ impl Rule {
         })
     }
 
+    /// The canonical frame address: the caller's stack pointer.
+    pub fn cfa(&self, own: &Registers, memory: &impl Memory) -> Option<u64> {
+        match self.cfa {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                (own.get(register)).map(|base| base.wrapping_add_signed(offset))
+            }
+            CfaRule::Expression(expression) => self.evaluate(expression, None, own, memory),
+        }
+    }
+
     /// The caller's registers.
     pub fn apply(&self, own: &Registers, memory: &impl Memory) -> Result<Registers, End> {
         let return_address = self.registers.iter().find(|rule| rule.0 == X86_64::RA);
         if matches!(return_address, None | Some((_, RegisterRule::Undefined))) {
             return Err(End::Outermost);
         }
-        let cfa = match self.cfa {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                (own.get(register)).map(|base| base.wrapping_add_signed(offset))
-            }
-            CfaRule::Expression(expression) => self.evaluate(expression, None, own, memory),
-        };
-        let Some(cfa) = cfa else {
+        let Some(cfa) = self.cfa(own, memory) else {
             return match own.get(X86_64::RBP) {
                 None => Err(End::NoRules),
                 Some(_) => Err(End::Corrupt),
@@ -110,6 +114,21 @@ impl Rule {
             Some(_) => Ok(caller),
             None => Err(End::Corrupt),
         }
+    }
+
+    /// Where the caller's value of `register` is now.
+    pub fn saved(&self, register: Register, own: &Registers, memory: &impl Memory) -> Saved {
+        let rule = self.registers.iter().find(|rule| rule.0 == register);
+        let cfa = self.cfa(own, memory);
+        let address = match rule.map(|rule| &rule.1) {
+            None if Registers::CALLEE_SAVED.contains(&register) => return Saved::Untouched,
+            Some(RegisterRule::SameValue) => return Saved::Untouched,
+            Some(&RegisterRule::Offset(offset)) => cfa.map(|cfa| cfa.wrapping_add_signed(offset)),
+            Some(&RegisterRule::Expression(at)) => self.evaluate(at, cfa, own, memory),
+            _ => None,
+        };
+        // The rules for an epilogue still name the slots that it has popped.
+        (address.filter(|&address| address >= own.sp())).map_or(Saved::Lost, Saved::At)
     }
 
     fn evaluate(

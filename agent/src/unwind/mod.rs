@@ -42,6 +42,13 @@ pub enum End {
     NoRules,
 }
 
+/// What a function has done with a register of its caller.
+pub enum Saved {
+    At(u64),
+    Untouched,
+    Lost,
+}
+
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<Frame>,
@@ -140,6 +147,19 @@ impl<M: Memory> Walker<'_, M> {
 }
 
 impl Frame {
+    pub fn cfa(&self, memory: &impl Memory) -> Option<u64> {
+        self.rule.as_ref()?.cfa(&self.registers, memory)
+    }
+
+    pub fn saved(&self, register: gimli::Register, memory: &impl Memory) -> Saved {
+        match &self.rule {
+            Some(rule) => rule.saved(register, &self.registers, memory),
+            // A function that left by a jump has put everything back.
+            None if matches!(self.trust, Trust::TailCall | Trust::Callee) => Saved::Untouched,
+            None => Saved::Lost,
+        }
+    }
+
     /// The run-time address at which the frame's function starts.
     fn function_start(&self) -> Option<u64> {
         let place = self.place.as_ref()?;

@@ -180,7 +180,7 @@ impl Target<'_> {
 
     fn with_pointers(&self, operator: Binary, left: &Object, right: &Object) -> Result<Option<Object>> {
         let is_pointer = |object: &Object| matches!(object.ty.kind(), Kind::Pointer(_));
-        let step = |pointer| Ok(i128::from(self.pointee(pointer)?.ty.size().max(1) as i64));
+        let step = |pointer: &Object| Ok(i128::from(self.pointee(pointer)?.ty.size().max(1) as i64));
         let moved = |pointer: &Object, by: i128| {
             let size: i128 = step(pointer)?;
             let location = match pointer.location {

@@ -161,7 +161,7 @@ impl Printer<'_> {
                 self.address(object.location.address()?);
             }
             Kind::Void => self.text += "void",
-            Kind::Unknown | Kind::Dynamic(..) => return refuse(UNKNOWN_TYPE),
+            _ => return refuse(UNKNOWN_TYPE),
         }
         Ok(())
     }
