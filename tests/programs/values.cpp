@@ -41,13 +41,16 @@ struct Shape : virtual Shared {
 };
 struct Empty {};
 
-template <class T> struct Box : Named, Empty {
+template <class T> struct Span {
     T low, high;
+};
+
+struct Box : Named, Empty, Span<double> {
     Side side = Side::Right;
     static const int corners = 8;
 
-    KEEP T width(const T &margin) const {
-        T result = high - low + margin;
+    KEEP double width(const double &margin) const {
+        double result = high - low + margin;
         use(&result), use(this), use(&margin);
         sink = corners; // STOP
         // ? result; margin; margin * 2; low; this->high; *this; id; made; side; cells; detail::depth
@@ -81,7 +84,7 @@ KEEP std::vector<double> ramp(int n) {
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
-    mesh::Box<double> box;
+    mesh::Box box;
     box.low = 1, box.high = 3.5;
     mesh::Circle circle;
     mesh::Shape *shape = &circle;
@@ -114,7 +117,8 @@ int main(int argc, char **argv) {
     // ? box; box.id; box.side; circle; *shape; shape; shape->common; circle.weight; kind; same; ready
     // ? mesh::cells; mesh::detail::depth; mesh::Named::made; ::concealed; block; mesh::Side::Left
     // ? box.side == mesh::Side::Right; count > 3; !ready; true; same + 1; (mesh::Kind)0; wide
-    // ? static_cast<double>(count) / 8; *(mesh::Circle *)shape; (mesh::Named)box; sizeof(mesh::Named)
+    // ? static_cast<double>(count) / 8; *(mesh::Circle *)shape; (mesh::Named)box; ((mesh::Span<double> *)&box)->high
+    // ? sizeof(mesh::Named)
     // ? field; none; alias; zeros; mask; rows; name; empty; essay; names; particles; fixed; phase
     // ? field[3]; field.size(); none.empty(); rows[0][1]; particles[0].name; names[1]; fixed[1]
     // ? field.back(); field[1]@2; *owner; owner->id; *shared; mask[2]; alias[4]; &field[1] - &field[0]

@@ -59,6 +59,8 @@ impl Entries {
             let data = SectionData::load(binary.debug_file(), id.name());
             slice(keep(data.unwrap_or_default()))
         };
+        // Loaded from the pool, in `named`, a package could come to wait for itself.
+        binary.debug_info().package();
         let mut dwarf = binary.debug_info().dwarf();
         dwarf.debug_types = section(SectionId::DebugTypes).into();
         dwarf.locations = gimli::LocationLists::new(

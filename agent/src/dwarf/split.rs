@@ -54,7 +54,7 @@ impl DebugInfo {
         package.find_cu(id, parent).ok()?
     }
 
-    fn package(&self) -> Option<&DwarfPackageSections<SectionData>> {
+    pub(super) fn package(&self) -> Option<&DwarfPackageSections<SectionData>> {
         let load = || {
             let mut path = self.site.path.clone().into_os_string();
             path.push(".dwp");

@@ -2,7 +2,7 @@
 
 use gimli::{AttributeValue, DwAt};
 
-use super::fault::{Fault, OPTIMIZED_OUT, Result, not_understood, refuse};
+use super::fault::{Fault, OPTIMIZED_OUT, Result, UNKNOWN_LENGTH, not_understood, refuse};
 use super::location::Location;
 use super::machine::{Machine, constant};
 use super::object::Object;
@@ -77,6 +77,11 @@ fn build(
 }
 
 impl Type {
+    /// Whether its elements, if it has any, follow one another without gaps.
+    pub fn is_dense(&self) -> bool {
+        self.dimensions().all(|array| array.stride == array.element.size() as i64)
+    }
+
     /// Outermost first.
     pub fn dimensions(&self) -> impl Iterator<Item = &Array> {
         fn of(ty: &Type) -> Option<&Array> {
@@ -174,7 +179,7 @@ impl Target<'_> {
                 let length = Object::new(Type::integer(size.clamp(1, 8), true), string.location(name)?);
                 self.whole_number(&length)? as i64
             }
-            None => (string.property(gimli::DW_AT_byte_size)?).ok_or(Fault::Absent("of unknown length"))?,
+            None => (string.property(gimli::DW_AT_byte_size)?).ok_or(UNKNOWN_LENGTH)?,
         };
         Ok(length.max(0) as u64)
     }
@@ -231,7 +236,7 @@ impl Target<'_> {
         let start = whole.location.address()?;
         let first = self.object(element.clone(), whole.location.clone(), whole.frame);
         let mut field = self.field(first, name)?;
-        if field.location.address()?.wrapping_sub(start) >= element.size() {
+        if !(field.location.address()).is_ok_and(|at| at.wrapping_sub(start) < element.size()) {
             return refuse(format!("Each element has its own \"{name}\". Choose one element."));
         }
         for array in dimensions.into_iter().rev() {

@@ -73,7 +73,7 @@ impl Container {
     }
 }
 
-fn first_argument(record: &Record) -> Option<Type> {
+pub fn first_argument(record: &Record) -> Option<Type> {
     let argument = record.die.children_tagged(gimli::DW_TAG_template_type_parameter).next()?;
     Some(Type::of_variable(argument, record.language))
 }
@@ -175,6 +175,16 @@ impl Target<'_> {
         let is_smart = matches!(record.container, Some(Container::UniquePointer | Container::SharedPointer));
         let path = is_smart.then(|| record.search(&is_pointer, &|_| true)).flatten();
         path.map(|path| self.along(whole, &path)).transpose()
+    }
+
+    /// How many shared and weak pointers libstdc++ has counted for a `std::shared_ptr`.
+    pub fn owners(&self, whole: &Object) -> Option<(i32, i32)> {
+        let counts = match self.word_of(&self.inner_member(whole, &["_M_pi"])?, 0).ok()? {
+            0 => return Some((0, 0)),
+            // They follow the pointer to its virtual table.
+            block => self.word(block.wrapping_add(8)).ok()?,
+        };
+        Some((counts as i32, ((counts >> 32) as i32).wrapping_sub(1)))
     }
 
     /// Checks the bounds.

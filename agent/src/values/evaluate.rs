@@ -2,7 +2,7 @@
 
 use super::arrays::Subscript;
 use super::containers::Container;
-use super::fault::{Fault, OPTIMIZED_OUT, Result, refuse};
+use super::fault::{Fault, OPTIMIZED_OUT, Result, UNKNOWN_LENGTH, refuse};
 use super::intrinsics::Intrinsic;
 use super::location::Location;
 use super::names::Sought;
@@ -123,8 +123,10 @@ impl Target<'_> {
             Node::Type(name) => self.complete(&self.type_named(name)?),
             _ => {
                 let object = self.operand(operand)?;
-                if let Kind::Dynamic(..) = object.ty.kind() {
-                    object.present()?;
+                match object.ty.kind() {
+                    Kind::Dynamic(..) => object.present()?,
+                    Kind::Array(Array { count: None, .. }) => return Err(UNKNOWN_LENGTH),
+                    _ => {}
                 }
                 object.ty
             }
@@ -190,7 +192,7 @@ impl Target<'_> {
     fn not_an_array(&self, object: &Object) -> Result<Object> {
         object.present()?;
         refuse(match object.ty.kind() {
-            Kind::Record(_) => format!("That would call an operator. {NO_CALLS}"),
+            Kind::Record(_) if self.language == super::scope::Language::Cpp => format!("That would call an operator. {NO_CALLS}"),
             _ => format!(
                 "A value of type {} is not an array. Leave out the subscript.",
                 object.ty.name(self.language)

@@ -14,6 +14,8 @@ pub enum Fault {
 
 pub const OPTIMIZED_OUT: Fault = Fault::Absent("optimized out");
 
+pub const UNKNOWN_LENGTH: Fault = Fault::Absent("of unknown length");
+
 pub fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Fault::Said(why.into()))
 }

@@ -1,7 +1,7 @@
 //! Functions that are worked out here, so that nothing runs in the program.
 
 use super::arithmetic::{common, complex};
-use super::fault::{Fault, Result, refuse};
+use super::fault::{Fault, Result, UNKNOWN_LENGTH, refuse};
 use super::location::Location;
 use super::object::Object;
 use super::scalar::Scalar;
@@ -128,7 +128,7 @@ impl Target<'_> {
                 "ubound" => array.upper(),
                 _ => array.count.map(i128::from),
             };
-            answer.ok_or(Fault::Absent("of unknown length"))
+            answer.ok_or(UNKNOWN_LENGTH)
         };
         if let Some(dimension) = dimension {
             let chosen = dimensions.get((self.index(dimension)? - 1) as usize);

@@ -166,7 +166,7 @@ impl Expression {
         let Object { ty, location, bits, .. } = target.operand(&*self.tree(&target)?)?;
         let address = location.address()?;
         let length = bits.map_or(ty.size(), |(first, count)| (first + count).div_ceil(8));
-        if length == 0 || ty.dimensions().any(|array| array.stride != array.element.size() as i64) {
+        if length == 0 || !ty.is_dense() {
             return Err("That is not one piece of memory of known size. Watch one element.".to_owned());
         }
         target.memory(address, 1)?;

@@ -9,6 +9,9 @@ use super::types::{Kind, Type};
 use crate::dwarf::Die;
 
 const MAX_IMPORT_HOPS: usize = 8;
+const MAX_MODULES: usize = 4096;
+/// Each scope of a name may be a class or a function, which doubles the search.
+const MAX_SCOPES: usize = 10;
 const MAX_LISTED: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,6 +23,7 @@ pub enum Sought {
     Tag,
     /// A variable of any Fortran module.
     InAnyModule,
+    Module,
 }
 
 #[derive(Clone)]
@@ -43,6 +47,7 @@ impl Sought {
                 self == Self::Type || (self == Self::Tag && !die.is_declaration())
             }
             gimli::DW_TAG_typedef | gimli::DW_TAG_base_type => self == Self::Type,
+            gimli::DW_TAG_module => self == Self::Module && !die.is_declaration(),
             gimli::DW_TAG_enumerator => self == Self::Value,
             gimli::DW_TAG_subprogram => self == Self::Value && !die.is_declaration(),
             gimli::DW_TAG_member => self == Self::Value && die.is_declaration(),
@@ -141,6 +146,8 @@ fn declared(children: &[Die], name: &str, sought: Sought) -> Option<Die> {
                 let meant = imported(child)?;
                 (if child.name().is_some() { child } else { meant }, meant)
             }
+            // The definition of what another scope declares.
+            _ if child.own(gimli::DW_AT_specification).is_some() => return None,
             _ => (child, child),
         };
         (sought.accepts(meant) && is_called(named, name)).then_some(meant)
@@ -168,7 +175,23 @@ impl Scope {
     }
 
     fn in_used(&self, block: &Block, name: &str, sought: Sought) -> Option<Die> {
-        used(&block.children).find_map(|scope| self.global(&format!("{scope}::{name}"), sought))
+        let (mut scopes, mut next) = (Vec::from_iter(used(&block.children)), 0);
+        while let Some(scope) = scopes.get(next).filter(|_| next < MAX_MODULES).cloned() {
+            if let Some(found) = self.global(&format!("{scope}::{name}"), sought) {
+                return Some(found);
+            }
+            // A module passes on what it uses, under the names that it gives.
+            let module = (self.language == Language::Fortran)
+                .then(|| Image::around(self.physical).find(&scope, Sought::Module).pop());
+            let children = module.flatten().map_or(Vec::new(), |module| Block::of(module).children);
+            if let Some(found) = declared(&children, name, sought) {
+                return Some(found);
+            }
+            let further = Vec::from_iter(used(&children).filter(|more| !scopes.contains(more)));
+            scopes.extend(further);
+            next += 1;
+        }
+        None
     }
 
     fn global(&self, name: &str, sought: Sought) -> Option<Die> {
@@ -247,6 +270,7 @@ impl Target<'_> {
             }
         }
         match split_last(name) {
+            (Some(outer), _) if outer.matches("::").count() >= MAX_SCOPES => Ok(None),
             (Some(outer), last) => self.find_inside(outer, last, sought),
             _ if sought == Sought::Value => Ok(self.bare(name)),
             _ => Ok(None),

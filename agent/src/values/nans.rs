@@ -1,5 +1,6 @@
 //! Looking for NaNs in all of a value, also in the elements that are not shown.
 
+use super::containers::first_argument;
 use super::fault::{Fault, Result};
 use super::floats;
 use super::object::Object;
@@ -10,7 +11,7 @@ use super::types::{Class, Kind, Real, Type};
 pub const MAX_BYTES: u64 = 256 << 20;
 const CHUNK_BYTES: u64 = 256 << 10;
 /// What it costs to look at one member or one element on its own, in bytes of an array.
-const COST_OF_A_PART: u64 = 256;
+const COST_OF_A_PART: u64 = 2048;
 const MAX_NESTING: usize = 32;
 /// The most floats in a structure that are found by their offsets alone.
 const MAX_OFFSETS: usize = 1024;
@@ -45,11 +46,13 @@ fn offsets(ty: &Type, base: u64, all: &mut Vec<(u64, Real)>, budget: &mut usize)
     match (ty.kind(), ty.class()) {
         (_, Some(Class::Real(real))) => all.push((base, real)),
         (_, Some(Class::Complex(real))) => all.extend([(base, real), (base.checked_add(real.size())?, real)]),
-        (Kind::Dynamic(..), _) => return None,
+        (Kind::Dynamic(_, element), _) => has_no_floats(element, budget)?,
         (Kind::Record(record), _) if record.container.is_some_and(|c| c.is_string()) => {}
         // Which member of a union holds the value is not known.
         (Kind::Record(record), _) if record.die.tag == gimli::DW_TAG_union_type => {}
-        (Kind::Record(record), _) if record.container.is_some() => return None,
+        (Kind::Record(record), _) if record.container.is_some() => {
+ has_no_floats(&first_argument(record)?, budget)?;
+}
         (Kind::Record(record), _) => {
             for member in record.members() {
                 match member.position {
@@ -72,6 +75,13 @@ fn offsets(ty: &Type, base: u64, all: &mut Vec<(u64, Real)>, budget: &mut usize)
         _ => {}
     }
     Some(())
+}
+
+fn has_no_floats(ty: &Type, budget: &mut usize) -> Option<()> {
+    let mut floats = Vec::new();
+    // A type may hold a vector of itself. Halving the budget keeps that shallow.
+    *budget /= 2;
+    offsets(ty, 0, &mut floats, budget).filter(|()| floats.is_empty())
 }
 
 fn has_nan(bytes: &[u8], stride: usize, (offset, real): (u64, Real)) -> bool {

@@ -158,7 +158,8 @@ impl Record {
 
 impl Target<'_> {
     pub fn member(&self, whole: &Object, member: &Member) -> Result<Object> {
-        let (ty, mut bits) = (member.ty.clone(), None);
+        let ty = self.deferred_string(whole, member).unwrap_or(member.ty.clone());
+        let mut bits = None;
         let location = match member.position {
             Position::Static => return Ok(self.variable(member.die, None)),
             Position::Bytes(offset) => whole.location.part(offset, ty.size()),
@@ -174,6 +175,17 @@ impl Target<'_> {
             }
         };
         Ok(Object { bits, ..self.object(ty, location, whole.frame) })
+    }
+
+    /// gfortran gives a `character(len=:)` component the length 0, and the real one beside it.
+    fn deferred_string(&self, whole: &Object, member: &Member) -> Option<Type> {
+        let (Kind::Record(record), Kind::Pointer(to)) = (whole.ty.kind(), member.ty.kind()) else {
+            return None;
+        };
+        let Kind::Text(0) = to.kind() else { return None };
+        let path = record.path_to(&format!("_{}_length", member.name?))?;
+        let length = self.nested(|| self.whole_number(&self.along(whole, &path)?)).ok()?;
+        Some(Type::from(Kind::Text(length.max(0) as u64)).pointer())
     }
 
     pub fn along(&self, whole: &Object, path: &[Member]) -> Result<Object> {

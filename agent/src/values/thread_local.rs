@@ -18,7 +18,7 @@ impl Target<'_> {
             true => below(pointer, image).ok_or_else(not_understood)?,
             false => self.library_block(image, pointer)?,
         };
-        Ok(block.wrapping_add(offset))
+        Ok(block.wrapping_add(within(image, offset).ok_or_else(not_understood)?))
     }
 
     /// Reads what the loader wrote for the library's own code to find the block with.
@@ -65,4 +65,11 @@ fn below(pointer: u64, executable: &Image) -> Option<u64> {
     let start = segment.p_vaddr(Le);
     let end = start.checked_add(segment.p_memsz(Le))?;
     pointer.checked_sub(end.checked_next_multiple_of(segment.p_align(Le).max(1))? - start)
+}
+
+/// With `-gsplit-dwarf`, GCC 12 gives a link-time address in place of the offset.
+fn within(image: &Image, offset: u64) -> Option<u64> {
+    let segment = image.binary.elf.segments(elf::PT_TLS).next()?;
+    let readings = [offset, offset.wrapping_sub(segment.p_vaddr(Le))];
+    readings.into_iter().find(|&offset| offset < segment.p_memsz(Le))
 }

@@ -7,6 +7,8 @@ use crate::values::object::Object;
 use crate::values::types::{Array, Kind};
 
 const CHUNK_BYTES: u64 = 256 << 10;
+/// How much slower it is to compare elements that have gaps between them.
+const COST_OF_GAPS: u64 = 16;
 
 impl Printer<'_> {
     pub(super) fn array(&mut self, whole: &Object, array: &Array) -> Result<()> {
@@ -79,18 +81,18 @@ impl Printer<'_> {
     fn run(&mut self, whole: &Object, array: &Array, first: u64, most: u64) -> u64 {
         let size = array.element.size();
         let at = |index: u64, length| whole.location.part(array.stride.wrapping_mul(index as i64), length);
-        if most <= MAX_REPEATS || size == 0 {
+        if most <= MAX_REPEATS || size == 0 || self.comparisons == 0 {
             return 1;
         }
-        let is_dense = |array: &Array| array.stride == array.element.size() as i64;
-        if !whole.ty.dimensions().all(is_dense) || !matches!(whole.location, Location::Memory(_)) {
-            // Such an array is small, or a Fortran section of which 200 elements are shown.
+        if !whole.ty.is_dense() || !matches!(whole.location, Location::Memory(_)) {
             let content = |index| self.element(whole, array, index).ok().and_then(|e| self.content(&e));
             let Some(model) = Some(first).filter(|_| size <= CHUNK_BYTES).and_then(content) else {
                 return 1;
             };
             let rest = first + 1..first + most.min(MAX_ELEMENTS);
-            return 1 + rest.take_while(|&index| content(index).as_ref() == Some(&model)).count() as u64;
+            let same = rest.take_while(|&index| content(index).as_ref() == Some(&model)).count() as u64;
+            self.comparisons = self.comparisons.saturating_sub((same + 2) * size * COST_OF_GAPS);
+            return 1 + same;
         }
         // The elements are equal for as long as each byte is the one an element before it.
         let (mut equal, mut step, total) = (0, 64, (most - 1).saturating_mul(size));
@@ -112,7 +114,7 @@ impl Printer<'_> {
 
     /// The bytes of all elements, without the gaps between them.
     fn content(&self, object: &Object) -> Option<Vec<u8>> {
-        let Kind::Array(array) = object.ty.kind() else {
+        let Some(array) = object.ty.dimensions().next().filter(|_| !object.ty.is_dense()) else {
             return self.target.bytes(object).ok();
         };
         let parts = (0..array.count?).map(|index| self.content(&self.element(object, array, index).ok()?));

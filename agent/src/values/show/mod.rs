@@ -6,7 +6,7 @@ mod strings;
 
 use whyhang_protocol::{Number, Value, printable};
 
-use super::containers::Container;
+use super::containers::{Container, first_argument};
 use super::fault::{Fault, Result, refuse};
 use super::location::Location;
 use super::nans::{self, Nans};
@@ -14,7 +14,6 @@ use super::object::Object;
 use super::records::{Position, Record};
 use super::scalar::{Scalar, UNKNOWN_TYPE};
 use super::target::Target;
-use super::type_names::qualified;
 use super::types::{Class, Kind, Type};
 use crate::dwarf::Die;
 
@@ -215,10 +214,15 @@ impl Printer<'_> {
     fn container(&mut self, whole: &Object, record: &Record) -> Result<bool> {
         let target = self.target;
         if let Some(pointer) = target.held_pointer(whole)? {
-            let template = qualified(record.die);
-            let template = template.split('<').next().unwrap_or_default();
-            let held = pointer.ty.pointee().map(|ty| ty.name(target.language));
-            self.text += &format!("{template}<{}> = {{get() = ", held.unwrap_or_default());
+            let held = first_argument(record).or(pointer.ty.pointee());
+            let held = held.map(|ty| ty.name(target.language)).unwrap_or_default();
+            self.text += &match (record.container, target.owners(whole)) {
+                (Some(Container::UniquePointer), _) => format!("std::unique_ptr<{held}>"),
+                (_, Some((0, _))) => format!("std::shared_ptr<{held}> (empty)"),
+                (_, Some((uses, weak))) => format!("std::shared_ptr<{held}> (use count {uses}, weak count {weak})"),
+                (_, None) => format!("std::shared_ptr<{held}>"),
+            };
+            self.text += " = {get() = ";
             self.part(Ok(pointer));
             self.text += "}";
             return Ok(true);
