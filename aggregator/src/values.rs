@@ -73,7 +73,11 @@ impl Group<'_> {
 fn set(ranks: &RankSet) -> String {
     match ranks.ranges().nth(MAX_RANGES) {
         None => ranks.to_string(),
-        Some(_) => format!("{}: {}", phrase::short_set(ranks), phrase::count(ranks.len(), "rank")),
+        Some(_) => format!(
+            "{}: {}",
+            phrase::short_set(ranks),
+            phrase::count(ranks.len(), "rank")
+        ),
     }
 }
 
@@ -87,7 +91,10 @@ fn merged(groups: Vec<Group>, all: bool) -> Vec<Group> {
     let (mut kept, mut alike) = (Vec::new(), HashMap::<_, Vec<Group>>::default());
     for group in groups {
         match without_addresses(&group, all) {
-            Some(text) => (alike.entry((text, group.value.number, group.value.has_nan)).or_default()).push(group),
+            Some(text) => (alike
+                .entry((text, group.value.number, group.value.has_nan))
+                .or_default())
+            .push(group),
             None => kept.push(group),
         }
     }
@@ -105,13 +112,21 @@ fn merged(groups: Vec<Group>, all: bool) -> Vec<Group> {
 fn without_addresses(group: &Group, all: bool) -> Option<String> {
     let (mut text, mut rest) = (String::new(), &*group.text);
     // Under `print/x`, numbers look like addresses, but have no type or name before them.
-    let all = all && group.value.number.is_none() && !rest.trim_start_matches(['{', '(']).starts_with("0x");
+    let all = all
+        && group.value.number.is_none()
+        && !rest.trim_start_matches(['{', '(']).starts_with("0x");
     while let Some((before, after)) = rest.split_once("0x") {
-        let (digits, after) = after.split_at(after.bytes().take_while(u8::is_ascii_hexdigit).count());
+        let (digits, after) =
+            after.split_at(after.bytes().take_while(u8::is_ascii_hexdigit).count());
         let is_explained = before.ends_with('@')
-            || [" \"", " '", " L\""].iter().any(|start| after.starts_with(start))
-            || (after.starts_with(" <") && !after.starts_with(" <repeats") && !after.starts_with(" <error"));
-        let is_hidden = ADDRESS_DIGITS.contains(&digits.len()) && (is_explained || (all && before.ends_with(' ')));
+            || [" \"", " '", " L\""]
+                .iter()
+                .any(|start| after.starts_with(start))
+            || (after.starts_with(" <")
+                && !after.starts_with(" <repeats")
+                && !after.starts_with(" <error"));
+        let is_hidden = ADDRESS_DIGITS.contains(&digits.len())
+            && (is_explained || (all && before.ends_with(' ')));
         text.extend([before, "0x", if is_hidden { "…" } else { digits }]);
         rest = after;
     }
@@ -121,10 +136,17 @@ fn without_addresses(group: &Group, all: bool) -> Option<String> {
 /// In the order of ranks. Of too many, those that stand out or have the most ranks are shown.
 fn listing(mut groups: Vec<&Group>) -> Vec<String> {
     let mut left_out = Vec::new();
-    let numbers = groups.iter().filter(|group| group.finite().is_some()).count();
+    let numbers = groups
+        .iter()
+        .filter(|group| group.finite().is_some())
+        .count();
     if groups.len() > MAX_GROUPS + numbers {
         let weight = |group: &&Group| {
-            let rank = (group.finite().is_some(), group.stands_out(), group.ranks.len());
+            let rank = (
+                group.finite().is_some(),
+                group.stands_out(),
+                group.ranks.len(),
+            );
             (std::cmp::Reverse(rank), group.ranks.first())
         };
         groups.select_nth_unstable_by_key(MAX_GROUPS + numbers, weight);
@@ -149,7 +171,8 @@ fn summary(groups: Vec<&Group>) -> Vec<String> {
     let mut sorted = Vec::from_iter(groups.into_iter().filter_map(|g| Some((g.finite()?, g))));
     // Large integers may be equal as floats.
     sorted.sort_unstable_by(|(a, one), (b, other)| {
-        a.total_cmp(b).then_with(|| one.value.number.cmp(&other.value.number))
+        a.total_cmp(b)
+            .then_with(|| one.value.number.cmp(&other.value.number))
     });
     let total: u64 = sorted.iter().map(|(_, group)| group.ranks.len()).sum();
     let quartile = |quarters: u64| {
@@ -171,12 +194,23 @@ fn summary(groups: Vec<&Group>) -> Vec<String> {
     sorted.retain(|(number, _)| !usual.contains(number));
     sorted.sort_by(|(a, _), (b, _)| (b - median).abs().total_cmp(&(a - median).abs()));
     let outliers = Vec::from_iter(sorted.into_iter().map(|(_, group)| group));
-    let shown = if outliers.len() > MAX_OUTLIERS + 1 { MAX_OUTLIERS } else { outliers.len() };
+    let shown = if outliers.len() > MAX_OUTLIERS + 1 {
+        MAX_OUTLIERS
+    } else {
+        outliers.len()
+    };
     let (farthest, others) = outliers.split_at(shown);
-    lines.extend(farthest.iter().map(|group| format!("  outlier {}", group.line())));
+    lines.extend(
+        farthest
+            .iter()
+            .map(|group| format!("  outlier {}", group.line())),
+    );
     if !others.is_empty() {
         let count = phrase::number(others.len() as u64);
-        lines.push(format!("  {count} more outliers in [{}]", set(&union(others))));
+        lines.push(format!(
+            "  {count} more outliers in [{}]",
+            set(&union(others))
+        ));
     }
     lines
 }
@@ -188,7 +222,9 @@ fn remarks(groups: &[Group]) -> impl Iterator<Item = String> + use<> {
         (!ranks.is_empty()).then(|| format!("{what} in {noun} {}", set(&ranks)))
     };
     let nan = remark("NaN", |group| group.value.has_nan);
-    let infinity = remark("Infinity", |group| group.number().is_some_and(f64::is_infinite));
+    let infinity = remark("Infinity", |group| {
+        group.number().is_some_and(f64::is_infinite)
+    });
     nan.into_iter().chain(infinity)
 }
 
@@ -199,7 +235,10 @@ mod tests {
     use super::*;
 
     fn text(text: impl Into<String>) -> Value {
-        Value { text: text.into(), ..Value::default() }
+        Value {
+            text: text.into(),
+            ..Value::default()
+        }
     }
 
     fn real(number: f64) -> Value {
@@ -225,7 +264,10 @@ mod tests {
             6 => text("<optimized out>"),
             _ => real(128.0),
         };
-        assert_eq!(lines(7, value), ["[0-3,5] 128", "[4] 1", "[6] <optimized out>"]);
+        assert_eq!(
+            lines(7, value),
+            ["[0-3,5] 128", "[4] 1", "[6] <optimized out>"]
+        );
     }
 
     #[test]
@@ -269,11 +311,28 @@ mod tests {
     #[test]
     fn addresses_do_not_keep_equal_values_apart() {
         let at = |rank: u32| format!("0x55d0c0de{rank:04x}");
-        let string = |rank| text(format!("{} \"{}\"", at(rank), if rank == 2 { "b" } else { "a" }));
-        assert_eq!(lines(4, string), ["[0-1,3] 0x… \"a\"", "[2] 0x55d0c0de0002 \"b\""]);
-        let pointer = |rank| text(format!("(int *) {}", if rank == 1 { "0x0".into() } else { at(rank) }));
+        let string = |rank| {
+            text(format!(
+                "{} \"{}\"",
+                at(rank),
+                if rank == 2 { "b" } else { "a" }
+            ))
+        };
+        assert_eq!(
+            lines(4, string),
+            ["[0-1,3] 0x… \"a\"", "[2] 0x55d0c0de0002 \"b\""]
+        );
+        let pointer = |rank| {
+            text(format!(
+                "(int *) {}",
+                if rank == 1 { "0x0".into() } else { at(rank) }
+            ))
+        };
         assert_eq!(lines(3, pointer).len(), 3);
-        assert_eq!(lines(20, pointer), ["[0,2-19] (int *) 0x…", "[1] (int *) 0x0"]);
+        assert_eq!(
+            lines(20, pointer),
+            ["[0,2-19] (int *) 0x…", "[1] (int *) 0x0"]
+        );
         let numbers = |rank| text(format!("{{0x1, {}}}", at(rank)));
         assert_eq!(lines(20, numbers).len(), MAX_GROUPS + 1);
     }

@@ -1,5 +1,5 @@
 // Variables of every kind. A comment that begins with a question mark holds expressions, between
-// semicolons, which are printed at the nearest STOP above it.
+// semicolons, which are printed at the stop above it. After => comes a value that gdb lacks.
 #include <array>
 #include <complex>
 #include <memory>
@@ -52,7 +52,7 @@ struct Box : Named, Empty, Span<double> {
     KEEP double width(const double &margin) const {
         double result = high - low + margin;
         use(&result), use(this), use(&margin);
-        sink = corners; // STOP
+        sink = corners; // STOP 2
         // ? result; margin; margin * 2; low; this->high; *this; id; made; side; cells; detail::depth
         // ? corners; Fluid; &margin == 0
         return result;
@@ -94,7 +94,7 @@ int main(int argc, char **argv) {
     std::vector<bool> mask = {true, false, true};
     std::vector<std::vector<int>> rows = {{1, 2}, {3}};
     std::string name = "solver", empty, essay(50, 'z');
-    std::vector<std::string> names = {"a", "a string that is too long to lie inside"};
+    std::vector<std::string> names = {"a", "one that is too long to lie inside"};
     std::vector<Particle> particles = {{1.5, "p", {4, 5}}};
     std::array<int, 3> fixed = {7, 8, 9};
     std::complex<double> phase(1, -2);
@@ -109,18 +109,22 @@ int main(int argc, char **argv) {
     use(all);
     auto add = [&count, ready](int more) KEEP {
         use(&more);
-        sink = more; // STOP
+        sink = more; // STOP 3
         // ? more; count + 0; ready
         return count + more + ready;
     };
-    sink = 0; // STOP
+    sink = 0; // STOP 1
     // ? box; box.id; box.side; circle; *shape; shape; shape->common; circle.weight; kind; same; ready
-    // ? mesh::cells; mesh::detail::depth; mesh::Named::made; ::concealed; block; mesh::Side::Left
+    // ? mesh::cells; mesh::detail::depth; mesh::Named::made; concealed; block; mesh::Side::Left
     // ? box.side == mesh::Side::Right; count > 3; !ready; true; same + 1; (mesh::Kind)0; wide
     // ? static_cast<double>(count) / 8; *(mesh::Circle *)shape; (mesh::Named)box; ((mesh::Span<double> *)&box)->high
     // ? sizeof(mesh::Named)
-    // ? field; none; alias; zeros; mask; rows; name; empty; essay; names; particles; fixed; phase
-    // ? field[3]; field.size(); none.empty(); rows[0][1]; particles[0].name; names[1]; fixed[1]
+    // ? field; none; alias; zeros; mask; rows; fixed; phase; owner
+    // ? name => "solver"; empty => ""; essay => 'z' <repeats 50 times>; name == "solver" => true
+    // ? names => std::vector of length 2, capacity 2 = {"a", "one that is too long to lie inside"}
+    // ? particles[0] => {mass = 1.5, name = "p", links = std::vector of length 2, capacity 2 = {4, 5}}
+    // ? names[1].size() => 34; field[1:2] => {0.5, 1}; shared.get() != nullptr => true
+    // ? field[3]; field.size(); none.empty(); rows[0][1]; fixed[1]
     // ? field.back(); field[1]@2; *owner; owner->id; *shared; mask[2]; alias[4]; &field[1] - &field[0]
     sink = box.width(0.25) + shape->area();
     sink = add(sink);

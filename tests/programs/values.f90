@@ -1,5 +1,5 @@
 ! Variables of every kind. A comment that begins with a question mark holds expressions, between
-! semicolons, which are printed at the nearest STOP above it.
+! semicolons, which are printed at the stop above it. After => comes a value that gdb lacks.
 module physics
   implicit none
   type :: vector
@@ -15,6 +15,11 @@ module physics
   type, extends(vector) :: arrow
     integer :: colour
   end type
+  type :: remark
+    character(len=:), allocatable :: text
+  end type
+  type(remark) :: note
+  class(vector), allocatable :: marker
   integer, parameter :: levels = 3
   integer :: steps = 128
   real(8) :: dt = 0.1d0
@@ -31,9 +36,10 @@ contains
     real(8) :: work(n)
     work = factor
     call keep(work)
-    sink = n ! STOP
+    sink = n ! STOP 2
     ! ? part; part(2,1); part(:,2); n; fixed; fixed(2); label; open_ended(3); factor; work; steps
     ! ? size(part); lbound(part); ubound(part, 2); label(2:3); n + 1
+    ! ? extra => <not present>; open_ended(2:3) => (4, 9)
     part(1, 1) = work(1) + fixed(1) + open_ended(1) + len_trim(label)
     if (present(extra)) sink = extra
   end subroutine
@@ -43,6 +49,10 @@ module unused
   integer :: elsewhere = 9
 end module
 
+module relay
+  use unused, passed_on => elsewhere
+end module
+
 subroutine keep(x)
   real(8), volatile :: x(*)
   x(1) = x(1)
@@ -50,6 +60,8 @@ end subroutine
 
 program values
   use mpi
+  use relay
+  use physics, only: note, marker
   use physics, only: vector, cell, arrow, levels, steps, step_size => dt, field, spare, sink, relax
   implicit none
   integer :: error, i, j, rank
@@ -106,19 +118,23 @@ program values
     cells(i)%corners = i
   end do
   pointing = arrow(1.0, 2.0, 3)
+  note%text = 'pinned'
+  marker = arrow(3.0, 4.0, 5)
   shared_count = 6
   shared_value = 0.5
-  sink = 0 ! STOP
+  sink = 0 ! STOP 1
   ! ? a; A(3); a(2:5); a(:3); a(8:); a(1:9:4); a(9:1:-4); table; table(2,3); table(:,3); table(1,:)
   ! ? shifted; shifted(-1); zeros; wide; wide(2:3,4:5); big; little; ratio; wave; done; marks
-  ! ? name; name(1:4); padded; codes; codes(2); deferred; view; view(2); nowhere; scalar; one
+  ! ? name; name(1:4); padded; codes; codes(2); view; view(2); nowhere
   ! ? first; first%speed%y; FIRST%Mass(2); first%mass; cells; cells(2)%id; pointing; pointing%colour
-  ! ? field; field(0,2); field(1:2,1); spare; steps; physics::steps; step_size; physics::dt; levels
+  ! ? field; field(0,2); field(1:2,1); spare; steps; physics::steps; step_size; physics::dt
   ! ? unused::elsewhere; shared_count; shared_value; allocated(field); allocated(spare)
   ! ? associated(view); size(a); size(field, 1); lbound(field); ubound(shifted); shape(table)
   ! ? steps .eq. 128; steps /= 128; steps > 1 .and. .not. done; done .or. a(1) == 1; .true.
-  ! ? 2**10; 7 / 2; 1.5d0 * 2; -2**2; mod(7, 3); abs(-2.5); ratio * 2; done .neqv. .true.; kind(big)
-  ! ? 'abc'; name == 'other'; /x steps; /x a(1:3); sizeof(a); 1.lt.2
+  ! ? 2**10; 7 / 2; 1.5d0 * 2; mod(7, 3); abs(-2.5); done .neqv. .true.; kind(big)
+  ! ? 'abc'; name == 'other'; /x steps; /x a(1:3); sizeof(a)
+  ! ? deferred => 'later'; scalar => 2.5; one + 1 => 10; levels => 3; -2**2 => -4; 1.lt.2 => .TRUE.
+  ! ? cells%id => (1, 2); trim(padded) => 'x'; note%text => 'pinned'; marker%y => 4; passed_on => 9
   call relax(field(1:3:2, :), 3, a, name, a, 0.25d0)
   call contained(2)
   sink = len(deferred)
@@ -128,8 +144,8 @@ contains
     integer, intent(in) :: k
     integer, volatile :: own
     own = k + a(2)
-    sink = own ! STOP
-    ! ? own; k; a(2); ratio; steps; big
+    sink = own ! STOP 3
+    ! ? own; k; steps; a(2) => 4; ratio => 0.100000001; big => 1099511627776
     sink = own + int(ratio)
   end subroutine
 end program

@@ -35,17 +35,21 @@ impl DebugInfo {
     ) -> Option<(&'static Dwarf<'static>, gimli::Unit<Slice<'static>>)> {
         let id = skeleton.dwo_id?;
         let keep_match = |dwarf| full_unit(&dwarf, skeleton).map(|unit| (keep(dwarf), unit));
-        self.packed(id, skeleton.dwarf).and_then(keep_match).or_else(|| {
-            self.site.open(self.paths(skeleton)?).find_map(|file| {
-                let load = |id: SectionId| {
-                    let data = id.dwo_name().and_then(|name| SectionData::load(&file, name));
-                    gimli::Result::Ok(data.unwrap_or_default())
-                };
-                let mut dwarf = keep(DwarfSections::load(load).ok()?).borrow(slice);
-                dwarf.make_dwo(skeleton.dwarf);
-                keep_match(dwarf)
+        self.packed(id, skeleton.dwarf)
+            .and_then(keep_match)
+            .or_else(|| {
+                self.site.open(self.paths(skeleton)?).find_map(|file| {
+                    let load = |id: SectionId| {
+                        let data = id
+                            .dwo_name()
+                            .and_then(|name| SectionData::load(&file, name));
+                        gimli::Result::Ok(data.unwrap_or_default())
+                    };
+                    let mut dwarf = keep(DwarfSections::load(load).ok()?).borrow(slice);
+                    dwarf.make_dwo(skeleton.dwarf);
+                    keep_match(dwarf)
+                })
             })
-        })
     }
 
     fn packed<'a>(&'a self, id: gimli::DwoId, parent: &Dwarf<'a>) -> Option<Dwarf<'a>> {

@@ -25,17 +25,25 @@ fn promoted(ty: &Type) -> Type {
 /// The type in which two numbers meet. Results claim no more digits than a `double` has.
 pub fn common(left: &Type, right: &Type) -> Type {
     let real = |ty: &Type| match ty.class() {
-        Some(Class::Real(real) | Class::Complex(real)) => Some(real.clamp(Real::Single, Real::Double)),
+        Some(Class::Real(real) | Class::Complex(real)) => {
+            Some(real.clamp(Real::Single, Real::Double))
+        }
         _ => None,
     };
-    let is_complex = [left, right].iter().any(|ty| matches!(ty.class(), Some(Class::Complex(_))));
+    let is_complex = [left, right]
+        .iter()
+        .any(|ty| matches!(ty.class(), Some(Class::Complex(_))));
     match real(left).max(real(right)) {
         Some(real) if is_complex => complex(real),
         Some(real) => Type::real(real),
         None => {
             let (left, right) = (promoted(left), promoted(right));
             let rank = |ty: &Type| (ty.size(), !ty.is_signed());
-            if rank(&left) >= rank(&right) { left } else { right }
+            if rank(&left) >= rank(&right) {
+                left
+            } else {
+                right
+            }
         }
     }
 }
@@ -90,7 +98,9 @@ fn reals(operator: Binary, left: Scalar, right: Scalar) -> Result<Scalar> {
         (Binary::Power, Scalar::Real(_)) => Scalar::Real(a.powf(c)),
         (Binary::Multiply, _) => Scalar::Complex(a * c - b * d, a * d + b * c),
         (Binary::Divide, _) => Scalar::Complex((a * c + b * d) / norm, (b * c - a * d) / norm),
-        _ => return refuse("That operator takes whole numbers. Convert them, with (int) or int()."),
+        _ => {
+            return refuse("That operator takes whole numbers. Convert them, with (int) or int().");
+        }
     })
 }
 
@@ -120,7 +130,10 @@ impl Target<'_> {
             _ => return Ok(object),
         };
         let pointer = Object::integer(pointee.pointer(), object.location.address()?.into());
-        Ok(Object { frame: object.frame, ..pointer })
+        Ok(Object {
+            frame: object.frame,
+            ..pointer
+        })
     }
 
     pub fn unary(&self, operator: Unary, operand: Object) -> Result<Object> {
@@ -134,8 +147,12 @@ impl Target<'_> {
                 return refuse("A bit field has no address. Take that of its structure.");
             }
             (Unary::Address, _) => {
-                let pointer = Object::integer(operand.ty.pointer(), operand.location.address()?.into());
-                return Ok(Object { frame: operand.frame, ..pointer });
+                let pointer =
+                    Object::integer(operand.ty.pointer(), operand.location.address()?.into());
+                return Ok(Object {
+                    frame: operand.frame,
+                    ..pointer
+                });
             }
             _ => {}
         }
@@ -143,7 +160,9 @@ impl Target<'_> {
             (Unary::Minus, Scalar::Integer(value)) => Scalar::Integer(value.wrapping_neg()),
             (Unary::Minus, value) => Scalar::Complex(-value.parts().0, -value.parts().1),
             (Unary::Complement, Scalar::Integer(value)) => Scalar::Integer(!value),
-            (Unary::Complement, _) => return refuse("~ takes a whole number. Convert it with (int)."),
+            (Unary::Complement, _) => {
+                return refuse("~ takes a whole number. Convert it with (int).");
+            }
             (_, value) => value,
         };
         Ok(result.to(&promoted(&operand.ty)))
@@ -173,29 +192,49 @@ impl Target<'_> {
         };
         Ok(match (compare(operator, order), a, b) {
             (Some(truth), ..) => self.truth(truth),
-            (_, Scalar::Integer(a), Scalar::Integer(b)) => Scalar::Integer(integers(operator, a, b)?).to(&ty),
+            (_, Scalar::Integer(a), Scalar::Integer(b)) => {
+                Scalar::Integer(integers(operator, a, b)?).to(&ty)
+            }
             _ => reals(operator, a, b)?.to(&ty),
         })
     }
 
-    fn with_pointers(&self, operator: Binary, left: &Object, right: &Object) -> Result<Option<Object>> {
+    fn with_pointers(
+        &self,
+        operator: Binary,
+        left: &Object,
+        right: &Object,
+    ) -> Result<Option<Object>> {
         let is_pointer = |object: &Object| matches!(object.ty.kind(), Kind::Pointer(_));
-        let step = |pointer: &Object| Ok(i128::from(self.pointee(pointer)?.ty.size().max(1) as i64));
+        let step =
+            |pointer: &Object| Ok(i128::from(self.pointee(pointer)?.ty.size().max(1) as i64));
         let moved = |pointer: &Object, by: i128| {
             let size: i128 = step(pointer)?;
             let location = match pointer.location {
-                Location::PointerTo(die, at) => Location::PointerTo(die, at.wrapping_add((by * size) as i64)),
+                Location::PointerTo(die, at) => {
+                    Location::PointerTo(die, at.wrapping_add((by * size) as i64))
+                }
                 _ => Location::computed(&(self.whole_number(pointer)? + by * size).to_le_bytes()),
             };
-            Ok(Some(Object { location, ..pointer.clone() }))
+            Ok(Some(Object {
+                location,
+                ..pointer.clone()
+            }))
         };
         match (operator, is_pointer(left), is_pointer(right)) {
             (Binary::Add, true, false) => moved(left, self.index(right)?),
             (Binary::Add, false, true) => moved(right, self.index(left)?),
             (Binary::Subtract, true, false) => moved(left, -self.index(right)?),
             (Binary::Subtract, true, true) => {
-                let bytes = wrap(self.whole_number(left)? - self.whole_number(right)?, 64, true);
-                Ok(Some(Object::integer(Type::integer(8, true), bytes / step(left)?)))
+                let bytes = wrap(
+                    self.whole_number(left)? - self.whole_number(right)?,
+                    64,
+                    true,
+                );
+                Ok(Some(Object::integer(
+                    Type::integer(8, true),
+                    bytes / step(left)?,
+                )))
             }
             _ => Ok(None),
         }
@@ -227,7 +266,9 @@ impl Target<'_> {
     pub fn letters(&self, object: &Object) -> Result<Option<Vec<u8>>> {
         let mut letters = match object.ty.kind() {
             Kind::Text(_) => return self.bytes(object).map(Some),
-            Kind::Array(array) if array.element.character_width() == Some(1) => self.bytes(object)?,
+            Kind::Array(array) if array.element.character_width() == Some(1) => {
+                self.bytes(object)?
+            }
             Kind::Pointer(to) if to.character_width() == Some(1) => {
                 let address = self.whole_number(object)? as u64;
                 self.memory(address, 1)?;
@@ -235,7 +276,9 @@ impl Target<'_> {
             }
             _ => {
                 let string = self.contents(object)?.filter(|c| c.container.is_string());
-                return string.map(|string| self.bytes(&string.elements)).transpose();
+                return string
+                    .map(|string| self.bytes(&string.elements))
+                    .transpose();
             }
         };
         letters.truncate(memchr::memchr(0, &letters).unwrap_or(letters.len()));

@@ -21,7 +21,11 @@ type Property<'a> = &'a dyn Fn(Die, usize, DwAt) -> Result<Option<i64>>;
 #[derive(Clone, Copy)]
 pub enum Subscript {
     One(i128),
-    Range { first: Option<i128>, last: Option<i128>, step: i128 },
+    Range {
+        first: Option<i128>,
+        last: Option<i128>,
+        step: i128,
+    },
 }
 
 /// The type that `die` describes, as far as it is known without a process.
@@ -31,9 +35,12 @@ pub fn of(die: Die, element: Type, language: Language) -> Type {
         Some((_, value)) => Ok(Some(constant(value).ok_or(OPTIMIZED_OUT)? as i64)),
     };
     let is_dynamic = matches!(element.kind(), Kind::Dynamic(..))
-        || [gimli::DW_AT_data_location, gimli::DW_AT_rank].iter().any(|&name| die.has(name));
+        || [gimli::DW_AT_data_location, gimli::DW_AT_rank]
+            .iter()
+            .any(|&name| die.has(name));
     let ty = (!is_dynamic).then(|| build(die, dimensions(die), &element, language, &fixed).ok());
-    ty.flatten().unwrap_or_else(|| Kind::Dynamic(die, element).into())
+    ty.flatten()
+        .unwrap_or_else(|| Kind::Dynamic(die, element).into())
 }
 
 fn dimensions(array: Die) -> Vec<Die> {
@@ -79,7 +86,8 @@ fn build(
 impl Type {
     /// Whether its elements, if it has any, follow one another without gaps.
     pub fn is_dense(&self) -> bool {
-        self.dimensions().all(|array| array.stride == array.element.size() as i64)
+        self.dimensions()
+            .all(|array| array.stride == array.element.size() as i64)
     }
 
     /// Outermost first.
@@ -100,13 +108,17 @@ impl Array {
     }
 
     fn offset(&self, index: i128) -> i64 {
-        (index as i64).wrapping_sub(self.lower).wrapping_mul(self.stride)
+        (index as i64)
+            .wrapping_sub(self.lower)
+            .wrapping_mul(self.stride)
     }
 
     pub fn check(&self, index: i128) -> Result<()> {
         let lower = self.lower;
         match self.upper() {
-            _ if self.count == Some(0) => refuse(format!("It is empty, and has no element {index}.")),
+            _ if self.count == Some(0) => {
+                refuse(format!("It is empty, and has no element {index}."))
+            }
             Some(upper) if !(lower.into()..=upper).contains(&index) => refuse(format!(
                 "The index {index} is out of bounds. Give one from {lower} to {upper}."
             )),
@@ -117,7 +129,12 @@ impl Array {
 
 impl Target<'_> {
     /// The bounds that a dynamic type has now, and where its elements lie.
-    pub fn shape(&self, ty: &Type, at: &Location, frame: Option<usize>) -> Result<(Type, Location)> {
+    pub fn shape(
+        &self,
+        ty: &Type,
+        at: &Location,
+        frame: Option<usize>,
+    ) -> Result<(Type, Location)> {
         let Kind::Dynamic(die, element) = ty.kind() else {
             return Ok((ty.clone(), at.clone()));
         };
@@ -158,14 +175,26 @@ impl Target<'_> {
         };
         let property = |die: Die, index, name| {
             let pushed = (die.tag == gimli::DW_TAG_generic_subrange).then_some(index as u64);
-            match (Machine { die, pushed, ..machine }).property(name) {
+            match (Machine {
+                die,
+                pushed,
+                ..machine
+            })
+            .property(name)
+            {
                 // Without its outermost bound, the elements can still be reached one by one.
                 Err(Fault::Absent(_)) if index == outermost && is_extent(name) => Ok(None),
                 bound => bound,
             }
         };
         let (element, _) = self.shape(element, at, frame)?;
-        let ty = build(die, dimensions, &self.complete(&element), language, &property)?;
+        let ty = build(
+            die,
+            dimensions,
+            &self.complete(&element),
+            language,
+            &property,
+        )?;
         Ok((ty, location))
     }
 
@@ -176,7 +205,10 @@ impl Target<'_> {
             None if die.has(name) => {
                 let size = die.number(gimli::DW_AT_string_length_byte_size);
                 let size = size.or(die.number(gimli::DW_AT_byte_size)).unwrap_or(8);
-                let length = Object::new(Type::integer(size.clamp(1, 8), true), string.location(name)?);
+                let length = Object::new(
+                    Type::integer(size.clamp(1, 8), true),
+                    string.location(name)?,
+                );
                 self.whole_number(&length)? as i64
             }
             None => (string.property(gimli::DW_AT_byte_size)?).ok_or(UNKNOWN_LENGTH)?,
@@ -189,12 +221,15 @@ impl Target<'_> {
         let Kind::Array(array) = whole.ty.kind() else {
             return Err(not_understood());
         };
-        if array.stride == 0 && matches!(array.element.kind(), Kind::Array(a) if a.count.is_none()) {
+        if array.stride == 0 && matches!(array.element.kind(), Kind::Array(a) if a.count.is_none())
+        {
             return Err(OPTIMIZED_OUT);
         } else if !matches!(whole.location, Location::Memory(_)) {
             array.check(index)?;
         }
-        let location = whole.location.part(array.offset(index), array.element.size());
+        let location = whole
+            .location
+            .part(array.offset(index), array.element.size());
         Ok(self.object(array.element.clone(), location, whole.frame))
     }
 
@@ -219,12 +254,21 @@ impl Target<'_> {
                     first
                 }
             };
-            (offset, ty) = (offset.wrapping_add(array.offset(first)), array.element.clone());
+            (offset, ty) = (
+                offset.wrapping_add(array.offset(first)),
+                array.element.clone(),
+            );
         }
         let span = if kept.is_empty() { ty.size() } else { u64::MAX };
         for (count, stride) in kept.into_iter().rev() {
             let (element, lower, count) = (ty, self.is_fortran().into(), Some(count));
-            ty = Kind::Array(Array { element, lower, count, stride }).into();
+            ty = Kind::Array(Array {
+                element,
+                lower,
+                count,
+                stride,
+            })
+            .into();
         }
         Ok(self.object(ty, whole.location.part(offset, span), whole.frame))
     }
@@ -232,15 +276,25 @@ impl Target<'_> {
     /// Fortran's `cells%id`: one component of every element.
     pub fn field_of_each(&self, whole: &Object, name: &str) -> Result<Object> {
         let dimensions = Vec::from_iter(whole.ty.dimensions());
-        let element = dimensions.last().ok_or_else(not_understood)?.element.clone();
+        let element = dimensions
+            .last()
+            .ok_or_else(not_understood)?
+            .element
+            .clone();
         let start = whole.location.address()?;
         let first = self.object(element.clone(), whole.location.clone(), whole.frame);
         let mut field = self.field(first, name)?;
         if !(field.location.address()).is_ok_and(|at| at.wrapping_sub(start) < element.size()) {
-            return refuse(format!("Each element has its own \"{name}\". Choose one element."));
+            return refuse(format!(
+                "Each element has its own \"{name}\". Choose one element."
+            ));
         }
         for array in dimensions.into_iter().rev() {
-            field.ty = Kind::Array(Array { element: field.ty, ..array.clone() }).into();
+            field.ty = Kind::Array(Array {
+                element: field.ty,
+                ..array.clone()
+            })
+            .into();
         }
         Ok(field)
     }

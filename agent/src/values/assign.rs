@@ -34,17 +34,25 @@ impl Target<'_> {
                 letters.resize(size, padding);
                 Ok(letters)
             }
-            Some(_) => refuse(format!("The variable holds {size} characters. Give a string that fits.")),
+            Some(_) => refuse(format!(
+                "The variable holds {size} characters. Give a string that fits."
+            )),
             None => refuse("The variable is a string. Give one, in quotes."),
         };
         let mut bytes = match (left.ty.kind(), right.ty.kind()) {
             _ if left.ty.is_scalar() => self.bytes(&self.cast(right, &left.ty)?)?,
             (Kind::Text(_), _) => text(b' ')?,
-            (Kind::Array(array), _) if array.element.character_width() == Some(1) && array.stride == 1 => text(0)?,
+            (Kind::Array(array), _)
+                if array.element.character_width() == Some(1) && array.stride == 1 =>
+            {
+                text(0)?
+            }
             (Kind::Record(record), _) if record.container.is_some() => {
                 return refuse("That would call the container's own code. Assign to its elements.");
             }
-            (Kind::Record(to), Kind::Record(from)) if to.is_same(from) && super::returns::is_plain(to) => {
+            (Kind::Record(to), Kind::Record(from))
+                if to.is_same(from) && super::returns::is_plain(to) =>
+            {
                 self.bytes(&right)?
             }
             _ => {
@@ -68,14 +76,21 @@ impl Target<'_> {
                 self.memory(address, bytes.len())?;
                 stores.push(Store::Memory { address, bytes });
             }
-            Location::Register { frame, number, offset } => {
+            Location::Register {
+                frame,
+                number,
+                offset,
+            } => {
                 stores.push(self.into_register(frame, number, offset, bytes)?);
             }
             Location::Pieces(ref pieces, offset) => {
                 self.read(location, bytes.len() as u64)?;
                 let wanted = u128::from(offset) * 8..(u128::from(offset) + bytes.len() as u128) * 8;
                 for (start, piece) in starts(pieces) {
-                    let (from, to) = (start.max(wanted.start), (start + u128::from(piece.bits)).min(wanted.end));
+                    let (from, to) = (
+                        start.max(wanted.start),
+                        (start + u128::from(piece.bits)).min(wanted.end),
+                    );
                     if from >= to {
                         continue;
                     } else if (start % 8, to % 8, piece.skipped) != (0, 0, 0) {
@@ -83,7 +98,9 @@ impl Target<'_> {
                     }
                     let at = |bit: u128| ((bit - wanted.start) / 8) as usize;
                     let part = bytes[at(from)..at(to)].to_vec();
-                    let location = piece.location.part(((from - start) / 8) as i64, part.len() as u64);
+                    let location = piece
+                        .location
+                        .part(((from - start) / 8) as i64, part.len() as u64);
                     self.store(&location, part, stores)?;
                 }
             }
@@ -94,17 +111,35 @@ impl Target<'_> {
     }
 
     /// An outer frame's register lies where the nearest function below it has saved it.
-    fn into_register(&self, frame: usize, number: u16, offset: u64, bytes: Vec<u8>) -> Result<Store> {
+    fn into_register(
+        &self,
+        frame: usize,
+        number: u16,
+        offset: u64,
+        bytes: Vec<u8>,
+    ) -> Result<Store> {
         let unreachable = || {
             let why = "The variable is in a register that cannot be written from here. \
                        Use `finish` to get back to its frame first.";
             Fault::Said(why.to_owned())
         };
-        let held = self.read(&Location::Register { frame, number, offset: 0 }, offset.saturating_add(bytes.len() as u64))?;
+        let held = self.read(
+            &Location::Register {
+                frame,
+                number,
+                offset: 0,
+            },
+            offset.saturating_add(bytes.len() as u64),
+        )?;
         for below in (0..frame).rev() {
             let below = self.frame(Some(below)).ok_or_else(unreachable)?;
             match below.saved(gimli::Register(number), &self.space.memory) {
-                Saved::At(address) => return Ok(Store::Memory { address: address.wrapping_add(offset), bytes }),
+                Saved::At(address) => {
+                    return Ok(Store::Memory {
+                        address: address.wrapping_add(offset),
+                        bytes,
+                    });
+                }
                 Saved::Untouched => {}
                 Saved::Lost => return Err(unreachable()),
             }
@@ -112,7 +147,10 @@ impl Target<'_> {
         if !self.is_innermost(0) || number >= ST0 {
             return Err(unreachable());
         }
-        Ok(Store::Register { number, bytes: [&held[..offset as usize], &bytes].concat() })
+        Ok(Store::Register {
+            number,
+            bytes: [&held[..offset as usize], &bytes].concat(),
+        })
     }
 }
 

@@ -35,7 +35,10 @@ fn built_in(keywords: &[String]) -> Type {
 
 /// Compilers leave out the typedefs that a program does not use.
 fn standard(name: &str) -> Option<Type> {
-    let name = name.strip_prefix("std::").unwrap_or(name).strip_suffix("_t")?;
+    let name = name
+        .strip_prefix("std::")
+        .unwrap_or(name)
+        .strip_suffix("_t")?;
     let bits = match name.strip_prefix('u').unwrap_or(name) {
         "size" | "ssize" | "ptrdiff" | "intptr" | "int64" => 64,
         "int32" => 32,
@@ -43,13 +46,19 @@ fn standard(name: &str) -> Option<Type> {
         "int8" => 8,
         _ => return None,
     };
-    Some(Type::integer(bits / 8, !name.starts_with('u') && name != "size"))
+    Some(Type::integer(
+        bits / 8,
+        !name.starts_with('u') && name != "size",
+    ))
 }
 
 impl Target<'_> {
     /// The type that a bare name stands for, unless a variable has that name.
     pub fn is_type(&self, name: &str) -> bool {
-        let value = self.scope.as_ref().and_then(|scope| scope.find(name, Sought::Value));
+        let value = self
+            .scope
+            .as_ref()
+            .and_then(|scope| scope.find(name, Sought::Value));
         value.is_none() && self.defined_type(name, Sought::Type).is_ok()
     }
 
@@ -57,7 +66,9 @@ impl Target<'_> {
         match (self.find(name, sought)?, standard(name)) {
             (Some(Found::Entry(die)), _) => Ok(Type::of(die, self.language)),
             (_, Some(ty)) => Ok(ty),
-            _ => refuse(format!("No type \"{name}\" in current context. Write it as the source does.")),
+            _ => refuse(format!(
+                "No type \"{name}\" in current context. Write it as the source does."
+            )),
         }
     }
 
@@ -79,23 +90,33 @@ impl Target<'_> {
 
     pub fn cast(&self, object: Object, ty: &Type) -> Result<Object> {
         let ty = &self.complete(ty);
-        let in_place = |ty: &Type| Ok(self.object(ty.clone(), object.location.clone(), object.frame));
+        let in_place =
+            |ty: &Type| Ok(self.object(ty.clone(), object.location.clone(), object.frame));
         match (object.ty.kind(), ty.kind()) {
             (Kind::Record(_), Kind::Reference(to)) if !to.is_scalar() => self.cast(object, to),
             (_, Kind::Reference(to)) => in_place(to),
             (Kind::Unknown, _) => in_place(ty),
-            (Kind::Record(from), Kind::Record(to)) => match (from.path_to_base(to), to.path_to_base(from)) {
-                (Some(path), _) => self.along(&object, &path),
-                (_, Some(path)) => {
-                    let offsets = path.iter().map(|base| match base.position {
-                        Position::Bytes(offset) => Ok(offset),
-                        _ => refuse("The base class is virtual. Cast it in `gdb RANK`."),
-                    });
-                    let back = offsets.collect::<Result<Vec<_>>>()?.into_iter().fold(0, i64::wrapping_sub);
-                    Ok(self.object(ty.clone(), object.location.part(back, ty.size()), object.frame))
+            (Kind::Record(from), Kind::Record(to)) => {
+                match (from.path_to_base(to), to.path_to_base(from)) {
+                    (Some(path), _) => self.along(&object, &path),
+                    (_, Some(path)) => {
+                        let offsets = path.iter().map(|base| match base.position {
+                            Position::Bytes(offset) => Ok(offset),
+                            _ => refuse("The base class is virtual. Cast it in `gdb RANK`."),
+                        });
+                        let back = offsets
+                            .collect::<Result<Vec<_>>>()?
+                            .into_iter()
+                            .fold(0, i64::wrapping_sub);
+                        Ok(self.object(
+                            ty.clone(),
+                            object.location.part(back, ty.size()),
+                            object.frame,
+                        ))
+                    }
+                    _ => in_place(ty),
                 }
-                _ => in_place(ty),
-            },
+            }
             (Kind::Pointer(from), Kind::Pointer(to))
                 if matches!((from.kind(), to.kind()), (Kind::Record(_), Kind::Record(_)))
                     && self.whole_number(&object)? != 0 =>
@@ -106,9 +127,14 @@ impl Target<'_> {
             }
             _ if ty.is_scalar() => {
                 let value = Scalar::of(self, &self.decayed(object.clone())?)?;
-                Ok(Object { frame: object.frame, ..value.to(ty) })
+                Ok(Object {
+                    frame: object.frame,
+                    ..value.to(ty)
+                })
             }
-            (_, Kind::Array(_) | Kind::Record(_)) if object.location.address().is_ok() => in_place(ty),
+            (_, Kind::Array(_) | Kind::Record(_)) if object.location.address().is_ok() => {
+                in_place(ty)
+            }
             _ => refuse(format!(
                 "A value of type {} cannot be cast to {}. Cast a pointer to it.",
                 object.ty.name(self.language),

@@ -49,7 +49,8 @@ impl Container {
             ("shared_ptr", _) => Self::SharedPointer,
             _ => return None,
         };
-        let is_usual = arguments.contains("std::allocator<") || arguments.contains("::__1::allocator<");
+        let is_usual =
+            arguments.contains("std::allocator<") || arguments.contains("::__1::allocator<");
         match (container, &scopes(die)[..]) {
             (Self::String, _) if !is_usual => None,
             (Self::String, ["std"]) => Some(Self::SharedString),
@@ -74,7 +75,10 @@ impl Container {
 }
 
 pub fn first_argument(record: &Record) -> Option<Type> {
-    let argument = record.die.children_tagged(gimli::DW_TAG_template_type_parameter).next()?;
+    let argument = record
+        .die
+        .children_tagged(gimli::DW_TAG_template_type_parameter)
+        .next()?;
     Some(Type::of_variable(argument, record.language))
 }
 
@@ -84,7 +88,10 @@ impl Target<'_> {
         let Kind::Record(record) = whole.ty.kind() else {
             return None;
         };
-        let path = record.search(&|m| m.name.is_some_and(|name| names.contains(&name)), &|_| true);
+        let path = record.search(
+            &|m| m.name.is_some_and(|name| names.contains(&name)),
+            &|_| true,
+        );
         self.along(whole, &path?).ok()
     }
 
@@ -94,7 +101,13 @@ impl Target<'_> {
 
     /// None for other types, and for layouts that are not known.
     pub fn contents(&self, whole: &Object) -> Result<Option<Contents>> {
-        let Kind::Record(record @ Record { container: Some(container), .. }) = whole.ty.kind() else {
+        let Kind::Record(
+            record @ Record {
+                container: Some(container),
+                ..
+            },
+        ) = whole.ty.kind()
+        else {
             return Ok(None);
         };
         let container = *container;
@@ -106,21 +119,45 @@ impl Target<'_> {
             Container::Array => {
                 return Ok(member(&["_M_elems", "__elems_"]).and_then(|elements| {
                     let length = elements.ty.dimensions().next()?.count?;
-                    Some(Contents { elements, container, length, capacity: length })
+                    Some(Contents {
+                        elements,
+                        container,
+                        length,
+                        capacity: length,
+                    })
                 }));
             }
             Container::String => {
                 let (start, length) = (word(0)?, word(8)?);
-                let is_inside = whole.location.address().is_ok_and(|at| at.wrapping_add(16) == start);
-                (start, length, if is_inside { 15 } else { word(16).unwrap_or(length) })
+                let is_inside = whole
+                    .location
+                    .address()
+                    .is_ok_and(|at| at.wrapping_add(16) == start);
+                (
+                    start,
+                    length,
+                    if is_inside {
+                        15
+                    } else {
+                        word(16).unwrap_or(length)
+                    },
+                )
             }
             Container::SharedString => {
                 let header = word(0)?.wrapping_sub(24);
-                (word(0)?, self.word(header)?, self.word(header.wrapping_add(8))?)
+                (
+                    word(0)?,
+                    self.word(header)?,
+                    self.word(header.wrapping_add(8))?,
+                )
             }
             Container::LibcxxString => match word(0)? {
                 long if long & 1 == 1 => (word(16)?, word(8)?, long.saturating_sub(2)),
-                short => (whole.location.address()?.wrapping_add(1), (short & 0xff) / 2, 22),
+                short => (
+                    whole.location.address()?.wrapping_add(1),
+                    (short & 0xff) / 2,
+                    22,
+                ),
             },
             Container::StringView => {
                 let (Some(start), Some(length)) = (
@@ -142,10 +179,16 @@ impl Target<'_> {
                 };
                 let first = self.word_of(&start, 0)?;
                 let used = self.word_of(&end, 0)?.wrapping_sub(first);
-                let room = self.word_of(&limit, 0).map_or(used, |limit| limit.wrapping_sub(first));
+                let room = self
+                    .word_of(&limit, 0)
+                    .map_or(used, |limit| limit.wrapping_sub(first));
                 if container == Container::Bits {
                     let more = self.word_of(&end, 8)? & u64::from(u32::MAX);
-                    (first, used.saturating_mul(8).saturating_add(more), room.saturating_mul(8))
+                    (
+                        first,
+                        used.saturating_mul(8).saturating_add(more),
+                        room.saturating_mul(8),
+                    )
                 } else {
                     let declared = start.ty.pointee().or_else(|| first_argument(record));
                     element = self.complete(&declared.ok_or_else(not_understood)?);
@@ -158,9 +201,22 @@ impl Target<'_> {
         if length > capacity || capacity.saturating_mul(element.size()) > MAX_BYTES {
             return Err(super::fault::Fault::Absent("not constructed, or corrupt"));
         }
-        let count = if container == Container::Bits { length.div_ceil(8) } else { length };
-        let elements = self.object(element.array(0, count), Location::Memory(start), whole.frame);
-        Ok(Some(Contents { elements, container, length, capacity }))
+        let count = if container == Container::Bits {
+            length.div_ceil(8)
+        } else {
+            length
+        };
+        let elements = self.object(
+            element.array(0, count),
+            Location::Memory(start),
+            whole.frame,
+        );
+        Ok(Some(Contents {
+            elements,
+            container,
+            length,
+            capacity,
+        }))
     }
 
     /// The pointer in a `std::unique_ptr` or a `std::shared_ptr`.
@@ -169,17 +225,27 @@ impl Target<'_> {
             return Ok(None);
         };
         let is_pointer = |member: &super::records::Member| {
-            matches!(member.name, Some("_M_head_impl" | "_M_ptr" | "__value_" | "__ptr_"))
-                && matches!(member.ty.kind(), Kind::Pointer(to) if !matches!(to.kind(), Kind::Function(_)))
+            matches!(
+                member.name,
+                Some("_M_head_impl" | "_M_ptr" | "__value_" | "__ptr_")
+            ) && matches!(member.ty.kind(), Kind::Pointer(to) if !matches!(to.kind(), Kind::Function(_)))
         };
-        let is_smart = matches!(record.container, Some(Container::UniquePointer | Container::SharedPointer));
-        let path = is_smart.then(|| record.search(&is_pointer, &|_| true)).flatten();
+        let is_smart = matches!(
+            record.container,
+            Some(Container::UniquePointer | Container::SharedPointer)
+        );
+        let path = is_smart
+            .then(|| record.search(&is_pointer, &|_| true))
+            .flatten();
         path.map(|path| self.along(whole, &path)).transpose()
     }
 
     /// How many shared and weak pointers libstdc++ has counted for a `std::shared_ptr`.
     pub fn owners(&self, whole: &Object) -> Option<(i32, i32)> {
-        let counts = match self.word_of(&self.inner_member(whole, &["_M_pi"])?, 0).ok()? {
+        let counts = match self
+            .word_of(&self.inner_member(whole, &["_M_pi"])?, 0)
+            .ok()?
+        {
             0 => return Some((0, 0)),
             // They follow the pointer to its virtual table.
             block => self.word(block.wrapping_add(8)).ok()?,

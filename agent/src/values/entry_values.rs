@@ -20,10 +20,20 @@ impl Machine<'_> {
         let mut operations = inner.operations(self.die.tree.encoding());
         let mut next = || operations.next().ok().flatten();
         let value = [gimli::DW_AT_call_value, gimli::DW_AT_GNU_call_site_value];
-        let data = [gimli::DW_AT_call_data_value, gimli::DW_AT_GNU_call_site_data_value];
+        let data = [
+            gimli::DW_AT_call_data_value,
+            gimli::DW_AT_GNU_call_site_data_value,
+        ];
         let (register, base_type, names) = match (next(), next()) {
             (Some(Operation::Register { register }), None) => (register, UnitOffset(0), value),
-            (Some(Operation::RegisterOffset { register, offset: 0, base_type }), then) => match then {
+            (
+                Some(Operation::RegisterOffset {
+                    register,
+                    offset: 0,
+                    base_type,
+                }),
+                then,
+            ) => match then {
                 None => (register, base_type, value),
                 Some(Operation::Deref { base_type, .. }) => (register, base_type, data),
                 Some(_) => return Err(OPTIMIZED_OUT),
@@ -46,8 +56,14 @@ impl Machine<'_> {
     fn passed(self, names: [gimli::DwAt; 2], is_wanted: impl Fn(Die) -> bool) -> Result<u64> {
         let site = self.call_site().ok_or(OPTIMIZED_OUT)?;
         let die = site.die.children().find(|&die| is_wanted(die));
-        let passed = Machine { die: die.ok_or(OPTIMIZED_OUT)?, ..site };
-        passed.bits(names[0]).or_else(|_| passed.bits(names[1])).map_err(|_| OPTIMIZED_OUT)
+        let passed = Machine {
+            die: die.ok_or(OPTIMIZED_OUT)?,
+            ..site
+        };
+        passed
+            .bits(names[0])
+            .or_else(|_| passed.bits(names[1]))
+            .map_err(|_| OPTIMIZED_OUT)
     }
 
     /// The call that made this frame, if it is sure that no unseen jump came between.
@@ -61,7 +77,10 @@ impl Machine<'_> {
         };
         let after = caller.offset + 1..=caller.offset + reach;
         let scope = Scope::at(caller, 0)?;
-        let &(_, site) = scope.call_sites().iter().find(|(at, _)| after.contains(at))?;
+        let &(_, site) = scope
+            .call_sites()
+            .iter()
+            .find(|(at, _)| after.contains(at))?;
         let site = Machine::new(target, site, above);
         let is_ours = match callee(site.die) {
             Some(callee) => is_same(callee, function),

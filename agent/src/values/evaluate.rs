@@ -31,7 +31,9 @@ impl Target<'_> {
             Node::Unary(Unary::Size, operand) => self.size_of(operand),
             Node::Unary(operator, operand) => self.unary(*operator, self.operand(operand)?),
             Node::Binary(operator, left, right) => self.pair(*operator, left, right),
-            Node::Choice(parts) => self.evaluate(&parts[if self.holds(&parts[0])? { 1 } else { 2 }]),
+            Node::Choice(parts) => {
+                self.evaluate(&parts[if self.holds(&parts[0])? { 1 } else { 2 }])
+            }
             Node::Member(whole, name) => self.field(self.evaluate(whole)?, name),
             Node::Index(whole, index) => self.subscripted(self.operand(whole)?, index),
             Node::Call(callee, arguments) => self.call(callee, arguments),
@@ -59,7 +61,9 @@ impl Target<'_> {
             Node::Cast(name, _) | Node::Type(name) => drop(self.type_named(name)?),
             Node::Assign(..) => return refuse(NO_ASSIGNMENT),
             Node::Call(callee, arguments) if self.intrinsic(callee).is_some() => {
-                return arguments.iter().try_for_each(|argument| self.check(argument));
+                return arguments
+                    .iter()
+                    .try_for_each(|argument| self.check(argument));
             }
             Node::Call(callee, _) if matches!(**callee, Node::Name(_)) => {
                 if let Kind::Function(_) = self.evaluate(callee)?.ty.kind() {
@@ -68,17 +72,23 @@ impl Target<'_> {
             }
             _ => {}
         }
-        node.children().into_iter().try_for_each(|child| self.check(child))
+        node.children()
+            .into_iter()
+            .try_for_each(|child| self.check(child))
     }
 
     fn literal(&self, literal: &Literal) -> Object {
         match *literal {
-            Literal::Integer { value, size, is_signed } => {
-                Object::integer(Type::integer(size, is_signed), value)
-            }
-            Literal::Real { value, size } => {
-                Scalar::Real(value).to(&Type::real(if size == 4 { Real::Single } else { Real::Double }))
-            }
+            Literal::Integer {
+                value,
+                size,
+                is_signed,
+            } => Object::integer(Type::integer(size, is_signed), value),
+            Literal::Real { value, size } => Scalar::Real(value).to(&Type::real(if size == 4 {
+                Real::Single
+            } else {
+                Real::Double
+            })),
             Literal::Character(byte) => Object::integer(Type::character(), byte.into()),
             Literal::Truth(truth) => self.truth(truth),
             Literal::Text(ref text) => {
@@ -102,17 +112,27 @@ impl Target<'_> {
             "INFINITY" => real(f64::INFINITY),
             _ => return None,
         };
-        self.scope.as_ref().is_none_or(|scope| scope.local(name).is_none()).then_some(value)
+        self.scope
+            .as_ref()
+            .is_none_or(|scope| scope.local(name).is_none())
+            .then_some(value)
     }
 
     fn dollar(&self, name: &str) -> Result<Object> {
         let context = self.context.ok_or(OPTIMIZED_OUT)?;
         if name == "rank" {
-            return Ok(Object::integer(Type::integer(4, true), context.rank.0.into()));
+            return Ok(Object::integer(
+                Type::integer(4, true),
+                context.rank.0.into(),
+            ));
         }
         let ((number, ty), frame) = (register(name)?, context.frame);
         let location = match self.register(frame, number) {
-            Ok(_) => Location::Register { frame, number, offset: 0 },
+            Ok(_) => Location::Register {
+                frame,
+                number,
+                offset: 0,
+            },
             Err(_) => Location::Nowhere(Fault::Absent("not saved")),
         };
         Ok(Object::new(ty, location))
@@ -159,7 +179,11 @@ impl Target<'_> {
             return index(node).map(Subscript::One);
         };
         let [first, last, step] = [0, 1, 2].map(|at| parts[at].as_ref().map(index).transpose());
-        Ok(Subscript::Range { first: first?, last: last?, step: step?.unwrap_or(1) })
+        Ok(Subscript::Range {
+            first: first?,
+            last: last?,
+            step: step?.unwrap_or(1),
+        })
     }
 
     fn subscripted(&self, mut whole: Object, index: &Node) -> Result<Object> {
@@ -168,7 +192,9 @@ impl Target<'_> {
             whole = match subscript {
                 Subscript::One(index) => return self.item(&contents, index),
                 _ if contents.container == Container::Bits => {
-                    return refuse("A std::vector<bool> has no sections. Print all of it, or one element.");
+                    return refuse(
+                        "A std::vector<bool> has no sections. Print all of it, or one element.",
+                    );
                 }
                 _ => contents.elements,
             };
@@ -179,11 +205,21 @@ impl Target<'_> {
             let first = self.pointee(&whole)?;
             first.present()?;
             let (stride, count) = (first.ty.size() as i64, None);
-            let ty = Kind::Array(Array { element: first.ty, lower: 0, count, stride });
-            whole = Object { ty: ty.into(), ..first };
+            let ty = Kind::Array(Array {
+                element: first.ty,
+                lower: 0,
+                count,
+                stride,
+            });
+            whole = Object {
+                ty: ty.into(),
+                ..first
+            };
         }
         match (whole.ty.kind(), subscript) {
-            (Kind::Array(_), Subscript::One(index)) if !self.is_fortran() => self.element(&whole, index),
+            (Kind::Array(_), Subscript::One(index)) if !self.is_fortran() => {
+                self.element(&whole, index)
+            }
             (Kind::Array(_), _) => self.section(&whole, &[subscript]),
             _ => self.not_an_array(&whole),
         }
@@ -192,7 +228,9 @@ impl Target<'_> {
     fn not_an_array(&self, object: &Object) -> Result<Object> {
         object.present()?;
         refuse(match object.ty.kind() {
-            Kind::Record(_) if self.language == super::scope::Language::Cpp => format!("That would call an operator. {NO_CALLS}"),
+            Kind::Record(_) if self.language == super::scope::Language::Cpp => {
+                format!("That would call an operator. {NO_CALLS}")
+            }
             _ => format!(
                 "A value of type {} is not an array. Leave out the subscript.",
                 object.ty.name(self.language)
@@ -206,8 +244,12 @@ impl Target<'_> {
             return None;
         };
         let intrinsic = Intrinsic::named(name)?;
-        let found = self.scope.as_ref().and_then(|scope| scope.find(name, Sought::Value));
-        let is_array = |object: Object| matches!(object.ty.kind(), Kind::Array(_) | Kind::Dynamic(..));
+        let found = self
+            .scope
+            .as_ref()
+            .and_then(|scope| scope.find(name, Sought::Value));
+        let is_array =
+            |object: Object| matches!(object.ty.kind(), Kind::Array(_) | Kind::Dynamic(..));
         (found.is_none() || !self.named(name).is_ok_and(is_array)).then_some(intrinsic)
     }
 
@@ -230,14 +272,24 @@ impl Target<'_> {
         match whole.ty.kind() {
             Kind::Function(_) | Kind::Pointer(_) => refuse(NO_CALLS),
             Kind::Array(_) if rank == subscripts.len() => self.section(&whole, &subscripts),
-            Kind::Array(_) => refuse(format!("Give one subscript for each dimension: it has {rank}.")),
+            Kind::Array(_) => refuse(format!(
+                "Give one subscript for each dimension: it has {rank}."
+            )),
             &Kind::Text(length) => {
                 let [Subscript::Range { step: 1, .. }] = subscripts[..] else {
-                    return refuse("A substring has a first and a last index. Write it as in s(2:5).");
+                    return refuse(
+                        "A substring has a first and a last index. Write it as in s(2:5).",
+                    );
                 };
-                let letters = Object { ty: Type::character().array(1, length), ..whole.clone() };
+                let letters = Object {
+                    ty: Type::character().array(1, length),
+                    ..whole.clone()
+                };
                 let part = self.section(&letters, &subscripts)?;
-                Ok(Object { ty: Kind::Text(part.ty.size()).into(), ..part })
+                Ok(Object {
+                    ty: Kind::Text(part.ty.size()).into(),
+                    ..part
+                })
             }
             _ => self.not_an_array(&whole),
         }
@@ -262,7 +314,9 @@ fn register(name: &str) -> Result<(u16, Type)> {
         return Ok((XMM0 + index, Type::real(Real::Double).array(0, 2)));
     }
     let Some(number) = REGISTERS.iter().position(|own| *own == whole) else {
-        return refuse(format!("There is no ${name}. Use $rank, or a register such as $pc, $sp or $rax."));
+        return refuse(format!(
+            "There is no ${name}. Use $rank, or a register such as $pc, $sp or $rax."
+        ));
     };
     let ty = match &whole[..] {
         _ if is_half => Type::integer(4, true),

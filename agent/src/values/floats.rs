@@ -121,7 +121,11 @@ pub fn text(real: Real, bytes: &[u8]) -> String {
             arrange(digits.trim_end_matches('0'), exponent, real.digits())
         }
     };
-    if is_negative { format!("-{text}") } else { text }
+    if is_negative {
+        format!("-{text}")
+    } else {
+        text
+    }
 }
 
 /// The first `count` decimal digits, and the power of ten of the first.
@@ -129,7 +133,10 @@ fn rounded(significand: u128, power: i32, count: usize) -> (String, i32) {
     const BASE: u64 = 1_000_000_000;
     // The standard library cannot print the wide types. Halving is multiplying by five tenths.
     let rest = std::iter::successors(Some(significand), |rest| Some(rest / u128::from(BASE)));
-    let mut limbs = Vec::from_iter(rest.take_while(|&n| n > 0).map(|n| (n % u128::from(BASE)) as u64));
+    let mut limbs = Vec::from_iter(
+        rest.take_while(|&n| n > 0)
+            .map(|n| (n % u128::from(BASE)) as u64),
+    );
     let (factor, mut left) = (if power < 0 { 5u64 } else { 2 }, power.unsigned_abs());
     while left > 0 {
         let (step, mut carry) = (factor.pow(left.min(12)), 0);

@@ -109,7 +109,9 @@ impl Image {
     /// The variable that holds a link-time address.
     pub fn symbol_around(&'static self, address: u64) -> Option<Symbol> {
         let all = &self.data().by_address;
-        let start = all[..all.partition_point(|s| s.value <= address)].last()?.value;
+        let start = all[..all.partition_point(|s| s.value <= address)]
+            .last()?
+            .value;
         let aliases = all[all.partition_point(|s| s.value < start)..].iter();
         (aliases.take_while(|s| s.value == start).copied()).find(|s| address - start < s.size)
     }

@@ -10,9 +10,37 @@ use super::target::Target;
 use super::types::{Array, Kind, Real, Type};
 
 const NAMES: [&str; 32] = [
-    "abs", "fabs", "sqrt", "floor", "ceil", "ceiling", "isnan", "ieee_is_nan", "isinf", "isfinite",
-    "mod", "min", "max", "int", "real", "dble", "aimag", "cmplx", "kind", "sizeof", "loc", "len",
-    "len_trim", "trim", "size", "shape", "lbound", "ubound", "rank", "allocated", "associated",
+    "abs",
+    "fabs",
+    "sqrt",
+    "floor",
+    "ceil",
+    "ceiling",
+    "isnan",
+    "ieee_is_nan",
+    "isinf",
+    "isfinite",
+    "mod",
+    "min",
+    "max",
+    "int",
+    "real",
+    "dble",
+    "aimag",
+    "cmplx",
+    "kind",
+    "sizeof",
+    "loc",
+    "len",
+    "len_trim",
+    "trim",
+    "size",
+    "shape",
+    "lbound",
+    "ubound",
+    "rank",
+    "allocated",
+    "associated",
     "present",
 ];
 
@@ -22,7 +50,10 @@ pub struct Intrinsic(&'static str);
 impl Intrinsic {
     pub fn named(name: &str) -> Option<Self> {
         let name = name.strip_prefix("std::").unwrap_or(name);
-        NAMES.into_iter().find(|own| own.eq_ignore_ascii_case(name)).map(Self)
+        NAMES
+            .into_iter()
+            .find(|own| own.eq_ignore_ascii_case(name))
+            .map(Self)
     }
 }
 
@@ -31,7 +62,9 @@ fn long(value: impl Into<i128>) -> Result<Object> {
 }
 
 fn misused<T>(name: &str) -> Result<T> {
-    refuse(format!("{name}() does not take these arguments here. `gdb RANK` can call functions."))
+    refuse(format!(
+        "{name}() does not take these arguments here. `gdb RANK` can call functions."
+    ))
 }
 
 impl Target<'_> {
@@ -43,13 +76,22 @@ impl Target<'_> {
                 }
                 present => present.map(|()| self.truth(true)),
             },
-            ("size" | "shape" | "lbound" | "ubound" | "rank", [array, rest @ ..]) if rest.len() <= 1 => {
+            ("size" | "shape" | "lbound" | "ubound" | "rank", [array, rest @ ..])
+                if rest.len() <= 1 =>
+            {
                 self.inquire(name, array, rest.first())
             }
             ("kind", [only]) => {
-                let element = only.ty.dimensions().last().map_or(&only.ty, |array| &array.element);
+                let element = only
+                    .ty
+                    .dimensions()
+                    .last()
+                    .map_or(&only.ty, |array| &array.element);
                 long(match element.kind() {
-                    Kind::Base { class: super::types::Class::Complex(real), .. } => real.size(),
+                    Kind::Base {
+                        class: super::types::Class::Complex(real),
+                        ..
+                    } => real.size(),
                     Kind::Text(_) => 1,
                     _ => element.size(),
                 })
@@ -60,12 +102,19 @@ impl Target<'_> {
                 let letters = self.letters(only)?.map_or_else(|| misused(name), Ok)?;
                 let length = letters.trim_ascii_end().len() as u64;
                 match name {
-                    "trim" => Ok(Object::new(Kind::Text(length).into(), Location::computed(&letters))),
+                    "trim" => Ok(Object::new(
+                        Kind::Text(length).into(),
+                        Location::computed(&letters),
+                    )),
                     _ => long(length),
                 }
             }
             ("min" | "max", [first, rest @ ..]) if !rest.is_empty() => {
-                let beats = if name == "min" { Binary::Less } else { Binary::Greater };
+                let beats = if name == "min" {
+                    Binary::Less
+                } else {
+                    Binary::Greater
+                };
                 rest.iter().try_fold(first.clone(), |best, next| {
                     let wins = self.is_true(self.binary(beats, next.clone(), best.clone())?)?;
                     Ok(if wins { next.clone() } else { best })
@@ -74,7 +123,9 @@ impl Target<'_> {
             ("mod" | "cmplx", [left, right]) => {
                 let ty = common(&left.ty, &right.ty);
                 match (name, Scalar::of(self, left)?, Scalar::of(self, right)?) {
-                    ("cmplx", a, b) => Ok(Scalar::Complex(a.parts().0, b.parts().0).to(&complex(Real::Double))),
+                    ("cmplx", a, b) => {
+                        Ok(Scalar::Complex(a.parts().0, b.parts().0).to(&complex(Real::Double)))
+                    }
                     (_, Scalar::Integer(_), Scalar::Integer(_)) => {
                         self.binary(Binary::Remainder, left.clone(), right.clone())
                     }
@@ -90,9 +141,18 @@ impl Target<'_> {
         let value = Scalar::of(self, number)?;
         let (re, im) = value.parts();
         let real = |result| {
-            let is_single = number.ty.size() == if let Scalar::Complex(..) = value { 8 } else { 4 };
+            let is_single = number.ty.size()
+                == if let Scalar::Complex(..) = value {
+                    8
+                } else {
+                    4
+                };
             let is_single = is_single && !matches!(value, Scalar::Integer(_));
-            Ok(Scalar::Real(result).to(&Type::real(if is_single { Real::Single } else { Real::Double })))
+            Ok(Scalar::Real(result).to(&Type::real(if is_single {
+                Real::Single
+            } else {
+                Real::Double
+            })))
         };
         match (name, value) {
             ("abs", Scalar::Integer(value)) => long(value.wrapping_abs()),
@@ -140,6 +200,9 @@ impl Target<'_> {
             return long(all.into_iter().fold(1, i128::wrapping_mul));
         }
         let bytes = Vec::from_iter(all.iter().flat_map(|&value| (value as i64).to_le_bytes()));
-        Ok(Object::new(Type::integer(8, true).array(1, all.len() as u64), Location::computed(&bytes)))
+        Ok(Object::new(
+            Type::integer(8, true).array(1, all.len() as u64),
+            Location::computed(&bytes),
+        ))
     }
 }

@@ -12,7 +12,11 @@ const MAX_READ_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub enum Location {
     Memory(u64),
-    Register { frame: usize, number: u16, offset: u64 },
+    Register {
+        frame: usize,
+        number: u16,
+        offset: u64,
+    },
     /// Nowhere in the process: a constant or a result, from an offset on.
     Computed(Rc<[u8]>, u64),
     /// Spread over several places, from an offset on.
@@ -39,7 +43,11 @@ impl Location {
         let moved = |offset: &u64| offset.wrapping_add_signed(by);
         match self {
             Self::Memory(address) => Self::Memory(moved(address)),
-            Self::Register { frame, number, offset } => Self::Register {
+            Self::Register {
+                frame,
+                number,
+                offset,
+            } => Self::Register {
                 frame: *frame,
                 number: *number,
                 offset: moved(offset),
@@ -52,9 +60,10 @@ impl Location {
                         && *start <= first
                         && first + u128::from(size.max(1)) * 8 <= start + u128::from(piece.bits)
                 });
-                within.map_or(Self::Pieces(Rc::clone(pieces), moved(offset)), |(start, piece)| {
-                    piece.location.part(((first - start) / 8) as i64, size)
-                })
+                within.map_or(
+                    Self::Pieces(Rc::clone(pieces), moved(offset)),
+                    |(start, piece)| piece.location.part(((first - start) / 8) as i64, size),
+                )
             }
             Self::PointerTo(..) | Self::Nowhere(_) => self.clone(),
         }
@@ -94,9 +103,11 @@ impl Target<'_> {
         };
         match location {
             Location::Memory(address) => self.memory(*address, size as usize),
-            Location::Register { frame, number, offset } => {
-                cut(&self.register(*frame, *number)?, *offset).ok_or(IN_WIDE_REGISTER)
-            }
+            Location::Register {
+                frame,
+                number,
+                offset,
+            } => cut(&self.register(*frame, *number)?, *offset).ok_or(IN_WIDE_REGISTER),
             Location::Computed(bytes, offset) => cut(bytes, *offset).ok_or(OPTIMIZED_OUT),
             Location::Pieces(pieces, offset) => self.join(pieces, *offset, size),
             Location::PointerTo(..) => Err(Fault::Absent("synthetic pointer")),

@@ -36,7 +36,13 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     pub fn new(target: &'a Target<'a>, die: Die, frame: Option<usize>) -> Self {
         let (object, pushed) = (None, None);
-        Self { target, die, frame, object, pushed }
+        Self {
+            target,
+            die,
+            frame,
+            object,
+            pushed,
+        }
     }
 
     fn at(self, die: Die) -> Self {
@@ -84,7 +90,10 @@ impl<'a> Machine<'a> {
         while let Some(operation) = operations.next().map_err(|_| not_understood())? {
             let end = operations.offset_from(&whole);
             match operation {
-                Operation::Piece { size_in_bits, bit_offset } => {
+                Operation::Piece {
+                    size_in_bits,
+                    bit_offset,
+                } => {
                     let location = self.run(&std::mem::take(&mut current));
                     pieces.push(Piece {
                         bits: size_in_bits,
@@ -134,34 +143,48 @@ impl<'a> Machine<'a> {
             },
             gimli::Location::Value { value } => Location::computed(&bits(value).to_le_bytes()),
             gimli::Location::Bytes { value } => Location::computed(&value),
-            gimli::Location::ImplicitPointer { value, byte_offset } => {
-                Location::PointerTo(self.referred(DieReference::DebugInfoRef(value))?, byte_offset)
-            }
+            gimli::Location::ImplicitPointer { value, byte_offset } => Location::PointerTo(
+                self.referred(DieReference::DebugInfoRef(value))?,
+                byte_offset,
+            ),
         })
     }
 
     fn evaluate(self, bytes: &[u8]) -> Result<gimli::Location<EndianSlice<'_, LittleEndian>>> {
-        let Self { target, die, frame, .. } = self;
+        let Self {
+            target, die, frame, ..
+        } = self;
         let mut run = code(bytes).evaluation(die.tree.encoding());
         run.set_max_iterations(MAX_STEPS);
-        self.object.inspect(|&address| run.set_object_address(address));
+        self.object
+            .inspect(|&address| run.set_object_address(address));
         self.pushed.inspect(|&value| run.set_initial_value(value));
         let relocated = |address: u64| Ok(address.wrapping_add(target.bias(Image::around(die))?));
         let mut state = run.evaluate();
         loop {
             state = match state.map_err(|_| not_understood())? {
                 Needs::Complete => return Ok(run.result().pop().ok_or(OPTIMIZED_OUT)?.location),
-                Needs::RequiresMemory { address, size, base_type, .. } => {
+                Needs::RequiresMemory {
+                    address,
+                    size,
+                    base_type,
+                    ..
+                } => {
                     let bytes = target.memory(address, size.into())?;
                     run.resume_with_memory(self.typed(unsigned(&bytes) as u64, base_type)?)
                 }
-                Needs::RequiresRegister { register, base_type } => {
+                Needs::RequiresRegister {
+                    register,
+                    base_type,
+                } => {
                     let bytes = target.register(frame.ok_or(OPTIMIZED_OUT)?, register.0)?;
                     run.resume_with_register(self.typed(unsigned(&bytes) as u64, base_type)?)
                 }
                 Needs::RequiresFrameBase => run.resume_with_frame_base(self.frame_base()?),
                 Needs::RequiresCallFrameCfa => {
-                    let cfa = target.frame(frame).and_then(|f| f.cfa(&target.space.memory));
+                    let cfa = target
+                        .frame(frame)
+                        .and_then(|f| f.cfa(&target.space.memory));
                     run.resume_with_call_frame_cfa(cfa.ok_or(OPTIMIZED_OUT)?)
                 }
                 Needs::RequiresTls(offset) => {
@@ -185,9 +208,15 @@ impl<'a> Machine<'a> {
                 }
                 Needs::RequiresIndexedAddress { index, relocate } => {
                     let value = die.tree.indexed_address(index).ok_or_else(not_understood)?;
-                    run.resume_with_indexed_address(if relocate { relocated(value)? } else { value })
+                    run.resume_with_indexed_address(if relocate {
+                        relocated(value)?
+                    } else {
+                        value
+                    })
                 }
-                Needs::RequiresBaseType(offset) => run.resume_with_base_type(self.base_type(offset)?),
+                Needs::RequiresBaseType(offset) => {
+                    run.resume_with_base_type(self.base_type(offset)?)
+                }
                 _ => return Err(not_understood()),
             };
         }
@@ -195,8 +224,15 @@ impl<'a> Machine<'a> {
 
     fn frame_base(self) -> Result<u64> {
         let scope = (self.target.place(self.frame)).and_then(|place| Scope::at(place, 0));
-        let function = Self::new(self.target, scope.ok_or(OPTIMIZED_OUT)?.physical, self.frame);
-        let base = function.die.own(gimli::DW_AT_frame_base).ok_or(OPTIMIZED_OUT)?;
+        let function = Self::new(
+            self.target,
+            scope.ok_or(OPTIMIZED_OUT)?.physical,
+            self.frame,
+        );
+        let base = function
+            .die
+            .own(gimli::DW_AT_frame_base)
+            .ok_or(OPTIMIZED_OUT)?;
         function.number(function.code_of(base)?)
     }
 

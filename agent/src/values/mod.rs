@@ -1,5 +1,4 @@
 //! Expressions in C, C++ and Fortran, and the values that they have in a frame.
-#![allow(dead_code)]
 
 mod arithmetic;
 mod arrays;
@@ -105,7 +104,10 @@ impl Watched {
     pub fn value(&self, space: &Space) -> Value {
         let mut target = Target::at(space, None, 0);
         target.language = self.language;
-        let object = Object { bits: self.bits, ..Object::new(self.ty.clone(), Location::Memory(self.address)) };
+        let object = Object {
+            bits: self.bits,
+            ..Object::new(self.ty.clone(), Location::Memory(self.address))
+        };
         listed(&target, object, self.format, Style::Alone)
     }
 }
@@ -115,7 +117,12 @@ impl Expression {
         let (format, text) = split_format(text.trim())?;
         match [false, true].map(|is_fortran| syntax::parse(text, is_fortran, &[])) {
             [Err(error), Err(_)] => Err(printable(&error)),
-            [as_c, as_fortran] => Ok(Self { text: text.to_owned(), format, as_c, as_fortran }),
+            [as_c, as_fortran] => Ok(Self {
+                text: text.to_owned(),
+                format,
+                as_c,
+                as_fortran,
+            }),
         }
     }
 
@@ -125,7 +132,13 @@ impl Expression {
             true => self.as_fortran.as_ref().or(self.as_c.as_ref())?,
             false => self.as_c.as_ref().or(self.as_fortran.as_ref())?,
         };
-        let types = Vec::from_iter(parsed.doubts.iter().filter(|name| target.is_type(name)).cloned());
+        let types = Vec::from_iter(
+            parsed
+                .doubts
+                .iter()
+                .filter(|name| target.is_type(name))
+                .cloned(),
+        );
         Ok(match types.is_empty() {
             true => Cow::Borrowed(&parsed.tree),
             false => Cow::Owned(syntax::parse(&self.text, false, &types)?.tree),
@@ -163,14 +176,25 @@ impl Expression {
 
     pub fn watched(&self, context: &Context) -> Outcome<Watched> {
         let target = Target::new(context);
-        let Object { ty, location, bits, .. } = target.operand(&*self.tree(&target)?)?;
+        let Object {
+            ty, location, bits, ..
+        } = target.operand(&*self.tree(&target)?)?;
         let address = location.address()?;
         let length = bits.map_or(ty.size(), |(first, count)| (first + count).div_ceil(8));
         if length == 0 || !ty.is_dense() {
-            return Err("That is not one piece of memory of known size. Watch one element.".to_owned());
+            return Err(
+                "That is not one piece of memory of known size. Watch one element.".to_owned(),
+            );
         }
         target.memory(address, 1)?;
-        Ok(Watched { address, length, ty, bits, format: self.format, language: target.language })
+        Ok(Watched {
+            address,
+            length,
+            ty,
+            bits,
+            format: self.format,
+            language: target.language,
+        })
     }
 }
 
@@ -183,7 +207,9 @@ fn split_format(text: &str) -> Outcome<(Format, &str)> {
     match letters {
         "s" => Ok((None, rest)),
         "x" | "z" | "o" | "t" | "d" | "u" | "c" | "a" => Ok((letters.chars().next(), rest)),
-        _ => Err(format!("There is no format /{letters}. Use /x, /z, /o, /t, /d, /u, /c, /a or /s.")),
+        _ => Err(format!(
+            "There is no format /{letters}. Use /x, /z, /o, /t, /d, /u, /c, /a or /s."
+        )),
     }
 }
 
@@ -204,15 +230,23 @@ pub fn variables(which: Variables, context: &Context) -> Outcome<Vec<(String, Va
         (Variables::Locals, _) => !die.is_declaration() && !is_from_mpi_header(*die),
     };
     let entry = |die: Die| {
-        let name = die.name().filter(|name| !name.starts_with('.') && !name.starts_with("__vla_expr"))?;
+        let name = die
+            .name()
+            .filter(|name| !name.starts_with('.') && !name.starts_with("__vla_expr"))?;
         let object = target.fortran_target(target.variable(die, target.chosen()));
-        Some((printable(name), listed(&target, object, None, Style::Listed)))
+        Some((
+            printable(name),
+            listed(&target, object, None, Style::Listed),
+        ))
     };
     let mut all = Vec::from_iter(scope.variables().filter(is_wanted));
     if let Variables::Arguments = which {
         // An inlined copy may list them in any order.
         let declared = Vec::from_iter(scope.function.original().children());
-        let in_source = |die: &Die| die.origins().find_map(|o| declared.iter().position(|&d| d == o));
+        let in_source = |die: &Die| {
+            die.origins()
+                .find_map(|o| declared.iter().position(|&d| d == o))
+        };
         all.sort_by_cached_key(in_source);
     }
     Ok(all.into_iter().filter_map(entry).collect())
@@ -220,8 +254,15 @@ pub fn variables(which: Variables, context: &Context) -> Outcome<Vec<(String, Va
 
 /// `mpif.h` puts hundreds of constants into each procedure that includes it.
 fn is_from_mpi_header(die: Die) -> bool {
-    let is_shared = || die.parent().is_some_and(|p| p.tag == gimli::DW_TAG_common_block);
-    let is_mpis = |name: &str| ["mpi_", "mpix_", "ompi_"].iter().any(|start| name.starts_with(start));
+    let is_shared = || {
+        die.parent()
+            .is_some_and(|p| p.tag == gimli::DW_TAG_common_block)
+    };
+    let is_mpis = |name: &str| {
+        ["mpi_", "mpix_", "ompi_"]
+            .iter()
+            .any(|start| name.starts_with(start))
+    };
     die.name().is_some_and(is_mpis) && (die.tag == gimli::DW_TAG_constant || is_shared())
 }
 

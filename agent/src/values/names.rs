@@ -30,11 +30,21 @@ pub enum Sought {
 pub enum Found {
     Entry(Die),
     /// A variable of another function, whose frame has to be found.
-    Hosted { host: Die, variable: Die },
+    Hosted {
+        host: Die,
+        variable: Die,
+    },
     /// A member of what the parameter `this` points to.
-    Member { this: Die, name: String },
+    Member {
+        this: Die,
+        name: String,
+    },
     /// A symbol without debug information, at a link-time address.
-    Bare { image: &'static Image, address: u64, is_code: bool },
+    Bare {
+        image: &'static Image,
+        address: u64,
+        is_code: bool,
+    },
 }
 
 impl Sought {
@@ -125,7 +135,8 @@ impl Image {
                 return Vec::from_iter(best(named, name, sought));
             }
             let in_module = |die: &Die| die.surroundings().any(|d| d.tag == gimli::DW_TAG_module);
-            let mut all = Vec::from_iter(named.filter(|&die| sought.accepts(die)).filter(in_module));
+            let mut all =
+                Vec::from_iter(named.filter(|&die| sought.accepts(die)).filter(in_module));
             all.sort_by_cached_key(|&die| (scopes(die), !is_definition(die)));
             all.dedup_by_key(|die| scopes(*die));
             all
@@ -156,7 +167,9 @@ fn declared(children: &[Die], name: &str, sought: Sought) -> Option<Die> {
 
 /// The modules and namespaces that `children` bring in whole.
 fn used(children: &[Die]) -> impl Iterator<Item = String> {
-    let imports = children.iter().filter(|d| d.tag == gimli::DW_TAG_imported_module);
+    let imports = children
+        .iter()
+        .filter(|d| d.tag == gimli::DW_TAG_imported_module);
     imports.filter_map(|&import| Some(super::type_names::qualified(imported(import)?)))
 }
 
@@ -166,7 +179,8 @@ impl Scope {
         self.found.get((name.to_owned(), sought), || {
             let mut blocks = self.blocks.iter();
             let local = blocks.find_map(|block| {
-                declared(&block.children, name, sought).or_else(|| self.in_used(block, name, sought))
+                declared(&block.children, name, sought)
+                    .or_else(|| self.in_used(block, name, sought))
             });
             (local.map(Found::Entry))
                 .or_else(|| self.member(name).filter(|_| sought == Sought::Value))
@@ -181,9 +195,14 @@ impl Scope {
                 return Some(found);
             }
             // A module passes on what it uses, under the names that it gives.
-            let module = (self.language == Language::Fortran)
-                .then(|| Image::around(self.physical).find(&scope, Sought::Module).pop());
-            let children = module.flatten().map_or(Vec::new(), |module| Block::of(module).children);
+            let module = (self.language == Language::Fortran).then(|| {
+                Image::around(self.physical)
+                    .find(&scope, Sought::Module)
+                    .pop()
+            });
+            let children = module
+                .flatten()
+                .map_or(Vec::new(), |module| Block::of(module).children);
             if let Some(found) = declared(&children, name, sought) {
                 return Some(found);
             }
@@ -209,9 +228,9 @@ impl Scope {
         let class = Type::of_variable(this, self.language).pointee()?;
         // GCC puts two underscores before what a lambda captures.
         let names = [name.to_owned(), format!("__{name}")];
-        let name = names.into_iter().find(|name| {
-            matches!(class.kind(), Kind::Record(record) if record.path_to(name).is_some())
-        })?;
+        let name = names.into_iter().find(
+            |name| matches!(class.kind(), Kind::Record(record) if record.path_to(name).is_some()),
+        )?;
         Some(Found::Member { this, name })
     }
 
@@ -231,10 +250,15 @@ impl Scope {
                 .or_else(|| self.in_used(&block, name, sought))?;
             let mut hosts = [outer].into_iter().chain(outer.surroundings());
             let host = hosts.find(|die| die.tag == gimli::DW_TAG_subprogram);
-            Some(match host.filter(|_| is_variable(found) && block.children.contains(&found)) {
-                Some(host) => Found::Hosted { host, variable: found },
-                None => Found::Entry(found),
-            })
+            Some(
+                match host.filter(|_| is_variable(found) && block.children.contains(&found)) {
+                    Some(host) => Found::Hosted {
+                        host,
+                        variable: found,
+                    },
+                    None => Found::Entry(found),
+                },
+            )
         })
     }
 
@@ -300,10 +324,15 @@ impl Target<'_> {
             outer = record.die;
         }
         let found = declared(&Block::of(outer).children, name, sought);
-        Ok(found.map(|variable| match is_function && is_variable(variable) {
-            true => Found::Hosted { host: outer, variable },
-            false => Found::Entry(variable),
-        }))
+        Ok(
+            found.map(|variable| match is_function && is_variable(variable) {
+                true => Found::Hosted {
+                    host: outer,
+                    variable,
+                },
+                false => Found::Entry(variable),
+            }),
+        )
     }
 
     fn bare(&self, name: &str) -> Option<Found> {
@@ -314,7 +343,11 @@ impl Target<'_> {
                 Some(_) => return None,
                 None => (image.binary.symbols().address(name)?, true),
             };
-            Some(Found::Bare { image, address, is_code })
+            Some(Found::Bare {
+                image,
+                address,
+                is_code,
+            })
         })
     }
 
@@ -324,7 +357,12 @@ impl Target<'_> {
         let name = name.replace("(anonymous namespace)::", "");
         let own = [Image::around(declaration)].into_iter();
         let mut images = own.chain(self.images_with(&name, sought));
-        images.find_map(|image| image.find(&name, sought).pop().filter(|&die| is_definition(die)))
+        images.find_map(|image| {
+            image
+                .find(&name, sought)
+                .pop()
+                .filter(|&die| is_definition(die))
+        })
     }
 }
 
@@ -334,7 +372,9 @@ fn only_one(mut variables: Vec<Die>, name: &str) -> Result<Option<Die>> {
     }
     let names = variables.into_iter().take(MAX_LISTED);
     let names = Vec::from_iter(names.map(super::type_names::qualified)).join(", ");
-    refuse(format!("Several modules have \"{name}\". Write one of {names}."))
+    refuse(format!(
+        "Several modules have \"{name}\". Write one of {names}."
+    ))
 }
 
 #[cfg(test)]

@@ -45,18 +45,22 @@ fn offsets(ty: &Type, base: u64, all: &mut Vec<(u64, Real)>, budget: &mut usize)
     *budget = budget.checked_sub(1)?;
     match (ty.kind(), ty.class()) {
         (_, Some(Class::Real(real))) => all.push((base, real)),
-        (_, Some(Class::Complex(real))) => all.extend([(base, real), (base.checked_add(real.size())?, real)]),
+        (_, Some(Class::Complex(real))) => {
+            all.extend([(base, real), (base.checked_add(real.size())?, real)])
+        }
         (Kind::Dynamic(_, element), _) => has_no_floats(element, budget)?,
         (Kind::Record(record), _) if record.container.is_some_and(|c| c.is_string()) => {}
         // Which member of a union holds the value is not known.
         (Kind::Record(record), _) if record.die.tag == gimli::DW_TAG_union_type => {}
         (Kind::Record(record), _) if record.container.is_some() => {
- has_no_floats(&first_argument(record)?, budget)?;
-}
+            has_no_floats(&first_argument(record)?, budget)?;
+        }
         (Kind::Record(record), _) => {
             for member in record.members() {
                 match member.position {
-                    Position::Bytes(at) => offsets(&member.ty, base.checked_add(at as u64)?, all, budget)?,
+                    Position::Bytes(at) => {
+                        offsets(&member.ty, base.checked_add(at as u64)?, all, budget)?
+                    }
                     Position::Computed => return None,
                     Position::Bits { .. } | Position::Static => {}
                 }
@@ -85,11 +89,19 @@ fn has_no_floats(ty: &Type, budget: &mut usize) -> Option<()> {
 }
 
 fn has_nan(bytes: &[u8], stride: usize, (offset, real): (u64, Real)) -> bool {
-    let floats = bytes.get(offset as usize..).unwrap_or_default().chunks(stride);
+    let floats = bytes
+        .get(offset as usize..)
+        .unwrap_or_default()
+        .chunks(stride);
     match real {
-        Real::Double => floats.filter_map(<[u8]>::first_chunk).any(|b| f64::from_le_bytes(*b).is_nan()),
-        Real::Single => floats.filter_map(<[u8]>::first_chunk).any(|b| f32::from_le_bytes(*b).is_nan()),
-        _ => (floats.filter_map(|b| b.get(..real.size() as usize))).any(|b| floats::value(real, b).is_nan()),
+        Real::Double => floats
+            .filter_map(<[u8]>::first_chunk)
+            .any(|b| f64::from_le_bytes(*b).is_nan()),
+        Real::Single => floats
+            .filter_map(<[u8]>::first_chunk)
+            .any(|b| f32::from_le_bytes(*b).is_nan()),
+        _ => (floats.filter_map(|b| b.get(..real.size() as usize)))
+            .any(|b| floats::value(real, b).is_nan()),
     }
 }
 
@@ -119,7 +131,8 @@ impl Search<'_> {
             Kind::Base { .. } => self.run(object, &object.ty, 1, 0).unwrap_or(Ok(false)),
             Kind::Record(record) if record.die.tag != gimli::DW_TAG_union_type => {
                 let members = record.members().iter();
-                for member in members.filter(|member| !matches!(member.position, Position::Static)) {
+                for member in members.filter(|member| !matches!(member.position, Position::Static))
+                {
                     if self.part(target.member(object, member), depth)? {
                         return Ok(true);
                     }
@@ -140,7 +153,10 @@ impl Search<'_> {
                     return found;
                 }
                 for index in 0..i128::from(array.count.unwrap_or(0)) {
-                    if self.part(target.element(object, index + i128::from(array.lower)), depth)? {
+                    if self.part(
+                        target.element(object, index + i128::from(array.lower)),
+                        depth,
+                    )? {
                         return Ok(true);
                     }
                 }
@@ -151,14 +167,26 @@ impl Search<'_> {
     }
 
     /// Reads many elements at once. None if they have to be looked at one by one.
-    fn run(&mut self, first: &Object, element: &Type, count: u64, stride: i64) -> Option<Result<bool>> {
+    fn run(
+        &mut self,
+        first: &Object,
+        element: &Type,
+        count: u64,
+        stride: i64,
+    ) -> Option<Result<bool>> {
         let mut floats = Vec::new();
         offsets(element, 0, &mut floats, &mut { MAX_OFFSETS })?;
         let Some(&(last, real)) = floats.iter().max() else {
             return Some(Ok(false));
         };
-        let span = last.checked_add(real.size()).filter(|&span| span <= CHUNK_BYTES)?;
-        let stride = if count == 1 { span } else { u64::try_from(stride).ok()? };
+        let span = last
+            .checked_add(real.size())
+            .filter(|&span| span <= CHUNK_BYTES)?;
+        let stride = if count == 1 {
+            span
+        } else {
+            u64::try_from(stride).ok()?
+        };
         let is_whole = count == 1 || first.location.address().is_ok();
         (is_whole && (span..=CHUNK_BYTES).contains(&stride)).then_some(())?;
         let mut scan = || {
@@ -167,7 +195,10 @@ impl Search<'_> {
                 self.spend(length)?;
                 let at = first.location.part((start * stride) as i64, length);
                 let bytes = self.target.read(&at, length)?;
-                if floats.iter().any(|&float| has_nan(&bytes, stride as usize, float)) {
+                if floats
+                    .iter()
+                    .any(|&float| has_nan(&bytes, stride as usize, float))
+                {
                     return Ok(true);
                 }
             }

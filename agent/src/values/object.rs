@@ -27,7 +27,12 @@ pub struct Object {
 impl Object {
     pub fn new(ty: Type, location: Location) -> Self {
         let (frame, bits) = (None, None);
-        Self { ty, location, frame, bits }
+        Self {
+            ty,
+            location,
+            frame,
+            bits,
+        }
     }
 
     pub fn integer(ty: Type, value: i128) -> Self {
@@ -53,12 +58,17 @@ impl Target<'_> {
             },
             _ => ty = self.complete(&ty),
         }
-        Object { frame, ..Object::new(ty, location) }
+        Object {
+            frame,
+            ..Object::new(ty, location)
+        }
     }
 
     pub fn complete(&self, ty: &Type) -> Type {
         let defined = match ty.kind() {
-            Kind::Record(record) if !record.is_complete() => self.definition(record.die, Sought::Tag),
+            Kind::Record(record) if !record.is_complete() => {
+                self.definition(record.die, Sought::Tag)
+            }
             _ => None,
         };
         defined.map_or(ty.clone(), |die| Type::of(die, self.language))
@@ -80,10 +90,23 @@ impl Target<'_> {
         Ok(match self.known(name)? {
             Found::Entry(die) => self.fortran_target(self.variable(die, self.chosen())),
             Found::Hosted { host, variable } => self.fortran_target(self.hosted(host, variable)?),
-            Found::Member { this, name } => self.field(self.variable(this, self.chosen()), &name)?,
-            Found::Bare { image, address, is_code } => {
-                let kind = if is_code { Kind::Function(None) } else { Kind::Unknown };
-                Object::new(kind.into(), Location::Memory(address.wrapping_add(self.bias(image)?)))
+            Found::Member { this, name } => {
+                self.field(self.variable(this, self.chosen()), &name)?
+            }
+            Found::Bare {
+                image,
+                address,
+                is_code,
+            } => {
+                let kind = if is_code {
+                    Kind::Function(None)
+                } else {
+                    Kind::Unknown
+                };
+                Object::new(
+                    kind.into(),
+                    Location::Memory(address.wrapping_add(self.bias(image)?)),
+                )
             }
         })
     }
@@ -91,7 +114,9 @@ impl Target<'_> {
     pub fn known(&self, name: &str) -> Result<Found> {
         let advice = match self.scope {
             Some(_) => "`info locals` lists the variables here; `up` goes to the caller's.",
-            None => "This frame has no debug information: choose another with `up`, or build with -g.",
+            None => {
+                "This frame has no debug information: choose another with `up`, or build with -g."
+            }
         };
         let unknown = || Fault::Said(format!("No symbol \"{name}\" in current context. {advice}"));
         self.find(name, Sought::Value)?.ok_or_else(unknown)
@@ -102,7 +127,9 @@ impl Target<'_> {
         let frames = self.context.map_or(0..0, |c| c.frame..c.frames.len());
         let (image, name) = (Image::around(host), variable.name().unwrap_or_default());
         for frame in frames.map(Some) {
-            let place = self.place(frame).filter(|place| Image::of(&place.binary).is(image));
+            let place = self
+                .place(frame)
+                .filter(|place| Image::of(&place.binary).is(image));
             let mut scopes = place.into_iter().flat_map(Scope::all_at);
             if let Some(scope) = scopes.find(|s| s.function.original() == host.original()) {
                 return Ok(self.variable(scope.local(name).unwrap_or(variable), frame));
@@ -155,7 +182,8 @@ impl Target<'_> {
         if die.tag == gimli::DW_TAG_subprogram || !is_external(die) {
             return None;
         }
-        let name = (die.linkage_name()).or_else(|| die.name().filter(|_| scopes(die).is_empty()))?;
+        let name =
+            (die.linkage_name()).or_else(|| die.name().filter(|_| scopes(die).is_empty()))?;
         let own = Image::around(die);
         let is_copyable = || own.symbol(name).is_some_and(|symbol| symbol.is_global);
         let searched = match is_elsewhere {
@@ -164,7 +192,12 @@ impl Target<'_> {
             false => return None,
         };
         let exported = self.images().take(searched).find_map(|image| {
-            Some((image, image.symbol(name).filter(|s| s.is_global || image.is(own))?))
+            Some((
+                image,
+                image
+                    .symbol(name)
+                    .filter(|s| s.is_global || image.is(own))?,
+            ))
         });
         let (image, symbol) = exported.filter(|(image, _)| is_elsewhere || !image.is(own))?;
         Some(match symbol.is_thread_local {
@@ -176,7 +209,9 @@ impl Target<'_> {
     fn location(&self, die: Die, frame: Option<usize>) -> Result<Location> {
         if die.tag == gimli::DW_TAG_subprogram {
             let start = die.ranges().first().ok_or(OPTIMIZED_OUT)?.begin;
-            return Ok(Location::Memory(start.wrapping_add(self.bias(Image::around(die))?)));
+            return Ok(Location::Memory(
+                start.wrapping_add(self.bias(Image::around(die))?),
+            ));
         }
         let value = die.attribute(gimli::DW_AT_const_value);
         let Some((_, value)) = value.filter(|_| !die.has(gimli::DW_AT_location)) else {
@@ -186,7 +221,9 @@ impl Target<'_> {
             (_, Some(number)) => Location::computed(&number.to_le_bytes()),
             (AttributeValue::Block(bytes), _) => Location::computed(&bytes),
             _ => {
-                let text = die.bytes(gimli::DW_AT_const_value).ok_or_else(not_understood)?;
+                let text = die
+                    .bytes(gimli::DW_AT_const_value)
+                    .ok_or_else(not_understood)?;
                 Location::computed(&[text, &[0]].concat())
             }
         })
@@ -196,7 +233,8 @@ impl Target<'_> {
     fn copy_in_frame(&self, die: Die, frame: Option<usize>) -> Die {
         let place = self.place(frame).filter(|_| !is_definition(die));
         let mut scopes = place.into_iter().flat_map(Scope::all_at);
-        let copy = scopes.find_map(|scope| scope.variables().find(|v| v.origins().any(|o| o == die)));
+        let copy =
+            scopes.find_map(|scope| scope.variables().find(|v| v.origins().any(|o| o == die)));
         copy.unwrap_or(die)
     }
 
@@ -215,11 +253,17 @@ impl Target<'_> {
             (Kind::Function(_), _) => return Ok(pointer.clone()),
             (Kind::Pointer(ty) | Kind::Reference(ty), &Location::PointerTo(die, offset)) => {
                 let location = self.location(self.copy_in_frame(die, pointer.frame), pointer.frame);
-                (ty, location.unwrap_or_else(Location::Nowhere).part(offset, ty.size()))
+                (
+                    ty,
+                    location
+                        .unwrap_or_else(Location::Nowhere)
+                        .part(offset, ty.size()),
+                )
             }
-            (Kind::Pointer(ty) | Kind::Reference(ty), location) => {
-                (ty, Location::Memory(super::scalar::unsigned(&self.read(location, 8)?) as u64))
-            }
+            (Kind::Pointer(ty) | Kind::Reference(ty), location) => (
+                ty,
+                Location::Memory(super::scalar::unsigned(&self.read(location, 8)?) as u64),
+            ),
             _ => {
                 pointer.present()?;
                 return match self.held_pointer(pointer)? {
@@ -246,8 +290,12 @@ impl Target<'_> {
     pub fn fortran_target(&self, object: Object) -> Object {
         let target = match object.ty.kind() {
             _ if self.language != Language::Fortran => None,
-            Kind::Record(record) if record.die.name().is_some_and(|n| n.starts_with("__class_")) => {
-                let data = record.path_to("_data").and_then(|path| self.along(&object, &path).ok());
+            Kind::Record(record)
+                if record.die.name().is_some_and(|n| n.starts_with("__class_")) =>
+            {
+                let data = record
+                    .path_to("_data")
+                    .and_then(|path| self.along(&object, &path).ok());
                 data.and_then(|data| self.nested(|| Ok(self.fortran_target(data))).ok())
             }
             Kind::Pointer(ty) | Kind::Reference(ty)
@@ -257,7 +305,10 @@ impl Target<'_> {
                     Ok(Scalar::Integer(0)) => Err(Fault::Absent("not associated")),
                     _ => self.pointee(&object),
                 };
-                Some(target.unwrap_or_else(|fault| Object::new(ty.clone(), Location::Nowhere(fault))))
+                Some(
+                    target
+                        .unwrap_or_else(|fault| Object::new(ty.clone(), Location::Nowhere(fault))),
+                )
             }
             _ => None,
         };

@@ -36,7 +36,10 @@ pub struct Member {
 #[derive(Clone, Copy)]
 pub enum Position {
     Bytes(i64),
-    Bits { first: u64, count: u64 },
+    Bits {
+        first: u64,
+        count: u64,
+    },
     /// An expression finds it, as for a virtual base.
     Computed,
     Static,
@@ -82,17 +85,33 @@ impl Record {
             (Some(offset), None) => Position::Bytes(offset as i64),
             (Some(offset), Some(count)) => {
                 // Before DWARF 4, bits were counted from the top of the word that holds them.
-                let from_top = die.own(gimli::DW_AT_bit_offset).and_then(constant).map(|top| {
-                    let word = die.number(gimli::DW_AT_byte_size).unwrap_or(ty.size());
-                    word.wrapping_mul(8).wrapping_sub(top as u64).wrapping_sub(count)
-                });
+                let from_top = die
+                    .own(gimli::DW_AT_bit_offset)
+                    .and_then(constant)
+                    .map(|top| {
+                        let word = die.number(gimli::DW_AT_byte_size).unwrap_or(ty.size());
+                        word.wrapping_mul(8)
+                            .wrapping_sub(top as u64)
+                            .wrapping_sub(count)
+                    });
                 let within = from_top.or(die.number(gimli::DW_AT_data_bit_offset));
-                let first = (offset as u64).wrapping_mul(8).wrapping_add(within.unwrap_or(0));
-                Position::Bits { first, count: count.min(128) }
+                let first = (offset as u64)
+                    .wrapping_mul(8)
+                    .wrapping_add(within.unwrap_or(0));
+                Position::Bits {
+                    first,
+                    count: count.min(128),
+                }
             }
         };
         let name = die.name().filter(|_| !is_base);
-        Some(Member { die, name, ty, is_base, position })
+        Some(Member {
+            die,
+            name,
+            ty,
+            is_base,
+            position,
+        })
     }
 
     /// The way to a member through bases and anonymous members.
@@ -126,7 +145,9 @@ impl Record {
         budget: &mut usize,
     ) -> Option<Vec<Member>> {
         let members = self.members();
-        *budget = budget.checked_sub(members.len()).filter(|_| depth < MAX_NESTING)?;
+        *budget = budget
+            .checked_sub(members.len())
+            .filter(|_| depth < MAX_NESTING)?;
         if let Some(own) = members.iter().find(|member| is_wanted(member)) {
             return Some(vec![own.clone()]);
         }
@@ -158,7 +179,9 @@ impl Record {
 
 impl Target<'_> {
     pub fn member(&self, whole: &Object, member: &Member) -> Result<Object> {
-        let ty = self.deferred_string(whole, member).unwrap_or(member.ty.clone());
+        let ty = self
+            .deferred_string(whole, member)
+            .unwrap_or(member.ty.clone());
         let mut bits = None;
         let location = match member.position {
             Position::Static => return Ok(self.variable(member.die, None)),
@@ -174,7 +197,10 @@ impl Target<'_> {
                 Location::Memory(address.ok_or_else(not_understood)? as u64)
             }
         };
-        Ok(Object { bits, ..self.object(ty, location, whole.frame) })
+        Ok(Object {
+            bits,
+            ..self.object(ty, location, whole.frame)
+        })
     }
 
     /// gfortran gives a `character(len=:)` component the length 0, and the real one beside it.
@@ -182,9 +208,13 @@ impl Target<'_> {
         let (Kind::Record(record), Kind::Pointer(to)) = (whole.ty.kind(), member.ty.kind()) else {
             return None;
         };
-        let Kind::Text(0) = to.kind() else { return None };
+        let Kind::Text(0) = to.kind() else {
+            return None;
+        };
         let path = record.path_to(&format!("_{}_length", member.name?))?;
-        let length = self.nested(|| self.whole_number(&self.along(whole, &path)?)).ok()?;
+        let length = self
+            .nested(|| self.whole_number(&self.along(whole, &path)?))
+            .ok()?;
         Some(Type::from(Kind::Text(length.max(0) as u64)).pointer())
     }
 
@@ -205,7 +235,9 @@ impl Target<'_> {
             _ => {
                 whole.present()?;
                 let ty = whole.ty.name(self.language);
-                return refuse(format!("A value of type {ty} has no members. Leave out \"{name}\"."));
+                return refuse(format!(
+                    "A value of type {ty} has no members. Leave out \"{name}\"."
+                ));
             }
         };
         if let Some(path) = record.path_to(name) {
@@ -215,14 +247,20 @@ impl Target<'_> {
         }
         // A base class may be defined in another unit only.
         let bases = record.members().iter().filter(|member| member.is_base);
-        let mut opaque = bases.filter(|m| matches!(m.ty.kind(), Kind::Record(r) if !r.is_complete()));
-        let inherited = |base| self.nested(|| self.field(self.member(&whole, base)?, name)).ok();
+        let mut opaque =
+            bases.filter(|m| matches!(m.ty.kind(), Kind::Record(r) if !r.is_complete()));
+        let inherited = |base| {
+            self.nested(|| self.field(self.member(&whole, base)?, name))
+                .ok()
+        };
         if let Some(found) = opaque.find_map(inherited) {
             return Ok(found);
         }
         let ty = whole.ty.name(self.language);
         refuse(match record.is_complete() {
-            true => format!("There is no member named {name} in {ty}. Print the whole to see them."),
+            true => {
+                format!("There is no member named {name} in {ty}. Print the whole to see them.")
+            }
             false => format!("No debug information defines {ty}. Build its library with -g."),
         })
     }

@@ -31,22 +31,46 @@ impl Target<'_> {
     pub fn result_of(&self, callee: &Place) -> Option<Object> {
         let (scope, frame) = (Scope::at(callee, 0)?, self.chosen()?);
         // The optimiser's private copies of a function need not return what the source does.
-        let symbol = callee.function().map(|function| function.name).unwrap_or_default();
-        let is_copy = [&b".isra"[..], b".part"].iter().any(|part| memchr::memmem::find(symbol, part).is_some());
+        let symbol = callee
+            .function()
+            .map(|function| function.name)
+            .unwrap_or_default();
+        let is_copy = [&b".isra"[..], b".part"]
+            .iter()
+            .any(|part| memchr::memmem::find(symbol, part).is_some());
         let convention = scope.physical.attribute(gimli::DW_AT_calling_convention);
-        let is_private = matches!(convention, Some((_, AttributeValue::CallingConvention(gimli::DW_CC_nocall))));
+        let is_private = matches!(
+            convention,
+            Some((_, AttributeValue::CallingConvention(gimli::DW_CC_nocall)))
+        );
         let ty = self.complete(&Type::of_variable(scope.physical, scope.language));
         if matches!(ty.kind(), Kind::Void | Kind::Unknown | Kind::Dynamic(..)) || ty.size() == 0 {
             return None;
         } else if is_copy || is_private {
-            return Some(Object::new(ty, Location::Nowhere(super::fault::OPTIMIZED_OUT)));
+            return Some(Object::new(
+                ty,
+                Location::Nowhere(super::fault::OPTIMIZED_OUT),
+            ));
         }
-        let register = |number, offset| Location::Register { frame, number, offset };
-        let piece = |bits, location| Piece { bits, skipped: 0, location };
+        let register = |number, offset| Location::Register {
+            frame,
+            number,
+            offset,
+        };
+        let piece = |bits, location| Piece {
+            bits,
+            skipped: 0,
+            location,
+        };
         let mut words = [Word::Empty; 2];
         let fits = ty.size() <= 16 && classify(&ty, 0, &mut words, &mut { MAX_MEMBERS }).is_some();
         let location = if ty.class() == Some(Class::Complex(Real::Extended)) {
-            Location::Pieces([ST0, ST0 + 1].map(|number| piece(128, register(number, 0))).into(), 0)
+            Location::Pieces(
+                [ST0, ST0 + 1]
+                    .map(|number| piece(128, register(number, 0)))
+                    .into(),
+                0,
+            )
         } else if !fits {
             Location::Memory(super::scalar::unsigned(&self.register(frame, RAX).ok()?) as u64)
         } else if words[0] == Word::X87 {
@@ -60,7 +84,12 @@ impl Target<'_> {
                 Word::Empty | Word::X87 => None,
             });
             let padding = || Location::computed(&[0; 8]);
-            Location::Pieces(pieces.map(|at| piece(64, at.unwrap_or_else(padding))).into(), 0)
+            Location::Pieces(
+                pieces
+                    .map(|at| piece(64, at.unwrap_or_else(padding)))
+                    .into(),
+                0,
+            )
         };
         Some(self.object(ty, location, None))
     }
@@ -72,20 +101,27 @@ fn classify(ty: &Type, offset: u64, words: &mut [Word; 2], budget: &mut usize) -
     let kinds = match (ty.kind(), ty.class()) {
         (Kind::Record(record), _) => {
             has_plain_methods(record).then_some(())?;
-            return record.members().iter().try_for_each(|member| match member.position {
-                Position::Bytes(at) => classify(&member.ty, offset.checked_add(at as u64)?, words, budget),
-                Position::Bits { first, .. } => {
-                    *words.get_mut((offset.checked_add(first / 8)? / 8) as usize)? = Word::Integer;
-                    Some(())
-                }
-                Position::Static => Some(()),
-                Position::Computed => None,
-            });
+            return record
+                .members()
+                .iter()
+                .try_for_each(|member| match member.position {
+                    Position::Bytes(at) => {
+                        classify(&member.ty, offset.checked_add(at as u64)?, words, budget)
+                    }
+                    Position::Bits { first, .. } => {
+                        *words.get_mut((offset.checked_add(first / 8)? / 8) as usize)? =
+                            Word::Integer;
+                        Some(())
+                    }
+                    Position::Static => Some(()),
+                    Position::Computed => None,
+                });
         }
         (Kind::Array(array), _) => {
             let at = |index: u64| offset.checked_add(index.checked_mul(array.element.size())?);
             let mut indexes = 0..array.count.unwrap_or(0);
-            return indexes.try_for_each(|index| classify(&array.element, at(index)?, words, budget));
+            return indexes
+                .try_for_each(|index| classify(&array.element, at(index)?, words, budget));
         }
         (_, Some(Class::Real(Real::Extended))) => [Word::X87; 2],
         (_, Some(Class::Real(_))) => [Word::Vector, Word::VectorRest],
@@ -117,17 +153,23 @@ pub fn is_plain(record: &Record) -> bool {
 
 /// Clang says so; with GCC, a class's own destructor, copying or virtual methods give it away.
 fn has_plain_methods(record: &Record) -> bool {
-    if let Some(AttributeValue::CallingConvention(way)) = record.die.own(gimli::DW_AT_calling_convention) {
+    if let Some(AttributeValue::CallingConvention(way)) =
+        record.die.own(gimli::DW_AT_calling_convention)
+    {
         return way != gimli::DW_CC_pass_by_reference;
     }
     let class = record.die.name().and_then(|name| name.split('<').next());
     let copies = |method: Die| {
-        let mut parameters = method.children_tagged(gimli::DW_TAG_formal_parameter).skip(1);
+        let mut parameters = method
+            .children_tagged(gimli::DW_TAG_formal_parameter)
+            .skip(1);
         let only = parameters.next().filter(|_| parameters.next().is_none());
-        let from = only.and_then(|only| match Type::of_variable(only, record.language).kind() {
-            Kind::Reference(from) => Some(from.clone()),
-            _ => None,
-        });
+        let from = only.and_then(
+            |only| match Type::of_variable(only, record.language).kind() {
+                Kind::Reference(from) => Some(from.clone()),
+                _ => None,
+            },
+        );
         from.is_some_and(|from| matches!(from.kind(), Kind::Record(from) if from.is_same(record)))
     };
     let is_special = |method: Die| {
@@ -138,5 +180,9 @@ fn has_plain_methods(record: &Record) -> bool {
         method.has(gimli::DW_AT_virtuality)
             || (is_written && (name.starts_with('~') || (Some(name) == class && copies(method))))
     };
-    !record.die.is_declaration() && !record.die.children_tagged(gimli::DW_TAG_subprogram).any(is_special)
+    !record.die.is_declaration()
+        && !record
+            .die
+            .children_tagged(gimli::DW_TAG_subprogram)
+            .any(is_special)
 }

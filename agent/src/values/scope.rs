@@ -26,13 +26,15 @@ impl Language {
         const NEWER: [&[u16]; 2] = [&[0x2d, 0x45], &[0x2a, 0x2b, 0x30, 0x3a]];
         let language: DwLang = die.original().language().or_else(|| die.language())?;
         let name = language.static_string().unwrap_or_default();
-        Some(if name.contains("Fortran") || NEWER[0].contains(&language.0) {
-            Self::Fortran
-        } else if name.contains("plus_plus") || NEWER[1].contains(&language.0) {
-            Self::Cpp
-        } else {
-            Self::C
-        })
+        Some(
+            if name.contains("Fortran") || NEWER[0].contains(&language.0) {
+                Self::Fortran
+            } else if name.contains("plus_plus") || NEWER[1].contains(&language.0) {
+                Self::Cpp
+            } else {
+                Self::C
+            },
+        )
     }
 }
 
@@ -72,7 +74,8 @@ impl Scope {
         let chain = std::iter::successors(Some(physical), inner).take(MAX_NESTING);
         let chain = Vec::from_iter(chain);
         let innermost_first = Vec::from_iter(chain.into_iter().rev());
-        let mut functions = innermost_first.split_inclusive(|d| d.tag != gimli::DW_TAG_lexical_block);
+        let mut functions =
+            innermost_first.split_inclusive(|d| d.tag != gimli::DW_TAG_lexical_block);
         let blocks = functions.nth(inlined_below)?;
         let function = *blocks.last()?;
         Some(Self {
@@ -105,7 +108,12 @@ impl Scope {
 
 pub fn call_sites(function: Die) -> impl Iterator<Item = Die> {
     let all = function.descendants();
-    all.filter(|die| matches!(die.tag, gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site))
+    all.filter(|die| {
+        matches!(
+            die.tag,
+            gimli::DW_TAG_call_site | gimli::DW_TAG_GNU_call_site
+        )
+    })
 }
 
 pub fn is_variable(die: Die) -> bool {
@@ -124,7 +132,9 @@ fn is_transparent(die: Die) -> bool {
 
 fn block_at(outer: Die, address: u64, depth: usize) -> Option<Die> {
     outer.children().find_map(|child| match child.tag {
-        _ if is_transparent(child) && depth < Block::MAX_DEPTH => block_at(child, address, depth + 1),
+        _ if is_transparent(child) && depth < Block::MAX_DEPTH => {
+            block_at(child, address, depth + 1)
+        }
         gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine => {
             let mut ranges = child.ranges().into_iter();
             (ranges.any(|range| (range.begin..range.end).contains(&address))).then_some(child)

@@ -177,7 +177,13 @@ impl<'a> Target<'a> {
             _ => {
                 // Variables that start as zero lie in an anonymous mapping after their file's.
                 let mapping = self.space.maps.find(address)?;
-                let before = || self.space.maps.find(mapping.start.checked_sub(1)?)?.file.as_ref();
+                let before = || {
+                    self.space
+                        .maps
+                        .find(mapping.start.checked_sub(1)?)?
+                        .file
+                        .as_ref()
+                };
                 let file = mapping.file.as_ref().or_else(before)?;
                 self.space.maps.of_file(file).find(|m| m.executable)?;
                 let image = Image::of(&self.space.binary(file));
@@ -187,7 +193,10 @@ impl<'a> Target<'a> {
             }
         };
         let mut name = names::readable(&String::from_utf8_lossy(&name), false);
-        if let Some(class) = name.strip_prefix("{vtable(").and_then(|n| n.strip_suffix(")}")) {
+        if let Some(class) = name
+            .strip_prefix("{vtable(")
+            .and_then(|n| n.strip_suffix(")}"))
+        {
             name = format!("vtable for {class}");
         }
         Some(match offset {

@@ -30,13 +30,16 @@ impl Target<'_> {
             object::pod::slice_from_all_bytes(relocations).unwrap_or_default();
         for relocation in relocations {
             let index = relocation.r_sym(Le, false) as usize;
-            let own = symbols.get(index).filter(|s| index == 0 || !s.is_undefined(Le));
+            let own = symbols
+                .get(index)
+                .filter(|s| index == 0 || !s.is_undefined(Le));
             let Some(symbol) = own else { continue };
             let slot = || self.word(bias.wrapping_add(relocation.r_offset.get(Le)));
             match relocation.r_type(Le, false) {
                 elf::R_X86_64_DTPMOD64 => return self.block_of_module(slot()?, pointer),
                 elf::R_X86_64_TPOFF64 => {
-                    let within = (symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend.get(Le));
+                    let within =
+                        (symbol.st_value(Le)).wrapping_add_signed(relocation.r_addend.get(Le));
                     return Ok(pointer.wrapping_add(slot()?).wrapping_sub(within));
                 }
                 _ => {}
@@ -71,5 +74,7 @@ fn below(pointer: u64, executable: &Image) -> Option<u64> {
 fn within(image: &Image, offset: u64) -> Option<u64> {
     let segment = image.binary.elf.segments(elf::PT_TLS).next()?;
     let readings = [offset, offset.wrapping_sub(segment.p_vaddr(Le))];
-    readings.into_iter().find(|&offset| offset < segment.p_memsz(Le))
+    readings
+        .into_iter()
+        .find(|&offset| offset < segment.p_memsz(Le))
 }

@@ -10,7 +10,9 @@ const MAX_PARAMETERS: usize = 32;
 
 /// The namespaces, classes and modules around a declaration, outermost first.
 pub fn scopes(die: Die) -> Vec<&'static str> {
-    let outside_functions = die.surroundings().take_while(|d| d.tag != gimli::DW_TAG_subprogram);
+    let outside_functions = die
+        .surroundings()
+        .take_while(|d| d.tag != gimli::DW_TAG_subprogram);
     let mut names = Vec::from_iter(outside_functions.filter_map(|outer| match outer.tag {
         gimli::DW_TAG_namespace => Some(outer.name().unwrap_or("(anonymous namespace)")),
         gimli::DW_TAG_enumeration_type if outer.has(gimli::DW_AT_enum_class) => outer.name(),
@@ -64,12 +66,18 @@ impl Type {
             Kind::Reference(inner) => return around(inner, format!("&{declarator}")),
             Kind::Qualified(word, inner) => {
                 return match inner.written() {
-                    Kind::Pointer(_) | Kind::Reference(_) => {
-                        around(inner, format!(" {word} {}", declarator.trim()).trim_end().to_owned())
-                    }
+                    Kind::Pointer(_) | Kind::Reference(_) => around(
+                        inner,
+                        format!(" {word} {}", declarator.trim())
+                            .trim_end()
+                            .to_owned(),
+                    ),
                     _ => {
                         let rest = around(inner, declarator);
-                        format!("{word} {}", rest.strip_prefix(&format!("{word} ")).unwrap_or(&rest))
+                        format!(
+                            "{word} {}",
+                            rest.strip_prefix(&format!("{word} ")).unwrap_or(&rest)
+                        )
                     }
                 };
             }
@@ -86,7 +94,9 @@ impl Type {
             }
             Kind::Function(_) => "...".to_owned(),
         };
-        format!("{name} {}", declarator.trim_start()).trim_end().to_owned()
+        format!("{name} {}", declarator.trim_start())
+            .trim_end()
+            .to_owned()
     }
 }
 

@@ -22,8 +22,17 @@ pub enum Kind {
     Void,
     /// Of a symbol without debug information, or described in a way that is not understood.
     Unknown,
-    Base { name: String, class: Class, size: u64 },
-    Enum { die: Die, size: u64, is_signed: bool, values: Vec<(i128, Die)> },
+    Base {
+        name: String,
+        class: Class,
+        size: u64,
+    },
+    Enum {
+        die: Die,
+        size: u64,
+        is_signed: bool,
+        values: Vec<(i128, Die)>,
+    },
     Pointer(Type),
     Reference(Type),
     Typedef(Die, Type),
@@ -115,15 +124,19 @@ impl Type {
                 gimli::DW_TAG_volatile_type => Kind::Qualified("volatile", inner()),
                 gimli::DW_TAG_restrict_type => Kind::Qualified("restrict", inner()),
                 gimli::DW_TAG_atomic_type => Kind::Qualified("_Atomic", inner()),
-                gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
-                    Kind::Record(Record::new(die, language))
-                }
+                gimli::DW_TAG_structure_type
+                | gimli::DW_TAG_class_type
+                | gimli::DW_TAG_union_type => Kind::Record(Record::new(die, language)),
                 gimli::DW_TAG_array_type => return arrays::of(die, inner(), language),
-                gimli::DW_TAG_string_type => match size.filter(|_| !die.has(gimli::DW_AT_string_length)) {
-                    Some(length) => Kind::Text(length),
-                    None => Kind::Dynamic(die, Self::character()),
-                },
-                gimli::DW_TAG_subroutine_type | gimli::DW_TAG_subprogram => Kind::Function(Some(die)),
+                gimli::DW_TAG_string_type => {
+                    match size.filter(|_| !die.has(gimli::DW_AT_string_length)) {
+                        Some(length) => Kind::Text(length),
+                        None => Kind::Dynamic(die, Self::character()),
+                    }
+                }
+                gimli::DW_TAG_subroutine_type | gimli::DW_TAG_subprogram => {
+                    Kind::Function(Some(die))
+                }
                 _ => Kind::Unknown,
             })
         })
@@ -199,12 +212,18 @@ impl Type {
     pub fn is_signed(&self) -> bool {
         match self.kind() {
             Kind::Enum { is_signed, .. } => *is_signed,
-            _ => matches!(self.class(), Some(Class::Signed | Class::Character { is_signed: true })),
+            _ => matches!(
+                self.class(),
+                Some(Class::Signed | Class::Character { is_signed: true })
+            ),
         }
     }
 
     pub fn is_scalar(&self) -> bool {
-        matches!(self.kind(), Kind::Base { .. } | Kind::Enum { .. } | Kind::Pointer(_))
+        matches!(
+            self.kind(),
+            Kind::Base { .. } | Kind::Enum { .. } | Kind::Pointer(_)
+        )
     }
 
     pub fn pointee(&self) -> Option<Self> {
@@ -217,11 +236,17 @@ impl Type {
     /// The bytes of a wide or narrow character.
     pub fn character_width(&self) -> Option<u64> {
         match self.written() {
-            Kind::Typedef(die, _) if matches!(die.name(), Some("wchar_t" | "char16_t" | "char32_t")) => {
+            Kind::Typedef(die, _)
+                if matches!(die.name(), Some("wchar_t" | "char16_t" | "char32_t")) =>
+            {
                 Some(self.size()).filter(|size| matches!(size, 2 | 4))
             }
             Kind::Typedef(_, inner) | Kind::Qualified(_, inner) => inner.character_width(),
-            Kind::Base { class: Class::Character { .. }, size: size @ (1 | 2 | 4), .. } => Some(*size),
+            Kind::Base {
+                class: Class::Character { .. },
+                size: size @ (1 | 2 | 4),
+                ..
+            } => Some(*size),
             _ => None,
         }
     }
@@ -232,7 +257,10 @@ impl Type {
             Kind::Base { size, .. } | Kind::Enum { size, .. } | Kind::Text(size) => *size,
             Kind::Pointer(_) | Kind::Reference(_) => 8,
             Kind::Record(record) => record.size,
-            Kind::Array(array) => array.count.unwrap_or(0).saturating_mul(array.element.size()),
+            Kind::Array(array) => array
+                .count
+                .unwrap_or(0)
+                .saturating_mul(array.element.size()),
             Kind::Void | Kind::Function(_) => 1,
             _ => 0,
         }
@@ -269,7 +297,9 @@ fn base(die: Die, size: u64, language: Language) -> Kind {
     let is_signed = matches!(encoding, gimli::DW_ATE_signed | gimli::DW_ATE_signed_char);
     let class = match encoding {
         gimli::DW_ATE_float => Real::of(size, name).map(Class::Real),
-        gimli::DW_ATE_complex_float if size % 2 == 0 => Real::of(size / 2, name).map(Class::Complex),
+        gimli::DW_ATE_complex_float if size % 2 == 0 => {
+            Real::of(size / 2, name).map(Class::Complex)
+        }
         _ if !(1..=16).contains(&size) => None,
         gimli::DW_ATE_boolean => Some(Class::Boolean),
         _ if name == "wchar_t" => Some(Class::Character { is_signed }),
@@ -296,7 +326,12 @@ fn enumeration(die: Die, size: Option<u64>, underlying: &Type) -> Kind {
     let values = Vec::from_iter(die.children().filter_map(value));
     let is_signed = underlying.is_signed() || values.iter().any(|(value, _)| *value < 0);
     match size.unwrap_or(underlying.size()) {
-        size @ 1..=16 => Kind::Enum { die, size, is_signed, values },
+        size @ 1..=16 => Kind::Enum {
+            die,
+            size,
+            is_signed,
+            values,
+        },
         _ => Kind::Unknown,
     }
 }

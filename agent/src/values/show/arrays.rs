@@ -18,7 +18,9 @@ impl Printer<'_> {
             (None, _) if self.target.is_fortran() => {
                 self.text += "<of unknown length: give bounds, as in a(1:10)>";
             }
-            (Some(_), _) if self.target.is_fortran() => self.columns(whole, array, &mut { MAX_ELEMENTS }),
+            (Some(_), _) if self.target.is_fortran() => {
+                self.columns(whole, array, &mut { MAX_ELEMENTS })
+            }
             (None | Some(0), _) => self.pointer(whole.location.address()?, &array.element),
             (Some(count), Some(width)) => self.string_in_array(&whole.location, count, width)?,
             (Some(count), None) => self.row(whole, array, count),
@@ -27,7 +29,8 @@ impl Printer<'_> {
     }
 
     fn element(&self, whole: &Object, array: &Array, index: u64) -> Result<Object> {
-        self.target.element(whole, i128::from(array.lower) + i128::from(index))
+        self.target
+            .element(whole, i128::from(array.lower) + i128::from(index))
     }
 
     /// C's manner, where each dimension shows up to 200 elements.
@@ -50,9 +53,16 @@ impl Printer<'_> {
 
     /// Fortran's manner, where all dimensions share the `left` elements.
     fn columns(&mut self, whole: &Object, array: &Array, left: &mut u64) {
-        let counts = array.element.dimensions().map(|inner| inner.count.unwrap_or(0));
+        let counts = array
+            .element
+            .dimensions()
+            .map(|inner| inner.count.unwrap_or(0));
         let each = counts.fold(1, u64::saturating_mul).max(1);
-        let separator = if let Kind::Array(_) = array.element.kind() { " " } else { ", " };
+        let separator = if let Kind::Array(_) = array.element.kind() {
+            " "
+        } else {
+            ", "
+        };
         let (mut index, count) = (0, array.count.unwrap_or(0));
         self.text.push('(');
         while index < count {
@@ -80,18 +90,33 @@ impl Printer<'_> {
     /// How many elements from `first` on are equal, up to `most`.
     fn run(&mut self, whole: &Object, array: &Array, first: u64, most: u64) -> u64 {
         let size = array.element.size();
-        let at = |index: u64, length| whole.location.part(array.stride.wrapping_mul(index as i64), length);
+        let at = |index: u64, length| {
+            whole
+                .location
+                .part(array.stride.wrapping_mul(index as i64), length)
+        };
         if most <= MAX_REPEATS || size == 0 || self.comparisons == 0 {
             return 1;
         }
         if !whole.ty.is_dense() || !matches!(whole.location, Location::Memory(_)) {
-            let content = |index| self.element(whole, array, index).ok().and_then(|e| self.content(&e));
-            let Some(model) = Some(first).filter(|_| size <= CHUNK_BYTES).and_then(content) else {
+            let content = |index| {
+                self.element(whole, array, index)
+                    .ok()
+                    .and_then(|e| self.content(&e))
+            };
+            let Some(model) = Some(first)
+                .filter(|_| size <= CHUNK_BYTES)
+                .and_then(content)
+            else {
                 return 1;
             };
             let rest = first + 1..first + most.min(MAX_ELEMENTS);
-            let same = rest.take_while(|&index| content(index).as_ref() == Some(&model)).count() as u64;
-            self.comparisons = self.comparisons.saturating_sub((same + 2) * size * COST_OF_GAPS);
+            let same = rest
+                .take_while(|&index| content(index).as_ref() == Some(&model))
+                .count() as u64;
+            self.comparisons = self
+                .comparisons
+                .saturating_sub((same + 2) * size * COST_OF_GAPS);
             return 1 + same;
         }
         // The elements are equal for as long as each byte is the one an element before it.
@@ -99,7 +124,10 @@ impl Printer<'_> {
         while equal < total && self.comparisons > 0 {
             let length = step.min(total - equal);
             self.comparisons = self.comparisons.saturating_sub(length);
-            let read = |index| self.target.read(&at(index, 0).part(equal as i64, length), length);
+            let read = |index| {
+                self.target
+                    .read(&at(index, 0).part(equal as i64, length), length)
+            };
             let (Ok(one), Ok(next)) = (read(first), read(first + 1)) else {
                 break;
             };
@@ -114,10 +142,16 @@ impl Printer<'_> {
 
     /// The bytes of all elements, without the gaps between them.
     fn content(&self, object: &Object) -> Option<Vec<u8>> {
-        let Some(array) = object.ty.dimensions().next().filter(|_| !object.ty.is_dense()) else {
+        let Some(array) = object
+            .ty
+            .dimensions()
+            .next()
+            .filter(|_| !object.ty.is_dense())
+        else {
             return self.target.bytes(object).ok();
         };
-        let parts = (0..array.count?).map(|index| self.content(&self.element(object, array, index).ok()?));
+        let parts =
+            (0..array.count?).map(|index| self.content(&self.element(object, array, index).ok()?));
         Some(parts.collect::<Option<Vec<_>>>()?.concat())
     }
 }

@@ -47,7 +47,12 @@ struct Printer<'a> {
 }
 
 /// What is absent is a value, too.
-pub fn value(target: &Target, object: Result<Object>, format: Format, style: Style) -> Result<Value> {
+pub fn value(
+    target: &Target,
+    object: Result<Object>,
+    format: Format,
+    style: Style,
+) -> Result<Value> {
     match object.and_then(|object| present(target, &object, format, style)) {
         Err(fault @ Fault::Absent(_)) => Ok(stand_in(&fault)),
         value => value,
@@ -55,7 +60,10 @@ pub fn value(target: &Target, object: Result<Object>, format: Format, style: Sty
 }
 
 pub fn stand_in(fault: &Fault) -> Value {
-    Value { text: printable(&fault.inline()), ..Value::default() }
+    Value {
+        text: printable(&fault.inline()),
+        ..Value::default()
+    }
 }
 
 fn present(target: &Target, object: &Object, format: Format, style: Style) -> Result<Value> {
@@ -81,13 +89,20 @@ fn present(target: &Target, object: &Object, format: Format, style: Style) -> Re
     if nans == Nans::Unfinished {
         printer.text += " <too large to search all of it for NaNs>";
     }
-    let is_number = referent.ty.class().is_some_and(|class| class != Class::Boolean);
+    let is_number = referent
+        .ty
+        .class()
+        .is_some_and(|class| class != Class::Boolean);
     let number = match is_number.then(|| Scalar::of(target, referent)) {
         Some(Ok(Scalar::Integer(value))) => Some(Number::Integer(value)),
         Some(Ok(Scalar::Real(value))) => Some(Number::Float(value.to_bits())),
         _ => None,
     };
-    Ok(Value { text: printable(&printer.text), number, has_nan: nans == Nans::Found })
+    Ok(Value {
+        text: printable(&printer.text),
+        number,
+        has_nan: nans == Nans::Found,
+    })
 }
 
 /// A `char *` and a container say their type themselves.
@@ -109,7 +124,11 @@ fn is_introduced(object: &Object, referent: Option<&Object>) -> bool {
 }
 
 fn is_container(object: &Object) -> bool {
-    let Kind::Record(Record { container: Some(container), .. }) = object.ty.kind() else {
+    let Kind::Record(Record {
+        container: Some(container),
+        ..
+    }) = object.ty.kind()
+    else {
         return false;
     };
     container.is_string() || matches!(container, Container::Vector | Container::Bits)
@@ -137,7 +156,11 @@ impl Printer<'_> {
         match object.ty.kind() {
             Kind::Base { .. } | Kind::Enum { .. } | Kind::Pointer(_) => self.scalar(object)?,
             Kind::Record(_) | Kind::Array(_) | Kind::Reference(_) if self.depth >= MAX_DEPTH => {
-                self.text += if target.is_fortran() { "(...)" } else { "{...}" };
+                self.text += if target.is_fortran() {
+                    "(...)"
+                } else {
+                    "{...}"
+                };
             }
             Kind::Reference(_) => {
                 let referent = target.pointee(object)?;
@@ -170,7 +193,11 @@ impl Printer<'_> {
         if !record.is_complete() {
             return self.text += "<incomplete type>";
         }
-        let (open, close) = if target.is_fortran() { ("( ", " )") } else { ("{", "}") };
+        let (open, close) = if target.is_fortran() {
+            ("( ", " )")
+        } else {
+            ("{", "}")
+        };
         self.text += open;
         for (index, member) in record.members().iter().enumerate() {
             self.text += if index > 0 { ", " } else { "" };
@@ -191,20 +218,32 @@ impl Printer<'_> {
             }
             let mut part = target.member(whole, member);
             // Pointers to other derived types may form a ring, and stay addresses.
-            if member.ty.pointee().is_some_and(|to| !matches!(to.kind(), Kind::Record(_))) {
+            if member
+                .ty
+                .pointee()
+                .is_some_and(|to| !matches!(to.kind(), Kind::Record(_)))
+            {
                 part = part.map(|part| target.fortran_target(part));
             }
             self.statics.extend(is_static.then_some(member.die));
             match part {
                 Ok(part) if member.name.is_some_and(|name| name.starts_with("_vptr")) => {
-                    self.part(Ok(Object { ty: Type::from(Kind::Void).pointer(), ..part }));
+                    self.part(Ok(Object {
+                        ty: Type::from(Kind::Void).pointer(),
+                        ..part
+                    }));
                 }
                 part => self.part(part),
             }
-            self.statics.truncate(self.statics.len() - usize::from(is_static));
+            self.statics
+                .truncate(self.statics.len() - usize::from(is_static));
         }
         if record.members().iter().all(|member| member.is_base) && !target.is_fortran() {
-            self.text += if record.members().is_empty() { "" } else { ", " };
+            self.text += if record.members().is_empty() {
+                ""
+            } else {
+                ", "
+            };
             self.text += "<No data fields>";
         }
         self.text += close;
@@ -219,7 +258,9 @@ impl Printer<'_> {
             self.text += &match (record.container, target.owners(whole)) {
                 (Some(Container::UniquePointer), _) => format!("std::unique_ptr<{held}>"),
                 (_, Some((0, _))) => format!("std::shared_ptr<{held}> (empty)"),
-                (_, Some((uses, weak))) => format!("std::shared_ptr<{held}> (use count {uses}, weak count {weak})"),
+                (_, Some((uses, weak))) => {
+                    format!("std::shared_ptr<{held}> (use count {uses}, weak count {weak})")
+                }
                 (_, None) => format!("std::shared_ptr<{held}>"),
             };
             self.text += " = {get() = ";
@@ -232,11 +273,17 @@ impl Printer<'_> {
         };
         let (length, capacity) = (contents.length, contents.capacity);
         if contents.container.is_string() {
-            return self.counted_string(&contents.elements.location, length, 1).map(|()| true);
+            return self
+                .counted_string(&contents.elements.location, length, 1)
+                .map(|()| true);
         } else if length > 0 {
             target.read(&contents.elements.location, 1)?;
         }
-        let kind = if contents.container == Container::Bits { "<bool>" } else { "" };
+        let kind = if contents.container == Container::Bits {
+            "<bool>"
+        } else {
+            ""
+        };
         self.text += &format!("std::vector{kind} of length {length}, capacity {capacity}");
         for index in 0..length {
             if index == MAX_ELEMENTS || (index > 0 && self.is_full()) {

@@ -18,7 +18,11 @@ impl Printer<'_> {
             (_, Some(Class::Complex(real)), _) => {
                 let (re, im) = bytes.split_at(bytes.len() / 2);
                 let (re, im) = (floats::text(real, re), floats::text(real, im));
-                if is_fortran { format!("({re},{im})") } else { format!("{re} + {im}i") }
+                if is_fortran {
+                    format!("({re},{im})")
+                } else {
+                    format!("{re} + {im}i")
+                }
             }
             (.., Some(format)) => return Ok(self.formatted(ty, &bytes, format)),
             (Kind::Pointer(to), ..) => return Ok(self.pointer(value as u64, to)),
@@ -31,7 +35,10 @@ impl Printer<'_> {
                 _ => value.to_string(),
             },
             _ => match ty.character_width() {
-                Some(width) => format!("{value} {}", super::strings::character(unsigned(&bytes) as u32, width)),
+                Some(width) => format!(
+                    "{value} {}",
+                    super::strings::character(unsigned(&bytes) as u32, width)
+                ),
                 None if ty.is_signed() => value.to_string(),
                 None => (value as u128).to_string(),
             },

@@ -15,7 +15,9 @@ type Letter = std::result::Result<char, u32>;
 
 fn letters(bytes: &[u8], width: u64) -> Vec<Letter> {
     if width > 1 {
-        let units = bytes.chunks_exact(width as usize).map(|unit| unsigned(unit) as u32);
+        let units = bytes
+            .chunks_exact(width as usize)
+            .map(|unit| unsigned(unit) as u32);
         return units.map(|unit| char::from_u32(unit).ok_or(unit)).collect();
     }
     let chunks = bytes.utf8_chunks().flat_map(|chunk| {
@@ -29,9 +31,11 @@ fn escaped(letter: Letter, quote: char) -> String {
     match letter {
         Ok(letter) if letter == quote || letter == '\\' => format!("\\{letter}"),
         Ok(letter @ '\x07'..='\r') => format!("\\{}", &"abtnvfr"[letter as usize - 7..][..1]),
-        Ok(letter) if steers_terminal(letter) => {
-            letter.to_string().bytes().map(|byte| format!("\\{byte:03o}")).collect()
-        }
+        Ok(letter) if steers_terminal(letter) => letter
+            .to_string()
+            .bytes()
+            .map(|byte| format!("\\{byte:03o}"))
+            .collect(),
         Ok(letter) => letter.to_string(),
         Err(unit @ ..512) => format!("\\{unit:03o}"),
         Err(unit) => format!("\\x{unit:x}"),
@@ -59,11 +63,17 @@ fn string(letters: &[Letter], width: u64, quote: char, is_cut: bool) -> String {
         }
         shown += run.len();
         if run.len() > MAX_REPEATS as usize {
-            segments.push(format!("'{}' <repeats {} times>", escaped(run[0], '\''), run.len()));
+            segments.push(format!(
+                "'{}' <repeats {} times>",
+                escaped(run[0], '\''),
+                run.len()
+            ));
             is_open = false;
             continue;
         }
-        let mut segment = segments.pop_if(|_| is_open).unwrap_or(format!("{quote}{quote}"));
+        let mut segment = segments
+            .pop_if(|_| is_open)
+            .unwrap_or(format!("{quote}{quote}"));
         segment.insert_str(segment.len() - 1, &escaped(run[0], quote).repeat(run.len()));
         segments.push(segment);
         is_open = true;
@@ -71,7 +81,11 @@ fn string(letters: &[Letter], width: u64, quote: char, is_cut: bool) -> String {
     if segments.is_empty() {
         segments.push(format!("{quote}{quote}"));
     }
-    let more = if is_cut || shown < letters.len() { "..." } else { "" };
+    let more = if is_cut || shown < letters.len() {
+        "..."
+    } else {
+        ""
+    };
     format!("{}{}{more}", prefix(width), segments.join(", "))
 }
 
@@ -98,11 +112,18 @@ impl Printer<'_> {
     pub(super) fn terminated_string(&mut self, address: u64, width: u64) {
         let (limit, unit) = ((MAX_ELEMENTS * width) as usize, width as usize);
         let bytes = self.target.readable(address, limit + unit);
-        let end = bytes.chunks_exact(unit).position(|unit| unsigned(unit) == 0);
+        let end = bytes
+            .chunks_exact(unit)
+            .position(|unit| unsigned(unit) == 0);
         let length = end.map_or(bytes.len().min(limit), |end| end * unit);
         if end.is_some() || length > 0 {
             let is_cut = end.is_none() && bytes.len() > limit;
-            self.text += &string(&letters(&bytes[..length], width), width, self.quote(), is_cut);
+            self.text += &string(
+                &letters(&bytes[..length], width),
+                width,
+                self.quote(),
+                is_cut,
+            );
         }
         if end.is_none() && bytes.len() < limit {
             self.text += &Fault::Unreadable(address.wrapping_add(length as u64)).inline();
@@ -117,6 +138,9 @@ mod tests {
     #[test]
     fn a_string_cannot_steer_the_terminal() {
         let letters = letters("é\x1b[2J\u{9b}\u{202e}\"".as_bytes(), 1);
-        assert_eq!(string(&letters, 1, '"', false), r#""é\033[2J\302\233\342\200\256\"""#);
+        assert_eq!(
+            string(&letters, 1, '"', false),
+            r#""é\033[2J\302\233\342\200\256\"""#
+        );
     }
 }

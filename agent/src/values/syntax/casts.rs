@@ -27,10 +27,13 @@ impl Parser<'_> {
             let ty = self.type_name().map_or_else(|| self.stuck(), Ok)?;
             self.expect(">").and_then(|()| self.expect("("))?;
             let operand = self.expression()?;
-            return self.expect(")").map(|()| Some(Node::Cast(ty, operand.into())));
+            return self
+                .expect(")")
+                .map(|()| Some(Node::Cast(ty, operand.into())));
         }
         let ty = self.bracketed_type(true);
-        ty.map(|ty| Ok(Node::Cast(ty, self.unary()?.into()))).transpose()
+        ty.map(|ty| Ok(Node::Cast(ty, self.unary()?.into())))
+            .transpose()
     }
 
     /// `(TYPE)`, unless it may as well be a variable in parentheses.
@@ -40,7 +43,10 @@ impl Parser<'_> {
         let ty = ty.filter(|_| self.take(")")).filter(|ty| {
             let is_plain = ty.keywords.is_empty()
                 && !ty.is_tag
-                && ty.layers.iter().all(|layer| matches!(layer, Layer::Array(_)));
+                && ty
+                    .layers
+                    .iter()
+                    .all(|layer| matches!(layer, Layer::Array(_)));
             let Some(name) = ty.name.as_ref().filter(|_| is_plain) else {
                 return true;
             };
@@ -62,7 +68,11 @@ impl Parser<'_> {
     fn type_name(&mut self) -> Option<TypeName> {
         let mut ty = TypeName::default();
         self.keywords(&mut ty);
-        if ty.keywords.iter().all(|word| KEYWORDS[..2].contains(&&word[..])) {
+        if ty
+            .keywords
+            .iter()
+            .all(|word| KEYWORDS[..2].contains(&&word[..]))
+        {
             ty.is_tag = self.take_word(|word| TAGS.contains(&word)).is_some();
             ty.name = Some(self.name()? + &self.template_arguments().unwrap_or_default());
             self.keywords(&mut ty);
@@ -78,7 +88,8 @@ impl Parser<'_> {
                 return None;
             };
             self.next += 1;
-            self.take("]").then(|| ty.layers.insert(inside, Layer::Array(value as u64)))?;
+            self.take("]")
+                .then(|| ty.layers.insert(inside, Layer::Array(value as u64)))?;
         }
         ty.layers.extend(outer);
         Some(ty)

@@ -31,8 +31,15 @@ pub enum Node {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Literal {
-    Integer { value: i128, size: u64, is_signed: bool },
-    Real { value: f64, size: u64 },
+    Integer {
+        value: i128,
+        size: u64,
+        is_signed: bool,
+    },
+    Real {
+        value: f64,
+        size: u64,
+    },
     Character(u8),
     Text(Vec<u8>),
     Truth(bool),
@@ -108,7 +115,9 @@ impl Node {
         match self {
             Self::Literal(_) | Self::Name(_) | Self::Dollar(_) | Self::Type(_) => Vec::new(),
             Self::Unary(_, only) | Self::Member(only, _) | Self::Cast(_, only) => vec![only],
-            Self::Binary(_, left, right) | Self::Index(left, right) | Self::Assign(_, left, right) => {
+            Self::Binary(_, left, right)
+            | Self::Index(left, right)
+            | Self::Assign(_, left, right) => {
                 vec![left, right]
             }
             Self::Choice(parts) => parts.iter().collect(),
@@ -149,7 +158,10 @@ mod tests {
         }
         for (text, bracketed) in [
             ("-2**3**2", "-(2**(3**2))"),
-            (".NOT. a.eq.1.and.1.lt.2.", "(.not. (a == 1)) .and. (1 < 2.0)"),
+            (
+                ".NOT. a.eq.1.and.1.lt.2.",
+                "(.not. (a == 1)) .and. (1 < 2.0)",
+            ),
             ("a%b(1) /= 1D0", "((a%b)(1)) .ne. 1.0_8"),
             ("a(::2)", "a( : : 2)"),
             ("a(i::2)", "a(i : : 2)"),
@@ -170,7 +182,9 @@ mod tests {
     fn bad_and_huge_input_is_refused() {
         let (deep, long) = ("(".repeat(100_000), "1+".repeat(100_000) + "1");
         let huge = "9".repeat(50);
-        for text in ["", "1 +", "a b", "a[", "\"open", "0x", "1.2.3", "é", &deep, &long, &huge] {
+        for text in [
+            "", "1 +", "a b", "a[", "\"open", "0x", "1.2.3", "é", &deep, &long, &huge,
+        ] {
             for is_fortran in [false, true] {
                 assert!(parse(text, is_fortran, &[]).is_err(), "{text}");
             }

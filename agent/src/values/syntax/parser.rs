@@ -9,18 +9,30 @@ const MAX_NESTING: usize = 64;
 
 /// From the loosest to the tightest.
 const LEVELS: [&[(&str, Binary)]; 13] = [
-    &[(".eqv.", Binary::Equivalent), (".neqv.", Binary::Inequivalent)],
+    &[
+        (".eqv.", Binary::Equivalent),
+        (".neqv.", Binary::Inequivalent),
+    ],
     &[("||", Binary::Or)],
     &[("&&", Binary::And)],
     &[("|", Binary::BitOr)],
     &[("^", Binary::BitXor)],
     &[("&", Binary::BitAnd)],
     &[("==", Binary::Equal), ("!=", Binary::Unequal)],
-    &[("<", Binary::Less), (">", Binary::Greater), ("<=", Binary::AtMost), (">=", Binary::AtLeast)],
+    &[
+        ("<", Binary::Less),
+        (">", Binary::Greater),
+        ("<=", Binary::AtMost),
+        (">=", Binary::AtLeast),
+    ],
     &[("<<", Binary::ShiftLeft), (">>", Binary::ShiftRight)],
     &[("@", Binary::Repeat)],
     &[("+", Binary::Add), ("-", Binary::Subtract)],
-    &[("*", Binary::Multiply), ("/", Binary::Divide), ("%", Binary::Remainder)],
+    &[
+        ("*", Binary::Multiply),
+        ("/", Binary::Divide),
+        ("%", Binary::Remainder),
+    ],
     &[("**", Binary::Power)],
 ];
 /// What `.not.` applies to.
@@ -42,13 +54,26 @@ pub struct Parser<'a> {
 pub fn parse(text: &str, is_fortran: bool, types: &[String]) -> Outcome<Parsed> {
     let tokens = tokens::split(text, is_fortran)?;
     if tokens.len() > MAX_TOKENS {
-        return Err(format!("The expression has more than {MAX_TOKENS} words and signs. Shorten it."));
+        return Err(format!(
+            "The expression has more than {MAX_TOKENS} words and signs. Shorten it."
+        ));
     }
     let (next, doubts, depth) = (0, Vec::new(), 0);
-    let mut parser = Parser { text, tokens, next, is_fortran, types, doubts, depth };
+    let mut parser = Parser {
+        text,
+        tokens,
+        next,
+        is_fortran,
+        types,
+        doubts,
+        depth,
+    };
     let tree = parser.expression()?;
     match parser.peek() {
-        None => Ok(Parsed { tree, doubts: parser.doubts }),
+        None => Ok(Parsed {
+            tree,
+            doubts: parser.doubts,
+        }),
         Some(_) => parser.stuck(),
     }
 }
@@ -86,7 +111,9 @@ impl Parser<'_> {
     }
 
     pub fn position(&self) -> usize {
-        self.tokens.get(self.next).map_or(self.text.len(), |(at, _)| *at)
+        self.tokens
+            .get(self.next)
+            .map_or(self.text.len(), |(at, _)| *at)
     }
 
     pub fn stuck<T>(&self) -> Outcome<T> {
@@ -94,7 +121,11 @@ impl Parser<'_> {
     }
 
     pub fn expect(&mut self, sign: &str) -> Outcome<()> {
-        if self.take(sign) { Ok(()) } else { self.stuck() }
+        if self.take(sign) {
+            Ok(())
+        } else {
+            self.stuck()
+        }
     }
 
     pub fn expression(&mut self) -> Outcome<Node> {
@@ -107,8 +138,16 @@ impl Parser<'_> {
         let combined = match self.sign() {
             "=" => None,
             "++" | "--" => {
-                let step = if self.take("++") { 1 } else { -i128::from(self.take("--")) };
-                let step = Node::Literal(Literal::Integer { value: step, size: 4, is_signed: true });
+                let step = if self.take("++") {
+                    1
+                } else {
+                    -i128::from(self.take("--"))
+                };
+                let step = Node::Literal(Literal::Integer {
+                    value: step,
+                    size: 4,
+                    is_signed: true,
+                });
                 return Ok(Node::Assign(Some(Binary::Add), left.into(), step.into()));
             }
             sign => match sign.strip_suffix('=').and_then(operator) {
@@ -117,7 +156,11 @@ impl Parser<'_> {
             },
         };
         self.next += 1;
-        Ok(Node::Assign(combined, left.into(), self.expression()?.into()))
+        Ok(Node::Assign(
+            combined,
+            left.into(),
+            self.expression()?.into(),
+        ))
     }
 
     fn binary(&mut self, loosest: usize) -> Outcome<Node> {
@@ -132,7 +175,9 @@ impl Parser<'_> {
 
     pub fn unary(&mut self) -> Outcome<Node> {
         if self.depth >= MAX_NESTING {
-            return Err(format!("The expression is nested more than {MAX_NESTING} deep. Shorten it."));
+            return Err(format!(
+                "The expression is nested more than {MAX_NESTING} deep. Shorten it."
+            ));
         }
         self.depth += 1;
         let node = self.prefixed();
@@ -210,7 +255,10 @@ impl Parser<'_> {
             let inner = self.expression()?;
             let is_complex = self.is_fortran && self.take(",");
             let node = match is_complex {
-                true => Node::Call(Node::Name("cmplx".into()).into(), vec![inner, self.expression()?]),
+                true => Node::Call(
+                    Node::Name("cmplx".into()).into(),
+                    vec![inner, self.expression()?],
+                ),
                 false => inner,
             };
             return self.expect(")").map(|()| node);
@@ -218,7 +266,11 @@ impl Parser<'_> {
         let node = match self.peek() {
             Some(Token::Literal(literal)) => Node::Literal(literal.clone()),
             Some(Token::Dollar(name)) => Node::Dollar(name.clone()),
-            _ => return self.name().map_or_else(|| self.stuck(), |name| Ok(Node::Name(name))),
+            _ => {
+                return self
+                    .name()
+                    .map_or_else(|| self.stuck(), |name| Ok(Node::Name(name)));
+            }
         };
         self.next += 1;
         Ok(node)

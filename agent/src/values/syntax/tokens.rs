@@ -5,8 +5,8 @@ use super::{Literal, Outcome, syntax_error};
 /// Longer ones first.
 const SIGNS: [&str; 47] = [
     "<<=", ">>=", "->", "::", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=",
-    "/=", "%=", "&=", "|=", "^=", "++", "--", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<",
-    ">", "=", "?", ":", "@", ".", ",", "(", ")", "[", "]", "{", "}", ";",
+    "/=", "%=", "&=", "|=", "^=", "++", "--", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!",
+    "<", ">", "=", "?", ":", "@", ".", ",", "(", ")", "[", "]", "{", "}", ";",
 ];
 
 const DOTTED: [(&str, &str); 12] = [
@@ -71,7 +71,10 @@ fn fortran(text: &str) -> Option<(Token, usize)> {
         rest = match rest {
             [one, two, rest @ ..] if (*one, *two) == (quote, quote) => rest,
             [one, rest @ ..] if *one == quote => {
-                return Some((Token::Literal(Literal::Text(content)), text.len() - rest.len()));
+                return Some((
+                    Token::Literal(Literal::Text(content)),
+                    text.len() - rest.len(),
+                ));
             }
             _ => {
                 content.push(*rest.first()?);
@@ -121,7 +124,11 @@ fn quoted(text: &str) -> Option<(Token, usize)> {
 
 fn escape(text: &str) -> Option<(u8, usize)> {
     let digits = |text: &str, radix, most| {
-        let count = text.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+        let count = text
+            .chars()
+            .take(most)
+            .take_while(|c| c.is_digit(radix))
+            .count();
         Some((u8::from_str_radix(&text[..count], radix).ok()?, count))
     };
     let byte = match text.bytes().next()? {
@@ -141,9 +148,15 @@ fn escape(text: &str) -> Option<(u8, usize)> {
 }
 
 fn number(text: &str, is_fortran: bool) -> Option<(Literal, usize)> {
-    let radix = [("0x", 16), ("0b", 2)].into_iter().find(|(start, _)| starts_like(text, start));
+    let radix = [("0x", 16), ("0b", 2)]
+        .into_iter()
+        .find(|(start, _)| starts_like(text, start));
     let digits_from = |start: usize, radix| {
-        start + text[start..].chars().take_while(|c| c.is_digit(radix)).count()
+        start
+            + text[start..]
+                .chars()
+                .take_while(|c| c.is_digit(radix))
+                .count()
     };
     let whole = radix.map_or_else(|| digits_from(0, 10), |(_, radix)| digits_from(2, radix));
     let mut end = whole;
@@ -152,7 +165,11 @@ fn number(text: &str, is_fortran: bool) -> Option<(Literal, usize)> {
         if text[end..].starts_with('.') && !(is_fortran && fortran(&text[end..]).is_some()) {
             end = digits_from(end + 1, 10);
         }
-        let marks: &[char] = if is_fortran { &['e', 'E', 'd', 'D'] } else { &['e', 'E'] };
+        let marks: &[char] = if is_fortran {
+            &['e', 'E', 'd', 'D']
+        } else {
+            &['e', 'E']
+        };
         if let Some(exponent) = text[end..].strip_prefix(marks) {
             end = digits_from(end + 1 + usize::from(exponent.starts_with(['+', '-'])), 10);
         }
@@ -173,7 +190,14 @@ fn number(text: &str, is_fortran: bool) -> Option<(Literal, usize)> {
     }
     let (digits, radix) = match radix {
         Some((_, radix)) => (&written[2..], radix),
-        None => (written, if written.starts_with('0') && !is_fortran { 8 } else { 10 }),
+        None => (
+            written,
+            if written.starts_with('0') && !is_fortran {
+                8
+            } else {
+                10
+            },
+        ),
     };
     let value = i128::from(u64::from_str_radix(digits, radix).ok()?);
     let (is_unsigned, is_long) = match &suffix[..] {
@@ -187,7 +211,18 @@ fn number(text: &str, is_fortran: bool) -> Option<(Literal, usize)> {
     let (size, is_signed) = types.into_iter().find(|&(size, is_signed)| {
         value < 1 << (size * 8 - u64::from(is_signed))
             && (size == 8 || !is_long)
-            && if is_signed { !is_unsigned } else { is_unsigned || radix != 10 || size == 8 }
+            && if is_signed {
+                !is_unsigned
+            } else {
+                is_unsigned || radix != 10 || size == 8
+            }
     })?;
-    Some((Literal::Integer { value, size, is_signed }, length))
+    Some((
+        Literal::Integer {
+            value,
+            size,
+            is_signed,
+        },
+        length,
+    ))
 }
