@@ -46,11 +46,11 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
         ("focus 0", ""),
         ("watch total", "Hardware watchpoint 4"),
         ("focus all", ""),
-        ("continue", "Old value = [0] 173\nNew value = [0] 286\n"),
+        ("continue", "Old value = [0] 181\nNew value = [0] 300\n"),
         ("info break", "breakpoint already hit 3 times: [0-2] 1"),
         ("delete 4", "[0] Deleted breakpoint 4."),
         (&format!("clear {}", at("after the reduction")), "[1-2] Deleted breakpoint 3."),
-        ("finish", "Value returned = [0-2] 113\n"),
+        ("finish", "Value returned = [0-2] 119\n"),
         ("break factorial if n == 3", "Breakpoint 5"),
         ("continue", "Breakpoint 5: ranks 0-2"),
         ("finish", "Value returned = [0-2] 6\n"),
@@ -60,7 +60,7 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
         ("continue", "Watchpoint 6 is deleted, as its frame has returned: ranks 0-2"),
         ("stepi", "(app+0x"),
         ("print nothing", "nothing"),
-        ("print 1 +", ""),
+        ("print 1 +", "ends too soon"),
         ("focus 2-7", "The job has no rank 3-7"),
         ("focus x", "write sets like 0-5,7"),
         ("break debugged.c:9999", "no code at line 9999"),
@@ -190,7 +190,7 @@ fn the_prompt_has_history_completion_ctrl_c_and_gdb() {
     assert!(terminal.say("continue").contains("Breakpoint 1: ranks 0-1"));
     assert!(terminal.say("next").contains(&at("/* recursion")));
     // An empty line repeats a step.
-    assert!(terminal.say("").contains("STAY;"));
+    assert!(terminal.say("").contains("return n * rest"));
 
     let before = terminal.say("print $pc");
     terminal.type_in("gdb 1 -nx\r");

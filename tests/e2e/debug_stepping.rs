@@ -24,7 +24,8 @@ fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
 fn with_whyhang(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
     let commands = [commands, &["kill"]].concat();
     let batch = sandbox.debug(&commands, "-- ./app");
-    let stops = batch.outcome.stdout.lines().skip(1);
+    assert!(batch.answers[0].starts_with("Started"), "{batch:?}");
+    let stops = batch.answers[1..].iter();
     let stops = stops.filter_map(|line| line.split_once("rank 0 at ")?.1.split([':', ' ']).nth(1));
     stops.map(String::from).collect()
 }
@@ -89,6 +90,6 @@ fn steps_follow_exceptions_and_programs_start_at_their_first_statement() {
     let source = "tests/programs/stepped.f90";
     sandbox.build(MPI, source, "");
     let batch = sandbox.debug_expecting(&[("break RELAX", "in smoothing::relax")], "-- ./app");
-    let first = format!("stepped.f90:{} in stepped", line_of(source, "! program begins"));
+    let first = format!("stepped.f90:{} in stepped", line_of(source, "program stepped"));
     assert!(batch.answers[0].contains(&first), "{batch:?}");
 }

@@ -103,7 +103,7 @@ int main(int argc, char **argv) {
     step(round); /* calls step */
   if (wants("crash") && rank == 1) *(volatile int *)NULL = 1; /* crash */
   if (wants("deadlock")) MPI_Recv(&total, 1, MPI_LONG, (rank + 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  printf("result %d %ld\n", rank, total + (long)field[argc]); /* prints */
+  printf("result %d %ld\n", rank, total + (long)field[1]); /* prints */
   fflush(stdout);
   MPI_Finalize();
   return wants("fails") ? 3 : 0;

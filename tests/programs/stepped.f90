@@ -24,7 +24,7 @@ program stepped
   implicit none
   integer :: error, round
   real(8) :: field(4), total
-  call MPI_Init(error) ! program begins
+  call MPI_Init(error)
   field = [1, 4, 9, 16]
   do round = 1, 3
     call relax(field, 1d0 * round)

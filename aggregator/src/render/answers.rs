@@ -33,11 +33,11 @@ pub fn news(facts: &Facts) -> String {
             if let Cause::BadCondition(_, why) = &stop.cause {
                 page.paragraph(PLAIN, "  ", why);
             }
+            named_values(page, facts, Some(ranks));
         }
         Fact::Ended(how) => page.line(STRONG, &ending(how, ranks)),
         _ => {}
     });
-    named_values(&mut page, facts);
     page.0
 }
 
@@ -46,7 +46,7 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
     match action {
         Action::Set(_) => new_breakpoint(&mut page, facts),
         Action::Breakpoints => breakpoints(&mut page, facts),
-        _ => named_values(&mut page, facts),
+        _ => named_values(&mut page, facts, None),
     }
     let is_listed = |fact: &Fact| !matches!(fact, Fact::Value { .. } | Fact::Breakpoint { .. });
     each(&mut page, facts, is_listed, |page, fact, ranks| {
@@ -177,13 +177,17 @@ fn source(page: &mut Page, number: u32, text: &str) {
     ]);
 }
 
-fn named_values(page: &mut Page, facts: &Facts) {
+fn named_values(page: &mut Page, facts: &Facts, only: Option<&RankSet>) {
     // A name may occur twice in a rank, where an inner block declares it again.
     let mut lists = Vec::<(&String, RankSet, BTreeMap<Value, RankSet>)>::new();
     for (fact, ranks) in &facts.0 {
         let Fact::Value { name, value, .. } = fact else {
             continue;
         };
+        let ranks = &only.map_or_else(|| ranks.clone(), |only| only & ranks);
+        if ranks.is_empty() {
+            continue;
+        }
         let known = lists
             .iter()
             .position(|(own, all, _)| *own == name && all.is_disjoint(ranks));

@@ -264,7 +264,10 @@ impl Session {
                     (self.held, self.running) = (&self.held - &ranks, &self.running - &ranks);
                 }
                 match fact {
-                    Fact::Arrived(size) => self.size = self.size.max(size),
+                    Fact::Arrived(size) => {
+ self.size = self.size.max(size);
+ self.running |= &ranks;
+}
                     Fact::Running => self.running |= &ranks,
                     Fact::Stopped(_) => {
                         self.held |= &ranks;
