@@ -1,10 +1,12 @@
 //! Pure functions from a snapshot to merged stacks, findings and rendered reports.
 
 mod diagnosis;
+mod diff;
 mod messages;
 mod phrase;
 mod position;
 mod render;
+mod spot;
 mod stacks;
 mod tree;
 pub mod values;
@@ -14,9 +16,10 @@ mod waves;
 use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
 
 pub use diagnosis::Verdict;
+pub use diff::Diff;
 pub use view::Detail;
 
-use crate::diagnosis::Diagnosis;
+use crate::diagnosis::{Diagnosis, Kind};
 use crate::messages::Messages;
 use crate::stacks::StackGroup;
 use crate::waves::WaveGroup;
@@ -82,6 +85,19 @@ impl<'a> Report<'a> {
         gaps.into_iter()
     }
 
+    /// The ranks that pictures mark. Where no rank stands out, that is none and not all.
+    fn blamed(&self) -> RankSet {
+        let findings = self.diagnosis.findings.iter();
+        let blaming = findings.filter(|finding| finding.kind != Kind::NoOddRank);
+        RankSet::union_of(blaming.map(|finding| &finding.culprits))
+    }
+
+    /// The ranks of which nothing was seen.
+    fn unread(&self) -> RankSet {
+        &(&RankSet::from(0..self.snapshot.size) - &self.snapshot.observed())
+            - &self.snapshot.gpus.read
+    }
+
     /// With ANSI styles, which the writer strips where they are not wanted.
     pub fn text(&self) -> String {
         render::text::render(self)
@@ -89,5 +105,20 @@ impl<'a> Report<'a> {
 
     pub fn json(&self) -> String {
         render::json::render(self)
+    }
+
+    /// One page that needs no other file.
+    pub fn html(&self) -> String {
+        render::html::render(self)
+    }
+
+    /// The merged stacks for Graphviz, with STAT's attributes.
+    pub fn dot(&self) -> String {
+        render::dot::render(self)
+    }
+
+    /// The stacks for flame-graph tools.
+    pub fn folded(&self) -> String {
+        render::folded::render(self)
     }
 }

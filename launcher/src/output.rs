@@ -5,17 +5,17 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anstream::AutoStream;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use nix::unistd::{AccessFlags, access};
-use whyhang_aggregator::{Detail, Report};
+use whyhang_aggregator::{Detail, Diff, Report};
 use whyhang_protocol::{Snapshot, file};
 
 #[derive(Args)]
 pub struct ReportOptions {
-    /// The form of the report
-    #[arg(long, value_enum, ignore_case = true, default_value_t)]
-    pub format: Format,
+    /// The form of the report [default: the one that --output's extension names, or text]
+    #[arg(long, value_enum, ignore_case = true)]
+    pub format: Option<Format>,
     /// Write the report to this file
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -24,11 +24,37 @@ pub struct ReportOptions {
     pub full: bool,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Format {
-    #[default]
+    /// For a terminal
     Text,
+    /// For programs
     Json,
+    /// One page with pictures, which opens offline
+    Html,
+    /// The merged stacks for Graphviz and STAT
+    Dot,
+    /// The stacks for flame-graph tools
+    Folded,
+}
+
+impl Format {
+    fn of_file(path: &Path) -> Option<Self> {
+        let extension = path.extension()?.to_str()?.trim().to_ascii_lowercase();
+        match &*extension {
+            "htm" => Some(Self::Html),
+            "gv" => Some(Self::Dot),
+            name => Self::from_str(name, false).ok(),
+        }
+    }
+
+    /// For a report that ends up among the job's output, where a picture's source is of no use.
+    fn or_text(self) -> Self {
+        match self {
+            Self::Json => self,
+            _ => Self::Text,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +72,21 @@ pub struct Output {
     snapshot_file: Option<PathBuf>,
 }
 
+impl ReportOptions {
+    /// Refuses an `--output` that is one of these snapshots or cores.
+    pub fn check_spares(&self, files: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+        for file in files {
+            let file = file.as_ref();
+            ensure!(
+                !(self.output.as_ref()).is_some_and(|output| is_same_file(output, file)),
+                "--output would overwrite {}; give it another file",
+                file.display()
+            );
+        }
+        Ok(())
+    }
+}
+
 impl Output {
     /// Checks the paths now: after a job has run for hours, it is too late.
     pub fn new(options: &ReportOptions, save: Option<&Path>, stream: Stream) -> Result<Self> {
@@ -53,14 +94,10 @@ impl Output {
         for path in report_file.into_iter().chain(save) {
             check_writable(path).with_context(|| cannot_write(path))?;
         }
-        ensure!(
-            !report_file
-                .zip(save)
-                .is_some_and(|(a, b)| is_same_file(a, b)),
-            "--output would overwrite the snapshot; give it another file"
-        );
+        options.check_spares(save)?;
+        let named = || report_file.and_then(Format::of_file);
         Ok(Self {
-            format: options.format,
+            format: options.format.or_else(named).unwrap_or(Format::Text),
             detail: if options.full {
                 Detail::Full
             } else {
@@ -81,8 +118,19 @@ impl Output {
     }
 
     /// Shows which ranks moved between two snapshots.
-    pub fn deliver_diff(&self, _before: &Snapshot, _after: &Snapshot) -> Result<()> {
-        anyhow::bail!("not written yet")
+    pub fn deliver_diff(&self, before: &Snapshot, after: &Snapshot) -> Result<()> {
+        let render = match self.format {
+            Format::Text => Diff::text,
+            Format::Json => Diff::json,
+            _ => bail!(
+                "--diff gives only text or JSON; choose one with --format, or with an --output that ends in .txt or .json"
+            ),
+        };
+        let text = render(&Diff::new(before, after, self.detail));
+        match &self.report_file {
+            Some(path) => write_plain(path, &text),
+            None => self.print(&text),
+        }
     }
 
     /// For a job that is about to be ended, when the user has named no file.
@@ -117,29 +165,31 @@ impl Output {
             .map_or(Ok(()), |first| self.deliver(first));
         for snapshot in snapshots.iter().skip(1) {
             crate::say("the command has started another job:");
-            self.print(&self.render(snapshot))?;
+            self.print(&self.render(snapshot, self.format.or_text()))?;
         }
         first
     }
 
-    fn render(&self, snapshot: &Snapshot) -> String {
+    fn render(&self, snapshot: &Snapshot, format: Format) -> String {
         let report = Report::new(snapshot, self.detail);
-        match self.format {
+        match format {
             Format::Text => report.text(),
             Format::Json => report.json(),
+            Format::Html => report.html(),
+            Format::Dot => report.dot(),
+            Format::Folded => report.folded(),
         }
     }
 
     fn write_report(&self, snapshot: &Snapshot) -> Result<()> {
-        let text = self.render(snapshot);
+        let text = self.render(snapshot, self.format);
         let Some(path) = &self.report_file else {
             return self.print(&text);
         };
-        let plain = anstream::adapter::strip_str(&text).to_string();
-        fs::write(path, &plain).or_else(|error| {
+        write_plain(path, &text).or_else(|error| {
             // The job may be about to end, and this is the only look at it.
-            self.print(&text)?;
-            Err(error).with_context(|| cannot_write(path))
+            self.print(&self.render(snapshot, self.format.or_text()))?;
+            Err(error)
         })
     }
 
@@ -153,6 +203,11 @@ impl Output {
             other => other.context("cannot print the report; try --output FILE"),
         }
     }
+}
+
+fn write_plain(path: &Path, text: &str) -> Result<()> {
+    let plain = anstream::adapter::strip_str(text).to_string();
+    fs::write(path, plain).with_context(|| cannot_write(path))
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -1,9 +1,14 @@
 //! The report's formats.
 
+pub mod diff;
+pub mod dot;
 mod evidence;
+pub mod folded;
 mod hosts;
+pub mod html;
 pub mod json;
 mod json_messages;
+mod merged;
 mod messages;
 mod outline;
 mod page;

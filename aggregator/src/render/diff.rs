@@ -1,0 +1,215 @@
+//! The comparison of two snapshots, as text and as JSON.
+
+use std::cmp::Reverse;
+
+use serde::Serialize;
+use whyhang_protocol::RankSet;
+
+use super::json::{SCHEMA, to_text};
+use super::page::{FAINT, PLAIN, Page, STRONG, pad, short_name, width};
+use crate::diff::{Change, Diff, How};
+use crate::spot::Spot;
+use crate::{Detail, phrase};
+
+const MAX_ROWS: usize = 6;
+
+pub fn text(diff: &Diff) -> String {
+    let mut page = Page::default();
+    let is_one_job = diff.mismatches.is_empty();
+    let moved = diff.ranks_where(|how| how != How::Unmoved);
+    let unmoved = diff.ranks_where(|how| how == How::Unmoved);
+    let headline = match (moved.is_empty(), unmoved.is_empty()) {
+        _ if !is_one_job => format!(
+            "these snapshots are of different jobs: {}",
+            diff.mismatches.join("; ")
+        ),
+        (true, true) => "no rank was read in both snapshots".to_owned(),
+        (true, false) => format!("{} did not move", phrase::ranks(&unmoved)),
+        (false, true) => format!("{} moved", phrase::ranks(&moved)),
+        (false, false) => format!(
+            "{} moved, and {} did not",
+            phrase::ranks(&moved),
+            phrase::ranks(&unmoved)
+        ),
+    };
+    page.paragraph(STRONG, "", &phrase::sentence(&headline));
+    let doubtful = &unmoved - &diff.counted;
+    if !is_one_job {
+        page.paragraph(FAINT, "", "So no rank can be said to have moved. Only the places of equal rank numbers are compared.");
+    } else if !doubtful.is_empty() {
+        let words = format!(
+            "the MPI calls of {} were not counted, so a loop may have come round to the same place",
+            phrase::ranks(&doubtful)
+        );
+        page.paragraph(FAINT, "", &phrase::sentence(&words));
+    }
+
+    let titles = match is_one_job {
+        true => ["Moved", "Not moved"],
+        false => ["At different places", "At the same place"],
+    };
+    let (moving, resting) = diff
+        .changes
+        .iter()
+        .partition(|change| change.how != How::Unmoved);
+    section(&mut page, diff, titles[0], moving);
+    section(&mut page, diff, titles[1], resting);
+    uncompared(&mut page, diff);
+    page.0
+}
+
+fn limit(detail: Detail) -> usize {
+    match detail {
+        Detail::Program => MAX_ROWS,
+        Detail::Full => usize::MAX,
+    }
+}
+
+fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>) {
+    if changes.is_empty() {
+        return;
+    }
+    let (was, now) = match diff.mismatches.is_empty() {
+        true => ("was", "now"),
+        false => ("first: ", "second:"),
+    };
+    let total = changes.iter().map(|change| change.ranks.len()).sum();
+    page.blank();
+    page.line(
+        STRONG,
+        &format!("{title}: {}", phrase::count(total, "rank")),
+    );
+    let mut hidden = Vec::new();
+    if changes.len() > limit(diff.detail) {
+        // The largest group shows what the smallest ones differ from.
+        changes.sort_by_key(|change| Reverse(change.ranks.len()));
+        changes[1..].sort_by_key(|change| change.ranks.len());
+        hidden = changes.split_off(limit(diff.detail));
+    }
+    let leads = Vec::from_iter(
+        changes
+            .iter()
+            .map(|c| format!("  {}  ", phrase::ranks(&c.ranks))),
+    );
+    let room = leads.iter().map(|lead| width(lead)).max().unwrap_or(0);
+    for (change, lead) in changes.iter().zip(leads) {
+        let [before, after] = [&change.before, &change.after].map(words);
+        let lines = match (change.how, &change.parting) {
+            (How::Place, None) => vec![format!("{was} {before}"), format!("{now} {after}")],
+            (How::Place, Some([old, new])) => {
+                vec![
+                    format!("{was} {before}, by way of {old}"),
+                    format!("{now} {after}, by way of {new}"),
+                ]
+            }
+            (How::Progress, _) => vec![format!("again {after}, after other MPI calls")],
+            (How::OtherThread, _) => vec![format!("still {after}; another thread is elsewhere")],
+            (How::Unmoved, _) => vec![after],
+        };
+        for (line, lead) in lines.iter().zip([&*lead, ""]) {
+            page.paragraph(PLAIN, &pad(lead, room), line);
+        }
+    }
+    if !hidden.is_empty() {
+        let ranks = RankSet::union_of(hidden.iter().map(|change| &change.ranks));
+        let groups = phrase::count(hidden.len() as u64, "more group");
+        page.line(
+            FAINT,
+            &format!(
+                "  … {groups}, of {}; --full shows all",
+                phrase::ranks(&ranks)
+            ),
+        );
+    }
+}
+
+/// `in MPI_Bcast at table.c:88 (reload_table)`
+fn words(spot: &Spot) -> String {
+    let place = spot.place.iter().map(|place| format!(" at {place}"));
+    let function = spot
+        .function
+        .iter()
+        .map(|name| format!(" ({})", short_name(name)));
+    spot.activity.clone() + &place.chain(function).collect::<String>()
+}
+
+fn uncompared(page: &mut Page, diff: &Diff) {
+    if diff.uncompared.is_empty() {
+        return;
+    }
+    page.blank();
+    page.line(STRONG, "Not compared");
+    for (ranks, why) in diff.uncompared.iter().take(limit(diff.detail)) {
+        page.paragraph(PLAIN, &format!("  {}: ", phrase::ranks(ranks)), why);
+    }
+    if let more @ 1.. = diff.uncompared.len().saturating_sub(limit(diff.detail)) {
+        let more = phrase::count(more as u64, "more reason");
+        page.line(FAINT, &format!("  … {more}; --full shows all"));
+    }
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    sizes: [u32; 2],
+    same_job: bool,
+    mismatches: &'a [String],
+    moved: RankSet,
+    unmoved: RankSet,
+    counted: &'a RankSet,
+    changes: Vec<JsonChange<'a>>,
+    uncompared: Vec<Uncompared<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonChange<'a> {
+    ranks: &'a RankSet,
+    how: How,
+    before: JsonSpot<'a>,
+    after: JsonSpot<'a>,
+}
+
+#[derive(Serialize)]
+struct JsonSpot<'a> {
+    activity: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<&'a str>,
+    #[serde(flatten)]
+    source: Option<super::json::Source<'a>>,
+}
+
+#[derive(Serialize)]
+struct Uncompared<'a> {
+    ranks: &'a RankSet,
+    why: &'a str,
+}
+
+pub fn json(diff: &Diff) -> String {
+    let same_job = diff.mismatches.is_empty();
+    let changes = diff.changes.iter().map(|change| JsonChange {
+        ranks: &change.ranks,
+        how: change.how,
+        before: spot(&change.before),
+        after: spot(&change.after),
+    });
+    let uncompared = diff.uncompared.iter();
+    to_text(&Document {
+        schema: SCHEMA,
+        sizes: diff.sizes,
+        same_job,
+        mismatches: &diff.mismatches,
+        moved: diff.ranks_where(|how| same_job && how != How::Unmoved),
+        unmoved: diff.ranks_where(|how| same_job && how == How::Unmoved),
+        counted: &diff.counted,
+        changes: changes.collect(),
+        uncompared: (uncompared.map(|(ranks, why)| Uncompared { ranks, why })).collect(),
+    })
+}
+
+fn spot(spot: &Spot) -> JsonSpot<'_> {
+    JsonSpot {
+        activity: &spot.activity,
+        function: spot.function.as_deref(),
+        source: spot.source.as_ref().map(super::json::source),
+    }
+}

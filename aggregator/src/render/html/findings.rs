@@ -1,0 +1,148 @@
+//! The findings, each with who stands where.
+
+use whyhang_protocol::RankSet;
+
+use super::sets::Ranks;
+use super::{Builder, List, function, json_name, name, sentence};
+use crate::diagnosis::{self, Kind, Verdict};
+use crate::phrase;
+use crate::position::Positions;
+use crate::render::page::Page;
+use crate::render::{hosts, waves};
+use crate::spot::Spot;
+
+/// For each of the culprits, their other threads, and those who wait.
+const MAX_ROWS: usize = 4;
+
+pub struct Finding {
+    pub kind: String,
+    /// The headline has that of the first.
+    pub summary: Option<String>,
+    pub rows: Vec<Row>,
+    pub evidence: Vec<Evidence>,
+    pub next_step: String,
+    /// The culprits' pids, hosts or core files.
+    pub address: String,
+}
+
+pub struct Row {
+    pub ranks: Ranks,
+    pub is_culprit: bool,
+    pub activity: String,
+    pub function: String,
+    pub place: String,
+    pub excerpt: Option<Excerpt>,
+}
+
+pub struct Evidence {
+    pub words: String,
+    pub excerpt: Option<Excerpt>,
+}
+
+pub struct Excerpt {
+    pub line: u32,
+    pub text: String,
+}
+
+impl Builder<'_> {
+    pub(super) fn findings(&mut self) -> List<Finding> {
+        let is_running = self.report.verdict() == Verdict::Running;
+        let all = self.report.diagnosis.findings.iter().enumerate();
+        self.list(all, "more finding", |builder, (index, finding)| {
+            builder.finding(finding, index == 0 && !is_running)
+        })
+    }
+
+    fn finding(&mut self, finding: &diagnosis::Finding, is_headline: bool) -> Finding {
+        let mut rows = Vec::new();
+        for (index, positions) in finding.culprit_sites.iter().enumerate() {
+            let label = if index == 0 { "" } else { "another thread: " };
+            rows.extend(self.rows(positions, label, finding.culprits.is_subset(self.culprits)));
+        }
+        rows.extend(self.rows(&finding.waiting_sites, "", false));
+
+        let seen = finding.evidence.iter().map(|words| Evidence {
+            words: sentence(words),
+            excerpt: None,
+        });
+        let mentions = finding.mentions.iter().map(|mention| {
+            let (ranks, line) = (phrase::ranks(&mention.ranks), mention.line);
+            let words = format!(
+                "{ranks} {} at {}:{}",
+                mention.verb,
+                line.file_name(),
+                line.line
+            );
+            let text = self.excerpt(Some(line));
+            Evidence {
+                words: sentence(&phrase::sentence(&words)),
+                excerpt: text.map(|text| Excerpt {
+                    line: line.line,
+                    text,
+                }),
+            }
+        });
+        let mut address = Page::default();
+        hosts::of_culprits(&mut address, self.report.snapshot, finding);
+        waves::name_cores(&mut address, self.report, &finding.culprits);
+        Finding {
+            kind: title(finding.kind),
+            summary: (!is_headline).then(|| sentence(&phrase::sentence(&finding.summary))),
+            rows,
+            evidence: seen.chain(mentions).collect(),
+            next_step: sentence(&finding.next_step),
+            address: sentence(&Vec::from_iter(address.0.split_whitespace()).join(" ")),
+        }
+    }
+
+    fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<Row> {
+        let mut groups = Spot::groups(positions);
+        // One more row is shorter than saying that there is one more.
+        let shown = if groups.len() > MAX_ROWS {
+            MAX_ROWS - 1
+        } else {
+            groups.len()
+        };
+        let rest = groups.split_off(shown);
+        let mut rows = Vec::new();
+        for (spot, ranks) in groups {
+            let excerpt = self.excerpt(spot.source.as_ref()).zip(spot.source);
+            rows.push(Row {
+                ranks: self.sets.add(&ranks),
+                is_culprit,
+                activity: name(&format!("{label}{}", spot.activity)),
+                function: function(&spot.function.unwrap_or_default()),
+                place: name(&spot.place.unwrap_or_default()),
+                excerpt: excerpt.map(|(text, source)| Excerpt {
+                    line: source.line,
+                    text,
+                }),
+            });
+        }
+        if !rest.is_empty() {
+            let ranks = RankSet::union_of(rest.iter().map(|(_, ranks)| ranks));
+            rows.push(Row {
+                ranks: self.sets.add(&ranks),
+                is_culprit,
+                activity: format!(
+                    "{label}at {}",
+                    phrase::count(rest.len() as u64, "other place")
+                ),
+                function: String::new(),
+                place: String::new(),
+                excerpt: None,
+            });
+        }
+        rows
+    }
+}
+
+/// `outside MPI`
+fn title(kind: Kind) -> String {
+    let name = json_name(kind);
+    let words = name.split('-').map(|word| match word {
+        "mpi" | "gpu" | "io" => word.to_uppercase(),
+        _ => word.to_owned(),
+    });
+    Vec::from_iter(words).join(" ")
+}

@@ -1,0 +1,107 @@
+//! The queues and the gaps.
+
+use whyhang_protocol::{GapKind, Queue, RankSet};
+
+use super::sets::Ranks;
+use super::{Builder, List, sentence};
+use crate::messages::fold::fold;
+use crate::messages::words::describe;
+use crate::messages::{Entry, Fate};
+use crate::render::messages;
+use crate::{Report, phrase};
+
+/// The messages of a million ranks are folded once, however often the page is laid out.
+pub struct Patterns(Vec<(&'static str, RankSet, String)>);
+
+pub struct Queues {
+    pub summary: String,
+    pub rows: List<Message>,
+}
+
+pub struct Message {
+    pub state: &'static str,
+    pub ranks: Ranks,
+    pub words: String,
+}
+
+pub struct Gap {
+    pub topic: &'static str,
+    pub ranks: Ranks,
+    pub why: String,
+    pub remedy: String,
+}
+
+impl Patterns {
+    /// Of each state, those of the fewest ranks first, as they are the likeliest to be wrong.
+    pub fn new(report: &Report) -> Self {
+        let misses = messages::near_misses(report).into_iter();
+        let misses = misses.map(|miss| (messages::describe_miss(&miss), miss.ranks));
+        let with = |fate, wanted: fn(&&Entry) -> bool| {
+            let entries = messages::own(&report.messages, fate).filter(wanted);
+            let items = entries.map(|entry| messages::item(&report.messages, entry));
+            let patterns = fold(items.collect(), report.snapshot.size).into_iter();
+            Vec::from_iter(patterns.map(|pattern| (describe(&pattern), pattern.ranks)))
+        };
+        let mut all = Vec::new();
+        for (state, mut patterns) in [
+            ("near miss", misses.collect()),
+            ("unmatched", with(Fate::Unmatched, |_| true)),
+            (
+                "on the way",
+                with(Fate::Paired, |entry| {
+                    entry.message.queue != Queue::Unexpected
+                }),
+            ),
+        ] {
+            patterns.sort_by_key(|(_, ranks)| (ranks.len(), ranks.first()));
+            // The commonest shows what those differ from, so it must not be left out.
+            if patterns.len() > 2 {
+                patterns[1..].rotate_right(1);
+            }
+            all.extend(
+                patterns
+                    .into_iter()
+                    .map(|(words, ranks)| (state, ranks, words)),
+            );
+        }
+        Self(all)
+    }
+}
+
+impl Builder<'_> {
+    pub(super) fn queues(&mut self, patterns: &Patterns) -> Option<Queues> {
+        if self.report.snapshot.messages.is_empty() {
+            return None;
+        }
+        let rows = self.list(patterns.0.iter(), "more pattern", |builder, pattern| {
+            let (state, ranks, words) = pattern;
+            let ranks = builder.sets.add(ranks);
+            // The ranks stand before it, as a button.
+            let words = sentence(words.strip_prefix(&ranks.words).unwrap_or(words));
+            Message {
+                state,
+                ranks,
+                words,
+            }
+        });
+        Some(Queues {
+            summary: sentence(&messages::summary(self.report)),
+            rows,
+        })
+    }
+
+    pub(super) fn gaps(&mut self) -> List<Gap> {
+        let gaps = Vec::from_iter(self.report.gaps()).into_iter();
+        self.list(gaps, "more gap", |builder, (gap, ranks)| Gap {
+            topic: match gap.kind {
+                GapKind::Symbols => "symbols",
+                GapKind::Queues => "queues",
+                GapKind::Waves => "waves",
+                _ => "stacks",
+            },
+            ranks: builder.sets.add(ranks),
+            why: sentence(&phrase::sentence(&gap.why)),
+            remedy: sentence(&gap.remedy),
+        })
+    }
+}

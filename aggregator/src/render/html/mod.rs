@@ -1,0 +1,192 @@
+//! The HTML report: one page that fetches nothing. The template holds all that can be read, and
+//! the script adds the rank map, the icicles and the filter.
+
+mod findings;
+mod hosts;
+mod lists;
+mod sets;
+mod trees;
+mod waits;
+
+use askama::Template;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use whyhang_protocol::{RankSet, SourceLine, printable};
+
+use self::sets::{Ranks, Sets};
+use super::page::short_name;
+use super::text;
+use crate::diagnosis::graph::Graph;
+use crate::{Detail, Report, phrase};
+
+const STYLE: &str = include_str!("../../../templates/report.css");
+const SCRIPT: &str = concat!(
+    "\"use strict\";\n",
+    include_str!("../../../templates/ranks.js"),
+    include_str!("../../../templates/map.js"),
+    include_str!("../../../templates/icicle.js"),
+    include_str!("../../../templates/filter.js"),
+);
+
+const MAX_PAGE_BYTES: usize = 4_800_000;
+/// How many items a list shows. It is halved until the page is small enough.
+const ROOM: usize = 200;
+const FULL_ROOM: usize = 800;
+const LEAST_ROOM: usize = 3;
+const MAX_NAME: usize = 200;
+const MAX_SENTENCE: usize = 1500;
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Document<'a> {
+    script_digest: String,
+    verdict: String,
+    /// The headline's first word, and the rest.
+    headline: (String, String),
+    basis: Option<String>,
+    extent: String,
+    size: u32,
+    culprits: Ranks,
+    findings: List<findings::Finding>,
+    waits: Option<waits::Drawing>,
+    hosts: &'a hosts::Hosts,
+    stacks: Option<trees::Tree>,
+    stack_notes: Vec<String>,
+    threads: Option<trees::Tree>,
+    waves: Option<trees::Waves>,
+    queues: Option<lists::Queues>,
+    gaps: List<lists::Gap>,
+    sets: Sets,
+}
+
+/// The items that found room, and a sentence about the others.
+struct List<T> {
+    items: Vec<T>,
+    left_out: Option<String>,
+}
+
+/// What the parts of one attempt at the page share.
+struct Builder<'a> {
+    report: &'a Report<'a>,
+    culprits: &'a RankSet,
+    room: usize,
+    sets: Sets,
+}
+
+pub fn render(report: &Report) -> String {
+    let (snapshot, culprits) = (report.snapshot, report.blamed());
+    let graph = Graph::new(snapshot, &report.messages, &report.diagnosis, &culprits);
+    let hosts = hosts::Hosts::new(snapshot, &culprits);
+    let patterns = lists::Patterns::new(report);
+    let (headline, basis) = text::headline(report);
+    let (word, rest) = headline.split_once(' ').unwrap_or((&headline, ""));
+    let mut room = match report.detail {
+        Detail::Program => ROOM,
+        Detail::Full => FULL_ROOM,
+    };
+    loop {
+        let mut builder = Builder {
+            report,
+            culprits: &culprits,
+            room,
+            sets: Sets::default(),
+        };
+        // The sets that are asked for first are the surest to find room.
+        let document = Document {
+            script_digest: BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
+            verdict: json_name(report.verdict()),
+            headline: (name(word), sentence(rest)),
+            basis: basis.as_deref().map(sentence),
+            extent: extent(report),
+            size: snapshot.size,
+            culprits: builder.sets.add(&culprits),
+            stacks: builder.stacks(),
+            stack_notes: stack_notes(report),
+            findings: builder.findings(),
+            waits: builder.waits(&graph),
+            gaps: builder.gaps(),
+            queues: builder.queues(&patterns),
+            waves: builder.waves(),
+            threads: builder.other_threads(),
+            hosts: &hosts,
+            sets: builder.sets,
+        };
+        let page = document.to_string();
+        if page.len() <= MAX_PAGE_BYTES || room <= LEAST_ROOM {
+            return page + "\n";
+        }
+        room /= 2;
+    }
+}
+
+impl Builder<'_> {
+    /// The first `room` of `all`, each made into an item.
+    fn list<S, T>(
+        &mut self,
+        all: impl ExactSizeIterator<Item = S>,
+        noun: &str,
+        mut item: impl FnMut(&mut Self, S) -> T,
+    ) -> List<T> {
+        let more = all.len().saturating_sub(self.room) as u64;
+        let left_out = (more > 0).then(|| left_out(&phrase::count(more, noun)));
+        let items = all.take(self.room).map(|source| item(self, source));
+        List {
+            items: items.collect(),
+            left_out,
+        }
+    }
+
+    fn excerpt(&self, source: Option<&SourceLine>) -> Option<String> {
+        let excerpts = &self.report.snapshot.symbols.excerpts;
+        excerpts.get(source?).map(|text| name(text))
+    }
+}
+
+fn extent(report: &Report) -> String {
+    let snapshot = report.snapshot;
+    let ranks = phrase::count(snapshot.size.into(), "rank");
+    match snapshot.hosts.len() + snapshot.silent_hosts.len() {
+        0 => ranks,
+        hosts => format!("{ranks} on {}", phrase::count(hosts as u64, "host")),
+    }
+}
+
+fn stack_notes(report: &Report) -> Vec<String> {
+    let unread = &RankSet::from(0..report.snapshot.size) - &report.snapshot.observed();
+    let missing =
+        (!unread.is_empty()).then(|| format!("No stack of {} was read.", phrase::ranks(&unread)));
+    let notes = missing.into_iter();
+    notes.map(|note| sentence(&note)).collect()
+}
+
+fn left_out(what: &str) -> String {
+    format!("Left out: {what}. The JSON report has all.")
+}
+
+/// What JSON calls a verdict or a kind of finding.
+fn json_name(value: impl Serialize) -> String {
+    let value = serde_json::json!(value);
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+/// A target's words pass through one of these three. The template escapes what HTML would obey.
+fn name(text: &str) -> String {
+    clip(text, MAX_NAME)
+}
+
+fn function(text: &str) -> String {
+    name(&short_name(text))
+}
+
+fn sentence(text: &str) -> String {
+    clip(text, MAX_SENTENCE)
+}
+
+fn clip(text: &str, length: usize) -> String {
+    let text = printable(text);
+    match text.char_indices().nth(length) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}

@@ -1,0 +1,24 @@
+//! The prefix tree with the ranks of every branch, as pictures need it.
+
+use whyhang_protocol::RankSet;
+
+use crate::stacks::StackGroup;
+use crate::tree::{self, Branch};
+
+/// In the order in which they are drawn. `groups` is sorted by its frames.
+pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<(Branch<'a>, RankSet)> {
+    let (mut all, mut below) = (Vec::new(), Vec::<RankSet>::new());
+    // Going backwards, a branch's children have been seen when it comes.
+    for branch in tree::branches(groups).into_iter().rev() {
+        let depth = branch.more_siblings.len();
+        below.resize(depth + 2, RankSet::default());
+        let mut ranks = std::mem::take(&mut below[depth + 1]);
+        if let Some(group) = branch.ending {
+            ranks |= &group.ranks;
+        }
+        below[depth] |= &ranks;
+        all.push((branch, ranks));
+    }
+    all.reverse();
+    all
+}
