@@ -9,7 +9,7 @@ use crate::phrase;
 const MAX_PIDS: u64 = 3;
 
 /// Each with whether it answered, in the order of their first ranks.
-fn all(snapshot: &Snapshot) -> Vec<(&str, &RankSet, bool)> {
+pub fn all(snapshot: &Snapshot) -> Vec<(&str, &RankSet, bool)> {
     let answering = snapshot.hosts.iter().map(|host| (host, true));
     let silent = snapshot.silent_hosts.iter().map(|host| (host, false));
     let hosts = answering.chain(silent);

@@ -11,7 +11,7 @@ use crate::diagnosis::{Finding, Kind, Verdict};
 use crate::view::ShownFrame;
 use crate::waves::{ELLIPSIS, WaveGroup};
 
-const SCHEMA: u32 = 1;
+pub const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -55,7 +55,7 @@ struct Site<'a> {
 }
 
 #[derive(Serialize)]
-struct Source<'a> {
+pub struct Source<'a> {
     file: &'a str,
     line: u32,
     path: &'a str,
@@ -156,7 +156,11 @@ pub fn render(report: &Report) -> String {
             debug_info_cpu_seconds: snapshot.cost.debug_info.as_secs_f64(),
         },
     };
-    let json = serde_json::to_string_pretty(&document).expect("all keys are strings or numbers");
+    to_text(&document)
+}
+
+pub fn to_text(document: &impl Serialize) -> String {
+    let json = serde_json::to_string_pretty(document).expect("all keys are strings or numbers");
     // JSON lets DEL and the C1 controls stand, and terminals obey them.
     let mut safe = String::with_capacity(json.len() + 1);
     for character in json.chars().chain(['\n']) {
@@ -221,7 +225,7 @@ fn waves<'a>(group: &'a WaveGroup) -> Waves<'a> {
     }
 }
 
-fn source(source: &SourceLine) -> Source<'_> {
+pub fn source(source: &SourceLine) -> Source<'_> {
     Source {
         file: source.file_name(),
         line: source.line,

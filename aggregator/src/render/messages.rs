@@ -2,27 +2,28 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{Purpose, Queue};
+use whyhang_protocol::{Purpose, Queue, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::messages::fold::{Item, Pattern, fold};
 use crate::messages::words::{Kind, describe, peers, tags};
-use crate::messages::{Difference, Entry, Fate};
+use crate::messages::{Difference, Entry, Fate, Messages};
 use crate::phrase::{self, agree};
 use crate::{Detail, Report, Verdict};
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
 
-pub fn write(page: &mut Page, report: &Report) {
+/// The program's own messages that have this fate.
+pub fn own<'a>(messages: &'a Messages, fate: Fate) -> impl Iterator<Item = &'a Entry<'a>> {
+    let entries = messages.entries.iter();
+    entries.filter(move |e| e.fate == fate && e.message.purpose != Purpose::Collective)
+}
+
+/// `4 unmatched, collectives aside`
+pub fn summary(report: &Report) -> String {
     let (snapshot, messages) = (report.snapshot, &report.messages);
-    if snapshot.messages.is_empty() {
-        return;
-    }
-    let own = |fate| {
-        let entries = messages.entries.iter();
-        entries.filter(move |e| e.fate == fate && e.message.purpose != Purpose::Collective)
-    };
+    let own = |fate| own(messages, fate);
     let paired = own(Fate::Paired).filter(|entry| entry.message.queue == Queue::Receive);
     let mut summary = match own(Fate::Unmatched).count() {
         0 => "none unmatched".to_owned(),
@@ -44,10 +45,11 @@ pub fn write(page: &mut Page, report: &Report) {
     if messages.read.len() < snapshot.size.into() {
         summary += &format!(", in the queues of {} only", phrase::ranks(&messages.read));
     }
-    page.blank();
-    page.line(STRONG, &format!("Messages: {summary}"));
+    summary
+}
 
-    let item = |entry: &Entry| Item {
+pub fn item<'a>(messages: &'a Messages, entry: &Entry) -> Item<Kind<'a>> {
+    Item {
         kind: (
             entry.message.queue,
             entry.message.purpose,
@@ -57,13 +59,28 @@ pub fn write(page: &mut Page, report: &Report) {
         peer: entry.peer(),
         tag: entry.message.tag,
         bytes: entry.message.bytes,
-    };
-    let patterns = fold(own(Fate::Unmatched).map(item).collect(), snapshot.size);
+    }
+}
+
+pub fn write(page: &mut Page, report: &Report) {
+    let (snapshot, messages) = (report.snapshot, &report.messages);
+    if snapshot.messages.is_empty() {
+        return;
+    }
+    page.blank();
+    page.line(STRONG, &format!("Messages: {}", summary(report)));
+
+    let item = |entry: &Entry| item(messages, entry);
+    let unmatched = own(messages, Fate::Unmatched).map(item);
+    let patterns = fold(unmatched.collect(), snapshot.size);
     let describe = |pattern: &Pattern<Kind>| format!("  {}", describe(pattern));
     list(page, report, (patterns, MAX_PATTERNS), |page, pattern| {
         page.line(PLAIN, &describe(pattern))
     });
-    near_misses(page, report);
+    let misses = (near_misses(report), MAX_NEAR_MISSES);
+    list(page, report, misses, |page, pattern| {
+        page.paragraph(CULPRIT, "  Near miss: ", &describe_miss(pattern))
+    });
 
     if report.detail == Detail::Full {
         communicators(page, report);
@@ -111,7 +128,10 @@ fn list<K>(
     }
 }
 
-fn near_misses(page: &mut Page, report: &Report) {
+/// What differs, the wanted tag, and the communicators of the receive and of the send.
+type Miss<'a> = (Difference, Tag, [&'a str; 2]);
+
+pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
     let messages = &report.messages;
     let items = messages.near_misses.iter().map(|miss| {
         let (wanted, sent) = (miss.receive.message, miss.offer.message);
@@ -124,30 +144,23 @@ fn near_misses(page: &mut Page, report: &Report) {
             bytes: None,
         }
     });
-    let patterns = fold(items.collect(), report.snapshot.size);
-    list(
-        page,
-        report,
-        (patterns, MAX_NEAR_MISSES),
-        |page, pattern| {
-            let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
-            let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
-            let waits = format!("{} {}", phrase::ranks(ranks), agree(ranks, "waits", "wait"));
-            let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
-            let text = match difference {
-                Difference::Tag => {
-                    format!("{waits} for {wanted}, but {sender} sent {sent}, on {sent_on}")
-                }
-                Difference::Communicator => {
-                    let another = if wanted_on == sent_on { "another " } else { "" };
-                    format!(
-                        "{waits} on {wanted_on}, but {sender} sent on {another}{sent_on}, with {sent}"
-                    )
-                }
-            };
-            page.paragraph(CULPRIT, "  Near miss: ", &text);
-        },
-    );
+    fold(items.collect(), report.snapshot.size)
+}
+
+pub fn describe_miss(pattern: &Pattern<Miss>) -> String {
+    let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
+    let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
+    let waits = format!("{} {}", phrase::ranks(ranks), agree(ranks, "waits", "wait"));
+    let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
+    match difference {
+        Difference::Tag => {
+            format!("{waits} for {wanted}, but {sender} sent {sent}, on {sent_on}")
+        }
+        Difference::Communicator => {
+            let another = if wanted_on == sent_on { "another " } else { "" };
+            format!("{waits} on {wanted_on}, but {sender} sent on {another}{sent_on}, with {sent}")
+        }
+    }
 }
 
 fn communicators(page: &mut Page, report: &Report) {

@@ -63,6 +63,15 @@ pub fn render(report: &Report) -> String {
 }
 
 fn verdict(page: &mut Page, report: &Report) {
+    let (headline, basis) = headline(report);
+    page.paragraph(STRONG, "", &headline);
+    if let Some(basis) = basis {
+        page.paragraph(FAINT, "", &basis);
+    }
+}
+
+/// The verdict in one sentence, and what it rests on.
+pub fn headline(report: &Report) -> (String, Option<String>) {
     let (diagnosis, sampling) = (&report.diagnosis, report.snapshot.sampling);
     let span = sampling.interval.as_secs_f64() * f64::from(sampling.samples.saturating_sub(1));
     let watched = format!(
@@ -71,10 +80,8 @@ fn verdict(page: &mut Page, report: &Report) {
         (span * 1e3).round() / 1e3
     );
     let (headline, basis) = match diagnosis.verdict {
-        Verdict::Finished => return page.line(STRONG, "Finished: the job ended by itself."),
-        Verdict::Crash => {
-            return page.paragraph(STRONG, "", &format!("Crash: {}.", report.summary()));
-        }
+        Verdict::Finished => return ("Finished: the job ended by itself.".to_owned(), None),
+        Verdict::Crash => return (format!("Crash: {}.", report.summary()), None),
         Verdict::Deadlock => (
             format!("Deadlock: {}.", report.summary()),
             format!(
@@ -114,8 +121,7 @@ fn verdict(page: &mut Page, report: &Report) {
             format!("Seen in {watched}. The stacks are those of one moment."),
         ),
     };
-    page.paragraph(STRONG, "", &headline);
-    page.paragraph(FAINT, "", &basis);
+    (headline, Some(basis))
 }
 
 fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {

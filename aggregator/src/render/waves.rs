@@ -8,11 +8,8 @@ use crate::stacks::StackGroup;
 use crate::waves::bare;
 use crate::{Detail, Report, phrase};
 
-pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
-    let gpus = &report.snapshot.gpus;
-    if gpus.read.is_empty() {
-        return;
-    }
+/// In the order of their frames, of which the last may be the waves' state.
+pub fn as_stacks<'a>(report: &Report<'a>) -> Vec<StackGroup<'a>> {
     let groups = report.waves.iter().map(|group| {
         let state = match group.state {
             WaveState::Running => None,
@@ -37,6 +34,14 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
         }
         is_same
     });
+    groups
+}
+
+pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
+    let (gpus, groups) = (&report.snapshot.gpus, as_stacks(report));
+    if gpus.read.is_empty() {
+        return;
+    }
     let sum = |count: fn(&crate::waves::WaveGroup) -> u64| {
         report.waves.iter().map(count).fold(0, u64::saturating_add)
     };
