@@ -2,6 +2,8 @@
 
 pub mod code;
 mod cuda;
+mod die;
+mod entries;
 mod functions;
 pub mod line_table;
 mod lines;
@@ -18,6 +20,8 @@ use rayon::prelude::*;
 use whyhang_protocol::SourceLine;
 
 pub use cuda::{CudaFrame, Stamp};
+pub use die::{Attribute, Die};
+pub use entries::{Entries, Tree};
 pub use functions::FunctionName;
 pub use types::Layout;
 

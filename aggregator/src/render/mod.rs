@@ -1,11 +1,16 @@
 //! The report's formats.
 
 pub mod answers;
+pub mod diff;
+pub mod dot;
 mod evidence;
 mod gpu_answers;
+pub mod folded;
 mod hosts;
+pub mod html;
 pub mod json;
 mod json_messages;
+mod merged;
 mod messages;
 mod outline;
 mod page;
