@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use nix::sys::signal::Signal;
 
 use crate::support::gpu_amd as amd;
+use crate::support::prompt::Terminal;
 use crate::support::*;
 
 const KERNEL: &str = "tests/gpu/amd/solver.hip";
@@ -52,6 +53,14 @@ fn waves(prompt: &mut Terminal) -> (Vec<String>, String) {
         answer.lines().filter_map(id).collect(),
         current.unwrap_or_default(),
     )
+}
+
+/// For a wave that is about to wait.
+fn step_for_ever(sandbox: &Sandbox, prompt: &mut Terminal) {
+    let _ = fs::remove_file(sandbox.path("waiting"));
+    prompt.type_in("next\r");
+    prompt.await_text("\n");
+    eventually(|| fs::metadata(sandbox.path("waiting")).map_err(|_| prompt.seen.clone()));
 }
 
 fn start(sandbox: &Sandbox, job: &str) -> Terminal {
@@ -216,14 +225,8 @@ fn a_wave_steps_into_and_out_of_calls_and_over_its_breakpoints_until_it_ends() {
         expect(prompt, command, wanted);
     }
     // Alone, it never gets past the barrier.
-    prompt.type_in("next\r");
-    prompt.await_text("\n");
-    let agent_has_it = || prompt.type_in("\x03");
-    std::thread::sleep(std::time::Duration::from_millis(100));
-    {
-        agent_has_it
-    }
-    ();
+    step_for_ever(&sandbox, prompt);
+    prompt.type_in("\x03");
     let stop = prompt.await_text(" stopped) ");
     assert!(
         stop.contains(&format!("Stopped: rank 0, {}", line("meets", "iterate"))),
@@ -284,8 +287,8 @@ fn however_the_debugger_ends_no_breakpoint_and_no_halted_wave_is_left() {
     let mut job = sandbox.start(&solver("gfx90a", 2, ""));
     job.await_ranks(2);
     let endings = [
-        ("detach\rquit\r", None),
-        ("quit\r", None),
+        ("detach", None),
+        ("quit", None),
         ("\x04", None),
         ("", Some(Signal::SIGTERM)),
         ("", Some(Signal::SIGKILL)),
@@ -305,12 +308,14 @@ fn however_the_debugger_ends_no_breakpoint_and_no_halted_wave_is_left() {
             expect(prompt, "focus 1", "");
             expect(prompt, "delete", "Deleted");
             expect(prompt, "break iterate", "Breakpoint 2");
-            prompt.type_in("next\r");
-            prompt.await_text("\n");
+            step_for_ever(&sandbox, prompt);
             sandbox.must(&format!("kill -{} $(cat debugger)", signal as i32));
         }
-        prompt.type_in(keys);
-        prompt.status();
+        match keys {
+            "detach" => drop(prompt.say(keys)),
+            "quit" => prompt.type_in("quit\r"),
+            keys => prompt.type_in(keys),
+        }
         for rank in job.ranks.values() {
             let question = sandbox.path(&format!("disturbed.{rank}"));
             fs::write(&question, "").unwrap();

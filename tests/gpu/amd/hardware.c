@@ -1,7 +1,8 @@
 /* hardware DESCRIPTOR PID: runs the waves of a process, and raises the driver's events.
  *
  * It is a process of its own, since a GPU goes on while the host's threads are stopped. While a file
- * `busy` exists, other work leaves a device room for only four waves. */
+ * `busy` exists, other work leaves a device room for only four waves. A file `waiting` is made when a
+ * wave sleeps or meets a barrier in a single step. */
 #include "gpu.h"
 
 #include <fcntl.h>
@@ -80,6 +81,7 @@ static bool take_turn(struct device *device, int index) {
     uint64_t at = scalars->pc;
     enum effect effect = execute(scalars, vector_registers(wave), NULL);
     if (effect == END) return false;
+    if ((effect == SLEEP || effect == BARRIER) && scalars->mode & MODE_STEP) close(creat("waiting", 0600));
     if (effect == BARRIER && !may_pass_barrier(device, index)) {
       scalars->pc = at;
       break;

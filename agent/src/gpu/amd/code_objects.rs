@@ -118,7 +118,11 @@ impl Store {
         let site = origin.site(path);
         let open = |view: PathBuf| {
             self.files.get(view.clone(), || {
-                patience::run(OPEN_LIMIT, move || Elf::open_container(&view).map(Arc::new))?
+                patience::run(OPEN_LIMIT, move || {
+                    let mut file = Elf::open_container(&view)?;
+                    file.modified = fs::metadata(view).and_then(|it| it.modified()).ok();
+                    Some(Arc::new(file))
+                })?
             })
         };
         let file = (origin.replaced_file(path)).or_else(|| site.views(path).find_map(open))?;
@@ -126,7 +130,9 @@ impl Store {
             Some(size) => uri.offset.checked_add(size)? as usize,
             None => file.bytes().len(),
         };
-        let elf = file.embedded(uri.offset as usize..end)?;
+        let mut elf = file.embedded(uri.offset as usize..end)?;
+        // Source files that are newer than this are not quoted.
+        elf.modified = file.modified;
         Some(self.catalog.adopt(elf, site))
     }
 }
