@@ -16,5 +16,5 @@ test:
 	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 
 bench:
-	@scripts/setup test
+	@scripts/setup bench
 	cargo bench --locked --bench compare

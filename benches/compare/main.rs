@@ -5,6 +5,7 @@
 mod support;
 
 mod cluster;
+mod debug;
 mod gpu_amd;
 mod gpu_nvidia;
 mod measure;
@@ -19,13 +20,15 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 10] = [
+    let sections: [(&str, fn()); 12] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
         ("python", python::beside_py_spy),
+        ("prompt", debug::beside_mdb),
+        ("commands", debug::commands_beside_attach),
         ("cluster", cluster::beside_bare_srun),
         ("amd", gpu_amd::beside_bare_client),
         ("nvidia", gpu_nvidia::beside_cuda_gdb),

@@ -125,8 +125,10 @@ impl LineStep {
     pub fn adopt(&mut self, address: u64) {
         self.functions = self.code.functions_at(address);
         let entered = self.functions.len() - self.code.unentered(&self.functions, address);
-        self.functions.truncate(entered);
-        self.line = self.code.lines.at(address).and_then(|row| row.line);
+        self.line = match self.functions.split_off(entered).first() {
+            Some(&callee) => self.code.scopes[callee].call,
+            None => self.code.lines.at(address).and_then(|row| row.line),
+        };
     }
 
     fn decode(&self, address: u64) -> Instruction {
