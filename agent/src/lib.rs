@@ -33,6 +33,7 @@ mod values;
 mod waits;
 
 pub use cache::cache_folder;
+pub use debug::guard::serve as guard_debugged_ranks;
 pub use discovery::TOOL_VARIABLE;
 pub use host::serve;
 pub use queues::serve as serve_queue_library;

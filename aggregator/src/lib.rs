@@ -16,8 +16,8 @@ mod waves;
 use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
 
 pub use diagnosis::Verdict;
-pub use render::answers;
 pub use diff::Diff;
+pub use render::answers;
 pub use view::Detail;
 
 use crate::diagnosis::{Diagnosis, Kind};

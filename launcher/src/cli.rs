@@ -47,6 +47,9 @@ pub enum Command {
     /// Run AMD's debugger library for an agent
     #[command(hide = true)]
     GpuTracer,
+    /// Clean up after a debugging agent that dies
+    #[command(hide = true)]
+    Guard,
 }
 
 #[derive(Args)]

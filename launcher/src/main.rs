@@ -42,6 +42,10 @@ fn main() -> ExitCode {
         Command::Agent(options) => whyhang_agent::serve(options.route())
             .map(|()| ExitCode::SUCCESS)
             .context("the agent cannot reach its launcher"),
+        Command::Guard => {
+            whyhang_agent::guard_debugged_ranks();
+            Ok(ExitCode::SUCCESS)
+        }
         Command::GpuTracer => gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
     };

@@ -22,11 +22,26 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
     sandbox.build(mpi, SOURCE, "-O0");
     let (step, reduction) = (at("step begins"), at("/* reduction"));
     let steps: &[(&str, &str)] = &[
-        (&format!("tbreak {}", at("/* long line")), "Temporary breakpoint 1 at"),
-        ("continue", &format!("Breakpoint 1: ranks 0-2 at {}", at("/* long line"))),
-        ("next", &format!("ranks 0-2 at {}", at("after the long line"))),
-        ("break step if round == 2 + $rank / 3", &format!("Breakpoint 2 at {step}")),
-        ("continue", &format!("Breakpoint 2: ranks 0-2 at {step} in step\n")),
+        (
+            &format!("tbreak {}", at("/* long line")),
+            "Temporary breakpoint 1 at",
+        ),
+        (
+            "continue",
+            &format!("Breakpoint 1: ranks 0-2 at {}", at("/* long line")),
+        ),
+        (
+            "next",
+            &format!("ranks 0-2 at {}", at("after the long line")),
+        ),
+        (
+            "break step if round == 2 + $rank / 3",
+            &format!("Breakpoint 2 at {step}"),
+        ),
+        (
+            "continue",
+            &format!("Breakpoint 2: ranks 0-2 at {step} in step\n"),
+        ),
         ("print round + (rank > 1)", "[0-1] 2\n[2] 3\n"),
         ("info args", "round = [0-2] 2\n"),
         ("up", &format!("[0-2] #1 at {} in main", at("calls step"))),
@@ -37,19 +52,36 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
         ("list", "/* in worker */"),
         ("list square", "/* in square */"),
         ("focus 1-2", ""),
-        (&format!("break {}", at("after the reduction")), "for ranks 1-2"),
-        ("continue", &format!("ranks 1-2 are still running, blocked in MPI_Allreduce at {reduction}, waiting for rank 0 (held)")),
-        ("why", &format!("Stalled: rank 0 is held by the debugger at {step}")),
+        (
+            &format!("break {}", at("after the reduction")),
+            "for ranks 1-2",
+        ),
+        (
+            "continue",
+            &format!(
+                "ranks 1-2 are still running, blocked in MPI_Allreduce at {reduction}, waiting for rank 0 (held)"
+            ),
+        ),
+        (
+            "why",
+            &format!("Stalled: rank 0 is held by the debugger at {step}"),
+        ),
         ("print round", "Running"),
         ("focus all", ""),
-        ("bt", &format!("step  {reduction} › MPI_Allreduce  2 ranks  1-2")),
+        (
+            "bt",
+            &format!("step  {reduction} › MPI_Allreduce  2 ranks  1-2"),
+        ),
         ("focus 0", ""),
         ("watch total", "Hardware watchpoint 4"),
         ("focus all", ""),
         ("continue", "Old value = [0] 181\nNew value = [0] 300\n"),
         ("info break", "breakpoint already hit 3 times: [0-2] 1"),
         ("delete 4", "[0] Deleted breakpoint 4."),
-        (&format!("clear {}", at("after the reduction")), "[1-2] Deleted breakpoint 3."),
+        (
+            &format!("clear {}", at("after the reduction")),
+            "[1-2] Deleted breakpoint 3.",
+        ),
         ("finish", "Value returned = [0-2] 119\n"),
         ("break factorial if n == 3", "Breakpoint 5"),
         ("continue", "Breakpoint 5: ranks 0-2"),
@@ -57,7 +89,10 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
         ("disable", ""),
         ("watch rest", "Hardware watchpoint 6"),
         ("continue", "New value = [0-2] 6\n"),
-        ("continue", "Watchpoint 6 is deleted, as its frame has returned: ranks 0-2"),
+        (
+            "continue",
+            "Watchpoint 6 is deleted, as its frame has returned: ranks 0-2",
+        ),
         ("stepi", "(app+0x"),
         ("print nothing", "nothing"),
         ("print 1 +", "ends too soon"),
@@ -67,7 +102,10 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
         ("break step if nothing", "nothing"),
         ("break nothing", "pending"),
         ("delete 99", "No rank in focus has breakpoint 99"),
-        (&format!("tbreak {}", at("/* prints")), "Temporary breakpoint 8"),
+        (
+            &format!("tbreak {}", at("/* prints")),
+            "Temporary breakpoint 8",
+        ),
         ("continue", "Breakpoint 8: ranks 0-2"),
         ("set var total = 100 * $rank", ""),
         ("continue", "ranks 0-2 exited normally"),
@@ -76,7 +114,10 @@ fn commands_act_on_the_focus_and_answers_are_merged() {
     let batch = sandbox.debug_expecting(steps, &format!("-- {}", mpi.job(3, "./app")));
     let start = format!("Started: ranks 0-2 at {} in main", at("main begins"));
     assert!(batch.answers[0].starts_with(&start), "{batch:?}");
-    assert_eq!(results(&batch.outcome.stdout), ["result 0 1", "result 1 101", "result 2 201"]);
+    assert_eq!(
+        results(&batch.outcome.stdout),
+        ["result 0 1", "result 1 101", "result 2 201"]
+    );
     assert_eq!(batch.outcome.status, Some(0));
 }
 
@@ -97,7 +138,10 @@ fn breakpoints_are_right_with_threads_children_signals_and_libraries() {
     steps.extend([
         ("info break", "already hit 122 times: [0-1] 61"),
         ("condition 1 value < 0", ""),
-        ("continue", "Breakpoint 2: ranks 0-1 at plugin.c:2 in plugged"),
+        (
+            "continue",
+            "Breakpoint 2: ranks 0-1 at plugin.c:2 in plugged",
+        ),
         ("continue", "Breakpoint 2: ranks 0-1"),
         ("print value", "[0-1] 1\n"),
         ("break MPI_Allreduce", "in PMPI_Allreduce"),
@@ -130,7 +174,11 @@ fn scheduler_locking_runs_one_thread() {
     ]);
     let batch = sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(1, "./app threads")));
     let thread = |answer: &String| answer.split_once("thread ").unwrap().1[..2].to_owned();
-    assert!(batch.answers[5..25].iter().all(|it| thread(it) == thread(&batch.answers[2])));
+    assert!(
+        batch.answers[5..25]
+            .iter()
+            .all(|it| thread(it) == thread(&batch.answers[2]))
+    );
     assert_eq!(results(&batch.outcome.stdout).len(), 1, "{batch:?}");
 }
 
@@ -139,7 +187,10 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi5);
     sandbox.build(mpi, SOURCE, "");
     let steps = [
-        ("continue", "ranks 0-1 are still running, blocked in MPI_Recv"),
+        (
+            "continue",
+            "ranks 0-1 are still running, blocked in MPI_Recv",
+        ),
         ("why", "Deadlock: "),
         ("queues", "Messages: 2 unmatched"),
         ("interrupt", "inside MPI_Recv"),
@@ -148,7 +199,10 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
     ];
     let batch = sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(2, "./app deadlock")));
     assert!(!batch.answers[5].contains("Deadlock"), "{batch:?}");
-    assert_eq!((batch.outcome.status, sandbox.processes_named("app")), (Some(0), vec![]));
+    assert_eq!(
+        (batch.outcome.status, sandbox.processes_named("app")),
+        (Some(0), vec![])
+    );
 
     let mpi = Mpi::Mpich;
     sandbox.build(mpi, SOURCE, "");
@@ -156,14 +210,27 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
     let steps = [("continue", &*crash), ("kill", "ended by")];
     sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(2, "./app crash")));
 
-    std::fs::write(sandbox.path("script"), "# saved elsewhere\r\n\r\necho second\r\n").unwrap();
+    std::fs::write(
+        sandbox.path("script"),
+        "# saved elsewhere\r\n\r\necho second\r\n",
+    )
+    .unwrap();
     let batch = |commands| {
         let job = mpi.job(2, "./app fails");
-        sandbox.run(&format!("whyhang debug --batch -ex 'echo first' -x script {commands} -- {job}"))
+        sandbox.run(&format!(
+            "whyhang debug --batch -ex 'echo first' -x script {commands} -- {job}"
+        ))
     };
-    let (fine, failed) = (batch("-ex continue"), batch("-ex 'print nothing' -ex 'echo third'"));
+    let (fine, failed) = (
+        batch("-ex continue"),
+        batch("-ex 'print nothing' -ex 'echo third'"),
+    );
     assert!(fine.stdout.contains("first\nsecond\n"), "{fine:?}");
-    assert_eq!((fine.status, failed.status), (Some(3), Some(125)), "{failed:?}");
+    assert_eq!(
+        (fine.status, failed.status),
+        (Some(3), Some(125)),
+        "{failed:?}"
+    );
     assert!(!failed.stdout.contains("third") && failed.stderr.contains("`print nothing` failed"));
     assert_eq!(results(&failed.stdout), results(&fine.stdout));
 }
@@ -172,11 +239,18 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
 fn the_prompt_has_history_completion_ctrl_c_and_gdb() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, SOURCE, "-O0");
-    let mut terminal = Terminal::start(&sandbox, &format!("whyhang debug -- {}", mpi.job(2, "./app hold")));
+    let mut terminal = Terminal::start(
+        &sandbox,
+        &format!("whyhang debug -- {}", mpi.job(2, "./app hold")),
+    );
     terminal.await_text("(whyhang [0-1] 2/2 stopped) ");
     assert!(terminal.say("help").contains("diagnose the whole job"));
     assert!(terminal.say("tbr\tfacto\t").contains("in factorial"));
-    assert!(terminal.say("foc\t1").ends_with("(whyhang [1] 1/1 stopped) "));
+    assert!(
+        terminal
+            .say("foc\t1")
+            .ends_with("(whyhang [1] 1/1 stopped) ")
+    );
     assert!(terminal.say("focus all").ends_with("[0-1] 2/2 stopped) "));
     // Twice up in the history.
     assert!(terminal.say("\x1b[A\x1b[A").ends_with("[1] 1/1 stopped) "));
@@ -185,7 +259,11 @@ fn the_prompt_has_history_completion_ctrl_c_and_gdb() {
     terminal.await_text("ready ");
     terminal.await_text("ready ");
     terminal.type_in("\x03");
-    assert!(terminal.await_text("2/2 stopped) ").contains("Stopped: rank"));
+    assert!(
+        terminal
+            .await_text("2/2 stopped) ")
+            .contains("Stopped: rank")
+    );
     sandbox.must("touch go");
     assert!(terminal.say("continue").contains("Breakpoint 1: ranks 0-1"));
     assert!(terminal.say("next").contains(&at("/* recursion")));
@@ -208,5 +286,9 @@ fn the_prompt_has_history_completion_ctrl_c_and_gdb() {
     terminal.type_in("\x04");
     terminal.await_text("result ");
     assert_eq!(terminal.status(), Some(0));
-    assert!(sandbox.must("cat .cache/whyhang/history").contains("print rest"));
+    assert!(
+        sandbox
+            .must("cat .cache/whyhang/history")
+            .contains("print rest")
+    );
 }

@@ -26,7 +26,11 @@ fn every_way_out_leaves_the_job_whole() {
     let finishes = |mut job: Job, way: &str| {
         sandbox.must("touch go");
         let outcome = job.finish();
-        assert_eq!((outcome.status, results(&outcome.stdout)), (Some(0), results(&expected)), "{way}");
+        assert_eq!(
+            (outcome.status, results(&outcome.stdout)),
+            (Some(0), results(&expected)),
+            "{way}"
+        );
     };
     let agent = || sandbox.processes_named("whyhang-agent")[0];
     let await_freedom = |job: &Job| {
@@ -54,11 +58,20 @@ fn every_way_out_leaves_the_job_whole() {
     }
 
     // While the ranks run, with the breakpoints in their memory.
-    for (is_agent, signal) in [(false, Signal::SIGTERM), (false, Signal::SIGKILL), (true, Signal::SIGTERM)] {
+    for (is_agent, signal) in [
+        (false, Signal::SIGTERM),
+        (false, Signal::SIGKILL),
+        (true, Signal::SIGTERM),
+    ] {
         let (job, mut debugger) = armed(&sandbox);
         debugger.type_in("continue\n");
         (job.ranks.values()).for_each(|rank| rank.await_states(|all| !all.contains('t')));
-        if is_agent { agent() } else { debugger.process() }.signal(signal);
+        if is_agent {
+            agent()
+        } else {
+            debugger.process()
+        }
+        .signal(signal);
         await_freedom(&job);
         finishes(job, signal.as_str());
     }
@@ -86,8 +99,15 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     let mpirun = Cluster::mpirun(Mpi::OpenMpi4, &["n1", "n2"]);
     let commands = "-ex 'break step if round == 3' -ex continue -ex 'print round + $rank / 2' \
                     -ex 'gdb 3 -nx -batch -ex \"p rank\"' -ex bt";
-    let output = cluster.must(&format!("whyhang debug --batch {commands} -- {mpirun} ./app"));
-    for part in ["Breakpoint 1: ranks 0-3", "[0-1] 3\n[2-3] 4\n", "$1 = 3", "4 ranks on 2 hosts, 1 group"] {
+    let output = cluster.must(&format!(
+        "whyhang debug --batch {commands} -- {mpirun} ./app"
+    ));
+    for part in [
+        "Breakpoint 1: ranks 0-3",
+        "[0-1] 3\n[2-3] 4\n",
+        "$1 = 3",
+        "4 ranks on 2 hosts, 1 group",
+    ] {
         assert!(output.contains(part), "{part:?} in {output}");
     }
 
@@ -104,5 +124,8 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     debugger.process().signal(Signal::SIGTERM);
     cluster.must("touch go");
     cluster.await_output(&format!("grep -c ^result slurm-{id}.out"), "4");
-    assert_eq!(results(&cluster.must(&format!("cat slurm-{id}.out"))), results(&output));
+    assert_eq!(
+        results(&cluster.must(&format!("cat slurm-{id}.out"))),
+        results(&output)
+    );
 }

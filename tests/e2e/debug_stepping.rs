@@ -16,7 +16,8 @@ fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
     });
     std::fs::write(sandbox.path("gdb"), script.collect::<String>()).unwrap();
     // Without the libraries' debug files, gdb steps over their functions too.
-    let output = sandbox.must("gdb -nx -batch -iex 'set debug-file-directory /nowhere' -x gdb ./app");
+    let output =
+        sandbox.must("gdb -nx -batch -iex 'set debug-file-directory /nowhere' -x gdb ./app");
     let lines = output.lines().filter_map(|line| line.strip_prefix("line "));
     lines.map(String::from).collect()
 }
@@ -50,21 +51,36 @@ fn compare(source: &str, flags: &str, start: &str, path: &str) {
 #[test]
 fn c_is_stepped_as_gdb_does() {
     for flags in [PLAIN, "-O2", "-O2 -cc=clang"] {
-        compare("tests/programs/debugged.c", flags, "step", &format!("{}{}", "s".repeat(45), "n".repeat(12)));
+        compare(
+            "tests/programs/debugged.c",
+            flags,
+            "step",
+            &format!("{}{}", "s".repeat(45), "n".repeat(12)),
+        );
     }
 }
 
 #[test]
 fn cpp_is_stepped_as_gdb_does() {
     for flags in [PLAIN, "-O2"] {
-        compare("tests/programs/stepped.cpp", flags, "measure", "ssfssssssssssssssssnnnn");
+        compare(
+            "tests/programs/stepped.cpp",
+            flags,
+            "measure",
+            "ssfssssssssssssssssnnnn",
+        );
     }
 }
 
 #[test]
 fn fortran_is_stepped_as_gdb_does() {
     for flags in [PLAIN, "-O2 -fno-inline"] {
-        compare("tests/programs/stepped.f90", flags, "smoothing::relax", "ssssssssssnnnnnnnnnn");
+        compare(
+            "tests/programs/stepped.f90",
+            flags,
+            "smoothing::relax",
+            "ssssssssssnnnnnnnnnn",
+        );
     }
 }
 
@@ -90,6 +106,9 @@ fn steps_follow_exceptions_and_programs_start_at_their_first_statement() {
     let source = "tests/programs/stepped.f90";
     sandbox.build(MPI, source, "");
     let batch = sandbox.debug_expecting(&[("break RELAX", "in smoothing::relax")], "-- ./app");
-    let first = format!("stepped.f90:{} in stepped", line_of(source, "program stepped"));
+    let first = format!(
+        "stepped.f90:{} in stepped",
+        line_of(source, "program stepped")
+    );
     assert!(batch.answers[0].contains(&first), "{batch:?}");
 }

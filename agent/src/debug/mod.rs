@@ -3,6 +3,7 @@
 mod actions;
 mod frames;
 mod gate;
+pub mod guard;
 mod judge;
 mod line_step;
 mod patches;

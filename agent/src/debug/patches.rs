@@ -7,12 +7,17 @@ use std::os::unix::fs::FileExt;
 
 use whyhang_protocol::Pid;
 
+use super::guard::{self, Note};
+
 const INT3: u8 = 0xcc;
 
 pub struct Patches {
     /// Unlike `process_vm_writev`, it writes to code too.
     memory: File,
     originals: BTreeMap<u64, u8>,
+    tid: Pid,
+    /// The addresses that the guard knows of. Most come and go with every step.
+    guarded: BTreeSet<u64>,
 }
 
 impl Patches {
@@ -20,6 +25,8 @@ impl Patches {
         Ok(Self {
             memory: open(tid)?,
             originals: BTreeMap::new(),
+            tid,
+            guarded: BTreeSet::new(),
         })
     }
 
@@ -34,12 +41,39 @@ impl Patches {
         }
         for &address in wanted {
             let mut original = [0];
-            if !self.has(address)
-                && self.memory.read_exact_at(&mut original, address).is_ok()
-                && self.write(address, &[INT3]).is_ok()
-            {
-                self.originals.insert(address, original[0]);
+            if self.has(address) || self.memory.read_exact_at(&mut original, address).is_err() {
+                continue;
             }
+            if self.guarded.insert(address) {
+                guard::tell(self.tid, Note::Patched(address, original[0]));
+            }
+            if self.write(address, &[INT3]).is_ok() {
+                self.adopt(address, original[0]);
+            }
+        }
+    }
+
+    pub fn adopt(&mut self, address: u64, original: u8) {
+        self.originals.insert(address, original);
+    }
+
+    /// Unlike `remove_all`, it does not forget them.
+    pub fn restore_all(&self) {
+        (self.originals.iter()).for_each(|(&at, &original)| restore(&self.memory, at, original));
+    }
+
+    /// For a rank whose watchpoints are disarmed too.
+    pub fn stand_down(&mut self) {
+        self.remove_all();
+        if !std::mem::take(&mut self.guarded).is_empty() {
+            guard::tell(self.tid, Note::Clean);
+        }
+    }
+
+    pub fn guard_watchpoints(&mut self) {
+        // No code lies at address 0.
+        if self.guarded.insert(0) {
+            guard::tell(self.tid, Note::Watched);
         }
     }
 
@@ -50,6 +84,10 @@ impl Patches {
     /// For a library that was unloaded: what lies there now is not ours to write.
     pub fn forget(&mut self, is_gone: impl Fn(u64) -> bool) {
         self.originals.retain(|&address, _| !is_gone(address));
+        for address in self.guarded.extract_if(.., |&at| at != 0 && is_gone(at)) {
+            // To put a breakpoint in the place of a breakpoint changes nothing.
+            guard::tell(self.tid, Note::Patched(address, INT3));
+        }
     }
 
     /// A child of `fork` has a copy of them all, and nobody to catch its traps.

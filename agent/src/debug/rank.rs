@@ -140,7 +140,7 @@ impl Traced {
             }
         }
         self.threads.sort_by_key(|thread| thread.number);
-        self.mode = Mode::Running;
+        self.set_mode(Mode::Running);
         self.halt();
         self.threads.first().map(drop).ok_or_else(refusal::exited)
     }
@@ -193,6 +193,9 @@ impl Traced {
             return;
         }
         let words = self.triggers.watched_words();
+        if self.is_running() && !words.is_empty() {
+            self.patches.guard_watchpoints();
+        }
         for index in 0..self.threads.len() {
             let Thread {
                 tid, is_running, ..
@@ -311,10 +314,10 @@ impl Traced {
 
     /// Leaves nothing of ours in a rank whose threads are stopped.
     pub fn disarm(&mut self) {
-        self.patches.remove_all();
         for thread in &mut self.threads {
             let _ = thread.arm(&[]);
         }
+        self.patches.stand_down();
     }
 
     /// For a rank that has been halted. Says whether all threads could be let go.

@@ -97,7 +97,9 @@ impl Tracer {
                     let mut first = |new| unclaimed.remove(&new).or_else(|| sys::await_status(new));
                     rank.absorb(tid, status, &mut first);
                 }
-                None if matches!(status, Status::Stopped { .. }) => unclaimed.extend([(tid, status)]),
+                None if matches!(status, Status::Stopped { .. }) => {
+                    unclaimed.extend([(tid, status)])
+                }
                 None => unclaimed.retain(|&own, _| own != tid),
             }
         }

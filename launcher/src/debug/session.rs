@@ -265,9 +265,9 @@ impl Session {
                 }
                 match fact {
                     Fact::Arrived(size) => {
- self.size = self.size.max(size);
- self.running |= &ranks;
-}
+                        self.size = self.size.max(size);
+                        self.running |= &ranks;
+                    }
                     Fact::Running => self.running |= &ranks,
                     Fact::Stopped(_) => {
                         self.held |= &ranks;

@@ -1,0 +1,122 @@
+//! A process that takes the breakpoints out if the agent dies with ranks running, as it does when
+//! memory runs out or a vendor's library crashes. A rank that reaches one first is still lost.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{ChildStdin, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::ptrace::{self, Options};
+use serde::{Deserialize, Serialize};
+use whyhang_protocol::{Pid, wire};
+
+use super::patches::Patches;
+use super::sys::{self, Status};
+use super::thread::Thread;
+use crate::patience::lock;
+use crate::process::raw;
+use crate::process::task::{Stat, Task};
+
+/// The agent's files close a moment before the kernel lets its tracees go.
+const RELEASE_LIMIT: Duration = Duration::from_secs(2);
+
+/// Each is sent before the deed.
+#[derive(Serialize, Deserialize)]
+pub enum Note {
+    /// An address, and the byte that belongs there.
+    Patched(u64, u8),
+    Watched,
+    /// Nothing of ours is in the rank any more.
+    Clean,
+}
+
+/// Without a guard, debugging still works.
+pub fn tell(pid: Pid, note: Note) {
+    static LINK: LazyLock<Mutex<Option<wire::Sender<ChildStdin>>>> =
+        LazyLock::new(|| Mutex::new(start()));
+    if let Some(link) = lock(&LINK).as_mut() {
+        let _ = link.send(&(pid, note));
+    }
+}
+
+/// Its name is not ours, so that `pkill whyhang` leaves it to do its work. It must not be the
+/// tracer thread's child, which would wait for it as for a rank.
+fn start() -> Option<wire::Sender<ChildStdin>> {
+    let spawn = || {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("debug-guard").arg("guard").process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+    };
+    let mut child = std::thread::Builder::new()
+        .spawn(spawn)
+        .ok()?
+        .join()
+        .ok()?
+        .ok()?;
+    wire::Sender::new(child.stdin.take()?).ok()
+}
+
+/// Runs this process as the guard.
+pub fn serve() {
+    let _ = nix::sys::prctl::set_name(c"debug-guard");
+    let _ = nix::sys::signal::SigSet::all().thread_block();
+    let Ok(mut link) = wire::Receiver::new(io::stdin().lock()) else {
+        return;
+    };
+    let (mut patched, mut watched) = (BTreeMap::new(), BTreeMap::new());
+    while let Ok((pid, note)) = link.receive::<(Pid, Note)>() {
+        match note {
+            // The open file stays that process's, whoever gets its pid.
+            Note::Patched(address, original) => {
+                if let Ok(patches) = patched.entry(pid).or_insert_with(|| Patches::new(pid)) {
+                    patches.adopt(address, original);
+                }
+            }
+            Note::Watched => {
+                let stat = Stat::read(&format!("/proc/{pid}/stat"));
+                watched.extend(stat.map(|stat| (pid, stat.start_time)));
+            }
+            Note::Clean => {
+                patched.remove(&pid);
+                watched.remove(&pid);
+            }
+        }
+    }
+    patched.values().flatten().for_each(Patches::restore_all);
+    let deadline = Instant::now() + RELEASE_LIMIT;
+    for (pid, start_time) in watched {
+        for task in Task::list(pid, start_time) {
+            disarm(task, deadline);
+        }
+    }
+}
+
+fn disarm(Task { pid, tid, .. }: Task, deadline: Instant) {
+    while ptrace::seize(raw(tid), Options::empty()) == Err(Errno::EPERM)
+        && Instant::now() < deadline
+    {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    let mut thread = Thread::new(pid, tid, 0);
+    thread.ask_to_stop();
+    if let Some(Status::Stopped { signal, event }) = sys::await_status(tid) {
+        if let Some(registers) = thread.registers() {
+            crate::process::hold::resume_interrupted_call(tid, registers);
+        }
+        thread.armed = vec![(0, 1)];
+        let _ = thread.arm(&[]);
+        let is_owed = event == 0 && signal != nix::libc::SIGTRAP;
+        sys::restart(
+            nix::libc::PTRACE_DETACH,
+            tid,
+            if is_owed { signal } else { 0 },
+        );
+    }
+}
