@@ -1,1 +1,180 @@
+//! `whyhang doctor` on machines that have, lack or forbid things.
 
+use std::collections::BTreeMap;
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Mpi, Outcome, Sandbox, cache, eventually, gpu_nvidia};
+
+/// Each topic's word, and its text on one line.
+struct Checks(BTreeMap<String, (String, String)>, Outcome);
+
+impl Checks {
+    /// Also asserts that no process and no file is left.
+    #[track_caller]
+    fn of(sandbox: &Sandbox, script: &str, status: i32) -> Self {
+        let files = sandbox.must("find . | sort");
+        let outcome = sandbox.run(script);
+        assert_eq!(
+            (outcome.status, &*outcome.stderr),
+            (Some(status), ""),
+            "{outcome:?}"
+        );
+        assert_eq!(sandbox.must("find . | sort"), files);
+        await_no_process(sandbox);
+        let table = outcome.stdout.split("\n\n").next().unwrap();
+        let table = table.replace(&format!("\n{:21}", ""), " ");
+        let checks = table.lines().map(|line| {
+            let [word, topic, text] = [&line[..9], &line[9..21], &line[21..]].map(str::trim);
+            assert_eq!(word == "problem", text.contains("Remedy: "), "{line}");
+            (topic.to_owned(), (word.to_owned(), text.to_owned()))
+        });
+        Self(checks.collect(), outcome)
+    }
+
+    #[track_caller]
+    fn assert(&self, topic: &str, word: &str, words: &str) {
+        let found = &self.0[topic];
+        assert!(
+            found.0 == word && found.1.contains(words),
+            "{topic}:\n{}",
+            self.1.stdout
+        );
+    }
+}
+
+#[track_caller]
+fn await_no_process(sandbox: &Sandbox) {
+    eventually(|| match &sandbox.processes()[..] {
+        [] => Ok(()),
+        left => Err(format!("{left:?} are left")),
+    });
+}
+
+/// In `bin/`. Each notes its arguments in `calls`.
+fn stand_in(sandbox: &Sandbox, name: &str, script: &str) {
+    let text = format!("#!/bin/sh\necho {name} \"$@\" >>calls\n{script}\n");
+    sandbox.must("mkdir -p bin && touch calls");
+    std::fs::write(sandbox.path("bin").join(name), text).unwrap();
+    sandbox.must(&format!("chmod +x bin/{name}"));
+}
+
+#[test]
+fn open_mpi_passes_inside_an_allocation_without_a_slurm_step() {
+    let sandbox = Sandbox::new();
+    stand_in(&sandbox, "srun", "echo slurm 23.02.7");
+    stand_in(&sandbox, "squeue", "echo job 7");
+    stand_in(&sandbox, "sattach", "");
+    let allocation = "SLURM_JOB_ID=7 SLURM_JOBID=7 SLURM_NODELIST=localhost SLURM_TASKS_PER_NODE=1";
+    let script = format!("PATH=$PWD/bin:$PATH {allocation} whyhang doctor --mpirun mpirun.openmpi");
+    let checks = Checks::of(&sandbox, &script, 0);
+    checks.assert("ptrace", "ok", "no descendant");
+    checks.assert("MPI", "ok", "Open MPI v4.");
+    checks.assert("job", "ok", "proved");
+    checks.assert("recorder", "ok", "recorded their calls");
+    checks.assert("queues", "ok", "both ranks");
+    checks.assert("gdb", "ok", "GNU gdb");
+    checks.assert(
+        "Slurm",
+        "ok",
+        "slurm 23.02.7 answers, and you have 1 running job",
+    );
+    let calls = sandbox.must("cut -d' ' -f1,2 calls | sort -u");
+    assert_eq!(calls, "squeue --noheader\nsrun --version\n");
+}
+
+#[test]
+fn mpich_without_a_compiler_lacks_only_queues_and_the_vendors_libraries_load() {
+    let sandbox = Sandbox::new();
+    gpu_nvidia::install_driver(&sandbox, "580.65.06");
+    let (amd, cuda) = (cache("amd"), cache("cuda"));
+    let script = format!(
+        "mpirun=$(command -v {}); PATH= LD_LIBRARY_PATH=$PWD:{amd}/lib:{amd}/conda/lib CUDA_HOME={} \
+         {} doctor --mpirun $mpirun",
+        Mpi::Mpich.launcher(),
+        cuda.display(),
+        sandbox.program,
+        amd = amd.display(),
+    );
+    let checks = Checks::of(&sandbox, &script, 0);
+    checks.assert("MPI", "ok", "MPICH 4.");
+    checks.assert("job", "ok", "proved");
+    checks.assert("recorder", "ok", "recorded their calls");
+    checks.assert("queues", "problem", "without a queue library");
+    checks.assert("AMD GPU", "ok", "amd-dbgapi 0.");
+    checks.assert("NVIDIA GPU", "ok", "driver 580.65.06");
+    checks.assert("NVIDIA GPU", "ok", "13.2");
+    assert!(checks.1.stdout.ends_with("but 1 problem limits it.\n"));
+}
+
+#[test]
+fn what_is_absent_is_no_problem_and_what_is_broken_is() {
+    let sandbox = Sandbox::new();
+    let doctor = format!("PATH=$PWD/bin {} doctor", sandbox.program);
+    let checks = Checks::of(&sandbox, &doctor, 0);
+    for topic in ["MPI", "gdb", "Slurm"] {
+        checks.assert(topic, "absent", "PATH");
+    }
+    checks.assert("job", "untried", "MPI");
+    checks.assert("recorder", "ok", "loads");
+
+    stand_in(&sandbox, "mpirun", "exec srun \"$@\"");
+    stand_in(&sandbox, "srun", "echo slurm 23.02.7");
+    stand_in(
+        &sandbox,
+        "squeue",
+        "echo Unable to contact slurm controller >&2; exit 1",
+    );
+    stand_in(&sandbox, "sattach", "");
+    stand_in(&sandbox, "gdb", "printf 'no \\033[2J python'; exit 1");
+    sandbox.must(
+        "mkdir lib && echo text >lib/libcuda.so.1 &&
+         echo '__attribute__((constructor)) void crash() { __builtin_trap(); }' |
+         gcc -shared -xc - -o lib/librocm-dbgapi.so.0",
+    );
+    let checks = Checks::of(
+        &sandbox,
+        &format!("ulimit -c 0; LD_LIBRARY_PATH=$PWD/lib {doctor}"),
+        0,
+    );
+    checks.assert("MPI", "untried", "other hosts");
+    checks.assert("gdb", "problem", r"no \u{1b}[2J python");
+    checks.assert("AMD GPU", "problem", "SIGILL");
+    checks.assert("NVIDIA GPU", "problem", "too short");
+    checks.assert("Slurm", "problem", "Unable to contact");
+    assert_eq!(
+        sandbox.must("grep srun calls | sort -u"),
+        "srun --version\n"
+    );
+    sandbox
+        .run("whyhang doctor --mpirun nowhere")
+        .assert_refused(&["no program nowhere"]);
+}
+
+#[test]
+fn forbidden_ptrace_is_status_125_with_its_remedy() {
+    let sandbox = Sandbox::new();
+    let source = sandbox.fetch("tests/programs/no_ptrace.c");
+    sandbox.must(&format!("gcc -o no_ptrace {source}"));
+    let checks = Checks::of(&sandbox, "./no_ptrace whyhang doctor", 125);
+    checks.assert("ptrace", "problem", "seccomp");
+    checks.assert("job", "untried", "ptrace");
+}
+
+#[test]
+fn an_interrupt_ends_a_launcher_that_hangs() {
+    let sandbox = Sandbox::new();
+    stand_in(&sandbox, "mpirun", "sleep 600; exit");
+    let mut doctor = sandbox.start("whyhang doctor --mpirun bin/mpirun");
+    eventually(|| {
+        sandbox
+            .processes_named("sleep")
+            .pop()
+            .ok_or("no sleep".into())
+    });
+    doctor.process().signal(Signal::SIGINT);
+    let outcome = doctor.finish();
+    assert_eq!((outcome.status, &*outcome.stdout), (Some(130), ""));
+    await_no_process(&sandbox);
+    assert_eq!(sandbox.must("ls -A"), "bin\ncalls\n");
+}

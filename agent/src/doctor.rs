@@ -1,1 +1,0 @@
-//! What `whyhang doctor` tries on this machine.

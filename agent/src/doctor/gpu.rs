@@ -1,0 +1,45 @@
+//! The GPU vendors' libraries. They are only asked for their versions, so no GPU is touched.
+#![allow(unsafe_code)]
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::library::Library;
+
+/// The file and the version of amd-dbgapi, from where a report on a core would take it.
+pub fn amd() -> Option<Result<(PathBuf, String), String>> {
+    const NAME: &str = "librocm-dbgapi.so.0";
+    const FUNCTION: &str = "amd_dbgapi_get_version";
+    let search = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let rocm = env::var_os("ROCM_PATH").map(|rocm| Path::new(&rocm).join("lib"));
+    let folders = env::split_paths(&search).chain(rocm);
+    let folders = (folders.chain(["/opt/rocm/lib".into()])).filter(|folder| folder.is_absolute());
+    let candidates = folders.map(|folder| folder.join(NAME)).chain([NAME.into()]);
+    let describe = |library: Library| {
+        type GetVersion = extern "C" fn(&mut u32, &mut u32, &mut u32);
+        // SAFETY: this call is the same in all versions.
+        let get_version = unsafe { library.get::<GetVersion>(FUNCTION) }?;
+        let (mut major, mut minor, mut patch) = (0, 0, 0);
+        get_version(&mut major, &mut minor, &mut patch);
+        Some((
+            library.file_of(FUNCTION)?,
+            format!("{major}.{minor}.{patch}"),
+        ))
+    };
+    let loaded = Library::first_of(&Vec::from_iter(candidates))?;
+    Some(loaded.and_then(|library| describe(library).ok_or(format!("it lacks {FUNCTION}"))))
+}
+
+/// The file of NVIDIA's driver library, and the driver's version, which ends that file's name.
+pub fn nvidia() -> Option<Result<(PathBuf, String), String>> {
+    let describe = |_| {
+        let maps = super::own_maps()?;
+        maps.code().find_map(|(_, file)| {
+            let version = file.name().strip_prefix("libcuda.so.")?.to_owned();
+            Some((file.path.clone(), version))
+        })
+    };
+    let loaded = Library::first_of(&["libcuda.so.1".into()])?;
+    let nameless = "its file's name has no version, as that of the toolkit's stub has none";
+    Some(loaded.and_then(|library| describe(library).ok_or(nameless.to_owned())))
+}

@@ -1,0 +1,43 @@
+//! What `whyhang doctor` tries on this machine. Whatever loads a library belongs in a process that
+//! may crash or hang.
+
+pub mod gpu;
+mod library;
+pub mod mpi;
+
+use std::sync::Arc;
+
+use nix::sys::ptrace::{self, Options};
+use nix::sys::wait::waitpid;
+use whyhang_protocol::{Gap, Pid};
+
+use crate::memory::Memory;
+use crate::process::maps::Maps;
+use crate::process::{LiveMemory, refusal};
+use crate::record::RECORDER_NAME;
+
+/// Stops a child of this process, reads a word of its stack, and lets it go.
+pub fn trace_child(pid: Pid) -> Result<(), Gap> {
+    let child = nix::unistd::Pid::from_raw(pid.0);
+    let read = || {
+        ptrace::seize(child, Options::empty())?;
+        ptrace::interrupt(child)?;
+        waitpid(child, None)?;
+        let count = ptrace::getregs(child).map(|all| LiveMemory(pid).read(all.rsp, &mut [0; 8]));
+        ptrace::detach(child, None).and(count)
+    };
+    match read() {
+        Ok(1..) => Ok(()),
+        _ => Err(refusal::explain(pid, &[])),
+    }
+}
+
+/// Whether the loader has put the recorder into this process.
+pub fn has_recorder() -> bool {
+    own_maps()
+        .is_some_and(|maps| (maps.code()).any(|(_, file)| file.name().starts_with(RECORDER_NAME)))
+}
+
+fn own_maps() -> Option<Maps> {
+    Maps::read(Pid(std::process::id() as i32), Arc::new).ok()
+}

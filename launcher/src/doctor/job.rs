@@ -1,0 +1,135 @@
+//! A job of two ranks that deadlocks under `whyhang run`, and what could be read of it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::BufReader;
+use std::time::Duration;
+
+use whyhang_agent::doctor::mpi::TAG;
+use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_protocol::{GapKind, RankSet, Snapshot, Tag, file};
+
+use super::mpi::Mpi;
+use super::outcome::{Line, Outcome};
+use super::part::{self, Part};
+use super::tracing::Tracing;
+use super::trials::{QUICK, Trials};
+
+const JOB_LIMIT: Duration = Duration::from_secs(15);
+/// With the report, and the job's end.
+const RUN_LIMIT: Duration = Duration::from_secs(45);
+
+pub fn check(trials: &Trials, mpi: Option<&Mpi>, tracing: Tracing) -> [Line; 3] {
+    let preloaded = preload(trials);
+    let snapshot = match (mpi, tracing) {
+        (None, _) => Err(Outcome::untried("it needs an MPI")),
+        (_, Tracing::Nothing) => Err(Outcome::untried("it needs ptrace")),
+        (Some(_), _) if preloaded.is_err() => Err(Outcome::untried("it needs the recorder")),
+        (Some(mpi), _) => run(trials, mpi),
+    };
+    let [job, recorder, queues] = match snapshot {
+        Ok(snapshot) => [verdict(&snapshot), records(&snapshot), queues(&snapshot)],
+        Err(job) => {
+            let loads = Outcome::works("it installs and loads; recording needs a job to try");
+            let recorder = preloaded.err().unwrap_or(loads);
+            [job, recorder, Outcome::untried("they need a job")]
+        }
+    };
+    [job.of("job"), recorder.of("recorder"), queues.of("queues")]
+}
+
+fn whyhang_run(trials: &Trials, options: &[OsString]) -> Vec<OsString> {
+    let start = [trials.program.clone().into(), "run".into()];
+    [&start, options, &["--".into()]].concat()
+}
+
+fn preload(trials: &Trials) -> Result<(), Outcome> {
+    let command = Part::Preloaded.command(trials, &whyhang_run(trials, &[]), &[]);
+    let ran = trials.run(command, QUICK);
+    let loaded = part::answers(&ran.output).next().map(drop);
+    loaded.ok_or_else(|| {
+        Outcome::problem(
+            format!("`whyhang run` cannot preload it: {}", ran.complaint()),
+            "Set XDG_CACHE_HOME to a folder of yours from which programs may run. \
+             `attach` and `run --no-recorder` work without it.",
+        )
+    })
+}
+
+fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
+    let saved = trials.path("snapshot");
+    let options = [
+        format!("--timeout={}", JOB_LIMIT.as_secs()).into(),
+        "--output=/dev/null".into(),
+        "--save".into(),
+        saved.clone().into(),
+    ];
+    let starter = [whyhang_run(trials, &options), mpi.two_ranks()].concat();
+    let command = Part::Rank.command(trials, &starter, std::slice::from_ref(&mpi.library));
+    let ran = trials.run(command, RUN_LIMIT);
+    if let Some(why) = part::answers(&ran.output).next() {
+        return Err(Outcome::problem(
+            format!("two ranks were started, but {why}"),
+            "Give a launcher and a library of one MPI, with --mpirun and --mpi-library.",
+        ));
+    }
+    let snapshot = File::open(saved).ok().map(BufReader::new);
+    (snapshot.and_then(|saved| file::decode(saved).ok())).ok_or_else(|| {
+        Outcome::problem(
+            format!("two ranks on this host gave no report: {}", ran.complaint()),
+            "See whether your own MPI programs run on this host. If it is a login node, \
+             try `whyhang doctor` on a compute node.",
+        )
+    })
+}
+
+fn verdict(snapshot: &Snapshot) -> Outcome {
+    let report = Report::new(snapshot, Detail::Program);
+    if report.verdict() == Verdict::Deadlock {
+        return Outcome::works("two ranks deadlocked on purpose, and `whyhang run` proved it");
+    }
+    let about_ranks = |kind| !matches!(kind, GapKind::Symbols | GapKind::Queues);
+    match snapshot.gaps.keys().find(|gap| about_ranks(gap.kind)) {
+        Some(gap) => gap.into(),
+        None => Outcome::problem(
+            format!(
+                "the deadlock of two ranks was not proven: {}",
+                report.summary()
+            ),
+            "If they did not get through MPI_Init, try `whyhang doctor` on a compute node.",
+        ),
+    }
+}
+
+fn records(snapshot: &Snapshot) -> Outcome {
+    let with_receive = snapshot.records().filter(|(record, _)| {
+        (record.operations.iter()).any(|operation| operation.tag == Tag::Value(TAG))
+    });
+    match RankSet::union_of(with_receive.map(|(_, ranks)| ranks)).len() {
+        2 => Outcome::works("it was loaded into both ranks, and recorded their calls"),
+        _ => Outcome::problem(
+            "it loads, but did not record the calls of both ranks",
+            "Have the launcher pass on LD_PRELOAD, and use an MPI with the binary interface of \
+             Open MPI or MPICH. Without it, reports name culprits but prove no deadlock.",
+        ),
+    }
+}
+
+fn queues(snapshot: &Snapshot) -> Outcome {
+    if let Some(gap) = snapshot.gaps.keys().find(|gap| gap.kind == GapKind::Queues) {
+        let remedy = format!(
+            "{} Under `whyhang run`, verdicts need no queues.",
+            gap.remedy
+        );
+        return Outcome::problem(&gap.why, remedy);
+    }
+    let with_receive = (snapshot.messages.iter())
+        .filter(|(messages, _)| messages.iter().any(|it| it.tag == Tag::Value(TAG)));
+    match RankSet::union_of(with_receive.map(|(_, ranks)| ranks)).len() {
+        2 => Outcome::works("the pending receives of both ranks were read"),
+        _ => Outcome::problem(
+            "the pending receives of both ranks were not found in them",
+            "Start jobs with `whyhang run`, whose verdicts need no queues.",
+        ),
+    }
+}

@@ -1,0 +1,145 @@
+//! Finding this machine's MPI: a launcher, and the library that goes with it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::outcome::{Line, Outcome};
+use super::part::Part;
+use super::trials::{Trials, on_path};
+
+/// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
+const LIBRARY_FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu"];
+
+/// The launchers that can be kept to this host. Any other may be a script that calls srun.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Family {
+    OpenMpi,
+    Hydra,
+}
+
+pub struct Mpi {
+    launcher: PathBuf,
+    family: Family,
+    pub library: PathBuf,
+}
+
+impl Family {
+    /// From what the launcher says to `--version`.
+    fn of(version: &str) -> Option<Self> {
+        let has_any = |names: [&str; 2]| names.iter().any(|name| version.contains(name));
+        match (
+            has_any(["Open MPI", "OpenRTE"]),
+            has_any(["HYDRA", "Intel(R) MPI"]),
+        ) {
+            (true, _) => Some(Self::OpenMpi),
+            (_, true) => Some(Self::Hydra),
+            _ => None,
+        }
+    }
+
+    fn libraries(self) -> &'static [&'static str] {
+        match self {
+            Self::OpenMpi => &["libmpi.so.40", "libmpi.so.20"],
+            Self::Hydra => &["libmpich.so.12", "libmpi.so.12"],
+        }
+    }
+}
+
+impl Mpi {
+    /// The words that start two ranks on this host, whatever hosts the site's settings name.
+    pub fn two_ranks(&self) -> Vec<OsString> {
+        let options = match self.family {
+            Family::OpenMpi => {
+                "--allow-run-as-root --default-hostfile /dev/null --host localhost:2 \
+                 --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 -n 2"
+            }
+            Family::Hydra => "-launcher fork -hosts localhost -n 2",
+        };
+        let options = options.split(' ').map(OsString::from);
+        Vec::from_iter([self.launcher.clone().into()].into_iter().chain(options))
+    }
+}
+
+pub fn find_launcher(given: Option<&Path>) -> Result<Option<PathBuf>> {
+    let Some(given) = given else {
+        return Ok(on_path("mpirun").or_else(|| on_path("mpiexec")));
+    };
+    let unknown = || {
+        format!(
+            "there is no program {}; check its name and your PATH",
+            given.display()
+        )
+    };
+    on_path(given).with_context(unknown).map(Some)
+}
+
+pub fn check(
+    trials: &Trials,
+    launcher: Option<PathBuf>,
+    library: Option<PathBuf>,
+) -> (Option<Mpi>, Line) {
+    let none = "no mpirun or mpiexec is on the PATH. Load your MPI's module, or give --mpirun";
+    let launcher = launcher.ok_or(Outcome::absent(none));
+    match launcher.and_then(|launcher| identify(trials, launcher, library)) {
+        Ok((mpi, version)) => {
+            let (launcher, library) = (mpi.launcher.display(), mpi.library.display());
+            let what = format!("{version}: {launcher} with {library}");
+            (Some(mpi), Outcome::works(what).of("MPI"))
+        }
+        Err(outcome) => (None, outcome.of("MPI")),
+    }
+}
+
+fn identify(
+    trials: &Trials,
+    launcher: PathBuf,
+    library: Option<PathBuf>,
+) -> Result<(Mpi, String), Outcome> {
+    let name = launcher.display().to_string();
+    let version = trials.ask(&launcher, &["--version"]);
+    let family = match version.as_deref().map(Family::of) {
+        Ok(Some(family)) => family,
+        Ok(None) => Err(Outcome::untried(format!(
+            "{name} is neither Open MPI's launcher nor MPICH's, and may start jobs on other hosts"
+        )))?,
+        Err(why) => Err(Outcome::problem(
+            format!("`{name} --version` fails: {why}"),
+            "Load that MPI's module and those it needs, or give another launcher with --mpirun.",
+        ))?,
+    };
+    let candidates = library.map_or_else(|| candidates(&launcher, family), |given| vec![given]);
+    let remedy = "Load that MPI's module, or give the library with --mpi-library.";
+    let (library, version) = match Part::Mpi.load(trials, &candidates) {
+        Some(Ok(found)) => found,
+        Some(Err(why)) => Err(Outcome::problem(
+            format!("the library for {name} does not load: {why}"),
+            remedy,
+        ))?,
+        None => Err(Outcome::problem(
+            format!("no shared library was found for {name}, and a static one is not recorded"),
+            remedy,
+        ))?,
+    };
+    let mpi = Mpi {
+        launcher,
+        family,
+        library,
+    };
+    Ok((mpi, version))
+}
+
+/// The launcher's own installation comes before the loader's folders.
+fn candidates(launcher: &Path, family: Family) -> Vec<PathBuf> {
+    let real = launcher.canonicalize().ok();
+    let prefix = real.as_deref().and_then(|real| real.ancestors().nth(2));
+    let folders = prefix
+        .into_iter()
+        .flat_map(|prefix| LIBRARY_FOLDERS.map(|it| prefix.join(it)));
+    let in_folder = |folder: PathBuf| family.libraries().iter().map(move |name| folder.join(name));
+    folders
+        .chain([PathBuf::new()])
+        .flat_map(in_folder)
+        .collect()
+}
