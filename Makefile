@@ -1,4 +1,4 @@
-.PHONY: demo test bench
+.PHONY: demo test bench dist
 
 WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
 DEMO := $(dir $(WHYHANG))collective_mismatch
@@ -18,3 +18,6 @@ test:
 bench:
 	@scripts/setup test
 	cargo bench --locked --bench compare
+
+dist:
+	scripts/dist

@@ -6,6 +6,7 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-changed=recorder/src");
     let variable = |name| env::var(name).expect("cargo sets it");
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let status = Command::new(variable("RUSTC"))
         .args([
             "recorder/src/lib.rs",
@@ -28,6 +29,13 @@ fn main() {
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
         // The recorder finds its own symbols through the older hash table.
         .arg("-Clink-arg=-Wl,--hash-style=both,-z,separate-code")
+        // It must load wherever the program runs, so it is linked in the same way.
+        .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
+        .args(
+            flags
+                .split('\x1f')
+                .filter(|flag| flag.starts_with("--remap-path-prefix=")),
+        )
         .args(["-o", &format!("{}/recorder.so", variable("OUT_DIR"))])
         .status();
     assert!(
