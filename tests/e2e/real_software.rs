@@ -1,1 +1,28 @@
+//! Libraries that make the MPI calls for their users.
 
+use crate::support::{Mpi, Sandbox, line_of};
+
+const CHECKPOINT: &str = "tests/programs/checkpoint.c";
+
+#[test]
+fn a_rank_that_skips_a_write_of_parallel_hdf5_is_blamed_and_a_healthy_run_is_unchanged() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(
+        mpi,
+        CHECKPOINT,
+        "$(pkg-config --cflags --libs hdf5-openmpi)",
+    );
+    let job = mpi.job(3, "./app");
+    sandbox.must(&format!("{job} && mv checkpoint.h5 plain.h5"));
+    let (outcome, report) = sandbox.run_watched("--strict", &job);
+    assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
+    sandbox.must("cmp checkpoint.h5 plain.h5");
+
+    let (outcome, report) = sandbox.run_watched("", &format!("{job} write"));
+    assert_eq!((outcome.status, &*report.verdict), (Some(124), "deadlock"));
+    assert_eq!(report.blame(), ("collective-mismatch", "1"));
+    let line = |mark| Some(("checkpoint.c", line_of(CHECKPOINT, mark)));
+    assert_eq!(report.site(1), line("rank 1 goes ahead"));
+    assert_eq!(report.site(0), line("the others wait"));
+    assert_eq!(report.ranks_in("H5Dwrite"), "0,2");
+}
