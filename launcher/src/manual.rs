@@ -171,7 +171,10 @@ fn page(whole: &Command, command: &Command) -> Result<Vec<u8>> {
         command.get_after_long_help().or(command.get_after_help()),
     ];
     let description = Vec::from_iter(texts.into_iter().flatten().map(|text| text.to_string()));
+    // The synopsis would else list every option, without its value.
+    let usage = command.clone().render_usage().to_string();
     let described = (command.clone().long_about(description.join("\n\n")))
+        .override_usage(usage.trim_start_matches("Usage: ").to_owned())
         .after_long_help(None)
         .after_help(None);
     let mut page = Vec::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Mpi, Outcome, Sandbox, cache, eventually, gpu_nvidia};
+use crate::support::{Cluster, Mpi, Outcome, Sandbox, cache, eventually, gpu_nvidia};
 
 /// Each topic's word, and its text on one line.
 struct Checks(BTreeMap<String, (String, String)>, Outcome);
@@ -22,6 +22,10 @@ impl Checks {
         );
         assert_eq!(sandbox.must("find . | sort"), files);
         await_no_process(sandbox);
+        Self::parse(outcome)
+    }
+
+    fn parse(outcome: Outcome) -> Self {
         let table = outcome.stdout.split("\n\n").next().unwrap();
         let table = table.replace(&format!("\n{:21}", ""), " ");
         let checks = table.lines().map(|line| {
@@ -61,26 +65,23 @@ fn stand_in(sandbox: &Sandbox, name: &str, script: &str) {
 
 #[test]
 fn open_mpi_passes_inside_an_allocation_without_a_slurm_step() {
-    let sandbox = Sandbox::new();
-    stand_in(&sandbox, "srun", "echo slurm 23.02.7");
-    stand_in(&sandbox, "squeue", "echo job 7");
-    stand_in(&sandbox, "sattach", "");
-    let allocation = "SLURM_JOB_ID=7 SLURM_JOBID=7 SLURM_NODELIST=localhost SLURM_TASKS_PER_NODE=1";
-    let script = format!("PATH=$PWD/bin:$PATH {allocation} whyhang doctor --mpirun mpirun.openmpi");
-    let checks = Checks::of(&sandbox, &script, 0);
+    let Some(cluster) = Cluster::up() else { return };
+    let files = "find . /tmp /dev/shm | sort";
+    let before = cluster.must(files);
+    let checks = Checks::parse(cluster.run(
+        "salloc --quiet -w n1,n2 bash -c \
+         'whyhang doctor --mpirun mpirun.openmpi && srun printenv SLURM_STEP_ID'",
+    ));
     checks.assert("ptrace", "ok", "no descendant");
     checks.assert("MPI", "ok", "Open MPI v4.");
     checks.assert("job", "ok", "proved");
     checks.assert("recorder", "ok", "recorded their calls");
     checks.assert("queues", "ok", "both ranks");
     checks.assert("gdb", "ok", "GNU gdb");
-    checks.assert(
-        "Slurm",
-        "ok",
-        "slurm 23.02.7 answers, and you have 1 running job",
-    );
-    let calls = sandbox.must("cut -d' ' -f1,2 calls | sort -u");
-    assert_eq!(calls, "squeue --noheader\nsrun --version\n");
+    checks.assert("Slurm", "ok", "you have 1 running job");
+    let first_step = "No problem was found.\n0\n0\n";
+    assert!(checks.1.stdout.ends_with(first_step), "{:?}", checks.1);
+    assert_eq!(cluster.must(files), before);
 }
 
 #[test]

@@ -23,9 +23,10 @@ use self::trials::Trials;
 
 #[derive(clap::Args)]
 #[command(after_long_help = "\
-It tries ptrace, starts a job of two ranks on this host that deadlocks for a second or two, and \
-loads the GPU libraries. It starts nothing through Slurm, and leaves no file behind. The exit \
-status is 125 if whyhang cannot look at any job here, and else 0.")]
+It tries ptrace, starts a job of two ranks on this host that deadlocks for a second or two, and
+loads the GPU libraries. It starts nothing through Slurm, and leaves no file behind.
+
+The exit status is 125 if whyhang cannot look at any job here, and else 0.")]
 pub struct Doctor {
     /// Try this MPI's mpirun or mpiexec [default: the first on the PATH]
     #[arg(long, value_name = "PROGRAM")]
