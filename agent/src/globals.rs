@@ -52,6 +52,8 @@ mod tests {
     use whyhang_protocol::Pid;
 
     use super::*;
+    use crate::binary::space::SpaceMemory;
+    use crate::process::LiveMemory;
 
     #[test]
     fn the_variables_of_a_dead_process_are_unknown_and_not_changed() {
@@ -61,7 +63,7 @@ mod tests {
         assert!(digest(&space, here()).is_some());
         let mut gone = Command::new("true").spawn().unwrap();
         gone.wait().unwrap();
-        space.memory.0 = Pid(gone.id() as i32);
+        space.memory = SpaceMemory::Live(LiveMemory(Pid(gone.id() as i32)));
         assert_eq!(digest(&space, here()), None);
     }
 }

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use whyhang_protocol::{Module, ModuleId};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::load::{self, Loaded};
-use super::{Binary, Elf, Site, Space, role};
+use super::{Binary, Elf, Loaded, Site, role};
 use crate::patience::lock;
 use crate::process::maps::MappedFile;
 
@@ -22,7 +21,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub(super) fn share(&self, file: MappedFile) -> Arc<MappedFile> {
+    pub fn share(&self, file: MappedFile) -> Arc<MappedFile> {
         let mut files = lock(&self.files);
         files.get(&file).cloned().unwrap_or_else(|| {
             let file = Arc::new(file);
@@ -32,9 +31,9 @@ impl Catalog {
     }
 
     /// The first rank to ask loads the file; the others wait for it.
-    pub(super) fn binary(&self, file: &Arc<MappedFile>, space: &Space) -> Arc<Binary> {
+    pub fn binary(&self, file: &Arc<MappedFile>, load: impl FnOnce() -> Loaded) -> Arc<Binary> {
         let slot = Arc::clone(lock(&self.by_file).entry(Arc::clone(file)).or_default());
-        Arc::clone(slot.get_or_init(|| self.register(load::load(file, space))))
+        Arc::clone(slot.get_or_init(|| self.register(load())))
     }
 
     /// For code that is not a mapped file, such as a GPU's. Equal content is parsed once.

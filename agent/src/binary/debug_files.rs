@@ -83,6 +83,6 @@ fn split_link(section: &[u8]) -> Option<(&Path, &[u8])> {
     Some((name, &section[end + 1..]))
 }
 
-fn under(root: &Path, path: &Path) -> PathBuf {
+pub fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }

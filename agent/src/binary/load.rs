@@ -9,12 +9,12 @@ use std::time::{Duration, SystemTime};
 use object::LittleEndian as Le;
 use object::elf;
 use object::read::elf::ProgramHeader;
-use whyhang_protocol::{Gap, GapKind};
+use whyhang_protocol::{Gap, GapKind, Pid};
 
 use super::{Elf, Site, Space};
 use crate::memory::Memory;
 use crate::patience::{self, READ_LIMIT};
-use crate::process::maps::MappedFile;
+use crate::process::maps::{MappedFile, Maps};
 use crate::process::task::Stat;
 
 const MAX_IMAGE_BYTES: u64 = 1 << 30;
@@ -25,8 +25,7 @@ pub struct Loaded {
     pub gap: Option<Gap>,
 }
 
-pub fn load(file: &Arc<MappedFile>, space: &Space) -> Loaded {
-    let pid = space.memory.0;
+pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
     let root = PathBuf::from(format!("/proc/{pid}/root"));
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
     let site = Site {
@@ -37,7 +36,12 @@ pub fn load(file: &Arc<MappedFile>, space: &Space) -> Loaded {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
         patience::run(READ_LIMIT, move || read(&file, &space, &site))
     };
-    let from_memory = || patiently(copy_image).flatten().unwrap_or_default();
+    let copy = |file: &MappedFile, space: &Space, _: &Site| {
+        let mut elf = copy_image(file, &space.maps, &space.memory)?;
+        elf.relocated_by = space.bias(file, &elf)?;
+        Some(elf)
+    };
+    let from_memory = || patiently(copy).flatten().unwrap_or_default();
     let gap = |what: &str, remedy: &str| {
         let why = format!("{} {what}", file.path.display());
         Some(Gap::new(GapKind::Symbols, why, remedy))
@@ -78,7 +82,7 @@ pub fn load(file: &Arc<MappedFile>, space: &Space) -> Loaded {
 }
 
 fn open_mapped(file: &MappedFile, space: &Space, site: &Site) -> Option<Elf> {
-    let pid = space.memory.0;
+    let pid = space.live_thread()?;
     let first = space.maps.of_file(file).next()?;
     // The kernel's own handles come first for a deleted file. The one for the executable is open
     // to the process's owner; those for libraries only to root.
@@ -121,7 +125,7 @@ fn was_overwritten(elf: &Elf, file: &MappedFile, space: &Space) -> bool {
         Some(space.memory.word(bias.wrapping_add(address)) != Some(bias.wrapping_add(value)))
     };
     let changed_since_start = || {
-        let ticks = Stat::read(&format!("/proc/{}/stat", space.memory.0))?.start_time;
+        let ticks = Stat::read(&format!("/proc/{}/stat", space.live_thread()?))?.start_time;
         let since_boot = Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
         let boot = SystemTime::UNIX_EPOCH + Duration::from_secs(procfs::boot_time_secs().ok()?);
         Some(elf.modified? > boot + since_boot)
@@ -130,9 +134,9 @@ fn was_overwritten(elf: &Elf, file: &MappedFile, space: &Space) -> bool {
 }
 
 /// What is loaded of a file is enough to unwind through it and to name its exported functions.
-fn copy_image(file: &MappedFile, space: &Space, _: &Site) -> Option<Elf> {
+pub fn copy_image(file: &MappedFile, maps: &Maps, memory: &impl Memory) -> Option<Elf> {
     let end_in_file = |offset: u64, length| offset.saturating_add(length);
-    let mappings = || space.maps.of_file(file);
+    let mappings = || maps.of_file(file);
     let size = (mappings().map(|m| end_in_file(m.offset, m.end - m.start))).max()?;
     let mut image = vec![
         0;
@@ -142,9 +146,7 @@ fn copy_image(file: &MappedFile, space: &Space, _: &Site) -> Option<Elf> {
     ];
     for mapping in mappings() {
         let part = &mut image[mapping.offset as usize..][..(mapping.end - mapping.start) as usize];
-        space.memory.read(mapping.start, part);
+        memory.read(mapping.start, part);
     }
-    let mut elf = Elf::from_segments(image)?;
-    elf.relocated_by = space.bias(file, &elf)?;
-    Some(elf)
+    Elf::from_segments(image)
 }

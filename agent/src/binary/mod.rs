@@ -6,7 +6,7 @@ mod elf;
 mod load;
 pub mod role;
 mod section;
-mod space;
+pub mod space;
 mod symbol_table;
 
 use std::ffi::CStr;
@@ -17,6 +17,7 @@ use whyhang_protocol::{Gap, Module, ModuleId};
 
 pub use catalog::Catalog;
 pub use elf::{Elf, open_regular};
+pub use load::{Loaded, copy_image};
 pub use section::SectionData;
 pub use space::{Place, Scope, Space};
 pub use symbol_table::{Function, SymbolTable};

@@ -5,15 +5,32 @@ use std::sync::Arc;
 
 use whyhang_protocol::{CodeAddress, Pid};
 
-use super::{Binary, Catalog, Elf, Function};
+use super::{Binary, Catalog, Elf, Function, load};
+use crate::cores::CoreMemory;
+use crate::memory::Memory;
 use crate::process::LiveMemory;
 use crate::process::maps::{MappedFile, Maps};
 
 #[derive(Clone)]
 pub struct Space {
-    pub memory: LiveMemory,
+    pub memory: SpaceMemory,
     pub maps: Arc<Maps>,
     catalog: Arc<Catalog>,
+}
+
+#[derive(Clone)]
+pub enum SpaceMemory {
+    Live(LiveMemory),
+    Core(Arc<CoreMemory>),
+}
+
+impl Memory for SpaceMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        match self {
+            Self::Live(memory) => memory.read(address, buffer),
+            Self::Core(memory) => memory.read(address, buffer),
+        }
+    }
 }
 
 /// A link-time address in a binary.
@@ -45,15 +62,26 @@ impl Space {
     /// `tid` is any living thread of the process: a main thread that exited has no memory.
     pub fn read(tid: Pid, catalog: &Arc<Catalog>) -> io::Result<Self> {
         Ok(Self {
-            memory: LiveMemory(tid),
+            memory: SpaceMemory::Live(LiveMemory(tid)),
             maps: Arc::new(Maps::read(tid, |file| catalog.share(file))?),
             catalog: Arc::clone(catalog),
         })
     }
 
-    /// The thread through which a living process is read.
+    pub fn of_core(memory: &Arc<CoreMemory>) -> Self {
+        Self {
+            memory: SpaceMemory::Core(Arc::clone(memory)),
+            maps: Arc::clone(&memory.maps),
+            catalog: Arc::clone(&memory.catalog),
+        }
+    }
+
+    /// The thread through which a living process is read. A core has none.
     pub fn live_thread(&self) -> Option<Pid> {
-        Some(self.memory.0)
+        match self.memory {
+            SpaceMemory::Live(LiveMemory(tid)) => Some(tid),
+            SpaceMemory::Core(_) => None,
+        }
     }
 
     /// The same process, with the libraries that it has now.
@@ -76,7 +104,12 @@ impl Space {
     }
 
     pub fn binary(&self, file: &Arc<MappedFile>) -> Arc<Binary> {
-        self.catalog.binary(file, self)
+        match &self.memory {
+            SpaceMemory::Live(LiveMemory(tid)) => {
+                (self.catalog).binary(file, || load::load(file, self, *tid))
+            }
+            SpaceMemory::Core(memory) => memory.binary(file),
+        }
     }
 
     /// What this process adds to the link-time addresses of `file`.

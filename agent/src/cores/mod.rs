@@ -1,1 +1,125 @@
-//! The core files of a dead job.
+//! The core files of a dead job. They are data from anyone: nothing that they name is run.
+
+mod binaries;
+mod ending;
+mod file;
+mod gpus;
+mod job;
+mod layout;
+mod listing;
+mod mappings;
+mod memory;
+mod notes;
+mod packing;
+mod roster;
+mod spool;
+mod stills;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use whyhang_protocol::Snapshot;
+
+pub use self::binaries::Search;
+use self::job::Job;
+use self::listing::{Kind, Listed, MAX_FILES};
+pub(crate) use self::memory::CoreMemory;
+use crate::gpu;
+
+const MAX_NAMED_FILES: usize = 3;
+
+pub struct Options {
+    pub search: Search,
+    pub queue_library: Option<OsString>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {0}: {1}; check the path")]
+    Path(PathBuf, io::Error),
+    #[error("there are more than {MAX_FILES} files; give a folder that has only the cores")]
+    TooManyFiles,
+    #[error("{0} is not a GPU's core file, nor a process's; give one snapshot, or only cores")]
+    NotACore(PathBuf),
+    #[error(
+        "no rank's core file was found{0}; give the cores or their folder, or one snapshot. \
+         Cores need `ulimit -c unlimited`, and /proc/sys/kernel/core_pattern says where they go"
+    )]
+    NoCores(String),
+}
+
+pub fn is_core(path: &Path) -> bool {
+    matches!(listing::kind(path), Kind::Process { .. } | Kind::Gpu)
+}
+
+/// Also by its name alone, if it cannot be read.
+pub fn claims_to_be_core(path: &Path) -> bool {
+    listing::kind(path) != Kind::Other
+}
+
+/// Merges the cores among `paths`, and in the folders among them. `tell` gets what belongs to no
+/// rank, such as the cores that were passed over.
+pub fn read(paths: &[PathBuf], options: &Options, tell: impl Fn(&str)) -> Result<Snapshot, Error> {
+    let (mut processes, mut gpus, mut passed) = (Vec::new(), Vec::new(), PassedOver::default());
+    let mut stranger = None;
+    for file in listing::list(paths)? {
+        match file.kind {
+            Kind::Process { .. } => processes.push(file),
+            Kind::Gpu => gpus.push(file),
+            Kind::Unusable(why) => passed.add(&file.path, why),
+            Kind::Other if file.is_named => {
+                passed.add(&file.path, "no core file");
+                stranger.get_or_insert(file.path);
+            }
+            Kind::Other => {}
+        }
+    }
+    // Without a process's core, places in the list are ranks, and a stranger would shift them.
+    if let Some(path) = stranger.filter(|_| processes.is_empty()) {
+        return Err(Error::NotACore(path));
+    }
+
+    let newest_first = |file: &Listed| Reverse(file.written);
+    processes.sort_by_key(newest_first);
+    let mut job = Job::new(options, passed);
+    job.read_processes(&processes);
+    let snapshot = if job.has_ranks() {
+        gpus.sort_by_key(newest_first);
+        job.read_gpus(gpus.iter().map(|file| &*file.path));
+        job.finish()
+    } else if !gpus.is_empty() {
+        gpu::read_cores(&Vec::from_iter(gpus.iter().map(|file| &file.path)))
+    } else {
+        let reasons = job.passed.sentences().map(|words| format!(" ({words})"));
+        return Err(Error::NoCores(reasons.collect()));
+    };
+    job.remarks().for_each(|remark| tell(&remark));
+    Ok(snapshot)
+}
+
+/// The files that were not read, by the reason.
+#[derive(Default)]
+struct PassedOver(BTreeMap<String, Vec<PathBuf>>);
+
+impl PassedOver {
+    fn add(&mut self, path: &Path, why: &str) {
+        let files = self.0.entry(why.to_owned()).or_default();
+        files.push(path.to_owned());
+    }
+
+    fn sentences(&self) -> impl Iterator<Item = String> {
+        (self.0.iter()).map(|(why, files)| format!("passed over {}: {why}", some_of(files)))
+    }
+}
+
+fn some_of(files: &[PathBuf]) -> String {
+    let named = files.iter().take(MAX_NAMED_FILES);
+    let named = Vec::from_iter(named.map(|path| path.display().to_string())).join(", ");
+    match files.len().saturating_sub(MAX_NAMED_FILES) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -8,10 +8,17 @@ use whyhang_protocol::{MAX_RANKS, Pid, Rank};
 use crate::record::RECORDER_NAME;
 
 /// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
-const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+pub const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 
 /// Set in whatever whyhang starts on its own behalf, so that no search takes that for a job.
 pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";
+
+/// `HOSTNAME` is not among them: it may be inherited from the host where the job was started.
+const HOST_VARIABLES: [&str; 3] = [
+    "PMIX_HOSTNAME",
+    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
+    "SLURMD_NODENAME",
+];
 
 /// The variables of one kind of launcher.
 struct Family {
@@ -68,6 +75,8 @@ pub struct Environment {
     pub slurm: Option<(u32, Option<u32>)>,
     /// The name that `whyhang run` has given it.
     pub run: Option<String>,
+    /// What the launcher calls the host.
+    pub host: Option<String>,
     pub has_recorder: bool,
     /// It is an agent of some whyhang, or starts one.
     pub is_tool: bool,
@@ -81,7 +90,7 @@ impl Environment {
         Ok(Self::parse(&environment))
     }
 
-    fn parse(environment: &[u8]) -> Self {
+    pub fn parse(environment: &[u8]) -> Self {
         let text = String::from_utf8_lossy(environment);
         let variables = text.split('\0').filter_map(|entry| entry.split_once('='));
         let variables: Vec<_> = variables.collect();
@@ -103,6 +112,7 @@ impl Environment {
             marker,
             slurm: job.map(|job| (job, number("SLURM_STEP_ID"))),
             run: get("WHYHANG_RUN").map(str::to_owned),
+            host: HOST_VARIABLES.into_iter().find_map(get).map(str::to_owned),
             has_recorder: get("LD_PRELOAD").is_some_and(|list| list.contains(RECORDER_NAME)),
             is_tool: get(TOOL_VARIABLE).is_some(),
         }

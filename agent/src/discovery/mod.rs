@@ -2,9 +2,9 @@
 
 mod contact;
 mod launch;
-mod marker;
+pub mod marker;
 mod mpir;
-mod programs;
+pub mod programs;
 mod table;
 mod trail;
 

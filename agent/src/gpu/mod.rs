@@ -17,7 +17,6 @@ use crate::patience::{self, READ_LIMIT};
 use crate::process::maps::Maps;
 
 const AMD_RUNTIMES: [&str; 2] = ["libhsa-runtime64", "libamdhip64"];
-const NVIDIA_RUNTIMES: [&str; 1] = ["libcuda.so"];
 
 pub fn capture(
     processes: &[RankProcess],
@@ -62,13 +61,14 @@ pub fn is_amds_runtime(library: &str) -> bool {
     AMD_RUNTIMES.iter().any(|start| library.starts_with(start))
 }
 
+fn is_nvidias_runtime(library: &str) -> bool {
+    library.starts_with("libcuda.so")
+}
+
 fn runtimes(pid: Pid) -> Option<[bool; 2]> {
     let maps = Maps::read(pid, Arc::new).ok()?;
-    let has = |names: &[&str]| {
-        maps.code()
-            .any(|(_, file)| names.iter().any(|name| file.name().starts_with(name)))
-    };
-    Some([has(&AMD_RUNTIMES), has(&NVIDIA_RUNTIMES)])
+    let has = |is_runtime: fn(&str) -> bool| maps.code().any(|(_, file)| is_runtime(&file.name()));
+    Some([is_amds_runtime, is_nvidias_runtime].map(has))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,11 +94,14 @@ fn vendor_of_core(path: &Path) -> Option<Vendor> {
     }
 }
 
-pub fn is_core(path: &Path) -> bool {
-    vendor_of_core(path).is_some()
+pub(crate) fn read_core(path: &Path, rank: Rank, catalog: &Arc<Catalog>) -> Snapshot {
+    match vendor_of_core(path) {
+        Some(Vendor::Amd) => amd::read_core(path, rank, catalog),
+        _ => nvidia::read_core(path, rank),
+    }
 }
 
-/// A GPU's core does not say whose it is, so the files count as ranks in their order.
+/// A GPU's core does not know its rank, so the files count as ranks in their order.
 pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
     let catalog = Arc::default();
     let mut snapshot = Snapshot {
@@ -107,10 +110,7 @@ pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
     };
     for (path, rank) in paths.iter().map(AsRef::as_ref).zip((0..).map(Rank)) {
         snapshot.gpus.cores.insert(rank, path.display().to_string());
-        snapshot.merge(match vendor_of_core(path) {
-            Some(Vendor::Amd) => amd::read_core(path, rank, &catalog),
-            _ => nvidia::read_core(path, rank),
-        });
+        snapshot.merge(read_core(path, rank, &catalog));
     }
     snapshot
 }

@@ -1,4 +1,4 @@
-//! A process's address space, from `/proc/PID/maps`.
+//! A process's address space, from `/proc/PID/maps` or a core file.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
@@ -65,6 +65,14 @@ impl Maps {
         }
         mappings.shrink_to_fit();
         Ok(Self(mappings))
+    }
+
+    /// Of mappings that overlap, the first is kept.
+    pub fn new(mut mappings: Vec<Mapping>) -> Self {
+        mappings.retain(|mapping| mapping.start < mapping.end);
+        mappings.sort_by_key(|mapping| mapping.start);
+        mappings.dedup_by(|next, kept| next.start < kept.end);
+        Self(mappings)
     }
 
     pub fn find(&self, address: u64) -> Option<&Mapping> {

@@ -34,7 +34,10 @@ pub struct Subject {
     pub rank: Rank,
     /// Only `Reading::traffic` is wanted.
     pub traffic_only: bool,
-    pub thread: Pid,
+    /// None for a core, whose memory only the agent has.
+    pub thread: Option<Pid>,
+    /// What the installed MPI calls its queue library. What a core calls it is never asked.
+    pub installed_names: Vec<OsString>,
     pub library: Option<OsString>,
     pub mpi: ModuleId,
     pub mpi_path: OsString,
@@ -48,7 +51,7 @@ pub struct Subject {
 pub enum Question {
     Symbol(String),
     Type(String),
-    /// Asked only where the kernel lets the agent read the rank, but not its owner.
+    /// Asked of a core, and where the kernel lets the agent read the rank but not its owner.
     Memory(u64, u32),
     TimeToCompile,
     Done(Result<Reading, Gap>),

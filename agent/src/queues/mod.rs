@@ -7,6 +7,7 @@
 mod child;
 mod draft;
 mod host;
+mod installed;
 mod link;
 mod mpich;
 mod open_mpi;
@@ -16,12 +17,13 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole, RankProcess};
+use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole, Pid, RankProcess};
 
 pub use draft::Group;
 pub use host::serve;
 
 use self::child::{Child, Failure, Owner};
+use self::installed::Installed;
 use self::link::{Answer, Question, Reading, Subject};
 use crate::binary::{Binary, Scope, Space, role};
 use crate::dwarf::Layout;
@@ -42,6 +44,25 @@ fn gap(why: impl Into<String>, remedy: &str) -> Gap {
     Gap::new(GapKind::Queues, why, remedy)
 }
 
+fn not_in_core() -> Gap {
+    gap(
+        "the core lacks some of the memory in which MPI keeps them",
+        "Dump whole cores. For shared memory, start the job with 0x3f in /proc/self/coredump_filter.",
+    )
+}
+
+/// Nobody can attach to a core again.
+fn for_core(gap: Gap) -> Gap {
+    match gap.remedy == host::target::inconsistent().remedy {
+        true => Gap {
+            remedy: "MPI may have been changing them just then. Else look for memory corruption."
+                .to_owned(),
+            ..gap
+        },
+        false => gap,
+    }
+}
+
 pub struct QueueReader {
     library: Option<OsString>,
     child: Option<Child>,
@@ -49,6 +70,7 @@ pub struct QueueReader {
     symbols: Vec<String>,
     layouts: HashMap<(ModuleId, String), Option<Layout>>,
     runaways: Vec<Gap>,
+    installed: Installed,
 }
 
 impl QueueReader {
@@ -59,11 +81,20 @@ impl QueueReader {
             symbols: Vec::new(),
             layouts: HashMap::new(),
             runaways: Vec::new(),
+            installed: Installed::default(),
         }
     }
 
     pub fn read(&mut self, process: RankProcess, space: &Space) -> Result<Reading, Gap> {
-        self.ask(process, space, &self.scope(space), false)
+        let reading = self.ask(process, space, &self.scope(space), false);
+        if space.live_thread().is_some() {
+            return reading;
+        }
+        let reading = reading.map_err(for_core)?;
+        Ok(Reading {
+            gaps: reading.gaps.into_iter().map(for_core).collect(),
+            ..reading
+        })
     }
 
     /// A number that changes when the rank sends a message. Only Open MPI keeps one.
@@ -87,12 +118,16 @@ impl QueueReader {
         let mpi = scope.binaries().filter(names_library).last();
         let chosen = || scope.binaries().find(is_mpi).or(scope.binaries().next());
         let Some(mpi) = mpi.or_else(|| self.library.as_ref().and_then(|_| chosen())) else {
-            return Err(match scope.binaries().any(|binary| is_mpi(&binary)) {
-                true => gap(
+            return Err(match scope.binaries().find(is_mpi) {
+                Some(mpi) if mpi.gap.is_some() && space.live_thread().is_none() => gap(
+                    format!("the job's build of {} was not found", mpi.module.name()),
+                    "Read the cores where the job ran, or give a copy of its files with --sysroot.",
+                ),
+                Some(_) => gap(
                     "this MPI was built without a queue library, as packaged MPICH is",
                     "Use an MPICH configured with --enable-debuginfo and ch3, or Open MPI.",
                 ),
-                false => gap(
+                None => gap(
                     "the process has no MPI library that names a queue library",
                     "If it has one under another name, give it with --queue-library.",
                 ),
@@ -102,7 +137,9 @@ impl QueueReader {
             return Err(gap.clone());
         }
 
-        let owner = Owner::of(space.memory.0).ok_or_else(|| {
+        // For a core, the library runs as the reader, on the reader's search path.
+        let model = (space.live_thread()).unwrap_or(Pid(std::process::id() as i32));
+        let owner = Owner::of(model).ok_or_else(|| {
             gap(
                 "the process exited before its queues were read",
                 "Attach again.",
@@ -112,26 +149,30 @@ impl QueueReader {
             .symbols
             .iter()
             .map(|name| (name.clone(), scope.symbol(name)));
-        let subject = Subject {
+        let mut subject = Subject {
             rank: process.rank,
             traffic_only,
-            thread: space.memory.0,
+            thread: space.live_thread(),
+            installed_names: Vec::new(),
             library: self.library.clone(),
             mpi: mpi.id,
-            mpi_path: mpi.site.path.clone().into(),
-            root: mpi.site.root.clone().map(OsString::from),
-            run_path: scope
-                .binaries()
-                .take(1)
-                .chain([mpi])
-                .flat_map(|binary| binary.run_path())
-                .map(OsString::from)
-                .collect(),
+            mpi_path: OsString::new(),
+            root: None,
+            run_path: Vec::new(),
             symbols: known.collect::<BTreeMap<_, _>>(),
         };
+        if subject.thread.is_some() {
+            let binaries = scope.binaries().take(1).chain([mpi]);
+            let run_path = binaries.flat_map(|binary| binary.run_path());
+            subject.run_path = run_path.map(OsString::from).collect();
+            subject.mpi_path = mpi.site.path.clone().into();
+            subject.root = mpi.site.root.clone().map(OsString::from);
+        } else {
+            self.installed.vouch_for(mpi, &mut subject)?;
+        }
         let child = self.child.take().filter(|child| child.owner == owner);
         let outcome = child
-            .map_or_else(|| Child::start(owner, space.memory.0), Ok)
+            .map_or_else(|| Child::start(owner, model), Ok)
             .and_then(|mut child| {
                 let reading = self.converse(&mut child, subject, (scope, mpi), space)?;
                 self.child = Some(child);
@@ -175,11 +216,14 @@ impl QueueReader {
     ) -> Result<Result<Reading, Gap>, Failure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
+        let mut core_lacks_memory = false;
         for _ in 0..MAX_QUESTIONS {
             let asked = Instant::now();
             let question = child.receive(remaining)?;
             remaining = remaining.saturating_sub(asked.elapsed());
             let answer = match question {
+                // Whatever the library made of that, it was not the rank's memory.
+                Question::Done(_) if core_lacks_memory => return Ok(Err(not_in_core())),
                 Question::Done(reading) => return Ok(reading),
                 Question::TimeToCompile => {
                     if !std::mem::replace(&mut compiled, true) {
@@ -196,9 +240,14 @@ impl QueueReader {
                 }
                 Question::Type(name) => Answer::Type(self.layout(scope, mpi, name)),
                 Question::Memory(address, length) => {
-                    let (memory, length) = (space.memory, length.min(MAX_FETCH_BYTES) as usize);
+                    let (memory, length) =
+                        (space.memory.clone(), length.min(MAX_FETCH_BYTES) as usize);
                     let read = patience::run(READ_LIMIT, move || memory.bytes(address, length));
-                    Answer::Memory(read.ok_or(Failure::TimedOut)?)
+                    let bytes = read.ok_or(Failure::TimedOut)?;
+                    core_lacks_memory |= bytes.is_empty()
+                        && space.live_thread().is_none()
+                        && space.maps.find(address).is_some();
+                    Answer::Memory(bytes)
                 }
             };
             child.send(&answer)?;

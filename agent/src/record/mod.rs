@@ -18,17 +18,20 @@ pub use tables::Recorded;
 pub use watch::Watcher;
 
 use crate::binary::Space;
+use crate::process::maps::MappedFile;
 
 /// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
-const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 pub const RECORDER_NAME: &str = "libwhyhang-recorder";
 
 const _: () = assert!(layout::BUCKETS == whyhang_protocol::TAG_BUCKETS as usize);
 
+pub fn is_recorder(file: &MappedFile) -> bool {
+    file.name().starts_with(RECORDER_NAME)
+}
+
 /// Where the rank's record is, if it has the recorder.
 pub fn locate(space: &Space) -> Option<u64> {
-    let is_recorder =
-        |file: &crate::process::maps::MappedFile| file.name().starts_with(RECORDER_NAME);
     space.maps.code().find(|(_, file)| is_recorder(file))?;
     space.scope(is_recorder).symbol("WHYHANG_RECORD")
 }

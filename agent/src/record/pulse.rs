@@ -46,7 +46,7 @@ impl Pulse {
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
         let header = read_table::<Header>(memory, Table { address, length: 1 }, 1)?.pop()?;
         let slots = Table {
-            address: address + size_of::<Header>() as u64,
+            address: address.checked_add(size_of::<Header>() as u64)?,
             length: (header.magic == layout::MAGIC).then_some(header.threads)?,
         };
         let slots = read_table(memory, slots, MAX_THREADS)?;

@@ -82,14 +82,14 @@ impl Reader<'_> {
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,
     )> {
-        let (memory, header) = (self.space.memory, &pulse.header);
-        let objects = read_table::<Object>(&memory, header.objects, MAX_LARGE_ITEMS)?;
+        let (memory, header) = (&self.space.memory, &pulse.header);
+        let objects = read_table::<Object>(memory, header.objects, MAX_LARGE_ITEMS)?;
         let in_use = objects.iter().filter(|object| object.id != 0);
         let communicators = in_use
             .map(|object| self.object(object))
             .collect::<Option<_>>()?;
 
-        for channel in read_table::<layout::Channel>(&memory, header.channels, MAX_LARGE_ITEMS)? {
+        for channel in read_table::<layout::Channel>(memory, header.channels, MAX_LARGE_ITEMS)? {
             if let peer @ Peer::Rank(_) = self.peer(channel.object, channel.peer) {
                 let converted = Channel {
                     sent: tallies(&channel.sent),
@@ -103,7 +103,7 @@ impl Reader<'_> {
         }
 
         let mut by_handle = HashMap::new();
-        for raw in read_table::<Raw>(&memory, header.operations, MAX_ITEMS)? {
+        for raw in read_table::<Raw>(memory, header.operations, MAX_ITEMS)? {
             if raw.kind != Raw::NONE {
                 let status = self.add(&raw);
                 // Two under one handle: one is finished, and we cannot tell which is meant.

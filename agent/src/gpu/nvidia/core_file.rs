@@ -16,6 +16,7 @@ pub enum Kind {
     Image = 7,
     Backtrace = 8,
     Devices = 9,
+    Contexts = 10,
     Sms = 11,
     Grids = 12,
     Blocks = 13,
@@ -33,6 +34,7 @@ impl Kind {
             Self::Image => (1, 0),
             Self::Backtrace => (24, Self::MAX_CALLS.into()),
             Self::Devices => (72, 256),
+            Self::Contexts => (40, 4096),
             Self::Sms => (8, 4096),
             Self::Grids => (104, 4096),
             Self::Blocks => (24, 256),
@@ -116,6 +118,14 @@ impl<'a> Core<'a> {
             budget = budget.checked_sub(image.1.len())?;
             Some(image)
         })
+    }
+
+    /// The thread of the host that owns each context.
+    pub fn context_owners(&self) -> impl Iterator<Item = u32> {
+        const TID: usize = 36;
+        let tables = self.children[Kind::Contexts as usize].iter().take(256);
+        let rows = tables.flat_map(|&(device, _)| self.rows(Kind::Contexts, device));
+        rows.map(|(_, row)| row.u32(TID))
     }
 
     pub fn string(&self, offset: u64) -> String {

@@ -21,7 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use whyhang_protocol::{Gap, GapKind, Rank, RankProcess, Snapshot};
+use whyhang_protocol::{Gap, GapKind, Pid, Rank, RankProcess, Snapshot};
 
 pub use settings::variables;
 
@@ -87,6 +87,17 @@ pub fn read_core(path: &Path, rank: Rank) -> Snapshot {
         reading::read(&file, rank, &Site::default(), metadata.uid())
     });
     or_gap(part, rank)
+}
+
+/// Some threads of the process whose core this is. None are known of any other file.
+pub(crate) fn host_threads(path: &Path) -> Vec<Pid> {
+    let path = path.to_owned();
+    let owners = patience::run(CORE_LIMIT, move || {
+        let bytes = sys::map(&open_regular(&path)?.0).ok()?;
+        let core = core_file::Core::parse(&bytes)?;
+        Some(core.context_owners().map(|tid| Pid(tid as i32)).collect())
+    });
+    owners.flatten().unwrap_or_default()
 }
 
 fn or_gap(part: Option<Result<Snapshot, Gap>>, rank: Rank) -> Snapshot {

@@ -16,6 +16,9 @@ pub fn names(target: &Target) -> Vec<PathBuf> {
     if let Some(chosen) = &target.subject.library {
         return vec![chosen.into()];
     }
+    if target.subject.thread.is_none() {
+        return Vec::from_iter(target.subject.installed_names.iter().map(PathBuf::from));
+    }
     let memory = &target.memory;
     let [list, single] = LIBRARY_SYMBOLS.map(|name| target.symbol(name));
     let list = list.and_then(|variable| memory.word(variable));

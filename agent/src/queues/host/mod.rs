@@ -96,7 +96,7 @@ fn read(library: &Library, target: &Target) -> Result<Reading, Gap> {
     for _ in 0..ATTEMPTS {
         target.memory.forget();
         let reading = read(library, target);
-        if target.memory.is_unchanged() {
+        if target.subject.thread.is_none() || target.memory.is_unchanged() {
             return reading;
         }
     }

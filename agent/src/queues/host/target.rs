@@ -57,14 +57,14 @@ impl Agent {
 
 pub struct RankMemory<'a> {
     agent: &'a Agent,
-    direct: LiveMemory,
+    direct: Option<LiveMemory>,
     /// Set once a direct read has worked; from then on, a failure is the address's fault.
     permitted: Cell<bool>,
 }
 
 impl Memory for RankMemory<'_> {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let count = self.direct.read(address, buffer);
+        let count = self.direct.map_or(0, |live| live.read(address, buffer));
         self.permitted.set(self.permitted.get() || count > 0);
         if self.permitted.get() {
             return count;
@@ -97,7 +97,7 @@ impl<'a> Target<'a> {
             agent,
             memory: Steady::new(RankMemory {
                 agent,
-                direct: LiveMemory(subject.thread),
+                direct: subject.thread.map(LiveMemory),
                 permitted: Cell::new(false),
             }),
             types: Rc::clone(agent.types.borrow_mut().entry(subject.mpi).or_default()),
@@ -109,7 +109,8 @@ impl<'a> Target<'a> {
     /// The ways to reach a path of the rank's from here.
     pub fn views(&self, path: &Path) -> Vec<PathBuf> {
         if path.is_relative() {
-            return vec![Path::new(&format!("/proc/{}/cwd", self.subject.thread)).join(path)];
+            let within = |thread| Path::new(&format!("/proc/{thread}/cwd")).join(path);
+            return Vec::from_iter(self.subject.thread.map(within));
         }
         let site = Site {
             root: self.subject.root.clone().map(PathBuf::from),
