@@ -201,9 +201,14 @@ impl<'a> Job<'a> {
         snapshot.size = roster.size;
         snapshot.pids = (members().filter_map(|(rank, core)| Some((rank, core.pid()?)))).collect();
         for (rank, core) in members() {
-            let host = core.host.as_deref().unwrap_or(UNKNOWN_HOST).to_owned();
-            snapshot.hosts.entry(host).or_default().insert(rank);
+            if let Some(host) = &core.host {
+                snapshot.hosts.entry(host.clone()).or_default().insert(rank);
+            }
             (snapshot.gpus.cores).insert(rank, core.path.display().to_string());
+        }
+        let with_core = RankSet::from_iter(roster.members.keys().copied());
+        if snapshot.hosts.is_empty() {
+            (snapshot.hosts).insert(UNKNOWN_HOST.to_owned(), with_core.clone());
         }
         let absent = Gap::new(
             GapKind::Unobserved,
@@ -217,7 +222,7 @@ impl<'a> Job<'a> {
             if !snapshot.gaps.keys().any(|gap| gap.why.starts_with(refusal)) {
                 let why = format!("{refusal}, so it was not used");
                 let gap = Gap::new(GapKind::Symbols, why, "Check the path after --exe.");
-                snapshot.add_gap(gap, &roster.members.keys().copied().collect());
+                snapshot.add_gap(gap, &with_core);
             }
         }
         snapshot

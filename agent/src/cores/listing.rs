@@ -107,7 +107,9 @@ pub fn kind(path: &Path) -> Kind {
     let is_packed = packing != Packing::Plain;
     let Some(header) = layout::header(&mut packing.stream(&file)) else {
         return match path.extension().and_then(|extension| extension.to_str()) {
-            _ if metadata.len() == 0 => suspect("it is empty; check `ulimit -c` and the quota"),
+            _ if metadata.len() < 64 => {
+                suspect("it is empty, or nearly; check `ulimit -c` and the quota")
+            }
             _ if is_packed => suspect("no core's start could be unpacked from it; copy it again"),
             Some("gz" | "bz2") => suspect("only zstd, lz4 and xz are read; unpack it first"),
             _ => Kind::Other,

@@ -18,6 +18,9 @@ use crate::binary::{Catalog, Elf};
 use crate::memory::{Memory, PAGE};
 use crate::process::maps::{MappedFile, Mapping, Maps};
 
+/// Large Python programs map a few thousand.
+const MAX_BINARIES: usize = 1 << 14;
+
 /// The first page of a binary. Both the kernel and gcore dump it, for the build-id's sake.
 #[derive(Clone)]
 pub struct Head {
@@ -47,6 +50,7 @@ pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
         let is_known = (images.get(&*mapped.path)).is_some_and(|at| at.memory.contains(&start));
         if mapped.offset == 0
             && !is_known
+            && heads.len() < MAX_BINARIES
             && let Some(head) = head(core, mapped, executable == Some(&mapped.path), search)
         {
             let image = Image::new(mapped, &head, catalog);

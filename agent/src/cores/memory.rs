@@ -79,7 +79,7 @@ impl CoreMemory {
         }
     }
 
-    /// A core has all of the vDSO, and of a binary that had been deleted.
+    /// A core has all of the vDSO. It has all of a binary if `coredump_filter` asked for that.
     fn image(&self, file: &MappedFile) -> Option<Elf> {
         let code = self.maps.of_file(file).find(|mapping| mapping.executable)?;
         self.core.array::<1>(code.end - 1)?;

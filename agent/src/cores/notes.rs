@@ -11,7 +11,7 @@ use whyhang_protocol::Pid;
 
 use crate::memory::Memory;
 
-const MAX_THREADS: usize = 1 << 16;
+const MAX_THREADS: usize = 1 << 14;
 const MAX_NOTES: usize = 8 * MAX_THREADS;
 /// The kernel's own limit for the list of files is 16 MiB at most.
 const MAX_NOTE_BYTES: u32 = 32 << 20;
