@@ -29,6 +29,7 @@ const PAGE_FAULT: u64 = 14;
 /// The frame lies below the red zone and the vector registers, which take up to 11 KiB.
 const FRAME_DEPTH: u64 = 16 << 10;
 
+#[allow(clippy::large_enum_variant, reason = "there is one for each open core")]
 pub enum Ending {
     /// A debugger wrote the core, and the process lived on.
     Dumped,

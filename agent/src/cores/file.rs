@@ -142,16 +142,16 @@ impl Core {
             Content::Plain(_) => None,
         };
         let is_damaged = self.notes.is_damaged || spool.is_some_and(|spool| spool.is_damaged);
-        let has_threads = !self.notes.threads.is_empty();
+        let has_stacks = self.notes.has_stacks();
         let (why, remedy) = if self.is_cut_off() {
-            let why = match has_threads {
+            let why = match has_stacks {
                 true => "its core is cut off, so frames and queues may be missing",
-                false => "its core is cut off before the registers of its threads",
+                false => "its core is cut off before the list of its threads and files",
             };
             let remedy = "Copy it again, or raise `ulimit -c` and systemd's ExternalSizeMax, and \
                           dump to a file system with room.";
             (why, remedy)
-        } else if !has_threads {
+        } else if self.notes.threads.is_empty() {
             ("its core is damaged, and lists no thread", COPY)
         } else if is_damaged {
             ("its core is damaged, so what it shows may be wrong", COPY)
@@ -165,7 +165,7 @@ impl Core {
         } else {
             return None;
         };
-        let kind = match has_threads {
+        let kind = match has_stacks {
             true => GapKind::PartialStack,
             false => GapKind::Unobserved,
         };

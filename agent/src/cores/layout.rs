@@ -53,10 +53,11 @@ impl Layout {
             ..Self::default()
         };
         // A larger count stands at the very end of the file, but the table ends where data begins.
-        let (count, mut data_start) = match header.e_phnum.get(Le) {
-            MANY => (MAX_SEGMENTS, u64::MAX),
-            count => (count.into(), u64::MAX),
+        let count = match header.e_phnum.get(Le) {
+            MANY => MAX_SEGMENTS,
+            count => count.into(),
         };
+        let mut data_start = u64::MAX;
         for _ in 0..count {
             if count == MAX_SEGMENTS && layout.headers_end + ENTRY_BYTES as u64 > data_start {
                 break;
@@ -117,5 +118,31 @@ impl Layout {
         let pieces = self.segments.iter().map(|segment| &segment.in_file);
         let filled = pieces.chain(&self.notes).filter(|piece| !piece.is_empty());
         filled.map(|piece| piece.end).max().unwrap_or(0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_may_have_more_entries_than_its_header_can_count() {
+        const COUNT: u64 = 70_000;
+        let data = 64 + 56 * COUNT;
+        let mut bytes = b"\x7fELF\x02\x01\x01".to_vec();
+        bytes.resize(64, 0);
+        (bytes[16], bytes[32], bytes[56], bytes[57]) = (4, 64, 0xff, 0xff);
+        // What follows the table would pass for entries too.
+        for index in 0..COUNT + 10 {
+            let entry = [1, data + 8 * index, index << 12, 0, 8, 4096, 0];
+            bytes.extend(entry.map(u64::to_le_bytes).as_flattened());
+        }
+        let layout = Layout::read(&mut &bytes[..]).unwrap();
+        assert_eq!(
+            (layout.segments.len() as u64, layout.headers_end),
+            (COUNT, data)
+        );
+        assert_eq!(layout.in_file(4096 + 2), Some(data + 10..data + 16));
+        assert_eq!(layout.in_file(4096 + 8), None);
     }
 }

@@ -100,7 +100,10 @@ impl Notes {
         let [name_length, length, kind] = [0, 4, 8].map(|at| int(&header, at).unwrap_or(0) as u32);
         let padded = |length: u32| u64::from(length).next_multiple_of(4);
         let start = at.checked_add(12 + padded(name_length))?;
-        let content = || (length <= MAX_NOTE_BYTES).then(|| file.bytes(start, length as usize));
+        let content = || {
+            let bytes = (length <= MAX_NOTE_BYTES).then(|| file.bytes(start, length as usize));
+            bytes.filter(|bytes| bytes.len() == length as usize)
+        };
         match (&file.bytes(at + 12, name_length.min(8) as usize)[..], kind) {
             (b"CORE\0", NT_PRSTATUS) => self.add_thread(&content()?)?,
             (b"CORE\0", NT_PRPSINFO) => self.process = Some(Process::parse(&content()?)?),
@@ -158,6 +161,11 @@ impl Notes {
     pub fn auxiliary(&self, key: u64) -> Option<u64> {
         let mut entries = self.auxiliary.chunks_exact(16);
         word(entries.find(|entry| word(entry, 0) == Some(key))?, 8)
+    }
+
+    /// Without the files, no address means anything.
+    pub fn has_stacks(&self) -> bool {
+        !self.threads.is_empty() && !self.files.is_empty()
     }
 
     pub fn pid(&self) -> Option<Pid> {

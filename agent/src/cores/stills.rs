@@ -83,6 +83,7 @@ fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (Ran
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (Space::of_core(&memory), &memory.core.notes);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
+    captures.retain(|_| notes.has_stacks());
     let (ending, mut leader) = (Ending::of(notes, &space), notes.pid());
     // The thread that crashed speaks for its rank, as the main one does otherwise.
     if let (Ending::Crashed(_, registers), Some(first)) = (&ending, captures.first_mut()) {
