@@ -34,9 +34,14 @@ fn every_way_out_leaves_the_job_whole() {
     };
     let agent = || sandbox.processes_named("whyhang-agent")[0];
     let await_freedom = |job: &Job| {
-        eventually(|| match sandbox.processes_named("whyhang-agent")[..] {
-            [] => Ok(()),
-            _ => Err("the agent is still there".to_owned()),
+        eventually(|| {
+            match ["whyhang-agent", "debug-guard"]
+                .map(|name| sandbox.processes_named(name))
+                .concat()[..]
+            {
+                [] => Ok(()),
+                _ => Err("the agent is still there".to_owned()),
+            }
         });
         (job.ranks.values()).for_each(|rank| rank.await_states(|all| !all.contains(['t', 'T'])));
     };
@@ -62,6 +67,7 @@ fn every_way_out_leaves_the_job_whole() {
         (false, Signal::SIGTERM),
         (false, Signal::SIGKILL),
         (true, Signal::SIGTERM),
+        (true, Signal::SIGKILL),
     ] {
         let (job, mut debugger) = armed(&sandbox);
         debugger.type_in("continue\n");

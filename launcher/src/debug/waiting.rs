@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, raise};
-use whyhang_aggregator::{Detail, Report};
+use whyhang_aggregator::{Detail, Report, answers};
 use whyhang_protocol::debug::{Action, Depth};
 use whyhang_protocol::{GpuChoice, RankSet, Sampling};
 
@@ -14,6 +14,8 @@ use super::session::Session;
 /// Most steps are over by then, and cost no look.
 const FIRST_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Stops are told together, at the end. After this long, the user hears that there are some.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(200);
 const STARE: Duration = Duration::from_millis(500);
 /// Where it is not known what a call waits for, it may just be slow. That is less likely while a
@@ -31,7 +33,7 @@ pub enum Wish {
 impl Session {
     pub fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
         let (mut pause, mut blocked_since) = (FIRST_PAUSE, None);
-        let mut due = Instant::now() + pause;
+        let (mut due, mut interim) = (Instant::now() + pause, Some(Instant::now() + QUIET_WAIT));
         loop {
             if self.note_changes() {
                 (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
@@ -39,6 +41,10 @@ impl Session {
             let awaited = ranks & &self.running;
             if awaited.is_empty() {
                 return Ok(());
+            }
+            if awaited != *ranks && interim.take_if(|due| Instant::now() > *due).is_some() {
+                let awaited = answers::short_set(&awaited);
+                self.say(&format!("Some ranks have stopped or ended; waiting for [{awaited}]. Ctrl-C stops those too."));
             }
             match self.idle(due) {
                 Some(Wish::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),

@@ -69,6 +69,12 @@ pub const TOPICS: &[Word] = &[
     word("inferiors", &[], "", "the ranks' hosts and processes"),
 ];
 
+const EXPRESSIONS: &str = "
+  C, C++:   a[i].x   p->next   *p@8   a[2:5]   v.size()   (double) n / 2   &x   sizeof x
+  Fortran:  a(i, j)   a(2:5, :)   cell%mass   mod::x   n > 0 .and. .not. done
+  formats:  /x /d /t /c
+  Functions are not called; `gdb RANK` can do that.";
+
 /// The word that `typed` is, or is the only beginning of. `kind` is how a message names them all.
 pub fn find(words: &'static [Word], typed: &str, kind: &str) -> Result<&'static Word, String> {
     let typed = typed.to_lowercase();
@@ -102,6 +108,9 @@ pub fn help(about: &str) -> Result<String, String> {
     let mut text = format!("{} {}\n  {}", word.name, word.usage, word.help);
     if !word.aliases.is_empty() {
         text += &format!("\n  also: {}", word.aliases.join(", "));
+    }
+    if word.name == "print" {
+        text += EXPRESSIONS;
     }
     if word.name == "info" {
         text.extend(
