@@ -175,6 +175,8 @@ impl RankAgent {
         let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
         if compare {
             seen.digest(&stack, capture, &space, &memory);
+        } else if space.live_thread().is_none() {
+            seen.wait = crate::locks::wait_of(&stack, capture.call, &space.memory);
         }
         let pages = self.extra_pages.entry(capture.tid).or_default();
         pages.extend(memory.late_pages());

@@ -30,8 +30,9 @@ pub fn of_threads(
             {
                 return None;
             }
+            // A core has all threads at one instant, and is the only look that has no digests.
             _ if !in_mpi
-                && samples.len() > 1
+                && (samples.len() > 1 || last.contents.is_empty())
                 && samples.iter().all(|seen| seen.wait == last.wait) =>
             {
                 last.wait.clone()

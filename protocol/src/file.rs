@@ -27,7 +27,7 @@ struct Header {
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     #[error(
-        "it is not a whyhang snapshot, nor a GPU's core that is whole and unpacked; \
+        "it is not a whyhang snapshot, nor a core file; \
          make a snapshot with `whyhang attach --save FILE`"
     )]
     Foreign,

@@ -149,3 +149,15 @@ fn a_core_of_four_gigabytes_takes_little_memory() {
         "{kibibytes}"
     );
 }
+
+#[test]
+fn a_core_shows_threads_that_wait_for_each_others_mutexes() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, "examples/cpp/lock_order.cpp", "");
+    let mut job = sandbox.start(&format!("{SMALL} {}", Mpi::Mpich.job(2, "./app")));
+    let live = sandbox.attach_until(job.process(), |report| report.blame().0 == "mutex-cycle");
+    job.ranks
+        .extend((live.pids.iter()).map(|(&rank, &pid)| (rank, Process(pid))));
+    gcore(&sandbox, &job, "cores");
+    assert_eq!(report(&sandbox, "cores").blame(), live.blame());
+}

@@ -49,7 +49,14 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                     signal_name(number),
                     address.map_or(String::new(), |at| format!(" on address {at:#x}"))
                 ),
-                "The other ranks are shown as they stood just after. Their errors, if any, follow from this one.",
+                match snapshot.gpus.cores.is_empty() {
+                    true => {
+                        "The other ranks are shown as they stood just after. Their errors, if any, follow from this one."
+                    }
+                    false => {
+                        "Read what this line does. If several ranks failed, the job's output shows which was first."
+                    }
+                },
             ),
             Why::Abort(code) => (
                 Kind::Abort,
@@ -62,7 +69,8 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                 "Find out why it left early. A rank that meets an error should call MPI_Abort.",
             ),
         };
-        let order = if causes.is_empty() {
+        // Cores do not say which rank failed first.
+        let order = if causes.is_empty() || !snapshot.gpus.cores.is_empty() {
             ""
         } else {
             "after that, "
@@ -84,10 +92,13 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
 fn signal_name(number: i32) -> String {
     match number {
         4 => "SIGILL (illegal instruction)".to_owned(),
+        5 => "SIGTRAP (breakpoint)".to_owned(),
         6 => "SIGABRT (abort)".to_owned(),
         7 => "SIGBUS (bus error)".to_owned(),
         8 => "SIGFPE (arithmetic error)".to_owned(),
         11 => "SIGSEGV (segmentation fault)".to_owned(),
+        25 => "SIGXFSZ (file size limit)".to_owned(),
+        31 => "SIGSYS (bad system call)".to_owned(),
         other => format!("signal {other}"),
     }
 }

@@ -132,14 +132,23 @@ impl<'a> Job<'a> {
     fn outside_mpi(&self) -> RankSet {
         match self.in_mpi.is_empty() {
             true => RankSet::default(),
-            false => &self.observed - &self.in_mpi,
+            false => &(&self.observed - &self.in_mpi) - &self.unplaced(),
         }
+    }
+
+    /// What is left of a stack in a cut-off core may not show whether the rank is in MPI.
+    fn unplaced(&self) -> RankSet {
+        if self.snapshot.gpus.cores.is_empty() {
+            return RankSet::default();
+        }
+        let nowhere = (self.leading).ranks_where(|at| at.path.is_empty() && !at.is_in_mpi());
+        &nowhere & &self.snapshot.with_gap(GapKind::PartialStack)
     }
 
     /// The smallest groups, and any others of at most a quarter of the largest.
     fn small_groups(&self) -> RankSet {
         let mut groups = BTreeMap::<_, RankSet>::new();
-        for (position, ranks) in &self.leading.0 {
+        for (position, ranks) in &self.leading.of(&(&self.observed - &self.unplaced())).0 {
             // A polling loop is caught now in its call and now in its nap.
             let key = match position.polls() {
                 true => Err(Vec::from_iter(
@@ -149,7 +158,7 @@ impl<'a> Job<'a> {
                         .filter(|f| f.owner == Owner::User)
                         .map(|f| f.function),
                 )),
-                false => Ok((&position.path, position.call())),
+                false => Ok((position.path.clone(), position.call().cloned())),
             };
             *groups.entry(key).or_default() |= ranks;
         }

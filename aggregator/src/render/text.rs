@@ -95,7 +95,7 @@ pub fn headline(report: &Report) -> (String, Option<String>) {
                 None => "Stalled: no rank could be read.".to_owned(),
             },
             match sampling.samples {
-                0 if !report.snapshot.gpus.read.is_empty() => {
+                0 if !report.snapshot.gpus.cores.is_empty() => {
                     "A core shows one moment, so the job may have been running.".to_owned()
                 }
                 _ if report.stacks.is_empty() => {

@@ -92,6 +92,7 @@ fn cut_off(sandbox: &Sandbox, [_, one, _]: [i32; 3]) {
             cut.gaps
         );
         assert_eq!(says("lost its rank number"), !has_number, "{make}");
+        assert!(cut.findings.iter().all(|f| f.culprits != "1"), "{make}");
         assert!(!has_stack || !cut.frames(1).is_empty(), "{make}");
         assert!(cut.is_in(0, "MPI_Recv") && cut.is_in(2, "pause"), "{make}");
         assert!(cut.gaps.iter().all(|gap| gap.ranks == ranks("1")), "{make}");
