@@ -101,6 +101,19 @@ impl<'a> Position<'a> {
             )
         })
     }
+
+    /// The function that the user's line called, if that is in a library that made the MPI call.
+    pub fn library_call(&self) -> Option<&'a str> {
+        let site = self.site().filter(|site| site.source.is_some())?;
+        let mut below = self.path.iter().skip_while(|&it| !std::ptr::eq(it, site));
+        let entry = below.find(|frame| frame.module != site.module)?;
+        (entry.function).filter(|_| entry.is_programs() && self.call().is_some())
+    }
+
+    /// Whether a signal interrupted the user's line, and its handler has not returned.
+    pub fn is_in_handler(&self) -> bool {
+        (self.path.iter()).any(|frame| frame.function == Some("__restore_rt"))
+    }
 }
 
 /// Disjoint groups of ranks, each with its position.

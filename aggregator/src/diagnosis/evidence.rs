@@ -26,6 +26,7 @@ pub fn finding<'a>(
 ) -> Finding<'a> {
     let mut finding = job.place(cause.kind, cause.culprits, waiting);
     (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
+    finding.summary += &library_calls(&finding).unwrap_or_default();
     finding.evidence = needs(snapshot, model, &cause.witnesses);
     finding
         .evidence
@@ -83,6 +84,19 @@ pub fn finding<'a>(
             .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
     }
     finding
+}
+
+/// A user of HDF5 or PETSc never wrote the MPI calls, and knows the library's by name.
+fn library_calls(finding: &Finding) -> Option<String> {
+    let side = |positions: &Positions| {
+        let mut entries = positions.0.keys().map(|position| position.library_call());
+        let first = entries.next()??;
+        let ranks = phrase::ranks_are(&RankSet::union_of(positions.0.values()));
+        (entries.all(|entry| entry == Some(first))).then(|| format!("{ranks} inside {first}"))
+    };
+    let sides = [&finding.culprit_sites[0], &finding.waiting_sites].map(side);
+    let sides = Vec::from_iter(sides.into_iter().flatten());
+    (!sides.is_empty()).then(|| format!("; {}", sides.join(" and ")))
 }
 
 /// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.

@@ -58,6 +58,11 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                     }
                 },
             ),
+            Why::Abort(code) if positions.0.keys().any(Position::is_in_handler) => (
+                Kind::Abort,
+                format!("called MPI_Abort with code {code} in the handler of a signal that came"),
+                "Read the interrupted line. The handler's own message names the signal.",
+            ),
             Why::Abort(code) => (
                 Kind::Abort,
                 format!("called MPI_Abort with code {code}"),

@@ -293,9 +293,15 @@ pub fn whereabouts(positions: &Positions) -> String {
 
 /// ` at table.c:88`, if all stand at one line.
 pub fn common_site(positions: &Positions) -> String {
-    let sites = positions.0.keys().map(|p| phrase::place(p.site()?));
+    let sites = positions.0.keys().map(|position| {
+        let site = position.site()?;
+        match (site.source, site.function) {
+            (None, Some(function)) => Some(format!(" in {function}")),
+            _ => Some(format!(" at {}", phrase::place(site)?)),
+        }
+    });
     match Vec::from_iter(sites.collect::<BTreeSet<_>>()).as_slice() {
-        [Some(site)] => format!(" at {site}"),
+        [Some(site)] => site.clone(),
         _ => String::new(),
     }
 }

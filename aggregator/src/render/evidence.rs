@@ -62,7 +62,10 @@ fn rows<'a>(
     let mut merged = BTreeMap::<_, RankSet>::new();
     for (position, ranks) in &positions.0 {
         let activity = match &position.activity {
-            Activity::InMpi(call) => call.name().to_owned(),
+            Activity::InMpi(call) => match position.library_call() {
+                Some(entry) => format!("{} in {}", call.name(), short_name(entry)),
+                None => call.name().to_owned(),
+            },
             other => phrase::activity(other),
         };
         let site = position.site();

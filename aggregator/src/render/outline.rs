@@ -118,6 +118,15 @@ fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
     let mut frames = frames.to_vec();
     if detail == Detail::Program {
         frames.dedup_by(|inner, outer| is_layer(inner) && is_layer(outer));
+        // Inside a library without lines, names say enough: only its entry keeps the offset.
+        let mut above = None;
+        frames.retain_mut(|frame| {
+            let library = frame.module.filter(|_| frame.source.is_none());
+            let is_inside = library.is_some() && above == library;
+            above = library;
+            frame.offset = frame.offset.filter(|_| !is_inside);
+            !is_inside || frame.function.is_some()
+        });
     }
     let (mut labels, mut rest) = (Vec::new(), &frames[..]);
     while !rest.is_empty() {
