@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{CallKind, Motion, Part, Pid, Symbols, Thread, ThreadState};
+use whyhang_protocol::{CallKind, Gil, Motion, Part, Pid, Symbols, Thread, ThreadState, Trust};
 
 use crate::observation::{Flaw, Observation};
 
@@ -23,6 +23,8 @@ struct Sample<'a> {
     call: Option<CallKind>,
     /// The indexes of the program's frames above that call.
     program: Vec<usize>,
+    /// Those of the Python interpreter's frames that tell of the program's work.
+    interpreter: Vec<usize>,
 }
 
 /// Each thread as it was last seen, and what is wrong with that stack.
@@ -34,12 +36,15 @@ pub fn summarise(
 ) -> Vec<(Thread, Option<Flaw>)> {
     let threads: Vec<_> = history.values().map(|all| samples(all, symbols)).collect();
     // Memory shows that a thread moved only if nothing else could have written to it.
-    let runs_program = |all: &&Vec<Sample>| all.iter().any(|sample| !sample.program.is_empty());
+    let runs_program = |all: &&Vec<Sample>| all.iter().any(Sample::runs_program);
     let alone = threads.iter().filter(runs_program).count() <= 1 && !signs.has_timer;
 
     let summaries = history.keys().zip(&threads).filter_map(|(&tid, samples)| {
         let last = samples.last()?;
-        let is_running = |sample: &&Sample| sample.seen.state == ThreadState::Running;
+        // Python's threads take turns at computing.
+        let is_running = |sample: &&Sample| {
+            sample.seen.state == ThreadState::Running || sample.seen.gil() == Some(Gil::Awaited)
+        };
         let computes = 2 * samples.iter().filter(is_running).count() > samples.len();
         let in_mpi = samples.iter().any(|sample| sample.call.is_some());
         let motion = match motion(samples, alone || (computes && !in_mpi)) {
@@ -65,9 +70,10 @@ pub fn summarise(
             frames: shown.seen.frames.clone(),
             state,
             motion,
+            python: shown.seen.python.clone(),
         };
         // A search that ended at the start of a runtime's own thread is nothing to act on.
-        let is_helper = shown.program.is_empty() && tid != main;
+        let is_helper = !shown.runs_program() && tid != main;
         let flaw = shown
             .seen
             .flaw
@@ -79,11 +85,11 @@ pub fn summarise(
 
 fn samples<'a>(observations: &'a [Observation], symbols: &Symbols) -> Vec<Sample<'a>> {
     // A stack that was cut short once, in a moment without unwind rules, has not moved for that.
-    let is_whole = |seen: &Observation| !seen.flaw.is_some_and(Flaw::is_cut);
+    let is_whole = |seen: &Observation| !seen.flaw.is_some_and(Flaw::lacks_frames);
     let last_is_whole = observations.last().is_some_and(is_whole);
     let comparable = observations.iter().filter(|o| is_whole(o) == last_is_whole);
     let samples = comparable.map(|seen| {
-        let (mut call, mut program) = (None, Vec::new());
+        let (mut call, mut program, mut interpreter) = (None, Vec::new(), Vec::new());
         for (index, part) in symbols.parts(&seen.frames).into_iter().enumerate() {
             match part {
                 Part::Call(entered) if entered.kind() != CallKind::Local => {
@@ -91,13 +97,21 @@ fn samples<'a>(observations: &'a [Observation], symbols: &Symbols) -> Vec<Sample
                     break;
                 }
                 Part::Program => program.push(index),
+                Part::Interpreter => interpreter.push(index),
                 _ => {}
             }
+        }
+        // Outside MPI they change with each turn of a loop that gets nowhere. They count there
+        // only while a built-in function computes, which changes no Python variable.
+        let innermost = seen.frames.iter().rposition(|f| f.trust == Trust::Python);
+        if let (None, Some(innermost)) = (call, innermost) {
+            interpreter.retain(|&index| !seen.in_system_call && index > innermost);
         }
         Sample {
             seen,
             call,
             program,
+            interpreter,
         }
     });
     samples.collect()
@@ -124,6 +138,10 @@ fn motion(samples: &[Sample], trust_memory: bool) -> Motion {
 }
 
 impl Sample<'_> {
+    fn runs_program(&self) -> bool {
+        !self.program.is_empty() || !self.interpreter.is_empty()
+    }
+
     fn differs(&self, other: &Self, trust_memory: bool) -> bool {
         let frame_differs = |&index: &usize| {
             let (Some(own), Some(others)) = (
@@ -145,6 +163,9 @@ impl Sample<'_> {
         self.call != other.call
             || self.program != other.program
             || self.program.iter().any(frame_differs)
+            || (!self.interpreter.is_empty() && !other.interpreter.is_empty())
+                && (self.interpreter != other.interpreter
+                    || self.interpreter.iter().any(frame_differs))
             || globals.is_some_and(|(own, others)| own != others)
     }
 }

@@ -1,7 +1,7 @@
 //! One look at one thread, reduced to what outlives the copy of its stack.
 
 use whyhang_protocol::{
-    CodeAddress, Frame, Gap, GapKind, MAX_FRAMES, ModuleId, ThreadState, Trust, Wait,
+    CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, Python, ThreadState, Trust, Wait,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -21,9 +21,11 @@ pub struct Observation {
     pub contents: Vec<Contents>,
     pub globals: Option<u64>,
     pub naps_between_polls: bool,
+    pub in_system_call: bool,
     pub wait: Wait,
     pub state: ThreadState,
     pub flaw: Option<Flaw>,
+    pub python: Option<Python>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +33,8 @@ pub enum Flaw {
     CutShort(End),
     Scanned,
     ReadLate,
+    /// The Python frames changed while they were read, or do not fit the native ones.
+    PythonUnsteady,
 }
 
 /// Digests of a frame's variables. They tell a call from a later one made at the same line.
@@ -66,9 +70,31 @@ impl Observation {
             contents: Vec::new(),
             globals: None,
             naps_between_polls: false,
+            in_system_call: false,
             wait: Wait::Nothing,
             state,
             flaw,
+            python: None,
+        }
+    }
+
+    pub fn gil(&self) -> Option<Gil> {
+        self.python.as_ref()?.gil
+    }
+
+    /// Puts each frame before the native one with its index. They come outermost first.
+    pub fn interleave(&mut self, frames: Vec<(usize, Frame, Contents)>) {
+        let is_compared = !self.contents.is_empty();
+        for (inserted, (index, frame, contents)) in frames.into_iter().enumerate() {
+            self.frames.insert(index + inserted, frame);
+            if is_compared {
+                self.contents.insert(index + inserted, contents);
+            }
+        }
+        if let excess @ 1.. = self.frames.len().saturating_sub(MAX_FRAMES) {
+            self.frames.drain(..excess);
+            self.contents.drain(..excess.min(self.contents.len()));
+            self.flaw = Some(Flaw::CutShort(End::TooDeep));
         }
     }
 
@@ -82,6 +108,7 @@ impl Observation {
     ) {
         self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
         self.wait = locks::wait_of(stack, capture.call, &space.memory);
+        self.in_system_call = capture.call.is_some();
         self.naps_between_polls = unwind::naps_between_polls(stack, space);
         // Interrupting a sleep makes the kernel write the time that remains into the caller's
         // variable. That change is ours, not the program's.
@@ -106,6 +133,16 @@ impl Observation {
 }
 
 impl Contents {
+    /// `own` is what only the frame's thread can change, and `shared` what others can too.
+    pub fn of_python(interrupted: bool, own: Option<u32>, shared: Option<u32>) -> Self {
+        Self {
+            interrupted,
+            scratch: own,
+            memory: shared,
+            ..Self::default()
+        }
+    }
+
     fn new(
         frame: &unwind::Frame,
         top: Option<u64>,
@@ -148,6 +185,15 @@ impl Flaw {
         matches!(self, Self::CutShort(_))
     }
 
+    pub fn lacks_frames(self) -> bool {
+        matches!(self, Self::CutShort(_) | Self::PythonUnsteady)
+    }
+
+    /// Whether the next look may be without it.
+    pub fn is_passing(self) -> bool {
+        matches!(self, Self::ReadLate | Self::PythonUnsteady)
+    }
+
     pub fn gap(self) -> Gap {
         let (why, remedy) = match self {
             Self::CutShort(End::TooDeep) => (
@@ -169,6 +215,10 @@ impl Flaw {
             Self::ReadLate => (
                 "the outer frames of a very large stack were read after the rank resumed",
                 "Attach again to confirm them.",
+            ),
+            Self::PythonUnsteady => (
+                "a thread's Python frames are left out: they were changing, or are damaged or missing",
+                "Look again, or use --full to see the interpreter's own frames.",
             ),
         };
         Gap::new(GapKind::PartialStack, why, remedy)

@@ -20,6 +20,7 @@ use crate::process::maps::Maps;
 use crate::process::refusal;
 use crate::process::task::{Stat, Task};
 use crate::progress::Progress;
+use crate::python::{PythonPlan, PythonReader};
 use crate::queues::QueueReader;
 use crate::record::Recorded;
 use crate::symbols::Wanted;
@@ -40,6 +41,7 @@ pub struct RankAgent {
     tasks: Vec<Task>,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
+    python: PythonReader,
     progress: Progress,
     recorded: Option<(Recorded, bool)>,
     /// The MPI calls that its threads were last seen in.
@@ -55,10 +57,12 @@ pub struct RankAgent {
 pub struct CopyPlan {
     maps: Arc<Maps>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
+    python: Option<PythonPlan>,
 }
 
 impl CopyPlan {
     pub fn copy(self, stopped: Stopped) -> Vec<Capture> {
+        self.python.into_iter().for_each(PythonPlan::carry_out);
         let capture = |(task, registers): (Task, _)| {
             let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
             Capture::of_stopped(task, &registers, &self.maps, pages)
@@ -79,6 +83,7 @@ impl RankAgent {
             tasks: Vec::new(),
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
+            python: PythonReader::new(process),
             progress,
             recorded: None,
             calls: Vec::new(),
@@ -90,6 +95,7 @@ impl RankAgent {
 
     /// Stands in for all samples of a rank that cannot move, such as one in a core file.
     pub fn take_still(&mut self, space: Space, captures: &[Capture]) {
+        self.python.look_at_still(&space);
         self.space = Some(space);
         for capture in captures {
             self.observe(capture, false, &mut true);
@@ -121,6 +127,7 @@ impl RankAgent {
         let plan = CopyPlan {
             maps: Arc::clone(&space.maps),
             extra_pages: self.extra_pages.clone(),
+            python: self.python.plan(space),
         };
         Some((plan, self.tasks.clone()))
     }
@@ -135,10 +142,12 @@ impl RankAgent {
             self.failure = Some(unresponsive(self.process.pid));
             return;
         };
+        let stopped = captures.len();
         for task in held.unstopped {
             let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
             captures.extend(Capture::of_sleeping(task, &space.maps, pages));
         }
+        self.python.after_hold(&space, &captures[stopped..]);
         let mut fresh_maps = false;
         for capture in &captures {
             self.observe(capture, compare, &mut fresh_maps);
@@ -176,6 +185,8 @@ impl RankAgent {
         if compare {
             seen.digest(&stack, capture, &space, &memory);
         }
+        let thread = (&stack, capture, &memory);
+        (self.python).add_to(&mut seen, thread, &space, &mut self.wanted);
         let pages = self.extra_pages.entry(capture.tid).or_default();
         pages.extend(memory.late_pages());
         pages.drain(..pages.len().saturating_sub(MAX_EXTRA_PAGES));
@@ -230,7 +241,7 @@ impl RankAgent {
         match &self.failure {
             // Another whyhang holds a rank only for a moment.
             Some(gap) => gap.kind != GapKind::Exited && self.history.is_empty(),
-            None => self.is_incomplete() || latest.any(|o| matches!(o.flaw, Some(Flaw::ReadLate))),
+            None => self.is_incomplete() || latest.any(|o| o.flaw.is_some_and(Flaw::is_passing)),
         }
     }
 
@@ -250,6 +261,9 @@ impl RankAgent {
             {
                 part.add_gap(unstoppable(&task.thread_state()), &ranks);
             }
+        }
+        if let Some(gap) = self.python.gap() {
+            part.add_gap(gap.clone(), &ranks);
         }
         let signs = Signs {
             moved: self.progress.moved,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{ActiveCall, Part, Pid, Symbols, ThreadWait, Wait};
+use whyhang_protocol::{ActiveCall, Gil, Part, Pid, Symbols, ThreadWait, Wait};
 
 use crate::observation::Observation;
 
@@ -14,13 +14,23 @@ pub fn of_threads(
     (mut calls, polled): (BTreeMap<Pid, ActiveCall>, bool),
     symbols: &Symbols,
 ) -> Vec<ThreadWait> {
+    let always = |samples: &[Observation], gil| {
+        samples.len() > 1 && samples.iter().all(|seen| seen.gil() == Some(gil))
+    };
+    // Subinterpreters may each have a lock, and then it is not known who waits for which.
+    let mut holders =
+        (history.iter()).filter(|(_, all)| all.iter().any(|s| s.gil() == Some(Gil::Held)));
+    let holder = holders.next().filter(|(_, all)| always(all, Gil::Held));
+    let holder = holder
+        .filter(|_| holders.next().is_none())
+        .map(|(&tid, _)| tid);
     let seen = history.iter().filter_map(|(&tid, samples)| {
         let last = samples.last()?;
         let parts = symbols.parts(&last.frames);
         // A callback or a signal handler below the call may do anything.
         let innermost = parts
             .iter()
-            .rfind(|part| matches!(part, Part::Program | Part::Call(_)));
+            .rfind(|part| matches!(part, Part::Program | Part::Interpreter | Part::Call(_)));
         let in_mpi = matches!(innermost, Some(Part::Call(_)));
         let wait = match calls.remove(&tid) {
             Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
@@ -30,6 +40,7 @@ pub fn of_threads(
             {
                 return None;
             }
+            _ if always(samples, Gil::Awaited) => holder.map_or(Wait::Nothing, Wait::Gil),
             _ if !in_mpi
                 && samples.len() > 1
                 && samples.iter().all(|seen| seen.wait == last.wait) =>

@@ -107,6 +107,7 @@ pub fn activity(activity: &Activity) -> String {
         Activity::Spinning => "spinning".to_owned(),
         Activity::Running => "running".to_owned(),
         Activity::Asleep(Some(function)) | Activity::OnGpu(function) => format!("in {function}"),
+        Activity::AwaitsGil => "waiting for the GIL".to_owned(),
         Activity::Asleep(None) => "not running".to_owned(),
     }
 }

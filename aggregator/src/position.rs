@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyhang_protocol::{
-    CallKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
+    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
 };
 
 use crate::view::{self, Detail, Owner, ShownFrame};
@@ -28,6 +28,8 @@ pub enum Activity<'a> {
     Spinning,
     /// On a processor, in the only sample.
     Running,
+    /// Ready to run Python, once another thread lets it.
+    AwaitsGil,
     /// In this function of a runtime.
     Asleep(Option<&'a str>),
 }
@@ -49,6 +51,7 @@ impl<'a> Position<'a> {
             (Some(call), ..) => Activity::InMpi(call),
             _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
             (_, _, Motion::Polling) => Activity::Polling,
+            _ if thread.gil() == Some(Gil::Awaited) => Activity::AwaitsGil,
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
             (_, ThreadState::Running, _) => Activity::Computing,
@@ -84,7 +87,7 @@ impl<'a> Position<'a> {
         const WAITS: [&str; 5] = ["join", "pthread_cond", "pthread_barrier", "sem_", "syscall"];
         match self.activity {
             Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
-            Activity::Asleep(None) | Activity::Spinning => true,
+            Activity::Asleep(None) | Activity::Spinning | Activity::AwaitsGil => true,
             _ => false,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_protocol::{Gil, RankSet, Snapshot};
 
 use crate::view::{self, Detail, ShownFrame};
 
@@ -12,6 +12,22 @@ pub struct StackGroup<'a> {
     pub ranks: RankSet,
     /// Over all of these ranks.
     pub threads: u64,
+}
+
+/// By a group's `is_main` and frames, the ranks in which its thread stands so to Python's GIL.
+pub fn with_gil(
+    snapshot: &Snapshot,
+    detail: Detail,
+    gil: Gil,
+) -> BTreeMap<(bool, Vec<ShownFrame<'_>>), RankSet> {
+    let mut groups = BTreeMap::<_, RankSet>::new();
+    for ((thread, _), ranks) in &snapshot.threads {
+        if thread.gil() == Some(gil) {
+            let frames = view::frames(&snapshot.symbols, &thread.frames, detail);
+            *groups.entry((thread.is_main, frames)).or_default() |= ranks;
+        }
+    }
+    groups
 }
 
 /// Main threads first, and each kind in the order of its frames.

@@ -40,6 +40,10 @@ impl ShownFrame<'_> {
         }
     }
 
+    pub fn is_python(&self) -> bool {
+        self.trust == Some(Trust::Python)
+    }
+
     pub fn is_programs(&self) -> bool {
         matches!(self.owner, Owner::User | Owner::Library)
     }
@@ -48,9 +52,12 @@ impl ShownFrame<'_> {
 /// Outermost first, with inlined functions as frames of their own.
 pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec<ShownFrame<'a>> {
     let mut shown = Vec::new();
+    let is_runtime = |frame: &ShownFrame| frame.owner == Owner::Runtime;
     for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
         match (part, detail) {
-            (Part::Internal, Detail::Program) => {}
+            // What comes before an interpreter only starts it.
+            (Part::Interpreter, Detail::Program) if shown.iter().all(is_runtime) => shown.clear(),
+            (Part::Internal | Part::Interpreter, Detail::Program) => {}
             (Part::Call(call), Detail::Program) => {
                 if let Some(ShownFrame {
                     source: Some(line), ..
@@ -74,6 +81,7 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
     }
     if detail == Detail::Program {
         shown.drain(..start_up_length(&shown));
+        drop_python_start_up(&mut shown);
     }
     shown
 }
@@ -109,7 +117,8 @@ fn expand<'a>(
                 .source
                 .as_ref()
                 .is_some_and(SourceLine::is_borrowed);
-        let is_call_site = is_programs && !matches!(trust, Trust::Registers | Trust::Callee);
+        let is_call_site =
+            is_programs && !matches!(trust, Trust::Registers | Trust::Callee | Trust::Python);
         let needs_offset = source.is_none() && (function.function.is_none() || is_call_site);
         ShownFrame {
             owner: match (is_programs, is_users) {
@@ -119,7 +128,8 @@ fn expand<'a>(
             },
             source,
             function: function.function.as_deref(),
-            module: symbols.modules.get(&address.module).map(|m| m.name()),
+            module: (symbols.modules.get(&address.module).map(|m| m.name()))
+                .filter(|_| trust != Trust::Python),
             offset: needs_offset.then_some(address.offset),
             inlined: depth > 0,
             trust: match trust {
@@ -129,6 +139,26 @@ fn expand<'a>(
             },
         }
     })
+}
+
+/// `runpy`, `threading` and test runners come before the user's first line.
+fn drop_python_start_up(frames: &mut Vec<ShownFrame>) {
+    // What pip puts into `bin` only calls the package.
+    if let [first, second, ..] = &mut frames[..]
+        && let (true, Some(source)) = (first.is_python(), first.source)
+        && source
+            .path
+            .ends_with(&format!("/bin/{}", source.file_name()))
+        && !source.file_name().ends_with(".py")
+        && (second.is_python() && second.owner == Owner::Library)
+    {
+        first.owner = Owner::Library;
+    }
+    let is_start_up = |frame: &&ShownFrame| frame.is_python() && frame.owner == Owner::Library;
+    let length = frames.iter().take_while(is_start_up).count();
+    if (frames.get(length)).is_some_and(|frame| frame.is_python() && frame.owner == Owner::User) {
+        frames.drain(..length);
+    }
 }
 
 /// How many frames come before the program's first function.
@@ -143,7 +173,7 @@ fn start_up_length(frames: &[ShownFrame]) -> usize {
 
     // Rust's `main` and C++'s threads get there through their standard libraries.
     let is_shim = |frame: &&ShownFrame| match frame.source {
-        Some(source) => source.is_borrowed(),
+        Some(source) => source.is_borrowed() && !frame.is_python(),
         None => frame.function == Some("main"),
     };
     let language = native + frames[native..].iter().take_while(is_shim).count();

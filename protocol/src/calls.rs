@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::{Frame, ModuleId, ModuleRole, Symbols, waits_for_gpu};
+use crate::{Frame, ModuleId, ModuleRole, Symbols, Trust, waits_for_gpu};
 
 /// How many frames a language binding or a profiling tool may put above the library's own entry.
 const MAX_WRAPPER_FRAMES: usize = 4;
@@ -27,6 +27,8 @@ pub enum Part {
     Program,
     /// A runtime's frame, above the program or called by it.
     Runtime,
+    /// It runs the program's Python code, but is no place in it.
+    Interpreter,
     Call(MpiCall),
     /// Below an MPI call, or below a call that waits for a GPU.
     Internal,
@@ -118,6 +120,16 @@ impl Symbols {
         let mut entered = None;
         for (index, frame) in frames.iter().enumerate() {
             let module = frame.address.module;
+            let role = self.role(frame.address);
+            // MPI has no Python in it, so below a call these belong to a callback.
+            if role == ModuleRole::Interpreter || frame.trust == Trust::Python {
+                entered = None;
+                parts.push(match role {
+                    ModuleRole::Interpreter => Part::Interpreter,
+                    _ => Part::Program,
+                });
+                continue;
+            }
             if let Some(library) = entered {
                 // Only code that was above the call counts as its callback: MPI itself may use
                 // any library, and a static MPI shares the program's module.
@@ -130,6 +142,7 @@ impl Symbols {
             if let Some(call) = self.call_entered(&frames[index..]) {
                 let is_wrapper = |&above: &usize| {
                     parts[above] == Part::Program
+                        && frames[above].trust != Trust::Python
                         && self.call_of(&frames[above]) == Some(call.clone())
                 };
                 let mut above = index.saturating_sub(MAX_WRAPPER_FRAMES)..index;
@@ -140,10 +153,7 @@ impl Symbols {
             } else if self.is_gpu_wait(frame) {
                 parts.push(Part::Runtime);
                 entered = Some(module);
-            } else if matches!(
-                self.role(frame.address),
-                ModuleRole::Mpi | ModuleRole::Runtime
-            ) {
+            } else if matches!(role, ModuleRole::Mpi | ModuleRole::Runtime) {
                 parts.push(Part::Runtime);
             } else {
                 if !program_modules.contains(&module) {

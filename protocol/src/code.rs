@@ -16,7 +16,7 @@ impl ModuleId {
     pub const UNKNOWN: Self = Self(0);
 }
 
-/// An executable or a shared library.
+/// An executable, a shared library, or a Python source file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Module {
     pub path: String,
@@ -41,9 +41,11 @@ pub enum ModuleRole {
     Mpi,
     /// The C library, language runtimes, and what MPI libraries are built on.
     Runtime,
+    /// What only carries Python's calls: the interpreter, its own extensions, and mpi4py's.
+    Interpreter,
 }
 
-/// An instruction, by its link-time address in a module.
+/// An instruction, by its link-time address in a module; or a digest of a Python function and line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CodeAddress {
     pub module: ModuleId,

@@ -119,7 +119,7 @@ fn renumber_threads(state: &mut RankState) {
     let renumber = |tid: &mut Pid| *tid = Pid(numbers.get(tid).copied().unwrap_or(0));
     for thread in threads {
         renumber(&mut thread.tid);
-        if let Wait::Join(other) = &mut thread.wait {
+        if let Wait::Join(other) | Wait::Gil(other) = &mut thread.wait {
             renumber(other);
         }
     }

@@ -51,5 +51,5 @@ pub use state::{
     Wait,
 };
 pub use text::{printable, steers_terminal};
-pub use thread::{Frame, MAX_FRAMES, Motion, Thread, ThreadState, Trust};
+pub use thread::{Ending, Frame, Gil, MAX_FRAMES, Motion, Python, Thread, ThreadState, Trust};
 pub use value::{Number, Value};

@@ -43,6 +43,8 @@ plain_data! {
         Nothing,
         Mutex { address: u64, owner: Pid },
         Join(Pid),
+        /// For Python's global lock, which this other thread holds.
+        Gil(Pid),
         Mpi(ActiveCall),
     }
 

@@ -15,6 +15,8 @@ pub struct Thread {
     pub frames: Vec<Frame>,
     pub state: ThreadState,
     pub motion: Motion,
+    /// Set for a thread that runs Python, or has run it to its end.
+    pub python: Option<Python>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +42,47 @@ pub enum Trust {
     FramePointer,
     /// From a search of the stack for a return address. It may be wrong.
     Scan,
+    /// From the Python interpreter's own list of frames, or from a traceback.
+    Python,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Python {
+    /// None if the interpreter has no GIL, or is gone.
+    pub gil: Option<Gil>,
+    /// Only a main thread has one. Its frames then hold the traceback, and a frame that names it.
+    pub ending: Option<Box<Ending>>,
+}
+
+/// What a thread has to do with the global interpreter lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Gil {
+    Released,
+    Awaited,
+    Held,
+}
+
+/// How a Python program has failed, while its process is yet to exit.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Ending {
+    Exception {
+        class: String,
+        message: String,
+    },
+    /// With status 1, by an exception that is freed or by `sys.exit`.
+    Failure,
+    /// By `sys.exit` with this status.
+    Exit(i32),
+}
+
+impl Thread {
+    pub fn gil(&self) -> Option<Gil> {
+        self.python.as_ref()?.gil
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        self.python.as_ref()?.ending.as_deref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

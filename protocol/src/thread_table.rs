@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Frame, Motion, RankSet, Thread, ThreadState};
+use crate::{Frame, Motion, Python, RankSet, Thread, ThreadState};
 
 type Threads = BTreeMap<(Thread, u32), RankSet>;
 
@@ -20,6 +20,7 @@ struct Row<'a> {
     own_frames: Cow<'a, [Frame]>,
     state: Cow<'a, ThreadState>,
     motion: Motion,
+    python: Cow<'a, Option<Python>>,
     copies: u32,
     ranks: Cow<'a, RankSet>,
 }
@@ -40,6 +41,7 @@ pub fn serialize<S: Serializer>(threads: &Threads, serializer: S) -> Result<S::O
             own_frames: Cow::Borrowed(&thread.frames[shared..]),
             state: Cow::Borrowed(&thread.state),
             motion: thread.motion,
+            python: Cow::Borrowed(&thread.python),
             copies: *copies,
             ranks: Cow::Borrowed(ranks),
         }
@@ -61,6 +63,7 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Threads
             frames: [shared, &row.own_frames].concat(),
             state: row.state.into_owned(),
             motion: row.motion,
+            python: row.python.into_owned(),
         };
         threads.push(((thread, row.copies), row.ranks.into_owned()));
     }

@@ -34,7 +34,7 @@ prop_compose! {
     fn thread()(is_main: bool, addresses in vec(address(), 0..3), count in 1..3u32) -> (Thread, u32) {
         let frames = addresses.into_iter().map(|address| Frame { address, trust: Trust::Cfi });
         let (state, motion) = (ThreadState::Running, Motion::Still);
-        (Thread { is_main, frames: frames.collect(), state, motion }, count)
+        (Thread { is_main, frames: frames.collect(), state, motion, python: None }, count)
     }
 }
 

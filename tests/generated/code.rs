@@ -102,6 +102,7 @@ pub fn threads(place: Place, spin_spot: u32) -> [Thread; 3] {
             frames: frames.collect(),
             state,
             motion,
+            python: None,
         }
     };
     let mut main = through(&[Start, LibcStart, CallMain, Main, Simulate, Advance, Solve]);

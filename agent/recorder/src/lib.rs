@@ -18,6 +18,7 @@ mod layout;
 mod lifecycle;
 mod pending;
 mod point_to_point;
+mod python;
 mod requests;
 mod state;
 mod store;

@@ -10,7 +10,7 @@ use crate::entry::Next;
 use crate::layout::{Failure, Header, Object};
 use crate::store::Zeroable;
 use crate::thread::{self, Settings, with_state};
-use crate::{failure, sys, watcher};
+use crate::{failure, python, sys, watcher};
 
 const THREAD_MULTIPLE: i32 = 3;
 
@@ -56,6 +56,7 @@ fn begin() -> Option<()> {
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
     failure::catch_signals();
+    python::keep_uncaught_exception();
     watcher::announce();
     Some(())
 }

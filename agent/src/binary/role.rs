@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use whyhang_protocol::ModuleRole;
+use whyhang_protocol::{Module, ModuleRole};
 
 /// In these lists, a final `*` matches any ending. Others are whole names, so that a user's
 /// `libmpi_helpers` or `libcomm` stays the user's.
@@ -18,6 +18,9 @@ const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc
     librdmacm libmlx5 libhcoll libcxi libxpmem \
     libcuda libhsa libamdhip64 libopenblas* libscipy_openblas*";
 
+const INTERPRETER: &str = "libpython* libpypy* libffi";
+
+const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 const DISTRIBUTION_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 
 pub fn of(path: &Path) -> ModuleRole {
@@ -32,16 +35,69 @@ pub fn of(path: &Path) -> ModuleRole {
         })
     };
     if !is_library {
-        ModuleRole::Program
+        match is_python(&name) {
+            true => ModuleRole::Interpreter,
+            false => ModuleRole::Program,
+        }
+    } else if is_in(INTERPRETER) || is_in_folder(path, "lib-dynload") {
+        ModuleRole::Interpreter
     } else if is_in(MPI) {
         ModuleRole::Mpi
     } else if is_in(RUNTIME) {
         ModuleRole::Runtime
-    } else if (DISTRIBUTION_FOLDERS.iter()).any(|folder| path.starts_with(folder)) {
+    } else if (DISTRIBUTION_FOLDERS.iter()).any(|folder| path.starts_with(folder))
+        || is_in_folder(path, "mpi4py")
+        || is_in_package(&path.to_string_lossy())
+    {
         ModuleRole::Library
     } else {
         ModuleRole::Program
     }
+}
+
+/// The module as reports have it. mpi4py is unwound like any library that calls MPI, tail calls
+/// included, but its generated frames are no more use to a reader than the interpreter's.
+pub fn shown(module: &Module) -> Module {
+    let is_binding =
+        module.role == ModuleRole::Library && is_in_folder(module.path.as_ref(), "mpi4py");
+    let role = if is_binding {
+        ModuleRole::Interpreter
+    } else {
+        module.role
+    };
+    Module {
+        role,
+        ..module.clone()
+    }
+}
+
+/// The role of a Python source file.
+pub fn of_script(path: &str) -> ModuleRole {
+    const STANDARD: [&str; 2] = ["/lib/python3", "/lib64/python3"];
+    let is_standard = STANDARD.iter().any(|folder| path.contains(folder));
+    // Python's own tracebacks leave out the machinery of `import` too.
+    if path.starts_with("<frozen importlib") {
+        ModuleRole::Interpreter
+    } else if is_standard || path.starts_with("<frozen ") || is_in_package(path) {
+        ModuleRole::Library
+    } else {
+        ModuleRole::Program
+    }
+}
+
+fn is_in_folder(path: &Path, name: &str) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with(name))
+}
+
+fn is_in_package(path: &str) -> bool {
+    PACKAGE_FOLDERS.iter().any(|folder| path.contains(folder))
+}
+
+/// `python`, `python3.13t`, `platform-python3.6`, `pypy3`
+fn is_python(name: &str) -> bool {
+    let name = name.trim_start_matches("platform-");
+    let version = name.strip_prefix("python").or(name.strip_prefix("pypy"));
+    version.is_some_and(|version| version.bytes().all(|c| b"0123456789.dmt".contains(&c)))
 }
 
 #[cfg(test)]
@@ -60,8 +116,26 @@ mod tests {
             ("/home/u/libmpi_helpers.so", ModuleRole::Program),
             ("/home/u/libcomm.so", ModuleRole::Program),
             ("/home/u/mca_solver", ModuleRole::Program),
+            ("/env/bin/python3.13t", ModuleRole::Interpreter),
+            ("/usr/lib/libpython3.9.so.1.0", ModuleRole::Interpreter),
+            (
+                "/lib/python3.12/lib-dynload/select.so",
+                ModuleRole::Interpreter,
+            ),
+            ("/site-packages/h5py/h5f.so", ModuleRole::Library),
+            ("/home/u/python_driver", ModuleRole::Program),
         ] {
             assert_eq!(of(Path::new(path)), role, "{path}");
+        }
+        for (path, role) in [
+            ("/env/lib/python3.12/threading.py", ModuleRole::Library),
+            ("/u/.local/site-packages/a/b.py", ModuleRole::Library),
+            ("<frozen runpy>", ModuleRole::Library),
+            ("<frozen importlib._bootstrap>", ModuleRole::Interpreter),
+            ("/home/u/python3/lib/solve.py", ModuleRole::Program),
+            ("<string>", ModuleRole::Program),
+        ] {
+            assert_eq!(of_script(path), role, "{path}");
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::patience;
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_EXCERPT_CHARS: usize = 200;
 /// Excerpts are a courtesy, not worth a wait for a slow home folder.
-const LIMIT: Duration = Duration::from_secs(2);
+pub const LIMIT: Duration = Duration::from_secs(2);
 
 /// The wanted lines of each source file.
 pub type Wanted = BTreeMap<String, (Origin, BTreeSet<u32>)>;
@@ -48,7 +48,7 @@ pub fn read(wanted: Wanted, owner: Option<u32>) -> impl Iterator<Item = Symbols>
     files.into_iter().flatten().flatten()
 }
 
-fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
+pub fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
     let at = |line| SourceLine {
         path: path.to_owned(),
         line,
@@ -70,7 +70,7 @@ fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
     symbols
 }
 
-fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
+pub fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
     let mut views = origin.site.views(path).filter(|_| path.is_absolute());
     let (file, metadata) = views.find_map(|path| open_regular(&path))?;
     let own_job = owner == Some(nix::unistd::geteuid().as_raw());

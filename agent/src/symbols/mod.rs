@@ -4,6 +4,7 @@ pub mod cuda;
 mod excerpts;
 mod fortran_calls;
 pub mod names;
+pub mod scripts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,26 +15,35 @@ use whyhang_protocol::{
     SourceFrame, Symbols,
 };
 
-use crate::binary::{Binary, Place};
+use self::scripts::{Line, Scripts};
+use crate::binary::{Binary, Place, role};
 use crate::dwarf::{DebugFrame, FunctionName};
 use crate::patience::{self, READ_LIMIT};
 
 /// Gigabytes of compressed debug information on a busy file system still fit.
 const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
 
-/// The addresses to look up in each binary.
+/// The addresses to look up in each binary, and the Python lines that were seen.
 #[derive(Clone, Default)]
-pub struct Wanted(BTreeMap<ModuleId, (Arc<Binary>, BTreeSet<u64>)>);
+pub struct Wanted {
+    binaries: BTreeMap<ModuleId, (Arc<Binary>, BTreeSet<u64>)>,
+    scripts: Scripts,
+}
 
 impl Wanted {
     pub fn add(&mut self, place: &Place) {
         let new = || (Arc::clone(&place.binary), BTreeSet::new());
-        let (_, offsets) = self.0.entry(place.binary.id).or_insert_with(new);
+        let (_, offsets) = self.binaries.entry(place.binary.id).or_insert_with(new);
         offsets.insert(place.offset);
     }
 
+    pub fn add_line(&mut self, line: Line) -> CodeAddress {
+        self.scripts.add(line)
+    }
+
     pub fn extend(&mut self, other: &Self) {
-        for (binary, offsets) in other.0.values() {
+        self.scripts.extend(&other.scripts);
+        for (binary, offsets) in other.binaries.values() {
             for &offset in offsets {
                 let binary = Arc::clone(binary);
                 self.add(&Place { binary, offset });
@@ -42,7 +52,7 @@ impl Wanted {
     }
 
     fn entries(&self) -> Vec<(Arc<Binary>, Vec<u64>)> {
-        let entries = self.0.values();
+        let entries = self.binaries.values();
         entries
             .map(|(binary, offsets)| (Arc::clone(binary), offsets.iter().copied().collect()))
             .collect()
@@ -58,15 +68,17 @@ impl Wanted {
             )
         });
         let locations = named.into_iter().flatten().flatten();
-        Symbols {
+        let mut names = Symbols {
             modules: self
-                .0
+                .binaries
                 .iter()
-                .map(|(&id, (binary, _))| (id, binary.module.clone()))
+                .map(|(&id, (binary, _))| (id, role::shown(&binary.module)))
                 .collect(),
             locations: locations.collect(),
             ..Symbols::default()
-        }
+        };
+        names.merge(self.scripts.symbols());
+        names
     }
 
     /// Forgets the addresses that only earlier samples had. Gives the ranks in each module.
@@ -86,14 +98,14 @@ impl Wanted {
             .iter()
             .flat_map(|part| part.records().map(|(record, _)| record));
         shown.extend(records.flat_map(Record::sites));
-        self.0.retain(|&module, (_, offsets)| {
+        self.binaries.retain(|&module, (_, offsets)| {
             offsets.retain(|&offset| shown.contains(&CodeAddress { module, offset }));
             !offsets.is_empty()
         });
         names.locations.retain(|address, _| shown.contains(address));
-        names
-            .modules
-            .retain(|module, _| self.0.contains_key(module));
+        self.scripts.retain(&shown);
+        let modules = BTreeSet::from_iter(shown.iter().map(|address| address.module));
+        names.modules.retain(|module, _| modules.contains(module));
         users
     }
 
@@ -105,7 +117,7 @@ impl Wanted {
             offsets.iter().map(locate).collect::<BTreeMap<_, _>>()
         });
         let (mut part, mut sources) = (Snapshot::default(), excerpts::Wanted::new());
-        for ((binary, _), locations) in self.0.values().zip(results) {
+        for ((binary, _), locations) in self.binaries.values().zip(results) {
             if let Some((gap, ranks)) = gap(binary, locations.as_ref()).zip(users.get(&binary.id)) {
                 part.add_gap(gap, ranks);
             }
@@ -123,7 +135,8 @@ impl Wanted {
             }
             part.symbols.locations.extend(locations);
         }
-        excerpts::read(sources, owner).for_each(|file| part.symbols.merge(file));
+        let quoted = excerpts::read(sources, owner).chain(self.scripts.excerpts(owner));
+        quoted.for_each(|file| part.symbols.merge(file));
         part
     }
 }

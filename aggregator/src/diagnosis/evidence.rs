@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_protocol::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::causes::Cause;
 use super::model::{Model, Sites, What};
@@ -45,6 +45,9 @@ pub fn finding<'a>(
     let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
     let mut by_line = BTreeMap::<_, RankSet>::new();
     for ((site, ranks), verb) in sites {
+        if snapshot.symbols.role(site) == ModuleRole::Interpreter {
+            continue;
+        }
         let frames = snapshot.symbols.location(site).frames();
         let own = frames.rev().find(|frame| {
             frame

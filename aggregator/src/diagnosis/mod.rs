@@ -11,6 +11,7 @@ mod ledger;
 mod model;
 mod odd_ranks;
 mod proof;
+pub mod python;
 mod roots;
 mod states;
 mod threads;
@@ -48,6 +49,7 @@ pub enum Kind {
     GpuFault,
     FatalSignal,
     Abort,
+    UncaughtException,
     MutexCycle,
     ReceiveCycle,
     SendCycle,
@@ -231,6 +233,11 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
             }
         }
     };
+
+    python::blame_failures(snapshot, &job, verdict, &mut findings);
+    if let Some(first) = findings.first_mut() {
+        first.evidence.extend(python::withheld_gil(snapshot));
+    }
 
     let is_stalled = verdict == Verdict::Stalled;
     if let Some(mismatch) = gpus::collective_mismatch(snapshot, &job).filter(|_| is_stalled) {

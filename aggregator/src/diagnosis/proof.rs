@@ -92,7 +92,7 @@ impl Threads {
         let releases = threads.iter().map(|thread| match thread.wait {
             // Some programs lock twice, and have another thread unlock.
             Wait::Mutex { owner, .. } if owner == thread.tid => Release::AnyThread,
-            Wait::Mutex { owner: other, .. } | Wait::Join(other) => {
+            Wait::Mutex { owner: other, .. } | Wait::Join(other) | Wait::Gil(other) => {
                 (numbers.get(&other)).map_or(Release::Itself, |&at| Release::Thread(at))
             }
             _ => Release::Itself,

@@ -10,7 +10,7 @@ use crate::phrase::{self, agree};
 
 fn awaited(wait: &Wait) -> Option<Pid> {
     match *wait {
-        Wait::Mutex { owner: other, .. } | Wait::Join(other) => Some(other),
+        Wait::Mutex { owner: other, .. } | Wait::Join(other) | Wait::Gil(other) => Some(other),
         _ => None,
     }
 }
@@ -75,6 +75,11 @@ pub fn evidence(snapshot: &Snapshot, ranks: &RankSet) -> Vec<String> {
     let lines = state.threads.iter().filter_map(|thread| match thread.wait {
         Wait::Mutex { address, owner } => Some(format!(
             "In rank {rank}, {} waits for the mutex at {address:#x}, which {} holds.",
+            name(thread.tid),
+            name(owner)
+        )),
+        Wait::Gil(owner) => Some(format!(
+            "In rank {rank}, {} waits for the GIL, which {} holds.",
             name(thread.tid),
             name(owner)
         )),

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{GapKind, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
+use whyhang_protocol::{Ending, GapKind, Gil, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
-use crate::Report;
 use crate::diagnosis::{Finding, Kind, Verdict};
 use crate::view::ShownFrame;
 use crate::waves::{ELLIPSIS, WaveGroup};
+use crate::{Report, stacks};
 
 const SCHEMA: u32 = 1;
 
@@ -20,6 +20,7 @@ struct Document<'a> {
     verdict: Verdict,
     findings: Vec<JsonFinding<'a>>,
     stacks: Vec<Stack<'a>>,
+    python_failures: Vec<PythonFailure<'a>>,
     #[serde(flatten)]
     queues: Queues<'a>,
     waves: Vec<Waves<'a>>,
@@ -66,7 +67,21 @@ struct Stack<'a> {
     ranks: &'a RankSet,
     main: bool,
     threads: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    holds_gil: Option<RankSet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    awaits_gil: Option<RankSet>,
     frames: Vec<Frame<'a>>,
+}
+
+#[derive(Serialize)]
+struct PythonFailure<'a> {
+    ranks: RankSet,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exception: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+    status: i32,
 }
 
 #[derive(Serialize)]
@@ -96,6 +111,8 @@ struct Frame<'a> {
     inlined: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     found_by: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    language: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -116,11 +133,19 @@ struct Sampling {
 
 pub fn render(report: &Report) -> String {
     let snapshot = report.snapshot;
-    let stacks = report.stacks.iter().map(|group| Stack {
-        ranks: &group.ranks,
-        main: group.is_main,
-        threads: group.threads,
-        frames: group.frames.iter().map(frame).collect(),
+    let mut gil =
+        [Gil::Held, Gil::Awaited].map(|gil| stacks::with_gil(snapshot, report.detail, gil));
+    let stacks = report.stacks.iter().map(|group| {
+        let key = (group.is_main, group.frames.clone());
+        let [holds_gil, awaits_gil] = gil.each_mut().map(|groups| groups.remove(&key));
+        Stack {
+            ranks: &group.ranks,
+            main: group.is_main,
+            threads: group.threads,
+            holds_gil,
+            awaits_gil,
+            frames: group.frames.iter().map(frame).collect(),
+        }
     });
     let gaps = report.gaps().map(|(gap, ranks)| Gap {
         ranks,
@@ -139,6 +164,7 @@ pub fn render(report: &Report) -> String {
         verdict: report.diagnosis.verdict,
         findings: report.diagnosis.findings.iter().map(finding).collect(),
         stacks: stacks.collect(),
+        python_failures: python_failures(report),
         queues: Queues::new(report),
         waves: report.waves.iter().map(waves).collect(),
         gpus_read: &snapshot.gpus.read,
@@ -199,6 +225,29 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
     }
 }
 
+fn python_failures<'a>(report: &Report<'a>) -> Vec<PythonFailure<'a>> {
+    let mut endings = BTreeMap::<_, RankSet>::new();
+    for ((thread, _), ranks) in &report.snapshot.threads {
+        if let Some(ending) = thread.ending() {
+            *endings.entry(ending).or_default() |= ranks;
+        }
+    }
+    let failures = endings.into_iter().map(|(ending, ranks)| {
+        let (exception, message, status) = match ending {
+            Ending::Exception { class, message } => (Some(&**class), Some(&**message), 1),
+            Ending::Failure => (None, None, 1),
+            Ending::Exit(status) => (None, None, *status),
+        };
+        PythonFailure {
+            ranks,
+            exception,
+            message,
+            status,
+        }
+    });
+    failures.collect()
+}
+
 fn waves<'a>(group: &'a WaveGroup) -> Waves<'a> {
     let (state, fault) = match group.state {
         WaveState::Running => ("running", None),
@@ -237,10 +286,11 @@ fn frame<'a>(frame: &'a ShownFrame) -> Frame<'a> {
         offset: frame.offset,
         inlined: frame.inlined,
         found_by: frame.trust.and_then(|trust| match trust {
-            Trust::Registers | Trust::Cfi => None,
+            Trust::Registers | Trust::Cfi | Trust::Python => None,
             Trust::TailCall | Trust::Callee => Some("tail-call"),
             Trust::FramePointer => Some("frame-pointer"),
             Trust::Scan => Some("scan"),
         }),
+        language: frame.is_python().then_some("python"),
     }
 }

@@ -114,7 +114,9 @@ pub fn write(
 
 fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
     // Of a standard library's layers, the one that the program called says enough.
-    let is_layer = |frame: &ShownFrame| frame.source.is_some_and(SourceLine::is_borrowed);
+    let is_layer = |frame: &ShownFrame| {
+        !frame.is_python() && frame.source.is_some_and(SourceLine::is_borrowed)
+    };
     let mut frames = frames.to_vec();
     if detail == Detail::Program {
         frames.dedup_by(|inner, outer| is_layer(inner) && is_layer(outer));

@@ -5,7 +5,7 @@ use whyhang_protocol::{GapKind, RankSet};
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{evidence, hosts, messages, outline, waves};
-use crate::diagnosis::{Kind, Mention, Verdict};
+use crate::diagnosis::{Kind, Mention, Verdict, python};
 use crate::{Detail, Report, phrase};
 
 const MAX_GAPS: usize = 6;
@@ -142,6 +142,12 @@ fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
         page.blank();
         page.line(STRONG, &format!("Other threads: {}", group_count(others)));
         outline::write(page, others, culprits, report.detail, Counted::Threads);
+    }
+    for (index, sentence) in python::gil_holders(snapshot).iter().enumerate() {
+        if index == 0 {
+            page.blank();
+        }
+        page.paragraph(PLAIN, "  ", sentence);
     }
 }
 

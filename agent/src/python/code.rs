@@ -1,0 +1,71 @@
+//! Code objects, each read once: they do not change while they live.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::lines;
+use super::objects::Objects;
+use super::threads::{RawCode, RawFrame};
+use crate::memory::Memory;
+use crate::symbols::scripts::{Home, Line};
+
+/// Past this many bytes of line tables, all are forgotten.
+const MAX_KEPT: usize = 16 << 20;
+
+struct Code {
+    function: Arc<str>,
+    path: Arc<str>,
+    line_table: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Codes {
+    pub home: Arc<Home>,
+    known: HashMap<RawCode, Code>,
+    kept: usize,
+}
+
+impl Codes {
+    pub fn line(&mut self, objects: &Objects<impl Memory>, frame: &RawFrame) -> Option<Line> {
+        let raw = frame.code;
+        if !self.known.contains_key(&raw) {
+            let code = Code {
+                function: objects.text(raw.name)?.into(),
+                path: objects.text(raw.path)?.into(),
+                line_table: objects.bytes(raw.line_table)?,
+            };
+            self.kept += code.line_table.len();
+            if self.kept > MAX_KEPT {
+                (self.known, self.kept) = (HashMap::new(), code.line_table.len());
+            }
+            self.known.insert(raw, code);
+        }
+        let (code, first) = (&self.known[&raw], u32::try_from(raw.first_line).ok()?);
+        let number = frame.instruction.and_then(|offset| {
+            lines::line_at(
+                objects.layout.minor,
+                &code.line_table,
+                raw.first_line,
+                offset,
+            )
+        });
+        Some(Line {
+            function: Arc::clone(&code.function),
+            path: Arc::clone(&code.path),
+            number: number.filter(|&number| number > 0).unwrap_or(first),
+            first: Some(first),
+            home: Arc::clone(&self.home),
+        })
+    }
+
+    /// A line that is known by its text alone.
+    pub fn named(&self, function: &str, path: &str, number: u32) -> Line {
+        Line {
+            function: function.into(),
+            path: path.into(),
+            number,
+            first: None,
+            home: Arc::clone(&self.home),
+        }
+    }
+}

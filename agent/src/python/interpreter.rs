@@ -1,0 +1,102 @@
+//! Finding the interpreter in a process, by the symbols that even a stripped one exports.
+
+use std::ffi::CStr;
+use std::sync::Arc;
+
+use whyhang_protocol::{Gap, GapKind};
+
+use super::layout::{Layout, NEWEST, OLDEST};
+use crate::binary::{Binary, Scope, Space};
+use crate::memory::Memory;
+use crate::process::maps::MappedFile;
+
+/// The level in `Py_Version` from which a release's structures are fixed.
+const RELEASE_CANDIDATE: u8 = 0xc0;
+
+pub struct Interpreter {
+    pub layout: Layout,
+    pub binary: Arc<Binary>,
+    /// What the process adds to the binary's addresses.
+    bias: u64,
+    /// The addresses of `_PyRuntime` and of some types.
+    pub runtime: u64,
+    pub code_type: u64,
+    pub dict_type: u64,
+    pub str_type: u64,
+    pub int_type: u64,
+    /// Floats and iterators: the word after their header is their value or position.
+    pub counter_types: Vec<u64>,
+}
+
+impl Interpreter {
+    /// None if there is no Python in the process.
+    pub fn find(space: &Space) -> Option<Result<Self, Gap>> {
+        let is_library = |file: &MappedFile| {
+            let name = file.name();
+            name.starts_with("libpython") || name.starts_with("libpypy")
+        };
+        let scope = space.scope(is_library);
+        let binary = scope.binaries().find(|binary| {
+            let mut marks = ["Py_GetVersion", "PyPy_GetVersion"].into_iter();
+            marks.any(|name| binary.symbols().address(name).is_some())
+        })?;
+        let unrecognised = || {
+            Gap::new(
+                GapKind::Symbols,
+                format!(
+                    "{} is not a Python that whyhang can read, so its Python frames are missing",
+                    binary.module.path
+                ),
+                format!(
+                    "Use a release of CPython 3.{OLDEST} to 3.{NEWEST}. --full shows the interpreter's own frames."
+                ),
+            )
+        };
+        Some(Self::recognise(binary, &scope, &space.memory).ok_or_else(unrecognised))
+    }
+
+    /// A C string of the interpreter's own, which a core leaves out.
+    pub fn constant(&self, address: u64) -> Option<String> {
+        let bytes = self.binary.elf.bytes_at(address.wrapping_sub(self.bias));
+        Some(
+            CStr::from_bytes_until_nul(bytes)
+                .ok()?
+                .to_string_lossy()
+                .into_owned(),
+        )
+    }
+
+    fn recognise(binary: &Arc<Binary>, scope: &Scope, memory: &impl Memory) -> Option<Self> {
+        let minor = match scope.symbol("Py_Version") {
+            Some(address) => {
+                // A core leaves out what is read-only.
+                let in_file = || {
+                    let at = binary.symbols().address("Py_Version")?;
+                    binary.elf.bytes_at(at).first_chunk().copied()
+                };
+                let [level, micro, minor, major] = in_file().or_else(|| memory.array(address))?;
+                (major == 3 && (micro > 0 || level >= RELEASE_CANDIDATE)).then_some(minor)?
+            }
+            // Each of these came with that release.
+            None if scope.symbol("Py_NewRef").is_some() => 10,
+            None => scope.symbol("PyCMethod_New").map(|_| 9)?,
+        };
+        // Up to 3.12, a build that traces references has larger objects.
+        (minor > 12 || scope.symbol("_Py_ForgetReference").is_none()).then_some(())?;
+        let runtime = scope.symbol("_PyRuntime")?;
+        let counters = ["Float", "RangeIter", "ListIter", "TupleIter", "Enum"];
+        let counters = counters.map(|name| scope.symbol(&format!("Py{name}_Type")));
+        Some(Self {
+            layout: Layout::of(minor, runtime, memory)?,
+            binary: Arc::clone(binary),
+            bias: (scope.symbol("Py_GetVersion")?)
+                .wrapping_sub(binary.symbols().address("Py_GetVersion")?),
+            runtime,
+            code_type: scope.symbol("PyCode_Type")?,
+            dict_type: scope.symbol("PyDict_Type")?,
+            str_type: scope.symbol("PyUnicode_Type")?,
+            int_type: scope.symbol("PyLong_Type")?,
+            counter_types: counters.into_iter().flatten().collect(),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! Python's strings, tuples and dictionaries.
+
+use super::interpreter::Interpreter;
+use super::layout::Layout;
+use crate::memory::Memory;
+
+/// As long as a path may be.
+const MAX_CHARS: u64 = 4096;
+/// Of the line table or the bytecode of one function or module.
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_ITEMS: u64 = 1 << 16;
+
+pub struct Objects<'a, M> {
+    pub interpreter: &'a Interpreter,
+    pub layout: &'a Layout,
+    pub memory: &'a M,
+}
+
+impl Interpreter {
+    pub fn objects<'a, M>(&'a self, memory: &'a M) -> Objects<'a, M> {
+        Objects {
+            interpreter: self,
+            layout: &self.layout,
+            memory,
+        }
+    }
+}
+
+/// From 3.14 on, a frame's references have flags in their lowest bits.
+pub fn untagged(reference: u64) -> u64 {
+    reference & !3
+}
+
+impl<M: Memory> Objects<'_, M> {
+    pub fn field<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
+        self.memory.array(base.checked_add(offset)?)
+    }
+
+    pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
+        self.field(base, offset).map(u64::from_le_bytes)
+    }
+
+    pub fn int(&self, base: u64, offset: u64) -> Option<i32> {
+        self.field(base, offset).map(i32::from_le_bytes)
+    }
+
+    pub fn words(&self, base: u64, offset: u64, count: u64) -> Option<Vec<u64>> {
+        let bytes = self.exactly(base, offset, count * 8)?;
+        let words = bytes.as_chunks().0.iter();
+        Some(words.map(|&word| u64::from_le_bytes(word)).collect())
+    }
+
+    pub fn exactly(&self, base: u64, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let start = base.checked_add(offset).filter(|_| length <= MAX_BYTES)?;
+        Some(self.memory.bytes(start, length as usize)).filter(|all| all.len() as u64 == length)
+    }
+
+    pub fn type_of(&self, object: u64) -> Option<u64> {
+        self.word(object, self.layout.header - 8)
+    }
+
+    pub fn length(&self, object: u64) -> Option<u64> {
+        self.word(object, self.layout.header)
+    }
+
+    pub fn bytes(&self, object: u64) -> Option<Vec<u8>> {
+        self.exactly(object, self.layout.header + 16, self.length(object)?)
+    }
+
+    pub fn tuple(&self, object: u64) -> Option<Vec<u64>> {
+        let length = self.length(object).filter(|&count| count <= MAX_ITEMS)?;
+        self.words(object, self.layout.tuple_items, length)
+    }
+
+    /// A `str`, or an instance of a subclass. A very long one is cut.
+    pub fn text(&self, object: u64) -> Option<String> {
+        let layout = self.layout;
+        let interned_bits = match layout.free_threaded && layout.minor > 13 {
+            true => 8,
+            false => 2,
+        };
+        let state = self.int(object, layout.header + 16)? >> interned_bits;
+        let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
+        let wide_data = layout.ascii_data + if layout.minor < 12 { 24 } else { 16 };
+        let (base, offset) = match (is_compact, is_ascii) {
+            (true, true) => (object, layout.ascii_data),
+            (true, false) => (object, wide_data),
+            (false, _) => (self.word(object, wide_data)?, 0),
+        };
+        matches!(width, 1 | 2 | 4).then_some(())?;
+        let length = self.length(object)?.min(MAX_CHARS);
+        let data = self.exactly(base, offset, length * width as u64)?;
+        let characters = data.chunks(width).map(|unit| {
+            let point = (unit.iter().rev()).fold(0, |point, &byte| point << 8 | u32::from(byte));
+            char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)
+        });
+        Some(characters.collect())
+    }
+
+    /// The keys and values of the `most` entries that were added last.
+    pub fn dictionary(&self, object: u64, most: u64) -> Option<Vec<(u64, u64)>> {
+        (self.type_of(object)? == self.interpreter.dict_type).then_some(())?;
+        let keys = self.word(object, self.layout.header + 16)?;
+        // The entries follow a hash table of indexes. They have a hash unless all keys are strings.
+        let (count_at, index_bytes, entry_words) = if self.layout.minor < 11 {
+            let size = self.word(keys, 8).filter(|&size| size <= 1 << 30)?;
+            let width = match size {
+                ..=0xff => 1,
+                0x100..=0xffff => 2,
+                _ => 4,
+            };
+            (32, size * width, 3)
+        } else {
+            let [_, index_bits, kind] = self.field(keys, 8)?;
+            (24, 1 << index_bits.min(32), if kind == 0 { 3 } else { 2 })
+        };
+        let count = self.word(keys, count_at).filter(|&n| n <= index_bytes)?;
+        let first = count.saturating_sub(most);
+        let start = count_at + 8 + index_bytes + first * entry_words * 8;
+        let words = self.words(keys, start, (count - first) * entry_words)?;
+        let entries = words.chunks(entry_words as usize);
+        let pairs = entries.filter_map(|entry| entry.last_chunk().copied());
+        Some(pairs.map(|[key, value]| (key, value)).collect())
+    }
+}

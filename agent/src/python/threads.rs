@@ -1,0 +1,213 @@
+//! The interpreter's threads and their frames, as they stand at one moment.
+//!
+//! This runs while the rank is held, so it follows only what a running thread would change.
+
+use std::ops::Range;
+
+use whyhang_protocol::{MAX_FRAMES, Pid};
+
+use super::interpreter::Interpreter;
+use super::objects::{Objects, untagged};
+use crate::memory::{Backed, Copies, Memory};
+
+const MAX_THREADS: usize = 4096;
+/// Of all threads together.
+const MAX_TOTAL_FRAMES: usize = 1 << 16;
+/// Where glibc's thread descriptor has the kernel's id.
+const PTHREAD_TID: u64 = 0x2d0;
+/// In 3.10 it holds the record that ends the list of those on the C stack.
+const THREAD_STATE_BYTES: u64 = 280;
+/// Owners from this one on mark where C called Python.
+const OWNED_BY_C: u8 = 3;
+
+/// In `struct _gil_runtime_state`.
+const GIL_HOLDER: u64 = 8;
+const GIL_LOCKED: u64 = 16;
+const GIL_CONDITION: Range<u64> = 32..80;
+
+/// The latest to be made comes first.
+#[derive(Default)]
+pub struct Threads(pub Vec<ThreadState>);
+
+pub struct ThreadState {
+    pub address: u64,
+    pub interpreter: u64,
+    /// As the process itself knows it, which in a container is not our number for it.
+    pub tid: Pid,
+    pub pthread: u64,
+    pub lock: Option<Lock>,
+    /// Innermost first. None if they make no sense.
+    pub frames: Option<Vec<RawFrame>>,
+}
+
+pub struct Lock {
+    pub is_held: bool,
+    /// Those who wait for it sleep on a word in here.
+    pub condition: Range<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct RawFrame {
+    pub address: u64,
+    pub code: RawCode,
+    /// In bytes. None before the first instruction.
+    pub instruction: Option<u64>,
+    /// An address in the native frame that evaluates this one.
+    pub anchor: Option<u64>,
+}
+
+/// What tells a code object from a later one at its address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RawCode {
+    pub address: u64,
+    pub name: u64,
+    pub path: u64,
+    pub line_table: u64,
+    pub first_line: i32,
+}
+
+impl Threads {
+    /// None if the lists cannot be followed.
+    pub fn read(interpreter: &Interpreter, memory: &impl Memory) -> Option<Self> {
+        let nothing = Copies::default();
+        let pages = Backed::new(&nothing, memory);
+        let (objects, layout) = (interpreter.objects(&pages), &interpreter.layout);
+        let (mut threads, mut budget) = (Vec::new(), MAX_TOTAL_FRAMES);
+        let first = objects.word(interpreter.runtime, layout.interpreters)?;
+        for state in objects.list(first, layout.next_interpreter, MAX_THREADS)? {
+            let first = objects.word(state, layout.threads)?;
+            for thread in objects.list(first, layout.next_thread, MAX_THREADS - threads.len())? {
+                let pthread = objects.word(thread, layout.pthread)?;
+                let tid = match layout.tid {
+                    Some(offset) => objects.int(thread, offset),
+                    None => objects.int(pthread, PTHREAD_TID),
+                };
+                threads.push(ThreadState {
+                    address: thread,
+                    interpreter: state,
+                    tid: Pid(tid.unwrap_or(0)),
+                    pthread,
+                    lock: objects.lock(state, thread),
+                    frames: objects.frames(thread, &mut budget),
+                });
+            }
+        }
+        Some(Self(threads))
+    }
+}
+
+impl ThreadState {
+    pub fn is_unchanged(&self, interpreter: &Interpreter, memory: &impl Memory) -> bool {
+        let nothing = Copies::default();
+        let (pages, mut budget) = (Backed::new(&nothing, memory), MAX_TOTAL_FRAMES);
+        interpreter
+            .objects(&pages)
+            .frames(self.address, &mut budget)
+            == self.frames
+    }
+}
+
+impl<M: Memory> Objects<'_, M> {
+    fn list(&self, mut node: u64, link: u64, limit: usize) -> Option<Vec<u64>> {
+        let mut nodes = Vec::new();
+        while node != 0 {
+            (nodes.len() < limit).then(|| nodes.push(node))?;
+            node = self.word(node, link)?;
+        }
+        Some(nodes)
+    }
+
+    fn lock(&self, interpreter: u64, thread: u64) -> Option<Lock> {
+        let gil = match self.layout.minor {
+            ..12 => self.interpreter.runtime.checked_add(self.layout.gil)?,
+            _ => self.word(interpreter, self.layout.gil)?,
+        };
+        // A free-threaded build takes it only once an extension has asked for that.
+        let locked = self.int(gil, GIL_LOCKED)?;
+        (locked == 1 || (locked == 0 && !self.layout.free_threaded)).then_some(Lock {
+            is_held: locked == 1 && self.word(gil, GIL_HOLDER)? == thread,
+            condition: gil.checked_add(GIL_CONDITION.start)?..gil.checked_add(GIL_CONDITION.end)?,
+        })
+    }
+
+    /// Of a deeper stack than is shown, one frame more than that.
+    fn frames(&self, thread: u64, budget: &mut usize) -> Option<Vec<RawFrame>> {
+        let layout = self.layout;
+        let mut record = (layout.c_frames).map_or(Some(0), |(head, _)| self.word(thread, head))?;
+        let mut address = match layout.minor {
+            11 | 12 => self.word(record, layout.current_frame)?,
+            _ => self.word(thread, layout.current_frame)?,
+        };
+        let outer = |record| self.word(record, layout.c_frames?.1);
+        let (mut frames, mut anchored) = (Vec::<RawFrame>::new(), 0);
+        let mut anchor = None;
+        while address != 0 && frames.len() <= MAX_FRAMES {
+            *budget = budget.checked_sub(1)?;
+            let owner = (layout.frame.owner).map_or(Some([0]), |at| self.field(address, at))?;
+            // 3.10 has a record for each frame, and 3.11 for each run of Python calls.
+            if layout.minor == 10
+                || (layout.minor == 11 && self.word(record, layout.current_frame) == Some(address))
+            {
+                anchor = Some(record);
+                record = outer(record)?;
+            }
+            if owner[0] >= OWNED_BY_C {
+                let run = frames[anchored..].iter_mut();
+                run.for_each(|frame| frame.anchor = Some(address));
+                anchored = frames.len();
+            } else {
+                let frame = self.frame(address)?;
+                // The frame through which `__init__` returns has its name for a path.
+                if frame.code.name != frame.code.path {
+                    frames.push(RawFrame { anchor, ..frame });
+                }
+            }
+            address = self.word(address, layout.frame.previous)?;
+        }
+        // On its way in or out, a call of 3.10 has a record and no frame.
+        let is_root = record.wrapping_sub(thread) < THREAD_STATE_BYTES;
+        if layout.minor == 10 && address == 0 && !is_root {
+            for frame in frames.iter_mut().rev() {
+                record = frame.anchor.replace(record)?;
+            }
+        }
+        Some(frames)
+    }
+
+    pub fn frame(&self, address: u64) -> Option<RawFrame> {
+        let (frame, fields) = (&self.layout.frame, &self.layout.code);
+        let code = untagged(self.word(address, frame.code)?);
+        (self.type_of(code)? == self.interpreter.code_type).then_some(())?;
+        let instruction = match self.layout.minor {
+            9 => self.int(address, frame.instruction)?.try_into().ok(),
+            10 => (2 * i64::from(self.int(address, frame.instruction)?))
+                .try_into()
+                .ok(),
+            _ => {
+                (self.word(address, frame.instruction)?).checked_sub(self.bytecode(address, code)?)
+            }
+        };
+        Some(RawFrame {
+            address,
+            code: RawCode {
+                address: code,
+                name: self.word(code, fields.name)?,
+                path: self.word(code, fields.path)?,
+                line_table: self.word(code, fields.line_table)?,
+                first_line: self.int(code, fields.first_line)?,
+            },
+            instruction,
+            anchor: None,
+        })
+    }
+
+    fn bytecode(&self, frame: u64, code: u64) -> Option<u64> {
+        match self.layout.frame.own_bytecode {
+            None => code.checked_add(self.layout.code.bytecode),
+            Some((index, copies)) => {
+                let index = u64::try_from(self.int(frame, index)?).ok()?;
+                self.word(self.word(code, copies)?, 8 + 8 * index)
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Python lines as symbols. A source file is a module, and a function and line stand for an offset.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use whyhang_protocol::{
+    CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::excerpts::{self, Origin};
+use crate::binary::{Site, role};
+use crate::patience;
+
+#[derive(Clone)]
+pub struct Line {
+    pub function: Arc<str>,
+    /// Empty for a frame that stands for no code.
+    pub path: Arc<str>,
+    pub number: u32,
+    /// Where the function begins, if that is known.
+    pub first: Option<u32>,
+    pub home: Arc<Home>,
+}
+
+/// Where a rank's source files are found.
+#[derive(Default)]
+pub struct Home {
+    pub site: Site,
+    /// What relative paths start from.
+    pub folder: PathBuf,
+    /// Of a living rank. A file that is younger may not be what it runs.
+    pub started: Option<SystemTime>,
+}
+
+#[derive(Clone, Default)]
+pub struct Scripts(BTreeMap<CodeAddress, Line>);
+
+impl Scripts {
+    pub fn add(&mut self, line: Line) -> CodeAddress {
+        let address = CodeAddress {
+            module: ModuleId(xxh3_64(line.path.as_bytes())),
+            offset: u64::from(line.number) << 32 | xxh3_64(line.function.as_bytes()) >> 32,
+        };
+        self.0.entry(address).or_insert(line);
+        address
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.0.extend(other.0.clone());
+    }
+
+    pub fn retain(&mut self, shown: &BTreeSet<CodeAddress>) {
+        self.0.retain(|address, _| shown.contains(address));
+    }
+
+    pub fn symbols(&self) -> Symbols {
+        let mut symbols = Symbols::default();
+        for (&address, line) in &self.0 {
+            let is_code = !line.path.is_empty();
+            let module = || Module {
+                path: line.path.to_string(),
+                build_id: Vec::new(),
+                role: match is_code {
+                    true => role::of_script(&line.path),
+                    false => ModuleRole::Library,
+                },
+            };
+            symbols.modules.entry(address.module).or_insert_with(module);
+            let outer = SourceFrame {
+                function: Some(line.function.to_string()),
+                source: is_code.then(|| SourceLine {
+                    path: line.path.to_string(),
+                    line: line.number,
+                }),
+            };
+            let inlined = Vec::new();
+            (symbols.locations).insert(address, Location { outer, inlined });
+        }
+        symbols
+    }
+
+    /// `owner` is the user whose job this is.
+    pub fn excerpts(&self, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
+        let mut files = BTreeMap::<_, Vec<_>>::new();
+        for line in self.0.values() {
+            if role::of_script(&line.path) == ModuleRole::Program {
+                files.entry(&line.path).or_default().push(line.clone());
+            }
+        }
+        let read = move |lines: Vec<Line>| {
+            let Line { path, home, .. } = lines.first()?;
+            let never = || SystemTime::UNIX_EPOCH + Duration::from_secs(u32::MAX.into());
+            let origin = Origin {
+                site: home.site.clone(),
+                built: Some(home.started.unwrap_or_else(never)),
+                size: None,
+            };
+            let text = excerpts::read_source(&home.folder.join(&**path), &origin, owner)?;
+            let text = String::from_utf8_lossy(&text);
+            let text = text.trim_start_matches('\u{feff}');
+            let numbers = lines.iter().map(|line| line.number).collect();
+            let rows = Vec::from_iter(text.lines());
+            (lines.iter().all(|line| line.fits(&rows)))
+                .then(|| excerpts::excerpt(path, text, numbers))
+        };
+        let files = patience::map(files.into_values().collect(), excerpts::LIMIT, read);
+        files.into_iter().flatten().flatten()
+    }
+}
+
+impl Line {
+    /// Whether a file has code at this line, and this function where it began.
+    fn fits(&self, rows: &[&str]) -> bool {
+        let row = |number: u32| Some(rows.get((number as usize).checked_sub(1)?)?.trim());
+        let is_code = row(self.number).is_some_and(|row| !row.is_empty() && !row.starts_with('#'));
+        let is_defined = |first| {
+            row(first).is_some_and(|row| row.starts_with('@') || row.contains(&*self.function))
+        };
+        is_code && (self.function.starts_with('<') || self.first.is_none_or(is_defined))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_quoted_only_while_it_may_be_what_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let quote = |text: &str, started| {
+            std::fs::write(folder.path().join("a.py"), text).unwrap();
+            let (folder, site) = (folder.path().to_owned(), Site::default());
+            let mut scripts = Scripts::default();
+            scripts.add(Line {
+                function: "step".into(),
+                path: "a.py".into(),
+                number: 2,
+                first: Some(1),
+                home: Arc::new(Home {
+                    site,
+                    folder,
+                    started,
+                }),
+            });
+            let files = scripts.excerpts(Some(nix::unistd::geteuid().as_raw()));
+            Vec::from_iter(files.flat_map(|file| file.excerpts.into_values()))
+        };
+        let text = "def step():\r\n\twait()\r\n";
+        assert_eq!(quote(text, None), ["wait()"]);
+        assert!(quote(text, Some(SystemTime::UNIX_EPOCH)).is_empty());
+        assert!(quote(&format!("import os\n{text}"), None).is_empty());
+    }
+}
