@@ -20,7 +20,7 @@ use crate::process::maps::Maps;
 use crate::process::refusal;
 use crate::process::task::{Stat, Task};
 use crate::progress::Progress;
-use crate::python::{PythonPlan, PythonReader};
+use crate::python::{self, PythonPlan, PythonReader};
 use crate::queues::QueueReader;
 use crate::record::Recorded;
 use crate::symbols::Wanted;
@@ -173,13 +173,14 @@ impl RankAgent {
             return;
         };
         let memory = Backed::new(&capture.stack, &space.memory);
-        let stack = unwind::unwind(capture.registers, &space, &memory);
+        let mut stack = unwind::unwind(capture.registers, &space, &memory);
         // The rank may have loaded a library since its maps were read.
         if !*fresh_maps && leaves_known_code(&stack) {
             *fresh_maps = true;
             self.space = Some(space.refreshed());
             return self.observe(capture, compare, fresh_maps);
         }
+        python::name_indirect_calls(&mut stack, &memory);
         let read_late = !memory.late_pages().is_empty();
         let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
         if compare {
@@ -262,7 +263,12 @@ impl RankAgent {
                 part.add_gap(unstoppable(&task.thread_state()), &ranks);
             }
         }
-        if let Some(gap) = self.python.gap() {
+        let frames = self
+            .history
+            .values()
+            .flatten()
+            .flat_map(|seen| &seen.frames);
+        if let Some(gap) = self.python.gap(frames) {
             part.add_gap(gap.clone(), &ranks);
         }
         let signs = Signs {

@@ -47,11 +47,13 @@ impl<'a> Position<'a> {
             .iter()
             .filter_map(|frame| frame.function)
             .find(|name| waits_for_gpu(name));
+        let awaits_gil = thread.gil() == Some(Gil::Awaited);
         let activity = match (call, &thread.state, thread.motion) {
             (Some(call), ..) => Activity::InMpi(call),
             _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
             (_, _, Motion::Polling) => Activity::Polling,
-            _ if thread.gil() == Some(Gil::Awaited) => Activity::AwaitsGil,
+            (_, _, Motion::Busy) if awaits_gil => Activity::Computing,
+            _ if awaits_gil => Activity::AwaitsGil,
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
             (_, ThreadState::Running, _) => Activity::Computing,

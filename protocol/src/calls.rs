@@ -188,7 +188,13 @@ impl Symbols {
     }
 
     fn call_of(&self, frame: &Frame) -> Option<MpiCall> {
-        MpiCall::from_symbol(self.location(frame.address).outer.function.as_deref()?)
+        MpiCall::from_symbol(
+            match self.location(frame.address).outer.function.as_deref()? {
+                // The call itself leaves no frame where mpi4py makes it, at exit.
+                "ompi_mpi_finalize" => "MPI_Finalize",
+                function => function,
+            },
+        )
     }
 }
 

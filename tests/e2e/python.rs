@@ -94,19 +94,23 @@ fn every_release_gives_the_frames_and_the_gil_that_py_spy_sees() {
     for rank in 0..=spied as u32 {
         let mut functions = report.functions(rank);
         functions.retain(|name| !name.contains("msort"));
+        // Names are qualified from 3.11 on.
+        (functions.iter_mut()).for_each(|name| *name = name.rsplit('.').next().unwrap());
         let expected = [
             "<module>", "stacks", "qsort_r", "compare", "__init__", "格子",
         ];
         assert_eq!(functions[..functions.len() - 1], expected, "{rank}");
     }
-    for (field, function) in [("holds_gil", "holds_gil"), ("awaits_gil", "awaits_gil")] {
+    // The threads are named after what they do.
+    for field in ["holds_gil", "awaits_gil"] {
         let stacks = brief["stacks"].as_array().unwrap().iter();
         let marked = Vec::from_iter(stacks.filter(|stack| !stack[field].is_null()));
-        assert!(
-            marked
-                .iter()
-                .all(|s| s["frames"][0]["function"] == function)
-        );
+        assert!(marked.iter().all(|s| {
+            s["frames"][0]["function"]
+                .as_str()
+                .unwrap()
+                .ends_with(field)
+        }));
         assert!((0..spied as u32).all(|rank| marked.iter().any(|s| has(&s[field], rank))));
     }
     let holder = format!(
@@ -172,6 +176,7 @@ fn the_recorder_keeps_the_exception_in_every_release() {
     let waiting = in_state(&sandbox, &[DEBIAN.to_owned()], "waits_in_mpi");
     let job = Mpi::OpenMpi4.job(1, &[dying, waiting].concat().join(" : -n 1 "));
     let (_, report) = sandbox.run_watched("", &job);
+    assert_eq!(report.verdict, "deadlock");
     assert_eq!(
         report.blame(),
         ("uncaught-exception", &*run_of(0, pythons.len())),
@@ -238,7 +243,7 @@ fn findings_stand_at_the_users_python_lines() {
             "collective_destructor",
             "collective-mismatch",
             1,
-            &["<module>", "step", "__del__", "MPI_Barrier"][..],
+            &["<module>", "step", "Field.__del__", "MPI_Barrier"][..],
         ),
         (
             "gil_held",

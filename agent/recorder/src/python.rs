@@ -119,7 +119,11 @@ fn copy_exception() -> Option<Array<u8>> {
     let mut entry = Object::of_sys(c"last_traceback")?;
     while entry.0 != none {
         let code = entry.get(c"tb_frame")?.get(c"f_code")?;
-        code.get(c"co_name")?.write(&mut copy)?;
+        let name = code.get(c"co_qualname").or_else(|| {
+            call("PyErr_Clear", []);
+            code.get(c"co_name")
+        });
+        name?.write(&mut copy)?;
         code.get(c"co_filename")?.write(&mut copy)?;
         entry.get(c"tb_lineno")?.write(&mut copy)?;
         entry = entry.get(c"tb_next")?;

@@ -3,10 +3,10 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use whyhang_protocol::{Gap, GapKind};
+use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole};
 
 use super::layout::{Layout, NEWEST, OLDEST};
-use crate::binary::{Binary, Scope, Space};
+use crate::binary::{Binary, Scope, Space, role};
 use crate::memory::Memory;
 use crate::process::maps::MappedFile;
 
@@ -28,13 +28,21 @@ pub struct Interpreter {
     pub counter_types: Vec<u64>,
 }
 
+fn is_library(file: &MappedFile) -> bool {
+    let name = file.name();
+    name.starts_with("libpython") || name.starts_with("libpypy")
+}
+
 impl Interpreter {
+    /// By the names of its files alone.
+    pub fn is_likely(space: &Space) -> bool {
+        let mut files = space.maps.code().map(|(_, file)| file);
+        (files.next()).is_some_and(|first| role::of(&first.path) == ModuleRole::Interpreter)
+            || files.any(|file| is_library(file))
+    }
+
     /// None if there is no Python in the process.
-    pub fn find(space: &Space) -> Option<Result<Self, Gap>> {
-        let is_library = |file: &MappedFile| {
-            let name = file.name();
-            name.starts_with("libpython") || name.starts_with("libpypy")
-        };
+    pub fn find(space: &Space) -> Option<Result<Self, (ModuleId, Gap)>> {
         let scope = space.scope(is_library);
         let binary = scope.binaries().find(|binary| {
             let mut marks = ["Py_GetVersion", "PyPy_GetVersion"].into_iter();
@@ -52,7 +60,10 @@ impl Interpreter {
                 ),
             )
         };
-        Some(Self::recognise(binary, &scope, &space.memory).ok_or_else(unrecognised))
+        Some(
+            Self::recognise(binary, &scope, &space.memory)
+                .ok_or_else(|| (binary.id, unrecognised())),
+        )
     }
 
     /// A C string of the interpreter's own, which a core leaves out.

@@ -47,6 +47,7 @@ pub struct FrameLayout {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CodeLayout {
     pub path: u64,
+    /// From 3.11 on, the qualified one.
     pub name: u64,
     pub first_line: u64,
     pub line_table: u64,
@@ -128,7 +129,7 @@ const V3_11: Layout = Layout {
     },
     code: CodeLayout {
         path: 112,
-        name: 120,
+        name: 128,
         first_line: 72,
         line_table: 136,
         names: 32,
@@ -214,7 +215,7 @@ impl Layout {
             },
             code: CodeLayout {
                 path: at(35, 40)?,
-                name: at(36, 41)?,
+                name: at(37, 42)?,
                 first_line,
                 line_table: at(38, 43)?,
                 names: header + 16,

@@ -6,6 +6,7 @@
 mod code;
 mod ending;
 mod exit_status;
+mod indirect_calls;
 mod interpreter;
 mod layout;
 mod lines;
@@ -20,14 +21,16 @@ use std::time::{Duration, SystemTime};
 
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
-use whyhang_protocol::{Frame, Gap, Gil, ModuleRole, Pid, Python, RankProcess, Trust};
+use whyhang_protocol::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, RankProcess, Trust};
+
+pub use self::indirect_calls::name_indirect_calls;
 
 use self::code::Codes;
 use self::interpreter::Interpreter;
 use self::objects::Objects;
 use self::threads::{RawFrame, ThreadState, Threads};
 use self::weave::Native;
-use crate::binary::{Space, role};
+use crate::binary::Space;
 use crate::memory::{Backed, Copies, Memory};
 use crate::observation::{Contents, Flaw, Observation};
 use crate::patience::lock;
@@ -44,7 +47,7 @@ const NAP_DEPTH: usize = 2;
 pub struct PythonReader {
     process: RankProcess,
     /// None while no Python is known to be there.
-    interpreter: Option<Result<Arc<Interpreter>, Gap>>,
+    interpreter: Option<Result<Arc<Interpreter>, (ModuleId, Gap)>>,
     /// Where the tracer leaves what it has read.
     mailbox: Arc<Mutex<Option<Threads>>>,
     threads: Option<Threads>,
@@ -79,8 +82,10 @@ impl PythonReader {
         }
     }
 
-    pub fn gap(&self) -> Option<&Gap> {
-        self.interpreter.as_ref()?.as_ref().err()
+    /// An interpreter that cannot be read is missed only if one of these frames is in it.
+    pub fn gap<'a>(&self, mut frames: impl Iterator<Item = &'a Frame>) -> Option<&Gap> {
+        let (module, gap) = self.interpreter.as_ref()?.as_ref().err()?;
+        (frames.any(|frame| frame.address.module == *module)).then_some(gap)
     }
 
     fn known(&self) -> Option<Arc<Interpreter>> {
@@ -103,9 +108,7 @@ impl PythonReader {
     /// Opens no file of a rank whose files do not look like Python's. One that has it linked in
     /// is found out after its first hold.
     pub fn plan(&mut self, space: &Space) -> Option<PythonPlan> {
-        let mut files = space.maps.code();
-        let is_likely = self.interpreter.is_some()
-            || files.any(|(_, file)| role::of(&file.path) == ModuleRole::Interpreter);
+        let is_likely = self.interpreter.is_some() || Interpreter::is_likely(space);
         self.mailbox = Arc::default();
         Some(PythonPlan {
             interpreter: is_likely.then(|| self.find(space))??,
@@ -164,11 +167,14 @@ impl PythonReader {
         wanted: &mut Wanted,
     ) -> Option<()> {
         let threads = (self.threads.as_ref()).filter(|_| !self.unsteady.contains(&capture.tid))?;
-        let native = Native::new(stack);
+        let native = Native::new(stack, objects.interpreter);
         let states = native.states(threads, (capture.tid, self.process.pid), space);
         let mut raw = Vec::new();
         for state in &states {
             raw.extend(state.frames.as_ref()?.iter().rev());
+        }
+        if raw.is_empty() && (0..native.frames.len()).any(|index| native.evaluates(index)) {
+            return None;
         }
         let places = native.places(&raw, objects.interpreter, stack_memory)?;
         let lines = raw.iter().map(|frame| self.codes.line(objects, frame));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use whyhang_protocol::Pid;
+use whyhang_protocol::{ModuleId, Pid};
 
 use super::interpreter::Interpreter;
 use super::threads::{RawFrame, ThreadState, Threads};
@@ -18,10 +18,11 @@ const MAX_EVALUATOR_FRAME: u64 = 4096;
 pub struct Native<'a> {
     pub frames: Vec<(&'a unwind::Frame, Range<u64>)>,
     is_whole: bool,
+    interpreter: ModuleId,
 }
 
 impl<'a> Native<'a> {
-    pub fn new(stack: &'a Stack) -> Self {
+    pub fn new(stack: &'a Stack, interpreter: &Interpreter) -> Self {
         let mut top = None;
         let frames = stack.frames.iter().rev().map(|frame| {
             // A frame that left by a tail call has none.
@@ -32,6 +33,7 @@ impl<'a> Native<'a> {
         Self {
             frames: frames.collect(),
             is_whole: stack.end == End::Outermost,
+            interpreter: interpreter.binary.id,
         }
     }
 
@@ -44,6 +46,7 @@ impl<'a> Native<'a> {
 
     pub fn evaluates(&self, index: usize) -> bool {
         let place = self.frames[index].0.place.as_ref();
+        let place = place.filter(|place| place.binary.id == self.interpreter);
         let function = place.and_then(|place| place.function());
         function.is_some_and(|function| function.name.starts_with(EVALUATOR))
     }
@@ -84,7 +87,7 @@ impl<'a> Native<'a> {
         memory: &impl Memory,
     ) -> Option<Vec<usize>> {
         let found = match interpreter.layout.minor {
-            9 => self.search(frames, interpreter, memory),
+            9 => self.search(frames, memory),
             _ => {
                 let mut last = None;
                 let evaluator = |frame: &RawFrame| {
@@ -110,12 +113,7 @@ impl<'a> Native<'a> {
 
     /// 3.9 leaves no mark on the C stack, but has an evaluator for each frame. In a stripped
     /// build the rarely run part of that function has no name, and is known by holding the frame.
-    fn search(
-        &self,
-        frames: &[RawFrame],
-        interpreter: &Interpreter,
-        memory: &impl Memory,
-    ) -> Vec<Option<usize>> {
+    fn search(&self, frames: &[RawFrame], memory: &impl Memory) -> Vec<Option<usize>> {
         let all = 0..self.frames.len();
         let named = Vec::from_iter(all.clone().filter(|&index| self.evaluates(index)));
         if named.len() >= frames.len() {
@@ -129,7 +127,7 @@ impl<'a> Native<'a> {
                 .saturating_sub(range.start)
                 .min(MAX_EVALUATOR_FRAME);
             let mut registers = Registers::CALLEE_SAVED.into_iter();
-            place.is_some_and(|place| place.binary.id == interpreter.binary.id)
+            place.is_some_and(|place| place.binary.id == self.interpreter)
                 && (registers.any(|register| native.registers.get(register) == Some(pointer))
                     || (memory.bytes(range.start, length as usize).as_chunks().0)
                         .contains(&pointer.to_le_bytes()))

@@ -116,10 +116,10 @@ impl Line {
     fn fits(&self, rows: &[&str]) -> bool {
         let row = |number: u32| Some(rows.get((number as usize).checked_sub(1)?)?.trim());
         let is_code = row(self.number).is_some_and(|row| !row.is_empty() && !row.starts_with('#'));
-        let is_defined = |first| {
-            row(first).is_some_and(|row| row.starts_with('@') || row.contains(&*self.function))
-        };
-        is_code && (self.function.starts_with('<') || self.first.is_none_or(is_defined))
+        let name = self.function.rsplit('.').next().unwrap_or_default();
+        let is_defined =
+            |first| row(first).is_some_and(|row| row.starts_with('@') || row.contains(name));
+        is_code && (name.starts_with('<') || self.first.is_none_or(is_defined))
     }
 }
 
