@@ -63,7 +63,9 @@ impl<'a> Native<'a> {
         let Some(oldest) = all().next().filter(|_| own.is_empty()) else {
             return own;
         };
-        if all().any(|state| state.tid == main) {
+        let mut places = self.frames.iter().flat_map(|(frame, _)| &frame.place);
+        let is_in_python = places.any(|place| place.binary.id == self.interpreter);
+        if !is_in_python || all().any(|state| state.tid == main) {
             return own;
         }
         // In a container, threads have other numbers. glibc keeps a thread's descriptor just
