@@ -56,7 +56,7 @@ fn begin() -> Option<()> {
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
     failure::catch_signals();
-    python::keep_uncaught_exception();
+    python::begin();
     watcher::announce();
     Some(())
 }

@@ -54,7 +54,7 @@ impl Codes {
             path: Arc::clone(&code.path),
             number: number.filter(|&number| number > 0).unwrap_or(first),
             first: Some(first),
-            home: Arc::clone(&self.home),
+            home: Some(Arc::clone(&self.home)),
         })
     }
 
@@ -65,7 +65,32 @@ impl Codes {
             path: path.into(),
             number,
             first: None,
-            home: Arc::clone(&self.home),
+            home: Some(Arc::clone(&self.home)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::lines::line_at;
+
+    #[test]
+    fn lines_go_far_forward_and_back() {
+        let lines = |minor, table: &[u8]| [0, 2, 4, 6].map(|at| line_at(minor, table, 10, at));
+        let expected = [Some(11), Some(211), Some(209), None];
+        let old = [0, 1, 2, 127, 0, 73, 2, -2i8 as u8];
+        assert_eq!(lines(9, &old)[..3], expected[..3]);
+        assert_eq!(lines(10, &[2, 1, 0, 127, 2, 73, 2, 254, 2, 128]), expected);
+        let new = [0xd8, 4, 9, 0xe8, 0x50, 6, 0xf0, 5, 0, 1, 1, 0xf8];
+        assert_eq!(lines(11, &new), expected);
+    }
+
+    proptest! {
+        #[test]
+        fn no_table_has_a_line_past_all_its_ranges(minor in 10..15u8, table: Vec<u8>, first: i32) {
+            prop_assert_eq!(line_at(minor, &table, first, 256 * table.len() as u64), None);
         }
     }
 }

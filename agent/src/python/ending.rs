@@ -94,7 +94,7 @@ pub fn failure(
     })
 }
 
-/// The recorder's copy. `recorder/src/python.rs` describes it.
+/// The recorder's copy. `recorder/src/python/uncaught.rs` describes it.
 fn recorded(space: &Space, objects: &Objects<impl Memory>, codes: &Codes) -> Option<Exception> {
     let scope = space.scope(|file| file.name().starts_with(RECORDER_NAME));
     let table = scope.symbol("WHYHANG_UNCAUGHT")?;

@@ -10,9 +10,6 @@ use crate::binary::{Binary, Scope, Space, role};
 use crate::memory::Memory;
 use crate::process::maps::MappedFile;
 
-/// The level in `Py_Version` from which a release's structures are fixed.
-const RELEASE_CANDIDATE: u8 = 0xc0;
-
 pub struct Interpreter {
     pub layout: Layout,
     pub binary: Arc<Binary>,
@@ -85,8 +82,7 @@ impl Interpreter {
                     let at = binary.symbols().address("Py_Version")?;
                     binary.elf.bytes_at(at).first_chunk().copied()
                 };
-                let [level, micro, minor, major] = in_file().or_else(|| memory.array(address))?;
-                (major == 3 && (micro > 0 || level >= RELEASE_CANDIDATE)).then_some(minor)?
+                Layout::minor_of(in_file().or_else(|| memory.array(address))?)?
             }
             // Each of these came with that release.
             None if scope.symbol("Py_NewRef").is_some() => 10,
@@ -98,7 +94,9 @@ impl Interpreter {
         let counters = ["Float", "RangeIter", "ListIter", "TupleIter", "Enum"];
         let counters = counters.map(|name| scope.symbol(&format!("Py{name}_Type")));
         Some(Self {
-            layout: Layout::of(minor, runtime, memory)?,
+            layout: Layout::of(minor, |word| {
+                memory.word(runtime.checked_add(8 * word as u64)?)
+            })?,
             binary: Arc::clone(binary),
             bias: (scope.symbol("Py_GetVersion")?)
                 .wrapping_sub(binary.symbols().address("Py_GetVersion")?),

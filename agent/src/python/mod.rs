@@ -8,10 +8,13 @@ mod ending;
 mod exit_status;
 mod indirect_calls;
 mod interpreter;
+#[path = "../../recorder/src/python/layout.rs"]
 mod layout;
+#[path = "../../recorder/src/python/lines.rs"]
 mod lines;
 mod objects;
 mod poll_loop;
+mod sites;
 mod threads;
 mod variables;
 mod weave;
@@ -24,6 +27,7 @@ use nix::time::{ClockId, clock_gettime};
 use whyhang_protocol::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, RankProcess, Trust};
 
 pub use self::indirect_calls::name_indirect_calls;
+pub use self::sites::recorded_line;
 
 use self::code::Codes;
 use self::interpreter::Interpreter;

@@ -75,19 +75,15 @@ impl<M: Memory> Objects<'_, M> {
     /// A `str`, or an instance of a subclass. A very long one is cut.
     pub fn text(&self, object: u64) -> Option<String> {
         let layout = self.layout;
-        let interned_bits = match layout.free_threaded && layout.minor > 13 {
-            true => 8,
-            false => 2,
+        let state = self.int(object, layout.header + 16)? as u32;
+        let (width, base, offset) = match layout.compact_text(state) {
+            Some((width, offset)) => (width, object, offset),
+            None => (
+                layout.text_state(state)?.0,
+                self.word(object, layout.wide_data())?,
+                0,
+            ),
         };
-        let state = self.int(object, layout.header + 16)? >> interned_bits;
-        let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
-        let wide_data = layout.ascii_data + if layout.minor < 12 { 24 } else { 16 };
-        let (base, offset) = match (is_compact, is_ascii) {
-            (true, true) => (object, layout.ascii_data),
-            (true, false) => (object, wide_data),
-            (false, _) => (self.word(object, wide_data)?, 0),
-        };
-        matches!(width, 1 | 2 | 4).then_some(())?;
         let length = self.length(object)?.min(MAX_CHARS);
         let data = self.exactly(base, offset, length * width as u64)?;
         let characters = data.chunks(width).map(|unit| {

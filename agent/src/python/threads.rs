@@ -7,6 +7,7 @@ use std::ops::Range;
 use whyhang_protocol::{MAX_FRAMES, Pid};
 
 use super::interpreter::Interpreter;
+use super::layout::OWNED_BY_C;
 use super::objects::{Objects, untagged};
 use crate::memory::{Backed, Copies, Memory};
 
@@ -17,8 +18,6 @@ const MAX_TOTAL_FRAMES: usize = 1 << 16;
 const PTHREAD_TID: u64 = 0x2d0;
 /// In 3.10 it holds the record that ends the list of those on the C stack.
 const THREAD_STATE_BYTES: u64 = 280;
-/// Owners from this one on mark where C called Python.
-const OWNED_BY_C: u8 = 3;
 
 /// In `struct _gil_runtime_state`.
 const GIL_HOLDER: u64 = 8;

@@ -22,7 +22,8 @@ pub struct Line {
     pub number: u32,
     /// Where the function begins, if that is known.
     pub first: Option<u32>,
-    pub home: Arc<Home>,
+    /// None for a line that is not to be quoted.
+    pub home: Option<Arc<Home>>,
 }
 
 /// Where a rank's source files are found.
@@ -44,12 +45,16 @@ impl Scripts {
             module: ModuleId(xxh3_64(line.path.as_bytes())),
             offset: u64::from(line.number) << 32 | xxh3_64(line.function.as_bytes()) >> 32,
         };
-        self.0.entry(address).or_insert(line);
+        if line.home.is_some() || !self.0.contains_key(&address) {
+            self.0.insert(address, line);
+        }
         address
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.clone());
+        for line in other.0.values() {
+            self.add(line.clone());
+        }
     }
 
     pub fn retain(&mut self, shown: &BTreeSet<CodeAddress>) {
@@ -86,12 +91,13 @@ impl Scripts {
     pub fn excerpts(&self, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
         let mut files = BTreeMap::<_, Vec<_>>::new();
         for line in self.0.values() {
-            if role::of_script(&line.path) == ModuleRole::Program {
+            if line.home.is_some() && role::of_script(&line.path) == ModuleRole::Program {
                 files.entry(&line.path).or_default().push(line.clone());
             }
         }
         let read = move |lines: Vec<Line>| {
             let Line { path, home, .. } = lines.first()?;
+            let home = home.as_ref()?;
             let never = || SystemTime::UNIX_EPOCH + Duration::from_secs(u32::MAX.into());
             let origin = Origin {
                 site: home.site.clone(),
@@ -139,11 +145,11 @@ mod tests {
                 path: "a.py".into(),
                 number: 2,
                 first: Some(1),
-                home: Arc::new(Home {
+                home: Some(Arc::new(Home {
                     site,
                     folder,
                     started,
-                }),
+                })),
             });
             let files = scripts.excerpts(Some(nix::unistd::geteuid().as_raw()));
             Vec::from_iter(files.flat_map(|file| file.excerpts.into_values()))

@@ -82,7 +82,7 @@ impl Drop for Object {
 }
 
 /// Does nothing unless Python has called `MPI_Init` and holds the GIL, as mpi4py does.
-pub fn keep_uncaught_exception() -> Option<()> {
+pub fn keep() -> Option<()> {
     (call("Py_IsInitialized", [])? as c_int != 0).then_some(())?;
     let running = call("PyThreadState_GetUnchecked", [])
         .or_else(|| call("_PyThreadState_UncheckedGet", []))?;

@@ -1,9 +1,14 @@
 //! Where each release of CPython keeps what we read, in bytes, on x86-64.
 //!
 //! Up to 3.12 these are the offsets of its headers. Later releases publish most of them in
-//! `_Py_DebugOffsets`, at the start of `_PyRuntime`.
+//! `_Py_DebugOffsets`, at the start of `_PyRuntime`. The agent compiles this file too.
 
-use crate::memory::Memory;
+/// Marks a recorded site as the address of a line number, and a function and a path that end in zeros.
+pub const PYTHON_SITE: u64 = 1 << 63;
+/// Frames with an owner from this one on mark where C called Python.
+pub const OWNED_BY_C: u8 = 3;
+/// The level in `Py_Version` from which a release's structures are fixed.
+const RELEASE_CANDIDATE: u8 = 0xc0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -168,27 +173,59 @@ const V3_12: Layout = Layout {
 };
 
 impl Layout {
-    pub fn of(minor: u8, runtime: u64, memory: &impl Memory) -> Option<Self> {
+    /// From the bytes of `Py_Version`.
+    pub fn minor_of([level, micro, minor, major]: [u8; 4]) -> Option<u8> {
+        (major == 3 && (micro > 0 || level >= RELEASE_CANDIDATE)).then_some(minor)
+    }
+
+    /// The bytes to a character of a `str` with this state, and the offset of its characters.
+    /// None unless they are within the object, as they are but for subclasses.
+    pub fn compact_text(&self, state: u32) -> Option<(usize, u64)> {
+        let (width, flags) = self.text_state(state)?;
+        match flags {
+            (true, true) => Some((width, self.ascii_data)),
+            (true, false) => Some((width, self.wide_data())),
+            (false, _) => None,
+        }
+    }
+
+    /// The bytes to a character, and whether the `str` is compact and is ASCII.
+    pub fn text_state(&self, state: u32) -> Option<(usize, (bool, bool))> {
+        let interned_bits = if self.free_threaded && self.minor > 13 {
+            8
+        } else {
+            2
+        };
+        let state = state >> interned_bits;
+        let width = state as usize & 7;
+        matches!(width, 1 | 2 | 4).then_some((width, (state & 8 != 0, state & 16 != 0)))
+    }
+
+    pub fn wide_data(&self) -> u64 {
+        self.ascii_data + if self.minor < 12 { 24 } else { 16 }
+    }
+
+    /// `runtime` gives the words of `_PyRuntime` by their index.
+    pub fn of(minor: u8, runtime: impl Fn(usize) -> Option<u64>) -> Option<Self> {
         match minor {
             OLDEST => Some(V3_9),
             10 => Some(V3_10),
             11 => Some(V3_11),
             12 => Some(V3_12),
-            13..=NEWEST => Self::published(minor, memory.array(runtime)?),
+            13..=NEWEST => Self::published(minor, runtime),
             _ => None,
         }
     }
 
-    fn published(minor: u8, table: [u8; 81 * 8]) -> Option<Self> {
+    fn published(minor: u8, word: impl Fn(usize) -> Option<u64>) -> Option<Self> {
         /// Of the interpreter's state, which is the largest of these structures.
         const MAX_OFFSET: u64 = 1 << 20;
-        let words = Vec::from_iter(table.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w)));
         // The word that holds an offset in 3.13, and in 3.14.
         let at = |old: usize, new: usize| {
-            Some(words[if minor == 13 { old } else { new }]).filter(|&offset| offset < MAX_OFFSET)
+            word(if minor == 13 { old } else { new }).filter(|&offset| offset < MAX_OFFSET)
         };
-        table.starts_with(b"xdebugpy").then_some(())?;
-        let (free_threaded, header) = (words[2] != 0, at(45, 51)? + 8);
+        (word(0)? == u64::from_le_bytes(*b"xdebugpy")).then_some(())?;
+        let (free_threaded, header) = (word(2)? != 0, at(45, 51)? + 8);
         let first_line = at(39, 44)?;
         Some(Self {
             minor,

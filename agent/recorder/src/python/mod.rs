@@ -1,0 +1,16 @@
+//! What a Python rank forgets before an agent can look.
+
+#[allow(dead_code, reason = "the agent uses the rest")]
+mod layout;
+mod lines;
+mod sites;
+mod uncaught;
+
+pub use sites::site;
+
+/// Called by the thread that has initialised MPI.
+pub fn begin() {
+    if uncaught::keep().is_some() {
+        sites::begin();
+    }
+}

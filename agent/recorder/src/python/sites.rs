@@ -1,0 +1,196 @@
+//! The Python line of a call that comes through mpi4py.
+//!
+//! mpi4py has released the GIL by then, so no call of Python's is allowed. But a thread's own
+//! frames hold still while it is in MPI, and can be read. Only the thread that initialised MPI
+//! does so: those of any other are freed under it when the interpreter shuts down.
+#![allow(unsafe_code)]
+
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::layout::{Layout, OWNED_BY_C, PYTHON_SITE};
+use super::lines::line_at;
+use crate::arguments::Pointer;
+use crate::store::Array;
+use crate::sys;
+
+const MAX_SITES: usize = 4096;
+const MAX_PROBES: usize = 16;
+/// How far out the user's own frame is sought.
+const MAX_DEPTH: usize = 32;
+const MAX_CHARS: usize = 4096;
+const LIBRARY_FOLDERS: [&str; 4] = ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
+
+/// Where mpi4py's code starts, and its length. That is zero in other programs.
+static BINDING: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+static mut PYTHON: Option<Python> = None;
+static mut KNOWN: [Known; MAX_SITES] = [Known {
+    key: [0; 5],
+    site: 0,
+}; MAX_SITES];
+
+struct Python {
+    layout: Layout,
+    own_state: extern "C" fn() -> usize,
+    state: usize,
+    thread: usize,
+}
+
+/// An instruction, with what tells its code from later code at the same address.
+#[derive(Clone, Copy)]
+struct Known {
+    key: [usize; 5],
+    /// Zero for a line of a library.
+    site: u64,
+}
+
+fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
+    Pointer(object).add(offset as usize).read()
+}
+
+/// The address of this thread's descriptor.
+fn own_thread() -> usize {
+    let address;
+    // SAFETY: the first word of the thread's own block points to itself.
+    unsafe { core::arch::asm!("mov {}, fs:0", out(reg) address, options(nostack, pure, readonly)) };
+    address
+}
+
+pub fn begin() -> Option<()> {
+    let has = |name| sys::global_symbol(name).is_some();
+    let minor = match sys::global_symbol("Py_Version") {
+        Some(version) => Layout::minor_of(field(version, 0))?,
+        None if has("Py_NewRef") => 10,
+        None => has("PyCMethod_New").then_some(9)?,
+    };
+    let runtime = sys::global_symbol("_PyRuntime")?;
+    let layout = Layout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
+    (!layout.free_threaded && (minor > 12 || !has("_Py_ForgetReference"))).then_some(())?;
+    // SAFETY: that is its type, and it needs no GIL.
+    let own_state: extern "C" fn() -> usize =
+        unsafe { core::mem::transmute(sys::global_symbol("PyGILState_GetThisThreadState")?) };
+    let (state, thread) = (own_state(), own_thread());
+    // A fork of CPython may have other structures, and a wrong read would end the rank.
+    (field::<usize>(state, layout.pthread) == thread).then_some(())?;
+    // SAFETY: it is written once, in `MPI_Init`, when no other thread is in the recorder.
+    unsafe {
+        PYTHON = Some(Python {
+            layout,
+            own_state,
+            state,
+            thread,
+        });
+    }
+    let binding = sys::find_module(|module, loaded| {
+        let ranges = loaded
+            .segments()
+            .iter()
+            .map(|segment| loaded.range(segment));
+        let end = ranges.map(|range| range.end).max().unwrap_or(loaded.bias);
+        module.is(&["MPI."]) && {
+            BINDING[0].store(loaded.bias, Relaxed);
+            BINDING[1].store(end.wrapping_sub(loaded.bias), Relaxed);
+            true
+        }
+    });
+    binding.map(drop)
+}
+
+/// What to record as the site of a call that returns to this address.
+#[inline(always)]
+pub fn site(return_address: u64) -> u64 {
+    let [start, length] = BINDING.each_ref().map(|word| word.load(Relaxed));
+    match (return_address as usize).wrapping_sub(start) < length {
+        true => users_line().unwrap_or(return_address),
+        false => return_address,
+    }
+}
+
+#[cold]
+fn users_line() -> Option<u64> {
+    let python = &raw const PYTHON;
+    // SAFETY: see `begin`.
+    let python = unsafe { (*python).as_ref() }?;
+    // The state is gone once the interpreter is.
+    (own_thread() == python.thread && (python.own_state)() == python.state).then_some(())?;
+    let layout = &python.layout;
+    let holder = match (layout.minor, layout.c_frames) {
+        (11 | 12, Some((innermost, _))) => field(python.state, innermost),
+        _ => python.state,
+    };
+    let mut frame: usize = field(holder, layout.current_frame);
+    for _ in 0..MAX_DEPTH {
+        (frame != 0).then_some(())?;
+        let owner = layout.frame.owner.map_or(0, |at| field::<u8>(frame, at));
+        if owner < OWNED_BY_C
+            && let site @ 1.. = site_of(layout, frame)?
+        {
+            return Some(site);
+        }
+        frame = field(frame, layout.frame.previous);
+    }
+    None
+}
+
+fn site_of(layout: &Layout, frame: usize) -> Option<u64> {
+    let code = field::<usize>(frame, layout.frame.code) & !3;
+    let offset = match layout.minor {
+        9 => field::<i32>(frame, layout.frame.instruction) as usize,
+        10 => (field::<i32>(frame, layout.frame.instruction) as usize).wrapping_mul(2),
+        _ => field::<usize>(frame, layout.frame.instruction)
+            .wrapping_sub(code.wrapping_add(layout.code.bytecode as usize)),
+    };
+    let fields = [layout.code.name, layout.code.path, layout.code.line_table];
+    let [name, path, table] = fields.map(|at| field::<usize>(code, at));
+    let key = [code, offset, name, path, table];
+    let start = (code ^ offset << 4).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+    let known = &raw mut KNOWN;
+    // SAFETY: only one thread gets here, and nothing below calls MPI.
+    let known = unsafe { &mut *known };
+    let index = (start..start + MAX_PROBES)
+        .map(|index| index % MAX_SITES)
+        .find(|&index| known[index].key[0] == 0 || known[index].key == key)?;
+    let entry = known.get_mut(index)?;
+    if entry.key[0] == 0 {
+        let site = describe(layout, key).unwrap_or(0);
+        *entry = Known { key, site };
+    }
+    Some(entry.site)
+}
+
+/// None for a library's line.
+fn describe(layout: &Layout, [code, offset, name, path, table]: [usize; 5]) -> Option<u64> {
+    // The frame through which `__init__` returns has its name for a path.
+    (name != path).then_some(())?;
+    let bytes = table.wrapping_add(layout.header as usize + 16) as *const u8;
+    // SAFETY: it is the `bytes` object of a code that is running.
+    let table = unsafe { core::slice::from_raw_parts(bytes, field(table, layout.header)) };
+    let first = field(code, layout.code.first_line);
+    let line = line_at(layout.minor, table, first, offset as u64)?;
+    let mut text = Array::EMPTY;
+    line.to_le_bytes()
+        .into_iter()
+        .try_for_each(|byte| text.push(byte))?;
+    append(layout, name, &mut text)?;
+    append(layout, path, &mut text)?;
+    let has = |part: &&str| text.windows(part.len()).any(|it| it == part.as_bytes());
+    (!LIBRARY_FOLDERS.iter().any(has)).then(|| PYTHON_SITE | text.into_address())
+}
+
+/// Adds a `str` as UTF-8, and a zero.
+fn append(layout: &Layout, string: usize, text: &mut Array<u8>) -> Option<()> {
+    let (width, offset) = layout.compact_text(field(string, layout.header + 16))?;
+    for index in 0..field::<usize>(string, layout.header).min(MAX_CHARS) {
+        let at = offset + (index * width) as u64;
+        let point = match width {
+            1 => field::<u8>(string, at).into(),
+            2 => field::<u16>(string, at).into(),
+            _ => field::<u32>(string, at),
+        };
+        let (character, mut buffer) = (char::from_u32(point), [0; 4]);
+        let encoded = character
+            .unwrap_or(char::REPLACEMENT_CHARACTER)
+            .encode_utf8(&mut buffer);
+        encoded.bytes().try_for_each(|byte| text.push(byte))?;
+    }
+    text.push(0)
+}
