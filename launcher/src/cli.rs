@@ -209,7 +209,7 @@ pub fn library_parser() -> impl TypedValueParser<Value = OsString> {
 }
 
 /// A bare name that is not a file here is looked for on the ranks' search path.
-pub fn library(path: PathBuf) -> std::io::Result<OsString> {
+fn library(path: PathBuf) -> std::io::Result<OsString> {
     match path.components().count() > 1 || path.exists() {
         true => std::path::absolute(path).map(OsString::from),
         false => Ok(path.into()),

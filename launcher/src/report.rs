@@ -9,12 +9,11 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use clap::builder::{PathBufValueParser, TypedValueParser};
 use whyhang_agent::cores::{self, Search};
 use whyhang_protocol::{Snapshot, file};
 
 use crate::cli;
-use crate::output::{self, Output, ReportOptions, Stream};
+use crate::output::{Output, ReportOptions, Stream};
 
 #[derive(Args)]
 pub struct Report {
@@ -31,24 +30,24 @@ pub struct Report {
     #[arg(long, value_name = "FOLDER")]
     pub sysroot: Option<PathBuf>,
     /// Read the cores' message queues with this library, not that of the installed MPI
-    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(cli::library))]
+    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
     pub queue_library: Option<OsString>,
     #[command(flatten)]
     pub report: ReportOptions,
 }
 
 pub fn report(options: &Report) -> Result<ExitCode> {
-    if let Some(target) = &options.report.output {
-        let mut inputs = options
-            .files
-            .iter()
-            .chain(&options.diff)
-            .chain(&options.exe);
-        ensure!(
-            !inputs.any(|file| output::is_same_file(target, file)) && !cores::is_core(target),
-            "--output would overwrite a snapshot, core or program; give it another file"
-        );
-    }
+    let inputs = options
+        .files
+        .iter()
+        .chain(&options.diff)
+        .chain(&options.exe);
+    let cores = options
+        .report
+        .output
+        .iter()
+        .filter(|file| cores::is_core(file));
+    options.report.check_spares(inputs.chain(cores))?;
     let output = Output::new(&options.report, None, Stream::Out)?;
     let for_cores = options.for_cores()?;
     let snapshot = read(&options.files, &for_cores)?;

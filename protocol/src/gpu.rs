@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::join::{join, keep_greatest};
+use crate::join::join;
 use crate::{CodeAddress, Frame, Rank, RankSet};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,8 +15,6 @@ pub struct Gpus {
     pub waves: BTreeMap<(Wave, u64), RankSet>,
     /// Devices, queues and dispatches.
     pub tables: BTreeMap<GpuTable, RankSet>,
-    /// The file that stands for each rank, in a snapshot of cores.
-    pub cores: BTreeMap<Rank, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,7 +63,6 @@ impl Gpus {
         let own = || RankSet::from(rank);
         Self {
             read: own(),
-            cores: BTreeMap::new(),
             waves: waves.into_iter().map(|waves| (waves, own())).collect(),
             tables: tables.into_iter().map(|table| (table, own())).collect(),
         }
@@ -73,7 +70,6 @@ impl Gpus {
 
     pub fn merge(&mut self, other: Self) {
         self.read |= &other.read;
-        keep_greatest(&mut self.cores, other.cores);
         join(&mut self.waves, other.waves, |all, ranks| *all |= &ranks);
         join(&mut self.tables, other.tables, |all, ranks| *all |= &ranks);
     }

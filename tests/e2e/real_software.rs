@@ -21,6 +21,11 @@ fn a_rank_that_skips_a_write_of_parallel_hdf5_is_blamed_and_a_healthy_run_is_unc
     let (outcome, report) = sandbox.run_watched("", &format!("{job} write"));
     assert_eq!((outcome.status, &*report.verdict), (Some(124), "deadlock"));
     assert_eq!(report.blame(), ("collective-mismatch", "1"));
+    assert!(
+        report.findings[0]
+            .summary
+            .contains("ranks 0,2 are inside H5Dwrite")
+    );
     let line = |mark| Some(("checkpoint.c", line_of(CHECKPOINT, mark)));
     assert_eq!(report.site(1), line("rank 1 goes ahead"));
     assert_eq!(report.site(0), line("the others wait"));

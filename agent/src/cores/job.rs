@@ -204,7 +204,7 @@ impl<'a> Job<'a> {
             if let Some(host) = &core.host {
                 snapshot.hosts.entry(host.clone()).or_default().insert(rank);
             }
-            (snapshot.gpus.cores).insert(rank, core.path.display().to_string());
+            (snapshot.cores).insert(rank, core.path.display().to_string());
         }
         let with_core = RankSet::from_iter(roster.members.keys().copied());
         if snapshot.hosts.is_empty() {

@@ -109,7 +109,7 @@ pub fn read_cores(paths: &[impl AsRef<Path>]) -> Snapshot {
         ..Snapshot::default()
     };
     for (path, rank) in paths.iter().map(AsRef::as_ref).zip((0..).map(Rank)) {
-        snapshot.gpus.cores.insert(rank, path.display().to_string());
+        snapshot.cores.insert(rank, path.display().to_string());
         snapshot.merge(read_core(path, rank, &catalog));
     }
     snapshot

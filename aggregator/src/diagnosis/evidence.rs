@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_protocol::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::causes::Cause;
 use super::model::{Model, Sites, What};
@@ -34,6 +34,7 @@ pub fn finding<'a>(
     finding
         .evidence
         .extend(unseen_root(snapshot, job, cause.kind));
+    finding.evidence.extend(call_within_finalize(&finding));
 
     // A request was posted elsewhere than it is waited for.
     let mut posted = Sites::new();
@@ -46,6 +47,9 @@ pub fn finding<'a>(
     let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
     let mut by_line = BTreeMap::<_, RankSet>::new();
     for ((site, ranks), verb) in sites {
+        if snapshot.symbols.role(site) == ModuleRole::Interpreter {
+            continue;
+        }
         let frames = snapshot.symbols.location(site).frames();
         let own = frames.rev().find(|frame| {
             frame
@@ -97,6 +101,23 @@ fn library_calls(finding: &Finding) -> Option<String> {
     let sides = [&finding.culprit_sites[0], &finding.waiting_sites].map(side);
     let sides = Vec::from_iter(sides.into_iter().flatten());
     (!sides.is_empty()).then(|| format!("; {}", sides.join(" and ")))
+}
+
+/// The summary then names a call that the stacks do not show.
+fn call_within_finalize(finding: &Finding) -> Option<String> {
+    let ranks = finding.culprit_sites[0].ranks_where(|position| {
+        position
+            .call()
+            .is_some_and(|call| call.name() == "MPI_Finalize")
+    });
+    let is_unnamed =
+        finding.kind == Kind::CollectiveMismatch && !finding.summary.contains("MPI_Finalize");
+    (is_unnamed && !ranks.is_empty()).then(|| {
+        phrase::sentence(&format!(
+            "{} in MPI_Finalize, which made that call for a library: HDF5, for one, closes open files there",
+            phrase::ranks_are(&ranks)
+        ))
+    })
 }
 
 /// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.
@@ -174,6 +195,10 @@ fn parting<'a>(culprits: &Positions<'a>, others: &Positions<'a>) -> Option<Menti
         .iter()
         .zip(&common.path)
         .find(|(own, common)| own != common)?;
+    // A rank that skipped a call has run ahead, and the line where it waits is shown already.
+    if own.site().is_some_and(|site| site.source == frame.source) {
+        return None;
+    }
     Some(Mention {
         ranks: ranks.clone(),
         line: frame.source?,

@@ -49,7 +49,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                     signal_name(number),
                     address.map_or(String::new(), |at| format!(" on address {at:#x}"))
                 ),
-                match snapshot.gpus.cores.is_empty() {
+                match snapshot.cores.is_empty() {
                     true => {
                         "The other ranks are shown as they stood just after. Their errors, if any, follow from this one."
                     }
@@ -75,7 +75,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
             ),
         };
         // Cores do not say which rank failed first.
-        let order = if causes.is_empty() || !snapshot.gpus.cores.is_empty() {
+        let order = if causes.is_empty() || !snapshot.cores.is_empty() {
             ""
         } else {
             "after that, "

@@ -138,7 +138,7 @@ impl<'a> Job<'a> {
 
     /// What is left of a stack in a cut-off core may not show whether the rank is in MPI.
     fn unplaced(&self) -> RankSet {
-        if self.snapshot.gpus.cores.is_empty() {
+        if self.snapshot.cores.is_empty() {
             return RankSet::default();
         }
         let nowhere = (self.leading).ranks_where(|at| at.path.is_empty() && !at.is_in_mpi());

@@ -1,27 +1,22 @@
 //! One link for many hosts, whose `whyhang-mpi` daemons merge over MPI.
 
-use std::env;
-
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::unbounded;
+use whyhang_protocol::link::HOSTS_PER_PATIENCE;
 
 use super::program::Program;
 use super::reach::News;
 use super::{AgentId, Fleet};
+use crate::run::command;
 use crate::site::{Way, hosts, tool};
 
 const NAME: &str = "whyhang-mpi";
-/// `MPI_Init` takes its time on a large machine.
-const HOSTS_PER_PATIENCE: usize = 1024;
 
 /// The daemons' program: beside this one, or on the `PATH`.
 pub fn program() -> Result<Program> {
     let beside = Program::own()?.path.with_file_name(NAME);
-    let path = env::var_os("PATH").unwrap_or_default();
-    let mut candidates = [beside]
-        .into_iter()
-        .chain(env::split_paths(&path).map(|f| f.join(NAME)));
-    let found = candidates.find(|path| path.is_file()).context(
+    let found = Some(beside).filter(|path| path.is_file());
+    let found = found.or_else(|| command::program(&NAME.into())).context(
         "--transport mpi needs whyhang-mpi; install whyhang with `--features mpi`, \
          with the job's mpicc on the PATH",
     )?;
@@ -66,7 +61,7 @@ impl Fleet {
 
         let (sender, news) = unbounded();
         let (mut child, _port) = self.start_callers(command, (0, sender))?;
-        let limit = self.patience * names.len().div_ceil(HOSTS_PER_PATIENCE) as u32;
+        let limit = self.patience * (names.len() as u32).div_ceil(HOSTS_PER_PATIENCE);
         let result = match news.recv_timeout(limit) {
             Ok((_, News::Arrived(mut arrival))) => {
                 let id = arrival.id;

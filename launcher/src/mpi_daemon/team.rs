@@ -14,15 +14,13 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Source};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use whyhang_protocol::link::HEARTBEAT;
+use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_PATIENCE};
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::wire::{self, MAX_FRAME_BYTES};
 
 const NAP: Duration = Duration::from_micros(500);
 /// In heartbeats, which the launcher's own keep coming while nothing is asked.
 const PATIENCE: u32 = 10;
-/// `MPI_Init` takes its time on a large machine.
-const HOSTS_PER_PATIENCE: u32 = 1024;
 
 /// The heartbeats left until this daemon gives up.
 static TIME_LEFT: AtomicU32 = AtomicU32::new(0);

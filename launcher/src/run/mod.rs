@@ -1,7 +1,7 @@
 //! `whyhang run`: the user's job, as if whyhang were not there until a report is due.
 
 mod alerts;
-mod command;
+pub mod command;
 mod exports;
 mod forwarding;
 pub mod job;

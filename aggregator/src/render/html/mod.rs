@@ -156,7 +156,9 @@ fn stack_notes(report: &Report) -> Vec<String> {
     let unread = &RankSet::from(0..report.snapshot.size) - &report.snapshot.observed();
     let missing =
         (!unread.is_empty()).then(|| format!("No stack of {} was read.", phrase::ranks(&unread)));
-    let notes = missing.into_iter();
+    let notes = missing
+        .into_iter()
+        .chain(crate::diagnosis::python::gil_holders(report.snapshot));
     notes.map(|note| sentence(&note)).collect()
 }
 
