@@ -50,7 +50,7 @@ fn compare(source: &str, flags: &str, start: &str, path: &str) {
 
 #[test]
 fn c_is_stepped_as_gdb_does() {
-    for flags in [PLAIN, "-O2", "-O2 -cc=clang"] {
+    for flags in [PLAIN, "-O2", &format!("{PLAIN} -cc=clang")] {
         compare(
             "tests/programs/debugged.c",
             flags,

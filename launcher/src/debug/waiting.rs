@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, raise};
 use whyhang_aggregator::{Detail, Report, answers};
-use whyhang_protocol::debug::{Action, Depth};
+use whyhang_protocol::debug::{Action, Depth, Ending, Fact};
 use whyhang_protocol::{GpuChoice, RankSet, Sampling};
 
 use super::command::Notice;
@@ -37,6 +37,10 @@ impl Session {
         loop {
             if self.note_changes() {
                 (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
+            }
+            let is_loss = |fact: &Fact| matches!(fact, Fact::Ended(Ending::Lost(_)));
+            if self.untold.0.keys().any(is_loss) {
+                self.tell_news();
             }
             let awaited = ranks & &self.running;
             if awaited.is_empty() {
