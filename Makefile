@@ -1,4 +1,4 @@
-.PHONY: demo test bench
+.PHONY: demo test bench dist
 
 WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
 DEMO := $(dir $(WHYHANG))collective_mismatch
@@ -16,5 +16,8 @@ test:
 	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 
 bench:
-	@scripts/setup test
+	@scripts/setup bench
 	cargo bench --locked --bench compare
+
+dist:
+	scripts/dist

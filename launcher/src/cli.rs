@@ -47,6 +47,9 @@ pub enum Command {
     /// Run AMD's debugger library for an agent
     #[command(hide = true)]
     GpuTracer,
+    /// Clean up after a debugging agent that dies
+    #[command(hide = true)]
+    Guard,
 }
 
 #[derive(Args)]
@@ -206,7 +209,7 @@ pub fn library_parser() -> impl TypedValueParser<Value = OsString> {
 }
 
 /// A bare name that is not a file here is looked for on the ranks' search path.
-pub fn library(path: PathBuf) -> std::io::Result<OsString> {
+fn library(path: PathBuf) -> std::io::Result<OsString> {
     match path.components().count() > 1 || path.exists() {
         true => std::path::absolute(path).map(OsString::from),
         false => Ok(path.into()),

@@ -13,6 +13,7 @@ use super::calls::{CALLS, Kind};
 use super::layout::{self, ANY, HISTORY, Header, Object, Operation as Raw, Slot, Table};
 use super::pulse::{Pulse, read_table, traits};
 use crate::binary::Space;
+use crate::python;
 use crate::queues::Group;
 use crate::symbols::Wanted;
 
@@ -82,14 +83,14 @@ impl Reader<'_> {
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,
     )> {
-        let (memory, header) = (self.space.memory, &pulse.header);
-        let objects = read_table::<Object>(&memory, header.objects, MAX_LARGE_ITEMS)?;
+        let (memory, header) = (&self.space.memory, &pulse.header);
+        let objects = read_table::<Object>(memory, header.objects, MAX_LARGE_ITEMS)?;
         let in_use = objects.iter().filter(|object| object.id != 0);
         let communicators = in_use
             .map(|object| self.object(object))
             .collect::<Option<_>>()?;
 
-        for channel in read_table::<layout::Channel>(&memory, header.channels, MAX_LARGE_ITEMS)? {
+        for channel in read_table::<layout::Channel>(memory, header.channels, MAX_LARGE_ITEMS)? {
             if let peer @ Peer::Rank(_) = self.peer(channel.object, channel.peer) {
                 let converted = Channel {
                     sent: tallies(&channel.sent),
@@ -103,7 +104,7 @@ impl Reader<'_> {
         }
 
         let mut by_handle = HashMap::new();
-        for raw in read_table::<Raw>(&memory, header.operations, MAX_ITEMS)? {
+        for raw in read_table::<Raw>(memory, header.operations, MAX_ITEMS)? {
             if raw.kind != Raw::NONE {
                 let status = self.add(&raw);
                 // Two under one handle: one is finished, and we cannot tell which is meant.
@@ -275,6 +276,9 @@ impl Reader<'_> {
     /// None for a call that came through a language binding, which is no line of the user's.
     fn site(&mut self, return_address: u64) -> Option<CodeAddress> {
         *self.sites.entry(return_address).or_insert_with(|| {
+            if let Some(line) = python::recorded_line(return_address, &self.space.memory) {
+                return Some(self.wanted.add_line(line));
+            }
             let place = self.space.place(return_address.checked_sub(1)?)?;
             (place.binary.module.role != ModuleRole::Mpi).then(|| {
                 self.wanted.add(&place);

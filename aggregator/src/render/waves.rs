@@ -84,7 +84,6 @@ pub fn name_cores(page: &mut Page, report: &Report, culprits: &RankSet) {
     };
     let cores = report
         .snapshot
-        .gpus
         .cores
         .iter()
         .filter(|(rank, _)| culprits.contains(**rank));

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, raise};
-use whyhang_aggregator::{Detail, Report};
-use whyhang_protocol::debug::{Action, Depth};
+use whyhang_aggregator::{Detail, Report, answers};
+use whyhang_protocol::debug::{Action, Depth, Ending, Fact};
 use whyhang_protocol::{GpuChoice, RankSet, Sampling};
 
 use super::command::Notice;
@@ -14,6 +14,8 @@ use super::session::Session;
 /// Most steps are over by then, and cost no look.
 const FIRST_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Stops are told together, at the end. After this long, the user hears that there are some.
+const QUIET_WAIT: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(200);
 const STARE: Duration = Duration::from_millis(500);
 /// Where it is not known what a call waits for, it may just be slow. That is less likely while a
@@ -31,14 +33,22 @@ pub enum Wish {
 impl Session {
     pub fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
         let (mut pause, mut blocked_since) = (FIRST_PAUSE, None);
-        let mut due = Instant::now() + pause;
+        let (mut due, mut interim) = (Instant::now() + pause, Some(Instant::now() + QUIET_WAIT));
         loop {
             if self.note_changes() {
                 (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
             }
+            let is_loss = |fact: &Fact| matches!(fact, Fact::Ended(Ending::Lost(_)));
+            if self.untold.0.keys().any(is_loss) {
+                self.tell_news();
+            }
             let awaited = ranks & &self.running;
             if awaited.is_empty() {
                 return Ok(());
+            }
+            if awaited != *ranks && interim.take_if(|due| Instant::now() > *due).is_some() {
+                let awaited = answers::short_set(&awaited);
+                self.say(&format!("Some ranks have stopped or ended; waiting for [{awaited}]. Ctrl-C stops those too."));
             }
             match self.idle(due) {
                 Some(Wish::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),

@@ -80,6 +80,12 @@ pub const SETTINGS: &[Word] = &[
     word("convenience", &[], "", "$rank, $_thread and $_wave_id"),
 ];
 
+const EXPRESSIONS: &str = "
+  C, C++:   a[i].x   p->next   *p@8   a[2:5]   v.size()   (double) n / 2   &x   sizeof x
+  Fortran:  a(i, j)   a(2:5, :)   cell%mass   mod::x   n > 0 .and. .not. done
+  formats:  /x /d /t /c
+  Functions are not called; `gdb RANK` can do that.";
+
 /// The word that `typed` is, or is the only beginning of. `kind` is how a message names them all.
 pub fn find(words: &'static [Word], typed: &str, kind: &str) -> Result<&'static Word, String> {
     let typed = typed.to_lowercase();
@@ -114,15 +120,15 @@ pub fn help(about: &str) -> Result<String, String> {
     if !word.aliases.is_empty() {
         text += &format!("\n  also: {}", word.aliases.join(", "));
     }
-    if let Some(topics) = [("info", TOPICS), ("show", SETTINGS)]
-        .iter()
-        .find(|it| it.0 == word.name)
-    {
+    if word.name == "print" {
+        text += EXPRESSIONS;
+    }
+    let lists = [("info", TOPICS), ("show", SETTINGS)];
+    if let Some((_, topics)) = lists.iter().find(|it| it.0 == word.name) {
         text.extend(
             topics
-                .1
                 .iter()
-                .map(|it| format!("\n  {:<12} {}", it.name, it.help)),
+                .map(|it| format!("\n  {:<17} {}", it.name, it.help)),
         );
     }
     Ok(text)

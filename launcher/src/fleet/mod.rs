@@ -228,7 +228,7 @@ impl Fleet {
                     .iter()
                     .filter(|&&id| left.is_zero() && !self.is_local(id));
                 for id in Vec::from_iter(late.copied()) {
-                    self.lose(id, "its agent was too slow".to_owned(), true);
+                    self.lose(id, "the agent was too slow".to_owned(), true);
                 }
             }
         }
@@ -274,9 +274,9 @@ impl Fleet {
             Ok(Event::Changed(facts)) => self.changes.push((id, facts)),
             Ok(event) => return Some((id, event)),
             Err(WireError::Closed) => {
-                self.lose(id, "its agent was killed or crashed".into(), false)
+                self.lose(id, "the agent was killed or crashed".into(), false)
             }
-            Err(error) => self.lose(id, format!("the link to its agent failed: {error}"), false),
+            Err(error) => self.lose(id, format!("the link to the agent failed: {error}"), false),
         }
         None
     }
@@ -290,7 +290,7 @@ impl Fleet {
                 agent.missed += 1;
                 if HEARTBEAT * agent.missed > agent.patience + HEARTBEAT {
                     let why = format!(
-                        "its agent was silent for {} s",
+                        "the agent was silent for {} s",
                         agent.patience.as_secs_f64()
                     );
                     self.lose(id, why, true);

@@ -89,7 +89,7 @@ impl Fleet {
         let doomed = self.round(&names, ways, arrived);
         for &name in &doomed {
             if let Some(Ok(id)) = self.hosts.remove(name) {
-                self.lose(id, "its agent was to be replaced".to_owned(), false);
+                self.lose(id, "the agent was to be replaced".to_owned(), false);
             }
         }
         self.round(&Vec::from_iter(doomed), ways, &|| ());
@@ -305,7 +305,7 @@ impl Round<'_> {
             if host.hopes > usize::from(by_mpirun) || host.reasons.is_empty() {
                 let seconds = self.fleet.patience.as_secs_f64();
                 host.reasons
-                    .push(format!("its agent timed out after {seconds} s"));
+                    .push(format!("the agent timed out after {seconds} s"));
             }
             let is_down = |why: &&String| {
                 SIGNS_OF_SILENCE
