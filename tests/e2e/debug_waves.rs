@@ -109,6 +109,14 @@ fn a_locked_wave_steps_alone_on_a_device_that_frees_up_and_new_waves_come_after_
         assert!(!answer.contains("Breakpoint"), "{answer}");
         assert_eq!(waves(prompt), (resident.clone(), current.clone()));
     }
+    // A locked thread of the host runs alone too.
+    for (line, wanted) in [
+        ("thread 1", "* Thread 1"),
+        ("stepi", "rank"),
+        ("thread 4", "(0,0,0)/0"),
+    ] {
+        expect(prompt, line, wanted);
+    }
     let others = expect(prompt, "info threads", "* Thread 4 AMDGPU Wave");
     assert_eq!(others.matches(&at("second")).count(), 3, "{others}");
 
@@ -260,11 +268,18 @@ fn locking_is_refused_before_gfx90a_and_a_fault_is_shown_and_passed_on() {
             "before gfx90a that can deadlock the device. This GPU is a gfx908",
         ),
         ("show scheduler-locking", "is off"),
-        ("tbreak smooth", "pending"),
+        (&*format!("tbreak {}", at("counts")), "in count_groups"),
+        ("tbreak blend if $rank == 0", "pending"),
+        ("tbreak smooth if $rank == 1", "pending"),
+        ("continue", "Breakpoint 1: ranks 0-1 at solver.hip"),
         (
             "continue",
-            &*format!("ranks 0-1, thread 4, at {} in smooth", at("smooths")),
+            &format!(
+                "Breakpoint 2: rank 0, thread 4, at {} in blend",
+                at("blends")
+            ),
         ),
+        ("frame", &format!("[1] #0 at {} in smooth", at("smooths"))),
         ("show architecture", "amdgcn:gfx908"),
         ("focus 1", ""),
         (

@@ -287,3 +287,11 @@ int hipStreamSynchronize(void *stream) {
          is_held + changed + gpus->refused_calls + gpus->host_stops + gpus->halted_launches);
   return fflush(stdout);
 }
+
+/* The host's side of a HIP file is linked to these. */
+static void *nothing(void) {
+  return NULL;
+}
+#define UNUSED(name) void *name(void) __attribute__((alias("nothing")));
+UNUSED(__hipRegisterFatBinary) UNUSED(__hipUnregisterFatBinary) UNUSED(__hipRegisterFunction)
+UNUSED(__hipPopCallConfiguration) UNUSED(hipLaunchKernel)

@@ -8,7 +8,7 @@
 
 #include "ready.h"
 
-enum { GROUPS = 8 };
+int count_groups(void);
 
 static size_t image_size;
 
@@ -24,6 +24,7 @@ static struct module *load(void) {
 
 int main(int argc, char **argv) {
   start(&argc, &argv);
+  int groups = count_groups();
   simStart();
   /* The memory of code that is unloaded goes to other uses. */
   load();
@@ -32,13 +33,13 @@ int main(int argc, char **argv) {
   simAllocate(rank << 16);
   struct module *module = load();
   volatile uint32_t *gate_and_sum = simAllocate(8);
-  simDispatch(0, module, "iterate", GROUPS, argc > 1 && rank == 1 ? NULL : (void *)gate_and_sum); // @launches
+  simDispatch(0, module, "iterate", groups, argc > 1 && rank == 1 ? NULL : (void *)gate_and_sum); // @launches
   ready();
   hipDeviceSynchronize(gate_and_sum); // @waits
 
   uint32_t expected = 0;
   for (int number = 1; number <= 8; number++) expected = expected * 31 + number;
-  bool is_right = gate_and_sum[1] == 2 * GROUPS * expected && simIsIntact(module) && !reused[0] &&
+  bool is_right = gate_and_sum[1] == 2 * groups * expected && simIsIntact(module) && !reused[0] &&
                   !memcmp(reused, reused + 1, 8191);
   printf("rank %d is %s; %d waves were halted at launch\n", rank, is_right ? "right" : "wrong", // @checked
          gpus->waves_halted_at_launch);

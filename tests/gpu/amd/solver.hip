@@ -32,3 +32,8 @@ extern "C" __global__ void iterate(unsigned *gate_and_sum) {
   do asm volatile("s_sleep 1\ns_load_dword %0, %1, 0" : "=s"(gate) : "s"(gate_and_sum)); while (!gate); // @spins
   asm volatile("s_atomic_add s90, %0, 4" ::"s"(gate_and_sum)); // @adds
 } // @ends
+
+// As in real programs, the file has code for the host too, which runs before the kernel is loaded.
+extern "C" int count_groups() {
+  return 8; // @counts
+}

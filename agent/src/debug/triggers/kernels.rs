@@ -19,12 +19,34 @@ fn needs_variables(condition: &str) -> bool {
     words.any(|word| word.starts_with(|it: char| !it.is_ascii_digit()))
 }
 
+/// Whether `line` lies before the function to which it has slid, in a file that may have kernels.
+/// Their code is loaded only at their first launch, when that function may have run already.
+fn may_be_kernels(line: u32, Located { place, hidden, .. }: &Located) -> bool {
+    let is_before = || {
+        let code = places::code_at(place)?;
+        let name = &code.scopes[*code.functions_at(place.offset).iter().nth_back(*hidden)?].name;
+        let language = name.language?.static_string();
+        let is_hip = language.is_none_or(|it| it.contains("plus_plus") || it.contains("HIP"));
+        Some(is_hip && name.line? > line.into())
+    };
+    is_before() == Some(true)
+        && place
+            .binary
+            .symbols()
+            .functions_with("__device_stub__")
+            .next()
+            .is_some()
+}
+
 impl Entry {
     /// Call it whenever the host's locations are fresh.
     pub(super) fn locate_in_kernels(&mut self, atlas: &Atlas, code: &Code) {
         let Some(spot) = &self.spot else {
             return;
         };
+        if let &Spot::Line { line, .. } = spot {
+            self.locations.retain(|it| !may_be_kernels(line, it));
+        }
         self.kernels = atlas.locate_in(code, spot);
         if self.kernels.is_empty() {
             return;
