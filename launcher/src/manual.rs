@@ -31,7 +31,8 @@ are at fault, at which line, and why. It needs no root and no recompiling.
 attach leaves the job as it was. run ends it only on a proven deadlock, or at its --timeout.";
 
 /// Each with the subcommands that it holds for; none stands for all.
-const STATUSES: [(&str, &[&str], &str); 6] = [
+const STATUSES: [(&str, &[&str], &str); 7] = [
+    ("0", &["debug"], "A job that was joined was left, or the job was ended on request."),
     (
         "0",
         &["attach", "report"],
@@ -49,10 +50,10 @@ const STATUSES: [(&str, &[&str], &str); 6] = [
     ),
     (
         "124",
-        &["run"],
+        &["run", "debug"],
         "whyhang ended the job, on a proven deadlock or at the timeout.",
     ),
-    ("125", &[], "whyhang could not do its work."),
+    ("125", &[], "whyhang could not do its work, or a command of a batch failed."),
     ("2", &[], "The command line is wrong."),
 ];
 
