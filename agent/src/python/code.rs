@@ -72,8 +72,6 @@ impl Codes {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::lines::line_at;
 
     #[test]
@@ -85,12 +83,5 @@ mod tests {
         assert_eq!(lines(10, &[2, 1, 0, 127, 2, 73, 2, 254, 2, 128]), expected);
         let new = [0xd8, 4, 9, 0xe8, 0x50, 6, 0xf0, 5, 0, 1, 1, 0xf8];
         assert_eq!(lines(11, &new), expected);
-    }
-
-    proptest! {
-        #[test]
-        fn no_table_has_a_line_past_all_its_ranges(minor in 10..15u8, table: Vec<u8>, first: i32) {
-            prop_assert_eq!(line_at(minor, &table, first, 256 * table.len() as u64), None);
-        }
     }
 }

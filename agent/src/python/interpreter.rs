@@ -109,3 +109,22 @@ impl Interpreter {
         })
     }
 }
+
+#[cfg(test)]
+impl Interpreter {
+    /// A 3.9 whose runtime is at address zero.
+    pub fn of_test() -> Self {
+        let catalog = crate::binary::Catalog::default();
+        Self {
+            layout: super::layout::V3_9,
+            binary: catalog.adopt(Default::default(), Default::default()),
+            bias: 0,
+            runtime: 0,
+            code_type: 1,
+            dict_type: 2,
+            str_type: 3,
+            int_type: 4,
+            counter_types: Vec::new(),
+        }
+    }
+}

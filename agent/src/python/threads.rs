@@ -210,3 +210,43 @@ impl<M: Memory> Objects<'_, M> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INTERPRETER: u64 = 0x800;
+    const THREAD: u64 = 0x1000;
+    const FRAME: u64 = 0x2000;
+    const CODE: u64 = 0x3000;
+
+    #[test]
+    fn circles_and_wild_pointers_give_no_frames() {
+        let interpreter = Interpreter::of_test();
+        let layout = interpreter.layout;
+        let sound = [
+            (layout.interpreters, INTERPRETER),
+            (INTERPRETER + layout.threads, THREAD),
+            (THREAD + layout.current_frame, FRAME),
+            (FRAME + layout.frame.code, CODE),
+            (CODE + 8, interpreter.code_type),
+            (CODE + layout.code.name, 1),
+        ];
+        let depth_with = |damage: &[(u64, u64)]| {
+            let (mut bytes, mut memory) = (vec![0; 0x4000], Copies::default());
+            for &(at, word) in sound.iter().chain(damage) {
+                bytes[at as usize..][..8].copy_from_slice(&word.to_le_bytes());
+            }
+            memory.insert(0, bytes);
+            let threads = Threads::read(&interpreter, &memory)?;
+            Some(threads.0[0].frames.as_ref()?.len())
+        };
+        assert_eq!(depth_with(&[]), Some(1));
+        assert_eq!(depth_with(&[(THREAD + layout.next_thread, THREAD)]), None);
+        assert_eq!(depth_with(&[(INTERPRETER, INTERPRETER)]), None);
+        assert_eq!(depth_with(&[(FRAME + layout.frame.code, THREAD)]), None);
+        let previous = FRAME + layout.frame.previous;
+        assert_eq!(depth_with(&[(previous, u64::MAX)]), None);
+        assert_eq!(depth_with(&[(previous, FRAME)]), Some(MAX_FRAMES + 1));
+    }
+}

@@ -66,7 +66,7 @@ pub struct CodeLayout {
 pub const OLDEST: u8 = 9;
 pub const NEWEST: u8 = 14;
 
-const V3_9: Layout = Layout {
+pub const V3_9: Layout = Layout {
     minor: 9,
     free_threaded: false,
     header: 16,
