@@ -14,27 +14,25 @@ pub fn beside_py_spy() {
     );
     let everyone = format!("0-{}", SIZE - 1);
     sandbox.attach_until(job.process(), |r| r.ranks_in("MPI_Recv") == everyone);
-    job.ranks.values().for_each(|rank| rank.stop());
 
-    println!("\n{SIZE} ranks of mpi4py, stopped");
+    // py-spy cannot read a stopped process.
+    println!("\n{SIZE} ranks of mpi4py, spinning at low priority");
     let whyhang = format!(
         "{} attach --samples 1 --format json {}",
         sandbox.program,
         job.process()
     );
-    let [own, rival] = medians(|| {
-        let (json, own) = cpu(&whyhang);
+    let [own] = medians(|| {
+        let (json, seconds) = cpu(&whyhang);
         assert_eq!(Report::parse(&json).ranks_in("exchange"), everyone);
-        let runs = job.ranks.values().map(|rank| {
-            let (text, seconds) = cpu(&format!("{} dump --native --pid {rank}", py_spy()));
-            assert!(
-                text.contains("exchange (ring.py:") && text.contains("MPI_Recv"),
-                "{text}"
-            );
-            seconds
-        });
-        [own, runs.sum()]
+        [seconds]
     });
+    let runs = job.ranks.values().map(|rank| {
+        let (text, seconds) = cpu(&format!("{} dump --native --pid {rank}", py_spy()));
+        assert!(text.contains("exchange (ring.py:"), "{text}");
+        seconds
+    });
+    let rival: f64 = runs.sum();
     row("CPU: whyhang", own * 1e3, "ms", Target::None);
     row(
         "CPU: py-spy dump --native on each rank",
