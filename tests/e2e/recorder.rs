@@ -95,6 +95,9 @@ fn mpi4py_is_recorded() {
             ("deadlock", ("near-miss", "0-1")),
             "{python} {outcome:?}"
         );
+        let sent = Some(line_of("tests/programs/wrong_tag.py", "world.Send"));
+        let sites = &report.findings[0].sites;
+        assert!(sites.iter().any(|site| site.line == sent), "{sites:?}");
     }
 }
 

@@ -181,7 +181,7 @@ impl Call<'_> {
 
     #[inline(always)]
     pub fn operation(&self, kind: u32) -> Operation {
-        let site = self.arguments.return_address;
+        let site = crate::python::site(self.arguments.return_address);
         Operation {
             kind,
             peer: ANY,

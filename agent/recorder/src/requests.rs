@@ -110,7 +110,7 @@ impl Call<'_> {
         let (abi, requests, site) = (
             self.abi,
             self.arguments.pointer(many.into()),
-            self.arguments.return_address,
+            crate::python::site(self.arguments.return_address),
         );
         let handles = &mut self.thread.private().handles;
         with_state(|state| {

@@ -13,6 +13,7 @@ use super::calls::{CALLS, Kind};
 use super::layout::{self, ANY, HISTORY, Header, Object, Operation as Raw, Slot, Table};
 use super::pulse::{Pulse, read_table, traits};
 use crate::binary::Space;
+use crate::python;
 use crate::queues::Group;
 use crate::symbols::Wanted;
 
@@ -275,6 +276,9 @@ impl Reader<'_> {
     /// None for a call that came through a language binding, which is no line of the user's.
     fn site(&mut self, return_address: u64) -> Option<CodeAddress> {
         *self.sites.entry(return_address).or_insert_with(|| {
+            if let Some(line) = python::recorded_line(return_address, &self.space.memory) {
+                return Some(self.wanted.add_line(line));
+            }
             let place = self.space.place(return_address.checked_sub(1)?)?;
             (place.binary.module.role != ModuleRole::Mpi).then(|| {
                 self.wanted.add(&place);
