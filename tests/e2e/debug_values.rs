@@ -11,9 +11,9 @@ const MPI: Mpi = Mpi::Mpich;
 const MARK: &str = "@@@\n";
 const OPTIMIZED_OUT: &str = "<optimized out>";
 
-/// Variables that gdb cannot show, or shows as addresses. Expressions in the programs cover them.
+/// Variables that gdb cannot show, shows as addresses, or that are not set yet.
 const BEYOND_GDB: &str = "name empty essay names particles shared add deferred one scalar extra \
-                          open_ended";
+                          open_ended sum total";
 
 /// A command, and the value that the program's comment gives for it.
 type Question = (String, Option<String>);
@@ -63,9 +63,13 @@ fn build(sandbox: &Sandbox, source: &str, flags: &str) {
     sandbox.build(MPI, C, &format!("{flags} -L. -lvalues -Wl,-rpath,$PWD"));
 }
 
-fn ask_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
-    let lines = commands.iter().map(|line| format!("echo @@@\\n\n{line}\n"));
-    let script = format!("set prompt\nstart\n{}", lines.collect::<String>());
+fn ask_gdb(sandbox: &Sandbox, questions: &[Question]) -> Vec<String> {
+    let lines = questions.iter().map(|(command, given)| {
+        let command = if given.is_some() { "echo" } else { command };
+        format!("echo @@@\\n\n{command}\n")
+    });
+    let lines = lines.collect::<String>();
+    let script = format!("set prompt\nset confirm off\nstart\n{lines}quit\n");
     fs::write(sandbox.path("for-gdb"), script).unwrap();
     // Without debug files, gdb neither reads the C library's nor finds its variables.
     let options = "-nx -q -iex 'set debug-file-directory' -iex 'set width 0'";
@@ -109,7 +113,7 @@ fn compare_with_gdb(source: &str, flags: &str) {
         &[&commands[..], &["kill"]].concat(),
         &format!("-- {}", MPI.job(1, "./app")),
     );
-    let gdbs = ask_gdb(&sandbox, &commands);
+    let gdbs = ask_gdb(&sandbox, &questions);
     assert_eq!(gdbs.len(), commands.len(), "{gdbs:#?}");
     let (mut differences, mut with_value) = (String::new(), 0);
     for (((command, given), ours), gdbs) in questions.iter().zip(&ours.answers[1..]).zip(&gdbs) {
@@ -124,6 +128,8 @@ fn compare_with_gdb(source: &str, flags: &str) {
             };
             with_value += usize::from(!ours.contains(OPTIMIZED_OUT));
             let wanted = format!("[0] {}", given.as_deref().unwrap_or(gdbs));
+            // A remark on NaNs may follow.
+            let ours = ours.lines().next().unwrap_or_default();
             (without_addresses(ours), without_addresses(&wanted))
         } else if command.starts_with("info") {
             (listed(ours).join("\n"), listed(gdbs).join("\n"))

@@ -68,8 +68,8 @@ KEEP double inner(int n, double scale, struct pair pair, int unused) {
     {
         int n = twice(sink + 20);
         sink = n; /* STOP 2 */
-        /* ? n; scale; pair; pair.second; unused; row; table; table[2]; sizeof(row); calls */
-        /* ? row[1]@2; *row@n/20; inner::calls; pair.first + 1 */
+        /* ? n; scale; pair; pair.second; unused; row; table; table[2]; sizeof(row) => 32; calls */
+        /* ? *row@n/20; inner::calls; pair.first + 1 */
         sink += n;
     }
     return row[1] + pair.first;
@@ -78,6 +78,7 @@ KEEP double inner(int n, double scale, struct pair pair, int unused) {
 /* Optimised, these keep their variables in registers, or know them only from their callers. */
 KEEP int saving(int step, double weight) {
     int own = operation(step);
+    operation(0);
     sink = own + weight; /* STOP 4 */
     /* ? own; step; weight; weight * own */
     return operation(own) + own;

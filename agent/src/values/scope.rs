@@ -163,7 +163,8 @@ impl Block {
         for child in block.children() {
             let is_open = match child.tag {
                 gimli::DW_TAG_common_block | gimli::DW_TAG_GNU_formal_parameter_pack => true,
-                gimli::DW_TAG_enumeration_type => {
+                // The renamings of a `use` statement lie inside it.
+                gimli::DW_TAG_enumeration_type | gimli::DW_TAG_imported_module => {
                     all.push(child);
                     true
                 }
