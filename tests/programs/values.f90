@@ -34,12 +34,14 @@ contains
     real(8), value :: factor
     integer, optional :: extra
     real(8) :: work(n)
-    work = factor
-    call keep(work)
     sink = n ! STOP 2
-    ! ? part; part(2,1); part(:,2); n; fixed; fixed(2); label; open_ended(3); factor; work; steps
+    ! ? part; part(2,1); part(:,2); n; fixed; fixed(2); label; open_ended(3); factor; steps
     ! ? size(part); lbound(part); ubound(part, 2); label(2:3); n + 1
     ! ? extra => <not present>; open_ended(2:3) => (4, 9)
+    work = factor
+    call keep(work)
+    sink = n ! STOP 3
+    ! ? work; factor
     part(1, 1) = work(1) + fixed(1) + open_ended(1) + len_trim(label)
     if (present(extra)) sink = extra
   end subroutine
@@ -144,7 +146,7 @@ contains
     integer, intent(in) :: k
     integer, volatile :: own
     own = k + a(2)
-    sink = own ! STOP 3
+    sink = own ! STOP 4
     ! ? own; k; steps; a(2) => 4; ratio => 0.100000001; big => 1099511627776
     sink = own + int(ratio)
   end subroutine

@@ -9,6 +9,7 @@ use super::target::{ST0, Target};
 use super::types::Kind;
 use crate::unwind::Saved;
 
+const MAX_TEXT_BYTES: usize = 1 << 20;
 const NOT_STORED: &str = "The left side is not a variable, or the compiler has replaced it with \
                           a constant or a calculation here. Name a variable, or build with -O0.";
 
@@ -81,7 +82,7 @@ impl Target<'_> {
                 number,
                 offset,
             } => {
-                stores.push(self.into_register(frame, number, offset, bytes)?);
+                stores.push(self.register_store(frame, number, offset, bytes)?);
             }
             Location::Pieces(ref pieces, offset) => {
                 self.read(location, bytes.len() as u64)?;
@@ -111,7 +112,7 @@ impl Target<'_> {
     }
 
     /// An outer frame's register lies where the nearest function below it has saved it.
-    fn into_register(
+    fn register_store(
         &self,
         frame: usize,
         number: u16,
@@ -153,5 +154,3 @@ impl Target<'_> {
         })
     }
 }
-
-const MAX_TEXT_BYTES: usize = 1 << 20;

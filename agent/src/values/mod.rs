@@ -9,6 +9,7 @@ mod entry_values;
 mod evaluate;
 mod fault;
 mod floats;
+mod globals;
 mod image;
 mod intrinsics;
 mod location;

@@ -22,7 +22,7 @@ pub enum Language {
 
 impl Language {
     pub fn of(die: Die) -> Option<Self> {
-        /// Fortran 2018 and 2023; C++17, C++20, HIP and C++23.
+        // Fortran 2018 and 2023; C++17, C++20, HIP and C++23.
         const NEWER: [&[u16]; 2] = [&[0x2d, 0x45], &[0x2a, 0x2b, 0x30, 0x3a]];
         let language: DwLang = die.original().language().or_else(|| die.language())?;
         let name = language.static_string().unwrap_or_default();

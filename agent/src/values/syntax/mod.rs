@@ -128,7 +128,7 @@ impl Node {
 }
 
 fn syntax_error<T>(rest: &str) -> Outcome<T> {
-    const ADVICE: &str = "`help print` shows what an expression can say.";
+    const ADVICE: &str = "Check its operators, brackets and quotes.";
     Err(match rest.trim() {
         "" => format!("The expression ends too soon. {ADVICE}"),
         rest => format!("A syntax error in expression, near `{rest}`. {ADVICE}"),
