@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyhang_protocol::{
-    CallKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
+    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
 };
 
 use crate::view::{self, Detail, Owner, ShownFrame};
@@ -28,6 +28,8 @@ pub enum Activity<'a> {
     Spinning,
     /// On a processor, in the only sample.
     Running,
+    /// Ready to run Python, once another thread lets it.
+    AwaitsGil,
     /// In this function of a runtime.
     Asleep(Option<&'a str>),
 }
@@ -45,10 +47,13 @@ impl<'a> Position<'a> {
             .iter()
             .filter_map(|frame| frame.function)
             .find(|name| waits_for_gpu(name));
+        let awaits_gil = thread.gil() == Some(Gil::Awaited);
         let activity = match (call, &thread.state, thread.motion) {
             (Some(call), ..) => Activity::InMpi(call),
             _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
             (_, _, Motion::Polling) => Activity::Polling,
+            (_, _, Motion::Busy) if awaits_gil => Activity::Computing,
+            _ if awaits_gil => Activity::AwaitsGil,
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
             (_, ThreadState::Running, _) => Activity::Computing,
@@ -84,7 +89,7 @@ impl<'a> Position<'a> {
         const WAITS: [&str; 5] = ["join", "pthread_cond", "pthread_barrier", "sem_", "syscall"];
         match self.activity {
             Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
-            Activity::Asleep(None) | Activity::Spinning => true,
+            Activity::Asleep(None) | Activity::Spinning | Activity::AwaitsGil => true,
             _ => false,
         }
     }
@@ -100,6 +105,19 @@ impl<'a> Position<'a> {
                 frame.source.is_some(),
             )
         })
+    }
+
+    /// The function that the user's line called, if that is in a library that made the MPI call.
+    pub fn library_call(&self) -> Option<&'a str> {
+        let site = self.site().filter(|site| site.source.is_some())?;
+        let mut below = self.path.iter().skip_while(|&it| !std::ptr::eq(it, site));
+        let entry = below.find(|frame| frame.module != site.module)?;
+        (entry.function).filter(|_| entry.is_programs() && self.call().is_some())
+    }
+
+    /// Whether a signal interrupted the user's line, and its handler has not returned.
+    pub fn is_in_handler(&self) -> bool {
+        (self.path.iter()).any(|frame| frame.function == Some("__restore_rt"))
     }
 }
 

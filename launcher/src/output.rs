@@ -219,7 +219,7 @@ fn folder(path: &Path) -> &Path {
     parent.unwrap_or(Path::new("."))
 }
 
-pub fn is_same_file(one: &Path, other: &Path) -> bool {
+fn is_same_file(one: &Path, other: &Path) -> bool {
     let resolve = |path: &Path| {
         let unborn = || Some(folder(path).canonicalize().ok()?.join(path.file_name()?));
         path.canonicalize().ok().or_else(unborn)

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::join::join;
+use crate::join::{join, keep_greatest};
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, Message, Pids, RankSet,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, Message, Pids, Rank, RankSet,
     RankState, Record, Symbols, Thread,
 };
 
@@ -23,6 +23,8 @@ pub struct Snapshot {
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
     pub pids: Pids,
+    /// The file that stands for each rank, in a snapshot of cores.
+    pub cores: BTreeMap<Rank, String>,
     /// The ranks that are stopped because `whyhang debug` holds them.
     pub held: RankSet,
     /// The ranks that have so many threads like this one.
@@ -71,6 +73,7 @@ impl Snapshot {
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
         self.pids.merge(other.pids);
+        keep_greatest(&mut self.cores, other.cores);
         self.held |= &other.held;
         unite(&mut self.threads, other.threads);
         self.symbols.merge(other.symbols);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_protocol::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::causes::Cause;
 use super::model::{Model, Sites, What};
@@ -26,6 +26,7 @@ pub fn finding<'a>(
 ) -> Finding<'a> {
     let mut finding = job.place(cause.kind, cause.culprits, waiting);
     (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
+    finding.summary += &library_calls(&finding).unwrap_or_default();
     finding.evidence = needs(snapshot, model, &cause.witnesses);
     finding
         .evidence
@@ -33,6 +34,7 @@ pub fn finding<'a>(
     finding
         .evidence
         .extend(unseen_root(snapshot, job, cause.kind));
+    finding.evidence.extend(call_within_finalize(&finding));
 
     // A request was posted elsewhere than it is waited for.
     let mut posted = Sites::new();
@@ -45,6 +47,9 @@ pub fn finding<'a>(
     let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
     let mut by_line = BTreeMap::<_, RankSet>::new();
     for ((site, ranks), verb) in sites {
+        if snapshot.symbols.role(site) == ModuleRole::Interpreter {
+            continue;
+        }
         let frames = snapshot.symbols.location(site).frames();
         let own = frames.rev().find(|frame| {
             frame
@@ -83,6 +88,36 @@ pub fn finding<'a>(
             .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
     }
     finding
+}
+
+/// A user of HDF5 or PETSc never wrote the MPI calls, and knows the library's by name.
+fn library_calls(finding: &Finding) -> Option<String> {
+    let side = |positions: &Positions| {
+        let mut entries = positions.0.keys().map(|position| position.library_call());
+        let first = entries.next()??;
+        let ranks = phrase::ranks_are(&RankSet::union_of(positions.0.values()));
+        (entries.all(|entry| entry == Some(first))).then(|| format!("{ranks} inside {first}"))
+    };
+    let sides = [&finding.culprit_sites[0], &finding.waiting_sites].map(side);
+    let sides = Vec::from_iter(sides.into_iter().flatten());
+    (!sides.is_empty()).then(|| format!("; {}", sides.join(" and ")))
+}
+
+/// The summary then names a call that the stacks do not show.
+fn call_within_finalize(finding: &Finding) -> Option<String> {
+    let ranks = finding.culprit_sites[0].ranks_where(|position| {
+        position
+            .call()
+            .is_some_and(|call| call.name() == "MPI_Finalize")
+    });
+    let is_unnamed =
+        finding.kind == Kind::CollectiveMismatch && !finding.summary.contains("MPI_Finalize");
+    (is_unnamed && !ranks.is_empty()).then(|| {
+        phrase::sentence(&format!(
+            "{} in MPI_Finalize, which made that call for a library: HDF5, for one, closes open files there",
+            phrase::ranks_are(&ranks)
+        ))
+    })
 }
 
 /// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.
@@ -160,6 +195,10 @@ fn parting<'a>(culprits: &Positions<'a>, others: &Positions<'a>) -> Option<Menti
         .iter()
         .zip(&common.path)
         .find(|(own, common)| own != common)?;
+    // A rank that skipped a call has run ahead, and the line where it waits is shown already.
+    if own.site().is_some_and(|site| site.source == frame.source) {
+        return None;
+    }
     Some(Mention {
         ranks: ranks.clone(),
         line: frame.source?,

@@ -114,10 +114,21 @@ pub fn write(
 
 fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
     // Of a standard library's layers, the one that the program called says enough.
-    let is_layer = |frame: &ShownFrame| frame.source.is_some_and(SourceLine::is_borrowed);
+    let is_layer = |frame: &ShownFrame| {
+        !frame.is_python() && frame.source.is_some_and(SourceLine::is_borrowed)
+    };
     let mut frames = frames.to_vec();
     if detail == Detail::Program {
         frames.dedup_by(|inner, outer| is_layer(inner) && is_layer(outer));
+        // Inside a library without lines, names say enough: only its entry keeps the offset.
+        let mut above = None;
+        frames.retain_mut(|frame| {
+            let library = frame.module.filter(|_| frame.source.is_none());
+            let is_inside = library.is_some() && above == library;
+            above = library;
+            frame.offset = frame.offset.filter(|_| !is_inside);
+            !is_inside || frame.function.is_some()
+        });
     }
     let (mut labels, mut rest) = (Vec::new(), &frames[..]);
     while !rest.is_empty() {

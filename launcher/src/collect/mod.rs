@@ -64,7 +64,7 @@ impl Collector {
     pub fn attach(&mut self, options: &Attach) -> Result<Snapshot> {
         let mut result = self.attach_once(options);
         if let Some(trouble) = self.daemons.take().and_then(|id| self.fleet.trouble(id)) {
-            self.give_up_mpi(&trouble.why.replace("its agent", "one of them"));
+            self.give_up_mpi(&trouble.why.clone());
             result = self.attach_once(options);
         }
         self.progress.clear();
@@ -163,12 +163,8 @@ impl Collector {
         answer.ok_or_else(|| anyhow!("{}. {UNHARMED}", self.why_lost(local)))
     }
 
-    fn why_lost(&self, id: AgentId) -> String {
-        let why = self
-            .fleet
-            .trouble(id)
-            .map_or("its agent answered out of turn", |t| &t.why);
-        why.replace("its agent", "the agent")
+    fn why_lost(&self, id: AgentId) -> &str {
+        (self.fleet.trouble(id)).map_or("the agent answered out of turn", |trouble| &trouble.why)
     }
 
     fn sample(&mut self, mut located: Located, plan: Plan) -> Result<Snapshot> {
