@@ -173,7 +173,9 @@ impl Traced {
             return of_host;
         };
         if of_host.is_some() {
-            self.steer(|gpu| Ok(gpu.retract(stop)));
+            if let Ok(gpu) = self.reach_gpu() {
+                gpu.retract(stop);
+            }
             return of_host;
         }
         let mut outcome = Outcome::new(self.current, Cause::Step);
