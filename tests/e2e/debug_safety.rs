@@ -118,7 +118,7 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     }
 
     let id = cluster.submit("-w n2,n3 -N2 -n4", 4, "srun --mpi=pmix ./app hold");
-    let mut debugger = cluster.start(&format!("whyhang debug --slurm {id} --host-timeout 3"));
+    let (mut debugger, pid) = cluster.spawn(&format!("whyhang debug --slurm {id} --host-timeout 3"));
     debugger.type_in("break square\ninfo inferiors\n");
     debugger.await_line(" on n3");
     debugger.type_in("continue\n");
@@ -127,8 +127,7 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     cluster.await_output("root@n3: pgrep -c whyhang-agent", "0");
     cluster.must(crate::cluster_faults::RECONNECT);
     debugger.await_line("not under the debugger: n3 is lost");
-    debugger.process().signal(Signal::SIGTERM);
-    cluster.must("touch go");
+    cluster.must(&format!("kill {pid}; touch go"));
     cluster.await_output(&format!("grep -c ^result slurm-{id}.out"), "4");
     assert_eq!(
         results(&cluster.must(&format!("cat slurm-{id}.out"))),
