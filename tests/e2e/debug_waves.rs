@@ -242,7 +242,7 @@ fn a_wave_steps_into_and_out_of_calls_and_over_its_breakpoints_until_it_ends() {
     );
 
     expect(prompt, "set scheduler-locking off", "is off");
-    expect(prompt, "next", "Breakpoint 1: rank 0, thread 6,");
+    expect(prompt, "next 2", "Breakpoint 1: rank 0, thread 6,");
     expect(prompt, "delete", "Deleted");
     // All other waves run into the breakpoint at which this call returns, and are passed on.
     expect(prompt, "next 2", &format!("thread 6, at {}", at("inlines")));
@@ -282,10 +282,7 @@ fn locking_is_refused_before_gfx90a_and_a_fault_is_shown_and_passed_on() {
         ("frame", &format!("[1] #0 at {} in smooth", at("smooths"))),
         ("show architecture", "amdgcn:gfx908"),
         ("focus 1", ""),
-        (
-            "continue",
-            &format!("GPU memory violation: rank 1, thread "),
-        ),
+        ("continue", "GPU memory violation: rank 1, thread "),
         (
             "why",
             "of rank 1 faulted on the GPU (memory violation) in kernel iterate",

@@ -285,7 +285,7 @@ impl Traced {
         }
         // A wave that was only paused has not yet hit a breakpoint at its place.
         let wave = wave.filter(|_| is_locked || !self.is_running());
-        self.steer(|gpu| gpu.set_course(Course::new(wave, pilot, is_locked)));
+        (self.reach_gpu()?).set_course(Course::new(wave, pilot, is_locked));
         let is_ours = wave.is_some() && !self.is_running();
         if is_ours {
             self.locking = locking;

@@ -50,6 +50,8 @@ pub struct Gpu {
     course: Course,
     is_paused: bool,
     has_reported_fault: bool,
+    /// One bad pointer can fault every wave, and one report is enough.
+    passes_faults_on: bool,
     /// A runtime that is starting waits until these are finished.
     runtime_events: Vec<u64>,
 }
@@ -86,6 +88,7 @@ impl Gpu {
             course: Course::default(),
             is_paused: false,
             has_reported_fault: false,
+            passes_faults_on: false,
             runtime_events: Vec::new(),
         };
         gpu.library.allow_progress(false)?;

@@ -106,7 +106,7 @@ impl Gpu {
     }
 
     /// Call it only while paused.
-    pub fn set_course(&mut self, course: Course) -> Result<(), Trouble> {
+    pub fn set_course(&mut self, course: Course) {
         for (&wave, halt) in &mut self.halts {
             if matches!(halt, Halt::Paused | Halt::Stepped) {
                 *halt = if course.wave == Some(wave) {
@@ -117,11 +117,7 @@ impl Gpu {
             }
         }
         self.course = course;
-        // One bad pointer can fault every wave, and one report is enough.
-        if std::mem::take(&mut self.has_reported_fault) {
-            self.pass_on_faults()?;
-        }
-        Ok(())
+        self.passes_faults_on = self.has_reported_fault;
     }
 
     /// Ends a pause. A stop that was noticed during it comes at once.
@@ -157,6 +153,9 @@ impl Gpu {
         self.take_events()?;
         if self.is_paused {
             return Ok(None);
+        }
+        if self.passes_faults_on {
+            self.pass_on_faults()?;
         }
         let stop = self.find_stop()?;
         match stop {
