@@ -32,7 +32,11 @@ attach leaves the job as it was. run ends it only on a proven deadlock, or at it
 
 /// Each with the subcommands that it holds for; none stands for all.
 const STATUSES: [(&str, &[&str], &str); 7] = [
-    ("0", &["debug"], "A job that was joined was left, or the job was ended on request."),
+    (
+        "0",
+        &["debug"],
+        "A job that was joined was left, or the job was ended on request.",
+    ),
     (
         "0",
         &["attach", "report"],
@@ -53,7 +57,11 @@ const STATUSES: [(&str, &[&str], &str); 7] = [
         &["run", "debug"],
         "whyhang ended the job, on a proven deadlock or at the timeout.",
     ),
-    ("125", &[], "whyhang could not do its work, or a command of a batch failed."),
+    (
+        "125",
+        &[],
+        "whyhang could not do its work, or a command of a batch failed.",
+    ),
     ("2", &[], "The command line is wrong."),
 ];
 

@@ -292,3 +292,21 @@ fn the_prompt_has_history_completion_ctrl_c_and_gdb() {
             .contains("print rest")
     );
 }
+
+#[test]
+fn python_ranks_stop_in_mpi_init_and_are_shown_at_their_own_lines() {
+    let (sandbox, source) = (Sandbox::new(), "examples/python/uncaught_exception.py");
+    let script = sandbox.fetch(source);
+    let call = format!(
+        "ranks 0-1 at {script}:{} in total_mass",
+        line_of(source, "allreduce")
+    );
+    let steps = [("break MPI_Comm_dup", "Breakpoint 1"), ("continue", &*call)];
+    let job = Mpi::OpenMpi4.job(2, &format!("/usr/bin/python3 {script}"));
+    let batch = sandbox.debug_expecting(&steps, &format!("-- {job}"));
+    assert!(
+        batch.answers[0].contains("in <module>, inside MPI_Init"),
+        "{batch:?}"
+    );
+    assert_eq!(batch.outcome.status, Some(0));
+}

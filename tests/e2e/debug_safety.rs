@@ -118,7 +118,8 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     }
 
     let id = cluster.submit("-w n2,n3 -N2 -n4", 4, "srun --mpi=pmix ./app hold");
-    let (mut debugger, pid) = cluster.spawn(&format!("whyhang debug --slurm {id} --host-timeout 3"));
+    let (mut debugger, pid) =
+        cluster.spawn(&format!("whyhang debug --slurm {id} --host-timeout 3"));
     debugger.type_in("break square\ninfo inferiors\n");
     debugger.await_line(" on n3");
     debugger.type_in("continue\n");

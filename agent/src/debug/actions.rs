@@ -129,7 +129,7 @@ impl Traced {
             is_current: thread.tid == self.current && !self.waves.is_current(),
             name: stat.map(|stat| stat.name).unwrap_or_default(),
             standing: (self.frames(thread.tid))
-                .map_or_else(Default::default, |it| it.standing(false)),
+                .map_or_else(Default::default, |it| self.standing(&it, false)),
         }
     }
 

@@ -6,8 +6,8 @@ use std::rc::Rc;
 use nix::libc::user_regs_struct;
 use whyhang_protocol::debug::{Site, Spot, Standing};
 use whyhang_protocol::{
-    CodeAddress, Frame, Location, MAX_FRAMES, ModuleId, Part, Pid, Rank, SourceFrame, SourceLine,
-    Symbols, Trust,
+    CodeAddress, Frame, Location, MAX_FRAMES, ModuleId, ModuleRole, Part, Pid, Rank, SourceFrame,
+    SourceLine, Symbols, Trust,
 };
 
 use super::places::{self, Atlas};
@@ -68,6 +68,26 @@ impl Traced {
         let arrival = self.arrival.as_ref()?;
         let registers = self.thread(arrival.tid)?.registers()?;
         Frames::innermost(self, &registers, arrival, 1).innermost_location()
+    }
+
+    /// An exact one is that of the very instruction, whoever's code that is.
+    pub fn standing(&self, frames: &Frames, is_exact: bool) -> Standing {
+        let mut standing = frames.standing(is_exact);
+        let mut places = frames.stack.iter().flat_map(|frame| &frame.place);
+        let is_script = places.any(|place| place.binary.module.role == ModuleRole::Interpreter);
+        // An extension of the user's own has lines too.
+        let role = frames
+            .place(frames.usual())
+            .map(|place| place.binary.module.role);
+        let is_users = standing.site.source.is_some() && role == Some(ModuleRole::Program);
+        if is_script
+            && !is_exact
+            && !is_users
+            && let Some(site) = self.script_site(frames.arrival.tid)
+        {
+            standing.site = site;
+        }
+        standing
     }
 
     pub fn check_held(&self) -> Outcome<()> {
@@ -189,8 +209,7 @@ impl Frames {
         }
     }
 
-    /// An exact one is that of the very instruction, whoever's code that is.
-    pub fn standing(&self, is_exact: bool) -> Standing {
+    fn standing(&self, is_exact: bool) -> Standing {
         let number = if is_exact { 0 } else { self.usual() };
         let mut site = self.site(number);
         if is_exact {

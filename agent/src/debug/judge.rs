@@ -128,7 +128,8 @@ impl Traced {
         (outcome.values).extend(value.map(|value| ("Value returned", value)));
         let stop = Stop {
             cause: outcome.cause,
-            standing: frames.map_or_else(Default::default, |it| it.standing(outcome.is_exact)),
+            standing: frames
+                .map_or_else(Default::default, |it| self.standing(&it, outcome.is_exact)),
             thread: (number > 1).then_some(number),
         };
         self.set_mode(Mode::Held(stop, outcome.values));

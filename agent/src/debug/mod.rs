@@ -9,6 +9,7 @@ mod line_step;
 mod patches;
 mod places;
 mod rank;
+mod scripts;
 mod sources;
 mod statuses;
 mod stride;

@@ -76,6 +76,7 @@ impl<'a> Job<'a> {
         let finding = |(kind, culprits)| self.finding(kind, culprits, waiting.clone());
         let mut findings: Vec<_> = suspects.into_iter().map(finding).collect();
         if !self.observed.is_empty()
+            && (awaited.is_none() || self.snapshot.held.is_empty())
             && self.ranks_with(|thread| thread.state == ThreadState::Stopped) == self.observed
         {
             // It may have been suspended because it hung, so a rank that stands out comes first.

@@ -164,6 +164,7 @@ fn place(site: &Site) -> String {
     let code = (site.code.as_ref()).map(|(module, offset)| format!("({module}+{offset:#x})"));
     match Vec::from_iter([line, function, code].into_iter().flatten()).join(" ") {
         words if words.is_empty() => "in unknown code".to_owned(),
+        words if words.starts_with('(') => format!("at {}", words.trim_matches(['(', ')'])),
         words => words,
     }
 }

@@ -44,6 +44,9 @@ impl Report<'_> {
             let whom = match () {
                 () if awaited.is_empty() && held.is_empty() => String::new(),
                 () if awaited.is_empty() => format!(", while {} held", phrase::ranks_are(held)),
+                () if *awaited == wait.ranks && awaited.len() > 1 => {
+                    ", waiting for each other".to_owned()
+                }
                 () if by_us.is_empty() => format!(", waiting for {}", phrase::ranks(awaited)),
                 () if by_us == *awaited => {
                     format!(", waiting for {} (held)", phrase::ranks(awaited))
