@@ -13,7 +13,7 @@ const OPTIMIZED_OUT: &str = "<optimized out>";
 
 /// Variables that gdb cannot show, shows as addresses, or that are not set yet.
 const BEYOND_GDB: &str = "name empty essay names particles shared add deferred one scalar extra \
-                          open_ended sum total work";
+                          open_ended part extent sum total work";
 
 /// A command, and the value that the program's comment gives for it.
 type Question = (String, Option<String>);

@@ -26,21 +26,23 @@ module physics
   real(8), allocatable :: field(:, :), spare(:)
   integer, volatile :: sink
 contains
-  subroutine relax(part, n, fixed, label, open_ended, factor, extra)
+  subroutine relax(part, extent, fixed, label, open_ended, factor, extra)
     real(8), intent(inout) :: part(:, :)
-    integer, intent(in) :: n
-    integer, intent(in) :: fixed(n), open_ended(*)
+    integer, intent(in) :: extent
+    integer, intent(in) :: fixed(extent), open_ended(*)
     character(len=*), intent(in) :: label
     real(8), value :: factor
     integer, optional :: extra
-    real(8) :: work(n)
-    sink = n ! STOP 2
-    ! ? part; part(2,1); part(:,2); n; fixed; fixed(2); label; open_ended(3); factor; steps
-    ! ? size(part); lbound(part); ubound(part, 2); label(2:3); n + 1
+    real(8) :: work(extent)
+    sink = extent ! STOP 2
+    ! ? part => ((1.5, 3.5) (2, 4)); part(2,1) => 3.5; part(:,2) => (2, 4); size(part) => 4
+    ! ? lbound(part) => (1, 1); ubound(part, 2) => 2
+    ! ? extent => 3; fixed; fixed(2); label; open_ended(3); factor; steps
+    ! ? label(2:3); extent + 1 => 4
     ! ? extra => <not present>; open_ended(2:3) => (4, 9)
     work = factor
     call keep(work)
-    sink = n ! STOP 3
+    sink = extent ! STOP 3
     ! ? work; factor
     part(1, 1) = work(1) + fixed(1) + open_ended(1) + len_trim(label)
     if (present(extra)) sink = extra
@@ -76,7 +78,7 @@ program values
   character(len=12), volatile :: name
   character(len=40), volatile :: padded
   character(len=3), volatile :: codes(2)
-  character(len=:), allocatable :: deferred
+  character(len=:), allocatable, save :: deferred
   integer, pointer, volatile :: view(:), nowhere(:), one
   real(8), allocatable, volatile :: scalar
   type(cell), volatile :: first, cells(2)
