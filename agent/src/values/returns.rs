@@ -134,7 +134,7 @@ fn classify(ty: &Type, offset: u64, words: &mut [Word; 2], budget: &mut usize) -
         (_, Some(Class::Complex(real))) => real.size(),
         _ => ty.size().max(1),
     };
-    (offset % alignment == 0).then_some(())?;
+    offset.is_multiple_of(alignment).then_some(())?;
     for (index, kind) in (offset / 8..offset.checked_add(ty.size())?.div_ceil(8)).zip(kinds) {
         let word = words.get_mut(index as usize)?;
         *word = kind.max(*word);

@@ -1,6 +1,5 @@
 //! The blocks around an address, and the variables that they declare.
 
-use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use gimli::DwLang;
@@ -153,7 +152,7 @@ impl Block {
         if let Some(origin) = origin.and_then(|origin| block.tree.follow(origin)) {
             let mut inherited = Vec::new();
             Self::gather(origin, false, 0, &mut inherited);
-            let copied: HashSet<_> = children.iter().flat_map(|die| die.origins()).collect();
+            let copied = Vec::from_iter(children.iter().flat_map(|die| die.origins()));
             children.extend(inherited.into_iter().filter(|die| !copied.contains(die)));
         }
         Self { children }

@@ -297,7 +297,7 @@ fn base(die: Die, size: u64, language: Language) -> Kind {
     let is_signed = matches!(encoding, gimli::DW_ATE_signed | gimli::DW_ATE_signed_char);
     let class = match encoding {
         gimli::DW_ATE_float => Real::of(size, name).map(Class::Real),
-        gimli::DW_ATE_complex_float if size % 2 == 0 => {
+        gimli::DW_ATE_complex_float if size.is_multiple_of(2) => {
             Real::of(size / 2, name).map(Class::Complex)
         }
         _ if !(1..=16).contains(&size) => None,

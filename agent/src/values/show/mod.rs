@@ -116,7 +116,7 @@ fn is_introduced(object: &Object, referent: Option<&Object>) -> bool {
     match (unqualified(&object.ty), object.ty.kind()) {
         (Kind::Pointer(to), _) => {
             !matches!(unqualified(to), Kind::Base { name, .. } if name == "char")
-                && !(to.character_width() > Some(1))
+                && to.character_width().is_none_or(|width| width == 1)
         }
         (_, Kind::Reference(_)) => !referent.is_some_and(is_container),
         (_, kind) => matches!(kind, Kind::Pointer(_)),

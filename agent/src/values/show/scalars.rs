@@ -24,8 +24,14 @@ impl Printer<'_> {
                     format!("{re} + {im}i")
                 }
             }
-            (.., Some(format)) => return Ok(self.formatted(ty, &bytes, format)),
-            (Kind::Pointer(to), ..) => return Ok(self.pointer(value as u64, to)),
+            (.., Some(format)) => {
+                self.formatted(ty, &bytes, format);
+                return Ok(());
+            }
+            (Kind::Pointer(to), ..) => {
+                self.pointer(value as u64, to);
+                return Ok(());
+            }
             (Kind::Enum { values, .. }, ..) => enumerator(value, values, ty),
             (_, Some(Class::Real(real)), _) => floats::text(real, &bytes),
             (_, Some(Class::Boolean), _) => match (value, is_fortran) {
