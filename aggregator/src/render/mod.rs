@@ -5,6 +5,7 @@ pub mod diff;
 pub mod dot;
 mod evidence;
 pub mod folded;
+mod gpu_answers;
 mod hosts;
 pub mod html;
 pub mod json;
