@@ -1,5 +1,6 @@
 //! Waves under `whyhang debug`, through the real amd-dbgapi over simulated hardware.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::process::CommandExt;
 
@@ -34,7 +35,7 @@ fn expect(prompt: &mut Terminal, line: &str, wanted: &str) -> String {
 }
 
 /// The Target Ids of the waves of the ranks in focus, and that of the current one.
-fn waves(prompt: &mut Terminal) -> (Vec<String>, String) {
+fn waves(prompt: &mut Terminal) -> (BTreeSet<String>, String) {
     let answer = expect(prompt, "info threads", "AMDGPU Wave");
     let id = |line: &str| {
         Some(
@@ -252,7 +253,7 @@ fn a_wave_steps_into_and_out_of_calls_and_over_its_breakpoints_until_it_ends() {
     expect(prompt, "set scheduler-locking on", "is on");
     expect(prompt, "next", &at("ends"));
     expect(prompt, "next", "The thread has ended: rank 0 at solver.c");
-    expect(prompt, "thread 19", &at("adds"));
+    expect(prompt, "thread 19", "(7,0,0)/1");
     expect(prompt, "continue", "The thread has ended");
     assert_eq!(waves(prompt).0.len(), 14);
     prompt.type_in("detach\r");
