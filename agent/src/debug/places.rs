@@ -18,10 +18,12 @@ use crate::process::maps::MappedFile;
 use crate::record::RECORDER_NAME;
 use crate::symbols::{self, names};
 
+type Targets = Rc<Vec<Target>>;
+
 /// What all ranks of a host share.
 #[derive(Default)]
 pub struct Atlas {
-    targets: RefCell<HashMap<(ModuleId, Spot), Rc<Vec<Target>>>>,
+    targets: RefCell<HashMap<(ModuleId, Spot), Targets>>,
     pub sources: Sources,
     pub gpu_code: OnceCell<Arc<Store>>,
 }
@@ -158,7 +160,7 @@ impl Atlas {
         }
     }
 
-    fn targets(&self, binary: &Arc<Binary>, spot: &Spot) -> Rc<Vec<Target>> {
+    fn targets(&self, binary: &Arc<Binary>, spot: &Spot) -> Targets {
         let search = || match spot {
             Spot::Line {
                 file: Some(file),
