@@ -101,7 +101,9 @@ prop_compose! {
             longest_hold: Duration::from_millis(hold),
             debug_info: Duration::from_millis(debug_info),
         };
-        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
+        let held = RankSet::union_of(hosts.values());
+        let cores = held.iter().map(|rank| (rank, format!("core.{hold}"))).collect();
+        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
     }
 }
 

@@ -194,7 +194,7 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
         ("why", "Deadlock: "),
         ("queues", "Messages: 2 unmatched"),
         ("interrupt", "inside MPI_Recv"),
-        ("why", "The debugger holds every rank"),
+        ("why", "never count as deadlocked"),
         ("quit", "ended by SIGKILL"),
     ];
     let batch = sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(2, "./app deadlock")));
@@ -309,4 +309,19 @@ fn python_ranks_stop_in_mpi_init_and_are_shown_at_their_own_lines() {
         "{batch:?}"
     );
     assert_eq!(batch.outcome.status, Some(0));
+}
+
+#[test]
+fn gdb_can_call_functions_and_a_handled_fault_is_delivered_once() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, SOURCE, "-O0");
+    let steps = [
+        ("continue", "SIGSEGV: rank 0"),
+        ("stepi", "in unprotect"),
+        ("continue", "SIGSEGV: rank 0"),
+        ("gdb 0 -nx -batch -ex 'print square(7)'", "$1 = 49"),
+        ("continue", "SIGSEGV: rank 0"),
+        ("continue", "exited normally"),
+    ];
+    sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(1, "./app faults")));
 }

@@ -9,9 +9,9 @@ const MPI: Mpi = Mpi::Mpich;
 const ARMED: &str = "break square\nbreak twice if round < 0\nwatch total\n";
 
 /// Attaches to a job that waits for the file `go`, and sets breakpoints in its way.
-fn armed(sandbox: &Sandbox) -> (Job, Job) {
+fn armed(sandbox: &Sandbox, more: &str) -> (Job, Job) {
     sandbox.must("rm -f go");
-    let job = sandbox.launch(MPI, 2, "./app hold threads");
+    let job = sandbox.launch(MPI, 2, &format!("./app hold threads {more}"));
     let mut debugger = sandbox.start(&format!("whyhang debug --attach {}", job.process()));
     debugger.type_in(ARMED);
     debugger.await_line("Hardware watchpoint");
@@ -48,7 +48,7 @@ fn every_way_out_leaves_the_job_whole() {
 
     // From a stop at a breakpoint, at which other threads have arrived too.
     for way in ["detach\nquit\n", "quit\n", "end of input", "killed agent"] {
-        let (job, mut debugger) = armed(&sandbox);
+        let (job, mut debugger) = armed(&sandbox, "");
         sandbox.must("touch go");
         debugger.type_in("continue\ncontinue\necho there\n");
         debugger.await_line("there");
@@ -69,7 +69,7 @@ fn every_way_out_leaves_the_job_whole() {
         (true, Signal::SIGTERM),
         (true, Signal::SIGKILL),
     ] {
-        let (job, mut debugger) = armed(&sandbox);
+        let (job, mut debugger) = armed(&sandbox, "");
         debugger.type_in("continue\n");
         (job.ranks.values()).for_each(|rank| rank.await_states(|all| !all.contains('t')));
         if is_agent {
@@ -83,12 +83,34 @@ fn every_way_out_leaves_the_job_whole() {
     }
 
     // While gdb has a rank, which is then stopped by a signal.
-    let (job, mut debugger) = armed(&sandbox);
-    debugger.type_in("gdb 1 -nx -ex 'echo inside\\n'\n");
-    debugger.await_line("inside");
-    debugger.process().signal(Signal::SIGKILL);
-    await_freedom(&job);
-    finishes(job, "gdb");
+    for is_agent in [false, true] {
+        let (job, mut debugger) = armed(&sandbox, "");
+        debugger.type_in("gdb 1 -nx -ex 'echo inside\\n'\n");
+        debugger.await_line("inside");
+        if is_agent {
+            agent()
+        } else {
+            debugger.process()
+        }
+        .signal(Signal::SIGKILL);
+        debugger.close_input();
+        await_freedom(&job);
+        finishes(job, "gdb");
+    }
+
+    // With a watchpoint in a thread that cannot stop.
+    let (job, mut debugger) = armed(&sandbox, "kernel");
+    sandbox.must("touch go");
+    debugger.type_in("continue\n");
+    (job.ranks.values()).for_each(|rank| rank.await_states(|all| all.starts_with('D')));
+    debugger.process().signal(Signal::SIGTERM);
+    debugger.finish();
+    eventually(|| match sandbox.processes_named("debug-guard")[..] {
+        [guard] if job.ranks.values().all(|rank| rank.tracer() == guard) => Ok(()),
+        _ => Err("the guard has not taken over".to_owned()),
+    });
+    sandbox.must("touch wake");
+    finishes(job, "uninterruptible sleep");
 
     // A job that the debugger has started outlives it.
     let mut debugger = sandbox.start(&format!("whyhang debug -- {}", MPI.job(2, "./app threads")));

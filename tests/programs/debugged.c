@@ -1,14 +1,15 @@
 /* A job for the debugger. Its sums show whether every instruction has run just once.
- * Arguments: `hold` waits for the file `go`; `threads`, `forks`, `plugin`, `signals`, `crash` and
- * `deadlock` add those. */
+ * Arguments: `hold` waits for the file `go`; `threads`, `forks`, `plugin`, `signals`, `faults`,
+ * `kernel`, `crash` and `deadlock` add those. */
 #include "ready.h"
 #include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/time.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 
 #define ROUNDS 20
 #define THREADS 3
@@ -84,17 +85,47 @@ static long with_plugin(void) {
   return sum;
 }
 
-static void tick(int signal) { ticks++; }
+/* Both handlers need what comes with the signal. */
+static void tick(int signal, siginfo_t *info, void *context) { ++*(volatile int *)info->si_value.sival_ptr; }
+
+static char *page;
+static void unprotect(int signal, siginfo_t *info, void *context) {
+  if (info->si_addr != page) _exit(9);
+  mprotect(page, 1, PROT_WRITE);
+}
+
+static void with_signals(void) {
+  timer_t timer;
+  sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = tick, .sa_flags = SA_SIGINFO | SA_RESTART}, NULL);
+  struct sigevent event = {.sigev_signo = SIGRTMIN, .sigev_value.sival_ptr = (void *)&ticks};
+  timer_create(CLOCK_MONOTONIC, &event, &timer);
+  timer_settime(timer, 0, &(struct itimerspec){{0, 2000000}, {0, 2000000}}, NULL);
+}
+
+static void with_faults(void) {
+  sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unprotect, .sa_flags = SA_SIGINFO}, NULL);
+  for (int time = 0; time < 2; time++) {
+    page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *(volatile char *)page = 1;
+  }
+}
+
+/* A parent waits for its child of vfork in uninterruptible sleep. */
+static void with_sleep_in_kernel(void) {
+  if (vfork() == 0) {
+    while (access("wake", F_OK)) usleep(1000);
+    _exit(0);
+  }
+}
 
 int main(int argc, char **argv) {
   words = argv; /* main begins */
   start(&argc, &argv);
   ready();
   while (wants("hold") && access("go", F_OK)) usleep(1000);
-  if (wants("signals")) {
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick, .sa_flags = SA_RESTART}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
-  }
+  if (wants("signals")) with_signals();
+  if (wants("faults")) with_faults();
+  if (wants("kernel")) with_sleep_in_kernel();
   for (int i = 0; i < 2000000; i++) field[i] = i; /* long line */
   if (wants("threads")) total += with_threads();  /* after the long line */
   if (wants("forks")) total += with_children();

@@ -50,6 +50,11 @@ impl Process {
         status.unwrap().voluntary_ctxt_switches.unwrap()
     }
 
+    pub fn tracer(self) -> Self {
+        let status = procfs::process::Process::new(self.0).and_then(|p| p.status());
+        Self(status.map_or(0, |status| status.tracerpid))
+    }
+
     pub fn stop(self) {
         self.signal(Signal::SIGSTOP);
         self.await_states(|states| states.chars().all(|state| state == 'T'));

@@ -12,6 +12,7 @@ const SYS_SOCKET: c_long = 41;
 const SYS_CONNECT: c_long = 42;
 const SYS_SENDTO: c_long = 44;
 const SYS_GETSOCKOPT: c_long = 55;
+const SYS_UNAME: c_long = 63;
 const SYS_GETEUID: c_long = 107;
 const SYS_PRCTL: c_long = 157;
 
@@ -110,8 +111,13 @@ pub fn announce() {
     }
 }
 
+/// The variable names whyhang's own host, where the agent comes first: there, none means none.
 fn agent_may_be_late() -> bool {
-    sys::variable(c"WHYHANG_LATE").is_some()
+    const FIELD: usize = 65;
+    let mut names = [0u8; 6 * FIELD];
+    call(SYS_UNAME, [names.as_mut_ptr() as usize]);
+    let host = names.iter().skip(FIELD).take_while(|&&byte| byte != 0);
+    sys::variable(c"WHYHANG_LATE").is_some_and(|first| !first.iter().eq(host))
 }
 
 fn is_debugged() -> bool {
@@ -119,9 +125,8 @@ fn is_debugged() -> bool {
 }
 
 /// The loader calls it before the program's own first instruction.
-#[cfg(standalone)]
 #[used]
-#[unsafe(link_section = ".init_array")]
+#[cfg_attr(standalone, unsafe(link_section = ".init_array"))]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         let is_mpi = |module: sys::Module, _: &_| module.is(&sys::MPI_LIBRARIES);

@@ -7,7 +7,7 @@ use whyhang_protocol::debug::{
 use super::places;
 use super::rank::{Mode, Traced};
 use super::stride::{Progress, Stride};
-use super::thread::Thread;
+use super::thread::{FAULTS, Thread};
 use crate::process::task::Stat;
 use crate::values::{self, Expression, Outcome, Store, Variables};
 
@@ -63,7 +63,7 @@ impl Traced {
             Action::Lend => {
                 self.check_held()?;
                 let note = self.lend_waves();
-                self.lend();
+                self.lend()?;
                 Ok([self.describe_process()].into_iter().chain(note).collect())
             }
             Action::Reclaim => {
@@ -96,7 +96,7 @@ impl Traced {
             // A thread that is owed a fault must be given it, and not stepped into it again.
             if let Some(thread) = self
                 .thread_mut(self.current)
-                .filter(|it| it.signals.is_empty())
+                .filter(|it| it.signal.is_none_or(|signal| !FAULTS.contains(&signal)))
             {
                 thread.passes = Some(pc);
             }
@@ -268,6 +268,8 @@ impl Traced {
             Ok(()) => self.wanted_stop = Some(Cause::Interrupt),
             Err(gap) => {
                 self.end_group_stop();
+                self.threads.clear();
+                self.disarm();
                 self.set_mode(Mode::Gone(Ending::Lost(format!(
                     "{}. {}",
                     gap.why, gap.remedy

@@ -9,7 +9,9 @@ use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::libc;
 use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{SigSet, Signal, kill};
 use serde::{Deserialize, Serialize};
 use whyhang_protocol::{Pid, wire};
 
@@ -17,18 +19,20 @@ use super::patches::Patches;
 use super::sys::{self, Status};
 use super::thread::Thread;
 use crate::patience::lock;
-use crate::process::raw;
 use crate::process::task::{Stat, Task};
+use crate::process::{hold, raw};
 
 /// The agent's files close a moment before the kernel lets its tracees go.
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
 
 /// Each is sent before the deed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Note {
     /// An address, and the byte that belongs there.
     Patched(u64, u8),
     Watched,
+    /// By SIGSTOP, for another debugger.
+    Suspended,
     /// Nothing of ours is in the rank any more.
     Clean,
 }
@@ -66,11 +70,11 @@ fn start() -> Option<wire::Sender<ChildStdin>> {
 /// Runs this process as the guard.
 pub fn serve() {
     let _ = nix::sys::prctl::set_name(c"debug-guard");
-    let _ = nix::sys::signal::SigSet::all().thread_block();
+    let _ = SigSet::all().thread_block();
     let Ok(mut link) = wire::Receiver::new(io::stdin().lock()) else {
         return;
     };
-    let (mut patched, mut watched) = (BTreeMap::new(), BTreeMap::new());
+    let (mut patched, mut others) = (BTreeMap::new(), BTreeMap::new());
     while let Ok((pid, note)) = link.receive::<(Pid, Note)>() {
         match note {
             // The open file stays that process's, whoever gets its pid.
@@ -79,44 +83,55 @@ pub fn serve() {
                     patches.adopt(address, original);
                 }
             }
-            Note::Watched => {
+            Note::Watched | Note::Suspended => {
                 let stat = Stat::read(&format!("/proc/{pid}/stat"));
-                watched.extend(stat.map(|stat| (pid, stat.start_time)));
+                others.extend(stat.map(|stat| ((pid, note), stat.start_time)));
             }
             Note::Clean => {
                 patched.remove(&pid);
-                watched.remove(&pid);
+                others.retain(|&(own, _), _| own != pid);
             }
         }
     }
     patched.values().flatten().for_each(Patches::restore_all);
-    let deadline = Instant::now() + RELEASE_LIMIT;
-    for (pid, start_time) in watched {
-        for task in Task::list(pid, start_time) {
-            disarm(task, deadline);
+    let (deadline, mut threads) = (Instant::now() + RELEASE_LIMIT, BTreeMap::new());
+    for ((pid, note), start_time) in others {
+        let tasks = Task::list(pid, start_time);
+        match note {
+            Note::Watched => threads.extend(tasks.iter().filter_map(|it| seize(it, deadline))),
+            _ if tasks.is_empty() => {}
+            _ => drop(kill(raw(pid), Signal::SIGCONT)),
+        }
+    }
+    while !threads.is_empty()
+        && let Some((tid, status)) = sys::await_any_status()
+    {
+        match (status, threads.remove(&tid)) {
+            (Status::Stopped { event: 1.., .. }, Some(thread)) if sys::has_pending_trap(tid) => {
+                sys::restart(libc::PTRACE_CONT, tid, 0);
+                threads.insert(tid, thread);
+            }
+            (Status::Stopped { signal, event }, Some(mut thread)) => {
+                if let Some(registers) = thread.registers() {
+                    hold::resume_interrupted_call(tid, registers);
+                }
+                let _ = thread.arm(&[]);
+                thread.signal = (event == 0 && signal != libc::SIGTRAP).then_some(signal);
+                thread.detach();
+            }
+            _ => {}
         }
     }
 }
 
-fn disarm(Task { pid, tid, .. }: Task, deadline: Instant) {
-    while ptrace::seize(raw(tid), Options::empty()) == Err(Errno::EPERM)
-        && Instant::now() < deadline
-    {
+fn seize(&Task { pid, tid, .. }: &Task, deadline: Instant) -> Option<(Pid, Thread)> {
+    while let Err(error) = ptrace::seize(raw(tid), Options::empty()) {
+        (error == Errno::EPERM && Instant::now() < deadline).then_some(())?;
         std::thread::sleep(Duration::from_micros(100));
     }
     let mut thread = Thread::new(pid, tid, 0);
+    // With whatever the agent has left there.
+    thread.armed = vec![(0, 1)];
     thread.ask_to_stop();
-    if let Some(Status::Stopped { signal, event }) = sys::await_status(tid) {
-        if let Some(registers) = thread.registers() {
-            crate::process::hold::resume_interrupted_call(tid, registers);
-        }
-        thread.armed = vec![(0, 1)];
-        let _ = thread.arm(&[]);
-        let is_owed = event == 0 && signal != nix::libc::SIGTRAP;
-        sys::restart(
-            nix::libc::PTRACE_DETACH,
-            tid,
-            if is_owed { signal } else { 0 },
-        );
-    }
+    Some((tid, thread))
 }

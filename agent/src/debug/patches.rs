@@ -16,8 +16,8 @@ pub struct Patches {
     memory: File,
     originals: BTreeMap<u64, u8>,
     tid: Pid,
-    /// The addresses that the guard knows of. Most come and go with every step.
-    guarded: BTreeSet<u64>,
+    /// What the guard knows. Most breakpoints come and go with every step.
+    guarded: BTreeSet<Note>,
 }
 
 impl Patches {
@@ -44,9 +44,7 @@ impl Patches {
             if self.has(address) || self.memory.read_exact_at(&mut original, address).is_err() {
                 continue;
             }
-            if self.guarded.insert(address) {
-                guard::tell(self.tid, Note::Patched(address, original[0]));
-            }
+            self.guard(Note::Patched(address, original[0]));
             if self.write(address, &[INT3]).is_ok() {
                 self.adopt(address, original[0]);
             }
@@ -62,18 +60,16 @@ impl Patches {
         (self.originals.iter()).for_each(|(&at, &original)| restore(&self.memory, at, original));
     }
 
-    /// For a rank whose watchpoints are disarmed too.
-    pub fn stand_down(&mut self) {
-        self.remove_all();
-        if !std::mem::take(&mut self.guarded).is_empty() {
-            guard::tell(self.tid, Note::Clean);
+    pub fn guard(&mut self, note: Note) {
+        if self.guarded.insert(note) {
+            guard::tell(self.tid, note);
         }
     }
 
-    pub fn guard_watchpoints(&mut self) {
-        // No code lies at address 0.
-        if self.guarded.insert(0) {
-            guard::tell(self.tid, Note::Watched);
+    /// For a rank that has nothing of ours left.
+    pub fn stand_down(&mut self) {
+        if !std::mem::take(&mut self.guarded).is_empty() {
+            guard::tell(self.tid, Note::Clean);
         }
     }
 
@@ -84,10 +80,14 @@ impl Patches {
     /// For a library that was unloaded: what lies there now is not ours to write.
     pub fn forget(&mut self, is_gone: impl Fn(u64) -> bool) {
         self.originals.retain(|&address, _| !is_gone(address));
-        for address in self.guarded.extract_if(.., |&at| at != 0 && is_gone(at)) {
-            // To put a breakpoint in the place of a breakpoint changes nothing.
-            guard::tell(self.tid, Note::Patched(address, INT3));
-        }
+        self.guarded.retain(|&note| match note {
+            Note::Patched(address, _) if is_gone(address) => {
+                // To put a breakpoint in the place of a breakpoint changes nothing.
+                guard::tell(self.tid, Note::Patched(address, INT3));
+                false
+            }
+            _ => true,
+        });
     }
 
     /// A child of `fork` has a copy of them all, and nobody to catch its traps.

@@ -15,6 +15,7 @@ use whyhang_protocol::debug::{Cause, Ending, Locking, Stop};
 use whyhang_protocol::{Gap, Pid, RankProcess, Value};
 
 use super::frames::Arrival;
+use super::guard::Note;
 use super::patches::Patches;
 use super::places::Atlas;
 use super::stride::{Stride, Wait};
@@ -24,7 +25,6 @@ use super::triggers::Triggers;
 use super::waves::Waves;
 use crate::binary::{Catalog, Space};
 use crate::gpu::amd::control::Store;
-use crate::memory::Memory;
 use crate::process::task::Task;
 use crate::process::{raw, refusal};
 
@@ -57,6 +57,8 @@ pub struct Traced {
     pub is_pinned: bool,
     /// Unless a thread has a reason of its own, the next halt ends in a stop for this one.
     pub wanted_stop: Option<Cause>,
+    /// With a child of `vfork`.
+    pub shares_memory: bool,
     /// We have stopped it by a signal, and must not leave it so.
     is_suspended: bool,
 }
@@ -100,13 +102,14 @@ impl Traced {
             solo: None,
             is_pinned: false,
             wanted_stop: None,
+            shares_memory: false,
             is_suspended: false,
         };
         rank.seize()?;
         Ok(rank)
     }
 
-    /// Threads that were known before keep their numbers, and the signals that they are owed.
+    /// Threads that were known before keep their numbers.
     pub fn seize(&mut self) -> Result<(), Gap> {
         const MAX_ROUNDS: usize = 100;
         let options = Options::PTRACE_O_TRACECLONE
@@ -127,10 +130,9 @@ impl Traced {
                 }
                 match ptrace::seize(raw(task.tid), options) {
                     Ok(()) => match known.extract_if(.., |it| it.tid == task.tid).next() {
-                        Some(thread) => self.threads.push(Thread {
-                            is_running: true,
-                            ..thread
-                        }),
+                        Some(thread) => {
+                            self.threads.push(Thread::new(pid, task.tid, thread.number))
+                        }
                         None => self.add_thread(task.tid),
                     },
                     Err(_) if self.threads.is_empty() && task.refreshed().is_some() => {
@@ -199,7 +201,7 @@ impl Traced {
         }
         let words = self.triggers.watched_words();
         if self.is_running() && !words.is_empty() {
-            self.patches.guard_watchpoints();
+            self.patches.guard(Note::Watched);
         }
         for index in 0..self.threads.len() {
             let Thread {
@@ -239,7 +241,7 @@ impl Traced {
         let Some(parent) = self.release_child() else {
             return false;
         };
-        self.solo = Some(parent);
+        (self.solo, self.shares_memory) = (Some(parent), true);
         self.resume_threads();
         true
     }
@@ -259,7 +261,6 @@ impl Traced {
 
     /// All threads are stopped.
     pub fn go(&mut self) {
-        const SYSCALL: [u8; 2] = [0x0f, 0x05];
         if !self.let_waves_go() {
             return;
         }
@@ -283,7 +284,7 @@ impl Traced {
         if let Some((tid, pc, is_blocked)) = stepper {
             wanted.remove(&pc);
             // A system call may wait for another thread.
-            let waits = !is_blocked && self.space.memory.array(pc) == Some(SYSCALL);
+            let waits = !is_blocked && self.thread(tid).is_some_and(Thread::is_at_system_call);
             self.solo = (!waits).then_some(tid);
         }
         for index in 0..self.threads.len() {
@@ -293,6 +294,7 @@ impl Traced {
             thread.is_stepping = stepper.is_some_and(|stepper| stepper.0 == tid);
             thread.passes = thread.passes.filter(|_| !runs_on);
         }
+        wanted.retain(|_| !self.shares_memory);
         self.patches.keep(&wanted);
         self.let_gpu_runtime_start();
         self.resume_threads();
@@ -322,36 +324,55 @@ impl Traced {
         }
     }
 
-    /// Leaves nothing of ours in a rank whose threads are stopped.
+    /// Leaves nothing of ours in a rank, but for the watchpoints of a thread that has not stopped.
     pub fn disarm(&mut self) {
         for thread in &mut self.threads {
             let _ = thread.arm(&[]);
         }
-        self.patches.stand_down();
+        self.patches.remove_all();
+        if !self.threads.iter().any(Thread::is_armed) {
+            self.patches.stand_down();
+        }
     }
 
-    /// For a rank that has been halted. Says whether all threads could be let go.
-    pub fn detach(&mut self) -> bool {
+    /// For a rank that has been halted.
+    pub fn detach(&mut self) {
         self.waves.release();
         if self.is_suspended {
             self.end_group_stop();
         }
         match self.mode {
-            Mode::Gone(_) => return true,
-            Mode::Lent => {}
-            _ => {
-                while self.release_child().is_some() {}
-                self.disarm();
-                self.threads.iter_mut().for_each(Thread::detach);
-            }
+            Mode::Gone(_) => return,
+            Mode::Lent => self.threads.clear(),
+            _ => {}
         }
         self.set_mode(Mode::Gone(Ending::Detached));
         self.halting = None;
-        self.threads.drain(..).all(|thread| !thread.is_running)
+        self.release_threads();
+    }
+
+    /// A thread in uninterruptible sleep stays ours until it stops, or else becomes the guard's.
+    pub fn release_threads(&mut self) {
+        while self.release_child().is_some() {}
+        self.disarm();
+        let stopped = self.threads.extract_if(.., |thread| !thread.is_running);
+        stopped.for_each(|mut thread| thread.detach());
     }
 
     /// Stops tracing a held rank, without letting it run.
-    pub fn lend(&mut self) {
+    pub fn lend(&mut self) -> Result<(), String> {
+        if self
+            .threads
+            .iter()
+            .any(|it| it.is_running && !it.is_exiting)
+        {
+            return Err(
+                "A thread is in uninterruptible sleep, so gdb would hang. Try again later."
+                    .to_owned(),
+            );
+        }
+        self.threads.iter_mut().for_each(Thread::put_signal_back);
+        self.patches.guard(Note::Suspended);
         // Once one thread is in a group stop, the others join it as they are let go.
         for (index, thread) in self.stopped_threads().enumerate() {
             let (pid, tid) = (thread.pid, thread.tid);
@@ -368,5 +389,6 @@ impl Traced {
             }
         }
         (self.mode, self.is_suspended) = (Mode::Lent, true);
+        Ok(())
     }
 }

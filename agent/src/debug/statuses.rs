@@ -9,18 +9,9 @@ use whyhang_protocol::debug::{Cause, Ending, Locking};
 use super::patches::Patches;
 use super::rank::{Mode, Traced};
 use super::sys::{self, Status};
-use super::thread::Event;
+use super::thread::{Event, FAULTS};
+use crate::process::task::Stat;
 use crate::process::{hold, raw};
-
-/// These stop a rank. All others are handed on unannounced.
-const FAULTS: [i32; 6] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGABRT,
-    libc::SIGSYS,
-];
 
 pub fn signal_name(number: i32) -> String {
     Signal::try_from(number).map_or(format!("signal {number}"), |it| it.as_str().to_owned())
@@ -42,13 +33,14 @@ impl Traced {
         let Some(thread) = self.thread_mut(tid) else {
             return;
         };
+        thread.restore_mask();
         // An interrupt is reported before a trap that came with it. Left pending, that trap would
         // kill the rank once we are gone.
         if event == libc::PTRACE_EVENT_STOP && sys::has_pending_trap(tid) {
             return sys::restart(libc::PTRACE_CONT, tid, 0);
         }
         let was_asked = std::mem::take(&mut thread.is_asked);
-        (thread.is_running, thread.is_at_signal) = (false, event == 0);
+        thread.is_running = false;
         thread.in_group_stop = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         // Even a signal that the program ignores breaks off a traced thread's system call.
         if !thread.in_group_stop
@@ -62,7 +54,10 @@ impl Traced {
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 self.note_birth(tid, event, first_stop);
             }
-            libc::PTRACE_EVENT_VFORK_DONE => self.halt(),
+            libc::PTRACE_EVENT_VFORK_DONE => {
+                self.shares_memory = false;
+                self.halt();
+            }
             libc::PTRACE_EVENT_EXEC => self.note_exec(),
             libc::PTRACE_EVENT_EXIT => {
                 (thread.is_exiting, thread.is_running, thread.event) = (true, true, None);
@@ -75,6 +70,7 @@ impl Traced {
             .thread(tid)
             .is_some_and(|thread| thread.event.is_some())
         {
+            _ if matches!(self.mode, Mode::Gone(_)) => self.release_threads(),
             true => self.halt(),
             false => self.resume_threads(),
         }
@@ -97,11 +93,16 @@ impl Traced {
             }
             (libc::SIGTRAP, libc::TRAP_BRKPT | libc::TRAP_TRACE, _) => Some(Event::Stepped),
             (libc::SIGTRAP, libc::TRAP_HWBKPT, _) => Some(Event::Wrote),
-            // The program's own call for a debugger.
-            (libc::SIGTRAP, ..) => Some(Event::Signal(libc::SIGTRAP)),
+            // Without a handler, it is the program's own call for a debugger.
+            (libc::SIGTRAP, ..) => {
+                let stat = Stat::read(&format!("/proc/{tid}/stat"));
+                let is_handled = stat.is_some_and(|stat| stat.handles(libc::SIGTRAP));
+                thread.signal = is_handled.then_some(libc::SIGTRAP);
+                Some(Event::Signal(libc::SIGTRAP))
+            }
             (libc::SIGCONT, ..) if sys::is_from_us(&info) => None,
             (signal, ..) => {
-                thread.signals.push_back(info);
+                thread.signal = Some(signal);
                 FAULTS.contains(&signal).then_some(Event::Signal(signal))
             }
         };
@@ -155,7 +156,9 @@ impl Traced {
 
     fn bury(&mut self, tid: Pid, ending: Ending) {
         self.threads.retain(|thread| thread.tid != tid);
-        if self.threads.is_empty() {
+        if matches!(self.mode, Mode::Gone(_)) {
+            self.release_threads();
+        } else if self.threads.is_empty() {
             self.halting = None;
             self.waves.release();
             self.set_mode(Mode::Gone(ending));

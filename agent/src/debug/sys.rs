@@ -20,6 +20,10 @@ pub fn next_status() -> Option<(Pid, Status)> {
     wait(-1, libc::WNOHANG)
 }
 
+pub fn await_any_status() -> Option<(Pid, Status)> {
+    wait(-1, 0)
+}
+
 pub fn await_status(tid: Pid) -> Option<Status> {
     Some(wait(tid.0, 0)?.1)
 }
@@ -89,4 +93,14 @@ pub fn float_registers(tid: Pid) -> [u8; 512] {
 pub fn set_float_registers(tid: Pid, bytes: &[u8; 512]) -> bool {
     // SAFETY: the kernel reads just that many bytes.
     unsafe { libc::ptrace(libc::PTRACE_SETFPREGS, tid.0, 0usize, bytes.as_ptr()) == 0 }
+}
+
+/// Gives the mask that the thread had. Signal 1 is the lowest bit.
+pub fn change_mask(tid: Pid, change: impl FnOnce(u64) -> u64) -> Option<u64> {
+    let mut mask = 0u64;
+    // SAFETY: the kernel writes, and then reads, the 8 bytes that it is told of.
+    unsafe {
+        (libc::ptrace(libc::PTRACE_GETSIGMASK, tid.0, 8usize, &mut mask) == 0).then_some(())?;
+        (libc::ptrace(libc::PTRACE_SETSIGMASK, tid.0, 8usize, &change(mask)) == 0).then_some(mask)
+    }
 }

@@ -1,17 +1,26 @@
 //! One traced thread: whether it runs, and what it is owed when it goes on.
 
-use std::collections::VecDeque;
-
-use nix::libc::{self, siginfo_t, user_regs_struct};
+use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 use whyhang_protocol::Pid;
 
 use super::sys;
-use crate::process::raw;
+use crate::memory::Memory;
+use crate::process::{LiveMemory, raw};
 
 /// Aligned pieces of memory, each an address and a length of 1, 2, 4 or 8.
 pub type WatchedWords = Vec<(u64, u64)>;
 pub const DEBUG_REGISTERS: usize = 4;
+
+/// These stop a rank. All others are handed on unannounced.
+pub const FAULTS: [i32; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGABRT,
+    libc::SIGSYS,
+];
 
 pub struct Thread {
     pub pid: Pid,
@@ -26,9 +35,11 @@ pub struct Thread {
     pub is_stepping: bool,
     /// Job control has stopped its process.
     pub in_group_stop: bool,
-    /// Only from such a stop can a signal be handed on with all that it carries.
-    pub is_at_signal: bool,
-    pub signals: VecDeque<siginfo_t>,
+    /// The one that it is stopped on its way to. Only from that stop can it be handed on with all
+    /// that it carries, so it is never kept beyond.
+    pub signal: Option<i32>,
+    /// Its own signal mask, while it has ours.
+    own_mask: Option<u64>,
     pub event: Option<Event>,
     /// Its arrival at this address has been dealt with, so a breakpoint there is stepped over.
     pub passes: Option<u64>,
@@ -57,8 +68,8 @@ impl Thread {
             is_exiting: false,
             is_stepping: false,
             in_group_stop: false,
-            is_at_signal: false,
-            signals: VecDeque::new(),
+            signal: None,
+            own_mask: None,
             event: None,
             passes: None,
             armed: Vec::new(),
@@ -76,36 +87,69 @@ impl Thread {
         }
     }
 
-    /// Signals wait until a step is over: a handler would run on past it, or return to a
-    /// breakpoint that has been counted.
+    /// Signals wait in the kernel until a step is over: a handler would run on past it, or return
+    /// to a breakpoint that has been counted. The kernel queues a blocked signal again.
     pub fn resume(&mut self) {
-        let (request, signal) = match self {
-            _ if self.in_group_stop => (libc::PTRACE_LISTEN, 0),
-            _ if self.is_stepping => (libc::PTRACE_SINGLESTEP, 0),
-            _ => (libc::PTRACE_CONT, self.take_signals()),
+        let request = match self {
+            _ if self.in_group_stop => libc::PTRACE_LISTEN,
+            _ if self.is_stepping => libc::PTRACE_SINGLESTEP,
+            _ => libc::PTRACE_CONT,
         };
+        if request == libc::PTRACE_SINGLESTEP && !self.is_at_system_call() {
+            // To block these would not hold them back, but take their handlers away.
+            let faults = (FAULTS.iter().chain(&[libc::SIGTRAP])).filter(|&&it| it != libc::SIGABRT);
+            let faults = faults.fold(0, |all, signal| all | 1 << (signal - 1));
+            self.own_mask = sys::change_mask(self.tid, |own| own | !faults);
+        }
         self.is_running = true;
-        sys::restart(request, self.tid, signal);
+        sys::restart(request, self.tid, self.signal.take().unwrap_or(0));
+    }
+
+    /// Call it at every stop.
+    pub fn restore_mask(&mut self) {
+        if let Some(own) = self.own_mask.take() {
+            sys::change_mask(self.tid, |_| own);
+        }
+    }
+
+    /// Whether its next step makes or resumes one, which may wait for a signal or another thread.
+    pub fn is_at_system_call(&self) -> bool {
+        const SYSCALL: [u8; 2] = [0x0f, 0x05];
+        const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
+        self.registers().is_some_and(|all| {
+            (all.orig_rax as i64 >= 0 && RESTARTS.contains(&(all.rax as i64)))
+                || LiveMemory(self.tid).array(all.rip) == Some(SYSCALL)
+        })
+    }
+
+    /// Whether it would take a trap of ours if it were let go as it is.
+    pub fn is_armed(&self) -> bool {
+        !self.armed.is_empty()
     }
 
     pub fn detach(&mut self) {
-        let signal = self.take_signals();
-        sys::restart(libc::PTRACE_DETACH, self.tid, signal);
+        sys::restart(
+            libc::PTRACE_DETACH,
+            self.tid,
+            self.signal.take().unwrap_or(0),
+        );
     }
 
-    /// Gives the one to hand on, and sends any others anew.
-    fn take_signals(&mut self) -> i32 {
-        let first = self
-            .is_at_signal
-            .then(|| self.signals.pop_front())
-            .flatten();
-        for other in self.signals.drain(..) {
-            sys::signal_thread(self.pid, self.tid, other.si_signo);
+    /// Returns the signal that it is owed to the kernel's queue, without running any of its code.
+    /// A fault just happens again.
+    pub fn put_signal_back(&mut self) {
+        let is_fault = |signal: &i32| {
+            FAULTS.contains(signal)
+                && ptrace::getsiginfo(raw(self.tid)).is_ok_and(|info| info.si_code > 0)
+        };
+        if let Some(signal) = self.signal.filter(|signal| !is_fault(signal)) {
+            self.own_mask = sys::change_mask(self.tid, |_| !0);
+            let _ = ptrace::interrupt(raw(self.tid));
+            sys::restart(libc::PTRACE_CONT, self.tid, signal);
+            sys::await_status(self.tid);
+            self.restore_mask();
         }
-        first.map_or(0, |info| {
-            let _ = ptrace::setsiginfo(raw(self.tid), &info);
-            info.si_signo
-        })
+        self.signal = None;
     }
 
     /// Has the processor trap this thread's writes to `words`.

@@ -43,8 +43,6 @@ pub struct Tracer {
     notices: SignalFd,
     /// A new thread's first stop may come before the news of its birth.
     unclaimed: HashMap<Pid, Status>,
-    /// Only the end of this thread frees a thread that never stopped.
-    must_end: bool,
 }
 
 impl Tracer {
@@ -57,13 +55,12 @@ impl Tracer {
             events,
             notices,
             unclaimed: HashMap::new(),
-            must_end: false,
         }
     }
 
     /// `bell` rings for each errand.
     pub fn serve(mut self, errands: &Receiver<Errand>, bell: &EventFd) {
-        while !self.must_end {
+        loop {
             let is_busy = self.take_statuses();
             self.admit_caller();
             let _ = bell.read();
@@ -78,7 +75,7 @@ impl Tracer {
             sources.extend(self.ranks.iter().filter_map(|it| it.waves.notifier()));
             let mut sources = Vec::from_iter(sources.into_iter().map(readable));
             let timeout = match self.ranks.iter().any(|rank| rank.halting.is_some()) {
-                _ if is_busy || self.must_end => PollTimeout::ZERO,
+                _ if is_busy => PollTimeout::ZERO,
                 true => PATIENT_MILLISECONDS.into(),
                 false => PollTimeout::NONE,
             };
@@ -292,9 +289,7 @@ impl Tracer {
             true
         };
         self.pinned(halt, |tracer| {
-            for rank in &mut tracer.ranks {
-                tracer.must_end |= !rank.detach();
-            }
+            tracer.ranks.iter_mut().for_each(Traced::detach)
         });
     }
 

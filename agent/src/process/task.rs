@@ -35,9 +35,11 @@ impl Stat {
 
     pub fn handles_timers(&self) -> bool {
         let timers = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF];
-        timers
-            .iter()
-            .any(|signal| self.caught >> (signal - 1) & 1 != 0)
+        timers.into_iter().any(|signal| self.handles(signal))
+    }
+
+    pub fn handles(&self, signal: i32) -> bool {
+        self.caught >> (signal - 1) & 1 != 0
     }
 
     pub fn is_dead(&self) -> bool {

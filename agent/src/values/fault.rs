@@ -43,7 +43,10 @@ impl fmt::Display for Fault {
                 "The value is optimized out here. Stop where it is in use, or build with -O0.",
             ),
             Self::Absent(what) => write!(f, "The variable is {what}. Try where it has a value."),
-            Self::Unreadable(address) => write!(f, "Cannot access memory at address {address:#x}."),
+            Self::Unreadable(address) => write!(
+                f,
+                "Cannot access memory at address {address:#x}. Check the pointers and indexes in the expression."
+            ),
             Self::Said(why) => f.write_str(why),
         }
     }

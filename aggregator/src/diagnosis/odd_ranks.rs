@@ -84,6 +84,10 @@ impl<'a> Job<'a> {
                 .iter()
                 .take_while(|finding| finding.kind != Kind::NoOddRank)
                 .count();
+            // Ranks that stand together at a breakpoint wait for nothing.
+            if !self.snapshot.held.is_empty() && self.in_mpi.is_empty() {
+                findings.retain(|finding| finding.kind != Kind::NoOddRank);
+            }
             findings.insert(
                 at,
                 self.finding(Kind::Suspended, RankSet::default(), RankSet::default()),

@@ -102,7 +102,7 @@ pub fn headline(report: &Report) -> (String, Option<String>) {
                     "No stack was seen, so the job may be running.".to_owned()
                 }
                 _ if report.snapshot.observed().is_subset(&report.snapshot.held) => {
-                    "The debugger holds every rank, so none counts as deadlocked.".to_owned()
+                    "Ranks that the debugger holds never count as deadlocked.".to_owned()
                 }
                 0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
                 _ => format!(

@@ -35,7 +35,9 @@ impl Session {
     }
 
     fn run_gdb(&mut self, rank: &RankSet, pid: Pid, arguments: &[String]) -> Result<()> {
-        let start = ["gdb", "-q", "-p", &pid.to_string()].map(String::from);
+        // The signal that keeps the rank stopped while nobody traces it is not the user's concern.
+        let quiet = "handle SIGSTOP nostop noprint nopass";
+        let start = ["gdb", "-q", "-iex", quiet, "-p", &pid.to_string()].map(String::from);
         let words = Vec::from_iter(start.iter().chain(arguments).map(String::as_str));
         let (fleet, agent) = (&self.collector.fleet, self.agents_of(rank)[0]);
         let mut command = match fleet.way_to(agent) {

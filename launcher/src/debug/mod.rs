@@ -37,6 +37,8 @@ use crate::{COULD_NOT_WORK, cli, run};
 
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 const MAX_SCRIPT_DEPTH: usize = 16;
+/// After that, the agents let their ranks go of themselves, as for a killed whyhang.
+const ENDING_LIMIT: Duration = Duration::from_secs(4);
 /// How often the agents' links are served while the user thinks.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -62,7 +64,8 @@ pub fn debug(options: &Debug, matches: &ArgMatches) -> Result<ExitCode> {
     }
     let mut as_run = cli::Run::with_defaults(&options.command, &options.hosts);
     as_run.look.queue_library.clone_from(&options.queue_library);
-    let signals = Signals::intercept()?;
+    let mut signals = Signals::intercept()?;
+    let enforced = signals.enforce_endings(ENDING_LIMIT)?;
     let collector = match options.command.is_empty() {
         true => Collector::for_joining(&options.hosts),
         false => Collector::for_run(&options.hosts),
@@ -89,6 +92,7 @@ pub fn debug(options: &Debug, matches: &ArgMatches) -> Result<ExitCode> {
     }
     session.detach();
     session.tell_news();
+    drop(enforced);
     let status = leave(session, &as_run)?;
     Ok(if result.is_ok() {
         status

@@ -204,9 +204,12 @@ impl Session {
             self.listed = next;
         }
         (self.listener)(Notice::Answer(action, &facts));
+        // What some ranks cannot show is still an answer. What some have not changed is a failure.
+        let has_failed = matches!(action, Action::Assign(_) | Action::Amend(..))
+            || refusals.len() == facts.0.len();
         ensure!(
-            refusals.is_empty() || refusals.len() < facts.0.len(),
-            "No rank in focus could do that."
+            refusals.is_empty() || !has_failed,
+            "The ranks above could not do that. `focus` leaves them out."
         );
         Ok(facts)
     }

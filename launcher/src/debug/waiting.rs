@@ -10,6 +10,7 @@ use whyhang_protocol::{GpuChoice, RankSet, Sampling};
 
 use super::command::Notice;
 use super::session::Session;
+use crate::run::signals::ENDINGS;
 
 /// Most steps are over by then, and cost no look.
 const FIRST_PAUSE: Duration = Duration::from_millis(300);
@@ -106,7 +107,7 @@ impl Session {
     pub fn receive(&mut self, number: i32) -> Option<Wish> {
         match Signal::try_from(number).ok()? {
             Signal::SIGINT => return Some(Wish::Interrupt),
-            signal @ (Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT) => {
+            signal if ENDINGS.contains(&signal) => {
                 self.last_signal = Some(signal);
                 return Some(Wish::End);
             }

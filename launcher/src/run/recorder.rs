@@ -121,7 +121,12 @@ impl Recorder {
             ("WHYHANG_RUN", self.run.clone().into()),
         ]);
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
-        variables.extend(self.agents_come_late.then(|| ("WHYHANG_LATE", "1".into())));
+        variables.extend(self.agents_come_late.then(|| {
+            (
+                "WHYHANG_LATE",
+                nix::unistd::gethostname().unwrap_or_default(),
+            )
+        }));
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, unbounded};
@@ -22,6 +24,8 @@ const OWN: [Signal; 10] = [
     Signal::SIGTTIN,
     Signal::SIGTTOU,
 ];
+
+pub const ENDINGS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 
 /// Signals are blocked and awaited, never handled, so that the job inherits the dispositions
 /// that whyhang was given, such as the ignored SIGHUP of `nohup`. Only SIGPIPE is always reset.
@@ -51,6 +55,29 @@ impl Signals {
             arrivals,
             original_mask,
         })
+    }
+
+    /// For as long as the result lives, a signal that asks whyhang to end does so after `limit`,
+    /// even if the thread that should act on it is stuck in a write.
+    pub fn enforce_endings(&mut self, limit: Duration) -> Result<Arc<()>> {
+        let ((sender, arrivals), enforced) = (unbounded(), Arc::new(()));
+        let (source, is_enforced) = (
+            std::mem::replace(&mut self.arrivals, arrivals),
+            Arc::downgrade(&enforced),
+        );
+        let relay = move || {
+            for number in source {
+                let _ = sender.send(number);
+                let ending = ENDINGS.into_iter().find(|&signal| signal as i32 == number);
+                if let Some(signal) = ending.filter(|_| is_enforced.strong_count() > 0) {
+                    thread::sleep(limit);
+                    die_by(signal);
+                }
+            }
+        };
+        (thread::Builder::new().spawn(relay))
+            .context("cannot start a thread; check `ulimit -u`")?;
+        Ok(enforced)
     }
 
     pub fn restore_in(&self, command: &mut Command) {
