@@ -19,7 +19,7 @@ pub use catalog::Catalog;
 pub use elf::{Elf, open_regular};
 pub use load::{Loaded, copy_image};
 pub use section::SectionData;
-pub use space::{Place, Scope, Space};
+pub use space::{Place, Scope, Space, SpaceMemory};
 pub use symbol_table::{Function, SymbolTable};
 
 use crate::dwarf::DebugInfo;

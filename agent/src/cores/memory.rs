@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use whyhang_protocol::{Gap, GapKind, ModuleId};
 
@@ -42,6 +43,10 @@ impl CoreMemory {
             lock(&self.flawed).insert(binary.id, gap.clone());
         }
         binary
+    }
+
+    pub fn written(&self) -> Option<SystemTime> {
+        self.core.metadata.modified().ok()
     }
 
     pub(super) fn flawed_binaries(&self) -> BTreeMap<ModuleId, Gap> {
