@@ -108,6 +108,8 @@ pub fn activity(activity: &Activity) -> String {
         Activity::Running => "running".to_owned(),
         Activity::Asleep(Some(function)) | Activity::OnGpu(function) => format!("in {function}"),
         Activity::AwaitsGil => "waiting for the GIL".to_owned(),
+        Activity::AwaitsPythonLock => "waiting for a Python lock".to_owned(),
+        Activity::JoinsThreads => "waiting for a thread to end".to_owned(),
         Activity::Asleep(None) => "not running".to_owned(),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyhang_protocol::{
-    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, waits_for_gpu,
+    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, Trust, waits_for_gpu,
 };
 
 use crate::view::{self, Detail, Owner, ShownFrame};
@@ -30,6 +30,10 @@ pub enum Activity<'a> {
     Running,
     /// Ready to run Python, once another thread lets it.
     AwaitsGil,
+    /// Python's events, queues and `join` wait on one too.
+    AwaitsPythonLock,
+    /// Python's program is over, and a thread that is no daemon is not.
+    JoinsThreads,
     /// In this function of a runtime.
     Asleep(Option<&'a str>),
 }
@@ -57,6 +61,15 @@ impl<'a> Position<'a> {
             (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
             (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
             (_, ThreadState::Running, _) => Activity::Computing,
+            _ if path.last().is_some_and(is_shutdown) => Activity::JoinsThreads,
+            _ if path.last().is_some_and(ShownFrame::is_python)
+                && awaits_lock(snapshot, thread) =>
+            {
+                match path.iter().any(is_shutdown) {
+                    true => Activity::JoinsThreads,
+                    false => Activity::AwaitsPythonLock,
+                }
+            }
             _ => Activity::Asleep(below.iter().find_map(|frame| frame.function)),
         };
         Self { path, activity }
@@ -90,6 +103,7 @@ impl<'a> Position<'a> {
         match self.activity {
             Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
             Activity::Asleep(None) | Activity::Spinning | Activity::AwaitsGil => true,
+            Activity::AwaitsPythonLock | Activity::JoinsThreads => true,
             _ => false,
         }
     }
@@ -119,6 +133,27 @@ impl<'a> Position<'a> {
     pub fn is_in_handler(&self) -> bool {
         (self.path.iter()).any(|frame| frame.function == Some("__restore_rt"))
     }
+}
+
+fn is_shutdown(frame: &ShownFrame) -> bool {
+    frame.function == Some("_shutdown")
+        && (frame.source).is_some_and(|source| source.file_name() == "threading.py")
+}
+
+/// By the native frames below a thread's Python ones. Stripped files keep only some of the names.
+fn awaits_lock(snapshot: &Snapshot, thread: &Thread) -> bool {
+    const WAITS: [&str; 6] = [
+        "PyThread_acquire_lock",
+        "_PyParkingLot_Park",
+        "_PySemaphore_Wait",
+        "sem_wait",
+        "sem_clockwait",
+        "sem_timedwait",
+    ];
+    let native = (thread.frames.iter().rev()).take_while(|frame| frame.trust != Trust::Python);
+    let functions = native.flat_map(|frame| snapshot.symbols.location(frame.address).frames());
+    let mut names = functions.filter_map(|function| function.function.as_deref());
+    names.any(|name| WAITS.iter().any(|wait| name.contains(wait)))
 }
 
 /// Disjoint groups of ranks, each with its position.

@@ -53,5 +53,7 @@ pub use state::{
     Wait,
 };
 pub use text::{printable, steers_terminal};
-pub use thread::{Ending, Frame, Gil, MAX_FRAMES, Motion, Python, Thread, ThreadState, Trust};
+pub use thread::{
+    Ending, Frame, Gil, Handled, MAX_FRAMES, Motion, Python, Thread, ThreadState, Trust,
+};
 pub use value::{Number, Value};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::CodeAddress;
+use crate::{CodeAddress, SourceLine};
 
 /// The deepest stack that is followed. Past it, the innermost frames are kept.
 pub const MAX_FRAMES: usize = 4096;
@@ -52,6 +52,16 @@ pub struct Python {
     pub gil: Option<Gil>,
     /// Only a main thread has one. Its frames then hold the traceback, and a frame that names it.
     pub ending: Option<Box<Ending>>,
+    pub handled: Option<Box<Handled>>,
+}
+
+/// The exception for which a thread runs an `except` or `finally` block, `__exit__` or a hook.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Handled {
+    pub class: String,
+    pub message: String,
+    /// The user's last line in its traceback, or else the last of all.
+    pub raised_at: Option<SourceLine>,
 }
 
 /// What a thread has to do with the global interpreter lock.
@@ -78,6 +88,10 @@ pub enum Ending {
 impl Thread {
     pub fn gil(&self) -> Option<Gil> {
         self.python.as_ref()?.gil
+    }
+
+    pub fn handled(&self) -> Option<&Handled> {
+        self.python.as_ref()?.handled.as_deref()
     }
 
     pub fn ending(&self) -> Option<&Ending> {

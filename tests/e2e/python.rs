@@ -159,7 +159,7 @@ fn a_failure_is_known_by_its_exception_or_else_by_its_status() {
         (0..4 * count as u32).all(is_settled)
     });
     let expected = serde_json::json!([
-        { "ranks": run_of(0, count), "exception": "ValueError", "message": "no cells", "status": 1 },
+        { "ranks": run_of(0, count), "exception": "ValueError", "message": "no cells …", "status": 1 },
         { "ranks": run_of(1, count), "status": 1 },
         { "ranks": run_of(2, count), "status": 3 },
     ]);
@@ -170,21 +170,102 @@ fn a_failure_is_known_by_its_exception_or_else_by_its_status() {
 }
 
 #[test]
+fn an_exception_in_flight_is_evidence_and_no_death() {
+    let (sandbox, mut pythons) = (Sandbox::new(), releases());
+    pythons.push(conda("3.14t"));
+    let commands = ["handles", "hooks"].map(|state| in_state(&sandbox, &pythons, state));
+    let processes = Processes::start(&sandbox, commands.concat());
+    let raised = format!(
+        "no cells …), raised at python_states.py:{}.",
+        line_of(STATES, "dies here")
+    );
+    let options = format!("--samples 1 --save seen {}", processes.pids());
+    let report = sandbox.attach_until(options, |report| {
+        (report.findings[0].summary).contains("waiting for a Python lock")
+    });
+    // The releases differ in their lines of `threading`, so some stand apart.
+    let handlers = report.findings[0].evidence.iter().map(|sentence| {
+        assert!(
+            sentence.contains(" handling ValueError (") && sentence.ends_with(&raised),
+            "{sentence}"
+        );
+        ranks(sentence.split(' ').nth(1).unwrap())
+    });
+    let handlers = RankSet::union_of(&Vec::from_iter(handlers));
+    assert_eq!(
+        handlers,
+        ranks(&run_of(0, 2 * pythons.len())),
+        "{report:#?}"
+    );
+    assert_eq!(report.verdict, "stalled");
+    assert!(json(&sandbox, "seen")["python_failures"][0].is_null());
+}
+
+#[test]
+fn a_core_gives_python_frames_and_quotes_no_file_that_is_newer() {
+    let sandbox = Sandbox::new();
+    let script = sandbox.path(&sandbox.fetch(STATES));
+    let command = format!("{} {DEBIAN} {} joins", cores::SMALL, script.display());
+    let processes = Processes::start(&sandbox, [command]);
+    let live = sandbox.attach_until(format!("--samples 1 {}", processes.pids()), |report| {
+        report.findings[0]
+            .summary
+            .contains("waiting for a thread to end")
+    });
+    let joined = format!(
+        "Rank 0 cannot exit before the thread in never_ends at python_states.py:{} has ended.",
+        line_of(STATES, "outlives the program")
+    );
+    assert!(live.findings[0].evidence.contains(&joined), "{live:#?}");
+
+    cores::gcore(&sandbox, &processes.0[0], "cores");
+    let dead = Report::parse(&sandbox.must("whyhang report --format json cores"));
+    assert_eq!(dead.functions(0), live.functions(0));
+    assert_eq!(
+        dead.site(0),
+        Some(("python_states.py", line_of(STATES, "dies here")))
+    );
+    let text = sandbox.must("whyhang report cores");
+    assert!(
+        text.contains("| raise ValueError(") && !text.contains("-m mpi4py"),
+        "{text}"
+    );
+    let text = sandbox.must(&format!(
+        "sed -i 's/raise ValueError/raise EditedError/' {}; touch -d '1 second' {0}; whyhang report cores",
+        script.display()
+    ));
+    assert!(
+        text.contains("python_states.py:") && !text.contains("EditedError"),
+        "{text}"
+    );
+}
+
+#[test]
 fn the_recorder_keeps_the_exception_in_every_release() {
     let (sandbox, pythons) = (Sandbox::new(), releases());
     let dying = in_state(&sandbox, &pythons, "raises_in_mpi");
-    let waiting = in_state(&sandbox, &[DEBIAN.to_owned()], "waits_in_mpi");
-    let job = Mpi::OpenMpi4.job(1, &[dying, waiting].concat().join(" : -n 1 "));
-    let (_, report) = sandbox.run_watched("", &job);
+    let newest = [conda("3.14")];
+    let others = ["raises_verbosely_in_mpi", "catches_in_mpi", "waits_in_mpi"];
+    let others = others.map(|state| in_state(&sandbox, &newest, state));
+    let job = Mpi::OpenMpi4.job(1, &[dying, others.concat()].concat().join(" : -n 1 "));
+    let (_, report) = sandbox.run_watched("--save seen", &job);
+    assert!(!sandbox.path("str_was_called").exists());
+    let count = pythons.len();
+    let expected = serde_json::json!([
+        { "ranks": run_of(0, count), "exception": "ValueError", "message": "no cells …", "status": 1 },
+        { "ranks": count.to_string(), "exception": "Verbose", "message": "quiet", "status": 1 },
+        { "ranks": (count + 1).to_string(), "status": 1 },
+    ]);
+    assert_eq!(json(&sandbox, "seen")["python_failures"], expected);
     assert_eq!(report.verdict, "deadlock");
     assert_eq!(
         report.blame(),
-        ("uncaught-exception", &*run_of(0, pythons.len())),
+        ("uncaught-exception", &*run_of(0, count)),
         "{report:#?}"
     );
     assert_eq!(
         report.findings[0].evidence,
-        ["Rank 0 raised ValueError: no cells"]
+        ["Rank 0 raised ValueError: no cells …"]
     );
     assert_eq!(
         report.site(0),

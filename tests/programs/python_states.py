@@ -127,11 +127,55 @@ def ends():
         sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
 
 
-def raises_in_mpi():
+def joins():
+    threading.Thread(target=never_ends).start()
+    ready()
+    fail()
+
+
+def never_ends():
+    threading.Event().wait()  # outlives the program
+
+
+def handles():
+    try:
+        fail()
+    finally:
+        ready()
+        threading.Event().wait()
+
+
+def hooks():
+    sys.excepthook = lambda *_: (ready(), threading.Event().wait())
+    fail()
+
+
+def start_mpi():
     ctypes.CDLL("libmpi.so.40", ctypes.RTLD_GLOBAL)
     ctypes.PyDLL(None).MPI_Init(None, None)
     ctypes.pythonapi.Py_AtExit(libc.MPI_Finalize)
+
+
+def raises_in_mpi():
+    start_mpi()
     fail()
+
+
+class Verbose(Exception):
+    def __str__(self):
+        open("str_was_called", "w").close()
+        return "verbose"
+
+
+def raises_verbosely_in_mpi():
+    start_mpi()
+    sys.excepthook = lambda *_: None
+    raise Verbose("quiet", Verbose())
+
+
+def catches_in_mpi():
+    start_mpi()
+    raise Verbose()
 
 
 def waits_in_mpi():
@@ -140,4 +184,11 @@ def waits_in_mpi():
     libc.MPI_Barrier(world)
 
 
-globals()[sys.argv[1]]()
+try:
+    globals()[sys.argv[1]]()
+except Verbose:
+    if sys.argv[1] != "catches_in_mpi":
+        raise
+    # As a console does.
+    sys.last_type, sys.last_value, sys.last_traceback = sys.exc_info()
+    sys.exit(1)

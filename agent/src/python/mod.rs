@@ -5,6 +5,7 @@
 
 mod code;
 mod ending;
+mod exceptions;
 mod exit_status;
 mod indirect_calls;
 mod interpreter;
@@ -34,7 +35,7 @@ use self::interpreter::Interpreter;
 use self::objects::Objects;
 use self::threads::{RawFrame, ThreadState, Threads};
 use self::weave::Native;
-use crate::binary::Space;
+use crate::binary::{Space, SpaceMemory};
 use crate::memory::{Backed, Copies, Memory};
 use crate::observation::{Contents, Flaw, Observation};
 use crate::patience::lock;
@@ -103,7 +104,10 @@ impl PythonReader {
             self.codes.home = Arc::new(Home {
                 site: self.known()?.binary.site.clone(),
                 folder: live.map_or_else(Default::default, |tid| format!("/proc/{tid}/cwd").into()),
-                started: live.map(|_| start_of(self.process).unwrap_or(SystemTime::UNIX_EPOCH)),
+                unchanged_since: match &space.memory {
+                    SpaceMemory::Live(_) => start_of(self.process),
+                    SpaceMemory::Core(core) => core.written(),
+                },
             });
         }
         self.known()
@@ -204,17 +208,34 @@ impl PythonReader {
 
         let mut python = Python {
             gil: states.iter().filter_map(|state| gil(state, capture)).max(),
-            ending: None,
+            ..Python::default()
         };
         let state = states.first().map(|state| state.interpreter);
-        if capture.tid == self.process.pid
-            && !lines.first().is_some_and(ending::is_entry)
+        let is_past_program =
+            capture.tid == self.process.pid && !lines.first().is_some_and(ending::is_entry);
+        if is_past_program
             && let Some(failure) = ending::failure(&native, state, objects, &mut self.codes, space)
         {
             let place = failure.place.min(*places.first().unwrap_or(&usize::MAX));
             let lines = failure.lines.into_iter();
             woven.splice(..0, lines.map(|line| (place, line, Contents::default())));
             python.ending = Some(Box::new(failure.ending));
+        } else if !lines.is_empty() {
+            let codes = &mut self.codes;
+            let own = states.iter().rev().find_map(|state| {
+                let exception = objects.exception(state.handled?, codes)?;
+                // The rank runs again, and may have freed it.
+                let now = objects
+                    .interpreter
+                    .objects(&space.memory)
+                    .handled(state.address);
+                (now == state.handled).then_some(exception)
+            });
+            let hooked = || {
+                let state = state.filter(|_| is_past_program)?;
+                ending::hooked(&native, state, objects, codes, space)
+            };
+            python.handled = own.or_else(hooked).map(|it| Box::new(it.into_handled()));
         }
         seen.python = Some(python).filter(|python| *python != Python::default());
         let frames = woven.into_iter().map(|(place, line, contents)| {

@@ -35,6 +35,8 @@ pub struct ThreadState {
     pub tid: Pid,
     pub pthread: u64,
     pub lock: Option<Lock>,
+    /// The exception that it is handling.
+    pub handled: Option<u64>,
     /// Innermost first. None if they make no sense.
     pub frames: Option<Vec<RawFrame>>,
 }
@@ -87,6 +89,7 @@ impl Threads {
                     tid: Pid(tid.unwrap_or(0)),
                     pthread,
                     lock: objects.lock(state, thread),
+                    handled: objects.handled(thread),
                     frames: objects.frames(thread, &mut budget),
                 });
             }
@@ -198,6 +201,16 @@ impl<M: Memory> Objects<'_, M> {
             instruction,
             anchor: None,
         })
+    }
+
+    /// The instruction at which a frame stands, or has ended.
+    pub fn instruction(&self, frame: &RawFrame) -> Option<[u8; 2]> {
+        let start = self.bytecode(frame.address, frame.code.address)?;
+        let start = match self.layout.minor {
+            ..11 => self.word(start, 0)?.checked_add(self.layout.header + 16)?,
+            _ => start,
+        };
+        self.field(start, frame.instruction?)
     }
 
     fn bytecode(&self, frame: u64, code: u64) -> Option<u64> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use whyhang_protocol::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
@@ -32,8 +32,8 @@ pub struct Home {
     pub site: Site,
     /// What relative paths start from.
     pub folder: PathBuf,
-    /// Of a living rank. A file that is younger may not be what it runs.
-    pub started: Option<SystemTime>,
+    /// When the rank started, or its core was written. A younger file may not be what it ran.
+    pub unchanged_since: Option<SystemTime>,
 }
 
 #[derive(Clone, Default)]
@@ -98,10 +98,9 @@ impl Scripts {
         let read = move |lines: Vec<Line>| {
             let Line { path, home, .. } = lines.first()?;
             let home = home.as_ref()?;
-            let never = || SystemTime::UNIX_EPOCH + Duration::from_secs(u32::MAX.into());
             let origin = Origin {
                 site: home.site.clone(),
-                built: Some(home.started.unwrap_or_else(never)),
+                built: home.unchanged_since,
                 size: None,
             };
             let text = excerpts::read_source(&home.folder.join(&**path), &origin, owner)?;
@@ -136,7 +135,7 @@ mod tests {
     #[test]
     fn a_file_is_quoted_only_while_it_may_be_what_runs() {
         let folder = tempfile::tempdir().unwrap();
-        let quote = |text: &str, started| {
+        let quote = |text: &str, unchanged_since| {
             std::fs::write(folder.path().join("a.py"), text).unwrap();
             let (folder, site) = (folder.path().to_owned(), Site::default());
             let mut scripts = Scripts::default();
@@ -148,15 +147,16 @@ mod tests {
                 home: Some(Arc::new(Home {
                     site,
                     folder,
-                    started,
+                    unchanged_since,
                 })),
             });
             let files = scripts.excerpts(Some(nix::unistd::geteuid().as_raw()));
             Vec::from_iter(files.flat_map(|file| file.excerpts.into_values()))
         };
         let text = "def step():\r\n\twait()\r\n";
-        assert_eq!(quote(text, None), ["wait()"]);
+        let later = Some(SystemTime::now() + std::time::Duration::from_secs(3600));
+        assert_eq!(quote(text, later), ["wait()"]);
         assert!(quote(text, Some(SystemTime::UNIX_EPOCH)).is_empty());
-        assert!(quote(&format!("import os\n{text}"), None).is_empty());
+        assert!(quote(&format!("import os\n{text}"), later).is_empty());
     }
 }

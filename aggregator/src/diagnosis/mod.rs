@@ -7,6 +7,7 @@ mod from_queues;
 mod from_records;
 mod gpus;
 pub mod graph;
+mod handling;
 mod ledger;
 mod model;
 mod odd_ranks;
@@ -265,6 +266,9 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         findings.retain(|f| f.kind != Kind::OutsideMpi || !f.culprits.is_subset(&states.isolated));
         let at = if is_stalled { 0 } else { findings.len() };
         findings.splice(at..at, outer);
+    }
+    if verdict != Verdict::Running {
+        handling::point_out(snapshot, &mut findings);
     }
     let unread = &(&job.on_gpu() - &snapshot.gpus.read) - &snapshot.with_gap(GapKind::Waves);
     let unasked = Gap::new(

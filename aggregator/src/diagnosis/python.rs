@@ -7,10 +7,11 @@ use whyhang_protocol::{Ending, Gil, Motion, RankSet, Snapshot, Thread};
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};
 use super::{Finding, Kind, Verdict};
 use crate::phrase::{self, agree};
-use crate::position::{Position, Positions};
+use crate::position::{Activity, Position, Positions};
 
 const MAX_FINDINGS: usize = 3;
 const MAX_HOLDERS: usize = 3;
+const MAX_JOINED: usize = 3;
 
 /// Ranks that have failed alike. Their messages may differ.
 struct Failed<'a> {
@@ -49,7 +50,7 @@ pub(super) fn blame_failures<'a>(
         _ => &job.observed - &dead,
     };
     let own = groups.into_iter().take(MAX_FINDINGS);
-    let own = own.map(|group| finding(job, group, waiting.clone()));
+    let own = own.map(|group| finding(snapshot, job, group, waiting.clone()));
     // What is left of a crash is another rank's, and it is what ends the job.
     let at = match verdict {
         Verdict::Crash => findings.len(),
@@ -84,7 +85,12 @@ fn failed(snapshot: &Snapshot) -> Vec<Failed<'_>> {
     groups.into_values().collect()
 }
 
-fn finding<'a>(job: &Job<'a>, failed: Failed<'a>, waiting: RankSet) -> Finding<'a> {
+fn finding<'a>(
+    snapshot: &Snapshot,
+    job: &Job<'a>,
+    failed: Failed<'a>,
+    waiting: RankSet,
+) -> Finding<'a> {
     const ABORT: &str = "Start it as `python -m mpi4py SCRIPT`, and such a rank aborts the job instead of hanging it.";
     let (who, is) = (
         phrase::ranks(&failed.ranks),
@@ -114,12 +120,23 @@ fn finding<'a>(job: &Job<'a>, failed: Failed<'a>, waiting: RankSet) -> Finding<'
     let others = meanwhile(&finding.waiting, &finding.waiting_sites);
     finding.summary = format!("{who} {what} and {now}{others}");
     finding.evidence = evidence.into_iter().collect();
-    let has_aborted =
-        |position: &Position| position.call().is_some_and(|c| c.name() == "MPI_Abort");
-    finding.next_step = match failed.positions.0.keys().any(has_aborted) {
-        true => "The other ranks are shown as they stood just after.".to_owned(),
-        false => ABORT.to_owned(),
+    let is_in = |call| {
+        let mut calls = failed.positions.0.keys().filter_map(Position::call);
+        calls.any(|own| own.name() == call)
     };
+    let joining = (failed.positions).ranks_where(|at| at.activity == Activity::JoinsThreads);
+    finding.evidence.extend(joined_threads(snapshot, &joining));
+    // mpi4py aborts only where it would finalize, after all else.
+    let next_step = if is_in("MPI_Abort") {
+        "The other ranks are shown as they stood just after."
+    } else if !joining.is_empty() {
+        "Python waits for every thread that is no daemon. Stop that thread in a `finally` block, or start it with daemon=True."
+    } else if is_in("MPI_Finalize") {
+        ABORT
+    } else {
+        "Python is still shutting down. Look for an `atexit` handler or a destructor that waits."
+    };
+    finding.next_step = next_step.to_owned();
     // The main thread speaks for such a rank, whatever its other threads do.
     let leading = std::mem::replace(&mut finding.culprit_sites[0], failed.positions);
     for (position, ranks) in leading.0 {
@@ -131,6 +148,27 @@ fn finding<'a>(job: &Job<'a>, failed: Failed<'a>, waiting: RankSet) -> Finding<'
             .retain(|position, _| !main.0.contains_key(position));
     }
     finding
+}
+
+/// The threads for which these ranks may wait. Which of them are daemons is not known.
+fn joined_threads(snapshot: &Snapshot, ranks: &RankSet) -> Option<String> {
+    let rank = ranks.first()?;
+    let threads = snapshot.threads.iter();
+    let threads = threads.filter(|((thread, _), own)| !thread.is_main && own.contains(rank));
+    let names = threads.filter_map(|((thread, _), _)| {
+        let position = Position::of(snapshot, thread);
+        position.path.iter().find(|frame| frame.is_python())?;
+        let site = position.site()?;
+        Some(format!("in {} at {}", site.function?, phrase::place(site)?))
+    });
+    let names = Vec::from_iter(BTreeSet::from_iter(names));
+    let which = match &names[..] {
+        [] => return None,
+        [only] => format!("the thread {only}"),
+        _ if names.len() <= MAX_JOINED => format!("the thread {}", names.join(" or ")),
+        _ => format!("one of its threads, such as that {}", names[0]),
+    };
+    Some(format!("Rank {rank} cannot exit before {which} has ended."))
 }
 
 fn threads_with(snapshot: &Snapshot, gil: Gil) -> impl Iterator<Item = (&Thread, &RankSet)> {

@@ -27,6 +27,8 @@ pub struct Layout {
     /// In 3.11 and 3.12 it is in the innermost record on the C stack.
     pub current_frame: u64,
     pub pthread: u64,
+    /// The thread's `exc_info`.
+    pub handled: u64,
     pub tid: Option<u64>,
     /// The list of records that the evaluation loop keeps on the C stack, and their link.
     pub c_frames: Option<(u64, u64)>,
@@ -78,6 +80,7 @@ pub const V3_9: Layout = Layout {
     next_thread: 8,
     current_frame: 24,
     pthread: 176,
+    handled: 144,
     tid: None,
     c_frames: None,
     frame: FrameLayout {
@@ -122,6 +125,7 @@ const V3_11: Layout = Layout {
     gil: 360,
     current_frame: 8,
     pthread: 152,
+    handled: 120,
     tid: Some(160),
     c_frames: Some((56, 16)),
     frame: FrameLayout {
@@ -152,6 +156,7 @@ const V3_12: Layout = Layout {
     gil: 384,
     current_frame: 0,
     pthread: 136,
+    handled: 104,
     tid: Some(144),
     c_frames: Some((56, 8)),
     frame: FrameLayout {
@@ -171,6 +176,18 @@ const V3_12: Layout = Layout {
     ascii_data: 40,
     ..V3_11
 };
+
+/// Whether an instruction passes on the exception that is being handled: the end of a `finally`
+/// block, or a bare `raise`.
+pub fn raises_again(minor: u8, [operation, argument]: [u8; 2]) -> bool {
+    let (reraise, raise) = match minor {
+        ..10 => (48, 130),
+        10..13 => (119, 130),
+        13 => (102, 101),
+        _ => (105, 104),
+    };
+    operation == reraise || (operation, argument) == (raise, 0)
+}
 
 impl Layout {
     /// From the bytes of `Py_Version`.
@@ -239,6 +256,7 @@ impl Layout {
             next_thread: at(21, 24)?,
             current_frame: at(23, 26)?,
             pthread: at(24, 27)?,
+            handled: at(23, 26)? + 48,
             tid: Some(at(25, 28)?),
             c_frames: None,
             frame: FrameLayout {

@@ -43,7 +43,7 @@ struct Known {
     site: u64,
 }
 
-fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
+pub fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
     Pointer(object).add(offset as usize).read()
 }
 
@@ -55,13 +55,21 @@ fn own_thread() -> usize {
     address
 }
 
+fn has(name: &str) -> bool {
+    sys::global_symbol(name).is_some()
+}
+
+/// The 12 of 3.12.
+pub fn minor() -> Option<u8> {
+    match sys::global_symbol("Py_Version") {
+        Some(version) => Layout::minor_of(field(version, 0)),
+        None if has("Py_NewRef") => Some(10),
+        None => has("PyCMethod_New").then_some(9),
+    }
+}
+
 pub fn begin() -> Option<()> {
-    let has = |name| sys::global_symbol(name).is_some();
-    let minor = match sys::global_symbol("Py_Version") {
-        Some(version) => Layout::minor_of(field(version, 0))?,
-        None if has("Py_NewRef") => 10,
-        None => has("PyCMethod_New").then_some(9)?,
-    };
+    let minor = minor()?;
     let runtime = sys::global_symbol("_PyRuntime")?;
     let layout = Layout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
     (!layout.free_threaded && (minor > 12 || !has("_Py_ForgetReference"))).then_some(())?;

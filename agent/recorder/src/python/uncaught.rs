@@ -1,12 +1,17 @@
 //! Keeping the exception of which a Python rank dies.
 //!
 //! mpi4py calls `MPI_Finalize` once the interpreter is torn down, when the exception is freed. So
-//! an `atexit` handler copies it. It uses only calls that every Python 3 has, keeps no object
-//! alive, and costs nothing until the program ends.
+//! an `atexit` handler copies it. It keeps no object alive, and costs nothing until the program ends.
+//!
+//! It must run none of the user's code, which might communicate. So it looks only into objects
+//! whose exact type is built in, and reads as plain fields what a class could override or an audit
+//! hook would be told of.
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int};
 
+use super::layout::raises_again;
+use super::sites::field;
 use crate::layout::Table;
 use crate::store::{Array, Zeroable};
 use crate::sys;
@@ -14,6 +19,14 @@ use crate::sys;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FIELD_BYTES: usize = 4096;
 const NO_ARGUMENTS: c_int = 4;
+const MAX_ARGUMENTS: usize = 4;
+
+/// Offsets from the end of an object's header.
+const TYPE_NAME: u64 = 8;
+const TYPE_STR: u64 = 120;
+const EXCEPTION_ARGUMENTS: u64 = 8;
+const TRACEBACK_NEXT: u64 = 0;
+const TRACEBACK_FRAME: u64 = 8;
 
 /// Texts that each end in a zero: the class, the message, and then the function, path and line of
 /// each entry of the traceback.
@@ -53,16 +66,62 @@ impl Object {
     }
 
     fn of_sys(name: &CStr) -> Option<Self> {
-        let borrowed = call("PySys_GetObject", [name.as_ptr() as usize]).filter(|&it| it != 0)?;
+        Self::share(call("PySys_GetObject", [name.as_ptr() as usize])?)
+    }
+
+    fn share(borrowed: usize) -> Option<Self> {
+        (borrowed != 0).then_some(())?;
         call("Py_IncRef", [borrowed]).map(|_| Self(borrowed))
+    }
+
+    /// A class such as `PyExc_OSError`.
+    fn exception_class(symbol: &str) -> Option<Self> {
+        Self::share(field(sys::global_symbol(symbol)?, 0))
+    }
+
+    fn class(&self) -> Option<Self> {
+        Self::from("PyObject_Type", [self.0])
+    }
+
+    fn is_exactly(&self, class: &str) -> bool {
+        (self.class()).is_some_and(|own| Some(own.0) == sys::global_symbol(class))
+    }
+
+    fn is_a(&self, class: &Self) -> bool {
+        let answer = (self.class()).and_then(|own| call("PyType_IsSubtype", [own.0, class.0]));
+        answer.is_some_and(|answer| answer as c_int != 0)
+    }
+
+    /// Whether `str` and `repr` of it are the interpreter's own work.
+    fn is_plain(&self) -> bool {
+        let classes = [
+            "PyUnicode_Type",
+            "PyLong_Type",
+            "PyFloat_Type",
+            "PyBool_Type",
+        ];
+        classes.iter().any(|class| self.is_exactly(class))
+            || Some(self.0) == sys::global_symbol("_Py_NoneStruct")
+    }
+
+    fn number(&self, name: &CStr) -> Option<usize> {
+        call("PyLong_AsSsize_t", [self.get(name)?.0]).filter(|&it| it as isize >= 0)
     }
 
     fn get(&self, name: &CStr) -> Option<Self> {
         Self::from("PyObject_GetAttrString", [self.0, name.as_ptr() as usize])
     }
 
-    /// Appends what `str` makes of it, or an empty text if that fails.
+    /// Appends a whole field. It is empty unless the object is plain.
     fn write(&self, into: &mut Array<u8>) -> Option<()> {
+        if self.is_plain() {
+            self.append_str(into)?;
+        }
+        append(b"\0", into)
+    }
+
+    /// Appends what `str` makes of it, or nothing if that fails.
+    fn append_str(&self, into: &mut Array<u8>) -> Option<()> {
         let text = Self::from("PyObject_Str", [self.0]);
         let bytes = (text.as_ref()).and_then(|text| call("PyUnicode_AsUTF8", [text.0]));
         let bytes = match bytes {
@@ -70,9 +129,13 @@ impl Object {
             Some(bytes @ 1..) => unsafe { CStr::from_ptr(bytes as *const c_char) }.to_bytes(),
             _ => call("PyErr_Clear", []).map(|_| &[][..])?,
         };
-        let mut bytes = bytes.iter().take(MAX_FIELD_BYTES).chain(&[0]);
-        bytes.try_for_each(|&byte| (into.len() < MAX_BYTES).then(|| into.push(byte))?)
+        append(bytes, into)
     }
+}
+
+fn append(bytes: &[u8], into: &mut Array<u8>) -> Option<()> {
+    let mut bytes = bytes.iter().take(MAX_FIELD_BYTES);
+    bytes.try_for_each(|&byte| (into.len() < MAX_BYTES).then(|| into.push(byte))?)
 }
 
 impl Drop for Object {
@@ -113,12 +176,30 @@ extern "C" fn at_exit() -> usize {
 }
 
 fn copy_exception() -> Option<Array<u8>> {
-    let (mut copy, none) = (Array::EMPTY, sys::global_symbol("_Py_NoneStruct")?);
-    (Object::of_sys(c"last_type")?.get(c"__name__")?).write(&mut copy)?;
-    Object::of_sys(c"last_value")?.write(&mut copy)?;
-    let mut entry = Object::of_sys(c"last_traceback")?;
-    while entry.0 != none {
-        let code = entry.get(c"tb_frame")?.get(c"f_code")?;
+    let (value, first) = (
+        Object::of_sys(c"last_value")?,
+        Object::of_sys(c"last_traceback")?,
+    );
+    let base = Object::exception_class("PyExc_BaseException")?;
+    (value.is_a(&base) && first.is_exactly("PyTraceBack_Type")).then_some(())?;
+    let object = Object::share(sys::global_symbol("PyBaseObject_Type")?)?;
+    let header = object.number(c"__basicsize__")? as u64;
+    let frame_of = |entry: &Object| Object::share(field(entry.0, header + TRACEBACK_FRAME));
+    has_ended(&frame_of(&first)?, &first)?.then_some(())?;
+
+    let mut copy = Array::EMPTY;
+    // SAFETY: a class's name is a C string that lives as long as the class, which `value` keeps.
+    let name = unsafe { CStr::from_ptr(field::<usize>(value.class()?.0, header + TYPE_NAME) as _) };
+    append(
+        name.to_bytes().rsplit(|&byte| byte == b'.').next()?,
+        &mut copy,
+    )?;
+    append(b"\0", &mut copy)?;
+    append_message(&value, &base, header, &mut copy)?;
+    append(b"\0", &mut copy)?;
+    let mut next = Some(first);
+    while let Some(entry) = next {
+        let code = Object::from("PyFrame_GetCode", [frame_of(&entry)?.0])?;
         let name = code.get(c"co_qualname").or_else(|| {
             call("PyErr_Clear", []);
             code.get(c"co_name")
@@ -126,7 +207,50 @@ fn copy_exception() -> Option<Array<u8>> {
         name?.write(&mut copy)?;
         code.get(c"co_filename")?.write(&mut copy)?;
         entry.get(c"tb_lineno")?.write(&mut copy)?;
-        entry = entry.get(c"tb_next")?;
+        next = Object::share(field(entry.0, header + TRACEBACK_NEXT));
     }
     Some(copy)
+}
+
+/// Whether the exception was the end of its outermost frame. Test runners and consoles put
+/// those that they have caught into `sys.last_value` too.
+fn has_ended(frame: &Object, entry: &Object) -> Option<bool> {
+    let last = frame.number(c"f_lasti")?;
+    if last == entry.number(c"tb_lasti")? {
+        return Some(true);
+    }
+    let bytecode = Object::from("PyFrame_GetCode", [frame.0])?.get(c"co_code")?;
+    (last as isize + 2 <= call("PyBytes_Size", [bytecode.0])? as isize).then_some(())?;
+    let instruction = field(call("PyBytes_AsString", [bytecode.0])?, last as u64);
+    Some(raises_again(super::sites::minor()?, instruction))
+}
+
+/// What `str` gives, where that is known to run none of the user's code. Else the plain arguments.
+fn append_message(value: &Object, base: &Object, header: u64, into: &mut Array<u8>) -> Option<()> {
+    let tuple = Object::share(field(value.0, header + EXCEPTION_ARGUMENTS));
+    let Some(tuple) = tuple.filter(|it| it.is_exactly("PyTuple_Type")) else {
+        return Some(());
+    };
+    let count = call("PyTuple_Size", [tuple.0])?;
+    let arguments =
+        || (0..count).filter_map(|at| Object::share(call("PyTuple_GetItem", [tuple.0, at])?));
+    let own_str: usize = field(value.class()?.0, header + TYPE_STR);
+    let prints_as = |symbol| {
+        let class = Object::exception_class(symbol).filter(|class| value.is_a(class));
+        class.is_some_and(|class| field::<usize>(class.0, header + TYPE_STR) == own_str)
+    };
+    // An `OSError` goes on with its number, its text and two paths.
+    let size = base.number(c"__basicsize__")? as u64;
+    let mut details = (0..4).filter_map(|at| Object::share(field(value.0, size + 8 * at)));
+    let is_built_in = prints_as("PyExc_BaseException")
+        || prints_as("PyExc_KeyError")
+        || (prints_as("PyExc_OSError") && details.all(|it| it.is_plain()));
+    if is_built_in && arguments().all(|it| it.is_plain()) {
+        return value.append_str(into);
+    }
+    let plain = arguments().filter(Object::is_plain).take(MAX_ARGUMENTS);
+    plain.enumerate().try_for_each(|(index, argument)| {
+        append(if index > 0 { b", " } else { b"" }, into)?;
+        argument.append_str(into)
+    })
 }

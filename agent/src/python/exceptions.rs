@@ -1,0 +1,170 @@
+//! Exception objects and their tracebacks.
+
+use whyhang_protocol::{Handled, MAX_FRAMES, ModuleRole, SourceLine};
+
+use super::code::Codes;
+use super::layout::raises_again;
+use super::objects::Objects;
+use super::threads::RawFrame;
+use crate::binary::role;
+use crate::memory::Memory;
+use crate::symbols::scripts::Line;
+
+const MAX_MESSAGE_CHARS: usize = 300;
+const MAX_ARGUMENTS: usize = 4;
+/// `sys` has about 120.
+const MAX_SYS_ENTRIES: u64 = 512;
+/// Each generator or coroutine that runs has its own record of what it handles.
+const MAX_GENERATORS: usize = 256;
+const MAX_BASES: usize = 32;
+
+/// Offsets from the end of a type's header.
+const TYPE_NAME: u64 = 8;
+const TYPE_FLAGS: u64 = 152;
+const TYPE_BASE: u64 = 240;
+const IS_EXCEPTION: u64 = 1 << 30;
+
+pub struct Exception {
+    pub class: String,
+    pub message: String,
+    pub traceback: Vec<Line>,
+}
+
+impl Exception {
+    /// The start of the message's first line, with a mark if there is more.
+    pub fn short_message(&self) -> String {
+        let whole = self.message.trim();
+        let first = whole.lines().next().unwrap_or_default();
+        match String::from_iter(first.chars().take(MAX_MESSAGE_CHARS)) {
+            start if start == whole => start,
+            start => format!("{} …", start.trim_end()),
+        }
+    }
+
+    pub fn into_handled(self) -> Handled {
+        let is_users = |line: &&Line| role::of_script(&line.path) == ModuleRole::Program;
+        let line = (self.traceback.iter().rfind(is_users)).or(self.traceback.last());
+        Handled {
+            message: self.short_message(),
+            raised_at: line.map(|line| SourceLine {
+                path: line.path.to_string(),
+                line: line.number,
+            }),
+            class: self.class,
+        }
+    }
+}
+
+impl<M: Memory> Objects<'_, M> {
+    /// The address of what `sys.exception()` would give in this thread.
+    pub fn handled(&self, thread: u64) -> Option<u64> {
+        let (value, previous) = if self.layout.minor < 11 {
+            (8, 24)
+        } else {
+            (0, 8)
+        };
+        let outer = |&record: &u64| self.word(record, previous).filter(|&it| it != 0);
+        let records = std::iter::successors(self.word(thread, self.layout.handled), outer);
+        let mut values =
+            (records.take(MAX_GENERATORS)).filter_map(|record| self.word(record, value));
+        values.find(|&value| value != 0 && self.is_exception(value) == Some(true))
+    }
+
+    /// What `sys.last_value` holds, if it was the end of its outermost frame. Test runners and
+    /// consoles put there what they have caught, too.
+    pub fn last_exception(&self, state: u64, codes: &mut Codes) -> Option<Exception> {
+        let sys = self.dictionary(self.word(state, self.layout.sys)?, MAX_SYS_ENTRIES)?;
+        let variable = |name: &str| {
+            let mut latest_first = sys.iter().rev();
+            let entry = latest_first.find(|(key, _)| self.text(*key).as_deref() == Some(name));
+            entry.map(|&(_, value)| value)
+        };
+        let (value, traceback) = (variable("last_value")?, variable("last_traceback")?);
+        // Both become `None` when modules are cleared.
+        (self.name_of(self.type_of(traceback)?)? == "traceback").then_some(())?;
+        let (frame, raised_at) = self.entry(traceback)?;
+        let has_ended = frame.instruction == raised_at
+            || raises_again(self.layout.minor, self.instruction(&frame)?);
+        has_ended.then(|| self.exception_with(value, traceback, codes))?
+    }
+
+    pub fn exception(&self, value: u64, codes: &mut Codes) -> Option<Exception> {
+        self.exception_with(value, self.word(value, self.traceback_offset())?, codes)
+    }
+
+    /// 3.11 put the notes before it.
+    fn traceback_offset(&self) -> u64 {
+        self.layout.header + if self.layout.minor < 11 { 16 } else { 24 }
+    }
+
+    fn is_exception(&self, object: u64) -> Option<bool> {
+        let flags = self.word(self.type_of(object)?, self.layout.header + TYPE_FLAGS)?;
+        Some(flags & IS_EXCEPTION != 0)
+    }
+
+    fn exception_with(&self, value: u64, traceback: u64, codes: &mut Codes) -> Option<Exception> {
+        self.is_exception(value)?.then_some(())?;
+        let string =
+            |it| (self.type_of(it)? == self.interpreter.str_type).then(|| self.text(it))?;
+        let arguments = self.tuple(self.word(value, self.layout.header + 8)?)?;
+        let texts = Vec::from_iter(arguments.into_iter().filter_map(string).take(MAX_ARGUMENTS));
+        let mut message = texts.join(", ");
+        if let Some(path) = self.path_of_os_error(value).and_then(string) {
+            message += &format!(": '{path}'");
+        }
+        Some(Exception {
+            class: self.name_of(self.type_of(value)?)?,
+            message,
+            traceback: self.traceback(traceback, codes)?,
+        })
+    }
+
+    /// It is not among the arguments.
+    fn path_of_os_error(&self, value: u64) -> Option<u64> {
+        let base = |&class: &u64| self.word(class, self.layout.header + TYPE_BASE);
+        let mut classes = std::iter::successors(self.type_of(value), base).take(MAX_BASES);
+        classes.find(|&class| self.name_of(class).as_deref() == Some("OSError"))?;
+        self.word(value, self.traceback_offset() + 48)
+    }
+
+    fn name_of(&self, class: u64) -> Option<String> {
+        let address = self.word(class, self.layout.header + TYPE_NAME)?;
+        let mut name = self.memory.string(address, 256);
+        if name.is_empty() {
+            name = self.interpreter.constant(address)?;
+        }
+        name.rsplit('.').next().map(str::to_owned)
+    }
+
+    /// The frame of a traceback's entry, and the instruction at which the exception met it.
+    fn entry(&self, entry: u64) -> Option<(RawFrame, Option<u64>)> {
+        let header = self.layout.header;
+        let object = self.word(entry, header + 8)?;
+        let frame = match self.layout.minor {
+            ..11 => object,
+            _ => self.word(object, header + 8)?,
+        };
+        Some((
+            self.frame(frame)?,
+            self.int(entry, header + 16)?.try_into().ok(),
+        ))
+    }
+
+    fn traceback(&self, mut entry: u64, codes: &mut Codes) -> Option<Vec<Line>> {
+        let mut lines = Vec::new();
+        while entry != 0 {
+            (lines.len() < MAX_FRAMES).then_some(())?;
+            // The frame itself may have gone on to a `finally` block.
+            let (frame, instruction) = self.entry(entry)?;
+            lines.push(codes.line(
+                self,
+                &RawFrame {
+                    instruction,
+                    ..frame
+                },
+            )?);
+            entry = self.word(entry, self.layout.header)?;
+        }
+        Some(lines)
+    }
+}
