@@ -39,13 +39,19 @@ pub enum Format {
 }
 
 impl Format {
-    fn of_file(path: &Path) -> Option<Self> {
-        let extension = path.extension()?.to_str()?.trim().to_ascii_lowercase();
-        match &*extension {
-            "htm" => Some(Self::Html),
-            "gv" => Some(Self::Dot),
-            name => Self::from_str(name, false).ok(),
-        }
+    fn of_file(path: &Path) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy();
+        Ok(match &*extension.trim().to_ascii_lowercase() {
+            "htm" => Self::Html,
+            "gv" => Self::Dot,
+            name @ ("svg" | "png" | "pdf" | "jpg" | "jpeg" | "gif" | "webp" | "ps" | "eps") => {
+                bail!(
+                    "whyhang writes no .{name} file; give --output one that ends in .html, .dot, \
+                 .folded, .json or .txt. Graphviz draws a .dot file with `dot -T{name}`"
+                )
+            }
+            name => Self::from_str(name, false).unwrap_or(Self::Text),
+        })
     }
 
     /// For a report that ends up among the job's output, where a picture's source is of no use.
@@ -95,9 +101,9 @@ impl Output {
             check_writable(path).with_context(|| cannot_write(path))?;
         }
         options.check_spares(save)?;
-        let named = || report_file.and_then(Format::of_file);
+        let named = || report_file.map_or(Ok(Format::Text), Format::of_file);
         Ok(Self {
-            format: options.format.or_else(named).unwrap_or(Format::Text),
+            format: options.format.map_or_else(named, Ok)?,
             detail: if options.full {
                 Detail::Full
             } else {

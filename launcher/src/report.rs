@@ -2,18 +2,26 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::slice;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
 use whyhang_agent::cores::{self, Search};
-use whyhang_protocol::{Snapshot, file};
+use whyhang_protocol::Snapshot;
+use whyhang_protocol::file::{self, FileError};
 
 use crate::cli;
 use crate::output::{Output, ReportOptions, Stream};
+
+/// How long a named pipe may be without a writer.
+const WRITER_MILLISECONDS: u16 = 2000;
 
 #[derive(Args)]
 pub struct Report {
@@ -87,14 +95,47 @@ impl Report {
 }
 
 fn read(paths: &[PathBuf], options: &cores::Options) -> Result<Snapshot> {
-    match paths {
-        [path] if !path.is_dir() && !cores::claims_to_be_core(path) => {
-            load(path).with_context(|| format!("cannot read {}", path.display()))
-        }
-        _ => Ok(cores::read(paths, options, crate::say)?),
+    let is_pipe = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    let (path, snapshot) = match paths {
+        [path] if is_pipe(path) => (path, load_piped(path)),
+        [path] if !path.is_dir() && !cores::claims_to_be_core(path) => (path, load(path)),
+        _ => return Ok(cores::read(paths, options, crate::say)?),
+    };
+    snapshot.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn load(path: &Path) -> Result<Snapshot> {
+    match file::decode(BufReader::new(File::open(path).map_err(FileError::Io)?)) {
+        Err(FileError::Foreign) if cores::is_compressed(path) => bail!(
+            "it is compressed, and no core's start could be unpacked from it; \
+             copy a core again, or unpack a snapshot"
+        ),
+        other => Ok(other?),
     }
 }
 
-fn load(path: &Path) -> Result<Snapshot, file::FileError> {
-    file::decode(BufReader::new(File::open(path)?))
+fn load_piped(path: &Path) -> Result<Snapshot> {
+    // A plain open would wait for a writer for ever.
+    let opened = File::options()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path);
+    let pipe = opened.map_err(FileError::Io)?;
+    poll(
+        &mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)],
+        WRITER_MILLISECONDS,
+    )?;
+    let mut input = BufReader::new(&pipe);
+    ensure!(
+        !matches!(input.fill_buf(), Ok([])),
+        "it is a pipe that nothing was written to; start its writer first, or give a regular file"
+    );
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::empty()))?;
+    match file::decode(input) {
+        Err(FileError::Foreign) => bail!(
+            "it is not a whyhang snapshot, and a core cannot be read from a pipe; \
+             give a regular file, which may be compressed with zstd, lz4 or xz"
+        ),
+        other => Ok(other?),
+    }
 }

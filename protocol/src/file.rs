@@ -43,7 +43,19 @@ pub enum FileError {
     #[error("it is larger than the limit of 1 GiB; save fewer processes with --pids")]
     Oversized,
     #[error("{0}; check the path")]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+/// As a source, the error would be printed a second time.
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+pub fn begins_as_snapshot(mut input: impl Read) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    input.read_exact(&mut magic).is_ok() && magic == MAGIC
 }
 
 pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>, FileError> {

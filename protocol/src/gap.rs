@@ -1,6 +1,10 @@
 //! What could not be read.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
+
+use crate::RankSet;
 
 /// The texts name no rank or pid, so that equal gaps of many ranks fold into one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,6 +36,16 @@ pub enum GapKind {
 }
 
 impl Gap {
+    /// In the `why` of a core that was only given its rank number.
+    pub const GUESSED_NUMBER: &str = "this number is a guess";
+
+    pub fn guessed_ranks(gaps: &BTreeMap<Self, RankSet>) -> RankSet {
+        let guesses = gaps
+            .iter()
+            .filter(|(gap, _)| gap.why.contains(Self::GUESSED_NUMBER));
+        RankSet::union_of(guesses.map(|(_, ranks)| ranks))
+    }
+
     pub fn new(kind: GapKind, why: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self {
             kind,

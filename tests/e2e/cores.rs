@@ -104,6 +104,19 @@ fn only_ranks_that_crashed_are_blamed_each_at_its_faulting_line() {
     let one = report(&sandbox, "cores/rank1");
     assert_eq!((one.size, one.blame()), (6, ("fatal-signal", "1")));
     one.assert_one_gap("stacks", "0,2-5", "no core file");
+
+    let pid = job.rank(1);
+    let text = sandbox.must("whyhang report cores/rank1");
+    assert!(
+        text.contains("rank 1  crashed  faults") && text.contains("(cores/rank1/core)."),
+        "{text}"
+    );
+    let text = sandbox.must("head -c 30000 cores/rank1/core >cut; whyhang report cut");
+    let headline = format!("Crash: a rank of unknown number (pid {pid}, shown as rank 0) took");
+    assert!(
+        text.starts_with(&headline) && !text.contains("this line"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -120,6 +133,14 @@ fn recorded_calls_explain_a_hang_but_one_moment_proves_nothing() {
     assert_eq!(
         (&*cores.verdict, cores.blame(), &*cores.queues_read),
         ("stalled", ("receive-cycle", "0-1"), "")
+    );
+
+    // Without the stack, which has the environment, the recorder still knows the rank.
+    sandbox.must("head -c -100000 first/rank1/core >cut");
+    let cut = report(&sandbox, "cut");
+    assert_eq!(
+        (cut.size, Vec::from_iter(cut.pids)),
+        (3, vec![(1, job.rank(1).0)])
     );
 
     // Hydra names no job, so nothing but its daemon tells two runs apart.

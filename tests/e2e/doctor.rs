@@ -118,6 +118,11 @@ fn what_is_absent_is_no_problem_and_what_is_broken_is() {
     }
     checks.assert("job", "untried", "MPI");
     checks.assert("recorder", "ok", "loads");
+    assert!(checks.1.stdout.contains("\nNo job could be tried"));
+    let mixed =
+        format!("{doctor} --mpirun $mpirun --mpi-library /usr/lib/x86_64-linux-gnu/libmpi.so.40");
+    let mixed = format!("mpirun=$(command -v {}); {mixed}", Mpi::Mpich.launcher());
+    Checks::of(&sandbox, &mixed, 0).assert("MPI", "problem", "of one MPI");
 
     stand_in(&sandbox, "mpirun", "exec srun \"$@\"");
     stand_in(&sandbox, "srun", "echo slurm 23.02.7");

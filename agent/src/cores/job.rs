@@ -13,8 +13,9 @@ use super::file::Core;
 use super::listing::{Kind, Listed};
 use super::roster::{Admission, Identity, Roster};
 use super::stills::{self, Still};
-use super::{Options, PassedOver, binaries, gpus, some_of};
-use crate::binary::{Catalog, Elf};
+use super::world::{self, Seat};
+use super::{CoreMemory, Options, PassedOver, binaries, gpus, some_of};
+use crate::binary::{Catalog, Elf, Space};
 use crate::{gpu, patience};
 
 /// Users' limits of open files go as low as 256.
@@ -67,9 +68,13 @@ impl<'a> Job<'a> {
                 .into_iter()
                 .flatten()
             {
-                let identity = Identity::of(&core);
+                let mut identity = Identity::of(&core);
                 match self.roster.admit(&identity) {
                     Admission::As(rank) => admitted.push((rank, core)),
+                    Admission::Later if identity.has_lost_rank() => {
+                        identity.seat = self.seat_in_memory(core);
+                        later.push(identity);
+                    }
                     Admission::Later => later.push(identity),
                     Admission::Refused(why) => self.passed.add(&core.path, why),
                 }
@@ -77,11 +82,17 @@ impl<'a> Job<'a> {
             self.read(admitted, true);
         }
 
-        let (ranked, mut rankless): (Vec<_>, Vec<_>) =
+        let (ranked, others): (Vec<_>, Vec<_>) =
             later.into_iter().partition(|core| core.marker.is_some());
         let seat = |core: &Identity| Some(self.roster.seat(core, core.marker.as_ref()?));
         let admissions = ranked.iter().filter_map(seat).collect();
         self.read_again(&ranked, admissions, true);
+
+        let (seated, mut rankless): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|core| core.seat.is_some());
+        let seat = |core: &Identity| Some(self.roster.seat_by_memory(core, core.seat?));
+        let admissions = seated.iter().filter_map(seat).collect();
+        self.read_again(&seated, admissions, true);
 
         let (admissions, is_certain) = self.roster.number(&mut rankless);
         for (core, admission) in rankless.iter().zip(&admissions) {
@@ -90,6 +101,15 @@ impl<'a> Job<'a> {
             }
         }
         self.read_again(&rankless, admissions, is_certain);
+    }
+
+    fn seat_in_memory(&self, core: Core) -> Option<Seat> {
+        let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.catalog));
+        let find = move || {
+            let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
+            world::seat(&Space::of_core(&memory))
+        };
+        patience::run(stills::UNWIND_LIMIT, find).flatten()
     }
 
     fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<Core>> {
@@ -245,14 +265,16 @@ impl<'a> Job<'a> {
 
 /// For a core that does not give its rank.
 fn numbering(core: &Identity, is_certain: bool) -> Option<Gap> {
-    const GUESSED: &str =
-        "so this number is a guess by the order of pids, and queues were not read";
+    let guessed = format!(
+        "so {} by the order of pids, and queues were not read",
+        Gap::GUESSED_NUMBER
+    );
     const SEE: &str = "The JSON report's `cores` has each number's file.";
     let why = match (core.has_lost_rank(), is_certain) {
         (false, true) => return None,
         (true, true) => "its core has lost its rank number, and this is the only one left".into(),
-        (true, false) => format!("its core has lost its rank number, {GUESSED}"),
-        (false, false) => format!("its core's environment has no rank number, {GUESSED}"),
+        (true, false) => format!("its core has lost its rank number, {guessed}"),
+        (false, false) => format!("its core's environment has no rank number, {guessed}"),
     };
     Some(Gap::new(GapKind::PartialStack, why, SEE))
 }

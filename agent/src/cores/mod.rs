@@ -14,6 +14,7 @@ mod packing;
 mod roster;
 mod spool;
 mod stills;
+mod world;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -22,11 +23,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use whyhang_protocol::Snapshot;
+use whyhang_protocol::file::begins_as_snapshot;
 
 pub use self::binaries::Search;
 use self::job::Job;
 use self::listing::{Kind, Listed, MAX_FILES};
 pub(crate) use self::memory::CoreMemory;
+use self::packing::Packing;
+use crate::binary::open_regular;
 use crate::gpu;
 
 const MAX_NAMED_FILES: usize = 3;
@@ -44,6 +48,15 @@ pub enum Error {
     TooManyFiles,
     #[error("{0} is not a GPU's core file, nor a process's; give one snapshot, or only cores")]
     NotACore(PathBuf),
+    #[error("{0} is no regular file, as a core must be; save it to one, and give that")]
+    Irregular(PathBuf),
+    #[error(
+        "{0} is a snapshot, and a report is of one; give it alone, or compare two with \
+         `whyhang report EARLIER --diff LATER`"
+    )]
+    AmongOthers(PathBuf),
+    #[error("there is no core file, but {0} is a snapshot; give that file, not its folder")]
+    InFolder(PathBuf),
     #[error(
         "no rank's core file was found{0}; give the cores or their folder, or one snapshot. \
          Cores need `ulimit -c unlimited`, and /proc/sys/kernel/core_pattern says where they go"
@@ -60,26 +73,49 @@ pub fn claims_to_be_core(path: &Path) -> bool {
     listing::kind(path) != Kind::Other
 }
 
+pub fn is_compressed(path: &Path) -> bool {
+    open_regular(path).is_some_and(|(file, _)| Packing::of(&file) != Packing::Plain)
+}
+
+fn is_snapshot(path: &Path) -> bool {
+    open_regular(path).is_some_and(|(file, _)| begins_as_snapshot(file))
+}
+
 /// Merges the cores among `paths`, and in the folders among them. `tell` gets what belongs to no
 /// rank, such as the cores that were passed over.
 pub fn read(paths: &[PathBuf], options: &Options, tell: impl Fn(&str)) -> Result<Snapshot, Error> {
     let (mut processes, mut gpus, mut passed) = (Vec::new(), Vec::new(), PassedOver::default());
-    let mut stranger = None;
+    let (mut stranger, mut snapshot) = (None, None);
     for file in listing::list(paths)? {
         match file.kind {
             Kind::Process { .. } => processes.push(file),
             Kind::Gpu => gpus.push(file),
             Kind::Unusable(why) => passed.add(&file.path, why),
             Kind::Other if file.is_named => {
-                passed.add(&file.path, "no core file");
+                let why = match file.path.is_file() {
+                    true => "no core file",
+                    false => "no regular file, as a core must be",
+                };
+                passed.add(&file.path, why);
                 stranger.get_or_insert(file.path);
             }
-            Kind::Other => {}
+            Kind::Other => {
+                snapshot = snapshot.or_else(|| is_snapshot(&file.path).then_some(file.path))
+            }
         }
     }
     // Without a process's core, places in the list are ranks, and a stranger would shift them.
     if let Some(path) = stranger.filter(|_| processes.is_empty()) {
-        return Err(Error::NotACore(path));
+        return Err(match path.is_file() {
+            true if is_snapshot(&path) => Error::AmongOthers(path),
+            true => Error::NotACore(path),
+            false => Error::Irregular(path),
+        });
+    }
+    if let Some(path) =
+        snapshot.filter(|_| processes.is_empty() && gpus.is_empty() && passed.0.is_empty())
+    {
+        return Err(Error::InFolder(path));
     }
 
     let newest_first = |file: &Listed| Reverse(file.written);

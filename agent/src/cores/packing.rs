@@ -35,7 +35,11 @@ impl Packing {
         let input = || BufReader::with_capacity(BUFFER_BYTES, file);
         match self {
             Self::Plain => Box::new(BufReader::new(file)),
-            Self::Zstd => Box::new(Zstd(input(), FrameDecoder::new())),
+            Self::Zstd => Box::new(Zstd {
+                input: input(),
+                decoder: FrameDecoder::new(),
+                is_broken: false,
+            }),
             Self::Lz4 => Box::new(lz4_flex::frame::FrameDecoder::new(input())),
             Self::Xz => {
                 let decoder = lzma_rust2::XzReader::new_mem_limit(input(), true, MAX_XZ_KIBIBYTES);
@@ -46,16 +50,33 @@ impl Packing {
 }
 
 /// ruzstd's own reader stops after one frame, and checks no checksum.
-struct Zstd<R>(R, FrameDecoder);
+struct Zstd<R> {
+    input: R,
+    decoder: FrameDecoder,
+    is_broken: bool,
+}
+
+/// An empty last block, and room for a checksum.
+const ZSTD_END: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
 
 impl<R: BufRead> Read for Zstd<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Self(input, decoder) = self;
+        const ONE: BlockDecodingStrategy = BlockDecodingStrategy::UptoBlocks(1);
+        let Self {
+            input,
+            decoder,
+            is_broken,
+        } = self;
         while decoder.can_collect() == 0 {
+            if *is_broken {
+                return Err(io::Error::other("it is cut off or damaged"));
+            }
             if !decoder.is_finished() {
-                let decoded =
-                    decoder.decode_blocks(&mut *input, BlockDecodingStrategy::UptoBlocks(1));
-                decoded.map_err(io::Error::other)?;
+                *is_broken = decoder.decode_blocks(&mut *input, ONE).is_err();
+                // The decoder keeps a window of megabytes back until its frame ends.
+                if *is_broken {
+                    (decoder.decode_blocks(&ZSTD_END[..], ONE)).map_err(io::Error::other)?;
+                }
                 continue;
             }
             let stored = decoder.get_checksum_from_data();

@@ -9,10 +9,14 @@ use whyhang_protocol::{ModuleRole, Pid, Rank, RankSet};
 
 use super::file::Core;
 use super::notes::Process;
+use super::world::Seat;
 use crate::binary::role;
 use crate::discovery::marker::{Environment, Marker};
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
 use crate::record::RECORDER_NAME;
+
+const OTHER_JOB: &str =
+    "of another job than the newest core; give such files alone to see that job";
 
 /// What a core says of whose it is.
 #[derive(Clone)]
@@ -22,6 +26,8 @@ pub struct Identity {
     pub threads: Vec<Pid>,
     pub host: Option<String>,
     pub marker: Option<Marker>,
+    /// What its memory says, if it has lost its environment.
+    pub seat: Option<Seat>,
     /// The Slurm job and the `whyhang run` that it was part of.
     setting: (Option<u32>, Option<String>),
     has_environment: bool,
@@ -62,6 +68,7 @@ impl Identity {
             process: notes.process.clone(),
             threads: notes.threads.iter().map(|thread| thread.tid).collect(),
             host,
+            seat: None,
             marker: marker.filter(|marker| marker.size.is_none_or(|size| marker.rank.0 < size)),
             setting: (slurm.map(|(job, _)| job), run),
             has_environment,
@@ -118,9 +125,7 @@ impl Roster {
         let has_other_daemon =
             |(host, daemon)| *self.parents.entry(host).or_insert(daemon) != daemon;
         if job.job() != core.job() || core.daemon().is_some_and(has_other_daemon) {
-            return Admission::Refused(
-                "of another job than the newest core; give such files alone to see that job",
-            );
+            return Admission::Refused(OTHER_JOB);
         }
         if self.members.contains_key(&marker.rank) {
             return Admission::Refused(
@@ -130,6 +135,28 @@ impl Roster {
         self.size = self.size.max(marker.size.unwrap_or(marker.rank.0 + 1));
         self.members.insert(marker.rank, core.clone());
         Admission::As(marker.rank)
+    }
+
+    /// For a core that has lost its environment. Only its size and program tie it to the job.
+    pub fn seat_by_memory(&mut self, core: &Identity, Seat { rank, size }: Seat) -> Admission {
+        let job = self.job.get_or_insert_with(|| core.clone());
+        let known_size = job
+            .marker
+            .as_ref()
+            .and_then(|it| it.size)
+            .or(job.seat.map(|it| it.size));
+        let is_known_program = |other: &Identity| other.program == core.program;
+        if known_size.is_some_and(|known| known != size)
+            || !(self.members.is_empty() || self.members.values().any(is_known_program))
+        {
+            return Admission::Refused(OTHER_JOB);
+        }
+        if self.members.contains_key(&rank) {
+            return Admission::Refused("cut off, and its rank has another core");
+        }
+        self.size = self.size.max(size);
+        self.members.insert(rank, core.clone());
+        Admission::As(rank)
     }
 
     /// Gives the cores that have no rank the numbers that are free, in the order of their pids.

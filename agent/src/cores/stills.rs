@@ -26,7 +26,7 @@ use crate::unwind::{End, Registers};
 use crate::{patience, stages};
 
 /// Unwinding may wait for several files, each up to its own limit.
-const UNWIND_LIMIT: Duration = Duration::from_secs(120);
+pub const UNWIND_LIMIT: Duration = Duration::from_secs(120);
 /// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`, which only the kernel and debuggers see.
 const TO_BE_RESTARTED: std::ops::RangeInclusive<i64> = -516..=-512;
 

@@ -4,8 +4,7 @@ use whyhang_protocol::{Cause as Why, RankSet, Snapshot};
 
 use super::Kind;
 use super::causes::Cause;
-use super::odd_ranks::common_site;
-use crate::phrase;
+use super::odd_ranks::{common_site, name};
 use crate::position::{Position, Positions};
 
 const MAX_FINDINGS: usize = 3;
@@ -32,7 +31,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
             *other == rank || (same_way && place.is_some_and(|ranks| ranks.contains(*other)))
         });
         let culprits: RankSet = alike.map(|(_, rank)| rank).collect();
-        let (who, positions) = (phrase::ranks(&culprits), failing.of(&culprits));
+        let (who, positions) = (name(snapshot, &culprits), failing.of(&culprits));
         let mut at = common_site(&positions);
         let is_past_main = |position: &Position| matches!(&position.path[..], [only] if only.function == Some("_start"));
         if matches!(first.cause, Why::Exit(_))
@@ -52,6 +51,9 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                 match snapshot.cores.is_empty() {
                     true => {
                         "The other ranks are shown as they stood just after. Their errors, if any, follow from this one."
+                    }
+                    false if positions.0.keys().all(|at| at.site().is_none()) => {
+                        "No line of the program could be found for it. See the gaps below, and the job's output."
                     }
                     false => {
                         "Read what this line does. If several ranks failed, the job's output shows which was first."

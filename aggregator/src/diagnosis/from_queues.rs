@@ -184,7 +184,7 @@ fn add_collectives<'a>(
     in_collectives: &InCollectives<'a>,
 ) {
     let with_traffic = RankSet::union_of(in_collectives.values().flat_map(BTreeMap::values));
-    let mut without_traffic = BTreeMap::new();
+    let (mut without_traffic, observed) = (BTreeMap::new(), snapshot.observed());
     for (&object, by_call) in in_collectives {
         let members = snapshot
             .communicators
@@ -206,6 +206,10 @@ fn add_collectives<'a>(
             if lacking.is_empty() {
                 continue;
             }
+            // A rank that was seen elsewhere holds the call up, wherever the unread ones are.
+            let seen = Some(&lacking & &observed).filter(|seen| !seen.is_empty());
+            let lacking = seen.unwrap_or(lacking);
+            let absent = &lacking - &RankSet::union_of(calls.values());
             let need = Need {
                 what: What::Collective {
                     meeting: model.meetings.len(),
@@ -218,7 +222,7 @@ fn add_collectives<'a>(
             model.meetings.push(Meeting {
                 object,
                 number: None,
-                absent: &members - &RankSet::union_of(calls.values()),
+                absent,
                 calls,
                 sites: Sites::new(),
             });

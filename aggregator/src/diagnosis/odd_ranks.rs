@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
+use whyhang_protocol::{Gap, GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
 
 use super::{Finding, Kind};
 use crate::phrase::{self, agree, ranks_are};
 use crate::position::{Activity, Position, Positions};
 use crate::view::Owner;
+
+const UNKNOWN_NUMBER: &str = "of unknown number";
 
 pub struct Job<'a> {
     snapshot: &'a Snapshot,
@@ -52,22 +54,25 @@ impl<'a> Job<'a> {
             (Kind::Stopped, stopped),
             (Kind::Exited, exited),
         ];
+        let unread = self.unread();
         let narrow = |(kind, ranks): (Kind, RankSet)| {
             (kind, awaited.map_or(ranks.clone(), |ends| &ranks & ends))
         };
+        // A rank that was not read may in turn wait for any other.
+        let ends_in_doubt = awaited.is_some_and(|ends| !ends.is_disjoint(&unread));
         let mut suspects: Vec<_> = strong
             .into_iter()
-            .map(narrow)
+            .map(|all| if ends_in_doubt { all } else { narrow(all) })
             .filter(|s| !s.1.is_empty())
             .collect();
         // Behind a rank that cannot go on, the others spread out through no fault of their own.
         if suspects.is_empty() && awaited.is_none() {
             suspects.push((Kind::SmallGroup, self.small_groups()));
         }
-        suspects.push(narrow((
-            Kind::Unreadable,
-            &self.snapshot.with_gap(GapKind::Held) - &self.observed,
-        )));
+        suspects.push(narrow((Kind::Unreadable, self.held_unseen())));
+        if !(&self.in_mpi - &unread).is_empty() {
+            suspects.push(narrow((Kind::Unreadable, unread.clone())));
+        }
         suspects.retain(|(_, ranks)| !ranks.is_empty());
         if suspects.is_empty() && awaited.is_none() && !self.observed.is_empty() {
             suspects.push((Kind::NoOddRank, self.observed.clone()));
@@ -75,15 +80,17 @@ impl<'a> Job<'a> {
         let waiting = &self.observed - &RankSet::union_of(suspects.iter().map(|s| &s.1));
         let finding = |(kind, culprits)| self.finding(kind, culprits, waiting.clone());
         let mut findings: Vec<_> = suspects.into_iter().map(finding).collect();
+        if let ([only], true) = (&mut findings[..], ends_in_doubt) {
+            only.evidence.extend(self.apart_among_seen());
+        }
         if !self.observed.is_empty()
             && (awaited.is_none() || self.snapshot.held.is_empty())
             && self.ranks_with(|thread| thread.state == ThreadState::Stopped) == self.observed
         {
             // It may have been suspended because it hung, so a rank that stands out comes first.
-            let at = findings
-                .iter()
-                .take_while(|finding| finding.kind != Kind::NoOddRank)
-                .count();
+            let stands_out =
+                |f: &&Finding| f.kind != Kind::NoOddRank && !f.culprits.is_subset(&unread);
+            let at = findings.iter().take_while(stands_out).count();
             findings.insert(
                 at,
                 self.finding(Kind::Suspended, RankSet::default(), RankSet::default()),
@@ -137,13 +144,35 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// What is left of a stack in a cut-off core may not show whether the rank is in MPI.
+    /// What is left of a stack in a cut-off core may not show what the rank does.
     fn unplaced(&self) -> RankSet {
         if self.snapshot.cores.is_empty() {
             return RankSet::default();
         }
-        let nowhere = (self.leading).ranks_where(|at| at.path.is_empty() && !at.is_in_mpi());
+        let nowhere = self.leading.ranks_where(|at| at.path.is_empty());
         &nowhere & &self.snapshot.with_gap(GapKind::PartialStack)
+    }
+
+    fn held_unseen(&self) -> RankSet {
+        &self.snapshot.with_gap(GapKind::Held) - &self.observed
+    }
+
+    /// The ranks of which too little is known, for a reason that says nothing about them.
+    fn unread(&self) -> RankSet {
+        let unseen = &self.snapshot.with_gap(GapKind::Unobserved) - &self.observed;
+        &RankSet::union_of([&unseen, &self.unplaced()]) - &self.held_unseen()
+    }
+
+    /// These are no culprits, since they may be the very ones that wait for an unread rank.
+    fn apart_among_seen(&self) -> Option<String> {
+        let few = Some(self.small_groups()).filter(|few| !few.is_empty())?;
+        let own = self.leading.of(&few);
+        Some(format!(
+            "Among those that were read, {} apart from the rest, {}{}.",
+            ranks_are(&few),
+            whereabouts(&own),
+            common_site(&own)
+        ))
     }
 
     /// The smallest groups, and any others of at most a quarter of the largest.
@@ -208,7 +237,8 @@ impl<'a> Job<'a> {
         (culprits, own): (&RankSet, &Positions),
         (waiting, others): (&RankSet, &Positions),
     ) -> (String, String) {
-        let (they_are, it) = (ranks_are(culprits), agree(culprits, "it", "them"));
+        let (who, it) = (name(self.snapshot, culprits), agree(culprits, "it", "them"));
+        let they_are = format!("{who} {}", agree(culprits, "is", "are"));
         let meanwhile = meanwhile(waiting, others);
         let (place, line) = (whereabouts(own), common_site(own));
         let is_working = own.0.keys().any(|p| p.activity == Activity::Computing);
@@ -244,6 +274,20 @@ impl<'a> Job<'a> {
                 format!("{they_are} gone{meanwhile}"),
                 "Look in the job's output for the reason.".to_owned(),
             ),
+            Kind::Unreadable if !culprits.is_subset(&self.held_unseen()) => {
+                let has_cores = |rank| self.snapshot.cores.contains_key(&rank);
+                let fate = if !culprits.is_disjoint(&self.observed) {
+                    "could not be read in full"
+                } else if self.snapshot.cores.is_empty() || culprits.iter().any(has_cores) {
+                    "could not be read"
+                } else {
+                    agree(culprits, "has no core", "have no cores")
+                };
+                (
+                    format!("{who} {fate}{meanwhile}"),
+                    format!("The others may wait for {it}, so the cause may lie there, unseen. The gaps below say what is missing."),
+                )
+            }
             Kind::Unreadable => (
                 format!("{they_are} held and could not be read{meanwhile}"),
                 format!("The others may wait for {it}. The gaps below say what holds {it}."),
@@ -266,6 +310,29 @@ impl<'a> Job<'a> {
             ),
         };
         (summary, next_step)
+    }
+}
+
+/// `rank 6`, unless a core has only been given that number.
+pub fn name(snapshot: &Snapshot, ranks: &RankSet) -> String {
+    let (shown, guessed) = (
+        phrase::ranks(ranks),
+        ranks & &Gap::guessed_ranks(&snapshot.gaps),
+    );
+    if guessed.is_empty() {
+        return shown;
+    }
+    match (
+        ranks.len(),
+        ranks.first().and_then(|rank| snapshot.pids.find(rank)),
+    ) {
+        (1, Some(pid)) => format!("a rank {UNKNOWN_NUMBER} (pid {pid}, shown as {shown})"),
+        (1, None) => format!("a rank {UNKNOWN_NUMBER} (shown as {shown})"),
+        (many, _) => format!(
+            "{}{} {UNKNOWN_NUMBER} (shown as {shown})",
+            phrase::count(many, "rank"),
+            if guessed == *ranks { "" } else { " partly" }
+        ),
     }
 }
 

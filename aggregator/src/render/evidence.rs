@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use whyhang_protocol::{RankSet, SourceLine};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
-use crate::diagnosis::Finding;
+use crate::diagnosis::{Finding, Kind};
 use crate::position::{Activity, Positions};
 use crate::{Detail, Report, phrase};
 
@@ -27,9 +27,10 @@ pub fn write(page: &mut Page, report: &Report, finding: &Finding) {
     let mut table = Vec::new();
     for (index, positions) in finding.culprit_sites.iter().enumerate() {
         let label = if index == 0 { "" } else { "another thread: " };
-        table.extend(rows(positions, label, true, limit));
+        let has_crashed = index == 0 && finding.kind == Kind::FatalSignal;
+        table.extend(rows(positions, label, true, has_crashed, limit));
     }
-    table.extend(rows(&finding.waiting_sites, "", false, limit));
+    table.extend(rows(&finding.waiting_sites, "", false, false, limit));
 
     let column_width = |column: usize| table.iter().map(|row| width(&row.cells[column])).max();
     let widths = [0, 1, 2].map(|column| column_width(column).unwrap_or(0) + 2);
@@ -57,6 +58,7 @@ fn rows<'a>(
     positions: &Positions<'a>,
     label: &str,
     is_culprit: bool,
+    has_crashed: bool,
     limit: usize,
 ) -> Vec<Row<'a>> {
     let mut merged = BTreeMap::<_, RankSet>::new();
@@ -66,6 +68,14 @@ fn rows<'a>(
                 Some(entry) => format!("{} in {}", call.name(), short_name(entry)),
                 None => call.name().to_owned(),
             },
+            Activity::Running
+            | Activity::Computing
+            | Activity::Spinning
+            | Activity::Asleep(None)
+                if has_crashed =>
+            {
+                "crashed".to_owned()
+            }
             other => phrase::activity(other),
         };
         let site = position.site();

@@ -1,6 +1,6 @@
 //! Where ranks run.
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_protocol::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
 use crate::diagnosis::{Finding, Kind};
@@ -19,12 +19,21 @@ pub fn all(snapshot: &Snapshot) -> Vec<(&str, &RankSet, bool)> {
     hosts
 }
 
+pub fn of_rank(snapshot: &Snapshot, rank: Rank) -> Option<&str> {
+    let mut hosts = snapshot.hosts.iter().chain(&snapshot.silent_hosts);
+    Some(hosts.find(|(_, ranks)| ranks.contains(rank))?.0)
+}
+
 /// What a user needs in order to point another tool at a culprit.
 pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
     let (hosts, culprits) = (all(snapshot), &finding.culprits);
     if culprits.len() <= MAX_PIDS {
-        for rank in culprits.iter() {
-            if let Some((host, ..)) = hosts.iter().find(|(_, ranks, _)| ranks.contains(rank))
+        // Those with cores are named together with their files.
+        for rank in culprits
+            .iter()
+            .filter(|rank| !snapshot.cores.contains_key(rank))
+        {
+            if let Some(host) = of_rank(snapshot, rank)
                 && let Some(pid) = snapshot.pids.find(rank)
             {
                 page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));

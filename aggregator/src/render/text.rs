@@ -1,6 +1,6 @@
 //! The text report: verdict first, then evidence, then stacks, then gaps.
 
-use whyhang_protocol::{GapKind, RankSet};
+use whyhang_protocol::{Gap, GapKind, RankSet};
 
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
@@ -72,6 +72,22 @@ fn verdict(page: &mut Page, report: &Report) {
 
 /// The verdict in one sentence, and what it rests on.
 pub fn headline(report: &Report) -> (String, Option<String>) {
+    let (mut headline, basis) = bare_headline(report);
+    let guessed = Gap::guessed_ranks(&report.snapshot.gaps);
+    let doubtful = |ranks: &RankSet| !ranks.is_disjoint(&guessed);
+    // The summary may say so itself.
+    if let Some(first) = report.diagnosis.findings.first()
+        && (doubtful(&first.culprits) || doubtful(&first.waiting))
+        && !(guessed.is_subset(&first.culprits) && first.summary.contains("shown as rank"))
+    {
+        let are = phrase::agree(&guessed, "is a guess", "are guesses");
+        let numbers = phrase::agree(&guessed, "number", "numbers");
+        headline += &format!(" The {numbers} of {} {are}.", phrase::ranks(&guessed));
+    }
+    (headline, basis)
+}
+
+fn bare_headline(report: &Report) -> (String, Option<String>) {
     let (diagnosis, sampling) = (&report.diagnosis, report.snapshot.sampling);
     let span = sampling.interval.as_secs_f64() * f64::from(sampling.samples.saturating_sub(1));
     let watched = format!(

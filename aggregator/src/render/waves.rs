@@ -75,7 +75,7 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
     }
 }
 
-/// Where the report is made from cores, ranks are only their places in a list.
+/// The files of the culprits. With GPU cores alone, ranks are only their places in a list.
 pub fn name_cores(page: &mut Page, report: &Report, culprits: &RankSet) {
     let shown = if report.detail == Detail::Full {
         usize::MAX
@@ -87,8 +87,13 @@ pub fn name_cores(page: &mut Page, report: &Report, culprits: &RankSet) {
         .cores
         .iter()
         .filter(|(rank, _)| culprits.contains(**rank));
-    for (rank, file) in cores.take(shown) {
-        page.line(PLAIN, &format!("  Rank {rank} stands for the file {file}."));
+    for (&rank, file) in cores.take(shown) {
+        let host = super::hosts::of_rank(report.snapshot, rank).unwrap_or("an unknown host");
+        let words = match report.snapshot.pids.find(rank) {
+            Some(pid) => format!("  Rank {rank} is pid {pid} on {host} ({file})."),
+            None => format!("  Rank {rank} stands for the file {file}."),
+        };
+        page.line(PLAIN, &words);
     }
 }
 

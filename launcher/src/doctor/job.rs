@@ -9,7 +9,7 @@ use whyhang_agent::doctor::mpi::TAG;
 use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_protocol::{GapKind, RankSet, Snapshot, Tag, file};
 
-use super::mpi::Mpi;
+use super::mpi::{Mpi, ONE_MPI};
 use super::outcome::{Line, Outcome};
 use super::part::{self, Part};
 use super::tracing::Tracing;
@@ -70,7 +70,7 @@ fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
     if let Some(why) = part::answers(&ran.output).next() {
         return Err(Outcome::problem(
             format!("two ranks were started, but {why}"),
-            "Give a launcher and a library of one MPI, with --mpirun and --mpi-library.",
+            ONE_MPI,
         ));
     }
     let snapshot = File::open(saved).ok().map(BufReader::new);

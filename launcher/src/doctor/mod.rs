@@ -55,34 +55,42 @@ pub fn run(options: &Doctor) -> Result<ExitCode> {
         }
         lines.iter().filter(|line| line.is_problem()).count()
     };
-    let (tracing, problems) = thread::scope(|scope| {
+    let (tracing, problems, is_job_untried) = thread::scope(|scope| {
         // A controller that does not answer takes longest, and costs no processor meanwhile.
         let slurm = thread::Builder::new().spawn_scoped(scope, || slurm::check(trials));
         let slurm = slurm.context("cannot start a thread; check `ulimit -u`")?;
         let (tracing, line) = tracing::check(trials);
         let (mpi, found) = mpi::check(trials, launcher, library);
         let mut problems = show(&[line, found]);
-        problems += show(&job::check(trials, mpi.as_ref(), tracing));
+        let of_job = job::check(trials, mpi.as_ref(), tracing);
+        problems += show(&of_job);
         problems += show(&[gdb(trials), gpus::amd(trials), gpus::nvidia(trials)]);
         problems += show(slurm.join().ok().as_slice());
-        anyhow::Ok((tracing, problems))
+        anyhow::Ok((tracing, problems, of_job[0].is_untried()))
     })?;
     if let Some(signal) = trials.interruption() {
         return Ok(ExitCode::from(128 + signal as u8));
     }
-    let _ = writeln!(std::io::stdout(), "\n{}", conclusion(tracing, problems));
+    let _ = writeln!(
+        std::io::stdout(),
+        "\n{}",
+        conclusion(tracing, problems, is_job_untried)
+    );
     Ok(match tracing {
         Tracing::Nothing => ExitCode::from(crate::COULD_NOT_WORK),
         _ => ExitCode::SUCCESS,
     })
 }
 
-fn conclusion(tracing: Tracing, problems: usize) -> String {
+fn conclusion(tracing: Tracing, problems: usize, is_job_untried: bool) -> String {
+    const UNTRIED: &str = "No job could be tried, so verdicts, recording and queues are untried.";
     match (tracing, problems) {
         (Tracing::Nothing, _) => {
             "whyhang cannot look at jobs here. `whyhang report` still reads snapshots and cores."
                 .to_owned()
         }
+        (_, 0) if is_job_untried => format!("{UNTRIED}\nThe rest shows no problem."),
+        _ if is_job_untried => format!("{UNTRIED}\n{}", conclusion(tracing, problems, false)),
         (_, 0) => "No problem was found.".to_owned(),
         (_, 1) => "whyhang can look at jobs here, but 1 problem limits it.".to_owned(),
         (_, many) => format!("whyhang can look at jobs here, but {many} problems limit it."),

@@ -12,6 +12,9 @@ use super::trials::{Trials, on_path};
 /// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
 const LIBRARY_FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu"];
 
+pub const ONE_MPI: &str =
+    "Give a launcher and a library of one MPI, with --mpirun and --mpi-library.";
+
 /// The launchers that can be kept to this host. Any other may be a script that calls srun.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Family {
@@ -86,7 +89,18 @@ pub fn check(
         Ok((mpi, version)) => {
             let (launcher, library) = (mpi.launcher.display(), mpi.library.display());
             let what = format!("{version}: {launcher} with {library}");
-            (Some(mpi), Outcome::works(what).of("MPI"))
+            match (mpi.family, version.contains("Open MPI")) {
+                (Family::Hydra, true) => {
+                    let why = format!("{what}, but MPICH's launcher cannot start Open MPI's ranks");
+                    (None, Outcome::problem(why, ONE_MPI).of("MPI"))
+                }
+                // An MPICH that was built with PMIx does fit.
+                (Family::OpenMpi, false) => {
+                    let why = format!("{what}, which are of two MPIs; the job shows if they fit");
+                    (Some(mpi), Outcome::untried(why).of("MPI"))
+                }
+                _ => (Some(mpi), Outcome::works(what).of("MPI")),
+            }
         }
         Err(outcome) => (None, outcome.of("MPI")),
     }

@@ -58,6 +58,10 @@ impl From<&Gap> for Outcome {
 }
 
 impl Line {
+    pub fn is_untried(&self) -> bool {
+        matches!(self.outcome, Outcome::Untried(_))
+    }
+
     pub fn is_problem(&self) -> bool {
         matches!(self.outcome, Outcome::Problem { .. })
     }

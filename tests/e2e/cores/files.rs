@@ -33,6 +33,7 @@ fn cores_give_the_live_report_in_whatever_state_they_arrive() {
     let text = sandbox.must("whyhang report dumped");
     assert!(text.contains("| MPI_Recv(&value"), "{text}");
     compressed_and_among_other_files(&sandbox, &live, pids);
+    incomplete(&sandbox);
     cut_off(&sandbox, pids);
     with_gpus(&sandbox, pids);
     damaged(&sandbox);
@@ -65,6 +66,28 @@ fn compressed_and_among_other_files(sandbox: &Sandbox, live: &Report, [_, one, _
     refused("TMPDIR=/no/such whyhang report mixed/a.zst", "set TMPDIR");
     refused("whyhang report mixed --output mixed/a.zst", "overwrite");
     refused("whyhang report mixed --exe nothing", "--exe");
+    refused("whyhang report mixed --output x.SVG", ".html, .dot");
+    refused("cat of-mpirun | whyhang report /dev/stdin", "regular file");
+    refused(": | whyhang report /dev/stdin", "nothing was written");
+}
+
+/// Rank 0 waits for rank 1, and rank 2 is outside MPI.
+fn incomplete(sandbox: &Sandbox) {
+    let waiting = report(sandbox, "killed/rank0");
+    assert_eq!(blames(&waiting), [("unreadable", "1")]);
+    assert_eq!(
+        waiting.findings[0].summary,
+        "rank 1 has no core while rank 0 is in MPI_Recv"
+    );
+    let with_odd_rank = report(sandbox, "killed/rank0 killed/rank2");
+    assert_eq!(
+        blames(&with_odd_rank),
+        [("outside-mpi", "2"), ("unreadable", "1")]
+    );
+}
+
+fn blames(report: &Report) -> Vec<(&str, &str)> {
+    Vec::from_iter(report.findings.iter().map(|f| (&*f.kind, &*f.culprits)))
 }
 
 fn cut_off(sandbox: &Sandbox, [_, one, _]: [i32; 3]) {
@@ -73,9 +96,15 @@ fn cut_off(sandbox: &Sandbox, [_, one, _]: [i32; 3]) {
     let dumped = format!("dumped/core.{one}");
     for (make, has_stack, has_number) in [
         ("head -c -100 killed/rank1/core".to_owned(), true, true),
-        (half("killed/rank1/core"), true, false),
+        (half("killed/rank1/core"), true, true),
         (
             "zstd -q <killed/rank1/core | head -c 300000".to_owned(),
+            true,
+            true,
+        ),
+        // All of this is still in the decoder's window.
+        (
+            "head -c 200000 killed/rank1/core | zstd -q | head -c -10".to_owned(),
             true,
             false,
         ),
@@ -92,11 +121,28 @@ fn cut_off(sandbox: &Sandbox, [_, one, _]: [i32; 3]) {
             cut.gaps
         );
         assert_eq!(says("lost its rank number"), !has_number, "{make}");
-        assert!(cut.findings.iter().all(|f| f.culprits != "1"), "{make}");
+        let is_fair = |&(kind, culprits): &(&str, &str)| match culprits {
+            "1" => kind == "unreadable",
+            "0-1" => kind == "receive-cycle",
+            _ => (kind, culprits) == ("outside-mpi", "2"),
+        };
+        assert!(
+            blames(&cut).iter().all(is_fair),
+            "{make}: {:#?}",
+            cut.findings
+        );
         assert!(!has_stack || !cut.frames(1).is_empty(), "{make}");
         assert!(cut.is_in(0, "MPI_Recv") && cut.is_in(2, "pause"), "{make}");
         assert!(cut.gaps.iter().all(|gap| gap.ranks == ranks("1")), "{make}");
     }
+    sandbox.must(&format!("{} >half", half("killed/rank1/core")));
+    let by_memory = report(sandbox, "half");
+    assert_eq!(
+        (by_memory.size, Vec::from_iter(by_memory.pids)),
+        (3, vec![(1, one)])
+    );
+    let pair = report(sandbox, "killed/rank0 half");
+    assert_eq!(blames(&pair), [("unreadable", "1")]);
     let alone = report(sandbox, "cut");
     assert!(alone.gaps.iter().any(|gap| gap.why.contains("is a guess")));
 }
