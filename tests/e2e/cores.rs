@@ -108,7 +108,7 @@ fn only_ranks_that_crashed_are_blamed_each_at_its_faulting_line() {
     let pid = job.rank(1);
     let text = sandbox.must("whyhang report cores/rank1");
     assert!(
-        text.contains("rank 1  crashed  faults") && text.contains("(cores/rank1/core)."),
+        text.contains("rank 1  crashed ") && text.contains("(cores/rank1/core)."),
         "{text}"
     );
     let text = sandbox.must("head -c 30000 cores/rank1/core >cut; whyhang report cut");

@@ -29,6 +29,8 @@ pub struct Job<'a> {
     pub passed: PassedOver,
     options: &'a Options,
     catalog: Arc<Catalog>,
+    /// For finding rank numbers. Doubts about a cut-off core's binaries must not reach whole cores.
+    trial_catalog: Arc<Catalog>,
     roster: Roster,
     snapshot: Snapshot,
     at_once: usize,
@@ -43,6 +45,7 @@ impl<'a> Job<'a> {
             passed,
             options,
             catalog: Arc::default(),
+            trial_catalog: Arc::default(),
             roster: Roster::default(),
             snapshot: Snapshot::default(),
             at_once: PLAIN_AT_ONCE,
@@ -104,7 +107,7 @@ impl<'a> Job<'a> {
     }
 
     fn seat_in_memory(&self, core: Core) -> Option<Seat> {
-        let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.catalog));
+        let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
             world::seat(&Space::of_core(&memory))
