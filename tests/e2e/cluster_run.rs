@@ -186,7 +186,12 @@ fn sruns_own_export_list_keeps_its_meaning_and_gains_the_recorder() {
 fn ranks_that_the_recorder_misses_are_pointed_out() {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, RING, "");
-    cluster.write("steps", "exec srun -N2 --mpi=pmi2 --export=NONE ./app");
+    // The ranks come later than the agents.
+    let late = "/bin/sh -c '/bin/sleep 1; exec ./app'";
+    cluster.write(
+        "steps",
+        &format!("exec srun -N2 --mpi=pmi2 --export=NONE {late}"),
+    );
     cluster
         .start("whyhang run -- sh steps 2>&1")
         .await_line("has not reached 2 of the ranks");

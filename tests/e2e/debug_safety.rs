@@ -65,6 +65,7 @@ fn every_way_out_leaves_the_job_whole() {
     // While the ranks run, with the breakpoints in their memory.
     for (is_agent, signal) in [
         (false, Signal::SIGTERM),
+        (false, Signal::SIGHUP),
         (false, Signal::SIGKILL),
         (true, Signal::SIGTERM),
         (true, Signal::SIGKILL),
@@ -140,8 +141,20 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     }
 
     let id = cluster.submit("-w n2,n3 -N2 -n4", 4, "srun --mpi=pmix ./app hold");
-    let (mut debugger, pid) =
-        cluster.spawn(&format!("whyhang debug --slurm {id} --host-timeout 3"));
+    let attach = format!("whyhang debug --slurm {id}");
+    let mut terminal = cluster.terminal(&attach);
+    terminal.await_text(" stopped) ");
+    terminal.type_in("gdb 3 -nx\r");
+    terminal.await_text("(gdb) ");
+    terminal.type_in("shell echo on $(hostname)\r");
+    terminal.await_text("on n3");
+    terminal.await_text("(gdb) ");
+    terminal.type_in("detach\rquit\r");
+    terminal.await_text("4/4 stopped) ");
+    terminal.type_in("quit\r");
+    assert_eq!(terminal.status(), Some(0), "{}", terminal.seen);
+
+    let (mut debugger, pid) = cluster.spawn(&format!("{attach} --host-timeout 3"));
     debugger.type_in("break square\ninfo inferiors\n");
     debugger.await_line(" on n3");
     debugger.type_in("continue\n");

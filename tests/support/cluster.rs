@@ -1,5 +1,6 @@
 use std::fs;
 
+use super::prompt::Terminal;
 use super::{
     Job, Mpi, Outcome, Process, Report, Sandbox, cache, can_use_root, eventually, repository,
 };
@@ -61,6 +62,10 @@ impl Cluster {
 
     pub fn start(&self, script: &str) -> Job {
         self.sandbox.start(&self.command(script))
+    }
+
+    pub fn terminal(&self, script: &str) -> Terminal {
+        Terminal::start(&self.sandbox, &self.command(script))
     }
 
     /// Starts a command at the lowest priority, and gives its pid on its host.

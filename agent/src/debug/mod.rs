@@ -2,6 +2,7 @@
 
 mod actions;
 mod frames;
+mod functions;
 mod gate;
 pub mod guard;
 mod judge;

@@ -9,6 +9,7 @@ use whyhang_protocol::Pid;
 use whyhang_protocol::debug::{Cause, Pace};
 
 use super::frames::Frames;
+use super::functions;
 use super::judge::Outcome;
 use super::line_step::{Exits, Leap, LineStep, Manner, Verdict};
 use super::places::{self, Located};
@@ -221,7 +222,7 @@ impl Stride {
                 (self.goal, self.wait) = (Goal::Enter { sp, steps }, Wait::Step);
             }
             Some(place) if places::code_at(&place).is_some() && !is_mpis(&place) => {
-                let first = places::function_target(&place.binary, place.offset);
+                let first = functions::function_target(&place.binary, place.offset);
                 if first.offset == place.offset {
                     return self.stop(None);
                 }

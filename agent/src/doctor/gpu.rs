@@ -1,20 +1,15 @@
 //! The GPU vendors' libraries. They are only asked for their versions, so no GPU is touched.
 #![allow(unsafe_code)]
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::library::Library;
+use crate::gpu::amd;
 
 /// The file and the version of amd-dbgapi, from where a report on a core would take it.
 pub fn amd() -> Option<Result<(PathBuf, String), String>> {
-    const NAME: &str = "librocm-dbgapi.so.0";
     const FUNCTION: &str = "amd_dbgapi_get_version";
-    let search = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let rocm = env::var_os("ROCM_PATH").map(|rocm| Path::new(&rocm).join("lib"));
-    let folders = env::split_paths(&search).chain(rocm);
-    let folders = (folders.chain(["/opt/rocm/lib".into()])).filter(|folder| folder.is_absolute());
-    let candidates = folders.map(|folder| folder.join(NAME)).chain([NAME.into()]);
+    let candidates = amd::own_libraries().into_iter().map(PathBuf::from);
     let describe = |library: Library| {
         type GetVersion = extern "C" fn(&mut u32, &mut u32, &mut u32);
         // SAFETY: this call is the same in all versions.

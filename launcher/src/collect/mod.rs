@@ -29,6 +29,8 @@ pub struct Collector {
     /// The link to the daemons that merge over MPI.
     daemons: Option<AgentId>,
     progress: Progress,
+    /// The searches since the last one that led to a new host, if any has.
+    idle_searches: Option<u64>,
 }
 
 impl Collector {
@@ -40,6 +42,7 @@ impl Collector {
             transport: Transport::Direct,
             daemons: None,
             progress: Progress::hidden(),
+            idle_searches: None,
         }
     }
 
@@ -127,7 +130,17 @@ impl Collector {
         let mut unrecorded = RankSet::default();
         let _ = self.each_job(pid, |collector, found| {
             unrecorded |= &found.share.unrecorded;
-            if (found.trail.as_ref()).is_some_and(|trail| collector.is_worth_following(trail)) {
+            let Some(trail) = &found.trail else {
+                return Ok(());
+            };
+            collector.idle_searches = match collector.is_worth_following(trail) {
+                true => Some(0),
+                false => collector.idle_searches.map(|count| count + 1),
+            };
+            // An agent may reach a host before the ranks there have loaded MPI. So hosts are
+            // asked again, ever more rarely.
+            let is_due = |count: u64| count == 0 || count.is_power_of_two();
+            if collector.idle_searches.is_some_and(is_due) {
                 unrecorded |= &collector.locate(found)?.whole.unrecorded;
             }
             Ok(())

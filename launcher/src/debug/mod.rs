@@ -4,6 +4,7 @@ mod command;
 mod gdb;
 mod gpu;
 mod launch;
+mod looks;
 pub mod options;
 mod parse;
 mod prompt;

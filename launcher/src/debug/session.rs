@@ -4,16 +4,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
 use whyhang_protocol::debug::{
-    Action, Breakpoint, Cause, Depth, Ending, Fact, Facts, Locking, Order, Pace, Spot,
+    Action, Breakpoint, Cause, Ending, Fact, Facts, Locking, Order, Pace, Spot,
 };
-use whyhang_protocol::{
-    Event, Gap, GapKind, Gathering, GpuChoice, Plan, RankSet, Request, Sampling, Snapshot,
-};
+use whyhang_protocol::{Event, Plan, RankSet, Request};
 
-use super::command::{Command, Listener, Lock, Notice, View};
+use super::command::{Command, Listener, Lock, Notice};
 use super::launch::Launched;
 use crate::collect::Collector;
 use crate::fleet::AgentId;
@@ -31,13 +29,13 @@ pub struct Session {
     pub places: BTreeMap<AgentId, RankSet>,
     pub held: RankSet,
     pub running: RankSet,
-    exited: RankSet,
+    pub exited: RankSet,
     /// None is all ranks.
     pub focus: Option<RankSet>,
     /// A signal has told whyhang itself to end.
     pub last_signal: Option<Signal>,
     pub untold: Facts,
-    plan: Plan,
+    pub plan: Plan,
     lock: Lock,
     breakpoints_set: u32,
     /// The file and the line at which a listing goes on.
@@ -157,7 +155,7 @@ impl Session {
         Ok(())
     }
 
-    fn check_focus(&self) -> Result<RankSet> {
+    pub fn check_focus(&self) -> Result<RankSet> {
         ensure!(
             !self.living().is_empty(),
             "No rank is left to debug. `quit` leaves."
@@ -316,83 +314,6 @@ impl Session {
             self.untold = Facts::default();
         }
         Ok(())
-    }
-
-    fn show(&mut self, view: View) -> Result<()> {
-        let once = Sampling {
-            samples: 1,
-            ..self.plan.sampling
-        };
-        let (ranks, sampling, depth) = match view {
-            View::Stacks { .. } => (self.check_focus()?, once, Depth::Stacks),
-            View::Queues => (self.check_focus()?, once, Depth::Queues),
-            View::Diagnosis => {
-                ensure!(
-                    !self.living().is_empty(),
-                    "No rank is left to look at. `quit` leaves."
-                );
-                let sampling = if self.running.is_empty() {
-                    once
-                } else {
-                    self.plan.sampling
-                };
-                (self.living(), sampling, Depth::Proof)
-            }
-        };
-        let mut snapshot = self.look(ranks, sampling, depth, GpuChoice::Amd)?;
-        if view == View::Diagnosis {
-            self.explain_absence(&mut snapshot);
-        }
-        (self.listener)(Notice::Look(view, &snapshot));
-        Ok(())
-    }
-
-    fn explain_absence(&self, snapshot: &mut Snapshot) {
-        let others = &RankSet::from(0..self.size) - &self.living();
-        let (why, remedy) = (
-            "the process has exited",
-            "Look for its last words in the job's output.",
-        );
-        snapshot.add_gap(
-            Gap::new(GapKind::Exited, why, remedy),
-            &(&others & &self.exited),
-        );
-        let (why, remedy) = ("the debugger does not control it", "Try `whyhang attach`.");
-        snapshot.add_gap(
-            Gap::new(GapKind::Unobserved, why, remedy),
-            &(&others - &self.exited),
-        );
-    }
-
-    pub fn look(
-        &mut self,
-        ranks: RankSet,
-        sampling: Sampling,
-        depth: Depth,
-        gpus: GpuChoice,
-    ) -> Result<Snapshot> {
-        let (agents, size) = (self.agents_of(&ranks), self.size);
-        let plan = Plan {
-            sampling,
-            gpus,
-            ..self.plan.clone()
-        };
-        let mut gathering = Gathering::new(Snapshot {
-            size,
-            ..Snapshot::default()
-        });
-        let take = |_, event| {
-            let Event::Part(part) = event else {
-                return true;
-            };
-            gathering.add(part);
-            false
-        };
-        let request = Request::Debug(Order::Look { ranks, plan, depth });
-        let span = sampling.interval * sampling.samples;
-        self.collector.fleet.ask(agents, &request, span, take);
-        let snapshot = gathering.finish().ok().filter(Snapshot::is_consistent);
-        snapshot.context("The agents' results cannot be read. Try again, with a smaller focus.")
     }
 
     pub fn detach(&mut self) {

@@ -5,13 +5,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use whyhang_agent::gpu::amd::OLDEST_MINOR_VERSION;
+use whyhang_agent::gpu::nvidia::OLDEST_DRIVER;
+
 use super::outcome::{Line, Outcome};
 use super::part::{Loaded, Part};
 use super::trials::{Trials, on_path};
-
-const OLDEST_DBGAPI: u32 = 77;
-/// Older drivers may abort a rank after a dump on demand.
-const OLDEST_DRIVER: u32 = 550;
 
 pub fn amd(trials: &Trials) -> Line {
     let device = File::options().read(true).write(true).open("/dev/kfd");
@@ -33,10 +32,11 @@ fn judge_amd(library: Loaded, device: io::Result<()>) -> Outcome {
         Some(Ok(found)) => found,
     };
     let loads = format!("amd-dbgapi {version} loads from {}", file.display());
-    let is_supported = version.starts_with("0.") && number(&version, 1) >= Some(OLDEST_DBGAPI);
+    let is_supported =
+        version.starts_with("0.") && number(&version, 1) >= Some(OLDEST_MINOR_VERSION);
     match device {
         _ if !is_supported => Outcome::problem(
-            format!("{loads}, but whyhang needs 0.{OLDEST_DBGAPI} or a later 0.x"),
+            format!("{loads}, but whyhang needs 0.{OLDEST_MINOR_VERSION} or a later 0.x"),
             INSTALL,
         ),
         Ok(()) => Outcome::works(format!("{loads}, and /dev/kfd opens")),

@@ -2,9 +2,7 @@
 
 use super::outcome::{Line, Outcome};
 use super::trials::{Trials, on_path};
-
-/// Before it, an overlapping step keeps its processors from the job's later steps.
-const SHARES_STEPS: (u32, u32) = (22, 5);
+use crate::site::slurm;
 
 pub fn check(trials: &Trials) -> Line {
     ask(trials).unwrap_or_else(|problem| problem).of("Slurm")
@@ -36,7 +34,7 @@ fn ask(trials: &Trials) -> Result<Outcome, Outcome> {
         count => format!("{count} running jobs"),
     };
     let answers = format!("{version} answers, and you have {jobs}");
-    Ok(match release(version) >= Some(SHARES_STEPS) {
+    Ok(match release(version) >= Some(slurm::SHARES_STEPS) {
         true => Outcome::works(answers),
         false => Outcome::problem(
             format!("{answers}; before 22.05, `whyhang run` reaches other hosts only by ssh"),

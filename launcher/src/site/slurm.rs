@@ -12,6 +12,9 @@ use whyhang_protocol::Layout;
 use super::hosts::{self, Hosts};
 use super::tool;
 
+/// Before this version, even an overlapping step keeps its processors from the job's later steps.
+pub const SHARES_STEPS: (u32, u32) = (22, 5);
+
 /// Slurm's own limit for one message is 10 s.
 const ANSWER_LIMIT: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;

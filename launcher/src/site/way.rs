@@ -56,8 +56,7 @@ impl Way {
         if let Some(rsh) = rsh {
             return vec![Self::Shell(rsh.to_vec())];
         }
-        // Before 22.05, even an overlapping step keeps its processors from the job's later steps.
-        let oldest = if lasting { (22, 5) } else { (0, 0) };
+        let oldest = if lasting { slurm::SHARES_STEPS } else { (0, 0) };
         let usable = allocation
             .iter()
             .filter(|_| slurm::version().is_some_and(|found| found >= oldest));

@@ -5,7 +5,7 @@ use whyhang_protocol::debug::Pace;
 
 use crate::binary::Place;
 use crate::debug::line_step::{LineStep, Manner, Verdict};
-use crate::debug::places;
+use crate::debug::{functions, places};
 use crate::gpu::amd::control::{Gpu, Pilot, Reason, StackFrame};
 
 pub struct OneInstruction;
@@ -126,7 +126,7 @@ impl LinePilot {
             self.goal = Some(way_back);
             return None;
         };
-        let prologue = places::function_target(&place.binary, place.offset)
+        let prologue = functions::function_target(&place.binary, place.offset)
             .offset
             .wrapping_sub(place.offset);
         let address = frame.address.wrapping_add(prologue);

@@ -24,6 +24,8 @@ use whyhang_protocol::{Pid, Rank, RankProcess, Snapshot};
 use self::code_objects::{Origin, Store};
 use self::core_file::CoreFile;
 use self::inquiry::Inquiry;
+pub use self::libraries::own as own_libraries;
+pub use self::library::dbgapi::OLDEST_MINOR_VERSION;
 use self::link::{Order, Target};
 use self::summary::Summary;
 pub use self::tracer::serve;

@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use whyhang_protocol::{Gap, GapKind, Pid, Rank, RankProcess, Snapshot};
 
+pub use on_demand::OLDEST_DRIVER;
 pub use settings::variables;
 
 use self::on_demand::Trigger;

@@ -22,7 +22,7 @@ const POLL: Duration = Duration::from_millis(25);
 /// The driver may be about to open its pipe again.
 const LISTENER_LIMIT: Duration = Duration::from_secs(1);
 /// The oldest that is taken to know all of our flags. One that ignored them would abort the rank.
-const OLDEST_DRIVER: u32 = 550;
+pub const OLDEST_DRIVER: u32 = 550;
 
 pub struct Trigger {
     pipe: PathBuf,

@@ -22,7 +22,7 @@ use super::queries::{Kind, Query, Text};
 use crate::gpu::amd::trouble::Trouble;
 
 /// Its soname stayed the same when the callbacks changed.
-const OLDEST_MINOR_VERSION: u32 = 77;
+pub const OLDEST_MINOR_VERSION: u32 = 77;
 const LOG_WARNINGS: u32 = 2;
 const NO_LANE: u32 = u32::MAX;
 
