@@ -15,7 +15,7 @@ use crate::dwarf::code::UnitCode;
 use crate::dwarf::spots::{Target, is_named};
 use crate::gpu::amd::control::{Code, Store};
 use crate::process::maps::MappedFile;
-use crate::record::RECORDER_NAME;
+use crate::record::is_recorder;
 use crate::symbols::{self, names};
 
 type Targets = Rc<Vec<Target>>;
@@ -132,9 +132,7 @@ impl Atlas {
         if !own.is_empty() || !matches!(spot, Spot::Function { file: None, .. }) {
             return own;
         }
-        let is_other = |file: &MappedFile| {
-            !is_programs(role::of(&file.path)) && !file.name().starts_with(RECORDER_NAME)
-        };
+        let is_other = |file: &MappedFile| !is_programs(role::of(&file.path)) && !is_recorder(file);
         loaded(space, is_other).flat_map(within).collect()
     }
 

@@ -13,7 +13,7 @@ use super::table::{Table, living_thread};
 use crate::binary::{Catalog, role};
 use crate::patience::{self, READ_LIMIT};
 use crate::process::maps::Maps;
-use crate::record::RECORDER_NAME;
+use crate::record::is_recorder;
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
 pub struct Launch {
@@ -199,10 +199,14 @@ impl Launch {
         };
         let mut unrecorded = processes.iter().filter(lacks_recorder).peekable();
         let first = unrecorded.peek().map(|process| process.pid);
-        let uses_mpi =
-            first.is_some_and(|pid| patience::run(READ_LIMIT, move || maps_mpi(pid)) == Some(true));
+        // The table may have read an environment before the rank's exec, so the maps decide.
+        let is_missed = |pid| patience::run(READ_LIMIT, move || maps_bare_mpi(pid)) == Some(true);
+        let are_missed = first.is_some_and(is_missed);
         let share = Share {
-            unrecorded: (unrecorded.filter(|_| uses_mpi).map(|process| process.rank)).collect(),
+            unrecorded: (unrecorded
+                .filter(|_| are_missed)
+                .map(|process| process.rank))
+            .collect(),
             world: self.world(table),
             size: self.size,
             ranks: processes.iter().map(|process| process.rank).collect(),
@@ -235,11 +239,17 @@ fn is_scaffold(table: &Table, root: Pid) -> bool {
 }
 
 pub fn maps_mpi(pid: Pid) -> bool {
-    Maps::read(living_thread(pid), Arc::new).is_ok_and(|maps| {
-        (maps.code()).any(|(_, file)| {
-            role::of(&file.path) == ModuleRole::Mpi && !file.name().starts_with(RECORDER_NAME)
-        })
-    })
+    Maps::read(living_thread(pid), Arc::new).is_ok_and(|maps| has_mpi(&maps))
+}
+
+/// MPI, and no recorder.
+fn maps_bare_mpi(pid: Pid) -> bool {
+    Maps::read(living_thread(pid), Arc::new)
+        .is_ok_and(|maps| has_mpi(&maps) && !maps.code().any(|(_, file)| is_recorder(file)))
+}
+
+fn has_mpi(maps: &Maps) -> bool {
+    (maps.code()).any(|(_, file)| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file))
 }
 
 fn is_launched(table: &Table, head: Pid) -> bool {

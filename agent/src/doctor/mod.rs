@@ -14,7 +14,7 @@ use whyhang_protocol::{Gap, Pid};
 use crate::memory::Memory;
 use crate::process::maps::Maps;
 use crate::process::{LiveMemory, refusal};
-use crate::record::RECORDER_NAME;
+use crate::record::is_recorder;
 
 /// Stops a child of this process, reads a word of its stack, and lets it go.
 pub fn trace_child(pid: Pid) -> Result<(), Gap> {
@@ -34,8 +34,7 @@ pub fn trace_child(pid: Pid) -> Result<(), Gap> {
 
 /// Whether the loader has put the recorder into this process.
 pub fn has_recorder() -> bool {
-    own_maps()
-        .is_some_and(|maps| (maps.code()).any(|(_, file)| file.name().starts_with(RECORDER_NAME)))
+    own_maps().is_some_and(|maps| (maps.code()).any(|(_, file)| is_recorder(file)))
 }
 
 fn own_maps() -> Option<Maps> {
