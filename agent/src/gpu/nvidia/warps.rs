@@ -159,9 +159,10 @@ fn places_of_warp(core: &Core, (warp, row): (Parent, Row)) -> Vec<Place> {
         place.error_pc = error_pc.filter(|_| place.exception != 0);
         place.is_at_barrier = is_at_barrier.filter(|&is_at| !is_at || active & bit != 0);
         place.is_cut_short = !read_returns(core, lane, row.u32(36), &mut place.returns);
+        // `==` calls memcmp, whose AVX-512 form is slow on the dangling pointers of empty lists.
         let is_same = |known: &&mut Place| {
             (known.pc, known.exception) == (place.pc, place.exception)
-                && known.returns == place.returns
+                && known.returns.iter().eq(&place.returns)
         };
         match places.iter_mut().find(is_same) {
             Some(known) => known.is_at_barrier = known.is_at_barrier.max(place.is_at_barrier),
