@@ -31,3 +31,19 @@ fn a_rank_that_skips_a_write_of_parallel_hdf5_is_blamed_and_a_healthy_run_is_unc
     assert_eq!(report.site(0), line("the others wait"));
     assert_eq!(report.ranks_in("H5Dwrite"), "0,2");
 }
+
+#[test]
+fn ranks_in_one_call_of_a_library_without_lines_are_named_together() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    let flags = "-g0 -shared -fPIC -Dmain=solve";
+    sandbox.build(mpi, "examples/c/collective_mismatch.c", flags);
+    let caller = "int solve(int, char **);\nint main(int n, char **all) { solve(n, all); }\n";
+    std::fs::write(sandbox.path("caller.c"), caller).unwrap();
+    sandbox.must("mv app libsolver.so && cc -g -o app caller.c $PWD/libsolver.so");
+    let (_, report) = sandbox.run_watched("", &mpi.job(4, "./app"));
+    let summary = &report.findings[0].summary;
+    assert!(
+        summary.contains("; ranks 0-3 are inside solve"),
+        "{summary}"
+    );
+}

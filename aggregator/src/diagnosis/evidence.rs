@@ -95,12 +95,19 @@ fn library_calls(finding: &Finding) -> Option<String> {
     let side = |positions: &Positions| {
         let mut entries = positions.0.keys().map(|position| position.library_call());
         let first = entries.next()??;
-        let ranks = phrase::ranks_are(&RankSet::union_of(positions.0.values()));
-        (entries.all(|entry| entry == Some(first))).then(|| format!("{ranks} inside {first}"))
+        let ranks = RankSet::union_of(positions.0.values());
+        (entries.all(|entry| entry == Some(first))).then(|| (first.to_owned(), ranks))
     };
-    let sides = [&finding.culprit_sites[0], &finding.waiting_sites].map(side);
-    let sides = Vec::from_iter(sides.into_iter().flatten());
-    (!sides.is_empty()).then(|| format!("; {}", sides.join(" and ")))
+    let inside =
+        |(call, ranks): (String, RankSet)| format!("{} inside {call}", phrase::ranks_are(&ranks));
+    let text = match [&finding.culprit_sites[0], &finding.waiting_sites].map(side) {
+        [Some(one), Some(other)] if one.0 == other.0 => {
+            inside((one.0, RankSet::union_of([&one.1, &other.1])))
+        }
+        [Some(one), Some(other)] => format!("{} and {}", inside(one), inside(other)),
+        [one, other] => inside(one.or(other)?),
+    };
+    Some(format!("; {text}"))
 }
 
 /// The summary then names a call that the stacks do not show.
