@@ -1,6 +1,7 @@
 //! The agent host's life: answer requests until the launcher is gone.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -14,6 +15,9 @@ use crate::sample::Access;
 use crate::uplink::{Route, Uplink};
 use crate::{debug, discovery, gpu, patience, sample};
 
+/// What `ps` calls an agent host.
+pub const NAME: &CStr = c"whyhang-agent";
+
 /// Runs this process as an agent host. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
 pub fn serve(route: Route) -> Result<(), WireError> {
@@ -21,7 +25,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     // A scheduler sends a job's checkpoint signals to all of its steps, and so to us.
     let _ = SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGHUP]).thread_block();
     // Only names the process for `ps`; it is started through /proc.
-    let _ = nix::sys::prctl::set_name(c"whyhang-agent");
+    let _ = nix::sys::prctl::set_name(NAME);
     let uplink = Uplink::open(route, || leave())?;
 
     // It fails only if threads cannot be made, which the work below then reports.

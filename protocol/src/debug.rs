@@ -220,6 +220,10 @@ pub enum Cause {
     WatchEnded(u32),
     Step,
     Signal(String),
+    /// It is about to call `MPI_Abort` with this code.
+    Abort(i32),
+    /// Someone else's signal has stopped it.
+    Suspended,
     /// The only thread that was let run.
     ThreadEnded,
     /// Why the rank's waves have been let go.

@@ -183,7 +183,27 @@ fn scheduler_locking_runs_one_thread() {
 }
 
 #[test]
-fn deadlocks_crashes_and_failed_commands_are_told_apart() {
+fn steps_stop_in_a_runtime_that_has_called_the_program() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, SOURCE, "-O0");
+    let last_line = format!("tbreak debugged.c:{}", line_of(SOURCE, "/* in worker") + 1);
+    let steps = [
+        ("tbreak worker", "Temporary"),
+        ("continue", "in worker"),
+        ("set scheduler-locking on", "on"),
+        ("finish", "Value returned = [0] "),
+        ("set scheduler-locking off", "off"),
+        (&last_line, "Temporary"),
+        ("continue", "in worker"),
+        ("next 2", "in start_thread"),
+        ("next", "Use `continue`"),
+        ("continue", "exited normally"),
+    ];
+    sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(1, "./app threads")));
+}
+
+#[test]
+fn deadlocks_and_failed_commands_are_told_apart() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi5);
     sandbox.build(mpi, SOURCE, "");
     let steps = [
@@ -206,10 +226,6 @@ fn deadlocks_crashes_and_failed_commands_are_told_apart() {
 
     let mpi = Mpi::Mpich;
     sandbox.build(mpi, SOURCE, "");
-    let crash = format!("SIGSEGV: rank 1 at {}", at("/* crash"));
-    let steps = [("continue", &*crash), ("kill", "ended by")];
-    sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(2, "./app crash")));
-
     std::fs::write(
         sandbox.path("script"),
         "# saved elsewhere\r\n\r\necho second\r\n",
@@ -301,7 +317,17 @@ fn python_ranks_stop_in_mpi_init_and_are_shown_at_their_own_lines() {
         "ranks 0-1 at {script}:{} in total_mass",
         line_of(source, "allreduce")
     );
-    let steps = [("break MPI_Comm_dup", "Breakpoint 1"), ("continue", &*call)];
+    let steps = [
+        ("break MPI_Comm_dup", "Breakpoint 1"),
+        ("continue", &*call),
+        ("list", "world.allreduce("),
+        (&format!("list {script}:1"), "from mpi4py"),
+        (&format!("break {script}:1"), "Python code takes no"),
+        (
+            "print rank",
+            "cannot step Python code or read its variables",
+        ),
+    ];
     let job = Mpi::OpenMpi4.job(2, &format!("/usr/bin/python3 {script}"));
     let batch = sandbox.debug_expecting(&steps, &format!("-- {job}"));
     assert!(

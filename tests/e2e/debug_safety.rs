@@ -119,6 +119,16 @@ fn every_way_out_leaves_the_job_whole() {
     debugger.await_line("there");
     debugger.process().signal(Signal::SIGKILL);
     assert_eq!(results(&debugger.finish().stdout), results(&expected));
+
+    // A terminal that is closed ends the input, and sends its SIGHUP a moment later.
+    sandbox.must("rm go");
+    let job = MPI.job(2, "./app hold threads");
+    let mut debugger = sandbox.start(&format!("whyhang debug -- {job}"));
+    debugger.close_input();
+    debugger.await_ranks(2);
+    debugger.process().signal(Signal::SIGHUP);
+    sandbox.must("touch go");
+    assert_eq!(results(&debugger.finish().stdout), results(&expected));
 }
 
 #[test]

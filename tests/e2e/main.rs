@@ -13,6 +13,7 @@ mod cluster_transport;
 mod cores;
 mod crashes;
 mod debug;
+mod debug_mishaps;
 mod debug_safety;
 mod debug_stepping;
 mod debug_values;

@@ -1,6 +1,6 @@
 /* A job for the debugger. Its sums show whether every instruction has run just once.
  * Arguments: `hold` waits for the file `go`; `threads`, `forks`, `plugin`, `signals`, `faults`,
- * `kernel`, `crash` and `deadlock` add those. */
+ * `kernel`, `crash`, `abort` and `deadlock` add those. */
 #include "ready.h"
 #include <dlfcn.h>
 #include <pthread.h>
@@ -133,6 +133,7 @@ int main(int argc, char **argv) {
   for (int round = 0; round < ROUNDS; round++)
     step(round); /* calls step */
   if (wants("crash") && rank == 1) *(volatile int *)NULL = 1; /* crash */
+  if (wants("abort") && rank == 1) MPI_Abort(MPI_COMM_WORLD, 6); /* aborts */
   if (wants("deadlock")) MPI_Recv(&total, 1, MPI_LONG, (rank + 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   printf("result %d %ld\n", rank, total + (long)field[1]); /* prints */
   fflush(stdout);

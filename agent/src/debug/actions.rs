@@ -1,8 +1,6 @@
 //! What each action of the user's does to one rank, whose threads are all stopped meanwhile.
 
-use whyhang_protocol::debug::{
-    Action, Cause, Ending, Fact, FrameChoice, Locking, NameKind, Pace, Spot,
-};
+use whyhang_protocol::debug::{Action, Cause, Ending, Fact, FrameChoice, Locking, NameKind, Pace};
 
 use super::places;
 use super::rank::{Mode, Traced};
@@ -12,11 +10,20 @@ use crate::process::task::Stat;
 use crate::values::{self, Expression, Outcome, Store, Variables};
 
 const MAX_NAMES: usize = 1000;
-const LISTED_LINES: u32 = 10;
-const MAX_LISTED_LINES: u32 = 10_000;
 
 impl Traced {
     pub fn act(&mut self, action: &Action) -> Outcome<Vec<Fact>> {
+        self.carry_out(action).map_err(|why| match action {
+            Action::Print(_)
+            | Action::Assign(_)
+            | Action::Locals
+            | Action::Arguments
+            | Action::Resume(Pace::Next | Pace::Step, _) => self.with_script_remedy(why),
+            _ => why,
+        })
+    }
+
+    fn carry_out(&mut self, action: &Action) -> Outcome<Vec<Fact>> {
         let amended = |numbers: Vec<u32>| numbers.into_iter().map(Fact::Amended).collect();
         let done = |()| vec![Fact::Done];
         if let Some(outcome) = self.act_on_waves(action) {
@@ -223,41 +230,6 @@ impl Traced {
                 .ok_or("The place of the left side cannot be written. Check it with `print &`.")?;
         }
         Ok(())
-    }
-
-    fn list(&mut self, spot: &Spot, lines: Option<(u32, u32)>) -> Outcome<Fact> {
-        let unknown =
-            || format!("No loaded code has lines for `{spot}`. Check the name, and build with -g.");
-        let (binary, path, middle) = match self.complete(spot)? {
-            Spot::Line { file, line } => {
-                let found = file.and_then(|file| {
-                    places::source_file(&self.space, &file).or_else(|| self.kernel_source(&file))
-                });
-                found.map(|(binary, path)| (binary, path, line))
-            }
-            spot => self.locate_anywhere(&spot).into_iter().find_map(|located| {
-                let source = self.atlas.site_of(&located).source?;
-                Some((located.place.binary, source.path, source.line))
-            }),
-        }
-        .ok_or_else(unknown)?;
-        let text = self.atlas.sources.file(&binary, &path).ok_or_else(|| {
-            format!(
-                "{path} cannot be read, or has changed since the build. Restore it, or rebuild."
-            )
-        })?;
-        let start = middle.saturating_sub(LISTED_LINES / 2).max(1);
-        let (first, last) = lines.unwrap_or((start, start.saturating_add(LISTED_LINES - 1)));
-        let count = last.saturating_sub(first).min(MAX_LISTED_LINES) + 1;
-        let rest = text
-            .get(first.saturating_sub(1) as usize..)
-            .filter(|rest| !rest.is_empty());
-        let rest = rest.ok_or_else(|| format!("{path} has only {} lines.", text.len()))?;
-        Ok(Fact::Source {
-            first: first.max(1),
-            lines: rest.iter().take(count as usize).cloned().collect(),
-            path,
-        })
     }
 
     fn reclaim(&mut self) {

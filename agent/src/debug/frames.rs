@@ -73,16 +73,8 @@ impl Traced {
     /// An exact one is that of the very instruction, whoever's code that is.
     pub fn standing(&self, frames: &Frames, is_exact: bool) -> Standing {
         let mut standing = frames.standing(is_exact);
-        let mut places = frames.stack.iter().flat_map(|frame| &frame.place);
-        let is_script = places.any(|place| place.binary.module.role == ModuleRole::Interpreter);
-        // An extension of the user's own has lines too.
-        let role = frames
-            .place(frames.usual())
-            .map(|place| place.binary.module.role);
-        let is_users = standing.site.source.is_some() && role == Some(ModuleRole::Program);
-        if is_script
-            && !is_exact
-            && !is_users
+        if !is_exact
+            && frames.is_in_script(frames.usual())
             && let Some(site) = self.script_site(frames.arrival.tid)
         {
             standing.site = site;
@@ -117,7 +109,11 @@ impl Traced {
             true => self
                 .wave_frames()
                 .map(|(mut all, chosen)| all.remove(chosen).site),
-            false => self.chosen_frame().map(|(all, chosen)| all.site(chosen)),
+            false => self.chosen_frame().map(|(all, chosen)| {
+                let is_script = self.chosen.is_none() && all.is_in_script(chosen);
+                let script = is_script.then(|| self.script_site(self.current));
+                script.flatten().unwrap_or_else(|| all.site(chosen))
+            }),
         };
         let here = (site?.source)
             .ok_or("This frame has no line information. Give FILE:LINE or a function.")?;
@@ -185,6 +181,14 @@ impl Frames {
     pub fn usual(&self) -> usize {
         let first = |wanted: fn(&Shown) -> bool| self.shown.iter().position(wanted);
         (first(|frame| frame.has_line).or(first(|frame| frame.is_programs))).unwrap_or(0)
+    }
+
+    /// Whether a Python line says more than this frame. An extension of the user's own has lines too.
+    pub fn is_in_script(&self, number: usize) -> bool {
+        let mut places = self.stack.iter().flat_map(|frame| &frame.place);
+        let role = self.place(number).map(|place| place.binary.module.role);
+        let is_users = role == Some(ModuleRole::Program) && self.shown[number].has_line;
+        !is_users && places.any(|place| place.binary.module.role == ModuleRole::Interpreter)
     }
 
     pub fn place(&self, number: usize) -> Option<&Place> {

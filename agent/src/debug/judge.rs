@@ -1,6 +1,6 @@
 //! Whether the events of a halted rank's threads are a reason to hold it.
 
-use nix::libc::user_regs_struct;
+use nix::libc::{SIGTRAP, user_regs_struct};
 use whyhang_protocol::debug::{Cause, Stop};
 use whyhang_protocol::{Pid, SourceLine, Value};
 
@@ -10,7 +10,7 @@ use super::statuses::signal_name;
 use super::stride::Progress;
 use super::thread::Event;
 use crate::binary::Place;
-use crate::values;
+use crate::{record, values};
 
 /// A reason to hold a rank.
 pub struct Outcome {
@@ -62,7 +62,9 @@ impl Traced {
     fn judge_event(&mut self, tid: Pid, event: Event) -> Option<Outcome> {
         let registers = self.thread(tid)?.registers()?;
         if let Event::Signal(signal) = event {
-            return Some(Outcome::new(tid, Cause::Signal(signal_name(signal))));
+            // The recorder and the handlers that print last words raise a fatal signal again.
+            let is_echo = signal != SIGTRAP && record::has_failed(&self.space);
+            return (!is_echo).then(|| Outcome::new(tid, Cause::Signal(signal_name(signal))));
         }
         let is_strider = |event| {
             let stride = self.stride.as_ref();
@@ -81,7 +83,10 @@ impl Traced {
             self.note_libraries();
         }
         self.note_gpu_code(registers.rip);
+        let aborts = self.triggers.abort_hook == Some(registers.rip);
+        let abort = || aborts.then(|| Outcome::new(tid, Cause::Abort(registers.rsi as i32)));
         (self.breakpoint_outcome(tid, &registers))
+            .or_else(abort)
             .or_else(|| is_strider.then(|| self.stride_outcome(&registers))?)
     }
 
@@ -102,6 +107,9 @@ impl Traced {
         self.note_libraries();
         if self.hold_waves(&outcome) {
             return;
+        }
+        if outcome.cause == Cause::Interrupt && self.is_in_group_stop() {
+            outcome.cause = Cause::Suspended;
         }
         let own = self.stopped_threads().find(|it| it.tid == outcome.tid);
         let thread = own.or(self.stopped_threads().next());

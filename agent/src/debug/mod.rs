@@ -7,6 +7,7 @@ mod gate;
 pub mod guard;
 mod judge;
 mod line_step;
+mod listing;
 mod patches;
 mod places;
 mod rank;

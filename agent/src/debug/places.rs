@@ -60,6 +60,12 @@ pub fn loader_hook(space: &Space) -> Option<u64> {
     (space.scope(|file| is_loader(&file.name()))).symbol("_dl_debug_state")
 }
 
+pub fn abort_hook(space: &Space) -> Option<u64> {
+    let is_mpi = |file: &MappedFile| file.name().starts_with("libmpi");
+    let address = space.scope(is_mpi).symbol("PMPI_Abort");
+    address.filter(|&address| space.is_code(address))
+}
+
 /// The function that every `catch` begins by calling.
 pub fn catcher(space: &Space) -> Option<u64> {
     let is_cxx = |file: &MappedFile| {

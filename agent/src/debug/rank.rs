@@ -309,9 +309,12 @@ impl Traced {
         self.go();
     }
 
+    pub fn is_in_group_stop(&self) -> bool {
+        self.threads.iter().any(|thread| thread.in_group_stop)
+    }
+
     pub fn end_group_stop(&mut self) {
-        if std::mem::take(&mut self.is_suspended) || self.threads.iter().any(|it| it.in_group_stop)
-        {
+        if std::mem::take(&mut self.is_suspended) || self.is_in_group_stop() {
             self.signal(Signal::SIGCONT);
             (self.threads.iter_mut()).for_each(|thread| thread.in_group_stop = false);
         }
@@ -372,7 +375,11 @@ impl Traced {
             );
         }
         self.threads.iter_mut().for_each(Thread::put_signal_back);
-        self.patches.guard(Note::Suspended);
+        // Someone else's stop is not ours to end.
+        self.is_suspended = !self.is_in_group_stop();
+        if self.is_suspended {
+            self.patches.guard(Note::Suspended);
+        }
         // Once one thread is in a group stop, the others join it as they are let go.
         for (index, thread) in self.stopped_threads().enumerate() {
             let (pid, tid) = (thread.pid, thread.tid);
@@ -388,7 +395,7 @@ impl Traced {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
-        (self.mode, self.is_suspended) = (Mode::Lent, true);
+        self.mode = Mode::Lent;
         Ok(())
     }
 }

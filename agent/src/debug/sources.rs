@@ -13,6 +13,11 @@ use crate::symbols::excerpts::{self, Origin};
 
 const MAX_LINE_CHARS: usize = 500;
 
+pub fn lines(text: &str) -> Rc<[String]> {
+    let shorten = |line: &str| line.chars().take(MAX_LINE_CHARS).collect();
+    text.lines().map(shorten).collect()
+}
+
 #[derive(Default)]
 pub struct Sources {
     files: RefCell<HashMap<String, Option<Rc<[String]>>>>,
@@ -26,13 +31,7 @@ impl Sources {
             let (path, origin, owner) = (PathBuf::from(path), Origin::of(binary), self.owner.get());
             let read = move || excerpts::read_source(&path, &origin, owner);
             let bytes = patience::run(READ_LIMIT, read)??;
-            let shorten = |line: &str| line.chars().take(MAX_LINE_CHARS).collect();
-            Some(
-                String::from_utf8_lossy(&bytes)
-                    .lines()
-                    .map(shorten)
-                    .collect(),
-            )
+            Some(lines(&String::from_utf8_lossy(&bytes)))
         };
         let mut files = self.files.borrow_mut();
         files.entry(path.to_owned()).or_insert_with(read).clone()

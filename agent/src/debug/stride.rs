@@ -60,7 +60,7 @@ struct Framed {
 pub enum Progress {
     Underway,
     Done(Outcome),
-    /// There is no frame of the program's left to stop in, so the thread just runs on.
+    /// The step has no line to go by, so the thread just runs on.
     Lost,
 }
 
@@ -112,11 +112,14 @@ impl Stride {
         );
         let is_real = |physical: usize| frames.stack[physical].registers.sp() != 0;
         if manner == Manner::Out {
-            let (own, caller) = rest.first().zip(rest.get(1)).ok_or(
+            let is_main = || frames.site(number).function.as_deref() == Some("main");
+            let own = rest.first().filter(|_| rest.len() > 1 || !is_main()).ok_or(
                 "The outermost frame has no caller to return to. `continue` runs it to its end.",
             )?;
-            if own.physical != caller.physical || !is_real(own.physical) {
-                let caller = (caller.physical..frames.stack.len()).find(|&index| is_real(index));
+            // A runtime that calls the program, as OpenMP's and Python do, is not among the shown.
+            let caller = rest.get(1).map_or(own.physical + 1, |it| it.physical);
+            if own.physical != caller || !is_real(own.physical) {
+                let caller = (caller..frames.stack.len()).find(|&index| is_real(index));
                 let caller =
                     caller.ok_or("The caller is not known. Use `next` or a breakpoint.")?;
                 stride.return_to(&frames.stack[caller], frames.place(number).cloned());
@@ -124,7 +127,7 @@ impl Stride {
             }
         }
         let shown = (rest.iter().find(|it| it.has_line && is_real(it.physical)))
-            .ok_or("No frame has line information. Build with -g, or use `stepi` and `finish`.")?;
+            .ok_or("No frame has line information. Use `continue` or `stepi`, or build with -g.")?;
         let frame = &frames.stack[shown.physical];
         stride.line = Framed::new(frame, shown.inlined_below, manner, space);
         stride.catcher = places::catcher(space);
@@ -255,7 +258,7 @@ impl Stride {
             let Some((index, mut outer)) =
                 outer.find_map(|(index, it)| Some((index, Framed::new(it, 0, manner, space)?)))
             else {
-                return Progress::Lost;
+                return self.stop(None);
             };
             if index > 0 {
                 self.line = Some(outer);

@@ -12,6 +12,7 @@ use super::frames::{Arrival, Frames};
 use super::judge::Outcome;
 use super::places::{self, Located};
 use super::rank::Traced;
+use super::scripts;
 use super::thread::{self, DEBUG_REGISTERS, WatchedWords};
 use crate::binary::Space;
 use crate::memory::Memory;
@@ -20,12 +21,16 @@ use crate::values::{self, Expression, Watched};
 
 /// A condition needs its own frame, and those above for arguments that have been overwritten.
 const CONDITION_FRAMES: usize = 4;
+const NO_PYTHON: &str =
+    "Python code takes no breakpoints. Set one on an MPI function, or in a compiled extension.";
 
 #[derive(Default)]
 pub struct Triggers {
     entries: BTreeMap<u32, Entry>,
     /// The loader calls this function around each change to the libraries.
     pub loader_hook: Option<u64>,
+    /// `MPI_Abort`, where a rank always stops.
+    pub abort_hook: Option<u64>,
 }
 
 struct Entry {
@@ -101,6 +106,7 @@ impl Triggers {
         let follows_libraries = self.enabled().any(|entry| entry.spot.is_some());
         (locations.map(|location| location.address).chain(ends))
             .chain(self.loader_hook.filter(|_| follows_libraries))
+            .chain(self.abort_hook)
     }
 
     pub fn watched_words(&self) -> WatchedWords {
@@ -126,6 +132,7 @@ impl Traced {
         let living = self.threads.iter().find(|thread| !thread.is_exiting);
         self.space = (self.space).through(living.map_or(self.process.pid, |thread| thread.tid));
         self.patches.forget(|address| !self.space.is_code(address));
+        self.triggers.abort_hook = places::abort_hook(&self.space);
         for entry in self.triggers.entries.values_mut() {
             if let Some(spot) = &entry.spot {
                 entry.locations = self.atlas.locate(&self.space, spot);
@@ -154,6 +161,9 @@ impl Traced {
                 }
                 let spot = self.complete(spot)?;
                 entry.locations = self.atlas.locate(&self.space, &spot);
+                if entry.locations.is_empty() && scripts::is_python(&spot) {
+                    return Err(NO_PYTHON.to_owned());
+                }
                 if entry.locations.is_empty() && !self.waves.has_runtime() {
                     self.atlas.check_could_load(&self.space, &spot)?;
                 }

@@ -79,7 +79,12 @@ impl Circumstances {
                     false => GapKind::Unobserved,
                 },
                 format!("{tracer} traces the process already, and it can have only one tracer"),
-                format!("Detach {tracer} and try again."),
+                match tracer.as_bytes() == crate::host::NAME.to_bytes() {
+                    true => "If `whyhang debug` has this job, type `why` or `detach` there. \
+                             Otherwise try again."
+                        .to_owned(),
+                    false => format!("Detach {tracer} and try again."),
+                },
             ),
             Self {
                 other_user: Some(user),

@@ -35,3 +35,9 @@ pub fn locate(space: &Space) -> Option<u64> {
     space.maps.code().find(|(_, file)| is_recorder(file))?;
     space.scope(is_recorder).symbol("WHYHANG_RECORD")
 }
+
+/// Whether the recorder has seen the rank take a fatal signal, abort or exit early.
+pub fn has_failed(space: &Space) -> bool {
+    let pulse = locate(space).and_then(|address| Pulse::read(&space.memory, address));
+    pulse.is_some_and(|pulse| pulse.header.failure.kind != 0)
+}

@@ -27,7 +27,7 @@ const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
 #[derive(Clone, Default)]
 pub struct Wanted {
     binaries: BTreeMap<ModuleId, (Arc<Binary>, BTreeSet<u64>)>,
-    scripts: Scripts,
+    pub scripts: Scripts,
 }
 
 impl Wanted {

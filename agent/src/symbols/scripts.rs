@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::excerpts::{self, Origin};
 use crate::binary::{Site, role};
+use crate::dwarf::spots::is_named;
 use crate::patience;
 
 #[derive(Clone)]
@@ -96,24 +97,36 @@ impl Scripts {
             }
         }
         let read = move |lines: Vec<Line>| {
-            let Line { path, home, .. } = lines.first()?;
-            let home = home.as_ref()?;
-            let origin = Origin {
-                site: home.site.clone(),
-                built: home.unchanged_since,
-                size: None,
-            };
-            let text = excerpts::read_source(&home.folder.join(&**path), &origin, owner)?;
-            let text = String::from_utf8_lossy(&text);
-            let text = text.trim_start_matches('\u{feff}');
-            let numbers = lines.iter().map(|line| line.number).collect();
-            let rows = Vec::from_iter(text.lines());
-            (lines.iter().all(|line| line.fits(&rows)))
-                .then(|| excerpts::excerpt(path, text, numbers))
+            let (text, numbers) = (read_file(&lines, owner)?, lines.iter().map(|it| it.number));
+            Some(excerpts::excerpt(&lines[0].path, &text, numbers.collect()))
         };
         let files = patience::map(files.into_values().collect(), excerpts::LIMIT, read);
         files.into_iter().flatten().flatten()
     }
+
+    /// The path and the text of the file that users call `name`.
+    pub fn file(&self, name: &str, owner: Option<u32>) -> Option<(String, String)> {
+        let path = &self.0.values().find(|it| is_named(&it.path, name))?.path;
+        let lines = Vec::from_iter(self.0.values().filter(|it| it.path == *path).cloned());
+        let text = patience::run(excerpts::LIMIT, move || read_file(&lines, owner))??;
+        Some((path.to_string(), text))
+    }
+}
+
+/// The one file of all these lines, unless it has changed.
+fn read_file(lines: &[Line], owner: Option<u32>) -> Option<String> {
+    let Line { path, home, .. } = lines.first()?;
+    let home = home.as_ref()?;
+    let origin = Origin {
+        site: home.site.clone(),
+        built: home.unchanged_since,
+        size: None,
+    };
+    let text = excerpts::read_source(&home.folder.join(&**path), &origin, owner)?;
+    let text = String::from_utf8_lossy(&text);
+    let text = text.trim_start_matches('\u{feff}');
+    let rows = Vec::from_iter(text.lines());
+    (lines.iter().all(|line| line.fits(&rows))).then(|| text.to_owned())
 }
 
 impl Line {

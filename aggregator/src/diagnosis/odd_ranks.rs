@@ -256,7 +256,7 @@ impl<'a> Job<'a> {
             ),
             Kind::Stopped if culprits.is_subset(&self.snapshot.held) => (
                 format!("{they_are} held by the debugger{line}{meanwhile}"),
-                format!("That is no fault. `continue` lets {it} go on."),
+                format!("`continue` lets {it} go on."),
             ),
             Kind::Suspended if !self.snapshot.held.is_empty() => (
                 "the debugger holds every rank".to_owned(),

@@ -30,8 +30,8 @@ pub fn news(facts: &Facts) -> String {
                 &format!("{cause}{}{thread} {place}", phrase::ranks(ranks)),
             );
             excerpt(page, &stop.standing.site);
-            if let Cause::BadCondition(_, why) | Cause::GpuLost(why) = &stop.cause {
-                page.paragraph(PLAIN, "  ", why);
+            if let Some(remark) = remark(&stop.cause) {
+                page.paragraph(PLAIN, "  ", remark);
             }
             named_values(page, facts, Some(ranks));
         }
@@ -138,9 +138,25 @@ fn cause(cause: &Cause) -> String {
         }
         Cause::Step => String::new(),
         Cause::Signal(name) => format!("{name}: "),
+        Cause::Abort(code) => format!("MPI_Abort with code {code}: "),
+        Cause::Suspended => "Stopped by a signal: ".to_owned(),
         Cause::GpuLost(_) => "The GPU is no longer under the debugger: ".to_owned(),
         Cause::ThreadEnded => "The thread has ended: ".to_owned(),
     }
+}
+
+fn remark(cause: &Cause) -> Option<&str> {
+    Some(match cause {
+        Cause::BadCondition(_, why) | Cause::GpuLost(why) => why,
+        Cause::Signal(name) if name != "SIGTRAP" => {
+            "Unless the program handles this signal, going on ends the job."
+        }
+        Cause::Abort(_) => "Going on ends the job.",
+        Cause::Suspended => {
+            "The debugger did not send it. `continue` undoes it; `detach` does not."
+        }
+        _ => return None,
+    })
 }
 
 fn ending(how: &Ending, ranks: &RankSet) -> String {

@@ -34,6 +34,9 @@ impl Session {
         let mut snapshot = self.look(ranks, sampling, depth, GpuChoice::Amd)?;
         if view == View::Diagnosis {
             self.explain_absence(&mut snapshot);
+            if !self.mishaps.0.is_empty() {
+                (self.listener)(Notice::News(&self.mishaps));
+            }
         }
         (self.listener)(Notice::Look(view, &snapshot));
         Ok(())

@@ -35,6 +35,8 @@ pub struct Session {
     /// A signal has told whyhang itself to end.
     pub last_signal: Option<Signal>,
     pub untold: Facts,
+    /// The held ranks that were stopped by a signal or an abort, which no snapshot shows.
+    pub mishaps: Facts,
     pub plan: Plan,
     lock: Lock,
     breakpoints_set: u32,
@@ -57,6 +59,7 @@ impl Session {
             focus: None,
             last_signal: None,
             untold: Facts::default(),
+            mishaps: Facts::default(),
             plan,
             lock: Lock::Off,
             breakpoints_set: 0,
@@ -264,6 +267,10 @@ impl Session {
                 *self.places.entry(id).or_default() |= &ranks;
                 if matches!(fact, Fact::Running | Fact::Stopped(_) | Fact::Ended(_)) {
                     (self.held, self.running) = (&self.held - &ranks, &self.running - &ranks);
+                    self.mishaps.0.retain(|_, own| {
+                        *own = &*own - &ranks;
+                        !own.is_empty()
+                    });
                 }
                 match fact {
                     Fact::Arrived(size) => {
@@ -271,7 +278,10 @@ impl Session {
                         self.running |= &ranks;
                     }
                     Fact::Running => self.running |= &ranks,
-                    Fact::Stopped(_) => {
+                    Fact::Stopped(ref stop) => {
+                        if let Cause::Signal(_) | Cause::Abort(_) | Cause::Suspended = stop.cause {
+                            self.mishaps.add(fact.clone(), &ranks);
+                        }
                         self.held |= &ranks;
                         self.listed = None;
                         self.untold.add(fact, &ranks);

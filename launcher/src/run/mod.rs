@@ -73,7 +73,7 @@ pub fn run(options: &cli::Run) -> Result<ExitCode> {
     let preparation = Preparation::new(&mut collector, options, &[])?;
     let observer = Observer::start(collector, preparation.run.clone(), options)?;
     let job = preparation.start(&signals, true)?;
-    supervise(options, output, observer, job, &signals)
+    supervise(options, output, observer, job, &signals, None)
 }
 
 /// Sees a job to its end that a debugger has started and let go.
@@ -86,7 +86,9 @@ pub fn take_over(
 ) -> Result<ExitCode> {
     let output = Output::new(&options.report, None, Stream::Error)?;
     let observer = Observer::start(collector, Some(run), options)?;
-    supervise(options, output, observer, job, signals)
+    // A terminal that closes ends the debugger's input first, and sends its SIGHUP only then.
+    let dropped = Some(Signal::SIGHUP as i32);
+    supervise(options, output, observer, job, signals, dropped)
 }
 
 fn supervise(
@@ -95,6 +97,7 @@ fn supervise(
     observer: Observer,
     job: Job,
     signals: &Signals,
+    dropped_signal: Option<i32>,
 ) -> Result<ExitCode> {
     observer.follow(job.pid());
     let mut alerts = observer.alerts.clone();
@@ -114,7 +117,9 @@ fn supervise(
     let timeout = options.timeout.map_or(never(), after);
     while state.look.is_some() || (state.ending.is_none() && !state.must_end) {
         select! {
-            recv(signals.arrivals) -> number => state.receive(number?),
+            recv(signals.arrivals) -> number => if Some(number?) != dropped_signal {
+                state.receive(number?);
+            },
             recv(timeout) -> _ => state.reasons.push_back(Reason::Timeout),
             recv(alerts) -> alert => match alert {
                 Ok(alert) => state.reasons.push_back(Reason::Watcher(alert)),
