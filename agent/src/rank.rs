@@ -154,9 +154,13 @@ impl RankAgent {
         }
         // A rank that dies while it is read looks corrupt. What was seen before still holds.
         let mut latest = self.history.values().filter_map(|all| all.last());
-        let is_odd = latest.any(|seen| seen.flaw.is_some()) || captures.len() < self.tasks.len();
+        let is_gone = |tid: &Pid| self.tasks.iter().all(|task| task.tid != *tid);
+        let is_odd = latest.any(|seen| seen.flaw.is_some())
+            || captures.len() < self.tasks.len()
+            || self.history.keys().any(is_gone);
         if is_odd {
-            self.tasks.retain(|task| task.refreshed().is_some());
+            // Its threads do not all end at once.
+            self.tasks.retain(Task::stays);
         }
         self.failure = self.tasks.is_empty().then(refusal::exited);
         for capture in captures.iter().filter(|_| self.tasks.is_empty()) {

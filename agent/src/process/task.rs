@@ -16,20 +16,32 @@ pub struct Stat {
     pub start_time: u64,
     /// The signals that have a handler, with signal 1 in the lowest bit.
     caught: u64,
+    /// It has been killed, or has begun to exit.
+    is_ending: bool,
 }
 
 impl Stat {
     pub fn read(path: &str) -> Option<Self> {
-        let text = read_line(path)?;
+        Self::parse(&read_line(path)?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        const PF_EXITING_OR_SIGNALED: u64 = 0x404;
         let (name, fields) = text.split_once('(')?.1.rsplit_once(") ")?;
         let mut fields = fields.split(' ');
+        let state = *fields.next()?.as_bytes().first()?;
+        let mut after = |skipped| fields.nth(skipped)?.parse::<u64>().ok();
+        let (parent, flags, threads) = (after(0)?, after(4)?, after(10)?);
+        let (start_time, pending, caught) = (after(1)?, after(8)?, after(2)?);
         Some(Self {
             name: name.to_owned(),
-            state: *fields.next()?.as_bytes().first()?,
-            parent: Pid(fields.next()?.parse().ok()?),
-            threads: fields.nth(15)?.parse().ok()?,
-            start_time: fields.nth(1)?.parse().ok()?,
-            caught: fields.nth(11)?.parse().ok()?,
+            state,
+            parent: Pid(parent as i32),
+            threads: threads as u32,
+            start_time,
+            caught,
+            is_ending: flags & PF_EXITING_OR_SIGNALED != 0
+                || pending >> (libc::SIGKILL - 1) & 1 != 0,
         })
     }
 
@@ -44,6 +56,11 @@ impl Stat {
 
     pub fn is_dead(&self) -> bool {
         matches!(self.state, b'Z' | b'X')
+    }
+
+    /// A killed thread that is stuck in the kernel stays, and is worth seeing.
+    fn stays(&self) -> bool {
+        !self.is_dead() && (!self.is_ending || self.state == b'D')
     }
 }
 
@@ -104,6 +121,11 @@ impl Task {
         let stat = Stat::read(&self.path("stat")).filter(|stat| !stat.is_dead())?;
         let state = stat.state;
         Some(Self { state, ..self })
+    }
+
+    /// Whether it is neither gone nor about to go.
+    pub fn stays(&self) -> bool {
+        Stat::read(&self.path("stat")).is_some_and(|stat| stat.stays())
     }
 
     pub fn thread_state(&self) -> ThreadState {
@@ -169,5 +191,27 @@ impl Task {
             libc::SYS_write => count <= libc::PIPE_BUF as u64 && is_pipe(),
             _ => false,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Stat;
+
+    #[test]
+    fn a_killed_or_exiting_thread_stays_only_while_it_is_stuck() {
+        let stays = |state: char, flags: u32, pending: u32| {
+            let line = format!(
+                "9 (a) b) {state} 7 9 9 0 -1 {flags} 81 0 0 0 0 0 0 0 20 0 3 0 555 2560000 218 \
+                 18446744073709551615 1 2 3 0 0 {pending} 0 0 1024 0 0 0 17 1"
+            );
+            let stat = Stat::parse(&line).unwrap();
+            assert_eq!((stat.parent.0, stat.threads, stat.start_time), (7, 3, 555));
+            assert!(stat.handles(11));
+            stat.stays()
+        };
+        assert!(stays('S', 0x40_0000, 0) && stays('D', 0x40_0000, 256));
+        assert!(!stays('R', 0x40_0000, 256) && !stays('R', 0x40_0400, 0));
+        assert!(!stays('R', 0x40_0004, 0) && !stays('Z', 0x40_0000, 0));
     }
 }
