@@ -24,8 +24,9 @@ impl Mpi {
         }
     }
 
+    /// Niced, since spinning ranks would leave whyhang and the compilers little processor time.
     pub fn job(self, size: usize, program: &str) -> String {
-        format!("{} -n {size} {program}", self.launcher())
+        format!("nice -n 10 {} -n {size} {program}", self.launcher())
     }
 
     /// The command line up to `-n`.

@@ -137,7 +137,7 @@ impl Sandbox {
 
     /// Starts `size` ranks of `program`, and waits until each has said that it is ready.
     pub fn launch(&self, mpi: Mpi, size: usize, program: &str) -> Job {
-        let mut job = self.start(&format!("{} -n {size} {program}", mpi.launcher()));
+        let mut job = self.start(&mpi.job(size, program));
         job.await_ranks(size);
         job
     }
