@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Sender, unbounded};
+use crossbeam_channel::{Sender, bounded, unbounded};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use whyhang_protocol::secure::{KEY_VARIABLE, Key};
 use whyhang_protocol::wire::WireError;
@@ -21,6 +21,8 @@ use crate::site::{Way, hosts};
 /// How many remote shells may have been started within the last second, and not be through yet.
 const MAX_STARTING: usize = 32;
 const TICK: Duration = Duration::from_millis(50);
+/// How long a handshake may outlast its command, whose children may keep the pipes open.
+const HANDSHAKE_LAG: Duration = Duration::from_secs(1);
 /// In what remote shells and srun say of a host that is down.
 const SIGNS_OF_SILENCE: [&str; 4] = ["timed out", "no route", "unreachable", "connection failure"];
 
@@ -161,16 +163,23 @@ impl Fleet {
         let (key, program, post) = (Key::random()?, Program::own()?, self.post.clone());
         let tell = move |what| drop(news.send((number, what)));
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let failed = tell.clone();
-        let mut child = Child::start(command, move |why| failed(News::Failed(why)))?;
+        // A refused handshake ends the command too. Its cause must be told first.
+        let (failed, (shaking, shaken)) = (tell.clone(), bounded::<()>(0));
+        let mut child = Child::start(command, move |why| {
+            let _ = shaken.recv_timeout(HANDSHAKE_LAG);
+            failed(News::Failed(why));
+        })?;
         let pipes = child.pipes().ok_or(io::ErrorKind::BrokenPipe)?;
-        thread::Builder::new().spawn(move || match piped::connect(pipes, &program, &key) {
-            Ok(link) => drop(greet(link, post, move |arrival| {
-                tell(News::Arrived(arrival))
-            })),
-            // The command's own words say more.
-            Err(WireError::Closed) => {}
-            Err(error) => tell(News::Failed(error.to_string())),
+        thread::Builder::new().spawn(move || {
+            match piped::connect(pipes, &program, &key) {
+                Ok(link) => drop(greet(link, post, move |arrival| {
+                    tell(News::Arrived(arrival))
+                })),
+                // The command's own words say more.
+                Err(WireError::Closed) => {}
+                Err(error) => tell(News::Failed(error.to_string())),
+            }
+            drop(shaking);
         })?;
         Ok(child)
     }
