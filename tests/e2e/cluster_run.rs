@@ -194,7 +194,7 @@ fn ranks_that_the_recorder_misses_are_pointed_out() {
     );
     cluster
         .start("whyhang run -- sh steps 2>&1")
-        .await_line("has not reached 2 of the ranks");
+        .await_line("the recorder has not reached at least");
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl Work {
                         && let Some(warning) = self.warning.take()
                     {
                         say(&format!(
-                            "the recorder has not reached {} of the ranks, such as rank {first}: {warning}. \
+                            "the recorder has not reached at least {} of the ranks, such as rank {first}: {warning}. \
                              Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
                             unrecorded.len()
                         ));
