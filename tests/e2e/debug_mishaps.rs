@@ -25,6 +25,9 @@ fn a_fatal_signal_or_an_abort_stops_the_rank_once_and_why_names_it() {
     let crashed = go_through("crash", &crash);
     assert!(crashed.answers[4].contains("by SIGSEGV"), "{crashed:?}");
     assert_eq!(go_through("abort", &abort).outcome.status, Some(6));
+
+    let steps = [("continue", &*crash), ("kill", "ended by")];
+    sandbox.debug_expecting(&steps, &format!("-- {}", MPI.job(2, "./app crash")));
 }
 
 #[test]
