@@ -317,7 +317,15 @@ impl RankAgent {
             .filter(|tid| !self.history.contains_key(tid));
         let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
         if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
-            host.add_state(self.process.rank, RankState { threads, record }, objects);
+            host.add_state(
+                self.process.rank,
+                RankState {
+                    threads,
+                    record,
+                    doubts: Default::default(),
+                },
+                objects,
+            );
         }
     }
 }

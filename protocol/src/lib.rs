@@ -48,7 +48,7 @@ pub use search::{
 };
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
-    ActiveCall, Baseline, Cause, Channel, Collective, Failure, ObjectState, Operation,
+    ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, ObjectState, Operation,
     OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, TURN, Tally, ThreadWait,
     Wait,
 };

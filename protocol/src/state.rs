@@ -1,7 +1,7 @@
 //! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks:
 //! a [`Peer`] as one rank has it, and a [`FoldedPeer`] in a snapshot.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -26,9 +26,24 @@ macro_rules! plain_data {
 
 plain_data! {
     pub struct RankState<P: Ord = Peer> {
-        /// The threads that run the program's code. Those of MPI and other runtimes are left out.
+        /// All threads but those known to be the MPI library's own, or idle workers of a pool.
         pub threads: Vec<ThreadWait>,
         pub record: Option<Record<P>>,
+        pub doubts: BTreeSet<Doubt>,
+    }
+
+    /// Something that may end a rank's wait, and is no thread's MPI call.
+    #[derive(Copy)]
+    pub enum Doubt {
+        /// A timer is armed, or may be, and its expiry runs the program's code.
+        Timer,
+        /// It handles a signal by which programs are told of events, such as SIGUSR1.
+        SignalHandler,
+        ChildProcess,
+        /// One of its TCP connections is being opened, or has data that has not been taken.
+        DataInFlight,
+        /// It may use a network that the kernel does not show, and has not waited long.
+        UnseenNetwork,
     }
 
     pub struct ThreadWait {
@@ -139,7 +154,9 @@ plain_data! {
         Receive { deferrable: bool, order: u64 },
         Probe,
         Collective { number: u64 },
-        Lock { exclusive: bool },
+        /// MPI may put off taking a lock, so only `granted` says that it is held. The operation's
+        /// bytes are those of the accesses that have not been flushed.
+        Lock { exclusive: bool, granted: bool },
     }
 
     /// All messages ever sent to and received from one peer, by tag bucket.
@@ -211,6 +228,7 @@ impl RankState {
         RankState {
             threads: self.threads,
             record,
+            doubts: self.doubts,
         }
     }
 }

@@ -30,7 +30,15 @@ fn fold(ranks: impl IntoIterator<Item = (u32, Vec<u32>)>) -> Snapshot {
 
 fn fold_state(threads: Vec<ThreadWait>, record: Option<Record>) -> RankState<FoldedPeer> {
     let mut host = Unfolded::default();
-    host.add_state(Rank(0), RankState { threads, record }, Default::default());
+    host.add_state(
+        Rank(0),
+        RankState {
+            threads,
+            record,
+            doubts: Default::default(),
+        },
+        Default::default(),
+    );
     host.fold().states.into_keys().next().unwrap()
 }
 

@@ -92,7 +92,7 @@ prop_compose! {
         gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, why, "")), ranks(), 0..3),
     ) -> Snapshot {
         let objects = communicators.clone();
-        let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None };
+        let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None, doubts: Default::default() };
         let states = by_value(pids.iter().map(|(&rank, &pid)| (rank, state(pid))));
         let (messages, silent_hosts) = (by_value(queues), hosts.clone());
         let pids = Pids::from_iter(pids);

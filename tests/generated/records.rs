@@ -120,6 +120,7 @@ impl Generated {
             remote_group: None,
         };
         let state = RankState {
+            doubts: Default::default(),
             threads: vec![ThreadWait {
                 tid: pid,
                 is_main: true,

@@ -178,7 +178,15 @@ impl Still {
                     ..Record::default()
                 });
                 let (threads, mut new) = (Vec::new(), Unfolded::default());
-                new.add_state(self.rank, RankState { threads, record }, Default::default());
+                new.add_state(
+                    self.rank,
+                    RankState {
+                        threads,
+                        record,
+                        doubts: Default::default(),
+                    },
+                    Default::default(),
+                );
                 part.merge(new.fold());
             }
         }

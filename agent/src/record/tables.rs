@@ -183,6 +183,7 @@ impl Reader<'_> {
             Raw::COLLECTIVE => OperationKind::Collective { number },
             Raw::LOCK => OperationKind::Lock {
                 exclusive: has(Raw::EXCLUSIVE),
+                granted: false,
             },
             _ => return Status::Unknown,
         };

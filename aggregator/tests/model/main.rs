@@ -192,6 +192,7 @@ fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
         }),
     };
     RankState {
+        doubts: Default::default(),
         threads: vec![ThreadWait {
             tid: Pid(1),
             is_main: true,

@@ -25,7 +25,7 @@ impl Holders {
             let calls = behaviour.state.calls();
             let asked: HashSet<_> = calls.flat_map(|call| &call.operations).collect();
             for (operation, index) in record.operations.iter().zip(0..) {
-                if let OperationKind::Lock { exclusive } = operation.kind
+                if let OperationKind::Lock { exclusive, .. } = operation.kind
                     && !asked.contains(&index)
                 {
                     (behaviour.ranks.iter())

@@ -194,7 +194,7 @@ impl<'a> Builder<'a, '_> {
             OperationKind::Collective { number } => {
                 self.collective(rank, record, operation, number)?
             }
-            OperationKind::Lock { exclusive } => self.lock(rank, operation, exclusive)?,
+            OperationKind::Lock { exclusive, .. } => self.lock(rank, operation, exclusive)?,
         };
         Some(Need {
             what,

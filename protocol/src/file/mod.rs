@@ -1,5 +1,7 @@
 //! The snapshot file. `docs/formats.md` gives its layout.
 
+mod v1;
+
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,7 @@ const MAGIC: &[u8] = b"\x89whyhang\r\n\x1a\n";
 const HEADER_BYTES: usize = 16;
 
 /// Any change to a type inside [`Snapshot`] after a release needs a new version and a migration.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const MAX_BODY_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +90,7 @@ pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
     let header: Header = postcard::from_bytes(&header).map_err(|_| FileError::CutOff)?;
     match header.version {
         0 => return Err(FileError::Damaged),
-        VERSION => {}
+        1..=VERSION => {}
         newer => return Err(FileError::Newer(newer)),
     }
     if header.length > MAX_BODY_BYTES {
@@ -101,8 +103,11 @@ pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
     if crc32fast::hash(&body) != header.checksum {
         return Err(FileError::Damaged);
     }
-    let snapshot = postcard::from_bytes(&body).ok();
-    snapshot
+    let snapshot = match header.version {
+        1 => postcard::from_bytes::<v1::Snapshot>(&body).map(Snapshot::from),
+        _ => postcard::from_bytes(&body),
+    };
+    (snapshot.ok())
         .filter(Snapshot::is_consistent)
         .ok_or(FileError::Damaged)
 }
