@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
@@ -217,11 +217,7 @@ fn library(path: PathBuf) -> std::io::Result<OsString> {
 }
 
 fn host_list(text: &str) -> Result<Hosts, String> {
-    let path = Path::new(text.trim());
-    let hosts = match path.is_file() || text.contains('/') {
-        true => hosts::read(path),
-        false => hosts::parse(text),
-    };
+    let hosts = hosts::of_argument(text);
     let hosts = hosts.map_err(|error| printable(&format!("{error:#}")))?;
     (Some(hosts).filter(|hosts| !hosts.is_empty()))
         .ok_or("it names no host; write it like n1,n2".to_owned())

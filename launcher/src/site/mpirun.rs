@@ -26,6 +26,20 @@ const PARAMETER_OPTIONS: [&str; 4] = ["mca", "gmca", "omca", "prtemca"];
 const FRAMEWORKS: [&str; 5] = ["plm", "oob", "routed", "prte_if", "orte_rsh"];
 const SHELL_PARAMETERS: [&str; 3] = ["plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent"];
 const SHELL_OPTIONS: [&str; 2] = ["launcher-exec", "bootstrap-exec"];
+const HOST_FILE_OPTIONS: [&str; 5] = [
+    "hostfile",
+    "machinefile",
+    "machine",
+    "default-hostfile",
+    "f",
+];
+const HOST_FILE_VARIABLES: [&str; 5] = [
+    "HYDRA_HOST_FILE",
+    "I_MPI_HYDRA_HOST_FILE",
+    "PBS_NODEFILE",
+    "LSB_DJOB_HOSTFILE",
+    "PE_HOSTFILE",
+];
 const START_OPTIONS: [&str; 6] = [
     "prefix",
     "launch-agent",
@@ -142,22 +156,36 @@ impl Mpirun {
 
     /// The hosts that it will use, as far as it says.
     pub fn hosts(&self) -> Hosts {
-        let lists = self.values(&["H", "host", "hosts", "hostlist"]);
-        let mut named: Hosts = lists.flat_map(hosts::parse).flatten().collect();
-        if named.is_empty() {
-            let options = self.values(&["hostfile", "machinefile", "default-hostfile", "f"]);
-            let variables = ["HYDRA_HOST_FILE", "PBS_NODEFILE", "LSB_DJOB_HOSTFILE"];
-            let mut files = options.chain(variables.iter().filter_map(|name| self.variable(name)));
-            let file = files.next().map(|file| self.folder.join(file));
-            // A pipe can be read only once, and that is for mpirun to do.
-            named.extend(
-                file.filter(|file| file.is_file())
-                    .iter()
-                    .flat_map(|f| hosts::read(f))
-                    .flatten(),
-            );
-        }
-        named
+        let policies = self
+            .values(&["map-by"])
+            .flat_map(|policy| policy.split(':'));
+        let mapped = policies.filter_map(|part| {
+            let (key, file) = part.split_once('=')?;
+            key.eq_ignore_ascii_case("file").then_some(file)
+        });
+        let of_ranks = || self.hosts_in(self.values(&["rankfile", "rf"]).chain(mapped));
+        let listed = || {
+            let lists = self.values(&["H", "host", "hosts", "hostlist"]);
+            Hosts::from_iter(lists.flat_map(hosts::parse).flatten())
+        };
+        let inherited = HOST_FILE_VARIABLES
+            .iter()
+            .find_map(|name| self.variable(name));
+        let mut files = Vec::from_iter(self.values(&HOST_FILE_OPTIONS));
+        files.extend(inherited.filter(|_| files.is_empty()));
+        let filled = |hosts: Hosts| Some(hosts).filter(|hosts| !hosts.is_empty());
+        (filled(of_ranks()).or_else(|| filled(listed())))
+            .unwrap_or_else(|| self.hosts_in(files.into_iter()))
+    }
+
+    fn hosts_in<'a>(&self, files: impl Iterator<Item = &'a str>) -> Hosts {
+        let files = files.map(|file| self.folder.join(file));
+        // A pipe can be read only once, and that is for mpirun to do.
+        let files = files.filter(|file| file.is_file());
+        files
+            .flat_map(|file| hosts::read(&file))
+            .flatten()
+            .collect()
     }
 
     /// The remote shell that it was told to use.
@@ -217,7 +245,7 @@ impl Mpirun {
         command
     }
 
-    fn is_hydra(&self) -> bool {
+    pub fn is_hydra(&self) -> bool {
         let folders = std::env::split_paths(self.variable("PATH").unwrap_or_default());
         let mut candidates = folders.map(|folder| self.folder.join(folder).join(&self.program));
         let real = candidates.find_map(|path| path.canonicalize().ok());
@@ -254,6 +282,37 @@ mod tests {
             "mpiexec -genv X Y -hosts a,b -l ./app -hosts c",
         ] {
             assert_eq!(Vec::from_iter(mpirun(line).hosts()), ["a", "b"], "{line}");
+        }
+    }
+
+    #[test]
+    fn a_rank_file_names_the_hosts_unless_they_are_relative() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("ranks", "rank 0=a slot=0\nrank 1=b slot=0\n"),
+            ("relative", "rank 0=+n0 slot=0\n"),
+            ("engine", "a 2 all.q@a UNDEFINED\nb 2 all.q@b UNDEFINED\n"),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        let with = |line| Mpirun {
+            folder: folder.path().into(),
+            ..mpirun(line)
+        };
+        let mut in_grid_engine = with("mpirun app");
+        in_grid_engine.environment = [("PE_HOSTFILE".into(), "engine".into())].into();
+        for mpirun in [
+            with("mpirun -H a,b,c --rankfile ranks app"),
+            with("mpirun --map-by rankfile:FILE=ranks app"),
+            with("mpirun -rf relative -H a,b app"),
+            in_grid_engine,
+        ] {
+            assert_eq!(
+                Vec::from_iter(mpirun.hosts()),
+                ["a", "b"],
+                "{:?}",
+                mpirun.arguments
+            );
         }
     }
 
