@@ -158,6 +158,31 @@ fn what_is_absent_is_no_problem_and_what_is_broken_is() {
 }
 
 #[test]
+fn a_launcher_is_tried_with_its_own_library_or_with_none() {
+    let sandbox = Sandbox::new();
+    let source = sandbox.fetch("tests/programs/no_ptrace.c");
+    sandbox.must(&format!("gcc -o no_ptrace {source}; mkdir lib"));
+    // Without ptrace, no job is started.
+    let doctor = "./no_ptrace whyhang doctor --mpirun bin/mpirun";
+    let install = |file: &str, version: &str| {
+        sandbox.must(&format!(
+            "echo 'void MPI_Get_library_version(char *text) {{ __builtin_strcpy(text, \"{version}\"); }}' |
+             gcc -shared -fPIC -xc - -o lib/{file}"
+        ))
+    };
+    // The system has both an MPICH and an Open MPI, of other installations.
+    for version in ["HYDRA Version: 4.0.2", "mpirun Open MPI 3.1.6"] {
+        stand_in(&sandbox, "mpirun", &format!("echo {version}"));
+        Checks::of(&sandbox, doctor, 125).assert("MPI", "problem", "no shared library of its own");
+    }
+    stand_in(&sandbox, "mpirun", "echo HYDRA Version: 4.3.0");
+    install("libmpich.so.12", "MPICH Version: 3.4");
+    Checks::of(&sandbox, doctor, 125).assert("MPI", "problem", "no shared library of its own");
+    install("libmpi.so.0", "MVAPICH Version: 4.1");
+    Checks::of(&sandbox, doctor, 125).assert("MPI", "ok", "MVAPICH 4.1");
+}
+
+#[test]
 fn forbidden_ptrace_is_status_125_with_its_remedy() {
     let sandbox = Sandbox::new();
     let source = sandbox.fetch("tests/programs/no_ptrace.c");

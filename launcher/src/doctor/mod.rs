@@ -2,6 +2,7 @@
 
 mod gpus;
 mod job;
+mod libraries;
 mod mpi;
 mod outcome;
 mod part;
@@ -31,7 +32,7 @@ pub struct Doctor {
     /// Try this MPI's mpirun or mpiexec [default: the first on the PATH]
     #[arg(long, value_name = "PROGRAM")]
     mpirun: Option<PathBuf>,
-    /// Load this MPI library [default: the one beside mpirun]
+    /// Load this MPI library [default: the one installed with mpirun]
     #[arg(long, value_name = "FILE")]
     mpi_library: Option<PathBuf>,
 }

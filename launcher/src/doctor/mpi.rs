@@ -5,19 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::libraries::Search;
 use super::outcome::{Line, Outcome};
 use super::part::Part;
 use super::trials::{Trials, on_path};
-
-/// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
-const LIBRARY_FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu"];
 
 pub const ONE_MPI: &str =
     "Give a launcher and a library of one MPI, with --mpirun and --mpi-library.";
 
 /// The launchers that can be kept to this host. Any other may be a script that calls srun.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Family {
+pub enum Family {
     OpenMpi,
     Hydra,
 }
@@ -39,13 +37,6 @@ impl Family {
             (true, _) => Some(Self::OpenMpi),
             (_, true) => Some(Self::Hydra),
             _ => None,
-        }
-    }
-
-    fn libraries(self) -> &'static [&'static str] {
-        match self {
-            Self::OpenMpi => &["libmpi.so.40", "libmpi.so.20"],
-            Self::Hydra => &["libmpich.so.12", "libmpi.so.12"],
         }
     }
 }
@@ -113,27 +104,39 @@ fn identify(
 ) -> Result<(Mpi, String), Outcome> {
     let name = launcher.display().to_string();
     let version = trials.ask(&launcher, &["--version"]);
-    let family = match version.as_deref().map(Family::of) {
-        Ok(Some(family)) => family,
-        Ok(None) => Err(Outcome::untried(format!(
-            "{name} is neither Open MPI's launcher nor MPICH's, and may start jobs on other hosts"
-        )))?,
-        Err(why) => Err(Outcome::problem(
+    let version = version.map_err(|why| {
+        Outcome::problem(
             format!("`{name} --version` fails: {why}"),
             "Load that MPI's module and those it needs, or give another launcher with --mpirun.",
-        ))?,
+        )
+    })?;
+    let family = Family::of(&version).ok_or_else(|| {
+        Outcome::untried(format!(
+            "{name} is neither Open MPI's launcher nor MPICH's, and may start jobs on other hosts"
+        ))
+    })?;
+    let load = |file| Part::Mpi.load(trials, &[file]);
+    let search = Search {
+        launcher: &launcher,
+        family,
+        version: &version,
     };
-    let candidates = library.map_or_else(|| candidates(&launcher, family), |given| vec![given]);
+    let found = match library {
+        Some(given) => load(given),
+        None => search.own_library(load),
+    };
     let remedy = "Load that MPI's module, or give the library with --mpi-library.";
-    let (library, version) = match Part::Mpi.load(trials, &candidates) {
+    let (library, version) = match found {
         Some(Ok(found)) => found,
         Some(Err(why)) => Err(Outcome::problem(
             format!("the library for {name} does not load: {why}"),
             remedy,
         ))?,
         None => Err(Outcome::problem(
-            format!("no shared library was found for {name}, and a static one is not recorded"),
-            remedy,
+            format!(
+                "no shared library of its own was found for {name}, and a static one is not recorded"
+            ),
+            "Give the library with --mpi-library; `ldd` on one of your programs shows it.",
         ))?,
     };
     let mpi = Mpi {
@@ -142,18 +145,4 @@ fn identify(
         library,
     };
     Ok((mpi, version))
-}
-
-/// The launcher's own installation comes before the loader's folders.
-fn candidates(launcher: &Path, family: Family) -> Vec<PathBuf> {
-    let real = launcher.canonicalize().ok();
-    let prefix = real.as_deref().and_then(|real| real.ancestors().nth(2));
-    let folders = prefix
-        .into_iter()
-        .flat_map(|prefix| LIBRARY_FOLDERS.map(|it| prefix.join(it)));
-    let in_folder = |folder: PathBuf| family.libraries().iter().map(move |name| folder.join(name));
-    folders
-        .chain([PathBuf::new()])
-        .flat_map(in_folder)
-        .collect()
 }
