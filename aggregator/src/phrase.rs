@@ -126,6 +126,16 @@ pub fn place(frame: &ShownFrame) -> Option<String> {
     }
 }
 
+/// `4 ranks`, or `at least 4 ranks`
+pub fn job_size(snapshot: &whyhang_protocol::Snapshot) -> String {
+    let bound = if snapshot.knows_size() {
+        ""
+    } else {
+        "at least "
+    };
+    format!("{bound}{}", count(snapshot.size.into(), "rank"))
+}
+
 #[cfg(test)]
 mod tests {
     use whyhang_protocol::Rank;

@@ -33,6 +33,8 @@ pub enum GapKind {
     Symbols,
     /// Message queues, or some kind of message in them, are unknown.
     Queues,
+    /// The job may have more ranks than these.
+    Size,
 }
 
 impl Gap {

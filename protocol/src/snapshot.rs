@@ -14,7 +14,7 @@ use crate::{
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// The size of `MPI_COMM_WORLD`.
+    /// The size of `MPI_COMM_WORLD`; the least that it can be unless [`Self::knows_size`].
     pub size: u32,
     /// The job ended by itself, so there was nothing to look at.
     pub finished: bool,
@@ -105,6 +105,10 @@ impl Snapshot {
     /// The ranks whose message queues are known.
     pub fn queues_read(&self) -> RankSet {
         RankSet::union_of(self.messages.values())
+    }
+
+    pub fn knows_size(&self) -> bool {
+        self.gaps.keys().all(|gap| gap.kind != GapKind::Size)
     }
 
     pub fn with_gap(&self, kind: GapKind) -> RankSet {

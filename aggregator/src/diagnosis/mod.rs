@@ -267,6 +267,9 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         let at = if is_stalled { 0 } else { findings.len() };
         findings.splice(at..at, outer);
     }
+    if is_stalled && !snapshot.knows_size() {
+        whole_job::allow_for_unseen_ranks(&job, &mut findings);
+    }
     if verdict != Verdict::Running {
         handling::point_out(snapshot, &mut findings);
     }
@@ -282,7 +285,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         findings,
         moving,
         progressing,
-        is_hopeless: is_proven && stuck.len() == u64::from(snapshot.size),
+        is_hopeless: is_proven && snapshot.knows_size() && stuck.len() == u64::from(snapshot.size),
         deadlocked,
     }
 }

@@ -55,3 +55,17 @@ pub fn separate_worlds<'a>(snapshot: &Snapshot, job: &Job<'a>, isolated: &RankSe
         .to_owned();
     finding
 }
+
+/// In a job of unknown size, nothing follows from how the ranks that were seen compare.
+pub fn allow_for_unseen_ranks<'a>(job: &Job<'a>, findings: &mut Vec<Finding<'a>>) {
+    let comparisons = [Kind::SmallGroup, Kind::NoOddRank, Kind::LibraryFault];
+    findings.retain(|finding| !comparisons.contains(&finding.kind));
+    if findings.is_empty() && !job.observed.is_empty() {
+        let mut finding = job.place(Kind::Unreadable, RankSet::default(), job.observed.clone());
+        let others = meanwhile(&finding.waiting, &finding.waiting_sites);
+        finding.summary = format!("the job may have ranks that were not seen{others}");
+        finding.next_step =
+            "The cause may lie there, unseen. The gaps below say what is missing.".to_owned();
+        findings.push(finding);
+    }
+}

@@ -153,6 +153,7 @@ pub fn render(report: &Report) -> String {
             GapKind::Symbols => "symbols",
             GapKind::Queues => "queues",
             GapKind::Waves => "waves",
+            GapKind::Size => "size",
             _ => "stacks",
         },
         why: &gap.why,

@@ -149,7 +149,7 @@ pub(super) fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
         return;
     }
     let (main, others) = groups.split_at(groups.partition_point(|group| group.is_main));
-    let all = phrase::count(snapshot.size.into(), "rank");
+    let all = phrase::job_size(snapshot);
     let ranks = match snapshot.observed().len() {
         seen if seen < snapshot.size.into() => format!("{} of {all}", phrase::number(seen)),
         _ => all,

@@ -145,7 +145,7 @@ impl Builder<'_> {
 
 fn extent(report: &Report) -> String {
     let snapshot = report.snapshot;
-    let ranks = phrase::count(snapshot.size.into(), "rank");
+    let ranks = phrase::job_size(snapshot);
     match snapshot.hosts.len() + snapshot.silent_hosts.len() {
         0 => ranks,
         hosts => format!("{ranks} on {}", phrase::count(hosts as u64, "host")),
