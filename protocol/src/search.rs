@@ -33,6 +33,8 @@ pub struct Share {
     /// The same on all hosts of the job.
     pub world: String,
     pub size: u32,
+    /// Nothing gives the size, so `size` only reaches to the highest rank that was found.
+    pub may_be_larger: bool,
     /// The ranks that have a process.
     pub ranks: RankSet,
     /// Ranks that are known to have none, and why.
@@ -50,6 +52,7 @@ pub struct Share {
 impl Share {
     pub fn merge(&mut self, other: Self) {
         self.size = self.size.max(other.size);
+        self.may_be_larger &= other.may_be_larger;
         self.ranks |= &other.ranks;
         for (gap, ranks) in other.absent {
             *self.absent.entry(gap).or_default() |= &ranks;
@@ -60,6 +63,11 @@ impl Share {
         self.age = self.age.max(other.age);
         self.command = other.command.max(std::mem::take(&mut self.command));
         self.steps.extend(other.steps);
+    }
+
+    /// Whether it is known that no other host has a rank.
+    pub fn is_whole(&self) -> bool {
+        !self.may_be_larger && self.missing().is_empty()
     }
 
     /// The ranks that it says nothing about.

@@ -205,3 +205,20 @@ fn a_heterogeneous_job_is_one_job_and_an_array_is_several() {
         .run(&format!("whyhang attach --slurm {id}"))
         .assert_refused(&[&format!("{id}_1, {id}_2")]);
 }
+
+#[test]
+fn ranks_that_know_no_size_are_one_job_on_all_the_hosts_that_are_named() {
+    let Some(cluster) = Cluster::up() else { return };
+    let start = |host: &str, rank: u32| {
+        let program = "sh -c 'echo pid $$; exec sleep 999'";
+        let variables = format!("PMIX_NAMESPACE=job PMIX_RANK={rank}");
+        let mut job = cluster.start(&format!("scientist@{host}: exec env {variables} {program}"));
+        let pid = job.await_line("pid ");
+        (job, pid)
+    };
+    let ranks = [start("login", 0), start("n1", 1)];
+    let attach = format!("whyhang attach --samples 1 --hosts n1 {}", ranks[0].1);
+    let report = cluster.report_until(&attach, |_| true);
+    assert_eq!(report.layout(), "login:0 n1:1");
+    report.assert_one_gap("size", "0-1", "more ranks");
+}

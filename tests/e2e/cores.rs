@@ -182,3 +182,23 @@ fn a_core_shows_threads_that_wait_for_each_others_mutexes() {
     gcore(&sandbox, &job, "cores");
     assert_eq!(report(&sandbox, "cores").blame(), live.blame());
 }
+
+#[test]
+fn cores_without_a_size_take_it_from_mpi_or_say_that_it_is_unknown() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, DYING, "");
+    let without_size = crate::discovery::WITHOUT_SIZE;
+    let job = sandbox.launch(
+        Mpi::OpenMpi4,
+        3,
+        &format!("{without_size} {SMALL} ./app {CYCLE}"),
+    );
+    kill(&sandbox, &job, &[Some(SIGQUIT); 3], "cores");
+    let first = report(&sandbox, "cores/rank0");
+    assert_eq!((first.size, first.gaps_about("size").len()), (3, 0));
+    first.assert_one_gap("stacks", "1-2", "no core");
+
+    sandbox.must("mkdir lone; echo 'int main(void) { __builtin_trap(); }' | gcc -xc - -o trap");
+    sandbox.run("cd lone; ulimit -c unlimited; PMIX_RANK=0 ../trap");
+    report(&sandbox, "lone").assert_one_gap("size", "0", "more ranks");
+}

@@ -148,3 +148,45 @@ fn a_wrapper_that_outlives_its_program_is_not_the_rank() {
     report.assert_one_gap("stacks", "1", "only its wrapper script runs");
     assert_eq!(report.blame(), ("exited", "1"));
 }
+
+/// As a launcher starts them that gives `PMIX_RANK` and no size.
+pub const WITHOUT_SIZE: &str = "env -u OMPI_COMM_WORLD_RANK -u OMPI_COMM_WORLD_SIZE";
+
+#[test]
+fn a_size_that_the_launcher_does_not_give_comes_from_mpi() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi5, RING, "");
+    // No search finds the last rank, as if it were on another host.
+    let ranks = format!("{WITHOUT_SIZE} ./app : -n 1 {WITHOUT_SIZE} WHYHANG_TOOL=1 ./app");
+    let mut job = sandbox.start(&Mpi::OpenMpi5.job(2, &ranks));
+    job.await_ranks(3);
+    let report = sandbox.attach(format!("--samples 1 {}", job.rank(0)));
+    assert_eq!((report.size, report.gaps_about("size").len()), (3, 0));
+    report.assert_one_gap("stacks", "2", "another host");
+}
+
+#[test]
+fn a_size_that_nothing_gives_is_a_gap_and_no_rank_is_blamed_for_being_few() {
+    let sandbox = Sandbox::new();
+    let ranks = [(0, "sleep 999"), (1, "sleep 999"), (2, "tail -f /dev/null")];
+    let ranks = ranks.map(|(rank, program)| {
+        let name = sandbox.path("").display().to_string();
+        sandbox.start(&format!(
+            "env PMIX_NAMESPACE={name} PMIX_RANK={rank} {program}"
+        ))
+    });
+    eventually(
+        || match ["sleep", "tail"].map(|name| sandbox.processes_named(name).len()) {
+            [2, 1] => Ok(()),
+            found => Err(format!("{found:?}")),
+        },
+    );
+    let target = format!("--samples 1 {}", ranks[0].process());
+    let report = sandbox.attach_until(&target, |it| {
+        it.ranks_in("clock_nanosleep").starts_with("0-")
+    });
+    report.assert_one_gap("size", "0-2", "more ranks");
+    assert_eq!(report.blame(), ("unreadable", ""));
+    let text = sandbox.must(&format!("whyhang attach {target}"));
+    assert!(text.contains("Stacks: at least 3 ranks"), "{text}");
+}

@@ -13,9 +13,9 @@ use super::file::Core;
 use super::listing::{Kind, Listed};
 use super::roster::{Admission, Identity, Roster};
 use super::stills::{self, Still};
-use super::world::{self, Seat};
 use super::{CoreMemory, Options, PassedOver, binaries, gpus, some_of};
 use crate::binary::{Catalog, Elf, Space};
+use crate::discovery::world::{self, Seat};
 use crate::{gpu, patience};
 
 /// Users' limits of open files go as low as 256.
@@ -156,7 +156,19 @@ impl<'a> Job<'a> {
                 self.ended_by.entry(signal).or_default().insert(still.rank);
             }
             self.check_executables(&still);
+            if is_certain && !self.roster.knows_size {
+                self.learn_size(&still);
+            }
             self.read_own_gpus(&still);
+        }
+    }
+
+    fn learn_size(&mut self, still: &Still) {
+        let memory = Arc::clone(&still.memory);
+        let find = move || world::seat(&Space::of_core(&memory));
+        let seat = patience::run(stills::UNWIND_LIMIT, find).flatten();
+        if let Some(seat) = seat.filter(|seat| seat.rank == still.rank) {
+            self.roster.learn_size(seat.size);
         }
     }
 
@@ -240,6 +252,14 @@ impl<'a> Job<'a> {
              other. `whyhang run` shows all ranks at a crash.",
         );
         snapshot.add_gap(absent, &roster.missing());
+        if !roster.knows_size {
+            let gap = Gap::new(
+                GapKind::Size,
+                "no core gives the job's size, so there may be more ranks than these",
+                "Check that you gave the cores of all hosts. Under `whyhang run`, the size is known.",
+            );
+            snapshot.add_gap(gap, &RankSet::from(0..roster.size));
+        }
         for refusal in self.refusals.values().flatten() {
             // Where no other build was found either, that gap has it already.
             if !snapshot.gaps.keys().any(|gap| gap.why.starts_with(refusal)) {

@@ -14,7 +14,6 @@ mod packing;
 mod roster;
 mod spool;
 mod stills;
-mod world;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

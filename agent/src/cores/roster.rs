@@ -9,10 +9,10 @@ use whyhang_protocol::{ModuleRole, Pid, Rank, RankSet};
 
 use super::file::Core;
 use super::notes::Process;
-use super::world::Seat;
 use crate::binary::role;
 use crate::discovery::marker::{Environment, Marker};
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
+use crate::discovery::world::Seat;
 use crate::record::RECORDER_NAME;
 
 const OTHER_JOB: &str =
@@ -45,6 +45,8 @@ pub enum Admission {
 #[derive(Default)]
 pub struct Roster {
     pub size: u32,
+    /// Else `size` only reaches to the highest rank that has a core.
+    pub knows_size: bool,
     pub members: BTreeMap<Rank, Identity>,
     job: Option<Identity>,
     /// The daemon that started the ranks of each host.
@@ -133,6 +135,7 @@ impl Roster {
             );
         }
         self.size = self.size.max(marker.size.unwrap_or(marker.rank.0 + 1));
+        self.knows_size |= marker.size.is_some();
         self.members.insert(marker.rank, core.clone());
         Admission::As(marker.rank)
     }
@@ -154,9 +157,14 @@ impl Roster {
         if self.members.contains_key(&rank) {
             return Admission::Refused("cut off, and its rank has another core");
         }
-        self.size = self.size.max(size);
+        self.learn_size(size);
         self.members.insert(rank, core.clone());
         Admission::As(rank)
+    }
+
+    pub fn learn_size(&mut self, size: u32) {
+        self.knows_size |= size >= self.size;
+        self.size = self.size.max(size);
     }
 
     /// Gives the cores that have no rank the numbers that are free, in the order of their pids.
@@ -177,7 +185,15 @@ impl Roster {
         }
         let free = self.missing();
         let fitting = cores.iter().filter(|core| belongs(core)).count();
-        let is_certain = free.len() == 1 && fitting == 1 && (has_job || !cores[0].has_lost_rank());
+        let is_certain = free.len() == 1
+            && fitting == 1
+            && if has_job {
+                self.knows_size
+            } else {
+                !cores[0].has_lost_rank()
+            };
+        // A lone process that no launcher has given a rank is a job of its own.
+        self.knows_size |= !has_job && is_certain;
         let mut free = free.iter();
         let admissions = cores.iter().map(|core| {
             let Some(rank) = belongs(core).then(|| free.next()).flatten() else {

@@ -10,7 +10,8 @@ use super::marker::Marker;
 use super::mpir::{self, Listing};
 use super::programs::{self, is_daemon, is_launcher};
 use super::table::{Table, living_thread};
-use crate::binary::{Catalog, role};
+use super::world;
+use crate::binary::{Catalog, Space, role};
 use crate::patience::{self, READ_LIMIT};
 use crate::process::maps::Maps;
 use crate::record::is_recorder;
@@ -23,6 +24,8 @@ pub struct Launch {
     /// come after the one that the launcher started.
     pub roots: BTreeMap<Rank, Vec<Pid>>,
     pub size: u32,
+    /// Else `size` only reaches to the highest rank on this host.
+    pub knows_size: bool,
     /// How many of its ranks were started on this host; 0 if that is not known.
     pub started: u32,
     pub listing: Option<Listing>,
@@ -64,6 +67,7 @@ impl Launch {
                     head,
                     roots: BTreeMap::new(),
                     size: marker.size.unwrap_or(0),
+                    knows_size: marker.size.is_some(),
                     started: marker.local_size.unwrap_or(0),
                     listing: None,
                 });
@@ -81,6 +85,7 @@ impl Launch {
             head,
             roots: rank.map(|pid| (Rank(0), vec![pid])).into_iter().collect(),
             size: rank.iter().len() as u32,
+            knows_size: true,
             started: 0,
             listing: None,
         }
@@ -117,6 +122,7 @@ impl Launch {
             return false;
         }
         (self.size, self.started) = (listed.size, listed.here.len() as u32);
+        self.knows_size = true;
         self.roots.retain(|rank, _| rank.0 < self.size);
         for (&rank, &pid) in &listed.here {
             // The pid of a rank that exited may be another process's by now.
@@ -132,7 +138,7 @@ impl Launch {
         true
     }
 
-    pub fn share(&self, table: &Table) -> (Share, Vec<RankProcess>) {
+    pub fn share(&self, table: &Table, catalog: &Arc<Catalog>) -> (Share, Vec<RankProcess>) {
         let families = self.roots.iter().filter_map(|(&rank, roots)| {
             // What a rank that exited left behind is not the rank.
             let root = *roots.first()?;
@@ -202,13 +208,18 @@ impl Launch {
         // The table may have read an environment before the rank's exec, so the maps decide.
         let is_missed = |pid| patience::run(READ_LIMIT, move || maps_bare_mpi(pid)) == Some(true);
         let are_missed = first.is_some_and(is_missed);
+        let size = match self.knows_size {
+            true => Some(self.size),
+            false => size_in_memory(&processes, catalog).filter(|&size| size >= self.size),
+        };
         let share = Share {
             unrecorded: (unrecorded
                 .filter(|_| are_missed)
                 .map(|process| process.rank))
             .collect(),
             world: self.world(table),
-            size: self.size,
+            size: size.unwrap_or(self.size),
+            may_be_larger: size.is_none(),
             ranks: processes.iter().map(|process| process.rank).collect(),
             absent: (!only_wrappers.is_empty())
                 .then_some((wrapped, only_wrappers))
@@ -219,6 +230,16 @@ impl Launch {
         };
         (share, processes)
     }
+}
+
+/// MPI's own word. A few ranks are asked, since some may not have started it yet.
+fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u32> {
+    processes.iter().take(4).find_map(|process| {
+        let (pid, catalog) = (process.pid, Arc::clone(catalog));
+        let read = move || world::seat(&Space::read(pid, &catalog).ok()?);
+        let seat = patience::run(READ_LIMIT, read)??;
+        (seat.rank == process.rank).then_some(seat.size)
+    })
 }
 
 /// A task of Slurm's that is there to start other ranks: a daemon, or the shell of a session.

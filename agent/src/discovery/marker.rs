@@ -98,6 +98,10 @@ impl Environment {
         let number = |name| get(name)?.parse().ok().filter(|&n: &u32| n < MAX_RANKS);
         let marker = FAMILIES.iter().find_map(|family| {
             let (rank, size) = (number(family.rank)?, number(family.size));
+            // Another launcher's ranks inherit the size of the step that its daemons run in.
+            let is_foreign = family.rank == "PMIX_RANK"
+                && get("PMIX_NAMESPACE").is_some_and(|name| !name.starts_with("slurm"));
+            let size = size.filter(|_| !is_foreign);
             let is_step = family.rank != "SLURM_PROCID" || size.is_some();
             let job: Vec<_> = family.job.iter().filter_map(|name| get(name)).collect();
             is_step.then(|| Marker {
@@ -136,5 +140,18 @@ mod tests {
         assert_eq!(rank(&format!("{step} PMI_RANK=5 PMI_SIZE=8")), Some(5));
         assert_eq!(rank("SLURM_PROCID=0 SLURM_JOB_ID=7"), None);
         assert_eq!(rank("PMI_RANK=4294967295"), None);
+    }
+
+    #[test]
+    fn a_steps_size_counts_only_for_slurms_own_ranks() {
+        let size = |name| {
+            let variables = format!("PMIX_RANK=1\0SLURM_STEP_NUM_TASKS=2\0PMIX_NAMESPACE={name}");
+            Environment::parse(variables.as_bytes())
+                .marker
+                .unwrap()
+                .size
+        };
+        assert_eq!(size("slurm.pmix.7.0"), Some(2));
+        assert_eq!(size("prterun-n1-4711@1"), None);
     }
 }

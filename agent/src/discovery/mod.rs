@@ -7,6 +7,7 @@ mod mpir;
 pub mod programs;
 mod table;
 mod trail;
+pub mod world;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,9 +47,9 @@ pub fn find(
         JobChoice::StartedBy(pid) => around(&table, process_of(&table, *pid)?, false, catalog)?,
     };
     launch.consult_launcher(&table, catalog);
-    let share = launch.share(&table);
-    let is_whole =
-        launch.size > 0 && (launch.started == launch.size || share.0.missing().is_empty());
+    let share = launch.share(&table, catalog);
+    let is_whole = launch.size > 0
+        && (share.0.is_whole() || (launch.knows_size && launch.started == launch.size));
     let trail = (!is_whole).then(|| launch.trail(&table)).flatten();
     Ok(keep(share, trail))
 }
@@ -69,7 +70,7 @@ pub fn survey(scope: &Scope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Sur
         if let Scope::Launcher(_) = scope {
             survey.hosts.extend(launch.hosts(&table));
         }
-        let (mut share, processes) = launch.share(&table);
+        let (mut share, processes) = launch.share(&table, catalog);
         let root = launch
             .first_root()
             .map(|pid| (pid, table.entries.get(&pid)));
@@ -257,7 +258,10 @@ fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, Se
             true => launch.head,
             false => launch.first_root()?,
         };
-        let (size, command) = (launch.size, table::command(pid));
+        let (size, command) = (
+            if launch.knows_size { launch.size } else { 0 },
+            table::command(pid),
+        );
         Some(JobSummary { pid, size, command })
     });
     Err(SearchError::SeveralJobs(summaries.collect()))
@@ -279,10 +283,11 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(Share, Vec<RankProcess>), Searc
         };
         let ranks = pids.iter().map(rank_of).collect::<Option<Vec<_>>>()?;
         let distinct = RankSet::from_iter(ranks.iter().copied()).len() == ranks.len() as u64;
-        distinct.then_some((launch.size, ranks))
+        distinct.then_some((launch.size, !launch.knows_size, ranks))
     });
     let count = pids.len() as u32;
-    let (size, ranks) = world.unwrap_or_else(|| (count, (0..count).map(Rank).collect()));
+    let (size, may_be_larger, ranks) =
+        world.unwrap_or_else(|| (count, false, (0..count).map(Rank).collect()));
     let processes = ranks.into_iter().zip(pids).filter_map(|(rank, pid)| {
         let start_time = table.entries.get(&pid)?.stat.start_time;
         Some(RankProcess {
@@ -299,6 +304,7 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(Share, Vec<RankProcess>), Searc
     let processes: Vec<_> = processes.collect();
     let mut share = Share {
         size,
+        may_be_larger,
         ranks: processes.iter().map(|process| process.rank).collect(),
         ..Share::default()
     };

@@ -47,7 +47,9 @@ impl Launch {
             .or_else(|| Some(format!("{:?}", self.daemons_contact(table)?)))
             .or_else(|| Some(format!("{:?}", self.slurm(table)?)));
         let command = || table::command(self.first_root().unwrap_or(self.head));
-        format!("{} {}", name.unwrap_or_else(command), self.size)
+        // A size that the launcher has not told its ranks may differ from host to host.
+        let size = marker.map_or(self.size, |marker| marker.size.unwrap_or(0));
+        format!("{} {size}", name.unwrap_or_else(command))
     }
 
     pub fn is_in(&self, scope: &Scope, table: &Table) -> bool {

@@ -6,6 +6,14 @@ use super::locate::Located;
 use crate::site::{hosts, slurm};
 
 pub fn explain(snapshot: &mut Snapshot, located: &mut Located) {
+    if located.whole.may_be_larger {
+        let gap = Gap::new(
+            GapKind::Size,
+            "the launcher does not give the job's size, so there may be more ranks than these",
+            "Name all of the job's hosts with --hosts. Under `whyhang run`, the size is known.",
+        );
+        snapshot.add_gap(gap, &RankSet::from(0..located.whole.size));
+    }
     let mut missing = located.whole.missing();
     if missing.is_empty() {
         return;

@@ -28,7 +28,7 @@ pub struct Located {
 
 impl Collector {
     pub(super) fn locate(&mut self, found: Found) -> Result<Located> {
-        let wants_more = self.options.hosts.is_some() && !found.share.missing().is_empty();
+        let wants_more = self.options.hosts.is_some() && !found.share.is_whole();
         match found.trail.or(wants_more.then(Trail::default)) {
             Some(trail) => {
                 // The variable may be left from a job that is over.
@@ -110,7 +110,7 @@ impl Collector {
             self.fleet.ask(agents, &request, Default::default(), take);
 
             let chosen = choose(&all, &trail.scope, here.as_ref());
-            let is_whole = matches!(&chosen[..], [share] if share.missing().is_empty());
+            let is_whole = matches!(&chosen[..], [share] if share.is_whole());
             // An mpirun's first ranks are beside it, and not in the step of its daemons.
             let further = match &job {
                 Some(job) => job.nodes.iter().map(unplaced).collect(),
@@ -146,6 +146,7 @@ impl Collector {
             (&[share], _) => share.clone(),
             ([], Some(here)) if here.size > 0 => Share {
                 size: here.size,
+                may_be_larger: here.may_be_larger,
                 ..Share::default()
             },
             ([], _) => match self

@@ -1,4 +1,4 @@
-//! A rank's number from its memory, for a core that is cut off before its environment.
+//! A rank's number and its job's size from its memory, where its environment does not give them.
 
 use std::mem::offset_of;
 
