@@ -68,6 +68,9 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 catalog = Arc::default();
             }
             Request::Install { folder, temporary } => {
+                if let Ok(preloads) = std::env::var("LD_PRELOAD") {
+                    send(Event::Preloads(preloads));
+                }
                 let path = record::install(folder.as_ref(), temporary);
                 send(Event::Installed(
                     path.map(Into::into).map_err(|e| e.to_string()),

@@ -72,6 +72,8 @@ pub enum Event {
     Answered(debug::Facts),
     /// A rank occurs with one state only.
     Changed(debug::Facts),
+    /// Comes before [`Event::Installed`] if the agent was started with an `LD_PRELOAD`.
+    Preloads(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
