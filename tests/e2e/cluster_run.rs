@@ -1,5 +1,7 @@
 //! `run` on several hosts, as an ordinary user.
 
+mod variables;
+
 use crate::RING;
 use crate::support::*;
 
@@ -104,29 +106,6 @@ fn under_mpirun_the_recorder_gets_to_hosts_that_share_no_folder() {
 }
 
 #[test]
-fn a_users_own_preload_for_the_ranks_stays() {
-    let Some(cluster) = Cluster::up() else { return };
-    for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5] {
-        let mpirun = Cluster::mpirun(mpi, &["n1"]);
-        let list = "OMPI_MCA_mca_base_env_list=LD_PRELOAD=libm.so.6";
-        for (before, option) in [
-            ("", "-x LD_PRELOAD=libm.so.6"),
-            (list, ""),
-            ("", "--mca mca_base_env_list LD_PRELOAD=libm.so.6"),
-        ] {
-            let seen = cluster.must(&format!(
-                "{before} whyhang run -- {mpirun} {option} printenv LD_PRELOAD"
-            ));
-            assert_eq!(
-                seen.matches("libm.so.6").count(),
-                2,
-                "{mpi:?} {option}: {seen}"
-            );
-        }
-    }
-}
-
-#[test]
 fn what_the_recorder_cannot_reach_is_said_before_the_job_starts() {
     let Some(cluster) = Cluster::up() else { return };
     for (before, job, words) in [
@@ -176,10 +155,6 @@ fn sruns_own_export_list_keeps_its_meaning_and_gains_the_recorder() {
             "{option}: {seen}"
         );
     }
-    cluster.write("steps", "srun --export=ALL,LD_PRELOAD=libm.so.6 true");
-    cluster
-        .run("whyhang run -- sh steps")
-        .assert_refused(&["before srun"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //!
 //! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
 //! depends on nothing but the C library, and does nothing in a process until `MPI_Init`, unless a
-//! debugger waits for its start.
+//! debugger waits for its start or the process is a launcher.
 #![cfg_attr(standalone, no_std)]
 
 #[macro_use]
@@ -15,6 +15,7 @@ mod collectives;
 mod dispatch;
 mod entry;
 mod failure;
+mod launchers;
 mod layout;
 mod lifecycle;
 mod pending;

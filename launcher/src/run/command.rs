@@ -58,7 +58,7 @@ pub fn mentions(words: &[OsString], name: &str) -> bool {
 }
 
 /// The text files that the command names.
-pub fn scripts(words: &[OsString]) -> impl Iterator<Item = String> {
+fn scripts(words: &[OsString]) -> impl Iterator<Item = String> {
     let files = words
         .iter()
         .map(|word| program(word).unwrap_or(word.into()));
@@ -66,7 +66,7 @@ pub fn scripts(words: &[OsString]) -> impl Iterator<Item = String> {
 }
 
 /// Without its comments. None for anything that reading would use up, such as a pipe.
-pub fn text(file: &Path) -> Option<String> {
+fn text(file: &Path) -> Option<String> {
     (file.metadata().ok()).filter(|found| found.is_file() && found.len() < MAX_SCRIPT_BYTES)?;
     let text = fs::read_to_string(file).ok()?;
     let lines = text

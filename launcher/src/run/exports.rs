@@ -1,10 +1,11 @@
-//! srun passes on what its `--export` says. With `ALL`, the environment wins over the values there.
+//! srun passes on what its `--export` says, so a list without `ALL` must name our variables.
+//! Lists with `ALL` are the recorder's business, once it is loaded into srun.
 
 use std::env;
 use std::ffi::OsString;
 
 use super::command;
-use super::forwarding::Variable;
+use super::variables::{SHARED, Variable};
 
 const OPTION: &str = "--export";
 const DEFAULT: &str = "SLURM_EXPORT_ENV";
@@ -30,64 +31,70 @@ fn lists(words: &[OsString]) -> Vec<(usize, usize)> {
     found
 }
 
-/// The value that the command gives its ranks for `name`.
-pub fn given(words: &[OsString], name: &str) -> Option<OsString> {
-    let lists = lists(words)
-        .into_iter()
-        .filter_map(|(at, start)| words[at].to_str()?.get(start..));
-    let mut items = lists.flat_map(|list| list.split(','));
-    items.find_map(|item| Some(item.strip_prefix(name)?.strip_prefix('=')?.into()))
-}
-
-/// Whether a script gives one of `names` a value there, which ours would hide.
-pub fn is_set_by_script(words: &[OsString], names: &[&str]) -> bool {
-    let inline = words
-        .iter()
-        .filter_map(|word| Some(word.to_str().filter(|text| text.contains(' '))?.to_owned()));
-    command::scripts(words).chain(inline).any(|text| {
-        let mut lists = text
-            .split(OPTION)
-            .skip(1)
-            .filter_map(|rest| rest.split_whitespace().next());
-        lists.any(|list| names.iter().any(|name| list.contains(&format!("{name}="))))
-    })
-}
-
-/// Adds `variables` to the lists that would leave them out.
-pub fn pass_on(words: &mut [OsString], variables: &mut Vec<Variable>) {
-    let names = Vec::from_iter(variables.iter().map(|(name, _)| *name));
-    let extended = |list: &str| {
-        let is_ours = |item: &str| names.contains(&item.split('=').next().unwrap_or_default());
-        let kept = list
-            .split(',')
-            .filter(|item| !item.eq_ignore_ascii_case("NONE") && !is_ours(item));
-        let has_all = list.split(',').any(|item| item.eq_ignore_ascii_case("ALL"));
-        (!has_all).then(|| Vec::from_iter(kept.chain(names.iter().copied())).join(","))
-    };
+/// Adds `variables` to the lists that would leave them out. Gives the new default list, if any.
+pub fn pass_on(words: &mut [OsString], variables: &[Variable]) -> Option<Variable> {
     for (at, start) in lists(words) {
-        let changed = words[at]
-            .to_str()
-            .and_then(|word| Some(word[..start].to_owned() + &extended(&word[start..])?));
+        let changed = words[at].to_str().and_then(|word| {
+            Some(word[..start].to_owned() + &extended(&word[start..], variables)?)
+        });
         words[at] = changed.map_or(words[at].clone(), Into::into);
     }
-    let default = env::var(DEFAULT).ok().and_then(|list| extended(&list));
-    variables.extend(default.map(|list| (DEFAULT, list.into())));
+    Some((
+        DEFAULT,
+        extended(&env::var(DEFAULT).ok()?, variables)?.into(),
+    ))
+}
+
+/// The list's own values stay, and what it leaves out of the user's environment stays out.
+fn extended(list: &str, variables: &[Variable]) -> Option<String> {
+    let items = list.split(',');
+    let items = items.take_while(|item| !item.eq_ignore_ascii_case("NONE"));
+    let mut items = Vec::from_iter(items.map(str::to_owned));
+    if items.iter().any(|item| item.eq_ignore_ascii_case("ALL")) {
+        return None;
+    }
+    for &(name, ref value) in variables {
+        // A comma would end the value.
+        let part = (value.to_str()).filter(|part| SHARED.contains(&name) && !part.contains(','));
+        let listed = (items.iter_mut()).rfind(|item| item.split('=').next() == Some(name));
+        match (listed, part) {
+            (Some(item), Some(part)) if item.contains('=') => *item += &format!(":{part}"),
+            (Some(_), _) => {}
+            (None, Some(part)) => items.push(format!("{name}={part}")),
+            (None, None) => items.push(name.to_owned()),
+        }
+    }
+    Some(items.join(","))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn changed(line: &str) -> OsString {
+        let mut words = Vec::from_iter(line.split(' ').map(OsString::from));
+        pass_on(
+            &mut words,
+            &[("LD_PRELOAD", "ours".into()), ("X", "1".into())],
+        );
+        words.join(" ".as_ref())
+    }
+
     #[test]
     fn only_sruns_own_lists_gain_our_variables() {
-        let line =
-            "srun --export=NONE /bin/sh --export=NONE : --export A,X=1 true : --export=ALL true";
-        let mut words = Vec::from_iter(line.split(' ').map(OsString::from));
-        assert_eq!(given(&words, "X"), Some("1".into()));
-        pass_on(&mut words, &mut vec![("X", "1:2".into())]);
         assert_eq!(
-            words.join(" ".as_ref()),
-            "srun --export=X /bin/sh --export=NONE : --export A,X true : --export=ALL true"
+            changed("srun --export=NONE /bin/sh --export=NONE : --export=ALL true"),
+            "srun --export=LD_PRELOAD=ours,X /bin/sh --export=NONE : --export=ALL true"
+        );
+    }
+
+    #[test]
+    fn each_component_keeps_its_own_values() {
+        assert_eq!(
+            changed(
+                "srun --export LD_PRELOAD=a,X=2 true : --export=LD_PRELOAD=b true : --export=LD_PRELOAD true"
+            ),
+            "srun --export LD_PRELOAD=a:ours,X=2 true : --export=LD_PRELOAD=b:ours,X true : --export=LD_PRELOAD,X true"
         );
     }
 }

@@ -3,13 +3,13 @@
 mod alerts;
 pub mod command;
 mod exports;
-mod forwarding;
 pub mod job;
 mod observer;
 pub mod preparation;
 mod recorder;
 pub mod signals;
 mod terminal;
+mod variables;
 
 use std::collections::VecDeque;
 use std::process::ExitCode;

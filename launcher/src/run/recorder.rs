@@ -1,5 +1,6 @@
 //! Getting the recorder to the job's hosts and into its ranks.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,10 +10,10 @@ use anyhow::{Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use whyhang_agent::cache_folder;
 use whyhang_protocol::secure::Key;
-use whyhang_protocol::{Event, Request};
+use whyhang_protocol::{Event, Request, printable};
 
-use super::forwarding::{Variable, joined};
-use super::{command, exports};
+use super::command;
+use super::variables::Variable;
 use crate::collect::Collector;
 use crate::fleet::Fleet;
 use crate::site::mpirun::Mpirun;
@@ -27,21 +28,9 @@ pub struct Recorder {
     agents_come_late: bool,
 }
 
-/// The variables that may have a value already, to which ours is added.
-const SHARED: [&str; 2] = ["LD_PRELOAD", "ASAN_OPTIONS"];
-
 impl Recorder {
     /// Starts agents on the hosts that can be known now, and has them install it.
-    pub fn install(
-        collector: &mut Collector,
-        options: &cli::Run,
-        can_forward: bool,
-    ) -> Result<Self> {
-        ensure!(
-            !exports::is_set_by_script(&options.command, &SHARED),
-            "the script gives srun's --export a value for LD_PRELOAD or ASAN_OPTIONS, which ours \
-             would hide. Put `whyhang run --` before srun in that script"
-        );
+    pub fn install(collector: &mut Collector, options: &cli::Run) -> Result<Self> {
         let run = format!("whyhang-{}", &Key::random()?.to_text()[..16]);
         let allocation = env::var("SLURM_JOB_ID")
             .ok()
@@ -52,17 +41,20 @@ impl Recorder {
             .or_else(|| Some(job.as_ref()?.nodes.clone()))
             .or_else(|| Some(mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
-        let has_others = hosts.iter().any(|host| !collector.fleet.is_here(host));
-        let cannot_forward = !can_forward && job.is_none() && (has_others || options.strict);
         let agents_come_late = hosts.is_empty();
+        let is_srun = command::position_of("srun", &options.command).is_some();
+        // Slurm starts ranks and daemons without a login.
+        let has_logins = job.is_none() && !is_srun;
         let ways = collector.ways(&job.map(|job| job.ids).unwrap_or_default(), mpirun);
         let fleet = &mut collector.fleet;
         fleet.local()?;
         fleet.reach(&hosts, &ways, &|| ());
 
-        let goes_anywhere =
-            hosts.is_empty() && command::position_of("srun", &options.command).is_some();
-        let library = install_somewhere(fleet, &run, goes_anywhere)?;
+        let goes_anywhere = hosts.is_empty() && is_srun;
+        let (library, preloads) = install_somewhere(fleet, &run, goes_anywhere)?;
+        if has_logins {
+            check_login_preloads(&preloads)?;
+        }
 
         let unreached = hosts
             .iter()
@@ -82,12 +74,6 @@ impl Recorder {
                  recorder. Set XDG_CACHE_HOME to a shared folder, or use salloc or sbatch",
                 library.display()
             ),
-            None if cannot_forward => {
-                "the job has its own list of variables for Open MPI to pass on, so \
-                 ranks on other hosts lack the recorder. Give that list with -x, or in \
-                 OMPI_MCA_mca_base_env_list"
-                    .to_owned()
-            }
             None => {
                 return Ok(Self {
                     run,
@@ -108,18 +94,13 @@ impl Recorder {
         })
     }
 
-    pub fn add_variables(&self, strict: bool, words: &[OsString], variables: &mut Vec<Variable>) {
-        let appended = |name, addition: OsString| {
-            let earlier = env::var_os(name).or_else(|| exports::given(words, name));
-            (name, joined([earlier.unwrap_or_default(), addition], ":"))
-        };
-        variables.extend([
-            // Last, so that another profiling tool keeps its place in front of MPI.
-            appended("LD_PRELOAD", self.library.clone()),
+    pub fn variables(&self, strict: bool) -> Vec<Variable> {
+        let mut variables = vec![
+            ("LD_PRELOAD", self.library.clone()),
             // AddressSanitizer refuses to start behind any preloaded library.
-            appended("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
+            ("ASAN_OPTIONS", "verify_asan_link_order=0".into()),
             ("WHYHANG_RUN", self.run.clone().into()),
-        ]);
+        ];
         variables.extend(strict.then(|| ("WHYHANG_STRICT", "1".into())));
         variables.extend(self.agents_come_late.then(|| {
             (
@@ -127,11 +108,35 @@ impl Recorder {
                 nix::unistd::gethostname().unwrap_or_default(),
             )
         }));
+        variables
     }
 }
 
+/// The value of `LD_PRELOAD` that a login gives, for each host that has one.
+type Preloads = BTreeMap<String, String>;
+
+/// What a launcher passes on replaces the value that its daemons have got at login.
+fn check_login_preloads(preloads: &Preloads) -> Result<()> {
+    let own = env::var("LD_PRELOAD").unwrap_or_default();
+    let is_lost = |entry: &&str| !entry.is_empty() && !own.split([':', ' ']).any(|it| it == *entry);
+    for (host, value) in preloads {
+        if let Some(entry) = value.split([':', ' ']).find(is_lost) {
+            bail!(
+                "a login on {host} preloads {}, which the recorder would replace. To have both, \
+                 put it into LD_PRELOAD before `whyhang run` too",
+                printable(entry)
+            );
+        }
+    }
+    Ok(())
+}
+
 /// `LD_PRELOAD` is the same on all hosts, so one folder must suit them all.
-fn install_somewhere(fleet: &mut Fleet, run: &str, must_be_shared: bool) -> Result<OsString> {
+fn install_somewhere(
+    fleet: &mut Fleet,
+    run: &str,
+    must_be_shared: bool,
+) -> Result<(OsString, Preloads)> {
     // In the cache, it outlives a killed whyhang, and other hosts find it in a shared home.
     let mut folders = Vec::from_iter(cache_folder().map(|cache| (cache, false)));
     let temporary = [
@@ -145,9 +150,13 @@ fn install_somewhere(fleet: &mut Fleet, run: &str, must_be_shared: bool) -> Resu
 
     let mut failures = Vec::new();
     for (folder, temporary) in folders {
-        let (mut library, mut failure) = (None, None);
+        let (mut library, mut failure, mut preloads) = (None, None, Vec::new());
         let take = |id, event| {
             match event {
+                Event::Preloads(value) => {
+                    preloads.push((id, value));
+                    return false;
+                }
                 Event::Installed(Ok(path)) => library = Some(path),
                 Event::Installed(Err(why)) => failure = Some((id, why)),
                 _ => {}
@@ -163,7 +172,10 @@ fn install_somewhere(fleet: &mut Fleet, run: &str, must_be_shared: bool) -> Resu
             (_, Some((id, why))) => {
                 failures.push(format!("{} on {}: {why}", folder.display(), fleet.name(id)))
             }
-            (Some(library), None) => return Ok(library),
+            (Some(library), None) => {
+                let named = (preloads.into_iter()).map(|(id, it)| (fleet.name(id).to_owned(), it));
+                return Ok((library, named.collect()));
+            }
             (None, None) => bail!("the agent was lost; check `ulimit -u` and `ulimit -v`"),
         }
     }
