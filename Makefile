@@ -1,4 +1,4 @@
-.PHONY: demo test bench dist
+.PHONY: demo test soak bench dist
 
 WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
 DEMO := $(dir $(WHYHANG))collective_mismatch
@@ -14,6 +14,10 @@ demo:
 test:
 	@scripts/setup test
 	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
+
+soak:
+	@scripts/setup test
+	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi --test e2e -- --ignored --test-threads 1
 
 bench:
 	@scripts/setup bench

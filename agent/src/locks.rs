@@ -15,19 +15,25 @@ const OWNER: u64 = 8;
 /// A stripped C library shows only the function that the program called.
 const FRAMES: usize = 5;
 
+pub fn is_futex_wait(operation: u64) -> bool {
+    matches!(
+        operation as i32 & 0x7f,
+        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET
+    )
+}
+
 /// What a futex wait would be if it belongs to a mutex or a join. One with a timeout is neither.
 fn interpret(
     (number, [address, operation, value, timeout, ..]): (i64, [u64; 6]),
     memory: &impl Memory,
 ) -> Option<Wait> {
-    let waits = matches!(
-        operation as i32 & 0x7f,
-        libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET
-    );
+    let waits = is_futex_wait(operation);
     let word = |at| memory.array(at).map(u32::from_le_bytes);
     (number == libc::SYS_futex && waits && timeout == 0 && word(address)? == value as u32)
         .then_some(())?;
     Some(match value as u32 {
+        // Another process may unlock a shared one.
+        CONTENDED if operation as i32 & libc::FUTEX_PRIVATE_FLAG == 0 => return None,
         CONTENDED => Wait::Mutex {
             address,
             owner: Pid(word(address.checked_add(OWNER)?)? as i32),

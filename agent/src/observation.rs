@@ -1,7 +1,8 @@
 //! One look at one thread, reduced to what outlives the copy of its stack.
 
 use whyhang_protocol::{
-    CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, Python, ThreadState, Trust, Wait,
+    CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, ModuleRole, Python, ThreadState,
+    Trust, Wait,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,6 +23,10 @@ pub struct Observation {
     pub globals: Option<u64>,
     pub naps_between_polls: bool,
     pub in_system_call: bool,
+    /// It is the MPI library's own thread, or an idle worker of a pool.
+    pub is_passive: bool,
+    /// A signal handler runs on top of a function of the MPI library.
+    pub handles_signal_in_mpi: bool,
     pub wait: Wait,
     pub state: ThreadState,
     pub flaw: Option<Flaw>,
@@ -71,6 +76,8 @@ impl Observation {
             globals: None,
             naps_between_polls: false,
             in_system_call: false,
+            is_passive: false,
+            handles_signal_in_mpi: handles_signal_in_mpi(stack),
             wait: Wait::Nothing,
             state,
             flaw,
@@ -130,6 +137,15 @@ impl Observation {
         });
         self.contents = contents.collect();
     }
+}
+
+/// A handler that has made an MPI call of its own is in that call.
+fn handles_signal_in_mpi(stack: &Stack) -> bool {
+    let is_mpi = |frame: &unwind::Frame| {
+        (frame.place.as_ref()).is_some_and(|place| place.binary.module.role == ModuleRole::Mpi)
+    };
+    let handler = (stack.frames.iter().skip(1)).position(|frame| frame.interrupted);
+    handler.is_some_and(|at| !stack.frames[..=at].iter().any(is_mpi))
 }
 
 impl Contents {

@@ -1,16 +1,17 @@
 //! The agent of one rank: what it has seen so far, and what it makes of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::errno::Errno;
 use whyhang_protocol::{
-    Baseline, Gap, GapKind, MpiCall, Part, Pid, RankProcess, RankSet, RankState, Symbols,
-    ThreadState, Unfolded, Wait,
+    Baseline, Doubt, Gap, GapKind, Gil, MpiCall, Part, Pid, RankProcess, RankSet, RankState,
+    Symbols, ThreadState, Unfolded, Wait,
 };
 
 use crate::binary::{Catalog, Space};
+use crate::doubts::{self, TcpTable};
 use crate::memory::Backed;
 use crate::motion::Signs;
 use crate::observation::{Flaw, Observation};
@@ -22,7 +23,7 @@ use crate::process::task::{Stat, Task};
 use crate::progress::Progress;
 use crate::python::{self, PythonPlan, PythonReader};
 use crate::queues::QueueReader;
-use crate::record::Recorded;
+use crate::record::{self, Pulse, Recorded};
 use crate::symbols::Wanted;
 use crate::unwind::{self, End, Stack};
 use crate::waits;
@@ -39,11 +40,13 @@ pub struct RankAgent {
     catalog: Arc<Catalog>,
     space: Option<Space>,
     tasks: Vec<Task>,
+    newest_tasks: Vec<Task>,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: PythonReader,
     progress: Progress,
     recorded: Option<(Recorded, bool)>,
+    doubts: BTreeSet<Doubt>,
     /// The MPI calls that its threads were last seen in.
     calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
@@ -81,11 +84,13 @@ impl RankAgent {
             catalog: Arc::clone(catalog),
             space: None,
             tasks: Vec::new(),
+            newest_tasks: Vec::new(),
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
             python: PythonReader::new(process),
             progress,
             recorded: None,
+            doubts: BTreeSet::new(),
             calls: Vec::new(),
             failure: None,
             has_timer: false,
@@ -187,6 +192,7 @@ impl RankAgent {
         python::name_indirect_calls(&mut stack, &memory);
         let read_late = !memory.late_pages().is_empty();
         let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
+        seen.is_passive = crate::runtime_threads::is_passive(&stack, capture.call, &space);
         if compare {
             seen.digest(&stack, capture, &space, &memory);
         } else if space.live_thread().is_none() {
@@ -221,10 +227,29 @@ impl RankAgent {
         self.progress.standstill(self.process, self.readable()?)
     }
 
+    /// For a live rank that might be proven stuck. It must come before the record is read, which
+    /// then shows whatever data that has just arrived sets off.
+    pub fn note_doubts(&mut self, tcp: &TcpTable) {
+        let mut latest = self.history.values().filter_map(|all| all.last());
+        let awaits_thread =
+            latest.any(|seen| seen.wait != Wait::Nothing || seen.gil() == Some(Gil::Awaited));
+        let still = self.standstill().map(|(duration, _)| duration);
+        let Some(space) = self.readable().filter(|_| still.is_some() || awaits_thread) else {
+            return;
+        };
+        let pulse = record::locate(space).and_then(|address| Pulse::read(&space.memory, address));
+        let (pid, still) = (self.process.pid, still.unwrap_or_default());
+        // A thread that has begun since the last sample was not seen, and is free to act.
+        self.newest_tasks = Task::list(pid, self.process.start_time);
+        self.doubts = doubts::of(pid, &self.newest_tasks, pulse.as_ref(), still, tcp);
+    }
+
     pub fn read_record(&mut self) {
         let space = self.readable().cloned();
         self.recorded =
             space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
+        let record = self.recorded.as_ref().map(|it| &it.0.record);
+        (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }
 
     pub fn add_queues(&self, reader: &mut QueueReader, host: &mut Unfolded) {
@@ -306,15 +331,18 @@ impl RankAgent {
 
     fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
         let (mut record, mut calls, mut objects) = Default::default();
-        if let Some((recorded, polled)) = self.recorded.take() {
+        if let Some((mut recorded, polled)) = self.recorded.take() {
+            let has_operators = recorded.pulse.has_user_operators();
+            for (tid, call) in recorded.calls.iter_mut().filter(|_| has_operators) {
+                let samples = self.history.get(tid).map_or(&[][..], |all| all);
+                call.has_unknown |= waits::may_run_callback(samples, names);
+            }
             (record, calls) = (Some(recorded.record), (recorded.calls, polled));
             objects = recorded.communicators;
         }
-        let unseen = self
-            .tasks
-            .iter()
-            .map(|task| task.tid)
-            .filter(|tid| !self.history.contains_key(tid));
+        let tids = (self.tasks.iter().chain(&self.newest_tasks)).map(|task| task.tid);
+        let unseen =
+            BTreeSet::from_iter(tids.filter(|tid| !self.history.contains_key(tid))).into_iter();
         let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
         if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
             host.add_state(
@@ -322,7 +350,7 @@ impl RankAgent {
                 RankState {
                     threads,
                     record,
-                    doubts: Default::default(),
+                    doubts: std::mem::take(&mut self.doubts),
                 },
                 objects,
             );

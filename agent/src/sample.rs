@@ -13,6 +13,7 @@ use whyhang_protocol::{
 };
 
 use crate::binary::Catalog;
+use crate::doubts::TcpTable;
 use crate::patience::{self, READ_LIMIT};
 use crate::process::capture::Capture;
 use crate::process::hold::{self, Held};
@@ -66,8 +67,13 @@ pub fn sample(
     let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
 
     let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
+    let tcp = TcpTable::default();
+    let read = move |agent: &mut RankAgent, ()| {
+        agent.note_doubts(&tcp);
+        agent.read_record();
+    };
     agents = host
-        .each(with_nothing, READ_LIMIT, |agent, ()| agent.read_record())
+        .each(with_nothing, READ_LIMIT, read)
         .into_iter()
         .map(|(agent, ())| agent)
         .collect();

@@ -2,9 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{ActiveCall, Gil, Part, Pid, Symbols, ThreadWait, Wait};
+use whyhang_protocol::{ActiveCall, Gil, ModuleRole, Part, Pid, Symbols, ThreadWait, Wait};
 
 use crate::observation::Observation;
+
+/// Whether code that may be the program's runs below an MPI call. It may as well be a library that
+/// MPI is built on, unless the program has given MPI a function to call.
+pub fn may_run_callback(samples: &[Observation], symbols: &Symbols) -> bool {
+    samples.iter().any(|seen| {
+        let mut frames = seen.frames.iter().zip(symbols.parts(&seen.frames));
+        frames.any(|(frame, part)| {
+            let role = symbols.role(frame.address);
+            part == Part::Internal && matches!(role, ModuleRole::Program | ModuleRole::Library)
+        })
+    })
+}
 
 /// `polled` says that the rank has polled since it was first looked at.
 pub fn of_threads(
@@ -31,11 +43,12 @@ pub fn of_threads(
         let innermost = parts
             .iter()
             .rfind(|part| matches!(part, Part::Program | Part::Interpreter | Part::Call(_)));
-        let in_mpi = matches!(innermost, Some(Part::Call(_)));
+        let in_mpi = matches!(innermost, Some(Part::Call(_)))
+            && !samples.iter().any(|seen| seen.handles_signal_in_mpi);
         let wait = match calls.remove(&tid) {
             Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
             None if innermost.is_none()
-                && last.flaw.is_none_or(|flaw| !flaw.is_cut())
+                && samples.iter().all(|seen| seen.is_passive)
                 && tid != main =>
             {
                 return None;

@@ -61,6 +61,11 @@ impl<'a> Report<'a> {
         self.diagnosis.is_hopeless
     }
 
+    /// Whether something outside MPI, such as a watchdog thread, could still end a hopeless job.
+    pub fn may_end_by_itself(&self) -> bool {
+        diagnosis::doubts::may_end_by_itself(self.snapshot)
+    }
+
     /// The first finding in one sentence.
     pub fn summary(&self) -> &str {
         self.diagnosis

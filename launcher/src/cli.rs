@@ -82,6 +82,10 @@ pub struct Run {
     /// After this long without MPI progress, report once and go on watching
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     pub stall_after: Duration,
+    /// End a deadlocked job only once nothing has changed for this long after the report
+    /// [default: a twentieth of the job's age, up to 300]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with_all = ["keep", "no_recorder"])]
+    pub grace: Option<Duration>,
     /// On a deadlock, report and leave the job for a debugger
     #[arg(long)]
     pub keep: bool,

@@ -141,7 +141,7 @@ impl Output {
 
     /// For a job that is about to be ended, when the user has named no file.
     pub fn save_by_default(&self, snapshot: &Snapshot) {
-        let path = PathBuf::from(format!("whyhang-{}.snapshot", std::process::id()));
+        let path = default_snapshot();
         if self.snapshot_file.is_none() {
             match save(&path, snapshot)
                 .with_context(|| format!("cannot write {}; use --save next time", path.display()))
@@ -152,6 +152,13 @@ impl Output {
                 )),
                 Err(error) => crate::complain(&error),
             }
+        }
+    }
+
+    /// For a snapshot whose verdict is withdrawn.
+    pub fn remove_default_snapshot(&self) {
+        if self.snapshot_file.is_none() {
+            let _ = fs::remove_file(default_snapshot());
         }
     }
 
@@ -209,6 +216,10 @@ impl Output {
             other => other.context("cannot print the report; try --output FILE"),
         }
     }
+}
+
+fn default_snapshot() -> PathBuf {
+    format!("whyhang-{}.snapshot", std::process::id()).into()
 }
 
 fn write_plain(path: &Path, text: &str) -> Result<()> {

@@ -48,9 +48,9 @@ pub use search::{
 };
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
-    ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, ObjectState, Operation,
-    OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS, TURN, Tally, ThreadWait,
-    Wait,
+    ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, NETWORK_SETTLE_TIME,
+    ObjectState, Operation, OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS,
+    TURN, Tally, ThreadWait, Wait, transfer_time,
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{

@@ -10,12 +10,18 @@ use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Pid, Rank, T
 
 /// How long a call that MPI is free to finish early must stand still to count as blocked.
 pub const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// The same where a pause of the network would not be seen.
+pub const NETWORK_SETTLE_TIME: Duration = Duration::from_secs(45);
 /// What a rank must have had of a processor while it stood still.
 pub const TURN: Duration = Duration::from_millis(10);
 /// A collective is given time for its data at this many bytes a second.
 const SLOW_TRANSFER: f64 = 100e6;
 /// Tags are counted by their remainder of this.
 pub const TAG_BUCKETS: u32 = 17;
+
+pub fn transfer_time(bytes: u64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / SLOW_TRANSFER)
+}
 
 macro_rules! plain_data {
     ($($item:item)*) => {$(
@@ -44,6 +50,8 @@ plain_data! {
         DataInFlight,
         /// It may use a network that the kernel does not show, and has not waited long.
         UnseenNetwork,
+        /// It is in a collective of unknown size, and has not had the time to move all its memory.
+        LargeTransfer,
     }
 
     pub struct ThreadWait {
@@ -236,7 +244,7 @@ impl RankState {
 impl<P> Operation<P> {
     /// How long it must stand still to count as blocked, if it is a collective.
     pub fn collective_settle_time(&self) -> Duration {
-        SETTLE_TIME.max(Duration::from_secs_f64(self.bytes as f64 / SLOW_TRANSFER))
+        SETTLE_TIME.max(transfer_time(self.bytes))
     }
 }
 
@@ -253,6 +261,13 @@ impl<P: Ord> Record<P> {
     /// The operations that one of its rank's calls waits for.
     pub fn awaited_by(&self, call: &ActiveCall) -> impl Iterator<Item = &Operation<P>> {
         (call.operations.iter()).filter_map(|&index| self.operations.get(index as usize))
+    }
+
+    /// The collective with this number, while the rank remembers it.
+    pub fn collective(&self, object: CommunicatorId, number: u64) -> Option<&Collective> {
+        let state = self.objects.get(&object)?;
+        let age = usize::try_from(state.collectives.checked_sub(number)?).ok()?;
+        state.history.iter().rev().nth(age)
     }
 
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {

@@ -30,12 +30,7 @@ fn survives(mpi: Mpi, mode: &str, tool: Option<&str>, stop_rank: bool) {
     if stop_rank {
         job.rank(0).stop();
     }
-    let stall = eventually(|| {
-        let json = std::fs::read_to_string(sandbox.path("stall.json")).unwrap_or_default();
-        json.ends_with("}\n")
-            .then(|| Report::parse(&json))
-            .ok_or(format!("no report in {mode}"))
-    });
+    let stall = sandbox.await_report("stall.json", |_| true);
     let attached = sandbox.attach(job.process());
     for report in [stall, attached] {
         assert_ne!(

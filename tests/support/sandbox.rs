@@ -158,6 +158,16 @@ impl Sandbox {
         (outcome, Report::parse(&json))
     }
 
+    /// Waits until `run` has written a JSON report to `file` for which `wanted` holds.
+    #[track_caller]
+    pub fn await_report(&self, file: &str, wanted: impl Fn(&Report) -> bool) -> Report {
+        eventually(|| {
+            let json = fs::read_to_string(self.path(file)).unwrap_or_default();
+            let report = json.ends_with("\n}\n").then(|| Report::parse(&json));
+            report.filter(&wanted).ok_or(format!("{file}: {json}"))
+        })
+    }
+
     pub fn attach_as_root(&self, job: &Job) -> Report {
         let mut command = self.command(&format!("whyhang attach --format json {}", job.process()));
         Report::parse(&Outcome::from(command.uid(0).gid(0).output().unwrap()).stdout)

@@ -9,7 +9,7 @@ pub struct Arguments {
     in_registers: [usize; 6],
     pub return_address: u64,
     /// Only as many as the call has are its own. The rest is its caller's.
-    on_stack: [usize; 6],
+    on_stack: [usize; 7],
 }
 
 /// Memory that the program, or the recorder for it, has handed to the current call.

@@ -69,6 +69,10 @@ macro_rules! with_calls {
             Intercomm_create = on(0).makes(Bridge, 5).done();
             Intercomm_merge = on(0).makes(Subset, 2).done();
             Comm_create_group = CreateGroup;
+            Comm_spawn = Foreign(6); Comm_spawn_multiple = Foreign(7);
+            Comm_accept = Foreign(4); Comm_connect = Foreign(4); Comm_join = Foreign(1);
+            Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
+            Op_create [c] = CreateOperator;
             Comm_set_name = Name; Win_set_name = Name;
             Comm_free = Free; Comm_disconnect = Free;
 
@@ -78,9 +82,14 @@ macro_rules! with_calls {
             Win_create_dynamic = on(1).makes(Window, 2).done();
             Win_fence = on(1).window().done(); Win_free = on(0).window().frees();
             Win_lock = Lock { all: false }; Win_lock_all = Lock { all: true };
-            Win_unlock = flush(false, true); Win_unlock_all = flush(true, true);
-            Win_flush = flush(false, false); Win_flush_all = flush(true, false);
-            Win_flush_local = flush(false, false); Win_flush_local_all = flush(true, false);
+            Win_unlock = flush(false, Unlock); Win_unlock_all = flush(true, Unlock);
+            Win_flush = flush(false, AtTarget); Win_flush_all = flush(true, AtTarget);
+            Win_flush_local = flush(false, AtOrigin); Win_flush_local_all = flush(true, AtOrigin);
+            Put [c] = access(3, Some(5), 7); Rput [c] = access(3, Some(5), 7);
+            Get [c] = access(3, Some(5), 7); Rget [c] = access(3, Some(5), 7);
+            Accumulate [c] = access(3, Some(5), 8); Raccumulate [c] = access(3, Some(5), 8);
+            Get_accumulate [c] = access(6, Some(8), 11); Rget_accumulate [c] = access(6, Some(8), 11);
+            Fetch_and_op = access(3, None, 6); Compare_and_swap = access(4, None, 6);
             Win_post = OpenEpoch { exposes: true }; Win_start = OpenEpoch { exposes: false };
             Win_wait = CloseEpoch { exposes: true, polls: false };
             Win_test = CloseEpoch { exposes: true, polls: true };
@@ -131,6 +140,7 @@ pub enum Kind {
     },
     Collective(CollectiveCall),
     CreateGroup,
+    CreateOperator,
     Name,
     Free,
     Lock {
@@ -138,8 +148,11 @@ pub enum Kind {
     },
     Flush {
         all: bool,
-        unlocks: bool,
+        completion: Completion,
     },
+    Access(AccessCall),
+    /// It gives, at this position, a communicator whose members are not followed.
+    Foreign(usize),
     OpenEpoch {
         exposes: bool,
     },
@@ -176,6 +189,22 @@ pub enum Which {
     Several,
     /// It asks, and leaves the request as it is.
     Peek,
+}
+
+/// What a call has done with a window's accesses when it returns.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Completion {
+    AtOrigin,
+    AtTarget,
+    Unlock,
+}
+
+#[derive(Clone, Copy)]
+pub struct AccessCall {
+    pub target: usize,
+    /// A count, with its datatype after it. None for a single element.
+    pub data: Option<usize>,
+    pub window: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -276,8 +305,16 @@ const fn complete(which: Which, polls: bool) -> Kind {
     Kind::Complete { which, polls }
 }
 
-const fn flush(all: bool, unlocks: bool) -> Kind {
-    Kind::Flush { all, unlocks }
+const fn flush(all: bool, completion: Completion) -> Kind {
+    Kind::Flush { all, completion }
+}
+
+const fn access(target: usize, data: Option<usize>, window: usize) -> Kind {
+    Kind::Access(AccessCall {
+        target,
+        data,
+        window,
+    })
 }
 
 macro_rules! define_table {
@@ -290,7 +327,7 @@ macro_rules! define_table {
 
         /// Names without their `MPI_`.
         pub static CALLS: [(&str, Kind); COUNT] = {
-            use {Form::*, Kind::*, Mode::*, Product::*, Which::*};
+            use {Completion::*, Form::*, Kind::*, Mode::*, Product::*, Which::*};
             [$((stringify!($name), $kind)),*]
         };
     };

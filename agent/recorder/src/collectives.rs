@@ -150,6 +150,7 @@ impl Call<'_> {
             _ => self.handle_at(at),
         };
         let (made_by, origin) = (self.thread.slot().operations[0], self.thread.slot().call);
+        self.disown(handle);
         let is_like_parent = !matches!(product, Product::Subset | Product::Bridge);
         if made_by.kind != Operation::COLLECTIVE || handle == self.abi.null_communicator {
             return;
@@ -227,6 +228,23 @@ impl Call<'_> {
         }
         self.forget(stand_in);
         code
+    }
+
+    pub fn foreign(&mut self, at: usize) -> c_int {
+        let code = self.run();
+        if code == 0 {
+            self.disown(self.handle_at(at));
+        }
+        code
+    }
+
+    /// A handle that MPI has just given out is not that of an earlier object, even if we have not
+    /// seen that one freed.
+    fn disown(&self, handle: u64) {
+        with_state(|state| {
+            state.free_object(handle);
+            Some(())
+        });
     }
 
     pub fn name(&mut self) -> c_int {

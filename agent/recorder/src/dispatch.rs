@@ -9,7 +9,7 @@ use crate::entry::{Next, Spelling};
 use crate::layout::{ANY, Header, Object, Operation};
 use crate::store::Zeroable;
 use crate::thread::{self, Thread, with_state};
-use crate::{lifecycle, sys};
+use crate::{callbacks, lifecycle};
 
 /// A call that is being recorded.
 pub struct Call<'a> {
@@ -102,12 +102,8 @@ fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments)
         let same_arguments = thread
             .arguments()
             .is_some_and(|outer| (0..2).all(|at| outer.word(at) == arguments.word(at)));
-        let caller = || sys::module_of(arguments.return_address as usize);
-        let is_library = |module: sys::Module| {
-            module.is(&sys::MPI_LIBRARIES) || module.is(&["mca_", "libmca_", "libwhyhang"])
-        };
         if (thread.slot().call as usize == spelling.index() && same_arguments)
-            || caller().is_some_and(is_library)
+            || callbacks::is_librarys_call(arguments.return_address as usize)
         {
             return None;
         }
@@ -201,10 +197,16 @@ impl Call<'_> {
             Kind::Cancel => self.cancel(),
             Kind::FreeRequest => self.free_request(),
             Kind::CreateGroup => self.create_group(),
+            Kind::CreateOperator => {
+                thread::raise_flag(Header::USER_OPERATORS);
+                self.run()
+            }
             Kind::Name => self.name(),
             Kind::Free => self.free(),
             Kind::Lock { all } => self.lock(all),
-            Kind::Flush { all, unlocks } => self.flush(all, unlocks),
+            Kind::Flush { all, completion } => self.flush(all, completion),
+            Kind::Access(access) => self.access(access),
+            Kind::Foreign(communicator) => self.foreign(communicator),
             Kind::OpenEpoch { exposes } => self.open_epoch(exposes),
             Kind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
             Kind::Uncounted(communicator) => {

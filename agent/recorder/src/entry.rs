@@ -95,13 +95,13 @@ impl Next {
 
     pub fn call(self, arguments: &Arguments) -> c_int {
         type W = usize;
-        let [a, b, c, d, e, f, g, h, i, j, k, l] = core::array::from_fn(|at| arguments.word(at));
-        // SAFETY: no wrapped call has more than twelve arguments or a floating-point one, and
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m] = core::array::from_fn(|at| arguments.word(at));
+        // SAFETY: no wrapped call has more than thirteen arguments or a floating-point one, and
         // the caller cleans up the stack, so surplus words do no harm.
         unsafe {
-            let function: extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W) -> c_int =
+            let function: extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> c_int =
                 core::mem::transmute(self.0 & !Self::TOOL);
-            function(a, b, c, d, e, f, g, h, i, j, k, l)
+            function(a, b, c, d, e, f, g, h, i, j, k, l, m)
         }
     }
 

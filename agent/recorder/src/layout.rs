@@ -3,10 +3,12 @@
 //! All of it is plain numbers without padding, so any bytes are a valid value.
 
 /// Changes with any change to this file or to the table of calls.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec01");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec02");
 pub const MAX_THREADS: usize = 1024;
 pub const HISTORY: usize = 16;
 pub const BUCKETS: usize = 17;
+/// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
+pub const TIMERS: usize = 3;
 
 /// Stands for a wildcard, and for no root.
 pub const ANY: i32 = -1;
@@ -27,6 +29,8 @@ pub struct Header {
     pub operations: Table,
     pub channels: Table,
     pub failure: Failure,
+    /// For each, the second of the monotonic clock until which it may expire.
+    pub timers: [u64; TIMERS],
 }
 
 impl Header {
@@ -35,6 +39,10 @@ impl Header {
     /// Something happened that the tables do not show.
     pub const INCOMPLETE: u32 = 4;
     pub const FINALIZED: u32 = 8;
+    /// `MPI_Finalize` will run no more of the program's code.
+    pub const PAST_CALLBACKS: u32 = 16;
+    /// A reduction may run the program's code.
+    pub const USER_OPERATORS: u32 = 32;
 }
 
 #[repr(C)]
@@ -121,6 +129,8 @@ impl Operation {
     pub const EXCLUSIVE: u32 = 32;
     /// A receive that MPI is free to put off, such as `MPI_Win_start` waiting for its post.
     pub const DEFERRABLE: u32 = 64;
+    /// A lock under which an access has completed at its target.
+    pub const GRANTED: u32 = 128;
 }
 
 /// A communicator, window or file.

@@ -11,6 +11,7 @@ mod calls;
 
 mod abi;
 mod arguments;
+mod callbacks;
 mod collectives;
 mod dispatch;
 mod entry;
@@ -27,6 +28,7 @@ mod store;
 mod surplus;
 mod sys;
 mod thread;
+mod timers;
 mod watcher;
 mod windows;
 

@@ -56,6 +56,8 @@ fn begin() -> Option<()> {
     })?;
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
+    crate::callbacks::watch_finalize(&abi);
+    crate::timers::note_all();
     failure::catch_signals();
     python::begin();
     watcher::announce();
@@ -66,7 +68,7 @@ impl Call<'_> {
     pub fn finalize(&mut self) -> c_int {
         thread::raise_flag(Header::FINALIZING);
         let code = self.run();
-        thread::raise_flag(Header::FINALIZED);
+        thread::raise_flag(Header::FINALIZED | Header::PAST_CALLBACKS);
         code
     }
 

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, compiler_fence};
 
 use crate::abi::Abi;
-use crate::layout::{Failure, Header, MAX_THREADS, Slot};
+use crate::layout::{Failure, Header, MAX_THREADS, Slot, TIMERS};
 use crate::state::State;
 use crate::store::{Array, Zeroable};
 use crate::sys;
@@ -198,6 +198,15 @@ pub fn begin(settings: Settings, rank: i32, size: i32) {
 pub fn is_rank() -> bool {
     // SAFETY: it is written once, in `begin`.
     unsafe { (*header()).pid == sys::pid() }
+}
+
+/// It is safe in a signal handler.
+pub fn note_timer(which: usize, until: u64) {
+    if which < TIMERS {
+        // SAFETY: the word lies in the array, and is only ever written through this atomic.
+        unsafe { AtomicU64::from_ptr((&raw mut (*header()).timers).cast::<u64>().add(which)) }
+            .store(until, Ordering::Relaxed);
+    }
 }
 
 /// Keeps only the first. It is safe in a signal handler.

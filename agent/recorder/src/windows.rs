@@ -6,6 +6,7 @@
 use core::ffi::c_int;
 
 use crate::abi::Ask;
+use crate::calls::{AccessCall, Completion};
 use crate::collectives::mix;
 use crate::dispatch::Call;
 use crate::layout::{ANY, Operation};
@@ -15,10 +16,19 @@ use crate::thread::with_state;
 const POSTED: i32 = 0;
 const COMPLETED: i32 = 1;
 const LOCKED: i32 = 2;
+/// The least that an access counts for, as each may be a message.
+const ELEMENT_BYTES: u64 = 64;
 
 /// Real handles have the top bit clear.
 fn made_up_handle(window: u64, purpose: i32, index: i32) -> u64 {
     mix([window, purpose as u64, index as u64]) | 1 << 63
+}
+
+/// The lock on this target, or else that on all targets.
+fn covering_lock(state: &mut State, window: u64, peer: i32) -> Option<&mut Operation> {
+    let [own, of_all] = [peer, ANY].map(|peer| made_up_handle(window, LOCKED, peer));
+    let handle = state.request(own).map_or(of_all, |_| own);
+    state.request(handle)
 }
 
 /// The operations of an open epoch.
@@ -55,29 +65,50 @@ impl Call<'_> {
         self.run()
     }
 
-    /// A library may take the lock only now.
-    pub fn flush(&mut self, all: bool, unlocks: bool) -> c_int {
-        let (peer, window) = if all {
-            (ANY, self.handle(0))
-        } else {
-            (self.arguments.int(0), self.handle(1))
-        };
-        let [own, of_all] = [peer, ANY].map(|peer| made_up_handle(window, LOCKED, peer));
-        let held = with_state(|state| {
-            Some(
-                state
-                    .request(own)
-                    .copied()
-                    .or(state.request(of_all).copied()),
-            )
+    /// Adds its bytes to the lock that covers it, since a flush may take long for them alone.
+    pub fn access(&mut self, call: AccessCall) -> c_int {
+        let (peer, window) = (self.arguments.int(call.target), self.handle(call.window));
+        let bytes = call.data.map_or(ELEMENT_BYTES, |at| self.bytes(at));
+        with_state(|state| {
+            if let Some(lock) =
+                covering_lock(state, window, peer).filter(|_| peer >= 0 && bytes > 0)
+            {
+                lock.bytes = lock.bytes.saturating_add(bytes.max(ELEMENT_BYTES));
+            }
+            Some(())
         });
-        if let Some(lock) = held.flatten() {
+        self.run()
+    }
+
+    /// A library may take the lock only now.
+    pub fn flush(&mut self, all: bool, completion: Completion) -> c_int {
+        let (peer, window) = match all {
+            true => (ANY, self.handle(0)),
+            false => (self.arguments.int(0), self.handle(1)),
+        };
+        // `MPI_PROC_NULL` may have the number that stands for all targets here.
+        if !all && peer < 0 {
+            return self.run();
+        }
+        let asked = with_state(|state| Some(covering_lock(state, window, peer).copied())).flatten();
+        if let Some(lock) = asked {
             self.thread.slot().operations[0] = lock;
         }
         let code = self.run();
-        if unlocks && (all || peer >= 0) {
-            with_state(|state| Some(state.remove_request(own)));
-        }
+        let own = made_up_handle(window, LOCKED, peer);
+        let flushed = asked.map_or(0, |lock| lock.bytes);
+        with_state(|state| {
+            match (completion, state.request(own)) {
+                (Completion::Unlock, _) => drop(state.remove_request(own)),
+                // Without an access, a flush need not reach the target.
+                (Completion::AtTarget, Some(lock)) if flushed > 0 => {
+                    lock.bytes = lock.bytes.saturating_sub(flushed);
+                    lock.flags |= if all { 0 } else { Operation::GRANTED };
+                }
+                _ => {}
+            }
+            Some(())
+        });
         code
     }
 

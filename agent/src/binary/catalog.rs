@@ -67,6 +67,7 @@ impl Catalog {
                 debug_file: OnceLock::new(),
                 debug_info: OnceLock::new(),
                 symbols: OnceLock::new(),
+                provider: OnceLock::new(),
             })
         });
         Arc::clone(binary)

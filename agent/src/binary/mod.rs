@@ -4,6 +4,7 @@ mod catalog;
 pub mod debug_files;
 mod elf;
 mod load;
+mod provider;
 pub mod role;
 mod section;
 pub mod space;
@@ -18,6 +19,7 @@ use whyhang_protocol::{Gap, Module, ModuleId};
 pub use catalog::Catalog;
 pub use elf::{Elf, open_regular};
 pub use load::{Loaded, copy_image};
+pub use provider::Provider;
 pub use section::SectionData;
 pub use space::{Place, Scope, Space, SpaceMemory};
 pub use symbol_table::{Function, SymbolTable};
@@ -38,6 +40,7 @@ pub struct Binary {
     debug_file: OnceLock<Arc<Elf>>,
     debug_info: OnceLock<DebugInfo>,
     symbols: OnceLock<SymbolTable>,
+    provider: OnceLock<Option<Provider>>,
 }
 
 /// Where a binary lies, and so where to look for what belongs to it.
@@ -75,6 +78,10 @@ impl Binary {
         list().map_or(Vec::new(), |list| {
             std::env::split_paths(&list.replace("$ORIGIN", &origin)).collect()
         })
+    }
+
+    pub fn provider(&self) -> Option<Provider> {
+        *self.provider.get_or_init(|| provider::of(self))
     }
 
     pub fn symbols(&self) -> &SymbolTable {

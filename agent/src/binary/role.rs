@@ -11,10 +11,11 @@ const MPI: &str = "libmpi libmpi_abi libmpi_cray* libmpi_cxx libmpi_gnu* libmpi_
     libmpichf90 libmpichfort libmpicxx* libmpifort* libwhyhang";
 
 const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc_s libstdc++ \
-    libc++ libc++abi libgfortran libquadmath libifcore* libflang* libgomp libomp libiomp5 libtbb \
+    libc++ libc++abi libgfortran libquadmath libifcore libifcoremt libflang libflangrti libgomp libomp libiomp5 libtbb \
     libasan libtsan libubsan \
-    mca_* libmca_common* libopen libpmi libpmi2 libpmix libprrte libevent* libhwloc libslurm* \
-    libucc* libucm* libucp libucs libuct* libfabric libpsm2 libpsm_infinipath libibverbs \
+    mca_* libmca_common* libopen libpmi libpmi2 libpmix libprrte libhwloc \
+    libevent libevent_core libevent_extra libevent_pthreads libslurm libslurm_pmi libslurmfull \
+    libucc libucc_* libucm libucm_* libucp libucs libuct libuct_* libfabric libpsm2 libpsm_infinipath libibverbs \
     librdmacm libmlx5 libhcoll libcxi libxpmem \
     libcuda libhsa libamdhip64 libopenblas* libscipy_openblas*";
 
@@ -115,6 +116,7 @@ mod tests {
             ("/usr/lib/libhdf5.so.103", ModuleRole::Library),
             ("/home/u/libmpi_helpers.so", ModuleRole::Program),
             ("/home/u/libcomm.so", ModuleRole::Program),
+            ("/home/u/libeventgen.so", ModuleRole::Program),
             ("/home/u/mca_solver", ModuleRole::Program),
             ("/env/bin/python3.13t", ModuleRole::Interpreter),
             ("/usr/lib/libpython3.9.so.1.0", ModuleRole::Interpreter),

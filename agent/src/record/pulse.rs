@@ -65,8 +65,19 @@ impl Pulse {
             .fold(0, |sum, slot| sum.wrapping_add(slot.polls))
     }
 
+    /// Whether it is in or past `MPI_Finalize`, and that has run all of the program's callbacks.
     pub fn is_finalizing(&self) -> bool {
-        self.header.flags & Header::FINALIZING != 0
+        self.header.flags & Header::PAST_CALLBACKS != 0
+    }
+
+    pub fn has_user_operators(&self) -> bool {
+        self.header.flags & Header::USER_OPERATORS != 0
+    }
+
+    /// For each interval timer, whether it may yet expire.
+    pub fn armed_timers(&self) -> [bool; layout::TIMERS] {
+        let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| now.tv_sec());
+        self.header.timers.map(|until| until > now.unsigned_abs())
     }
 
     /// Whether a thread is inside a call that waits.

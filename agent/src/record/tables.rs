@@ -1,6 +1,6 @@
 //! From the recorder's tables to a `Record`, with world ranks and places in binaries.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use whyhang_protocol::{
@@ -29,6 +29,9 @@ pub struct Recorded {
 }
 
 struct Reader<'a> {
+    rank: Rank,
+    /// The locks whose `MPI_Win_lock` has not returned.
+    being_locked: HashSet<u64>,
     space: &'a Space,
     wanted: &'a mut Wanted,
     /// The group in which each object's peers are numbered.
@@ -43,7 +46,14 @@ impl Recorded {
     pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
         let pulse = Pulse::read(&space.memory, address)?;
         let header = &pulse.header;
+        let is_locking = |slot: &&Slot| {
+            slot.inside != 0
+                && matches!(CALLS.get(slot.call as usize), Some((_, Kind::Lock { .. })))
+        };
+        let locking = pulse.slots.iter().filter(is_locking);
         let mut reader = Reader {
+            rank,
+            being_locked: locking.map(|slot| slot.operations[0].handle).collect(),
             space,
             wanted,
             peers: HashMap::new(),
@@ -122,7 +132,10 @@ impl Reader<'_> {
             .into_iter()
             .filter(|slot| slot.inside != 0 || (slot.depth == 0 && traits(slot).1))
         {
-            calls.insert(Pid(slot.tid), self.call(slot, &by_handle)?);
+            let mut call = self.call(slot, &by_handle)?;
+            let is_finalize = matches!(CALLS.get(slot.call as usize), Some((_, Kind::Finalize)));
+            call.has_unknown |= is_finalize && !pulse.is_finalizing();
+            calls.insert(Pid(slot.tid), call);
         }
         Some((communicators, calls))
     }
@@ -142,6 +155,8 @@ impl Reader<'_> {
         for raw in slot.operations.iter().filter(|raw| raw.kind != Raw::NONE) {
             statuses.push(match kind {
                 Kind::Collective(call) if call.request.is_some() => Status::Ready,
+                // It has the lock, and waits for its accesses.
+                Kind::Flush { .. } if self.is_granted(raw) => Status::Unknown,
                 _ if raw.kind == Raw::LOCK => by_handle
                     .get(&raw.handle)
                     .copied()
@@ -183,7 +198,7 @@ impl Reader<'_> {
             Raw::COLLECTIVE => OperationKind::Collective { number },
             Raw::LOCK => OperationKind::Lock {
                 exclusive: has(Raw::EXCLUSIVE),
-                granted: false,
+                granted: self.is_granted(raw) && !self.being_locked.contains(&raw.handle),
             },
             _ => return Status::Unknown,
         };
@@ -207,6 +222,11 @@ impl Reader<'_> {
         };
         self.record.operations.push(operation);
         Status::Pending(self.record.operations.len() as u32 - 1)
+    }
+
+    /// Of a lock whose call has returned. A lock on the rank's own memory may not be put off.
+    fn is_granted(&self, lock: &Raw) -> bool {
+        lock.flags & Raw::GRANTED != 0 || self.peer(lock.object, lock.peer) == Peer::Rank(self.rank)
     }
 
     fn object(&mut self, object: &Object) -> Option<(CommunicatorId, Communicator)> {

@@ -35,6 +35,18 @@ pub fn call_before(space: &Space, return_address: u64) -> Option<Call> {
         .then_some(Call::Indirect)
 }
 
+/// Whether the frame's call names its function, and does not go through a pointer.
+pub fn calls_by_name(space: &Space, frame: &super::Frame) -> bool {
+    matches!(call_before(space, frame.registers.pc()), Some(Call::To(_)))
+}
+
+/// Whether the instruction lies within a few bytes of a `pause`, which only spin loops have.
+pub fn is_in_spin_loop(space: &Space, address: u64) -> bool {
+    const REACH: usize = 24;
+    let code = code_at::<{ 2 * REACH }>(space, address.saturating_sub(REACH as u64));
+    code.is_some_and(|code| code.windows(2).any(|pair| pair == [0xf3, 0x90]))
+}
+
 /// The jumps in `code`, which lies at `start`, as (address, target). Instructions are not decoded
 /// in order, so the caller must discard targets that make no sense.
 pub fn jumps(space: &Space, start: u64, code: &[u8]) -> Vec<(u64, u64)> {

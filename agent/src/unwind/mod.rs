@@ -12,6 +12,7 @@ use std::sync::Arc;
 use whyhang_protocol::{MAX_FRAMES, Trust};
 
 pub use cfi::Cfi;
+pub use code::{calls_by_name, is_in_spin_loop};
 pub use poll_loop::naps_between_polls;
 pub use registers::{RED_ZONE, Registers};
 

@@ -1,6 +1,7 @@
 //! The verdict on a job, and the findings that explain it.
 
 mod causes;
+pub mod doubts;
 mod evidence;
 mod failures;
 mod from_queues;
@@ -242,6 +243,12 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     }
 
     let is_stalled = verdict == Verdict::Stalled;
+    if let Some(first) = findings.first_mut()
+        && is_stalled
+        && job.observed.is_subset(&job.in_mpi)
+    {
+        first.evidence.extend(doubts::evidence(snapshot));
+    }
     if let Some(mismatch) = gpus::collective_mismatch(snapshot, &job).filter(|_| is_stalled) {
         // The kernels of the others only wait for these ranks.
         findings.retain(|f| f.kind != Kind::GpuKernel || f.culprits.is_subset(&mismatch.culprits));

@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 use whyhang_protocol::{Rank, RankSet, SETTLE_TIME, Wait};
 
+use super::doubts;
 use super::from_records::stood_still;
 use super::model::{Blocked, Model, Need, Proof, Target};
 use super::states::{Behaviour, States};
@@ -81,6 +82,7 @@ struct Threads {
     releases: Vec<Release>,
     /// Its waits in MPI count as evidence.
     stood_still: bool,
+    may_be_woken: bool,
     /// Below `MPI_THREAD_MULTIPLE`, no other thread may call MPI while this one is inside it.
     sole_caller: Option<u32>,
 }
@@ -103,6 +105,7 @@ impl Threads {
         Self {
             releases: releases.collect(),
             stood_still: record.is_some(),
+            may_be_woken: doubts::may_be_woken(behaviour.state),
             sole_caller: caller
                 .map(|at| at as u32)
                 .filter(|_| is_serial && behaviour.state.calls().count() == 1),
@@ -135,7 +138,7 @@ pub fn stuck(states: &States, model: &Model, stopped: &RankSet) -> RankSet {
     let threads: Vec<_> = states.all.iter().map(Threads::of).collect();
     for (rank, behaviour) in states.each() {
         let (node, threads) = (first_rank + rank.0, &threads[behaviour.number]);
-        if stopped.contains(rank) || threads.releases.is_empty() {
+        if stopped.contains(rank) || threads.releases.is_empty() || threads.may_be_woken {
             graph.needs_any(node, [FREE]);
         } else if !(threads.stood_still && model.finalizing.contains(rank)) {
             add_threads(&mut graph, (rank, node), threads, model, node_of);

@@ -15,6 +15,8 @@ pub enum Alert {
     Failure,
     AllWait,
     NoProgress,
+    /// The standstill that was last looked at has ended, and no rank is missing.
+    Moved,
 }
 
 pub struct Alerts {
@@ -23,13 +25,16 @@ pub struct Alerts {
     looks: u32,
     failure_told: bool,
     standstill: Option<Standstill>,
+    /// The sums of ranks and of rests in the standstill that was last looked at.
+    looked_at: Option<(u64, u64)>,
+    sums: (u64, u64),
 }
 
 struct Standstill {
     /// When the last host told of it, which was `FIRST_SUSPICION` after it began.
     known_since: Instant,
     /// It tells this one from a later one.
-    rests: u32,
+    rests: u64,
     next_look: Instant,
     stall_told: bool,
 }
@@ -42,6 +47,8 @@ impl Alerts {
             looks: 0,
             failure_told: false,
             standstill: None,
+            looked_at: None,
+            sums: (0, 0),
         }
     }
 
@@ -54,15 +61,20 @@ impl Alerts {
         if !self.failure_told && hosts.clone().any(|host| host.failed) {
             return Some((now, Alert::Failure));
         }
+        let sum = |of: fn(Status) -> u32| hosts.clone().map(|host| u64::from(of(host))).sum();
+        self.sums = (sum(|host| host.ranks), sum(|host| host.rests));
+        if (self.looked_at)
+            .is_some_and(|(ranks, rests)| ranks == self.sums.0 && rests < self.sums.1)
+        {
+            return Some((now, Alert::Moved));
+        }
         let all = |holds: fn(Rest) -> bool| hosts.clone().all(|host| host.rest.is_some_and(holds));
         // Work after MPI_Finalize is no stall.
         if !all(|_| true) || all(|rest| rest.done) {
             self.standstill = None;
             return None;
         }
-        let rests = hosts
-            .clone()
-            .fold(0, |sum, host| host.rests.wrapping_add(sum));
+        let rests = self.sums.1;
         self.standstill.take_if(|known| known.rests != rests);
         let standstill = self.standstill.get_or_insert(Standstill {
             known_since: now,
@@ -80,6 +92,7 @@ impl Alerts {
     }
 
     pub fn note_told(&mut self, alert: Alert) {
+        self.looked_at = matches!(alert, Alert::AllWait | Alert::NoProgress).then_some(self.sums);
         match (alert, &mut self.standstill) {
             (Alert::Failure, _) => self.failure_told = true,
             (Alert::NoProgress, Some(standstill)) => standstill.stall_told = true,

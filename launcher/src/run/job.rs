@@ -188,6 +188,10 @@ impl Job {
 }
 
 impl Ending {
+    pub fn is_success(&self) -> bool {
+        self.0.success()
+    }
+
     /// Shells treat a death by signal differently from an exit with 128 plus its number.
     pub fn imitate(self) -> ExitCode {
         use std::os::unix::process::ExitStatusExt;

@@ -3,6 +3,7 @@
 mod alerts;
 pub mod command;
 mod exports;
+mod grace;
 pub mod job;
 mod observer;
 pub mod preparation;
@@ -23,6 +24,7 @@ use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
+use self::grace::Grace;
 use self::job::{Change, Ending, Job};
 use self::observer::{Look, Observer};
 use self::preparation::Preparation;
@@ -48,6 +50,10 @@ enum Reason {
     Watcher(Alert),
     /// A deadlock was proven by a look that left the GPUs alone.
     LastLook,
+    /// The grace period is over, and the proof must hold once more.
+    Confirmation,
+    /// The files hold a verdict that is withdrawn.
+    Correction,
 }
 
 struct Supervisor<'a> {
@@ -62,6 +68,8 @@ struct Supervisor<'a> {
     /// What the watcher's latest report said. It does not say the same twice.
     told: Option<String>,
     reported: bool,
+    /// Set while it stands that the whole job is deadlocked.
+    grace: Option<Grace>,
     must_end: bool,
     ending: Option<Ending>,
 }
@@ -111,6 +119,7 @@ fn supervise(
         interrupted: false,
         told: None,
         reported: false,
+        grace: None,
         must_end: false,
         ending: None,
     };
@@ -121,6 +130,9 @@ fn supervise(
                 state.receive(number?);
             },
             recv(timeout) -> _ => state.reasons.push_back(Reason::Timeout),
+            recv(state.grace.as_ref().map_or(&never(), |grace| &grace.due)) -> _ => {
+                state.reasons.push_back(Reason::Confirmation);
+            }
             recv(alerts) -> alert => match alert {
                 Ok(alert) => state.reasons.push_back(Reason::Watcher(alert)),
                 Err(_) => alerts = never(),
@@ -130,6 +142,9 @@ fn supervise(
             }
         }
         state.start_look();
+    }
+    if state.grace.is_some() && state.ending.as_ref().is_some_and(Ending::is_success) {
+        state.withdraw("the job has ended by itself");
     }
     // Agents must go first: they hold failed ranks, and we may die by the job's signal.
     drop(state.observer);
@@ -164,7 +179,7 @@ impl Supervisor<'_> {
                 self.forward(signal);
             }
             Ok(signal @ (Signal::SIGINT | Signal::SIGTERM)) => {
-                self.interrupted = true;
+                (self.interrupted, self.grace) = (true, None);
                 self.reasons.push_back(Reason::Interrupt(signal));
             }
             // Its pid may be another process's by now.
@@ -187,6 +202,10 @@ impl Supervisor<'_> {
     }
 
     fn start_look(&mut self) {
+        while let Some(Reason::Watcher(Alert::Moved)) = self.reasons.front() {
+            self.reasons.pop_front();
+            self.withdraw("the job has moved, and runs on");
+        }
         let is_free = self.look.is_none() && self.ending.is_none() && !self.must_end;
         let Some(reason) = self.reasons.front().filter(|_| is_free) else {
             return;
@@ -194,19 +213,24 @@ impl Supervisor<'_> {
         let mut plan = self.options.look.plan();
         match reason {
             Reason::Timeout => say("the job has reached its --timeout; reporting, then ending it"),
-            Reason::Interrupt(_) | Reason::Watcher(Alert::NoProgress) => {}
+            Reason::Interrupt(_) | Reason::Watcher(Alert::NoProgress | Alert::Moved) => {}
             Reason::Watcher(Alert::Failure) => {
                 plan.sampling = Sampling {
                     samples: 1,
                     ..QUICK
                 }
             }
-            Reason::Watcher(Alert::AllWait) | Reason::LastLook => plan.sampling = QUICK,
+            Reason::Watcher(Alert::AllWait)
+            | Reason::LastLook
+            | Reason::Confirmation
+            | Reason::Correction => plan.sampling = QUICK,
         }
         plan.gpus = match reason {
             Reason::Timeout | Reason::Watcher(Alert::Failure) => plan.gpus.max(GpuChoice::Amd),
             // Most of these looks bring no report.
-            Reason::Watcher(Alert::AllWait) => GpuChoice::None,
+            Reason::Watcher(Alert::AllWait) | Reason::Confirmation | Reason::Correction => {
+                GpuChoice::None
+            }
             Reason::LastLook => self.last_gpus(),
             _ => plan.gpus,
         };
@@ -219,6 +243,11 @@ impl Supervisor<'_> {
             return;
         };
         match (snapshots, &reason) {
+            (snapshots, Reason::Confirmation) => self.confirm(&snapshots.unwrap_or_default()),
+            (snapshots, Reason::Correction) => {
+                // The job's end is still to be written.
+                let _ = snapshots.map(|snapshots| self.output.deliver_all(&snapshots));
+            }
             (Ok(snapshots), Reason::Watcher(Alert::AllWait)) if self.wants_gpus(&snapshots) => {
                 self.reasons.push_front(Reason::LastLook);
             }
@@ -240,7 +269,7 @@ impl Supervisor<'_> {
                 self.forward(*signal);
             }
             Reason::Watcher(Alert::Failure) => self.observer.release(),
-            Reason::Watcher(_) | Reason::LastLook => {}
+            _ => {}
         }
     }
 
@@ -264,7 +293,7 @@ impl Supervisor<'_> {
                 .any(|module| choice == GpuChoice::Amd && gpu::is_amds_runtime(module.name()))
         };
         let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
-        (self.told.is_none() || !self.options.keep)
+        self.grace.is_none()
             && (choice == GpuChoice::All || snapshots.iter().any(has_gpus))
             && snapshots.iter().all(is_hopeless)
     }
@@ -283,29 +312,68 @@ impl Supervisor<'_> {
             .iter()
             .map(|report| format!("{:?} {}", report.verdict(), report.summary()));
         let (says, is_stall) = (Some(says.collect()), *alert == Alert::NoProgress);
-        let ends = is_hopeless && !self.options.keep && !self.interrupted;
-        if (is_grave || is_stall) && (says != self.told || ends) && !self.interrupted {
-            self.told = says;
-            if !is_grave {
-                say(&format!(
-                    "no MPI progress for {} s; the job runs on",
-                    self.options.stall_after.as_secs_f64()
-                ));
-            }
-            self.deliver(snapshots);
-            if is_hopeless {
-                snapshots
-                    .iter()
-                    .take(1)
-                    .for_each(|first| self.output.save_by_default(first));
-                say(if ends {
-                    "ending the job"
-                } else {
-                    "the job is left as it is"
-                });
-            }
+        let is_new_proof = is_hopeless && self.grace.is_none();
+        let is_news = is_new_proof || says != self.told;
+        if !(is_grave || is_stall) || !is_news || self.interrupted {
+            return;
         }
-        self.must_end |= ends && self.ending.is_none();
+        self.told = says;
+        if !is_grave {
+            say(&format!(
+                "no MPI progress for {} s; the job runs on",
+                self.options.stall_after.as_secs_f64()
+            ));
+        }
+        self.deliver(snapshots);
+        if let Some(first) = snapshots.first().filter(|_| is_new_proof) {
+            self.output.save_by_default(first);
+            self.begin_grace(reports.iter().any(Report::may_end_by_itself));
+        }
+    }
+
+    fn begin_grace(&mut self, may_end_by_itself: bool) {
+        let by_default = || grace::default_length(grace::age(self.job.pid()), may_end_by_itself);
+        let length = (!self.options.keep).then(|| self.options.grace.unwrap_or_else(by_default));
+        match length.map(|length| length.as_secs_f64().round()) {
+            None => say("the job is left as it is"),
+            Some(0.0) => {}
+            Some(seconds) => say(&format!(
+                "the job is ended in {seconds} s, unless it moves; --grace sets that time"
+            )),
+        }
+        self.grace = Some(Grace::new(length));
+    }
+
+    fn confirm(&mut self, snapshots: &[Snapshot]) {
+        let has_moved = (self.reasons.iter()).any(|it| matches!(it, Reason::Watcher(Alert::Moved)));
+        let Some(grace) = self
+            .grace
+            .as_mut()
+            .filter(|_| self.ending.is_none() && !has_moved)
+        else {
+            return;
+        };
+        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
+        if !snapshots.is_empty() && snapshots.iter().all(is_hopeless) {
+            say("ending the job");
+            self.must_end = true;
+        } else if !grace.retry() {
+            self.withdraw("the proof no longer holds, and the job is left running");
+        }
+    }
+
+    fn withdraw(&mut self, why: &str) {
+        if self.grace.take().is_none() {
+            return;
+        }
+        say(&format!("the verdict of a deadlock is withdrawn: {why}"));
+        (self.told, self.reported) = (None, false);
+        self.output.remove_default_snapshot();
+        self.reasons
+            .retain(|reason| !matches!(reason, Reason::Confirmation));
+        if self.options.report.output.is_some() || self.options.look.save.is_some() {
+            self.reasons.push_back(Reason::Correction);
+        }
     }
 
     fn deliver(&mut self, snapshots: &[Snapshot]) {

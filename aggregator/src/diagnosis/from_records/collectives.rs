@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Collective, CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
+use whyhang_protocol::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
 use super::{Builder, Members, Side, stood_still};
 use crate::diagnosis::model::{Meeting, Proof, Sites, Target, What};
@@ -23,16 +23,6 @@ pub(super) struct Gathering {
     lacking: Vec<(Signature, Target)>,
 }
 
-/// The collective with this number, while the rank remembers it.
-fn remembered(record: &Record, object: CommunicatorId, number: u64) -> Option<&Collective> {
-    let state = record.objects.get(&object)?;
-    state
-        .history
-        .iter()
-        .rev()
-        .nth(usize::try_from(state.collectives.checked_sub(number)?).ok()?)
-}
-
 impl Builder<'_, '_> {
     /// Which members a collective really needs is the library's choice, so any of them may free it.
     pub(super) fn collective(
@@ -43,7 +33,7 @@ impl Builder<'_, '_> {
         number: u64,
     ) -> Option<(What, Target, Proof)> {
         let object = operation.object;
-        let own = remembered(record, object, number)?;
+        let own = record.collective(object, number)?;
         let gathering = match self.meetings.get(&(object, number)) {
             Some(known) => known,
             None => {
@@ -88,7 +78,7 @@ impl Builder<'_, '_> {
                 continue;
             }
             is_forming |= state.forming;
-            match remembered(record, object, number) {
+            match record.collective(object, number) {
                 Some(entry) => {
                     *meeting
                         .calls

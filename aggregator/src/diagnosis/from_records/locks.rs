@@ -1,4 +1,5 @@
-//! Who holds the lock on a window that a rank asks for.
+//! Who holds the lock on a window that a rank asks for. MPI may return from `MPI_Win_lock` without
+//! it, so a rank that has asked for a lock is not always known to hold it.
 
 use foldhash::{HashMap, HashSet};
 use whyhang_protocol::{CommunicatorId, OperationKind, Peer, Rank};
@@ -7,12 +8,16 @@ use super::{Builder, Side};
 use crate::diagnosis::model::{Proof, Target, What};
 use crate::diagnosis::states::{Operation, States};
 
+/// A flush of no more than this cannot be slow for its data.
+const FEW_BYTES: u64 = 64 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Conflict {
     window: CommunicatorId,
     /// None for the locks of all targets together.
     target: Option<Peer>,
     exclusive_only: bool,
+    granted_only: bool,
 }
 
 /// The two lowest holders are enough to find one that is not the rank that asks.
@@ -25,24 +30,30 @@ impl Holders {
             let calls = behaviour.state.calls();
             let asked: HashSet<_> = calls.flat_map(|call| &call.operations).collect();
             for (operation, index) in record.operations.iter().zip(0..) {
-                if let OperationKind::Lock { exclusive, .. } = operation.kind
-                    && !asked.contains(&index)
+                if let OperationKind::Lock { exclusive, granted } = operation.kind
+                    && (granted || !asked.contains(&index))
                 {
                     (behaviour.ranks.iter())
-                        .for_each(|rank| holders.add(rank, operation, exclusive));
+                        .for_each(|rank| holders.add(rank, operation, exclusive, granted));
                 }
             }
         }
         holders
     }
 
-    fn add(&mut self, rank: Rank, lock: &Operation, exclusive: bool) {
+    fn add(&mut self, rank: Rank, lock: &Operation, exclusive: bool, granted: bool) {
         for target in [None, Some(lock.peer.of(rank))] {
-            for exclusive_only in [false, exclusive] {
+            for (exclusive_only, granted_only) in [
+                (false, false),
+                (exclusive, false),
+                (false, granted),
+                (exclusive, granted),
+            ] {
                 let conflict = Conflict {
                     window: lock.object,
                     target,
                     exclusive_only,
+                    granted_only,
                 };
                 let lowest = self.0.entry(conflict).or_default();
                 if let Err(at) = lowest.binary_search(&rank) {
@@ -62,14 +73,26 @@ impl Builder<'_, '_> {
         exclusive: bool,
     ) -> Option<(What, Target, Proof)> {
         let target = operation.peer.of(rank);
-        let conflicts =
-            [Some(target).filter(|&t| t != Peer::Any), Some(Peer::Any)].map(|target| Conflict {
+        let holder = |granted_only| {
+            let targets = [Some(target).filter(|&t| t != Peer::Any), Some(Peer::Any)];
+            let conflicts = targets.map(|target| Conflict {
                 window: operation.object,
                 target,
                 exclusive_only: !exclusive,
+                granted_only,
             });
-        let holders = conflicts.iter().filter_map(|key| self.holders.0.get(key));
-        let &holder = holders.flatten().filter(|&&other| other != rank).min()?;
+            let holders = conflicts.iter().filter_map(|key| self.holders.0.get(key));
+            holders
+                .flatten()
+                .copied()
+                .filter(|&other| other != rank)
+                .min()
+        };
+        // With much to flush, the rank may have the lock itself and be moving its data. Under a lock
+        // on all targets, that data may be for one that nobody else has locked.
+        let is_small = operation.bytes <= FEW_BYTES;
+        let holder = (holder(true).filter(|_| is_small || target != Peer::Any))
+            .or_else(|| holder(false).filter(|_| is_small))?;
         let members = self.members(operation.object, Side::Both)?;
         let proof = match members.all_settled {
             true => Proof::Settled(members.target),

@@ -13,6 +13,7 @@ use whyhang_protocol::{
 
 use self::collectives::Gathering;
 use self::locks::Holders;
+use super::doubts;
 use super::ledger::{Ledger, Outstanding, bucket, counts};
 use super::model::{Blocked, Model, Need, Proof, Target, What};
 use super::states::{Behaviour, Operation, Record, States};
@@ -123,14 +124,19 @@ fn had_turn(record: &Record) -> bool {
 impl<'a> Builder<'a, '_> {
     fn note(&mut self, behaviour: &Behaviour<'a>, record: &'a Record) {
         let (state, ranks) = (behaviour.state, behaviour.ranks);
-        let finalizes =
-            record.finalized || state.calls().any(|call| call.call.name() == "MPI_Finalize");
+        // Until its callbacks have returned, the call waits for something unknown.
+        let is_past_help =
+            |call: &ActiveCall| call.call.name() == "MPI_Finalize" && !call.has_unknown;
+        let finalizes = record.finalized || state.calls().any(is_past_help);
         let needs_no_turn = finalizes || (state.calls().count() == 0 && !state.threads.is_empty());
         self.recorded |= ranks;
         if finalizes {
             self.model.finalizing |= ranks;
         }
-        if stood_still(record, SETTLE_TIME) && (needs_no_turn || had_turn(record)) {
+        if stood_still(record, SETTLE_TIME)
+            && (needs_no_turn || had_turn(record))
+            && !doubts::may_await_data(self.snapshot, state)
+        {
             self.settled |= ranks;
         }
         for &object in record.objects.keys() {

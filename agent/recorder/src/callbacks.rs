@@ -1,0 +1,108 @@
+//! The program's code that MPI calls back: telling its calls from the library's own, and knowing
+//! when `MPI_Finalize` has run the last of it.
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use core::mem::transmute;
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::abi::Abi;
+use crate::layout::Header;
+use crate::sys::{self, LoadedModule};
+use crate::thread;
+
+const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+
+/// How many of our attributes `MPI_Finalize` has yet to delete.
+static ATTRIBUTES: AtomicU32 = AtomicU32::new(0);
+
+/// `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, the newest first. So one
+/// that is set before the program can set any is deleted after all of its callbacks have returned.
+/// MPICH goes on to those of `MPI_COMM_WORLD`; Open MPI waits for all ranks first.
+pub fn watch_finalize(abi: &Abi) -> Option<()> {
+    type CreateKey = extern "C" fn(usize, usize, &mut c_int, usize) -> c_int;
+    type SetAttribute = extern "C" fn(u64, c_int, usize) -> c_int;
+    type FreeKey = extern "C" fn(&mut c_int) -> c_int;
+    let find = |name| sys::next_symbol(&["PMPI_Comm_", name]);
+    // SAFETY: these are their signatures, with handles as words.
+    let (create, set, free) = unsafe {
+        (
+            transmute::<usize, CreateKey>(find("create_keyval")?),
+            transmute::<usize, SetAttribute>(find("set_attr")?),
+            transmute::<usize, FreeKey>(find("free_keyval")?),
+        )
+    };
+    let communicators = [abi.own, abi.world];
+    let watched = &communicators[..if abi.is_open_mpi() { 1 } else { 2 }];
+    let (copy, delete) = (never_copy as *const (), note_deleted as *const ());
+    let mut key = 0;
+    (create(copy as usize, delete as usize, &mut key, 0) == 0).then_some(())?;
+    ATTRIBUTES.store(watched.len() as u32, SeqCst);
+    for &communicator in watched {
+        set(communicator, key, 0);
+    }
+    free(&mut key);
+    Some(())
+}
+
+extern "C" fn never_copy(
+    _: usize,
+    _: c_int,
+    _: usize,
+    _: usize,
+    _: usize,
+    flag: &mut c_int,
+) -> c_int {
+    *flag = 0;
+    0
+}
+
+extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
+    if ATTRIBUTES.fetch_sub(1, SeqCst) == 1 && thread::has_flag(Header::FINALIZING) {
+        thread::raise_flag(Header::PAST_CALLBACKS);
+    }
+    0
+}
+
+/// Whether the MPI library itself has called the recorder from this place.
+///
+/// A callback that ends in an MPI call jumps there, so its return address is in the library too.
+/// But the library has then called a pointer, and not one of our functions by its name.
+pub fn is_librarys_call(return_address: usize) -> bool {
+    let mut callee = None;
+    let caller = sys::find_module(|_, loaded| {
+        callee = bound_callee(loaded, return_address);
+        loaded.segment_with(return_address).is_some()
+    });
+    let recorder = sys::module_of(is_librarys_call as *const () as usize);
+    let is_library = |it: sys::Module| it.is(&sys::MPI_LIBRARIES) || it.is(&["mca_", "libmca_"]);
+    caller == recorder
+        || (caller.is_some_and(is_library) && callee.and_then(sys::module_of) == recorder)
+}
+
+/// What the loader has bound to the call that ends at `return_address`.
+fn bound_callee(module: &LoadedModule, return_address: usize) -> Option<usize> {
+    let relative =
+        |end: usize, offset: [u8; 4]| end.wrapping_add_signed(i32::from_le_bytes(offset) as isize);
+    let entry = match read(module, return_address.wrapping_sub(6))? {
+        [0xff, 0x15, a, b, c, d] => relative(return_address, [a, b, c, d]),
+        [_, 0xe8, a, b, c, d] => {
+            let stub = relative(return_address, [a, b, c, d]);
+            let code: [u8; 11] = read(module, stub)?;
+            let rest = code.strip_prefix(ENDBR64).unwrap_or(&code);
+            let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
+            let &[0xff, 0x25, a, b, c, d, ..] = rest else {
+                return None;
+            };
+            relative(stub + code.len() - rest.len() + 6, [a, b, c, d])
+        }
+        _ => return None,
+    };
+    read(module, entry).map(usize::from_le_bytes)
+}
+
+fn read<const N: usize>(module: &LoadedModule, address: usize) -> Option<[u8; N]> {
+    let end = module.range(module.segment_with(address)?).end;
+    // SAFETY: the bytes lie in one loaded segment.
+    (end - address >= N).then(|| unsafe { (address as *const [u8; N]).read() })
+}

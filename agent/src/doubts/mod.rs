@@ -1,0 +1,59 @@
+//! What may end a rank's wait from outside MPI: timers, signals, and data on its way.
+
+mod network;
+mod signals;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use whyhang_protocol::{Doubt, NETWORK_SETTLE_TIME, OperationKind, Pid, Record, transfer_time};
+
+use self::network::Descriptors;
+pub use self::network::TcpTable;
+use crate::process::task::Task;
+use crate::record::Pulse;
+
+/// `still` is for how long the rank has made no progress.
+pub fn of(
+    pid: Pid,
+    tasks: &[Task],
+    pulse: Option<&Pulse>,
+    still: Duration,
+    tcp: &TcpTable,
+) -> BTreeSet<Doubt> {
+    let mut doubts = signals::doubts(pid, tasks, pulse.map(Pulse::armed_timers));
+    if let Some((pulse, living)) = pulse.zip(tasks.first()) {
+        let descriptors = Descriptors::of(living.tid);
+        // Only a rank that waits in MPI can be expected to read what has come.
+        let reads = pulse.is_waiting() && !pulse.is_finalizing();
+        if tcp.has_data_in_flight(pid, &descriptors, reads) {
+            doubts.insert(Doubt::DataInFlight);
+        }
+        if descriptors.has_other_network && still < NETWORK_SETTLE_TIME {
+            doubts.insert(Doubt::UnseenNetwork);
+        }
+    }
+    doubts
+}
+
+/// The recorder lacks the size of some collectives, which may move as much as the rank's memory.
+pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
+    const UNSIZED: [&str; 4] = ["gather", "scatter", "alltoall", "fence"];
+    let still = record.quiet?.duration;
+    let mut pending = record
+        .operations
+        .iter()
+        .filter_map(|operation| match operation.kind {
+            OperationKind::Collective { number } => record.collective(operation.object, number),
+            _ => None,
+        });
+    pending.find(|collective| {
+        let name = collective.call.name().to_ascii_lowercase();
+        UNSIZED.iter().any(|word| name.contains(word))
+    })?;
+    let memory = procfs::process::Process::new(pid.0).and_then(|process| process.statm());
+    let bytes = memory.map_or(u64::MAX, |it| {
+        it.resident.saturating_mul(procfs::page_size())
+    });
+    (still < transfer_time(bytes)).then_some(Doubt::LargeTransfer)
+}

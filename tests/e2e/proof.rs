@@ -1,0 +1,120 @@
+//! What may end a wait from outside MPI stands against a proof, and nothing else does.
+
+use crate::support::*;
+
+pub const OUTSIDE_HELP: &str = "tests/programs/outside_help.c";
+
+#[test]
+fn a_timer_or_signal_that_may_run_a_handler_stands_against_a_proof() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, OUTSIDE_HELP, "-rdynamic");
+    for (mode, reason) in [
+        ("armed_alarm", "a timer"),
+        ("early_alarm", "a timer"),
+        ("processor_timer", "a timer"),
+        ("posix_timer", "a timer"),
+        ("child_and_handler", "a signal handler"),
+    ] {
+        let options = format!("--grace 0 --stall-after 1.5 --format json --output {mode}");
+        let mut job = sandbox.start(&format!(
+            "whyhang run {options} -- {}",
+            mpi.job(2, &format!("./app {mode}"))
+        ));
+        let report = sandbox.await_report(mode, |_| true);
+        assert_eq!(
+            (&*report.verdict, report.blame()),
+            ("stalled", ("receive-cycle", "0-1"))
+        );
+        let evidence = report.findings[0].evidence.concat();
+        assert!(
+            evidence.contains(&format!("ranks 0-1 have {reason}")),
+            "{mode}: {evidence}"
+        );
+        job.await_ranks(2);
+        job.rank(0).signal(nix::sys::signal::Signal::SIGKILL);
+    }
+}
+
+#[test]
+fn a_thread_in_a_signal_handler_is_not_in_the_call_below_it() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, OUTSIDE_HELP, "-rdynamic");
+    // By then the alarm has long expired.
+    let _job = sandbox.start(&format!(
+        "whyhang run --grace 0 --stall-after 3.5 --format json --output stall -- {}",
+        mpi.job(2, "./app running_handler")
+    ));
+    assert_eq!(sandbox.await_report("stall", |_| true).verdict, "stalled");
+}
+
+#[track_caller]
+fn assert_proven(sandbox: &Sandbox, job: &str) -> Report {
+    let (outcome, report) = sandbox.run_watched("--full --grace 0", job);
+    assert_eq!(
+        (outcome.status, &*report.verdict),
+        (Some(124), "deadlock"),
+        "{job} {report:#?}"
+    );
+    assert!(!outcome.stderr.contains("--timeout"), "{outcome:?}");
+    report
+}
+
+fn has_thread_in(report: &Report, module: &str) -> bool {
+    let frames = report
+        .stacks
+        .iter()
+        .filter(|it| !it.main)
+        .flat_map(|it| &it.frames);
+    frames
+        .flat_map(|frame| &frame.module)
+        .any(|name| name.contains(module))
+}
+
+#[test]
+fn an_alarm_that_is_cancelled_or_has_no_handler_does_not() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, OUTSIDE_HELP, "-rdynamic");
+    for mode in ["cancelled_alarm", "alarm_without_handler"] {
+        assert_proven(&sandbox, &mpi.job(2, &format!("./app {mode}")));
+    }
+}
+
+#[test]
+fn mpis_own_threads_and_idle_openmp_workers_free_nobody() {
+    for (mpi, setting, runtime) in [
+        (Mpi::OpenMpi4, "OMP_WAIT_POLICY=active", "libgomp"),
+        (Mpi::OpenMpi5, "", "libgomp"),
+        (Mpi::Mpich, "MPIR_CVAR_ASYNC_PROGRESS=1", "libgomp"),
+        (Mpi::Mpich, "MPICH_CC=clang", "libomp"),
+    ] {
+        let sandbox = Sandbox::new();
+        let (compiler, source) = (mpi.tool("mpicc"), sandbox.fetch(OUTSIDE_HELP));
+        sandbox.must(&format!(
+            "{setting} {compiler} -O2 -g -fopenmp -rdynamic -o app {source}"
+        ));
+        let job = format!("env {setting} {}", mpi.job(2, "./app openmp"));
+        assert!(has_thread_in(&assert_proven(&sandbox, &job), runtime));
+    }
+}
+
+#[test]
+fn nor_do_the_workers_of_numpy() {
+    let sandbox = Sandbox::new();
+    let (python, script) = (
+        cache("mpi4py/bin/python"),
+        sandbox.fetch("tests/programs/numpy_cycle.py"),
+    );
+    let program = format!("env OPENBLAS_NUM_THREADS=2 {} {script}", python.display());
+    let report = assert_proven(&sandbox, &Mpi::OpenMpi4.job(2, &program));
+    assert!(has_thread_in(&report, "openblas"));
+}
+
+#[test]
+fn a_lock_that_was_only_asked_for_blocks_nobody() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, "tests/programs/lazy_lock.c", "");
+    let job = mpi.job(3, "--mca osc pt2pt ./app");
+    let (outcome, report) = sandbox.run_watched("--grace 0", &job);
+    assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
+    assert_eq!(outcome.stderr, "");
+}
