@@ -31,6 +31,8 @@ pub struct Header {
     pub failure: Failure,
     /// For each, the second of the monotonic clock until which it may expire.
     pub timers: [u64; TIMERS],
+    /// The signals that got their first handler during `MPI_Init`, with signal 1 in the lowest bit.
+    pub mpis_signals: u64,
 }
 
 impl Header {

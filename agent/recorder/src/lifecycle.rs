@@ -20,8 +20,10 @@ pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
     // Before MPI, which may go on to allow any tracer, and must have the last word.
     watcher::allow_tracing();
     crate::surplus::withdraw();
+    let handled = crate::timers::handled_signals();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
+        thread::note_mpis_signals(crate::timers::handled_signals() & !handled);
         begin();
     }
     code

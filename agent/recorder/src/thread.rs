@@ -200,6 +200,11 @@ pub fn is_rank() -> bool {
     unsafe { (*header()).pid == sys::pid() }
 }
 
+pub fn note_mpis_signals(signals: u64) {
+    // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
+    unsafe { (*header()).mpis_signals = signals };
+}
+
 /// It is safe in a signal handler.
 pub fn note_timer(which: usize, until: u64) {
     if which < TIMERS {

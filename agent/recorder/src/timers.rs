@@ -1,4 +1,5 @@
-//! Noting when the process's interval timers are armed, which Linux shows to no other process.
+//! What Linux shows no other process of timers and signals: when an interval timer is armed, and
+//! which handlers are MPI's.
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_int, c_long, c_uint, c_void};
@@ -9,6 +10,8 @@ use crate::layout::TIMERS;
 use crate::{sys, thread};
 
 const RTLD_NEXT: *mut c_void = -1isize as _;
+const SIG_IGN: usize = 1;
+const SYS_RT_SIGACTION: c_long = 13;
 const SYS_GETITIMER: c_long = 36;
 const SYS_CLOCK_GETTIME: c_long = 228;
 const CLOCK_MONOTONIC: usize = 1;
@@ -59,6 +62,24 @@ static ON_LOAD: extern "C" fn() = {
     }
     on_load
 };
+
+/// The signals that have a handler, with signal 1 in the lowest bit.
+pub fn handled_signals() -> u64 {
+    let is_handled = |bit: &usize| {
+        let mut action = [0usize; 4];
+        // SAFETY: it fills the kernel's `struct sigaction`, which begins with the handler.
+        unsafe {
+            sys::syscall(
+                SYS_RT_SIGACTION,
+                [bit + 1, 0, action.as_mut_ptr() as usize, 8],
+            )
+        };
+        action[0] > SIG_IGN
+    };
+    (0..64)
+        .filter(is_handled)
+        .fold(0, |mask, bit| mask | 1 << bit)
+}
 
 /// For those that were armed before `MPI_Init`, or before `exec`.
 pub fn note_all() {

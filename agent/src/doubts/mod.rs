@@ -21,7 +21,7 @@ pub fn of(
     still: Duration,
     tcp: &TcpTable,
 ) -> BTreeSet<Doubt> {
-    let mut doubts = signals::doubts(pid, tasks, pulse.map(Pulse::armed_timers));
+    let mut doubts = signals::doubts(pid, tasks, pulse);
     if let Some((pulse, living)) = pulse.zip(tasks.first()) {
         let descriptors = Descriptors::of(living.tid);
         // Only a rank that waits in MPI can be expected to read what has come.

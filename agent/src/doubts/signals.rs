@@ -7,6 +7,7 @@ use nix::libc;
 use whyhang_protocol::{Doubt, Pid};
 
 use crate::process::task::Task;
+use crate::record::Pulse;
 use crate::record::layout::TIMERS;
 
 const TIMER_SIGNALS: [i32; TIMERS] = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF];
@@ -21,25 +22,27 @@ const EVENT_SIGNALS: [i32; 5] = [
 /// The C library keeps 32 and 33 for itself.
 const REAL_TIME_SIGNALS: std::ops::RangeInclusive<i32> = 34..=64;
 
-/// `armed` says which interval timers are, if the recorder is there to tell.
-pub fn doubts(pid: Pid, tasks: &[Task], armed: Option<[bool; TIMERS]>) -> BTreeSet<Doubt> {
+pub fn doubts(pid: Pid, tasks: &[Task], pulse: Option<&Pulse>) -> BTreeSet<Doubt> {
     let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
     let (caught, blocked) = status.map_or((u64::MAX, 0), |status| (status.sigcgt, status.sigblk));
     // A blocked signal may be waited for.
     let is_expected = |signal| has(caught | blocked, signal);
+    let has_child = tasks.iter().any(|task| {
+        let children = fs::read(format!("/proc/{pid}/task/{}/children", task.tid));
+        !children.is_ok_and(|children| children.is_empty())
+    });
+    // MPICH handles SIGUSR1. The program may have replaced that, to hear from a child.
+    let mpis = pulse.filter(|_| !has_child).map_or(0, Pulse::mpis_signals);
     let mut events = (TIMER_SIGNALS.into_iter().chain(EVENT_SIGNALS)).chain(REAL_TIME_SIGNALS);
-    let handles_events = events.any(|signal| has(caught, signal));
+    let handles_events = events.any(|signal| has(caught & !mpis, signal));
 
+    let armed = pulse.map(Pulse::armed_timers);
     let mut interval_timers = TIMER_SIGNALS
         .into_iter()
         .zip(armed.unwrap_or([true; TIMERS]));
     let has_timer = interval_timers.any(|(signal, is_armed)| is_armed && is_expected(signal))
         || fs::read_to_string(format!("/proc/{pid}/timers"))
             .map_or(handles_events, |list| has_posix_timer(&list, is_expected));
-    let has_child = tasks.iter().any(|task| {
-        let children = fs::read(format!("/proc/{pid}/task/{}/children", task.tid));
-        !children.is_ok_and(|children| children.is_empty())
-    });
     let found = [
         has_timer.then_some(Doubt::Timer),
         handles_events.then_some(Doubt::SignalHandler),

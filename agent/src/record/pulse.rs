@@ -74,6 +74,10 @@ impl Pulse {
         self.header.flags & Header::USER_OPERATORS != 0
     }
 
+    pub fn mpis_signals(&self) -> u64 {
+        self.header.mpis_signals
+    }
+
     /// For each interval timer, whether it may yet expire.
     pub fn armed_timers(&self) -> [bool; layout::TIMERS] {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| now.tv_sec());
