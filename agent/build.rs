@@ -27,8 +27,6 @@ fn main() {
         ])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
-        // The recorder finds its own symbols through the older hash table.
-        .arg("-Clink-arg=-Wl,--hash-style=both,-z,separate-code")
         // It must load wherever the program runs, so it is linked in the same way.
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
         .args(

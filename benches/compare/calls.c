@@ -67,18 +67,31 @@ static double median(double *values) {
   return values[TURNS / 2];
 }
 
-static struct library found_in(void *scope) {
-  return (struct library){dlsym(scope, "MPI_Send"),    dlsym(scope, "MPI_Recv"),
-                          dlsym(scope, "MPI_Isend"),   dlsym(scope, "MPI_Irecv"),
-                          dlsym(scope, "MPI_Waitall"), dlsym(scope, "MPI_Allreduce")};
+/* In memory, the library's symbols lead to the recorder. Its file still has their own values. */
+static void *in_library(const char *name) {
+  Dl_info library;
+  dladdr(dlsym(RTLD_DEFAULT, "MPI_Wtime"), &library);
+  char command[4096];
+  snprintf(command, sizeof command, "nm -D '%s' | grep -w %s", library.dli_fname, name);
+  FILE *listing = popen(command, "r");
+  unsigned long value;
+  if (fscanf(listing, "%lx", &value) != 1)
+    exit(1);
+  pclose(listing);
+  return (char *)library.dli_fbase + value;
+}
+
+static void *in_program(const char *name) { return dlsym(RTLD_DEFAULT, name); }
+
+static struct library found(void *(*find)(const char *)) {
+  return (struct library){find("MPI_Send"),  find("MPI_Recv"),    find("MPI_Isend"),
+                          find("MPI_Irecv"), find("MPI_Waitall"), find("MPI_Allreduce")};
 }
 
 int main(int argc, char **argv) {
+  struct library ways[] = {found(in_library), found(in_program)};
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  Dl_info real;
-  dladdr(dlsym(RTLD_DEFAULT, "MPI_Wtime"), &real);
-  struct library ways[] = {found_in(dlopen(real.dli_fname, RTLD_NOW)), found_in(RTLD_DEFAULT)};
   if (ways[0].send == ways[1].send)
     MPI_Abort(MPI_COMM_WORLD, 1);
 

@@ -1,5 +1,9 @@
 //! The recorder sees the calls of every language, and changes nothing.
 
+mod groups;
+mod linking;
+mod strict;
+
 use crate::support::*;
 
 const WORKOUT: &str = "tests/programs/workout.c";
@@ -125,20 +129,6 @@ fn another_profiling_tool_goes_on_working_wherever_it_is_loaded() {
                 .contains("Deadlock: ranks 0-1 wait for each other in MPI_Send")
         );
     }
-}
-
-#[test]
-fn a_privately_loaded_stand_in_for_mpi_is_left_alone() {
-    let sandbox = Sandbox::new();
-    sandbox.must(
-        "echo 'int MPI_Init(void) { return 0; } int MPI_Barrier(void) { return 5; }
-               int work(void) { return MPI_Init() + MPI_Barrier(); }' | gcc -xc -shared -fPIC -o libserial.so -",
-    );
-    let python = "import ctypes; print(ctypes.CDLL(\"./libserial.so\").work())";
-    assert_eq!(
-        sandbox.must(&format!("whyhang run -- /usr/bin/python3 -c '{python}'")),
-        "5\n"
-    );
 }
 
 #[test]

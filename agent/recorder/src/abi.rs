@@ -1,14 +1,46 @@
 //! Where Open MPI's and MPICH's binary interfaces differ, and the queries that the recorder makes.
-#![allow(unsafe_code)]
-
-use core::ffi::c_int;
 
 use crate::arguments::Pointer;
+use crate::elf::Tables;
+use crate::entry::Next;
 use crate::layout::ANY;
 use crate::store::Array;
-use crate::sys;
+use crate::{redirect, sys};
 
-type Query = extern "C" fn(usize, usize, usize, usize, usize) -> c_int;
+/// Of either family. A smaller one comes from stubs whose call the loader gave to the library.
+const LOWEST_HANDLE: u64 = 1 << 16;
+const MPICH_MAX_LIBRARY_VERSION_STRING: usize = 8192;
+
+#[derive(Clone, Copy)]
+pub enum Family {
+    OpenMpi,
+    Mpich,
+}
+
+impl Family {
+    /// By what that family's `mpi.h` refers to. It must be in the very file that has the functions:
+    /// a library of the standard ABI may have such a file behind it.
+    pub fn of(library: &Tables) -> Option<Self> {
+        let has = |name| library.definition(&[name]).is_some();
+        has("PMPI_Init").then_some(())?;
+        match (has("ompi_mpi_comm_world"), has("MPIR_Dup_fn")) {
+            (true, false) => Some(Self::OpenMpi),
+            (false, true) => Some(Self::Mpich),
+            _ => None,
+        }
+    }
+}
+
+fn function(name: &str) -> Option<Next> {
+    let found = redirect::with_library(|library| library.definition(&["PMPI_", name]))?;
+    found.is_function.then_some(Next::at(found.address))
+}
+
+/// The program may have a copy of it, which is then the one in use.
+fn variable(name: &str) -> Option<u64> {
+    let own = || Some(redirect::with_library(|library| library.definition(&[name]))?.address);
+    Some(sys::global_symbol(name).or_else(own)? as u64)
+}
 
 #[derive(Clone, Copy)]
 pub struct Abi {
@@ -26,9 +58,15 @@ pub struct Abi {
     null_datatype: u64,
     /// Where an Open MPI datatype has its size, which saves a call. Zero if that is not known.
     size_field: usize,
-    null_request: u64,
+    pub packed: u64,
+    pub null_process: i32,
+    pub null_request: u64,
     empty_request: u64,
-    queries: [Query; QUERIES.len()],
+    /// Whether `MPI_Cancel` takes back a message that has reached another rank.
+    pub cancels_sends: bool,
+    /// Open MPI's number for this job, if its groups can be read.
+    pub job: Option<u32>,
+    queries: [Next; QUERIES.len()],
 }
 
 #[derive(Clone, Copy)]
@@ -45,9 +83,14 @@ pub enum Ask {
     FreeGroup,
     TypeSize,
     WasCancelled,
+    PackSize,
+    Pack,
+    ContiguousType,
+    CommitType,
+    FreeType,
 }
 
-const QUERIES: [&str; 12] = [
+const QUERIES: [&str; 17] = [
     "Comm_rank",
     "Comm_size",
     "Query_thread",
@@ -60,48 +103,71 @@ const QUERIES: [&str; 12] = [
     "Group_free",
     "Type_size_x",
     "Test_cancelled",
+    "Pack_size",
+    "Pack",
+    "Type_contiguous",
+    "Type_commit",
+    "Type_free",
 ];
 
 impl Abi {
-    /// None for a library of neither family, whose calls then pass through unrecorded.
+    /// None unless the library shows its family's handles. It is given none before that.
     pub fn detect() -> Option<Self> {
-        extern "C" fn missing(_: usize, _: usize, _: usize, _: usize, _: usize) -> c_int {
-            1
+        // Whatever lies behind that library, the program's calls may not all reach it.
+        if sys::find_module(|module, _| module.is(&["libmpi_abi."])).is_some() {
+            return None;
         }
-        let mut queries = [missing as Query; QUERIES.len()];
+        let mut queries = [Next::at(0); QUERIES.len()];
         for (query, name) in queries.iter_mut().zip(QUERIES) {
-            let address = sys::next_symbol(&["PMPI_", name])?;
-            // SAFETY: each takes at most five integers or pointers, and returns an `int`.
-            *query = unsafe { core::mem::transmute::<usize, Query>(address) };
+            *query = function(name)?;
         }
-        let global = |name| sys::global_symbol(name).map(|address| address as u64);
-        let size_of_type = |name| Some(Pointer(sys::global_symbol(name)?).add(24).read::<u64>());
-        if let Some(world) = global("ompi_mpi_comm_world") {
-            return Some(Self {
-                handle_bytes: 8,
-                any_source: -1,
-                lock_exclusive: 1,
-                lock_unchecked: 1,
-                status_ignore: 0,
-                status_bytes: 24,
-                status_source: 0,
-                world,
-                own: global("ompi_mpi_comm_self")?,
-                null_communicator: global("ompi_mpi_comm_null")?,
-                null_datatype: global("ompi_mpi_datatype_null")?,
-                size_field: if size_of_type("ompi_mpi_double")? == 8
-                    && size_of_type("ompi_mpi_int16_t")? == 2
-                {
-                    24
-                } else {
-                    0
-                },
-                null_request: global("ompi_request_null")?,
-                empty_request: global("ompi_request_empty")?,
-                queries,
-            });
+        match redirect::with_library(Family::of)? {
+            Family::OpenMpi => Self::of_open_mpi(queries),
+            Family::Mpich => Self::of_mpich(queries),
         }
-        global("MPIR_Dup_fn").map(|_| Self {
+    }
+
+    fn of_open_mpi(queries: [Next; QUERIES.len()]) -> Option<Self> {
+        let world = variable("ompi_mpi_comm_world")?;
+        // Fortran's `MPI_COMM_WORLD` is 0.
+        (function("Comm_f2c")?.word_with([0]) as u64 == world).then_some(())?;
+        let size_of_type = |name| Some(Pointer(variable(name)? as usize).add(24).read::<u64>());
+        let has_size_field =
+            size_of_type("ompi_mpi_double")? == 8 && size_of_type("ompi_mpi_int16_t")? == 2;
+        let abi = Self {
+            handle_bytes: 8,
+            any_source: -1,
+            lock_exclusive: 1,
+            lock_unchecked: 1,
+            status_ignore: 0,
+            status_bytes: 24,
+            status_source: 0,
+            world,
+            own: variable("ompi_mpi_comm_self")?,
+            null_communicator: variable("ompi_mpi_comm_null")?,
+            null_datatype: variable("ompi_mpi_datatype_null")?,
+            size_field: if has_size_field { 24 } else { 0 },
+            packed: variable("ompi_mpi_packed")?,
+            null_process: -2,
+            null_request: variable("ompi_request_null")?,
+            empty_request: variable("ompi_request_empty")?,
+            cancels_sends: false,
+            job: None,
+            queries,
+        };
+        let job = abi.open_mpi_job(function("Group_c2f")?);
+        Some(Self { job, ..abi })
+    }
+
+    fn of_mpich(queries: [Next; QUERIES.len()]) -> Option<Self> {
+        // Null or not, a communicator is an `int` with these bits for its kind.
+        let mut parent = [u32::MAX; 2];
+        function("Comm_get_parent")?.with([parent.as_mut_ptr() as usize]);
+        (parent[0] & 0x3c00_0000 == 0x0400_0000 && parent[1] == u32::MAX).then_some(())?;
+        let mut version = Array::<u8>::zeros(MPICH_MAX_LIBRARY_VERSION_STRING)?;
+        let words = [version.as_mut_ptr() as usize, &mut 0i32 as *mut _ as usize];
+        function("Get_library_version")?.with(words);
+        Some(Self {
             handle_bytes: 4,
             any_source: -2,
             lock_exclusive: 234,
@@ -114,10 +180,19 @@ impl Abi {
             null_communicator: 0x0400_0000,
             null_datatype: 0x0c00_0000,
             size_field: 0,
+            packed: 0x4c00_010f,
+            null_process: -1,
             null_request: 0x2c00_0000,
             empty_request: 0,
+            cancels_sends: version.windows(4).any(|word| word == b"ch3:"),
+            job: None,
             queries,
         })
+    }
+
+    #[inline(always)]
+    pub fn function(&self, which: Ask) -> Next {
+        self.queries[which as usize]
     }
 
     #[inline(always)]
@@ -134,6 +209,17 @@ impl Abi {
         match self.handle_bytes {
             4 => array.add(4 * index).read::<u32>().into(),
             _ => array.add(8 * index).read(),
+        }
+    }
+
+    pub fn place_of_handle(&self, array: Pointer, index: usize) -> Pointer {
+        array.add(self.handle_bytes * index)
+    }
+
+    pub fn set_handle_at(&self, array: Pointer, index: usize, handle: u64) {
+        match self.handle_bytes {
+            4 => self.place_of_handle(array, index).write(handle as u32),
+            _ => self.place_of_handle(array, index).write(handle),
         }
     }
 
@@ -173,7 +259,7 @@ impl Abi {
             Ask::ThreadLevel => (out, 0),
             _ => (about as usize, out),
         };
-        (self.queries[what as usize](first, second, 0, 0, 0) == 0).then_some(answer)
+        (self.function(what).with([first, second]) == 0).then_some(answer)
     }
 
     /// A datatype that is plainly wrong is left for the call itself to complain of.
@@ -181,7 +267,7 @@ impl Abi {
     pub fn bytes(&self, count: i64, datatype: usize) -> u64 {
         let datatype = self.handle(datatype);
         let size = match (self.handle_bytes, datatype) {
-            _ if count <= 0 || datatype == 0 || datatype == self.null_datatype => 0,
+            _ if count <= 0 || datatype < LOWEST_HANDLE || datatype == self.null_datatype => 0,
             (4, built_in) if built_in >> 30 == 1 => built_in >> 8 & 0xff,
             _ if self.size_field != 0 => Pointer(datatype as usize).add(self.size_field).read(),
             _ => self.ask(Ask::TypeSize, datatype).unwrap_or(0),
@@ -198,24 +284,8 @@ impl Abi {
     ) -> Option<T> {
         let mut group: u64 = self.ask(which, object)?;
         let result = visit(group);
-        self.queries[Ask::FreeGroup as usize](&raw mut group as usize, 0, 0, 0, 0);
+        self.function(Ask::FreeGroup)
+            .with([&raw mut group as usize]);
         result
-    }
-
-    /// The ranks that the members of `group` have in `target`. None if one is not in it.
-    pub fn translate(&self, group: u64, target: u64) -> Option<Array<i32>> {
-        let size = usize::try_from(self.ask::<i32>(Ask::GroupSize, group)?).ok()?;
-        let (mut own, mut translated) = (Array::<i32>::zeros(size)?, Array::<i32>::zeros(size)?);
-        own.iter_mut()
-            .zip(0..)
-            .for_each(|(rank, index)| *rank = index);
-        let (from, to) = (own.as_ptr() as usize, translated.as_mut_ptr() as usize);
-        let code =
-            self.queries[Ask::Translate as usize](group as usize, size, from, target as usize, to);
-        (code == 0 && translated.iter().all(|&rank| rank >= 0)).then_some(translated)
-    }
-
-    pub fn world_ranks(&self, group: u64) -> Option<Array<i32>> {
-        self.with_group(Ask::Group, self.world, |world| self.translate(group, world))
     }
 }

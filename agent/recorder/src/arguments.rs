@@ -9,7 +9,7 @@ pub struct Arguments {
     in_registers: [usize; 6],
     pub return_address: u64,
     /// Only as many as the call has are its own. The rest is its caller's.
-    on_stack: [usize; 6],
+    on_stack: [usize; 7],
 }
 
 /// Memory that the program, or the recorder for it, has handed to the current call.
@@ -63,5 +63,12 @@ impl Pointer {
         // SAFETY: the MPI standard says what each argument points to, and the table of calls
         // follows it.
         unsafe { (self.0 as *const T).as_ref().copied().unwrap_or_default() }
+    }
+
+    pub fn write<T>(self, value: T) {
+        // SAFETY: as above, for an argument that MPI itself may write to.
+        if let Some(place) = unsafe { (self.0 as *mut T).as_mut() } {
+            *place = value;
+        }
     }
 }

@@ -48,9 +48,6 @@ pub extern "C" fn dispatch<const ID: usize>(
         spelling.index() % COUNT
     };
     let (next, kind) = (spelling.next(), &CALLS[index].1);
-    if next.is_tool() {
-        return next.call(arguments);
-    }
     let Some(settings) = thread::settings() else {
         return match kind {
             Kind::Init => lifecycle::initialise(next, arguments),

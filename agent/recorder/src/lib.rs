@@ -2,8 +2,8 @@
 //! memory, where an agent reads it.
 //!
 //! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
-//! depends on nothing but the C library, and does nothing in a process until `MPI_Init`, unless a
-//! debugger waits for its start or the process is a launcher.
+//! depends on nothing but the C library, and records nothing in a process until `MPI_Init`. In a
+//! launcher, it sees to it that the ranks get it too.
 #![cfg_attr(standalone, no_std)]
 
 #[macro_use]
@@ -13,18 +13,21 @@ mod abi;
 mod arguments;
 mod collectives;
 mod dispatch;
+mod elf;
 mod entry;
 mod failure;
+mod groups;
 mod launchers;
 mod layout;
 mod lifecycle;
 mod pending;
 mod point_to_point;
 mod python;
+mod redirect;
 mod requests;
 mod state;
 mod store;
-mod surplus;
+mod strict;
 mod sys;
 mod thread;
 mod watcher;

@@ -6,7 +6,7 @@ use crate::abi::{Abi, Ask};
 use crate::arguments::Arguments;
 use crate::collectives::{Members, mix};
 use crate::dispatch::Call;
-use crate::entry::Next;
+use crate::entry::{Next, Spelling};
 use crate::layout::{Failure, Header, Object};
 use crate::store::Zeroable;
 use crate::thread::{self, Settings, with_state};
@@ -14,12 +14,15 @@ use crate::{failure, python, sys, watcher};
 
 const THREAD_MULTIPLE: i32 = 3;
 
+/// Before MPI starts, which may go on to allow any tracer, and must have the last word.
+pub fn admit_agent() {
+    watcher::await_debugger(0);
+    watcher::allow_tracing();
+}
+
 #[cold]
 pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
-    watcher::await_debugger(0);
-    // Before MPI, which may go on to allow any tracer, and must have the last word.
-    watcher::allow_tracing();
-    crate::surplus::withdraw();
+    admit_agent();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
         begin();
@@ -56,6 +59,10 @@ fn begin() -> Option<()> {
     })?;
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
+    if strict {
+        crate::strict::begin();
+    }
+    Spelling::divert_all();
     failure::catch_signals();
     python::begin();
     watcher::announce();

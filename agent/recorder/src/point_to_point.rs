@@ -6,7 +6,7 @@
 use core::ffi::c_int;
 
 use crate::arguments::Pointer;
-use crate::calls::{Form, Id, Mode};
+use crate::calls::{Form, Mode};
 use crate::dispatch::Call;
 use crate::layout::{ANY, Operation};
 use crate::thread::with_state;
@@ -99,13 +99,11 @@ impl Call<'_> {
 
     #[inline(always)]
     pub fn send(&mut self, mut mode: Mode, form: Form) -> c_int {
-        if self.strict && mode == Mode::Standard {
-            let synchronous = match form {
-                Form::Blocking => Id::Ssend,
-                Form::Immediate => Id::Issend,
-                Form::Persistent => Id::Ssend_init,
-            };
-            (mode, self.next) = (Mode::Synchronous, self.spelling.as_call(synchronous).next());
+        if self.strict
+            && mode == Mode::Standard
+            && let Some(next) = self.synchronous_send(form)
+        {
+            (mode, self.next) = (Mode::Synchronous, next);
         }
         if form != Form::Blocking {
             return self.post(

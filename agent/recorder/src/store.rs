@@ -1,7 +1,9 @@
 //! Growable tables on `malloc`, each with a limit. When one is reached, they say so and go on.
 #![allow(unsafe_code)]
 
+use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::layout::{Channel, Object, Operation, Table};
 
@@ -32,7 +34,9 @@ zeroable!(
     Object,
     Operation,
     crate::layout::Header,
-    crate::layout::Slot
+    crate::layout::Slot,
+    crate::strict::Send,
+    crate::strict::Transfer
 );
 
 pub struct Array<T> {
@@ -84,6 +88,13 @@ impl<T: Zeroable> Array<T> {
         self.last_mut().map(|last| *last = item)
     }
 
+    pub fn swap_remove(&mut self, index: usize) -> Option<T> {
+        let last = *self.last()?;
+        let item = core::mem::replace(self.get_mut(index)?, last);
+        self.length -= 1;
+        Some(item)
+    }
+
     pub fn zeros(length: usize) -> Option<Self> {
         let mut array = Self::EMPTY;
         array.resize(length).map(|()| array)
@@ -129,6 +140,51 @@ impl<T> DerefMut for Array<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and the array is borrowed uniquely.
         unsafe { core::slice::from_raw_parts_mut(self.items, self.length) }
+    }
+}
+
+/// Bytes that only MPI reads and writes. Of its copies, one is freed.
+#[derive(Clone, Copy)]
+pub struct Block(usize);
+
+impl Block {
+    pub const NONE: Self = Self(0);
+
+    pub fn new(size: usize) -> Option<Self> {
+        // SAFETY: with null, it is `malloc`.
+        let block = unsafe { realloc(core::ptr::null_mut(), size.max(1)) };
+        (!block.is_null()).then_some(Self(block as usize))
+    }
+
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    pub fn free(self) {
+        // SAFETY: it is null or ours; see the type.
+        unsafe { free(self.0 as _) };
+    }
+}
+
+/// A value that one thread at a time works on, briefly and without calling MPI.
+pub struct Locked<T>(AtomicBool, UnsafeCell<T>);
+
+// SAFETY: it is reached only under the lock, and the recorder's tables belong to no thread.
+unsafe impl<T> Sync for Locked<T> {}
+
+impl<T> Locked<T> {
+    pub const fn new(value: T) -> Self {
+        Self(AtomicBool::new(false), UnsafeCell::new(value))
+    }
+
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        while self.0.swap(true, Ordering::Acquire) {
+            crate::sys::yield_now();
+        }
+        // SAFETY: the lock is held.
+        let result = work(unsafe { &mut *self.1.get() });
+        self.0.store(false, Ordering::Release);
+        result
     }
 }
 

@@ -3,11 +3,14 @@
 
 use core::ffi::{CStr, c_char, c_int, c_long, c_void};
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use crate::elf::Tables;
 
 const RTLD_NEXT: *mut c_void = -1isize as _;
-const RTLD_LAZY_NOLOAD: c_int = 0x5;
 const PT_LOAD: u32 = 1;
+const PF_X: u32 = 1;
+const PF_W: u32 = 2;
+const EFAULT: isize = 14;
 
 const SYS_WRITE: c_long = 1;
 const SYS_SCHED_YIELD: c_long = 24;
@@ -16,6 +19,7 @@ const SYS_GETPID: c_long = 39;
 const SYS_GETTID: c_long = 186;
 const SYS_CLOCK_GETTIME: c_long = 228;
 const SYS_TGKILL: c_long = 234;
+const SYS_PROCESS_VM_READV: c_long = 310;
 
 #[repr(C)]
 pub struct LoadedModule {
@@ -23,11 +27,13 @@ pub struct LoadedModule {
     name: *const c_char,
     segments: *const Segment,
     count: u16,
+    /// How many files this process has ever loaded.
+    loads: u64,
 }
 
 #[repr(C)]
 pub struct Segment {
-    pub kind: u32,
+    kind: u32,
     flags: u32,
     offset: usize,
     address: usize,
@@ -41,7 +47,7 @@ pub struct Segment {
 #[link(name = "dl")]
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const u8) -> usize;
-    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
+    fn dladdr(address: usize, found: &mut [usize; 4]) -> c_int;
     fn dlerror() -> *const c_char;
     fn dl_iterate_phdr(
         visit: extern "C" fn(&LoadedModule, usize, &mut Visitor) -> c_int,
@@ -90,6 +96,15 @@ pub fn thread_exists(tid: i32) -> bool {
     plain(SYS_TGKILL, [pid() as usize, tid as usize, 0, 0]) == 0
 }
 
+/// False for memory that is not mapped, or is a device's.
+pub fn is_readable(address: usize) -> bool {
+    let mut byte = 0u8;
+    let (to, from) = ([&raw mut byte as usize, 1], [address, 1]);
+    let (to, from) = (to.as_ptr() as usize, from.as_ptr() as usize);
+    // SAFETY: the kernel checks the address, and writes one byte to the local.
+    unsafe { syscall(SYS_PROCESS_VM_READV, [pid() as usize, to, 1, from, 1]) != -EFAULT }
+}
+
 pub fn yield_now() {
     plain(SYS_SCHED_YIELD, [0; 4]);
 }
@@ -106,6 +121,7 @@ pub fn nanoseconds() -> u64 {
     time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
 }
 
+#[cfg_attr(not(standalone), allow(dead_code))]
 pub fn die(message: &[u8]) -> ! {
     plain(SYS_WRITE, [2, message.as_ptr() as usize, message.len(), 0]);
     // SAFETY: it takes a number. 127 is the loader's status for a missing symbol.
@@ -140,6 +156,10 @@ impl<const N: usize> Text<N> {
 pub struct Module(&'static CStr);
 
 impl Module {
+    pub fn is_program(self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether its file name begins with one of `names`.
     pub fn is(self, names: &[&str]) -> bool {
         let file = self.0.to_bytes().rsplit(|&byte| byte == b'/').next();
@@ -174,6 +194,31 @@ pub fn find_module<F: FnMut(Module, &LoadedModule) -> bool>(wanted: F) -> Option
     search.1
 }
 
+pub fn loads() -> u64 {
+    let mut loads = 0;
+    find_module(|_, loaded| {
+        loads = loaded.loads;
+        true
+    });
+    loads
+}
+
+/// Returns once no other thread is loading a file.
+pub fn await_loader() {
+    // SAFETY: it takes the loader's lock, finds nothing, and sets no error.
+    unsafe { dladdr(0, &mut [0; 4]) };
+}
+
+impl Segment {
+    pub fn is_code(&self) -> bool {
+        self.flags & PF_X != 0
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.flags & PF_W != 0
+    }
+}
+
 impl LoadedModule {
     pub fn segments(&self) -> &[Segment] {
         // SAFETY: the loader gives this many program headers.
@@ -183,6 +228,11 @@ impl LoadedModule {
     pub fn range(&self, segment: &Segment) -> core::ops::Range<usize> {
         let start = self.bias.wrapping_add(segment.address);
         start..start.wrapping_add(segment.size)
+    }
+
+    pub fn range_of(&self, kind: u32) -> Option<core::ops::Range<usize>> {
+        let segment = self.segments().iter().find(|segment| segment.kind == kind);
+        segment.map(|segment| self.range(segment))
     }
 
     pub fn segment_with(&self, address: usize) -> Option<&Segment> {
@@ -204,51 +254,29 @@ pub const MPI_LIBRARIES: [&str; 6] = [
     "libmpi_intel",
 ];
 
-/// The definition that would be used without the recorder.
+/// The function that would be used without the recorder, even if it was loaded privately.
 pub fn next_symbol(name: &[&str]) -> Option<usize> {
-    symbol(RTLD_NEXT, name)
+    symbol(RTLD_NEXT, name).or_else(|| {
+        let (own, mut found) = (next_symbol as *const () as usize, None);
+        find_module(|_, loaded| {
+            let tables = Tables::of(loaded).filter(|_| loaded.segment_with(own).is_none());
+            found = tables.and_then(|tables| tables.definition(name));
+            found.is_some()
+        });
+        Some(found.filter(|found| found.is_function)?.address)
+    })
 }
 
-/// A variable, which the executable may have a copy of.
+/// From the program, or a library that was not loaded privately.
 pub fn global_symbol(name: &str) -> Option<usize> {
     symbol(null_mut(), &[name])
 }
 
 fn symbol(scope: *mut c_void, name: &[&str]) -> Option<usize> {
-    let found = look_in(scope, name).or_else(|| look_in(private_library()?, name));
+    let name = Text::<64>::join(name.iter().map(|part| part.as_bytes()));
+    // SAFETY: the name is terminated, and the scope is one of the loader's pseudo-handles.
+    let found = unsafe { dlsym(scope, name.0.as_ptr()) };
     // SAFETY: it only clears our failed look-up, which the program must not find.
     unsafe { dlerror() };
-    found
-}
-
-fn look_in(handle: *mut c_void, name: &[&str]) -> Option<usize> {
-    let name = Text::<64>::join(name.iter().map(|part| part.as_bytes()));
-    // SAFETY: the name is terminated, and the handle is a pseudo-handle or one from dlopen.
-    Some(unsafe { dlsym(handle, name.0.as_ptr()) }).filter(|&found| found != 0)
-}
-
-/// Python loads MPI privately, where no global search finds it, and under any name.
-fn private_library() -> Option<*mut c_void> {
-    static KNOWN: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
-    let nth = |wanted: usize| {
-        let mut indexes = 0..;
-        find_module(|_, _| indexes.next() == Some(wanted))
-    };
-    let open = |module: Module| {
-        // SAFETY: it only takes a handle of a library that is loaded already.
-        let handle = unsafe { dlopen(module.0.as_ptr(), RTLD_LAZY_NOLOAD) };
-        let is_other = !handle.is_null() && !module.0.is_empty() && !module.is(&["libwhyhang"]);
-        is_other.then(|| look_in(handle, &["MPI_Init"]).map(|_| handle))?
-    };
-    if KNOWN.load(Relaxed).is_null() {
-        let by_name = find_module(|module, _| module.is(&MPI_LIBRARIES));
-        KNOWN.store(
-            by_name
-                .into_iter()
-                .chain((0..).map_while(nth))
-                .find_map(open)?,
-            Relaxed,
-        );
-    }
-    Some(KNOWN.load(Relaxed))
+    Some(found).filter(|&found| found != 0)
 }
