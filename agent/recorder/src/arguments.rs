@@ -64,4 +64,11 @@ impl Pointer {
         // follows it.
         unsafe { (self.0 as *const T).as_ref().copied().unwrap_or_default() }
     }
+
+    pub fn write<T>(self, value: T) {
+        // SAFETY: as above, for an argument that MPI itself may write to.
+        if let Some(place) = unsafe { (self.0 as *mut T).as_mut() } {
+            *place = value;
+        }
+    }
 }

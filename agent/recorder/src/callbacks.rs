@@ -3,10 +3,9 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::mem::transmute;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use crate::abi::Abi;
+use crate::abi::{Abi, Ask};
 use crate::layout::Header;
 use crate::sys::{self, LoadedModule};
 use crate::thread;
@@ -19,30 +18,19 @@ static ATTRIBUTES: AtomicU32 = AtomicU32::new(0);
 /// `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`, the newest first. So one
 /// that is set before the program can set any is deleted after all of its callbacks have returned.
 /// MPICH goes on to those of `MPI_COMM_WORLD`; Open MPI waits for all ranks first.
-pub fn watch_finalize(abi: &Abi) -> Option<()> {
-    type CreateKey = extern "C" fn(usize, usize, &mut c_int, usize) -> c_int;
-    type SetAttribute = extern "C" fn(u64, c_int, usize) -> c_int;
-    type FreeKey = extern "C" fn(&mut c_int) -> c_int;
-    let find = |name| sys::next_symbol(&["PMPI_Comm_", name]);
-    // SAFETY: these are their signatures, with handles as words.
-    let (create, set, free) = unsafe {
-        (
-            transmute::<usize, CreateKey>(find("create_keyval")?),
-            transmute::<usize, SetAttribute>(find("set_attr")?),
-            transmute::<usize, FreeKey>(find("free_keyval")?),
-        )
-    };
+pub fn watch_finalize(abi: &Abi) {
     let communicators = [abi.own, abi.world];
     let watched = &communicators[..if abi.is_open_mpi() { 1 } else { 2 }];
     let (copy, delete) = (never_copy as *const (), note_deleted as *const ());
-    let mut key = 0;
-    (create(copy as usize, delete as usize, &mut key, 0) == 0).then_some(())?;
-    ATTRIBUTES.store(watched.len() as u32, SeqCst);
-    for &communicator in watched {
-        set(communicator, key, 0);
+    let mut key: c_int = 0;
+    let words = [copy as usize, delete as usize, &raw mut key as usize, 0];
+    if abi.function(Ask::CreateKey).with(words) == 0 {
+        ATTRIBUTES.store(watched.len() as u32, SeqCst);
+        for &communicator in watched {
+            (abi.function(Ask::SetAttribute)).with([communicator as usize, key as usize, 0]);
+        }
+        abi.function(Ask::FreeKey).with([&raw mut key as usize]);
     }
-    free(&mut key);
-    Some(())
 }
 
 extern "C" fn never_copy(

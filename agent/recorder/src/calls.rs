@@ -6,7 +6,7 @@
 macro_rules! with_calls {
     ($then:ident) => {
         $then! {
-            Init = Init; Init_thread = Init; Finalize = Finalize; Abort = Abort;
+            Init = Init; Init_thread = Init; Session_init = Session; Finalize = Finalize; Abort = Abort;
 
             Send [c] = send(Standard, Blocking); Isend [c] = send(Standard, Immediate);
             Ssend [c] = send(Synchronous, Blocking); Issend [c] = send(Synchronous, Immediate);
@@ -118,6 +118,7 @@ macro_rules! with_calls {
 #[derive(Clone, Copy)]
 pub enum Kind {
     Init,
+    Session,
     Finalize,
     Abort,
     Send(Mode, Form),

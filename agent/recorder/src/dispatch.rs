@@ -48,12 +48,10 @@ pub extern "C" fn dispatch<const ID: usize>(
         spelling.index() % COUNT
     };
     let (next, kind) = (spelling.next(), &CALLS[index].1);
-    if next.is_tool() {
-        return next.call(arguments);
-    }
     let Some(settings) = thread::settings() else {
         return match kind {
             Kind::Init => lifecycle::initialise(next, arguments),
+            Kind::Session => lifecycle::open_session(next, arguments),
             _ => next.call(arguments),
         };
     };
@@ -190,6 +188,7 @@ impl Call<'_> {
     fn less_common(&mut self, kind: &Kind) -> c_int {
         match *kind {
             Kind::Finalize => self.finalize(),
+            Kind::Session => lifecycle::open_session(self.next, self.arguments),
             Kind::Abort => self.abort(),
             Kind::Exchange { source } => self.exchange(source),
             Kind::Probe { polls, takes } => self.probe(polls, takes),

@@ -6,27 +6,37 @@ use crate::abi::{Abi, Ask};
 use crate::arguments::Arguments;
 use crate::collectives::{Members, mix};
 use crate::dispatch::Call;
-use crate::entry::Next;
+use crate::entry::{Next, Spelling};
 use crate::layout::{Failure, Header, Object};
 use crate::store::Zeroable;
 use crate::thread::{self, Settings, with_state};
-use crate::{failure, python, sys, watcher};
+use crate::{callbacks, failure, python, sys, timers, watcher};
 
 const THREAD_MULTIPLE: i32 = 3;
 
+/// Before MPI starts, which may go on to allow any tracer, and must have the last word.
+pub fn admit_agent() {
+    watcher::await_debugger(0);
+    watcher::allow_tracing();
+}
+
 #[cold]
 pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
-    watcher::await_debugger(0);
-    // Before MPI, which may go on to allow any tracer, and must have the last word.
-    watcher::allow_tracing();
-    crate::surplus::withdraw();
-    let handled = crate::timers::handled_signals();
+    admit_agent();
+    let handled = timers::handled_signals();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
-        thread::note_mpis_signals(crate::timers::handled_signals() & !handled);
+        thread::note_mpis_signals(timers::handled_signals() & !handled);
         begin();
     }
     code
+}
+
+/// A session may allow threads, whatever `MPI_Init` was asked for.
+#[cold]
+pub fn open_session(next: Next, arguments: &Arguments) -> c_int {
+    thread::raise_flag(Header::THREAD_MULTIPLE);
+    next.call(arguments)
 }
 
 fn begin() -> Option<()> {
@@ -58,8 +68,12 @@ fn begin() -> Option<()> {
     })?;
     let strict = sys::variable(c"WHYHANG_STRICT").is_some();
     thread::begin(Settings { abi, strict }, rank, size);
-    crate::callbacks::watch_finalize(&abi);
-    crate::timers::note_all();
+    if strict {
+        crate::strict::begin();
+    }
+    Spelling::divert_all();
+    callbacks::watch_finalize(&abi);
+    timers::note_all();
     failure::catch_signals();
     python::begin();
     watcher::announce();
