@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Packed, Request};
+use whyhang_protocol::{Event, GapKind, Packed, Request};
 
 use crate::binary::Catalog;
 use crate::process::hold;
 use crate::record::{self, Watcher};
 use crate::sample::Access;
 use crate::uplink::{Route, Uplink};
-use crate::{debug, discovery, gpu, patience, sample};
+use crate::{debug, discovery, gpu, own_fault, patience, sample};
 
 /// What `ps` calls an agent host.
 pub const NAME: &CStr = c"whyhang-agent";
@@ -62,6 +62,8 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                         send_part,
                     );
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
+                    let ranks = processes.iter().map(|process| process.rank).collect();
+                    send_part(own_fault::take_deferred(GapKind::Waves, &ranks));
                 }
                 send(Event::Done);
                 // The next look may be hours away, and find other files.

@@ -17,6 +17,7 @@ mod locks;
 mod memory;
 mod motion;
 mod observation;
+mod own_fault;
 mod patience;
 mod process;
 mod progress;

@@ -3,10 +3,13 @@
 //! On a node with a dead file system, opening a library or even reading `/proc/PID/maps` can block
 //! for ever. Such work runs on threads that can be left behind, so it costs only its own result.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use whyhang_protocol::{Gap, GapKind};
+
+use crate::own_fault::{self, OwnFault};
 
 /// How long one read of a process or a file may take.
 pub const READ_LIMIT: Duration = Duration::from_secs(5);
@@ -26,19 +29,52 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Why work gave no result.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unfinished {
+    TimedOut,
+    Failed(OwnFault),
+}
+
+impl Unfinished {
+    /// `kind` is what is unknown after a fault of our own.
+    pub fn gap(&self, kind: GapKind, timed_out: impl FnOnce() -> Gap) -> Gap {
+        match self {
+            Self::TimedOut => timed_out(),
+            Self::Failed(fault) => fault.gap(kind),
+        }
+    }
+}
+
 struct Board<T, R> {
     waiting: std::iter::Enumerate<std::vec::IntoIter<T>>,
     running: Vec<(usize, Instant)>,
-    results: Vec<Option<R>>,
+    results: Vec<Result<R, Unfinished>>,
     finished: usize,
 }
 
-/// Applies `work` to all items in parallel. An item that panics or outlasts `limit` gives `None`.
-pub fn map<T, R>(
+/// As [`try_map`], for a caller that never says why a result is missing. A fault of our own then
+/// gets its gap from [`own_fault::take_deferred`].
+pub fn map<T: Send + 'static, R: Send + 'static>(
     items: Vec<T>,
     limit: Duration,
     work: impl Fn(T) -> R + Send + Sync + 'static,
-) -> Vec<Option<R>>
+) -> Vec<Option<R>> {
+    let defer = |why| {
+        if let Unfinished::Failed(fault) = why {
+            fault.defer();
+        }
+    };
+    let results = try_map(items, limit, work).into_iter();
+    results.map(|result| result.map_err(defer).ok()).collect()
+}
+
+/// Applies `work` to all items in parallel, each for at most `limit`.
+pub fn try_map<T, R>(
+    items: Vec<T>,
+    limit: Duration,
+    work: impl Fn(T) -> R + Send + Sync + 'static,
+) -> Vec<Result<R, Unfinished>>
 where
     T: Send + 'static,
     R: Send + 'static,
@@ -47,7 +83,7 @@ where
     let board = Board {
         waiting: items.into_iter().enumerate(),
         running: Vec::new(),
-        results: (0..count).map(|_| None).collect(),
+        results: (0..count).map(|_| Err(Unfinished::TimedOut)).collect(),
         finished: 0,
     };
     let shared = Arc::new((Mutex::new(board), Condvar::new(), work));
@@ -61,6 +97,10 @@ where
     };
 
     let mut workers = hire(parallelism().min(count));
+    if workers == 0 {
+        let unstarted = |_| Err(Unfinished::Failed(OwnFault::NoThread));
+        return (0..count).map(unstarted).collect();
+    }
     let mut board = lock(&shared.0);
     while board.finished < count {
         let finished_before = board.finished;
@@ -79,7 +119,7 @@ where
     std::mem::take(&mut board.results)
 }
 
-/// Runs `work`, unless it panics or outlasts `limit`.
+/// [`map`] for one piece of work.
 pub fn run<R: Send + 'static>(
     limit: Duration,
     work: impl FnOnce() -> R + Send + 'static,
@@ -87,12 +127,21 @@ pub fn run<R: Send + 'static>(
     map(vec![work], limit, |work| work()).pop()?
 }
 
+/// [`try_map`] for one piece of work.
+pub fn try_run<R: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Result<R, Unfinished> {
+    let result = try_map(vec![work], limit, |work| work()).pop();
+    result.unwrap_or(Err(Unfinished::TimedOut))
+}
+
 fn work_through<T, R>(shared: &Mutex<Board<T, R>>, all_done: &Condvar, work: impl Fn(T) -> R) {
     let mut board = lock(shared);
     while let Some((index, item)) = board.waiting.next() {
         board.running.push((index, Instant::now()));
         drop(board);
-        let result = catch_unwind(AssertUnwindSafe(|| work(item))).ok();
+        let result = own_fault::catch(|| work(item)).map_err(Unfinished::Failed);
         board = lock(shared);
         board.running.retain(|&(running, _)| running != index);
         board.finished += 1;
@@ -110,8 +159,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stuck_and_panicking_items_cost_only_themselves() {
-        let results = map(
+    fn stuck_and_panicking_items_cost_only_themselves_and_are_told_apart() {
+        let results = try_map(
             (0..40).collect(),
             Duration::from_secs(1),
             |item| match item {
@@ -122,7 +171,20 @@ mod tests {
                 _ => item * 2,
             },
         );
-        let expected: Vec<_> = (0..40).map(|i| (i > 20).then_some(i * 2)).collect();
-        assert_eq!(results, expected);
+        let panic = OwnFault::Panic("expected by the test".to_owned());
+        let expected = (0..40).map(|item| match item {
+            0..20 => Err(Unfinished::TimedOut),
+            20 => Err(Unfinished::Failed(panic.clone())),
+            _ => Ok(item * 2),
+        });
+        assert_eq!(results, Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn a_panic_that_the_caller_passes_over_still_gets_a_gap() {
+        assert_eq!(run(READ_LIMIT, || panic!("passed over")), None::<()>);
+        let part = own_fault::take_deferred(GapKind::Symbols, &(0..2).into());
+        let says = |gap: &Gap| gap.why.contains("a bug in whyhang") && gap.why.contains("passed over");
+        assert!(part.gaps.keys().any(says), "{part:?}");
     }
 }

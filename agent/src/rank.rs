@@ -1,7 +1,7 @@
 //! The agent of one rank: what it has seen so far, and what it makes of that.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -14,6 +14,7 @@ use crate::binary::{Catalog, Space};
 use crate::memory::Backed;
 use crate::motion::Signs;
 use crate::observation::{Flaw, Observation};
+use crate::own_fault::{self, OwnFault};
 use crate::process::capture::Capture;
 use crate::process::hold::{Held, Stopped};
 use crate::process::maps::Maps;
@@ -48,6 +49,7 @@ pub struct RankAgent {
     calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
     failure: Option<Gap>,
+    copy_fault: Arc<OnceLock<OwnFault>>,
     has_timer: bool,
     /// Our own debugger traces the rank, so a traced thread is no obstacle.
     pub is_ours: bool,
@@ -58,10 +60,18 @@ pub struct CopyPlan {
     maps: Arc<Maps>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: Option<PythonPlan>,
+    /// Where a panic is left for the rank's agent: the tracer would take it for a blocked read.
+    fault: Arc<OnceLock<OwnFault>>,
 }
 
 impl CopyPlan {
     pub fn copy(self, stopped: Stopped) -> Vec<Capture> {
+        let slot = Arc::clone(&self.fault);
+        let captures = own_fault::catch(|| self.capture(stopped));
+        (captures.map_err(|fault| slot.set(fault))).unwrap_or_default()
+    }
+
+    fn capture(self, stopped: Stopped) -> Vec<Capture> {
         self.python.into_iter().for_each(PythonPlan::carry_out);
         let capture = |(task, registers): (Task, _)| {
             let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
@@ -88,6 +98,7 @@ impl RankAgent {
             recorded: None,
             calls: Vec::new(),
             failure: None,
+            copy_fault: Arc::default(),
             has_timer: false,
             is_ours: false,
         }
@@ -128,6 +139,7 @@ impl RankAgent {
             maps: Arc::clone(&space.maps),
             extra_pages: self.extra_pages.clone(),
             python: self.python.plan(space),
+            fault: Arc::clone(&self.copy_fault),
         };
         Some((plan, self.tasks.clone()))
     }
@@ -138,6 +150,10 @@ impl RankAgent {
             self.failure = Some(refusal::explain(self.process.pid, &self.tasks));
             return;
         };
+        if let Some(fault) = std::mem::take(&mut self.copy_fault).get() {
+            self.failure = Some(fault.gap(GapKind::OwnFault));
+            return;
+        }
         let Some(mut captures) = held.result else {
             self.failure = Some(unresponsive(self.process.pid));
             return;
@@ -255,6 +271,9 @@ impl RankAgent {
     pub fn add_stacks(&mut self, names: &Symbols, host: &mut Unfolded) {
         let (part, ranks) = (&mut host.part, RankSet::from(self.process.rank));
         let lasting = self.has_exited() || self.history.is_empty();
+        if let Some(gap) = (self.failure.clone()).filter(|gap| gap.kind == GapKind::OwnFault) {
+            part.add_gap(gap, &ranks);
+        }
         if let Some(mut gap) = self.failure.clone().filter(|_| lasting) {
             if !self.history.is_empty() {
                 gap.why += " since its stack was taken";

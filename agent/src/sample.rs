@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{
-    Baseline, Cost, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
+    Baseline, Cost, GapKind, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
 };
 
 use crate::binary::Catalog;
@@ -180,7 +180,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
         (others, released)
     }
 
-    /// Has all agents work in parallel. One that gets stuck is given up, and its gap is sent.
+    /// Has all agents work in parallel. One that gets stuck or panics is given up, and its gap is sent.
     fn each<T: Send + 'static, R: Send + 'static>(
         &self,
         agents: Vec<(RankAgent, T)>,
@@ -188,14 +188,17 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
         work: impl Fn(&mut RankAgent, T) -> R + Send + Sync + 'static,
     ) -> Vec<(RankAgent, R)> {
         let processes: Vec<_> = agents.iter().map(|(agent, _)| agent.process).collect();
-        let results = patience::map(agents, limit, move |(mut agent, input)| {
+        let results = patience::try_map(agents, limit, move |(mut agent, input)| {
             let output = work(&mut agent, input);
             (agent, output)
         });
-        for (process, _) in processes.iter().zip(&results).filter(|(_, r)| r.is_none()) {
-            let mut part = Snapshot::default();
-            part.add_gap(rank::unresponsive(process.pid), &process.rank.into());
-            (self.send)(part);
+        for (process, result) in processes.iter().zip(&results) {
+            if let Err(why) = result {
+                let gap = why.gap(GapKind::OwnFault, || rank::unresponsive(process.pid));
+                let mut part = Snapshot::default();
+                part.add_gap(gap, &process.rank.into());
+                (self.send)(part);
+            }
         }
         results.into_iter().flatten().collect()
     }

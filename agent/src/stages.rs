@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{Snapshot, Unfolded};
+use whyhang_protocol::{GapKind, RankSet, Snapshot, Unfolded};
 
+use crate::own_fault;
 use crate::queues::QueueReader;
 use crate::rank::RankAgent;
 use crate::symbols::Wanted;
@@ -20,6 +21,7 @@ pub fn send_all(
     owner: Option<u32>,
     send: impl Fn(Snapshot),
 ) {
+    let ranks = RankSet::from_iter(agents.iter().map(|agent| agent.process.rank));
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
     let mut names = wanted.names();
@@ -34,6 +36,7 @@ pub fn send_all(
         symbols: names,
         ..header
     });
+    parts[0].merge(own_fault::take_deferred(GapKind::OwnFault, &ranks));
     parts.into_iter().for_each(&send);
 
     if let Some(mut queues) = queues {
@@ -44,9 +47,12 @@ pub fn send_all(
         );
     }
 
+    let faults = own_fault::take_deferred(GapKind::Queues, &ranks);
     let before = processor_time();
     let mut lines = wanted.lines(&users, owner);
     lines.cost.debug_info = processor_time().saturating_sub(before);
+    lines.merge(faults);
+    lines.merge(own_fault::take_deferred(GapKind::Symbols, &ranks));
     send(lines);
 }
 

@@ -35,6 +35,8 @@ pub enum GapKind {
     Queues,
     /// The job may have more ranks than these.
     Size,
+    /// whyhang itself failed at reading the rank, so its stacks are missing or may mislead.
+    OwnFault,
 }
 
 impl Gap {

@@ -11,6 +11,7 @@ mod handling;
 mod ledger;
 mod model;
 mod odd_ranks;
+mod own_faults;
 mod proof;
 pub mod python;
 mod roots;
@@ -236,6 +237,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         }
     };
 
+    own_faults::acquit(snapshot, &mut findings);
     python::blame_failures(snapshot, &job, verdict, &mut findings);
     if let Some(first) = findings.first_mut() {
         first.evidence.extend(python::withheld_gil(snapshot));

@@ -148,13 +148,16 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// What is left of a stack in a cut-off core may not show what the rank does.
+    /// What is left of a stack in a cut-off core, or after a fault of whyhang's own, may not show
+    /// what the rank does.
     fn unplaced(&self) -> RankSet {
+        let misread = self.snapshot.with_gap(GapKind::OwnFault);
         if self.snapshot.cores.is_empty() {
-            return RankSet::default();
+            return misread;
         }
         let nowhere = self.leading.ranks_where(|at| at.path.is_empty());
-        &nowhere & &self.snapshot.with_gap(GapKind::PartialStack)
+        let cut_off = &nowhere & &self.snapshot.with_gap(GapKind::PartialStack);
+        RankSet::union_of([&cut_off, &misread])
     }
 
     fn held_unseen(&self) -> RankSet {

@@ -69,6 +69,11 @@ pub fn explain(snapshot: &mut Snapshot, located: &mut Located) {
         missing = &missing - &ranks;
     }
 
+    // The search itself may have failed at these ranks.
+    let own_fault = (snapshot.gaps.keys()).find(|gap| gap.kind == GapKind::OwnFault);
+    if let Some(gap) = own_fault.cloned() {
+        return snapshot.add_gap(gap, &missing);
+    }
     let gap = match located.knows_hosts || located.whole.started == located.whole.size {
         true => Gap::new(
             GapKind::Exited,
