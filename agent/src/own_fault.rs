@@ -63,3 +63,10 @@ impl OwnFault {
         }
     }
 }
+
+impl std::fmt::Display for OwnFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Gap { why, remedy, .. } = self.gap(GapKind::OwnFault);
+        write!(f, "{why}. {remedy}")
+    }
+}

@@ -13,7 +13,7 @@ use whyhang_protocol::{Gap, GapKind, Pid};
 
 use super::{Elf, Site, Space};
 use crate::memory::Memory;
-use crate::patience::{self, READ_LIMIT};
+use crate::patience::{self, READ_LIMIT, Unfinished};
 use crate::process::maps::{MappedFile, Maps};
 use crate::process::task::Stat;
 
@@ -34,43 +34,50 @@ pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
     };
     let patiently = |read: fn(&MappedFile, &Space, &Site) -> Option<Elf>| {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
-        patience::run(READ_LIMIT, move || read(&file, &space, &site))
+        patience::try_run(READ_LIMIT, move || read(&file, &space, &site))
     };
     let copy = |file: &MappedFile, space: &Space, _: &Site| {
         let mut elf = copy_image(file, &space.maps, &space.memory)?;
         elf.relocated_by = space.bias(file, &elf)?;
         Some(elf)
     };
-    let from_memory = || patiently(copy).flatten().unwrap_or_default();
+    let from_memory = || {
+        let copied = patiently(copy);
+        if let Err(Unfinished::Failed(fault)) = &copied {
+            fault.clone().defer();
+        }
+        copied.ok().flatten().unwrap_or_default()
+    };
     let gap = |what: &str, remedy: &str| {
         let why = format!("{} {what}", file.path.display());
         Some(Gap::new(GapKind::Symbols, why, remedy))
     };
     let (elf, gap) = match (!file.is_vdso()).then(|| patiently(open_mapped)) {
         None => (from_memory(), None),
-        Some(Some(Some(elf))) if was_overwritten(&elf, file, space) => (
+        Some(Ok(Some(elf))) if was_overwritten(&elf, file, space) => (
             Elf::default(),
             gap(
                 "was overwritten in place after the job loaded it, so its frames have no names",
                 "Restart the job: it will crash when it runs that code.",
             ),
         ),
-        Some(Some(Some(elf))) => (elf, None),
-        Some(Some(None)) if file.deleted => (
+        Some(Ok(Some(elf))) => (elf, None),
+        Some(Ok(None)) if file.deleted => (
             from_memory(),
             gap(
                 "was replaced or deleted after the job loaded it, so its frames have no lines",
                 "Put the old build back at that path, or attach as root.",
             ),
         ),
-        Some(Some(None)) => (
+        Some(Ok(None)) => (
             from_memory(),
             gap(
                 "cannot be read, so its frames have no lines",
                 "Make the file readable for this user.",
             ),
         ),
-        Some(None) => (
+        Some(Err(Unfinished::Failed(fault))) => (from_memory(), Some(fault.gap(GapKind::Symbols))),
+        Some(Err(Unfinished::TimedOut)) => (
             from_memory(),
             gap(
                 "is on a file system that does not answer, so its frames have no lines",

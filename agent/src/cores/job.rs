@@ -117,8 +117,13 @@ impl<'a> Job<'a> {
 
     fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<Core>> {
         let paths = Vec::from_iter(paths.cloned());
-        let opened = patience::map(paths.clone(), OPEN_LIMIT, |path| Core::open(&path));
-        let late = || Err("it could not be read in an hour; check its file system".to_owned());
+        let opened = patience::try_map(paths.clone(), OPEN_LIMIT, |path| Core::open(&path));
+        let late = |why| match why {
+            patience::Unfinished::TimedOut => {
+                Err("it could not be read in an hour; check its file system".to_owned())
+            }
+            patience::Unfinished::Failed(fault) => Err(fault.to_string()),
+        };
         let cores = paths.iter().zip(opened).map(|(path, core)| {
             (core
                 .unwrap_or_else(late)

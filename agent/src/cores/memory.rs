@@ -65,11 +65,11 @@ impl CoreMemory {
                 folder: self.core.path.with_file_name(""),
                 written: self.core.metadata.modified().ok(),
             };
-            let found = patience::run(READ_LIMIT, move || search.load(&wanted, &head, &asker));
-            found.unwrap_or_else(|| {
+            let found = patience::try_run(READ_LIMIT, move || search.load(&wanted, &head, &asker));
+            found.unwrap_or_else(|failure| {
                 let why = format!("{} could not be read in time", file.path.display());
                 let remedy = "Check that its file system answers, and try again.";
-                Err(Gap::new(GapKind::Symbols, why, remedy))
+                Err(failure.gap(GapKind::Symbols, || Gap::new(GapKind::Symbols, why, remedy)))
             })
         });
         let gap = match found {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::libc::{EINTR, SIGABRT};
 use nix::unistd::geteuid;
 use whyhang_protocol::{
-    Cause, Failure, Gap, GapKind, Pid, Rank, RankProcess, RankSet, RankState, Record, Snapshot,
+    Cause, Failure, Gap, GapKind, Pid, Rank, RankProcess, RankState, Record, Snapshot,
     ThreadState, Unfolded,
 };
 
@@ -47,13 +47,12 @@ pub fn read(
     let mut owners = cores.iter().map(|(_, core)| core.owner());
     let reader = geteuid().as_raw();
     let owner = owners.find(|&owner| owner != reader).unwrap_or(reader);
-    let ranks = RankSet::from_iter(cores.iter().map(|(rank, _)| *rank));
+    let ranks = Vec::from_iter(cores.iter().map(|(rank, _)| *rank));
     let (search, catalog) = (options.search.clone(), Arc::clone(catalog));
     let take = move |(rank, core)| take(rank, core, &search, &catalog);
-    let taken = patience::map(cores, UNWIND_LIMIT, take)
-        .into_iter()
-        .flatten();
-    let (agents, stills): (Vec<_>, Vec<_>) = taken.unzip();
+    let taken = patience::try_map(cores, UNWIND_LIMIT, take);
+    let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
+    let (agents, stills): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
 
     let queues = with_queues.then(|| QueueReader::new(options.queue_library.clone()));
     let parts = std::cell::RefCell::new(Snapshot::default());
@@ -72,10 +71,11 @@ pub fn read(
         "its core could not be read in time",
         "Check that the file systems of the core and of the job's binaries answer.",
     );
-    part.add_gap(
-        late,
-        &(&ranks - &stills.iter().map(|still| still.rank).collect()),
-    );
+    for (rank, failure) in ranks.into_iter().zip(failures) {
+        if let Some(why) = failure {
+            part.add_gap(why.gap(GapKind::OwnFault, || late.clone()), &rank.into());
+        }
+    }
     (part, stills)
 }
 

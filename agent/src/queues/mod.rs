@@ -28,7 +28,7 @@ use self::link::{Answer, Question, Reading, Subject};
 use crate::binary::{Binary, Scope, Space, role};
 use crate::dwarf::Layout;
 use crate::memory::Memory;
-use crate::patience;
+use crate::patience::{self, Unfinished};
 
 /// For one rank's queues. Time that we spend on the library's questions is not counted.
 const READ_LIMIT: Duration = Duration::from_secs(5);
@@ -216,15 +216,15 @@ impl QueueReader {
     ) -> Result<Result<Reading, Gap>, Failure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
-        let mut core_lacks_memory = false;
+        let (mut core_lacks_memory, mut own_fault) = (false, None);
         for _ in 0..MAX_QUESTIONS {
             let asked = Instant::now();
             let question = child.receive(remaining)?;
             remaining = remaining.saturating_sub(asked.elapsed());
             let answer = match question {
                 // Whatever the library made of that, it was not the rank's memory.
-                Question::Done(_) if core_lacks_memory => return Ok(Err(not_in_core())),
-                Question::Done(reading) => return Ok(reading),
+                Question::Done(_) if core_lacks_memory && own_fault.is_none() => return Ok(Err(not_in_core())),
+                Question::Done(reading) => return Ok(own_fault.map_or(reading, Err)),
                 Question::TimeToCompile => {
                     if !std::mem::replace(&mut compiled, true) {
                         remaining += COMPILE_LIMIT;
@@ -242,8 +242,13 @@ impl QueueReader {
                 Question::Memory(address, length) => {
                     let (memory, length) =
                         (space.memory.clone(), length.min(MAX_FETCH_BYTES) as usize);
-                    let read = patience::run(READ_LIMIT, move || memory.bytes(address, length));
-                    let bytes = read.ok_or(Failure::TimedOut)?;
+                    let read = patience::try_run(READ_LIMIT, move || memory.bytes(address, length));
+                    match &read {
+                        Ok(_) => {}
+                        Err(Unfinished::TimedOut) => return Err(Failure::TimedOut),
+                        Err(Unfinished::Failed(fault)) => own_fault = Some(fault.gap(GapKind::Queues)),
+                    }
+                    let bytes = read.unwrap_or_default();
                     core_lacks_memory |= bytes.is_empty()
                         && space.live_thread().is_none()
                         && space.maps.find(address).is_some();

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::{RECORDER, RECORDER_NAME};
-use crate::patience::{self, READ_LIMIT, lock};
+use crate::patience::{self, READ_LIMIT, Unfinished, lock};
 
 static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
@@ -21,8 +21,11 @@ pub fn install(folder: &Path, temporary: bool) -> io::Result<PathBuf> {
     ));
     lock(&TEMPORARY).extend(temporary.then(|| path.clone()));
     let folder = folder.to_owned();
-    let written = patience::run(READ_LIMIT, move || write(&folder, &path).map(|()| path));
-    written.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into()))
+    let written = patience::try_run(READ_LIMIT, move || write(&folder, &path).map(|()| path));
+    written.unwrap_or_else(|why| match why {
+        Unfinished::TimedOut => Err(io::ErrorKind::TimedOut.into()),
+        Unfinished::Failed(fault) => Err(io::Error::other(fault.to_string())),
+    })
 }
 
 fn write(folder: &Path, path: &Path) -> io::Result<()> {

@@ -18,7 +18,7 @@ use whyhang_protocol::{
 use self::scripts::{Line, Scripts};
 use crate::binary::{Binary, Place, role};
 use crate::dwarf::{DebugFrame, FunctionName};
-use crate::patience::{self, READ_LIMIT};
+use crate::patience::{self, READ_LIMIT, Unfinished};
 
 /// Gigabytes of compressed debug information on a busy file system still fit.
 const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
@@ -111,7 +111,7 @@ impl Wanted {
 
     /// What the debug information says. `owner` is the user whose job this is.
     pub fn lines(&self, users: &BTreeMap<ModuleId, RankSet>, owner: Option<u32>) -> Snapshot {
-        let results = patience::map(self.entries(), DEBUG_INFO_LIMIT, |(binary, offsets)| {
+        let results = patience::try_map(self.entries(), DEBUG_INFO_LIMIT, |(binary, offsets)| {
             let mut frames = binary.debug_info().frames(&offsets);
             let locate = |&at: &u64| locate(&binary, at, frames.remove(&at).unwrap_or_default());
             offsets.iter().map(locate).collect::<BTreeMap<_, _>>()
@@ -141,14 +141,18 @@ impl Wanted {
     }
 }
 
-fn gap(binary: &Binary, locations: Option<&BTreeMap<CodeAddress, Location>>) -> Option<Gap> {
+fn gap(binary: &Binary, locations: Result<&BTreeMap<CodeAddress, Location>, &Unfinished>) -> Option<Gap> {
     let path = &binary.module.path;
-    let Some(locations) = locations else {
-        return Some(Gap::new(
+    let late = || {
+        Gap::new(
             GapKind::Symbols,
             format!("the debug information of {path} could not be read in time"),
             "Check that its file system answers, and try again.",
-        ));
+        )
+    };
+    let locations = match locations {
+        Ok(locations) => locations,
+        Err(why) => return Some(why.gap(GapKind::Symbols, late)),
     };
     let mut frames = locations.values().flat_map(Location::frames);
     if frames.any(|frame| frame.source.is_some()) {

@@ -19,7 +19,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use whyhang_protocol::{Pid, Rank, RankProcess, Snapshot};
+use whyhang_protocol::{GapKind, Pid, Rank, RankProcess, Snapshot};
 
 use self::code_objects::{Origin, Store};
 use self::core_file::CoreFile;
@@ -31,7 +31,7 @@ use self::summary::Summary;
 pub use self::tracer::serve;
 use self::trouble::Trouble;
 use crate::binary::{Catalog, Space};
-use crate::patience;
+use crate::patience::{self, Unfinished};
 use crate::process::refusal;
 use crate::process::task::Task;
 
@@ -40,8 +40,9 @@ pub fn capture(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Snapshot {
     let read_all = |processes: &[RankProcess]| {
         let store = Arc::clone(&store);
         let read = move |process| read_rank(process, &store);
-        let results = patience::map(processes.to_vec(), inquiry::LIMIT * 2, read).into_iter();
-        results.map(|result| result.unwrap_or(Err(Trouble::TimedOut)))
+        let results = patience::try_map(processes.to_vec(), inquiry::LIMIT * 2, read).into_iter();
+        let explain = |why: Unfinished| why.gap(GapKind::Waves, || Trouble::TimedOut.gap());
+        results.map(move |result| result.unwrap_or_else(|why| Err(Trouble::Explained(explain(why)))))
     };
     let mut summary = Summary::default();
     for (process, mut result) in processes.iter().zip(read_all(processes)) {

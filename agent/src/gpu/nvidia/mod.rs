@@ -29,7 +29,7 @@ pub use settings::variables;
 use self::on_demand::Trigger;
 use self::target::Target;
 use crate::binary::{Site, open_regular};
-use crate::patience::{self, READ_LIMIT};
+use crate::patience::{self, READ_LIMIT, Unfinished};
 
 /// Each cuda-gdb takes hundreds of megabytes beside a job that may have left little.
 const DEBUGGERS_AT_ONCE: usize = 4;
@@ -40,13 +40,14 @@ pub fn capture(processes: &[RankProcess]) -> Snapshot {
     scratch::sweep_at_exit();
     let mut snapshot = Snapshot::default();
     let host_has_mps = patience::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
-    let inspected = patience::map(processes.to_vec(), READ_LIMIT, move |process| {
+    let inspected = patience::try_map(processes.to_vec(), READ_LIMIT, move |process| {
         let target = Target::inspect(process, host_has_mps)?;
         Ok((Trigger::of(&target), target))
     });
     let (mut prepared, mut others) = (Vec::new(), Vec::new());
     for (process, result) in processes.iter().zip(inspected) {
-        match result.unwrap_or_else(|| Err(gap("the rank could not be read in time", BLOCKED))) {
+        let late = || gap("the rank could not be read in time", BLOCKED);
+        match result.unwrap_or_else(|why| Err(why.gap(GapKind::Waves, late))) {
             Ok((Ok(trigger), target)) => prepared.push((target, trigger)),
             Ok((Err(unprepared), target)) => others.push((target, unprepared)),
             Err(gap) => snapshot.add_gap(gap, &process.rank.into()),
@@ -65,7 +66,7 @@ fn read_all<T: Send + 'static>(
     dump: fn(&Target, T) -> Result<File, Gap>,
 ) -> Snapshot {
     let ranks = Vec::from_iter(targets.iter().map(|(target, _)| target.process.rank));
-    let parts = patience::map(targets, limit + CORE_LIMIT, move |(target, means)| {
+    let parts = patience::try_map(targets, limit + CORE_LIMIT, move |(target, means)| {
         let (file, rank) = (dump(&target, means)?, target.process.rank);
         reading::read(&file, rank, &target.site(), target.owner.uid)
     });
@@ -78,7 +79,7 @@ fn read_all<T: Send + 'static>(
 
 pub fn read_core(path: &Path, rank: Rank) -> Snapshot {
     let path = path.to_owned();
-    let part = patience::run(CORE_LIMIT, move || {
+    let part = patience::try_run(CORE_LIMIT, move || {
         let (file, metadata) = open_regular(&path).ok_or_else(|| {
             gap(
                 "the GPU's core could not be opened",
@@ -101,9 +102,10 @@ pub(crate) fn host_threads(path: &Path) -> Vec<Pid> {
     owners.flatten().unwrap_or_default()
 }
 
-fn or_gap(part: Option<Result<Snapshot, Gap>>, rank: Rank) -> Snapshot {
-    let late = || Err(gap("the GPU's core could not be read in time", BLOCKED));
-    part.unwrap_or_else(late).unwrap_or_else(|gap| {
+fn or_gap(part: Result<Result<Snapshot, Gap>, Unfinished>, rank: Rank) -> Snapshot {
+    let late = || gap("the GPU's core could not be read in time", BLOCKED);
+    let part = part.unwrap_or_else(|why| Err(why.gap(GapKind::Waves, late)));
+    part.unwrap_or_else(|gap| {
         let mut snapshot = Snapshot::default();
         snapshot.add_gap(gap, &rank.into());
         snapshot
