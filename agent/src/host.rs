@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, GapKind, Packed, Request};
+use whyhang_protocol::{Event, GapKind, Packed, RankProcess, Request, Round};
 
 use crate::binary::Catalog;
 use crate::process::hold;
 use crate::record::{self, Watcher};
-use crate::sample::Access;
+use crate::sample::{Access, Series};
 use crate::uplink::{Route, Uplink};
-use crate::{debug, discovery, gpu, own_fault, patience, sample};
+use crate::{debug, discovery, gpu, own_fault, patience};
 
 /// What `ps` calls an agent host.
 pub const NAME: &CStr = c"whyhang-agent";
@@ -34,7 +34,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
         .build_global();
     let send = |event| drop(uplink.events.send(event));
     let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
-    let mut watcher = None;
+    let (mut watcher, mut kept) = (None, Kept::default());
     for request in &uplink.requests {
         match request {
             Request::Alive => {}
@@ -53,14 +53,11 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(Packed::from(&part)));
-                    sample::sample(
-                        processes,
-                        &plan,
-                        Access::OWN,
-                        &baselines,
-                        &catalog,
-                        send_part,
-                    );
+                    let earlier = kept.take(&world, processes, plan.round);
+                    let mut series =
+                        earlier.unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
+                    series.add_round(&plan, Access::OWN, send_part);
+                    kept.keep(&world, series, plan.round);
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
                     let ranks = processes.iter().map(|process| process.rank).collect();
                     send_part(own_fault::take_deferred(GapKind::Waves, &ranks));
@@ -89,6 +86,28 @@ pub fn serve(route: Route) -> Result<(), WireError> {
         }
     }
     leave()
+}
+
+/// The series that further rounds may add to, by world, the latest last.
+#[derive(Default)]
+struct Kept(Vec<(String, Series)>);
+
+impl Kept {
+    /// A script may start any number of jobs, one after another.
+    const MAX: usize = 8;
+
+    fn take(&mut self, world: &str, processes: &[RankProcess], round: Round) -> Option<Series> {
+        let index = self.0.iter().position(|(name, _)| name == world);
+        let (_, series) = self.0.remove(index.filter(|_| round != Round::Only)?);
+        (round == Round::Further && series.has_all(processes)).then_some(series)
+    }
+
+    fn keep(&mut self, world: &str, series: Series, round: Round) {
+        if round != Round::Only {
+            self.0.push((world.to_owned(), series));
+            self.0.drain(..self.0.len().saturating_sub(Self::MAX));
+        }
+    }
 }
 
 fn leave() -> ! {

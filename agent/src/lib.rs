@@ -13,6 +13,7 @@ mod dwarf;
 mod globals;
 pub mod gpu;
 mod host;
+mod library_data;
 mod locks;
 mod memory;
 mod motion;

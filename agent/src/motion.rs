@@ -13,6 +13,8 @@ use crate::observation::{Flaw, Observation};
 pub struct Signs {
     /// The recorder, or MPI's own counters, show progress.
     pub moved: bool,
+    /// MPI's data has changed as it does in a call.
+    pub called: bool,
     /// A timer's handler may change its variables while it waits.
     pub has_timer: bool,
 }
@@ -38,6 +40,8 @@ pub fn summarise(
     // Memory shows that a thread moved only if nothing else could have written to it.
     let runs_program = |all: &&Vec<Sample>| all.iter().any(Sample::runs_program);
     let alone = threads.iter().filter(runs_program).count() <= 1 && !signs.has_timer;
+    let stayed_outside = threads.iter().flatten().all(|sample| sample.call.is_none());
+    let moved = signs.moved || (signs.called && stayed_outside);
 
     let summaries = history.keys().zip(&threads).filter_map(|(&tid, samples)| {
         let last = samples.last()?;
@@ -51,7 +55,7 @@ pub fn summarise(
             // A helper that wakes now and then does so in a hung rank too.
             Motion::Busy if tid != main && !computes => Motion::Still,
             Motion::Unknown => Motion::Unknown,
-            _ if signs.moved && (in_mpi || tid == main) => Motion::Progressing,
+            _ if moved && (in_mpi || tid == main) => Motion::Progressing,
             motion => motion,
         };
         // A polling loop is shown in its call, even if the last sample fell between two.

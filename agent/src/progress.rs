@@ -32,6 +32,10 @@ impl Progress {
         }
     }
 
+    pub fn has_counter(&self) -> bool {
+        self.baseline.is_some() || self.first_traffic.is_some()
+    }
+
     /// For how long the rank has stood still, and whether it waits in a call. None if it has moved.
     pub fn standstill(
         &self,

@@ -11,6 +11,7 @@ use whyhang_protocol::{
 };
 
 use crate::binary::{Catalog, Space};
+use crate::library_data::LibraryData;
 use crate::memory::Backed;
 use crate::motion::Signs;
 use crate::observation::{Flaw, Observation};
@@ -44,6 +45,7 @@ pub struct RankAgent {
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: PythonReader,
     progress: Progress,
+    library_data: LibraryData,
     recorded: Option<(Recorded, bool)>,
     /// The MPI calls that its threads were last seen in.
     calls: Vec<MpiCall>,
@@ -95,6 +97,7 @@ impl RankAgent {
             extra_pages: BTreeMap::new(),
             python: PythonReader::new(process),
             progress,
+            library_data: LibraryData::default(),
             recorded: None,
             calls: Vec::new(),
             failure: None,
@@ -233,6 +236,13 @@ impl RankAgent {
         }
     }
 
+    pub fn note_library_data(&mut self) {
+        let space = self.readable().cloned();
+        if let Some(space) = space.filter(|_| !self.progress.has_counter()) {
+            self.library_data.note(&space);
+        }
+    }
+
     pub fn standstill(&self) -> Option<(Duration, bool)> {
         self.progress.standstill(self.process, self.readable()?)
     }
@@ -298,8 +308,10 @@ impl RankAgent {
         }
         let signs = Signs {
             moved: self.progress.moved,
+            called: self.library_data.shows_call,
             has_timer: self.has_timer,
         };
+        self.calls.clear();
         let mut counts = BTreeMap::<_, u32>::new();
         for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });

@@ -1,6 +1,7 @@
 //! Sampling all ranks of this host together: copy, resume, then think.
 
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::thread;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{
-    Baseline, Cost, GapKind, Pid, Plan, RankProcess, SETTLE_TIME, Sampling, Snapshot, Unfolded,
+    Baseline, Cost, GapKind, Pid, Plan, RankProcess, Round, SETTLE_TIME, Sampling, Snapshot, Unfolded,
 };
 
 use crate::binary::Catalog;
@@ -42,6 +43,21 @@ impl Access<'_> {
     };
 }
 
+/// The samples of one host's ranks so far.
+pub struct Series {
+    processes: Vec<RankProcess>,
+    agents: Vec<RankAgent>,
+    /// How many were taken: fewer than planned, if the job ends.
+    samples: u32,
+    /// When the first and the latest were.
+    times: Option<(Instant, Instant)>,
+    longest_hold: Duration,
+    debug_info: Duration,
+    queues: QueueReader,
+    /// The gaps that a later round would not find again.
+    lasting: Snapshot,
+}
+
 pub fn sample(
     processes: &[RankProcess],
     plan: &Plan,
@@ -50,75 +66,123 @@ pub fn sample(
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
-    let mut host = Host {
-        compare: plan.sampling.samples > 1,
-        samples: 0,
-        cost: Cost::default(),
-        queues: QueueReader::new(plan.queue_library.clone()),
-        access,
-        send: &send,
-    };
-    let new_agent = |&process: &RankProcess| {
-        let mut agent = RankAgent::new(process, baselines.get(&process.pid).copied(), catalog);
-        agent.is_ours = access.tracer.is_some();
-        agent
-    };
-    let mut agents = host.watch(processes.iter().map(new_agent).collect(), plan.sampling);
+    Series::new(processes, plan, baselines, catalog).add_round(plan, access, send);
+}
 
-    let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
-    agents = host
-        .each(with_nothing, READ_LIMIT, |agent, ()| agent.read_record())
-        .into_iter()
-        .map(|(agent, ())| agent)
-        .collect();
+impl Series {
+    pub fn new(
+        processes: &[RankProcess],
+        plan: &Plan,
+        baselines: &BTreeMap<Pid, Baseline>,
+        catalog: &Arc<Catalog>,
+    ) -> Self {
+        let new_agent = |&process: &RankProcess| {
+            RankAgent::new(process, baselines.get(&process.pid).copied(), catalog)
+        };
+        Self {
+            processes: processes.to_vec(),
+            agents: processes.iter().map(new_agent).collect(),
+            samples: 0,
+            times: None,
+            longest_hold: Duration::ZERO,
+            debug_info: Duration::ZERO,
+            queues: QueueReader::new(plan.queue_library.clone()),
+            lasting: Snapshot::default(),
+        }
+    }
 
-    let name = nix::unistd::gethostname().unwrap_or_default();
-    let ranks = processes.iter().map(|process| process.rank).collect();
-    let header = Snapshot {
-        sampling: Sampling {
-            samples: host.samples,
-            ..plan.sampling
-        },
-        hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
-        pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
-        cost: host.cost,
-        ..Snapshot::default()
-    };
-    let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
-    let owner = processes.iter().find_map(owner).map(|file| file.uid());
-    let queues = (access.depth != Depth::Stacks).then_some(host.queues);
-    stages::send_all(agents, header, queues, owner, &send);
+    pub fn has_all(&self, processes: &[RankProcess]) -> bool {
+        let key = |process: &RankProcess| (process.rank, process.pid, process.start_time);
+        let own = BTreeSet::from_iter(self.processes.iter().map(key));
+        processes.iter().all(|process| own.contains(&key(process)))
+    }
+
+    /// Takes the samples of `plan`, and sends what all samples so far show.
+    pub fn add_round(&mut self, plan: &Plan, access: Access, send: impl Fn(Snapshot)) {
+        let mut agents = std::mem::take(&mut self.agents);
+        (agents.iter_mut()).for_each(|agent| agent.is_ours = access.tracer.is_some());
+        let is_further = self.times.is_some();
+        let mut host = Host {
+            compare: plan.sampling.samples > 1 || plan.round != Round::Only,
+            series: self,
+            access,
+            send: &send,
+        };
+        agents = host.watch(agents, plan);
+
+        let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
+        agents = host
+            .each(with_nothing, READ_LIMIT, |agent, ()| agent.read_record())
+            .into_iter()
+            .map(|(agent, ())| agent)
+            .collect();
+
+        let mean = |(first, last): (Instant, Instant)| (last - first).checked_div(self.samples - 1);
+        let mean = self.times.filter(|_| is_further).and_then(mean);
+        let (processes, name) = (&self.processes, nix::unistd::gethostname().unwrap_or_default());
+        let ranks = processes.iter().map(|process| process.rank).collect();
+        let header = Snapshot {
+            sampling: Sampling {
+                samples: self.samples,
+                interval: mean.unwrap_or(plan.sampling.interval),
+            },
+            hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
+            pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
+            cost: Cost { longest_hold: self.longest_hold, ..Cost::default() },
+            ..self.lasting.clone()
+        };
+        let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
+        let owner = processes.iter().find_map(owner).map(|file| file.uid());
+        let (lasting, debug_info) = (RefCell::new(&mut self.lasting), Cell::new(self.debug_info));
+        let send = |mut part: Snapshot| {
+            for (gap, ranks) in part.gaps.iter().filter(|it| it.0.kind == GapKind::OwnFault) {
+                lasting.borrow_mut().add_gap(gap.clone(), ranks);
+            }
+            debug_info.set(debug_info.get() + part.cost.debug_info);
+            part.cost.debug_info = debug_info.get();
+            send(part);
+        };
+        let stages = stages::send_stacks(&mut agents, header, send);
+        if !plan.brief {
+            let queues = (access.depth != Depth::Stacks).then_some(&mut self.queues);
+            stages.send_rest(queues, owner, send);
+        }
+        (self.agents, self.debug_info) = (agents, debug_info.get());
+    }
 }
 
 struct Host<'a, F> {
     access: Access<'a>,
     compare: bool,
-    /// How many were taken: fewer than planned, if the job ends.
-    samples: u32,
-    cost: Cost,
-    queues: QueueReader,
+    series: &'a mut Series,
     send: F,
 }
 
 impl<F: Fn(Snapshot)> Host<'_, F> {
-    fn watch(&mut self, mut agents: Vec<RankAgent>, sampling: Sampling) -> Vec<RankAgent> {
+    fn watch(&mut self, mut agents: Vec<RankAgent>, plan: &Plan) -> Vec<RankAgent> {
+        let sampling = plan.sampling;
         // A job that has only just hung may still send its last messages after the first sample.
         let first_count = u32::from(sampling.samples > 2);
-        let mut due = Instant::now();
+        let may_prove = self.compare && self.access.depth == Depth::Proof && !plan.brief;
+        let mut due = (self.series.times).map_or_else(Instant::now, |(_, last)| last + sampling.interval);
         for sample in 0..sampling.samples {
             thread::sleep(due.saturating_duration_since(Instant::now()));
-            if self.compare && sample + 1 == sampling.samples && self.access.depth == Depth::Proof {
+            if may_prove && sample + 1 == sampling.samples {
                 self.let_settle(&agents);
             }
             (agents, due) = self.look(agents);
             if agents.iter().all(RankAgent::has_exited) {
                 break;
             }
-            self.samples += 1;
+            self.series.samples += 1;
+            self.series.times.get_or_insert((due, due)).1 = due;
             if self.compare && (sample == first_count || sample + 1 == sampling.samples) {
-                agents
-                    .iter_mut()
-                    .for_each(|agent| agent.note_progress(&mut self.queues));
+                for agent in &mut agents {
+                    agent.note_progress(&mut self.series.queues);
+                    if plan.round != Round::Only {
+                        agent.note_library_data();
+                    }
+                }
                 due = Instant::now();
             }
             due += sampling.interval;
@@ -142,7 +206,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
             let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
             // The types of a stripped Open MPI may as well be compiled meanwhile.
             if let Some(first) = agents.first() {
-                first.add_queues(&mut self.queues, &mut Unfolded::default());
+                first.add_queues(&mut self.series.queues, &mut Unfolded::default());
             }
             thread::sleep(until.saturating_duration_since(Instant::now()));
         }
@@ -167,7 +231,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
         };
         let released = Instant::now();
         for held in outcomes.iter().flatten() {
-            self.cost.longest_hold = self.cost.longest_hold.max(held.duration);
+            self.series.longest_hold = self.series.longest_hold.max(held.duration);
         }
         let compare = self.compare;
         let absorb = move |agent: &mut RankAgent, held| agent.absorb(held, compare);
@@ -182,7 +246,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
 
     /// Has all agents work in parallel. One that gets stuck or panics is given up, and its gap is sent.
     fn each<T: Send + 'static, R: Send + 'static>(
-        &self,
+        &mut self,
         agents: Vec<(RankAgent, T)>,
         limit: Duration,
         work: impl Fn(&mut RankAgent, T) -> R + Send + Sync + 'static,
@@ -197,9 +261,53 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
                 let gap = why.gap(GapKind::OwnFault, || rank::unresponsive(process.pid));
                 let mut part = Snapshot::default();
                 part.add_gap(gap, &process.rank.into());
+                self.series.lasting.merge(part.clone());
                 (self.send)(part);
             }
         }
         results.into_iter().flatten().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use whyhang_protocol::{GpuChoice, Rank};
+
+    use super::*;
+
+    #[test]
+    fn a_reader_that_panics_is_not_taken_for_one_that_blocks() {
+        let process = |rank| RankProcess {
+            rank: Rank(rank),
+            pid: Pid(std::process::id() as i32),
+            start_time: 0,
+        };
+        let plan = Plan {
+            sampling: Sampling::default(),
+            queue_library: None,
+            gpus: GpuChoice::None,
+            round: Round::Only,
+            brief: false,
+        };
+        let mut series = Series::new(&[0, 1, 2].map(process), &plan, &BTreeMap::new(), &Arc::default());
+        let agents = series.agents.drain(..).map(|agent| (agent, ())).collect();
+        let sent = RefCell::new(Snapshot::default());
+        let mut host = Host {
+            access: Access::OWN,
+            compare: false,
+            series: &mut series,
+            send: |part| sent.borrow_mut().merge(part),
+        };
+        let read = |agent: &mut RankAgent, ()| match agent.process.rank.0 {
+            1 => panic!("expected by the test"),
+            2 => loop {
+                thread::park();
+            },
+            _ => {}
+        };
+        assert_eq!(host.each(agents, Duration::from_secs(2), read).len(), 1);
+        let sent = sent.into_inner();
+        assert_eq!(sent.with_gap(GapKind::OwnFault), Rank(1).into());
+        assert_eq!(sent.with_gap(GapKind::Held), Rank(2).into());
     }
 }

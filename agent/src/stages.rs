@@ -1,33 +1,45 @@
 //! From what the agents of some ranks have seen to the parts of a snapshot.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_protocol::{GapKind, RankSet, Snapshot, Unfolded};
+use whyhang_protocol::{GapKind, ModuleId, RankSet, Snapshot, Unfolded};
 
 use crate::own_fault;
 use crate::queues::QueueReader;
 use crate::rank::RankAgent;
 use crate::symbols::Wanted;
 
+/// Ranks whose stacks are out, and what the later stages need of that.
+pub struct Stages<'a> {
+    agents: &'a mut [RankAgent],
+    ranks: RankSet,
+    wanted: Wanted,
+    users: BTreeMap<ModuleId, RankSet>,
+}
+
 /// Sends each stage for all ranks together, the surest first: stacks with names and `header`, then
 /// queues, then lines. If a later stage brings the agent down, the earlier ones are out already.
-/// Source files are quoted only as far as `owner` may read them.
 pub fn send_all(
     mut agents: Vec<RankAgent>,
     header: Snapshot,
-    queues: Option<QueueReader>,
+    mut queues: Option<QueueReader>,
     owner: Option<u32>,
     send: impl Fn(Snapshot),
 ) {
+    send_stacks(&mut agents, header, &send).send_rest(queues.as_mut(), owner, &send);
+}
+
+pub fn send_stacks(agents: &mut [RankAgent], header: Snapshot, send: impl Fn(Snapshot)) -> Stages<'_> {
     let ranks = RankSet::from_iter(agents.iter().map(|agent| agent.process.rank));
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
     let mut names = wanted.names();
     let mut parts = Vec::new();
     fold_ranks(
-        &mut agents,
+        agents,
         |agent, part| agent.add_stacks(&names, part),
         |part| parts.push(part),
     );
@@ -38,22 +50,24 @@ pub fn send_all(
     });
     parts[0].merge(own_fault::take_deferred(GapKind::OwnFault, &ranks));
     parts.into_iter().for_each(&send);
+    Stages { agents, ranks, wanted, users }
+}
 
-    if let Some(mut queues) = queues {
-        fold_ranks(
-            &mut agents,
-            |agent, part| agent.add_queues(&mut queues, part),
-            &send,
-        );
+impl Stages<'_> {
+    /// Source files are quoted only as far as `owner` may read them.
+    pub fn send_rest(self, queues: Option<&mut QueueReader>, owner: Option<u32>, send: impl Fn(Snapshot)) {
+        if let Some(queues) = queues {
+            fold_ranks(self.agents, |agent, part| agent.add_queues(queues, part), &send);
+        }
+        let faults = own_fault::take_deferred(GapKind::Queues, &self.ranks);
+
+        let before = processor_time();
+        let mut lines = self.wanted.lines(&self.users, owner);
+        lines.cost.debug_info = processor_time().saturating_sub(before);
+        lines.merge(faults);
+        lines.merge(own_fault::take_deferred(GapKind::Symbols, &self.ranks));
+        send(lines);
     }
-
-    let faults = own_fault::take_deferred(GapKind::Queues, &ranks);
-    let before = processor_time();
-    let mut lines = wanted.lines(&users, owner);
-    lines.cost.debug_info = processor_time().saturating_sub(before);
-    lines.merge(faults);
-    lines.merge(own_fault::take_deferred(GapKind::Symbols, &ranks));
-    send(lines);
 }
 
 /// Gives one part for all ranks, or several if their tables are too long for one frame.

@@ -61,6 +61,11 @@ impl<'a> Report<'a> {
         self.diagnosis.is_hopeless
     }
 
+    /// The ranks whose work may end a stall.
+    pub fn awaited_workers(&self) -> RankSet {
+        diagnosis::slow_work::awaited_workers(self.snapshot, &self.diagnosis)
+    }
+
     /// The first finding in one sentence.
     pub fn summary(&self) -> &str {
         self.diagnosis

@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use whyhang_agent::uplink::Route;
-use whyhang_protocol::{GpuChoice, JobChoice, Pid, Plan, Sampling, printable};
+use whyhang_protocol::{GpuChoice, JobChoice, Pid, Plan, Round, Sampling, printable};
 
 use crate::output::ReportOptions;
 use crate::report::Report;
@@ -137,12 +137,13 @@ pub enum Transport {
 
 #[derive(Args)]
 pub struct LookOptions {
-    /// How many samples to compare, up to 100
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=100))]
-    samples: u32,
-    /// How long the job runs between two samples
-    #[arg(long, value_name = "SECONDS", default_value = "0.2", value_parser = seconds)]
-    interval: Duration,
+    /// How many samples to compare, up to 100 [default: 4; without this option and --interval,
+    /// attach goes on for up to 10 s while an awaited rank is working]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    samples: Option<u32>,
+    /// How long the job runs between two samples [default: 0.2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
     /// Read message queues with this library, not the one that the ranks name
     #[arg(long, value_name = "FILE", value_parser = library_parser())]
     pub queue_library: Option<OsString>,
@@ -188,11 +189,16 @@ impl Agent {
 }
 
 impl LookOptions {
+    /// Whether the user has said how long to look.
+    pub fn is_fixed(&self) -> bool {
+        self.samples.is_some() || self.interval.is_some()
+    }
+
     pub fn plan(&self) -> Plan {
         Plan {
             sampling: Sampling {
-                samples: self.samples,
-                interval: self.interval,
+                samples: self.samples.unwrap_or(4),
+                interval: self.interval.unwrap_or(Duration::from_millis(200)),
             },
             queue_library: self.queue_library.clone(),
             gpus: if self.gpu {
@@ -200,6 +206,8 @@ impl LookOptions {
             } else {
                 GpuChoice::None
             },
+            round: Round::Only,
+            brief: false,
         }
     }
 }

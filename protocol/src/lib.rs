@@ -37,7 +37,7 @@ pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use gather::{Gathering, Packed};
 pub use gpu::{GpuChoice, GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
-pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
+pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Round, Status};
 pub use peer::{FoldedPeer, Peer};
 pub use pids::Pids;
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};

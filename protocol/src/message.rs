@@ -53,6 +53,19 @@ pub struct Plan {
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
     pub gpus: GpuChoice,
+    pub round: Round,
+    /// Leaves out queues and lines. What remains tells whether the job moves.
+    pub brief: bool,
+}
+
+/// How the samples of one request go with those of others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Round {
+    Only,
+    /// The agent keeps them, in place of any that it has of that world.
+    First,
+    /// They follow those that were kept, and the answer covers all.
+    Further,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

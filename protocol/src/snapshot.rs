@@ -46,7 +46,15 @@ pub struct Snapshot {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sampling {
     pub samples: u32,
+    /// The mean, if they were taken in several rounds.
     pub interval: Duration,
+}
+
+impl Sampling {
+    /// From the first sample to the last.
+    pub fn span(self) -> Duration {
+        self.interval.saturating_mul(self.samples.saturating_sub(1))
+    }
 }
 
 /// What looking cost, on the host where it cost most.

@@ -15,6 +15,7 @@ mod own_faults;
 mod proof;
 pub mod python;
 mod roots;
+pub mod slow_work;
 pub mod standstill;
 mod states;
 mod threads;
@@ -146,7 +147,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let progressing = with(&[Motion::Progressing]);
     let moving = with(&[Motion::Progressing, Motion::Busy]);
     // Work outside MPI is progress only while nobody waits for it.
-    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty();
+    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty() || slow_work::has_ended(snapshot);
 
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);

@@ -14,7 +14,7 @@ use crate::site::{Way, slurm};
 /// Daemons start each other in trees, and each level may name the next.
 const MAX_LEVELS: usize = 8;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Located {
     pub whole: Share,
     pub ranks: BTreeMap<AgentId, RankSet>,

@@ -3,13 +3,14 @@
 mod absence;
 mod explain;
 mod locate;
+mod long_look;
 mod progress;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use whyhang_protocol::{
-    Event, Found, Gap, GapKind, Gathering, JobChoice, Pid, Plan, RankSet, Request, Scope,
+    Event, Found, Gap, GapKind, Gathering, JobChoice, Pid, Plan, RankSet, Request, Round, Scope,
     SearchError, Snapshot, Trail,
 };
 
@@ -76,7 +77,10 @@ impl Collector {
 
     fn attach_once(&mut self, options: &Attach) -> Result<Snapshot> {
         let located = self.search(options.choice(), options.slurm.as_ref())?;
-        self.sample(located, options.look.plan())
+        match options.look.is_fixed() {
+            true => self.sample(located, options.look.plan()),
+            false => self.look_until_clear(located, options.look.plan()),
+        }
     }
 
     /// A Slurm job stands in for `choice`.
@@ -188,8 +192,10 @@ impl Collector {
         });
         located.ranks.retain(|_, ranks| !ranks.is_empty());
         let span = plan.sampling.interval * plan.sampling.samples;
+        if plan.round != Round::Further {
+            self.progress.expect_ranks(located.whole.size);
+        }
         let request = Request::Sample(located.whole.world.clone(), plan);
-        self.progress.expect_ranks(located.whole.size);
         let take = |_, event| {
             let Event::Part(part) = event else {
                 return true;

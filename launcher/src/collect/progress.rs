@@ -1,8 +1,11 @@
-//! Hosts and ranks as they arrive. A job on this host alone is too quick to need it.
+//! Hosts and ranks as they arrive. A job on this host alone is too quick to need that, unless
+//! the look goes on.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use whyhang_protocol::RankSet;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -43,6 +46,28 @@ impl Progress {
 
     pub fn add_ranks(&self, count: u64) {
         self.bar.inc(count);
+    }
+
+    /// Where no line can be redrawn, it is said once.
+    pub fn await_step(&self, workers: &RankSet, limit: Duration) {
+        let who = match (workers.first(), workers.len()) {
+            (Some(rank), 1) => format!("rank {rank} is"),
+            (_, count) => format!("{count} ranks are"),
+        };
+        let words = format!(
+            "{who} working while others wait; looking for progress for up to {} s",
+            limit.as_secs()
+        );
+        if self.is_wanted && std::io::stderr().is_terminal() {
+            let style = ProgressStyle::with_template("{spinner} {msg}: {elapsed}");
+            self.bar.set_style(style.expect("the template is valid"));
+            self.bar.set_message(words.clone());
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            self.bar.enable_steady_tick(Duration::from_millis(200));
+        }
+        if self.is_wanted && self.bar.is_hidden() {
+            crate::say(&words);
+        }
     }
 
     pub fn say(&self, message: &str) {

@@ -1,0 +1,73 @@
+//! A sign that a rank has called MPI between two samples, where nothing counts its calls.
+//!
+//! A step may leave no trace in the program's frames: the ranks that wait are in the same barrier
+//! as before, and the one that works is in the same loop. But only MPI's calls write to its data.
+
+use std::time::{Duration, Instant};
+
+use object::elf::{DT_STRSZ, DT_STRTAB};
+use whyhang_protocol::{CallKind, ModuleRole, MpiCall};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::binary::{Elf, Space, role};
+use crate::memory::Memory;
+use crate::record::is_recorder;
+
+const MAX_BYTES: u64 = 8 << 20;
+/// Data that never rests this long is written by a progress thread, or by a loop's local calls.
+const REST: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub struct LibraryData {
+    /// The latest digest, and when it was first seen.
+    latest: Option<(u64, Instant)>,
+    has_rested: bool,
+    /// It has changed after a rest, and not by a poll. That means nothing in a rank that waits in MPI.
+    pub shows_call: bool,
+}
+
+impl LibraryData {
+    pub fn note(&mut self, space: &Space) {
+        match (self.latest, digest(space)) {
+            (_, None) => {}
+            (Some((known, since)), Some(now)) if known == now => {
+                self.has_rested |= since.elapsed() >= REST;
+            }
+            (_, Some(now)) => {
+                self.shows_call |= self.has_rested && !may_poll(space);
+                self.latest = Some((now, Instant::now()));
+            }
+        }
+    }
+}
+
+/// None for a static MPI, whose data lies among the program's.
+fn digest(space: &Space) -> Option<u64> {
+    let files = space.maps.code().map(|(_, file)| file);
+    let mut libraries =
+        files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file));
+    let file = libraries.find(|file| space.binary(file).symbols().address("PMPI_Init").is_some())?;
+    let elf = &space.binary(file).elf;
+    let (bias, data) = (space.bias(file, elf)?, elf.writable()?);
+    let length = (data.end - data.start).min(MAX_BYTES) as usize;
+    let bytes = space.memory.bytes(bias.wrapping_add(data.start), length);
+    (bytes.len() == length).then(|| xxh3_64(&bytes))
+}
+
+fn may_poll(space: &Space) -> bool {
+    (space.maps.code()).any(|(_, file)| match role::of(&file.path) {
+        ModuleRole::Mpi | ModuleRole::Runtime => false,
+        ModuleRole::Interpreter => true,
+        ModuleRole::Program | ModuleRole::Library => {
+            imports_poll(&space.binary(file).elf).unwrap_or(true)
+        }
+    })
+}
+
+fn imports_poll(elf: &Elf) -> Option<bool> {
+    let ((_, start), (_, length)) = (elf.dynamic(DT_STRTAB)?, elf.dynamic(DT_STRSZ)?);
+    let strings = elf.bytes_at(start).get(..usize::try_from(length).ok()?)?;
+    let mut calls = (strings.split(|&byte| byte == 0))
+        .filter_map(|name| MpiCall::from_symbol(str::from_utf8(name).ok()?));
+    Some(calls.any(|call| call.kind() == CallKind::Polling))
+}

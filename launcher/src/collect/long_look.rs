@@ -1,0 +1,55 @@
+//! Looking on while a stall may be no more than a long step.
+//!
+//! The agents keep their samples from round to round and compare each with the first, so a step
+//! that passes between two rounds is not missed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_protocol::{GapKind, GpuChoice, Plan, RankSet, Round, Sampling, Snapshot};
+
+use super::{Collector, Located};
+
+const LIMIT: Duration = Duration::from_secs(10);
+const INTERVAL: Duration = Duration::from_millis(400);
+
+impl Collector {
+    pub(super) fn look_until_clear(&mut self, located: Located, plan: Plan) -> Result<Snapshot> {
+        let (start, round) = (Instant::now(), Round::First);
+        let first = self.sample(located.clone(), Plan { round, ..plan.clone() })?;
+        let workers = Report::new(&first, Detail::Program).awaited_workers();
+        let has_time = || start.elapsed() + INTERVAL < LIMIT;
+        if workers.is_empty() || !has_time() {
+            return Ok(first);
+        }
+        self.progress.await_step(&workers, LIMIT);
+        let one_more = |interval| Plan {
+            sampling: Sampling {
+                samples: 1,
+                interval,
+            },
+            round: Round::Further,
+            ..plan.clone()
+        };
+        while has_time() {
+            let brief = Plan {
+                brief: true,
+                gpus: GpuChoice::None,
+                ..one_more(INTERVAL)
+            };
+            let latest = self.sample(located.clone(), brief);
+            if !latest.is_ok_and(|latest| is_open(&latest, &workers)) {
+                break;
+            }
+        }
+        // If the agents are lost, what they have sent still counts.
+        Ok((self.sample(located, one_more(Duration::ZERO))).unwrap_or(first))
+    }
+}
+
+fn is_open(snapshot: &Snapshot, workers: &RankSet) -> bool {
+    Report::new(snapshot, Detail::Program).verdict() == Verdict::Stalled
+        && snapshot.silent_hosts.is_empty()
+        && !workers.is_subset(&snapshot.with_gap(GapKind::Exited))
+}
