@@ -72,6 +72,7 @@ fn begin() -> Option<()> {
 impl Call<'_> {
     pub fn finalize(&mut self) -> c_int {
         thread::raise_flag(Header::FINALIZING);
+        watcher::announce_finalize();
         let code = self.run();
         thread::raise_flag(Header::FINALIZED);
         code

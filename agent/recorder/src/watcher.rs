@@ -71,7 +71,14 @@ impl Connection {
     }
 
     fn announcing() -> Option<Self> {
-        Some(Self::open(b"")?.say(&thread::address().to_le_bytes()))
+        let address = thread::address();
+        let header = address as *const layout::Header;
+        // SAFETY: it is the record's header, and these two are written only in `MPI_Init`.
+        let (rank, size) = unsafe { ((*header).rank, (*header).size) };
+        let is_finalizing = thread::has_flag(layout::Header::FINALIZING);
+        // The rank may be gone before the agent can read its record.
+        let words = [address, rank as u64, size as u64, is_finalizing.into()];
+        Some(Self::open(b"")?.say(words.map(u64::to_le_bytes).as_flattened()))
     }
 
     fn say(self, words: &[u8]) -> Self {
@@ -108,6 +115,13 @@ pub fn allow_tracing() {
 pub fn announce() {
     if Connection::announcing().is_none() && agent_may_be_late() && !is_debugged() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(AGENT_DELAY), Relaxed);
+    }
+}
+
+/// Without this, a rank that exits at once could not be told from one that was killed.
+pub fn announce_finalize() {
+    if thread::is_rank() {
+        Connection::announcing();
     }
 }
 

@@ -153,8 +153,8 @@ impl Ranks {
             .into_iter()
             .chain(calls.filter_map(own_users))
         {
-            let mut bytes = [0; 8];
-            match stream.read_exact(&mut bytes) {
+            let mut words = [[0; 8]; 4];
+            match stream.read_exact(words.as_flattened_mut()) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.callers.push((pid, stream));
@@ -162,7 +162,7 @@ impl Ranks {
                 }
                 Err(_) => continue,
             }
-            let address = u64::from_le_bytes(bytes);
+            let [address, ..] = words.map(u64::from_le_bytes);
             if let Some(pulse) = Pulse::read(&LiveMemory(pid), address) {
                 let mut shared = lock(&self.shared);
                 if pulse.header.failure.kind != 0 && !shared.released {
