@@ -82,6 +82,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 send(Event::Done);
             }
             Request::Release => watcher.iter().for_each(Watcher::release),
+            Request::Ends => send(Event::Ends(watcher.as_ref().map(Watcher::ends).unwrap_or_default())),
             Request::Debug(order) => debug::obey(order, &worlds, &uplink.events, || leave()),
         }
     }

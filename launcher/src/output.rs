@@ -155,13 +155,13 @@ impl Output {
         }
     }
 
-    /// For a job that ended by itself, there is a report only if a file waits for it.
-    pub fn deliver_finished(&self) -> Result<()> {
-        let finished = Snapshot {
-            finished: true,
-            ..Snapshot::default()
-        };
-        (self.report_file.as_ref()).map_or(Ok(()), |_| self.write_report(&finished))
+    /// For a job that is over, there is a report only if a file waits for it, or ranks were lost.
+    pub fn deliver_exit(&self, snapshot: &Snapshot) -> Result<()> {
+        let has_lost_ranks = (snapshot.exit.as_ref()).is_some_and(|exit| !exit.first.is_empty());
+        match self.report_file.is_some() || has_lost_ranks {
+            true => self.write_report(snapshot),
+            false => Ok(()),
+        }
     }
 
     /// The files take one job's report. Those of further jobs are printed.

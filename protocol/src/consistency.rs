@@ -21,6 +21,8 @@ impl Snapshot {
             .chain(self.messages.values())
             .chain(self.gpus.waves.values())
             .chain(self.gpus.tables.values())
+            .chain(self.exit.iter().flat_map(|exit| exit.ranks.values()))
+            .chain((self.exit.iter().map(|exit| &exit.first)).filter(|set| !set.is_empty()))
             .chain(self.gaps.values());
         self.size <= MAX_RANKS
             && sets.all(is_inside)

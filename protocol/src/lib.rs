@@ -5,6 +5,7 @@ mod code;
 mod consistency;
 pub mod debug;
 pub mod debug_gpu;
+mod exit;
 pub mod file;
 mod fold;
 mod gap;
@@ -33,6 +34,7 @@ pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
 pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use gather::{Gathering, Packed};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, GpuChoice, JobChoice, Packed, Sampling, Scope, SearchError, Survey, debug};
+use crate::{Found, GpuChoice, JobChoice, Packed, RankEnd, Sampling, Scope, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -43,6 +43,8 @@ pub enum Request {
     Watch(String),
     /// Lets failed ranks end, now and from now on.
     Release,
+    /// Answered by one [`Event::Ends`].
+    Ends,
     Debug(debug::Order),
 }
 
@@ -82,6 +84,8 @@ pub enum Event {
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),
     Status(Status),
+    /// Of the ranks that have been watched.
+    Ends(Vec<RankEnd>),
     Answered(debug::Facts),
     /// A rank occurs with one state only.
     Changed(debug::Facts),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, Message, Pids, Rank, RankSet,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, JobExit, Message, Pids, Rank, RankSet,
     RankState, Record, Symbols, Thread,
 };
 
@@ -16,8 +16,9 @@ use crate::{
 pub struct Snapshot {
     /// The size of `MPI_COMM_WORLD`; the least that it can be unless [`Self::knows_size`].
     pub size: u32,
-    /// The job ended by itself, so there was nothing to look at.
+    /// The job is over, so there was nothing to look at.
     pub finished: bool,
+    pub exit: Option<JobExit>,
     pub sampling: Sampling,
     pub hosts: BTreeMap<String, RankSet>,
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
@@ -77,6 +78,10 @@ impl Snapshot {
     pub fn merge(&mut self, other: Self) {
         self.size = self.size.max(other.size);
         self.finished |= other.finished;
+        match (&mut self.exit, other.exit) {
+            (Some(known), Some(exit)) => known.merge(exit),
+            (known, exit) => *known = known.take().or(exit),
+        }
         self.sampling = self.sampling.max(other.sampling);
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);

@@ -103,7 +103,8 @@ prop_compose! {
         };
         let held = RankSet::union_of(hosts.values());
         let cores = held.iter().map(|rank| (rank, format!("core.{hold}"))).collect();
-        Snapshot { size, finished, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
+        let exit = finished.then(|| JobExit { status: ExitStatus::Code(samples as i32), ranks: hosts.values().map(|ranks| (LastState::Exited(hold as i32), ranks.clone())).collect(), first: held.clone() });
+        Snapshot { size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
     }
 }
 

@@ -7,6 +7,7 @@ mod calls;
 #[path = "../../recorder/src/layout.rs"]
 pub mod layout;
 
+mod ends;
 mod install;
 mod pulse;
 mod tables;

@@ -297,7 +297,7 @@ enum Status {
     Unknown,
 }
 
-fn name(call: u32) -> Option<MpiCall> {
+pub(super) fn name(call: u32) -> Option<MpiCall> {
     MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
 }
 

@@ -1,8 +1,8 @@
 //! Watching the ranks of `whyhang run`, at the cost of two small reads of each, ten times a second.
 //!
 //! A rank announces itself at an abstract socket that is named after the run, with the address of
-//! its record. Such a socket is the host's own, and leaves nothing behind. A rank that fails does
-//! the same, and waits until the connection is closed.
+//! its record. Such a socket is the host's own, and leaves nothing behind. A rank that finalizes or
+//! fails does the same, and one that fails waits until the connection is closed.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
@@ -12,10 +12,12 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use whyhang_protocol::{Baseline, FIRST_SUSPICION, Pid, Rest, Status};
+use whyhang_protocol::{Baseline, FIRST_SUSPICION, Pid, RankEnd, Rest, Status};
 
 use super::Pulse;
+use super::ends::Ends;
 use crate::binary::Space;
 use crate::patience::{self, READ_LIMIT, lock};
 use crate::process::LiveMemory;
@@ -25,7 +27,13 @@ const TICK: Duration = Duration::from_millis(100);
 /// Any user can connect. Each tick takes no more than the kernel queues.
 const MAX_CALLS: usize = 4096;
 
-pub struct Watcher(Arc<Mutex<Shared>>);
+/// The job is over, and its report waits for the answer.
+const ENDS_LIMIT: Duration = Duration::from_secs(3);
+
+pub struct Watcher {
+    shared: Arc<Mutex<Shared>>,
+    questions: Sender<Sender<Vec<RankEnd>>>,
+}
 
 #[derive(Default)]
 struct Shared {
@@ -46,6 +54,7 @@ struct Ranks {
     /// Connected, and yet to speak.
     callers: Vec<(Pid, UnixStream)>,
     watched: BTreeMap<Pid, Watched>,
+    ends: Ends,
     shared: Arc<Mutex<Shared>>,
 }
 
@@ -58,40 +67,54 @@ impl Watcher {
             listener,
             callers: Vec::new(),
             watched: BTreeMap::new(),
+            ends: Ends::default(),
             shared: Arc::clone(&shared),
         };
-        let run = run.to_owned();
+        let (run, (questions, inbox)) = (run.to_owned(), unbounded());
         thread::Builder::new().spawn(move || {
             ranks.enrol_earlier(&run);
-            ranks.watch(tell)
+            ranks.watch(&inbox, tell)
         })?;
-        Ok(Self(shared))
+        Ok(Self { shared, questions })
     }
 
     pub fn baselines(&self) -> BTreeMap<Pid, Baseline> {
-        lock(&self.0).baselines.clone()
+        lock(&self.shared).baselines.clone()
+    }
+
+    pub fn ends(&self) -> Vec<RankEnd> {
+        let (question, answer) = bounded(1);
+        let _ = self.questions.send(question);
+        answer.recv_timeout(ENDS_LIMIT).unwrap_or_default()
     }
 
     pub fn release(&self) {
-        let mut shared = lock(&self.0);
+        let mut shared = lock(&self.shared);
         shared.released = true;
         shared.held.clear();
     }
 }
 
 impl Ranks {
-    fn watch(mut self, tell: impl Fn(Status)) -> ! {
+    fn watch(mut self, questions: &Receiver<Sender<Vec<RankEnd>>>, tell: impl Fn(Status)) {
         let (mut last_move, mut told) = (Instant::now(), Status::default());
         loop {
-            thread::sleep(TICK);
+            let question = questions.recv_timeout(TICK);
+            if question.as_ref().is_err_and(|error| error.is_disconnected()) {
+                return;
+            }
             let mut moved = self.enrol();
             self.watched.retain(|&pid, rank| {
                 // The pid may be another process's by now.
                 let pulse = Pulse::read(&LiveMemory(pid), rank.address)
                     .filter(|pulse| pulse.header.pid == rank.pulse.header.pid);
+                self.ends.note(pid, pulse.as_ref());
                 moved |= (pulse.as_ref()).is_none_or(|pulse| pulse.moves() != rank.pulse.moves());
                 pulse.map(|pulse| rank.pulse = pulse).is_some()
             });
+            if let Ok(question) = question {
+                let _ = question.send(self.ends.all());
+            }
             let rest = (!moved).then(|| self.rest());
             let mut shared = lock(&self.shared);
             if moved {
@@ -138,7 +161,11 @@ impl Ranks {
             let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
             Some((pid, Watched { address, pulse }))
         });
-        self.watched.extend(found.into_iter().flatten().flatten());
+        for (pid, rank) in found.into_iter().flatten().flatten() {
+            let header = &rank.pulse.header;
+            (self.ends).announced(pid, (header.rank as u32, header.size as u32), false);
+            self.watched.insert(pid, rank);
+        }
     }
 
     /// Says whether there was a new rank.
@@ -162,13 +189,19 @@ impl Ranks {
                 }
                 Err(_) => continue,
             }
-            let [address, ..] = words.map(u64::from_le_bytes);
-            if let Some(pulse) = Pulse::read(&LiveMemory(pid), address) {
+            let [address, rank, size, finalizing] = words.map(u64::from_le_bytes);
+            (self.ends).announced(pid, (rank as u32, size as u32), finalizing != 0);
+            let pulse = Pulse::read(&LiveMemory(pid), address);
+            self.ends.note(pid, pulse.as_ref());
+            if let Some(pulse) = pulse {
                 let mut shared = lock(&self.shared);
                 if pulse.header.failure.kind != 0 && !shared.released {
                     shared.held.push(stream);
                 }
-                self.watched.insert(pid, Watched { address, pulse });
+                // The earlier pulse is what shows the move into `MPI_Finalize`.
+                if finalizing == 0 || !self.watched.contains_key(&pid) {
+                    self.watched.insert(pid, Watched { address, pulse });
+                }
             }
         }
         self.watched.len() > before

@@ -96,7 +96,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
     causes
 }
 
-fn signal_name(number: i32) -> String {
+pub fn signal_name(number: i32) -> String {
     match number {
         4 => "SIGILL (illegal instruction)".to_owned(),
         5 => "SIGTRAP (breakpoint)".to_owned(),

@@ -8,6 +8,7 @@ mod from_records;
 mod gpus;
 pub mod graph;
 mod handling;
+mod job_exit;
 mod ledger;
 mod model;
 mod odd_ranks;
@@ -54,6 +55,8 @@ pub enum Kind {
     FatalSignal,
     Abort,
     UncaughtException,
+    LostRank,
+    FailedJob,
     MutexCycle,
     ReceiveCycle,
     SendCycle,
@@ -163,7 +166,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let fault = gpus::fault(snapshot, &job);
     // A rank that has failed is about to end the job; a faulted wave changes nothing in a proof.
     let is_proven = !deadlocked.is_empty() && failures.is_empty();
-    let verdict = if snapshot.finished {
+    let bad_exit = job_exit::finding(snapshot, &job);
+    let verdict = if bad_exit.is_some() {
+        Verdict::Crash
+    } else if snapshot.finished {
         Verdict::Finished
     } else if !failures.is_empty() || fault.is_some() {
         Verdict::Crash
@@ -184,6 +190,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     };
     let locked = threads::cycles(snapshot, &stuck);
     let mut findings = match verdict {
+        _ if bad_exit.is_some() => Vec::from_iter(bad_exit),
         Verdict::Finished => Vec::new(),
         Verdict::Crash if is_proven => {
             let causes = root_causes(&model, &job, &stuck, locked).0;

@@ -18,6 +18,8 @@ struct Document<'a> {
     schema: u32,
     size: u32,
     verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_status: Option<i32>,
     findings: Vec<JsonFinding<'a>>,
     stacks: Vec<Stack<'a>>,
     python_failures: Vec<PythonFailure<'a>>,
@@ -163,6 +165,7 @@ pub fn render(report: &Report) -> String {
         schema: SCHEMA,
         size: snapshot.size,
         verdict: report.diagnosis.verdict,
+        exit_status: snapshot.exit.as_ref().map(|exit| exit.status.number()),
         findings: report.diagnosis.findings.iter().map(finding).collect(),
         stacks: stacks.collect(),
         python_failures: python_failures(report),

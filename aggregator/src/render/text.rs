@@ -96,7 +96,12 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         (span * 1e3).round() / 1e3
     );
     let (headline, basis) = match diagnosis.verdict {
-        Verdict::Finished => return ("Finished: the job ended by itself.".to_owned(), None),
+        Verdict::Finished => {
+            let status = (report.snapshot.exit.as_ref()).map(|exit| exit.status.number());
+            let status = status.filter(|&status| status != 0);
+            let status = status.map_or(String::new(), |status| format!(", with status {status}"));
+            return (format!("Finished: the job ended by itself{status}."), None);
+        }
         Verdict::Crash => return (format!("Crash: {}.", report.summary()), None),
         Verdict::Deadlock => (
             format!("Deadlock: {}.", report.summary()),

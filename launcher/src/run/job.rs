@@ -1,7 +1,7 @@
 //! The process that `run` started, and all that it started in turn.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg, raise};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgrp};
 use procfs::process::{Process, Stat};
+use whyhang_protocol::ExitStatus;
 
 use super::signals::{self, Signals};
 use super::terminal;
@@ -188,9 +189,13 @@ impl Job {
 }
 
 impl Ending {
+    pub fn status(&self) -> ExitStatus {
+        let code = ExitStatus::Code(self.0.code().unwrap_or_default());
+        self.0.signal().map_or(code, ExitStatus::Signal)
+    }
+
     /// Shells treat a death by signal differently from an exit with 128 plus its number.
     pub fn imitate(self) -> ExitCode {
-        use std::os::unix::process::ExitStatusExt;
         let number = self.0.signal().unwrap_or(0);
         if let Ok(signal) = Signal::try_from(number) {
             // Our core would overwrite the job's.

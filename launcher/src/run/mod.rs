@@ -2,6 +2,7 @@
 
 mod alerts;
 pub mod command;
+mod exit;
 mod exports;
 pub mod job;
 mod observer;
@@ -131,14 +132,16 @@ fn supervise(
         }
         state.start_look();
     }
+    let unreported = state.ending.as_ref().filter(|_| !state.reported);
+    let last = unreported.map(|ending| exit::snapshot(ending.status(), state.observer.ends()));
     // Agents must go first: they hold failed ranks, and we may die by the job's signal.
     drop(state.observer);
     match state.ending {
         Some(ending) if !state.must_end => {
-            if !state.reported {
+            if let Some(last) = &last {
                 state
                     .output
-                    .deliver_finished()
+                    .deliver_exit(last)
                     .unwrap_or_else(|error| complain(&error));
             }
             Ok(ending.imitate())

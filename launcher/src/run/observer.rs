@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use whyhang_protocol::{Pid, Plan, Request, Snapshot};
+use whyhang_protocol::{Event, Pid, Plan, RankEnd, Request, Snapshot};
 
 use super::alerts::{self, Alert, Alerts};
 use crate::collect::Collector;
@@ -26,6 +26,7 @@ enum Order {
     Follow(Pid),
     Look(Plan, Sender<Result<Vec<Snapshot>>>),
     Release,
+    Ends(Sender<Vec<RankEnd>>),
 }
 
 pub struct Observer {
@@ -84,6 +85,16 @@ impl Observer {
         self.order(Order::Release);
     }
 
+    /// The last that the watchers know of the ranks.
+    pub fn ends(&self) -> Vec<RankEnd> {
+        let (sender, receiver) = unbounded();
+        self.order(Order::Ends(sender));
+        let deadline = Instant::now() + EXIT_LIMIT;
+        // A host that is silent costs only its own ranks.
+        let answers = std::iter::from_fn(|| receiver.recv_deadline(deadline).ok());
+        answers.flatten().collect()
+    }
+
     fn order(&self, order: Order) {
         if let Some(orders) = &self.orders {
             let _ = orders.send(order);
@@ -120,6 +131,16 @@ impl Work {
                 Some(Ok(Order::Release)) => {
                     self.released = true;
                     self.watching.clear();
+                }
+                Some(Ok(Order::Ends(answer))) => {
+                    let take = |_, event| {
+                        if let Event::Ends(ends) = event {
+                            let _ = answer.send(ends);
+                        }
+                        true
+                    };
+                    let fleet = &mut self.collector.fleet;
+                    return fleet.ask(fleet.living(), &Request::Ends, Duration::ZERO, take);
                 }
                 Some(_) => return,
                 None if Instant::now() < until => continue,

@@ -119,6 +119,7 @@ impl From<Snapshot> for crate::Snapshot {
         Self {
             size: old.size,
             finished: old.finished,
+            exit: None,
             sampling: old.sampling,
             hosts: old.hosts,
             silent_hosts: old.silent_hosts,
