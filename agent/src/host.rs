@@ -54,8 +54,8 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(Packed::from(&part)));
                     let earlier = kept.take(&world, processes, plan.round);
-                    let mut series =
-                        earlier.unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
+                    let mut series = earlier
+                        .unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
                     series.add_round(&plan, Access::OWN, send_part);
                     kept.keep(&world, series, plan.round);
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
@@ -78,11 +78,16 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Watch(run) => {
                 let events = uplink.events.clone();
                 let tell = move |status| drop(events.send(Event::Status(status)));
-                watcher = watcher.or_else(|| Watcher::start(&run, tell).ok());
-                send(Event::Done);
+                let started = watcher
+                    .take()
+                    .map_or_else(|| Watcher::start(&run, tell), Ok);
+                let started = started.map(|started| watcher = Some(started));
+                send(Event::Watching(started.map_err(|error| error.to_string())));
             }
             Request::Release => watcher.iter().for_each(Watcher::release),
-            Request::Ends => send(Event::Ends(watcher.as_ref().map(Watcher::ends).unwrap_or_default())),
+            Request::Ends => send(Event::Ends(
+                watcher.as_ref().map(Watcher::ends).unwrap_or_default(),
+            )),
             Request::Debug(order) => debug::obey(order, &worlds, &uplink.events, || leave()),
         }
     }

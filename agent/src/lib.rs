@@ -37,5 +37,6 @@ mod waits;
 pub use cache::cache_folder;
 pub use debug::guard::serve as guard_debugged_ranks;
 pub use discovery::TOOL_VARIABLE;
+pub use discovery::programs::{is_launcher, is_wrapper};
 pub use host::serve;
 pub use queues::serve as serve_queue_library;

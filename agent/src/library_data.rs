@@ -46,7 +46,8 @@ fn digest(space: &Space) -> Option<u64> {
     let files = space.maps.code().map(|(_, file)| file);
     let mut libraries =
         files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file));
-    let file = libraries.find(|file| space.binary(file).symbols().address("PMPI_Init").is_some())?;
+    let file =
+        libraries.find(|file| space.binary(file).symbols().address("PMPI_Init").is_some())?;
     let elf = &space.binary(file).elf;
     let (bias, data) = (space.bias(file, elf)?, elf.writable()?);
     let length = (data.end - data.start).min(MAX_BYTES) as usize;

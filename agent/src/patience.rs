@@ -184,7 +184,8 @@ mod tests {
     fn a_panic_that_the_caller_passes_over_still_gets_a_gap() {
         assert_eq!(run(READ_LIMIT, || panic!("passed over")), None::<()>);
         let part = own_fault::take_deferred(GapKind::Symbols, &(0..2).into());
-        let says = |gap: &Gap| gap.why.contains("a bug in whyhang") && gap.why.contains("passed over");
+        let says =
+            |gap: &Gap| gap.why.contains("a bug in whyhang") && gap.why.contains("passed over");
         assert!(part.gaps.keys().any(says), "{part:?}");
     }
 }

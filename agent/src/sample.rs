@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{
-    Baseline, Cost, GapKind, Pid, Plan, RankProcess, Round, SETTLE_TIME, Sampling, Snapshot, Unfolded,
+    Baseline, Cost, GapKind, Pid, Plan, RankProcess, Round, SETTLE_TIME, Sampling, Snapshot,
+    Unfolded,
 };
 
 use crate::binary::Catalog;
@@ -119,7 +120,10 @@ impl Series {
 
         let mean = |(first, last): (Instant, Instant)| (last - first).checked_div(self.samples - 1);
         let mean = self.times.filter(|_| is_further).and_then(mean);
-        let (processes, name) = (&self.processes, nix::unistd::gethostname().unwrap_or_default());
+        let (processes, name) = (
+            &self.processes,
+            nix::unistd::gethostname().unwrap_or_default(),
+        );
         let ranks = processes.iter().map(|process| process.rank).collect();
         let header = Snapshot {
             sampling: Sampling {
@@ -128,10 +132,14 @@ impl Series {
             },
             hosts: [(name.to_string_lossy().into_owned(), ranks)].into(),
             pids: processes.iter().map(|p| (p.rank, p.pid)).collect(),
-            cost: Cost { longest_hold: self.longest_hold, ..Cost::default() },
+            cost: Cost {
+                longest_hold: self.longest_hold,
+                ..Cost::default()
+            },
             ..self.lasting.clone()
         };
-        let owner = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
+        let owner =
+            |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
         let owner = processes.iter().find_map(owner).map(|file| file.uid());
         let (lasting, debug_info) = (RefCell::new(&mut self.lasting), Cell::new(self.debug_info));
         let send = |mut part: Snapshot| {
@@ -164,7 +172,8 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
         // A job that has only just hung may still send its last messages after the first sample.
         let first_count = u32::from(sampling.samples > 2);
         let may_prove = self.compare && self.access.depth == Depth::Proof && !plan.brief;
-        let mut due = (self.series.times).map_or_else(Instant::now, |(_, last)| last + sampling.interval);
+        let mut due =
+            (self.series.times).map_or_else(Instant::now, |(_, last)| last + sampling.interval);
         for sample in 0..sampling.samples {
             thread::sleep(due.saturating_duration_since(Instant::now()));
             if may_prove && sample + 1 == sampling.samples {
@@ -289,7 +298,12 @@ mod tests {
             round: Round::Only,
             brief: false,
         };
-        let mut series = Series::new(&[0, 1, 2].map(process), &plan, &BTreeMap::new(), &Arc::default());
+        let mut series = Series::new(
+            &[0, 1, 2].map(process),
+            &plan,
+            &BTreeMap::new(),
+            &Arc::default(),
+        );
         let agents = series.agents.drain(..).map(|agent| (agent, ())).collect();
         let sent = RefCell::new(Snapshot::default());
         let mut host = Host {

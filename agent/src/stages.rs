@@ -32,7 +32,11 @@ pub fn send_all(
     send_stacks(&mut agents, header, &send).send_rest(queues.as_mut(), owner, &send);
 }
 
-pub fn send_stacks(agents: &mut [RankAgent], header: Snapshot, send: impl Fn(Snapshot)) -> Stages<'_> {
+pub fn send_stacks(
+    agents: &mut [RankAgent],
+    header: Snapshot,
+    send: impl Fn(Snapshot),
+) -> Stages<'_> {
     let ranks = RankSet::from_iter(agents.iter().map(|agent| agent.process.rank));
     let mut wanted = Wanted::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
@@ -50,14 +54,28 @@ pub fn send_stacks(agents: &mut [RankAgent], header: Snapshot, send: impl Fn(Sna
     });
     parts[0].merge(own_fault::take_deferred(GapKind::OwnFault, &ranks));
     parts.into_iter().for_each(&send);
-    Stages { agents, ranks, wanted, users }
+    Stages {
+        agents,
+        ranks,
+        wanted,
+        users,
+    }
 }
 
 impl Stages<'_> {
     /// Source files are quoted only as far as `owner` may read them.
-    pub fn send_rest(self, queues: Option<&mut QueueReader>, owner: Option<u32>, send: impl Fn(Snapshot)) {
+    pub fn send_rest(
+        self,
+        queues: Option<&mut QueueReader>,
+        owner: Option<u32>,
+        send: impl Fn(Snapshot),
+    ) {
         if let Some(queues) = queues {
-            fold_ranks(self.agents, |agent, part| agent.add_queues(queues, part), &send);
+            fold_ranks(
+                self.agents,
+                |agent, part| agent.add_queues(queues, part),
+                &send,
+            );
         }
         let faults = own_fault::take_deferred(GapKind::Queues, &self.ranks);
 

@@ -88,8 +88,8 @@ pub struct Run {
     /// Make standard sends synchronous and collectives synchronising, to expose latent deadlocks
     #[arg(long)]
     pub strict: bool,
-    /// Preload nothing into the ranks; then only --timeout and signals bring a report
-    #[arg(long, conflicts_with_all = ["strict", "keep", "stall_after"])]
+    /// Preload nothing into the ranks; then only stalls, --timeout and signals bring a report
+    #[arg(long, conflicts_with_all = ["strict", "keep"])]
     pub no_recorder: bool,
     #[command(flatten)]
     pub hosts: HostOptions,

@@ -60,7 +60,9 @@ pub struct RankEnd {
 impl JobExit {
     pub fn merge(&mut self, other: Self) {
         self.status = self.status.max(other.status);
-        join(&mut self.ranks, other.ranks, |known, ranks| *known |= &ranks);
+        join(&mut self.ranks, other.ranks, |known, ranks| {
+            *known |= &ranks
+        });
         self.first |= &other.first;
     }
 

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, GpuChoice, JobChoice, Packed, RankEnd, Sampling, Scope, SearchError, Survey, debug};
+use crate::{
+    Found, GpuChoice, JobChoice, Packed, RankEnd, Sampling, Scope, SearchError, Survey, debug,
+};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -38,8 +40,8 @@ pub enum Request {
         folder: OsString,
         temporary: bool,
     },
-    /// Watches the ranks of the run with this name. Answered by [`Event::Done`], and later by an
-    /// [`Event::Status`] for each change.
+    /// Watches the ranks of the run with this name. Answered by one [`Event::Watching`], and later
+    /// by an [`Event::Status`] for each change.
     Watch(String),
     /// Lets failed ranks end, now and from now on.
     Release,
@@ -83,6 +85,7 @@ pub enum Event {
     Done,
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),
+    Watching(Result<(), String>),
     Status(Status),
     /// Of the ranks that have been watched.
     Ends(Vec<RankEnd>),

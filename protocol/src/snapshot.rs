@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, JobExit, Message, Pids, Rank, RankSet,
-    RankState, Record, Symbols, Thread,
+    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, JobExit, Message, Pids, Rank,
+    RankSet, RankState, Record, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].

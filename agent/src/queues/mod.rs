@@ -223,7 +223,9 @@ impl QueueReader {
             remaining = remaining.saturating_sub(asked.elapsed());
             let answer = match question {
                 // Whatever the library made of that, it was not the rank's memory.
-                Question::Done(_) if core_lacks_memory && own_fault.is_none() => return Ok(Err(not_in_core())),
+                Question::Done(_) if core_lacks_memory && own_fault.is_none() => {
+                    return Ok(Err(not_in_core()));
+                }
                 Question::Done(reading) => return Ok(own_fault.map_or(reading, Err)),
                 Question::TimeToCompile => {
                     if !std::mem::replace(&mut compiled, true) {
@@ -246,7 +248,9 @@ impl QueueReader {
                     match &read {
                         Ok(_) => {}
                         Err(Unfinished::TimedOut) => return Err(Failure::TimedOut),
-                        Err(Unfinished::Failed(fault)) => own_fault = Some(fault.gap(GapKind::Queues)),
+                        Err(Unfinished::Failed(fault)) => {
+                            own_fault = Some(fault.gap(GapKind::Queues))
+                        }
                     }
                     let bytes = read.unwrap_or_default();
                     core_lacks_memory |= bytes.is_empty()

@@ -100,7 +100,10 @@ impl Ranks {
         let (mut last_move, mut told) = (Instant::now(), Status::default());
         loop {
             let question = questions.recv_timeout(TICK);
-            if question.as_ref().is_err_and(|error| error.is_disconnected()) {
+            if question
+                .as_ref()
+                .is_err_and(|error| error.is_disconnected())
+            {
                 return;
             }
             let mut moved = self.enrol();

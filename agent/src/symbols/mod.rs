@@ -141,7 +141,10 @@ impl Wanted {
     }
 }
 
-fn gap(binary: &Binary, locations: Result<&BTreeMap<CodeAddress, Location>, &Unfinished>) -> Option<Gap> {
+fn gap(
+    binary: &Binary,
+    locations: Result<&BTreeMap<CodeAddress, Location>, &Unfinished>,
+) -> Option<Gap> {
     let path = &binary.module.path;
     let late = || {
         Gap::new(

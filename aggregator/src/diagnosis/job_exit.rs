@@ -17,7 +17,8 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
     let vanished = exit.ranks_where(|state| matches!(state, LastState::Vanished(_)));
     let finalized = exit.ranks_where(|state| *state == LastState::Finalized);
     let all_finalized = !finalized.is_empty() && finalized.len() == u64::from(snapshot.size);
-    let is_orderly = exit.status == ExitStatus::Code(0) || (all_finalized && signal(exit).is_none());
+    let is_orderly =
+        exit.status == ExitStatus::Code(0) || (all_finalized && signal(exit).is_none());
     if vanished.is_empty() && is_orderly {
         return None;
     }
@@ -81,15 +82,22 @@ fn evidence(exit: &JobExit, unwatched: &RankSet) -> Vec<String> {
     let mut words = Vec::from_iter(groups);
     if exit.first.len() > 1 {
         let first = phrase::ranks(&exit.first);
-        words.push(format!("{first} went too close together to tell which was first"));
+        words.push(format!(
+            "{first} went too close together to tell which was first"
+        ));
     }
     if exit.ranks.is_empty() {
-        words.push("no rank was recorded, so it is not known whether any reached MPI_Finalize".into());
+        words.push(
+            "no rank was recorded, so it is not known whether any reached MPI_Finalize".into(),
+        );
     } else if !unwatched.is_empty() {
         words.push(format!("nothing is known of {}", phrase::ranks(unwatched)));
     }
     if let (ExitStatus::Code(code), Some(number)) = (exit.status, signal(exit)) {
-        words.push(format!("launchers and shells give status {code} for {}", name(number)));
+        words.push(format!(
+            "launchers and shells give status {code} for {}",
+            name(number)
+        ));
     }
     words.iter().map(|words| phrase::sentence(words)).collect()
 }

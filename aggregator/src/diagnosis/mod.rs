@@ -150,7 +150,8 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let progressing = with(&[Motion::Progressing]);
     let moving = with(&[Motion::Progressing, Motion::Busy]);
     // Work outside MPI is progress only while nobody waits for it.
-    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty() || slow_work::has_ended(snapshot);
+    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty()
+        || slow_work::has_ended(snapshot);
 
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);

@@ -17,7 +17,13 @@ const INTERVAL: Duration = Duration::from_millis(400);
 impl Collector {
     pub(super) fn look_until_clear(&mut self, located: Located, plan: Plan) -> Result<Snapshot> {
         let (start, round) = (Instant::now(), Round::First);
-        let first = self.sample(located.clone(), Plan { round, ..plan.clone() })?;
+        let first = self.sample(
+            located.clone(),
+            Plan {
+                round,
+                ..plan.clone()
+            },
+        )?;
         let workers = Report::new(&first, Detail::Program).awaited_workers();
         let has_time = || start.elapsed() + INTERVAL < LIMIT;
         if workers.is_empty() || !has_time() {

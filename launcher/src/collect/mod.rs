@@ -4,6 +4,7 @@ mod absence;
 mod explain;
 mod locate;
 mod long_look;
+mod plain;
 mod progress;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,8 @@ use crate::site::slurm::{self, JobId};
 
 pub struct Collector {
     pub fleet: Fleet,
+    /// The command of a `run` has started ranks, at some time.
+    pub has_had_ranks: bool,
     options: HostOptions,
     /// The agents stay for as long as the job runs.
     lasting: bool,
@@ -38,6 +41,7 @@ impl Collector {
     pub fn for_run(options: &HostOptions) -> Self {
         Self {
             fleet: Fleet::new(options.host_timeout),
+            has_had_ranks: false,
             options: options.clone(),
             lasting: true,
             transport: Transport::Direct,
@@ -118,21 +122,59 @@ impl Collector {
 
     /// A script may have started several jobs. The oldest comes first.
     pub fn all_started_by(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
-        let mut results = self.each_job(pid, |collector, found| {
-            let located = collector.locate(found)?;
-            collector.sample(located, plan.clone())
-        })?;
+        let found = self.find_or_list(pid)?;
+        let mut results = self.sample_each(found, plan);
         if results.len() > 1 {
             results.retain(|result| result.as_ref().inspect_err(|e| crate::complain(e)).is_ok());
         }
         results.into_iter().collect()
     }
 
+    /// The same for a look that nobody has asked for. It is no error that no job runs just now.
+    pub fn all_to_watch(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
+        match self.find_or_list(pid)? {
+            Err(SearchError::NotMpi { .. }) => Ok(Vec::new()),
+            found => self.sample_each(found, plan).into_iter().collect(),
+        }
+    }
+
+    /// The processes of a command that has never had ranks are taken as they are.
+    fn find_or_list(&mut self, pid: Pid) -> Result<Result<Found, SearchError>> {
+        let found = self.find_jobs(pid)?;
+        let processes = match found {
+            Err(SearchError::NotMpi { .. }) if !self.has_had_ranks => plain::processes(pid),
+            _ => Vec::new(),
+        };
+        match processes.is_empty() {
+            true => Ok(found),
+            false => self.find(JobChoice::Processes(processes)),
+        }
+    }
+
+    fn find_jobs(&mut self, pid: Pid) -> Result<Result<Found, SearchError>> {
+        let found = self.find(JobChoice::StartedBy(pid))?;
+        self.has_had_ranks |= matches!(found, Ok(_) | Err(SearchError::SeveralJobs(_)));
+        Ok(found)
+    }
+
+    fn sample_each(
+        &mut self,
+        found: Result<Found, SearchError>,
+        plan: &Plan,
+    ) -> Vec<Result<Snapshot>> {
+        self.each_job(found, |collector, found| {
+            let located = collector.locate(found)?;
+            collector.sample(located, plan.clone())
+        })
+    }
+
     /// Gets agents to the hosts of the jobs that `pid` has started. Gives the ranks of an MPI
-    /// program that were found without the recorder.
-    pub fn accompany(&mut self, pid: Pid) -> RankSet {
-        let mut unrecorded = RankSet::default();
-        let _ = self.each_job(pid, |collector, found| {
+    /// program that were found without the recorder, unless there is no job. It fails only if this
+    /// host's agent does.
+    pub fn accompany(&mut self, pid: Pid) -> Result<Option<RankSet>> {
+        let (found, mut unrecorded) = (self.find_jobs(pid)?, RankSet::default());
+        let has_job = matches!(found, Ok(_) | Err(SearchError::SeveralJobs(_)));
+        self.each_job(found, |collector, found| {
             unrecorded |= &found.share.unrecorded;
             let Some(trail) = &found.trail else {
                 return Ok(());
@@ -149,22 +191,22 @@ impl Collector {
             }
             Ok(())
         });
-        unrecorded
+        Ok(has_job.then_some(unrecorded))
     }
 
     /// An agent knows only the job of its latest search, so several are found one by one.
     fn each_job<T>(
         &mut self,
-        pid: Pid,
+        found: Result<Found, SearchError>,
         mut work: impl FnMut(&mut Self, Found) -> Result<T>,
-    ) -> Result<Vec<Result<T>>> {
-        Ok(match self.find(JobChoice::StartedBy(pid))? {
+    ) -> Vec<Result<T>> {
+        match found {
             Err(SearchError::SeveralJobs(jobs)) => Vec::from_iter(jobs.iter().map(|job| {
                 let found = self.find(JobChoice::Of(job.pid))?.map_err(explain)?;
                 work(self, found)
             })),
             found => vec![found.map_err(explain).and_then(|found| work(self, found))],
-        })
+        }
     }
 
     fn find(&mut self, choice: JobChoice) -> Result<Result<Found, SearchError>> {

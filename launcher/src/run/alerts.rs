@@ -14,6 +14,8 @@ pub enum Alert {
     /// A rank has failed, and is being held.
     Failure,
     AllWait,
+    /// Stacks show it, of a job that is not wholly recorded. Such a job is never ended.
+    NoProgressInStacks,
     NoProgress,
 }
 

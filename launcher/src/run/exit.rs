@@ -21,7 +21,10 @@ pub fn snapshot(status: ExitStatus, mut ends: Vec<RankEnd>) -> Snapshot {
     let may_be_first = |end: &&RankEnd| {
         (end.seen_ago).is_none_or(|seen| Some(seen.saturating_add(SPREAD)) > earliest)
     };
-    let first = vanished().filter(may_be_first).map(|end| end.rank).collect();
+    let first = vanished()
+        .filter(may_be_first)
+        .map(|end| end.rank)
+        .collect();
     let mut ranks = BTreeMap::<_, RankSet>::new();
     for (rank, end) in ends {
         ranks.entry(end.state).or_default().insert(rank);
@@ -46,13 +49,16 @@ mod tests {
 
     /// Each rank was last seen, and then missed, so many milliseconds ago.
     fn first_of(times: &[(u64, u64)]) -> String {
-        let ends = times.iter().zip(0..).map(|(&(seen, missed), rank)| RankEnd {
-            rank: Rank(rank),
-            size: times.len() as u32,
-            state: LastState::Vanished(LastSeen::OutsideMpi),
-            seen_ago: Some(Duration::from_millis(seen)),
-            missed_ago: Duration::from_millis(missed),
-        });
+        let ends = times
+            .iter()
+            .zip(0..)
+            .map(|(&(seen, missed), rank)| RankEnd {
+                rank: Rank(rank),
+                size: times.len() as u32,
+                state: LastState::Vanished(LastSeen::OutsideMpi),
+                seen_ago: Some(Duration::from_millis(seen)),
+                missed_ago: Duration::from_millis(missed),
+            });
         let exit = snapshot(ExitStatus::Code(1), ends.collect()).exit;
         exit.unwrap().first.to_string()
     }

@@ -10,6 +10,7 @@ pub mod preparation;
 mod recorder;
 pub mod signals;
 mod terminal;
+mod unrecorded;
 mod variables;
 
 use std::collections::VecDeque;
@@ -197,7 +198,8 @@ impl Supervisor<'_> {
         let mut plan = self.options.look.plan();
         match reason {
             Reason::Timeout => say("the job has reached its --timeout; reporting, then ending it"),
-            Reason::Interrupt(_) | Reason::Watcher(Alert::NoProgress) => {}
+            Reason::Interrupt(_)
+            | Reason::Watcher(Alert::NoProgress | Alert::NoProgressInStacks) => {}
             Reason::Watcher(Alert::Failure) => {
                 plan.sampling = Sampling {
                     samples: 1,
@@ -278,14 +280,19 @@ impl Supervisor<'_> {
             .iter()
             .map(|snapshot| Report::new(snapshot, Detail::Program))
             .collect();
-        let is_hopeless = !reports.is_empty() && reports.iter().all(Report::is_hopeless);
+        let is_unrecorded = *alert == Alert::NoProgressInStacks;
+        let is_hopeless =
+            !is_unrecorded && !reports.is_empty() && reports.iter().all(Report::is_hopeless);
         let is_grave = reports
             .iter()
             .any(|report| matches!(report.verdict(), Verdict::Deadlock | Verdict::Crash));
         let says = reports
             .iter()
             .map(|report| format!("{:?} {}", report.verdict(), report.summary()));
-        let (says, is_stall) = (Some(says.collect()), *alert == Alert::NoProgress);
+        let (says, is_stall) = (
+            Some(says.collect()),
+            *alert == Alert::NoProgress || is_unrecorded,
+        );
         let ends = is_hopeless && !self.options.keep && !self.interrupted;
         if (is_grave || is_stall) && (says != self.told || ends) && !self.interrupted {
             self.told = says;

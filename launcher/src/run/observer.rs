@@ -9,6 +9,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use whyhang_protocol::{Event, Pid, Plan, RankEnd, Request, Snapshot};
 
 use super::alerts::{self, Alert, Alerts};
+use super::unrecorded::StackWatch;
 use crate::collect::Collector;
 use crate::fleet::AgentId;
 use crate::{cli, say};
@@ -42,6 +43,10 @@ struct Work {
     released: bool,
     /// What it means that ranks lack the recorder, until that has been said.
     warning: Option<&'static str>,
+    stacks: StackWatch,
+    /// The searches in a row at which this host's agent was lost.
+    failed_searches: u32,
+    trouble_told: bool,
 }
 
 impl Observer {
@@ -50,13 +55,16 @@ impl Observer {
         let stall_after = options.stall_after;
         let ((orders, inbox), (outbox, alerts)) = (unbounded(), unbounded());
         let mut work = Work {
+            stacks: StackWatch::new(options, run.is_some()),
+            failed_searches: 0,
+            trouble_told: false,
             collector,
             run,
             watching: BTreeSet::new(),
             released: false,
             warning: Some(match options.strict {
                 true => "--strict checks nothing there, and may itself hang the job",
-                false => "deadlocks and crashes there go unseen; --timeout and Ctrl-C still report",
+                false => "crashes there go unseen, and a deadlock is reported only as a stall",
             }),
         };
         work.enlist();
@@ -123,7 +131,10 @@ impl Work {
             if self.run.is_none() || alerts::is_whole(self.collector.fleet.statuses()) {
                 (pause, search) = (FIRST_PAUSE, Instant::now() + 2 * LONGEST_PAUSE);
             }
+            let look = self.stacks.due(self.collector.fleet.statuses());
+            self.collector.has_had_ranks |= look.is_none();
             let until = alert.map_or(search, |(due, _)| due.min(search));
+            let until = look.map_or(until, |look| look.min(until));
             match self.collector.fleet.idle(orders, until) {
                 Some(Ok(Order::Look(plan, answer))) => {
                     let _ = answer.send(self.collector.all_started_by(job, &plan));
@@ -149,18 +160,14 @@ impl Work {
                         self.collector.fleet.forget_troubles();
                         retry = Instant::now() + RETRY_PAUSE;
                     }
-                    let unrecorded = self.collector.accompany(job);
-                    if let Some(first) = unrecorded.first()
-                        && let Some(warning) = self.warning.take()
-                    {
-                        say(&format!(
-                            "the recorder has not reached at least {} of the ranks, such as rank {first}: {warning}. \
-                             Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
-                            unrecorded.len()
-                        ));
-                    }
+                    self.accompany(job);
                     pause = LONGEST_PAUSE.min(pause * 3 / 2);
                     search = Instant::now() + pause;
+                }
+                None if Some(until) == look => {
+                    if self.stacks.look(&mut self.collector, job) {
+                        let _ = outbox.send(Alert::NoProgressInStacks);
+                    }
                 }
                 None => {
                     if let Some((_, alert)) = alert {
@@ -170,6 +177,39 @@ impl Work {
                 }
             }
             self.enlist();
+        }
+    }
+
+    fn accompany(&mut self, job: Pid) {
+        let unrecorded = match self.collector.accompany(job) {
+            Ok(unrecorded) => unrecorded,
+            Err(error) => {
+                self.failed_searches = self.failed_searches.saturating_add(1);
+                // An agent that was lost once is simply replaced.
+                if self.failed_searches == 2 {
+                    self.tell_trouble(&format!("the job is not watched: {error:#}"));
+                }
+                return;
+            }
+        };
+        self.failed_searches = 0;
+        self.stacks.note_search(unrecorded.is_some());
+        let unrecorded = unrecorded.unwrap_or_default();
+        if let Some(first) = unrecorded.first()
+            && let Some(warning) = self.warning.take()
+        {
+            say(&format!(
+                "the recorder has not reached at least {} of the ranks, such as rank {first}: {warning}. \
+                 Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
+                unrecorded.len()
+            ));
+            self.stacks.drop_notice();
+        }
+    }
+
+    fn tell_trouble(&mut self, words: &str) {
+        if !std::mem::replace(&mut self.trouble_told, true) {
+            say(words);
         }
     }
 
@@ -184,14 +224,29 @@ impl Work {
                 .into_iter()
                 .filter(|&id| self.watching.insert(id)),
         );
+        let mut refusal = None;
+        let take = |id, event| {
+            if let Event::Watching(Err(why)) = event {
+                refusal = Some((id, why));
+            }
+            true
+        };
         fleet.ask(
             new.clone(),
             &Request::Watch(run.clone()),
             Duration::ZERO,
-            |_, _| true,
+            take,
         );
         for id in new.into_iter().filter(|_| self.released) {
             fleet.tell(id, &Request::Release);
+        }
+        if let Some((id, why)) = refusal {
+            let words = format!(
+                "the ranks on {} cannot be watched ({why}), so only stalls are reported, from \
+                 stacks. Check `ulimit -u` and `ulimit -v`",
+                fleet.name(id)
+            );
+            self.tell_trouble(&words);
         }
     }
 }

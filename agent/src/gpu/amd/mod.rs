@@ -42,7 +42,8 @@ pub fn capture(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Snapshot {
         let read = move |process| read_rank(process, &store);
         let results = patience::try_map(processes.to_vec(), inquiry::LIMIT * 2, read).into_iter();
         let explain = |why: Unfinished| why.gap(GapKind::Waves, || Trouble::TimedOut.gap());
-        results.map(move |result| result.unwrap_or_else(|why| Err(Trouble::Explained(explain(why)))))
+        results
+            .map(move |result| result.unwrap_or_else(|why| Err(Trouble::Explained(explain(why)))))
     };
     let mut summary = Summary::default();
     for (process, mut result) in processes.iter().zip(read_all(processes)) {
