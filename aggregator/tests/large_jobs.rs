@@ -139,6 +139,21 @@ fn nothing_is_proven_while_a_host_is_silent() {
 }
 
 #[test]
+fn a_fault_of_whyhangs_own_makes_no_rank_a_suspect() {
+    let job = small(Fault::Straggler, false);
+    let gap = Gap::new(GapKind::OwnFault, "a panic", "");
+    let (mut unread, mut misread) = (without(job, &[2]), without(job, &[]));
+    unread.silent_hosts.clear();
+    unread.gaps = [(gap.clone(), job.ranks_on(2))].into();
+    misread.add_gap(gap, &job.straggler().into());
+    for snapshot in [unread, misread] {
+        let report = json(&snapshot);
+        assert_eq!(kinds(&report), ["unreadable"]);
+        assert_eq!(report["findings"][0]["culprits"], "");
+    }
+}
+
+#[test]
 fn no_missing_rank_counts_as_stuck() {
     for fault in [Fault::Ring, Fault::Strided] {
         for kind in [GapKind::Exited, GapKind::Held, GapKind::Unobserved] {

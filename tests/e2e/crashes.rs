@@ -1,5 +1,7 @@
 //! The first failure is captured with the others as they stood, and the job ends as it would have.
 
+mod endings;
+
 use crate::support::*;
 
 const FAILING: &str = "tests/programs/failing.c";

@@ -36,7 +36,7 @@ fn survives(mpi: Mpi, mode: &str, tool: Option<&str>, stop_rank: bool) {
             .then(|| Report::parse(&json))
             .ok_or(format!("no report in {mode}"))
     });
-    let attached = sandbox.attach(job.process());
+    let attached = sandbox.attach(format!("--samples 4 {}", job.process()));
     for report in [stall, attached] {
         assert_ne!(
             report.verdict, "deadlock",

@@ -30,7 +30,7 @@ fn work_naps_and_polling_of_one_rank_are_not_progress() {
         let sandbox = Sandbox::new();
         let job = odd_rank(&sandbox, Mpi::OpenMpi4, "", mode);
         settled(&sandbox, &job, function);
-        let report = sandbox.attach(job.process());
+        let report = sandbox.attach(format!("--samples 4 {}", job.process()));
         assert_eq!(
             (&*report.verdict, report.blame()),
             ("stalled", (kind, "1")),

@@ -1,5 +1,8 @@
 //! What `run` does about a deadlock or a stall.
 
+mod long_steps;
+mod unrecorded;
+
 use nix::sys::signal::Signal;
 
 use crate::RING;

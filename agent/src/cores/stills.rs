@@ -6,8 +6,8 @@ use std::time::Duration;
 use nix::libc::{EINTR, SIGABRT};
 use nix::unistd::geteuid;
 use whyhang_protocol::{
-    Cause, Failure, Gap, GapKind, Pid, Rank, RankProcess, RankState, Record, Snapshot, ThreadState,
-    Unfolded,
+    Cause, Failure, Gap, GapKind, Pid, Rank, RankProcess, RankSet, RankState, Record, Snapshot,
+    ThreadState, Unfolded,
 };
 
 use super::ending::Ending;

@@ -108,7 +108,8 @@ impl Session {
             gives_up = self.await_news()? == Some(Wish::Interrupt);
             if Instant::now() > search && !self.has_all() {
                 // Ranks without the recorder do not wait for us.
-                gives_up |= !self.collector.accompany(pid).is_empty();
+                let unrecorded = self.collector.accompany(pid).ok().flatten();
+                gives_up |= unrecorded.is_some_and(|ranks| !ranks.is_empty());
                 self.set_gates(&run, &mut gated)?;
                 pause = LONGEST_PAUSE.min(pause * 3 / 2);
                 search = Instant::now() + pause;

@@ -1,0 +1,34 @@
+/* uneven SECONDS: a healthy job in whose every step rank 1 works that long, and the others only
+ * wait. No variable counts the steps. With -DPOLLS there is one step, which never ends, and rank 1
+ * polls that often. */
+#include "ready.h"
+#include <stdlib.h>
+#include <time.h>
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+KEEP void work(double seconds) {
+  for (double end = now() + seconds; now() < end;)
+    for (volatile int cell = 0; cell < 100000; cell++)
+      ;
+}
+
+int main(int argc, char **argv) {
+  start(&argc, &argv);
+  double seconds = atof(argv[1]);
+  MPI_Barrier(MPI_COMM_WORLD);
+  ready();
+  for (;;) {
+    if (rank == 1)
+      work(seconds);
+#ifdef POLLS
+    for (int found; rank == 1; work(seconds))
+      MPI_Iprobe(0, 7, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+#endif
+    MPI_Barrier(MPI_COMM_WORLD);
+  }
+}
