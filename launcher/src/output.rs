@@ -157,7 +157,8 @@ impl Output {
 
     /// For a job that is over, there is a report only if a file waits for it, or ranks were lost.
     pub fn deliver_exit(&self, snapshot: &Snapshot) -> Result<()> {
-        let has_lost_ranks = (snapshot.exit.as_ref()).is_some_and(|exit| !exit.first.is_empty());
+        let has_lost_ranks =
+            (snapshot.exit.as_ref()).is_some_and(|exit| !exit.vanished().is_empty());
         match self.report_file.is_some() || has_lost_ranks {
             true => self.write_report(snapshot),
             false => Ok(()),

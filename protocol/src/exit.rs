@@ -13,7 +13,7 @@ pub struct JobExit {
     pub status: ExitStatus,
     /// A rank that was not watched is in no set.
     pub ranks: BTreeMap<LastState, RankSet>,
-    /// Of the ranks that vanished, those that no other is known to have gone before.
+    /// The ranks that were not seen well after the first one had gone.
     pub first: RankSet,
 }
 
@@ -64,6 +64,10 @@ impl JobExit {
             *known |= &ranks
         });
         self.first |= &other.first;
+    }
+
+    pub fn vanished(&self) -> RankSet {
+        self.ranks_where(|state| matches!(state, LastState::Vanished(_)))
     }
 
     pub fn ranks_where(&self, wanted: impl Fn(&LastState) -> bool) -> RankSet {

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use whyhang_protocol::{Baseline, FIRST_SUSPICION, Pid, RankEnd, Rest, Status};
+use whyhang_protocol::{Baseline, FIRST_SUSPICION, LastState, Pid, RankEnd, Rest, Status};
 
 use super::Pulse;
 use super::ends::Ends;
@@ -29,6 +29,7 @@ const MAX_CALLS: usize = 4096;
 
 /// The job is over, and its report waits for the answer.
 const ENDS_LIMIT: Duration = Duration::from_secs(3);
+const DYING_TICKS: u32 = 5;
 
 pub struct Watcher {
     shared: Arc<Mutex<Shared>>,
@@ -83,9 +84,20 @@ impl Watcher {
     }
 
     pub fn ends(&self) -> Vec<RankEnd> {
-        let (question, answer) = bounded(1);
-        let _ = self.questions.send(question);
-        answer.recv_timeout(ENDS_LIMIT).unwrap_or_default()
+        let ask = || {
+            let (question, answer) = bounded(1);
+            let _ = self.questions.send(question);
+            answer.recv_timeout(ENDS_LIMIT).unwrap_or_default()
+        };
+        let mut ends = ask();
+        // A launcher does not wait for the ranks that it kills.
+        for _ in 0..DYING_TICKS {
+            if ends.iter().any(|end| end.state == LastState::Alive) {
+                thread::sleep(TICK);
+                ends = ask();
+            }
+        }
+        ends
     }
 
     pub fn release(&self) {

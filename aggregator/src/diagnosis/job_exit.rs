@@ -14,7 +14,7 @@ const NEXT_STEP: &str = "Read the job's output: an MPI error is named there, and
 /// to have finalized.
 pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
     let exit = snapshot.exit.as_ref()?;
-    let vanished = exit.ranks_where(|state| matches!(state, LastState::Vanished(_)));
+    let vanished = exit.vanished();
     let finalized = exit.ranks_where(|state| *state == LastState::Finalized);
     let all_finalized = !finalized.is_empty() && finalized.len() == u64::from(snapshot.size);
     let is_orderly =
@@ -26,7 +26,8 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
     // SIGHUP, SIGINT and SIGTERM come from outside, and who goes first is then chance.
     let is_from_outside =
         matches!(exit.status, ExitStatus::Signal(_)) || matches!(signal(exit), Some(1 | 2 | 15));
-    let are_few = 2 * exit.first.len() <= u64::from(snapshot.size);
+    let are_few =
+        exit.first.is_subset(&vanished) && 2 * exit.first.len() <= u64::from(snapshot.size);
     let culprits = match are_few && unwatched.is_empty() && !is_from_outside {
         true => exit.first.clone(),
         false => RankSet::default(),
@@ -35,9 +36,11 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
         ExitStatus::Code(code) => format!("the job ended with status {code}"),
         ExitStatus::Signal(number) => format!("the job's command was ended by {}", name(number)),
     };
-    let (kind, summary) = match phrase::ranks(&exit.first) {
-        _ if exit.first.is_empty() => (Kind::FailedJob, ended),
-        who if exit.first == vanished => (
+    let first = Some(&exit.first & &vanished).filter(|first| !first.is_empty());
+    let first = first.unwrap_or_else(|| vanished.clone());
+    let (kind, summary) = match phrase::ranks(&first) {
+        _ if first.is_empty() => (Kind::FailedJob, ended),
+        who if first == vanished => (
             Kind::LostRank,
             format!("{who} vanished without MPI_Finalize, and {ended}"),
         ),
@@ -47,7 +50,7 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
         ),
     };
     let mut finding = job.place(kind, culprits, RankSet::default());
-    finding.evidence = evidence(exit, &unwatched);
+    finding.evidence = evidence(exit, &first, &unwatched);
     (finding.summary, finding.next_step) = (summary, NEXT_STEP.to_owned());
     Some(finding)
 }
@@ -61,10 +64,10 @@ fn signal(exit: &JobExit) -> Option<i32> {
     }
 }
 
-fn evidence(exit: &JobExit, unwatched: &RankSet) -> Vec<String> {
-    let first = (exit.ranks.iter()).map(|(state, ranks)| (state, ranks & &exit.first, ""));
-    let later = (exit.ranks.iter()).map(|(state, ranks)| (state, ranks - &exit.first, " later"));
-    let groups = first.chain(later).filter(|(_, ranks, _)| !ranks.is_empty());
+fn evidence(exit: &JobExit, first: &RankSet, unwatched: &RankSet) -> Vec<String> {
+    let early = (exit.ranks.iter()).map(|(state, ranks)| (state, ranks & first, ""));
+    let later = (exit.ranks.iter()).map(|(state, ranks)| (state, ranks - first, " later"));
+    let groups = early.chain(later).filter(|(_, ranks, _)| !ranks.is_empty());
     let groups = groups.take(MAX_SENTENCES).map(|(state, ranks, when)| {
         let (who, were) = (phrase::ranks(&ranks), agree(&ranks, "was", "were"));
         let seen = match state {
@@ -80,8 +83,8 @@ fn evidence(exit: &JobExit, unwatched: &RankSet) -> Vec<String> {
         format!("{who} vanished{when}, and {were} {seen}")
     });
     let mut words = Vec::from_iter(groups);
-    if exit.first.len() > 1 {
-        let first = phrase::ranks(&exit.first);
+    if first.len() > 1 {
+        let first = phrase::ranks(first);
         words.push(format!(
             "{first} went too close together to tell which was first"
         ));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use whyhang_protocol::{ExitStatus, JobExit, LastState, RankEnd, RankSet, Snapshot};
+use whyhang_protocol::{ExitStatus, JobExit, RankEnd, RankSet, Snapshot};
 
 /// Ranks that are killed together go up to this far apart, since each needs a processor to die.
 const SPREAD: Duration = Duration::from_millis(500);
@@ -16,12 +16,12 @@ pub fn snapshot(status: ExitStatus, mut ends: Vec<RankEnd>) -> Snapshot {
     let own = ends.into_iter().filter(|end| end.size == size);
     let ends = BTreeMap::from_iter(own.map(|end| (end.rank, end)));
 
-    let vanished = || (ends.values()).filter(|end| matches!(end.state, LastState::Vanished(_)));
-    let earliest = vanished().map(|end| end.missed_ago).max();
+    let earliest = ends.values().map(|end| end.missed_ago).max();
     let may_be_first = |end: &&RankEnd| {
         (end.seen_ago).is_none_or(|seen| Some(seen.saturating_add(SPREAD)) > earliest)
     };
-    let first = vanished()
+    let first = ends
+        .values()
         .filter(may_be_first)
         .map(|end| end.rank)
         .collect();
@@ -43,7 +43,7 @@ pub fn snapshot(status: ExitStatus, mut ends: Vec<RankEnd>) -> Snapshot {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::{LastSeen, Rank};
+    use whyhang_protocol::{LastSeen, LastState, Rank};
 
     use super::*;
 
@@ -55,7 +55,10 @@ mod tests {
             .map(|(&(seen, missed), rank)| RankEnd {
                 rank: Rank(rank),
                 size: times.len() as u32,
-                state: LastState::Vanished(LastSeen::OutsideMpi),
+                state: match missed {
+                    0 if seen == 0 => LastState::Alive,
+                    _ => LastState::Vanished(LastSeen::OutsideMpi),
+                },
                 seen_ago: Some(Duration::from_millis(seen)),
                 missed_ago: Duration::from_millis(missed),
             });
@@ -67,6 +70,8 @@ mod tests {
     fn a_rank_is_first_only_if_the_others_were_seen_well_after_its_end() {
         assert_eq!(first_of(&[(100, 0), (1100, 1000), (100, 0)]), "1");
         assert_eq!(first_of(&[(100, 0), (300, 200), (100, 0)]), "0-2");
+        // Those that are still there may have been killed at the same moment.
+        assert_eq!(first_of(&[(0, 0), (100, 10), (0, 0)]), "0-2");
         // A watcher that was starved does not know when its rank went.
         assert_eq!(first_of(&[(3000, 0), (1100, 1000), (100, 0)]), "0-1");
     }
