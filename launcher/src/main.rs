@@ -1,5 +1,6 @@
 //! The `whyhang` program.
 
+mod address_space;
 mod cli;
 mod collect;
 mod debug;
@@ -28,6 +29,7 @@ use crate::output::{Output, Stream};
 const COULD_NOT_WORK: u8 = 125;
 
 fn main() -> ExitCode {
+    address_space::economise();
     let words = debug::options::with_two_dashes(std::env::args_os().collect());
     let matches = Cli::command().get_matches_from(words);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());

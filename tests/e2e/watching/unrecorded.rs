@@ -105,3 +105,23 @@ fn the_notice_is_taken_back_once_a_slow_job_has_come_to_mpi_init() {
     sandbox.must("touch stop");
     assert_eq!(job.finish().status, Some(0));
 }
+
+#[test]
+fn a_limit_on_address_space_costs_no_report() {
+    let sandbox = Sandbox::new();
+    sandbox.must(&format!("strip -o whyhang {}", sandbox.program));
+    let run = "prlimit --as=300000000 ./whyhang run --stall-after 1 -- sleep 999 2>&1";
+    await_stall(&mut sandbox.start(run));
+}
+
+#[test]
+fn an_agent_that_cannot_live_is_reported() {
+    let sandbox = Sandbox::new();
+    // From the job's start on, whyhang's children have too few files to begin with.
+    let script = "prlimit --pid $PPID --nofile=3; kill -KILL $(pgrep -P $PPID -x whyhang-agent); exec sleep 999";
+    let mut job = watch(&sandbox, "", &format!("sh -c '{script}'"));
+    assert!(
+        job.await_line("the job is not watched: ")
+            .contains("ulimit")
+    );
+}
