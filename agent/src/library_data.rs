@@ -5,8 +5,9 @@
 
 use std::time::{Duration, Instant};
 
+use nix::time::{ClockId, clock_gettime};
 use object::elf::{DT_STRSZ, DT_STRTAB};
-use whyhang_protocol::{CallKind, ModuleRole, MpiCall};
+use whyhang_protocol::{CallKind, ModuleRole, MpiCall, Pid, TURN};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::binary::{Elf, Space, role};
@@ -14,28 +15,46 @@ use crate::memory::Memory;
 use crate::record::is_recorder;
 
 const MAX_BYTES: u64 = 8 << 20;
-/// Data that never rests this long is written by a progress thread, or by a loop's local calls.
+/// Data that never rests is written by a progress thread, or by a loop's local calls. It has rested
+/// if it stays the same for this long, or while the rank has a turn on a processor.
 const REST: Duration = Duration::from_millis(300);
+/// Between two readings that are to find a rest within a short step.
+pub const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct LibraryData {
-    /// The latest digest, and when it was first seen.
-    latest: Option<(u64, Instant)>,
+    latest: Option<Reading>,
     has_rested: bool,
     /// It has changed after a rest, and not by a poll. That means nothing in a rank that waits in MPI.
     pub shows_call: bool,
 }
 
+/// The first one with this digest.
+struct Reading {
+    digest: u64,
+    time: Instant,
+    processor_time: Duration,
+}
+
 impl LibraryData {
-    pub fn note(&mut self, space: &Space) {
-        match (self.latest, digest(space)) {
-            (_, None) => {}
-            (Some((known, since)), Some(now)) if known == now => {
-                self.has_rested |= since.elapsed() >= REST;
+    pub fn note(&mut self, pid: Pid, space: &Space) {
+        let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0));
+        let (Some(digest), Ok(used)) = (digest(space), clock.and_then(clock_gettime)) else {
+            return;
+        };
+        let processor_time = Duration::from(used);
+        match self.latest.as_ref().filter(|known| known.digest == digest) {
+            Some(known) => {
+                self.has_rested |=
+                    known.time.elapsed() >= REST || processor_time >= known.processor_time + TURN;
             }
-            (_, Some(now)) => {
+            None => {
                 self.shows_call |= self.has_rested && !may_poll(space);
-                self.latest = Some((now, Instant::now()));
+                self.latest = Some(Reading {
+                    digest,
+                    time: Instant::now(),
+                    processor_time,
+                });
             }
         }
     }

@@ -239,7 +239,7 @@ impl RankAgent {
     pub fn note_library_data(&mut self) {
         let space = self.readable().cloned();
         if let Some(space) = space.filter(|_| !self.progress.has_counter()) {
-            self.library_data.note(&space);
+            self.library_data.note(self.process.pid, &space);
         }
     }
 

@@ -21,7 +21,7 @@ use crate::process::hold::{self, Held};
 use crate::process::task::Task;
 use crate::queues::QueueReader;
 use crate::rank::{self, CopyPlan, RankAgent};
-use crate::stages;
+use crate::{library_data, stages};
 
 /// Unwinding may wait for several files, each up to its own limit.
 const UNWIND_LIMIT: Duration = Duration::from_secs(30);
@@ -188,9 +188,13 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
             if self.compare && (sample == first_count || sample + 1 == sampling.samples) {
                 for agent in &mut agents {
                     agent.note_progress(&mut self.series.queues);
-                    if plan.round != Round::Only {
-                        agent.note_library_data();
-                    }
+                }
+                if plan.round != Round::Only {
+                    agents.iter_mut().for_each(RankAgent::note_library_data);
+                }
+                if plan.brief {
+                    thread::sleep(library_data::PAUSE);
+                    agents.iter_mut().for_each(RankAgent::note_library_data);
                 }
                 due = Instant::now();
             }

@@ -21,6 +21,14 @@ fn a_step_that_leaves_no_trace_in_the_program_is_seen() {
 }
 
 #[test]
+fn so_is_a_step_that_is_shorter_than_the_time_between_samples() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, UNEVEN, "");
+    let job = sandbox.launch(mpi, 2, "./app 0.3");
+    assert_eq!(sandbox.attach(job.process()).verdict, "running");
+}
+
+#[test]
 fn work_that_never_ends_is_a_stall_after_a_longer_look_although_it_polls() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, UNEVEN, "-DPOLLS");
