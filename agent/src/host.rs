@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Packed, Request};
+use whyhang_protocol::{Event, GapKind, Packed, RankProcess, Request, Round};
 
 use crate::binary::Catalog;
 use crate::process::hold;
 use crate::record::{self, Watcher};
-use crate::sample::Access;
+use crate::sample::{Access, Series};
 use crate::uplink::{Route, Uplink};
-use crate::{debug, discovery, gpu, patience, sample};
+use crate::{debug, discovery, gpu, own_fault, patience};
 
 /// What `ps` calls an agent host.
 pub const NAME: &CStr = c"whyhang-agent";
@@ -34,7 +34,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
         .build_global();
     let send = |event| drop(uplink.events.send(event));
     let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
-    let mut watcher = None;
+    let (mut watcher, mut kept) = (None, Kept::default());
     for request in &uplink.requests {
         match request {
             Request::Alive => {}
@@ -53,15 +53,14 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(Packed::from(&part)));
-                    sample::sample(
-                        processes,
-                        &plan,
-                        Access::OWN,
-                        &baselines,
-                        &catalog,
-                        send_part,
-                    );
+                    let earlier = kept.take(&world, processes, plan.round);
+                    let mut series = earlier
+                        .unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
+                    series.add_round(&plan, Access::OWN, send_part);
+                    kept.keep(&world, series, plan.round);
                     gpu::capture(processes, plan.gpus, &catalog, send_part);
+                    let ranks = processes.iter().map(|process| process.rank).collect();
+                    send_part(own_fault::take_deferred(GapKind::Waves, &ranks));
                 }
                 send(Event::Done);
                 // The next look may be hours away, and find other files.
@@ -79,14 +78,42 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Watch(run) => {
                 let events = uplink.events.clone();
                 let tell = move |status| drop(events.send(Event::Status(status)));
-                watcher = watcher.or_else(|| Watcher::start(&run, tell).ok());
-                send(Event::Done);
+                let started = watcher
+                    .take()
+                    .map_or_else(|| Watcher::start(&run, tell), Ok);
+                let started = started.map(|started| watcher = Some(started));
+                send(Event::Watching(started.map_err(|error| error.to_string())));
             }
             Request::Release => watcher.iter().for_each(Watcher::release),
+            Request::Ends => send(Event::Ends(
+                watcher.as_ref().map(Watcher::ends).unwrap_or_default(),
+            )),
             Request::Debug(order) => debug::obey(order, &worlds, &uplink.events, || leave()),
         }
     }
     leave()
+}
+
+/// The series that further rounds may add to, by world, the latest last.
+#[derive(Default)]
+struct Kept(Vec<(String, Series)>);
+
+impl Kept {
+    /// A script may start any number of jobs, one after another.
+    const MAX: usize = 8;
+
+    fn take(&mut self, world: &str, processes: &[RankProcess], round: Round) -> Option<Series> {
+        let index = self.0.iter().position(|(name, _)| name == world);
+        let (_, series) = self.0.remove(index.filter(|_| round != Round::Only)?);
+        (round == Round::Further && series.has_all(processes)).then_some(series)
+    }
+
+    fn keep(&mut self, world: &str, series: Series, round: Round) {
+        if round != Round::Only {
+            self.0.push((world.to_owned(), series));
+            self.0.drain(..self.0.len().saturating_sub(Self::MAX));
+        }
+    }
 }
 
 fn leave() -> ! {

@@ -1,7 +1,7 @@
 //! The agent of one rank: what it has seen so far, and what it makes of that.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -12,9 +12,11 @@ use whyhang_protocol::{
 
 use crate::binary::{Catalog, Space};
 use crate::doubts::{self, TcpTable};
+use crate::library_data::LibraryData;
 use crate::memory::Backed;
 use crate::motion::Signs;
 use crate::observation::{Flaw, Observation};
+use crate::own_fault::{self, OwnFault};
 use crate::process::capture::Capture;
 use crate::process::hold::{Held, Stopped};
 use crate::process::maps::Maps;
@@ -45,12 +47,14 @@ pub struct RankAgent {
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: PythonReader,
     progress: Progress,
+    library_data: LibraryData,
     recorded: Option<(Recorded, bool)>,
     doubts: BTreeSet<Doubt>,
     /// The MPI calls that its threads were last seen in.
     calls: Vec<MpiCall>,
     /// Why the latest sample gave nothing.
     failure: Option<Gap>,
+    copy_fault: Arc<OnceLock<OwnFault>>,
     has_timer: bool,
     /// Our own debugger traces the rank, so a traced thread is no obstacle.
     pub is_ours: bool,
@@ -61,10 +65,18 @@ pub struct CopyPlan {
     maps: Arc<Maps>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: Option<PythonPlan>,
+    /// Where a panic is left for the rank's agent: the tracer would take it for a blocked read.
+    fault: Arc<OnceLock<OwnFault>>,
 }
 
 impl CopyPlan {
     pub fn copy(self, stopped: Stopped) -> Vec<Capture> {
+        let slot = Arc::clone(&self.fault);
+        let captures = own_fault::catch(|| self.capture(stopped));
+        (captures.map_err(|fault| slot.set(fault))).unwrap_or_default()
+    }
+
+    fn capture(self, stopped: Stopped) -> Vec<Capture> {
         self.python.into_iter().for_each(PythonPlan::carry_out);
         let capture = |(task, registers): (Task, _)| {
             let pages = self.extra_pages.get(&task.tid).map_or(&[][..], |all| all);
@@ -89,10 +101,12 @@ impl RankAgent {
             extra_pages: BTreeMap::new(),
             python: PythonReader::new(process),
             progress,
+            library_data: LibraryData::default(),
             recorded: None,
             doubts: BTreeSet::new(),
             calls: Vec::new(),
             failure: None,
+            copy_fault: Arc::default(),
             has_timer: false,
             is_ours: false,
         }
@@ -133,6 +147,7 @@ impl RankAgent {
             maps: Arc::clone(&space.maps),
             extra_pages: self.extra_pages.clone(),
             python: self.python.plan(space),
+            fault: Arc::clone(&self.copy_fault),
         };
         Some((plan, self.tasks.clone()))
     }
@@ -143,6 +158,10 @@ impl RankAgent {
             self.failure = Some(refusal::explain(self.process.pid, &self.tasks));
             return;
         };
+        if let Some(fault) = std::mem::take(&mut self.copy_fault).get() {
+            self.failure = Some(fault.gap(GapKind::OwnFault));
+            return;
+        }
         let Some(mut captures) = held.result else {
             self.failure = Some(unresponsive(self.process.pid));
             return;
@@ -223,6 +242,13 @@ impl RankAgent {
         }
     }
 
+    pub fn note_library_data(&mut self) {
+        let space = self.readable().cloned();
+        if let Some(space) = space.filter(|_| !self.progress.has_counter()) {
+            self.library_data.note(self.process.pid, &space);
+        }
+    }
+
     pub fn standstill(&self) -> Option<(Duration, bool)> {
         self.progress.standstill(self.process, self.readable()?)
     }
@@ -230,6 +256,7 @@ impl RankAgent {
     /// For a live rank that might be proven stuck. It must come before the record is read, which
     /// then shows whatever data that has just arrived sets off.
     pub fn note_doubts(&mut self, tcp: &TcpTable) {
+        (self.newest_tasks, self.doubts) = Default::default();
         let mut latest = self.history.values().filter_map(|all| all.last());
         let awaits_thread =
             latest.any(|seen| seen.wait != Wait::Nothing || seen.gil() == Some(Gil::Awaited));
@@ -280,6 +307,9 @@ impl RankAgent {
     pub fn add_stacks(&mut self, names: &Symbols, host: &mut Unfolded) {
         let (part, ranks) = (&mut host.part, RankSet::from(self.process.rank));
         let lasting = self.has_exited() || self.history.is_empty();
+        if let Some(gap) = (self.failure.clone()).filter(|gap| gap.kind == GapKind::OwnFault) {
+            part.add_gap(gap, &ranks);
+        }
         if let Some(mut gap) = self.failure.clone().filter(|_| lasting) {
             if !self.history.is_empty() {
                 gap.why += " since its stack was taken";
@@ -304,8 +334,10 @@ impl RankAgent {
         }
         let signs = Signs {
             moved: self.progress.moved,
+            called: self.library_data.shows_call,
             has_timer: self.has_timer,
         };
+        self.calls.clear();
         let mut counts = BTreeMap::<_, u32>::new();
         for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });

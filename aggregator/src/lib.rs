@@ -66,6 +66,11 @@ impl<'a> Report<'a> {
         diagnosis::doubts::may_end_by_itself(self.snapshot)
     }
 
+    /// The ranks whose work may end a stall.
+    pub fn awaited_workers(&self) -> RankSet {
+        diagnosis::slow_work::awaited_workers(self.snapshot, &self.diagnosis)
+    }
+
     /// The first finding in one sentence.
     pub fn summary(&self) -> &str {
         self.diagnosis

@@ -5,6 +5,7 @@ mod code;
 mod consistency;
 pub mod debug;
 pub mod debug_gpu;
+mod exit;
 pub mod file;
 mod fold;
 mod gap;
@@ -33,11 +34,12 @@ pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
 pub use fold::Unfolded;
 pub use gap::{Gap, GapKind};
 pub use gather::{Gathering, Packed};
 pub use gpu::{GpuChoice, GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
-pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Status};
+pub use message::{Event, FIRST_SUSPICION, Identity, Pid, Plan, Request, Rest, Round, Status};
 pub use peer::{FoldedPeer, Peer};
 pub use pids::Pids;
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};

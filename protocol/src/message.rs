@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Found, GpuChoice, JobChoice, Packed, Sampling, Scope, SearchError, Survey, debug};
+use crate::{
+    Found, GpuChoice, JobChoice, Packed, RankEnd, Sampling, Scope, SearchError, Survey, debug,
+};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -38,11 +40,13 @@ pub enum Request {
         folder: OsString,
         temporary: bool,
     },
-    /// Watches the ranks of the run with this name. Answered by [`Event::Done`], and later by an
-    /// [`Event::Status`] for each change.
+    /// Watches the ranks of the run with this name. Answered by one [`Event::Watching`], and later
+    /// by an [`Event::Status`] for each change.
     Watch(String),
     /// Lets failed ranks end, now and from now on.
     Release,
+    /// Answered by one [`Event::Ends`].
+    Ends,
     Debug(debug::Order),
 }
 
@@ -53,6 +57,19 @@ pub struct Plan {
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
     pub gpus: GpuChoice,
+    pub round: Round,
+    /// Leaves out queues and lines. What remains tells whether the job moves.
+    pub brief: bool,
+}
+
+/// How the samples of one request go with those of others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Round {
+    Only,
+    /// The agent keeps them, in place of any that it has of that world.
+    First,
+    /// They follow those that were kept, and the answer covers all.
+    Further,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -68,7 +85,10 @@ pub enum Event {
     Done,
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),
+    Watching(Result<(), String>),
     Status(Status),
+    /// Of the ranks that have been watched.
+    Ends(Vec<RankEnd>),
     Answered(debug::Facts),
     /// A rank occurs with one state only.
     Changed(debug::Facts),

@@ -31,7 +31,7 @@ fn survives(mpi: Mpi, mode: &str, tool: Option<&str>, stop_rank: bool) {
         job.rank(0).stop();
     }
     let stall = sandbox.await_report("stall.json", |_| true);
-    let attached = sandbox.attach(job.process());
+    let attached = sandbox.attach(format!("--samples 4 {}", job.process()));
     for report in [stall, attached] {
         assert_ne!(
             report.verdict, "deadlock",

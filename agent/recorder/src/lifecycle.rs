@@ -83,6 +83,7 @@ fn begin() -> Option<()> {
 impl Call<'_> {
     pub fn finalize(&mut self) -> c_int {
         thread::raise_flag(Header::FINALIZING);
+        watcher::announce_finalize();
         let code = self.run();
         thread::raise_flag(Header::FINALIZED | Header::PAST_CALLBACKS);
         code

@@ -9,12 +9,15 @@ mod from_records;
 mod gpus;
 pub mod graph;
 mod handling;
+mod job_exit;
 mod ledger;
 mod model;
 mod odd_ranks;
+mod own_faults;
 mod proof;
 pub mod python;
 mod roots;
+pub mod slow_work;
 pub mod standstill;
 mod states;
 mod threads;
@@ -53,6 +56,8 @@ pub enum Kind {
     FatalSignal,
     Abort,
     UncaughtException,
+    LostRank,
+    FailedJob,
     MutexCycle,
     ReceiveCycle,
     SendCycle,
@@ -146,7 +151,8 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let progressing = with(&[Motion::Progressing]);
     let moving = with(&[Motion::Progressing, Motion::Busy]);
     // Work outside MPI is progress only while nobody waits for it.
-    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty();
+    let nobody_waits = (&with(&[Motion::Waiting, Motion::Polling]) - &moving).is_empty()
+        || slow_work::has_ended(snapshot);
 
     let job = Job::new(snapshot, threads);
     let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
@@ -162,7 +168,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let fault = gpus::fault(snapshot, &job);
     // A rank that has failed is about to end the job; a faulted wave changes nothing in a proof.
     let is_proven = !deadlocked.is_empty() && failures.is_empty();
-    let verdict = if snapshot.finished {
+    let bad_exit = job_exit::finding(snapshot, &job);
+    let verdict = if bad_exit.is_some() {
+        Verdict::Crash
+    } else if snapshot.finished {
         Verdict::Finished
     } else if !failures.is_empty() || fault.is_some() {
         Verdict::Crash
@@ -183,6 +192,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     };
     let locked = threads::cycles(snapshot, &stuck);
     let mut findings = match verdict {
+        _ if bad_exit.is_some() => Vec::from_iter(bad_exit),
         Verdict::Finished => Vec::new(),
         Verdict::Crash if is_proven => {
             let causes = root_causes(&model, &job, &stuck, locked).0;
@@ -237,6 +247,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         }
     };
 
+    own_faults::acquit(snapshot, &mut findings);
     python::blame_failures(snapshot, &job, verdict, &mut findings);
     if let Some(first) = findings.first_mut() {
         first.evidence.extend(python::withheld_gil(snapshot));

@@ -2,6 +2,7 @@
 
 mod alerts;
 pub mod command;
+mod exit;
 mod exports;
 mod grace;
 pub mod job;
@@ -10,6 +11,7 @@ pub mod preparation;
 mod recorder;
 pub mod signals;
 mod terminal;
+mod unrecorded;
 mod variables;
 
 use std::collections::VecDeque;
@@ -21,7 +23,7 @@ use crossbeam_channel::{after, never, select};
 use nix::sys::signal::Signal;
 use whyhang_agent::gpu;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
+use whyhang_protocol::{ExitStatus, GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
 use self::grace::Grace;
@@ -143,17 +145,19 @@ fn supervise(
         }
         state.start_look();
     }
-    if state.grace.is_some() && state.ending.as_ref().is_some_and(Ending::is_success) {
+    if state.ending.as_ref().map(Ending::status) == Some(ExitStatus::Code(0)) {
         state.withdraw("the job has ended by itself");
     }
+    let unreported = state.ending.as_ref().filter(|_| !state.reported);
+    let last = unreported.map(|ending| exit::snapshot(ending.status(), state.observer.ends()));
     // Agents must go first: they hold failed ranks, and we may die by the job's signal.
     drop(state.observer);
     match state.ending {
         Some(ending) if !state.must_end => {
-            if !state.reported {
+            if let Some(last) = &last {
                 state
                     .output
-                    .deliver_finished()
+                    .deliver_exit(last)
                     .unwrap_or_else(|error| complain(&error));
             }
             Ok(ending.imitate())
@@ -213,7 +217,8 @@ impl Supervisor<'_> {
         let mut plan = self.options.look.plan();
         match reason {
             Reason::Timeout => say("the job has reached its --timeout; reporting, then ending it"),
-            Reason::Interrupt(_) | Reason::Watcher(Alert::NoProgress | Alert::Moved) => {}
+            Reason::Interrupt(_)
+            | Reason::Watcher(Alert::NoProgress | Alert::NoProgressInStacks | Alert::Moved) => {}
             Reason::Watcher(Alert::Failure) => {
                 plan.sampling = Sampling {
                     samples: 1,
@@ -304,14 +309,19 @@ impl Supervisor<'_> {
             .iter()
             .map(|snapshot| Report::new(snapshot, Detail::Program))
             .collect();
-        let is_hopeless = !reports.is_empty() && reports.iter().all(Report::is_hopeless);
+        let is_unrecorded = *alert == Alert::NoProgressInStacks;
+        let is_hopeless =
+            !is_unrecorded && !reports.is_empty() && reports.iter().all(Report::is_hopeless);
         let is_grave = reports
             .iter()
             .any(|report| matches!(report.verdict(), Verdict::Deadlock | Verdict::Crash));
         let says = reports
             .iter()
             .map(|report| format!("{:?} {}", report.verdict(), report.summary()));
-        let (says, is_stall) = (Some(says.collect()), *alert == Alert::NoProgress);
+        let (says, is_stall) = (
+            Some(says.collect()),
+            *alert == Alert::NoProgress || is_unrecorded,
+        );
         let is_new_proof = is_hopeless && self.grace.is_none();
         let is_news = is_new_proof || says != self.told;
         if !(is_grave || is_stall) || !is_news || self.interrupted {

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use whyhang_protocol::{Pid, Plan, Request, Snapshot};
+use whyhang_protocol::{Event, Pid, Plan, RankEnd, Request, Snapshot};
 
 use super::alerts::{self, Alert, Alerts};
+use super::unrecorded::StackWatch;
 use crate::collect::Collector;
 use crate::fleet::AgentId;
 use crate::{cli, say};
@@ -26,6 +27,7 @@ enum Order {
     Follow(Pid),
     Look(Plan, Sender<Result<Vec<Snapshot>>>),
     Release,
+    Ends(Sender<Vec<RankEnd>>),
 }
 
 pub struct Observer {
@@ -41,6 +43,10 @@ struct Work {
     released: bool,
     /// What it means that ranks lack the recorder, until that has been said.
     warning: Option<&'static str>,
+    stacks: StackWatch,
+    /// The searches in a row at which this host's agent was lost.
+    failed_searches: u32,
+    trouble_told: bool,
 }
 
 impl Observer {
@@ -49,13 +55,16 @@ impl Observer {
         let stall_after = options.stall_after;
         let ((orders, inbox), (outbox, alerts)) = (unbounded(), unbounded());
         let mut work = Work {
+            stacks: StackWatch::new(options, run.is_some()),
+            failed_searches: 0,
+            trouble_told: false,
             collector,
             run,
             watching: BTreeSet::new(),
             released: false,
             warning: Some(match options.strict {
                 true => "--strict checks nothing there, and may itself hang the job",
-                false => "deadlocks and crashes there go unseen; --timeout and Ctrl-C still report",
+                false => "crashes there go unseen, and a deadlock is reported only as a stall",
             }),
         };
         work.enlist();
@@ -82,6 +91,16 @@ impl Observer {
     /// Lets failed ranks end, now and from now on.
     pub fn release(&self) {
         self.order(Order::Release);
+    }
+
+    /// The last that the watchers know of the ranks.
+    pub fn ends(&self) -> Vec<RankEnd> {
+        let (sender, receiver) = unbounded();
+        self.order(Order::Ends(sender));
+        let deadline = Instant::now() + EXIT_LIMIT;
+        // A host that is silent costs only its own ranks.
+        let answers = std::iter::from_fn(|| receiver.recv_deadline(deadline).ok());
+        answers.flatten().collect()
     }
 
     fn order(&self, order: Order) {
@@ -112,7 +131,10 @@ impl Work {
             if self.run.is_none() || alerts::is_whole(self.collector.fleet.statuses()) {
                 (pause, search) = (FIRST_PAUSE, Instant::now() + 2 * LONGEST_PAUSE);
             }
+            let look = self.stacks.due(self.collector.fleet.statuses());
+            self.collector.has_had_ranks |= look.is_none();
             let until = alert.map_or(search, |(due, _)| due.min(search));
+            let until = look.map_or(until, |look| look.min(until));
             match self.collector.fleet.idle(orders, until) {
                 Some(Ok(Order::Look(plan, answer))) => {
                     let _ = answer.send(self.collector.all_started_by(job, &plan));
@@ -121,6 +143,16 @@ impl Work {
                     self.released = true;
                     self.watching.clear();
                 }
+                Some(Ok(Order::Ends(answer))) => {
+                    let take = |_, event| {
+                        if let Event::Ends(ends) = event {
+                            let _ = answer.send(ends);
+                        }
+                        true
+                    };
+                    let fleet = &mut self.collector.fleet;
+                    return fleet.ask(fleet.living(), &Request::Ends, Duration::ZERO, take);
+                }
                 Some(_) => return,
                 None if Instant::now() < until => continue,
                 None if until == search => {
@@ -128,18 +160,14 @@ impl Work {
                         self.collector.fleet.forget_troubles();
                         retry = Instant::now() + RETRY_PAUSE;
                     }
-                    let unrecorded = self.collector.accompany(job);
-                    if let Some(first) = unrecorded.first()
-                        && let Some(warning) = self.warning.take()
-                    {
-                        say(&format!(
-                            "the recorder has not reached at least {} of the ranks, such as rank {first}: {warning}. \
-                             Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
-                            unrecorded.len()
-                        ));
-                    }
+                    self.accompany(job);
                     pause = LONGEST_PAUSE.min(pause * 3 / 2);
                     search = Instant::now() + pause;
+                }
+                None if Some(until) == look => {
+                    if self.stacks.look(&mut self.collector, job) {
+                        let _ = outbox.send(Alert::NoProgressInStacks);
+                    }
                 }
                 None => {
                     if let Some((_, alert)) = alert {
@@ -149,6 +177,39 @@ impl Work {
                 }
             }
             self.enlist();
+        }
+    }
+
+    fn accompany(&mut self, job: Pid) {
+        let unrecorded = match self.collector.accompany(job) {
+            Ok(unrecorded) => unrecorded,
+            Err(error) => {
+                self.failed_searches = self.failed_searches.saturating_add(1);
+                // An agent that was lost once is simply replaced.
+                if self.failed_searches == 2 {
+                    self.tell_trouble(&format!("the job is not watched: {error:#}"));
+                }
+                return;
+            }
+        };
+        self.failed_searches = 0;
+        self.stacks.note_search(unrecorded.is_some());
+        let unrecorded = unrecorded.unwrap_or_default();
+        if let Some(first) = unrecorded.first()
+            && let Some(warning) = self.warning.take()
+        {
+            say(&format!(
+                "the recorder has not reached at least {} of the ranks, such as rank {first}: {warning}. \
+                 Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
+                unrecorded.len()
+            ));
+            self.stacks.drop_notice();
+        }
+    }
+
+    fn tell_trouble(&mut self, words: &str) {
+        if !std::mem::replace(&mut self.trouble_told, true) {
+            say(words);
         }
     }
 
@@ -163,14 +224,29 @@ impl Work {
                 .into_iter()
                 .filter(|&id| self.watching.insert(id)),
         );
+        let mut refusal = None;
+        let take = |id, event| {
+            if let Event::Watching(Err(why)) = event {
+                refusal = Some((id, why));
+            }
+            true
+        };
         fleet.ask(
             new.clone(),
             &Request::Watch(run.clone()),
             Duration::ZERO,
-            |_, _| true,
+            take,
         );
         for id in new.into_iter().filter(|_| self.released) {
             fleet.tell(id, &Request::Release);
+        }
+        if let Some((id, why)) = refusal {
+            let words = format!(
+                "the ranks on {} cannot be watched ({why}), so only stalls are reported, from \
+                 stacks. Check `ulimit -u` and `ulimit -v`",
+                fleet.name(id)
+            );
+            self.tell_trouble(&words);
         }
     }
 }
