@@ -57,18 +57,16 @@ fn has(mask: u64, signal: i32) -> bool {
 
 /// Linux does not show whether a timer of `timer_create` is armed, so each counts.
 fn has_posix_timer(list: &str, is_expected: impl Fn(i32) -> bool) -> bool {
-    list.split("ID:").skip(1).any(|timer| {
-        let field = |name| {
-            timer
-                .split_once(name)?
-                .1
-                .split_once('/')
-                .map(|it| it.0.trim())
-        };
-        let signal = field("signal:").and_then(|number| number.parse().ok());
-        // Signal 32 makes the C library start a thread.
-        field("notify:") != Some("none") && signal.is_none_or(|it| it == 32 || is_expected(it))
-    })
+    let field = |name| {
+        let values = list.lines().filter_map(move |line| line.strip_prefix(name));
+        values.map(|value| value.split('/').next().unwrap_or_default().trim())
+    };
+    field("signal:")
+        .zip(field("notify:"))
+        .any(|(signal, notify)| {
+            // Signal 32 makes the C library start a thread.
+            notify != "none" && (signal.parse().ok()).is_none_or(|it| it == 32 || is_expected(it))
+        })
 }
 
 #[cfg(test)]
