@@ -20,6 +20,8 @@ int main(int argc, char **argv) {
     sleep(3), raise(SIGKILL);
   if (is(mode, "killed_at_once") && rank == 1)
     raise(SIGKILL);
+  if (is(mode, "left"))
+    MPI_Barrier(MPI_COMM_WORLD), _exit(0);
   if (is(mode, "truncated") && rank == 0)
     MPI_Send(values, 2, MPI_INT, 1, 0, MPI_COMM_WORLD);
   if (is(mode, "truncated") && rank == 1)

@@ -161,6 +161,8 @@ extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
     // The library itself exits after a fatal error, and has told the launcher by then.
     if left_early && Thread::current().is_some_and(|mut thread| thread.private().frame == 0) {
         hold(Failure::EXIT, status, 0);
+    } else {
+        watcher::announce_exit(status);
     }
 }
 

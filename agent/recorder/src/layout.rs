@@ -195,6 +195,12 @@ pub struct Tally {
     pub squares: u64,
 }
 
+/// The last word of a rank's announcement to its watcher.
+pub const RUNNING: u64 = 0;
+pub const FINALIZING: u64 = 1;
+/// With status 0, and without `MPI_Finalize`.
+pub const LEAVING: u64 = 2;
+
 /// After the run's name, that of the socket at which ranks wait for a debugger.
 pub const GATE_SUFFIX: &[u8] = b"-gate";
 /// What a rank says there, unless it has come as far as `MPI_Init`.

@@ -20,6 +20,7 @@ mod failure;
 mod groups;
 mod launchers;
 mod layout;
+mod libc_wrappers;
 mod lifecycle;
 mod pending;
 mod point_to_point;

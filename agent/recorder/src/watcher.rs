@@ -71,13 +71,19 @@ impl Connection {
     }
 
     fn announcing() -> Option<Self> {
+        Self::announcing_stage(match thread::has_flag(layout::Header::FINALIZING) {
+            true => layout::FINALIZING,
+            false => layout::RUNNING,
+        })
+    }
+
+    fn announcing_stage(stage: u64) -> Option<Self> {
         let address = thread::address();
         let header = address as *const layout::Header;
         // SAFETY: it is the record's header, and these two are written only in `MPI_Init`.
         let (rank, size) = unsafe { ((*header).rank, (*header).size) };
-        let is_finalizing = thread::has_flag(layout::Header::FINALIZING);
         // The rank may be gone before the agent can read its record.
-        let words = [address, rank as u64, size as u64, is_finalizing.into()];
+        let words = [address, rank as u64, size as u64, stage];
         Some(Self::open(b"")?.say(words.map(u64::to_le_bytes).as_flattened()))
     }
 
@@ -122,6 +128,13 @@ pub fn announce() {
 pub fn announce_finalize() {
     if thread::is_rank() {
         Connection::announcing();
+    }
+}
+
+/// Nor could one that leaves with success and without `MPI_Finalize`, as from a signal handler.
+pub fn announce_exit(status: i32) {
+    if status == 0 && thread::is_rank() && !thread::has_flag(layout::Header::FINALIZING) {
+        Connection::announcing_stage(layout::LEAVING);
     }
 }
 

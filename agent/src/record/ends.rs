@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use whyhang_protocol::{LastSeen, LastState, MAX_RANKS, Pid, Rank, RankEnd};
 
 use super::Pulse;
-use super::layout::{Failure, Header};
+use super::layout::{FINALIZING, Failure, Header, LEAVING, RUNNING};
 
 #[derive(Default)]
 pub struct Ends(BTreeMap<Pid, Member>);
@@ -23,19 +23,22 @@ struct Member {
 
 impl Ends {
     /// Takes a rank's own word, which may come after its end.
-    pub fn announced(&mut self, pid: Pid, place: (u32, u32), is_finalizing: bool) {
+    pub fn announced(&mut self, pid: Pid, place: (u32, u32), stage: u64) {
         // A script may start any number of jobs. The latest counts.
         (self.0).retain(|&other, it| other == pid || it.place != place || it.missed.is_none());
         let new = || Member {
             place,
-            is_finalizing,
+            is_finalizing: false,
             exit_status: None,
             seen: None,
             missed: None,
         };
-        match self.0.get_mut(&pid).filter(|_| is_finalizing) {
-            Some(member) => member.is_finalizing = true,
-            None => drop(self.0.insert(pid, new())),
+        let member = self.0.entry(pid).or_insert_with(new);
+        match stage {
+            RUNNING => *member = new(),
+            FINALIZING => member.is_finalizing = true,
+            LEAVING => member.exit_status = Some(0),
+            _ => {}
         }
     }
 
@@ -51,7 +54,9 @@ impl Ends {
         let inside = slots.iter().find(|slot| slot.inside != 0);
         member.seen = Some((Instant::now(), inside.map(|slot| slot.call)));
         member.is_finalizing |= header.flags & Header::FINALIZING != 0;
-        member.exit_status = (header.failure.kind == Failure::EXIT).then_some(header.failure.code);
+        if header.failure.kind == Failure::EXIT {
+            member.exit_status = Some(header.failure.code);
+        }
     }
 
     pub fn all(&self) -> Vec<RankEnd> {

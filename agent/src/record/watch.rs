@@ -18,6 +18,7 @@ use whyhang_protocol::{Baseline, FIRST_SUSPICION, LastState, Pid, RankEnd, Rest,
 
 use super::Pulse;
 use super::ends::Ends;
+use super::layout::RUNNING;
 use crate::binary::Space;
 use crate::patience::{self, READ_LIMIT, lock};
 use crate::process::LiveMemory;
@@ -178,7 +179,7 @@ impl Ranks {
         });
         for (pid, rank) in found.into_iter().flatten().flatten() {
             let header = &rank.pulse.header;
-            (self.ends).announced(pid, (header.rank as u32, header.size as u32), false);
+            (self.ends).announced(pid, (header.rank as u32, header.size as u32), RUNNING);
             self.watched.insert(pid, rank);
         }
     }
@@ -204,8 +205,8 @@ impl Ranks {
                 }
                 Err(_) => continue,
             }
-            let [address, rank, size, finalizing] = words.map(u64::from_le_bytes);
-            (self.ends).announced(pid, (rank as u32, size as u32), finalizing != 0);
+            let [address, rank, size, stage] = words.map(u64::from_le_bytes);
+            (self.ends).announced(pid, (rank as u32, size as u32), stage);
             let pulse = Pulse::read(&LiveMemory(pid), address);
             self.ends.note(pid, pulse.as_ref());
             if let Some(pulse) = pulse {
@@ -214,7 +215,7 @@ impl Ranks {
                     shared.held.push(stream);
                 }
                 // The earlier pulse is what shows the move into `MPI_Finalize`.
-                if finalizing == 0 || !self.watched.contains_key(&pid) {
+                if stage == RUNNING || !self.watched.contains_key(&pid) {
                     self.watched.insert(pid, Watched { address, pulse });
                 }
             }

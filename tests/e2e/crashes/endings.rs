@@ -31,6 +31,15 @@ fn sigkill_and_an_mpi_error_are_crashes_and_a_status_after_finalize_is_not() {
 }
 
 #[test]
+fn a_rank_that_leaves_with_success_has_not_vanished() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, ENDINGS, "");
+    let job = mpi.job(1, "./app left");
+    let (_, report) = sandbox.run_watched("", &format!("sh -c '{job}; true'"));
+    assert_eq!(report.verdict, "finished");
+}
+
+#[test]
 fn a_lost_rank_is_reported_although_a_script_hides_the_status() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, ENDINGS, "");
