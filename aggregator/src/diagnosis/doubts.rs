@@ -5,6 +5,7 @@ use whyhang_protocol::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
 use crate::phrase::{self, agree};
 
 type State = RankState<FoldedPeer>;
+type Test<'a> = &'a dyn Fn(&State) -> bool;
 
 /// A thread beside the one that waits, which is not known to wait itself.
 fn has_free_thread(state: &State) -> bool {
@@ -47,7 +48,7 @@ pub fn evidence(snapshot: &Snapshot) -> Vec<String> {
         has_free_thread(state) && state.record.as_ref().is_some_and(|it| it.thread_multiple)
     };
     let is_unseen = |state: &State| snapshot.hosts.len() > 1 && has(Doubt::UnseenNetwork)(state);
-    let reasons: [(&dyn Fn(&State) -> bool, &str); 6] = [
+    let reasons: [(Test, &str); 6] = [
         (&has(Doubt::Timer), "a timer that may yet run a handler"),
         (
             &expects_signal,
