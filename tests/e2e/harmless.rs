@@ -1,5 +1,7 @@
 //! The job is left as it was found, whatever happens to whyhang.
 
+mod transfers;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 

@@ -20,7 +20,7 @@ use super::sys::{self, Status};
 use super::thread::Thread;
 use crate::patience::lock;
 use crate::process::task::{Stat, Task};
-use crate::process::{hold, raw};
+use crate::process::{interrupted, raw};
 
 /// The agent's files close a moment before the kernel lets its tracees go.
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
@@ -113,7 +113,12 @@ pub fn serve() {
             }
             (Status::Stopped { signal, event }, Some(mut thread)) => {
                 if let Some(registers) = thread.registers() {
-                    hold::resume_interrupted_call(tid, registers);
+                    interrupted::resume_call(
+                        thread.pid,
+                        tid,
+                        registers,
+                        signal * i32::from(event == 0),
+                    );
                 }
                 let _ = thread.arm(&[]);
                 thread.signal = (event == 0 && signal != libc::SIGTRAP).then_some(signal);

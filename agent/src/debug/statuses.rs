@@ -11,7 +11,7 @@ use super::rank::{Mode, Traced};
 use super::sys::{self, Status};
 use super::thread::{Event, FAULTS};
 use crate::process::task::Stat;
-use crate::process::{hold, raw};
+use crate::process::{interrupted, raw};
 
 pub fn signal_name(number: i32) -> String {
     Signal::try_from(number).map_or(format!("signal {number}"), |it| it.as_str().to_owned())
@@ -47,7 +47,7 @@ impl Traced {
             && (was_asked || event == 0 || event == libc::PTRACE_EVENT_STOP)
             && let Some(registers) = thread.registers()
         {
-            hold::resume_interrupted_call(tid, registers);
+            interrupted::resume_call(thread.pid, tid, registers, signal * i32::from(event == 0));
         }
         match event {
             0 => self.note_signal(tid),

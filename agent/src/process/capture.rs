@@ -6,9 +6,9 @@ use std::time::Duration;
 use nix::libc::user_regs_struct;
 use whyhang_protocol::{Pid, ThreadState};
 
-use super::LiveMemory;
 use super::maps::Maps;
 use super::task::{KernelEntry, Task};
+use super::{LiveMemory, trampoline};
 use crate::memory::{Copies, PAGE};
 use crate::unwind::{RED_ZONE, Registers};
 
@@ -26,6 +26,7 @@ pub struct Capture {
 
 impl Capture {
     pub fn of_stopped(task: Task, all: &user_regs_struct, maps: &Maps, pages: &[u64]) -> Self {
+        let all = &trampoline::as_called(task.tid, *all);
         let in_call = all.orig_rax as i64 >= 0;
         Self {
             tid: task.tid,
@@ -41,7 +42,7 @@ impl Capture {
 
     /// Reads a thread as it sleeps. The copy counts if the thread is in the same place after it.
     pub fn of_sleeping(task: Task, maps: &Maps, pages: &[u64]) -> Option<Self> {
-        const TRIES: usize = 20;
+        const TRIES: usize = 50;
         for _ in 0..TRIES {
             if let Some(entry) = task.kernel_entry() {
                 let stack = copy_stack(task, entry.stack_pointer, maps, pages);

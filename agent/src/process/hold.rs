@@ -1,23 +1,24 @@
 //! Stopping many processes at once, for as short a time as possible.
 //!
-//! Threads are seized, never sent SIGSTOP, and their memory is never written. So the kernel itself
-//! puts everything back if this process dies at any point.
+//! Threads are seized, never sent SIGSTOP, and never left in a state that needs a tracer. So the
+//! kernel itself lets them go on if this process dies at any point.
 
+use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::libc::{self, user_regs_struct};
+use nix::libc::user_regs_struct;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use whyhang_protocol::Pid;
 
-use super::raw;
 use super::sys::{self, Stop};
 use super::task::Task;
+use super::{interrupted, raw, spare};
 use crate::patience;
 
 /// How long stopped processes wait for the next one to stop before they are served without it.
@@ -64,7 +65,9 @@ where
     let _holding = patience::lock(&HOLDING);
     // A thread that never stops cannot be detached. It is set free when its tracer thread ends.
     let trace = move || {
-        let mut tracees: Vec<_> = processes.into_iter().map(Tracee::interrupt).collect();
+        let spared = spare::choose(processes.iter().flat_map(|(_, tasks)| tasks));
+        let interrupt = |process| Tracee::interrupt(process, &spared);
+        let mut tracees: Vec<_> = processes.into_iter().map(interrupt).collect();
         serve_as_they_stop(&mut tracees, Arc::new(work));
         tracees.into_iter().map(Tracee::outcome).collect()
     };
@@ -113,7 +116,7 @@ fn serve_as_they_stop<T: Send + 'static, R: Send + 'static>(
 }
 
 impl<T, R> Tracee<T, R> {
-    fn interrupt((item, tasks): (T, Vec<Task>)) -> Self {
+    fn interrupt((item, tasks): (T, Vec<Task>), spared: &HashSet<Pid>) -> Self {
         let mut tracee = Self {
             item: Some(item),
             since: Instant::now(),
@@ -127,7 +130,7 @@ impl<T, R> Tracee<T, R> {
             },
         };
         for task in tasks {
-            if !task.can_stop_unnoticed() {
+            if spared.contains(&task.tid) || !task.can_stop_unnoticed() {
                 tracee.held.unstopped.push(task);
                 continue;
             }
@@ -149,11 +152,11 @@ impl<T, R> Tracee<T, R> {
                 return true;
             };
             if let Ok(registers) = ptrace::getregs(raw(task.tid)) {
+                let signal = if let Stop::Signal(n) = stop { n } else { 0 };
                 // Job control interrupts calls of itself; the program is meant to see that.
                 if !matches!(stop, Stop::Group) {
-                    resume_interrupted_call(task.tid, registers);
+                    interrupted::resume_call(task.pid, task.tid, registers, signal);
                 }
-                let signal = if let Stop::Signal(n) = stop { n } else { 0 };
                 self.stopped.push((task, signal, registers));
             }
             false
@@ -182,41 +185,5 @@ impl<T, R> Tracee<T, R> {
     fn outcome(mut self) -> Result<Held<R>, Errno> {
         self.held.unstopped.append(&mut self.pending);
         self.refused.map_or(Ok(self.held), Err)
-    }
-}
-
-/// A thread can enter a call that our stop breaks off just after it was seen running. The kernel
-/// is then told to repeat the call, unless a signal handler runs and has the right to EINTR.
-pub fn resume_interrupted_call(tid: Pid, mut registers: user_regs_struct) {
-    const ERESTARTNOHAND: i64 = 514;
-    const SYS_IO_PGETEVENTS: i64 = 333;
-    // Those that did nothing when they fail with EINTR, unlike `close` or `connect`.
-    const REPEATABLE: [i64; 21] = [
-        libc::SYS_epoll_wait,
-        libc::SYS_epoll_pwait,
-        libc::SYS_epoll_pwait2,
-        libc::SYS_rt_sigtimedwait,
-        libc::SYS_semop,
-        libc::SYS_semtimedop,
-        libc::SYS_io_getevents,
-        SYS_IO_PGETEVENTS,
-        libc::SYS_io_uring_enter,
-        libc::SYS_accept,
-        libc::SYS_accept4,
-        libc::SYS_read,
-        libc::SYS_readv,
-        libc::SYS_recvfrom,
-        libc::SYS_recvmsg,
-        libc::SYS_recvmmsg,
-        libc::SYS_write,
-        libc::SYS_writev,
-        libc::SYS_sendto,
-        libc::SYS_sendmsg,
-        libc::SYS_sendmmsg,
-    ];
-    let (call, result) = (registers.orig_rax as i64, registers.rax as i64);
-    if result == -i64::from(libc::EINTR) && REPEATABLE.contains(&call) {
-        registers.rax = -ERESTARTNOHAND as u64;
-        let _ = ptrace::setregs(raw(tid), registers);
     }
 }

@@ -3,10 +3,14 @@
 pub mod capture;
 pub mod child;
 pub mod hold;
+pub mod interrupted;
 pub mod maps;
 pub mod refusal;
+pub mod spare;
 mod sys;
 pub mod task;
+pub mod trampoline;
+mod transfer;
 
 use std::io::IoSliceMut;
 

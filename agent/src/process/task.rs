@@ -2,9 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::time::Duration;
 
 use nix::libc;
 use whyhang_protocol::{Pid, ThreadState};
+
+use super::trampoline;
 
 /// The fields of a `stat` file that we use. A general parser costs five times the read.
 #[derive(Clone)]
@@ -113,7 +116,7 @@ impl Task {
         tasks
     }
 
-    fn path(&self, file: &str) -> String {
+    pub(super) fn path(&self, file: &str) -> String {
         format!("/proc/{}/task/{}/{file}", self.pid, self.tid)
     }
 
@@ -147,26 +150,60 @@ impl Task {
         let hex = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
         let values = words.map(hex).collect::<Option<Vec<_>>>()?;
         let (arguments, &[stack_pointer, program_counter]) = values.split_last_chunk()?;
-        Some(KernelEntry {
+        let entry = KernelEntry {
             call: arguments.try_into().ok().map(|all| (number, all)),
             stack_pointer,
             program_counter,
+        };
+        Some(trampoline::as_entered(self.tid, entry))
+    }
+
+    /// Numbers from its `status` file.
+    fn status<const N: usize>(&self, names: [&str; N], radix: u32) -> Option<[u64; N]> {
+        let bytes = fs::read(self.path("status")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let number = |name: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+            u64::from_str_radix(value.strip_prefix(':')?.trim(), radix).ok()
+        };
+        let numbers: Option<Vec<_>> = names.into_iter().map(number).collect();
+        numbers?.try_into().ok()
+    }
+
+    /// How often it has gone to sleep, and how often it has left a processor without that.
+    pub fn switches(&self) -> Option<(u64, u64)> {
+        let names = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
+        Some(self.status(names, 10)?.into())
+    }
+
+    pub fn processor_time(&self) -> Option<Duration> {
+        let line = read_line(&self.path("schedstat"))?;
+        Some(Duration::from_nanos(line.split(' ').next()?.parse().ok()?))
+    }
+
+    /// Whether a handler runs when it goes on with `signal`, which may be 0.
+    pub fn is_due_for_handler(&self, signal: i32) -> bool {
+        let masks = self.status(["SigPnd", "ShdPnd", "SigBlk", "SigCgt"], 16);
+        masks.is_none_or(|[own, shared, blocked, caught]| {
+            let delivered = 1u64.unbounded_shl((signal - 1) as u32);
+            (own | shared | delivered) & !blocked & caught != 0
         })
     }
 
-    /// Whether the program cannot tell if this thread is stopped and resumed now.
-    ///
+    /// Whether nothing shows that the program could tell if this thread were stopped now.
+    pub fn can_stop_unnoticed(&self) -> bool {
+        match self.state {
+            b'T' => true,
+            b'D' => false,
+            _ => (self.kernel_entry()).is_none_or(|entry| self.resumes_unnoticed(&entry)),
+        }
+    }
+
     /// A stop wakes a sleeping thread as a signal does. Some calls then fail with EINTR
     /// (`epoll_wait`, sockets with a timeout) or return early (a large `write` to a full pipe),
     /// so only those that the kernel resumes unnoticed are interrupted.
-    pub fn can_stop_unnoticed(&self) -> bool {
-        match self.state {
-            b'T' => return true,
-            b'D' => return false,
-            _ => {}
-        }
-        let Some((number, [descriptor, _, count, ..])) = self.kernel_entry().and_then(|e| e.call)
-        else {
+    pub fn resumes_unnoticed(&self, entry: &KernelEntry) -> bool {
+        let Some((number, [descriptor, _, count, ..])) = entry.call else {
             return true;
         };
         let is_pipe = || {
