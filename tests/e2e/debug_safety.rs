@@ -1,5 +1,7 @@
 //! However a debugger leaves, the job goes on and gets its results.
 
+mod killed_agent;
+
 use nix::sys::signal::Signal;
 
 use crate::debug::{SOURCE, results};

@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{c_int, c_void};
-use core::ptr::{null, null_mut};
+use core::ptr::null_mut;
 
 use crate::layout::{Failure, Header};
+use crate::signals::{
+    Action, DEFAULT, IGNORE, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, real_sigaction,
+};
 use crate::thread::{self, Thread};
 use crate::{sys, watcher};
 
@@ -20,26 +23,11 @@ const LAST_WORDS: [&str; 7] = [
     "libifcore",
     "libmpi",
 ];
-const DEFAULT: usize = 0;
-const IGNORE: usize = 1;
-const SA_SIGINFO: c_int = 4;
-const SA_ONSTACK: c_int = 0x0800_0000;
-const SA_NODEFER: c_int = 0x4000_0000;
-const SA_RESETHAND: c_int = c_int::MIN;
 const SS_DISABLE: usize = 2;
 const SYS_SIGALTSTACK: i64 = 131;
 const SYS_RT_TGSIGQUEUEINFO: i64 = 297;
 
 const SPARE_STACK_BYTES: usize = 128 << 10;
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Action {
-    handler: usize,
-    mask: [u64; 16],
-    flags: c_int,
-    restorer: usize,
-}
 
 #[repr(C)]
 struct SignalInfo {
@@ -49,19 +37,11 @@ struct SignalInfo {
     address: u64,
 }
 
-const NO_ACTION: Action = Action {
-    handler: DEFAULT,
-    mask: [0; 16],
-    flags: 0,
-    restorer: 0,
-};
-
 /// What each signal did before, and whether that is sure to end the process.
-static mut EARLIER: [(Action, bool); 16] = [(NO_ACTION, true); 16];
+static mut EARLIER: [(Action, bool); 16] = [(Action::NONE, true); 16];
 static mut SPARE_STACK: [u8; SPARE_STACK_BYTES] = [0; SPARE_STACK_BYTES];
 
 unsafe extern "C" {
-    fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
@@ -79,9 +59,8 @@ pub fn hold(kind: u32, code: i32, address: u64) {
 }
 
 fn current_action(signal: c_int) -> Action {
-    let mut action = NO_ACTION;
-    // SAFETY: it only writes to the local.
-    unsafe { sigaction(signal, null(), &raw mut action) };
+    let mut action = Action::NONE;
+    real_sigaction(signal, None, &raw mut action);
     action
 }
 
@@ -101,10 +80,8 @@ pub fn catch_signals() {
         // A handler that fires once, or may be entered again, is left to itself.
         if earlier.handler != IGNORE && flags & (SA_RESETHAND | SA_NODEFER) == 0 {
             // SAFETY: the entry is written before the handler that reads it is installed.
-            unsafe {
-                EARLIER[signal as usize % 16] = (earlier, is_fatal);
-                sigaction(signal, &ours, null_mut());
-            }
+            unsafe { EARLIER[signal as usize % 16] = (earlier, is_fatal) };
+            real_sigaction(signal, Some(&ours), null_mut());
         }
     }
     // A stack that has overflowed has no room for a handler.
@@ -142,9 +119,9 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
     }
     hold(Failure::SIGNAL, signal, address);
     // The very same signal comes again when this returns, so status and core file are unchanged.
-    // SAFETY: the action is the one from before, and the information is the kernel's own.
+    real_sigaction(signal, Some(&earlier), null_mut());
+    // SAFETY: the information is the kernel's own.
     unsafe {
-        sigaction(signal, &earlier, null_mut());
         let to_self = [
             sys::pid() as usize,
             sys::tid() as usize,

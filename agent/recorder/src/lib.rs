@@ -27,12 +27,16 @@ mod point_to_point;
 mod python;
 mod redirect;
 mod requests;
+mod signals;
 mod state;
 mod store;
 mod strict;
 mod sys;
 mod thread;
 mod timers;
+#[allow(dead_code, reason = "the agent uses the rest")]
+mod trap_table;
+mod traps;
 mod watcher;
 mod windows;
 

@@ -4,7 +4,7 @@
 use core::ffi::c_long;
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::{layout, sys, thread};
+use crate::{layout, signals, sys, thread, traps};
 
 const SYS_CLOSE: c_long = 3;
 const SYS_POLL: c_long = 7;
@@ -157,8 +157,11 @@ fn is_debugged() -> bool {
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         let is_mpi = |module: sys::Module, _: &_| module.is(&sys::MPI_LIBRARIES);
-        if is_debugged() && sys::find_module(is_mpi).is_some() {
-            await_debugger(layout::BEFORE_MAIN);
+        if is_debugged() {
+            signals::redirect();
+            if sys::find_module(is_mpi).is_some() {
+                await_debugger(layout::BEFORE_MAIN);
+            }
         }
     }
     on_load
@@ -179,6 +182,7 @@ pub fn await_debugger(word: u8) {
         gate = Connection::open(layout::GATE_SUFFIX);
     }
     if let Some(gate) = gate {
+        traps::catch();
         gate.allow_tracing();
         let gate = gate.say(&[word]);
         while !gate.is_closed() {}

@@ -1,5 +1,6 @@
 //! A process that takes the breakpoints out if the agent dies with ranks running, as it does when
-//! memory runs out or a vendor's library crashes. A rank that reaches one first is still lost.
+//! memory runs out or a vendor's library crashes. A rank that reaches one first is lost, unless it has
+//! the recorder's handler.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,8 +20,8 @@ use super::patches::Patches;
 use super::sys::{self, Status};
 use super::thread::Thread;
 use crate::patience::lock;
+use crate::process::raw;
 use crate::process::task::{Stat, Task};
-use crate::process::{interrupted, raw};
 
 /// The agent's files close a moment before the kernel lets its tracees go.
 const RELEASE_LIMIT: Duration = Duration::from_secs(2);
@@ -112,16 +113,15 @@ pub fn serve() {
                 threads.insert(tid, thread);
             }
             (Status::Stopped { signal, event }, Some(mut thread)) => {
-                if let Some(registers) = thread.registers() {
-                    interrupted::resume_call(
-                        thread.pid,
-                        tid,
-                        registers,
-                        signal * i32::from(event == 0),
-                    );
-                }
+                let signal = (event == 0).then_some(signal);
+                thread.resume_interrupted_call(signal.unwrap_or(0));
                 let _ = thread.arm(&[]);
-                thread.signal = (event == 0 && signal != libc::SIGTRAP).then_some(signal);
+                // The recorder has yet to undo what a breakpoint or a step has done.
+                let is_for_handler = || {
+                    let info = ptrace::getsiginfo(raw(tid));
+                    info.is_ok_and(|it| it.si_code != libc::TRAP_HWBKPT) && thread.handles_traps()
+                };
+                thread.signal = signal.filter(|&it| it != libc::SIGTRAP || is_for_handler());
                 thread.detach();
             }
             _ => {}

@@ -18,6 +18,7 @@ mod stride;
 mod sys;
 mod thread;
 mod tracer;
+mod trap_handler;
 mod triggers;
 mod waves;
 

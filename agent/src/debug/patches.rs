@@ -4,30 +4,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
 
 use whyhang_protocol::Pid;
 
 use super::guard::{self, Note};
-
-const INT3: u8 = 0xcc;
+use super::trap_handler::TrapHandler;
+use super::trap_handler::table::INT3;
+use crate::binary::Space;
 
 pub struct Patches {
     /// Unlike `process_vm_writev`, it writes to code too.
-    memory: File,
+    memory: Rc<File>,
     originals: BTreeMap<u64, u8>,
     tid: Pid,
     /// What the guard knows. Most breakpoints come and go with every step.
     guarded: BTreeSet<Note>,
+    pub handler: Option<TrapHandler>,
 }
 
 impl Patches {
     pub fn new(tid: Pid) -> io::Result<Self> {
         Ok(Self {
-            memory: open(tid)?,
+            memory: Rc::new(open(tid)?),
             originals: BTreeMap::new(),
             tid,
             guarded: BTreeSet::new(),
+            handler: None,
         })
+    }
+
+    pub fn find_handler(&mut self, space: &Space) {
+        if self.handler.is_none()
+            && let Some(mut handler) = TrapHandler::find(space, &self.memory)
+        {
+            handler.set_debugged(true);
+            (self.originals.iter()).for_each(|(&at, &original)| handler.add(at, original));
+            self.handler = Some(handler);
+        }
     }
 
     pub fn has(&self, address: u64) -> bool {
@@ -38,6 +52,7 @@ impl Patches {
     pub fn keep(&mut self, wanted: &BTreeSet<u64>) {
         for (address, original) in self.originals.extract_if(.., |at, _| !wanted.contains(at)) {
             restore(&self.memory, address, original);
+            self.handler.iter_mut().for_each(|it| it.remove(address));
         }
         for &address in wanted {
             let mut original = [0];
@@ -45,8 +60,10 @@ impl Patches {
                 continue;
             }
             self.guard(Note::Patched(address, original[0]));
-            if self.write(address, &[INT3]).is_ok() {
-                self.adopt(address, original[0]);
+            (self.handler.iter_mut()).for_each(|it| it.add(address, original[0]));
+            match self.write(address, &[INT3]) {
+                Ok(()) => self.adopt(address, original[0]),
+                Err(_) => self.handler.iter_mut().for_each(|it| it.remove(address)),
             }
         }
     }
@@ -79,7 +96,9 @@ impl Patches {
 
     /// For a library that was unloaded: what lies there now is not ours to write.
     pub fn forget(&mut self, is_gone: impl Fn(u64) -> bool) {
-        self.originals.retain(|&address, _| !is_gone(address));
+        for (address, _) in self.originals.extract_if(.., |&at, _| is_gone(at)) {
+            self.handler.iter_mut().for_each(|it| it.remove(address));
+        }
         self.guarded.retain(|&note| match note {
             Note::Patched(address, _) if is_gone(address) => {
                 // To put a breakpoint in the place of a breakpoint changes nothing.

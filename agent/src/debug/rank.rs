@@ -1,7 +1,8 @@
 //! One traced rank: stopping all of its threads together, and letting them go on.
 //!
 //! Breakpoints are in its memory and its debug registers only while it runs. So if this process
-//! is killed while the rank is held, the kernel resumes a rank that has none.
+//! is killed while the rank is held, the kernel resumes a rank that has none. For one that runs,
+//! see `trap_handler.rs` and `guard.rs`.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -106,6 +107,7 @@ impl Traced {
             is_suspended: false,
         };
         rank.seize()?;
+        rank.patches.find_handler(&rank.space);
         Ok(rank)
     }
 
@@ -210,7 +212,7 @@ impl Traced {
             if !is_running && self.solo.map_or(self.is_free(tid), |solo| solo == tid) {
                 // That it works was tried when the watchpoint was set.
                 let _ = self.threads[index].arm(&words);
-                self.threads[index].resume();
+                self.threads[index].resume(self.patches.handler.as_ref());
             }
         }
     }
@@ -360,6 +362,9 @@ impl Traced {
         self.disarm();
         let stopped = self.threads.extract_if(.., |thread| !thread.is_running);
         stopped.for_each(|mut thread| thread.detach());
+        if let Some(handler) = self.patches.handler.take_if(|_| self.threads.is_empty()) {
+            handler.set_debugged(false);
+        }
     }
 
     /// Stops tracing a held rank, without letting it run.

@@ -10,8 +10,8 @@ use super::patches::Patches;
 use super::rank::{Mode, Traced};
 use super::sys::{self, Status};
 use super::thread::{Event, FAULTS};
-use crate::process::task::Stat;
-use crate::process::{interrupted, raw};
+use super::trap_handler::TrapHandler;
+use crate::process::raw;
 
 pub fn signal_name(number: i32) -> String {
     Signal::try_from(number).map_or(format!("signal {number}"), |it| it.as_str().to_owned())
@@ -34,6 +34,7 @@ impl Traced {
             return;
         };
         thread.restore_mask();
+        thread.holds_trap = false;
         // An interrupt is reported before a trap that came with it. Left pending, that trap would
         // kill the rank once we are gone.
         if event == libc::PTRACE_EVENT_STOP && sys::has_pending_trap(tid) {
@@ -43,11 +44,8 @@ impl Traced {
         thread.is_running = false;
         thread.in_group_stop = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
         // Even a signal that the program ignores breaks off a traced thread's system call.
-        if !thread.in_group_stop
-            && (was_asked || event == 0 || event == libc::PTRACE_EVENT_STOP)
-            && let Some(registers) = thread.registers()
-        {
-            interrupted::resume_call(thread.pid, tid, registers, signal * i32::from(event == 0));
+        if !thread.in_group_stop && (was_asked || event == 0 || event == libc::PTRACE_EVENT_STOP) {
+            thread.resume_interrupted_call(if event == 0 { signal } else { 0 });
         }
         match event {
             0 => self.note_signal(tid),
@@ -85,19 +83,23 @@ impl Traced {
             return;
         };
         let ours = (thread.registers()).filter(|all| self.patches.has(all.rip.wrapping_sub(1)));
+        let handler = self.patches.handler.as_ref();
+        let is_handled = info.si_signo == libc::SIGTRAP && thread.handles_traps();
         thread.event = match (info.si_signo, info.si_code, ours) {
             (libc::SIGTRAP, libc::SI_KERNEL, Some(mut registers)) => {
                 registers.rip -= 1;
+                // With this, the recorder need not know whether the next line has happened.
+                sys::set_signal_address(tid, info, registers.rip);
                 let _ = ptrace::setregs(raw(tid), registers);
                 Some(Event::Trap)
             }
             (libc::SIGTRAP, libc::TRAP_BRKPT | libc::TRAP_TRACE, _) => Some(Event::Stepped),
             (libc::SIGTRAP, libc::TRAP_HWBKPT, _) => Some(Event::Wrote),
+            _ if sys::is_queued_trap(&info) => None,
             // Without a handler, it is the program's own call for a debugger.
             (libc::SIGTRAP, ..) => {
-                let stat = Stat::read(&format!("/proc/{tid}/stat"));
-                let is_handled = stat.is_some_and(|stat| stat.handles(libc::SIGTRAP));
-                thread.signal = is_handled.then_some(libc::SIGTRAP);
+                let is_wanted = is_handled && handler.is_none_or(TrapHandler::program_handles);
+                thread.signal = is_wanted.then_some(libc::SIGTRAP);
                 Some(Event::Signal(libc::SIGTRAP))
             }
             (libc::SIGCONT, ..) if sys::is_from_us(&info) => None,
@@ -106,6 +108,11 @@ impl Traced {
                 FAULTS.contains(&signal).then_some(Event::Signal(signal))
             }
         };
+        let is_ours = thread.signal.is_none() && !matches!(thread.event, Some(Event::Signal(_)));
+        thread.holds_trap = is_ours && is_handled && handler.is_some();
+        if thread.signal.is_none() && !thread.holds_trap {
+            sys::take_signal(tid);
+        }
         if thread.event.is_some() {
             (thread.passes, thread.is_stepping) = (None, false);
         }
@@ -146,7 +153,10 @@ impl Traced {
         (self.current, self.stride) = (pid, None);
         match Patches::new(pid) {
             Ok(patches) => self.patches = patches,
-            Err(_) => self.patches.forget(|_| true),
+            Err(_) => {
+                self.patches.handler = None;
+                self.patches.forget(|_| true);
+            }
         }
         self.waves.release();
         self.triggers.forget_memory();

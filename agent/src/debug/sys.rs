@@ -4,6 +4,8 @@
 use nix::libc::{self, c_uint, siginfo_t};
 use whyhang_protocol::Pid;
 
+use super::trap_handler::table::AGENT_SIGNAL;
+
 #[derive(Clone, Copy)]
 pub enum Status {
     Exited(i32),
@@ -17,27 +19,56 @@ pub enum Status {
 
 /// What has happened to any thread that this thread traces, if anything has.
 pub fn next_status() -> Option<(Pid, Status)> {
-    wait(-1, libc::WNOHANG)
+    wait(None, libc::WNOHANG)
+}
+
+pub fn status_of(tid: Pid) -> Option<Status> {
+    Some(wait(Some(tid), libc::WNOHANG)?.1)
 }
 
 pub fn await_any_status() -> Option<(Pid, Status)> {
-    wait(-1, 0)
+    wait(None, 0)
 }
 
 pub fn await_status(tid: Pid) -> Option<Status> {
-    Some(wait(tid.0, 0)?.1)
+    Some(wait(Some(tid), 0)?.1)
 }
 
-fn wait(whom: i32, flags: i32) -> Option<(Pid, Status)> {
-    let (mut status, flags) = (0, flags | libc::__WALL | libc::__WNOTHREAD);
-    // SAFETY: it writes one number.
-    let tid = unsafe { libc::waitpid(whom, &mut status, flags) };
-    let status = match status {
-        _ if libc::WIFEXITED(status) => Status::Exited(libc::WEXITSTATUS(status)),
-        _ if libc::WIFSIGNALED(status) => Status::Killed(libc::WTERMSIG(status)),
+/// A stop for a signal is told again and again, until it ends or [`take_signal`] is called. So the
+/// signal stays with its thread, and is delivered if this process is killed.
+fn wait(whom: Option<Pid>, flags: i32) -> Option<(Pid, Status)> {
+    let flags = flags | libc::WEXITED | libc::WSTOPPED;
+    match wait_once(whom, flags | libc::WNOWAIT)? {
+        found @ (_, Status::Stopped { event: 0, .. }) => Some(found),
+        (tid, _) => wait_once(Some(tid), flags),
+    }
+}
+
+/// For a thread that is stopped for a signal, which it must not get if this process is killed.
+pub fn take_signal(tid: Pid) {
+    wait_once(Some(tid), libc::WSTOPPED | libc::WNOHANG);
+}
+
+fn wait_once(whom: Option<Pid>, flags: i32) -> Option<(Pid, Status)> {
+    let (kind, id) = whom.map_or((libc::P_ALL, 0), |tid| (libc::P_PID, tid.0 as libc::id_t));
+    // SAFETY: all zeros is a valid siginfo_t, waitid writes only to it, and it fills the fields
+    // of a child's status or leaves them zero.
+    let (tid, code, status) = unsafe {
+        let mut info: siginfo_t = std::mem::zeroed();
+        libc::waitid(
+            kind,
+            id,
+            &mut info,
+            flags | libc::__WALL | libc::__WNOTHREAD,
+        );
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    let status = match code {
+        libc::CLD_EXITED => Status::Exited(status),
+        libc::CLD_KILLED | libc::CLD_DUMPED => Status::Killed(status),
         _ => Status::Stopped {
-            signal: libc::WSTOPSIG(status),
-            event: status >> 16,
+            signal: status & 0xff,
+            event: status >> 8,
         },
     };
     (tid > 0).then_some((Pid(tid), status))
@@ -52,6 +83,40 @@ pub fn restart(request: c_uint, tid: Pid, signal: i32) {
 pub fn signal_thread(pid: Pid, tid: Pid, signal: i32) {
     // SAFETY: it takes three numbers.
     unsafe { libc::syscall(libc::SYS_tgkill, pid.0, tid.0, signal) };
+}
+
+/// Queues a SIGTRAP that the recorder's handler knows as ours.
+pub fn queue_trap(pid: Pid, tid: Pid) {
+    // SAFETY: all zeros is a valid siginfo_t, and the kernel only reads it.
+    unsafe {
+        let mut info: siginfo_t = std::mem::zeroed();
+        (info.si_signo, info.si_errno, info.si_code) =
+            (libc::SIGTRAP, AGENT_SIGNAL, libc::SI_QUEUE);
+        libc::syscall(
+            libc::SYS_rt_tgsigqueueinfo,
+            pid.0,
+            tid.0,
+            libc::SIGTRAP,
+            &info,
+        );
+    }
+}
+
+pub fn is_queued_trap(info: &siginfo_t) -> bool {
+    info.si_signo == libc::SIGTRAP && info.si_errno == AGENT_SIGNAL
+}
+
+/// Sets `si_addr` of the signal that the thread is stopped for.
+pub fn set_signal_address(tid: Pid, mut info: siginfo_t, address: u64) {
+    const ADDRESS_WORD: usize = 2;
+    // SAFETY: that word lies inside the siginfo_t, which the kernel only reads.
+    unsafe {
+        (&raw mut info)
+            .cast::<u64>()
+            .add(ADDRESS_WORD)
+            .write(address);
+        libc::ptrace(libc::PTRACE_SETSIGINFO, tid.0, 0usize, &info);
+    }
 }
 
 /// Whether the thread has run into a trap that the kernel has yet to report.
@@ -74,7 +139,7 @@ pub fn has_pending_trap(tid: Pid) -> bool {
         (count, pending)
     };
     let mut pending = pending.iter().take(count.try_into().unwrap_or(0));
-    pending.any(|info| info.si_signo == libc::SIGTRAP && info.si_code > 0)
+    pending.any(|info| (info.si_signo == libc::SIGTRAP && info.si_code > 0) || is_queued_trap(info))
 }
 
 pub fn is_from_us(info: &siginfo_t) -> bool {

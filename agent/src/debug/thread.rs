@@ -5,8 +5,10 @@ use nix::sys::ptrace;
 use whyhang_protocol::Pid;
 
 use super::sys;
+use super::trap_handler::TrapHandler;
 use crate::memory::Memory;
-use crate::process::{LiveMemory, raw};
+use crate::process::task::Stat;
+use crate::process::{LiveMemory, interrupted, raw, trampoline};
 
 /// Aligned pieces of memory, each an address and a length of 1, 2, 4 or 8.
 pub type WatchedWords = Vec<(u64, u64)>;
@@ -38,6 +40,8 @@ pub struct Thread {
     /// The one that it is stopped on its way to. Only from that stop can it be handed on with all
     /// that it carries, so it is never kept beyond.
     pub signal: Option<i32>,
+    /// It is stopped for a trap of ours, which goes to the recorder's handler if we are killed.
+    pub holds_trap: bool,
     /// Its own signal mask, while it has ours.
     own_mask: Option<u64>,
     pub event: Option<Event>,
@@ -69,6 +73,7 @@ impl Thread {
             is_stepping: false,
             in_group_stop: false,
             signal: None,
+            holds_trap: false,
             own_mask: None,
             event: None,
             passes: None,
@@ -76,8 +81,26 @@ impl Thread {
         }
     }
 
+    /// As the program has them.
     pub fn registers(&self) -> Option<user_regs_struct> {
+        Some(trampoline::as_called(self.tid, self.real_registers()?))
+    }
+
+    fn real_registers(&self) -> Option<user_regs_struct> {
         ptrace::getregs(raw(self.tid)).ok()
+    }
+
+    /// For a thread that has just stopped, for `signal` unless that is 0.
+    pub fn resume_interrupted_call(&self, signal: i32) {
+        if let Some(registers) = self.real_registers() {
+            interrupted::resume_call(self.pid, self.tid, registers, signal);
+        }
+    }
+
+    /// The handler may be the recorder's.
+    pub fn handles_traps(&self) -> bool {
+        let stat = Stat::read(&format!("/proc/{}/task/{}/stat", self.pid, self.tid));
+        stat.is_some_and(|stat| stat.handles(libc::SIGTRAP))
     }
 
     pub fn ask_to_stop(&mut self) {
@@ -89,20 +112,39 @@ impl Thread {
 
     /// Signals wait in the kernel until a step is over: a handler would run on past it, or return
     /// to a breakpoint that has been counted. The kernel queues a blocked signal again.
-    pub fn resume(&mut self) {
+    pub fn resume(&mut self, handler: Option<&TrapHandler>) {
         let request = match self {
             _ if self.in_group_stop => libc::PTRACE_LISTEN,
             _ if self.is_stepping => libc::PTRACE_SINGLESTEP,
             _ => libc::PTRACE_CONT,
         };
         if request == libc::PTRACE_SINGLESTEP && !self.is_at_system_call() {
-            // To block these would not hold them back, but take their handlers away.
-            let faults = (FAULTS.iter().chain(&[libc::SIGTRAP])).filter(|&&it| it != libc::SIGABRT);
-            let faults = faults.fold(0, |all, signal| all | 1 << (signal - 1));
-            self.own_mask = sys::change_mask(self.tid, |own| own | !faults);
+            self.hold_signals_back(handler);
         }
-        self.is_running = true;
+        (self.is_running, self.holds_trap) = (true, false);
         sys::restart(request, self.tid, self.signal.take().unwrap_or(0));
+    }
+
+    fn hold_signals_back(&mut self, handler: Option<&TrapHandler>) {
+        let bit = |signal: i32| 1u64 << (signal - 1);
+        // To block a fault would not hold it back, but take its handler away.
+        let faults = FAULTS.into_iter().filter(|&it| it != libc::SIGABRT);
+        let open = faults.chain([libc::SIGTRAP, libc::SIGKILL, libc::SIGSTOP]);
+        let held = open.fold(!0, |all, signal| all & !bit(signal));
+        // The step then ends where the handler begins, and that would return to our mask.
+        if self.signal.is_some_and(|signal| held & bit(signal) == 0) {
+            return;
+        }
+        self.own_mask = sys::change_mask(self.tid, |own| {
+            if let Some(handler) = handler {
+                handler.note_mask(self.tid, own | held, own);
+                // Were we killed before the step begins, no trap would bring the mask back.
+                if !self.holds_trap && own & bit(libc::SIGTRAP) == 0 && self.handles_traps() {
+                    sys::queue_trap(self.pid, self.tid);
+                }
+            }
+            own | held
+        });
     }
 
     /// Call it at every stop.
@@ -116,7 +158,7 @@ impl Thread {
     pub fn is_at_system_call(&self) -> bool {
         const SYSCALL: [u8; 2] = [0x0f, 0x05];
         const RESTARTS: std::ops::RangeInclusive<i64> = -516..=-512;
-        self.registers().is_some_and(|all| {
+        self.real_registers().is_some_and(|all| {
             (all.orig_rax as i64 >= 0 && RESTARTS.contains(&(all.rax as i64)))
                 || LiveMemory(self.tid).array(all.rip) == Some(SYSCALL)
         })
@@ -186,7 +228,7 @@ impl Thread {
             register.get_mut(..bytes.len())?.copy_from_slice(bytes);
             return sys::set_float_registers(self.tid, &all).then_some(());
         }
-        let mut all = self.registers()?;
+        let mut all = self.real_registers()?;
         let r = &mut all;
         #[rustfmt::skip]
         let slots = [

@@ -24,6 +24,7 @@ use super::sys::{self, Status};
 use crate::binary::Catalog;
 use crate::process::capture::Capture;
 use crate::process::hold::Held;
+use crate::process::spare;
 use crate::process::task::Task;
 use crate::rank::CopyPlan;
 
@@ -86,23 +87,42 @@ impl Tracer {
     /// Says whether more may be waiting.
     fn take_statuses(&mut self) -> bool {
         let _ = self.notices.read_signal();
-        let statuses = std::iter::from_fn(sys::next_status).take(STATUSES_PER_TURN);
-        let mut count = 0;
-        for (tid, status) in statuses {
-            count += 1;
-            let unclaimed = &mut self.unclaimed;
-            match self.ranks.iter_mut().find(|it| it.thread(tid).is_some()) {
-                Some(rank) => {
-                    let mut first = |new| unclaimed.remove(&new).or_else(|| sys::await_status(new));
-                    rank.absorb(tid, status, &mut first);
+        for _ in 0..STATUSES_PER_TURN {
+            let Some((tid, status)) = sys::next_status() else {
+                return false;
+            };
+            if !self.absorb(tid, status) {
+                // A stop that keeps its signal hides the others, so each thread is asked.
+                let threads = self.ranks.iter().flat_map(|rank| &rank.threads);
+                for tid in Vec::from_iter(threads.map(|thread| thread.tid)) {
+                    if let Some(status) = sys::status_of(tid) {
+                        self.absorb(tid, status);
+                    }
                 }
-                None if matches!(status, Status::Stopped { .. }) => {
-                    unclaimed.extend([(tid, status)])
-                }
-                None => unclaimed.retain(|&own, _| own != tid),
+                return false;
             }
         }
-        count == STATUSES_PER_TURN
+        true
+    }
+
+    /// Says whether the status was new.
+    fn absorb(&mut self, tid: Pid, status: Status) -> bool {
+        let is_signal = matches!(status, Status::Stopped { event: 0, .. });
+        let unclaimed = &mut self.unclaimed;
+        match self.ranks.iter_mut().find(|it| it.thread(tid).is_some()) {
+            Some(rank) if is_signal && rank.stopped_threads().any(|it| it.tid == tid) => {
+                return false;
+            }
+            Some(rank) => {
+                let mut first = |new| unclaimed.remove(&new).or_else(|| sys::await_status(new));
+                rank.absorb(tid, status, &mut first);
+            }
+            None if matches!(status, Status::Stopped { .. }) => {
+                return unclaimed.insert(tid, status).is_none();
+            }
+            None => unclaimed.retain(|&own, _| own != tid),
+        }
+        true
     }
 
     pub fn tell_news(&mut self) {
@@ -239,6 +259,7 @@ impl Tracer {
     ) -> Vec<Result<Held<Vec<Capture>>, Errno>> {
         let tasks = plans.iter().flat_map(|(_, tasks)| tasks.clone());
         let tasks: HashMap<_, _> = tasks.map(|task| (task.tid, task)).collect();
+        let spared = spare::choose(tasks.values());
         let ask = |rank: &mut Traced| {
             let mut is_meant = false;
             for thread in &mut rank.threads {
@@ -246,7 +267,7 @@ impl Tracer {
                     continue;
                 };
                 is_meant = true;
-                if thread.is_running && task.can_stop_unnoticed() {
+                if thread.is_running && !spared.contains(&task.tid) && task.can_stop_unnoticed() {
                     thread.ask_to_stop();
                 }
             }

@@ -132,6 +132,7 @@ impl Traced {
         let living = self.threads.iter().find(|thread| !thread.is_exiting);
         self.space = (self.space).through(living.map_or(self.process.pid, |thread| thread.tid));
         self.patches.forget(|address| !self.space.is_code(address));
+        self.patches.find_handler(&self.space);
         self.triggers.abort_hook = places::abort_hook(&self.space);
         for entry in self.triggers.entries.values_mut() {
             if let Some(spot) = &entry.spot {
