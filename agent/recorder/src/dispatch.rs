@@ -65,8 +65,16 @@ pub extern "C" fn dispatch<const ID: usize>(
 
     thread.private().frame = &raw const *arguments as usize;
     let slot = thread.slot();
-    (slot.call, slot.handles.length) = (index as u32, 0);
-    (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
+    // A poll overwrites what its last turn noted. Cleared first, it would be lost to an agent that
+    // looks while the rank is descheduled in between.
+    let polls = matches!(
+        kind,
+        Kind::Complete { polls: true, .. } | Kind::Probe { polls: true, .. }
+    );
+    if !(polls && slot.call == index as u32) {
+        (slot.call, slot.handles.length) = (index as u32, 0);
+        (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
+    }
     let mut call = Call {
         spelling,
         arguments,
