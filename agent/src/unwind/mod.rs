@@ -11,12 +11,11 @@ use std::sync::Arc;
 
 use whyhang_protocol::{MAX_FRAMES, Trust};
 
-pub use cfi::Cfi;
+pub use cfi::{Cfi, Rule};
 pub use code::{calls_by_name, is_in_spin_loop};
 pub use poll_loop::naps_between_polls;
 pub use registers::{RED_ZONE, Registers};
 
-use self::cfi::Rule;
 use crate::binary::{Place, Space};
 use crate::memory::Memory;
 
