@@ -8,6 +8,9 @@ use crate::{Frame, ModuleId, ModuleRole, Symbols, Trust, waits_for_gpu};
 /// How many frames a language binding or a profiling tool may put above the library's own entry.
 const MAX_WRAPPER_FRAMES: usize = 4;
 
+/// What stands before a method's own name in that of a frame in mpi4py's compiled code.
+pub const MPI4PY_METHOD: &str = "mpi4py.";
+
 /// An MPI call under its C name, whichever binding made it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MpiCall(SmolStr);
@@ -113,6 +116,38 @@ impl MpiCall {
 }
 
 impl Symbols {
+    /// The method, if `frames` end in one of mpi4py's pickling collectives. Each is made of several
+    /// MPI calls, and the reductions of sends and receives.
+    pub fn pickling_collective(&self, frames: &[Frame]) -> Option<&str> {
+        const COLLECTIVES: [&str; 11] = [
+            "allgather",
+            "allreduce",
+            "alltoall",
+            "bcast",
+            "exscan",
+            "gather",
+            "neighbor_allgather",
+            "neighbor_alltoall",
+            "reduce",
+            "scan",
+            "scatter",
+        ];
+        let is_users = |frame: &Frame| self.role(frame.address) == ModuleRole::Program;
+        let caller = (frames.iter()).rposition(|frame| frame.trust == Trust::Python)?;
+        let caller = frames[..=caller].iter().rposition(is_users).unwrap_or(0);
+        frames[caller..].iter().find_map(|frame| {
+            let outer = &self.location(frame.address).outer;
+            let function = outer.function.as_deref()?;
+            let method = match &outer.source {
+                Some(source) if source.path.ends_with("mpi4py/util/pkl5.py") => {
+                    function.rsplit('.').next()
+                }
+                _ => function.strip_prefix(MPI4PY_METHOD),
+            };
+            method.filter(|method| COLLECTIVES.contains(method))
+        })
+    }
+
     /// The part of each of `frames`, which run from outermost to innermost.
     pub fn parts(&self, frames: &[Frame]) -> Vec<Part> {
         let mut parts = Vec::with_capacity(frames.len());

@@ -29,7 +29,7 @@ mod thread_table;
 mod value;
 pub mod wire;
 
-pub use calls::{CallKind, MpiCall, Part};
+pub use calls::{CallKind, MPI4PY_METHOD, MpiCall, Part};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };

@@ -3,6 +3,7 @@
 pub mod cuda;
 pub mod excerpts;
 mod fortran_calls;
+mod mpi4py;
 pub mod names;
 pub mod scripts;
 
@@ -172,7 +173,11 @@ fn gap(
     })
 }
 
-pub fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAddress, Location) {
+pub fn locate(
+    binary: &Arc<Binary>,
+    offset: u64,
+    frames: Vec<DebugFrame>,
+) -> (CodeAddress, Location) {
     let symbols = binary.symbols();
     let symbol = (symbols.function(offset)).map(|function| String::from_utf8_lossy(function.name));
     let mut frames = frames.into_iter();
@@ -188,7 +193,9 @@ pub fn locate(binary: &Binary, offset: u64, frames: Vec<DebugFrame>) -> (CodeAdd
     });
     let location = Location {
         outer: SourceFrame {
-            function: source_name(&outer.name, symbol.as_deref()).or_else(from_symbol),
+            function: mpi4py::method(binary, offset)
+                .or_else(|| source_name(&outer.name, symbol.as_deref()))
+                .or_else(from_symbol),
             source: outer.source,
         },
         inlined: inlined.collect(),
