@@ -2,7 +2,7 @@
 
 use whyhang_protocol::{Peer, RankSet, Tag};
 
-use crate::position::Activity;
+use crate::position::{Activity, Position};
 use crate::view::ShownFrame;
 
 /// More ranges than this would not fit a line. JSON has them all.
@@ -93,15 +93,31 @@ pub fn peer(peer: Peer) -> String {
     }
 }
 
+/// `a`, `a and b`, `a, b and c`
+pub fn list(items: &[&str]) -> String {
+    match items {
+        [some @ .., last] if !some.is_empty() => format!("{} and {last}", some.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// With a capital and a full stop.
 pub fn sentence(words: &str) -> String {
     let (first, rest) = words.split_at_checked(1).unwrap_or(("", words));
     format!("{}{rest}.", first.to_uppercase())
 }
 
-pub fn activity(activity: &Activity) -> String {
-    match activity {
-        Activity::InMpi(call) => format!("in {}", call.name()),
+/// `mpi4py's allreduce`
+pub fn pickling(method: &str) -> String {
+    format!("mpi4py's {method}")
+}
+
+pub fn activity(position: &Position) -> String {
+    match &position.activity {
+        Activity::InMpi(call) => match position.pickling {
+            Some(method) => format!("in {}", pickling(method)),
+            None => format!("in {}", call.name()),
+        },
         Activity::Polling => "polling MPI".to_owned(),
         Activity::Computing => "computing".to_owned(),
         Activity::Spinning => "spinning".to_owned(),

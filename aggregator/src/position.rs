@@ -13,6 +13,8 @@ pub struct Position<'a> {
     /// The program's frames down to its current line.
     pub path: Vec<ShownFrame<'a>>,
     pub activity: Activity<'a>,
+    /// The method of mpi4py of which its MPI call is a part, if that is a pickling collective.
+    pub pickling: Option<&'a str>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +74,13 @@ impl<'a> Position<'a> {
             }
             _ => Activity::Asleep(below.iter().find_map(|frame| frame.function)),
         };
-        Self { path, activity }
+        let pickling = matches!(activity, Activity::InMpi(_))
+            .then(|| snapshot.symbols.pickling_collective(&thread.frames));
+        Self {
+            path,
+            activity,
+            pickling: pickling.flatten(),
+        }
     }
 
     pub fn call(&self) -> Option<&MpiCall> {
@@ -127,6 +135,25 @@ impl<'a> Position<'a> {
         let mut below = self.path.iter().skip_while(|&it| !std::ptr::eq(it, site));
         let entry = below.find(|frame| frame.module != site.module)?;
         (entry.function).filter(|_| entry.is_programs() && self.call().is_some())
+    }
+
+    /// The functions by which the path to an MPI call enters another binary or a package, each
+    /// with its place in the path, outermost first.
+    pub fn library_entries(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        let steps = self.path.windows(2).zip(1..);
+        let steps = steps.take_while(|_| self.call().is_some());
+        steps.filter_map(|(step, at)| {
+            let (caller, entry) = (&step[0], &step[1]);
+            let enters = match entry.owner {
+                Owner::User => !entry.is_python() && entry.module != caller.module,
+                Owner::Library => caller.owner == Owner::User || entry.module != caller.module,
+                _ => false,
+            };
+            Some((
+                at,
+                entry.function.filter(|_| enters && caller.is_programs())?,
+            ))
+        })
     }
 
     /// Whether a signal interrupted the user's line, and its handler has not returned.

@@ -22,7 +22,7 @@ impl Spot {
     pub fn of(position: &Position) -> Self {
         let site = position.site();
         Self {
-            activity: phrase::activity(&position.activity),
+            activity: phrase::activity(position),
             function: site.and_then(|site| site.function).map(str::to_owned),
             place: site.and_then(phrase::place),
             source: site.and_then(|site| site.source).cloned(),

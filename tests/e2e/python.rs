@@ -1,5 +1,7 @@
 //! Python frames, the GIL, and ranks that die of an exception.
 
+mod pickling;
+
 use std::collections::BTreeSet;
 
 use serde_json::Value;

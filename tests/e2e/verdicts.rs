@@ -1,5 +1,7 @@
 //! Telling stuck from moving, and who stands out.
 
+mod blame;
+
 use crate::support::*;
 use crate::{HEALTHY, RING, odd_line, odd_rank, settled};
 

@@ -26,8 +26,12 @@ pub fn finding<'a>(
 ) -> Finding<'a> {
     let mut finding = job.place(cause.kind, cause.culprits, waiting);
     (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
-    finding.summary += &library_calls(&finding).unwrap_or_default();
-    finding.evidence = needs(snapshot, model, &cause.witnesses);
+    if !cause.names_routine {
+        finding.summary += &library_calls(&finding).unwrap_or_default();
+    }
+    // The messages of a pickling collective are mpi4py's own.
+    let witnesses = &cause.witnesses - &job.leading.ranks_where(|at| at.pickling.is_some());
+    finding.evidence = needs(snapshot, model, &witnesses);
     finding
         .evidence
         .extend(threads::evidence(snapshot, &finding.culprits));
@@ -38,7 +42,7 @@ pub fn finding<'a>(
 
     // A request was posted elsewhere than it is waited for.
     let mut posted = Sites::new();
-    for (rank, _, need) in model.waiters.needs_of(&cause.witnesses) {
+    for (rank, _, need) in model.waiters.needs_of(&witnesses) {
         if let Some(&site) = need.site {
             posted.entry(site).or_default().insert(rank);
         }
@@ -136,7 +140,12 @@ fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
         kind,
         Kind::CollectiveMismatch | Kind::EarlyLeaver | Kind::NoPartner
     ) && snapshot.records().next().is_none();
-    let mut calls = job.leading.0.keys().filter_map(|position| position.call());
+    let own = job
+        .leading
+        .0
+        .keys()
+        .filter(|at| at.pickling != Some("allreduce"));
+    let mut calls = own.filter_map(|position| position.call());
     let rooted = calls.find(|call| ROOTED.contains(&call.name().trim_start_matches("MPI_")));
     Some(format!(
         "It may instead be that ranks gave {} different roots, which lets some run ahead. `whyhang run` would show that.",

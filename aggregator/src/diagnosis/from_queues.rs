@@ -10,13 +10,19 @@ use whyhang_protocol::{
 };
 
 use super::model::{Blocked, Meeting, Model, Need, Proof, Sites, Stray, Target, What};
+use super::uncompared::Uncompared;
 use crate::messages::{Entry, Fate, Messages};
 use crate::position::Positions;
 
 /// The ranks that have the traffic of a collective, by its communicator and then its call.
 type InCollectives<'a> = BTreeMap<CommunicatorId, BTreeMap<&'a MpiCall, RankSet>>;
 
-pub fn build<'a>(snapshot: &Snapshot, messages: &Messages, leading: &'a Positions) -> Model<'a> {
+pub fn build<'a>(
+    snapshot: &Snapshot,
+    messages: &Messages,
+    leading: &'a Positions,
+    stale: &RankSet,
+) -> Model<'a> {
     static NAPPING: LazyLock<Option<MpiCall>> = LazyLock::new(|| MpiCall::from_symbol("MPI_Test"));
     let mut model = Model {
         names: snapshot
@@ -29,9 +35,15 @@ pub fn build<'a>(snapshot: &Snapshot, messages: &Messages, leading: &'a Position
                 .call()
                 .is_some_and(|call| call.name() == "MPI_Finalize")
         }),
+        uncompared: [
+            Uncompared::Datatypes,
+            Uncompared::OtherThreads,
+            Uncompared::Unrecorded,
+        ]
+        .into(),
         ..Model::default()
     };
-    let readable = &messages.read - &model.finalizing;
+    let readable = &(&messages.read - &model.finalizing) - stale;
     let (mut anyone, mut in_collectives) = (HashMap::default(), InCollectives::new());
     let (mut awaited, mut needs) = (Vec::new(), Vec::new());
     for (position, ranks) in leading
@@ -49,12 +61,24 @@ pub fn build<'a>(snapshot: &Snapshot, messages: &Messages, leading: &'a Position
             awaits.choose(own.clone().filter(|e| !is_traffic(e)), &mut awaited);
             // Its traffic shows which communicator the collective is on.
             if !matches!(awaits, Awaits::Latest(_))
-                && awaited.is_empty()
                 && let Some(entry) = own.clone().find(is_traffic)
             {
-                let calls = in_collectives.entry(entry.message.communicator);
-                calls.or_default().entry(call).or_default().insert(rank);
+                let object = entry.message.communicator;
+                if awaited.is_empty() {
+                    let calls = in_collectives.entry(object).or_default();
+                    calls.entry(call).or_default().insert(rank);
+                } else {
+                    let all = members(snapshot, &mut model, &mut anyone, object);
+                    model.transfers.push((rank, all));
+                }
             }
+            let paired = awaited.iter().filter(|entry| entry.fate == Fate::Paired);
+            model
+                .transfers
+                .extend(paired.map(|entry| match entry.peer() {
+                    Peer::Rank(peer) => (rank, Some(Target::Rank(peer))),
+                    _ => (rank, None),
+                }));
             let open = awaited.iter().filter(|entry| entry.fate == Fate::Unmatched);
             needs.clear();
             needs.extend(
@@ -68,7 +92,12 @@ pub fn build<'a>(snapshot: &Snapshot, messages: &Messages, leading: &'a Position
             }
         }
     }
-    add_collectives(snapshot, &mut model, (leading, &readable), &in_collectives);
+    add_collectives(
+        snapshot,
+        &mut model,
+        (leading, &readable, stale),
+        &in_collectives,
+    );
     let strays =
         messages
             .strays
@@ -136,6 +165,16 @@ impl Awaits {
     }
 }
 
+fn members(
+    snapshot: &Snapshot,
+    model: &mut Model,
+    known: &mut HashMap<CommunicatorId, Target>,
+    object: CommunicatorId,
+) -> Option<Target> {
+    let communicator = snapshot.communicators.get(&object)?;
+    Some(*(known.entry(object)).or_insert_with(|| model.group(communicator.members())))
+}
+
 fn need(
     snapshot: &Snapshot,
     model: &mut Model,
@@ -146,12 +185,7 @@ fn need(
     let (message, object) = (entry.message, entry.message.communicator);
     let on = match entry.peer() {
         Peer::Rank(peer) => Target::Rank(peer),
-        Peer::Any => {
-            let communicator = snapshot.communicators.get(&object)?;
-            *anyone
-                .entry(object)
-                .or_insert_with(|| model.group(communicator.members()))
-        }
+        Peer::Any => members(snapshot, model, anyone, object)?,
         Peer::Unknown => return None,
     };
     let (tag, bytes) = (message.tag, message.bytes);
@@ -180,7 +214,7 @@ fn need(
 fn add_collectives<'a>(
     snapshot: &Snapshot,
     model: &mut Model<'a>,
-    (leading, readable): (&Positions, &RankSet),
+    (leading, readable, stale): (&Positions, &RankSet, &RankSet),
     in_collectives: &InCollectives<'a>,
 ) {
     let with_traffic = RankSet::union_of(in_collectives.values().flat_map(BTreeMap::values));
@@ -202,7 +236,8 @@ fn add_collectives<'a>(
                 .map(|(&call, ranks)| ((call.clone(), None::<Rank>), ranks.clone()))
                 .collect();
             calls.insert((call.clone(), None), present.clone());
-            let lacking = &members - &present;
+            // Those elsewhere may have finished the call, which a stale rank then holds up.
+            let lacking = &members - &(&present - stale);
             if lacking.is_empty() {
                 continue;
             }

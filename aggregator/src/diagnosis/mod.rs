@@ -16,25 +16,26 @@ mod odd_ranks;
 mod own_faults;
 mod proof;
 pub mod python;
+mod root_causes;
 mod roots;
 pub mod slow_work;
+mod stale;
 pub mod standstill;
 mod states;
 mod threads;
+mod uncompared;
+mod unknown_waits;
 mod waiters;
 mod whole_job;
-
-use std::collections::BTreeMap;
 
 use serde::Serialize;
 use whyhang_protocol::{Gap, GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
 
-use self::causes::{Cause, Causes};
+use self::causes::Cause;
 use self::model::Model;
 use self::odd_ranks::Job;
 use self::states::States;
 use crate::messages::Messages;
-use crate::phrase;
 use crate::position::{self, Positions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -70,7 +71,9 @@ pub enum Kind {
     EarlyLeaver,
     NoPartner,
     Polling,
+    HeldGil,
     LibraryFault,
+    UncomparedCalls,
     GpuCollectiveMismatch,
     GpuKernel,
     OutsideMpi,
@@ -79,9 +82,21 @@ pub enum Kind {
     StuckInKernel,
     Exited,
     Unreadable,
+    UnknownWait,
     SmallGroup,
     NoOddRank,
     NotMoving,
+}
+
+impl Kind {
+    /// Whether it is what is said for want of a better explanation.
+    fn is_guess(self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            LibraryFault | UncomparedCalls | UnknownWait | SmallGroup | NoOddRank
+        )
+    }
 }
 
 pub struct Finding<'a> {
@@ -128,9 +143,14 @@ fn build_model<'a>(
     job: &'a Job,
     stopped: &RankSet,
 ) -> Model<'a> {
-    match snapshot.records().next().is_some() {
-        true => from_records::build(snapshot, states, stopped),
-        false => from_queues::build(snapshot, messages, &job.leading),
+    if snapshot.records().any(|(record, _)| record.complete) {
+        let stale = stale::records(snapshot, job, stopped);
+        let model = from_records::build(snapshot, states, stopped, &stale);
+        Model { stale, ..model }
+    } else {
+        let stale = stale::queues(job);
+        let model = from_queues::build(snapshot, messages, &job.leading, &stale);
+        Model { stale, ..model }
     }
 }
 
@@ -195,7 +215,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         _ if bad_exit.is_some() => Vec::from_iter(bad_exit),
         Verdict::Finished => Vec::new(),
         Verdict::Crash if is_proven => {
-            let causes = root_causes(&model, &job, &stuck, locked).0;
+            let causes = root_causes::find(snapshot, (&model, &job), &stuck, locked).0;
             fault
                 .into_iter()
                 .chain(present(causes, &job.in_mpi))
@@ -220,11 +240,10 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
             findings
         }
         Verdict::Deadlock | Verdict::Stalled => {
-            let (causes, ends) = root_causes(&model, &job, &stuck, locked);
+            let (causes, ends) = root_causes::find(snapshot, (&model, &job), &stuck, locked);
             let explained = RankSet::union_of(causes.iter().map(|cause| &cause.culprits));
-            // A stopped rank is no link of a cycle that we can vouch for.
             let stopped_first = verdict == Verdict::Stalled && !stopped.is_empty();
-            let suspects = match ends {
+            let suspects = match ends.clone() {
                 None if causes.is_empty() || stopped_first => job.explain_stall(None),
                 ends => job.explain_stall(Some(&RankSet::union_of([
                     &(&ends.unwrap_or_default() - &explained),
@@ -240,18 +259,17 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
                 .partition(|f| stopped_first && f.kind == Kind::Stopped);
             findings.splice(..0, first);
             findings.extend(last);
-            match findings.is_empty() {
-                true => job.explain_stall(None),
-                false => findings,
+            if findings.is_empty() {
+                findings = job.explain_stall(None);
             }
+            unknown_waits::narrow(snapshot, &job, (&model, ends.as_ref()), &mut findings);
+            findings
         }
     };
 
     own_faults::acquit(snapshot, &mut findings);
     python::blame_failures(snapshot, &job, verdict, &mut findings);
-    if let Some(first) = findings.first_mut() {
-        first.evidence.extend(python::withheld_gil(snapshot));
-    }
+    python::blame_gil(snapshot, &job, &mut findings);
 
     let is_stalled = verdict == Verdict::Stalled;
     if let Some(first) = findings.first_mut()
@@ -277,9 +295,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     ];
     let outer = Vec::from_iter(outer.into_iter().flatten());
     if !outer.is_empty() {
-        // These are what is said for want of a better explanation.
-        let guesses = [Kind::SmallGroup, Kind::NoOddRank, Kind::LibraryFault];
-        findings.retain(|finding| !guesses.contains(&finding.kind));
+        findings.retain(|finding| !finding.kind.is_guess());
         // Nobody waits for a rank that is a job of its own.
         findings.retain(|f| f.kind != Kind::OutsideMpi || !f.culprits.is_subset(&states.isolated));
         let at = if is_stalled { 0 } else { findings.len() };
@@ -306,69 +322,4 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         is_hopeless: is_proven && snapshot.knows_size() && stuck.len() == u64::from(snapshot.size),
         deadlocked,
     }
-}
-
-/// The causes that the waits lead to, proven ones first, and the other ranks at which they end.
-/// Those are none if no waits are known.
-fn root_causes(
-    model: &Model,
-    job: &Job,
-    stuck: &RankSet,
-    locked: Option<Cause>,
-) -> (Vec<Cause>, Option<RankSet>) {
-    let (roots, namer) = (roots::find(model, stuck), Causes::new(model));
-    let leavers = &roots.ends & &model.finalizing;
-    // Thousands of pairs may each have the same fault.
-    let mut by_kind = BTreeMap::<Kind, (usize, u64, Cause)>::new();
-    let knots = roots.knots.iter().map(|knot| namer.of_knot(knot));
-    // A wildcard receive names all who are done, though one who is not may still serve it.
-    let blames_leavers =
-        !leavers.is_empty() && (roots.ends == leavers || !(stuck - &model.finalizing).is_empty());
-    let all = locked
-        .into_iter()
-        .chain(knots)
-        .chain(blames_leavers.then(|| namer.of_leavers(&leavers)));
-    for (order, cause) in all.enumerate() {
-        match by_kind.get_mut(&cause.kind) {
-            Some((_, others, first)) => {
-                *others += 1;
-                first.culprits |= &cause.culprits;
-                first.witnesses |= &cause.witnesses;
-            }
-            None => drop(by_kind.insert(cause.kind, (order, 0, cause))),
-        }
-    }
-    let mut causes: Vec<_> = by_kind.into_values().collect();
-    causes.sort_by_key(|(order, _, cause)| ((&cause.culprits & stuck).is_empty(), *order));
-    let causes = causes.into_iter().map(|(_, others, mut cause)| {
-        if others > 0 {
-            cause.summary += &format!(
-                "; likewise in {} of ranks",
-                phrase::count(others, "other group")
-            );
-        }
-        cause
-    });
-    let mut causes: Vec<_> = causes.collect();
-
-    causes.extend(namer.of_sizes());
-
-    let ends = (!model.waiters.ranks.is_empty()).then(|| &roots.ends - &leavers);
-    let at_rest = RankSet::union_of([&model.agreeing, &model.finalizing]);
-    let unexplained = &ends.clone().unwrap_or_else(|| job.observed.clone()) - &at_rest;
-    let agreeing = &model.agreeing - &job.ranks_with(|thread| thread.state == ThreadState::Stopped);
-    if causes.is_empty()
-        && unexplained.is_empty()
-        && !agreeing.is_empty()
-        && agreeing == model.agreeing
-    {
-        let place = odd_ranks::whereabouts(&job.leading.of(&agreeing));
-        let summary = format!(
-            "{} {place}, and the calls agree, yet none has returned",
-            phrase::ranks_are(&agreeing)
-        );
-        let next_step = "If it is not just slow, suspect the MPI library or the network, not the program. Try another transport or version.";
-        causes.push(Cause::new(Kind::LibraryFault, agreeing, summary, next_step));
-    }
-    (causes, ends)
 }

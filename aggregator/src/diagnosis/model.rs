@@ -1,9 +1,10 @@
 //! Who waits for whom. The recorder and the queues are both brought into this form.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use whyhang_protocol::{CodeAddress, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
 
+use super::uncompared::Uncompared;
 use super::waiters::Waiters;
 
 /// The ranks that made a call at each place.
@@ -11,16 +12,29 @@ pub type Sites = BTreeMap<CodeAddress, RankSet>;
 
 #[derive(Default)]
 pub struct Model<'a> {
+    /// It was made from records, and not from queues.
+    pub is_recorded: bool,
+    /// What was read of them may no longer hold, so they neither wait nor agree.
+    pub stale: RankSet,
     pub waiters: Waiters<'a>,
+    /// What ranks wait for besides their needs: operations that have their counterparts, with who
+    /// has those, or with nobody for one that is not understood.
+    pub transfers: Vec<(Rank, Option<Target>)>,
     /// Sets of ranks that many needs share, so that a collective costs its size and not its square.
     pub groups: Vec<RankSet>,
     pub meetings: Vec<Meeting>,
+    /// For each object of those meetings, the first remembered call in which its members differ.
+    pub mismatches: BTreeMap<CommunicatorId, Meeting>,
     pub strays: Vec<Stray>,
     pub names: BTreeMap<CommunicatorId, String>,
     /// They will never send or receive again.
     pub finalizing: RankSet,
     /// They wait in calls for which all counterparts are there.
     pub agreeing: RankSet,
+    /// Messages of mixed tags are outstanding, and it is not known whether one is what they need.
+    pub unsure: RankSet,
+    /// What might still be wrong with those calls.
+    pub uncompared: BTreeSet<Uncompared>,
     /// Those of them that are in a collective, by the call and then by the bytes they gave it.
     pub sizes: BTreeMap<(CommunicatorId, u64), BTreeMap<u64, RankSet>>,
 }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{Gap, GapKind, Motion, RankSet, Snapshot, Thread, ThreadState};
+use whyhang_protocol::{Gap, GapKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState};
 
 use super::{Finding, Kind};
 use crate::phrase::{self, agree, ranks_are};
 use crate::position::{Activity, Position, Positions};
-use crate::view::Owner;
+use crate::view::{Owner, ShownFrame};
 
 const UNKNOWN_NUMBER: &str = "of unknown number";
+const MAX_NESTED_LIBRARIES: usize = 4;
 
 pub struct Job<'a> {
     snapshot: &'a Snapshot,
@@ -184,28 +185,20 @@ impl<'a> Job<'a> {
 
     /// The smallest groups, and any others of at most a quarter of the largest.
     fn small_groups(&self) -> RankSet {
-        let mut groups = BTreeMap::<_, RankSet>::new();
-        for (position, ranks) in &self.leading.of(&(&self.observed - &self.unplaced())).0 {
-            // A polling loop is caught now in its call and now in its nap.
-            let key = match position.polls() {
-                true => Err(Vec::from_iter(
-                    position
-                        .path
-                        .iter()
-                        .filter(|f| f.owner == Owner::User)
-                        .map(|f| f.function),
-                )),
-                false => Ok((position.path.clone(), position.call().cloned())),
-            };
-            *groups.entry(key).or_default() |= ranks;
-        }
-        let sizes = || groups.values().map(RankSet::len);
+        let placed = self.leading.of(&(&self.observed - &self.unplaced()));
+        // Ranks in one call of a library are told apart only if all are in it.
+        let depths = (0..MAX_NESTED_LIBRARIES).chain([usize::MAX]);
+        let mut groupings = depths.map(|depth| groups(&placed, depth));
+        let groups = groupings
+            .find(|groups| groups.len() > 1)
+            .unwrap_or_default();
+        let sizes = || groups.iter().map(RankSet::len);
         let (least, most) = (sizes().min().unwrap_or(0), sizes().max().unwrap_or(0));
         let is_small = |ranks: &&RankSet| ranks.len() < most && ranks.len() <= least.max(most / 4);
-        RankSet::union_of(groups.values().filter(is_small))
+        RankSet::union_of(groups.iter().filter(is_small))
     }
 
-    fn finding(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
+    pub fn finding(&self, kind: Kind, culprits: RankSet, waiting: RankSet) -> Finding<'a> {
         if kind == Kind::GpuKernel {
             return super::gpus::kernels(self.snapshot, self, &culprits, &waiting);
         }
@@ -320,6 +313,30 @@ impl<'a> Job<'a> {
     }
 }
 
+/// The ranks whose stacks are equal down to their entry into a library, past `depth` others.
+fn groups(positions: &Positions, depth: usize) -> Vec<RankSet> {
+    let mut groups = BTreeMap::<_, RankSet>::new();
+    for (position, ranks) in &positions.0 {
+        let (path, entry) = (&position.path, position.library_entries().nth(depth));
+        let is_users = |frame: &ShownFrame| frame.owner == Owner::User;
+        let key = match (entry, position.pickling) {
+            // A polling loop is caught now in its call and now in its nap.
+            _ if position.polls() => {
+                let own = path.iter().filter(|frame| is_users(frame));
+                Err(Vec::from_iter(own.map(|frame| frame.function)))
+            }
+            (Some((at, function)), _) => Ok((&path[..at], Some(function))),
+            (None, Some(method)) => {
+                let end = path.iter().rposition(is_users).map_or(0, |at| at + 1);
+                Ok((&path[..end], Some(method)))
+            }
+            (None, None) => Ok((&path[..], position.call().map(MpiCall::name))),
+        };
+        *groups.entry(key).or_default() |= ranks;
+    }
+    groups.into_values().collect()
+}
+
 /// `rank 6`, unless a core has only been given that number.
 pub fn name(snapshot: &Snapshot, ranks: &RankSet) -> String {
     let (shown, guessed) = (
@@ -358,7 +375,7 @@ pub fn meanwhile(waiting: &RankSet, positions: &Positions) -> String {
 
 /// `in MPI_Recv`, `in MPI_Recv or in MPI_Send`, `in 5 places`
 pub fn whereabouts(positions: &Positions) -> String {
-    let activities = positions.0.keys().map(|p| phrase::activity(&p.activity));
+    let activities = positions.0.keys().map(phrase::activity);
     let activities = Vec::from_iter(activities.collect::<BTreeSet<_>>());
     match activities.len() {
         1..=2 => activities.join(" or "),

@@ -36,7 +36,8 @@ pub(super) fn blame_failures<'a>(
         return;
     }
     findings.retain(|finding| match finding.kind {
-        Kind::SmallGroup | Kind::NoOddRank | Kind::NoPartner | Kind::LibraryFault => false,
+        kind if kind.is_guess() => false,
+        Kind::NoPartner => false,
         Kind::EarlyLeaver => finding.culprits.is_disjoint(&dead),
         Kind::Abort
         | Kind::OutsideMpi
@@ -185,7 +186,7 @@ fn holders<'a>(
     for (thread, ranks) in threads {
         let position = Position::of(snapshot, thread);
         let which = if thread.is_main { "the main" } else { "a" };
-        let call = position.call().map(|call| format!(" in {}", call.name()));
+        let call = (position.call()).map(|_| format!(" {}", phrase::activity(&position)));
         let site = position.site().and_then(phrase::place);
         let at = site.map(|place| format!(" at {place}"));
         let words = format!(
@@ -219,12 +220,30 @@ pub fn gil_holders(snapshot: &Snapshot) -> Vec<String> {
         .collect()
 }
 
-/// Where a thread that stands still holds the GIL while another waits for it.
-pub(super) fn withheld_gil(snapshot: &Snapshot) -> Option<String> {
+/// A thread that keeps the GIL is the fault if nothing better is known against its rank, and is
+/// else evidence.
+pub(super) fn blame_gil<'a>(snapshot: &Snapshot, job: &Job<'a>, findings: &mut [Finding<'a>]) {
+    let Some(first) = findings.first_mut() else {
+        return;
+    };
+    let suspects = Some(&first.culprits).filter(|_| first.kind.is_guess());
+    let Some((culprits, words)) = suspects.and_then(|ranks| withheld_gil(snapshot, ranks)) else {
+        let withheld = withheld_gil(snapshot, &job.observed);
+        (first.evidence).extend(withheld.map(|(_, words)| phrase::sentence(&words)));
+        return;
+    };
+    let waiting = &job.observed - &culprits;
+    *first = job.place(Kind::HeldGil, culprits, waiting);
+    first.summary = words;
+    first.next_step = "If the call waits for what that thread would do, release the GIL around it, or make the two calls from one thread in the same order on all ranks.".to_owned();
+}
+
+/// Those of `ranks` in which a thread that stands still holds the GIL while another waits for it.
+fn withheld_gil(snapshot: &Snapshot, ranks: &RankSet) -> Option<(RankSet, String)> {
     let stands =
         |(thread, _): &(&Thread, _)| matches!(thread.motion, Motion::Waiting | Motion::Still);
     let waiters = || threads_with(snapshot, Gil::Awaited).filter(stands);
-    let wanted = RankSet::union_of(waiters().map(|(_, ranks)| ranks));
+    let wanted = &RankSet::union_of(waiters().map(|(_, ranks)| ranks)) & ranks;
     let holders = holders(snapshot, threads_with(snapshot, Gil::Held).filter(stands));
     let mut holders = (holders.into_iter()).map(|(holder, ranks)| (holder, &ranks & &wanted));
     let (holder, ranks) = holders.find(|(_, ranks)| !ranks.is_empty())?;
@@ -232,11 +251,12 @@ pub(super) fn withheld_gil(snapshot: &Snapshot) -> Option<String> {
     let places =
         kept.filter_map(|(thread, _)| phrase::place(Position::of(snapshot, thread).site()?));
     let place = BTreeSet::from_iter(places).pop_first();
-    Some(format!(
-        "In {}, {holder} keeps the GIL, so the thread{} cannot run.",
+    let words = format!(
+        "in {}, {holder} keeps the GIL, so the thread{} cannot run",
         phrase::ranks(&ranks),
         place.map_or(" that waits for it".to_owned(), |place| format!(
             " at {place}"
         ))
-    ))
+    );
+    Some((ranks, words))
 }

@@ -10,9 +10,8 @@ pub fn awaited_workers(snapshot: &Snapshot, diagnosis: &Diagnosis) -> RankSet {
         return RankSet::default();
     }
     let working = &diagnosis.moving - &snapshot.with_gap(GapKind::Exited);
-    let guesses = [Kind::SmallGroup, Kind::NoOddRank, Kind::Unreadable];
     let findings = || diagnosis.findings.iter();
-    match findings().all(|finding| guesses.contains(&finding.kind)) {
+    match findings().all(|finding| finding.kind.is_guess() || finding.kind == Kind::Unreadable) {
         true => working,
         false => &working & &RankSet::union_of(findings().map(|finding| &finding.culprits)),
     }

@@ -64,7 +64,7 @@ fn rows<'a>(
     let mut merged = BTreeMap::<_, RankSet>::new();
     for (position, ranks) in &positions.0 {
         let activity = match &position.activity {
-            Activity::InMpi(call) => match position.library_call() {
+            Activity::InMpi(call) => match position.pickling.or(position.library_call()) {
                 Some(entry) => format!("{} in {}", call.name(), short_name(entry)),
                 None => call.name().to_owned(),
             },
@@ -76,7 +76,7 @@ fn rows<'a>(
             {
                 "crashed".to_owned()
             }
-            other => phrase::activity(other),
+            _ => phrase::activity(position),
         };
         let site = position.site();
         let function = short_name(site.map_or("", |site| site.function.unwrap_or("??")));

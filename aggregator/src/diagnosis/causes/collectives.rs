@@ -9,10 +9,16 @@ use crate::diagnosis::Kind;
 use crate::diagnosis::model::{Meeting, What};
 use crate::phrase::{self, ranks_are};
 
-const SAME_ORDER: &str =
+pub(super) const SAME_ORDER: &str =
     "All ranks of a communicator must make the same collective calls in the same order.";
 
 impl Causes<'_> {
+    /// A mismatch on an object whose members wait in a collective that all of them have called.
+    pub fn of_history(&self) -> Option<Cause> {
+        let mut objects = self.model.sizes.keys().map(|(object, _)| object);
+        Some(self.mismatch(objects.find_map(|object| self.model.mismatches.get(object))?))
+    }
+
     pub fn of_sizes(&self) -> Option<Cause> {
         let (&(object, number), sizes) =
             self.model.sizes.iter().find(|(_, sizes)| sizes.len() > 1)?;
@@ -58,7 +64,12 @@ impl Causes<'_> {
         let skipped = meetings
             .iter()
             .find_map(|meeting| self.skipped(meeting, suspects));
-        skipped.or_else(|| match meetings[..] {
+        let earlier = || {
+            let first = meetings.first()?;
+            let earlier = self.model.mismatches.get(&first.object)?;
+            (earlier.number < first.number).then(|| self.mismatch(earlier))
+        };
+        skipped.or_else(earlier).or_else(|| match meetings[..] {
             [first, ..] if first.calls.len() > 1 => Some(self.mismatch(first)),
             [_, _, ..] if waiters == suspects => self.different_communicators(&meetings, waiters),
             _ => None,
@@ -77,7 +88,9 @@ impl Causes<'_> {
         let weighed = meeting
             .calls
             .iter()
-            .filter_map(|((call, _), ranks)| Some((skippable(call)?, call, ranks)));
+            .filter_map(|((call, _), ranks)| Some((skippable(call)?, call, ranks)))
+            // A first pickling reduction duplicates its communicator.
+            .filter(|(.., ranks)| ranks.is_disjoint(&self.pickling));
         let ((kind, _), call, callers) =
             weighed.max_by_key(|((_, weight), _, ranks)| (*weight, ranks.len()))?;
         let elsewhere = meeting.calls.values().filter(|&ranks| ranks != callers);
@@ -114,7 +127,8 @@ impl Causes<'_> {
                     _ => format!(" with world rank {root} as root"),
                 }
             });
-            format!("{} called {}{root}", phrase::ranks(ranks), call.name())
+            let call = self.call_words(call.name(), ranks);
+            format!("{} called {call}{root}", phrase::ranks(ranks))
         };
         let summary = format!(
             "{} while {} ({})",
@@ -144,7 +158,7 @@ impl Causes<'_> {
             format!(
                 "{} in {} ({})",
                 ranks_are(ranks),
-                call.name(),
+                self.call_words(call.name(), ranks),
                 self.which(meeting)
             )
         };

@@ -2,16 +2,23 @@
 
 mod collectives;
 mod near_misses;
+mod routines;
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_protocol::{Communicator, CommunicatorId, Rank, RankSet, Snapshot};
 
 pub use self::collectives::minority;
+use self::routines::{Callers, Routine};
 use super::Kind;
 use super::model::{Model, Need, Sites, Stray, Target, What};
 use crate::phrase::{self, agree, ranks_are};
+use crate::position::Positions;
+
+const MISSING_MESSAGE: &str =
+    "A message is missing, or is on the wrong side of the collective call.";
 
 /// A finding before it has its sites.
 pub struct Cause {
@@ -23,6 +30,8 @@ pub struct Cause {
     pub next_step: &'static str,
     /// Earlier calls that explain it, and what the ranks did with them.
     pub sites: (Sites, &'static str),
+    /// The summary says in which function of a library the ranks are.
+    pub names_routine: bool,
 }
 
 impl Cause {
@@ -35,6 +44,7 @@ impl Cause {
             summary,
             next_step,
             sites,
+            names_routine: false,
         }
     }
 }
@@ -43,10 +53,16 @@ pub struct Causes<'a> {
     model: &'a Model<'a>,
     strays_to: HashMap<Rank, Vec<&'a Stray>>,
     strays_from: HashMap<Rank, Vec<&'a Stray>>,
+    communicators: &'a BTreeMap<CommunicatorId, Communicator>,
+    routines: Vec<Routine<'a>>,
+    /// The ranks in mpi4py's pickling collectives.
+    pickling: RankSet,
+    /// By a routine's place in `routines`. Thousands of knots may ask for the same.
+    callers: RefCell<HashMap<(usize, CommunicatorId), Callers>>,
 }
 
 impl<'a> Causes<'a> {
-    pub fn new(model: &'a Model<'a>) -> Self {
+    pub fn new(snapshot: &'a Snapshot, model: &'a Model<'a>, leading: &Positions<'a>) -> Self {
         // A flood of strays must not make the search quadratic.
         const MAX_STRAYS_EACH: usize = 64;
         let index = |key: fn(&Stray) -> Rank| {
@@ -61,12 +77,22 @@ impl<'a> Causes<'a> {
             model,
             strays_to: index(|stray| stray.to),
             strays_from: index(|stray| stray.from),
+            communicators: match model.is_recorded {
+                true => &snapshot.objects,
+                false => &snapshot.communicators,
+            },
+            routines: Routine::all(leading),
+            pickling: leading.ranks_where(|position| position.pickling.is_some()),
+            callers: RefCell::default(),
         }
     }
 
     pub fn of_knot(&self, knot: &RankSet) -> Cause {
-        let cause = (self.near_miss(knot, knot))
+        // What a rank in a collective has sent is early, and no near miss.
+        let (routine, senders) = self.routine(knot).unzip();
+        let cause = (self.near_miss(knot, senders.as_ref().unwrap_or(knot)))
             .or_else(|| self.window_lock(knot, knot))
+            .or(routine)
             .or_else(|| self.collective(knot, knot));
         cause.unwrap_or_else(|| self.cycle(knot))
     }
@@ -83,7 +109,12 @@ impl<'a> Causes<'a> {
                 Target::Rank(rank) => leavers.contains(rank),
                 Target::Group(index) => has_leavers[index as usize],
             });
-        let waiters: RankSet = direct.map(|(rank, ..)| rank).collect();
+        let mut waiters: RankSet = direct.map(|(rank, ..)| rank).collect();
+        for routine in self.routines.iter().filter(|it| it.is_pickling) {
+            if !waiters.is_disjoint(&routine.ranks) {
+                waiters |= &(&routine.ranks & all);
+            }
+        }
         let cause = self
             .near_miss(&waiters, &self.model.finalizing)
             .or_else(|| self.window_lock(&waiters, leavers));
@@ -124,14 +155,12 @@ impl<'a> Causes<'a> {
     }
 
     fn calls(&self, ranks: &RankSet) -> String {
-        let mut calls = BTreeSet::new();
-        calls.extend(
-            self.model
-                .waiters
-                .needs_of(ranks)
-                .map(|(_, call, _)| call.call),
-        );
-        Vec::from_iter(calls.into_iter().take(3)).join(" or ")
+        let (mut calls, others) = (BTreeSet::new(), ranks - &self.pickling);
+        calls.extend((self.model.waiters.needs_of(&others)).map(|(_, call, _)| call.call));
+        let pickling =
+            (self.routines.iter()).filter(|it| it.is_pickling && !ranks.is_disjoint(&it.ranks));
+        let all = (pickling.map(Routine::words)).chain(calls.into_iter().map(str::to_owned));
+        Vec::from_iter(all.take(3)).join(" or ")
     }
 
     fn window_lock(&self, waiters: &RankSet, holders: &RankSet) -> Option<Cause> {
@@ -209,12 +238,7 @@ impl<'a> Causes<'a> {
             } else {
                 others.clone()
             };
-            let cause = Cause::new(
-                Kind::WaitCycle,
-                culprits,
-                summary,
-                "A message is missing, or is on the wrong side of the collective call.",
-            );
+            let cause = Cause::new(Kind::WaitCycle, culprits, summary, MISSING_MESSAGE);
             return Cause {
                 witnesses: others,
                 ..cause

@@ -11,6 +11,7 @@ impl Causes<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.
     pub(super) fn near_miss(&self, receivers: &RankSet, senders: &RankSet) -> Option<Cause> {
         self.model.strays.first()?;
+        let receivers = &(receivers - &self.pickling);
         let misses = self
             .model
             .waiters

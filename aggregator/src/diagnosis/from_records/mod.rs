@@ -1,6 +1,8 @@
 //! The model of a job that has the recorder. `docs/proof.md` states the rules that stand here.
 
+mod agreement;
 mod collectives;
+mod history;
 mod locks;
 
 use std::time::Duration;
@@ -31,8 +33,8 @@ struct Builder<'a, 's> {
     users: HashMap<CommunicatorId, Vec<(&'a Record, Behaviour<'a>)>>,
     /// They stood still long enough, and had a turn on a processor unless they never need one.
     settled: RankSet,
-    /// Messages of mixed tags are outstanding, and it is not known whether one is what they need.
-    unsure: RankSet,
+    /// Agreeing ranks send to these.
+    receivers: RankSet,
     sides: HashMap<(CommunicatorId, Side), Members>,
     meetings: HashMap<(CommunicatorId, u64), Gathering>,
     holders: Holders,
@@ -62,7 +64,12 @@ struct Members {
     all_settled: bool,
 }
 
-pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet) -> Model<'a> {
+pub fn build<'a>(
+    snapshot: &'a Snapshot,
+    states: &States<'a>,
+    stopped: &RankSet,
+    stale: &RankSet,
+) -> Model<'a> {
     let mut builder = Builder {
         snapshot,
         ledger: Ledger::new(snapshot, states),
@@ -70,7 +77,7 @@ pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet)
         recorded: RankSet::default(),
         users: HashMap::default(),
         settled: RankSet::default(),
-        unsure: RankSet::default(),
+        receivers: RankSet::default(),
         sides: HashMap::default(),
         meetings: HashMap::default(),
         holders: Holders::new(states),
@@ -81,18 +88,26 @@ pub fn build<'a>(snapshot: &'a Snapshot, states: &States<'a>, stopped: &RankSet)
     }
     builder.settled = &builder.settled - stopped;
     let mut needs = Vec::new();
-    for (rank, behaviour) in states.each() {
+    for (rank, behaviour) in states.each().filter(|(rank, _)| !stale.contains(*rank)) {
         for (index, thread) in (0..).zip(&behaviour.state.threads) {
             if let (Wait::Mpi(call), Some(record)) = (&thread.wait, behaviour.record) {
                 needs.clear();
-                let awaited = record.awaited_by(call);
-                needs.extend(awaited.filter_map(|operation| builder.need(rank, record, operation)));
+                for operation in record.awaited_by(call) {
+                    match builder.need(rank, record, operation) {
+                        Some(need) => needs.push(need),
+                        None => builder.add_transfer(rank, operation),
+                    }
+                }
+                (builder.model.transfers).extend(call.has_unknown.then_some((rank, None)));
                 builder.add_call((rank, index), record, call, &needs);
             }
         }
     }
+    builder.note_uncompared(&states.all);
+    builder.find_mismatches();
     let mut model = builder.model;
-    model.agreeing = &model.agreeing - &builder.unsure;
+    model.is_recorded = true;
+    model.agreeing = &model.agreeing - &model.unsure;
     model.strays = builder.ledger.strays();
     // Two windows of the same ranks would read alike.
     let mut seen = HashMap::<_, u32>::default();
@@ -171,20 +186,6 @@ impl<'a> Builder<'a, '_> {
             has_loose_end: has_loose_end || call.has_ready,
         };
         self.model.waiters.add(rank, blocked, needs);
-    }
-
-    fn add_agreeing(&mut self, rank: Rank, record: &Record, call: &ActiveCall) {
-        self.model.agreeing.insert(rank);
-        for operation in record.awaited_by(call) {
-            if let OperationKind::Collective { number } = operation.kind
-                && let Some(object) = self.snapshot.objects.get(&operation.object)
-                && object.remote_group.is_none()
-            {
-                let sizes = self.model.sizes.entry((operation.object, number));
-                let alike = sizes.or_default().entry(operation.bytes);
-                alike.or_default().insert(rank);
-            }
-        }
     }
 
     fn need(&mut self, rank: Rank, record: &Record, operation: &'a Operation) -> Option<Need<'a>> {
@@ -292,7 +293,7 @@ impl<'a> Builder<'a, '_> {
             // What lies unexpected in the queue does not fit. That explains, but proves nothing.
             let arrived = |&from| self.ledger.arrived(from, rank, bucket(tag)).len() as u64;
             if senders.iter().map(arrived).sum::<u64>() < available - taken {
-                self.unsure.insert(rank);
+                self.model.unsure.insert(rank);
                 return None;
             }
             certain = false;
