@@ -9,6 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::binary::Space;
 use crate::memory::Memory;
 use crate::process::capture::Capture;
+use crate::runtime_threads::Passive;
 use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
 use crate::{globals, locks};
 
@@ -23,8 +24,9 @@ pub struct Observation {
     pub globals: Option<u64>,
     pub naps_between_polls: bool,
     pub in_system_call: bool,
-    /// It is the MPI library's own thread, or an idle worker of a pool.
-    pub is_passive: bool,
+    pub passive: Option<Passive>,
+    /// The futex on which it sleeps inside a pool, and that word's value, which has not changed.
+    pub pool_sleep: Option<(u64, u32)>,
     /// A signal handler runs on top of a function of the MPI library.
     pub handles_signal_in_mpi: bool,
     pub wait: Wait,
@@ -76,7 +78,8 @@ impl Observation {
             globals: None,
             naps_between_polls: false,
             in_system_call: false,
-            is_passive: false,
+            passive: None,
+            pool_sleep: None,
             handles_signal_in_mpi: handles_signal_in_mpi(stack),
             wait: Wait::Nothing,
             state,

@@ -28,8 +28,8 @@ use crate::queues::QueueReader;
 use crate::record::{self, Pulse, Recorded};
 use crate::symbols::Wanted;
 use crate::unwind::{self, End, Stack};
-use crate::waits;
 use crate::{motion, patience};
+use crate::{runtime_threads, waits};
 
 /// The pages that are copied for a thread besides the top of its stack.
 const MAX_EXTRA_PAGES: usize = 256;
@@ -211,7 +211,8 @@ impl RankAgent {
         python::name_indirect_calls(&mut stack, &memory);
         let read_late = !memory.late_pages().is_empty();
         let mut seen = Observation::new(&stack, capture.state.clone(), read_late);
-        seen.is_passive = crate::runtime_threads::is_passive(&stack, capture.call, &space);
+        seen.passive = runtime_threads::passive(&stack, capture.call, &space);
+        seen.pool_sleep = runtime_threads::pool_sleep(&stack, capture, &space);
         if compare {
             seen.digest(&stack, capture, &space, &memory);
         } else if space.live_thread().is_none() {
@@ -364,10 +365,11 @@ impl RankAgent {
     fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
         let (mut record, mut calls, mut objects) = Default::default();
         if let Some((mut recorded, polled)) = self.recorded.take() {
-            let has_operators = recorded.pulse.has_user_operators();
-            for (tid, call) in recorded.calls.iter_mut().filter(|_| has_operators) {
+            let module = |address| Some(self.space.as_ref()?.place(address)?.binary.id);
+            let callbacks = Vec::from_iter(recorded.pulse.callbacks().filter_map(module));
+            for (tid, call) in &mut recorded.calls {
                 let samples = self.history.get(tid).map_or(&[][..], |all| all);
-                call.has_unknown |= waits::may_run_callback(samples, names);
+                call.has_unknown |= waits::may_run_callback(samples, &call.call, &callbacks, names);
             }
             (record, calls) = (Some(recorded.record), (recorded.calls, polled));
             objects = recorded.communicators;

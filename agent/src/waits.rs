@@ -2,20 +2,50 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{ActiveCall, Gil, ModuleRole, Part, Pid, Symbols, ThreadWait, Wait};
+use whyhang_protocol::{
+    ActiveCall, Gil, ModuleId, ModuleRole, MpiCall, Part, Pid, Symbols, ThreadWait, Wait,
+};
 
 use crate::observation::Observation;
+use crate::runtime_threads::Passive;
 
-/// Whether code that may be the program's runs below an MPI call. It may as well be a library that
-/// MPI is built on, unless the program has given MPI a function to call.
-pub fn may_run_callback(samples: &[Observation], symbols: &Symbols) -> bool {
+/// Whether the program's code was seen to run inside the recorded `call`. Other code below a call may
+/// be a library that MPI is built on, unless it is in a module of which MPI has `callbacks`.
+pub fn may_run_callback(
+    samples: &[Observation],
+    call: &MpiCall,
+    callbacks: &[ModuleId],
+    symbols: &Symbols,
+) -> bool {
     samples.iter().any(|seen| {
-        let mut frames = seen.frames.iter().zip(symbols.parts(&seen.frames));
-        frames.any(|(frame, part)| {
-            let role = symbols.role(frame.address);
-            part == Part::Internal && matches!(role, ModuleRole::Program | ModuleRole::Library)
+        let parts = seen.frames.iter().zip(symbols.parts(&seen.frames));
+        let inside = Vec::from_iter(
+            parts
+                .skip_while(|(_, part)| !matches!(part, Part::Call(_)))
+                .skip(1),
+        );
+        // A callback may itself have made the recorded call.
+        let mut below = inside
+            .iter()
+            .rev()
+            .take_while(|(_, part)| !matches!(part, Part::Call(it) if it == call));
+        below.any(|(frame, part)| match part {
+            Part::Program | Part::Interpreter => true,
+            _ => {
+                callbacks.contains(&frame.address.module)
+                    && symbols.role(frame.address) != ModuleRole::Mpi
+            }
         })
     })
+}
+
+fn sleeps_in_pool(samples: &[Observation]) -> bool {
+    let sleeps = samples.iter().map(|seen| seen.pool_sleep);
+    samples.len() > 1
+        && sleeps
+            .reduce(|a, b| a.filter(|_| a == b))
+            .flatten()
+            .is_some()
 }
 
 /// `polled` says that the rank has polled since it was first looked at.
@@ -36,6 +66,13 @@ pub fn of_threads(
     let holder = holder
         .filter(|_| holders.next().is_none())
         .map(|(&tid, _)| tid);
+    // A worker that spins may have been given its work already, and would then end a barrier.
+    let may_be_called_up = |all: &Vec<Observation>| {
+        all.iter()
+            .all(|seen| seen.passive == Some(Passive::IdleWorker))
+            && !sleeps_in_pool(all)
+    };
+    let pools_sleep = !calls.is_empty() && !history.values().any(may_be_called_up);
     let seen = history.iter().filter_map(|(&tid, samples)| {
         let last = samples.last()?;
         let parts = symbols.parts(&last.frames);
@@ -48,11 +85,12 @@ pub fn of_threads(
         let wait = match calls.remove(&tid) {
             Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
             None if innermost.is_none()
-                && samples.iter().all(|seen| seen.is_passive)
+                && samples.iter().all(|seen| seen.passive.is_some())
                 && tid != main =>
             {
                 return None;
             }
+            None if pools_sleep && sleeps_in_pool(samples) => Wait::Team,
             _ if always(samples, Gil::Awaited) => holder.map_or(Wait::Nothing, Wait::Gil),
             // A core has all threads at one instant, and is the only look that has no digests.
             _ if !in_mpi

@@ -256,7 +256,15 @@ fn a_collective_is_blocked_if_a_member_lacks_it_and_its_data_has_had_time() {
     );
     check(job, &[], &UNSETTLING);
     let on_file = [in_collective("MPI_File_write_all"), receiving(0)];
-    check(on_file, &[], &[|job| quiet(&mut job[0]).did_io = true]);
+    let refuting: [Change; 2] = [
+        |job| quiet(&mut job[0]).did_io = true,
+        |job| job[1] = in_collective("MPI_File_write_at_all"),
+    ];
+    check(
+        on_file,
+        &[|job| job[1] = in_collective("MPI_File_read_all")],
+        &refuting,
+    );
 }
 
 #[test]
@@ -285,7 +293,7 @@ fn a_wait_for_any_request_needs_all_of_them_blocked() {
         |job| call(&mut job[0]).has_ready = true,
         |job| call(&mut job[0]).has_unknown = true,
     ];
-    check(job.clone(), &loose_ends, &[]);
+    check(job.clone(), &loose_ends[..1], &loose_ends[1..]);
     call(&mut job[0]).any = true;
     check(job, &[], &loose_ends);
 }
@@ -300,7 +308,8 @@ fn another_thread_frees_its_rank_if_it_may_call_mpi() {
     check(job.clone(), &[add_thread], &[]);
     record(&mut job[1]).thread_multiple = true;
     let joining: Change = |job| job[1].threads.push(thread(OTHER, Wait::Join(MAIN)));
-    check(job, &[joining], &[add_thread]);
+    let at_barrier: Change = |job| job[1].threads.push(thread(OTHER, Wait::Team));
+    check(job, &[joining, at_barrier], &[add_thread]);
 }
 
 #[test]

@@ -69,6 +69,8 @@ plain_data! {
         /// For Python's global lock, which this other thread holds.
         Gil(Pid),
         Mpi(ActiveCall),
+        /// For some other thread of the rank, as at an OpenMP barrier.
+        Team,
     }
 
     pub struct ActiveCall {

@@ -11,6 +11,7 @@ fn a_timer_or_signal_that_may_run_a_handler_stands_against_a_proof() {
     for (mode, reason) in [
         ("armed_alarm", "a timer"),
         ("early_alarm", "a timer"),
+        ("raw_alarm", "a timer"),
         ("processor_timer", "a timer"),
         ("posix_timer", "a timer"),
         ("child_and_handler", "a signal handler"),
@@ -36,15 +37,25 @@ fn a_timer_or_signal_that_may_run_a_handler_stands_against_a_proof() {
 }
 
 #[test]
-fn a_thread_in_a_signal_handler_is_not_in_the_call_below_it() {
-    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
-    sandbox.build(mpi, OUTSIDE_HELP, "-rdynamic");
-    // By then the alarm has long expired.
-    let _job = sandbox.start(&format!(
-        "whyhang run --grace 0 --stall-after 3.5 --format json --output stall -- {}",
-        mpi.job(2, "./app running_handler")
-    ));
-    assert_eq!(sandbox.await_report("stall", |_| true).verdict, "stalled");
+fn a_handler_that_runs_or_has_replaced_mpis_does_too() {
+    // By the time of the first one's look, its alarm has long expired.
+    for (mode, stall) in [
+        ("running_handler", 3.5),
+        ("error_handler", 1.5),
+        ("watchdog_and_handler", 1.5),
+    ] {
+        let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+        sandbox.build(mpi, OUTSIDE_HELP, "-rdynamic");
+        let _job = sandbox.start(&format!(
+            "whyhang run --keep --stall-after {stall} --format json --output stall -- {}",
+            mpi.job(2, &format!("./app {mode}"))
+        ));
+        assert_eq!(
+            sandbox.await_report("stall", |_| true).verdict,
+            "stalled",
+            "{mode}"
+        );
+    }
 }
 
 #[track_caller]
@@ -98,6 +109,20 @@ fn mpis_own_threads_and_idle_openmp_workers_free_nobody() {
 }
 
 #[test]
+fn nor_do_threads_at_an_openmp_barrier_or_the_handlers_of_gprof_and_gfortran() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    for compiler in ["gcc -pg", "clang"] {
+        let (wrapper, source) = (mpi.tool("mpicc"), sandbox.fetch(OUTSIDE_HELP));
+        sandbox.must(&format!(
+            "OMPI_CC='{compiler}' {wrapper} -O2 -g -fopenmp -rdynamic -o app {source}"
+        ));
+        assert_proven(&sandbox, &mpi.job(2, "./app openmp_barrier"));
+    }
+    sandbox.build(mpi, "tests/programs/hybrid.f90", "-fopenmp");
+    assert_proven(&sandbox, &mpi.job(2, "./app"));
+}
+
+#[test]
 fn nor_do_the_workers_of_numpy() {
     let sandbox = Sandbox::new();
     let (python, script) = (
@@ -117,4 +142,18 @@ fn a_lock_that_was_only_asked_for_blocks_nobody() {
     let (outcome, report) = sandbox.run_watched("--grace 0", &job);
     assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
     assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn a_cancelled_send_does_not_make_a_later_one_look_unreceived() {
+    // The other libraries do not cancel sends.
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::MpichCh3);
+    sandbox.build(mpi, "tests/programs/cancelled_first.c", "");
+    let mut job = sandbox.start(&format!(
+        "whyhang run --stall-after 1.5 --format json --output stall -- {}",
+        mpi.job(3, "./app")
+    ));
+    assert_eq!(sandbox.await_report("stall", |_| true).verdict, "stalled");
+    sandbox.must("touch go");
+    assert_eq!(job.finish().status, Some(0));
 }

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <time.h>
 
@@ -21,6 +22,8 @@ void nothing(void) {}
 void armed_alarm(void) { signal(SIGALRM, leave), alarm(1000); }
 void cancelled_alarm(void) { armed_alarm(), alarm(0); }
 void alarm_without_handler(void) { alarm(1000); }
+
+void raw_alarm(void) { signal(SIGALRM, leave), syscall(SYS_alarm, 1000); }
 
 void processor_timer(void) {
   signal(SIGVTALRM, leave);
@@ -47,6 +50,30 @@ void openmp(void) {
   usleep(1000);
 }
 
+/* The master waits in MPI, and the others for it. */
+void openmp_barrier(void) {
+#pragma omp parallel num_threads(3)
+  {
+#pragma omp master
+    MPI_Recv(&size, 1, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+#pragma omp barrier
+    usleep(1000);
+  }
+}
+
+static void back_off(MPI_Comm *comm, int *code, ...) {
+  for (double start = MPI_Wtime(); MPI_Wtime() - start < 1000;) {}
+}
+
+/* The send is invalid, so the receive beside it is never posted. */
+void error_handler(void) {
+  MPI_Errhandler handler;
+  MPI_Comm_create_errhandler(back_off, &handler);
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, handler);
+  if (rank == 0)
+    MPI_Sendrecv(&rank, 1, MPI_INT, 7, 0, &size, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 static void *watch(void *unused) {
   linger();
   _exit(0);
@@ -56,6 +83,9 @@ void watchdog(void) {
   pthread_t thread;
   pthread_create(&thread, NULL, watch, NULL);
 }
+
+/* MPICH has a handler for it too. */
+void watchdog_and_handler(void) { signal(SIGUSR1, leave), watchdog(); }
 
 static void *send(void *unused) {
   MPI_Send(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
@@ -71,7 +101,7 @@ static void start_sender(int signal) {
 void hangup(void) { signal(SIGHUP, start_sender); }
 
 int main(int argc, char **argv) {
-  int value, is_funneled = !strcmp(argv[1], "watchdog");
+  int value, is_funneled = !strncmp(argv[1], "watchdog", 8);
   /* A timer may be older than MPI_Init. */
   if (!strcmp(argv[1], "early_alarm"))
     armed_alarm(), argv[1] = "nothing";

@@ -72,7 +72,8 @@ macro_rules! with_calls {
             Comm_spawn = Foreign(6); Comm_spawn_multiple = Foreign(7);
             Comm_accept = Foreign(4); Comm_connect = Foreign(4); Comm_join = Foreign(1);
             Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
-            Op_create [c] = CreateOperator;
+            Op_create [c] = TakesCallback; Comm_create_errhandler = TakesCallback;
+            Win_create_errhandler = TakesCallback; File_create_errhandler = TakesCallback;
             Comm_set_name = Name; Win_set_name = Name;
             Comm_free = Free; Comm_disconnect = Free;
 
@@ -141,7 +142,8 @@ pub enum Kind {
     },
     Collective(CollectiveCall),
     CreateGroup,
-    CreateOperator,
+    /// Its first argument is a function that other calls may run.
+    TakesCallback,
     Name,
     Free,
     Lock {

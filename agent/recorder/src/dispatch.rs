@@ -204,8 +204,8 @@ impl Call<'_> {
             Kind::Cancel => self.cancel(),
             Kind::FreeRequest => self.free_request(),
             Kind::CreateGroup => self.create_group(),
-            Kind::CreateOperator => {
-                thread::raise_flag(Header::USER_OPERATORS);
+            Kind::TakesCallback => {
+                thread::note_callback(self.arguments.word(0) as u64);
                 self.run()
             }
             Kind::Name => self.name(),

@@ -138,6 +138,10 @@ impl Next {
         Self(address)
     }
 
+    pub fn address(self) -> usize {
+        self.0
+    }
+
     pub fn exists(self) -> bool {
         self.0 != 0
     }

@@ -24,10 +24,16 @@ const LAST_WORDS: [&str; 7] = [
     "libmpi",
 ];
 const SS_DISABLE: usize = 2;
+const SYS_MMAP: i64 = 9;
+const SYS_MPROTECT: i64 = 10;
 const SYS_SIGALTSTACK: i64 = 131;
 const SYS_RT_TGSIGQUEUEINFO: i64 = 297;
 
-const SPARE_STACK_BYTES: usize = 128 << 10;
+const PAGE: usize = 4096;
+const READ_WRITE: usize = 3;
+/// `MAP_PRIVATE`, `MAP_ANONYMOUS`, `MAP_NORESERVE` and `MAP_STACK`.
+const UNRESERVED_STACK: usize = 0x2_4022;
+const SPARE_STACK_BYTES: usize = 8 << 20;
 
 #[repr(C)]
 struct SignalInfo {
@@ -39,7 +45,6 @@ struct SignalInfo {
 
 /// What each signal did before, and whether that is sure to end the process.
 static mut EARLIER: [(Action, bool); 16] = [(Action::NONE, true); 16];
-static mut SPARE_STACK: [u8; SPARE_STACK_BYTES] = [0; SPARE_STACK_BYTES];
 
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
@@ -84,17 +89,41 @@ pub fn catch_signals() {
             real_sigaction(signal, Some(&ours), null_mut());
         }
     }
-    // A stack that has overflowed has no room for a handler.
-    let (mut old, spare) = (
-        [0usize; 3],
-        [&raw mut SPARE_STACK as usize, 0, SPARE_STACK_BYTES],
-    );
-    // SAFETY: both are `stack_t`, and only this thread is given the spare stack.
+    add_spare_stack();
+}
+
+/// A stack that has overflowed has no room for a handler. The program's own handlers may come to run
+/// on this one too, so it is as large as the usual limit, and has a guard page.
+fn add_spare_stack() {
+    let mut old = [0usize; 3];
+    // SAFETY: both are `stack_t`, and the new mapping is this thread's spare stack alone.
     unsafe {
-        sys::syscall(SYS_SIGALTSTACK, [0, old.as_mut_ptr() as usize, 0, 0]);
-        if old[1] & SS_DISABLE != 0 {
-            sys::syscall(SYS_SIGALTSTACK, [spare.as_ptr() as usize, 0, 0, 0]);
+        sys::syscall(SYS_SIGALTSTACK, [0, old.as_mut_ptr() as usize]);
+        if old[1] & SS_DISABLE == 0 {
+            return;
         }
+        let mapping = [
+            0,
+            PAGE + SPARE_STACK_BYTES,
+            READ_WRITE,
+            UNRESERVED_STACK,
+            usize::MAX,
+            0,
+        ];
+        if let Ok(start) = usize::try_from(sys::syscall(SYS_MMAP, mapping)) {
+            sys::syscall(SYS_MPROTECT, [start, PAGE, 0]);
+            let spare = [start + PAGE, 0, SPARE_STACK_BYTES];
+            sys::syscall(SYS_SIGALTSTACK, [spare.as_ptr() as usize, 0]);
+        }
+    }
+}
+
+/// Some programs ask for a signal's action, and set their own only if there is none.
+pub fn hide_handler(signal: c_int, current: &mut Action) {
+    // SAFETY: see `catch_signals`.
+    let (earlier, _) = unsafe { EARLIER[signal as usize % 16] };
+    if current.handler == whyhang_on_signal as *const () as usize && earlier.handler == DEFAULT {
+        *current = earlier;
     }
 }
 

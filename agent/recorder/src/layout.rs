@@ -9,6 +9,9 @@ pub const HISTORY: usize = 16;
 pub const BUCKETS: usize = 17;
 /// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
 pub const TIMERS: usize = 3;
+/// Among the timers, one that was armed and no longer is. One that was never seen armed is 0.
+pub const DISARMED: u64 = 1;
+pub const CALLBACKS: usize = 16;
 
 /// Stands for a wildcard, and for no root.
 pub const ANY: i32 = -1;
@@ -31,8 +34,10 @@ pub struct Header {
     pub failure: Failure,
     /// For each, the second of the monotonic clock until which it may expire.
     pub timers: [u64; TIMERS],
-    /// The signals that got their first handler during `MPI_Init`, with signal 1 in the lowest bit.
-    pub mpis_signals: u64,
+    /// The signals whose handlers are MPI's or the C library's, with signal 1 in the lowest bit.
+    pub runtime_signals: u64,
+    /// The latest reduction operators and error handlers, one from each page of code.
+    pub callbacks: [u64; CALLBACKS],
 }
 
 impl Header {
@@ -43,8 +48,6 @@ impl Header {
     pub const FINALIZED: u32 = 8;
     /// `MPI_Finalize` will run no more of the program's code.
     pub const PAST_CALLBACKS: u32 = 16;
-    /// A reduction may run the program's code.
-    pub const USER_OPERATORS: u32 = 32;
 }
 
 #[repr(C)]

@@ -26,7 +26,7 @@ pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
     let handled = timers::handled_signals();
     let code = next.call(arguments);
     if code == 0 && thread::settings().is_none() {
-        thread::note_mpis_signals(timers::handled_signals() & !handled);
+        timers::note_runtime_signals(handled);
         begin();
     }
     code

@@ -10,7 +10,8 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::elf::Tables;
-use crate::{sys, traps};
+use crate::entry::Next;
+use crate::{libc_wrappers, sys, traps};
 
 pub const SIGTRAP: c_int = 5;
 pub const DEFAULT: usize = 0;
@@ -49,12 +50,10 @@ impl Action {
     }
 }
 
-type SetAction = unsafe extern "C" fn(c_int, *const Action, *mut Action) -> c_int;
 type SetMask = unsafe extern "C" fn(c_int, *const Mask, *mut Mask) -> c_int;
 type SetHandler = unsafe extern "C" fn(c_int, usize) -> usize;
 
 unsafe extern "C" {
-    fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
     fn sigprocmask(how: c_int, new: *const Mask, old: *mut Mask) -> c_int;
 }
 
@@ -109,10 +108,15 @@ fn each_file(visit: impl Fn(sys::Module, &Tables)) {
 }
 
 pub fn real_sigaction(signal: c_int, new: Option<&Action>, old: *mut Action) -> c_int {
-    // SAFETY: `old` is null, a local of the recorder's, or what the program gave for this purpose.
-    unsafe {
-        original::<SetAction>(0).unwrap_or(sigaction)(signal, new.map_or(null(), |it| it), old)
-    }
+    let function = match ORIGINALS[0].load(Relaxed) {
+        0 => libc_wrappers::original_sigaction(),
+        redirected => Next::at(redirected),
+    };
+    function.with([
+        signal as usize,
+        new.map_or(null(), |it| it) as usize,
+        old as usize,
+    ])
 }
 
 /// In this thread, and in the handlers that are set already.

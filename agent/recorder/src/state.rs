@@ -237,7 +237,13 @@ impl State {
 
     pub fn take_back(&mut self, send: &Operation) {
         if let Some(channel) = self.channel(send.channel, send.object) {
-            channel.sent[bucket(send.tag)].add(send.tag, u64::MAX);
+            let tally = &mut channel.sent[bucket(send.tag)];
+            let was_latest = tally.count == send.number;
+            tally.add(send.tag, u64::MAX);
+            // The numbers of the later sends are now too high.
+            if let Some(object) = self.object_of(send).filter(|_| !was_latest) {
+                object.flags |= Object::UNCOUNTED;
+            }
         }
     }
 

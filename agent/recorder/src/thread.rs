@@ -5,10 +5,12 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, compiler_fence};
 
 use crate::abi::Abi;
-use crate::layout::{Failure, Header, MAX_THREADS, Slot, TIMERS};
+use crate::layout::{CALLBACKS, Failure, Header, MAX_THREADS, Slot, TIMERS};
 use crate::state::State;
 use crate::store::{Array, Zeroable};
 use crate::sys;
+
+const PAGE: u64 = 4096;
 
 /// What is reached through it belongs to one thread, or is guarded by `with_state`.
 #[repr(transparent)]
@@ -200,9 +202,21 @@ pub fn is_rank() -> bool {
     unsafe { (*header()).pid == sys::pid() }
 }
 
-pub fn note_mpis_signals(signals: u64) {
-    // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
-    unsafe { (*header()).mpis_signals = signals };
+pub fn runtime_signals() -> &'static AtomicU64 {
+    // SAFETY: the field is only ever used through this atomic.
+    unsafe { AtomicU64::from_ptr(&raw mut (*header()).runtime_signals) }
+}
+
+pub fn note_callback(address: u64) {
+    with_state(|_| {
+        // SAFETY: whoever has the state is the only one to write this field.
+        let known = unsafe { &mut (*header()).callbacks };
+        if known.iter().all(|other| other / PAGE != address / PAGE) {
+            known.copy_within(..CALLBACKS - 1, 1);
+            known[0] = address;
+        }
+        Some(())
+    });
 }
 
 /// It is safe in a signal handler.

@@ -159,6 +159,7 @@ static ON_LOAD: extern "C" fn() = {
         let is_mpi = |module: sys::Module, _: &_| module.is(&sys::MPI_LIBRARIES);
         if is_debugged() {
             signals::redirect();
+            crate::libc_wrappers::look_up_originals();
             if sys::find_module(is_mpi).is_some() {
                 await_debugger(layout::BEFORE_MAIN);
             }

@@ -38,7 +38,18 @@ pub fn of(
 
 /// The recorder lacks the size of some collectives, which may move as much as the rank's memory.
 pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
-    const UNSIZED: [&str; 4] = ["gather", "scatter", "alltoall", "fence"];
+    // The others cannot return without every member, or have their size recorded.
+    const UNSIZED: [&str; 9] = [
+        "mpi_gather",
+        "igather",
+        "mpi_scatter",
+        "iscatter",
+        "allgatherv",
+        "alltoallv",
+        "alltoallw",
+        "neighbor",
+        "fence",
+    ];
     let still = record.quiet?.duration;
     let mut pending = record
         .operations
@@ -49,7 +60,9 @@ pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
         });
     pending.find(|collective| {
         let name = collective.call.name().to_ascii_lowercase();
-        UNSIZED.iter().any(|word| name.contains(word))
+        let is_file_data =
+            collective.call.is_on_file() && ["read", "write"].iter().any(|it| name.contains(it));
+        is_file_data || UNSIZED.iter().any(|word| name.contains(word))
     })?;
     let memory = procfs::process::Process::new(pid.0).and_then(|process| process.statm());
     let bytes = memory.map_or(u64::MAX, |it| {

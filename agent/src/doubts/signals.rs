@@ -11,36 +11,33 @@ use crate::record::Pulse;
 use crate::record::layout::TIMERS;
 
 const TIMER_SIGNALS: [i32; TIMERS] = [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF];
-/// Handlers of SIGINT, SIGTERM and the like are everywhere, and wait for the user.
-const EVENT_SIGNALS: [i32; 5] = [
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGCHLD,
-    libc::SIGIO,
-    libc::SIGXCPU,
-];
+/// Handlers of SIGINT, SIGTERM, SIGXCPU and the like are everywhere, and wait for the user or a limit.
+const EVENT_SIGNALS: [i32; 4] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGCHLD, libc::SIGIO];
 /// The C library keeps 32 and 33 for itself.
 const REAL_TIME_SIGNALS: std::ops::RangeInclusive<i32> = 34..=64;
 
 pub fn doubts(pid: Pid, tasks: &[Task], pulse: Option<&Pulse>) -> BTreeSet<Doubt> {
     let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
     let (caught, blocked) = status.map_or((u64::MAX, 0), |status| (status.sigcgt, status.sigblk));
+    // MPICH handles SIGUSR1.
+    let caught = caught & !pulse.map_or(0, Pulse::runtime_signals);
     // A blocked signal may be waited for.
     let is_expected = |signal| has(caught | blocked, signal);
     let has_child = tasks.iter().any(|task| {
         let children = fs::read(format!("/proc/{pid}/task/{}/children", task.tid));
         !children.is_ok_and(|children| children.is_empty())
     });
-    // MPICH handles SIGUSR1. The program may have replaced that, to hear from a child.
-    let mpis = pulse.filter(|_| !has_child).map_or(0, Pulse::mpis_signals);
     let mut events = (TIMER_SIGNALS.into_iter().chain(EVENT_SIGNALS)).chain(REAL_TIME_SIGNALS);
-    let handles_events = events.any(|signal| has(caught & !mpis, signal));
+    let handles_events = events.any(|signal| has(caught, signal));
 
-    let armed = pulse.map(Pulse::armed_timers);
-    let mut interval_timers = TIMER_SIGNALS
-        .into_iter()
-        .zip(armed.unwrap_or([true; TIMERS]));
-    let has_timer = interval_timers.any(|(signal, is_armed)| is_armed && is_expected(signal))
+    // A handler whose timer was never seen may have one that was set past the C library.
+    let may_expire = |(signal, armed): (i32, Option<bool>)| {
+        armed.map_or(has(caught, signal), |is_armed| {
+            is_armed && is_expected(signal)
+        })
+    };
+    let armed = pulse.map(Pulse::armed_timers).unwrap_or_default();
+    let has_timer = TIMER_SIGNALS.into_iter().zip(armed).any(may_expire)
         || fs::read_to_string(format!("/proc/{pid}/timers"))
             .map_or(handles_events, |list| has_posix_timer(&list, is_expected));
     let found = [

@@ -70,18 +70,22 @@ impl Pulse {
         self.header.flags & Header::PAST_CALLBACKS != 0
     }
 
-    pub fn has_user_operators(&self) -> bool {
-        self.header.flags & Header::USER_OPERATORS != 0
+    /// The addresses of functions that the program has given MPI to call.
+    pub fn callbacks(&self) -> impl Iterator<Item = u64> {
+        self.header
+            .callbacks
+            .into_iter()
+            .filter(|&address| address != 0)
     }
 
-    pub fn mpis_signals(&self) -> u64 {
-        self.header.mpis_signals
+    pub fn runtime_signals(&self) -> u64 {
+        self.header.runtime_signals
     }
 
-    /// For each interval timer, whether it may yet expire.
-    pub fn armed_timers(&self) -> [bool; layout::TIMERS] {
+    /// For each interval timer, whether it may yet expire. None if it was never seen to be set.
+    pub fn armed_timers(&self) -> [Option<bool>; layout::TIMERS] {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |now| now.tv_sec());
-        self.header.timers.map(|until| until > now.unsigned_abs())
+        (self.header.timers).map(|until| (until != 0).then_some(until > now.unsigned_abs()))
     }
 
     /// Whether a thread is inside a call that waits.

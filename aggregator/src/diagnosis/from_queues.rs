@@ -123,6 +123,7 @@ fn unproven(call: &MpiCall, polls: bool) -> Blocked<'_> {
         any: false,
         polls,
         has_loose_end: true,
+        has_unknown: true,
     }
 }
 

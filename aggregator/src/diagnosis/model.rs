@@ -49,6 +49,8 @@ pub struct Blocked<'a> {
     pub polls: bool,
     /// Some part of it may finish by itself, or is not understood.
     pub has_loose_end: bool,
+    /// What is not understood may run the program's code, as a generalized request does.
+    pub has_unknown: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -94,6 +94,7 @@ impl Threads {
         let releases = threads.iter().map(|thread| match thread.wait {
             // Some programs lock twice, and have another thread unlock.
             Wait::Mutex { owner, .. } if owner == thread.tid => Release::AnyThread,
+            Wait::Team => Release::AnyThread,
             Wait::Mutex { owner: other, .. } | Wait::Join(other) | Wait::Gil(other) => {
                 (numbers.get(&other)).map_or(Release::Itself, |&at| Release::Thread(at))
             }
@@ -157,7 +158,9 @@ fn add_threads(
     node_of: impl Fn(Target) -> Node + Copy,
 ) {
     let calls = model.waiters.calls_of(rank);
-    let mut calls = (calls.filter(|(call, _)| threads.stood_still && !call.polls)).peekable();
+    let mut calls = (calls
+        .filter(|(call, _)| threads.stood_still && !call.polls && !call.has_unknown))
+    .peekable();
     if let Some(&(call, needs)) = calls.peek()
         && call.thread.is_some()
         && call.thread == threads.sole_caller

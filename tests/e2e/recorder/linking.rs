@@ -166,3 +166,19 @@ fn every_way_of_linking_is_recorded() {
         assert_eq!(report.verdict, "deadlock", "{flags} {outcome:?}");
     }
 }
+
+#[test]
+fn a_program_finds_its_library_its_signal_actions_and_its_stack_as_they_were() {
+    // Only this one sets no handlers for faults itself.
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::MpichCh3);
+    sandbox.build(mpi, "tests/programs/introspective.c", "");
+    let alone = sandbox.must(&mpi.job(1, "./app"));
+    assert!(
+        alone.contains("libmpi") && alone.contains("default 1"),
+        "{alone}"
+    );
+    assert_eq!(
+        sandbox.must(&format!("whyhang run -- {}", mpi.job(1, "./app"))),
+        alone
+    );
+}

@@ -1,6 +1,6 @@
 //! Who has reached a collective call, and whether those in it are blocked.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use whyhang_protocol::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
@@ -106,8 +106,12 @@ impl Builder<'_, '_> {
         // After an unmatched broadcast, the numbers are off for good and the job runs on.
         let are_together = current.values().any(|&count| count == members.len());
         let strangers = &(&meeting.absent - &behind) & &self.recorded;
-        let certain =
-            meeting.calls.len() > 1 || !behind.is_empty() || (is_forming && !strangers.is_empty());
+        // ROMIO pairs the forms of a file call with and without an offset.
+        let forms = (meeting.calls.keys())
+            .map(|(call, root)| (call.name().replace("_at_all", "_all"), root));
+        let certain = BTreeSet::from_iter(forms).len() > 1
+            || !behind.is_empty()
+            || (is_forming && !strangers.is_empty());
         let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
             if meeting.calls.len() > MAX_SIDES {
                 return (!are_together).then(|| (signature.clone(), all.target));

@@ -184,6 +184,7 @@ impl<'a> Builder<'a, '_> {
             polls: call.polls,
             // A buffered send may still be being copied.
             has_loose_end: has_loose_end || call.has_ready,
+            has_unknown: call.has_unknown,
         };
         self.model.waiters.add(rank, blocked, needs);
     }
