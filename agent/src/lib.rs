@@ -19,6 +19,7 @@ mod locks;
 mod memory;
 mod motion;
 mod observation;
+mod outside_work;
 mod own_fault;
 mod patience;
 mod process;

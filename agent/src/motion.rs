@@ -164,7 +164,10 @@ impl Sample<'_> {
             .globals
             .zip(other.seen.globals)
             .filter(|_| trust_memory && !self.program.is_empty());
+        let work =
+            (self.seen.outside_work.zip(other.seen.outside_work)).filter(|_| self.call.is_none());
         self.call != other.call
+            || work.is_some_and(|(own, others)| own != others)
             || self.program != other.program
             || self.program.iter().any(frame_differs)
             || (!self.interpreter.is_empty() && !other.interpreter.is_empty())

@@ -11,7 +11,7 @@ use crate::memory::Memory;
 use crate::process::capture::Capture;
 use crate::runtime_threads::Passive;
 use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
-use crate::{globals, locks};
+use crate::{globals, locks, outside_work};
 
 /// How much of each end of a frame is compared. Between them lie only large arrays.
 const FRAME_EDGE: u64 = 8 << 10;
@@ -22,6 +22,8 @@ pub struct Observation {
     /// One for each frame, or none if there is nothing to compare them with.
     pub contents: Vec<Contents>,
     pub globals: Option<u64>,
+    /// See [`outside_work::count`].
+    pub outside_work: Option<u64>,
     pub naps_between_polls: bool,
     pub in_system_call: bool,
     pub passive: Option<Passive>,
@@ -76,6 +78,7 @@ impl Observation {
             frames,
             contents: Vec::new(),
             globals: None,
+            outside_work: None,
             naps_between_polls: false,
             in_system_call: false,
             passive: None,
@@ -118,6 +121,8 @@ impl Observation {
     ) {
         self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
         self.wait = locks::wait_of(stack, capture.call, &space.memory);
+        self.outside_work =
+            (capture.call).and_then(|(call, _)| outside_work::count(capture.tid, call));
         self.in_system_call = capture.call.is_some();
         self.naps_between_polls = unwind::naps_between_polls(stack, space);
         // Interrupting a sleep makes the kernel write the time that remains into the caller's

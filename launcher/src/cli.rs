@@ -83,7 +83,7 @@ pub struct Run {
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     pub stall_after: Duration,
     /// End a deadlocked job only once nothing has changed for this long after the report
-    /// [default: a twentieth of the job's age, up to 300]
+    /// [default: a twentieth of the job's age, up to 300; at least 15 with further threads]
     #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with_all = ["keep", "no_recorder"])]
     pub grace: Option<Duration>,
     /// On a deadlock, report and leave the job for a debugger

@@ -28,7 +28,8 @@ const DESCRIPTION: &str = "\
 whyhang reads the stacks, message queues and MPI calls of all ranks of a job, and says which ranks \
 are at fault, at which line, and why. It needs no root and no recompiling.
 
-attach leaves the job as it was. run ends it only on a proven deadlock, or at its --timeout.";
+attach leaves the job as it was. run ends it only at its --timeout, or when a proven deadlock has \
+lasted through a grace period.";
 
 /// Each with the subcommands that it holds for; none stands for all.
 const STATUSES: [(&str, &[&str], &str); 7] = [

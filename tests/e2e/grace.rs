@@ -31,6 +31,17 @@ fn a_job_that_moves_after_the_proof_has_its_verdict_withdrawn_and_runs_on() {
 }
 
 #[test]
+fn so_has_one_that_ends_at_once_with_a_status_of_its_own() {
+    let sandbox = Sandbox::new();
+    sandbox.must("touch end");
+    let mut job = start(&sandbox, "--grace 200", "hangup 3");
+    job.rank(0).signal(Signal::SIGHUP);
+    job.await_line("withdrawn");
+    assert_eq!(job.finish().status, Some(3));
+    assert_eq!(sandbox.await_report("report", |_| true).verdict, "finished");
+}
+
+#[test]
 fn a_job_is_ended_only_if_the_proof_holds_once_more() {
     let sandbox = Sandbox::new();
     let mut job = start(&sandbox, "--grace 3", "nothing");

@@ -2,6 +2,7 @@
 
 mod groups;
 mod linking;
+mod races;
 mod strict;
 
 use crate::support::*;

@@ -28,5 +28,7 @@ int main(int argc, char **argv) {
     MPI_Recv(values, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   MPI_Barrier(MPI_COMM_WORLD);
   MPI_Finalize();
+  if (is(mode, "killed_late"))
+    raise(SIGKILL);
   return is(mode, "status_3") && rank == 1 ? 3 : 0;
 }

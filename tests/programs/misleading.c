@@ -84,6 +84,37 @@ static void solve(void) {
   }
 }
 
+/* Rank 1 claims a message and never receives it. */
+static void claimed(void) {
+  MPI_Message message;
+  if (rank == 0)
+    MPI_Ssend(&size, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+  else
+    MPI_Mprobe(0, 0, MPI_COMM_WORLD, &message, MPI_STATUS_IGNORE);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void extra_persistent_collective(void) {
+  MPI_Request request;
+#if MPI_VERSION >= 4
+  if (rank == 1)
+    MPI_Barrier_init(MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+#endif
+  MPI_Ibarrier(MPI_COMM_WORLD, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* Each exposes its window, and none accesses another's. */
+static void epochs(void) {
+  MPI_Win window;
+  MPI_Group all, other;
+  MPI_Win_create(&size, sizeof size, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+  MPI_Win_get_group(window, &all);
+  MPI_Group_excl(all, 1, &rank, &other);
+  MPI_Win_post(other, 0, window);
+  MPI_Win_wait(window);
+}
+
 int main(int argc, char **argv) {
   start(&argc, &argv);
   ready();
@@ -97,6 +128,12 @@ int main(int argc, char **argv) {
     poll_each_other(2);
   else if (!strcmp(argv[1], "probes"))
     probe_each_other();
+  else if (!strcmp(argv[1], "claimed"))
+    claimed();
+  else if (!strcmp(argv[1], "persistent"))
+    extra_persistent_collective();
+  else if (!strcmp(argv[1], "epochs"))
+    epochs();
   else if (!strcmp(argv[1], "partitioned"))
     partitioned();
   else

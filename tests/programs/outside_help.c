@@ -1,4 +1,4 @@
-/* outside_help MODE: two ranks that wait for each other in MPI_Recv, after MODE has set up
+/* outside_help MODE [STATUS]: two ranks that wait for each other in MPI_Recv, after MODE has set up
    something that may, or may not, end the wait. */
 #define _GNU_SOURCE
 #include "ready.h"
@@ -114,5 +114,6 @@ int main(int argc, char **argv) {
     MPI_Send(&rank, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
   while (access("end", F_OK) != 0)
     usleep(1000);
-  return MPI_Finalize();
+  MPI_Finalize();
+  return argc > 2 ? atoi(argv[2]) : 0;
 }

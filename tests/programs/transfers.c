@@ -3,6 +3,7 @@
    appears, or after as many rounds as its argument says, and tells how many calls were short. */
 #define _GNU_SOURCE
 #include "ready.h"
+#include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -130,8 +132,22 @@ static void *peer(void *argument) {
       count = send(stream->to, data + at, stream->channel == DATAGRAMS ? DATAGRAM : most, MSG_NOSIGNAL);
     else if ((count = read(stream->from, bytes, most)) > 0)
       require(!memcmp(bytes, data + at, count), stream->name);
+    require(count >= 0 || errno == EPIPE || errno == ECONNRESET || errno == EIO, stream->name);
     if (count <= 0) return NULL;
   }
+}
+
+static void *read_endless(void *device) {
+  enum { MANY = 16 << 20 };
+  char *bytes = malloc(MANY);
+  int from = device ? open(device, O_RDONLY) : -1;
+  for (int round = 0; !is_over(round); round++, calls++) {
+    ssize_t count = device ? read(from, bytes, MANY) : getrandom(bytes, MANY, 0);
+    if (count != MANY)
+      printf("%s: %zd bytes\n", device ? (char *)device : "getrandom", count), short_calls++;
+    usleep(20000);
+  }
+  return NULL;
 }
 
 KEEP void finished(void) { STAY; }
@@ -142,14 +158,16 @@ int main(int argc, char **argv) {
   for (int i = 0; i < BYTES; i++) data[i] = rand();
   file = memfd_create("data", 0);
   require(write(file, data, BYTES) == BYTES, "file");
-  pthread_t threads[2 * STREAMS];
+  pthread_t threads[2 * STREAMS + 3];
+  char *devices[] = {"/dev/zero", "/dev/urandom", NULL};
+  for (int i = 0; i < 3; i++) pthread_create(&threads[2 * STREAMS + i], NULL, read_endless, devices[i]);
   for (int i = 0; i < STREAMS; i++) {
     connect_ends(&streams[i]);
     pthread_create(&threads[2 * i], NULL, trusting, &streams[i]);
     pthread_create(&threads[2 * i + 1], NULL, peer, &streams[i]);
   }
   ready();
-  for (int i = 0; i < 2 * STREAMS; i++) pthread_join(threads[i], NULL);
+  for (int i = 0; i < 2 * STREAMS + 3; i++) pthread_join(threads[i], NULL);
   finished();
   printf("%d short calls among %d\n", short_calls, calls);
   MPI_Finalize();

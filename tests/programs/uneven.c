@@ -1,8 +1,9 @@
 /* uneven SECONDS: a healthy job in whose every step rank 1 works that long, and the others only
  * wait. No variable counts the steps. With -DPOLLS there is one step, which never ends, and rank 1
- * polls that often. */
+ * polls that often. With -DIN_CHILD, a child process does the work. */
 #include "ready.h"
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <time.h>
 
 static double now(void) {
@@ -23,8 +24,15 @@ int main(int argc, char **argv) {
   MPI_Barrier(MPI_COMM_WORLD);
   ready();
   for (;;) {
+#ifdef IN_CHILD
+    if (rank == 1 && fork() == 0)
+      work(seconds), _exit(0);
+    if (rank == 1)
+      wait(NULL);
+#else
     if (rank == 1)
       work(seconds);
+#endif
 #ifdef POLLS
     for (int found; rank == 1; work(seconds))
       MPI_Iprobe(0, 7, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);

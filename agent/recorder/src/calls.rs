@@ -54,6 +54,19 @@ macro_rules! with_calls {
             Neighbor_alltoallv [c] = on(8).done(); Ineighbor_alltoallv [c] = on(8).request();
             Neighbor_alltoallw [c] = on(8).done(); Ineighbor_alltoallw [c] = on(8).request();
 
+            Barrier_init = on(0).done(); Bcast_init [c] = on(4).root(3).done();
+            Gather_init [c] = on(7).root(6).done(); Gatherv_init [c] = on(8).root(7).done();
+            Scatter_init [c] = on(7).root(6).done(); Scatterv_init [c] = on(8).root(7).done();
+            Reduce_init [c] = on(6).root(5).done(); Allreduce_init [c] = on(5).done();
+            Scan_init [c] = on(5).done(); Exscan_init [c] = on(5).done();
+            Reduce_scatter_init [c] = on(5).done(); Reduce_scatter_block_init [c] = on(5).done();
+            Allgather_init [c] = on(6).done(); Allgatherv_init [c] = on(7).done();
+            Alltoall_init [c] = on(6).done(); Alltoallv_init [c] = on(8).done();
+            Alltoallw_init [c] = on(8).done();
+            Neighbor_allgather_init [c] = on(6).done(); Neighbor_allgatherv_init [c] = on(7).done();
+            Neighbor_alltoall_init [c] = on(6).done(); Neighbor_alltoallv_init [c] = on(8).done();
+            Neighbor_alltoallw_init [c] = on(8).done();
+
             Comm_dup = on(0).makes(Duplicate, 1).done();
             Comm_dup_with_info = on(0).makes(Duplicate, 2).done();
             Comm_idup = on(0).makes(Duplicate, 1).request_at(2);

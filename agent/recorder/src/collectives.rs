@@ -4,6 +4,7 @@
 //! members. So all members come to the same one without talking.
 
 use core::ffi::c_int;
+use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::abi::{Abi, Ask};
 use crate::calls::{Carrier, CollectiveCall, Id, Product};
@@ -87,12 +88,15 @@ impl Call<'_> {
         if self.strict && call.carrier == Carrier::Communicator && call.request.is_none() {
             self.synchronise(call.object);
         }
-        let code = self.run();
+        let (code, was_alone) = match call.makes {
+            Some((Product::Bridge, _)) => self.run_bridging(),
+            _ => (self.run(), true),
+        };
         if code != 0 {
             return code;
         }
         if let Some((product, at)) = call.makes {
-            self.adopt(product, at);
+            self.adopt(product, at, was_alone);
         }
         if let Some(at) = call.request {
             let operation = Operation {
@@ -107,6 +111,20 @@ impl Call<'_> {
             self.forget(handle);
         }
         code
+    }
+
+    /// Bridges are numbered as they are made, so those that are made at once may come out in
+    /// another order on another rank. Says whether this one was the only one.
+    #[cold]
+    fn run_bridging(&mut self) -> (c_int, bool) {
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        static ENDED: AtomicU64 = AtomicU64::new(0);
+        let ended = ENDED.load(SeqCst);
+        let earlier = BEGUN.fetch_add(1, SeqCst);
+        let code = self.run();
+        let was_alone = earlier == ended && BEGUN.load(SeqCst) == earlier + 1;
+        ENDED.fetch_add(1, SeqCst);
+        (code, was_alone)
     }
 
     #[inline(always)]
@@ -144,7 +162,7 @@ impl Call<'_> {
     }
 
     #[cold]
-    fn adopt(&mut self, product: Product, at: usize) {
+    fn adopt(&mut self, product: Product, at: usize, was_alone: bool) {
         let handle = match product {
             Product::File => self.arguments.pointer(at).read(),
             _ => self.handle_at(at),
@@ -152,7 +170,8 @@ impl Call<'_> {
         let (made_by, origin) = (self.thread.slot().operations[0], self.thread.slot().call);
         self.disown(handle);
         let is_like_parent = !matches!(product, Product::Subset | Product::Bridge);
-        if made_by.kind != Operation::COLLECTIVE || handle == self.abi.null_communicator {
+        let has_lineage = made_by.kind == Operation::COLLECTIVE || product == Product::Bridge;
+        if !has_lineage || handle == self.abi.null_communicator {
             return;
         }
         let members = (!is_like_parent)
@@ -161,12 +180,19 @@ impl Call<'_> {
         let tag = self.arguments.int(4) as u64;
         with_state(|state| {
             let id = mix([made_by.object, made_by.number]);
-            let object = match (members, state.object_of(&made_by).copied()) {
+            let parent = state.object_of(&made_by).copied();
+            let mut flags = parent.map_or(0, |parent| parent.flags & Object::AMBIGUOUS);
+            let object = match (members, parent) {
                 // The two sides of a bridge have different parents.
                 (Some(members), _) if product == Product::Bridge => {
                     let key = mix([members.digest(), tag]);
-                    (state.next_in_lineage(key))
-                        .map(|number| members.into_object(mix([key, number.into()])))
+                    let (id, ambiguity) = state.next_in_lineage(key);
+                    flags = if was_alone {
+                        ambiguity
+                    } else {
+                        Object::AMBIGUOUS
+                    };
+                    Some(members.into_object(id))
                 }
                 (Some(members), _) => {
                     Some(mix([id, members.digest()])).map(|id| members.into_object(id))
@@ -185,7 +211,14 @@ impl Call<'_> {
                 _ => None,
             };
             object.map_or(Some(()), |object| {
-                state.add_object(handle, Object { origin, ..object })
+                state.add_object(
+                    handle,
+                    Object {
+                        origin,
+                        flags,
+                        ..object
+                    },
+                )
             })
         });
     }
@@ -207,24 +240,24 @@ impl Call<'_> {
         with_state(|state| {
             if let Some((members, parent)) = members.zip(state.object(parent)) {
                 let key = mix([parent.id, members.digest(), tag]);
-                if let Some(number) = state.next_in_lineage(key) {
-                    let object = members.into_object(mix([key, number.into()]));
-                    state.add_object(
-                        stand_in,
-                        Object {
-                            origin,
-                            flags: Object::FORMING,
-                            ..object
-                        },
-                    )?;
-                }
+                let inherited = parent.flags & Object::AMBIGUOUS;
+                let (id, ambiguity) = state.next_in_lineage(key);
+                let flags = Object::FORMING | inherited | ambiguity;
+                state.add_object(
+                    stand_in,
+                    Object {
+                        origin,
+                        flags,
+                        ..members.into_object(id)
+                    },
+                )?;
             }
             Some(())
         });
         self.join(stand_in, ANY, 0);
         let code = self.run();
         if code == 0 {
-            self.adopt(Product::Duplicate, 3);
+            self.adopt(Product::Duplicate, 3, true);
         }
         self.forget(stand_in);
         code

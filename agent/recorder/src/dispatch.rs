@@ -6,10 +6,10 @@ use crate::abi::Abi;
 use crate::arguments::Arguments;
 use crate::calls::{CALLS, COUNT, Id, Kind};
 use crate::entry::{Next, Spelling};
-use crate::layout::{ANY, Header, Object, Operation};
+use crate::layout::{ANY, Failure, Header, Object, Operation};
 use crate::store::Zeroable;
 use crate::thread::{self, Thread, with_state};
-use crate::{callbacks, lifecycle};
+use crate::{callbacks, failure, lifecycle};
 
 /// A call that is being recorded.
 pub struct Call<'a> {
@@ -60,6 +60,9 @@ pub extern "C" fn dispatch<const ID: usize>(
         _ => within_another(thread, spelling, arguments),
     });
     let Some(mut thread) = thread else {
+        if matches!(kind, Kind::Abort) && thread::holds_lock() {
+            failure::hold(Failure::ABORT, arguments.int(1), 0);
+        }
         return next.call(arguments);
     };
 
@@ -98,6 +101,10 @@ pub extern "C" fn dispatch<const ID: usize>(
 /// The slot for a call that began while another was under way. None if it is the library's own.
 #[cold]
 fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments) -> Option<Thread> {
+    if thread::holds_lock() {
+        thread::raise_flag(Header::INCOMPLETE);
+        return None;
+    }
     while thread.private().frame != 0 {
         // An error handler has left that call by longjmp or an exception.
         if thread.private().frame <= &raw const *arguments as usize {

@@ -163,7 +163,8 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
 
 #[unsafe(no_mangle)]
 extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
-    let left_early = thread::settings().is_some() && !thread::has_flag(Header::FINALIZING);
+    // A forked child may have inherited the lock as taken.
+    let left_early = thread::is_rank() && !thread::has_flag(Header::FINALIZING);
     // The library itself exits after a fatal error, and has told the launcher by then.
     if left_early && Thread::current().is_some_and(|mut thread| thread.private().frame == 0) {
         hold(Failure::EXIT, status, 0);

@@ -165,6 +165,8 @@ impl Object {
     /// It stands for a group that is about to make a communicator.
     pub const FORMING: u32 = 2;
     pub const FREED: u32 = 4;
+    /// Its members are of this job, but they may not agree on its id. Agents leave it out.
+    pub const AMBIGUOUS: u32 = 8;
 }
 
 #[repr(C)]

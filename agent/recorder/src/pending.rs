@@ -1,12 +1,14 @@
 //! The operations that have a request, in one table that is probed linearly by handle.
 //!
-//! MPI may give a handle out again before the thread that finished it has come back here. Both
-//! are then in the table, and the older is found first.
+//! MPI may give a handle out again while the call that finished it is still under way in another
+//! thread. Both are then in the table, so such a call first claims the operations that it is given.
 
 use crate::layout::{Operation, Table};
 use crate::store::{Array, home};
 
 const MAX_CELLS: usize = 1 << 21;
+/// The bits of an operation's flags from this one on say which call has claimed it.
+const CLAIMANT: u32 = 16;
 
 pub struct Pending {
     cells: Array<Operation>,
@@ -56,17 +58,42 @@ impl Pending {
         self.cells.get_mut(at)
     }
 
+    pub fn at(&mut self, place: usize) -> Option<&mut Operation> {
+        self.cells.get_mut(place)
+    }
+
+    /// `claimant` is zero for an operation that no call has claimed.
     #[inline(always)]
-    pub fn find(&mut self, handle: u64) -> Option<(usize, &mut Operation)> {
+    pub fn find(&mut self, handle: u64, claimant: u32) -> Option<(usize, &mut Operation)> {
+        self.find_where(handle, |cell| cell.flags >> CLAIMANT == claimant)
+    }
+
+    /// Another thread may cancel a request that one waits for.
+    pub fn find_any(&mut self, handle: u64) -> Option<(usize, &mut Operation)> {
+        let is_unclaimed = self.find(handle, 0).is_some();
+        self.find_where(handle, |cell| !is_unclaimed || cell.flags >> CLAIMANT == 0)
+    }
+
+    #[inline(always)]
+    fn find_where(
+        &mut self,
+        handle: u64,
+        wanted: impl Fn(&Operation) -> bool,
+    ) -> Option<(usize, &mut Operation)> {
         let at = self.probe(handle, |cell| {
-            cell.kind == Operation::NONE || cell.handle == handle
+            cell.kind == Operation::NONE || (cell.handle == handle && wanted(cell))
         })?;
-        Some((
-            at,
-            self.cells
-                .get_mut(at)
-                .filter(|cell| cell.kind != Operation::NONE)?,
-        ))
+        let cell = self.cells.get_mut(at)?;
+        (cell.kind != Operation::NONE).then_some((at, cell))
+    }
+
+    #[inline(never)]
+    pub fn pass_claims(&mut self, handles: &[u64], from: u32, to: u32) {
+        for &handle in handles {
+            if let Some((_, cell)) = self.find(handle, from) {
+                cell.flags ^= (from ^ to) << CLAIMANT;
+            }
+        }
     }
 
     /// Later cells of the run move up, unless that would put them before their home.

@@ -43,7 +43,31 @@ impl Call<'_> {
         if which == Which::Peek {
             return self.run_or_poll(true);
         }
+        if !has_flag(Header::THREAD_MULTIPLE) {
+            return self.run_completing(which, polls, 0);
+        }
+        self.run_claiming(which, polls)
+    }
 
+    #[inline(never)]
+    fn run_claiming(&mut self, which: Which, polls: bool) -> c_int {
+        let claimant = self.thread.number();
+        let pass = |call: &mut Self, from, to| {
+            let handles = &call.thread.private().handles;
+            with_state(|state| {
+                state.pending.pass_claims(handles, from, to);
+                Some(())
+            });
+        };
+        pass(self, 0, claimant);
+        let code = self.run_completing(which, polls, claimant);
+        pass(self, claimant, 0);
+        code
+    }
+
+    #[inline(always)]
+    fn run_completing(&mut self, which: Which, polls: bool, claimant: u32) -> c_int {
+        let (abi, count) = (self.abi, self.thread.private().handles.len());
         let flag = match which {
             Which::Single => 1,
             Which::All => 2,
@@ -91,7 +115,7 @@ impl Call<'_> {
                     };
                     if let Some(&handle) = handles.get(index).filter(|&&handle| handle != 0) {
                         let status = statuses.map(|first| first.add(position * abi.status_bytes));
-                        moved |= finish(state, abi, handle, status)?;
+                        moved |= finish(state, abi, (handle, claimant), status)?;
                     }
                 }
                 Some(())
@@ -192,15 +216,20 @@ fn may_ask_for_statuses(state: &mut State, abi: &Abi, which: Which, handles: &[u
 
 /// Says whether anything was still to be finished.
 #[inline(always)]
-fn finish(state: &mut State, abi: &Abi, handle: u64, status: Option<Pointer>) -> Option<bool> {
+fn finish(
+    state: &mut State,
+    abi: &Abi,
+    (handle, claimant): (u64, u32),
+    status: Option<Pointer>,
+) -> Option<bool> {
     if handle == FINISHED_REQUEST {
         return Some(true);
     }
-    let Some((at, stored)) = state.pending.find(handle) else {
+    let Some((at, stored)) = state.pending.find(handle, claimant) else {
         return Some(true);
     };
     if stored.has(Operation::PERSISTENT) || stored.needs_status() {
-        return finish_unusual(state, abi, handle, status);
+        return finish_unusual(state, abi, at, status);
     }
     let operation = *stored;
     if operation.kind == Operation::RECEIVE {
@@ -213,10 +242,10 @@ fn finish(state: &mut State, abi: &Abi, handle: u64, status: Option<Pointer>) ->
 fn finish_unusual(
     state: &mut State,
     abi: &Abi,
-    handle: u64,
+    at: usize,
     status: Option<Pointer>,
 ) -> Option<bool> {
-    let stored = state.request(handle)?;
+    let stored = state.pending.at(at)?;
     let operation = *stored;
     if operation.has(Operation::INACTIVE) {
         return Some(false);
@@ -224,7 +253,7 @@ fn finish_unusual(
         stored.flags = stored.flags & !Operation::CANCELLED | Operation::INACTIVE;
         state.needing_status -= usize::from(operation.needs_status() && !stored.needs_status());
     } else {
-        state.remove_request(handle);
+        state.remove_request_at(at);
     }
     if status.is_none() && operation.needs_status() {
         state.object_of(&operation)?.flags |= Object::UNCOUNTED;

@@ -1,5 +1,6 @@
 //! The tables that all threads share: objects, requests and channels.
 
+use crate::collectives::mix;
 use crate::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Object, Operation, Tally};
 use crate::pending::Pending;
 use crate::store::{Map, Slab, Zeroable, home};
@@ -164,12 +165,15 @@ impl State {
         }
     }
 
-    /// How many objects with this key there have been, for those that no parent numbers.
-    pub fn next_in_lineage(&mut self, key: u64) -> Option<u32> {
+    /// The id and the flags of the next object with this key, for those that no parent numbers.
+    pub fn next_in_lineage(&mut self, key: u64) -> (u64, u32) {
         let earlier = self.lineages.get(key);
-        (earlier.is_some() || self.lineages.len() < MAX_LINEAGES).then_some(())?;
-        self.lineages
-            .insert(key, earlier.unwrap_or(0).checked_add(1)?)
+        let has_room = earlier.is_some() || self.lineages.len() < MAX_LINEAGES;
+        let next = earlier.unwrap_or(0).checked_add(1).filter(|_| has_room);
+        match next.and_then(|next| self.lineages.insert(key, next)) {
+            Some(number) => (mix([key, number.into()]), 0),
+            None => (key, Object::AMBIGUOUS),
+        }
     }
 
     #[inline(always)]
@@ -274,11 +278,16 @@ impl State {
     }
 
     pub fn request(&mut self, handle: u64) -> Option<&mut Operation> {
-        Some(self.pending.find(handle)?.1)
+        Some(self.pending.find_any(handle)?.1)
     }
 
     pub fn remove_request(&mut self, handle: u64) -> Option<Operation> {
-        let (at, &mut operation) = self.pending.find(handle)?;
+        let at = self.pending.find_any(handle)?.0;
+        self.remove_request_at(at)
+    }
+
+    pub fn remove_request_at(&mut self, at: usize) -> Option<Operation> {
+        let operation = *self.pending.at(at)?;
         self.needing_status -= usize::from(operation.needs_status());
         self.pending.remove(at).map(|()| operation)
     }

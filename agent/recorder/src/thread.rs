@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
 
 use crate::abi::Abi;
 use crate::layout::{CALLBACKS, Failure, Header, MAX_THREADS, Slot, TIMERS};
@@ -34,7 +34,8 @@ static PRIVATE: Shared<[Private; MAX_THREADS]> =
     Shared(UnsafeCell::new([const { Private::NEW }; MAX_THREADS]));
 static STATE: Shared<State> = Shared(UnsafeCell::new(State::NEW));
 static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
-static LOCKED: AtomicBool = AtomicBool::new(false);
+/// The thread pointer of the lock's holder, or zero.
+static LOCKED: AtomicUsize = AtomicUsize::new(0);
 
 core::arch::global_asm!(
     ".pushsection .tbss, \"awT\", @nobits",
@@ -98,6 +99,11 @@ impl Thread {
         Some(Self(own.0, own.1))
     }
 
+    /// Of its slot, from 1 on.
+    pub fn number(&self) -> u32 {
+        ((self.0 as usize - Self::at(0).0 as usize) / size_of::<Slot>()) as u32 + 1
+    }
+
     pub fn nested(&mut self) -> Option<Self> {
         if self.private().nested == 0 {
             self.private().nested = claim(self.slot().depth + 1)? + 1;
@@ -136,6 +142,7 @@ impl Thread {
 /// A fresh slot, or that of a thread that has ended.
 #[cold]
 fn claim(depth: u32) -> Option<usize> {
+    (!holds_lock()).then_some(())?;
     let take = || {
         // SAFETY: the lock is held, and no thread owns the slot that is written to.
         let threads = unsafe { &mut (*header()).threads };
@@ -241,15 +248,29 @@ pub fn note_failure(failure: Failure) {
 }
 
 #[inline(always)]
+fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: every thread's control block begins with its own address.
+    unsafe { core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly)) };
+    pointer
+}
+
+/// True only in a signal handler that has interrupted the recorder.
+pub fn holds_lock() -> bool {
+    LOCKED.load(Ordering::Relaxed) == thread_pointer()
+}
+
+#[inline(always)]
 fn lock() {
-    while LOCKED.swap(true, Ordering::Acquire) {
+    let (own, relaxed) = (thread_pointer(), Ordering::Relaxed);
+    while (LOCKED.compare_exchange(0, own, Ordering::Acquire, relaxed)).is_err() {
         sys::yield_now();
     }
 }
 
 #[inline(always)]
 fn unlock() {
-    LOCKED.store(false, Ordering::Release);
+    LOCKED.store(0, Ordering::Release);
 }
 
 /// Tells agents where the tables are, after one has moved or grown.

@@ -47,7 +47,7 @@ pub fn resume_call(pid: Pid, tid: Pid, mut registers: user_regs_struct, signal: 
     if result == -i64::from(libc::EINTR) && REPEATABLE.contains(&call) {
         registers.rax = -ERESTARTNOHAND as u64;
         let _ = ptrace::setregs(raw(tid), registers);
-    } else if call >= 0 && result > 0 {
+    } else if has_returned_count(&registers) {
         let task = Task { pid, tid, state: 0 };
         let called = trampoline::as_called(tid, registers);
         if let Some(transfer) = Transfer::cut_short(task, &called)
@@ -55,5 +55,27 @@ pub fn resume_call(pid: Pid, tid: Pid, mut registers: user_regs_struct, signal: 
         {
             trampoline::finish(tid, &called, registers.rsp, &transfer);
         }
+    }
+}
+
+/// A thread can be stopped again after the kernel has set it up to repeat its call. The call's number
+/// is then where a count would be, but the thread is back before the instruction that `rcx` follows.
+fn has_returned_count(all: &user_regs_struct) -> bool {
+    all.orig_rax as i64 >= 0 && all.rax as i64 > 0 && all.rip == all.rcx
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_about_to_be_repeated_has_returned_nothing() {
+        #[allow(unsafe_code)]
+        // SAFETY: it is made of plain numbers.
+        let mut all: user_regs_struct = unsafe { std::mem::zeroed() };
+        (all.orig_rax, all.rax, all.rip, all.rcx) = (44, 44, 0x1002, 0x1002);
+        assert!(has_returned_count(&all));
+        all.rip -= 2;
+        assert!(!has_returned_count(&all));
     }
 }

@@ -1,5 +1,6 @@
 //! Calls that move all of their data unless a signal comes, and what is left of one that was cut
-//! short: blocking writes to pipes, sockets and terminals, and receives with `MSG_WAITALL`.
+//! short: blocking writes to pipes, sockets and terminals, receives with `MSG_WAITALL`, and reads of
+//! zeros or random bytes.
 
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -30,8 +31,12 @@ pub struct Transfer {
 
 #[derive(PartialEq)]
 enum Channel {
-    Socket { inode: u64 },
+    Socket {
+        inode: u64,
+    },
     PipeOrTerminal,
+    /// `/dev/zero` or `/dev/urandom`.
+    Endless,
 }
 
 impl Transfer {
@@ -42,12 +47,22 @@ impl Transfer {
         let [a, b, c, d, e, f] = [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9];
         let (mut descriptor, mut flags, mut vector) = (a, 0, None);
         let arguments = match number {
-            libc::SYS_write => [a, b.checked_add(done)?, left(c)?, 0, 0, 0],
+            libc::SYS_write | libc::SYS_read => [a, b.checked_add(done)?, left(c)?, 0, 0, 0],
+            libc::SYS_pread64 => [a, b.checked_add(done)?, left(c)?, d, 0, 0],
+            // Before Linux 5.6, `GRND_RANDOM` gives only as much as there is.
+            libc::SYS_getrandom if c as u32 & libc::GRND_RANDOM == 0 => {
+                return Some(Self {
+                    number,
+                    arguments: [a.checked_add(done)?, left(b)?, c, 0, 0, 0],
+                    pieces: None,
+                    room: 0,
+                });
+            }
             libc::SYS_sendto | libc::SYS_recvfrom => {
                 flags = d as i32;
                 [a, b.checked_add(done)?, left(c)?, d, 0, 0]
             }
-            libc::SYS_writev => {
+            libc::SYS_writev | libc::SYS_readv => {
                 vector = Some((b, c));
                 [a, 0, 0, 0, 0, 0]
             }
@@ -77,7 +92,10 @@ impl Transfer {
             Some((address, count)) => Some(pieces_after(done, &memory, address, count)?),
             None => None,
         };
+        let reads = matches!(number, libc::SYS_read | libc::SYS_readv | libc::SYS_pread64);
         let goes_on = match blocking_channel(task, descriptor as i32)? {
+            Channel::Endless => reads,
+            _ if reads => false,
             Channel::Socket { inode } => !receives || is_stream(task, inode),
             Channel::PipeOrTerminal => matches!(number, libc::SYS_write | libc::SYS_writev),
         };
@@ -95,7 +113,7 @@ impl Transfer {
         if let Some(pieces) = &self.pieces {
             let count = pieces.len() as u64;
             arguments[1] = address;
-            if self.number == libc::SYS_writev {
+            if matches!(self.number, libc::SYS_writev | libc::SYS_readv) {
                 arguments[2] = count;
             } else {
                 words.extend([0, 0, address + 8 * MESSAGE_WORDS as u64, count, 0, 0, 0]);
@@ -138,7 +156,9 @@ fn blocking_channel(task: Task, descriptor: i32) -> Option<Channel> {
     let kind = file.file_type();
     let is_terminal =
         kind.is_char_device() && matches!(libc::major(file.rdev()), 4 | 5 | 136..=143);
+    let device = (libc::major(file.rdev()), libc::minor(file.rdev()));
     match kind.is_socket() {
+        _ if kind.is_char_device() && matches!(device, (1, 5 | 9)) => Some(Channel::Endless),
         true => Some(Channel::Socket { inode: file.ino() }),
         false => (kind.is_fifo() || is_terminal).then_some(Channel::PipeOrTerminal),
     }

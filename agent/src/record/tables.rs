@@ -95,7 +95,9 @@ impl Reader<'_> {
     )> {
         let (memory, header) = (&self.space.memory, &pulse.header);
         let objects = read_table::<Object>(memory, header.objects, MAX_LARGE_ITEMS)?;
-        let in_use = objects.iter().filter(|object| object.id != 0);
+        let in_use = objects
+            .iter()
+            .filter(|object| object.id != 0 && object.flags & Object::AMBIGUOUS == 0);
         let communicators = in_use
             .map(|object| self.object(object))
             .collect::<Option<_>>()?;

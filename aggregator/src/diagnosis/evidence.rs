@@ -154,7 +154,8 @@ fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
 }
 
 fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
-    let items = model.waiters.needs_of(ranks).filter_map(|(rank, _, need)| {
+    let items = (model.waiters.needs_of(ranks)).filter(|(_, call, _)| !call.is_on_window());
+    let items = items.filter_map(|(rank, _, need)| {
         let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.what {
             What::Receive { from, tag, probes } => (
                 Queue::Receive,

@@ -51,15 +51,21 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
     };
     let mut finding = job.place(kind, culprits, RankSet::default());
     finding.evidence = evidence(exit, &first, &unwatched);
+    if !snapshot.threads.is_empty() {
+        let words = "The stacks and lines are from the stall that was reported before.";
+        finding.evidence.push(words.to_owned());
+    }
     (finding.summary, finding.next_step) = (summary, NEXT_STEP.to_owned());
     Some(finding)
 }
 
-/// Shells and most launchers give 128 plus the number of a fatal signal.
+/// Shells and most launchers give 128 plus the number of a fatal signal. Hydra gives the number
+/// itself, and of those only SIGKILL gets past the recorder's handlers unasked.
 fn signal(exit: &JobExit) -> Option<i32> {
     match exit.status {
         ExitStatus::Signal(number) => Some(number),
         ExitStatus::Code(code @ 129..160) => Some(code - 128),
+        ExitStatus::Code(9) if !exit.ranks.is_empty() => Some(9),
         ExitStatus::Code(_) => None,
     }
 }
@@ -98,7 +104,7 @@ fn evidence(exit: &JobExit, first: &RankSet, unwatched: &RankSet) -> Vec<String>
     }
     if let (ExitStatus::Code(code), Some(number)) = (exit.status, signal(exit)) {
         words.push(format!(
-            "launchers and shells give status {code} for {}",
+            "a launcher or shell may give status {code} for {}",
             name(number)
         ));
     }

@@ -119,6 +119,13 @@ pub struct Stray {
     pub site: Option<CodeAddress>,
 }
 
+impl Blocked<'_> {
+    /// The recorder counts a window's epochs as messages, with tags that the program does not know.
+    pub fn is_on_window(&self) -> bool {
+        self.call.starts_with("MPI_Win_")
+    }
+}
+
 impl Model<'_> {
     pub fn group(&mut self, ranks: RankSet) -> Target {
         self.groups.push(ranks);

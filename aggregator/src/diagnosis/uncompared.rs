@@ -21,6 +21,7 @@ pub enum Uncompared {
     ForgottenCalls,
     /// Some were not counted, or not told apart.
     Messages,
+    MatchedProbes,
     Wildcards,
     Locks,
     Polls,
@@ -59,6 +60,7 @@ impl Uncompared {
             Self::EarlierArguments => "the arguments of earlier collective calls",
             Self::ForgottenCalls => "collective calls that are too old to be remembered",
             Self::Messages => "messages that could not be counted",
+            Self::MatchedProbes => "the receives that must follow MPI_Mprobe",
             Self::Wildcards => "the messages that wildcard receives have taken",
             Self::Locks => "the window's locks",
             Self::Polls => "the results of probes",

@@ -23,7 +23,7 @@ use crossbeam_channel::{after, never, select};
 use nix::sys::signal::Signal;
 use whyhang_agent::gpu;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{ExitStatus, GpuChoice, Sampling, Snapshot};
+use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
 
 use self::alerts::Alert;
 use self::grace::Grace;
@@ -70,6 +70,8 @@ struct Supervisor<'a> {
     /// What the watcher's latest report said. It does not say the same twice.
     told: Option<String>,
     reported: bool,
+    /// Set while the latest report is of a stall, which says nothing of how the job ends.
+    stall: Option<Snapshot>,
     /// Set while it stands that the whole job is deadlocked.
     grace: Option<Grace>,
     must_end: bool,
@@ -121,6 +123,7 @@ fn supervise(
         interrupted: false,
         told: None,
         reported: false,
+        stall: None,
         grace: None,
         must_end: false,
         ending: None,
@@ -145,11 +148,7 @@ fn supervise(
         }
         state.start_look();
     }
-    if state.ending.as_ref().map(Ending::status) == Some(ExitStatus::Code(0)) {
-        state.withdraw("the job has ended by itself");
-    }
-    let unreported = state.ending.as_ref().filter(|_| !state.reported);
-    let last = unreported.map(|ending| exit::snapshot(ending.status(), state.observer.ends()));
+    let last = state.last_report();
     // Agents must go first: they hold failed ranks, and we may die by the job's signal.
     drop(state.observer);
     match state.ending {
@@ -323,7 +322,9 @@ impl Supervisor<'_> {
             *alert == Alert::NoProgress || is_unrecorded,
         );
         let is_new_proof = is_hopeless && self.grace.is_none();
-        let is_news = is_new_proof || says != self.told;
+        // The first report of a proof may have GPUs, which later looks leave alone.
+        let is_repeat = is_hopeless && self.stall.is_none();
+        let is_news = is_new_proof || (says != self.told && !is_repeat);
         if !(is_grave || is_stall) || !is_news || self.interrupted {
             return;
         }
@@ -335,6 +336,7 @@ impl Supervisor<'_> {
             ));
         }
         self.deliver(snapshots);
+        self.stall = snapshots.first().filter(|_| !is_grave).cloned();
         if let Some(first) = snapshots.first().filter(|_| is_new_proof) {
             self.output.save_by_default(first);
             self.begin_grace(reports.iter().any(Report::may_end_by_itself));
@@ -386,7 +388,27 @@ impl Supervisor<'_> {
         }
     }
 
+    /// What is left to say of a job that has ended by itself.
+    fn last_report(&mut self) -> Option<Snapshot> {
+        let status = self.ending.as_ref()?.status();
+        if self.reported && self.grace.is_none() && self.stall.is_none() {
+            return None;
+        }
+        let mut last = exit::snapshot(status, self.observer.ends());
+        let has_crashed = Report::new(&last, Detail::Program).verdict() == Verdict::Crash;
+        if !has_crashed {
+            self.withdraw("the job has ended by itself");
+        }
+        // The stall's stacks are the only ones that there will be.
+        let stall = self.stall.take().filter(|_| has_crashed);
+        (!self.reported || stall.is_some()).then(|| {
+            last.merge(stall.unwrap_or_default());
+            last
+        })
+    }
+
     fn deliver(&mut self, snapshots: &[Snapshot]) {
+        self.stall = None;
         self.reported |= self
             .output
             .deliver_all(snapshots)

@@ -31,6 +31,34 @@ fn sigkill_and_an_mpi_error_are_crashes_and_a_status_after_finalize_is_not() {
 }
 
 #[test]
+fn a_job_that_is_killed_after_a_stall_is_a_crash_with_the_stalls_stacks() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, ENDINGS, "");
+    sandbox.must("touch go");
+    let mut job = sandbox.start(&format!(
+        "whyhang run --stall-after 1 --output r.json -- {}",
+        mpi.job(2, "./app late")
+    ));
+    job.await_ranks(2);
+    sandbox.await_report("r.json", |report| report.verdict == "stalled");
+    job.rank(1).signal(nix::sys::signal::Signal::SIGKILL);
+    job.finish();
+    let report = sandbox.await_report("r.json", |_| true);
+    assert_eq!(
+        (&*report.verdict, &*report.ranks_in("main")),
+        ("crash", "0-1")
+    );
+}
+
+#[test]
+fn sigkill_after_finalize_is_a_crash_although_hydra_gives_a_plain_status() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, ENDINGS, "");
+    let (outcome, report) = sandbox.run_watched("", &mpi.job(1, "./app killed_late"));
+    assert_eq!((outcome.status, &*report.verdict), (Some(9), "crash"));
+}
+
+#[test]
 fn a_rank_that_leaves_with_success_has_not_vanished() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, ENDINGS, "");

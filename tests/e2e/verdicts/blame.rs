@@ -53,6 +53,35 @@ fn wrong_counts_are_not_blamed_on_the_library() {
 }
 
 #[test]
+fn nor_is_a_claimed_message_or_an_extra_persistent_collective() {
+    let (sandbox, job) = start(Mpi::Mpich, RUN, 2, "claimed");
+    let report = settled(&sandbox, &job, &["MPI_Ssend", "MPI_Barrier"]);
+    assert!(
+        report.findings[0]
+            .summary
+            .contains("MPI_Mprobe were not compared"),
+        "{report:#?}"
+    );
+    drop((job, sandbox));
+
+    let (sandbox, job) = start(Mpi::Mpich, "whyhang run --keep --", 3, "persistent");
+    let report = settled(&sandbox, &job, &["MPI_Wait"; 3]);
+    assert_eq!(report.blame(), ("collective-mismatch", "1"));
+}
+
+#[test]
+fn epochs_that_wait_for_each_other_have_no_tags() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, SOURCE, "");
+    let (_, report) = sandbox.run_watched("", &mpi.job(2, "./app epochs"));
+    assert_eq!(
+        (&*report.verdict, report.blame()),
+        ("deadlock", ("wait-cycle", "0-1"))
+    );
+    assert!(!report.findings[0].evidence.concat().contains("tag"));
+}
+
+#[test]
 fn a_rank_that_has_no_part_in_a_partitioned_send_is_not_blamed() {
     let (sandbox, job) = start(Mpi::Mpich, RUN, 3, "partitioned");
     let report = settled(&sandbox, &job, &["MPI_Finalize", "MPI_Wait", "MPI_Wait"]);

@@ -29,6 +29,14 @@ fn so_is_a_step_that_is_shorter_than_the_time_between_samples() {
 }
 
 #[test]
+fn so_is_a_step_whose_work_a_child_process_does() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, UNEVEN, "-DIN_CHILD");
+    let job = sandbox.launch(mpi, 2, "./app 3");
+    assert_eq!(sandbox.attach(job.process()).verdict, "running");
+}
+
+#[test]
 fn work_that_never_ends_is_a_stall_after_a_longer_look_although_it_polls() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, UNEVEN, "-DPOLLS");

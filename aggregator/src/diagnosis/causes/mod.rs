@@ -261,6 +261,11 @@ impl<'a> Causes<'a> {
                 ),
                 "MPI buffers smaller messages, which hid this; it does not have to. Use MPI_Sendrecv, or post the receive first with MPI_Irecv.",
             ),
+            None if needs().all(|(_, call, _)| call.is_on_window()) => (
+                Kind::WaitCycle,
+                format!("{each} in {calls}"),
+                "MPI_Win_start needs the target's MPI_Win_post, and MPI_Win_wait each origin's MPI_Win_complete. Post first, and wait last.",
+            ),
             None if needs().all(|(.., need)| matches!(need.what, What::Receive { .. })) => (
                 Kind::ReceiveCycle,
                 format!("{each} in {calls}: each receives before it sends"),

@@ -16,6 +16,7 @@ impl Causes<'_> {
             .model
             .waiters
             .needs_of(receivers)
+            .filter(|(_, call, _)| !call.is_on_window())
             .filter_map(|(rank, _, need)| {
                 let What::Receive { from, tag, .. } = need.what else {
                     return None;

@@ -47,6 +47,9 @@ impl Builder<'_, '_> {
                     let outstanding = self.ledger.outstanding(object, rank, to);
                     let fitting = outstanding.iter().flatten();
                     let mut fitting = fitting.filter(|messages| messages.may_fit(operation.tag));
+                    // A matched probe counts as the receive, which may never follow.
+                    let is_taken = outstanding.is_some() && fitting.clone().next().is_none();
+                    (self.model.uncompared).extend(is_taken.then_some(Uncompared::MatchedProbes));
                     outstanding.is_some() && fitting.all(|messages| messages.tag.is_some())
                 }
                 (_, Peer::Rank(from)) => self.ledger.outstanding(object, from, rank).is_some(),
