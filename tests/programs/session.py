@@ -1,4 +1,5 @@
 """Uses MPI through a session, and never calls MPI_Init."""
+
 import array
 
 import mpi4py

@@ -72,7 +72,7 @@ pub fn catch() {
 /// What the program has asked for, if our handler stands in for that.
 pub fn programs_action() -> Option<Action> {
     // SAFETY: only a program that sets the action in two threads at once can see a mixed one.
-    (table!(magic) != 0).then(|| unsafe { PROGRAMS })
+    (table!(magic) != 0).then_some(unsafe { PROGRAMS })
 }
 
 /// Keeps `programs` for the traps that are not the debugger's, and gives the result of `sigaction`.

@@ -1,0 +1,68 @@
+//! What a proof needs of a rank: its record, its threads' waits, and the doubts about them.
+
+use std::collections::BTreeSet;
+
+use whyhang_protocol::{Gil, RankState, Symbols, Unfolded, Wait};
+
+use super::RankAgent;
+use crate::doubts::{self, TcpTable};
+use crate::process::task::Task;
+use crate::record::{self, Pulse};
+use crate::waits;
+
+impl RankAgent {
+    /// For a live rank that might be proven stuck. It must come before the record is read, which
+    /// then shows whatever data that has just arrived sets off.
+    pub fn note_doubts(&mut self, tcp: &TcpTable) {
+        (self.newest_tasks, self.doubts) = Default::default();
+        let mut latest = self.history.values().filter_map(|all| all.last());
+        let awaits_thread =
+            latest.any(|seen| seen.wait != Wait::Nothing || seen.gil() == Some(Gil::Awaited));
+        let still = self.standstill().map(|(duration, _)| duration);
+        let Some(space) = self.readable().filter(|_| still.is_some() || awaits_thread) else {
+            return;
+        };
+        let pulse = record::locate(space).and_then(|address| Pulse::read(&space.memory, address));
+        let (pid, still) = (self.process.pid, still.unwrap_or_default());
+        // A thread that has begun since the last sample was not seen, and is free to act.
+        self.newest_tasks = Task::list(pid, self.process.start_time);
+        self.doubts = doubts::of(pid, &self.newest_tasks, pulse.as_ref(), still, tcp);
+    }
+
+    pub fn read_record(&mut self) {
+        let space = self.readable().cloned();
+        self.recorded =
+            space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
+        let record = self.recorded.as_ref().map(|it| &it.0.record);
+        (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
+    }
+
+    pub(super) fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
+        let (mut record, mut calls, mut objects) = Default::default();
+        if let Some((mut recorded, polled)) = self.recorded.take() {
+            let module = |address| Some(self.space.as_ref()?.place(address)?.binary.id);
+            let callbacks = Vec::from_iter(recorded.pulse.callbacks().filter_map(module));
+            for (tid, call) in &mut recorded.calls {
+                let samples = self.history.get(tid).map_or(&[][..], |all| all);
+                call.has_unknown |= waits::may_run_callback(samples, &call.call, &callbacks, names);
+            }
+            (record, calls) = (Some(recorded.record), (recorded.calls, polled));
+            objects = recorded.communicators;
+        }
+        let tids = (self.tasks.iter().chain(&self.newest_tasks)).map(|task| task.tid);
+        let unseen =
+            BTreeSet::from_iter(tids.filter(|tid| !self.history.contains_key(tid))).into_iter();
+        let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
+        if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
+            host.add_state(
+                self.process.rank,
+                RankState {
+                    threads,
+                    record,
+                    doubts: std::mem::take(&mut self.doubts),
+                },
+                objects,
+            );
+        }
+    }
+}
