@@ -268,7 +268,22 @@ fn a_collective_is_blocked_if_a_member_lacks_it_and_its_data_has_had_time() {
 }
 
 #[test]
-fn a_lock_is_blocked_by_one_that_is_granted_or_if_there_is_little_to_flush() {
+fn a_collective_that_all_have_begun_is_not_blocked_although_their_numbers_differ() {
+    let mut job = [in_collective("MPI_Ialltoall"), receiving(0)];
+    world(&mut job[1]).collectives = 2;
+    for name in ["MPI_Neighbor_alltoall", "MPI_Ialltoall"] {
+        let history = world(&mut in_collective(name)).history.clone();
+        world(&mut job[1]).history.extend(history);
+    }
+    let pending: Change = |job| {
+        let kind = OperationKind::Collective { number: 2 };
+        record(&mut job[1]).operations.push(operation(kind, 0, 8));
+    };
+    check(job, &[], &[pending]);
+}
+
+#[test]
+fn a_flush_is_blocked_by_a_lock_that_is_granted_and_a_lock_call_by_any() {
     let mut job = [
         in_call("MPI_Win_unlock", vec![lock(false, false)]),
         receiving(0),
@@ -280,10 +295,12 @@ fn a_lock_is_blocked_by_one_that_is_granted_or_if_there_is_little_to_flush() {
         |job| record(&mut job[1]).operations[1] = lock(false, true),
         |job| record(&mut job[1]).operations[1].peer = Peer::Rank(Rank(1)),
     ];
-    check(job.clone(), &[much_data, only_asked], &refuting);
+    check(job.clone(), &[much_data], &refuting);
     check(job.clone(), &[], &UNSETTLING);
-    only_asked(&mut job);
-    check(job, &[], &[much_data]);
+    let on_all: Change = |job| record(&mut job[0]).operations[0].peer = Peer::Any;
+    check(job.clone(), &[], &[only_asked, on_all]);
+    call(&mut job[0]).call = MpiCall::from_symbol("MPI_Win_lock").unwrap();
+    check(job, &[only_asked, on_all], &[]);
 }
 
 #[test]

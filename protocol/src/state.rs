@@ -50,7 +50,7 @@ plain_data! {
         DataInFlight,
         /// It may use a network that the kernel does not show, and has not waited long.
         UnseenNetwork,
-        /// It is in a collective of unknown size, and has not had the time to move all its memory.
+        /// It has not had the time for its other transfers, or for a collective of unknown size.
         LargeTransfer,
     }
 

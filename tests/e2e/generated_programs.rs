@@ -78,7 +78,12 @@ fn a_librarys_callback_in_finalize_may_still_help() {
 fn threads_of_a_library_a_timer_or_asynchronous_io_may_still_help() {
     carriers_survive(
         Mpi::OpenMpi4,
-        &["thread", "posix_timer", "asynchronous_read"],
+        &[
+            "thread",
+            "relay_of_threads",
+            "posix_timer",
+            "asynchronous_read",
+        ],
     );
 }
 

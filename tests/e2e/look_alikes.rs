@@ -78,6 +78,11 @@ fn slow_callbacks_and_ranks_that_ran_ahead() {
 }
 
 #[test]
+fn an_open_session_puts_off_the_callbacks_of_finalize() {
+    survives(Mpi::Mpich, "open_session", None, false);
+}
+
+#[test]
 fn a_peer_outside_the_job_may_still_send() {
     // Debian's MPICH cannot spawn.
     for mpi in [Mpi::OpenMpi4, Mpi::MpichCh3] {

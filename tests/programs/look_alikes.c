@@ -10,6 +10,8 @@
 enum { LONG = 1 << 22 };
 static char out[LONG], in[LONG], *program;
 
+static void (*after_finalize)(void);
+
 static void linger(void) {
   while (access("go", F_OK) != 0)
     usleep(1000);
@@ -122,6 +124,18 @@ void finalize_callback(void) {
   rank == 0 ? (void)MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL) : receive(0);
 }
 
+#if MPI_VERSION >= 4
+static MPI_Session session;
+static void close_session(void) { linger(), MPI_Session_finalize(&session); }
+
+/* MPICH runs the callback only when the session ends, after MPI_Finalize has returned. */
+void open_session(void) {
+  if (rank == 0)
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_RETURN, &session), after_finalize = close_session;
+  finalize_callback();
+}
+#endif
+
 static void *send_later(void *unused) {
   linger(), send(1);
   return NULL;
@@ -168,5 +182,7 @@ int main(int argc, char **argv) {
   ready();
   ((void (*)(void))dlsym(RTLD_DEFAULT, argv[1]))();
   MPI_Finalize();
+  if (after_finalize)
+    after_finalize();
   return 0;
 }

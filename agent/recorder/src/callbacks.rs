@@ -33,6 +33,10 @@ pub fn watch_finalize(abi: &Abi) {
     }
 }
 
+pub fn have_run() -> bool {
+    ATTRIBUTES.load(SeqCst) == 0
+}
+
 extern "C" fn never_copy(
     _: usize,
     _: c_int,

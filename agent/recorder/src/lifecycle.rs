@@ -85,7 +85,10 @@ impl Call<'_> {
         thread::raise_flag(Header::FINALIZING);
         watcher::announce_finalize();
         let code = self.run();
-        thread::raise_flag(Header::FINALIZED | Header::PAST_CALLBACKS);
+        // While a session is open, MPICH leaves the callbacks to `MPI_Session_finalize`.
+        if callbacks::have_run() {
+            thread::raise_flag(Header::FINALIZED | Header::PAST_CALLBACKS);
+        }
         code
     }
 

@@ -11,7 +11,7 @@ use whyhang_protocol::{Doubt, NETWORK_SETTLE_TIME, OperationKind, Pid, Record, t
 use self::network::Descriptors;
 pub use self::network::TcpTable;
 use crate::process::task::Task;
-use crate::record::Pulse;
+use crate::record::{Pulse, Recorded};
 
 /// `still` is for how long the rank has made no progress.
 pub fn of(
@@ -36,8 +36,18 @@ pub fn of(
     doubts
 }
 
+/// A call may be slow behind the rank's other transfers, or for data of its own that is not recorded.
+pub fn of_transfers(pid: Pid, recorded: &Recorded) -> Option<Doubt> {
+    let record = &recorded.record;
+    let awaited = BTreeSet::from_iter(recorded.calls.values().flat_map(|call| &call.operations));
+    let others = (record.operations.iter().zip(0..)).filter(|(_, index)| !awaited.contains(index));
+    let own = unsized_bytes(pid, record).unwrap_or(0);
+    let bytes = others.fold(own, |sum, (other, _)| sum.saturating_add(other.bytes));
+    (record.quiet?.duration < transfer_time(bytes)).then_some(Doubt::LargeTransfer)
+}
+
 /// The recorder lacks the size of some collectives, which may move as much as the rank's memory.
-pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
+fn unsized_bytes(pid: Pid, record: &Record) -> Option<u64> {
     // The others cannot return without every member, or have their size recorded.
     const UNSIZED: [&str; 9] = [
         "mpi_gather",
@@ -50,7 +60,6 @@ pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
         "neighbor",
         "fence",
     ];
-    let still = record.quiet?.duration;
     let mut pending = record
         .operations
         .iter()
@@ -65,8 +74,7 @@ pub fn of_transfers(pid: Pid, record: &Record) -> Option<Doubt> {
         is_file_data || UNSIZED.iter().any(|word| name.contains(word))
     })?;
     let memory = procfs::process::Process::new(pid.0).and_then(|process| process.statm());
-    let bytes = memory.map_or(u64::MAX, |it| {
+    Some(memory.map_or(u64::MAX, |it| {
         it.resident.saturating_mul(procfs::page_size())
-    });
-    (still < transfer_time(bytes)).then_some(Doubt::LargeTransfer)
+    }))
 }

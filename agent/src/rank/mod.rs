@@ -43,7 +43,8 @@ pub struct RankAgent {
     catalog: Arc<Catalog>,
     space: Option<Space>,
     tasks: Vec<Task>,
-    newest_tasks: Vec<Task>,
+    /// A thread has begun since the last sample, or was missed by it.
+    has_new_thread: bool,
     history: BTreeMap<Pid, Vec<Observation>>,
     extra_pages: BTreeMap<Pid, Vec<u64>>,
     python: PythonReader,
@@ -97,7 +98,7 @@ impl RankAgent {
             catalog: Arc::clone(catalog),
             space: None,
             tasks: Vec::new(),
-            newest_tasks: Vec::new(),
+            has_new_thread: false,
             history: BTreeMap::new(),
             extra_pages: BTreeMap::new(),
             python: PythonReader::new(process),

@@ -1,12 +1,10 @@
 //! What a proof needs of a rank: its record, its threads' waits, and the doubts about them.
 
-use std::collections::BTreeSet;
-
-use whyhang_protocol::{Gil, RankState, Symbols, Unfolded, Wait};
+use whyhang_protocol::{Gil, Pid, RankState, Symbols, Unfolded, Wait};
 
 use super::RankAgent;
 use crate::doubts::{self, TcpTable};
-use crate::process::task::Task;
+use crate::process::task::{Stat, Task};
 use crate::record::{self, Pulse};
 use crate::waits;
 
@@ -14,7 +12,7 @@ impl RankAgent {
     /// For a live rank that might be proven stuck. It must come before the record is read, which
     /// then shows whatever data that has just arrived sets off.
     pub fn note_doubts(&mut self, tcp: &TcpTable) {
-        (self.newest_tasks, self.doubts) = Default::default();
+        (self.has_new_thread, self.doubts) = Default::default();
         let mut latest = self.history.values().filter_map(|all| all.last());
         let awaits_thread =
             latest.any(|seen| seen.wait != Wait::Nothing || seen.gil() == Some(Gil::Awaited));
@@ -24,16 +22,22 @@ impl RankAgent {
         };
         let pulse = record::locate(space).and_then(|address| Pulse::read(&space.memory, address));
         let (pid, still) = (self.process.pid, still.unwrap_or_default());
-        // A thread that has begun since the last sample was not seen, and is free to act.
-        self.newest_tasks = Task::list(pid, self.process.start_time);
-        self.doubts = doubts::of(pid, &self.newest_tasks, pulse.as_ref(), still, tcp);
+        // A listing can miss a thread that another starts as it ends, but the count cannot. That
+        // includes a main thread that has exited.
+        let count = Stat::read(&format!("/proc/{pid}/stat")).map(|stat| stat.threads as usize);
+        let tasks = Task::list(pid, self.process.start_time);
+        let seen = tasks
+            .iter()
+            .filter(|task| task.tid != pid && self.history.contains_key(&task.tid));
+        self.has_new_thread = count != Some(1 + seen.count());
+        self.doubts = doubts::of(pid, &tasks, pulse.as_ref(), still, tcp);
     }
 
     pub fn read_record(&mut self) {
         let space = self.readable().cloned();
         self.recorded =
             space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
-        let record = self.recorded.as_ref().map(|it| &it.0.record);
+        let record = self.recorded.as_ref().map(|it| &it.0);
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }
 
@@ -49,9 +53,9 @@ impl RankAgent {
             (record, calls) = (Some(recorded.record), (recorded.calls, polled));
             objects = recorded.communicators;
         }
-        let tids = (self.tasks.iter().chain(&self.newest_tasks)).map(|task| task.tid);
-        let unseen =
-            BTreeSet::from_iter(tids.filter(|tid| !self.history.contains_key(tid))).into_iter();
+        let tids = self.tasks.iter().map(|task| task.tid);
+        let unseen = (tids.filter(|tid| !self.history.contains_key(tid)))
+            .chain(self.has_new_thread.then_some(Pid(0)));
         let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
         if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
             host.add_state(

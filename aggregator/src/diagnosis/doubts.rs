@@ -68,7 +68,7 @@ pub fn evidence(snapshot: &Snapshot) -> Vec<String> {
         ),
         (
             &has(Doubt::LargeTransfer),
-            "a collective that may still be moving data",
+            "a transfer that may still be under way",
         ),
     ];
     let sentences = reasons.into_iter().filter_map(|(holds, what)| {

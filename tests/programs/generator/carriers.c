@@ -43,7 +43,6 @@ static void *hand_on(void *action) {
   if (is_due()) {
     ((Action *)action)();
   } else {
-    usleep(300);
     pthread_create(&next, NULL, hand_on, action);
     pthread_detach(next);
   }

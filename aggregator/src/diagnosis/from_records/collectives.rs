@@ -94,9 +94,9 @@ impl Builder<'_, '_> {
             let latest = OperationKind::Collective {
                 number: state.collectives,
             };
-            let mut awaited = user.state.calls().flat_map(|call| record.awaited_by(call));
+            let mut pending = record.operations.iter();
             if let Some(entry) = state.history.last()
-                && awaited.any(|operation| operation.object == object && operation.kind == latest)
+                && pending.any(|operation| operation.object == object && operation.kind == latest)
             {
                 *current.entry((&entry.call, entry.root)).or_default() += ranks.len();
             }

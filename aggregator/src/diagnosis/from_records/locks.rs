@@ -2,13 +2,13 @@
 //! it, so a rank that has asked for a lock is not always known to hold it.
 
 use foldhash::{HashMap, HashSet};
-use whyhang_protocol::{CommunicatorId, OperationKind, Peer, Rank};
+use whyhang_protocol::{ActiveCall, CommunicatorId, OperationKind, Peer, Rank};
 
 use super::{Builder, Side};
 use crate::diagnosis::model::{Proof, Target, What};
 use crate::diagnosis::states::{Operation, States};
 
-/// A flush of no more than this cannot be slow for its data.
+/// A flush of no more than this is suspected of waiting for its lock.
 const FEW_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,6 +69,7 @@ impl Builder<'_, '_> {
     pub(super) fn lock(
         &mut self,
         rank: Rank,
+        call: &ActiveCall,
         operation: &Operation,
         exclusive: bool,
     ) -> Option<(What, Target, Proof)> {
@@ -88,13 +89,14 @@ impl Builder<'_, '_> {
                 .filter(|&other| other != rank)
                 .min()
         };
-        // With much to flush, the rank may have the lock itself and be moving its data. Under a lock
-        // on all targets, that data may be for one that nobody else has locked.
-        let is_small = operation.bytes <= FEW_BYTES;
-        let holder = (holder(true).filter(|_| is_small || target != Peer::Any))
-            .or_else(|| holder(false).filter(|_| is_small))?;
+        // A flush may have its lock and be slow for data, even that of another window. Under a lock
+        // on all targets, it may be for one that nobody else has locked.
+        let (known, is_locking) = (holder(true), call.call.name().starts_with("MPI_Win_lock"));
+        let is_certain = is_locking || (known.is_some() && target != Peer::Any);
+        let holder = (known.or_else(|| holder(false)))
+            .filter(|_| is_certain || operation.bytes <= FEW_BYTES)?;
         let members = self.members(operation.object, Side::Both)?;
-        let proof = match members.all_settled {
+        let proof = match is_certain && members.all_settled {
             true => Proof::Settled(members.target),
             false => Proof::None,
         };

@@ -93,7 +93,7 @@ pub fn build<'a>(
             if let (Wait::Mpi(call), Some(record)) = (&thread.wait, behaviour.record) {
                 needs.clear();
                 for operation in record.awaited_by(call) {
-                    match builder.need(rank, record, operation) {
+                    match builder.need(rank, record, call, operation) {
                         Some(need) => needs.push(need),
                         None => builder.add_transfer(rank, operation),
                     }
@@ -189,7 +189,13 @@ impl<'a> Builder<'a, '_> {
         self.model.waiters.add(rank, blocked, needs);
     }
 
-    fn need(&mut self, rank: Rank, record: &Record, operation: &'a Operation) -> Option<Need<'a>> {
+    fn need(
+        &mut self,
+        rank: Rank,
+        record: &Record,
+        call: &ActiveCall,
+        operation: &'a Operation,
+    ) -> Option<Need<'a>> {
         let (what, on, proof) = match operation.kind {
             OperationKind::Receive { deferrable, order } => {
                 self.receive(rank, operation, order, deferrable)?
@@ -202,7 +208,7 @@ impl<'a> Builder<'a, '_> {
             OperationKind::Collective { number } => {
                 self.collective(rank, record, operation, number)?
             }
-            OperationKind::Lock { exclusive, .. } => self.lock(rank, operation, exclusive)?,
+            OperationKind::Lock { exclusive, .. } => self.lock(rank, call, operation, exclusive)?,
         };
         Some(Need {
             what,
