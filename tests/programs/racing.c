@@ -72,6 +72,23 @@ void many_groups(void) {
   MPI_Allreduce(&rank, tokens, 1, MPI_INT, MPI_SUM, comm);
 }
 
+static int send_on_delete(MPI_Comm comm, int key, void *value, void *extra) {
+  MPI_Send(&rank, 1, MPI_INT, 1, 3, WORLD);
+  STAY;
+  return MPI_SUCCESS;
+}
+
+void callback(void) {
+  int key;
+  MPI_Comm_dup(WORLD, &comm);
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, send_on_delete, &key, NULL);
+  if (rank == 0)
+    MPI_Comm_set_attr(comm, key, NULL);
+  MPI_Comm_free(&comm);
+  if (rank == 1)
+    MPI_Recv(tokens, 1, MPI_INT, 0, 3, WORLD, IGNORE);
+}
+
 static void *fork_children(void *unused) {
   for (int i = 0; i < 200; i++)
     fork() == 0 ? exit(0) : (void)wait(NULL);

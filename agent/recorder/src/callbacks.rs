@@ -6,6 +6,9 @@ use core::ffi::c_int;
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use crate::abi::{Abi, Ask};
+use crate::calls::Id;
+use crate::elf::Tables;
+use crate::entry::Spelling;
 use crate::layout::Header;
 use crate::sys::{self, LoadedModule};
 use crate::thread;
@@ -61,15 +64,22 @@ extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
 /// A callback that ends in an MPI call jumps there, so its return address is in the library too.
 /// But the library has then called a pointer, and not one of our functions by its name.
 pub fn is_librarys_call(return_address: usize) -> bool {
+    let init = Spelling::profiling(Id::Init).original().address();
     let mut callee = None;
     let caller = sys::find_module(|_, loaded| {
-        callee = bound_callee(loaded, return_address);
-        loaded.segment_with(return_address).is_some()
+        let is_caller = loaded.segment_with(return_address).is_some();
+        if is_caller && (loaded.segment_with(init).is_some() || is_component(loaded)) {
+            callee = bound_callee(loaded, return_address);
+        }
+        is_caller
     });
     let recorder = sys::module_of(is_librarys_call as *const () as usize);
-    let is_library = |it: sys::Module| it.is(&sys::MPI_LIBRARIES) || it.is(&["mca_", "libmca_"]);
-    caller == recorder
-        || (caller.is_some_and(is_library) && callee.and_then(sys::module_of) == recorder)
+    caller == recorder || callee.and_then(sys::module_of) == recorder
+}
+
+/// Open MPI's components use its internals, which programs do not.
+fn is_component(module: &LoadedModule) -> bool {
+    Tables::of(module).is_some_and(|it| it.references().any(|used| used.name.starts_with(b"opal_")))
 }
 
 /// What the loader has bound to the call that ends at `return_address`.

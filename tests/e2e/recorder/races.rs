@@ -9,8 +9,10 @@ const RACING: &str = "tests/programs/racing.c";
 #[test]
 fn what_one_rank_has_sent_the_other_has_received() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
-    sandbox.build(mpi, RACING, "-rdynamic");
-    for mode in ["reused_request", "bridges"] {
+    // The whole program is in a library with a name like those of Open MPI's components.
+    sandbox.build(mpi, RACING, "-shared -fPIC -o libmca_solver.so");
+    sandbox.must("cc -o app $PWD/libmca_solver.so");
+    for mode in ["reused_request", "bridges", "callback"] {
         let program = mpi.job(2, &format!("./app {mode} wait"));
         let mut job = sandbox.start(&format!("whyhang run -- {program}"));
         job.await_ranks(2);
@@ -28,7 +30,7 @@ fn what_one_rank_has_sent_the_other_has_received() {
                 channels.filter(|it| record(to).objects.contains_key(&it.0.0))
             {
                 assert_eq!(peer.of(from), Peer::Rank(to));
-                let theirs = record(to).channel(*object, to, from).unwrap();
+                let theirs = record(to).channel(*object, to, from).expect(mode);
                 assert_eq!(own.sent, theirs.received, "{mode}");
             }
         }
