@@ -1,4 +1,4 @@
-/* racing MODE [wait]: correct programs of two ranks that strain the recorder's tables. With `wait`,
+/* racing MODE [wait]: correct programs, mostly of two ranks, that strain the recorder's tables. With `wait`,
    the ranks then stay until the file "go" appears. */
 #define _GNU_SOURCE
 #include "ready.h"
@@ -59,6 +59,17 @@ void bridges(void) {
   for (int i = 0; i < BRIDGES; i++)
     for (int j = 0; j <= i; j++)
       MPI_Sendrecv_replace(tokens, 1, MPI_INT, 0, i, 0, i, bridge[i], IGNORE);
+}
+
+/* For three ranks. Rank 1 is no leader, so the tag that it gives means nothing. */
+void dummy_tags(void) {
+  MPI_Comm_split(WORLD, rank > 0, -rank, &comm);
+  for (int i = 0; i < 2; i++)
+    MPI_Intercomm_create(comm, 0, WORLD, 2 - rank, rank == 1 ? 0 : 1 - i, &bridge[i]);
+  if (rank == 0)
+    MPI_Send(&rank, 1, MPI_INT, 1, 0, bridge[1]);
+  else if (rank == 1)
+    MPI_Recv(tokens, 1, MPI_INT, 0, 0, bridge[1], IGNORE);
 }
 
 /* Rank 0 makes more groups than the recorder numbers, and rank 1 joins only the last. */

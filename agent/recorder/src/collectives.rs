@@ -177,15 +177,14 @@ impl Call<'_> {
         let members = (!is_like_parent)
             .then(|| Members::of_communicator(self.abi, handle))
             .flatten();
-        let tag = self.arguments.int(4) as u64;
         with_state(|state| {
             let id = mix([made_by.object, made_by.number]);
             let parent = state.object_of(&made_by).copied();
             let mut flags = parent.map_or(0, |parent| parent.flags & Object::AMBIGUOUS);
             let object = match (members, parent) {
-                // The two sides of a bridge have different parents.
+                // The two sides of a bridge have different parents, and only leaders know its tag.
                 (Some(members), _) if product == Product::Bridge => {
-                    let key = mix([members.digest(), tag]);
+                    let key = members.digest();
                     let (id, ambiguity) = state.next_in_lineage(key);
                     flags = if was_alone {
                         ambiguity

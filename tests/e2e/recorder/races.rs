@@ -12,10 +12,15 @@ fn what_one_rank_has_sent_the_other_has_received() {
     // The whole program is in a library with a name like those of Open MPI's components.
     sandbox.build(mpi, RACING, "-shared -fPIC -o libmca_solver.so");
     sandbox.must("cc -o app $PWD/libmca_solver.so");
-    for mode in ["reused_request", "bridges", "callback"] {
-        let program = mpi.job(2, &format!("./app {mode} wait"));
+    for (mode, size) in [
+        ("reused_request", 2),
+        ("bridges", 2),
+        ("callback", 2),
+        ("dummy_tags", 3),
+    ] {
+        let program = mpi.job(size, &format!("./app {mode} wait"));
         let mut job = sandbox.start(&format!("whyhang run -- {program}"));
-        job.await_ranks(2);
+        job.await_ranks(size);
         sandbox.attach(format!("--samples 1 --save saved {}", job.process()));
         let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
         let snapshot = whyhang_protocol::file::decode(saved).unwrap();
