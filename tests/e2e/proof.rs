@@ -157,3 +157,13 @@ fn a_cancelled_send_does_not_make_a_later_one_look_unreceived() {
     sandbox.must("touch go");
     assert_eq!(job.finish().status, Some(0));
 }
+
+#[test]
+fn the_calls_of_a_fortran_callback_are_counted() {
+    for mpi in Mpi::DEBIAN {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "tests/programs/finalize_callback.f90", "");
+        let report = assert_proven(&sandbox, &mpi.job(2, "./app"));
+        assert_eq!(report.blame(), ("receive-cycle", "0-1"), "{mpi:?}");
+    }
+}

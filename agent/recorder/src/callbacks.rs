@@ -66,9 +66,9 @@ extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
 pub fn is_librarys_call(return_address: usize) -> bool {
     let init = Spelling::profiling(Id::Init).original().address();
     let mut callee = None;
-    let caller = sys::find_module(|_, loaded| {
+    let caller = sys::find_module(|file, loaded| {
         let is_caller = loaded.segment_with(return_address).is_some();
-        if is_caller && (loaded.segment_with(init).is_some() || is_component(loaded)) {
+        if is_caller && (loaded.segment_with(init).is_some() || is_component(file, loaded)) {
             callee = bound_callee(loaded, return_address);
         }
         is_caller
@@ -77,9 +77,11 @@ pub fn is_librarys_call(return_address: usize) -> bool {
     caller == recorder || callee.and_then(sys::module_of) == recorder
 }
 
-/// Open MPI's components use its internals, which programs do not.
-fn is_component(module: &LoadedModule) -> bool {
-    Tables::of(module).is_some_and(|it| it.references().any(|used| used.name.starts_with(b"opal_")))
+/// Neither sign is enough: a program's library may have such a name, and Open MPI's Fortran
+/// bindings, which make the program's calls, use its internals too.
+fn is_component(file: sys::Module, module: &LoadedModule) -> bool {
+    let uses_internals = |it: Tables| it.references().any(|used| used.name.starts_with(b"opal_"));
+    file.is(&["mca_", "libmca_"]) && Tables::of(module).is_some_and(uses_internals)
 }
 
 /// What the loader has bound to the call that ends at `return_address`.
