@@ -3,23 +3,13 @@
 mod blame;
 
 use crate::support::*;
-use crate::{HEALTHY, RING, odd_line, odd_rank, settled};
+use crate::{HEALTHY, RING, assert_running_on_every_library, odd_line, odd_rank, settled};
 
 const MOTION: &str = "tests/programs/motion.c";
 
 #[test]
 fn a_healthy_job_is_running_although_it_is_always_in_the_same_call() {
-    for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, HEALTHY, "");
-        let job = sandbox.launch(mpi, 2, "./app");
-        let report = sandbox.attach(job.process());
-        assert_eq!(
-            (&*report.verdict, report.blame().1),
-            ("running", ""),
-            "{mpi:?}"
-        );
-    }
+    assert_running_on_every_library(HEALTHY, "./app");
 }
 
 #[test]

@@ -114,11 +114,17 @@ pub fn nap(nanoseconds: u64) {
     plain(SYS_NANOSLEEP, [time.as_ptr() as usize, 0, 0, 0]);
 }
 
+/// In seconds and nanoseconds.
+pub fn time_of(clock: usize) -> [u64; 2] {
+    let mut time = [0u64; 2];
+    plain(SYS_CLOCK_GETTIME, [clock, time.as_mut_ptr() as usize, 0, 0]);
+    time
+}
+
 /// Since the epoch, so that hosts can be compared.
 pub fn nanoseconds() -> u64 {
-    let mut time = [0u64; 2];
-    plain(SYS_CLOCK_GETTIME, [0, time.as_mut_ptr() as usize, 0, 0]);
-    time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1])
+    let [seconds, rest] = time_of(0);
+    seconds.wrapping_mul(1_000_000_000).wrapping_add(rest)
 }
 
 #[cfg_attr(not(standalone), allow(dead_code))]

@@ -6,12 +6,11 @@ use core::ffi::{c_int, c_long};
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::layout::{DISARMED, TIMERS};
+use crate::signals::IGNORE;
 use crate::{sys, thread};
 
-const SIG_IGN: usize = 1;
 const SYS_RT_SIGACTION: c_long = 13;
 const SYS_GETITIMER: c_long = 36;
-const SYS_CLOCK_GETTIME: c_long = 228;
 const CLOCK_MONOTONIC: usize = 1;
 pub const ITIMER_REAL: usize = 0;
 
@@ -25,7 +24,7 @@ fn signals_where(wanted: impl Fn(usize) -> bool) -> u64 {
                 [bit + 1, 0, action.as_mut_ptr() as usize, 8],
             )
         };
-        action[0] > SIG_IGN && wanted(action[0])
+        action[0] > IGNORE && wanted(action[0])
     };
     (0..64)
         .filter(has_handler)
@@ -64,19 +63,14 @@ pub fn note(which: usize) {
 }
 
 fn armed_until(which: usize) -> Option<u64> {
-    let (mut timer, mut now) = ([0u64; 4], [0u64; 2]);
-    // SAFETY: they fill a `struct itimerval` and a `struct timespec`.
-    unsafe {
-        sys::syscall(SYS_GETITIMER, [which, timer.as_mut_ptr() as usize]);
-        sys::syscall(
-            SYS_CLOCK_GETTIME,
-            [CLOCK_MONOTONIC, now.as_mut_ptr() as usize],
-        );
-    }
+    let mut timer = [0u64; 4];
+    // SAFETY: it fills a `struct itimerval`.
+    unsafe { sys::syscall(SYS_GETITIMER, [which, timer.as_mut_ptr() as usize]) };
+    let [now, _] = sys::time_of(CLOCK_MONOTONIC);
     match timer {
         [0, 0, 0, 0] => None,
         [0, 0, seconds, _] if which == ITIMER_REAL => {
-            Some(now[0].saturating_add(seconds).saturating_add(2))
+            Some(now.saturating_add(seconds).saturating_add(2))
         }
         _ => Some(u64::MAX),
     }

@@ -1,23 +1,13 @@
 //! `attach` tells a long step from a stall.
 
 use crate::support::*;
-use crate::{odd_rank, settled};
+use crate::{assert_running_on_every_library, odd_rank, settled};
 
 const UNEVEN: &str = "tests/programs/uneven.c";
 
 #[test]
 fn a_step_that_leaves_no_trace_in_the_program_is_seen() {
-    for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, UNEVEN, "");
-        let job = sandbox.launch(mpi, 2, "./app 3");
-        let report = sandbox.attach(job.process());
-        assert_eq!(
-            (&*report.verdict, report.blame().1),
-            ("running", ""),
-            "{mpi:?}"
-        );
-    }
+    assert_running_on_every_library(UNEVEN, "./app 3");
 }
 
 #[test]
