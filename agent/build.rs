@@ -4,27 +4,31 @@ use std::env;
 use std::process::Command;
 
 fn main() {
-    println!("cargo::rerun-if-changed=recorder/src");
-    let variable = |name| env::var(name).expect("cargo sets it");
-    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
-    let status = Command::new(variable("RUSTC"))
-        .args([
-            "recorder/src/lib.rs",
-            "--crate-name=whyhang_recorder",
-            "--edition=2024",
-        ])
-        .args([
+    let out = variable("OUT_DIR");
+    let abi = format!("{out}/libwhyhang_recorder_abi.rlib");
+    compile("recorder-abi", &["--crate-type=rlib", "-o", &abi]);
+    compile(
+        "recorder",
+        &[
             "--crate-type=cdylib",
             "--cfg=standalone",
-            "--target",
-            &variable("TARGET"),
-        ])
-        .args([
-            "-Copt-level=3",
             "-Clto",
-            "-Ccodegen-units=1",
             "-Cstrip=debuginfo",
-        ])
+            &format!("--extern=whyhang_recorder_abi={abi}"),
+            "-o",
+            &format!("{out}/recorder.so"),
+        ],
+    );
+}
+
+fn compile(folder: &str, options: &[&str]) {
+    println!("cargo::rerun-if-changed={folder}/src");
+    let flags = variable("CARGO_ENCODED_RUSTFLAGS");
+    let status = Command::new(variable("RUSTC"))
+        .arg(format!("{folder}/src/lib.rs"))
+        .arg(format!("--crate-name=whyhang_{}", folder.replace('-', "_")))
+        .args(["--edition=2024", "--target", &variable("TARGET")])
+        .args(["-Copt-level=3", "-Ccodegen-units=1"])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
         // It must load wherever the program runs, so it is linked in the same way.
@@ -34,10 +38,14 @@ fn main() {
                 .split('\x1f')
                 .filter(|flag| flag.starts_with("--remap-path-prefix=")),
         )
-        .args(["-o", &format!("{}/recorder.so", variable("OUT_DIR"))])
+        .args(options)
         .status();
     assert!(
         status.expect("rustc runs").success(),
-        "the recorder did not build"
+        "{folder} did not build"
     );
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).expect("cargo sets it")
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use serde::Serialize;
-use whyhang_protocol::{
+use whyhang_model::{
     FoldedPeer, GapKind, Message, ModuleRole, Motion, MpiCall, Purpose, Queue, Rank, RankSet,
     Record, Snapshot,
 };
@@ -151,7 +151,8 @@ fn uncompared(before: &Snapshot, after: &Snapshot) -> Vec<(RankSet, String)> {
     let mut all = Vec::new();
     for (snapshot, name) in [(before, "first"), (after, "second")] {
         let mut unread = &shared - &snapshot.observed();
-        let gaps = snapshot.gaps.iter();
+        let gaps = crate::wording::gaps::explain_all(&snapshot.gaps);
+        let gaps = gaps.iter();
         for (gap, ranks) in
             gaps.filter(|(gap, _)| !matches!(gap.kind, GapKind::Waves | GapKind::Queues))
         {

@@ -12,18 +12,19 @@ mod tree;
 pub mod values;
 mod view;
 mod waves;
-
-use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
+pub mod wording;
 
 pub use diagnosis::Verdict;
 pub use diff::Diff;
 pub use render::answers;
 pub use view::Detail;
+use whyhang_model::{GapKind, RankSet, Snapshot};
 
 use crate::diagnosis::{Diagnosis, Kind};
 use crate::messages::Messages;
 use crate::stacks::StackGroup;
 use crate::waves::WaveGroup;
+use crate::wording::gaps::{ExplainedGap, explain_all};
 
 pub struct Report<'a> {
     snapshot: &'a Snapshot,
@@ -32,15 +33,23 @@ pub struct Report<'a> {
     stacks: Vec<StackGroup<'a>>,
     waves: Vec<WaveGroup<'a>>,
     messages: Messages<'a>,
+    gaps: Vec<(ExplainedGap, RankSet)>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
         let messages = Messages::new(snapshot);
+        let diagnosis = diagnosis::diagnose(snapshot, &messages);
+        let unasked = (diagnosis.unread_gpus.iter()).map(|(gap, ranks)| (gap, ranks));
+        let mut gaps = Vec::from_iter(explain_all(&snapshot.gaps));
+        gaps.extend(explain_all(unasked));
+        // Only the first few are shown.
+        gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
         Self {
+            gaps,
             snapshot,
             detail,
-            diagnosis: diagnosis::diagnose(snapshot, &messages),
+            diagnosis,
             stacks: stacks::group(snapshot, detail),
             waves: waves::group(snapshot, None),
             messages,
@@ -84,16 +93,8 @@ impl<'a> Report<'a> {
         Some(&self.diagnosis.findings.first()?.culprits)
     }
 
-    fn gaps(&self) -> impl Iterator<Item = (&Gap, &RankSet)> {
-        let unasked = self
-            .diagnosis
-            .unread_gpus
-            .iter()
-            .map(|(gap, ranks)| (gap, ranks));
-        let mut gaps = Vec::from_iter(self.snapshot.gaps.iter().chain(unasked));
-        // Only the first few are shown.
-        gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
-        gaps.into_iter()
+    fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
+        self.gaps.iter().map(|(gap, ranks)| (gap, ranks))
     }
 
     /// The ranks that pictures mark. Where no rank stands out, that is none and not all.

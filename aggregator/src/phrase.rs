@@ -1,6 +1,6 @@
 //! The words that findings and reports share.
 
-use whyhang_protocol::{Peer, RankSet, Tag};
+use whyhang_model::{Peer, RankSet, Tag};
 
 use crate::position::{Activity, Position};
 use crate::view::ShownFrame;
@@ -143,7 +143,7 @@ pub fn place(frame: &ShownFrame) -> Option<String> {
 }
 
 /// `4 ranks`, or `at least 4 ranks`
-pub fn job_size(snapshot: &whyhang_protocol::Snapshot) -> String {
+pub fn job_size(snapshot: &whyhang_model::Snapshot) -> String {
     let bound = if snapshot.knows_size() {
         ""
     } else {
@@ -154,7 +154,7 @@ pub fn job_size(snapshot: &whyhang_protocol::Snapshot) -> String {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::Rank;
+    use whyhang_model::Rank;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{
+use whyhang_model::{
     CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, Trust, waits_for_gpu,
 };
 

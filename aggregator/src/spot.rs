@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{RankSet, SourceLine};
+use whyhang_model::{RankSet, SourceLine};
 
 use crate::phrase;
 use crate::position::{Position, Positions};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Gil, RankSet, Snapshot};
+use whyhang_model::{Gil, RankSet, Snapshot};
 
 use crate::view::{self, Detail, ShownFrame};
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use whyhang_protocol::{Number, RankSet, Value};
+use whyhang_model::{Number, RankSet, Value};
 
 use crate::phrase;
 
@@ -230,7 +230,7 @@ fn remarks(groups: &[Group]) -> impl Iterator<Item = String> + use<> {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::Rank;
+    use whyhang_model::Rank;
 
     use super::*;
 

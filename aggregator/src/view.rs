@@ -1,6 +1,6 @@
 //! A thread's frames as a reader sees them. Ranks are merged by this view.
 
-use whyhang_protocol::{Frame, ModuleRole, MpiCall, Part, SourceLine, Symbols, Trust};
+use whyhang_model::{Frame, ModuleRole, MpiCall, Part, SourceLine, Symbols, Trust};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {

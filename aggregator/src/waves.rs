@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Frame, RankSet, Snapshot, Symbols, Trust, Wave, WaveState};
+use whyhang_model::{Frame, RankSet, Snapshot, Symbols, Trust, Wave, WaveState};
 
 use crate::view::{self, Owner, ShownFrame};
 

@@ -6,7 +6,7 @@ mod generated;
 use generated::{Fault, Generated, assert_fits_a_screen, without_styles};
 use serde_json::{Value, json};
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 fn small(fault: Fault, recorded: bool) -> Generated {
     Generated {
@@ -29,7 +29,7 @@ fn without(job: Generated, lost: &[u32]) -> Snapshot {
         if lost.contains(&host) {
             let (ranks, gap) = (
                 job.ranks_on(host),
-                Gap::new(GapKind::Silent, "no answer", "Wait."),
+                Gap::worded(GapKind::Silent, "no answer", "Wait."),
             );
             snapshot.add_gap(gap, &ranks);
             snapshot
@@ -102,7 +102,10 @@ fn a_silent_host_is_the_first_suspect_and_nothing_is_guessed_beside_it() {
     for recorded in [true, false] {
         // The straggler is on the lost host.
         let mut snapshot = without(small(Fault::Straggler, recorded), &[2]);
-        snapshot.add_gap(Gap::new(GapKind::PartialStack, "cut", ""), &Rank(0).into());
+        snapshot.add_gap(
+            Gap::worded(GapKind::PartialStack, "cut", ""),
+            &Rank(0).into(),
+        );
         let report = json(&snapshot);
         assert_eq!(
             (&report["verdict"], kinds(&report)),
@@ -129,7 +132,10 @@ fn nothing_is_proven_while_a_host_is_silent() {
     let mut snapshot = without(small(Fault::Ring, true), &[]);
     assert_eq!(json(&snapshot)["deadlocked"], "0-15");
     snapshot.size += 1;
-    snapshot.add_gap(Gap::new(GapKind::Silent, "no answer", ""), &Rank(16).into());
+    snapshot.add_gap(
+        Gap::worded(GapKind::Silent, "no answer", ""),
+        &Rank(16).into(),
+    );
     let report = json(&snapshot);
     assert_eq!(
         (&report["verdict"], &report["deadlocked"]),
@@ -141,7 +147,7 @@ fn nothing_is_proven_while_a_host_is_silent() {
 #[test]
 fn a_fault_of_whyhangs_own_makes_no_rank_a_suspect() {
     let job = small(Fault::Straggler, false);
-    let gap = Gap::new(GapKind::OwnFault, "a panic", "");
+    let gap = Gap::worded(GapKind::OwnFault, "a panic", "");
     let (mut unread, mut misread) = (without(job, &[2]), without(job, &[]));
     unread.silent_hosts.clear();
     unread.gaps = [(gap.clone(), job.ranks_on(2))].into();
@@ -160,7 +166,7 @@ fn no_missing_rank_counts_as_stuck() {
             let job = small(fault, true);
             let mut snapshot = without(job, &[3]);
             snapshot.silent_hosts.clear();
-            snapshot.gaps = [(Gap::new(kind, "missing", ""), job.ranks_on(3))].into();
+            snapshot.gaps = [(Gap::worded(kind, "missing", ""), job.ranks_on(3))].into();
             let report = Report::new(&snapshot, Detail::Program);
             assert_eq!(
                 (report.verdict(), report.deadlocked().len()),

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use whyhang_aggregator::{Detail, Report};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 const WORLD: CommunicatorId = CommunicatorId(1);
 const TAG: i32 = 5;
@@ -372,6 +372,6 @@ fn nothing_is_proven_while_a_host_is_silent() {
     let mut snapshot = snapshot(&receive_cycle());
     snapshot.size = 3;
     assert!(is_proven(&snapshot) && !Report::new(&snapshot, Detail::Program).is_hopeless());
-    snapshot.add_gap(Gap::new(GapKind::Silent, "", ""), &Rank(2).into());
+    snapshot.add_gap(Gap::worded(GapKind::Silent, "", ""), &Rank(2).into());
     assert!(!is_proven(&snapshot));
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use whyhang_agent::uplink::Route;
-use whyhang_protocol::{GpuChoice, JobChoice, Pid, Plan, Round, Sampling, printable};
+use whyhang_model::{Pid, Sampling, printable};
+use whyhang_protocol::{GpuChoice, JobChoice, Round, SamplePlan};
 
 use crate::output::ReportOptions;
 use crate::report::Report;
@@ -198,8 +199,8 @@ impl LookOptions {
         self.samples.is_some() || self.interval.is_some()
     }
 
-    pub fn plan(&self) -> Plan {
-        Plan {
+    pub fn plan(&self) -> SamplePlan {
+        SamplePlan {
             sampling: Sampling {
                 samples: self.samples.unwrap_or(4),
                 interval: self.interval.unwrap_or(Duration::from_millis(200)),

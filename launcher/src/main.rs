@@ -18,8 +18,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
-use whyhang_agent::gpu;
-use whyhang_protocol::printable;
+use whyhang_model::printable;
 
 use crate::cli::{Cli, Command};
 use crate::collect::Collector;
@@ -48,7 +47,7 @@ fn main() -> ExitCode {
             whyhang_agent::guard_debugged_ranks();
             Ok(ExitCode::SUCCESS)
         }
-        Command::GpuTracer => gpu::amd::serve(),
+        Command::GpuTracer => whyhang_gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
     };
     result.unwrap_or_else(|error| {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use nix::unistd::{AccessFlags, access};
 use whyhang_aggregator::{Detail, Diff, Report};
-use whyhang_protocol::{Snapshot, file};
+use whyhang_model::{Snapshot, file};
 
 #[derive(Args)]
 pub struct ReportOptions {

@@ -13,9 +13,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
-use whyhang_agent::cores::{self, Search};
-use whyhang_protocol::Snapshot;
-use whyhang_protocol::file::{self, FileError};
+use whyhang_agent::postmortem;
+use whyhang_agent::postmortem::Search;
+use whyhang_model::file::FileError;
+use whyhang_model::{Snapshot, file};
 
 use crate::cli;
 use crate::output::{Output, ReportOptions, Stream};
@@ -54,7 +55,7 @@ pub fn report(options: &Report) -> Result<ExitCode> {
         .report
         .output
         .iter()
-        .filter(|file| cores::is_core(file));
+        .filter(|file| postmortem::is_core(file));
     options.report.check_spares(inputs.chain(cores))?;
     let output = Output::new(&options.report, None, Stream::Out)?;
     let for_cores = options.for_cores()?;
@@ -69,7 +70,7 @@ pub fn report(options: &Report) -> Result<ExitCode> {
 }
 
 impl Report {
-    fn for_cores(&self) -> Result<cores::Options> {
+    fn for_cores(&self) -> Result<postmortem::Options> {
         for path in &self.exe {
             let shown = path.display();
             ensure!(
@@ -84,29 +85,30 @@ impl Report {
                 "{shown} is no folder; give --sysroot one that stands for the job's /"
             );
         }
-        Ok(cores::Options {
+        Ok(postmortem::Options {
             search: Search {
                 executables: self.exe.clone(),
                 sysroot: self.sysroot.clone(),
+                recorder: whyhang_agent::RECORDER,
             },
             queue_library: self.queue_library.clone(),
         })
     }
 }
 
-fn read(paths: &[PathBuf], options: &cores::Options) -> Result<Snapshot> {
+fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
     let is_pipe = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_fifo());
     let (path, snapshot) = match paths {
         [path] if is_pipe(path) => (path, load_piped(path)),
-        [path] if !path.is_dir() && !cores::claims_to_be_core(path) => (path, load(path)),
-        _ => return Ok(cores::read(paths, options, crate::say)?),
+        [path] if !path.is_dir() && !postmortem::claims_to_be_core(path) => (path, load(path)),
+        _ => return Ok(postmortem::read(paths, options, crate::say)?),
     };
     snapshot.with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn load(path: &Path) -> Result<Snapshot> {
     match file::decode(BufReader::new(File::open(path).map_err(FileError::Io)?)) {
-        Err(FileError::Foreign) if cores::is_compressed(path) => bail!(
+        Err(FileError::Foreign) if postmortem::is_compressed(path) => bail!(
             "it is compressed, and no core's start could be unpacked from it; \
              copy a core again, or unpack a snapshot"
         ),

@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
+use whyhang_model::Snapshot;
 
-use crate::Snapshot;
 use crate::wire::WireError;
 
 /// A few hosts are not worth a thread.
@@ -17,14 +17,14 @@ const MAX_HELPERS: usize = 8;
 const QUEUED_PARTS: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Packed {
+pub struct EncodedSnapshot {
     /// How many ranks' stacks it holds.
     pub ranks: u64,
     #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
 }
 
-impl From<&Snapshot> for Packed {
+impl From<&Snapshot> for EncodedSnapshot {
     fn from(part: &Snapshot) -> Self {
         Self {
             ranks: part.observed().len(),
@@ -36,14 +36,14 @@ impl From<&Snapshot> for Packed {
 
 type Merged = Result<Snapshot, WireError>;
 
-pub struct Gathering {
+pub struct ParallelMerge {
     own: Merged,
     parts: usize,
-    queue: (Sender<Packed>, Receiver<Packed>),
+    queue: (Sender<EncodedSnapshot>, Receiver<EncodedSnapshot>),
     helpers: Vec<JoinHandle<Merged>>,
 }
 
-impl Gathering {
+impl ParallelMerge {
     pub fn new(start: Snapshot) -> Self {
         Self {
             own: Ok(start),
@@ -53,7 +53,7 @@ impl Gathering {
         }
     }
 
-    pub fn add(&mut self, part: Packed) {
+    pub fn add(&mut self, part: EncodedSnapshot) {
         self.parts += 1;
         if self.parts == PARTS_BEFORE_HELPERS {
             let count = thread::available_parallelism().map_or(0, |all| all.get() - 1);
@@ -82,7 +82,7 @@ impl Gathering {
     }
 }
 
-fn merged(mut all: Snapshot, part: Packed) -> Merged {
+fn merged(mut all: Snapshot, part: EncodedSnapshot) -> Merged {
     all.merge(postcard::from_bytes(&part.bytes)?);
     Ok(all)
 }

@@ -1,28 +1,17 @@
 //! What the launcher and an agent host say to each other.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use whyhang_model::debug::Facts;
+use whyhang_model::{RankEnd, Sampling};
 
-use crate::{
-    Found, GpuChoice, JobChoice, Packed, RankEnd, Sampling, Scope, SearchError, Survey, debug,
-};
+use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
 pub const FIRST_SUSPICION: Duration = Duration::from_millis(300);
-
-/// The id of a process or a thread, on the host where it runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Pid(pub i32);
-
-impl fmt::Display for Pid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum Request {
@@ -32,9 +21,9 @@ pub enum Request {
     /// Answered by one [`Event::Found`].
     Find(JobChoice),
     /// Answered by one [`Event::Surveyed`].
-    Survey(Scope),
+    Survey(JobScope),
     /// Names a world of the latest search. Answered by some [`Event::Part`]s and [`Event::Done`].
-    Sample(String, Plan),
+    Sample(String, SamplePlan),
     /// Puts the recorder into a folder. Answered by one [`Event::Installed`].
     Install {
         folder: OsString,
@@ -47,12 +36,12 @@ pub enum Request {
     Release,
     /// Answered by one [`Event::Ends`].
     Ends,
-    Debug(debug::Order),
+    Debug(debug::DebugRequest),
 }
 
 /// How to look at a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct SamplePlan {
     pub sampling: Sampling,
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
@@ -81,7 +70,7 @@ pub enum Event {
     Hello(Identity),
     Found(Result<Box<Found>, SearchError>),
     Surveyed(Survey),
-    Part(Packed),
+    Part(EncodedSnapshot),
     Done,
     /// The library's path, or why it is not there.
     Installed(Result<OsString, String>),
@@ -89,9 +78,9 @@ pub enum Event {
     Status(Status),
     /// Of the ranks that have been watched.
     Ends(Vec<RankEnd>),
-    Answered(debug::Facts),
+    Answered(Facts),
     /// A rank occurs with one state only.
-    Changed(debug::Facts),
+    Changed(Facts),
     /// Comes before [`Event::Installed`] if the agent was started with an `LD_PRELOAD`.
     Preloads(String),
 }
@@ -115,18 +104,28 @@ pub struct Status {
     /// A rank has failed.
     pub failed: bool,
     /// Set while none of them moves.
-    pub rest: Option<Rest>,
+    pub rest: Option<Quiescence>,
     /// How many rests have ended.
     pub rests: u32,
 }
 
 /// What holds for all ranks of a host that stands still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Rest {
+pub struct Quiescence {
     /// They wait in MPI or for a lock, or are finalizing.
     pub waiting: bool,
     /// They are in or past `MPI_Finalize`.
     pub finalizing: bool,
     /// They are past it.
     pub done: bool,
+}
+
+/// Which GPUs a look reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GpuChoice {
+    #[default]
+    None,
+    /// The job is lost anyway. NVIDIA's GPUs would have needed preparing.
+    Amd,
+    All,
 }

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Gap, Pid, Rank, RankSet};
+use whyhang_model::{Gap, Pid, Rank, RankSet};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobChoice {
@@ -22,14 +21,14 @@ pub enum JobChoice {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Found {
-    pub share: Share,
+    pub share: WorldPart,
     /// Set if the job may have ranks on other hosts.
-    pub trail: Option<Trail>,
+    pub trail: Option<JobLocator>,
 }
 
 /// The part of one `MPI_COMM_WORLD` that some hosts have.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Share {
+pub struct WorldPart {
     /// The same on all hosts of the job.
     pub world: String,
     pub size: u32,
@@ -49,7 +48,7 @@ pub struct Share {
     pub steps: BTreeSet<u32>,
 }
 
-impl Share {
+impl WorldPart {
     pub fn merge(&mut self, other: Self) {
         self.size = self.size.max(other.size);
         self.may_be_larger &= other.may_be_larger;
@@ -78,13 +77,13 @@ impl Share {
 }
 
 /// Host names, each with its ranks if a launcher's table gives them.
-pub type Layout = BTreeMap<String, RankSet>;
+pub type HostRanks = BTreeMap<String, RankSet>;
 
 /// What leads from one host to the rest of a job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Trail {
-    pub scope: Scope,
-    pub hosts: Layout,
+pub struct JobLocator {
+    pub scope: JobScope,
+    pub hosts: HostRanks,
     /// The Slurm job that it runs in.
     pub allocation: Option<u32>,
     pub launcher: Option<Pid>,
@@ -94,7 +93,7 @@ pub struct Trail {
 
 /// Which of a host's ranks are meant.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub enum Scope {
+pub enum JobScope {
     /// All of the user's.
     #[default]
     Any,
@@ -102,17 +101,17 @@ pub enum Scope {
         job: u32,
         step: Option<u32>,
     },
-    Launcher(Contact),
+    Launcher(LauncherAddress),
 }
 
 /// Where a launcher listens for its daemons. Nothing else names a job of Hydra's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Contact {
+pub struct LauncherAddress {
     pub names: Vec<String>,
     pub ports: Vec<u16>,
 }
 
-impl Contact {
+impl LauncherAddress {
     pub fn meets(&self, other: &Self) -> bool {
         let is_named = |name: &String| other.names.iter().any(|known| same_host(known, name));
         self.ports.iter().any(|port| other.ports.contains(port)) && self.names.iter().any(is_named)
@@ -123,13 +122,13 @@ impl Contact {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     /// By world.
-    pub shares: BTreeMap<String, Share>,
+    pub shares: BTreeMap<String, WorldPart>,
     /// The further hosts that their launcher or daemons know of.
-    pub hosts: Layout,
+    pub hosts: HostRanks,
 }
 
 impl Survey {
-    pub fn add(&mut self, share: Share) {
+    pub fn add(&mut self, share: WorldPart) {
         match self.shares.get_mut(&share.world) {
             Some(known) => known.merge(share),
             None => drop(self.shares.insert(share.world.clone(), share)),

@@ -6,9 +6,8 @@ use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::Signal;
 
-use crate::support::gpu_amd as amd;
 use crate::support::prompt::Terminal;
-use crate::support::*;
+use crate::support::{gpu_amd as amd, *};
 
 const KERNEL: &str = "tests/gpu/amd/solver.hip";
 

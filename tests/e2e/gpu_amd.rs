@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 
-use whyhang_protocol::Snapshot;
+use whyhang_model::Snapshot;
 
 use crate::support::gpu_amd::{self as amd, Aftermath, KERNELS, LIBRARY};
 use crate::support::*;
@@ -44,7 +44,7 @@ fn waves(report: &Report) -> Vec<String> {
 }
 
 fn saved(sandbox: &Sandbox) -> Snapshot {
-    whyhang_protocol::file::decode(&fs::read(sandbox.path("snapshot")).unwrap()[..]).unwrap()
+    whyhang_model::file::decode(&fs::read(sandbox.path("snapshot")).unwrap()[..]).unwrap()
 }
 
 /// The ranks of the one gap about waves that holds `words`.
@@ -112,7 +112,7 @@ fn waves_merge_across_ranks_and_the_job_goes_on_unchanged() {
         .gpus
         .tables
         .iter()
-        .filter(|(_, of)| of.contains(whyhang_protocol::Rank(1)));
+        .filter(|(_, of)| of.contains(whyhang_model::Rank(1)));
     let lines = tables.flat_map(|(table, _)| [&table.columns].into_iter().chain(&table.rows));
     let text = Vec::from_iter(lines.map(|cells| cells.join(";"))).join("\n");
     for part in [

@@ -5,7 +5,7 @@ mod jobs;
 mod page;
 
 use serde_json::{Value, json};
-use whyhang_protocol::{Snapshot, file, printable};
+use whyhang_model::{Snapshot, file, printable};
 
 use crate::support::*;
 
@@ -151,7 +151,7 @@ fn graphviz_draws_hostile_names_as_text_and_reads_long_sets_of_ranks() {
     {
         *ranks = (parity..20_000)
             .step_by(2)
-            .map(whyhang_protocol::Rank)
+            .map(whyhang_model::Rank)
             .collect();
     }
     strided.size = 20_000;

@@ -5,7 +5,7 @@ mod pickling;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_model::{Rank, RankSet};
 
 use crate::support::python::{DEBIAN, Processes, conda, releases, spy_on};
 use crate::support::*;

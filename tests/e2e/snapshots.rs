@@ -47,7 +47,7 @@ fn the_ranks_of_a_real_ring_fold_into_few_states() {
         ("deadlock", ("receive-cycle", "0-15"))
     );
     let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
-    let snapshot = whyhang_protocol::file::decode(saved).unwrap();
+    let snapshot = whyhang_model::file::decode(saved).unwrap();
     // The last rank wraps round, and a busy machine may not give every rank its turn.
     assert!(
         (2..=3).contains(&snapshot.states.len()),

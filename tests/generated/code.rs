@@ -1,6 +1,6 @@
 //! The stacks and symbols of a solver on Open MPI.
 
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {

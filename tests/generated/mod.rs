@@ -7,8 +7,9 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use whyhang_aggregator::{Report, Verdict};
+use whyhang_model::*;
 use whyhang_protocol::wire::{Receiver, Sender};
-use whyhang_protocol::*;
+use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge};
 
 use self::code::Place;
 
@@ -165,7 +166,9 @@ impl Generated {
     pub fn send(&self, host: u32, link: impl Write) {
         let mut sender = Sender::new(link).unwrap();
         for part in self.parts(host) {
-            sender.send(&Event::Part(Packed::from(&part))).unwrap();
+            sender
+                .send(&Event::Part(EncodedSnapshot::from(&part)))
+                .unwrap();
         }
         sender.send(&Event::Done).unwrap();
     }
@@ -180,7 +183,7 @@ impl Generated {
     }
 
     pub fn receive_all(&self, mut links: impl Read) -> Snapshot {
-        let mut gathering = Gathering::new(Snapshot {
+        let mut gathering = ParallelMerge::new(Snapshot {
             size: self.size(),
             ..Snapshot::default()
         });

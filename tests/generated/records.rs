@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 use super::code::{Place, site};
 use super::{Generated, RING_TAG, scatter};

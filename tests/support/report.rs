@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::process::Output;
 
 use serde::Deserialize;
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_model::{Rank, RankSet};
 
 #[derive(Debug)]
 pub struct Outcome {

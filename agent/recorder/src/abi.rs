@@ -1,9 +1,10 @@
 //! Where Open MPI's and MPICH's binary interfaces differ, and the queries that the recorder makes.
 
+use whyhang_recorder_abi::layout::ANY;
+
 use crate::arguments::Pointer;
 use crate::elf::Tables;
 use crate::entry::Next;
-use crate::layout::ANY;
 use crate::store::Array;
 use crate::{redirect, sys};
 

@@ -3,13 +3,15 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
+
+use whyhang_recorder_abi::calls::Id;
+use whyhang_recorder_abi::layout::Header;
 
 use crate::abi::{Abi, Ask};
-use crate::calls::Id;
 use crate::elf::Tables;
 use crate::entry::Spelling;
-use crate::layout::Header;
 use crate::sys::{self, LoadedModule};
 use crate::thread;
 

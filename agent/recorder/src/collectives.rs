@@ -4,14 +4,16 @@
 //! members. So all members come to the same one without talking.
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::SeqCst;
+
+use whyhang_recorder_abi::calls::{Carrier, CollectiveCall, Id, Product};
+use whyhang_recorder_abi::layout::{ANY, Collective, Object, Operation};
 
 use crate::abi::{Abi, Ask};
-use crate::calls::{Carrier, CollectiveCall, Id, Product};
 use crate::dispatch::Call;
 use crate::entry::Spelling;
-use crate::layout::{ANY, Collective, Object, Operation};
-use crate::store::{Array, Zeroable};
+use crate::store::{Array, MemberList, Zeroable};
 use crate::thread::with_state;
 
 pub fn mix(words: impl IntoIterator<Item = u64>) -> u64 {

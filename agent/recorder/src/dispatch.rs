@@ -2,11 +2,12 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::calls::{CALLS, COUNT, Id, Kind};
+use whyhang_recorder_abi::layout::{ANY, Failure, Header, Object, Operation};
+
 use crate::abi::Abi;
 use crate::arguments::Arguments;
-use crate::calls::{CALLS, COUNT, Id, Kind};
 use crate::entry::{Next, Spelling};
-use crate::layout::{ANY, Failure, Header, Object, Operation};
 use crate::store::Zeroable;
 use crate::thread::{self, Thread, with_state};
 use crate::{callbacks, failure, lifecycle};

@@ -6,8 +6,9 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use whyhang_recorder_abi::calls::{CALLS, COUNT, Id, Kind};
+
 use crate::arguments::Arguments;
-use crate::calls::{CALLS, COUNT, Id, Kind};
 
 type Addresses = [AtomicUsize; 4 * COUNT];
 
@@ -246,4 +247,4 @@ macro_rules! define_entries {
     };
 }
 
-with_calls!(define_entries);
+whyhang_recorder_abi::with_calls!(define_entries);

@@ -4,7 +4,8 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 
-use crate::layout::{Failure, Header};
+use whyhang_recorder_abi::layout::{Failure, Header};
+
 use crate::signals::{
     Action, DEFAULT, IGNORE, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, real_sigaction,
 };

@@ -6,9 +6,6 @@
 //! launcher, it sees to it that the ranks get it too.
 #![cfg_attr(standalone, no_std)]
 
-#[macro_use]
-mod calls;
-
 mod abi;
 mod arguments;
 mod callbacks;
@@ -19,7 +16,6 @@ mod entry;
 mod failure;
 mod groups;
 mod launchers;
-mod layout;
 mod libc_wrappers;
 mod lifecycle;
 mod pending;
@@ -34,8 +30,6 @@ mod strict;
 mod sys;
 mod thread;
 mod timers;
-#[allow(dead_code, reason = "the agent uses the rest")]
-mod trap_table;
 mod traps;
 mod watcher;
 mod windows;

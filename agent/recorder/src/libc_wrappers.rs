@@ -3,7 +3,8 @@
 #![cfg_attr(not(standalone), allow(dead_code))]
 
 use core::ffi::{CStr, c_int, c_uint, c_void};
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::entry::{Next, Spelling};
 use crate::signals::Action;

@@ -2,12 +2,13 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::layout::{Failure, Header, Object};
+
 use crate::abi::{Abi, Ask};
 use crate::arguments::Arguments;
 use crate::collectives::{Members, mix};
 use crate::dispatch::Call;
 use crate::entry::{Next, Spelling};
-use crate::layout::{Failure, Header, Object};
 use crate::store::Zeroable;
 use crate::thread::{self, Settings, with_state};
 use crate::{callbacks, failure, python, sys, timers, watcher};

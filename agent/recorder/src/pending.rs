@@ -3,7 +3,8 @@
 //! MPI may give a handle out again while the call that finished it is still under way in another
 //! thread. Both are then in the table, so such a call first claims the operations that it is given.
 
-use crate::layout::{Operation, Table};
+use whyhang_recorder_abi::layout::{Operation, Table};
+
 use crate::store::{Array, home};
 
 const MAX_CELLS: usize = 1 << 21;

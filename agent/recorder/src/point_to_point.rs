@@ -5,10 +5,11 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::calls::{Form, Mode};
+use whyhang_recorder_abi::layout::{ANY, Operation};
+
 use crate::arguments::Pointer;
-use crate::calls::{Form, Mode};
 use crate::dispatch::Call;
-use crate::layout::{ANY, Operation};
 use crate::thread::with_state;
 
 impl Call<'_> {

@@ -7,10 +7,12 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use whyhang_recorder_abi::calls::Id;
 
 use crate::abi::Family;
-use crate::calls::Id;
 use crate::elf::Tables;
 use crate::entry::{Next, Spelling};
 use crate::{lifecycle, sys, thread};

@@ -2,11 +2,12 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::calls::Which;
+use whyhang_recorder_abi::layout::{FINISHED_REQUEST, Header, Object, Operation};
+
 use crate::abi::{Abi, Ask};
 use crate::arguments::Pointer;
-use crate::calls::Which;
 use crate::dispatch::Call;
-use crate::layout::{FINISHED_REQUEST, Header, Object, Operation};
 use crate::state::State;
 use crate::thread::{has_flag, raise_flag, with_state};
 

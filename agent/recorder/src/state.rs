@@ -1,9 +1,10 @@
 //! The tables that all threads share: objects, requests and channels.
 
+use whyhang_recorder_abi::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Object, Operation};
+
 use crate::collectives::mix;
-use crate::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Object, Operation, Tally};
 use crate::pending::Pending;
-use crate::store::{Map, Slab, Zeroable, home};
+use crate::store::{Map, MemberList, Slab, Zeroable, home};
 use crate::thread::publish;
 
 const MAX_OBJECTS: usize = 1 << 16;
@@ -46,30 +47,6 @@ impl Route {
         object_index: 0,
         channel: 0,
     };
-}
-
-impl Operation {
-    #[inline(always)]
-    pub fn has(&self, flag: u32) -> bool {
-        self.flags & flag != 0
-    }
-
-    #[inline(always)]
-    pub fn needs_status(&self) -> bool {
-        self.has(Self::CANCELLED)
-            || (self.kind == Self::RECEIVE && (self.peer == ANY || self.tag == ANY))
-    }
-}
-
-impl Tally {
-    /// `times` is 1, or all ones to take a message back.
-    #[inline(always)]
-    fn add(&mut self, tag: i32, times: u64) {
-        let weighted = (tag as u64).wrapping_mul(times);
-        self.count = self.count.wrapping_add(times);
-        self.tags = self.tags.wrapping_add(weighted);
-        self.squares = self.squares.wrapping_add(weighted.wrapping_mul(tag as u64));
-    }
 }
 
 impl State {

@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::layout::{Channel, Object, Operation, Table};
+use whyhang_recorder_abi::layout::{Channel, Object, Operation, Table};
 
 unsafe extern "C" {
     fn realloc(old: *mut u8, size: usize) -> *mut u8;
@@ -33,8 +33,8 @@ zeroable!(
     Channel,
     Object,
     Operation,
-    crate::layout::Header,
-    crate::layout::Slot,
+    whyhang_recorder_abi::layout::Header,
+    whyhang_recorder_abi::layout::Slot,
     crate::strict::Send,
     crate::strict::Transfer
 );
@@ -188,16 +188,22 @@ impl<T> Locked<T> {
     }
 }
 
-impl Object {
+/// The members of a communicator, window or file, which the recorder allocates.
+pub trait MemberList {
     /// None if they are the world's.
-    pub fn member_list(&self) -> Option<&[i32]> {
+    fn member_list(&self) -> Option<&[i32]>;
+    fn drop_members(&mut self);
+}
+
+impl MemberList for Object {
+    fn member_list(&self) -> Option<&[i32]> {
         let count = self.local_size as usize + self.remote_size as usize;
         // SAFETY: the address is only ever that of an `Array` of this length.
         (self.members != 0)
             .then(|| unsafe { core::slice::from_raw_parts(self.members as _, count) })
     }
 
-    pub fn drop_members(&mut self) {
+    fn drop_members(&mut self) {
         // SAFETY: as above, or null; and it is forgotten at once.
         unsafe { free(core::mem::take(&mut self.members) as _) };
     }

@@ -9,9 +9,10 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::calls::{Form, Id};
+
 use crate::abi::{Abi, Ask};
 use crate::arguments::Pointer;
-use crate::calls::{Form, Id};
 use crate::dispatch::Call;
 use crate::entry::{Next, Spelling};
 use crate::store::{Array, Block, Locked, Map, Slab, Zeroable};

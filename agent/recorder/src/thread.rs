@@ -4,8 +4,9 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
 
+use whyhang_recorder_abi::layout::{CALLBACKS, Failure, Header, MAX_THREADS, Slot, TIMERS};
+
 use crate::abi::Abi;
-use crate::layout::{CALLBACKS, Failure, Header, MAX_THREADS, Slot, TIMERS};
 use crate::state::State;
 use crate::store::{Array, Zeroable};
 use crate::sys;
@@ -199,7 +200,7 @@ pub fn begin(settings: Settings, rank: i32, size: i32) {
         *SETTINGS.0.get() = Some(settings);
         let header = header();
         ((*header).pid, (*header).rank, (*header).size) = (sys::pid(), rank, size);
-        (&raw mut (*header).magic).write_volatile(crate::layout::MAGIC);
+        (&raw mut (*header).magic).write_volatile(whyhang_recorder_abi::layout::MAGIC);
     }
 }
 

@@ -5,7 +5,8 @@
 use core::ffi::{c_int, c_long};
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::layout::{DISARMED, TIMERS};
+use whyhang_recorder_abi::layout::{DISARMED, TIMERS};
+
 use crate::signals::IGNORE;
 use crate::{sys, thread};
 

@@ -5,11 +5,13 @@
 use core::ffi::{c_int, c_long};
 use core::ptr::null_mut;
 
+use whyhang_recorder_abi::trap_table;
+use whyhang_recorder_abi::trap_table::{AGENT_SIGNAL, INT3, MAX_BREAKPOINTS, TrapTable};
+
 use crate::signals::{
     self, Action, DEFAULT, IGNORE, SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIGTRAP,
 };
 use crate::sys;
-use crate::trap_table::{self, AGENT_SIGNAL, INT3, MAX_BREAKPOINTS, TrapTable};
 
 const SYS_OPEN: c_long = 2;
 const SYS_CLOSE: c_long = 3;

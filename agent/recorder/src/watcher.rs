@@ -2,9 +2,12 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_long;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use crate::{layout, signals, sys, thread, traps};
+use whyhang_recorder_abi::layout;
+
+use crate::{signals, sys, thread, traps};
 
 const SYS_CLOSE: c_long = 3;
 const SYS_POLL: c_long = 7;

@@ -5,11 +5,12 @@
 
 use core::ffi::c_int;
 
+use whyhang_recorder_abi::calls::{AccessCall, Completion};
+use whyhang_recorder_abi::layout::{ANY, Operation};
+
 use crate::abi::Ask;
-use crate::calls::{AccessCall, Completion};
 use crate::collectives::mix;
 use crate::dispatch::Call;
-use crate::layout::{ANY, Operation};
 use crate::state::State;
 use crate::thread::with_state;
 

@@ -5,16 +5,18 @@ use std::net::SocketAddr;
 
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDTarget, Process};
-use whyhang_protocol::{Contact, Pid};
+use whyhang_model::Pid;
+use whyhang_protocol::LauncherAddress;
+use whyhang_target::timeout;
+use whyhang_target::timeout::READ_LIMIT;
 
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
 use super::table::{self, Table};
-use crate::patience::{self, READ_LIMIT};
 use crate::uplink;
 
 /// Where a launcher listens.
-pub fn of_launcher(table: &Table, launcher: Pid) -> Contact {
-    let mut contact = Contact {
+pub fn of_launcher(table: &Table, launcher: Pid) -> LauncherAddress {
+    let mut contact = LauncherAddress {
         names: uplink::identity().names,
         ports: ports(&sockets(launcher)),
     };
@@ -27,11 +29,11 @@ pub fn of_launcher(table: &Table, launcher: Pid) -> Contact {
 }
 
 /// Where a daemon was told to find its launcher.
-pub fn in_command_of(daemon: Pid) -> Option<Contact> {
+pub fn in_command_of(daemon: Pid) -> Option<LauncherAddress> {
     parse(&table::arguments(daemon).join(" "))
 }
 
-fn parse(command: &str) -> Option<Contact> {
+fn parse(command: &str) -> Option<LauncherAddress> {
     let is_key = |word: &&str| *word == "--control-port" || word.ends_with("_hnp_uri");
     let mut words = command.split_whitespace();
     words.find(is_key)?;
@@ -40,7 +42,7 @@ fn parse(command: &str) -> Option<Contact> {
     let value = value.split_once("://").map_or(value, |(_, rest)| rest);
     let (names, rest) = value.rsplit_once("]:").or_else(|| value.split_once(':'))?;
     let ports = rest.split([':', ';']).next()?.split(',');
-    Some(Contact {
+    Some(LauncherAddress {
         names: (names
             .split(',')
             .map(|name| name.trim_matches(['[', ']']).to_owned()))
@@ -87,7 +89,7 @@ fn callers(parent: Pid) -> BTreeSet<String> {
     });
     let peers = accepted.map(|socket| socket.remote_address.ip().to_canonical());
     let peers = BTreeSet::from_iter(peers.filter(|ip| !ip.is_loopback() && !own.contains(ip)));
-    let names = patience::map(Vec::from_iter(peers.clone()), READ_LIMIT, |ip| {
+    let names = timeout::map(Vec::from_iter(peers.clone()), READ_LIMIT, |ip| {
         dns_lookup::lookup_addr(&ip).ok()
     });
     let names = names.into_iter().zip(peers);
@@ -123,9 +125,7 @@ fn sockets(pid: Pid) -> Vec<TcpNetEntry> {
             .flatten();
         Some(all.filter(|socket| own.contains(&socket.inode)).collect())
     };
-    patience::run(READ_LIMIT, read)
-        .flatten()
-        .unwrap_or_default()
+    timeout::run(READ_LIMIT, read).flatten().unwrap_or_default()
 }
 
 #[cfg(test)]

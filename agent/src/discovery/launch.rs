@@ -4,17 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_protocol::{Gap, GapKind, ModuleRole, Pid, Rank, RankProcess, RankSet, Share};
+use whyhang_debuginfo::binary::{Catalog, Space, role};
+use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
+use whyhang_protocol::{RankProcess, WorldPart};
+use whyhang_target::process::maps::Maps;
+use whyhang_target::timeout;
+use whyhang_target::timeout::READ_LIMIT;
 
 use super::marker::Marker;
 use super::mpir::{self, Listing};
 use super::programs::{self, is_daemon, is_launcher};
 use super::table::{Table, living_thread};
 use super::world;
-use crate::binary::{Catalog, Space, role};
-use crate::patience::{self, READ_LIMIT};
-use crate::process::maps::Maps;
-use crate::record::is_recorder;
+use crate::mpi::record::is_recorder;
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
 pub struct Launch {
@@ -113,7 +115,7 @@ impl Launch {
     /// A launcher that we do not know by name may have one too.
     pub fn read_table(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
         let (head, catalog) = (self.head, Arc::clone(catalog));
-        let read = patience::run(READ_LIMIT, move || mpir::read(head, &catalog));
+        let read = timeout::run(READ_LIMIT, move || mpir::read(head, &catalog));
         let Some(listed) = read.flatten() else {
             return false;
         };
@@ -138,7 +140,7 @@ impl Launch {
         true
     }
 
-    pub fn share(&self, table: &Table, catalog: &Arc<Catalog>) -> (Share, Vec<RankProcess>) {
+    pub fn share(&self, table: &Table, catalog: &Arc<Catalog>) -> (WorldPart, Vec<RankProcess>) {
         let families = self.roots.iter().filter_map(|(&rank, roots)| {
             // What a rank that exited left behind is not the rank.
             let root = *roots.first()?;
@@ -162,7 +164,7 @@ impl Launch {
             .flatten()
             .copied()
             .collect();
-        let with_mpi = patience::map(contenders.clone(), READ_LIMIT, maps_mpi);
+        let with_mpi = timeout::map(contenders.clone(), READ_LIMIT, maps_mpi);
         let mpi_is_shared = with_mpi.contains(&Some(true));
         let with_mpi: BTreeMap<_, _> = contenders.into_iter().zip(with_mpi).collect();
         let has_mpi = |pid| with_mpi.get(&pid).is_none_or(|found| found.unwrap_or(true));
@@ -193,7 +195,7 @@ impl Launch {
                 _ => only_wrappers.insert(rank),
             }
         }
-        let wrapped = Gap::new(
+        let wrapped = Gap::worded(
             GapKind::Exited,
             "only its wrapper script runs: the MPI program has exited, or has not started",
             "See what that script does before and after it.",
@@ -206,13 +208,13 @@ impl Launch {
         let mut unrecorded = processes.iter().filter(lacks_recorder).peekable();
         let first = unrecorded.peek().map(|process| process.pid);
         // The table may have read an environment before the rank's exec, so the maps decide.
-        let is_missed = |pid| patience::run(READ_LIMIT, move || maps_bare_mpi(pid)) == Some(true);
+        let is_missed = |pid| timeout::run(READ_LIMIT, move || maps_bare_mpi(pid)) == Some(true);
         let are_missed = first.is_some_and(is_missed);
         let size = match self.knows_size {
             true => Some(self.size),
             false => size_in_memory(&processes, catalog).filter(|&size| size >= self.size),
         };
-        let share = Share {
+        let share = WorldPart {
             unrecorded: (unrecorded
                 .filter(|_| are_missed)
                 .map(|process| process.rank))
@@ -226,7 +228,7 @@ impl Launch {
                 .into_iter()
                 .collect(),
             started: self.started,
-            ..Share::default()
+            ..WorldPart::default()
         };
         (share, processes)
     }
@@ -237,7 +239,7 @@ fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
         let read = move || world::seat(&Space::read(pid, &catalog).ok()?);
-        let seat = patience::run(READ_LIMIT, read)??;
+        let seat = timeout::run(READ_LIMIT, read)??;
         (seat.rank == process.rank).then_some(seat.size)
     })
 }

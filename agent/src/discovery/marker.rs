@@ -3,12 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read};
 
-use whyhang_protocol::{MAX_RANKS, Pid, Rank};
-
-use crate::record::RECORDER_NAME;
-
-/// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
-pub const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+use whyhang_model::{MAX_RANKS, Pid, Rank};
+use whyhang_recorder_abi::RECORDER_NAME;
+use whyhang_target::process::MAX_ENVIRONMENT_BYTES;
 
 /// Set in whatever whyhang starts on its own behalf, so that no search takes that for a job.
 pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";

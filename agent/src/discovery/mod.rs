@@ -14,18 +14,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_model::{Gap, GapKind, Pid, Rank, RankSet};
 use whyhang_protocol::{
-    Found, Gap, GapKind, JobChoice, JobSummary, Pid, Rank, RankProcess, RankSet, Scope,
-    SearchError, Share, Survey,
+    Found, JobChoice, JobScope, JobSummary, RankProcess, SearchError, Survey, WorldPart,
 };
+use whyhang_target::process::refusal;
+use whyhang_target::timeout;
+use whyhang_target::timeout::READ_LIMIT;
 
 use self::launch::Launch;
 pub use self::marker::TOOL_VARIABLE;
 use self::programs::{is_daemon, is_launcher};
 use self::table::Table;
-use crate::binary::Catalog;
-use crate::patience::{self, READ_LIMIT};
-use crate::process::refusal;
 
 /// The processes behind the shares of the latest search, by world.
 pub type Worlds = BTreeMap<String, Vec<RankProcess>>;
@@ -36,7 +37,7 @@ pub fn find(
     worlds: &mut Worlds,
 ) -> Result<Found, SearchError> {
     let table = Table::read();
-    let mut keep = |(share, processes): (Share, _), trail| {
+    let mut keep = |(share, processes): (WorldPart, _), trail| {
         *worlds = [(share.world.clone(), processes)].into();
         Found { share, trail }
     };
@@ -54,20 +55,20 @@ pub fn find(
     Ok(keep(share, trail))
 }
 
-pub fn survey(scope: &Scope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Survey {
+pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Survey {
     let (table, mut survey) = (Table::read(), Survey::default());
     let mut launches = Launch::all(&table);
-    if let Scope::Launcher(_) = scope {
+    if let JobScope::Launcher(_) = scope {
         add_distant(&table, catalog, &mut launches, |_| true);
     }
     launches.retain(|launch| launch.is_in(scope, &table));
-    if let Scope::Any = scope {
+    if let JobScope::Any = scope {
         prefer_own(&table, &mut launches);
     }
     worlds.clear();
     for mut launch in launches {
         launch.consult_launcher(&table, catalog);
-        if let Scope::Launcher(_) = scope {
+        if let JobScope::Launcher(_) = scope {
             survey.hosts.extend(launch.hosts(&table));
         }
         let (mut share, processes) = launch.share(&table, catalog);
@@ -161,7 +162,7 @@ fn process_of(table: &Table, id: Pid) -> Result<Pid, SearchError> {
 }
 
 fn maps_mpi(pid: Pid) -> bool {
-    patience::run(READ_LIMIT, move || launch::maps_mpi(pid)) == Some(true)
+    timeout::run(READ_LIMIT, move || launch::maps_mpi(pid)) == Some(true)
 }
 
 fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
@@ -268,7 +269,7 @@ fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, Se
 }
 
 /// Distinct ranks of one job keep their world ranks. Other processes are numbered as listed.
-fn listed(table: &Table, ids: &[Pid]) -> Result<(Share, Vec<RankProcess>), SearchError> {
+fn listed(table: &Table, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), SearchError> {
     let mut pids = Vec::new();
     for &id in ids {
         let pid = process_of(table, id)?;
@@ -296,17 +297,17 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(Share, Vec<RankProcess>), Searc
             start_time,
         })
     });
-    let unlisted = Gap::new(
+    let unlisted = Gap::worded(
         GapKind::Unobserved,
         "not listed in --pids",
         "Give `whyhang attach` the pid of the launcher to see all ranks.",
     );
     let processes: Vec<_> = processes.collect();
-    let mut share = Share {
+    let mut share = WorldPart {
         size,
         may_be_larger,
         ranks: processes.iter().map(|process| process.rank).collect(),
-        ..Share::default()
+        ..WorldPart::default()
     };
     let others = Some(share.missing()).filter(|others| !others.is_empty());
     share.absent.extend(others.map(|others| (unlisted, others)));

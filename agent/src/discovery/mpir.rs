@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use whyhang_protocol::{Layout, MAX_RANKS, Pid, Rank, same_host};
+use whyhang_debuginfo::binary::{Catalog, Space};
+use whyhang_model::{MAX_RANKS, Pid, Rank};
+use whyhang_protocol::{HostRanks, same_host};
+use whyhang_target::memory::{Backed, Copies, Memory};
 
-use crate::binary::{Catalog, Space};
-use crate::memory::{Backed, Copies, Memory};
 use crate::uplink;
 
 /// `MPIR_PROCDESC`: pointers to the host's and the program's names, then the pid.
@@ -18,7 +19,7 @@ const LIBRARIES: [&str; 2] = ["libopen-rte", "libprrte"];
 pub struct Listing {
     pub size: u32,
     pub here: BTreeMap<Rank, Pid>,
-    pub elsewhere: Layout,
+    pub elsewhere: HostRanks,
     /// srun's job and step.
     pub step: Option<(u32, u32)>,
 }

@@ -5,12 +5,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use whyhang_protocol::Pid;
+use whyhang_model::Pid;
+use whyhang_target::process::task::{Stat, list_ids};
+use whyhang_target::timeout;
 
 use super::marker::{Environment, Marker};
 use super::programs::{is_daemon, is_launcher};
-use crate::patience;
-use crate::process::task::{Stat, list_ids};
 
 /// A stranger's process that is stuck in the kernel must not hold up the search for long.
 const LIMIT: Duration = Duration::from_secs(2);
@@ -32,7 +32,7 @@ pub struct Table {
 impl Table {
     pub fn read() -> Self {
         let pids = list_ids("/proc").unwrap_or_default();
-        let found = patience::map(pids, LIMIT, |pid| Some((pid, read_entry(pid)?)));
+        let found = timeout::map(pids, LIMIT, |pid| Some((pid, read_entry(pid)?)));
         let mut entries: BTreeMap<_, _> = found.into_iter().flatten().flatten().collect();
         // Reading an environment can block where reading the rest does not.
         let own = Pid(std::process::id() as i32);
@@ -40,7 +40,7 @@ impl Table {
             .iter()
             .filter(|(pid, entry)| **pid != own && entry.stat.parent.0 != 2);
         let pids: Vec<_> = living.map(|(&pid, e)| (pid, e.stat.is_dead())).collect();
-        let markers = patience::map(
+        let markers = timeout::map(
             pids.clone(),
             LIMIT,
             |(pid, main_exited)| match main_exited {
@@ -148,7 +148,7 @@ pub fn living_thread(pid: Pid) -> Pid {
 
 pub fn arguments(pid: Pid) -> Vec<String> {
     let read = move || procfs::process::Process::new(pid.0).ok()?.cmdline().ok();
-    patience::run(LIMIT, read).flatten().unwrap_or_default()
+    timeout::run(LIMIT, read).flatten().unwrap_or_default()
 }
 
 /// The start of a command line, for a list of jobs.

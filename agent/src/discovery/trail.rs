@@ -1,6 +1,7 @@
 //! From a launch on this host to its name on all hosts, and to those hosts.
 
-use whyhang_protocol::{Contact, Layout, Pid, Scope, Trail};
+use whyhang_model::Pid;
+use whyhang_protocol::{HostRanks, JobLocator, JobScope, LauncherAddress};
 
 use super::contact;
 use super::launch::Launch;
@@ -22,7 +23,7 @@ impl Launch {
         above.filter(|&pid| is_daemon(table.name(pid))).collect()
     }
 
-    pub fn daemons_contact(&self, table: &Table) -> Option<Contact> {
+    pub fn daemons_contact(&self, table: &Table) -> Option<LauncherAddress> {
         self.daemons(table)
             .into_iter()
             .find_map(contact::in_command_of)
@@ -52,11 +53,11 @@ impl Launch {
         format!("{} {size}", name.unwrap_or_else(command))
     }
 
-    pub fn is_in(&self, scope: &Scope, table: &Table) -> bool {
+    pub fn is_in(&self, scope: &JobScope, table: &Table) -> bool {
         match scope {
-            Scope::Any => true,
-            Scope::Slurm { job, .. } => self.slurm(table).is_some_and(|(own, _)| own == *job),
-            Scope::Launcher(wanted) => {
+            JobScope::Any => true,
+            JobScope::Slurm { job, .. } => self.slurm(table).is_some_and(|(own, _)| own == *job),
+            JobScope::Launcher(wanted) => {
                 let own = self
                     .launcher(table)
                     .map(|pid| contact::of_launcher(table, pid));
@@ -66,7 +67,7 @@ impl Launch {
     }
 
     /// The other hosts that its launcher or daemons know of.
-    pub fn hosts(&self, table: &Table) -> Layout {
+    pub fn hosts(&self, table: &Table) -> HostRanks {
         if let Some(listing) = &self.listing {
             return listing.elsewhere.clone();
         }
@@ -76,24 +77,24 @@ impl Launch {
         hosts.map(|host| (host, Default::default())).collect()
     }
 
-    pub fn trail(&self, table: &Table) -> Option<Trail> {
+    pub fn trail(&self, table: &Table) -> Option<JobLocator> {
         let (launcher, slurm) = (self.launcher(table), self.slurm(table));
-        let mut trail = Trail {
+        let mut trail = JobLocator {
             hosts: self.hosts(table),
             allocation: slurm.map(|(job, _)| job),
             launcher,
-            ..Trail::default()
+            ..JobLocator::default()
         };
         let mpirun = launcher.filter(|&pid| table.name(pid) != "srun");
         trail.scope = match (mpirun, self.daemons_contact(table)) {
-            (Some(mpirun), _) => Scope::Launcher(contact::of_launcher(table, mpirun)),
+            (Some(mpirun), _) => JobScope::Launcher(contact::of_launcher(table, mpirun)),
             (None, Some(contact)) => {
                 trail.launcher_host = contact.names.first().cloned();
-                Scope::Launcher(contact)
+                JobScope::Launcher(contact)
             }
             (None, None) => {
                 let (job, step) = slurm.filter(|(_, step)| step.is_some())?;
-                Scope::Slurm { job, step }
+                JobScope::Slurm { job, step }
             }
         };
         Some(trail)

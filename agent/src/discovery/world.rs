@@ -2,11 +2,13 @@
 
 use std::mem::offset_of;
 
-use whyhang_protocol::{MAX_RANKS, ModuleRole, Rank};
+use whyhang_debuginfo::binary::{Space, role};
+use whyhang_model::{MAX_RANKS, ModuleRole, Rank};
+use whyhang_recorder_abi::layout;
+use whyhang_recorder_abi::layout::Header;
+use whyhang_target::memory::Memory;
 
-use crate::binary::{Space, role};
-use crate::memory::Memory;
-use crate::record::{self, layout, layout::Header};
+use crate::mpi::record;
 
 /// Open MPI pads its predefined communicators to this.
 const COMMUNICATOR_BYTES: usize = 512;

@@ -3,8 +3,9 @@
 
 use std::path::PathBuf;
 
+use whyhang_gpu::amd;
+
 use super::library::Library;
-use crate::gpu::amd;
 
 /// The file and the version of amd-dbgapi, from where a report on a core would take it.
 pub fn amd() -> Option<Result<(PathBuf, String), String>> {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 
 use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::waitpid;
-use whyhang_protocol::{Gap, Pid};
+use whyhang_model::{Gap, Pid};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::maps::Maps;
+use whyhang_target::process::{LiveMemory, refusal};
 
-use crate::memory::Memory;
-use crate::process::maps::Maps;
-use crate::process::{LiveMemory, refusal};
-use crate::record::is_recorder;
+use crate::mpi::record::is_recorder;
 
 /// Stops a child of this process, reads a word of its stack, and lets it go.
 pub fn trace_child(pid: Pid) -> Result<(), Gap> {

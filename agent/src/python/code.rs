@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::lines;
+use whyhang_debuginfo::symbols::scripts::{Home, Line};
+use whyhang_recorder_abi::python::lines;
+use whyhang_target::memory::Memory;
+
 use super::objects::Objects;
 use super::threads::{RawCode, RawFrame};
-use crate::memory::Memory;
-use crate::symbols::scripts::{Home, Line};
 
 /// Past this many bytes of line tables, all are forgotten.
 const MAX_KEPT: usize = 16 << 20;

@@ -4,17 +4,17 @@
 //! have run. After that only the recorder has it. What lies in freed memory is never used: a
 //! handled exception leaves the same traces.
 
-use whyhang_protocol::{Ending, MAX_FRAMES, ModuleRole};
+use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::symbols::scripts::Line;
+use whyhang_model::{Ending, MAX_FRAMES, ModuleRole};
+use whyhang_recorder_abi::RECORDER_NAME;
+use whyhang_target::memory::Memory;
 
 use super::code::Codes;
 use super::exceptions::Exception;
 use super::exit_status::{self, Way};
 use super::objects::Objects;
 use super::weave::Native;
-use crate::binary::Space;
-use crate::memory::Memory;
-use crate::record::RECORDER_NAME;
-use crate::symbols::scripts::Line;
 
 const MAX_RECORDED_BYTES: u64 = 1 << 20;
 /// `Py_FinalizeEx` is called this near the start of the main thread.

@@ -1,14 +1,14 @@
 //! Exception objects and their tracebacks.
 
-use whyhang_protocol::{Handled, MAX_FRAMES, ModuleRole, SourceLine};
+use whyhang_debuginfo::binary::role;
+use whyhang_debuginfo::symbols::scripts::Line;
+use whyhang_model::{Handled, MAX_FRAMES, ModuleRole, SourceLine};
+use whyhang_recorder_abi::python::layout::raises_again;
+use whyhang_target::memory::Memory;
 
 use super::code::Codes;
-use super::layout::raises_again;
 use super::objects::Objects;
 use super::threads::RawFrame;
-use crate::binary::role;
-use crate::memory::Memory;
-use crate::symbols::scripts::Line;
 
 const MAX_MESSAGE_CHARS: usize = 300;
 const MAX_ARGUMENTS: usize = 4;

@@ -8,10 +8,9 @@ use std::collections::HashMap;
 
 use gimli::X86_64;
 use iced_x86::{ConditionCode, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
-
-use crate::binary::Space;
-use crate::memory::Memory;
-use crate::unwind::Frame;
+use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::unwind::Frame;
+use whyhang_target::memory::Memory;
 
 /// What the status becomes if `Py_FinalizeEx` fails. It tells its callers from all other code.
 const AFTER_FAILURE: u64 = 120;

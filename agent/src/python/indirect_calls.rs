@@ -2,12 +2,12 @@
 //! handlers make theirs. The recorder's exported function has left the stack by a jump, and no
 //! call instruction names it.
 
-use whyhang_protocol::Trust;
-
-use crate::binary::Place;
-use crate::memory::Memory;
-use crate::record::RECORDER_NAME;
-use crate::unwind::{Frame, Registers, Stack};
+use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::unwind::{Frame, Stack};
+use whyhang_model::Trust;
+use whyhang_recorder_abi::RECORDER_NAME;
+use whyhang_target::arch::Registers;
+use whyhang_target::memory::Memory;
 
 /// Each exported function is `mov eax, NUMBER; jmp enter`, and `enter` pushes that number last.
 const MOVE_TO_EAX: u8 = 0xb8;

@@ -3,12 +3,11 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use whyhang_protocol::{Gap, GapKind, ModuleId, ModuleRole};
-
-use super::layout::{Layout, NEWEST, OLDEST};
-use crate::binary::{Binary, Scope, Space, role};
-use crate::memory::Memory;
-use crate::process::maps::MappedFile;
+use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
+use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole};
+use whyhang_recorder_abi::python::layout::{Layout, NEWEST, OLDEST};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::maps::MappedFile;
 
 pub struct Interpreter {
     pub layout: Layout,
@@ -46,7 +45,7 @@ impl Interpreter {
             marks.any(|name| binary.symbols().address(name).is_some())
         })?;
         let unrecognised = || {
-            Gap::new(
+            Gap::worded(
                 GapKind::Symbols,
                 format!(
                     "{} is not a Python that whyhang can read, so its Python frames are missing",
@@ -114,9 +113,9 @@ impl Interpreter {
 impl Interpreter {
     /// A 3.9 whose runtime is at address zero.
     pub fn of_test() -> Self {
-        let catalog = crate::binary::Catalog::default();
+        let catalog = whyhang_debuginfo::binary::Catalog::default();
         Self {
-            layout: super::layout::V3_9,
+            layout: whyhang_recorder_abi::python::layout::V3_9,
             binary: catalog.adopt(Default::default(), Default::default()),
             bias: 0,
             runtime: 0,

@@ -9,10 +9,6 @@ mod exceptions;
 mod exit_status;
 mod indirect_calls;
 mod interpreter;
-#[path = "../../recorder/src/python/layout.rs"]
-mod layout;
-#[path = "../../recorder/src/python/lines.rs"]
-mod lines;
 mod objects;
 mod poll_loop;
 mod sites;
@@ -25,24 +21,24 @@ use std::time::{Duration, SystemTime};
 
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
-use whyhang_protocol::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, RankProcess, Trust};
-
-pub use self::indirect_calls::name_indirect_calls;
-pub use self::sites::recorded_line;
+use whyhang_debuginfo::binary::{Space, SpaceMemory};
+use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::symbols::scripts::Home;
+use whyhang_debuginfo::unwind::Stack;
+use whyhang_model::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, Trust};
+use whyhang_protocol::RankProcess;
+use whyhang_target::memory::{Backed, Copies, Memory};
+use whyhang_target::process::capture::Capture;
+use whyhang_target::timeout::lock;
 
 use self::code::Codes;
+pub use self::indirect_calls::name_indirect_calls;
 use self::interpreter::Interpreter;
 use self::objects::Objects;
+pub use self::sites::recorded_line;
 use self::threads::{RawFrame, ThreadState, Threads};
 use self::weave::Native;
-use crate::binary::{Space, SpaceMemory};
-use crate::memory::{Backed, Copies, Memory};
-use crate::observation::{Contents, Flaw, Observation};
-use crate::patience::lock;
-use crate::process::capture::Capture;
-use crate::symbols::Wanted;
-use crate::symbols::scripts::Home;
-use crate::unwind::Stack;
+use crate::sampling::observation::{Contents, Flaw, Observation};
 
 /// Variables are compared in this many frames at each end of a stack.
 const COMPARED_FRAMES: usize = 16;

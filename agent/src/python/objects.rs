@@ -1,8 +1,9 @@
 //! Python's strings, tuples and dictionaries.
 
+use whyhang_recorder_abi::python::layout::Layout;
+use whyhang_target::memory::Memory;
+
 use super::interpreter::Interpreter;
-use super::layout::Layout;
-use crate::memory::Memory;
 
 /// As long as a path may be.
 const MAX_CHARS: u64 = 4096;

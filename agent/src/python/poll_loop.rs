@@ -3,11 +3,11 @@
 
 use std::ops::RangeInclusive;
 
-use whyhang_protocol::{CallKind, MpiCall};
+use whyhang_model::{CallKind, MpiCall};
+use whyhang_target::memory::Memory;
 
 use super::objects::Objects;
 use super::threads::RawFrame;
-use crate::memory::Memory;
 
 /// The instructions that matter, with the forms that a running interpreter turns them into.
 struct Opcodes {

@@ -1,8 +1,8 @@
 //! The Python lines that the recorder has noted for calls.
 
-use super::layout::PYTHON_SITE;
-use crate::memory::Memory;
-use crate::symbols::scripts::Line;
+use whyhang_debuginfo::symbols::scripts::Line;
+use whyhang_recorder_abi::python::layout::PYTHON_SITE;
+use whyhang_target::memory::Memory;
 
 const MAX_TEXT_BYTES: usize = 2 * (4 * 4096 + 1);
 

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use whyhang_protocol::{MAX_FRAMES, Pid};
+use whyhang_model::{MAX_FRAMES, Pid};
+use whyhang_recorder_abi::python::layout::OWNED_BY_C;
+use whyhang_target::memory::{Backed, Copies, Memory};
 
 use super::interpreter::Interpreter;
-use super::layout::OWNED_BY_C;
 use super::objects::{Objects, untagged};
-use crate::memory::{Backed, Copies, Memory};
 
 const MAX_THREADS: usize = 4096;
 /// Of all threads together.

@@ -1,10 +1,10 @@
 //! Digests of a Python frame's variables. They tell one turn of a loop from the next.
 
+use whyhang_target::memory::Memory;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::objects::{Objects, untagged};
 use super::threads::RawFrame;
-use crate::memory::Memory;
 
 const MAX_VARIABLES: u64 = 256;
 /// Iterators lie at the bottom of the value stack, one for each loop.

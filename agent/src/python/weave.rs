@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use whyhang_protocol::{ModuleId, Pid};
+use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::unwind;
+use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_model::{ModuleId, Pid};
+use whyhang_target::arch::{RED_ZONE, Registers};
+use whyhang_target::memory::Memory;
 
 use super::interpreter::Interpreter;
 use super::threads::{RawFrame, ThreadState, Threads};
-use crate::binary::Space;
-use crate::memory::Memory;
-use crate::unwind::{self, End, RED_ZONE, Registers, Stack};
 
 const EVALUATOR: &[u8] = b"_PyEval_EvalFrameDefault";
 /// The evaluation loop's frame is a few hundred bytes.

@@ -1,6 +1,6 @@
 //! What stands against a proof though all ranks wait: timers, signals, threads and the network.
 
-use whyhang_protocol::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
+use whyhang_model::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
 
 use crate::phrase::{self, agree};
 

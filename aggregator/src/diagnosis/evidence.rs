@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_model::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::causes::Cause;
 use super::model::{Model, Sites, What};

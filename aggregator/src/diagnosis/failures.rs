@@ -1,6 +1,6 @@
 //! Ranks that took a fatal signal, aborted, or exited without `MPI_Finalize`.
 
-use whyhang_protocol::{Cause as Why, RankSet, Snapshot};
+use whyhang_model::{Cause as Why, RankSet, Snapshot};
 
 use super::Kind;
 use super::causes::Cause;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
-use whyhang_protocol::{
+use whyhang_model::{
     Communicator, CommunicatorId, MpiCall, Peer, Purpose, Queue, Rank, RankSet, Snapshot, Tag,
 };
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{GapKind, RankSet, Snapshot, WaveState};
+use whyhang_model::{GapKind, RankSet, Snapshot, WaveState};
 
 use super::causes::minority;
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{Peer, Rank, RankSet, Snapshot, Tag};
+use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
 use super::model::{Model, Need, Target, What};
 use super::{Diagnosis, Kind, Verdict, with_model};

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{Handled, Motion, Rank, RankSet, Snapshot};
+use whyhang_model::{Handled, Motion, Rank, RankSet, Snapshot};
 
 use super::Finding;
 use crate::phrase;

@@ -1,6 +1,6 @@
 //! A job that is over, and of which only its status and the watchers' last readings are left.
 
-use whyhang_protocol::{ExitStatus, JobExit, LastSeen, LastState, RankSet, Snapshot};
+use whyhang_model::{ExitStatus, JobExit, LastSeen, LastState, RankSet, Snapshot};
 
 use super::odd_ranks::Job;
 use super::{Finding, Kind};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use whyhang_protocol::{
+use whyhang_model::{
     Channel, CommunicatorId, FoldedPeer, OperationKind, Peer, Purpose, Queue, Rank, RankSet,
     Snapshot, TAG_BUCKETS, Tag, Tally,
 };

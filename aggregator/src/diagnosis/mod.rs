@@ -29,7 +29,7 @@ mod waiters;
 mod whole_job;
 
 use serde::Serialize;
-use whyhang_protocol::{Gap, GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
+use whyhang_model::{Gap, GapKind, Motion, RankSet, Snapshot, SourceLine, ThreadState};
 
 use self::causes::Cause;
 use self::model::Model;
@@ -308,7 +308,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
         handling::point_out(snapshot, &mut findings);
     }
     let unread = &(&job.on_gpu() - &snapshot.gpus.read) - &snapshot.with_gap(GapKind::Waves);
-    let unasked = Gap::new(
+    let unasked = Gap::worded(
         GapKind::Waves,
         "the rank waits on a GPU, which was not read",
         "Add --gpu to see where its waves are.",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{CodeAddress, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
+use whyhang_model::{CodeAddress, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
 
 use super::uncompared::Uncompared;
 use super::waiters::Waiters;

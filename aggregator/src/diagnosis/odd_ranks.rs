@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{Gap, GapKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState};
+use whyhang_model::{Gap, GapKind, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState};
 
 use super::{Finding, Kind};
 use crate::phrase::{self, agree, ranks_are};

@@ -1,6 +1,6 @@
 //! Where whyhang itself has failed to read a rank, that is no evidence against the rank.
 
-use whyhang_protocol::{GapKind, Snapshot};
+use whyhang_model::{GapKind, Snapshot};
 
 use super::{Finding, Kind};
 

@@ -2,7 +2,7 @@
 //! is left at the end can never go on.
 
 use foldhash::HashMap;
-use whyhang_protocol::{Rank, RankSet, SETTLE_TIME, Wait};
+use whyhang_model::{Rank, RankSet, SETTLE_TIME, Wait};
 
 use super::doubts;
 use super::from_records::stood_still;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{Ending, Gil, Motion, RankSet, Snapshot, Thread};
+use whyhang_model::{Ending, Gil, Motion, RankSet, Snapshot, Thread};
 
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};
 use super::{Finding, Kind, Verdict};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_model::{RankSet, Snapshot};
 
 use super::causes::{Cause, Causes};
 use super::model::Model;

@@ -2,7 +2,7 @@
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_model::{Rank, RankSet};
 
 use super::model::{Model, Target};
 

@@ -1,6 +1,6 @@
 //! Whether a stall may be no more than a long step.
 
-use whyhang_protocol::{GapKind, RankSet, Snapshot};
+use whyhang_model::{GapKind, RankSet, Snapshot};
 
 use super::{Diagnosis, Kind, Verdict};
 

@@ -1,6 +1,6 @@
 //! Waits that may be over already. No cycle passes through them.
 
-use whyhang_protocol::{Motion, Rank, RankSet, Snapshot, ThreadState};
+use whyhang_model::{Motion, Rank, RankSet, Snapshot, ThreadState};
 
 use super::model::{Model, Proof, Target};
 use super::odd_ranks::Job;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{Motion, RankSet, Snapshot};
+use whyhang_model::{Motion, RankSet, Snapshot};
 
 use super::model::Target;
 use super::odd_ranks::{common_site, whereabouts};

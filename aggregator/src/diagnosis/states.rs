@@ -1,9 +1,9 @@
 //! The distinct states of a job, and the way from a rank to its own.
 
-use whyhang_protocol::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
+use whyhang_model::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
 
-pub type Record = whyhang_protocol::Record<FoldedPeer>;
-pub type Operation = whyhang_protocol::Operation<FoldedPeer>;
+pub type Record = whyhang_model::Record<FoldedPeer>;
+pub type Operation = whyhang_model::Operation<FoldedPeer>;
 
 #[derive(Clone, Copy)]
 pub struct Behaviour<'a> {

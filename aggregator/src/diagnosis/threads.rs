@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use whyhang_protocol::{FoldedPeer, Pid, RankSet, RankState, Snapshot, ThreadWait, Wait};
+use whyhang_model::{FoldedPeer, Pid, RankSet, RankState, Snapshot, ThreadWait, Wait};
 
 use super::Kind;
 use super::causes::Cause;

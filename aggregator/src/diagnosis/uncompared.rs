@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use whyhang_protocol::{MpiCall, RankSet};
+use whyhang_model::{MpiCall, RankSet};
 
 use super::Kind;
 use super::causes::Cause;

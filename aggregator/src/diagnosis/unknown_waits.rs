@@ -1,6 +1,6 @@
 //! Keeping a guess from stacks off the ranks that are known to wait for others.
 
-use whyhang_protocol::{GapKind, MpiCall, RankSet, Snapshot, ThreadState};
+use whyhang_model::{GapKind, MpiCall, RankSet, Snapshot, ThreadState};
 
 use super::model::Model;
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_model::{Rank, RankSet};
 
 use super::model::{Blocked, Need};
 

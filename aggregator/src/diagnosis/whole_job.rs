@@ -1,7 +1,7 @@
 //! Faults that lie outside the program: hosts that do not answer, and an MPI that does not fit
 //! its launcher.
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_model::{RankSet, Snapshot};
 
 use super::odd_ranks::{Job, meanwhile};
 use super::{Finding, Kind};

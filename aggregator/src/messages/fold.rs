@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use foldhash::HashMap;
-use whyhang_protocol::{Peer, Rank, RankSet, Tag};
+use whyhang_model::{Peer, Rank, RankSet, Tag};
 
 /// How a rank's peer follows from the rank.
 #[derive(Clone, PartialEq, Eq)]

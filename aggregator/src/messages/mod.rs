@@ -8,12 +8,9 @@ pub mod words;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use whyhang_protocol::{
-    CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, RankSet, Snapshot,
-};
-
 pub use near_miss::{Difference, NearMiss};
 pub use pairing::Envelope;
+use whyhang_model::{CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, RankSet, Snapshot};
 
 use crate::phrase;
 

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use serde::Serialize;
-use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
+use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
 use super::pairing::Envelope;
 use super::{Entry, Fate};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use whyhang_protocol::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
+use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
 
 use super::{Entry, Fate};
 
@@ -121,7 +121,7 @@ pub fn pair(entries: &mut [Entry], span: impl Fn(Rank) -> Range<usize>) {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::{FoldedPeer, Message};
+    use whyhang_model::{FoldedPeer, Message};
 
     use super::*;
 

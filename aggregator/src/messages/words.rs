@@ -1,6 +1,6 @@
 //! A pattern of messages in words.
 
-use whyhang_protocol::{Peer, Purpose, Queue, Tag};
+use whyhang_model::{Peer, Purpose, Queue, Tag};
 
 use super::fold::{Bundle, Pattern, Peers};
 use crate::phrase::{self, agree};

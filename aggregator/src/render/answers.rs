@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::debug::{
-    Action, Amendment, Breakpoint, Cause, Ending, Fact, Facts, Site, Standing, Trigger,
+use whyhang_model::debug::{
+    Action, Amendment, Breakpoint, Cause, Ending, Fact, Facts, Site, ThreadLocation, Trigger,
 };
-use whyhang_protocol::{RankSet, Value};
+use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
 pub use crate::phrase::short_set;
@@ -185,7 +185,7 @@ fn place(site: &Site) -> String {
     }
 }
 
-pub(super) fn standing(standing: &Standing) -> String {
+pub(super) fn standing(standing: &ThreadLocation) -> String {
     match &standing.inside {
         Some(callee) => format!("{}, inside {callee}", place(&standing.site)),
         None => place(&standing.site),

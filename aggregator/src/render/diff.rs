@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use serde::Serialize;
-use whyhang_protocol::RankSet;
+use whyhang_model::RankSet;
 
 use super::json::{SCHEMA, to_text};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, short_name, width};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{RankSet, printable};
+use whyhang_model::{RankSet, printable};
 
 use super::page::{fill, short_name};
 use super::{merged, text, waves};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{RankSet, SourceLine};
+use whyhang_model::{RankSet, SourceLine};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
 use crate::diagnosis::{Finding, Kind};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_protocol::printable;
+use whyhang_model::printable;
 
 use super::waves;
 use crate::view::ShownFrame;

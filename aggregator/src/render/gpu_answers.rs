@@ -1,7 +1,7 @@
 //! What a debugger shows of GPUs, in ROCgdb's forms.
 
-use whyhang_protocol::debug::{Fact, Facts};
-use whyhang_protocol::{GpuTable, RankSet};
+use whyhang_model::debug::{Fact, Facts};
+use whyhang_model::{GpuTable, RankSet};
 
 use super::answers::standing;
 use super::page::{PLAIN, Page, STRONG};

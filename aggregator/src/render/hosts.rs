@@ -1,6 +1,6 @@
 //! Where ranks run.
 
-use whyhang_protocol::{Rank, RankSet, Snapshot};
+use whyhang_model::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
 use crate::diagnosis::{Finding, Kind};

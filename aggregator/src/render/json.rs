@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_protocol::{Ending, GapKind, Gil, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
+use whyhang_model::{Ending, GapKind, Gil, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
 use crate::diagnosis::{Finding, Kind, Verdict};
@@ -194,7 +194,7 @@ pub fn to_text(document: &impl Serialize) -> String {
     // JSON lets DEL and the C1 controls stand, and terminals obey them.
     let mut safe = String::with_capacity(json.len() + 1);
     for character in json.chars().chain(['\n']) {
-        match character != '\n' && whyhang_protocol::steers_terminal(character) {
+        match character != '\n' && whyhang_model::steers_terminal(character) {
             true => safe.push_str(&format!("\\u{:04x}", u32::from(character))),
             false => safe.push(character),
         }

@@ -1,7 +1,7 @@
 //! The JSON report's fields on message queues.
 
 use serde::Serialize;
-use whyhang_protocol::{Peer, Purpose, Queue, Rank, RankSet, Tag};
+use whyhang_model::{Peer, Purpose, Queue, Rank, RankSet, Tag};
 
 use crate::Report;
 use crate::messages::{Difference, Entry, Fate};

@@ -1,6 +1,6 @@
 //! The prefix tree with the ranks of every branch, as pictures need it.
 
-use whyhang_protocol::RankSet;
+use whyhang_model::RankSet;
 
 use crate::stacks::StackGroup;
 use crate::tree::{self, Branch};

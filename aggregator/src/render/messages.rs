@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{Purpose, Queue, Tag};
+use whyhang_model::{Purpose, Queue, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::messages::fold::{Item, Pattern, fold};

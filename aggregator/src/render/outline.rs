@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{RankSet, SourceLine, Trust};
+use whyhang_model::{RankSet, SourceLine, Trust};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
 use crate::stacks::StackGroup;

@@ -1,7 +1,7 @@
 //! Laying out text. All of it passes through here, so no control character reaches a terminal.
 
 use anstyle::{AnsiColor, Style};
-use whyhang_protocol::printable;
+use whyhang_model::printable;
 
 pub const WIDTH: usize = 100;
 

@@ -1,6 +1,6 @@
 //! The parts of a report that a debugger's commands show alone.
 
-use whyhang_protocol::{GapKind, RankSet};
+use whyhang_model::{GapKind, RankSet};
 
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{messages, text, waves};

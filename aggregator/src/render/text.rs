@@ -1,6 +1,6 @@
 //! The text report: verdict first, then evidence, then stacks, then gaps.
 
-use whyhang_protocol::{Gap, GapKind, RankSet};
+use whyhang_model::{Gap, GapKind, RankSet};
 
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};

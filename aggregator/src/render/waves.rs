@@ -1,6 +1,6 @@
 //! The text report's section on GPUs.
 
-use whyhang_protocol::{GpuTable, RankSet, WaveState};
+use whyhang_model::{GpuTable, RankSet, WaveState};
 
 use super::outline::{self, Counted};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, width};

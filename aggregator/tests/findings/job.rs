@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use whyhang_aggregator::{Detail, Report};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 pub const WORLD: CommunicatorId = CommunicatorId(1);
 pub const COPY: CommunicatorId = CommunicatorId(2);

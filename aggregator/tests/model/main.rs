@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use whyhang_aggregator::{Detail, Report};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 const WORLD: CommunicatorId = CommunicatorId(1);
 const PROGRAMS: usize = 20_000;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use whyhang_aggregator::{Detail, Diff};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 use crate::jobs::generated::{Fault, Generated, assert_fits_a_screen, without_styles};
 use crate::jobs::{self, small};
@@ -156,7 +156,10 @@ fn a_stack_that_was_cut_short_and_a_nap_between_polls_are_no_move() {
             drop(thread.frames.drain(..5))
         });
     }
-    after.add_gap(Gap::new(GapKind::PartialStack, "cut", ""), &Rank(0).into());
+    after.add_gap(
+        Gap::worded(GapKind::PartialStack, "cut", ""),
+        &Rank(0).into(),
+    );
     for (snapshot, depth) in [(&mut before, 8), (&mut after, 7)] {
         change(&mut snapshot.threads, 1, |(thread, _)| {
             thread.frames.truncate(depth)
@@ -170,7 +173,7 @@ fn a_rank_that_was_not_read_has_neither_moved_nor_stayed() {
     let job = jobs::job(Fault::Ring, true, 4, 1);
     let (before, mut after) = (jobs::of_hosts(job, 1..4), jobs::of_hosts(job, 0..3));
     after.add_gap(
-        Gap::new(GapKind::Exited, "its process is gone", ""),
+        Gap::worded(GapKind::Exited, "its process is gone", ""),
         &Rank(3).into(),
     );
     assert_eq!(split(&before, &after), " / 1-2");

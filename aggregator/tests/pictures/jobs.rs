@@ -5,7 +5,7 @@
 pub mod generated;
 
 use generated::{Fault, Generated};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 pub const MILLION: u32 = 1 << 20;
 pub const HOSTS: u32 = 1 << 14;
@@ -132,7 +132,7 @@ pub fn hostile() -> Snapshot {
         (messages, ranks)
     });
     snapshot.messages = own.collect();
-    snapshot.add_gap(Gap::new(GapKind::Symbols, &all, &all), &Rank(3).into());
+    snapshot.add_gap(Gap::worded(GapKind::Symbols, &all, &all), &Rank(3).into());
 
     let (thread, _) = snapshot.threads.keys().find(|(t, _)| t.is_main).unwrap();
     let wave = Wave {

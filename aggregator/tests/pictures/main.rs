@@ -6,7 +6,7 @@ mod jobs;
 use jobs::generated::{Fault, without_styles};
 use jobs::{HOSTILE, MILLION, small};
 use whyhang_aggregator::{Detail, Diff, Report};
-use whyhang_protocol::*;
+use whyhang_model::*;
 
 const MAX_BYTES: usize = 5_000_000;
 

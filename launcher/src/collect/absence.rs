@@ -1,13 +1,13 @@
 //! Why ranks have no process that we could read.
 
-use whyhang_protocol::{Gap, GapKind, RankSet, Snapshot};
+use whyhang_model::{Gap, GapKind, RankSet, Snapshot};
 
 use super::locate::Located;
 use crate::site::{hosts, slurm};
 
 pub fn explain(snapshot: &mut Snapshot, located: &mut Located) {
     if located.whole.may_be_larger {
-        let gap = Gap::new(
+        let gap = Gap::worded(
             GapKind::Size,
             "the launcher does not give the job's size, so there may be more ranks than these",
             "Name all of the job's hosts with --hosts. Under `whyhang run`, the size is known.",
@@ -49,12 +49,12 @@ pub fn explain(snapshot: &mut Snapshot, located: &mut Located) {
             _ => format!("{first}: {}", trouble.why),
         };
         let gap = match is_silence {
-            true => Gap::new(
+            true => Gap::worded(
                 GapKind::Silent,
                 format!("{names} did not answer ({reason})"),
                 "Check those hosts. If they are only slow, raise --host-timeout.",
             ),
-            false => Gap::new(
+            false => Gap::worded(
                 GapKind::Unobserved,
                 format!("no agent could be started on {names} ({reason})"),
                 "Give --rsh a command that reaches them without a password.",
@@ -75,12 +75,12 @@ pub fn explain(snapshot: &mut Snapshot, located: &mut Located) {
         return snapshot.add_gap(gap, &missing);
     }
     let gap = match located.knows_hosts || located.whole.started == located.whole.size {
-        true => Gap::new(
+        true => Gap::worded(
             GapKind::Exited,
             "the process has exited",
             "Look for its last words in the job's output.",
         ),
-        false => Gap::new(
+        false => Gap::worded(
             GapKind::Unobserved,
             "no process was found: it runs on another host, or has exited",
             "Name all of the job's hosts with --hosts.",

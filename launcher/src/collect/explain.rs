@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
-use whyhang_protocol::{Gap, Layout, Scope, SearchError, Share, printable};
+use whyhang_model::{Gap, printable};
+use whyhang_protocol::{HostRanks, JobScope, SearchError, WorldPart};
 
 use crate::fleet::Trouble;
 use crate::site::hosts;
 
 pub const UNHARMED: &str = "The job is unharmed. Try again, and check `ulimit -u` and `ulimit -v`.";
 
-pub fn no_ranks(layout: &Layout, troubles: &BTreeMap<String, Trouble>) -> anyhow::Error {
+pub fn no_ranks(layout: &HostRanks, troubles: &BTreeMap<String, Trouble>) -> anyhow::Error {
     match troubles.first_key_value() {
         Some((first, trouble)) => anyhow!(
             "no rank was found, and no agent could be started on {} ({first}: {}). \
@@ -28,10 +29,10 @@ pub fn no_ranks(layout: &Layout, troubles: &BTreeMap<String, Trouble>) -> anyhow
     }
 }
 
-pub fn several(shares: &[&Share], scope: &Scope) -> anyhow::Error {
+pub fn several(shares: &[&WorldPart], scope: &JobScope) -> anyhow::Error {
     let lines = shares.iter().map(|share| {
         let step = match (scope, share.steps.first()) {
-            (Scope::Slurm { job, .. }, Some(step)) => format!("{job}.{step}"),
+            (JobScope::Slurm { job, .. }, Some(step)) => format!("{job}.{step}"),
             _ => "-".to_owned(),
         };
         format!(
@@ -51,6 +52,7 @@ pub fn several(shares: &[&Share], scope: &Scope) -> anyhow::Error {
 }
 
 pub fn unreadable(gap: &Gap) -> anyhow::Error {
+    let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
     anyhow!(
         "no rank could be read: {}. {}",
         printable(&gap.why),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use whyhang_protocol::{Event, Found, Layout, RankSet, Request, Scope, Share, Survey, Trail};
+use whyhang_model::RankSet;
+use whyhang_protocol::{Event, Found, HostRanks, JobLocator, JobScope, Request, Survey, WorldPart};
 
 use super::{Collector, explain};
 use crate::cli::Transport;
@@ -16,9 +17,9 @@ const MAX_LEVELS: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct Located {
-    pub whole: Share,
+    pub whole: WorldPart,
     pub ranks: BTreeMap<AgentId, RankSet>,
-    pub layout: Layout,
+    pub layout: HostRanks,
     pub troubles: BTreeMap<String, Trouble>,
     /// The job has no hosts but these.
     pub knows_hosts: bool,
@@ -29,7 +30,7 @@ pub struct Located {
 impl Collector {
     pub(super) fn locate(&mut self, found: Found) -> Result<Located> {
         let wants_more = self.options.hosts.is_some() && !found.share.is_whole();
-        match found.trail.or(wants_more.then(Trail::default)) {
+        match found.trail.or(wants_more.then(JobLocator::default)) {
             Some(trail) => {
                 // The variable may be left from a job that is over.
                 let needs_nodes = trail.hosts.values().all(RankSet::is_empty);
@@ -46,7 +47,7 @@ impl Collector {
     }
 
     /// Whether it may lead to a host that has not been tried.
-    pub(super) fn is_worth_following(&self, trail: &Trail) -> bool {
+    pub(super) fn is_worth_following(&self, trail: &JobLocator) -> bool {
         let is_new = |host: &String| {
             !self.fleet.has_failed_to_reach(host)
                 && self.fleet.agent_on(host).is_none_or(|agent| agent.is_err())
@@ -63,21 +64,21 @@ impl Collector {
     /// `here` is what the first host has of the job, if the search began with that.
     pub(super) fn follow(
         &mut self,
-        trail: Trail,
+        trail: JobLocator,
         job: Option<slurm::Job>,
-        here: Option<Share>,
+        here: Option<WorldPart>,
     ) -> Result<Located> {
         let has_table = trail.hosts.values().any(|ranks| !ranks.is_empty());
         let own = Vec::from_iter(trail.allocation.filter(|_| has_table));
         let allocation = job.as_ref().map_or(&own, |job| &job.ids);
         let ways = self.ways(allocation, trail.launcher.and_then(Mpirun::of_process));
         let unplaced = |host: &String| (host.clone(), RankSet::default());
-        let mut layout: Layout = match (&self.options.hosts, &job, &trail.scope) {
+        let mut layout: HostRanks = match (&self.options.hosts, &job, &trail.scope) {
             (Some(hosts), ..) => hosts.iter().map(unplaced).collect(),
             (
                 _,
                 Some(job),
-                &Scope::Slurm {
+                &JobScope::Slurm {
                     step: Some(step), ..
                 },
             ) => slurm::step_nodes(job, step)?.iter().map(unplaced).collect(),
@@ -144,18 +145,18 @@ impl Collector {
         let troubles: BTreeMap<_, _> = troubles.collect();
         let mut whole = match (&choose(&all, &trail.scope, here.as_ref())[..], here) {
             (&[share], _) => share.clone(),
-            ([], Some(here)) if here.size > 0 => Share {
+            ([], Some(here)) if here.size > 0 => WorldPart {
                 size: here.size,
                 may_be_larger: here.may_be_larger,
-                ..Share::default()
+                ..WorldPart::default()
             },
             ([], _) => match self
                 .size_by_slurm(&trail.scope)
                 .filter(|_| !troubles.is_empty())
             {
-                Some(size) => Share {
+                Some(size) => WorldPart {
                     size,
-                    ..Share::default()
+                    ..WorldPart::default()
                 },
                 None => return Err(explain::no_ranks(&layout, &troubles)),
             },
@@ -174,7 +175,7 @@ impl Collector {
             ranks: own.map(|((_, id), ranks)| (id, ranks)).collect(),
             knows_hosts: self.options.hosts.is_none() && (has_table || job.is_some()),
             step: match trail.scope {
-                Scope::Slurm { job, step } => step
+                JobScope::Slurm { job, step } => step
                     .or(whole.steps.first().copied())
                     .map(|step| (job, step)),
                 _ => None,
@@ -212,8 +213,8 @@ impl Collector {
     }
 
     /// For a step of which no host has answered.
-    fn size_by_slurm(&self, scope: &Scope) -> Option<u32> {
-        let &Scope::Slurm {
+    fn size_by_slurm(&self, scope: &JobScope) -> Option<u32> {
+        let &JobScope::Slurm {
             job,
             step: Some(step),
         } = scope
@@ -230,13 +231,17 @@ impl Collector {
 }
 
 /// The worlds that may be meant.
-fn choose<'a>(survey: &'a Survey, scope: &Scope, here: Option<&Share>) -> Vec<&'a Share> {
+fn choose<'a>(
+    survey: &'a Survey,
+    scope: &JobScope,
+    here: Option<&WorldPart>,
+) -> Vec<&'a WorldPart> {
     let known = here
         .filter(|here| !here.ranks.is_empty())
         .and_then(|here| survey.shares.get(&here.world));
     let mut shares: Vec<_> =
         known.map_or_else(|| survey.shares.values().collect(), |share| vec![share]);
-    if let Scope::Slurm {
+    if let JobScope::Slurm {
         step: Some(step), ..
     } = scope
     {
@@ -249,7 +254,7 @@ fn choose<'a>(survey: &'a Survey, scope: &Scope, here: Option<&Share>) -> Vec<&'
     // The others were spawned by the first.
     if matches!(
         scope,
-        Scope::Launcher(_) | Scope::Slurm { step: Some(_), .. }
+        JobScope::Launcher(_) | JobScope::Slurm { step: Some(_), .. }
     ) {
         shares.truncate(1);
     }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{GapKind, GpuChoice, Plan, RankSet, Round, Sampling, Snapshot};
+use whyhang_model::{GapKind, RankSet, Sampling, Snapshot};
+use whyhang_protocol::{GpuChoice, Round, SamplePlan};
 
 use super::{Collector, Located};
 
@@ -15,11 +16,15 @@ const LIMIT: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_millis(400);
 
 impl Collector {
-    pub(super) fn look_until_clear(&mut self, located: Located, plan: Plan) -> Result<Snapshot> {
+    pub(super) fn look_until_clear(
+        &mut self,
+        located: Located,
+        plan: SamplePlan,
+    ) -> Result<Snapshot> {
         let (start, round) = (Instant::now(), Round::First);
         let first = self.sample(
             located.clone(),
-            Plan {
+            SamplePlan {
                 round,
                 ..plan.clone()
             },
@@ -30,7 +35,7 @@ impl Collector {
             return Ok(first);
         }
         self.progress.await_step(&workers, LIMIT);
-        let one_more = |interval| Plan {
+        let one_more = |interval| SamplePlan {
             sampling: Sampling {
                 samples: 1,
                 interval,
@@ -39,7 +44,7 @@ impl Collector {
             ..plan.clone()
         };
         while has_time() {
-            let brief = Plan {
+            let brief = SamplePlan {
                 brief: true,
                 gpus: GpuChoice::None,
                 ..one_more(INTERVAL)

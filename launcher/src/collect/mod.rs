@@ -10,9 +10,10 @@ mod progress;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use whyhang_model::{Gap, GapKind, Pid, RankSet, Snapshot};
 use whyhang_protocol::{
-    Event, Found, Gap, GapKind, Gathering, JobChoice, Pid, Plan, RankSet, Request, Round, Scope,
-    SearchError, Snapshot, Trail,
+    Event, Found, JobChoice, JobLocator, JobScope, ParallelMerge, Request, Round, SamplePlan,
+    SearchError,
 };
 
 use self::explain::{UNHARMED, explain, unreadable};
@@ -91,12 +92,12 @@ impl Collector {
     pub fn search(&mut self, choice: JobChoice, slurm: Option<&JobId>) -> Result<Located> {
         if let Some(id) = slurm {
             let (job, step) = (slurm::job(id)?, id.step);
-            let trail = Trail {
-                scope: Scope::Slurm {
+            let trail = JobLocator {
+                scope: JobScope::Slurm {
                     job: job.ids[0],
                     step,
                 },
-                ..Trail::default()
+                ..JobLocator::default()
             };
             return self.follow(trail, Some(job), None);
         }
@@ -108,7 +109,7 @@ impl Collector {
             _ => false,
         };
         match is_elsewhere && self.options.hosts.is_some() {
-            true => self.follow(Trail::default(), None, None),
+            true => self.follow(JobLocator::default(), None, None),
             false => self.locate(found.map_err(explain)?),
         }
     }
@@ -121,7 +122,7 @@ impl Collector {
     }
 
     /// A script may have started several jobs. The oldest comes first.
-    pub fn all_started_by(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
+    pub fn all_started_by(&mut self, pid: Pid, plan: &SamplePlan) -> Result<Vec<Snapshot>> {
         let found = self.find_or_list(pid)?;
         let mut results = self.sample_each(found, plan);
         if results.len() > 1 {
@@ -131,7 +132,7 @@ impl Collector {
     }
 
     /// The same for a look that nobody has asked for. It is no error that no job runs just now.
-    pub fn all_to_watch(&mut self, pid: Pid, plan: &Plan) -> Result<Vec<Snapshot>> {
+    pub fn all_to_watch(&mut self, pid: Pid, plan: &SamplePlan) -> Result<Vec<Snapshot>> {
         match self.find_or_list(pid)? {
             Err(SearchError::NotMpi { .. }) => Ok(Vec::new()),
             found => self.sample_each(found, plan).into_iter().collect(),
@@ -160,7 +161,7 @@ impl Collector {
     fn sample_each(
         &mut self,
         found: Result<Found, SearchError>,
-        plan: &Plan,
+        plan: &SamplePlan,
     ) -> Vec<Result<Snapshot>> {
         self.each_job(found, |collector, found| {
             let located = collector.locate(found)?;
@@ -226,8 +227,8 @@ impl Collector {
         (self.fleet.trouble(id)).map_or("the agent answered out of turn", |trouble| &trouble.why)
     }
 
-    fn sample(&mut self, mut located: Located, plan: Plan) -> Result<Snapshot> {
-        let mut gathering = Gathering::new(Snapshot {
+    fn sample(&mut self, mut located: Located, plan: SamplePlan) -> Result<Snapshot> {
+        let mut gathering = ParallelMerge::new(Snapshot {
             size: located.whole.size,
             gaps: located.whole.absent.clone(),
             ..Snapshot::default()
@@ -277,7 +278,7 @@ impl Collector {
             let why = format!("{} before it was done", self.why_lost(id));
             let (unseen, host) = (expected - &seen, self.fleet.name(id).to_owned());
             if self.fleet.is_local(id) {
-                snapshot.add_gap(Gap::new(GapKind::Unobserved, &why, UNHARMED), &unseen);
+                snapshot.add_gap(Gap::worded(GapKind::Unobserved, &why, UNHARMED), &unseen);
             } else if !unseen.is_empty() {
                 located.whole.ranks = &located.whole.ranks - &unseen;
                 located.layout.insert(host.clone(), unseen);
@@ -287,10 +288,10 @@ impl Collector {
         }
         for (why, ranks) in cut_short {
             snapshot.add_gap(
-                Gap::new(GapKind::Queues, &why, UNHARMED),
+                Gap::worded(GapKind::Queues, &why, UNHARMED),
                 &(&ranks - &with_queues),
             );
-            snapshot.add_gap(Gap::new(GapKind::Symbols, &why, UNHARMED), &ranks);
+            snapshot.add_gap(Gap::worded(GapKind::Symbols, &why, UNHARMED), &ranks);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The processes that stand for a command that has started no ranks.
 
 use whyhang_agent::{is_launcher, is_wrapper};
-use whyhang_protocol::Pid;
+use whyhang_model::Pid;
 
 use crate::family::descendants;
 

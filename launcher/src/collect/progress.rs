@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use whyhang_protocol::RankSet;
+use whyhang_model::RankSet;
 
 pub struct Progress {
     bar: ProgressBar,

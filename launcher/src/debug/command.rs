@@ -1,7 +1,7 @@
 //! What a front end can ask of a session, and what it hears back.
 
-use whyhang_protocol::debug::{Action, Facts, Pace, Spot, Trigger};
-use whyhang_protocol::{Rank, RankSet, Snapshot};
+use whyhang_model::debug::{Action, Facts, LocationSpec, ResumeKind, Trigger};
+use whyhang_model::{Rank, RankSet, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -14,7 +14,7 @@ pub enum Command {
         is_temporary: bool,
     },
     /// So many times.
-    Resume(Pace, u32),
+    Resume(ResumeKind, u32),
     /// One that needs nothing of the session but its focus.
     Act(Action),
     /// The lines after those that were listed last.
@@ -56,7 +56,7 @@ pub enum Notice<'a> {
 pub type Listener = Box<dyn FnMut(Notice)>;
 
 impl Command {
-    pub fn list(spot: Spot, lines: Option<(u32, u32)>) -> Self {
+    pub fn list(spot: LocationSpec, lines: Option<(u32, u32)>) -> Self {
         Self::Act(Action::List(spot, lines))
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
-use whyhang_protocol::debug::{Action, Fact};
-use whyhang_protocol::{Pid, Rank, RankSet};
+use whyhang_model::debug::{Action, Fact};
+use whyhang_model::{Pid, Rank, RankSet};
 
 use super::session::Session;
 use super::waiting::Wish;

@@ -1,8 +1,8 @@
 //! The commands about GPUs.
 
 use anyhow::{Result, bail};
-use whyhang_protocol::debug::{Action, Fact};
-use whyhang_protocol::debug_gpu::{Listing, Question};
+use whyhang_model::debug::gpu::{Listing, Question};
+use whyhang_model::debug::{Action, Fact};
 
 use super::command::{Command, Lock};
 use super::parse::{first_word, numbers};

@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use whyhang_protocol::debug::{Action, Ending, Fact, Facts, Order};
-use whyhang_protocol::{JobChoice, RankSet};
+use whyhang_model::RankSet;
+use whyhang_model::debug::{Action, Ending, Fact, Facts};
+use whyhang_protocol::JobChoice;
+use whyhang_protocol::debug::DebugRequest;
 
 use super::session::Session;
 use super::waiting::Wish;
@@ -56,7 +58,7 @@ impl Session {
         self.size = self.size.max(located.whole.size);
         let agents = located.ranks.iter().filter(|(_, ranks)| !ranks.is_empty());
         let agents = agents.map(|(&id, _)| id).collect();
-        check(self.order(agents, Order::Join(located.whole.world)))?;
+        check(self.order(agents, DebugRequest::Join(located.whole.world)))?;
         while !self.running.is_empty() && self.await_news()? != Some(Wish::Interrupt) {}
         let missing = &RankSet::from(0..self.size) - &RankSet::union_of(self.places.values());
         let why = match located.troubles.first_key_value() {
@@ -118,7 +120,7 @@ impl Session {
                 self.say("Waiting for the ranks to start. Ctrl-C stops them wherever they are.");
             }
         }
-        self.order(gated, Order::AwaitNoMore);
+        self.order(gated, DebugRequest::AwaitNoMore);
         if gives_up {
             self.ask(&self.running.clone(), &Action::Interrupt);
             if !self.has_all() {
@@ -136,7 +138,7 @@ impl Session {
         let mut new = self.collector.fleet.living();
         new.retain(|id| !gated.contains(id));
         gated.extend(&new);
-        check(self.order(new, Order::Await(run.to_owned())))
+        check(self.order(new, DebugRequest::Await(run.to_owned())))
     }
 
     fn has_all(&self) -> bool {
@@ -158,7 +160,7 @@ impl Session {
     }
 
     fn kill_ranks(&mut self) {
-        self.order(self.collector.fleet.living(), Order::Kill);
+        self.order(self.collector.fleet.living(), DebugRequest::Kill);
         let deadline = Instant::now() + DEATH_LIMIT;
         while !self.living().is_empty() && Instant::now() < deadline {
             self.idle(deadline);

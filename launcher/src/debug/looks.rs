@@ -1,10 +1,9 @@
 //! Snapshots of ranks that are under the debugger.
 
 use anyhow::{Context, Result, ensure};
-use whyhang_protocol::debug::{Depth, Order};
-use whyhang_protocol::{
-    Event, Gap, GapKind, Gathering, GpuChoice, Plan, RankSet, Request, Sampling, Snapshot,
-};
+use whyhang_model::{Gap, GapKind, RankSet, Sampling, Snapshot};
+use whyhang_protocol::debug::{DebugRequest, Depth};
+use whyhang_protocol::{Event, GpuChoice, ParallelMerge, Request, SamplePlan};
 
 use super::command::{Notice, View};
 use super::session::Session;
@@ -49,12 +48,12 @@ impl Session {
             "Look for its last words in the job's output.",
         );
         snapshot.add_gap(
-            Gap::new(GapKind::Exited, why, remedy),
+            Gap::worded(GapKind::Exited, why, remedy),
             &(&others & &self.exited),
         );
         let (why, remedy) = ("the debugger does not control it", "Try `whyhang attach`.");
         snapshot.add_gap(
-            Gap::new(GapKind::Unobserved, why, remedy),
+            Gap::worded(GapKind::Unobserved, why, remedy),
             &(&others - &self.exited),
         );
     }
@@ -67,12 +66,12 @@ impl Session {
         gpus: GpuChoice,
     ) -> Result<Snapshot> {
         let (agents, size) = (self.agents_of(&ranks), self.size);
-        let plan = Plan {
+        let plan = SamplePlan {
             sampling,
             gpus,
             ..self.plan.clone()
         };
-        let mut gathering = Gathering::new(Snapshot {
+        let mut gathering = ParallelMerge::new(Snapshot {
             size,
             ..Snapshot::default()
         });
@@ -83,7 +82,7 @@ impl Session {
             gathering.add(part);
             false
         };
-        let request = Request::Debug(Order::Look { ranks, plan, depth });
+        let request = Request::Debug(DebugRequest::Look { ranks, plan, depth });
         let span = sampling.interval * sampling.samples;
         self.collector.fleet.ask(agents, &request, span, take);
         let snapshot = gathering.finish().ok().filter(Snapshot::is_consistent);

@@ -23,8 +23,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgMatches;
 use crossbeam_channel::select;
 use whyhang_aggregator::{Detail, Report, answers};
-use whyhang_protocol::debug::{Action, Fact};
-use whyhang_protocol::{JobChoice, RankSet, printable};
+use whyhang_model::debug::{Action, Fact};
+use whyhang_model::{RankSet, printable};
+use whyhang_protocol::JobChoice;
 
 use self::command::{Command, Notice, View};
 use self::options::{Debug, Step};

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, ArgMatches, Args};
-use whyhang_protocol::Pid;
+use whyhang_model::Pid;
 
 use crate::cli::{self, HostOptions};
 use crate::site::slurm::JobId;

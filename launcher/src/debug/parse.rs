@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use whyhang_protocol::debug::{Action, Amendment, FrameChoice, Pace, Spot, Trigger};
-use whyhang_protocol::debug_gpu::Listing;
-use whyhang_protocol::{Rank, RankSet};
+use whyhang_model::debug::gpu::Listing;
+use whyhang_model::debug::{Action, Amendment, FrameChoice, LocationSpec, ResumeKind, Trigger};
+use whyhang_model::{Rank, RankSet};
 
 use super::command::{Command, Lock, View};
 use super::gpu;
@@ -92,11 +92,11 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "disable" => act(amend(Amendment::Enable(false))?),
         "enable" => act(amend(Amendment::Enable(true))?),
         "clear" => act(Action::Clear(spot(rest)?)),
-        "continue" => Command::Resume(Pace::Continue, 1),
-        "next" => Command::Resume(Pace::Next, count()?),
-        "step" => Command::Resume(Pace::Step, count()?),
-        "stepi" => Command::Resume(Pace::Instruction, count()?),
-        "finish" => Command::Resume(Pace::Finish, 1),
+        "continue" => Command::Resume(ResumeKind::Continue, 1),
+        "next" => Command::Resume(ResumeKind::Next, count()?),
+        "step" => Command::Resume(ResumeKind::Step, count()?),
+        "stepi" => Command::Resume(ResumeKind::Instruction, count()?),
+        "finish" => Command::Resume(ResumeKind::Finish, 1),
         "interrupt" => act(Action::Interrupt),
         "print" => act(Action::Print(text()?)),
         "set" => match setting(rest).ok_or_else(usage)? {
@@ -188,7 +188,7 @@ fn split_condition(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn spot(text: &str) -> Result<Spot, String> {
+fn spot(text: &str) -> Result<LocationSpec, String> {
     let unquoted = |text: &str| text.trim().trim_matches(['\'', '"']).to_owned();
     let is_single = |&at: &usize| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
     let (file, rest) = match text.match_indices(':').map(|it| it.0).find(is_single) {
@@ -198,9 +198,9 @@ fn spot(text: &str) -> Result<Spot, String> {
     let is_name = rest.starts_with(|it: char| it.is_alphabetic() || "_:(~".contains(it))
         && (!rest.contains(' ') || rest.contains(['(', '<']) || rest.contains("operator"));
     match rest.parse() {
-        _ if text.is_empty() => Ok(Spot::Here),
-        Ok(line @ 1..) if file.as_deref() != Some("") => Ok(Spot::Line { file, line }),
-        Err(_) if is_name => Ok(Spot::Function { file, name: rest }),
+        _ if text.is_empty() => Ok(LocationSpec::Here),
+        Ok(line @ 1..) if file.as_deref() != Some("") => Ok(LocationSpec::Line { file, line }),
+        Err(_) if is_name => Ok(LocationSpec::Function { file, name: rest }),
         _ => Err(format!(
             "`{text}` is no place. Give a function, FILE:LINE or a line."
         )),
@@ -210,10 +210,10 @@ fn spot(text: &str) -> Result<Spot, String> {
 fn list(text: &str) -> Result<Command, String> {
     let range = text.rsplit_once(',').and_then(|(first, last)| {
         let (first, last) = (spot(first.trim()).ok()?, last.trim().parse::<u32>().ok()?);
-        matches!(first, Spot::Line { .. }).then_some((first, last))
+        matches!(first, LocationSpec::Line { .. }).then_some((first, last))
     });
     match range {
-        Some((first @ Spot::Line { line, .. }, last)) if line <= last => {
+        Some((first @ LocationSpec::Line { line, .. }, last)) if line <= last => {
             Ok(Command::list(first, Some((line, last))))
         }
         Some(_) => Err("Give the first line before the last.".to_owned()),
@@ -287,7 +287,7 @@ mod tests {
 
     #[test]
     fn scopes_are_no_files_and_names_with_if_in_them_no_conditions() {
-        let function = |file: Option<&str>, name: &str| Spot::Function {
+        let function = |file: Option<&str>, name: &str| LocationSpec::Function {
             file: file.map(String::from),
             name: name.to_owned(),
         };

@@ -15,7 +15,7 @@ use rustyline::hint::Hinter;
 use rustyline::history::FileHistory;
 use rustyline::validate::Validator;
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
-use whyhang_protocol::debug::NameKind;
+use whyhang_model::debug::NameKind;
 
 use super::parse::first_word;
 use super::words::{self, COMMANDS, TOPICS, Word};

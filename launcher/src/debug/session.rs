@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
-use whyhang_protocol::debug::{
-    Action, Breakpoint, Cause, Ending, Fact, Facts, Locking, Order, Pace, Spot,
+use whyhang_model::RankSet;
+use whyhang_model::debug::{
+    Action, Breakpoint, Cause, Ending, Fact, Facts, LocationSpec, Locking, ResumeKind,
 };
-use whyhang_protocol::{Event, Plan, RankSet, Request};
+use whyhang_protocol::debug::DebugRequest;
+use whyhang_protocol::{Event, Request, SamplePlan};
 
 use super::command::{Command, Listener, Lock, Notice};
 use super::launch::Launched;
@@ -37,7 +39,7 @@ pub struct Session {
     pub untold: Facts,
     /// The held ranks that were stopped by a signal or an abort, which no snapshot shows.
     pub mishaps: Facts,
-    pub plan: Plan,
+    pub plan: SamplePlan,
     lock: Lock,
     breakpoints_set: u32,
     /// The file and the line at which a listing goes on.
@@ -45,7 +47,12 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(collector: Collector, signals: Signals, plan: Plan, listener: Listener) -> Self {
+    pub fn new(
+        collector: Collector,
+        signals: Signals,
+        plan: SamplePlan,
+        listener: Listener,
+    ) -> Self {
         Self {
             collector,
             signals,
@@ -122,10 +129,10 @@ impl Session {
                 let (spot, lines) =
                     self.listed
                         .clone()
-                        .map_or((Spot::Here, None), |(path, line)| {
+                        .map_or((LocationSpec::Here, None), |(path, line)| {
                             let file = Some(path);
                             (
-                                Spot::Line { file, line },
+                                LocationSpec::Line { file, line },
                                 Some((line, line + LISTED_LINES - 1)),
                             )
                         });
@@ -218,7 +225,7 @@ impl Session {
     pub fn ask(&mut self, ranks: &RankSet, action: &Action) -> Facts {
         self.order(
             self.agents_of(ranks),
-            Order::Act(ranks.clone(), action.clone()),
+            DebugRequest::Act(ranks.clone(), action.clone()),
         )
     }
 
@@ -230,7 +237,7 @@ impl Session {
         places.map(|(&id, _)| id).collect()
     }
 
-    pub fn order(&mut self, agents: Vec<AgentId>, order: Order) -> Facts {
+    pub fn order(&mut self, agents: Vec<AgentId>, order: DebugRequest) -> Facts {
         let mut all = Facts::default();
         let take = |_, event| {
             let Event::Answered(facts) = event else {
@@ -306,9 +313,9 @@ impl Session {
         }
     }
 
-    fn resume(&mut self, pace: Pace, times: u32) -> Result<()> {
+    fn resume(&mut self, pace: ResumeKind, times: u32) -> Result<()> {
         let locking = match (self.lock, pace) {
-            (Lock::Off, _) | (Lock::Step, Pace::Continue) => Locking::All,
+            (Lock::Off, _) | (Lock::Step, ResumeKind::Continue) => Locking::All,
             _ => Locking::OnlyCurrent,
         };
         for left in (0..times).rev() {
@@ -327,6 +334,6 @@ impl Session {
     }
 
     pub fn detach(&mut self) {
-        self.order(self.collector.fleet.living(), Order::Detach);
+        self.order(self.collector.fleet.living(), DebugRequest::Detach);
     }
 }

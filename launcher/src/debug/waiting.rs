@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use nix::sys::signal::{Signal, raise};
 use whyhang_aggregator::{Detail, Report, answers};
-use whyhang_protocol::debug::{Action, Depth, Ending, Fact};
-use whyhang_protocol::{GpuChoice, RankSet, Sampling};
+use whyhang_model::debug::{Action, Ending, Fact};
+use whyhang_model::{RankSet, Sampling};
+use whyhang_protocol::GpuChoice;
+use whyhang_protocol::debug::Depth;
 
 use super::command::Notice;
 use super::session::Session;

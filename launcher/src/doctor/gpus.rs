@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use whyhang_agent::gpu::amd::OLDEST_MINOR_VERSION;
-use whyhang_agent::gpu::nvidia::OLDEST_DRIVER;
+use whyhang_gpu::amd::OLDEST_MINOR_VERSION;
+use whyhang_gpu::nvidia::OLDEST_DRIVER;
 
 use super::outcome::{Line, Outcome};
 use super::part::{Loaded, Part};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use whyhang_agent::doctor::mpi::TAG;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{GapKind, RankSet, Snapshot, Tag, file};
+use whyhang_model::{GapKind, RankSet, Snapshot, Tag, file};
 
 use super::mpi::{Mpi, ONE_MPI};
 use super::outcome::{Line, Outcome};
@@ -117,6 +117,7 @@ fn records(snapshot: &Snapshot) -> Outcome {
 
 fn queues(snapshot: &Snapshot) -> Outcome {
     if let Some(gap) = snapshot.gaps.keys().find(|gap| gap.kind == GapKind::Queues) {
+        let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
         let remedy = format!(
             "{} Under `whyhang run`, verdicts need no queues.",
             gap.remedy

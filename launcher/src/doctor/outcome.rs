@@ -3,7 +3,7 @@
 use std::fmt;
 
 use clap::builder::styling::{AnsiColor, Style};
-use whyhang_protocol::{Gap, printable};
+use whyhang_model::{Gap, printable};
 
 const WIDTH: usize = 100;
 const WORD_WIDTH: usize = 9;
@@ -53,6 +53,7 @@ impl Outcome {
 
 impl From<&Gap> for Outcome {
     fn from(gap: &Gap) -> Self {
+        let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
         Self::problem(&gap.why, &gap.remedy)
     }
 }

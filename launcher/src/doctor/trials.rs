@@ -1,13 +1,12 @@
 //! Running commands under deadlines, so that no process and no file is left behind.
 
-use std::env;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, OnceLock};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal, kill};
@@ -154,8 +153,8 @@ impl Trials {
 }
 
 impl Running {
-    pub fn pid(&self) -> whyhang_protocol::Pid {
-        whyhang_protocol::Pid(self.child.id() as i32)
+    pub fn pid(&self) -> whyhang_model::Pid {
+        whyhang_model::Pid(self.child.id() as i32)
     }
 
     pub fn has_ended(&mut self) -> bool {

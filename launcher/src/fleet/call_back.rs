@@ -2,12 +2,11 @@
 //! they have arrived, and only to those who have the key.
 
 use std::collections::VecDeque;
-use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::Duration;
+use std::{io, thread};
 
 use nix::sys::socket::{self, Backlog};
 use whyhang_agent::uplink::own_addresses;

@@ -10,16 +10,17 @@ mod reach;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, at, bounded, never, select};
 use whyhang_agent::{TOOL_VARIABLE, uplink};
-use whyhang_protocol::debug::Facts;
+use whyhang_model::debug::Facts;
 use whyhang_protocol::link::{self, HEARTBEAT, Input, Output};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Identity, Request, Rest, Status, same_host};
+use whyhang_protocol::{Event, Identity, Quiescence, Request, Status, same_host};
 
 use self::child::Child;
 use crate::site::Way;
@@ -312,7 +313,7 @@ impl Fleet {
             let is_silence = true;
             agent.requests = Err(Trouble { why, is_silence });
             agent.status = agent.status.filter(|_| hangs).map(|status| Status {
-                rest: Some(Rest::default()),
+                rest: Some(Quiescence::default()),
                 ..status
             });
         }

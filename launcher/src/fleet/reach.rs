@@ -1,10 +1,9 @@
 //! Starting agents on other hosts. A host that one way fails, or keeps waiting, gets the next.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use crossbeam_channel::{Sender, bounded, unbounded};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};

@@ -14,10 +14,10 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use whyhang_agent::uplink::{self, Route, Uplink};
-use whyhang_protocol::link;
+use whyhang_model::Snapshot;
 use whyhang_protocol::secure::KEY_VARIABLE;
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Gathering, Packed, Request, Snapshot, Survey};
+use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge, Request, Survey, link};
 
 use self::team::Team;
 
@@ -94,14 +94,14 @@ fn serve(options: Options) -> Result<()> {
                 send(Event::Surveyed(team.reduce(own, Survey::merge)?));
             }
             Request::Sample(..) => {
-                let mut own = Gathering::new(Snapshot::default());
+                let mut own = ParallelMerge::new(Snapshot::default());
                 for event in agent.ask(request, &mut team)? {
                     if let Event::Part(part) = event {
                         own.add(part);
                     }
                 }
                 let all = team.reduce([own.finish()?], Snapshot::merge)?;
-                send(Event::Part(Packed::from(&all)));
+                send(Event::Part(EncodedSnapshot::from(&all)));
                 send(Event::Done);
             }
             _ => bail!("it serves only `attach`"),

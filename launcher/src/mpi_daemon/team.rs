@@ -3,7 +3,8 @@
 //! A blocking MPI call would spin beside the user's ranks, and wait for a dead daemon for ever. So
 //! every call here is polled, and has a deadline.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{process, thread};
 

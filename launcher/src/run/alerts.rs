@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use whyhang_protocol::{FIRST_SUSPICION, Rest, Status};
+use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 
 /// A look stops the ranks for a moment. A job whose every step looks like a hang gets this many,
 /// and then one for each `LOOK_ALLOWANCE`.
@@ -70,7 +70,8 @@ impl Alerts {
         {
             return Some((now, Alert::Moved));
         }
-        let all = |holds: fn(Rest) -> bool| hosts.clone().all(|host| host.rest.is_some_and(holds));
+        let all =
+            |holds: fn(Quiescence) -> bool| hosts.clone().all(|host| host.rest.is_some_and(holds));
         // Work after MPI_Finalize is no stall.
         if !all(|_| true) || all(|rest| rest.done) {
             self.standstill = None;

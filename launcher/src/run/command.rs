@@ -1,10 +1,9 @@
 //! What the job's command line shows of how its ranks will be started.
 
-use std::env;
 use std::ffi::OsString;
-use std::fs;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};

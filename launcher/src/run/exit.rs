@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use whyhang_protocol::{ExitStatus, JobExit, RankEnd, RankSet, Snapshot};
+use whyhang_model::{ExitStatus, JobExit, RankEnd, RankSet, Snapshot};
 
 /// Ranks that are killed together go up to this far apart, since each needs a processor to die.
 const SPREAD: Duration = Duration::from_millis(500);
@@ -43,7 +43,7 @@ pub fn snapshot(status: ExitStatus, mut ends: Vec<RankEnd>) -> Snapshot {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::{LastSeen, LastState, Rank};
+    use whyhang_model::{LastSeen, LastState, Rank};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, after, never};
 use nix::time::{ClockId, clock_gettime};
-use whyhang_protocol::Pid;
+use whyhang_model::Pid;
 
 const SHARE_OF_AGE: u32 = 20;
 const LONGEST: Duration = Duration::from_secs(300);

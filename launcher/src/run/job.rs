@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg, raise};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, getpgrp};
 use procfs::process::{Process, Stat};
-use whyhang_protocol::ExitStatus;
+use whyhang_model::ExitStatus;
 
 use super::signals::{self, Signals};
 use super::terminal;
@@ -87,8 +87,8 @@ impl Job {
         Ok(Self { child, pid })
     }
 
-    pub fn pid(&self) -> whyhang_protocol::Pid {
-        whyhang_protocol::Pid(self.pid.as_raw())
+    pub fn pid(&self) -> whyhang_model::Pid {
+        whyhang_model::Pid(self.pid.as_raw())
     }
 
     pub fn poll(&mut self) -> Option<Change> {

@@ -22,9 +22,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use crossbeam_channel::{after, never, select};
 use nix::sys::signal::Signal;
-use whyhang_agent::gpu;
 use whyhang_aggregator::{Detail, Report};
-use whyhang_protocol::{GpuChoice, Sampling, Snapshot};
+use whyhang_model::{Sampling, Snapshot};
+use whyhang_protocol::GpuChoice;
 
 use self::alerts::Alert;
 use self::grace::Grace;
@@ -291,11 +291,9 @@ impl Supervisor<'_> {
     fn wants_gpus(&self, snapshots: &[Snapshot]) -> bool {
         let choice = self.last_gpus();
         let has_gpus = |snapshot: &Snapshot| {
-            snapshot
-                .symbols
-                .modules
-                .values()
-                .any(|module| choice == GpuChoice::Amd && gpu::is_amds_runtime(module.name()))
+            snapshot.symbols.modules.values().any(|module| {
+                choice == GpuChoice::Amd && whyhang_gpu::is_amds_runtime(module.name())
+            })
         };
         let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
         self.grace.is_none()

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use whyhang_protocol::{Event, Pid, Plan, RankEnd, Request, Snapshot};
+use whyhang_model::{Pid, RankEnd, Snapshot};
+use whyhang_protocol::{Event, Request, SamplePlan};
 
 use super::alerts::{self, Alert, Alerts};
 use super::unrecorded::StackWatch;
@@ -25,7 +26,7 @@ pub type Look = Receiver<Result<Vec<Snapshot>>>;
 enum Order {
     /// The job has started.
     Follow(Pid),
-    Look(Plan, Sender<Result<Vec<Snapshot>>>),
+    Look(SamplePlan, Sender<Result<Vec<Snapshot>>>),
     Release,
     Ends(Sender<Vec<RankEnd>>),
 }
@@ -82,7 +83,7 @@ impl Observer {
         self.order(Order::Follow(job));
     }
 
-    pub fn look(&self, plan: Plan) -> Look {
+    pub fn look(&self, plan: SamplePlan) -> Look {
         let (sender, receiver) = bounded(1);
         self.order(Order::Look(plan, sender));
         receiver

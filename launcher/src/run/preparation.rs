@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result};
-use whyhang_agent::gpu;
 
 use super::job::{Job, Limits};
 use super::recorder::Recorder;
@@ -47,8 +46,8 @@ impl Preparation {
             let is_named = |name: &str| command::mentions(&words, name);
             variables.extend(
                 [
-                    gpu::amd::variables(is_named),
-                    gpu::nvidia::variables(is_named),
+                    whyhang_gpu::amd::variables(is_named),
+                    whyhang_gpu::nvidia::variables(is_named),
                 ]
                 .concat(),
             );

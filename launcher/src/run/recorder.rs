@@ -9,8 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use whyhang_agent::cache_folder;
+use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
-use whyhang_protocol::{Event, Request, printable};
+use whyhang_protocol::{Event, Request};
 
 use super::command;
 use super::variables::Variable;

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::{GapKind, GpuChoice, Pid, Plan, RankSet, Round, Sampling, Snapshot, Status};
+use whyhang_model::{GapKind, Pid, RankSet, Sampling, Snapshot};
+use whyhang_protocol::{GpuChoice, Round, SamplePlan, Status};
 
 use super::alerts;
 use crate::collect::Collector;
@@ -18,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_millis(400);
 
 pub struct StackWatch {
-    plan: Plan,
+    plan: SamplePlan,
     stall_after: Duration,
     /// The recorder has had all ranks, and some of them are still there.
     is_recorded: bool,
@@ -43,7 +44,7 @@ enum Notice {
 impl StackWatch {
     pub fn new(options: &cli::Run, has_recorder: bool) -> Self {
         Self {
-            plan: Plan {
+            plan: SamplePlan {
                 sampling: Sampling {
                     samples: 2,
                     interval: INTERVAL,

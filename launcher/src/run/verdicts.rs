@@ -2,7 +2,7 @@
 //! job's end.
 
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_protocol::Snapshot;
+use whyhang_model::Snapshot;
 
 use super::alerts::Alert;
 use super::grace::{self, Grace};

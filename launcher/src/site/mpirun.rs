@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use procfs::process::Process;
-use whyhang_protocol::Pid;
+use whyhang_model::Pid;
 
 use super::hosts::{self, Hosts};
 use super::way::tool_with;

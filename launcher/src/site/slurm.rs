@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use whyhang_protocol::Layout;
+use whyhang_protocol::HostRanks;
 
 use super::hosts::{self, Hosts};
 use super::tool;
@@ -117,7 +117,7 @@ pub fn step_nodes(Job { name, ids, .. }: &Job, step: u32) -> Result<Hosts> {
 }
 
 /// Which tasks of a step are where. The controller knows that of a dead node too.
-pub fn layout(job: u32, step: u32) -> Option<Layout> {
+pub fn layout(job: u32, step: u32) -> Option<HostRanks> {
     let text = ask("sattach", &["--layout", &format!("{job}.{step}")]).ok()?;
     let nodes = text.lines().filter_map(|line| {
         let (host, rest) = line

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use whyhang_agent::gpu::read_cores;
-use whyhang_protocol::{GapKind, Snapshot, WaveState};
+use whyhang_gpu::read_cores;
+use whyhang_model::{GapKind, Snapshot, WaveState};
 
 use super::*;
 
@@ -398,7 +398,11 @@ fn no_damage_to_a_core_is_fatal() {
             fs::write(sandbox.path("core"), bytes).unwrap();
             let snapshot = read(&sandbox, &["core"]);
             // A panic in the reader would show as this gap.
-            assert!(snapshot.gaps.keys().all(|gap| !gap.why.contains("in time")));
+            assert!(snapshot.gaps.keys().all(|gap| {
+                !whyhang_aggregator::wording::gaps::explain(&gap.reason)
+                    .why
+                    .contains("in time")
+            }));
             let has_gap = !snapshot.with_gap(GapKind::Waves).is_empty();
             assert!(has_gap || !snapshot.gpus.read.is_empty());
             noticed += u32::from(has_gap);

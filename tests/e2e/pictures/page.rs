@@ -1,7 +1,7 @@
 //! The HTML report in a browser.
 
 use serde_json::json;
-use whyhang_protocol::{Snapshot, printable};
+use whyhang_model::{Snapshot, printable};
 
 use super::jobs::{self, MILLION};
 use crate::support::browser::Browser;

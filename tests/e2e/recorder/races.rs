@@ -1,6 +1,6 @@
 //! Threads and children that meet in the recorder neither hang nor make its counts wrong.
 
-use whyhang_protocol::{Peer, Rank};
+use whyhang_model::{Peer, Rank};
 
 use crate::support::*;
 
@@ -23,7 +23,7 @@ fn what_one_rank_has_sent_the_other_has_received() {
         job.await_ranks(size);
         sandbox.attach(format!("--samples 1 --save saved {}", job.process()));
         let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
-        let snapshot = whyhang_protocol::file::decode(saved).unwrap();
+        let snapshot = whyhang_model::file::decode(saved).unwrap();
         let record = |rank| snapshot.records().find(|it| it.1.contains(rank)).unwrap().0;
         for (from, to) in [(Rank(0), Rank(1)), (Rank(1), Rank(0))] {
             assert!(

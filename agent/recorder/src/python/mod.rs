@@ -1,8 +1,5 @@
 //! What a Python rank forgets before an agent can look.
 
-#[allow(dead_code, reason = "the agent uses the rest")]
-mod layout;
-mod lines;
 mod sites;
 mod uncaught;
 

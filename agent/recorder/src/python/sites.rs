@@ -5,10 +5,12 @@
 //! does so: those of any other are freed under it when the interpreter shuts down.
 #![allow(unsafe_code)]
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{Layout, OWNED_BY_C, PYTHON_SITE};
-use super::lines::line_at;
+use whyhang_recorder_abi::python::layout::{Layout, OWNED_BY_C, PYTHON_SITE};
+use whyhang_recorder_abi::python::lines::line_at;
+
 use crate::arguments::Pointer;
 use crate::store::Array;
 use crate::sys;

@@ -10,9 +10,10 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
-use super::layout::raises_again;
+use whyhang_recorder_abi::layout::Table;
+use whyhang_recorder_abi::python::layout::raises_again;
+
 use super::sites::field;
-use crate::layout::Table;
 use crate::store::{Array, Zeroable};
 use crate::sys;
 

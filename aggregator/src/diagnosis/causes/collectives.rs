@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{Communicator, MpiCall, Rank, RankSet};
+use whyhang_model::{Communicator, MpiCall, Rank, RankSet};
 
 use super::{Cause, Causes};
 use crate::diagnosis::Kind;

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use whyhang_protocol::{Communicator, CommunicatorId, Rank, RankSet, Snapshot};
+use whyhang_model::{Communicator, CommunicatorId, Rank, RankSet, Snapshot};
 
 pub use self::collectives::minority;
 use self::routines::{Callers, Routine};

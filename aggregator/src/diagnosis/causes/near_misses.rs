@@ -1,6 +1,6 @@
 //! A receive and a message that differ in one field.
 
-use whyhang_protocol::{Peer, Rank, RankSet, Tag};
+use whyhang_model::{Peer, Rank, RankSet, Tag};
 
 use super::{Cause, Causes};
 use crate::diagnosis::Kind;

@@ -4,7 +4,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
-use whyhang_protocol::{CommunicatorId, RankSet};
+use whyhang_model::{CommunicatorId, RankSet};
 
 use super::collectives::SAME_ORDER;
 use super::{Cause, Causes, MISSING_MESSAGE, minority};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use whyhang_protocol::{
+use whyhang_model::{
     ActiveCall, CommunicatorId, FoldedPeer, OperationKind, Peer, Rank, RankSet, Tag,
 };
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_protocol::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
+use whyhang_model::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
 use super::{Builder, Members, Side, stood_still};
 use crate::diagnosis::model::{Meeting, Proof, Sites, Target, What};

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use whyhang_protocol::{Collective, CommunicatorId, RankSet};
+use whyhang_model::{Collective, CommunicatorId, RankSet};
 
 use super::Builder;
 use crate::diagnosis::model::{Meeting, Sites};

@@ -2,7 +2,7 @@
 //! it, so a rank that has asked for a lock is not always known to hold it.
 
 use foldhash::{HashMap, HashSet};
-use whyhang_protocol::{ActiveCall, CommunicatorId, OperationKind, Peer, Rank};
+use whyhang_model::{ActiveCall, CommunicatorId, OperationKind, Peer, Rank};
 
 use super::{Builder, Side};
 use crate::diagnosis::model::{Proof, Target, What};

@@ -8,7 +8,7 @@ mod locks;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use whyhang_protocol::{
+use whyhang_model::{
     ActiveCall, CommunicatorId, OperationKind, Peer, Rank, RankSet, SETTLE_TIME, Snapshot, TURN,
     Tag, Wait,
 };

@@ -1,6 +1,6 @@
 //! The findings, each with who stands where.
 
-use whyhang_protocol::RankSet;
+use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{Builder, List, function, json_name, name, sentence};

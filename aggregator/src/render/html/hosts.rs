@@ -1,6 +1,6 @@
 //! What the script draws the rank map from.
 
-use whyhang_protocol::{RankSet, Snapshot};
+use whyhang_model::{RankSet, Snapshot};
 
 use super::{left_out, name, sets};
 use crate::phrase;

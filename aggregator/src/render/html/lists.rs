@@ -1,6 +1,6 @@
 //! The queues and the gaps.
 
-use whyhang_protocol::{GapKind, Queue, RankSet};
+use whyhang_model::{GapKind, Queue, RankSet};
 
 use super::sets::Ranks;
 use super::{Builder, List, sentence};

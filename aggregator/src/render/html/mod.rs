@@ -12,7 +12,7 @@ use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use whyhang_protocol::{RankSet, SourceLine, printable};
+use whyhang_model::{RankSet, SourceLine, printable};
 
 use self::sets::{Ranks, Sets};
 use super::page::short_name;

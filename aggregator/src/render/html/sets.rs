@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use foldhash::HashMap;
-use whyhang_protocol::RankSet;
+use whyhang_model::RankSet;
 
 use crate::phrase;
 
@@ -87,7 +87,7 @@ pub fn encode(ranks: &RankSet) -> (String, usize) {
 
 #[cfg(test)]
 mod tests {
-    use whyhang_protocol::Rank;
+    use whyhang_model::Rank;
 
     use super::*;
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use whyhang_protocol::{RankSet, Trust};
+use whyhang_model::{RankSet, Trust};
 
 use super::sets::Ranks;
 use super::{Builder, function, left_out, name};

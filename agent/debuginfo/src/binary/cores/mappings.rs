@@ -1,0 +1,136 @@
+//! A core's address space, and what it has of each binary that was mapped there.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::libc::AT_SYSINFO_EHDR;
+use object::LittleEndian as Le;
+use object::elf::{PF_X, PT_LOAD};
+use object::read::elf::ProgramHeader;
+use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::notes::FileMapping;
+use whyhang_target::memory::{Memory, PAGE};
+use whyhang_target::process::maps::{MappedFile, Mapping, Maps};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::binaries::Search;
+use crate::binary::{Catalog, Elf};
+
+/// Large Python programs map a few thousand.
+const MAX_BINARIES: usize = 1 << 14;
+
+/// The first page of a binary. Both the kernel and gcore dump it, for the build-id's sake.
+#[derive(Clone)]
+pub struct Head {
+    pub page: Vec<u8>,
+    pub is_executable: bool,
+    /// Else it was read from the file that is at that path now, or is empty.
+    pub is_from_core: bool,
+    /// The loader may have changed all but its headers.
+    pub is_writable: bool,
+}
+
+pub type Heads = HashMap<Arc<MappedFile>, Head>;
+
+/// One binary, as it was loaded once.
+struct Image {
+    file: Arc<MappedFile>,
+    memory: Range<u64>,
+    code: Vec<Range<u64>>,
+}
+
+pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
+    let (mut mappings, mut heads) = (Vec::new(), Heads::new());
+    let mut images = HashMap::<&Path, Image>::new();
+    let executable = core.notes.executable().map(|file| &file.path);
+    for mapped in &core.notes.files {
+        let start = mapped.memory.start;
+        let is_known = (images.get(&*mapped.path)).is_some_and(|at| at.memory.contains(&start));
+        if mapped.offset == 0
+            && !is_known
+            && heads.len() < MAX_BINARIES
+            && let Some(head) = head(core, mapped, executable == Some(&mapped.path), search)
+        {
+            let image = Image::new(mapped, &head, catalog);
+            heads.insert(Arc::clone(&image.file), head);
+            images.insert(&mapped.path, image);
+        }
+        let (image, segment) = (images.get(&*mapped.path), core.layout.find(start));
+        // gcore has no segment, and so no flags, for a mapping that it leaves out.
+        let is_code = || image.is_some_and(|at| at.code.iter().any(|code| code.contains(&start)));
+        mappings.push(Mapping {
+            start,
+            end: mapped.memory.end,
+            offset: mapped.offset,
+            executable: segment.map_or_else(is_code, |segment| segment.is_executable),
+            file: image.map(|image| Arc::clone(&image.file)),
+        });
+    }
+
+    let vdso = core.notes.auxiliary(AT_SYSINFO_EHDR);
+    let usable = (core.layout.segments.iter()).filter(|s| s.is_readable || s.is_executable);
+    mappings.extend(usable.map(|segment| Mapping {
+        start: segment.memory.start,
+        end: segment.memory.end,
+        offset: 0,
+        executable: segment.is_executable,
+        file: vdso.filter(|&at| at == segment.memory.start).map(|at| {
+            catalog.share(MappedFile {
+                // Hosts may run different kernels.
+                device: xxh3_64(&core.bytes(at, PAGE as usize)),
+                inode: 0,
+                path: "[vdso]".into(),
+                deleted: false,
+            })
+        }),
+    }));
+    (Maps::new(mappings), heads)
+}
+
+/// None for a file of data.
+fn head(core: &Core, mapped: &FileMapping, is_executable: bool, search: &Search) -> Option<Head> {
+    let page = core.bytes(mapped.memory.start, PAGE as usize);
+    let is_from_core = page.len() == PAGE as usize;
+    let is_library = (mapped.path.file_name()?.to_string_lossy()).contains(".so");
+    let page = match is_from_core {
+        true => page.starts_with(b"\x7fELF").then_some(page)?,
+        false if is_executable || is_library => search.first_page(&mapped.path, is_executable),
+        false => return None,
+    };
+    Some(Head {
+        page,
+        is_executable,
+        is_from_core,
+        is_writable: (core.layout.find(mapped.memory.start)).is_some_and(|s| s.is_writable),
+    })
+}
+
+impl Image {
+    fn new(first: &FileMapping, head: &Head, catalog: &Catalog) -> Self {
+        let elf = Elf::from_segments(head.page.clone()).unwrap_or_default();
+        let lowest = elf.segments(PT_LOAD).next().map_or(0, |s| s.p_vaddr(Le));
+        let bias = first.memory.start.wrapping_sub(lowest & !(PAGE - 1));
+        let loaded = elf.segments(PT_LOAD).map(|segment| {
+            let start = bias.wrapping_add(segment.p_vaddr(Le));
+            let memory = start & !(PAGE - 1)..start.saturating_add(segment.p_memsz(Le));
+            (memory, segment.p_flags(Le).contains(PF_X))
+        });
+        let loaded = Vec::from_iter(loaded);
+        Self {
+            // The catalog tells files apart by these, and a core has neither.
+            file: catalog.share(MappedFile {
+                device: head.is_from_core.into(),
+                inode: xxh3_64(&head.page) | 1,
+                path: first.path.clone(),
+                deleted: first.deleted,
+            }),
+            memory: first.memory.start..loaded.last().map_or(0, |(memory, _)| memory.end),
+            code: (loaded
+                .into_iter()
+                .filter_map(|(at, is_code)| is_code.then_some(at)))
+            .collect(),
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Getting at the very file that a process maps, whatever has happened to its path.
+
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use object::read::elf::ProgramHeader;
+use object::{LittleEndian as Le, elf};
+use whyhang_model::{Gap, GapKind, Pid};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::maps::{MappedFile, Maps};
+use whyhang_target::process::task::Stat;
+use whyhang_target::timeout;
+use whyhang_target::timeout::{READ_LIMIT, Unfinished};
+
+use super::{Elf, Site, Space};
+
+const MAX_IMAGE_BYTES: u64 = 1 << 30;
+
+pub struct Loaded {
+    pub elf: Elf,
+    pub site: Site,
+    pub gap: Option<Gap>,
+}
+
+pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
+    let root = PathBuf::from(format!("/proc/{pid}/root"));
+    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    let site = Site {
+        path: file.path.clone(),
+        root: (namespace(&pid.to_string()) != namespace("self")).then_some(root),
+    };
+    let patiently = |read: fn(&MappedFile, &Space, &Site) -> Option<Elf>| {
+        let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
+        timeout::try_run(READ_LIMIT, move || read(&file, &space, &site))
+    };
+    let copy = |file: &MappedFile, space: &Space, _: &Site| {
+        let mut elf = copy_image(file, &space.maps, &space.memory)?;
+        elf.relocated_by = space.bias(file, &elf)?;
+        Some(elf)
+    };
+    let from_memory = || {
+        let copied = patiently(copy);
+        if let Err(Unfinished::Failed(fault)) = &copied {
+            whyhang_target::own_fault::defer(fault.clone());
+        }
+        copied.ok().flatten().unwrap_or_default()
+    };
+    let gap = |what: &str, remedy: &str| {
+        let why = format!("{} {what}", file.path.display());
+        Some(Gap::worded(GapKind::Symbols, why, remedy))
+    };
+    let (elf, gap) = match (!file.is_vdso()).then(|| patiently(open_mapped)) {
+        None => (from_memory(), None),
+        Some(Ok(Some(elf))) if was_overwritten(&elf, file, space) => (
+            Elf::default(),
+            gap(
+                "was overwritten in place after the job loaded it, so its frames have no names",
+                "Restart the job: it will crash when it runs that code.",
+            ),
+        ),
+        Some(Ok(Some(elf))) => (elf, None),
+        Some(Ok(None)) if file.deleted => (
+            from_memory(),
+            gap(
+                "was replaced or deleted after the job loaded it, so its frames have no lines",
+                "Put the old build back at that path, or attach as root.",
+            ),
+        ),
+        Some(Ok(None)) => (
+            from_memory(),
+            gap(
+                "cannot be read, so its frames have no lines",
+                "Make the file readable for this user.",
+            ),
+        ),
+        Some(Err(Unfinished::Failed(fault))) => (from_memory(), Some(fault.gap(GapKind::Symbols))),
+        Some(Err(Unfinished::TimedOut)) => (
+            from_memory(),
+            gap(
+                "is on a file system that does not answer, so its frames have no lines",
+                "Have that file system checked: it may be why the job hangs.",
+            ),
+        ),
+    };
+    Loaded { elf, site, gap }
+}
+
+fn open_mapped(file: &MappedFile, space: &Space, site: &Site) -> Option<Elf> {
+    let pid = space.live_thread()?;
+    let first = space.maps.of_file(file).next()?;
+    // The kernel's own handles come first for a deleted file. The one for the executable is open
+    // to the process's owner; those for libraries only to root.
+    let executable = PathBuf::from(format!("/proc/{pid}/exe"));
+    let is_executable = || executable.metadata().is_ok_and(|m| m.ino() == file.inode);
+    let mapping = format!("/proc/{pid}/map_files/{:x}-{:x}", first.start, first.end);
+    let handles = [executable.clone()].into_iter().filter(|_| is_executable());
+    let handles = handles.chain([mapping.into()]);
+    let paths: Box<dyn Iterator<Item = PathBuf>> = match file.deleted {
+        true => Box::new(handles.chain(site.views(&file.path))),
+        false => Box::new(site.views(&file.path).chain(handles)),
+    };
+    let mut opened = paths.filter_map(|path| Elf::open(&path));
+    let (elf, _) = opened.find(|(elf, metadata)| is_mapped(elf, metadata, file, space))?;
+    Some(elf)
+}
+
+fn is_mapped(elf: &Elf, metadata: &Metadata, file: &MappedFile, space: &Space) -> bool {
+    // Overlay and btrfs mounts report another device than the maps do.
+    let same_inode = metadata.ino() == file.inode;
+    if same_inode && (metadata.dev() == file.device || elf.build_id.is_empty()) {
+        return true;
+    }
+    let Some(bias) = space.bias(file, elf).filter(|_| !elf.build_id.is_empty()) else {
+        return false;
+    };
+    elf.segments(elf::PT_NOTE).any(|notes| {
+        let length = notes.p_filesz(Le).min(4096) as usize;
+        let loaded = (space.memory).bytes(bias.wrapping_add(notes.p_vaddr(Le)), length);
+        memchr::memmem::find(&loaded, &elf.build_id).is_some()
+    })
+}
+
+/// `cp` over a loaded library keeps the inode, and the process sees the new bytes too. What gives
+/// it away is that the loader's changes to the dynamic section went with the old pages.
+fn was_overwritten(elf: &Elf, file: &MappedFile, space: &Space) -> bool {
+    let lost_relocations = || {
+        let bias = space.bias(file, elf)?;
+        let (address, value) = elf.dynamic(elf::DT_SYMTAB)?;
+        Some(space.memory.word(bias.wrapping_add(address)) != Some(bias.wrapping_add(value)))
+    };
+    let changed_since_start = || {
+        let ticks = Stat::read(&format!("/proc/{}/stat", space.live_thread()?))?.start_time;
+        let since_boot = Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        let boot = SystemTime::UNIX_EPOCH + Duration::from_secs(procfs::boot_time_secs().ok()?);
+        Some(elf.modified? > boot + since_boot)
+    };
+    lost_relocations() == Some(true) && changed_since_start() == Some(true)
+}
+
+/// What is loaded of a file is enough to unwind through it and to name its exported functions.
+pub fn copy_image(file: &MappedFile, maps: &Maps, memory: &impl Memory) -> Option<Elf> {
+    let end_in_file = |offset: u64, length| offset.saturating_add(length);
+    let mappings = || maps.of_file(file);
+    let size = (mappings().map(|m| end_in_file(m.offset, m.end - m.start))).max()?;
+    let mut image = vec![
+        0;
+        usize::try_from(size)
+            .ok()
+            .filter(|_| size <= MAX_IMAGE_BYTES)?
+    ];
+    for mapping in mappings() {
+        let part = &mut image[mapping.offset as usize..][..(mapping.end - mapping.start) as usize];
+        memory.read(mapping.start, part);
+    }
+    Elf::from_segments(image)
+}

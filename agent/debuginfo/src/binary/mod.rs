@@ -1,0 +1,91 @@
+//! Executables and libraries: each is opened and parsed once, however many ranks map it.
+
+mod catalog;
+pub mod cores;
+pub mod debug_files;
+mod elf;
+mod load;
+mod provider;
+pub mod role;
+mod section;
+pub mod space;
+mod symbol_table;
+
+use std::ffi::CStr;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+pub use catalog::Catalog;
+pub use elf::Elf;
+pub use load::{Loaded, copy_image};
+pub use provider::Provider;
+pub use section::SectionData;
+pub use space::{Place, Scope, Space, SpaceMemory};
+pub use symbol_table::{Function, SymbolTable};
+use whyhang_model::{Gap, Module, ModuleId};
+use whyhang_target::timeout;
+use whyhang_target::timeout::READ_LIMIT;
+
+use crate::dwarf::DebugInfo;
+use crate::unwind::Cfi;
+
+pub struct Binary {
+    pub id: ModuleId,
+    pub module: Module,
+    /// Empty if nothing trustworthy could be read.
+    pub elf: Arc<Elf>,
+    /// Why the file itself was not read.
+    pub gap: Option<Gap>,
+    pub site: Site,
+    pub cfi: Cfi,
+    debug_file: OnceLock<Arc<Elf>>,
+    debug_info: OnceLock<DebugInfo>,
+    symbols: OnceLock<SymbolTable>,
+    provider: OnceLock<Option<Provider>>,
+}
+
+/// Where a binary lies, and so where to look for what belongs to it.
+#[derive(Clone, Default)]
+pub struct Site {
+    pub path: PathBuf,
+    /// The root of the rank's file system, if that is not ours.
+    pub root: Option<PathBuf>,
+}
+
+impl Binary {
+    /// The file with the debug information: a separate one if there is one, else the binary.
+    pub fn debug_file(&self) -> &Arc<Elf> {
+        self.debug_file.get_or_init(|| {
+            let (elf, site) = (Arc::clone(&self.elf), self.site.clone());
+            let found = timeout::run(READ_LIMIT, move || debug_files::separate(&elf, &site));
+            found.flatten().unwrap_or_else(|| Arc::clone(&self.elf))
+        })
+    }
+
+    pub fn debug_info(&self) -> &DebugInfo {
+        (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
+    }
+
+    /// The folders that the binary itself adds to the loader's search.
+    pub fn run_path(&self) -> Vec<PathBuf> {
+        let list = || {
+            let (_, strings) = self.elf.dynamic(object::elf::DT_STRTAB)?;
+            let (_, offset) = (self.elf.dynamic(object::elf::DT_RUNPATH))
+                .or(self.elf.dynamic(object::elf::DT_RPATH))?;
+            let list = CStr::from_bytes_until_nul(self.elf.bytes_at(strings.checked_add(offset)?));
+            Some(list.ok()?.to_string_lossy().replace("${ORIGIN}", "$ORIGIN"))
+        };
+        let origin = self.site.folder().to_string_lossy();
+        list().map_or(Vec::new(), |list| {
+            std::env::split_paths(&list.replace("$ORIGIN", &origin)).collect()
+        })
+    }
+
+    pub fn provider(&self) -> Option<Provider> {
+        *self.provider.get_or_init(|| provider::of(self))
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        (self.symbols).get_or_init(|| SymbolTable::new(&self.elf, self.debug_file()))
+    }
+}

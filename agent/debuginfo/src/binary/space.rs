@@ -1,0 +1,155 @@
+//! From the addresses of one process to places in shared binaries, and back.
+
+use std::io;
+use std::sync::Arc;
+
+use whyhang_model::{CodeAddress, Pid};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::LiveMemory;
+use whyhang_target::process::maps::{MappedFile, Maps};
+
+use super::{Binary, Catalog, Elf, Function, load};
+use crate::binary::cores::memory::CoreMemory;
+
+#[derive(Clone)]
+pub struct Space {
+    pub memory: SpaceMemory,
+    pub maps: Arc<Maps>,
+    catalog: Arc<Catalog>,
+}
+
+#[derive(Clone)]
+pub enum SpaceMemory {
+    Live(LiveMemory),
+    Core(Arc<CoreMemory>),
+}
+
+impl Memory for SpaceMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        match self {
+            Self::Live(memory) => memory.read(address, buffer),
+            Self::Core(memory) => memory.read(address, buffer),
+        }
+    }
+}
+
+/// A link-time address in a binary.
+#[derive(Clone)]
+pub struct Place {
+    pub binary: Arc<Binary>,
+    pub offset: u64,
+}
+
+impl Place {
+    pub fn address(&self) -> CodeAddress {
+        CodeAddress {
+            module: self.binary.id,
+            offset: self.offset,
+        }
+    }
+
+    pub fn function(&self) -> Option<Function<'_>> {
+        self.binary.symbols().function(self.offset)
+    }
+
+    /// The machine code from here on.
+    pub fn code(&self) -> &[u8] {
+        self.binary.elf.bytes_at(self.offset)
+    }
+}
+
+impl Space {
+    /// `tid` is any living thread of the process: a main thread that exited has no memory.
+    pub fn read(tid: Pid, catalog: &Arc<Catalog>) -> io::Result<Self> {
+        Ok(Self {
+            memory: SpaceMemory::Live(LiveMemory(tid)),
+            maps: Arc::new(Maps::read(tid, |file| catalog.share(file))?),
+            catalog: Arc::clone(catalog),
+        })
+    }
+
+    pub fn of_core(memory: &Arc<CoreMemory>) -> Self {
+        Self {
+            memory: SpaceMemory::Core(Arc::clone(memory)),
+            maps: Arc::clone(&memory.maps),
+            catalog: Arc::clone(&memory.catalog),
+        }
+    }
+
+    /// The thread through which a living process is read. A core has none.
+    pub fn live_thread(&self) -> Option<Pid> {
+        match self.memory {
+            SpaceMemory::Live(LiveMemory(tid)) => Some(tid),
+            SpaceMemory::Core(_) => None,
+        }
+    }
+
+    /// The same process, with the libraries that it has now.
+    pub fn refreshed(&self) -> Self {
+        (self.live_thread()).map_or_else(|| self.clone(), |tid| self.through(tid))
+    }
+
+    /// As `refreshed`, by way of a thread that is known to live.
+    pub fn through(&self, tid: Pid) -> Self {
+        Self::read(tid, &self.catalog).unwrap_or_else(|_| self.clone())
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        (self.maps.find(address)).is_some_and(|mapping| mapping.executable)
+    }
+
+    /// Loads the binary at `address`, if no rank has needed it yet.
+    pub fn place(&self, address: u64) -> Option<Place> {
+        let mapping = self.maps.find(address).filter(|m| m.executable)?;
+        let binary = self.binary(mapping.file.as_ref()?);
+        let in_file = (address - mapping.start).wrapping_add(mapping.offset);
+        let offset = binary.elf.address_of_code(in_file).unwrap_or(in_file);
+        Some(Place { binary, offset })
+    }
+
+    pub fn binary(&self, file: &Arc<MappedFile>) -> Arc<Binary> {
+        match &self.memory {
+            SpaceMemory::Live(LiveMemory(tid)) => {
+                (self.catalog).binary(file, || load::load(file, self, *tid))
+            }
+            SpaceMemory::Core(memory) => memory.binary(file),
+        }
+    }
+
+    /// What this process adds to the link-time addresses of `file`.
+    pub fn bias(&self, file: &MappedFile, elf: &Elf) -> Option<u64> {
+        let mapping = self.maps.of_file(file).find(|m| m.executable)?;
+        Some(
+            mapping
+                .start
+                .wrapping_sub(elf.address_of_code(mapping.offset)?),
+        )
+    }
+
+    /// The executable and the `wanted` libraries. The executable comes first, as it does for the
+    /// loader, since it may hold the copy of a library's variable that is really used.
+    pub fn scope(&self, wanted: impl Fn(&MappedFile) -> bool) -> Scope {
+        let files = self.maps.code().enumerate();
+        let files = files.filter(|(index, (_, file))| *index == 0 || wanted(file));
+        let loaded = files.filter_map(|(_, (_, file))| {
+            let binary = self.binary(file);
+            Some((self.bias(file, &binary.elf)?, binary))
+        });
+        Scope(loaded.collect())
+    }
+}
+
+/// Some binaries of one process, each with its bias, in which to look up globals.
+#[derive(Clone)]
+pub struct Scope(Vec<(u64, Arc<Binary>)>);
+
+impl Scope {
+    pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
+        self.0.iter().map(|(_, binary)| binary)
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        (self.0.iter())
+            .find_map(|(bias, binary)| Some(bias.wrapping_add(binary.symbols().address(name)?)))
+    }
+}

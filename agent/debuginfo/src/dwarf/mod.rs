@@ -1,0 +1,153 @@
+//! Functions and lines from DWARF. Only the units that hold a wanted address are parsed.
+
+pub mod code;
+mod cuda;
+mod die;
+mod entries;
+mod functions;
+pub mod line_table;
+mod lines;
+mod split;
+pub mod spots;
+mod types;
+mod units;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+pub use cuda::{CudaFrame, Stamp};
+pub use die::{Attribute, Die};
+pub use entries::{Entries, Tree};
+pub use functions::FunctionName;
+use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
+use rayon::prelude::*;
+pub use types::Layout;
+use whyhang_model::SourceLine;
+
+use crate::binary::{Elf, SectionData, Site, debug_files};
+
+type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
+type Unit<'a, 'data> = gimli::UnitRef<'a, Slice<'data>>;
+
+/// The others hold variables' locations, macros and indexes, and are as large again.
+const WANTED_SECTIONS: [SectionId; 12] = [
+    SectionId::DebugInfo,
+    SectionId::DebugLine,
+    SectionId::DebugAbbrev,
+    SectionId::DebugStr,
+    SectionId::DebugAddr,
+    SectionId::DebugAranges,
+    SectionId::DebugLineStr,
+    SectionId::DebugRanges,
+    SectionId::DebugRngLists,
+    SectionId::DebugStrOffsets,
+    SectionId::DebugCuIndex,
+    SectionId::DebugTuIndex,
+];
+
+pub struct DebugInfo {
+    sections: DwarfSections<SectionData>,
+    supplementary: Option<DwarfSections<SectionData>>,
+    code: code::CodeCache,
+    site: Site,
+    /// Where each unit starts, in this file and in the supplementary one.
+    unit_starts: [OnceLock<Vec<usize>>; 2],
+    types: Mutex<types::TypeIndex>,
+    package: OnceLock<Option<gimli::DwarfPackageSections<SectionData>>>,
+}
+
+/// One function at an address. The first holds the address; the others are inlined into it.
+#[derive(Default)]
+pub struct DebugFrame {
+    pub name: FunctionName,
+    pub source: Option<SourceLine>,
+}
+
+impl DebugInfo {
+    pub fn load(file: &Arc<Elf>, site: &Site) -> Self {
+        let load = |file: &Arc<Elf>| {
+            DwarfSections::load(loader(file, |id| Some(id.name()))).unwrap_or_default()
+        };
+        Self {
+            sections: load(file),
+            supplementary: debug_files::supplementary(file, site).as_ref().map(load),
+            code: Default::default(),
+            site: site.clone(),
+            unit_starts: Default::default(),
+            types: Mutex::default(),
+            package: OnceLock::new(),
+        }
+    }
+
+    fn dwarf(&self) -> Dwarf<'_> {
+        (self.sections).borrow_with_sup(self.supplementary.as_ref(), slice)
+    }
+
+    /// The frames at each of `addresses`, which are sorted. Those without any are left out.
+    pub fn frames(&self, addresses: &[u64]) -> HashMap<u64, Vec<DebugFrame>> {
+        let dwarf = self.dwarf();
+        let by_unit = self.group_by_unit(&dwarf, addresses).into_par_iter();
+        let frames = by_unit.filter_map(|(offset, addresses)| {
+            let unit = dwarf.unit(dwarf.unit_header(offset).ok()?).ok()?;
+            let frames = self.frames_in(unit.unit_ref(&dwarf), &addresses);
+            Some(addresses.into_iter().zip(frames))
+        });
+        frames.flatten_iter().collect()
+    }
+
+    fn frames_in(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<DebugFrame>> {
+        // A split unit has the functions; the lines stay with its skeleton.
+        let chains = self.with_split_unit(unit, |split| self.inline_chains(split, addresses));
+        let chains = chains.unwrap_or_else(|| self.inline_chains(unit, addresses));
+        let frames = chains.into_iter().zip(lines::rows(unit, addresses));
+        let frames = frames.map(|(chain, innermost)| {
+            // A function's line is where it calls the next one.
+            let calls = chain.iter().skip(1).map(|function| function.called_at);
+            let positions: Vec<_> = calls.chain([innermost]).collect();
+            let mut names = chain.into_iter().map(|function| function.name);
+            let frame = |position: Option<_>| DebugFrame {
+                name: names.next().unwrap_or_default(),
+                source: position.and_then(|position| lines::source_line(unit, position)),
+            };
+            positions.into_iter().map(frame).collect()
+        });
+        frames.collect()
+    }
+}
+
+fn slice(data: &SectionData) -> Slice<'_> {
+    EndianSlice::new(data, LittleEndian)
+}
+
+/// Unpacks the wanted sections in parallel, and hands them out as gimli asks for them.
+fn loader(
+    file: &Arc<Elf>,
+    name: fn(SectionId) -> Option<&'static str>,
+) -> impl FnMut(SectionId) -> gimli::Result<SectionData> {
+    let load = move |&id: &SectionId| Some((id, SectionData::load(file, name(id)?)?));
+    let wanted = WANTED_SECTIONS.par_iter().with_max_len(1);
+    let mut sections: HashMap<_, _> = wanted.filter_map(load).collect();
+    // A package's index has to find every section that it mentions.
+    let is_package = sections.contains_key(&SectionId::DebugCuIndex);
+    move |id| {
+        let other = || load(&id).map(|(_, data)| data);
+        let data = sections.remove(&id).or_else(|| is_package.then(other)?);
+        Ok(data.unwrap_or_default())
+    }
+}
+
+fn text(bytes: Slice) -> String {
+    const MAX_TEXT_BYTES: usize = 64 << 10;
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned()
+}
+
+/// The indexes of those of the sorted `addresses` that lie in `range`.
+fn covered(addresses: &[u64], range: gimli::Range) -> std::ops::Range<usize> {
+    // The linker moves the code that it discards to address 0, over whatever really is there.
+    if range.begin == 0 {
+        return 0..0;
+    }
+    let first = addresses.partition_point(|&address| address < range.begin);
+    first..first + addresses[first..].partition_point(|&address| address < range.end)
+}

@@ -1,0 +1,219 @@
+//! The layout of C structures, by name.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gimli::{DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use whyhang_target::timeout::lock;
+
+use super::{DebugInfo, Dwarf, Slice, Unit, text, units};
+
+const MAX_NESTING: usize = 3;
+const MAX_FIELDS: usize = 8192;
+const MAX_ALIASES: usize = 16;
+const UNITS_PER_BATCH: usize = 16;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Layout {
+    pub size: u64,
+    /// The fields of nested structures too, as `outer.inner`.
+    pub offsets: BTreeMap<String, u64>,
+}
+
+/// The typedefs and complete structures of the units that have been looked through so far.
+#[derive(Default)]
+pub struct TypeIndex {
+    entries: HashMap<(Namespace, String), (UnitId, UnitOffset)>,
+    /// Reversed, so that the next is last.
+    unread: Option<Vec<UnitId>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Namespace {
+    Typedef,
+    Tag,
+}
+
+#[derive(Clone, Copy)]
+struct UnitId {
+    supplementary: bool,
+    start: usize,
+}
+
+impl UnitId {
+    fn visit<T>(self, dwarf: &Dwarf, visit: impl FnOnce(Unit) -> Option<T>) -> Option<T> {
+        let dwarf = if self.supplementary {
+            dwarf.sup()?
+        } else {
+            dwarf
+        };
+        let unit = dwarf
+            .unit(dwarf.unit_header(DebugInfoOffset(self.start)).ok()?)
+            .ok()?;
+        visit(unit.unit_ref(dwarf))
+    }
+}
+
+impl DebugInfo {
+    /// `name` is a typedef's or a structure's.
+    pub fn layout(&self, name: &str) -> Option<Layout> {
+        let mut layout = Layout::default();
+        let either = [Namespace::Tag, Namespace::Typedef];
+        layout.size = self.add_named(name, &either, &mut layout, ("", 0), MAX_ALIASES)?;
+        Some(layout)
+    }
+
+    /// Adds the fields of a type that lies at `at`, a path and an offset. Gives its size.
+    fn add_named(
+        &self,
+        name: &str,
+        namespaces: &[Namespace],
+        layout: &mut Layout,
+        at: (&str, u64),
+        hops: usize,
+    ) -> Option<u64> {
+        let dwarf = self.dwarf();
+        let (unit, offset) = self.find_type(&dwarf, name, namespaces)?;
+        unit.visit(&dwarf, |unit| {
+            self.add_fields(unit, offset, layout, at, hops)
+        })
+    }
+
+    fn add_fields(
+        &self,
+        unit: Unit,
+        offset: UnitOffset,
+        layout: &mut Layout,
+        (path, base): (&str, u64),
+        hops: usize,
+    ) -> Option<u64> {
+        let hops = hops.checked_sub(1)?;
+        let mut tree = unit.entries_tree(Some(offset)).ok()?;
+        let root = tree.root().ok()?;
+        let entry = root.entry();
+        match entry.tag() {
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type | gimli::DW_TAG_class_type => {}
+            gimli::DW_TAG_typedef
+            | gimli::DW_TAG_const_type
+            | gimli::DW_TAG_volatile_type
+            | gimli::DW_TAG_atomic_type => {
+                let reference = entry.attr_value(gimli::DW_AT_type)?;
+                return self.follow(unit, reference, |unit, to| {
+                    self.add_fields(unit, to, layout, (path, base), hops)
+                });
+            }
+            _ => return size(entry),
+        }
+        let Some(size) = size(entry) else {
+            // Only declared here.
+            return self.add_named(
+                &name(unit, entry)?,
+                &[Namespace::Tag],
+                layout,
+                (path, base),
+                hops,
+            );
+        };
+        let mut members = root.children();
+        while let Ok(Some(member)) = members.next() {
+            let member = member.entry();
+            if member.tag() != gimli::DW_TAG_member || layout.offsets.len() >= MAX_FIELDS {
+                continue;
+            }
+            let offset = base.wrapping_add(member_offset(unit, member).unwrap_or(0));
+            let inner = name(unit, member).map_or(path.to_owned(), |name| {
+                layout.offsets.insert(format!("{path}{name}"), offset);
+                format!("{path}{name}.")
+            });
+            if inner.matches('.').count() <= MAX_NESTING {
+                let reference = member.attr_value(gimli::DW_AT_type)?;
+                self.follow(unit, reference, |unit, to| {
+                    self.add_fields(unit, to, layout, (&inner, offset), hops)
+                });
+            }
+        }
+        Some(size)
+    }
+
+    /// Reads on through the units only until the name turns up.
+    fn find_type(
+        &self,
+        dwarf: &Dwarf,
+        name: &str,
+        namespaces: &[Namespace],
+    ) -> Option<(UnitId, UnitOffset)> {
+        let mut index = lock(&self.types);
+        let TypeIndex { entries, unread } = &mut *index;
+        let unread = unread.get_or_insert_with(|| {
+            let files = [(true, dwarf.sup()), (false, Some(dwarf))];
+            let ids = files.into_iter().flat_map(|(supplementary, file)| {
+                let starts = file.map(units::unit_starts).into_iter().flatten();
+                starts.map(move |start| UnitId {
+                    supplementary,
+                    start,
+                })
+            });
+            ids.rev().collect()
+        });
+        loop {
+            let known = namespaces
+                .iter()
+                .find_map(|&space| entries.get(&(space, name.to_owned())));
+            if known.is_some() || unread.is_empty() {
+                return known.copied();
+            }
+            let batch = unread.split_off(unread.len().saturating_sub(UNITS_PER_BATCH));
+            let found = batch
+                .par_iter()
+                .rev()
+                .filter_map(|&id| Some((id, id.visit(dwarf, top_level_types)?)));
+            for (id, types) in found.collect::<Vec<_>>() {
+                for (key, offset) in types {
+                    entries.entry(key).or_insert((id, offset));
+                }
+            }
+        }
+    }
+}
+
+fn top_level_types(unit: Unit) -> Option<Vec<((Namespace, String), UnitOffset)>> {
+    let mut tree = unit.entries_tree(None).ok()?;
+    let (mut children, mut types) = (tree.root().ok()?.children(), Vec::new());
+    while let Ok(Some(child)) = children.next() {
+        let entry = child.entry();
+        let namespace = match entry.tag() {
+            gimli::DW_TAG_typedef => Namespace::Typedef,
+            gimli::DW_TAG_structure_type | gimli::DW_TAG_union_type if size(entry).is_some() => {
+                Namespace::Tag
+            }
+            _ => continue,
+        };
+        types.extend(name(unit, entry).map(|name| ((namespace, name), entry.offset())));
+    }
+    Some(types)
+}
+
+fn name<'data>(
+    unit: Unit<'_, 'data>,
+    entry: &DebuggingInformationEntry<Slice<'data>>,
+) -> Option<String> {
+    unit.attr_string(entry.attr_value(gimli::DW_AT_name)?)
+        .ok()
+        .map(text)
+}
+
+fn size(entry: &DebuggingInformationEntry<Slice>) -> Option<u64> {
+    entry.attr_value(gimli::DW_AT_byte_size)?.udata_value()
+}
+
+/// A union's members have none. DWARF 2 writes it as an addition.
+fn member_offset(unit: Unit, member: &DebuggingInformationEntry<Slice>) -> Option<u64> {
+    let location = member.attr_value(gimli::DW_AT_data_member_location)?;
+    location.udata_value().or_else(|| {
+        match location.exprloc_value()?.operations(unit.encoding()).next() {
+            Ok(Some(gimli::Operation::PlusConstant { value })) => Some(value),
+            _ => None,
+        }
+    })
+}

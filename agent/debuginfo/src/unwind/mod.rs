@@ -1,0 +1,174 @@
+//! From a thread's registers and stack to its frames.
+
+mod cfi;
+mod code;
+mod guess;
+mod poll_loop;
+mod tail_calls;
+
+use std::sync::Arc;
+
+pub use cfi::{Cfi, Rule};
+pub use code::{calls_by_name, is_in_spin_loop};
+pub use poll_loop::naps_between_polls;
+use whyhang_model::{MAX_FRAMES, Trust};
+use whyhang_target::arch::Registers;
+use whyhang_target::memory::Memory;
+
+use crate::binary::{Place, Space};
+
+#[derive(Clone)]
+pub struct Frame {
+    pub registers: Registers,
+    /// The frame was stopped between two instructions, and is not making a call.
+    pub interrupted: bool,
+    pub trust: Trust,
+    /// Where `address` lies, unless that is outside every file.
+    pub place: Option<Place>,
+    /// Inside the current instruction. A return address may lie in the next line or function.
+    pub address: u64,
+    rule: Option<Arc<Rule>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Outermost,
+    TooDeep,
+    /// The rules led to something that is not a caller.
+    Corrupt,
+    /// There were no rules, or they need a register that is not known.
+    NoRules,
+}
+
+/// What a function has done with a register of its caller.
+pub enum Saved {
+    At(u64),
+    Untouched,
+    Lost,
+}
+
+pub struct Stack {
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+    pub end: End,
+}
+
+pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
+    innermost(MAX_FRAMES, registers, space, memory)
+}
+
+/// Stops after about `limit` frames.
+pub fn innermost(limit: usize, registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
+    let walker = Walker { space, memory };
+    let mut frame = walker.frame(registers, true, Trust::Registers);
+    let (mut frames, mut budget) = (Vec::new(), guess::BUDGET);
+    let end = loop {
+        let caller = match walker.step(&frame) {
+            Err(End::NoRules) => walker.guess(&frame, &mut budget).ok_or(End::NoRules),
+            step => step,
+        };
+        let elided =
+            (caller.as_ref().ok()).map(|caller| tail_calls::between(space, caller, &frame));
+        frames.push(frame);
+        frames.extend(elided.into_iter().flatten());
+        match caller {
+            Ok(_) if frames.len() >= limit => break End::TooDeep,
+            Ok(caller) => frame = caller,
+            Err(end) => break end,
+        }
+    };
+    frames.drain(..held_by_recorder(&frames));
+    Stack { frames, end }
+}
+
+/// How many frames lie below the place where a rank failed, while the recorder holds it there.
+fn held_by_recorder(frames: &[Frame]) -> usize {
+    let mut innermost = frames.iter().take(8).enumerate();
+    let held = innermost.find_map(|(index, frame)| {
+        let place = frame.place.as_ref().filter(|p| {
+            p.binary
+                .module
+                .name()
+                .starts_with(whyhang_recorder_abi::RECORDER_NAME)
+        })?;
+        match place.function()?.name {
+            b"whyhang_on_exit" => Some(index + 1),
+            b"whyhang_on_signal" => frames
+                .iter()
+                .skip(1)
+                .position(|frame| frame.interrupted)
+                .map(|at| at + 1),
+            _ => None,
+        }
+    });
+    held.filter(|&count| count < frames.len()).unwrap_or(0)
+}
+
+struct Walker<'a, M> {
+    space: &'a Space,
+    memory: &'a M,
+}
+
+impl<M: Memory> Walker<'_, M> {
+    fn frame(&self, registers: Registers, interrupted: bool, trust: Trust) -> Frame {
+        let mut address = registers.pc().wrapping_sub(u64::from(!interrupted));
+        let mut place = self.space.place(address);
+        let rule = place.as_ref().and_then(Rule::at);
+        // A handler returns to the very start of the signal trampoline, whose rule begins a byte
+        // early for that reason. Its symbol does not.
+        if rule.as_ref().is_some_and(|rule| rule.is_signal) {
+            address = registers.pc();
+            place = self.space.place(address);
+        }
+        Frame {
+            registers,
+            interrupted,
+            trust,
+            place,
+            address,
+            rule,
+        }
+    }
+
+    /// Finds the caller by the compiler's rule.
+    fn step(&self, frame: &Frame) -> Result<Frame, End> {
+        self.step_from(frame, &frame.registers, Trust::Cfi)
+    }
+
+    fn step_from(&self, frame: &Frame, own: &Registers, trust: Trust) -> Result<Frame, End> {
+        let rule = frame.rule.as_ref().ok_or(End::NoRules)?;
+        let caller = rule.apply(own, self.memory)?;
+        // A signal may strike on another stack, or at a wild address. `vfork` keeps its return
+        // address in a register, so that its frame is empty.
+        let climbs = caller.sp() > own.sp() || (frame.interrupted && caller.sp() == own.sp());
+        if rule.is_signal || (climbs && self.space.is_code(caller.pc())) {
+            Ok(self.frame(caller, rule.is_signal, trust))
+        } else {
+            Err(End::Corrupt)
+        }
+    }
+}
+
+impl Frame {
+    /// The stack pointer that its caller had before the call.
+    pub fn cfa(&self, memory: &impl Memory) -> Option<u64> {
+        self.rule.as_ref()?.cfa(&self.registers, memory)
+    }
+
+    pub fn saved(&self, register: gimli::Register, memory: &impl Memory) -> Saved {
+        match &self.rule {
+            Some(rule) => rule.saved(register, &self.registers, memory),
+            // A function that left by a jump has put everything back.
+            None if matches!(self.trust, Trust::TailCall | Trust::Callee) => Saved::Untouched,
+            None => Saved::Lost,
+        }
+    }
+
+    /// The run-time address at which the frame's function starts.
+    fn function_start(&self) -> Option<u64> {
+        let place = self.place.as_ref()?;
+        let by_rule = self.rule.as_ref().map(|rule| rule.function.start);
+        let start = by_rule.or_else(|| Some(place.function()?.start))?;
+        Some(self.address.wrapping_sub(place.offset).wrapping_add(start))
+    }
+}

@@ -1,0 +1,77 @@
+//! Attaching, one suspension of all queues, and leaving.
+//!
+//! When a debugger dies, the driver resumes the queues but leaves each wave as the save area has
+//! it. So no halt may ever get there. The library keeps its changes to waves in a cache until a
+//! queue is resumed, and here that happens only after detaching has undone them. For the same
+//! reason waves are not made to halt at launch; a suspended queue launches none anyway.
+
+use std::collections::HashSet;
+
+use super::Agent;
+use crate::amd::library::queries::*;
+use crate::amd::library::waves::Stopped;
+use crate::amd::library::{Library, Outcome, Status, Subject, describe, why_no_agents};
+use crate::amd::link::Reading;
+use crate::amd::trouble::Trouble;
+
+pub fn read(library: &Library, subject: Subject, agent: &mut Agent) -> Result<Reading, Trouble> {
+    let is_live = matches!(subject, Subject::Process(..));
+    library.attach(Box::leak(Box::new(subject)))?;
+    if !is_live {
+        take_events(library)?;
+        return describe(library, &stop_all(library)?, agent)?.ok_or(Trouble::NoGpuState);
+    }
+    let reading = look(library, agent).map_err(Trouble::from);
+    // If this fails, the driver resumes the queues when our process ends.
+    let _ = library.detach();
+    reading?.ok_or_else(why_no_agents)
+}
+
+fn look(library: &Library, agent: &mut Agent) -> Outcome<Option<Reading>> {
+    library.allow_progress(false)?;
+    let stopped_before = take_events(library)?;
+    let waves = stop_all(library)?;
+    let reading = describe(library, &waves, agent);
+    for wave in &waves {
+        // While we are attached, the driver tells us of a fault and not the runtime. An earlier
+        // fault is left alone, unless it is a trap that detaching would resume.
+        let exceptions = wave.exceptions();
+        if exceptions != 0 && (!stopped_before.contains(&wave.handle) || wave.is_resumable()) {
+            library.pass_on(wave.handle, exceptions)?;
+        }
+    }
+    reading
+}
+
+/// Gives the waves that have stopped. A runtime that is starting waits until its event is taken.
+fn take_events(library: &Library) -> Outcome<HashSet<u64>> {
+    let mut stopped = HashSet::new();
+    while let Some((event, kind)) = library.next_event()? {
+        if kind == WAVE_STOP_EVENT {
+            stopped.insert(library.get(event, EVENT_WAVE)?);
+        }
+        let is_restricted =
+            kind == RUNTIME_EVENT && library.get(event, EVENT_RUNTIME_STATE)? == RUNTIME_RESTRICTED;
+        library.finish_event(event)?;
+        if is_restricted {
+            return Err(Status::RESTRICTION);
+        }
+    }
+    Ok(stopped)
+}
+
+fn stop_all(library: &Library) -> Outcome<Vec<Stopped>> {
+    // Listing the waves is what suspends the queues.
+    let waves = library.list(Kind::Wave)?;
+    take_events(library)?;
+    for &wave in &waves {
+        if library.get(wave, WAVE_STATE)? != WAVE_STOPPED {
+            library.stop(wave)?;
+        }
+    }
+    take_events(library)?;
+    waves
+        .into_iter()
+        .map(|wave| Stopped::read(library, wave))
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! A live rank whose GPUs are to be dumped.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
+use procfs::process::Process;
+use whyhang_debuginfo::binary::Site;
+use whyhang_model::Gap;
+use whyhang_protocol::RankProcess;
+use whyhang_target::process::maps::Maps;
+use whyhang_target::process::task::{Stat, list_ids};
+
+use super::gap;
+
+#[derive(Clone)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub process: RankProcess,
+    pub owner: Owner,
+    /// As the rank itself knows it.
+    pub own_pid: i32,
+    /// From the name of its library, such as `libcuda.so.580.65.06`.
+    pub driver: Option<u32>,
+    environment: HashMap<OsString, OsString>,
+    /// The root of its file system, if that is not ours.
+    root: Option<PathBuf>,
+}
+
+impl Target {
+    /// Refuses a rank that must not or cannot be dumped.
+    pub fn inspect(process: RankProcess, host_has_mps: bool) -> Result<Self, Gap> {
+        let pid = process.pid;
+        let read = || {
+            let process = Process::new(pid.0)?;
+            procfs::ProcResult::Ok((process.status()?, process.environ()?))
+        };
+        let (status, environment) = read().map_err(|_| {
+            gap(
+                "the rank has exited, or its environment is closed to whyhang",
+                "Run whyhang as the job's user.",
+            )
+        })?;
+        let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+        let has_own_root = namespace(&pid.to_string()) != namespace("self");
+        let driver = Maps::read(pid, Arc::new).ok().and_then(|maps| {
+            let version = |name: &str| {
+                name.strip_prefix("libcuda.so.")?
+                    .split('.')
+                    .next()?
+                    .parse()
+                    .ok()
+            };
+            maps.code().find_map(|(_, file)| version(&file.name()))
+        });
+        let own_pid = status.nspid.and_then(|pids| pids.last().copied());
+        let target = Self {
+            process,
+            owner: Owner {
+                uid: status.ruid,
+                gid: status.rgid,
+                groups: status.groups,
+            },
+            own_pid: own_pid.unwrap_or(pid.0),
+            driver,
+            environment,
+            root: has_own_root.then(|| format!("/proc/{pid}/root").into()),
+        };
+        let has_mps = host_has_mps
+            || target.variable("CUDA_MPS_PIPE_DIRECTORY").is_some()
+            || target.path("/tmp/nvidia-mps/control".as_ref()).exists();
+        match target.state() {
+            None => Err(exited()),
+            _ if has_mps => Err(gap(
+                "the GPU may be shared through MPS, where a dump faults the other clients",
+                "Run the job without MPS to see its warps.",
+            )),
+            _ if status.tracerpid != 0 => Err(gap(
+                "another debugger holds the rank and its GPU",
+                "Detach that debugger, or look at the warps there.",
+            )),
+            Some(b'T') => Err(gap(
+                "the rank is stopped, and its driver writes a core only while it runs",
+                "Let the job go on, and try again.",
+            )),
+            Some(_) => Ok(target),
+        }
+    }
+
+    /// The letter of its state, while it lives.
+    pub fn state(&self) -> Option<u8> {
+        let stat = Stat::read(&format!("/proc/{}/stat", self.process.pid))?;
+        (stat.start_time == self.process.start_time && !stat.is_dead()).then_some(stat.state)
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        Some(self.environment.get(OsStr::new(name))?)
+    }
+
+    /// How a path of the rank's is reached from here.
+    pub fn path(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("/"), &self.root) {
+            (Ok(inside), Some(root)) => root.join(inside),
+            (Ok(_), None) => path.to_owned(),
+            (Err(_), _) => Path::new(&format!("/proc/{}/cwd", self.process.pid)).join(path),
+        }
+    }
+
+    pub fn site(&self) -> Site {
+        Site {
+            root: self.root.clone(),
+            ..Site::default()
+        }
+    }
+
+    /// The rank chooses the paths, so root must touch them with no more than the owner's rights.
+    pub fn act_as_owner(&self) -> impl Drop + use<> {
+        struct Restore(Gid, Uid);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                setfsuid(self.1);
+                setfsgid(self.0);
+            }
+        }
+        let Owner { uid, gid, .. } = self.owner;
+        Restore(setfsgid(gid.into()), setfsuid(uid.into()))
+    }
+}
+
+pub fn exited() -> Gap {
+    gap(
+        "the rank exited before its GPU's core was whole",
+        "See the job's output for the reason.",
+    )
+}
+
+/// The kernel cuts the names of MPS's server and control daemon to the same 15 letters.
+pub fn host_has_mps() -> bool {
+    let pids = list_ids("/proc").unwrap_or_default().into_iter();
+    let mut all = pids.filter_map(|pid| Stat::read(&format!("/proc/{pid}/stat")));
+    all.any(|process| process.name == "nvidia-cuda-mps")
+}

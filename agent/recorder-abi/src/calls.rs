@@ -1,0 +1,353 @@
+//! The one table from which all wrappers are made.
+//!
+//! Numbers are the positions of arguments. `[c]` marks a call with a large-count twin, `MPI_X_c`.
+
+/// Hands the table to another macro.
+#[macro_export]
+macro_rules! with_calls {
+    ($then:ident) => {
+        $then! {
+            Init = Init; Init_thread = Init; Session_init = Session; Finalize = Finalize; Abort = Abort;
+
+            Send [c] = send(Standard, Blocking); Isend [c] = send(Standard, Immediate);
+            Ssend [c] = send(Synchronous, Blocking); Issend [c] = send(Synchronous, Immediate);
+            Bsend [c] = send(Buffered, Blocking); Ibsend [c] = send(Buffered, Immediate);
+            Rsend [c] = send(Ready, Blocking); Irsend [c] = send(Ready, Immediate);
+            Send_init [c] = send(Standard, Persistent); Ssend_init [c] = send(Synchronous, Persistent);
+            Bsend_init [c] = send(Buffered, Persistent); Rsend_init [c] = send(Ready, Persistent);
+            Recv [c] = Receive(Blocking); Irecv [c] = Receive(Immediate);
+            Recv_init [c] = Receive(Persistent);
+            Sendrecv [c] = Exchange { source: 8 }; Sendrecv_replace [c] = Exchange { source: 5 };
+            Isendrecv [c] = Uncounted(10); Isendrecv_replace [c] = Uncounted(7);
+            Probe = probe(false, false); Iprobe = probe(true, false);
+            Mprobe = probe(false, true); Improbe = probe(true, true);
+            Mrecv [c] = Opaque; Imrecv [c] = Opaque; Buffer_detach [c] = Opaque;
+
+            Start = Start { many: false }; Startall = Start { many: true };
+            Cancel = Cancel; Request_free = FreeRequest;
+            Wait = complete(Single, false); Test = complete(Single, true);
+            Waitall = complete(All, false); Testall = complete(All, true);
+            Waitany = complete(Any, false); Testany = complete(Any, true);
+            Waitsome = complete(Several, false); Testsome = complete(Several, true);
+            Request_get_status = complete(Peek, true);
+
+            Barrier = on(0).done(); Ibarrier = on(0).request();
+            Bcast [c] = on(4).root(3).data(1).done(); Ibcast [c] = on(4).root(3).data(1).request();
+            Gather [c] = on(7).root(6).done(); Igather [c] = on(7).root(6).request();
+            Gatherv [c] = on(8).root(7).done(); Igatherv [c] = on(8).root(7).request();
+            Scatter [c] = on(7).root(6).done(); Iscatter [c] = on(7).root(6).request();
+            Scatterv [c] = on(8).root(7).done(); Iscatterv [c] = on(8).root(7).request();
+            Reduce [c] = on(6).root(5).data(2).done(); Ireduce [c] = on(6).root(5).data(2).request();
+            Allreduce [c] = on(5).data(2).done(); Iallreduce [c] = on(5).data(2).request();
+            Scan [c] = on(5).data(2).done(); Iscan [c] = on(5).data(2).request();
+            Exscan [c] = on(5).data(2).done(); Iexscan [c] = on(5).data(2).request();
+            Reduce_scatter [c] = on(5).done(); Ireduce_scatter [c] = on(5).request();
+            Reduce_scatter_block [c] = on(5).data(2).done();
+            Ireduce_scatter_block [c] = on(5).data(2).request();
+            Allgather [c] = on(6).done(); Iallgather [c] = on(6).request();
+            Allgatherv [c] = on(7).done(); Iallgatherv [c] = on(7).request();
+            Alltoall [c] = on(6).done(); Ialltoall [c] = on(6).request();
+            Alltoallv [c] = on(8).done(); Ialltoallv [c] = on(8).request();
+            Alltoallw [c] = on(8).done(); Ialltoallw [c] = on(8).request();
+            Neighbor_allgather [c] = on(6).done(); Ineighbor_allgather [c] = on(6).request();
+            Neighbor_allgatherv [c] = on(7).done(); Ineighbor_allgatherv [c] = on(7).request();
+            Neighbor_alltoall [c] = on(6).done(); Ineighbor_alltoall [c] = on(6).request();
+            Neighbor_alltoallv [c] = on(8).done(); Ineighbor_alltoallv [c] = on(8).request();
+            Neighbor_alltoallw [c] = on(8).done(); Ineighbor_alltoallw [c] = on(8).request();
+
+            Barrier_init = on(0).done(); Bcast_init [c] = on(4).root(3).done();
+            Gather_init [c] = on(7).root(6).done(); Gatherv_init [c] = on(8).root(7).done();
+            Scatter_init [c] = on(7).root(6).done(); Scatterv_init [c] = on(8).root(7).done();
+            Reduce_init [c] = on(6).root(5).done(); Allreduce_init [c] = on(5).done();
+            Scan_init [c] = on(5).done(); Exscan_init [c] = on(5).done();
+            Reduce_scatter_init [c] = on(5).done(); Reduce_scatter_block_init [c] = on(5).done();
+            Allgather_init [c] = on(6).done(); Allgatherv_init [c] = on(7).done();
+            Alltoall_init [c] = on(6).done(); Alltoallv_init [c] = on(8).done();
+            Alltoallw_init [c] = on(8).done();
+            Neighbor_allgather_init [c] = on(6).done(); Neighbor_allgatherv_init [c] = on(7).done();
+            Neighbor_alltoall_init [c] = on(6).done(); Neighbor_alltoallv_init [c] = on(8).done();
+            Neighbor_alltoallw_init [c] = on(8).done();
+
+            Comm_dup = on(0).makes(Duplicate, 1).done();
+            Comm_dup_with_info = on(0).makes(Duplicate, 2).done();
+            Comm_idup = on(0).makes(Duplicate, 1).request_at(2);
+            Comm_idup_with_info = on(0).makes(Duplicate, 2).request_at(3);
+            Comm_create = on(0).makes(Subset, 2).done();
+            Comm_split = on(0).makes(Subset, 3).done();
+            Comm_split_type = on(0).makes(Subset, 4).done();
+            Cart_create = on(0).makes(Subset, 5).done();
+            Cart_sub = on(0).makes(Subset, 2).done();
+            Graph_create = on(0).makes(Subset, 5).done();
+            Dist_graph_create = on(0).makes(Subset, 8).done();
+            Dist_graph_create_adjacent = on(0).makes(Subset, 9).done();
+            Intercomm_create = on(0).makes(Bridge, 5).done();
+            Intercomm_merge = on(0).makes(Subset, 2).done();
+            Comm_create_group = CreateGroup;
+            Comm_spawn = Foreign(6); Comm_spawn_multiple = Foreign(7);
+            Comm_accept = Foreign(4); Comm_connect = Foreign(4); Comm_join = Foreign(1);
+            Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
+            Op_create [c] = TakesCallback; Comm_create_errhandler = TakesCallback;
+            Win_create_errhandler = TakesCallback; File_create_errhandler = TakesCallback;
+            Comm_set_name = Name; Win_set_name = Name;
+            Comm_free = Free; Comm_disconnect = Free;
+
+            Win_create [c] = on(4).makes(Window, 5).done();
+            Win_allocate [c] = on(3).makes(Window, 5).done();
+            Win_allocate_shared [c] = on(3).makes(Window, 5).done();
+            Win_create_dynamic = on(1).makes(Window, 2).done();
+            Win_fence = on(1).window().done(); Win_free = on(0).window().frees();
+            Win_lock = Lock { all: false }; Win_lock_all = Lock { all: true };
+            Win_unlock = flush(false, Unlock); Win_unlock_all = flush(true, Unlock);
+            Win_flush = flush(false, AtTarget); Win_flush_all = flush(true, AtTarget);
+            Win_flush_local = flush(false, AtOrigin); Win_flush_local_all = flush(true, AtOrigin);
+            Put [c] = access(3, Some(5), 7); Rput [c] = access(3, Some(5), 7);
+            Get [c] = access(3, Some(5), 7); Rget [c] = access(3, Some(5), 7);
+            Accumulate [c] = access(3, Some(5), 8); Raccumulate [c] = access(3, Some(5), 8);
+            Get_accumulate [c] = access(6, Some(8), 11); Rget_accumulate [c] = access(6, Some(8), 11);
+            Fetch_and_op = access(3, None, 6); Compare_and_swap = access(4, None, 6);
+            Win_post = OpenEpoch { exposes: true }; Win_start = OpenEpoch { exposes: false };
+            Win_wait = CloseEpoch { exposes: true, polls: false };
+            Win_test = CloseEpoch { exposes: true, polls: true };
+            Win_complete = CloseEpoch { exposes: false, polls: false };
+
+            File_open = on(0).makes(File, 4).done(); File_close = file().frees();
+            File_set_view = file().done(); File_set_size = file().done();
+            File_set_info = file().done(); File_set_atomicity = file().done();
+            File_preallocate = file().done(); File_sync = file().done();
+            File_seek_shared = file().done();
+            File_read_all [c] = file().done(); File_write_all [c] = file().done();
+            File_read_at_all [c] = file().done(); File_write_at_all [c] = file().done();
+            File_read_ordered [c] = file().done(); File_write_ordered [c] = file().done();
+            File_read_all_begin [c] = file().done(); File_write_all_begin [c] = file().done();
+            File_read_at_all_begin [c] = file().done(); File_write_at_all_begin [c] = file().done();
+            File_read_ordered_begin [c] = file().done(); File_write_ordered_begin [c] = file().done();
+            File_read_all_end = file().done(); File_write_all_end = file().done();
+            File_read_at_all_end = file().done(); File_write_at_all_end = file().done();
+            File_read_ordered_end = file().done(); File_write_ordered_end = file().done();
+            File_iread_all [c] = file().request_at(4); File_iwrite_all [c] = file().request_at(4);
+            File_iread_at_all [c] = file().request_at(5); File_iwrite_at_all [c] = file().request_at(5);
+        }
+    };
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Init,
+    Session,
+    Finalize,
+    Abort,
+    Send(Mode, Form),
+    Receive(Form),
+    Exchange {
+        source: usize,
+    },
+    Probe {
+        polls: bool,
+        takes: bool,
+    },
+    Start {
+        many: bool,
+    },
+    Cancel,
+    FreeRequest,
+    Complete {
+        which: Which,
+        polls: bool,
+    },
+    Collective(CollectiveCall),
+    CreateGroup,
+    /// Its first argument is a function that other calls may run.
+    TakesCallback,
+    Name,
+    Free,
+    Lock {
+        all: bool,
+    },
+    Flush {
+        all: bool,
+        completion: Completion,
+    },
+    Access(AccessCall),
+    /// It gives, at this position, a communicator whose members are not followed.
+    Foreign(usize),
+    OpenEpoch {
+        exposes: bool,
+    },
+    CloseEpoch {
+        exposes: bool,
+        polls: bool,
+    },
+    /// It moves messages on the communicator at this position in a way that is not followed.
+    Uncounted(usize),
+    /// It counts as progress, and what it waits for is not known.
+    Opaque,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Standard,
+    Synchronous,
+    Buffered,
+    Ready,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Blocking,
+    Immediate,
+    Persistent,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Which {
+    Single,
+    All,
+    Any,
+    Several,
+    /// It asks, and leaves the request as it is.
+    Peek,
+}
+
+/// What a call has done with a window's accesses when it returns.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Completion {
+    AtOrigin,
+    AtTarget,
+    Unlock,
+}
+
+#[derive(Clone, Copy)]
+pub struct AccessCall {
+    pub target: usize,
+    /// A count, with its datatype after it. None for a single element.
+    pub data: Option<usize>,
+    pub window: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Product {
+    Duplicate,
+    Subset,
+    Bridge,
+    Window,
+    File,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Carrier {
+    Communicator,
+    Window,
+    File,
+}
+
+#[derive(Clone, Copy)]
+pub struct CollectiveCall {
+    pub object: usize,
+    pub carrier: Carrier,
+    pub root: Option<usize>,
+    /// A count, with its datatype after it.
+    pub data: Option<usize>,
+    pub request: Option<usize>,
+    pub makes: Option<(Product, usize)>,
+    /// The object is given by address, and is gone afterwards.
+    pub frees: bool,
+}
+
+const fn on(object: usize) -> CollectiveCall {
+    CollectiveCall {
+        object,
+        carrier: Carrier::Communicator,
+        root: None,
+        data: None,
+        request: None,
+        makes: None,
+        frees: false,
+    }
+}
+
+const fn file() -> CollectiveCall {
+    let carrier = Carrier::File;
+    CollectiveCall { carrier, ..on(0) }
+}
+
+impl CollectiveCall {
+    const fn window(mut self) -> Self {
+        self.carrier = Carrier::Window;
+        self
+    }
+
+    const fn root(mut self, at: usize) -> Self {
+        self.root = Some(at);
+        self
+    }
+
+    const fn data(mut self, at: usize) -> Self {
+        self.data = Some(at);
+        self
+    }
+
+    const fn makes(mut self, product: Product, at: usize) -> Self {
+        self.makes = Some((product, at));
+        self
+    }
+
+    const fn frees(mut self) -> Kind {
+        self.frees = true;
+        self.done()
+    }
+
+    const fn request_at(mut self, at: usize) -> Kind {
+        self.request = Some(at);
+        self.done()
+    }
+
+    const fn request(self) -> Kind {
+        self.request_at(self.object + 1)
+    }
+
+    const fn done(self) -> Kind {
+        Kind::Collective(self)
+    }
+}
+
+const fn send(mode: Mode, form: Form) -> Kind {
+    Kind::Send(mode, form)
+}
+
+const fn probe(polls: bool, takes: bool) -> Kind {
+    Kind::Probe { polls, takes }
+}
+
+const fn complete(which: Which, polls: bool) -> Kind {
+    Kind::Complete { which, polls }
+}
+
+const fn flush(all: bool, completion: Completion) -> Kind {
+    Kind::Flush { all, completion }
+}
+
+const fn access(target: usize, data: Option<usize>, window: usize) -> Kind {
+    Kind::Access(AccessCall {
+        target,
+        data,
+        window,
+    })
+}
+
+macro_rules! define_table {
+    ($($name:ident $([$large:ident])? = $kind:expr;)*) => {
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy, PartialEq)]
+        pub enum Id { $($name),* }
+
+        pub const COUNT: usize = [$(Id::$name),*].len();
+
+        /// Names without their `MPI_`.
+        pub static CALLS: [(&str, Kind); COUNT] = {
+            use {Completion::*, Form::*, Kind::*, Mode::*, Product::*, Which::*};
+            [$((stringify!($name), $kind)),*]
+        };
+    };
+}
+
+with_calls!(define_table);

@@ -1,0 +1,236 @@
+//! What the recorder keeps, as an agent reads it.
+//!
+//! All of it is plain numbers without padding, so any bytes are a valid value.
+
+/// Changes with any change to this file or to the table of calls.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec02");
+pub const MAX_THREADS: usize = 1024;
+pub const HISTORY: usize = 16;
+pub const BUCKETS: usize = 17;
+/// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
+pub const TIMERS: usize = 3;
+/// Among the timers, one that was armed and no longer is. One that was never seen armed is 0.
+pub const DISARMED: u64 = 1;
+pub const CALLBACKS: usize = 16;
+
+/// Stands for a wildcard, and for no root.
+pub const ANY: i32 = -1;
+/// Among a call's handles, one whose operation was complete from the start. A null one is 0.
+pub const FINISHED_REQUEST: u64 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub magic: u64,
+    pub pid: i32,
+    pub rank: i32,
+    pub size: i32,
+    pub flags: u32,
+    /// How many slots follow the header.
+    pub threads: u64,
+    pub objects: Table,
+    pub operations: Table,
+    pub channels: Table,
+    pub failure: Failure,
+    /// For each, the second of the monotonic clock until which it may expire.
+    pub timers: [u64; TIMERS],
+    /// The signals whose handlers are MPI's or the C library's, with signal 1 in the lowest bit.
+    pub runtime_signals: u64,
+    /// The latest reduction operators and error handlers, one from each page of code.
+    pub callbacks: [u64; CALLBACKS],
+}
+
+impl Header {
+    pub const THREAD_MULTIPLE: u32 = 1;
+    pub const FINALIZING: u32 = 2;
+    /// Something happened that the tables do not show.
+    pub const INCOMPLETE: u32 = 4;
+    pub const FINALIZED: u32 = 8;
+    /// `MPI_Finalize` will run no more of the program's code.
+    pub const PAST_CALLBACKS: u32 = 16;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub address: u64,
+    pub length: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Failure {
+    pub kind: u32,
+    /// The signal, error code or exit status.
+    pub code: i32,
+    /// Of a fault; all ones for a signal that was sent.
+    pub address: u64,
+    pub nanoseconds: u64,
+}
+
+impl Failure {
+    pub const SIGNAL: u32 = 1;
+    pub const ABORT: u32 = 2;
+    pub const EXIT: u32 = 3;
+}
+
+/// One thread's current or latest call. A call from a callback has a slot of its own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub tid: i32,
+    pub depth: u32,
+    /// The index of the call in the table.
+    pub call: u32,
+    /// Set only while the library itself runs the call, when all else is in order.
+    pub inside: u32,
+    /// Counts calls, but for polls that found nothing.
+    pub moves: u64,
+    pub polls: u64,
+    /// The request handles that the call was given.
+    pub handles: Table,
+    /// What the call itself waits for.
+    pub operations: [Operation; 2],
+}
+
+/// A send, receive or collective that has begun, or a lock.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Operation {
+    pub kind: u32,
+    pub flags: u32,
+    /// Its request, if it has one.
+    pub handle: u64,
+    pub object: u64,
+    /// In the object's own numbering.
+    pub peer: i32,
+    pub tag: i32,
+    pub bytes: u64,
+    pub site: u64,
+    /// A collective's number; a send's number in its bucket; the order of a receive.
+    pub number: u64,
+    /// The recorder's own: where the object is, and its channel if the peer is known.
+    pub object_index: u32,
+    pub channel: u32,
+}
+
+impl Operation {
+    pub const NONE: u32 = 0;
+    pub const SEND: u32 = 1;
+    pub const RECEIVE: u32 = 2;
+    pub const PROBE: u32 = 3;
+    pub const COLLECTIVE: u32 = 4;
+    pub const LOCK: u32 = 5;
+    /// It needs no other rank: its peer is `MPI_PROC_NULL`, or it is a buffered send.
+    pub const LOCAL: u32 = 6;
+    /// It is on an object that the recorder does not know.
+    pub const UNKNOWN: u32 = 7;
+
+    pub const SYNCHRONOUS: u32 = 1;
+    pub const BUFFERED: u32 = 2;
+    pub const PERSISTENT: u32 = 4;
+    pub const INACTIVE: u32 = 8;
+    pub const CANCELLED: u32 = 16;
+    pub const EXCLUSIVE: u32 = 32;
+    /// A receive that MPI is free to put off, such as `MPI_Win_start` waiting for its post.
+    pub const DEFERRABLE: u32 = 64;
+    /// A lock under which an access has completed at its target.
+    pub const GRANTED: u32 = 128;
+}
+
+/// A communicator, window or file.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Object {
+    /// The same on all members. Zero in an unused entry.
+    pub id: u64,
+    /// World ranks as `i32`, own group first. Null if they are the world's.
+    pub members: u64,
+    pub local_size: u32,
+    /// Zero but for an intercommunicator.
+    pub remote_size: u32,
+    pub flags: u32,
+    /// The call that made it.
+    pub origin: u32,
+    pub name: [u8; 64],
+    pub collectives: u64,
+    /// Collective number `n` is at `n % HISTORY`.
+    pub history: [Collective; HISTORY],
+    pub first_channel: u64,
+}
+
+impl Object {
+    /// Its channels miss some messages.
+    pub const UNCOUNTED: u32 = 1;
+    /// It stands for a group that is about to make a communicator.
+    pub const FORMING: u32 = 2;
+    pub const FREED: u32 = 4;
+    /// Its members are of this job, but they may not agree on its id. Agents leave it out.
+    pub const AMBIGUOUS: u32 = 8;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Collective {
+    pub call: u32,
+    pub root: i32,
+    pub site: u64,
+}
+
+/// All messages that were ever sent to, and received from, one peer on one object.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Channel {
+    pub object: u64,
+    pub peer: i32,
+    pub next: u32,
+    pub last_tag: i64,
+    pub last_site: u64,
+    pub sent: [Tally; BUCKETS],
+    pub received: [Tally; BUCKETS],
+}
+
+/// The messages whose tags leave the same remainder by `BUCKETS`. Its size does not grow with the
+/// number of tags, and the difference of two still gives the tag of what is under way.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tally {
+    pub count: u64,
+    pub tags: u64,
+    pub squares: u64,
+}
+
+/// The last word of a rank's announcement to its watcher.
+pub const RUNNING: u64 = 0;
+pub const FINALIZING: u64 = 1;
+/// With status 0, and without `MPI_Finalize`.
+pub const LEAVING: u64 = 2;
+
+/// After the run's name, that of the socket at which ranks wait for a debugger.
+pub const GATE_SUFFIX: &[u8] = b"-gate";
+/// What a rank says there, unless it has come as far as `MPI_Init`.
+pub const BEFORE_MAIN: u8 = 1;
+
+impl Operation {
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn needs_status(&self) -> bool {
+        self.has(Self::CANCELLED)
+            || (self.kind == Self::RECEIVE && (self.peer == ANY || self.tag == ANY))
+    }
+}
+
+impl Tally {
+    /// `times` is 1, or all ones to take a message back.
+    #[inline(always)]
+    pub fn add(&mut self, tag: i32, times: u64) {
+        let weighted = (tag as u64).wrapping_mul(times);
+        self.count = self.count.wrapping_add(times);
+        self.tags = self.tags.wrapping_add(weighted);
+        self.squares = self.squares.wrapping_add(weighted.wrapping_mul(tag as u64));
+    }
+}

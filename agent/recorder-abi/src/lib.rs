@@ -1,0 +1,10 @@
+//! The memory layout that the recorder writes and the agent reads.
+#![no_std]
+
+pub mod calls;
+pub mod layout;
+pub mod python;
+pub mod trap_table;
+
+/// The name of the recorder's file begins with this.
+pub const RECORDER_NAME: &str = "libwhyhang-recorder";

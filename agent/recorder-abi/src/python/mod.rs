@@ -1,0 +1,4 @@
+//! The structures of CPython that both the recorder and the agent read.
+
+pub mod layout;
+pub mod lines;

@@ -1,0 +1,80 @@
+//! The recorder's handler for SIGTRAP, which lets a rank outlive a killed agent.
+//!
+//! Whatever could leave a trap or a changed signal mask behind is written to the handler's table
+//! before it is done.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use whyhang_debuginfo::binary::Space;
+use whyhang_model::Pid;
+use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
+use whyhang_target::memory::Memory;
+
+use crate::mpi::record::is_recorder;
+
+pub struct TrapHandler {
+    memory: Rc<File>,
+    table: u64,
+    /// The index of each breakpoint's entry.
+    entries: BTreeMap<u64, usize>,
+    unused: Vec<usize>,
+}
+
+impl TrapHandler {
+    /// None unless `debug` has started the rank, with the recorder.
+    pub fn find(space: &Space, memory: &Rc<File>) -> Option<Self> {
+        space.maps.code().find(|(_, file)| is_recorder(file))?;
+        let table = space.scope(is_recorder).symbol(trap_table::SYMBOL)?;
+        (space.memory.word(table)? == trap_table::MAGIC).then(|| Self {
+            memory: Rc::clone(memory),
+            table,
+            entries: BTreeMap::new(),
+            unused: Vec::new(),
+        })
+    }
+
+    /// It fails only where the memory is gone.
+    fn write(&self, offset: usize, words: &[u64]) {
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+        let _ = (self.memory).write_all_at(&bytes, self.table.wrapping_add(offset as u64));
+    }
+
+    pub fn set_debugged(&self, is_debugged: bool) {
+        self.write(offset_of!(TrapTable, is_debugged), &[is_debugged.into()]);
+    }
+
+    /// Whether it passes other traps on to a handler of the program's.
+    pub fn program_handles(&self) -> bool {
+        let (mut word, offset) = ([0; 8], offset_of!(TrapTable, program_handles));
+        let _ = (self.memory).read_exact_at(&mut word, self.table.wrapping_add(offset as u64));
+        word != [0; 8]
+    }
+
+    pub fn note_mask(&self, tid: Pid, lent: u64, own: u64) {
+        self.write(offset_of!(TrapTable, masked), &[tid.0 as u64, lent, own]);
+    }
+
+    /// Those for which there is no room are left to the guard.
+    pub fn add(&mut self, address: u64, original: u8) {
+        let index = self.unused.pop().unwrap_or(self.entries.len());
+        if index < MAX_BREAKPOINTS {
+            self.entries.insert(address, index);
+            self.set_entry(index, trap_table::breakpoint(address, original));
+        }
+    }
+
+    pub fn remove(&mut self, address: u64) {
+        if let Some(index) = self.entries.remove(&address) {
+            self.unused.push(index);
+            self.set_entry(index, 0);
+        }
+    }
+
+    fn set_entry(&self, index: usize, entry: u64) {
+        self.write(offset_of!(TrapTable, breakpoints) + 8 * index, &[entry]);
+    }
+}

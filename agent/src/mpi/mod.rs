@@ -1,0 +1,4 @@
+//! What MPI knows of a rank: the library's message queues, and the recorder's tables.
+
+pub mod queues;
+pub mod record;

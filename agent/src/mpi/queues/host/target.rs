@@ -1,0 +1,189 @@
+//! A rank as the queue host sees it: symbols and types from the agent, and memory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::io::BufReader;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::dwarf::{DebugInfo, Layout};
+use whyhang_model::{Gap, ModuleId};
+use whyhang_protocol::wire::{self, WireError};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::LiveMemory;
+
+use super::steady::Steady;
+use crate::mpi::queues::gap;
+use crate::mpi::queues::link::{Answer, Question, Subject};
+
+/// The link to the agent, and what holds for all ranks of one MPI.
+pub struct Agent {
+    sender: RefCell<wire::Sender<UnixStream>>,
+    receiver: RefCell<wire::Receiver<BufReader<UnixStream>>>,
+    types: RefCell<HashMap<ModuleId, Rc<RefCell<Types>>>>,
+}
+
+#[derive(Default)]
+pub struct Types {
+    pub known: HashMap<String, Option<Rc<Layout>>>,
+    /// Types that were compiled from the MPI's headers, once that has been tried.
+    pub compiled: Option<Result<DebugInfo, Gap>>,
+}
+
+impl Agent {
+    pub fn new(socket: UnixStream) -> Result<Self, WireError> {
+        Ok(Self {
+            sender: wire::Sender::new(socket.try_clone()?)?.into(),
+            receiver: wire::Receiver::new(BufReader::new(socket))?.into(),
+            types: RefCell::default(),
+        })
+    }
+
+    pub fn next_subject(&self) -> Result<Subject, WireError> {
+        self.receiver.borrow_mut().receive()
+    }
+
+    pub fn tell(&self, question: &Question) -> Result<(), WireError> {
+        self.sender.borrow_mut().send(question)
+    }
+
+    fn ask(&self, question: &Question) -> Option<Answer> {
+        self.tell(question).ok()?;
+        self.receiver.borrow_mut().receive().ok()
+    }
+}
+
+pub struct RankMemory<'a> {
+    agent: &'a Agent,
+    direct: Option<LiveMemory>,
+    /// Set once a direct read has worked; from then on, a failure is the address's fault.
+    permitted: Cell<bool>,
+}
+
+impl Memory for RankMemory<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let count = self.direct.map_or(0, |live| live.read(address, buffer));
+        self.permitted.set(self.permitted.get() || count > 0);
+        if self.permitted.get() {
+            return count;
+        }
+        let Some(Answer::Memory(bytes)) = self
+            .agent
+            .ask(&Question::Memory(address, buffer.len() as u32))
+        else {
+            return 0;
+        };
+        buffer
+            .iter_mut()
+            .zip(bytes)
+            .map(|(to, from)| *to = from)
+            .count()
+    }
+}
+
+pub struct Target<'a> {
+    pub agent: &'a Agent,
+    pub subject: Subject,
+    pub memory: Steady<RankMemory<'a>>,
+    pub types: Rc<RefCell<Types>>,
+    symbols: RefCell<BTreeMap<String, Option<u64>>>,
+}
+
+impl<'a> Target<'a> {
+    pub fn new(agent: &'a Agent, mut subject: Subject) -> Self {
+        Self {
+            agent,
+            memory: Steady::new(RankMemory {
+                agent,
+                direct: subject.thread.map(LiveMemory),
+                permitted: Cell::new(false),
+            }),
+            types: Rc::clone(agent.types.borrow_mut().entry(subject.mpi).or_default()),
+            symbols: std::mem::take(&mut subject.symbols).into(),
+            subject,
+        }
+    }
+
+    /// The ways to reach a path of the rank's from here.
+    pub fn views(&self, path: &Path) -> Vec<PathBuf> {
+        if path.is_relative() {
+            let within = |thread| Path::new(&format!("/proc/{thread}/cwd")).join(path);
+            return Vec::from_iter(self.subject.thread.map(within));
+        }
+        let site = Site {
+            root: self.subject.root.clone().map(PathBuf::from),
+            ..Site::default()
+        };
+        site.views(path).collect()
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        let ask = || match self.agent.ask(&Question::Symbol(name.to_owned()))? {
+            Answer::Symbol(address) => address,
+            _ => None,
+        };
+        *self
+            .symbols
+            .borrow_mut()
+            .entry(name.to_owned())
+            .or_insert_with(ask)
+    }
+
+    pub fn layout(&self, name: &str) -> Option<Rc<Layout>> {
+        let Types { known, compiled } = &mut *self.types.borrow_mut();
+        if let Some(layout) = known.get(name) {
+            return layout.clone();
+        }
+        let layout = match compiled {
+            Some(Ok(compiled)) => compiled.layout(name),
+            _ => match self.agent.ask(&Question::Type(name.to_owned()))? {
+                Answer::Type(layout) => layout,
+                _ => None,
+            },
+        };
+        known
+            .entry(name.to_owned())
+            .or_insert(layout.map(Rc::new))
+            .clone()
+    }
+
+    pub fn offsets<const N: usize>(&self, name: &str, fields: [&str; N]) -> Option<[u64; N]> {
+        let layout = self.layout(name)?;
+        let found = fields
+            .iter()
+            .map(|&field| layout.offsets.get(field).copied());
+        found.collect::<Option<Vec<_>>>()?.try_into().ok()
+    }
+
+    pub fn word(&self, base: u64, offset: u64) -> Option<u64> {
+        self.memory.word(base.wrapping_add(offset))
+    }
+
+    pub fn int(&self, base: u64, offset: u64) -> Option<i32> {
+        self.memory
+            .array(base.wrapping_add(offset))
+            .map(i32::from_le_bytes)
+    }
+
+    pub fn short(&self, base: u64, offset: u64) -> Option<i16> {
+        self.memory
+            .array(base.wrapping_add(offset))
+            .map(i16::from_le_bytes)
+    }
+}
+
+pub fn inconsistent() -> Gap {
+    gap(
+        "MPI's own structures do not make sense",
+        "Attach again. If it stays so, look for memory corruption.",
+    )
+}
+
+pub fn not_initialised() -> Gap {
+    gap(
+        "the rank has none: it is not past MPI_Init, or is past MPI_Finalize",
+        "See its stack.",
+    )
+}

@@ -1,0 +1,36 @@
+//! Reading what the recorder keeps in a rank. Nothing here stops the rank.
+
+mod ends;
+mod install;
+mod pulse;
+mod tables;
+mod watch;
+
+pub use install::{install, remove_temporary};
+pub use pulse::Pulse;
+pub use tables::Recorded;
+pub use watch::{Watcher, own_users};
+use whyhang_debuginfo::binary::Space;
+use whyhang_recorder_abi::{RECORDER_NAME, layout};
+use whyhang_target::process::maps::MappedFile;
+
+/// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
+pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+
+const _: () = assert!(layout::BUCKETS == whyhang_model::TAG_BUCKETS as usize);
+
+pub fn is_recorder(file: &MappedFile) -> bool {
+    file.name().starts_with(RECORDER_NAME)
+}
+
+/// Where the rank's record is, if it has the recorder.
+pub fn locate(space: &Space) -> Option<u64> {
+    space.maps.code().find(|(_, file)| is_recorder(file))?;
+    space.scope(is_recorder).symbol("WHYHANG_RECORD")
+}
+
+/// Whether the recorder has seen the rank take a fatal signal, abort or exit early.
+pub fn has_failed(space: &Space) -> bool {
+    let pulse = locate(space).and_then(|address| Pulse::read(&space.memory, address));
+    pulse.is_some_and(|pulse| pulse.header.failure.kind != 0)
+}

@@ -1,0 +1,235 @@
+//! From some cores to their part of a snapshot, by the way that living ranks take.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::libc::{EINTR, SIGABRT};
+use nix::unistd::geteuid;
+use whyhang_debuginfo::binary::cores::memory::CoreMemory;
+use whyhang_debuginfo::binary::{Catalog, Space};
+use whyhang_debuginfo::unwind::End;
+use whyhang_model::{
+    Cause, Failure, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot, ThreadState,
+    Unfolded,
+};
+use whyhang_protocol::RankProcess;
+use whyhang_target::arch::Registers;
+use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::notes::Thread;
+use whyhang_target::memory::Copies;
+use whyhang_target::process::capture::Capture;
+use whyhang_target::timeout;
+
+use super::ending::Ending;
+use super::{Options, Search};
+use crate::mpi::queues::QueueReader;
+use crate::mpi::record;
+use crate::mpi::record::Pulse;
+use crate::sampling::observation::Flaw;
+use crate::sampling::rank::RankAgent;
+use crate::sampling::stages;
+
+/// Unwinding may wait for several files, each up to its own limit.
+pub const UNWIND_LIMIT: Duration = Duration::from_secs(120);
+/// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`, which only the kernel and debuggers see.
+const TO_BE_RESTARTED: std::ops::RangeInclusive<i64> = -516..=-512;
+
+pub struct Still {
+    pub rank: Rank,
+    pub memory: Arc<CoreMemory>,
+    pub ending: Ending,
+    lacks_record: bool,
+}
+
+/// The queues of a rank whose number is a guess would pair with the wrong peers.
+pub fn read(
+    cores: Vec<(Rank, Core)>,
+    with_queues: bool,
+    options: &Options,
+    catalog: &Arc<Catalog>,
+) -> (Snapshot, Vec<Still>) {
+    let mut owners = cores.iter().map(|(_, core)| core.owner());
+    let reader = geteuid().as_raw();
+    let owner = owners.find(|&owner| owner != reader).unwrap_or(reader);
+    let ranks = Vec::from_iter(cores.iter().map(|(rank, _)| *rank));
+    let (search, catalog) = (options.search.clone(), Arc::clone(catalog));
+    let take = move |(rank, core)| take(rank, core, &search, &catalog);
+    let taken = timeout::try_map(cores, UNWIND_LIMIT, take);
+    let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
+    let (agents, stills): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
+
+    let queues = with_queues.then(|| QueueReader::new(options.queue_library.clone()));
+    let parts = std::cell::RefCell::new(Snapshot::default());
+    let add = |part| parts.borrow_mut().merge(part);
+    stages::send_all(agents, Snapshot::default(), queues, Some(owner), add);
+    let mut part = parts.into_inner();
+
+    // A core holds still, however late it is read.
+    part.gaps.remove(&Flaw::ReadLate.gap());
+    for still in &stills {
+        still.add_failure(&mut part);
+        still.add_gaps(&mut part);
+    }
+    let late = Gap::worded(
+        GapKind::Unobserved,
+        "its core could not be read in time",
+        "Check that the file systems of the core and of the job's binaries answer.",
+    );
+    for (rank, failure) in ranks.into_iter().zip(failures) {
+        if let Some(why) = failure {
+            part.add_gap(why.gap(GapKind::OwnFault, || late.clone()), &rank.into());
+        }
+    }
+    (part, stills)
+}
+
+fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (RankAgent, Still) {
+    let memory = Arc::new(CoreMemory::new(core, search, catalog));
+    let (space, notes) = (Space::of_core(&memory), &memory.core.notes);
+    let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
+    captures.retain(|_| notes.has_stacks());
+    let (ending, mut leader) = (Ending::of(notes, &space), notes.pid());
+    // The thread that crashed speaks for its rank, as the main one does otherwise.
+    if let (Ending::Crashed(_, registers), Some(first)) = (&ending, captures.first_mut()) {
+        (first.registers, first.state, first.call) = (*registers, ThreadState::Running, None);
+        leader = Some(first.tid);
+    }
+    let process = RankProcess {
+        rank,
+        pid: leader.unwrap_or(Pid(0)),
+        start_time: 0,
+    };
+    let has_recorder = space.maps.code().any(|(_, file)| record::is_recorder(file));
+    let pulse = record::locate(&space).and_then(|at| Pulse::read(&space.memory, at));
+    let mut agent = RankAgent::new(process, None, catalog);
+    agent.take_still(space, &captures);
+    agent.read_record();
+    let still = Still {
+        rank,
+        lacks_record: has_recorder && pulse.is_none(),
+        memory,
+        ending,
+    };
+    (agent, still)
+}
+
+fn capture(Thread { tid, registers: r }: &Thread) -> Capture {
+    // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
+    let (result, is_rewound) = (r.rax as i64, r.rcx == r.rip.wrapping_add(2));
+    let was_woken = result == -i64::from(EINTR) || TO_BE_RESTARTED.contains(&result);
+    let sleeps = is_rewound || (r.rcx == r.rip && was_woken);
+    let number = if is_rewound { r.rax } else { r.orig_rax } as i64;
+    Capture {
+        tid: *tid,
+        state: match sleeps {
+            true => ThreadState::Sleeping,
+            false => ThreadState::Running,
+        },
+        registers: Registers::from(r),
+        call: (sleeps && number >= 0).then_some((number, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9])),
+        stack: Copies::default(),
+    }
+}
+
+impl Still {
+    /// Failures travel in records, so a rank without the recorder gets one that says no more.
+    fn add_failure(&self, part: &mut Snapshot) {
+        let own = RankSet::from(self.rank);
+        let known = part
+            .states
+            .iter()
+            .find(|(_, ranks)| ranks.contains(self.rank));
+        let known = known.map(|(state, _)| state.clone());
+        let recorded = known
+            .as_ref()
+            .and_then(|state| state.record.as_ref()?.failure);
+        let failure = match (&self.ending, recorded) {
+            (&Ending::Crashed(cause, _), None) => Some(Failure {
+                // A core does not say when. An abort may follow from another rank's fault.
+                time: match cause {
+                    Cause::Signal {
+                        number: SIGABRT, ..
+                    } => Duration::MAX,
+                    _ => Duration::MAX - Duration::from_nanos(1),
+                },
+                cause,
+            }),
+            // The recorder does not ask who sent a signal.
+            (
+                Ending::FromOutside(_),
+                Some(Failure {
+                    cause: Cause::Signal { .. },
+                    ..
+                }),
+            ) => None,
+            _ => return,
+        };
+        if let Some(ranks) = known.as_ref().and_then(|state| part.states.get_mut(state)) {
+            *ranks = &*ranks - &own;
+        }
+        part.states.retain(|_, ranks| !ranks.is_empty());
+        match known.filter(|state| state.record.is_some()) {
+            Some(mut state) => {
+                state
+                    .record
+                    .iter_mut()
+                    .for_each(|record| record.failure = failure);
+                *part.states.entry(state).or_default() |= &own;
+            }
+            None => {
+                let record = Some(Record {
+                    failure,
+                    ..Record::default()
+                });
+                let (threads, mut new) = (Vec::new(), Unfolded::default());
+                new.add_state(
+                    self.rank,
+                    RankState {
+                        threads,
+                        record,
+                        doubts: Default::default(),
+                    },
+                    Default::default(),
+                );
+                part.merge(new.fold());
+            }
+        }
+    }
+
+    fn add_gaps(&self, part: &mut Snapshot) {
+        let own = RankSet::from(self.rank);
+        let threads = part
+            .threads
+            .iter()
+            .filter(|(_, ranks)| ranks.contains(self.rank));
+        let frames = Vec::from_iter(threads.flat_map(|((thread, _), _)| &thread.frames));
+        let mut flawed = self.memory.flawed_binaries();
+        flawed.retain(|&module, _| frames.iter().any(|frame| frame.address.module == module));
+        let gaps = Vec::from_iter(
+            self.memory
+                .core
+                .gap()
+                .into_iter()
+                .chain(flawed.into_values()),
+        );
+        // These explain a short stack better than the program or its compiler does.
+        for end in [End::Corrupt, End::NoRules] {
+            if let Some(ranks) = part.gaps.get_mut(&Flaw::CutShort(end).gap())
+                && !gaps.is_empty()
+            {
+                *ranks = &*ranks - &own;
+            }
+        }
+        part.gaps.retain(|_, ranks| !ranks.is_empty());
+        let unrecorded = self.lacks_record.then(|| {
+            Gap::worded(
+                GapKind::Queues,
+                "the recorder was loaded, but the core has no record of calls that can be read",
+                "Unless it had not reached MPI_Init, read a whole core with the whyhang that ran it.",
+            )
+        });
+        for gap in gaps.into_iter().chain(unrecorded) {
+            part.add_gap(gap, &own);
+        }
+    }
+}

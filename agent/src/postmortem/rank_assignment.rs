@@ -1,0 +1,218 @@
+//! Which cores belong to the job, and which rank each one is.
+//!
+//! Cores come newest first. The first with a rank chooses the job, and the first of a rank is it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use whyhang_debuginfo::binary::role;
+use whyhang_model::{ModuleRole, Pid, Rank, RankSet};
+use whyhang_recorder_abi::RECORDER_NAME;
+use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::notes::Process;
+
+use crate::discovery::marker::{Environment, Marker};
+use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
+use crate::discovery::world::Seat;
+
+const OTHER_JOB: &str =
+    "of another job than the newest core; give such files alone to see that job";
+
+/// What a core says of whose it is.
+#[derive(Clone)]
+pub struct Identity {
+    pub path: PathBuf,
+    pub process: Option<Process>,
+    pub threads: Vec<Pid>,
+    pub host: Option<String>,
+    pub marker: Option<Marker>,
+    /// What its memory says, if it has lost its environment.
+    pub seat: Option<Seat>,
+    /// The Slurm job and the `whyhang run` that it was part of.
+    setting: (Option<u32>, Option<String>),
+    has_environment: bool,
+    program: Option<PathBuf>,
+    maps_mpi: bool,
+}
+
+pub enum Admission {
+    As(Rank),
+    /// Only if no better core turns up.
+    Later,
+    Refused(&'static str),
+}
+
+#[derive(Default)]
+pub struct Roster {
+    pub size: u32,
+    /// Else `size` only reaches to the highest rank that has a core.
+    pub knows_size: bool,
+    pub members: BTreeMap<Rank, Identity>,
+    job: Option<Identity>,
+    /// The daemon that started the ranks of each host.
+    parents: HashMap<String, Pid>,
+}
+
+impl Identity {
+    pub fn of(core: &Core) -> Self {
+        let names_a_rank = |bytes: &[u8]| Environment::parse(bytes).marker.is_some();
+        let environment = core
+            .environment(names_a_rank)
+            .map(|bytes| Environment::parse(&bytes));
+        let notes = &core.notes;
+        let has_environment = environment.is_some();
+        let Environment {
+            marker,
+            slurm,
+            run,
+            host,
+            ..
+        } = environment.unwrap_or_default();
+        let mut paths = notes.files.iter().map(|file| &file.path);
+        Self {
+            path: core.path.clone(),
+            process: notes.process.clone(),
+            threads: notes.threads.iter().map(|thread| thread.tid).collect(),
+            host,
+            seat: None,
+            marker: marker.filter(|marker| marker.size.is_none_or(|size| marker.rank.0 < size)),
+            setting: (slurm.map(|(job, _)| job), run),
+            has_environment,
+            program: notes.executable().map(|file| file.path.clone()),
+            maps_mpi: paths.any(|path| {
+                role::of(path) == ModuleRole::Mpi && !path.to_string_lossy().contains(RECORDER_NAME)
+            }),
+        }
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        Some(self.process.as_ref()?.pid)
+    }
+
+    pub fn has_lost_rank(&self) -> bool {
+        !self.has_environment
+    }
+
+    fn job(&self) -> impl PartialEq {
+        let launch = self.marker.as_ref().map(|it| (it.job.clone(), it.size));
+        (launch, self.setting.clone())
+    }
+
+    /// Hydra names no job. But it makes each rank the leader of a group, so a process that is one
+    /// has the daemon of its host for a parent, with no wrapper between.
+    fn daemon(&self) -> Option<(String, Pid)> {
+        let process = self.process.as_ref().filter(|it| it.pid == it.group)?;
+        let marker = self.marker.as_ref()?;
+        let is_hydras = marker.job.is_none() && marker.local_size.is_some();
+        is_hydras.then_some((self.host.clone()?, process.parent))
+    }
+}
+
+impl Roster {
+    pub fn admit(&mut self, core: &Identity) -> Admission {
+        let name = core.process.as_ref().map_or("", |process| &process.name);
+        match &core.marker {
+            Some(marker) if core.maps_mpi => self.seat(core, marker),
+            _ if core.maps_mpi => Admission::Later,
+            _ if is_launcher(name) || is_daemon(name) => {
+                Admission::Refused("the core of a launcher, which is no rank")
+            }
+            Some(_) if is_wrapper(name) => {
+                Admission::Refused("the core of a rank's wrapper, not of its program")
+            }
+            // MPI may be linked in, or this may be a helper that a rank has started.
+            _ => Admission::Later,
+        }
+    }
+
+    /// For a core that was put off, and has a rank.
+    pub fn seat(&mut self, core: &Identity, marker: &Marker) -> Admission {
+        let job = self.job.get_or_insert_with(|| core.clone());
+        let has_other_daemon =
+            |(host, daemon)| *self.parents.entry(host).or_insert(daemon) != daemon;
+        if job.job() != core.job() || core.daemon().is_some_and(has_other_daemon) {
+            return Admission::Refused(OTHER_JOB);
+        }
+        if self.members.contains_key(&marker.rank) {
+            return Admission::Refused(
+                "a second core of a rank, whose newest was read; leave that out to see this one",
+            );
+        }
+        self.size = self.size.max(marker.size.unwrap_or(marker.rank.0 + 1));
+        self.knows_size |= marker.size.is_some();
+        self.members.insert(marker.rank, core.clone());
+        Admission::As(marker.rank)
+    }
+
+    /// For a core that has lost its environment. Only its size and program tie it to the job.
+    pub fn seat_by_memory(&mut self, core: &Identity, Seat { rank, size }: Seat) -> Admission {
+        let job = self.job.get_or_insert_with(|| core.clone());
+        let known_size = job
+            .marker
+            .as_ref()
+            .and_then(|it| it.size)
+            .or(job.seat.map(|it| it.size));
+        let is_known_program = |other: &Identity| other.program == core.program;
+        if known_size.is_some_and(|known| known != size)
+            || !(self.members.is_empty() || self.members.values().any(is_known_program))
+        {
+            return Admission::Refused(OTHER_JOB);
+        }
+        if self.members.contains_key(&rank) {
+            return Admission::Refused("cut off, and its rank has another core");
+        }
+        self.learn_size(size);
+        self.members.insert(rank, core.clone());
+        Admission::As(rank)
+    }
+
+    pub fn learn_size(&mut self, size: u32) {
+        self.knows_size |= size >= self.size;
+        self.size = self.size.max(size);
+    }
+
+    /// Gives the cores that have no rank the numbers that are free, in the order of their pids.
+    /// Says whether that leaves no choice.
+    pub fn number(&mut self, cores: &mut [Identity]) -> (Vec<Admission>, bool) {
+        cores.sort_by_key(Identity::pid);
+        let has_job = self.job.is_some();
+        let any_mpi = cores.iter().any(|core| core.maps_mpi);
+        let programs = Vec::from_iter(self.members.values().map(|it| it.program.clone()));
+        let belongs = |core: &Identity| match has_job {
+            true => {
+                core.has_lost_rank() && (core.program.is_none() || programs.contains(&core.program))
+            }
+            false => core.maps_mpi || core.program.is_none() || !any_mpi,
+        };
+        if !has_job {
+            self.size = cores.iter().filter(|core| belongs(core)).count() as u32;
+        }
+        let free = self.missing();
+        let fitting = cores.iter().filter(|core| belongs(core)).count();
+        let is_certain = free.len() == 1
+            && fitting == 1
+            && if has_job {
+                self.knows_size
+            } else {
+                !cores[0].has_lost_rank()
+            };
+        // A lone process that no launcher has given a rank is a job of its own.
+        self.knows_size |= !has_job && is_certain;
+        let mut free = free.iter();
+        let admissions = cores.iter().map(|core| {
+            let Some(rank) = belongs(core).then(|| free.next()).flatten() else {
+                return Admission::Refused(match core.has_lost_rank() {
+                    true => "cut off before its rank number, and fits no rank that lacks a core",
+                    false => "of a process that has no rank, unlike the others",
+                });
+            };
+            self.members.insert(rank, core.clone());
+            Admission::As(rank)
+        });
+        (admissions.collect(), is_certain)
+    }
+
+    pub fn missing(&self) -> RankSet {
+        &RankSet::from(0..self.size) - &self.members.keys().copied().collect()
+    }
+}

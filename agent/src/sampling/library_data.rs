@@ -1,0 +1,93 @@
+//! A sign that a rank has called MPI between two samples, where nothing counts its calls.
+//!
+//! A step may leave no trace in the program's frames: the ranks that wait are in the same barrier
+//! as before, and the one that works is in the same loop. But only MPI's calls write to its data.
+
+use std::time::{Duration, Instant};
+
+use nix::time::{ClockId, clock_gettime};
+use object::elf::{DT_STRSZ, DT_STRTAB};
+use whyhang_debuginfo::binary::{Elf, Space, role};
+use whyhang_model::{CallKind, ModuleRole, MpiCall, Pid, TURN};
+use whyhang_target::memory::Memory;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::mpi::record::is_recorder;
+
+const MAX_BYTES: u64 = 8 << 20;
+/// Data that never rests is written by a progress thread, or by a loop's local calls. It has rested
+/// if it stays the same for this long, or while the rank has a turn on a processor.
+const REST: Duration = Duration::from_millis(300);
+/// Between two readings that are to find a rest within a short step.
+pub const PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+pub struct LibraryData {
+    latest: Option<Reading>,
+    has_rested: bool,
+    /// It has changed after a rest, and not by a poll. That means nothing in a rank that waits in MPI.
+    pub shows_call: bool,
+}
+
+/// The first one with this digest.
+struct Reading {
+    digest: u64,
+    time: Instant,
+    processor_time: Duration,
+}
+
+impl LibraryData {
+    pub fn note(&mut self, pid: Pid, space: &Space) {
+        let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0));
+        let (Some(digest), Ok(used)) = (digest(space), clock.and_then(clock_gettime)) else {
+            return;
+        };
+        let processor_time = Duration::from(used);
+        match self.latest.as_ref().filter(|known| known.digest == digest) {
+            Some(known) => {
+                self.has_rested |=
+                    known.time.elapsed() >= REST || processor_time >= known.processor_time + TURN;
+            }
+            None => {
+                self.shows_call |= self.has_rested && !may_poll(space);
+                self.latest = Some(Reading {
+                    digest,
+                    time: Instant::now(),
+                    processor_time,
+                });
+            }
+        }
+    }
+}
+
+/// None for a static MPI, whose data lies among the program's.
+fn digest(space: &Space) -> Option<u64> {
+    let files = space.maps.code().map(|(_, file)| file);
+    let mut libraries =
+        files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file));
+    let file =
+        libraries.find(|file| space.binary(file).symbols().address("PMPI_Init").is_some())?;
+    let elf = &space.binary(file).elf;
+    let (bias, data) = (space.bias(file, elf)?, elf.writable()?);
+    let length = (data.end - data.start).min(MAX_BYTES) as usize;
+    let bytes = space.memory.bytes(bias.wrapping_add(data.start), length);
+    (bytes.len() == length).then(|| xxh3_64(&bytes))
+}
+
+fn may_poll(space: &Space) -> bool {
+    (space.maps.code()).any(|(_, file)| match role::of(&file.path) {
+        ModuleRole::Mpi | ModuleRole::Runtime => false,
+        ModuleRole::Interpreter => true,
+        ModuleRole::Program | ModuleRole::Library => {
+            imports_poll(&space.binary(file).elf).unwrap_or(true)
+        }
+    })
+}
+
+fn imports_poll(elf: &Elf) -> Option<bool> {
+    let ((_, start), (_, length)) = (elf.dynamic(DT_STRTAB)?, elf.dynamic(DT_STRSZ)?);
+    let strings = elf.bytes_at(start).get(..usize::try_from(length).ok()?)?;
+    let mut calls = (strings.split(|&byte| byte == 0))
+        .filter_map(|name| MpiCall::from_symbol(str::from_utf8(name).ok()?));
+    Some(calls.any(|call| call.kind() == CallKind::Polling))
+}

@@ -1,0 +1,111 @@
+//! From what the agents of some ranks have seen to the parts of a snapshot.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use whyhang_debuginfo::symbols::Wanted;
+use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, Unfolded};
+use whyhang_target::own_fault;
+
+use crate::mpi::queues::QueueReader;
+use crate::sampling::rank::RankAgent;
+
+/// Ranks whose stacks are out, and what the later stages need of that.
+pub struct Stages<'a> {
+    agents: &'a mut [RankAgent],
+    ranks: RankSet,
+    wanted: Wanted,
+    users: BTreeMap<ModuleId, RankSet>,
+}
+
+/// Sends each stage for all ranks together, the surest first: stacks with names and `header`, then
+/// queues, then lines. If a later stage brings the agent down, the earlier ones are out already.
+pub fn send_all(
+    mut agents: Vec<RankAgent>,
+    header: Snapshot,
+    mut queues: Option<QueueReader>,
+    owner: Option<u32>,
+    send: impl Fn(Snapshot),
+) {
+    send_stacks(&mut agents, header, &send).send_rest(queues.as_mut(), owner, &send);
+}
+
+pub fn send_stacks(
+    agents: &mut [RankAgent],
+    header: Snapshot,
+    send: impl Fn(Snapshot),
+) -> Stages<'_> {
+    let ranks = RankSet::from_iter(agents.iter().map(|agent| agent.process.rank));
+    let mut wanted = Wanted::default();
+    agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
+    let mut names = wanted.names();
+    let mut parts = Vec::new();
+    fold_ranks(
+        agents,
+        |agent, part| agent.add_stacks(&names, part),
+        |part| parts.push(part),
+    );
+    let users = wanted.narrow(&parts, &mut names);
+    parts[0].merge(Snapshot {
+        symbols: names,
+        ..header
+    });
+    parts[0].merge(own_fault::take_deferred(GapKind::OwnFault, &ranks));
+    parts.into_iter().for_each(&send);
+    Stages {
+        agents,
+        ranks,
+        wanted,
+        users,
+    }
+}
+
+impl Stages<'_> {
+    /// Source files are quoted only as far as `owner` may read them.
+    pub fn send_rest(
+        self,
+        queues: Option<&mut QueueReader>,
+        owner: Option<u32>,
+        send: impl Fn(Snapshot),
+    ) {
+        if let Some(queues) = queues {
+            fold_ranks(
+                self.agents,
+                |agent, part| agent.add_queues(queues, part),
+                &send,
+            );
+        }
+        let faults = own_fault::take_deferred(GapKind::Queues, &self.ranks);
+
+        let before = processor_time();
+        let mut lines = self.wanted.lines(&self.users, owner);
+        lines.cost.debug_info = processor_time().saturating_sub(before);
+        lines.merge(faults);
+        lines.merge(own_fault::take_deferred(GapKind::Symbols, &self.ranks));
+        send(lines);
+    }
+}
+
+/// Gives one part for all ranks, or several if their tables are too long for one frame.
+fn fold_ranks(
+    agents: &mut [RankAgent],
+    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
+    mut give: impl FnMut(Snapshot),
+) {
+    let mut part = Unfolded::default();
+    for agent in agents {
+        if part.is_full() {
+            give(std::mem::take(&mut part).fold());
+        }
+        add(agent, &mut part);
+    }
+    give(part.fold());
+}
+
+fn processor_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF);
+    let micros = usage.map_or(0, |u| (u.user_time() + u.system_time()).num_microseconds());
+    Duration::from_micros(micros.unsigned_abs())
+}

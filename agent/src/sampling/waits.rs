@@ -1,0 +1,113 @@
+//! What each of a rank's threads waits for, where its stacks and the record agree on that.
+
+use std::collections::BTreeMap;
+
+use whyhang_model::{
+    ActiveCall, Gil, ModuleId, ModuleRole, MpiCall, Part, Pid, Symbols, ThreadWait, Wait,
+};
+
+use crate::sampling::observation::Observation;
+use crate::sampling::runtime_threads::Passive;
+
+/// Whether the program's code was seen to run inside the recorded `call`. Other code below a call may
+/// be a library that MPI is built on, unless it is in a module of which MPI has `callbacks`.
+pub fn may_run_callback(
+    samples: &[Observation],
+    call: &MpiCall,
+    callbacks: &[ModuleId],
+    symbols: &Symbols,
+) -> bool {
+    samples.iter().any(|seen| {
+        let parts = seen.frames.iter().zip(symbols.parts(&seen.frames));
+        let inside = Vec::from_iter(
+            parts
+                .skip_while(|(_, part)| !matches!(part, Part::Call(_)))
+                .skip(1),
+        );
+        // A callback may itself have made the recorded call.
+        let mut below = inside
+            .iter()
+            .rev()
+            .take_while(|(_, part)| !matches!(part, Part::Call(it) if it == call));
+        below.any(|(frame, part)| match part {
+            Part::Program | Part::Interpreter => true,
+            _ => {
+                callbacks.contains(&frame.address.module)
+                    && symbols.role(frame.address) != ModuleRole::Mpi
+            }
+        })
+    })
+}
+
+fn sleeps_in_pool(samples: &[Observation]) -> bool {
+    let sleeps = samples.iter().map(|seen| seen.pool_sleep);
+    samples.len() > 1
+        && sleeps
+            .reduce(|a, b| a.filter(|_| a == b))
+            .flatten()
+            .is_some()
+}
+
+/// `polled` says that the rank has polled since it was first looked at.
+pub fn of_threads(
+    history: &BTreeMap<Pid, Vec<Observation>>,
+    unseen: impl Iterator<Item = Pid>,
+    main: Pid,
+    (mut calls, polled): (BTreeMap<Pid, ActiveCall>, bool),
+    symbols: &Symbols,
+) -> Vec<ThreadWait> {
+    let always = |samples: &[Observation], gil| {
+        samples.len() > 1 && samples.iter().all(|seen| seen.gil() == Some(gil))
+    };
+    // Subinterpreters may each have a lock, and then it is not known who waits for which.
+    let mut holders =
+        (history.iter()).filter(|(_, all)| all.iter().any(|s| s.gil() == Some(Gil::Held)));
+    let holder = holders.next().filter(|(_, all)| always(all, Gil::Held));
+    let holder = holder
+        .filter(|_| holders.next().is_none())
+        .map(|(&tid, _)| tid);
+    // A worker that spins may have been given its work already, and would then end a barrier.
+    let may_be_called_up = |all: &Vec<Observation>| {
+        all.iter()
+            .all(|seen| seen.passive == Some(Passive::IdleWorker))
+            && !sleeps_in_pool(all)
+    };
+    let pools_sleep = !calls.is_empty() && !history.values().any(may_be_called_up);
+    let seen = history.iter().filter_map(|(&tid, samples)| {
+        let last = samples.last()?;
+        let parts = symbols.parts(&last.frames);
+        // A callback or a signal handler below the call may do anything.
+        let innermost = parts
+            .iter()
+            .rfind(|part| matches!(part, Part::Program | Part::Interpreter | Part::Call(_)));
+        let in_mpi = matches!(innermost, Some(Part::Call(_)))
+            && !samples.iter().any(|seen| seen.handles_signal_in_mpi);
+        let wait = match calls.remove(&tid) {
+            Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
+            None if innermost.is_none()
+                && samples.iter().all(|seen| seen.passive.is_some())
+                && tid != main =>
+            {
+                return None;
+            }
+            None if pools_sleep && sleeps_in_pool(samples) => Wait::Team,
+            _ if always(samples, Gil::Awaited) => holder.map_or(Wait::Nothing, Wait::Gil),
+            // A core has all threads at one instant, and is the only look that has no digests.
+            _ if !in_mpi
+                && (samples.len() > 1 || last.contents.is_empty())
+                && samples.iter().all(|seen| seen.wait == last.wait) =>
+            {
+                last.wait.clone()
+            }
+            _ => Wait::Nothing,
+        };
+        Some((tid, wait))
+    });
+    let all = seen.chain(unseen.map(|tid| (tid, Wait::Nothing)));
+    all.map(|(tid, wait)| ThreadWait {
+        tid,
+        is_main: tid == main,
+        wait,
+    })
+    .collect()
+}

@@ -1,0 +1,122 @@
+//! The agent host's life: answer requests until the launcher is gone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use nix::sys::signal::{SigSet, Signal};
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_model::GapKind;
+use whyhang_protocol::wire::WireError;
+use whyhang_protocol::{EncodedSnapshot, Event, RankProcess, Request, Round};
+use whyhang_target::process::hold;
+use whyhang_target::{own_fault, timeout};
+
+use crate::mpi::record;
+use crate::mpi::record::Watcher;
+use crate::sampling::sample::{Access, Series};
+use crate::uplink::{Route, Uplink};
+use crate::{debugger, discovery};
+
+/// Runs this process as an agent host. It returns only if there is no link to begin with.
+/// Call it before any thread is started.
+pub fn serve(route: Route) -> Result<(), WireError> {
+    hold::block_stop_notices();
+    // A scheduler sends a job's checkpoint signals to all of its steps, and so to us.
+    let _ = SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGHUP]).thread_block();
+    // Only names the process for `ps`; it is started through /proc.
+    let _ = nix::sys::prctl::set_name(whyhang_target::process::AGENT_NAME);
+    let uplink = Uplink::open(route, || leave())?;
+
+    // It fails only if threads cannot be made, which the work below then reports.
+    let _ = rayon::ThreadPoolBuilder::new()
+        .num_threads(timeout::parallelism())
+        .build_global();
+    let send = |event| drop(uplink.events.send(event));
+    let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
+    let (mut watcher, mut kept) = (None, Kept::default());
+    for request in &uplink.requests {
+        match request {
+            Request::Alive => {}
+            Request::Find(choice) => {
+                let found = discovery::find(&choice, &catalog, &mut worlds);
+                send(Event::Found(found.map(Box::new)));
+            }
+            Request::Survey(scope) => {
+                send(Event::Surveyed(discovery::survey(
+                    &scope,
+                    &catalog,
+                    &mut worlds,
+                )));
+            }
+            Request::Sample(world, plan) => {
+                let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
+                if let Some(processes) = worlds.get(&world) {
+                    let send_part = |part| send(Event::Part(EncodedSnapshot::from(&part)));
+                    let earlier = kept.take(&world, processes, plan.round);
+                    let mut series = earlier
+                        .unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
+                    series.add_round(&plan, Access::OWN, send_part);
+                    kept.keep(&world, series, plan.round);
+                    whyhang_gpu::capture(processes, plan.gpus, &catalog, send_part);
+                    let ranks = processes.iter().map(|process| process.rank).collect();
+                    send_part(own_fault::take_deferred(GapKind::Waves, &ranks));
+                }
+                send(Event::Done);
+                // The next look may be hours away, and find other files.
+                catalog = Arc::default();
+            }
+            Request::Install { folder, temporary } => {
+                if let Ok(preloads) = std::env::var("LD_PRELOAD") {
+                    send(Event::Preloads(preloads));
+                }
+                let path = record::install(folder.as_ref(), temporary);
+                send(Event::Installed(
+                    path.map(Into::into).map_err(|e| e.to_string()),
+                ));
+            }
+            Request::Watch(run) => {
+                let events = uplink.events.clone();
+                let tell = move |status| drop(events.send(Event::Status(status)));
+                let started = watcher
+                    .take()
+                    .map_or_else(|| Watcher::start(&run, tell), Ok);
+                let started = started.map(|started| watcher = Some(started));
+                send(Event::Watching(started.map_err(|error| error.to_string())));
+            }
+            Request::Release => watcher.iter().for_each(Watcher::release),
+            Request::Ends => send(Event::Ends(
+                watcher.as_ref().map(Watcher::ends).unwrap_or_default(),
+            )),
+            Request::Debug(order) => debugger::obey(order, &worlds, &uplink.events, || leave()),
+        }
+    }
+    leave()
+}
+
+/// The series that further rounds may add to, by world, the latest last.
+#[derive(Default)]
+struct Kept(Vec<(String, Series)>);
+
+impl Kept {
+    /// A script may start any number of jobs, one after another.
+    const MAX: usize = 8;
+
+    fn take(&mut self, world: &str, processes: &[RankProcess], round: Round) -> Option<Series> {
+        let index = self.0.iter().position(|(name, _)| name == world);
+        let (_, series) = self.0.remove(index.filter(|_| round != Round::Only)?);
+        (round == Round::Further && series.has_all(processes)).then_some(series)
+    }
+
+    fn keep(&mut self, world: &str, series: Series, round: Round) {
+        if round != Round::Only {
+            self.0.push((world.to_owned(), series));
+            self.0.drain(..self.0.len().saturating_sub(Self::MAX));
+        }
+    }
+}
+
+fn leave() -> ! {
+    debugger::let_go();
+    record::remove_temporary();
+    hold::exit_between_holds()
+}

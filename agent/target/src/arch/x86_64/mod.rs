@@ -1,0 +1,5 @@
+//! x86-64.
+
+mod registers;
+
+pub use registers::{RED_ZONE, Registers};

@@ -1,0 +1,9 @@
+//! Reading and controlling a target, which is a live process or a core file, without harming it.
+
+pub mod arch;
+pub mod core_file;
+pub mod files;
+pub mod memory;
+pub mod own_fault;
+pub mod process;
+pub mod timeout;

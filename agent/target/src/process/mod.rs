@@ -1,0 +1,44 @@
+//! Live processes: their memory, their threads, and stopping them for a moment.
+
+pub mod capture;
+pub mod child;
+pub mod hold;
+pub mod interrupted;
+pub mod maps;
+pub mod refusal;
+pub mod spare;
+mod sys;
+pub mod task;
+pub mod trampoline;
+mod transfer;
+
+use std::io::IoSliceMut;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use whyhang_model::Pid;
+
+use crate::memory::Memory;
+
+/// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
+pub const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
+
+/// What `ps` calls an agent host.
+pub const AGENT_NAME: &std::ffi::CStr = c"whyhang-agent";
+
+/// The memory of the process that has this thread. Reading it stops nothing.
+#[derive(Clone, Copy)]
+pub struct LiveMemory(pub Pid);
+
+impl Memory for LiveMemory {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let remote = RemoteIoVec {
+            base: address as usize,
+            len: buffer.len(),
+        };
+        process_vm_readv(raw(self.0), &mut [IoSliceMut::new(buffer)], &[remote]).unwrap_or(0)
+    }
+}
+
+pub fn raw(pid: Pid) -> nix::unistd::Pid {
+    nix::unistd::Pid::from_raw(pid.0)
+}

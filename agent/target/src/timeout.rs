@@ -1,0 +1,191 @@
+//! Work that may never return.
+//!
+//! On a node with a dead file system, opening a library or even reading `/proc/PID/maps` can block
+//! for ever. Such work runs on threads that can be left behind, so it costs only its own result.
+
+use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use whyhang_model::gap::OwnFault;
+use whyhang_model::{Gap, GapKind};
+
+use crate::own_fault;
+
+/// How long one read of a process or a file may take.
+pub const READ_LIMIT: Duration = Duration::from_secs(5);
+
+const TICK: Duration = Duration::from_millis(50);
+/// Each may hold two descriptors, and users' limits go as low as 256.
+const MAX_WORKERS: usize = 64;
+
+pub fn parallelism() -> usize {
+    static COUNT: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, |count| count.get().min(16)));
+    *COUNT
+}
+
+/// A panic elsewhere cost one result already; it must not spread through the lock.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Why work gave no result.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unfinished {
+    TimedOut,
+    Failed(OwnFault),
+}
+
+impl Unfinished {
+    /// `kind` is what is unknown after a fault of our own.
+    pub fn gap(&self, kind: GapKind, timed_out: impl FnOnce() -> Gap) -> Gap {
+        match self {
+            Self::TimedOut => timed_out(),
+            Self::Failed(fault) => fault.gap(kind),
+        }
+    }
+}
+
+struct Board<T, R> {
+    waiting: std::iter::Enumerate<std::vec::IntoIter<T>>,
+    running: Vec<(usize, Instant)>,
+    results: Vec<Result<R, Unfinished>>,
+    finished: usize,
+}
+
+/// As [`try_map`], for a caller that never says why a result is missing. A fault of our own then
+/// gets its gap from [`own_fault::take_deferred`].
+pub fn map<T: Send + 'static, R: Send + 'static>(
+    items: Vec<T>,
+    limit: Duration,
+    work: impl Fn(T) -> R + Send + Sync + 'static,
+) -> Vec<Option<R>> {
+    let defer = |why| {
+        if let Unfinished::Failed(fault) = why {
+            own_fault::defer(fault);
+        }
+    };
+    let results = try_map(items, limit, work).into_iter();
+    results.map(|result| result.map_err(defer).ok()).collect()
+}
+
+/// Applies `work` to all items in parallel, each for at most `limit`.
+pub fn try_map<T, R>(
+    items: Vec<T>,
+    limit: Duration,
+    work: impl Fn(T) -> R + Send + Sync + 'static,
+) -> Vec<Result<R, Unfinished>>
+where
+    T: Send + 'static,
+    R: Send + 'static,
+{
+    let count = items.len();
+    let board = Board {
+        waiting: items.into_iter().enumerate(),
+        running: Vec::new(),
+        results: (0..count).map(|_| Err(Unfinished::TimedOut)).collect(),
+        finished: 0,
+    };
+    let shared = Arc::new((Mutex::new(board), Condvar::new(), work));
+    let hire = |wanted: usize| {
+        let start = |_: &usize| {
+            let shared = Arc::clone(&shared);
+            let worker = move || work_through(&shared.0, &shared.1, &shared.2);
+            thread::Builder::new().spawn(worker).is_ok()
+        };
+        (0..wanted).filter(start).count()
+    };
+
+    let mut workers = hire(parallelism().min(count));
+    if workers == 0 {
+        let unstarted = |_| Err(Unfinished::Failed(OwnFault::NoThread));
+        return (0..count).map(unstarted).collect();
+    }
+    let mut board = lock(&shared.0);
+    while board.finished < count {
+        let finished_before = board.finished;
+        let waited = shared.1.wait_timeout(board, TICK);
+        board = waited.unwrap_or_else(PoisonError::into_inner).0;
+        let waiting = board.waiting.len();
+        if board.finished == finished_before && board.running.len() == workers {
+            workers += hire(waiting.min(workers).min(MAX_WORKERS - workers));
+        }
+        let none_can_start = waiting == 0 || board.running.len() == workers;
+        if none_can_start && (board.running.iter()).all(|(_, since)| since.elapsed() > limit) {
+            break;
+        }
+    }
+    board.waiting = Vec::new().into_iter().enumerate();
+    std::mem::take(&mut board.results)
+}
+
+/// [`map`] for one piece of work.
+pub fn run<R: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Option<R> {
+    map(vec![work], limit, |work| work()).pop()?
+}
+
+/// [`try_map`] for one piece of work.
+pub fn try_run<R: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Result<R, Unfinished> {
+    let result = try_map(vec![work], limit, |work| work()).pop();
+    result.unwrap_or(Err(Unfinished::TimedOut))
+}
+
+fn work_through<T, R>(shared: &Mutex<Board<T, R>>, all_done: &Condvar, work: impl Fn(T) -> R) {
+    let mut board = lock(shared);
+    while let Some((index, item)) = board.waiting.next() {
+        board.running.push((index, Instant::now()));
+        drop(board);
+        let result = own_fault::catch(|| work(item)).map_err(Unfinished::Failed);
+        board = lock(shared);
+        board.running.retain(|&(running, _)| running != index);
+        board.finished += 1;
+        if let Some(slot) = board.results.get_mut(index) {
+            *slot = result;
+        }
+    }
+    if board.running.is_empty() {
+        all_done.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stuck_and_panicking_items_cost_only_themselves_and_are_told_apart() {
+        let results = try_map(
+            (0..40).collect(),
+            Duration::from_secs(1),
+            |item| match item {
+                0..20 => loop {
+                    thread::park();
+                },
+                20 => panic!("expected by the test"),
+                _ => item * 2,
+            },
+        );
+        let panic = OwnFault::Panic("expected by the test".to_owned());
+        let expected = (0..40).map(|item| match item {
+            0..20 => Err(Unfinished::TimedOut),
+            20 => Err(Unfinished::Failed(panic.clone())),
+            _ => Ok(item * 2),
+        });
+        assert_eq!(results, Vec::from_iter(expected));
+    }
+
+    #[test]
+    fn a_panic_that_the_caller_passes_over_still_gets_a_gap() {
+        assert_eq!(run(READ_LIMIT, || panic!("passed over")), None::<()>);
+        let part = own_fault::take_deferred(GapKind::Symbols, &(0..2).into());
+        let gap = OwnFault::Panic("passed over".to_owned()).gap(GapKind::Symbols);
+        assert!(part.gaps.contains_key(&gap), "{part:?}");
+    }
+}

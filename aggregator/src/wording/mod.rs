@@ -1,0 +1,3 @@
+//! The one place where the facts that agents send are put into words.
+
+pub mod gaps;

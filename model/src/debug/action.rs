@@ -1,0 +1,69 @@
+//! What a user can have done to some ranks.
+
+use serde::{Deserialize, Serialize};
+
+use super::gpu::Question;
+use super::{Breakpoint, LocationSpec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NameKind {
+    Function,
+    Variable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Set(Breakpoint),
+    /// No numbers mean all breakpoints.
+    Amend(Vec<u32>, Amendment),
+    Clear(LocationSpec),
+    Breakpoints,
+    Resume(ResumeKind, Locking),
+    Interrupt,
+    Thread(Option<u32>),
+    Frame(FrameChoice),
+    Print(String),
+    Assign(String),
+    Locals,
+    Arguments,
+    /// The lines from the first to the last, or else those around the spot.
+    List(LocationSpec, Option<(u32, u32)>),
+    Threads,
+    Processes,
+    Gpu(Question),
+    /// Those that begin so.
+    Names(NameKind, String),
+    /// Stops tracing a rank and leaves it stopped, for another debugger.
+    Lend,
+    Reclaim,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Amendment {
+    Delete,
+    Enable(bool),
+    Condition(Option<String>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResumeKind {
+    Continue,
+    Next,
+    Step,
+    Instruction,
+    Finish,
+}
+
+/// Which threads of a rank run when it is resumed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Locking {
+    All,
+    OnlyCurrent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FrameChoice {
+    Number(u32),
+    /// So many frames towards the callers.
+    Outward(i32),
+}

@@ -1,0 +1,147 @@
+//! What could not be read.
+
+mod binary;
+mod gpu;
+mod host;
+mod postmortem;
+mod process;
+mod queues;
+mod sampling;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::binary::*;
+pub use self::gpu::*;
+pub use self::host::*;
+pub use self::postmortem::*;
+pub use self::process::*;
+pub use self::queues::*;
+pub use self::sampling::*;
+use crate::RankSet;
+
+/// It names no rank or pid, so that equal gaps of many ranks fold into one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Gap {
+    pub kind: GapKind,
+    pub reason: Reason,
+}
+
+/// The aggregator puts each into words.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reason {
+    /// As a snapshot of format 1 has it.
+    Worded {
+        why: String,
+        remedy: String,
+    },
+    OwnFault(OwnFault),
+    Binary(BinaryReason),
+    Gpu(GpuReason),
+    Host(HostReason),
+    Postmortem(PostmortemReason),
+    Process(ProcessReason),
+    Queues(QueueReason),
+    Sampling(SamplingReason),
+}
+
+/// A failure of whyhang itself. It says nothing about the job.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OwnFault {
+    /// With its message.
+    Panic(String),
+    NoThread,
+}
+
+/// Reports list gaps in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GapKind {
+    /// The rank was not read, and a host that may have it did not answer.
+    Silent,
+    /// The rank's GPUs, or some of their waves, are unknown.
+    Waves,
+    /// The rank's process is gone.
+    Exited,
+    /// The rank does not run: a debugger holds it, or the kernel does not let it go.
+    Held,
+    /// The rank was not read, for a reason that says nothing about the rank.
+    Unobserved,
+    /// A stack is there, but not all of it is certain.
+    PartialStack,
+    /// Frames lack names or lines.
+    Symbols,
+    /// Message queues, or some kind of message in them, are unknown.
+    Queues,
+    /// The job may have more ranks than these.
+    Size,
+    /// whyhang itself failed at reading the rank, so its stacks are missing or may mislead.
+    OwnFault,
+}
+
+impl Gap {
+    /// In the `why` of a core that was only given its rank number.
+    pub const GUESSED_NUMBER: &str = "this number is a guess";
+
+    pub fn guessed_ranks(gaps: &BTreeMap<Self, RankSet>) -> RankSet {
+        let guesses = gaps
+            .iter()
+            .filter(|(gap, _)| gap.why().contains(Self::GUESSED_NUMBER));
+        RankSet::union_of(guesses.map(|(_, ranks)| ranks))
+    }
+
+    pub fn new(kind: GapKind, reason: impl Into<Reason>) -> Self {
+        let reason = reason.into();
+        Self { kind, reason }
+    }
+
+    /// TRANSITIONAL: no caller may remain.
+    pub fn worded(kind: GapKind, why: impl Into<String>, remedy: impl Into<String>) -> Self {
+        let (why, remedy) = (why.into(), remedy.into());
+        Self::new(kind, Reason::Worded { why, remedy })
+    }
+
+    /// TRANSITIONAL: no caller may remain.
+    pub fn why(&self) -> &str {
+        match &self.reason {
+            Reason::Worded { why, .. } => why,
+            _ => "",
+        }
+    }
+
+    /// TRANSITIONAL: no caller may remain.
+    pub fn remedy(&self) -> &str {
+        match &self.reason {
+            Reason::Worded { remedy, .. } => remedy,
+            _ => "",
+        }
+    }
+}
+
+impl OwnFault {
+    /// `kind` is what is unknown because of it.
+    pub fn gap(&self, kind: GapKind) -> Gap {
+        Gap::new(kind, self.clone())
+    }
+}
+
+macro_rules! reason_from {
+    ($($variant:ident($source:ty)),*) => {
+        $(impl From<$source> for Reason {
+            fn from(reason: $source) -> Self {
+                Self::$variant(reason)
+            }
+        })*
+    };
+}
+
+reason_from!(
+    OwnFault(OwnFault),
+    Binary(BinaryReason),
+    Gpu(GpuReason),
+    Host(HostReason),
+    Postmortem(PostmortemReason),
+    Process(ProcessReason),
+    Queues(QueueReason),
+    Sampling(SamplingReason)
+);

@@ -1,0 +1,48 @@
+//! What is known about a job: the [`Snapshot`], how snapshots merge, and their file.
+
+mod calls;
+mod code;
+mod consistency;
+pub mod debug;
+mod exit;
+pub mod file;
+mod fold;
+pub mod gap;
+mod gpu;
+mod join;
+mod numbers;
+mod peer;
+mod pids;
+mod queues;
+mod rank;
+mod snapshot;
+mod state;
+mod text;
+mod thread;
+mod thread_table;
+mod value;
+
+pub use calls::{CallKind, MPI4PY_METHOD, MpiCall, Part};
+pub use code::{
+    CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
+};
+pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
+pub use fold::Unfolded;
+pub use gap::{Gap, GapKind};
+pub use gpu::{GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
+pub use peer::{FoldedPeer, Peer};
+pub use pids::{Pid, Pids};
+pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
+pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
+pub use snapshot::{Cost, Sampling, Snapshot};
+pub use state::{
+    ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, NETWORK_SETTLE_TIME,
+    ObjectState, Operation, OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS,
+    TURN, Tally, ThreadWait, Wait, transfer_time,
+};
+pub use text::{printable, steers_terminal};
+pub use thread::{
+    Ending, Frame, Gil, Handled, MAX_FRAMES, Motion, Python, Thread, ThreadState, Trust,
+};
+pub use value::{Number, Value};
