@@ -1,7 +1,8 @@
-.PHONY: demo test soak bench dist
+.PHONY: demo check test soak fuzz bench dist
 
 WHYHANG := $(or $(CARGO_TARGET_DIR),target)/release/whyhang
 DEMO := $(dir $(WHYHANG))collective_mismatch
+CARGO_TEST := MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 
 # Status 124 says that whyhang ended the deadlocked job.
 demo:
@@ -11,13 +12,23 @@ demo:
 	$(WHYHANG) run --timeout 60 --save $(DEMO).snapshot -- \
 	  mpirun.openmpi --allow-run-as-root --oversubscribe -n 4 $(DEMO) 2>&1; test $$? = 124
 
-test:
+# The pattern names every test program but e2e.
+check:
+	@scripts/setup check
+	scripts/lint
+	$(CARGO_TEST) --quiet --lib --bins --test '[!e]*'
+
+test: check
 	@scripts/setup test
-	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
+	$(CARGO_TEST) --test e2e
 
 soak:
 	@scripts/setup test
-	MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi --test e2e -- --ignored --test-threads 1
+	$(CARGO_TEST) --test e2e -- --ignored --test-threads 1
+
+fuzz:
+	@scripts/setup check
+	scripts/fuzz
 
 bench:
 	@scripts/setup bench
