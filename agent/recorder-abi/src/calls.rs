@@ -130,14 +130,15 @@ macro_rules! with_calls {
     };
 }
 
+/// What the recorder does for a call. A `usize` is the position of an argument.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum CallKind {
     Init,
     Session,
     Finalize,
     Abort,
-    Send(Mode, Form),
-    Receive(Form),
+    Send(SendMode, CallForm),
+    Receive(CallForm),
     Exchange {
         source: usize,
     },
@@ -151,7 +152,7 @@ pub enum Kind {
     Cancel,
     FreeRequest,
     Complete {
-        which: Which,
+        which: WaitMode,
         polls: bool,
     },
     Collective(CollectiveCall),
@@ -165,9 +166,9 @@ pub enum Kind {
     },
     Flush {
         all: bool,
-        completion: Completion,
+        completion: FlushLevel,
     },
-    Access(AccessCall),
+    Access(RmaCall),
     /// It gives, at this position, a communicator whose members are not followed.
     Foreign(usize),
     OpenEpoch {
@@ -184,22 +185,24 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
+pub enum SendMode {
     Standard,
     Synchronous,
     Buffered,
     Ready,
 }
 
+/// Whether a send or receive blocks, returns a request, or makes a persistent request.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum CallForm {
     Blocking,
     Immediate,
     Persistent,
 }
 
+/// Which of its requests a wait or test completes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Which {
+pub enum WaitMode {
     Single,
     All,
     Any,
@@ -210,22 +213,24 @@ pub enum Which {
 
 /// What a call has done with a window's accesses when it returns.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Completion {
+pub enum FlushLevel {
     AtOrigin,
     AtTarget,
     Unlock,
 }
 
+/// The positions of the arguments of a one-sided access.
 #[derive(Clone, Copy)]
-pub struct AccessCall {
+pub struct RmaCall {
     pub target: usize,
     /// A count, with its datatype after it. None for a single element.
     pub data: Option<usize>,
     pub window: usize,
 }
 
+/// What a collective call creates.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Product {
+pub enum CreatedObject {
     Duplicate,
     Subset,
     Bridge,
@@ -233,8 +238,9 @@ pub enum Product {
     File,
 }
 
+/// What a collective call is made on.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Carrier {
+pub enum ObjectKind {
     Communicator,
     Window,
     File,
@@ -243,12 +249,12 @@ pub enum Carrier {
 #[derive(Clone, Copy)]
 pub struct CollectiveCall {
     pub object: usize,
-    pub carrier: Carrier,
+    pub object_kind: ObjectKind,
     pub root: Option<usize>,
     /// A count, with its datatype after it.
     pub data: Option<usize>,
     pub request: Option<usize>,
-    pub makes: Option<(Product, usize)>,
+    pub makes: Option<(CreatedObject, usize)>,
     /// The object is given by address, and is gone afterwards.
     pub frees: bool,
 }
@@ -256,7 +262,7 @@ pub struct CollectiveCall {
 const fn on(object: usize) -> CollectiveCall {
     CollectiveCall {
         object,
-        carrier: Carrier::Communicator,
+        object_kind: ObjectKind::Communicator,
         root: None,
         data: None,
         request: None,
@@ -266,13 +272,16 @@ const fn on(object: usize) -> CollectiveCall {
 }
 
 const fn file() -> CollectiveCall {
-    let carrier = Carrier::File;
-    CollectiveCall { carrier, ..on(0) }
+    let object_kind = ObjectKind::File;
+    CollectiveCall {
+        object_kind,
+        ..on(0)
+    }
 }
 
 impl CollectiveCall {
     const fn window(mut self) -> Self {
-        self.carrier = Carrier::Window;
+        self.object_kind = ObjectKind::Window;
         self
     }
 
@@ -286,48 +295,48 @@ impl CollectiveCall {
         self
     }
 
-    const fn makes(mut self, product: Product, at: usize) -> Self {
+    const fn makes(mut self, product: CreatedObject, at: usize) -> Self {
         self.makes = Some((product, at));
         self
     }
 
-    const fn frees(mut self) -> Kind {
+    const fn frees(mut self) -> CallKind {
         self.frees = true;
         self.done()
     }
 
-    const fn request_at(mut self, at: usize) -> Kind {
+    const fn request_at(mut self, at: usize) -> CallKind {
         self.request = Some(at);
         self.done()
     }
 
-    const fn request(self) -> Kind {
+    const fn request(self) -> CallKind {
         self.request_at(self.object + 1)
     }
 
-    const fn done(self) -> Kind {
-        Kind::Collective(self)
+    const fn done(self) -> CallKind {
+        CallKind::Collective(self)
     }
 }
 
-const fn send(mode: Mode, form: Form) -> Kind {
-    Kind::Send(mode, form)
+const fn send(mode: SendMode, form: CallForm) -> CallKind {
+    CallKind::Send(mode, form)
 }
 
-const fn probe(polls: bool, takes: bool) -> Kind {
-    Kind::Probe { polls, takes }
+const fn probe(polls: bool, takes: bool) -> CallKind {
+    CallKind::Probe { polls, takes }
 }
 
-const fn complete(which: Which, polls: bool) -> Kind {
-    Kind::Complete { which, polls }
+const fn complete(which: WaitMode, polls: bool) -> CallKind {
+    CallKind::Complete { which, polls }
 }
 
-const fn flush(all: bool, completion: Completion) -> Kind {
-    Kind::Flush { all, completion }
+const fn flush(all: bool, completion: FlushLevel) -> CallKind {
+    CallKind::Flush { all, completion }
 }
 
-const fn access(target: usize, data: Option<usize>, window: usize) -> Kind {
-    Kind::Access(AccessCall {
+const fn access(target: usize, data: Option<usize>, window: usize) -> CallKind {
+    CallKind::Access(RmaCall {
         target,
         data,
         window,
@@ -338,13 +347,13 @@ macro_rules! define_table {
     ($($name:ident $([$large:ident])? = $kind:expr;)*) => {
         #[allow(non_camel_case_types)]
         #[derive(Clone, Copy, PartialEq)]
-        pub enum Id { $($name),* }
+        pub enum CallId { $($name),* }
 
-        pub const COUNT: usize = [$(Id::$name),*].len();
+        pub const CALL_COUNT: usize = [$(CallId::$name),*].len();
 
         /// Names without their `MPI_`.
-        pub static CALLS: [(&str, Kind); COUNT] = {
-            use {Completion::*, Form::*, Kind::*, Mode::*, Product::*, Which::*};
+        pub static CALLS: [(&str, CallKind); CALL_COUNT] = {
+            use {FlushLevel::*, CallForm::*, CallKind::*, SendMode::*, CreatedObject::*, WaitMode::*};
             [$((stringify!($name), $kind)),*]
         };
     };

@@ -2,11 +2,12 @@
 //!
 //! All of it is plain numbers without padding, so any bytes are a valid value.
 
-/// Changes with any change to this file or to the table of calls.
+/// Changes with any change to this layout or to the table of calls.
 pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec02");
 pub const MAX_THREADS: usize = 1024;
-pub const HISTORY: usize = 16;
-pub const BUCKETS: usize = 17;
+/// How many collective calls each object remembers.
+pub const HISTORY_LENGTH: usize = 16;
+pub const TAG_BUCKETS: usize = 17;
 /// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
 pub const TIMERS: usize = 3;
 /// Among the timers, one that was armed and no longer is. One that was never seen armed is 0.
@@ -20,7 +21,7 @@ pub const FINISHED_REQUEST: u64 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Header {
+pub struct RecordHeader {
     pub magic: u64,
     pub pid: i32,
     pub rank: i32,
@@ -28,10 +29,10 @@ pub struct Header {
     pub flags: u32,
     /// How many slots follow the header.
     pub threads: u64,
-    pub objects: Table,
-    pub operations: Table,
-    pub channels: Table,
-    pub failure: Failure,
+    pub objects: RawArray,
+    pub operations: RawArray,
+    pub channels: RawArray,
+    pub failure: RecordedFailure,
     /// For each, the second of the monotonic clock until which it may expire.
     pub timers: [u64; TIMERS],
     /// The signals whose handlers are MPI's or the C library's, with signal 1 in the lowest bit.
@@ -40,7 +41,7 @@ pub struct Header {
     pub callbacks: [u64; CALLBACKS],
 }
 
-impl Header {
+impl RecordHeader {
     pub const THREAD_MULTIPLE: u32 = 1;
     pub const FINALIZING: u32 = 2;
     /// Something happened that the tables do not show.
@@ -50,16 +51,17 @@ impl Header {
     pub const PAST_CALLBACKS: u32 = 16;
 }
 
+/// An array in the rank's memory. Its length counts items.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Table {
+pub struct RawArray {
     pub address: u64,
     pub length: u64,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Failure {
+pub struct RecordedFailure {
     pub kind: u32,
     /// The signal, error code or exit status.
     pub code: i32,
@@ -68,7 +70,7 @@ pub struct Failure {
     pub nanoseconds: u64,
 }
 
-impl Failure {
+impl RecordedFailure {
     pub const SIGNAL: u32 = 1;
     pub const ABORT: u32 = 2;
     pub const EXIT: u32 = 3;
@@ -77,7 +79,7 @@ impl Failure {
 /// One thread's current or latest call. A call from a callback has a slot of its own.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub struct CallSlot {
     pub tid: i32,
     pub depth: u32,
     /// The index of the call in the table.
@@ -88,7 +90,7 @@ pub struct Slot {
     pub moves: u64,
     pub polls: u64,
     /// The request handles that the call was given.
-    pub handles: Table,
+    pub handles: RawArray,
     /// What the call itself waits for.
     pub operations: [Operation; 2],
 }
@@ -141,7 +143,7 @@ impl Operation {
 /// A communicator, window or file.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Object {
+pub struct MpiObject {
     /// The same on all members. Zero in an unused entry.
     pub id: u64,
     /// World ranks as `i32`, own group first. Null if they are the world's.
@@ -154,12 +156,12 @@ pub struct Object {
     pub origin: u32,
     pub name: [u8; 64],
     pub collectives: u64,
-    /// Collective number `n` is at `n % HISTORY`.
-    pub history: [Collective; HISTORY],
+    /// Collective number `n` is at `n % HISTORY_LENGTH`.
+    pub history: [HistoryEntry; HISTORY_LENGTH],
     pub first_channel: u64,
 }
 
-impl Object {
+impl MpiObject {
     /// Its channels miss some messages.
     pub const UNCOUNTED: u32 = 1;
     /// It stands for a group that is about to make a communicator.
@@ -169,9 +171,10 @@ impl Object {
     pub const AMBIGUOUS: u32 = 8;
 }
 
+/// One of the latest collective calls on an object.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Collective {
+pub struct HistoryEntry {
     pub call: u32,
     pub root: i32,
     pub site: u64,
@@ -186,15 +189,15 @@ pub struct Channel {
     pub next: u32,
     pub last_tag: i64,
     pub last_site: u64,
-    pub sent: [Tally; BUCKETS],
-    pub received: [Tally; BUCKETS],
+    pub sent: [TagSums; TAG_BUCKETS],
+    pub received: [TagSums; TAG_BUCKETS],
 }
 
-/// The messages whose tags leave the same remainder by `BUCKETS`. Its size does not grow with the
+/// The messages whose tags leave the same remainder by `TAG_BUCKETS`. Its size does not grow with the
 /// number of tags, and the difference of two still gives the tag of what is under way.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Tally {
+pub struct TagSums {
     pub count: u64,
     pub tags: u64,
     pub squares: u64,
@@ -224,7 +227,7 @@ impl Operation {
     }
 }
 
-impl Tally {
+impl TagSums {
     /// `times` is 1, or all ones to take a message back.
     #[inline(always)]
     pub fn add(&mut self, tag: i32, times: u64) {

@@ -1,6 +1,7 @@
 //! The memory layout that the recorder writes and the agent reads.
 #![no_std]
 
+pub mod arch;
 pub mod calls;
 pub mod layout;
 pub mod python;

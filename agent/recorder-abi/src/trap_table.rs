@@ -6,7 +6,6 @@ pub const MAGIC: u64 = u64::from_le_bytes(*b"whytrap1");
 pub const MAX_BREAKPOINTS: usize = 1 << 15;
 /// The `si_errno` of a SIGTRAP that the agent has queued itself.
 pub const AGENT_SIGNAL: i32 = 0x7768_7968;
-pub const INT3: u8 = 0xcc;
 
 #[repr(C)]
 pub struct TrapTable {

@@ -6,8 +6,8 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::SeqCst;
 
-use whyhang_recorder_abi::calls::Id;
-use whyhang_recorder_abi::layout::Header;
+use whyhang_recorder_abi::calls::CallId;
+use whyhang_recorder_abi::layout::RecordHeader;
 
 use crate::abi::{Abi, Ask};
 use crate::elf::Tables;
@@ -55,8 +55,8 @@ extern "C" fn never_copy(
 }
 
 extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
-    if ATTRIBUTES.fetch_sub(1, SeqCst) == 1 && thread::has_flag(Header::FINALIZING) {
-        thread::raise_flag(Header::PAST_CALLBACKS);
+    if ATTRIBUTES.fetch_sub(1, SeqCst) == 1 && thread::has_flag(RecordHeader::FINALIZING) {
+        thread::raise_flag(RecordHeader::PAST_CALLBACKS);
     }
     0
 }
@@ -66,7 +66,7 @@ extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
 /// A callback that ends in an MPI call jumps there, so its return address is in the library too.
 /// But the library has then called a pointer, and not one of our functions by its name.
 pub fn is_librarys_call(return_address: usize) -> bool {
-    let init = Spelling::profiling(Id::Init).original().address();
+    let init = Spelling::profiling(CallId::Init).original().address();
     let mut callee = None;
     let caller = sys::find_module(|file, loaded| {
         let is_caller = loaded.segment_with(return_address).is_some();

@@ -7,8 +7,8 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
-use whyhang_recorder_abi::calls::{Carrier, CollectiveCall, Id, Product};
-use whyhang_recorder_abi::layout::{ANY, Collective, Object, Operation};
+use whyhang_recorder_abi::calls::{CallId, CollectiveCall, CreatedObject, ObjectKind};
+use whyhang_recorder_abi::layout::{ANY, HistoryEntry, MpiObject, Operation};
 
 use crate::abi::{Abi, Ask};
 use crate::dispatch::Call;
@@ -60,13 +60,13 @@ impl Members {
         side(local).wrapping_add(side(remote))
     }
 
-    pub fn into_object(self, id: u64) -> Object {
-        Object {
+    pub fn into_object(self, id: u64) -> MpiObject {
+        MpiObject {
             id,
             local_size: self.local_size as u32,
             remote_size: (self.ranks.len() - self.local_size) as u32,
             members: self.ranks.into_address(),
-            ..Object::ZERO
+            ..MpiObject::ZERO
         }
     }
 }
@@ -74,9 +74,9 @@ impl Members {
 impl Call<'_> {
     #[inline(always)]
     pub fn collective(&mut self, call: &CollectiveCall) -> c_int {
-        let handle = match (call.carrier, call.frees) {
-            (Carrier::File, true) => self.arguments.pointer(call.object).read(),
-            (Carrier::File, false) => self.arguments.word(call.object) as u64,
+        let handle = match (call.object_kind, call.frees) {
+            (ObjectKind::File, true) => self.arguments.pointer(call.object).read(),
+            (ObjectKind::File, false) => self.arguments.word(call.object) as u64,
             (_, true) => self.handle_at(call.object),
             (_, false) => self.handle(call.object),
         };
@@ -87,11 +87,11 @@ impl Call<'_> {
             .filter(|_| call.root.is_none() || root >= 0)
             .map_or(0, |at| self.bytes(at));
         self.join(handle, root, bytes);
-        if self.strict && call.carrier == Carrier::Communicator && call.request.is_none() {
+        if self.strict && call.object_kind == ObjectKind::Communicator && call.request.is_none() {
             self.synchronise(call.object);
         }
         let (code, was_alone) = match call.makes {
-            Some((Product::Bridge, _)) => self.run_bridging(),
+            Some((CreatedObject::Bridge, _)) => self.run_bridging(),
             _ => (self.run(), true),
         };
         if code != 0 {
@@ -136,7 +136,7 @@ impl Call<'_> {
             ..self.operation(Operation::COLLECTIVE)
         };
         let slot = self.thread.slot();
-        let entry = Collective {
+        let entry = HistoryEntry {
             call: slot.call,
             root,
             site: operation.site,
@@ -155,7 +155,7 @@ impl Call<'_> {
         let (next, first) = (self.next, self.arguments.word(0));
         // A communicator that we do not know may reach into a job that runs without this.
         if self.thread.slot().operations[0].kind == Operation::COLLECTIVE {
-            self.next = Spelling::profiling(Id::Barrier).next();
+            self.next = Spelling::profiling(CallId::Barrier).next();
             self.arguments.set(0, self.arguments.word(communicator));
             self.run();
             self.arguments.set(0, first);
@@ -164,15 +164,15 @@ impl Call<'_> {
     }
 
     #[cold]
-    fn adopt(&mut self, product: Product, at: usize, was_alone: bool) {
+    fn adopt(&mut self, product: CreatedObject, at: usize, was_alone: bool) {
         let handle = match product {
-            Product::File => self.arguments.pointer(at).read(),
+            CreatedObject::File => self.arguments.pointer(at).read(),
             _ => self.handle_at(at),
         };
         let (made_by, origin) = (self.thread.slot().operations[0], self.thread.slot().call);
         self.disown(handle);
-        let is_like_parent = !matches!(product, Product::Subset | Product::Bridge);
-        let has_lineage = made_by.kind == Operation::COLLECTIVE || product == Product::Bridge;
+        let is_like_parent = !matches!(product, CreatedObject::Subset | CreatedObject::Bridge);
+        let has_lineage = made_by.kind == Operation::COLLECTIVE || product == CreatedObject::Bridge;
         if !has_lineage || handle == self.abi.null_communicator {
             return;
         }
@@ -182,16 +182,16 @@ impl Call<'_> {
         with_state(|state| {
             let id = mix([made_by.object, made_by.number]);
             let parent = state.object_of(&made_by).copied();
-            let mut flags = parent.map_or(0, |parent| parent.flags & Object::AMBIGUOUS);
+            let mut flags = parent.map_or(0, |parent| parent.flags & MpiObject::AMBIGUOUS);
             let object = match (members, parent) {
                 // The two sides of a bridge have different parents, and only leaders know its tag.
-                (Some(members), _) if product == Product::Bridge => {
+                (Some(members), _) if product == CreatedObject::Bridge => {
                     let key = members.digest();
                     let (id, ambiguity) = state.next_in_lineage(key);
                     flags = if was_alone {
                         ambiguity
                     } else {
-                        Object::AMBIGUOUS
+                        MpiObject::AMBIGUOUS
                     };
                     Some(members.into_object(id))
                 }
@@ -203,10 +203,10 @@ impl Call<'_> {
                         let (local, remote) = ranks.split_at_checked(parent.local_size as usize)?;
                         Members::of(&[local, remote]).map(|members| members.into_object(id))
                     }
-                    None => Some(Object {
+                    None => Some(MpiObject {
                         id,
                         local_size: parent.local_size,
-                        ..Object::ZERO
+                        ..MpiObject::ZERO
                     }),
                 },
                 _ => None,
@@ -214,7 +214,7 @@ impl Call<'_> {
             object.map_or(Some(()), |object| {
                 state.add_object(
                     handle,
-                    Object {
+                    MpiObject {
                         origin,
                         flags,
                         ..object
@@ -241,12 +241,12 @@ impl Call<'_> {
         with_state(|state| {
             if let Some((members, parent)) = members.zip(state.object(parent)) {
                 let key = mix([parent.id, members.digest(), tag]);
-                let inherited = parent.flags & Object::AMBIGUOUS;
+                let inherited = parent.flags & MpiObject::AMBIGUOUS;
                 let (id, ambiguity) = state.next_in_lineage(key);
-                let flags = Object::FORMING | inherited | ambiguity;
+                let flags = MpiObject::FORMING | inherited | ambiguity;
                 state.add_object(
                     stand_in,
-                    Object {
+                    MpiObject {
                         origin,
                         flags,
                         ..members.into_object(id)
@@ -258,7 +258,7 @@ impl Call<'_> {
         self.join(stand_in, ANY, 0);
         let code = self.run();
         if code == 0 {
-            self.adopt(Product::Duplicate, 3, true);
+            self.adopt(CreatedObject::Duplicate, 3, true);
         }
         self.forget(stand_in);
         code

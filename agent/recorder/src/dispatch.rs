@@ -2,8 +2,8 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::{CALLS, COUNT, Id, Kind};
-use whyhang_recorder_abi::layout::{ANY, Failure, Header, Object, Operation};
+use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
+use whyhang_recorder_abi::layout::{ANY, MpiObject, Operation, RecordHeader, RecordedFailure};
 
 use crate::abi::Abi;
 use crate::arguments::Arguments;
@@ -24,18 +24,18 @@ pub struct Call<'a> {
 }
 
 /// The calls that codes make millions of. Each gets a copy of the dispatcher that the compiler
-/// has cut down to its own case; all others share the copy numbered `COUNT`.
-pub const fn specialised(id: Id) -> usize {
+/// has cut down to its own case; all others share the copy numbered `CALL_COUNT`.
+pub const fn specialised(id: CallId) -> usize {
     match id {
-        Id::Send
-        | Id::Recv
-        | Id::Isend
-        | Id::Irecv
-        | Id::Wait
-        | Id::Waitall
-        | Id::Test
-        | Id::Allreduce => id as usize,
-        _ => COUNT,
+        CallId::Send
+        | CallId::Recv
+        | CallId::Isend
+        | CallId::Irecv
+        | CallId::Wait
+        | CallId::Waitall
+        | CallId::Test
+        | CallId::Allreduce => id as usize,
+        _ => CALL_COUNT,
     }
 }
 
@@ -43,16 +43,16 @@ pub extern "C" fn dispatch<const ID: usize>(
     spelling: Spelling,
     arguments: &mut Arguments,
 ) -> c_int {
-    let index = if ID < COUNT {
+    let index = if ID < CALL_COUNT {
         ID
     } else {
-        spelling.index() % COUNT
+        spelling.index() % CALL_COUNT
     };
     let (next, kind) = (spelling.next(), &CALLS[index].1);
     let Some(settings) = thread::settings() else {
         return match kind {
-            Kind::Init => lifecycle::initialise(next, arguments),
-            Kind::Session => lifecycle::open_session(next, arguments),
+            CallKind::Init => lifecycle::initialise(next, arguments),
+            CallKind::Session => lifecycle::open_session(next, arguments),
             _ => next.call(arguments),
         };
     };
@@ -61,8 +61,8 @@ pub extern "C" fn dispatch<const ID: usize>(
         _ => within_another(thread, spelling, arguments),
     });
     let Some(mut thread) = thread else {
-        if matches!(kind, Kind::Abort) && thread::holds_lock() {
-            failure::hold(Failure::ABORT, arguments.int(1), 0);
+        if matches!(kind, CallKind::Abort) && thread::holds_lock() {
+            failure::hold(RecordedFailure::ABORT, arguments.int(1), 0);
         }
         return next.call(arguments);
     };
@@ -73,7 +73,7 @@ pub extern "C" fn dispatch<const ID: usize>(
     // looks while the rank is descheduled in between.
     let polls = matches!(
         kind,
-        Kind::Complete { polls: true, .. } | Kind::Probe { polls: true, .. }
+        CallKind::Complete { polls: true, .. } | CallKind::Probe { polls: true, .. }
     );
     if !(polls && slot.call == index as u32) {
         (slot.call, slot.handles.length) = (index as u32, 0);
@@ -86,13 +86,13 @@ pub extern "C" fn dispatch<const ID: usize>(
         thread,
         abi: &settings.abi,
         strict: settings.strict,
-        is_specialised: ID < COUNT,
+        is_specialised: ID < CALL_COUNT,
     };
     let code = match *kind {
-        Kind::Send(mode, form) => call.send(mode, form),
-        Kind::Receive(form) => call.receive(form),
-        Kind::Complete { which, polls } => call.complete(which, polls),
-        Kind::Collective(ref collective) => call.collective(collective),
+        CallKind::Send(mode, form) => call.send(mode, form),
+        CallKind::Receive(form) => call.receive(form),
+        CallKind::Complete { which, polls } => call.complete(which, polls),
+        CallKind::Collective(ref collective) => call.collective(collective),
         _ => call.less_common(kind),
     };
     call.thread.private().frame = 0;
@@ -103,13 +103,13 @@ pub extern "C" fn dispatch<const ID: usize>(
 #[cold]
 fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments) -> Option<Thread> {
     if thread::holds_lock() {
-        thread::raise_flag(Header::INCOMPLETE);
+        thread::raise_flag(RecordHeader::INCOMPLETE);
         return None;
     }
     while thread.private().frame != 0 {
         // An error handler has left that call by longjmp or an exception.
         if thread.private().frame <= &raw const *arguments as usize {
-            thread::raise_flag(Header::INCOMPLETE);
+            thread::raise_flag(RecordHeader::INCOMPLETE);
             thread.set_inside(false);
             break;
         }
@@ -130,8 +130,8 @@ fn within_another(mut thread: Thread, spelling: Spelling, arguments: &Arguments)
 /// lose none.
 #[cold]
 fn note_error(spelling: Spelling) {
-    if !CALLS[spelling.index() % COUNT].0.starts_with("File_") {
-        thread::raise_flag(Header::INCOMPLETE);
+    if !CALLS[spelling.index() % CALL_COUNT].0.starts_with("File_") {
+        thread::raise_flag(RecordHeader::INCOMPLETE);
     }
 }
 
@@ -201,36 +201,36 @@ impl Call<'_> {
     }
 
     #[inline(never)]
-    fn less_common(&mut self, kind: &Kind) -> c_int {
+    fn less_common(&mut self, kind: &CallKind) -> c_int {
         match *kind {
-            Kind::Finalize => self.finalize(),
-            Kind::Session => lifecycle::open_session(self.next, self.arguments),
-            Kind::Abort => self.abort(),
-            Kind::Exchange { source } => self.exchange(source),
-            Kind::Probe { polls, takes } => self.probe(polls, takes),
-            Kind::Start { many } => self.start(many),
-            Kind::Cancel => self.cancel(),
-            Kind::FreeRequest => self.free_request(),
-            Kind::CreateGroup => self.create_group(),
-            Kind::TakesCallback => {
+            CallKind::Finalize => self.finalize(),
+            CallKind::Session => lifecycle::open_session(self.next, self.arguments),
+            CallKind::Abort => self.abort(),
+            CallKind::Exchange { source } => self.exchange(source),
+            CallKind::Probe { polls, takes } => self.probe(polls, takes),
+            CallKind::Start { many } => self.start(many),
+            CallKind::Cancel => self.cancel(),
+            CallKind::FreeRequest => self.free_request(),
+            CallKind::CreateGroup => self.create_group(),
+            CallKind::TakesCallback => {
                 thread::note_callback(self.arguments.word(0) as u64);
                 self.run()
             }
-            Kind::Name => self.name(),
-            Kind::Free => self.free(),
-            Kind::Lock { all } => self.lock(all),
-            Kind::Flush { all, completion } => self.flush(all, completion),
-            Kind::Access(access) => self.access(access),
-            Kind::Foreign(communicator) => self.foreign(communicator),
-            Kind::OpenEpoch { exposes } => self.open_epoch(exposes),
-            Kind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
-            Kind::Uncounted(communicator) => {
+            CallKind::Name => self.name(),
+            CallKind::Free => self.free(),
+            CallKind::Lock { all } => self.lock(all),
+            CallKind::Flush { all, completion } => self.flush(all, completion),
+            CallKind::Access(access) => self.access(access),
+            CallKind::Foreign(communicator) => self.foreign(communicator),
+            CallKind::OpenEpoch { exposes } => self.open_epoch(exposes),
+            CallKind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
+            CallKind::Uncounted(communicator) => {
                 let handle = self.handle(communicator);
                 with_state(|state| {
                     state
                         .object(handle)
                         .into_iter()
-                        .for_each(|object| object.flags |= Object::UNCOUNTED);
+                        .for_each(|object| object.flags |= MpiObject::UNCOUNTED);
                     Some(())
                 });
                 self.run()

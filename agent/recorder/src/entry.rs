@@ -6,11 +6,11 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use whyhang_recorder_abi::calls::{CALLS, COUNT, Id, Kind};
+use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
 
 use crate::arguments::Arguments;
 
-type Addresses = [AtomicUsize; 4 * COUNT];
+type Addresses = [AtomicUsize; 4 * CALL_COUNT];
 
 /// The library's own functions, by spelling. Zero for one that it lacks.
 static ORIGINALS: Addresses = [const { AtomicUsize::new(0) }; _];
@@ -29,7 +29,7 @@ impl Spelling {
     const LARGE: u32 = 2;
 
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..4 * COUNT as u32)
+        (0..4 * CALL_COUNT as u32)
             .map(Self)
             .filter(|spelling| spelling.stub().is_some())
     }
@@ -49,17 +49,17 @@ impl Spelling {
     pub fn name(self) -> [&'static str; 3] {
         [
             if self.is_profiling() { "PMPI_" } else { "MPI_" },
-            CALLS[self.index() % COUNT].0,
+            CALLS[self.index() % CALL_COUNT].0,
             if self.is_large() { "_c" } else { "" },
         ]
     }
 
     /// Another call with the same arguments.
-    pub fn as_call(self, id: Id) -> Self {
+    pub fn as_call(self, id: CallId) -> Self {
         Self((id as u32) << 2 | self.0 & Self::LARGE | Self::PROFILING)
     }
 
-    pub fn profiling(id: Id) -> Self {
+    pub fn profiling(id: CallId) -> Self {
         Self::at(id as usize)
     }
 
@@ -89,7 +89,7 @@ impl Spelling {
     }
 
     /// For all spellings of the call.
-    pub fn set_next(id: Id, next: Next) {
+    pub fn set_next(id: CallId, next: Next) {
         (Self::all().filter(|spelling| spelling.index() == id as usize))
             .for_each(|spelling| spelling.of(&NEXT).store(next.0, Relaxed));
     }
@@ -112,8 +112,8 @@ impl Spelling {
     pub fn divert_init() {
         (Self::all().filter(|spelling| {
             matches!(
-                CALLS[spelling.index() % COUNT].1,
-                Kind::Init | Kind::Session
+                CALLS[spelling.index() % CALL_COUNT].1,
+                CallKind::Init | CallKind::Session
             )
         }))
         .for_each(Self::divert);
@@ -124,7 +124,7 @@ impl Spelling {
     }
 
     fn divert(self) {
-        let enter = ENTRIES[self.index() % COUNT].enter;
+        let enter = ENTRIES[self.index() % CALL_COUNT].enter;
         self.of(&ROUTES).store(enter as usize, Release);
     }
 }
@@ -212,7 +212,7 @@ struct Entry {
 /// It has the function's name for debuggers, but is hidden from the loader.
 macro_rules! stub {
     ($name:ident, $prefix:literal, $suffix:expr, $bits:expr) => {{
-        const SPELLING: u32 = (Id::$name as u32) << 2 | $bits;
+        const SPELLING: u32 = (CallId::$name as u32) << 2 | $bits;
         #[unsafe(naked)]
         #[unsafe(export_name = concat!($prefix, stringify!($name), $suffix))]
         extern "C" fn stub() {
@@ -233,8 +233,8 @@ macro_rules! stub {
 /// C calls `MPI_X`, Fortran bindings and other tools call `PMPI_X`, and mpi4py calls `MPI_X_c`.
 macro_rules! define_entries {
     ($($name:ident $([$large:ident])? = $kind:expr;)*) => {
-        static ENTRIES: [Entry; COUNT] = [$(Entry {
-            enter: enter::<{ crate::dispatch::specialised(Id::$name) }>,
+        static ENTRIES: [Entry; CALL_COUNT] = [$(Entry {
+            enter: enter::<{ crate::dispatch::specialised(CallId::$name) }>,
             stubs: &[
                 stub!($name, "MPI_", "", 0),
                 stub!($name, "PMPI_", "", Spelling::PROFILING),

@@ -4,7 +4,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
 
-use whyhang_recorder_abi::layout::{Failure, Header};
+use whyhang_recorder_abi::layout::{RecordHeader, RecordedFailure};
 
 use crate::signals::{
     Action, DEFAULT, IGNORE, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, real_sigaction,
@@ -55,7 +55,7 @@ pub fn hold(kind: u32, code: i32, address: u64) {
     if !thread::is_rank() {
         return;
     }
-    thread::note_failure(Failure {
+    thread::note_failure(RecordedFailure {
         kind,
         code,
         address,
@@ -143,11 +143,11 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
         handler(signal, info, context);
         // A runtime that cannot deal with a fault restores the default, and lets it strike again.
         if current_action(signal).handler == DEFAULT {
-            hold(Failure::SIGNAL, signal, address);
+            hold(RecordedFailure::SIGNAL, signal, address);
         }
         return;
     }
-    hold(Failure::SIGNAL, signal, address);
+    hold(RecordedFailure::SIGNAL, signal, address);
     // The very same signal comes again when this returns, so status and core file are unchanged.
     real_sigaction(signal, Some(&earlier), null_mut());
     // SAFETY: the information is the kernel's own.
@@ -165,10 +165,10 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
 #[unsafe(no_mangle)]
 extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
     // A forked child may have inherited the lock as taken.
-    let left_early = thread::is_rank() && !thread::has_flag(Header::FINALIZING);
+    let left_early = thread::is_rank() && !thread::has_flag(RecordHeader::FINALIZING);
     // The library itself exits after a fatal error, and has told the launcher by then.
     if left_early && Thread::current().is_some_and(|mut thread| thread.private().frame == 0) {
-        hold(Failure::EXIT, status, 0);
+        hold(RecordedFailure::EXIT, status, 0);
     } else {
         watcher::announce_exit(status);
     }

@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::layout::{Failure, Header, Object};
+use whyhang_recorder_abi::layout::{MpiObject, RecordHeader, RecordedFailure};
 
 use crate::abi::{Abi, Ask};
 use crate::arguments::Arguments;
@@ -36,7 +36,7 @@ pub fn initialise(next: Next, arguments: &Arguments) -> c_int {
 /// A session may allow threads, whatever `MPI_Init` was asked for.
 #[cold]
 pub fn open_session(next: Next, arguments: &Arguments) -> c_int {
-    thread::raise_flag(Header::THREAD_MULTIPLE);
+    thread::raise_flag(RecordHeader::THREAD_MULTIPLE);
     next.call(arguments)
 }
 
@@ -47,9 +47,9 @@ fn begin() -> Option<()> {
         abi.ask(Ask::Size, abi.world)?,
     );
     if abi.ask(Ask::ThreadLevel, 0) == Some(THREAD_MULTIPLE) {
-        thread::raise_flag(Header::THREAD_MULTIPLE);
+        thread::raise_flag(RecordHeader::THREAD_MULTIPLE);
     }
-    let named = |mut object: Object, name: &[u8]| {
+    let named = |mut object: MpiObject, name: &[u8]| {
         object
             .name
             .iter_mut()
@@ -58,10 +58,10 @@ fn begin() -> Option<()> {
         object
     };
     with_state(|state| {
-        let world = Object {
+        let world = MpiObject {
             id: 1,
             local_size: size as u32,
-            ..Object::ZERO
+            ..MpiObject::ZERO
         };
         state.add_object(abi.world, named(world, b"MPI_COMM_WORLD"))?;
         let own = Members::of(&[&[rank]])?.into_object(mix([rank as u64]));
@@ -83,18 +83,18 @@ fn begin() -> Option<()> {
 
 impl Call<'_> {
     pub fn finalize(&mut self) -> c_int {
-        thread::raise_flag(Header::FINALIZING);
+        thread::raise_flag(RecordHeader::FINALIZING);
         watcher::announce_finalize();
         let code = self.run();
         // While a session is open, MPICH leaves the callbacks to `MPI_Session_finalize`.
         if callbacks::have_run() {
-            thread::raise_flag(Header::FINALIZED | Header::PAST_CALLBACKS);
+            thread::raise_flag(RecordHeader::FINALIZED | RecordHeader::PAST_CALLBACKS);
         }
         code
     }
 
     pub fn abort(&mut self) -> c_int {
-        failure::hold(Failure::ABORT, self.arguments.int(1), 0);
+        failure::hold(RecordedFailure::ABORT, self.arguments.int(1), 0);
         self.run()
     }
 }

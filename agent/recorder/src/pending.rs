@@ -3,7 +3,7 @@
 //! MPI may give a handle out again while the call that finished it is still under way in another
 //! thread. Both are then in the table, so such a call first claims the operations that it is given.
 
-use whyhang_recorder_abi::layout::{Operation, Table};
+use whyhang_recorder_abi::layout::{Operation, RawArray};
 
 use crate::store::{Array, home};
 
@@ -22,7 +22,7 @@ impl Pending {
         used: 0,
     };
 
-    pub fn table(&self) -> Table {
+    pub fn table(&self) -> RawArray {
         self.cells.table()
     }
 

@@ -5,7 +5,7 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::{Form, Mode};
+use whyhang_recorder_abi::calls::{CallForm, SendMode};
 use whyhang_recorder_abi::layout::{ANY, Operation};
 
 use crate::arguments::Pointer;
@@ -14,12 +14,12 @@ use crate::thread::with_state;
 
 impl Call<'_> {
     #[inline(always)]
-    fn outgoing(&self, mode: Mode) -> Operation {
+    fn outgoing(&self, mode: SendMode) -> Operation {
         let (peer, tag) = (self.arguments.int(3), self.arguments.int(4));
         let flags = match mode {
-            Mode::Synchronous => Operation::SYNCHRONOUS,
-            Mode::Buffered => Operation::BUFFERED,
-            Mode::Standard | Mode::Ready => 0,
+            SendMode::Synchronous => Operation::SYNCHRONOUS,
+            SendMode::Buffered => Operation::BUFFERED,
+            SendMode::Standard | SendMode::Ready => 0,
         };
         let (kind, bytes) = match peer {
             0.. => (Operation::SEND, self.bytes(1)),
@@ -65,7 +65,7 @@ impl Call<'_> {
     /// Runs a call that returns a request. Nobody is blocked by a thread that is in such a call,
     /// so all can be noted afterwards.
     #[inline(always)]
-    fn post(&mut self, form: Form, describe: impl Fn(&Self) -> Operation) -> c_int {
+    fn post(&mut self, form: CallForm, describe: impl Fn(&Self) -> Operation) -> c_int {
         let code = self.run();
         if code != 0 {
             return code;
@@ -83,7 +83,7 @@ impl Call<'_> {
             |state| {
                 state.bind(&mut operation, object);
                 match form {
-                    Form::Persistent => {
+                    CallForm::Persistent => {
                         operation.flags |= Operation::PERSISTENT | Operation::INACTIVE
                     }
                     _ => state.start(&mut operation),
@@ -99,14 +99,14 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, mut mode: Mode, form: Form) -> c_int {
+    pub fn send(&mut self, mut mode: SendMode, form: CallForm) -> c_int {
         if self.strict
-            && mode == Mode::Standard
+            && mode == SendMode::Standard
             && let Some(next) = self.synchronous_send(form)
         {
-            (mode, self.next) = (Mode::Synchronous, next);
+            (mode, self.next) = (SendMode::Synchronous, next);
         }
-        if form != Form::Blocking {
+        if form != CallForm::Blocking {
             return self.post(
                 form,
                 #[inline(always)]
@@ -118,8 +118,8 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    pub fn receive(&mut self, form: Form) -> c_int {
-        if form != Form::Blocking {
+    pub fn receive(&mut self, form: CallForm) -> c_int {
+        if form != CallForm::Blocking {
             return self.post(
                 form,
                 #[inline(always)]
@@ -133,7 +133,7 @@ impl Call<'_> {
     pub fn exchange(&mut self, source: usize) -> c_int {
         let communicator = self.handle(source + 2);
         self.begin(0, self.incoming(Operation::RECEIVE, source), communicator);
-        self.begin(1, self.outgoing(Mode::Standard), communicator);
+        self.begin(1, self.outgoing(SendMode::Standard), communicator);
         self.run_receiving(source + 3, None)
     }
 

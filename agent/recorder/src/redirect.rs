@@ -10,7 +10,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use whyhang_recorder_abi::calls::Id;
+use whyhang_recorder_abi::calls::CallId;
 
 use crate::abi::Family;
 use crate::elf::Tables;
@@ -66,7 +66,7 @@ pub fn with_library<T>(visit: impl Fn(&Tables) -> Option<T>) -> Option<T> {
 
 fn is_redirected(library: &Tables) -> bool {
     let found = library.definition(&["PMPI_Init"]);
-    found.is_some_and(|found| Some(found.address) == Spelling::profiling(Id::Init).stub())
+    found.is_some_and(|found| Some(found.address) == Spelling::profiling(CallId::Init).stub())
 }
 
 fn redirect(library: &Tables) {

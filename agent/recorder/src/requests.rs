@@ -2,8 +2,8 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::Which;
-use whyhang_recorder_abi::layout::{FINISHED_REQUEST, Header, Object, Operation};
+use whyhang_recorder_abi::calls::WaitMode;
+use whyhang_recorder_abi::layout::{FINISHED_REQUEST, MpiObject, Operation, RecordHeader};
 
 use crate::abi::{Abi, Ask};
 use crate::arguments::Pointer;
@@ -13,9 +13,9 @@ use crate::thread::{has_flag, raise_flag, with_state};
 
 impl Call<'_> {
     #[inline(always)]
-    pub fn complete(&mut self, which: Which, polls: bool) -> c_int {
+    pub fn complete(&mut self, which: WaitMode, polls: bool) -> c_int {
         let (count, requests) = match which {
-            Which::Single | Which::Peek => (1, self.arguments.pointer(0)),
+            WaitMode::Single | WaitMode::Peek => (1, self.arguments.pointer(0)),
             _ => (
                 self.arguments.int(0).max(0) as usize,
                 self.arguments.pointer(1),
@@ -25,11 +25,11 @@ impl Call<'_> {
         // MPI overwrites the handles of those that it completes.
         let handles = &mut self.thread.private().handles;
         if handles.resize(count).is_none() {
-            raise_flag(Header::INCOMPLETE);
+            raise_flag(RecordHeader::INCOMPLETE);
             return self.run();
         }
         for (index, handle) in handles.iter_mut().enumerate() {
-            let found = if which == Which::Peek {
+            let found = if which == WaitMode::Peek {
                 first
             } else {
                 abi.handle_at(requests, index)
@@ -41,17 +41,17 @@ impl Call<'_> {
             };
         }
         self.thread.slot().handles = self.thread.private().handles.table();
-        if which == Which::Peek {
+        if which == WaitMode::Peek {
             return self.run_or_poll(true);
         }
-        if !has_flag(Header::THREAD_MULTIPLE) {
+        if !has_flag(RecordHeader::THREAD_MULTIPLE) {
             return self.run_completing(which, polls, 0);
         }
         self.run_claiming(which, polls)
     }
 
     #[inline(never)]
-    fn run_claiming(&mut self, which: Which, polls: bool) -> c_int {
+    fn run_claiming(&mut self, which: WaitMode, polls: bool) -> c_int {
         let claimant = self.thread.number();
         let pass = |call: &mut Self, from, to| {
             let handles = &call.thread.private().handles;
@@ -67,14 +67,14 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn run_completing(&mut self, which: Which, polls: bool, claimant: u32) -> c_int {
+    fn run_completing(&mut self, which: WaitMode, polls: bool, claimant: u32) -> c_int {
         let (abi, count) = (self.abi, self.thread.private().handles.len());
         let flag = match which {
-            Which::Single => 1,
-            Which::All => 2,
+            WaitMode::Single => 1,
+            WaitMode::All => 2,
             _ => 3,
         };
-        let statuses = if which == Which::Several {
+        let statuses = if which == WaitMode::Several {
             4
         } else {
             flag + usize::from(polls)
@@ -93,13 +93,13 @@ impl Call<'_> {
         }
         let code = self.run_or_poll(polls);
         let output = |at| self.arguments.pointer(at).read::<i32>();
-        if code != 0 || (polls && which != Which::Several && output(flag) == 0) {
+        if code != 0 || (polls && which != WaitMode::Several && output(flag) == 0) {
             return code;
         }
 
         let (finished, indexes) = match which {
-            Which::Any => (1, self.arguments.pointer(2)),
-            Which::Several => (output(2).max(0) as usize, self.arguments.pointer(3)),
+            WaitMode::Any => (1, self.arguments.pointer(2)),
+            WaitMode::Several => (output(2).max(0) as usize, self.arguments.pointer(3)),
             _ => (count, Pointer(0)),
         };
         let statuses =
@@ -194,7 +194,7 @@ impl Call<'_> {
                 && (operation.kind == Operation::RECEIVE || operation.has(Operation::CANCELLED))
                 && let Some(object) = state.object_of(&operation)
             {
-                object.flags |= Object::UNCOUNTED;
+                object.flags |= MpiObject::UNCOUNTED;
             }
             Some(())
         });
@@ -204,15 +204,16 @@ impl Call<'_> {
 
 /// Given statuses, Open MPI's `MPI_Waitall` and `MPI_Testall` swallow a persistent request's error.
 #[inline(never)]
-fn may_ask_for_statuses(state: &mut State, abi: &Abi, which: Which, handles: &[u64]) -> bool {
+fn may_ask_for_statuses(state: &mut State, abi: &Abi, which: WaitMode, handles: &[u64]) -> bool {
     let is_persistent = |&handle: &u64| {
         state
             .request(handle)
             .is_some_and(|operation| operation.has(Operation::PERSISTENT))
     };
-    let would_hide = which == Which::All && abi.is_open_mpi() && handles.iter().any(is_persistent);
+    let would_hide =
+        which == WaitMode::All && abi.is_open_mpi() && handles.iter().any(is_persistent);
     // After an error, the table may describe an earlier owner of a handle.
-    !would_hide && !has_flag(Header::INCOMPLETE)
+    !would_hide && !has_flag(RecordHeader::INCOMPLETE)
 }
 
 /// Says whether anything was still to be finished.
@@ -257,7 +258,7 @@ fn finish_unusual(
         state.remove_request_at(at);
     }
     if status.is_none() && operation.needs_status() {
-        state.object_of(&operation)?.flags |= Object::UNCOUNTED;
+        state.object_of(&operation)?.flags |= MpiObject::UNCOUNTED;
         return Some(true);
     }
     // This query only reads the status, so it is safe under the lock.

@@ -1,6 +1,8 @@
 //! The tables that all threads share: objects, requests and channels.
 
-use whyhang_recorder_abi::layout::{ANY, BUCKETS, Channel, Collective, HISTORY, Object, Operation};
+use whyhang_recorder_abi::layout::{
+    ANY, Channel, HISTORY_LENGTH, HistoryEntry, MpiObject, Operation, TAG_BUCKETS,
+};
 
 use crate::collectives::mix;
 use crate::pending::Pending;
@@ -15,7 +17,7 @@ const MAX_LINEAGES: usize = 1 << 12;
 const REMEMBERED_FREED: usize = 32;
 
 pub struct State {
-    pub objects: Slab<Object, MAX_OBJECTS>,
+    pub objects: Slab<MpiObject, MAX_OBJECTS>,
     pub pending: Pending,
     pub channels: Slab<Channel, MAX_CHANNELS>,
     objects_by_handle: Map,
@@ -99,16 +101,16 @@ impl State {
         }
     }
 
-    pub fn object(&mut self, handle: u64) -> Option<&mut Object> {
+    pub fn object(&mut self, handle: u64) -> Option<&mut MpiObject> {
         self.objects.get(self.objects_by_handle.get(handle)?)
     }
 
     #[inline(always)]
-    pub fn object_of(&mut self, operation: &Operation) -> Option<&mut Object> {
+    pub fn object_of(&mut self, operation: &Operation) -> Option<&mut MpiObject> {
         (self.objects.get(operation.object_index)).filter(|object| object.id == operation.object)
     }
 
-    pub fn add_object(&mut self, handle: u64, object: Object) -> Option<()> {
+    pub fn add_object(&mut self, handle: u64, object: MpiObject) -> Option<()> {
         self.free_object(handle);
         let index = self.objects.insert(object)?;
         publish(self);
@@ -121,7 +123,7 @@ impl State {
             return;
         };
         if let Some(object) = self.objects.get(index) {
-            object.flags |= Object::FREED;
+            object.flags |= MpiObject::FREED;
         }
         self.freed_count += 1;
         let oldest =
@@ -149,12 +151,12 @@ impl State {
         let next = earlier.unwrap_or(0).checked_add(1).filter(|_| has_room);
         match next.and_then(|next| self.lineages.insert(key, next)) {
             Some(number) => (mix([key, number.into()]), 0),
-            None => (key, Object::AMBIGUOUS),
+            None => (key, MpiObject::AMBIGUOUS),
         }
     }
 
     #[inline(always)]
-    pub fn join_collective(&mut self, operation: &mut Operation, entry: Collective) {
+    pub fn join_collective(&mut self, operation: &mut Operation, entry: HistoryEntry) {
         if let Some(object) = self.object_of(operation) {
             // On an intercommunicator, each side names the root in its own way.
             let root = if object.remote_size == 0 {
@@ -163,7 +165,8 @@ impl State {
                 ANY
             };
             operation.number = object.collectives + 1;
-            object.history[operation.number as usize % HISTORY] = Collective { root, ..entry };
+            object.history[operation.number as usize % HISTORY_LENGTH] =
+                HistoryEntry { root, ..entry };
             object.collectives = operation.number;
         }
     }
@@ -186,7 +189,7 @@ impl State {
         let index = index.filter(|&index| self.channels_by_peer.insert(key, index).is_some());
         match index {
             Some(index) => object.first_channel = index.into(),
-            None => object.flags |= Object::UNCOUNTED,
+            None => object.flags |= MpiObject::UNCOUNTED,
         }
         publish(self);
         index
@@ -223,7 +226,7 @@ impl State {
             tally.add(send.tag, u64::MAX);
             // The numbers of the later sends are now too high.
             if let Some(object) = self.object_of(send).filter(|_| !was_latest) {
-                object.flags |= Object::UNCOUNTED;
+                object.flags |= MpiObject::UNCOUNTED;
             }
         }
     }
@@ -272,7 +275,7 @@ impl State {
 
 #[inline(always)]
 fn bucket(tag: i32) -> usize {
-    (tag as u32 % BUCKETS as u32) as usize
+    (tag as u32 % TAG_BUCKETS as u32) as usize
 }
 
 #[inline(always)]

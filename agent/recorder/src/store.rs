@@ -5,7 +5,7 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use whyhang_recorder_abi::layout::{Channel, Object, Operation, Table};
+use whyhang_recorder_abi::layout::{Channel, MpiObject, Operation, RawArray};
 
 unsafe extern "C" {
     fn realloc(old: *mut u8, size: usize) -> *mut u8;
@@ -31,10 +31,10 @@ zeroable!(
     u64,
     [u64; 2],
     Channel,
-    Object,
+    MpiObject,
     Operation,
-    whyhang_recorder_abi::layout::Header,
-    whyhang_recorder_abi::layout::Slot,
+    whyhang_recorder_abi::layout::RecordHeader,
+    whyhang_recorder_abi::layout::CallSlot,
     crate::strict::Send,
     crate::strict::Transfer
 );
@@ -100,8 +100,8 @@ impl<T: Zeroable> Array<T> {
         array.resize(length).map(|()| array)
     }
 
-    pub fn table(&self) -> Table {
-        Table {
+    pub fn table(&self) -> RawArray {
+        RawArray {
             address: self.items as u64,
             length: self.length as u64,
         }
@@ -195,7 +195,7 @@ pub trait MemberList {
     fn drop_members(&mut self);
 }
 
-impl MemberList for Object {
+impl MemberList for MpiObject {
     fn member_list(&self) -> Option<&[i32]> {
         let count = self.local_size as usize + self.remote_size as usize;
         // SAFETY: the address is only ever that of an `Array` of this length.

@@ -9,7 +9,7 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::{Form, Id};
+use whyhang_recorder_abi::calls::{CallForm, CallId};
 
 use crate::abi::{Abi, Ask};
 use crate::arguments::Pointer;
@@ -80,36 +80,37 @@ pub fn begin() {
     let replace = |id, function: *const ()| Spelling::set_next(id, Next::at(function as usize));
     macro_rules! replace {
         ($function:ident: $($id:ident),*) => {
-            $(replace(Id::$id, $function::<{ Id::$id as usize }> as _);)*
+            $(replace(CallId::$id, $function::<{ CallId::$id as usize }> as _);)*
         };
     }
     replace!(complete_one: Wait, Test);
     replace!(complete_many: Waitall, Testall, Waitany, Testany, Waitsome, Testsome);
-    replace(Id::Request_get_status, get_status as _);
-    replace(Id::Start, start as _);
-    replace(Id::Startall, start_all as _);
-    replace(Id::Finalize, finalize as _);
-    replace(Id::Comm_disconnect, disconnect as _);
-    replace(Id::Cancel, cancel as _);
-    replace(Id::Request_free, free_request as _);
+    replace(CallId::Request_get_status, get_status as _);
+    replace(CallId::Start, start as _);
+    replace(CallId::Startall, start_all as _);
+    replace(CallId::Finalize, finalize as _);
+    replace(CallId::Comm_disconnect, disconnect as _);
+    replace(CallId::Cancel, cancel as _);
+    replace(CallId::Request_free, free_request as _);
 }
 
 impl Call<'_> {
     /// What makes this standard send synchronous, unless it has to stay as it is.
     #[cold]
-    pub fn synchronous_send(&self, form: Form) -> Option<Next> {
+    pub fn synchronous_send(&self, form: CallForm) -> Option<Next> {
         // A buffer on a GPU may be one that only the network can read.
         let can_copy = || match self.bytes(1) {
             0 => self.arguments.int(1) == 0,
             bytes => bytes <= MAX_COPY && sys::is_readable(self.arguments.word(0)),
         };
         let function = match form {
-            Form::Blocking => {
-                return Some(self.spelling.as_call(Id::Ssend).next()).filter(|next| next.exists());
+            CallForm::Blocking => {
+                return Some(self.spelling.as_call(CallId::Ssend).next())
+                    .filter(|next| next.exists());
             }
             _ if self.arguments.int(3) < 0 || !can_copy() => return None,
-            Form::Immediate => isend as *const (),
-            Form::Persistent => object_id(self.handle(5)).map(|_| send_init as *const ())?,
+            CallForm::Immediate => isend as *const (),
+            CallForm::Persistent => object_id(self.handle(5)).map(|_| send_init as *const ())?,
         };
         Some(Next::at(function as usize))
     }
@@ -119,7 +120,7 @@ fn abi() -> &'static Abi {
     &thread::settings().expect("it is set before `begin`").abi
 }
 
-fn library(id: Id) -> Next {
+fn library(id: CallId) -> Next {
     Spelling::profiling(id).original()
 }
 
@@ -204,7 +205,7 @@ impl Transfer {
             ]));
         }
         let send = |()| {
-            checked(library(Id::Issend).with([
+            checked(library(CallId::Issend).with([
                 copy.address(),
                 used as usize,
                 abi.packed as usize,
@@ -226,7 +227,7 @@ impl Transfer {
             address(&mut flag),
             abi().status_ignore,
         ];
-        library(Id::Request_get_status).with(words) != 0 || flag != 0
+        library(CallId::Request_get_status).with(words) != 0 || flag != 0
     }
 
     fn abandon(self) {
@@ -244,7 +245,7 @@ impl Transfer {
         if let Some(mut transfer) = Self::next_abandoned() {
             let mut flag = 0i32;
             let request = address(&mut transfer.request);
-            library(Id::Test).with([request, address(&mut flag), abi().status_ignore]);
+            library(CallId::Test).with([request, address(&mut flag), abi().status_ignore]);
             match flag {
                 0 => transfer.abandon(),
                 _ => transfer.copy.free(),
@@ -293,7 +294,7 @@ extern "C" fn send_init(
 ) -> c_int {
     let (abi, mut own_type) = (abi(), 0usize);
     let words = [buffer, count, datatype, peer, tag, communicator, request];
-    let code = library(Id::Send_init).with(words);
+    let code = library(CallId::Send_init).with(words);
     // The program may free its datatype. Unlike a duplicate, this calls none of its callbacks.
     let wrap = abi.function(Ask::ContiguousType);
     if code == 0
@@ -322,14 +323,14 @@ extern "C" fn send_init(
 extern "C" fn start(request: usize) -> c_int {
     let abi = abi();
     let Some(mut send) = Send::take(abi.handle_at(Pointer(request), 0)) else {
-        return library(Id::Start).with([request]);
+        return library(CallId::Start).with([request]);
     };
     // Only the library can still use a communicator that has been freed.
     let code = if object_id(abi.handle(send.message.communicator)) == Some(send.object) {
         let transfer = Transfer::begin(send.message, Pointer(address(&mut 0u64)));
         transfer.map(|transfer| send.transfer = transfer).err()
     } else {
-        Some(library(Id::Start).with([request]))
+        Some(library(CallId::Start).with([request]))
     };
     send.handle = abi.handle_at(Pointer(request), 0);
     send.keep();
@@ -338,7 +339,7 @@ extern "C" fn start(request: usize) -> c_int {
 
 extern "C" fn start_all(count: c_int, requests: usize) -> c_int {
     if count <= 0 {
-        return library(Id::Startall).with([count as usize, requests]);
+        return library(CallId::Startall).with([count as usize, requests]);
     }
     (0..count as usize)
         .map(|index| start(abi().place_of_handle(Pointer(requests), index).0))
@@ -349,9 +350,9 @@ extern "C" fn start_all(count: c_int, requests: usize) -> c_int {
 extern "C" fn cancel(request: usize) -> c_int {
     let abi = abi();
     let Some(mut send) = Send::take(abi.handle_at(Pointer(request), 0)) else {
-        return library(Id::Cancel).with([request]);
+        return library(CallId::Cancel).with([request]);
     };
-    let cancel = |mut request: u64| library(Id::Cancel).with([address(&mut request)]);
+    let cancel = |mut request: u64| library(CallId::Cancel).with([address(&mut request)]);
     let code = if send.stand_in != 0 {
         0
     } else if send.transfer.request == 0 || abi.cancels_sends {
@@ -367,7 +368,7 @@ extern "C" fn cancel(request: usize) -> c_int {
         if !send.transfer.is_complete() {
             let (packed, nobody) = (abi.packed as usize, abi.null_process as usize);
             let stand_in = address(&mut send.stand_in);
-            library(Id::Isend).with([0, 0, packed, nobody, 0, abi.own as usize, stand_in]);
+            library(CallId::Isend).with([0, 0, packed, nobody, 0, abi.own as usize, stand_in]);
         }
         code
     };
@@ -379,7 +380,7 @@ extern "C" fn free_request(request: usize) -> c_int {
     let abi = abi();
     if let Some(mut send) = Send::take(abi.handle_at(Pointer(request), 0)) {
         if send.stand_in != 0 {
-            library(Id::Wait).with([address(&mut send.stand_in), abi.status_ignore]);
+            library(CallId::Wait).with([address(&mut send.stand_in), abi.status_ignore]);
         }
         if send.transfer.request != 0 {
             send.transfer.abandon();
@@ -390,13 +391,13 @@ extern "C" fn free_request(request: usize) -> c_int {
         }
         (abi.function(Ask::FreeType)).with([address(&mut send.message.datatype)]);
     }
-    library(Id::Request_free).with([request])
+    library(CallId::Request_free).with([request])
 }
 
 extern "C" fn get_status(request: usize, flag: usize, status: usize) -> c_int {
     let send = Send::take(abi().handle(request)).inspect(|send| send.keep());
     let awaited = send.map_or(request, |send| send.awaited() as usize);
-    library(Id::Request_get_status).with([awaited, flag, status])
+    library(CallId::Request_get_status).with([awaited, flag, status])
 }
 
 extern "C" fn complete_one<const ID: usize>(request: usize, b: usize, c: usize) -> c_int {
@@ -451,13 +452,13 @@ fn complete(requests: Pointer, count: usize, run: impl FnOnce() -> c_int) -> c_i
 /// The calls below wait for, or complain of, requests that are still held. The copies have to stay.
 fn free_abandoned() {
     while let Some(mut transfer) = Transfer::next_abandoned() {
-        library(Id::Request_free).with([address(&mut transfer.request)]);
+        library(CallId::Request_free).with([address(&mut transfer.request)]);
     }
 }
 
 extern "C" fn disconnect(communicator: usize) -> c_int {
     free_abandoned();
-    library(Id::Comm_disconnect).with([communicator])
+    library(CallId::Comm_disconnect).with([communicator])
 }
 
 extern "C" fn finalize() -> c_int {
@@ -469,5 +470,5 @@ extern "C" fn finalize() -> c_int {
         Transfer::test_abandoned();
     }
     free_abandoned();
-    library(Id::Finalize).with([])
+    library(CallId::Finalize).with([])
 }

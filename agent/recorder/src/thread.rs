@@ -4,7 +4,9 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering, compiler_fence};
 
-use whyhang_recorder_abi::layout::{CALLBACKS, Failure, Header, MAX_THREADS, Slot, TIMERS};
+use whyhang_recorder_abi::layout::{
+    CALLBACKS, CallSlot, MAX_THREADS, RecordHeader, RecordedFailure, TIMERS,
+};
 
 use crate::abi::Abi;
 use crate::state::State;
@@ -22,14 +24,14 @@ unsafe impl<T> Sync for Shared<T> {}
 
 #[repr(C)]
 struct Record {
-    header: Header,
-    slots: [Slot; MAX_THREADS],
+    header: RecordHeader,
+    slots: [CallSlot; MAX_THREADS],
 }
 
 #[unsafe(no_mangle)]
 static WHYHANG_RECORD: Shared<Record> = Shared(UnsafeCell::new(Record {
-    header: Header::ZERO,
-    slots: [Slot::ZERO; MAX_THREADS],
+    header: RecordHeader::ZERO,
+    slots: [CallSlot::ZERO; MAX_THREADS],
 }));
 static PRIVATE: Shared<[Private; MAX_THREADS]> =
     Shared(UnsafeCell::new([const { Private::NEW }; MAX_THREADS]));
@@ -74,11 +76,11 @@ impl Private {
 
 /// The calling thread's right to one of its slots.
 #[repr(C)]
-pub struct Thread(*mut Slot, *mut Private);
+pub struct Thread(*mut CallSlot, *mut Private);
 
 impl Thread {
     fn at(index: usize) -> Self {
-        let slots = header().wrapping_add(1).cast::<Slot>();
+        let slots = header().wrapping_add(1).cast::<CallSlot>();
         Self(
             slots.wrapping_add(index),
             PRIVATE.0.get().cast::<Private>().wrapping_add(index),
@@ -102,7 +104,7 @@ impl Thread {
 
     /// Of its slot, from 1 on.
     pub fn number(&self) -> u32 {
-        ((self.0 as usize - Self::at(0).0 as usize) / size_of::<Slot>()) as u32 + 1
+        ((self.0 as usize - Self::at(0).0 as usize) / size_of::<CallSlot>()) as u32 + 1
     }
 
     pub fn nested(&mut self) -> Option<Self> {
@@ -113,7 +115,7 @@ impl Thread {
     }
 
     #[inline(always)]
-    pub fn slot(&mut self) -> &mut Slot {
+    pub fn slot(&mut self) -> &mut CallSlot {
         // SAFETY: only this thread writes to it, and its index came from `claim`.
         unsafe { &mut *self.0 }
     }
@@ -160,12 +162,12 @@ fn claim(depth: u32) -> Option<usize> {
     let index = take();
     unlock();
     if index.is_none() {
-        raise_flag(Header::INCOMPLETE);
+        raise_flag(RecordHeader::INCOMPLETE);
     }
     index
 }
 
-fn header() -> *mut Header {
+fn header() -> *mut RecordHeader {
     WHYHANG_RECORD.0.get().cast()
 }
 
@@ -237,12 +239,12 @@ pub fn note_timer(which: usize, until: u64) {
 }
 
 /// Keeps only the first. It is safe in a signal handler.
-pub fn note_failure(failure: Failure) {
+pub fn note_failure(failure: RecordedFailure) {
     static FAILED: AtomicBool = AtomicBool::new(false);
     if !FAILED.swap(true, Ordering::SeqCst) {
         // SAFETY: one thread gets here, once. The kind comes last, as it says that all is there.
         unsafe {
-            (&raw mut (*header()).failure).write_volatile(Failure { kind: 0, ..failure });
+            (&raw mut (*header()).failure).write_volatile(RecordedFailure { kind: 0, ..failure });
             (&raw mut (*header()).failure.kind).write_volatile(failure.kind);
         }
     }
@@ -288,7 +290,7 @@ pub fn publish(state: &State) {
 /// `work` must not call MPI. If it gives `None`, the tables have missed something.
 #[inline(always)]
 pub fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
-    let is_shared = has_flag(Header::THREAD_MULTIPLE);
+    let is_shared = has_flag(RecordHeader::THREAD_MULTIPLE);
     if is_shared {
         lock();
     }
@@ -299,7 +301,7 @@ pub fn with_state<T>(work: impl FnOnce(&mut State) -> Option<T>) -> Option<T> {
         unlock();
     }
     if result.is_none() {
-        raise_flag(Header::INCOMPLETE);
+        raise_flag(RecordHeader::INCOMPLETE);
     }
     result
 }

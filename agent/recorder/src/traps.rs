@@ -5,8 +5,9 @@
 use core::ffi::{c_int, c_long};
 use core::ptr::null_mut;
 
+use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
 use whyhang_recorder_abi::trap_table;
-use whyhang_recorder_abi::trap_table::{AGENT_SIGNAL, INT3, MAX_BREAKPOINTS, TrapTable};
+use whyhang_recorder_abi::trap_table::{AGENT_SIGNAL, MAX_BREAKPOINTS, TrapTable};
 
 use crate::signals::{
     self, Action, DEFAULT, IGNORE, SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIGTRAP,
@@ -153,7 +154,7 @@ fn undo(info: &Info, context: &mut Context) -> bool {
 fn original_at(address: u64) -> Option<u8> {
     let mut entries = (0..MAX_BREAKPOINTS).map(|index| table!(breakpoints[index]));
     let entry = entries.find(|&entry| entry == trap_table::breakpoint(address, entry as u8))?;
-    Some(entry as u8).filter(|&original| original != INT3)
+    Some(entry as u8).filter(|&original| original != BREAKPOINT_INSTRUCTION)
 }
 
 fn restore(address: u64, original: u8) {

@@ -74,7 +74,7 @@ impl Connection {
     }
 
     fn announcing() -> Option<Self> {
-        Self::announcing_stage(match thread::has_flag(layout::Header::FINALIZING) {
+        Self::announcing_stage(match thread::has_flag(layout::RecordHeader::FINALIZING) {
             true => layout::FINALIZING,
             false => layout::RUNNING,
         })
@@ -82,7 +82,7 @@ impl Connection {
 
     fn announcing_stage(stage: u64) -> Option<Self> {
         let address = thread::address();
-        let header = address as *const layout::Header;
+        let header = address as *const layout::RecordHeader;
         // SAFETY: it is the record's header, and these two are written only in `MPI_Init`.
         let (rank, size) = unsafe { ((*header).rank, (*header).size) };
         // The rank may be gone before the agent can read its record.
@@ -136,7 +136,7 @@ pub fn announce_finalize() {
 
 /// Nor could one that leaves with success and without `MPI_Finalize`, as from a signal handler.
 pub fn announce_exit(status: i32) {
-    if status == 0 && thread::is_rank() && !thread::has_flag(layout::Header::FINALIZING) {
+    if status == 0 && thread::is_rank() && !thread::has_flag(layout::RecordHeader::FINALIZING) {
         Connection::announcing_stage(layout::LEAVING);
     }
 }

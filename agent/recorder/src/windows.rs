@@ -5,7 +5,7 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::{AccessCall, Completion};
+use whyhang_recorder_abi::calls::{FlushLevel, RmaCall};
 use whyhang_recorder_abi::layout::{ANY, Operation};
 
 use crate::abi::Ask;
@@ -67,7 +67,7 @@ impl Call<'_> {
     }
 
     /// Adds its bytes to the lock that covers it, since a flush may take long for them alone.
-    pub fn access(&mut self, call: AccessCall) -> c_int {
+    pub fn access(&mut self, call: RmaCall) -> c_int {
         let (peer, window) = (self.arguments.int(call.target), self.handle(call.window));
         let bytes = call.data.map_or(ELEMENT_BYTES, |at| self.bytes(at));
         with_state(|state| {
@@ -82,7 +82,7 @@ impl Call<'_> {
     }
 
     /// A library may take the lock only now.
-    pub fn flush(&mut self, all: bool, completion: Completion) -> c_int {
+    pub fn flush(&mut self, all: bool, completion: FlushLevel) -> c_int {
         let (peer, window) = match all {
             true => (ANY, self.handle(0)),
             false => (self.arguments.int(0), self.handle(1)),
@@ -100,9 +100,9 @@ impl Call<'_> {
         let flushed = asked.map_or(0, |lock| lock.bytes);
         with_state(|state| {
             match (completion, state.request(own)) {
-                (Completion::Unlock, _) => drop(state.remove_request(own)),
+                (FlushLevel::Unlock, _) => drop(state.remove_request(own)),
                 // Without an access, a flush need not reach the target.
-                (Completion::AtTarget, Some(lock)) if flushed > 0 => {
+                (FlushLevel::AtTarget, Some(lock)) if flushed > 0 => {
                     lock.bytes = lock.bytes.saturating_sub(flushed);
                     lock.flags |= if all { 0 } else { Operation::GRANTED };
                 }

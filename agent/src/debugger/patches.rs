@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use whyhang_debuginfo::binary::Space;
 use whyhang_model::Pid;
-use whyhang_recorder_abi::trap_table::INT3;
+use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
 
 use super::guard::{self, Note};
 use super::trap_handler::TrapHandler;
@@ -61,7 +61,7 @@ impl Patches {
             }
             self.guard(Note::Patched(address, original[0]));
             (self.handler.iter_mut()).for_each(|it| it.add(address, original[0]));
-            match self.write(address, &[INT3]) {
+            match self.write(address, &[BREAKPOINT_INSTRUCTION]) {
                 Ok(()) => self.adopt(address, original[0]),
                 Err(_) => self.handler.iter_mut().for_each(|it| it.remove(address)),
             }
@@ -102,7 +102,7 @@ impl Patches {
         self.guarded.retain(|&note| match note {
             Note::Patched(address, _) if is_gone(address) => {
                 // To put a breakpoint in the place of a breakpoint changes nothing.
-                guard::tell(self.tid, Note::Patched(address, INT3));
+                guard::tell(self.tid, Note::Patched(address, BREAKPOINT_INSTRUCTION));
                 false
             }
             _ => true,
@@ -128,7 +128,7 @@ fn open(tid: Pid) -> io::Result<File> {
 /// It fails only where the memory is gone.
 fn restore(memory: &File, address: u64, original: u8) {
     let mut now = [0];
-    if memory.read_exact_at(&mut now, address).is_ok() && now == [INT3] {
+    if memory.read_exact_at(&mut now, address).is_ok() && now == [BREAKPOINT_INSTRUCTION] {
         let _ = memory.write_all_at(&[original], address);
     }
 }

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use whyhang_debuginfo::binary::{Space, role};
 use whyhang_model::{MAX_RANKS, ModuleRole, Rank};
 use whyhang_recorder_abi::layout;
-use whyhang_recorder_abi::layout::Header;
+use whyhang_recorder_abi::layout::RecordHeader;
 use whyhang_target::memory::Memory;
 
 use crate::mpi::record;
@@ -29,8 +29,11 @@ pub fn seat(space: &Space) -> Option<Seat> {
 fn recorded(space: &Space) -> Option<Seat> {
     let header = record::locate(space)?;
     let field = |offset: usize| header.wrapping_add(offset as u64);
-    (space.memory.word(field(offset_of!(Header, magic)))? == layout::MAGIC).then_some(())?;
-    let (rank, size) = (offset_of!(Header, rank), offset_of!(Header, size));
+    (space.memory.word(field(offset_of!(RecordHeader, magic)))? == layout::MAGIC).then_some(())?;
+    let (rank, size) = (
+        offset_of!(RecordHeader, rank),
+        offset_of!(RecordHeader, size),
+    );
     read(space, field(rank), field(size))
 }
 

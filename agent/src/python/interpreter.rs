@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole};
-use whyhang_recorder_abi::python::layout::{Layout, NEWEST, OLDEST};
+use whyhang_recorder_abi::python::layout::{CPythonLayout, NEWEST_MINOR, OLDEST_MINOR};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::MappedFile;
 
 pub struct Interpreter {
-    pub layout: Layout,
+    pub layout: CPythonLayout,
     pub binary: Arc<Binary>,
     /// What the process adds to the binary's addresses.
     bias: u64,
@@ -52,7 +52,7 @@ impl Interpreter {
                     binary.module.path
                 ),
                 format!(
-                    "Use a release of CPython 3.{OLDEST} to 3.{NEWEST}. --full shows the interpreter's own frames."
+                    "Use a release of CPython 3.{OLDEST_MINOR} to 3.{NEWEST_MINOR}. --full shows the interpreter's own frames."
                 ),
             )
         };
@@ -81,7 +81,7 @@ impl Interpreter {
                     let at = binary.symbols().address("Py_Version")?;
                     binary.elf.bytes_at(at).first_chunk().copied()
                 };
-                Layout::minor_of(in_file().or_else(|| memory.array(address))?)?
+                CPythonLayout::minor_of(in_file().or_else(|| memory.array(address))?)?
             }
             // Each of these came with that release.
             None if scope.symbol("Py_NewRef").is_some() => 10,
@@ -93,7 +93,7 @@ impl Interpreter {
         let counters = ["Float", "RangeIter", "ListIter", "TupleIter", "Enum"];
         let counters = counters.map(|name| scope.symbol(&format!("Py{name}_Type")));
         Some(Self {
-            layout: Layout::of(minor, |word| {
+            layout: CPythonLayout::of(minor, |word| {
                 memory.word(runtime.checked_add(8 * word as u64)?)
             })?,
             binary: Arc::clone(binary),
@@ -115,7 +115,7 @@ impl Interpreter {
     pub fn of_test() -> Self {
         let catalog = whyhang_debuginfo::binary::Catalog::default();
         Self {
-            layout: whyhang_recorder_abi::python::layout::V3_9,
+            layout: CPythonLayout::of(OLDEST_MINOR, |_| None).unwrap(),
             binary: catalog.adopt(Default::default(), Default::default()),
             bias: 0,
             runtime: 0,

@@ -1,6 +1,6 @@
 //! Python's strings, tuples and dictionaries.
 
-use whyhang_recorder_abi::python::layout::Layout;
+use whyhang_recorder_abi::python::layout::CPythonLayout;
 use whyhang_target::memory::Memory;
 
 use super::interpreter::Interpreter;
@@ -13,7 +13,7 @@ const MAX_ITEMS: u64 = 1 << 16;
 
 pub struct Objects<'a, M> {
     pub interpreter: &'a Interpreter,
-    pub layout: &'a Layout,
+    pub layout: &'a CPythonLayout,
     pub memory: &'a M,
 }
 

@@ -1,7 +1,9 @@
-//! Where each release of CPython keeps what we read, in bytes, on x86-64.
+//! Where each release of CPython keeps what we read, in bytes.
 //!
 //! Up to 3.12 these are the offsets of its headers. Later releases publish most of them in
 //! `_Py_DebugOffsets`, at the start of `_PyRuntime`.
+
+use super::arch::{V3_9, V3_10, V3_11, V3_12};
 
 /// Marks a recorded site as the address of a line number, and a function and a path that end in zeros.
 pub const PYTHON_SITE: u64 = 1 << 63;
@@ -11,7 +13,7 @@ pub const OWNED_BY_C: u8 = 3;
 const RELEASE_CANDIDATE: u8 = 0xc0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Layout {
+pub struct CPythonLayout {
     /// The 12 of 3.12.
     pub minor: u8,
     pub free_threaded: bool,
@@ -65,117 +67,8 @@ pub struct CodeLayout {
     pub bytecode: u64,
 }
 
-pub const OLDEST: u8 = 9;
-pub const NEWEST: u8 = 14;
-
-pub const V3_9: Layout = Layout {
-    minor: 9,
-    free_threaded: false,
-    header: 16,
-    interpreters: 32,
-    next_interpreter: 0,
-    threads: 8,
-    sys: 872,
-    gil: 352,
-    next_thread: 8,
-    current_frame: 24,
-    pthread: 176,
-    handled: 144,
-    tid: None,
-    c_frames: None,
-    frame: FrameLayout {
-        previous: 24,
-        code: 32,
-        instruction: 104,
-        globals: 48,
-        slots: 360,
-        owner: None,
-        own_bytecode: None,
-    },
-    code: CodeLayout {
-        path: 104,
-        name: 112,
-        first_line: 40,
-        line_table: 120,
-        names: 64,
-        variables: 28,
-        stack_size: 32,
-        bytecode: 48,
-    },
-    tuple_items: 24,
-    ascii_data: 48,
-};
-
-const V3_10: Layout = Layout {
-    minor: 10,
-    c_frames: Some((48, 8)),
-    frame: FrameLayout {
-        instruction: 96,
-        slots: 352,
-        ..V3_9.frame
-    },
-    ..V3_9
-};
-
-const V3_11: Layout = Layout {
-    minor: 11,
-    interpreters: 40,
-    threads: 16,
-    sys: 904,
-    gil: 360,
-    current_frame: 8,
-    pthread: 152,
-    handled: 120,
-    tid: Some(160),
-    c_frames: Some((56, 16)),
-    frame: FrameLayout {
-        previous: 48,
-        code: 32,
-        instruction: 56,
-        globals: 8,
-        slots: 72,
-        ..V3_9.frame
-    },
-    code: CodeLayout {
-        path: 112,
-        name: 128,
-        first_line: 72,
-        line_table: 136,
-        names: 32,
-        variables: 76,
-        stack_size: 68,
-        bytecode: 184,
-    },
-    ..V3_9
-};
-
-const V3_12: Layout = Layout {
-    minor: 12,
-    threads: 72,
-    sys: 352,
-    gil: 384,
-    current_frame: 0,
-    pthread: 136,
-    handled: 104,
-    tid: Some(144),
-    c_frames: Some((56, 8)),
-    frame: FrameLayout {
-        previous: 8,
-        code: 0,
-        globals: 24,
-        owner: Some(70),
-        ..V3_11.frame
-    },
-    code: CodeLayout {
-        first_line: 68,
-        variables: 72,
-        stack_size: 64,
-        bytecode: 192,
-        ..V3_11.code
-    },
-    ascii_data: 40,
-    ..V3_11
-};
+pub const OLDEST_MINOR: u8 = 9;
+pub const NEWEST_MINOR: u8 = 14;
 
 /// Whether an instruction passes on the exception that is being handled: the end of a `finally`
 /// block, or a bare `raise`.
@@ -189,7 +82,7 @@ pub fn raises_again(minor: u8, [operation, argument]: [u8; 2]) -> bool {
     operation == reraise || (operation, argument) == (raise, 0)
 }
 
-impl Layout {
+impl CPythonLayout {
     /// From the bytes of `Py_Version`.
     pub fn minor_of([level, micro, minor, major]: [u8; 4]) -> Option<u8> {
         (major == 3 && (micro > 0 || level >= RELEASE_CANDIDATE)).then_some(minor)
@@ -225,11 +118,11 @@ impl Layout {
     /// `runtime` gives the words of `_PyRuntime` by their index.
     pub fn of(minor: u8, runtime: impl Fn(usize) -> Option<u64>) -> Option<Self> {
         match minor {
-            OLDEST => Some(V3_9),
+            OLDEST_MINOR => Some(V3_9),
             10 => Some(V3_10),
             11 => Some(V3_11),
             12 => Some(V3_12),
-            13..=NEWEST => Self::published(minor, runtime),
+            13..=NEWEST_MINOR => Self::published(minor, runtime),
             _ => None,
         }
     }

@@ -1,4 +1,5 @@
 //! The structures of CPython that both the recorder and the agent read.
 
+mod arch;
 pub mod layout;
 pub mod lines;

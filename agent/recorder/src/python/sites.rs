@@ -8,7 +8,7 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use whyhang_recorder_abi::python::layout::{Layout, OWNED_BY_C, PYTHON_SITE};
+use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
 use whyhang_recorder_abi::python::lines::line_at;
 
 use crate::arguments::Pointer;
@@ -31,7 +31,7 @@ static mut KNOWN: [Known; MAX_SITES] = [Known {
 }; MAX_SITES];
 
 struct Python {
-    layout: Layout,
+    layout: CPythonLayout,
     own_state: extern "C" fn() -> usize,
     state: usize,
     thread: usize,
@@ -64,7 +64,7 @@ fn has(name: &str) -> bool {
 /// The 12 of 3.12.
 pub fn minor() -> Option<u8> {
     match sys::global_symbol("Py_Version") {
-        Some(version) => Layout::minor_of(field(version, 0)),
+        Some(version) => CPythonLayout::minor_of(field(version, 0)),
         None if has("Py_NewRef") => Some(10),
         None => has("PyCMethod_New").then_some(9),
     }
@@ -73,7 +73,7 @@ pub fn minor() -> Option<u8> {
 pub fn begin() -> Option<()> {
     let minor = minor()?;
     let runtime = sys::global_symbol("_PyRuntime")?;
-    let layout = Layout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
+    let layout = CPythonLayout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
     (!layout.free_threaded && (minor > 12 || !has("_Py_ForgetReference"))).then_some(())?;
     // SAFETY: that is its type, and it needs no GIL.
     let own_state: extern "C" fn() -> usize =
@@ -141,7 +141,7 @@ fn users_line() -> Option<u64> {
     None
 }
 
-fn site_of(layout: &Layout, frame: usize) -> Option<u64> {
+fn site_of(layout: &CPythonLayout, frame: usize) -> Option<u64> {
     let code = field::<usize>(frame, layout.frame.code) & !3;
     let offset = match layout.minor {
         9 => field::<i32>(frame, layout.frame.instruction) as usize,
@@ -168,7 +168,7 @@ fn site_of(layout: &Layout, frame: usize) -> Option<u64> {
 }
 
 /// None for a library's line.
-fn describe(layout: &Layout, [code, offset, name, path, table]: [usize; 5]) -> Option<u64> {
+fn describe(layout: &CPythonLayout, [code, offset, name, path, table]: [usize; 5]) -> Option<u64> {
     // The frame through which `__init__` returns has its name for a path.
     (name != path).then_some(())?;
     let bytes = table.wrapping_add(layout.header as usize + 16) as *const u8;
@@ -187,7 +187,7 @@ fn describe(layout: &Layout, [code, offset, name, path, table]: [usize; 5]) -> O
 }
 
 /// Adds a `str` as UTF-8, and a zero.
-fn append(layout: &Layout, string: usize, text: &mut Array<u8>) -> Option<()> {
+fn append(layout: &CPythonLayout, string: usize, text: &mut Array<u8>) -> Option<()> {
     let (width, offset) = layout.compact_text(field(string, layout.header + 16))?;
     for index in 0..field::<usize>(string, layout.header).min(MAX_CHARS) {
         let at = offset + (index * width) as u64;

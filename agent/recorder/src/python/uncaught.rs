@@ -10,7 +10,7 @@
 
 use core::ffi::{CStr, c_char, c_int};
 
-use whyhang_recorder_abi::layout::Table;
+use whyhang_recorder_abi::layout::RawArray;
 use whyhang_recorder_abi::python::layout::raises_again;
 
 use super::sites::field;
@@ -32,7 +32,7 @@ const TRACEBACK_FRAME: u64 = 8;
 /// Texts that each end in a zero: the class, the message, and then the function, path and line of
 /// each entry of the traceback.
 #[unsafe(no_mangle)]
-static mut WHYHANG_UNCAUGHT: Table = Table {
+static mut WHYHANG_UNCAUGHT: RawArray = RawArray {
     address: 0,
     length: 0,
 };

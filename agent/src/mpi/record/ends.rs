@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use whyhang_model::{LastSeen, LastState, MAX_RANKS, Pid, Rank, RankEnd};
-use whyhang_recorder_abi::layout::{FINALIZING, Failure, Header, LEAVING, RUNNING};
+use whyhang_recorder_abi::layout::{FINALIZING, LEAVING, RUNNING, RecordHeader, RecordedFailure};
 
 use super::Pulse;
 
@@ -53,8 +53,8 @@ impl Ends {
         };
         let inside = slots.iter().find(|slot| slot.inside != 0);
         member.seen = Some((Instant::now(), inside.map(|slot| slot.call)));
-        member.is_finalizing |= header.flags & Header::FINALIZING != 0;
-        if header.failure.kind == Failure::EXIT {
+        member.is_finalizing |= header.flags & RecordHeader::FINALIZING != 0;
+        if header.failure.kind == RecordedFailure::EXIT {
             member.exit_status = Some(header.failure.code);
         }
     }

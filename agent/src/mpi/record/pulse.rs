@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use whyhang_model::{Baseline, Pid, Quiet};
-use whyhang_recorder_abi::calls::{CALLS, Kind, Which};
+use whyhang_recorder_abi::calls::{CALLS, CallKind, WaitMode};
 use whyhang_recorder_abi::layout;
-use whyhang_recorder_abi::layout::{Channel, Header, MAX_THREADS, Object, Operation, Slot, Table};
+use whyhang_recorder_abi::layout::{
+    CallSlot, Channel, MAX_THREADS, MpiObject, Operation, RawArray, RecordHeader,
+};
 use whyhang_target::memory::Memory;
 
 /// # Safety
@@ -21,10 +23,18 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(i32, u64, Header, Slot, Object, Operation, Channel);
+plain!(
+    i32,
+    u64,
+    RecordHeader,
+    CallSlot,
+    MpiObject,
+    Operation,
+    Channel
+);
 
 /// All of the table, or nothing. The recorder's own limits are below `limit`.
-pub fn read_table<T: Plain>(memory: &impl Memory, table: Table, limit: usize) -> Option<Vec<T>> {
+pub fn read_table<T: Plain>(memory: &impl Memory, table: RawArray, limit: usize) -> Option<Vec<T>> {
     let length = usize::try_from(table.length)
         .ok()
         .filter(|&length| length <= limit)?;
@@ -37,16 +47,17 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: Table, limit: usize) ->
 }
 
 pub struct Pulse {
-    pub(super) header: Header,
-    pub(super) slots: Vec<Slot>,
+    pub(super) header: RecordHeader,
+    pub(super) slots: Vec<CallSlot>,
 }
 
 impl Pulse {
     /// None before `MPI_Init`, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
-        let header = read_table::<Header>(memory, Table { address, length: 1 }, 1)?.pop()?;
-        let slots = Table {
-            address: address.checked_add(size_of::<Header>() as u64)?,
+        let header =
+            read_table::<RecordHeader>(memory, RawArray { address, length: 1 }, 1)?.pop()?;
+        let slots = RawArray {
+            address: address.checked_add(size_of::<RecordHeader>() as u64)?,
             length: (header.magic == layout::MAGIC).then_some(header.threads)?,
         };
         let slots = read_table(memory, slots, MAX_THREADS)?;
@@ -67,7 +78,7 @@ impl Pulse {
 
     /// Whether it is in or past `MPI_Finalize`, and that has run all of the program's callbacks.
     pub fn is_finalizing(&self) -> bool {
-        self.header.flags & Header::PAST_CALLBACKS != 0
+        self.header.flags & RecordHeader::PAST_CALLBACKS != 0
     }
 
     /// The addresses of functions that the program has given MPI to call.
@@ -117,12 +128,12 @@ impl Pulse {
 }
 
 /// Whether one operation is enough for the slot's call, and whether it only polls.
-pub(super) fn traits(slot: &Slot) -> (bool, bool) {
+pub(super) fn traits(slot: &CallSlot) -> (bool, bool) {
     match CALLS.get(slot.call as usize).map(|call| call.1) {
-        Some(Kind::Complete { which, polls }) => {
-            (matches!(which, Which::Any | Which::Several), polls)
+        Some(CallKind::Complete { which, polls }) => {
+            (matches!(which, WaitMode::Any | WaitMode::Several), polls)
         }
-        Some(Kind::Probe { polls, .. } | Kind::CloseEpoch { polls, .. }) => (false, polls),
+        Some(CallKind::Probe { polls, .. } | CallKind::CloseEpoch { polls, .. }) => (false, polls),
         _ => (false, false),
     }
 }

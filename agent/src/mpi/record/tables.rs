@@ -10,9 +10,11 @@ use whyhang_model::{
     MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
     Tag, Tally,
 };
-use whyhang_recorder_abi::calls::{CALLS, Kind};
+use whyhang_recorder_abi::calls::{CALLS, CallKind};
 use whyhang_recorder_abi::layout;
-use whyhang_recorder_abi::layout::{ANY, HISTORY, Header, Object, Operation as Raw, Slot, Table};
+use whyhang_recorder_abi::layout::{
+    ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as Raw, RawArray, RecordHeader,
+};
 
 use super::pulse::{Pulse, read_table, traits};
 use crate::mpi::queues::Group;
@@ -47,9 +49,12 @@ impl Recorded {
     pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
         let pulse = Pulse::read(&space.memory, address)?;
         let header = &pulse.header;
-        let is_locking = |slot: &&Slot| {
+        let is_locking = |slot: &&CallSlot| {
             slot.inside != 0
-                && matches!(CALLS.get(slot.call as usize), Some((_, Kind::Lock { .. })))
+                && matches!(
+                    CALLS.get(slot.call as usize),
+                    Some((_, CallKind::Lock { .. }))
+                )
         };
         let locking = pulse.slots.iter().filter(is_locking);
         let mut reader = Reader {
@@ -61,8 +66,8 @@ impl Recorded {
             sites: HashMap::new(),
             record: Record {
                 world_size: header.size.unsigned_abs(),
-                thread_multiple: header.flags & Header::THREAD_MULTIPLE != 0,
-                finalized: header.flags & Header::FINALIZED != 0,
+                thread_multiple: header.flags & RecordHeader::THREAD_MULTIPLE != 0,
+                finalized: header.flags & RecordHeader::FINALIZED != 0,
                 failure: failure(&header.failure),
                 ..Record::default()
             },
@@ -75,7 +80,7 @@ impl Recorded {
         reader.record.complete = tables.is_some()
             && stood_still
             && numbers_agree
-            && header.flags & Header::INCOMPLETE == 0;
+            && header.flags & RecordHeader::INCOMPLETE == 0;
         let (communicators, calls) = tables.unwrap_or_default();
         Some(Self {
             pulse,
@@ -95,10 +100,10 @@ impl Reader<'_> {
         BTreeMap<Pid, ActiveCall>,
     )> {
         let (memory, header) = (&self.space.memory, &pulse.header);
-        let objects = read_table::<Object>(memory, header.objects, MAX_LARGE_ITEMS)?;
+        let objects = read_table::<MpiObject>(memory, header.objects, MAX_LARGE_ITEMS)?;
         let in_use = objects
             .iter()
-            .filter(|object| object.id != 0 && object.flags & Object::AMBIGUOUS == 0);
+            .filter(|object| object.id != 0 && object.flags & MpiObject::AMBIGUOUS == 0);
         let communicators = in_use
             .map(|object| self.object(object))
             .collect::<Option<_>>()?;
@@ -136,14 +141,15 @@ impl Reader<'_> {
             .filter(|slot| slot.inside != 0 || (slot.depth == 0 && traits(slot).1))
         {
             let mut call = self.call(slot, &by_handle)?;
-            let is_finalize = matches!(CALLS.get(slot.call as usize), Some((_, Kind::Finalize)));
+            let is_finalize =
+                matches!(CALLS.get(slot.call as usize), Some((_, CallKind::Finalize)));
             call.has_unknown |= is_finalize && !pulse.is_finalizing();
             calls.insert(Pid(slot.tid), call);
         }
         Some((communicators, calls))
     }
 
-    fn call(&mut self, slot: &Slot, by_handle: &HashMap<u64, Status>) -> Option<ActiveCall> {
+    fn call(&mut self, slot: &CallSlot, by_handle: &HashMap<u64, Status>) -> Option<ActiveCall> {
         let handles = read_table::<u64>(&self.space.memory, slot.handles, MAX_ITEMS)?;
         let requests =
             handles
@@ -157,9 +163,9 @@ impl Reader<'_> {
         let kind = CALLS.get(slot.call as usize)?.1;
         for raw in slot.operations.iter().filter(|raw| raw.kind != Raw::NONE) {
             statuses.push(match kind {
-                Kind::Collective(call) if call.request.is_some() => Status::Ready,
+                CallKind::Collective(call) if call.request.is_some() => Status::Ready,
                 // It has the lock, and waits for its accesses.
-                Kind::Flush { .. } if self.is_granted(raw) => Status::Unknown,
+                CallKind::Flush { .. } if self.is_granted(raw) => Status::Unknown,
                 _ if raw.kind == Raw::LOCK => by_handle
                     .get(&raw.handle)
                     .copied()
@@ -232,11 +238,11 @@ impl Reader<'_> {
         lock.flags & Raw::GRANTED != 0 || self.peer(lock.object, lock.peer) == Peer::Rank(self.rank)
     }
 
-    fn object(&mut self, object: &Object) -> Option<(CommunicatorId, Communicator)> {
+    fn object(&mut self, object: &MpiObject) -> Option<(CommunicatorId, Communicator)> {
         let side = |first: u32, length: u32| match object.members {
             0 => (length <= MAX_RANKS).then_some(Group::World(length)),
             members => {
-                let table = Table {
+                let table = RawArray {
                     address: members.wrapping_add(4 * u64::from(first)),
                     length: length.into(),
                 };
@@ -270,10 +276,12 @@ impl Reader<'_> {
         let communicator = local.describe(remote.as_ref(), label);
         self.peers.insert(object.id, remote.unwrap_or(local));
 
-        let remembered =
-            object.collectives.saturating_sub(HISTORY as u64 - 1).max(1)..=object.collectives;
+        let remembered = object
+            .collectives
+            .saturating_sub(HISTORY_LENGTH as u64 - 1)
+            .max(1)..=object.collectives;
         let history = remembered.map(|number| {
-            let entry = object.history[number as usize % HISTORY];
+            let entry = object.history[number as usize % HISTORY_LENGTH];
             Some(Collective {
                 call: name(entry.call)?,
                 root: match self.peer(object.id, entry.root) {
@@ -284,8 +292,8 @@ impl Reader<'_> {
             })
         });
         let state = ObjectState {
-            uncounted: object.flags & Object::UNCOUNTED != 0,
-            forming: object.flags & Object::FORMING != 0,
+            uncounted: object.flags & MpiObject::UNCOUNTED != 0,
+            forming: object.flags & MpiObject::FORMING != 0,
             collectives: object.collectives,
             history: history.collect::<Option<_>>()?,
         };
@@ -324,12 +332,12 @@ pub(super) fn name(call: u32) -> Option<MpiCall> {
     MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
 }
 
-fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, Tally> {
+fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
     let used = (0..).zip(buckets).filter(|(_, tally)| tally.count != 0);
     used.map(
         |(
             bucket,
-            &layout::Tally {
+            &layout::TagSums {
                 count,
                 tags,
                 squares,
@@ -348,14 +356,14 @@ fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, Tally> {
     .collect()
 }
 
-fn failure(raw: &layout::Failure) -> Option<Failure> {
+fn failure(raw: &layout::RecordedFailure) -> Option<Failure> {
     let cause = match raw.kind {
-        layout::Failure::SIGNAL => Cause::Signal {
+        layout::RecordedFailure::SIGNAL => Cause::Signal {
             number: raw.code,
             address: Some(raw.address).filter(|&address| address != u64::MAX),
         },
-        layout::Failure::ABORT => Cause::Abort(raw.code),
-        layout::Failure::EXIT => Cause::Exit(raw.code),
+        layout::RecordedFailure::ABORT => Cause::Abort(raw.code),
+        layout::RecordedFailure::EXIT => Cause::Exit(raw.code),
         _ => return None,
     };
     let time = Duration::from_nanos(raw.nanoseconds);
