@@ -17,7 +17,7 @@ use whyhang_target::process::maps::MappedFile;
 /// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
 pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 
-const _: () = assert!(layout::BUCKETS == whyhang_model::TAG_BUCKETS as usize);
+const _: () = assert!(layout::TAG_BUCKETS == whyhang_model::TAG_BUCKETS as usize);
 
 pub fn is_recorder(file: &MappedFile) -> bool {
     file.name().starts_with(RECORDER_NAME)
