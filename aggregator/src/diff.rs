@@ -1,5 +1,6 @@
 //! Which ranks moved between two snapshots.
 
+use crate::stacks::describe;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
@@ -9,10 +10,13 @@ use whyhang_model::{
     Record, Snapshot,
 };
 
-use crate::position::{self, Position, Positions};
-use crate::spot::Spot;
-use crate::view::ShownFrame;
-use crate::{Detail, phrase, render};
+use crate::stacks::frames::Detail;
+use crate::stacks::frames::ShownFrame;
+use crate::stacks::label::PositionLabel;
+use crate::stacks::position;
+use crate::stacks::position::Position;
+use crate::stacks::position::Positions;
+use crate::wording::english;
 
 pub struct Diff {
     pub(crate) detail: Detail,
@@ -29,8 +33,8 @@ pub struct Diff {
 pub struct Change {
     pub ranks: RankSet,
     pub how: How,
-    pub before: Spot,
-    pub after: Spot,
+    pub before: PositionLabel,
+    pub after: PositionLabel,
     /// The first frames that differ, where the spots do not.
     pub parting: Option<[String; 2]>,
 }
@@ -79,7 +83,7 @@ impl Diff {
                 (How::Unmoved, &resting - &stirred),
             ] {
                 if !ranks.is_empty() {
-                    let spots = [old, new].map(Spot::of);
+                    let spots = [old, new].map(PositionLabel::of);
                     let is_hidden = how == How::Place && spots[0] == spots[1];
                     let parting = parting(old, new).filter(|_| is_hidden);
                     *changes.entry((how, spots, parting)).or_default() |= &ranks;
@@ -110,21 +114,12 @@ impl Diff {
         let changes = self.changes.iter().filter(|change| wanted(change.how));
         RankSet::union_of(changes.map(|change| &change.ranks))
     }
-
-    /// With ANSI styles, which the writer strips where they are not wanted.
-    pub fn text(&self) -> String {
-        render::diff::text(self)
-    }
-
-    pub fn json(&self) -> String {
-        render::diff::json(self)
-    }
 }
 
 fn mismatches(before: &Snapshot, after: &Snapshot) -> Vec<String> {
     let mut found = Vec::new();
     if before.size != after.size {
-        let [first, second] = [before, after].map(|s| phrase::count(s.size.into(), "rank"));
+        let [first, second] = [before, after].map(|s| english::count(s.size.into(), "rank"));
         found.push(format!("the first has {first} and the second {second}"));
     }
     let [first, second] = [before, after].map(|snapshot| {
@@ -214,7 +209,7 @@ fn is_cut_from(old: &Position, new: &Position) -> bool {
 
 fn parting(old: &Position, new: &Position) -> Option<[String; 2]> {
     let (old, new) = old.path.iter().zip(&new.path).find(|(a, b)| a != b)?;
-    let name = |frame: &ShownFrame| phrase::place(frame).or(frame.function.map(str::to_owned));
+    let name = |frame: &ShownFrame| describe::place(frame).or(frame.function.map(str::to_owned));
     Some([name(old)?, name(new)?])
 }
 

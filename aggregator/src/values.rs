@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use whyhang_model::{Number, RankSet, Value};
 
-use crate::phrase;
+use crate::wording::english;
 
 /// Up to this many groups have a line each.
 const MAX_GROUPS: usize = 8;
@@ -75,8 +75,8 @@ fn set(ranks: &RankSet) -> String {
         None => ranks.to_string(),
         Some(_) => format!(
             "{}: {}",
-            phrase::short_set(ranks),
-            phrase::count(ranks.len(), "rank")
+            english::short_set(ranks),
+            english::count(ranks.len(), "rank")
         ),
     }
 }
@@ -160,14 +160,14 @@ fn listing(mut groups: Vec<&Group>) -> Vec<String> {
         _ => lines.push(format!(
             "[{}] {} more values: `focus` on fewer ranks to see them",
             set(&union(&left_out)),
-            phrase::number(left_out.len() as u64),
+            english::number(left_out.len() as u64),
         )),
     }
     lines
 }
 
 fn summary(groups: Vec<&Group>) -> Vec<String> {
-    let (everyone, count) = (union(&groups), phrase::number(groups.len() as u64));
+    let (everyone, count) = (union(&groups), english::number(groups.len() as u64));
     let mut sorted = Vec::from_iter(groups.into_iter().filter_map(|g| Some((g.finite()?, g))));
     // Large integers may be equal as floats.
     sorted.sort_unstable_by(|(a, one), (b, other)| {
@@ -206,7 +206,7 @@ fn summary(groups: Vec<&Group>) -> Vec<String> {
             .map(|group| format!("  outlier {}", group.line())),
     );
     if !others.is_empty() {
-        let count = phrase::number(others.len() as u64);
+        let count = english::number(others.len() as u64);
         lines.push(format!(
             "  {count} more outliers in [{}]",
             set(&union(others))
@@ -218,7 +218,7 @@ fn summary(groups: Vec<&Group>) -> Vec<String> {
 fn remarks(groups: &[Group]) -> impl Iterator<Item = String> + use<> {
     let remark = |what: &str, has_it: fn(&&Group) -> bool| {
         let ranks = union(&Vec::from_iter(groups.iter().filter(has_it)));
-        let noun = phrase::agree(&ranks, "rank", "ranks");
+        let noun = english::agree(&ranks, "rank", "ranks");
         (!ranks.is_empty()).then(|| format!("{what} in {noun} {}", set(&ranks)))
     };
     let nan = remark("NaN", |group| group.value.has_nan);

@@ -371,7 +371,9 @@ fn a_timer_or_a_handler_with_a_sender_frees_its_rank() {
 fn nothing_is_proven_while_a_host_is_silent() {
     let mut snapshot = snapshot(&receive_cycle());
     snapshot.size = 3;
-    assert!(is_proven(&snapshot) && !Report::new(&snapshot, Detail::Program).is_hopeless());
+    assert!(
+        is_proven(&snapshot) && !Report::new(&snapshot, Detail::Program).is_wholly_deadlocked()
+    );
     snapshot.add_gap(Gap::worded(GapKind::Silent, "", ""), &Rank(2).into());
     assert!(!is_proven(&snapshot));
 }

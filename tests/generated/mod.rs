@@ -216,7 +216,7 @@ impl Generated {
             Verdict::Stalled
         };
         assert_eq!(
-            (report.verdict(), report.is_hopeless()),
+            (report.verdict(), report.is_wholly_deadlocked()),
             (verdict, is_proven),
             "{text}"
         );

@@ -12,13 +12,13 @@ pub use near_miss::{Difference, NearMiss};
 pub use pairing::Envelope;
 use whyhang_model::{CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, RankSet, Snapshot};
 
-use crate::phrase;
+use crate::wording::english;
 
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub rank: Rank,
     pub message: &'a Message<FoldedPeer>,
-    pub fate: Fate,
+    pub state: MatchState,
 }
 
 impl Entry<'_> {
@@ -28,7 +28,7 @@ impl Entry<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum MatchState {
     /// No counterpart is pending, as far as the queues were read.
     Unmatched,
     /// An unexpected message whose send is still pending, and stands for it.
@@ -61,7 +61,7 @@ impl<'a> Messages<'a> {
             entries.extend(messages.iter().map(|message| Entry {
                 rank,
                 message,
-                fate: Fate::Unmatched,
+                state: MatchState::Unmatched,
             }));
             starts.push(entries.len() as u32);
         }
@@ -102,7 +102,7 @@ fn names(snapshot: &Snapshot) -> BTreeMap<CommunicatorId, String> {
         let name = match communicator.name.as_str() {
             "" => {
                 unnamed += 1;
-                let members = phrase::ranks(&communicator.members());
+                let members = english::ranks(&communicator.members());
                 format!("communicator {unnamed} ({members})")
             }
             name => name.to_owned(),

@@ -5,7 +5,7 @@ use serde::Serialize;
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
 use super::pairing::Envelope;
-use super::{Entry, Fate};
+use super::{Entry, MatchState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,7 +48,7 @@ const DIFFERENCES: [Difference; 2] = [Difference::Tag, Difference::Communicator]
 pub fn strays<'a>(entries: &[Entry<'a>], partly_read: &RankSet) -> Vec<(Entry<'a>, Envelope)> {
     let own = entries
         .iter()
-        .filter(|e| e.fate != Fate::Paired && e.message.purpose != Purpose::Collective);
+        .filter(|e| e.state != MatchState::Paired && e.message.purpose != Purpose::Collective);
     let own = own.filter_map(|entry| Some((*entry, entry.envelope()?)));
     let is_stray = |(entry, envelope): &(Entry, Envelope)| match entry.message.queue {
         Queue::Unexpected => true,
@@ -64,7 +64,7 @@ pub fn find<'a>(entries: &[Entry<'a>], offers: &[(Entry<'a>, Envelope)]) -> Vec<
     let receives = || {
         let open = entries
             .iter()
-            .filter(|e| e.fate == Fate::Unmatched && e.message.queue == Queue::Receive);
+            .filter(|e| e.state == MatchState::Unmatched && e.message.queue == Queue::Receive);
         let own =
             open.filter(|e| e.message.purpose != Purpose::Collective && offered.contains(e.rank));
         own.filter_map(|entry| Some((*entry, entry.envelope()?)))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
 
-use super::{Entry, Fate};
+use super::{Entry, MatchState};
 
 /// What MPI matches on. A receive's may have wildcards.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,7 +91,7 @@ pub fn pair(entries: &mut [Entry], span: impl Fn(Rank) -> Range<usize>) {
     let mut sends = Vec::new();
     for (entry, at) in entries.iter_mut().zip(0u32..) {
         if entry.message.matched {
-            entry.fate = Fate::Paired;
+            entry.state = MatchState::Paired;
         }
         if let (Queue::Send, Peer::Rank(to)) = (entry.message.queue, entry.peer()) {
             sends.push((to, at));
@@ -109,11 +109,12 @@ pub fn pair(entries: &mut [Entry], span: impl Fn(Rank) -> Range<usize>) {
                 [sent.tag, Tag::Any].map(|tag| Counterpart::Posted(Envelope { from, tag, ..sent }))
             });
             if inbox.take(&[Counterpart::Taking(sent)]).is_some() {
-                entries[at].fate = Fate::Paired;
+                entries[at].state = MatchState::Paired;
             } else if let Some(twin) = inbox.take(&[Counterpart::Arrived(sent, bytes)]) {
-                entries[twin].fate = Fate::Announced;
+                entries[twin].state = MatchState::Announced;
             } else if let Some(receive) = inbox.take(fitting.as_flattened()) {
-                (entries[at].fate, entries[receive].fate) = (Fate::Paired, Fate::Paired);
+                (entries[at].state, entries[receive].state) =
+                    (MatchState::Paired, MatchState::Paired);
             }
         }
     }
@@ -129,13 +130,25 @@ mod tests {
     fn a_send_takes_the_oldest_receive_that_fits_and_no_other() {
         let (zero, one) = (Peer::Rank(Rank(0)), Peer::Rank(Rank(1)));
         let cases = [
-            (0, Queue::Receive, one, Tag::Value(2), Fate::Unmatched),
-            (0, Queue::Receive, Peer::Any, Tag::Value(1), Fate::Paired),
-            (0, Queue::Receive, one, Tag::Value(1), Fate::Unmatched),
-            (0, Queue::Unexpected, one, Tag::Value(3), Fate::Announced),
-            (1, Queue::Send, zero, Tag::Value(1), Fate::Paired),
-            (1, Queue::Send, zero, Tag::Value(3), Fate::Unmatched),
-            (2, Queue::Send, zero, Tag::Value(2), Fate::Unmatched),
+            (0, Queue::Receive, one, Tag::Value(2), MatchState::Unmatched),
+            (
+                0,
+                Queue::Receive,
+                Peer::Any,
+                Tag::Value(1),
+                MatchState::Paired,
+            ),
+            (0, Queue::Receive, one, Tag::Value(1), MatchState::Unmatched),
+            (
+                0,
+                Queue::Unexpected,
+                one,
+                Tag::Value(3),
+                MatchState::Announced,
+            ),
+            (1, Queue::Send, zero, Tag::Value(1), MatchState::Paired),
+            (1, Queue::Send, zero, Tag::Value(3), MatchState::Unmatched),
+            (2, Queue::Send, zero, Tag::Value(2), MatchState::Unmatched),
         ];
         let messages = cases.map(|(_, queue, peer, tag, _)| Message {
             queue,
@@ -149,7 +162,7 @@ mod tests {
         let entries = cases.iter().zip(&messages).map(|(case, message)| Entry {
             rank: Rank(case.0),
             message,
-            fate: Fate::Unmatched,
+            state: MatchState::Unmatched,
         });
         let mut entries: Vec<_> = entries.collect();
         pair(&mut entries, |rank| {
@@ -158,7 +171,7 @@ mod tests {
         assert!(
             entries
                 .iter()
-                .map(|entry| entry.fate)
+                .map(|entry| entry.state)
                 .eq(cases.map(|case| case.4))
         );
     }

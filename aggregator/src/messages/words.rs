@@ -3,7 +3,8 @@
 use whyhang_model::{Peer, Purpose, Queue, Tag};
 
 use super::fold::{Bundle, Pattern, Peers};
-use crate::phrase::{self, agree};
+use crate::wording::english;
+use crate::wording::english::agree;
 
 /// A queue, a purpose and a communicator's name.
 pub type Kind<'a> = (Queue, Purpose, &'a str);
@@ -28,20 +29,20 @@ pub fn describe(pattern: &Pattern<Kind>) -> String {
     };
     let mut parts = vec![format!(
         "{} {verb} {}",
-        phrase::ranks(ranks),
+        english::ranks(ranks),
         peers(&pattern.peers)
     )];
-    parts.extend((count > 1).then(|| phrase::count(count, "message")));
+    parts.extend((count > 1).then(|| english::count(count, "message")));
     parts.push(match purpose {
         Purpose::Collective => format!("for a collective ({})", tags(range)),
         _ => tags(range),
     });
     parts.extend(match bytes {
-        (Some(least), Some(most)) if least == most => Some(phrase::count(most, "byte")),
+        (Some(least), Some(most)) if least == most => Some(english::count(most, "byte")),
         (Some(least), Some(most)) => Some(format!(
             "{} to {} bytes",
-            phrase::number(least),
-            phrase::number(most)
+            english::number(least),
+            english::number(most)
         )),
         _ => None,
     });
@@ -51,17 +52,17 @@ pub fn describe(pattern: &Pattern<Kind>) -> String {
 
 pub fn peers(peers: &Peers) -> String {
     match peers {
-        Peers::Fixed(ranks) => phrase::ranks(ranks),
+        Peers::Fixed(ranks) => english::ranks(ranks),
         Peers::Offset(0) => "themselves".to_owned(),
         Peers::Offset(offset) => format!("rank{offset:+}"),
-        Peers::Any => phrase::peer(Peer::Any),
-        Peers::Unknown => phrase::peer(Peer::Unknown),
+        Peers::Any => english::peer(Peer::Any),
+        Peers::Unknown => english::peer(Peer::Unknown),
     }
 }
 
 pub fn tags(range: (Tag, Tag)) -> String {
     match range {
         (Tag::Value(least), Tag::Value(most)) if least < most => format!("tags {least} to {most}"),
-        (tag, _) => phrase::tag(tag),
+        (tag, _) => english::tag(tag),
     }
 }

@@ -8,8 +8,9 @@ use whyhang_model::debug::{
 use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
-pub use crate::phrase::short_set;
-use crate::{phrase, values};
+use crate::values;
+use crate::wording::english;
+pub use crate::wording::english::short_set;
 
 /// More lines than this are not read. A smaller focus shows the rest.
 const MAX_GROUPS: usize = 64;
@@ -27,7 +28,7 @@ pub fn news(facts: &Facts) -> String {
             let (cause, place) = (cause(&stop.cause), standing(&stop.standing));
             page.line(
                 STRONG,
-                &format!("{cause}{}{thread} {place}", phrase::ranks(ranks)),
+                &format!("{cause}{}{thread} {place}", english::ranks(ranks)),
             );
             excerpt(page, &stop.standing.site);
             if let Some(remark) = remark(&stop.cause) {
@@ -119,7 +120,7 @@ fn each(
         write(page, fact, ranks);
     }
     if let Some(more @ 1..) = groups.len().checked_sub(limit) {
-        let more = phrase::count(more as u64, "more group");
+        let more = english::count(more as u64, "more group");
         page.line(FAINT, &format!("… {more}; a smaller `focus` shows them"));
     }
 }
@@ -160,16 +161,19 @@ fn remark(cause: &Cause) -> Option<&str> {
 }
 
 fn ending(how: &Ending, ranks: &RankSet) -> String {
-    let (they, were) = (phrase::ranks(ranks), phrase::agree(ranks, "was", "were"));
+    let (they, were) = (english::ranks(ranks), english::agree(ranks, "was", "were"));
     match how {
         Ending::Exited(0) => format!("{they} exited normally"),
         Ending::Exited(status) => format!("{they} exited with status {status}"),
         Ending::Killed(signal) => format!("{they} {were} ended by {signal}"),
         Ending::Detached => format!(
             "{they} {were} detached, and {} on",
-            phrase::agree(ranks, "runs", "run")
+            english::agree(ranks, "runs", "run")
         ),
-        Ending::Lost(why) => format!("{} not under the debugger: {why}", phrase::ranks_are(ranks)),
+        Ending::Lost(why) => format!(
+            "{} not under the debugger: {why}",
+            english::ranks_are(ranks)
+        ),
     }
 }
 
@@ -267,7 +271,7 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
     for ((definition, sites), hits) in placed(facts) {
         let (number, ranks) = (
             definition.number,
-            phrase::ranks(&RankSet::union_of(hits.values())),
+            english::ranks(&RankSet::union_of(hits.values())),
         );
         let kind = if definition.is_temporary {
             "Temporary breakpoint"
@@ -352,7 +356,7 @@ fn breakpoints(page: &mut Page, facts: &Facts) {
         let more = if hit.len() > MAX_SITES { " …" } else { "" };
         if total > 0 {
             let (total, shares) = (
-                phrase::count(total, "time"),
+                english::count(total, "time"),
                 Vec::from_iter(shares).join("  "),
             );
             detail(&format!("breakpoint already hit {total}: {shares}{more}"));

@@ -8,8 +8,9 @@ use whyhang_model::RankSet;
 use super::json::{SCHEMA, to_text};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, short_name, width};
 use crate::diff::{Change, Diff, How};
-use crate::spot::Spot;
-use crate::{Detail, phrase};
+use crate::stacks::frames::Detail;
+use crate::stacks::label::PositionLabel;
+use crate::wording::english;
 
 const MAX_ROWS: usize = 6;
 
@@ -24,24 +25,24 @@ pub fn text(diff: &Diff) -> String {
             diff.mismatches.join("; ")
         ),
         (true, true) => "no rank was read in both snapshots".to_owned(),
-        (true, false) => format!("{} did not move", phrase::ranks(&unmoved)),
-        (false, true) => format!("{} moved", phrase::ranks(&moved)),
+        (true, false) => format!("{} did not move", english::ranks(&unmoved)),
+        (false, true) => format!("{} moved", english::ranks(&moved)),
         (false, false) => format!(
             "{} moved, and {} did not",
-            phrase::ranks(&moved),
-            phrase::ranks(&unmoved)
+            english::ranks(&moved),
+            english::ranks(&unmoved)
         ),
     };
-    page.paragraph(STRONG, "", &phrase::sentence(&headline));
+    page.paragraph(STRONG, "", &english::sentence(&headline));
     let doubtful = &unmoved - &diff.counted;
     if !is_one_job {
         page.paragraph(FAINT, "", "So no rank can be said to have moved. Only the places of equal rank numbers are compared.");
     } else if !doubtful.is_empty() {
         let words = format!(
             "the MPI calls of {} were not counted, so a loop may have come round to the same place",
-            phrase::ranks(&doubtful)
+            english::ranks(&doubtful)
         );
-        page.paragraph(FAINT, "", &phrase::sentence(&words));
+        page.paragraph(FAINT, "", &english::sentence(&words));
     }
 
     let titles = match is_one_job {
@@ -77,7 +78,7 @@ fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>)
     page.blank();
     page.line(
         STRONG,
-        &format!("{title}: {}", phrase::count(total, "rank")),
+        &format!("{title}: {}", english::count(total, "rank")),
     );
     let mut hidden = Vec::new();
     if changes.len() > limit(diff.detail) {
@@ -89,7 +90,7 @@ fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>)
     let leads = Vec::from_iter(
         changes
             .iter()
-            .map(|c| format!("  {}  ", phrase::ranks(&c.ranks))),
+            .map(|c| format!("  {}  ", english::ranks(&c.ranks))),
     );
     let room = leads.iter().map(|lead| width(lead)).max().unwrap_or(0);
     for (change, lead) in changes.iter().zip(leads) {
@@ -112,19 +113,19 @@ fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>)
     }
     if !hidden.is_empty() {
         let ranks = RankSet::union_of(hidden.iter().map(|change| &change.ranks));
-        let groups = phrase::count(hidden.len() as u64, "more group");
+        let groups = english::count(hidden.len() as u64, "more group");
         page.line(
             FAINT,
             &format!(
                 "  … {groups}, of {}; --full shows all",
-                phrase::ranks(&ranks)
+                english::ranks(&ranks)
             ),
         );
     }
 }
 
 /// `in MPI_Bcast at table.c:88 (reload_table)`
-fn words(spot: &Spot) -> String {
+fn words(spot: &PositionLabel) -> String {
     let place = spot.place.iter().map(|place| format!(" at {place}"));
     let function = spot
         .function
@@ -140,10 +141,10 @@ fn uncompared(page: &mut Page, diff: &Diff) {
     page.blank();
     page.line(STRONG, "Not compared");
     for (ranks, why) in diff.uncompared.iter().take(limit(diff.detail)) {
-        page.paragraph(PLAIN, &format!("  {}: ", phrase::ranks(ranks)), why);
+        page.paragraph(PLAIN, &format!("  {}: ", english::ranks(ranks)), why);
     }
     if let more @ 1.. = diff.uncompared.len().saturating_sub(limit(diff.detail)) {
-        let more = phrase::count(more as u64, "more reason");
+        let more = english::count(more as u64, "more reason");
         page.line(FAINT, &format!("  … {more}; --full shows all"));
     }
 }
@@ -206,7 +207,7 @@ pub fn json(diff: &Diff) -> String {
     })
 }
 
-fn spot(spot: &Spot) -> JsonSpot<'_> {
+fn spot(spot: &PositionLabel) -> JsonSpot<'_> {
     JsonSpot {
         activity: &spot.activity,
         function: spot.function.as_deref(),

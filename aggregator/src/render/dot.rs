@@ -1,14 +1,16 @@
 //! The merged stacks for Graphviz. STAT's viewer reads the attributes, and `dot` draws the labels.
 
+use crate::stacks::describe;
 use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, printable};
 
 use super::page::{fill, short_name};
 use super::{merged, text, waves};
+use crate::report::Report;
 use crate::stacks::StackGroup;
-use crate::view::ShownFrame;
-use crate::{Report, phrase};
+use crate::stacks::frames::ShownFrame;
+use crate::wording::english;
 
 /// STAT's word for an attribute without a value.
 const ABSENT: &str = "(null)";
@@ -33,7 +35,7 @@ pub fn render(report: &Report) -> String {
     if let gaps @ 1.. = report.gaps().count() {
         title.push(format!(
             "The text report lists {}.",
-            phrase::count(gaps as u64, "gap")
+            english::count(gaps as u64, "gap")
         ));
     }
     let mut dot = Dot {
@@ -48,7 +50,7 @@ pub fn render(report: &Report) -> String {
         fills: BTreeMap::new(),
     };
     let root = dot.heading("/");
-    let stacks = &report.stacks;
+    let stacks = report.stacks();
     let (main, others) = stacks.split_at(stacks.partition_point(|group| group.is_main));
     dot.tree(root, main);
     for (name, groups) in [
@@ -91,7 +93,7 @@ impl Dot {
 
     fn frame(&mut self, frame: &ShownFrame, look: &str) -> usize {
         let name = frame.name().unwrap_or("??");
-        let lines = Vec::from_iter([short_name(name)].into_iter().chain(phrase::place(frame)));
+        let lines = Vec::from_iter([short_name(name)].into_iter().chain(describe::place(frame)));
         let values = [
             frame.source.map(|source| source.path.clone()),
             frame.source.map(|source| source.line.to_string()),
@@ -141,7 +143,7 @@ fn edge(ranks: &RankSet) -> String {
     let (count, first) = (ranks.len(), ranks.first().map_or(0, |rank| rank.0));
     format!(
         "label=\"{count}:[{}]\", bv={}, count=\"{count}\", rep=\"{first}\"",
-        phrase::short_set(ranks),
+        english::short_set(ranks),
         value(&format!("[{ranks}]"))
     )
 }

@@ -1,14 +1,19 @@
 //! A finding's table: who stands where.
 
+use crate::stacks::describe;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, SourceLine};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
-use crate::diagnosis::{Finding, Kind};
-use crate::position::{Activity, Positions};
-use crate::{Detail, Report, phrase};
+use crate::findings::Finding;
+use crate::findings::Kind;
+use crate::report::Report;
+use crate::stacks::frames::Detail;
+use crate::stacks::position::Activity;
+use crate::stacks::position::Positions;
+use crate::wording::english;
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 3;
@@ -76,11 +81,11 @@ fn rows<'a>(
             {
                 "crashed".to_owned()
             }
-            _ => phrase::activity(position),
+            _ => describe::activity(position),
         };
         let site = position.site();
         let function = short_name(site.map_or("", |site| site.function.unwrap_or("??")));
-        let place = site.and_then(phrase::place).unwrap_or_default();
+        let place = site.and_then(describe::place).unwrap_or_default();
         let key = (site.and_then(|site| site.source), activity, function, place);
         *merged.entry(key).or_default() |= ranks;
     }
@@ -98,7 +103,7 @@ fn rows<'a>(
         .into_iter()
         .map(|((source, activity, function, place), ranks)| Row {
             cells: [
-                phrase::ranks(&ranks),
+                english::ranks(&ranks),
                 format!("{label}{activity}"),
                 function,
                 place,
@@ -108,8 +113,8 @@ fn rows<'a>(
         });
     let more = (!rest.is_empty()).then(|| Row {
         cells: [
-            phrase::ranks(&RankSet::union_of(rest.iter().map(|(_, ranks)| ranks))),
-            format!("at {}", phrase::count(rest.len() as u64, "other place")),
+            english::ranks(&RankSet::union_of(rest.iter().map(|(_, ranks)| ranks))),
+            format!("at {}", english::count(rest.len() as u64, "other place")),
             String::new(),
             String::new(),
         ],

@@ -1,16 +1,18 @@
 //! Folded stacks: a line for each stack, with its frames between semicolons and then its count.
 
+use crate::stacks::describe;
 use std::collections::BTreeMap;
 
 use whyhang_model::printable;
 
 use super::waves;
-use crate::view::ShownFrame;
-use crate::{Detail, Report, phrase};
+use crate::report::Report;
+use crate::stacks::frames::Detail;
+use crate::stacks::frames::ShownFrame;
 
 pub fn render(report: &Report) -> String {
     let waves = waves::as_stacks(report);
-    let threads = report.stacks.iter().map(|group| (None, group));
+    let threads = report.stacks().iter().map(|group| (None, group));
     let mut counts = BTreeMap::<String, u64>::new();
     for (root, group) in threads.chain(waves.iter().map(|group| (Some("[GPU]"), group))) {
         let frames = group.frames.iter().map(|frame| name(frame, report.detail));
@@ -31,7 +33,7 @@ pub fn render(report: &Report) -> String {
 }
 
 fn name(frame: &ShownFrame, detail: Detail) -> String {
-    escape(&match (frame.name(), phrase::place(frame)) {
+    escape(&match (frame.name(), describe::place(frame)) {
         (Some(name), Some(place)) if detail == Detail::Full => format!("{name} ({place})"),
         (Some(name), _) => name.to_owned(),
         (None, place) => place.unwrap_or_else(|| "??".to_owned()),

@@ -6,7 +6,7 @@ use whyhang_model::{GpuTable, RankSet};
 use super::answers::standing;
 use super::page::{PLAIN, Page, STRONG};
 use super::waves::align;
-use crate::phrase::short_set;
+use crate::wording::english::short_set;
 
 pub fn write(page: &mut Page, facts: &Facts) {
     let mut groups = Vec::from_iter(&facts.0);

@@ -3,8 +3,9 @@
 use whyhang_model::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
-use crate::diagnosis::{Finding, Kind};
-use crate::phrase;
+use crate::findings::Finding;
+use crate::findings::Kind;
+use crate::wording::english;
 
 const MAX_PIDS: u64 = 3;
 
@@ -48,10 +49,10 @@ pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
         if !located.is_empty() {
             let words = format!(
                 "{} on {}",
-                phrase::ranks_are(&located),
-                phrase::hosts(&names)
+                english::ranks_are(&located),
+                english::hosts(&names)
             );
-            page.paragraph(PLAIN, "  ", &phrase::sentence(&words));
+            page.paragraph(PLAIN, "  ", &english::sentence(&words));
         }
     }
 }
@@ -66,7 +67,7 @@ pub fn list(page: &mut Page, snapshot: &Snapshot) {
     for (name, ranks, answered) in hosts {
         let ranks = match ranks.is_empty() {
             true => "ranks unknown".to_owned(),
-            false => format!("{} {ranks}", phrase::agree(ranks, "rank", "ranks")),
+            false => format!("{} {ranks}", english::agree(ranks, "rank", "ranks")),
         };
         let note = if answered { "" } else { "; no answer" };
         page.line(PLAIN, &format!("  {name}: {ranks}{note}"));

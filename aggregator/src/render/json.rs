@@ -6,9 +6,12 @@ use serde::Serialize;
 use whyhang_model::{Ending, GapKind, Gil, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
-use crate::diagnosis::{Finding, Kind, Verdict};
-use crate::view::ShownFrame;
-use crate::waves::{ELLIPSIS, WaveGroup};
+use crate::findings::Finding;
+use crate::findings::Kind;
+use crate::findings::Verdict;
+use crate::stacks::frames::ShownFrame;
+use crate::stacks::waves::ELLIPSIS;
+use crate::stacks::waves::WaveGroup;
 use crate::{Report, stacks};
 
 pub const SCHEMA: u32 = 1;
@@ -137,7 +140,7 @@ pub fn render(report: &Report) -> String {
     let snapshot = report.snapshot;
     let mut gil =
         [Gil::Held, Gil::Awaited].map(|gil| stacks::with_gil(snapshot, report.detail, gil));
-    let stacks = report.stacks.iter().map(|group| {
+    let stacks = report.stacks().iter().map(|group| {
         let key = (group.is_main, group.frames.clone());
         let [holds_gil, awaits_gil] = gil.each_mut().map(|groups| groups.remove(&key));
         Stack {
@@ -164,18 +167,18 @@ pub fn render(report: &Report) -> String {
     let document = Document {
         schema: SCHEMA,
         size: snapshot.size,
-        verdict: report.diagnosis.verdict,
+        verdict: report.diagnosis().verdict,
         exit_status: snapshot.exit.as_ref().map(|exit| exit.status.number()),
-        findings: report.diagnosis.findings.iter().map(finding).collect(),
+        findings: report.diagnosis().findings.iter().map(finding).collect(),
         stacks: stacks.collect(),
         python_failures: python_failures(report),
         queues: Queues::new(report),
-        waves: report.waves.iter().map(waves).collect(),
+        waves: report.waves().iter().map(waves).collect(),
         gpus_read: &snapshot.gpus.read,
         cores: &snapshot.cores,
         gaps: gaps.collect(),
-        deadlocked: &report.diagnosis.deadlocked,
-        moving: &report.diagnosis.moving,
+        deadlocked: &report.diagnosis().deadlocked,
+        moving: &report.diagnosis().moving,
         hosts: &snapshot.hosts,
         silent_hosts: &snapshot.silent_hosts,
         pids: snapshot.pids.iter().collect(),

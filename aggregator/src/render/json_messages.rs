@@ -3,8 +3,8 @@
 use serde::Serialize;
 use whyhang_model::{Peer, Purpose, Queue, Rank, RankSet, Tag};
 
-use crate::Report;
-use crate::messages::{Difference, Entry, Fate};
+use crate::messages::{Difference, Entry, MatchState};
+use crate::report::Report;
 
 #[derive(Serialize)]
 pub struct Queues<'a> {
@@ -56,11 +56,11 @@ struct Communicator<'a> {
 
 impl<'a> Queues<'a> {
     pub fn new(report: &'a Report) -> Self {
-        let messages = &report.messages;
+        let messages = report.messages();
         let message = |&Entry {
                            rank,
                            message,
-                           fate,
+                           state,
                        }: &Entry| Message {
             rank,
             queue: message.queue,
@@ -76,7 +76,7 @@ impl<'a> Queues<'a> {
             bytes: message.bytes,
             communicator: messages.name(message.communicator),
             communicator_id: format!("{:016x}", message.communicator.0),
-            matched: fate == Fate::Paired,
+            matched: state == MatchState::Paired,
             probe: message.purpose == Purpose::Probe,
         };
         let those = |collective: bool| {

@@ -3,7 +3,8 @@
 use whyhang_model::RankSet;
 
 use crate::stacks::StackGroup;
-use crate::tree::{self, Branch};
+use crate::stacks::tree;
+use crate::stacks::tree::Branch;
 
 /// In the order in which they are drawn. `groups` is sorted by its frames.
 pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<(Branch<'a>, RankSet)> {

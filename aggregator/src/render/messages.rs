@@ -7,30 +7,31 @@ use whyhang_model::{Purpose, Queue, Tag};
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::messages::fold::{Item, Pattern, fold};
 use crate::messages::words::{Kind, describe, peers, tags};
-use crate::messages::{Difference, Entry, Fate, Messages};
-use crate::phrase::{self, agree};
+use crate::messages::{Difference, Entry, MatchState, Messages};
+use crate::wording::english;
+use crate::wording::english::agree;
 use crate::{Detail, Report, Verdict};
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
 
-/// The program's own messages that have this fate.
-pub fn own<'a>(messages: &'a Messages, fate: Fate) -> impl Iterator<Item = &'a Entry<'a>> {
+/// The program's own messages that have this state.
+pub fn own<'a>(messages: &'a Messages, state: MatchState) -> impl Iterator<Item = &'a Entry<'a>> {
     let entries = messages.entries.iter();
-    entries.filter(move |e| e.fate == fate && e.message.purpose != Purpose::Collective)
+    entries.filter(move |e| e.state == state && e.message.purpose != Purpose::Collective)
 }
 
 /// `4 unmatched, collectives aside`
 pub fn summary(report: &Report) -> String {
-    let (snapshot, messages) = (report.snapshot, &report.messages);
-    let own = |fate| own(messages, fate);
-    let paired = own(Fate::Paired).filter(|entry| entry.message.queue == Queue::Receive);
-    let mut summary = match own(Fate::Unmatched).count() {
+    let (snapshot, messages) = (report.snapshot, report.messages());
+    let own = |state| own(messages, state);
+    let paired = own(MatchState::Paired).filter(|entry| entry.message.queue == Queue::Receive);
+    let mut summary = match own(MatchState::Unmatched).count() {
         0 => "none unmatched".to_owned(),
-        count => format!("{} unmatched", phrase::number(count as u64)),
+        count => format!("{} unmatched", english::number(count as u64)),
     };
     if let count @ 1.. = paired.count() {
-        summary += &format!(", {} on the way", phrase::number(count as u64));
+        summary += &format!(", {} on the way", english::number(count as u64));
     }
     if messages
         .entries
@@ -43,7 +44,7 @@ pub fn summary(report: &Report) -> String {
         summary += ", each rank at another moment";
     }
     if messages.read.len() < snapshot.size.into() {
-        summary += &format!(", in the queues of {} only", phrase::ranks(&messages.read));
+        summary += &format!(", in the queues of {} only", english::ranks(&messages.read));
     }
     summary
 }
@@ -63,7 +64,7 @@ pub fn item<'a>(messages: &'a Messages, entry: &Entry) -> Item<Kind<'a>> {
 }
 
 pub fn write(page: &mut Page, report: &Report) {
-    let (snapshot, messages) = (report.snapshot, &report.messages);
+    let (snapshot, messages) = (report.snapshot, report.messages());
     if snapshot.messages.is_empty() {
         return;
     }
@@ -71,7 +72,7 @@ pub fn write(page: &mut Page, report: &Report) {
     page.line(STRONG, &format!("Messages: {}", summary(report)));
 
     let item = |entry: &Entry| item(messages, entry);
-    let unmatched = own(messages, Fate::Unmatched).map(item);
+    let unmatched = own(messages, MatchState::Unmatched).map(item);
     let patterns = fold(unmatched.collect(), snapshot.size);
     let describe = |pattern: &Pattern<Kind>| format!("  {}", describe(pattern));
     list(page, report, (patterns, MAX_PATTERNS), |page, pattern| {
@@ -89,10 +90,10 @@ pub fn write(page: &mut Page, report: &Report) {
             page.line(STRONG, "All queues");
         }
         for entry in &messages.entries {
-            let note = match entry.fate {
-                Fate::Unmatched => "",
-                Fate::Announced => "; its send is pending",
-                Fate::Paired => "; on the way",
+            let note = match entry.state {
+                MatchState::Unmatched => "",
+                MatchState::Announced => "; its send is pending",
+                MatchState::Paired => "; on the way",
             };
             for pattern in fold(vec![item(entry)], snapshot.size) {
                 page.line(PLAIN, &(describe(&pattern) + note));
@@ -122,7 +123,7 @@ fn list<K>(
             FAINT,
             &format!(
                 "  … {}; --full shows all",
-                phrase::count(hidden, "more pattern")
+                english::count(hidden, "more pattern")
             ),
         );
     }
@@ -132,7 +133,7 @@ fn list<K>(
 type Miss<'a> = (Difference, Tag, [&'a str; 2]);
 
 pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
-    let messages = &report.messages;
+    let messages = report.messages();
     let items = messages.near_misses.iter().map(|miss| {
         let (wanted, sent) = (miss.receive.message, miss.offer.message);
         let names = [wanted, sent].map(|message| messages.name(message.communicator));
@@ -150,7 +151,11 @@ pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
 pub fn describe_miss(pattern: &Pattern<Miss>) -> String {
     let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
     let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
-    let waits = format!("{} {}", phrase::ranks(ranks), agree(ranks, "waits", "wait"));
+    let waits = format!(
+        "{} {}",
+        english::ranks(ranks),
+        agree(ranks, "waits", "wait")
+    );
     let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
     match difference {
         Difference::Tag => {
@@ -185,7 +190,7 @@ fn communicators(page: &mut Page, report: &Report) {
         });
         let remote: String = remote.map(|side| format!(", facing {side}")).collect();
         let (name, size, group) = (
-            report.messages.name(id),
+            report.messages().name(id),
             communicator.size,
             &communicator.group,
         );

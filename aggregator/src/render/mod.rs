@@ -1,19 +1,59 @@
 //! The report's formats.
 
 pub mod answers;
-pub mod diff;
-pub mod dot;
+mod diff;
+mod dot;
 mod evidence;
-pub mod folded;
+mod folded;
 mod gpu_answers;
 mod hosts;
-pub mod html;
-pub mod json;
+mod html;
+mod json;
 mod json_messages;
 mod merged;
 mod messages;
 mod outline;
 mod page;
 mod parts;
-pub mod text;
+mod text;
 mod waves;
+
+use crate::diff::Diff;
+use crate::report::Report;
+
+impl Report<'_> {
+    /// With ANSI styles, which the writer strips where they are not wanted.
+    pub fn text(&self) -> String {
+        text::render(self)
+    }
+
+    pub fn json(&self) -> String {
+        json::render(self)
+    }
+
+    /// One page that needs no other file.
+    pub fn html(&self) -> String {
+        html::render(self)
+    }
+
+    /// The merged stacks for Graphviz, with STAT's attributes.
+    pub fn dot(&self) -> String {
+        dot::render(self)
+    }
+
+    /// The stacks for flame-graph tools.
+    pub fn folded(&self) -> String {
+        folded::render(self)
+    }
+}
+
+impl Diff {
+    /// With ANSI styles, which the writer strips where they are not wanted.
+    pub fn text(&self) -> String {
+        diff::text(self)
+    }
+
+    pub fn json(&self) -> String {
+        diff::json(self)
+    }
+}

@@ -1,13 +1,16 @@
 //! The prefix tree, drawn with one line for each run of frames.
 
+use crate::stacks::describe;
 use std::cmp::Reverse;
 
 use whyhang_model::{RankSet, SourceLine, Trust};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
 use crate::stacks::StackGroup;
-use crate::view::ShownFrame;
-use crate::{Detail, phrase, tree};
+use crate::stacks::frames::Detail;
+use crate::stacks::frames::ShownFrame;
+use crate::stacks::tree;
+use crate::wording::english;
 
 const MAX_GROUPS: usize = 10;
 /// Of a longer run, only the ends are shown.
@@ -43,8 +46,8 @@ pub fn write(
     }
 
     let number = |group: &StackGroup| match counted {
-        Counted::Threads => phrase::number(group.ranks.len()),
-        Counted::Waves => phrase::number(group.threads),
+        Counted::Threads => english::number(group.ranks.len()),
+        Counted::Waves => english::number(group.threads),
     };
     let digits = shown
         .iter()
@@ -55,14 +58,14 @@ pub fn write(
         if counted == Counted::Waves {
             let (noun, ranks) = (
                 if group.threads == 1 { "wave" } else { "waves" },
-                phrase::ranks(&group.ranks),
+                english::ranks(&group.ranks),
             );
             return format!("  {:>digits$} {noun:5} on {ranks}", number(group));
         }
-        let noun = phrase::agree(&group.ranks, "rank", "ranks");
-        let ranks = phrase::short_set(&group.ranks);
+        let noun = english::agree(&group.ranks, "rank", "ranks");
+        let ranks = english::short_set(&group.ranks);
         let threads = match group.threads > group.ranks.len() {
-            true => format!("  ({})", phrase::count(group.threads, "thread")),
+            true => format!("  ({})", english::count(group.threads, "thread")),
             false => String::new(),
         };
         format!("  {:>digits$} {noun:5}  {ranks}{threads}", number(group))
@@ -103,10 +106,10 @@ pub fn write(
     }
     if !hidden.is_empty() {
         let ranks = RankSet::union_of(hidden.iter().map(|group| &group.ranks));
-        let groups = phrase::count(hidden.len() as u64, "more group");
+        let groups = english::count(hidden.len() as u64, "more group");
         let text = format!(
             "  … {groups}, of {}; --full shows all",
-            phrase::ranks(&ranks)
+            english::ranks(&ranks)
         );
         page.line(FAINT, &text);
     }
@@ -143,13 +146,13 @@ fn labels(frames: &[ShownFrame], detail: Detail) -> Vec<String> {
         let turn: Vec<_> = rest[..period].iter().map(|f| label(f, detail)).collect();
         labels.push(match turns {
             1 => turn.concat(),
-            _ => format!("({}) ×{}", turn.join(" › "), phrase::number(turns as u64)),
+            _ => format!("({}) ×{}", turn.join(" › "), english::number(turns as u64)),
         });
         rest = &rest[period * turns..];
     }
     if detail == Detail::Program && labels.len() > MAX_RUN {
         let middle = MAX_RUN / 4..labels.len() - MAX_RUN / 2;
-        let note = format!("… {} more …", phrase::number(middle.len() as u64));
+        let note = format!("… {} more …", english::number(middle.len() as u64));
         labels.splice(middle, [note]);
     }
     labels
@@ -165,6 +168,6 @@ fn label(frame: &ShownFrame, detail: Detail) -> String {
     } else {
         ""
     };
-    let parts = [name, phrase::place(frame)].into_iter().flatten();
+    let parts = [name, describe::place(frame)].into_iter().flatten();
     parts.collect::<Vec<_>>().join("  ") + doubt
 }

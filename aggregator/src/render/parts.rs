@@ -4,8 +4,9 @@ use whyhang_model::{GapKind, RankSet};
 
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{messages, text, waves};
-use crate::diagnosis::standstill::{self, Standstill};
-use crate::{Report, phrase};
+use crate::report::Report;
+use crate::waits::blocked_ranks;
+use crate::wording::english;
 
 const MAX_WAITS: usize = 16;
 
@@ -31,33 +32,29 @@ impl Report<'_> {
         page.0.trim_start().to_owned()
     }
 
-    pub fn standstill(&self) -> Standstill {
-        standstill::find(self.snapshot, &self.messages)
-    }
-
     /// Where these ranks are blocked, and for whom they wait.
     pub fn waits_text(&self, ranks: &RankSet) -> String {
         let (mut page, held) = (Page::default(), &self.snapshot.held);
-        let waits = standstill::waits(self.snapshot, &self.messages, ranks);
+        let waits = blocked_ranks::waits(self.snapshot, self.messages(), ranks);
         for wait in waits.iter().take(MAX_WAITS) {
             let (awaited, by_us) = (&wait.awaited, &wait.awaited & held);
             let whom = match () {
                 () if awaited.is_empty() && held.is_empty() => String::new(),
-                () if awaited.is_empty() => format!(", while {} held", phrase::ranks_are(held)),
+                () if awaited.is_empty() => format!(", while {} held", english::ranks_are(held)),
                 () if *awaited == wait.ranks && awaited.len() > 1 => {
                     ", waiting for each other".to_owned()
                 }
-                () if by_us.is_empty() => format!(", waiting for {}", phrase::ranks(awaited)),
+                () if by_us.is_empty() => format!(", waiting for {}", english::ranks(awaited)),
                 () if by_us == *awaited => {
-                    format!(", waiting for {} (held)", phrase::ranks(awaited))
+                    format!(", waiting for {} (held)", english::ranks(awaited))
                 }
                 () => format!(
                     ", waiting for {} ({} held)",
-                    phrase::ranks(awaited),
-                    phrase::short_set(&by_us)
+                    english::ranks(awaited),
+                    english::short_set(&by_us)
                 ),
             };
-            let they_are = phrase::ranks_are(&wait.ranks);
+            let they_are = english::ranks_are(&wait.ranks);
             page.line(
                 STRONG,
                 &format!("{they_are} still running, blocked {}{whom}", wait.place),
@@ -66,7 +63,7 @@ impl Report<'_> {
         if let Some(more @ 1..) = waits.len().checked_sub(MAX_WAITS) {
             page.line(
                 FAINT,
-                &format!("… {}", phrase::count(more as u64, "more group")),
+                &format!("… {}", english::count(more as u64, "more group")),
             );
         }
         page.line(FAINT, "`why` says more; `interrupt` stops them.");

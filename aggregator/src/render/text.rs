@@ -5,15 +5,20 @@ use whyhang_model::{Gap, GapKind, RankSet};
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{evidence, hosts, messages, outline, waves};
-use crate::diagnosis::{Kind, Mention, Verdict, python};
-use crate::{Detail, Report, phrase};
+use crate::findings::Kind;
+use crate::findings::Mention;
+use crate::findings::Verdict;
+use crate::findings::python;
+use crate::report::Report;
+use crate::stacks::frames::Detail;
+use crate::wording::english;
 
 const MAX_GAPS: usize = 6;
 
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
     verdict(&mut page, report);
-    for (index, finding) in report.diagnosis.findings.iter().enumerate() {
+    for (index, finding) in report.diagnosis().findings.iter().enumerate() {
         page.blank();
         if index > 0 || report.verdict() == Verdict::Running {
             page.paragraph(STRONG, "", &format!("Also: {}.", finding.summary));
@@ -29,11 +34,11 @@ pub fn render(report: &Report) -> String {
         {
             let words = format!(
                 "{} {verb} at {}:{}",
-                phrase::ranks(ranks),
+                english::ranks(ranks),
                 line.file_name(),
                 line.line
             );
-            page.paragraph(PLAIN, "  ", &phrase::sentence(&words));
+            page.paragraph(PLAIN, "  ", &english::sentence(&words));
             // No row of the table above shows a GPU's line.
             let is_on_gpu = matches!(finding.kind, Kind::GpuFault | Kind::GpuKernel);
             if let Some(text) = report
@@ -51,7 +56,7 @@ pub fn render(report: &Report) -> String {
         waves::name_cores(&mut page, report, &finding.culprits);
     }
     messages::write(&mut page, report);
-    let culprits = report.diagnosis.findings.iter().map(|f| &f.culprits);
+    let culprits = report.diagnosis().findings.iter().map(|f| &f.culprits);
     let culprits = RankSet::union_of(culprits);
     stacks(&mut page, report, &culprits);
     waves::write(&mut page, report, &culprits);
@@ -76,19 +81,19 @@ pub fn headline(report: &Report) -> (String, Option<String>) {
     let guessed = Gap::guessed_ranks(&report.snapshot.gaps);
     let doubtful = |ranks: &RankSet| !ranks.is_disjoint(&guessed);
     // The summary may say so itself.
-    if let Some(first) = report.diagnosis.findings.first()
+    if let Some(first) = report.diagnosis().findings.first()
         && (doubtful(&first.culprits) || doubtful(&first.waiting))
         && !(guessed.is_subset(&first.culprits) && first.summary.contains("shown as rank"))
     {
-        let are = phrase::agree(&guessed, "is a guess", "are guesses");
-        let numbers = phrase::agree(&guessed, "number", "numbers");
-        headline += &format!(" The {numbers} of {} {are}.", phrase::ranks(&guessed));
+        let are = english::agree(&guessed, "is a guess", "are guesses");
+        let numbers = english::agree(&guessed, "number", "numbers");
+        headline += &format!(" The {numbers} of {} {are}.", english::ranks(&guessed));
     }
     (headline, basis)
 }
 
 fn bare_headline(report: &Report) -> (String, Option<String>) {
-    let (diagnosis, sampling) = (&report.diagnosis, report.snapshot.sampling);
+    let (diagnosis, sampling) = (report.diagnosis(), report.snapshot.sampling);
     let span = sampling.interval.as_secs_f64() * f64::from(sampling.samples.saturating_sub(1));
     let watched = format!(
         "{} samples over {} s",
@@ -107,7 +112,7 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
             format!("Deadlock: {}.", report.summary()),
             format!(
                 "It is proven that {} can never go on.",
-                phrase::ranks(&diagnosis.deadlocked)
+                english::ranks(&diagnosis.deadlocked)
             ),
         ),
         Verdict::Stalled => (
@@ -119,7 +124,7 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
                 0 if !report.snapshot.cores.is_empty() => {
                     "A core shows one moment, so the job may have been running.".to_owned()
                 }
-                _ if report.stacks.is_empty() => {
+                _ if report.stacks().is_empty() => {
                     "No stack was seen, so the job may be running.".to_owned()
                 }
                 _ if report.snapshot.observed().is_subset(&report.snapshot.held) => {
@@ -135,11 +140,11 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
             match diagnosis.progressing.is_empty() {
                 true => format!(
                     "Running: {} moved outside MPI.",
-                    phrase::ranks(&diagnosis.moving)
+                    english::ranks(&diagnosis.moving)
                 ),
                 false => format!(
                     "Running: {} got past MPI calls.",
-                    phrase::ranks(&diagnosis.progressing)
+                    english::ranks(&diagnosis.progressing)
                 ),
             },
             format!("Seen in {watched}. The stacks are those of one moment."),
@@ -149,18 +154,18 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
 }
 
 pub(super) fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
-    let (snapshot, groups) = (report.snapshot, &report.stacks);
+    let (snapshot, groups) = (report.snapshot, report.stacks());
     if groups.is_empty() {
         return;
     }
     let (main, others) = groups.split_at(groups.partition_point(|group| group.is_main));
-    let all = phrase::job_size(snapshot);
+    let all = english::job_size(snapshot);
     let ranks = match snapshot.observed().len() {
-        seen if seen < snapshot.size.into() => format!("{} of {all}", phrase::number(seen)),
+        seen if seen < snapshot.size.into() => format!("{} of {all}", english::number(seen)),
         _ => all,
     };
-    let hosts = phrase::count(snapshot.hosts.len() as u64, "host");
-    let group_count = |groups: &[_]| phrase::count(groups.len() as u64, "group");
+    let hosts = english::count(snapshot.hosts.len() as u64, "host");
+    let group_count = |groups: &[_]| english::count(groups.len() as u64, "group");
 
     page.blank();
     page.line(
@@ -198,11 +203,11 @@ pub(super) fn gaps(page: &mut Page, report: &Report, wanted: fn(GapKind) -> bool
             GapKind::Waves => "waves of ",
             _ => "",
         };
-        let lead = format!("  {topic}{}: ", phrase::ranks(ranks));
+        let lead = format!("  {topic}{}: ", english::ranks(ranks));
         page.paragraph(PLAIN, &lead, &format!("{}. {}", gap.why, gap.remedy));
     }
     if shown < gaps.len() {
-        let more = phrase::count((gaps.len() - shown) as u64, "more gap");
+        let more = english::count((gaps.len() - shown) as u64, "more gap");
         page.line(FAINT, &format!("  … {more}; --full shows all"));
     }
 }

@@ -4,13 +4,15 @@ use whyhang_model::{GpuTable, RankSet, WaveState};
 
 use super::outline::{self, Counted};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, width};
+use crate::report::Report;
 use crate::stacks::StackGroup;
-use crate::waves::bare;
-use crate::{Detail, Report, phrase};
+use crate::stacks::frames::Detail;
+use crate::stacks::waves::bare;
+use crate::wording::english;
 
 /// In the order of their frames, of which the last may be the waves' state.
 pub fn as_stacks<'a>(report: &Report<'a>) -> Vec<StackGroup<'a>> {
-    let groups = report.waves.iter().map(|group| {
+    let groups = report.waves().iter().map(|group| {
         let state = match group.state {
             WaveState::Running => None,
             WaveState::AtBarrier => Some("barrier"),
@@ -42,18 +44,22 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
     if gpus.read.is_empty() {
         return;
     }
-    let sum = |count: fn(&crate::waves::WaveGroup) -> u64| {
-        report.waves.iter().map(count).fold(0, u64::saturating_add)
+    let sum = |count: fn(&crate::stacks::waves::WaveGroup) -> u64| {
+        report
+            .waves()
+            .iter()
+            .map(count)
+            .fold(0, u64::saturating_add)
     };
     let total = match sum(|group| group.count) {
         0 => "none".to_owned(),
-        count => phrase::number(count),
+        count => english::number(count),
     };
     page.blank();
-    let ranks = phrase::count(gpus.read.len(), "rank");
+    let ranks = english::count(gpus.read.len(), "rank");
     page.line(STRONG, &format!("Waves: {total} on the GPUs of {ranks}"));
     outline::write(page, &groups, culprits, report.detail, Counted::Waves);
-    if report.waves.iter().any(|group| group.is_cut_short) {
+    if report.waves().iter().any(|group| group.is_cut_short) {
         page.line(
             FAINT,
             "  … marks a stack that is cut short: its callers could not be found.",
@@ -62,7 +68,7 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
     if let count @ 1.. = sum(|group| group.divergent) {
         let text = format!(
             "  {} of them have only some of their lanes at that place.",
-            phrase::number(count)
+            english::number(count)
         );
         page.line(FAINT, &text);
     }
@@ -101,7 +107,7 @@ fn write_table(page: &mut Page, table: &GpuTable, ranks: &RankSet) {
     page.blank();
     page.line(
         STRONG,
-        &format!("{} of {}", table.title, phrase::ranks(ranks)),
+        &format!("{} of {}", table.title, english::ranks(ranks)),
     );
     for line in align(&table.columns, &table.rows) {
         page.line(PLAIN, &format!("  {line}"));

@@ -251,7 +251,10 @@ fn deadlock_is_never_false_and_seldom_missed() {
         if can_go_on.contains(&true) {
             alive += 1;
         } else if (0..size).any(|own| machine.at[own] < programs[own].len()) {
-            (dead, proven) = (dead + 1, proven + usize::from(report.is_hopeless()));
+            (dead, proven) = (
+                dead + 1,
+                proven + usize::from(report.is_wholly_deadlocked()),
+            );
         }
     }
     assert!(

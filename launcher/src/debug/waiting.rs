@@ -78,7 +78,7 @@ impl Session {
             interval,
         };
         let snapshot = self.look(ranks, sampling, depth, GpuChoice::None)?;
-        let standstill = Report::new(&snapshot, Detail::Program).standstill();
+        let standstill = Report::new(&snapshot, Detail::Program).blocked_ranks();
         if self.note_changes() || !awaited.is_subset(&standstill.blocked) {
             *since = None;
             return Ok(false);

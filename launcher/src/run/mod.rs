@@ -295,7 +295,7 @@ impl Supervisor<'_> {
                 choice == GpuChoice::Amd && whyhang_gpu::is_amds_runtime(module.name())
             })
         };
-        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
+        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_wholly_deadlocked();
         self.grace.is_none()
             && (choice == GpuChoice::All || snapshots.iter().any(has_gpus))
             && snapshots.iter().all(is_hopeless)

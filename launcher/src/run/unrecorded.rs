@@ -139,7 +139,7 @@ impl StackWatch {
         }
         let snapshots = look.ok()?;
         let reports = Vec::from_iter(snapshots.iter().map(|it| Report::new(it, Detail::Program)));
-        let is_starting = |report: &Report| !report.standstill().starting.is_empty();
+        let is_starting = |report: &Report| !report.blocked_ranks().starting.is_empty();
         if self.notice == Notice::Owed && !reports.iter().any(is_starting) {
             self.give_notice(&snapshots, collector.has_had_ranks);
         }

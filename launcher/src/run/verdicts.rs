@@ -17,8 +17,9 @@ impl Supervisor<'_> {
             .map(|snapshot| Report::new(snapshot, Detail::Program))
             .collect();
         let is_unrecorded = *alert == Alert::NoProgressInStacks;
-        let is_hopeless =
-            !is_unrecorded && !reports.is_empty() && reports.iter().all(Report::is_hopeless);
+        let is_hopeless = !is_unrecorded
+            && !reports.is_empty()
+            && reports.iter().all(Report::is_wholly_deadlocked);
         let is_grave = reports
             .iter()
             .any(|report| matches!(report.verdict(), Verdict::Deadlock | Verdict::Crash));
@@ -73,7 +74,7 @@ impl Supervisor<'_> {
         else {
             return;
         };
-        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_hopeless();
+        let is_hopeless = |snapshot| Report::new(snapshot, Detail::Program).is_wholly_deadlocked();
         if !snapshots.is_empty() && snapshots.iter().all(is_hopeless) {
             say("ending the job");
             self.must_end = true;

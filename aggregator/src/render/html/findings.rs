@@ -4,12 +4,14 @@ use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{Builder, List, function, json_name, name, sentence};
-use crate::diagnosis::{self, Kind, Verdict};
-use crate::phrase;
-use crate::position::Positions;
+use crate::findings as diagnosis;
+use crate::findings::Kind;
+use crate::findings::Verdict;
 use crate::render::page::Page;
 use crate::render::{hosts, waves};
-use crate::spot::Spot;
+use crate::stacks::label::PositionLabel;
+use crate::stacks::position::Positions;
+use crate::wording::english;
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 4;
@@ -44,10 +46,10 @@ pub struct Excerpt {
     pub text: String,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     pub(super) fn findings(&mut self) -> List<Finding> {
         let is_running = self.report.verdict() == Verdict::Running;
-        let all = self.report.diagnosis.findings.iter().enumerate();
+        let all = self.report.diagnosis().findings.iter().enumerate();
         self.list(all, "more finding", |builder, (index, finding)| {
             builder.finding(finding, index == 0 && !is_running)
         })
@@ -66,7 +68,7 @@ impl Builder<'_> {
             excerpt: None,
         });
         let mentions = finding.mentions.iter().map(|mention| {
-            let (ranks, line) = (phrase::ranks(&mention.ranks), mention.line);
+            let (ranks, line) = (english::ranks(&mention.ranks), mention.line);
             let words = format!(
                 "{ranks} {} at {}:{}",
                 mention.verb,
@@ -75,7 +77,7 @@ impl Builder<'_> {
             );
             let text = self.excerpt(Some(line));
             Evidence {
-                words: sentence(&phrase::sentence(&words)),
+                words: sentence(&english::sentence(&words)),
                 excerpt: text.map(|text| Excerpt {
                     line: line.line,
                     text,
@@ -87,7 +89,7 @@ impl Builder<'_> {
         waves::name_cores(&mut address, self.report, &finding.culprits);
         Finding {
             kind: title(finding.kind),
-            summary: (!is_headline).then(|| sentence(&phrase::sentence(&finding.summary))),
+            summary: (!is_headline).then(|| sentence(&english::sentence(&finding.summary))),
             rows,
             evidence: seen.chain(mentions).collect(),
             next_step: sentence(&finding.next_step),
@@ -96,7 +98,7 @@ impl Builder<'_> {
     }
 
     fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<Row> {
-        let mut groups = Spot::groups(positions);
+        let mut groups = PositionLabel::groups(positions);
         // One more row is shorter than saying that there is one more.
         let shown = if groups.len() > MAX_ROWS {
             MAX_ROWS - 1
@@ -126,7 +128,7 @@ impl Builder<'_> {
                 is_culprit,
                 activity: format!(
                     "{label}at {}",
-                    phrase::count(rest.len() as u64, "other place")
+                    english::count(rest.len() as u64, "other place")
                 ),
                 function: String::new(),
                 place: String::new(),

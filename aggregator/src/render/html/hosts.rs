@@ -3,8 +3,8 @@
 use whyhang_model::{RankSet, Snapshot};
 
 use super::{left_out, name, sets};
-use crate::phrase;
 use crate::render::hosts;
+use crate::wording::english;
 
 const MAX_BYTES: usize = 1_200_000;
 const MAX_PIDS: usize = 4096;
@@ -44,7 +44,7 @@ impl Hosts {
             lines: lines.into_iter().map(|(_, line)| line).collect(),
             pids: Vec::from_iter(pids).join(" "),
             left_out: (more > 0).then(|| {
-                let hosts = phrase::count(more, "host");
+                let hosts = english::count(more, "host");
                 left_out(&format!(
                     "{hosts}, whose ranks stand under “host not shown”"
                 ))

@@ -6,9 +6,10 @@ use super::sets::Ranks;
 use super::{Builder, List, sentence};
 use crate::messages::fold::fold;
 use crate::messages::words::describe;
-use crate::messages::{Entry, Fate};
+use crate::messages::{Entry, MatchState};
 use crate::render::messages;
-use crate::{Report, phrase};
+use crate::report::Report;
+use crate::wording::english;
 
 /// The messages of a million ranks are folded once, however often the page is laid out.
 pub struct Patterns(Vec<(&'static str, RankSet, String)>);
@@ -36,19 +37,19 @@ impl Patterns {
     pub fn new(report: &Report) -> Self {
         let misses = messages::near_misses(report).into_iter();
         let misses = misses.map(|miss| (messages::describe_miss(&miss), miss.ranks));
-        let with = |fate, wanted: fn(&&Entry) -> bool| {
-            let entries = messages::own(&report.messages, fate).filter(wanted);
-            let items = entries.map(|entry| messages::item(&report.messages, entry));
+        let with = |state, wanted: fn(&&Entry) -> bool| {
+            let entries = messages::own(report.messages(), state).filter(wanted);
+            let items = entries.map(|entry| messages::item(report.messages(), entry));
             let patterns = fold(items.collect(), report.snapshot.size).into_iter();
             Vec::from_iter(patterns.map(|pattern| (describe(&pattern), pattern.ranks)))
         };
         let mut all = Vec::new();
         for (state, mut patterns) in [
             ("near miss", misses.collect()),
-            ("unmatched", with(Fate::Unmatched, |_| true)),
+            ("unmatched", with(MatchState::Unmatched, |_| true)),
             (
                 "on the way",
-                with(Fate::Paired, |entry| {
+                with(MatchState::Paired, |entry| {
                     entry.message.queue != Queue::Unexpected
                 }),
             ),
@@ -68,7 +69,7 @@ impl Patterns {
     }
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     pub(super) fn queues(&mut self, patterns: &Patterns) -> Option<Queues> {
         if self.report.snapshot.messages.is_empty() {
             return None;
@@ -100,7 +101,7 @@ impl Builder<'_> {
                 _ => "stacks",
             },
             ranks: builder.sets.add(ranks),
-            why: sentence(&phrase::sentence(&gap.why)),
+            why: sentence(&english::sentence(&gap.why)),
             remedy: sentence(&gap.remedy),
         })
     }

@@ -6,6 +6,7 @@ mod hosts;
 mod lists;
 mod sets;
 mod trees;
+mod wait_graph;
 mod waits;
 
 use askama::Template;
@@ -17,8 +18,10 @@ use whyhang_model::{RankSet, SourceLine, printable};
 use self::sets::{Ranks, Sets};
 use super::page::short_name;
 use super::text;
-use crate::diagnosis::graph::Graph;
-use crate::{Detail, Report, phrase};
+use crate::render::html::wait_graph::Graph;
+use crate::report::Report;
+use crate::stacks::frames::Detail;
+use crate::wording::english;
 
 const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = concat!(
@@ -67,8 +70,8 @@ struct List<T> {
 }
 
 /// What the parts of one attempt at the page share.
-struct Builder<'a> {
-    report: &'a Report<'a>,
+struct Builder<'a, 's> {
+    report: &'a Report<'s>,
     culprits: &'a RankSet,
     room: usize,
     sets: Sets,
@@ -76,7 +79,7 @@ struct Builder<'a> {
 
 pub fn render(report: &Report) -> String {
     let (snapshot, culprits) = (report.snapshot, report.blamed());
-    let graph = Graph::new(snapshot, &report.messages, &report.diagnosis, &culprits);
+    let graph = Graph::new(snapshot, report.messages(), report.diagnosis(), &culprits);
     let hosts = hosts::Hosts::new(snapshot, &culprits);
     let patterns = lists::Patterns::new(report);
     let (headline, basis) = text::headline(report);
@@ -120,7 +123,7 @@ pub fn render(report: &Report) -> String {
     }
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     /// The first `room` of `all`, each made into an item.
     fn list<S, T>(
         &mut self,
@@ -129,7 +132,7 @@ impl Builder<'_> {
         mut item: impl FnMut(&mut Self, S) -> T,
     ) -> List<T> {
         let more = all.len().saturating_sub(self.room) as u64;
-        let left_out = (more > 0).then(|| left_out(&phrase::count(more, noun)));
+        let left_out = (more > 0).then(|| left_out(&english::count(more, noun)));
         let items = all.take(self.room).map(|source| item(self, source));
         List {
             items: items.collect(),
@@ -145,20 +148,20 @@ impl Builder<'_> {
 
 fn extent(report: &Report) -> String {
     let snapshot = report.snapshot;
-    let ranks = phrase::job_size(snapshot);
+    let ranks = english::job_size(snapshot);
     match snapshot.hosts.len() + snapshot.silent_hosts.len() {
         0 => ranks,
-        hosts => format!("{ranks} on {}", phrase::count(hosts as u64, "host")),
+        hosts => format!("{ranks} on {}", english::count(hosts as u64, "host")),
     }
 }
 
 fn stack_notes(report: &Report) -> Vec<String> {
     let unread = &RankSet::from(0..report.snapshot.size) - &report.snapshot.observed();
     let missing =
-        (!unread.is_empty()).then(|| format!("No stack of {} was read.", phrase::ranks(&unread)));
+        (!unread.is_empty()).then(|| format!("No stack of {} was read.", english::ranks(&unread)));
     let notes = missing
         .into_iter()
-        .chain(crate::diagnosis::python::gil_holders(report.snapshot));
+        .chain(crate::findings::python::gil_holders(report.snapshot));
     notes.map(|note| sentence(&note)).collect()
 }
 

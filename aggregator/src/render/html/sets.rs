@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use foldhash::HashMap;
 use whyhang_model::RankSet;
 
-use crate::phrase;
+use crate::wording::english;
 
 const MAX_BYTES: usize = 2_800_000;
 /// The script may visit each run of each set at every click.
@@ -35,8 +35,8 @@ impl Ranks {
     pub fn plain(ranks: &RankSet) -> Self {
         Self {
             index: None,
-            words: phrase::ranks(ranks),
-            count: phrase::count(ranks.len(), "rank"),
+            words: english::ranks(ranks),
+            count: english::count(ranks.len(), "rank"),
         }
     }
 }

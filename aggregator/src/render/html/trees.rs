@@ -1,15 +1,17 @@
 //! The merged trees of stacks and of waves, as outlines.
 
+use crate::stacks::describe;
 use std::cmp::Reverse;
 
 use whyhang_model::{RankSet, Trust};
 
 use super::sets::Ranks;
 use super::{Builder, function, left_out, name};
-use crate::phrase;
 use crate::render::{merged, waves};
 use crate::stacks::StackGroup;
-use crate::view::{Owner, ShownFrame};
+use crate::stacks::frames::Owner;
+use crate::stacks::frames::ShownFrame;
+use crate::wording::english;
 
 /// The style sheet has so many, besides the culprits' own.
 const COLOURS: usize = 7;
@@ -68,19 +70,19 @@ enum Counted {
     Waves,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     pub(super) fn stacks(&mut self) -> Option<Tree> {
-        let main = self.report.stacks.iter().filter(|group| group.is_main);
+        let main = self.report.stacks().iter().filter(|group| group.is_main);
         Some(self.tree(main.collect(), Counted::Ranks)).filter(|tree| !tree.groups.is_empty())
     }
 
     pub(super) fn other_threads(&mut self) -> Option<Tree> {
-        let others = self.report.stacks.iter().filter(|group| !group.is_main);
+        let others = self.report.stacks().iter().filter(|group| !group.is_main);
         Some(self.tree(others.collect(), Counted::Threads)).filter(|tree| !tree.groups.is_empty())
     }
 
     pub(super) fn waves(&mut self) -> Option<Waves> {
-        let (read, all) = (&self.report.snapshot.gpus.read, &self.report.waves);
+        let (read, all) = (&self.report.snapshot.gpus.read, self.report.waves());
         if read.is_empty() {
             return None;
         }
@@ -93,12 +95,12 @@ impl Builder<'_> {
             .map(|group| group.divergent)
             .fold(0, u64::saturating_add);
         let (total, ranks) = (
-            phrase::count(total, "wave"),
-            phrase::count(read.len(), "rank"),
+            english::count(total, "wave"),
+            english::count(read.len(), "rank"),
         );
         let mut summary = format!("{total} on the GPUs of {ranks}.");
         if divergent > 0 {
-            let count = phrase::number(divergent);
+            let count = english::number(divergent);
             summary += &format!(" {count} of them have only some of their lanes at that place.");
         }
         if all.iter().any(|group| group.is_cut_short) {
@@ -162,12 +164,12 @@ impl Builder<'_> {
         let left_out = (!hidden.is_empty()).then(|| {
             let ranks = RankSet::union_of(hidden.iter().map(|group| &group.ranks));
             let (groups, count) = (
-                phrase::count(hidden.len() as u64, "more group"),
-                phrase::count(ranks.len(), "rank"),
+                english::count(hidden.len() as u64, "more group"),
+                english::count(ranks.len(), "rank"),
             );
             left_out(&format!(
                 "{groups}, of {count} ({})",
-                phrase::short_set(&ranks)
+                english::short_set(&ranks)
             ))
         });
         Tree {
@@ -209,12 +211,12 @@ impl Builder<'_> {
             }),
             weight: group.threads,
             amount: match counted {
-                Counted::Ranks => phrase::count(group.ranks.len(), "rank"),
-                Counted::Threads => phrase::count(group.threads, "thread"),
-                Counted::Waves => phrase::count(group.threads, "wave"),
+                Counted::Ranks => english::count(group.ranks.len(), "rank"),
+                Counted::Threads => english::count(group.threads, "thread"),
+                Counted::Waves => english::count(group.threads, "wave"),
             },
             innermost: function(innermost.unwrap_or("??")),
-            place: name(&site.and_then(phrase::place).unwrap_or_default()),
+            place: name(&site.and_then(describe::place).unwrap_or_default()),
         }
     }
 
@@ -231,7 +233,7 @@ impl Builder<'_> {
             role: "runtime",
             function: format!(
                 "… {} left out …",
-                phrase::count((end - start) as u64, "frame")
+                english::count((end - start) as u64, "frame")
             ),
             ..Frame::default()
         });
@@ -247,7 +249,7 @@ impl Builder<'_> {
                 _ => "runtime",
             },
             function: function(frame.name().unwrap_or("??")),
-            place: name(&phrase::place(frame).unwrap_or_default()),
+            place: name(&describe::place(frame).unwrap_or_default()),
             path: name(
                 frame
                     .source

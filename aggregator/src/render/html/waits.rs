@@ -2,8 +2,12 @@
 
 use super::sets::Ranks;
 use super::{Builder, clip, name};
-use crate::diagnosis::graph::{Basis, Edge, Graph, Node, Whereabouts};
-use crate::phrase;
+use crate::render::html::wait_graph::Basis;
+use crate::render::html::wait_graph::Edge;
+use crate::render::html::wait_graph::Graph;
+use crate::render::html::wait_graph::Node;
+use crate::render::html::wait_graph::Whereabouts;
+use crate::wording::english;
 
 const BOX: Point = (232.0, 92.0);
 const GAP: Point = (64.0, 50.0);
@@ -47,7 +51,7 @@ pub struct Arrow {
     pub words: String,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     pub(super) fn waits(&mut self, graph: &Graph) -> Option<Drawing> {
         if graph.nodes.is_empty() {
             return None;
@@ -182,12 +186,15 @@ fn arrow(graph: &Graph, edge: &Edge, centres: &[Point]) -> Arrow {
     let has_twin = (graph.edges.iter()).any(|other| (other.to, other.from) == (edge.from, edge.to));
     let (path, whom) = match (edge.from == edge.to, target.len()) {
         (true, 1) => (own_loop(from), "itself".to_owned()),
-        (true, _) => (own_loop(from), format!("some of {}", phrase::ranks(target))),
+        (true, _) => (
+            own_loop(from),
+            format!("some of {}", english::ranks(target)),
+        ),
         (false, _) => {
-            let some = phrase::agree(target, "", "some or all of ");
+            let some = english::agree(target, "", "some or all of ");
             (
                 line(from, to, has_twin, centres),
-                format!("{some}{}", phrase::ranks(target)),
+                format!("{some}{}", english::ranks(target)),
             )
         }
     };
@@ -197,13 +204,13 @@ fn arrow(graph: &Graph, edge: &Edge, centres: &[Point]) -> Arrow {
         ""
     };
     let (who, verb) = (
-        phrase::ranks(&edge.ranks),
-        phrase::agree(&edge.ranks, "waits", "wait"),
+        english::ranks(&edge.ranks),
+        english::agree(&edge.ranks, "waits", "wait"),
     );
     Arrow {
         path,
         style: meaning(edge.basis).0,
-        words: phrase::sentence(&format!("{who} {doubt}{verb} for {whom}")),
+        words: english::sentence(&format!("{who} {doubt}{verb} for {whom}")),
     }
 }
 

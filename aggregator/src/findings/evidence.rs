@@ -1,0 +1,227 @@
+//! From a cause to a finding: what its ranks wait for, and at which lines.
+
+use std::collections::BTreeMap;
+
+use whyhang_model::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+
+use super::causes::Cause;
+use super::odd_ranks::Job;
+use super::{Finding, Kind, Mention, threads};
+use crate::messages::fold::{Item, fold};
+use crate::messages::words::describe;
+use crate::stacks::frames::ShownFrame;
+use crate::stacks::position::Positions;
+use crate::waits::graph::Model;
+use crate::waits::graph::Sites;
+use crate::waits::graph::What;
+use crate::wording::english;
+
+const MAX_PATTERNS: usize = 4;
+const MAX_MENTIONS: usize = 3;
+
+pub fn finding<'a>(
+    snapshot: &'a Snapshot,
+    job: &Job<'a>,
+    model: &Model,
+    cause: Cause,
+    waiting: RankSet,
+) -> Finding<'a> {
+    let mut finding = job.place(cause.kind, cause.culprits, waiting);
+    (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
+    if !cause.names_routine {
+        finding.summary += &library_calls(&finding).unwrap_or_default();
+    }
+    // The messages of a pickling collective are mpi4py's own.
+    let witnesses = &cause.witnesses - &job.leading.ranks_where(|at| at.pickling.is_some());
+    finding.evidence = needs(snapshot, model, &witnesses);
+    finding
+        .evidence
+        .extend(threads::evidence(snapshot, &finding.culprits));
+    finding
+        .evidence
+        .extend(unseen_root(snapshot, job, cause.kind));
+    finding.evidence.extend(call_within_finalize(&finding));
+
+    // A request was posted elsewhere than it is waited for.
+    let mut posted = Sites::new();
+    for (rank, _, need) in model.waiters.needs_of(&witnesses) {
+        if let Some(&site) = need.site {
+            posted.entry(site).or_default().insert(rank);
+        }
+    }
+    let sites = [cause.sites, (posted, "began it")].into_iter();
+    let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
+    let mut by_line = BTreeMap::<_, RankSet>::new();
+    for ((site, ranks), verb) in sites {
+        if snapshot.symbols.role(site) == ModuleRole::Interpreter {
+            continue;
+        }
+        let frames = snapshot.symbols.location(site).frames();
+        let own = frames.rev().find(|frame| {
+            frame
+                .source
+                .as_ref()
+                .is_some_and(|line| !line.is_borrowed())
+        });
+        if let Some((line, frame)) = own.and_then(|frame| Some((frame.source.as_ref()?, frame))) {
+            *by_line
+                .entry((line, frame.function.as_deref(), verb))
+                .or_default() |= &ranks;
+        }
+    }
+    for ((line, function, verb), ranks) in by_line {
+        let there = job
+            .leading
+            .ranks_where(|position| position.path.iter().any(|frame| frame.source == Some(line)));
+        let ranks = &ranks - &there;
+        if !ranks.is_empty() && finding.mentions.len() < MAX_MENTIONS {
+            finding.mentions.push(Mention {
+                ranks,
+                line,
+                function,
+                verb,
+            });
+        }
+    }
+    let parts = [
+        Kind::CollectiveMismatch,
+        Kind::SkippedCollectiveIo,
+        Kind::CommunicatorCreation,
+    ];
+    if parts.contains(&finding.kind) {
+        finding
+            .mentions
+            .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
+    }
+    finding
+}
+
+/// A user of HDF5 or PETSc never wrote the MPI calls, and knows the library's by name.
+fn library_calls(finding: &Finding) -> Option<String> {
+    let side = |positions: &Positions| {
+        let mut entries = positions.0.keys().map(|position| position.library_call());
+        let first = entries.next()??;
+        let ranks = RankSet::union_of(positions.0.values());
+        (entries.all(|entry| entry == Some(first))).then(|| (first.to_owned(), ranks))
+    };
+    let inside =
+        |(call, ranks): (String, RankSet)| format!("{} inside {call}", english::ranks_are(&ranks));
+    let text = match [&finding.culprit_sites[0], &finding.waiting_sites].map(side) {
+        [Some(one), Some(other)] if one.0 == other.0 => {
+            inside((one.0, RankSet::union_of([&one.1, &other.1])))
+        }
+        [Some(one), Some(other)] => format!("{} and {}", inside(one), inside(other)),
+        [one, other] => inside(one.or(other)?),
+    };
+    Some(format!("; {text}"))
+}
+
+/// The summary then names a call that the stacks do not show.
+fn call_within_finalize(finding: &Finding) -> Option<String> {
+    let ranks = finding.culprit_sites[0].ranks_where(|position| {
+        position
+            .call()
+            .is_some_and(|call| call.name() == "MPI_Finalize")
+    });
+    let is_unnamed =
+        finding.kind == Kind::CollectiveMismatch && !finding.summary.contains("MPI_Finalize");
+    (is_unnamed && !ranks.is_empty()).then(|| {
+        english::sentence(&format!(
+            "{} in MPI_Finalize, which made that call for a library: HDF5, for one, closes open files there",
+            english::ranks_are(&ranks)
+        ))
+    })
+}
+
+/// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.
+fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
+    const ROOTED: [&str; 6] = [
+        "Bcast", "Reduce", "Gather", "Gatherv", "Scatter", "Scatterv",
+    ];
+    let is_doubtful = matches!(
+        kind,
+        Kind::CollectiveMismatch | Kind::EarlyLeaver | Kind::NoPartner
+    ) && snapshot.records().next().is_none();
+    let own = job
+        .leading
+        .0
+        .keys()
+        .filter(|at| at.pickling != Some("allreduce"));
+    let mut calls = own.filter_map(|position| position.call());
+    let rooted = calls.find(|call| ROOTED.contains(&call.name().trim_start_matches("MPI_")));
+    Some(format!(
+        "It may instead be that ranks gave {} different roots, which lets some run ahead. `whyhang run` would show that.",
+        rooted.filter(|_| is_doubtful)?.name()
+    ))
+}
+
+fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
+    let items = (model.waiters.needs_of(ranks)).filter(|(_, call, _)| !call.is_on_window());
+    let items = items.filter_map(|(rank, _, need)| {
+        let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.what {
+            What::Receive { from, tag, probes } => (
+                Queue::Receive,
+                if probes {
+                    Purpose::Probe
+                } else {
+                    Purpose::PointToPoint
+                },
+                from,
+                tag,
+                None,
+            ),
+            What::Send { to, tag, bytes, .. } => (
+                Queue::Send,
+                Purpose::PointToPoint,
+                Peer::Rank(to),
+                tag,
+                bytes,
+            ),
+            What::Collective { .. } | What::Lock { .. } => return None,
+        };
+        Some(Item {
+            kind: (queue, purpose, model.name(need.object)),
+            rank,
+            peer,
+            tag,
+            bytes,
+        })
+    });
+    let patterns = fold(items.collect(), snapshot.size);
+    let mut lines: Vec<_> = patterns
+        .iter()
+        .take(MAX_PATTERNS)
+        .map(|pattern| english::sentence(&describe(pattern)))
+        .collect();
+    if let more @ 1.. = patterns.len().saturating_sub(MAX_PATTERNS) {
+        lines.push(format!(
+            "… and {}.",
+            english::count(more as u64, "more pattern")
+        ));
+    }
+    lines
+}
+
+/// The first line at which the culprits' stack differs from that of most of the others.
+fn parting<'a>(culprits: &Positions<'a>, others: &Positions<'a>) -> Option<Mention<'a>> {
+    let (own, ranks) = culprits
+        .0
+        .first_key_value()
+        .filter(|_| culprits.0.len() == 1)?;
+    let (common, _) = others.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
+    let (frame, _): (&ShownFrame, _) = own
+        .path
+        .iter()
+        .zip(&common.path)
+        .find(|(own, common)| own != common)?;
+    // A rank that skipped a call has run ahead, and the line where it waits is shown already.
+    if own.site().is_some_and(|site| site.source == frame.source) {
+        return None;
+    }
+    Some(Mention {
+        ranks: ranks.clone(),
+        line: frame.source?,
+        function: frame.function,
+        verb: "left the common path",
+    })
+}

@@ -1,0 +1,319 @@
+//! The wait-for graph, small enough to draw.
+
+use std::cmp::Reverse;
+
+use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
+
+use crate::findings::Diagnosis;
+use crate::findings::Kind;
+use crate::findings::Verdict;
+use crate::findings::with_model;
+use crate::messages::Messages;
+use crate::stacks::label::PositionLabel;
+use crate::stacks::position::Position;
+use crate::stacks::position::Positions;
+use crate::waits::graph::Model;
+use crate::waits::graph::Need;
+use crate::waits::graph::Target;
+use crate::waits::graph::What;
+use crate::wording::english;
+
+const MAX_NODES: usize = 8;
+/// Of the ranks that are no culprits, so many places are told apart.
+const MAX_OTHER_PLACES: usize = 4;
+
+pub struct Graph {
+    /// The culprits first. No rank is in two.
+    pub nodes: Vec<Node>,
+    pub edges: Vec<Edge>,
+}
+
+pub struct Node {
+    pub ranks: RankSet,
+    pub is_culprit: bool,
+    pub whereabouts: Whereabouts,
+    /// What its ranks wait for, if that is known: `a message from rank+1, tag 7`.
+    pub need: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Whereabouts {
+    At(PositionLabel),
+    Unread,
+    /// It stands for all that found no room.
+    Scattered,
+}
+
+pub struct Edge {
+    pub from: usize,
+    pub to: usize,
+    /// Those of the first node that wait for some rank of the second.
+    pub ranks: RankSet,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    /// The ranks can never go on.
+    Proven,
+    /// Queues or records show the wait.
+    Seen,
+    /// The ranks are in MPI, and nothing shows for whom they wait.
+    Guessed,
+}
+
+impl Graph {
+    pub fn new(
+        snapshot: &Snapshot,
+        messages: &Messages,
+        diagnosis: &Diagnosis,
+        culprits: &RankSet,
+    ) -> Self {
+        let leading = Positions::leading(snapshot);
+        let mut graph = with_model(snapshot, messages, |model| {
+            let nodes = nodes(snapshot.size, &leading, model, culprits);
+            let mut graph = Self {
+                nodes,
+                edges: Vec::new(),
+            };
+            graph.add_waits(snapshot.size, model);
+            graph
+        });
+        graph.add_mutex_cycles(diagnosis);
+        for edge in &mut graph.edges {
+            if edge.ranks.is_subset(&diagnosis.deadlocked) {
+                edge.basis = Basis::Proven;
+            }
+        }
+        graph.add_guesses(diagnosis, &leading.ranks_where(Position::is_in_mpi));
+        graph
+    }
+
+    fn add_waits(&mut self, size: u32, model: &Model) {
+        let mut node_of = vec![u8::MAX; size as usize];
+        for (node, index) in self.nodes.iter().zip(0..) {
+            for rank in node.ranks.iter() {
+                node_of[rank.index()] = index;
+            }
+        }
+        // For each group that is waited for, a bit for each node that has some of it.
+        let mut groups = vec![None; model.groups.len()];
+        let bit = |rank: Rank| {
+            let node = node_of.get(rank.index());
+            node.and_then(|&node| 1u32.checked_shl(node.into()))
+                .unwrap_or(0)
+        };
+        for (from, node) in self.nodes.iter_mut().enumerate() {
+            let mut waiting = vec![RankSet::default(); MAX_NODES];
+            let mut common = None::<CommonNeed>;
+            for (rank, _, need) in model.waiters.needs_of(&node.ranks) {
+                let targets = match need.on {
+                    Target::Rank(other) => bit(other),
+                    Target::Group(index) => {
+                        let members = &model.groups[index as usize];
+                        let all = *groups[index as usize]
+                            .get_or_insert_with(|| members.iter().map(bit).fold(0, |a, b| a | b));
+                        // A wildcard names its own rank too, which cannot serve it.
+                        match node.ranks.len() == 1 && members.len() > 1 {
+                            true => all & !bit(rank),
+                            false => all,
+                        }
+                    }
+                };
+                for to in (0..MAX_NODES).filter(|to| targets >> to & 1 != 0) {
+                    waiting[to].insert(rank);
+                }
+                let own = CommonNeed::new(size, rank, need);
+                common = Some(common.map_or(own, |common| common.and(own)));
+            }
+            node.need = common.map(|common| common.words(model));
+            let edges = waiting.into_iter().enumerate();
+            let edges = edges.filter(|(_, ranks)| !ranks.is_empty());
+            self.edges.extend(edges.map(|(to, ranks)| Edge {
+                from,
+                to,
+                ranks,
+                basis: Basis::Seen,
+            }));
+        }
+    }
+
+    fn add_mutex_cycles(&mut self, diagnosis: &Diagnosis) {
+        let cycles = diagnosis.findings.iter();
+        let cycles = cycles.filter(|finding| finding.kind == Kind::MutexCycle);
+        let locked = RankSet::union_of(cycles.map(|finding| &finding.culprits));
+        for (index, node) in self.nodes.iter_mut().enumerate() {
+            let ranks = &node.ranks & &locked;
+            if !ranks.is_empty() && node.need.is_none() {
+                node.need = Some("a lock held in this rank".to_owned());
+                self.edges.push(Edge {
+                    from: index,
+                    to: index,
+                    ranks,
+                    basis: Basis::Seen,
+                });
+            }
+        }
+    }
+
+    /// Without queues or records, there is only what the first finding says.
+    fn add_guesses(&mut self, diagnosis: &Diagnosis, in_mpi: &RankSet) {
+        let finding = diagnosis.findings.first();
+        let Some(finding) = finding.filter(|_| diagnosis.verdict != Verdict::Running) else {
+            return;
+        };
+        let behind = &finding.waiting & in_mpi;
+        let nodes = || self.nodes.iter().enumerate();
+        for (from, node) in nodes().filter(|(_, node)| node.need.is_none() && !node.is_culprit) {
+            let ranks = &node.ranks & &behind;
+            let blamed = nodes().filter(|(_, node)| !node.ranks.is_disjoint(&finding.culprits));
+            for (to, _) in blamed.filter(|_| !ranks.is_empty()) {
+                self.edges.push(Edge {
+                    from,
+                    to,
+                    ranks: ranks.clone(),
+                    basis: Basis::Guessed,
+                });
+            }
+        }
+    }
+}
+
+fn nodes(size: u32, leading: &Positions, model: &Model, culprits: &RankSet) -> Vec<Node> {
+    let all = RankSet::from(0..size);
+    let unread = (Whereabouts::Unread, &all - &leading.ranks_where(|_| true));
+    let spots = PositionLabel::groups(leading).into_iter();
+    let spots = spots.map(|(spot, ranks)| (Whereabouts::At(spot), &ranks & &all));
+    let (mut blamed, mut others) = (Vec::new(), Vec::new());
+    for (whereabouts, ranks) in spots.chain([unread]) {
+        blamed.push((whereabouts.clone(), &ranks & culprits));
+        others.push((whereabouts, &ranks - culprits));
+    }
+    blamed.retain(|(_, ranks)| !ranks.is_empty());
+    others.retain(|(_, ranks)| !ranks.is_empty());
+    squeeze(
+        &mut blamed,
+        MAX_NODES - others.len().min(MAX_OTHER_PLACES - 1),
+    );
+
+    // A short cycle or chain is drawn rank by rank.
+    let mut paired = RankSet::default();
+    for (rank, _, need) in model.waiters.needs_of(&model.waiters.ranks) {
+        // Those who only wait for a culprit stay together.
+        if let Target::Rank(other) = need.on
+            && (culprits.contains(rank) || !culprits.contains(other))
+        {
+            paired.insert(rank);
+        }
+    }
+    single_out(&mut blamed, &paired, MAX_NODES - others.len().min(1));
+    squeeze(&mut others, MAX_OTHER_PLACES.min(MAX_NODES - blamed.len()));
+    single_out(&mut others, &paired, MAX_NODES - blamed.len());
+
+    let parts = [(blamed, true), (others, false)].into_iter();
+    let nodes = parts.flat_map(|(parts, is_culprit)| {
+        parts.into_iter().map(move |(whereabouts, ranks)| Node {
+            ranks,
+            is_culprit,
+            whereabouts,
+            need: None,
+        })
+    });
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_by_key(|node| (Reverse(node.is_culprit), node.ranks.first()));
+    nodes
+}
+
+type Part = (Whereabouts, RankSet);
+
+/// Joins the last parts, which are the smallest.
+fn squeeze(parts: &mut Vec<Part>, room: usize) {
+    if parts.len() > room {
+        let rest = parts.split_off(room.saturating_sub(1));
+        let ranks = RankSet::union_of(rest.iter().map(|(_, ranks)| ranks));
+        parts.push((Whereabouts::Scattered, ranks));
+    }
+}
+
+/// Gives each of `wanted` a part of its own, if there is room for all.
+fn single_out(parts: &mut Vec<Part>, wanted: &RankSet, room: usize) {
+    let mut split = Vec::new();
+    for (whereabouts, ranks) in parts.iter() {
+        let singles = match whereabouts {
+            Whereabouts::Scattered => RankSet::default(),
+            _ => ranks & wanted,
+        };
+        let rest = Some(ranks - &singles).filter(|rest| !rest.is_empty());
+        let sets = singles.iter().map(RankSet::from).take(room + 1).chain(rest);
+        split.extend(sets.map(|ranks| (whereabouts.clone(), ranks)));
+    }
+    if split.len() <= room {
+        *parts = split;
+    }
+}
+
+/// What all needs of a node's ranks agree on.
+#[derive(Clone, Copy)]
+struct CommonNeed {
+    verb: Option<&'static str>,
+    peer: Option<Peer>,
+    /// Round the ends of the job.
+    offset: Option<i64>,
+    tag: Option<Tag>,
+    meeting: Option<usize>,
+}
+
+impl CommonNeed {
+    fn new(size: u32, rank: Rank, need: &Need) -> Self {
+        let (verb, peer, tag, meeting) = match need.what {
+            What::Receive { from, tag, .. } => {
+                (Some("a message from"), Some(from), Some(tag), None)
+            }
+            What::Send { to, tag, .. } => {
+                (Some("a receive by"), Some(Peer::Rank(to)), Some(tag), None)
+            }
+            What::Lock { target } => (Some("a lock on"), Some(target), None, None),
+            What::Collective { meeting } => (None, None, None, Some(meeting)),
+        };
+        let (size, half) = (i64::from(size), i64::from(size / 2));
+        let offset = match peer {
+            Some(Peer::Rank(peer)) => {
+                Some(half - (half + i64::from(rank.0) - i64::from(peer.0)).rem_euclid(size))
+            }
+            _ => None,
+        };
+        Self {
+            verb,
+            peer,
+            offset,
+            tag,
+            meeting,
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            verb: self.verb.filter(|_| self.verb == other.verb),
+            peer: self.peer.filter(|_| self.peer == other.peer),
+            offset: self.offset.filter(|_| self.offset == other.offset),
+            tag: self.tag.filter(|_| self.tag == other.tag),
+            meeting: self.meeting.filter(|_| self.meeting == other.meeting),
+        }
+    }
+
+    fn words(self, model: &Model) -> String {
+        if let Some(meeting) = self.meeting {
+            return format!("the rest of {}", model.name(model.meetings[meeting].object));
+        }
+        let Some(verb) = self.verb else {
+            return "other ranks".to_owned();
+        };
+        let peer = match (self.peer, self.offset) {
+            (Some(peer), _) => english::peer(peer),
+            (None, Some(offset)) => format!("rank{offset:+}"),
+            (None, None) => "several ranks".to_owned(),
+        };
+        let tag = self.tag.map(|tag| format!(", {}", english::tag(tag)));
+        format!("{verb} {peer}{}", tag.unwrap_or_default())
+    }
+}

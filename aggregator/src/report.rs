@@ -1,0 +1,151 @@
+//! One diagnosis of a snapshot, and the answers that can be had from it.
+
+use std::sync::{Arc, OnceLock};
+
+use whyhang_model::{GapKind, RankSet, Snapshot};
+
+use crate::findings::{self, Diagnosis, Kind, Verdict};
+use crate::messages::Messages;
+use crate::stacks::frames::Detail;
+use crate::stacks::waves::{self, WaveGroup};
+use crate::stacks::{self, StackGroup};
+use crate::waits::blocked_ranks::{self, BlockedRanks};
+use crate::waits::doubts;
+use crate::wording::gaps::{ExplainedGap, explain_all};
+
+/// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
+/// first asked for, so a caller that wants only the verdict does not pay for it.
+pub struct Report<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    pub(crate) detail: Detail,
+    analysis: Arc<Analysis<'a>>,
+    stacks: OnceLock<Vec<StackGroup<'a>>>,
+}
+
+/// The part of a report that does not depend on its [`Detail`].
+struct Analysis<'a> {
+    messages: Messages<'a>,
+    diagnosis: Diagnosis<'a>,
+    waves: OnceLock<Vec<WaveGroup<'a>>>,
+    gaps: OnceLock<Vec<(ExplainedGap, RankSet)>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(snapshot: &'a Snapshot, detail: Detail) -> Self {
+        let messages = Messages::new(snapshot);
+        let analysis = Analysis {
+            diagnosis: findings::diagnose(snapshot, &messages),
+            messages,
+            waves: OnceLock::new(),
+            gaps: OnceLock::new(),
+        };
+        Self {
+            snapshot,
+            detail,
+            analysis: Arc::new(analysis),
+            stacks: OnceLock::new(),
+        }
+    }
+
+    /// The same diagnosis, to be shown in another detail.
+    pub fn with_detail(&self, detail: Detail) -> Self {
+        Self {
+            snapshot: self.snapshot,
+            detail,
+            analysis: self.analysis.clone(),
+            stacks: OnceLock::new(),
+        }
+    }
+
+    pub fn snapshot(&self) -> &'a Snapshot {
+        self.snapshot
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.diagnosis().verdict
+    }
+
+    /// The ranks that are proven never to go on.
+    pub fn deadlocked(&self) -> &RankSet {
+        &self.diagnosis().deadlocked
+    }
+
+    /// Whether the proof covers every rank that has not finalized.
+    pub fn is_wholly_deadlocked(&self) -> bool {
+        self.diagnosis().is_wholly_deadlocked
+    }
+
+    /// Whether something outside MPI, such as a watchdog thread, could still end a deadlocked job.
+    pub fn may_end_by_itself(&self) -> bool {
+        doubts::may_end_by_itself(self.snapshot)
+    }
+
+    /// The ranks whose work may end a stall.
+    pub fn awaited_workers(&self) -> RankSet {
+        findings::slow_work::awaited_workers(self.snapshot, self.diagnosis())
+    }
+
+    pub fn blocked_ranks(&self) -> BlockedRanks {
+        blocked_ranks::find(self.snapshot, self.messages())
+    }
+
+    /// The first finding in one sentence.
+    pub fn summary(&self) -> &str {
+        let first = self.diagnosis().findings.first();
+        first.map_or("", |finding| &finding.summary)
+    }
+
+    /// Those of the first finding.
+    pub fn culprits(&self) -> Option<&RankSet> {
+        Some(&self.diagnosis().findings.first()?.culprits)
+    }
+
+    pub(crate) fn diagnosis(&self) -> &Diagnosis<'a> {
+        &self.analysis.diagnosis
+    }
+
+    pub(crate) fn messages(&self) -> &Messages<'a> {
+        &self.analysis.messages
+    }
+
+    pub(crate) fn stacks(&self) -> &[StackGroup<'a>] {
+        self.stacks
+            .get_or_init(|| stacks::group(self.snapshot, self.detail))
+    }
+
+    pub(crate) fn waves(&self) -> &[WaveGroup<'a>] {
+        self.analysis
+            .waves
+            .get_or_init(|| waves::group(self.snapshot, None))
+    }
+
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
+        let gaps = self.analysis.gaps.get_or_init(|| {
+            let mut gaps = Vec::from_iter(explain_all(&self.snapshot.gaps));
+            let unread = &self.diagnosis().unread_gpus;
+            let unrequested = ExplainedGap {
+                kind: GapKind::Waves,
+                why: "the rank waits on a GPU, which was not read".to_owned(),
+                remedy: "Add --gpu to see where its waves are.".to_owned(),
+            };
+            gaps.extend((!unread.is_empty()).then(|| (unrequested, unread.clone())));
+            // Only the first few are shown.
+            gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
+            gaps
+        });
+        gaps.iter().map(|(gap, ranks)| (gap, ranks))
+    }
+
+    /// The ranks that pictures mark. Where no rank stands out, that is none and not all.
+    pub(crate) fn blamed(&self) -> RankSet {
+        let findings = self.diagnosis().findings.iter();
+        let blaming = findings.filter(|finding| finding.kind != Kind::NoOddRank);
+        RankSet::union_of(blaming.map(|finding| &finding.culprits))
+    }
+
+    /// The ranks of which nothing was seen.
+    pub(crate) fn unread(&self) -> RankSet {
+        &(&RankSet::from(0..self.snapshot.size) - &self.snapshot.observed())
+            - &self.snapshot.gpus.read
+    }
+}

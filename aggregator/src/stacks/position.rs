@@ -1,0 +1,241 @@
+//! Where each rank stands: one thread speaks for it.
+
+use std::collections::BTreeMap;
+
+use whyhang_model::{
+    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, Trust, waits_for_gpu,
+};
+
+use crate::stacks::frames;
+use crate::stacks::frames::Detail;
+use crate::stacks::frames::Owner;
+use crate::stacks::frames::ShownFrame;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position<'a> {
+    /// The program's frames down to its current line.
+    pub path: Vec<ShownFrame<'a>>,
+    pub activity: Activity<'a>,
+    /// The method of mpi4py of which its MPI call is a part, if that is a pickling collective.
+    pub pickling: Option<&'a str>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity<'a> {
+    InMpi(MpiCall),
+    /// In this call of a GPU's runtime.
+    OnGpu(&'a str),
+    /// Napping in a loop that polls MPI.
+    Polling,
+    /// On a processor, with variables that change.
+    Computing,
+    /// On a processor, with no change seen.
+    Spinning,
+    /// On a processor, in the only sample.
+    Running,
+    /// Ready to run Python, once another thread lets it.
+    AwaitsGil,
+    /// Python's events, queues and `join` wait on one too.
+    AwaitsPythonLock,
+    /// Python's program is over, and a thread that is no daemon is not.
+    JoinsThreads,
+    /// In this function of a runtime.
+    Asleep(Option<&'a str>),
+}
+
+impl<'a> Position<'a> {
+    pub fn of(snapshot: &'a Snapshot, thread: &Thread) -> Self {
+        let mut path = frames::frames(&snapshot.symbols, &thread.frames, Detail::Program);
+        let end = path.iter().rposition(ShownFrame::is_programs);
+        let below = path.split_off(end.map_or(0, |end| end + 1));
+        let call = below.iter().find_map(|frame| match &frame.owner {
+            Owner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
+            _ => None,
+        });
+        let on_gpu = below
+            .iter()
+            .filter_map(|frame| frame.function)
+            .find(|name| waits_for_gpu(name));
+        let awaits_gil = thread.gil() == Some(Gil::Awaited);
+        let activity = match (call, &thread.state, thread.motion) {
+            (Some(call), ..) => Activity::InMpi(call),
+            _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
+            (_, _, Motion::Polling) => Activity::Polling,
+            (_, _, Motion::Busy) if awaits_gil => Activity::Computing,
+            _ if awaits_gil => Activity::AwaitsGil,
+            (_, ThreadState::Running, Motion::Still) => Activity::Spinning,
+            (_, ThreadState::Running, Motion::Unknown) => Activity::Running,
+            (_, ThreadState::Running, _) => Activity::Computing,
+            _ if path.last().is_some_and(is_shutdown) => Activity::JoinsThreads,
+            _ if path.last().is_some_and(ShownFrame::is_python)
+                && awaits_lock(snapshot, thread) =>
+            {
+                match path.iter().any(is_shutdown) {
+                    true => Activity::JoinsThreads,
+                    false => Activity::AwaitsPythonLock,
+                }
+            }
+            _ => Activity::Asleep(below.iter().find_map(|frame| frame.function)),
+        };
+        let pickling = matches!(activity, Activity::InMpi(_))
+            .then(|| snapshot.symbols.pickling_collective(&thread.frames));
+        Self {
+            path,
+            activity,
+            pickling: pickling.flatten(),
+        }
+    }
+
+    pub fn call(&self) -> Option<&MpiCall> {
+        match &self.activity {
+            Activity::InMpi(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    pub fn is_in_mpi(&self) -> bool {
+        matches!(self.activity, Activity::InMpi(_) | Activity::Polling)
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        matches!(self.activity, Activity::OnGpu(_))
+    }
+
+    pub fn polls(&self) -> bool {
+        self.activity == Activity::Polling
+            || self
+                .call()
+                .is_some_and(|call| call.kind() == CallKind::Polling)
+    }
+
+    /// Whether it only waits for other threads to do their work.
+    fn defers(&self) -> bool {
+        const WAITS: [&str; 5] = ["join", "pthread_cond", "pthread_barrier", "sem_", "syscall"];
+        match self.activity {
+            Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
+            Activity::Asleep(None) | Activity::Spinning | Activity::AwaitsGil => true,
+            Activity::AwaitsPythonLock | Activity::JoinsThreads => true,
+            _ => false,
+        }
+    }
+
+    /// The frame to send the user to: their own line, if there is one.
+    pub fn site(&self) -> Option<&ShownFrame<'a>> {
+        let frames = self.path.iter().filter(|frame| frame.is_programs());
+        frames.max_by_key(|frame| {
+            let is_users = frame.owner == Owner::User;
+            (
+                is_users && frame.source.is_some(),
+                is_users,
+                frame.source.is_some(),
+            )
+        })
+    }
+
+    /// The function that the user's line called, if that is in a library that made the MPI call.
+    pub fn library_call(&self) -> Option<&'a str> {
+        let site = self.site().filter(|site| site.source.is_some())?;
+        let mut below = self.path.iter().skip_while(|&it| !std::ptr::eq(it, site));
+        let entry = below.find(|frame| frame.module != site.module)?;
+        (entry.function).filter(|_| entry.is_programs() && self.call().is_some())
+    }
+
+    /// The functions by which the path to an MPI call enters another binary or a package, each
+    /// with its place in the path, outermost first.
+    pub fn library_entries(&self) -> impl Iterator<Item = (usize, &'a str)> {
+        let steps = self.path.windows(2).zip(1..);
+        let steps = steps.take_while(|_| self.call().is_some());
+        steps.filter_map(|(step, at)| {
+            let (caller, entry) = (&step[0], &step[1]);
+            let enters = match entry.owner {
+                Owner::User => !entry.is_python() && entry.module != caller.module,
+                Owner::Library => caller.owner == Owner::User || entry.module != caller.module,
+                _ => false,
+            };
+            Some((
+                at,
+                entry.function.filter(|_| enters && caller.is_programs())?,
+            ))
+        })
+    }
+
+    /// Whether a signal interrupted the user's line, and its handler has not returned.
+    pub fn is_in_handler(&self) -> bool {
+        (self.path.iter()).any(|frame| frame.function == Some("__restore_rt"))
+    }
+}
+
+fn is_shutdown(frame: &ShownFrame) -> bool {
+    frame.function == Some("_shutdown")
+        && (frame.source).is_some_and(|source| source.file_name() == "threading.py")
+}
+
+/// By the native frames below a thread's Python ones. Stripped files keep only some of the names.
+fn awaits_lock(snapshot: &Snapshot, thread: &Thread) -> bool {
+    const WAITS: [&str; 6] = [
+        "PyThread_acquire_lock",
+        "_PyParkingLot_Park",
+        "_PySemaphore_Wait",
+        "sem_wait",
+        "sem_clockwait",
+        "sem_timedwait",
+    ];
+    let native = (thread.frames.iter().rev()).take_while(|frame| frame.trust != Trust::Python);
+    let functions = native.flat_map(|frame| snapshot.symbols.location(frame.address).frames());
+    let mut names = functions.filter_map(|function| function.function.as_deref());
+    names.any(|name| WAITS.iter().any(|wait| name.contains(wait)))
+}
+
+/// Disjoint groups of ranks, each with its position.
+#[derive(Clone, Default)]
+pub struct Positions<'a>(pub BTreeMap<Position<'a>, RankSet>);
+
+impl<'a> Positions<'a> {
+    /// The main thread speaks for its rank, unless it defers to one that is inside MPI.
+    pub fn leading(snapshot: &'a Snapshot) -> Self {
+        let mut threads: Vec<_> = program_threads(snapshot).collect();
+        threads.sort_by_key(|(thread, position, _)| {
+            (
+                !thread.is_main || position.defers(),
+                !position.is_in_mpi(),
+                !position.is_on_gpu(),
+                !thread.is_main,
+            )
+        });
+        let (mut positions, mut placed) = (Self::default(), RankSet::default());
+        for (_, position, ranks) in threads {
+            positions.add(position, &(ranks - &placed));
+            placed |= ranks;
+        }
+        positions
+    }
+
+    pub fn add(&mut self, position: Position<'a>, ranks: &RankSet) {
+        if !ranks.is_empty() {
+            *self.0.entry(position).or_default() |= ranks;
+        }
+    }
+
+    pub fn ranks_where(&self, wanted: impl Fn(&Position<'a>) -> bool) -> RankSet {
+        let groups = self.0.iter().filter(|(position, _)| wanted(position));
+        RankSet::union_of(groups.map(|(_, ranks)| ranks))
+    }
+
+    pub fn of(&self, ranks: &RankSet) -> Self {
+        let mut some = Self::default();
+        for (position, members) in &self.0 {
+            some.add(position.clone(), &(members & ranks));
+        }
+        some
+    }
+}
+
+/// All threads but the runtimes' idle helpers.
+pub fn program_threads(
+    snapshot: &Snapshot,
+) -> impl Iterator<Item = (&Thread, Position<'_>, &RankSet)> {
+    snapshot.threads.iter().filter_map(|((thread, _), ranks)| {
+        let position = Position::of(snapshot, thread);
+        (thread.is_main || !position.path.is_empty()).then_some((thread, position, ranks))
+    })
+}

@@ -1,0 +1,61 @@
+//! The first collective call in which the members of an object differ. Such calls may complete by
+//! accident, so the job stops only in a later one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+use whyhang_model::{Collective, CommunicatorId, RankSet};
+
+use super::Builder;
+use crate::waits::graph::Meeting;
+use crate::waits::graph::Sites;
+
+impl Builder<'_, '_> {
+    /// For the objects on which some rank waits in a collective.
+    pub(super) fn find_mismatches(&mut self) {
+        let objects = BTreeSet::from_iter(self.meetings.keys().map(|&(object, _)| object));
+        let mismatches =
+            (objects.into_iter()).filter_map(|object| Some((object, self.first_mismatch(object)?)));
+        self.model.mismatches = mismatches.collect();
+    }
+
+    fn first_mismatch(&self, object: CommunicatorId) -> Option<Meeting> {
+        let mut seen = HashMap::default();
+        let differing = self.remembered(object).filter(|&(number, entry, _)| {
+            let first: &Collective = seen.entry(number).or_insert(entry);
+            (&first.call, first.root) != (&entry.call, entry.root)
+        });
+        let first = differing.map(|(number, ..)| number).min()?;
+        let mut meeting = Meeting {
+            object,
+            number: Some(first),
+            calls: BTreeMap::new(),
+            sites: Sites::new(),
+            absent: RankSet::default(),
+        };
+        for (_, entry, ranks) in self.remembered(object).filter(|it| it.0 == first) {
+            let signature = (entry.call.clone(), entry.root);
+            *meeting.calls.entry(signature).or_default() |= ranks;
+            if let Some(site) = entry.site {
+                *meeting.sites.entry(site).or_default() |= ranks;
+            }
+        }
+        Some(meeting)
+    }
+
+    /// Each call in a complete record, with its number and the ranks that have that record.
+    fn remembered(
+        &self,
+        object: CommunicatorId,
+    ) -> impl Iterator<Item = (u64, &Collective, &RankSet)> {
+        let users = self.users.get(&object).into_iter().flatten();
+        let complete = users.filter(|(record, _)| record.complete);
+        complete.flat_map(move |(record, user)| {
+            let state = &record.objects[&object];
+            let numbered = (1..=state.collectives)
+                .rev()
+                .zip(state.history.iter().rev());
+            numbered.map(|(number, entry)| (number, entry, user.ranks))
+        })
+    }
+}

@@ -1,0 +1,319 @@
+//! Which messages are under way, from what senders and receivers have counted.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use whyhang_model::{
+    Channel, CommunicatorId, FoldedPeer, OperationKind, Peer, Purpose, Queue, Rank, RankSet,
+    Snapshot, TAG_BUCKETS, Tag, Tally,
+};
+
+use crate::waits::graph::Stray;
+use crate::waits::states::Behaviour;
+use crate::waits::states::Operation;
+use crate::waits::states::Record;
+use crate::waits::states::States;
+
+/// What a receive asks for.
+type Wish = (CommunicatorId, FoldedPeer, Tag);
+
+pub struct Ledger<'a, 's> {
+    states: &'s States<'a>,
+    /// Who has ever sent on an object to a rank that waits for any sender.
+    senders: HashMap<(CommunicatorId, Rank), Vec<Rank>>,
+    /// For each behaviour, its pending receives with their orders, sorted.
+    posted: Vec<Vec<(Wish, u64)>>,
+    /// The tags that the queues show as unexpected, by sender, receiver and bucket.
+    arrived: HashMap<(Rank, Rank, u32), Vec<i32>>,
+}
+
+/// Messages of one bucket that were sent and whose receives have not returned.
+#[derive(Clone, Copy)]
+pub struct Outstanding {
+    bucket: u32,
+    pub count: u64,
+    /// Set if they all have this one.
+    pub tag: Option<i32>,
+    tags: u64,
+    squares: u64,
+}
+
+impl Outstanding {
+    pub fn may_fit(&self, tag: Tag) -> bool {
+        match (tag, self.tag) {
+            (Tag::Any, _) => true,
+            (Tag::Value(tag), Some(own)) => tag == own,
+            (Tag::Value(tag), None) => bucket(tag) == self.bucket && self.may_include(tag),
+        }
+    }
+
+    /// Whether the sums, less this tag, could be those of the other messages.
+    fn may_include(&self, tag: i32) -> bool {
+        // Past this, the sums may have wrapped.
+        if self.count.max(self.tags) > u32::MAX.into() {
+            return true;
+        }
+        let (others, tag) = (i128::from(self.count) - 1, i128::from(tag));
+        let (sum, squares) = (
+            i128::from(self.tags) - tag,
+            i128::from(self.squares) - tag * tag,
+        );
+        sum >= 0 && squares <= sum * sum && sum * sum <= others * squares
+    }
+}
+
+pub fn bucket(tag: i32) -> u32 {
+    tag as u32 % TAG_BUCKETS
+}
+
+/// Whether the record's counts on this object miss nothing.
+pub fn counts(record: &Record, object: CommunicatorId) -> bool {
+    record.complete && (record.objects.get(&object)).is_some_and(|state| !state.uncounted)
+}
+
+impl<'a, 's> Ledger<'a, 's> {
+    pub fn new(snapshot: &Snapshot, states: &'s States<'a>) -> Self {
+        Self {
+            states,
+            senders: senders_to_wildcards(states),
+            posted: states.all.iter().map(posted).collect(),
+            arrived: arrived(snapshot),
+        }
+    }
+
+    /// None if that cannot be told.
+    pub fn outstanding(
+        &self,
+        object: CommunicatorId,
+        from: Rank,
+        to: Rank,
+    ) -> Option<Vec<Outstanding>> {
+        static UNUSED: BTreeMap<u32, Tally> = BTreeMap::new();
+        let channel = |own, peer| {
+            let record = self.states.of(own)?.record?;
+            counts(record, object).then(|| record.channel(object, own, peer))
+        };
+        difference(
+            channel(from, to)?.map_or(&UNUSED, |channel| &channel.sent),
+            channel(to, from)?.map_or(&UNUSED, |channel| &channel.received),
+        )
+    }
+
+    /// The tags in this bucket that have arrived at `to` unasked, on any communicator.
+    pub fn arrived(&self, from: Rank, to: Rank, bucket: u32) -> &[i32] {
+        self.arrived
+            .get(&(from, to, bucket))
+            .map_or(&[], |tags| tags)
+    }
+
+    /// Known only if `to` has a receive or a probe for any sender.
+    pub fn senders(&self, object: CommunicatorId, to: Rank) -> &[Rank] {
+        self.senders
+            .get(&(object, to))
+            .map_or(&[], |senders| senders)
+    }
+
+    /// The receives of `to` that ask for just this, and were posted before `order`.
+    pub fn posted_before(&self, to: Rank, wish: Wish, order: u64) -> u64 {
+        self.states.of(to).map_or(0, |behaviour| {
+            let below =
+                |order| self.posted[behaviour.number].partition_point(|&p| p < (wish, order));
+            (below(order) - below(0)) as u64
+        })
+    }
+
+    /// The receives of `to` that would accept this message.
+    pub fn posted_for(&self, object: CommunicatorId, from: Rank, to: Rank, tag: Tag) -> u64 {
+        let [offset, fixed] = FoldedPeer::forms(to, from);
+        let wishes = [offset, fixed, FoldedPeer::Fixed(Peer::Any)]
+            .map(|from| [tag, Tag::Any].map(|tag| (object, from, tag)));
+        wishes
+            .as_flattened()
+            .iter()
+            .map(|&wish| self.posted_before(to, wish, u64::MAX))
+            .sum()
+    }
+
+    pub fn strays(&self) -> Vec<Stray> {
+        // Two behaviours that name each other by offsets compare alike for all their ranks. So
+        // this has, for each behaviour, the latest channel of which it has received everything.
+        let mut has_all_of = vec![None; self.states.all.len()];
+        let mut strays = Vec::new();
+        for (index, (ranks, object, peer, channel)) in sending(self.states).enumerate() {
+            for from in ranks.iter() {
+                if let Peer::Rank(to) = peer.of(from)
+                    && let Some(receiver) = self.states.of(to)
+                    && has_all_of[receiver.number] != Some(index)
+                {
+                    let [back, _] = FoldedPeer::forms(to, from);
+                    let theirs = (receiver.record).and_then(|r| r.channels.get(&(object, back)));
+                    if theirs.is_none_or(|theirs| theirs.received != channel.sent) {
+                        strays.extend(self.strays_between(object, from, to, channel));
+                    } else if matches!(peer, FoldedPeer::Offset(_)) {
+                        has_all_of[receiver.number] = Some(index);
+                    }
+                }
+            }
+        }
+        strays.sort_by_key(|stray| (stray.to, stray.from, stray.object, stray.tag));
+        strays
+    }
+
+    fn strays_between(
+        &self,
+        object: CommunicatorId,
+        from: Rank,
+        to: Rank,
+        channel: &Channel,
+    ) -> impl Iterator<Item = Stray> {
+        let outstanding = self.outstanding(object, from, to).into_iter().flatten();
+        outstanding
+            .filter_map(move |o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()))
+            .filter(move |&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
+            .map(move |tag| Stray {
+                from,
+                to,
+                object,
+                tag,
+                site: (channel.last_send)
+                    .and_then(|(latest, site)| (latest == tag).then_some(site)),
+            })
+    }
+}
+
+/// None if more was received than sent.
+fn difference(
+    sent: &BTreeMap<u32, Tally>,
+    received: &BTreeMap<u32, Tally>,
+) -> Option<Vec<Outstanding>> {
+    (received.keys().all(|bucket| sent.contains_key(bucket))).then_some(())?;
+    let mut outstanding = Vec::new();
+    for (&bucket, sent) in sent {
+        let received = received.get(&bucket).copied().unwrap_or_default();
+        let count = sent.count.checked_sub(received.count)?;
+        let (tags, squares) = (
+            sent.tags.wrapping_sub(received.tags),
+            sent.squares.wrapping_sub(received.squares),
+        );
+        // Numbers are all equal just if their squares sum to their mean times their sum.
+        if let Some(mean) = tags.checked_div(count) {
+            let are_equal = tags % count == 0 && mean.wrapping_mul(tags) == squares;
+            let tag = i32::try_from(mean).ok().filter(|_| are_equal);
+            outstanding.push(Outstanding {
+                bucket,
+                count,
+                tag,
+                tags,
+                squares,
+            });
+        }
+    }
+    Some(outstanding)
+}
+
+/// The channels on which something was sent, each with the ranks that have it.
+fn sending<'a>(
+    states: &States<'a>,
+) -> impl Iterator<Item = (&'a RankSet, CommunicatorId, FoldedPeer, &'a Channel)> {
+    states.recorded().flat_map(|(behaviour, record)| {
+        let used = (record.channels.iter()).filter(|(_, channel)| !channel.sent.is_empty());
+        used.map(|(&(object, peer), channel)| (behaviour.ranks, object, peer, channel))
+    })
+}
+
+fn senders_to_wildcards(states: &States) -> HashMap<(CommunicatorId, Rank), Vec<Rank>> {
+    let is_wildcard = |operation: &Operation| {
+        matches!(
+            operation.kind,
+            OperationKind::Receive { .. } | OperationKind::Probe
+        ) && operation.peer == FoldedPeer::Fixed(Peer::Any)
+    };
+    let listening = (states.recorded()).filter(|(_, r)| r.operations.iter().any(is_wildcard));
+    let listening = RankSet::union_of(listening.map(|(behaviour, _)| behaviour.ranks));
+    let mut senders = HashMap::<_, Vec<_>>::default();
+    for (ranks, object, peer, _) in sending(states).filter(|_| !listening.is_empty()) {
+        for from in ranks.iter() {
+            if let Peer::Rank(to) = peer.of(from)
+                && listening.contains(to)
+            {
+                senders.entry((object, to)).or_default().push(from);
+            }
+        }
+    }
+    senders
+}
+
+fn posted(behaviour: &Behaviour) -> Vec<(Wish, u64)> {
+    let operations = behaviour
+        .record
+        .iter()
+        .flat_map(|record| &record.operations);
+    let receives = operations.filter_map(|operation| match operation.kind {
+        OperationKind::Receive { order, .. } => {
+            Some(((operation.object, operation.peer, operation.tag), order))
+        }
+        _ => None,
+    });
+    let mut receives: Vec<_> = receives.collect();
+    receives.sort_unstable();
+    receives
+}
+
+fn arrived(snapshot: &Snapshot) -> HashMap<(Rank, Rank, u32), Vec<i32>> {
+    let mut arrived = HashMap::<_, Vec<_>>::default();
+    for (messages, ranks) in &snapshot.messages {
+        for message in messages {
+            let (Queue::Unexpected, Purpose::PointToPoint, Tag::Value(tag)) =
+                (message.queue, message.purpose, message.tag)
+            else {
+                continue;
+            };
+            for to in ranks.iter() {
+                if let Peer::Rank(from) = message.peer.of(to) {
+                    arrived
+                        .entry((from, to, bucket(tag)))
+                        .or_default()
+                        .push(tag);
+                }
+            }
+        }
+    }
+    arrived
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn mixed(tags: &[i32]) -> Outstanding {
+        let sum = |power| {
+            let powers = tags.iter().map(|&tag| (tag as u64).pow(power));
+            powers.fold(0, u64::wrapping_add)
+        };
+        Outstanding {
+            bucket: 0,
+            count: sum(0),
+            tag: None,
+            tags: sum(1),
+            squares: sum(2),
+        }
+    }
+
+    #[test]
+    fn two_tags_of_one_bucket_are_told_apart() {
+        let fitting = (0..200).filter(|&tag| mixed(&[17, 34]).may_fit(Tag::Value(tag)));
+        assert_eq!(Vec::from_iter(fitting), [17, 34]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_tag_that_is_there_may_always_fit(
+            multiples in prop::collection::vec(prop_oneof![0..5, 0..i32::MAX / 17], 2..80),
+        ) {
+            let tags: Vec<_> = multiples.iter().map(|n| n * TAG_BUCKETS as i32).collect();
+            prop_assert!(tags.iter().all(|&tag| mixed(&tags).may_fit(Tag::Value(tag))));
+        }
+    }
+}
