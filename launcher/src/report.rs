@@ -14,7 +14,7 @@ use clap::Args;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use whyhang_agent::postmortem;
-use whyhang_agent::postmortem::Search;
+use whyhang_agent::postmortem::SearchPaths;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 
@@ -86,7 +86,7 @@ impl Report {
             );
         }
         Ok(postmortem::Options {
-            search: Search {
+            search: SearchPaths {
                 executables: self.exe.clone(),
                 sysroot: self.sysroot.clone(),
                 recorder: whyhang_agent::RECORDER,

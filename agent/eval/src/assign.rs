@@ -1,6 +1,6 @@
 //! What `set var` has to write, and where.
 
-use whyhang_debuginfo::unwind::Saved;
+use whyhang_debuginfo::cfi::SavedRegister;
 
 use crate::Store;
 use crate::fault::{Fault, Result, refuse};
@@ -136,14 +136,14 @@ impl Target<'_> {
         for below in (0..frame).rev() {
             let below = self.frame(Some(below)).ok_or_else(unreachable)?;
             match below.saved(gimli::Register(number), &self.space.memory) {
-                Saved::At(address) => {
+                SavedRegister::At(address) => {
                     return Ok(Store::Memory {
                         address: address.wrapping_add(offset),
                         bytes,
                     });
                 }
-                Saved::Untouched => {}
-                Saved::Lost => return Err(unreachable()),
+                SavedRegister::Untouched => {}
+                SavedRegister::Lost => return Err(unreachable()),
             }
         }
         if !self.is_innermost(0) || number >= ST0 {

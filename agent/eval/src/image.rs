@@ -7,8 +7,9 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use object::LittleEndian as Le;
 use object::elf::{self, Sym64};
 use object::read::elf::{SectionHeader, Sym};
-use whyhang_debuginfo::binary::{Binary, Elf};
-use whyhang_debuginfo::dwarf::{Die, Entries};
+use whyhang_debuginfo::binary::Binary;
+use whyhang_debuginfo::dwarf::{Die, DieIndex};
+use whyhang_debuginfo::elf::Elf;
 use whyhang_model::ModuleRole;
 use whyhang_target::timeout::lock;
 
@@ -43,7 +44,7 @@ pub struct Image {
     pub globals: Memo<(String, Sought), Vec<Die>>,
     pub calls_itself: Memo<Die, bool>,
     mentions: Memo<String, bool>,
-    entries: OnceLock<&'static Entries>,
+    entries: OnceLock<&'static DieIndex>,
     data: OnceLock<DataSymbols>,
 }
 
@@ -64,6 +65,8 @@ struct DataSymbols {
 
 /// By the address of the binary, which the image keeps alive.
 static IMAGES: LazyLock<Mutex<HashMap<usize, &'static Image>>> = LazyLock::new(Mutex::default);
+/// Those whose entries are loaded, by the address of their debug information.
+static OWNERS: LazyLock<Mutex<HashMap<usize, &'static Image>>> = LazyLock::new(Mutex::default);
 
 impl Image {
     pub fn of(binary: &Arc<Binary>) -> &'static Self {
@@ -85,7 +88,7 @@ impl Image {
 
     /// The image whose `entries` led to `die`.
     pub fn around(die: Die) -> &'static Self {
-        lock(&IMAGES)[&std::ptr::from_ref(die.tree.entries.binary).addr()]
+        lock(&OWNERS)[&std::ptr::from_ref(die.tree.entries.info).addr()]
     }
 
     pub fn is(&self, other: &Self) -> bool {
@@ -97,8 +100,12 @@ impl Image {
     }
 
     /// Unpacks the debug information.
-    pub fn entries(&'static self) -> &'static Entries {
-        self.entries.get_or_init(|| Entries::load(&self.binary))
+    pub fn entries(&'static self) -> &'static DieIndex {
+        self.entries.get_or_init(|| {
+            let info = self.binary.debug_info();
+            lock(&OWNERS).insert(std::ptr::from_ref(info).addr(), self);
+            DieIndex::load(info)
+        })
     }
 
     /// A variable by the name that the linker knows.

@@ -30,7 +30,8 @@ mod types;
 
 use std::borrow::Cow;
 
-use whyhang_debuginfo::binary::{Place, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::dwarf::Die;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{Rank, Value, printable};
@@ -46,7 +47,7 @@ use self::types::Type;
 /// One frame of one stopped thread.
 pub struct Context<'a> {
     pub rank: Rank,
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     /// The thread's stack, innermost first.
     pub frames: &'a [Frame],
     /// The index of the chosen one.
@@ -102,7 +103,7 @@ pub struct Watched {
 
 impl Watched {
     /// What it holds now, whatever has become of the frame.
-    pub fn value(&self, space: &Space) -> Value {
+    pub fn value(&self, space: &AddressSpace) -> Value {
         let mut target = Target::at(space, None, 0);
         target.language = self.language;
         let object = Object {
@@ -159,7 +160,7 @@ impl Expression {
     }
 
     /// Whether its names are known in the code at `place`, where no thread need be.
-    pub fn check_names(&self, space: &Space, place: &Place) -> Outcome<()> {
+    pub fn check_names(&self, space: &AddressSpace, place: &BinaryAddress) -> Outcome<()> {
         let check = |inlined_below| {
             let target = Target::at(space, Some(place), inlined_below);
             Ok(target.check(&*self.tree(&target)?)?)
@@ -268,7 +269,7 @@ fn is_from_mpi_header(die: Die) -> bool {
 }
 
 /// What the function at `callee` gave back. `context` is its caller's, just after the return.
-pub fn returned(callee: &Place, context: &Context) -> Option<Value> {
+pub fn returned(callee: &BinaryAddress, context: &Context) -> Option<Value> {
     let target = Target::new(context);
     let result = target.fortran_target(target.result_of(callee)?);
     Some(listed(&target, result, None, Style::Alone))

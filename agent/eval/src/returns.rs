@@ -1,7 +1,7 @@
 //! Where a function leaves its result, by the x86-64 System V ABI.
 
 use gimli::AttributeValue;
-use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::dwarf::Die;
 
 use crate::location::{Location, Piece};
@@ -28,7 +28,7 @@ enum Word {
 }
 
 impl Target<'_> {
-    pub fn result_of(&self, callee: &Place) -> Option<Object> {
+    pub fn result_of(&self, callee: &BinaryAddress) -> Option<Object> {
         let (scope, frame) = (Scope::at(callee, 0)?, self.chosen()?);
         // The optimiser's private copies of a function need not return what the source does.
         let symbol = callee

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use gimli::DwLang;
-use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::dwarf::Die;
 
 use crate::image::{Image, Memo};
@@ -55,7 +55,7 @@ pub struct Block {
 }
 
 impl Scope {
-    pub fn at(place: &Place, inlined_below: usize) -> Option<Arc<Self>> {
+    pub fn at(place: &BinaryAddress, inlined_below: usize) -> Option<Arc<Self>> {
         let image = Image::of(&place.binary);
         image.scopes.get((place.offset, inlined_below), || {
             let tree = image.entries().tree_at(place.offset)?;
@@ -64,7 +64,7 @@ impl Scope {
     }
 
     /// The scope of each function at `place`, from the innermost inlined one outwards.
-    pub fn all_at(place: &Place) -> impl Iterator<Item = Arc<Self>> {
+    pub fn all_at(place: &BinaryAddress) -> impl Iterator<Item = Arc<Self>> {
         (0..).map_while(|inlined_below| Self::at(place, inlined_below))
     }
 

@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Place, Space};
-use whyhang_debuginfo::symbols::names;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::BinaryAddress;
+use whyhang_debuginfo::demangle;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{ModuleRole, Trust};
 use whyhang_target::memory::{Memory, PAGE};
@@ -25,7 +26,7 @@ pub const XMM0: u16 = 17;
 pub const ST0: u16 = 33;
 
 pub struct Target<'a> {
-    pub space: &'a Space,
+    pub space: &'a AddressSpace,
     /// None where only names are looked up.
     pub context: Option<&'a Context<'a>>,
     pub image: Option<&'static Image>,
@@ -37,7 +38,11 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn at(space: &'a Space, place: Option<&Place>, inlined_below: usize) -> Self {
+    pub fn at(
+        space: &'a AddressSpace,
+        place: Option<&BinaryAddress>,
+        inlined_below: usize,
+    ) -> Self {
         let scope = place.and_then(|place| Scope::at(place, inlined_below));
         Self {
             space,
@@ -79,7 +84,7 @@ impl<'a> Target<'a> {
         self.context?.frames.get(index?)
     }
 
-    pub fn place(&self, frame: Option<usize>) -> Option<&'a Place> {
+    pub fn place(&self, frame: Option<usize>) -> Option<&'a BinaryAddress> {
         self.frame(frame)?.place.as_ref()
     }
 
@@ -192,7 +197,7 @@ impl<'a> Target<'a> {
                 (symbol.name.to_vec(), linked - symbol.value)
             }
         };
-        let mut name = names::readable(&String::from_utf8_lossy(&name), false);
+        let mut name = demangle::readable(&String::from_utf8_lossy(&name), false);
         if let Some(class) = name
             .strip_prefix("{vtable(")
             .and_then(|n| n.strip_suffix(")}"))

@@ -4,7 +4,8 @@
 use std::rc::Rc;
 
 use nix::libc::user_regs_struct;
-use whyhang_debuginfo::binary::{Place, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::{symbols, unwind};
 use whyhang_eval::{Context, Outcome};
 use whyhang_model::debug::{LocationSpec, Site, ThreadLocation};
@@ -33,7 +34,7 @@ pub struct Frames {
     /// Both innermost first.
     pub stack: Vec<unwind::Frame>,
     pub shown: Vec<Shown>,
-    pub space: Space,
+    pub space: AddressSpace,
     atlas: Rc<Atlas>,
     rank: Rank,
     arrival: Arrival,
@@ -191,7 +192,7 @@ impl Frames {
         !is_users && places.any(|place| place.binary.module.role == ModuleRole::Interpreter)
     }
 
-    pub fn place(&self, number: usize) -> Option<&Place> {
+    pub fn place(&self, number: usize) -> Option<&BinaryAddress> {
         self.stack[self.shown.get(number)?.physical].place.as_ref()
     }
 
@@ -267,13 +268,13 @@ fn parts(stack: &[unwind::Frame]) -> Vec<Part> {
             module: ModuleId::UNKNOWN,
             offset: frame.address,
         };
-        if let Some(Place { binary, offset }) = &frame.place {
+        if let Some(BinaryAddress { binary, offset }) = &frame.place {
             let module = names.modules.entry(binary.id);
             module.or_insert_with(|| binary.module.clone());
             (names.locations).extend([symbols::locate(binary, *offset, Vec::new())]);
         }
         Frame {
-            address: frame.place.as_ref().map_or(unknown, Place::address),
+            address: frame.place.as_ref().map_or(unknown, BinaryAddress::address),
             trust: frame.trust,
         }
     });

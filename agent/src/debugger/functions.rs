@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Binary, Place};
+use whyhang_debuginfo::binary::{Binary, BinaryAddress};
 use whyhang_debuginfo::dwarf::FunctionName;
-use whyhang_debuginfo::dwarf::spots::Target;
-use whyhang_debuginfo::symbols;
-use whyhang_debuginfo::symbols::names;
+use whyhang_debuginfo::dwarf::breakpoints::BreakpointAddress;
+use whyhang_debuginfo::{demangle, symbols};
 
 use super::places::{code_at, is_programs};
 
-pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<Target> {
+pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<BreakpointAddress> {
     let last = without_arguments(wanted);
     let last = last.rsplit("::").next().unwrap_or_default();
     let is_meant = |name: &FunctionName| {
@@ -43,7 +42,7 @@ pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<Target> {
         let similar = similar.chain(symbols.functions_with(&lower).filter(|_| is_fortran));
         let meant = similar.filter(|function| {
             let symbol = String::from_utf8_lossy(function.name);
-            let readable = || names::readable(&symbol, is_fortran);
+            let readable = || demangle::readable(&symbol, is_fortran);
             !is_part(function.name) && (symbol == wanted || names(&readable(), wanted, is_fortran))
         });
         targets.extend(meant.map(|function| function_target(binary, function.start)));
@@ -54,9 +53,9 @@ pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<Target> {
 }
 
 /// The first statement of the function that starts at `start`.
-pub fn function_target(binary: &Arc<Binary>, start: u64) -> Target {
+pub fn function_target(binary: &Arc<Binary>, start: u64) -> BreakpointAddress {
     let binary = Arc::clone(binary);
-    let first = code_at(&Place {
+    let first = code_at(&BinaryAddress {
         binary,
         offset: start,
     })
@@ -65,7 +64,7 @@ pub fn function_target(binary: &Arc<Binary>, start: u64) -> Target {
         Some((offset, code.functions_at(offset).len().saturating_sub(1)))
     });
     let (offset, hidden) = first.unwrap_or((start, 0));
-    Target {
+    BreakpointAddress {
         offset,
         hidden,
         source: None,

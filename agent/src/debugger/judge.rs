@@ -1,7 +1,7 @@
 //! Whether the events of a halted rank's threads are a reason to hold it.
 
 use nix::libc::{SIGTRAP, user_regs_struct};
-use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_model::debug::{Cause, Stop};
 use whyhang_model::{Pid, SourceLine, Value};
 
@@ -23,7 +23,7 @@ pub struct Outcome {
     pub is_exact: bool,
     pub values: Vec<(&'static str, Value)>,
     /// The function that has just returned.
-    pub finished: Option<Place>,
+    pub finished: Option<BinaryAddress>,
     /// The stop is this wave's, and not the thread's.
     pub wave: Option<u64>,
 }
@@ -129,7 +129,7 @@ impl Traced {
             thread.passes = pc;
         }
         let frames = self.frames(tid);
-        let returned = |(frames, callee): (&Frames, Place)| {
+        let returned = |(frames, callee): (&Frames, BinaryAddress)| {
             frames.evaluate(0, |context| whyhang_eval::returned(&callee, context))
         };
         let value = frames.as_ref().zip(outcome.finished).and_then(returned);

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction};
-use whyhang_debuginfo::binary::{Binary, Place};
+use whyhang_debuginfo::binary::{Binary, BinaryAddress};
 use whyhang_debuginfo::dwarf::code::UnitCode;
-use whyhang_debuginfo::dwarf::line_table::Line;
+use whyhang_debuginfo::dwarf::line_table::FileLine;
 
 /// Past this, the thread stops at the edge of what was followed, and is led on from there.
 const MAX_INSTRUCTIONS: usize = 20_000;
@@ -21,7 +21,7 @@ pub struct LineStep {
     pub code: Arc<UnitCode>,
     /// The function that is stepped in, after those that it is inlined into.
     pub functions: Vec<usize>,
-    pub line: Option<Line>,
+    pub line: Option<FileLine>,
     /// The start of the row that the thread is in. Nothing is decided within it.
     pub row: Option<u64>,
     pub manner: Manner,
@@ -62,7 +62,7 @@ pub struct Exits {
 
 impl LineStep {
     /// For the function at `place` that has `below` others inlined into it there.
-    pub fn new(place: &Place, code: Arc<UnitCode>, below: usize, manner: Manner) -> Self {
+    pub fn new(place: &BinaryAddress, code: Arc<UnitCode>, below: usize, manner: Manner) -> Self {
         let mut functions = code.functions_at(place.offset);
         let callees = functions.split_off(functions.len().saturating_sub(below).max(1));
         let row = code.lines.at(place.offset);

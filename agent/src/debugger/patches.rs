@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::INT3;
 
@@ -34,7 +34,7 @@ impl Patches {
         })
     }
 
-    pub fn find_handler(&mut self, space: &Space) {
+    pub fn find_handler(&mut self, space: &AddressSpace) {
         if self.handler.is_none()
             && let Some(mut handler) = TrapHandler::find(space, &self.memory)
         {

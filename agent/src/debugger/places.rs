@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Binary, Place, Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{Binary, BinaryAddress, role};
+use whyhang_debuginfo::dwarf::breakpoints::{BreakpointAddress, is_named};
 use whyhang_debuginfo::dwarf::code::UnitCode;
-use whyhang_debuginfo::dwarf::spots::{Target, is_named};
-use whyhang_debuginfo::symbols;
-use whyhang_debuginfo::symbols::names;
+use whyhang_debuginfo::{demangle, symbols};
 use whyhang_gpu::amd::control::{Code, Store};
 use whyhang_model::debug::{LocationSpec, Site};
 use whyhang_model::{ModuleId, ModuleRole, SourceLine};
@@ -19,7 +19,7 @@ use super::functions::{function_target, function_targets, without_arguments};
 use super::sources::Sources;
 use crate::mpi::record::is_recorder;
 
-type Targets = Rc<Vec<Target>>;
+type Targets = Rc<Vec<BreakpointAddress>>;
 
 /// What all ranks of a host share.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub struct Atlas {
 #[derive(Clone)]
 pub struct Located {
     pub address: u64,
-    pub place: Place,
+    pub place: BinaryAddress,
     /// See [`Target`].
     pub hidden: usize,
     pub source: Option<SourceLine>,
@@ -45,7 +45,7 @@ pub fn is_programs(role: ModuleRole) -> bool {
 
 /// The lines and functions around a place. A runtime's are never read: the C library's alone
 /// take longer to unpack than all else that a stop needs.
-pub fn code_at(place: &Place) -> Option<Arc<UnitCode>> {
+pub fn code_at(place: &BinaryAddress) -> Option<Arc<UnitCode>> {
     let binary = Some(&place.binary).filter(|binary| is_programs(binary.module.role))?;
     let code = binary.debug_info().code_at(place.offset)?;
     let has_both =
@@ -57,18 +57,18 @@ pub fn is_loader(name: &str) -> bool {
     name.starts_with("ld-")
 }
 
-pub fn loader_hook(space: &Space) -> Option<u64> {
+pub fn loader_hook(space: &AddressSpace) -> Option<u64> {
     (space.scope(|file| is_loader(&file.name()))).symbol("_dl_debug_state")
 }
 
-pub fn abort_hook(space: &Space) -> Option<u64> {
+pub fn abort_hook(space: &AddressSpace) -> Option<u64> {
     let is_mpi = |file: &MappedFile| file.name().starts_with("libmpi");
     let address = space.scope(is_mpi).symbol("PMPI_Abort");
     address.filter(|&address| space.is_code(address))
 }
 
 /// The function that every `catch` begins by calling.
-pub fn catcher(space: &Space) -> Option<u64> {
+pub fn catcher(space: &AddressSpace) -> Option<u64> {
     let is_cxx = |file: &MappedFile| {
         ["libstdc++", "libc++abi"]
             .iter()
@@ -79,7 +79,7 @@ pub fn catcher(space: &Space) -> Option<u64> {
 
 /// Each with what the process adds to its addresses.
 fn loaded(
-    space: &Space,
+    space: &AddressSpace,
     wanted: impl Fn(&MappedFile) -> bool,
 ) -> impl Iterator<Item = (u64, Arc<Binary>)> {
     let mut files = Vec::from_iter(space.maps.code().map(|(_, file)| file));
@@ -91,12 +91,12 @@ fn loaded(
     })
 }
 
-fn programs(space: &Space) -> impl Iterator<Item = (u64, Arc<Binary>)> {
+fn programs(space: &AddressSpace) -> impl Iterator<Item = (u64, Arc<Binary>)> {
     loaded(space, |file| is_programs(role::of(&file.path)))
 }
 
 /// The first statement of the main program, or else the executable's entry point.
-pub fn start_of_program(space: &Space) -> Option<Located> {
+pub fn start_of_program(space: &AddressSpace) -> Option<Located> {
     const ENTRY_FIELD: usize = 24;
     let (bias, binary) = loaded(space, |_| true).next()?;
     let symbol = |name| binary.symbols().address(name);
@@ -114,10 +114,10 @@ pub fn start_of_program(space: &Space) -> Option<Located> {
 }
 
 impl Located {
-    fn new(bias: u64, binary: &Arc<Binary>, target: &Target) -> Self {
+    fn new(bias: u64, binary: &Arc<Binary>, target: &BreakpointAddress) -> Self {
         Self {
             address: bias.wrapping_add(target.offset),
-            place: Place {
+            place: BinaryAddress {
                 binary: Arc::clone(binary),
                 offset: target.offset,
             },
@@ -130,7 +130,7 @@ impl Located {
 impl Atlas {
     /// The C library has a `step` and an `advance` too, so runtimes count only where the program
     /// has no such function. A call passes through the recorder and MPI, and must count once.
-    pub fn locate(&self, space: &Space, spot: &LocationSpec) -> Vec<Located> {
+    pub fn locate(&self, space: &AddressSpace, spot: &LocationSpec) -> Vec<Located> {
         let within = |(bias, binary): (u64, Arc<Binary>)| {
             let targets = self.targets(&binary, spot);
             Vec::from_iter(targets.iter().map(|it| Located::new(bias, &binary, it)))
@@ -153,7 +153,11 @@ impl Atlas {
     }
 
     /// What the rank's own files rule out, no library will bring.
-    pub fn check_could_load(&self, space: &Space, spot: &LocationSpec) -> Result<(), String> {
+    pub fn check_could_load(
+        &self,
+        space: &AddressSpace,
+        spot: &LocationSpec,
+    ) -> Result<(), String> {
         let (file, lack) = match spot {
             LocationSpec::Line { file, line } => {
                 (file, format!("no code at line {line} or after it"))
@@ -199,7 +203,7 @@ impl Atlas {
 
     /// The function at a place that has `below` others inlined into it there. `meant` stands in
     /// for its line.
-    pub fn site(&self, place: &Place, below: usize, meant: Option<&SourceLine>) -> Site {
+    pub fn site(&self, place: &BinaryAddress, below: usize, meant: Option<&SourceLine>) -> Site {
         let by_symbol = || symbols::locate(&place.binary, place.offset, Vec::new()).1;
         let Some(code) = code_at(place) else {
             return Site {
@@ -227,12 +231,12 @@ impl Atlas {
     }
 }
 
-pub fn code_name(place: &Place) -> (String, u64) {
+pub fn code_name(place: &BinaryAddress) -> (String, u64) {
     (place.binary.module.name().to_owned(), place.offset)
 }
 
 /// The whole path of a source file, and a binary that was built from it.
-pub fn source_file(space: &Space, file: &str) -> Option<(Arc<Binary>, String)> {
+pub fn source_file(space: &AddressSpace, file: &str) -> Option<(Arc<Binary>, String)> {
     programs(space).find_map(|(_, binary)| {
         let path = binary.debug_info().source_path(file)?;
         Some((binary, path))
@@ -240,12 +244,13 @@ pub fn source_file(space: &Space, file: &str) -> Option<(Arc<Binary>, String)> {
 }
 
 /// Those of the program's symbols that may begin so, with and without their scopes.
-pub fn function_names(space: &Space, begun: &str) -> Vec<String> {
+pub fn function_names(space: &AddressSpace, begun: &str) -> Vec<String> {
     let (last, mut all) = (begun.rsplit("::").next().unwrap_or(begun), Vec::new());
     for (_, binary) in loaded(space, |file| role::of(&file.path) == ModuleRole::Program) {
         for function in binary.symbols().functions_with(last) {
             let symbol = String::from_utf8_lossy(function.name);
-            let name = without_arguments(&names::readable(&symbol, binary.symbols().is_fortran()));
+            let name =
+                without_arguments(&demangle::readable(&symbol, binary.symbols().is_fortran()));
             all.extend(name.rsplit_once("::").map(|(_, last)| last.to_owned()));
             all.push(name);
         }

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
-use whyhang_debuginfo::binary::{Catalog, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
 use whyhang_gpu::amd::control::Store;
 use whyhang_model::debug::{Cause, Ending, Locking, Stop};
 use whyhang_model::{Gap, Pid, Value};
@@ -35,7 +36,7 @@ pub const STOP_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Traced {
     pub process: RankProcess,
-    pub space: Space,
+    pub space: AddressSpace,
     pub atlas: Rc<Atlas>,
     pub mode: Mode,
     /// The launcher has yet to hear of its mode.
@@ -86,7 +87,7 @@ impl Traced {
         let refused = |_| refusal::explain(process.pid, &tasks);
         let mut rank = Self {
             process,
-            space: Space::read(first, catalog).map_err(refused)?,
+            space: AddressSpace::read(first, catalog).map_err(refused)?,
             atlas: Rc::clone(atlas),
             mode: Mode::Running,
             has_news: true,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use whyhang_debuginfo::binary::Binary;
 use whyhang_debuginfo::symbols::excerpts;
-use whyhang_debuginfo::symbols::excerpts::Origin;
+use whyhang_debuginfo::symbols::excerpts::SourceOrigin;
 use whyhang_model::SourceLine;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;
@@ -29,7 +29,11 @@ pub struct Sources {
 impl Sources {
     pub fn file(&self, binary: &Binary, path: &str) -> Option<Rc<[String]>> {
         let read = || {
-            let (path, origin, owner) = (PathBuf::from(path), Origin::of(binary), self.owner.get());
+            let (path, origin, owner) = (
+                PathBuf::from(path),
+                SourceOrigin::of(binary),
+                self.owner.get(),
+            );
             let read = move || excerpts::read_source(&path, &origin, owner);
             let bytes = timeout::run(READ_LIMIT, read)??;
             Some(lines(&String::from_utf8_lossy(&bytes)))

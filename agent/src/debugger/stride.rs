@@ -5,7 +5,8 @@ use std::sync::Arc;
 use nix::libc::user_regs_struct;
 use object::LittleEndian as Le;
 use object::read::elf::SectionHeader;
-use whyhang_debuginfo::binary::{Place, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::Pid;
@@ -41,7 +42,7 @@ enum Goal {
     Instruction,
     Reach(Cause, usize),
     /// The frame with this stack pointer, from this function if its value is to be shown.
-    Return(u64, Option<Place>),
+    Return(u64, Option<BinaryAddress>),
     Exits(Exits),
     Leap(Leap),
     /// A function's own code, past stubs and the loader. The return address lies at `sp`.
@@ -66,7 +67,7 @@ pub enum Progress {
 }
 
 impl Framed {
-    fn new(frame: &Frame, below: usize, manner: Manner, space: &Space) -> Option<Self> {
+    fn new(frame: &Frame, below: usize, manner: Manner, space: &AddressSpace) -> Option<Self> {
         let place = frame.place.as_ref().filter(|_| frame.registers.sp() != 0)?;
         Some(Self {
             step: LineStep::new(place, places::code_at(place)?, below, manner),
@@ -161,7 +162,7 @@ impl Stride {
     }
 
     /// For the thread's stop at something that it awaits.
-    pub fn advance(&mut self, registers: &user_regs_struct, space: &Space) -> Progress {
+    pub fn advance(&mut self, registers: &user_regs_struct, space: &AddressSpace) -> Progress {
         let (pc, sp) = (registers.rip, registers.rsp);
         let frames =
             |limit| unwind::innermost(limit, registers.into(), space, &space.memory).frames;
@@ -213,7 +214,7 @@ impl Stride {
     fn enter(
         &mut self,
         registers: &user_regs_struct,
-        space: &Space,
+        space: &AddressSpace,
         (sp, steps): (u64, u32),
     ) -> Progress {
         if registers.rsp > sp {
@@ -245,7 +246,7 @@ impl Stride {
     }
 
     /// For a thread that has come to a new place in the stepped frame, or in one above it.
-    fn arrive(&mut self, registers: &user_regs_struct, space: &Space) -> Progress {
+    fn arrive(&mut self, registers: &user_regs_struct, space: &AddressSpace) -> Progress {
         let Some(mut line) = self.line.take() else {
             return Progress::Lost;
         };
@@ -307,7 +308,7 @@ impl Stride {
         Progress::Underway
     }
 
-    fn return_to(&mut self, frame: &Frame, callee: Option<Place>) -> Progress {
+    fn return_to(&mut self, frame: &Frame, callee: Option<BinaryAddress>) -> Progress {
         self.goal = Goal::Return(frame.registers.sp(), callee);
         self.wait = Wait::RunTo(vec![frame.registers.pc()]);
         Progress::Underway
@@ -322,7 +323,7 @@ impl Stride {
 }
 
 /// Whether this code only leads a call on to its function.
-fn is_passage(place: &Place) -> bool {
+fn is_passage(place: &BinaryAddress) -> bool {
     let sections = [".plt", ".plt.sec", ".plt.got"].into_iter();
     let mut sections = sections.filter_map(|name| place.binary.elf.section(name));
     places::is_loader(place.binary.module.name())
@@ -330,6 +331,6 @@ fn is_passage(place: &Place) -> bool {
 }
 
 /// An MPI that is linked into the program may have lines too.
-fn is_mpis(place: &Place) -> bool {
+fn is_mpis(place: &BinaryAddress) -> bool {
     (place.function()).is_some_and(|function| function.name.starts_with(b"PMPI_"))
 }

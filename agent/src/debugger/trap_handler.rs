@@ -9,7 +9,7 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
@@ -26,7 +26,7 @@ pub struct TrapHandler {
 
 impl TrapHandler {
     /// None unless `debug` has started the rank, with the recorder.
-    pub fn find(space: &Space, memory: &Rc<File>) -> Option<Self> {
+    pub fn find(space: &AddressSpace, memory: &Rc<File>) -> Option<Self> {
         space.maps.code().find(|(_, file)| is_recorder(file))?;
         let table = space.scope(is_recorder).symbol(trap_table::SYMBOL)?;
         (space.memory.word(table)? == trap_table::MAGIC).then(|| Self {

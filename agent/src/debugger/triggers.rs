@@ -5,7 +5,7 @@ mod kernels;
 use std::collections::BTreeMap;
 
 use nix::libc::user_regs_struct;
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_eval::{Expression, Watched};
 use whyhang_model::debug::{Amendment, Breakpoint, Cause, Fact, LocationSpec, Trigger};
 use whyhang_model::{Pid, Value};
@@ -55,7 +55,7 @@ struct Watch {
 
 impl Watch {
     /// Gives the earlier value, if it has changed.
-    fn update(&mut self, space: &Space) -> Option<Value> {
+    fn update(&mut self, space: &AddressSpace) -> Option<Value> {
         let bytes = (space.memory).bytes(self.watched.address, self.watched.length as usize);
         (std::mem::replace(&mut self.bytes, bytes) != self.bytes)
             .then(|| std::mem::replace(&mut self.value, self.watched.value(space)))
@@ -68,7 +68,11 @@ impl Entry {
         (watched.flat_map(|it| thread::words(it.address, it.length))).collect()
     }
 
-    fn set_condition(&mut self, text: Option<&str>, space: &Space) -> whyhang_eval::Outcome<()> {
+    fn set_condition(
+        &mut self,
+        text: Option<&str>,
+        space: &AddressSpace,
+    ) -> whyhang_eval::Outcome<()> {
         let condition = text.map(Expression::parse).transpose()?;
         self.check_for_kernels(text)?;
         if let Some(condition) = &condition {
@@ -114,7 +118,7 @@ impl Triggers {
     }
 
     /// What the user has assigned meanwhile is no change to report.
-    pub fn note_watched_values(&mut self, space: &Space) {
+    pub fn note_watched_values(&mut self, space: &AddressSpace) {
         for watch in self.entries.values_mut().flat_map(|it| &mut it.watch) {
             watch.update(space);
         }

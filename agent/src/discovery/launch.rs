@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Catalog, Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{Catalog, role};
 use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
 use whyhang_protocol::{RankProcess, WorldPart};
 use whyhang_target::process::maps::Maps;
@@ -238,7 +239,7 @@ impl Launch {
 fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u32> {
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
-        let read = move || world::seat(&Space::read(pid, &catalog).ok()?);
+        let read = move || world::seat(&AddressSpace::read(pid, &catalog).ok()?);
         let seat = timeout::run(READ_LIMIT, read)??;
         (seat.rank == process.rank).then_some(seat.size)
     })

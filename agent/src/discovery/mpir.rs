@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Catalog, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{MAX_RANKS, Pid, Rank};
 use whyhang_protocol::{HostRanks, same_host};
 use whyhang_target::memory::{Backed, Copies, Memory};
@@ -25,7 +26,7 @@ pub struct Listing {
 }
 
 pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Listing> {
-    let space = Space::read(launcher, catalog).ok()?;
+    let space = AddressSpace::read(launcher, catalog).ok()?;
     let scope = space.scope(|file| LIBRARIES.iter().any(|name| file.name().starts_with(name)));
     let memory = space.memory;
     let size = u32::from_le_bytes(memory.array(scope.symbol("MPIR_proctable_size")?)?);

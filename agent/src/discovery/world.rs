@@ -2,7 +2,8 @@
 
 use std::mem::offset_of;
 
-use whyhang_debuginfo::binary::{Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role;
 use whyhang_model::{MAX_RANKS, ModuleRole, Rank};
 use whyhang_recorder_abi::layout;
 use whyhang_recorder_abi::layout::Header;
@@ -22,11 +23,11 @@ pub struct Seat {
     pub size: u32,
 }
 
-pub fn seat(space: &Space) -> Option<Seat> {
+pub fn seat(space: &AddressSpace) -> Option<Seat> {
     recorded(space).or_else(|| in_open_mpi(space))
 }
 
-fn recorded(space: &Space) -> Option<Seat> {
+fn recorded(space: &AddressSpace) -> Option<Seat> {
     let header = record::locate(space)?;
     let field = |offset: usize| header.wrapping_add(offset as u64);
     (space.memory.word(field(offset_of!(Header, magic)))? == layout::MAGIC).then_some(())?;
@@ -36,7 +37,7 @@ fn recorded(space: &Space) -> Option<Seat> {
 
 /// Releases keep a communicator's groups at different offsets, but always the remote one behind
 /// the local one. The world's two are one object, which its class confirms.
-fn in_open_mpi(space: &Space) -> Option<Seat> {
+fn in_open_mpi(space: &AddressSpace) -> Option<Seat> {
     let scope = space.scope(|file| role::of(&file.path) == ModuleRole::Mpi);
     let (world, class) = (
         scope.symbol("ompi_mpi_comm_world")?,
@@ -49,7 +50,7 @@ fn in_open_mpi(space: &Space) -> Option<Seat> {
     read(space, size.wrapping_add(4), size)
 }
 
-fn read(space: &Space, rank: u64, size: u64) -> Option<Seat> {
+fn read(space: &AddressSpace, rank: u64, size: u64) -> Option<Seat> {
     let number = |at| space.memory.array(at).map(u32::from_le_bytes);
     let (rank, size) = (Rank(number(rank)?), number(size)?);
     (rank.0 < size && size < MAX_RANKS).then_some(Seat { rank, size })

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use nix::libc::{EINTR, SIGABRT};
 use nix::unistd::geteuid;
-use whyhang_debuginfo::binary::cores::memory::CoreMemory;
-use whyhang_debuginfo::binary::{Catalog, Space};
-use whyhang_debuginfo::unwind::End;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_debuginfo::unwind::StackEnd;
 use whyhang_model::{
     Cause, Failure, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot, ThreadState,
     Unfolded,
@@ -21,7 +22,7 @@ use whyhang_target::process::capture::Capture;
 use whyhang_target::timeout;
 
 use super::ending::Ending;
-use super::{Options, Search};
+use super::{Options, SearchPaths};
 use crate::mpi::queues::QueueReader;
 use crate::mpi::record;
 use crate::mpi::record::Pulse;
@@ -83,9 +84,14 @@ pub fn read(
     (part, stills)
 }
 
-fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (RankAgent, Still) {
+fn take(
+    rank: Rank,
+    core: Core,
+    search: &SearchPaths,
+    catalog: &Arc<Catalog>,
+) -> (RankAgent, Still) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
-    let (space, notes) = (Space::of_core(&memory), &memory.core.notes);
+    let (space, notes) = (AddressSpace::of_core(&memory), &memory.core.notes);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
     captures.retain(|_| notes.has_stacks());
     let (ending, mut leader) = (Ending::of(notes, &space), notes.pid());
@@ -213,7 +219,7 @@ impl Still {
                 .chain(flawed.into_values()),
         );
         // These explain a short stack better than the program or its compiler does.
-        for end in [End::Corrupt, End::NoRules] {
+        for end in [StackEnd::Corrupt, StackEnd::NoRules] {
             if let Some(ranks) = part.gaps.get_mut(&Flaw::CutShort(end).gap())
                 && !gaps.is_empty()
             {

@@ -8,7 +8,7 @@ use nix::libc::{
     SI_KERNEL, SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGQUIT,
     SIGSEGV, SIGSYS, SIGTERM, SIGTRAP, SIGXCPU, SIGXFSZ,
 };
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{Cause, Pid};
@@ -50,7 +50,7 @@ struct Delivery {
 }
 
 impl Ending {
-    pub fn of(notes: &Notes, space: &Space) -> Self {
+    pub fn of(notes: &Notes, space: &AddressSpace) -> Self {
         let (Some(number), Some(thread), Some(pid)) =
             (notes.signal, notes.threads.first(), notes.pid())
         else {
@@ -109,7 +109,7 @@ impl Ending {
 }
 
 impl Delivery {
-    fn read(space: &Space, context: u64) -> Option<Self> {
+    fn read(space: &AddressSpace, context: u64) -> Option<Self> {
         let bytes = space.memory.array::<{ CONTEXT_BYTES + 24 }>(context)?;
         Some(Self {
             info: SignalInfo::parse(&bytes[CONTEXT_BYTES..])?,
@@ -135,7 +135,7 @@ impl Delivery {
 
 /// A signal that is raised in its own handler waits until that returns. The thread then dies
 /// where it was first struck, with the handler's frame untouched below its stack pointer.
-fn returned_handler(registers: &Registers, space: &Space) -> Option<Delivery> {
+fn returned_handler(registers: &Registers, space: &AddressSpace) -> Option<Delivery> {
     let sp = registers.sp();
     let start = (space.maps.find(sp)?.start).max(sp.saturating_sub(FRAME_DEPTH));
     let below = space.memory.bytes(start, (sp - start) as usize);

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use whyhang_debuginfo::binary::cores::binaries;
-use whyhang_debuginfo::binary::cores::memory::CoreMemory;
-use whyhang_debuginfo::binary::{Catalog, Elf, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
+use whyhang_debuginfo::address_space::cores::search;
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_debuginfo::elf::Elf;
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
 use whyhang_target::core_file::file::Core;
 use whyhang_target::timeout;
@@ -112,7 +114,7 @@ impl<'a> Job<'a> {
         let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
-            world::seat(&Space::of_core(&memory))
+            world::seat(&AddressSpace::of_core(&memory))
         };
         timeout::run(core_sample::UNWIND_LIMIT, find).flatten()
     }
@@ -174,7 +176,7 @@ impl<'a> Job<'a> {
 
     fn learn_size(&mut self, still: &Still) {
         let memory = Arc::clone(&still.memory);
-        let find = move || world::seat(&Space::of_core(&memory));
+        let find = move || world::seat(&AddressSpace::of_core(&memory));
         let seat = timeout::run(core_sample::UNWIND_LIMIT, find).flatten();
         if let Some(seat) = seat.filter(|seat| seat.rank == still.rank) {
             self.roster.learn_size(seat.size);
@@ -187,7 +189,7 @@ impl<'a> Job<'a> {
         };
         for path in &self.options.search.executables {
             let refusal = self.refusals.entry(path);
-            let refusal = refusal.or_insert_with(|| Some(binaries::refusal(path, head)));
+            let refusal = refusal.or_insert_with(|| Some(search::refusal(path, head)));
             refusal.take_if(|_| Elf::open(path).is_some_and(|(elf, _)| head.is_of(&elf)));
         }
     }

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use whyhang_debuginfo::binary::cores::binaries::Search;
+pub use whyhang_debuginfo::address_space::cores::search::SearchPaths;
 use whyhang_model::Snapshot;
 use whyhang_model::file::begins_as_snapshot;
 use whyhang_target::core_file::packing::Packing;
@@ -25,7 +25,7 @@ use self::listing::{Kind, Listed, MAX_FILES};
 const MAX_NAMED_FILES: usize = 3;
 
 pub struct Options {
-    pub search: Search,
+    pub search: SearchPaths,
     pub queue_library: Option<OsString>,
 }
 

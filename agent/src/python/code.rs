@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use whyhang_debuginfo::symbols::scripts::{Home, Line};
+use whyhang_debuginfo::symbols::scripts::{ScriptLine, ScriptLocation};
 use whyhang_recorder_abi::python::lines;
 use whyhang_target::memory::Memory;
 
@@ -21,13 +21,13 @@ struct Code {
 
 #[derive(Default)]
 pub struct Codes {
-    pub home: Arc<Home>,
+    pub home: Arc<ScriptLocation>,
     known: HashMap<RawCode, Code>,
     kept: usize,
 }
 
 impl Codes {
-    pub fn line(&mut self, objects: &Objects<impl Memory>, frame: &RawFrame) -> Option<Line> {
+    pub fn line(&mut self, objects: &Objects<impl Memory>, frame: &RawFrame) -> Option<ScriptLine> {
         let raw = frame.code;
         if !self.known.contains_key(&raw) {
             let code = Code {
@@ -50,7 +50,7 @@ impl Codes {
                 offset,
             )
         });
-        Some(Line {
+        Some(ScriptLine {
             function: Arc::clone(&code.function),
             path: Arc::clone(&code.path),
             number: number.filter(|&number| number > 0).unwrap_or(first),
@@ -60,8 +60,8 @@ impl Codes {
     }
 
     /// A line that is known by its text alone.
-    pub fn named(&self, function: &str, path: &str, number: u32) -> Line {
-        Line {
+    pub fn named(&self, function: &str, path: &str, number: u32) -> ScriptLine {
+        ScriptLine {
             function: function.into(),
             path: path.into(),
             number,

@@ -4,8 +4,8 @@
 //! have run. After that only the recorder has it. What lies in freed memory is never used: a
 //! handled exception leaves the same traces.
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::scripts::Line;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::{Ending, MAX_FRAMES, ModuleRole};
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::Memory;
@@ -24,13 +24,13 @@ const UNCAUGHT_STATUS: i32 = 1;
 pub struct Failure {
     pub ending: Ending,
     /// The traceback, and then a line that names the ending.
-    pub lines: Vec<Line>,
+    pub lines: Vec<ScriptLine>,
     /// How many native frames come before those.
     pub place: usize,
 }
 
 /// Whether a frame is the first of a main program.
-pub fn is_entry(line: &Line) -> bool {
+pub fn is_entry(line: &ScriptLine) -> bool {
     matches!(&*line.function, "<module>" | "_run_module_as_main")
 }
 
@@ -40,7 +40,7 @@ pub fn failure(
     state: Option<u64>,
     objects: &Objects<impl Memory>,
     codes: &mut Codes,
-    space: &Space,
+    space: &AddressSpace,
 ) -> Option<Failure> {
     let exit = exit(native, objects, space);
     let exception = match exit {
@@ -85,7 +85,7 @@ pub fn hooked(
     state: u64,
     objects: &Objects<impl Memory>,
     codes: &mut Codes,
-    space: &Space,
+    space: &AddressSpace,
 ) -> Option<Exception> {
     (is_plain(native) && exit(native, objects, space).is_none()).then_some(())?;
     let exception = objects.last_exception(state, codes)?;
@@ -96,7 +96,7 @@ pub fn hooked(
 fn exit(
     native: &Native,
     objects: &Objects<impl Memory>,
-    space: &Space,
+    space: &AddressSpace,
 ) -> Option<(usize, (Way, i32))> {
     let mut frames = native.frames.iter().take(MAX_DEPTH).enumerate();
     frames.find_map(|(index, (frame, _))| {
@@ -116,7 +116,11 @@ fn is_interpreters(native: &Native, index: usize) -> bool {
 }
 
 /// The recorder's copy. `recorder/src/python/uncaught.rs` describes it.
-fn recorded(space: &Space, objects: &Objects<impl Memory>, codes: &Codes) -> Option<Exception> {
+fn recorded(
+    space: &AddressSpace,
+    objects: &Objects<impl Memory>,
+    codes: &Codes,
+) -> Option<Exception> {
     let scope = space.scope(|file| file.name().starts_with(RECORDER_NAME));
     let table = scope.symbol("WHYHANG_UNCAUGHT")?;
     let length = (objects.word(table, 8)).filter(|&length| length <= MAX_RECORDED_BYTES)?;

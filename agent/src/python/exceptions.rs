@@ -1,7 +1,7 @@
 //! Exception objects and their tracebacks.
 
 use whyhang_debuginfo::binary::role;
-use whyhang_debuginfo::symbols::scripts::Line;
+use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::{Handled, MAX_FRAMES, ModuleRole, SourceLine};
 use whyhang_recorder_abi::python::layout::raises_again;
 use whyhang_target::memory::Memory;
@@ -27,7 +27,7 @@ const IS_EXCEPTION: u64 = 1 << 30;
 pub struct Exception {
     pub class: String,
     pub message: String,
-    pub traceback: Vec<Line>,
+    pub traceback: Vec<ScriptLine>,
 }
 
 impl Exception {
@@ -42,7 +42,7 @@ impl Exception {
     }
 
     pub fn into_handled(self) -> Handled {
-        let is_users = |line: &&Line| role::of_script(&line.path) == ModuleRole::Program;
+        let is_users = |line: &&ScriptLine| role::of_script(&line.path) == ModuleRole::Program;
         let line = (self.traceback.iter().rfind(is_users)).or(self.traceback.last());
         Handled {
             message: self.short_message(),
@@ -150,7 +150,7 @@ impl<M: Memory> Objects<'_, M> {
         ))
     }
 
-    fn traceback(&self, mut entry: u64, codes: &mut Codes) -> Option<Vec<Line>> {
+    fn traceback(&self, mut entry: u64, codes: &mut Codes) -> Option<Vec<ScriptLine>> {
         let mut lines = Vec::new();
         while entry != 0 {
             (lines.len() < MAX_FRAMES).then_some(())?;

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use gimli::X86_64;
 use iced_x86::{ConditionCode, Decoder, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_target::memory::Memory;
 
@@ -35,7 +35,7 @@ pub enum Way {
 }
 
 /// None unless `frame` is waiting for `Py_FinalizeEx`.
-pub fn after(frame: &Frame, space: &Space, memory: &impl Memory) -> Option<(Way, i32)> {
+pub fn after(frame: &Frame, space: &AddressSpace, memory: &impl Memory) -> Option<(Way, i32)> {
     let run = |result: i32| {
         let kept = KEPT.map(|(register, number)| Some((register, frame.registers.get(number)?)));
         let result = (Register::RAX, u64::from(result as u32));
@@ -64,7 +64,7 @@ struct Machine<'a, M> {
 
 impl<M: Memory> Machine<'_, M> {
     /// The known first arguments of the calls on the way, and the known result.
-    fn run(mut self, mut at: u64, space: &Space) -> Vec<(Way, u64)> {
+    fn run(mut self, mut at: u64, space: &AddressSpace) -> Vec<(Way, u64)> {
         let mut outputs = Vec::new();
         for _ in 0..MAX_INSTRUCTIONS {
             let Some(place) = space.place(at) else { break };

@@ -2,7 +2,7 @@
 //! handlers make theirs. The recorder's exported function has left the stack by a jump, and no
 //! call instruction names it.
 
-use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::unwind::{Frame, Stack};
 use whyhang_model::Trust;
 use whyhang_recorder_abi::RECORDER_NAME;
@@ -35,7 +35,7 @@ fn stub_of(entry: &Frame, memory: &impl Memory) -> Option<Frame> {
     let [a, b, c, d] = memory.array(entry.registers.sp())?;
     let (elf, code) = (&place.binary.elf, [MOVE_TO_EAX, a, b, c, d, JUMP]);
     let stub = memchr::memmem::find_iter(elf.bytes(), &code).find_map(|in_file| {
-        let stub = Place {
+        let stub = BinaryAddress {
             binary: place.binary.clone(),
             offset: elf.address_of_code(in_file as u64)?,
         };

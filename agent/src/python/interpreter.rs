@@ -3,7 +3,8 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
+use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
+use whyhang_debuginfo::binary::{Binary, role};
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole};
 use whyhang_recorder_abi::python::layout::{Layout, NEWEST, OLDEST};
 use whyhang_target::memory::Memory;
@@ -31,14 +32,14 @@ fn is_library(file: &MappedFile) -> bool {
 
 impl Interpreter {
     /// By the names of its files alone.
-    pub fn is_likely(space: &Space) -> bool {
+    pub fn is_likely(space: &AddressSpace) -> bool {
         let mut files = space.maps.code().map(|(_, file)| file);
         (files.next()).is_some_and(|first| role::of(&first.path) == ModuleRole::Interpreter)
             || files.any(|file| is_library(file))
     }
 
     /// None if there is no Python in the process.
-    pub fn find(space: &Space) -> Option<Result<Self, (ModuleId, Gap)>> {
+    pub fn find(space: &AddressSpace) -> Option<Result<Self, (ModuleId, Gap)>> {
         let scope = space.scope(is_library);
         let binary = scope.binaries().find(|binary| {
             let mut marks = ["Py_GetVersion", "PyPy_GetVersion"].into_iter();
@@ -73,7 +74,7 @@ impl Interpreter {
         )
     }
 
-    fn recognise(binary: &Arc<Binary>, scope: &Scope, memory: &impl Memory) -> Option<Self> {
+    fn recognise(binary: &Arc<Binary>, scope: &SymbolScope, memory: &impl Memory) -> Option<Self> {
         let minor = match scope.symbol("Py_Version") {
             Some(address) => {
                 // A core leaves out what is read-only.

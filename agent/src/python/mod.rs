@@ -21,9 +21,9 @@ use std::time::{Duration, SystemTime};
 
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
-use whyhang_debuginfo::binary::{Space, SpaceMemory};
-use whyhang_debuginfo::symbols::Wanted;
-use whyhang_debuginfo::symbols::scripts::Home;
+use whyhang_debuginfo::address_space::{AddressSpace, ProcessMemory};
+use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_debuginfo::symbols::scripts::ScriptLocation;
 use whyhang_debuginfo::unwind::Stack;
 use whyhang_model::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, Trust};
 use whyhang_protocol::RankProcess;
@@ -60,7 +60,7 @@ pub struct PythonReader {
 /// What is to be read while the rank is held.
 pub struct PythonPlan {
     interpreter: Arc<Interpreter>,
-    space: Space,
+    space: AddressSpace,
     mailbox: Arc<Mutex<Option<Threads>>>,
 }
 
@@ -93,16 +93,16 @@ impl PythonReader {
         self.interpreter.as_ref()?.as_ref().ok().cloned()
     }
 
-    fn find(&mut self, space: &Space) -> Option<Arc<Interpreter>> {
+    fn find(&mut self, space: &AddressSpace) -> Option<Arc<Interpreter>> {
         if self.interpreter.is_none() {
             self.interpreter = Some(Interpreter::find(space)?.map(Arc::new));
             let live = space.live_thread();
-            self.codes.home = Arc::new(Home {
+            self.codes.home = Arc::new(ScriptLocation {
                 site: self.known()?.binary.site.clone(),
                 folder: live.map_or_else(Default::default, |tid| format!("/proc/{tid}/cwd").into()),
                 unchanged_since: match &space.memory {
-                    SpaceMemory::Live(_) => start_of(self.process),
-                    SpaceMemory::Core(core) => core.written(),
+                    ProcessMemory::Live(_) => start_of(self.process),
+                    ProcessMemory::Core(core) => core.written(),
                 },
             });
         }
@@ -111,7 +111,7 @@ impl PythonReader {
 
     /// Opens no file of a rank whose files do not look like Python's. One that has it linked in
     /// is found out after its first hold.
-    pub fn plan(&mut self, space: &Space) -> Option<PythonPlan> {
+    pub fn plan(&mut self, space: &AddressSpace) -> Option<PythonPlan> {
         let is_likely = self.interpreter.is_some() || Interpreter::is_likely(space);
         self.mailbox = Arc::default();
         Some(PythonPlan {
@@ -121,12 +121,12 @@ impl PythonReader {
         })
     }
 
-    pub fn look_at_still(&mut self, space: &Space) {
+    pub fn look_at_still(&mut self, space: &AddressSpace) {
         self.threads = (self.find(space)).and_then(|found| Threads::read(&found, &space.memory));
     }
 
     /// `unstopped` were copied since the hold. Their Python frames count if they are still the same.
-    pub fn after_hold(&mut self, space: &Space, unstopped: &[Capture]) {
+    pub fn after_hold(&mut self, space: &AddressSpace, unstopped: &[Capture]) {
         self.threads = lock(&self.mailbox).take();
         self.unsteady.clear();
         let (Some(interpreter), Some(before)) = (self.find(space), &self.threads) else {
@@ -146,8 +146,8 @@ impl PythonReader {
         &mut self,
         seen: &mut Observation,
         thread: (&Stack, &Capture, &impl Memory),
-        space: &Space,
-        wanted: &mut Wanted,
+        space: &AddressSpace,
+        wanted: &mut SymbolRequests,
     ) {
         let Some(interpreter) = self.known() else {
             return;
@@ -167,8 +167,8 @@ impl PythonReader {
         seen: &mut Observation,
         (stack, capture, stack_memory): (&Stack, &Capture, &impl Memory),
         objects: &Objects<impl Memory>,
-        space: &Space,
-        wanted: &mut Wanted,
+        space: &AddressSpace,
+        wanted: &mut SymbolRequests,
     ) -> Option<()> {
         let threads = (self.threads.as_ref()).filter(|_| !self.unsteady.contains(&capture.tid))?;
         let native = Native::new(stack, objects.interpreter);

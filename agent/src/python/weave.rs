@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::{ModuleId, Pid};
 use whyhang_target::arch::{RED_ZONE, Registers};
 use whyhang_target::memory::Memory;
@@ -34,7 +34,7 @@ impl<'a> Native<'a> {
         });
         Self {
             frames: frames.collect(),
-            is_whole: stack.end == End::Outermost,
+            is_whole: stack.end == StackEnd::Outermost,
             interpreter: interpreter.binary.id,
         }
     }
@@ -58,7 +58,7 @@ impl<'a> Native<'a> {
         &self,
         threads: &'t Threads,
         (tid, main): (Pid, Pid),
-        space: &Space,
+        space: &AddressSpace,
     ) -> Vec<&'t ThreadState> {
         let all = || threads.0.iter().rev();
         let own = Vec::from_iter(all().filter(|state| state.tid == tid));

@@ -1,6 +1,7 @@
 //! A digest of the program's global variables. Fortran keeps even its loop counters there.
 
-use whyhang_debuginfo::binary::{Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role;
 use whyhang_model::ModuleRole;
 use whyhang_target::memory::{Memory, PAGE};
 use xxhash_rust::xxh3::Xxh3;
@@ -11,7 +12,7 @@ const PAGES_BETWEEN: u64 = 16;
 const MAX_BINARIES: usize = 8;
 
 /// None if they cannot be read, or MPI is linked in and its busy counters lie among them.
-pub fn digest(space: &Space, in_stacks: impl Iterator<Item = u64>) -> Option<u64> {
+pub fn digest(space: &AddressSpace, in_stacks: impl Iterator<Item = u64>) -> Option<u64> {
     let mut files: Vec<_> = in_stacks
         .filter_map(|at| space.maps.find(at)?.file.as_ref())
         .collect();
@@ -48,7 +49,7 @@ mod tests {
     use std::process::Command;
     use std::sync::Arc;
 
-    use whyhang_debuginfo::binary::space::SpaceMemory;
+    use whyhang_debuginfo::address_space::ProcessMemory;
     use whyhang_model::Pid;
     use whyhang_target::process::LiveMemory;
 
@@ -57,12 +58,12 @@ mod tests {
     #[test]
     fn the_variables_of_a_dead_process_are_unknown_and_not_changed() {
         let own = Pid(std::process::id() as i32);
-        let mut space = Space::read(own, &Arc::default()).unwrap();
+        let mut space = AddressSpace::read(own, &Arc::default()).unwrap();
         let here = || [Pid::clone as *const () as u64].into_iter();
         assert!(digest(&space, here()).is_some());
         let mut gone = Command::new("true").spawn().unwrap();
         gone.wait().unwrap();
-        space.memory = SpaceMemory::Live(LiveMemory(Pid(gone.id() as i32)));
+        space.memory = ProcessMemory::Live(LiveMemory(Pid(gone.id() as i32)));
         assert_eq!(digest(&space, here()), None);
     }
 }

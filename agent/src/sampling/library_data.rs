@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 use object::elf::{DT_STRSZ, DT_STRTAB};
-use whyhang_debuginfo::binary::{Elf, Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role;
+use whyhang_debuginfo::elf::Elf;
 use whyhang_model::{CallKind, ModuleRole, MpiCall, Pid, TURN};
 use whyhang_target::memory::Memory;
 use xxhash_rust::xxh3::xxh3_64;
@@ -37,7 +39,7 @@ struct Reading {
 }
 
 impl LibraryData {
-    pub fn note(&mut self, pid: Pid, space: &Space) {
+    pub fn note(&mut self, pid: Pid, space: &AddressSpace) {
         let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0));
         let (Some(digest), Ok(used)) = (digest(space), clock.and_then(clock_gettime)) else {
             return;
@@ -61,7 +63,7 @@ impl LibraryData {
 }
 
 /// None for a static MPI, whose data lies among the program's.
-fn digest(space: &Space) -> Option<u64> {
+fn digest(space: &AddressSpace) -> Option<u64> {
     let files = space.maps.code().map(|(_, file)| file);
     let mut libraries =
         files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file));
@@ -74,7 +76,7 @@ fn digest(space: &Space) -> Option<u64> {
     (bytes.len() == length).then(|| xxh3_64(&bytes))
 }
 
-fn may_poll(space: &Space) -> bool {
+fn may_poll(space: &AddressSpace) -> bool {
     (space.maps.code()).any(|(_, file)| match role::of(&file.path) {
         ModuleRole::Mpi | ModuleRole::Runtime => false,
         ModuleRole::Interpreter => true,

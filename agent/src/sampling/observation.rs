@@ -1,8 +1,8 @@
 //! One look at one thread, reduced to what outlives the copy of its stack.
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::{
     CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, ModuleRole, Python, ThreadState,
     Trust, Wait,
@@ -41,7 +41,7 @@ pub struct Observation {
 
 #[derive(Clone, Copy)]
 pub enum Flaw {
-    CutShort(End),
+    CutShort(StackEnd),
     Scanned,
     ReadLate,
     /// The Python frames changed while they were read, or do not fit the native ones.
@@ -72,8 +72,10 @@ impl Observation {
         });
         let frames: Vec<_> = frames.collect();
         let flaw = match stack.end {
-            End::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => Some(Flaw::Scanned),
-            End::Outermost => read_late.then_some(Flaw::ReadLate),
+            StackEnd::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => {
+                Some(Flaw::Scanned)
+            }
+            StackEnd::Outermost => read_late.then_some(Flaw::ReadLate),
             end => Some(Flaw::CutShort(end)),
         };
         Self {
@@ -109,7 +111,7 @@ impl Observation {
         if let excess @ 1.. = self.frames.len().saturating_sub(MAX_FRAMES) {
             self.frames.drain(..excess);
             self.contents.drain(..excess.min(self.contents.len()));
-            self.flaw = Some(Flaw::CutShort(End::TooDeep));
+            self.flaw = Some(Flaw::CutShort(StackEnd::TooDeep));
         }
     }
 
@@ -118,7 +120,7 @@ impl Observation {
         &mut self,
         stack: &Stack,
         capture: &Capture,
-        space: &Space,
+        space: &AddressSpace,
         memory: &impl Memory,
     ) {
         self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
@@ -222,11 +224,11 @@ impl Flaw {
 
     pub fn gap(self) -> Gap {
         let (why, remedy) = match self {
-            Self::CutShort(End::TooDeep) => (
+            Self::CutShort(StackEnd::TooDeep) => (
                 &*format!("a stack is deeper than {MAX_FRAMES} frames; its outer part is left out"),
                 "Look for endless recursion in the frames shown.",
             ),
-            Self::CutShort(End::Corrupt) => (
+            Self::CutShort(StackEnd::Corrupt) => (
                 "a stack is corrupt: its outermost frame shown has no valid return address",
                 "Look for an overrun of a local array there, for example with -fsanitize=address.",
             ),

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{Baseline, OperationKind, TURN};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
@@ -25,7 +25,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn note(&mut self, process: RankProcess, space: &Space, queues: &mut QueueReader) {
+    pub fn note(&mut self, process: RankProcess, space: &AddressSpace, queues: &mut QueueReader) {
         match pulse(space) {
             Some(pulse) => {
                 let baseline = self
@@ -46,7 +46,11 @@ impl Progress {
     }
 
     /// For how long the rank has stood still, and whether it waits in a call. None if it has moved.
-    pub fn standstill(&self, process: RankProcess, space: &Space) -> Option<(Duration, bool)> {
+    pub fn standstill(
+        &self,
+        process: RankProcess,
+        space: &AddressSpace,
+    ) -> Option<(Duration, bool)> {
         let pulse = pulse(space)?;
         let quiet = pulse.quiet_since(process.pid, self.baseline.as_ref()?)?;
         Some((quiet.duration, pulse.is_waiting()))
@@ -56,8 +60,8 @@ impl Progress {
     pub fn record(
         &self,
         process: RankProcess,
-        space: &Space,
-        wanted: &mut Wanted,
+        space: &AddressSpace,
+        wanted: &mut SymbolRequests,
     ) -> Option<(Recorded, bool)> {
         let mut recorded = Recorded::read(process.rank, space, record::locate(space)?, wanted)?;
         recorded.record.quiet =
@@ -71,7 +75,12 @@ impl Progress {
 }
 
 /// On a busy machine, a rank that is ready to poll may have had no turn since `then`.
-fn polls_again(process: RankProcess, space: &Space, recorded: &Recorded, then: &Baseline) -> bool {
+fn polls_again(
+    process: RankProcess,
+    space: &AddressSpace,
+    recorded: &Recorded,
+    then: &Baseline,
+) -> bool {
     let (pid, start) = (process.pid, Instant::now());
     let is_ready = || {
         let pollers = recorded.calls.iter().filter(|(_, call)| call.polls);
@@ -101,6 +110,6 @@ fn widen_empty_polls(recorded: &mut Recorded) {
     }
 }
 
-fn pulse(space: &Space) -> Option<Pulse> {
+fn pulse(space: &AddressSpace) -> Option<Pulse> {
     Pulse::read(&space.memory, record::locate(space)?)
 }

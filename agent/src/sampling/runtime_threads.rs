@@ -1,9 +1,10 @@
 //! The threads that are known to do nothing for the program of their own accord.
 
 use nix::libc;
-use whyhang_debuginfo::binary::{Provider, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Provider;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Frame, Stack};
+use whyhang_debuginfo::unwind::{Frame, Stack, StackEnd};
 use whyhang_model::ThreadState;
 use whyhang_target::memory::Memory;
 use whyhang_target::process::capture::Capture;
@@ -15,12 +16,19 @@ pub enum Passive {
     IdleWorker,
 }
 
-pub fn passive(stack: &Stack, call: Option<(i64, [u64; 6])>, space: &Space) -> Option<Passive> {
+pub fn passive(
+    stack: &Stack,
+    call: Option<(i64, [u64; 6])>,
+    space: &AddressSpace,
+) -> Option<Passive> {
     let providers = (stack.frames.iter()).map(|frame| frame.place.as_ref()?.binary.provider());
     let providers = providers.collect::<Option<Vec<_>>>()?;
     let mut own = providers.iter().filter(|&&it| it != Provider::System);
     // The outermost of these is where the thread was started.
-    match own.next_back().filter(|_| stack.end == End::Outermost)? {
+    match own
+        .next_back()
+        .filter(|_| stack.end == StackEnd::Outermost)?
+    {
         Provider::Mpi if own.clone().all(|&it| it != Provider::ThreadPool) => {
             Some(Passive::MpisOwn)
         }
@@ -36,7 +44,7 @@ pub fn passive(stack: &Stack, call: Option<(i64, [u64; 6])>, space: &Space) -> O
 
 /// The futex and its value, if the thread sleeps in a pool's wait, such as an OpenMP barrier, and has
 /// not been woken. Only another thread of the process can end that.
-pub fn pool_sleep(stack: &Stack, capture: &Capture, space: &Space) -> Option<(u64, u32)> {
+pub fn pool_sleep(stack: &Stack, capture: &Capture, space: &AddressSpace) -> Option<(u64, u32)> {
     let (number, [address, operation, value, ..]) = capture.call?;
     let is_private = number == libc::SYS_futex && operation as i32 & libc::FUTEX_PRIVATE_FLAG != 0;
     (is_private && capture.state == ThreadState::Sleeping).then_some(())?;
@@ -49,7 +57,7 @@ pub fn pool_sleep(stack: &Stack, capture: &Capture, space: &Space) -> Option<(u6
 }
 
 /// `frame` is the pool's innermost.
-fn is_parked(frame: &Frame, call: Option<(i64, [u64; 6])>, space: &Space) -> bool {
+fn is_parked(frame: &Frame, call: Option<(i64, [u64; 6])>, space: &AddressSpace) -> bool {
     let waits = match call {
         Some((libc::SYS_futex, [_, operation, _, timeout, ..])) => {
             crate::sampling::locks::is_futex_wait(operation) && timeout == 0

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, Unfolded};
 use whyhang_target::own_fault;
 
@@ -16,7 +16,7 @@ use crate::sampling::rank::RankAgent;
 pub struct Stages<'a> {
     agents: &'a mut [RankAgent],
     ranks: RankSet,
-    wanted: Wanted,
+    wanted: SymbolRequests,
     users: BTreeMap<ModuleId, RankSet>,
 }
 
@@ -38,7 +38,7 @@ pub fn send_stacks(
     send: impl Fn(Snapshot),
 ) -> Stages<'_> {
     let ranks = RankSet::from_iter(agents.iter().map(|agent| agent.process.rank));
-    let mut wanted = Wanted::default();
+    let mut wanted = SymbolRequests::default();
     agents.iter().for_each(|agent| wanted.extend(&agent.wanted));
     let mut names = wanted.names();
     let mut parts = Vec::new();

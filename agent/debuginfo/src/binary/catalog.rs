@@ -3,12 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use whyhang_model::{Module, ModuleId};
+use whyhang_model::{Gap, Module, ModuleId};
 use whyhang_target::process::maps::MappedFile;
 use whyhang_target::timeout::lock;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Binary, Elf, Loaded, Site, role};
+use super::{Binary, role};
+use crate::elf::{Elf, FileLocation};
+
+/// A file as it was read, before it is shared.
+pub struct LoadedFile {
+    pub elf: Elf,
+    pub site: FileLocation,
+    pub gap: Option<Gap>,
+}
 
 type Slot = Arc<OnceLock<Arc<Binary>>>;
 
@@ -31,21 +39,21 @@ impl Catalog {
     }
 
     /// The first rank to ask loads the file; the others wait for it.
-    pub fn binary(&self, file: &Arc<MappedFile>, load: impl FnOnce() -> Loaded) -> Arc<Binary> {
+    pub fn binary(&self, file: &Arc<MappedFile>, load: impl FnOnce() -> LoadedFile) -> Arc<Binary> {
         let slot = Arc::clone(lock(&self.by_file).entry(Arc::clone(file)).or_default());
         Arc::clone(slot.get_or_init(|| self.register(load())))
     }
 
     /// For code that is not a mapped file, such as a GPU's. Equal content is parsed once.
-    pub fn adopt(&self, elf: Elf, site: Site) -> Arc<Binary> {
-        self.register(Loaded {
+    pub fn adopt(&self, elf: Elf, site: FileLocation) -> Arc<Binary> {
+        self.register(LoadedFile {
             elf,
             site,
             gap: None,
         })
     }
 
-    fn register(&self, Loaded { elf, site, gap }: Loaded) -> Arc<Binary> {
+    fn register(&self, LoadedFile { elf, site, gap }: LoadedFile) -> Arc<Binary> {
         let id = ModuleId(match (&elf.build_id[..], elf.bytes()) {
             ([], []) => xxh3_64(site.path.as_os_str().as_encoded_bytes()),
             ([], bytes) => content_digest(bytes),

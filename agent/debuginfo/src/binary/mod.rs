@@ -1,33 +1,24 @@
 //! Executables and libraries: each is opened and parsed once, however many ranks map it.
 
+mod address;
 mod catalog;
-pub mod cores;
-pub mod debug_files;
-mod elf;
-mod load;
 mod provider;
 pub mod role;
-mod section;
-pub mod space;
-mod symbol_table;
 
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-pub use catalog::Catalog;
-pub use elf::Elf;
-pub use load::{Loaded, copy_image};
+pub use address::BinaryAddress;
+pub use catalog::{Catalog, LoadedFile};
 pub use provider::Provider;
-pub use section::SectionData;
-pub use space::{Place, Scope, Space, SpaceMemory};
-pub use symbol_table::{Function, SymbolTable};
 use whyhang_model::{Gap, Module, ModuleId};
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;
 
+use crate::cfi::{Cfi, UnwindRule};
 use crate::dwarf::DebugInfo;
-use crate::unwind::Cfi;
+use crate::elf::{Elf, FileLocation, SymbolTable, debug_files};
 
 pub struct Binary {
     pub id: ModuleId,
@@ -36,20 +27,12 @@ pub struct Binary {
     pub elf: Arc<Elf>,
     /// Why the file itself was not read.
     pub gap: Option<Gap>,
-    pub site: Site,
-    pub cfi: Cfi,
+    pub site: FileLocation,
+    cfi: Cfi,
     debug_file: OnceLock<Arc<Elf>>,
     debug_info: OnceLock<DebugInfo>,
     symbols: OnceLock<SymbolTable>,
     provider: OnceLock<Option<Provider>>,
-}
-
-/// Where a binary lies, and so where to look for what belongs to it.
-#[derive(Clone, Default)]
-pub struct Site {
-    pub path: PathBuf,
-    /// The root of the rank's file system, if that is not ours.
-    pub root: Option<PathBuf>,
 }
 
 impl Binary {
@@ -64,6 +47,10 @@ impl Binary {
 
     pub fn debug_info(&self) -> &DebugInfo {
         (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
+    }
+
+    pub(crate) fn unwind_rule(&self, address: u64) -> Option<Arc<UnwindRule>> {
+        self.cfi.rule_at(address, &self.elf, || self.debug_file())
     }
 
     /// The folders that the binary itself adds to the loader's search.

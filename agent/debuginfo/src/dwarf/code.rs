@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
 use whyhang_target::timeout::lock;
 
-use super::functions::{self, FunctionName, Scopes};
-use super::line_table::{Line, LineTable};
+use super::functions::{self, FunctionName, NameScopes};
+use super::line_table::{FileLine, LineTable};
 use super::{DebugInfo, Slice, Unit};
 
 /// The units that have been read, and those that addresses were found in.
@@ -23,20 +23,20 @@ pub struct CodeCache {
 pub struct UnitCode {
     pub lines: LineTable,
     /// Each comes before those inside it.
-    pub scopes: Vec<Scope>,
+    pub scopes: Vec<CodeScope>,
     /// The ranges of the functions, sorted, with their indexes.
     functions: Vec<(Range<u64>, usize)>,
     /// Its variables move about, and so are right from a function's first instruction on.
     is_optimised: bool,
 }
 
-pub struct Scope {
+pub struct CodeScope {
     pub kind: ScopeKind,
     pub entry: u64,
     pub ranges: Vec<Range<u64>>,
     pub name: Arc<FunctionName>,
     /// Where an inlined copy is called.
-    pub call: Option<Line>,
+    pub call: Option<FileLine>,
     inner: Vec<usize>,
 }
 
@@ -92,7 +92,7 @@ impl DebugInfo {
         }
     }
 
-    pub(super) fn read_scopes(&self, unit: Unit, lines: &LineTable) -> (Vec<Scope>, bool) {
+    pub(super) fn read_scopes(&self, unit: Unit, lines: &LineTable) -> (Vec<CodeScope>, bool) {
         let mut walk = Walk::default();
         // What was found before a malformed entry still holds.
         let _ = walk.run(unit, lines);
@@ -116,9 +116,9 @@ enum Origin {
 
 #[derive(Default)]
 struct Walk {
-    found: Vec<Scope>,
+    found: Vec<CodeScope>,
     entries: Vec<(UnitOffset, Origin)>,
-    qualifiers: Scopes,
+    qualifiers: NameScopes,
     is_optimised: bool,
 }
 
@@ -169,7 +169,7 @@ impl Walk {
             }
             open.push((depth, index));
             self.entries.push((offset, origin(&entry, offset)));
-            self.found.push(Scope {
+            self.found.push(CodeScope {
                 kind,
                 entry: first.start,
                 ranges,
@@ -190,7 +190,7 @@ fn origin(entry: &DebuggingInformationEntry<Slice>, own: UnitOffset) -> Origin {
     }
 }
 
-impl Scope {
+impl CodeScope {
     pub fn holds(&self, address: u64) -> bool {
         self.ranges.iter().any(|range| range.contains(&address))
     }
@@ -226,7 +226,7 @@ impl UnitCode {
     }
 
     /// Where a function's arguments have reached their places.
-    pub fn after_prologue(&self, function: &Scope) -> u64 {
+    pub fn after_prologue(&self, function: &CodeScope) -> u64 {
         let rows = self.lines.after(function.entry.wrapping_sub(1)).iter();
         let rows = rows.filter(|row| row.line.is_some());
         let mut rows = rows.take_while(|row| function.holds(row.address));

@@ -8,7 +8,7 @@ use gimli::{DebugLineOffset, DebugStrOffset, LineInstruction, LineRow, Reader, S
 use whyhang_model::SourceLine;
 
 use super::functions::Function;
-use super::lines::Position;
+use super::lines::RawLine;
 use super::{DebugInfo, Dwarf, Slice, covered, text, units};
 
 /// The number of the caller's row in this sequence, and the name of the inlined function.
@@ -20,7 +20,7 @@ type Program<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
 
 /// A source file as the compiler saw it.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub struct FileStamp {
     /// In seconds since 1970.
     pub modified: u64,
     pub size: u64,
@@ -29,13 +29,13 @@ pub struct Stamp {
 pub struct CudaFrame {
     /// Mangled.
     pub function: Option<String>,
-    pub source: Option<(SourceLine, Stamp)>,
+    pub source: Option<(SourceLine, FileStamp)>,
 }
 
 #[derive(Clone, Copy)]
-struct Row {
+struct InlineRow {
     address: u64,
-    position: Position,
+    position: RawLine,
     /// Counted from 1. It is 0 where nothing is inlined.
     caller: u64,
     name: u64,
@@ -101,7 +101,7 @@ fn add_inlining(dwarf: &Dwarf, program: &Program, chain: &[Function], frames: &m
     }
 }
 
-struct Lines {
+struct ProgramCoverage {
     /// The indexes of the addresses that the program has lines for.
     covered: Vec<usize>,
     /// Just past the last of its names in `.debug_str`.
@@ -114,11 +114,11 @@ fn read_lines(
     names: u64,
     addresses: &[u64],
     found: &mut [Vec<CudaFrame>],
-) -> Lines {
+) -> ProgramCoverage {
     let (header, mut running) = (program.header(), program.clone());
 
     let (mut instructions, mut state) = (header.instructions(), LineRow::new(header));
-    let (mut rows, mut caller, mut name) = (Vec::<Row>::new(), 0, 0);
+    let (mut rows, mut caller, mut name) = (Vec::<InlineRow>::new(), 0, 0);
     let (mut indexes, mut last_name) = (Vec::new(), None);
     while let Ok(Some(instruction)) = instructions.next_instruction(header) {
         if let LineInstruction::UnknownExtended(opcode, mut operands) = instruction {
@@ -147,9 +147,9 @@ fn read_lines(
         let (file, line) = (state.file_index(), state.line().map_or(0, u64::from));
         let name = name.saturating_add(names);
         last_name = last_name.max((caller != 0).then_some(name));
-        rows.push(Row {
+        rows.push(InlineRow {
             address: state.address(),
-            position: Position { file, line },
+            position: RawLine { file, line },
             caller,
             name,
         });
@@ -166,13 +166,13 @@ fn read_lines(
             .ok()?;
         Some(name + text.len() as u64 + 1)
     };
-    Lines {
+    ProgramCoverage {
         covered: indexes,
         names_end: last_name.and_then(end_of).unwrap_or(names),
     }
 }
 
-fn frames_of_last(dwarf: &Dwarf, program: &Program, mut rows: &[Row]) -> Vec<CudaFrame> {
+fn frames_of_last(dwarf: &Dwarf, program: &Program, mut rows: &[InlineRow]) -> Vec<CudaFrame> {
     let mut frames = Vec::new();
     while let Some((row, earlier)) = rows.split_last().filter(|_| frames.len() < MAX_NESTING) {
         let name = dwarf.debug_str.get_str(DebugStrOffset(row.name as usize));
@@ -206,7 +206,7 @@ fn names_start(dwarf: &Dwarf, program: &Program) -> Option<u64> {
     bytes.read_u32().ok().map(u64::from)
 }
 
-fn source(dwarf: &Dwarf, program: &Program, position: Position) -> Option<(SourceLine, Stamp)> {
+fn source(dwarf: &Dwarf, program: &Program, position: RawLine) -> Option<(SourceLine, FileStamp)> {
     let line = u32::try_from(position.line).ok().filter(|&line| line > 0)?;
     let header = program.header();
     let file = header.file(position.file)?;
@@ -216,5 +216,5 @@ fn source(dwarf: &Dwarf, program: &Program, position: Position) -> Option<(Sourc
         .collect();
     let path = path.to_string_lossy().into_owned();
     let (modified, size) = (file.timestamp(), file.size());
-    Some((SourceLine { path, line }, Stamp { modified, size }))
+    Some((SourceLine { path, line }, FileStamp { modified, size }))
 }

@@ -6,7 +6,7 @@ use std::iter;
 use gimli::{AttributeValue, DwAt, DwLang, DwTag, UnitOffset};
 
 use super::entries::Node;
-use super::{Slice, Tree};
+use super::{ParsedUnit, Slice};
 
 /// Real chains are two links long: from an inlined copy to its original, then to its declaration.
 const MAX_REFERENCE_HOPS: usize = 8;
@@ -16,7 +16,7 @@ pub type Attribute = AttributeValue<Slice<'static>>;
 
 #[derive(Clone, Copy)]
 pub struct Die {
-    pub tree: &'static Tree,
+    pub tree: &'static ParsedUnit,
     pub tag: DwTag,
     offset: u32,
 }
@@ -36,7 +36,7 @@ impl Hash for Die {
 }
 
 impl Die {
-    pub(super) fn new(tree: &'static Tree, offset: u32, tag: DwTag) -> Self {
+    pub(super) fn new(tree: &'static ParsedUnit, offset: u32, tag: DwTag) -> Self {
         Self { tree, tag, offset }
     }
 
@@ -107,13 +107,13 @@ impl Die {
     }
 
     pub fn address(self, name: DwAt) -> Option<u64> {
-        let Tree { dwarf, unit, .. } = self.tree;
+        let ParsedUnit { dwarf, unit, .. } = self.tree;
         dwarf.attr_address(unit, self.own(name)?).ok()?
     }
 
     /// Its code, without what the linker has discarded and moved to address 0.
     pub fn ranges(self) -> Vec<gimli::Range> {
-        let Tree { dwarf, unit, .. } = self.tree;
+        let ParsedUnit { dwarf, unit, .. } = self.tree;
         let has_code = (self.own(gimli::DW_AT_low_pc)).or_else(|| self.own(gimli::DW_AT_ranges));
         let entry = has_code.and_then(|_| unit.entry(UnitOffset(self.offset as usize)).ok());
         let mut ranges = entry.and_then(|entry| dwarf.die_ranges(unit, &entry).ok());
@@ -126,7 +126,7 @@ impl Die {
         if let Some(expression) = value.exprloc_value() {
             return Some(expression.0.slice());
         }
-        let (Tree { dwarf, unit, .. }, address) = (self.tree, address?);
+        let (ParsedUnit { dwarf, unit, .. }, address) = (self.tree, address?);
         let mut list = dwarf.attr_locations(unit, value).ok()??;
         let found = iter::from_fn(|| list.next().ok()?)
             .find(|entry| (entry.range.begin..entry.range.end).contains(&address));

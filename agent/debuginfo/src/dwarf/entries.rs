@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 use gimli::{AttributeValue, DwTag, SectionId, UnitHeader, UnitOffset, UnitType};
 use rayon::prelude::*;
 
-use super::{Die, Dwarf, Slice, slice};
-use crate::binary::{Binary, SectionData};
+use super::{DebugInfo, Die, Dwarf, Slice, slice};
+use crate::elf::SectionData;
 
-pub struct Entries {
-    pub binary: &'static Binary,
+pub struct DieIndex {
+    pub info: &'static DebugInfo,
     dwarf: &'static Dwarf<'static>,
     /// The units of the file, of the supplementary file, and of `.debug_types`.
     slots: [Vec<Slot>; 3],
@@ -24,12 +24,12 @@ pub struct Entries {
 struct Slot {
     dwarf: &'static Dwarf<'static>,
     header: UnitHeader<Slice<'static>>,
-    tree: OnceLock<Option<&'static Tree>>,
+    tree: OnceLock<Option<&'static ParsedUnit>>,
 }
 
 /// One unit.
-pub struct Tree {
-    pub entries: &'static Entries,
+pub struct ParsedUnit {
+    pub entries: &'static DieIndex,
     pub(super) dwarf: &'static Dwarf<'static>,
     pub(super) unit: gimli::Unit<Slice<'static>>,
     nodes: OnceLock<Vec<Node>>,
@@ -52,16 +52,16 @@ pub(super) fn keep<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
 
-impl Entries {
+impl DieIndex {
     /// Also unpacks the sections that only variables need.
-    pub fn load(binary: &'static Binary) -> &'static Self {
+    pub fn load(info: &'static DebugInfo) -> &'static Self {
         let section = |id: SectionId| {
-            let data = SectionData::load(binary.debug_file(), id.name());
+            let data = SectionData::load(&info.file, id.name());
             slice(keep(data.unwrap_or_default()))
         };
         // Loaded from the pool, in `named`, a package could come to wait for itself.
-        binary.debug_info().package();
-        let mut dwarf = binary.debug_info().dwarf();
+        info.package();
+        let mut dwarf = info.dwarf();
         dwarf.debug_types = section(SectionId::DebugTypes).into();
         dwarf.locations = gimli::LocationLists::new(
             section(SectionId::DebugLoc).into(),
@@ -79,7 +79,7 @@ impl Entries {
         };
         let types = dwarf.type_units().map_while(Result::ok);
         keep(Self {
-            binary,
+            info,
             dwarf,
             slots: [
                 units(dwarf),
@@ -91,13 +91,13 @@ impl Entries {
         })
     }
 
-    fn tree(&'static self, slot: &Slot) -> Option<&'static Tree> {
+    fn tree(&'static self, slot: &Slot) -> Option<&'static ParsedUnit> {
         *slot.tree.get_or_init(|| {
             let unit = slot.dwarf.unit(slot.header).ok()?;
-            let split = (self.binary.debug_info()).kept_split_unit(unit.unit_ref(slot.dwarf));
+            let split = self.info.kept_split_unit(unit.unit_ref(slot.dwarf));
             let (dwarf, mut unit) = split.unwrap_or((slot.dwarf, unit));
             unit.line_program = None;
-            Some(keep(Tree {
+            Some(keep(ParsedUnit {
                 entries: self,
                 dwarf,
                 unit,
@@ -108,14 +108,14 @@ impl Entries {
         })
     }
 
-    fn tree_around(&'static self, file: usize, offset: usize) -> Option<&'static Tree> {
+    fn tree_around(&'static self, file: usize, offset: usize) -> Option<&'static ParsedUnit> {
         let slots = &self.slots[file];
         self.tree(slots[..slots.partition_point(|slot| slot.header.offset().0 <= offset)].last()?)
     }
 
     /// The unit whose code holds a link-time address.
-    pub fn tree_at(&'static self, address: u64) -> Option<&'static Tree> {
-        let units = (self.binary.debug_info()).group_by_unit(self.dwarf, &[address]);
+    pub fn tree_at(&'static self, address: u64) -> Option<&'static ParsedUnit> {
+        let units = self.info.group_by_unit(self.dwarf, &[address]);
         self.tree_around(0, units.keys().next()?.0)
     }
 
@@ -124,7 +124,7 @@ impl Entries {
         // Ranks that run on the pool's threads must not wait here for work that is queued there.
         if self.is_indexed.set(()).is_ok() {
             self.slots.par_iter().flatten().for_each(|slot| {
-                self.tree(slot).map(Tree::names);
+                self.tree(slot).map(ParsedUnit::names);
             });
         }
         let trees = self.slots.iter().flatten();
@@ -152,7 +152,7 @@ impl Entries {
     }
 }
 
-impl Tree {
+impl ParsedUnit {
     pub fn root(&'static self) -> Option<Die> {
         self.entry(self.unit.header.root_offset())
     }

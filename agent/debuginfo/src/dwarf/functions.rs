@@ -2,7 +2,7 @@
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwLang, UnitOffset};
 
-use super::lines::Position;
+use super::lines::RawLine;
 use super::{DebugInfo, Slice, Unit, covered, text};
 
 /// Real chains are two links long: from an inlined copy to its original, then to its declaration.
@@ -26,17 +26,17 @@ pub struct FunctionName {
 #[derive(Clone)]
 pub struct Function {
     pub name: FunctionName,
-    pub called_at: Option<Position>,
+    pub called_at: Option<RawLine>,
 }
 
 /// The entries that can qualify a name, each with the index of the one around it.
-pub(super) type Scopes = Vec<(UnitOffset, Option<usize>)>;
-type Chain = Vec<(UnitOffset, Option<Position>)>;
+pub(super) type NameScopes = Vec<(UnitOffset, Option<usize>)>;
+type Chain = Vec<(UnitOffset, Option<RawLine>)>;
 
 impl DebugInfo {
     /// For each of the sorted `addresses`: its function, then what is inlined there.
     pub(super) fn inline_chains(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<Function>> {
-        let (mut chains, mut scopes) = (vec![Chain::new(); addresses.len()], Scopes::new());
+        let (mut chains, mut scopes) = (vec![Chain::new(); addresses.len()], NameScopes::new());
         // What was found before a malformed entry still holds.
         let _ = walk(unit, addresses, &mut chains, &mut scopes);
         let function = |(offset, called_at)| Function {
@@ -47,7 +47,12 @@ impl DebugInfo {
         chains.into_iter().map(name_all).collect()
     }
 
-    pub(super) fn name_of(&self, unit: Unit, offset: UnitOffset, scopes: &Scopes) -> FunctionName {
+    pub(super) fn name_of(
+        &self,
+        unit: Unit,
+        offset: UnitOffset,
+        scopes: &NameScopes,
+    ) -> FunctionName {
         let mut name = FunctionName::default();
         self.read_name(unit, offset, Some(scopes), &mut name, MAX_REFERENCE_HOPS);
         name
@@ -57,7 +62,7 @@ impl DebugInfo {
         &self,
         unit: Unit,
         offset: UnitOffset,
-        scopes: Option<&Scopes>,
+        scopes: Option<&NameScopes>,
         name: &mut FunctionName,
         hops: usize,
     ) -> Option<()> {
@@ -87,7 +92,7 @@ fn walk(
     unit: Unit,
     addresses: &[u64],
     chains: &mut [Chain],
-    scopes: &mut Scopes,
+    scopes: &mut NameScopes,
 ) -> gimli::Result<()> {
     let mut entries = unit.entries_raw(None)?;
     let mut entry = DebuggingInformationEntry::null();
@@ -129,7 +134,7 @@ fn walk(
 
 /// Call it for each entry of a unit in turn. `open` holds the depth and index of the scopes around.
 pub(super) fn note_scope(
-    scopes: &mut Scopes,
+    scopes: &mut NameScopes,
     open: &mut Vec<(isize, usize)>,
     (offset, depth): (UnitOffset, isize),
     tag: gimli::DwTag,
@@ -147,9 +152,9 @@ pub(super) fn note_scope(
     }
 }
 
-pub(super) fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<Position> {
+pub(super) fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<RawLine> {
     let number = |name| entry.attr_value_raw(name)?.udata_value();
-    Some(Position {
+    Some(RawLine {
         file: number(gimli::DW_AT_call_file)?,
         line: number(gimli::DW_AT_call_line)?,
     })
@@ -163,7 +168,7 @@ fn language(unit: Unit) -> Option<DwLang> {
     }
 }
 
-fn scope_names(unit: Unit, offset: UnitOffset, scopes: &Scopes) -> Vec<String> {
+fn scope_names(unit: Unit, offset: UnitOffset, scopes: &NameScopes) -> Vec<String> {
     let around = |offset| {
         let own = scopes.binary_search_by_key(&offset, |scope| scope.0).ok()?;
         Some(scopes[scopes[own].1?].0)

@@ -3,20 +3,20 @@
 use whyhang_model::SourceLine;
 
 use super::Unit;
-use super::lines::{self, Position};
+use super::lines::{self, RawLine};
 
 /// A line of one of the table's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Line {
+pub struct FileLine {
     file: u32,
     pub number: u32,
 }
 
 #[derive(Clone, Copy)]
-pub struct Row {
+pub struct LineRow {
     pub address: u64,
     /// None where a run of code ends.
-    pub line: Option<Line>,
+    pub line: Option<FileLine>,
     pub starts_statement: bool,
     pub ends_prologue: bool,
 }
@@ -27,14 +27,14 @@ pub struct LineTable {
     paths: Vec<Option<String>>,
     first_numbers: Vec<u32>,
     /// In the order of their addresses.
-    rows: Vec<Row>,
+    rows: Vec<LineRow>,
 }
 
 /// The paths of a unit's files, by their numbers.
 pub(super) fn paths(unit: Unit) -> Vec<Option<String>> {
     let program = unit.line_program.as_ref();
     let count = program.map_or(0, |program| program.header().file_names().len() as u64);
-    let path = |file| Some(lines::source_line(unit, Position { file, line: 1 })?.path);
+    let path = |file| Some(lines::source_line(unit, RawLine { file, line: 1 })?.path);
     (0..=count).map(path).collect()
 }
 
@@ -51,14 +51,14 @@ impl LineTable {
         let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else {
             return table;
         };
-        let (mut runs, mut run) = (Vec::new(), Vec::<Row>::new());
+        let (mut runs, mut run) = (Vec::new(), Vec::<LineRow>::new());
         let mut has_parts = false;
         while let Ok(Some((_, entry))) = rows.next_row() {
-            let line = table.line(Position {
+            let line = table.line(RawLine {
                 file: entry.file_index(),
                 line: entry.line().map_or(0, u64::from),
             });
-            let row = Row {
+            let row = LineRow {
                 address: entry.address(),
                 line: line.filter(|_| !entry.end_sequence()),
                 starts_statement: entry.is_stmt(),
@@ -84,35 +84,35 @@ impl LineTable {
         table
     }
 
-    pub(super) fn line(&self, position: Position) -> Option<Line> {
-        Some(Line {
+    pub(super) fn line(&self, position: RawLine) -> Option<FileLine> {
+        Some(FileLine {
             file: *self.first_numbers.get(position.file as usize)?,
             number: position.line.try_into().ok().filter(|&line| line > 0)?,
         })
     }
 
-    pub fn path(&self, line: Line) -> &str {
+    pub fn path(&self, line: FileLine) -> &str {
         self.paths[line.file as usize].as_deref().unwrap_or("")
     }
 
-    pub fn source(&self, line: Line) -> SourceLine {
+    pub fn source(&self, line: FileLine) -> SourceLine {
         SourceLine {
             path: self.path(line).to_owned(),
             line: line.number,
         }
     }
 
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[LineRow] {
         &self.rows
     }
 
     /// The rows after the last one that starts at or before `address`.
-    pub fn after(&self, address: u64) -> &[Row] {
+    pub fn after(&self, address: u64) -> &[LineRow] {
         &self.rows[self.rows.partition_point(|row| row.address <= address)..]
     }
 
     /// The row that holds `address`. Of several that start together, the last statement counts.
-    pub fn at(&self, address: u64) -> Option<Row> {
+    pub fn at(&self, address: u64) -> Option<LineRow> {
         let before = &self.rows[..self.rows.len() - self.after(address).len()];
         let last = before.last().filter(|last| last.line.is_some())?;
         let mut together = (before.iter().rev())
@@ -121,15 +121,15 @@ impl LineTable {
     }
 }
 
-impl Line {
+impl FileLine {
     pub fn is_in_file_of(self, other: Self) -> bool {
         self.file == other.file
     }
 }
 
 /// Whether `row` is a mere piece of another file's line, where a statement begins.
-fn hides_statement(run: &[Row], row: &Row) -> bool {
-    let file = |row: &Row| row.line.map(|line| line.file);
+fn hides_statement(run: &[LineRow], row: &LineRow) -> bool {
+    let file = |row: &LineRow| row.line.map(|line| line.file);
     let mut together = run.iter().rev().take_while(|it| it.address == row.address);
     !row.starts_statement
         && run.last().is_some_and(|last| file(last) != file(row))

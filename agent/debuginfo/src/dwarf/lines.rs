@@ -7,13 +7,13 @@ use whyhang_model::SourceLine;
 use super::{Unit, covered, text};
 
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct RawLine {
     pub file: u64,
     pub line: u64,
 }
 
 /// The position of each of the sorted `addresses`, from one pass over the line program.
-pub fn rows(unit: Unit, addresses: &[u64]) -> Vec<Option<Position>> {
+pub fn rows(unit: Unit, addresses: &[u64]) -> Vec<Option<RawLine>> {
     let mut found = vec![None; addresses.len()];
     let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else {
         return found;
@@ -31,12 +31,12 @@ pub fn rows(unit: Unit, addresses: &[u64]) -> Vec<Option<Position>> {
             Some(_) => {}
         }
         let (file, line) = (row.file_index(), row.line().map_or(0, u64::from));
-        previous = (!row.end_sequence()).then_some((end, Position { file, line }));
+        previous = (!row.end_sequence()).then_some((end, RawLine { file, line }));
     }
     found
 }
 
-pub fn source_line(unit: Unit, position: Position) -> Option<SourceLine> {
+pub fn source_line(unit: Unit, position: RawLine) -> Option<SourceLine> {
     // Line 0 marks code that belongs to no line.
     let line = u32::try_from(position.line).ok().filter(|&line| line > 0)?;
     let header = unit.line_program.as_ref()?.header();

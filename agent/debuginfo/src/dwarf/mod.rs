@@ -1,5 +1,6 @@
 //! Functions and lines from DWARF. Only the units that hold a wanted address are parsed.
 
+pub mod breakpoints;
 pub mod code;
 mod cuda;
 mod die;
@@ -8,23 +9,22 @@ mod functions;
 pub mod line_table;
 mod lines;
 mod split;
-pub mod spots;
 mod types;
 mod units;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub use cuda::{CudaFrame, Stamp};
+pub use cuda::{CudaFrame, FileStamp};
 pub use die::{Attribute, Die};
-pub use entries::{Entries, Tree};
+pub use entries::{DieIndex, ParsedUnit};
 pub use functions::FunctionName;
 use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rayon::prelude::*;
-pub use types::Layout;
+pub use types::StructLayout;
 use whyhang_model::SourceLine;
 
-use crate::binary::{Elf, SectionData, Site, debug_files};
+use crate::elf::{Elf, FileLocation, SectionData, debug_files};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
@@ -47,10 +47,11 @@ const WANTED_SECTIONS: [SectionId; 12] = [
 ];
 
 pub struct DebugInfo {
+    file: Arc<Elf>,
     sections: DwarfSections<SectionData>,
     supplementary: Option<DwarfSections<SectionData>>,
     code: code::CodeCache,
-    site: Site,
+    site: FileLocation,
     /// Where each unit starts, in this file and in the supplementary one.
     unit_starts: [OnceLock<Vec<usize>>; 2],
     types: Mutex<types::TypeIndex>,
@@ -65,11 +66,12 @@ pub struct DebugFrame {
 }
 
 impl DebugInfo {
-    pub fn load(file: &Arc<Elf>, site: &Site) -> Self {
+    pub fn load(file: &Arc<Elf>, site: &FileLocation) -> Self {
         let load = |file: &Arc<Elf>| {
             DwarfSections::load(loader(file, |id| Some(id.name()))).unwrap_or_default()
         };
         Self {
+            file: Arc::clone(file),
             sections: load(file),
             supplementary: debug_files::supplementary(file, site).as_ref().map(load),
             code: Default::default(),

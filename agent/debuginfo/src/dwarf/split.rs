@@ -6,7 +6,7 @@ use gimli::{DwarfPackageSections, DwarfSections, EndianSlice, LittleEndian, Sect
 
 use super::entries::keep;
 use super::{DebugInfo, Dwarf, Slice, Unit, loader, slice, text};
-use crate::binary::SectionData;
+use crate::elf::SectionData;
 
 impl DebugInfo {
     /// Calls `visit` with the full unit that `skeleton` stands for, if it can be found.

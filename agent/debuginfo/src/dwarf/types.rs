@@ -15,7 +15,7 @@ const MAX_ALIASES: usize = 16;
 const UNITS_PER_BATCH: usize = 16;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Layout {
+pub struct StructLayout {
     pub size: u64,
     /// The fields of nested structures too, as `outer.inner`.
     pub offsets: BTreeMap<String, u64>,
@@ -57,8 +57,8 @@ impl UnitId {
 
 impl DebugInfo {
     /// `name` is a typedef's or a structure's.
-    pub fn layout(&self, name: &str) -> Option<Layout> {
-        let mut layout = Layout::default();
+    pub fn layout(&self, name: &str) -> Option<StructLayout> {
+        let mut layout = StructLayout::default();
         let either = [Namespace::Tag, Namespace::Typedef];
         layout.size = self.add_named(name, &either, &mut layout, ("", 0), MAX_ALIASES)?;
         Some(layout)
@@ -69,7 +69,7 @@ impl DebugInfo {
         &self,
         name: &str,
         namespaces: &[Namespace],
-        layout: &mut Layout,
+        layout: &mut StructLayout,
         at: (&str, u64),
         hops: usize,
     ) -> Option<u64> {
@@ -84,7 +84,7 @@ impl DebugInfo {
         &self,
         unit: Unit,
         offset: UnitOffset,
-        layout: &mut Layout,
+        layout: &mut StructLayout,
         (path, base): (&str, u64),
         hops: usize,
     ) -> Option<u64> {

@@ -6,15 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use whyhang_model::{Location, SourceFrame, SourceLine, Symbols};
 
-use super::excerpts::{self, Origin};
-use super::names;
-use crate::binary::{Elf, Site};
-use crate::dwarf::{CudaFrame, DebugInfo, Stamp};
+use super::excerpts::{self, SourceOrigin};
+use crate::demangle;
+use crate::dwarf::{CudaFrame, DebugInfo, FileStamp};
+use crate::elf::{Elf, FileLocation};
 
 #[derive(Default)]
-pub struct Described {
+pub struct CubinLocation {
     pub location: Location,
-    sources: Vec<(SourceLine, Stamp)>,
+    sources: Vec<(SourceLine, FileStamp)>,
 }
 
 /// What lies at each of the sorted `addresses` of a relocated cubin, given the symbols there.
@@ -22,9 +22,9 @@ pub fn describe(
     image: &[u8],
     addresses: &[u64],
     symbols: Vec<Option<String>>,
-) -> impl Iterator<Item = Described> + use<> {
+) -> impl Iterator<Item = CubinLocation> + use<> {
     let elf = Arc::new(Elf::from_bytes(image.to_vec()).unwrap_or_default());
-    let frames = DebugInfo::load(&elf, &Site::default()).cuda_frames(addresses);
+    let frames = DebugInfo::load(&elf, &FileLocation::default()).cuda_frames(addresses);
     frames.into_iter().zip(symbols).map(|(frames, symbol)| {
         let sources = frames.iter().filter_map(|f| f.source.clone()).collect();
         let mut frames = frames.into_iter().map(|frame: CudaFrame| SourceFrame {
@@ -35,16 +35,20 @@ pub fn describe(
         outer.function = symbol.as_deref().map(readable).or(outer.function);
         let inlined = frames.collect();
         let location = Location { outer, inlined };
-        Described { location, sources }
+        CubinLocation { location, sources }
     })
 }
 
 /// A cubin says how large and how old each source was, so an edited one is not quoted.
-pub fn excerpts<'a>(all: impl Iterator<Item = &'a Described>, site: &Site, owner: u32) -> Symbols {
-    let mut wanted = excerpts::Wanted::new();
+pub fn excerpts<'a>(
+    all: impl Iterator<Item = &'a CubinLocation>,
+    site: &FileLocation,
+    owner: u32,
+) -> Symbols {
+    let mut wanted = excerpts::RequestedLines::new();
     for (source, stamp) in all.flat_map(|described| &described.sources) {
         let next_second = Duration::from_secs(stamp.modified.saturating_add(1));
-        let origin = Origin {
+        let origin = SourceOrigin {
             site: site.clone(),
             built: SystemTime::UNIX_EPOCH.checked_add(next_second),
             size: Some(stamp.size),
@@ -73,7 +77,7 @@ fn readable(symbol: &str) -> String {
         let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
         rest.get(length.parse().ok()?..)?.strip_prefix('_')
     };
-    let name = names::readable(without_file().unwrap_or(symbol), false);
+    let name = demangle::readable(without_file().unwrap_or(symbol), false);
     match name.split_once("::") {
         Some((file, name)) if file.starts_with("_INTERNAL_") => name.to_owned(),
         _ => name,

@@ -11,7 +11,8 @@ use whyhang_target::files::open_regular;
 use whyhang_target::timeout;
 
 use super::fortran_calls::Outline;
-use crate::binary::{Binary, Site};
+use crate::binary::Binary;
+use crate::elf::FileLocation;
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_EXCERPT_CHARS: usize = 200;
@@ -19,17 +20,17 @@ const MAX_EXCERPT_CHARS: usize = 200;
 pub const LIMIT: Duration = Duration::from_secs(2);
 
 /// The wanted lines of each source file.
-pub type Wanted = BTreeMap<String, (Origin, BTreeSet<u32>)>;
+pub type RequestedLines = BTreeMap<String, (SourceOrigin, BTreeSet<u32>)>;
 
 /// What the code that was built from a source file tells of it.
 #[derive(Clone)]
-pub struct Origin {
-    pub site: Site,
+pub struct SourceOrigin {
+    pub site: FileLocation,
     pub built: Option<SystemTime>,
     pub size: Option<u64>,
 }
 
-impl Origin {
+impl SourceOrigin {
     pub fn of(binary: &Binary) -> Self {
         Self {
             site: binary.site.clone(),
@@ -40,8 +41,8 @@ impl Origin {
 }
 
 /// `owner` is the job's user: root must not be led to copy a line that this user cannot read.
-pub fn read(wanted: Wanted, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
-    let read_one = move |(path, (origin, lines)): (String, (Origin, _))| {
+pub fn read(wanted: RequestedLines, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
+    let read_one = move |(path, (origin, lines)): (String, (SourceOrigin, _))| {
         let text = read_source(Path::new(&path), &origin, owner)?;
         Some(excerpt(&path, &String::from_utf8_lossy(&text), lines))
     };
@@ -71,7 +72,7 @@ pub fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
     symbols
 }
 
-pub fn read_source(path: &Path, origin: &Origin, owner: Option<u32>) -> Option<Vec<u8>> {
+pub fn read_source(path: &Path, origin: &SourceOrigin, owner: Option<u32>) -> Option<Vec<u8>> {
     let mut views = origin.site.views(path).filter(|_| path.is_absolute());
     let (file, metadata) = views.find_map(|path| open_regular(&path))?;
     let own_job = owner == Some(nix::unistd::geteuid().as_raw());

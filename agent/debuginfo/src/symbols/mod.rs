@@ -4,7 +4,6 @@ pub mod cuda;
 pub mod excerpts;
 mod fortran_calls;
 mod mpi4py;
-pub mod names;
 pub mod scripts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,8 +17,9 @@ use whyhang_model::{
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_LIMIT, Unfinished};
 
-use self::scripts::{Line, Scripts};
-use crate::binary::{Binary, Place, role};
+use self::scripts::{ScriptLine, Scripts};
+use crate::binary::{Binary, BinaryAddress, role};
+use crate::demangle;
 use crate::dwarf::{DebugFrame, FunctionName};
 
 /// Gigabytes of compressed debug information on a busy file system still fit.
@@ -27,19 +27,19 @@ const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
 
 /// The addresses to look up in each binary, and the Python lines that were seen.
 #[derive(Clone, Default)]
-pub struct Wanted {
+pub struct SymbolRequests {
     binaries: BTreeMap<ModuleId, (Arc<Binary>, BTreeSet<u64>)>,
     pub scripts: Scripts,
 }
 
-impl Wanted {
-    pub fn add(&mut self, place: &Place) {
+impl SymbolRequests {
+    pub fn add(&mut self, place: &BinaryAddress) {
         let new = || (Arc::clone(&place.binary), BTreeSet::new());
         let (_, offsets) = self.binaries.entry(place.binary.id).or_insert_with(new);
         offsets.insert(place.offset);
     }
 
-    pub fn add_line(&mut self, line: Line) -> CodeAddress {
+    pub fn add_line(&mut self, line: ScriptLine) -> CodeAddress {
         self.scripts.add(line)
     }
 
@@ -48,7 +48,7 @@ impl Wanted {
         for (binary, offsets) in other.binaries.values() {
             for &offset in offsets {
                 let binary = Arc::clone(binary);
-                self.add(&Place { binary, offset });
+                self.add(&BinaryAddress { binary, offset });
             }
         }
     }
@@ -118,7 +118,7 @@ impl Wanted {
             let locate = |&at: &u64| locate(&binary, at, frames.remove(&at).unwrap_or_default());
             offsets.iter().map(locate).collect::<BTreeMap<_, _>>()
         });
-        let (mut part, mut sources) = (Snapshot::default(), excerpts::Wanted::new());
+        let (mut part, mut sources) = (Snapshot::default(), excerpts::RequestedLines::new());
         for ((binary, _), locations) in self.binaries.values().zip(results) {
             if let Some((gap, ranks)) = gap(binary, locations.as_ref()).zip(users.get(&binary.id)) {
                 part.add_gap(gap, ranks);
@@ -130,7 +130,7 @@ impl Wanted {
                 .flat_map(|f| &f.source)
             {
                 if binary.module.role == ModuleRole::Program && !source.is_borrowed() {
-                    let new = || (excerpts::Origin::of(binary), BTreeSet::new());
+                    let new = || (excerpts::SourceOrigin::of(binary), BTreeSet::new());
                     let file = sources.entry(source.path.clone()).or_insert_with(new);
                     file.1.insert(source.line);
                 }
@@ -186,7 +186,7 @@ pub fn locate(
     let from_symbol = || {
         let symbol = symbol.as_deref()?;
         let fortran = symbol.ends_with('_') && symbols.is_fortran();
-        Some(names::readable(symbol, fortran))
+        Some(demangle::readable(symbol, fortran))
     };
     let inlined = frames.map(|frame| SourceFrame {
         function: source_name(&frame.name, None),
@@ -210,7 +210,7 @@ pub fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> 
     let is_mangled = |name: &&str| name.starts_with("_Z") || name.starts_with("_R");
     // GCC gives no linkage name for static functions and lambdas, but their symbol has one.
     if let Some(mangled) = name.linkage.as_deref().or(symbol).filter(is_mangled) {
-        let readable = names::readable(mangled, false);
+        let readable = demangle::readable(mangled, false);
         if !is_mangled(&readable.as_str()) {
             return Some(readable);
         }
@@ -219,7 +219,7 @@ pub fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> 
     let language = name.language.and_then(|language| language.static_string());
     let is_in = |family: &str| language.is_some_and(|language| language.contains(family));
     if plain.contains("._omp_fn.") {
-        Some(names::readable(plain, is_in("Fortran")))
+        Some(demangle::readable(plain, is_in("Fortran")))
     } else if is_in("Fortran") || is_in("plus_plus") || is_in("Rust") {
         let scopes = name.scopes.iter().map(String::as_str);
         let name = scopes.chain([plain]).collect::<Vec<_>>().join("::");
@@ -227,6 +227,6 @@ pub fn source_name(name: &FunctionName, symbol: Option<&str>) -> Option<String> 
     } else {
         // The C library defines `__sleep`, and programs call its alias `sleep`.
         let alias = symbol.filter(|_| plain.starts_with('_'));
-        Some(alias.map_or(plain.to_owned(), |alias| names::readable(alias, false)))
+        Some(alias.map_or(plain.to_owned(), |alias| demangle::readable(alias, false)))
     }
 }

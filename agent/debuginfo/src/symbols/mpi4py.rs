@@ -8,8 +8,8 @@ use std::sync::Arc;
 use object::{LittleEndian as Le, elf};
 use whyhang_model::MPI4PY_METHOD;
 
-use crate::binary::{Binary, Elf, Place, role};
-use crate::unwind::Rule;
+use crate::binary::{Binary, role};
+use crate::elf::Elf;
 
 const MAX_NAME_BYTES: usize = 64;
 
@@ -17,8 +17,8 @@ const MAX_NAME_BYTES: usize = 64;
 pub fn method(binary: &Arc<Binary>, offset: u64) -> Option<String> {
     // Only mpi4py is shown in another role than it is unwound in.
     (role::shown(&binary.module).role != binary.module.role).then_some(())?;
-    let (elf, binary) = (&binary.elf, Arc::clone(binary));
-    let start = Rule::at(&Place { binary, offset })?.function.start;
+    let elf = &binary.elf;
+    let start = binary.unwind_rule(offset)?.function.start;
     let (slot, _) = pointers(elf).find(|&(_, target)| target == start)?;
     let (_, name) = pointers(elf).find(|&(at, _)| at == slot.wrapping_sub(8))?;
     let bytes = elf.bytes_at(name);

@@ -11,12 +11,13 @@ use whyhang_model::{
 use whyhang_target::timeout;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::excerpts::{self, Origin};
-use crate::binary::{Site, role};
-use crate::dwarf::spots::is_named;
+use super::excerpts::{self, SourceOrigin};
+use crate::binary::role;
+use crate::dwarf::breakpoints::is_named;
+use crate::elf::FileLocation;
 
 #[derive(Clone)]
-pub struct Line {
+pub struct ScriptLine {
     pub function: Arc<str>,
     /// Empty for a frame that stands for no code.
     pub path: Arc<str>,
@@ -24,13 +25,13 @@ pub struct Line {
     /// Where the function begins, if that is known.
     pub first: Option<u32>,
     /// None for a line that is not to be quoted.
-    pub home: Option<Arc<Home>>,
+    pub home: Option<Arc<ScriptLocation>>,
 }
 
 /// Where a rank's source files are found.
 #[derive(Default)]
-pub struct Home {
-    pub site: Site,
+pub struct ScriptLocation {
+    pub site: FileLocation,
     /// What relative paths start from.
     pub folder: PathBuf,
     /// When the rank started, or its core was written. A younger file may not be what it ran.
@@ -38,10 +39,10 @@ pub struct Home {
 }
 
 #[derive(Clone, Default)]
-pub struct Scripts(BTreeMap<CodeAddress, Line>);
+pub struct Scripts(BTreeMap<CodeAddress, ScriptLine>);
 
 impl Scripts {
-    pub fn add(&mut self, line: Line) -> CodeAddress {
+    pub fn add(&mut self, line: ScriptLine) -> CodeAddress {
         let address = CodeAddress {
             module: ModuleId(xxh3_64(line.path.as_bytes())),
             offset: u64::from(line.number) << 32 | xxh3_64(line.function.as_bytes()) >> 32,
@@ -96,7 +97,7 @@ impl Scripts {
                 files.entry(&line.path).or_default().push(line.clone());
             }
         }
-        let read = move |lines: Vec<Line>| {
+        let read = move |lines: Vec<ScriptLine>| {
             let (text, numbers) = (read_file(&lines, owner)?, lines.iter().map(|it| it.number));
             Some(excerpts::excerpt(&lines[0].path, &text, numbers.collect()))
         };
@@ -114,10 +115,10 @@ impl Scripts {
 }
 
 /// The one file of all these lines, unless it has changed.
-fn read_file(lines: &[Line], owner: Option<u32>) -> Option<String> {
-    let Line { path, home, .. } = lines.first()?;
+fn read_file(lines: &[ScriptLine], owner: Option<u32>) -> Option<String> {
+    let ScriptLine { path, home, .. } = lines.first()?;
     let home = home.as_ref()?;
-    let origin = Origin {
+    let origin = SourceOrigin {
         site: home.site.clone(),
         built: home.unchanged_since,
         size: None,
@@ -129,7 +130,7 @@ fn read_file(lines: &[Line], owner: Option<u32>) -> Option<String> {
     (lines.iter().all(|line| line.fits(&rows))).then(|| text.to_owned())
 }
 
-impl Line {
+impl ScriptLine {
     /// Whether a file has code at this line, and this function where it began.
     fn fits(&self, rows: &[&str]) -> bool {
         let row = |number: u32| Some(rows.get((number as usize).checked_sub(1)?)?.trim());
@@ -150,14 +151,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let quote = |text: &str, unchanged_since| {
             std::fs::write(folder.path().join("a.py"), text).unwrap();
-            let (folder, site) = (folder.path().to_owned(), Site::default());
+            let (folder, site) = (folder.path().to_owned(), FileLocation::default());
             let mut scripts = Scripts::default();
-            scripts.add(Line {
+            scripts.add(ScriptLine {
                 function: "step".into(),
                 path: "a.py".into(),
                 number: 2,
                 first: Some(1),
-                home: Some(Arc::new(Home {
+                home: Some(Arc::new(ScriptLocation {
                     site,
                     folder,
                     unchanged_since,

@@ -2,7 +2,7 @@
 
 use whyhang_target::memory::Memory;
 
-use crate::binary::Space;
+use crate::address_space::AddressSpace;
 
 const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
 
@@ -13,7 +13,7 @@ pub enum Call {
 }
 
 /// The call that ends at `return_address`, if the bytes before it are one.
-pub fn call_before(space: &Space, return_address: u64) -> Option<Call> {
+pub fn call_before(space: &AddressSpace, return_address: u64) -> Option<Call> {
     const LONGEST: u64 = 7;
     let start = return_address.checked_sub(LONGEST)?;
     let bytes: [u8; LONGEST as usize] = code_at(space, start)?;
@@ -37,12 +37,12 @@ pub fn call_before(space: &Space, return_address: u64) -> Option<Call> {
 }
 
 /// Whether the frame's call names its function, and does not go through a pointer.
-pub fn calls_by_name(space: &Space, frame: &super::Frame) -> bool {
+pub fn calls_by_name(space: &AddressSpace, frame: &super::Frame) -> bool {
     matches!(call_before(space, frame.registers.pc()), Some(Call::To(_)))
 }
 
 /// Whether the instruction lies within a few bytes of a `pause`, which only spin loops have.
-pub fn is_in_spin_loop(space: &Space, address: u64) -> bool {
+pub fn is_in_spin_loop(space: &AddressSpace, address: u64) -> bool {
     const REACH: usize = 24;
     let code = code_at::<{ 2 * REACH }>(space, address.saturating_sub(REACH as u64));
     code.is_some_and(|code| code.windows(2).any(|pair| pair == [0xf3, 0x90]))
@@ -50,7 +50,7 @@ pub fn is_in_spin_loop(space: &Space, address: u64) -> bool {
 
 /// The jumps in `code`, which lies at `start`, as (address, target). Instructions are not decoded
 /// in order, so the caller must discard targets that make no sense.
-pub fn jumps(space: &Space, start: u64, code: &[u8]) -> Vec<(u64, u64)> {
+pub fn jumps(space: &AddressSpace, start: u64, code: &[u8]) -> Vec<(u64, u64)> {
     let own = start..start + code.len() as u64;
     let jump = |(index, at): (usize, u64)| {
         let target = match code[index..] {
@@ -88,7 +88,7 @@ pub fn fixed_frame_size(code: &[u8]) -> Option<u64> {
 }
 
 /// Follows a call into the procedure linkage table to the function that the loader bound there.
-fn through_stubs(space: &Space, target: u64) -> u64 {
+fn through_stubs(space: &AddressSpace, target: u64) -> u64 {
     let bound = || {
         let bytes: [u8; 11] = code_at(space, target)?;
         let rest = bytes.strip_prefix(ENDBR64).unwrap_or(&bytes);
@@ -104,7 +104,7 @@ fn through_stubs(space: &Space, target: u64) -> u64 {
     bound().unwrap_or(target)
 }
 
-fn code_at<const N: usize>(space: &Space, address: u64) -> Option<[u8; N]> {
+fn code_at<const N: usize>(space: &AddressSpace, address: u64) -> Option<[u8; N]> {
     let in_file = (space.place(address)).and_then(|place| place.code().first_chunk().copied());
     in_file.or_else(|| {
         space

@@ -5,7 +5,7 @@ use whyhang_model::Trust;
 use whyhang_target::memory::Memory;
 
 use super::code::{self, Call};
-use super::{End, Frame, Walker};
+use super::{Frame, StackEnd, Walker};
 
 /// The words that one thread's guesses may look at, and the steps they may try, together.
 pub const BUDGET: usize = 1 << 17;
@@ -36,7 +36,7 @@ impl<M: Memory> Walker<'_, M> {
             .and_then(|at| at.checked_add(8));
         if let Some((caller, witness)) = slot.and_then(|at| self.caller_at(frame, at, true))
             && witness != Witness::Against
-            && self.follow(&caller, budget) != End::Corrupt
+            && self.follow(&caller, budget) != StackEnd::Corrupt
         {
             return Some(caller);
         }
@@ -55,8 +55,11 @@ impl<M: Memory> Walker<'_, M> {
             };
             candidates += 1;
             let merit = match self.follow(&caller, budget) {
-                End::Corrupt => continue,
-                end => (witness == Witness::For || end == End::Outermost, witness),
+                StackEnd::Corrupt => continue,
+                end => (
+                    witness == Witness::For || end == StackEnd::Outermost,
+                    witness,
+                ),
             };
             if best.as_ref().is_none_or(|(known, _)| *known < merit) {
                 best = Some((merit, caller));
@@ -102,7 +105,7 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     /// Where the rules lead from a would-be caller. From a stale one they soon go astray.
-    fn follow(&self, caller: &Frame, budget: &mut usize) -> End {
+    fn follow(&self, caller: &Frame, budget: &mut usize) -> StackEnd {
         const ENOUGH: usize = 128;
         let mut frame = caller.clone();
         for _ in 0..ENOUGH.min(*budget / STEP_COST) {
@@ -112,6 +115,6 @@ impl<M: Memory> Walker<'_, M> {
                 Err(end) => return end,
             }
         }
-        End::TooDeep
+        StackEnd::TooDeep
     }
 }

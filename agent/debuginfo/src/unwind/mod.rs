@@ -1,6 +1,5 @@
 //! From a thread's registers and stack to its frames.
 
-mod cfi;
 mod code;
 mod guess;
 mod poll_loop;
@@ -8,14 +7,16 @@ mod tail_calls;
 
 use std::sync::Arc;
 
-pub use cfi::{Cfi, Rule};
 pub use code::{calls_by_name, is_in_spin_loop};
 pub use poll_loop::naps_between_polls;
 use whyhang_model::{MAX_FRAMES, Trust};
 use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
 
-use crate::binary::{Place, Space};
+use crate::address_space::AddressSpace;
+use crate::binary::BinaryAddress;
+pub use crate::cfi::StackEnd;
+use crate::cfi::{SavedRegister, UnwindRule};
 
 #[derive(Clone)]
 pub struct Frame {
@@ -24,47 +25,35 @@ pub struct Frame {
     pub interrupted: bool,
     pub trust: Trust,
     /// Where `address` lies, unless that is outside every file.
-    pub place: Option<Place>,
+    pub place: Option<BinaryAddress>,
     /// Inside the current instruction. A return address may lie in the next line or function.
     pub address: u64,
-    rule: Option<Arc<Rule>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
-    Outermost,
-    TooDeep,
-    /// The rules led to something that is not a caller.
-    Corrupt,
-    /// There were no rules, or they need a register that is not known.
-    NoRules,
-}
-
-/// What a function has done with a register of its caller.
-pub enum Saved {
-    At(u64),
-    Untouched,
-    Lost,
+    rule: Option<Arc<UnwindRule>>,
 }
 
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<Frame>,
-    pub end: End,
+    pub end: StackEnd,
 }
 
-pub fn unwind(registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
+pub fn unwind(registers: Registers, space: &AddressSpace, memory: &impl Memory) -> Stack {
     innermost(MAX_FRAMES, registers, space, memory)
 }
 
 /// Stops after about `limit` frames.
-pub fn innermost(limit: usize, registers: Registers, space: &Space, memory: &impl Memory) -> Stack {
+pub fn innermost(
+    limit: usize,
+    registers: Registers,
+    space: &AddressSpace,
+    memory: &impl Memory,
+) -> Stack {
     let walker = Walker { space, memory };
     let mut frame = walker.frame(registers, true, Trust::Registers);
     let (mut frames, mut budget) = (Vec::new(), guess::BUDGET);
     let end = loop {
         let caller = match walker.step(&frame) {
-            Err(End::NoRules) => walker.guess(&frame, &mut budget).ok_or(End::NoRules),
+            Err(StackEnd::NoRules) => walker.guess(&frame, &mut budget).ok_or(StackEnd::NoRules),
             step => step,
         };
         let elided =
@@ -72,7 +61,7 @@ pub fn innermost(limit: usize, registers: Registers, space: &Space, memory: &imp
         frames.push(frame);
         frames.extend(elided.into_iter().flatten());
         match caller {
-            Ok(_) if frames.len() >= limit => break End::TooDeep,
+            Ok(_) if frames.len() >= limit => break StackEnd::TooDeep,
             Ok(caller) => frame = caller,
             Err(end) => break end,
         }
@@ -105,7 +94,7 @@ fn held_by_recorder(frames: &[Frame]) -> usize {
 }
 
 struct Walker<'a, M> {
-    space: &'a Space,
+    space: &'a AddressSpace,
     memory: &'a M,
 }
 
@@ -113,7 +102,7 @@ impl<M: Memory> Walker<'_, M> {
     fn frame(&self, registers: Registers, interrupted: bool, trust: Trust) -> Frame {
         let mut address = registers.pc().wrapping_sub(u64::from(!interrupted));
         let mut place = self.space.place(address);
-        let rule = place.as_ref().and_then(Rule::at);
+        let rule = place.as_ref().and_then(BinaryAddress::unwind_rule);
         // A handler returns to the very start of the signal trampoline, whose rule begins a byte
         // early for that reason. Its symbol does not.
         if rule.as_ref().is_some_and(|rule| rule.is_signal) {
@@ -131,12 +120,12 @@ impl<M: Memory> Walker<'_, M> {
     }
 
     /// Finds the caller by the compiler's rule.
-    fn step(&self, frame: &Frame) -> Result<Frame, End> {
+    fn step(&self, frame: &Frame) -> Result<Frame, StackEnd> {
         self.step_from(frame, &frame.registers, Trust::Cfi)
     }
 
-    fn step_from(&self, frame: &Frame, own: &Registers, trust: Trust) -> Result<Frame, End> {
-        let rule = frame.rule.as_ref().ok_or(End::NoRules)?;
+    fn step_from(&self, frame: &Frame, own: &Registers, trust: Trust) -> Result<Frame, StackEnd> {
+        let rule = frame.rule.as_ref().ok_or(StackEnd::NoRules)?;
         let caller = rule.apply(own, self.memory)?;
         // A signal may strike on another stack, or at a wild address. `vfork` keeps its return
         // address in a register, so that its frame is empty.
@@ -144,7 +133,7 @@ impl<M: Memory> Walker<'_, M> {
         if rule.is_signal || (climbs && self.space.is_code(caller.pc())) {
             Ok(self.frame(caller, rule.is_signal, trust))
         } else {
-            Err(End::Corrupt)
+            Err(StackEnd::Corrupt)
         }
     }
 }
@@ -155,12 +144,14 @@ impl Frame {
         self.rule.as_ref()?.cfa(&self.registers, memory)
     }
 
-    pub fn saved(&self, register: gimli::Register, memory: &impl Memory) -> Saved {
+    pub fn saved(&self, register: gimli::Register, memory: &impl Memory) -> SavedRegister {
         match &self.rule {
             Some(rule) => rule.saved(register, &self.registers, memory),
             // A function that left by a jump has put everything back.
-            None if matches!(self.trust, Trust::TailCall | Trust::Callee) => Saved::Untouched,
-            None => Saved::Lost,
+            None if matches!(self.trust, Trust::TailCall | Trust::Callee) => {
+                SavedRegister::Untouched
+            }
+            None => SavedRegister::Lost,
         }
     }
 

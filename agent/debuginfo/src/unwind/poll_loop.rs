@@ -10,14 +10,14 @@ use whyhang_model::{CallKind, ModuleRole, MpiCall};
 
 use super::code::{self, Call};
 use super::{Frame, Stack};
-use crate::binary::Space;
+use crate::address_space::AddressSpace;
 
 const NAPS: [&str; 4] = ["sleep", "yield", "select", "poll"];
 /// How many of the program's frames above the nap, and how many functions below the loop, count.
 const DEPTH: usize = 3;
 const MAX_INSTRUCTIONS: usize = 20_000;
 
-pub fn naps_between_polls(stack: &Stack, space: &Space) -> bool {
+pub fn naps_between_polls(stack: &Stack, space: &AddressSpace) -> bool {
     let role = |frame: &&Frame| frame.place.as_ref().map(|place| place.binary.module.role);
     let in_runtime = stack
         .frames
@@ -32,7 +32,7 @@ pub fn naps_between_polls(stack: &Stack, space: &Space) -> bool {
         .iter()
         .take_while(|frame| role(frame) == Some(ModuleRole::Program))
         .take(DEPTH);
-    let mut search = Search {
+    let mut search = LoopSearch {
         space,
         budget: MAX_INSTRUCTIONS,
     };
@@ -40,12 +40,12 @@ pub fn naps_between_polls(stack: &Stack, space: &Space) -> bool {
         && program.any(|frame| search.loops_through_poll(frame.registers.pc()))
 }
 
-struct Search<'a> {
-    space: &'a Space,
+struct LoopSearch<'a> {
+    space: &'a AddressSpace,
     budget: usize,
 }
 
-impl Search<'_> {
+impl LoopSearch<'_> {
     /// Whether a way leads from `start` back to it with a poll on it, and no other communication.
     fn loops_through_poll(&mut self, start: u64) -> bool {
         let (mut seen, mut pending) = (HashSet::new(), vec![(start, false)]);

@@ -8,8 +8,9 @@ use whyhang_target::arch::Registers;
 
 use super::Frame;
 use super::code::{self, Call};
-use crate::binary::{Place, Space};
-use crate::symbols::names::without_clone_suffix;
+use crate::address_space::AddressSpace;
+use crate::binary::BinaryAddress;
+use crate::demangle::without_clone_suffix;
 
 const MAX_CHAIN: usize = 4;
 const MAX_FUNCTION_BYTES: u64 = 256 << 10;
@@ -17,7 +18,7 @@ const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 const MAX_VISITS: usize = 64;
 
 /// The functions through which `caller` reached `callee`, innermost first.
-pub fn between(space: &Space, caller: &Frame, callee: &Frame) -> Vec<Frame> {
+pub fn between(space: &AddressSpace, caller: &Frame, callee: &Frame) -> Vec<Frame> {
     let role = caller.place.as_ref().map(|place| place.binary.module.role);
     if caller.interrupted || !matches!(role, Some(ModuleRole::Program | ModuleRole::Library)) {
         return Vec::new();
@@ -25,7 +26,7 @@ pub fn between(space: &Space, caller: &Frame, callee: &Frame) -> Vec<Frame> {
     let Some(Call::To(target)) = code::call_before(space, caller.registers.pc()) else {
         return Vec::new();
     };
-    let mut search = Search {
+    let mut search = ChainSearch {
         space,
         callee,
         visits: 0,
@@ -42,8 +43,8 @@ pub fn between(space: &Space, caller: &Frame, callee: &Frame) -> Vec<Frame> {
     }
 }
 
-struct Search<'a> {
-    space: &'a Space,
+struct ChainSearch<'a> {
+    space: &'a AddressSpace,
     callee: &'a Frame,
     visits: usize,
 }
@@ -62,7 +63,7 @@ enum Reach {
     Callee,
 }
 
-impl Search<'_> {
+impl ChainSearch<'_> {
     /// The frames from the function at `start` down to the callee. None if none starts there.
     fn chain(&mut self, start: u64, depth: usize) -> Option<Chain> {
         let (frames, reach) = (Vec::new(), Reach::Callee);
@@ -117,7 +118,7 @@ impl Search<'_> {
             registers: Registers::default(),
             interrupted: false,
             trust,
-            place: Some(Place {
+            place: Some(BinaryAddress {
                 offset: place.offset + (address - start),
                 binary: place.binary.clone(),
             }),

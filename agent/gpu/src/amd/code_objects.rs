@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use whyhang_debuginfo::binary::{Binary, Catalog, Elf, Place, Site, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{Binary, BinaryAddress, Catalog};
+use whyhang_debuginfo::elf::{Elf, FileLocation};
 use whyhang_model::ModuleId;
 use whyhang_target::memory::Memory;
 use whyhang_target::timeout;
@@ -30,7 +32,7 @@ const IN_MEMORY: &str = "[the program's memory]";
 #[derive(Clone)]
 pub enum Origin {
     Rank {
-        space: Space,
+        space: AddressSpace,
         /// Of the rank's file system, if that is not ours.
         root: Option<PathBuf>,
     },
@@ -38,7 +40,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub fn rank(space: Space) -> Self {
+    pub fn rank(space: AddressSpace) -> Self {
         let pid = space.live_thread().map_or(0, |tid| tid.0).to_string();
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let is_foreign = namespace(&pid) != namespace("self");
@@ -46,13 +48,13 @@ impl Origin {
         Self::Rank { space, root }
     }
 
-    pub fn site(&self, path: &Path) -> Site {
+    pub fn site(&self, path: &Path) -> FileLocation {
         let root = match self {
             Self::Rank { root, .. } => root.clone(),
             Self::Core(_) => None,
         };
         let path = path.to_owned();
-        Site { path, root }
+        FileLocation { path, root }
     }
 
     fn bytes(&self, address: u64, length: usize) -> Vec<u8> {
@@ -103,7 +105,7 @@ impl Store {
         }
     }
 
-    pub fn row(&self, Place { binary, offset }: &Place) -> Option<Row> {
+    pub fn row(&self, BinaryAddress { binary, offset }: &BinaryAddress) -> Option<Row> {
         let rules = self
             .rules
             .get(binary.id, || Arc::new(Rules::new(&binary.elf)));
@@ -176,12 +178,12 @@ impl CodeObjects {
     }
 
     /// `code` is what the GPU has at `address`, if known. A file that differs is not believed again.
-    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, Trouble> {
+    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<BinaryAddress, Trouble> {
         let below = self.uris.range(..=address).next_back();
         let (&start, _) = below.ok_or(Trouble::UnknownCode)?;
         let (offset, (name, loaded)) = (address - start, self.load(start)?);
         let binary = loaded.clone()?;
-        let place = Place { binary, offset };
+        let place = BinaryAddress { binary, offset };
         if place
             .code()
             .iter()

@@ -5,7 +5,7 @@ use std::path::Path;
 use object::LittleEndian as Le;
 use object::elf::{PT_LOAD, PT_NOTE};
 use object::read::elf::ProgramHeader;
-use whyhang_debuginfo::binary::Elf;
+use whyhang_debuginfo::elf::Elf;
 use whyhang_target::memory::Memory;
 
 const STATE_NOTE: u32 = 33;

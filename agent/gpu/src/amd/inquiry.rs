@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use whyhang_debuginfo::symbols::{Wanted, names};
+use whyhang_debuginfo::demangle;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CodeAddress, Frame, GpuTable, ModuleId, Pid, Trust, Wave};
 use whyhang_target::process::child::{Child, Owner};
 
@@ -22,7 +23,7 @@ pub struct Inquiry {
     pub waves: BTreeMap<Wave, u64>,
     pub tables: Vec<GpuTable>,
     pub troubles: BTreeSet<Trouble>,
-    pub wanted: Wanted,
+    pub wanted: SymbolRequests,
     pub modules: BTreeSet<ModuleId>,
 }
 
@@ -112,5 +113,5 @@ fn converse(order: &Order, pid: Pid, objects: &mut CodeObjects) -> Result<Readin
 pub fn kernel_name(objects: &mut CodeObjects, entry: u64) -> Option<String> {
     let place = objects.place(entry, &[]).ok()?;
     let symbol = String::from_utf8_lossy(place.function()?.name);
-    Some(names::readable(&symbol, false))
+    Some(demangle::readable(&symbol, false))
 }

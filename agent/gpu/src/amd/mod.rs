@@ -19,7 +19,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Catalog, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{GapKind, Pid, Rank, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::refusal;
@@ -63,7 +64,7 @@ fn read_rank(process: RankProcess, store: &Arc<Store>) -> Result<Inquiry, Troubl
     let tasks = || Task::list(pid, process.start_time);
     let space = tasks()
         .first()
-        .map(|task| Space::read(task.tid, &store.catalog));
+        .map(|task| AddressSpace::read(task.tid, &store.catalog));
     let origin = Origin::rank(space.and_then(Result::ok).ok_or(Trouble::Exited)?);
     let order = Order {
         target: Target::Process(pid),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{Gpus, ModuleId, Pid, Rank, RankSet, Snapshot};
 
 use super::inquiry::Inquiry;
@@ -12,7 +12,7 @@ use super::trouble::Trouble;
 #[derive(Default)]
 pub struct Summary {
     part: Snapshot,
-    wanted: Wanted,
+    wanted: SymbolRequests,
     users: BTreeMap<ModuleId, RankSet>,
 }
 

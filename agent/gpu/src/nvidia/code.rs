@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_debuginfo::symbols::cuda;
-use whyhang_debuginfo::symbols::cuda::Described;
+use whyhang_debuginfo::symbols::cuda::CubinLocation;
 use whyhang_model::{CodeAddress, Location, Module, ModuleId, ModuleRole, Symbols};
 use whyhang_target::timeout::lock;
 
@@ -24,7 +24,7 @@ pub type DeviceAddress = (u32, u64);
 pub struct Code {
     /// With whether the instruction there is a barrier.
     found: BTreeMap<DeviceAddress, (CodeAddress, bool)>,
-    described: BTreeMap<CodeAddress, Arc<Described>>,
+    described: BTreeMap<CodeAddress, Arc<CubinLocation>>,
 }
 
 impl Code {
@@ -57,7 +57,8 @@ impl Code {
 
     fn add(&mut self, cubin: &Cubin, device: u32, offsets: &BTreeMap<u64, u64>) {
         /// Ranks run the same cubins, so most find all of their places here.
-        static KNOWN: Mutex<BTreeMap<CodeAddress, Arc<Described>>> = Mutex::new(BTreeMap::new());
+        static KNOWN: Mutex<BTreeMap<CodeAddress, Arc<CubinLocation>>> =
+            Mutex::new(BTreeMap::new());
         let module = cubin.id();
         let place = |offset| CodeAddress { module, offset };
         let mut known = lock(&KNOWN);
@@ -97,7 +98,12 @@ impl Code {
     }
 
     /// `owner` is the user whose job this is.
-    pub fn symbols(&self, places: &BTreeSet<CodeAddress>, site: &Site, owner: u32) -> Symbols {
+    pub fn symbols(
+        &self,
+        places: &BTreeSet<CodeAddress>,
+        site: &FileLocation,
+        owner: u32,
+    ) -> Symbols {
         let described = places
             .iter()
             .filter_map(|at| Some((*at, &**self.described.get(at)?)));

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 pub use on_demand::OLDEST_DRIVER;
 pub use settings::variables;
-use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::{Gap, GapKind, Pid, Rank, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::files::open_regular;
@@ -88,7 +88,7 @@ pub fn read_core(path: &Path, rank: Rank) -> Snapshot {
                 "Check that it is a file that you may read.",
             )
         })?;
-        reading::read(&file, rank, &Site::default(), metadata.uid())
+        reading::read(&file, rank, &FileLocation::default(), metadata.uid())
     });
     or_gap(part, rank)
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
-use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::{Frame, Gap, GapKind, Gpus, ModuleId, Rank, Snapshot, Trust, Wave, WaveState};
 
 use super::code::{Code, DeviceAddress};
@@ -15,7 +15,7 @@ use super::{exception, gap, overview, sys};
 const DUMP_AGAIN: &str = "Dump it again, to a file system with room, and let the dump finish.";
 
 /// `site` leads to the rank's source files, and `owner` is its user.
-pub fn read(file: &File, rank: Rank, site: &Site, owner: u32) -> Result<Snapshot, Gap> {
+pub fn read(file: &File, rank: Rank, site: &FileLocation, owner: u32) -> Result<Snapshot, Gap> {
     let unreadable = |error| gap(format!("the GPU's core is unreadable: {error}"), DUMP_AGAIN);
     let bytes = sys::map(file).map_err(unreadable)?;
     let core = Core::parse(&bytes).ok_or_else(|| gap("the file is no CUDA core", DUMP_AGAIN))?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use procfs::process::Process;
-use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::Gap;
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::maps::Maps;
@@ -115,10 +115,10 @@ impl Target {
         }
     }
 
-    pub fn site(&self) -> Site {
-        Site {
+    pub fn site(&self) -> FileLocation {
+        FileLocation {
             root: self.root.clone(),
-            ..Site::default()
+            ..FileLocation::default()
         }
     }
 

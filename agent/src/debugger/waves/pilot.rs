@@ -1,7 +1,7 @@
 //! Leading one wave to the next instruction, line or caller. Lines are stepped by instructions,
 //! and calls are run to a breakpoint where they return.
 
-use whyhang_debuginfo::binary::Place;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_gpu::amd::control::{Gpu, Pilot, Reason, StackFrame};
 use whyhang_model::debug::ResumeKind;
 
@@ -53,7 +53,7 @@ impl Goal {
     }
 }
 
-fn line_step(place: Option<&Place>, below: usize, manner: Manner) -> Option<LineStep> {
+fn line_step(place: Option<&BinaryAddress>, below: usize, manner: Manner) -> Option<LineStep> {
     Some(LineStep::new(
         place?,
         places::code_at(place?)?,

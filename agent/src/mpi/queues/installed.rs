@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
-use whyhang_debuginfo::binary::{Binary, Elf, SymbolTable, role};
+use whyhang_debuginfo::binary::{Binary, role};
+use whyhang_debuginfo::elf::{Elf, SymbolTable};
 use whyhang_model::{Gap, ModuleId, ModuleRole};
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;

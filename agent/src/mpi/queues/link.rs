@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
-use whyhang_debuginfo::dwarf::Layout;
+use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::{
     Communicator, CommunicatorId, Gap, GapKind, Message, ModuleId, MpiCall, Pid, Rank, Snapshot,
     Unfolded,
@@ -60,7 +60,7 @@ pub enum Question {
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
     Symbol(Option<u64>),
-    Type(Option<Layout>),
+    Type(Option<StructLayout>),
     Memory(Vec<u8>),
 }
 

@@ -19,8 +19,9 @@ use std::time::{Duration, Instant};
 
 pub use draft::Group;
 pub use host::serve;
-use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
-use whyhang_debuginfo::dwarf::Layout;
+use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
+use whyhang_debuginfo::binary::{Binary, role};
+use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole, Pid};
 use whyhang_protocol::RankProcess;
 use whyhang_target::memory::Memory;
@@ -69,7 +70,7 @@ pub struct QueueReader {
     child: Option<Child>,
     /// The symbols that were asked for so far. Later ranks get them unasked.
     symbols: Vec<String>,
-    layouts: HashMap<(ModuleId, String), Option<Layout>>,
+    layouts: HashMap<(ModuleId, String), Option<StructLayout>>,
     runaways: Vec<Gap>,
     installed: Installed,
 }
@@ -86,7 +87,7 @@ impl QueueReader {
         }
     }
 
-    pub fn read(&mut self, process: RankProcess, space: &Space) -> Result<Reading, Gap> {
+    pub fn read(&mut self, process: RankProcess, space: &AddressSpace) -> Result<Reading, Gap> {
         let reading = self.ask(process, space, &self.scope(space), false);
         if space.live_thread().is_some() {
             return reading;
@@ -99,7 +100,7 @@ impl QueueReader {
     }
 
     /// A number that changes when the rank sends a message. Only Open MPI keeps one.
-    pub fn traffic(&mut self, process: RankProcess, space: &Space) -> Option<u64> {
+    pub fn traffic(&mut self, process: RankProcess, space: &AddressSpace) -> Option<u64> {
         let scope = self.scope(space);
         scope.symbol("mca_pml_ob1_comm_t_class")?;
         self.ask(process, space, &scope, true).ok()?.traffic
@@ -108,8 +109,8 @@ impl QueueReader {
     fn ask(
         &mut self,
         process: RankProcess,
-        space: &Space,
-        scope: &Scope,
+        space: &AddressSpace,
+        scope: &SymbolScope,
         traffic_only: bool,
     ) -> Result<Reading, Gap> {
         let names_library = |binary: &&Arc<Binary>| {
@@ -195,7 +196,7 @@ impl QueueReader {
     }
 
     /// MPI's own binaries. Only an MPI that we do not recognise makes us open the user's libraries.
-    fn scope(&self, space: &Space) -> Scope {
+    fn scope(&self, space: &AddressSpace) -> SymbolScope {
         const PARTS: [&str; 2] = ["libopen-pal", "mca_pml_ob1"];
         let scope = space.scope(|file| {
             let name = file.name();
@@ -212,8 +213,8 @@ impl QueueReader {
         &mut self,
         child: &mut Child,
         subject: Subject,
-        (scope, mpi): (&Scope, &Arc<Binary>),
-        space: &Space,
+        (scope, mpi): (&SymbolScope, &Arc<Binary>),
+        space: &AddressSpace,
     ) -> Result<Result<Reading, Gap>, Failure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
@@ -266,7 +267,12 @@ impl QueueReader {
     }
 
     /// The user's own debug information may be huge, and only declares MPI's types.
-    fn layout(&mut self, scope: &Scope, mpi: &Arc<Binary>, name: String) -> Option<Layout> {
+    fn layout(
+        &mut self,
+        scope: &SymbolScope,
+        mpi: &Arc<Binary>,
+        name: String,
+    ) -> Option<StructLayout> {
         let wanted = |binary: &&Arc<Binary>| {
             mpi.module.role != ModuleRole::Mpi || binary.module.role == ModuleRole::Runtime
         };

@@ -10,7 +10,7 @@ pub use install::{install, remove_temporary};
 pub use pulse::Pulse;
 pub use tables::Recorded;
 pub use watch::{Watcher, own_users};
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_recorder_abi::{RECORDER_NAME, layout};
 use whyhang_target::process::maps::MappedFile;
 
@@ -24,13 +24,13 @@ pub fn is_recorder(file: &MappedFile) -> bool {
 }
 
 /// Where the rank's record is, if it has the recorder.
-pub fn locate(space: &Space) -> Option<u64> {
+pub fn locate(space: &AddressSpace) -> Option<u64> {
     space.maps.code().find(|(_, file)| is_recorder(file))?;
     space.scope(is_recorder).symbol("WHYHANG_RECORD")
 }
 
 /// Whether the recorder has seen the rank take a fatal signal, abort or exit early.
-pub fn has_failed(space: &Space) -> bool {
+pub fn has_failed(space: &AddressSpace) -> bool {
     let pulse = locate(space).and_then(|address| Pulse::read(&space.memory, address));
     pulse.is_some_and(|pulse| pulse.header.failure.kind != 0)
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
     ActiveCall, Cause, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
     MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
@@ -33,8 +33,8 @@ struct Reader<'a> {
     rank: Rank,
     /// The locks whose `MPI_Win_lock` has not returned.
     being_locked: HashSet<u64>,
-    space: &'a Space,
-    wanted: &'a mut Wanted,
+    space: &'a AddressSpace,
+    wanted: &'a mut SymbolRequests,
     /// The group in which each object's peers are numbered.
     peers: HashMap<u64, Group>,
     sites: HashMap<u64, Option<CodeAddress>>,
@@ -44,7 +44,12 @@ struct Reader<'a> {
 impl Recorded {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
-    pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
+    pub fn read(
+        rank: Rank,
+        space: &AddressSpace,
+        address: u64,
+        wanted: &mut SymbolRequests,
+    ) -> Option<Self> {
         let pulse = Pulse::read(&space.memory, address)?;
         let header = &pulse.header;
         let is_locking = |slot: &&Slot| {

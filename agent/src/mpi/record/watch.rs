@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::{Baseline, LastState, Pid, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
@@ -176,7 +176,7 @@ impl Ranks {
     fn enrol_earlier(&mut self, run: &str) {
         let catalog = Arc::default();
         let found = timeout::map(discovery::members_of(run), READ_LIMIT, move |pid| {
-            let address = super::locate(&Space::read(pid, &catalog).ok()?)?;
+            let address = super::locate(&AddressSpace::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
             let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
             Some((pid, Watched { address, pulse }))

@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use whyhang_debuginfo::binary::{Catalog, Space};
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::gap::OwnFault;
 use whyhang_model::{
     Baseline, Doubt, Gap, GapKind, MpiCall, Part, Pid, RankSet, Symbols, ThreadState, Unfolded,
@@ -40,9 +41,9 @@ const CHECK_KERNEL: &str =
 
 pub struct RankAgent {
     pub process: RankProcess,
-    pub wanted: Wanted,
+    pub wanted: SymbolRequests,
     catalog: Arc<Catalog>,
-    space: Option<Space>,
+    space: Option<AddressSpace>,
     tasks: Vec<Task>,
     /// A thread has begun since the last sample, or was missed by it.
     has_new_thread: bool,
@@ -95,7 +96,7 @@ impl RankAgent {
         progress.baseline = baseline;
         Self {
             process,
-            wanted: Wanted::default(),
+            wanted: SymbolRequests::default(),
             catalog: Arc::clone(catalog),
             space: None,
             tasks: Vec::new(),
@@ -116,7 +117,7 @@ impl RankAgent {
     }
 
     /// Stands in for all samples of a rank that cannot move, such as one in a core file.
-    pub fn take_still(&mut self, space: Space, captures: &[Capture]) {
+    pub fn take_still(&mut self, space: AddressSpace, captures: &[Capture]) {
         self.python.look_at_still(&space);
         self.space = Some(space);
         for capture in captures {
@@ -136,7 +137,7 @@ impl RankAgent {
             let mut tids = self.tasks.iter().map(|task| task.tid);
             tids.any(|tid| Some(tid) == space.live_thread())
         });
-        self.space = known.or_else(|| Space::read(living.tid, &self.catalog).ok());
+        self.space = known.or_else(|| AddressSpace::read(living.tid, &self.catalog).ok());
         let traced = !self.is_ours && self.tasks.iter().any(|task| task.state == b't');
         let Some(space) = self.space.as_ref().filter(|_| !traced) else {
             self.failure = Some(refusal::explain(pid, &self.tasks));
@@ -236,7 +237,7 @@ impl RankAgent {
         (self.failure.as_ref()).is_some_and(|gap| gap.kind == GapKind::Exited)
     }
 
-    fn readable(&self) -> Option<&Space> {
+    fn readable(&self) -> Option<&AddressSpace> {
         (self.space.as_ref()).filter(|_| !self.history.is_empty() && !self.has_exited())
     }
 
@@ -345,7 +346,7 @@ impl RankAgent {
 }
 
 fn leaves_known_code(stack: &Stack) -> bool {
-    matches!(stack.end, End::Corrupt | End::NoRules)
+    matches!(stack.end, StackEnd::Corrupt | StackEnd::NoRules)
         || stack.frames.iter().any(|frame| frame.place.is_none())
 }
 

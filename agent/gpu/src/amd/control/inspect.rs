@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Binary, Place};
+use whyhang_debuginfo::binary::{Binary, BinaryAddress};
 use whyhang_model::{GpuTable, WaveId};
 
 use super::halts::{BREAKPOINT, Halt};
@@ -22,7 +22,7 @@ pub type Code = Vec<(u64, Arc<Binary>)>;
 pub struct StackFrame {
     /// Of the instruction that runs or calls.
     pub address: u64,
-    pub place: Option<Place>,
+    pub place: Option<BinaryAddress>,
 }
 
 impl Gpu {

@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_target::timeout::lock;
 
@@ -56,13 +56,13 @@ pub struct Gpu {
     runtime_events: Vec<u64>,
 }
 
-pub fn has_runtime(space: &Space) -> bool {
+pub fn has_runtime(space: &AddressSpace) -> bool {
     (space.maps.code()).any(|(_, file)| is_amds_runtime(&file.name()))
 }
 
 impl Gpu {
     /// This thread must trace the main thread of `pid`. The waves are left paused.
-    pub fn attach(pid: Pid, space: &Space, store: &Arc<Store>) -> Result<Self, Trouble> {
+    pub fn attach(pid: Pid, space: &AddressSpace, store: &Arc<Store>) -> Result<Self, Trouble> {
         let origin = Origin::rank(space.clone());
         let folder = std::fs::metadata(format!("/proc/{pid}")).map_err(|_| Trouble::Exited)?;
         let library = match folder.uid() == nix::unistd::geteuid().as_raw() {

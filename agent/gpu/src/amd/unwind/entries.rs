@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use object::LittleEndian as Le;
 use object::read::elf::SectionHeader;
-use whyhang_debuginfo::binary::{Elf, SectionData};
+use whyhang_debuginfo::elf::{Elf, SectionData};
 
 use super::bytes::Bytes;
 use super::rows::{Program, Row};

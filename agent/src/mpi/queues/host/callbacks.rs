@@ -7,7 +7,7 @@ use std::ptr::{self, null_mut};
 use std::rc::Rc;
 
 use nix::libc;
-use whyhang_debuginfo::dwarf::Layout;
+use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::Gap;
 use whyhang_target::memory::Memory;
 
@@ -34,7 +34,7 @@ pub struct State<'a> {
 struct Type {
     state: Handle,
     name: String,
-    layout: Rc<Layout>,
+    layout: Rc<StructLayout>,
 }
 
 impl<'a> State<'a> {

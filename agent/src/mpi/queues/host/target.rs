@@ -7,8 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use whyhang_debuginfo::binary::Site;
-use whyhang_debuginfo::dwarf::{DebugInfo, Layout};
+use whyhang_debuginfo::dwarf::{DebugInfo, StructLayout};
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::{Gap, ModuleId};
 use whyhang_protocol::wire::{self, WireError};
 use whyhang_target::memory::Memory;
@@ -27,7 +27,7 @@ pub struct Agent {
 
 #[derive(Default)]
 pub struct Types {
-    pub known: HashMap<String, Option<Rc<Layout>>>,
+    pub known: HashMap<String, Option<Rc<StructLayout>>>,
     /// Types that were compiled from the MPI's headers, once that has been tried.
     pub compiled: Option<Result<DebugInfo, Gap>>,
 }
@@ -112,9 +112,9 @@ impl<'a> Target<'a> {
             let within = |thread| Path::new(&format!("/proc/{thread}/cwd")).join(path);
             return Vec::from_iter(self.subject.thread.map(within));
         }
-        let site = Site {
+        let site = FileLocation {
             root: self.subject.root.clone().map(PathBuf::from),
-            ..Site::default()
+            ..FileLocation::default()
         };
         site.views(path).collect()
     }
@@ -131,7 +131,7 @@ impl<'a> Target<'a> {
             .or_insert_with(ask)
     }
 
-    pub fn layout(&self, name: &str) -> Option<Rc<Layout>> {
+    pub fn layout(&self, name: &str) -> Option<Rc<StructLayout>> {
         let Types { known, compiled } = &mut *self.types.borrow_mut();
         if let Some(layout) = known.get(name) {
             return layout.clone();

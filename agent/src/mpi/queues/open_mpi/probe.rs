@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Elf, Site};
 use whyhang_debuginfo::dwarf::DebugInfo;
+use whyhang_debuginfo::elf::{Elf, FileLocation};
 use whyhang_model::Gap;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -61,7 +61,7 @@ fn missing(cause: &str) -> Gap {
 }
 
 fn load(path: &Path) -> Option<DebugInfo> {
-    let types = DebugInfo::load(&Arc::new(Elf::open(path)?.0), &Site::default());
+    let types = DebugInfo::load(&Arc::new(Elf::open(path)?.0), &FileLocation::default());
     types.layout("ompi_communicator_t").map(|_| types)
 }
 

@@ -15,28 +15,24 @@ use whyhang_target::process::task::Stat;
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_LIMIT, Unfinished};
 
-use super::{Elf, Site, Space};
+use super::AddressSpace;
+use crate::binary::LoadedFile;
+use crate::elf::{Elf, FileLocation};
 
 const MAX_IMAGE_BYTES: u64 = 1 << 30;
 
-pub struct Loaded {
-    pub elf: Elf,
-    pub site: Site,
-    pub gap: Option<Gap>,
-}
-
-pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
+pub fn load(file: &Arc<MappedFile>, space: &AddressSpace, pid: Pid) -> LoadedFile {
     let root = PathBuf::from(format!("/proc/{pid}/root"));
     let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
-    let site = Site {
+    let site = FileLocation {
         path: file.path.clone(),
         root: (namespace(&pid.to_string()) != namespace("self")).then_some(root),
     };
-    let patiently = |read: fn(&MappedFile, &Space, &Site) -> Option<Elf>| {
+    let patiently = |read: fn(&MappedFile, &AddressSpace, &FileLocation) -> Option<Elf>| {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
         timeout::try_run(READ_LIMIT, move || read(&file, &space, &site))
     };
-    let copy = |file: &MappedFile, space: &Space, _: &Site| {
+    let copy = |file: &MappedFile, space: &AddressSpace, _: &FileLocation| {
         let mut elf = copy_image(file, &space.maps, &space.memory)?;
         elf.relocated_by = space.bias(file, &elf)?;
         Some(elf)
@@ -85,10 +81,10 @@ pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
             ),
         ),
     };
-    Loaded { elf, site, gap }
+    LoadedFile { elf, site, gap }
 }
 
-fn open_mapped(file: &MappedFile, space: &Space, site: &Site) -> Option<Elf> {
+fn open_mapped(file: &MappedFile, space: &AddressSpace, site: &FileLocation) -> Option<Elf> {
     let pid = space.live_thread()?;
     let first = space.maps.of_file(file).next()?;
     // The kernel's own handles come first for a deleted file. The one for the executable is open
@@ -107,7 +103,7 @@ fn open_mapped(file: &MappedFile, space: &Space, site: &Site) -> Option<Elf> {
     Some(elf)
 }
 
-fn is_mapped(elf: &Elf, metadata: &Metadata, file: &MappedFile, space: &Space) -> bool {
+fn is_mapped(elf: &Elf, metadata: &Metadata, file: &MappedFile, space: &AddressSpace) -> bool {
     // Overlay and btrfs mounts report another device than the maps do.
     let same_inode = metadata.ino() == file.inode;
     if same_inode && (metadata.dev() == file.device || elf.build_id.is_empty()) {
@@ -125,7 +121,7 @@ fn is_mapped(elf: &Elf, metadata: &Metadata, file: &MappedFile, space: &Space) -
 
 /// `cp` over a loaded library keeps the inode, and the process sees the new bytes too. What gives
 /// it away is that the loader's changes to the dynamic section went with the old pages.
-fn was_overwritten(elf: &Elf, file: &MappedFile, space: &Space) -> bool {
+fn was_overwritten(elf: &Elf, file: &MappedFile, space: &AddressSpace) -> bool {
     let lost_relocations = || {
         let bias = space.bias(file, elf)?;
         let (address, value) = elf.dynamic(elf::DT_SYMTAB)?;

@@ -8,12 +8,12 @@ use rayon::prelude::*;
 use whyhang_model::SourceLine;
 
 use super::code::{ScopeKind, UnitCode};
-use super::line_table::{self, Line, LineTable};
+use super::line_table::{self, FileLine, LineTable};
 use super::{DebugInfo, FunctionName, Unit, units};
 
 /// Where a breakpoint goes in one binary.
 #[derive(Clone)]
-pub struct Target {
+pub struct BreakpointAddress {
     pub offset: u64,
     /// How many functions are inlined there below the one that was meant.
     pub hidden: usize,
@@ -23,7 +23,10 @@ pub struct Target {
 
 impl DebugInfo {
     /// The first statement of each copy, inlined or not, of the functions that are `wanted`.
-    pub fn function_targets(&self, wanted: impl Fn(&FunctionName) -> bool + Sync) -> Vec<Target> {
+    pub fn function_targets(
+        &self,
+        wanted: impl Fn(&FunctionName) -> bool + Sync,
+    ) -> Vec<BreakpointAddress> {
         let has_one = |unit: Unit| {
             let scopes = self.read_scopes(unit, &LineTable::default()).0;
             scopes.iter().any(|scope| wanted(&scope.name))
@@ -44,7 +47,7 @@ impl DebugInfo {
                 let is_part = own.is_some_and(|own| {
                     own > 0 && Arc::ptr_eq(&code.scopes[functions[own - 1]].name, &scope.name)
                 });
-                targets.extend((!is_part).then(|| Target {
+                targets.extend((!is_part).then(|| BreakpointAddress {
                     offset,
                     hidden: own.map_or(0, |own| functions.len() - 1 - own),
                     source: None,
@@ -65,7 +68,7 @@ impl DebugInfo {
 
     /// The line's first statement in each block and copy. A line without code stands for the next
     /// that has some.
-    pub fn line_targets(&self, file: &str, number: u32) -> Vec<Target> {
+    pub fn line_targets(&self, file: &str, number: u32) -> Vec<BreakpointAddress> {
         let units = self.units_where(|unit| {
             (line_table::paths(unit).iter().flatten()).any(|path| is_named(path, file))
         });
@@ -97,7 +100,11 @@ impl DebugInfo {
 }
 
 /// Also gives the block that the statement belongs to.
-fn statement_target(code: &UnitCode, address: u64, line: Line) -> Option<(usize, Target)> {
+fn statement_target(
+    code: &UnitCode,
+    address: u64,
+    line: FileLine,
+) -> Option<(usize, BreakpointAddress)> {
     let function = &code.scopes[code.scopes_at(address).next()?];
     let offset = match function.entry == address {
         true => code.after_prologue(function),
@@ -115,7 +122,7 @@ fn statement_target(code: &UnitCode, address: u64, line: Line) -> Option<(usize,
     let first_hidden = (1..functions.len()).rfind(is_callers);
     let scopes = code.scopes_at(offset);
     let shown = scopes.take_while(|&index| first_hidden.is_none_or(|at| functions[at] != index));
-    let target = Target {
+    let target = BreakpointAddress {
         offset,
         hidden: first_hidden.map_or(0, |at| functions.len() - at),
         source: (offset == address).then(|| code.lines.source(line)),

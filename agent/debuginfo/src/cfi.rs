@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, EvaluationResult,
     FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, Value, X86_64,
+    UnwindSection, Value,
 };
 use object::LittleEndian as Le;
 use object::read::elf::{ProgramHeader, SectionHeader};
@@ -15,8 +15,8 @@ use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
 use whyhang_target::timeout::lock;
 
-use super::{End, Saved};
-use crate::binary::{Binary, Place, SectionData};
+use crate::arch::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use crate::elf::{Elf, SectionData};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -26,12 +26,12 @@ const MAX_EXPRESSION_STEPS: u32 = 1000;
 /// The rules of one binary that have been needed so far.
 #[derive(Default)]
 pub struct Cfi {
-    rules: Mutex<HashMap<u64, Option<Arc<Rule>>>>,
+    rules: Mutex<HashMap<u64, Option<Arc<UnwindRule>>>>,
     debug_frame: OnceLock<SectionData>,
 }
 
 /// How to leave the frame at one address.
-pub struct Rule {
+pub struct UnwindRule {
     pub function: Range<u64>,
     /// The frame is the kernel's, and the one above it was interrupted, not calling.
     pub is_signal: bool,
@@ -42,17 +42,45 @@ pub struct Rule {
     section: SectionData,
 }
 
-impl Rule {
-    pub fn at(Place { binary, offset }: &Place) -> Option<Arc<Self>> {
-        if let Some(known) = lock(&binary.cfi.rules).get(offset) {
+/// Why unwinding went no further.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StackEnd {
+    Outermost,
+    TooDeep,
+    /// The rules led to something that is not a caller.
+    Corrupt,
+    /// There were no rules, or they need a register that is not known.
+    NoRules,
+}
+
+/// What a function has done with a register of its caller.
+pub enum SavedRegister {
+    At(u64),
+    Untouched,
+    Lost,
+}
+
+impl Cfi {
+    /// `debug_file` is called only if `elf` has no rule, since the search for it is slow.
+    pub fn rule_at<'a>(
+        &self,
+        address: u64,
+        elf: &Arc<Elf>,
+        debug_file: impl FnOnce() -> &'a Arc<Elf>,
+    ) -> Option<Arc<UnwindRule>> {
+        if let Some(known) = lock(&self.rules).get(&address) {
             return known.clone();
         }
-        let rule = from_eh_frame(binary, *offset).or_else(|| from_debug_frame(binary, *offset));
-        let rule = rule.map(Arc::new);
-        lock(&binary.cfi.rules).insert(*offset, rule.clone());
+        let load = || SectionData::load(debug_file(), ".debug_frame").unwrap_or_default();
+        let rule = from_eh_frame(elf, address)
+            .or_else(|| from_debug_frame(self.debug_frame.get_or_init(load), address))
+            .map(Arc::new);
+        lock(&self.rules).insert(address, rule.clone());
         rule
     }
+}
 
+impl UnwindRule {
     fn new<'a>(
         section: &impl UnwindSection<Slice<'a>>,
         data: &SectionData,
@@ -84,19 +112,19 @@ impl Rule {
     }
 
     /// The caller's registers.
-    pub fn apply(&self, own: &Registers, memory: &impl Memory) -> Result<Registers, End> {
-        let return_address = self.registers.iter().find(|rule| rule.0 == X86_64::RA);
+    pub fn apply(&self, own: &Registers, memory: &impl Memory) -> Result<Registers, StackEnd> {
+        let return_address = self.registers.iter().find(|rule| rule.0 == RETURN_ADDRESS);
         if matches!(return_address, None | Some((_, RegisterRule::Undefined))) {
-            return Err(End::Outermost);
+            return Err(StackEnd::Outermost);
         }
         let Some(cfa) = self.cfa(own, memory) else {
-            return match own.get(X86_64::RBP) {
-                None => Err(End::NoRules),
-                Some(_) => Err(End::Corrupt),
+            return match own.get(FRAME_POINTER) {
+                None => Err(StackEnd::NoRules),
+                Some(_) => Err(StackEnd::Corrupt),
             };
         };
         let mut caller = own.keep(&Registers::CALLEE_SAVED);
-        caller.set(X86_64::RSP, Some(cfa));
+        caller.set(STACK_POINTER, Some(cfa));
         let evaluate = |expression| self.evaluate(expression, Some(cfa), own, memory);
         for (register, rule) in &self.registers {
             let value = match *rule {
@@ -111,25 +139,31 @@ impl Rule {
             };
             caller.set(*register, value);
         }
-        match caller.get(X86_64::RA) {
+        match caller.get(RETURN_ADDRESS) {
             Some(_) => Ok(caller),
-            None => Err(End::Corrupt),
+            None => Err(StackEnd::Corrupt),
         }
     }
 
     /// Where the caller's value of `register` is now.
-    pub fn saved(&self, register: Register, own: &Registers, memory: &impl Memory) -> Saved {
+    pub fn saved(
+        &self,
+        register: Register,
+        own: &Registers,
+        memory: &impl Memory,
+    ) -> SavedRegister {
         let rule = self.registers.iter().find(|rule| rule.0 == register);
         let cfa = self.cfa(own, memory);
         let address = match rule.map(|rule| &rule.1) {
-            None if Registers::CALLEE_SAVED.contains(&register) => return Saved::Untouched,
-            Some(RegisterRule::SameValue) => return Saved::Untouched,
+            None if Registers::CALLEE_SAVED.contains(&register) => return SavedRegister::Untouched,
+            Some(RegisterRule::SameValue) => return SavedRegister::Untouched,
             Some(&RegisterRule::Offset(offset)) => cfa.map(|cfa| cfa.wrapping_add_signed(offset)),
             Some(&RegisterRule::Expression(at)) => self.evaluate(at, cfa, own, memory),
             _ => None,
         };
         // The rules for an epilogue still name the slots that it has popped.
-        (address.filter(|&address| address >= own.sp())).map_or(Saved::Lost, Saved::At)
+        (address.filter(|&address| address >= own.sp()))
+            .map_or(SavedRegister::Lost, SavedRegister::At)
     }
 
     fn evaluate(
@@ -166,8 +200,7 @@ impl Rule {
 }
 
 /// Goes by the program headers where it can, since a copy from memory has no sections.
-fn from_eh_frame(binary: &Binary, address: u64) -> Option<Rule> {
-    let elf = &binary.elf;
+fn from_eh_frame(elf: &Arc<Elf>, address: u64) -> Option<UnwindRule> {
     let segment = elf.segments(object::elf::PT_GNU_EH_FRAME).next();
     let index_at = segment.map(|segment| segment.p_vaddr(Le));
     let bases = BaseAddresses::default().set_eh_frame_hdr(index_at.unwrap_or(0));
@@ -184,17 +217,15 @@ fn from_eh_frame(binary: &Binary, address: u64) -> Option<Rule> {
         Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
         None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
     };
-    Rule::new(&section, &data, &bases, entry.ok()?, address)
+    UnwindRule::new(&section, &data, &bases, entry.ok()?, address)
 }
 
 /// Where `-fno-asynchronous-unwind-tables -g` puts the rules.
-fn from_debug_frame(binary: &Binary, address: u64) -> Option<Rule> {
-    let load = || SectionData::load(binary.debug_file(), ".debug_frame").unwrap_or_default();
-    let data = binary.cfi.debug_frame.get_or_init(load);
+fn from_debug_frame(data: &SectionData, address: u64) -> Option<UnwindRule> {
     let (section, bases) = (
         DebugFrame::new(data, LittleEndian),
         BaseAddresses::default(),
     );
     let entry = section.fde_for_address(&bases, address, DebugFrame::cie_from_offset);
-    Rule::new(&section, data, &bases, entry.ok()?, address)
+    UnwindRule::new(&section, data, &bases, entry.ok()?, address)
 }

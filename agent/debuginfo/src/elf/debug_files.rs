@@ -7,31 +7,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Elf, Site};
+use super::{Elf, FileLocation, under};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const MAX_EMBEDDED_BYTES: usize = 256 << 20;
 
-impl Site {
-    /// The ways to reach a path of the rank's from here.
-    pub fn views(&self, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-        let inside = self.root.as_ref().map(|root| under(root, path));
-        inside.into_iter().chain([path.to_owned()])
-    }
-
-    /// Those of `paths` that are ELF files, each opened when its turn comes.
-    pub fn open(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = Arc<Elf>> {
-        let views = paths.into_iter().flat_map(|path| self.views(&path));
-        views.filter_map(|path| Some(Arc::new(Elf::open(&path)?.0)))
-    }
-
-    pub fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new("/"))
-    }
-}
-
 /// The debug file of a stripped binary.
-pub fn separate(elf: &Elf, site: &Site) -> Option<Arc<Elf>> {
+pub fn separate(elf: &Elf, site: &FileLocation) -> Option<Arc<Elf>> {
     if elf.has_debug_info() {
         return None;
     }
@@ -52,7 +34,7 @@ pub fn separate(elf: &Elf, site: &Site) -> Option<Arc<Elf>> {
 }
 
 /// The file into which `dwz` moved what several debug files had in common.
-pub fn supplementary(debug_file: &Elf, site: &Site) -> Option<Arc<Elf>> {
+pub fn supplementary(debug_file: &Elf, site: &FileLocation) -> Option<Arc<Elf>> {
     let (name, build_id) = split_link(debug_file.section_bytes(".gnu_debugaltlink")?)?;
     let real = debug_file.path.canonicalize().ok();
     let beside = real.as_deref().and_then(Path::parent);
@@ -81,8 +63,4 @@ fn split_link(section: &[u8]) -> Option<(&Path, &[u8])> {
     let end = memchr::memchr(0, section)?;
     let name = Path::new(OsStr::from_bytes(&section[..end]));
     Some((name, &section[end + 1..]))
-}
-
-pub fn under(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -1,30 +1,34 @@
 //! From the addresses of one process to places in shared binaries, and back.
 
+pub mod cores;
+mod live;
+
 use std::io;
 use std::sync::Arc;
 
-use whyhang_model::{CodeAddress, Pid};
+use whyhang_model::Pid;
 use whyhang_target::memory::Memory;
 use whyhang_target::process::LiveMemory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 
-use super::{Binary, Catalog, Elf, Function, load};
-use crate::binary::cores::memory::CoreMemory;
+use self::cores::memory::CoreMemory;
+use crate::binary::{Binary, BinaryAddress, Catalog};
+use crate::elf::Elf;
 
 #[derive(Clone)]
-pub struct Space {
-    pub memory: SpaceMemory,
+pub struct AddressSpace {
+    pub memory: ProcessMemory,
     pub maps: Arc<Maps>,
     catalog: Arc<Catalog>,
 }
 
 #[derive(Clone)]
-pub enum SpaceMemory {
+pub enum ProcessMemory {
     Live(LiveMemory),
     Core(Arc<CoreMemory>),
 }
 
-impl Memory for SpaceMemory {
+impl Memory for ProcessMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         match self {
             Self::Live(memory) => memory.read(address, buffer),
@@ -33,36 +37,11 @@ impl Memory for SpaceMemory {
     }
 }
 
-/// A link-time address in a binary.
-#[derive(Clone)]
-pub struct Place {
-    pub binary: Arc<Binary>,
-    pub offset: u64,
-}
-
-impl Place {
-    pub fn address(&self) -> CodeAddress {
-        CodeAddress {
-            module: self.binary.id,
-            offset: self.offset,
-        }
-    }
-
-    pub fn function(&self) -> Option<Function<'_>> {
-        self.binary.symbols().function(self.offset)
-    }
-
-    /// The machine code from here on.
-    pub fn code(&self) -> &[u8] {
-        self.binary.elf.bytes_at(self.offset)
-    }
-}
-
-impl Space {
+impl AddressSpace {
     /// `tid` is any living thread of the process: a main thread that exited has no memory.
     pub fn read(tid: Pid, catalog: &Arc<Catalog>) -> io::Result<Self> {
         Ok(Self {
-            memory: SpaceMemory::Live(LiveMemory(tid)),
+            memory: ProcessMemory::Live(LiveMemory(tid)),
             maps: Arc::new(Maps::read(tid, |file| catalog.share(file))?),
             catalog: Arc::clone(catalog),
         })
@@ -70,7 +49,7 @@ impl Space {
 
     pub fn of_core(memory: &Arc<CoreMemory>) -> Self {
         Self {
-            memory: SpaceMemory::Core(Arc::clone(memory)),
+            memory: ProcessMemory::Core(Arc::clone(memory)),
             maps: Arc::clone(&memory.maps),
             catalog: Arc::clone(&memory.catalog),
         }
@@ -79,8 +58,8 @@ impl Space {
     /// The thread through which a living process is read. A core has none.
     pub fn live_thread(&self) -> Option<Pid> {
         match self.memory {
-            SpaceMemory::Live(LiveMemory(tid)) => Some(tid),
-            SpaceMemory::Core(_) => None,
+            ProcessMemory::Live(LiveMemory(tid)) => Some(tid),
+            ProcessMemory::Core(_) => None,
         }
     }
 
@@ -99,20 +78,20 @@ impl Space {
     }
 
     /// Loads the binary at `address`, if no rank has needed it yet.
-    pub fn place(&self, address: u64) -> Option<Place> {
+    pub fn place(&self, address: u64) -> Option<BinaryAddress> {
         let mapping = self.maps.find(address).filter(|m| m.executable)?;
         let binary = self.binary(mapping.file.as_ref()?);
         let in_file = (address - mapping.start).wrapping_add(mapping.offset);
         let offset = binary.elf.address_of_code(in_file).unwrap_or(in_file);
-        Some(Place { binary, offset })
+        Some(BinaryAddress { binary, offset })
     }
 
     pub fn binary(&self, file: &Arc<MappedFile>) -> Arc<Binary> {
         match &self.memory {
-            SpaceMemory::Live(LiveMemory(tid)) => {
-                (self.catalog).binary(file, || load::load(file, self, *tid))
+            ProcessMemory::Live(LiveMemory(tid)) => {
+                (self.catalog).binary(file, || live::load(file, self, *tid))
             }
-            SpaceMemory::Core(memory) => memory.binary(file),
+            ProcessMemory::Core(memory) => memory.binary(file),
         }
     }
 
@@ -128,22 +107,22 @@ impl Space {
 
     /// The executable and the `wanted` libraries. The executable comes first, as it does for the
     /// loader, since it may hold the copy of a library's variable that is really used.
-    pub fn scope(&self, wanted: impl Fn(&MappedFile) -> bool) -> Scope {
+    pub fn scope(&self, wanted: impl Fn(&MappedFile) -> bool) -> SymbolScope {
         let files = self.maps.code().enumerate();
         let files = files.filter(|(index, (_, file))| *index == 0 || wanted(file));
         let loaded = files.filter_map(|(_, (_, file))| {
             let binary = self.binary(file);
             Some((self.bias(file, &binary.elf)?, binary))
         });
-        Scope(loaded.collect())
+        SymbolScope(loaded.collect())
     }
 }
 
 /// Some binaries of one process, each with its bias, in which to look up globals.
 #[derive(Clone)]
-pub struct Scope(Vec<(u64, Arc<Binary>)>);
+pub struct SymbolScope(Vec<(u64, Arc<Binary>)>);
 
-impl Scope {
+impl SymbolScope {
     pub fn binaries(&self) -> impl Iterator<Item = &Arc<Binary>> {
         self.0.iter().map(|(_, binary)| binary)
     }

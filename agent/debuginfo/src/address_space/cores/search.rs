@@ -11,13 +11,13 @@ use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::PAGE;
 use whyhang_target::process::maps::MappedFile;
 
-use super::mappings::Head;
-use crate::binary::debug_files::under;
-use crate::binary::{Elf, Loaded, Site};
+use super::mappings::FirstPage;
+use crate::binary::LoadedFile;
+use crate::elf::{Elf, FileLocation, under};
 
 /// Where the user says that the job's files are.
 #[derive(Clone, Default)]
-pub struct Search {
+pub struct SearchPaths {
     pub executables: Vec<PathBuf>,
     pub sysroot: Option<PathBuf>,
     /// The recorder that is built into whyhang.
@@ -25,12 +25,12 @@ pub struct Search {
 }
 
 /// The core that asks.
-pub struct Asker {
+pub struct CoreLocation {
     pub folder: PathBuf,
     pub written: Option<SystemTime>,
 }
 
-impl Search {
+impl SearchPaths {
     /// Best first.
     fn candidates(&self, path: &Path, is_executable: bool) -> Vec<PathBuf> {
         let mut paths = self.executables.clone();
@@ -51,7 +51,12 @@ impl Search {
     }
 
     /// The error says what was found instead.
-    pub fn load(&self, file: &MappedFile, head: &Head, asker: &Asker) -> Result<Loaded, Gap> {
+    pub fn load(
+        &self,
+        file: &MappedFile,
+        head: &FirstPage,
+        asker: &CoreLocation,
+    ) -> Result<LoadedFile, Gap> {
         let mut candidates = self.candidates(&file.path, head.is_executable);
         candidates.extend(file.path.file_name().map(|name| asker.folder.join(name)));
         let mut others = Vec::new();
@@ -63,7 +68,7 @@ impl Search {
             .then(|| Elf::from_bytes(self.recorder.to_vec()));
         for elf in own.flatten().into_iter().chain(opened) {
             if head.is_of(&elf) {
-                return Ok(Loaded {
+                return Ok(LoadedFile {
                     gap: doubt(file, head, &elf, asker),
                     site: self.site(file, head.is_executable.then_some(&elf.path)),
                     elf,
@@ -85,18 +90,18 @@ impl Search {
 
     /// A library keeps the path that it had, which tells whose code it is. An executable that
     /// was moved has its debug files beside it.
-    pub fn site(&self, file: &MappedFile, found: Option<&PathBuf>) -> Site {
+    pub fn site(&self, file: &MappedFile, found: Option<&PathBuf>) -> FileLocation {
         let in_root = self.sysroot.as_ref().map(|root| under(root, &file.path));
         let moved = found.filter(|&found| Some(found) != in_root.as_ref());
         let moved = moved.and_then(|found| std::path::absolute(found).ok());
-        Site {
+        FileLocation {
             path: moved.unwrap_or_else(|| file.path.clone()),
             root: self.sysroot.clone(),
         }
     }
 }
 
-pub fn refusal(path: &Path, head: &Head) -> String {
+pub fn refusal(path: &Path, head: &FirstPage) -> String {
     let found = Elf::open(path).map(|(elf, _)| elf.build_id);
     let hex = |id: &[u8]| String::from_iter(id.iter().take(6).map(|byte| format!("{byte:02x}")));
     let difference = match (head.elf().build_id, found.unwrap_or_default()) {
@@ -114,7 +119,7 @@ pub fn refusal(path: &Path, head: &Head) -> String {
 }
 
 /// Why a file that fits may still be another build.
-fn doubt(file: &MappedFile, head: &Head, elf: &Elf, asker: &Asker) -> Option<Gap> {
+fn doubt(file: &MappedFile, head: &FirstPage, elf: &Elf, asker: &CoreLocation) -> Option<Gap> {
     let is_newer = elf.modified.is_some() && (file.deleted || elf.modified > asker.written);
     let (reason, remedy) = if !head.is_from_core {
         (
@@ -135,7 +140,7 @@ fn doubt(file: &MappedFile, head: &Head, elf: &Elf, asker: &Asker) -> Option<Gap
     Some(Gap::worded(GapKind::Symbols, why, remedy))
 }
 
-impl Head {
+impl FirstPage {
     /// It has the binary's layout and build-id, and no more.
     pub fn elf(&self) -> Elf {
         Elf::from_segments(self.page.clone()).unwrap_or_default()

@@ -11,22 +11,24 @@ use whyhang_target::process::maps::{MappedFile, Maps};
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_LIMIT, lock};
 
-use super::binaries::{Asker, Search};
-use super::mappings::{self, Head, Heads};
-use crate::binary::{Binary, Catalog, Elf, Loaded, copy_image};
+use super::mappings::{self, FirstPage, FirstPages};
+use super::search::{CoreLocation, SearchPaths};
+use crate::address_space::live::copy_image;
+use crate::binary::{Binary, Catalog, LoadedFile};
+use crate::elf::Elf;
 
 pub struct CoreMemory {
     pub maps: Arc<Maps>,
     pub catalog: Arc<Catalog>,
     pub core: Core,
-    heads: Heads,
-    search: Search,
+    heads: FirstPages,
+    search: SearchPaths,
     /// Of the binaries that were asked for, those that are missing, refused or in doubt.
     flawed: Mutex<BTreeMap<ModuleId, Gap>>,
 }
 
 impl CoreMemory {
-    pub fn new(core: Core, search: &Search, catalog: &Arc<Catalog>) -> Self {
+    pub fn new(core: Core, search: &SearchPaths, catalog: &Arc<Catalog>) -> Self {
         let (maps, heads) = mappings::read(&core, search, catalog);
         Self {
             maps: Arc::new(maps),
@@ -54,15 +56,15 @@ impl CoreMemory {
         lock(&self.flawed).clone()
     }
 
-    pub fn executable(&self) -> Option<&Head> {
+    pub fn executable(&self) -> Option<&FirstPage> {
         self.heads.values().find(|head| head.is_executable)
     }
 
-    fn load(&self, file: &Arc<MappedFile>) -> Loaded {
+    fn load(&self, file: &Arc<MappedFile>) -> LoadedFile {
         let head = self.heads.get(file);
         let found = head.cloned().map(|head| {
             let (search, wanted) = (self.search.clone(), Arc::clone(file));
-            let asker = Asker {
+            let asker = CoreLocation {
                 folder: self.core.path.with_file_name(""),
                 written: self.core.metadata.modified().ok(),
             };
@@ -80,8 +82,8 @@ impl CoreMemory {
             Some(Err(gap)) => Some(gap),
             None => None,
         };
-        Loaded {
-            elf: (self.image(file).or(head.map(Head::elf))).unwrap_or_default(),
+        LoadedFile {
+            elf: (self.image(file).or(head.map(FirstPage::elf))).unwrap_or_default(),
             site: self.search.site(file, None),
             gap,
         }

@@ -15,15 +15,16 @@ use whyhang_target::memory::{Memory, PAGE};
 use whyhang_target::process::maps::{MappedFile, Mapping, Maps};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::binaries::Search;
-use crate::binary::{Catalog, Elf};
+use super::search::SearchPaths;
+use crate::binary::Catalog;
+use crate::elf::Elf;
 
 /// Large Python programs map a few thousand.
 const MAX_BINARIES: usize = 1 << 14;
 
 /// The first page of a binary. Both the kernel and gcore dump it, for the build-id's sake.
 #[derive(Clone)]
-pub struct Head {
+pub struct FirstPage {
     pub page: Vec<u8>,
     pub is_executable: bool,
     /// Else it was read from the file that is at that path now, or is empty.
@@ -32,7 +33,7 @@ pub struct Head {
     pub is_writable: bool,
 }
 
-pub type Heads = HashMap<Arc<MappedFile>, Head>;
+pub type FirstPages = HashMap<Arc<MappedFile>, FirstPage>;
 
 /// One binary, as it was loaded once.
 struct Image {
@@ -41,8 +42,8 @@ struct Image {
     code: Vec<Range<u64>>,
 }
 
-pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
-    let (mut mappings, mut heads) = (Vec::new(), Heads::new());
+pub fn read(core: &Core, search: &SearchPaths, catalog: &Catalog) -> (Maps, FirstPages) {
+    let (mut mappings, mut heads) = (Vec::new(), FirstPages::new());
     let mut images = HashMap::<&Path, Image>::new();
     let executable = core.notes.executable().map(|file| &file.path);
     for mapped in &core.notes.files {
@@ -90,7 +91,12 @@ pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
 }
 
 /// None for a file of data.
-fn head(core: &Core, mapped: &FileMapping, is_executable: bool, search: &Search) -> Option<Head> {
+fn head(
+    core: &Core,
+    mapped: &FileMapping,
+    is_executable: bool,
+    search: &SearchPaths,
+) -> Option<FirstPage> {
     let page = core.bytes(mapped.memory.start, PAGE as usize);
     let is_from_core = page.len() == PAGE as usize;
     let is_library = (mapped.path.file_name()?.to_string_lossy()).contains(".so");
@@ -99,7 +105,7 @@ fn head(core: &Core, mapped: &FileMapping, is_executable: bool, search: &Search)
         false if is_executable || is_library => search.first_page(&mapped.path, is_executable),
         false => return None,
     };
-    Some(Head {
+    Some(FirstPage {
         page,
         is_executable,
         is_from_core,
@@ -108,7 +114,7 @@ fn head(core: &Core, mapped: &FileMapping, is_executable: bool, search: &Search)
 }
 
 impl Image {
-    fn new(first: &FileMapping, head: &Head, catalog: &Catalog) -> Self {
+    fn new(first: &FileMapping, head: &FirstPage, catalog: &Catalog) -> Self {
         let elf = Elf::from_segments(head.page.clone()).unwrap_or_default();
         let lowest = elf.segments(PT_LOAD).next().map_or(0, |s| s.p_vaddr(Le));
         let bias = first.memory.start.wrapping_sub(lowest & !(PAGE - 1));

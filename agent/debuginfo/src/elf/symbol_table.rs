@@ -24,7 +24,7 @@ struct Table {
 }
 
 #[derive(Clone, Copy)]
-pub struct Function<'a> {
+pub struct FunctionSymbol<'a> {
     pub start: u64,
     pub size: u64,
     pub name: &'a [u8],
@@ -48,7 +48,7 @@ impl SymbolTable {
     }
 
     /// The function that holds `address`. Stripped code between two symbols belongs to neither.
-    pub fn function(&self, address: u64) -> Option<Function<'_>> {
+    pub fn function(&self, address: u64) -> Option<FunctionSymbol<'_>> {
         let functions = self.by_address.get_or_init(|| self.sort_functions());
         let before = &functions[..functions.partition_point(|&(start, ..)| start <= address)];
         let start = before.last()?.0;
@@ -67,7 +67,7 @@ impl SymbolTable {
                 (!is_mpi, symbol.is_local(), underscores, name.len(), *name)
             })?;
         let size = symbol.st_size(Le);
-        Some(Function { start, size, name })
+        Some(FunctionSymbol { start, size, name })
     }
 
     /// The link-time address of a variable or function.
@@ -83,13 +83,13 @@ impl SymbolTable {
     }
 
     /// The functions whose symbol has `part` in it, without those that only choose another.
-    pub fn functions_with<'a>(&'a self, part: &'a str) -> impl Iterator<Item = Function<'a>> {
+    pub fn functions_with<'a>(&'a self, part: &'a str) -> impl Iterator<Item = FunctionSymbol<'a>> {
         let finder = memchr::memmem::Finder::new(part);
         let symbols = (self.tables.iter())
             .flat_map(|table| table.symbols().iter().map(move |symbol| (table, symbol)));
         symbols
             .filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(Le))
-            .map(|(table, symbol)| Function {
+            .map(|(table, symbol)| FunctionSymbol {
                 start: symbol.st_value(Le),
                 size: symbol.st_size(Le),
                 name: table.name(symbol),

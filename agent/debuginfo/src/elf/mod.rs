@@ -1,0 +1,13 @@
+//! ELF files: their sections, their symbols, and the debug files that belong to them.
+
+pub(crate) mod debug_files;
+mod file;
+mod location;
+mod section;
+mod symbol_table;
+
+pub use file::Elf;
+pub use location::FileLocation;
+pub(crate) use location::under;
+pub use section::SectionData;
+pub use symbol_table::{FunctionSymbol, SymbolTable};
