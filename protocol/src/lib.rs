@@ -4,14 +4,14 @@ pub mod debug;
 mod gather;
 pub mod link;
 mod message;
+mod sample_plan;
 mod search;
 pub mod secure;
 pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
-pub use message::{
-    Event, FIRST_SUSPICION, GpuChoice, Identity, Quiescence, Request, Round, SamplePlan, Status,
-};
+pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status};
+pub use sample_plan::{GpuChoice, Round, SamplePlan};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,
     SearchError, Survey, WorldPart, same_host,

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use whyhang_model::RankEnd;
 use whyhang_model::debug::Facts;
-use whyhang_model::{RankEnd, Sampling};
 
-use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SearchError, Survey, debug};
+use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -37,28 +37,6 @@ pub enum Request {
     /// Answered by one [`Event::Ends`].
     Ends,
     Debug(debug::DebugRequest),
-}
-
-/// How to look at a job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SamplePlan {
-    pub sampling: Sampling,
-    /// Stands in for the queue library that the ranks name.
-    pub queue_library: Option<OsString>,
-    pub gpus: GpuChoice,
-    pub round: Round,
-    /// Leaves out queues and lines. What remains tells whether the job moves.
-    pub brief: bool,
-}
-
-/// How the samples of one request go with those of others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Round {
-    Only,
-    /// The agent keeps them, in place of any that it has of that world.
-    First,
-    /// They follow those that were kept, and the answer covers all.
-    Further,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -118,14 +96,4 @@ pub struct Quiescence {
     pub finalizing: bool,
     /// They are past it.
     pub done: bool,
-}
-
-/// Which GPUs a look reads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum GpuChoice {
-    #[default]
-    None,
-    /// The job is lost anyway. NVIDIA's GPUs would have needed preparing.
-    Amd,
-    All,
 }

@@ -246,11 +246,9 @@ impl Traced {
                 self.end_group_stop();
                 self.threads.clear();
                 self.disarm();
-                self.set_mode(Mode::Gone(Ending::Lost(format!(
-                    "{}. {}",
-                    gap.why(),
-                    gap.remedy()
-                ))));
+                self.set_mode(Mode::Gone(Ending::Lost(
+                    whyhang_model::debug::Loss::CannotAttach(gap.reason.into()),
+                )));
             }
         }
     }

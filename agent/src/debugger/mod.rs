@@ -84,7 +84,13 @@ pub fn let_go() {
 /// One of the host as a whole, and so without ranks.
 fn refusal(error: &io::Error) -> Facts {
     let why = format!("the agent cannot debug: {error}. Check `ulimit -u` and `ulimit -n`");
-    Facts([(Fact::Refused(why), RankSet::default())].into())
+    Facts(
+        [(
+            Fact::Refused(whyhang_model::debug::Refusal::Text(why)),
+            RankSet::default(),
+        )]
+        .into(),
+    )
 }
 
 impl Debugger {

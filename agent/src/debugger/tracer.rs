@@ -188,7 +188,8 @@ impl Tracer {
                 self.ranks.last_mut()
             }
             Err(gap) => {
-                let ending = Ending::Lost(format!("{}. {}", gap.why(), gap.remedy()));
+                let ending =
+                    Ending::Lost(whyhang_model::debug::Loss::CannotAttach(gap.reason.into()));
                 facts.add(Fact::Ended(ending), &process.rank.into());
                 None
             }
@@ -241,9 +242,9 @@ impl Tracer {
         self.pinned(halt, |tracer| {
             let mut facts = Facts::default();
             for rank in tracer.ranks.iter_mut().filter(|rank| is_meant(rank)) {
-                let told = rank
-                    .act(action)
-                    .unwrap_or_else(|why| vec![Fact::Refused(why)]);
+                let told = rank.act(action).unwrap_or_else(|why| {
+                    vec![Fact::Refused(whyhang_model::debug::Refusal::Text(why))]
+                });
                 for fact in told {
                     facts.add(fact, &rank.process.rank.into());
                 }

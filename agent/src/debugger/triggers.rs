@@ -88,7 +88,10 @@ impl Entry {
         let cause = match holds {
             Ok(false) => return None,
             Ok(true) => cause,
-            Err(why) => Cause::BadCondition(self.definition.number, why),
+            Err(why) => Cause::BadCondition(
+                self.definition.number,
+                whyhang_model::debug::Refusal::Text(why),
+            ),
         };
         self.hits += 1;
         Some(cause)

@@ -9,6 +9,7 @@ use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
 pub use crate::phrase::short_set;
+use crate::wording::refusals;
 use crate::{phrase, values};
 
 /// More lines than this are not read. A smaller focus shows the rest.
@@ -31,7 +32,7 @@ pub fn news(facts: &Facts) -> String {
             );
             excerpt(page, &stop.standing.site);
             if let Some(remark) = remark(&stop.cause) {
-                page.paragraph(PLAIN, "  ", remark);
+                page.paragraph(PLAIN, "  ", &remark);
             }
             named_values(page, facts, Some(ranks));
         }
@@ -60,7 +61,7 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
     };
     each(&mut page, facts, is_listed, |page, fact, ranks| {
         let text = match (fact, action) {
-            (Fact::Refused(why), _) => why.clone(),
+            (Fact::Refused(refusal), _) => refusals::refusal(refusal),
             (Fact::Done, Action::Locals) => "No locals.".to_owned(),
             (Fact::Done, Action::Arguments) => "No arguments.".to_owned(),
             (Fact::Amended(number), Action::Clear(_) | Action::Amend(_, Amendment::Delete)) => {
@@ -145,15 +146,16 @@ fn cause(cause: &Cause) -> String {
     }
 }
 
-fn remark(cause: &Cause) -> Option<&str> {
+fn remark(cause: &Cause) -> Option<String> {
     Some(match cause {
-        Cause::BadCondition(_, why) | Cause::GpuLost(why) => why,
+        Cause::BadCondition(_, refusal) => refusals::refusal(refusal),
+        Cause::GpuLost(reason) => refusals::waves_unreachable(reason),
         Cause::Signal(name) if name != "SIGTRAP" => {
-            "Unless the program handles this signal, going on ends the job."
+            "Unless the program handles this signal, going on ends the job.".to_owned()
         }
-        Cause::Abort(_) => "Going on ends the job.",
+        Cause::Abort(_) => "Going on ends the job.".to_owned(),
         Cause::Suspended => {
-            "The debugger did not send it. `continue` undoes it; `detach` does not."
+            "The debugger did not send it. `continue` undoes it; `detach` does not.".to_owned()
         }
         _ => return None,
     })
@@ -169,7 +171,11 @@ fn ending(how: &Ending, ranks: &RankSet) -> String {
             "{they} {were} detached, and {} on",
             phrase::agree(ranks, "runs", "run")
         ),
-        Ending::Lost(why) => format!("{} not under the debugger: {why}", phrase::ranks_are(ranks)),
+        Ending::Lost(loss) => format!(
+            "{} not under the debugger: {}",
+            phrase::ranks_are(ranks),
+            refusals::loss(loss)
+        ),
     }
 }
 
@@ -225,7 +231,9 @@ fn named_values(page: &mut Page, facts: &Facts, only: Option<&RankSet>) {
         });
         let (_, all, values) = &mut lists[index];
         *all |= ranks;
-        *values.entry(value.clone()).or_default() |= ranks;
+        *values
+            .entry(refusals::with_errors_inline(value))
+            .or_default() |= ranks;
     }
     for (name, _, values) in lists {
         let lead = if name.is_empty() {

@@ -7,6 +7,7 @@ use super::answers::standing;
 use super::page::{PLAIN, Page, STRONG};
 use super::waves::align;
 use crate::phrase::short_set;
+use crate::wording::refusals;
 
 pub fn write(page: &mut Page, facts: &Facts) {
     let mut groups = Vec::from_iter(&facts.0);
@@ -27,7 +28,7 @@ pub fn write(page: &mut Page, facts: &Facts) {
                 let mark = if *is_current { '*' } else { ' ' };
                 line(&format!("{mark} Thread {number} {id} {}", standing(own)));
             }
-            Fact::Note(text) => text.lines().for_each(line),
+            Fact::Note(note) => refusals::note(note).lines().for_each(line),
             _ => {}
         }
     }

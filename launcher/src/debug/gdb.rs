@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
+use whyhang_aggregator::wording::refusals;
 use whyhang_model::debug::{Action, Fact};
 use whyhang_model::{Pid, Rank, RankSet};
 
@@ -22,12 +23,12 @@ impl Session {
         let mut facts = self.ask(&own, &Action::Lend).0.into_keys();
         let pid = match facts.next() {
             Some(Fact::Process { pid, .. }) => pid,
-            Some(Fact::Refused(why)) => bail!("{why}"),
+            Some(Fact::Refused(why)) => bail!(refusals::refusal(&why)),
             _ => bail!("Rank {rank} has gone. Choose another."),
         };
         self.say(&format!("gdb has rank {rank}; its `quit` leads back here."));
         if let Some(Fact::Note(note)) = facts.next() {
-            self.say(&note);
+            self.say(&refusals::note(&note));
         }
         let result = self.run_gdb(&own, pid, arguments);
         self.ask(&own, &Action::Reclaim);

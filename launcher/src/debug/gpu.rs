@@ -1,6 +1,7 @@
 //! The commands about GPUs.
 
 use anyhow::{Result, bail};
+use whyhang_aggregator::wording::refusals;
 use whyhang_model::debug::gpu::{Listing, Question};
 use whyhang_model::debug::{Action, Fact};
 
@@ -42,7 +43,7 @@ impl Session {
         if lock.is_some_and(|lock| lock != Lock::Off) {
             for (fact, ranks) in self.ask(&self.living(), &Action::Gpu(Question::CanLock)).0 {
                 if let Fact::Refused(why) = fact {
-                    bail!("[{ranks}] {why}");
+                    bail!("[{ranks}] {}", refusals::refusal(&why));
                 }
             }
         }

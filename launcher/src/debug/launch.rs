@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
+use whyhang_aggregator::wording::refusals;
 use whyhang_model::RankSet;
-use whyhang_model::debug::{Action, Ending, Fact, Facts};
+use whyhang_model::debug::{Action, Ending, Fact, Facts, Loss};
 use whyhang_protocol::JobChoice;
 use whyhang_protocol::debug::DebugRequest;
 
@@ -62,8 +63,14 @@ impl Session {
         while !self.running.is_empty() && self.await_news()? != Some(Wish::Interrupt) {}
         let missing = &RankSet::from(0..self.size) - &RankSet::union_of(self.places.values());
         let why = match located.troubles.first_key_value() {
-            Some((host, trouble)) => format!("no agent is on {host}: {}. Try --rsh", trouble.why),
-            None => "no process was found for it. `whyhang attach` says more".to_owned(),
+            Some((host, trouble)) => Loss::NoAgent {
+                host: host.to_string(),
+                reason: Box::new(whyhang_model::gap::Reason::Worded {
+                    why: trouble.why.clone(),
+                    remedy: String::new(),
+                }),
+            },
+            None => Loss::NoProcess,
         };
         self.untold.add(Fact::Ended(Ending::Lost(why)), &missing);
         Ok(())
@@ -78,7 +85,7 @@ impl Session {
 
     fn check_any(&self) -> Result<()> {
         let lost = self.untold.0.iter().filter_map(|(fact, ranks)| match fact {
-            Fact::Ended(Ending::Lost(why)) => Some((ranks.len(), why)),
+            Fact::Ended(Ending::Lost(why)) => Some((ranks.len(), refusals::loss(why))),
             _ => None,
         });
         match lost.max() {
@@ -172,7 +179,7 @@ impl Session {
 
 fn check(facts: Facts) -> Result<()> {
     match facts.0.into_keys().next() {
-        Some(Fact::Refused(why)) => bail!("{why}"),
+        Some(Fact::Refused(why)) => bail!(refusals::refusal(&why)),
         _ => Ok(()),
     }
 }

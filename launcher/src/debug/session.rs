@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
+use whyhang_aggregator::wording::refusals;
 use whyhang_model::RankSet;
 use whyhang_model::debug::{
-    Action, Breakpoint, Cause, Ending, Fact, Facts, LocationSpec, Locking, ResumeKind,
+    Action, Breakpoint, Cause, Ending, Fact, Facts, LocationSpec, Locking, Loss, ResumeKind,
 };
 use whyhang_protocol::debug::DebugRequest;
 use whyhang_protocol::{Event, Request, SamplePlan};
@@ -182,7 +183,7 @@ impl Session {
     fn act(&mut self, action: &Action) -> Result<Facts> {
         let facts = self.ask(&self.check_focus()?, action);
         let refusals = facts.0.keys().filter_map(|fact| match fact {
-            Fact::Refused(why) => Some(why),
+            Fact::Refused(why) => Some(refusals::refusal(why)),
             _ => None,
         });
         let refusals = Vec::from_iter(refusals);
@@ -262,7 +263,14 @@ impl Session {
         {
             if let Some(trouble) = self.collector.fleet.trouble(id) {
                 let host = self.collector.fleet.name(id);
-                let why = format!("{host} is lost: {}. Its ranks run on", trouble.why);
+                let reason = whyhang_model::gap::Reason::Worded {
+                    why: trouble.why.clone(),
+                    remedy: String::new(),
+                };
+                let why = Loss::HostLost {
+                    host: host.to_string(),
+                    reason: reason.into(),
+                };
                 let mut facts = Facts::default();
                 facts.add(Fact::Ended(Ending::Lost(why)), &(ranks & &living));
                 changes.push((id, facts));

@@ -13,7 +13,7 @@ pub enum Question {
     CanLock,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Listing {
     Agents,
     Queues,

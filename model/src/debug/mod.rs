@@ -1,13 +1,20 @@
 //! A debugger's actions, and the facts that answer them. Those of many hosts merge as snapshots do.
 
 mod action;
+mod eval_error;
 pub mod gpu;
+mod refusal;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::action::{Action, Amendment, FrameChoice, Locking, NameKind, ResumeKind};
+pub use self::eval_error::{Absence, EvalError};
+pub use self::refusal::{
+    GpuRefusal, LocationRefusal, Loss, Note, PythonLimit, Refusal, StepRefusal,
+};
+use crate::gap::Reason;
 use crate::{GpuTable, Pid, RankSet, SourceLine, Value, WaveId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,12 +107,10 @@ pub enum Fact {
         /// The id of the row that the current wave belongs to.
         current: Option<u64>,
     },
-    /// Sentences that name no rank.
-    Note(String),
+    Note(Note),
     /// The action was carried out, and there is nothing to show.
     Done,
-    /// Why the action was not carried out, as a sentence that names no rank.
-    Refused(String),
+    Refused(Refusal),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -122,7 +127,7 @@ pub enum Cause {
     Interrupt,
     Breakpoint(u32),
     /// The breakpoint's condition has no value, for this reason.
-    BadCondition(u32, String),
+    BadCondition(u32, Box<Refusal>),
     Watchpoint(u32),
     /// The frame of the watched variable has returned.
     WatchEnded(u32),
@@ -135,7 +140,7 @@ pub enum Cause {
     /// The only thread that was let run.
     ThreadEnded,
     /// Why the rank's waves have been let go.
-    GpuLost(String),
+    GpuLost(Box<Reason>),
 }
 
 /// Where a thread stands.
@@ -160,8 +165,7 @@ pub enum Ending {
     Exited(i32),
     Killed(String),
     Detached,
-    /// Why it is no longer under control.
-    Lost(String),
+    Lost(Loss),
 }
 
 impl Facts {

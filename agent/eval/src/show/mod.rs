@@ -102,6 +102,7 @@ fn present(target: &Target, object: &Object, format: Format, style: Style) -> Re
     Ok(Value {
         text: printable(&printer.text),
         number,
+        errors: Vec::new(),
         has_nan: nans == Nans::Found,
     })
 }

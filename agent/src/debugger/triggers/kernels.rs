@@ -144,7 +144,9 @@ impl Traced {
             };
             let cause = match entry.holds_for_waves(self) {
                 Ok(_) => Cause::Breakpoint(number),
-                Err(why) => Cause::BadCondition(number, why),
+                Err(why) => {
+                    Cause::BadCondition(number, whyhang_model::debug::Refusal::Text(why).into())
+                }
             };
             entry.hits += 1;
             first.get_or_insert((cause, location));

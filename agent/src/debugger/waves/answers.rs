@@ -12,6 +12,10 @@ use crate::debugger::rank::Traced;
 /// A GPU holds up to about 10,000.
 const MAX_LISTED_WAVES: usize = 16_384;
 
+fn note(text: String) -> Fact {
+    Fact::Note(whyhang_model::debug::Note::Text(text))
+}
+
 impl Traced {
     /// None for an action that has nothing to do with waves.
     pub fn act_on_waves(&mut self, action: &Action) -> Option<Outcome<Vec<Fact>>> {
@@ -62,7 +66,7 @@ impl Traced {
         let listed = all.iter().take(MAX_LISTED_WAVES);
         let mut facts = Vec::from_iter(listed.filter_map(|&wave| self.describe_wave(wave)));
         if all.len() > MAX_LISTED_WAVES {
-            facts.push(Fact::Note(format!(
+            facts.push(note(format!(
                 "Only {MAX_LISTED_WAVES} waves are listed. `bt` counts them all."
             )));
         }
@@ -73,7 +77,7 @@ impl Traced {
     /// Why the rank's waves are not under control, if they should be.
     pub fn note_on_gpu(&self) -> Option<Fact> {
         let trouble = self.waves.gpu.as_ref()?.as_ref().err()?;
-        Some(Fact::Note(explain(trouble.clone())))
+        Some(note(explain(trouble.clone())))
     }
 
     /// For a rank that another debugger gets. Only the rank's tracer can resume waves, so if they
@@ -81,7 +85,7 @@ impl Traced {
     pub fn lend_waves(&mut self) -> Option<Fact> {
         let has_some = !self.waves.numbers.is_empty();
         self.waves.release();
-        has_some.then(|| Fact::Note("Its waves run on meanwhile, past all breakpoints.".to_owned()))
+        has_some.then(|| note("Its waves run on meanwhile, past all breakpoints.".to_owned()))
     }
 
     fn describe_wave(&mut self, wave: u64) -> Option<Fact> {
@@ -135,7 +139,7 @@ impl Traced {
     }
 
     pub fn answer(&mut self, question: &Question) -> Outcome<Vec<Fact>> {
-        let note = |text: String| vec![Fact::Note(text)];
+        let note = |text: String| vec![note(text)];
         Ok(match question {
             Question::CanLock => self.check_lockable().map(|()| vec![Fact::Done])?,
             Question::Convenience => {

@@ -108,7 +108,7 @@ impl Traced {
         self.waves.release();
         self.waves.gpu = Some(Err(trouble.clone()));
         if self.is_running() {
-            self.wanted_stop = Some(Cause::GpuLost(explain(trouble)));
+            self.wanted_stop = Some(Cause::GpuLost(trouble.gap().reason.into()));
             self.halt();
         }
         None

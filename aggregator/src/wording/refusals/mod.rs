@@ -1,0 +1,93 @@
+//! Why a debugger's action was not carried out, and its other remarks. No sentence names a rank.
+
+mod expressions;
+mod gpu;
+mod locations;
+
+use whyhang_model::debug::{Loss, PythonLimit, Refusal, StepRefusal};
+
+pub use self::expressions::with_errors_inline;
+pub use self::gpu::{note, waves_unreachable};
+use super::gaps;
+
+pub fn refusal(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Text(text) => text.clone(),
+        Refusal::AgentCannotDebug(error) => {
+            format!("the agent cannot debug: {error}. Check `ulimit -u` and `ulimit -n`")
+        }
+        Refusal::Running => "Running. `interrupt` stops a rank.".into(),
+        Refusal::NoSuchThread => "There is no such thread. `info threads` lists them.".into(),
+        Refusal::ThreadNotStopped => {
+            "The thread cannot be stopped, or has ended. Choose another with `thread`.".into()
+        }
+        Refusal::UninterruptibleThread => {
+            "A thread is in uninterruptible sleep, so gdb would hang. Try again later.".into()
+        }
+        Refusal::NoSuchFrame { last } => format!("The frames are numbered from 0 to {last}."),
+        Refusal::OutermostFrame => "This is the outermost frame; `down` leads back.".into(),
+        Refusal::InnermostFrame => "This is the innermost frame; `up` leads to its caller.".into(),
+        Refusal::NotWritable => {
+            "The place of the left side cannot be written. Check it with `print &`.".into()
+        }
+        Refusal::TooManyWatchedWords => {
+            "The processor watches four aligned pieces of up to 8 bytes in all. \
+             Watch one element or member, or delete another watchpoint."
+                .into()
+        }
+        Refusal::NoHardwareWatchpoint(error) => {
+            format!("The kernel gives no hardware watchpoint there ({error}). Use `break ... if`.")
+        }
+        Refusal::Step(refusal) => step(*refusal).into(),
+        Refusal::Location(refusal) => locations::refusal(refusal),
+        Refusal::Eval(error) => expressions::error(error),
+        Refusal::InPython(limit) => in_python(limit),
+        Refusal::Gpu(refusal) => gpu::refusal(refusal),
+    }
+}
+
+fn step(refusal: StepRefusal) -> &'static str {
+    match refusal {
+        StepRefusal::NoCaller => {
+            "The outermost frame has no caller to return to. `continue` runs it to its end."
+        }
+        StepRefusal::UnknownCaller => "The caller is not known. Use `next` or a breakpoint.",
+        StepRefusal::NoLines => {
+            "No frame has line information. Use `continue` or `stepi`, or build with -g."
+        }
+        StepRefusal::UnknownWaveCaller => {
+            "The wave has no known caller to return to. Use `next` or a breakpoint."
+        }
+        StepRefusal::NoKernelLines => {
+            "The kernel has no line information here. Build it with -g, or use `stepi`."
+        }
+    }
+}
+
+fn in_python(limit: &PythonLimit) -> String {
+    let cause = match limit {
+        PythonLimit::UnknownSymbol(name) => &expressions::no_symbol(name),
+        PythonLimit::NoDebugInfo => "This frame has no debug information.",
+        PythonLimit::NoLines => "No frame has line information.",
+    };
+    format!(
+        "{cause} The prompt cannot step Python code or read its variables; \
+         `bt` and `list` show it."
+    )
+}
+
+/// It follows a colon.
+pub fn loss(loss: &Loss) -> String {
+    match loss {
+        Loss::CannotAttach(reason) => gaps::explain(reason).to_string(),
+        Loss::NoProcess => "no process was found for it. `whyhang attach` says more".into(),
+        Loss::NoAgent { host, reason } => {
+            let why = gaps::explain(reason).why;
+            format!("no agent is on {host}: {why}. Try --rsh")
+        }
+        Loss::HostLost { host, reason } => {
+            let why = gaps::explain(reason).why;
+            format!("{host} is lost: {why}. Its ranks run on")
+        }
+    }
+}

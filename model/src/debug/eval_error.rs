@@ -1,0 +1,144 @@
+//! Why an expression has no value. The aggregator puts each reason into words.
+
+use serde::{Deserialize, Serialize};
+
+/// A field named `ty` holds a type's name as the source writes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum EvalError {
+    // The text cannot be parsed.
+    UnexpectedEnd,
+    SyntaxError {
+        near: String,
+    },
+    TooManyTokens {
+        limit: usize,
+    },
+    NestedTooDeeply {
+        limit: usize,
+    },
+    UnknownFormat(String),
+
+    // A name is not found.
+    NoDebugInfo,
+    UnknownSymbol {
+        name: String,
+        has_debug_info: bool,
+    },
+    UnknownTypeName(String),
+    UnknownRegister(String),
+    UnknownMember {
+        name: String,
+        ty: String,
+    },
+    IncompleteType {
+        ty: String,
+    },
+    /// Several Fortran modules have the name. `candidates` are the first few.
+    AmbiguousName {
+        name: String,
+        candidates: Vec<String>,
+    },
+    /// The variable belongs to a function that has no frame in this thread.
+    FunctionNotOnStack {
+        name: String,
+        function: Option<String>,
+    },
+
+    // The value cannot be read.
+    Absent(Absence),
+    Unreadable(u64),
+    /// The debug information makes no sense, or uses what is not implemented.
+    UnsupportedDebugInfo,
+    UntypedSymbol,
+    ValueTooLarge,
+    ComputedHasNoAddress,
+    RegisterHasNoAddress,
+    BitFieldHasNoAddress,
+    NotWatchable,
+
+    // An operator does not apply.
+    NotANumber {
+        ty: String,
+    },
+    NotAPointer {
+        ty: String,
+    },
+    NotAnArray {
+        ty: String,
+    },
+    NoMembers {
+        name: String,
+        ty: String,
+    },
+    NotAnInteger,
+    OperatorNeedsIntegers,
+    ComplementNeedsInteger,
+    DivisionByZero,
+    VoidPointer,
+    InvalidCast {
+        from: String,
+        to: String,
+    },
+    VirtualBase,
+    FunctionCall,
+    OperatorCall,
+    IntrinsicArguments(String),
+    UnexpectedRange,
+    UnexpectedType,
+    UnexpectedAssignment,
+
+    // A subscript does not fit.
+    EmptyArray {
+        index: i128,
+    },
+    OutOfBounds {
+        index: i128,
+        lower: i64,
+        upper: i128,
+    },
+    ZeroStride,
+    LastIndexNeeded,
+    SubscriptCount {
+        dimensions: usize,
+    },
+    NoSuchDimension {
+        dimensions: usize,
+    },
+    RepeatCount(i128),
+    InvalidSubstring,
+    BitVectorSection,
+    /// The Fortran component lies outside the elements, so it forms no array.
+    ComponentPerElement(String),
+
+    // The assignment cannot be made.
+    NotAnAssignment,
+    NotAssignable,
+    StringNeeded,
+    StringTooLong {
+        capacity: usize,
+    },
+    ContainerAssignment,
+    AggregateAssignment {
+        ty: String,
+    },
+    RegisterNotWritable,
+}
+
+/// Why a variable holds nothing. It is shown as a value, such as `<not allocated>`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Absence {
+    OptimizedOut,
+    UnknownLength,
+    InWideRegister,
+    /// A caller's register that no callee has saved.
+    NotSaved,
+    NotLoaded,
+    NotAllocated,
+    NotAssociated,
+    /// An optional argument that was left out.
+    NotPresent,
+    /// A pointer that was optimised away, into a variable that was not.
+    SyntheticPointer,
+    /// A container with an impossible length.
+    Corrupt,
+}

@@ -1,0 +1,38 @@
+//! What an agent is to read when it samples a job.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+use whyhang_model::Sampling;
+
+/// How to look at a job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SamplePlan {
+    pub sampling: Sampling,
+    /// Stands in for the queue library that the ranks name.
+    pub queue_library: Option<OsString>,
+    pub gpus: GpuChoice,
+    pub round: Round,
+    /// Leaves out queues and lines. What remains tells whether the job moves.
+    pub brief: bool,
+}
+
+/// How the samples of one request go with those of others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Round {
+    Only,
+    /// The agent keeps them, in place of any that it has of that world.
+    First,
+    /// They follow those that were kept, and the answer covers all.
+    Further,
+}
+
+/// Which GPUs a look reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GpuChoice {
+    #[default]
+    None,
+    /// The job is lost anyway. NVIDIA's GPUs would have needed preparing.
+    Amd,
+    All,
+}
