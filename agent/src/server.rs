@@ -13,7 +13,7 @@ use whyhang_target::{own_fault, timeout};
 
 use crate::mpi::record;
 use crate::mpi::record::Watcher;
-use crate::sampling::sample::{Access, Series};
+use crate::sampling::{RankAccess, SampleSeries};
 use crate::uplink::{Route, Uplink};
 use crate::{debugger, discovery};
 
@@ -53,9 +53,10 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(EncodedSnapshot::from(&part)));
                     let earlier = kept.take(&world, processes, plan.round);
-                    let mut series = earlier
-                        .unwrap_or_else(|| Series::new(processes, &plan, &baselines, &catalog));
-                    series.add_round(&plan, Access::OWN, send_part);
+                    let mut series = earlier.unwrap_or_else(|| {
+                        SampleSeries::new(processes, &plan, &baselines, &catalog)
+                    });
+                    series.add_round(&plan, RankAccess::DIRECT, send_part);
                     kept.keep(&world, series, plan.round);
                     whyhang_gpu::capture(processes, plan.gpus, &catalog, send_part);
                     let ranks = processes.iter().map(|process| process.rank).collect();
@@ -70,9 +71,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                     send(Event::Preloads(preloads));
                 }
                 let path = record::install(folder.as_ref(), temporary);
-                send(Event::Installed(
-                    path.map(Into::into).map_err(|e| e.to_string()),
-                ));
+                send(Event::Installed(path.map(Into::into)));
             }
             Request::Watch(run) => {
                 let events = uplink.events.clone();
@@ -81,7 +80,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                     .take()
                     .map_or_else(|| Watcher::start(&run, tell), Ok);
                 let started = started.map(|started| watcher = Some(started));
-                send(Event::Watching(started.map_err(|error| error.to_string())));
+                send(Event::Watching(started.map_err(Into::into)));
             }
             Request::Release => watcher.iter().for_each(Watcher::release),
             Request::Ends => send(Event::Ends(
@@ -95,19 +94,24 @@ pub fn serve(route: Route) -> Result<(), WireError> {
 
 /// The series that further rounds may add to, by world, the latest last.
 #[derive(Default)]
-struct Kept(Vec<(String, Series)>);
+struct Kept(Vec<(String, SampleSeries)>);
 
 impl Kept {
     /// A script may start any number of jobs, one after another.
     const MAX: usize = 8;
 
-    fn take(&mut self, world: &str, processes: &[RankProcess], round: Round) -> Option<Series> {
+    fn take(
+        &mut self,
+        world: &str,
+        processes: &[RankProcess],
+        round: Round,
+    ) -> Option<SampleSeries> {
         let index = self.0.iter().position(|(name, _)| name == world);
         let (_, series) = self.0.remove(index.filter(|_| round != Round::Only)?);
         (round == Round::Further && series.has_all(processes)).then_some(series)
     }
 
-    fn keep(&mut self, world: &str, series: Series, round: Round) {
+    fn keep(&mut self, world: &str, series: SampleSeries, round: Round) {
         if round != Round::Only {
             self.0.push((world.to_owned(), series));
             self.0.drain(..self.0.len().saturating_sub(Self::MAX));

@@ -15,6 +15,7 @@ mod peer;
 mod pids;
 mod queues;
 mod rank;
+mod recorder_setup;
 mod snapshot;
 mod state;
 mod text;
@@ -35,6 +36,7 @@ pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
+pub use recorder_setup::RecorderSetupError;
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
     ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, NETWORK_SETTLE_TIME,

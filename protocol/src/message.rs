@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use whyhang_model::debug::Facts;
-use whyhang_model::{RankEnd, Sampling};
+use whyhang_model::{RankEnd, RecorderSetupError, Sampling};
 
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SearchError, Survey, debug};
 
@@ -73,8 +73,8 @@ pub enum Event {
     Part(EncodedSnapshot),
     Done,
     /// The library's path, or why it is not there.
-    Installed(Result<OsString, String>),
-    Watching(Result<(), String>),
+    Installed(Result<OsString, RecorderSetupError>),
+    Watching(Result<(), RecorderSetupError>),
     Status(Status),
     /// Of the ranks that have been watched.
     Ends(Vec<RankEnd>),

@@ -45,7 +45,7 @@ impl Gate {
     /// Takes one connection. What is no rank goes on at once.
     pub fn caller(&self) -> Option<Caller> {
         let (stream, _) = self.listener.accept().ok().filter(|_| !self.is_open)?;
-        let (pid, mut stream) = record::own_users(stream)?;
+        let (pid, mut stream) = record::same_user_peer(stream)?;
         stream.set_nonblocking(false).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
         let mut word = [0];

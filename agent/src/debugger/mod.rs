@@ -42,8 +42,8 @@ use self::gate::Gate;
 use self::rank::Mode;
 use self::tracer::{Errand, Tracer};
 use crate::discovery::Worlds;
-use crate::sampling::sample;
-use crate::sampling::sample::Access;
+use crate::sampling;
+use crate::sampling::RankAccess;
 
 /// Values may nest deeply, and vendors' libraries run on this thread too.
 const STACK_BYTES: usize = 16 << 20;
@@ -185,7 +185,7 @@ impl Debugger {
             (processes, held, stops)
         })?;
         let hold = |plans| self.call(|tracer| tracer.copy(plans)).unwrap_or_default();
-        let access = Access {
+        let access = RankAccess {
             tracer: Some(&hold),
             depth,
         };
@@ -199,7 +199,7 @@ impl Debugger {
             part.held = held.clone();
             send(part);
         };
-        sample::sample(
+        sampling::sample(
             &processes,
             plan,
             access,

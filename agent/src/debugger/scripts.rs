@@ -10,7 +10,7 @@ use whyhang_target::process::task::Task;
 
 use super::rank::Traced;
 use super::sources;
-use crate::sampling::rank::RankAgent;
+use crate::sampling::RankSampler;
 
 pub fn is_python(spot: &LocationSpec) -> bool {
     let (LocationSpec::Line { file, .. } | LocationSpec::Function { file, .. }) = spot else {
@@ -20,7 +20,7 @@ pub fn is_python(spot: &LocationSpec) -> bool {
 }
 
 impl Traced {
-    fn read_script_stack(&self, tid: Pid) -> Option<RankAgent> {
+    fn read_script_stack(&self, tid: Pid) -> Option<RankSampler> {
         let (pid, registers) = (self.process.pid, self.thread(tid)?.registers()?);
         let task = Task {
             pid,
@@ -28,8 +28,8 @@ impl Traced {
             state: b't',
         };
         let capture = Capture::of_stopped(task, &registers, &self.space.maps, &[]);
-        let mut agent = RankAgent::new(self.process, None, &Arc::default());
-        agent.take_still(self.space.clone(), &[capture]);
+        let mut agent = RankSampler::new(self.process, None, &Arc::default());
+        agent.sample_once(self.space.clone(), &[capture]);
         Some(agent)
     }
 

@@ -27,7 +27,7 @@ use super::places::{self, Atlas};
 use super::rank::{Mode, STOP_LIMIT, Traced};
 use super::stride::Stride;
 use super::sys::{self, Status};
-use crate::sampling::rank::CopyPlan;
+use crate::sampling::CopyPlan;
 
 /// How soon a halt that a thread does not answer is looked at again.
 const PATIENT_MILLISECONDS: u16 = 200;

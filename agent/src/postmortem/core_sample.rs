@@ -22,12 +22,12 @@ use whyhang_target::timeout;
 
 use super::ending::Ending;
 use super::{Options, Search};
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
-use crate::mpi::record::Pulse;
-use crate::sampling::observation::Flaw;
-use crate::sampling::rank::RankAgent;
-use crate::sampling::stages;
+use crate::mpi::record::RecordSummary;
+use crate::sampling;
+use crate::sampling::RankSampler;
+use crate::sampling::StackDefect;
 
 /// Unwinding may wait for several files, each up to its own limit.
 pub const UNWIND_LIMIT: Duration = Duration::from_secs(120);
@@ -58,14 +58,14 @@ pub fn read(
     let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
     let (agents, stills): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
 
-    let queues = with_queues.then(|| QueueReader::new(options.queue_library.clone()));
+    let queues = with_queues.then(|| QueueReaders::new(options.queue_library.clone()));
     let parts = std::cell::RefCell::new(Snapshot::default());
     let add = |part| parts.borrow_mut().merge(part);
-    stages::send_all(agents, Snapshot::default(), queues, Some(owner), add);
+    sampling::send_snapshot(agents, Snapshot::default(), queues, Some(owner), add);
     let mut part = parts.into_inner();
 
     // A core holds still, however late it is read.
-    part.gaps.remove(&Flaw::ReadLate.gap());
+    part.gaps.remove(&StackDefect::ReadLate.gap());
     for still in &stills {
         still.add_failure(&mut part);
         still.add_gaps(&mut part);
@@ -83,7 +83,7 @@ pub fn read(
     (part, stills)
 }
 
-fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (RankAgent, Still) {
+fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (RankSampler, Still) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (Space::of_core(&memory), &memory.core.notes);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
@@ -100,9 +100,9 @@ fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (Ran
         start_time: 0,
     };
     let has_recorder = space.maps.code().any(|(_, file)| record::is_recorder(file));
-    let pulse = record::locate(&space).and_then(|at| Pulse::read(&space.memory, at));
-    let mut agent = RankAgent::new(process, None, catalog);
-    agent.take_still(space, &captures);
+    let pulse = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
+    let mut agent = RankSampler::new(process, None, catalog);
+    agent.sample_once(space, &captures);
     agent.read_record();
     let still = Still {
         rank,
@@ -214,7 +214,7 @@ impl Still {
         );
         // These explain a short stack better than the program or its compiler does.
         for end in [End::Corrupt, End::NoRules] {
-            if let Some(ranks) = part.gaps.get_mut(&Flaw::CutShort(end).gap())
+            if let Some(ranks) = part.gaps.get_mut(&StackDefect::CutShort(end).gap())
                 && !gaps.is_empty()
             {
                 *ranks = &*ranks - &own;

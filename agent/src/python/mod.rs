@@ -38,7 +38,7 @@ use self::objects::Objects;
 pub use self::sites::recorded_line;
 use self::threads::{RawFrame, ThreadState, Threads};
 use self::weave::Native;
-use crate::sampling::observation::{Contents, Flaw, Observation};
+use crate::sampling::observation::{Contents, Observation, StackDefect};
 
 /// Variables are compared in this many frames at each end of a stack.
 const COMPARED_FRAMES: usize = 16;
@@ -158,7 +158,8 @@ impl PythonReader {
         let heap = Backed::new(&nothing, &space.memory);
         let objects = interpreter.objects(&heap);
         if self.weave(seen, thread, &objects, space, wanted).is_none() && may_run_python {
-            seen.flaw = (seen.flaw.filter(|flaw| flaw.is_cut())).or(Some(Flaw::PythonUnsteady));
+            seen.flaw =
+                (seen.flaw.filter(|flaw| flaw.is_cut())).or(Some(StackDefect::PythonUnsteady));
         }
     }
 

@@ -1,15 +1,20 @@
 //! Sampling ranks: their stacks, whether they move, and what they wait for.
 
-pub mod doubts;
-pub mod globals;
-pub mod library_data;
+mod doubts;
+mod globals;
+mod library_data;
 pub mod locks;
-pub mod motion;
+mod motion;
 pub mod observation;
-pub mod outside_work;
-pub mod progress;
-pub mod rank;
-pub mod runtime_threads;
-pub mod sample;
-pub mod stages;
-pub mod waits;
+mod outside_work;
+mod progress;
+mod rank;
+mod runtime_threads;
+mod sample;
+mod stages;
+mod waits;
+
+pub use observation::StackDefect;
+pub use rank::{CopyPlan, RankSampler};
+pub use sample::{RankAccess, SampleSeries, sample};
+pub use stages::send_snapshot;

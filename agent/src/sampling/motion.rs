@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use whyhang_model::{CallKind, Gil, Motion, Part, Pid, Symbols, Thread, ThreadState, Trust};
 
-use crate::sampling::observation::{Flaw, Observation};
+use crate::sampling::observation::{Observation, StackDefect};
 
 /// What is known of a rank beyond its stacks.
 #[derive(Clone, Copy, Default)]
@@ -35,7 +35,7 @@ pub fn summarise(
     main: Pid,
     signs: Signs,
     symbols: &Symbols,
-) -> Vec<(Thread, Option<Flaw>)> {
+) -> Vec<(Thread, Option<StackDefect>)> {
     let threads: Vec<_> = history.values().map(|all| samples(all, symbols)).collect();
     // Memory shows that a thread moved only if nothing else could have written to it.
     let runs_program = |all: &&Vec<Sample>| all.iter().any(Sample::runs_program);
@@ -81,7 +81,7 @@ pub fn summarise(
         let flaw = shown
             .seen
             .flaw
-            .filter(|flaw| !(is_helper && matches!(flaw, Flaw::Scanned)));
+            .filter(|flaw| !(is_helper && matches!(flaw, StackDefect::Scanned)));
         Some((thread, flaw))
     });
     summaries.collect()
@@ -89,7 +89,7 @@ pub fn summarise(
 
 fn samples<'a>(observations: &'a [Observation], symbols: &Symbols) -> Vec<Sample<'a>> {
     // A stack that was cut short once, in a moment without unwind rules, has not moved for that.
-    let is_whole = |seen: &Observation| !seen.flaw.is_some_and(Flaw::lacks_frames);
+    let is_whole = |seen: &Observation| !seen.flaw.is_some_and(StackDefect::lacks_frames);
     let last_is_whole = observations.last().is_some_and(is_whole);
     let comparable = observations.iter().filter(|o| is_whole(o) == last_is_whole);
     let samples = comparable.map(|seen| {

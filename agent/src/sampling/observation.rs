@@ -35,12 +35,12 @@ pub struct Observation {
     pub handles_signal_in_mpi: bool,
     pub wait: Wait,
     pub state: ThreadState,
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<StackDefect>,
     pub python: Option<Python>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Flaw {
+pub enum StackDefect {
     CutShort(End),
     Scanned,
     ReadLate,
@@ -72,9 +72,11 @@ impl Observation {
         });
         let frames: Vec<_> = frames.collect();
         let flaw = match stack.end {
-            End::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => Some(Flaw::Scanned),
-            End::Outermost => read_late.then_some(Flaw::ReadLate),
-            end => Some(Flaw::CutShort(end)),
+            End::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => {
+                Some(StackDefect::Scanned)
+            }
+            End::Outermost => read_late.then_some(StackDefect::ReadLate),
+            end => Some(StackDefect::CutShort(end)),
         };
         Self {
             frames,
@@ -109,7 +111,7 @@ impl Observation {
         if let excess @ 1.. = self.frames.len().saturating_sub(MAX_FRAMES) {
             self.frames.drain(..excess);
             self.contents.drain(..excess.min(self.contents.len()));
-            self.flaw = Some(Flaw::CutShort(End::TooDeep));
+            self.flaw = Some(StackDefect::CutShort(End::TooDeep));
         }
     }
 
@@ -206,7 +208,7 @@ impl Contents {
     }
 }
 
-impl Flaw {
+impl StackDefect {
     pub fn is_cut(self) -> bool {
         matches!(self, Self::CutShort(_))
     }

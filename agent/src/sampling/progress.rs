@@ -8,9 +8,9 @@ use whyhang_model::{Baseline, OperationKind, TURN};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
-use crate::mpi::record::{Pulse, Recorded};
+use crate::mpi::record::{RecordSummary, Recorded};
 
 /// How long a rank whose last call was a poll is given to get a processor.
 const TURN_LIMIT: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn note(&mut self, process: RankProcess, space: &Space, queues: &mut QueueReader) {
+    pub fn note(&mut self, process: RankProcess, space: &Space, queues: &mut QueueReaders) {
         match pulse(space) {
             Some(pulse) => {
                 let baseline = self
@@ -101,6 +101,6 @@ fn widen_empty_polls(recorded: &mut Recorded) {
     }
 }
 
-fn pulse(space: &Space) -> Option<Pulse> {
-    Pulse::read(&space.memory, record::locate(space)?)
+fn pulse(space: &Space) -> Option<RecordSummary> {
+    RecordSummary::read(&space.memory, record::locate(space)?)
 }

@@ -19,9 +19,9 @@ use whyhang_target::process::task::Task;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::sampling::doubts::TcpTable;
-use crate::sampling::rank::{CopyPlan, RankAgent};
+use crate::sampling::rank::{CopyPlan, RankSampler};
 use crate::sampling::{library_data, rank, stages};
 
 /// Unwinding may wait for several files, each up to its own limit.
@@ -32,30 +32,30 @@ const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 type Holder<'a> = &'a dyn Fn(Vec<(CopyPlan, Vec<Task>)>) -> Vec<Result<Held<Vec<Capture>>, Errno>>;
 
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct RankAccess<'a> {
     /// Set if our debugger traces the ranks, so that only it can stop them.
     pub tracer: Option<Holder<'a>>,
     pub depth: Depth,
 }
 
-impl Access<'_> {
-    pub const OWN: Self = Self {
+impl RankAccess<'_> {
+    pub const DIRECT: Self = Self {
         tracer: None,
         depth: Depth::Proof,
     };
 }
 
 /// The samples of one host's ranks so far.
-pub struct Series {
+pub struct SampleSeries {
     processes: Vec<RankProcess>,
-    agents: Vec<RankAgent>,
+    agents: Vec<RankSampler>,
     /// How many were taken: fewer than planned, if the job ends.
     samples: u32,
     /// When the first and the latest were.
     times: Option<(Instant, Instant)>,
     longest_hold: Duration,
     debug_info: Duration,
-    queues: QueueReader,
+    queues: QueueReaders,
     /// The gaps that a later round would not find again.
     lasting: Snapshot,
 }
@@ -63,15 +63,15 @@ pub struct Series {
 pub fn sample(
     processes: &[RankProcess],
     plan: &SamplePlan,
-    access: Access,
+    access: RankAccess,
     baselines: &BTreeMap<Pid, Baseline>,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
-    Series::new(processes, plan, baselines, catalog).add_round(plan, access, send);
+    SampleSeries::new(processes, plan, baselines, catalog).add_round(plan, access, send);
 }
 
-impl Series {
+impl SampleSeries {
     pub fn new(
         processes: &[RankProcess],
         plan: &SamplePlan,
@@ -79,7 +79,7 @@ impl Series {
         catalog: &Arc<Catalog>,
     ) -> Self {
         let new_agent = |&process: &RankProcess| {
-            RankAgent::new(process, baselines.get(&process.pid).copied(), catalog)
+            RankSampler::new(process, baselines.get(&process.pid).copied(), catalog)
         };
         Self {
             processes: processes.to_vec(),
@@ -88,7 +88,7 @@ impl Series {
             times: None,
             longest_hold: Duration::ZERO,
             debug_info: Duration::ZERO,
-            queues: QueueReader::new(plan.queue_library.clone()),
+            queues: QueueReaders::new(plan.queue_library.clone()),
             lasting: Snapshot::default(),
         }
     }
@@ -100,7 +100,7 @@ impl Series {
     }
 
     /// Takes the samples of `plan`, and sends what all samples so far show.
-    pub fn add_round(&mut self, plan: &SamplePlan, access: Access, send: impl Fn(Snapshot)) {
+    pub fn add_round(&mut self, plan: &SamplePlan, access: RankAccess, send: impl Fn(Snapshot)) {
         let mut agents = std::mem::take(&mut self.agents);
         (agents.iter_mut()).for_each(|agent| agent.is_ours = access.tracer.is_some());
         let is_further = self.times.is_some();
@@ -114,7 +114,7 @@ impl Series {
 
         let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
         let tcp = TcpTable::default();
-        let read = move |agent: &mut RankAgent, ()| {
+        let read = move |agent: &mut RankSampler, ()| {
             agent.note_doubts(&tcp);
             agent.read_record();
         };
@@ -166,14 +166,14 @@ impl Series {
 }
 
 struct Host<'a, F> {
-    access: Access<'a>,
+    access: RankAccess<'a>,
     compare: bool,
-    series: &'a mut Series,
+    series: &'a mut SampleSeries,
     send: F,
 }
 
 impl<F: Fn(Snapshot)> Host<'_, F> {
-    fn watch(&mut self, mut agents: Vec<RankAgent>, plan: &SamplePlan) -> Vec<RankAgent> {
+    fn watch(&mut self, mut agents: Vec<RankSampler>, plan: &SamplePlan) -> Vec<RankSampler> {
         let sampling = plan.sampling;
         // A job that has only just hung may still send its last messages after the first sample.
         let first_count = u32::from(sampling.samples > 2);
@@ -186,7 +186,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
                 self.let_settle(&agents);
             }
             (agents, due) = self.look(agents);
-            if agents.iter().all(RankAgent::has_exited) {
+            if agents.iter().all(RankSampler::has_exited) {
                 break;
             }
             self.series.samples += 1;
@@ -196,11 +196,11 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
                     agent.note_progress(&mut self.series.queues);
                 }
                 if plan.round != Round::Only {
-                    agents.iter_mut().for_each(RankAgent::note_library_data);
+                    agents.iter_mut().for_each(RankSampler::note_library_data);
                 }
                 if plan.brief {
                     thread::sleep(library_data::PAUSE);
-                    agents.iter_mut().for_each(RankAgent::note_library_data);
+                    agents.iter_mut().for_each(RankSampler::note_library_data);
                 }
                 due = Instant::now();
             }
@@ -218,8 +218,8 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
     }
 
     /// Where a deadlock might be proven, waits out the time that the proof needs.
-    fn let_settle(&mut self, agents: &[RankAgent]) {
-        let still: Vec<_> = agents.iter().filter_map(RankAgent::standstill).collect();
+    fn let_settle(&mut self, agents: &[RankSampler]) {
+        let still: Vec<_> = agents.iter().filter_map(RankSampler::standstill).collect();
         let waiting = still.iter().filter(|(_, waits)| *waits);
         if let Some(shortest) = waiting.map(|(duration, _)| *duration).min() {
             let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
@@ -232,7 +232,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
     }
 
     /// Takes one sample. Gives back the agents, and when their ranks were released.
-    fn look(&mut self, agents: Vec<RankAgent>) -> (Vec<RankAgent>, Instant) {
+    fn look(&mut self, agents: Vec<RankSampler>) -> (Vec<RankSampler>, Instant) {
         let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
         let (mut ready, mut plans, mut others) = (Vec::new(), Vec::new(), Vec::new());
         for (agent, plan) in self.each(with_nothing, READ_LIMIT, |agent, ()| agent.prepare()) {
@@ -253,7 +253,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
             self.series.longest_hold = self.series.longest_hold.max(held.duration);
         }
         let compare = self.compare;
-        let absorb = move |agent: &mut RankAgent, held| agent.absorb(held, compare);
+        let absorb = move |agent: &mut RankSampler, held| agent.absorb(held, compare);
         let absorbed = self.each(
             ready.into_iter().zip(outcomes).collect(),
             UNWIND_LIMIT,
@@ -266,10 +266,10 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
     /// Has all agents work in parallel. One that gets stuck or panics is given up, and its gap is sent.
     fn each<T: Send + 'static, R: Send + 'static>(
         &mut self,
-        agents: Vec<(RankAgent, T)>,
+        agents: Vec<(RankSampler, T)>,
         limit: Duration,
-        work: impl Fn(&mut RankAgent, T) -> R + Send + Sync + 'static,
-    ) -> Vec<(RankAgent, R)> {
+        work: impl Fn(&mut RankSampler, T) -> R + Send + Sync + 'static,
+    ) -> Vec<(RankSampler, R)> {
         let processes: Vec<_> = agents.iter().map(|(agent, _)| agent.process).collect();
         let results = timeout::try_map(agents, limit, move |(mut agent, input)| {
             let output = work(&mut agent, input);
@@ -309,7 +309,7 @@ mod tests {
             round: Round::Only,
             brief: false,
         };
-        let mut series = Series::new(
+        let mut series = SampleSeries::new(
             &[0, 1, 2].map(process),
             &plan,
             &BTreeMap::new(),
@@ -318,12 +318,12 @@ mod tests {
         let agents = series.agents.drain(..).map(|agent| (agent, ())).collect();
         let sent = RefCell::new(Snapshot::default());
         let mut host = Host {
-            access: Access::OWN,
+            access: RankAccess::DIRECT,
             compare: false,
             series: &mut series,
             send: |part| sent.borrow_mut().merge(part),
         };
-        let read = |agent: &mut RankAgent, ()| match agent.process.rank.0 {
+        let read = |agent: &mut RankSampler, ()| match agent.process.rank.0 {
             1 => panic!("expected by the test"),
             2 => loop {
                 thread::park();

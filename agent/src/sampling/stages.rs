@@ -9,12 +9,12 @@ use whyhang_debuginfo::symbols::Wanted;
 use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, Unfolded};
 use whyhang_target::own_fault;
 
-use crate::mpi::queues::QueueReader;
-use crate::sampling::rank::RankAgent;
+use crate::mpi::queues::QueueReaders;
+use crate::sampling::rank::RankSampler;
 
 /// Ranks whose stacks are out, and what the later stages need of that.
 pub struct Stages<'a> {
-    agents: &'a mut [RankAgent],
+    agents: &'a mut [RankSampler],
     ranks: RankSet,
     wanted: Wanted,
     users: BTreeMap<ModuleId, RankSet>,
@@ -22,10 +22,10 @@ pub struct Stages<'a> {
 
 /// Sends each stage for all ranks together, the surest first: stacks with names and `header`, then
 /// queues, then lines. If a later stage brings the agent down, the earlier ones are out already.
-pub fn send_all(
-    mut agents: Vec<RankAgent>,
+pub fn send_snapshot(
+    mut agents: Vec<RankSampler>,
     header: Snapshot,
-    mut queues: Option<QueueReader>,
+    mut queues: Option<QueueReaders>,
     owner: Option<u32>,
     send: impl Fn(Snapshot),
 ) {
@@ -33,7 +33,7 @@ pub fn send_all(
 }
 
 pub fn send_stacks(
-    agents: &mut [RankAgent],
+    agents: &mut [RankSampler],
     header: Snapshot,
     send: impl Fn(Snapshot),
 ) -> Stages<'_> {
@@ -66,7 +66,7 @@ impl Stages<'_> {
     /// Source files are quoted only as far as `owner` may read them.
     pub fn send_rest(
         self,
-        queues: Option<&mut QueueReader>,
+        queues: Option<&mut QueueReaders>,
         owner: Option<u32>,
         send: impl Fn(Snapshot),
     ) {
@@ -90,8 +90,8 @@ impl Stages<'_> {
 
 /// Gives one part for all ranks, or several if their tables are too long for one frame.
 fn fold_ranks(
-    agents: &mut [RankAgent],
-    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
+    agents: &mut [RankSampler],
+    mut add: impl FnMut(&mut RankSampler, &mut Unfolded),
     mut give: impl FnMut(Snapshot),
 ) {
     let mut part = Unfolded::default();

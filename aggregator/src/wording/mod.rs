@@ -1,3 +1,4 @@
 //! The one place where the facts that agents send are put into words.
 
 pub mod gaps;
+pub mod recorder_setup;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use whyhang_aggregator::wording::recorder_setup;
 use whyhang_model::{Pid, RankEnd, Snapshot};
 use whyhang_protocol::{Event, Request, SamplePlan};
 
@@ -227,8 +228,8 @@ impl Work {
         );
         let mut refusal = None;
         let take = |id, event| {
-            if let Event::Watching(Err(why)) = event {
-                refusal = Some((id, why));
+            if let Event::Watching(Err(error)) = event {
+                refusal = Some((id, recorder_setup::explain(&error)));
             }
             true
         };

@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use whyhang_agent::cache_folder;
+use whyhang_aggregator::wording::recorder_setup;
 use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
@@ -159,7 +160,9 @@ fn install_somewhere(
                     return false;
                 }
                 Event::Installed(Ok(path)) => library = Some(path),
-                Event::Installed(Err(why)) => failure = Some((id, why)),
+                Event::Installed(Err(error)) => {
+                    failure = Some((id, recorder_setup::explain(&error)))
+                }
                 _ => {}
             }
             true

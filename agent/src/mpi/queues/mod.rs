@@ -64,7 +64,7 @@ fn for_core(gap: Gap) -> Gap {
     }
 }
 
-pub struct QueueReader {
+pub struct QueueReaders {
     library: Option<OsString>,
     child: Option<Child>,
     /// The symbols that were asked for so far. Later ranks get them unasked.
@@ -74,7 +74,7 @@ pub struct QueueReader {
     installed: Installed,
 }
 
-impl QueueReader {
+impl QueueReaders {
     pub fn new(library: Option<OsString>) -> Self {
         Self {
             library,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use whyhang_model::{LastSeen, LastState, MAX_RANKS, Pid, Rank, RankEnd};
 use whyhang_recorder_abi::layout::{FINALIZING, Failure, Header, LEAVING, RUNNING};
 
-use super::Pulse;
+use super::RecordSummary;
 
 #[derive(Default)]
 pub struct Ends(BTreeMap<Pid, Member>);
@@ -43,11 +43,11 @@ impl Ends {
     }
 
     /// `pulse` is none if the rank can no longer be read.
-    pub fn note(&mut self, pid: Pid, pulse: Option<&Pulse>) {
+    pub fn note(&mut self, pid: Pid, pulse: Option<&RecordSummary>) {
         let Some(member) = self.0.get_mut(&pid) else {
             return;
         };
-        let Some(Pulse { header, slots }) = pulse else {
+        let Some(RecordSummary { header, slots }) = pulse else {
             member.missed.get_or_insert_with(Instant::now);
             return;
         };

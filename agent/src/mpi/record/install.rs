@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use nix::sys::statvfs::{FsFlags, statvfs};
+use whyhang_model::RecorderSetupError;
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_LIMIT, Unfinished, lock};
@@ -16,7 +17,7 @@ use super::RECORDER;
 static TEMPORARY: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Gives the library's path. A `temporary` one goes, with its folder, when the agent does.
-pub fn install(folder: &Path, temporary: bool) -> io::Result<PathBuf> {
+pub fn install(folder: &Path, temporary: bool) -> Result<PathBuf, RecorderSetupError> {
     let path = folder.join(format!(
         "{RECORDER_NAME}-{:08x}.so",
         crc32fast::hash(RECORDER)
@@ -25,27 +26,25 @@ pub fn install(folder: &Path, temporary: bool) -> io::Result<PathBuf> {
     let folder = folder.to_owned();
     let written = timeout::try_run(READ_LIMIT, move || write(&folder, &path).map(|()| path));
     written.unwrap_or_else(|why| match why {
-        Unfinished::TimedOut => Err(io::ErrorKind::TimedOut.into()),
-        Unfinished::Failed(fault) => Err(io::Error::other(
-            fault.gap(whyhang_model::GapKind::OwnFault).why().to_owned(),
-        )),
+        Unfinished::TimedOut => Err(RecorderSetupError::TimedOut),
+        Unfinished::Failed(fault) => Err(RecorderSetupError::OwnFault(fault)),
     })
 }
 
-fn write(folder: &Path, path: &Path) -> io::Result<()> {
-    let refuse = |why| Err(io::Error::other(why));
+fn write(folder: &Path, path: &Path) -> Result<(), RecorderSetupError> {
     if path.to_string_lossy().contains([' ', ':']) {
-        return refuse("LD_PRELOAD cannot hold a space or a colon");
+        return Err(RecorderSetupError::SeparatorInPath);
     }
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
         .create(folder)?;
-    if statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC) {
-        return refuse("it is mounted noexec");
+    let mount = statvfs(folder).map_err(io::Error::from)?;
+    if mount.flags().contains(FsFlags::ST_NOEXEC) {
+        return Err(RecorderSetupError::FolderIsNoexec);
     }
     if folder.metadata()?.uid() != nix::unistd::geteuid().as_raw() {
-        return refuse("it belongs to another user");
+        return Err(RecorderSetupError::FolderOfOtherUser);
     }
     // Running jobs have the file mapped, so it is replaced and never rewritten.
     if !fs::read(path).is_ok_and(|present| present == RECORDER) {
@@ -54,7 +53,7 @@ fn write(folder: &Path, path: &Path) -> io::Result<()> {
         temporary
             .as_file()
             .set_permissions(Permissions::from_mode(0o644))?;
-        temporary.persist(path)?;
+        temporary.persist(path).map_err(io::Error::from)?;
     }
     Ok(())
 }

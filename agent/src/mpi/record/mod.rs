@@ -7,9 +7,9 @@ mod tables;
 mod watch;
 
 pub use install::{install, remove_temporary};
-pub use pulse::Pulse;
+pub use pulse::RecordSummary;
 pub use tables::Recorded;
-pub use watch::{Watcher, own_users};
+pub use watch::{Watcher, same_user_peer};
 use whyhang_debuginfo::binary::Space;
 use whyhang_recorder_abi::{RECORDER_NAME, layout};
 use whyhang_target::process::maps::MappedFile;
@@ -31,6 +31,6 @@ pub fn locate(space: &Space) -> Option<u64> {
 
 /// Whether the recorder has seen the rank take a fatal signal, abort or exit early.
 pub fn has_failed(space: &Space) -> bool {
-    let pulse = locate(space).and_then(|address| Pulse::read(&space.memory, address));
+    let pulse = locate(space).and_then(|address| RecordSummary::read(&space.memory, address));
     pulse.is_some_and(|pulse| pulse.header.failure.kind != 0)
 }

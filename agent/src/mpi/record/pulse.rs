@@ -36,12 +36,12 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: Table, limit: usize) ->
     (items.len() == length).then_some(items)
 }
 
-pub struct Pulse {
+pub struct RecordSummary {
     pub(super) header: Header,
     pub(super) slots: Vec<Slot>,
 }
 
-impl Pulse {
+impl RecordSummary {
     /// None before `MPI_Init`, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
         let header = read_table::<Header>(memory, Table { address, length: 1 }, 1)?.pop()?;

@@ -14,7 +14,7 @@ use whyhang_recorder_abi::calls::{CALLS, Kind};
 use whyhang_recorder_abi::layout;
 use whyhang_recorder_abi::layout::{ANY, HISTORY, Header, Object, Operation as Raw, Slot, Table};
 
-use super::pulse::{Pulse, read_table, traits};
+use super::pulse::{RecordSummary, read_table, traits};
 use crate::mpi::queues::Group;
 use crate::python;
 
@@ -22,7 +22,7 @@ const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
 pub struct Recorded {
-    pub pulse: Pulse,
+    pub pulse: RecordSummary,
     pub record: Record,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
@@ -45,7 +45,7 @@ impl Recorded {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
     pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
-        let pulse = Pulse::read(&space.memory, address)?;
+        let pulse = RecordSummary::read(&space.memory, address)?;
         let header = &pulse.header;
         let is_locking = |slot: &&Slot| {
             slot.inside != 0
@@ -68,7 +68,7 @@ impl Recorded {
             },
         };
         let tables = reader.tables(&pulse);
-        let after = Pulse::read(&space.memory, address)?;
+        let after = RecordSummary::read(&space.memory, address)?;
         let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
@@ -89,7 +89,7 @@ impl Recorded {
 impl Reader<'_> {
     fn tables(
         &mut self,
-        pulse: &Pulse,
+        pulse: &RecordSummary,
     ) -> Option<(
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,

@@ -23,7 +23,7 @@ use whyhang_target::process::LiveMemory;
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_LIMIT, lock};
 
-use super::Pulse;
+use super::RecordSummary;
 use super::ends::Ends;
 use crate::discovery;
 use crate::sampling::locks;
@@ -52,7 +52,7 @@ struct Shared {
 
 struct Watched {
     address: u64,
-    pulse: Pulse,
+    pulse: RecordSummary,
 }
 
 struct Ranks {
@@ -126,7 +126,7 @@ impl Ranks {
             let mut moved = self.enrol();
             self.watched.retain(|&pid, rank| {
                 // The pid may be another process's by now.
-                let pulse = Pulse::read(&LiveMemory(pid), rank.address)
+                let pulse = RecordSummary::read(&LiveMemory(pid), rank.address)
                     .filter(|pulse| pulse.header.pid == rank.pulse.header.pid);
                 self.ends.note(pid, pulse.as_ref());
                 moved |= (pulse.as_ref()).is_none_or(|pulse| pulse.moves() != rank.pulse.moves());
@@ -178,7 +178,8 @@ impl Ranks {
         let found = timeout::map(discovery::members_of(run), READ_LIMIT, move |pid| {
             let address = super::locate(&Space::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
-            let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
+            let pulse =
+                RecordSummary::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
             Some((pid, Watched { address, pulse }))
         });
         for (pid, rank) in found.into_iter().flatten().flatten() {
@@ -198,7 +199,7 @@ impl Ranks {
         let before = self.watched.len();
         for (pid, mut stream) in std::mem::take(&mut self.callers)
             .into_iter()
-            .chain(calls.filter_map(own_users))
+            .chain(calls.filter_map(same_user_peer))
         {
             let mut words = [[0; 8]; 4];
             match stream.read_exact(words.as_flattened_mut()) {
@@ -211,7 +212,7 @@ impl Ranks {
             }
             let [address, rank, size, stage] = words.map(u64::from_le_bytes);
             (self.ends).announced(pid, (rank as u32, size as u32), stage);
-            let pulse = Pulse::read(&LiveMemory(pid), address);
+            let pulse = RecordSummary::read(&LiveMemory(pid), address);
             self.ends.note(pid, pulse.as_ref());
             if let Some(pulse) = pulse {
                 let mut shared = lock(&self.shared);
@@ -228,7 +229,7 @@ impl Ranks {
     }
 }
 
-pub fn own_users(stream: UnixStream) -> Option<(Pid, UnixStream)> {
+pub fn same_user_peer(stream: UnixStream) -> Option<(Pid, UnixStream)> {
     let (peer, own) = (
         getsockopt(&stream, PeerCredentials).ok()?,
         nix::unistd::geteuid(),

@@ -11,13 +11,13 @@ use whyhang_target::process::task::Task;
 
 use self::network::Descriptors;
 pub use self::network::TcpTable;
-use crate::mpi::record::{Pulse, Recorded};
+use crate::mpi::record::{RecordSummary, Recorded};
 
 /// `still` is for how long the rank has made no progress.
 pub fn of(
     pid: Pid,
     tasks: &[Task],
-    pulse: Option<&Pulse>,
+    pulse: Option<&RecordSummary>,
     still: Duration,
     tcp: &TcpTable,
 ) -> BTreeSet<Doubt> {

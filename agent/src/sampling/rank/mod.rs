@@ -24,12 +24,12 @@ use whyhang_target::process::refusal;
 use whyhang_target::process::task::{Stat, Task};
 use whyhang_target::{own_fault, timeout};
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record::Recorded;
 use crate::python::{self, PythonPlan, PythonReader};
 use crate::sampling::library_data::LibraryData;
 use crate::sampling::motion::Signs;
-use crate::sampling::observation::{Flaw, Observation};
+use crate::sampling::observation::{Observation, StackDefect};
 use crate::sampling::progress::Progress;
 use crate::sampling::{motion, runtime_threads};
 
@@ -38,7 +38,7 @@ const MAX_EXTRA_PAGES: usize = 256;
 const CHECK_KERNEL: &str =
     "Check the file systems and devices that the rank uses, and the kernel's log.";
 
-pub struct RankAgent {
+pub struct RankSampler {
     pub process: RankProcess,
     pub wanted: Wanted,
     catalog: Arc<Catalog>,
@@ -89,7 +89,7 @@ impl CopyPlan {
     }
 }
 
-impl RankAgent {
+impl RankSampler {
     pub fn new(process: RankProcess, baseline: Option<Baseline>, catalog: &Arc<Catalog>) -> Self {
         let mut progress = Progress::default();
         progress.baseline = baseline;
@@ -116,7 +116,7 @@ impl RankAgent {
     }
 
     /// Stands in for all samples of a rank that cannot move, such as one in a core file.
-    pub fn take_still(&mut self, space: Space, captures: &[Capture]) {
+    pub fn sample_once(&mut self, space: Space, captures: &[Capture]) {
         self.python.look_at_still(&space);
         self.space = Some(space);
         for capture in captures {
@@ -240,7 +240,7 @@ impl RankAgent {
         (self.space.as_ref()).filter(|_| !self.history.is_empty() && !self.has_exited())
     }
 
-    pub fn note_progress(&mut self, reader: &mut QueueReader) {
+    pub fn note_progress(&mut self, reader: &mut QueueReaders) {
         if let Some(space) = self.readable().cloned() {
             self.progress.note(self.process, &space, reader);
         }
@@ -257,7 +257,7 @@ impl RankAgent {
         self.progress.standstill(self.process, self.readable()?)
     }
 
-    pub fn add_queues(&self, reader: &mut QueueReader, host: &mut Unfolded) {
+    pub fn add_queues(&self, reader: &mut QueueReaders, host: &mut Unfolded) {
         match self
             .readable()
             .map(|space| reader.read(self.process, space))
@@ -278,7 +278,9 @@ impl RankAgent {
         match &self.failure {
             // Another whyhang holds a rank only for a moment.
             Some(gap) => gap.kind != GapKind::Exited && self.history.is_empty(),
-            None => self.is_incomplete() || latest.any(|o| o.flaw.is_some_and(Flaw::is_passing)),
+            None => {
+                self.is_incomplete() || latest.any(|o| o.flaw.is_some_and(StackDefect::is_passing))
+            }
         }
     }
 
@@ -324,7 +326,7 @@ impl RankAgent {
         for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
             let stuck = is_stuck.then(|| unstoppable(&thread.state));
-            for gap in flaw.map(Flaw::gap).into_iter().chain(stuck) {
+            for gap in flaw.map(StackDefect::gap).into_iter().chain(stuck) {
                 part.add_gap(gap, &ranks);
             }
             self.calls.extend(

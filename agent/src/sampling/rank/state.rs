@@ -3,13 +3,13 @@
 use whyhang_model::{Gil, Pid, RankState, Symbols, Unfolded, Wait};
 use whyhang_target::process::task::{Stat, Task};
 
-use super::RankAgent;
+use super::RankSampler;
 use crate::mpi::record;
-use crate::mpi::record::Pulse;
+use crate::mpi::record::RecordSummary;
 use crate::sampling::doubts::TcpTable;
 use crate::sampling::{doubts, waits};
 
-impl RankAgent {
+impl RankSampler {
     /// For a live rank that might be proven stuck. It must come before the record is read, which
     /// then shows whatever data that has just arrived sets off.
     pub fn note_doubts(&mut self, tcp: &TcpTable) {
@@ -21,7 +21,8 @@ impl RankAgent {
         let Some(space) = self.readable().filter(|_| still.is_some() || awaits_thread) else {
             return;
         };
-        let pulse = record::locate(space).and_then(|address| Pulse::read(&space.memory, address));
+        let pulse =
+            record::locate(space).and_then(|address| RecordSummary::read(&space.memory, address));
         let (pid, still) = (self.process.pid, still.unwrap_or_default());
         // A listing can miss a thread that another starts as it ends, but the count cannot. That
         // includes a main thread that has exited.
