@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use whyhang_model::RankEnd;
 use whyhang_model::debug::Facts;
+use whyhang_model::{RankEnd, RecorderSetupError};
 
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
@@ -51,8 +51,8 @@ pub enum Event {
     Part(EncodedSnapshot),
     Done,
     /// The library's path, or why it is not there.
-    Installed(Result<OsString, String>),
-    Watching(Result<(), String>),
+    Installed(Result<OsString, RecorderSetupError>),
+    Watching(Result<(), RecorderSetupError>),
     Status(Status),
     /// Of the ranks that have been watched.
     Ends(Vec<RankEnd>),
