@@ -10,7 +10,7 @@ use object::read::elf::{SectionHeader, Sym};
 use whyhang_debuginfo::binary::{Binary, Elf};
 use whyhang_debuginfo::dwarf::{Die, Entries};
 use whyhang_model::ModuleRole;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use crate::names::Sought;
 use crate::scope::Scope;

@@ -16,7 +16,7 @@ use whyhang_protocol::{GpuChoice, RankProcess};
 use whyhang_target::files::open_regular;
 use whyhang_target::process::maps::Maps;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 const AMD_RUNTIMES: [&str; 2] = ["libhsa-runtime64", "libamdhip64"];
 
@@ -29,7 +29,7 @@ pub fn capture(
     if choice == GpuChoice::None {
         return;
     }
-    let loaded = timeout::map(processes.to_vec(), READ_LIMIT, |process| {
+    let loaded = timeout::map(processes.to_vec(), READ_TIMEOUT, |process| {
         runtimes(process.pid)
     });
     let with = |wanted: fn([bool; 2]) -> bool| {

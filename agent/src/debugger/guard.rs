@@ -18,7 +18,7 @@ use whyhang_model::Pid;
 use whyhang_protocol::wire;
 use whyhang_target::process::raw;
 use whyhang_target::process::task::{Stat, Task};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::patches::Patches;
 use super::sys::{self, Status};

@@ -10,7 +10,7 @@ use whyhang_debuginfo::dwarf::code::UnitCode;
 use whyhang_debuginfo::dwarf::spots::{Target, is_named};
 use whyhang_debuginfo::symbols;
 use whyhang_debuginfo::symbols::names;
-use whyhang_gpu::amd::control::{Code, Store};
+use whyhang_gpu::amd::control::{Code, CodeObjectCache};
 use whyhang_model::debug::{LocationSpec, Site};
 use whyhang_model::{ModuleId, ModuleRole, SourceLine};
 use whyhang_target::process::maps::MappedFile;
@@ -26,7 +26,7 @@ type Targets = Rc<Vec<Target>>;
 pub struct Atlas {
     targets: RefCell<HashMap<(ModuleId, LocationSpec), Targets>>,
     pub sources: Sources,
-    pub gpu_code: OnceCell<Arc<Store>>,
+    pub gpu_code: OnceCell<Arc<CodeObjectCache>>,
 }
 
 #[derive(Clone)]

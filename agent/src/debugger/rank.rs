@@ -13,7 +13,7 @@ use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use whyhang_debuginfo::binary::{Catalog, Space};
-use whyhang_gpu::amd::control::Store;
+use whyhang_gpu::amd::control::CodeObjectCache;
 use whyhang_model::debug::{Cause, Ending, Locking, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
@@ -97,7 +97,11 @@ impl Traced {
             arrival: None,
             patches: Patches::new(first).map_err(refused)?,
             triggers: Triggers::default(),
-            waves: Waves::new(atlas.gpu_code.get_or_init(|| Arc::new(Store::new(catalog)))),
+            waves: Waves::new(
+                atlas
+                    .gpu_code
+                    .get_or_init(|| Arc::new(CodeObjectCache::new(catalog))),
+            ),
             stride: None,
             locking: Locking::All,
             halting: None,

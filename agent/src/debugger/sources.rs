@@ -10,7 +10,7 @@ use whyhang_debuginfo::symbols::excerpts;
 use whyhang_debuginfo::symbols::excerpts::Origin;
 use whyhang_model::SourceLine;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 const MAX_LINE_CHARS: usize = 500;
 
@@ -31,7 +31,7 @@ impl Sources {
         let read = || {
             let (path, origin, owner) = (PathBuf::from(path), Origin::of(binary), self.owner.get());
             let read = move || excerpts::read_source(&path, &origin, owner);
-            let bytes = timeout::run(READ_LIMIT, read)??;
+            let bytes = timeout::run(READ_TIMEOUT, read)??;
             Some(lines(&String::from_utf8_lossy(&bytes)))
         };
         let mut files = self.files.borrow_mut();

@@ -19,8 +19,8 @@ use whyhang_model::{Pid, RankSet};
 use whyhang_protocol::{Event, RankProcess};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::hold::Held;
-use whyhang_target::process::spare;
 use whyhang_target::process::task::Task;
+use whyhang_target::process::unstoppable;
 
 use super::gate::Gate;
 use super::places::{self, Atlas};
@@ -260,7 +260,7 @@ impl Tracer {
     ) -> Vec<Result<Held<Vec<Capture>>, Errno>> {
         let tasks = plans.iter().flat_map(|(_, tasks)| tasks.clone());
         let tasks: HashMap<_, _> = tasks.map(|task| (task.tid, task)).collect();
-        let spared = spare::choose(tasks.values());
+        let spared = unstoppable::find(tasks.values());
         let ask = |rank: &mut Traced| {
             let mut is_meant = false;
             for thread in &mut rank.threads {

@@ -8,7 +8,7 @@ use procfs::process::{FDTarget, Process};
 use whyhang_model::Pid;
 use whyhang_protocol::LauncherAddress;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
 use super::table::{self, Table};
@@ -89,7 +89,7 @@ fn callers(parent: Pid) -> BTreeSet<String> {
     });
     let peers = accepted.map(|socket| socket.remote_address.ip().to_canonical());
     let peers = BTreeSet::from_iter(peers.filter(|ip| !ip.is_loopback() && !own.contains(ip)));
-    let names = timeout::map(Vec::from_iter(peers.clone()), READ_LIMIT, |ip| {
+    let names = timeout::map(Vec::from_iter(peers.clone()), READ_TIMEOUT, |ip| {
         dns_lookup::lookup_addr(&ip).ok()
     });
     let names = names.into_iter().zip(peers);
@@ -125,7 +125,9 @@ fn sockets(pid: Pid) -> Vec<TcpNetEntry> {
             .flatten();
         Some(all.filter(|socket| own.contains(&socket.inode)).collect())
     };
-    timeout::run(READ_LIMIT, read).flatten().unwrap_or_default()
+    timeout::run(READ_TIMEOUT, read)
+        .flatten()
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

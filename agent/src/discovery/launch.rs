@@ -9,7 +9,7 @@ use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
 use whyhang_protocol::{RankProcess, WorldPart};
 use whyhang_target::process::maps::Maps;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::marker::Marker;
 use super::mpir::{self, Listing};
@@ -115,7 +115,7 @@ impl Launch {
     /// A launcher that we do not know by name may have one too.
     pub fn read_table(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
         let (head, catalog) = (self.head, Arc::clone(catalog));
-        let read = timeout::run(READ_LIMIT, move || mpir::read(head, &catalog));
+        let read = timeout::run(READ_TIMEOUT, move || mpir::read(head, &catalog));
         let Some(listed) = read.flatten() else {
             return false;
         };
@@ -164,7 +164,7 @@ impl Launch {
             .flatten()
             .copied()
             .collect();
-        let with_mpi = timeout::map(contenders.clone(), READ_LIMIT, maps_mpi);
+        let with_mpi = timeout::map(contenders.clone(), READ_TIMEOUT, maps_mpi);
         let mpi_is_shared = with_mpi.contains(&Some(true));
         let with_mpi: BTreeMap<_, _> = contenders.into_iter().zip(with_mpi).collect();
         let has_mpi = |pid| with_mpi.get(&pid).is_none_or(|found| found.unwrap_or(true));
@@ -208,7 +208,7 @@ impl Launch {
         let mut unrecorded = processes.iter().filter(lacks_recorder).peekable();
         let first = unrecorded.peek().map(|process| process.pid);
         // The table may have read an environment before the rank's exec, so the maps decide.
-        let is_missed = |pid| timeout::run(READ_LIMIT, move || maps_bare_mpi(pid)) == Some(true);
+        let is_missed = |pid| timeout::run(READ_TIMEOUT, move || maps_bare_mpi(pid)) == Some(true);
         let are_missed = first.is_some_and(is_missed);
         let size = match self.knows_size {
             true => Some(self.size),
@@ -239,7 +239,7 @@ fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
         let read = move || world::seat(&Space::read(pid, &catalog).ok()?);
-        let seat = timeout::run(READ_LIMIT, read)??;
+        let seat = timeout::run(READ_TIMEOUT, read)??;
         (seat.rank == process.rank).then_some(seat.size)
     })
 }

@@ -21,7 +21,7 @@ use whyhang_protocol::{
 };
 use whyhang_target::process::refusal;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use self::launch::Launch;
 pub use self::marker::TOOL_VARIABLE;
@@ -162,7 +162,7 @@ fn process_of(table: &Table, id: Pid) -> Result<Pid, SearchError> {
 }
 
 fn maps_mpi(pid: Pid) -> bool {
-    timeout::run(READ_LIMIT, move || launch::maps_mpi(pid)) == Some(true)
+    timeout::run(READ_TIMEOUT, move || launch::maps_mpi(pid)) == Some(true)
 }
 
 fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {

@@ -14,8 +14,8 @@ use whyhang_model::{
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::file::Core;
-use whyhang_target::core_file::notes::Thread;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::core_file::notes::ThreadNote;
 use whyhang_target::memory::Copies;
 use whyhang_target::process::capture::Capture;
 use whyhang_target::timeout;
@@ -43,7 +43,7 @@ pub struct Still {
 
 /// The queues of a rank whose number is a guess would pair with the wrong peers.
 pub fn read(
-    cores: Vec<(Rank, Core)>,
+    cores: Vec<(Rank, CoreFile)>,
     with_queues: bool,
     options: &Options,
     catalog: &Arc<Catalog>,
@@ -83,7 +83,7 @@ pub fn read(
     (part, stills)
 }
 
-fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (RankAgent, Still) {
+fn take(rank: Rank, core: CoreFile, search: &Search, catalog: &Arc<Catalog>) -> (RankAgent, Still) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (Space::of_core(&memory), &memory.core.notes);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
@@ -113,7 +113,7 @@ fn take(rank: Rank, core: Core, search: &Search, catalog: &Arc<Catalog>) -> (Ran
     (agent, still)
 }
 
-fn capture(Thread { tid, registers: r }: &Thread) -> Capture {
+fn capture(ThreadNote { tid, registers: r }: &ThreadNote) -> Capture {
     // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
     let (result, is_rewound) = (r.rax as i64, r.rcx == r.rip.wrapping_add(2));
     let was_woken = result == -i64::from(EINTR) || TO_BE_RESTARTED.contains(&result);

@@ -13,7 +13,7 @@ use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{Cause, Pid};
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::notes::{Notes, SignalInfo, Thread, word};
+use whyhang_target::core_file::notes::{Notes, SignalInfo, ThreadNote, word};
 use whyhang_target::memory::Memory;
 
 const FAULTS: [i32; 6] = [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS];
@@ -145,7 +145,7 @@ fn returned_handler(registers: &Registers, space: &Space) -> Option<Delivery> {
 }
 
 /// Whether these frames were sending a signal to their own process.
-fn raises(frames: &[Frame], thread: &Thread, pid: Pid) -> bool {
+fn raises(frames: &[Frame], thread: &ThreadNote, pid: Pid) -> bool {
     // The arguments of `tgkill` show it without the C library's names.
     let arguments = [gimli::X86_64::RDI, gimli::X86_64::RSI].map(|r| frames[0].registers.get(r));
     arguments == [pid, thread.tid].map(|id| Some(id.0 as u64))

@@ -10,7 +10,7 @@ use whyhang_debuginfo::binary::cores::binaries;
 use whyhang_debuginfo::binary::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::{Catalog, Elf, Space};
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
-use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::timeout;
 
 use super::core_sample::Still;
@@ -22,7 +22,7 @@ use crate::discovery::world::{self, Seat};
 
 /// Users' limits of open files go as low as 256.
 const PLAIN_AT_ONCE: usize = 96;
-const PACKED_AT_ONCE: usize = 4;
+const COMPRESSED_AT_ONCE: usize = 4;
 /// Unpacking a core of 100 GB fits.
 const OPEN_LIMIT: Duration = Duration::from_secs(3600);
 const UNKNOWN_HOST: &str = "an unknown host";
@@ -62,8 +62,13 @@ impl<'a> Job<'a> {
 
     /// `files` come newest first.
     pub fn read_processes(&mut self, files: &[Listed]) {
-        if (files.iter()).any(|file| file.kind == Kind::Process { is_packed: true }) {
-            self.at_once = PACKED_AT_ONCE;
+        if (files.iter()).any(|file| {
+            file.kind
+                == Kind::Process {
+                    is_compressed: true,
+                }
+        }) {
+            self.at_once = COMPRESSED_AT_ONCE;
         }
         let mut later = Vec::new();
         for few in files.chunks(self.at_once) {
@@ -108,7 +113,7 @@ impl<'a> Job<'a> {
         self.read_again(&rankless, admissions, is_certain);
     }
 
-    fn seat_in_memory(&self, core: Core) -> Option<Seat> {
+    fn seat_in_memory(&self, core: CoreFile) -> Option<Seat> {
         let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
@@ -117,9 +122,9 @@ impl<'a> Job<'a> {
         timeout::run(core_sample::UNWIND_LIMIT, find).flatten()
     }
 
-    fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<Core>> {
+    fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<CoreFile>> {
         let paths = Vec::from_iter(paths.cloned());
-        let opened = timeout::try_map(paths.clone(), OPEN_LIMIT, |path| Core::open(&path));
+        let opened = timeout::try_map(paths.clone(), OPEN_LIMIT, |path| CoreFile::open(&path));
         let late = |why| match why {
             timeout::Unfinished::TimedOut => {
                 Err("it could not be read in an hour; check its file system".to_owned())
@@ -154,7 +159,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn read(&mut self, cores: Vec<(Rank, Core)>, is_certain: bool) {
+    fn read(&mut self, cores: Vec<(Rank, CoreFile)>, is_certain: bool) {
         if cores.is_empty() {
             return;
         }
@@ -194,7 +199,7 @@ impl<'a> Job<'a> {
 
     /// ROCgdb and roccoremerge put the GPU's state into the process's core.
     fn read_own_gpus(&mut self, Still { rank, memory, .. }: &Still) {
-        match (memory.core.notes.has_amd_gpu, memory.core.is_packed()) {
+        match (memory.core.notes.has_amd_gpu, memory.core.is_compressed()) {
             (false, _) => {}
             (true, false) => {
                 (self.snapshot).merge(whyhang_gpu::read_core(

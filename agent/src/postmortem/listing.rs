@@ -8,9 +8,9 @@ use object::LittleEndian as Le;
 use object::elf::{EM_AMDGPU, EM_CUDA, EM_X86_64};
 use object::read::elf::FileHeader;
 use whyhang_gpu::amd;
-use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::core_file::compression::Compression;
 use whyhang_target::core_file::layout;
-use whyhang_target::core_file::packing::Packing;
 use whyhang_target::files::open_regular;
 
 use super::Error;
@@ -22,7 +22,7 @@ pub const MAX_FILES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Process {
-        is_packed: bool,
+        is_compressed: bool,
     },
     Gpu,
     /// It is a core, or is named like one, and this is why it is not read.
@@ -104,27 +104,29 @@ pub fn kind(path: &Path) -> Kind {
             false => Kind::Other,
         };
     };
-    let packing = Packing::of(&file);
-    let is_packed = packing != Packing::Plain;
-    let Some(header) = layout::header(&mut packing.stream(&file)) else {
+    let compression = Compression::of(&file);
+    let is_compressed = compression != Compression::Plain;
+    let Some(header) = layout::header(&mut compression.stream(&file)) else {
         return match path.extension().and_then(|extension| extension.to_str()) {
             _ if metadata.len() < 64 => {
                 suspect("it is empty, or nearly; check `ulimit -c` and the quota")
             }
-            _ if is_packed => suspect("no core's start could be unpacked from it; copy it again"),
+            _ if is_compressed => {
+                suspect("no core's start could be unpacked from it; copy it again")
+            }
             Some("gz" | "bz2") => suspect("only zstd, lz4 and xz are read; unpack it first"),
             _ => Kind::Other,
         };
     };
     // The GPU's state may come in the form of a host's core, with no process in it.
-    let has_no_threads = || Core::open(path).is_ok_and(|core| core.notes.threads.is_empty());
+    let has_no_threads = || CoreFile::open(path).is_ok_and(|core| core.notes.threads.is_empty());
     match header.e_machine(Le) {
-        EM_CUDA | EM_AMDGPU if is_packed => {
+        EM_CUDA | EM_AMDGPU if is_compressed => {
             Kind::Unusable("a GPU's core is not read compressed; unpack it first")
         }
         EM_CUDA | EM_AMDGPU => Kind::Gpu,
-        _ if !is_packed && amd::is_in_host_core(path) && has_no_threads() => Kind::Gpu,
-        EM_X86_64 => Kind::Process { is_packed },
+        _ if !is_compressed && amd::is_in_host_core(path) && has_no_threads() => Kind::Gpu,
+        EM_X86_64 => Kind::Process { is_compressed },
         _ => Kind::Unusable("it is not from an x86-64 machine; read it with gdb"),
     }
 }

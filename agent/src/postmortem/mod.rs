@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub use whyhang_debuginfo::binary::cores::binaries::Search;
 use whyhang_model::Snapshot;
 use whyhang_model::file::begins_as_snapshot;
-use whyhang_target::core_file::packing::Packing;
+use whyhang_target::core_file::compression::Compression;
 use whyhang_target::files::open_regular;
 
 use self::job::Job;
@@ -63,7 +63,7 @@ pub fn claims_to_be_core(path: &Path) -> bool {
 }
 
 pub fn is_compressed(path: &Path) -> bool {
-    open_regular(path).is_some_and(|(file, _)| Packing::of(&file) != Packing::Plain)
+    open_regular(path).is_some_and(|(file, _)| Compression::of(&file) != Compression::Plain)
 }
 
 fn is_snapshot(path: &Path) -> bool {

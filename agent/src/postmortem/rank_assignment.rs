@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use whyhang_debuginfo::binary::role;
 use whyhang_model::{ModuleRole, Pid, Rank, RankSet};
 use whyhang_recorder_abi::RECORDER_NAME;
-use whyhang_target::core_file::file::Core;
-use whyhang_target::core_file::notes::Process;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::core_file::notes::ProcessNote;
 
 use crate::discovery::marker::{Environment, Marker};
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
@@ -22,7 +22,7 @@ const OTHER_JOB: &str =
 #[derive(Clone)]
 pub struct Identity {
     pub path: PathBuf,
-    pub process: Option<Process>,
+    pub process: Option<ProcessNote>,
     pub threads: Vec<Pid>,
     pub host: Option<String>,
     pub marker: Option<Marker>,
@@ -54,7 +54,7 @@ pub struct Roster {
 }
 
 impl Identity {
-    pub fn of(core: &Core) -> Self {
+    pub fn of(core: &CoreFile) -> Self {
         let names_a_rank = |bytes: &[u8]| Environment::parse(bytes).marker.is_some();
         let environment = core
             .environment(names_a_rank)

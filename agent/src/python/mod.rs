@@ -29,7 +29,7 @@ use whyhang_model::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, Trust};
 use whyhang_protocol::RankProcess;
 use whyhang_target::memory::{Backed, Copies, Memory};
 use whyhang_target::process::capture::Capture;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use self::code::Codes;
 pub use self::indirect_calls::name_indirect_calls;

@@ -17,7 +17,7 @@ use whyhang_target::process::hold;
 use whyhang_target::process::hold::Held;
 use whyhang_target::process::task::Task;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use crate::mpi::queues::QueueReader;
 use crate::sampling::doubts::TcpTable;
@@ -119,7 +119,7 @@ impl Series {
             agent.read_record();
         };
         agents = host
-            .each(with_nothing, READ_LIMIT, read)
+            .each(with_nothing, READ_TIMEOUT, read)
             .into_iter()
             .map(|(agent, ())| agent)
             .collect();
@@ -235,7 +235,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
     fn look(&mut self, agents: Vec<RankAgent>) -> (Vec<RankAgent>, Instant) {
         let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
         let (mut ready, mut plans, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for (agent, plan) in self.each(with_nothing, READ_LIMIT, |agent, ()| agent.prepare()) {
+        for (agent, plan) in self.each(with_nothing, READ_TIMEOUT, |agent, ()| agent.prepare()) {
             match plan {
                 Some(plan) => {
                     ready.push(agent);

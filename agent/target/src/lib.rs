@@ -6,4 +6,5 @@ pub mod files;
 pub mod memory;
 pub mod own_fault;
 pub mod process;
+pub mod sync;
 pub mod timeout;

@@ -54,6 +54,22 @@ pub trait Memory {
     }
 }
 
+/// Has `piece` read on until the buffer is full, or it reads nothing.
+pub fn read_in_pieces(
+    start: u64,
+    buffer: &mut [u8],
+    piece: impl Fn(u64, &mut [u8]) -> usize,
+) -> usize {
+    let mut done = 0;
+    while let (Some(at), true) = (start.checked_add(done as u64), done < buffer.len()) {
+        match piece(at, &mut buffer[done..]) {
+            0 => break,
+            count => done += count,
+        }
+    }
+    done
+}
+
 /// Pieces of memory that were copied at one moment.
 #[derive(Default)]
 pub struct Copies(BTreeMap<u64, Vec<u8>>);

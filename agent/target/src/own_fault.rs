@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use whyhang_model::gap::OwnFault;
 use whyhang_model::{GapKind, RankSet, Snapshot};
 
-use crate::timeout::lock;
+use crate::sync::lock;
 
 const MAX_MESSAGE_CHARS: usize = 200;
 const MAX_UNREPORTED: usize = 4;

@@ -3,7 +3,7 @@
 //! On a node with a dead file system, opening a library or even reading `/proc/PID/maps` can block
 //! for ever. Such work runs on threads that can be left behind, so it costs only its own result.
 
-use std::sync::{Arc, Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,10 @@ use whyhang_model::gap::OwnFault;
 use whyhang_model::{Gap, GapKind};
 
 use crate::own_fault;
+use crate::sync::lock;
 
 /// How long one read of a process or a file may take.
-pub const READ_LIMIT: Duration = Duration::from_secs(5);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 const TICK: Duration = Duration::from_millis(50);
 /// Each may hold two descriptors, and users' limits go as low as 256.
@@ -23,11 +24,6 @@ pub fn parallelism() -> usize {
     static COUNT: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(1, |count| count.get().min(16)));
     *COUNT
-}
-
-/// A panic elsewhere cost one result already; it must not spread through the lock.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Why work gave no result.
@@ -183,7 +179,7 @@ mod tests {
 
     #[test]
     fn a_panic_that_the_caller_passes_over_still_gets_a_gap() {
-        assert_eq!(run(READ_LIMIT, || panic!("passed over")), None::<()>);
+        assert_eq!(run(READ_TIMEOUT, || panic!("passed over")), None::<()>);
         let part = own_fault::take_deferred(GapKind::Symbols, &(0..2).into());
         let gap = OwnFault::Panic("passed over".to_owned()).gap(GapKind::Symbols);
         assert!(part.gaps.contains_key(&gap), "{part:?}");

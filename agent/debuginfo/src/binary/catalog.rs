@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use whyhang_model::{Module, ModuleId};
 use whyhang_target::process::maps::MappedFile;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Binary, Elf, Loaded, Site, role};

@@ -13,7 +13,7 @@ use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 use whyhang_target::process::task::Stat;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, Unfinished};
+use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
 
 use super::{Elf, Site, Space};
 
@@ -34,7 +34,7 @@ pub fn load(file: &Arc<MappedFile>, space: &Space, pid: Pid) -> Loaded {
     };
     let patiently = |read: fn(&MappedFile, &Space, &Site) -> Option<Elf>| {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
-        timeout::try_run(READ_LIMIT, move || read(&file, &space, &site))
+        timeout::try_run(READ_TIMEOUT, move || read(&file, &space, &site))
     };
     let copy = |file: &MappedFile, space: &Space, _: &Site| {
         let mut elf = copy_image(file, &space.maps, &space.memory)?;

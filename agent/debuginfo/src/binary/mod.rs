@@ -24,7 +24,7 @@ pub use space::{Place, Scope, Space, SpaceMemory};
 pub use symbol_table::{Function, SymbolTable};
 use whyhang_model::{Gap, Module, ModuleId};
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use crate::dwarf::DebugInfo;
 use crate::unwind::Cfi;
@@ -57,7 +57,7 @@ impl Binary {
     pub fn debug_file(&self) -> &Arc<Elf> {
         self.debug_file.get_or_init(|| {
             let (elf, site) = (Arc::clone(&self.elf), self.site.clone());
-            let found = timeout::run(READ_LIMIT, move || debug_files::separate(&elf, &site));
+            let found = timeout::run(READ_TIMEOUT, move || debug_files::separate(&elf, &site));
             found.flatten().unwrap_or_else(|| Arc::clone(&self.elf))
         })
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable, SectionHeader, Sym};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::{Elf, SectionData, debug_files};
 

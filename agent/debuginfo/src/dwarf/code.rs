@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::functions::{self, FunctionName, Scopes};
 use super::line_table::{Line, LineTable};

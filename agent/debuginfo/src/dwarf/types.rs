@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use gimli::{DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::{DebugInfo, Dwarf, Slice, Unit, text, units};
 

@@ -16,7 +16,7 @@ use whyhang_model::{
     SourceFrame, Symbols,
 };
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, Unfinished};
+use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
 
 use self::scripts::{Line, Scripts};
 use crate::binary::{Binary, Place, role};
@@ -62,7 +62,7 @@ impl Wanted {
 
     /// What the symbol tables say. That is enough to tell MPI's frames from the program's.
     pub fn names(&self) -> Symbols {
-        let named = timeout::map(self.entries(), READ_LIMIT * 2, |(binary, offsets)| {
+        let named = timeout::map(self.entries(), READ_TIMEOUT * 2, |(binary, offsets)| {
             Vec::from_iter(
                 offsets
                     .into_iter()

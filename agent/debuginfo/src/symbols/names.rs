@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use std::sync::{LazyLock, Mutex};
 
 use cpp_demangle::{DemangleOptions, Symbol};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 /// A short mangled name can expand exponentially.
 const MAX_NAME_BYTES: usize = 64 << 10;

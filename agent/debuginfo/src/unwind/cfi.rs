@@ -13,7 +13,7 @@ use object::LittleEndian as Le;
 use object::read::elf::{ProgramHeader, SectionHeader};
 use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::{End, Saved};
 use crate::binary::{Binary, Place, SectionData};

@@ -10,14 +10,14 @@ use std::time::Duration;
 use whyhang_debuginfo::binary::{Binary, Catalog, Elf, Place, Site, Space};
 use whyhang_model::ModuleId;
 use whyhang_target::memory::Memory;
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
-use whyhang_target::timeout::lock;
 
-use super::core_file::CoreFile;
+use super::core_file::AmdCore;
+use super::error::AmdError;
 use super::library::CodeSource;
-use super::link::Code;
-use super::trouble::Trouble;
-use super::unwind::{Row, Rules};
+use super::link::CodeLookup;
+use super::unwind::{CallFrameInfo, UnwindRow};
 use super::uri::Uri;
 
 /// The GPU may be waiting meanwhile.
@@ -28,16 +28,16 @@ const IN_MEMORY: &str = "[the program's memory]";
 
 /// Whose code objects they are.
 #[derive(Clone)]
-pub enum Origin {
+pub enum CodeOrigin {
     Rank {
         space: Space,
         /// Of the rank's file system, if that is not ours.
         root: Option<PathBuf>,
     },
-    Core(Arc<CoreFile>),
+    Core(Arc<AmdCore>),
 }
 
-impl Origin {
+impl CodeOrigin {
     pub fn rank(space: Space) -> Self {
         let pid = space.live_thread().map_or(0, |tid| tid.0).to_string();
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
@@ -74,9 +74,9 @@ impl Origin {
 }
 
 /// The first to ask for a key makes its value; the others wait for it.
-struct Once<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
+struct OnceMap<K, V>(Mutex<HashMap<K, Arc<OnceLock<V>>>>);
 
-impl<K: Hash + Eq, V: Clone> Once<K, V> {
+impl<K: Hash + Eq, V: Clone> OnceMap<K, V> {
     fn new() -> Self {
         Self(Mutex::default())
     }
@@ -88,29 +88,29 @@ impl<K: Hash + Eq, V: Clone> Once<K, V> {
 }
 
 /// What the ranks of a host share.
-pub struct Store {
+pub struct CodeObjectCache {
     pub catalog: Arc<Catalog>,
-    files: Once<PathBuf, Option<Arc<Elf>>>,
-    rules: Once<ModuleId, Arc<Rules>>,
+    files: OnceMap<PathBuf, Option<Arc<Elf>>>,
+    rules: OnceMap<ModuleId, Arc<CallFrameInfo>>,
 }
 
-impl Store {
+impl CodeObjectCache {
     pub fn new(catalog: &Arc<Catalog>) -> Self {
         Self {
             catalog: Arc::clone(catalog),
-            files: Once::new(),
-            rules: Once::new(),
+            files: OnceMap::new(),
+            rules: OnceMap::new(),
         }
     }
 
-    pub fn row(&self, Place { binary, offset }: &Place) -> Option<Row> {
+    pub fn row(&self, Place { binary, offset }: &Place) -> Option<UnwindRow> {
         let rules = self
             .rules
-            .get(binary.id, || Arc::new(Rules::new(&binary.elf)));
+            .get(binary.id, || Arc::new(CallFrameInfo::new(&binary.elf)));
         rules.row(*offset)
     }
 
-    fn load(&self, uri: &Uri, origin: &Origin) -> Option<Arc<Binary>> {
+    fn load(&self, uri: &Uri, origin: &CodeOrigin) -> Option<Arc<Binary>> {
         let Some(path) = &uri.file else {
             let size = uri.size.filter(|&size| size <= MAX_BYTES_FROM_MEMORY)?;
             let elf = Elf::from_bytes(origin.bytes(uri.offset, size as usize))?;
@@ -138,19 +138,19 @@ impl Store {
     }
 }
 
-type Loaded = Result<Arc<Binary>, Trouble>;
+type Loaded = Result<Arc<Binary>, AmdError>;
 
 /// The code objects of one process.
 pub struct CodeObjects {
     pub uris: BTreeMap<u64, String>,
     /// An object is listed once for each device.
     loaded: HashMap<Uri, Loaded>,
-    origin: Origin,
-    pub store: Arc<Store>,
+    origin: CodeOrigin,
+    pub store: Arc<CodeObjectCache>,
 }
 
 impl CodeObjects {
-    pub fn new(origin: Origin, store: &Arc<Store>) -> Self {
+    pub fn new(origin: CodeOrigin, store: &Arc<CodeObjectCache>) -> Self {
         Self {
             uris: BTreeMap::new(),
             loaded: HashMap::new(),
@@ -160,25 +160,25 @@ impl CodeObjects {
     }
 
     /// The object that was loaded at `start`.
-    pub fn binary(&mut self, start: u64) -> Result<Arc<Binary>, Trouble> {
+    pub fn binary(&mut self, start: u64) -> Result<Arc<Binary>, AmdError> {
         self.load(start)?.1.clone()
     }
 
-    fn load(&mut self, start: u64) -> Result<(String, &mut Loaded), Trouble> {
+    fn load(&mut self, start: u64) -> Result<(String, &mut Loaded), AmdError> {
         let uri = self.uris.get(&start).and_then(|uri| Uri::parse(uri));
-        let uri = uri.ok_or(Trouble::UnknownCode)?;
+        let uri = uri.ok_or(AmdError::UnknownCode)?;
         let name = (uri.file.as_ref()).map_or(IN_MEMORY.into(), |path| path.display().to_string());
         let loaded = self.loaded.entry(uri).or_insert_with_key(|uri| {
             let binary = self.store.load(uri, &self.origin);
-            binary.ok_or(Trouble::UnreadableCode(name.clone()))
+            binary.ok_or(AmdError::UnreadableCode(name.clone()))
         });
         Ok((name, loaded))
     }
 
     /// `code` is what the GPU has at `address`, if known. A file that differs is not believed again.
-    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, Trouble> {
+    pub fn place(&mut self, address: u64, code: &[u8]) -> Result<Place, AmdError> {
         let below = self.uris.range(..=address).next_back();
-        let (&start, _) = below.ok_or(Trouble::UnknownCode)?;
+        let (&start, _) = below.ok_or(AmdError::UnknownCode)?;
         let (offset, (name, loaded)) = (address - start, self.load(start)?);
         let binary = loaded.clone()?;
         let place = Place { binary, offset };
@@ -188,7 +188,7 @@ impl CodeObjects {
             .zip(code)
             .any(|(ours, theirs)| ours != theirs)
         {
-            *loaded = Err(Trouble::ChangedCode(name));
+            *loaded = Err(AmdError::ChangedCode(name));
             loaded.clone()?;
         }
         let in_file = place.binary.elf.range_at(offset);
@@ -196,7 +196,7 @@ impl CodeObjects {
             in_file.and_then(|range| place.binary.elf.address_of_code(range.start as u64));
         (as_code == Some(offset))
             .then_some(place)
-            .ok_or(Trouble::UnknownCode)
+            .ok_or(AmdError::UnknownCode)
     }
 
     /// For code without a name, what lets equal waves of different ranks still merge.
@@ -218,14 +218,14 @@ impl CodeSource for CodeObjects {
         self.uris = uris;
     }
 
-    fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code {
+    fn look_up(&mut self, address: u64, code: Vec<u8>) -> CodeLookup {
         match self
             .place(address, &code)
             .map(|place| self.store.row(&place))
         {
-            Ok(Some(row)) => Code::WithRules(row),
-            Err(Trouble::UnknownCode) => Code::Unknown,
-            _ => Code::WithoutRules,
+            Ok(Some(row)) => CodeLookup::WithRules(row),
+            Err(AmdError::UnknownCode) => CodeLookup::Unknown,
+            _ => CodeLookup::WithoutRules,
         }
     }
 }

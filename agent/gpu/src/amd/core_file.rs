@@ -10,13 +10,13 @@ use whyhang_target::memory::Memory;
 
 const STATE_NOTE: u32 = 33;
 
-pub struct CoreFile {
+pub struct AmdCore {
     elf: Elf,
     /// The address, place in the file and length of each piece of memory, by address.
     pieces: Vec<(u64, u64, u64)>,
 }
 
-impl CoreFile {
+impl AmdCore {
     pub fn open(path: &Path) -> Option<Self> {
         let (elf, _) = Elf::open(path)?;
         let pieces = elf
@@ -53,7 +53,7 @@ impl CoreFile {
     }
 }
 
-impl Memory for CoreFile {
+impl Memory for AmdCore {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
         let mut done = 0;
         while done < buffer.len()

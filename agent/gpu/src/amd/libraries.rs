@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 
-use super::code_objects::Origin;
+use super::code_objects::CodeOrigin;
 use crate::AMD_RUNTIMES;
 
 const NAME: &str = "librocm-dbgapi.so.0";
 
 /// Best first. A core has no say in this: it may come from anyone.
-pub fn candidates(origin: &Origin) -> Vec<OsString> {
+pub fn candidates(origin: &CodeOrigin) -> Vec<OsString> {
     let mut paths = Vec::new();
-    if let Origin::Rank { space, .. } = origin {
+    if let CodeOrigin::Rank { space, .. } = origin {
         let files = space.maps.code().map(|(_, file)| file);
         let runtimes = files.filter(|file| AMD_RUNTIMES.iter().any(|n| file.name().starts_with(n)));
         let beside = runtimes.filter_map(|file| Some(file.path.parent()?.to_owned()));

@@ -6,47 +6,47 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use whyhang_model::{GpuTable, Pid, WaveState};
 
-use super::trouble::Trouble;
-use super::unwind::Row;
+use super::error::AmdError;
+use super::unwind::UnwindRow;
 
 /// The agent's first message.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
-    pub target: Target,
+pub struct TracerRequest {
+    pub target: TracerInput,
     /// Where amd-dbgapi may be, best first.
     pub libraries: Vec<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Target {
+pub enum TracerInput {
     Process(Pid),
     Core(OsString),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Message {
+pub enum TracerMessage {
     /// The URI of each code object, by load address.
     Objects(BTreeMap<u64, String>),
     /// An address, and the code that the GPU has there. The agent answers with a `Code`.
     Lookup(u64, Vec<u8>),
-    Done(Result<Reading, Trouble>),
+    Done(Result<RawWaves, AmdError>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Code {
+pub enum CodeLookup {
     Unknown,
     WithoutRules,
-    WithRules(Row),
+    WithRules(UnwindRow),
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Reading {
+pub struct RawWaves {
     pub waves: BTreeMap<RawWave, u64>,
     pub tables: Vec<GpuTable>,
     /// Its rows lack their last cell, the name of the kernel at this address.
     pub dispatches: Option<(GpuTable, Vec<u64>)>,
     /// What kept some waves from being read.
-    pub troubles: Vec<Trouble>,
+    pub errors: Vec<AmdError>,
 }
 
 /// A wave, in the addresses of its process.

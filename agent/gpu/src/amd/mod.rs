@@ -5,13 +5,13 @@
 mod code_objects;
 pub mod control;
 mod core_file;
-mod inquiry;
+mod error;
+mod host_waves;
 mod libraries;
 mod library;
 mod link;
-mod summary;
+mod rank_waves;
 mod tracer;
-mod trouble;
 mod unwind;
 mod uri;
 
@@ -27,83 +27,89 @@ use whyhang_target::process::task::Task;
 use whyhang_target::timeout;
 use whyhang_target::timeout::Unfinished;
 
-use self::code_objects::{Origin, Store};
-use self::core_file::CoreFile;
-use self::inquiry::Inquiry;
+use self::code_objects::{CodeObjectCache, CodeOrigin};
+use self::core_file::AmdCore;
+use self::error::AmdError;
+use self::host_waves::HostWaves;
 pub use self::libraries::own as own_libraries;
 pub use self::library::dbgapi::OLDEST_MINOR_VERSION;
-use self::link::{Order, Target};
-use self::summary::Summary;
+use self::link::{TracerInput, TracerRequest};
+use self::rank_waves::RankWaves;
 pub use self::tracer::serve;
-use self::trouble::Trouble;
 
 pub fn capture(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Snapshot {
-    let store = Arc::new(Store::new(catalog));
+    let store = Arc::new(CodeObjectCache::new(catalog));
     let read_all = |processes: &[RankProcess]| {
         let store = Arc::clone(&store);
         let read = move |process| read_rank(process, &store);
-        let results = timeout::try_map(processes.to_vec(), inquiry::LIMIT * 2, read).into_iter();
-        let explain = |why: Unfinished| why.gap(GapKind::Waves, || Trouble::TimedOut.gap());
+        let results = timeout::try_map(processes.to_vec(), rank_waves::LIMIT * 2, read).into_iter();
+        let explain = |why: Unfinished| why.gap(GapKind::Waves, || AmdError::TimedOut.gap());
         results
-            .map(move |result| result.unwrap_or_else(|why| Err(Trouble::Explained(explain(why)))))
+            .map(move |result| result.unwrap_or_else(|why| Err(AmdError::Explained(explain(why)))))
     };
-    let mut summary = Summary::default();
+    let mut host_waves = HostWaves::default();
     for (process, mut result) in processes.iter().zip(read_all(processes)) {
         // Older GPUs serve one debugger at a time, which may have been our tracer of another rank.
-        if matches!(result, Err(Trouble::Busy)) && processes.len() > 1 {
+        if matches!(result, Err(AmdError::Busy)) && processes.len() > 1 {
             result = read_all(&[*process]).next().unwrap_or(result);
         }
-        summary.add(process.rank, result);
+        host_waves.add(process.rank, result);
     }
-    summary.finish(processes.first().map(|process| process.pid))
+    host_waves.finish(processes.first().map(|process| process.pid))
 }
 
-fn read_rank(process: RankProcess, store: &Arc<Store>) -> Result<Inquiry, Trouble> {
+fn read_rank(process: RankProcess, store: &Arc<CodeObjectCache>) -> Result<RankWaves, AmdError> {
     let RankProcess { pid, .. } = process;
     let tasks = || Task::list(pid, process.start_time);
     let space = tasks()
         .first()
         .map(|task| Space::read(task.tid, &store.catalog));
-    let origin = Origin::rank(space.and_then(Result::ok).ok_or(Trouble::Exited)?);
-    let order = Order {
-        target: Target::Process(pid),
+    let origin = CodeOrigin::rank(space.and_then(Result::ok).ok_or(AmdError::Exited)?);
+    let request = TracerRequest {
+        target: TracerInput::Process(pid),
         libraries: libraries::candidates(&origin),
     };
-    Inquiry::run(&order, pid, origin, store).map_err(|trouble| match trouble {
-        _ if tasks().is_empty() => Trouble::Exited,
-        Trouble::Untraceable => Trouble::Explained(refusal::explain(pid, &tasks())),
+    RankWaves::run(&request, pid, origin, store).map_err(|error| match error {
+        _ if tasks().is_empty() => AmdError::Exited,
+        AmdError::Untraceable => AmdError::Explained(refusal::explain(pid, &tasks())),
         other => other,
     })
 }
 
 pub fn read_core(path: &Path, rank: Rank, catalog: &Arc<Catalog>) -> Snapshot {
-    let (own, mut summary) = (Pid(std::process::id() as i32), Summary::default());
-    let core = CoreFile::open(path).map(Arc::new);
+    let (own, mut host_waves) = (Pid(std::process::id() as i32), HostWaves::default());
+    let core = AmdCore::open(path).map(Arc::new);
     let is_cut_off = core.as_ref().is_none_or(|core| core.is_cut_off());
-    let read = |(core, path): (Arc<CoreFile>, std::path::PathBuf)| {
-        core.state().ok_or(Trouble::NoGpuState)?;
-        let origin = Origin::Core(core);
-        let order = Order {
-            target: Target::Core(path.into()),
+    let read = |(core, path): (Arc<AmdCore>, std::path::PathBuf)| {
+        core.state().ok_or(AmdError::NoGpuState)?;
+        let origin = CodeOrigin::Core(core);
+        let request = TracerRequest {
+            target: TracerInput::Core(path.into()),
             libraries: libraries::candidates(&origin),
         };
-        Inquiry::run(&order, own, origin, &Arc::new(Store::new(catalog)))
+        RankWaves::run(
+            &request,
+            own,
+            origin,
+            &Arc::new(CodeObjectCache::new(catalog)),
+        )
     };
     match core.zip(path.canonicalize().ok()).map(read) {
         // The cut explains these better than the library does.
-        Some(Err(Trouble::NoGpuState | Trouble::NotInCore | Trouble::Failed(_))) if is_cut_off => {}
-        Some(result) => summary.add(rank, result),
+        Some(Err(AmdError::NoGpuState | AmdError::NotInCore | AmdError::Failed(_)))
+            if is_cut_off => {}
+        Some(result) => host_waves.add(rank, result),
         None => {}
     }
     if is_cut_off {
-        summary.add(rank, Err(Trouble::CutOff));
+        host_waves.add(rank, Err(AmdError::CutOff));
     }
     // Nothing says whose the core is, so only the reader's own source files are quoted.
-    summary.finish(Some(own))
+    host_waves.finish(Some(own))
 }
 
 pub fn is_in_host_core(path: &Path) -> bool {
-    CoreFile::open(path).is_some_and(|core| core.state().is_some())
+    AmdCore::open(path).is_some_and(|core| core.state().is_some())
 }
 
 /// What `run --gpu` sets in the ranks. Without it, some GPUs do not record a wave's dispatch.

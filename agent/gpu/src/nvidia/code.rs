@@ -7,7 +7,7 @@ use whyhang_debuginfo::binary::Site;
 use whyhang_debuginfo::symbols::cuda;
 use whyhang_debuginfo::symbols::cuda::Described;
 use whyhang_model::{CodeAddress, Location, Module, ModuleId, ModuleRole, Symbols};
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::core_file::Core;
 use super::cubin::{self, Cubin};

@@ -28,7 +28,7 @@ use whyhang_model::{Gap, GapKind, Pid, Rank, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::files::open_regular;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, Unfinished};
+use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
 
 use self::on_demand::Trigger;
 use self::target::Target;
@@ -41,8 +41,8 @@ const BLOCKED: &str = "Check that the host's file systems answer, and try again.
 pub fn capture(processes: &[RankProcess]) -> Snapshot {
     scratch::sweep_at_exit();
     let mut snapshot = Snapshot::default();
-    let host_has_mps = timeout::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
-    let inspected = timeout::try_map(processes.to_vec(), READ_LIMIT, move |process| {
+    let host_has_mps = timeout::run(READ_TIMEOUT, target::host_has_mps).unwrap_or(true);
+    let inspected = timeout::try_map(processes.to_vec(), READ_TIMEOUT, move |process| {
         let target = Target::inspect(process, host_has_mps)?;
         Ok((Trigger::of(&target), target))
     });

@@ -10,7 +10,7 @@ use nix::unistd::{geteuid, gethostname};
 use tempfile::TempDir;
 use whyhang_target::process::task::Stat;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::sys;
 
@@ -55,7 +55,7 @@ pub fn own_folder() -> io::Result<TempDir> {
 /// A rank that is killed leaves its pipe, and a look that is interrupted its folder.
 pub fn sweep_at_exit() {
     extern "C" fn patiently() {
-        timeout::run(READ_LIMIT, sweep);
+        timeout::run(READ_TIMEOUT, sweep);
     }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| sys::at_exit(patiently));

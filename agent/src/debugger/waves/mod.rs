@@ -11,7 +11,9 @@ use std::time::Instant;
 
 use nix::poll::PollTimeout;
 use whyhang_gpu::amd::control;
-use whyhang_gpu::amd::control::{Code, Course, Gpu, Pilot, Reason, Store, Summary, Trouble};
+use whyhang_gpu::amd::control::{
+    AmdError, Code, CodeObjectCache, Course, Gpu, HostWaves, Pilot, Reason,
+};
 use whyhang_model::debug::{Cause, Locking, ResumeKind, Stop};
 use whyhang_model::{Pid, RankSet, SourceLine};
 
@@ -21,9 +23,9 @@ use super::rank::{Mode, Traced};
 use super::tracer::Tracer;
 
 pub struct Waves {
-    store: Arc<Store>,
+    store: Arc<CodeObjectCache>,
     /// None until the rank has loaded AMD's runtime.
-    gpu: Option<Result<Gpu, Trouble>>,
+    gpu: Option<Result<Gpu, AmdError>>,
     /// The thread number of each wave that the user has seen.
     numbers: BTreeMap<u64, u32>,
     /// Set if the current thread is a wave.
@@ -40,7 +42,7 @@ pub struct Arrival {
     source: Option<SourceLine>,
 }
 
-fn explain(trouble: Trouble) -> String {
+fn explain(trouble: AmdError) -> String {
     let gap = trouble.gap();
     format!(
         "The waves are out of reach: {}. {}",
@@ -50,7 +52,7 @@ fn explain(trouble: Trouble) -> String {
 }
 
 impl Waves {
-    pub fn new(store: &Arc<Store>) -> Self {
+    pub fn new(store: &Arc<CodeObjectCache>) -> Self {
         Self {
             store: Arc::clone(store),
             gpu: None,
@@ -100,7 +102,7 @@ impl Waves {
 
 impl Traced {
     /// A failure lets the waves go, and stops a running rank to say so.
-    fn steer<T>(&mut self, work: impl FnOnce(&mut Gpu) -> Result<T, Trouble>) -> Option<T> {
+    fn steer<T>(&mut self, work: impl FnOnce(&mut Gpu) -> Result<T, AmdError>) -> Option<T> {
         let trouble = match work(self.waves.gpu.as_mut()?.as_mut().ok()?) {
             Ok(result) => return Some(result),
             Err(trouble) => trouble,
@@ -333,7 +335,7 @@ impl Tracer {
     }
 
     /// With a process of the job's, whose owner's source files may be quoted.
-    pub fn look_at_waves(&mut self, ranks: &RankSet) -> (Summary, Option<Pid>) {
+    pub fn look_at_waves(&mut self, ranks: &RankSet) -> (HostWaves, Option<Pid>) {
         let halt = |rank: &mut Traced| {
             let is_meant = ranks.contains(rank.process.rank)
                 && (rank.waves.has_runtime()
@@ -341,7 +343,7 @@ impl Tracer {
             is_meant.then(|| rank.halt()).is_some()
         };
         self.pinned(halt, |tracer| {
-            let (mut summary, mut process) = (Summary::default(), None);
+            let (mut summary, mut process) = (HostWaves::default(), None);
             for rank in tracer.ranks.iter_mut().filter(|rank| rank.is_pinned) {
                 if !rank.waves.has_runtime() && rank.is_running() {
                     rank.note_libraries();

@@ -13,7 +13,7 @@ use std::{env, fs};
 use whyhang_debuginfo::binary::{Binary, Elf, SymbolTable, role};
 use whyhang_model::{Gap, ModuleId, ModuleRole};
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::gap;
@@ -37,7 +37,7 @@ impl Installed {
     pub fn vouch_for(&mut self, mpi: &Arc<Binary>, subject: &mut Subject) -> Result<(), Gap> {
         let found = self.0.entry(mpi.id).or_insert_with(|| {
             let wanted = Arc::clone(&mpi.elf);
-            timeout::run(READ_LIMIT * 2, move || find(&wanted))?
+            timeout::run(READ_TIMEOUT * 2, move || find(&wanted))?
         });
         match (found, &subject.library) {
             (Some(installation), _) => {

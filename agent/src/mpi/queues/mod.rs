@@ -23,11 +23,12 @@ use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
 use whyhang_debuginfo::dwarf::Layout;
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole, Pid};
 use whyhang_protocol::RankProcess;
+use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 use whyhang_target::memory::Memory;
+use whyhang_target::process::owner::Owner;
 use whyhang_target::timeout;
 use whyhang_target::timeout::Unfinished;
 
-use self::child::{Child, Failure, Owner};
 use self::installed::Installed;
 use self::link::{Answer, Question, Reading, Subject};
 
@@ -66,7 +67,7 @@ fn for_core(gap: Gap) -> Gap {
 
 pub struct QueueReader {
     library: Option<OsString>,
-    child: Option<Child>,
+    child: Option<(Owner, ChildLink)>,
     /// The symbols that were asked for so far. Later ranks get them unasked.
     symbols: Vec<String>,
     layouts: HashMap<(ModuleId, String), Option<Layout>>,
@@ -171,17 +172,17 @@ impl QueueReader {
         } else {
             self.installed.vouch_for(mpi, &mut subject)?;
         }
-        let child = self.child.take().filter(|child| child.owner == owner);
+        let child = self.child.take().filter(|(runs_as, _)| *runs_as == owner);
         let outcome = child
-            .map_or_else(|| child::start(owner, model), Ok)
+            .map_or_else(|| child::start(&owner, model), |(_, child)| Ok(child))
             .and_then(|mut child| {
                 let reading = self.converse(&mut child, subject, (scope, mpi), space)?;
-                self.child = Some(child);
+                self.child = Some((owner, child));
                 Ok(reading)
             });
         match outcome {
             Ok(Err(gap)) if gap == link::too_many_entries() => self.ran_away(gap),
-            Err(failure @ Failure::TimedOut) => self.ran_away(child::gap_of(failure)),
+            Err(failure @ ChildFailure::TimedOut) => self.ran_away(child::gap_of(failure)),
             other => {
                 self.runaways.clear();
                 other.map_err(child::gap_of)?
@@ -210,11 +211,11 @@ impl QueueReader {
 
     fn converse(
         &mut self,
-        child: &mut Child,
+        child: &mut ChildLink,
         subject: Subject,
         (scope, mpi): (&Scope, &Arc<Binary>),
         space: &Space,
-    ) -> Result<Result<Reading, Gap>, Failure> {
+    ) -> Result<Result<Reading, Gap>, ChildFailure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
         let (mut core_lacks_memory, mut own_fault) = (false, None);
@@ -248,7 +249,7 @@ impl QueueReader {
                     let read = timeout::try_run(READ_LIMIT, move || memory.bytes(address, length));
                     match &read {
                         Ok(_) => {}
-                        Err(Unfinished::TimedOut) => return Err(Failure::TimedOut),
+                        Err(Unfinished::TimedOut) => return Err(ChildFailure::TimedOut),
                         Err(Unfinished::Failed(fault)) => {
                             own_fault = Some(fault.gap(GapKind::Queues))
                         }
@@ -262,7 +263,7 @@ impl QueueReader {
             };
             child.send(&answer)?;
         }
-        Err(Failure::TimedOut)
+        Err(ChildFailure::TimedOut)
     }
 
     /// The user's own debug information may be huge, and only declares MPI's types.

@@ -8,8 +8,9 @@ use std::sync::Mutex;
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 use whyhang_recorder_abi::RECORDER_NAME;
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, Unfinished, lock};
+use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
 
 use super::RECORDER;
 
@@ -23,7 +24,7 @@ pub fn install(folder: &Path, temporary: bool) -> io::Result<PathBuf> {
     ));
     lock(&TEMPORARY).extend(temporary.then(|| path.clone()));
     let folder = folder.to_owned();
-    let written = timeout::try_run(READ_LIMIT, move || write(&folder, &path).map(|()| path));
+    let written = timeout::try_run(READ_TIMEOUT, move || write(&folder, &path).map(|()| path));
     written.unwrap_or_else(|why| match why {
         Unfinished::TimedOut => Err(io::ErrorKind::TimedOut.into()),
         Unfinished::Failed(fault) => Err(io::Error::other(
@@ -61,7 +62,7 @@ fn write(folder: &Path, path: &Path) -> io::Result<()> {
 
 pub fn remove_temporary() {
     let paths = std::mem::take(&mut *lock(&TEMPORARY));
-    timeout::map(paths, READ_LIMIT, |path| {
+    timeout::map(paths, READ_TIMEOUT, |path| {
         let _ = fs::remove_file(&path);
         path.parent().map(fs::remove_dir)
     });

@@ -20,8 +20,9 @@ use whyhang_model::{Baseline, LastState, Pid, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
 use whyhang_target::process::LiveMemory;
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, lock};
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::Pulse;
 use super::ends::Ends;
@@ -175,7 +176,7 @@ impl Ranks {
     /// Those that called `MPI_Init` before this agent came.
     fn enrol_earlier(&mut self, run: &str) {
         let catalog = Arc::default();
-        let found = timeout::map(discovery::members_of(run), READ_LIMIT, move |pid| {
+        let found = timeout::map(discovery::members_of(run), READ_TIMEOUT, move |pid| {
             let address = super::locate(&Space::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
             let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use whyhang_model::Pid;
 use whyhang_target::process::task::Stat;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 /// The daemons that pass on addresses for a rank are this near to it, wrappers included.
 const ANCESTORS: usize = 4;

@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use nix::libc::AT_EXECFN;
 use whyhang_model::{Gap, GapKind};
 
-use super::layout::Layout;
+use super::compression::Compression;
+use super::layout::CoreLayout;
 use super::notes::Notes;
-use super::packing::Packing;
-use super::spool::Spool;
+use super::unpacked::UnpackedCore;
 use crate::files::open_regular;
-use crate::memory::Memory;
+use crate::memory::{Memory, read_in_pieces};
 use crate::process::MAX_ENVIRONMENT_BYTES;
 
 /// The main thread's stack is the last mapping below this, or nearly the last.
 const USER_SPACE_END: u64 = 1 << 47;
 const LAST_MAPPINGS: usize = 4;
 
-pub struct Core {
+pub struct CoreFile {
     pub path: PathBuf,
     pub metadata: Metadata,
-    pub layout: Layout,
+    pub layout: CoreLayout,
     pub notes: Notes,
     content: Content,
 }
@@ -30,43 +30,32 @@ pub struct Core {
 /// It is addressed by the offsets in the unpacked core.
 enum Content {
     Plain(File),
-    Packed(Spool),
+    Compressed(UnpackedCore),
 }
 
 impl Memory for Content {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> usize {
-        fill(offset, buffer, |offset, buffer| match self {
+        read_in_pieces(offset, buffer, |offset, buffer| match self {
             Self::Plain(file) => file.read_at(buffer, offset).unwrap_or(0),
-            Self::Packed(spool) => spool.read_at(offset, buffer),
+            Self::Compressed(unpacked) => unpacked.read_at(offset, buffer),
         })
     }
 }
 
-/// Has `piece` read on until the buffer is full, or it reads nothing.
-pub fn fill(start: u64, buffer: &mut [u8], piece: impl Fn(u64, &mut [u8]) -> usize) -> usize {
-    let mut done = 0;
-    while let (Some(at), true) = (start.checked_add(done as u64), done < buffer.len()) {
-        match piece(at, &mut buffer[done..]) {
-            0 => break,
-            count => done += count,
-        }
-    }
-    done
-}
-
-impl Core {
+impl CoreFile {
     /// The error says why it is passed over.
     pub fn open(path: &Path) -> Result<Self, String> {
         let (file, metadata) = open_regular(path).ok_or("it can no longer be opened")?;
-        let packing = Packing::of(&file);
-        let mut stream = packing.stream(&file);
-        let layout = Layout::read(&mut stream).ok_or("it has changed since it was listed")?;
-        let spool = (packing != Packing::Plain).then(|| Spool::fill(&mut stream, &layout));
+        let compression = Compression::of(&file);
+        let mut stream = compression.stream(&file);
+        let layout = CoreLayout::read(&mut stream).ok_or("it has changed since it was listed")?;
+        let unpacked =
+            (compression != Compression::Plain).then(|| UnpackedCore::fill(&mut stream, &layout));
         drop(stream);
-        let spool = spool.transpose().map_err(|error| {
+        let unpacked = unpacked.transpose().map_err(|error| {
             format!("it cannot be unpacked: {error}; set TMPDIR to a folder with 1.2 GiB of room")
         })?;
-        let content = spool.map_or(Content::Plain(file), Content::Packed);
+        let content = unpacked.map_or(Content::Plain(file), Content::Compressed);
         Ok(Self {
             path: path.to_owned(),
             notes: Notes::read(&content, &layout.notes),
@@ -76,14 +65,14 @@ impl Core {
         })
     }
 
-    pub fn is_packed(&self) -> bool {
-        matches!(self.content, Content::Packed(_))
+    pub fn is_compressed(&self) -> bool {
+        matches!(self.content, Content::Compressed(_))
     }
 
     fn length(&self) -> u64 {
         match &self.content {
             Content::Plain(_) => self.metadata.len(),
-            Content::Packed(spool) => spool.length,
+            Content::Compressed(unpacked) => unpacked.length,
         }
     }
 
@@ -129,20 +118,22 @@ impl Core {
 
     /// Notes that nothing could be read at `address`.
     pub fn miss(&self, address: u64) {
-        if let (Content::Packed(spool), Some(rest)) = (&self.content, self.layout.in_file(address))
+        if let (Content::Compressed(unpacked), Some(rest)) =
+            (&self.content, self.layout.in_file(address))
         {
-            spool.miss(rest.start);
+            unpacked.miss(rest.start);
         }
     }
 
     /// What is wrong with the file, as far as it has been read.
     pub fn gap(&self) -> Option<Gap> {
         const COPY: &str = "Copy it again from where it was written.";
-        let spool = match &self.content {
-            Content::Packed(spool) => Some(spool),
+        let unpacked = match &self.content {
+            Content::Compressed(unpacked) => Some(unpacked),
             Content::Plain(_) => None,
         };
-        let is_damaged = self.notes.is_damaged || spool.is_some_and(|spool| spool.is_damaged);
+        let is_damaged =
+            self.notes.is_damaged || unpacked.is_some_and(|unpacked| unpacked.is_damaged);
         let has_stacks = self.notes.has_stacks();
         let (why, remedy) = if self.is_cut_off() {
             let why = match has_stacks {
@@ -160,7 +151,7 @@ impl Core {
             let remedy =
                 "Linux leaves a very long list out; raise kernel.core_file_note_size_limit.";
             ("its core does not list the files that were mapped", remedy)
-        } else if spool.is_some_and(Spool::was_missed) {
+        } else if unpacked.is_some_and(UnpackedCore::was_missed) {
             let why = "its core is so large that only a part was unpacked, and more was needed";
             (why, "Unpack it yourself, and give that file.")
         } else {
@@ -175,9 +166,9 @@ impl Core {
 }
 
 /// Only what the file itself holds.
-impl Memory for Core {
+impl Memory for CoreFile {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        fill(address, buffer, |address, buffer| {
+        read_in_pieces(address, buffer, |address, buffer| {
             self.layout.in_file(address).map_or(0, |rest| {
                 let length = (rest.end - rest.start).min(buffer.len() as u64) as usize;
                 self.content.read(rest.start, &mut buffer[..length])

@@ -24,7 +24,7 @@ pub struct Segment {
 }
 
 #[derive(Default)]
-pub struct Layout {
+pub struct CoreLayout {
     /// By address.
     pub segments: Vec<Segment>,
     pub notes: Vec<Range<u64>>,
@@ -41,7 +41,7 @@ pub fn header(stream: &mut dyn Read) -> Option<FileHeader64<Le>> {
     (header.e_type(Le) == elf::ET_CORE).then_some(header)
 }
 
-impl Layout {
+impl CoreLayout {
     /// It reads only forwards, as a compressed core must be read.
     pub fn read(stream: &mut dyn Read) -> Option<Self> {
         let header = header(stream)?;
@@ -137,7 +137,7 @@ mod tests {
             let entry = [1, data + 8 * index, index << 12, 0, 8, 4096, 0];
             bytes.extend(entry.map(u64::to_le_bytes).as_flattened());
         }
-        let layout = Layout::read(&mut &bytes[..]).unwrap();
+        let layout = CoreLayout::read(&mut &bytes[..]).unwrap();
         assert_eq!(
             (layout.segments.len() as u64, layout.headers_end),
             (COUNT, data)

@@ -1,7 +1,9 @@
 //! The core file of one process, plain or compressed.
 
-pub mod file;
+pub mod compression;
+mod file;
 pub mod layout;
 pub mod notes;
-pub mod packing;
-pub mod spool;
+mod unpacked;
+
+pub use self::file::CoreFile;

@@ -24,9 +24,9 @@ const NT_FILE: u32 = 0x4649_4c45;
 
 #[derive(Default)]
 pub struct Notes {
-    pub process: Option<Process>,
+    pub process: Option<ProcessNote>,
     /// The one that took the signal comes first.
-    pub threads: Vec<Thread>,
+    pub threads: Vec<ThreadNote>,
     /// What ended the process. A debugger's dump of a living one has none.
     pub signal: Option<i32>,
     pub signal_info: Option<SignalInfo>,
@@ -37,7 +37,7 @@ pub struct Notes {
 }
 
 #[derive(Clone)]
-pub struct Process {
+pub struct ProcessNote {
     pub pid: Pid,
     pub parent: Pid,
     pub group: Pid,
@@ -45,7 +45,7 @@ pub struct Process {
     pub name: String,
 }
 
-pub struct Thread {
+pub struct ThreadNote {
     pub tid: Pid,
     pub registers: user_regs_struct,
 }
@@ -106,7 +106,7 @@ impl Notes {
         };
         match (&file.bytes(at + 12, name_length.min(8) as usize)[..], kind) {
             (b"CORE\0", NT_PRSTATUS) => self.add_thread(&content()?)?,
-            (b"CORE\0", NT_PRPSINFO) => self.process = Some(Process::parse(&content()?)?),
+            (b"CORE\0", NT_PRPSINFO) => self.process = Some(ProcessNote::parse(&content()?)?),
             (b"CORE\0", NT_SIGINFO) if self.signal_info.is_none() => {
                 self.signal_info = SignalInfo::parse(&content()?);
             }
@@ -154,7 +154,7 @@ impl Notes {
             gs: at(libc::GS),
         };
         let tid = Pid(int(status, 32)?);
-        (self.threads.len() < MAX_THREADS).then(|| self.threads.push(Thread { tid, registers }))
+        (self.threads.len() < MAX_THREADS).then(|| self.threads.push(ThreadNote { tid, registers }))
     }
 
     /// An entry of the auxiliary vector, such as `AT_PHDR`.
@@ -183,7 +183,7 @@ impl Notes {
     }
 }
 
-impl Process {
+impl ProcessNote {
     fn parse(info: &[u8]) -> Option<Self> {
         let name = info.get(40..56)?.split(|&byte| byte == 0).next()?;
         Some(Self {

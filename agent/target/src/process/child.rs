@@ -1,143 +1,53 @@
 //! A process of our own in which foreign code runs, as the owner of a rank.
 
-use std::io::{self, ErrorKind, Read};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Gid, Uid, User, geteuid, setgid, setgroups, setuid};
+use nix::unistd::User;
 use procfs::process::Process;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use whyhang_model::Pid;
-use whyhang_protocol::wire::{self, WireError};
 
+use super::owner::Owner;
 use crate::timeout;
-use crate::timeout::{READ_LIMIT, lock};
+use crate::timeout::READ_TIMEOUT;
 
-#[derive(Clone, PartialEq, Eq)]
-pub struct Owner {
-    uid: u32,
-    gid: u32,
-    groups: Vec<u32>,
-}
+/// Dropping it ends the process.
+pub struct ChildProcess(Option<Child>);
 
-impl Owner {
-    pub fn of(pid: Pid) -> Option<Self> {
-        let status = Process::new(pid.0).ok()?.status().ok()?;
-        Some(Self {
-            uid: status.ruid,
-            gid: status.rgid,
-            groups: status.groups,
-        })
-    }
-}
-
-pub enum Failure {
-    NotStarted(io::Error),
-    TimedOut,
-    Died(Option<ExitStatus>),
-}
-
-impl Failure {
-    /// The signal that ended the child, unless we sent it.
-    pub fn signal(&self) -> Option<Signal> {
-        let Self::Died(status) = self else {
-            return None;
-        };
-        let signal = Signal::try_from((*status)?.signal()?).ok();
-        signal.filter(|&signal| signal != Signal::SIGKILL)
-    }
-}
-
-pub struct Child {
-    pub owner: Owner,
-    process: Option<std::process::Child>,
-    sender: wire::Sender<UnixStream>,
-    receiver: wire::Receiver<Timed>,
-    deadline: Arc<Mutex<Instant>>,
-}
-
-/// A stream whose reads share one deadline, so that a trickle of bytes cannot outlast it.
-struct Timed(UnixStream, Arc<Mutex<Instant>>);
-
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let remaining = lock(&self.1).checked_duration_since(Instant::now());
-        self.0
-            .set_read_timeout(Some(remaining.ok_or(ErrorKind::WouldBlock)?))?;
-        self.0.read(buffer)
-    }
-}
-
-impl Child {
+impl ChildProcess {
+    /// Runs a subcommand of this program. The socket leads to its standard input.
+    ///
     /// Call it on a thread that outlives the child: the kernel kills it when that thread ends.
-    pub fn spawn(subcommand: &str, owner: Owner, rank: Pid) -> Result<Self, Failure> {
-        let start = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            ours.set_write_timeout(Some(READ_LIMIT))?;
-            let mut process = Some(
-                command(subcommand, &owner, rank)
-                    .stdin(OwnedFd::from(theirs))
-                    .spawn()?,
-            );
-            let deadline = Arc::new(Mutex::new(Instant::now() + READ_LIMIT));
-            let receiver = wire::Receiver::new(Timed(ours.try_clone()?, Arc::clone(&deadline)));
-            let link = receiver.and_then(|receiver| Ok((receiver, wire::Sender::new(ours)?)));
-            let (receiver, sender) = link.map_err(|error| {
-                end(&mut process);
-                io::Error::other(error)
-            })?;
-            Ok(Self {
-                owner,
-                process,
-                sender,
-                receiver,
-                deadline,
-            })
-        };
-        start().map_err(Failure::NotStarted)
+    pub fn spawn(subcommand: &str, owner: &Owner, rank: Pid) -> io::Result<(Self, UnixStream)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut command = command(subcommand, owner, rank);
+        let child = command.stdin(OwnedFd::from(theirs)).spawn()?;
+        tracing::debug!(
+            subcommand,
+            pid = child.id(),
+            uid = owner.uid,
+            "started a child"
+        );
+        Ok((Self(Some(child)), ours))
     }
 
-    pub fn send(&mut self, message: &impl Serialize) -> Result<(), Failure> {
-        self.sender
-            .send(message)
-            .map_err(|error| self.failure(&error))
-    }
-
-    pub fn receive<M: DeserializeOwned>(&mut self, limit: Duration) -> Result<M, Failure> {
-        *lock(&self.deadline) = Instant::now() + limit;
-        self.receiver
-            .receive()
-            .map_err(|error| self.failure(&error))
-    }
-
-    fn failure(&mut self, error: &WireError) -> Failure {
-        match error {
-            WireError::Io(error) if error.kind() == ErrorKind::WouldBlock => Failure::TimedOut,
-            _ => Failure::Died(end(&mut self.process)),
-        }
+    /// Kills it, with any compiler that it started, and says how it ended.
+    pub fn end(&mut self) -> Option<ExitStatus> {
+        let mut child = self.0.take()?;
+        let _ = killpg(super::raw(Pid(child.id() as i32)), Signal::SIGKILL);
+        timeout::run(Duration::from_secs(1), move || child.wait().ok())?
     }
 }
 
-impl Drop for Child {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
-        end(&mut self.process);
+        self.end();
     }
-}
-
-/// With any compiler that it started.
-fn end(process: &mut Option<std::process::Child>) -> Option<ExitStatus> {
-    let mut process = process.take()?;
-    let _ = killpg(
-        nix::unistd::Pid::from_raw(process.id() as i32),
-        Signal::SIGKILL,
-    );
-    timeout::run(Duration::from_secs(1), move || process.wait().ok())?
 }
 
 fn command(subcommand: &str, owner: &Owner, rank: Pid) -> Command {
@@ -149,14 +59,14 @@ fn command(subcommand: &str, owner: &Owner, rank: Pid) -> Command {
         .env_clear()
         .current_dir("/");
     // The library's own dependencies lie on the rank's search path.
-    let environment = timeout::run(READ_LIMIT, move || {
+    let environment = timeout::run(READ_TIMEOUT, move || {
         Process::new(rank.0).ok()?.environ().ok()
     });
     let environment = environment.flatten().unwrap_or_default().into_iter();
     command.envs(environment.filter(|(name, _)| name == "LD_LIBRARY_PATH"));
     let inherit = |name: &'static str| Some((name, std::env::var_os(name)?));
     command.envs(inherit("PATH"));
-    if owner.uid == geteuid().as_raw() {
+    if owner.is_this_user() {
         command.envs(
             ["HOME", "XDG_CACHE_HOME", "TMPDIR"]
                 .into_iter()
@@ -164,33 +74,8 @@ fn command(subcommand: &str, owner: &Owner, rank: Pid) -> Command {
         );
         return command;
     }
-
-    let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
-    let groups: Vec<_> = owner.groups.iter().copied().map(Gid::from_raw).collect();
-    command.envs(
-        User::from_uid(uid)
-            .ok()
-            .flatten()
-            .map(|user| ("HOME", user.dir)),
-    );
-    let become_owner = move || {
-        setgroups(&groups)?;
-        setgid(gid)?;
-        setuid(uid)?;
-        // What root's shell left open is not the owner's to use.
-        for descriptor in 3..1024 {
-            #[allow(unsafe_code)]
-            // SAFETY: setting a flag on a descriptor, open or not, touches no memory.
-            unsafe {
-                nix::libc::fcntl(descriptor, nix::libc::F_SETFD, nix::libc::FD_CLOEXEC)
-            };
-        }
-        Ok(())
-    };
-    #[allow(unsafe_code)]
-    // SAFETY: the closure makes only system calls, on data that was prepared before the fork.
-    unsafe {
-        command.pre_exec(become_owner);
-    }
+    let user = User::from_uid(owner.uid.into()).ok().flatten();
+    command.envs(user.map(|user| ("HOME", user.dir)));
+    owner.drop_privileges(&mut command);
     command
 }

@@ -18,7 +18,8 @@ use whyhang_model::Pid;
 
 use super::sys::{self, Stop};
 use super::task::Task;
-use super::{interrupted, raw, spare};
+use super::{interrupted, raw, unstoppable};
+use crate::sync::lock;
 use crate::timeout;
 
 /// How long stopped processes wait for the next one to stop before they are served without it.
@@ -49,7 +50,7 @@ pub fn block_stop_notices() {
 }
 
 pub fn exit_between_holds() -> ! {
-    let _no_hold = timeout::lock(&HOLDING);
+    let _no_hold = lock(&HOLDING);
     std::process::exit(0)
 }
 
@@ -62,10 +63,10 @@ where
     T: Send + 'static,
     R: Send + 'static,
 {
-    let _holding = timeout::lock(&HOLDING);
+    let _holding = lock(&HOLDING);
     // A thread that never stops cannot be detached. It is set free when its tracer thread ends.
     let trace = move || {
-        let spared = spare::choose(processes.iter().flat_map(|(_, tasks)| tasks));
+        let spared = unstoppable::find(processes.iter().flat_map(|(_, tasks)| tasks));
         let interrupt = |process| Tracee::interrupt(process, &spared);
         let mut tracees: Vec<_> = processes.into_iter().map(interrupt).collect();
         serve_as_they_stop(&mut tracees, Arc::new(work));

@@ -5,12 +5,13 @@ pub mod child;
 pub mod hold;
 pub mod interrupted;
 pub mod maps;
+pub mod owner;
 pub mod refusal;
-pub mod spare;
 mod sys;
 pub mod task;
 pub mod trampoline;
 mod transfer;
+pub mod unstoppable;
 
 use std::io::IoSliceMut;
 

@@ -9,7 +9,7 @@ use nix::libc::AT_SYSINFO_EHDR;
 use object::LittleEndian as Le;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
-use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::notes::FileMapping;
 use whyhang_target::memory::{Memory, PAGE};
 use whyhang_target::process::maps::{MappedFile, Mapping, Maps};
@@ -41,7 +41,7 @@ struct Image {
     code: Vec<Range<u64>>,
 }
 
-pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
+pub fn read(core: &CoreFile, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
     let (mut mappings, mut heads) = (Vec::new(), Heads::new());
     let mut images = HashMap::<&Path, Image>::new();
     let executable = core.notes.executable().map(|file| &file.path);
@@ -90,7 +90,12 @@ pub fn read(core: &Core, search: &Search, catalog: &Catalog) -> (Maps, Heads) {
 }
 
 /// None for a file of data.
-fn head(core: &Core, mapped: &FileMapping, is_executable: bool, search: &Search) -> Option<Head> {
+fn head(
+    core: &CoreFile,
+    mapped: &FileMapping,
+    is_executable: bool,
+    search: &Search,
+) -> Option<Head> {
     let page = core.bytes(mapped.memory.start, PAGE as usize);
     let is_from_core = page.len() == PAGE as usize;
     let is_library = (mapped.path.file_name()?.to_string_lossy()).contains(".so");

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use whyhang_model::{Gap, GapKind, ModuleId};
-use whyhang_target::core_file::file::{Core, fill};
-use whyhang_target::memory::Memory;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::memory::{Memory, read_in_pieces};
 use whyhang_target::process::maps::{MappedFile, Maps};
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, lock};
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::binaries::{Asker, Search};
 use super::mappings::{self, Head, Heads};
@@ -18,7 +19,7 @@ use crate::binary::{Binary, Catalog, Elf, Loaded, copy_image};
 pub struct CoreMemory {
     pub maps: Arc<Maps>,
     pub catalog: Arc<Catalog>,
-    pub core: Core,
+    pub core: CoreFile,
     heads: Heads,
     search: Search,
     /// Of the binaries that were asked for, those that are missing, refused or in doubt.
@@ -26,7 +27,7 @@ pub struct CoreMemory {
 }
 
 impl CoreMemory {
-    pub fn new(core: Core, search: &Search, catalog: &Arc<Catalog>) -> Self {
+    pub fn new(core: CoreFile, search: &Search, catalog: &Arc<Catalog>) -> Self {
         let (maps, heads) = mappings::read(&core, search, catalog);
         Self {
             maps: Arc::new(maps),
@@ -66,7 +67,7 @@ impl CoreMemory {
                 folder: self.core.path.with_file_name(""),
                 written: self.core.metadata.modified().ok(),
             };
-            let found = timeout::try_run(READ_LIMIT, move || search.load(&wanted, &head, &asker));
+            let found = timeout::try_run(READ_TIMEOUT, move || search.load(&wanted, &head, &asker));
             found.unwrap_or_else(|failure| {
                 let why = format!("{} could not be read in time", file.path.display());
                 let remedy = "Check that its file system answers, and try again.";
@@ -110,7 +111,7 @@ impl CoreMemory {
 
 impl Memory for CoreMemory {
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
-        let count = fill(address, buffer, |at, buffer| {
+        let count = read_in_pieces(address, buffer, |at, buffer| {
             match self.core.layout.in_file(at) {
                 Some(_) => self.core.read(at, buffer),
                 None => self.read_from_binary(at, buffer).unwrap_or(0),

@@ -3,8 +3,8 @@
 use super::Gpu;
 use crate::amd::library;
 use crate::amd::library::queries::*;
-use crate::amd::library::waves::Stopped;
-use crate::amd::library::{CodeSource, Outcome, Status};
+use crate::amd::library::waves::StoppedWave;
+use crate::amd::library::{CodeSource, DbgapiResult, Status};
 
 pub const BREAKPOINT: u32 = 1;
 const SINGLE_STEP: u32 = 1 << 2;
@@ -29,7 +29,7 @@ pub enum Halt {
 
 impl Gpu {
     /// Says whether code objects have come or gone. Progress must be forgone.
-    pub(super) fn take_events(&mut self) -> Outcome<bool> {
+    pub(super) fn take_events(&mut self) -> DbgapiResult<bool> {
         let mut has_other_code = false;
         while let Some((event, kind)) = self.library.next_event()? {
             let wave = matches!(kind, WAVE_STOP_EVENT | STEP_ENDED_EVENT)
@@ -54,7 +54,7 @@ impl Gpu {
         Ok(has_other_code)
     }
 
-    pub(super) fn learn_code(&mut self) -> Outcome<()> {
+    pub(super) fn learn_code(&mut self) -> DbgapiResult<()> {
         let (before, now) = (&self.objects.uris, library::code_objects(&self.library)?);
         self.traps.forget(|address| {
             let object = before.range(..=address).next_back();
@@ -64,9 +64,9 @@ impl Gpu {
         Ok(())
     }
 
-    fn note_halt(&mut self, wave: u64) -> Outcome<()> {
+    fn note_halt(&mut self, wave: u64) -> DbgapiResult<()> {
         let (library, step) = (&self.library, self.steps.remove(&wave));
-        let stopped = match Stopped::read(library, wave) {
+        let stopped = match StoppedWave::read(library, wave) {
             Err(Status::NO_SUCH_WAVE) => return Ok(()),
             other => other?,
         };
@@ -96,7 +96,7 @@ impl Gpu {
     }
 
     /// Says whether the trap that the wave ran into is ours.
-    fn set_back(&self, wave: u64) -> Outcome<bool> {
+    fn set_back(&self, wave: u64) -> DbgapiResult<bool> {
         let library = &self.library;
         let architecture = library.get(wave, WAVE_ARCHITECTURE)?;
         let past = library.get(architecture, ARCHITECTURE_PC_ADJUST)?;
@@ -109,10 +109,10 @@ impl Gpu {
     }
 
     /// The queues stay suspended from now on, so no wave is launched.
-    pub(super) fn stop_all(&mut self) -> Outcome<()> {
+    pub(super) fn stop_all(&mut self) -> DbgapiResult<()> {
         self.library.allow_progress(false)?;
         // Listing the waves is what suspends the queues.
-        let waves = self.library.list(Kind::Wave)?;
+        let waves = self.library.list(HandleKind::Wave)?;
         self.take_events()?;
         for &wave in waves.iter().filter(|wave| !self.halts.contains_key(wave)) {
             self.library.stop(wave)?;
@@ -128,7 +128,7 @@ impl Gpu {
     }
 
     /// While we are attached, the driver tells us of a fault and not the runtime.
-    pub(super) fn pass_on_faults(&mut self) -> Outcome<()> {
+    pub(super) fn pass_on_faults(&mut self) -> DbgapiResult<()> {
         for (&wave, &halt) in &self.halts {
             if let Halt::Faulted(_, exceptions) = halt {
                 self.library.pass_on(wave, exceptions)?;

@@ -7,12 +7,12 @@ use whyhang_debuginfo::binary::{Binary, Place};
 use whyhang_model::{GpuTable, WaveId};
 
 use super::halts::{BREAKPOINT, Halt};
-use super::{Gpu, Trouble};
-use crate::amd::inquiry::Inquiry;
+use super::{AmdError, Gpu};
 use crate::amd::library::queries::*;
-use crate::amd::library::waves::Stopped;
-use crate::amd::library::{CodeSource, Outcome, tables, waves};
-use crate::amd::link::Reading;
+use crate::amd::library::waves::StoppedWave;
+use crate::amd::library::{CodeSource, DbgapiResult, tables, waves};
+use crate::amd::link::RawWaves;
+use crate::amd::rank_waves::RankWaves;
 use crate::amd::unwind::STACK_POINTER;
 use crate::amd::{library, link};
 
@@ -31,11 +31,11 @@ impl Gpu {
         self.halts.keys().copied().collect()
     }
 
-    pub fn id(&self, wave: u64) -> Result<WaveId, Trouble> {
+    pub fn id(&self, wave: u64) -> Result<WaveId, AmdError> {
         Ok(tables::wave(&self.library, wave)?)
     }
 
-    pub fn architecture(&self, wave: u64) -> Result<String, Trouble> {
+    pub fn architecture(&self, wave: u64) -> Result<String, AmdError> {
         let agent = self.library.get(wave, WAVE_AGENT)?;
         Ok(tables::architecture(&self.library, agent))
     }
@@ -46,12 +46,12 @@ impl Gpu {
         starts.into_iter().filter_map(load).collect()
     }
 
-    pub fn top(&mut self, wave: u64) -> Result<StackFrame, Trouble> {
+    pub fn top(&mut self, wave: u64) -> Result<StackFrame, AmdError> {
         Ok(self.frame(self.library.get(wave, WAVE_PC)?))
     }
 
     /// Innermost first.
-    pub fn stack(&mut self, wave: u64) -> Result<Vec<StackFrame>, Trouble> {
+    pub fn stack(&mut self, wave: u64) -> Result<Vec<StackFrame>, AmdError> {
         let addresses = match self.is_paused {
             true => waves::stack(&self.library, wave, &mut self.objects)?,
             false => waves::stack(&self.library, wave, &mut Trusting(&mut self.objects))?,
@@ -85,26 +85,27 @@ impl Gpu {
     }
 
     /// Agents, queues and dispatches.
-    pub fn tables(&mut self) -> Result<Vec<GpuTable>, Trouble> {
-        let (agents, mut reading) = (self.library.list(Kind::Agent)?, Reading::default());
+    pub fn tables(&mut self) -> Result<Vec<GpuTable>, AmdError> {
+        let (agents, mut reading) = (self.library.list(HandleKind::Agent)?, RawWaves::default());
         tables::describe(&self.library, &agents, &[], &mut reading)?;
-        Ok(Inquiry::of(reading, &mut self.objects).tables)
+        Ok(RankWaves::of(reading, &mut self.objects).tables)
     }
 
-    pub fn inquire(&mut self) -> Result<Inquiry, Trouble> {
-        let waves =
-            self.halts.iter().map(|(&wave, halt)| {
-                let is_faulted = matches!(halt, Halt::Faulted(..) | Halt::Dead);
-                Ok(Stopped::read(&self.library, wave)?.without(if is_faulted {
+    pub fn inquire(&mut self) -> Result<RankWaves, AmdError> {
+        let waves = self.halts.iter().map(|(&wave, halt)| {
+            let is_faulted = matches!(halt, Halt::Faulted(..) | Halt::Dead);
+            Ok(
+                StoppedWave::read(&self.library, wave)?.without(if is_faulted {
                     0
                 } else {
                     BREAKPOINT
-                }))
-            });
-        let waves = waves.collect::<Outcome<Vec<_>>>()?;
+                }),
+            )
+        });
+        let waves = waves.collect::<DbgapiResult<Vec<_>>>()?;
         let reading = library::describe(&self.library, &waves, &mut self.objects)?;
-        Ok(Inquiry::of(
-            reading.ok_or(Trouble::NoAgents)?,
+        Ok(RankWaves::of(
+            reading.ok_or(AmdError::NoAgents)?,
             &mut self.objects,
         ))
     }
@@ -118,7 +119,7 @@ impl CodeSource for Trusting<'_> {
         self.0.learn(uris);
     }
 
-    fn look_up(&mut self, address: u64, _: Vec<u8>) -> link::Code {
+    fn look_up(&mut self, address: u64, _: Vec<u8>) -> link::CodeLookup {
         self.0.look_up(address, Vec::new())
     }
 }

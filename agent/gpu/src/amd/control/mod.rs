@@ -17,27 +17,27 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::binary::Space;
 use whyhang_model::Pid;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use self::halts::Halt;
 pub use self::inspect::{Code, StackFrame};
 use self::running::Step;
 pub use self::running::{Course, Pilot, Reason, Stop};
 use self::traps::Traps;
-pub use super::code_objects::Store;
-use super::code_objects::{CodeObjects, Origin};
+pub use super::code_objects::CodeObjectCache;
+use super::code_objects::{CodeObjects, CodeOrigin};
+pub use super::error::AmdError;
+pub use super::host_waves::HostWaves;
 use super::libraries;
 use super::library::queries::*;
-use super::library::waves::Stopped;
-use super::library::{self, Library, Subject, tables};
-pub use super::summary::Summary;
-pub use super::trouble::Trouble;
+use super::library::waves::StoppedWave;
+use super::library::{self, Debuggee, Library, tables};
 use crate::is_amds_runtime;
 
 /// The GPUs of one rank. Dropping it lets them go.
 pub struct Gpu {
     library: Library,
-    subject: &'static Subject,
+    subject: &'static Debuggee,
     notifier: File,
     objects: CodeObjects,
     traps: Traps,
@@ -62,18 +62,18 @@ pub fn has_runtime(space: &Space) -> bool {
 
 impl Gpu {
     /// This thread must trace the main thread of `pid`. The waves are left paused.
-    pub fn attach(pid: Pid, space: &Space, store: &Arc<Store>) -> Result<Self, Trouble> {
-        let origin = Origin::rank(space.clone());
-        let folder = std::fs::metadata(format!("/proc/{pid}")).map_err(|_| Trouble::Exited)?;
+    pub fn attach(pid: Pid, space: &Space, store: &Arc<CodeObjectCache>) -> Result<Self, AmdError> {
+        let origin = CodeOrigin::rank(space.clone());
+        let folder = std::fs::metadata(format!("/proc/{pid}")).map_err(|_| AmdError::Exited)?;
         let library = match folder.uid() == nix::unistd::geteuid().as_raw() {
             true => library::load(&libraries::candidates(&origin))?,
             false => library::load(&libraries::own()).map_err(|trouble| match trouble {
-                Trouble::NoLibrary => Trouble::NoOwnLibrary,
+                AmdError::NoLibrary => AmdError::NoOwnLibrary,
                 other => other,
             })?,
         };
-        let traps = Traps::new(pid).map_err(|_| Trouble::Untraceable)?;
-        let subject = &*Box::leak(Box::new(Subject::Process(pid, Default::default())));
+        let traps = Traps::new(pid).map_err(|_| AmdError::Untraceable)?;
+        let subject = &*Box::leak(Box::new(Debuggee::Process(pid, Default::default())));
         library.attach(subject)?;
         let notifier = library.notifier().inspect_err(|_| library.abandon())?;
         let mut gpu = Self {
@@ -95,11 +95,11 @@ impl Gpu {
         gpu.take_events()?;
         // The runtime knows of an earlier fault. A plain trap, though, would be resumed by detaching.
         for (&wave, halt) in &mut gpu.halts {
-            if !Stopped::read(&gpu.library, wave)?.is_resumable() && *halt != Halt::DebugTrap {
+            if !StoppedWave::read(&gpu.library, wave)?.is_resumable() && *halt != Halt::DebugTrap {
                 *halt = Halt::Dead;
             }
         }
-        if gpu.library.list(Kind::Agent)?.is_empty() {
+        if gpu.library.list(HandleKind::Agent)?.is_empty() {
             return Err(library::why_no_agents());
         }
         gpu.learn_code()?;
@@ -122,21 +122,21 @@ impl Gpu {
     }
 
     /// Call it once the host's breakpoints are in place, or the first code would be loaded unseen.
-    pub fn let_runtime_start(&mut self) -> Result<(), Trouble> {
+    pub fn let_runtime_start(&mut self) -> Result<(), AmdError> {
         let mut events = self.runtime_events.drain(..);
         Ok(events.try_for_each(|event| self.library.finish_event(event))?)
     }
 
     fn wishes(&self) -> BTreeMap<u64, u64> {
         match self.subject {
-            Subject::Process(_, breakpoints) => lock(breakpoints).clone(),
-            Subject::Core(_) => BTreeMap::new(),
+            Debuggee::Process(_, breakpoints) => lock(breakpoints).clone(),
+            Debuggee::Core(_) => BTreeMap::new(),
         }
     }
 
     /// For a host thread that has come to `address`. Says whether code objects have come or gone.
     /// Call [`Self::go_on`] before the thread runs again.
-    pub fn report_host_breakpoint(&mut self, address: u64) -> Result<bool, Trouble> {
+    pub fn report_host_breakpoint(&mut self, address: u64) -> Result<bool, AmdError> {
         let Some((id, _)) = self.wishes().into_iter().find(|&(_, at)| at == address) else {
             return Ok(false);
         };
@@ -147,7 +147,7 @@ impl Gpu {
 
     /// The architecture of a GPU that scheduler locking can deadlock.
     pub fn unlockable(&self) -> Option<String> {
-        let agents = self.library.list(Kind::Agent).ok()?.into_iter();
+        let agents = self.library.list(HandleKind::Agent).ok()?.into_iter();
         let mut names = agents.map(|agent| tables::architecture(&self.library, agent));
         names.find(|name| precedes_gfx90a(name))
     }

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use super::halts::Halt;
-use super::{Gpu, Trouble};
-use crate::amd::library::Outcome;
+use super::{AmdError, Gpu};
+use crate::amd::library::DbgapiResult;
 use crate::amd::library::queries::*;
 
 /// A wave that runs freely ends without an event.
@@ -77,7 +77,7 @@ impl Course {
 
 impl Gpu {
     /// Stops all waves. They keep their course.
-    pub fn pause(&mut self) -> Result<(), Trouble> {
+    pub fn pause(&mut self) -> Result<(), AmdError> {
         if !self.is_paused {
             self.stop_all()?;
             self.traps.lift_all();
@@ -87,7 +87,7 @@ impl Gpu {
     }
 
     /// Pauses the waves if these are not the addresses that they stop at already.
-    pub fn set_breakpoints(&mut self, addresses: BTreeSet<u64>) -> Result<(), Trouble> {
+    pub fn set_breakpoints(&mut self, addresses: BTreeSet<u64>) -> Result<(), AmdError> {
         if addresses != self.breakpoints {
             self.pause()?;
             self.breakpoints = addresses;
@@ -121,7 +121,7 @@ impl Gpu {
     }
 
     /// Ends a pause. A stop that was noticed during it comes at once.
-    pub fn go_on(&mut self) -> Result<Option<Stop>, Trouble> {
+    pub fn go_on(&mut self) -> Result<Option<Stop>, AmdError> {
         if std::mem::take(&mut self.is_paused) {
             self.library.allow_new_waves(!self.course.is_locked)?;
             for address in self.breakpoints.clone() {
@@ -144,11 +144,11 @@ impl Gpu {
     }
 
     /// Acts on what has happened. After a stop, all waves are paused.
-    pub fn poll(&mut self) -> Result<Option<Stop>, Trouble> {
+    pub fn poll(&mut self) -> Result<Option<Stop>, AmdError> {
         self.library.allow_progress(false)?;
         if self.deadline().is_some_and(|due| due <= Instant::now()) {
             self.course.next_roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL);
-            self.library.list(Kind::Wave)?;
+            self.library.list(HandleKind::Wave)?;
         }
         self.take_events()?;
         if self.is_paused {
@@ -165,7 +165,7 @@ impl Gpu {
         Ok(stop)
     }
 
-    fn plant(&mut self, address: u64) -> Outcome<()> {
+    fn plant(&mut self, address: u64) -> DbgapiResult<()> {
         if let Ok(place) = self.objects.place(address, &[])
             && let Some(architecture) = self.library.architecture_of(place.binary.elf.bytes())
         {
@@ -175,7 +175,7 @@ impl Gpu {
         Ok(())
     }
 
-    fn find_stop(&mut self) -> Outcome<Option<Stop>> {
+    fn find_stop(&mut self) -> DbgapiResult<Option<Stop>> {
         let followed = self
             .course
             .wave
@@ -200,7 +200,7 @@ impl Gpu {
         Ok(None)
     }
 
-    fn judge(&mut self, wave: u64) -> Outcome<Option<Reason>> {
+    fn judge(&mut self, wave: u64) -> DbgapiResult<Option<Reason>> {
         let is_piloted = self.course.pilot_of(wave).is_some();
         match self.halts.get(&wave) {
             Some(&Halt::Faulted(fault, _)) => {
@@ -233,16 +233,16 @@ impl Gpu {
     }
 
     /// Waves on other queues may be running into it, and have to be set back first.
-    fn lift_unless_breakpoint(&mut self, address: u64) -> Outcome<()> {
+    fn lift_unless_breakpoint(&mut self, address: u64) -> DbgapiResult<()> {
         if !self.breakpoints.contains(&address) {
-            self.library.list(Kind::Wave)?;
+            self.library.list(HandleKind::Wave)?;
             self.take_events()?;
             self.traps.lift(address);
         }
         Ok(())
     }
 
-    fn resume_waves(&mut self) -> Outcome<()> {
+    fn resume_waves(&mut self) -> DbgapiResult<()> {
         let awaited = self.course.pilot.as_deref().and_then(Pilot::awaited);
         if let Some(address) = awaited {
             self.plant(address)?;

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 
 use whyhang_model::Pid;
 
-use crate::amd::library::dbgapi::Word;
+use crate::amd::library::dbgapi::BreakpointBytes;
 
 pub struct Traps {
     memory: File,
@@ -16,8 +16,8 @@ pub struct Traps {
 }
 
 struct Trap {
-    original: Word,
-    instruction: Word,
+    original: BreakpointBytes,
+    instruction: BreakpointBytes,
 }
 
 impl Traps {
@@ -29,19 +29,19 @@ impl Traps {
         })
     }
 
-    pub fn word(&self, address: u64) -> Option<Word> {
-        let mut word = Word::default();
+    pub fn word(&self, address: u64) -> Option<BreakpointBytes> {
+        let mut word = BreakpointBytes::default();
         self.memory.read_exact_at(&mut word, address).ok()?;
         Some(word)
     }
 
     /// What a breakpoint at `address` has replaced.
-    pub fn original(&self, address: u64) -> Option<Word> {
+    pub fn original(&self, address: u64) -> Option<BreakpointBytes> {
         Some(self.planted.get(&address)?.original)
     }
 
     /// `code` is what the file has there. Other code may have no instruction at this address.
-    pub fn plant(&mut self, address: u64, code: &[u8], instruction: Word) {
+    pub fn plant(&mut self, address: u64, code: &[u8], instruction: BreakpointBytes) {
         if !self.planted.contains_key(&address)
             && let Some(original) = self.word(address).filter(|word| code.starts_with(word))
             && self.memory.write_all_at(&instruction, address).is_ok()

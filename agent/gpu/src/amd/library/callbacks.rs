@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::libc;
 use whyhang_model::Pid;
 use whyhang_target::memory::Memory;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use super::dbgapi::Status;
-use crate::amd::core_file::CoreFile;
+use crate::amd::core_file::AmdCore;
 
 const OS_PID: u32 = 1;
 const CORE_STATE: u32 = 2;
@@ -21,10 +21,10 @@ const LITTLE_ENDIAN: u32 = 1;
 static LAST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
 static MISSED_MEMORY: AtomicBool = AtomicBool::new(false);
 
-pub enum Subject {
+pub enum Debuggee {
     /// With the address of each breakpoint that the library wants in the host's code.
     Process(Pid, Mutex<BTreeMap<u64, u64>>),
-    Core(CoreFile),
+    Core(AmdCore),
 }
 
 /// The first line of the library's last warning or fatal error.
@@ -41,10 +41,10 @@ pub fn missed_memory() -> bool {
 pub struct Callbacks {
     allocate: unsafe extern "C" fn(usize) -> *mut c_void,
     deallocate: unsafe extern "C" fn(*mut c_void),
-    describe: unsafe extern "C" fn(&Subject, u32, usize, *mut c_void) -> Status,
-    insert_breakpoint: extern "C" fn(&Subject, u64, u64) -> Status,
-    remove_breakpoint: extern "C" fn(&Subject, u64) -> Status,
-    transfer: unsafe extern "C" fn(&Subject, u64, &mut u64, *mut u8, *const u8) -> Status,
+    describe: unsafe extern "C" fn(&Debuggee, u32, usize, *mut c_void) -> Status,
+    insert_breakpoint: extern "C" fn(&Debuggee, u64, u64) -> Status,
+    remove_breakpoint: extern "C" fn(&Debuggee, u64) -> Status,
+    transfer: unsafe extern "C" fn(&Debuggee, u64, &mut u64, *mut u8, *const u8) -> Status,
     log: unsafe extern "C" fn(u32, *const c_char),
 }
 
@@ -67,17 +67,17 @@ struct CoreState {
 
 /// `value` must have room for `size` bytes.
 unsafe extern "C" fn describe(
-    subject: &Subject,
+    debuggee: &Debuggee,
     query: u32,
     size: usize,
     value: *mut c_void,
 ) -> Status {
-    match (subject, query) {
-        (Subject::Process(pid, _), OS_PID) if size == size_of::<i32>() => {
+    match (debuggee, query) {
+        (Debuggee::Process(pid, _), OS_PID) if size == size_of::<i32>() => {
             // SAFETY: the size was checked.
             unsafe { value.cast::<i32>().write_unaligned(pid.0) };
         }
-        (Subject::Core(core), CORE_STATE) if size == size_of::<CoreState>() => {
+        (Debuggee::Core(core), CORE_STATE) if size == size_of::<CoreState>() => {
             let note = core.state().unwrap_or_default();
             // SAFETY: the copy goes into a fresh block of its length, which the library frees
             // through `deallocate`. The size of `value` was checked.
@@ -102,15 +102,15 @@ unsafe extern "C" fn describe(
 
 /// The library wants to hear of code objects that come later, and refuses to work if told no.
 /// The wish is only noted: one look needs just the objects that are there, and plants nothing.
-extern "C" fn insert_breakpoint(subject: &Subject, address: u64, id: u64) -> Status {
-    if let Subject::Process(_, breakpoints) = subject {
+extern "C" fn insert_breakpoint(debuggee: &Debuggee, address: u64, id: u64) -> Status {
+    if let Debuggee::Process(_, breakpoints) = debuggee {
         lock(breakpoints).insert(id, address);
     }
     Status::SUCCESS
 }
 
-extern "C" fn remove_breakpoint(subject: &Subject, id: u64) -> Status {
-    if let Subject::Process(_, breakpoints) = subject {
+extern "C" fn remove_breakpoint(debuggee: &Debuggee, id: u64) -> Status {
+    if let Debuggee::Process(_, breakpoints) = debuggee {
         lock(breakpoints).remove(&id);
     }
     Status::SUCCESS
@@ -118,13 +118,13 @@ extern "C" fn remove_breakpoint(subject: &Subject, id: u64) -> Status {
 
 /// The library reaches a live process by itself. `read` must be null or have room for `size` bytes.
 unsafe extern "C" fn transfer(
-    subject: &Subject,
+    debuggee: &Debuggee,
     address: u64,
     size: &mut u64,
     read: *mut u8,
     _: *const u8,
 ) -> Status {
-    let (Subject::Core(core), false) = (subject, read.is_null()) else {
+    let (Debuggee::Core(core), false) = (debuggee, read.is_null()) else {
         return Status::MEMORY_ACCESS;
     };
     // SAFETY: the library lends this buffer for the call, and its old content is not read.

@@ -12,22 +12,22 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
-pub use self::callbacks::Subject;
-pub use self::dbgapi::{Library, Outcome, Status};
+pub use self::callbacks::Debuggee;
+pub use self::dbgapi::{DbgapiResult, Library, Status};
 use self::queries::*;
-use self::waves::Stopped;
-use super::link::{Code, Reading};
-use super::trouble::Trouble;
+use self::waves::StoppedWave;
+use super::error::AmdError;
+use super::link::{CodeLookup, RawWaves};
 
 /// Whoever reads the files of code objects.
 pub trait CodeSource {
     /// The URI of each code object, by load address.
     fn learn(&mut self, uris: BTreeMap<u64, String>);
     /// `code` is what the GPU has at `address`.
-    fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code;
+    fn look_up(&mut self, address: u64, code: Vec<u8>) -> CodeLookup;
 }
 
-impl From<Status> for Trouble {
+impl From<Status> for AmdError {
     fn from(status: Status) -> Self {
         match (status, callbacks::last_complaint()) {
             _ if callbacks::missed_memory() => Self::NotInCore,
@@ -41,31 +41,31 @@ impl From<Status> for Trouble {
 }
 
 /// The first that will do; else the complaint about the first that exists.
-pub fn load(candidates: &[OsString]) -> Result<Library, Trouble> {
+pub fn load(candidates: &[OsString]) -> Result<Library, AmdError> {
     let mut complaint = None;
     let paths = candidates.iter().map(Path::new);
     for path in paths.filter(|path| path.is_relative() || path.is_file()) {
         match Library::load(path) {
             Ok(library) => return Ok(library),
             // The loader's own folders do not have it either.
-            Err(Trouble::Unloadable(error))
+            Err(AmdError::Unloadable(error))
                 if path.is_relative()
                     && error.starts_with(&format!("{}: cannot open", path.display())) => {}
-            Err(trouble) => drop(complaint.get_or_insert(trouble)),
+            Err(error) => drop(complaint.get_or_insert(error)),
         }
     }
-    Err(complaint.unwrap_or(Trouble::NoLibrary))
+    Err(complaint.unwrap_or(AmdError::NoLibrary))
 }
 
-pub fn why_no_agents() -> Trouble {
+pub fn why_no_agents() -> AmdError {
     match File::options().read(true).write(true).open("/dev/kfd") {
-        Ok(_) => Trouble::NoAgents,
-        Err(error) => Trouble::NoDriver(error.to_string()),
+        Ok(_) => AmdError::NoAgents,
+        Err(error) => AmdError::NoDriver(error.to_string()),
     }
 }
 
-pub fn code_objects(library: &Library) -> Outcome<BTreeMap<u64, String>> {
-    let objects = library.list(Kind::CodeObject)?.into_iter();
+pub fn code_objects(library: &Library) -> DbgapiResult<BTreeMap<u64, String>> {
+    let objects = library.list(HandleKind::CodeObject)?.into_iter();
     objects
         .map(|id| {
             Ok((
@@ -79,17 +79,17 @@ pub fn code_objects(library: &Library) -> Outcome<BTreeMap<u64, String>> {
 /// None if there is no GPU.
 pub fn describe(
     library: &Library,
-    waves: &[Stopped],
+    waves: &[StoppedWave],
     source: &mut dyn CodeSource,
-) -> Outcome<Option<Reading>> {
-    let (agents, mut reading) = (library.list(Kind::Agent)?, Reading::default());
+) -> DbgapiResult<Option<RawWaves>> {
+    let (agents, mut reading) = (library.list(HandleKind::Agent)?, RawWaves::default());
     if agents.is_empty() {
         return Ok(None);
     }
     for &device in &agents {
         if library.get(device, AGENT_STATE)? != AGENT_SUPPORTED {
             let name = library.text(device, AGENT_NAME)?;
-            reading.troubles.push(Trouble::UnsupportedAgent(name));
+            reading.errors.push(AmdError::UnsupportedAgent(name));
         }
     }
     source.learn(code_objects(library)?);

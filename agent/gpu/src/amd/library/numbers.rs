@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 #[derive(Default)]
-pub struct Numbers {
+pub struct HandleNumbers {
     by_handle: BTreeMap<u64, u64>,
     last: u64,
 }
 
-impl Numbers {
+impl HandleNumbers {
     pub fn of(&mut self, handle: u64) -> u64 {
         *self.by_handle.entry(handle).or_insert_with(|| {
             self.last += 1;

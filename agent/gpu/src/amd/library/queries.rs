@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kind {
+pub enum HandleKind {
     Agent,
     Architecture,
     CodeObject,
@@ -15,7 +15,7 @@ pub enum Kind {
 }
 
 /// Only this module makes them, so `T` is what the library writes.
-pub struct Query<T>(Kind, u32, PhantomData<T>);
+pub struct Query<T>(HandleKind, u32, PhantomData<T>);
 
 /// A C string that the caller frees.
 pub struct Text;
@@ -24,7 +24,7 @@ pub struct Text;
 pub struct Block;
 
 impl<T> Query<T> {
-    pub fn parts(self) -> (Kind, u32) {
+    pub fn parts(self) -> (HandleKind, u32) {
         (self.0, self.1)
     }
 }
@@ -43,7 +43,7 @@ pub const RUNTIME_EVENT: u32 = 5;
 
 macro_rules! queries {
     ($($name:ident: $type:ty = $kind:ident $number:literal;)*) => {
-        $(pub const $name: Query<$type> = Query(Kind::$kind, $number, PhantomData);)*
+        $(pub const $name: Query<$type> = Query(HandleKind::$kind, $number, PhantomData);)*
     };
 }
 

@@ -2,23 +2,26 @@
 
 use whyhang_model::{GpuTable, WaveId};
 
-use super::dbgapi::{Library, Outcome};
+use super::dbgapi::{DbgapiResult, Library};
 use super::queries::*;
-use super::waves::Stopped;
-use crate::amd::link::Reading;
+use super::waves::StoppedWave;
+use crate::amd::link::RawWaves;
 
 /// One bad pointer can fault every wave of a GPU.
 const MAX_FAULTED_WAVES: usize = 16;
 
-type Cells = Outcome<Vec<String>>;
+type Cells = DbgapiResult<Vec<String>>;
 
 pub fn describe(
     library: &Library,
     agents: &[u64],
-    waves: &[Stopped],
-    reading: &mut Reading,
-) -> Outcome<()> {
-    let (queues, dispatches) = (library.list(Kind::Queue)?, library.list(Kind::Dispatch)?);
+    waves: &[StoppedWave],
+    reading: &mut RawWaves,
+) -> DbgapiResult<()> {
+    let (queues, dispatches) = (
+        library.list(HandleKind::Queue)?,
+        library.list(HandleKind::Dispatch)?,
+    );
     let rows = agents.iter().map(|&id| agent(library, id));
     let columns = "Id,State,Target Id,Architecture,Device Name,Cores,Threads,Location";
     reading.tables.extend(table(0, "Agents", columns, rows)?);
@@ -31,7 +34,7 @@ pub fn describe(
     let columns = "Id,Target Id,Grid,Workgroup,Fence,Kernel Function";
     let entries = dispatches.iter().map(|&id| library.get(id, DISPATCH_ENTRY));
     reading.dispatches =
-        table(2, "Dispatches", columns, rows)?.zip(Some(entries.collect::<Outcome<_>>()?));
+        table(2, "Dispatches", columns, rows)?.zip(Some(entries.collect::<DbgapiResult<_>>()?));
 
     let faulted = waves
         .iter()
@@ -54,8 +57,8 @@ fn table(
     title: &str,
     columns: &str,
     rows: impl Iterator<Item = Cells>,
-) -> Outcome<Option<GpuTable>> {
-    let rows = rows.collect::<Outcome<Vec<_>>>()?;
+) -> DbgapiResult<Option<GpuTable>> {
+    let rows = rows.collect::<DbgapiResult<Vec<_>>>()?;
     Ok((!rows.is_empty()).then(|| GpuTable {
         order,
         title: title.to_owned(),
@@ -79,7 +82,7 @@ fn agent(library: &Library, id: u64) -> Cells {
     );
     let domain = library.get(id, AGENT_PCI_DOMAIN)?;
     Ok(vec![
-        library.number(Kind::Agent, id).to_string(),
+        library.number(HandleKind::Agent, id).to_string(),
         if library.get(id, AGENT_STATE)? == AGENT_SUPPORTED {
             "A"
         } else {
@@ -116,8 +119,8 @@ fn queue(library: &Library, id: u64) -> Cells {
         [read, write].map(|n| n.to_string())
     });
     let (agent, own) = (
-        library.number(Kind::Agent, agent),
-        library.number(Kind::Queue, id),
+        library.number(HandleKind::Agent, agent),
+        library.number(HandleKind::Queue, id),
     );
     Ok(vec![
         own.to_string(),
@@ -131,9 +134,9 @@ fn queue(library: &Library, id: u64) -> Cells {
 }
 
 fn dispatch(library: &Library, id: u64) -> Cells {
-    let agent = library.number(Kind::Agent, library.get(id, DISPATCH_AGENT)?);
-    let queue = library.number(Kind::Queue, library.get(id, DISPATCH_QUEUE)?);
-    let own = library.number(Kind::Dispatch, id);
+    let agent = library.number(HandleKind::Agent, library.get(id, DISPATCH_AGENT)?);
+    let queue = library.number(HandleKind::Queue, library.get(id, DISPATCH_QUEUE)?);
+    let own = library.number(HandleKind::Dispatch, id);
     let packet = library.get(id, DISPATCH_PACKET)?;
     let sizes = |[x, y, z]: [u32; 3]| format!("[{x},{y},{z}]");
     // The scopes are none, the agent and the system.
@@ -153,13 +156,13 @@ fn dispatch(library: &Library, id: u64) -> Cells {
     ])
 }
 
-pub fn wave(library: &Library, id: u64) -> Outcome<WaveId> {
+pub fn wave(library: &Library, id: u64) -> DbgapiResult<WaveId> {
     let number = |kind, query| library.get(id, query).map(|of| library.number(kind, of));
     Ok(WaveId {
-        agent: number(Kind::Agent, WAVE_AGENT)?,
-        queue: number(Kind::Queue, WAVE_QUEUE)?,
-        dispatch: number(Kind::Dispatch, WAVE_DISPATCH).ok(),
-        wave: library.number(Kind::Wave, id),
+        agent: number(HandleKind::Agent, WAVE_AGENT)?,
+        queue: number(HandleKind::Queue, WAVE_QUEUE)?,
+        dispatch: number(HandleKind::Dispatch, WAVE_DISPATCH).ok(),
+        wave: library.number(HandleKind::Wave, id),
         workgroup: library.get(id, WAVE_WORKGROUP).ok(),
         in_workgroup: library.get(id, WAVE_NUMBER).ok(),
     })

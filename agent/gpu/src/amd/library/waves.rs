@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use whyhang_model::WaveState;
 
 use super::CodeSource;
-use super::dbgapi::{Library, Outcome};
+use super::dbgapi::{DbgapiResult, Library};
 use super::queries::*;
-use crate::amd::link::{Code, RawWave, Reading};
-use crate::amd::trouble::Trouble;
-use crate::amd::unwind::{Caller, Row, StoppedWave, Walk};
+use crate::amd::error::AmdError;
+use crate::amd::link::{CodeLookup, RawWave, RawWaves};
+use crate::amd::unwind::{Caller, FrameWalk, UnwindRow, WaveStorage};
 
 /// After this, the remaining waves get no callers, so that the GPU can go on.
 const UNWIND_LIMIT: Duration = Duration::from_secs(4);
@@ -46,13 +46,13 @@ const FAULTS: [(u32, &str, u32); 15] = [
     (7, "inexact floating-point result", MATH_ERROR),
 ];
 
-pub struct Stopped {
+pub struct StoppedWave {
     pub handle: u64,
     pub reason: u32,
 }
 
-impl Stopped {
-    pub fn read(library: &Library, handle: u64) -> Outcome<Self> {
+impl StoppedWave {
+    pub fn read(library: &Library, handle: u64) -> DbgapiResult<Self> {
         let reason = library.get(handle, WAVE_STOP_REASON)?;
         Ok(Self { handle, reason })
     }
@@ -82,13 +82,13 @@ impl Stopped {
     }
 }
 
-struct Access<'a> {
+struct WaveAccess<'a> {
     library: &'a Library,
     handle: u64,
     architecture: u64,
 }
 
-impl Access<'_> {
+impl WaveAccess<'_> {
     fn code(&self, address: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         let read = (self.library).read_memory(
@@ -119,7 +119,7 @@ impl Access<'_> {
     }
 
     /// Whether lanes are off that were on at launch. The end of a workgroup may not fill a wave.
-    fn is_divergent(&self, dispatch: Option<u64>) -> Outcome<bool> {
+    fn is_divergent(&self, dispatch: Option<u64>) -> DbgapiResult<bool> {
         let (library, wave) = (self.library, self.handle);
         let (mask, lanes) = (
             library.get(wave, WAVE_EXEC_MASK)?,
@@ -142,7 +142,7 @@ impl Access<'_> {
     }
 }
 
-impl StoppedWave for Access<'_> {
+impl WaveStorage for WaveAccess<'_> {
     fn register(&self, number: u64, offset: u64, buffer: &mut [u8]) -> Option<()> {
         (self
             .library
@@ -160,25 +160,25 @@ impl StoppedWave for Access<'_> {
 struct Unwinder<'a> {
     source: &'a mut dyn CodeSource,
     /// The outer `None` is for an address that holds no known code.
-    rows: HashMap<u64, Option<Option<Rc<Row>>>>,
+    rows: HashMap<u64, Option<Option<Rc<UnwindRow>>>>,
 }
 
 impl Unwinder<'_> {
-    fn row(&mut self, wave: &Access, address: u64) -> Option<Option<Rc<Row>>> {
+    fn row(&mut self, wave: &WaveAccess, address: u64) -> Option<Option<Rc<UnwindRow>>> {
         let ask = || match self
             .source
             .look_up(address, wave.code(address, COMPARED_BYTES))
         {
-            Code::Unknown => None,
-            Code::WithoutRules => Some(None),
-            Code::WithRules(row) => Some(Some(Rc::new(row))),
+            CodeLookup::Unknown => None,
+            CodeLookup::WithoutRules => Some(None),
+            CodeLookup::WithRules(row) => Some(Some(Rc::new(row))),
         };
         self.rows.entry(address).or_insert_with(ask).clone()
     }
 
     /// Adds the calls that led to `pc`, and says whether they go back to the kernel.
-    fn add_callers(&mut self, wave: &Access, pc: u64, addresses: &mut Vec<u64>) -> bool {
-        let (mut walk, mut next) = (Walk::new(wave), self.row(wave, pc).flatten());
+    fn add_callers(&mut self, wave: &WaveAccess, pc: u64, addresses: &mut Vec<u64>) -> bool {
+        let (mut walk, mut next) = (FrameWalk::new(wave), self.row(wave, pc).flatten());
         while let Some(row) = next.filter(|_| addresses.len() < MAX_FRAMES) {
             let call = match walk.leave(row) {
                 Caller::ReturnsTo(address) if address % WORD == 0 => address.wrapping_sub(WORD),
@@ -195,12 +195,16 @@ impl Unwinder<'_> {
 }
 
 /// A wave's program counter and the calls that led there.
-pub fn stack(library: &Library, handle: u64, source: &mut dyn CodeSource) -> Outcome<Vec<u64>> {
+pub fn stack(
+    library: &Library,
+    handle: u64,
+    source: &mut dyn CodeSource,
+) -> DbgapiResult<Vec<u64>> {
     let (architecture, pc) = (
         library.get(handle, WAVE_ARCHITECTURE)?,
         library.get(handle, WAVE_PC)?,
     );
-    let wave = Access {
+    let wave = WaveAccess {
         library,
         handle,
         architecture,
@@ -212,16 +216,16 @@ pub fn stack(library: &Library, handle: u64, source: &mut dyn CodeSource) -> Out
 
 pub fn describe(
     library: &Library,
-    waves: &[Stopped],
+    waves: &[StoppedWave],
     source: &mut dyn CodeSource,
-    reading: &mut Reading,
-) -> Outcome<()> {
+    reading: &mut RawWaves,
+) -> DbgapiResult<()> {
     let (start, mut barriers, rows) = (Instant::now(), HashMap::new(), HashMap::new());
     let (mut unwinder, mut has_time) = (Unwinder { source, rows }, true);
     for stopped in waves {
         let handle = stopped.handle;
         let architecture = library.get(handle, WAVE_ARCHITECTURE)?;
-        let wave = Access {
+        let wave = WaveAccess {
             library,
             handle,
             architecture,
@@ -249,7 +253,7 @@ pub fn describe(
         *reading.waves.entry(raw).or_default() += 1;
     }
     reading
-        .troubles
-        .extend((!has_time).then_some(Trouble::OutOfTimeToUnwind));
+        .errors
+        .extend((!has_time).then_some(AmdError::OutOfTimeToUnwind));
     Ok(())
 }

@@ -14,10 +14,10 @@ use nix::sys::{prctl, ptrace};
 use nix::unistd::alarm;
 use whyhang_protocol::wire::{self, WireError};
 
-use super::core_file::CoreFile;
-use super::library::{CodeSource, Subject, dbgapi, load};
-use super::link::{Code, Message, Order, Reading, Target};
-use super::trouble::Trouble;
+use super::core_file::AmdCore;
+use super::error::AmdError;
+use super::library::{CodeSource, Debuggee, dbgapi, load};
+use super::link::{CodeLookup, RawWaves, TracerInput, TracerMessage, TracerRequest};
 
 /// The longest that a rank is traced. The kernel enforces it, whatever has become of the agent.
 const TRACE_SECONDS: u32 = 10;
@@ -28,7 +28,7 @@ const STACK_BYTES: usize = 16 << 20;
 struct Agent(wire::Sender<UnixStream>, wire::Receiver<UnixStream>);
 
 impl Agent {
-    fn tell(&mut self, message: &Message) {
+    fn tell(&mut self, message: &TracerMessage) {
         // Without the agent, the session still has to be wound up.
         let _ = self.0.send(message);
     }
@@ -36,12 +36,12 @@ impl Agent {
 
 impl CodeSource for Agent {
     fn learn(&mut self, uris: BTreeMap<u64, String>) {
-        self.tell(&Message::Objects(uris));
+        self.tell(&TracerMessage::Objects(uris));
     }
 
-    fn look_up(&mut self, address: u64, code: Vec<u8>) -> Code {
-        self.tell(&Message::Lookup(address, code));
-        self.1.receive().unwrap_or(Code::Unknown)
+    fn look_up(&mut self, address: u64, code: Vec<u8>) -> CodeLookup {
+        self.tell(&TracerMessage::Lookup(address, code));
+        self.1.receive().unwrap_or(CodeLookup::Unknown)
     }
 }
 
@@ -53,11 +53,11 @@ pub fn serve() -> ! {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_DATA) {
         let _ = setrlimit(Resource::RLIMIT_DATA, soft.min(MEMORY_LIMIT), hard);
     }
-    let _ = obey();
+    let _ = answer_request();
     dbgapi::exit()
 }
 
-fn obey() -> Result<(), WireError> {
+fn answer_request() -> Result<(), WireError> {
     // The library may use the standard streams; the link must not be among them.
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
@@ -65,31 +65,33 @@ fn obey() -> Result<(), WireError> {
         wire::Sender::new(socket.try_clone()?)?,
         wire::Receiver::new(socket)?,
     );
-    let order: Order = agent.1.receive()?;
+    let request: TracerRequest = agent.1.receive()?;
     // A thread can be detached only while it is stopped. The end of its tracer frees it as it runs.
     let result = thread::scope(|scope| {
         let tracer = thread::Builder::new().stack_size(STACK_BYTES);
-        let tracer = tracer.spawn_scoped(scope, || read(order, &mut agent))?;
-        io::Result::Ok(tracer.join().unwrap_or(Err(Trouble::Crashed(None))))
+        let tracer = tracer.spawn_scoped(scope, || read(request, &mut agent))?;
+        io::Result::Ok(tracer.join().unwrap_or(Err(AmdError::Crashed(None))))
     })?;
     alarm::cancel();
-    agent.0.send(&Message::Done(result))
+    agent.0.send(&TracerMessage::Done(result))
 }
 
-fn read(order: Order, agent: &mut Agent) -> Result<Reading, Trouble> {
-    let library = load(&order.libraries)?;
-    let subject = match order.target {
-        Target::Core(path) => Subject::Core(CoreFile::open(path.as_ref()).ok_or(Trouble::CutOff)?),
-        Target::Process(pid) => {
+fn read(request: TracerRequest, agent: &mut Agent) -> Result<RawWaves, AmdError> {
+    let library = load(&request.libraries)?;
+    let debuggee = match request.target {
+        TracerInput::Core(path) => {
+            Debuggee::Core(AmdCore::open(path.as_ref()).ok_or(AmdError::CutOff)?)
+        }
+        TracerInput::Process(pid) => {
             dbgapi::die_of_alarm();
             let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
             alarm::set(TRACE_SECONDS);
             // The driver asks only that its caller traces the main thread, so nothing is stopped.
             let main_thread = nix::unistd::Pid::from_raw(pid.0);
             ptrace::seize(main_thread, ptrace::Options::empty())
-                .map_err(|_| Trouble::Untraceable)?;
-            Subject::Process(pid, Default::default())
+                .map_err(|_| AmdError::Untraceable)?;
+            Debuggee::Process(pid, Default::default())
         }
     };
-    session::read(&library, subject, agent)
+    session::read(&library, debuggee, agent)
 }

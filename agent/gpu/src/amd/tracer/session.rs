@@ -8,26 +8,30 @@
 use std::collections::HashSet;
 
 use super::Agent;
+use crate::amd::error::AmdError;
 use crate::amd::library::queries::*;
-use crate::amd::library::waves::Stopped;
-use crate::amd::library::{Library, Outcome, Status, Subject, describe, why_no_agents};
-use crate::amd::link::Reading;
-use crate::amd::trouble::Trouble;
+use crate::amd::library::waves::StoppedWave;
+use crate::amd::library::{DbgapiResult, Debuggee, Library, Status, describe, why_no_agents};
+use crate::amd::link::RawWaves;
 
-pub fn read(library: &Library, subject: Subject, agent: &mut Agent) -> Result<Reading, Trouble> {
-    let is_live = matches!(subject, Subject::Process(..));
-    library.attach(Box::leak(Box::new(subject)))?;
+pub fn read(
+    library: &Library,
+    debuggee: Debuggee,
+    agent: &mut Agent,
+) -> Result<RawWaves, AmdError> {
+    let is_live = matches!(debuggee, Debuggee::Process(..));
+    library.attach(Box::leak(Box::new(debuggee)))?;
     if !is_live {
         take_events(library)?;
-        return describe(library, &stop_all(library)?, agent)?.ok_or(Trouble::NoGpuState);
+        return describe(library, &stop_all(library)?, agent)?.ok_or(AmdError::NoGpuState);
     }
-    let reading = look(library, agent).map_err(Trouble::from);
+    let reading = look(library, agent).map_err(AmdError::from);
     // If this fails, the driver resumes the queues when our process ends.
     let _ = library.detach();
     reading?.ok_or_else(why_no_agents)
 }
 
-fn look(library: &Library, agent: &mut Agent) -> Outcome<Option<Reading>> {
+fn look(library: &Library, agent: &mut Agent) -> DbgapiResult<Option<RawWaves>> {
     library.allow_progress(false)?;
     let stopped_before = take_events(library)?;
     let waves = stop_all(library)?;
@@ -44,7 +48,7 @@ fn look(library: &Library, agent: &mut Agent) -> Outcome<Option<Reading>> {
 }
 
 /// Gives the waves that have stopped. A runtime that is starting waits until its event is taken.
-fn take_events(library: &Library) -> Outcome<HashSet<u64>> {
+fn take_events(library: &Library) -> DbgapiResult<HashSet<u64>> {
     let mut stopped = HashSet::new();
     while let Some((event, kind)) = library.next_event()? {
         if kind == WAVE_STOP_EVENT {
@@ -60,9 +64,9 @@ fn take_events(library: &Library) -> Outcome<HashSet<u64>> {
     Ok(stopped)
 }
 
-fn stop_all(library: &Library) -> Outcome<Vec<Stopped>> {
+fn stop_all(library: &Library) -> DbgapiResult<Vec<StoppedWave>> {
     // Listing the waves is what suspends the queues.
-    let waves = library.list(Kind::Wave)?;
+    let waves = library.list(HandleKind::Wave)?;
     take_events(library)?;
     for &wave in &waves {
         if library.get(wave, WAVE_STATE)? != WAVE_STOPPED {
@@ -72,6 +76,6 @@ fn stop_all(library: &Library) -> Outcome<Vec<Stopped>> {
     take_events(library)?;
     waves
         .into_iter()
-        .map(|wave| Stopped::read(library, wave))
+        .map(|wave| StoppedWave::read(library, wave))
         .collect()
 }

@@ -9,10 +9,10 @@ use object::read::elf::SectionHeader;
 use whyhang_debuginfo::binary::{Elf, SectionData};
 
 use super::bytes::Bytes;
-use super::rows::{Program, Row};
+use super::rows::{CfiProgram, UnwindRow};
 
 /// The call frame information of one code object.
-pub struct Rules(Vec<Section>);
+pub struct CallFrameInfo(Vec<Section>);
 
 struct Section {
     data: SectionData,
@@ -22,7 +22,7 @@ struct Section {
     functions: Vec<(Range<u64>, usize)>,
 }
 
-impl Rules {
+impl CallFrameInfo {
     pub fn new(elf: &Arc<Elf>) -> Self {
         let sections = [".debug_frame", ".eh_frame"]
             .into_iter()
@@ -39,7 +39,7 @@ impl Rules {
         Self(sections.collect())
     }
 
-    pub fn row(&self, address: u64) -> Option<Row> {
+    pub fn row(&self, address: u64) -> Option<UnwindRow> {
         self.0.iter().find_map(|section| {
             let functions = &section.functions;
             let before = &functions[..functions.partition_point(|(code, _)| code.start <= address)];
@@ -69,7 +69,7 @@ impl Section {
         bytes.take(length).map(Bytes)
     }
 
-    fn function(&self, at: usize) -> Option<(Range<u64>, Program<'_>)> {
+    fn function(&self, at: usize) -> Option<(Range<u64>, CfiProgram<'_>)> {
         let mut body = self.entry(at)?;
         let common_at = match (body.unsigned(4)? as usize, self.is_eh_frame) {
             (0, true) | (0xffff_ffff, false) => return None,
@@ -113,7 +113,7 @@ impl Section {
         if is_augmented {
             body.block()?;
         }
-        let program = Program {
+        let program = CfiProgram {
             start,
             code_unit,
             data_unit,

@@ -6,7 +6,7 @@ use gimli::DwOp;
 use gimli::constants::*;
 
 use super::bytes::Bytes;
-use super::walk::Walk;
+use super::walk::FrameWalk;
 
 /// The number of an extension follows this. AMD's own compilers have added it to 0xe0 instead.
 const LLVM_USER: DwOp = DwOp(0xe9);
@@ -64,8 +64,8 @@ impl Location {
     }
 }
 
-struct Machine<'a, 'wave> {
-    walk: &'a mut Walk<'wave>,
+struct Evaluator<'a, 'wave> {
+    walk: &'a mut FrameWalk<'wave>,
     frame: usize,
     code: Bytes<'a>,
     stack: Vec<Location>,
@@ -73,12 +73,12 @@ struct Machine<'a, 'wave> {
 }
 
 pub fn evaluate(
-    walk: &mut Walk,
+    walk: &mut FrameWalk,
     frame: usize,
     code: &[u8],
     first: Option<Location>,
 ) -> Option<Location> {
-    let mut machine = Machine {
+    let mut machine = Evaluator {
         walk,
         frame,
         code: Bytes(code),
@@ -95,7 +95,7 @@ pub fn evaluate(
     }
 }
 
-impl Machine<'_, '_> {
+impl Evaluator<'_, '_> {
     #[allow(non_upper_case_globals, reason = "DWARF's names")]
     fn standard(&mut self, operation: DwOp) -> Option<()> {
         let among =

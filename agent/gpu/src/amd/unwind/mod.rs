@@ -9,6 +9,6 @@ mod expression;
 mod rows;
 mod walk;
 
-pub use entries::Rules;
-pub use rows::Row;
-pub use walk::{Caller, STACK_POINTER, StoppedWave, Walk};
+pub use entries::CallFrameInfo;
+pub use rows::UnwindRow;
+pub use walk::{Caller, FrameWalk, STACK_POINTER, WaveStorage};

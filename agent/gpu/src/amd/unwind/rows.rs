@@ -16,7 +16,7 @@ const MAX_REMEMBERED: usize = 16;
 
 /// How to leave the frame at one address.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Row {
+pub struct UnwindRow {
     pub cfa: Cfa,
     pub return_register: u64,
     /// The others keep their values.
@@ -47,7 +47,7 @@ pub enum Rule {
     IsExpression(Vec<u8>),
 }
 
-pub struct Program<'a> {
+pub struct CfiProgram<'a> {
     pub start: u64,
     pub code_unit: u64,
     pub data_unit: i64,
@@ -56,12 +56,12 @@ pub struct Program<'a> {
     pub own: Bytes<'a>,
 }
 
-impl Program<'_> {
+impl CfiProgram<'_> {
     /// None also for the empty entries of compilers that have no rules for GPUs.
-    pub fn row(&self, address: u64) -> Option<Row> {
-        let empty = Row {
+    pub fn row(&self, address: u64) -> Option<UnwindRow> {
+        let empty = UnwindRow {
             return_register: self.return_register,
-            ..Row::default()
+            ..UnwindRow::default()
         };
         let initial = self.run(self.common, &empty, u64::MAX)?;
         let row = self.run(self.own, &initial, address)?;
@@ -70,7 +70,7 @@ impl Program<'_> {
         has_rules.then_some(row)
     }
 
-    fn run(&self, mut code: Bytes, initial: &Row, address: u64) -> Option<Row> {
+    fn run(&self, mut code: Bytes, initial: &UnwindRow, address: u64) -> Option<UnwindRow> {
         let (mut row, mut remembered, mut at) = (initial.clone(), Vec::new(), self.start);
         while at <= address
             && let Some(byte) = code.byte()

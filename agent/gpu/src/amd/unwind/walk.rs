@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::expression::{self, Location, Storage};
-use super::rows::{Cfa, Row, Rule};
+use super::rows::{Cfa, Rule, UnwindRow};
 
 /// s32. No rule restores it: the caller's value is the callee's base.
 pub const STACK_POINTER: u64 = 64;
@@ -11,7 +11,7 @@ pub const STACK_POINTER: u64 = 64;
 const MAX_STEPS: u32 = 2000;
 
 /// Registers and address spaces go by their DWARF numbers.
-pub trait StoppedWave {
+pub trait WaveStorage {
     fn register(&self, number: u64, offset: u64, buffer: &mut [u8]) -> Option<()>;
     fn memory(&self, space: u64, address: u64, buffer: &mut [u8]) -> Option<()>;
 }
@@ -24,15 +24,15 @@ pub enum Caller {
     Unknown,
 }
 
-pub struct Walk<'a> {
-    wave: &'a dyn StoppedWave,
+pub struct FrameWalk<'a> {
+    wave: &'a dyn WaveStorage,
     /// Innermost first, each with its base once that is known.
-    frames: Vec<(Rc<Row>, Option<Location>)>,
+    frames: Vec<(Rc<UnwindRow>, Option<Location>)>,
     steps: u32,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(wave: &'a dyn StoppedWave) -> Self {
+impl<'a> FrameWalk<'a> {
+    pub fn new(wave: &'a dyn WaveStorage) -> Self {
         Self {
             wave,
             frames: Vec::new(),
@@ -41,7 +41,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Leaves the outermost frame so far, to which `row` applies.
-    pub fn leave(&mut self, row: Rc<Row>) -> Caller {
+    pub fn leave(&mut self, row: Rc<UnwindRow>) -> Caller {
         let register = row.return_register;
         if matches!(row.rules.get(&register), Some(Rule::Undefined)) {
             return Caller::Nobody;
@@ -168,13 +168,13 @@ impl<'a> Walk<'a> {
 #[cfg(test)]
 mod tests {
     use super::super::bytes::Bytes;
-    use super::super::rows::Program;
+    use super::super::rows::CfiProgram;
     use super::*;
 
     /// Each scalar register holds its number, and each word of a wave's stack its address.
     struct Numbered;
 
-    impl StoppedWave for Numbered {
+    impl WaveStorage for Numbered {
         fn register(&self, number: u64, offset: u64, buffer: &mut [u8]) -> Option<()> {
             buffer.copy_from_slice(
                 number
@@ -191,7 +191,7 @@ mod tests {
     }
 
     fn caller(instructions: &[u8]) -> Caller {
-        let program = Program {
+        let program = CfiProgram {
             start: 0,
             code_unit: 4,
             data_unit: 4,
@@ -200,7 +200,7 @@ mod tests {
             own: Bytes(instructions),
         };
         (program.row(0)).map_or(Caller::Unknown, |row| {
-            Walk::new(&Numbered).leave(Rc::new(row))
+            FrameWalk::new(&Numbered).leave(Rc::new(row))
         })
     }
 

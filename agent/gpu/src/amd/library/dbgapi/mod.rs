@@ -1,7 +1,7 @@
 //! The calls into amd-dbgapi. Its handles are plain numbers that it checks.
 #![allow(unsafe_code)]
 
-mod steering;
+mod execution;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -14,11 +14,11 @@ use std::ptr::null_mut;
 use libloading::os::unix::{Library as Loaded, RTLD_LAZY, RTLD_LOCAL};
 use nix::libc;
 
-pub use self::steering::Word;
-use super::callbacks::{CALLBACKS, Callbacks, Subject};
-use super::numbers::Numbers;
-use super::queries::{Kind, Query, Text};
-use crate::amd::trouble::Trouble;
+pub use self::execution::BreakpointBytes;
+use super::callbacks::{CALLBACKS, Callbacks, Debuggee};
+use super::numbers::HandleNumbers;
+use super::queries::{HandleKind, Query, Text};
+use crate::amd::error::AmdError;
 
 /// Its soname stayed the same when the callbacks changed.
 pub const OLDEST_MINOR_VERSION: u32 = 77;
@@ -39,7 +39,7 @@ impl Status {
     pub const MEMORY_ACCESS: Self = Self(-37);
 }
 
-pub type Outcome<T> = Result<T, Status>;
+pub type DbgapiResult<T> = Result<T, Status>;
 
 /// Types for which any bytes are a value.
 pub trait Plain: Default {}
@@ -74,7 +74,7 @@ macro_rules! functions {
 functions! {
     initialize: extern "C" fn(&'static Callbacks) -> Status,
     set_log_level: extern "C" fn(u32),
-    process_attach: extern "C" fn(&'static Subject, &mut u64) -> Status,
+    process_attach: extern "C" fn(&'static Debuggee, &mut u64) -> Status,
     process_detach: extern "C" fn(u64) -> Status,
     process_set_progress: extern "C" fn(u64, u32) -> Status,
     process_set_wave_creation: extern "C" fn(u64, u32) -> Status,
@@ -112,15 +112,15 @@ functions! {
 pub struct Library {
     functions: Functions,
     process: Cell<u64>,
-    numbers: RefCell<HashMap<Kind, Numbers>>,
+    numbers: RefCell<HashMap<HandleKind, HandleNumbers>>,
     /// After a fatal error it is not called again: it might write half-changed waves back.
     is_broken: Cell<bool>,
 }
 
 impl Library {
-    pub fn load(path: &Path) -> Result<Self, Trouble> {
+    pub fn load(path: &Path) -> Result<Self, AmdError> {
         let unloadable = |error: libloading::Error| {
-            Trouble::Unloadable(
+            AmdError::Unloadable(
                 error
                     .source()
                     .map_or(error.to_string(), |cause| cause.to_string()),
@@ -136,7 +136,7 @@ impl Library {
         get_version.map_err(unloadable)?(&mut major, &mut minor, &mut patch);
         if major != 0 || minor < OLDEST_MINOR_VERSION {
             let version = format!("{major}.{minor}.{patch}");
-            return Err(Trouble::WrongVersion(path.display().to_string(), version));
+            return Err(AmdError::WrongVersion(path.display().to_string(), version));
         }
         Ok(Self {
             functions: Functions::find(&library).map_err(unloadable)?,
@@ -146,7 +146,7 @@ impl Library {
         })
     }
 
-    fn call(&self, call: impl FnOnce(&Functions, u64) -> Status) -> Outcome<()> {
+    fn call(&self, call: impl FnOnce(&Functions, u64) -> Status) -> DbgapiResult<()> {
         self.check()?;
         let status = call(&self.functions, self.process.get());
         self.is_broken.set(status == Status::FATAL);
@@ -157,7 +157,7 @@ impl Library {
         }
     }
 
-    pub fn check(&self) -> Outcome<()> {
+    pub fn check(&self) -> DbgapiResult<()> {
         if self.is_broken.get() {
             Err(Status::FATAL)
         } else {
@@ -165,43 +165,45 @@ impl Library {
         }
     }
 
-    pub fn attach(&self, subject: &'static Subject) -> Outcome<()> {
+    pub fn attach(&self, debuggee: &'static Debuggee) -> DbgapiResult<()> {
         self.call(|f, _| match (f.initialize)(&CALLBACKS) {
             Status::ALREADY_INITIALIZED => Status::SUCCESS,
             status => status,
         })?;
         (self.functions.set_log_level)(LOG_WARNINGS);
         let mut process = 0;
-        self.call(|f, _| (f.process_attach)(subject, &mut process))?;
+        self.call(|f, _| (f.process_attach)(debuggee, &mut process))?;
         self.process.set(process);
         Ok(())
     }
 
     /// Resumes the waves that we stopped, and the queues.
-    pub fn detach(&self) -> Outcome<()> {
+    pub fn detach(&self) -> DbgapiResult<()> {
         self.call(|f, process| (f.process_detach)(process))
     }
 
     /// An event and its kind.
-    pub fn next_event(&self) -> Outcome<Option<(u64, u32)>> {
+    pub fn next_event(&self) -> DbgapiResult<Option<(u64, u32)>> {
         let (mut event, mut kind) = (0, 0);
         self.call(|f, process| (f.process_next_pending_event)(process, &mut event, &mut kind))?;
         Ok((kind != 0).then_some((event, kind)))
     }
 
-    pub fn finish_event(&self, event: u64) -> Outcome<()> {
+    pub fn finish_event(&self, event: u64) -> DbgapiResult<()> {
         self.call(|f, _| (f.event_processed)(event))
     }
 
     /// In ascending order.
-    pub fn list(&self, kind: Kind) -> Outcome<Vec<u64>> {
+    pub fn list(&self, kind: HandleKind) -> DbgapiResult<Vec<u64>> {
         let list = match kind {
-            Kind::Agent => self.functions.process_agent_list,
-            Kind::CodeObject => self.functions.process_code_object_list,
-            Kind::Dispatch => self.functions.process_dispatch_list,
-            Kind::Queue => self.functions.process_queue_list,
-            Kind::Wave => self.functions.process_wave_list,
-            Kind::Architecture | Kind::Event | Kind::Process => return Err(Status::NOT_AVAILABLE),
+            HandleKind::Agent => self.functions.process_agent_list,
+            HandleKind::CodeObject => self.functions.process_code_object_list,
+            HandleKind::Dispatch => self.functions.process_dispatch_list,
+            HandleKind::Queue => self.functions.process_queue_list,
+            HandleKind::Wave => self.functions.process_wave_list,
+            HandleKind::Architecture | HandleKind::Event | HandleKind::Process => {
+                return Err(Status::NOT_AVAILABLE);
+            }
         };
         let (mut count, mut handles) = (0, null_mut());
         // SAFETY: the last argument may be null.
@@ -218,15 +220,15 @@ impl Library {
     }
 
     /// What users call a handle.
-    pub fn number(&self, kind: Kind, handle: u64) -> u64 {
+    pub fn number(&self, kind: HandleKind, handle: u64) -> u64 {
         (self.numbers.borrow_mut().entry(kind).or_default()).of(handle)
     }
 
-    pub fn get<T: Plain>(&self, handle: u64, query: Query<T>) -> Outcome<T> {
+    pub fn get<T: Plain>(&self, handle: u64, query: Query<T>) -> DbgapiResult<T> {
         self.fetch(handle, query.parts())
     }
 
-    pub fn text(&self, handle: u64, query: Query<Text>) -> Outcome<String> {
+    pub fn text(&self, handle: u64, query: Query<Text>) -> DbgapiResult<String> {
         let string = self.fetch::<u64>(handle, query.parts())? as *mut c_char;
         // SAFETY: these queries give a C string from `malloc`, which is now ours.
         unsafe {
@@ -236,16 +238,16 @@ impl Library {
         }
     }
 
-    fn fetch<T: Plain>(&self, handle: u64, (kind, number): (Kind, u32)) -> Outcome<T> {
+    fn fetch<T: Plain>(&self, handle: u64, (kind, number): (HandleKind, u32)) -> DbgapiResult<T> {
         let get = match kind {
-            Kind::Agent => self.functions.agent_get_info,
-            Kind::Architecture => self.functions.architecture_get_info,
-            Kind::CodeObject => self.functions.code_object_get_info,
-            Kind::Dispatch => self.functions.dispatch_get_info,
-            Kind::Event => self.functions.event_get_info,
-            Kind::Process => self.functions.process_get_info,
-            Kind::Queue => self.functions.queue_get_info,
-            Kind::Wave => self.functions.wave_get_info,
+            HandleKind::Agent => self.functions.agent_get_info,
+            HandleKind::Architecture => self.functions.architecture_get_info,
+            HandleKind::CodeObject => self.functions.code_object_get_info,
+            HandleKind::Dispatch => self.functions.dispatch_get_info,
+            HandleKind::Event => self.functions.event_get_info,
+            HandleKind::Process => self.functions.process_get_info,
+            HandleKind::Queue => self.functions.queue_get_info,
+            HandleKind::Wave => self.functions.wave_get_info,
         };
         let mut value = T::default();
         // SAFETY: the library refuses a size that is not that of its answer.
@@ -254,7 +256,7 @@ impl Library {
     }
 
     /// The numbers of the next packet to be read and written.
-    pub fn packets(&self, queue: u64) -> Outcome<(u64, u64)> {
+    pub fn packets(&self, queue: u64) -> DbgapiResult<(u64, u64)> {
         let (mut read, mut write, mut size) = (0, 0, 0);
         // SAFETY: null asks for no copy of the packets.
         self.call(|f, _| unsafe {
@@ -270,7 +272,7 @@ impl Library {
         number: u64,
         offset: u64,
         buffer: &mut [u8],
-    ) -> Outcome<()> {
+    ) -> DbgapiResult<()> {
         let (mut register, size) = (0, buffer.len() as u64);
         // The library's own check of the range can overflow.
         offset.checked_add(size).ok_or(Status::NOT_AVAILABLE)?;
@@ -289,7 +291,7 @@ impl Library {
         number: u64,
         address: u64,
         buffer: &mut [u8],
-    ) -> Outcome<usize> {
+    ) -> DbgapiResult<usize> {
         let (mut space, mut size) = (0, buffer.len() as u64);
         self.call(|f, _| {
             (f.dwarf_address_space_to_address_space)(architecture, number, &mut space)

@@ -6,43 +6,45 @@ use std::time::{Duration, Instant};
 
 use whyhang_debuginfo::symbols::{Wanted, names};
 use whyhang_model::{CodeAddress, Frame, GpuTable, ModuleId, Pid, Trust, Wave};
-use whyhang_target::process::child::{Child, Owner};
+use whyhang_protocol::child_link::{ChildFailure, ChildLink};
+use whyhang_target::process::child::ChildProcess;
+use whyhang_target::process::owner::Owner;
 
-use super::code_objects::{CodeObjects, Origin, Store};
+use super::code_objects::{CodeObjectCache, CodeObjects, CodeOrigin};
+use super::error::AmdError;
 use super::library::CodeSource;
-use super::link::{Message, Order, Reading};
-use super::trouble::Trouble;
+use super::link::{RawWaves, TracerMessage, TracerRequest};
 
 /// Most of it is for loading the library and its LLVM, during which the rank is not touched.
 pub const LIMIT: Duration = Duration::from_secs(25);
 
 /// What was learnt about one rank.
 #[derive(Default)]
-pub struct Inquiry {
+pub struct RankWaves {
     pub waves: BTreeMap<Wave, u64>,
     pub tables: Vec<GpuTable>,
-    pub troubles: BTreeSet<Trouble>,
+    pub errors: BTreeSet<AmdError>,
     pub wanted: Wanted,
     pub modules: BTreeSet<ModuleId>,
 }
 
-impl Inquiry {
+impl RankWaves {
     /// The tracer runs as the owner of `pid`, with its search path.
     pub fn run(
-        order: &Order,
+        request: &TracerRequest,
         pid: Pid,
-        origin: Origin,
-        store: &Arc<Store>,
-    ) -> Result<Self, Trouble> {
+        origin: CodeOrigin,
+        store: &Arc<CodeObjectCache>,
+    ) -> Result<Self, AmdError> {
         let mut objects = CodeObjects::new(origin, store);
-        let reading = converse(order, pid, &mut objects)?;
+        let reading = run_tracer(request, pid, &mut objects)?;
         Ok(Self::of(reading, &mut objects))
     }
 
-    pub fn of(reading: Reading, objects: &mut CodeObjects) -> Self {
-        let mut inquiry = Self {
+    pub fn of(reading: RawWaves, objects: &mut CodeObjects) -> Self {
+        let mut rank_waves = Self {
             tables: reading.tables,
-            troubles: reading.troubles.into_iter().collect(),
+            errors: reading.errors.into_iter().collect(),
             ..Self::default()
         };
         for (raw, count) in reading.waves {
@@ -52,7 +54,7 @@ impl Inquiry {
                 .enumerate()
                 .rev()
                 .map(|(depth, &address)| Frame {
-                    address: inquiry.resolve(objects, address),
+                    address: rank_waves.resolve(objects, address),
                     trust: if depth == 0 {
                         Trust::Registers
                     } else {
@@ -61,21 +63,21 @@ impl Inquiry {
                 });
             let wave = Wave {
                 frames: frames.collect(),
-                kernel: raw.kernel.map(|entry| inquiry.resolve(objects, entry)),
+                kernel: raw.kernel.map(|entry| rank_waves.resolve(objects, entry)),
                 is_cut_short: raw.is_cut_short,
                 is_divergent: raw.is_divergent,
                 state: raw.state,
             };
-            let total = inquiry.waves.entry(wave).or_default();
+            let total = rank_waves.waves.entry(wave).or_default();
             *total = total.saturating_add(count);
         }
         if let Some((mut table, entries)) = reading.dispatches {
             for (row, entry) in table.rows.iter_mut().zip(entries) {
                 row.push(kernel_name(objects, entry).unwrap_or(format!("{entry:#018x}")));
             }
-            inquiry.tables.push(table);
+            rank_waves.tables.push(table);
         }
-        inquiry
+        rank_waves
     }
 
     fn resolve(&mut self, objects: &mut CodeObjects, address: u64) -> CodeAddress {
@@ -85,8 +87,8 @@ impl Inquiry {
                 self.modules.insert(place.binary.id);
                 place.address()
             }
-            Err(trouble) => {
-                self.troubles.insert(trouble);
+            Err(error) => {
+                self.errors.insert(error);
                 CodeAddress {
                     module: ModuleId::UNKNOWN,
                     offset: objects.offset(address),
@@ -96,15 +98,22 @@ impl Inquiry {
     }
 }
 
-fn converse(order: &Order, pid: Pid, objects: &mut CodeObjects) -> Result<Reading, Trouble> {
+fn run_tracer(
+    request: &TracerRequest,
+    pid: Pid,
+    objects: &mut CodeObjects,
+) -> Result<RawWaves, AmdError> {
     let deadline = Instant::now() + LIMIT;
-    let mut tracer = Child::spawn("gpu-tracer", Owner::of(pid).ok_or(Trouble::Exited)?, pid)?;
-    tracer.send(order)?;
+    let owner = Owner::of(pid).ok_or(AmdError::Exited)?;
+    let started = ChildProcess::spawn("gpu-tracer", &owner, pid);
+    let (mut process, socket) = started.map_err(ChildFailure::NotStarted)?;
+    let mut tracer = ChildLink::new(socket, move || process.end())?;
+    tracer.send(request)?;
     loop {
         match tracer.receive(deadline.saturating_duration_since(Instant::now()))? {
-            Message::Objects(uris) => objects.learn(uris),
-            Message::Lookup(address, code) => tracer.send(&objects.look_up(address, code))?,
-            Message::Done(result) => return result,
+            TracerMessage::Objects(uris) => objects.learn(uris),
+            TracerMessage::Lookup(address, code) => tracer.send(&objects.look_up(address, code))?,
+            TracerMessage::Done(result) => return result,
         }
     }
 }

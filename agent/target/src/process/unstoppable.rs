@@ -55,7 +55,7 @@ impl Watched {
 }
 
 /// Each of the others needs [`Task::can_stop_unnoticed`] once more, just before its stop.
-pub fn choose<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> HashSet<Pid> {
+pub fn find<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> HashSet<Pid> {
     let (mut spared, mut watched) = (HashSet::new(), Vec::new());
     for &task in tasks {
         if matches!(task.state, b'T' | b't') {

@@ -6,31 +6,31 @@ use std::os::unix::fs::MetadataExt;
 use whyhang_debuginfo::symbols::Wanted;
 use whyhang_model::{Gpus, ModuleId, Pid, Rank, RankSet, Snapshot};
 
-use super::inquiry::Inquiry;
-use super::trouble::Trouble;
+use super::error::AmdError;
+use super::rank_waves::RankWaves;
 
 #[derive(Default)]
-pub struct Summary {
+pub struct HostWaves {
     part: Snapshot,
     wanted: Wanted,
     users: BTreeMap<ModuleId, RankSet>,
 }
 
-impl Summary {
-    pub fn add(&mut self, rank: Rank, result: Result<Inquiry, Trouble>) {
+impl HostWaves {
+    pub fn add(&mut self, rank: Rank, result: Result<RankWaves, AmdError>) {
         let own = RankSet::from(rank);
-        let inquiry = match result {
-            Ok(inquiry) => inquiry,
-            Err(trouble) => return self.part.add_gap(trouble.gap(), &own),
+        let rank_waves = match result {
+            Ok(rank_waves) => rank_waves,
+            Err(error) => return self.part.add_gap(error.gap(), &own),
         };
-        for trouble in inquiry.troubles {
-            self.part.add_gap(trouble.gap(), &own);
+        for error in rank_waves.errors {
+            self.part.add_gap(error.gap(), &own);
         }
-        for module in inquiry.modules {
+        for module in rank_waves.modules {
             *self.users.entry(module).or_default() |= &own;
         }
-        self.wanted.extend(&inquiry.wanted);
-        (self.part.gpus).merge(Gpus::of_rank(rank, inquiry.waves, inquiry.tables));
+        self.wanted.extend(&rank_waves.wanted);
+        (self.part.gpus).merge(Gpus::of_rank(rank, rank_waves.waves, rank_waves.tables));
     }
 
     /// Source lines are quoted only if the owner of `process` may see them.

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::layout::Layout;
+use super::layout::CoreLayout;
 use crate::memory::PAGE;
 
 /// For each of the notes, the ends and the pages with pointers.
@@ -28,7 +28,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// A section table may follow the data, and the checksum follows that.
 const MAX_TRAILER_BYTES: u64 = 256 << 20;
 
-pub struct Spool {
+pub struct UnpackedCore {
     file: File,
     /// In the order of the core. Those without a place in `file` are zeros.
     runs: Vec<(Range<u64>, Option<u64>)>,
@@ -39,17 +39,17 @@ pub struct Spool {
     was_missed: AtomicBool,
 }
 
-impl Spool {
+impl UnpackedCore {
     /// `stream` stands behind the headers. An error is the temporary file's.
-    pub fn fill(stream: &mut dyn Read, layout: &Layout) -> io::Result<Self> {
-        let mut spool = Self {
+    pub fn fill(stream: &mut dyn Read, layout: &CoreLayout) -> io::Result<Self> {
+        let mut unpacked = Self {
             file: tempfile::tempfile()?,
             runs: Vec::new(),
             length: layout.headers_end,
             is_damaged: false,
             was_missed: AtomicBool::new(false),
         };
-        let mut output = BufWriter::with_capacity(CHUNK_BYTES, spool.file.try_clone()?);
+        let mut output = BufWriter::with_capacity(CHUNK_BYTES, unpacked.file.try_clone()?);
         let notes = layout.notes.iter().map(|notes| (notes, true));
         let memory = layout.segments.iter().map(|part| (&part.in_file, false));
         let mut pieces = Vec::from_iter(notes.chain(memory).filter(|(at, _)| !at.is_empty()));
@@ -59,13 +59,13 @@ impl Spool {
         let [mut for_notes, mut for_ends, mut for_pointers] = [SHARE; 3];
         let (mut chunk, mut follows_pointer) = (Vec::with_capacity(CHUNK_BYTES), false);
         for (piece, is_notes) in pieces {
-            while spool.length < piece.end && !spool.is_damaged {
-                let (start, is_inside) = (spool.length, spool.length >= piece.start);
+            while unpacked.length < piece.end && !unpacked.is_damaged {
+                let (start, is_inside) = (unpacked.length, unpacked.length >= piece.start);
                 let wanted = if is_inside { piece.end } else { piece.start } - start;
                 let mut next = stream.take(wanted.min(CHUNK_BYTES as u64));
                 chunk.clear();
-                spool.is_damaged = next.read_to_end(&mut chunk).is_err();
-                spool.length += chunk.len() as u64;
+                unpacked.is_damaged = next.read_to_end(&mut chunk).is_err();
+                unpacked.length += chunk.len() as u64;
                 if chunk.is_empty() {
                     break;
                 }
@@ -73,7 +73,7 @@ impl Spool {
                 for (page, at) in pages.zip((start..).step_by(PAGE as usize)) {
                     let length = page.len() as u64;
                     if page == &[0; PAGE as usize][..page.len()] {
-                        spool.remember(at..at + length, None);
+                        unpacked.remember(at..at + length, None);
                         continue;
                     }
                     let share = if is_notes {
@@ -89,7 +89,7 @@ impl Spool {
                             false => continue,
                         }
                     };
-                    if *share >= length && spool.remember(at..at + length, Some(written)) {
+                    if *share >= length && unpacked.remember(at..at + length, Some(written)) {
                         output.write_all(page)?;
                         (*share, written) = (*share - length, written + length);
                     }
@@ -97,9 +97,9 @@ impl Spool {
             }
         }
         output.flush()?;
-        spool.is_damaged = spool.is_damaged
+        unpacked.is_damaged = unpacked.is_damaged
             || io::copy(&mut stream.take(MAX_TRAILER_BYTES), &mut io::sink()).is_err();
-        Ok(spool)
+        Ok(unpacked)
     }
 
     fn remember(&mut self, range: Range<u64>, place: Option<u64>) -> bool {
@@ -145,7 +145,7 @@ impl Spool {
 }
 
 /// The most that can be kept at each end of every mapping.
-fn edge(layout: &Layout) -> u64 {
+fn edge(layout: &CoreLayout) -> u64 {
     let lengths = (layout.segments.iter()).map(|part| part.in_file.end - part.in_file.start);
     let mut lengths = Vec::from_iter(lengths);
     lengths.sort_unstable();
@@ -159,7 +159,7 @@ fn edge(layout: &Layout) -> u64 {
     u64::MAX
 }
 
-fn has_pointer(page: &[u8], layout: &Layout) -> bool {
+fn has_pointer(page: &[u8], layout: &CoreLayout) -> bool {
     let mut words = page.as_chunks().0.iter().copied().map(u64::from_le_bytes);
     words.any(|word| (LOWEST_POINTER..1 << 47).contains(&word) && layout.find(word).is_some())
 }
@@ -180,7 +180,7 @@ mod tests {
         (100..300)
             .step_by(10)
             .for_each(|page| put(page, &BASE.to_le_bytes()));
-        let layout = Layout {
+        let layout = CoreLayout {
             segments: vec![Segment {
                 memory: BASE..BASE + 400 * PAGE,
                 in_file: 0..400 * PAGE,
@@ -188,18 +188,18 @@ mod tests {
                 is_writable: true,
                 is_executable: false,
             }],
-            ..Layout::default()
+            ..CoreLayout::default()
         };
-        let spool = Spool::fill(&mut &bytes[..], &layout).unwrap();
+        let unpacked = UnpackedCore::fill(&mut &bytes[..], &layout).unwrap();
         let kept = (0..400).filter(|page| {
             let mut found = [1; PAGE as usize];
-            let length = spool.read_at(page * PAGE, &mut found);
+            let length = unpacked.read_at(page * PAGE, &mut found);
             assert_eq!(found[..length], bytes[(page * PAGE) as usize..][..length]);
             length > 0
         });
         let with_pointers = (100..180).filter(|page| page % 10 < 2);
         let expected = (0..8).chain(50..52).chain(with_pointers).chain(392..400);
         assert_eq!(Vec::from_iter(kept), Vec::from_iter(expected));
-        assert_eq!(spool.file.metadata().unwrap().len(), 2 * SHARE);
+        assert_eq!(unpacked.file.metadata().unwrap().len(), 2 * SHARE);
     }
 }

@@ -8,36 +8,36 @@ use object::LittleEndian as Le;
 use object::elf::FileHeader64;
 use object::read::elf::FileHeader;
 
-use super::{Library, Outcome, Status};
+use super::{DbgapiResult, Library, Status};
 use crate::amd::library::queries::*;
 
 /// Every architecture's breakpoint instruction has this size.
-pub type Word = [u8; 4];
+pub type BreakpointBytes = [u8; 4];
 
 const MACHINE_FLAGS: u32 = 0xff;
 const CALLS: [u32; 2] = [6, 7];
 
 impl Library {
     /// Without progress, a queue that the library suspends stays so.
-    pub fn allow_progress(&self, is_allowed: bool) -> Outcome<()> {
+    pub fn allow_progress(&self, is_allowed: bool) -> DbgapiResult<()> {
         self.call(|f, process| (f.process_set_progress)(process, u32::from(!is_allowed)))
     }
 
     /// Waves that are launched while this is off halt at once, and are not listed until it is on.
-    pub fn allow_new_waves(&self, is_allowed: bool) -> Outcome<()> {
+    pub fn allow_new_waves(&self, is_allowed: bool) -> DbgapiResult<()> {
         self.call(|f, process| (f.process_set_wave_creation)(process, u32::from(!is_allowed)))
     }
 
-    pub fn stop(&self, wave: u64) -> Outcome<()> {
+    pub fn stop(&self, wave: u64) -> DbgapiResult<()> {
         self.call(|f, _| (f.wave_stop)(wave))
     }
 
-    pub fn resume(&self, wave: u64, is_single_step: bool) -> Outcome<()> {
+    pub fn resume(&self, wave: u64, is_single_step: bool) -> DbgapiResult<()> {
         self.call(|f, _| (f.wave_resume)(wave, is_single_step.into(), 0))
     }
 
     /// Tells the runtime of a wave's exceptions. The wave stays halted.
-    pub fn pass_on(&self, wave: u64, exceptions: u32) -> Outcome<()> {
+    pub fn pass_on(&self, wave: u64, exceptions: u32) -> DbgapiResult<()> {
         self.call(|f, _| (f.wave_resume)(wave, 0, exceptions))
     }
 
@@ -49,7 +49,7 @@ impl Library {
     }
 
     /// A pipe that has bytes when there may be events.
-    pub fn notifier(&self) -> Outcome<OwnedFd> {
+    pub fn notifier(&self) -> DbgapiResult<OwnedFd> {
         let descriptor = self.get(self.process.get(), PROCESS_NOTIFIER)? as i32;
         // SAFETY: the library keeps it open until we detach.
         let borrowed = unsafe { BorrowedFd::borrow_raw(descriptor) };
@@ -58,7 +58,7 @@ impl Library {
 
     /// A host thread has come to one of the library's breakpoints. It may go on once the events
     /// have been taken.
-    pub fn report_hit(&self, breakpoint: u64) -> Outcome<()> {
+    pub fn report_hit(&self, breakpoint: u64) -> DbgapiResult<()> {
         self.call(|f, _| (f.report_breakpoint_hit)(breakpoint, 1, &mut 0))
     }
 
@@ -70,11 +70,12 @@ impl Library {
         Some(id)
     }
 
-    pub fn breakpoint_instruction(&self, architecture: u64) -> Outcome<Word> {
-        if self.get(architecture, ARCHITECTURE_TRAP_SIZE)? != size_of::<Word>() as u64 {
+    pub fn breakpoint_instruction(&self, architecture: u64) -> DbgapiResult<BreakpointBytes> {
+        if self.get(architecture, ARCHITECTURE_TRAP_SIZE)? != size_of::<BreakpointBytes>() as u64 {
             return Err(Status::NOT_AVAILABLE);
         }
-        let block = self.fetch::<u64>(architecture, ARCHITECTURE_TRAP.parts())? as *mut Word;
+        let block =
+            self.fetch::<u64>(architecture, ARCHITECTURE_TRAP.parts())? as *mut BreakpointBytes;
         // SAFETY: the block has that size, is from `malloc`, and is now ours.
         unsafe {
             let word = block.read();
@@ -83,7 +84,7 @@ impl Library {
         }
     }
 
-    pub fn set_pc(&self, wave: u64, architecture: u64, pc: u64) -> Outcome<()> {
+    pub fn set_pc(&self, wave: u64, architecture: u64, pc: u64) -> DbgapiResult<()> {
         let (register, bytes) = (
             self.get(architecture, ARCHITECTURE_PC_REGISTER)?,
             pc.to_le_bytes(),
@@ -93,7 +94,7 @@ impl Library {
     }
 
     /// The wave's next single step runs a copy of the instruction that starts with `original`.
-    pub fn displace(&self, wave: u64, original: Word) -> Outcome<u64> {
+    pub fn displace(&self, wave: u64, original: BreakpointBytes) -> DbgapiResult<u64> {
         let mut id = 0;
         // SAFETY: it reads as many bytes as a breakpoint instruction has.
         self.call(|f, _| unsafe {
@@ -102,7 +103,7 @@ impl Library {
         Ok(id)
     }
 
-    pub fn end_displacement(&self, wave: u64, id: u64) -> Outcome<()> {
+    pub fn end_displacement(&self, wave: u64, id: u64) -> DbgapiResult<()> {
         self.call(|f, _| (f.displaced_stepping_complete)(wave, id))
     }
 

@@ -3,11 +3,11 @@
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use whyhang_model::{Gap, GapKind};
-use whyhang_target::process::child::Failure;
+use whyhang_protocol::child_link::ChildFailure;
 use whyhang_target::process::refusal;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Trouble {
+pub enum AmdError {
     NoLibrary,
     /// The rank is another user's, so its own library must not be loaded.
     NoOwnLibrary,
@@ -42,17 +42,19 @@ pub enum Trouble {
     Explained(Gap),
 }
 
-impl From<Failure> for Trouble {
-    fn from(failure: Failure) -> Self {
+impl From<ChildFailure> for AmdError {
+    fn from(failure: ChildFailure) -> Self {
         match (failure.signal(), failure) {
-            (_, Failure::NotStarted(error)) => Self::NotStarted(error.to_string()),
-            (_, Failure::TimedOut) | (Some(Signal::SIGALRM), _) => Self::TimedOut,
-            (signal, Failure::Died(_)) => Self::Crashed(signal.map(|signal| signal.to_string())),
+            (_, ChildFailure::NotStarted(error)) => Self::NotStarted(error.to_string()),
+            (_, ChildFailure::TimedOut) | (Some(Signal::SIGALRM), _) => Self::TimedOut,
+            (signal, ChildFailure::Died(_)) => {
+                Self::Crashed(signal.map(|signal| signal.to_string()))
+            }
         }
     }
 }
 
-impl Trouble {
+impl AmdError {
     pub fn gap(self) -> Gap {
         const INSTALL: &str =
             "Install rocm-dbgapi from ROCm 6.3 or later, or set ROCM_PATH to a ROCm that has it.";

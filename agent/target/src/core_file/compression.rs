@@ -12,14 +12,14 @@ const MAX_XZ_KIBIBYTES: u32 = 128 << 10;
 const BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Packing {
+pub enum Compression {
     Plain,
     Zstd,
     Lz4,
     Xz,
 }
 
-impl Packing {
+impl Compression {
     pub fn of(file: &File) -> Self {
         let mut magic = [0; 4];
         match file.read_exact_at(&mut magic, 0).map(|()| magic) {
