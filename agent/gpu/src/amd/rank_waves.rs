@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use whyhang_debuginfo::symbols::{Wanted, names};
+use whyhang_debuginfo::demangle;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CodeAddress, Frame, GpuTable, ModuleId, Pid, Trust, Wave};
 use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 use whyhang_target::process::child::ChildProcess;
@@ -24,7 +25,7 @@ pub struct RankWaves {
     pub waves: BTreeMap<Wave, u64>,
     pub tables: Vec<GpuTable>,
     pub errors: BTreeSet<AmdError>,
-    pub wanted: Wanted,
+    pub wanted: SymbolRequests,
     pub modules: BTreeSet<ModuleId>,
 }
 
@@ -121,5 +122,5 @@ fn run_tracer(
 pub fn kernel_name(objects: &mut CodeObjects, entry: u64) -> Option<String> {
     let place = objects.place(entry, &[]).ok()?;
     let symbol = String::from_utf8_lossy(place.function()?.name);
-    Some(names::readable(&symbol, false))
+    Some(demangle::readable(&symbol, false))
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
     ActiveCall, Cause, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
     MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
@@ -16,7 +16,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as Raw, RawArray, RecordHeader,
 };
 
-use super::pulse::{Pulse, read_table, traits};
+use super::pulse::{RecordSummary, read_table, traits};
 use crate::mpi::queues::Group;
 use crate::python;
 
@@ -24,7 +24,7 @@ const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
 pub struct Recorded {
-    pub pulse: Pulse,
+    pub pulse: RecordSummary,
     pub record: Record,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
@@ -35,8 +35,8 @@ struct Reader<'a> {
     rank: Rank,
     /// The locks whose `MPI_Win_lock` has not returned.
     being_locked: HashSet<u64>,
-    space: &'a Space,
-    wanted: &'a mut Wanted,
+    space: &'a AddressSpace,
+    wanted: &'a mut SymbolRequests,
     /// The group in which each object's peers are numbered.
     peers: HashMap<u64, Group>,
     sites: HashMap<u64, Option<CodeAddress>>,
@@ -46,8 +46,13 @@ struct Reader<'a> {
 impl Recorded {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
-    pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
-        let pulse = Pulse::read(&space.memory, address)?;
+    pub fn read(
+        rank: Rank,
+        space: &AddressSpace,
+        address: u64,
+        wanted: &mut SymbolRequests,
+    ) -> Option<Self> {
+        let pulse = RecordSummary::read(&space.memory, address)?;
         let header = &pulse.header;
         let is_locking = |slot: &&CallSlot| {
             slot.inside != 0
@@ -73,7 +78,7 @@ impl Recorded {
             },
         };
         let tables = reader.tables(&pulse);
-        let after = Pulse::read(&space.memory, address)?;
+        let after = RecordSummary::read(&space.memory, address)?;
         let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
@@ -94,7 +99,7 @@ impl Recorded {
 impl Reader<'_> {
     fn tables(
         &mut self,
-        pulse: &Pulse,
+        pulse: &RecordSummary,
     ) -> Option<(
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::{Baseline, LastState, Pid, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
@@ -24,7 +24,7 @@ use whyhang_target::sync::lock;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
-use super::Pulse;
+use super::RecordSummary;
 use super::ends::Ends;
 use crate::discovery;
 use crate::sampling::locks;
@@ -53,7 +53,7 @@ struct Shared {
 
 struct Watched {
     address: u64,
-    pulse: Pulse,
+    pulse: RecordSummary,
 }
 
 struct Ranks {
@@ -127,7 +127,7 @@ impl Ranks {
             let mut moved = self.enrol();
             self.watched.retain(|&pid, rank| {
                 // The pid may be another process's by now.
-                let pulse = Pulse::read(&LiveMemory(pid), rank.address)
+                let pulse = RecordSummary::read(&LiveMemory(pid), rank.address)
                     .filter(|pulse| pulse.header.pid == rank.pulse.header.pid);
                 self.ends.note(pid, pulse.as_ref());
                 moved |= (pulse.as_ref()).is_none_or(|pulse| pulse.moves() != rank.pulse.moves());
@@ -177,9 +177,10 @@ impl Ranks {
     fn enrol_earlier(&mut self, run: &str) {
         let catalog = Arc::default();
         let found = timeout::map(discovery::members_of(run), READ_TIMEOUT, move |pid| {
-            let address = super::locate(&Space::read(pid, &catalog).ok()?)?;
+            let address = super::locate(&AddressSpace::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
-            let pulse = Pulse::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
+            let pulse =
+                RecordSummary::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
             Some((pid, Watched { address, pulse }))
         });
         for (pid, rank) in found.into_iter().flatten().flatten() {
@@ -199,7 +200,7 @@ impl Ranks {
         let before = self.watched.len();
         for (pid, mut stream) in std::mem::take(&mut self.callers)
             .into_iter()
-            .chain(calls.filter_map(own_users))
+            .chain(calls.filter_map(same_user_peer))
         {
             let mut words = [[0; 8]; 4];
             match stream.read_exact(words.as_flattened_mut()) {
@@ -212,7 +213,7 @@ impl Ranks {
             }
             let [address, rank, size, stage] = words.map(u64::from_le_bytes);
             (self.ends).announced(pid, (rank as u32, size as u32), stage);
-            let pulse = Pulse::read(&LiveMemory(pid), address);
+            let pulse = RecordSummary::read(&LiveMemory(pid), address);
             self.ends.note(pid, pulse.as_ref());
             if let Some(pulse) = pulse {
                 let mut shared = lock(&self.shared);
@@ -229,7 +230,7 @@ impl Ranks {
     }
 }
 
-pub fn own_users(stream: UnixStream) -> Option<(Pid, UnixStream)> {
+pub fn same_user_peer(stream: UnixStream) -> Option<(Pid, UnixStream)> {
     let (peer, own) = (
         getsockopt(&stream, PeerCredentials).ok()?,
         nix::unistd::geteuid(),

@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
-use whyhang_debuginfo::binary::{Catalog, Space};
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::gap::OwnFault;
 use whyhang_model::{
     Baseline, Doubt, Gap, GapKind, MpiCall, Part, Pid, RankSet, Symbols, ThreadState, Unfolded,
@@ -24,12 +25,12 @@ use whyhang_target::process::refusal;
 use whyhang_target::process::task::{Stat, Task};
 use whyhang_target::{own_fault, timeout};
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record::Recorded;
 use crate::python::{self, PythonPlan, PythonReader};
 use crate::sampling::library_data::LibraryData;
 use crate::sampling::motion::Signs;
-use crate::sampling::observation::{Flaw, Observation};
+use crate::sampling::observation::{Observation, StackDefect};
 use crate::sampling::progress::Progress;
 use crate::sampling::{motion, runtime_threads};
 
@@ -38,11 +39,11 @@ const MAX_EXTRA_PAGES: usize = 256;
 const CHECK_KERNEL: &str =
     "Check the file systems and devices that the rank uses, and the kernel's log.";
 
-pub struct RankAgent {
+pub struct RankSampler {
     pub process: RankProcess,
-    pub wanted: Wanted,
+    pub wanted: SymbolRequests,
     catalog: Arc<Catalog>,
-    space: Option<Space>,
+    space: Option<AddressSpace>,
     tasks: Vec<Task>,
     /// A thread has begun since the last sample, or was missed by it.
     has_new_thread: bool,
@@ -89,13 +90,13 @@ impl CopyPlan {
     }
 }
 
-impl RankAgent {
+impl RankSampler {
     pub fn new(process: RankProcess, baseline: Option<Baseline>, catalog: &Arc<Catalog>) -> Self {
         let mut progress = Progress::default();
         progress.baseline = baseline;
         Self {
             process,
-            wanted: Wanted::default(),
+            wanted: SymbolRequests::default(),
             catalog: Arc::clone(catalog),
             space: None,
             tasks: Vec::new(),
@@ -116,7 +117,7 @@ impl RankAgent {
     }
 
     /// Stands in for all samples of a rank that cannot move, such as one in a core file.
-    pub fn take_still(&mut self, space: Space, captures: &[Capture]) {
+    pub fn sample_once(&mut self, space: AddressSpace, captures: &[Capture]) {
         self.python.look_at_still(&space);
         self.space = Some(space);
         for capture in captures {
@@ -136,7 +137,7 @@ impl RankAgent {
             let mut tids = self.tasks.iter().map(|task| task.tid);
             tids.any(|tid| Some(tid) == space.live_thread())
         });
-        self.space = known.or_else(|| Space::read(living.tid, &self.catalog).ok());
+        self.space = known.or_else(|| AddressSpace::read(living.tid, &self.catalog).ok());
         let traced = !self.is_ours && self.tasks.iter().any(|task| task.state == b't');
         let Some(space) = self.space.as_ref().filter(|_| !traced) else {
             self.failure = Some(refusal::explain(pid, &self.tasks));
@@ -236,11 +237,11 @@ impl RankAgent {
         (self.failure.as_ref()).is_some_and(|gap| gap.kind == GapKind::Exited)
     }
 
-    fn readable(&self) -> Option<&Space> {
+    fn readable(&self) -> Option<&AddressSpace> {
         (self.space.as_ref()).filter(|_| !self.history.is_empty() && !self.has_exited())
     }
 
-    pub fn note_progress(&mut self, reader: &mut QueueReader) {
+    pub fn note_progress(&mut self, reader: &mut QueueReaders) {
         if let Some(space) = self.readable().cloned() {
             self.progress.note(self.process, &space, reader);
         }
@@ -257,7 +258,7 @@ impl RankAgent {
         self.progress.standstill(self.process, self.readable()?)
     }
 
-    pub fn add_queues(&self, reader: &mut QueueReader, host: &mut Unfolded) {
+    pub fn add_queues(&self, reader: &mut QueueReaders, host: &mut Unfolded) {
         match self
             .readable()
             .map(|space| reader.read(self.process, space))
@@ -278,7 +279,9 @@ impl RankAgent {
         match &self.failure {
             // Another whyhang holds a rank only for a moment.
             Some(gap) => gap.kind != GapKind::Exited && self.history.is_empty(),
-            None => self.is_incomplete() || latest.any(|o| o.flaw.is_some_and(Flaw::is_passing)),
+            None => {
+                self.is_incomplete() || latest.any(|o| o.flaw.is_some_and(StackDefect::is_passing))
+            }
         }
     }
 
@@ -324,7 +327,7 @@ impl RankAgent {
         for (thread, flaw) in motion::summarise(&self.history, self.process.pid, signs, names) {
             let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
             let stuck = is_stuck.then(|| unstoppable(&thread.state));
-            for gap in flaw.map(Flaw::gap).into_iter().chain(stuck) {
+            for gap in flaw.map(StackDefect::gap).into_iter().chain(stuck) {
                 part.add_gap(gap, &ranks);
             }
             self.calls.extend(
@@ -345,7 +348,7 @@ impl RankAgent {
 }
 
 fn leaves_known_code(stack: &Stack) -> bool {
-    matches!(stack.end, End::Corrupt | End::NoRules)
+    matches!(stack.end, StackEnd::Corrupt | StackEnd::NoRules)
         || stack.frames.iter().any(|frame| frame.place.is_none())
 }
 

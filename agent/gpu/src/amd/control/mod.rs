@@ -15,7 +15,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_target::sync::lock;
 
@@ -56,13 +56,17 @@ pub struct Gpu {
     runtime_events: Vec<u64>,
 }
 
-pub fn has_runtime(space: &Space) -> bool {
+pub fn has_runtime(space: &AddressSpace) -> bool {
     (space.maps.code()).any(|(_, file)| is_amds_runtime(&file.name()))
 }
 
 impl Gpu {
     /// This thread must trace the main thread of `pid`. The waves are left paused.
-    pub fn attach(pid: Pid, space: &Space, store: &Arc<CodeObjectCache>) -> Result<Self, AmdError> {
+    pub fn attach(
+        pid: Pid,
+        space: &AddressSpace,
+        store: &Arc<CodeObjectCache>,
+    ) -> Result<Self, AmdError> {
         let origin = CodeOrigin::rank(space.clone());
         let folder = std::fs::metadata(format!("/proc/{pid}")).map_err(|_| AmdError::Exited)?;
         let library = match folder.uid() == nix::unistd::geteuid().as_raw() {
