@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, Signal};
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::GapKind;
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{EncodedSnapshot, Event, RankProcess, Request, Round};
+use whyhang_protocol::{EncodedSnapshot, Event, RankProcess, Request, SampleRound};
 use whyhang_target::process::hold;
 use whyhang_target::{own_fault, timeout};
 
@@ -101,14 +101,19 @@ impl Kept {
     /// A script may start any number of jobs, one after another.
     const MAX: usize = 8;
 
-    fn take(&mut self, world: &str, processes: &[RankProcess], round: Round) -> Option<Series> {
+    fn take(
+        &mut self,
+        world: &str,
+        processes: &[RankProcess],
+        round: SampleRound,
+    ) -> Option<Series> {
         let index = self.0.iter().position(|(name, _)| name == world);
-        let (_, series) = self.0.remove(index.filter(|_| round != Round::Only)?);
-        (round == Round::Further && series.has_all(processes)).then_some(series)
+        let (_, series) = self.0.remove(index.filter(|_| round != SampleRound::Only)?);
+        (round == SampleRound::Further && series.has_all(processes)).then_some(series)
     }
 
-    fn keep(&mut self, world: &str, series: Series, round: Round) {
-        if round != Round::Only {
+    fn keep(&mut self, world: &str, series: Series, round: SampleRound) {
+        if round != SampleRound::Only {
             self.0.push((world.to_owned(), series));
             self.0.drain(..self.0.len().saturating_sub(Self::MAX));
         }

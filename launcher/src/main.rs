@@ -1,31 +1,17 @@
 //! The `whyhang` program.
 
 mod address_space;
-mod cli;
-mod collect;
-mod debug;
-mod doctor;
-mod family;
-mod fleet;
-mod manual;
-mod output;
-mod report;
-mod run;
-mod site;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
-use whyhang_model::printable;
-
-use crate::cli::{Cli, Command};
-use crate::collect::Collector;
-use crate::output::{Output, Stream};
-
-/// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
-const COULD_NOT_WORK: u8 = 125;
+use whyhang::commands::cli::{self, Cli, Command};
+use whyhang::commands::output::{Output, Stream};
+use whyhang::commands::{debug, doctor, manual, report};
+use whyhang::session::collect::Collector;
+use whyhang::session::run;
+use whyhang::{COULD_NOT_WORK, complain};
 
 fn main() -> ExitCode {
     address_space::economise();
@@ -36,7 +22,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Attach(options) => attach(&options),
         Command::Run(options) => run::run(&options),
-        Command::Debug(options) => debug::debug(&options, own_matches),
+        Command::Debug(options) => whyhang::debug(&options, own_matches),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),
@@ -62,14 +48,4 @@ fn attach(options: &cli::Attach) -> Result<ExitCode> {
     let mut collector = Collector::for_attach(options)?;
     output.deliver(&collector.attach(options)?)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn complain(error: &anyhow::Error) {
-    say(&format!("{error:#}"));
-}
-
-/// Unlike `eprintln!`, this does not panic when the terminal is gone.
-fn say(message: &str) {
-    let lines: Vec<_> = message.lines().map(printable).collect();
-    let _ = writeln!(std::io::stderr(), "whyhang: {}", lines.join("\n"));
 }

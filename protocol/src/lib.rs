@@ -10,7 +10,8 @@ pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
 pub use message::{
-    Event, FIRST_SUSPICION, GpuChoice, Identity, Quiescence, Request, Round, SamplePlan, Status,
+    Event, FIRST_SUSPICION, GpuChoice, Identity, Quiescence, Request, SamplePlan, SampleRound,
+    Status,
 };
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,

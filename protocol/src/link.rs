@@ -14,7 +14,7 @@ use crate::wire::{self, WireError};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The `MPI_Init` of daemons takes its time on a large machine. Both ends wait longer for each so many.
-pub const HOSTS_PER_PATIENCE: u32 = 1024;
+pub const HOSTS_PER_TIMEOUT: u32 = 1024;
 /// There are two threads for each host.
 const STACK_BYTES: usize = 256 << 10;
 

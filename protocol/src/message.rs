@@ -46,14 +46,14 @@ pub struct SamplePlan {
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
     pub gpus: GpuChoice,
-    pub round: Round,
+    pub round: SampleRound,
     /// Leaves out queues and lines. What remains tells whether the job moves.
     pub brief: bool,
 }
 
 /// How the samples of one request go with those of others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Round {
+pub enum SampleRound {
     Only,
     /// The agent keeps them, in place of any that it has of that world.
     First,
@@ -104,9 +104,9 @@ pub struct Status {
     /// A rank has failed.
     pub failed: bool,
     /// Set while none of them moves.
-    pub rest: Option<Quiescence>,
-    /// How many rests have ended.
-    pub rests: u32,
+    pub quiescence: Option<Quiescence>,
+    /// How many times they have moved again after standing still.
+    pub resumptions: u32,
 }
 
 /// What holds for all ranks of a host that stands still.

@@ -21,9 +21,9 @@ pub enum JobChoice {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Found {
-    pub share: WorldPart,
+    pub part: WorldPart,
     /// Set if the job may have ranks on other hosts.
-    pub trail: Option<JobLocator>,
+    pub locator: Option<JobLocator>,
 }
 
 /// The part of one `MPI_COMM_WORLD` that some hosts have.
@@ -122,21 +122,21 @@ impl LauncherAddress {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     /// By world.
-    pub shares: BTreeMap<String, WorldPart>,
+    pub parts: BTreeMap<String, WorldPart>,
     /// The further hosts that their launcher or daemons know of.
     pub hosts: HostRanks,
 }
 
 impl Survey {
-    pub fn add(&mut self, share: WorldPart) {
-        match self.shares.get_mut(&share.world) {
-            Some(known) => known.merge(share),
-            None => drop(self.shares.insert(share.world.clone(), share)),
+    pub fn add(&mut self, part: WorldPart) {
+        match self.parts.get_mut(&part.world) {
+            Some(known) => known.merge(part),
+            None => drop(self.parts.insert(part.world.clone(), part)),
         }
     }
 
     pub fn merge(&mut self, other: Self) {
-        other.shares.into_values().for_each(|share| self.add(share));
+        other.parts.into_values().for_each(|part| self.add(part));
         for (host, ranks) in other.hosts {
             *self.hosts.entry(host).or_default() |= &ranks;
         }

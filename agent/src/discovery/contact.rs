@@ -55,7 +55,8 @@ fn parse(command: &str) -> Option<LauncherAddress> {
 pub fn hosts_below(table: &Table, parent: Pid) -> BTreeSet<String> {
     let is_shell = |&child: &Pid| !is_daemon(table.name(child)) && !is_launcher(table.name(child));
     let shells = table.children(parent).filter(is_shell);
-    let commands = shells.filter(|&shell| table.marker(shell) == table.marker(parent));
+    let commands =
+        shells.filter(|&shell| table.rank_variables(shell) == table.rank_variables(parent));
     let named = commands.filter_map(|shell| destination(&table::arguments(shell)));
     let named: BTreeSet<_> = named.collect();
     if named.is_empty() {

@@ -11,7 +11,7 @@ use whyhang_target::process::maps::Maps;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;
 
-use super::marker::Marker;
+use super::environment::RankVariables;
 use super::mpir::{self, Listing};
 use super::programs::{self, is_daemon, is_launcher};
 use super::table::{Table, living_thread};
@@ -36,19 +36,19 @@ pub struct Launch {
 impl Launch {
     /// All launches on this host, oldest first.
     pub fn all(table: &Table) -> Vec<Self> {
-        let is_root = |pid: Pid, marker| {
+        let is_root = |pid: Pid, rank_variables| {
             table
                 .lineage(pid)
                 .skip(1)
-                .all(|up| table.marker(up) != Some(marker))
+                .all(|up| table.rank_variables(up) != Some(rank_variables))
         };
-        let mut roots: Vec<(Pid, &Marker, Pid)> = Vec::new();
+        let mut roots: Vec<(Pid, &RankVariables, Pid)> = Vec::new();
         for (&pid, entry) in &table.entries {
-            if let Some(marker) = &entry.environment.marker
-                && is_root(pid, marker)
+            if let Some(rank_variables) = &entry.environment.rank_variables
+                && is_root(pid, rank_variables)
                 && !is_scaffold(table, pid)
             {
-                roots.push((pid, marker, head_above(table, entry.stat.parent)));
+                roots.push((pid, rank_variables, head_above(table, entry.stat.parent)));
             }
         }
         let age = |pid| {
@@ -60,23 +60,27 @@ impl Launch {
         roots.sort_by_key(|&(pid, _, head)| (!is_launched(table, head), age(pid)));
 
         let (mut launches, mut indexes) = (Vec::<Self>::new(), BTreeMap::new());
-        for (pid, marker, head) in roots {
+        for (pid, rank_variables, head) in roots {
             // Hydra names no job, and starts spawned worlds under the same mpiexec.
-            let key = (marker.job.as_ref().ok_or(head), marker.size);
+            let key = (rank_variables.job.as_ref().ok_or(head), rank_variables.size);
             let index = *indexes.entry(key).or_insert(launches.len());
             if index == launches.len() {
                 launches.push(Self {
                     head,
                     roots: BTreeMap::new(),
-                    size: marker.size.unwrap_or(0),
-                    knows_size: marker.size.is_some(),
-                    started: marker.local_size.unwrap_or(0),
+                    size: rank_variables.size.unwrap_or(0),
+                    knows_size: rank_variables.size.is_some(),
+                    started: rank_variables.local_size.unwrap_or(0),
                     listing: None,
                 });
             }
             let launch = &mut launches[index];
-            launch.roots.entry(marker.rank).or_default().push(pid);
-            launch.size = launch.size.max(marker.rank.0 + 1);
+            launch
+                .roots
+                .entry(rank_variables.rank)
+                .or_default()
+                .push(pid);
+            launch.size = launch.size.max(rank_variables.rank.0 + 1);
         }
         launches
     }
@@ -130,7 +134,9 @@ impl Launch {
             // The pid of a rank that exited may be another process's by now.
             let fits = |&pid: &Pid| {
                 table.lineage(pid).skip(1).any(|up| up == head)
-                    || table.marker(pid).is_some_and(|marker| marker.rank == rank)
+                    || table
+                        .rank_variables(pid)
+                        .is_some_and(|rank_variables| rank_variables.rank == rank)
             };
             if fits(&pid) {
                 self.roots.insert(rank, vec![pid]);
@@ -140,13 +146,13 @@ impl Launch {
         true
     }
 
-    pub fn share(&self, table: &Table, catalog: &Arc<Catalog>) -> (WorldPart, Vec<RankProcess>) {
+    pub fn part(&self, table: &Table, catalog: &Arc<Catalog>) -> (WorldPart, Vec<RankProcess>) {
         let families = self.roots.iter().filter_map(|(&rank, roots)| {
             // What a rank that exited left behind is not the rank.
             let root = *roots.first()?;
             let started =
                 !self.is_launched(table) || table.lineage(root).any(|up| is_launched(table, up));
-            let same = |pid| table.marker(pid).is_none_or(|m| m.rank == rank);
+            let same = |pid| table.rank_variables(pid).is_none_or(|m| m.rank == rank);
             started.then(|| (rank, table.family(root, same)))
         });
         let families: Vec<_> = families.collect();
@@ -214,7 +220,7 @@ impl Launch {
             true => Some(self.size),
             false => size_in_memory(&processes, catalog).filter(|&size| size >= self.size),
         };
-        let share = WorldPart {
+        let part = WorldPart {
             unrecorded: (unrecorded
                 .filter(|_| are_missed)
                 .map(|process| process.rank))
@@ -230,7 +236,7 @@ impl Launch {
             started: self.started,
             ..WorldPart::default()
         };
-        (share, processes)
+        (part, processes)
     }
 }
 
@@ -238,9 +244,9 @@ impl Launch {
 fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u32> {
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
-        let read = move || world::seat(&Space::read(pid, &catalog).ok()?);
-        let seat = timeout::run(READ_LIMIT, read)??;
-        (seat.rank == process.rank).then_some(seat.size)
+        let read = move || world::world_rank(&Space::read(pid, &catalog).ok()?);
+        let world_rank = timeout::run(READ_LIMIT, read)??;
+        (world_rank.rank == process.rank).then_some(world_rank.size)
     })
 }
 

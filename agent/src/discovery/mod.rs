@@ -1,12 +1,12 @@
 //! Finding a job's ranks on this host.
 
 mod contact;
+pub mod environment;
 mod launch;
-pub mod marker;
+mod locator;
 mod mpir;
 pub mod programs;
 mod table;
-mod trail;
 pub mod world;
 
 use std::collections::BTreeMap;
@@ -23,8 +23,8 @@ use whyhang_target::process::refusal;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_LIMIT;
 
+pub use self::environment::TOOL_VARIABLE;
 use self::launch::Launch;
-pub use self::marker::TOOL_VARIABLE;
 use self::programs::{is_daemon, is_launcher};
 use self::table::Table;
 
@@ -37,9 +37,9 @@ pub fn find(
     worlds: &mut Worlds,
 ) -> Result<Found, SearchError> {
     let table = Table::read();
-    let mut keep = |(share, processes): (WorldPart, _), trail| {
-        *worlds = [(share.world.clone(), processes)].into();
-        Found { share, trail }
+    let mut keep = |(part, processes): (WorldPart, _), locator| {
+        *worlds = [(part.world.clone(), processes)].into();
+        Found { part, locator }
     };
     let mut launch = match choice {
         JobChoice::Processes(pids) => return Ok(keep(listed(&table, pids)?, None)),
@@ -48,11 +48,11 @@ pub fn find(
         JobChoice::StartedBy(pid) => around(&table, process_of(&table, *pid)?, false, catalog)?,
     };
     launch.consult_launcher(&table, catalog);
-    let share = launch.share(&table, catalog);
+    let part = launch.part(&table, catalog);
     let is_whole = launch.size > 0
-        && (share.0.is_whole() || (launch.knows_size && launch.started == launch.size));
-    let trail = (!is_whole).then(|| launch.trail(&table)).flatten();
-    Ok(keep(share, trail))
+        && (part.0.is_whole() || (launch.knows_size && launch.started == launch.size));
+    let locator = (!is_whole).then(|| launch.locator(&table)).flatten();
+    Ok(keep(part, locator))
 }
 
 pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Survey {
@@ -71,7 +71,7 @@ pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> 
         if let JobScope::Launcher(_) = scope {
             survey.hosts.extend(launch.hosts(&table));
         }
-        let (mut share, processes) = launch.share(&table, catalog);
+        let (mut part, processes) = launch.part(&table, catalog);
         let root = launch
             .first_root()
             .map(|pid| (pid, table.entries.get(&pid)));
@@ -80,22 +80,21 @@ pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> 
         };
         let now = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
         let born = entry.stat.start_time as f64 / procfs::ticks_per_second() as f64;
-        share.age = now.saturating_sub(Duration::from_secs_f64(born));
-        share.command = table::command(root);
-        share.uses_mpi = processes.first().is_some_and(|first| maps_mpi(first.pid));
-        share
-            .steps
-            .extend(launch.slurm(&table).and_then(|(_, step)| step));
+        part.age = now.saturating_sub(Duration::from_secs_f64(born));
+        part.command = table::command(root);
+        part.uses_mpi = processes.first().is_some_and(|first| maps_mpi(first.pid));
+        part.steps
+            .extend(launch.scheduler_job(&table).and_then(|(_, step)| step));
         // Two jobs of a launcher that we do not know may have the same name.
-        let twin = survey.shares.get(&share.world);
-        if twin.is_some_and(|twin| !(&twin.ranks & &share.ranks).is_empty()) {
-            share.world += &format!(" {root}");
+        let twin = survey.parts.get(&part.world);
+        if twin.is_some_and(|twin| !(&twin.ranks & &part.ranks).is_empty()) {
+            part.world += &format!(" {root}");
         }
         worlds
-            .entry(share.world.clone())
+            .entry(part.world.clone())
             .or_default()
             .extend(processes);
-        survey.add(share);
+        survey.add(part);
     }
     survey
 }
@@ -109,8 +108,14 @@ pub fn members_of(run: &str) -> Vec<Pid> {
 
 /// The rank and the size of its world, if a launcher has started the process.
 pub fn place_in_world(pid: Pid) -> Option<(Rank, u32)> {
-    let marker = marker::Environment::read(pid).ok()?.marker?;
-    Some((marker.rank, marker.size.unwrap_or(0).max(marker.rank.0 + 1)))
+    let rank_variables = environment::Environment::read(pid).ok()?.rank_variables?;
+    Some((
+        rank_variables.rank,
+        rank_variables
+            .size
+            .unwrap_or(0)
+            .max(rank_variables.rank.0 + 1),
+    ))
 }
 
 /// Whether a launcher has none of `launches`. A shell, or Slurm's daemon, may stand between it and
@@ -280,7 +285,7 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), S
     let world = Launch::all(table).into_iter().find_map(|launch| {
         let rank_of = |&pid: &Pid| {
             let belongs = table.lineage(pid).any(|up| launch.has_root(up));
-            Some(table.marker(pid).filter(|_| belongs)?.rank)
+            Some(table.rank_variables(pid).filter(|_| belongs)?.rank)
         };
         let ranks = pids.iter().map(rank_of).collect::<Option<Vec<_>>>()?;
         let distinct = RankSet::from_iter(ranks.iter().copied()).len() == ranks.len() as u64;
@@ -303,13 +308,13 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), S
         "Give `whyhang attach` the pid of the launcher to see all ranks.",
     );
     let processes: Vec<_> = processes.collect();
-    let mut share = WorldPart {
+    let mut part = WorldPart {
         size,
         may_be_larger,
         ranks: processes.iter().map(|process| process.rank).collect(),
         ..WorldPart::default()
     };
-    let others = Some(share.missing()).filter(|others| !others.is_empty());
-    share.absent.extend(others.map(|others| (unlisted, others)));
-    Ok((share, processes))
+    let others = Some(part.missing()).filter(|others| !others.is_empty());
+    part.absent.extend(others.map(|others| (unlisted, others)));
+    Ok((part, processes))
 }

@@ -9,7 +9,7 @@ use whyhang_model::Pid;
 use whyhang_target::process::task::{Stat, list_ids};
 use whyhang_target::timeout;
 
-use super::marker::{Environment, Marker};
+use super::environment::{Environment, RankVariables};
 use super::programs::{is_daemon, is_launcher};
 
 /// A stranger's process that is stuck in the kernel must not hold up the search for long.
@@ -48,15 +48,14 @@ impl Table {
                 false => Environment::read(pid),
             },
         );
-        for ((pid, _), marker) in pids.into_iter().zip(markers) {
-            if let (Some(entry), Some(marker)) = (entries.get_mut(&pid), marker) {
-                entry.closed =
-                    matches!(&marker, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
-                entry.environment = marker.unwrap_or_default();
+        for ((pid, _), rank_variables) in pids.into_iter().zip(markers) {
+            if let (Some(entry), Some(rank_variables)) = (entries.get_mut(&pid), rank_variables) {
+                entry.closed = matches!(&rank_variables, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
+                entry.environment = rank_variables.unwrap_or_default();
                 // Whatever its shell has given it, whyhang is no rank.
                 entry
                     .environment
-                    .marker
+                    .rank_variables
                     .take_if(|_| entry.stat.name == "whyhang");
             }
         }
@@ -96,8 +95,8 @@ impl Table {
         self.entries.get(&pid).map_or("", |entry| &entry.stat.name)
     }
 
-    pub fn marker(&self, pid: Pid) -> Option<&Marker> {
-        self.environment(pid)?.marker.as_ref()
+    pub fn rank_variables(&self, pid: Pid) -> Option<&RankVariables> {
+        self.environment(pid)?.rank_variables.as_ref()
     }
 
     pub fn environment(&self, pid: Pid) -> Option<&Environment> {

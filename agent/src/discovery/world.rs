@@ -17,16 +17,16 @@ const GROUP_SIZE: u64 = 16;
 
 /// A place in `MPI_COMM_WORLD`.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct WorldRank {
     pub rank: Rank,
     pub size: u32,
 }
 
-pub fn seat(space: &Space) -> Option<Seat> {
+pub fn world_rank(space: &Space) -> Option<WorldRank> {
     recorded(space).or_else(|| in_open_mpi(space))
 }
 
-fn recorded(space: &Space) -> Option<Seat> {
+fn recorded(space: &Space) -> Option<WorldRank> {
     let header = record::locate(space)?;
     let field = |offset: usize| header.wrapping_add(offset as u64);
     (space.memory.word(field(offset_of!(Header, magic)))? == layout::MAGIC).then_some(())?;
@@ -36,7 +36,7 @@ fn recorded(space: &Space) -> Option<Seat> {
 
 /// Releases keep a communicator's groups at different offsets, but always the remote one behind
 /// the local one. The world's two are one object, which its class confirms.
-fn in_open_mpi(space: &Space) -> Option<Seat> {
+fn in_open_mpi(space: &Space) -> Option<WorldRank> {
     let scope = space.scope(|file| role::of(&file.path) == ModuleRole::Mpi);
     let (world, class) = (
         scope.symbol("ompi_mpi_comm_world")?,
@@ -49,8 +49,8 @@ fn in_open_mpi(space: &Space) -> Option<Seat> {
     read(space, size.wrapping_add(4), size)
 }
 
-fn read(space: &Space, rank: u64, size: u64) -> Option<Seat> {
+fn read(space: &Space, rank: u64, size: u64) -> Option<WorldRank> {
     let number = |at| space.memory.array(at).map(u32::from_le_bytes);
     let (rank, size) = (Rank(number(rank)?), number(size)?);
-    (rank.0 < size && size < MAX_RANKS).then_some(Seat { rank, size })
+    (rank.0 < size && size < MAX_RANKS).then_some(WorldRank { rank, size })
 }

@@ -18,7 +18,7 @@ use super::ending::Ending;
 use super::listing::{Kind, Listed};
 use super::rank_assignment::{Admission, Identity, Roster};
 use super::{Options, PassedOver, core_sample, gpus, some_of};
-use crate::discovery::world::{self, Seat};
+use crate::discovery::world::{self, WorldRank};
 
 /// Users' limits of open files go as low as 256.
 const PLAIN_AT_ONCE: usize = 96;
@@ -108,11 +108,11 @@ impl<'a> Job<'a> {
         self.read_again(&rankless, admissions, is_certain);
     }
 
-    fn seat_in_memory(&self, core: Core) -> Option<Seat> {
+    fn seat_in_memory(&self, core: Core) -> Option<WorldRank> {
         let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
-            world::seat(&Space::of_core(&memory))
+            world::world_rank(&Space::of_core(&memory))
         };
         timeout::run(core_sample::UNWIND_LIMIT, find).flatten()
     }
@@ -174,7 +174,7 @@ impl<'a> Job<'a> {
 
     fn learn_size(&mut self, still: &Still) {
         let memory = Arc::clone(&still.memory);
-        let find = move || world::seat(&Space::of_core(&memory));
+        let find = move || world::world_rank(&Space::of_core(&memory));
         let seat = timeout::run(core_sample::UNWIND_LIMIT, find).flatten();
         if let Some(seat) = seat.filter(|seat| seat.rank == still.rank) {
             self.roster.learn_size(seat.size);

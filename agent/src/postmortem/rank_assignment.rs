@@ -11,9 +11,10 @@ use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::core_file::file::Core;
 use whyhang_target::core_file::notes::Process;
 
-use crate::discovery::marker::{Environment, Marker};
+use crate::discovery::environment::Environment;
+use crate::discovery::environment::RankVariables;
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
-use crate::discovery::world::Seat;
+use crate::discovery::world::WorldRank;
 
 const OTHER_JOB: &str =
     "of another job than the newest core; give such files alone to see that job";
@@ -25,10 +26,10 @@ pub struct Identity {
     pub process: Option<Process>,
     pub threads: Vec<Pid>,
     pub host: Option<String>,
-    pub marker: Option<Marker>,
+    pub marker: Option<RankVariables>,
     /// What its memory says, if it has lost its environment.
-    pub seat: Option<Seat>,
-    /// The Slurm job and the `whyhang run` that it was part of.
+    pub seat: Option<WorldRank>,
+    /// The scheduler's job and the `whyhang run` that it was part of.
     setting: (Option<u32>, Option<String>),
     has_environment: bool,
     program: Option<PathBuf>,
@@ -55,15 +56,15 @@ pub struct Roster {
 
 impl Identity {
     pub fn of(core: &Core) -> Self {
-        let names_a_rank = |bytes: &[u8]| Environment::parse(bytes).marker.is_some();
+        let names_a_rank = |bytes: &[u8]| Environment::parse(bytes).rank_variables.is_some();
         let environment = core
             .environment(names_a_rank)
             .map(|bytes| Environment::parse(&bytes));
         let notes = &core.notes;
         let has_environment = environment.is_some();
         let Environment {
-            marker,
-            slurm,
+            rank_variables: marker,
+            scheduler_job,
             run,
             host,
             ..
@@ -76,7 +77,7 @@ impl Identity {
             host,
             seat: None,
             marker: marker.filter(|marker| marker.size.is_none_or(|size| marker.rank.0 < size)),
-            setting: (slurm.map(|(job, _)| job), run),
+            setting: (scheduler_job.map(|(job, _)| job), run),
             has_environment,
             program: notes.executable().map(|file| file.path.clone()),
             maps_mpi: paths.any(|path| {
@@ -126,7 +127,7 @@ impl Roster {
     }
 
     /// For a core that was put off, and has a rank.
-    pub fn seat(&mut self, core: &Identity, marker: &Marker) -> Admission {
+    pub fn seat(&mut self, core: &Identity, marker: &RankVariables) -> Admission {
         let job = self.job.get_or_insert_with(|| core.clone());
         let has_other_daemon =
             |(host, daemon)| *self.parents.entry(host).or_insert(daemon) != daemon;
@@ -145,7 +146,11 @@ impl Roster {
     }
 
     /// For a core that has lost its environment. Only its size and program tie it to the job.
-    pub fn seat_by_memory(&mut self, core: &Identity, Seat { rank, size }: Seat) -> Admission {
+    pub fn seat_by_memory(
+        &mut self,
+        core: &Identity,
+        WorldRank { rank, size }: WorldRank,
+    ) -> Admission {
         let job = self.job.get_or_insert_with(|| core.clone());
         let known_size = job
             .marker

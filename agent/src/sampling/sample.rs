@@ -11,7 +11,7 @@ use nix::errno::Errno;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{Baseline, Cost, GapKind, Pid, SETTLE_TIME, Sampling, Snapshot, Unfolded};
 use whyhang_protocol::debug::Depth;
-use whyhang_protocol::{RankProcess, Round, SamplePlan};
+use whyhang_protocol::{RankProcess, SamplePlan, SampleRound};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::hold;
 use whyhang_target::process::hold::Held;
@@ -105,7 +105,7 @@ impl Series {
         (agents.iter_mut()).for_each(|agent| agent.is_ours = access.tracer.is_some());
         let is_further = self.times.is_some();
         let mut host = Host {
-            compare: plan.sampling.samples > 1 || plan.round != Round::Only,
+            compare: plan.sampling.samples > 1 || plan.round != SampleRound::Only,
             series: self,
             access,
             send: &send,
@@ -195,7 +195,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
                 for agent in &mut agents {
                     agent.note_progress(&mut self.series.queues);
                 }
-                if plan.round != Round::Only {
+                if plan.round != SampleRound::Only {
                     agents.iter_mut().for_each(RankAgent::note_library_data);
                 }
                 if plan.brief {
@@ -306,7 +306,7 @@ mod tests {
             sampling: Sampling::default(),
             queue_library: None,
             gpus: GpuChoice::None,
-            round: Round::Only,
+            round: SampleRound::Only,
             brief: false,
         };
         let mut series = Series::new(

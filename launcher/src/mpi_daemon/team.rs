@@ -15,7 +15,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Source};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_PATIENCE};
+use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_TIMEOUT};
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::wire::{self, MAX_FRAME_BYTES};
 
@@ -44,7 +44,7 @@ pub fn slurm_plugin() -> &'static str {
 
 impl Team {
     pub fn join(key: Key, hosts: u32) -> Result<Self> {
-        TIME_LEFT.store(PATIENCE * hosts.div_ceil(HOSTS_PER_PATIENCE), Relaxed);
+        TIME_LEFT.store(PATIENCE * hosts.div_ceil(HOSTS_PER_TIMEOUT), Relaxed);
         thread::Builder::new().spawn(|| {
             while TIME_LEFT.fetch_sub(1, Relaxed) > 0 {
                 thread::sleep(HEARTBEAT);

@@ -150,10 +150,10 @@ impl Ranks {
                 ranks: self.watched.len() as u32,
                 size: headers.clone().map(|h| h.size as u32).max().unwrap_or(0),
                 failed: headers.any(|header| header.failure.kind != 0),
-                rest: rest.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
-                rests: told
-                    .rests
-                    .wrapping_add((moved && told.rest.is_some()).into()),
+                quiescence: rest.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
+                resumptions: told
+                    .resumptions
+                    .wrapping_add((moved && told.quiescence.is_some()).into()),
             };
             if std::mem::replace(&mut told, status) != status {
                 tell(status);

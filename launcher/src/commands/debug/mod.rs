@@ -1,0 +1,3 @@
+//! `whyhang debug`.
+
+pub mod options;

@@ -1,0 +1,67 @@
+//! The command line of `whyhang debug`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, ArgMatches, Args};
+use whyhang_model::Pid;
+
+use crate::commands::cli;
+use crate::commands::cli::HostOptions;
+use crate::schedulers::slurm::JobId;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("job").required(true).args(["attach", "slurm", "command"])))]
+pub struct Debug {
+    /// Join the job of this mpirun, mpiexec or rank
+    #[arg(long, value_name = "PID", value_parser = cli::pid)]
+    pub attach: Option<Pid>,
+    /// Join this Slurm job, or one of its steps
+    #[arg(long, value_name = "JOB[.STEP]", value_parser = JobId::parse)]
+    pub slurm: Option<JobId>,
+    /// Run this command first; -ex works too, as in gdb
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
+    ex: Vec<String>,
+    /// Run the commands in this file first
+    #[arg(short = 'x', long = "command", value_name = "FILE")]
+    scripts: Vec<PathBuf>,
+    /// Show no prompt, and fail if a command does
+    #[arg(long)]
+    pub batch: bool,
+    /// Read message queues with this library, not the one that the ranks name
+    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
+    pub queue_library: Option<OsString>,
+    #[command(flatten)]
+    pub hosts: HostOptions,
+    /// The job's own command line, such as: mpirun -n 4 ./app
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+pub enum Step {
+    Command(String),
+    Script(PathBuf),
+}
+
+impl Debug {
+    /// In the order of the command line.
+    pub fn steps(&self, matches: &ArgMatches) -> Vec<Step> {
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let commands = places("ex").zip(self.ex.iter().cloned().map(Step::Command));
+        let scripts = places("scripts").zip(self.scripts.iter().cloned().map(Step::Script));
+        let mut steps = Vec::from_iter(commands.chain(scripts));
+        steps.sort_by_key(|(place, _)| *place);
+        steps.into_iter().map(|(_, step)| step).collect()
+    }
+}
+
+/// gdb's long options have one dash, which clap would read as several short ones.
+pub fn with_two_dashes(mut words: Vec<OsString>) -> Vec<OsString> {
+    if words.get(1).is_some_and(|word| word == "debug") {
+        let own = words.iter_mut().take_while(|word| *word != "--");
+        for word in own.filter(|word| *word == "-ex" || *word == "-batch") {
+            *word = format!("-{}", word.display()).into();
+        }
+    }
+    words
+}

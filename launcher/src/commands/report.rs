@@ -1,0 +1,143 @@
+//! `whyhang report`: a report from files.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::slice;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+use whyhang_agent::postmortem;
+use whyhang_agent::postmortem::Search;
+use whyhang_model::file::FileError;
+use whyhang_model::{Snapshot, file};
+
+use crate::commands::cli;
+use crate::commands::output::{Output, ReportOptions, Stream};
+
+/// How long a named pipe may be without a writer.
+const WRITER_MILLISECONDS: u16 = 2000;
+
+#[derive(Args)]
+pub struct Report {
+    /// A file that --save wrote, or the core files of a job, or a folder that has them
+    #[arg(required = true)]
+    pub files: Vec<PathBuf>,
+    /// Show which ranks moved between the first snapshot and this later one, or these later cores
+    #[arg(long, value_name = "SNAPSHOT|FOLDER")]
+    pub diff: Option<PathBuf>,
+    /// The cores' program, if it has moved; once for each program of the job
+    #[arg(long, value_name = "FILE")]
+    pub exe: Vec<PathBuf>,
+    /// Look for the cores' program, libraries and sources under this folder first
+    #[arg(long, value_name = "FOLDER")]
+    pub sysroot: Option<PathBuf>,
+    /// Read the cores' message queues with this library, not that of the installed MPI
+    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
+    pub queue_library: Option<OsString>,
+    #[command(flatten)]
+    pub report: ReportOptions,
+}
+
+pub fn report(options: &Report) -> Result<ExitCode> {
+    let inputs = options
+        .files
+        .iter()
+        .chain(&options.diff)
+        .chain(&options.exe);
+    let cores = options
+        .report
+        .output
+        .iter()
+        .filter(|file| postmortem::is_core(file));
+    options.report.check_spares(inputs.chain(cores))?;
+    let output = Output::new(&options.report, None, Stream::Out)?;
+    let for_cores = options.for_cores()?;
+    let snapshot = read(&options.files, &for_cores)?;
+    match &options.diff {
+        Some(later) => {
+            output.deliver_diff(&snapshot, &read(slice::from_ref(later), &for_cores)?)?
+        }
+        None => output.deliver(&snapshot)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Report {
+    fn for_cores(&self) -> Result<postmortem::Options> {
+        for path in &self.exe {
+            let shown = path.display();
+            ensure!(
+                path.is_file(),
+                "{shown} is no file; give --exe the job's program"
+            );
+        }
+        if let Some(path) = &self.sysroot {
+            let shown = path.display();
+            ensure!(
+                path.is_dir(),
+                "{shown} is no folder; give --sysroot one that stands for the job's /"
+            );
+        }
+        Ok(postmortem::Options {
+            search: Search {
+                executables: self.exe.clone(),
+                sysroot: self.sysroot.clone(),
+                recorder: whyhang_agent::RECORDER,
+            },
+            queue_library: self.queue_library.clone(),
+        })
+    }
+}
+
+fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
+    let is_pipe = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_fifo());
+    let (path, snapshot) = match paths {
+        [path] if is_pipe(path) => (path, load_piped(path)),
+        [path] if !path.is_dir() && !postmortem::claims_to_be_core(path) => (path, load(path)),
+        _ => return Ok(postmortem::read(paths, options, crate::say)?),
+    };
+    snapshot.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn load(path: &Path) -> Result<Snapshot> {
+    match file::decode(BufReader::new(File::open(path).map_err(FileError::Io)?)) {
+        Err(FileError::Foreign) if postmortem::is_compressed(path) => bail!(
+            "it is compressed, and no core's start could be unpacked from it; \
+             copy a core again, or unpack a snapshot"
+        ),
+        other => Ok(other?),
+    }
+}
+
+fn load_piped(path: &Path) -> Result<Snapshot> {
+    // A plain open would wait for a writer for ever.
+    let opened = File::options()
+        .read(true)
+        .custom_flags(OFlag::O_NONBLOCK.bits())
+        .open(path);
+    let pipe = opened.map_err(FileError::Io)?;
+    poll(
+        &mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)],
+        WRITER_MILLISECONDS,
+    )?;
+    let mut input = BufReader::new(&pipe);
+    ensure!(
+        !matches!(input.fill_buf(), Ok([])),
+        "it is a pipe that nothing was written to; start its writer first, or give a regular file"
+    );
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::empty()))?;
+    match file::decode(input) {
+        Err(FileError::Foreign) => bail!(
+            "it is not a whyhang snapshot, and a core cannot be read from a pipe; \
+             give a regular file, which may be compressed with zstd, lz4 or xz"
+        ),
+        other => Ok(other?),
+    }
+}

@@ -1,0 +1,3 @@
+//! The batch schedulers that whyhang knows.
+
+pub mod slurm;

@@ -1,0 +1,123 @@
+//! When a watched job deserves a look, from what its hosts say of their ranks.
+
+use std::time::{Duration, Instant};
+
+use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
+
+/// A look stops the ranks for a moment. A job whose every step looks like a hang gets this many,
+/// and then one for each `LOOK_ALLOWANCE`.
+const FREE_LOOKS: u32 = 10;
+const LOOK_ALLOWANCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Alert {
+    /// A rank has failed, and is being held.
+    Failure,
+    AllWait,
+    /// Stacks show it, of a job that is not wholly recorded. Such a job is never ended.
+    NoProgressInStacks,
+    NoProgress,
+    /// The standstill that was last looked at has ended, and no rank is missing.
+    Moved,
+}
+
+pub struct Alerts {
+    start: Instant,
+    stall_after: Duration,
+    looks: u32,
+    failure_told: bool,
+    standstill: Option<Standstill>,
+    /// The sums of ranks and of rests in the standstill that was last looked at.
+    looked_at: Option<(u64, u64)>,
+    sums: (u64, u64),
+}
+
+struct Standstill {
+    /// When the last host told of it, which was `FIRST_SUSPICION` after it began.
+    known_since: Instant,
+    /// It tells this one from a later one.
+    resumptions: u64,
+    next_look: Instant,
+    stall_told: bool,
+}
+
+impl Alerts {
+    pub fn new(stall_after: Duration) -> Self {
+        Self {
+            start: Instant::now(),
+            stall_after,
+            looks: 0,
+            failure_told: false,
+            standstill: None,
+            looked_at: None,
+            sums: (0, 0),
+        }
+    }
+
+    /// The next alert if nothing changes, and when it is due.
+    pub fn next(
+        &mut self,
+        statuses: impl Iterator<Item = Status> + Clone,
+    ) -> Option<(Instant, Alert)> {
+        let (now, hosts) = (Instant::now(), statuses.filter(|host| host.ranks > 0));
+        if !self.failure_told && hosts.clone().any(|host| host.failed) {
+            return Some((now, Alert::Failure));
+        }
+        let sum = |of: fn(Status) -> u32| hosts.clone().map(|host| u64::from(of(host))).sum();
+        self.sums = (sum(|host| host.ranks), sum(|host| host.resumptions));
+        if (self.looked_at)
+            .is_some_and(|(ranks, resumptions)| ranks == self.sums.0 && resumptions < self.sums.1)
+        {
+            return Some((now, Alert::Moved));
+        }
+        let all = |holds: fn(Quiescence) -> bool| {
+            hosts.clone().all(|host| host.quiescence.is_some_and(holds))
+        };
+        // Work after MPI_Finalize is no stall.
+        if !all(|_| true) || all(|quiescence| quiescence.done) {
+            self.standstill = None;
+            return None;
+        }
+        let resumptions = self.sums.1;
+        self.standstill
+            .take_if(|known| known.resumptions != resumptions);
+        let standstill = self.standstill.get_or_insert(Standstill {
+            known_since: now,
+            resumptions,
+            next_look: now,
+            stall_told: false,
+        });
+        let all_wait = is_whole(hosts.clone())
+            && all(|quiescence| quiescence.waiting)
+            && !all(|quiescence| quiescence.finalizing);
+        let allowed = self.start + LOOK_ALLOWANCE * (self.looks + 1).saturating_sub(FREE_LOOKS);
+        let look = all_wait.then_some((standstill.next_look.max(allowed), Alert::AllWait));
+        let stall = standstill.known_since + self.stall_after.saturating_sub(FIRST_SUSPICION);
+        let stall = (!standstill.stall_told).then_some((stall, Alert::NoProgress));
+        look.into_iter().chain(stall).min_by_key(|(due, _)| *due)
+    }
+
+    pub fn note_told(&mut self, alert: Alert) {
+        self.looked_at = matches!(alert, Alert::AllWait | Alert::NoProgress).then_some(self.sums);
+        match (alert, &mut self.standstill) {
+            (Alert::Failure, _) => self.failure_told = true,
+            (Alert::NoProgress, Some(standstill)) => standstill.stall_told = true,
+            (Alert::AllWait, Some(standstill)) => {
+                // A rank that was starved or stopped may have had its turn by the next time.
+                let quiet = standstill.known_since.elapsed() + FIRST_SUSPICION;
+                standstill.next_look = Instant::now() + quiet + Duration::from_secs(1);
+                self.looks += 1;
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether there are ranks, and as many as their world has.
+pub fn is_whole(statuses: impl Iterator<Item = Status> + Clone) -> bool {
+    let ranks: u64 = statuses.clone().map(|host| u64::from(host.ranks)).sum();
+    ranks > 0
+        && statuses
+            .into_iter()
+            .all(|host| u64::from(host.size) <= ranks)
+}
