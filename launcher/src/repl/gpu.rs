@@ -5,7 +5,7 @@ use whyhang_model::debug::gpu::{Listing, Question};
 
 use super::parse::{first_word, numbers};
 use super::words::{self, SETTINGS};
-use crate::session::debugger::command::{Command, Lock};
+use crate::session::debugger::command::Command;
 
 fn ask(question: Question) -> Command {
     Command::Act(Action::Gpu(question))

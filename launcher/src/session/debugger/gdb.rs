@@ -46,7 +46,7 @@ impl Session {
                     let host = fleet.name(agent);
                     format!("No terminal can be had on {host}. Start whyhang with --rsh.")
                 })?,
-            None => way::companion(&words),
+            None => launch_method::companion(&words),
         };
         let name = command.get_program().display().to_string();
         let mut gdb = (command.spawn())
