@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Catalog, Space, role};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{Catalog, role};
 use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
 use whyhang_protocol::{RankProcess, WorldPart};
 use whyhang_target::process::maps::Maps;
@@ -244,7 +245,7 @@ impl Launch {
 fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u32> {
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
-        let read = move || world::world_rank(&Space::read(pid, &catalog).ok()?);
+        let read = move || world::world_rank(&AddressSpace::read(pid, &catalog).ok()?);
         let world_rank = timeout::run(READ_LIMIT, read)??;
         (world_rank.rank == process.rank).then_some(world_rank.size)
     })
