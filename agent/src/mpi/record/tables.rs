@@ -16,7 +16,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as Raw, RawArray, RecordHeader,
 };
 
-use super::pulse::{Pulse, read_table, traits};
+use super::pulse::{RecordSummary, read_table, traits};
 use crate::mpi::queues::Group;
 use crate::python;
 
@@ -24,7 +24,7 @@ const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
 pub struct Recorded {
-    pub pulse: Pulse,
+    pub pulse: RecordSummary,
     pub record: Record,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
@@ -52,7 +52,7 @@ impl Recorded {
         address: u64,
         wanted: &mut SymbolRequests,
     ) -> Option<Self> {
-        let pulse = Pulse::read(&space.memory, address)?;
+        let pulse = RecordSummary::read(&space.memory, address)?;
         let header = &pulse.header;
         let is_locking = |slot: &&CallSlot| {
             slot.inside != 0
@@ -78,7 +78,7 @@ impl Recorded {
             },
         };
         let tables = reader.tables(&pulse);
-        let after = Pulse::read(&space.memory, address)?;
+        let after = RecordSummary::read(&space.memory, address)?;
         let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
@@ -99,7 +99,7 @@ impl Recorded {
 impl Reader<'_> {
     fn tables(
         &mut self,
-        pulse: &Pulse,
+        pulse: &RecordSummary,
     ) -> Option<(
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,
