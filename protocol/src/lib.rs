@@ -1,5 +1,6 @@
 //! What the launcher and its agents say to each other, and how it is framed and encrypted.
 
+pub mod child_link;
 pub mod debug;
 mod gather;
 pub mod link;
@@ -11,7 +12,7 @@ pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
 pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status};
-pub use sample_plan::{GpuChoice, Round, SamplePlan};
+pub use sample_plan::{GpuChoice, SamplePlan, SampleRound};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,
     SearchError, Survey, WorldPart, same_host,

@@ -82,9 +82,9 @@ pub struct Status {
     /// A rank has failed.
     pub failed: bool,
     /// Set while none of them moves.
-    pub rest: Option<Quiescence>,
-    /// How many rests have ended.
-    pub rests: u32,
+    pub quiescence: Option<Quiescence>,
+    /// How many times they have moved again after standing still.
+    pub resumptions: u32,
 }
 
 /// What holds for all ranks of a host that stands still.

@@ -12,14 +12,14 @@ pub struct SamplePlan {
     /// Stands in for the queue library that the ranks name.
     pub queue_library: Option<OsString>,
     pub gpus: GpuChoice,
-    pub round: Round,
+    pub round: SampleRound,
     /// Leaves out queues and lines. What remains tells whether the job moves.
     pub brief: bool,
 }
 
 /// How the samples of one request go with those of others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Round {
+pub enum SampleRound {
     Only,
     /// The agent keeps them, in place of any that it has of that world.
     First,

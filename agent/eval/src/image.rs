@@ -11,7 +11,7 @@ use whyhang_debuginfo::binary::Binary;
 use whyhang_debuginfo::dwarf::{Die, DieIndex};
 use whyhang_debuginfo::elf::Elf;
 use whyhang_model::ModuleRole;
-use whyhang_target::timeout::lock;
+use whyhang_target::sync::lock;
 
 use crate::names::Sought;
 use crate::scope::Scope;

@@ -15,8 +15,8 @@ use whyhang_model::{
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::file::Core;
-use whyhang_target::core_file::notes::Thread;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::core_file::notes::ThreadNote;
 use whyhang_target::memory::Copies;
 use whyhang_target::process::capture::Capture;
 use whyhang_target::timeout;
@@ -44,7 +44,7 @@ pub struct Still {
 
 /// The queues of a rank whose number is a guess would pair with the wrong peers.
 pub fn read(
-    cores: Vec<(Rank, Core)>,
+    cores: Vec<(Rank, CoreFile)>,
     with_queues: bool,
     options: &Options,
     catalog: &Arc<Catalog>,
@@ -86,7 +86,7 @@ pub fn read(
 
 fn take(
     rank: Rank,
-    core: Core,
+    core: CoreFile,
     search: &SearchPaths,
     catalog: &Arc<Catalog>,
 ) -> (RankSampler, Still) {
@@ -119,7 +119,7 @@ fn take(
     (agent, still)
 }
 
-fn capture(Thread { tid, registers: r }: &Thread) -> Capture {
+fn capture(ThreadNote { tid, registers: r }: &ThreadNote) -> Capture {
     // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
     let (result, is_rewound) = (r.rax as i64, r.rcx == r.rip.wrapping_add(2));
     let was_woken = result == -i64::from(EINTR) || TO_BE_RESTARTED.contains(&result);

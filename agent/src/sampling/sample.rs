@@ -11,13 +11,13 @@ use nix::errno::Errno;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{Baseline, Cost, GapKind, Pid, SETTLE_TIME, Sampling, Snapshot, Unfolded};
 use whyhang_protocol::debug::Depth;
-use whyhang_protocol::{RankProcess, Round, SamplePlan};
+use whyhang_protocol::{RankProcess, SamplePlan, SampleRound};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::hold;
 use whyhang_target::process::hold::Held;
 use whyhang_target::process::task::Task;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use crate::mpi::queues::QueueReaders;
 use crate::sampling::doubts::TcpTable;
@@ -105,7 +105,7 @@ impl SampleSeries {
         (agents.iter_mut()).for_each(|agent| agent.is_ours = access.tracer.is_some());
         let is_further = self.times.is_some();
         let mut host = Host {
-            compare: plan.sampling.samples > 1 || plan.round != Round::Only,
+            compare: plan.sampling.samples > 1 || plan.round != SampleRound::Only,
             series: self,
             access,
             send: &send,
@@ -119,7 +119,7 @@ impl SampleSeries {
             agent.read_record();
         };
         agents = host
-            .each(with_nothing, READ_LIMIT, read)
+            .each(with_nothing, READ_TIMEOUT, read)
             .into_iter()
             .map(|(agent, ())| agent)
             .collect();
@@ -195,7 +195,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
                 for agent in &mut agents {
                     agent.note_progress(&mut self.series.queues);
                 }
-                if plan.round != Round::Only {
+                if plan.round != SampleRound::Only {
                     agents.iter_mut().for_each(RankSampler::note_library_data);
                 }
                 if plan.brief {
@@ -235,7 +235,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
     fn look(&mut self, agents: Vec<RankSampler>) -> (Vec<RankSampler>, Instant) {
         let with_nothing = agents.into_iter().map(|agent| (agent, ())).collect();
         let (mut ready, mut plans, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for (agent, plan) in self.each(with_nothing, READ_LIMIT, |agent, ()| agent.prepare()) {
+        for (agent, plan) in self.each(with_nothing, READ_TIMEOUT, |agent, ()| agent.prepare()) {
             match plan {
                 Some(plan) => {
                     ready.push(agent);
@@ -306,7 +306,7 @@ mod tests {
             sampling: Sampling::default(),
             queue_library: None,
             gpus: GpuChoice::None,
-            round: Round::Only,
+            round: SampleRound::Only,
             brief: false,
         };
         let mut series = SampleSeries::new(

@@ -24,11 +24,12 @@ use whyhang_debuginfo::binary::{Binary, role};
 use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole, Pid};
 use whyhang_protocol::RankProcess;
+use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 use whyhang_target::memory::Memory;
+use whyhang_target::process::owner::Owner;
 use whyhang_target::timeout;
 use whyhang_target::timeout::Unfinished;
 
-use self::child::{Child, Failure, Owner};
 use self::installed::Installed;
 use self::link::{Answer, Question, Reading, Subject};
 
@@ -67,7 +68,7 @@ fn for_core(gap: Gap) -> Gap {
 
 pub struct QueueReaders {
     library: Option<OsString>,
-    child: Option<Child>,
+    child: Option<(Owner, ChildLink)>,
     /// The symbols that were asked for so far. Later ranks get them unasked.
     symbols: Vec<String>,
     layouts: HashMap<(ModuleId, String), Option<StructLayout>>,
@@ -172,17 +173,17 @@ impl QueueReaders {
         } else {
             self.installed.vouch_for(mpi, &mut subject)?;
         }
-        let child = self.child.take().filter(|child| child.owner == owner);
+        let child = self.child.take().filter(|(runs_as, _)| *runs_as == owner);
         let outcome = child
-            .map_or_else(|| child::start(owner, model), Ok)
+            .map_or_else(|| child::start(&owner, model), |(_, child)| Ok(child))
             .and_then(|mut child| {
                 let reading = self.converse(&mut child, subject, (scope, mpi), space)?;
-                self.child = Some(child);
+                self.child = Some((owner, child));
                 Ok(reading)
             });
         match outcome {
             Ok(Err(gap)) if gap == link::too_many_entries() => self.ran_away(gap),
-            Err(failure @ Failure::TimedOut) => self.ran_away(child::gap_of(failure)),
+            Err(failure @ ChildFailure::TimedOut) => self.ran_away(child::gap_of(failure)),
             other => {
                 self.runaways.clear();
                 other.map_err(child::gap_of)?
@@ -211,11 +212,11 @@ impl QueueReaders {
 
     fn converse(
         &mut self,
-        child: &mut Child,
+        child: &mut ChildLink,
         subject: Subject,
         (scope, mpi): (&SymbolScope, &Arc<Binary>),
         space: &AddressSpace,
-    ) -> Result<Result<Reading, Gap>, Failure> {
+    ) -> Result<Result<Reading, Gap>, ChildFailure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
         let (mut core_lacks_memory, mut own_fault) = (false, None);
@@ -249,7 +250,7 @@ impl QueueReaders {
                     let read = timeout::try_run(READ_LIMIT, move || memory.bytes(address, length));
                     match &read {
                         Ok(_) => {}
-                        Err(Unfinished::TimedOut) => return Err(Failure::TimedOut),
+                        Err(Unfinished::TimedOut) => return Err(ChildFailure::TimedOut),
                         Err(Unfinished::Failed(fault)) => {
                             own_fault = Some(fault.gap(GapKind::Queues))
                         }
@@ -263,7 +264,7 @@ impl QueueReaders {
             };
             child.send(&answer)?;
         }
-        Err(Failure::TimedOut)
+        Err(ChildFailure::TimedOut)
     }
 
     /// The user's own debug information may be huge, and only declares MPI's types.

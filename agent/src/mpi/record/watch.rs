@@ -20,8 +20,9 @@ use whyhang_model::{Baseline, LastState, Pid, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
 use whyhang_target::process::LiveMemory;
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, lock};
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::RecordSummary;
 use super::ends::Ends;
@@ -150,10 +151,10 @@ impl Ranks {
                 ranks: self.watched.len() as u32,
                 size: headers.clone().map(|h| h.size as u32).max().unwrap_or(0),
                 failed: headers.any(|header| header.failure.kind != 0),
-                rest: rest.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
-                rests: told
-                    .rests
-                    .wrapping_add((moved && told.rest.is_some()).into()),
+                quiescence: rest.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
+                resumptions: told
+                    .resumptions
+                    .wrapping_add((moved && told.quiescence.is_some()).into()),
             };
             if std::mem::replace(&mut told, status) != status {
                 tell(status);
@@ -175,7 +176,7 @@ impl Ranks {
     /// Those that called `MPI_Init` before this agent came.
     fn enrol_earlier(&mut self, run: &str) {
         let catalog = Arc::default();
-        let found = timeout::map(discovery::members_of(run), READ_LIMIT, move |pid| {
+        let found = timeout::map(discovery::members_of(run), READ_TIMEOUT, move |pid| {
             let address = super::locate(&AddressSpace::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
             let pulse =
