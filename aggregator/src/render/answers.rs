@@ -9,8 +9,8 @@ use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
 use crate::values;
-use crate::wording::english;
 pub use crate::wording::english::short_set;
+use crate::wording::{english, refusals};
 
 /// More lines than this are not read. A smaller focus shows the rest.
 const MAX_GROUPS: usize = 64;
@@ -32,7 +32,7 @@ pub fn news(facts: &Facts) -> String {
             );
             excerpt(page, &stop.standing.site);
             if let Some(remark) = remark(&stop.cause) {
-                page.paragraph(PLAIN, "  ", remark);
+                page.paragraph(PLAIN, "  ", &remark);
             }
             named_values(page, facts, Some(ranks));
         }
@@ -61,7 +61,7 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
     };
     each(&mut page, facts, is_listed, |page, fact, ranks| {
         let text = match (fact, action) {
-            (Fact::Refused(why), _) => why.clone(),
+            (Fact::Refused(refusal), _) => refusals::refusal(refusal),
             (Fact::Done, Action::Locals) => "No locals.".to_owned(),
             (Fact::Done, Action::Arguments) => "No arguments.".to_owned(),
             (Fact::Amended(number), Action::Clear(_) | Action::Amend(_, Amendment::Delete)) => {
@@ -146,15 +146,16 @@ fn cause(cause: &Cause) -> String {
     }
 }
 
-fn remark(cause: &Cause) -> Option<&str> {
+fn remark(cause: &Cause) -> Option<String> {
     Some(match cause {
-        Cause::BadCondition(_, why) | Cause::GpuLost(why) => why,
+        Cause::BadCondition(_, refusal) => refusals::refusal(refusal),
+        Cause::GpuLost(reason) => refusals::waves_unreachable(reason),
         Cause::Signal(name) if name != "SIGTRAP" => {
-            "Unless the program handles this signal, going on ends the job."
+            "Unless the program handles this signal, going on ends the job.".to_owned()
         }
-        Cause::Abort(_) => "Going on ends the job.",
+        Cause::Abort(_) => "Going on ends the job.".to_owned(),
         Cause::Suspended => {
-            "The debugger did not send it. `continue` undoes it; `detach` does not."
+            "The debugger did not send it. `continue` undoes it; `detach` does not.".to_owned()
         }
         _ => return None,
     })
@@ -170,9 +171,10 @@ fn ending(how: &Ending, ranks: &RankSet) -> String {
             "{they} {were} detached, and {} on",
             english::agree(ranks, "runs", "run")
         ),
-        Ending::Lost(why) => format!(
-            "{} not under the debugger: {why}",
-            english::ranks_are(ranks)
+        Ending::Lost(loss) => format!(
+            "{} not under the debugger: {}",
+            english::ranks_are(ranks),
+            refusals::loss(loss)
         ),
     }
 }
@@ -229,7 +231,9 @@ fn named_values(page: &mut Page, facts: &Facts, only: Option<&RankSet>) {
         });
         let (_, all, values) = &mut lists[index];
         *all |= ranks;
-        *values.entry(value.clone()).or_default() |= ranks;
+        *values
+            .entry(refusals::with_errors_inline(value))
+            .or_default() |= ranks;
     }
     for (name, _, values) in lists {
         let lead = if name.is_empty() {

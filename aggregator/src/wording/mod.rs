@@ -2,3 +2,5 @@
 
 pub(crate) mod english;
 pub mod gaps;
+pub mod recorder_setup;
+pub mod refusals;

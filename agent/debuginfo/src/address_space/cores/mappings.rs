@@ -9,7 +9,7 @@ use nix::libc::AT_SYSINFO_EHDR;
 use object::LittleEndian as Le;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
-use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::notes::FileMapping;
 use whyhang_target::memory::{Memory, PAGE};
 use whyhang_target::process::maps::{MappedFile, Mapping, Maps};
@@ -42,7 +42,7 @@ struct Image {
     code: Vec<Range<u64>>,
 }
 
-pub fn read(core: &Core, search: &SearchPaths, catalog: &Catalog) -> (Maps, FirstPages) {
+pub fn read(core: &CoreFile, search: &SearchPaths, catalog: &Catalog) -> (Maps, FirstPages) {
     let (mut mappings, mut heads) = (Vec::new(), FirstPages::new());
     let mut images = HashMap::<&Path, Image>::new();
     let executable = core.notes.executable().map(|file| &file.path);
@@ -92,7 +92,7 @@ pub fn read(core: &Core, search: &SearchPaths, catalog: &Catalog) -> (Maps, Firs
 
 /// None for a file of data.
 fn head(
-    core: &Core,
+    core: &CoreFile,
     mapped: &FileMapping,
     is_executable: bool,
     search: &SearchPaths,
