@@ -1,6 +1,6 @@
 //! A thread's frames as a reader sees them. Ranks are merged by this view.
 
-use whyhang_model::{Frame, ModuleRole, MpiCall, Part, SourceLine, Symbols, Trust};
+use whyhang_model::{Frame, FrameRole, ModuleRole, MpiCall, SourceLine, Symbols, Trust};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -56,9 +56,11 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
     for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
         match (part, detail) {
             // What comes before an interpreter only starts it.
-            (Part::Interpreter, Detail::Program) if shown.iter().all(is_runtime) => shown.clear(),
-            (Part::Internal | Part::Interpreter, Detail::Program) => {}
-            (Part::Call(call), Detail::Program) => {
+            (FrameRole::Interpreter, Detail::Program) if shown.iter().all(is_runtime) => {
+                shown.clear()
+            }
+            (FrameRole::Internal | FrameRole::Interpreter, Detail::Program) => {}
+            (FrameRole::Call(call), Detail::Program) => {
                 if let Some(ShownFrame {
                     source: Some(line), ..
                 }) = shown.last_mut()
@@ -76,7 +78,7 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
                     trust: None,
                 });
             }
-            (part, _) => shown.extend(expand(symbols, frame, part == Part::Program, detail)),
+            (part, _) => shown.extend(expand(symbols, frame, part == FrameRole::Program, detail)),
         }
     }
     if detail == Detail::Program {

@@ -181,7 +181,7 @@ fn a_silent_host_is_mentioned_after_a_crash_and_in_a_running_job() {
     let mut crashed = without(small(Fault::Ring, true), &[1]);
     let failure = Failure {
         time: Default::default(),
-        cause: Cause::Abort(1),
+        cause: FailureCause::Abort(1),
     };
     change_states(&mut crashed, |record| record.failure = Some(failure));
     assert_eq!(kinds(&json(&crashed)), ["abort", "silent-host"]);

@@ -38,7 +38,7 @@ fn in_call(name: &str, operations: Vec<Operation>) -> RankState {
     let record = Record {
         world_size: 2,
         complete: true,
-        quiet: Some(Quiet {
+        quiet: Some(Standstill {
             duration,
             processor_time: duration,
             did_io: false,
@@ -63,7 +63,7 @@ fn record(state: &mut RankState) -> &mut Record {
     state.record.as_mut().unwrap()
 }
 
-fn quiet(state: &mut RankState) -> &mut Quiet {
+fn quiet(state: &mut RankState) -> &mut Standstill {
     record(state).quiet.as_mut().unwrap()
 }
 
@@ -95,7 +95,7 @@ fn receiving(from: u32) -> RankState {
 }
 
 fn count_sent(state: &mut RankState, to: u32, tag: i32) {
-    let tally = Tally {
+    let tally = MessageCounts {
         count: 1,
         tags: tag as u64,
         squares: (tag * tag) as u64,
@@ -138,7 +138,7 @@ fn snapshot(job: &Job) -> Snapshot {
         group,
         remote_group: None,
     };
-    let mut all = Unfolded::default();
+    let mut all = SnapshotBuilder::default();
     all.part.size = 2;
     for (state, rank) in job.iter().zip([Rank(0), Rank(1)]) {
         all.part.hosts.insert(format!("n{rank}"), rank.into());
@@ -172,7 +172,7 @@ fn receive_cycle() -> Job {
 
 /// Each leaves rank 1 unsettled.
 const UNSETTLING: [Change; 4] = [
-    |job| quiet(&mut job[1]).processor_time = TURN / 2,
+    |job| quiet(&mut job[1]).processor_time = MIN_CPU_TIME / 2,
     |job| doubt(&mut job[1], Doubt::DataInFlight),
     |job| doubt(&mut job[1], Doubt::UnseenNetwork),
     |job| doubt(&mut job[1], Doubt::LargeTransfer),

@@ -26,7 +26,7 @@ pub enum CallKind {
 
 /// The part that a frame plays in its stack.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum FrameRole {
     Program,
     /// A runtime's frame, above the program or called by it.
     Runtime,
@@ -37,7 +37,7 @@ pub enum Part {
     Internal,
 }
 
-impl Part {
+impl FrameRole {
     pub fn into_call(self) -> Option<MpiCall> {
         match self {
             Self::Call(call) => Some(call),
@@ -149,7 +149,7 @@ impl Symbols {
     }
 
     /// The part of each of `frames`, which run from outermost to innermost.
-    pub fn parts(&self, frames: &[Frame]) -> Vec<Part> {
+    pub fn parts(&self, frames: &[Frame]) -> Vec<FrameRole> {
         let mut parts = Vec::with_capacity(frames.len());
         let mut program_modules = Vec::<ModuleId>::new();
         let mut entered = None;
@@ -160,8 +160,8 @@ impl Symbols {
             if role == ModuleRole::Interpreter || frame.trust == Trust::Python {
                 entered = None;
                 parts.push(match role {
-                    ModuleRole::Interpreter => Part::Interpreter,
-                    _ => Part::Program,
+                    ModuleRole::Interpreter => FrameRole::Interpreter,
+                    _ => FrameRole::Program,
                 });
                 continue;
             }
@@ -169,32 +169,32 @@ impl Symbols {
                 // Only code that was above the call counts as its callback: MPI itself may use
                 // any library, and a static MPI shares the program's module.
                 if module == library || !program_modules.contains(&module) {
-                    parts.push(Part::Internal);
+                    parts.push(FrameRole::Internal);
                     continue;
                 }
                 entered = None;
             }
             if let Some(call) = self.call_entered(&frames[index..]) {
                 let is_wrapper = |&above: &usize| {
-                    parts[above] == Part::Program
+                    parts[above] == FrameRole::Program
                         && frames[above].trust != Trust::Python
                         && self.call_of(&frames[above]) == Some(call.clone())
                 };
                 let mut above = index.saturating_sub(MAX_WRAPPER_FRAMES)..index;
                 parts.truncate(above.find(is_wrapper).unwrap_or(index));
-                parts.push(Part::Call(call));
-                parts.resize(index + 1, Part::Internal);
+                parts.push(FrameRole::Call(call));
+                parts.resize(index + 1, FrameRole::Internal);
                 entered = Some(module);
             } else if self.is_gpu_wait(frame) {
-                parts.push(Part::Runtime);
+                parts.push(FrameRole::Runtime);
                 entered = Some(module);
             } else if matches!(role, ModuleRole::Mpi | ModuleRole::Runtime) {
-                parts.push(Part::Runtime);
+                parts.push(FrameRole::Runtime);
             } else {
                 if !program_modules.contains(&module) {
                     program_modules.push(module);
                 }
-                parts.push(Part::Program);
+                parts.push(FrameRole::Program);
             }
         }
         parts

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Message, OperationKind, Peer, Pid, Rank, RankState,
-    Record, SETTLE_TIME, Snapshot, TURN, Wait,
+    Communicator, CommunicatorId, FoldedPeer, MIN_CPU_TIME, Message, OperationKind, Peer, Pid,
+    Rank, RankState, Record, SETTLE_TIME, Snapshot, Wait,
 };
 
 /// Even with no two ranks alike, this many entries and one more rank's fit a frame.
@@ -13,7 +13,7 @@ const FULL: u64 = 1 << 18;
 
 /// A part of a snapshot while it is gathered rank by rank.
 #[derive(Default)]
-pub struct Unfolded {
+pub struct SnapshotBuilder {
     /// All but states and messages.
     pub part: Snapshot,
     states: Vec<(Rank, RankState)>,
@@ -23,7 +23,7 @@ pub struct Unfolded {
 
 type Communicators = BTreeMap<CommunicatorId, Communicator>;
 
-impl Unfolded {
+impl SnapshotBuilder {
     /// `objects` are those that the rank's record mentions.
     pub fn add_state(&mut self, rank: Rank, mut state: RankState, mut objects: Communicators) {
         renumber_threads(&mut state);
@@ -152,8 +152,8 @@ fn round_quiet_down(record: &mut Record) {
         .chain([SETTLE_TIME])
         .filter(|&step| step <= quiet.duration);
     quiet.duration = reached.max().unwrap_or_default();
-    quiet.processor_time = match quiet.processor_time >= TURN {
-        true => TURN,
+    quiet.processor_time = match quiet.processor_time >= MIN_CPU_TIME {
+        true => MIN_CPU_TIME,
         false => Duration::ZERO,
     };
     let mut history = record.objects.values().flat_map(|object| &object.history);

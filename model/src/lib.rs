@@ -22,13 +22,13 @@ mod thread;
 mod thread_table;
 mod value;
 
-pub use calls::{CallKind, MPI4PY_METHOD, MpiCall, Part};
+pub use calls::{CallKind, FrameRole, MPI4PY_METHOD, MpiCall};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
-pub use fold::Unfolded;
+pub use fold::SnapshotBuilder;
 pub use gap::{Gap, GapKind};
 pub use gpu::{GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
 pub use peer::{FoldedPeer, Peer};
@@ -37,12 +37,13 @@ pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
-    ActiveCall, Baseline, Cause, Channel, Collective, Doubt, Failure, NETWORK_SETTLE_TIME,
-    ObjectState, Operation, OperationKind, Quiet, RankState, Record, SETTLE_TIME, TAG_BUCKETS,
-    TURN, Tally, ThreadWait, Wait, transfer_time,
+    ActiveCall, Channel, Collective, Doubt, Failure, FailureCause, MIN_CPU_TIME, MessageCounts,
+    NETWORK_SETTLE_TIME, ObjectState, Operation, OperationKind, ProgressBaseline, RankState,
+    Record, SETTLE_TIME, Standstill, TAG_BUCKETS, ThreadWait, Wait, transfer_time,
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{
-    Ending, Frame, Gil, Handled, MAX_FRAMES, Motion, Python, Thread, ThreadState, Trust,
+    Frame, Gil, HandledException, MAX_FRAMES, Motion, Python, PythonEnding, Thread, ThreadState,
+    Trust,
 };
 pub use value::{Number, Value};

@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub symbols: Symbols,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// The ranks that have just these messages, in the order of posting or arrival. A rank whose
-    /// queues are unknown is in no set. [`Unfolded`](crate::Unfolded) fills this and `states`.
+    /// queues are unknown is in no set. [`SnapshotBuilder`](crate::SnapshotBuilder) fills this and `states`.
     pub messages: BTreeMap<Vec<Message<FoldedPeer>>, RankSet>,
     pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.

@@ -13,7 +13,7 @@ pub const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// The same where a pause of the network would not be seen.
 pub const NETWORK_SETTLE_TIME: Duration = Duration::from_secs(45);
 /// What a rank must have had of a processor while it stood still.
-pub const TURN: Duration = Duration::from_millis(10);
+pub const MIN_CPU_TIME: Duration = Duration::from_millis(10);
 /// A collective is given time for its data at this many bytes a second.
 const SLOW_TRANSFER: f64 = 100e6;
 /// Tags are counted by their remainder of this.
@@ -96,7 +96,7 @@ plain_data! {
         /// The tables miss nothing, and were read while they stood still.
         pub complete: bool,
         /// Set if the rank made no progress between two looks.
-        pub quiet: Option<Quiet>,
+        pub quiet: Option<Standstill>,
         pub failure: Option<Failure>,
         pub objects: BTreeMap<CommunicatorId, ObjectState>,
         /// Everything that has begun and not been seen to finish.
@@ -106,7 +106,7 @@ plain_data! {
 
     /// At least so much: a snapshot has these rounded down.
     #[derive(Copy)]
-    pub struct Quiet {
+    pub struct Standstill {
         pub duration: Duration,
         pub processor_time: Duration,
         /// It may have read or written through a system call meanwhile.
@@ -117,11 +117,11 @@ plain_data! {
     pub struct Failure {
         /// Since the epoch.
         pub time: Duration,
-        pub cause: Cause,
+        pub cause: FailureCause,
     }
 
     #[derive(Copy)]
-    pub enum Cause {
+    pub enum FailureCause {
         Signal { number: i32, address: Option<u64> },
         Abort(i32),
         /// Without `MPI_Finalize`.
@@ -172,15 +172,15 @@ plain_data! {
     /// All messages ever sent to and received from one peer, by tag bucket.
     #[derive(Default)]
     pub struct Channel {
-        pub sent: BTreeMap<u32, Tally>,
-        pub received: BTreeMap<u32, Tally>,
+        pub sent: BTreeMap<u32, MessageCounts>,
+        pub received: BTreeMap<u32, MessageCounts>,
         /// The tag and site of the latest send.
         pub last_send: Option<(i32, CodeAddress)>,
     }
 
     /// All sums wrap.
     #[derive(Copy, Default)]
-    pub struct Tally {
+    pub struct MessageCounts {
         pub count: u64,
         pub tags: u64,
         pub squares: u64,
@@ -188,7 +188,7 @@ plain_data! {
 
     /// A rank when it was first seen to stand still, by the clocks of its host.
     #[derive(Copy)]
-    pub struct Baseline {
+    pub struct ProgressBaseline {
         pub moves: u64,
         pub polls: u64,
         pub since_boot: Duration,

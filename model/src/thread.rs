@@ -51,13 +51,13 @@ pub struct Python {
     /// None if the interpreter has no GIL, or is gone.
     pub gil: Option<Gil>,
     /// Only a main thread has one. Its frames then hold the traceback, and a frame that names it.
-    pub ending: Option<Box<Ending>>,
-    pub handled: Option<Box<Handled>>,
+    pub ending: Option<Box<PythonEnding>>,
+    pub handled: Option<Box<HandledException>>,
 }
 
 /// The exception for which a thread runs an `except` or `finally` block, `__exit__` or a hook.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Handled {
+pub struct HandledException {
     pub class: String,
     pub message: String,
     /// The user's last line in its traceback, or else the last of all.
@@ -74,7 +74,7 @@ pub enum Gil {
 
 /// How a Python program has failed, while its process is yet to exit.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Ending {
+pub enum PythonEnding {
     Exception {
         class: String,
         message: String,
@@ -90,11 +90,11 @@ impl Thread {
         self.python.as_ref()?.gil
     }
 
-    pub fn handled(&self) -> Option<&Handled> {
+    pub fn handled(&self) -> Option<&HandledException> {
         self.python.as_ref()?.handled.as_deref()
     }
 
-    pub fn ending(&self) -> Option<&Ending> {
+    pub fn ending(&self) -> Option<&PythonEnding> {
         self.python.as_ref()?.ending.as_deref()
     }
 }

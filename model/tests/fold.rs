@@ -21,7 +21,7 @@ fn receive(from: u32) -> Message {
 }
 
 fn fold(ranks: impl IntoIterator<Item = (u32, Vec<u32>)>) -> Snapshot {
-    let mut host = Unfolded::default();
+    let mut host = SnapshotBuilder::default();
     for (rank, peers) in ranks {
         host.add_messages(Rank(rank), peers.into_iter().map(receive).collect());
     }
@@ -29,7 +29,7 @@ fn fold(ranks: impl IntoIterator<Item = (u32, Vec<u32>)>) -> Snapshot {
 }
 
 fn fold_state(threads: Vec<ThreadWait>, record: Option<Record>) -> RankState<FoldedPeer> {
-    let mut host = Unfolded::default();
+    let mut host = SnapshotBuilder::default();
     host.add_state(
         Rank(0),
         RankState {
@@ -66,7 +66,7 @@ proptest! {
         let write = Operation { kind, object: WORLD, peer: Peer::Any, tag: Tag::Any, bytes, site: None };
         let call = MpiCall::from_symbol("MPI_File_write_all").unwrap();
         let history = vec![Collective { call, root: None, site: None }];
-        let seen = Quiet { duration, processor_time, did_io };
+        let seen = Standstill { duration, processor_time, did_io };
         let record = Record {
             quiet: Some(seen),
             objects: [(WORLD, ObjectState { history, ..Default::default() })].into(),
@@ -74,9 +74,9 @@ proptest! {
             ..Record::default()
         };
         let kept = fold_state(Vec::new(), Some(record)).record.unwrap().quiet.unwrap();
-        let tests = |quiet: Quiet| {
+        let tests = |quiet: Standstill| {
             let steps = [SETTLE_TIME, write.collective_settle_time()];
-            (steps.map(|step| quiet.duration >= step), quiet.processor_time >= TURN, quiet.did_io)
+            (steps.map(|step| quiet.duration >= step), quiet.processor_time >= MIN_CPU_TIME, quiet.did_io)
         };
         prop_assert_eq!(tests(kept), tests(seen));
         prop_assert!(kept.duration <= duration && kept.processor_time <= processor_time);

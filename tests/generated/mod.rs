@@ -128,7 +128,7 @@ impl Generated {
     /// The three stages: stacks, queues and lines.
     pub fn parts(&self, host: u32) -> [Snapshot; 3] {
         let ranks = self.ranks_on(host);
-        let (mut stacks, mut queues) = (Unfolded::default(), Unfolded::default());
+        let (mut stacks, mut queues) = (SnapshotBuilder::default(), SnapshotBuilder::default());
         let pid = |slot| Pid(200_000 + (scatter(host) % 100_000) as i32 + 3 * slot);
         let pids: Pids = ranks.iter().zip((0..).map(pid)).collect();
         for (rank, pid) in pids.iter() {

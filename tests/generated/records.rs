@@ -87,7 +87,7 @@ impl Generated {
                 has_unknown: false,
             })
         });
-        let tally = Tally {
+        let tally = MessageCounts {
             count: STEPS,
             tags: STEPS * HALO_TAG,
             squares: STEPS * HALO_TAG * HALO_TAG,
@@ -101,7 +101,7 @@ impl Generated {
         let record = Record {
             world_size: self.size(),
             complete: true,
-            quiet: Some(Quiet {
+            quiet: Some(Standstill {
                 duration: SETTLE_TIME + noise,
                 processor_time: SETTLE_TIME - noise,
                 did_io: scatter(rank.0) & 1 == 0,

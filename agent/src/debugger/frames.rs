@@ -9,8 +9,8 @@ use whyhang_debuginfo::{symbols, unwind};
 use whyhang_eval::{Context, Outcome};
 use whyhang_model::debug::{LocationSpec, Site, ThreadLocation};
 use whyhang_model::{
-    CodeAddress, Frame, Location, MAX_FRAMES, ModuleId, ModuleRole, Part, Pid, Rank, SourceFrame,
-    SourceLine, Symbols, Trust,
+    CodeAddress, Frame, FrameRole, Location, MAX_FRAMES, ModuleId, ModuleRole, Pid, Rank,
+    SourceFrame, SourceLine, Symbols, Trust,
 };
 use whyhang_target::memory::{Backed, Copies};
 
@@ -139,7 +139,7 @@ impl Frames {
         let stack = unwind::innermost(limit, registers.into(), &space, &memory).frames;
         let mut shown = Vec::new();
         for (physical, (frame, part)) in stack.iter().zip(parts(&stack)).enumerate() {
-            let is_programs = part == Part::Program;
+            let is_programs = part == FrameRole::Program;
             let place =
                 (frame.place.as_ref()).filter(|_| is_programs && frame.trust != Trust::Callee);
             let levels = place.and_then(|place| {
@@ -149,7 +149,7 @@ impl Frames {
                 let hidden = (physical == 0).then(|| arrival.hidden.unwrap_or_else(unentered));
                 Some(hidden.unwrap_or(0).min(functions.len() - 1)..functions.len())
             });
-            if part != Part::Internal {
+            if part != FrameRole::Internal {
                 let call = part.into_call().map(|call| call.name().to_owned());
                 shown.extend(levels.clone().unwrap_or(0..1).map(|inlined_below| Shown {
                     physical,
@@ -260,7 +260,7 @@ impl Frames {
 }
 
 /// Innermost first.
-fn parts(stack: &[unwind::Frame]) -> Vec<Part> {
+fn parts(stack: &[unwind::Frame]) -> Vec<FrameRole> {
     let mut names = Symbols::default();
     let frames = stack.iter().rev().map(|frame| {
         let unknown = CodeAddress {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use whyhang_model::debug::{LocationSpec, Site};
-use whyhang_model::{Frame, ModuleRole, Pid, Trust, Unfolded};
+use whyhang_model::{Frame, ModuleRole, Pid, SnapshotBuilder, Trust};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::task::Task;
 
@@ -54,7 +54,7 @@ impl Traced {
     /// The innermost of the user's own, or else of any.
     pub fn script_site(&self, tid: Pid) -> Option<Site> {
         let mut agent = self.read_script_stack(tid)?;
-        let (names, mut seen) = (agent.wanted.names(), Unfolded::default());
+        let (names, mut seen) = (agent.wanted.names(), SnapshotBuilder::default());
         agent.add_stacks(&names, &mut seen);
         let (thread, _) = seen.part.threads.into_keys().next()?;
         let lines = thread

@@ -9,8 +9,8 @@ use whyhang_debuginfo::binary::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::{Catalog, Space};
 use whyhang_debuginfo::unwind::End;
 use whyhang_model::{
-    Cause, Failure, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot, ThreadState,
-    Unfolded,
+    Failure, FailureCause, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot,
+    SnapshotBuilder, ThreadState,
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::Registers;
@@ -147,7 +147,7 @@ impl Still {
             (&Ending::Crashed(cause, _), None) => Some(Failure {
                 // A core does not say when. An abort may follow from another rank's fault.
                 time: match cause {
-                    Cause::Signal {
+                    FailureCause::Signal {
                         number: SIGABRT, ..
                     } => Duration::MAX,
                     _ => Duration::MAX - Duration::from_nanos(1),
@@ -158,7 +158,7 @@ impl Still {
             (
                 Ending::FromOutside(_),
                 Some(Failure {
-                    cause: Cause::Signal { .. },
+                    cause: FailureCause::Signal { .. },
                     ..
                 }),
             ) => None,
@@ -181,7 +181,7 @@ impl Still {
                     failure,
                     ..Record::default()
                 });
-                let (threads, mut new) = (Vec::new(), Unfolded::default());
+                let (threads, mut new) = (Vec::new(), SnapshotBuilder::default());
                 new.add_state(
                     self.rank,
                     RankState {

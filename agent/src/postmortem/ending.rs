@@ -11,7 +11,7 @@ use nix::libc::{
 use whyhang_debuginfo::binary::Space;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
-use whyhang_model::{Cause, Pid};
+use whyhang_model::{FailureCause, Pid};
 use whyhang_target::arch::Registers;
 use whyhang_target::core_file::notes::{Notes, SignalInfo, Thread, word};
 use whyhang_target::memory::Memory;
@@ -37,7 +37,7 @@ pub enum Ending {
     /// By this signal.
     FromOutside(i32),
     /// In the first thread, which had these registers before any handler ran.
-    Crashed(Cause, Registers),
+    Crashed(FailureCause, Registers),
 }
 
 /// What the kernel told a handler.
@@ -61,7 +61,7 @@ impl Ending {
         }
         let registers = Registers::from(&thread.registers);
         let crash =
-            |address, registers| Self::Crashed(Cause::Signal { number, address }, registers);
+            |address, registers| Self::Crashed(FailureCause::Signal { number, address }, registers);
         match notes.signal_info.filter(|info| info.number == number) {
             Some(info) if info.code > 0 => return Self::fault(info, registers),
             Some(info) if info.sender != pid => return Self::FromOutside(number),
@@ -100,7 +100,7 @@ impl Ending {
     }
 
     fn fault(info: SignalInfo, registers: Registers) -> Self {
-        let cause = Cause::Signal {
+        let cause = FailureCause::Signal {
             number: info.number,
             address: (info.code != SI_KERNEL).then_some(info.address),
         };

@@ -6,7 +6,7 @@
 
 use whyhang_debuginfo::binary::Space;
 use whyhang_debuginfo::symbols::scripts::Line;
-use whyhang_model::{Ending, MAX_FRAMES, ModuleRole};
+use whyhang_model::{MAX_FRAMES, ModuleRole, PythonEnding};
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::Memory;
 
@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 32;
 const UNCAUGHT_STATUS: i32 = 1;
 
 pub struct Failure {
-    pub ending: Ending,
+    pub ending: PythonEnding,
     /// The traceback, and then a line that names the ending.
     pub lines: Vec<Line>,
     /// How many native frames come before those.
@@ -56,14 +56,18 @@ pub fn failure(
         (Some(it), _) => {
             let label = format!("[uncaught {}]", it.class);
             let (message, class) = (it.short_message(), it.class);
-            (Ending::Exception { class, message }, label, it.traceback)
+            (
+                PythonEnding::Exception { class, message },
+                label,
+                it.traceback,
+            )
         }
         (None, None | Some((_, (_, 0)))) => return None,
         (None, Some((_, (way, status)))) => {
             // `sys.exit` returns too under `python -m`, and in later releases.
             let ending = match (way, status) {
-                (Way::Return, UNCAUGHT_STATUS) => Ending::Failure,
-                _ => Ending::Exit(status),
+                (Way::Return, UNCAUGHT_STATUS) => PythonEnding::Failure,
+                _ => PythonEnding::Exit(status),
             };
             (ending, format!("[exit status {status}]"), Vec::new())
         }

@@ -2,7 +2,7 @@
 
 use whyhang_debuginfo::binary::role;
 use whyhang_debuginfo::symbols::scripts::Line;
-use whyhang_model::{Handled, MAX_FRAMES, ModuleRole, SourceLine};
+use whyhang_model::{HandledException, MAX_FRAMES, ModuleRole, SourceLine};
 use whyhang_recorder_abi::python::layout::raises_again;
 use whyhang_target::memory::Memory;
 
@@ -41,10 +41,10 @@ impl Exception {
         }
     }
 
-    pub fn into_handled(self) -> Handled {
+    pub fn into_handled(self) -> HandledException {
         let is_users = |line: &&Line| role::of_script(&line.path) == ModuleRole::Program;
         let line = (self.traceback.iter().rfind(is_users)).or(self.traceback.last());
-        Handled {
+        HandledException {
             message: self.short_message(),
             raised_at: line.map(|line| SourceLine {
                 path: line.path.to_string(),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use object::elf::{DT_STRSZ, DT_STRTAB};
 use whyhang_debuginfo::binary::{Elf, Space, role};
-use whyhang_model::{CallKind, ModuleRole, MpiCall, Pid, TURN};
+use whyhang_model::{CallKind, MIN_CPU_TIME, ModuleRole, MpiCall, Pid};
 use whyhang_target::memory::Memory;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -45,8 +45,8 @@ impl LibraryData {
         let processor_time = Duration::from(used);
         match self.latest.as_ref().filter(|known| known.digest == digest) {
             Some(known) => {
-                self.has_rested |=
-                    known.time.elapsed() >= REST || processor_time >= known.processor_time + TURN;
+                self.has_rested |= known.time.elapsed() >= REST
+                    || processor_time >= known.processor_time + MIN_CPU_TIME;
             }
             None => {
                 self.shows_call |= self.has_rested && !may_poll(space);

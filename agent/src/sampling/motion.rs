@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{CallKind, Gil, Motion, Part, Pid, Symbols, Thread, ThreadState, Trust};
+use whyhang_model::{CallKind, FrameRole, Gil, Motion, Pid, Symbols, Thread, ThreadState, Trust};
 
 use crate::sampling::observation::{Flaw, Observation};
 
@@ -96,12 +96,12 @@ fn samples<'a>(observations: &'a [Observation], symbols: &Symbols) -> Vec<Sample
         let (mut call, mut program, mut interpreter) = (None, Vec::new(), Vec::new());
         for (index, part) in symbols.parts(&seen.frames).into_iter().enumerate() {
             match part {
-                Part::Call(entered) if entered.kind() != CallKind::Local => {
+                FrameRole::Call(entered) if entered.kind() != CallKind::Local => {
                     call = Some(entered.kind());
                     break;
                 }
-                Part::Program => program.push(index),
-                Part::Interpreter => interpreter.push(index),
+                FrameRole::Program => program.push(index),
+                FrameRole::Interpreter => interpreter.push(index),
                 _ => {}
             }
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use whyhang_debuginfo::binary::Space;
 use whyhang_debuginfo::symbols::Wanted;
-use whyhang_model::{Baseline, OperationKind, TURN};
+use whyhang_model::{MIN_CPU_TIME, OperationKind, ProgressBaseline};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
 
@@ -20,7 +20,7 @@ const TURN_PAUSE: Duration = Duration::from_millis(5);
 pub struct Progress {
     pub moved: bool,
     /// From a watcher, or from our own first look.
-    pub baseline: Option<Baseline>,
+    pub baseline: Option<ProgressBaseline>,
     first_traffic: Option<u64>,
 }
 
@@ -71,7 +71,12 @@ impl Progress {
 }
 
 /// On a busy machine, a rank that is ready to poll may have had no turn since `then`.
-fn polls_again(process: RankProcess, space: &Space, recorded: &Recorded, then: &Baseline) -> bool {
+fn polls_again(
+    process: RankProcess,
+    space: &Space,
+    recorded: &Recorded,
+    then: &ProgressBaseline,
+) -> bool {
     let (pid, start) = (process.pid, Instant::now());
     let is_ready = || {
         let pollers = recorded.calls.iter().filter(|(_, call)| call.polls);
@@ -82,7 +87,9 @@ fn polls_again(process: RankProcess, space: &Space, recorded: &Recorded, then: &
         let now = pulse(space).and_then(|now| Some((now.polls(), now.quiet_since(pid, then)?)));
         match now {
             Some((polls, _)) if polls != then.polls => return true,
-            Some((_, quiet)) if quiet.processor_time < TURN => std::thread::sleep(TURN_PAUSE),
+            Some((_, quiet)) if quiet.processor_time < MIN_CPU_TIME => {
+                std::thread::sleep(TURN_PAUSE)
+            }
             _ => break,
         }
     }

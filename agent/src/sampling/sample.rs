@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use whyhang_debuginfo::binary::Catalog;
-use whyhang_model::{Baseline, Cost, GapKind, Pid, SETTLE_TIME, Sampling, Snapshot, Unfolded};
+use whyhang_model::{
+    Cost, GapKind, Pid, ProgressBaseline, SETTLE_TIME, Sampling, Snapshot, SnapshotBuilder,
+};
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{RankProcess, Round, SamplePlan};
 use whyhang_target::process::capture::Capture;
@@ -64,7 +66,7 @@ pub fn sample(
     processes: &[RankProcess],
     plan: &SamplePlan,
     access: Access,
-    baselines: &BTreeMap<Pid, Baseline>,
+    baselines: &BTreeMap<Pid, ProgressBaseline>,
     catalog: &Arc<Catalog>,
     send: impl Fn(Snapshot),
 ) {
@@ -75,7 +77,7 @@ impl Series {
     pub fn new(
         processes: &[RankProcess],
         plan: &SamplePlan,
-        baselines: &BTreeMap<Pid, Baseline>,
+        baselines: &BTreeMap<Pid, ProgressBaseline>,
         catalog: &Arc<Catalog>,
     ) -> Self {
         let new_agent = |&process: &RankProcess| {
@@ -225,7 +227,7 @@ impl<F: Fn(Snapshot)> Host<'_, F> {
             let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
             // The types of a stripped Open MPI may as well be compiled meanwhile.
             if let Some(first) = agents.first() {
-                first.add_queues(&mut self.series.queues, &mut Unfolded::default());
+                first.add_queues(&mut self.series.queues, &mut SnapshotBuilder::default());
             }
             thread::sleep(until.saturating_duration_since(Instant::now()));
         }

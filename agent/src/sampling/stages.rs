@@ -6,7 +6,7 @@ use std::time::Duration;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use whyhang_debuginfo::symbols::Wanted;
-use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, Unfolded};
+use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, SnapshotBuilder};
 use whyhang_target::own_fault;
 
 use crate::mpi::queues::QueueReader;
@@ -91,10 +91,10 @@ impl Stages<'_> {
 /// Gives one part for all ranks, or several if their tables are too long for one frame.
 fn fold_ranks(
     agents: &mut [RankAgent],
-    mut add: impl FnMut(&mut RankAgent, &mut Unfolded),
+    mut add: impl FnMut(&mut RankAgent, &mut SnapshotBuilder),
     mut give: impl FnMut(Snapshot),
 ) {
-    let mut part = Unfolded::default();
+    let mut part = SnapshotBuilder::default();
     for agent in agents {
         if part.is_full() {
             give(std::mem::take(&mut part).fold());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::{
-    ActiveCall, Gil, ModuleId, ModuleRole, MpiCall, Part, Pid, Symbols, ThreadWait, Wait,
+    ActiveCall, FrameRole, Gil, ModuleId, ModuleRole, MpiCall, Pid, Symbols, ThreadWait, Wait,
 };
 
 use crate::sampling::observation::Observation;
@@ -21,16 +21,16 @@ pub fn may_run_callback(
         let parts = seen.frames.iter().zip(symbols.parts(&seen.frames));
         let inside = Vec::from_iter(
             parts
-                .skip_while(|(_, part)| !matches!(part, Part::Call(_)))
+                .skip_while(|(_, part)| !matches!(part, FrameRole::Call(_)))
                 .skip(1),
         );
         // A callback may itself have made the recorded call.
         let mut below = inside
             .iter()
             .rev()
-            .take_while(|(_, part)| !matches!(part, Part::Call(it) if it == call));
+            .take_while(|(_, part)| !matches!(part, FrameRole::Call(it) if it == call));
         below.any(|(frame, part)| match part {
-            Part::Program | Part::Interpreter => true,
+            FrameRole::Program | FrameRole::Interpreter => true,
             _ => {
                 callbacks.contains(&frame.address.module)
                     && symbols.role(frame.address) != ModuleRole::Mpi
@@ -77,10 +77,13 @@ pub fn of_threads(
         let last = samples.last()?;
         let parts = symbols.parts(&last.frames);
         // A callback or a signal handler below the call may do anything.
-        let innermost = parts
-            .iter()
-            .rfind(|part| matches!(part, Part::Program | Part::Interpreter | Part::Call(_)));
-        let in_mpi = matches!(innermost, Some(Part::Call(_)))
+        let innermost = parts.iter().rfind(|part| {
+            matches!(
+                part,
+                FrameRole::Program | FrameRole::Interpreter | FrameRole::Call(_)
+            )
+        });
+        let in_mpi = matches!(innermost, Some(FrameRole::Call(_)))
             && !samples.iter().any(|seen| seen.handles_signal_in_mpi);
         let wait = match calls.remove(&tid) {
             Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),

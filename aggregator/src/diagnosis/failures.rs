@@ -1,6 +1,6 @@
 //! Ranks that took a fatal signal, aborted, or exited without `MPI_Finalize`.
 
-use whyhang_model::{Cause as Why, RankSet, Snapshot};
+use whyhang_model::{FailureCause, RankSet, Snapshot};
 
 use super::Kind;
 use super::causes::Cause;
@@ -17,7 +17,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
         .flat_map(|(failure, ranks)| ranks.iter().map(move |rank| (failure, rank)));
     // Leaving out MPI_Finalize harms nobody if nobody is left waiting.
     let mut failures: Vec<_> = failures
-        .filter(|(failure, _)| anyone_in_mpi || failure.cause != Why::Exit(0))
+        .filter(|(failure, _)| anyone_in_mpi || failure.cause != FailureCause::Exit(0))
         .collect();
     failures.sort();
     let mut causes = Vec::new();
@@ -25,7 +25,10 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
         let place = failing.0.values().find(|ranks| ranks.contains(rank));
         let alike = failures.extract_if(.., |(failure, other)| {
             let same_way = match (failure.cause, first.cause) {
-                (Why::Signal { number, .. }, Why::Signal { number: first, .. }) => number == first,
+                (
+                    FailureCause::Signal { number, .. },
+                    FailureCause::Signal { number: first, .. },
+                ) => number == first,
                 (cause, first) => cause == first,
             };
             *other == rank || (same_way && place.is_some_and(|ranks| ranks.contains(*other)))
@@ -34,14 +37,14 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
         let (who, positions) = (name(snapshot, &culprits), failing.of(&culprits));
         let mut at = common_site(&positions);
         let is_past_main = |position: &Position| matches!(&position.path[..], [only] if only.function == Some("_start"));
-        if matches!(first.cause, Why::Exit(_))
+        if matches!(first.cause, FailureCause::Exit(_))
             && !positions.0.is_empty()
             && positions.0.keys().all(is_past_main)
         {
             at = ", by returning from main".to_owned();
         }
         let (kind, what, next_step) = match first.cause {
-            Why::Signal { number, address } => (
+            FailureCause::Signal { number, address } => (
                 Kind::FatalSignal,
                 format!(
                     "took {}{}",
@@ -60,17 +63,17 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                     }
                 },
             ),
-            Why::Abort(code) if positions.0.keys().any(Position::is_in_handler) => (
+            FailureCause::Abort(code) if positions.0.keys().any(Position::is_in_handler) => (
                 Kind::Abort,
                 format!("called MPI_Abort with code {code} in the handler of a signal that came"),
                 "Read the interrupted line. The handler's own message names the signal.",
             ),
-            Why::Abort(code) => (
+            FailureCause::Abort(code) => (
                 Kind::Abort,
                 format!("called MPI_Abort with code {code}"),
                 "Read the condition that leads to this call.",
             ),
-            Why::Exit(status) => (
+            FailureCause::Exit(status) => (
                 Kind::EarlyLeaver,
                 format!("exited with status {status} without MPI_Finalize"),
                 "Find out why it left early. A rank that meets an error should call MPI_Abort.",

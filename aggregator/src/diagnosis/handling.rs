@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{Handled, Motion, Rank, RankSet, Snapshot};
+use whyhang_model::{HandledException, Motion, Rank, RankSet, Snapshot};
 
 use super::Finding;
 use crate::phrase;
@@ -12,7 +12,7 @@ use crate::position::Position;
 const MAX_SENTENCES: usize = 3;
 
 /// Ranks that handle one class from one line, by their messages.
-type Group<'a> = Vec<(&'a Handled, &'a RankSet)>;
+type Group<'a> = Vec<(&'a HandledException, &'a RankSet)>;
 
 pub(super) fn point_out(snapshot: &Snapshot, findings: &mut [Finding]) {
     let groups = groups(snapshot);
@@ -58,7 +58,7 @@ fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
 }
 
 /// Each group's share of `ranks`, the smallest first, with the exception of its first rank.
-fn among<'a>(groups: &[Group<'a>], ranks: &RankSet) -> Vec<(RankSet, &'a Handled)> {
+fn among<'a>(groups: &[Group<'a>], ranks: &RankSet) -> Vec<(RankSet, &'a HandledException)> {
     let share = |group: &Group<'a>| {
         let firsts = (group.iter()).filter_map(|&(it, own)| Some(((own & ranks).first()?, it)));
         let all = RankSet::union_of(group.iter().map(|(_, own)| *own));
@@ -69,7 +69,7 @@ fn among<'a>(groups: &[Group<'a>], ranks: &RankSet) -> Vec<(RankSet, &'a Handled
     shares
 }
 
-fn sentence((ranks, handled): &(RankSet, &Handled)) -> String {
+fn sentence((ranks, handled): &(RankSet, &HandledException)) -> String {
     let mut words = format!("{} handling {}", phrase::ranks_are(ranks), handled.class);
     match (&*handled.message, ranks.first()) {
         ("", _) => {}

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 use whyhang_model::{
-    Channel, CommunicatorId, FoldedPeer, OperationKind, Peer, Purpose, Queue, Rank, RankSet,
-    Snapshot, TAG_BUCKETS, Tag, Tally,
+    Channel, CommunicatorId, FoldedPeer, MessageCounts, OperationKind, Peer, Purpose, Queue, Rank,
+    RankSet, Snapshot, TAG_BUCKETS, Tag,
 };
 
 use super::model::Stray;
@@ -85,7 +85,7 @@ impl<'a, 's> Ledger<'a, 's> {
         from: Rank,
         to: Rank,
     ) -> Option<Vec<Outstanding>> {
-        static UNUSED: BTreeMap<u32, Tally> = BTreeMap::new();
+        static UNUSED: BTreeMap<u32, MessageCounts> = BTreeMap::new();
         let channel = |own, peer| {
             let record = self.states.of(own)?.record?;
             counts(record, object).then(|| record.channel(object, own, peer))
@@ -180,8 +180,8 @@ impl<'a, 's> Ledger<'a, 's> {
 
 /// None if more was received than sent.
 fn difference(
-    sent: &BTreeMap<u32, Tally>,
-    received: &BTreeMap<u32, Tally>,
+    sent: &BTreeMap<u32, MessageCounts>,
+    received: &BTreeMap<u32, MessageCounts>,
 ) -> Option<Vec<Outstanding>> {
     (received.keys().all(|bucket| sent.contains_key(bucket))).then_some(())?;
     let mut outstanding = Vec::new();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_model::{Ending, Gil, Motion, RankSet, Snapshot, Thread};
+use whyhang_model::{Gil, Motion, PythonEnding, RankSet, Snapshot, Thread};
 
 use super::odd_ranks::{Job, common_site, meanwhile, whereabouts};
 use super::{Finding, Kind, Verdict};
@@ -16,7 +16,7 @@ const MAX_JOINED: usize = 3;
 /// Ranks that have failed alike. Their messages may differ.
 struct Failed<'a> {
     /// That of the first of them.
-    ending: &'a Ending,
+    ending: &'a PythonEnding,
     ranks: RankSet,
     positions: Positions<'a>,
 }
@@ -31,7 +31,8 @@ pub(super) fn blame_failures<'a>(
     let mut groups = failed(snapshot);
     let dead = RankSet::union_of(groups.iter().map(|group| &group.ranks));
     // A status that all ranks have agreed on sets none apart.
-    groups.retain(|g| g.ranks != job.observed || matches!(g.ending, Ending::Exception { .. }));
+    groups
+        .retain(|g| g.ranks != job.observed || matches!(g.ending, PythonEnding::Exception { .. }));
     if groups.is_empty() {
         return;
     }
@@ -69,7 +70,7 @@ fn failed(snapshot: &Snapshot) -> Vec<Failed<'_>> {
         };
         let position = Position::of(snapshot, thread);
         let key = match ending {
-            Ending::Exception { class, .. } => Ok((class, position.site().cloned())),
+            PythonEnding::Exception { class, .. } => Ok((class, position.site().cloned())),
             status => Err(status),
         };
         let group = groups.entry(key).or_insert_with(|| Failed {
@@ -99,19 +100,19 @@ fn finding<'a>(
     );
     let now = format!("{is} {}", whereabouts(&failed.positions));
     let (kind, what, evidence) = match failed.ending {
-        Ending::Exception { class, message } => (
+        PythonEnding::Exception { class, message } => (
             Kind::UncaughtException,
             format!("died of an uncaught {class}{}", common_site(&failed.positions)),
             (failed.ranks.first())
                 .filter(|_| !message.is_empty())
                 .map(|rank| format!("Rank {rank} raised {class}: {message}")),
         ),
-        Ending::Failure => (
+        PythonEnding::Failure => (
             Kind::EarlyLeaver,
             "died of an uncaught exception or sys.exit(1)".to_owned(),
             Some("Python is exiting with status 1, and has freed the exception. Look for its traceback in the job's output, or start the job with `whyhang run`, which keeps it.".to_owned()),
         ),
-        Ending::Exit(status) => (
+        PythonEnding::Exit(status) => (
             Kind::EarlyLeaver,
             format!("called sys.exit with status {status}"),
             None,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use whyhang_model::{Ending, GapKind, Gil, Pid, Rank, RankSet, SourceLine, Trust, WaveState};
+use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
 use crate::diagnosis::{Finding, Kind, Verdict};
@@ -242,9 +242,9 @@ fn python_failures<'a>(report: &Report<'a>) -> Vec<PythonFailure<'a>> {
     }
     let failures = endings.into_iter().map(|(ending, ranks)| {
         let (exception, message, status) = match ending {
-            Ending::Exception { class, message } => (Some(&**class), Some(&**message), 1),
-            Ending::Failure => (None, None, 1),
-            Ending::Exit(status) => (None, None, *status),
+            PythonEnding::Exception { class, message } => (Some(&**class), Some(&**message), 1),
+            PythonEnding::Failure => (None, None, 1),
+            PythonEnding::Exit(status) => (None, None, *status),
         };
         PythonFailure {
             ranks,

@@ -44,7 +44,7 @@ pub fn outside() -> Process {
         call: None,
         record: Record {
             complete: true,
-            quiet: Some(Quiet {
+            quiet: Some(Standstill {
                 duration,
                 processor_time: duration,
                 did_io: false,
@@ -260,7 +260,7 @@ pub enum Source {
 }
 
 pub fn snapshot(source: Source, processes: &[Process]) -> Snapshot {
-    let (size, mut host) = (processes.len() as u32, Unfolded::default());
+    let (size, mut host) = (processes.len() as u32, SnapshotBuilder::default());
     let objects = [(WORLD, Communicator::WORLD), (COPY, "copy")].map(|(id, name)| {
         let communicator = Communicator {
             name: name.to_owned(),

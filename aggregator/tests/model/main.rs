@@ -55,7 +55,7 @@ fn rank(index: usize) -> Rank {
     Rank(index as u32)
 }
 
-fn count(tallies: &mut std::collections::BTreeMap<u32, Tally>, tag: i32) -> u64 {
+fn count(tallies: &mut std::collections::BTreeMap<u32, MessageCounts>, tag: i32) -> u64 {
     let tally = tallies.entry(tag as u32 % TAG_BUCKETS).or_default();
     (tally.count, tally.tags) = (tally.count + 1, tally.tags + tag as u64);
     tally.squares += (tag * tag) as u64;
@@ -68,7 +68,7 @@ fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
     let mut record = Record {
         world_size: programs.len() as u32,
         complete: true,
-        quiet: Some(Quiet {
+        quiet: Some(Standstill {
             duration,
             processor_time: duration,
             did_io: false,
@@ -229,7 +229,7 @@ fn deadlock_is_never_false_and_seldom_missed() {
         };
         // How ranks share hosts decides the form in which each peer is stored.
         for ranks in Vec::from_iter(0..size).chunks(1 + luck % size) {
-            let mut host = Unfolded::default();
+            let mut host = SnapshotBuilder::default();
             for &own in ranks {
                 let objects = [(WORLD, world.clone())].into();
                 host.add_state(rank(own), state(&machine, &programs, own), objects);

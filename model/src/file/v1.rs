@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{
     Channel, CodeAddress, Communicator, CommunicatorId, Cost, Failure, FoldedPeer, Gap, Gpus,
-    Message, MpiCall, Pid, Pids, Quiet, Rank, RankSet, Sampling, Symbols, Tag, Thread,
+    Message, MpiCall, Pid, Pids, Rank, RankSet, Sampling, Standstill, Symbols, Tag, Thread,
 };
 
 #[derive(Deserialize)]
@@ -72,7 +72,7 @@ struct Record {
     thread_multiple: bool,
     finalized: bool,
     complete: bool,
-    quiet: Option<Quiet>,
+    quiet: Option<Standstill>,
     failure: Option<Failure>,
     objects: BTreeMap<CommunicatorId, ObjectState>,
     operations: Vec<Operation>,

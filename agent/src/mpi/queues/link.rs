@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use whyhang_debuginfo::dwarf::Layout;
 use whyhang_model::{
     Communicator, CommunicatorId, Gap, GapKind, Message, ModuleId, MpiCall, Pid, Rank, Snapshot,
-    Unfolded,
+    SnapshotBuilder,
 };
 
 use super::gap;
@@ -77,7 +77,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn add_to(mut self, host: &mut Unfolded, rank: Rank, calls: &[MpiCall]) {
+    pub fn add_to(mut self, host: &mut SnapshotBuilder, rank: Rank, calls: &[MpiCall]) {
         let is_probe = |call: &MpiCall| matches!(call.name(), "MPI_Probe" | "MPI_Mprobe");
         if !self.has_probes && calls.iter().any(is_probe) {
             self.gaps.push(gap(

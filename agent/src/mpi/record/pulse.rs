@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
-use whyhang_model::{Baseline, Pid, Quiet};
+use whyhang_model::{Pid, ProgressBaseline, Standstill};
 use whyhang_recorder_abi::calls::{CALLS, Kind, Which};
 use whyhang_recorder_abi::layout;
 use whyhang_recorder_abi::layout::{Channel, Header, MAX_THREADS, Object, Operation, Slot, Table};
@@ -93,11 +93,11 @@ impl Pulse {
         (self.slots.iter()).any(|slot| slot.inside != 0 && !traits(slot).1)
     }
 
-    pub fn baseline(&self, pid: Pid) -> Baseline {
+    pub fn baseline(&self, pid: Pid) -> ProgressBaseline {
         let clock = |id| clock_gettime(id).map_or(Duration::ZERO, Duration::from);
         let own_clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0));
         let io = procfs::process::Process::new(pid.0).and_then(|process| process.io());
-        Baseline {
+        ProgressBaseline {
             moves: self.moves(),
             polls: self.polls(),
             since_boot: clock(ClockId::CLOCK_MONOTONIC),
@@ -106,9 +106,9 @@ impl Pulse {
         }
     }
 
-    pub fn quiet_since(&self, pid: Pid, then: &Baseline) -> Option<Quiet> {
+    pub fn quiet_since(&self, pid: Pid, then: &ProgressBaseline) -> Option<Standstill> {
         let now = (self.moves() == then.moves).then(|| self.baseline(pid))?;
-        Some(Quiet {
+        Some(Standstill {
             duration: now.since_boot.saturating_sub(then.since_boot),
             processor_time: now.processor_time.saturating_sub(then.processor_time),
             did_io: now.io_bytes != then.io_bytes,

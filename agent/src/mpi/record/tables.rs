@@ -6,9 +6,9 @@ use std::time::Duration;
 use whyhang_debuginfo::binary::Space;
 use whyhang_debuginfo::symbols::Wanted;
 use whyhang_model::{
-    ActiveCall, Cause, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
-    Tag, Tally,
+    ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
+    FailureCause, MAX_RANKS, MessageCounts, ModuleRole, MpiCall, ObjectState, Operation,
+    OperationKind, Peer, Pid, Rank, Record, Tag,
 };
 use whyhang_recorder_abi::calls::{CALLS, Kind};
 use whyhang_recorder_abi::layout;
@@ -324,7 +324,7 @@ pub(super) fn name(call: u32) -> Option<MpiCall> {
     MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
 }
 
-fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, Tally> {
+fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, MessageCounts> {
     let used = (0..).zip(buckets).filter(|(_, tally)| tally.count != 0);
     used.map(
         |(
@@ -337,7 +337,7 @@ fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, Tally> {
         )| {
             (
                 bucket,
-                Tally {
+                MessageCounts {
                     count,
                     tags,
                     squares,
@@ -350,12 +350,12 @@ fn tallies(buckets: &[layout::Tally]) -> BTreeMap<u32, Tally> {
 
 fn failure(raw: &layout::Failure) -> Option<Failure> {
     let cause = match raw.kind {
-        layout::Failure::SIGNAL => Cause::Signal {
+        layout::Failure::SIGNAL => FailureCause::Signal {
             number: raw.code,
             address: Some(raw.address).filter(|&address| address != u64::MAX),
         },
-        layout::Failure::ABORT => Cause::Abort(raw.code),
-        layout::Failure::EXIT => Cause::Exit(raw.code),
+        layout::Failure::ABORT => FailureCause::Abort(raw.code),
+        layout::Failure::EXIT => FailureCause::Exit(raw.code),
         _ => return None,
     };
     let time = Duration::from_nanos(raw.nanoseconds);

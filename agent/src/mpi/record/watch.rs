@@ -16,7 +16,7 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use nix::sys::socket::getsockopt;
 use nix::sys::socket::sockopt::PeerCredentials;
 use whyhang_debuginfo::binary::Space;
-use whyhang_model::{Baseline, LastState, Pid, RankEnd};
+use whyhang_model::{LastState, Pid, ProgressBaseline, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
 use whyhang_target::process::LiveMemory;
@@ -44,7 +44,7 @@ pub struct Watcher {
 #[derive(Default)]
 struct Shared {
     /// Since when all ranks have waited without a move.
-    baselines: BTreeMap<Pid, Baseline>,
+    baselines: BTreeMap<Pid, ProgressBaseline>,
     /// The connections of ranks that have failed.
     held: Vec<UnixStream>,
     released: bool,
@@ -84,7 +84,7 @@ impl Watcher {
         Ok(Self { shared, questions })
     }
 
-    pub fn baselines(&self) -> BTreeMap<Pid, Baseline> {
+    pub fn baselines(&self) -> BTreeMap<Pid, ProgressBaseline> {
         lock(&self.shared).baselines.clone()
     }
 

@@ -13,7 +13,8 @@ use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{End, Stack};
 use whyhang_model::gap::OwnFault;
 use whyhang_model::{
-    Baseline, Doubt, Gap, GapKind, MpiCall, Part, Pid, RankSet, Symbols, ThreadState, Unfolded,
+    Doubt, FrameRole, Gap, GapKind, MpiCall, Pid, ProgressBaseline, RankSet, SnapshotBuilder,
+    Symbols, ThreadState,
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::memory::Backed;
@@ -90,7 +91,11 @@ impl CopyPlan {
 }
 
 impl RankAgent {
-    pub fn new(process: RankProcess, baseline: Option<Baseline>, catalog: &Arc<Catalog>) -> Self {
+    pub fn new(
+        process: RankProcess,
+        baseline: Option<ProgressBaseline>,
+        catalog: &Arc<Catalog>,
+    ) -> Self {
         let mut progress = Progress::default();
         progress.baseline = baseline;
         Self {
@@ -257,7 +262,7 @@ impl RankAgent {
         self.progress.standstill(self.process, self.readable()?)
     }
 
-    pub fn add_queues(&self, reader: &mut QueueReader, host: &mut Unfolded) {
+    pub fn add_queues(&self, reader: &mut QueueReader, host: &mut SnapshotBuilder) {
         match self
             .readable()
             .map(|space| reader.read(self.process, space))
@@ -282,7 +287,7 @@ impl RankAgent {
         }
     }
 
-    pub fn add_stacks(&mut self, names: &Symbols, host: &mut Unfolded) {
+    pub fn add_stacks(&mut self, names: &Symbols, host: &mut SnapshotBuilder) {
         let (part, ranks) = (&mut host.part, RankSet::from(self.process.rank));
         let lasting = self.has_exited() || self.history.is_empty();
         if let Some(gap) = (self.failure.clone()).filter(|gap| gap.kind == GapKind::OwnFault) {
@@ -331,7 +336,7 @@ impl RankAgent {
                 names
                     .parts(&thread.frames)
                     .into_iter()
-                    .filter_map(Part::into_call),
+                    .filter_map(FrameRole::into_call),
             );
             *counts.entry(thread).or_default() += 1;
         }

@@ -1,6 +1,6 @@
 //! What a proof needs of a rank: its record, its threads' waits, and the doubts about them.
 
-use whyhang_model::{Gil, Pid, RankState, Symbols, Unfolded, Wait};
+use whyhang_model::{Gil, Pid, RankState, SnapshotBuilder, Symbols, Wait};
 use whyhang_target::process::task::{Stat, Task};
 
 use super::RankAgent;
@@ -42,7 +42,7 @@ impl RankAgent {
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }
 
-    pub(super) fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
+    pub(super) fn add_state(&mut self, host: &mut SnapshotBuilder, names: &Symbols) {
         let (mut record, mut calls, mut objects) = Default::default();
         if let Some((mut recorded, polled)) = self.recorded.take() {
             let module = |address| Some(self.space.as_ref()?.place(address)?.binary.id);

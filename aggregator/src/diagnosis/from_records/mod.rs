@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use whyhang_model::{
-    ActiveCall, CommunicatorId, OperationKind, Peer, Rank, RankSet, SETTLE_TIME, Snapshot, TURN,
-    Tag, Wait,
+    ActiveCall, CommunicatorId, MIN_CPU_TIME, OperationKind, Peer, Rank, RankSet, SETTLE_TIME,
+    Snapshot, Tag, Wait,
 };
 
 use self::collectives::Gathering;
@@ -133,7 +133,7 @@ pub fn stood_still(record: &Record, duration: Duration) -> bool {
 fn had_turn(record: &Record) -> bool {
     record
         .quiet
-        .is_some_and(|quiet| quiet.processor_time >= TURN)
+        .is_some_and(|quiet| quiet.processor_time >= MIN_CPU_TIME)
 }
 
 impl<'a> Builder<'a, '_> {
