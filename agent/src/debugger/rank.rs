@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
-use whyhang_debuginfo::binary::{Catalog, Space};
-use whyhang_gpu::amd::control::Store;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Catalog;
+use whyhang_gpu::amd::control::CodeObjectCache;
 use whyhang_model::debug::{Cause, Ending, Locking, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
@@ -35,7 +36,7 @@ pub const STOP_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Traced {
     pub process: RankProcess,
-    pub space: Space,
+    pub space: AddressSpace,
     pub atlas: Rc<Atlas>,
     pub mode: Mode,
     /// The launcher has yet to hear of its mode.
@@ -86,7 +87,7 @@ impl Traced {
         let refused = |_| refusal::explain(process.pid, &tasks);
         let mut rank = Self {
             process,
-            space: Space::read(first, catalog).map_err(refused)?,
+            space: AddressSpace::read(first, catalog).map_err(refused)?,
             atlas: Rc::clone(atlas),
             mode: Mode::Running,
             has_news: true,
@@ -97,7 +98,11 @@ impl Traced {
             arrival: None,
             patches: Patches::new(first).map_err(refused)?,
             triggers: Triggers::default(),
-            waves: Waves::new(atlas.gpu_code.get_or_init(|| Arc::new(Store::new(catalog)))),
+            waves: Waves::new(
+                atlas
+                    .gpu_code
+                    .get_or_init(|| Arc::new(CodeObjectCache::new(catalog))),
+            ),
             stride: None,
             locking: Locking::All,
             halting: None,

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{MIN_CPU_TIME, OperationKind, ProgressBaseline};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
-use crate::mpi::record::{Pulse, Recorded};
+use crate::mpi::record::{RecordSummary, Recorded};
 
 /// How long a rank whose last call was a poll is given to get a processor.
 const TURN_LIMIT: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn note(&mut self, process: RankProcess, space: &Space, queues: &mut QueueReader) {
+    pub fn note(&mut self, process: RankProcess, space: &AddressSpace, queues: &mut QueueReaders) {
         match pulse(space) {
             Some(pulse) => {
                 let baseline = self
@@ -46,7 +46,11 @@ impl Progress {
     }
 
     /// For how long the rank has stood still, and whether it waits in a call. None if it has moved.
-    pub fn standstill(&self, process: RankProcess, space: &Space) -> Option<(Duration, bool)> {
+    pub fn standstill(
+        &self,
+        process: RankProcess,
+        space: &AddressSpace,
+    ) -> Option<(Duration, bool)> {
         let pulse = pulse(space)?;
         let quiet = pulse.quiet_since(process.pid, self.baseline.as_ref()?)?;
         Some((quiet.duration, pulse.is_waiting()))
@@ -56,8 +60,8 @@ impl Progress {
     pub fn record(
         &self,
         process: RankProcess,
-        space: &Space,
-        wanted: &mut Wanted,
+        space: &AddressSpace,
+        wanted: &mut SymbolRequests,
     ) -> Option<(Recorded, bool)> {
         let mut recorded = Recorded::read(process.rank, space, record::locate(space)?, wanted)?;
         recorded.record.quiet =
@@ -73,7 +77,7 @@ impl Progress {
 /// On a busy machine, a rank that is ready to poll may have had no turn since `then`.
 fn polls_again(
     process: RankProcess,
-    space: &Space,
+    space: &AddressSpace,
     recorded: &Recorded,
     then: &ProgressBaseline,
 ) -> bool {
@@ -108,6 +112,6 @@ fn widen_empty_polls(recorded: &mut Recorded) {
     }
 }
 
-fn pulse(space: &Space) -> Option<Pulse> {
-    Pulse::read(&space.memory, record::locate(space)?)
+fn pulse(space: &AddressSpace) -> Option<RecordSummary> {
+    RecordSummary::read(&space.memory, record::locate(space)?)
 }
