@@ -1,17 +1,18 @@
 //! What the launcher and its agents say to each other, and how it is framed and encrypted.
 
+pub mod child_link;
 pub mod debug;
 mod gather;
 pub mod link;
 mod message;
+mod sample_plan;
 mod search;
 pub mod secure;
 pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
-pub use message::{
-    Event, FIRST_SUSPICION, GpuChoice, Identity, Quiescence, Request, Round, SamplePlan, Status,
-};
+pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status};
+pub use sample_plan::{GpuChoice, SamplePlan, SampleRound};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,
     SearchError, Survey, WorldPart, same_host,

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use whyhang_model::debug::Facts;
-use whyhang_model::{RankEnd, Sampling};
+use whyhang_model::{RankEnd, RecorderSetupError};
 
-use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SearchError, Survey, debug};
+use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
 /// a look and the rest of the settling time overlap.
@@ -39,28 +39,6 @@ pub enum Request {
     Debug(debug::DebugRequest),
 }
 
-/// How to look at a job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SamplePlan {
-    pub sampling: Sampling,
-    /// Stands in for the queue library that the ranks name.
-    pub queue_library: Option<OsString>,
-    pub gpus: GpuChoice,
-    pub round: Round,
-    /// Leaves out queues and lines. What remains tells whether the job moves.
-    pub brief: bool,
-}
-
-/// How the samples of one request go with those of others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Round {
-    Only,
-    /// The agent keeps them, in place of any that it has of that world.
-    First,
-    /// They follow those that were kept, and the answer covers all.
-    Further,
-}
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub enum Event {
     /// Sent every second, so that silence means a fault and not just slow work.
@@ -73,8 +51,8 @@ pub enum Event {
     Part(EncodedSnapshot),
     Done,
     /// The library's path, or why it is not there.
-    Installed(Result<OsString, String>),
-    Watching(Result<(), String>),
+    Installed(Result<OsString, RecorderSetupError>),
+    Watching(Result<(), RecorderSetupError>),
     Status(Status),
     /// Of the ranks that have been watched.
     Ends(Vec<RankEnd>),
@@ -104,9 +82,9 @@ pub struct Status {
     /// A rank has failed.
     pub failed: bool,
     /// Set while none of them moves.
-    pub rest: Option<Quiescence>,
-    /// How many rests have ended.
-    pub rests: u32,
+    pub quiescence: Option<Quiescence>,
+    /// How many times they have moved again after standing still.
+    pub resumptions: u32,
 }
 
 /// What holds for all ranks of a host that stands still.
@@ -118,14 +96,4 @@ pub struct Quiescence {
     pub finalizing: bool,
     /// They are past it.
     pub done: bool,
-}
-
-/// Which GPUs a look reads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum GpuChoice {
-    #[default]
-    None,
-    /// The job is lost anyway. NVIDIA's GPUs would have needed preparing.
-    Amd,
-    All,
 }

@@ -4,13 +4,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use whyhang_model::debug::{LocationSpec, Site};
-use whyhang_model::{Frame, ModuleRole, Pid, Trust, Unfolded};
+use whyhang_model::{Frame, ModuleRole, Pid, SnapshotBuilder, Trust};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::task::Task;
 
 use super::rank::Traced;
 use super::sources;
-use crate::sampling::rank::RankAgent;
+use crate::sampling::RankSampler;
 
 pub fn is_python(spot: &LocationSpec) -> bool {
     let (LocationSpec::Line { file, .. } | LocationSpec::Function { file, .. }) = spot else {
@@ -20,7 +20,7 @@ pub fn is_python(spot: &LocationSpec) -> bool {
 }
 
 impl Traced {
-    fn read_script_stack(&self, tid: Pid) -> Option<RankAgent> {
+    fn read_script_stack(&self, tid: Pid) -> Option<RankSampler> {
         let (pid, registers) = (self.process.pid, self.thread(tid)?.registers()?);
         let task = Task {
             pid,
@@ -28,8 +28,8 @@ impl Traced {
             state: b't',
         };
         let capture = Capture::of_stopped(task, &registers, &self.space.maps, &[]);
-        let mut agent = RankAgent::new(self.process, None, &Arc::default());
-        agent.take_still(self.space.clone(), &[capture]);
+        let mut agent = RankSampler::new(self.process, None, &Arc::default());
+        agent.sample_once(self.space.clone(), &[capture]);
         Some(agent)
     }
 
@@ -54,7 +54,7 @@ impl Traced {
     /// The innermost of the user's own, or else of any.
     pub fn script_site(&self, tid: Pid) -> Option<Site> {
         let mut agent = self.read_script_stack(tid)?;
-        let (names, mut seen) = (agent.wanted.names(), Unfolded::default());
+        let (names, mut seen) = (agent.wanted.names(), SnapshotBuilder::default());
         agent.add_stacks(&names, &mut seen);
         let (thread, _) = seen.part.threads.into_keys().next()?;
         let lines = thread

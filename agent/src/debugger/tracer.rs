@@ -19,15 +19,15 @@ use whyhang_model::{Pid, RankSet};
 use whyhang_protocol::{Event, RankProcess};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::hold::Held;
-use whyhang_target::process::spare;
 use whyhang_target::process::task::Task;
+use whyhang_target::process::unstoppable;
 
 use super::gate::Gate;
 use super::places::{self, Atlas};
 use super::rank::{Mode, STOP_LIMIT, Traced};
 use super::stride::Stride;
 use super::sys::{self, Status};
-use crate::sampling::rank::CopyPlan;
+use crate::sampling::CopyPlan;
 
 /// How soon a halt that a thread does not answer is looked at again.
 const PATIENT_MILLISECONDS: u16 = 200;
@@ -188,7 +188,8 @@ impl Tracer {
                 self.ranks.last_mut()
             }
             Err(gap) => {
-                let ending = Ending::Lost(format!("{}. {}", gap.why(), gap.remedy()));
+                let ending =
+                    Ending::Lost(whyhang_model::debug::Loss::CannotAttach(gap.reason.into()));
                 facts.add(Fact::Ended(ending), &process.rank.into());
                 None
             }
@@ -241,9 +242,9 @@ impl Tracer {
         self.pinned(halt, |tracer| {
             let mut facts = Facts::default();
             for rank in tracer.ranks.iter_mut().filter(|rank| is_meant(rank)) {
-                let told = rank
-                    .act(action)
-                    .unwrap_or_else(|why| vec![Fact::Refused(why)]);
+                let told = rank.act(action).unwrap_or_else(|why| {
+                    vec![Fact::Refused(whyhang_model::debug::Refusal::Text(why))]
+                });
                 for fact in told {
                     facts.add(fact, &rank.process.rank.into());
                 }
@@ -260,7 +261,7 @@ impl Tracer {
     ) -> Vec<Result<Held<Vec<Capture>>, Errno>> {
         let tasks = plans.iter().flat_map(|(_, tasks)| tasks.clone());
         let tasks: HashMap<_, _> = tasks.map(|task| (task.tid, task)).collect();
-        let spared = spare::choose(tasks.values());
+        let spared = unstoppable::find(tasks.values());
         let ask = |rank: &mut Traced| {
             let mut is_meant = false;
             for thread in &mut rank.threads {

@@ -8,7 +8,7 @@ use procfs::process::{FDTarget, Process};
 use whyhang_model::Pid;
 use whyhang_protocol::LauncherAddress;
 use whyhang_target::timeout;
-use whyhang_target::timeout::READ_LIMIT;
+use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
 use super::table::{self, Table};
@@ -55,7 +55,8 @@ fn parse(command: &str) -> Option<LauncherAddress> {
 pub fn hosts_below(table: &Table, parent: Pid) -> BTreeSet<String> {
     let is_shell = |&child: &Pid| !is_daemon(table.name(child)) && !is_launcher(table.name(child));
     let shells = table.children(parent).filter(is_shell);
-    let commands = shells.filter(|&shell| table.marker(shell) == table.marker(parent));
+    let commands =
+        shells.filter(|&shell| table.rank_variables(shell) == table.rank_variables(parent));
     let named = commands.filter_map(|shell| destination(&table::arguments(shell)));
     let named: BTreeSet<_> = named.collect();
     if named.is_empty() {
@@ -89,7 +90,7 @@ fn callers(parent: Pid) -> BTreeSet<String> {
     });
     let peers = accepted.map(|socket| socket.remote_address.ip().to_canonical());
     let peers = BTreeSet::from_iter(peers.filter(|ip| !ip.is_loopback() && !own.contains(ip)));
-    let names = timeout::map(Vec::from_iter(peers.clone()), READ_LIMIT, |ip| {
+    let names = timeout::map(Vec::from_iter(peers.clone()), READ_TIMEOUT, |ip| {
         dns_lookup::lookup_addr(&ip).ok()
     });
     let names = names.into_iter().zip(peers);
@@ -125,7 +126,9 @@ fn sockets(pid: Pid) -> Vec<TcpNetEntry> {
             .flatten();
         Some(all.filter(|socket| own.contains(&socket.inode)).collect())
     };
-    timeout::run(READ_LIMIT, read).flatten().unwrap_or_default()
+    timeout::run(READ_TIMEOUT, read)
+        .flatten()
+        .unwrap_or_default()
 }
 
 #[cfg(test)]

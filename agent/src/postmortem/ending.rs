@@ -8,12 +8,12 @@ use nix::libc::{
     SI_KERNEL, SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGINT, SIGQUIT,
     SIGSEGV, SIGSYS, SIGTERM, SIGTRAP, SIGXCPU, SIGXFSZ,
 };
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
-use whyhang_model::{Cause, Pid};
+use whyhang_model::{FailureCause, Pid};
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::notes::{Notes, SignalInfo, Thread, word};
+use whyhang_target::core_file::notes::{Notes, SignalInfo, ThreadNote, word};
 use whyhang_target::memory::Memory;
 
 const FAULTS: [i32; 6] = [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS];
@@ -37,7 +37,7 @@ pub enum Ending {
     /// By this signal.
     FromOutside(i32),
     /// In the first thread, which had these registers before any handler ran.
-    Crashed(Cause, Registers),
+    Crashed(FailureCause, Registers),
 }
 
 /// What the kernel told a handler.
@@ -50,7 +50,7 @@ struct Delivery {
 }
 
 impl Ending {
-    pub fn of(notes: &Notes, space: &Space) -> Self {
+    pub fn of(notes: &Notes, space: &AddressSpace) -> Self {
         let (Some(number), Some(thread), Some(pid)) =
             (notes.signal, notes.threads.first(), notes.pid())
         else {
@@ -61,7 +61,7 @@ impl Ending {
         }
         let registers = Registers::from(&thread.registers);
         let crash =
-            |address, registers| Self::Crashed(Cause::Signal { number, address }, registers);
+            |address, registers| Self::Crashed(FailureCause::Signal { number, address }, registers);
         match notes.signal_info.filter(|info| info.number == number) {
             Some(info) if info.code > 0 => return Self::fault(info, registers),
             Some(info) if info.sender != pid => return Self::FromOutside(number),
@@ -100,7 +100,7 @@ impl Ending {
     }
 
     fn fault(info: SignalInfo, registers: Registers) -> Self {
-        let cause = Cause::Signal {
+        let cause = FailureCause::Signal {
             number: info.number,
             address: (info.code != SI_KERNEL).then_some(info.address),
         };
@@ -109,7 +109,7 @@ impl Ending {
 }
 
 impl Delivery {
-    fn read(space: &Space, context: u64) -> Option<Self> {
+    fn read(space: &AddressSpace, context: u64) -> Option<Self> {
         let bytes = space.memory.array::<{ CONTEXT_BYTES + 24 }>(context)?;
         Some(Self {
             info: SignalInfo::parse(&bytes[CONTEXT_BYTES..])?,
@@ -135,7 +135,7 @@ impl Delivery {
 
 /// A signal that is raised in its own handler waits until that returns. The thread then dies
 /// where it was first struck, with the handler's frame untouched below its stack pointer.
-fn returned_handler(registers: &Registers, space: &Space) -> Option<Delivery> {
+fn returned_handler(registers: &Registers, space: &AddressSpace) -> Option<Delivery> {
     let sp = registers.sp();
     let start = (space.maps.find(sp)?.start).max(sp.saturating_sub(FRAME_DEPTH));
     let below = space.memory.bytes(start, (sp - start) as usize);
@@ -145,7 +145,7 @@ fn returned_handler(registers: &Registers, space: &Space) -> Option<Delivery> {
 }
 
 /// Whether these frames were sending a signal to their own process.
-fn raises(frames: &[Frame], thread: &Thread, pid: Pid) -> bool {
+fn raises(frames: &[Frame], thread: &ThreadNote, pid: Pid) -> bool {
     // The arguments of `tgkill` show it without the C library's names.
     let arguments = [gimli::X86_64::RDI, gimli::X86_64::RSI].map(|r| frames[0].registers.get(r));
     arguments == [pid, thread.tid].map(|id| Some(id.0 as u64))

@@ -3,14 +3,15 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
+use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
+use whyhang_debuginfo::binary::{Binary, role};
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole};
-use whyhang_recorder_abi::python::layout::{Layout, NEWEST, OLDEST};
+use whyhang_recorder_abi::python::layout::{CPythonLayout, NEWEST_MINOR, OLDEST_MINOR};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::MappedFile;
 
 pub struct Interpreter {
-    pub layout: Layout,
+    pub layout: CPythonLayout,
     pub binary: Arc<Binary>,
     /// What the process adds to the binary's addresses.
     bias: u64,
@@ -31,14 +32,14 @@ fn is_library(file: &MappedFile) -> bool {
 
 impl Interpreter {
     /// By the names of its files alone.
-    pub fn is_likely(space: &Space) -> bool {
+    pub fn is_likely(space: &AddressSpace) -> bool {
         let mut files = space.maps.code().map(|(_, file)| file);
         (files.next()).is_some_and(|first| role::of(&first.path) == ModuleRole::Interpreter)
             || files.any(|file| is_library(file))
     }
 
     /// None if there is no Python in the process.
-    pub fn find(space: &Space) -> Option<Result<Self, (ModuleId, Gap)>> {
+    pub fn find(space: &AddressSpace) -> Option<Result<Self, (ModuleId, Gap)>> {
         let scope = space.scope(is_library);
         let binary = scope.binaries().find(|binary| {
             let mut marks = ["Py_GetVersion", "PyPy_GetVersion"].into_iter();
@@ -52,7 +53,7 @@ impl Interpreter {
                     binary.module.path
                 ),
                 format!(
-                    "Use a release of CPython 3.{OLDEST} to 3.{NEWEST}. --full shows the interpreter's own frames."
+                    "Use a release of CPython 3.{OLDEST_MINOR} to 3.{NEWEST_MINOR}. --full shows the interpreter's own frames."
                 ),
             )
         };
@@ -73,7 +74,7 @@ impl Interpreter {
         )
     }
 
-    fn recognise(binary: &Arc<Binary>, scope: &Scope, memory: &impl Memory) -> Option<Self> {
+    fn recognise(binary: &Arc<Binary>, scope: &SymbolScope, memory: &impl Memory) -> Option<Self> {
         let minor = match scope.symbol("Py_Version") {
             Some(address) => {
                 // A core leaves out what is read-only.
@@ -81,7 +82,7 @@ impl Interpreter {
                     let at = binary.symbols().address("Py_Version")?;
                     binary.elf.bytes_at(at).first_chunk().copied()
                 };
-                Layout::minor_of(in_file().or_else(|| memory.array(address))?)?
+                CPythonLayout::minor_of(in_file().or_else(|| memory.array(address))?)?
             }
             // Each of these came with that release.
             None if scope.symbol("Py_NewRef").is_some() => 10,
@@ -93,7 +94,7 @@ impl Interpreter {
         let counters = ["Float", "RangeIter", "ListIter", "TupleIter", "Enum"];
         let counters = counters.map(|name| scope.symbol(&format!("Py{name}_Type")));
         Some(Self {
-            layout: Layout::of(minor, |word| {
+            layout: CPythonLayout::of(minor, |word| {
                 memory.word(runtime.checked_add(8 * word as u64)?)
             })?,
             binary: Arc::clone(binary),
@@ -115,7 +116,7 @@ impl Interpreter {
     pub fn of_test() -> Self {
         let catalog = whyhang_debuginfo::binary::Catalog::default();
         Self {
-            layout: whyhang_recorder_abi::python::layout::V3_9,
+            layout: CPythonLayout::of(OLDEST_MINOR, |_| None).unwrap(),
             binary: catalog.adopt(Default::default(), Default::default()),
             bias: 0,
             runtime: 0,

@@ -1,8 +1,8 @@
 //! One look at one thread, reduced to what outlives the copy of its stack.
 
-use whyhang_debuginfo::binary::Space;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
-use whyhang_debuginfo::unwind::{End, Stack};
+use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::{
     CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, ModuleRole, Python, ThreadState,
     Trust, Wait,
@@ -35,13 +35,13 @@ pub struct Observation {
     pub handles_signal_in_mpi: bool,
     pub wait: Wait,
     pub state: ThreadState,
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<StackDefect>,
     pub python: Option<Python>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Flaw {
-    CutShort(End),
+pub enum StackDefect {
+    CutShort(StackEnd),
     Scanned,
     ReadLate,
     /// The Python frames changed while they were read, or do not fit the native ones.
@@ -72,9 +72,11 @@ impl Observation {
         });
         let frames: Vec<_> = frames.collect();
         let flaw = match stack.end {
-            End::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => Some(Flaw::Scanned),
-            End::Outermost => read_late.then_some(Flaw::ReadLate),
-            end => Some(Flaw::CutShort(end)),
+            StackEnd::Outermost if frames.iter().any(|f| f.trust == Trust::Scan) => {
+                Some(StackDefect::Scanned)
+            }
+            StackEnd::Outermost => read_late.then_some(StackDefect::ReadLate),
+            end => Some(StackDefect::CutShort(end)),
         };
         Self {
             frames,
@@ -109,7 +111,7 @@ impl Observation {
         if let excess @ 1.. = self.frames.len().saturating_sub(MAX_FRAMES) {
             self.frames.drain(..excess);
             self.contents.drain(..excess.min(self.contents.len()));
-            self.flaw = Some(Flaw::CutShort(End::TooDeep));
+            self.flaw = Some(StackDefect::CutShort(StackEnd::TooDeep));
         }
     }
 
@@ -118,7 +120,7 @@ impl Observation {
         &mut self,
         stack: &Stack,
         capture: &Capture,
-        space: &Space,
+        space: &AddressSpace,
         memory: &impl Memory,
     ) {
         self.globals = globals::digest(space, stack.frames.iter().map(|frame| frame.address));
@@ -206,7 +208,7 @@ impl Contents {
     }
 }
 
-impl Flaw {
+impl StackDefect {
     pub fn is_cut(self) -> bool {
         matches!(self, Self::CutShort(_))
     }
@@ -222,11 +224,11 @@ impl Flaw {
 
     pub fn gap(self) -> Gap {
         let (why, remedy) = match self {
-            Self::CutShort(End::TooDeep) => (
+            Self::CutShort(StackEnd::TooDeep) => (
                 &*format!("a stack is deeper than {MAX_FRAMES} frames; its outer part is left out"),
                 "Look for endless recursion in the frames shown.",
             ),
-            Self::CutShort(End::Corrupt) => (
+            Self::CutShort(StackEnd::Corrupt) => (
                 "a stack is corrupt: its outermost frame shown has no valid return address",
                 "Look for an overrun of a local array there, for example with -fsanitize=address.",
             ),

@@ -2,15 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
-use whyhang_model::{Baseline, OperationKind, TURN};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_model::{MIN_CPU_TIME, OperationKind, ProgressBaseline};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
 
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
-use crate::mpi::record::{Pulse, Recorded};
+use crate::mpi::record::{RecordSummary, Recorded};
 
 /// How long a rank whose last call was a poll is given to get a processor.
 const TURN_LIMIT: Duration = Duration::from_secs(1);
@@ -20,12 +20,12 @@ const TURN_PAUSE: Duration = Duration::from_millis(5);
 pub struct Progress {
     pub moved: bool,
     /// From a watcher, or from our own first look.
-    pub baseline: Option<Baseline>,
+    pub baseline: Option<ProgressBaseline>,
     first_traffic: Option<u64>,
 }
 
 impl Progress {
-    pub fn note(&mut self, process: RankProcess, space: &Space, queues: &mut QueueReader) {
+    pub fn note(&mut self, process: RankProcess, space: &AddressSpace, queues: &mut QueueReaders) {
         match pulse(space) {
             Some(pulse) => {
                 let baseline = self
@@ -46,7 +46,11 @@ impl Progress {
     }
 
     /// For how long the rank has stood still, and whether it waits in a call. None if it has moved.
-    pub fn standstill(&self, process: RankProcess, space: &Space) -> Option<(Duration, bool)> {
+    pub fn standstill(
+        &self,
+        process: RankProcess,
+        space: &AddressSpace,
+    ) -> Option<(Duration, bool)> {
         let pulse = pulse(space)?;
         let quiet = pulse.quiet_since(process.pid, self.baseline.as_ref()?)?;
         Some((quiet.duration, pulse.is_waiting()))
@@ -56,8 +60,8 @@ impl Progress {
     pub fn record(
         &self,
         process: RankProcess,
-        space: &Space,
-        wanted: &mut Wanted,
+        space: &AddressSpace,
+        wanted: &mut SymbolRequests,
     ) -> Option<(Recorded, bool)> {
         let mut recorded = Recorded::read(process.rank, space, record::locate(space)?, wanted)?;
         recorded.record.quiet =
@@ -71,7 +75,12 @@ impl Progress {
 }
 
 /// On a busy machine, a rank that is ready to poll may have had no turn since `then`.
-fn polls_again(process: RankProcess, space: &Space, recorded: &Recorded, then: &Baseline) -> bool {
+fn polls_again(
+    process: RankProcess,
+    space: &AddressSpace,
+    recorded: &Recorded,
+    then: &ProgressBaseline,
+) -> bool {
     let (pid, start) = (process.pid, Instant::now());
     let is_ready = || {
         let pollers = recorded.calls.iter().filter(|(_, call)| call.polls);
@@ -82,7 +91,9 @@ fn polls_again(process: RankProcess, space: &Space, recorded: &Recorded, then: &
         let now = pulse(space).and_then(|now| Some((now.polls(), now.quiet_since(pid, then)?)));
         match now {
             Some((polls, _)) if polls != then.polls => return true,
-            Some((_, quiet)) if quiet.processor_time < TURN => std::thread::sleep(TURN_PAUSE),
+            Some((_, quiet)) if quiet.processor_time < MIN_CPU_TIME => {
+                std::thread::sleep(TURN_PAUSE)
+            }
             _ => break,
         }
     }
@@ -101,6 +112,6 @@ fn widen_empty_polls(recorded: &mut Recorded) {
     }
 }
 
-fn pulse(space: &Space) -> Option<Pulse> {
-    Pulse::read(&space.memory, record::locate(space)?)
+fn pulse(space: &AddressSpace) -> Option<RecordSummary> {
+    RecordSummary::read(&space.memory, record::locate(space)?)
 }

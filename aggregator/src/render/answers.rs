@@ -8,8 +8,9 @@ use whyhang_model::debug::{
 use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
-pub use crate::phrase::short_set;
-use crate::{phrase, values};
+use crate::values;
+pub use crate::wording::english::short_set;
+use crate::wording::{english, refusals};
 
 /// More lines than this are not read. A smaller focus shows the rest.
 const MAX_GROUPS: usize = 64;
@@ -27,11 +28,11 @@ pub fn news(facts: &Facts) -> String {
             let (cause, place) = (cause(&stop.cause), standing(&stop.standing));
             page.line(
                 STRONG,
-                &format!("{cause}{}{thread} {place}", phrase::ranks(ranks)),
+                &format!("{cause}{}{thread} {place}", english::ranks(ranks)),
             );
             excerpt(page, &stop.standing.site);
             if let Some(remark) = remark(&stop.cause) {
-                page.paragraph(PLAIN, "  ", remark);
+                page.paragraph(PLAIN, "  ", &remark);
             }
             named_values(page, facts, Some(ranks));
         }
@@ -60,7 +61,7 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
     };
     each(&mut page, facts, is_listed, |page, fact, ranks| {
         let text = match (fact, action) {
-            (Fact::Refused(why), _) => why.clone(),
+            (Fact::Refused(refusal), _) => refusals::refusal(refusal),
             (Fact::Done, Action::Locals) => "No locals.".to_owned(),
             (Fact::Done, Action::Arguments) => "No arguments.".to_owned(),
             (Fact::Amended(number), Action::Clear(_) | Action::Amend(_, Amendment::Delete)) => {
@@ -119,7 +120,7 @@ fn each(
         write(page, fact, ranks);
     }
     if let Some(more @ 1..) = groups.len().checked_sub(limit) {
-        let more = phrase::count(more as u64, "more group");
+        let more = english::count(more as u64, "more group");
         page.line(FAINT, &format!("… {more}; a smaller `focus` shows them"));
     }
 }
@@ -145,31 +146,36 @@ fn cause(cause: &Cause) -> String {
     }
 }
 
-fn remark(cause: &Cause) -> Option<&str> {
+fn remark(cause: &Cause) -> Option<String> {
     Some(match cause {
-        Cause::BadCondition(_, why) | Cause::GpuLost(why) => why,
+        Cause::BadCondition(_, refusal) => refusals::refusal(refusal),
+        Cause::GpuLost(reason) => refusals::waves_unreachable(reason),
         Cause::Signal(name) if name != "SIGTRAP" => {
-            "Unless the program handles this signal, going on ends the job."
+            "Unless the program handles this signal, going on ends the job.".to_owned()
         }
-        Cause::Abort(_) => "Going on ends the job.",
+        Cause::Abort(_) => "Going on ends the job.".to_owned(),
         Cause::Suspended => {
-            "The debugger did not send it. `continue` undoes it; `detach` does not."
+            "The debugger did not send it. `continue` undoes it; `detach` does not.".to_owned()
         }
         _ => return None,
     })
 }
 
 fn ending(how: &Ending, ranks: &RankSet) -> String {
-    let (they, were) = (phrase::ranks(ranks), phrase::agree(ranks, "was", "were"));
+    let (they, were) = (english::ranks(ranks), english::agree(ranks, "was", "were"));
     match how {
         Ending::Exited(0) => format!("{they} exited normally"),
         Ending::Exited(status) => format!("{they} exited with status {status}"),
         Ending::Killed(signal) => format!("{they} {were} ended by {signal}"),
         Ending::Detached => format!(
             "{they} {were} detached, and {} on",
-            phrase::agree(ranks, "runs", "run")
+            english::agree(ranks, "runs", "run")
         ),
-        Ending::Lost(why) => format!("{} not under the debugger: {why}", phrase::ranks_are(ranks)),
+        Ending::Lost(loss) => format!(
+            "{} not under the debugger: {}",
+            english::ranks_are(ranks),
+            refusals::loss(loss)
+        ),
     }
 }
 
@@ -225,7 +231,9 @@ fn named_values(page: &mut Page, facts: &Facts, only: Option<&RankSet>) {
         });
         let (_, all, values) = &mut lists[index];
         *all |= ranks;
-        *values.entry(value.clone()).or_default() |= ranks;
+        *values
+            .entry(refusals::with_errors_inline(value))
+            .or_default() |= ranks;
     }
     for (name, _, values) in lists {
         let lead = if name.is_empty() {
@@ -267,7 +275,7 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
     for ((definition, sites), hits) in placed(facts) {
         let (number, ranks) = (
             definition.number,
-            phrase::ranks(&RankSet::union_of(hits.values())),
+            english::ranks(&RankSet::union_of(hits.values())),
         );
         let kind = if definition.is_temporary {
             "Temporary breakpoint"
@@ -352,7 +360,7 @@ fn breakpoints(page: &mut Page, facts: &Facts) {
         let more = if hit.len() > MAX_SITES { " …" } else { "" };
         if total > 0 {
             let (total, shares) = (
-                phrase::count(total, "time"),
+                english::count(total, "time"),
                 Vec::from_iter(shares).join("  "),
             );
             detail(&format!("breakpoint already hit {total}: {shares}{more}"));

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
-use whyhang_model::{Baseline, Pid, Quiet};
-use whyhang_recorder_abi::calls::{CALLS, Kind, Which};
+use whyhang_model::{Pid, ProgressBaseline, Standstill};
+use whyhang_recorder_abi::calls::{CALLS, CallKind, WaitMode};
 use whyhang_recorder_abi::layout;
-use whyhang_recorder_abi::layout::{Channel, Header, MAX_THREADS, Object, Operation, Slot, Table};
+use whyhang_recorder_abi::layout::{
+    CallSlot, Channel, MAX_THREADS, MpiObject, Operation, RawArray, RecordHeader,
+};
 use whyhang_target::memory::Memory;
 
 /// # Safety
@@ -21,10 +23,18 @@ macro_rules! plain {
         unsafe impl Plain for $type {}
     )*};
 }
-plain!(i32, u64, Header, Slot, Object, Operation, Channel);
+plain!(
+    i32,
+    u64,
+    RecordHeader,
+    CallSlot,
+    MpiObject,
+    Operation,
+    Channel
+);
 
 /// All of the table, or nothing. The recorder's own limits are below `limit`.
-pub fn read_table<T: Plain>(memory: &impl Memory, table: Table, limit: usize) -> Option<Vec<T>> {
+pub fn read_table<T: Plain>(memory: &impl Memory, table: RawArray, limit: usize) -> Option<Vec<T>> {
     let length = usize::try_from(table.length)
         .ok()
         .filter(|&length| length <= limit)?;
@@ -36,17 +46,18 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: Table, limit: usize) ->
     (items.len() == length).then_some(items)
 }
 
-pub struct Pulse {
-    pub(super) header: Header,
-    pub(super) slots: Vec<Slot>,
+pub struct RecordSummary {
+    pub(super) header: RecordHeader,
+    pub(super) slots: Vec<CallSlot>,
 }
 
-impl Pulse {
+impl RecordSummary {
     /// None before `MPI_Init`, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
-        let header = read_table::<Header>(memory, Table { address, length: 1 }, 1)?.pop()?;
-        let slots = Table {
-            address: address.checked_add(size_of::<Header>() as u64)?,
+        let header =
+            read_table::<RecordHeader>(memory, RawArray { address, length: 1 }, 1)?.pop()?;
+        let slots = RawArray {
+            address: address.checked_add(size_of::<RecordHeader>() as u64)?,
             length: (header.magic == layout::MAGIC).then_some(header.threads)?,
         };
         let slots = read_table(memory, slots, MAX_THREADS)?;
@@ -67,7 +78,7 @@ impl Pulse {
 
     /// Whether it is in or past `MPI_Finalize`, and that has run all of the program's callbacks.
     pub fn is_finalizing(&self) -> bool {
-        self.header.flags & Header::PAST_CALLBACKS != 0
+        self.header.flags & RecordHeader::PAST_CALLBACKS != 0
     }
 
     /// The addresses of functions that the program has given MPI to call.
@@ -93,11 +104,11 @@ impl Pulse {
         (self.slots.iter()).any(|slot| slot.inside != 0 && !traits(slot).1)
     }
 
-    pub fn baseline(&self, pid: Pid) -> Baseline {
+    pub fn baseline(&self, pid: Pid) -> ProgressBaseline {
         let clock = |id| clock_gettime(id).map_or(Duration::ZERO, Duration::from);
         let own_clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid.0));
         let io = procfs::process::Process::new(pid.0).and_then(|process| process.io());
-        Baseline {
+        ProgressBaseline {
             moves: self.moves(),
             polls: self.polls(),
             since_boot: clock(ClockId::CLOCK_MONOTONIC),
@@ -106,9 +117,9 @@ impl Pulse {
         }
     }
 
-    pub fn quiet_since(&self, pid: Pid, then: &Baseline) -> Option<Quiet> {
+    pub fn quiet_since(&self, pid: Pid, then: &ProgressBaseline) -> Option<Standstill> {
         let now = (self.moves() == then.moves).then(|| self.baseline(pid))?;
-        Some(Quiet {
+        Some(Standstill {
             duration: now.since_boot.saturating_sub(then.since_boot),
             processor_time: now.processor_time.saturating_sub(then.processor_time),
             did_io: now.io_bytes != then.io_bytes,
@@ -117,12 +128,12 @@ impl Pulse {
 }
 
 /// Whether one operation is enough for the slot's call, and whether it only polls.
-pub(super) fn traits(slot: &Slot) -> (bool, bool) {
+pub(super) fn traits(slot: &CallSlot) -> (bool, bool) {
     match CALLS.get(slot.call as usize).map(|call| call.1) {
-        Some(Kind::Complete { which, polls }) => {
-            (matches!(which, Which::Any | Which::Several), polls)
+        Some(CallKind::Complete { which, polls }) => {
+            (matches!(which, WaitMode::Any | WaitMode::Several), polls)
         }
-        Some(Kind::Probe { polls, .. } | Kind::CloseEpoch { polls, .. }) => (false, polls),
+        Some(CallKind::Probe { polls, .. } | CallKind::CloseEpoch { polls, .. }) => (false, polls),
         _ => (false, false),
     }
 }

@@ -1,15 +1,15 @@
 //! What a proof needs of a rank: its record, its threads' waits, and the doubts about them.
 
-use whyhang_model::{Gil, Pid, RankState, Symbols, Unfolded, Wait};
+use whyhang_model::{Gil, Pid, RankState, SnapshotBuilder, Symbols, Wait};
 use whyhang_target::process::task::{Stat, Task};
 
-use super::RankAgent;
+use super::RankSampler;
 use crate::mpi::record;
-use crate::mpi::record::Pulse;
+use crate::mpi::record::RecordSummary;
 use crate::sampling::doubts::TcpTable;
 use crate::sampling::{doubts, waits};
 
-impl RankAgent {
+impl RankSampler {
     /// For a live rank that might be proven stuck. It must come before the record is read, which
     /// then shows whatever data that has just arrived sets off.
     pub fn note_doubts(&mut self, tcp: &TcpTable) {
@@ -21,7 +21,8 @@ impl RankAgent {
         let Some(space) = self.readable().filter(|_| still.is_some() || awaits_thread) else {
             return;
         };
-        let pulse = record::locate(space).and_then(|address| Pulse::read(&space.memory, address));
+        let pulse =
+            record::locate(space).and_then(|address| RecordSummary::read(&space.memory, address));
         let (pid, still) = (self.process.pid, still.unwrap_or_default());
         // A listing can miss a thread that another starts as it ends, but the count cannot. That
         // includes a main thread that has exited.
@@ -42,7 +43,7 @@ impl RankAgent {
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }
 
-    pub(super) fn add_state(&mut self, host: &mut Unfolded, names: &Symbols) {
+    pub(super) fn add_state(&mut self, host: &mut SnapshotBuilder, names: &Symbols) {
         let (mut record, mut calls, mut objects) = Default::default();
         if let Some((mut recorded, polled)) = self.recorded.take() {
             let module = |address| Some(self.space.as_ref()?.place(address)?.binary.id);

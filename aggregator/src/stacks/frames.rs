@@ -1,0 +1,189 @@
+//! A thread's frames as a reader sees them. Ranks are merged by this view.
+
+use whyhang_model::{Frame, FrameRole, ModuleRole, MpiCall, SourceLine, Symbols, Trust};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// From the program's first function to its MPI call.
+    Program,
+    Full,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShownFrame<'a> {
+    pub owner: Owner,
+    pub source: Option<&'a SourceLine>,
+    pub function: Option<&'a str>,
+    pub module: Option<&'a str>,
+    /// Kept only where nothing else tells two places apart.
+    pub offset: Option<u64>,
+    pub inlined: bool,
+    /// Set if the frame was not simply on the stack.
+    pub trust: Option<Trust>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// The user wrote it.
+    User,
+    /// A library or a standard header that the program uses.
+    Library,
+    Runtime,
+    Call(MpiCall),
+}
+
+impl ShownFrame<'_> {
+    pub fn name(&self) -> Option<&str> {
+        match &self.owner {
+            Owner::Call(call) => Some(call.name()),
+            _ => self.function,
+        }
+    }
+
+    pub fn is_python(&self) -> bool {
+        self.trust == Some(Trust::Python)
+    }
+
+    pub fn is_programs(&self) -> bool {
+        matches!(self.owner, Owner::User | Owner::Library)
+    }
+}
+
+/// Outermost first, with inlined functions as frames of their own.
+pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec<ShownFrame<'a>> {
+    let mut shown = Vec::new();
+    let is_runtime = |frame: &ShownFrame| frame.owner == Owner::Runtime;
+    for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
+        match (part, detail) {
+            // What comes before an interpreter only starts it.
+            (FrameRole::Interpreter, Detail::Program) if shown.iter().all(is_runtime) => {
+                shown.clear()
+            }
+            (FrameRole::Internal | FrameRole::Interpreter, Detail::Program) => {}
+            (FrameRole::Call(call), Detail::Program) => {
+                if let Some(ShownFrame {
+                    source: Some(line), ..
+                }) = shown.last_mut()
+                {
+                    let corrected = symbols.call_lines.get(*line).and_then(|all| all.get(&call));
+                    *line = corrected.unwrap_or(line);
+                }
+                shown.push(ShownFrame {
+                    owner: Owner::Call(call),
+                    source: None,
+                    function: None,
+                    module: None,
+                    offset: None,
+                    inlined: false,
+                    trust: None,
+                });
+            }
+            (part, _) => shown.extend(expand(symbols, frame, part == FrameRole::Program, detail)),
+        }
+    }
+    if detail == Detail::Program {
+        shown.drain(..start_up_length(&shown));
+        drop_python_start_up(&mut shown);
+    }
+    shown
+}
+
+/// A wave's frames. All of a GPU's code counts as the program's.
+pub fn device_frames<'a>(symbols: &'a Symbols, frames: &[Frame]) -> Vec<ShownFrame<'a>> {
+    let shown = frames
+        .iter()
+        .flat_map(|frame| expand(symbols, frame, true, Detail::Program));
+    // Each rank may have loaded its own copy under another name.
+    let named = |frame: ShownFrame<'a>| ShownFrame {
+        module: frame.module.filter(|_| frame.offset.is_some()),
+        ..frame
+    };
+    shown.map(named).collect()
+}
+
+fn expand<'a>(
+    symbols: &'a Symbols,
+    frame: &Frame,
+    is_programs: bool,
+    detail: Detail,
+) -> impl Iterator<Item = ShownFrame<'a>> {
+    let &Frame { address, trust } = frame;
+    // By default, a runtime's lines and inlined helpers would only split ranks that are alike.
+    let in_depth = is_programs || detail == Detail::Full;
+    let functions = symbols.location(address).frames();
+    let functions = functions.take(if in_depth { usize::MAX } else { 1 });
+    functions.enumerate().map(move |(depth, function)| {
+        let source = (function.source.as_ref()).filter(|_| in_depth && trust != Trust::Callee);
+        let is_users = symbols.role(address) == ModuleRole::Program
+            && !function
+                .source
+                .as_ref()
+                .is_some_and(SourceLine::is_borrowed);
+        let is_call_site =
+            is_programs && !matches!(trust, Trust::Registers | Trust::Callee | Trust::Python);
+        let needs_offset = source.is_none() && (function.function.is_none() || is_call_site);
+        ShownFrame {
+            owner: match (is_programs, is_users) {
+                (true, true) => Owner::User,
+                (true, false) => Owner::Library,
+                (false, _) => Owner::Runtime,
+            },
+            source,
+            function: function.function.as_deref(),
+            module: (symbols.modules.get(&address.module).map(|m| m.name()))
+                .filter(|_| trust != Trust::Python),
+            offset: needs_offset.then_some(address.offset),
+            inlined: depth > 0,
+            trust: match trust {
+                Trust::Registers | Trust::Cfi => None,
+                Trust::FramePointer => Some(trust).filter(|_| detail == Detail::Full),
+                _ => Some(trust),
+            },
+        }
+    })
+}
+
+/// `runpy`, `threading` and test runners come before the user's first line.
+fn drop_python_start_up(frames: &mut Vec<ShownFrame>) {
+    // What pip puts into `bin` only calls the package.
+    if let [first, second, ..] = &mut frames[..]
+        && let (true, Some(source)) = (first.is_python(), first.source)
+        && source
+            .path
+            .ends_with(&format!("/bin/{}", source.file_name()))
+        && !source.file_name().ends_with(".py")
+        && (second.is_python() && second.owner == Owner::Library)
+    {
+        first.owner = Owner::Library;
+    }
+    let is_start_up = |frame: &&ShownFrame| frame.is_python() && frame.owner == Owner::Library;
+    let length = frames.iter().take_while(is_start_up).count();
+    if (frames.get(length)).is_some_and(|frame| frame.is_python() && frame.owner == Owner::User) {
+        frames.drain(..length);
+    }
+}
+
+/// How many frames come before the program's first function.
+fn start_up_length(frames: &[ShownFrame]) -> usize {
+    // `_start` is linked into the program, and has no name there once that is stripped.
+    let calls_runtime = frames.get(1).is_some_and(|f| f.owner == Owner::Runtime);
+    let entry = frames.first().filter(|first| first.source.is_none());
+    let entry = entry.is_some_and(|first| first.function.map_or(calls_runtime, |n| n == "_start"));
+    let is_runtime = |frame: &&ShownFrame| frame.owner == Owner::Runtime;
+    let skipped = usize::from(entry);
+    let native = skipped + frames[skipped..].iter().take_while(is_runtime).count();
+
+    // Rust's `main` and C++'s threads get there through their standard libraries.
+    let is_shim = |frame: &&ShownFrame| match frame.source {
+        Some(source) => source.is_borrowed() && !frame.is_python(),
+        None => frame.function == Some("main"),
+    };
+    let language = native + frames[native..].iter().take_while(is_shim).count();
+    let is_users_line = |frame: &ShownFrame| frame.owner == Owner::User && frame.source.is_some();
+    let has_shims = frames[native..language].iter().any(|f| f.source.is_some());
+    match frames.get(language) {
+        Some(frame) if has_shims && is_users_line(frame) => language,
+        _ if native < frames.len() => native,
+        _ => 0,
+    }
+}
