@@ -1,9 +1,203 @@
 //! Why message queues are unknown.
 
-use whyhang_model::gap::QueueReason;
+use whyhang_model::Queue;
+use whyhang_model::gap::{HeaderProblem, QueueLibraryProblem, QueueReason};
 
 use super::Explanation;
 
+const BROKEN_LIBRARY: &str =
+    "Check that it belongs to the job's MPI; --queue-library names another.";
+const INSTALL_LIBRARY: &str = "Install it, or give its path with --queue-library.";
+const OB1_PARTS_MISSING: &str = "unexpected messages, probes and collective traffic are missing";
+
 pub fn explain(reason: &QueueReason) -> Explanation {
-    match *reason {}
+    match reason {
+        QueueReason::NoMpiLibrary => Explanation::new(
+            "the process has no MPI library that names a queue library",
+            "If it has one under another name, give it with --queue-library.",
+        ),
+        QueueReason::MpiNotInitialized => Explanation::new(
+            "the rank has none: it is not past MPI_Init, or is past MPI_Finalize",
+            "See its stack.",
+        ),
+        QueueReason::ProcessExited => Explanation::new(
+            "the process exited before its queues were read",
+            "Attach again.",
+        ),
+        QueueReason::Inconsistent { in_core } => inconsistent(*in_core),
+        QueueReason::KeptChanging => Explanation::new(
+            "the queues changed each time while they were read",
+            "The rank is at work; attach again if it hangs.",
+        ),
+        QueueReason::TooManyEntries => Explanation::new(
+            "a queue has more entries than the limit of 2,000,000 messages or 65,536 communicators, \
+             or is cyclic",
+            "Look for requests that are never completed, or for memory corruption.",
+        ),
+        QueueReason::ProbeNotRecorded => Explanation::new(
+            "this MPI keeps no record of what a probe waits for",
+            "Read the call's arguments at its line.",
+        ),
+        QueueReason::MemoryNotInCore => Explanation::new(
+            "the core lacks some of the memory in which MPI keeps them",
+            "Dump whole cores. For shared memory, start the job with 0x3f in /proc/self/coredump_filter.",
+        ),
+        QueueReason::JobsMpiNotFound { mpi } => Explanation::new(
+            format!("the job's build of {mpi} was not found"),
+            "Read the cores where the job ran, or give a copy of its files with --sysroot.",
+        ),
+        QueueReason::JobsMpiNotInstalled { mpi } => Explanation::new(
+            format!(
+                "no MPI on your PATH or the loader's has the build-id of the job's {mpi}, \
+                 and a library that only a core names is not loaded"
+            ),
+            "Put the job's MPI on your PATH, or give its library with --queue-library.",
+        ),
+        QueueReason::BuiltWithoutLibrary => Explanation::new(
+            "this MPI was built without a queue library, as packaged MPICH is",
+            "Use an MPICH configured with --enable-debuginfo and ch3, or Open MPI.",
+        ),
+        QueueReason::LibraryNotNamed => {
+            Explanation::new("the MPI library names no queue library", INSTALL_LIBRARY)
+        }
+        QueueReason::LibraryNotFound { path } => Explanation::new(
+            format!("the queue library {path} does not exist"),
+            INSTALL_LIBRARY,
+        ),
+        QueueReason::LibraryUnusable { path, problem } => Explanation::new(
+            format!("the queue library {path} {}", library_problem(problem)),
+            "Give the one that belongs to the job's MPI with --queue-library.",
+        ),
+        QueueReason::HostNotStarted { error } => Explanation::new(
+            format!("the queue library's process could not start as the rank's owner: {error}"),
+            "Run whyhang as that user.",
+        ),
+        QueueReason::LibraryTimedOut { seconds } => Explanation::new(
+            format!("the queue library did not finish within {seconds} s"),
+            BROKEN_LIBRARY,
+        ),
+        QueueReason::LibraryDied { signal: None } => {
+            Explanation::new("the queue library ended its process", BROKEN_LIBRARY)
+        }
+        QueueReason::LibraryDied {
+            signal: Some(signal),
+        } => Explanation::new(
+            format!("the queue library crashed with {}", signal_name(*signal)),
+            BROKEN_LIBRARY,
+        ),
+        QueueReason::LibraryFailed { code, message } => {
+            // Libraries leave a `%s` for the debugger to name the process.
+            let message = message.replace("%s", "of the rank").replace('\n', " ");
+            Explanation::new(
+                format!(
+                    "the queue library failed with code {code}: {}",
+                    message.trim().trim_end_matches('.')
+                ),
+                "Check that it belongs to the job's MPI, and that MPI is initialised.",
+            )
+        }
+        QueueReason::QueueNotReported(queue) => Explanation::new(
+            format!("the queue library does not report {}", entries_of(*queue)),
+            "Ask the MPI's vendor for a build with full debugger support.",
+        ),
+        QueueReason::MissingType { name } => Explanation::new(
+            format!("the MPI library has no debug information for the type {name}"),
+            "Install its debug files, or use a build of it with -g that is not stripped.",
+        ),
+        QueueReason::MissingField { type_name, field } => Explanation::new(
+            format!("the queue library does not fit its MPI: {type_name} has no field {field}"),
+            "MPICH's is broken for the ch4 device: build with --with-device=ch3. Otherwise give \
+             the right one with --queue-library.",
+        ),
+        QueueReason::MpichDeviceIsNotCh3 => Explanation::new(
+            "sizes, groups, blocking sends and collectives are missing: this MPICH's structures \
+             are not those of the ch3 device",
+            "Use an MPICH configured with --with-device=ch3.",
+        ),
+        QueueReason::NotOpenMpi => Explanation::new(
+            "the queue library is Open MPI's, and the job's MPI is not",
+            "Leave --queue-library out, or give the one of the job's MPI.",
+        ),
+        QueueReason::UnreadablePml { name } => Explanation::new(
+            format!("Open MPI's pml {name} keeps its queues where no debugger can read them"),
+            "Run the job with `--mca pml ob1`.",
+        ),
+        QueueReason::NoOpenMpiTypes(problem) => Explanation::new(
+            format!(
+                "this Open MPI has no debug information for its types, and {}",
+                header_problem(problem)
+            ),
+            "Install its debug files, or its headers (libopenmpi-dev) and a C compiler.",
+        ),
+        QueueReason::WrongOpenMpiTypes { type_name } => Explanation::new(
+            format!(
+                "the types that were found are not those of the running Open MPI \
+                 ({type_name} differs)"
+            ),
+            "Install the headers or debug files of the very build that the job uses.",
+        ),
+        QueueReason::UnknownOb1Layout => Explanation::new(
+            format!(
+                "{OB1_PARTS_MISSING}: the layout of this Open MPI's ob1 is not one that whyhang knows"
+            ),
+            "Use Open MPI 4.1 or 5.0, built without --enable-debug.",
+        ),
+        QueueReason::Ob1Inconsistent { in_core } => {
+            let Explanation { why, remedy } = inconsistent(*in_core);
+            Explanation::new(format!("{OB1_PARTS_MISSING}: {why}"), remedy)
+        }
+    }
+}
+
+fn inconsistent(in_core: bool) -> Explanation {
+    let remedy = match in_core {
+        // Nobody can attach to a core again.
+        true => "MPI may have been changing them just then. Else look for memory corruption.",
+        false => "Attach again. If it stays so, look for memory corruption.",
+    };
+    Explanation::new("MPI's own structures do not make sense", remedy)
+}
+
+fn entries_of(queue: Queue) -> &'static str {
+    match queue {
+        Queue::Send => "pending sends",
+        Queue::Receive => "pending receives",
+        Queue::Unexpected => "unexpected messages",
+    }
+}
+
+fn library_problem(problem: &QueueLibraryProblem) -> String {
+    match problem {
+        QueueLibraryProblem::DoesNotLoad(error) => format!("does not load: {error}"),
+        QueueLibraryProblem::MissingFunction(name) => format!("lacks {name}"),
+        QueueLibraryProblem::AddressWidth { bytes } => {
+            format!("is for addresses of {bytes} bytes, not 8")
+        }
+        QueueLibraryProblem::InterfaceVersion { found, expected } => {
+            format!("has interface version {found}, not {expected}")
+        }
+    }
+}
+
+fn header_problem(problem: &HeaderProblem) -> String {
+    match problem {
+        HeaderProblem::NotInstalled => "its headers are not installed".into(),
+        HeaderProblem::NoTemporaryFolder(error) => format!("there is no temporary folder: {error}"),
+        HeaderProblem::CompilerDoesNotRun(error) => {
+            format!("the C compiler cc does not run: {error}")
+        }
+        HeaderProblem::CompileError(error) => format!(
+            "its headers do not compile: {}",
+            error.as_deref().unwrap_or("cc failed")
+        ),
+        HeaderProblem::NoTypesInOutput => "the compiler wrote no types".into(),
+    }
+}
+
+fn signal_name(number: i32) -> String {
+    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+                         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO \
+                         PWR SYS";
+    let name = (1..).zip(NAMES.split(' ')).find(|(it, _)| *it == number);
+    name.map_or(format!("signal {number}"), |(_, name)| format!("SIG{name}"))
 }
