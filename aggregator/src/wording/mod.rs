@@ -2,3 +2,4 @@
 
 pub mod gaps;
 pub mod recorder_setup;
+pub mod refusals;

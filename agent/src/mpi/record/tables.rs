@@ -6,9 +6,9 @@ use std::time::Duration;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
-    ActiveCall, Cause, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
-    Tag, Tally,
+    ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
+    FailureCause, MAX_RANKS, MessageCounts, ModuleRole, MpiCall, ObjectState, Operation,
+    OperationKind, Peer, Pid, Rank, Record, Tag,
 };
 use whyhang_recorder_abi::calls::{CALLS, CallKind};
 use whyhang_recorder_abi::layout;
@@ -337,7 +337,7 @@ pub(super) fn name(call: u32) -> Option<MpiCall> {
     MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
 }
 
-fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
+fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, MessageCounts> {
     let used = (0..).zip(buckets).filter(|(_, tally)| tally.count != 0);
     used.map(
         |(
@@ -350,7 +350,7 @@ fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
         )| {
             (
                 bucket,
-                Tally {
+                MessageCounts {
                     count,
                     tags,
                     squares,
@@ -363,12 +363,12 @@ fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
 
 fn failure(raw: &layout::RecordedFailure) -> Option<Failure> {
     let cause = match raw.kind {
-        layout::RecordedFailure::SIGNAL => Cause::Signal {
+        layout::RecordedFailure::SIGNAL => FailureCause::Signal {
             number: raw.code,
             address: Some(raw.address).filter(|&address| address != u64::MAX),
         },
-        layout::RecordedFailure::ABORT => Cause::Abort(raw.code),
-        layout::RecordedFailure::EXIT => Cause::Exit(raw.code),
+        layout::RecordedFailure::ABORT => FailureCause::Abort(raw.code),
+        layout::RecordedFailure::EXIT => FailureCause::Exit(raw.code),
         _ => return None,
     };
     let time = Duration::from_nanos(raw.nanoseconds);
