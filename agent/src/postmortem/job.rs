@@ -8,9 +8,9 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
-use whyhang_debuginfo::address_space::cores::search;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::elf::Elf;
+use whyhang_model::gap::{BinaryReason, BuildMismatch, Reason};
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
 use whyhang_target::core_file::file::Core;
 use whyhang_target::timeout;
@@ -40,7 +40,7 @@ pub struct Job<'a> {
     at_once: usize,
     ended_by: BTreeMap<i32, RankSet>,
     /// Why each `--exe` was refused; none once it has fitted a core.
-    refusals: BTreeMap<&'a Path, Option<String>>,
+    refusals: BTreeMap<&'a Path, Option<BuildMismatch>>,
 }
 
 impl<'a> Job<'a> {
@@ -189,7 +189,7 @@ impl<'a> Job<'a> {
         };
         for path in &self.options.search.executables {
             let refusal = self.refusals.entry(path);
-            let refusal = refusal.or_insert_with(|| Some(search::refusal(path, head)));
+            let refusal = refusal.or_insert_with(|| Some(head.mismatch(path)));
             refusal.take_if(|_| Elf::open(path).is_some_and(|(elf, _)| head.is_of(&elf)));
         }
     }
@@ -277,13 +277,9 @@ impl<'a> Job<'a> {
         }
         for refusal in self.refusals.values().flatten() {
             // Where no other build was found either, that gap has it already.
-            if !snapshot
-                .gaps
-                .keys()
-                .any(|gap| gap.why().starts_with(refusal))
-            {
-                let why = format!("{refusal}, so it was not used");
-                let gap = Gap::worded(GapKind::Symbols, why, "Check the path after --exe.");
+            let says_so = |gap: &Gap| matches!(&gap.reason, Reason::Binary(BinaryReason::WrongBuild { found, .. }) if found == refusal);
+            if !snapshot.gaps.keys().any(says_so) {
+                let gap = BinaryReason::UnusedExecutable(refusal.clone()).gap();
                 snapshot.add_gap(gap, &with_core);
             }
         }

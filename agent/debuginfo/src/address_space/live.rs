@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use object::read::elf::ProgramHeader;
 use object::{LittleEndian as Le, elf};
-use whyhang_model::{Gap, GapKind, Pid};
+use whyhang_model::gap::BinaryReason;
+use whyhang_model::{GapKind, Pid};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 use whyhang_target::process::task::Stat;
@@ -28,7 +29,7 @@ pub fn load(file: &Arc<MappedFile>, space: &AddressSpace, pid: Pid) -> LoadedFil
         path: file.path.clone(),
         root: (namespace(&pid.to_string()) != namespace("self")).then_some(root),
     };
-    let patiently = |read: fn(&MappedFile, &AddressSpace, &FileLocation) -> Option<Elf>| {
+    let with_timeout = |read: fn(&MappedFile, &AddressSpace, &FileLocation) -> Option<Elf>| {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
         timeout::try_run(READ_LIMIT, move || read(&file, &space, &site))
     };
@@ -38,48 +39,31 @@ pub fn load(file: &Arc<MappedFile>, space: &AddressSpace, pid: Pid) -> LoadedFil
         Some(elf)
     };
     let from_memory = || {
-        let copied = patiently(copy);
+        let copied = with_timeout(copy);
         if let Err(Unfinished::Failed(fault)) = &copied {
             whyhang_target::own_fault::defer(fault.clone());
         }
         copied.ok().flatten().unwrap_or_default()
     };
-    let gap = |what: &str, remedy: &str| {
-        let why = format!("{} {what}", file.path.display());
-        Some(Gap::worded(GapKind::Symbols, why, remedy))
-    };
-    let (elf, gap) = match (!file.is_vdso()).then(|| patiently(open_mapped)) {
+    let path = file.path.to_string_lossy().into_owned();
+    let (elf, gap) = match (!file.is_vdso()).then(|| with_timeout(open_mapped)) {
         None => (from_memory(), None),
         Some(Ok(Some(elf))) if was_overwritten(&elf, file, space) => (
             Elf::default(),
-            gap(
-                "was overwritten in place after the job loaded it, so its frames have no names",
-                "Restart the job: it will crash when it runs that code.",
-            ),
+            Some(BinaryReason::Overwritten { path }.gap()),
         ),
         Some(Ok(Some(elf))) => (elf, None),
-        Some(Ok(None)) if file.deleted => (
-            from_memory(),
-            gap(
-                "was replaced or deleted after the job loaded it, so its frames have no lines",
-                "Put the old build back at that path, or attach as root.",
-            ),
-        ),
-        Some(Ok(None)) => (
-            from_memory(),
-            gap(
-                "cannot be read, so its frames have no lines",
-                "Make the file readable for this user.",
-            ),
-        ),
-        Some(Err(Unfinished::Failed(fault))) => (from_memory(), Some(fault.gap(GapKind::Symbols))),
-        Some(Err(Unfinished::TimedOut)) => (
-            from_memory(),
-            gap(
-                "is on a file system that does not answer, so its frames have no lines",
-                "Have that file system checked: it may be why the job hangs.",
-            ),
-        ),
+        Some(Ok(None)) if file.deleted => {
+            (from_memory(), Some(BinaryReason::Replaced { path }.gap()))
+        }
+        Some(Ok(None)) => (from_memory(), Some(BinaryReason::Unreadable { path }.gap())),
+        Some(Err(failure)) => {
+            let timed_out = || BinaryReason::OpenTimedOut { path }.gap();
+            (
+                from_memory(),
+                Some(failure.gap(GapKind::Symbols, timed_out)),
+            )
+        }
     };
     LoadedFile { elf, site, gap }
 }

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use whyhang_model::gap::BinaryReason;
 use whyhang_model::{
     CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Record, Snapshot,
     SourceFrame, Symbols,
@@ -147,30 +148,20 @@ fn gap(
     binary: &Binary,
     locations: Result<&BTreeMap<CodeAddress, Location>, &Unfinished>,
 ) -> Option<Gap> {
-    let path = &binary.module.path;
-    let late = || {
-        Gap::worded(
-            GapKind::Symbols,
-            format!("the debug information of {path} could not be read in time"),
-            "Check that its file system answers, and try again.",
-        )
-    };
+    let path = binary.module.path.clone();
     let locations = match locations {
         Ok(locations) => locations,
-        Err(why) => return Some(why.gap(GapKind::Symbols, late)),
+        Err(failure) => {
+            let timed_out = || BinaryReason::DebugInfoTimedOut { path }.gap();
+            return Some(failure.gap(GapKind::Symbols, timed_out));
+        }
     };
     let mut frames = locations.values().flat_map(Location::frames);
     if frames.any(|frame| frame.source.is_some()) {
         return None;
     }
     binary.gap.clone().or_else(|| {
-        (binary.module.role == ModuleRole::Program).then(|| {
-            Gap::worded(
-                GapKind::Symbols,
-                format!("{path} has no line information for these frames"),
-                "Build it with -g, which does not slow it, or install its debug file.",
-            )
-        })
+        (binary.module.role == ModuleRole::Program).then(|| BinaryReason::NoLineInfo { path }.gap())
     })
 }
 

@@ -25,7 +25,7 @@ const MAX_BINARIES: usize = 1 << 14;
 /// The first page of a binary. Both the kernel and gcore dump it, for the build-id's sake.
 #[derive(Clone)]
 pub struct FirstPage {
-    pub page: Vec<u8>,
+    pub bytes: Vec<u8>,
     pub is_executable: bool,
     /// Else it was read from the file that is at that path now, or is empty.
     pub is_from_core: bool,
@@ -36,26 +36,26 @@ pub struct FirstPage {
 pub type FirstPages = HashMap<Arc<MappedFile>, FirstPage>;
 
 /// One binary, as it was loaded once.
-struct Image {
+struct LoadedImage {
     file: Arc<MappedFile>,
     memory: Range<u64>,
     code: Vec<Range<u64>>,
 }
 
 pub fn read(core: &Core, search: &SearchPaths, catalog: &Catalog) -> (Maps, FirstPages) {
-    let (mut mappings, mut heads) = (Vec::new(), FirstPages::new());
-    let mut images = HashMap::<&Path, Image>::new();
+    let (mut mappings, mut first_pages) = (Vec::new(), FirstPages::new());
+    let mut images = HashMap::<&Path, LoadedImage>::new();
     let executable = core.notes.executable().map(|file| &file.path);
     for mapped in &core.notes.files {
         let start = mapped.memory.start;
         let is_known = (images.get(&*mapped.path)).is_some_and(|at| at.memory.contains(&start));
         if mapped.offset == 0
             && !is_known
-            && heads.len() < MAX_BINARIES
-            && let Some(head) = head(core, mapped, executable == Some(&mapped.path), search)
+            && first_pages.len() < MAX_BINARIES
+            && let Some(page) = first_page(core, mapped, executable == Some(&mapped.path), search)
         {
-            let image = Image::new(mapped, &head, catalog);
-            heads.insert(Arc::clone(&image.file), head);
+            let image = LoadedImage::new(mapped, &page, catalog);
+            first_pages.insert(Arc::clone(&image.file), page);
             images.insert(&mapped.path, image);
         }
         let (image, segment) = (images.get(&*mapped.path), core.layout.find(start));
@@ -87,11 +87,11 @@ pub fn read(core: &Core, search: &SearchPaths, catalog: &Catalog) -> (Maps, Firs
             })
         }),
     }));
-    (Maps::new(mappings), heads)
+    (Maps::new(mappings), first_pages)
 }
 
 /// None for a file of data.
-fn head(
+fn first_page(
     core: &Core,
     mapped: &FileMapping,
     is_executable: bool,
@@ -106,16 +106,16 @@ fn head(
         false => return None,
     };
     Some(FirstPage {
-        page,
+        bytes: page,
         is_executable,
         is_from_core,
         is_writable: (core.layout.find(mapped.memory.start)).is_some_and(|s| s.is_writable),
     })
 }
 
-impl Image {
-    fn new(first: &FileMapping, head: &FirstPage, catalog: &Catalog) -> Self {
-        let elf = Elf::from_segments(head.page.clone()).unwrap_or_default();
+impl LoadedImage {
+    fn new(first: &FileMapping, page: &FirstPage, catalog: &Catalog) -> Self {
+        let elf = Elf::from_segments(page.bytes.clone()).unwrap_or_default();
         let lowest = elf.segments(PT_LOAD).next().map_or(0, |s| s.p_vaddr(Le));
         let bias = first.memory.start.wrapping_sub(lowest & !(PAGE - 1));
         let loaded = elf.segments(PT_LOAD).map(|segment| {
@@ -127,8 +127,8 @@ impl Image {
         Self {
             // The catalog tells files apart by these, and a core has neither.
             file: catalog.share(MappedFile {
-                device: head.is_from_core.into(),
-                inode: xxh3_64(&head.page) | 1,
+                device: page.is_from_core.into(),
+                inode: xxh3_64(&page.bytes) | 1,
                 path: first.path.clone(),
                 deleted: first.deleted,
             }),

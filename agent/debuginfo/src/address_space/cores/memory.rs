@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use whyhang_model::gap::BinaryReason;
 use whyhang_model::{Gap, GapKind, ModuleId};
 use whyhang_target::core_file::file::{Core, fill};
 use whyhang_target::memory::Memory;
@@ -21,7 +22,7 @@ pub struct CoreMemory {
     pub maps: Arc<Maps>,
     pub catalog: Arc<Catalog>,
     pub core: Core,
-    heads: FirstPages,
+    first_pages: FirstPages,
     search: SearchPaths,
     /// Of the binaries that were asked for, those that are missing, refused or in doubt.
     flawed: Mutex<BTreeMap<ModuleId, Gap>>,
@@ -29,12 +30,12 @@ pub struct CoreMemory {
 
 impl CoreMemory {
     pub fn new(core: Core, search: &SearchPaths, catalog: &Arc<Catalog>) -> Self {
-        let (maps, heads) = mappings::read(&core, search, catalog);
+        let (maps, first_pages) = mappings::read(&core, search, catalog);
         Self {
             maps: Arc::new(maps),
             catalog: Arc::clone(catalog),
             core,
-            heads,
+            first_pages,
             search: search.clone(),
             flawed: Mutex::default(),
         }
@@ -57,24 +58,22 @@ impl CoreMemory {
     }
 
     pub fn executable(&self) -> Option<&FirstPage> {
-        self.heads.values().find(|head| head.is_executable)
+        self.first_pages.values().find(|page| page.is_executable)
     }
 
     fn load(&self, file: &Arc<MappedFile>) -> LoadedFile {
-        let head = self.heads.get(file);
-        let found = head.cloned().map(|head| {
+        let page = self.first_pages.get(file);
+        let found = page.cloned().map(|page| {
             let (search, wanted) = (self.search.clone(), Arc::clone(file));
-            let asker = CoreLocation {
+            let core = CoreLocation {
                 folder: self.core.path.with_file_name(""),
                 written: self.core.metadata.modified().ok(),
             };
-            let found = timeout::try_run(READ_LIMIT, move || search.load(&wanted, &head, &asker));
+            let found = timeout::try_run(READ_LIMIT, move || search.load(&wanted, &page, &core));
             found.unwrap_or_else(|failure| {
-                let why = format!("{} could not be read in time", file.path.display());
-                let remedy = "Check that its file system answers, and try again.";
-                Err(failure.gap(GapKind::Symbols, || {
-                    Gap::worded(GapKind::Symbols, why, remedy)
-                }))
+                let path = file.path.to_string_lossy().into_owned();
+                let timed_out = || BinaryReason::SearchTimedOut { path }.gap();
+                Err(failure.gap(GapKind::Symbols, timed_out))
             })
         });
         let gap = match found {
@@ -83,7 +82,7 @@ impl CoreMemory {
             None => None,
         };
         LoadedFile {
-            elf: (self.image(file).or(head.map(FirstPage::elf))).unwrap_or_default(),
+            elf: (self.image(file).or(page.map(FirstPage::elf))).unwrap_or_default(),
             site: self.search.site(file, None),
             gap,
         }

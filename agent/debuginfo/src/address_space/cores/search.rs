@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use object::LittleEndian as Le;
 use object::elf::{FileHeader64, PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
-use whyhang_model::{Gap, GapKind};
+use whyhang_model::Gap;
+use whyhang_model::gap::{BinaryReason, BuildDifference, BuildMismatch};
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::PAGE;
 use whyhang_target::process::maps::MappedFile;
@@ -24,7 +25,7 @@ pub struct SearchPaths {
     pub recorder: &'static [u8],
 }
 
-/// The core that asks.
+/// Where a core lies, and when it was written.
 pub struct CoreLocation {
     pub folder: PathBuf,
     pub written: Option<SystemTime>,
@@ -54,11 +55,11 @@ impl SearchPaths {
     pub fn load(
         &self,
         file: &MappedFile,
-        head: &FirstPage,
-        asker: &CoreLocation,
+        page: &FirstPage,
+        core: &CoreLocation,
     ) -> Result<LoadedFile, Gap> {
-        let mut candidates = self.candidates(&file.path, head.is_executable);
-        candidates.extend(file.path.file_name().map(|name| asker.folder.join(name)));
+        let mut candidates = self.candidates(&file.path, page.is_executable);
+        candidates.extend(file.path.file_name().map(|name| core.folder.join(name)));
         let mut others = Vec::new();
         let opened = candidates
             .iter()
@@ -67,25 +68,27 @@ impl SearchPaths {
         let own = (file.name().starts_with(RECORDER_NAME))
             .then(|| Elf::from_bytes(self.recorder.to_vec()));
         for elf in own.flatten().into_iter().chain(opened) {
-            if head.is_of(&elf) {
+            if page.is_of(&elf) {
                 return Ok(LoadedFile {
-                    gap: doubt(file, head, &elf, asker),
-                    site: self.site(file, head.is_executable.then_some(&elf.path)),
+                    gap: unverified_build(file, page, &elf, core),
+                    site: self.site(file, page.is_executable.then_some(&elf.path)),
                     elf,
                 });
             }
             others.extend(elf.modified.map(|_| elf.path));
         }
-        let why = match others.first() {
-            Some(other) => refusal(other, head),
-            None => format!("{} is missing or unreadable", file.path.display()),
+        let is_executable = page.is_executable;
+        let reason = match others.first() {
+            Some(other) => BinaryReason::WrongBuild {
+                found: page.mismatch(other),
+                is_executable,
+            },
+            None => BinaryReason::NotFound {
+                path: file.path.to_string_lossy().into_owned(),
+                is_executable,
+            },
         };
-        let remedy = match head.is_executable {
-            true => "Give the build that ran with --exe.",
-            false => "Give a folder with the job's own files with --sysroot.",
-        };
-        let why = why + ", so its frames have no names or lines";
-        Err(Gap::worded(GapKind::Symbols, why, remedy))
+        Err(reason.gap())
     }
 
     /// A library keeps the path that it had, which tells whose code it is. An executable that
@@ -101,49 +104,41 @@ impl SearchPaths {
     }
 }
 
-pub fn refusal(path: &Path, head: &FirstPage) -> String {
-    let found = Elf::open(path).map(|(elf, _)| elf.build_id);
-    let hex = |id: &[u8]| String::from_iter(id.iter().take(6).map(|byte| format!("{byte:02x}")));
-    let difference = match (head.elf().build_id, found.unwrap_or_default()) {
-        (wanted, _) if wanted.is_empty() => {
-            "its headers differ, and the core has no build-id".into()
-        }
-        (_, found) if found.is_empty() => "it lacks the core's build-id".into(),
-        (wanted, found) if wanted == found => "it has the build-id, but not the code".into(),
-        (wanted, found) => format!("its build-id is {}…, not {}…", hex(&found), hex(&wanted)),
-    };
-    format!(
-        "{} is not the build that ran ({difference})",
-        path.display()
-    )
-}
-
 /// Why a file that fits may still be another build.
-fn doubt(file: &MappedFile, head: &FirstPage, elf: &Elf, asker: &CoreLocation) -> Option<Gap> {
-    let is_newer = elf.modified.is_some() && (file.deleted || elf.modified > asker.written);
-    let (reason, remedy) = if !head.is_from_core {
-        (
-            "the core lacks its build-id",
-            "Check that it has not changed. Whole cores have build-ids if bit 4 of \
-             /proc/self/coredump_filter is set.",
-        )
-    } else if is_newer && head.elf().build_id.is_empty() {
-        (
-            "it has no build-id, and was written since",
-            "Check that it is a mere copy. Link with -Wl,--build-id next time.",
-        )
+fn unverified_build(
+    file: &MappedFile,
+    page: &FirstPage,
+    elf: &Elf,
+    core: &CoreLocation,
+) -> Option<Gap> {
+    let is_newer = elf.modified.is_some() && (file.deleted || elf.modified > core.written);
+    let path = elf.path.to_string_lossy().into_owned();
+    if !page.is_from_core {
+        Some(BinaryReason::NoBuildIdInCore { path }.gap())
+    } else if is_newer && page.elf().build_id.is_empty() {
+        Some(BinaryReason::NewerThanCore { path }.gap())
     } else {
-        return None;
-    };
-    let path = elf.path.display();
-    let why = format!("{path} was used for names and lines, but may be another build: {reason}");
-    Some(Gap::worded(GapKind::Symbols, why, remedy))
+        None
+    }
 }
 
 impl FirstPage {
     /// It has the binary's layout and build-id, and no more.
     pub fn elf(&self) -> Elf {
-        Elf::from_segments(self.page.clone()).unwrap_or_default()
+        Elf::from_segments(self.bytes.clone()).unwrap_or_default()
+    }
+
+    /// How the file at `path`, which is not this binary, differs from it.
+    pub fn mismatch(&self, path: &Path) -> BuildMismatch {
+        let found = Elf::open(path).map(|(elf, _)| elf.build_id);
+        let difference = match (self.elf().build_id, found.unwrap_or_default()) {
+            (expected, _) if expected.is_empty() => BuildDifference::Headers,
+            (_, found) if found.is_empty() => BuildDifference::NoBuildId,
+            (expected, found) if expected == found => BuildDifference::NoCode,
+            (expected, found) => BuildDifference::BuildId { found, expected },
+        };
+        let path = path.to_string_lossy().into_owned();
+        BuildMismatch { path, difference }
     }
 
     pub fn is_of(&self, file: &Elf) -> bool {
@@ -160,7 +155,7 @@ impl FirstPage {
         };
         code(&own) == code(file)
             && match own.build_id.is_empty() {
-                true => self.page.get(..compared) == file.bytes().get(..compared),
+                true => self.bytes.get(..compared) == file.bytes().get(..compared),
                 false => own.build_id == file.build_id,
             }
     }
