@@ -14,7 +14,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::Catalog;
-use whyhang_gpu::amd::control::Store;
+use whyhang_gpu::amd::control::CodeObjectCache;
 use whyhang_model::debug::{Cause, Ending, Locking, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
@@ -98,7 +98,11 @@ impl Traced {
             arrival: None,
             patches: Patches::new(first).map_err(refused)?,
             triggers: Triggers::default(),
-            waves: Waves::new(atlas.gpu_code.get_or_init(|| Arc::new(Store::new(catalog)))),
+            waves: Waves::new(
+                atlas
+                    .gpu_code
+                    .get_or_init(|| Arc::new(CodeObjectCache::new(catalog))),
+            ),
             stride: None,
             locking: Locking::All,
             halting: None,

@@ -15,20 +15,20 @@ use whyhang_model::{
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::file::Core;
-use whyhang_target::core_file::notes::Thread;
+use whyhang_target::core_file::CoreFile;
+use whyhang_target::core_file::notes::ThreadNote;
 use whyhang_target::memory::Copies;
 use whyhang_target::process::capture::Capture;
 use whyhang_target::timeout;
 
 use super::ending::Ending;
 use super::{Options, SearchPaths};
-use crate::mpi::queues::QueueReader;
+use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
-use crate::mpi::record::Pulse;
-use crate::sampling::observation::Flaw;
-use crate::sampling::rank::RankAgent;
-use crate::sampling::stages;
+use crate::mpi::record::RecordSummary;
+use crate::sampling;
+use crate::sampling::RankSampler;
+use crate::sampling::StackDefect;
 
 /// Unwinding may wait for several files, each up to its own limit.
 pub const UNWIND_LIMIT: Duration = Duration::from_secs(120);
@@ -44,7 +44,7 @@ pub struct Still {
 
 /// The queues of a rank whose number is a guess would pair with the wrong peers.
 pub fn read(
-    cores: Vec<(Rank, Core)>,
+    cores: Vec<(Rank, CoreFile)>,
     with_queues: bool,
     options: &Options,
     catalog: &Arc<Catalog>,
@@ -59,14 +59,14 @@ pub fn read(
     let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
     let (agents, stills): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
 
-    let queues = with_queues.then(|| QueueReader::new(options.queue_library.clone()));
+    let queues = with_queues.then(|| QueueReaders::new(options.queue_library.clone()));
     let parts = std::cell::RefCell::new(Snapshot::default());
     let add = |part| parts.borrow_mut().merge(part);
-    stages::send_all(agents, Snapshot::default(), queues, Some(owner), add);
+    sampling::send_snapshot(agents, Snapshot::default(), queues, Some(owner), add);
     let mut part = parts.into_inner();
 
     // A core holds still, however late it is read.
-    part.gaps.remove(&Flaw::ReadLate.gap());
+    part.gaps.remove(&StackDefect::ReadLate.gap());
     for still in &stills {
         still.add_failure(&mut part);
         still.add_gaps(&mut part);
@@ -86,10 +86,10 @@ pub fn read(
 
 fn take(
     rank: Rank,
-    core: Core,
+    core: CoreFile,
     search: &SearchPaths,
     catalog: &Arc<Catalog>,
-) -> (RankAgent, Still) {
+) -> (RankSampler, Still) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (AddressSpace::of_core(&memory), &memory.core.notes);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
@@ -106,9 +106,9 @@ fn take(
         start_time: 0,
     };
     let has_recorder = space.maps.code().any(|(_, file)| record::is_recorder(file));
-    let pulse = record::locate(&space).and_then(|at| Pulse::read(&space.memory, at));
-    let mut agent = RankAgent::new(process, None, catalog);
-    agent.take_still(space, &captures);
+    let pulse = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
+    let mut agent = RankSampler::new(process, None, catalog);
+    agent.sample_once(space, &captures);
     agent.read_record();
     let still = Still {
         rank,
@@ -119,7 +119,7 @@ fn take(
     (agent, still)
 }
 
-fn capture(Thread { tid, registers: r }: &Thread) -> Capture {
+fn capture(ThreadNote { tid, registers: r }: &ThreadNote) -> Capture {
     // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
     let (result, is_rewound) = (r.rax as i64, r.rcx == r.rip.wrapping_add(2));
     let was_woken = result == -i64::from(EINTR) || TO_BE_RESTARTED.contains(&result);
@@ -220,7 +220,7 @@ impl Still {
         );
         // These explain a short stack better than the program or its compiler does.
         for end in [StackEnd::Corrupt, StackEnd::NoRules] {
-            if let Some(ranks) = part.gaps.get_mut(&Flaw::CutShort(end).gap())
+            if let Some(ranks) = part.gaps.get_mut(&StackDefect::CutShort(end).gap())
                 && !gaps.is_empty()
             {
                 *ranks = &*ranks - &own;

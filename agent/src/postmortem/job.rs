@@ -12,7 +12,7 @@ use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::elf::Elf;
 use whyhang_model::gap::{BinaryReason, BuildMismatch, Reason};
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
-use whyhang_target::core_file::file::Core;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::timeout;
 
 use super::core_sample::Still;
@@ -20,11 +20,11 @@ use super::ending::Ending;
 use super::listing::{Kind, Listed};
 use super::rank_assignment::{Admission, Identity, Roster};
 use super::{Options, PassedOver, core_sample, gpus, some_of};
-use crate::discovery::world::{self, Seat};
+use crate::discovery::world::{self, WorldRank};
 
 /// Users' limits of open files go as low as 256.
 const PLAIN_AT_ONCE: usize = 96;
-const PACKED_AT_ONCE: usize = 4;
+const COMPRESSED_AT_ONCE: usize = 4;
 /// Unpacking a core of 100 GB fits.
 const OPEN_LIMIT: Duration = Duration::from_secs(3600);
 const UNKNOWN_HOST: &str = "an unknown host";
@@ -64,8 +64,13 @@ impl<'a> Job<'a> {
 
     /// `files` come newest first.
     pub fn read_processes(&mut self, files: &[Listed]) {
-        if (files.iter()).any(|file| file.kind == Kind::Process { is_packed: true }) {
-            self.at_once = PACKED_AT_ONCE;
+        if (files.iter()).any(|file| {
+            file.kind
+                == Kind::Process {
+                    is_compressed: true,
+                }
+        }) {
+            self.at_once = COMPRESSED_AT_ONCE;
         }
         let mut later = Vec::new();
         for few in files.chunks(self.at_once) {
@@ -110,18 +115,18 @@ impl<'a> Job<'a> {
         self.read_again(&rankless, admissions, is_certain);
     }
 
-    fn seat_in_memory(&self, core: Core) -> Option<Seat> {
+    fn seat_in_memory(&self, core: CoreFile) -> Option<WorldRank> {
         let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
-            world::seat(&AddressSpace::of_core(&memory))
+            world::world_rank(&AddressSpace::of_core(&memory))
         };
         timeout::run(core_sample::UNWIND_LIMIT, find).flatten()
     }
 
-    fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<Core>> {
+    fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<CoreFile>> {
         let paths = Vec::from_iter(paths.cloned());
-        let opened = timeout::try_map(paths.clone(), OPEN_LIMIT, |path| Core::open(&path));
+        let opened = timeout::try_map(paths.clone(), OPEN_LIMIT, |path| CoreFile::open(&path));
         let late = |why| match why {
             timeout::Unfinished::TimedOut => {
                 Err("it could not be read in an hour; check its file system".to_owned())
@@ -156,7 +161,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn read(&mut self, cores: Vec<(Rank, Core)>, is_certain: bool) {
+    fn read(&mut self, cores: Vec<(Rank, CoreFile)>, is_certain: bool) {
         if cores.is_empty() {
             return;
         }
@@ -176,7 +181,7 @@ impl<'a> Job<'a> {
 
     fn learn_size(&mut self, still: &Still) {
         let memory = Arc::clone(&still.memory);
-        let find = move || world::seat(&AddressSpace::of_core(&memory));
+        let find = move || world::world_rank(&AddressSpace::of_core(&memory));
         let seat = timeout::run(core_sample::UNWIND_LIMIT, find).flatten();
         if let Some(seat) = seat.filter(|seat| seat.rank == still.rank) {
             self.roster.learn_size(seat.size);
@@ -196,7 +201,7 @@ impl<'a> Job<'a> {
 
     /// ROCgdb and roccoremerge put the GPU's state into the process's core.
     fn read_own_gpus(&mut self, Still { rank, memory, .. }: &Still) {
-        match (memory.core.notes.has_amd_gpu, memory.core.is_packed()) {
+        match (memory.core.notes.has_amd_gpu, memory.core.is_compressed()) {
             (false, _) => {}
             (true, false) => {
                 (self.snapshot).merge(whyhang_gpu::read_core(
@@ -277,7 +282,10 @@ impl<'a> Job<'a> {
         }
         for refusal in self.refusals.values().flatten() {
             // Where no other build was found either, that gap has it already.
-            let says_so = |gap: &Gap| matches!(&gap.reason, Reason::Binary(BinaryReason::WrongBuild { found, .. }) if found == refusal);
+            let says_so = |gap: &Gap| match &gap.reason {
+                Reason::Binary(BinaryReason::WrongBuild { found, .. }) => found == refusal,
+                _ => false,
+            };
             if !snapshot.gaps.keys().any(says_so) {
                 let gap = BinaryReason::UnusedExecutable(refusal.clone()).gap();
                 snapshot.add_gap(gap, &with_core);

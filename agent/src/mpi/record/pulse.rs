@@ -46,12 +46,12 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: RawArray, limit: usize)
     (items.len() == length).then_some(items)
 }
 
-pub struct Pulse {
+pub struct RecordSummary {
     pub(super) header: RecordHeader,
     pub(super) slots: Vec<CallSlot>,
 }
 
-impl Pulse {
+impl RecordSummary {
     /// None before `MPI_Init`, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
         let header =
