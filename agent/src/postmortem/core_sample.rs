@@ -10,8 +10,8 @@ use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::unwind::StackEnd;
 use whyhang_model::{
-    Cause, Failure, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot, ThreadState,
-    Unfolded,
+    Failure, FailureCause, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot,
+    SnapshotBuilder, ThreadState,
 };
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::Registers;
@@ -153,7 +153,7 @@ impl Still {
             (&Ending::Crashed(cause, _), None) => Some(Failure {
                 // A core does not say when. An abort may follow from another rank's fault.
                 time: match cause {
-                    Cause::Signal {
+                    FailureCause::Signal {
                         number: SIGABRT, ..
                     } => Duration::MAX,
                     _ => Duration::MAX - Duration::from_nanos(1),
@@ -164,7 +164,7 @@ impl Still {
             (
                 Ending::FromOutside(_),
                 Some(Failure {
-                    cause: Cause::Signal { .. },
+                    cause: FailureCause::Signal { .. },
                     ..
                 }),
             ) => None,
@@ -187,7 +187,7 @@ impl Still {
                     failure,
                     ..Record::default()
                 });
-                let (threads, mut new) = (Vec::new(), Unfolded::default());
+                let (threads, mut new) = (Vec::new(), SnapshotBuilder::default());
                 new.add_state(
                     self.rank,
                     RankState {
