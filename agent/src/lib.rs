@@ -1,6 +1,11 @@
-//! The agent host: one process on a machine, with an agent for each rank there.
+//! The agent: one process on each host, which finds the ranks there, samples them and debugs them.
+//!
+//! Its modules are layers, and each uses only earlier ones: `arch`, `cache` and `clock`; `mpi`;
+//! `python`; `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
 
+mod arch;
 mod cache;
+mod clock;
 mod debugger;
 mod discovery;
 pub mod doctor;
@@ -10,6 +15,7 @@ mod python;
 mod sampling;
 mod server;
 pub mod uplink;
+mod watcher;
 
 pub use cache::cache_folder;
 pub use debugger::guard::serve as guard_debugged_ranks;

@@ -12,9 +12,9 @@ use whyhang_target::process::hold;
 use whyhang_target::{own_fault, timeout};
 
 use crate::mpi::record;
-use crate::mpi::record::Watcher;
 use crate::sampling::{RankAccess, SampleSeries};
 use crate::uplink::{Route, Uplink};
+use crate::watcher::Watcher;
 use crate::{debugger, discovery};
 
 /// Runs this process as an agent host. It returns only if there is no link to begin with.
@@ -33,7 +33,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
         .build_global();
     let send = |event| drop(uplink.events.send(event));
     let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
-    let (mut watcher, mut kept) = (None, Kept::default());
+    let (mut watcher, mut series_cache) = (None, SeriesCache::default());
     for request in &uplink.requests {
         match request {
             Request::Alive => {}
@@ -52,18 +52,18 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |part| send(Event::Part(EncodedSnapshot::from(&part)));
-                    let earlier = kept.take(&world, processes, plan.round);
+                    let earlier = series_cache.take(&world, processes, plan.round);
                     let mut series = earlier.unwrap_or_else(|| {
                         SampleSeries::new(processes, &plan, &baselines, &catalog)
                     });
                     series.add_round(&plan, RankAccess::DIRECT, send_part);
-                    kept.keep(&world, series, plan.round);
+                    series_cache.insert(&world, series, plan.round);
                     whyhang_gpu::capture(processes, plan.gpus, &catalog, send_part);
                     let ranks = processes.iter().map(|process| process.rank).collect();
                     send_part(own_fault::take_deferred(GapKind::Waves, &ranks));
                 }
                 send(Event::Done);
-                // The next look may be hours away, and find other files.
+                // The next request may be hours away, and find other files.
                 catalog = Arc::default();
             }
             Request::Install { folder, temporary } => {
@@ -94,9 +94,9 @@ pub fn serve(route: Route) -> Result<(), WireError> {
 
 /// The series that further rounds may add to, by world, the latest last.
 #[derive(Default)]
-struct Kept(Vec<(String, SampleSeries)>);
+struct SeriesCache(Vec<(String, SampleSeries)>);
 
-impl Kept {
+impl SeriesCache {
     /// A script may start any number of jobs, one after another.
     const MAX: usize = 8;
 
@@ -111,7 +111,7 @@ impl Kept {
         (round == SampleRound::Further && series.has_all(processes)).then_some(series)
     }
 
-    fn keep(&mut self, world: &str, series: SampleSeries, round: SampleRound) {
+    fn insert(&mut self, world: &str, series: SampleSeries, round: SampleRound) {
         if round != SampleRound::Only {
             self.0.push((world.to_owned(), series));
             self.0.drain(..self.0.len().saturating_sub(Self::MAX));

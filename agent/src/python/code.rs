@@ -7,37 +7,41 @@ use whyhang_debuginfo::symbols::scripts::{ScriptLine, ScriptLocation};
 use whyhang_recorder_abi::python::lines;
 use whyhang_target::memory::Memory;
 
-use super::objects::Objects;
+use super::objects::ObjectReader;
 use super::threads::{RawCode, RawFrame};
 
 /// Past this many bytes of line tables, all are forgotten.
-const MAX_KEPT: usize = 16 << 20;
+const MAX_CACHED_BYTES: usize = 16 << 20;
 
-struct Code {
+struct CodeObject {
     function: Arc<str>,
     path: Arc<str>,
     line_table: Vec<u8>,
 }
 
 #[derive(Default)]
-pub struct Codes {
+pub struct CodeCache {
     pub home: Arc<ScriptLocation>,
-    known: HashMap<RawCode, Code>,
-    kept: usize,
+    known: HashMap<RawCode, CodeObject>,
+    cached_bytes: usize,
 }
 
-impl Codes {
-    pub fn line(&mut self, objects: &Objects<impl Memory>, frame: &RawFrame) -> Option<ScriptLine> {
+impl CodeCache {
+    pub fn line(
+        &mut self,
+        objects: &ObjectReader<impl Memory>,
+        frame: &RawFrame,
+    ) -> Option<ScriptLine> {
         let raw = frame.code;
         if !self.known.contains_key(&raw) {
-            let code = Code {
+            let code = CodeObject {
                 function: objects.text(raw.name)?.into(),
                 path: objects.text(raw.path)?.into(),
                 line_table: objects.bytes(raw.line_table)?,
             };
-            self.kept += code.line_table.len();
-            if self.kept > MAX_KEPT {
-                (self.known, self.kept) = (HashMap::new(), code.line_table.len());
+            self.cached_bytes += code.line_table.len();
+            if self.cached_bytes > MAX_CACHED_BYTES {
+                (self.known, self.cached_bytes) = (HashMap::new(), code.line_table.len());
             }
             self.known.insert(raw, code);
         }

@@ -7,21 +7,22 @@
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::{MAX_FRAMES, ModuleRole, PythonEnding};
-use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::Memory;
 
-use super::code::Codes;
+use super::code::CodeCache;
 use super::exceptions::Exception;
-use super::exit_status::{self, Way};
-use super::objects::Objects;
-use super::weave::Native;
+use super::exit_status;
+use super::native_stack::NativeStack;
+use super::objects::ObjectReader;
+use crate::arch::ValueSink;
+use crate::mpi::record::is_recorder;
 
 const MAX_RECORDED_BYTES: u64 = 1 << 20;
 /// `Py_FinalizeEx` is called this near the start of the main thread.
 const MAX_DEPTH: usize = 32;
 const UNCAUGHT_STATUS: i32 = 1;
 
-pub struct Failure {
+pub struct PythonFailure {
     pub ending: PythonEnding,
     /// The traceback, and then a line that names the ending.
     pub lines: Vec<ScriptLine>,
@@ -36,15 +37,15 @@ pub fn is_entry(line: &ScriptLine) -> bool {
 
 /// For a main thread. `state` is its interpreter's, while it has one.
 pub fn failure(
-    native: &Native,
+    native: &NativeStack,
     state: Option<u64>,
-    objects: &Objects<impl Memory>,
-    codes: &mut Codes,
+    objects: &ObjectReader<impl Memory>,
+    codes: &mut CodeCache,
     space: &AddressSpace,
-) -> Option<Failure> {
+) -> Option<PythonFailure> {
     let exit = exit(native, objects, space);
     let exception = match exit {
-        Some((_, (Way::Return, UNCAUGHT_STATUS))) => {
+        Some((_, (ValueSink::Return, UNCAUGHT_STATUS))) => {
             recorded(space, objects, codes).or_else(|| objects.last_exception(state?, codes))
         }
         None if is_plain(native) => recorded(space, objects, codes),
@@ -63,10 +64,10 @@ pub fn failure(
             )
         }
         (None, None | Some((_, (_, 0)))) => return None,
-        (None, Some((_, (way, status)))) => {
+        (None, Some((_, (sink, status)))) => {
             // `sys.exit` returns too under `python -m`, and in later releases.
-            let ending = match (way, status) {
-                (Way::Return, UNCAUGHT_STATUS) => PythonEnding::Failure,
+            let ending = match (sink, status) {
+                (ValueSink::Return, UNCAUGHT_STATUS) => PythonEnding::Failure,
                 _ => PythonEnding::Exit(status),
             };
             (ending, format!("[exit status {status}]"), Vec::new())
@@ -76,7 +77,7 @@ pub fn failure(
     // The C library stands between the executable's first frame and its `main`.
     let main = (1..native.frames.len()).find(|&index| is_interpreters(native, index));
     let place = exit.map_or(main.unwrap_or(0) + 1, |(place, _)| place);
-    Some(Failure {
+    Some(PythonFailure {
         ending,
         lines,
         place,
@@ -84,11 +85,11 @@ pub fn failure(
 }
 
 /// For a main thread that runs Python after its program: what `sys.excepthook` was called with.
-pub fn hooked(
-    native: &Native,
+pub fn in_excepthook(
+    native: &NativeStack,
     state: u64,
-    objects: &Objects<impl Memory>,
-    codes: &mut Codes,
+    objects: &ObjectReader<impl Memory>,
+    codes: &mut CodeCache,
     space: &AddressSpace,
 ) -> Option<Exception> {
     (is_plain(native) && exit(native, objects, space).is_none()).then_some(())?;
@@ -98,10 +99,10 @@ pub fn hooked(
 
 /// How many frames lead to the call of `Py_FinalizeEx`, and how the process will exit after it.
 fn exit(
-    native: &Native,
-    objects: &Objects<impl Memory>,
+    native: &NativeStack,
+    objects: &ObjectReader<impl Memory>,
     space: &AddressSpace,
-) -> Option<(usize, (Way, i32))> {
+) -> Option<(usize, (ValueSink, i32))> {
     let mut frames = native.frames.iter().take(MAX_DEPTH).enumerate();
     frames.find_map(|(index, (frame, _))| {
         (frame.place.as_ref()?.binary.id == objects.interpreter.binary.id).then_some(())?;
@@ -110,11 +111,11 @@ fn exit(
 }
 
 /// Not a program that embeds Python, which may go on after an exception.
-fn is_plain(native: &Native) -> bool {
+fn is_plain(native: &NativeStack) -> bool {
     is_interpreters(native, 0)
 }
 
-fn is_interpreters(native: &Native, index: usize) -> bool {
+fn is_interpreters(native: &NativeStack, index: usize) -> bool {
     let place = (native.frames.get(index)).and_then(|(frame, _)| frame.place.as_ref());
     place.is_some_and(|place| place.binary.module.role == ModuleRole::Interpreter)
 }
@@ -122,10 +123,10 @@ fn is_interpreters(native: &Native, index: usize) -> bool {
 /// The recorder's copy. `recorder/src/python/uncaught.rs` describes it.
 fn recorded(
     space: &AddressSpace,
-    objects: &Objects<impl Memory>,
-    codes: &Codes,
+    objects: &ObjectReader<impl Memory>,
+    codes: &CodeCache,
 ) -> Option<Exception> {
-    let scope = space.scope(|file| file.name().starts_with(RECORDER_NAME));
+    let scope = space.scope(is_recorder);
     let table = scope.symbol("WHYHANG_UNCAUGHT")?;
     let length = (objects.word(table, 8)).filter(|&length| length <= MAX_RECORDED_BYTES)?;
     let bytes = objects.exactly(objects.word(table, 0)?, 0, length)?;

@@ -6,8 +6,8 @@ use whyhang_model::{HandledException, MAX_FRAMES, ModuleRole, SourceLine};
 use whyhang_recorder_abi::python::layout::raises_again;
 use whyhang_target::memory::Memory;
 
-use super::code::Codes;
-use super::objects::Objects;
+use super::code::CodeCache;
+use super::objects::ObjectReader;
 use super::threads::RawFrame;
 
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -55,7 +55,7 @@ impl Exception {
     }
 }
 
-impl<M: Memory> Objects<'_, M> {
+impl<M: Memory> ObjectReader<'_, M> {
     /// The address of what `sys.exception()` would give in this thread.
     pub fn handled(&self, thread: u64) -> Option<u64> {
         let (value, previous) = if self.layout.minor < 11 {
@@ -72,7 +72,7 @@ impl<M: Memory> Objects<'_, M> {
 
     /// What `sys.last_value` holds, if it was the end of its outermost frame. Test runners and
     /// consoles put there what they have caught, too.
-    pub fn last_exception(&self, state: u64, codes: &mut Codes) -> Option<Exception> {
+    pub fn last_exception(&self, state: u64, codes: &mut CodeCache) -> Option<Exception> {
         let sys = self.dictionary(self.word(state, self.layout.sys)?, MAX_SYS_ENTRIES)?;
         let variable = |name: &str| {
             let mut latest_first = sys.iter().rev();
@@ -88,7 +88,7 @@ impl<M: Memory> Objects<'_, M> {
         has_ended.then(|| self.exception_with(value, traceback, codes))?
     }
 
-    pub fn exception(&self, value: u64, codes: &mut Codes) -> Option<Exception> {
+    pub fn exception(&self, value: u64, codes: &mut CodeCache) -> Option<Exception> {
         self.exception_with(value, self.word(value, self.traceback_offset())?, codes)
     }
 
@@ -102,7 +102,12 @@ impl<M: Memory> Objects<'_, M> {
         Some(flags & IS_EXCEPTION != 0)
     }
 
-    fn exception_with(&self, value: u64, traceback: u64, codes: &mut Codes) -> Option<Exception> {
+    fn exception_with(
+        &self,
+        value: u64,
+        traceback: u64,
+        codes: &mut CodeCache,
+    ) -> Option<Exception> {
         self.is_exception(value)?.then_some(())?;
         let string =
             |it| (self.type_of(it)? == self.interpreter.str_type).then(|| self.text(it))?;
@@ -150,7 +155,7 @@ impl<M: Memory> Objects<'_, M> {
         ))
     }
 
-    fn traceback(&self, mut entry: u64, codes: &mut Codes) -> Option<Vec<ScriptLine>> {
+    fn traceback(&self, mut entry: u64, codes: &mut CodeCache) -> Option<Vec<ScriptLine>> {
         let mut lines = Vec::new();
         while entry != 0 {
             (lines.len() < MAX_FRAMES).then_some(())?;

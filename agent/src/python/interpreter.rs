@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
 use whyhang_debuginfo::binary::{Binary, role};
+use whyhang_model::gap::SamplingReason;
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole};
 use whyhang_recorder_abi::python::layout::{CPythonLayout, NEWEST_MINOR, OLDEST_MINOR};
 use whyhang_target::memory::Memory;
@@ -46,16 +47,12 @@ impl Interpreter {
             marks.any(|name| binary.symbols().address(name).is_some())
         })?;
         let unrecognised = || {
-            Gap::worded(
-                GapKind::Symbols,
-                format!(
-                    "{} is not a Python that whyhang can read, so its Python frames are missing",
-                    binary.module.path
-                ),
-                format!(
-                    "Use a release of CPython 3.{OLDEST_MINOR} to 3.{NEWEST_MINOR}. --full shows the interpreter's own frames."
-                ),
-            )
+            let reason = SamplingReason::UnsupportedPython {
+                path: binary.module.path.clone(),
+                oldest: OLDEST_MINOR,
+                newest: NEWEST_MINOR,
+            };
+            Gap::new(GapKind::Symbols, reason)
         };
         Some(
             Self::recognise(binary, &scope, &space.memory)

@@ -7,14 +7,12 @@ mod code;
 mod ending;
 mod exceptions;
 mod exit_status;
-mod indirect_calls;
 mod interpreter;
+mod native_stack;
 mod objects;
 mod poll_loop;
-mod sites;
 mod threads;
 mod variables;
-mod weave;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -31,14 +29,11 @@ use whyhang_target::memory::{Backed, Copies, Memory};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::sync::lock;
 
-use self::code::Codes;
-pub use self::indirect_calls::name_indirect_calls;
+use self::code::CodeCache;
 use self::interpreter::Interpreter;
-use self::objects::Objects;
-pub use self::sites::recorded_line;
-use self::threads::{RawFrame, ThreadState, Threads};
-use self::weave::Native;
-use crate::sampling::observation::{Contents, Observation, StackDefect};
+use self::native_stack::NativeStack;
+use self::objects::ObjectReader;
+use self::threads::{PythonThread, PythonThreads, RawFrame};
 
 /// Variables are compared in this many frames at each end of a stack.
 const COMPARED_FRAMES: usize = 16;
@@ -50,24 +45,53 @@ pub struct PythonReader {
     /// None while no Python is known to be there.
     interpreter: Option<Result<Arc<Interpreter>, (ModuleId, Gap)>>,
     /// Where the tracer leaves what it has read.
-    mailbox: Arc<Mutex<Option<Threads>>>,
-    threads: Option<Threads>,
+    copied: Arc<Mutex<Option<PythonThreads>>>,
+    threads: Option<PythonThreads>,
     /// Threads that were not stopped, and ran Python while they were read.
-    unsteady: Vec<Pid>,
-    codes: Codes,
+    changed: Vec<Pid>,
+    codes: CodeCache,
 }
+
+/// The Python side of one thread's stack.
+pub struct PythonStack {
+    /// Outermost first.
+    pub frames: Vec<PythonFrame>,
+    pub state: Option<Python>,
+    pub naps_between_polls: bool,
+}
+
+pub struct PythonFrame {
+    /// How many native frames come before it.
+    pub place: usize,
+    pub frame: Frame,
+    pub digest: VariableDigest,
+}
+
+/// Digests of a Python frame's variables.
+#[derive(Default)]
+pub struct VariableDigest {
+    /// No native frame lies below this one.
+    pub interrupted: bool,
+    /// Of what only the frame's thread can change.
+    pub own: Option<u32>,
+    /// Of what other threads can change too.
+    pub shared: Option<u32>,
+}
+
+/// A thread's Python frames changed while they were read, or do not fit its native ones.
+pub struct UnreadableFrames;
 
 /// What is to be read while the rank is held.
-pub struct PythonPlan {
+pub struct PythonCopyPlan {
     interpreter: Arc<Interpreter>,
     space: AddressSpace,
-    mailbox: Arc<Mutex<Option<Threads>>>,
+    copied: Arc<Mutex<Option<PythonThreads>>>,
 }
 
-impl PythonPlan {
-    pub fn carry_out(self) {
-        let threads = Threads::read(&self.interpreter, &self.space.memory);
-        *lock(&self.mailbox) = threads;
+impl PythonCopyPlan {
+    pub fn copy(self) {
+        let threads = PythonThreads::read(&self.interpreter, &self.space.memory);
+        *lock(&self.copied) = threads;
     }
 }
 
@@ -76,10 +100,10 @@ impl PythonReader {
         Self {
             process,
             interpreter: None,
-            mailbox: Arc::default(),
+            copied: Arc::default(),
             threads: None,
-            unsteady: Vec::new(),
-            codes: Codes::default(),
+            changed: Vec::new(),
+            codes: CodeCache::default(),
         }
     }
 
@@ -111,24 +135,26 @@ impl PythonReader {
 
     /// Opens no file of a rank whose files do not look like Python's. One that has it linked in
     /// is found out after its first hold.
-    pub fn plan(&mut self, space: &AddressSpace) -> Option<PythonPlan> {
+    pub fn plan(&mut self, space: &AddressSpace) -> Option<PythonCopyPlan> {
         let is_likely = self.interpreter.is_some() || Interpreter::is_likely(space);
-        self.mailbox = Arc::default();
-        Some(PythonPlan {
+        self.copied = Arc::default();
+        Some(PythonCopyPlan {
             interpreter: is_likely.then(|| self.find(space))??,
             space: space.clone(),
-            mailbox: Arc::clone(&self.mailbox),
+            copied: Arc::clone(&self.copied),
         })
     }
 
-    pub fn look_at_still(&mut self, space: &AddressSpace) {
-        self.threads = (self.find(space)).and_then(|found| Threads::read(&found, &space.memory));
+    /// For a rank that cannot move, in place of a plan.
+    pub fn read_frozen(&mut self, space: &AddressSpace) {
+        self.threads =
+            (self.find(space)).and_then(|found| PythonThreads::read(&found, &space.memory));
     }
 
     /// `unstopped` were copied since the hold. Their Python frames count if they are still the same.
     pub fn after_hold(&mut self, space: &AddressSpace, unstopped: &[Capture]) {
-        self.threads = lock(&self.mailbox).take();
-        self.unsteady.clear();
+        self.threads = lock(&self.copied).take();
+        self.changed.clear();
         let (Some(interpreter), Some(before)) = (self.find(space), &self.threads) else {
             return;
         };
@@ -136,43 +162,43 @@ impl PythonReader {
             if unstopped.iter().any(|capture| capture.tid == state.tid)
                 && !state.is_unchanged(&interpreter, &space.memory)
             {
-                self.unsteady.push(state.tid);
+                self.changed.push(state.tid);
             }
         }
     }
 
-    /// Adds a thread's Python frames to what was seen of its native ones.
-    pub fn add_to(
+    /// None for a thread that runs no Python. Variables are digested only if `is_compared`.
+    pub fn stack_of(
         &mut self,
-        seen: &mut Observation,
         thread: (&Stack, &Capture, &impl Memory),
+        is_compared: bool,
         space: &AddressSpace,
         wanted: &mut SymbolRequests,
-    ) {
+    ) -> Result<Option<PythonStack>, UnreadableFrames> {
         let Some(interpreter) = self.known() else {
-            return;
+            return Ok(None);
         };
-        let binary = interpreter.binary.id;
-        let may_run_python = seen.frames.iter().any(|f| f.address.module == binary);
+        let mut places = thread.0.frames.iter().flat_map(|frame| &frame.place);
+        let may_run_python = places.any(|place| place.binary.id == interpreter.binary.id);
         let nothing = Copies::default();
         let heap = Backed::new(&nothing, &space.memory);
         let objects = interpreter.objects(&heap);
-        if self.weave(seen, thread, &objects, space, wanted).is_none() && may_run_python {
-            seen.flaw =
-                (seen.flaw.filter(|flaw| flaw.is_cut())).or(Some(StackDefect::PythonUnsteady));
+        match self.read_stack(thread, is_compared, &objects, space, wanted) {
+            None if may_run_python => Err(UnreadableFrames),
+            stack => Ok(stack),
         }
     }
 
-    fn weave(
+    fn read_stack(
         &mut self,
-        seen: &mut Observation,
         (stack, capture, stack_memory): (&Stack, &Capture, &impl Memory),
-        objects: &Objects<impl Memory>,
+        is_compared: bool,
+        objects: &ObjectReader<impl Memory>,
         space: &AddressSpace,
         wanted: &mut SymbolRequests,
-    ) -> Option<()> {
-        let threads = (self.threads.as_ref()).filter(|_| !self.unsteady.contains(&capture.tid))?;
-        let native = Native::new(stack, objects.interpreter);
+    ) -> Option<PythonStack> {
+        let threads = (self.threads.as_ref()).filter(|_| !self.changed.contains(&capture.tid))?;
+        let native = NativeStack::new(stack, objects.interpreter);
         let states = native.states(threads, (capture.tid, self.process.pid), space);
         let mut raw = Vec::new();
         for state in &states {
@@ -185,8 +211,7 @@ impl PythonReader {
         let lines = raw.iter().map(|frame| self.codes.line(objects, frame));
         let lines = lines.collect::<Option<Vec<_>>>()?;
 
-        let is_compared = !seen.contents.is_empty();
-        let contents = |index: usize| {
+        let digest = |index: usize| {
             let is_innermost = index + 1 == raw.len();
             let is_near_an_end = index.min(raw.len() - 1 - index) < COMPARED_FRAMES;
             let with_globals = is_innermost || ending::is_entry(&lines[index]);
@@ -194,14 +219,17 @@ impl PythonReader {
                 (is_compared && is_near_an_end).then(|| objects.digests(&raw[index], with_globals));
             let (own, shared) = digests.flatten().unzip();
             let interrupted = is_innermost && places[index] == native.frames.len();
-            Contents::of_python(interrupted, own, shared)
+            VariableDigest {
+                interrupted,
+                own,
+                shared,
+            }
         };
-        let woven = (0..raw.len()).map(|at| (places[at], lines[at].clone(), contents(at)));
-        let mut woven = Vec::from_iter(woven);
-        if is_compared && naps(stack) {
-            let polls = |frame: &RawFrame| objects.polls(frame) == Some(true);
-            seen.naps_between_polls |= raw.iter().rev().take(NAP_DEPTH).any(polls);
-        }
+        let placed = (0..raw.len()).map(|at| (places[at], lines[at].clone(), digest(at)));
+        let mut placed = Vec::from_iter(placed);
+        let polls = |frame: &RawFrame| objects.polls(frame) == Some(true);
+        let naps_between_polls =
+            is_compared && naps(stack) && raw.iter().rev().take(NAP_DEPTH).any(polls);
 
         let mut python = Python {
             gil: states.iter().filter_map(|state| gil(state, capture)).max(),
@@ -215,7 +243,10 @@ impl PythonReader {
         {
             let place = failure.place.min(*places.first().unwrap_or(&usize::MAX));
             let lines = failure.lines.into_iter();
-            woven.splice(..0, lines.map(|line| (place, line, Contents::default())));
+            placed.splice(
+                ..0,
+                lines.map(|line| (place, line, VariableDigest::default())),
+            );
             python.ending = Some(Box::new(failure.ending));
         } else if !lines.is_empty() {
             let codes = &mut self.codes;
@@ -230,21 +261,28 @@ impl PythonReader {
             });
             let hooked = || {
                 let state = state.filter(|_| is_past_program)?;
-                ending::hooked(&native, state, objects, codes, space)
+                ending::in_excepthook(&native, state, objects, codes, space)
             };
             python.handled = own.or_else(hooked).map(|it| Box::new(it.into_handled()));
         }
-        seen.python = Some(python).filter(|python| *python != Python::default());
-        let frames = woven.into_iter().map(|(place, line, contents)| {
+        let frames = placed.into_iter().map(|(place, line, digest)| {
             let (address, trust) = (wanted.add_line(line), Trust::Python);
-            (place, Frame { address, trust }, contents)
+            let frame = Frame { address, trust };
+            PythonFrame {
+                place,
+                frame,
+                digest,
+            }
         });
-        seen.interleave(frames.collect());
-        Some(())
+        Some(PythonStack {
+            frames: frames.collect(),
+            state: Some(python).filter(|python| *python != Python::default()),
+            naps_between_polls,
+        })
     }
 }
 
-fn gil(state: &ThreadState, capture: &Capture) -> Option<Gil> {
+fn gil(state: &PythonThread, capture: &Capture) -> Option<Gil> {
     let lock = state.lock.as_ref()?;
     // A wait with a timeout goes on as `restart_syscall` once it has been stopped.
     let waits = |(number, [address, ..]): (i64, [u64; 6])| {

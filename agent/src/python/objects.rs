@@ -11,15 +11,15 @@ const MAX_CHARS: u64 = 4096;
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_ITEMS: u64 = 1 << 16;
 
-pub struct Objects<'a, M> {
+pub struct ObjectReader<'a, M> {
     pub interpreter: &'a Interpreter,
     pub layout: &'a CPythonLayout,
     pub memory: &'a M,
 }
 
 impl Interpreter {
-    pub fn objects<'a, M>(&'a self, memory: &'a M) -> Objects<'a, M> {
-        Objects {
+    pub fn objects<'a, M>(&'a self, memory: &'a M) -> ObjectReader<'a, M> {
+        ObjectReader {
             interpreter: self,
             layout: &self.layout,
             memory,
@@ -32,7 +32,7 @@ pub fn untagged(reference: u64) -> u64 {
     reference & !3
 }
 
-impl<M: Memory> Objects<'_, M> {
+impl<M: Memory> ObjectReader<'_, M> {
     pub fn field<const N: usize>(&self, base: u64, offset: u64) -> Option<[u8; N]> {
         self.memory.array(base.checked_add(offset)?)
     }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use whyhang_model::{CallKind, MpiCall};
 use whyhang_target::memory::Memory;
 
-use super::objects::Objects;
+use super::objects::ObjectReader;
 use super::threads::RawFrame;
 
 /// The instructions that matter, with the forms that a running interpreter turns them into.
@@ -35,7 +35,7 @@ fn opcodes(minor: u8) -> Opcodes {
     }
 }
 
-impl<M: Memory> Objects<'_, M> {
+impl<M: Memory> ObjectReader<'_, M> {
     /// Whether the innermost loop around the frame's instruction calls a method like `Test`.
     pub fn polls(&self, frame: &RawFrame) -> Option<bool> {
         let (layout, code) = (self.layout, frame.code.address);

@@ -9,13 +9,12 @@ use whyhang_recorder_abi::python::layout::OWNED_BY_C;
 use whyhang_target::memory::{Backed, Copies, Memory};
 
 use super::interpreter::Interpreter;
-use super::objects::{Objects, untagged};
+use super::objects::{ObjectReader, untagged};
+use crate::arch;
 
 const MAX_THREADS: usize = 4096;
 /// Of all threads together.
 const MAX_TOTAL_FRAMES: usize = 1 << 16;
-/// Where glibc's thread descriptor has the kernel's id.
-const PTHREAD_TID: u64 = 0x2d0;
 /// In 3.10 it holds the record that ends the list of those on the C stack.
 const THREAD_STATE_BYTES: u64 = 280;
 
@@ -26,22 +25,22 @@ const GIL_CONDITION: Range<u64> = 32..80;
 
 /// The latest to be made comes first.
 #[derive(Default)]
-pub struct Threads(pub Vec<ThreadState>);
+pub struct PythonThreads(pub Vec<PythonThread>);
 
-pub struct ThreadState {
+pub struct PythonThread {
     pub address: u64,
     pub interpreter: u64,
     /// As the process itself knows it, which in a container is not our number for it.
     pub tid: Pid,
     pub pthread: u64,
-    pub lock: Option<Lock>,
+    pub lock: Option<GilState>,
     /// The exception that it is handling.
     pub handled: Option<u64>,
     /// Innermost first. None if they make no sense.
     pub frames: Option<Vec<RawFrame>>,
 }
 
-pub struct Lock {
+pub struct GilState {
     pub is_held: bool,
     /// Those who wait for it sleep on a word in here.
     pub condition: Range<u64>,
@@ -67,7 +66,7 @@ pub struct RawCode {
     pub first_line: i32,
 }
 
-impl Threads {
+impl PythonThreads {
     /// None if the lists cannot be followed.
     pub fn read(interpreter: &Interpreter, memory: &impl Memory) -> Option<Self> {
         let nothing = Copies::default();
@@ -81,9 +80,9 @@ impl Threads {
                 let pthread = objects.word(thread, layout.pthread)?;
                 let tid = match layout.tid {
                     Some(offset) => objects.int(thread, offset),
-                    None => objects.int(pthread, PTHREAD_TID),
+                    None => objects.int(pthread, arch::PTHREAD_TID_OFFSET),
                 };
-                threads.push(ThreadState {
+                threads.push(PythonThread {
                     address: thread,
                     interpreter: state,
                     tid: Pid(tid.unwrap_or(0)),
@@ -98,7 +97,7 @@ impl Threads {
     }
 }
 
-impl ThreadState {
+impl PythonThread {
     pub fn is_unchanged(&self, interpreter: &Interpreter, memory: &impl Memory) -> bool {
         let nothing = Copies::default();
         let (pages, mut budget) = (Backed::new(&nothing, memory), MAX_TOTAL_FRAMES);
@@ -109,7 +108,7 @@ impl ThreadState {
     }
 }
 
-impl<M: Memory> Objects<'_, M> {
+impl<M: Memory> ObjectReader<'_, M> {
     fn list(&self, mut node: u64, link: u64, limit: usize) -> Option<Vec<u64>> {
         let mut nodes = Vec::new();
         while node != 0 {
@@ -119,14 +118,14 @@ impl<M: Memory> Objects<'_, M> {
         Some(nodes)
     }
 
-    fn lock(&self, interpreter: u64, thread: u64) -> Option<Lock> {
+    fn lock(&self, interpreter: u64, thread: u64) -> Option<GilState> {
         let gil = match self.layout.minor {
             ..12 => self.interpreter.runtime.checked_add(self.layout.gil)?,
             _ => self.word(interpreter, self.layout.gil)?,
         };
         // A free-threaded build takes it only once an extension has asked for that.
         let locked = self.int(gil, GIL_LOCKED)?;
-        (locked == 1 || (locked == 0 && !self.layout.free_threaded)).then_some(Lock {
+        (locked == 1 || (locked == 0 && !self.layout.free_threaded)).then_some(GilState {
             is_held: locked == 1 && self.word(gil, GIL_HOLDER)? == thread,
             condition: gil.checked_add(GIL_CONDITION.start)?..gil.checked_add(GIL_CONDITION.end)?,
         })
@@ -251,7 +250,7 @@ mod tests {
                 bytes[at as usize..][..8].copy_from_slice(&word.to_le_bytes());
             }
             memory.insert(0, bytes);
-            let threads = Threads::read(&interpreter, &memory)?;
+            let threads = PythonThreads::read(&interpreter, &memory)?;
             Some(threads.0[0].frames.as_ref()?.len())
         };
         assert_eq!(depth_with(&[]), Some(1));

@@ -3,7 +3,7 @@
 use whyhang_target::memory::Memory;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::objects::{Objects, untagged};
+use super::objects::{ObjectReader, untagged};
 use super::threads::RawFrame;
 
 const MAX_VARIABLES: u64 = 256;
@@ -12,7 +12,7 @@ const MAX_STACK: u64 = 16;
 /// A script's own come after those that it imports.
 const MAX_GLOBALS: u64 = 128;
 
-impl<M: Memory> Objects<'_, M> {
+impl<M: Memory> ObjectReader<'_, M> {
     /// What only the frame's thread can change, and what another could too.
     pub fn digests(&self, frame: &RawFrame, with_globals: bool) -> Option<(u32, u32)> {
         let (layout, code) = (self.layout, frame.code.address);

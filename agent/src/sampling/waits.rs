@@ -6,13 +6,12 @@ use whyhang_model::{
     ActiveCall, FrameRole, Gil, ModuleId, ModuleRole, MpiCall, Pid, Symbols, ThreadWait, Wait,
 };
 
-use crate::sampling::observation::Observation;
-use crate::sampling::runtime_threads::Passive;
+use super::thread::{RuntimeThread, ThreadSample};
 
 /// Whether the program's code was seen to run inside the recorded `call`. Other code below a call may
 /// be a library that MPI is built on, unless it is in a module of which MPI has `callbacks`.
 pub fn may_run_callback(
-    samples: &[Observation],
+    samples: &[ThreadSample],
     call: &MpiCall,
     callbacks: &[ModuleId],
     symbols: &Symbols,
@@ -39,7 +38,7 @@ pub fn may_run_callback(
     })
 }
 
-fn sleeps_in_pool(samples: &[Observation]) -> bool {
+fn sleeps_in_pool(samples: &[ThreadSample]) -> bool {
     let sleeps = samples.iter().map(|seen| seen.pool_sleep);
     samples.len() > 1
         && sleeps
@@ -48,15 +47,15 @@ fn sleeps_in_pool(samples: &[Observation]) -> bool {
             .is_some()
 }
 
-/// `polled` says that the rank has polled since it was first looked at.
+/// `polled` says that the rank has polled since it was first sampled.
 pub fn of_threads(
-    history: &BTreeMap<Pid, Vec<Observation>>,
+    history: &BTreeMap<Pid, Vec<ThreadSample>>,
     unseen: impl Iterator<Item = Pid>,
     main: Pid,
     (mut calls, polled): (BTreeMap<Pid, ActiveCall>, bool),
     symbols: &Symbols,
 ) -> Vec<ThreadWait> {
-    let always = |samples: &[Observation], gil| {
+    let always = |samples: &[ThreadSample], gil| {
         samples.len() > 1 && samples.iter().all(|seen| seen.gil() == Some(gil))
     };
     // Subinterpreters may each have a lock, and then it is not known who waits for which.
@@ -67,12 +66,12 @@ pub fn of_threads(
         .filter(|_| holders.next().is_none())
         .map(|(&tid, _)| tid);
     // A worker that spins may have been given its work already, and would then end a barrier.
-    let may_be_called_up = |all: &Vec<Observation>| {
+    let may_have_work = |all: &Vec<ThreadSample>| {
         all.iter()
-            .all(|seen| seen.passive == Some(Passive::IdleWorker))
+            .all(|seen| seen.runtime_thread == Some(RuntimeThread::IdleWorker))
             && !sleeps_in_pool(all)
     };
-    let pools_sleep = !calls.is_empty() && !history.values().any(may_be_called_up);
+    let pools_sleep = !calls.is_empty() && !history.values().any(may_have_work);
     let seen = history.iter().filter_map(|(&tid, samples)| {
         let last = samples.last()?;
         let parts = symbols.parts(&last.frames);
@@ -88,16 +87,16 @@ pub fn of_threads(
         let wait = match calls.remove(&tid) {
             Some(call) if in_mpi || (call.polls && polled) => Wait::Mpi(call),
             None if innermost.is_none()
-                && samples.iter().all(|seen| seen.passive.is_some())
+                && samples.iter().all(|seen| seen.runtime_thread.is_some())
                 && tid != main =>
             {
                 return None;
             }
             None if pools_sleep && sleeps_in_pool(samples) => Wait::Team,
             _ if always(samples, Gil::Awaited) => holder.map_or(Wait::Nothing, Wait::Gil),
-            // A core has all threads at one instant, and is the only look that has no digests.
+            // A core has all threads at one instant, and is the only sample that has no digests.
             _ if !in_mpi
-                && (samples.len() > 1 || last.contents.is_empty())
+                && (samples.len() > 1 || !last.has_digests())
                 && samples.iter().all(|seen| seen.wait == last.wait) =>
             {
                 last.wait.clone()

@@ -82,8 +82,13 @@ pub enum QueueLibraryProblem {
     /// With the loader's message.
     DoesNotLoad(String),
     MissingFunction(String),
-    AddressWidth { bytes: i32 },
-    InterfaceVersion { found: i32, expected: i32 },
+    AddressWidth {
+        bytes: i32,
+    },
+    InterfaceVersion {
+        found: i32,
+        expected: i32,
+    },
 }
 
 /// Why the types of a stripped Open MPI could not be compiled from its headers.

@@ -1,16 +1,23 @@
 //! Reading what the recorder keeps in a rank. Nothing here stops the rank.
 
-mod ends;
+mod indirect_calls;
 mod install;
-mod pulse;
+mod plain;
+mod sites;
+mod summary;
 mod tables;
-mod watch;
 
+use std::os::unix::net::UnixStream;
+
+pub use indirect_calls::name_indirect_calls;
 pub use install::{install, remove_temporary};
-pub use pulse::RecordSummary;
-pub use tables::Recorded;
-pub use watch::{Watcher, same_user_peer};
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+pub use summary::RecordSummary;
+pub use tables::RankRecord;
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_model::{MpiCall, Pid};
+use whyhang_recorder_abi::calls::CALLS;
 use whyhang_recorder_abi::{RECORDER_NAME, layout};
 use whyhang_target::process::maps::MappedFile;
 
@@ -31,6 +38,20 @@ pub fn locate(space: &AddressSpace) -> Option<u64> {
 
 /// Whether the recorder has seen the rank take a fatal signal, abort or exit early.
 pub fn has_failed(space: &AddressSpace) -> bool {
-    let pulse = locate(space).and_then(|address| RecordSummary::read(&space.memory, address));
-    pulse.is_some_and(|pulse| pulse.header.failure.kind != 0)
+    RecordSummary::of(space).is_some_and(|summary| summary.header.failure.kind != 0)
+}
+
+/// The call with this index in the recorder's table.
+pub fn call_name(index: u32) -> Option<MpiCall> {
+    MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(index as usize)?.0))
+}
+
+/// Accepts a recorder's connection, with the pid at its other end, unless that is another user's.
+pub fn same_user_peer(stream: UnixStream) -> Option<(Pid, UnixStream)> {
+    let (peer, own) = (
+        getsockopt(&stream, PeerCredentials).ok()?,
+        nix::unistd::geteuid(),
+    );
+    stream.set_nonblocking(true).ok()?;
+    (peer.uid() == own.as_raw()).then_some((Pid(peer.pid()), stream))
 }

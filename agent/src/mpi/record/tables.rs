@@ -7,43 +7,45 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
     ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    FailureCause, MAX_RANKS, MessageCounts, ModuleRole, MpiCall, ObjectState, Operation,
-    OperationKind, Peer, Pid, Rank, Record, Tag,
+    FailureCause, MAX_RANKS, MessageCounts, ObjectState, Operation, OperationKind, Peer, Pid, Rank,
+    Record, Tag,
 };
-use whyhang_recorder_abi::calls::{CALLS, CallKind};
+use whyhang_recorder_abi::calls::CallKind;
 use whyhang_recorder_abi::layout;
 use whyhang_recorder_abi::layout::{
-    ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as Raw, RawArray, RecordHeader,
+    ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as RawOperation, RawArray, RecordHeader,
 };
+use whyhang_target::memory::Memory;
 
-use super::pulse::{RecordSummary, read_table, traits};
-use crate::mpi::queues::Group;
-use crate::python;
+use super::plain::read_table;
+use super::summary::{self, RecordSummary};
+use super::{call_name, sites};
+use crate::mpi::group::RankGroup;
 
 const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
-pub struct Recorded {
-    pub pulse: RecordSummary,
+pub struct RankRecord {
+    pub summary: RecordSummary,
     pub record: Record,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
     pub calls: BTreeMap<Pid, ActiveCall>,
 }
 
-struct Reader<'a> {
+struct TableReader<'a, M> {
     rank: Rank,
     /// The locks whose `MPI_Win_lock` has not returned.
     being_locked: HashSet<u64>,
-    space: &'a AddressSpace,
-    wanted: &'a mut SymbolRequests,
+    memory: &'a M,
+    resolve_site: &'a mut dyn FnMut(u64) -> Option<CodeAddress>,
     /// The group in which each object's peers are numbered.
-    peers: HashMap<u64, Group>,
+    peers: HashMap<u64, RankGroup>,
     sites: HashMap<u64, Option<CodeAddress>>,
     record: Record,
 }
 
-impl Recorded {
+impl RankRecord {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
     pub fn read(
@@ -52,21 +54,27 @@ impl Recorded {
         address: u64,
         wanted: &mut SymbolRequests,
     ) -> Option<Self> {
-        let pulse = RecordSummary::read(&space.memory, address)?;
-        let header = &pulse.header;
+        let mut resolve_site = |site| sites::resolve(site, space, wanted);
+        Self::from_memory(rank, &space.memory, address, &mut resolve_site)
+    }
+
+    fn from_memory(
+        rank: Rank,
+        memory: &impl Memory,
+        address: u64,
+        resolve_site: &mut dyn FnMut(u64) -> Option<CodeAddress>,
+    ) -> Option<Self> {
+        let summary = RecordSummary::read(memory, address)?;
+        let header = &summary.header;
         let is_locking = |slot: &&CallSlot| {
-            slot.inside != 0
-                && matches!(
-                    CALLS.get(slot.call as usize),
-                    Some((_, CallKind::Lock { .. }))
-                )
+            slot.inside != 0 && matches!(summary::kind(slot), Some(CallKind::Lock { .. }))
         };
-        let locking = pulse.slots.iter().filter(is_locking);
-        let mut reader = Reader {
+        let locking = summary.slots.iter().filter(is_locking);
+        let mut reader = TableReader {
             rank,
             being_locked: locking.map(|slot| slot.operations[0].handle).collect(),
-            space,
-            wanted,
+            memory,
+            resolve_site,
             peers: HashMap::new(),
             sites: HashMap::new(),
             record: Record {
@@ -77,9 +85,10 @@ impl Recorded {
                 ..Record::default()
             },
         };
-        let tables = reader.tables(&pulse);
-        let after = RecordSummary::read(&space.memory, address)?;
-        let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
+        let tables = reader.tables(&summary);
+        // A call that was made meanwhile may have changed the tables.
+        let after = RecordSummary::read(memory, address)?;
+        let stood_still = after.moves() == summary.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
         reader.record.complete = tables.is_some()
@@ -88,7 +97,7 @@ impl Recorded {
             && header.flags & RecordHeader::INCOMPLETE == 0;
         let (communicators, calls) = tables.unwrap_or_default();
         Some(Self {
-            pulse,
+            summary,
             record: reader.record,
             communicators,
             calls,
@@ -96,15 +105,15 @@ impl Recorded {
     }
 }
 
-impl Reader<'_> {
+impl<M: Memory> TableReader<'_, M> {
     fn tables(
         &mut self,
-        pulse: &RecordSummary,
+        summary: &RecordSummary,
     ) -> Option<(
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,
     )> {
-        let (memory, header) = (&self.space.memory, &pulse.header);
+        let (memory, header) = (self.memory, &summary.header);
         let objects = read_table::<MpiObject>(memory, header.objects, MAX_LARGE_ITEMS)?;
         let in_use = objects
             .iter()
@@ -116,8 +125,8 @@ impl Reader<'_> {
         for channel in read_table::<layout::Channel>(memory, header.channels, MAX_LARGE_ITEMS)? {
             if let peer @ Peer::Rank(_) = self.peer(channel.object, channel.peer) {
                 let converted = Channel {
-                    sent: tallies(&channel.sent),
-                    received: tallies(&channel.received),
+                    sent: message_counts(&channel.sent),
+                    received: message_counts(&channel.received),
                     last_send: self
                         .site(channel.last_site)
                         .map(|site| (channel.last_tag as i32, site)),
@@ -127,100 +136,109 @@ impl Reader<'_> {
         }
 
         let mut by_handle = HashMap::new();
-        for raw in read_table::<Raw>(memory, header.operations, MAX_ITEMS)? {
-            if raw.kind != Raw::NONE {
+        for raw in read_table::<RawOperation>(memory, header.operations, MAX_ITEMS)? {
+            if raw.kind != RawOperation::NONE {
                 let status = self.add(&raw);
                 // Two under one handle: one is finished, and we cannot tell which is meant.
                 by_handle
                     .entry(raw.handle)
-                    .and_modify(|s| *s = Status::Unknown)
+                    .and_modify(|s| *s = RequestStatus::Unknown)
                     .or_insert(status);
             }
         }
 
-        let mut slots: Vec<_> = pulse.slots.iter().collect();
+        let mut slots: Vec<_> = summary.slots.iter().collect();
         slots.sort_by_key(|slot| slot.depth);
         let mut calls = BTreeMap::new();
         for slot in slots
             .into_iter()
-            .filter(|slot| slot.inside != 0 || (slot.depth == 0 && traits(slot).1))
+            .filter(|slot| slot.inside != 0 || (slot.depth == 0 && summary::polls(slot)))
         {
             let mut call = self.call(slot, &by_handle)?;
-            let is_finalize =
-                matches!(CALLS.get(slot.call as usize), Some((_, CallKind::Finalize)));
-            call.has_unknown |= is_finalize && !pulse.is_finalizing();
+            let is_finalize = matches!(summary::kind(slot), Some(CallKind::Finalize));
+            call.has_unknown |= is_finalize && !summary.is_finalizing();
             calls.insert(Pid(slot.tid), call);
         }
         Some((communicators, calls))
     }
 
-    fn call(&mut self, slot: &CallSlot, by_handle: &HashMap<u64, Status>) -> Option<ActiveCall> {
-        let handles = read_table::<u64>(&self.space.memory, slot.handles, MAX_ITEMS)?;
+    fn call(
+        &mut self,
+        slot: &CallSlot,
+        by_handle: &HashMap<u64, RequestStatus>,
+    ) -> Option<ActiveCall> {
+        let handles = read_table::<u64>(self.memory, slot.handles, MAX_ITEMS)?;
         let requests =
             handles
                 .into_iter()
                 .filter(|&handle| handle != 0)
                 .map(|handle| match handle {
-                    layout::FINISHED_REQUEST => Status::Ready,
-                    _ => by_handle.get(&handle).copied().unwrap_or(Status::Unknown),
+                    layout::FINISHED_REQUEST => RequestStatus::Ready,
+                    _ => by_handle
+                        .get(&handle)
+                        .copied()
+                        .unwrap_or(RequestStatus::Unknown),
                 });
         let mut statuses: Vec<_> = requests.collect();
-        let kind = CALLS.get(slot.call as usize)?.1;
-        for raw in slot.operations.iter().filter(|raw| raw.kind != Raw::NONE) {
+        let kind = summary::kind(slot)?;
+        for raw in slot
+            .operations
+            .iter()
+            .filter(|raw| raw.kind != RawOperation::NONE)
+        {
             statuses.push(match kind {
-                CallKind::Collective(call) if call.request.is_some() => Status::Ready,
+                CallKind::Collective(call) if call.request.is_some() => RequestStatus::Ready,
                 // It has the lock, and waits for its accesses.
-                CallKind::Flush { .. } if self.is_granted(raw) => Status::Unknown,
-                _ if raw.kind == Raw::LOCK => by_handle
+                CallKind::Flush { .. } if self.is_granted(raw) => RequestStatus::Unknown,
+                _ if raw.kind == RawOperation::LOCK => by_handle
                     .get(&raw.handle)
                     .copied()
-                    .unwrap_or(Status::Unknown),
+                    .unwrap_or(RequestStatus::Unknown),
                 _ => self.add(raw),
             });
         }
-        let (any, polls) = traits(slot);
         let pending = statuses.iter().filter_map(|status| match status {
-            Status::Pending(index) => Some(*index),
+            RequestStatus::Pending(index) => Some(*index),
             _ => None,
         });
         Some(ActiveCall {
-            call: name(slot.call)?,
-            any,
-            polls,
+            call: call_name(slot.call)?,
+            any: summary::waits_for_any(slot),
+            polls: summary::polls(slot),
             operations: pending.collect(),
-            has_ready: statuses.contains(&Status::Ready),
-            has_unknown: statuses.contains(&Status::Unknown),
+            has_ready: statuses.contains(&RequestStatus::Ready),
+            has_unknown: statuses.contains(&RequestStatus::Unknown),
         })
     }
 
-    fn add(&mut self, raw: &Raw) -> Status {
+    fn add(&mut self, raw: &RawOperation) -> RequestStatus {
         let (has, number) = (|flag| raw.flags & flag != 0, raw.number);
         let kind = match raw.kind {
-            _ if has(Raw::INACTIVE) => return Status::Inactive,
-            Raw::LOCAL => return Status::Ready,
-            _ if !self.peers.contains_key(&raw.object) => return Status::Unknown,
-            Raw::SEND if has(Raw::BUFFERED) => return Status::Ready,
-            Raw::SEND => OperationKind::Send {
-                synchronous: has(Raw::SYNCHRONOUS),
+            _ if has(RawOperation::INACTIVE) => return RequestStatus::Inactive,
+            RawOperation::LOCAL => return RequestStatus::Ready,
+            _ if !self.peers.contains_key(&raw.object) => return RequestStatus::Unknown,
+            RawOperation::SEND if has(RawOperation::BUFFERED) => return RequestStatus::Ready,
+            RawOperation::SEND => OperationKind::Send {
+                synchronous: has(RawOperation::SYNCHRONOUS),
                 number,
             },
-            Raw::RECEIVE => OperationKind::Receive {
-                deferrable: has(Raw::DEFERRABLE),
+            RawOperation::RECEIVE => OperationKind::Receive {
+                deferrable: has(RawOperation::DEFERRABLE),
                 order: number,
             },
-            Raw::PROBE => OperationKind::Probe,
-            Raw::COLLECTIVE => OperationKind::Collective { number },
-            Raw::LOCK => OperationKind::Lock {
-                exclusive: has(Raw::EXCLUSIVE),
+            RawOperation::PROBE => OperationKind::Probe,
+            RawOperation::COLLECTIVE => OperationKind::Collective { number },
+            RawOperation::LOCK => OperationKind::Lock {
+                exclusive: has(RawOperation::EXCLUSIVE),
                 granted: self.is_granted(raw) && !self.being_locked.contains(&raw.handle),
             },
-            _ => return Status::Unknown,
+            _ => return RequestStatus::Unknown,
         };
         let object = CommunicatorId(raw.object);
         // Until it is completed, nobody knows whether the cancelling worked.
-        if has(Raw::CANCELLED) {
+        if has(RawOperation::CANCELLED) {
             self.record.objects.entry(object).or_default().uncounted = true;
-            return Status::Ready;
+            return RequestStatus::Ready;
         }
         let operation = Operation {
             kind,
@@ -235,30 +253,31 @@ impl Reader<'_> {
             site: self.site(raw.site),
         };
         self.record.operations.push(operation);
-        Status::Pending(self.record.operations.len() as u32 - 1)
+        RequestStatus::Pending(self.record.operations.len() as u32 - 1)
     }
 
     /// Of a lock whose call has returned. A lock on the rank's own memory may not be put off.
-    fn is_granted(&self, lock: &Raw) -> bool {
-        lock.flags & Raw::GRANTED != 0 || self.peer(lock.object, lock.peer) == Peer::Rank(self.rank)
+    fn is_granted(&self, lock: &RawOperation) -> bool {
+        lock.flags & RawOperation::GRANTED != 0
+            || self.peer(lock.object, lock.peer) == Peer::Rank(self.rank)
     }
 
     fn object(&mut self, object: &MpiObject) -> Option<(CommunicatorId, Communicator)> {
         let side = |first: u32, length: u32| match object.members {
-            0 => (length <= MAX_RANKS).then_some(Group::World(length)),
+            0 => (length <= MAX_RANKS).then_some(RankGroup::World(length)),
             members => {
                 let table = RawArray {
                     address: members.wrapping_add(4 * u64::from(first)),
                     length: length.into(),
                 };
-                let ranks = read_table::<i32>(&self.space.memory, table, MAX_RANKS as usize)?;
+                let ranks = read_table::<i32>(self.memory, table, MAX_RANKS as usize)?;
                 let valid = |rank: i32| {
                     u32::try_from(rank)
                         .ok()
                         .filter(|&n| n < MAX_RANKS)
                         .map(Rank)
                 };
-                Some(Group::Listed(ranks.into_iter().map(valid).collect()))
+                Some(RankGroup::Listed(ranks.into_iter().map(valid).collect()))
             }
         };
         let local = side(0, object.local_size)?;
@@ -267,7 +286,7 @@ impl Reader<'_> {
             size => Some(side(object.local_size, size)?),
         };
         let given = String::from_utf8_lossy(object.name.split(|&byte| byte == 0).next()?);
-        let origin = name(object.origin)?;
+        let origin = call_name(object.origin)?;
         let noun = match origin.name() {
             call if call.starts_with("MPI_Win_") => "window",
             call if call.starts_with("MPI_File_") => "file",
@@ -288,7 +307,7 @@ impl Reader<'_> {
         let history = remembered.map(|number| {
             let entry = object.history[number as usize % HISTORY_LENGTH];
             Some(Collective {
-                call: name(entry.call)?,
+                call: call_name(entry.call)?,
                 root: match self.peer(object.id, entry.root) {
                     Peer::Rank(root) => Some(root),
                     _ => None,
@@ -310,55 +329,27 @@ impl Reader<'_> {
         (self.peers.get(&object)).map_or(Peer::Unknown, |group| group.peer(index))
     }
 
-    /// None for a call that came through a language binding, which is no line of the user's.
-    fn site(&mut self, return_address: u64) -> Option<CodeAddress> {
-        *self.sites.entry(return_address).or_insert_with(|| {
-            if let Some(line) = python::recorded_line(return_address, &self.space.memory) {
-                return Some(self.wanted.add_line(line));
-            }
-            let place = self.space.place(return_address.checked_sub(1)?)?;
-            (place.binary.module.role != ModuleRole::Mpi).then(|| {
-                self.wanted.add(&place);
-                place.address()
-            })
-        })
+    fn site(&mut self, site: u64) -> Option<CodeAddress> {
+        *(self.sites.entry(site)).or_insert_with(|| (self.resolve_site)(site))
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Status {
+enum RequestStatus {
     Pending(u32),
     Ready,
     Inactive,
     Unknown,
 }
 
-pub(super) fn name(call: u32) -> Option<MpiCall> {
-    MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
-}
-
-fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, MessageCounts> {
-    let used = (0..).zip(buckets).filter(|(_, tally)| tally.count != 0);
-    used.map(
-        |(
-            bucket,
-            &layout::TagSums {
-                count,
-                tags,
-                squares,
-            },
-        )| {
-            (
-                bucket,
-                MessageCounts {
-                    count,
-                    tags,
-                    squares,
-                },
-            )
-        },
-    )
-    .collect()
+fn message_counts(buckets: &[layout::TagSums]) -> BTreeMap<u32, MessageCounts> {
+    let used = (0..).zip(buckets).filter(|(_, sums)| sums.count != 0);
+    let counts = |sums: &layout::TagSums| MessageCounts {
+        count: sums.count,
+        tags: sums.tags,
+        squares: sums.squares,
+    };
+    used.map(|(bucket, sums)| (bucket, counts(sums))).collect()
 }
 
 fn failure(raw: &layout::RecordedFailure) -> Option<Failure> {
@@ -374,3 +365,6 @@ fn failure(raw: &layout::RecordedFailure) -> Option<Failure> {
     let time = Duration::from_nanos(raw.nanoseconds);
     Some(Failure { time, cause })
 }
+
+#[cfg(test)]
+mod tests;

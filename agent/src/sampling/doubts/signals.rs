@@ -16,11 +16,11 @@ const EVENT_SIGNALS: [i32; 4] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGCHLD, li
 /// The C library keeps 32 and 33 for itself.
 const REAL_TIME_SIGNALS: std::ops::RangeInclusive<i32> = 34..=64;
 
-pub fn doubts(pid: Pid, tasks: &[Task], pulse: Option<&RecordSummary>) -> BTreeSet<Doubt> {
+pub fn doubts(pid: Pid, tasks: &[Task], summary: Option<&RecordSummary>) -> BTreeSet<Doubt> {
     let status = procfs::process::Process::new(pid.0).and_then(|process| process.status());
     let (caught, blocked) = status.map_or((u64::MAX, 0), |status| (status.sigcgt, status.sigblk));
     // MPICH handles SIGUSR1.
-    let caught = caught & !pulse.map_or(0, RecordSummary::runtime_signals);
+    let caught = caught & !summary.map_or(0, RecordSummary::runtime_signals);
     // A blocked signal may be waited for.
     let is_expected = |signal| has(caught | blocked, signal);
     let has_child = tasks.iter().any(|task| {
@@ -36,7 +36,7 @@ pub fn doubts(pid: Pid, tasks: &[Task], pulse: Option<&RecordSummary>) -> BTreeS
             is_armed && is_expected(signal)
         })
     };
-    let armed = pulse.map(RecordSummary::armed_timers).unwrap_or_default();
+    let armed = summary.map(RecordSummary::armed_timers).unwrap_or_default();
     let has_timer = TIMER_SIGNALS.into_iter().zip(armed).any(may_expire)
         || fs::read_to_string(format!("/proc/{pid}/timers"))
             .map_or(handles_events, |list| has_posix_timer(&list, is_expected));

@@ -4,7 +4,6 @@ use whyhang_model::{Gil, Pid, RankState, SnapshotBuilder, Symbols, Wait};
 use whyhang_target::process::task::{Stat, Task};
 
 use super::RankSampler;
-use crate::mpi::record;
 use crate::mpi::record::RecordSummary;
 use crate::sampling::doubts::TcpTable;
 use crate::sampling::{doubts, waits};
@@ -17,12 +16,13 @@ impl RankSampler {
         let mut latest = self.history.values().filter_map(|all| all.last());
         let awaits_thread =
             latest.any(|seen| seen.wait != Wait::Nothing || seen.gil() == Some(Gil::Awaited));
-        let still = self.standstill().map(|(duration, _)| duration);
-        let Some(space) = self.readable().filter(|_| still.is_some() || awaits_thread) else {
+        let Some(summary) = self.readable().map(RecordSummary::of) else {
             return;
         };
-        let pulse =
-            record::locate(space).and_then(|address| RecordSummary::read(&space.memory, address));
+        let still = (summary.as_ref()).and_then(|it| self.progress.standstill(self.process, it));
+        if still.is_none() && !awaits_thread {
+            return;
+        }
         let (pid, still) = (self.process.pid, still.unwrap_or_default());
         // A listing can miss a thread that another starts as it ends, but the count cannot. That
         // includes a main thread that has exited.
@@ -32,7 +32,7 @@ impl RankSampler {
             .iter()
             .filter(|task| task.tid != pid && self.history.contains_key(&task.tid));
         self.has_new_thread = count != Some(1 + seen.count());
-        self.doubts = doubts::of(pid, &tasks, pulse.as_ref(), still, tcp);
+        self.doubts = doubts::of(pid, &tasks, summary.as_ref(), still, tcp);
     }
 
     pub fn read_record(&mut self) {
@@ -43,11 +43,11 @@ impl RankSampler {
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }
 
-    pub(super) fn add_state(&mut self, host: &mut SnapshotBuilder, names: &Symbols) {
+    pub(super) fn add_state(&mut self, builder: &mut SnapshotBuilder, names: &Symbols) {
         let (mut record, mut calls, mut objects) = Default::default();
         if let Some((mut recorded, polled)) = self.recorded.take() {
             let module = |address| Some(self.space.as_ref()?.place(address)?.binary.id);
-            let callbacks = Vec::from_iter(recorded.pulse.callbacks().filter_map(module));
+            let callbacks = Vec::from_iter(recorded.summary.callbacks().filter_map(module));
             for (tid, call) in &mut recorded.calls {
                 let samples = self.history.get(tid).map_or(&[][..], |all| all);
                 call.has_unknown |= waits::may_run_callback(samples, &call.call, &callbacks, names);
@@ -60,7 +60,7 @@ impl RankSampler {
             .chain(self.has_new_thread.then_some(Pid(0)));
         let threads = waits::of_threads(&self.history, unseen, self.process.pid, calls, names);
         if record.is_some() || threads.iter().any(|thread| thread.wait != Wait::Nothing) {
-            host.add_state(
+            builder.add_state(
                 self.process.rank,
                 RankState {
                     threads,

@@ -38,7 +38,9 @@ pub fn explain(reason: &SamplingReason) -> Explanation {
             oldest,
             newest,
         } => Explanation::new(
-            format!("{path} is not a Python that whyhang can read, so its Python frames are missing"),
+            format!(
+                "{path} is not a Python that whyhang can read, so its Python frames are missing"
+            ),
             format!(
                 "Use a release of CPython 3.{oldest} to 3.{newest}. --full shows the \
                  interpreter's own frames."

@@ -1,0 +1,28 @@
+//! x86-64.
+
+mod emulator;
+
+pub use emulator::values_after_return;
+use nix::libc;
+
+/// Where glibc's thread descriptor has the kernel's id of the thread.
+pub const PTHREAD_TID_OFFSET: u64 = 0x2d0;
+
+/// Below the folder that has `lib64`.
+pub const FEDORA_OPEN_MPI_HEADERS: &str = "include/openmpi-x86_64";
+
+/// The system calls that do nothing but sleep. A timed sleep goes on as `restart_syscall` once it
+/// has been stopped.
+pub const SLEEP_CALLS: [i64; 5] = [
+    libc::SYS_nanosleep,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_restart_syscall,
+    libc::SYS_pause,
+    libc::SYS_rt_sigsuspend,
+];
+
+/// How the recorder's exported function with this number begins: `mov eax, NUMBER; jmp`.
+pub fn recorder_stub_code(number: u32) -> [u8; 6] {
+    let [a, b, c, d] = number.to_le_bytes();
+    [0xb8, a, b, c, d, 0xe9]
+}

@@ -1,0 +1,123 @@
+//! What a queue reader gives for one rank, and how it builds that from the rank's communicators.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use whyhang_model::gap::QueueReason;
+use whyhang_model::{
+    Communicator, CommunicatorId, Gap, GapKind, Message, MpiCall, Peer, Purpose, Queue, Rank,
+    Snapshot, SnapshotBuilder, Tag,
+};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::mpi::group::RankGroup;
+
+/// Messages of one rank. Memory runs out for MPI itself at a few million.
+pub const MAX_ENTRIES: usize = 2_000_000;
+/// MPI's context ids run out here.
+pub const MAX_COMMUNICATORS: usize = 1 << 16;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct RankQueues {
+    communicators: BTreeMap<CommunicatorId, Communicator>,
+    messages: Vec<Message>,
+    /// Why some kinds of message are missing from it.
+    gaps: Vec<QueueReason>,
+    /// The standard has no place for probes. That is a gap only for a rank that is in one.
+    pub has_probes: bool,
+}
+
+/// A communicator as one rank has it, before it gets its job-wide id.
+#[derive(Clone)]
+pub struct LocalCommunicator {
+    pub name: String,
+    /// Equal on all members.
+    pub context: [u64; 2],
+    pub local: RankGroup,
+    pub remote: Option<RankGroup>,
+    pub operations: Vec<QueueEntry>,
+}
+
+#[derive(Clone, Copy)]
+pub struct QueueEntry {
+    pub queue: Queue,
+    pub purpose: Purpose,
+    pub peer: Peer,
+    pub tag: Tag,
+    pub bytes: Option<u64>,
+    pub matched: bool,
+}
+
+impl LocalCommunicator {
+    /// The group in which peers are numbered.
+    pub fn peers(&self) -> &RankGroup {
+        self.remote.as_ref().unwrap_or(&self.local)
+    }
+
+    fn identify(&self) -> (CommunicatorId, Communicator) {
+        let communicator = self.local.describe(self.remote.as_ref(), self.name.clone());
+        (identity(self.context, &communicator), communicator)
+    }
+}
+
+fn identity(context: [u64; 2], communicator: &Communicator) -> CommunicatorId {
+    let mut digest = Xxh3::new();
+    digest.update(context.map(u64::to_le_bytes).as_flattened());
+    for range in communicator.members().ranges() {
+        digest.update(
+            [*range.start(), *range.end()]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
+    }
+    CommunicatorId(digest.digest())
+}
+
+impl RankQueues {
+    /// `gaps` say which kinds of message `comms` lack.
+    pub fn new(comms: Vec<LocalCommunicator>, gaps: Vec<QueueReason>) -> Result<Self, QueueReason> {
+        let mut queues = Self {
+            gaps,
+            ..Self::default()
+        };
+        for comm in comms {
+            // Every rank has one, and a million of them would say nothing.
+            if comm.name == "MPI_COMM_SELF" && comm.operations.is_empty() {
+                continue;
+            }
+            let (communicator, description) = comm.identify();
+            queues.communicators.insert(communicator, description);
+            let messages = comm.operations.iter().map(|entry| Message {
+                queue: entry.queue,
+                purpose: entry.purpose,
+                communicator,
+                peer: entry.peer,
+                tag: entry.tag,
+                bytes: entry.bytes,
+                matched: entry.matched,
+            });
+            queues.messages.extend(messages);
+        }
+        match queues.messages.len() > MAX_ENTRIES {
+            true => Err(QueueReason::TooManyEntries),
+            false => Ok(queues),
+        }
+    }
+
+    /// `calls` are those in which the rank's threads were last seen.
+    pub fn add_to(mut self, builder: &mut SnapshotBuilder, rank: Rank, calls: &[MpiCall]) {
+        let is_probe = |call: &MpiCall| matches!(call.name(), "MPI_Probe" | "MPI_Mprobe");
+        if !self.has_probes && calls.iter().any(is_probe) {
+            self.gaps.push(QueueReason::ProbeNotRecorded);
+        }
+        builder.part.merge(Snapshot {
+            communicators: self.communicators,
+            ..Snapshot::default()
+        });
+        builder.add_messages(rank, self.messages);
+        for reason in self.gaps {
+            let gap = Gap::new(GapKind::Queues, reason);
+            builder.part.add_gap(gap, &rank.into());
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Adding a rank's stacks, queues and gaps to a snapshot.
+
+use std::collections::BTreeMap;
+
+use whyhang_model::gap::{Reason, SamplingReason};
+use whyhang_model::{FrameRole, Gap, GapKind, RankSet, SnapshotBuilder, Symbols, ThreadState};
+
+use super::RankSampler;
+use crate::mpi::queues::QueueReaders;
+use crate::sampling::progress::motion::{self, ProgressEvidence};
+use crate::sampling::thread::StackDefect;
+
+impl RankSampler {
+    pub fn add_queues(&self, readers: &mut QueueReaders, builder: &mut SnapshotBuilder) {
+        let rank = self.process.rank;
+        match self.readable().map(|space| readers.read(rank, space)) {
+            Some(Ok(queues)) => queues.add_to(builder, rank, &self.calls),
+            Some(Err(gap)) => builder.part.add_gap(gap, &rank.into()),
+            None => {}
+        }
+    }
+
+    pub fn add_stacks(&mut self, names: &Symbols, builder: &mut SnapshotBuilder) {
+        let (part, ranks) = (&mut builder.part, RankSet::from(self.process.rank));
+        let permanent = self.has_exited() || self.history.is_empty();
+        if let Some(gap) = (self.failure.clone()).filter(|gap| gap.kind == GapKind::OwnFault) {
+            part.add_gap(gap, &ranks);
+        }
+        if let Some(mut gap) = self.failure.clone().filter(|_| permanent) {
+            if let Reason::Process(reason) = &gap.reason
+                && !self.history.is_empty()
+            {
+                gap.reason = SamplingReason::SinceStackWasTaken(reason.clone()).into();
+            }
+            part.add_gap(gap, &ranks);
+        } else {
+            for task in self
+                .tasks
+                .iter()
+                .filter(|t| !self.history.contains_key(&t.tid))
+            {
+                part.add_gap(unstoppable(&task.thread_state()), &ranks);
+            }
+        }
+        let frames = self
+            .history
+            .values()
+            .flatten()
+            .flat_map(|seen| &seen.frames);
+        if let Some(gap) = self.python.gap(frames) {
+            part.add_gap(gap.clone(), &ranks);
+        }
+        let evidence = ProgressEvidence {
+            moved: self.progress.moved,
+            called: self.mpi_data.shows_call,
+            has_timer: self.has_timer,
+        };
+        self.calls.clear();
+        let mut counts = BTreeMap::<_, u32>::new();
+        for (thread, defect) in motion::summarise(&self.history, self.process.pid, evidence, names)
+        {
+            let is_stuck = matches!(thread.state, ThreadState::Uninterruptible { .. });
+            let stuck = is_stuck.then(|| unstoppable(&thread.state));
+            for gap in defect.map(StackDefect::gap).into_iter().chain(stuck) {
+                part.add_gap(gap, &ranks);
+            }
+            self.calls.extend(
+                names
+                    .parts(&thread.frames)
+                    .into_iter()
+                    .filter_map(FrameRole::into_call),
+            );
+            *counts.entry(thread).or_default() += 1;
+        }
+        for threads in counts {
+            *part.threads.entry(threads).or_default() |= &ranks;
+        }
+        if self.failure.is_none() {
+            self.add_state(builder, names);
+        }
+    }
+}
+
+fn unstoppable(state: &ThreadState) -> Gap {
+    match state.clone() {
+        ThreadState::Uninterruptible { kernel_function } => Gap::new(
+            GapKind::Held,
+            SamplingReason::UninterruptibleThread { kernel_function },
+        ),
+        _ => Gap::new(GapKind::PartialStack, SamplingReason::ThreadDidNotStop),
+    }
+}
