@@ -2,23 +2,25 @@
 
 pub mod amd;
 pub mod nvidia;
+mod runtime;
 
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use object::LittleEndian as Le;
-use object::elf::{EM_AMDGPU, EM_CUDA, ET_CORE, FileHeader64};
+use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::read::elf::FileHeader;
 use whyhang_debuginfo::binary::Catalog;
-use whyhang_model::{Gap, GapKind, Pid, Rank, Snapshot};
+use whyhang_model::gap::GpuReason;
+use whyhang_model::{Gap, GapKind, Rank, Snapshot};
 use whyhang_protocol::{GpuChoice, RankProcess};
+use whyhang_target::core_file::{CoreFile, layout};
 use whyhang_target::files::open_regular;
-use whyhang_target::process::maps::Maps;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
-const AMD_RUNTIMES: [&str; 2] = ["libhsa-runtime64", "libamdhip64"];
+use self::runtime::LoadedRuntimes;
+pub use self::runtime::is_amds_runtime;
 
 pub fn capture(
     processes: &[RankProcess],
@@ -30,16 +32,21 @@ pub fn capture(
         return;
     }
     let loaded = timeout::map(processes.to_vec(), READ_TIMEOUT, |process| {
-        runtimes(process.pid)
+        LoadedRuntimes::of(process.pid)
     });
-    let with = |wanted: fn([bool; 2]) -> bool| {
+    let with = |wanted: fn(LoadedRuntimes) -> bool| {
         let chosen = processes
             .iter()
             .zip(&loaded)
             .filter(|(_, has)| has.flatten().is_some_and(wanted));
         Vec::from_iter(chosen.map(|(&process, _)| process))
     };
-    let (amds, nvidias) = (with(|[amd, _]| amd), with(|[_, nvidia]| nvidia));
+    let (amds, nvidias) = (with(|has| has.amd), with(|has| has.nvidia));
+    tracing::debug!(
+        amd = amds.len(),
+        nvidia = nvidias.len(),
+        "ranks with a GPU runtime"
+    );
     if !amds.is_empty() {
         send(amd::capture(&amds, catalog));
     }
@@ -47,59 +54,27 @@ pub fn capture(
         if !nvidias.is_empty() {
             send(nvidia::capture(&nvidias));
         }
-        let (mut part, idle) = (Snapshot::default(), with(|has| has == [false; 2]));
-        let gap = Gap::worded(
-            GapKind::Waves,
-            "the rank has loaded neither AMD's nor NVIDIA's GPU runtime",
-            "If it should have by now, see where its stack stands.",
-        );
+        let (mut part, idle) = (Snapshot::default(), with(|has| !has.amd && !has.nvidia));
+        let gap = Gap::new(GapKind::Waves, GpuReason::NoRuntime);
         part.add_gap(gap, &idle.iter().map(|process| process.rank).collect());
         send(part);
     }
 }
 
-/// It keeps a thread of its own, so it shows in the stacks of any rank that has started it.
-pub fn is_amds_runtime(library: &str) -> bool {
-    AMD_RUNTIMES.iter().any(|start| library.starts_with(start))
-}
-
-fn is_nvidias_runtime(library: &str) -> bool {
-    library.starts_with("libcuda.so")
-}
-
-fn runtimes(pid: Pid) -> Option<[bool; 2]> {
-    let maps = Maps::read(pid, Arc::new).ok()?;
-    let has = |is_runtime: fn(&str) -> bool| maps.code().any(|(_, file)| is_runtime(&file.name()));
-    Some([is_amds_runtime, is_nvidias_runtime].map(has))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Vendor {
-    Amd,
-    Nvidia,
-}
-
-fn vendor_of_core(path: &Path) -> Option<Vendor> {
-    let mut bytes = Vec::new();
-    open_regular(path)?
-        .0
-        .take(64)
-        .read_to_end(&mut bytes)
-        .ok()?;
-    let header = FileHeader64::<Le>::parse(&bytes[..]).ok()?;
-    match (header.e_type(Le), header.e_machine(Le)) {
-        (ET_CORE, EM_CUDA) => Some(Vendor::Nvidia),
-        (ET_CORE, EM_AMDGPU) => Some(Vendor::Amd),
-        // ROCgdb and roccoremerge put the GPU's state into the host's core.
-        (ET_CORE, _) => amd::is_in_host_core(path).then_some(Vendor::Amd),
-        _ => None,
-    }
+/// ROCgdb and roccoremerge put the GPU's state into the host's core.
+fn is_amds_core(path: &Path) -> bool {
+    let header = open_regular(path).and_then(|(mut file, _)| layout::header(&mut file));
+    header.is_some_and(|header| match header.e_machine(Le) {
+        EM_CUDA => false,
+        EM_AMDGPU => true,
+        _ => CoreFile::open(path).is_ok_and(|core| core.amd_gpu_state().is_some()),
+    })
 }
 
 pub fn read_core(path: &Path, rank: Rank, catalog: &Arc<Catalog>) -> Snapshot {
-    match vendor_of_core(path) {
-        Some(Vendor::Amd) => amd::read_core(path, rank, catalog),
-        _ => nvidia::read_core(path, rank),
+    match is_amds_core(path) {
+        true => amd::read_core(path, rank, catalog),
+        false => nvidia::read_core(path, rank),
     }
 }
 

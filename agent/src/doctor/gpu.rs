@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use whyhang_gpu::amd;
 
-use super::library::Library;
+use super::library::{Library, LibraryCheck, LibraryError, LibraryInfo};
 
 /// The file and the version of amd-dbgapi, from where a report on a core would take it.
-pub fn amd() -> Option<Result<(PathBuf, String), String>> {
+pub fn amd() -> LibraryCheck {
     const FUNCTION: &str = "amd_dbgapi_get_version";
     let candidates = amd::own_libraries().into_iter().map(PathBuf::from);
     let describe = |library: Library| {
@@ -17,25 +17,27 @@ pub fn amd() -> Option<Result<(PathBuf, String), String>> {
         let get_version = unsafe { library.get::<GetVersion>(FUNCTION) }?;
         let (mut major, mut minor, mut patch) = (0, 0, 0);
         get_version(&mut major, &mut minor, &mut patch);
-        Some((
-            library.file_of(FUNCTION)?,
-            format!("{major}.{minor}.{patch}"),
-        ))
+        Some(LibraryInfo {
+            file: library.file_of(FUNCTION)?,
+            version: format!("{major}.{minor}.{patch}"),
+        })
     };
     let loaded = Library::first_of(&Vec::from_iter(candidates))?;
-    Some(loaded.and_then(|library| describe(library).ok_or(format!("it lacks {FUNCTION}"))))
+    Some(loaded.and_then(|library| describe(library).ok_or(LibraryError::LacksFunction(FUNCTION))))
 }
 
 /// The file of NVIDIA's driver library, and the driver's version, which ends that file's name.
-pub fn nvidia() -> Option<Result<(PathBuf, String), String>> {
+pub fn nvidia() -> LibraryCheck {
     let describe = |_| {
         let maps = super::own_maps()?;
         maps.code().find_map(|(_, file)| {
             let version = file.name().strip_prefix("libcuda.so.")?.to_owned();
-            Some((file.path.clone(), version))
+            Some(LibraryInfo {
+                file: file.path.clone(),
+                version,
+            })
         })
     };
     let loaded = Library::first_of(&["libcuda.so.1".into()])?;
-    let nameless = "its file's name has no version, as that of the toolkit's stub has none";
-    Some(loaded.and_then(|library| describe(library).ok_or(nameless.to_owned())))
+    Some(loaded.and_then(|library| describe(library).ok_or(LibraryError::NoVersionInName)))
 }

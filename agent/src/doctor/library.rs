@@ -8,24 +8,52 @@ use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{Library as Loaded, RTLD_GLOBAL, RTLD_LAZY};
 
+/// A library that loads.
+pub struct LibraryInfo {
+    pub file: PathBuf,
+    pub version: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LibraryError {
+    /// With the loader's message.
+    #[error("{0}")]
+    Unloadable(String),
+    #[error("it lacks {0}")]
+    LacksFunction(&'static str),
+    #[error("it is no library of MPI 3 or later")]
+    NotMpi3,
+    #[error("its file's name has no version, as that of the toolkit's stub has none")]
+    NoVersionInName,
+}
+
+/// None if there is no such library.
+pub type LibraryCheck = Option<Result<LibraryInfo, LibraryError>>;
+
 /// It is never unloaded.
 pub struct Library(ManuallyDrop<Loaded>);
 
 impl Library {
-    /// The first that is there, or the loader's complaint about it. A bare name stands for the
+    /// The first that is there, or the loader's error about it. A bare name stands for the
     /// loader's own folders.
-    pub fn first_of(candidates: &[PathBuf]) -> Option<Result<Self, String>> {
+    pub fn first_of(candidates: &[PathBuf]) -> Option<Result<Self, LibraryError>> {
         candidates.iter().find_map(|path| match Self::load(path) {
-            Err(why) if why.starts_with(&format!("{}: cannot open", path.display())) => None,
+            Err(LibraryError::Unloadable(message))
+                if message.starts_with(&format!("{}: cannot open", path.display())) =>
+            {
+                None
+            }
             loaded => Some(loaded),
         })
     }
 
-    pub fn load(path: &Path) -> Result<Self, String> {
+    pub fn load(path: &Path) -> Result<Self, LibraryError> {
         // SAFETY: its code runs with the rights of the user whose environment names it, in a
         // process that is there to crash in its stead.
         let loaded = unsafe { Loaded::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
-        let cause = |error: libloading::Error| error.source().unwrap_or(&error).to_string();
+        let cause = |error: libloading::Error| {
+            LibraryError::Unloadable(error.source().unwrap_or(&error).to_string())
+        };
         Ok(Self(ManuallyDrop::new(loaded.map_err(cause)?)))
     }
 

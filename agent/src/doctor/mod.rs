@@ -10,21 +10,24 @@ use std::sync::Arc;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::waitpid;
 use whyhang_model::{Gap, Pid};
+use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::Maps;
 use whyhang_target::process::{LiveMemory, refusal};
 
+pub use self::library::{LibraryCheck, LibraryError, LibraryInfo};
 use crate::mpi::record::is_recorder;
 
-/// Stops a child of this process, reads a word of its stack, and lets it go.
-pub fn trace_child(pid: Pid) -> Result<(), Gap> {
-    let child = nix::unistd::Pid::from_raw(pid.0);
+/// Stops a process, reads a word of its stack, and lets it go.
+pub fn trace(pid: Pid) -> Result<(), Gap> {
+    let tracee = nix::unistd::Pid::from_raw(pid.0);
     let read = || {
-        ptrace::seize(child, Options::empty())?;
-        ptrace::interrupt(child)?;
-        waitpid(child, None)?;
-        let count = ptrace::getregs(child).map(|all| LiveMemory(pid).read(all.rsp, &mut [0; 8]));
-        ptrace::detach(child, None).and(count)
+        ptrace::seize(tracee, Options::empty())?;
+        ptrace::interrupt(tracee)?;
+        waitpid(tracee, None)?;
+        let count = ptrace::getregs(tracee)
+            .map(|all| LiveMemory(pid).read(Registers::from(&all).sp(), &mut [0; 8]));
+        ptrace::detach(tracee, None).and(count)
     };
     match read() {
         Ok(1..) => Ok(()),

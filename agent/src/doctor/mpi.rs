@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
 
-use super::library::Library;
+use super::library::{Library, LibraryCheck, LibraryError, LibraryInfo};
 
 /// Of the receive that each rank waits in.
 pub const TAG: i32 = 77;
@@ -15,8 +15,23 @@ const MPICH_BYTE: usize = 0x4c00_010d;
 /// Twice MPICH's `MPI_MAX_LIBRARY_VERSION_STRING`, which is the largest.
 const VERSION_BYTES: usize = 16 << 10;
 
+/// Why a rank does not wait in its receive.
+#[derive(Debug, thiserror::Error)]
+pub enum RankError {
+    #[error(transparent)]
+    Library(LibraryError),
+    #[error("the library lacks MPI's functions")]
+    LacksFunctions,
+    #[error("MPI_Init failed")]
+    InitFailed,
+    #[error("the world has size {0} and not 2, so the launcher does not fit the library")]
+    WrongSize(c_int),
+    #[error("MPI_Recv returned {0} without a message")]
+    ReceiveReturned(c_int),
+}
+
 /// The file and the version of the first library that is there.
-pub fn identify(candidates: &[PathBuf]) -> Option<Result<(PathBuf, String), String>> {
+pub fn identify(candidates: &[PathBuf]) -> LibraryCheck {
     let describe = |library: Library| {
         const NAME: &str = "MPI_Get_library_version";
         type GetVersion = extern "C" fn(&mut [u8; VERSION_BYTES], &mut c_int) -> c_int;
@@ -25,10 +40,13 @@ pub fn identify(candidates: &[PathBuf]) -> Option<Result<(PathBuf, String), Stri
         let mut text = [0; VERSION_BYTES];
         get_version(&mut text, &mut 0);
         let text = CStr::from_bytes_until_nul(&text).ok()?.to_string_lossy();
-        Some((library.file_of(NAME)?, short_version(&text)))
+        Some(LibraryInfo {
+            file: library.file_of(NAME)?,
+            version: short_version(&text),
+        })
     };
     let loaded = Library::first_of(candidates)?;
-    Some(loaded.and_then(|it| describe(it).ok_or("it is no library of MPI 3 or later".into())))
+    Some(loaded.and_then(|it| describe(it).ok_or(LibraryError::NotMpi3)))
 }
 
 fn short_version(text: &str) -> String {
@@ -40,15 +58,14 @@ fn short_version(text: &str) -> String {
 
 /// As one of two ranks, waits for a message that the other never sends. It returns only to say
 /// what went wrong.
-pub fn deadlock(library: &Path) -> String {
-    let lacking = || "the library lacks MPI's functions".to_owned();
+pub fn deadlock(library: &Path) -> RankError {
     match Library::load(library) {
-        Ok(_) => receive(&Library::all()).unwrap_or_else(lacking),
-        Err(why) => why,
+        Ok(_) => receive(&Library::all()).unwrap_or(RankError::LacksFunctions),
+        Err(error) => RankError::Library(error),
     }
 }
 
-fn receive(all: &Library) -> Option<String> {
+fn receive(all: &Library) -> Option<RankError> {
     type Init = extern "C" fn(usize, usize) -> c_int;
     type Ask = extern "C" fn(usize, &mut c_int) -> c_int;
     type Status = [u64; 8];
@@ -67,12 +84,10 @@ fn receive(all: &Library) -> Option<String> {
     let byte = all.address("ompi_mpi_byte").unwrap_or(MPICH_BYTE);
     let (mut rank, mut size) = (0, 0);
     if init(0, 0) != 0 || ask_rank(world, &mut rank) != 0 || ask_size(world, &mut size) != 0 {
-        return Some("MPI_Init failed".to_owned());
+        return Some(RankError::InitFailed);
     }
     if size != 2 {
-        return Some(format!(
-            "the world has size {size} and not 2, so the launcher does not fit the library"
-        ));
+        return Some(RankError::WrongSize(size));
     }
     let code = receive(
         &mut 0,
@@ -83,7 +98,7 @@ fn receive(all: &Library) -> Option<String> {
         world,
         &mut Status::default(),
     );
-    Some(format!("MPI_Recv returned {code} without a message"))
+    Some(RankError::ReceiveReturned(code))
 }
 
 #[cfg(test)]

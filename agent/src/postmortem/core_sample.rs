@@ -1,27 +1,26 @@
-//! From some cores to their part of a snapshot, by the way that living ranks take.
+//! From some cores to their part of a snapshot, through the same code as for live ranks.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::libc::{EINTR, SIGABRT};
+use nix::libc::SIGABRT;
 use nix::unistd::geteuid;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::unwind::StackEnd;
+use whyhang_model::gap::PostmortemReason;
 use whyhang_model::{
     Failure, FailureCause, Gap, GapKind, Pid, Rank, RankSet, RankState, Record, Snapshot,
     SnapshotBuilder, ThreadState,
 };
 use whyhang_protocol::RankProcess;
-use whyhang_target::arch::Registers;
 use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::notes::ThreadNote;
-use whyhang_target::memory::Copies;
 use whyhang_target::process::capture::Capture;
 use whyhang_target::timeout;
 
-use super::ending::Ending;
+use super::ending::ProcessEnd;
 use super::{Options, SearchPaths};
 use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
@@ -31,14 +30,12 @@ use crate::sampling::RankSampler;
 use crate::sampling::StackDefect;
 
 /// Unwinding may wait for several files, each up to its own limit.
-pub const UNWIND_LIMIT: Duration = Duration::from_secs(120);
-/// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`, which only the kernel and debuggers see.
-const TO_BE_RESTARTED: std::ops::RangeInclusive<i64> = -516..=-512;
+pub const UNWIND_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Still {
+pub struct CoreSample {
     pub rank: Rank,
     pub memory: Arc<CoreMemory>,
-    pub ending: Ending,
+    pub ending: ProcessEnd,
     lacks_record: bool,
 }
 
@@ -48,55 +45,52 @@ pub fn read(
     with_queues: bool,
     options: &Options,
     catalog: &Arc<Catalog>,
-) -> (Snapshot, Vec<Still>) {
+) -> (Snapshot, Vec<CoreSample>) {
     let mut owners = cores.iter().map(|(_, core)| core.owner());
     let reader = geteuid().as_raw();
     let owner = owners.find(|&owner| owner != reader).unwrap_or(reader);
     let ranks = Vec::from_iter(cores.iter().map(|(rank, _)| *rank));
     let (search, catalog) = (options.search.clone(), Arc::clone(catalog));
-    let take = move |(rank, core)| take(rank, core, &search, &catalog);
-    let taken = timeout::try_map(cores, UNWIND_LIMIT, take);
+    let sample_core = move |(rank, core)| sample_core(rank, core, &search, &catalog);
+    let taken = timeout::try_map(cores, UNWIND_TIMEOUT, sample_core);
     let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
-    let (agents, stills): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
+    let (samplers, samples): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
 
     let queues = with_queues.then(|| QueueReaders::new(options.queue_library.clone()));
     let parts = std::cell::RefCell::new(Snapshot::default());
     let add = |part| parts.borrow_mut().merge(part);
-    sampling::send_snapshot(agents, Snapshot::default(), queues, Some(owner), add);
+    sampling::send_snapshot(samplers, Snapshot::default(), queues, Some(owner), add);
     let mut part = parts.into_inner();
 
-    // A core holds still, however late it is read.
+    // A core does not change, however late it is read.
     part.gaps.remove(&StackDefect::ReadLate.gap());
-    for still in &stills {
-        still.add_failure(&mut part);
-        still.add_gaps(&mut part);
+    for sample in &samples {
+        sample.add_failure(&mut part);
+        sample.add_gaps(&mut part);
     }
-    let late = Gap::worded(
-        GapKind::Unobserved,
-        "its core could not be read in time",
-        "Check that the file systems of the core and of the job's binaries answer.",
-    );
+    let late = Gap::new(GapKind::Unobserved, PostmortemReason::TimedOut);
     for (rank, failure) in ranks.into_iter().zip(failures) {
         if let Some(why) = failure {
             part.add_gap(why.gap(GapKind::OwnFault, || late.clone()), &rank.into());
         }
     }
-    (part, stills)
+    (part, samples)
 }
 
-fn take(
+fn sample_core(
     rank: Rank,
     core: CoreFile,
     search: &SearchPaths,
     catalog: &Arc<Catalog>,
-) -> (RankSampler, Still) {
+) -> (RankSampler, CoreSample) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (AddressSpace::of_core(&memory), &memory.core.notes);
+    let capture = |thread: &ThreadNote| Capture::of_dumped(thread.tid, &thread.registers);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
     captures.retain(|_| notes.has_stacks());
-    let (ending, mut leader) = (Ending::of(notes, &space), notes.pid());
-    // The thread that crashed speaks for its rank, as the main one does otherwise.
-    if let (Ending::Crashed(_, registers), Some(first)) = (&ending, captures.first_mut()) {
+    let (ending, mut leader) = (ProcessEnd::of(notes, &space), notes.pid());
+    // The thread that crashed represents its rank, as the main one does otherwise.
+    if let (ProcessEnd::Crashed(_, registers), Some(first)) = (&ending, captures.first_mut()) {
         (first.registers, first.state, first.call) = (*registers, ThreadState::Running, None);
         leader = Some(first.tid);
     }
@@ -106,38 +100,20 @@ fn take(
         start_time: 0,
     };
     let has_recorder = space.maps.code().any(|(_, file)| record::is_recorder(file));
-    let pulse = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
-    let mut agent = RankSampler::new(process, None, catalog);
-    agent.sample_once(space, &captures);
-    agent.read_record();
-    let still = Still {
+    let summary = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
+    let mut sampler = RankSampler::new(process, None, catalog);
+    sampler.sample_once(space, &captures);
+    sampler.read_record();
+    let sample = CoreSample {
         rank,
-        lacks_record: has_recorder && pulse.is_none(),
+        lacks_record: has_recorder && summary.is_none(),
         memory,
         ending,
     };
-    (agent, still)
+    (sampler, sample)
 }
 
-fn capture(ThreadNote { tid, registers: r }: &ThreadNote) -> Capture {
-    // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
-    let (result, is_rewound) = (r.rax as i64, r.rcx == r.rip.wrapping_add(2));
-    let was_woken = result == -i64::from(EINTR) || TO_BE_RESTARTED.contains(&result);
-    let sleeps = is_rewound || (r.rcx == r.rip && was_woken);
-    let number = if is_rewound { r.rax } else { r.orig_rax } as i64;
-    Capture {
-        tid: *tid,
-        state: match sleeps {
-            true => ThreadState::Sleeping,
-            false => ThreadState::Running,
-        },
-        registers: Registers::from(r),
-        call: (sleeps && number >= 0).then_some((number, [r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9])),
-        stack: Copies::default(),
-    }
-}
-
-impl Still {
+impl CoreSample {
     /// Failures travel in records, so a rank without the recorder gets one that says no more.
     fn add_failure(&self, part: &mut Snapshot) {
         let own = RankSet::from(self.rank);
@@ -150,7 +126,7 @@ impl Still {
             .as_ref()
             .and_then(|state| state.record.as_ref()?.failure);
         let failure = match (&self.ending, recorded) {
-            (&Ending::Crashed(cause, _), None) => Some(Failure {
+            (&ProcessEnd::Crashed(cause, _), None) => Some(Failure {
                 // A core does not say when. An abort may follow from another rank's fault.
                 time: match cause {
                     FailureCause::Signal {
@@ -162,7 +138,7 @@ impl Still {
             }),
             // The recorder does not ask who sent a signal.
             (
-                Ending::FromOutside(_),
+                ProcessEnd::FromOutside(_),
                 Some(Failure {
                     cause: FailureCause::Signal { .. },
                     ..
@@ -227,13 +203,8 @@ impl Still {
             }
         }
         part.gaps.retain(|_, ranks| !ranks.is_empty());
-        let unrecorded = self.lacks_record.then(|| {
-            Gap::worded(
-                GapKind::Queues,
-                "the recorder was loaded, but the core has no record of calls that can be read",
-                "Unless it had not reached MPI_Init, read a whole core with the whyhang that ran it.",
-            )
-        });
+        let unrecorded =
+            (self.lacks_record).then(|| Gap::new(GapKind::Queues, PostmortemReason::NoRecord));
         for gap in gaps.into_iter().chain(unrecorded) {
             part.add_gap(gap, &own);
         }

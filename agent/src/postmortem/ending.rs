@@ -13,25 +13,16 @@ use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{FailureCause, Pid};
 use whyhang_target::arch::Registers;
-use whyhang_target::core_file::notes::{Notes, SignalInfo, ThreadNote, word};
-use whyhang_target::memory::Memory;
+use whyhang_target::arch::signal_frame::SignalFrame;
+use whyhang_target::core_file::notes::{Notes, SignalInfo, ThreadNote};
 
 const FAULTS: [i32; 6] = [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSYS];
 /// What schedulers and people send to end a job.
 const REQUESTS: [i32; 5] = [SIGINT, SIGQUIT, SIGABRT, SIGTERM, SIGXCPU];
 const MAX_PID: i32 = 1 << 22;
 
-/// Places in the kernel's `ucontext`, which the `siginfo` follows.
-const SAVED_SP: u64 = 160;
-const TRAP_NUMBER: usize = 200;
-const FAULT_ADDRESS: usize = 216;
-const CONTEXT_BYTES: usize = 304;
-const PAGE_FAULT: u64 = 14;
-/// The frame lies below the red zone and the vector registers, which take up to 11 KiB.
-const FRAME_DEPTH: u64 = 16 << 10;
-
 #[allow(clippy::large_enum_variant, reason = "there is one for each open core")]
-pub enum Ending {
+pub enum ProcessEnd {
     /// A debugger wrote the core, and the process lived on.
     Dumped,
     /// By this signal.
@@ -41,15 +32,13 @@ pub enum Ending {
 }
 
 /// What the kernel told a handler.
-struct Delivery {
+struct SignalDelivery {
     /// Garbage, unless the handler asked for it.
     info: SignalInfo,
-    /// Of the thread's latest fault; zero if it never had one.
-    trap: u64,
-    address: u64,
+    frame: SignalFrame,
 }
 
-impl Ending {
+impl ProcessEnd {
     pub fn of(notes: &Notes, space: &AddressSpace) -> Self {
         let (Some(number), Some(thread), Some(pid)) =
             (notes.signal, notes.threads.first(), notes.pid())
@@ -72,11 +61,11 @@ impl Ending {
         let returned = returned_handler(&registers, space).map(|delivery| (delivery, 0));
         let running = (1..frames.len()).rev().find(|&at| frames[at].interrupted);
         let running = running.and_then(|at| {
-            let delivery = Delivery::read(space, frames[at - 1].registers.sp())?;
-            Some((delivery, at))
+            let frame = SignalFrame::read(&space.memory, frames[at - 1].registers.sp())?;
+            Some((SignalDelivery::new(frame)?, at))
         });
         for (delivery, at) in returned.iter().chain(&running) {
-            if let Some(ending) = delivery.verdict(pid, frames[*at].registers) {
+            if let Some(ending) = delivery.process_end(pid, frames[*at].registers) {
                 return ending;
             }
         }
@@ -84,16 +73,15 @@ impl Ending {
         let Some((delivery, at)) = running.or(returned) else {
             return crash(None, registers);
         };
-        let (handler, struck) = frames.split_at(at);
+        let (handler, interrupted) = frames.split_at(at);
         let is_own = delivery.info.number == number && delivery.info.sender == pid;
         if is_in(handler, &["abort"]) {
             crash(None, registers)
-        } else if delivery.trap != 0 && FAULTS.contains(&number) {
-            let address = (delivery.trap == PAGE_FAULT).then_some(delivery.address);
-            crash(address, struck[0].registers)
-        } else if is_own || number == SIGFPE || raises(struck, thread, pid) {
-            // A division by zero is trap 0.
-            crash(None, struck[0].registers)
+        } else if delivery.frame.has_faulted && FAULTS.contains(&number) {
+            crash(delivery.frame.fault_address, interrupted[0].registers)
+        } else if is_own || number == SIGFPE || raises(interrupted, thread, pid) {
+            // The frame does not show a division by zero as a fault.
+            crash(None, interrupted[0].registers)
         } else {
             Self::FromOutside(number)
         }
@@ -108,46 +96,43 @@ impl Ending {
     }
 }
 
-impl Delivery {
-    fn read(space: &AddressSpace, context: u64) -> Option<Self> {
-        let bytes = space.memory.array::<{ CONTEXT_BYTES + 24 }>(context)?;
-        Some(Self {
-            info: SignalInfo::parse(&bytes[CONTEXT_BYTES..])?,
-            trap: word(&bytes, TRAP_NUMBER)?,
-            address: word(&bytes, FAULT_ADDRESS)?,
-        })
+impl SignalDelivery {
+    fn new(frame: SignalFrame) -> Option<Self> {
+        let info = SignalInfo::parse(&frame.info)?;
+        Some(Self { info, frame })
     }
 
     /// None unless the information makes sense, and says more than that the process sent it.
-    fn verdict(&self, pid: Pid, struck: Registers) -> Option<Ending> {
+    fn process_end(&self, pid: Pid, interrupted: Registers) -> Option<ProcessEnd> {
         let SignalInfo { number, code, .. } = self.info;
         let is_fault = FAULTS.contains(&number) && ((1..16).contains(&code) || code == SI_KERNEL);
         let is_sent = [SI_USER, SI_QUEUE, SI_TKILL].contains(&code)
             && (1..=MAX_PID).contains(&self.info.sender.0)
-            && (REQUESTS.contains(&number) || (FAULTS.contains(&number) && self.trap == 0));
-        if is_fault && (self.trap != 0 || number == SIGFPE) {
-            Some(Ending::fault(self.info, struck))
+            && (REQUESTS.contains(&number)
+                || (FAULTS.contains(&number) && !self.frame.has_faulted));
+        if is_fault && (self.frame.has_faulted || number == SIGFPE) {
+            Some(ProcessEnd::fault(self.info, interrupted))
         } else {
-            (is_sent && self.info.sender != pid).then_some(Ending::FromOutside(number))
+            (is_sent && self.info.sender != pid).then_some(ProcessEnd::FromOutside(number))
         }
     }
 }
 
 /// A signal that is raised in its own handler waits until that returns. The thread then dies
-/// where it was first struck, with the handler's frame untouched below its stack pointer.
-fn returned_handler(registers: &Registers, space: &AddressSpace) -> Option<Delivery> {
-    let sp = registers.sp();
-    let start = (space.maps.find(sp)?.start).max(sp.saturating_sub(FRAME_DEPTH));
-    let below = space.memory.bytes(start, (sp - start) as usize);
-    let saved = [sp, registers.pc()].map(u64::to_le_bytes);
-    let found = memchr::memmem::rfind(&below, saved.as_flattened())?;
-    Delivery::read(space, (start + found as u64).checked_sub(SAVED_SP)?)
+/// where it was first interrupted, with the handler's frame untouched below its stack pointer.
+fn returned_handler(registers: &Registers, space: &AddressSpace) -> Option<SignalDelivery> {
+    let stack_start = space.maps.find(registers.sp())?.start;
+    SignalDelivery::new(SignalFrame::find_returned(
+        &space.memory,
+        registers,
+        stack_start,
+    )?)
 }
 
 /// Whether these frames were sending a signal to their own process.
 fn raises(frames: &[Frame], thread: &ThreadNote, pid: Pid) -> bool {
     // The arguments of `tgkill` show it without the C library's names.
-    let arguments = [gimli::X86_64::RDI, gimli::X86_64::RSI].map(|r| frames[0].registers.get(r));
+    let arguments = frames[0].registers.first_syscall_arguments();
     arguments == [pid, thread.tid].map(|id| Some(id.0 as u64))
         || is_in(frames, &["abort", "raise", "gsignal", "kill"])
 }

@@ -5,74 +5,72 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::elf::Elf;
 use whyhang_model::gap::{BinaryReason, BuildMismatch, Reason};
+use whyhang_model::gap::{CoreRemarks, PostmortemReason, SkipReason};
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
 use whyhang_target::core_file::CoreFile;
 use whyhang_target::timeout;
 
-use super::core_sample::Still;
-use super::ending::Ending;
-use super::listing::{Kind, Listed};
-use super::rank_assignment::{Admission, Identity, Roster};
-use super::{Options, PassedOver, core_sample, gpus, some_of};
+use super::core_sample::CoreSample;
+use super::ending::ProcessEnd;
+use super::listing::{FileKind, ListedFile};
+use super::rank_assignment::{Admission, CoreIdentity, RankAssignment};
+use super::{Options, core_sample, gpus};
 use crate::discovery::world::{self, WorldRank};
 
 /// Users' limits of open files go as low as 256.
 const PLAIN_AT_ONCE: usize = 96;
 const COMPRESSED_AT_ONCE: usize = 4;
 /// Unpacking a core of 100 GB fits.
-const OPEN_LIMIT: Duration = Duration::from_secs(3600);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(3600);
 const UNKNOWN_HOST: &str = "an unknown host";
 
-pub struct Job<'a> {
-    pub passed: PassedOver,
+pub struct JobCores<'a> {
+    pub remarks: CoreRemarks,
     options: &'a Options,
     catalog: Arc<Catalog>,
     /// For finding rank numbers. Doubts about a cut-off core's binaries must not reach whole cores.
-    trial_catalog: Arc<Catalog>,
-    roster: Roster,
+    rank_search_catalog: Arc<Catalog>,
+    assignment: RankAssignment,
     snapshot: Snapshot,
     at_once: usize,
-    ended_by: BTreeMap<i32, RankSet>,
     /// Why each `--exe` was refused; none once it has fitted a core.
     refusals: BTreeMap<&'a Path, Option<BuildMismatch>>,
 }
 
-impl<'a> Job<'a> {
-    pub fn new(options: &'a Options, passed: PassedOver) -> Self {
+impl<'a> JobCores<'a> {
+    pub fn new(options: &'a Options, remarks: CoreRemarks) -> Self {
         Self {
-            passed,
+            remarks,
             options,
             catalog: Arc::default(),
-            trial_catalog: Arc::default(),
-            roster: Roster::default(),
+            rank_search_catalog: Arc::default(),
+            assignment: RankAssignment::default(),
             snapshot: Snapshot::default(),
             at_once: PLAIN_AT_ONCE,
-            ended_by: BTreeMap::new(),
             refusals: BTreeMap::new(),
         }
     }
 
     pub fn has_ranks(&self) -> bool {
-        !self.roster.members.is_empty()
+        !self.assignment.members.is_empty()
     }
 
     /// `files` come newest first.
-    pub fn read_processes(&mut self, files: &[Listed]) {
+    pub fn read_processes(&mut self, files: &[ListedFile]) {
         if (files.iter()).any(|file| {
             file.kind
-                == Kind::Process {
+                == FileKind::Process {
                     is_compressed: true,
                 }
         }) {
             self.at_once = COMPRESSED_AT_ONCE;
         }
-        let mut later = Vec::new();
+        let mut deferred = Vec::new();
         for few in files.chunks(self.at_once) {
             let mut admitted = Vec::new();
             for core in self
@@ -80,33 +78,37 @@ impl<'a> Job<'a> {
                 .into_iter()
                 .flatten()
             {
-                let mut identity = Identity::of(&core);
-                match self.roster.admit(&identity) {
+                let mut identity = CoreIdentity::of(&core);
+                match self.assignment.admit(&identity) {
                     Admission::As(rank) => admitted.push((rank, core)),
-                    Admission::Later if identity.has_lost_rank() => {
-                        identity.seat = self.seat_in_memory(core);
-                        later.push(identity);
+                    Admission::Deferred if identity.has_lost_rank() => {
+                        identity.world_rank = self.rank_in_memory(core);
+                        deferred.push(identity);
                     }
-                    Admission::Later => later.push(identity),
-                    Admission::Refused(why) => self.passed.add(&core.path, why),
+                    Admission::Deferred => deferred.push(identity),
+                    Admission::Skipped(why) => self.remarks.skip(&core.path, why),
                 }
             }
             self.read(admitted, true);
         }
 
-        let (ranked, others): (Vec<_>, Vec<_>) =
-            later.into_iter().partition(|core| core.marker.is_some());
-        let seat = |core: &Identity| Some(self.roster.seat(core, core.marker.as_ref()?));
-        let admissions = ranked.iter().filter_map(seat).collect();
+        let (ranked, others): (Vec<_>, Vec<_>) = deferred
+            .into_iter()
+            .partition(|core| core.variables.is_some());
+        let world_rank =
+            |core: &CoreIdentity| Some(self.assignment.assign(core, core.variables.as_ref()?));
+        let admissions = ranked.iter().filter_map(world_rank).collect();
         self.read_again(&ranked, admissions, true);
 
-        let (seated, mut rankless): (Vec<_>, Vec<_>) =
-            others.into_iter().partition(|core| core.seat.is_some());
-        let seat = |core: &Identity| Some(self.roster.seat_by_memory(core, core.seat?));
-        let admissions = seated.iter().filter_map(seat).collect();
-        self.read_again(&seated, admissions, true);
+        let (found_in_memory, mut rankless): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .partition(|core| core.world_rank.is_some());
+        let world_rank =
+            |core: &CoreIdentity| Some(self.assignment.assign_from_memory(core, core.world_rank?));
+        let admissions = found_in_memory.iter().filter_map(world_rank).collect();
+        self.read_again(&found_in_memory, admissions, true);
 
-        let (admissions, is_certain) = self.roster.number(&mut rankless);
+        let (admissions, is_certain) = self.assignment.number(&mut rankless);
         for (core, admission) in rankless.iter().zip(&admissions) {
             if let (&Admission::As(rank), Some(gap)) = (admission, numbering(core, is_certain)) {
                 self.snapshot.add_gap(gap, &rank.into());
@@ -115,42 +117,39 @@ impl<'a> Job<'a> {
         self.read_again(&rankless, admissions, is_certain);
     }
 
-    fn seat_in_memory(&self, core: CoreFile) -> Option<WorldRank> {
-        let (search, catalog) = (self.options.search.clone(), Arc::clone(&self.trial_catalog));
+    fn rank_in_memory(&self, core: CoreFile) -> Option<WorldRank> {
+        let (search, catalog) = (
+            self.options.search.clone(),
+            Arc::clone(&self.rank_search_catalog),
+        );
         let find = move || {
             let memory = Arc::new(CoreMemory::new(core, &search, &catalog));
             world::world_rank(&AddressSpace::of_core(&memory))
         };
-        timeout::run(core_sample::UNWIND_LIMIT, find).flatten()
+        timeout::run(core_sample::UNWIND_TIMEOUT, find).flatten()
     }
 
     fn open<'p>(&mut self, paths: impl Iterator<Item = &'p PathBuf>) -> Vec<Option<CoreFile>> {
         let paths = Vec::from_iter(paths.cloned());
-        let opened = timeout::try_map(paths.clone(), OPEN_LIMIT, |path| CoreFile::open(&path));
-        let late = |why| match why {
-            timeout::Unfinished::TimedOut => {
-                Err("it could not be read in an hour; check its file system".to_owned())
-            }
-            timeout::Unfinished::Failed(fault) => {
-                Err(fault.gap(whyhang_model::GapKind::OwnFault).why().to_owned())
-            }
+        let opened = timeout::try_map(paths.clone(), OPEN_TIMEOUT, |path| CoreFile::open(&path));
+        let unfinished = |why| match why {
+            timeout::Unfinished::TimedOut => Err(SkipReason::TimedOut),
+            timeout::Unfinished::Failed(fault) => Err(SkipReason::OwnFault(fault)),
         };
         let cores = paths.iter().zip(opened).map(|(path, core)| {
-            (core
-                .unwrap_or_else(late)
-                .map_err(|why| self.passed.add(path, &why)))
-            .ok()
+            let core = core.unwrap_or_else(unfinished);
+            core.map_err(|why| self.remarks.skip(path, why)).ok()
         });
         cores.collect()
     }
 
-    fn read_again(&mut self, cores: &[Identity], admissions: Vec<Admission>, is_certain: bool) {
+    fn read_again(&mut self, cores: &[CoreIdentity], admissions: Vec<Admission>, is_certain: bool) {
         let mut admitted = Vec::new();
         for (core, admission) in cores.iter().zip(admissions) {
             match admission {
                 Admission::As(rank) => admitted.push((rank, &core.path)),
-                Admission::Refused(why) => self.passed.add(&core.path, why),
-                Admission::Later => {}
+                Admission::Skipped(why) => self.remarks.skip(&core.path, why),
+                Admission::Deferred => {}
             }
         }
         for few in admitted.chunks(self.at_once) {
@@ -165,31 +164,35 @@ impl<'a> Job<'a> {
         if cores.is_empty() {
             return;
         }
-        let (part, stills) = core_sample::read(cores, is_certain, self.options, &self.catalog);
+        let (part, samples) = core_sample::read(cores, is_certain, self.options, &self.catalog);
         self.snapshot.merge(part);
-        for still in stills {
-            if let Ending::FromOutside(signal) = still.ending {
-                self.ended_by.entry(signal).or_default().insert(still.rank);
+        for sample in samples {
+            if let ProcessEnd::FromOutside(signal) = sample.ending {
+                self.remarks
+                    .ended_by
+                    .entry(signal)
+                    .or_default()
+                    .insert(sample.rank);
             }
-            self.check_executables(&still);
-            if is_certain && !self.roster.knows_size {
-                self.learn_size(&still);
+            self.check_executables(&sample);
+            if is_certain && !self.assignment.knows_size {
+                self.learn_size(&sample);
             }
-            self.read_own_gpus(&still);
+            self.read_own_gpus(&sample);
         }
     }
 
-    fn learn_size(&mut self, still: &Still) {
-        let memory = Arc::clone(&still.memory);
+    fn learn_size(&mut self, sample: &CoreSample) {
+        let memory = Arc::clone(&sample.memory);
         let find = move || world::world_rank(&AddressSpace::of_core(&memory));
-        let seat = timeout::run(core_sample::UNWIND_LIMIT, find).flatten();
-        if let Some(seat) = seat.filter(|seat| seat.rank == still.rank) {
-            self.roster.learn_size(seat.size);
+        let world_rank = timeout::run(core_sample::UNWIND_TIMEOUT, find).flatten();
+        if let Some(world_rank) = world_rank.filter(|world_rank| world_rank.rank == sample.rank) {
+            self.assignment.learn_size(world_rank.size);
         }
     }
 
-    fn check_executables(&mut self, still: &Still) {
-        let Some(head) = still.memory.executable() else {
+    fn check_executables(&mut self, sample: &CoreSample) {
+        let Some(head) = sample.memory.executable() else {
             return;
         };
         for path in &self.options.search.executables {
@@ -200,7 +203,7 @@ impl<'a> Job<'a> {
     }
 
     /// ROCgdb and roccoremerge put the GPU's state into the process's core.
-    fn read_own_gpus(&mut self, Still { rank, memory, .. }: &Still) {
+    fn read_own_gpus(&mut self, CoreSample { rank, memory, .. }: &CoreSample) {
         match (memory.core.notes.has_amd_gpu, memory.core.is_compressed()) {
             (false, _) => {}
             (true, false) => {
@@ -211,8 +214,7 @@ impl<'a> Job<'a> {
                 ));
             }
             (true, true) => {
-                let why = "the GPU's state is not read from a compressed core";
-                let gap = Gap::worded(GapKind::Waves, why, "Unpack it, and give that file.");
+                let gap = Gap::new(GapKind::Waves, PostmortemReason::CompressedGpuState);
                 self.snapshot.add_gap(gap, &(*rank).into());
             }
         }
@@ -222,38 +224,32 @@ impl<'a> Job<'a> {
     pub fn read_gpus<'p>(&mut self, paths: impl Iterator<Item = &'p Path>) {
         let (mut matched, mut unmatched) = (self.snapshot.gpus.read.clone(), Vec::new());
         for path in paths {
-            match gpus::rank_of(path, &self.roster) {
+            match gpus::rank_of(path, &self.assignment) {
                 Some(rank) if matched.contains(rank) => {
-                    (self.passed).add(path, "a second GPU core of a rank; give it alone to see it");
+                    self.remarks.skip(path, SkipReason::SecondGpuCore);
                 }
                 Some(rank) => {
                     matched.insert(rank);
                     (self.snapshot).merge(whyhang_gpu::read_core(path, rank, &self.catalog));
                 }
                 None => {
-                    self.passed.add(path, "a GPU's core that matches no rank");
-                    unmatched.push(path.to_owned());
+                    self.remarks.skip(path, SkipReason::UnmatchedGpuCore);
+                    unmatched.push(path.display().to_string());
                 }
             }
         }
         if !unmatched.is_empty() {
-            let gap = Gap::worded(
-                GapKind::Waves,
-                format!(
-                    "no rank could be matched to the GPU's core {}",
-                    some_of(&unmatched)
-                ),
-                "Put the rank's pid, or `rank` and its number, in the file's name, or give it alone.",
-            );
-            let without = &RankSet::from(0..self.roster.size) - &matched;
+            let reason = PostmortemReason::UnmatchedGpuCores { paths: unmatched };
+            let gap = Gap::new(GapKind::Waves, reason);
+            let without = &RankSet::from(0..self.assignment.size) - &matched;
             self.snapshot.add_gap(gap, &without);
         }
     }
 
     pub fn finish(&mut self) -> Snapshot {
-        let (mut snapshot, roster) = (std::mem::take(&mut self.snapshot), &self.roster);
-        let members = || roster.members.iter().map(|(&rank, core)| (rank, core));
-        snapshot.size = roster.size;
+        let (mut snapshot, assignment) = (std::mem::take(&mut self.snapshot), &self.assignment);
+        let members = || assignment.members.iter().map(|(&rank, core)| (rank, core));
+        snapshot.size = assignment.size;
         snapshot.pids = (members().filter_map(|(rank, core)| Some((rank, core.pid()?)))).collect();
         for (rank, core) in members() {
             if let Some(host) = &core.host {
@@ -261,24 +257,15 @@ impl<'a> Job<'a> {
             }
             (snapshot.cores).insert(rank, core.path.display().to_string());
         }
-        let with_core = RankSet::from_iter(roster.members.keys().copied());
+        let with_core = RankSet::from_iter(assignment.members.keys().copied());
         if snapshot.hosts.is_empty() {
             (snapshot.hosts).insert(UNKNOWN_HOST.to_owned(), with_core.clone());
         }
-        let absent = Gap::worded(
-            GapKind::Unobserved,
-            "no core file was found",
-            "A launcher ends the other ranks without one, and cores named alike overwrite each \
-             other. `whyhang run` shows all ranks at a crash.",
-        );
-        snapshot.add_gap(absent, &roster.missing());
-        if !roster.knows_size {
-            let gap = Gap::worded(
-                GapKind::Size,
-                "no core gives the job's size, so there may be more ranks than these",
-                "Check that you gave the cores of all hosts. Under `whyhang run`, the size is known.",
-            );
-            snapshot.add_gap(gap, &RankSet::from(0..roster.size));
+        let absent = Gap::new(GapKind::Unobserved, PostmortemReason::NoCore);
+        snapshot.add_gap(absent, &assignment.missing());
+        if !assignment.knows_size {
+            let gap = Gap::new(GapKind::Size, PostmortemReason::UnknownSize);
+            snapshot.add_gap(gap, &RankSet::from(0..assignment.size));
         }
         for refusal in self.refusals.values().flatten() {
             // Where no other build was found either, that gap has it already.
@@ -293,34 +280,16 @@ impl<'a> Job<'a> {
         }
         snapshot
     }
-
-    pub fn remarks(&self) -> impl Iterator<Item = String> {
-        let ended = self.ended_by.iter().map(|(&number, ranks)| {
-            let signal = Signal::try_from(number).map_or("a signal", Signal::as_str);
-            match ranks.first().filter(|_| ranks.len() == 1) {
-                Some(rank) => format!("rank {rank} did not crash: {signal} came from outside"),
-                None => format!(
-                    "{} ranks did not crash: {signal} came from outside",
-                    ranks.len()
-                ),
-            }
-        });
-        self.passed.sentences().chain(ended)
-    }
 }
 
 /// For a core that does not give its rank.
-fn numbering(core: &Identity, is_certain: bool) -> Option<Gap> {
-    let guessed = format!(
-        "so {} by the order of pids, and queues were not read",
-        Gap::GUESSED_NUMBER
-    );
-    const SEE: &str = "The JSON report's `cores` has each number's file.";
-    let why = match (core.has_lost_rank(), is_certain) {
+fn numbering(core: &CoreIdentity, is_certain: bool) -> Option<Gap> {
+    let reason = match (core.has_lost_rank(), is_certain) {
         (false, true) => return None,
-        (true, true) => "its core has lost its rank number, and this is the only one left".into(),
-        (true, false) => format!("its core has lost its rank number, {guessed}"),
-        (false, false) => format!("its core's environment has no rank number, {guessed}"),
+        (true, true) => PostmortemReason::OnlyFreeRank,
+        (has_lost_environment, false) => PostmortemReason::GuessedRank {
+            has_lost_environment,
+        },
     };
-    Some(Gap::worded(GapKind::PartialStack, why, SEE))
+    Some(Gap::new(GapKind::PartialStack, reason))
 }

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use object::LittleEndian as Le;
-use object::elf::{EM_AMDGPU, EM_CUDA, EM_X86_64};
+use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::read::elf::FileHeader;
-use whyhang_gpu::amd;
+use whyhang_model::gap::SkipReason;
+use whyhang_target::arch;
+use whyhang_target::arch::core_format::ELF_MACHINE;
 use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::compression::Compression;
 use whyhang_target::core_file::layout;
@@ -19,26 +21,26 @@ use super::Error;
 const MAX_DEPTH: usize = 2;
 pub const MAX_FILES: usize = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+#[derive(Clone, PartialEq)]
+pub enum FileKind {
     Process {
         is_compressed: bool,
     },
     Gpu,
     /// It is a core, or is named like one, and this is why it is not read.
-    Unusable(&'static str),
+    Unusable(SkipReason),
     Other,
 }
 
-pub struct Listed {
+pub struct ListedFile {
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: FileKind,
     pub written: Option<SystemTime>,
     /// The user gave this very file, and not its folder.
     pub is_named: bool,
 }
 
-pub fn list(paths: &[PathBuf]) -> Result<Vec<Listed>, Error> {
+pub fn list(paths: &[PathBuf]) -> Result<Vec<ListedFile>, Error> {
     let mut files = Vec::new();
     for path in paths {
         let unreadable = |error| Error::Path(path.clone(), error);
@@ -50,7 +52,7 @@ pub fn list(paths: &[PathBuf]) -> Result<Vec<Listed>, Error> {
             return Err(Error::TooManyFiles);
         }
     }
-    let listed = files.into_iter().map(|(path, is_named)| Listed {
+    let listed = files.into_iter().map(|(path, is_named)| ListedFile {
         kind: kind(&path),
         written: path.metadata().and_then(|file| file.modified()).ok(),
         path,
@@ -88,45 +90,42 @@ fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
     runs.map(key).collect()
 }
 
-pub fn kind(path: &Path) -> Kind {
+pub fn kind(path: &Path) -> FileKind {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_named_so = name.split(['.', '-', '_']).any(|word| word == "core");
     let suspect = |why| {
         if is_named_so {
-            Kind::Unusable(why)
+            FileKind::Unusable(why)
         } else {
-            Kind::Other
+            FileKind::Other
         }
     };
     let Some((file, metadata)) = open_regular(path) else {
         return match path.is_file() {
-            true => suspect("you may not read it; ask its owner for a copy"),
-            false => Kind::Other,
+            true => suspect(SkipReason::PermissionDenied),
+            false => FileKind::Other,
         };
     };
     let compression = Compression::of(&file);
     let is_compressed = compression != Compression::Plain;
     let Some(header) = layout::header(&mut compression.stream(&file)) else {
         return match path.extension().and_then(|extension| extension.to_str()) {
-            _ if metadata.len() < 64 => {
-                suspect("it is empty, or nearly; check `ulimit -c` and the quota")
-            }
-            _ if is_compressed => {
-                suspect("no core's start could be unpacked from it; copy it again")
-            }
-            Some("gz" | "bz2") => suspect("only zstd, lz4 and xz are read; unpack it first"),
-            _ => Kind::Other,
+            _ if metadata.len() < 64 => suspect(SkipReason::Empty),
+            _ if is_compressed => suspect(SkipReason::NoCoreInside),
+            Some("gz" | "bz2") => suspect(SkipReason::UnsupportedCompression),
+            _ => FileKind::Other,
         };
     };
     // The GPU's state may come in the form of a host's core, with no process in it.
-    let has_no_threads = || CoreFile::open(path).is_ok_and(|core| core.notes.threads.is_empty());
+    let is_gpu_only =
+        |core: CoreFile| core.notes.threads.is_empty() && core.amd_gpu_state().is_some();
     match header.e_machine(Le) {
-        EM_CUDA | EM_AMDGPU if is_compressed => {
-            Kind::Unusable("a GPU's core is not read compressed; unpack it first")
-        }
-        EM_CUDA | EM_AMDGPU => Kind::Gpu,
-        _ if !is_compressed && amd::is_in_host_core(path) && has_no_threads() => Kind::Gpu,
-        EM_X86_64 => Kind::Process { is_compressed },
-        _ => Kind::Unusable("it is not from an x86-64 machine; read it with gdb"),
+        EM_CUDA | EM_AMDGPU if is_compressed => FileKind::Unusable(SkipReason::CompressedGpuCore),
+        EM_CUDA | EM_AMDGPU => FileKind::Gpu,
+        _ if !is_compressed && CoreFile::open(path).is_ok_and(is_gpu_only) => FileKind::Gpu,
+        ELF_MACHINE => FileKind::Process { is_compressed },
+        _ => FileKind::Unusable(SkipReason::OtherArchitecture {
+            supported: arch::NAME,
+        }),
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use whyhang_debuginfo::binary::role;
+use whyhang_model::gap::SkipReason;
 use whyhang_model::{ModuleRole, Pid, Rank, RankSet};
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::core_file::CoreFile;
@@ -16,19 +17,16 @@ use crate::discovery::environment::RankVariables;
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
 use crate::discovery::world::WorldRank;
 
-const OTHER_JOB: &str =
-    "of another job than the newest core; give such files alone to see that job";
-
 /// What a core says of whose it is.
 #[derive(Clone)]
-pub struct Identity {
+pub struct CoreIdentity {
     pub path: PathBuf,
     pub process: Option<ProcessNote>,
     pub threads: Vec<Pid>,
     pub host: Option<String>,
-    pub marker: Option<RankVariables>,
+    pub variables: Option<RankVariables>,
     /// What its memory says, if it has lost its environment.
-    pub seat: Option<WorldRank>,
+    pub world_rank: Option<WorldRank>,
     /// The scheduler's job and the `whyhang run` that it was part of.
     setting: (Option<u32>, Option<String>),
     has_environment: bool,
@@ -39,22 +37,22 @@ pub struct Identity {
 pub enum Admission {
     As(Rank),
     /// Only if no better core turns up.
-    Later,
-    Refused(&'static str),
+    Deferred,
+    Skipped(SkipReason),
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct RankAssignment {
     pub size: u32,
     /// Else `size` only reaches to the highest rank that has a core.
     pub knows_size: bool,
-    pub members: BTreeMap<Rank, Identity>,
-    job: Option<Identity>,
+    pub members: BTreeMap<Rank, CoreIdentity>,
+    job: Option<CoreIdentity>,
     /// The daemon that started the ranks of each host.
     parents: HashMap<String, Pid>,
 }
 
-impl Identity {
+impl CoreIdentity {
     pub fn of(core: &CoreFile) -> Self {
         let names_a_rank = |bytes: &[u8]| Environment::parse(bytes).rank_variables.is_some();
         let environment = core
@@ -63,7 +61,7 @@ impl Identity {
         let notes = &core.notes;
         let has_environment = environment.is_some();
         let Environment {
-            rank_variables: marker,
+            rank_variables: variables,
             scheduler_job,
             run,
             host,
@@ -75,8 +73,9 @@ impl Identity {
             process: notes.process.clone(),
             threads: notes.threads.iter().map(|thread| thread.tid).collect(),
             host,
-            seat: None,
-            marker: marker.filter(|marker| marker.size.is_none_or(|size| marker.rank.0 < size)),
+            world_rank: None,
+            variables: variables
+                .filter(|variables| variables.size.is_none_or(|size| variables.rank.0 < size)),
             setting: (scheduler_job.map(|(job, _)| job), run),
             has_environment,
             program: notes.executable().map(|file| file.path.clone()),
@@ -95,7 +94,7 @@ impl Identity {
     }
 
     fn job(&self) -> impl PartialEq {
-        let launch = self.marker.as_ref().map(|it| (it.job.clone(), it.size));
+        let launch = self.variables.as_ref().map(|it| (it.job.clone(), it.size));
         (launch, self.setting.clone())
     }
 
@@ -103,68 +102,64 @@ impl Identity {
     /// has the daemon of its host for a parent, with no wrapper between.
     fn daemon(&self) -> Option<(String, Pid)> {
         let process = self.process.as_ref().filter(|it| it.pid == it.group)?;
-        let marker = self.marker.as_ref()?;
-        let is_hydras = marker.job.is_none() && marker.local_size.is_some();
+        let variables = self.variables.as_ref()?;
+        let is_hydras = variables.job.is_none() && variables.local_size.is_some();
         is_hydras.then_some((self.host.clone()?, process.parent))
     }
 }
 
-impl Roster {
-    pub fn admit(&mut self, core: &Identity) -> Admission {
+impl RankAssignment {
+    pub fn admit(&mut self, core: &CoreIdentity) -> Admission {
         let name = core.process.as_ref().map_or("", |process| &process.name);
-        match &core.marker {
-            Some(marker) if core.maps_mpi => self.seat(core, marker),
-            _ if core.maps_mpi => Admission::Later,
-            _ if is_launcher(name) || is_daemon(name) => {
-                Admission::Refused("the core of a launcher, which is no rank")
-            }
-            Some(_) if is_wrapper(name) => {
-                Admission::Refused("the core of a rank's wrapper, not of its program")
-            }
+        match &core.variables {
+            Some(variables) if core.maps_mpi => self.assign(core, variables),
+            _ if core.maps_mpi => Admission::Deferred,
+            _ if is_launcher(name) || is_daemon(name) => Admission::Skipped(SkipReason::Launcher),
+            Some(_) if is_wrapper(name) => Admission::Skipped(SkipReason::Wrapper),
             // MPI may be linked in, or this may be a helper that a rank has started.
-            _ => Admission::Later,
+            _ => Admission::Deferred,
         }
     }
 
-    /// For a core that was put off, and has a rank.
-    pub fn seat(&mut self, core: &Identity, marker: &RankVariables) -> Admission {
+    /// For a core that was deferred, and has a rank.
+    pub fn assign(&mut self, core: &CoreIdentity, variables: &RankVariables) -> Admission {
         let job = self.job.get_or_insert_with(|| core.clone());
         let has_other_daemon =
             |(host, daemon)| *self.parents.entry(host).or_insert(daemon) != daemon;
         if job.job() != core.job() || core.daemon().is_some_and(has_other_daemon) {
-            return Admission::Refused(OTHER_JOB);
+            return Admission::Skipped(SkipReason::OtherJob);
         }
-        if self.members.contains_key(&marker.rank) {
-            return Admission::Refused(
-                "a second core of a rank, whose newest was read; leave that out to see this one",
-            );
+        if self.members.contains_key(&variables.rank) {
+            return Admission::Skipped(SkipReason::SecondCore);
         }
-        self.size = self.size.max(marker.size.unwrap_or(marker.rank.0 + 1));
-        self.knows_size |= marker.size.is_some();
-        self.members.insert(marker.rank, core.clone());
-        Admission::As(marker.rank)
+        self.size = self
+            .size
+            .max(variables.size.unwrap_or(variables.rank.0 + 1));
+        self.knows_size |= variables.size.is_some();
+        self.members.insert(variables.rank, core.clone());
+        Admission::As(variables.rank)
     }
 
     /// For a core that has lost its environment. Only its size and program tie it to the job.
-    pub fn seat_by_memory(
+    pub fn assign_from_memory(
         &mut self,
-        core: &Identity,
+        core: &CoreIdentity,
         WorldRank { rank, size }: WorldRank,
     ) -> Admission {
         let job = self.job.get_or_insert_with(|| core.clone());
         let known_size = job
-            .marker
+            .variables
             .as_ref()
             .and_then(|it| it.size)
-            .or(job.seat.map(|it| it.size));
-        let is_known_program = |other: &Identity| other.program == core.program;
+            .or(job.world_rank.map(|it| it.size));
+        let is_known_program = |other: &CoreIdentity| other.program == core.program;
         if known_size.is_some_and(|known| known != size)
             || !(self.members.is_empty() || self.members.values().any(is_known_program))
         {
-            return Admission::Refused(OTHER_JOB);
+            return Admission::Skipped(SkipReason::OtherJob);
         }
         if self.members.contains_key(&rank) {
-            return Admission::Refused("cut off, and its rank has another core");
+            return Admission::Skipped(SkipReason::RankIsTaken);
         }
         self.learn_size(size);
         self.members.insert(rank, core.clone());
@@ -178,12 +173,12 @@ impl Roster {
 
     /// Gives the cores that have no rank the numbers that are free, in the order of their pids.
     /// Says whether that leaves no choice.
-    pub fn number(&mut self, cores: &mut [Identity]) -> (Vec<Admission>, bool) {
-        cores.sort_by_key(Identity::pid);
+    pub fn number(&mut self, cores: &mut [CoreIdentity]) -> (Vec<Admission>, bool) {
+        cores.sort_by_key(CoreIdentity::pid);
         let has_job = self.job.is_some();
         let any_mpi = cores.iter().any(|core| core.maps_mpi);
         let programs = Vec::from_iter(self.members.values().map(|it| it.program.clone()));
-        let belongs = |core: &Identity| match has_job {
+        let belongs = |core: &CoreIdentity| match has_job {
             true => {
                 core.has_lost_rank() && (core.program.is_none() || programs.contains(&core.program))
             }
@@ -206,9 +201,9 @@ impl Roster {
         let mut free = free.iter();
         let admissions = cores.iter().map(|core| {
             let Some(rank) = belongs(core).then(|| free.next()).flatten() else {
-                return Admission::Refused(match core.has_lost_rank() {
-                    true => "cut off before its rank number, and fits no rank that lacks a core",
-                    false => "of a process that has no rank, unlike the others",
+                return Admission::Skipped(match core.has_lost_rank() {
+                    true => SkipReason::NoFreeRank,
+                    false => SkipReason::NotARank,
                 });
             };
             self.members.insert(rank, core.clone());

@@ -105,17 +105,12 @@ impl Copies {
         buffer: &mut [u8],
         missing: impl Fn(u64, &mut [u8]) -> usize,
     ) -> usize {
-        let mut done = 0;
-        while let (Some(at), true) = (address.checked_add(done as u64), done < buffer.len()) {
-            let (tail, rest) = (self.tail(at), &mut buffer[done..]);
+        read_in_pieces(address, buffer, |at, rest| {
+            let tail = self.tail(at);
             let count = tail.len().min(rest.len());
             rest[..count].copy_from_slice(&tail[..count]);
-            match if count > 0 { count } else { missing(at, rest) } {
-                0 => break,
-                count => done += count,
-            }
-        }
-        done
+            if count > 0 { count } else { missing(at, rest) }
+        })
     }
 }
 

@@ -43,7 +43,7 @@ impl Unfinished {
     }
 }
 
-struct Board<T, R> {
+struct WorkQueue<T, R> {
     waiting: std::iter::Enumerate<std::vec::IntoIter<T>>,
     running: Vec<(usize, Instant)>,
     results: Vec<Result<R, Unfinished>>,
@@ -54,7 +54,7 @@ struct Board<T, R> {
 /// gets its gap from [`own_fault::take_deferred`].
 pub fn map<T: Send + 'static, R: Send + 'static>(
     items: Vec<T>,
-    limit: Duration,
+    timeout: Duration,
     work: impl Fn(T) -> R + Send + Sync + 'static,
 ) -> Vec<Option<R>> {
     let defer = |why| {
@@ -62,14 +62,14 @@ pub fn map<T: Send + 'static, R: Send + 'static>(
             own_fault::defer(fault);
         }
     };
-    let results = try_map(items, limit, work).into_iter();
+    let results = try_map(items, timeout, work).into_iter();
     results.map(|result| result.map_err(defer).ok()).collect()
 }
 
-/// Applies `work` to all items in parallel, each for at most `limit`.
+/// Applies `work` to all items in parallel, each for at most `timeout`.
 pub fn try_map<T, R>(
     items: Vec<T>,
-    limit: Duration,
+    timeout: Duration,
     work: impl Fn(T) -> R + Send + Sync + 'static,
 ) -> Vec<Result<R, Unfinished>>
 where
@@ -77,76 +77,76 @@ where
     R: Send + 'static,
 {
     let count = items.len();
-    let board = Board {
+    let queue = WorkQueue {
         waiting: items.into_iter().enumerate(),
         running: Vec::new(),
         results: (0..count).map(|_| Err(Unfinished::TimedOut)).collect(),
         finished: 0,
     };
-    let shared = Arc::new((Mutex::new(board), Condvar::new(), work));
-    let hire = |wanted: usize| {
+    let shared = Arc::new((Mutex::new(queue), Condvar::new(), work));
+    let start_workers = |wanted: usize| {
         let start = |_: &usize| {
             let shared = Arc::clone(&shared);
-            let worker = move || work_through(&shared.0, &shared.1, &shared.2);
+            let worker = move || run_worker(&shared.0, &shared.1, &shared.2);
             thread::Builder::new().spawn(worker).is_ok()
         };
         (0..wanted).filter(start).count()
     };
 
-    let mut workers = hire(parallelism().min(count));
+    let mut workers = start_workers(parallelism().min(count));
     if workers == 0 {
         let unstarted = |_| Err(Unfinished::Failed(OwnFault::NoThread));
         return (0..count).map(unstarted).collect();
     }
-    let mut board = lock(&shared.0);
-    while board.finished < count {
-        let finished_before = board.finished;
-        let waited = shared.1.wait_timeout(board, TICK);
-        board = waited.unwrap_or_else(PoisonError::into_inner).0;
-        let waiting = board.waiting.len();
-        if board.finished == finished_before && board.running.len() == workers {
-            workers += hire(waiting.min(workers).min(MAX_WORKERS - workers));
+    let mut queue = lock(&shared.0);
+    while queue.finished < count {
+        let finished_before = queue.finished;
+        let waited = shared.1.wait_timeout(queue, TICK);
+        queue = waited.unwrap_or_else(PoisonError::into_inner).0;
+        let waiting = queue.waiting.len();
+        if queue.finished == finished_before && queue.running.len() == workers {
+            workers += start_workers(waiting.min(workers).min(MAX_WORKERS - workers));
         }
-        let none_can_start = waiting == 0 || board.running.len() == workers;
-        if none_can_start && (board.running.iter()).all(|(_, since)| since.elapsed() > limit) {
+        let none_can_start = waiting == 0 || queue.running.len() == workers;
+        if none_can_start && (queue.running.iter()).all(|(_, since)| since.elapsed() > timeout) {
             break;
         }
     }
-    board.waiting = Vec::new().into_iter().enumerate();
-    std::mem::take(&mut board.results)
+    queue.waiting = Vec::new().into_iter().enumerate();
+    std::mem::take(&mut queue.results)
 }
 
 /// [`map`] for one piece of work.
 pub fn run<R: Send + 'static>(
-    limit: Duration,
+    timeout: Duration,
     work: impl FnOnce() -> R + Send + 'static,
 ) -> Option<R> {
-    map(vec![work], limit, |work| work()).pop()?
+    map(vec![work], timeout, |work| work()).pop()?
 }
 
 /// [`try_map`] for one piece of work.
 pub fn try_run<R: Send + 'static>(
-    limit: Duration,
+    timeout: Duration,
     work: impl FnOnce() -> R + Send + 'static,
 ) -> Result<R, Unfinished> {
-    let result = try_map(vec![work], limit, |work| work()).pop();
+    let result = try_map(vec![work], timeout, |work| work()).pop();
     result.unwrap_or(Err(Unfinished::TimedOut))
 }
 
-fn work_through<T, R>(shared: &Mutex<Board<T, R>>, all_done: &Condvar, work: impl Fn(T) -> R) {
-    let mut board = lock(shared);
-    while let Some((index, item)) = board.waiting.next() {
-        board.running.push((index, Instant::now()));
-        drop(board);
+fn run_worker<T, R>(shared: &Mutex<WorkQueue<T, R>>, all_done: &Condvar, work: impl Fn(T) -> R) {
+    let mut queue = lock(shared);
+    while let Some((index, item)) = queue.waiting.next() {
+        queue.running.push((index, Instant::now()));
+        drop(queue);
         let result = own_fault::catch(|| work(item)).map_err(Unfinished::Failed);
-        board = lock(shared);
-        board.running.retain(|&(running, _)| running != index);
-        board.finished += 1;
-        if let Some(slot) = board.results.get_mut(index) {
+        queue = lock(shared);
+        queue.running.retain(|&(running, _)| running != index);
+        queue.finished += 1;
+        if let Some(slot) = queue.results.get_mut(index) {
             *slot = result;
         }
     }
-    if board.running.is_empty() {
+    if queue.running.is_empty() {
         all_done.notify_one();
     }
 }

@@ -15,6 +15,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use whyhang_agent::postmortem;
 use whyhang_agent::postmortem::SearchPaths;
+use whyhang_aggregator::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 
@@ -101,9 +102,16 @@ fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
     let (path, snapshot) = match paths {
         [path] if is_pipe(path) => (path, load_piped(path)),
         [path] if !path.is_dir() && !postmortem::claims_to_be_core(path) => (path, load(path)),
-        _ => return Ok(postmortem::read(paths, options, crate::say)?),
+        _ => return read_cores(paths, options),
     };
     snapshot.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_cores(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
+    let (snapshot, remarks) = postmortem::read(paths, options)?;
+    let snapshot = snapshot.with_context(|| wording::no_cores(&remarks))?;
+    wording::remarks(&remarks).for_each(|remark| crate::say(&remark));
+    Ok(snapshot)
 }
 
 fn load(path: &Path) -> Result<Snapshot> {

@@ -80,13 +80,15 @@ pub enum GapKind {
 }
 
 impl Gap {
-    /// In the `why` of a core that was only given its rank number.
-    pub const GUESSED_NUMBER: &str = "this number is a guess";
-
+    /// The ranks whose cores were only given their numbers.
     pub fn guessed_ranks(gaps: &BTreeMap<Self, RankSet>) -> RankSet {
-        let guesses = gaps
-            .iter()
-            .filter(|(gap, _)| gap.why().contains(Self::GUESSED_NUMBER));
+        let is_guess = |gap: &Self| {
+            matches!(
+                gap.reason,
+                Reason::Postmortem(PostmortemReason::GuessedRank { .. })
+            )
+        };
+        let guesses = gaps.iter().filter(|(gap, _)| is_guess(gap));
         RankSet::union_of(guesses.map(|(_, ranks)| ranks))
     }
 

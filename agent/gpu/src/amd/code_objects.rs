@@ -11,19 +11,19 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::{Binary, BinaryAddress, Catalog};
 use whyhang_debuginfo::elf::{Elf, FileLocation};
 use whyhang_model::ModuleId;
+use whyhang_model::gap::AmdError;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::memory::Memory;
 use whyhang_target::sync::lock;
 use whyhang_target::timeout;
 
-use super::core_file::AmdCore;
-use super::error::AmdError;
 use super::library::CodeSource;
 use super::link::CodeLookup;
 use super::unwind::{CallFrameInfo, UnwindRow};
 use super::uri::Uri;
 
 /// The GPU may be waiting meanwhile.
-const OPEN_LIMIT: Duration = Duration::from_secs(2);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BYTES_FROM_MEMORY: u64 = 1 << 30;
 /// The same for all ranks, unlike the URI.
 const IN_MEMORY: &str = "[the program's memory]";
@@ -36,7 +36,7 @@ pub enum CodeOrigin {
         /// Of the rank's file system, if that is not ours.
         root: Option<PathBuf>,
     },
-    Core(Arc<AmdCore>),
+    Core(Arc<CoreFile>),
 }
 
 impl CodeOrigin {
@@ -121,7 +121,7 @@ impl CodeObjectCache {
         let site = origin.site(path);
         let open = |view: PathBuf| {
             self.files.get(view.clone(), || {
-                timeout::run(OPEN_LIMIT, move || {
+                timeout::run(OPEN_TIMEOUT, move || {
                     let mut file = Elf::open_container(&view)?;
                     file.modified = fs::metadata(view).and_then(|it| it.modified()).ok();
                     Some(Arc::new(file))
@@ -166,10 +166,10 @@ impl CodeObjects {
         self.load(start)?.1.clone()
     }
 
-    fn load(&mut self, start: u64) -> Result<(String, &mut Loaded), AmdError> {
+    fn load(&mut self, start: u64) -> Result<(Option<String>, &mut Loaded), AmdError> {
         let uri = self.uris.get(&start).and_then(|uri| Uri::parse(uri));
         let uri = uri.ok_or(AmdError::UnknownCode)?;
-        let name = (uri.file.as_ref()).map_or(IN_MEMORY.into(), |path| path.display().to_string());
+        let name = (uri.file.as_ref()).map(|path| path.display().to_string());
         let loaded = self.loaded.entry(uri).or_insert_with_key(|uri| {
             let binary = self.store.load(uri, &self.origin);
             binary.ok_or(AmdError::UnreadableCode(name.clone()))

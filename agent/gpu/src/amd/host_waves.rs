@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
 use whyhang_debuginfo::symbols::SymbolRequests;
-use whyhang_model::{Gpus, ModuleId, Pid, Rank, RankSet, Snapshot};
+use whyhang_model::gap::AmdError;
+use whyhang_model::{Gap, Gpus, ModuleId, Pid, Rank, RankSet, Snapshot};
 
-use super::error::AmdError;
 use super::rank_waves::RankWaves;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl HostWaves {
         let own = RankSet::from(rank);
         let rank_waves = match result {
             Ok(rank_waves) => rank_waves,
-            Err(error) => return self.part.add_gap(error.gap(), &own),
+            Err(error) => return self.add_gap(rank, error.gap()),
         };
         for error in rank_waves.errors {
             self.part.add_gap(error.gap(), &own);
@@ -31,6 +31,10 @@ impl HostWaves {
         }
         self.wanted.extend(&rank_waves.wanted);
         (self.part.gpus).merge(Gpus::of_rank(rank, rank_waves.waves, rank_waves.tables));
+    }
+
+    pub(super) fn add_gap(&mut self, rank: Rank, gap: Gap) {
+        self.part.add_gap(gap, &rank.into());
     }
 
     /// Source lines are quoted only if the owner of `process` may see them.

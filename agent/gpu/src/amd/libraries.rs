@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use procfs::process::Process;
 
 use super::code_objects::CodeOrigin;
-use crate::AMD_RUNTIMES;
+use crate::runtime::is_amds_runtime;
 
 const NAME: &str = "librocm-dbgapi.so.0";
 
@@ -17,7 +17,7 @@ pub fn candidates(origin: &CodeOrigin) -> Vec<OsString> {
     let mut paths = Vec::new();
     if let CodeOrigin::Rank { space, .. } = origin {
         let files = space.maps.code().map(|(_, file)| file);
-        let runtimes = files.filter(|file| AMD_RUNTIMES.iter().any(|n| file.name().starts_with(n)));
+        let runtimes = files.filter(|file| is_amds_runtime(&file.name()));
         let beside = runtimes.filter_map(|file| Some(file.path.parent()?.to_owned()));
         let environment = Process::new(space.live_thread().map_or(0, |tid| tid.0))
             .and_then(|rank| rank.environ());

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
+use whyhang_model::gap::AmdError;
 use whyhang_model::{GpuTable, Pid, WaveState};
 
-use super::error::AmdError;
 use super::unwind::UnwindRow;
 
 /// The agent's first message.
 #[derive(Serialize, Deserialize)]
 pub struct TracerRequest {
-    pub target: TracerInput,
+    pub input: TracerInput,
     /// Where amd-dbgapi may be, best first.
     pub libraries: Vec<OsString>,
 }

@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use whyhang_debuginfo::demangle;
 use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_model::gap::AmdError;
 use whyhang_model::{CodeAddress, Frame, GpuTable, ModuleId, Pid, Trust, Wave};
 use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 use whyhang_target::process::child::ChildProcess;
 use whyhang_target::process::owner::Owner;
 
 use super::code_objects::{CodeObjectCache, CodeObjects, CodeOrigin};
-use super::error::AmdError;
 use super::library::CodeSource;
 use super::link::{RawWaves, TracerMessage, TracerRequest};
 
 /// Most of it is for loading the library and its LLVM, during which the rank is not touched.
-pub const LIMIT: Duration = Duration::from_secs(25);
+pub const TRACER_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// What was learnt about one rank.
 #[derive(Default)]
@@ -104,18 +105,30 @@ fn run_tracer(
     pid: Pid,
     objects: &mut CodeObjects,
 ) -> Result<RawWaves, AmdError> {
-    let deadline = Instant::now() + LIMIT;
+    let deadline = Instant::now() + TRACER_TIMEOUT;
     let owner = Owner::of(pid).ok_or(AmdError::Exited)?;
     let started = ChildProcess::spawn("gpu-tracer", &owner, pid);
-    let (mut process, socket) = started.map_err(ChildFailure::NotStarted)?;
-    let mut tracer = ChildLink::new(socket, move || process.end())?;
-    tracer.send(request)?;
+    let (mut process, socket) = started.map_err(|error| AmdError::NotStarted(error.to_string()))?;
+    let mut tracer = ChildLink::new(socket, move || process.end()).map_err(tracer_error)?;
+    tracer.send(request).map_err(tracer_error)?;
     loop {
-        match tracer.receive(deadline.saturating_duration_since(Instant::now()))? {
+        let remaining = deadline.saturating_duration_since(Instant::now());
+        match tracer.receive(remaining).map_err(tracer_error)? {
             TracerMessage::Objects(uris) => objects.learn(uris),
-            TracerMessage::Lookup(address, code) => tracer.send(&objects.look_up(address, code))?,
+            TracerMessage::Lookup(address, code) => tracer
+                .send(&objects.look_up(address, code))
+                .map_err(tracer_error)?,
             TracerMessage::Done(result) => return result,
         }
+    }
+}
+
+fn tracer_error(failure: ChildFailure) -> AmdError {
+    tracing::debug!(?failure, "the GPU tracer failed");
+    match (failure.signal(), failure) {
+        (_, ChildFailure::NotStarted(error)) => AmdError::NotStarted(error.to_string()),
+        (_, ChildFailure::TimedOut) | (Some(Signal::SIGALRM), _) => AmdError::TimedOut,
+        (signal, ChildFailure::Died(_)) => AmdError::Crashed(signal.map(|it| it.to_string())),
     }
 }
 

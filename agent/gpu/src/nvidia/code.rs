@@ -9,7 +9,7 @@ use whyhang_debuginfo::symbols::cuda::CubinLocation;
 use whyhang_model::{CodeAddress, Location, Module, ModuleId, ModuleRole, Symbols};
 use whyhang_target::sync::lock;
 
-use super::core_file::Core;
+use super::core_file::CudaCore;
 use super::cubin::{self, Cubin};
 
 const UNKNOWN: CodeAddress = CodeAddress {
@@ -21,14 +21,14 @@ const UNKNOWN: CodeAddress = CodeAddress {
 pub type DeviceAddress = (u32, u64);
 
 #[derive(Default)]
-pub struct Code {
+pub struct ResolvedCode {
     /// With whether the instruction there is a barrier.
     found: BTreeMap<DeviceAddress, (CodeAddress, bool)>,
     described: BTreeMap<CodeAddress, Arc<CubinLocation>>,
 }
 
-impl Code {
-    pub fn find(core: &Core, mut wanted: BTreeSet<DeviceAddress>) -> Self {
+impl ResolvedCode {
+    pub fn find(core: &CudaCore, mut wanted: BTreeSet<DeviceAddress>) -> Self {
         let mut code = Self::default();
         for (device, image) in core.images() {
             if wanted.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use whyhang_model::ModuleId;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::sections::{Row, Section, Sections};
+use super::sections::{Section, Sections, TableRow};
 
 pub const INSTRUCTION_BYTES: u64 = 16;
 
@@ -69,7 +69,7 @@ impl<'a> Cubin<'a> {
             };
             let rows = content(&section).chunks_exact(row_size);
             let offsets = relocated.entry(section.info).or_default();
-            offsets.extend(rows.map(|row| Row(row).u64(0) as usize));
+            offsets.extend(rows.map(|row| TableRow(row).u64(0) as usize));
         }
         let mut digest = Xxh3::new();
         for (index, section) in self.0.iter() {
@@ -122,7 +122,7 @@ impl<'a> Cubin<'a> {
         let rows = bytes
             .unwrap_or_default()
             .chunks_exact(SYMBOL_BYTES)
-            .map(Row);
+            .map(TableRow);
         rows.filter(|row| row.u16(4) & 15 == STT_FUNC)
             .map(|row| Symbol {
                 name: row.u32(0),
@@ -140,7 +140,7 @@ fn is_code(section: &Section) -> bool {
 /// Whether `code` starts with an unconditional `BAR.SYNC` or `BAR.RED` of Volta or a later GPU.
 /// `BAR.ARV` does not wait.
 pub fn is_barrier(code: &[u8]) -> bool {
-    let (low, high) = (Row(code).u64(0), Row(code).u64(8));
+    let (low, high) = (TableRow(code).u64(0), TableRow(code).u64(8));
     let (opcode, predicate, mode) = (low & 0x1ff, low >> 12 & 15, high >> 13 & 3);
     opcode == 0x11d && predicate == 7 && matches!(mode, 0 | 2)
 }

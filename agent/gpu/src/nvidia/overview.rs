@@ -3,7 +3,7 @@
 
 use whyhang_model::GpuTable;
 
-use super::code::Code;
+use super::code::ResolvedCode;
 use super::warps::Device;
 
 const DEVICE_COLUMNS: &str =
@@ -12,7 +12,7 @@ const KERNEL_COLUMNS: &str = "Kernel,Dev,Grid,Status,GridDim,BlockDim,Invocation
 const STATUSES: [&str; 5] = ["Invalid", "Pending", "Active", "Sleeping", "Terminated"];
 const MAX_ROWS: usize = 1024;
 
-pub fn tables(devices: &[Device], code: &Code) -> Vec<GpuTable> {
+pub fn tables(devices: &[Device], code: &ResolvedCode) -> Vec<GpuTable> {
     let device_rows = devices.iter().map(|device| {
         let words = [
             device.id.to_string(),

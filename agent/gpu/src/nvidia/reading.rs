@@ -4,33 +4,46 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 use whyhang_debuginfo::elf::FileLocation;
-use whyhang_model::{Frame, Gap, GapKind, Gpus, ModuleId, Rank, Snapshot, Trust, Wave, WaveState};
+use whyhang_model::gap::{CudaCoreDefect, NvidiaError};
+use whyhang_model::{Frame, Gpus, ModuleId, Rank, Snapshot, Trust, Wave, WaveState};
 
-use super::code::{Code, DeviceAddress};
-use super::core_file::Core;
+use super::code::{DeviceAddress, ResolvedCode};
+use super::core_file::CudaCore;
 use super::cubin::INSTRUCTION_BYTES;
-use super::warps::{self, Contents, Place};
-use super::{exception, gap, overview, sys};
-
-const DUMP_AGAIN: &str = "Dump it again, to a file system with room, and let the dump finish.";
+use super::warps::{self, CoreContents, WarpPosition};
+use super::{exception, overview, sys};
 
 /// `site` leads to the rank's source files, and `owner` is its user.
-pub fn read(file: &File, rank: Rank, site: &FileLocation, owner: u32) -> Result<Snapshot, Gap> {
-    let unreadable = |error| gap(format!("the GPU's core is unreadable: {error}"), DUMP_AGAIN);
-    let bytes = sys::map(file).map_err(unreadable)?;
-    let core = Core::parse(&bytes).ok_or_else(|| gap("the file is no CUDA core", DUMP_AGAIN))?;
+pub fn read(
+    file: &File,
+    rank: Rank,
+    site: &FileLocation,
+    owner: u32,
+) -> Result<Snapshot, NvidiaError> {
+    let bytes = sys::map(file).map_err(|error| NvidiaError::CoreUnreadable(error.to_string()))?;
+    read_bytes(&bytes, rank, site, owner)
+}
+
+pub fn read_bytes(
+    bytes: &[u8],
+    rank: Rank,
+    site: &FileLocation,
+    owner: u32,
+) -> Result<Snapshot, NvidiaError> {
+    let core = CudaCore::parse(bytes).ok_or(NvidiaError::NotACore)?;
     let contents = warps::read(&core);
-    let flaw = match core.sections.is_cut_off {
-        true => Some("is cut off"),
-        false => (core.is_damaged() || contents.devices.is_empty()).then_some("is damaged"),
+    let defect = match core.sections.is_cut_off {
+        true => Some(CudaCoreDefect::CutOff),
+        false => {
+            (core.is_damaged() || contents.devices.is_empty()).then_some(CudaCoreDefect::Damaged)
+        }
     };
-    let flawed = |flaw, result| gap(format!("the GPU's core {flaw}, so {result}"), DUMP_AGAIN);
     // Such a GPU must not pass for idle.
-    if let Some(flaw) = flaw.filter(|_| contents.places.is_empty()) {
-        return Err(flawed(flaw, "no warp could be read"));
+    if let Some(defect) = defect.filter(|_| contents.places.is_empty()) {
+        return Err(NvidiaError::NoWarps(defect));
     }
 
-    let code = Code::find(&core, addresses(&contents));
+    let code = ResolvedCode::find(&core, addresses(&contents));
     let mut waves = BTreeMap::<Wave, u64>::new();
     for (place, count) in &contents.places {
         let can_decode = contents.devices[place.device as usize].is_volta_or_later;
@@ -40,7 +53,6 @@ pub fn read(file: &File, rank: Rank, site: &FileLocation, owner: u32) -> Result<
     let mut shown = BTreeSet::from_iter(frames.map(|frame| frame.address));
 
     let mut snapshot = Snapshot::default();
-    let flaw = flaw.map(|flaw| flawed(flaw, "some warps may be missing"));
     let is_unknown = shown.iter().any(|place| place.module == ModuleId::UNKNOWN);
     let mut has_lines = BTreeMap::<_, bool>::new();
     for (place, location) in shown
@@ -49,24 +61,13 @@ pub fn read(file: &File, rank: Rank, site: &FileLocation, owner: u32) -> Result<
     {
         *has_lines.entry(place.module).or_default() |= location.outer.source.is_some();
     }
-    let gaps = [
-        flaw,
-        is_unknown.then(|| {
-            gap(
-                "some warps are in code of which the GPU's core has no image",
-                "It may be the driver's own; their other frames show what called it.",
-            )
-        }),
-        has_lines.values().any(|has| !has).then(|| {
-            Gap::worded(
-                GapKind::Symbols,
-                "some of the GPU's code has no line information",
-                "If it is yours, build it with nvcc -lineinfo, which does not slow it.",
-            )
-        }),
+    let errors = [
+        defect.map(NvidiaError::MissingWarps),
+        is_unknown.then_some(NvidiaError::UnknownCode),
+        (has_lines.values().any(|has| !has)).then_some(NvidiaError::NoLineInfo),
     ];
-    for gap in gaps.into_iter().flatten() {
-        snapshot.add_gap(gap, &rank.into());
+    for error in errors.into_iter().flatten() {
+        snapshot.add_gap(error.gap(), &rank.into());
     }
     shown.extend(waves.keys().filter_map(|wave| wave.kernel));
     snapshot.symbols = code.symbols(&shown, site, owner);
@@ -74,7 +75,7 @@ pub fn read(file: &File, rank: Rank, site: &FileLocation, owner: u32) -> Result<
     Ok(snapshot)
 }
 
-fn addresses(contents: &Contents) -> BTreeSet<DeviceAddress> {
+fn addresses(contents: &CoreContents) -> BTreeSet<DeviceAddress> {
     let mut wanted = BTreeSet::new();
     for place in contents.places.keys() {
         let own = [place.pc, previous(place.pc)].into_iter();
@@ -92,11 +93,11 @@ fn previous(address: u64) -> u64 {
 }
 
 /// An address within each call, outermost first.
-fn calls(place: &Place) -> impl Iterator<Item = u64> {
+fn calls(place: &WarpPosition) -> impl Iterator<Item = u64> {
     place.returns.iter().rev().map(|after| after - 1)
 }
 
-fn wave(place: &Place, code: &Code, can_decode: bool) -> Wave {
+fn wave(place: &WarpPosition, code: &ResolvedCode, can_decode: bool) -> Wave {
     let function = |address| code.function((place.device, address));
     // A warp waits with its counter on the barrier or just past it.
     let barrier = [place.pc, previous(place.pc)]

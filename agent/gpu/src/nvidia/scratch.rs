@@ -29,7 +29,7 @@ impl<'a> CoreFolder<'a> {
         if !name.as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
             return Ok(None);
         }
-        // A look that was interrupted may have left it.
+        // A dump that was interrupted may have left it.
         let is_private =
             |it: fs::Metadata| it.is_dir() && (it.uid(), it.mode() & 0o777) == (owner, PRIVATE);
         if !path.symlink_metadata().is_ok_and(is_private) {
@@ -52,13 +52,13 @@ pub fn own_folder() -> io::Result<TempDir> {
         .tempdir_in(FOLDER)
 }
 
-/// A rank that is killed leaves its pipe, and a look that is interrupted its folder.
+/// A rank that is killed leaves its pipe, and a dump that is interrupted its folder.
 pub fn sweep_at_exit() {
-    extern "C" fn patiently() {
+    extern "C" fn sweep_with_timeout() {
         timeout::run(READ_TIMEOUT, sweep);
     }
     static ONCE: Once = Once::new();
-    ONCE.call_once(|| sys::at_exit(patiently));
+    ONCE.call_once(|| sys::at_exit(sweep_with_timeout));
 }
 
 fn sweep() -> Option<()> {

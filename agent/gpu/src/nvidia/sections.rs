@@ -10,9 +10,9 @@ const MAX_STRING_BYTES: usize = 64 << 10;
 
 /// One entry of a table. Drivers append fields, so those past its end are absent.
 #[derive(Clone, Copy)]
-pub struct Row<'a>(pub &'a [u8]);
+pub struct TableRow<'a>(pub &'a [u8]);
 
-impl Row<'_> {
+impl TableRow<'_> {
     fn bytes<const N: usize>(self, at: usize) -> Option<[u8; N]> {
         self.0.get(at..)?.first_chunk().copied()
     }
@@ -57,7 +57,7 @@ pub struct Sections<'a> {
 
 impl<'a> Sections<'a> {
     pub fn parse(file: &'a [u8]) -> Option<Self> {
-        let header = Row(file.get(..HEADER_BYTES)?);
+        let header = TableRow(file.get(..HEADER_BYTES)?);
         if !file.starts_with(b"\x7fELF\x02\x01") || header.u16(18) != EM_CUDA {
             return None;
         }
@@ -65,11 +65,11 @@ impl<'a> Sections<'a> {
         let rest = file.get(start..).filter(|_| start > 0).unwrap_or_default();
         // Numbers too large for the file's header stand in the first section's.
         let count = match header.u16(60) {
-            0 => Row(rest).u64(32) as usize,
+            0 => TableRow(rest).u64(32) as usize,
             count => count.into(),
         };
         let names = match header.u16(62) {
-            SHN_XINDEX => Row(rest).u32(40),
+            SHN_XINDEX => TableRow(rest).u32(40),
             index => index.into(),
         };
         let present = count.min(rest.len() / HEADER_BYTES).min(u32::MAX as usize);
@@ -88,7 +88,7 @@ impl<'a> Sections<'a> {
     #[inline]
     pub fn get(&self, index: u32) -> Option<Section> {
         let row = self.table.get(index as usize * HEADER_BYTES..)?;
-        let row = Row(row.get(..HEADER_BYTES)?);
+        let row = TableRow(row.get(..HEADER_BYTES)?);
         Some(Section {
             name: row.u32(0),
             kind: row.u32(4),

@@ -11,10 +11,8 @@ use nix::errno::Errno;
 use nix::libc::{self, sock_filter};
 use nix::sys::prctl;
 use nix::sys::signal::SigSet;
-use nix::unistd::{Gid, geteuid, setgid, setgroups, setuid};
 use whyhang_model::Pid;
-
-use super::target::Owner;
+use whyhang_target::process::owner::Owner;
 
 pub fn map(file: &File) -> io::Result<Mmap> {
     // SAFETY: the mapping is only read, through bounds-checked slices. A file that is cut short
@@ -30,16 +28,10 @@ pub fn at_exit(work: extern "C" fn()) {
 /// Has `command` run as `owner`, and die if it tries to kill `rank`. That is what cuda-gdb does to
 /// its target when the driver's debugger interface fails to start.
 pub fn confine(command: &mut Command, owner: &Owner, rank: Pid) {
-    let (uid, gid) = (owner.uid.into(), owner.gid.into());
-    let groups = Vec::from_iter(owner.groups.iter().copied().map(Gid::from_raw));
+    owner.drop_privileges(command);
     let mut filter = kill_filter(rank);
     let prepare = move || {
         SigSet::empty().thread_set_mask()?;
-        if geteuid() != uid {
-            setgroups(&groups)?;
-            setgid(gid)?;
-            setuid(uid)?;
-        }
         prctl::set_no_new_privs()?;
         let program = libc::sock_fprog {
             len: filter.len() as u16,

@@ -5,25 +5,25 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::gethostname;
 
-use super::target::Target;
+use super::live_rank::LiveRank;
 
 const MAX_FOLDER_ENTRIES: usize = 1 << 20;
 
-pub struct Template {
+pub struct FileTemplate {
     pub folder: PathBuf,
     name: String,
 }
 
-impl Template {
+impl FileTemplate {
     /// None unless it names a file of this one process, in a folder that can be told.
-    pub fn of(target: &Target, variable: &str, default: &str) -> Option<Self> {
-        let text = target
+    pub fn of(rank: &LiveRank, variable: &str, default: &str) -> Option<Self> {
+        let text = rank
             .variable(variable)
             .map_or(Some(default), |text| text.to_str())?;
         let is_own_file = text.contains("%p") && !text.starts_with('|');
-        let text = (text.replace("%p", &target.own_pid.to_string()))
+        let text = (text.replace("%p", &rank.own_pid.to_string()))
             .replace("%h", gethostname().ok()?.to_str()?);
-        let path = target.path(Path::new(&text));
+        let path = rank.path(Path::new(&text));
         let (folder, name) = (path.parent()?, path.file_name()?.to_str()?);
         (is_own_file && !folder.to_str()?.contains("%t")).then(|| Self {
             folder: folder.to_owned(),

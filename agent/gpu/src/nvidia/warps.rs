@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::core_file::{Core, Kind, Parent};
+use super::core_file::{CudaCore, RowId, TableKind};
 use super::exception;
-use super::sections::Row;
+use super::sections::TableRow;
 
 /// Far more places than a GPU has warps.
 const MAX_PLACES: usize = 1 << 16;
@@ -33,7 +33,7 @@ pub struct Grid {
 
 /// Where some lanes of a warp stand.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct WarpPosition {
     /// An index into the devices.
     pub device: u32,
     pub kernel: Option<u64>,
@@ -51,18 +51,21 @@ pub struct Place {
 }
 
 #[derive(Default)]
-pub struct Contents {
+pub struct CoreContents {
     pub devices: Vec<Device>,
-    pub places: BTreeMap<Place, u64>,
+    pub places: BTreeMap<WarpPosition, u64>,
     addresses: usize,
 }
 
-pub fn read(core: &Core) -> Contents {
-    let mut contents = Contents::default();
-    for (device, row) in core.rows(Kind::Devices, (0, 0)) {
-        let grids = Vec::from_iter(core.rows(Kind::Grids, device).map(|(_, row)| grid(row)));
+pub fn read(core: &CudaCore) -> CoreContents {
+    let mut contents = CoreContents::default();
+    for (device, row) in core.rows(TableKind::Devices, (0, 0)) {
+        let grids = Vec::from_iter(
+            core.rows(TableKind::Grids, device)
+                .map(|(_, row)| grid(row)),
+        );
         let kernels = HashMap::from_iter(grids.iter().map(|grid| (grid.id, grid.entry)));
-        for (sm, row) in core.rows(Kind::Sms, device) {
+        for (sm, row) in core.rows(TableKind::Sms, device) {
             contents.read_sm(core, (sm, row), device.1, &kernels);
         }
         contents.devices.push(Device {
@@ -79,7 +82,7 @@ pub fn read(core: &Core) -> Contents {
     contents
 }
 
-fn grid(row: Row) -> Grid {
+fn grid(row: TableRow) -> Grid {
     Grid {
         id: row.u64(0),
         entry: row.u64(24),
@@ -89,18 +92,18 @@ fn grid(row: Row) -> Grid {
     }
 }
 
-impl Contents {
+impl CoreContents {
     fn read_sm(
         &mut self,
-        core: &Core,
-        (sm, row): (Parent, Row),
+        core: &CudaCore,
+        (sm, row): (RowId, TableRow),
         device: u32,
         kernels: &HashMap<u64, u64>,
     ) {
         let mut has_faulted_warp = false;
-        for (block, row) in core.rows(Kind::Blocks, sm) {
+        for (block, row) in core.rows(TableKind::Blocks, sm) {
             let kernel = kernels.get(&row.u64(0)).copied();
-            let mut warps = core.rows(Kind::Warps, block).peekable();
+            let mut warps = core.rows(TableKind::Warps, block).peekable();
             if warps.peek().is_none() {
                 core.note_damage();
             }
@@ -119,18 +122,18 @@ impl Contents {
         let (has_pc, pc) = (row.u32(12) != 0, row.u64(16));
         let exception = fault(row.u32(8), has_pc, true);
         if exception != 0 && !has_faulted_warp {
-            let place = Place {
+            let place = WarpPosition {
                 device,
                 pc: if has_pc { pc } else { 0 },
                 is_cut_short: true,
                 exception,
-                ..Place::default()
+                ..WarpPosition::default()
             };
             self.count(core, place);
         }
     }
 
-    fn count(&mut self, core: &Core, place: Place) {
+    fn count(&mut self, core: &CudaCore, place: WarpPosition) {
         if let Some(count) = self.places.get_mut(&place) {
             *count += 1;
         } else if self.places.len() < MAX_PLACES && self.addresses < MAX_ADDRESSES {
@@ -142,13 +145,14 @@ impl Contents {
     }
 }
 
-fn places_of_warp(core: &Core, (warp, row): (Parent, Row)) -> Vec<Place> {
+fn places_of_warp(core: &CudaCore, (warp, row): (RowId, TableRow)) -> Vec<WarpPosition> {
     let (valid, active) = (row.u32(12), row.u32(16));
     let error_pc = (row.u32(24) != 0).then(|| row.u64(0));
     // The scopes run from a warp to a whole kernel.
     let is_at_barrier = (row.optional(64).filter(|&scope| scope <= 5)).map(|scope| scope != 0);
-    let (mut places, mut place, mut unseen) = (Vec::<Place>::new(), Place::default(), valid);
-    for (lane, row) in core.rows(Kind::Lanes, warp) {
+    let (mut places, mut place, mut unseen) =
+        (Vec::<WarpPosition>::new(), WarpPosition::default(), valid);
+    for (lane, row) in core.rows(TableKind::Lanes, warp) {
         let bit = 1u32.checked_shl(row.u32(16)).unwrap_or(0);
         if valid & bit == 0 {
             continue;
@@ -160,7 +164,7 @@ fn places_of_warp(core: &Core, (warp, row): (Parent, Row)) -> Vec<Place> {
         place.is_at_barrier = is_at_barrier.filter(|&is_at| !is_at || active & bit != 0);
         place.is_cut_short = !read_returns(core, lane, row.u32(36), &mut place.returns);
         // `==` calls memcmp, whose AVX-512 form is slow on the dangling pointers of empty lists.
-        let is_same = |known: &&mut Place| {
+        let is_same = |known: &&mut WarpPosition| {
             (known.pc, known.exception) == (place.pc, place.exception)
                 && known.returns.iter().eq(&place.returns)
         };
@@ -182,14 +186,14 @@ fn fault(exception: u32, has_error_pc: bool, is_active: bool) -> u32 {
 }
 
 /// Gives whether all `depth` calls were found.
-fn read_returns(core: &Core, lane: Parent, depth: u32, returns: &mut Vec<u64>) -> bool {
+fn read_returns(core: &CudaCore, lane: RowId, depth: u32, returns: &mut Vec<u64>) -> bool {
     returns.clear();
     if depth == 0 {
         return true;
     }
-    for (_, row) in core.rows(Kind::Backtrace, lane) {
+    for (_, row) in core.rows(TableKind::Backtrace, lane) {
         let level = row.u32(16) as usize;
-        if level < depth.min(Kind::MAX_CALLS) as usize {
+        if level < depth.min(TableKind::MAX_CALLS) as usize {
             returns.resize(returns.len().max(level + 1), 0);
             returns[level] = row.u64(8);
         }

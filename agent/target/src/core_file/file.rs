@@ -5,18 +5,19 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use nix::libc::AT_EXECFN;
+use whyhang_model::gap::{CoreDefect, PostmortemReason, SkipReason};
 use whyhang_model::{Gap, GapKind};
 
 use super::compression::Compression;
 use super::layout::CoreLayout;
 use super::notes::Notes;
 use super::unpacked::UnpackedCore;
+use crate::arch::core_format::USER_SPACE_END;
 use crate::files::open_regular;
 use crate::memory::{Memory, read_in_pieces};
 use crate::process::MAX_ENVIRONMENT_BYTES;
 
-/// The main thread's stack is the last mapping below this, or nearly the last.
-const USER_SPACE_END: u64 = 1 << 47;
+/// The main thread's stack is among so many at the end of user space.
 const LAST_MAPPINGS: usize = 4;
 
 pub struct CoreFile {
@@ -43,18 +44,18 @@ impl Memory for Content {
 }
 
 impl CoreFile {
-    /// The error says why it is passed over.
-    pub fn open(path: &Path) -> Result<Self, String> {
-        let (file, metadata) = open_regular(path).ok_or("it can no longer be opened")?;
+    /// Reads the headers and the notes. A compressed core is unpacked to its end.
+    pub fn open(path: &Path) -> Result<Self, SkipReason> {
+        let (file, metadata) = open_regular(path).ok_or(SkipReason::Vanished)?;
         let compression = Compression::of(&file);
         let mut stream = compression.stream(&file);
-        let layout = CoreLayout::read(&mut stream).ok_or("it has changed since it was listed")?;
+        let layout = CoreLayout::read(&mut stream).ok_or(SkipReason::Changed)?;
         let unpacked =
-            (compression != Compression::Plain).then(|| UnpackedCore::fill(&mut stream, &layout));
+            (compression != Compression::Plain).then(|| UnpackedCore::unpack(&mut stream, &layout));
         drop(stream);
-        let unpacked = unpacked.transpose().map_err(|error| {
-            format!("it cannot be unpacked: {error}; set TMPDIR to a folder with 1.2 GiB of room")
-        })?;
+        let unpacked = unpacked
+            .transpose()
+            .map_err(|error| SkipReason::CannotUnpack(error.to_string()))?;
         let content = unpacked.map_or(Content::Plain(file), Content::Compressed);
         Ok(Self {
             path: path.to_owned(),
@@ -74,6 +75,13 @@ impl CoreFile {
             Content::Plain(_) => self.metadata.len(),
             Content::Compressed(unpacked) => unpacked.length,
         }
+    }
+
+    /// The driver's description of AMD's GPUs and their queues, if the core has all of it.
+    pub fn amd_gpu_state(&self) -> Option<Vec<u8>> {
+        let in_file = self.notes.amd_gpu_state.as_ref()?;
+        let length = (in_file.end - in_file.start) as usize;
+        Some(self.content.bytes(in_file.start, length)).filter(|bytes| bytes.len() == length)
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -127,7 +135,6 @@ impl CoreFile {
 
     /// What is wrong with the file, as far as it has been read.
     pub fn gap(&self) -> Option<Gap> {
-        const COPY: &str = "Copy it again from where it was written.";
         let unpacked = match &self.content {
             Content::Compressed(unpacked) => Some(unpacked),
             Content::Plain(_) => None,
@@ -135,25 +142,19 @@ impl CoreFile {
         let is_damaged =
             self.notes.is_damaged || unpacked.is_some_and(|unpacked| unpacked.is_damaged);
         let has_stacks = self.notes.has_stacks();
-        let (why, remedy) = if self.is_cut_off() {
-            let why = match has_stacks {
-                true => "its core is cut off, so frames and queues may be missing",
-                false => "its core is cut off before the list of its threads and files",
-            };
-            let remedy = "Copy it again, or raise `ulimit -c` and systemd's ExternalSizeMax, and \
-                          dump to a file system with room.";
-            (why, remedy)
+        let defect = if self.is_cut_off() {
+            match has_stacks {
+                true => CoreDefect::CutOff,
+                false => CoreDefect::CutOffBeforeNotes,
+            }
         } else if self.notes.threads.is_empty() {
-            ("its core is damaged, and lists no thread", COPY)
+            CoreDefect::NoThreads
         } else if is_damaged {
-            ("its core is damaged, so what it shows may be wrong", COPY)
+            CoreDefect::Damaged
         } else if self.notes.files.is_empty() {
-            let remedy =
-                "Linux leaves a very long list out; raise kernel.core_file_note_size_limit.";
-            ("its core does not list the files that were mapped", remedy)
+            CoreDefect::NoFileList
         } else if unpacked.is_some_and(UnpackedCore::was_missed) {
-            let why = "its core is so large that only a part was unpacked, and more was needed";
-            (why, "Unpack it yourself, and give that file.")
+            CoreDefect::PartlyUnpacked
         } else {
             return None;
         };
@@ -161,7 +162,7 @@ impl CoreFile {
             true => GapKind::PartialStack,
             false => GapKind::Unobserved,
         };
-        Some(Gap::worded(kind, why, remedy))
+        Some(Gap::new(kind, PostmortemReason::DefectiveCore(defect)))
     }
 }
 

@@ -16,8 +16,6 @@ const MANY: u16 = 0xffff;
 
 pub struct Segment {
     pub memory: Range<u64>,
-    /// What was to be written of it. The file may end before that.
-    pub in_file: Range<u64>,
     pub is_readable: bool,
     pub is_writable: bool,
     pub is_executable: bool,
@@ -27,10 +25,13 @@ pub struct Segment {
 pub struct CoreLayout {
     /// By address.
     pub segments: Vec<Segment>,
-    pub notes: Vec<Range<u64>>,
+    /// By address, where in the file memory was to be written. The file may end before that.
+    /// Unlike `segments` these may overlap, as they do in a core that joins a host's and a GPU's.
+    pub(super) contents: Vec<(u64, Range<u64>)>,
+    pub(super) notes: Vec<Range<u64>>,
     /// How much of the stream has been read.
-    pub headers_end: u64,
-    pub is_whole: bool,
+    pub(super) headers_end: u64,
+    pub(super) is_whole: bool,
 }
 
 /// None unless the stream begins as the core of a 64-bit machine does.
@@ -43,7 +44,7 @@ pub fn header(stream: &mut dyn Read) -> Option<FileHeader64<Le>> {
 
 impl CoreLayout {
     /// It reads only forwards, as a compressed core must be read.
-    pub fn read(stream: &mut dyn Read) -> Option<Self> {
+    pub(super) fn read(stream: &mut dyn Read) -> Option<Self> {
         let header = header(stream)?;
         let distance = header.e_phoff(Le).saturating_sub(HEADER_BYTES as u64);
         let skipped = io::copy(&mut stream.take(distance), &mut io::sink()).unwrap_or(0);
@@ -76,6 +77,7 @@ impl CoreLayout {
         }
         layout.segments.sort_by_key(|segment| segment.memory.start);
         (layout.segments).dedup_by(|next, kept| next.memory.start < kept.memory.end);
+        (layout.contents).sort_by_key(|(address, in_file)| (*address, in_file.start));
         Some(layout)
     }
 
@@ -88,13 +90,16 @@ impl CoreLayout {
         );
         match entry.p_type(Le) {
             elf::PT_NOTE => self.notes.push(range(offset, length)),
-            elf::PT_LOAD if !memory.is_empty() => self.segments.push(Segment {
-                in_file: range(offset, length.min(memory.end - memory.start)),
-                memory,
-                is_readable: flags.contains(elf::PF_R),
-                is_writable: flags.contains(elf::PF_W),
-                is_executable: flags.contains(elf::PF_X),
-            }),
+            elf::PT_LOAD if !memory.is_empty() => {
+                let in_file = range(offset, length.min(memory.end - memory.start));
+                (self.contents).extend((!in_file.is_empty()).then_some((memory.start, in_file)));
+                self.segments.push(Segment {
+                    memory,
+                    is_readable: flags.contains(elf::PF_R),
+                    is_writable: flags.contains(elf::PF_W),
+                    is_executable: flags.contains(elf::PF_X),
+                });
+            }
             _ => {}
         }
     }
@@ -106,16 +111,17 @@ impl CoreLayout {
 
     /// Where the rest of the segment at `address` was to be written, unless it was left out.
     pub fn in_file(&self, address: u64) -> Option<Range<u64>> {
-        let Segment {
-            memory, in_file, ..
-        } = self.find(address)?;
-        let rest = in_file.start.checked_add(address - memory.start)?..in_file.end;
+        let after = self
+            .contents
+            .partition_point(|&(start, _)| start <= address);
+        let (start, in_file) = self.contents[..after].last()?;
+        let rest = in_file.start.checked_add(address - start)?..in_file.end;
         (!rest.is_empty()).then_some(rest)
     }
 
     /// The length of the whole file, but for a section table.
-    pub fn end(&self) -> u64 {
-        let pieces = self.segments.iter().map(|segment| &segment.in_file);
+    pub(super) fn end(&self) -> u64 {
+        let pieces = self.contents.iter().map(|(_, in_file)| in_file);
         let filled = pieces.chain(&self.notes).filter(|piece| !piece.is_empty());
         filled.map(|piece| piece.end).max().unwrap_or(0)
     }

@@ -1,14 +1,15 @@
 //! What a core says of its process: threads, signal, and mapped files. The offsets are those of
-//! Linux's `elf_prstatus`, `elf_prpsinfo` and `siginfo_t` on x86-64.
+//! Linux's `elf_prstatus`, `elf_prpsinfo` and `siginfo_t` on 64-bit machines.
 
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use nix::libc::{self, user_regs_struct};
+use nix::libc;
 use whyhang_model::Pid;
 
+use crate::arch::{RawRegisters, core_format};
 use crate::memory::Memory;
 
 const MAX_THREADS: usize = 1 << 14;
@@ -21,6 +22,7 @@ const NT_PRPSINFO: u32 = 3;
 const NT_AUXV: u32 = 6;
 const NT_SIGINFO: u32 = 0x5349_4749;
 const NT_FILE: u32 = 0x4649_4c45;
+const NT_AMDGPU_CORE_STATE: u32 = 33;
 
 #[derive(Default)]
 pub struct Notes {
@@ -33,6 +35,8 @@ pub struct Notes {
     pub files: Vec<FileMapping>,
     auxiliary: Vec<u8>,
     pub has_amd_gpu: bool,
+    /// Where in the file the driver's description of the GPUs and their queues is.
+    pub(super) amd_gpu_state: Option<Range<u64>>,
     pub is_damaged: bool,
 }
 
@@ -47,7 +51,7 @@ pub struct ProcessNote {
 
 pub struct ThreadNote {
     pub tid: Pid,
-    pub registers: user_regs_struct,
+    pub registers: RawRegisters,
 }
 
 #[derive(Clone, Copy)]
@@ -67,11 +71,11 @@ pub struct FileMapping {
     pub deleted: bool,
 }
 
-pub fn int(bytes: &[u8], at: usize) -> Option<i32> {
+fn int(bytes: &[u8], at: usize) -> Option<i32> {
     Some(i32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-pub fn word(bytes: &[u8], at: usize) -> Option<u64> {
+fn word(bytes: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
@@ -112,47 +116,23 @@ impl Notes {
             }
             (b"CORE\0", NT_AUXV) => self.auxiliary = content()?,
             (b"CORE\0", NT_FILE) => self.files = files(&content()?)?,
-            (b"AMDGPU\0", _) => self.has_amd_gpu = true,
+            (b"AMDGPU\0" | b"AMDGPU\0\0", _) => {
+                self.has_amd_gpu = true;
+                if kind == NT_AMDGPU_CORE_STATE && length <= MAX_NOTE_BYTES {
+                    let end = start.checked_add(length.into())?;
+                    self.amd_gpu_state.get_or_insert(start..end);
+                }
+            }
             _ => {}
         }
         start.checked_add(padded(length))
     }
 
     fn add_thread(&mut self, status: &[u8]) -> Option<()> {
-        let values = status.get(112..)?.first_chunk::<{ 27 * 8 }>()?;
-        let at = |index: i32| word(values, 8 * index as usize).unwrap_or(0);
+        let registers = core_format::registers(status.get(112..)?)?;
         if self.threads.is_empty() {
             self.signal = Some(int(status, 12)? & 0xffff).filter(|&number| number != 0);
         }
-        let registers = user_regs_struct {
-            r15: at(libc::R15),
-            r14: at(libc::R14),
-            r13: at(libc::R13),
-            r12: at(libc::R12),
-            rbp: at(libc::RBP),
-            rbx: at(libc::RBX),
-            r11: at(libc::R11),
-            r10: at(libc::R10),
-            r9: at(libc::R9),
-            r8: at(libc::R8),
-            rax: at(libc::RAX),
-            rcx: at(libc::RCX),
-            rdx: at(libc::RDX),
-            rsi: at(libc::RSI),
-            rdi: at(libc::RDI),
-            orig_rax: at(libc::ORIG_RAX),
-            rip: at(libc::RIP),
-            cs: at(libc::CS),
-            eflags: at(libc::EFLAGS),
-            rsp: at(libc::RSP),
-            ss: at(libc::SS),
-            fs_base: at(libc::FS_BASE),
-            gs_base: at(libc::GS_BASE),
-            ds: at(libc::DS),
-            es: at(libc::ES),
-            fs: at(libc::FS),
-            gs: at(libc::GS),
-        };
         let tid = Pid(int(status, 32)?);
         (self.threads.len() < MAX_THREADS).then(|| self.threads.push(ThreadNote { tid, registers }))
     }

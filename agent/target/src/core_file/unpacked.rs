@@ -12,13 +12,14 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::layout::CoreLayout;
+use crate::arch::core_format::USER_SPACE_END;
 use crate::memory::PAGE;
 
 /// For each of the notes, the ends and the pages with pointers.
 #[cfg(not(test))]
-const SHARE: u64 = 96 << 20;
+const BUDGET_BYTES: u64 = 96 << 20;
 #[cfg(test)]
-const SHARE: u64 = 16 * PAGE;
+const BUDGET_BYTES: u64 = 16 * PAGE;
 /// Past this, even a stretch of zeros is not remembered.
 const MAX_RUNS: usize = 1 << 17;
 /// Programs that are not position-independent have their heaps below this, but small integers
@@ -41,7 +42,7 @@ pub struct UnpackedCore {
 
 impl UnpackedCore {
     /// `stream` stands behind the headers. An error is the temporary file's.
-    pub fn fill(stream: &mut dyn Read, layout: &CoreLayout) -> io::Result<Self> {
+    pub fn unpack(stream: &mut dyn Read, layout: &CoreLayout) -> io::Result<Self> {
         let mut unpacked = Self {
             file: tempfile::tempfile()?,
             runs: Vec::new(),
@@ -51,12 +52,12 @@ impl UnpackedCore {
         };
         let mut output = BufWriter::with_capacity(CHUNK_BYTES, unpacked.file.try_clone()?);
         let notes = layout.notes.iter().map(|notes| (notes, true));
-        let memory = layout.segments.iter().map(|part| (&part.in_file, false));
+        let memory = layout.contents.iter().map(|(_, in_file)| (in_file, false));
         let mut pieces = Vec::from_iter(notes.chain(memory).filter(|(at, _)| !at.is_empty()));
         pieces.sort_by_key(|(piece, _)| piece.start);
 
         let (edge, mut written) = (edge(layout), 0);
-        let [mut for_notes, mut for_ends, mut for_pointers] = [SHARE; 3];
+        let [mut for_notes, mut for_ends, mut for_pointers] = [BUDGET_BYTES; 3];
         let (mut chunk, mut follows_pointer) = (Vec::with_capacity(CHUNK_BYTES), false);
         for (piece, is_notes) in pieces {
             while unpacked.length < piece.end && !unpacked.is_damaged {
@@ -76,7 +77,7 @@ impl UnpackedCore {
                         unpacked.remember(at..at + length, None);
                         continue;
                     }
-                    let share = if is_notes {
+                    let budget = if is_notes {
                         &mut for_notes
                     } else if at - piece.start < edge || piece.end - at <= edge {
                         &mut for_ends
@@ -89,9 +90,9 @@ impl UnpackedCore {
                             false => continue,
                         }
                     };
-                    if *share >= length && unpacked.remember(at..at + length, Some(written)) {
+                    if *budget >= length && unpacked.remember(at..at + length, Some(written)) {
                         output.write_all(page)?;
-                        (*share, written) = (*share - length, written + length);
+                        (*budget, written) = (*budget - length, written + length);
                     }
                 }
             }
@@ -110,7 +111,7 @@ impl UnpackedCore {
             last.end = range.end;
             return true;
         }
-        // The shares bound the others.
+        // The budgets bound the others.
         let has_room = place.is_some() || self.runs.len() < MAX_RUNS;
         self.runs.extend(has_room.then_some((range, place)));
         has_room
@@ -146,10 +147,10 @@ impl UnpackedCore {
 
 /// The most that can be kept at each end of every mapping.
 fn edge(layout: &CoreLayout) -> u64 {
-    let lengths = (layout.segments.iter()).map(|part| part.in_file.end - part.in_file.start);
+    let lengths = (layout.contents.iter()).map(|(_, in_file)| in_file.end - in_file.start);
     let mut lengths = Vec::from_iter(lengths);
     lengths.sort_unstable();
-    let mut left = SHARE;
+    let mut left = BUDGET_BYTES;
     for (&length, remaining) in lengths.iter().zip((1..=lengths.len() as u64).rev()) {
         if length > left / remaining {
             return left / remaining / 2 / PAGE * PAGE;
@@ -161,7 +162,8 @@ fn edge(layout: &CoreLayout) -> u64 {
 
 fn has_pointer(page: &[u8], layout: &CoreLayout) -> bool {
     let mut words = page.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-    words.any(|word| (LOWEST_POINTER..1 << 47).contains(&word) && layout.find(word).is_some())
+    words
+        .any(|word| (LOWEST_POINTER..USER_SPACE_END).contains(&word) && layout.find(word).is_some())
 }
 
 #[cfg(test)]
@@ -183,14 +185,14 @@ mod tests {
         let layout = CoreLayout {
             segments: vec![Segment {
                 memory: BASE..BASE + 400 * PAGE,
-                in_file: 0..400 * PAGE,
                 is_readable: true,
                 is_writable: true,
                 is_executable: false,
             }],
+            contents: vec![(BASE, 0..400 * PAGE)],
             ..CoreLayout::default()
         };
-        let unpacked = UnpackedCore::fill(&mut &bytes[..], &layout).unwrap();
+        let unpacked = UnpackedCore::unpack(&mut &bytes[..], &layout).unwrap();
         let kept = (0..400).filter(|page| {
             let mut found = [1; PAGE as usize];
             let length = unpacked.read_at(page * PAGE, &mut found);
@@ -200,6 +202,6 @@ mod tests {
         let with_pointers = (100..180).filter(|page| page % 10 < 2);
         let expected = (0..8).chain(50..52).chain(with_pointers).chain(392..400);
         assert_eq!(Vec::from_iter(kept), Vec::from_iter(expected));
-        assert_eq!(unpacked.file.metadata().unwrap().len(), 2 * SHARE);
+        assert_eq!(unpacked.file.metadata().unwrap().len(), 2 * BUDGET_BYTES);
     }
 }

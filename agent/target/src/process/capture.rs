@@ -3,13 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
-use nix::libc::user_regs_struct;
 use whyhang_model::{Pid, ThreadState};
 
 use super::maps::Maps;
 use super::task::{KernelEntry, Task};
 use super::{LiveMemory, trampoline};
-use crate::arch::{RED_ZONE, Registers};
+use crate::arch::syscall::{self, Syscall};
+use crate::arch::{RED_ZONE, RawRegisters, Registers};
 use crate::memory::{Copies, PAGE};
 
 /// Most stacks are a tenth of this. Of larger ones, only the pages that prove useful are copied.
@@ -20,23 +20,34 @@ pub struct Capture {
     pub state: ThreadState,
     pub registers: Registers,
     /// The system call that the thread is in, and its arguments.
-    pub call: Option<(i64, [u64; 6])>,
+    pub call: Option<Syscall>,
     pub stack: Copies,
 }
 
 impl Capture {
-    pub fn of_stopped(task: Task, all: &user_regs_struct, maps: &Maps, pages: &[u64]) -> Self {
+    pub fn of_stopped(task: Task, all: &RawRegisters, maps: &Maps, pages: &[u64]) -> Self {
         let all = &trampoline::as_called(task.tid, *all);
-        let in_call = all.orig_rax as i64 >= 0;
+        let registers = Registers::from(all);
         Self {
             tid: task.tid,
             state: task.thread_state(),
+            registers,
+            call: syscall::current(all),
+            stack: copy_stack(task, registers.sp(), maps, pages),
+        }
+    }
+
+    /// Of a thread in a core file, whose stack needs no copy.
+    pub fn of_dumped(tid: Pid, all: &RawRegisters) -> Self {
+        Self {
+            tid,
+            state: match syscall::was_asleep(all) {
+                true => ThreadState::Sleeping,
+                false => ThreadState::Running,
+            },
             registers: Registers::from(all),
-            call: in_call.then_some((
-                all.orig_rax as i64,
-                [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9],
-            )),
-            stack: copy_stack(task, all.rsp, maps, pages),
+            call: syscall::interrupted_by_dump(all),
+            stack: Copies::default(),
         }
     }
 

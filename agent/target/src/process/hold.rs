@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::libc::user_regs_struct;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{SigSet, Signal};
@@ -19,26 +18,27 @@ use whyhang_model::Pid;
 use super::sys::{self, Stop};
 use super::task::Task;
 use super::{interrupted, raw, unstoppable};
+use crate::arch::RawRegisters;
 use crate::sync::lock;
 use crate::timeout;
 
 /// How long stopped processes wait for the next one to stop before they are served without it.
 const GRACE: Duration = Duration::from_millis(20);
 /// How long a thread may take to stop. One that spins needs a turn on a processor first.
-const STOP_LIMIT: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the work on a stopped process may take.
-const WORK_LIMIT: Duration = Duration::from_secs(2);
+const WORK_TIMEOUT: Duration = Duration::from_secs(2);
 /// Reached only if the kernel blocks the tracer itself.
-const TRACER_LIMIT: Duration = Duration::from_secs(15);
+const TRACER_TIMEOUT: Duration = Duration::from_secs(15);
 
 static HOLDING: Mutex<()> = Mutex::new(());
 
-pub type Stopped = Vec<(Task, user_regs_struct)>;
+pub type Stopped = Vec<(Task, RawRegisters)>;
 
 pub struct Held<R> {
     /// What the work gave; none if it did not finish.
     pub result: Option<R>,
-    /// Threads that were spared, or did not stop in time.
+    /// Threads that must not be stopped, or did not stop in time.
     pub unstopped: Vec<Task>,
     pub duration: Duration,
 }
@@ -66,14 +66,14 @@ where
     let _holding = lock(&HOLDING);
     // A thread that never stops cannot be detached. It is set free when its tracer thread ends.
     let trace = move || {
-        let spared = unstoppable::find(processes.iter().flat_map(|(_, tasks)| tasks));
-        let interrupt = |process| Tracee::interrupt(process, &spared);
+        let exempt = unstoppable::find(processes.iter().flat_map(|(_, tasks)| tasks));
+        let interrupt = |process| Tracee::interrupt(process, &exempt);
         let mut tracees: Vec<_> = processes.into_iter().map(interrupt).collect();
         serve_as_they_stop(&mut tracees, Arc::new(work));
         tracees.into_iter().map(Tracee::outcome).collect()
     };
     // A blocked tracer still holds ranks, and only the end of this process frees them.
-    timeout::run(TRACER_LIMIT, trace).unwrap_or_else(|| std::process::exit(1))
+    timeout::run(TRACER_TIMEOUT, trace).unwrap_or_else(|| std::process::exit(1))
 }
 
 struct Tracee<T, R> {
@@ -81,7 +81,7 @@ struct Tracee<T, R> {
     item: Option<T>,
     since: Instant,
     pending: Vec<Task>,
-    stopped: Vec<(Task, i32, user_regs_struct)>,
+    stopped: Vec<(Task, i32, RawRegisters)>,
     refused: Option<Errno>,
     held: Held<R>,
 }
@@ -97,12 +97,12 @@ fn serve_as_they_stop<T: Send + 'static, R: Send + 'static>(
         if tracees.iter_mut().map(Tracee::collect_stops).sum::<usize>() > 0 {
             last_stop = Instant::now();
         }
-        let done = tracees.iter().all(|t| t.pending.is_empty()) || start.elapsed() > STOP_LIMIT;
+        let done = tracees.iter().all(|t| t.pending.is_empty()) || start.elapsed() > STOP_TIMEOUT;
         if done || last_stop.elapsed() > GRACE {
             let ready = tracees.iter_mut().filter(|t| done || t.pending.is_empty());
             let (ready, inputs): (Vec<_>, Vec<_>) = ready.filter_map(Tracee::take_input).unzip();
             let work = Arc::clone(&work);
-            let results = timeout::map(inputs, WORK_LIMIT, move |(item, all)| work(item, all));
+            let results = timeout::map(inputs, WORK_TIMEOUT, move |(item, all)| work(item, all));
             ready.into_iter().zip(results).for_each(Tracee::release);
         }
         if done {
@@ -117,7 +117,7 @@ fn serve_as_they_stop<T: Send + 'static, R: Send + 'static>(
 }
 
 impl<T, R> Tracee<T, R> {
-    fn interrupt((item, tasks): (T, Vec<Task>), spared: &HashSet<Pid>) -> Self {
+    fn interrupt((item, tasks): (T, Vec<Task>), exempt: &HashSet<Pid>) -> Self {
         let mut tracee = Self {
             item: Some(item),
             since: Instant::now(),
@@ -131,7 +131,7 @@ impl<T, R> Tracee<T, R> {
             },
         };
         for task in tasks {
-            if spared.contains(&task.tid) || !task.can_stop_unnoticed() {
+            if exempt.contains(&task.tid) || !task.can_stop_unnoticed() {
                 tracee.held.unstopped.push(task);
                 continue;
             }

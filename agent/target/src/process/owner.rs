@@ -99,3 +99,70 @@ fn mark_each() {
         unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+    use nix::fcntl::{FcntlArg, fcntl};
+
+    use super::*;
+
+    /// Whether a shell that `prepare` has set up has a descriptor that lacks `FD_CLOEXEC` here.
+    fn inherits(prepare: impl FnOnce(&mut Command)) -> bool {
+        let (limit, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+        let high = limit.min(2048) as c_int - 8;
+        let copy = fcntl(File::open("/dev/null").unwrap(), FcntlArg::F_DUPFD(high)).unwrap();
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let copy = unsafe { OwnedFd::from_raw_fd(copy) };
+        let mut shell = Command::new("/bin/sh");
+        let script = "test -e /proc/$$/fd/1 || exit 2; test -e /proc/$$/fd/$0";
+        (shell.args(["-c", script, &copy.as_raw_fd().to_string()])).current_dir("/");
+        prepare(&mut shell);
+        match shell.status().unwrap().code() {
+            Some(0) => true,
+            Some(1) => false,
+            other => panic!("the shell ended with {other:?}"),
+        }
+    }
+
+    #[test]
+    fn inherited_descriptors_are_closed_on_new_and_old_kernels() {
+        assert!(inherits(|_| {}));
+        assert!(!inherits(close_inherited_descriptors));
+        assert!(!inherits(|shell| {
+            let mark = || {
+                mark_each();
+                Ok(())
+            };
+            // SAFETY: the closure makes only system calls.
+            unsafe { shell.pre_exec(mark) };
+        }));
+    }
+
+    #[test]
+    fn another_owner_gets_its_own_ids_and_no_descriptor_or_no_process_at_all() {
+        let myself = Owner::of(Pid(std::process::id() as i32)).unwrap();
+        assert!(inherits(|shell| myself.drop_privileges(shell)));
+        let other = Owner {
+            uid: 65533,
+            gid: 65532,
+            groups: vec![65531],
+        };
+        let mut ids = Command::new("/bin/sh");
+        ids.args(["-c", "id -u; id -G"]).current_dir("/");
+        other.drop_privileges(&mut ids);
+        match ids.output() {
+            Ok(output) => {
+                assert_eq!(output.stdout, b"65533\n65532 65531\n");
+                assert!(!inherits(|shell| other.drop_privileges(shell)));
+            }
+            // Only root may change its user, and in a user namespace only to one that is mapped.
+            Err(error) => assert!(matches!(
+                error.raw_os_error(),
+                Some(libc::EPERM | libc::EINVAL)
+            )),
+        }
+    }
+}

@@ -8,6 +8,7 @@ use nix::libc;
 use whyhang_model::{Pid, ThreadState};
 
 use super::trampoline;
+use crate::arch::syscall::{self, Syscall};
 
 /// The fields of a `stat` file that we use. A general parser costs five times the read.
 #[derive(Clone)]
@@ -95,7 +96,7 @@ pub struct Task {
 #[derive(Clone, PartialEq, Eq)]
 pub struct KernelEntry {
     /// The system call's number and arguments; none after a page fault.
-    pub call: Option<(i64, [u64; 6])>,
+    pub call: Option<Syscall>,
     pub stack_pointer: u64,
     pub program_counter: u64,
 }
@@ -212,21 +213,18 @@ impl Task {
         };
         match number {
             libc::SYS_futex
-            | libc::SYS_poll
             | libc::SYS_ppoll
-            | libc::SYS_select
             | libc::SYS_pselect6
             | libc::SYS_nanosleep
             | libc::SYS_clock_nanosleep
             | libc::SYS_restart_syscall
             | libc::SYS_sched_yield
-            | libc::SYS_pause
             | libc::SYS_rt_sigsuspend
             | libc::SYS_wait4
             | libc::SYS_waitid => true,
             libc::SYS_read | libc::SYS_readv => is_pipe(),
             libc::SYS_write => count <= libc::PIPE_BUF as u64 && is_pipe(),
-            _ => false,
+            _ => syscall::RESUMED.contains(&number),
         }
     }
 }

@@ -5,11 +5,12 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use nix::libc::{self, user_regs_struct};
+use nix::libc;
 use procfs::process::Process;
 
 use super::LiveMemory;
 use super::task::Task;
+use crate::arch::{RawRegisters, syscall};
 use crate::memory::Memory;
 
 /// The kernel moves no more in one call.
@@ -30,21 +31,21 @@ pub struct Transfer {
 }
 
 #[derive(PartialEq)]
-enum Channel {
+enum DescriptorKind {
     Socket {
         inode: u64,
     },
     PipeOrTerminal,
     /// `/dev/zero` or `/dev/urandom`.
-    Endless,
+    EndlessDevice,
 }
 
 impl Transfer {
     /// For a thread on its way out of a call. None if a short count is that call's own answer.
-    pub fn cut_short(task: Task, all: &user_regs_struct) -> Option<Self> {
-        let (number, done, memory) = (all.orig_rax as i64, all.rax, LiveMemory(task.tid));
+    pub fn cut_short(task: Task, all: &RawRegisters) -> Option<Self> {
+        let (number, [a, b, c, d, e, f]) = syscall::current(all)?;
+        let (done, memory) = (syscall::result(all) as u64, LiveMemory(task.tid));
         let left = |count: u64| count.min(MAX_BYTES).checked_sub(done).filter(|&it| it > 0);
-        let [a, b, c, d, e, f] = [all.rdi, all.rsi, all.rdx, all.r10, all.r8, all.r9];
         let (mut descriptor, mut flags, mut vector) = (a, 0, None);
         let arguments = match number {
             libc::SYS_write | libc::SYS_read => [a, b.checked_add(done)?, left(c)?, 0, 0, 0],
@@ -93,11 +94,11 @@ impl Transfer {
             None => None,
         };
         let reads = matches!(number, libc::SYS_read | libc::SYS_readv | libc::SYS_pread64);
-        let goes_on = match blocking_channel(task, descriptor as i32)? {
-            Channel::Endless => reads,
+        let goes_on = match blocking_descriptor(task, descriptor as i32)? {
+            DescriptorKind::EndlessDevice => reads,
             _ if reads => false,
-            Channel::Socket { inode } => !receives || is_stream(task, inode),
-            Channel::PipeOrTerminal => matches!(number, libc::SYS_write | libc::SYS_writev),
+            DescriptorKind::Socket { inode } => !receives || is_stream(task, inode),
+            DescriptorKind::PipeOrTerminal => matches!(number, libc::SYS_write | libc::SYS_writev),
         };
         goes_on.then(|| Self {
             number,
@@ -146,7 +147,7 @@ fn pieces_after(
     Some(pieces).filter(|pieces| !pieces.is_empty())
 }
 
-fn blocking_channel(task: Task, descriptor: i32) -> Option<Channel> {
+fn blocking_descriptor(task: Task, descriptor: i32) -> Option<DescriptorKind> {
     let about = fs::read_to_string(task.path(&format!("fdinfo/{descriptor}"))).ok()?;
     let flags = about.lines().find_map(|line| line.strip_prefix("flags:"))?;
     if i32::from_str_radix(flags.trim(), 8).ok()? & libc::O_NONBLOCK != 0 {
@@ -158,9 +159,11 @@ fn blocking_channel(task: Task, descriptor: i32) -> Option<Channel> {
         kind.is_char_device() && matches!(libc::major(file.rdev()), 4 | 5 | 136..=143);
     let device = (libc::major(file.rdev()), libc::minor(file.rdev()));
     match kind.is_socket() {
-        _ if kind.is_char_device() && matches!(device, (1, 5 | 9)) => Some(Channel::Endless),
-        true => Some(Channel::Socket { inode: file.ino() }),
-        false => (kind.is_fifo() || is_terminal).then_some(Channel::PipeOrTerminal),
+        _ if kind.is_char_device() && matches!(device, (1, 5 | 9)) => {
+            Some(DescriptorKind::EndlessDevice)
+        }
+        true => Some(DescriptorKind::Socket { inode: file.ino() }),
+        false => (kind.is_fifo() || is_terminal).then_some(DescriptorKind::PipeOrTerminal),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Choosing the threads that are read as they sleep, because a stop would break off their call.
+//! Finding the threads that are read as they sleep, because a stop would break off their call.
 //!
 //! A long write sleeps each time its pipe or socket is full, and between those times it looks like
 //! any thread that computes. So a running thread that sleeps often is watched for a moment first.
@@ -22,7 +22,7 @@ const LONGEST_WATCH: Duration = Duration::from_millis(250);
 const FIRST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
-struct Watched {
+struct WatchedThread {
     task: Task,
     sleeps: u64,
     /// Its processor time when `sleeps` was read.
@@ -30,7 +30,7 @@ struct Watched {
     has_slept_harmlessly: bool,
 }
 
-impl Watched {
+impl WatchedThread {
     /// None for a thread that spins or computes.
     fn new(task: Task) -> Option<Self> {
         let (sleeps, preemptions) = task.switches()?;
@@ -56,15 +56,15 @@ impl Watched {
 
 /// Each of the others needs [`Task::can_stop_unnoticed`] once more, just before its stop.
 pub fn find<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> HashSet<Pid> {
-    let (mut spared, mut watched) = (HashSet::new(), Vec::new());
+    let (mut unstoppable, mut watched) = (HashSet::new(), Vec::new());
     for &task in tasks {
         if matches!(task.state, b'T' | b't') {
             continue;
         }
         match task.kernel_entry() {
             Some(entry) if task.resumes_unnoticed(&entry) => {}
-            Some(_) => spared.extend([task.tid]),
-            None => watched.extend(Watched::new(task)),
+            Some(_) => unstoppable.extend([task.tid]),
+            None => watched.extend(WatchedThread::new(task)),
         }
     }
     let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
@@ -75,7 +75,7 @@ pub fn find<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> HashSet<Pid> {
             match it.task.kernel_entry() {
                 Some(entry) if it.task.resumes_unnoticed(&entry) => it.has_slept_harmlessly = true,
                 Some(_) => {
-                    spared.insert(it.task.tid);
+                    unstoppable.insert(it.task.tid);
                     return false;
                 }
                 None => {}
@@ -84,5 +84,5 @@ pub fn find<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> HashSet<Pid> {
             !is_known && it.has_run_long() == Some(false)
         });
     }
-    spared
+    unstoppable
 }

@@ -6,19 +6,24 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use clap::ValueEnum;
-use whyhang_agent::doctor;
+use whyhang_agent::doctor::{self, LibraryCheck};
+use whyhang_model::Pid;
+use whyhang_model::gap::Reason;
 
 use super::trials::{LIFETIME, QUICK, Trials};
 
 /// Variables, since shell completions would offer even a hidden option.
 const PART: &str = "WHYHANG_DOCTOR_PART";
 const FILES: &str = "WHYHANG_DOCTOR_FILES";
+const PID: &str = "WHYHANG_DOCTOR_PID";
 /// It tells a part's words from whatever a library or a launcher prints.
 const MARK: &str = "whyhang doctor: ";
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Part {
     Sleeper,
+    /// Traces a process that it did not start, and gives the reason if that fails.
+    Tracer,
     /// Says whether it has the recorder.
     Preloaded,
     Rank,
@@ -54,6 +59,14 @@ impl Part {
     }
 }
 
+/// Why a process that is not its ancestor cannot trace `pid`. None if it can, or does not say.
+pub fn why_untraceable(trials: &Trials, pid: Pid) -> Option<Reason> {
+    let mut command = Part::Tracer.command(trials, &[], &[]);
+    command.env(PID, pid.to_string());
+    let ran = trials.run(command, QUICK);
+    serde_json::from_str(answers(&ran.output).next()?).ok()
+}
+
 /// What parts have said in `output`.
 pub fn answers(output: &str) -> impl Iterator<Item = &str> {
     (output.lines()).filter_map(|line| Some(line.split_once(MARK)?.1))
@@ -66,12 +79,12 @@ pub fn play() -> Option<ExitCode> {
     // Whatever becomes of those who started it, a rank does not spin for long.
     nix::unistd::alarm::set(LIFETIME.as_secs() as u32);
     let say = |words: &str| println!("{MARK}{words}");
-    let tell = |loaded: Loaded| match loaded {
-        Some(Ok((file, version))) => {
-            say(&file.to_string_lossy());
-            say(&version);
+    let tell = |loaded: LibraryCheck| match loaded {
+        Some(Ok(library)) => {
+            say(&library.file.to_string_lossy());
+            say(&library.version);
         }
-        Some(Err(why)) => say(&why),
+        Some(Err(error)) => say(&error.to_string()),
         None => {}
     };
     match part {
@@ -79,12 +92,17 @@ pub fn play() -> Option<ExitCode> {
             say("asleep");
             std::thread::sleep(LIFETIME);
         }
+        Part::Tracer => {
+            if let Err(gap) = doctor::trace(Pid(env::var(PID).ok()?.parse().ok()?)) {
+                say(&serde_json::to_string(&gap.reason).ok()?);
+            }
+        }
         Part::Preloaded if doctor::has_recorder() => say("loaded"),
         Part::Preloaded => {}
         Part::Rank => {
             // No search takes a process named whyhang for a rank.
             let _ = nix::sys::prctl::set_name(c"doctor-rank");
-            say(&doctor::mpi::deadlock(files.first()?));
+            say(&doctor::mpi::deadlock(files.first()?).to_string());
             return Some(ExitCode::FAILURE);
         }
         Part::Mpi => tell(doctor::mpi::identify(&files)),

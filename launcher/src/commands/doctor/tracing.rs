@@ -1,6 +1,9 @@
 //! Whose processes the kernel lets whyhang look at.
 
-use whyhang_agent::doctor::trace_child;
+use whyhang_agent::doctor::trace;
+use whyhang_aggregator::wording::gaps::Explanation;
+use whyhang_aggregator::wording::gaps::process::explain_refusal;
+use whyhang_model::gap::{ProcessReason, Reason};
 
 use super::outcome::{Line, Outcome};
 use super::part::{self, Part};
@@ -31,7 +34,7 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
     if !is_ready(sleeper.output()) {
         return Err("the process did not answer".to_owned());
     }
-    if let Err(gap) = trace_child(sleeper.pid()) {
+    if let Err(gap) = trace(sleeper.pid()) {
         return Ok((Tracing::Nothing, Outcome::from(&gap)));
     }
     // This agent is no ancestor of the sleeper, just as it is none of a job's ranks.
@@ -48,14 +51,18 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
             Tracing::AllOwn,
             Outcome::works("a child was read, and so was a process that is no descendant"),
         ),
-        Some(_) => judge_refusal(&ran.output).ok_or_else(|| ran.complaint())?,
+        Some(_) => part::why_untraceable(trials, sleeper.pid())
+            .and_then(judge_refusal)
+            .ok_or_else(|| ran.complaint())?,
     })
 }
 
-/// From the message of an `attach` that failed, although a child could be traced.
-fn judge_refusal(message: &str) -> Option<(Tracing, Outcome)> {
-    let (_, cause) = message.trim().split_once("ptrace was refused: ")?;
-    let (cause, remedy) = cause.split_once(". ")?;
+/// For an `attach` that failed, although a child could be traced.
+fn judge_refusal(reason: Reason) -> Option<(Tracing, Outcome)> {
+    let Reason::Process(ProcessReason::PtraceRefused(refusal)) = reason else {
+        return None;
+    };
+    let Explanation { why: cause, remedy } = explain_refusal(&refusal);
     let why = format!("a child was read, but `attach` is refused: {cause}");
     let remedy = format!("Start jobs with `whyhang run`. Or: {remedy}");
     Some((Tracing::Descendants, Outcome::problem(why, remedy)))
@@ -63,18 +70,20 @@ fn judge_refusal(message: &str) -> Option<(Tracing, Outcome)> {
 
 #[cfg(test)]
 mod tests {
+    use whyhang_model::gap::PtraceRefusal;
+
     use super::*;
 
     #[test]
     fn under_yama_run_is_the_first_remedy() {
-        let message = "whyhang: no rank could be read: ptrace was refused: Yama \
-            (kernel.yama.ptrace_scope = 1) lets only ancestors trace. Call prctl.\n";
-        let Some((Tracing::Descendants, Outcome::Problem { why, remedy })) = judge_refusal(message)
+        let yama = ProcessReason::PtraceRefused(PtraceRefusal::YamaAncestorsOnly);
+        let Some((Tracing::Descendants, Outcome::Problem { why, remedy })) =
+            judge_refusal(yama.into())
         else {
             panic!("no problem was found");
         };
-        assert!(why.ends_with("ptrace_scope = 1) lets only ancestors trace"));
-        assert_eq!(remedy, "Start jobs with `whyhang run`. Or: Call prctl.");
-        assert!(judge_refusal("whyhang: the agent was lost. Try again.").is_none());
+        assert!(why.ends_with("ptrace_scope = 1) lets only a process's ancestors trace it"));
+        assert!(remedy.starts_with("Start jobs with `whyhang run`. Or: Call prctl("));
+        assert!(judge_refusal(ProcessReason::Exited.into()).is_none());
     }
 }

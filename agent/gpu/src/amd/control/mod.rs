@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
+pub use whyhang_model::gap::AmdError;
 use whyhang_target::sync::lock;
 
 use self::halts::Halt;
@@ -26,13 +27,12 @@ pub use self::running::{Course, Pilot, Reason, Stop};
 use self::traps::Traps;
 pub use super::code_objects::CodeObjectCache;
 use super::code_objects::{CodeObjects, CodeOrigin};
-pub use super::error::AmdError;
 pub use super::host_waves::HostWaves;
 use super::libraries;
 use super::library::queries::*;
 use super::library::waves::StoppedWave;
 use super::library::{self, Debuggee, Library, tables};
-use crate::is_amds_runtime;
+use crate::runtime::is_amds_runtime;
 
 /// The GPUs of one rank. Dropping it lets them go.
 pub struct Gpu {

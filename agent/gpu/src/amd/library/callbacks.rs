@@ -8,28 +8,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::libc;
 use whyhang_model::Pid;
+use whyhang_target::core_file::CoreFile;
 use whyhang_target::memory::Memory;
 use whyhang_target::sync::lock;
 
 use super::dbgapi::Status;
-use crate::amd::core_file::AmdCore;
 
 const OS_PID: u32 = 1;
 const CORE_STATE: u32 = 2;
 const LITTLE_ENDIAN: u32 = 1;
 
-static LAST_COMPLAINT: Mutex<Option<String>> = Mutex::new(None);
+static LAST_MESSAGE: Mutex<Option<String>> = Mutex::new(None);
 static MISSED_MEMORY: AtomicBool = AtomicBool::new(false);
 
 pub enum Debuggee {
     /// With the address of each breakpoint that the library wants in the host's code.
     Process(Pid, Mutex<BTreeMap<u64, u64>>),
-    Core(AmdCore),
+    Core(Box<CoreFile>),
 }
 
 /// The first line of the library's last warning or fatal error.
-pub fn last_complaint() -> Option<String> {
-    lock(&LAST_COMPLAINT).clone()
+pub fn last_message() -> Option<String> {
+    lock(&LAST_MESSAGE).clone()
 }
 
 /// Whether the library's last read of a core found nothing.
@@ -78,7 +78,7 @@ unsafe extern "C" fn describe(
             unsafe { value.cast::<i32>().write_unaligned(pid.0) };
         }
         (Debuggee::Core(core), CORE_STATE) if size == size_of::<CoreState>() => {
-            let note = core.state().unwrap_or_default();
+            let note = core.amd_gpu_state().unwrap_or_default();
             // SAFETY: the copy goes into a fresh block of its length, which the library frees
             // through `deallocate`. The size of `value` was checked.
             unsafe {
@@ -101,7 +101,7 @@ unsafe extern "C" fn describe(
 }
 
 /// The library wants to hear of code objects that come later, and refuses to work if told no.
-/// The wish is only noted: one look needs just the objects that are there, and plants nothing.
+/// The request is only noted: a report needs just the objects that are there, and sets no trap.
 extern "C" fn insert_breakpoint(debuggee: &Debuggee, address: u64, id: u64) -> Status {
     if let Debuggee::Process(_, breakpoints) = debuggee {
         lock(breakpoints).insert(id, address);
@@ -144,5 +144,5 @@ unsafe extern "C" fn log(_: u32, message: *const c_char) {
     // SAFETY: the library passes a string that lives during the call.
     let message = unsafe { CStr::from_ptr(message) }.to_string_lossy();
     let line = message.lines().next().unwrap_or_default();
-    *lock(&LAST_COMPLAINT) = Some(line.chars().take(300).collect());
+    *lock(&LAST_MESSAGE) = Some(line.chars().take(300).collect());
 }

@@ -12,11 +12,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
+use whyhang_model::gap::AmdError;
+
 pub use self::callbacks::Debuggee;
 pub use self::dbgapi::{DbgapiResult, Library, Status};
 use self::queries::*;
 use self::waves::StoppedWave;
-use super::error::AmdError;
 use super::link::{CodeLookup, RawWaves};
 
 /// Whoever reads the files of code objects.
@@ -29,20 +30,21 @@ pub trait CodeSource {
 
 impl From<Status> for AmdError {
     fn from(status: Status) -> Self {
-        match (status, callbacks::last_complaint()) {
+        match (status, callbacks::last_message()) {
             _ if callbacks::missed_memory() => Self::NotInCore,
             (Status::RESTRICTION, Some(words)) if !words.contains("busy") => {
                 Self::Restricted(words)
             }
             (Status::RESTRICTION, _) => Self::Busy,
-            (_, words) => Self::Failed(words.unwrap_or(format!("status {}", status.0))),
+            (_, Some(words)) => Self::Failed(words),
+            (_, None) => Self::FailedWithStatus(status.0),
         }
     }
 }
 
-/// The first that will do; else the complaint about the first that exists.
+/// The first that will do; else the error of the first that exists.
 pub fn load(candidates: &[OsString]) -> Result<Library, AmdError> {
-    let mut complaint = None;
+    let mut first_error = None;
     let paths = candidates.iter().map(Path::new);
     for path in paths.filter(|path| path.is_relative() || path.is_file()) {
         match Library::load(path) {
@@ -51,10 +53,10 @@ pub fn load(candidates: &[OsString]) -> Result<Library, AmdError> {
             Err(AmdError::Unloadable(error))
                 if path.is_relative()
                     && error.starts_with(&format!("{}: cannot open", path.display())) => {}
-            Err(error) => drop(complaint.get_or_insert(error)),
+            Err(error) => drop(first_error.get_or_insert(error)),
         }
     }
-    Err(complaint.unwrap_or(AmdError::NoLibrary))
+    Err(first_error.unwrap_or(AmdError::NoLibrary))
 }
 
 pub fn why_no_agents() -> AmdError {

@@ -5,16 +5,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use whyhang_model::WaveState;
+use whyhang_model::gap::AmdError;
 
 use super::CodeSource;
 use super::dbgapi::{DbgapiResult, Library};
 use super::queries::*;
-use crate::amd::error::AmdError;
 use crate::amd::link::{CodeLookup, RawWave, RawWaves};
 use crate::amd::unwind::{Caller, FrameWalk, UnwindRow, WaveStorage};
 
 /// After this, the remaining waves get no callers, so that the GPU can go on.
-const UNWIND_LIMIT: Duration = Duration::from_secs(4);
+const UNWIND_TIMEOUT: Duration = Duration::from_secs(4);
 const MAX_FRAMES: usize = 128;
 /// Calls and barriers have this size.
 const WORD: u64 = 4;
@@ -240,7 +240,7 @@ pub fn describe(
             (None, Some(barrier)) => (WaveState::AtBarrier, barrier),
             (None, None) => (WaveState::Running, pc),
         };
-        has_time = has_time && start.elapsed() < UNWIND_LIMIT;
+        has_time = has_time && start.elapsed() < UNWIND_TIMEOUT;
         let mut addresses = vec![innermost];
         let is_whole = has_time && unwinder.add_callers(&wave, pc, &mut addresses);
         let raw = RawWave {

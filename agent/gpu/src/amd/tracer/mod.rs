@@ -12,10 +12,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::{prctl, ptrace};
 use nix::unistd::alarm;
+use whyhang_model::gap::AmdError;
 use whyhang_protocol::wire::{self, WireError};
+use whyhang_target::core_file::CoreFile;
 
-use super::core_file::AmdCore;
-use super::error::AmdError;
 use super::library::{CodeSource, Debuggee, dbgapi, load};
 use super::link::{CodeLookup, RawWaves, TracerInput, TracerMessage, TracerRequest};
 
@@ -25,22 +25,22 @@ const TRACE_SECONDS: u32 = 10;
 const MEMORY_LIMIT: u64 = 4 << 30;
 const STACK_BYTES: usize = 16 << 20;
 
-struct Agent(wire::Sender<UnixStream>, wire::Receiver<UnixStream>);
+struct AgentLink(wire::Sender<UnixStream>, wire::Receiver<UnixStream>);
 
-impl Agent {
-    fn tell(&mut self, message: &TracerMessage) {
+impl AgentLink {
+    fn send(&mut self, message: &TracerMessage) {
         // Without the agent, the session still has to be wound up.
         let _ = self.0.send(message);
     }
 }
 
-impl CodeSource for Agent {
+impl CodeSource for AgentLink {
     fn learn(&mut self, uris: BTreeMap<u64, String>) {
-        self.tell(&TracerMessage::Objects(uris));
+        self.send(&TracerMessage::Objects(uris));
     }
 
     fn look_up(&mut self, address: u64, code: Vec<u8>) -> CodeLookup {
-        self.tell(&TracerMessage::Lookup(address, code));
+        self.send(&TracerMessage::Lookup(address, code));
         self.1.receive().unwrap_or(CodeLookup::Unknown)
     }
 }
@@ -61,7 +61,7 @@ fn answer_request() -> Result<(), WireError> {
     // The library may use the standard streams; the link must not be among them.
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
-    let mut agent = Agent(
+    let mut agent = AgentLink(
         wire::Sender::new(socket.try_clone()?)?,
         wire::Receiver::new(socket)?,
     );
@@ -76,12 +76,12 @@ fn answer_request() -> Result<(), WireError> {
     agent.0.send(&TracerMessage::Done(result))
 }
 
-fn read(request: TracerRequest, agent: &mut Agent) -> Result<RawWaves, AmdError> {
+fn read(request: TracerRequest, agent: &mut AgentLink) -> Result<RawWaves, AmdError> {
     let library = load(&request.libraries)?;
-    let debuggee = match request.target {
-        TracerInput::Core(path) => {
-            Debuggee::Core(AmdCore::open(path.as_ref()).ok_or(AmdError::CutOff)?)
-        }
+    let debuggee = match request.input {
+        TracerInput::Core(path) => Debuggee::Core(Box::new(
+            CoreFile::open(path.as_ref()).map_err(|_| AmdError::CutOff)?,
+        )),
         TracerInput::Process(pid) => {
             dbgapi::die_of_alarm();
             let _ = SigSet::from(Signal::SIGALRM).thread_unblock();

@@ -7,8 +7,9 @@
 
 use std::collections::HashSet;
 
-use super::Agent;
-use crate::amd::error::AmdError;
+use whyhang_model::gap::AmdError;
+
+use super::AgentLink;
 use crate::amd::library::queries::*;
 use crate::amd::library::waves::StoppedWave;
 use crate::amd::library::{DbgapiResult, Debuggee, Library, Status, describe, why_no_agents};
@@ -17,7 +18,7 @@ use crate::amd::link::RawWaves;
 pub fn read(
     library: &Library,
     debuggee: Debuggee,
-    agent: &mut Agent,
+    agent: &mut AgentLink,
 ) -> Result<RawWaves, AmdError> {
     let is_live = matches!(debuggee, Debuggee::Process(..));
     library.attach(Box::leak(Box::new(debuggee)))?;
@@ -25,13 +26,13 @@ pub fn read(
         take_events(library)?;
         return describe(library, &stop_all(library)?, agent)?.ok_or(AmdError::NoGpuState);
     }
-    let reading = look(library, agent).map_err(AmdError::from);
+    let reading = read_live(library, agent).map_err(AmdError::from);
     // If this fails, the driver resumes the queues when our process ends.
     let _ = library.detach();
     reading?.ok_or_else(why_no_agents)
 }
 
-fn look(library: &Library, agent: &mut Agent) -> DbgapiResult<Option<RawWaves>> {
+fn read_live(library: &Library, agent: &mut AgentLink) -> DbgapiResult<Option<RawWaves>> {
     library.allow_progress(false)?;
     let stopped_before = take_events(library)?;
     let waves = stop_all(library)?;

@@ -12,9 +12,9 @@ use super::bytes::Bytes;
 use super::rows::{CfiProgram, UnwindRow};
 
 /// The call frame information of one code object.
-pub struct CallFrameInfo(Vec<Section>);
+pub struct CallFrameInfo(Vec<FrameSection>);
 
-struct Section {
+struct FrameSection {
     data: SectionData,
     address: u64,
     is_eh_frame: bool,
@@ -27,16 +27,25 @@ impl CallFrameInfo {
         let sections = [".debug_frame", ".eh_frame"]
             .into_iter()
             .filter_map(|name| {
-                let mut section = Section {
-                    data: SectionData::load(elf, name)?,
-                    address: elf.section(name).map_or(0, |header| header.sh_addr(Le)),
-                    is_eh_frame: name == ".eh_frame",
-                    functions: Vec::new(),
-                };
-                section.index();
-                Some(section)
+                let address = elf.section(name).map_or(0, |header| header.sh_addr(Le));
+                Some(FrameSection::new(
+                    SectionData::load(elf, name)?,
+                    address,
+                    name == ".eh_frame",
+                ))
             });
         Self(sections.collect())
+    }
+
+    pub(super) fn from_section(bytes: &[u8], is_eh_frame: bool) -> Self {
+        let data = SectionData::Unpacked(Arc::new(bytes.to_vec()));
+        Self(vec![FrameSection::new(data, 0, is_eh_frame)])
+    }
+
+    /// The code that each entry covers.
+    pub(super) fn functions(&self) -> impl Iterator<Item = &Range<u64>> {
+        let entries = self.0.iter().flat_map(|section| &section.functions);
+        entries.map(|(code, _)| code)
     }
 
     pub fn row(&self, address: u64) -> Option<UnwindRow> {
@@ -49,7 +58,18 @@ impl CallFrameInfo {
     }
 }
 
-impl Section {
+impl FrameSection {
+    fn new(data: SectionData, address: u64, is_eh_frame: bool) -> Self {
+        let mut section = Self {
+            data,
+            address,
+            is_eh_frame,
+            functions: Vec::new(),
+        };
+        section.index();
+        section
+    }
+
     fn index(&mut self) {
         let mut at = 0;
         while let Some(length) = self.entry(at).map(|body| body.0.len()) {

@@ -6,9 +6,11 @@
 mod bytes;
 mod entries;
 mod expression;
+mod fuzzing;
 mod rows;
 mod walk;
 
 pub use entries::CallFrameInfo;
+pub use fuzzing::unwind_from_each_entry;
 pub use rows::UnwindRow;
 pub use walk::{Caller, FrameWalk, STACK_POINTER, WaveStorage};

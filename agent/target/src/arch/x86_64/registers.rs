@@ -8,6 +8,9 @@ const COUNT: usize = 17;
 /// A function may use this much below its stack pointer.
 pub const RED_ZONE: u64 = 128;
 
+/// All general registers of a thread, as ptrace and core files give them.
+pub type RawRegisters = user_regs_struct;
+
 /// Each register's value, or the knowledge that it is lost.
 #[derive(Clone, Copy, Default)]
 pub struct Registers([Option<u64>; COUNT]);
@@ -64,6 +67,11 @@ impl Registers {
 
     pub fn sp(&self) -> u64 {
         self.get(X86_64::RSP).unwrap_or(0)
+    }
+
+    /// The first two arguments of the system call that the thread is in, or has just left.
+    pub fn first_syscall_arguments(&self) -> [Option<u64>; 2] {
+        [X86_64::RDI, X86_64::RSI].map(|register| self.get(register))
     }
 
     /// The values of all but the program counter, if all are known.

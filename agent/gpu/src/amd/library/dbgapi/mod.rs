@@ -13,12 +13,12 @@ use std::ptr::null_mut;
 
 use libloading::os::unix::{Library as Loaded, RTLD_LAZY, RTLD_LOCAL};
 use nix::libc;
+use whyhang_model::gap::AmdError;
 
 pub use self::execution::BreakpointBytes;
 use super::callbacks::{CALLBACKS, Callbacks, Debuggee};
 use super::numbers::HandleNumbers;
 use super::queries::{HandleKind, Query, Text};
-use crate::amd::error::AmdError;
 
 /// Its soname stayed the same when the callbacks changed.
 pub const OLDEST_MINOR_VERSION: u32 = 77;
@@ -136,7 +136,8 @@ impl Library {
         get_version.map_err(unloadable)?(&mut major, &mut minor, &mut patch);
         if major != 0 || minor < OLDEST_MINOR_VERSION {
             let version = format!("{major}.{minor}.{patch}");
-            return Err(AmdError::WrongVersion(path.display().to_string(), version));
+            let path = path.display().to_string();
+            return Err(AmdError::WrongVersion { path, version });
         }
         Ok(Self {
             functions: Functions::find(&library).map_err(unloadable)?,

@@ -6,25 +6,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use procfs::process::Process;
 use whyhang_debuginfo::elf::FileLocation;
-use whyhang_model::Gap;
+use whyhang_model::gap::NvidiaError;
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::maps::Maps;
+use whyhang_target::process::owner::Owner;
 use whyhang_target::process::task::{Stat, list_ids};
 
-use super::gap;
-
 #[derive(Clone)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-}
-
-#[derive(Clone)]
-pub struct Target {
+pub struct LiveRank {
     pub process: RankProcess,
     pub owner: Owner,
     /// As the rank itself knows it.
@@ -36,20 +27,15 @@ pub struct Target {
     root: Option<PathBuf>,
 }
 
-impl Target {
+impl LiveRank {
     /// Refuses a rank that must not or cannot be dumped.
-    pub fn inspect(process: RankProcess, host_has_mps: bool) -> Result<Self, Gap> {
+    pub fn inspect(process: RankProcess, host_has_mps: bool) -> Result<Self, NvidiaError> {
         let pid = process.pid;
         let read = || {
             let process = Process::new(pid.0)?;
             procfs::ProcResult::Ok((process.status()?, process.environ()?))
         };
-        let (status, environment) = read().map_err(|_| {
-            gap(
-                "the rank has exited, or its environment is closed to whyhang",
-                "Run whyhang as the job's user.",
-            )
-        })?;
+        let (status, environment) = read().map_err(|_| NvidiaError::RankUnreadable)?;
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let has_own_root = namespace(&pid.to_string()) != namespace("self");
         let driver = Maps::read(pid, Arc::new).ok().and_then(|maps| {
@@ -62,37 +48,24 @@ impl Target {
             };
             maps.code().find_map(|(_, file)| version(&file.name()))
         });
-        let own_pid = status.nspid.and_then(|pids| pids.last().copied());
-        let target = Self {
+        let own_pid = status.nspid.as_ref().and_then(|pids| pids.last().copied());
+        let rank = Self {
             process,
-            owner: Owner {
-                uid: status.ruid,
-                gid: status.rgid,
-                groups: status.groups,
-            },
+            owner: Owner::from(&status),
             own_pid: own_pid.unwrap_or(pid.0),
             driver,
             environment,
             root: has_own_root.then(|| format!("/proc/{pid}/root").into()),
         };
         let has_mps = host_has_mps
-            || target.variable("CUDA_MPS_PIPE_DIRECTORY").is_some()
-            || target.path("/tmp/nvidia-mps/control".as_ref()).exists();
-        match target.state() {
-            None => Err(exited()),
-            _ if has_mps => Err(gap(
-                "the GPU may be shared through MPS, where a dump faults the other clients",
-                "Run the job without MPS to see its warps.",
-            )),
-            _ if status.tracerpid != 0 => Err(gap(
-                "another debugger holds the rank and its GPU",
-                "Detach that debugger, or look at the warps there.",
-            )),
-            Some(b'T') => Err(gap(
-                "the rank is stopped, and its driver writes a core only while it runs",
-                "Let the job go on, and try again.",
-            )),
-            Some(_) => Ok(target),
+            || rank.variable("CUDA_MPS_PIPE_DIRECTORY").is_some()
+            || rank.path("/tmp/nvidia-mps/control".as_ref()).exists();
+        match rank.state() {
+            None => Err(NvidiaError::Exited),
+            _ if has_mps => Err(NvidiaError::SharedThroughMps),
+            _ if status.tracerpid != 0 => Err(NvidiaError::AlreadyTraced),
+            Some(b'T') => Err(NvidiaError::Stopped),
+            Some(_) => Ok(rank),
         }
     }
 
@@ -124,23 +97,8 @@ impl Target {
 
     /// The rank chooses the paths, so root must touch them with no more than the owner's rights.
     pub fn act_as_owner(&self) -> impl Drop + use<> {
-        struct Restore(Gid, Uid);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                setfsuid(self.1);
-                setfsgid(self.0);
-            }
-        }
-        let Owner { uid, gid, .. } = self.owner;
-        Restore(setfsgid(gid.into()), setfsuid(uid.into()))
+        self.owner.restrict_file_access()
     }
-}
-
-pub fn exited() -> Gap {
-    gap(
-        "the rank exited before its GPU's core was whole",
-        "See the job's output for the reason.",
-    )
 }
 
 /// The kernel cuts the names of MPS's server and control daemon to the same 15 letters.
