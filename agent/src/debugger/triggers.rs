@@ -94,7 +94,7 @@ impl Entry {
             Ok(true) => cause,
             Err(why) => Cause::BadCondition(
                 self.definition.number,
-                whyhang_model::debug::Refusal::Text(why),
+                Box::new(whyhang_model::debug::Refusal::Text(why)),
             ),
         };
         self.hits += 1;

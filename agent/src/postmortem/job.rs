@@ -9,8 +9,9 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::address_space::cores::memory::CoreMemory;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::elf::Elf;
-use whyhang_model::gap::{BinaryReason, BuildMismatch, Reason};
-use whyhang_model::gap::{CoreRemarks, PostmortemReason, SkipReason};
+use whyhang_model::gap::{
+    BinaryReason, BuildMismatch, CoreRemarks, PostmortemReason, Reason, SkipReason,
+};
 use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
 use whyhang_target::core_file::CoreFile;
 use whyhang_target::timeout;
@@ -38,8 +39,8 @@ pub struct JobCores<'a> {
     assignment: RankAssignment,
     snapshot: Snapshot,
     at_once: usize,
-    /// Why each `--exe` was refused; none once it has fitted a core.
-    refusals: BTreeMap<&'a Path, Option<BuildMismatch>>,
+    /// How each `--exe` differs from the build that ran; none once it has fitted a core.
+    mismatches: BTreeMap<&'a Path, Option<BuildMismatch>>,
 }
 
 impl<'a> JobCores<'a> {
@@ -52,7 +53,7 @@ impl<'a> JobCores<'a> {
             assignment: RankAssignment::default(),
             snapshot: Snapshot::default(),
             at_once: PLAIN_AT_ONCE,
-            refusals: BTreeMap::new(),
+            mismatches: BTreeMap::new(),
         }
     }
 
@@ -62,12 +63,10 @@ impl<'a> JobCores<'a> {
 
     /// `files` come newest first.
     pub fn read_processes(&mut self, files: &[ListedFile]) {
-        if (files.iter()).any(|file| {
-            file.kind
-                == FileKind::Process {
-                    is_compressed: true,
-                }
-        }) {
+        let compressed = FileKind::Process {
+            is_compressed: true,
+        };
+        if files.iter().any(|file| file.kind == compressed) {
             self.at_once = COMPRESSED_AT_ONCE;
         }
         let mut deferred = Vec::new();
@@ -95,22 +94,23 @@ impl<'a> JobCores<'a> {
         let (ranked, others): (Vec<_>, Vec<_>) = deferred
             .into_iter()
             .partition(|core| core.variables.is_some());
-        let world_rank =
+        let assign =
             |core: &CoreIdentity| Some(self.assignment.assign(core, core.variables.as_ref()?));
-        let admissions = ranked.iter().filter_map(world_rank).collect();
+        let admissions = ranked.iter().filter_map(assign).collect();
         self.read_again(&ranked, admissions, true);
 
         let (found_in_memory, mut rankless): (Vec<_>, Vec<_>) = others
             .into_iter()
             .partition(|core| core.world_rank.is_some());
-        let world_rank =
+        let assign =
             |core: &CoreIdentity| Some(self.assignment.assign_from_memory(core, core.world_rank?));
-        let admissions = found_in_memory.iter().filter_map(world_rank).collect();
+        let admissions = found_in_memory.iter().filter_map(assign).collect();
         self.read_again(&found_in_memory, admissions, true);
 
         let (admissions, is_certain) = self.assignment.number(&mut rankless);
         for (core, admission) in rankless.iter().zip(&admissions) {
-            if let (&Admission::As(rank), Some(gap)) = (admission, numbering(core, is_certain)) {
+            if let (&Admission::As(rank), Some(gap)) = (admission, numbering_gap(core, is_certain))
+            {
                 self.snapshot.add_gap(gap, &rank.into());
             }
         }
@@ -185,9 +185,9 @@ impl<'a> JobCores<'a> {
     fn learn_size(&mut self, sample: &CoreSample) {
         let memory = Arc::clone(&sample.memory);
         let find = move || world::world_rank(&AddressSpace::of_core(&memory));
-        let world_rank = timeout::run(core_sample::UNWIND_TIMEOUT, find).flatten();
-        if let Some(world_rank) = world_rank.filter(|world_rank| world_rank.rank == sample.rank) {
-            self.assignment.learn_size(world_rank.size);
+        let found = timeout::run(core_sample::UNWIND_TIMEOUT, find).flatten();
+        if let Some(found) = found.filter(|found| found.rank == sample.rank) {
+            self.assignment.learn_size(found.size);
         }
     }
 
@@ -196,9 +196,9 @@ impl<'a> JobCores<'a> {
             return;
         };
         for path in &self.options.search.executables {
-            let refusal = self.refusals.entry(path);
-            let refusal = refusal.or_insert_with(|| Some(head.mismatch(path)));
-            refusal.take_if(|_| Elf::open(path).is_some_and(|(elf, _)| head.is_of(&elf)));
+            let mismatch = self.mismatches.entry(path);
+            let mismatch = mismatch.or_insert_with(|| Some(head.mismatch(path)));
+            mismatch.take_if(|_| Elf::open(path).is_some_and(|(elf, _)| head.is_of(&elf)));
         }
     }
 
@@ -267,14 +267,14 @@ impl<'a> JobCores<'a> {
             let gap = Gap::new(GapKind::Size, PostmortemReason::UnknownSize);
             snapshot.add_gap(gap, &RankSet::from(0..assignment.size));
         }
-        for refusal in self.refusals.values().flatten() {
+        for mismatch in self.mismatches.values().flatten() {
             // Where no other build was found either, that gap has it already.
             let says_so = |gap: &Gap| match &gap.reason {
-                Reason::Binary(BinaryReason::WrongBuild { found, .. }) => found == refusal,
+                Reason::Binary(BinaryReason::WrongBuild { found, .. }) => found == mismatch,
                 _ => false,
             };
             if !snapshot.gaps.keys().any(says_so) {
-                let gap = BinaryReason::UnusedExecutable(refusal.clone()).gap();
+                let gap = BinaryReason::UnusedExecutable(mismatch.clone()).gap();
                 snapshot.add_gap(gap, &with_core);
             }
         }
@@ -283,7 +283,7 @@ impl<'a> JobCores<'a> {
 }
 
 /// For a core that does not give its rank.
-fn numbering(core: &CoreIdentity, is_certain: bool) -> Option<Gap> {
+fn numbering_gap(core: &CoreIdentity, is_certain: bool) -> Option<Gap> {
     let reason = match (core.has_lost_rank(), is_certain) {
         (false, true) => return None,
         (true, true) => PostmortemReason::OnlyFreeRank,
