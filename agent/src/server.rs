@@ -86,7 +86,9 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Ends => send(Event::Ends(
                 watcher.as_ref().map(Watcher::ends).unwrap_or_default(),
             )),
-            Request::Debug(order) => debugger::obey(order, &worlds, &uplink.events, || leave()),
+            Request::Debug(order) => {
+                debugger::handle_request(order, &worlds, &uplink.events, || leave())
+            }
         }
     }
     leave()
@@ -120,7 +122,7 @@ impl Kept {
 }
 
 fn leave() -> ! {
-    debugger::let_go();
+    debugger::detach_all();
     record::remove_temporary();
     hold::exit_between_holds()
 }

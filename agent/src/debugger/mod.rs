@@ -1,25 +1,23 @@
 //! The agent host's side of `whyhang debug`: ranks that stay traced, with breakpoints and steps.
+//!
+//! One thread, the `tracer`, traces all ranks of the host. Each `rank` is made of parts with one job
+//! each: its `program`, the `control` of its threads, its `breakpoints`, the step in progress
+//! (`stepping`), the user's `selection` and its `waves`. `actions` carries the user's commands out.
 
 mod actions;
+mod breakpoints;
+mod control;
 mod frames;
-mod functions;
-mod gate;
-pub mod guard;
-mod judge;
-mod line_step;
-mod listing;
-mod patches;
-mod places;
+mod pending_stop;
+mod program;
+mod python;
 mod rank;
-mod scripts;
-mod sources;
-mod statuses;
-mod stride;
-mod sys;
-mod thread;
+mod rank_sampling;
+mod selection;
+mod source;
+mod startup_barrier;
+mod stepping;
 mod tracer;
-mod trap_handler;
-mod triggers;
 mod waves;
 
 use std::collections::BTreeMap;
@@ -33,14 +31,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use whyhang_debuginfo::binary::Catalog;
-use whyhang_model::debug::{Fact, Facts};
+use whyhang_model::debug::{Fact, Facts, Refusal};
 use whyhang_model::{RankSet, Snapshot};
 use whyhang_protocol::debug::{DebugRequest, Depth};
 use whyhang_protocol::{EncodedSnapshot, Event, GpuChoice, SamplePlan};
 
-use self::gate::Gate;
-use self::rank::Mode;
-use self::tracer::{Errand, Tracer};
+pub use self::control::guard;
+use self::rank_sampling::RanksToSample;
+use self::startup_barrier::StartupBarrier;
+use self::tracer::{Tracer, TracerTask};
 use crate::discovery::Worlds;
 use crate::sampling;
 use crate::sampling::RankAccess;
@@ -51,23 +50,23 @@ const STACK_BYTES: usize = 16 << 20;
 static DEBUGGER: OnceLock<io::Result<Debugger>> = OnceLock::new();
 
 struct Debugger {
-    errands: Sender<Errand>,
-    bell: Arc<EventFd>,
+    tasks: Sender<TracerTask>,
+    wakeup: Arc<EventFd>,
     /// Its own, since it keeps what it has read for as long as the job is debugged.
     catalog: Arc<Catalog>,
 }
 
-/// `leave` ends this process, and must call [`let_go`] first.
-pub fn obey(order: DebugRequest, worlds: &Worlds, events: &Sender<Event>, leave: fn()) {
+/// `leave` ends this process, and must call [`detach_all`] first.
+pub fn handle_request(request: DebugRequest, worlds: &Worlds, events: &Sender<Event>, leave: fn()) {
     let send = |event| drop(events.send(event));
-    let is_look = matches!(order, DebugRequest::Look { .. });
+    let is_sample = matches!(request, DebugRequest::Look { .. });
     let facts = match DEBUGGER.get_or_init(|| Debugger::start(events.clone(), leave)) {
-        Ok(debugger) => debugger.obey(order, worlds, |part| {
+        Ok(debugger) => debugger.handle_request(request, worlds, |part| {
             send(Event::Part(EncodedSnapshot::from(&part)))
         }),
         Err(error) => refusal(error),
     };
-    send(if is_look {
+    send(if is_sample {
         Event::Done
     } else {
         Event::Answered(facts)
@@ -75,7 +74,7 @@ pub fn obey(order: DebugRequest, worlds: &Worlds, events: &Sender<Event>, leave:
 }
 
 /// Returns once no rank has a breakpoint or is held.
-pub fn let_go() {
+pub fn detach_all() {
     if let Some(Ok(debugger)) = DEBUGGER.get() {
         debugger.call(Tracer::detach);
     }
@@ -83,14 +82,8 @@ pub fn let_go() {
 
 /// One of the host as a whole, and so without ranks.
 fn refusal(error: &io::Error) -> Facts {
-    let why = format!("the agent cannot debug: {error}. Check `ulimit -u` and `ulimit -n`");
-    Facts(
-        [(
-            Fact::Refused(whyhang_model::debug::Refusal::Text(why)),
-            RankSet::default(),
-        )]
-        .into(),
-    )
+    let refusal = Refusal::AgentCannotDebug(error.to_string());
+    Facts([(Fact::Refused(refusal), RankSet::default())].into())
 }
 
 impl Debugger {
@@ -102,55 +95,62 @@ impl Debugger {
         std::thread::Builder::new().spawn(await_ending)?;
 
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
-        let notices = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
-        let bell = Arc::new(EventFd::from_flags(
+        let child_signals = SignalFd::with_flags(&Signal::SIGCHLD.into(), flags)?;
+        let wakeup = Arc::new(EventFd::from_flags(
             EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC,
         )?);
-        let ((errands, inbox), catalog) = (unbounded(), Arc::<Catalog>::default());
-        let own = (Arc::clone(&catalog), Arc::clone(&bell));
-        let trace = move || Tracer::new(own.0, events, notices).serve(&inbox, &own.1);
+        let ((tasks, inbox), catalog) = (unbounded(), Arc::<Catalog>::default());
+        let own = (Arc::clone(&catalog), Arc::clone(&wakeup));
+        let trace = move || Tracer::new(own.0, events, child_signals).serve(&inbox, &own.1);
         std::thread::Builder::new()
             .stack_size(STACK_BYTES)
             .spawn(trace)?;
         Ok(Self {
-            errands,
-            bell,
+            tasks,
+            wakeup,
             catalog,
         })
     }
 
-    /// None if the tracer has ended. What the work has changed is told before this returns.
+    /// None if the tracer has ended. What the work has changed is reported before this returns.
     fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Tracer) -> T + Send + 'static,
     ) -> Option<T> {
         let (sender, result) = bounded(1);
-        let errand = move |tracer: &mut Tracer| {
+        let task = move |tracer: &mut Tracer| {
             let result = work(tracer);
-            tracer.tell_news();
+            tracer.report_changes();
             let _ = sender.send(result);
         };
-        self.errands.send(Box::new(errand)).ok()?;
-        let _ = self.bell.write(1);
+        self.tasks.send(Box::new(task)).ok()?;
+        let _ = self.wakeup.write(1);
         result.recv().ok()
     }
 
-    fn obey(&self, order: DebugRequest, worlds: &Worlds, send: impl Fn(Snapshot)) -> Facts {
+    fn handle_request(
+        &self,
+        request: DebugRequest,
+        worlds: &Worlds,
+        send: impl Fn(Snapshot),
+    ) -> Facts {
         let silently = |_| Facts::default();
-        match order {
-            DebugRequest::Await(run) => match Gate::new(&run) {
-                Ok(gate) => silently(self.call(|tracer| tracer.gate = Some(gate))),
+        match request {
+            DebugRequest::Await(run) => match StartupBarrier::new(&run) {
+                Ok(barrier) => silently(self.call(|tracer| tracer.barrier = Some(barrier))),
                 Err(error) => refusal(&error),
             },
-            DebugRequest::AwaitNoMore => {
-                silently(self.call(|it| it.gate.iter_mut().for_each(|gate| gate.is_open = true)))
-            }
+            DebugRequest::AwaitNoMore => silently(self.call(|it| {
+                it.barrier
+                    .iter_mut()
+                    .for_each(|barrier| barrier.is_open = true)
+            })),
             DebugRequest::Join(world) => {
                 let processes = worlds.get(&world).cloned().unwrap_or_default();
                 silently(self.call(|tracer| tracer.join(processes)))
             }
             DebugRequest::Look { ranks, plan, depth } => {
-                silently(self.look(ranks, &plan, depth, send))
+                silently(self.sample(ranks, &plan, depth, send))
             }
             DebugRequest::Act(ranks, action) => {
                 (self.call(move |tracer| tracer.act(&ranks, &action))).unwrap_or_default()
@@ -160,7 +160,7 @@ impl Debugger {
         }
     }
 
-    fn look(
+    fn sample(
         &self,
         ranks: RankSet,
         plan: &SamplePlan,
@@ -169,28 +169,19 @@ impl Debugger {
     ) -> Option<()> {
         if plan.gpus != GpuChoice::None {
             let ranks = ranks.clone();
-            let (waves, process) = self.call(move |tracer| tracer.look_at_waves(&ranks))?;
+            let (waves, process) =
+                self.call(move |tracer| rank_sampling::read_waves(tracer, &ranks))?;
             send(waves.finish(process));
         }
-        let (processes, held, stops) = self.call(move |tracer| {
-            let (mut processes, mut held, mut stops) =
-                (Vec::new(), RankSet::default(), BTreeMap::new());
-            for rank in tracer
-                .ranks
-                .iter()
-                .filter(|it| ranks.contains(it.process.rank))
-            {
-                if !matches!(rank.mode, Mode::Gone(_)) {
-                    processes.push(rank.process);
-                }
-                if rank.stopped_threads().any(|it| !rank.is_free(it.tid)) {
-                    held.insert(rank.process.rank);
-                }
-                stops.extend(rank.own_location());
-            }
-            (processes, held, stops)
-        })?;
-        let hold = |plans| self.call(|tracer| tracer.copy(plans)).unwrap_or_default();
+        let RanksToSample {
+            processes,
+            held,
+            stops,
+        } = self.call(move |tracer| rank_sampling::list_ranks(tracer, &ranks))?;
+        let hold = |plans| {
+            self.call(|tracer| rank_sampling::copy_stacks(tracer, plans))
+                .unwrap_or_default()
+        };
         let access = RankAccess {
             tracer: Some(&hold),
             depth,

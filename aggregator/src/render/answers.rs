@@ -25,12 +25,12 @@ pub fn news(facts: &Facts) -> String {
             let thread = stop
                 .thread
                 .map_or(String::new(), |number| format!(", thread {number},"));
-            let (cause, place) = (cause(&stop.cause), standing(&stop.standing));
+            let (cause, place) = (cause(&stop.cause), location(&stop.location));
             page.line(
                 STRONG,
                 &format!("{cause}{}{thread} {place}", english::ranks(ranks)),
             );
-            excerpt(page, &stop.standing.site);
+            excerpt(page, &stop.location.site);
             if let Some(remark) = remark(&stop.cause) {
                 page.paragraph(PLAIN, "  ", &remark);
             }
@@ -73,12 +73,12 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
                     number,
                     is_current,
                     name,
-                    standing: own,
+                    location: own,
                 },
                 _,
             ) => {
                 let mark = if *is_current { '*' } else { ' ' };
-                format!("{mark} Thread {number} \"{name}\" {}", standing(own))
+                format!("{mark} Thread {number} \"{name}\" {}", location(own))
             }
             (Fact::Process { host, pid, program }, _) => {
                 format!("process {pid} on {host}: {program}")
@@ -191,10 +191,10 @@ fn place(site: &Site) -> String {
     }
 }
 
-pub(super) fn standing(standing: &ThreadLocation) -> String {
-    match &standing.inside {
-        Some(callee) => format!("{}, inside {callee}", place(&standing.site)),
-        None => place(&standing.site),
+pub(super) fn location(location: &ThreadLocation) -> String {
+    match &location.inside {
+        Some(callee) => format!("{}, inside {callee}", place(&location.site)),
+        None => place(&location.site),
     }
 }
 
@@ -286,8 +286,8 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
             (Trigger::Change(text), _) => {
                 format!("Hardware watchpoint {number} on {text}, for {ranks}.")
             }
-            (Trigger::Reach(spot), []) => format!(
-                "`{spot}` is not found in the code that is loaded. {kind} {number} is pending, \
+            (Trigger::Reach(spec), []) => format!(
+                "`{spec}` is not found in the code that is loaded. {kind} {number} is pending, \
                  for {ranks}, until a library or a GPU's code has it."
             ),
             (_, [site]) => format!("{kind} {number} {}, for {ranks}.", without_code(site)),
@@ -320,11 +320,11 @@ fn breakpoints(page: &mut Page, facts: &Facts) {
     for ((definition, sites), hits) in all {
         let (kind, what) = match (&definition.trigger, sites) {
             (Trigger::Change(text), _) => ("hw watchpoint", text.clone()),
-            (Trigger::Reach(spot), []) => ("breakpoint", format!("<PENDING> {spot}")),
+            (Trigger::Reach(spec), []) => ("breakpoint", format!("<PENDING> {spec}")),
             (_, [site]) => ("breakpoint", without_code(site)),
-            (Trigger::Reach(spot), _) => (
+            (Trigger::Reach(spec), _) => (
                 "breakpoint",
-                format!("{spot}, at {} locations", sites.len()),
+                format!("{spec}, at {} locations", sites.len()),
             ),
         };
         let disposition = if definition.is_temporary {

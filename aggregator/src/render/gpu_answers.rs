@@ -3,7 +3,7 @@
 use whyhang_model::debug::{Fact, Facts};
 use whyhang_model::{GpuTable, RankSet};
 
-use super::answers::standing;
+use super::answers::location;
 use super::page::{PLAIN, Page, STRONG};
 use super::waves::align;
 use crate::wording::english::short_set;
@@ -23,10 +23,10 @@ pub fn write(page: &mut Page, facts: &Facts) {
                 number,
                 id,
                 is_current,
-                standing: own,
+                location: own,
             } => {
                 let mark = if *is_current { '*' } else { ' ' };
-                line(&format!("{mark} Thread {number} {id} {}", standing(own)));
+                line(&format!("{mark} Thread {number} {id} {}", location(own)));
             }
             Fact::Note(note) => refusals::note(note).lines().for_each(line),
             _ => {}

@@ -26,12 +26,12 @@ pub enum Action {
     Assign(String),
     Locals,
     Arguments,
-    /// The lines from the first to the last, or else those around the spot.
+    /// The lines from the first to the last, or else those around the location.
     List(LocationSpec, Option<(u32, u32)>),
     Threads,
     Processes,
     Gpu(Question),
-    /// Those that begin so.
+    /// Those with this prefix.
     Names(NameKind, String),
     /// Stops tracing a rank and leaves it stopped, for another debugger.
     Lend,

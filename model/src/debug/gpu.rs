@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::GpuRefusal;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Question {
     /// With the ids that are wanted, as they were typed and as numbers.
@@ -35,15 +37,16 @@ impl Listing {
 pub fn matches<'a>(
     pattern: &str,
     texts: impl Iterator<Item = &'a str>,
-) -> Result<Vec<usize>, String> {
+) -> Result<Vec<usize>, GpuRefusal> {
     let regex = regex_lite::Regex::new(pattern);
     let is_found =
         |text: &str| text.contains(pattern) || regex.as_ref().is_ok_and(|it| it.is_match(text));
     let found = Vec::from_iter(texts.enumerate().filter(|it| is_found(it.1)).map(|it| it.0));
     match regex {
-        Err(error) if found.is_empty() => Err(format!(
-            "`{pattern}` is no regular expression: {error}. Escape special characters with \\."
-        )),
+        Err(error) if found.is_empty() => Err(GpuRefusal::InvalidPattern {
+            pattern: pattern.to_owned(),
+            message: error.to_string(),
+        }),
         _ => Ok(found),
     }
 }

@@ -77,7 +77,7 @@ pub enum Fact {
         number: u32,
         is_current: bool,
         name: String,
-        standing: ThreadLocation,
+        location: ThreadLocation,
     },
     Process {
         host: String,
@@ -100,7 +100,7 @@ pub enum Fact {
         number: u32,
         id: WaveId,
         is_current: bool,
-        standing: ThreadLocation,
+        location: ThreadLocation,
     },
     Table {
         table: GpuTable,
@@ -116,7 +116,7 @@ pub enum Fact {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stop {
     pub cause: Cause,
-    pub standing: ThreadLocation,
+    pub location: ThreadLocation,
     /// Set unless it is the main thread.
     pub thread: Option<u32>,
 }
@@ -143,7 +143,7 @@ pub enum Cause {
     GpuLost(Box<Reason>),
 }
 
-/// Where a thread stands.
+/// Where a thread has stopped.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ThreadLocation {
     pub site: Site,

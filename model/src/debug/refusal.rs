@@ -8,7 +8,6 @@ use crate::gap::Reason;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Refusal {
-    Text(String),
     /// With the system's message.
     AgentCannotDebug(String),
     Running,
@@ -80,7 +79,6 @@ pub enum GpuRefusal {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Note {
-    Text(String),
     WaveListCut {
         limit: usize,
     },

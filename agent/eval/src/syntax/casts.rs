@@ -2,7 +2,8 @@
 
 use super::parser::Parser;
 use super::tokens::Token;
-use super::{Layer, Literal, Node, Outcome, TypeName, Unary};
+use super::{Literal, Node, TypeModifier, TypeName, UnaryOp};
+use crate::error::Result;
 
 const KEYWORDS: [&str; 15] = [
     "const", "volatile", "signed", "unsigned", "void", "bool", "_Bool", "char", "short", "int",
@@ -13,7 +14,7 @@ const CASTS: [&str; 3] = ["static_cast", "reinterpret_cast", "const_cast"];
 
 impl Parser<'_> {
     /// A cast or `sizeof`, if one comes next.
-    pub fn cast(&mut self) -> Outcome<Option<Node>> {
+    pub fn cast(&mut self) -> Result<Option<Node>> {
         if self.is_fortran {
             return Ok(None);
         } else if self.take_word(|word| word == "sizeof").is_some() {
@@ -21,7 +22,7 @@ impl Parser<'_> {
                 Some(ty) => Node::Type(ty),
                 None => self.unary()?,
             };
-            return Ok(Some(Node::Unary(Unary::Size, operand.into())));
+            return Ok(Some(Node::Unary(UnaryOp::Size, operand.into())));
         } else if self.take_word(|word| CASTS.contains(&word)).is_some() {
             self.expect("<")?;
             let ty = self.type_name().map_or_else(|| self.stuck(), Ok)?;
@@ -44,18 +45,18 @@ impl Parser<'_> {
             let is_plain = ty.keywords.is_empty()
                 && !ty.is_tag
                 && ty
-                    .layers
+                    .modifiers
                     .iter()
-                    .all(|layer| matches!(layer, Layer::Array(_)));
+                    .all(|layer| matches!(layer, TypeModifier::Array(_)));
             let Some(name) = ty.name.as_ref().filter(|_| is_plain) else {
                 return true;
             };
-            let is_doubtful = matches!(self.sign(), "(" | "+" | "-" | "*" | "&");
+            let is_ambiguous = matches!(self.sign(), "(" | "+" | "-" | "*" | "&");
             let is_operand = matches!(self.sign(), "" | "!" | "~" | "::") && self.peek().is_some();
             if self.types.contains(name) || (is_cast && is_operand) {
                 return true;
-            } else if is_doubtful || !is_cast {
-                self.doubts.push(name.clone());
+            } else if is_ambiguous || !is_cast {
+                self.ambiguous_names.push(name.clone());
             }
             false
         });
@@ -77,21 +78,23 @@ impl Parser<'_> {
             ty.name = Some(self.name()? + &self.template_arguments().unwrap_or_default());
             self.keywords(&mut ty);
         }
-        ty.layers = self.pointers();
+        ty.modifiers = self.pointers();
         let outer = match self.take("(") {
             true => Some(self.pointers()).filter(|outer| !outer.is_empty() && self.take(")"))?,
             false => Vec::new(),
         };
-        let inside = ty.layers.len();
+        let inside = ty.modifiers.len();
         while self.take("[") {
             let Some(&Token::Literal(Literal::Integer { value, .. })) = self.peek() else {
                 return None;
             };
             self.next += 1;
-            self.take("]")
-                .then(|| ty.layers.insert(inside, Layer::Array(value as u64)))?;
+            self.take("]").then(|| {
+                ty.modifiers
+                    .insert(inside, TypeModifier::Array(value as u64))
+            })?;
         }
-        ty.layers.extend(outer);
+        ty.modifiers.extend(outer);
         Some(ty)
     }
 
@@ -100,14 +103,14 @@ impl Parser<'_> {
         ty.keywords.extend(words);
     }
 
-    fn pointers(&mut self) -> Vec<Layer> {
-        let mut layers = Vec::new();
+    fn pointers(&mut self) -> Vec<TypeModifier> {
+        let mut modifiers = Vec::new();
         while self.take("*") {
-            layers.push(Layer::Pointer);
+            modifiers.push(TypeModifier::Pointer);
             self.take_word(|word| word == "const");
         }
-        layers.extend(self.take("&").then_some(Layer::Reference));
-        layers
+        modifiers.extend(self.take("&").then_some(TypeModifier::Reference));
+        modifiers
     }
 
     /// `<...>` as it was written, if its brackets match.

@@ -4,7 +4,9 @@ mod casts;
 mod parser;
 mod tokens;
 
-use crate::Outcome;
+use whyhang_model::debug::EvalError;
+
+use crate::error::Result;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
@@ -13,8 +15,8 @@ pub enum Node {
     Name(String),
     /// `$rank` or a register.
     Dollar(String),
-    Unary(Unary, Box<Node>),
-    Binary(Binary, Box<Node>, Box<Node>),
+    Unary(UnaryOp, Box<Node>),
+    Binary(BinaryOp, Box<Node>, Box<Node>),
     Choice(Box<[Node; 3]>),
     Member(Box<Node>, String),
     /// With brackets.
@@ -26,7 +28,7 @@ pub enum Node {
     Cast(TypeName, Box<Node>),
     Type(TypeName),
     /// `=`, or `+=` and its like.
-    Assign(Option<Binary>, Box<Node>, Box<Node>),
+    Assign(Option<BinaryOp>, Box<Node>, Box<Node>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +48,7 @@ pub enum Literal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unary {
+pub enum UnaryOp {
     Plus,
     Minus,
     Not,
@@ -57,7 +59,7 @@ pub enum Unary {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Binary {
+pub enum BinaryOp {
     Add,
     Subtract,
     Multiply,
@@ -91,11 +93,11 @@ pub struct TypeName {
     /// The name follows `struct` or the like.
     pub is_tag: bool,
     /// From the named type outwards.
-    pub layers: Vec<Layer>,
+    pub modifiers: Vec<TypeModifier>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Layer {
+pub enum TypeModifier {
     Pointer,
     Reference,
     Array(u64),
@@ -105,7 +107,7 @@ pub enum Layer {
 pub struct Parsed {
     pub tree: Node,
     /// Names that were read as variables, but would make a cast if they were types: `(a)-b`.
-    pub doubts: Vec<String>,
+    pub ambiguous_names: Vec<String>,
 }
 
 pub use parser::parse;
@@ -127,11 +129,12 @@ impl Node {
     }
 }
 
-fn syntax_error<T>(rest: &str) -> Outcome<T> {
-    const ADVICE: &str = "Check its operators, brackets and quotes.";
+fn syntax_error<T>(rest: &str) -> Result<T> {
     Err(match rest.trim() {
-        "" => format!("The expression ends too soon. {ADVICE}"),
-        rest => format!("A syntax error in expression, near `{rest}`. {ADVICE}"),
+        "" => EvalError::UnexpectedEnd,
+        near => EvalError::SyntaxError {
+            near: near.to_owned(),
+        },
     })
 }
 
@@ -172,9 +175,12 @@ mod tests {
 
     #[test]
     fn a_name_in_parentheses_is_a_cast_once_it_is_known_as_a_type() {
-        let doubtful = parse("(real)-x", false, &[]).unwrap();
-        assert!(matches!(doubtful.tree, Node::Binary(Binary::Subtract, ..)));
-        let settled = parse("(real)-x", false, &doubtful.doubts).unwrap();
+        let ambiguous = parse("(real)-x", false, &[]).unwrap();
+        assert!(matches!(
+            ambiguous.tree,
+            Node::Binary(BinaryOp::Subtract, ..)
+        ));
+        let settled = parse("(real)-x", false, &ambiguous.ambiguous_names).unwrap();
         assert!(matches!(settled.tree, Node::Cast(..)));
     }
 

@@ -1,39 +1,42 @@
 //! Operators, by precedence. One parser serves both families, which differ in a few signs.
 
+use whyhang_model::debug::EvalError;
+
 use super::tokens::{self, Token};
-use super::{Binary, Literal, Node, Outcome, Parsed, Unary, syntax_error};
+use super::{BinaryOp, Literal, Node, Parsed, UnaryOp, syntax_error};
+use crate::error::Result;
 
 /// These keep the tree shallow enough for the stack.
 const MAX_TOKENS: usize = 500;
 const MAX_NESTING: usize = 64;
 
 /// From the loosest to the tightest.
-const LEVELS: [&[(&str, Binary)]; 13] = [
+const LEVELS: [&[(&str, BinaryOp)]; 13] = [
     &[
-        (".eqv.", Binary::Equivalent),
-        (".neqv.", Binary::Inequivalent),
+        (".eqv.", BinaryOp::Equivalent),
+        (".neqv.", BinaryOp::Inequivalent),
     ],
-    &[("||", Binary::Or)],
-    &[("&&", Binary::And)],
-    &[("|", Binary::BitOr)],
-    &[("^", Binary::BitXor)],
-    &[("&", Binary::BitAnd)],
-    &[("==", Binary::Equal), ("!=", Binary::Unequal)],
+    &[("||", BinaryOp::Or)],
+    &[("&&", BinaryOp::And)],
+    &[("|", BinaryOp::BitOr)],
+    &[("^", BinaryOp::BitXor)],
+    &[("&", BinaryOp::BitAnd)],
+    &[("==", BinaryOp::Equal), ("!=", BinaryOp::Unequal)],
     &[
-        ("<", Binary::Less),
-        (">", Binary::Greater),
-        ("<=", Binary::AtMost),
-        (">=", Binary::AtLeast),
+        ("<", BinaryOp::Less),
+        (">", BinaryOp::Greater),
+        ("<=", BinaryOp::AtMost),
+        (">=", BinaryOp::AtLeast),
     ],
-    &[("<<", Binary::ShiftLeft), (">>", Binary::ShiftRight)],
-    &[("@", Binary::Repeat)],
-    &[("+", Binary::Add), ("-", Binary::Subtract)],
+    &[("<<", BinaryOp::ShiftLeft), (">>", BinaryOp::ShiftRight)],
+    &[("@", BinaryOp::Repeat)],
+    &[("+", BinaryOp::Add), ("-", BinaryOp::Subtract)],
     &[
-        ("*", Binary::Multiply),
-        ("/", Binary::Divide),
-        ("%", Binary::Remainder),
+        ("*", BinaryOp::Multiply),
+        ("/", BinaryOp::Divide),
+        ("%", BinaryOp::Remainder),
     ],
-    &[("**", Binary::Power)],
+    &[("**", BinaryOp::Power)],
 ];
 /// What `.not.` applies to.
 const BELOW_AND: usize = 3;
@@ -47,39 +50,37 @@ pub struct Parser<'a> {
     pub is_fortran: bool,
     /// Names that are known to be types.
     pub types: &'a [String],
-    pub doubts: Vec<String>,
+    pub ambiguous_names: Vec<String>,
     depth: usize,
 }
 
-pub fn parse(text: &str, is_fortran: bool, types: &[String]) -> Outcome<Parsed> {
+pub fn parse(text: &str, is_fortran: bool, types: &[String]) -> Result<Parsed> {
     let tokens = tokens::split(text, is_fortran)?;
     if tokens.len() > MAX_TOKENS {
-        return Err(format!(
-            "The expression has more than {MAX_TOKENS} words and signs. Shorten it."
-        ));
+        return Err(EvalError::TooManyTokens { limit: MAX_TOKENS });
     }
-    let (next, doubts, depth) = (0, Vec::new(), 0);
+    let (next, ambiguous_names, depth) = (0, Vec::new(), 0);
     let mut parser = Parser {
         text,
         tokens,
         next,
         is_fortran,
         types,
-        doubts,
+        ambiguous_names,
         depth,
     };
     let tree = parser.expression()?;
     match parser.peek() {
         None => Ok(Parsed {
             tree,
-            doubts: parser.doubts,
+            ambiguous_names: parser.ambiguous_names,
         }),
         Some(_) => parser.stuck(),
     }
 }
 
-fn operator(sign: &str) -> Option<(usize, Binary)> {
-    let in_level = |level: &[(&str, Binary)]| Some(level.iter().find(|(own, _)| *own == sign)?.1);
+fn operator(sign: &str) -> Option<(usize, BinaryOp)> {
+    let in_level = |level: &[(&str, BinaryOp)]| Some(level.iter().find(|(own, _)| *own == sign)?.1);
     (LEVELS.iter().enumerate()).find_map(|(index, level)| Some((index, in_level(level)?)))
 }
 
@@ -116,11 +117,11 @@ impl Parser<'_> {
             .map_or(self.text.len(), |(at, _)| *at)
     }
 
-    pub fn stuck<T>(&self) -> Outcome<T> {
+    pub fn stuck<T>(&self) -> Result<T> {
         syntax_error(&self.text[self.position()..])
     }
 
-    pub fn expect(&mut self, sign: &str) -> Outcome<()> {
+    pub fn expect(&mut self, sign: &str) -> Result<()> {
         if self.take(sign) {
             Ok(())
         } else {
@@ -128,7 +129,7 @@ impl Parser<'_> {
         }
     }
 
-    pub fn expression(&mut self) -> Outcome<Node> {
+    pub fn expression(&mut self) -> Result<Node> {
         let left = self.binary(0)?;
         if self.take("?") {
             let first = self.expression()?;
@@ -148,7 +149,7 @@ impl Parser<'_> {
                     size: 4,
                     is_signed: true,
                 });
-                return Ok(Node::Assign(Some(Binary::Add), left.into(), step.into()));
+                return Ok(Node::Assign(Some(BinaryOp::Add), left.into(), step.into()));
             }
             sign => match sign.strip_suffix('=').and_then(operator) {
                 Some((_, operator)) => Some(operator),
@@ -163,21 +164,19 @@ impl Parser<'_> {
         ))
     }
 
-    fn binary(&mut self, loosest: usize) -> Outcome<Node> {
+    fn binary(&mut self, loosest: usize) -> Result<Node> {
         let mut left = self.unary()?;
         while let Some((level, operator)) = operator(self.sign()).filter(|(l, _)| *l >= loosest) {
             self.next += 1;
-            let right = self.binary(level + usize::from(operator != Binary::Power))?;
+            let right = self.binary(level + usize::from(operator != BinaryOp::Power))?;
             left = Node::Binary(operator, left.into(), right.into());
         }
         Ok(left)
     }
 
-    pub fn unary(&mut self) -> Outcome<Node> {
+    pub fn unary(&mut self) -> Result<Node> {
         if self.depth >= MAX_NESTING {
-            return Err(format!(
-                "The expression is nested more than {MAX_NESTING} deep. Shorten it."
-            ));
+            return Err(EvalError::NestedTooDeeply { limit: MAX_NESTING });
         }
         self.depth += 1;
         let node = self.prefixed();
@@ -185,15 +184,15 @@ impl Parser<'_> {
         node
     }
 
-    fn prefixed(&mut self) -> Outcome<Node> {
+    fn prefixed(&mut self) -> Result<Node> {
         let (operator, level) = match self.sign() {
-            "+" => (Unary::Plus, POWERS),
-            "-" => (Unary::Minus, POWERS),
-            "!" => (Unary::Not, POWERS),
-            ".not." => (Unary::Not, BELOW_AND),
-            "~" => (Unary::Complement, POWERS),
-            "*" => (Unary::Contents, POWERS),
-            "&" => (Unary::Address, POWERS),
+            "+" => (UnaryOp::Plus, POWERS),
+            "-" => (UnaryOp::Minus, POWERS),
+            "!" => (UnaryOp::Not, POWERS),
+            ".not." => (UnaryOp::Not, BELOW_AND),
+            "~" => (UnaryOp::Complement, POWERS),
+            "*" => (UnaryOp::Contents, POWERS),
+            "&" => (UnaryOp::Address, POWERS),
             _ => {
                 let first = match self.cast()? {
                     Some(cast) => cast,
@@ -206,7 +205,7 @@ impl Parser<'_> {
         Ok(Node::Unary(operator, self.binary(level)?.into()))
     }
 
-    fn postfixed(&mut self, mut node: Node) -> Outcome<Node> {
+    fn postfixed(&mut self, mut node: Node) -> Result<Node> {
         loop {
             node = if self.take("[") {
                 let subscript = self.subscript()?;
@@ -223,7 +222,7 @@ impl Parser<'_> {
         }
     }
 
-    fn arguments(&mut self) -> Outcome<Vec<Node>> {
+    fn arguments(&mut self) -> Result<Vec<Node>> {
         let mut arguments = Vec::new();
         while !self.take(")") {
             if !arguments.is_empty() {
@@ -234,7 +233,7 @@ impl Parser<'_> {
         Ok(arguments)
     }
 
-    fn subscript(&mut self) -> Outcome<Node> {
+    fn subscript(&mut self) -> Result<Node> {
         let part = |parser: &mut Self| match parser.sign() {
             ":" | "::" | "," | ")" | "]" => Ok(None),
             _ => parser.expression().map(Some),
@@ -250,7 +249,7 @@ impl Parser<'_> {
         Ok(Node::Range([first, last, step].into()))
     }
 
-    fn primary(&mut self) -> Outcome<Node> {
+    fn primary(&mut self) -> Result<Node> {
         if self.take("(") {
             let inner = self.expression()?;
             let is_complex = self.is_fortran && self.take(",");

@@ -1,6 +1,7 @@
 //! The words, numbers and signs of an expression.
 
-use super::{Literal, Outcome, syntax_error};
+use super::{Literal, syntax_error};
+use crate::error::Result;
 
 /// Longer ones first.
 const SIGNS: [&str; 47] = [
@@ -33,7 +34,7 @@ pub enum Token {
 }
 
 /// Each token with the place where it starts.
-pub fn split(text: &str, is_fortran: bool) -> Outcome<Vec<(usize, Token)>> {
+pub fn split(text: &str, is_fortran: bool) -> Result<Vec<(usize, Token)>> {
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while !rest.is_empty() {
         let next = is_fortran.then(|| fortran(rest)).flatten();

@@ -1,15 +1,18 @@
 //! A wave's frames, one for each inlined function.
 
-use std::sync::Arc;
+use whyhang_gpu::amd::control::{AmdError, Gpu, StackFrame};
+use whyhang_model::SourceLine;
+use whyhang_model::debug::{Site, ThreadLocation};
 
-use whyhang_debuginfo::binary::Binary;
-use whyhang_eval::Outcome;
-use whyhang_gpu::amd::control::StackFrame;
-use whyhang_model::debug::{Fact, FrameChoice, Site, ThreadLocation};
+use crate::debugger::source::{self, SourceIndex};
 
-use super::{Arrival, explain};
-use crate::debugger::places;
-use crate::debugger::rank::Traced;
+/// A wave, and what [`StopPosition`](crate::debugger::frames::StopPosition) has for a host thread.
+#[derive(Clone, Default)]
+pub struct WavePosition {
+    pub wave: u64,
+    pub hidden: Option<usize>,
+    pub source: Option<SourceLine>,
+}
 
 pub struct WaveFrame {
     /// Its index in the stack, and the number of calls that are inlined into it there.
@@ -17,52 +20,32 @@ pub struct WaveFrame {
     pub site: Site,
 }
 
-impl Traced {
-    /// Those of the current wave, innermost first, and the number of the chosen one.
-    pub fn wave_frames(&mut self) -> Outcome<(Vec<WaveFrame>, usize)> {
-        self.check_held()?;
-        let arrival = self.waves.current.clone().unwrap_or_default();
-        let stack = self.reach_gpu()?.stack(arrival.wave).map_err(explain)?;
+impl WavePosition {
+    pub fn of(wave: u64) -> Self {
+        Self {
+            wave,
+            ..Self::default()
+        }
+    }
+
+    /// Innermost first.
+    pub fn frames(&self, gpu: &mut Gpu, sources: &SourceIndex) -> Result<Vec<WaveFrame>, AmdError> {
+        let stack = gpu.stack(self.wave)?;
         let frames = stack.iter().enumerate();
-        let frames =
-            Vec::from_iter(frames.flat_map(|(depth, it)| self.expand(it, depth, &arrival)));
-        let chosen = self.chosen.filter(|&number| number < frames.len());
-        Ok((frames, chosen.unwrap_or(0)))
-    }
-
-    pub(super) fn choose_wave_frame(&mut self, choice: FrameChoice) -> Outcome<Fact> {
-        let (mut frames, chosen) = self.wave_frames()?;
-        let number = self.move_among(frames.len(), chosen, choice)?;
-        Ok(Fact::Frame {
-            number: number as u32,
-            site: frames.remove(number).site,
-        })
-    }
-
-    /// Like [`places::source_file`].
-    pub fn kernel_source(&mut self, file: &str) -> Option<(Arc<Binary>, String)> {
-        self.gpu_code().into_iter().find_map(|(_, binary)| {
-            let path = binary.debug_info().source_path(file)?;
-            Some((binary, path))
-        })
+        Ok(frames
+            .flat_map(|(depth, it)| self.expand(it, depth, sources))
+            .collect())
     }
 
     /// An exact one names the instruction too.
-    pub(super) fn wave_standing(&mut self, arrival: &Arrival, is_exact: bool) -> ThreadLocation {
-        let Some(top) = self
-            .reach_gpu()
-            .ok()
-            .and_then(|gpu| gpu.top(arrival.wave).ok())
-        else {
+    pub fn location(&self, gpu: &mut Gpu, sources: &SourceIndex, is_exact: bool) -> ThreadLocation {
+        let Ok(top) = gpu.top(self.wave) else {
             return ThreadLocation::default();
         };
-        let mut site = self
-            .expand(&top, 0, arrival)
-            .next()
-            .map(|it| it.site)
-            .unwrap_or_default();
+        let innermost = self.expand(&top, 0, sources).next();
+        let mut site = innermost.map(|it| it.site).unwrap_or_default();
         if is_exact {
-            site.code = top.place.as_ref().map(places::code_name);
+            site.code = top.place.as_ref().map(source::code_name);
         }
         ThreadLocation { site, inside: None }
     }
@@ -72,18 +55,13 @@ impl Traced {
         &self,
         frame: &StackFrame,
         depth: usize,
-        arrival: &Arrival,
+        sources: &SourceIndex,
     ) -> impl Iterator<Item = WaveFrame> {
-        let levels = frame.place.as_ref().and_then(|place| {
-            let code = places::code_at(place)?;
-            let functions = code.functions_at(place.offset);
-            let unentered = || code.unentered(&functions, place.offset);
-            let hidden = (depth == 0).then(|| arrival.hidden.unwrap_or_else(unentered));
-            Some(hidden.unwrap_or(0).min(functions.len() - 1)..functions.len())
-        });
+        let hidden = if depth == 0 { self.hidden } else { Some(0) };
+        let levels = (frame.place.as_ref()).and_then(|place| source::inline_levels(place, hidden));
         (levels.unwrap_or(0..1).enumerate()).map(move |(index, below)| {
-            let meant = arrival.source.as_ref().filter(|_| (depth, index) == (0, 0));
-            let site = (frame.place.as_ref()).map(|place| self.atlas.site(place, below, meant));
+            let meant = self.source.as_ref().filter(|_| (depth, index) == (0, 0));
+            let site = (frame.place.as_ref()).map(|place| sources.site(place, below, meant));
             WaveFrame {
                 level: (depth, below),
                 site: site.unwrap_or_default(),

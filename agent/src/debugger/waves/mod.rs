@@ -1,63 +1,59 @@
 //! The waves on a rank's AMD GPUs, as further threads of the rank. They stop and run with it.
 
-mod answers;
 mod frames;
-mod pilot;
 
-use std::collections::BTreeMap;
-use std::os::fd::BorrowedFd;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
 
-use nix::poll::PollTimeout;
-use whyhang_gpu::amd::control;
 use whyhang_gpu::amd::control::{
-    AmdError, Code, CodeObjectCache, Course, Gpu, HostWaves, Pilot, Reason,
+    self, AmdError, CodeObjectCache, Gpu, LoadedCode, RunPlan, WaveStepper, WaveStop,
 };
-use whyhang_model::debug::{Cause, Locking, ResumeKind, Stop};
-use whyhang_model::{Pid, RankSet, SourceLine};
+use whyhang_model::WaveId;
+use whyhang_model::debug::{
+    Cause, Fact, GpuRefusal, Locking, Note, Refusal, ResumeKind, Stop, ThreadLocation,
+};
 
-use self::pilot::{LinePilot, OneInstruction};
-use super::judge::Outcome;
-use super::rank::{Mode, Traced};
-use super::tracer::Tracer;
+use self::frames::{WaveFrame, WavePosition};
+use super::control::RunControl;
+use super::control::threads::Threads;
+use super::pending_stop::PendingStop;
+use super::program::RankProgram;
+use super::selection::Selection;
+use super::source::SourceIndex;
+use super::stepping::wave::{InstructionStepper, LineStepper, out_of_reach};
+
+/// A GPU holds up to about 10,000.
+const MAX_LISTED_WAVES: usize = 16_384;
 
 pub struct Waves {
-    store: Arc<CodeObjectCache>,
+    cache: Arc<CodeObjectCache>,
     /// None until the rank has loaded AMD's runtime.
     gpu: Option<Result<Gpu, AmdError>>,
     /// The thread number of each wave that the user has seen.
     numbers: BTreeMap<u64, u32>,
-    /// Set if the current thread is a wave.
-    current: Option<Arrival>,
+    /// Set if the selected thread is a wave.
+    selected: Option<WavePosition>,
     /// It waits for the host's threads to stop.
-    stop: Option<control::Stop>,
+    stop: Option<WaveStop>,
 }
 
-/// Like that of a host thread.
-#[derive(Clone, Default)]
-pub struct Arrival {
-    wave: u64,
-    hidden: Option<usize>,
-    source: Option<SourceLine>,
-}
-
-fn explain(trouble: AmdError) -> String {
-    let gap = trouble.gap();
-    format!(
-        "The waves are out of reach: {}. {}",
-        gap.why(),
-        gap.remedy()
-    )
+/// What is left to do for a command that resumes a rank.
+pub enum WaveResume {
+    /// The command is for a thread of the host.
+    HostThread,
+    /// The selected wave has its plan, and the rank is to be resumed.
+    Planned,
+    /// The step is over without anything having run.
+    Done(Box<PendingStop>),
 }
 
 impl Waves {
-    pub fn new(store: &Arc<CodeObjectCache>) -> Self {
+    pub fn new(cache: &Arc<CodeObjectCache>) -> Self {
         Self {
-            store: Arc::clone(store),
+            cache: Arc::clone(cache),
             gpu: None,
             numbers: BTreeMap::new(),
-            current: None,
+            selected: None,
             stop: None,
         }
     }
@@ -66,13 +62,13 @@ impl Waves {
         self.gpu.as_ref()?.as_ref().ok()
     }
 
-    /// Lets the waves go. Call it while the rank is still traced.
-    pub fn release(&mut self) {
-        *self = Self::new(&self.store);
+    /// None in a rank without the runtime.
+    pub fn gpu_mut(&mut self) -> Option<Result<&mut Gpu, AmdError>> {
+        Some(self.gpu.as_mut()?.as_mut().map_err(|error| error.clone()))
     }
 
-    pub fn is_current(&self) -> bool {
-        self.current.is_some()
+    pub fn require_gpu(&mut self) -> Result<&mut Gpu, Refusal> {
+        (self.gpu_mut().ok_or(GpuRefusal::NoRuntime)?).map_err(out_of_reach)
     }
 
     /// Whether code may yet come that no library of the host's has.
@@ -80,282 +76,278 @@ impl Waves {
         self.gpu.is_some()
     }
 
-    pub fn notifier(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.gpu()?.notifier())
-    }
-
-    pub fn check_none_is_current(&self) -> whyhang_eval::Outcome<()> {
-        match self.current {
-            Some(_) => Err(
-                "The current thread is a wave, whose variables whyhang cannot read. \
-                            `thread 1` goes to the host's."
-                    .to_owned(),
-            ),
-            None => Ok(()),
-        }
+    pub fn code(&mut self) -> LoadedCode {
+        self.require_gpu().map(Gpu::code).unwrap_or_default()
     }
 
     pub fn host_breakpoints(&self) -> Vec<u64> {
         self.gpu().map(Gpu::host_breakpoints).unwrap_or_default()
     }
-}
-
-impl Traced {
-    /// A failure lets the waves go, and stops a running rank to say so.
-    fn steer<T>(&mut self, work: impl FnOnce(&mut Gpu) -> Result<T, AmdError>) -> Option<T> {
-        let trouble = match work(self.waves.gpu.as_mut()?.as_mut().ok()?) {
-            Ok(result) => return Some(result),
-            Err(trouble) => trouble,
-        };
-        self.waves.release();
-        self.waves.gpu = Some(Err(trouble.clone()));
-        if self.is_running() {
-            self.wanted_stop = Some(Cause::GpuLost(trouble.gap().reason.into()));
-            self.halt();
-        }
-        None
-    }
 
     /// For a rank that is halted, and whose libraries may have changed.
-    pub fn follow_gpu(&mut self) {
-        if self.waves.gpu.is_none() && control::has_runtime(&self.space) {
-            self.waves.gpu = Some(Gpu::attach(
-                self.process.pid,
-                &self.space,
-                &self.waves.store,
+    pub fn attach_if_loaded(&mut self, program: &RankProgram) {
+        if self.gpu.is_none() && control::has_runtime(&program.space) {
+            self.gpu = Some(Gpu::attach(
+                program.process.pid,
+                &program.space,
+                &self.cache,
             ));
         }
     }
 
-    /// They go on with the rank's threads.
-    pub fn pause_waves(&mut self) {
-        self.steer(Gpu::pause);
+    /// Lets the waves go. Call it while the rank is still traced.
+    pub fn release(&mut self) {
+        *self = Self::new(&self.cache);
     }
 
-    /// Says whether the rank can go on.
-    pub fn let_waves_go(&mut self) -> bool {
-        if self.waves.gpu().is_some() {
-            let addresses = self.kernel_addresses();
-            let stop = self.steer(|gpu| gpu.set_breakpoints(addresses).and_then(|()| gpu.go_on()));
-            self.note_wave_stop(stop.flatten());
+    /// For a rank that another debugger gets. Only the rank's tracer can resume waves, so if they
+    /// stayed stopped meanwhile, our end would leave them halted.
+    pub fn lend(&mut self) -> Option<Fact> {
+        let has_some = !self.numbers.is_empty();
+        self.release();
+        has_some.then_some(Fact::Note(Note::WavesRunOn))
+    }
+
+    /// A failure lets the waves go, and stops a running rank to say so.
+    fn control<T>(
+        &mut self,
+        run: &mut RunControl,
+        work: impl FnOnce(&mut Gpu) -> Result<T, AmdError>,
+    ) -> Option<T> {
+        let error = match work(self.gpu_mut()?.ok()?) {
+            Ok(result) => return Some(result),
+            Err(error) => error,
+        };
+        self.release();
+        self.gpu = Some(Err(error.clone()));
+        if run.is_running() {
+            run.requested_stop = Some(Cause::GpuLost(error.gap().reason.into()));
+            run.halt();
         }
-        self.halting.is_none()
+        None
+    }
+
+    /// They go on with the rank's threads.
+    pub fn pause(&mut self, run: &mut RunControl) {
+        self.control(run, Gpu::pause);
+    }
+
+    /// If a wave stops at once, the rank is halted.
+    pub fn resume(&mut self, run: &mut RunControl, breakpoints: BTreeSet<u64>) {
+        let stop = self.control(run, |gpu| {
+            gpu.set_breakpoints(breakpoints).and_then(|()| gpu.resume())
+        });
+        self.keep_stop(run, stop.flatten());
     }
 
     /// Once the host's breakpoints are in place.
-    pub fn let_gpu_runtime_start(&mut self) {
-        self.steer(Gpu::let_runtime_start);
+    pub fn let_runtime_start(&mut self, run: &mut RunControl) {
+        self.control(run, Gpu::let_runtime_start);
     }
 
-    pub fn poll_waves(&mut self) {
-        if self.waves.gpu().is_some_and(Gpu::has_news) {
-            let stop = self.steer(Gpu::poll);
-            self.note_wave_stop(stop.flatten());
-            if self.waves.gpu().is_some_and(Gpu::is_runtime_waiting) {
-                self.halt();
+    pub fn poll(&mut self, run: &mut RunControl) {
+        if self.gpu().is_some_and(Gpu::is_poll_due) {
+            let stop = self.control(run, Gpu::poll);
+            self.keep_stop(run, stop.flatten());
+            if self.gpu().is_some_and(Gpu::is_runtime_waiting) {
+                run.halt();
             }
         }
     }
 
-    fn note_wave_stop(&mut self, stop: Option<control::Stop>) {
+    fn keep_stop(&mut self, run: &mut RunControl, stop: Option<WaveStop>) {
         if stop.is_some() {
-            self.waves.stop = stop;
-            self.halt();
+            self.stop = stop;
+            run.halt();
         }
     }
 
-    /// For a host thread that has come to a breakpoint.
-    pub fn note_gpu_code(&mut self, pc: u64) {
-        if self.steer(|gpu| gpu.report_host_breakpoint(pc)) == Some(true)
-            && self.triggers.has_spots()
-        {
-            self.note_libraries();
+    /// For a host thread that has come to a breakpoint. Says whether code objects have come or gone.
+    pub fn report_host_breakpoint(&mut self, run: &mut RunControl, pc: u64) -> bool {
+        self.control(run, |gpu| gpu.report_host_breakpoint(pc)) == Some(true)
+    }
+
+    pub fn take_stop(&mut self) -> Option<WaveStop> {
+        self.stop.take()
+    }
+
+    /// For a stop that a host thread's comes before. It will happen again.
+    pub fn retract_stop(&mut self) {
+        if let (Some(stop), Some(Ok(gpu))) = (self.take_stop(), self.gpu_mut()) {
+            gpu.retract(stop);
         }
     }
 
-    /// A host thread's reason to stop comes first.
-    pub fn judge_waves(&mut self, of_host: Option<Outcome>) -> Option<Outcome> {
-        let Some(stop) = self.waves.stop.take() else {
-            return of_host;
-        };
-        if of_host.is_some() {
-            if let Ok(gpu) = self.reach_gpu() {
-                gpu.retract(stop);
-            }
-            return of_host;
-        }
-        let mut outcome = Outcome::new(self.current, Cause::Step);
-        outcome.wave = Some(stop.wave);
-        match stop.reason {
-            Reason::Breakpoint(address) => {
-                let (cause, location) = self.kernel_hit(address)?;
-                (outcome.cause, outcome.hidden, outcome.source) =
-                    (cause, Some(location.hidden), location.source);
-            }
-            Reason::Instruction => outcome.is_exact = true,
-            Reason::Step(hidden) => outcome.hidden = hidden,
-            Reason::Fault(fault) => outcome.cause = Cause::Signal(format!("GPU {fault}")),
-            Reason::DebugTrap => outcome.cause = Cause::Signal("GPU debug trap".to_owned()),
-            Reason::Ended => (outcome.cause, outcome.wave) = (Cause::ThreadEnded, None),
-        }
-        Some(outcome)
-    }
-
-    /// Stops the waves. If the stop is a wave's, holds the rank at that wave and says so.
-    pub fn hold_waves(&mut self, outcome: &Outcome) -> bool {
-        self.pause_waves();
-        self.number_waves();
-        let interrupted = self
-            .waves
-            .current
-            .take()
-            .filter(|_| outcome.cause == Cause::Interrupt);
-        let wave = outcome.wave.or(interrupted.map(|it| it.wave));
-        let Some((wave, &number)) =
-            wave.and_then(|wave| Some((wave, self.waves.numbers.get(&wave)?)))
-        else {
-            return false;
-        };
-        let arrival = Arrival {
+    /// Stops the waves. If `pending` is a wave's, selects that wave and gives the stop to report.
+    pub fn hold(
+        &mut self,
+        pending: &PendingStop,
+        run: &mut RunControl,
+        sources: &SourceIndex,
+    ) -> Option<Stop> {
+        self.pause(run);
+        self.assign_numbers(&mut run.threads);
+        let interrupted = (self.selected.take()).filter(|_| pending.cause == Cause::Interrupt);
+        let wave = pending.wave.or(interrupted.map(|it| it.wave))?;
+        let number = *self.numbers.get(&wave)?;
+        let position = WavePosition {
             wave,
-            hidden: outcome.hidden,
-            source: outcome.source.clone(),
+            hidden: pending.hidden,
+            source: pending.source.clone(),
         };
-        let stop = Stop {
-            cause: outcome.cause.clone(),
-            standing: self.wave_standing(&arrival, outcome.is_exact),
+        let location = self.location(&position, sources, pending.is_exact);
+        self.selected = Some(position);
+        Some(Stop {
+            cause: pending.cause.clone(),
+            location,
             thread: Some(number),
-        };
-        self.waves.current = Some(arrival);
-        self.set_mode(Mode::Held(stop, Vec::new()));
-        true
+        })
     }
 
-    fn number_waves(&mut self) {
-        let all = self.waves.gpu().map(Gpu::waves).unwrap_or_default();
-        (self.waves.numbers).retain(|wave, _| all.binary_search(wave).is_ok());
-        for &wave in &all {
-            self.waves.numbers.entry(wave).or_insert_with(|| {
-                self.threads_seen += 1;
-                self.threads_seen
-            });
+    fn assign_numbers(&mut self, threads: &mut Threads) {
+        let all = self.gpu().map(Gpu::waves).unwrap_or_default();
+        (self.numbers).retain(|wave, _| all.binary_search(wave).is_ok());
+        for wave in all {
+            (self.numbers.entry(wave)).or_insert_with(|| threads.next_number());
         }
     }
 
-    fn check_lockable(&self) -> whyhang_eval::Outcome<()> {
-        match self.waves.gpu().and_then(Gpu::unlockable) {
-            Some(name) => Err(format!(
-                "Scheduler locking halts new waves as they are launched, and before gfx90a that can \
-                 deadlock the device. This GPU is a {name}. Step with `set scheduler-locking off`."
-            )),
+    pub fn check_lockable(&self) -> Result<(), Refusal> {
+        match self.gpu().and_then(Gpu::unlockable) {
+            Some(architecture) => Err(GpuRefusal::UnsafeLocking { architecture }.into()),
             None => Ok(()),
         }
     }
 
-    /// Sets the waves' course. Says whether a wave is current, and the rank has thus been resumed.
-    pub fn resume_waves(
+    /// Sets what the waves do when the rank runs.
+    pub fn plan_resume(
         &mut self,
-        pace: ResumeKind,
+        kind: ResumeKind,
         locking: Locking,
-    ) -> whyhang_eval::Outcome<bool> {
-        if self.waves.gpu().is_none() || (self.is_running() && pace != ResumeKind::Continue) {
-            return Ok(false);
+        run: &RunControl,
+        selection: &Selection,
+        sources: &SourceIndex,
+    ) -> Result<WaveResume, Refusal> {
+        if self.gpu().is_none() || (run.is_running() && kind != ResumeKind::Continue) {
+            return Ok(WaveResume::HostThread);
         }
         let is_locked = locking == Locking::OnlyCurrent;
         if is_locked {
             self.check_lockable()?;
         }
-        let wave = self.waves.current.as_ref().map(|it| it.wave);
-        let pilot: Option<Box<dyn Pilot>> = match (wave, pace) {
+        let wave = self.selected();
+        let stepper: Option<Box<dyn WaveStepper>> = match (wave, kind) {
             (None, _) | (_, ResumeKind::Continue) => None,
-            (_, ResumeKind::Instruction) => Some(Box::new(OneInstruction)),
+            (_, ResumeKind::Instruction) => Some(Box::new(InstructionStepper)),
             (Some(wave), _) => {
-                let (frames, chosen) = self.wave_frames()?;
-                let (depth, below) = frames[chosen].level;
+                let (frames, number) = self.selected_frame(run, selection, sources)?;
+                let (depth, below) = frames[number].level;
                 // The inlined call begins at this very instruction.
-                if let (ResumeKind::Step, 0, Some(hidden)) = (pace, chosen, below.checked_sub(1)) {
-                    let (wave, hidden) = (Some(wave), Some(hidden));
-                    self.hold(Outcome {
-                        wave,
-                        hidden,
-                        ..Outcome::new(self.current, Cause::Step)
-                    });
-                    return Ok(true);
+                if let (ResumeKind::Step, 0, Some(hidden)) = (kind, number, below.checked_sub(1)) {
+                    return Ok(WaveResume::Done(Box::new(PendingStop {
+                        wave: Some(wave),
+                        hidden: Some(hidden),
+                        ..PendingStop::new(selection.thread, Cause::Step)
+                    })));
                 }
-                Some(Box::new(LinePilot::new(
-                    self.reach_gpu()?,
-                    wave,
-                    pace,
-                    (depth, below),
-                )?))
+                let gpu = self.require_gpu()?;
+                Some(Box::new(LineStepper::new(gpu, wave, kind, (depth, below))?))
             }
         };
-        if pilot.is_none() && !is_locked {
-            self.waves.current = None;
+        if stepper.is_none() && !is_locked {
+            self.selected = None;
         }
         // A wave that was only paused has not yet hit a breakpoint at its place.
-        let wave = wave.filter(|_| is_locked || !self.is_running());
-        (self.reach_gpu()?).set_course(Course::new(wave, pilot, is_locked));
-        let is_ours = wave.is_some() && !self.is_running();
-        if is_ours {
-            self.locking = locking;
-            self.start();
-        }
-        Ok(is_ours)
-    }
-
-    fn reach_gpu(&mut self) -> whyhang_eval::Outcome<&mut Gpu> {
-        match &mut self.waves.gpu {
-            Some(gpu) => gpu.as_mut().map_err(|trouble| explain(trouble.clone())),
-            None => Err("The rank has not loaded AMD's GPU runtime.".to_owned()),
-        }
-    }
-
-    pub fn gpu_code(&mut self) -> Code {
-        self.reach_gpu().map(Gpu::code).unwrap_or_default()
-    }
-}
-
-impl Tracer {
-    /// Shortens the tracer's sleep for what no signal announces.
-    pub fn wave_timeout(&self, otherwise: PollTimeout) -> PollTimeout {
-        let now = Instant::now();
-        let due = |rank: &Traced| {
-            // The host's threads stood already when a wave stopped.
-            let is_halted = rank.halting.is_some() && rank.threads.iter().all(|it| !it.is_running);
-            is_halted
-                .then_some(now)
-                .or_else(|| rank.waves.gpu()?.deadline())
-        };
-        let rest = self.ranks.iter().filter_map(due).min().map(|due| due - now);
-        let rest =
-            rest.and_then(|rest| PollTimeout::try_from(rest.as_micros().div_ceil(1000)).ok());
-        rest.filter(|&rest| otherwise.is_none() || rest < otherwise)
-            .unwrap_or(otherwise)
-    }
-
-    /// With a process of the job's, whose owner's source files may be quoted.
-    pub fn look_at_waves(&mut self, ranks: &RankSet) -> (HostWaves, Option<Pid>) {
-        let halt = |rank: &mut Traced| {
-            let is_meant = ranks.contains(rank.process.rank)
-                && (rank.waves.has_runtime()
-                    || (rank.is_running() && control::has_runtime(&rank.space.refreshed())));
-            is_meant.then(|| rank.halt()).is_some()
-        };
-        self.pinned(halt, |tracer| {
-            let (mut summary, mut process) = (HostWaves::default(), None);
-            for rank in tracer.ranks.iter_mut().filter(|rank| rank.is_pinned) {
-                if !rank.waves.has_runtime() && rank.is_running() {
-                    rank.note_libraries();
-                }
-                rank.pause_waves();
-                if let Some(gpu) = &mut rank.waves.gpu {
-                    let gpu = gpu.as_mut().map_err(|trouble| trouble.clone());
-                    summary.add(rank.process.rank, gpu.and_then(Gpu::inquire));
-                    process = Some(rank.process.pid);
-                }
-            }
-            (summary, process)
+        let wave = wave.filter(|_| is_locked || !run.is_running());
+        (self.require_gpu()?).set_plan(RunPlan::new(wave, stepper, is_locked));
+        Ok(match wave.is_some() && !run.is_running() {
+            true => WaveResume::Planned,
+            false => WaveResume::HostThread,
         })
+    }
+
+    pub fn selected(&self) -> Option<u64> {
+        Some(self.selected.as_ref()?.wave)
+    }
+
+    pub fn selected_number(&self) -> Option<u32> {
+        self.numbers.get(&self.selected()?).copied()
+    }
+
+    pub fn selected_id(&self) -> Option<WaveId> {
+        self.gpu()?.id(self.selected()?).ok()
+    }
+
+    pub fn with_number(&self, number: u32) -> Option<u64> {
+        Some(*self.numbers.iter().find(|it| *it.1 == number)?.0)
+    }
+
+    /// None goes back to the selected thread of the host.
+    pub fn select(&mut self, wave: Option<u64>, selection: &mut Selection) {
+        if self.selected() != wave {
+            (self.selected, selection.frame) = (wave.map(WavePosition::of), None);
+        }
+    }
+
+    /// The selected wave's frames, innermost first, and the number of the one that commands act in.
+    pub fn selected_frame(
+        &mut self,
+        run: &RunControl,
+        selection: &Selection,
+        sources: &SourceIndex,
+    ) -> Result<(Vec<WaveFrame>, usize), Refusal> {
+        run.check_held()?;
+        let position = self.selected.clone().unwrap_or_default();
+        let frames = position
+            .frames(self.require_gpu()?, sources)
+            .map_err(out_of_reach)?;
+        let number = selection.frame_among(frames.len()).unwrap_or(0);
+        Ok((frames, number))
+    }
+
+    fn location(
+        &mut self,
+        position: &WavePosition,
+        sources: &SourceIndex,
+        is_exact: bool,
+    ) -> ThreadLocation {
+        let location = |gpu| position.location(gpu, sources, is_exact);
+        self.require_gpu().map(location).unwrap_or_default()
+    }
+
+    pub fn describe(&mut self, wave: u64, run: &RunControl, sources: &SourceIndex) -> Option<Fact> {
+        let own = self.selected.clone().filter(|it| it.wave == wave);
+        let is_current = own.is_some();
+        let position = (own.filter(|_| !run.is_running())).unwrap_or(WavePosition::of(wave));
+        let mut location = self.location(&position, sources, false);
+        location.site.text = None;
+        Some(Fact::Wave {
+            number: *self.numbers.get(&wave)?,
+            id: self.gpu()?.id(wave).ok()?,
+            is_current,
+            location,
+        })
+    }
+
+    pub fn describe_all(&mut self, run: &mut RunControl, sources: &SourceIndex) -> Vec<Fact> {
+        self.assign_numbers(&mut run.threads);
+        let (all, limit) = (
+            Vec::from_iter(self.numbers.keys().copied()),
+            MAX_LISTED_WAVES,
+        );
+        let listed = all.iter().take(limit);
+        let mut facts =
+            Vec::from_iter(listed.filter_map(|&wave| self.describe(wave, run, sources)));
+        facts.extend((all.len() > limit).then_some(Fact::Note(Note::WaveListCut { limit })));
+        facts.extend(self.describe_error());
+        facts
+    }
+
+    /// Why the rank's waves are not under control, if they should be.
+    pub fn describe_error(&self) -> Option<Fact> {
+        let error = self.gpu.as_ref()?.as_ref().err()?.clone();
+        Some(Fact::Note(Note::WavesUnreachable(
+            error.gap().reason.into(),
+        )))
     }
 }

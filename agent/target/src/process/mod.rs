@@ -9,6 +9,7 @@ pub mod owner;
 pub mod refusal;
 mod sys;
 pub mod task;
+pub mod tracee;
 pub mod trampoline;
 mod transfer;
 pub mod unstoppable;

@@ -36,7 +36,6 @@ pub fn refusal(refusal: &GpuRefusal) -> String {
 /// It may have several lines.
 pub fn note(note: &Note) -> String {
     match note {
-        Note::Text(text) => text.clone(),
         Note::WaveListCut { limit } => {
             format!("Only {limit} waves are listed. `bt` counts them all.")
         }

@@ -12,7 +12,6 @@ use super::gaps;
 
 pub fn refusal(refusal: &Refusal) -> String {
     match refusal {
-        Refusal::Text(text) => text.clone(),
         Refusal::AgentCannotDebug(error) => {
             format!("the agent cannot debug: {error}. Check `ulimit -u` and `ulimit -n`")
         }

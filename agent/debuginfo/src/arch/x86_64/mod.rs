@@ -1,5 +1,7 @@
 //! x86-64.
 
+pub mod control_flow;
+
 use gimli::{Register, X86_64};
 
 /// The column of the unwind table that holds the return address.

@@ -1,4 +1,4 @@
-//! Taking the library's events, and knowing why each stopped wave stands.
+//! Taking the library's events, and knowing why each wave has stopped.
 
 use super::Gpu;
 use crate::amd::library;
@@ -11,8 +11,8 @@ const SINGLE_STEP: u32 = 1 << 2;
 const DEBUG_TRAP: u32 = 1 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Halt {
-    /// We stopped it. If it stands at a breakpoint, it has yet to hit it.
+pub enum HaltReason {
+    /// We stopped it. If it is at a breakpoint, it has yet to hit it.
     Paused,
     /// It has hit a breakpoint, and has been set back to it.
     Hit,
@@ -49,12 +49,12 @@ impl Gpu {
             has_other_code |= matches!(kind, CODE_EVENT | RUNTIME_EVENT);
         }
         if has_other_code {
-            self.learn_code()?;
+            self.refresh_code_objects()?;
         }
         Ok(has_other_code)
     }
 
-    pub(super) fn learn_code(&mut self) -> DbgapiResult<()> {
+    pub(super) fn refresh_code_objects(&mut self) -> DbgapiResult<()> {
         let (before, now) = (&self.objects.uris, library::code_objects(&self.library)?);
         self.traps.forget(|address| {
             let object = before.range(..=address).next_back();
@@ -76,27 +76,31 @@ impl Gpu {
         }
         let has = |reason| stopped.reason & reason != 0;
         // A trap in the copy of an instruction is the program's own.
-        let halt = if has(BREAKPOINT) && displacement.is_none() && self.set_back(wave)? {
+        let halt = if has(BREAKPOINT) && displacement.is_none() && self.rewind(wave)? {
             match stopped.without(BREAKPOINT).fault() {
-                Some(fault) => Halt::Faulted(fault, stopped.without(BREAKPOINT).exceptions()),
-                None => Halt::Hit,
+                Some(fault) => HaltReason::Faulted(fault, stopped.without(BREAKPOINT).exceptions()),
+                None => HaltReason::Hit,
             }
         } else if let Some(fault) = stopped.fault() {
-            Halt::Faulted(fault, stopped.exceptions())
+            HaltReason::Faulted(fault, stopped.exceptions())
         } else if has(DEBUG_TRAP) {
-            Halt::DebugTrap
+            HaltReason::DebugTrap
         } else if let Some(step) = step {
             let has_moved = has(SINGLE_STEP) || library.get(wave, WAVE_PC)? != step.from;
-            if has_moved { Halt::Stepped } else { Halt::Seen }
+            if has_moved {
+                HaltReason::Stepped
+            } else {
+                HaltReason::Seen
+            }
         } else {
-            Halt::Paused
+            HaltReason::Paused
         };
         self.halts.insert(wave, halt);
         Ok(())
     }
 
     /// Says whether the trap that the wave ran into is ours.
-    fn set_back(&self, wave: u64) -> DbgapiResult<bool> {
+    fn rewind(&self, wave: u64) -> DbgapiResult<bool> {
         let library = &self.library;
         let architecture = library.get(wave, WAVE_ARCHITECTURE)?;
         let past = library.get(architecture, ARCHITECTURE_PC_ADJUST)?;
@@ -121,8 +125,12 @@ impl Gpu {
         self.halts
             .retain(|wave, _| waves.binary_search(wave).is_ok());
         // Those that were not first to a breakpoint hit it again, if it is still there.
-        for halt in self.halts.values_mut().filter(|halt| **halt == Halt::Hit) {
-            *halt = Halt::Paused;
+        for halt in self
+            .halts
+            .values_mut()
+            .filter(|halt| **halt == HaltReason::Hit)
+        {
+            *halt = HaltReason::Paused;
         }
         Ok(())
     }
@@ -130,11 +138,11 @@ impl Gpu {
     /// While we are attached, the driver tells us of a fault and not the runtime.
     pub(super) fn pass_on_faults(&mut self) -> DbgapiResult<()> {
         for (&wave, &halt) in &self.halts {
-            if let Halt::Faulted(_, exceptions) = halt {
+            if let HaltReason::Faulted(_, exceptions) = halt {
                 self.library.pass_on(wave, exceptions)?;
             }
         }
-        (self.halts).retain(|_, halt| !matches!(halt, Halt::Faulted(..)));
+        (self.halts).retain(|_, halt| !matches!(halt, HaltReason::Faulted(..)));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use whyhang_debuginfo::binary::{Binary, BinaryAddress};
 use whyhang_model::{GpuTable, WaveId};
 
-use super::halts::{BREAKPOINT, Halt};
+use super::halts::{BREAKPOINT, HaltReason};
 use super::{AmdError, Gpu};
 use crate::amd::library::queries::*;
 use crate::amd::library::waves::StoppedWave;
@@ -17,7 +17,7 @@ use crate::amd::unwind::STACK_POINTER;
 use crate::amd::{library, link};
 
 /// The code objects that can be read, each with its load address.
-pub type Code = Vec<(u64, Arc<Binary>)>;
+pub type LoadedCode = Vec<(u64, Arc<Binary>)>;
 
 pub struct StackFrame {
     /// Of the instruction that runs or calls.
@@ -40,7 +40,7 @@ impl Gpu {
         Ok(tables::architecture(&self.library, agent))
     }
 
-    pub fn code(&mut self) -> Code {
+    pub fn code(&mut self) -> LoadedCode {
         let starts = Vec::from_iter(self.objects.uris.keys().copied());
         let load = |start| Some((start, self.objects.binary(start).ok()?));
         starts.into_iter().filter_map(load).collect()
@@ -54,7 +54,7 @@ impl Gpu {
     pub fn stack(&mut self, wave: u64) -> Result<Vec<StackFrame>, AmdError> {
         let addresses = match self.is_paused {
             true => waves::stack(&self.library, wave, &mut self.objects)?,
-            false => waves::stack(&self.library, wave, &mut Trusting(&mut self.objects))?,
+            false => waves::stack(&self.library, wave, &mut UncheckedCode(&mut self.objects))?,
         };
         Ok(addresses.into_iter().map(|at| self.frame(at)).collect())
     }
@@ -93,7 +93,7 @@ impl Gpu {
 
     pub fn inquire(&mut self) -> Result<RankWaves, AmdError> {
         let waves = self.halts.iter().map(|(&wave, halt)| {
-            let is_faulted = matches!(halt, Halt::Faulted(..) | Halt::Dead);
+            let is_faulted = matches!(halt, HaltReason::Faulted(..) | HaltReason::Dead);
             Ok(
                 StoppedWave::read(&self.library, wave)?.without(if is_faulted {
                     0
@@ -112,9 +112,9 @@ impl Gpu {
 }
 
 /// While waves run, our breakpoints make the code differ from its file.
-struct Trusting<'a>(&'a mut dyn CodeSource);
+struct UncheckedCode<'a>(&'a mut dyn CodeSource);
 
-impl CodeSource for Trusting<'_> {
+impl CodeSource for UncheckedCode<'_> {
     fn learn(&mut self, uris: BTreeMap<u64, String>) {
         self.0.learn(uris);
     }

@@ -19,10 +19,10 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_target::sync::lock;
 
-use self::halts::Halt;
-pub use self::inspect::{Code, StackFrame};
-use self::running::Step;
-pub use self::running::{Course, Pilot, Reason, Stop};
+use self::halts::HaltReason;
+pub use self::inspect::{LoadedCode, StackFrame};
+use self::running::SingleStep;
+pub use self::running::{RunPlan, WaveStepper, WaveStop, WaveStopReason};
 use self::traps::Traps;
 pub use super::code_objects::CodeObjectCache;
 use super::code_objects::{CodeObjects, CodeOrigin};
@@ -37,17 +37,17 @@ use crate::is_amds_runtime;
 /// The GPUs of one rank. Dropping it lets them go.
 pub struct Gpu {
     library: Library,
-    subject: &'static Debuggee,
+    debuggee: &'static Debuggee,
     notifier: File,
     objects: CodeObjects,
     traps: Traps,
     /// The user's breakpoints, which are among the traps while the rank runs.
     breakpoints: BTreeSet<u64>,
-    /// The waves that stand, and those that are making a single step.
-    halts: BTreeMap<u64, Halt>,
-    steps: HashMap<u64, Step>,
+    /// The waves that are stopped, and those that are making a single step.
+    halts: BTreeMap<u64, HaltReason>,
+    steps: HashMap<u64, SingleStep>,
     /// What the waves do whenever they are not paused.
-    course: Course,
+    plan: RunPlan,
     is_paused: bool,
     has_reported_fault: bool,
     /// One bad pointer can fault every wave, and one report is enough.
@@ -71,25 +71,25 @@ impl Gpu {
         let folder = std::fs::metadata(format!("/proc/{pid}")).map_err(|_| AmdError::Exited)?;
         let library = match folder.uid() == nix::unistd::geteuid().as_raw() {
             true => library::load(&libraries::candidates(&origin))?,
-            false => library::load(&libraries::own()).map_err(|trouble| match trouble {
+            false => library::load(&libraries::own()).map_err(|error| match error {
                 AmdError::NoLibrary => AmdError::NoOwnLibrary,
                 other => other,
             })?,
         };
         let traps = Traps::new(pid).map_err(|_| AmdError::Untraceable)?;
-        let subject = &*Box::leak(Box::new(Debuggee::Process(pid, Default::default())));
-        library.attach(subject)?;
+        let debuggee = &*Box::leak(Box::new(Debuggee::Process(pid, Default::default())));
+        library.attach(debuggee)?;
         let notifier = library.notifier().inspect_err(|_| library.abandon())?;
         let mut gpu = Self {
             library,
-            subject,
+            debuggee,
             notifier: notifier.into(),
             objects: CodeObjects::new(origin, store),
             traps,
             breakpoints: BTreeSet::new(),
             halts: BTreeMap::new(),
             steps: HashMap::new(),
-            course: Course::default(),
+            plan: RunPlan::default(),
             is_paused: false,
             has_reported_fault: false,
             passes_faults_on: false,
@@ -99,26 +99,28 @@ impl Gpu {
         gpu.take_events()?;
         // The runtime knows of an earlier fault. A plain trap, though, would be resumed by detaching.
         for (&wave, halt) in &mut gpu.halts {
-            if !StoppedWave::read(&gpu.library, wave)?.is_resumable() && *halt != Halt::DebugTrap {
-                *halt = Halt::Dead;
+            if !StoppedWave::read(&gpu.library, wave)?.is_resumable()
+                && *halt != HaltReason::DebugTrap
+            {
+                *halt = HaltReason::Dead;
             }
         }
         if gpu.library.list(HandleKind::Agent)?.is_empty() {
             return Err(library::why_no_agents());
         }
-        gpu.learn_code()?;
+        gpu.refresh_code_objects()?;
         gpu.pause()?;
         Ok(gpu)
     }
 
-    /// When it has bytes, [`Self::has_news`] is true.
+    /// When it has bytes, [`Self::is_poll_due`] is true.
     pub fn notifier(&self) -> BorrowedFd<'_> {
         self.notifier.as_fd()
     }
 
     /// Where the library wants to hear of the host's threads.
     pub fn host_breakpoints(&self) -> Vec<u64> {
-        self.wishes().into_values().collect()
+        self.requested_breakpoints().into_values().collect()
     }
 
     pub fn is_runtime_waiting(&self) -> bool {
@@ -131,17 +133,21 @@ impl Gpu {
         Ok(events.try_for_each(|event| self.library.finish_event(event))?)
     }
 
-    fn wishes(&self) -> BTreeMap<u64, u64> {
-        match self.subject {
+    fn requested_breakpoints(&self) -> BTreeMap<u64, u64> {
+        match self.debuggee {
             Debuggee::Process(_, breakpoints) => lock(breakpoints).clone(),
             Debuggee::Core(_) => BTreeMap::new(),
         }
     }
 
     /// For a host thread that has come to `address`. Says whether code objects have come or gone.
-    /// Call [`Self::go_on`] before the thread runs again.
+    /// Call [`Self::resume`] before the thread runs again.
     pub fn report_host_breakpoint(&mut self, address: u64) -> Result<bool, AmdError> {
-        let Some((id, _)) = self.wishes().into_iter().find(|&(_, at)| at == address) else {
+        let Some((id, _)) = self
+            .requested_breakpoints()
+            .into_iter()
+            .find(|&(_, at)| at == address)
+        else {
             return Ok(false);
         };
         self.library.allow_progress(false)?;
@@ -161,9 +167,9 @@ impl Drop for Gpu {
     fn drop(&mut self) {
         // A wave that has hit a breakpoint has to be set back before the breakpoint goes.
         let _ = self.pause().and_then(|()| Ok(self.pass_on_faults()?));
-        self.traps.lift_all();
+        self.traps.remove_all();
         let _ = self.let_runtime_start();
-        // Even after a fatal error, this is the only way to resume the waves that stand.
+        // Even after a fatal error, this is the only way to resume the stopped waves.
         self.library.abandon();
     }
 }

@@ -4,45 +4,45 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
-use super::halts::Halt;
+use super::halts::HaltReason;
 use super::{AmdError, Gpu};
 use crate::amd::library::DbgapiResult;
 use crate::amd::library::queries::*;
 
 /// A wave that runs freely ends without an event.
-const ROLL_CALL_INTERVAL: Duration = Duration::from_millis(100);
+const LIVENESS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Leads one wave through a command such as `next`.
-pub trait Pilot {
+pub trait WaveStepper {
     /// The address to which the wave runs freely. Without one, it makes a single step.
     fn awaited(&self) -> Option<u64>;
     /// The wave has come to `pc`. Says whether that ends the command.
-    fn advance(&mut self, gpu: &mut Gpu, wave: u64, pc: u64) -> Option<Reason>;
+    fn advance(&mut self, gpu: &mut Gpu, wave: u64, pc: u64) -> Option<WaveStopReason>;
 }
 
 #[derive(Default)]
-pub struct Course {
-    /// The user's current wave. It passes a breakpoint at which it stands.
+pub struct RunPlan {
+    /// The user's current wave. It passes a breakpoint at which it has stopped.
     wave: Option<u64>,
-    pilot: Option<Box<dyn Pilot>>,
+    stepper: Option<Box<dyn WaveStepper>>,
     /// No other wave runs, and none is launched.
     is_locked: bool,
-    next_roll_call: Option<Instant>,
+    next_liveness_check: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct SingleStep {
     pub from: u64,
     pub displacement: Option<u64>,
 }
 
-pub struct Stop {
+pub struct WaveStop {
     pub wave: u64,
-    pub reason: Reason,
+    pub reason: WaveStopReason,
 }
 
 #[derive(Clone, Copy)]
-pub enum Reason {
+pub enum WaveStopReason {
     Breakpoint(u64),
     Instruction,
     /// With the number of inlined calls that have not been entered, if that is settled.
@@ -55,14 +55,14 @@ pub enum Reason {
     Ended,
 }
 
-impl Course {
-    pub fn new(wave: Option<u64>, pilot: Option<Box<dyn Pilot>>, is_locked: bool) -> Self {
-        let is_followed = wave.is_some() && (pilot.is_some() || is_locked);
+impl RunPlan {
+    pub fn new(wave: Option<u64>, stepper: Option<Box<dyn WaveStepper>>, is_locked: bool) -> Self {
+        let is_followed = wave.is_some() && (stepper.is_some() || is_locked);
         Self {
             wave,
-            pilot,
+            stepper,
             is_locked,
-            next_roll_call: is_followed.then(|| Instant::now() + ROLL_CALL_INTERVAL),
+            next_liveness_check: is_followed.then(|| Instant::now() + LIVENESS_INTERVAL),
         }
     }
 
@@ -70,17 +70,17 @@ impl Course {
         !self.is_locked || self.wave == Some(wave)
     }
 
-    fn pilot_of(&self, wave: u64) -> Option<&dyn Pilot> {
-        self.pilot.as_deref().filter(|_| self.wave == Some(wave))
+    fn stepper_of(&self, wave: u64) -> Option<&dyn WaveStepper> {
+        self.stepper.as_deref().filter(|_| self.wave == Some(wave))
     }
 }
 
 impl Gpu {
-    /// Stops all waves. They keep their course.
+    /// Stops all waves. They keep their plan.
     pub fn pause(&mut self) -> Result<(), AmdError> {
         if !self.is_paused {
             self.stop_all()?;
-            self.traps.lift_all();
+            self.traps.remove_all();
             self.is_paused = true;
         }
         Ok(())
@@ -96,36 +96,36 @@ impl Gpu {
     }
 
     /// For a stop that has not been reported, because a host thread's came first. It will come again.
-    pub fn retract(&mut self, Stop { wave, reason }: Stop) {
+    pub fn retract(&mut self, WaveStop { wave, reason }: WaveStop) {
         match reason {
-            Reason::Breakpoint(_) => drop(self.halts.insert(wave, Halt::Paused)),
-            Reason::DebugTrap => drop(self.halts.insert(wave, Halt::DebugTrap)),
-            Reason::Fault(_) => self.has_reported_fault = false,
-            Reason::Instruction | Reason::Step(_) | Reason::Ended => {}
+            WaveStopReason::Breakpoint(_) => drop(self.halts.insert(wave, HaltReason::Paused)),
+            WaveStopReason::DebugTrap => drop(self.halts.insert(wave, HaltReason::DebugTrap)),
+            WaveStopReason::Fault(_) => self.has_reported_fault = false,
+            WaveStopReason::Instruction | WaveStopReason::Step(_) | WaveStopReason::Ended => {}
         }
     }
 
     /// Call it only while paused.
-    pub fn set_course(&mut self, course: Course) {
+    pub fn set_plan(&mut self, plan: RunPlan) {
         for (&wave, halt) in &mut self.halts {
-            if matches!(halt, Halt::Paused | Halt::Stepped) {
-                *halt = if course.wave == Some(wave) {
-                    Halt::Seen
+            if matches!(halt, HaltReason::Paused | HaltReason::Stepped) {
+                *halt = if plan.wave == Some(wave) {
+                    HaltReason::Seen
                 } else {
-                    Halt::Paused
+                    HaltReason::Paused
                 };
             }
         }
-        self.course = course;
+        self.plan = plan;
         self.passes_faults_on = self.has_reported_fault;
     }
 
     /// Ends a pause. A stop that was noticed during it comes at once.
-    pub fn go_on(&mut self) -> Result<Option<Stop>, AmdError> {
+    pub fn resume(&mut self) -> Result<Option<WaveStop>, AmdError> {
         if std::mem::take(&mut self.is_paused) {
-            self.library.allow_new_waves(!self.course.is_locked)?;
+            self.library.allow_new_waves(!self.plan.is_locked)?;
             for address in self.breakpoints.clone() {
-                self.plant(address)?;
+                self.insert_trap(address)?;
             }
         }
         self.poll()
@@ -133,21 +133,21 @@ impl Gpu {
 
     /// When [`Self::poll`] is due even without a notification.
     pub fn deadline(&self) -> Option<Instant> {
-        self.course.next_roll_call.filter(|_| !self.is_paused)
+        self.plan.next_liveness_check.filter(|_| !self.is_paused)
     }
 
     /// Whether [`Self::poll`] is due.
-    pub fn has_news(&self) -> bool {
+    pub fn is_poll_due(&self) -> bool {
         let notes = std::iter::from_fn(|| (&self.notifier).read(&mut [0; 256]).ok());
         notes.take_while(|&count| count > 0).count() > 0
             || self.deadline().is_some_and(|due| due <= Instant::now())
     }
 
     /// Acts on what has happened. After a stop, all waves are paused.
-    pub fn poll(&mut self) -> Result<Option<Stop>, AmdError> {
+    pub fn poll(&mut self) -> Result<Option<WaveStop>, AmdError> {
         self.library.allow_progress(false)?;
         if self.deadline().is_some_and(|due| due <= Instant::now()) {
-            self.course.next_roll_call = Some(Instant::now() + ROLL_CALL_INTERVAL);
+            self.plan.next_liveness_check = Some(Instant::now() + LIVENESS_INTERVAL);
             self.library.list(HandleKind::Wave)?;
         }
         self.take_events()?;
@@ -165,102 +165,108 @@ impl Gpu {
         Ok(stop)
     }
 
-    fn plant(&mut self, address: u64) -> DbgapiResult<()> {
+    fn insert_trap(&mut self, address: u64) -> DbgapiResult<()> {
         if let Ok(place) = self.objects.place(address, &[])
             && let Some(architecture) = self.library.architecture_of(place.binary.elf.bytes())
         {
             let instruction = self.library.breakpoint_instruction(architecture)?;
-            self.traps.plant(address, place.code(), instruction);
+            self.traps.insert(address, place.code(), instruction);
         }
         Ok(())
     }
 
-    fn find_stop(&mut self) -> DbgapiResult<Option<Stop>> {
+    fn find_stop(&mut self) -> DbgapiResult<Option<WaveStop>> {
         let followed = self
-            .course
+            .plan
             .wave
-            .filter(|_| self.course.next_roll_call.is_some());
+            .filter(|_| self.plan.next_liveness_check.is_some());
         if let Some(wave) = followed.filter(|&wave| self.library.get(wave, WAVE_STATE).is_err()) {
             self.library.check()?;
-            return Ok(Some(Stop {
+            return Ok(Some(WaveStop {
                 wave,
-                reason: Reason::Ended,
+                reason: WaveStopReason::Ended,
             }));
         }
         let others = self
             .halts
             .keys()
             .copied()
-            .filter(|&wave| self.course.runs(wave));
+            .filter(|&wave| self.plan.runs(wave));
         for wave in Vec::from_iter(followed.into_iter().chain(others)) {
-            if let Some(reason) = self.judge(wave)? {
-                return Ok(Some(Stop { wave, reason }));
+            if let Some(reason) = self.stop_reason(wave)? {
+                return Ok(Some(WaveStop { wave, reason }));
             }
         }
         Ok(None)
     }
 
-    fn judge(&mut self, wave: u64) -> DbgapiResult<Option<Reason>> {
-        let is_piloted = self.course.pilot_of(wave).is_some();
+    fn stop_reason(&mut self, wave: u64) -> DbgapiResult<Option<WaveStopReason>> {
+        let is_stepped = self.plan.stepper_of(wave).is_some();
         match self.halts.get(&wave) {
-            Some(&Halt::Faulted(fault, _)) => {
+            Some(&HaltReason::Faulted(fault, _)) => {
                 self.has_reported_fault = true;
-                return Ok(Some(Reason::Fault(fault)));
+                return Ok(Some(WaveStopReason::Fault(fault)));
             }
-            Some(Halt::DebugTrap) => {
-                self.halts.insert(wave, Halt::Seen);
-                return Ok(Some(Reason::DebugTrap));
+            Some(HaltReason::DebugTrap) => {
+                self.halts.insert(wave, HaltReason::Seen);
+                return Ok(Some(WaveStopReason::DebugTrap));
             }
-            Some(Halt::Hit) => {}
-            Some(Halt::Stepped) if is_piloted => {}
+            Some(HaltReason::Hit) => {}
+            Some(HaltReason::Stepped) if is_stepped => {}
             _ => return Ok(None),
         }
-        self.halts.insert(wave, Halt::Seen);
+        self.halts.insert(wave, HaltReason::Seen);
         let pc = self.library.get(wave, WAVE_PC)?;
         if self.breakpoints.contains(&pc) {
-            return Ok(Some(Reason::Breakpoint(pc)));
+            return Ok(Some(WaveStopReason::Breakpoint(pc)));
         }
-        let Some(mut pilot) = self.course.pilot.take_if(|_| is_piloted) else {
+        let Some(mut stepper) = self.plan.stepper.take_if(|_| is_stepped) else {
             return Ok(None);
         };
-        let awaited = pilot.awaited();
-        let arrival = pilot.advance(self, wave, pc);
-        if let Some(address) = awaited.filter(|_| pilot.awaited() != awaited) {
-            self.lift_unless_breakpoint(address)?;
+        let awaited = stepper.awaited();
+        let reason = stepper.advance(self, wave, pc);
+        if let Some(address) = awaited.filter(|_| stepper.awaited() != awaited) {
+            self.remove_unless_breakpoint(address)?;
         }
-        self.course.pilot = Some(pilot);
-        Ok(arrival)
+        self.plan.stepper = Some(stepper);
+        Ok(reason)
     }
 
     /// Waves on other queues may be running into it, and have to be set back first.
-    fn lift_unless_breakpoint(&mut self, address: u64) -> DbgapiResult<()> {
+    fn remove_unless_breakpoint(&mut self, address: u64) -> DbgapiResult<()> {
         if !self.breakpoints.contains(&address) {
             self.library.list(HandleKind::Wave)?;
             self.take_events()?;
-            self.traps.lift(address);
+            self.traps.remove(address);
         }
         Ok(())
     }
 
     fn resume_waves(&mut self) -> DbgapiResult<()> {
-        let awaited = self.course.pilot.as_deref().and_then(Pilot::awaited);
+        let awaited = self.plan.stepper.as_deref().and_then(WaveStepper::awaited);
         if let Some(address) = awaited {
-            self.plant(address)?;
+            self.insert_trap(address)?;
         }
         for (wave, halt) in self.halts.clone() {
-            let is_ready = matches!(halt, Halt::Paused | Halt::Stepped | Halt::Seen | Halt::Hit);
-            if !is_ready || !self.course.runs(wave) {
+            let is_ready = matches!(
+                halt,
+                HaltReason::Paused | HaltReason::Stepped | HaltReason::Seen | HaltReason::Hit
+            );
+            if !is_ready || !self.plan.runs(wave) {
                 continue;
             }
             let from = self.library.get(wave, WAVE_PC)?;
-            let passed = self.traps.original(from).filter(|_| halt == Halt::Seen);
+            let passed = self
+                .traps
+                .original(from)
+                .filter(|_| halt == HaltReason::Seen);
             let displacement = passed
                 .map(|original| self.library.displace(wave, original))
                 .transpose()?;
             let is_step =
-                passed.is_some() || (awaited.is_none() && self.course.pilot_of(wave).is_some());
+                passed.is_some() || (awaited.is_none() && self.plan.stepper_of(wave).is_some());
             if is_step {
-                self.steps.insert(wave, Step { from, displacement });
+                self.steps.insert(wave, SingleStep { from, displacement });
             }
             self.library.resume(wave, is_step)?;
             self.halts.remove(&wave);

@@ -12,7 +12,7 @@ use crate::amd::library::dbgapi::BreakpointBytes;
 
 pub struct Traps {
     memory: File,
-    planted: BTreeMap<u64, Trap>,
+    inserted: BTreeMap<u64, Trap>,
 }
 
 struct Trap {
@@ -25,7 +25,7 @@ impl Traps {
         let path = format!("/proc/{pid}/mem");
         Ok(Self {
             memory: File::options().read(true).write(true).open(path)?,
-            planted: BTreeMap::new(),
+            inserted: BTreeMap::new(),
         })
     }
 
@@ -37,16 +37,16 @@ impl Traps {
 
     /// What a breakpoint at `address` has replaced.
     pub fn original(&self, address: u64) -> Option<BreakpointBytes> {
-        Some(self.planted.get(&address)?.original)
+        Some(self.inserted.get(&address)?.original)
     }
 
     /// `code` is what the file has there. Other code may have no instruction at this address.
-    pub fn plant(&mut self, address: u64, code: &[u8], instruction: BreakpointBytes) {
-        if !self.planted.contains_key(&address)
+    pub fn insert(&mut self, address: u64, code: &[u8], instruction: BreakpointBytes) {
+        if !self.inserted.contains_key(&address)
             && let Some(original) = self.word(address).filter(|word| code.starts_with(word))
             && self.memory.write_all_at(&instruction, address).is_ok()
         {
-            self.planted.insert(
+            self.inserted.insert(
                 address,
                 Trap {
                     original,
@@ -56,22 +56,22 @@ impl Traps {
         }
     }
 
-    pub fn lift(&mut self, address: u64) {
-        if let Some(trap) = self.planted.remove(&address)
+    pub fn remove(&mut self, address: u64) {
+        if let Some(trap) = self.inserted.remove(&address)
             && self.word(address) == Some(trap.instruction)
         {
             let _ = self.memory.write_all_at(&trap.original, address);
         }
     }
 
-    pub fn lift_all(&mut self) {
-        while let Some((&address, _)) = self.planted.first_key_value() {
-            self.lift(address);
+    pub fn remove_all(&mut self) {
+        while let Some((&address, _)) = self.inserted.first_key_value() {
+            self.remove(address);
         }
     }
 
     /// For code that has been unloaded: its memory is no longer ours to write.
     pub fn forget(&mut self, is_gone: impl Fn(u64) -> bool) {
-        self.planted.retain(|&address, _| !is_gone(address));
+        self.inserted.retain(|&address, _| !is_gone(address));
     }
 }

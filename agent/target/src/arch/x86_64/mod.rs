@@ -1,5 +1,6 @@
 //! x86-64.
 
+pub mod debugging;
 mod registers;
 
 pub use registers::{RED_ZONE, Registers};

@@ -1,0 +1,141 @@
+//! What each action of the user's does to one rank, whose threads are all stopped meanwhile.
+
+mod gpu;
+mod locations;
+mod threads;
+mod values;
+
+use whyhang_eval::{Expression, Variables};
+use whyhang_model::debug::{
+    Action, Breakpoint, Cause, Fact, Locking, NameKind, Refusal, ResumeKind, Trigger,
+};
+
+use super::control::thread::FAULTS;
+use super::python::{self, PythonStack};
+use super::rank::TracedRank;
+use super::source;
+use super::stepping::{StepPlan, StepProgress};
+use super::waves::WaveResume;
+
+const MAX_NAMES: usize = 1000;
+
+pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refusal> {
+    let amended = |numbers: Vec<u32>| numbers.into_iter().map(Fact::Amended).collect();
+    let done = |()| vec![Fact::Done];
+    rank.waves.pause(&mut rank.run);
+    match action {
+        Action::Set(definition) => {
+            let fact = set_breakpoint(rank, definition)?;
+            Ok([fact]
+                .into_iter()
+                .chain(rank.waves.describe_error())
+                .collect())
+        }
+        Action::Amend(numbers, amendment) => {
+            (rank
+                .breakpoints
+                .amend(numbers, amendment, &rank.program.space))
+            .map(amended)
+        }
+        Action::Clear(spec) => {
+            let spec = locations::complete(rank, spec, &mut PythonStack::default())?;
+            let there = locations::locate_anywhere(rank, &spec);
+            Ok(amended(rank.breakpoints.clear(&spec, &there)))
+        }
+        Action::Breakpoints => Ok(rank.breakpoints.describe(&rank.program.sources)),
+        &Action::Resume(kind, locking) => resume(rank, kind, locking).map(done),
+        Action::Interrupt => {
+            rank.run.requested_stop = rank.run.is_running().then_some(Cause::Interrupt);
+            Ok(done(()))
+        }
+        &Action::Thread(number) => threads::select_thread(rank, number).map(Vec::from_iter),
+        &Action::Frame(choice) => Ok(vec![threads::select_frame(rank, choice)?]),
+        Action::Threads => Ok(threads::describe_all(rank)),
+        Action::Processes => Ok(vec![threads::describe_process(rank)]),
+        Action::Print(text) => Ok(vec![values::print(rank, text)?]),
+        Action::Assign(text) => values::assign(rank, text).map(done),
+        Action::Locals => values::variables(rank, Variables::Locals),
+        Action::Arguments => values::variables(rank, Variables::Arguments),
+        Action::List(spec, lines) => Ok(vec![locations::list(rank, spec, *lines)?]),
+        Action::Gpu(question) => gpu::answer(rank, question),
+        Action::Names(kind, prefix) => {
+            let mut names = match kind {
+                NameKind::Function => source::function_names(&rank.program.space, prefix),
+                NameKind::Variable => values::variable_names(rank)?,
+            };
+            names.retain(|name| name.starts_with(prefix));
+            Ok(names.into_iter().take(MAX_NAMES).map(Fact::Name).collect())
+        }
+        Action::Lend => {
+            rank.run.check_held()?;
+            let note = rank.waves.lend();
+            rank.handover.lend(&mut rank.run, &mut rank.patches)?;
+            Ok([threads::describe_process(rank)]
+                .into_iter()
+                .chain(note)
+                .collect())
+        }
+        Action::Reclaim => {
+            rank.handover.reclaim(&mut rank.run, &mut rank.patches);
+            Ok(done(()))
+        }
+    }
+}
+
+fn set_breakpoint(rank: &mut TracedRank, definition: &Breakpoint) -> Result<Fact, Refusal> {
+    match &definition.trigger {
+        Trigger::Reach(spec) => {
+            if rank.run.is_running() {
+                rank.refresh_libraries();
+            }
+            let spec = locations::complete(rank, spec, &mut PythonStack::default())?;
+            let gpu_code = rank.waves.has_runtime().then(|| rank.waves.code());
+            (rank.breakpoints).add_breakpoint(definition, spec, &rank.program, gpu_code)
+        }
+        Trigger::Change(text) => {
+            let (frames, number) = rank.selected_frame()?;
+            let expression = Expression::parse(text)?;
+            let watched = frames.evaluate(number, |context| expression.watched(context))?;
+            let threads = &mut rank.run.threads;
+            (rank.breakpoints).add_watchpoint(definition, watched, &frames, threads, &rank.program)
+        }
+    }
+}
+
+fn resume(rank: &mut TracedRank, kind: ResumeKind, locking: Locking) -> Result<(), Refusal> {
+    let (run, sources) = (&rank.run, &rank.program.sources);
+    match (rank.waves).plan_resume(kind, locking, run, &rank.selection, sources)? {
+        WaveResume::Done(stop) => rank.hold(*stop),
+        WaveResume::Planned => rank.resume(locking),
+        // A rank that runs already goes on with its step, unless it is told to continue.
+        WaveResume::HostThread => match (rank.run.is_running(), kind) {
+            (true, ResumeKind::Continue) => (rank.step, rank.run.locking) = (None, locking),
+            (true, _) => {}
+            (false, ResumeKind::Continue) => rank.resume(locking),
+            (false, _) => begin_step(rank, kind, locking)?,
+        },
+    }
+    Ok(())
+}
+
+fn begin_step(rank: &mut TracedRank, kind: ResumeKind, locking: Locking) -> Result<(), Refusal> {
+    let (frames, number) = rank.selected_frame()?;
+    let (step, progress) =
+        StepPlan::begin(kind, &frames, rank.selection.frame).map_err(|refusal| match kind {
+            ResumeKind::Finish => refusal.into(),
+            _ => python::adjust_refusal(refusal, &frames, number),
+        })?;
+    if let StepProgress::Done(stop) = progress {
+        rank.hold(stop);
+        return Ok(());
+    }
+    rank.step = Some(step);
+    // A thread with a pending fault must be given it, and not stepped into it again.
+    if let Some(thread) = rank.run.threads.get_mut(frames.tid())
+        && thread.signal.is_none_or(|signal| !FAULTS.contains(&signal))
+    {
+        thread.skips_breakpoint_at = Some(frames.stack[0].registers.pc());
+    }
+    rank.resume(locking);
+    Ok(())
+}

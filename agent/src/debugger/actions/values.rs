@@ -1,0 +1,87 @@
+//! Printing and assigning values in the selected frame.
+
+use whyhang_eval::{Expression, FrameContext, PendingWrite, Variables};
+use whyhang_model::debug::{EvalError, Fact, Refusal};
+use whyhang_model::{Number, Value};
+use whyhang_target::arch::debugging;
+
+use crate::debugger::python;
+use crate::debugger::rank::TracedRank;
+
+fn evaluate<T>(
+    rank: &TracedRank,
+    work: impl FnOnce(&FrameContext) -> Result<T, EvalError>,
+) -> Result<T, Refusal> {
+    let (frames, number) = rank.selected_frame()?;
+    (frames.evaluate(number, work)).map_err(|error| python::adjust_refusal(error, &frames, number))
+}
+
+/// The facts for a list of named values.
+pub fn listed(values: impl IntoIterator<Item = (impl Into<String>, Value)>) -> Vec<Fact> {
+    let named = values.into_iter().map(|(name, value)| (name.into(), value));
+    let fact = |((name, value), order)| Fact::Value { order, name, value };
+    named.zip(0..).map(fact).collect()
+}
+
+pub fn print(rank: &TracedRank, text: &str) -> Result<Fact, Refusal> {
+    let mut convenience = convenience_variables(rank).into_iter();
+    let value = match convenience.find(|it| it.0 == text.trim()) {
+        Some((_, value)) => rank.run.check_held().map(|()| value)?,
+        None => evaluate(rank, |context| Expression::parse(text)?.value(context))?,
+    };
+    let (order, name) = (0, String::new());
+    Ok(Fact::Value { order, name, value })
+}
+
+pub fn assign(rank: &TracedRank, text: &str) -> Result<(), Refusal> {
+    for write in evaluate(rank, |context| Expression::parse(text)?.assignment(context))? {
+        let written = match write {
+            PendingWrite::Memory { address, bytes } => rank.patches.write(address, &bytes).ok(),
+            PendingWrite::Register { number, bytes } => {
+                debugging::write_register(rank.selection.thread, number, &bytes)
+            }
+        };
+        written.ok_or(Refusal::NotWritable)?;
+    }
+    Ok(())
+}
+
+pub fn variables(rank: &TracedRank, which: Variables) -> Result<Vec<Fact>, Refusal> {
+    let all = evaluate(rank, |context| whyhang_eval::variables(which, context))?;
+    Ok(match all.is_empty() {
+        true => vec![Fact::Done],
+        false => listed(all),
+    })
+}
+
+pub fn variable_names(rank: &TracedRank) -> Result<Vec<String>, Refusal> {
+    evaluate(rank, |context| {
+        let locals = whyhang_eval::variables(Variables::Locals, context)?;
+        let arguments = whyhang_eval::variables(Variables::Arguments, context)?;
+        Ok((locals.into_iter().chain(arguments).map(|it| it.0)).collect())
+    })
+}
+
+/// These need no frame, and so can be read in a wave too.
+pub fn convenience_variables(rank: &TracedRank) -> [(&'static str, Value); 3] {
+    let of_host = rank
+        .run
+        .threads
+        .get(rank.selection.thread)
+        .map(|it| it.number);
+    let thread = rank.waves.selected_number().or(of_host);
+    let text = |text| Value {
+        text,
+        ..Value::default()
+    };
+    let integer = |number: u32| Value {
+        number: Some(Number::Integer(number.into())),
+        ..text(number.to_string())
+    };
+    let wave = (rank.waves.selected_id()).map(|id| format!("\"{}\"", id.position()));
+    [
+        ("$rank", integer(rank.program.process.rank.0)),
+        ("$_thread", integer(thread.unwrap_or(0))),
+        ("$_wave_id", text(wave.unwrap_or("void".to_owned()))),
+    ]
+}

@@ -1,0 +1,268 @@
+//! One traced thread: whether it runs, why it has stopped, and the signal that it has yet to get.
+
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+use whyhang_model::Pid;
+use whyhang_recorder_abi::trap_table::AGENT_SIGNAL;
+use whyhang_target::arch::Registers;
+use whyhang_target::arch::debugging::{self, BreakpointHit, WatchedWord};
+use whyhang_target::process::task::Stat;
+use whyhang_target::process::{LiveMemory, interrupted, raw, tracee, trampoline};
+
+use super::code_patches::CodePatches;
+use super::trap_handler::TrapHandler;
+
+/// These stop a rank. All others are handed on unannounced.
+pub const FAULTS: [i32; 6] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGABRT,
+    libc::SIGSYS,
+];
+
+pub struct Thread {
+    pub pid: Pid,
+    pub tid: Pid,
+    /// As users name it. Numbers are not used again.
+    pub number: u32,
+    pub is_running: bool,
+    /// It has been asked to stop, and has not yet.
+    pub is_stop_requested: bool,
+    /// It will not stop again.
+    pub is_exiting: bool,
+    pub is_stepping: bool,
+    /// Job control has stopped its process.
+    pub in_group_stop: bool,
+    /// The one that it is stopped on its way to. Only from that stop can it be handed on with all
+    /// that it carries, so it is never kept beyond.
+    pub signal: Option<i32>,
+    /// It is stopped for a trap of ours, which goes to the recorder's handler if we are killed.
+    holds_trap: bool,
+    /// Its own signal mask, while it has ours.
+    own_mask: Option<u64>,
+    pub event: Option<ThreadEvent>,
+    /// Its arrival at this address has been dealt with, so a breakpoint there is stepped over.
+    pub skips_breakpoint_at: Option<u64>,
+    pub armed: Vec<WatchedWord>,
+}
+
+/// Why a thread has stopped of itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ThreadEvent {
+    Breakpoint,
+    Stepped,
+    Watchpoint,
+    Signal(i32),
+    /// This child shares its memory, and is stopped.
+    Vforked(Pid),
+}
+
+impl Thread {
+    pub fn new(pid: Pid, tid: Pid, number: u32) -> Self {
+        Self {
+            pid,
+            tid,
+            number,
+            is_running: true,
+            is_stop_requested: false,
+            is_exiting: false,
+            is_stepping: false,
+            in_group_stop: false,
+            signal: None,
+            holds_trap: false,
+            own_mask: None,
+            event: None,
+            skips_breakpoint_at: None,
+            armed: Vec::new(),
+        }
+    }
+
+    pub fn registers(&self) -> Option<Registers> {
+        Some(Registers::from(&self.all_registers()?))
+    }
+
+    /// As the program has them.
+    pub fn all_registers(&self) -> Option<user_regs_struct> {
+        Some(trampoline::as_called(self.tid, self.real_registers()?))
+    }
+
+    fn real_registers(&self) -> Option<user_regs_struct> {
+        ptrace::getregs(raw(self.tid)).ok()
+    }
+
+    /// For a thread that has just stopped, for `signal` unless that is 0.
+    pub fn resume_interrupted_call(&self, signal: i32) {
+        if let Some(registers) = self.real_registers() {
+            interrupted::resume_call(self.pid, self.tid, registers, signal);
+        }
+    }
+
+    /// The handler may be the recorder's.
+    pub fn handles_traps(&self) -> bool {
+        let stat = Stat::read(&format!("/proc/{}/task/{}/stat", self.pid, self.tid));
+        stat.is_some_and(|stat| stat.handles(libc::SIGTRAP))
+    }
+
+    pub fn request_stop(&mut self) {
+        if self.is_running && !self.is_exiting && !self.is_stop_requested {
+            self.is_stop_requested = true;
+            let _ = ptrace::interrupt(raw(self.tid));
+        }
+    }
+
+    /// Signals wait in the kernel until a step is over: a handler would run on past it, or return
+    /// to a breakpoint that has been counted. The kernel queues a blocked signal again.
+    pub fn resume(&mut self, handler: Option<&TrapHandler>) {
+        let request = match self {
+            _ if self.in_group_stop => libc::PTRACE_LISTEN,
+            _ if self.is_stepping => libc::PTRACE_SINGLESTEP,
+            _ => libc::PTRACE_CONT,
+        };
+        if request == libc::PTRACE_SINGLESTEP && !self.is_at_system_call() {
+            self.hold_signals_back(handler);
+        }
+        (self.is_running, self.holds_trap) = (true, false);
+        tracee::restart(request, self.tid, self.signal.take().unwrap_or(0));
+    }
+
+    fn hold_signals_back(&mut self, handler: Option<&TrapHandler>) {
+        let bit = |signal: i32| 1u64 << (signal - 1);
+        // To block a fault would not hold it back, but take its handler away.
+        let faults = FAULTS.into_iter().filter(|&it| it != libc::SIGABRT);
+        let open = faults.chain([libc::SIGTRAP, libc::SIGKILL, libc::SIGSTOP]);
+        let held = open.fold(!0, |all, signal| all & !bit(signal));
+        // The step then ends where the handler begins, and that would return to our mask.
+        if self.signal.is_some_and(|signal| held & bit(signal) == 0) {
+            return;
+        }
+        self.own_mask = tracee::change_mask(self.tid, |own| {
+            if let Some(handler) = handler {
+                handler.note_mask(self.tid, own | held, own);
+                // Were we killed before the step begins, no trap would bring the mask back.
+                if !self.holds_trap && own & bit(libc::SIGTRAP) == 0 && self.handles_traps() {
+                    tracee::queue_trap(self.pid, self.tid, AGENT_SIGNAL);
+                }
+            }
+            own | held
+        });
+    }
+
+    fn restore_mask(&mut self) {
+        if let Some(own) = self.own_mask.take() {
+            tracee::change_mask(self.tid, |_| own);
+        }
+    }
+
+    /// Whether its next step makes or resumes one, which may wait for a signal or another thread.
+    pub fn is_at_system_call(&self) -> bool {
+        debugging::is_at_system_call(self.tid, &LiveMemory(self.tid))
+    }
+
+    /// Whether it would take a trap of ours if it were let go as it is.
+    pub fn is_armed(&self) -> bool {
+        !self.armed.is_empty()
+    }
+
+    pub fn detach(&mut self) {
+        tracee::restart(
+            libc::PTRACE_DETACH,
+            self.tid,
+            self.signal.take().unwrap_or(0),
+        );
+    }
+
+    /// Returns its pending signal to the kernel's queue, without running any of its code.
+    /// A fault just happens again.
+    pub fn put_signal_back(&mut self) {
+        let is_fault = |signal: &i32| {
+            FAULTS.contains(signal)
+                && ptrace::getsiginfo(raw(self.tid)).is_ok_and(|info| info.si_code > 0)
+        };
+        if let Some(signal) = self.signal.filter(|signal| !is_fault(signal)) {
+            self.own_mask = tracee::change_mask(self.tid, |_| !0);
+            let _ = ptrace::interrupt(raw(self.tid));
+            tracee::restart(libc::PTRACE_CONT, self.tid, signal);
+            tracee::await_status(self.tid);
+            self.restore_mask();
+        }
+        self.signal = None;
+    }
+
+    /// Has the processor trap this thread's writes to `words`.
+    pub fn arm(&mut self, words: &[WatchedWord]) -> nix::Result<()> {
+        if self.armed == words {
+            return Ok(());
+        }
+        debugging::clear_watchpoints(self.tid)?;
+        self.armed.clear();
+        debugging::set_watchpoints(self.tid, words)?;
+        self.armed = words.to_vec();
+        Ok(())
+    }
+
+    /// Takes note of a stop that the kernel reports. False if the thread has been restarted at once.
+    pub fn accept_stop(&mut self, signal: i32, event: i32) -> bool {
+        self.restore_mask();
+        self.holds_trap = false;
+        // An interrupt is reported before a trap that came with it. Left pending, that trap would
+        // kill the rank once we are gone.
+        if event == libc::PTRACE_EVENT_STOP && tracee::has_pending_trap(self.tid, AGENT_SIGNAL) {
+            tracee::restart(libc::PTRACE_CONT, self.tid, 0);
+            return false;
+        }
+        let was_requested = std::mem::take(&mut self.is_stop_requested);
+        self.is_running = false;
+        self.in_group_stop = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
+        // Even a signal that the program ignores breaks off a traced thread's system call.
+        if !self.in_group_stop && (was_requested || event == 0 || event == libc::PTRACE_EVENT_STOP)
+        {
+            self.resume_interrupted_call(if event == 0 { signal } else { 0 });
+        }
+        true
+    }
+
+    /// Tells our own traps from the program's signals, for a thread that has stopped for either.
+    pub fn classify_signal(&mut self, patches: &CodePatches) {
+        let Ok(info) = ptrace::getsiginfo(raw(self.tid)) else {
+            return;
+        };
+        let hit = (self.all_registers()).and_then(|registers| BreakpointHit::new(&info, registers));
+        let ours = hit.filter(|hit| patches.has(hit.address()));
+        let handler = patches.handler.as_ref();
+        let is_handled = info.si_signo == libc::SIGTRAP && self.handles_traps();
+        self.event = match (info.si_signo, info.si_code, ours) {
+            (.., Some(hit)) => {
+                // With this, the recorder need not know whether the next line has happened.
+                tracee::set_signal_address(self.tid, info, hit.address());
+                hit.rewind(self.tid);
+                Some(ThreadEvent::Breakpoint)
+            }
+            (libc::SIGTRAP, libc::TRAP_BRKPT | libc::TRAP_TRACE, _) => Some(ThreadEvent::Stepped),
+            (libc::SIGTRAP, libc::TRAP_HWBKPT, _) => Some(ThreadEvent::Watchpoint),
+            _ if tracee::is_queued_trap(&info, AGENT_SIGNAL) => None,
+            // Without a handler, it is the program's own call for a debugger.
+            (libc::SIGTRAP, ..) => {
+                let is_wanted = is_handled && handler.is_none_or(TrapHandler::program_handles);
+                self.signal = is_wanted.then_some(libc::SIGTRAP);
+                Some(ThreadEvent::Signal(libc::SIGTRAP))
+            }
+            (libc::SIGCONT, ..) if tracee::is_from_us(&info) => None,
+            (signal, ..) => {
+                self.signal = Some(signal);
+                FAULTS
+                    .contains(&signal)
+                    .then_some(ThreadEvent::Signal(signal))
+            }
+        };
+        let is_ours = self.signal.is_none() && !matches!(self.event, Some(ThreadEvent::Signal(_)));
+        self.holds_trap = is_ours && is_handled && handler.is_some();
+        if self.signal.is_none() && !self.holds_trap {
+            tracee::take_signal(self.tid);
+        }
+        if self.event.is_some() {
+            (self.skips_breakpoint_at, self.is_stepping) = (None, false);
+        }
+    }
+}

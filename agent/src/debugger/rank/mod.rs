@@ -1,0 +1,228 @@
+//! One traced rank: its parts, and the order in which they act when it is held or resumed.
+
+pub mod statuses;
+mod stops;
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{BinaryAddress, Catalog};
+use whyhang_gpu::amd::control::CodeObjectCache;
+use whyhang_model::debug::{Cause, GpuRefusal, Locking, Refusal, Stop, ThreadLocation};
+use whyhang_model::{Gap, Pid};
+use whyhang_protocol::RankProcess;
+use whyhang_target::process::refusal;
+use whyhang_target::process::task::Task;
+
+use super::breakpoints::Breakpoints;
+use super::control::code_patches::CodePatches;
+use super::control::handover::Handover;
+use super::control::{RankMode, RunControl};
+use super::frames::{Frames, StopPosition};
+use super::pending_stop::PendingStop;
+use super::program::RankProgram;
+use super::python::PythonStack;
+use super::selection::Selection;
+use super::source::SourceIndex;
+use super::stepping::StepPlan;
+use super::waves::Waves;
+
+pub struct TracedRank {
+    pub program: RankProgram,
+    pub run: RunControl,
+    pub patches: CodePatches,
+    pub handover: Handover,
+    pub breakpoints: Breakpoints,
+    /// The step in progress.
+    pub step: Option<StepPlan>,
+    pub selection: Selection,
+    pub waves: Waves,
+}
+
+impl TracedRank {
+    /// The rank begins to stop.
+    pub fn attach(
+        process: RankProcess,
+        catalog: &Arc<Catalog>,
+        sources: &Rc<SourceIndex>,
+        gpu_code: &Arc<CodeObjectCache>,
+    ) -> Result<Self, Gap> {
+        let tasks = Task::list(process.pid, process.start_time);
+        let first = tasks.first().ok_or_else(refusal::exited)?.tid;
+        let refused = |_| refusal::explain(process.pid, &tasks);
+        let mut rank = Self {
+            program: RankProgram {
+                process,
+                space: AddressSpace::read(first, catalog).map_err(refused)?,
+                sources: Rc::clone(sources),
+            },
+            run: RunControl::new(process),
+            patches: CodePatches::new(first).map_err(refused)?,
+            handover: Handover::default(),
+            breakpoints: Breakpoints::default(),
+            step: None,
+            selection: Selection::new(first),
+            waves: Waves::new(gpu_code),
+        };
+        rank.run.seize()?;
+        rank.patches.find_handler(&rank.program.space);
+        Ok(rank)
+    }
+
+    /// None if a wave is selected.
+    pub fn selected_thread(&self) -> Option<Pid> {
+        Some(self.selection.thread).filter(|_| self.waves.selected().is_none())
+    }
+
+    /// Whether the user lets this thread run.
+    pub fn may_run(&self, tid: Pid) -> bool {
+        self.run.may_run(tid, self.selected_thread())
+    }
+
+    /// None unless the thread is stopped.
+    pub fn frames(&self, tid: Pid) -> Option<Frames> {
+        self.selection
+            .frames_of(tid, &self.run.threads, &self.program)
+    }
+
+    /// The selected thread's frames, and the number of the one that commands act in.
+    pub fn selected_frame(&self) -> Result<(Frames, usize), Refusal> {
+        self.run.check_held()?;
+        let tid = self.selected_thread().ok_or(GpuRefusal::WaveVariables)?;
+        let frames = self.frames(tid).ok_or(Refusal::ThreadNotStopped)?;
+        let number = self.selection.frame_among(frames.logical.len());
+        let number = number.unwrap_or(frames.default_frame());
+        Ok((frames, number))
+    }
+
+    /// An exact one is that of the very instruction, whoever's code that is.
+    pub fn location(&self, frames: &Frames, is_exact: bool) -> ThreadLocation {
+        let mut location = frames.location(is_exact);
+        if !is_exact
+            && frames.is_in_python(frames.default_frame())
+            && let Some(thread) = self.run.threads.get(frames.tid())
+            && let Some(site) = PythonStack::default().site(thread, &self.program)
+        {
+            location.site = site;
+        }
+        location
+    }
+
+    /// Reads which libraries the rank has, and moves all that depends on them.
+    pub fn refresh_libraries(&mut self) {
+        let program = &mut self.program;
+        program.space = program.space.through(self.run.threads.living_tid());
+        self.patches
+            .forget(|address| !program.space.is_code(address));
+        self.patches.find_handler(&program.space);
+        self.breakpoints.locate_in_host(program);
+        self.waves.attach_if_loaded(program);
+        if self.breakpoints.has_locations() {
+            (self.breakpoints).locate_in_kernels(&program.sources, &self.waves.code());
+        }
+    }
+
+    /// Once a halt is complete, holds the rank or lets it go on.
+    pub fn finish_halt(&mut self) {
+        if !self.run.finish_halt() {
+            return;
+        }
+        self.handover.end_own_group_stop(&mut self.run.threads);
+        if self.run.release_vfork_child(&mut self.patches) {
+            return self.resume_threads();
+        }
+        match stops::find_stop(self) {
+            Some(stop) => self.hold(stop),
+            None => self.resume_after_halt(),
+        }
+    }
+
+    /// Resumes the threads that stopped for no reason of ours, or to be sampled.
+    pub fn resume_threads(&mut self) {
+        let (selected, words) = (self.selected_thread(), self.breakpoints.watched_words());
+        self.run.resume_threads(selected, &words, &mut self.patches);
+    }
+
+    /// All threads are stopped.
+    fn resume_after_halt(&mut self) {
+        if self.waves.gpu().is_some() {
+            let addresses =
+                (self.breakpoints).kernel_addresses(&|| self.frames(self.selection.thread));
+            self.waves.resume(&mut self.run, addresses);
+        }
+        if self.run.is_halting() {
+            return;
+        }
+        let mut addresses = BTreeSet::from_iter(self.breakpoints.addresses());
+        addresses.extend(self.waves.host_breakpoints());
+        addresses.extend(self.step.iter().flat_map(StepPlan::addresses));
+        let stepped = self.step.as_ref().and_then(StepPlan::single_stepped_thread);
+        let selected = self.selected_thread();
+        (self.run).prepare_to_resume(selected, stepped, addresses, &mut self.patches);
+        self.waves.let_runtime_start(&mut self.run);
+        self.resume_threads();
+    }
+
+    /// For a rank that is held.
+    pub fn resume(&mut self, locking: Locking) {
+        self.run.locking = locking;
+        self.handover.end_group_stop(&mut self.run.threads);
+        self.breakpoints.update_watched_values(&self.program.space);
+        (self.selection.frame, self.selection.position) = (None, None);
+        self.run.set_mode(RankMode::Running);
+        self.resume_after_halt();
+    }
+
+    /// Keeps a halted rank stopped, with nothing of ours in it, until the user resumes it.
+    pub fn hold(&mut self, mut pending: PendingStop) {
+        (self.step, self.selection.frame) = (None, None);
+        (self.run.requested_stop, self.run.runs_alone) = (None, None);
+        self.run.threads.disarm(&mut self.patches);
+        self.refresh_libraries();
+        if let Some(stop) = (self.waves).hold(&pending, &mut self.run, &self.program.sources) {
+            return self.run.set_mode(RankMode::Held(stop, Vec::new()));
+        }
+        let threads = &mut self.run.threads;
+        if pending.cause == Cause::Interrupt && threads.are_in_group_stop() {
+            pending.cause = Cause::Suspended;
+        }
+        let own = threads.stopped().find(|it| it.tid == pending.tid);
+        let thread = own.or(threads.stopped().next());
+        let (tid, number) = thread.map_or((pending.tid, 1), |it| (it.tid, it.number));
+        let pc = thread.and_then(|thread| Some(thread.registers()?.pc()));
+        self.selection.thread = tid;
+        self.selection.position = pc.map(|pc| StopPosition {
+            tid,
+            pc,
+            hidden: pending.hidden,
+            source: pending.source,
+        });
+        // A breakpoint that is set where the thread has stopped is for the next time round.
+        if let Some(thread) = threads.get_mut(tid)
+            && !matches!(pending.cause, Cause::Signal(_) | Cause::Watchpoint(_))
+        {
+            thread.skips_breakpoint_at = pc;
+        }
+        let frames = self.frames(tid);
+        let returned = |(frames, callee): (&Frames, BinaryAddress)| {
+            frames.evaluate(0, |context| whyhang_eval::returned(&callee, context))
+        };
+        let value = frames.as_ref().zip(pending.finished).and_then(returned);
+        (pending.values).extend(value.map(|value| ("Value returned", value)));
+        let location = frames.map(|frames| self.location(&frames, pending.is_exact));
+        let stop = Stop {
+            cause: pending.cause,
+            location: location.unwrap_or_default(),
+            thread: (number > 1).then_some(number),
+        };
+        self.run.set_mode(RankMode::Held(stop, pending.values));
+    }
+
+    /// For a rank that has been halted.
+    pub fn detach(&mut self) {
+        self.waves.release();
+        self.handover.detach(&mut self.run, &mut self.patches);
+    }
+}

@@ -1,0 +1,95 @@
+//! Whether the events of a halted rank's threads and waves are a reason to hold it.
+
+use nix::libc::SIGTRAP;
+use whyhang_gpu::amd::control::WaveStopReason;
+use whyhang_model::Pid;
+use whyhang_model::debug::Cause;
+use whyhang_target::arch::{Registers, debugging};
+
+use super::TracedRank;
+use super::statuses::signal_name;
+use crate::debugger::control::thread::ThreadEvent;
+use crate::debugger::pending_stop::PendingStop;
+use crate::debugger::stepping::StepProgress;
+use crate::mpi::record;
+
+/// A thread whose trap is not looked at this time stays before it, and runs into it again.
+pub fn find_stop(rank: &mut TracedRank) -> Option<PendingStop> {
+    let threads = rank.run.threads.iter_mut();
+    let mut events = Vec::from_iter(threads.filter_map(|it| Some((it.tid, it.event.take()?))));
+    let (stepped, selected) = (
+        rank.step.as_ref().map(|step| step.tid),
+        rank.selection.thread,
+    );
+    // The thread that was reported last comes last, so that all get their turn.
+    events.sort_by_key(|&(tid, event)| {
+        let is_urgent = matches!(event, ThreadEvent::Signal(_) | ThreadEvent::Watchpoint);
+        (!is_urgent, Some(tid) != stepped, tid == selected)
+    });
+    let of_host = (events.into_iter()).find_map(|(tid, event)| thread_stop(rank, tid, event));
+    if of_host.is_some() {
+        rank.waves.retract_stop();
+        return of_host;
+    }
+    wave_stop(rank).or_else(|| Some(PendingStop::new(selected, rank.run.requested_stop.clone()?)))
+}
+
+fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<PendingStop> {
+    let registers = rank.run.threads.get(tid)?.registers()?;
+    let pc = registers.pc();
+    if let ThreadEvent::Signal(signal) = event {
+        // The recorder and the handlers that print a last message raise a fatal signal again.
+        let is_repeat = signal != SIGTRAP && record::has_failed(&rank.program.space);
+        return (!is_repeat).then(|| PendingStop::new(tid, Cause::Signal(signal_name(signal))));
+    }
+    let is_step = (rank.step.as_ref()).is_some_and(|it| it.tid == tid && it.awaits(event, pc));
+    if event != ThreadEvent::Breakpoint {
+        let changed = rank.breakpoints.watch_hit(tid, registers, &rank.program);
+        if changed.is_some() || !is_step {
+            return changed;
+        }
+    }
+    rank.run.threads.get_mut(tid)?.skips_breakpoint_at = Some(pc);
+    if rank.breakpoints.loader_hook == Some(pc) {
+        rank.refresh_libraries();
+    }
+    if rank.waves.report_host_breakpoint(&mut rank.run, pc) && rank.breakpoints.has_locations() {
+        rank.refresh_libraries();
+    }
+    let aborts = rank.breakpoints.abort_hook == Some(pc);
+    let code = debugging::second_argument(&registers).filter(|_| aborts);
+    (rank.breakpoints.hit(tid, registers, &rank.program))
+        .or_else(|| Some(PendingStop::new(tid, Cause::Abort(code? as i32))))
+        .or_else(|| is_step.then(|| step_stop(rank, registers))?)
+}
+
+fn step_stop(rank: &mut TracedRank, registers: Registers) -> Option<PendingStop> {
+    if !rank.program.space.is_code(registers.pc()) {
+        rank.refresh_libraries();
+    }
+    match rank.step.as_mut()?.advance(registers, &rank.program.space) {
+        StepProgress::Underway => None,
+        StepProgress::Done(stop) => Some(stop),
+        StepProgress::Abandoned => rank.step.take().and(None),
+    }
+}
+
+fn wave_stop(rank: &mut TracedRank) -> Option<PendingStop> {
+    let (stop, selection) = (rank.waves.take_stop()?, &rank.selection);
+    let mut pending = PendingStop::new(selection.thread, Cause::Step);
+    pending.wave = Some(stop.wave);
+    match stop.reason {
+        WaveStopReason::Breakpoint(address) => {
+            let frames = || selection.frames_of(selection.thread, &rank.run.threads, &rank.program);
+            let (cause, location) = rank.breakpoints.kernel_hit(address, &frames)?;
+            (pending.cause, pending.hidden, pending.source) =
+                (cause, Some(location.hidden), location.source);
+        }
+        WaveStopReason::Instruction => pending.is_exact = true,
+        WaveStopReason::Step(hidden) => pending.hidden = hidden,
+        WaveStopReason::Fault(fault) => pending.cause = Cause::Signal(format!("GPU {fault}")),
+        WaveStopReason::DebugTrap => pending.cause = Cause::Signal("GPU debug trap".to_owned()),
+        WaveStopReason::Ended => (pending.cause, pending.wave) = (Cause::ThreadEnded, None),
+    }
+    Some(pending)
+}
