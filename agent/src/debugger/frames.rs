@@ -172,7 +172,6 @@ impl Frames {
     }
 
     /// How the stop's own address reads, which may differ from what the line table alone says.
-
     pub fn innermost_location(&self) -> Option<(CodeAddress, Location)> {
         let own = self
             .logical
