@@ -12,9 +12,9 @@ mod server;
 pub mod uplink;
 
 pub use cache::cache_folder;
-pub use debugger::guard::serve as guard_debugged_ranks;
 pub use discovery::TOOL_VARIABLE;
 pub use discovery::programs::{is_launcher, is_wrapper};
 pub use mpi::queues::serve as serve_queue_library;
 pub use mpi::record::RECORDER;
 pub use server::serve;
+pub use whyhang_debugger::control::guard::serve as guard_debugged_ranks;

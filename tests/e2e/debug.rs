@@ -323,6 +323,7 @@ fn python_ranks_stop_in_mpi_init_and_are_shown_at_their_own_lines() {
         ("list", "world.allreduce("),
         (&format!("list {script}:1"), "from mpi4py"),
         (&format!("break {script}:1"), "Python code takes no"),
+        ("print rank +", "Check its operators, brackets and quotes."),
         (
             "print rank",
             "cannot step Python code or read its variables",

@@ -1,24 +1,14 @@
 //! The agent host's side of `whyhang debug`: ranks that stay traced, with breakpoints and steps.
 //!
-//! One thread, the `tracer`, traces all ranks of the host. Each `rank` is made of parts with one job
-//! each: its `program`, the `control` of its threads, its `breakpoints`, the step in progress
-//! (`stepping`), the user's `selection` and its `waves`. `actions` carries the user's commands out.
+//! One thread, the `tracer`, traces all ranks of the host. Each `rank` is made of the parts in
+//! [`whyhang_debugger`], and `actions` carries the user's commands out on one.
 
 mod actions;
-mod breakpoints;
-mod control;
-mod frames;
-mod pending_stop;
-mod program;
 mod python;
 mod rank;
 mod rank_sampling;
-mod selection;
-mod source;
 mod startup_barrier;
-mod stepping;
 mod tracer;
-mod waves;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -36,7 +26,6 @@ use whyhang_model::{RankSet, Snapshot};
 use whyhang_protocol::debug::{DebugRequest, Depth};
 use whyhang_protocol::{EncodedSnapshot, Event, GpuChoice, SamplePlan};
 
-pub use self::control::guard;
 use self::rank_sampling::RanksToSample;
 use self::startup_barrier::StartupBarrier;
 use self::tracer::{Tracer, TracerTask};

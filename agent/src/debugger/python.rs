@@ -3,15 +3,15 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use whyhang_debugger::control::thread::Thread;
+use whyhang_debugger::frames::Frames;
+use whyhang_debugger::program::RankProgram;
+use whyhang_debugger::source::files;
 use whyhang_model::debug::{EvalError, PythonLimit, Refusal, Site, StepRefusal};
 use whyhang_model::{Frame, ModuleRole, SnapshotBuilder, Trust};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::process::task::Task;
 
-use super::control::thread::Thread;
-use super::frames::Frames;
-use super::program::RankProgram;
-use super::source::files;
 use crate::sampling::RankSampler;
 
 /// That of one stopped thread. It is read when it is first needed.

@@ -12,6 +12,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::EventFd;
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
+use whyhang_debugger::control::{RankMode, STOP_TIMEOUT};
+use whyhang_debugger::source::{SourceIndex, hooks};
+use whyhang_debugger::stepping::StepPlan;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_gpu::amd::control::{CodeObjectCache, Gpu};
 use whyhang_model::debug::{Action, Cause, Ending, Fact, Facts, Loss};
@@ -20,11 +23,8 @@ use whyhang_protocol::{Event, RankProcess};
 use whyhang_target::process::tracee::{self, WaitStatus};
 
 use super::actions;
-use super::control::{RankMode, STOP_TIMEOUT};
 use super::rank::{TracedRank, statuses};
-use super::source::{SourceIndex, hooks};
 use super::startup_barrier::StartupBarrier;
-use super::stepping::StepPlan;
 
 /// How soon a halt that a thread does not answer is looked at again.
 const HALT_POLL_MILLISECONDS: u16 = 200;

@@ -1,5 +1,6 @@
 //! ROCgdb's questions about GPUs.
 
+use whyhang_debugger::stepping::wave::out_of_reach;
 use whyhang_model::GpuTable;
 use whyhang_model::debug::gpu::{Listing, Question, matches};
 use whyhang_model::debug::{Fact, Note, Refusal};
@@ -7,7 +8,6 @@ use whyhang_target::arch::debugging;
 
 use super::values;
 use crate::debugger::rank::TracedRank;
-use crate::debugger::stepping::wave::out_of_reach;
 
 pub fn answer(rank: &mut TracedRank, question: &Question) -> Result<Vec<Fact>, Refusal> {
     let note = match question {

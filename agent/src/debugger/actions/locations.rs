@@ -2,11 +2,11 @@
 
 use std::rc::Rc;
 
+use whyhang_debugger::source::{self, ResolvedLocation};
 use whyhang_model::debug::{Fact, LocationRefusal, LocationSpec, Refusal, Site};
 
 use crate::debugger::python::PythonStack;
 use crate::debugger::rank::TracedRank;
-use crate::debugger::source::{self, ResolvedLocation};
 
 const LISTED_LINES: u32 = 10;
 const MAX_LISTED_LINES: u32 = 10_000;

@@ -5,17 +5,17 @@ mod locations;
 mod threads;
 mod values;
 
+use whyhang_debugger::control::thread::FAULTS;
+use whyhang_debugger::source;
+use whyhang_debugger::stepping::{StepPlan, StepProgress};
+use whyhang_debugger::waves::WaveResume;
 use whyhang_eval::{Expression, Variables};
 use whyhang_model::debug::{
     Action, Breakpoint, Cause, Fact, Locking, NameKind, Refusal, ResumeKind, Trigger,
 };
 
-use super::control::thread::FAULTS;
 use super::python::{self, PythonStack};
 use super::rank::TracedRank;
-use super::source;
-use super::stepping::{StepPlan, StepProgress};
-use super::waves::WaveResume;
 
 const MAX_NAMES: usize = 1000;
 

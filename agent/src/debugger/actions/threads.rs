@@ -1,9 +1,9 @@
 //! Listing and selecting threads, waves and frames.
 
+use whyhang_debugger::control::thread::Thread;
 use whyhang_model::debug::{Fact, FrameChoice, Refusal};
 use whyhang_target::process::task::Stat;
 
-use crate::debugger::control::thread::Thread;
 use crate::debugger::rank::TracedRank;
 
 /// Without a number, it only describes the selected one.

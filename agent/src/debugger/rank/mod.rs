@@ -7,6 +7,17 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use whyhang_debugger::breakpoints::Breakpoints;
+use whyhang_debugger::control::code_patches::CodePatches;
+use whyhang_debugger::control::handover::Handover;
+use whyhang_debugger::control::{RankMode, RunControl};
+use whyhang_debugger::frames::{Frames, StopPosition};
+use whyhang_debugger::pending_stop::PendingStop;
+use whyhang_debugger::program::RankProgram;
+use whyhang_debugger::selection::Selection;
+use whyhang_debugger::source::SourceIndex;
+use whyhang_debugger::stepping::StepPlan;
+use whyhang_debugger::waves::Waves;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::{BinaryAddress, Catalog};
 use whyhang_gpu::amd::control::CodeObjectCache;
@@ -16,18 +27,7 @@ use whyhang_protocol::RankProcess;
 use whyhang_target::process::refusal;
 use whyhang_target::process::task::Task;
 
-use super::breakpoints::Breakpoints;
-use super::control::code_patches::CodePatches;
-use super::control::handover::Handover;
-use super::control::{RankMode, RunControl};
-use super::frames::{Frames, StopPosition};
-use super::pending_stop::PendingStop;
-use super::program::RankProgram;
 use super::python::PythonStack;
-use super::selection::Selection;
-use super::source::SourceIndex;
-use super::stepping::StepPlan;
-use super::waves::Waves;
 
 pub struct TracedRank {
     pub program: RankProgram,

@@ -3,14 +3,14 @@
 use nix::libc;
 use nix::sys::ptrace;
 use nix::sys::signal::Signal;
+use whyhang_debugger::control::code_patches::CodePatches;
+use whyhang_debugger::control::thread::ThreadEvent;
 use whyhang_model::Pid;
 use whyhang_model::debug::{Cause, Ending, Locking};
 use whyhang_target::process::raw;
 use whyhang_target::process::tracee::{self, WaitStatus};
 
 use super::TracedRank;
-use crate::debugger::control::code_patches::CodePatches;
-use crate::debugger::control::thread::ThreadEvent;
 
 /// Waits for the first stop of a new thread or child.
 type FirstStop<'a> = &'a mut dyn FnMut(Pid) -> Option<WaitStatus>;

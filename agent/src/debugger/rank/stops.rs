@@ -1,6 +1,9 @@
 //! Whether the events of a halted rank's threads and waves are a reason to hold it.
 
 use nix::libc::SIGTRAP;
+use whyhang_debugger::control::thread::ThreadEvent;
+use whyhang_debugger::pending_stop::PendingStop;
+use whyhang_debugger::stepping::StepProgress;
 use whyhang_gpu::amd::control::WaveStopReason;
 use whyhang_model::Pid;
 use whyhang_model::debug::Cause;
@@ -8,9 +11,6 @@ use whyhang_target::arch::{Registers, debugging};
 
 use super::TracedRank;
 use super::statuses::signal_name;
-use crate::debugger::control::thread::ThreadEvent;
-use crate::debugger::pending_stop::PendingStop;
-use crate::debugger::stepping::StepProgress;
 use crate::mpi::record;
 
 /// A thread whose trap is not looked at this time stays before it, and runs into it again.

@@ -14,13 +14,13 @@ use whyhang_model::debug::{
 };
 
 use self::frames::{WaveFrame, WavePosition};
-use super::control::RunControl;
-use super::control::threads::Threads;
-use super::pending_stop::PendingStop;
-use super::program::RankProgram;
-use super::selection::Selection;
-use super::source::SourceIndex;
-use super::stepping::wave::{InstructionStepper, LineStepper, out_of_reach};
+use crate::control::RunControl;
+use crate::control::threads::Threads;
+use crate::pending_stop::PendingStop;
+use crate::program::RankProgram;
+use crate::selection::Selection;
+use crate::source::SourceIndex;
+use crate::stepping::wave::{InstructionStepper, LineStepper, out_of_reach};
 
 /// A GPU holds up to about 10,000.
 const MAX_LISTED_WAVES: usize = 16_384;

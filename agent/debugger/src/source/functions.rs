@@ -20,7 +20,7 @@ pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<BreakpointAdd
             || (name.plain.as_ref().is_some_and(could_be)
                 && symbols::source_name(name, None).is_some_and(|it| names(&it, wanted, any_case)))
     };
-    let mut targets = match is_programs(binary.module.role) {
+    let mut addresses = match is_programs(binary.module.role) {
         true => binary.debug_info().function_targets(is_meant),
         false => Vec::new(),
     };
@@ -30,13 +30,13 @@ pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<BreakpointAdd
         ([".cold", ".part."].iter())
             .any(|mark| memchr::memmem::find(name, mark.as_bytes()).is_some())
     };
-    targets.retain(|target| {
+    addresses.retain(|address| {
         let symbol = symbols
-            .function(target.offset)
+            .function(address.offset)
             .filter(|it| is_part(it.name));
-        symbol.is_none_or(|it| first_statement(binary, it.start).offset != target.offset)
+        symbol.is_none_or(|it| first_statement(binary, it.start).offset != address.offset)
     });
-    if targets.is_empty() {
+    if addresses.is_empty() {
         let (lower, is_fortran) = (last.to_ascii_lowercase(), symbols.is_fortran());
         let similar = symbols.functions_with(last);
         let similar = similar.chain(symbols.functions_with(&lower).filter(|_| is_fortran));
@@ -45,11 +45,11 @@ pub fn function_targets(binary: &Arc<Binary>, wanted: &str) -> Vec<BreakpointAdd
             let readable = || demangle::readable(&symbol, is_fortran);
             !is_part(function.name) && (symbol == wanted || names(&readable(), wanted, is_fortran))
         });
-        targets.extend(meant.map(|function| first_statement(binary, function.start)));
+        addresses.extend(meant.map(|function| first_statement(binary, function.start)));
     }
-    targets.sort_by_key(|target| (target.offset, std::cmp::Reverse(target.hidden)));
-    targets.dedup_by_key(|target| target.offset);
-    targets
+    addresses.sort_by_key(|address| (address.offset, std::cmp::Reverse(address.hidden)));
+    addresses.dedup_by_key(|address| address.offset);
+    addresses
 }
 
 /// The first statement of the function that starts at `start`.

@@ -16,8 +16,8 @@ use whyhang_target::arch::Registers;
 use whyhang_target::arch::debugging::ExtraRegisters;
 use whyhang_target::memory::{Backed, Copies};
 
-use super::program::RankProgram;
-use super::source::{self, SourceIndex};
+use crate::program::RankProgram;
+use crate::source::{self, SourceIndex};
 
 /// What is known of a thread's stop beyond its address, at which several things may begin.
 #[derive(Clone)]

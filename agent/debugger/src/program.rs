@@ -6,7 +6,7 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::debug::LocationSpec;
 use whyhang_protocol::RankProcess;
 
-use super::source::{ResolvedLocation, SourceIndex};
+use crate::source::{ResolvedLocation, SourceIndex};
 
 pub struct RankProgram {
     pub process: RankProcess,

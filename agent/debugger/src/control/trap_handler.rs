@@ -14,7 +14,7 @@ use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
 
-use crate::mpi::record::is_recorder;
+use crate::source::is_recorder;
 
 pub struct TrapHandler {
     memory: Rc<File>,

@@ -45,6 +45,6 @@ pub fn start_of_program(space: &AddressSpace) -> Option<ResolvedLocation> {
         true => None,
         false => (binary.debug_info().function_targets(|name| name.is_main)).pop(),
     };
-    let target = marked.unwrap_or_else(|| first_statement(&binary, offset));
-    Some(ResolvedLocation::new(bias, &binary, &target))
+    let first = marked.unwrap_or_else(|| first_statement(&binary, offset));
+    Some(ResolvedLocation::new(bias, &binary, &first))
 }

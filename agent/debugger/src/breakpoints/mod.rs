@@ -17,11 +17,11 @@ use whyhang_target::process::maps::Maps;
 
 use self::entry::{BreakpointEntry, HostFrames};
 use self::watch::Watch;
-use super::control::threads::Threads;
-use super::frames::{Frames, StopPosition};
-use super::pending_stop::PendingStop;
-use super::program::RankProgram;
-use super::source::{ResolvedLocation, SourceIndex, hooks};
+use crate::control::threads::Threads;
+use crate::frames::{Frames, StopPosition};
+use crate::pending_stop::PendingStop;
+use crate::program::RankProgram;
+use crate::source::{ResolvedLocation, SourceIndex, hooks};
 
 /// A condition needs its own frame, and those above for arguments that have been overwritten.
 const CONDITION_FRAMES: usize = 4;

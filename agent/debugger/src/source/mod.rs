@@ -1,7 +1,7 @@
 //! Between what users name, a function or a line, and the addresses of a rank.
 
 pub mod files;
-pub mod functions;
+pub(crate) mod functions;
 pub mod hooks;
 
 use std::cell::RefCell;
@@ -18,11 +18,11 @@ use whyhang_debuginfo::{demangle, symbols};
 use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::debug::{LocationRefusal, LocationSpec, Site};
 use whyhang_model::{ModuleId, ModuleRole, SourceLine};
+use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::process::maps::MappedFile;
 
 use self::files::SourceFiles;
 use self::functions::{function_targets, without_arguments};
-use crate::mpi::record::is_recorder;
 
 type SharedAddresses = Rc<Vec<BreakpointAddress>>;
 
@@ -41,6 +41,10 @@ pub struct ResolvedLocation {
     /// See [`BreakpointAddress`].
     pub hidden: usize,
     pub source: Option<SourceLine>,
+}
+
+pub(crate) fn is_recorder(file: &MappedFile) -> bool {
+    file.name().starts_with(RECORDER_NAME)
 }
 
 /// Whether users want to stop in this code.

@@ -7,7 +7,7 @@ use whyhang_target::arch::debugging::{self, WatchedWord};
 use whyhang_target::arch::{RED_ZONE, Registers};
 use whyhang_target::memory::Memory;
 
-use crate::debugger::frames::Frames;
+use crate::frames::Frames;
 
 pub struct Watch {
     watched: Watched,

@@ -3,9 +3,9 @@
 use whyhang_model::debug::{FrameChoice, Refusal};
 use whyhang_model::{CodeAddress, Location, MAX_FRAMES, Pid};
 
-use super::control::threads::Threads;
-use super::frames::{Frames, StopPosition};
-use super::program::RankProgram;
+use crate::control::threads::Threads;
+use crate::frames::{Frames, StopPosition};
+use crate::program::RankProgram;
 
 pub struct Selection {
     /// A thread of the host. While a wave is selected, it is the one to go back to.

@@ -6,7 +6,7 @@ use whyhang_gpu::amd::control::{AmdError, Gpu, StackFrame, WaveStepper, WaveStop
 use whyhang_model::debug::{GpuRefusal, Refusal, ResumeKind, StepRefusal};
 
 use super::line::{LineDecision, LineStep, StepMode};
-use crate::debugger::source::{self, functions};
+use crate::source::{self, functions};
 
 pub fn out_of_reach(error: AmdError) -> Refusal {
     GpuRefusal::Unreachable(error.gap().reason.into()).into()

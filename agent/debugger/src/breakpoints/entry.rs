@@ -8,8 +8,8 @@ use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::debug::{Breakpoint, Cause, Fact, GpuRefusal, LocationSpec, Refusal};
 
 use super::watch::Watch;
-use crate::debugger::frames::Frames;
-use crate::debugger::source::{self, ResolvedLocation, SourceIndex};
+use crate::frames::Frames;
+use crate::source::{self, ResolvedLocation, SourceIndex};
 
 /// Gives the frames of the rank's selected thread, in which a kernel's condition is evaluated.
 pub type HostFrames<'a> = &'a dyn Fn() -> Option<Frames>;

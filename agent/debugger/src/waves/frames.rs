@@ -4,9 +4,9 @@ use whyhang_gpu::amd::control::{AmdError, Gpu, StackFrame};
 use whyhang_model::SourceLine;
 use whyhang_model::debug::{Site, ThreadLocation};
 
-use crate::debugger::source::{self, SourceIndex};
+use crate::source::{self, SourceIndex};
 
-/// A wave, and what [`StopPosition`](crate::debugger::frames::StopPosition) has for a host thread.
+/// A wave, and what [`StopPosition`](crate::frames::StopPosition) has for a host thread.
 #[derive(Clone, Default)]
 pub struct WavePosition {
     pub wave: u64,

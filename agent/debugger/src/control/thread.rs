@@ -1,11 +1,11 @@
 //! One traced thread: whether it runs, why it has stopped, and the signal that it has yet to get.
 
-use nix::libc::{self, user_regs_struct};
+use nix::libc;
 use nix::sys::ptrace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::AGENT_SIGNAL;
-use whyhang_target::arch::Registers;
 use whyhang_target::arch::debugging::{self, BreakpointHit, WatchedWord};
+use whyhang_target::arch::{RawRegisters, Registers};
 use whyhang_target::process::task::Stat;
 use whyhang_target::process::{LiveMemory, interrupted, raw, tracee, trampoline};
 
@@ -84,11 +84,11 @@ impl Thread {
     }
 
     /// As the program has them.
-    pub fn all_registers(&self) -> Option<user_regs_struct> {
+    pub fn all_registers(&self) -> Option<RawRegisters> {
         Some(trampoline::as_called(self.tid, self.real_registers()?))
     }
 
-    fn real_registers(&self) -> Option<user_regs_struct> {
+    fn real_registers(&self) -> Option<RawRegisters> {
         ptrace::getregs(raw(self.tid)).ok()
     }
 

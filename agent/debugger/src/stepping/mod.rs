@@ -1,6 +1,6 @@
 //! Taking one thread through a `next`, a `step` or a `finish`, from one of its stops to the next.
 
-pub mod line;
+mod line;
 pub mod wave;
 
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use whyhang_model::debug::{Cause, ResumeKind, StepRefusal};
 use whyhang_target::arch::{Registers, debugging};
 
 use self::line::{LineDecision, LineExits, LineStep, StepMode, Transfer};
-use super::control::thread::ThreadEvent;
-use super::frames::Frames;
-use super::pending_stop::PendingStop;
-use super::source::{self, ResolvedLocation, functions, hooks};
+use crate::control::thread::ThreadEvent;
+use crate::frames::Frames;
+use crate::pending_stop::PendingStop;
+use crate::source::{self, ResolvedLocation, functions, hooks};
 
 /// Binding a function takes the loader some thousand instructions.
 const MAX_LOADER_STEPS: u32 = 200_000;

@@ -23,7 +23,6 @@ use whyhang_target::process::tracee::{self, WaitStatus};
 use whyhang_target::sync::lock;
 
 use super::code_patches::CodePatches;
-
 use super::thread::Thread;
 
 /// The agent's files close a moment before the kernel lets its tracees go.
