@@ -1,6 +1,7 @@
 //! x86-64.
 
 pub mod core_format;
+pub mod debugging;
 mod registers;
 pub mod signal_frame;
 pub mod syscall;
