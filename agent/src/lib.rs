@@ -8,6 +8,7 @@ mod mpi;
 pub mod postmortem;
 mod python;
 mod sampling;
+pub mod schedulers;
 mod server;
 pub mod uplink;
 

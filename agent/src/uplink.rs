@@ -16,12 +16,14 @@ use whyhang_protocol::secure::{KEY_VARIABLE, Key, Role};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Identity, Request};
 
+use crate::schedulers::SCHEDULERS;
+
 /// After this many heartbeats that did not come, the launcher counts as lost. They are counted
 /// and not timed, since a scheduler may suspend both ends for hours.
 const MISSED_HEARTBEATS: u32 = 10;
-const CALL_LIMIT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A head start for each of the launcher's addresses over the next.
-const CALL_STAGGER: Duration = Duration::from_millis(100);
+const CONNECT_STAGGER: Duration = Duration::from_millis(100);
 
 pub enum Route {
     /// Standard input and output are pipes that only the launcher has.
@@ -56,7 +58,8 @@ impl Uplink {
         let events = link::start_sending(output)?;
         if is_remote {
             let mut identity = identity();
-            identity.names.extend(env::var("SLURMD_NODENAME"));
+            let names = SCHEDULERS.iter().flat_map(|it| env::var(it.host_variable));
+            identity.names.extend(names);
             let _ = events.send(Event::Hello(identity));
         }
         let (sender, requests) = unbounded();
@@ -99,7 +102,7 @@ pub fn inherited_key() -> Result<Key, WireError> {
 /// Which of the launcher's networks reaches this host is not known, so the first answer wins.
 fn call_back(addresses: Vec<SocketAddr>, key: Key) -> Result<(Input, Output), WireError> {
     let call = |address, key: Key| -> Result<(Input, Output), WireError> {
-        let stream = Arc::new(TcpStream::connect_timeout(&address, CALL_LIMIT)?);
+        let stream = Arc::new(TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?);
         let (input, output) = link::halves(&stream);
         let (input, output) = key.secure(Role::Agent, input, output)?;
         Ok((Box::new(input), Box::new(output)))
@@ -108,7 +111,7 @@ fn call_back(addresses: Vec<SocketAddr>, key: Key) -> Result<(Input, Output), Wi
     for address in addresses {
         let (sender, key) = (sender.clone(), key.clone());
         thread::Builder::new().spawn(move || drop(sender.send(call(address, key))))?;
-        match results.recv_timeout(CALL_STAGGER) {
+        match results.recv_timeout(CONNECT_STAGGER) {
             Ok(Ok(link)) => return Ok(link),
             Ok(Err(error)) => failure = error,
             Err(_) => {}
@@ -143,12 +146,13 @@ pub fn identity() -> Identity {
     let pids = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
     let machine = format!("{name} {} {}", boot.trim(), pids.display());
     let addresses = own_addresses().into_iter().map(|ip| ip.to_string());
-    let tasks = ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+    let of_schedulers = SCHEDULERS.iter().map(|it| it.task_variable);
+    let mut task_variables = ["OMPI_COMM_WORLD_RANK", "PMI_RANK"]
+        .into_iter()
+        .chain(of_schedulers);
     Identity {
         machine,
         names: [name].into_iter().chain(addresses).collect(),
-        task: tasks
-            .iter()
-            .find_map(|name| env::var(name).ok()?.parse().ok()),
+        task: task_variables.find_map(|name| env::var(name).ok()?.parse().ok()),
     }
 }

@@ -224,17 +224,6 @@ fn expand(item: &str, hosts: &mut Hosts) -> Result<()> {
     Ok(())
 }
 
-/// `n1, n2 and 6 more`
-pub fn short_list<'a>(hosts: impl ExactSizeIterator<Item = &'a String>) -> String {
-    const SHOWN: usize = 3;
-    let more = hosts.len().saturating_sub(SHOWN);
-    let shown = Vec::from_iter(hosts.take(SHOWN).map(String::as_str)).join(", ");
-    match more {
-        0 => shown,
-        _ => format!("{shown} and {more} more"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,17 +1,21 @@
 //! The `whyhang` program.
 
 mod address_space;
+mod commands;
+mod repl;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use whyhang::commands::cli::{self, Cli, Command};
-use whyhang::commands::output::{Output, Stream};
-use whyhang::commands::{debug, doctor, manual, report};
-use whyhang::session::collect::Collector;
-use whyhang::session::run;
-use whyhang::{COULD_NOT_WORK, complain};
+use whyhang_model::printable;
+
+use crate::commands::cli::{Cli, Command};
+use crate::commands::{attach, debug, doctor, manual, report, run};
+
+/// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
+const COULD_NOT_WORK: u8 = 125;
 
 fn main() -> ExitCode {
     address_space::economise();
@@ -20,9 +24,9 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     let result = match cli.command {
-        Command::Attach(options) => attach(&options),
+        Command::Attach(options) => attach::attach(&options),
         Command::Run(options) => run::run(&options),
-        Command::Debug(options) => whyhang::debug(&options, own_matches),
+        Command::Debug(options) => debug::debug(&options, own_matches),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),
@@ -42,10 +46,12 @@ fn main() -> ExitCode {
     })
 }
 
-fn attach(options: &cli::Attach) -> Result<ExitCode> {
-    let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Out)?;
-    // The report need not wait for the agents' exit.
-    let mut collector = Collector::for_attach(options)?;
-    output.deliver(&collector.attach(options)?)?;
-    Ok(ExitCode::SUCCESS)
+fn complain(error: &anyhow::Error) {
+    say(&format!("{error:#}"));
+}
+
+/// Unlike `eprintln!`, this does not panic when the terminal is gone.
+fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "whyhang: {}", lines.join("\n"));
 }

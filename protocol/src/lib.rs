@@ -15,5 +15,5 @@ pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status}
 pub use sample_plan::{GpuChoice, SamplePlan, SampleRound};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,
-    SearchError, Survey, WorldPart, same_host,
+    SchedulerJob, SearchError, Survey, WorldPart, same_host,
 };

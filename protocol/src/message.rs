@@ -10,7 +10,7 @@ use whyhang_model::{RankEnd, RecorderSetupError};
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
-/// a look and the rest of the settling time overlap.
+/// sampling overlaps with the rest of the settling time.
 pub const FIRST_SUSPICION: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ pub enum Event {
 pub struct Identity {
     /// Equal for two agents just if they see the same processes.
     pub machine: String,
-    /// The host's name and addresses, and Slurm's name for it.
+    /// The host's name and addresses, and its scheduler's name for it.
     pub names: Vec<String>,
     /// Its number among the tasks of the command that started it.
     pub task: Option<usize>,

@@ -1,4 +1,4 @@
-//! The words of finding a job: on the first host, and then on the others.
+//! The messages that find a job: on the first host, and then on the others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -45,7 +45,8 @@ pub struct WorldPart {
     pub unrecorded: RankSet,
     pub age: Duration,
     pub command: String,
-    pub steps: BTreeSet<u32>,
+    /// The scheduler's steps that its ranks run in.
+    pub steps: BTreeSet<String>,
 }
 
 impl WorldPart {
@@ -69,6 +70,11 @@ impl WorldPart {
         !self.may_be_larger && self.missing().is_empty()
     }
 
+    /// The step with the lowest number.
+    pub fn first_step(&self) -> Option<&String> {
+        self.steps.iter().min_by_key(|step| step.len())
+    }
+
     /// The ranks that it says nothing about.
     pub fn missing(&self) -> RankSet {
         let known = RankSet::union_of(self.absent.values().chain([&self.ranks]));
@@ -84,8 +90,8 @@ pub type HostRanks = BTreeMap<String, RankSet>;
 pub struct JobLocator {
     pub scope: JobScope,
     pub hosts: HostRanks,
-    /// The Slurm job that it runs in.
-    pub allocation: Option<u32>,
+    /// The scheduler's job that it runs in, without a step.
+    pub allocation: Option<SchedulerJob>,
     pub launcher: Option<Pid>,
     /// Where the launcher is, if it is not here.
     pub launcher_host: Option<String>,
@@ -97,11 +103,37 @@ pub enum JobScope {
     /// All of the user's.
     #[default]
     Any,
-    Slurm {
-        job: u32,
-        step: Option<u32>,
-    },
+    Scheduler(SchedulerJob),
     Launcher(LauncherAddress),
+}
+
+impl JobScope {
+    /// The scheduler's step, if the scope is a single one.
+    pub fn step(&self) -> Option<&String> {
+        match self {
+            Self::Scheduler(job) => job.step.as_ref(),
+            _ => None,
+        }
+    }
+}
+
+/// A job of a batch scheduler, or one of its steps. Ids are as the scheduler writes them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchedulerJob {
+    /// The scheduler's name.
+    pub scheduler: String,
+    pub id: String,
+    pub step: Option<String>,
+}
+
+impl SchedulerJob {
+    pub fn without_step(self) -> Self {
+        Self { step: None, ..self }
+    }
+
+    pub fn is_same_job(&self, other: &Self) -> bool {
+        self.scheduler == other.scheduler && self.id == other.id
+    }
 }
 
 /// Where a launcher listens for its daemons. Nothing else names a job of Hydra's.
@@ -180,6 +212,15 @@ pub fn same_host(one: &str, other: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_step_is_that_with_the_lowest_number() {
+        let part = WorldPart {
+            steps: ["10", "9", "8", "100"].map(String::from).into(),
+            ..WorldPart::default()
+        };
+        assert_eq!(part.first_step().unwrap(), "8");
+    }
 
     #[test]
     fn hosts_are_compared_as_people_name_them() {

@@ -11,11 +11,11 @@ use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
-use super::table::{self, Table};
+use super::table::{self, ProcessTable};
 use crate::uplink;
 
 /// Where a launcher listens.
-pub fn of_launcher(table: &Table, launcher: Pid) -> LauncherAddress {
+pub fn of_launcher(table: &ProcessTable, launcher: Pid) -> LauncherAddress {
     let mut contact = LauncherAddress {
         names: uplink::identity().names,
         ports: ports(&sockets(launcher)),
@@ -52,7 +52,7 @@ fn parse(command: &str) -> Option<LauncherAddress> {
 }
 
 /// The hosts on which a launcher or a daemon has started further daemons.
-pub fn hosts_below(table: &Table, parent: Pid) -> BTreeSet<String> {
+pub fn hosts_below(table: &ProcessTable, parent: Pid) -> BTreeSet<String> {
     let is_shell = |&child: &Pid| !is_daemon(table.name(child)) && !is_launcher(table.name(child));
     let shells = table.children(parent).filter(is_shell);
     let commands =

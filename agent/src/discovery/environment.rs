@@ -4,21 +4,20 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use whyhang_model::{MAX_RANKS, Pid, Rank};
+use whyhang_protocol::SchedulerJob;
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::process::MAX_ENVIRONMENT_BYTES;
+
+use crate::schedulers::SCHEDULERS;
 
 /// Set in whatever whyhang starts on its own behalf, so that no search takes that for a job.
 pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";
 
 /// `HOSTNAME` is not among them: it may be inherited from the host where the job was started.
-const HOST_VARIABLES: [&str; 3] = [
-    "PMIX_HOSTNAME",
-    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
-    "SLURMD_NODENAME",
-];
+const HOST_VARIABLES: [&str; 2] = ["PMIX_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
 
-/// The variables of one kind of launcher.
-struct Family {
+/// The names of the variables that one kind of MPI launcher sets.
+struct VariableNames {
     rank: &'static str,
     size: &'static str,
     /// How many ranks run on this host.
@@ -27,35 +26,22 @@ struct Family {
     job: &'static [&'static str],
 }
 
-/// MPI's own launchers come first, since they also run inside Slurm's steps.
-const FAMILIES: [Family; 4] = [
-    Family {
+const MPI_LAUNCHERS: [VariableNames; 2] = [
+    VariableNames {
         rank: "OMPI_COMM_WORLD_RANK",
         size: "OMPI_COMM_WORLD_SIZE",
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
         job: &["PMIX_NAMESPACE", "OMPI_MCA_orte_hnp_uri"],
     },
-    Family {
+    VariableNames {
         rank: "PMI_RANK",
         size: "PMI_SIZE",
         local_size: "MPI_LOCALNRANKS",
         job: &[],
     },
-    Family {
-        rank: "PMIX_RANK",
-        size: "SLURM_STEP_NUM_TASKS",
-        local_size: "",
-        job: &["PMIX_NAMESPACE"],
-    },
-    // A batch script has SLURM_PROCID too, but is no step.
-    Family {
-        rank: "SLURM_PROCID",
-        size: "SLURM_STEP_NUM_TASKS",
-        local_size: "",
-        job: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
-    },
 ];
 
+/// What a launcher has told a rank about its place in the job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RankVariables {
     pub rank: Rank,
@@ -68,8 +54,7 @@ pub struct RankVariables {
 #[derive(Default)]
 pub struct Environment {
     pub rank_variables: Option<RankVariables>,
-    /// The Slurm job and step.
-    pub scheduler_job: Option<(u32, Option<u32>)>,
+    pub scheduler_job: Option<SchedulerJob>,
     /// The name that `whyhang run` has given it.
     pub run: Option<String>,
     /// What the launcher calls the host.
@@ -90,33 +75,75 @@ impl Environment {
     pub fn parse(environment: &[u8]) -> Self {
         let text = String::from_utf8_lossy(environment);
         let variables = text.split('\0').filter_map(|entry| entry.split_once('='));
-        let variables: Vec<_> = variables.collect();
-        let get = |name| Some(variables.iter().find(|entry| entry.0 == name)?.1);
-        let number = |name| get(name)?.parse().ok().filter(|&n: &u32| n < MAX_RANKS);
-        let rank_variables = FAMILIES.iter().find_map(|family| {
-            let (rank, size) = (number(family.rank)?, number(family.size));
-            // Another launcher's ranks inherit the size of the step that its daemons run in.
-            let is_foreign = family.rank == "PMIX_RANK"
-                && get("PMIX_NAMESPACE").is_some_and(|name| !name.starts_with("slurm"));
-            let size = size.filter(|_| !is_foreign);
-            let is_step = family.rank != "SLURM_PROCID" || size.is_some();
-            let job: Vec<_> = family.job.iter().filter_map(|name| get(name)).collect();
-            is_step.then(|| RankVariables {
-                rank: Rank(rank),
-                size,
-                local_size: number(family.local_size),
-                job: (!job.is_empty()).then(|| job.join(" ")),
-            })
-        });
-        let job = get("SLURM_JOB_ID").and_then(|job| job.parse().ok());
+        let variables = Variables(variables.collect());
+        let get = |name: &str| variables.get(name);
+        let of_schedulers = SCHEDULERS.iter().map(|it| it.host_variable);
+        let mut host_variables = HOST_VARIABLES.into_iter().chain(of_schedulers);
         Self {
-            rank_variables,
-            scheduler_job: job.map(|job| (job, number("SLURM_STEP_ID"))),
+            // MPI's own launchers come first, since they also run inside a scheduler's steps.
+            rank_variables: (variables.of_mpi_launcher())
+                .or_else(|| variables.of_pmix())
+                .or_else(|| variables.of_scheduler()),
+            scheduler_job: SCHEDULERS.iter().find_map(|it| it.job_in(get)),
             run: get("WHYHANG_RUN").map(str::to_owned),
-            host: HOST_VARIABLES.into_iter().find_map(get).map(str::to_owned),
+            host: host_variables.find_map(get).map(str::to_owned),
             has_recorder: get("LD_PRELOAD").is_some_and(|list| list.contains(RECORDER_NAME)),
             is_tool: get(TOOL_VARIABLE).is_some(),
         }
+    }
+}
+
+struct Variables<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Variables<'a> {
+    fn get(&self, name: &str) -> Option<&'a str> {
+        Some(self.0.iter().find(|entry| entry.0 == name)?.1)
+    }
+
+    fn number(&self, name: &str) -> Option<u32> {
+        self.get(name)?.parse().ok().filter(|&n| n < MAX_RANKS)
+    }
+
+    fn joined(&self, names: &[&str]) -> Option<String> {
+        let values = Vec::from_iter(names.iter().filter_map(|name| self.get(name)));
+        (!values.is_empty()).then(|| values.join(" "))
+    }
+
+    fn of_mpi_launcher(&self) -> Option<RankVariables> {
+        MPI_LAUNCHERS.iter().find_map(|names| {
+            Some(RankVariables {
+                rank: Rank(self.number(names.rank)?),
+                size: self.number(names.size),
+                local_size: self.number(names.local_size),
+                job: self.joined(names.job),
+            })
+        })
+    }
+
+    /// PMIx sets no size, so that of the scheduler's step stands in.
+    fn of_pmix(&self) -> Option<RankVariables> {
+        let namespace = self.get("PMIX_NAMESPACE");
+        // Another launcher's ranks inherit the size of the step that its daemons run in.
+        let mut starters = (SCHEDULERS.iter())
+            .filter(|it| namespace.is_none_or(|name| name.starts_with(it.pmix_namespace)));
+        Some(RankVariables {
+            rank: Rank(self.number("PMIX_RANK")?),
+            size: starters.find_map(|it| self.number(it.task_count_variable)),
+            local_size: None,
+            job: namespace.map(str::to_owned),
+        })
+    }
+
+    fn of_scheduler(&self) -> Option<RankVariables> {
+        SCHEDULERS.iter().find_map(|scheduler| {
+            Some(RankVariables {
+                rank: Rank(self.number(scheduler.task_variable)?),
+                // A batch script has a task's number too, but is no step.
+                size: Some(self.number(scheduler.task_count_variable)?),
+                local_size: None,
+                job: self.joined(&[scheduler.job_variable, scheduler.step_variable]),
+            })
+        })
     }
 }
 
@@ -131,6 +158,19 @@ mod tests {
     }
 
     #[test]
+    fn a_login_into_a_job_has_no_step() {
+        let ids = |step| {
+            let variables = format!("SLURM_JOB_ID=7\0SLURM_STEP_ID={step}");
+            let job = Environment::parse(variables.as_bytes())
+                .scheduler_job
+                .unwrap();
+            (job.id, job.step)
+        };
+        assert_eq!(ids("3"), ("7".into(), Some("3".into())));
+        assert_eq!(ids("4294967290"), ("7".into(), None));
+    }
+
+    #[test]
     fn the_innermost_launcher_gives_the_rank() {
         let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
         assert_eq!(rank(step), Some(1));
@@ -140,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn a_steps_size_counts_only_for_slurms_own_ranks() {
+    fn a_steps_size_counts_only_for_the_schedulers_own_ranks() {
         let size = |name| {
             let variables = format!("PMIX_RANK=1\0SLURM_STEP_NUM_TASKS=2\0PMIX_NAMESPACE={name}");
             Environment::parse(variables.as_bytes())

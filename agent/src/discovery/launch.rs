@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::{Catalog, role};
+use whyhang_model::gap::HostReason;
 use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
 use whyhang_protocol::{RankProcess, WorldPart};
 use whyhang_target::process::maps::Maps;
@@ -13,11 +14,12 @@ use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::environment::RankVariables;
-use super::mpir::{self, Listing};
+use super::mpir::{self, MpirTable};
 use super::programs::{self, is_daemon, is_launcher};
-use super::table::{Table, living_thread};
+use super::table::{ProcessTable, living_thread};
 use super::world;
 use crate::mpi::record::is_recorder;
+use crate::schedulers;
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
 pub struct Launch {
@@ -31,12 +33,12 @@ pub struct Launch {
     pub knows_size: bool,
     /// How many of its ranks were started on this host; 0 if that is not known.
     pub started: u32,
-    pub listing: Option<Listing>,
+    pub mpir_table: Option<MpirTable>,
 }
 
 impl Launch {
     /// All launches on this host, oldest first.
-    pub fn all(table: &Table) -> Vec<Self> {
+    pub fn all(table: &ProcessTable) -> Vec<Self> {
         let is_root = |pid: Pid, rank_variables| {
             table
                 .lineage(pid)
@@ -47,7 +49,7 @@ impl Launch {
         for (&pid, entry) in &table.entries {
             if let Some(rank_variables) = &entry.environment.rank_variables
                 && is_root(pid, rank_variables)
-                && !is_scaffold(table, pid)
+                && !only_starts_ranks(table, pid)
             {
                 roots.push((pid, rank_variables, head_above(table, entry.stat.parent)));
             }
@@ -72,7 +74,7 @@ impl Launch {
                     size: rank_variables.size.unwrap_or(0),
                     knows_size: rank_variables.size.is_some(),
                     started: rank_variables.local_size.unwrap_or(0),
-                    listing: None,
+                    mpir_table: None,
                 });
             }
             let launch = &mut launches[index];
@@ -94,12 +96,12 @@ impl Launch {
             size: rank.iter().len() as u32,
             knows_size: true,
             started: 0,
-            listing: None,
+            mpir_table: None,
         }
     }
 
     /// Whether a launcher that we know stands above it. Else it may be stray helpers.
-    pub fn is_launched(&self, table: &Table) -> bool {
+    pub fn is_launched(&self, table: &ProcessTable) -> bool {
         is_launched(table, self.head)
     }
 
@@ -111,14 +113,14 @@ impl Launch {
         self.roots.values().flatten().any(|&root| root == pid)
     }
 
-    /// Takes the launcher's own word where it has a table. Returns whether it has.
-    pub fn consult_launcher(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
-        self.listing.is_some()
-            || (is_launcher(table.name(self.head)) && self.read_table(table, catalog))
+    /// Uses the launcher's MPIR table, and returns whether it has one.
+    pub fn consult_launcher(&mut self, table: &ProcessTable, catalog: &Arc<Catalog>) -> bool {
+        self.mpir_table.is_some()
+            || (is_launcher(table.name(self.head)) && self.read_mpir_table(table, catalog))
     }
 
     /// A launcher that we do not know by name may have one too.
-    pub fn read_table(&mut self, table: &Table, catalog: &Arc<Catalog>) -> bool {
+    pub fn read_mpir_table(&mut self, table: &ProcessTable, catalog: &Arc<Catalog>) -> bool {
         let (head, catalog) = (self.head, Arc::clone(catalog));
         let read = timeout::run(READ_TIMEOUT, move || mpir::read(head, &catalog));
         let Some(listed) = read.flatten() else {
@@ -143,43 +145,47 @@ impl Launch {
                 self.roots.insert(rank, vec![pid]);
             }
         }
-        self.listing = Some(listed);
+        self.mpir_table = Some(listed);
         true
     }
 
-    pub fn part(&self, table: &Table, catalog: &Arc<Catalog>) -> (WorldPart, Vec<RankProcess>) {
-        let families = self.roots.iter().filter_map(|(&rank, roots)| {
+    pub fn part(
+        &self,
+        table: &ProcessTable,
+        catalog: &Arc<Catalog>,
+    ) -> (WorldPart, Vec<RankProcess>) {
+        let subtrees = self.roots.iter().filter_map(|(&rank, roots)| {
             // What a rank that exited left behind is not the rank.
             let root = *roots.first()?;
             let started =
                 !self.is_launched(table) || table.lineage(root).any(|up| is_launched(table, up));
             let same = |pid| table.rank_variables(pid).is_none_or(|m| m.rank == rank);
-            started.then(|| (rank, table.family(root, same)))
+            started.then(|| (rank, table.subtree(root, same)))
         });
-        let families: Vec<_> = families.collect();
+        let subtrees: Vec<_> = subtrees.collect();
         let is_wrapper = |pid| programs::is_wrapper(table.name(pid));
-        let in_doubt = |family: &&Vec<Pid>| family.len() > 1 || is_wrapper(family[0]);
-        let (doubtful, plain): (Vec<_>, Vec<_>) = families
+        let in_doubt = |subtree: &&Vec<Pid>| subtree.len() > 1 || is_wrapper(subtree[0]);
+        let (doubtful, plain): (Vec<_>, Vec<_>) = subtrees
             .iter()
-            .map(|(_, family)| family)
+            .map(|(_, subtree)| subtree)
             .partition(in_doubt);
         // One plain rank shows whether this job's MPI is a shared library.
         let witness = plain.first().filter(|_| !doubtful.is_empty()).copied();
-        let contenders: Vec<_> = doubtful
+        let candidates: Vec<_> = doubtful
             .into_iter()
             .chain(witness)
             .flatten()
             .copied()
             .collect();
-        let with_mpi = timeout::map(contenders.clone(), READ_TIMEOUT, maps_mpi);
+        let with_mpi = timeout::map(candidates.clone(), READ_TIMEOUT, maps_mpi);
         let mpi_is_shared = with_mpi.contains(&Some(true));
-        let with_mpi: BTreeMap<_, _> = contenders.into_iter().zip(with_mpi).collect();
+        let with_mpi: BTreeMap<_, _> = candidates.into_iter().zip(with_mpi).collect();
         let has_mpi = |pid| with_mpi.get(&pid).is_none_or(|found| found.unwrap_or(true));
 
         let (mut processes, mut only_wrappers) = (Vec::new(), RankSet::default());
-        for (rank, family) in families {
+        for (rank, subtree) in subtrees {
             // A forked helper maps MPI too, but lacks the threads that `MPI_Init` starts.
-            let members = family
+            let members = subtree
                 .iter()
                 .filter_map(|&pid| Some((pid, &table.entries.get(&pid)?.stat)));
             let best = members.min_by_key(|&(pid, stat)| {
@@ -190,7 +196,7 @@ impl Launch {
                     if has_mpi(pid)
                         || !mpi_is_shared
                         || stat.threads > 1
-                        || !is_wrapper(family[0]) =>
+                        || !is_wrapper(subtree[0]) =>
                 {
                     let start_time = stat.start_time;
                     processes.push(RankProcess {
@@ -202,11 +208,7 @@ impl Launch {
                 _ => only_wrappers.insert(rank),
             }
         }
-        let wrapped = Gap::worded(
-            GapKind::Exited,
-            "only its wrapper script runs: the MPI program has exited, or has not started",
-            "See what that script does before and after it.",
-        );
+        let wrapped = Gap::new(GapKind::Exited, HostReason::OnlyWrapper);
         let lacks_recorder = |process: &&RankProcess| {
             table
                 .environment(process.pid)
@@ -241,7 +243,7 @@ impl Launch {
     }
 }
 
-/// MPI's own word. A few ranks are asked, since some may not have started it yet.
+/// The size as MPI itself has it. A few ranks are asked, since some may not have started it yet.
 fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u32> {
     processes.iter().take(4).find_map(|process| {
         let (pid, catalog) = (process.pid, Arc::clone(catalog));
@@ -251,19 +253,20 @@ fn size_in_memory(processes: &[RankProcess], catalog: &Arc<Catalog>) -> Option<u
     })
 }
 
-/// A task of Slurm's that is there to start other ranks: a daemon, or the shell of a session.
-fn is_scaffold(table: &Table, root: Pid) -> bool {
-    let is_task = (table.lineage(root).nth(1)).is_some_and(|up| table.name(up) == "slurmstepd");
+/// A scheduler's task that is there to start other ranks: a daemon, or the shell of a session.
+fn only_starts_ranks(table: &ProcessTable, root: Pid) -> bool {
+    let is_task =
+        (table.lineage(root).nth(1)).is_some_and(|up| schedulers::is_daemon(table.name(up)));
     let starts = |&pid: &Pid| {
         let name = table.name(pid);
         is_launcher(name) || is_daemon(name) || name == "whyhang"
     };
     // A rank may call any of them too.
     is_task
-        && table.family(root, |_| true).iter().any(starts)
+        && table.subtree(root, |_| true).iter().any(starts)
         && (starts(&root)
             || !table
-                .family(root, |pid| !starts(&pid))
+                .subtree(root, |pid| !starts(&pid))
                 .into_iter()
                 .any(maps_mpi))
 }
@@ -282,12 +285,12 @@ fn has_mpi(maps: &Maps) -> bool {
     (maps.code()).any(|(_, file)| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file))
 }
 
-fn is_launched(table: &Table, head: Pid) -> bool {
+fn is_launched(table: &ProcessTable, head: Pid) -> bool {
     is_launcher(table.name(head)) || is_daemon(table.name(head))
 }
 
 /// The launcher above the ranks' parent, if only its daemons lie between; else that parent.
-fn head_above(table: &Table, parent: Pid) -> Pid {
+fn head_above(table: &ProcessTable, parent: Pid) -> Pid {
     let above = table.lineage(parent).find(|&pid| {
         let name = table.name(pid);
         is_launcher(name) || !is_daemon(name)

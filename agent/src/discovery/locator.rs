@@ -1,20 +1,21 @@
 //! From a launch on this host to its name on all hosts, and to those hosts.
 
 use whyhang_model::Pid;
-use whyhang_protocol::{HostRanks, JobLocator, JobScope, LauncherAddress};
+use whyhang_protocol::{HostRanks, JobLocator, JobScope, LauncherAddress, SchedulerJob};
 
 use super::contact;
 use super::launch::Launch;
 use super::programs::{is_daemon, is_launcher};
-use super::table::{self, Table};
+use super::table::{self, ProcessTable};
+use crate::schedulers;
 
 impl Launch {
-    fn launcher(&self, table: &Table) -> Option<Pid> {
+    fn launcher(&self, table: &ProcessTable) -> Option<Pid> {
         is_launcher(table.name(self.head)).then_some(self.head)
     }
 
     /// The daemons above its ranks, nearest first.
-    fn daemons(&self, table: &Table) -> Vec<Pid> {
+    fn daemons(&self, table: &ProcessTable) -> Vec<Pid> {
         let above = self
             .first_root()
             .into_iter()
@@ -23,31 +24,31 @@ impl Launch {
         above.filter(|&pid| is_daemon(table.name(pid))).collect()
     }
 
-    pub fn daemons_contact(&self, table: &Table) -> Option<LauncherAddress> {
+    pub fn launcher_address(&self, table: &ProcessTable) -> Option<LauncherAddress> {
         self.daemons(table)
             .into_iter()
             .find_map(contact::in_command_of)
     }
 
-    /// The Slurm job and step that its ranks, or else its launcher, were started in.
-    pub fn scheduler_job(&self, table: &Table) -> Option<(u32, Option<u32>)> {
-        let listed = self.listing.as_ref().and_then(|listing| listing.step);
-        let inherited = || {
-            table
-                .environment(self.first_root().unwrap_or(self.head))?
-                .scheduler_job
-        };
-        listed
-            .map(|(job, step)| (job, Some(step)))
-            .or_else(inherited)
+    /// The scheduler's job and step that its ranks, or else its launcher, were started in.
+    pub fn scheduler_job(&self, table: &ProcessTable) -> Option<SchedulerJob> {
+        let listed = self
+            .mpir_table
+            .as_ref()
+            .and_then(|mpir_table| mpir_table.step.clone());
+        listed.or_else(|| {
+            let environment = table.environment(self.first_root().unwrap_or(self.head))?;
+            environment.scheduler_job.clone()
+        })
     }
 
-    pub fn world(&self, table: &Table) -> String {
+    /// A name for the job that is the same on all of its hosts.
+    pub fn world(&self, table: &ProcessTable) -> String {
         let rank_variables = self
             .first_root()
             .and_then(|root| table.rank_variables(root));
         let name = (rank_variables.and_then(|rank_variables| rank_variables.job.clone()))
-            .or_else(|| Some(format!("{:?}", self.daemons_contact(table)?)))
+            .or_else(|| Some(format!("{:?}", self.launcher_address(table)?)))
             .or_else(|| Some(format!("{:?}", self.scheduler_job(table)?)));
         let command = || table::command(self.first_root().unwrap_or(self.head));
         // A size that the launcher has not told its ranks may differ from host to host.
@@ -56,51 +57,49 @@ impl Launch {
         format!("{} {size}", name.unwrap_or_else(command))
     }
 
-    pub fn is_in(&self, scope: &JobScope, table: &Table) -> bool {
+    pub fn is_in(&self, scope: &JobScope, table: &ProcessTable) -> bool {
         match scope {
             JobScope::Any => true,
-            JobScope::Slurm { job, .. } => self
+            JobScope::Scheduler(job) => self
                 .scheduler_job(table)
-                .is_some_and(|(own, _)| own == *job),
+                .is_some_and(|own| own.is_same_job(job)),
             JobScope::Launcher(wanted) => {
                 let own = self
                     .launcher(table)
                     .map(|pid| contact::of_launcher(table, pid));
-                (own.or_else(|| self.daemons_contact(table))).is_some_and(|own| own.meets(wanted))
+                (own.or_else(|| self.launcher_address(table))).is_some_and(|own| own.meets(wanted))
             }
         }
     }
 
     /// The other hosts that its launcher or daemons know of.
-    pub fn hosts(&self, table: &Table) -> HostRanks {
-        if let Some(listing) = &self.listing {
-            return listing.elsewhere.clone();
+    pub fn hosts(&self, table: &ProcessTable) -> HostRanks {
+        if let Some(mpir_table) = &self.mpir_table {
+            return mpir_table.elsewhere.clone();
         }
         let parents = self.launcher(table).into_iter().chain(self.daemons(table));
-        let parents = parents.filter(|&pid| !["srun", "slurmstepd"].contains(&table.name(pid)));
+        let is_schedulers = |name| schedulers::is_launcher(name) || schedulers::is_daemon(name);
+        let parents = parents.filter(|&pid| !is_schedulers(table.name(pid)));
         let hosts = parents.flat_map(|parent| contact::hosts_below(table, parent));
         hosts.map(|host| (host, Default::default())).collect()
     }
 
-    pub fn locator(&self, table: &Table) -> Option<JobLocator> {
+    pub fn locator(&self, table: &ProcessTable) -> Option<JobLocator> {
         let (launcher, scheduler_job) = (self.launcher(table), self.scheduler_job(table));
         let mut locator = JobLocator {
             hosts: self.hosts(table),
-            allocation: scheduler_job.map(|(job, _)| job),
+            allocation: scheduler_job.clone().map(SchedulerJob::without_step),
             launcher,
             ..JobLocator::default()
         };
-        let mpirun = launcher.filter(|&pid| table.name(pid) != "srun");
-        locator.scope = match (mpirun, self.daemons_contact(table)) {
+        let mpirun = launcher.filter(|&pid| !schedulers::is_launcher(table.name(pid)));
+        locator.scope = match (mpirun, self.launcher_address(table)) {
             (Some(mpirun), _) => JobScope::Launcher(contact::of_launcher(table, mpirun)),
             (None, Some(contact)) => {
                 locator.launcher_host = contact.names.first().cloned();
                 JobScope::Launcher(contact)
             }
-            (None, None) => {
-                let (job, step) = scheduler_job.filter(|(_, step)| step.is_some())?;
-                JobScope::Slurm { job, step }
-            }
+            (None, None) => JobScope::Scheduler(scheduler_job.filter(|job| job.step.is_some())?),
         };
         Some(locator)
     }

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use whyhang_debuginfo::binary::Catalog;
+use whyhang_model::gap::HostReason;
 use whyhang_model::{Gap, GapKind, Pid, Rank, RankSet};
 use whyhang_protocol::{
     Found, JobChoice, JobScope, JobSummary, RankProcess, SearchError, Survey, WorldPart,
@@ -26,9 +27,9 @@ use whyhang_target::timeout::READ_TIMEOUT;
 pub use self::environment::TOOL_VARIABLE;
 use self::launch::Launch;
 use self::programs::{is_daemon, is_launcher};
-use self::table::Table;
+use self::table::ProcessTable;
 
-/// The processes behind the shares of the latest search, by world.
+/// The processes behind the parts of the latest search, by world.
 pub type Worlds = BTreeMap<String, Vec<RankProcess>>;
 
 pub fn find(
@@ -36,30 +37,33 @@ pub fn find(
     catalog: &Arc<Catalog>,
     worlds: &mut Worlds,
 ) -> Result<Found, SearchError> {
-    let table = Table::read();
+    let table = ProcessTable::read();
     let mut keep = |(part, processes): (WorldPart, _), locator| {
         *worlds = [(part.world.clone(), processes)].into();
         Found { part, locator }
     };
     let mut launch = match choice {
         JobChoice::Processes(pids) => return Ok(keep(listed(&table, pids)?, None)),
-        JobChoice::Only => only(&table, catalog)?,
-        JobChoice::Of(pid) => around(&table, process_of(&table, *pid)?, true, catalog)?,
-        JobChoice::StartedBy(pid) => around(&table, process_of(&table, *pid)?, false, catalog)?,
+        JobChoice::Only => only_launch(&table, catalog)?,
+        JobChoice::Of(pid) => launch_around(&table, process_of(&table, *pid)?, true, catalog)?,
+        JobChoice::StartedBy(pid) => {
+            launch_around(&table, process_of(&table, *pid)?, false, catalog)?
+        }
     };
     launch.consult_launcher(&table, catalog);
     let part = launch.part(&table, catalog);
     let is_whole = launch.size > 0
         && (part.0.is_whole() || (launch.knows_size && launch.started == launch.size));
     let locator = (!is_whole).then(|| launch.locator(&table)).flatten();
+    tracing::debug!(head = %launch.head, size = part.0.size, ranks = %part.0.ranks, is_whole, other_hosts = locator.as_ref().map(|it| it.hosts.len()), "found a job");
     Ok(keep(part, locator))
 }
 
 pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> Survey {
-    let (table, mut survey) = (Table::read(), Survey::default());
+    let (table, mut survey) = (ProcessTable::read(), Survey::default());
     let mut launches = Launch::all(&table);
     if let JobScope::Launcher(_) = scope {
-        add_distant(&table, catalog, &mut launches, |_| true);
+        add_remote_launches(&table, catalog, &mut launches, |_| true);
     }
     launches.retain(|launch| launch.is_in(scope, &table));
     if let JobScope::Any = scope {
@@ -84,7 +88,7 @@ pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> 
         part.command = table::command(root);
         part.uses_mpi = processes.first().is_some_and(|first| maps_mpi(first.pid));
         part.steps
-            .extend(launch.scheduler_job(&table).and_then(|(_, step)| step));
+            .extend(launch.scheduler_job(&table).and_then(|job| job.step));
         // Two jobs of a launcher that we do not know may have the same name.
         let twin = survey.parts.get(&part.world);
         if twin.is_some_and(|twin| !(&twin.ranks & &part.ranks).is_empty()) {
@@ -96,12 +100,18 @@ pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> 
             .extend(processes);
         survey.add(part);
     }
+    tracing::debug!(
+        ?scope,
+        worlds = survey.parts.len(),
+        further_hosts = survey.hosts.len(),
+        "surveyed this host"
+    );
     survey
 }
 
 /// The processes that have the environment of a `whyhang run`.
 pub fn members_of(run: &str) -> Vec<Pid> {
-    let entries = Table::read().entries.into_iter();
+    let entries = ProcessTable::read().entries.into_iter();
     let members = entries.filter(|(_, entry)| entry.environment.run.as_deref() == Some(run));
     members.map(|(pid, _)| pid).collect()
 }
@@ -118,13 +128,16 @@ pub fn place_in_world(pid: Pid) -> Option<(Rank, u32)> {
     ))
 }
 
-/// Whether a launcher has none of `launches`. A shell, or Slurm's daemon, may stand between it and
+/// Whether a launcher has none of `launches`. A shell, or a scheduler's daemon, may stand between it and
 /// its ranks on this very host.
-fn is_unrelated<'a>(table: &'a Table, launches: &[Launch]) -> impl Fn(Pid) -> bool + use<'a> {
+fn is_unrelated<'a>(
+    table: &'a ProcessTable,
+    launches: &[Launch],
+) -> impl Fn(Pid) -> bool + use<'a> {
     let daemons = Vec::from_iter(
         launches
             .iter()
-            .filter_map(|launch| launch.daemons_contact(table)),
+            .filter_map(|launch| launch.launcher_address(table)),
     );
     let above = Vec::from_iter(
         launches
@@ -138,20 +151,20 @@ fn is_unrelated<'a>(table: &'a Table, launches: &[Launch]) -> impl Fn(Pid) -> bo
 }
 
 /// Adds the launchers that `wanted` accepts, and that are not above any rank of this host.
-fn add_distant(
-    table: &Table,
+fn add_remote_launches(
+    table: &ProcessTable,
     catalog: &Arc<Catalog>,
     launches: &mut Vec<Launch>,
     wanted: impl Fn(Pid) -> bool,
 ) {
     for (&pid, entry) in &table.entries {
-        // srun forks a helper, and mpirun uses srun.
+        // A scheduler's launcher may fork a helper, and mpirun may use that launcher.
         let parent = table.name(entry.stat.parent);
         let is_top = is_launcher(&entry.stat.name) && !is_launcher(parent) && !is_daemon(parent);
         if is_top && !entry.closed && launches.iter().all(|l| l.head != pid) && wanted(pid) {
             let mut launch = Launch::bare(pid, None);
             if launch.consult_launcher(table, catalog) || !launch.hosts(table).is_empty() {
-                // srun's ranks on this host are below Slurm's daemon.
+                // The ranks of a scheduler's launcher are below its daemon, even on this host.
                 launches.retain(|other| !launch.roots.values().any(|r| other.has_root(r[0])));
                 launches.push(launch);
             }
@@ -160,7 +173,7 @@ fn add_distant(
 }
 
 /// Accepts a thread's id too, as `top -H` shows them.
-fn process_of(table: &Table, id: Pid) -> Result<Pid, SearchError> {
+fn process_of(table: &ProcessTable, id: Pid) -> Result<Pid, SearchError> {
     let status = procfs::process::Process::new(id.0).and_then(|process| process.status());
     let pid = status.ok().map(|status| Pid(status.tgid));
     (pid.filter(|pid| table.entries.contains_key(pid))).ok_or(SearchError::NoSuchProcess(id))
@@ -170,18 +183,18 @@ fn maps_mpi(pid: Pid) -> bool {
     timeout::run(READ_TIMEOUT, move || launch::maps_mpi(pid)) == Some(true)
 }
 
-fn only(table: &Table, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
+fn only_launch(table: &ProcessTable, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
     let mut launches = Launch::all(table);
     launches.retain(|l| l.is_launched(table) || l.first_root().is_some_and(maps_mpi));
     let is_new = is_unrelated(table, &launches);
-    add_distant(table, catalog, &mut launches, is_new);
+    add_remote_launches(table, catalog, &mut launches, is_new);
     prefer(&mut launches, |launch| launch.is_launched(table));
     prefer_own(table, &mut launches);
     single(table, launches)?.ok_or(SearchError::NoJobs)
 }
 
 /// Root sees everyone's jobs.
-fn prefer_own(table: &Table, launches: &mut Vec<Launch>) {
+fn prefer_own(table: &ProcessTable, launches: &mut Vec<Launch>) {
     let uid = nix::unistd::geteuid().as_raw();
     prefer(launches, |launch| {
         let entry = table
@@ -192,8 +205,8 @@ fn prefer_own(table: &Table, launches: &mut Vec<Launch>) {
 }
 
 /// The job below `pid`, or else, if `upward`, the one that it is a part of.
-fn around(
-    table: &Table,
+fn launch_around(
+    table: &ProcessTable,
     pid: Pid,
     upward: bool,
     catalog: &Arc<Catalog>,
@@ -202,7 +215,7 @@ fn around(
     let (mut below, others): (Vec<_>, Vec<_>) = (Launch::all(table).into_iter())
         .partition(|launch| launch.roots.values().any(|roots| is_below(roots[0])));
     let is_new = is_unrelated(table, &below);
-    add_distant(table, catalog, &mut below, |head| {
+    add_remote_launches(table, catalog, &mut below, |head| {
         (head == pid || is_below(head)) && is_new(head)
     });
     prefer(&mut below, |launch| launch.is_launched(table));
@@ -215,24 +228,24 @@ fn around(
         return Ok(launch);
     }
 
-    let family = table.family(pid, |_| true);
+    let subtree = table.subtree(pid, |_| true);
     let above = table.lineage(pid).skip(1).filter(|_| upward);
     let mut heads = [pid]
         .into_iter()
         .chain(above.filter(|&up| is_launcher(table.name(up))).take(1));
     if let Some(launch) = heads.find_map(|head| {
         let mut launch = Launch::bare(head, None);
-        launch.read_table(table, catalog).then_some(launch)
+        launch.read_mpir_table(table, catalog).then_some(launch)
     }) {
         return Ok(launch);
     }
     let is_closed = |pid: &&Pid| table.entries.get(pid).is_some_and(|entry| entry.closed);
     let is_mpirun = is_launcher(table.name(pid));
-    let involved = &family[..if is_mpirun { family.len() } else { 1 }];
+    let involved = &subtree[..if is_mpirun { subtree.len() } else { 1 }];
     if let Some(&closed) = involved.iter().find(is_closed) {
         return Err(SearchError::Refused(refusal::explain(closed, &[])));
     }
-    let singleton = family
+    let singleton = subtree
         .iter()
         .take(if upward { 1 } else { 16 })
         .find(|&&p| maps_mpi(p));
@@ -252,7 +265,7 @@ fn prefer(launches: &mut Vec<Launch>, better: impl Fn(&Launch) -> bool) {
     }
 }
 
-fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, SearchError> {
+fn single(table: &ProcessTable, mut launches: Vec<Launch>) -> Result<Option<Launch>, SearchError> {
     // Worlds that a job spawned later are reached through one of their ranks.
     let mut heads = std::collections::BTreeSet::new();
     launches.retain(|launch| !is_launcher(table.name(launch.head)) || heads.insert(launch.head));
@@ -274,7 +287,7 @@ fn single(table: &Table, mut launches: Vec<Launch>) -> Result<Option<Launch>, Se
 }
 
 /// Distinct ranks of one job keep their world ranks. Other processes are numbered as listed.
-fn listed(table: &Table, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), SearchError> {
+fn listed(table: &ProcessTable, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), SearchError> {
     let mut pids = Vec::new();
     for &id in ids {
         let pid = process_of(table, id)?;
@@ -302,11 +315,7 @@ fn listed(table: &Table, ids: &[Pid]) -> Result<(WorldPart, Vec<RankProcess>), S
             start_time,
         })
     });
-    let unlisted = Gap::worded(
-        GapKind::Unobserved,
-        "not listed in --pids",
-        "Give `whyhang attach` the pid of the launcher to see all ranks.",
-    );
+    let unlisted = Gap::new(GapKind::Unobserved, HostReason::NotListed);
     let processes: Vec<_> = processes.collect();
     let mut part = WorldPart {
         size,

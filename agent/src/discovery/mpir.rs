@@ -6,26 +6,28 @@ use std::sync::Arc;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{MAX_RANKS, Pid, Rank};
-use whyhang_protocol::{HostRanks, same_host};
+use whyhang_protocol::{HostRanks, SchedulerJob, same_host};
 use whyhang_target::memory::{Backed, Copies, Memory};
 
+use crate::schedulers::SCHEDULERS;
 use crate::uplink;
 
 /// `MPIR_PROCDESC`: pointers to the host's and the program's names, then the pid.
 const ENTRY_BYTES: usize = 24;
+const MAX_ID_BYTES: usize = 64;
 /// Other launchers define the table in their executable.
 const LIBRARIES: [&str; 2] = ["libopen-rte", "libprrte"];
 
 #[derive(Default)]
-pub struct Listing {
+pub struct MpirTable {
     pub size: u32,
     pub here: BTreeMap<Rank, Pid>,
     pub elsewhere: HostRanks,
-    /// srun's job and step.
-    pub step: Option<(u32, u32)>,
+    /// The step, if the launcher is a scheduler's.
+    pub step: Option<SchedulerJob>,
 }
 
-pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Listing> {
+pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<MpirTable> {
     let space = AddressSpace::read(launcher, catalog).ok()?;
     let scope = space.scope(|file| LIBRARIES.iter().any(|name| file.name().starts_with(name)));
     let memory = space.memory;
@@ -38,16 +40,18 @@ pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Listing> {
 
     let nothing = Copies::default();
     let strings = Backed::new(&nothing, &memory);
-    let number = |name| {
-        strings
-            .string(memory.word(scope.symbol(name)?)?, 16)
-            .parse()
-            .ok()
-    };
-    let mut listing = Listing {
+    let step = SCHEDULERS.iter().find_map(|scheduler| {
+        let id = |symbol| {
+            let address = memory.word(scope.symbol(symbol)?)?;
+            (scheduler.parse_id)(&strings.string(address, MAX_ID_BYTES))
+        };
+        let (job, step) = scheduler.launcher_id_symbols?;
+        Some(scheduler.job(id(job)?, Some(id(step)?)))
+    });
+    let mut mpir_table = MpirTable {
         size,
-        step: number("totalview_jobid").zip(number("totalview_stepid")),
-        ..Listing::default()
+        step,
+        ..MpirTable::default()
     };
     let (own_names, mut is_own) = (uplink::identity().names, HashMap::new());
     for (entry, rank) in bytes
@@ -62,10 +66,10 @@ pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<Listing> {
         });
         if is_here {
             let pid = i32::from_le_bytes(*entry[16..].first_chunk()?);
-            listing.here.insert(rank, Pid(pid));
+            mpir_table.here.insert(rank, Pid(pid));
         } else if !host.is_empty() {
-            listing.elsewhere.entry(host).or_default().insert(rank);
+            mpir_table.elsewhere.entry(host).or_default().insert(rank);
         }
     }
-    Some(listing)
+    Some(mpir_table)
 }

@@ -1,15 +1,11 @@
 //! The programs that stand between a user and the ranks, by the beginnings of their names, which
 //! the kernel cuts at 15 bytes.
 
-const LAUNCHERS: [&str; 6] = ["mpirun", "mpiexec", "orterun", "prterun", "prun", "srun"];
-const DAEMONS: [&str; 6] = [
-    "hydra_",
-    "orted",
-    "prte",
-    "slurmstepd",
-    "flux-shell",
-    "palsd",
-];
+use crate::schedulers::SCHEDULERS;
+
+/// Each scheduler adds its own launcher and daemon to these two lists.
+const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "prun"];
+const DAEMONS: [&str; 5] = ["hydra_", "orted", "prte", "flux-shell", "palsd"];
 /// Those that are started through a remote shell.
 pub const REMOTE_DAEMONS: [&str; 3] = ["hydra_", "orted", "prted"];
 const WRAPPERS: [&str; 13] = [
@@ -18,11 +14,20 @@ const WRAPPERS: [&str; 13] = [
 ];
 
 pub fn is_launcher(name: &str) -> bool {
-    LAUNCHERS.iter().any(|known| name.starts_with(known))
+    let of_schedulers = SCHEDULERS.iter().map(|it| &it.launcher);
+    LAUNCHERS
+        .iter()
+        .chain(of_schedulers)
+        .any(|known| name.starts_with(known))
 }
 
 pub fn is_daemon(name: &str) -> bool {
-    DAEMONS.iter().any(|known| name.starts_with(known)) && !is_launcher(name)
+    let of_schedulers = SCHEDULERS.iter().map(|it| &it.daemon);
+    DAEMONS
+        .iter()
+        .chain(of_schedulers)
+        .any(|known| name.starts_with(known))
+        && !is_launcher(name)
 }
 
 pub fn is_wrapper(name: &str) -> bool {

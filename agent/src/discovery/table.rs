@@ -13,9 +13,9 @@ use super::environment::{Environment, RankVariables};
 use super::programs::{is_daemon, is_launcher};
 
 /// A stranger's process that is stuck in the kernel must not hold up the search for long.
-const LIMIT: Duration = Duration::from_secs(2);
+const PROC_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Entry {
+pub struct ProcessEntry {
     pub stat: Stat,
     pub uid: u32,
     pub environment: Environment,
@@ -23,16 +23,16 @@ pub struct Entry {
     pub closed: bool,
 }
 
-pub struct Table {
-    pub entries: BTreeMap<Pid, Entry>,
+pub struct ProcessTable {
+    pub entries: BTreeMap<Pid, ProcessEntry>,
     /// Pairs of parent and child.
     edges: BTreeSet<(Pid, Pid)>,
 }
 
-impl Table {
+impl ProcessTable {
     pub fn read() -> Self {
         let pids = list_ids("/proc").unwrap_or_default();
-        let found = timeout::map(pids, LIMIT, |pid| Some((pid, read_entry(pid)?)));
+        let found = timeout::map(pids, PROC_TIMEOUT, |pid| Some((pid, read_entry(pid)?)));
         let mut entries: BTreeMap<_, _> = found.into_iter().flatten().flatten().collect();
         // Reading an environment can block where reading the rest does not.
         let own = Pid(std::process::id() as i32);
@@ -40,18 +40,19 @@ impl Table {
             .iter()
             .filter(|(pid, entry)| **pid != own && entry.stat.parent.0 != 2);
         let pids: Vec<_> = living.map(|(&pid, e)| (pid, e.stat.is_dead())).collect();
-        let markers = timeout::map(
-            pids.clone(),
-            LIMIT,
-            |(pid, main_exited)| match main_exited {
-                true => Environment::read(living_thread(pid)),
-                false => Environment::read(pid),
-            },
-        );
-        for ((pid, _), rank_variables) in pids.into_iter().zip(markers) {
-            if let (Some(entry), Some(rank_variables)) = (entries.get_mut(&pid), rank_variables) {
-                entry.closed = matches!(&rank_variables, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
-                entry.environment = rank_variables.unwrap_or_default();
+        let environments =
+            timeout::map(
+                pids.clone(),
+                PROC_TIMEOUT,
+                |(pid, main_exited)| match main_exited {
+                    true => Environment::read(living_thread(pid)),
+                    false => Environment::read(pid),
+                },
+            );
+        for ((pid, _), environment) in pids.into_iter().zip(environments) {
+            if let (Some(entry), Some(environment)) = (entries.get_mut(&pid), environment) {
+                entry.closed = matches!(&environment, Err(e) if e.kind() == std::io::ErrorKind::PermissionDenied);
+                entry.environment = environment.unwrap_or_default();
                 // Whatever its shell has given it, whyhang is no rank.
                 entry
                     .environment
@@ -84,7 +85,7 @@ impl Table {
             depth(pid) > launcher.map_or(1, depth)
         });
         let foreign: Vec<_> = foreign
-            .flat_map(|&pid| self.family(pid, |_| true))
+            .flat_map(|&pid| self.subtree(pid, |_| true))
             .collect();
         foreign
             .iter()
@@ -116,23 +117,23 @@ impl Table {
     }
 
     /// The process and its descendants, nearest first, but for the branches that `enter` refuses.
-    pub fn family(&self, root: Pid, enter: impl Fn(Pid) -> bool) -> Vec<Pid> {
-        let (mut family, mut next) = (vec![root], 0);
-        while let Some(&parent) = family.get(next) {
-            family.extend(
+    pub fn subtree(&self, root: Pid, enter: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let (mut subtree, mut next) = (vec![root], 0);
+        while let Some(&parent) = subtree.get(next) {
+            subtree.extend(
                 self.children(parent)
                     .filter(|&pid| pid != root && enter(pid)),
             );
             next += 1;
         }
-        family
+        subtree
     }
 }
 
-fn read_entry(pid: Pid) -> Option<Entry> {
+fn read_entry(pid: Pid) -> Option<ProcessEntry> {
     let stat = Stat::read(&format!("/proc/{pid}/stat"))?;
     // A process whose main thread has exited looks like a zombie too.
-    (!stat.is_dead() || stat.threads > 1).then_some(Entry {
+    (!stat.is_dead() || stat.threads > 1).then_some(ProcessEntry {
         stat,
         uid: fs::metadata(format!("/proc/{pid}")).ok()?.uid(),
         environment: Environment::default(),
@@ -147,7 +148,9 @@ pub fn living_thread(pid: Pid) -> Pid {
 
 pub fn arguments(pid: Pid) -> Vec<String> {
     let read = move || procfs::process::Process::new(pid.0).ok()?.cmdline().ok();
-    timeout::run(LIMIT, read).flatten().unwrap_or_default()
+    timeout::run(PROC_TIMEOUT, read)
+        .flatten()
+        .unwrap_or_default()
 }
 
 /// The start of a command line, for a list of jobs.

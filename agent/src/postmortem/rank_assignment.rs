@@ -30,7 +30,7 @@ pub struct Identity {
     /// What its memory says, if it has lost its environment.
     pub seat: Option<WorldRank>,
     /// The scheduler's job and the `whyhang run` that it was part of.
-    setting: (Option<u32>, Option<String>),
+    setting: (Option<String>, Option<String>),
     has_environment: bool,
     program: Option<PathBuf>,
     maps_mpi: bool,
@@ -77,7 +77,7 @@ impl Identity {
             host,
             seat: None,
             marker: marker.filter(|marker| marker.size.is_none_or(|size| marker.rank.0 < size)),
-            setting: (scheduler_job.map(|(job, _)| job), run),
+            setting: (scheduler_job.map(|job| job.id), run),
             has_environment,
             program: notes.executable().map(|file| file.path.clone()),
             maps_mpi: paths.any(|path| {

@@ -8,6 +8,7 @@ use anstream::AutoStream;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use nix::unistd::{AccessFlags, access};
+use whyhang::session::run::{Diagnosed, ReportSink};
 use whyhang_aggregator::{Detail, Diff, Report};
 use whyhang_model::{Snapshot, file};
 
@@ -54,6 +55,16 @@ impl Format {
         })
     }
 
+    fn render(self, report: &Report) -> String {
+        match self {
+            Self::Text => report.text(),
+            Self::Json => report.json(),
+            Self::Html => report.html(),
+            Self::Dot => report.dot(),
+            Self::Folded => report.folded(),
+        }
+    }
+
     /// For a report that ends up among the job's output, where a picture's source is of no use.
     fn or_text(self) -> Self {
         match self {
@@ -69,7 +80,6 @@ pub enum Stream {
     Error,
 }
 
-#[derive(Clone)]
 pub struct Output {
     format: Format,
     detail: Detail,
@@ -115,12 +125,17 @@ impl Output {
         })
     }
 
-    /// Tries both, so that one failure does not lose the other.
     pub fn deliver(&self, snapshot: &Snapshot) -> Result<()> {
-        let saved = self.snapshot_file.as_ref().map_or(Ok(()), |path| {
+        // The snapshot is saved first, so that it is there even if the diagnosis fails.
+        let saved = self.save(snapshot);
+        self.write_report(&Report::new(snapshot, self.detail))
+            .and(saved)
+    }
+
+    fn save(&self, snapshot: &Snapshot) -> Result<()> {
+        self.snapshot_file.as_ref().map_or(Ok(()), |path| {
             save(path, snapshot).with_context(|| cannot_write(path))
-        });
-        self.write_report(snapshot).and(saved)
+        })
     }
 
     /// Shows which ranks moved between two snapshots.
@@ -139,8 +154,66 @@ impl Output {
         }
     }
 
-    /// For a job that is about to be ended, when the user has named no file.
-    pub fn save_by_default(&self, snapshot: &Snapshot) {
+    fn write_report(&self, report: &Report) -> Result<()> {
+        let text = self.format.render(report);
+        let Some(path) = &self.report_file else {
+            return self.print(&text);
+        };
+        write_plain(path, &text).or_else(|error| {
+            // The job may be about to end, and this is the only report of it.
+            self.print(&self.format.or_text().render(report))?;
+            Err(error)
+        })
+    }
+
+    fn print(&self, text: &str) -> Result<()> {
+        let written = match self.stream {
+            Stream::Out => AutoStream::auto(io::stdout().lock()).write_all(text.as_bytes()),
+            Stream::Error => AutoStream::auto(io::stderr().lock()).write_all(text.as_bytes()),
+        };
+        match written {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            other => other.context("cannot print the report; try --output FILE"),
+        }
+    }
+}
+
+impl ReportSink for Output {
+    fn detail(&self) -> Detail {
+        self.detail
+    }
+
+    fn has_files(&self) -> bool {
+        self.report_file.is_some() || self.snapshot_file.is_some()
+    }
+
+    /// The files take one job's report. Those of further jobs are printed.
+    fn deliver_all(&self, jobs: &[Diagnosed]) -> Result<()> {
+        let Some((first, others)) = jobs.split_first() else {
+            return Ok(());
+        };
+        // Both are tried, so that one failure does not lose the other.
+        let saved = self.save(first.snapshot);
+        let delivered = self.write_report(&first.report).and(saved);
+        for job in others {
+            crate::say("the command has started another job:");
+            self.print(&self.format.or_text().render(&job.report))?;
+        }
+        delivered
+    }
+
+    /// There is a report only if a file waits for it, or ranks were lost.
+    fn deliver_exit(&self, job: &Diagnosed) -> Result<()> {
+        let has_lost_ranks =
+            (job.snapshot.exit.as_ref()).is_some_and(|exit| !exit.vanished().is_empty());
+        match self.report_file.is_some() || has_lost_ranks {
+            true => self.write_report(&job.report),
+            false => Ok(()),
+        }
+    }
+
+    /// It is saved under a name of ours, unless the user has named a file.
+    fn keep_proof(&self, snapshot: &Snapshot) {
         let path = default_snapshot();
         if self.snapshot_file.is_none() {
             match save(&path, snapshot)
@@ -155,66 +228,9 @@ impl Output {
         }
     }
 
-    /// For a snapshot whose verdict is withdrawn.
-    pub fn remove_default_snapshot(&self) {
+    fn discard_proof(&self) {
         if self.snapshot_file.is_none() {
             let _ = fs::remove_file(default_snapshot());
-        }
-    }
-
-    /// For a job that is over, there is a report only if a file waits for it, or ranks were lost.
-    pub fn deliver_exit(&self, snapshot: &Snapshot) -> Result<()> {
-        let has_lost_ranks =
-            (snapshot.exit.as_ref()).is_some_and(|exit| !exit.vanished().is_empty());
-        match self.report_file.is_some() || has_lost_ranks {
-            true => self.write_report(snapshot),
-            false => Ok(()),
-        }
-    }
-
-    /// The files take one job's report. Those of further jobs are printed.
-    pub fn deliver_all(&self, snapshots: &[Snapshot]) -> Result<()> {
-        let first = snapshots
-            .first()
-            .map_or(Ok(()), |first| self.deliver(first));
-        for snapshot in snapshots.iter().skip(1) {
-            crate::say("the command has started another job:");
-            self.print(&self.render(snapshot, self.format.or_text()))?;
-        }
-        first
-    }
-
-    fn render(&self, snapshot: &Snapshot, format: Format) -> String {
-        let report = Report::new(snapshot, self.detail);
-        match format {
-            Format::Text => report.text(),
-            Format::Json => report.json(),
-            Format::Html => report.html(),
-            Format::Dot => report.dot(),
-            Format::Folded => report.folded(),
-        }
-    }
-
-    fn write_report(&self, snapshot: &Snapshot) -> Result<()> {
-        let text = self.render(snapshot, self.format);
-        let Some(path) = &self.report_file else {
-            return self.print(&text);
-        };
-        write_plain(path, &text).or_else(|error| {
-            // The job may be about to end, and this is the only look at it.
-            self.print(&self.render(snapshot, self.format.or_text()))?;
-            Err(error)
-        })
-    }
-
-    fn print(&self, text: &str) -> Result<()> {
-        let written = match self.stream {
-            Stream::Out => AutoStream::auto(io::stdout().lock()).write_all(text.as_bytes()),
-            Stream::Error => AutoStream::auto(io::stderr().lock()).write_all(text.as_bytes()),
-        };
-        match written {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            other => other.context("cannot print the report; try --output FILE"),
         }
     }
 }

@@ -18,14 +18,14 @@ use whyhang_agent::postmortem::SearchPaths;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 
-use crate::commands::cli;
+use super::options::library_parser;
 use crate::commands::output::{Output, ReportOptions, Stream};
 
 /// How long a named pipe may be without a writer.
 const WRITER_MILLISECONDS: u16 = 2000;
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArgs {
     /// A file that --save wrote, or the core files of a job, or a folder that has them
     #[arg(required = true)]
     pub files: Vec<PathBuf>,
@@ -39,13 +39,13 @@ pub struct Report {
     #[arg(long, value_name = "FOLDER")]
     pub sysroot: Option<PathBuf>,
     /// Read the cores' message queues with this library, not that of the installed MPI
-    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
+    #[arg(long, value_name = "FILE", value_parser = library_parser())]
     pub queue_library: Option<OsString>,
     #[command(flatten)]
     pub report: ReportOptions,
 }
 
-pub fn report(options: &Report) -> Result<ExitCode> {
+pub fn report(options: &ReportArgs) -> Result<ExitCode> {
     let inputs = options
         .files
         .iter()
@@ -69,7 +69,7 @@ pub fn report(options: &Report) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Report {
+impl ReportArgs {
     fn for_cores(&self) -> Result<postmortem::Options> {
         for path in &self.exe {
             let shown = path.display();

@@ -13,16 +13,16 @@ use whyhang_agent::uplink::own_addresses;
 use whyhang_protocol::link::{self, Input, Output};
 use whyhang_protocol::secure::{Key, Role};
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(3);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Past this many callers that have not shown the key, the oldest is dropped.
-const MAX_UNPROVEN: usize = 256;
+const MAX_UNAUTHENTICATED: usize = 256;
 const MAX_ADDRESSES: usize = 16;
 
-pub struct Port(Arc<TcpListener>);
+pub struct CallBackPort(Arc<TcpListener>);
 
-struct Unproven(Arc<TcpStream>);
+struct Unauthenticated(Arc<TcpStream>);
 
-impl Port {
+impl CallBackPort {
     pub fn open(
         key: &Key,
         take: impl Fn((Input, Output)) + Clone + Send + 'static,
@@ -34,12 +34,13 @@ impl Port {
         socket::listen(&listener, Backlog::MAXALLOWABLE)?;
         let (port, key) = (Self(Arc::clone(&listener)), key.clone());
         thread::Builder::new().spawn(move || {
-            let mut unproven = VecDeque::<Weak<Unproven>>::new();
-            let hang_up =
-                |caller: Weak<Unproven>| caller.upgrade().map(|s| s.0.shutdown(Shutdown::Both));
+            let mut unauthenticated = VecDeque::<Weak<Unauthenticated>>::new();
+            let hang_up = |caller: Weak<Unauthenticated>| {
+                caller.upgrade().map(|s| s.0.shutdown(Shutdown::Both))
+            };
             loop {
                 let stream = match listener.accept() {
-                    Ok((stream, _)) => Arc::new(Unproven(Arc::new(stream))),
+                    Ok((stream, _)) => Arc::new(Unauthenticated(Arc::new(stream))),
                     Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
                     // Out of descriptors, perhaps, until a caller is dropped.
                     Err(_) => {
@@ -47,15 +48,15 @@ impl Port {
                         continue;
                     }
                 };
-                unproven.retain(|caller| caller.strong_count() > 0);
-                if unproven.len() >= MAX_UNPROVEN {
-                    unproven.pop_front().map(hang_up);
+                unauthenticated.retain(|caller| caller.strong_count() > 0);
+                if unauthenticated.len() >= MAX_UNAUTHENTICATED {
+                    unauthenticated.pop_front().map(hang_up);
                 }
-                unproven.push_back(Arc::downgrade(&stream));
+                unauthenticated.push_back(Arc::downgrade(&stream));
                 let (key, take) = (key.clone(), take.clone());
                 let _ = thread::Builder::new().spawn(move || answer(stream, &key).map(take));
             }
-            unproven
+            unauthenticated
                 .into_iter()
                 .for_each(|caller| drop(hang_up(caller)));
         })?;
@@ -71,16 +72,16 @@ impl Port {
     }
 }
 
-fn answer(caller: Arc<Unproven>, key: &Key) -> Option<(Input, Output)> {
+fn answer(caller: Arc<Unauthenticated>, key: &Key) -> Option<(Input, Output)> {
     let stream = &caller.0;
-    stream.set_read_timeout(Some(HANDSHAKE_LIMIT)).ok()?;
+    stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT)).ok()?;
     let (input, output) = link::halves(stream);
     let (input, output) = key.secure(Role::Launcher, input, output).ok()?;
     stream.set_read_timeout(None).ok()?;
     Some((Box::new(input), Box::new(output)))
 }
 
-impl Drop for Port {
+impl Drop for CallBackPort {
     fn drop(&mut self) {
         let _ = socket::shutdown(self.0.as_raw_fd(), socket::Shutdown::Both);
     }

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, bounded};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
+use whyhang_model::gap::LaunchFailure;
 use whyhang_protocol::link::{Input, Output};
 
-use crate::connections::launch_method::must_end_by_itself;
 use crate::process::descendants;
+use crate::process::tool::must_end_by_itself;
 
-const EXIT_LIMIT: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LINE_BYTES: u64 = 300;
 
 /// It leads a process group.
@@ -31,12 +32,12 @@ impl Child {
     /// `on_end` gets the most telling line of its standard error.
     pub fn start(
         mut command: Command,
-        on_end: impl FnOnce(String) + Send + 'static,
+        on_end: impl FnOnce(LaunchFailure) + Send + 'static,
     ) -> io::Result<Self> {
         let mut process = command.stderr(Stdio::piped()).spawn()?;
         let mut errors = BufReader::new(process.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let (running, ended) = bounded(0);
-        let name = command.get_program().display().to_string();
+        let program = command.get_program().display().to_string();
         thread::Builder::new()
             .stack_size(128 << 10)
             .spawn(move || {
@@ -48,7 +49,8 @@ impl Child {
                     (length.ok()? > 0).then(|| String::from_utf8_lossy(&line).trim().to_owned())
                 });
                 let words = lines.filter(|line| line.contains(char::is_alphabetic));
-                // Ours say the cause. Otherwise banners come before it, and consequences after.
+                // An agent or our script names the cause. In the output of other programs, banners
+                // come before it, and consequences after.
                 let is_complaint =
                     |line: &str| ["error", "denied", "fail"].iter().any(|w| line.contains(w));
                 let best = words.min_by_key(|line| {
@@ -59,7 +61,7 @@ impl Child {
                     )
                 });
                 drop(running);
-                on_end(best.unwrap_or(format!("{name} ended without a word")));
+                on_end(best.map_or(LaunchFailure::NoMessage { program }, LaunchFailure::Message));
             })?;
         Ok(Self {
             process,
@@ -79,9 +81,9 @@ impl Child {
         if self.stopped.is_none() {
             self.stopped = Some(Instant::now());
             let has_shells = self.starts_shells && self.takes_signals && self.is_running();
-            let family = has_shells.then(|| descendants(self.process.id() as i32));
+            let members = has_shells.then(|| descendants(self.process.id() as i32));
             self.signal(Signal::SIGTERM);
-            for member in family
+            for member in members
                 .iter()
                 .flatten()
                 .filter(|member| member.pgrp as u32 != self.process.id())
@@ -95,7 +97,7 @@ impl Child {
     pub fn is_running(&mut self) -> bool {
         if self
             .stopped
-            .is_some_and(|since| since.elapsed() >= EXIT_LIMIT)
+            .is_some_and(|since| since.elapsed() >= EXIT_TIMEOUT)
         {
             self.signal(Signal::SIGKILL);
         }
@@ -124,8 +126,8 @@ pub fn end_all(mut children: Vec<Child>) {
             child.is_running()
         });
     };
-    wait(&mut children, EXIT_LIMIT / 2);
+    wait(&mut children, EXIT_TIMEOUT / 2);
     children.retain(|child| child.takes_signals);
     children.iter_mut().for_each(Child::stop);
-    wait(&mut children, EXIT_LIMIT + EXIT_LIMIT / 10);
+    wait(&mut children, EXIT_TIMEOUT + EXIT_TIMEOUT / 10);
 }

@@ -1,23 +1,26 @@
 //! One link for many hosts, whose `whyhang-mpi` daemons merge over MPI.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use crossbeam_channel::unbounded;
+use whyhang_aggregator::wording::gaps::host::launch_failure;
 use whyhang_protocol::link::HOSTS_PER_TIMEOUT;
 
-use super::connect::News;
+use super::launch_method::LaunchMethod;
+use super::pool::AgentPool;
 use super::program::Program;
-use super::{AgentId, Fleet};
-use crate::connections::launch_method::{Way, tool};
+use super::transport::{AgentId, AttemptReporter};
 use crate::hosts;
-use crate::session::job::command;
+use crate::process::find_program;
+use crate::process::tool::tool;
+use crate::schedulers::{SCHEDULERS, StepKind};
 
 const NAME: &str = "whyhang-mpi";
 
 /// The daemons' program: beside this one, or on the `PATH`.
-pub fn program() -> Result<Program> {
+pub fn find_daemon_program() -> Result<Program> {
     let beside = Program::own()?.path.with_file_name(NAME);
     let found = Some(beside).filter(|path| path.is_file());
-    let found = found.or_else(|| command::program(&NAME.into())).context(
+    let found = found.or_else(|| find_program(NAME)).context(
         "--transport mpi needs whyhang-mpi; install whyhang with `--features mpi`, \
          with the job's mpicc on the PATH",
     )?;
@@ -25,15 +28,13 @@ pub fn program() -> Result<Program> {
     Ok(Program::at(found.clone(), &found)?)
 }
 
-impl Fleet {
-    pub fn check_daemons() -> Result<()> {
-        program().map(drop)
-    }
+impl AgentPool {
+    /// Returns the one agent that stands for all other hosts, if there are any.
 
-    pub fn reach_over_mpi<'a>(
+    pub fn connect_over_mpi<'a>(
         &mut self,
         hosts: impl IntoIterator<Item = &'a String>,
-        ways: &[Way],
+        methods: &[LaunchMethod],
     ) -> Result<Option<AgentId>> {
         let others = hosts
             .into_iter()
@@ -42,16 +43,20 @@ impl Fleet {
         if names.is_empty() {
             return Ok(None);
         }
-        let (daemon, agent) = (program()?, Program::own()?);
-        let plugin = tool(&daemon.path).arg("--slurm-plugin").output()?;
-        if !plugin.status.success() {
-            bail!("{}", String::from_utf8_lossy(&plugin.stderr).trim());
+        let (daemon, agent) = (find_daemon_program()?, Program::own()?);
+        let interface = tool(&daemon.path).arg("--pmi").output()?;
+        if !interface.status.success() {
+            bail!("{}", String::from_utf8_lossy(&interface.stderr).trim());
         }
-        let plugin = String::from_utf8_lossy(&plugin.stdout);
-        let command = ways
+        let interface = String::from_utf8_lossy(&interface.stdout);
+        let kind = StepKind::Mpi(interface.trim());
+        let command = methods
             .iter()
-            .find_map(|way| way.for_all(&names, plugin.trim()));
-        let mut command = command.context("neither srun nor the job's mpirun can be used")?;
+            .find_map(|method| method.for_all(&names, kind));
+        let mut command = command.with_context(|| {
+            let launchers = SCHEDULERS.map(|it| it.info().launcher).join(" nor ");
+            format!("neither {launchers} nor the job's mpirun can be used")
+        })?;
         command.args(daemon.if_same());
         command.args(agent.if_same().map(|word| {
             let mut option = std::ffi::OsString::from("--agent=");
@@ -60,25 +65,28 @@ impl Fleet {
         }));
         command.arg(format!("--hosts={}", names.len()));
 
-        let (sender, news) = unbounded();
-        let (mut child, _port) = self.start_callers(command, (0, sender))?;
-        let limit = self.patience * (names.len() as u32).div_ceil(HOSTS_PER_TIMEOUT);
-        let result = match news.recv_timeout(limit) {
-            Ok((_, News::Arrived(mut arrival))) => {
-                let id = arrival.id;
-                arrival.identity.machine = NAME.to_owned();
-                self.admit(arrival, NAME, self.patience);
+        tracing::debug!(hosts = names.len(), "starting the MPI daemons");
+        let (attempt, (sender, results)) = (0, unbounded());
+        let reporter = AttemptReporter {
+            attempt,
+            results: sender,
+            events: self.event_sender.clone(),
+        };
+        self.transport.start_calling_back(command, reporter)?;
+        let timeout = self.timeout * (names.len() as u32).div_ceil(HOSTS_PER_TIMEOUT);
+        let result = match self.clock.receive(&results, self.clock.now() + timeout) {
+            Some((_, Ok(mut link))) => {
+                let id = link.id;
+                link.identity.machine = NAME.to_owned();
+                self.admit(link, NAME, None, self.timeout);
                 self.hosts
                     .extend(names.iter().map(|&name| (name.to_owned(), Ok(id))));
                 Ok(Some(id))
             }
-            Ok((_, News::Failed(why))) => Err(anyhow::anyhow!(why)),
-            Err(_) => Err(anyhow::anyhow!("they did not all start in time")),
+            Some((_, Err(failure))) => Err(anyhow!(launch_failure(&failure))),
+            None => Err(anyhow!("they did not all start in time")),
         };
-        if result.is_err() {
-            child.stop();
-        }
-        self.children.push(child);
+        self.transport.finish_attempt(attempt, result.is_ok());
         result
     }
 }

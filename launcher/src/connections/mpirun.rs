@@ -8,9 +8,8 @@ use std::process::Command;
 use procfs::process::Process;
 use whyhang_model::Pid;
 
-use super::launch_method::tool_with;
-use crate::hosts;
-use crate::hosts::Hosts;
+use crate::hosts::{self, Hosts};
+use crate::process::tool::tool_with;
 
 const NAMES: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
 /// Common options that take no value.
@@ -247,9 +246,8 @@ impl Mpirun {
     }
 
     pub fn is_hydra(&self) -> bool {
-        let folders = std::env::split_paths(self.variable("PATH").unwrap_or_default());
-        let mut candidates = folders.map(|folder| self.folder.join(folder).join(&self.program));
-        let real = candidates.find_map(|path| path.canonicalize().ok());
+        let found = which::which_in(&self.program, self.variable("PATH"), &self.folder);
+        let real = found.ok().and_then(|path| path.canonicalize().ok());
         let name = real
             .as_deref()
             .unwrap_or(&self.program)

@@ -22,17 +22,17 @@ use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge, Request, Survey, l
 use self::team::Team;
 
 /// How long a daemon works before it asks whether all are done.
-const ROUND: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// An agent speaks every second.
-const SILENT_ROUNDS: u32 = 750;
+const MAX_SILENT_POLLS: u32 = 750;
 
 /// whyhang starts this by itself, for `whyhang attach --transport mpi`.
 #[derive(Parser)]
 #[command(name = "whyhang-mpi", version)]
 struct Options {
-    /// Print the value of `srun --mpi` that this MPI library needs
+    /// Print the process management interface that this MPI library needs
     #[arg(long, exclusive = true)]
-    slurm_plugin: bool,
+    pmi: bool,
     /// The words that start whyhang on this host
     #[arg(long, required = true, allow_hyphen_values = true)]
     agent: Vec<OsString>,
@@ -51,8 +51,8 @@ struct Agent {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if options.slurm_plugin {
-        println!("{}", team::slurm_plugin());
+    if options.pmi {
+        println!("{}", team::pmi());
         return ExitCode::SUCCESS;
     }
     match serve(options) {
@@ -131,19 +131,19 @@ impl Agent {
     /// Returns when the agents of all hosts have answered.
     fn ask(&self, request: Request, team: &mut Team) -> Result<Vec<Event>> {
         let _ = self.requests.send(request);
-        let (mut answers, mut silent_rounds) = (Vec::new(), 0);
+        let (mut answers, mut silent_polls) = (Vec::new(), 0);
         let is_last = |event: &Event| !matches!(event, Event::Part(_));
         while !team.all(answers.last().is_some_and(is_last))? {
-            silent_rounds += 1;
-            let first = self.events.recv_timeout(ROUND);
+            silent_polls += 1;
+            let first = self.events.recv_timeout(POLL_INTERVAL);
             for event in first.into_iter().chain(self.events.try_iter()) {
-                silent_rounds = 0;
+                silent_polls = 0;
                 match event.context("a host's agent was lost")? {
                     Event::Alive => {}
                     event => answers.push(event),
                 }
             }
-            if silent_rounds > SILENT_ROUNDS {
+            if silent_polls > MAX_SILENT_POLLS {
                 bail!("a host's agent stopped answering");
             }
         }

@@ -19,9 +19,9 @@ use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_TIMEOUT};
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::wire::{self, MAX_FRAME_BYTES};
 
-const NAP: Duration = Duration::from_micros(500);
+const POLL_INTERVAL: Duration = Duration::from_micros(500);
 /// In heartbeats, which the launcher's own keep coming while nothing is asked.
-const PATIENCE: u32 = 10;
+const TIMEOUT: u32 = 10;
 
 /// The heartbeats left until this daemon gives up.
 static TIME_LEFT: AtomicU32 = AtomicU32::new(0);
@@ -35,7 +35,7 @@ pub struct Team {
     step: u64,
 }
 
-pub fn slurm_plugin() -> &'static str {
+pub fn pmi() -> &'static str {
     match mpi::environment::library_version().is_ok_and(|version| version.contains("Open MPI")) {
         true => "pmix",
         false => "pmi2",
@@ -44,7 +44,7 @@ pub fn slurm_plugin() -> &'static str {
 
 impl Team {
     pub fn join(key: Key, hosts: u32) -> Result<Self> {
-        TIME_LEFT.store(PATIENCE * hosts.div_ceil(HOSTS_PER_TIMEOUT), Relaxed);
+        TIME_LEFT.store(TIMEOUT * hosts.div_ceil(HOSTS_PER_TIMEOUT), Relaxed);
         thread::Builder::new().spawn(|| {
             while TIME_LEFT.fetch_sub(1, Relaxed) > 0 {
                 thread::sleep(HEARTBEAT);
@@ -137,7 +137,7 @@ impl Team {
         let (message, status) = loop {
             match sender.immediate_matched_probe() {
                 Some(found) => break found,
-                None => thread::sleep(NAP),
+                None => thread::sleep(POLL_INTERVAL),
             }
         };
         let length = status.count(<u8 as mpi::traits::Equivalence>::equivalent_datatype());
@@ -155,7 +155,7 @@ impl Team {
 fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>) {
     while let Err(unfinished) = request.test() {
         request = unfinished;
-        thread::sleep(NAP);
+        thread::sleep(POLL_INTERVAL);
     }
-    TIME_LEFT.store(PATIENCE, Relaxed);
+    TIME_LEFT.store(TIMEOUT, Relaxed);
 }

@@ -1,4 +1,10 @@
-//! The processes that one process has started.
+//! Programs and processes of this host: finding them, starting them, and their environment.
+
+pub mod tool;
+pub mod variables;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use procfs::process::{Stat, all_processes};
 
@@ -15,4 +21,14 @@ pub fn descendants(root: i32) -> Vec<Stat> {
         next += 1;
     }
     found
+}
+
+/// The file that a shell would run for this word.
+pub fn find_program(word: impl AsRef<OsStr>) -> Option<PathBuf> {
+    std::path::absolute(which::which(word).ok()?).ok()
+}
+
+/// Where a command line names `program`, with or without a folder.
+pub fn position_of(program: &str, words: &[OsString]) -> Option<usize> {
+    (words.iter()).position(|word| Path::new(word).file_name() == Some(program.as_ref()))
 }

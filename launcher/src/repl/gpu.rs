@@ -1,11 +1,11 @@
 //! The commands about GPUs.
 
+use whyhang::session::debugger::command::Command;
 use whyhang_model::debug::Action;
 use whyhang_model::debug::gpu::{Listing, Question};
 
 use super::parse::{first_word, numbers};
 use super::words::{self, SETTINGS};
-use crate::session::debugger::command::Command;
 
 fn ask(question: Question) -> Command {
     Command::Act(Action::Gpu(question))

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use whyhang::session::debugger::command::{Command, Lock, View};
 use whyhang_model::debug::gpu::Listing;
 use whyhang_model::debug::{Action, Amendment, FrameChoice, LocationSpec, ResumeKind, Trigger};
 use whyhang_model::{Rank, RankSet};
 
 use super::gpu;
 use super::words::{self, COMMANDS, TOPICS};
-use crate::session::debugger::command::{Command, Lock, View};
 
 const MAX_NUMBERS: u32 = 100_000;
 /// Scripts that were written for gdb begin with these. The prompt behaves so anyway.
@@ -73,8 +73,8 @@ pub fn parse(line: &str) -> Result<Line, String> {
             Command::Set {
                 trigger: match word.name {
                     "watch" if what.is_empty() => return Err(usage()),
-                    "watch" => Trigger::Change(without_flag(what).to_owned()),
-                    _ => Trigger::Reach(spot(what)?),
+                    "watch" => Trigger::JobChange(without_flag(what).to_owned()),
+                    _ => Trigger::Reach(location(what)?),
                 },
                 condition: condition.map(str::to_owned),
                 is_temporary: word.name == "tbreak",
@@ -91,7 +91,7 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "delete" => act(amend(Amendment::Delete)?),
         "disable" => act(amend(Amendment::Enable(false))?),
         "enable" => act(amend(Amendment::Enable(true))?),
-        "clear" => act(Action::Clear(spot(rest)?)),
+        "clear" => act(Action::Clear(location(rest)?)),
         "continue" => Command::Resume(ResumeKind::Continue, 1),
         "next" => Command::Resume(ResumeKind::Next, count()?),
         "step" => Command::Resume(ResumeKind::Step, count()?),
@@ -105,16 +105,16 @@ pub fn parse(line: &str) -> Result<Line, String> {
         },
         "list" => list(rest)?,
         "backtrace" => match rest.trim_start_matches('-').to_lowercase().as_str() {
-            how @ ("" | "full") => Command::Look(View::Stacks {
+            how @ ("" | "full") => Command::Show(View::Stacks {
                 is_full: how == "full",
             }),
             _ => return Err(usage()),
         },
-        "queues" => Command::Look(View::Queues),
-        "why" => Command::Look(View::Diagnosis),
+        "queues" => Command::Show(View::Queues),
+        "why" => Command::Show(View::Diagnosis),
         "info" => info(rest)?,
         "show" => gpu::show(rest)?,
-        "queue" if rest.is_empty() => Command::Look(View::Queues),
+        "queue" if rest.is_empty() => Command::Show(View::Queues),
         "queue" => gpu::queue(rest).ok_or_else(usage)?,
         "gdb" => {
             let (rank, arguments) = first_word(rest);
@@ -188,7 +188,7 @@ fn split_condition(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn spot(text: &str) -> Result<LocationSpec, String> {
+fn location(text: &str) -> Result<LocationSpec, String> {
     let unquoted = |text: &str| text.trim().trim_matches(['\'', '"']).to_owned();
     let is_single = |&at: &usize| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
     let (file, rest) = match text.match_indices(':').map(|it| it.0).find(is_single) {
@@ -209,7 +209,10 @@ fn spot(text: &str) -> Result<LocationSpec, String> {
 
 fn list(text: &str) -> Result<Command, String> {
     let range = text.rsplit_once(',').and_then(|(first, last)| {
-        let (first, last) = (spot(first.trim()).ok()?, last.trim().parse::<u32>().ok()?);
+        let (first, last) = (
+            location(first.trim()).ok()?,
+            last.trim().parse::<u32>().ok()?,
+        );
         matches!(first, LocationSpec::Line { .. }).then_some((first, last))
     });
     match range {
@@ -218,7 +221,7 @@ fn list(text: &str) -> Result<Command, String> {
         }
         Some(_) => Err("Give the first line before the last.".to_owned()),
         None if text.is_empty() => Ok(Command::ListMore),
-        None => Ok(Command::list(spot(text)?, None)),
+        None => Ok(Command::list(location(text)?, None)),
     }
 }
 
@@ -291,9 +294,9 @@ mod tests {
             file: file.map(String::from),
             name: name.to_owned(),
         };
-        assert_eq!(spot("halo::swap"), Ok(function(None, "halo::swap")));
+        assert_eq!(location("halo::swap"), Ok(function(None, "halo::swap")));
         assert_eq!(
-            spot("a.cpp:halo::swap"),
+            location("a.cpp:halo::swap"),
             Ok(function(Some("a.cpp"), "halo::swap"))
         );
         assert_eq!(

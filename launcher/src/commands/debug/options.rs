@@ -5,20 +5,20 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, ArgMatches, Args};
 use whyhang_model::Pid;
+use whyhang_protocol::SchedulerJob;
 
-use crate::commands::cli;
-use crate::commands::cli::HostOptions;
-use crate::schedulers::slurm::JobId;
+use crate::commands::options::{self, HostArgs};
+use crate::repl::StartupStep;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("job").required(true).args(["attach", "slurm", "command"])))]
-pub struct Debug {
+pub struct DebugArgs {
     /// Join the job of this mpirun, mpiexec or rank
-    #[arg(long, value_name = "PID", value_parser = cli::pid)]
+    #[arg(long, value_name = "PID", value_parser = options::pid)]
     pub attach: Option<Pid>,
     /// Join this Slurm job, or one of its steps
-    #[arg(long, value_name = "JOB[.STEP]", value_parser = JobId::parse)]
-    pub slurm: Option<JobId>,
+    #[arg(id = "slurm", long = "slurm", value_name = "JOB[.STEP]", value_parser = options::slurm_job)]
+    pub scheduler_job: Option<SchedulerJob>,
     /// Run this command first; -ex works too, as in gdb
     #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
     ex: Vec<String>,
@@ -29,26 +29,21 @@ pub struct Debug {
     #[arg(long)]
     pub batch: bool,
     /// Read message queues with this library, not the one that the ranks name
-    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
+    #[arg(long, value_name = "FILE", value_parser = options::library_parser())]
     pub queue_library: Option<OsString>,
     #[command(flatten)]
-    pub hosts: HostOptions,
+    pub hosts: HostArgs,
     /// The job's own command line, such as: mpirun -n 4 ./app
     #[arg(last = true)]
     pub command: Vec<OsString>,
 }
 
-pub enum Step {
-    Command(String),
-    Script(PathBuf),
-}
-
-impl Debug {
+impl DebugArgs {
     /// In the order of the command line.
-    pub fn steps(&self, matches: &ArgMatches) -> Vec<Step> {
+    pub fn steps(&self, matches: &ArgMatches) -> Vec<StartupStep> {
         let places = |name| matches.indices_of(name).into_iter().flatten();
-        let commands = places("ex").zip(self.ex.iter().cloned().map(Step::Command));
-        let scripts = places("scripts").zip(self.scripts.iter().cloned().map(Step::Script));
+        let commands = places("ex").zip(self.ex.iter().cloned().map(StartupStep::Command));
+        let scripts = places("scripts").zip(self.scripts.iter().cloned().map(StartupStep::Script));
         let mut steps = Vec::from_iter(commands.chain(scripts));
         steps.sort_by_key(|(place, _)| *place);
         steps.into_iter().map(|(_, step)| step).collect()

@@ -5,12 +5,13 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use whyhang::process::find_program;
 use whyhang_gpu::amd::OLDEST_MINOR_VERSION;
 use whyhang_gpu::nvidia::OLDEST_DRIVER;
 
 use super::outcome::{Line, Outcome};
 use super::part::{Loaded, Part};
-use super::trials::{Trials, on_path};
+use super::trials::Trials;
 
 pub fn amd(trials: &Trials) -> Line {
     let device = File::options().read(true).write(true).open("/dev/kfd");
@@ -49,9 +50,9 @@ fn judge_amd(library: Loaded, device: io::Result<()>) -> Outcome {
 }
 
 pub fn nvidia(trials: &Trials) -> Line {
-    let in_toolkit = || on_path(Path::new(&env::var_os("CUDA_HOME")?).join("bin/cuda-gdb"));
+    let in_toolkit = || find_program(Path::new(&env::var_os("CUDA_HOME")?).join("bin/cuda-gdb"));
     let debugger = || {
-        let program = on_path("cuda-gdb").or_else(in_toolkit)?;
+        let program = find_program("cuda-gdb").or_else(in_toolkit)?;
         Some(trials.ask(&program, &["--version"]))
     };
     let has_gpu = Path::new("/dev/nvidiactl").exists();

@@ -13,11 +13,11 @@ use super::mpi::{Mpi, ONE_MPI};
 use super::outcome::{Line, Outcome};
 use super::part::{self, Part};
 use super::tracing::Tracing;
-use super::trials::{QUICK, Trials};
+use super::trials::{SHORT_TIMEOUT, Trials};
 
-const JOB_LIMIT: Duration = Duration::from_secs(15);
+const JOB_TIMEOUT: Duration = Duration::from_secs(15);
 /// With the report, and the job's end.
-const RUN_LIMIT: Duration = Duration::from_secs(45);
+const RUN_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn check(trials: &Trials, mpi: Option<&Mpi>, tracing: Tracing) -> [Line; 3] {
     let preloaded = preload(trials);
@@ -45,11 +45,11 @@ fn whyhang_run(trials: &Trials, options: &[OsString]) -> Vec<OsString> {
 
 fn preload(trials: &Trials) -> Result<(), Outcome> {
     let command = Part::Preloaded.command(trials, &whyhang_run(trials, &[]), &[]);
-    let ran = trials.run(command, QUICK);
-    let loaded = part::answers(&ran.output).next().map(drop);
+    let trial = trials.run(command, SHORT_TIMEOUT);
+    let loaded = part::answers(&trial.output).next().map(drop);
     loaded.ok_or_else(|| {
         Outcome::problem(
-            format!("`whyhang run` cannot preload it: {}", ran.complaint()),
+            format!("`whyhang run` cannot preload it: {}", trial.complaint()),
             "Set XDG_CACHE_HOME to a folder of yours from which programs may run. \
              `attach` and `run --no-recorder` work without it.",
         )
@@ -59,15 +59,15 @@ fn preload(trials: &Trials) -> Result<(), Outcome> {
 fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
     let saved = trials.path("snapshot");
     let options = [
-        format!("--timeout={}", JOB_LIMIT.as_secs()).into(),
+        format!("--timeout={}", JOB_TIMEOUT.as_secs()).into(),
         "--output=/dev/null".into(),
         "--save".into(),
         saved.clone().into(),
     ];
     let starter = [whyhang_run(trials, &options), mpi.two_ranks()].concat();
     let command = Part::Rank.command(trials, &starter, std::slice::from_ref(&mpi.library));
-    let ran = trials.run(command, RUN_LIMIT);
-    if let Some(why) = part::answers(&ran.output).next() {
+    let trial = trials.run(command, RUN_TIMEOUT);
+    if let Some(why) = part::answers(&trial.output).next() {
         return Err(Outcome::problem(
             format!("two ranks were started, but {why}"),
             ONE_MPI,
@@ -76,7 +76,10 @@ fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
     let snapshot = File::open(saved).ok().map(BufReader::new);
     (snapshot.and_then(|saved| file::decode(saved).ok())).ok_or_else(|| {
         Outcome::problem(
-            format!("two ranks on this host gave no report: {}", ran.complaint()),
+            format!(
+                "two ranks on this host gave no report: {}",
+                trial.complaint()
+            ),
             "See whether your own MPI programs run on this host. If it is a login node, \
              try `whyhang doctor` on a compute node.",
         )

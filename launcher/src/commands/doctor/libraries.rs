@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::mpi::Family;
+use super::mpi::LauncherKind;
 use super::part::Loaded;
 
 /// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
@@ -12,21 +12,21 @@ const FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu
 /// For the loader to find.
 const OPEN_MPI_NAMES: [&str; 2] = ["libmpi.so.40", "libmpi.so.20"];
 
-pub struct Search<'a> {
+pub struct LibrarySearch<'a> {
     pub launcher: &'a Path,
-    pub family: Family,
+    pub kind: LauncherKind,
     /// What the launcher says to `--version`.
     pub version: &'a str,
 }
 
-impl Search<'_> {
+impl LibrarySearch<'_> {
     /// One of the launcher's installation, or else Open MPI's of the same release.
     pub fn own_library(&self, load: impl Fn(PathBuf) -> Loaded) -> Loaded {
         let installed = self.prefix().and_then(|prefix| self.below(&prefix, &load));
         // A derived MPI's Hydra has the number of some MPICH, so that tells nothing.
         let elsewhere = OPEN_MPI_NAMES
             .iter()
-            .filter(|_| self.family == Family::OpenMpi);
+            .filter(|_| self.kind == LauncherKind::OpenMpi);
         let mut found = elsewhere.filter_map(|name| load(name.into())?.ok());
         installed.or_else(|| found.find(|found| self.is_same_release(&found.1)).map(Ok))
     }
@@ -51,9 +51,9 @@ impl Search<'_> {
     }
 
     fn is_same_release(&self, library: &str) -> bool {
-        let name = match self.family {
-            Family::OpenMpi => "Open MPI v",
-            Family::Hydra => "MPICH ",
+        let name = match self.kind {
+            LauncherKind::OpenMpi => "Open MPI v",
+            LauncherKind::Hydra => "MPICH ",
         };
         let release = library.strip_prefix(name);
         let release = release.and_then(|rest| rest.split([' ', ',']).next());
@@ -74,9 +74,9 @@ impl Search<'_> {
     }
 
     fn libraries_in(&self, folder: &Path) -> Vec<PathBuf> {
-        let stems: &[_] = match self.family {
-            Family::OpenMpi => &["libmpi.so."],
-            Family::Hydra => &["libmpich.so.", "libmpi.so."],
+        let stems: &[_] = match self.kind {
+            LauncherKind::OpenMpi => &["libmpi.so."],
+            LauncherKind::Hydra => &["libmpich.so.", "libmpi.so."],
         };
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());

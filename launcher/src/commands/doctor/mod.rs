@@ -17,10 +17,13 @@ use std::thread;
 
 use anstream::AutoStream;
 use anyhow::{Context, Result};
+use whyhang::process::find_program;
 
 use self::outcome::{Line, Outcome};
 use self::tracing::Tracing;
 use self::trials::Trials;
+
+const SCHEDULER_CHECKS: [fn(&Trials) -> Line; 1] = [slurm::check];
 
 #[derive(clap::Args)]
 #[command(after_long_help = "\
@@ -58,15 +61,16 @@ pub fn run(options: &Doctor) -> Result<ExitCode> {
     };
     let (tracing, problems, is_job_untried) = thread::scope(|scope| {
         // A controller that does not answer takes longest, and costs no processor meanwhile.
-        let slurm = thread::Builder::new().spawn_scoped(scope, || slurm::check(trials));
-        let slurm = slurm.context("cannot start a thread; check `ulimit -u`")?;
+        let check_schedulers = || SCHEDULER_CHECKS.map(|check| check(trials));
+        let schedulers = thread::Builder::new().spawn_scoped(scope, check_schedulers);
+        let schedulers = schedulers.context("cannot start a thread; check `ulimit -u`")?;
         let (tracing, line) = tracing::check(trials);
         let (mpi, found) = mpi::check(trials, launcher, library);
         let mut problems = show(&[line, found]);
         let of_job = job::check(trials, mpi.as_ref(), tracing);
         problems += show(&of_job);
         problems += show(&[gdb(trials), gpus::amd(trials), gpus::nvidia(trials)]);
-        problems += show(slurm.join().ok().as_slice());
+        problems += schedulers.join().map_or(0, |lines| show(&lines));
         anyhow::Ok((tracing, problems, of_job[0].is_untried()))
     })?;
     if let Some(signal) = trials.interruption() {
@@ -100,7 +104,7 @@ fn conclusion(tracing: Tracing, problems: usize, is_job_untried: bool) -> String
 
 fn gdb(trials: &Trials) -> Line {
     let arguments = ["-nx", "-batch", "-ex", "show version"];
-    let outcome = match trials::on_path("gdb").map(|gdb| trials.ask(&gdb, &arguments)) {
+    let outcome = match find_program("gdb").map(|gdb| trials.ask(&gdb, &arguments)) {
         None => Outcome::absent("none is on the PATH; only the prompt's `gdb RANK` needs it"),
         Some(Ok(text)) => Outcome::works(text.lines().next().unwrap_or_default()),
         Some(Err(why)) => Outcome::problem(

@@ -4,29 +4,30 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use whyhang::process::find_program;
 
-use super::libraries::Search;
+use super::libraries::LibrarySearch;
 use super::outcome::{Line, Outcome};
 use super::part::Part;
-use super::trials::{Trials, on_path};
+use super::trials::Trials;
 
 pub const ONE_MPI: &str =
     "Give a launcher and a library of one MPI, with --mpirun and --mpi-library.";
 
 /// The launchers that can be kept to this host. Any other may be a script that calls srun.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Family {
+pub enum LauncherKind {
     OpenMpi,
     Hydra,
 }
 
 pub struct Mpi {
     launcher: PathBuf,
-    family: Family,
+    kind: LauncherKind,
     pub library: PathBuf,
 }
 
-impl Family {
+impl LauncherKind {
     /// From what the launcher says to `--version`.
     fn of(version: &str) -> Option<Self> {
         let has_any = |names: [&str; 2]| names.iter().any(|name| version.contains(name));
@@ -44,12 +45,12 @@ impl Family {
 impl Mpi {
     /// The words that start two ranks on this host, whatever hosts the site's settings name.
     pub fn two_ranks(&self) -> Vec<OsString> {
-        let options = match self.family {
-            Family::OpenMpi => {
+        let options = match self.kind {
+            LauncherKind::OpenMpi => {
                 "--allow-run-as-root --default-hostfile /dev/null --host localhost:2 \
                  --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 -n 2"
             }
-            Family::Hydra => "-launcher fork -hosts localhost -n 2",
+            LauncherKind::Hydra => "-launcher fork -hosts localhost -n 2",
         };
         let options = options.split(' ').map(OsString::from);
         Vec::from_iter([self.launcher.clone().into()].into_iter().chain(options))
@@ -58,7 +59,7 @@ impl Mpi {
 
 pub fn find_launcher(given: Option<&Path>) -> Result<Option<PathBuf>> {
     let Some(given) = given else {
-        return Ok(on_path("mpirun").or_else(|| on_path("mpiexec")));
+        return Ok(find_program("mpirun").or_else(|| find_program("mpiexec")));
     };
     let unknown = || {
         format!(
@@ -66,7 +67,7 @@ pub fn find_launcher(given: Option<&Path>) -> Result<Option<PathBuf>> {
             given.display()
         )
     };
-    on_path(given).with_context(unknown).map(Some)
+    find_program(given).with_context(unknown).map(Some)
 }
 
 pub fn check(
@@ -80,13 +81,13 @@ pub fn check(
         Ok((mpi, version)) => {
             let (launcher, library) = (mpi.launcher.display(), mpi.library.display());
             let what = format!("{version}: {launcher} with {library}");
-            match (mpi.family, version.contains("Open MPI")) {
-                (Family::Hydra, true) => {
+            match (mpi.kind, version.contains("Open MPI")) {
+                (LauncherKind::Hydra, true) => {
                     let why = format!("{what}, but MPICH's launcher cannot start Open MPI's ranks");
                     (None, Outcome::problem(why, ONE_MPI).of("MPI"))
                 }
                 // An MPICH that was built with PMIx does fit.
-                (Family::OpenMpi, false) => {
+                (LauncherKind::OpenMpi, false) => {
                     let why = format!("{what}, which are of two MPIs; the job shows if they fit");
                     (Some(mpi), Outcome::untried(why).of("MPI"))
                 }
@@ -110,15 +111,15 @@ fn identify(
             "Load that MPI's module and those it needs, or give another launcher with --mpirun.",
         )
     })?;
-    let family = Family::of(&version).ok_or_else(|| {
+    let kind = LauncherKind::of(&version).ok_or_else(|| {
         Outcome::untried(format!(
             "{name} is neither Open MPI's launcher nor MPICH's, and may start jobs on other hosts"
         ))
     })?;
     let load = |file| Part::Mpi.load(trials, &[file]);
-    let search = Search {
+    let search = LibrarySearch {
         launcher: &launcher,
-        family,
+        kind,
         version: &version,
     };
     let found = match library {
@@ -141,7 +142,7 @@ fn identify(
     };
     let mpi = Mpi {
         launcher,
-        family,
+        kind,
         library,
     };
     Ok((mpi, version))

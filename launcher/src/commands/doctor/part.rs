@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 use clap::ValueEnum;
 use whyhang_agent::doctor;
 
-use super::trials::{LIFETIME, QUICK, Trials};
+use super::trials::{LIFETIME, SHORT_TIMEOUT, Trials};
 
 /// Variables, since shell completions would offer even a hidden option.
 const PART: &str = "WHYHANG_DOCTOR_PART";
@@ -43,13 +43,13 @@ impl Part {
 
     /// Has a library loaded where it can do no harm.
     pub fn load(self, trials: &Trials, candidates: &[PathBuf]) -> Loaded {
-        let ran = trials.run(self.command(trials, &[], candidates), QUICK);
-        let answer = answers(&ran.output).collect::<Vec<_>>();
+        let trial = trials.run(self.command(trials, &[], candidates), SHORT_TIMEOUT);
+        let answer = answers(&trial.output).collect::<Vec<_>>();
         match answer[..] {
-            [] if ran.failure.is_none() => None,
+            [] if trial.failure.is_none() => None,
             [why] => Some(Err(why.to_owned())),
             [file, version] => Some(Ok((file.into(), version.to_owned()))),
-            _ => Some(Err(ran.complaint())),
+            _ => Some(Err(trial.complaint())),
         }
     }
 }

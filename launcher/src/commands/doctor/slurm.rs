@@ -1,15 +1,17 @@
 //! Whether Slurm's commands answer. Its controller gets one question, and nothing is started.
 
+use whyhang::process::find_program;
+use whyhang::schedulers::slurm;
+
 use super::outcome::{Line, Outcome};
-use super::trials::{Trials, on_path};
-use crate::schedulers::slurm;
+use super::trials::Trials;
 
 pub fn check(trials: &Trials) -> Line {
     ask(trials).unwrap_or_else(|problem| problem).of("Slurm")
 }
 
 fn ask(trials: &Trials) -> Result<Outcome, Outcome> {
-    let (srun, squeue) = match ["srun", "squeue", "sattach"].map(on_path) {
+    let (srun, squeue) = match ["srun", "squeue", "sattach"].map(find_program) {
         [None, None, None] => return Ok(Outcome::absent("its commands are not on the PATH")),
         [Some(srun), Some(squeue), Some(_)] => (srun, squeue),
         _ => Err(Outcome::problem(
@@ -34,16 +36,13 @@ fn ask(trials: &Trials) -> Result<Outcome, Outcome> {
         count => format!("{count} running jobs"),
     };
     let answers = format!("{version} answers, and you have {jobs}");
-    Ok(match release(version) >= Some(slurm::SHARES_STEPS) {
-        true => Outcome::works(answers),
-        false => Outcome::problem(
-            format!("{answers}; before 22.05, `whyhang run` reaches other hosts only by ssh"),
-            "Check that ssh to a job's hosts needs no password, or give --rsh another way there.",
-        ),
-    })
-}
-
-fn release(version: &str) -> Option<(u32, u32)> {
-    let mut numbers = version.split_whitespace().nth(1)?.split('.');
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    Ok(
+        match slurm::parse_version(version) >= Some(slurm::SHARES_STEPS) {
+            true => Outcome::works(answers),
+            false => Outcome::problem(
+                format!("{answers}; before 22.05, `whyhang run` reaches other hosts only by ssh"),
+                "Check that ssh to a job's hosts needs no password, or give --rsh another way there.",
+            ),
+        },
+    )
 }

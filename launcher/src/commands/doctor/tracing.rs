@@ -4,7 +4,7 @@ use whyhang_agent::doctor::trace_child;
 
 use super::outcome::{Line, Outcome};
 use super::part::{self, Part};
-use super::trials::{QUICK, Trials};
+use super::trials::{SHORT_TIMEOUT, Trials};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tracing {
@@ -27,7 +27,9 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
     let sleeper = trials.start(Part::Sleeper.command(trials, &[], &[]));
     let mut sleeper = sleeper.map_err(|error| error.to_string())?;
     let is_ready = |output: String| part::answers(&output).next().is_some();
-    trials.wait(QUICK, || is_ready(sleeper.output()) || sleeper.has_ended());
+    trials.wait(SHORT_TIMEOUT, || {
+        is_ready(sleeper.output()) || sleeper.has_ended()
+    });
     if !is_ready(sleeper.output()) {
         return Err("the process did not answer".to_owned());
     }
@@ -42,13 +44,13 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
         "--pids",
         &sleeper.pid().to_string(),
     ]);
-    let ran = trials.run(attach, QUICK);
-    Ok(match ran.failure {
+    let trial = trials.run(attach, SHORT_TIMEOUT);
+    Ok(match trial.failure {
         None => (
             Tracing::AllOwn,
             Outcome::works("a child was read, and so was a process that is no descendant"),
         ),
-        Some(_) => judge_refusal(&ran.output).ok_or_else(|| ran.complaint())?,
+        Some(_) => judge_refusal(&trial.output).ok_or_else(|| trial.complaint())?,
     })
 }
 

@@ -10,16 +10,15 @@ use std::{env, thread};
 
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal, kill};
-use nix::unistd::{AccessFlags, Pid, access};
+use nix::unistd::Pid;
 use procfs::process::{Process, Stat};
 use tempfile::{NamedTempFile, TempDir};
+use whyhang::process::descendants;
+use whyhang::process::tool::tool;
 use whyhang_agent::{TOOL_VARIABLE, cache_folder};
 
-use crate::connections::launch_method::tool;
-use crate::process::descendants;
-
 /// For what should take a moment. Libraries on a parallel file system may take seconds to load.
-pub const QUICK: Duration = Duration::from_secs(15);
+pub const SHORT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Longer than any deadline here.
 pub const LIFETIME: Duration = Duration::from_secs(60);
 /// How long a command has to clean up after SIGTERM.
@@ -28,7 +27,8 @@ const POLL: Duration = Duration::from_millis(5);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 const MAX_COMPLAINT_CHARS: usize = 400;
 
-/// With these, a launcher would use the hosts of an allocation. `tool` removes Slurm's.
+/// With these, a launcher would use the hosts of an allocation. `tool` removes those of the
+/// schedulers that whyhang knows.
 const ELSEWHERE: [&str; 11] = [
     "PBS_",
     "LSB_",
@@ -53,12 +53,12 @@ pub struct Trials {
 }
 
 /// Dropping it ends it, with all that it has started.
-pub struct Running {
+pub struct RunningTrial {
     child: Child,
     log: NamedTempFile,
 }
 
-pub struct Ran {
+pub struct TrialResult {
     /// How it ended, unless that was with success.
     pub failure: Option<String>,
     /// Both streams.
@@ -108,7 +108,7 @@ impl Trials {
         command
     }
 
-    pub fn start(&self, mut command: Command) -> io::Result<Running> {
+    pub fn start(&self, mut command: Command) -> io::Result<RunningTrial> {
         if self.interruption().is_some() {
             return Err(io::ErrorKind::Interrupted.into());
         }
@@ -117,7 +117,7 @@ impl Trials {
         let writer = File::options().append(true).open(&log)?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?);
         let child = command.stderr(writer).spawn()?;
-        Ok(Running { child, log })
+        Ok(RunningTrial { child, log })
     }
 
     /// Whether `is_done` came true in time.
@@ -125,11 +125,11 @@ impl Trials {
         within(limit, || is_done() || self.interruption().is_some()) && is_done()
     }
 
-    pub fn run(&self, command: Command, limit: Duration) -> Ran {
+    pub fn run(&self, command: Command, limit: Duration) -> TrialResult {
         let mut running = match self.start(command) {
             Ok(running) => running,
             Err(error) => {
-                return Ran {
+                return TrialResult {
                     failure: Some(format!("it cannot be started: {error}")),
                     output: String::new(),
                 };
@@ -141,18 +141,18 @@ impl Trials {
             _ => Some(format!("it did not answer within {} s", limit.as_secs())),
         };
         let output = running.output();
-        Ran { failure, output }
+        TrialResult { failure, output }
     }
 
     /// A program's output, or its complaint.
     pub fn ask(&self, program: &Path, arguments: &[&str]) -> Result<String, String> {
         let mut command = self.command(program);
         command.args(arguments);
-        self.run(command, QUICK).into_result()
+        self.run(command, SHORT_TIMEOUT).into_result()
     }
 }
 
-impl Running {
+impl RunningTrial {
     pub fn pid(&self) -> whyhang_model::Pid {
         whyhang_model::Pid(self.child.id() as i32)
     }
@@ -169,7 +169,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningTrial {
     fn drop(&mut self) {
         if self.has_ended() {
             return;
@@ -190,7 +190,7 @@ impl Drop for Running {
     }
 }
 
-impl Ran {
+impl TrialResult {
     pub fn into_result(self) -> Result<String, String> {
         match self.failure {
             Some(_) => Err(self.complaint()),
@@ -225,16 +225,4 @@ fn within(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
         thread::sleep(POLL);
     }
     true
-}
-
-/// The file that a shell would run for this name.
-pub fn on_path(name: impl AsRef<Path>) -> Option<PathBuf> {
-    let (name, path) = (name.as_ref(), env::var_os("PATH").unwrap_or_default());
-    let folders = match name.components().count() {
-        1 => env::split_paths(&path).collect(),
-        _ => vec![PathBuf::new()],
-    };
-    let mut files = folders.into_iter().map(|folder| folder.join(name));
-    let file = files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())?;
-    std::path::absolute(file).ok()
 }

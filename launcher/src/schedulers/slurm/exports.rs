@@ -4,8 +4,8 @@
 use std::env;
 use std::ffi::OsString;
 
-use crate::session::job::command;
-use crate::session::job::variables::{SHARED, Variable};
+use crate::process::variables::{SHARED, Variable};
+use crate::process::{find_program, position_of};
 
 const OPTION: &str = "--export";
 const DEFAULT: &str = "SLURM_EXPORT_ENV";
@@ -13,7 +13,7 @@ const DEFAULT: &str = "SLURM_EXPORT_ENV";
 /// The places of srun's own `--export` lists in a command, each with where it begins in its word.
 fn lists(words: &[OsString]) -> Vec<(usize, usize)> {
     let (mut found, mut is_sruns) = (Vec::new(), false);
-    let first = command::position_of("srun", words).unwrap_or(words.len());
+    let first = position_of("srun", words).unwrap_or(words.len());
     for (at, word) in words.iter().enumerate().skip(first) {
         if at == first || word == ":" {
             is_sruns = true;
@@ -21,7 +21,7 @@ fn lists(words: &[OsString]) -> Vec<(usize, usize)> {
             found.push((at, 0));
         } else if is_sruns && word.to_string_lossy().starts_with(&format!("{OPTION}=")) {
             found.push((at, OPTION.len() + 1));
-        } else if command::program(word).is_some() || std::path::Path::new(word).is_file() {
+        } else if find_program(word).is_some() || std::path::Path::new(word).is_file() {
             // It may still be the value of an option such as `--output`.
             is_sruns &= words[at - 1]
                 .to_str()

@@ -3,26 +3,30 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
+use whyhang_aggregator::wording::gaps;
+use whyhang_aggregator::wording::gaps::host::{no_agent_on, short_list};
+use whyhang_model::gap::{AgentFailure, FailedHosts, HostReason};
 use whyhang_model::{Gap, printable};
 use whyhang_protocol::{HostRanks, JobScope, SearchError, WorldPart};
 
-use crate::connections::Trouble;
-use crate::hosts;
+use crate::connections::HostFailure;
 
-pub const UNHARMED: &str = "The job is unharmed. Try again, and check `ulimit -u` and `ulimit -v`.";
+pub fn no_answer(failure: Option<&HostFailure>) -> anyhow::Error {
+    let cause = failure.map_or(AgentFailure::UnexpectedAnswer, |it| it.cause.clone());
+    anyhow!("{}", gaps::host::explain(&HostReason::Agent(cause)))
+}
 
-pub fn no_ranks(layout: &HostRanks, troubles: &BTreeMap<String, Trouble>) -> anyhow::Error {
-    match troubles.first_key_value() {
-        Some((first, trouble)) => anyhow!(
-            "no rank was found, and no agent could be started on {} ({first}: {}). \
+pub fn no_ranks(layout: &HostRanks, failures: &BTreeMap<String, HostFailure>) -> anyhow::Error {
+    match FailedHosts::new(failures.iter().map(|(host, it)| (host, &it.cause))) {
+        Some(hosts) => anyhow!(
+            "no rank was found, and {}. \
              Check those hosts, or give --rsh a command that reaches them without a password",
-            hosts::short_list(troubles.keys()),
-            trouble.why
+            no_agent_on(&hosts)
         ),
         None => anyhow!(
             "no rank of the job is on {}. It may not have started them yet; \
              or name its hosts with --hosts",
-            Some(hosts::short_list(layout.keys()))
+            Some(short_list(layout.keys()))
                 .filter(|list| !list.is_empty())
                 .unwrap_or("this host".into())
         ),
@@ -31,8 +35,8 @@ pub fn no_ranks(layout: &HostRanks, troubles: &BTreeMap<String, Trouble>) -> any
 
 pub fn several(parts: &[&WorldPart], scope: &JobScope) -> anyhow::Error {
     let lines = parts.iter().map(|part| {
-        let step = match (scope, part.steps.first()) {
-            (JobScope::Slurm { job, .. }, Some(step)) => format!("{job}.{step}"),
+        let step = match (scope, part.first_step()) {
+            (JobScope::Scheduler(job), Some(step)) => format!("{}.{step}", job.id),
             _ => "-".to_owned(),
         };
         format!(
@@ -52,7 +56,7 @@ pub fn several(parts: &[&WorldPart], scope: &JobScope) -> anyhow::Error {
 }
 
 pub fn unreadable(gap: &Gap) -> anyhow::Error {
-    let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
+    let gap = gaps::explain(&gap.reason);
     anyhow!(
         "no rank could be read: {}. {}",
         printable(&gap.why),

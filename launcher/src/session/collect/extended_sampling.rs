@@ -1,4 +1,4 @@
-//! Looking on while a stall may be no more than a long step.
+//! Sampling on while a stall may be no more than a long step.
 //!
 //! The agents keep their samples from round to round and compare each with the first, so a step
 //! that passes between two rounds is not missed.
@@ -10,15 +10,16 @@ use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_model::{GapKind, RankSet, Sampling, Snapshot};
 use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound};
 
-use super::{Collector, Located};
+use super::{Collector, LocatedJob};
+use crate::session::Progress;
 
 const LIMIT: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_millis(400);
 
 impl Collector {
-    pub(super) fn look_until_clear(
+    pub(super) fn sample_until_clear(
         &mut self,
-        located: Located,
+        located: LocatedJob,
         plan: SamplePlan,
     ) -> Result<Snapshot> {
         let (start, round) = (Instant::now(), SampleRound::First);
@@ -34,7 +35,10 @@ impl Collector {
         if workers.is_empty() || !has_time() {
             return Ok(first);
         }
-        self.progress.await_step(&workers, LIMIT);
+        self.sink.progress(Progress::AwaitingWorkers {
+            workers: &workers,
+            limit: LIMIT,
+        });
         let one_more = |interval| SamplePlan {
             sampling: Sampling {
                 samples: 1,
@@ -50,7 +54,7 @@ impl Collector {
                 ..one_more(INTERVAL)
             };
             let latest = self.sample(located.clone(), brief);
-            if !latest.is_ok_and(|latest| is_open(&latest, &workers)) {
+            if !latest.is_ok_and(|latest| is_undecided(&latest, &workers)) {
                 break;
             }
         }
@@ -59,7 +63,7 @@ impl Collector {
     }
 }
 
-fn is_open(snapshot: &Snapshot, workers: &RankSet) -> bool {
+fn is_undecided(snapshot: &Snapshot, workers: &RankSet) -> bool {
     Report::new(snapshot, Detail::Program).verdict() == Verdict::Stalled
         && snapshot.silent_hosts.is_empty()
         && !workers.is_subset(&snapshot.with_gap(GapKind::Exited))

@@ -4,45 +4,49 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use whyhang_model::RankSet;
-use whyhang_protocol::{Event, Found, HostRanks, JobLocator, JobScope, Request, Survey, WorldPart};
+use whyhang_protocol::{
+    Event, Found, HostRanks, JobLocator, JobScope, Request, SchedulerJob, Survey, WorldPart,
+};
 
 use super::{Collector, errors};
-use crate::commands::cli::Transport;
-use crate::connections::launch_method::Way;
-use crate::connections::mpirun::Mpirun;
-use crate::connections::{AgentId, Trouble};
-use crate::schedulers::slurm;
+use crate::connections::{AgentId, HostFailure, LaunchMethod, Mpirun};
+use crate::schedulers::{self, Allocation};
+use crate::session::Progress;
 
 /// Daemons start each other in trees, and each level may name the next.
 const MAX_LEVELS: usize = 8;
 
+/// A job's ranks, and the agents that have them.
 #[derive(Clone, Default)]
-pub struct Located {
+pub struct LocatedJob {
+    /// The parts of all hosts, merged.
     pub whole: WorldPart,
     pub ranks: BTreeMap<AgentId, RankSet>,
+    /// The hosts that were tried, with their ranks where a launcher or a scheduler gives them.
     pub layout: HostRanks,
-    pub troubles: BTreeMap<String, Trouble>,
+    /// Those of them that have no agent.
+    pub failures: BTreeMap<String, HostFailure>,
     /// The job has no hosts but these.
     pub knows_hosts: bool,
-    /// The Slurm job and step whose tasks are the ranks.
-    pub step: Option<(u32, u32)>,
+    /// The scheduler's step whose tasks are the ranks.
+    pub step: Option<SchedulerJob>,
 }
 
 impl Collector {
-    pub(super) fn locate(&mut self, found: Found) -> Result<Located> {
+    pub(super) fn locate(&mut self, found: Found) -> Result<LocatedJob> {
         let wants_more = self.options.hosts.is_some() && !found.part.is_whole();
         match found.locator.or(wants_more.then(JobLocator::default)) {
             Some(locator) => {
                 // The variable may be left from a job that is over.
                 let needs_nodes = locator.hosts.values().all(RankSet::is_empty);
-                let job = locator.allocation.filter(|_| needs_nodes);
-                let job = job.and_then(|job| slurm::job(&job.into()).ok());
-                self.follow(locator, job, Some(found.part))
+                let job = locator.allocation.as_ref().filter(|_| needs_nodes);
+                let allocation = job.and_then(|job| Allocation::query(job).ok());
+                self.follow(locator, allocation, Some(found.part))
             }
-            None => Ok(Located {
-                ranks: [(self.fleet.local()?, found.part.ranks.clone())].into(),
+            None => Ok(LocatedJob {
+                ranks: [(self.pool.local()?, found.part.ranks.clone())].into(),
                 whole: found.part,
-                ..Located::default()
+                ..LocatedJob::default()
             }),
         }
     }
@@ -50,54 +54,52 @@ impl Collector {
     /// Whether it may lead to a host that has not been tried.
     pub(super) fn is_worth_following(&self, locator: &JobLocator) -> bool {
         let is_new = |host: &String| {
-            !self.fleet.has_failed_to_reach(host)
-                && self.fleet.agent_on(host).is_none_or(|agent| agent.is_err())
+            !self.pool.has_failed_to_connect(host)
+                && self.pool.agent_on(host).is_none_or(|agent| agent.is_err())
         };
         locator.hosts.keys().any(is_new)
-            || (locator.hosts.values().all(RankSet::is_empty) && self.fleet.is_untroubled())
+            || (locator.hosts.values().all(RankSet::is_empty) && self.pool.has_connected_all())
     }
 
-    pub fn ways(&self, allocation: &[u32], mpirun: Option<Mpirun>) -> Vec<Way> {
-        let rsh = self.options.rsh.as_ref().map(|words| &words.0[..]);
-        Way::choose(rsh, allocation, mpirun, self.lasting)
+    pub(in crate::session) fn launch_methods(
+        &self,
+        allocation: Option<&Allocation>,
+        mpirun: Option<Mpirun>,
+    ) -> Vec<LaunchMethod> {
+        LaunchMethod::choose(
+            self.options.rsh.as_deref(),
+            allocation,
+            mpirun,
+            self.lasting,
+        )
     }
 
     /// `here` is what the first host has of the job, if the search began with that.
     pub(super) fn follow(
         &mut self,
         locator: JobLocator,
-        job: Option<slurm::Job>,
+        allocation: Option<Allocation>,
         here: Option<WorldPart>,
-    ) -> Result<Located> {
+    ) -> Result<LocatedJob> {
         let has_table = locator.hosts.values().any(|ranks| !ranks.is_empty());
-        let own = Vec::from_iter(locator.allocation.filter(|_| has_table));
-        let allocation = job.as_ref().map_or(&own, |job| &job.ids);
-        let ways = self.ways(allocation, locator.launcher.and_then(Mpirun::of_process));
-        let unplaced = |host: &String| (host.clone(), RankSet::default());
-        let mut layout: HostRanks = match (&self.options.hosts, &job, &locator.scope) {
-            (Some(hosts), ..) => hosts.iter().map(unplaced).collect(),
-            (
-                _,
-                Some(job),
-                &JobScope::Slurm {
-                    step: Some(step), ..
-                },
-            ) => slurm::step_nodes(job, step)?.iter().map(unplaced).collect(),
-            (_, Some(job), _) => job.nodes.iter().map(unplaced).collect(),
-            _ => (locator.hosts.clone().into_iter())
-                .chain(locator.launcher_host.iter().map(unplaced))
-                .collect(),
-        };
+        let own = locator
+            .allocation
+            .as_ref()
+            .filter(|_| has_table)
+            .and_then(Allocation::without_hosts);
+        let mpirun = locator.launcher.and_then(Mpirun::of_process);
+        let methods = self.launch_methods(allocation.as_ref().or(own.as_ref()), mpirun);
+        let mut layout = self.first_hosts(&locator, allocation.as_ref())?;
 
         let (mut all, mut by_agent) = (Survey::default(), BTreeMap::new());
         let (mut tried, mut asked) = (BTreeSet::new(), BTreeSet::new());
         for _ in 0..MAX_LEVELS {
             let fresh = Vec::from_iter(layout.keys().filter(|&host| tried.insert(host.clone())));
-            let local = self.fleet.local()?;
-            self.reach(&fresh, &ways);
+            let local = self.pool.local()?;
+            self.connect(&fresh, &methods);
             let agents = fresh
                 .iter()
-                .filter_map(|host| self.fleet.agent_on(host)?.ok());
+                .filter_map(|host| self.pool.agent_on(host)?.ok());
             let agents = Vec::from_iter(agents.chain([local]).filter(|&id| asked.insert(id)));
             let take = |id, event| {
                 if let Event::Surveyed(survey) = event {
@@ -109,18 +111,18 @@ impl Collector {
                 true
             };
             let request = Request::Survey(locator.scope.clone());
-            self.fleet.ask(agents, &request, Default::default(), take);
+            self.pool.ask(agents, &request, Default::default(), take);
 
             let chosen = choose(&all, &locator.scope, here.as_ref());
             let is_whole = matches!(&chosen[..], [part] if part.is_whole());
             // An mpirun's first ranks are beside it, and not in the step of its daemons.
-            let further = match &job {
-                Some(job) => job.nodes.iter().map(unplaced).collect(),
+            let further = match &allocation {
+                Some(allocation) => without_ranks(&allocation.hosts),
                 None => std::mem::take(&mut all.hosts),
             };
-            let is_troubled =
-                job.is_some() && layout.keys().any(|host| self.trouble_of(host).is_some());
-            if is_whole || is_troubled || self.options.hosts.is_some() || self.has_lost_daemons() {
+            let has_failures =
+                allocation.is_some() && layout.keys().any(|host| self.failure_of(host).is_some());
+            if is_whole || has_failures || self.options.hosts.is_some() || self.has_lost_daemons() {
                 break;
             }
             for (host, ranks) in further {
@@ -141,9 +143,9 @@ impl Collector {
         let others = layout
             .keys()
             .filter(|&host| Some(host) != locator.launcher_host.as_ref());
-        let troubles =
-            others.filter_map(|host| Some((host.clone(), self.trouble_of(host)?.clone())));
-        let troubles: BTreeMap<_, _> = troubles.collect();
+        let failures =
+            others.filter_map(|host| Some((host.clone(), self.failure_of(host)?.clone())));
+        let failures: BTreeMap<_, _> = failures.collect();
         let mut whole = match (&choose(&all, &locator.scope, here.as_ref())[..], here) {
             (&[part], _) => part.clone(),
             ([], Some(here)) if here.size > 0 => WorldPart {
@@ -151,15 +153,12 @@ impl Collector {
                 may_be_larger: here.may_be_larger,
                 ..WorldPart::default()
             },
-            ([], _) => match self
-                .size_by_slurm(&locator.scope)
-                .filter(|_| !troubles.is_empty())
-            {
+            ([], _) => match size_of_step(&locator.scope).filter(|_| !failures.is_empty()) {
                 Some(size) => WorldPart {
                     size,
                     ..WorldPart::default()
                 },
-                None => return Err(errors::no_ranks(&layout, &troubles)),
+                None => return Err(errors::no_ranks(&layout, &failures)),
             },
             (several, _) => return Err(errors::several(several, &locator.scope)),
         };
@@ -169,66 +168,87 @@ impl Collector {
             .values_mut()
             .for_each(|ranks| *ranks = &*ranks - &whole.ranks);
         whole.absent.retain(|_, ranks| !ranks.is_empty());
+        tracing::debug!(
+            size = whole.size,
+            found = whole.ranks.len(),
+            hosts = layout.len(),
+            failed_hosts = failures.len(),
+            "located the job"
+        );
         let own = by_agent
             .into_iter()
             .filter(|((world, _), _)| *world == whole.world);
-        Ok(Located {
+        Ok(LocatedJob {
             ranks: own.map(|((_, id), ranks)| (id, ranks)).collect(),
-            knows_hosts: self.options.hosts.is_none() && (has_table || job.is_some()),
+            knows_hosts: self.options.hosts.is_none() && (has_table || allocation.is_some()),
             step: match locator.scope {
-                JobScope::Slurm { job, step } => step
-                    .or(whole.steps.first().copied())
-                    .map(|step| (job, step)),
+                JobScope::Scheduler(job) => Some(SchedulerJob {
+                    step: job.step.or(whole.first_step().cloned()),
+                    ..job
+                }),
                 _ => None,
             },
             whole,
             layout,
-            troubles,
+            failures,
         })
     }
 
-    fn reach(&mut self, hosts: &[&String], ways: &[Way]) {
-        self.progress.expect_hosts(
-            hosts
-                .iter()
-                .filter(|host| !self.fleet.is_here(host))
-                .count(),
-        );
-        if self.transport == Transport::Mpi && self.daemons.is_none() {
-            match self.fleet.reach_over_mpi(hosts.iter().copied(), ways) {
+    /// The hosts to begin with. Their agents may name more.
+    fn first_hosts(
+        &self,
+        locator: &JobLocator,
+        allocation: Option<&Allocation>,
+    ) -> Result<HostRanks> {
+        Ok(
+            match (&self.options.hosts, allocation, locator.scope.step()) {
+                (Some(hosts), ..) => without_ranks(hosts),
+                (_, Some(job), Some(step)) => without_ranks(&job.scheduler.step_hosts(job, step)?),
+                (_, Some(job), None) => without_ranks(&job.hosts),
+                _ => (locator.hosts.clone().into_iter())
+                    .chain(without_ranks(&locator.launcher_host))
+                    .collect(),
+            },
+        )
+    }
+
+    fn connect(&mut self, hosts: &[&String], methods: &[LaunchMethod]) {
+        let others = hosts.iter().filter(|host| !self.pool.is_here(host));
+        self.sink.progress(Progress::Connecting(others.count()));
+        if self.merges_over_mpi && self.daemons.is_none() {
+            match self.pool.connect_over_mpi(hosts.iter().copied(), methods) {
                 Ok(daemons) => self.daemons = daemons,
                 Err(error) => self.give_up_mpi(&format!("{error:#}")),
             }
         }
-        self.fleet
-            .reach(hosts.iter().copied(), ways, &|| self.progress.add_host());
+        let on_agent = || self.sink.progress(Progress::HostConnected);
+        self.pool.connect(hosts.iter().copied(), methods, &on_agent);
     }
 
     fn has_lost_daemons(&self) -> bool {
         self.daemons
-            .is_some_and(|id| self.fleet.trouble(id).is_some())
+            .is_some_and(|id| self.pool.failure(id).is_some())
     }
 
-    fn trouble_of(&self, host: &str) -> Option<&Trouble> {
-        self.fleet.agent_on(host)?.err()
+    fn failure_of(&self, host: &str) -> Option<&HostFailure> {
+        self.pool.agent_on(host)?.err()
     }
+}
 
-    /// For a step of which no host has answered.
-    fn size_by_slurm(&self, scope: &JobScope) -> Option<u32> {
-        let &JobScope::Slurm {
-            job,
-            step: Some(step),
-        } = scope
-        else {
-            return None;
-        };
-        Some(
-            RankSet::union_of(slurm::layout(job, step)?.values())
-                .last()?
-                .0
-                + 1,
-        )
-    }
+fn without_ranks<'a>(hosts: impl IntoIterator<Item = &'a String>) -> HostRanks {
+    (hosts
+        .into_iter()
+        .map(|host| (host.clone(), RankSet::default())))
+    .collect()
+}
+
+/// For a step of which no host has answered.
+fn size_of_step(scope: &JobScope) -> Option<u32> {
+    let JobScope::Scheduler(job) = scope else {
+        return None;
+    };
+    let last = RankSet::union_of(schedulers::step_tasks(job)?.values()).last()?;
+    Some(last.0 + 1)
 }
 
 /// The worlds that may be meant.
@@ -242,10 +262,7 @@ fn choose<'a>(
         .and_then(|here| survey.parts.get(&here.world));
     let mut parts: Vec<_> =
         known.map_or_else(|| survey.parts.values().collect(), |part| vec![part]);
-    if let JobScope::Slurm {
-        step: Some(step), ..
-    } = scope
-    {
+    if let Some(step) = scope.step() {
         parts.retain(|part| part.steps.contains(step));
     }
     if parts.iter().any(|part| part.uses_mpi) {
@@ -253,10 +270,7 @@ fn choose<'a>(
     }
     parts.sort_by_key(|part| std::cmp::Reverse(part.age));
     // The others were spawned by the first.
-    if matches!(
-        scope,
-        JobScope::Launcher(_) | JobScope::Slurm { step: Some(_), .. }
-    ) {
+    if matches!(scope, JobScope::Launcher(_)) || scope.step().is_some() {
         parts.truncate(1);
     }
     parts

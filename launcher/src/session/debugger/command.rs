@@ -19,7 +19,7 @@ pub enum Command {
     Act(Action),
     /// The lines after those that were listed last.
     ListMore,
-    Look(View),
+    Show(View),
     /// None asks for the setting.
     Locking(Option<Lock>),
     /// With further arguments for gdb.
@@ -45,9 +45,9 @@ pub enum Lock {
 
 pub enum Notice<'a> {
     /// Ranks have stopped or ended.
-    News(&'a Facts),
+    Changes(&'a Facts),
     Answer(&'a Action, &'a Facts),
-    Look(View, &'a Snapshot),
+    Snapshot(View, &'a Snapshot),
     /// These ranks were left running, since they stay blocked in MPI.
     Blocked(&'a RankSet, &'a Snapshot),
     Message(&'a str),
@@ -56,7 +56,7 @@ pub enum Notice<'a> {
 pub type Listener = Box<dyn FnMut(Notice)>;
 
 impl Command {
-    pub fn list(spot: LocationSpec, lines: Option<(u32, u32)>) -> Self {
-        Self::Act(Action::List(spot, lines))
+    pub fn list(location: LocationSpec, lines: Option<(u32, u32)>) -> Self {
+        Self::Act(Action::List(location, lines))
     }
 }

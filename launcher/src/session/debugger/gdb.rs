@@ -9,12 +9,12 @@ use whyhang_aggregator::wording::refusals;
 use whyhang_model::debug::{Action, Fact};
 use whyhang_model::{Pid, Rank, RankSet};
 
-use super::Session;
-use super::waiting::Wish;
-use crate::connections::launch_method;
+use super::DebugSession;
+use super::waiting::SignalRequest;
+use crate::process::tool::interactive_tool;
 
-impl Session {
-    pub fn hand_over(&mut self, rank: Rank, arguments: &[String]) -> Result<()> {
+impl DebugSession {
+    pub(super) fn lend_to_gdb(&mut self, rank: Rank, arguments: &[String]) -> Result<()> {
         let own = RankSet::from(rank);
         ensure!(
             self.living().contains(rank),
@@ -40,14 +40,14 @@ impl Session {
         let quiet = "handle SIGSTOP nostop noprint nopass";
         let start = ["gdb", "-q", "-iex", quiet, "-p", &pid.to_string()].map(String::from);
         let words = Vec::from_iter(start.iter().chain(arguments).map(String::as_str));
-        let (fleet, agent) = (&self.collector.fleet, self.agents_of(rank)[0]);
-        let mut command = match fleet.way_to(agent) {
-            Some(way) => (way.for_user(fleet.name(agent), &words, io::stdin().is_terminal()))
+        let (pool, agent) = (&self.collector.pool, self.agents_of(rank)[0]);
+        let mut command = match pool.launch_method(agent) {
+            Some(method) => (method.for_user(pool.name(agent), &words, io::stdin().is_terminal()))
                 .with_context(|| {
-                    let host = fleet.name(agent);
+                    let host = pool.name(agent);
                     format!("No terminal can be had on {host}. Start whyhang with --rsh.")
                 })?,
-            None => launch_method::companion(&words),
+            None => interactive_tool(&words),
         };
         let name = command.get_program().display().to_string();
         let mut gdb = (command.spawn())
@@ -61,7 +61,7 @@ impl Session {
                 return Ok(());
             }
             // Ctrl-C is gdb's. On SIGTERM it detaches and ends.
-            if self.idle(Instant::now() + Duration::from_secs(1)) == Some(Wish::End) {
+            if self.idle(Instant::now() + Duration::from_secs(1)) == Some(SignalRequest::End) {
                 let _ = kill(nix::unistd::Pid::from_raw(gdb.id() as i32), Signal::SIGTERM);
             }
         }

@@ -1,15 +1,17 @@
 //! Snapshots of ranks that are under the debugger.
 
 use anyhow::{Context, Result, ensure};
+use whyhang_model::gap::HostReason;
 use whyhang_model::{Gap, GapKind, RankSet, Sampling, Snapshot};
 use whyhang_protocol::debug::{DebugRequest, Depth};
 use whyhang_protocol::{Event, GpuChoice, ParallelMerge, Request, SamplePlan};
+use whyhang_target::process::refusal;
 
-use super::Session;
+use super::DebugSession;
 use super::command::{Notice, View};
 
-impl Session {
-    pub fn show(&mut self, view: View) -> Result<()> {
+impl DebugSession {
+    pub(super) fn show(&mut self, view: View) -> Result<()> {
         let once = Sampling {
             samples: 1,
             ..self.plan.sampling
@@ -30,35 +32,25 @@ impl Session {
                 (self.living(), sampling, Depth::Proof)
             }
         };
-        let mut snapshot = self.look(ranks, sampling, depth, GpuChoice::Amd)?;
+        let mut snapshot = self.take_snapshot(ranks, sampling, depth, GpuChoice::Amd)?;
         if view == View::Diagnosis {
-            self.explain_absence(&mut snapshot);
-            if !self.mishaps.0.is_empty() {
-                (self.listener)(Notice::News(&self.mishaps));
+            self.add_absence_gaps(&mut snapshot);
+            if !self.abnormal_stops.0.is_empty() {
+                (self.listener)(Notice::Changes(&self.abnormal_stops));
             }
         }
-        (self.listener)(Notice::Look(view, &snapshot));
+        (self.listener)(Notice::Snapshot(view, &snapshot));
         Ok(())
     }
 
-    fn explain_absence(&self, snapshot: &mut Snapshot) {
+    fn add_absence_gaps(&self, snapshot: &mut Snapshot) {
         let others = &RankSet::from(0..self.size) - &self.living();
-        let (why, remedy) = (
-            "the process has exited",
-            "Look for its last words in the job's output.",
-        );
-        snapshot.add_gap(
-            Gap::worded(GapKind::Exited, why, remedy),
-            &(&others & &self.exited),
-        );
-        let (why, remedy) = ("the debugger does not control it", "Try `whyhang attach`.");
-        snapshot.add_gap(
-            Gap::worded(GapKind::Unobserved, why, remedy),
-            &(&others - &self.exited),
-        );
+        snapshot.add_gap(refusal::exited(), &(&others & &self.exited));
+        let uncontrolled = Gap::new(GapKind::Unobserved, HostReason::NotDebugged);
+        snapshot.add_gap(uncontrolled, &(&others - &self.exited));
     }
 
-    pub fn look(
+    pub(super) fn take_snapshot(
         &mut self,
         ranks: RankSet,
         sampling: Sampling,
@@ -71,7 +63,7 @@ impl Session {
             gpus,
             ..self.plan.clone()
         };
-        let mut gathering = ParallelMerge::new(Snapshot {
+        let mut merge = ParallelMerge::new(Snapshot {
             size,
             ..Snapshot::default()
         });
@@ -79,13 +71,13 @@ impl Session {
             let Event::Part(part) = event else {
                 return true;
             };
-            gathering.add(part);
+            merge.add(part);
             false
         };
         let request = Request::Debug(DebugRequest::Look { ranks, plan, depth });
         let span = sampling.interval * sampling.samples;
-        self.collector.fleet.ask(agents, &request, span, take);
-        let snapshot = gathering.finish().ok().filter(Snapshot::is_consistent);
+        self.collector.pool.ask(agents, &request, span, take);
+        let snapshot = merge.finish().ok().filter(Snapshot::is_consistent);
         snapshot.context("The agents' results cannot be read. Try again, with a smaller focus.")
     }
 }

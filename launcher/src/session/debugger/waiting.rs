@@ -10,31 +10,31 @@ use whyhang_model::{RankSet, Sampling};
 use whyhang_protocol::GpuChoice;
 use whyhang_protocol::debug::Depth;
 
-use super::Session;
+use super::DebugSession;
 use super::command::Notice;
 use crate::session::job::signals::ENDINGS;
 
-/// Most steps are over by then, and cost no look.
+/// Most steps are over by then, and cost no snapshot.
 const FIRST_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Stops are told together, at the end. After this long, the user hears that there are some.
 const QUIET_WAIT: Duration = Duration::from_secs(5);
-const GLANCE: Duration = Duration::from_millis(200);
-const STARE: Duration = Duration::from_millis(500);
+const SHORT_INTERVAL: Duration = Duration::from_millis(200);
+const LONG_INTERVAL: Duration = Duration::from_millis(500);
 /// Where it is not known what a call waits for, it may just be slow. That is less likely while a
 /// rank is held.
-const PATIENCE_BESIDE_HELD: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(10);
+const BLOCKED_TIMEOUT_BESIDE_HELD: Duration = Duration::from_secs(3);
+const BLOCKED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a signal to whyhang has asked for.
 #[derive(PartialEq)]
-pub enum Wish {
+pub enum SignalRequest {
     Interrupt,
     End,
 }
 
-impl Session {
-    pub fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
+impl DebugSession {
+    pub(super) fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
         let (mut pause, mut blocked_since) = (FIRST_PAUSE, None);
         let (mut due, mut interim) = (Instant::now() + pause, Some(Instant::now() + QUIET_WAIT));
         loop {
@@ -42,8 +42,8 @@ impl Session {
                 (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
             }
             let is_loss = |fact: &Fact| matches!(fact, Fact::Ended(Ending::Lost(_)));
-            if self.untold.0.keys().any(is_loss) {
-                self.tell_news();
+            if self.unreported.0.keys().any(is_loss) {
+                self.report_changes();
             }
             let awaited = ranks & &self.running;
             if awaited.is_empty() {
@@ -54,30 +54,31 @@ impl Session {
                 self.say(&format!("Some ranks have stopped or ended; waiting for [{awaited}]. Ctrl-C stops those too."));
             }
             match self.idle(due) {
-                Some(Wish::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),
-                Some(Wish::End) => bail!("Told to end."),
+                Some(SignalRequest::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),
+                Some(SignalRequest::End) => bail!("Told to end."),
                 None if Instant::now() < due => {}
                 None if self.stay_blocked(&awaited, &mut blocked_since)? => return Ok(()),
                 None => {
                     pause = LONGEST_PAUSE.min(pause * 3 / 2);
-                    let is_first = blocked_since.is_some_and(|since| since.elapsed() < STARE);
+                    let is_first =
+                        blocked_since.is_some_and(|since| since.elapsed() < LONG_INTERVAL);
                     due = Instant::now() + if is_first { Duration::ZERO } else { pause };
                 }
             }
         }
     }
 
-    /// Takes one look, and says so if that settles it.
+    /// Takes one snapshot, and says so if that settles it.
     fn stay_blocked(&mut self, awaited: &RankSet, since: &mut Option<Instant>) -> Result<bool> {
         let (ranks, interval, depth) = match since {
-            None => (awaited.clone(), GLANCE, Depth::Stacks),
-            Some(_) => (self.living(), STARE, Depth::Queues),
+            None => (awaited.clone(), SHORT_INTERVAL, Depth::Stacks),
+            Some(_) => (self.living(), LONG_INTERVAL, Depth::Queues),
         };
         let sampling = Sampling {
             samples: 2,
             interval,
         };
-        let snapshot = self.look(ranks, sampling, depth, GpuChoice::None)?;
+        let snapshot = self.take_snapshot(ranks, sampling, depth, GpuChoice::None)?;
         let standstill = Report::new(&snapshot, Detail::Program).blocked_ranks();
         if self.note_changes() || !awaited.is_subset(&standstill.blocked) {
             *since = None;
@@ -90,36 +91,37 @@ impl Session {
             _ if awaited.is_subset(&standstill.explained) => true,
             // On a crowded machine that takes as long as it likes.
             true if !awaited.is_disjoint(&standstill.starting) => false,
-            true => start.elapsed() > PATIENCE,
-            false => start.elapsed() > PATIENCE_BESIDE_HELD,
+            true => start.elapsed() > BLOCKED_TIMEOUT,
+            false => start.elapsed() > BLOCKED_TIMEOUT_BESIDE_HELD,
         };
         if is_settled {
-            self.tell_news();
+            self.report_changes();
             (self.listener)(Notice::Blocked(&(awaited & &self.running), &snapshot));
         }
         Ok(is_settled)
     }
 
-    /// Waits for news from an agent, a signal, or the time `until`.
-    pub fn idle(&mut self, until: Instant) -> Option<Wish> {
-        let number = (self.collector.fleet).idle(&self.signals.arrivals, until)?;
-        self.receive(number.ok()?)
+    /// Waits for an agent's event, a signal, or the time `until`.
+    pub(super) fn idle(&mut self, until: Instant) -> Option<SignalRequest> {
+        let number = (self.collector.pool).idle(&self.signals.arrivals, until)?;
+        self.receive_signal(number.ok()?)
     }
 
-    pub fn receive(&mut self, number: i32) -> Option<Wish> {
+    /// Acts on a signal to whyhang, or says what it asks of the front end.
+    pub fn receive_signal(&mut self, number: i32) -> Option<SignalRequest> {
         match Signal::try_from(number).ok()? {
-            Signal::SIGINT => return Some(Wish::Interrupt),
+            Signal::SIGINT => return Some(SignalRequest::Interrupt),
             signal if ENDINGS.contains(&signal) => {
                 self.last_signal = Some(signal);
-                return Some(Wish::End);
+                return Some(SignalRequest::End);
             }
             Signal::SIGCHLD => self.launched.iter_mut().for_each(|job| job.poll()),
             // Other hosts would take our silence for a lost link, and let their ranks go.
             Signal::SIGTSTP
                 if self
-                    .places
+                    .ranks_by_agent
                     .keys()
-                    .all(|&id| self.collector.fleet.is_local(id)) =>
+                    .all(|&id| self.collector.pool.is_local(id)) =>
             {
                 let _ = raise(Signal::SIGSTOP);
             }

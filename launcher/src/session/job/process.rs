@@ -17,28 +17,30 @@ use whyhang_model::ExitStatus;
 use super::signals::{self, Signals};
 use super::terminal;
 use crate::process::descendants;
+use crate::session::Sink;
 
 /// How long a job has to clean up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub struct Job {
+pub struct JobProcess {
     child: std::process::Child,
     /// Also the id of its process group.
     pid: Pid,
 }
 
-pub enum Change {
-    Ended(Ending),
+pub enum JobChange {
+    Ended(JobEnd),
     /// It was stopped for using the terminal itself, as ssh does to ask for a password.
     WantsTerminal,
 }
 
-pub struct Ending(std::process::ExitStatus);
+/// How a job has ended by itself.
+pub struct JobEnd(std::process::ExitStatus);
 
 /// whyhang raises its own limit on open files, for the links. The job keeps the one it was given.
-pub struct Limits(Option<(u64, u64)>);
+pub struct FileLimit(Option<(u64, u64)>);
 
-impl Limits {
+impl FileLimit {
     pub fn inherited() -> Self {
         Self(getrlimit(Resource::RLIMIT_NOFILE).ok())
     }
@@ -54,13 +56,14 @@ impl Limits {
     }
 }
 
-impl Job {
+impl JobProcess {
     pub fn start(
         words: &[OsString],
         signals: &Signals,
-        limits: Limits,
+        file_limit: FileLimit,
         variables: Vec<(&str, OsString)>,
         has_input: bool,
+        sink: &dyn Sink,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("give the job's command line")?;
         let mut command = Command::new(program);
@@ -71,7 +74,7 @@ impl Job {
             command.stdin(Stdio::piped());
         }
         signals.restore_in(&mut command);
-        limits.restore_in(&mut command);
+        file_limit.restore_in(&mut command);
         let mut child = command.spawn().with_context(|| {
             format!(
                 "cannot start {}; check its name and your PATH",
@@ -79,11 +82,12 @@ impl Job {
             )
         })?;
         if let Some(Err(error)) = child.stdin.take().map(terminal::relay_input) {
-            crate::say(&format!(
+            sink.say(&format!(
                 "typed input will not reach the job ({error}); use `< FILE`"
             ));
         }
         let pid = Pid::from_raw(child.id() as i32);
+        tracing::debug!(%pid, "started the job");
         Ok(Self { child, pid })
     }
 
@@ -91,17 +95,17 @@ impl Job {
         whyhang_model::Pid(self.pid.as_raw())
     }
 
-    pub fn poll(&mut self) -> Option<Change> {
+    pub fn poll(&mut self) -> Option<JobChange> {
         if let Ok(Some(status)) = self.child.try_wait() {
             terminal::hand_over(self.pid, getpgrp());
-            return Some(Change::Ended(Ending(status)));
+            return Some(JobChange::Ended(JobEnd(status)));
         }
         match waitid(
             Id::Pid(self.pid),
             WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG,
         ) {
             Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => {
-                Some(Change::WantsTerminal)
+                Some(JobChange::WantsTerminal)
             }
             // Ctrl-Z reached only the job, because it had the terminal.
             Ok(WaitStatus::Stopped(..)) if terminal::hand_over(self.pid, getpgrp()) => {
@@ -188,13 +192,14 @@ impl Job {
     }
 }
 
-impl Ending {
+impl JobEnd {
     pub fn status(&self) -> ExitStatus {
         let code = ExitStatus::Code(self.0.code().unwrap_or_default());
         self.0.signal().map_or(code, ExitStatus::Signal)
     }
 
-    /// Shells treat a death by signal differently from an exit with 128 plus its number.
+    /// Ends this process as the job has ended, or returns the status for that. Shells treat a
+    /// death by signal differently from an exit with 128 plus its number.
     pub fn imitate(self) -> ExitCode {
         let number = self.0.signal().unwrap_or(0);
         if let Ok(signal) = Signal::try_from(number) {

@@ -9,19 +9,19 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use whyhang_agent::cache_folder;
+use whyhang_agent::schedulers::own_job;
+use whyhang_aggregator::wording::gaps::host::no_agent_on;
 use whyhang_aggregator::wording::recorder_setup;
+use whyhang_model::gap::FailedHosts;
 use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
 
-use super::command;
-use super::variables::Variable;
-use crate::commands::cli;
-use crate::connections::Fleet;
-use crate::connections::mpirun::Mpirun;
-use crate::schedulers::slurm;
+use super::command_line::CommandLine;
+use crate::connections::AgentPool;
+use crate::process::variables::Variable;
+use crate::schedulers::Allocation;
 use crate::session::collect::Collector;
-use crate::{hosts, say};
 
 pub struct Recorder {
     /// Ranks find their host's agent by it. It is no secret.
@@ -33,67 +33,56 @@ pub struct Recorder {
 
 impl Recorder {
     /// Starts agents on the hosts that can be known now, and has them install it.
-    pub fn install(collector: &mut Collector, options: &cli::Run) -> Result<Self> {
+    pub fn install(collector: &mut Collector, command: &CommandLine, strict: bool) -> Result<Self> {
         let run = format!("whyhang-{}", &Key::random()?.to_text()[..16]);
-        let allocation = env::var("SLURM_JOB_ID")
-            .ok()
-            .and_then(|id| id.parse::<u32>().ok());
-        let job = allocation.and_then(|id| slurm::job(&id.into()).ok());
-        let mpirun = Mpirun::of_command(&options.command);
-        let hosts = (options.hosts.hosts.clone())
-            .or_else(|| Some(job.as_ref()?.nodes.clone()))
-            .or_else(|| Some(mpirun.as_ref()?.hosts()))
+        let allocation = own_job().and_then(|job| Allocation::query(&job).ok());
+        let hosts = (collector.options.hosts.clone())
+            .or_else(|| Some(allocation.as_ref()?.hosts.clone()))
+            .or_else(|| Some(command.mpirun.as_ref()?.hosts()))
             .unwrap_or_default();
-        let agents_come_late = hosts.is_empty();
-        let is_srun = command::position_of("srun", &options.command).is_some();
-        // Slurm starts ranks and daemons without a login.
-        let has_logins = job.is_none() && !is_srun;
-        let ways = collector.ways(&job.map(|job| job.ids).unwrap_or_default(), mpirun);
-        let fleet = &mut collector.fleet;
-        fleet.local()?;
-        fleet.reach(&hosts, &ways, &|| ());
+        let methods = collector.launch_methods(allocation.as_ref(), command.mpirun.clone());
+        let pool = &mut collector.pool;
+        pool.local()?;
+        pool.connect(&hosts, &methods, &|| ());
 
-        let goes_anywhere = hosts.is_empty() && is_srun;
-        let (library, preloads) = install_somewhere(fleet, &run, goes_anywhere)?;
-        if has_logins {
+        let chooser_of_hosts = command.scheduler.filter(|_| hosts.is_empty());
+        let (library, preloads) = install_somewhere(pool, &run, chooser_of_hosts.is_some())?;
+        tracing::debug!(?library, hosts = hosts.len(), "installed the recorder");
+        // A scheduler starts ranks and daemons without a login.
+        if allocation.is_none() && command.scheduler.is_none() {
             check_login_preloads(&preloads)?;
         }
 
-        let unreached = hosts
-            .iter()
-            .filter_map(|host| Some((host, fleet.agent_on(host)?.err()?)));
-        let unreached: Vec<_> = unreached.collect();
-        let is_local = is_per_host(library.as_ref());
-        let doubt = match unreached.first() {
-            Some((first, trouble)) => format!(
-                "no agent could be started on {} ({first}: {}), so ranks there are not watched, \
-                 and have the recorder only if they see {}. --rsh names another way there",
-                hosts::short_list(unreached.iter().map(|(host, _)| *host)),
-                trouble.why,
+        let failures =
+            (hosts.iter()).filter_map(|host| Some((host, &pool.agent_on(host)?.err()?.cause)));
+        let doubt = match (FailedHosts::new(failures), chooser_of_hosts) {
+            (Some(failed), _) => Some(format!(
+                "{}, so ranks there are not watched, and have the recorder only if they see {}. \
+                 --rsh names another way there",
+                no_agent_on(&failed),
                 library.display()
-            ),
-            None if goes_anywhere && is_local => format!(
-                "the hosts that srun will choose may not see {}, and their ranks then lack the \
-                 recorder. Set XDG_CACHE_HOME to a shared folder, or use salloc or sbatch",
-                library.display()
-            ),
-            None => {
-                return Ok(Self {
-                    run,
-                    library,
-                    agents_come_late,
-                });
-            }
+            )),
+            (None, Some(scheduler)) if is_per_host(library.as_ref()) => Some(format!(
+                "the hosts that {} will choose may not see {}, and their ranks then lack the \
+                 recorder. Set XDG_CACHE_HOME to a shared folder, or use {} or {}",
+                scheduler.launcher,
+                library.display(),
+                scheduler.allocator,
+                scheduler.submitter
+            )),
+            (None, _) => None,
         };
-        ensure!(
-            !options.strict,
-            "--strict hangs unless all ranks have the recorder: {doubt}"
-        );
-        say(&doubt);
+        if let Some(doubt) = doubt {
+            ensure!(
+                !strict,
+                "--strict hangs unless all ranks have the recorder: {doubt}"
+            );
+            collector.sink.say(&doubt);
+        }
         Ok(Self {
             run,
             library,
-            agents_come_late,
+            agents_come_late: hosts.is_empty(),
         })
     }
 
@@ -136,7 +125,7 @@ fn check_login_preloads(preloads: &Preloads) -> Result<()> {
 
 /// `LD_PRELOAD` is the same on all hosts, so one folder must suit them all.
 fn install_somewhere(
-    fleet: &mut Fleet,
+    pool: &mut AgentPool,
     run: &str,
     must_be_shared: bool,
 ) -> Result<(OsString, Preloads)> {
@@ -172,13 +161,13 @@ fn install_somewhere(
             folder: folder.clone().into(),
             temporary,
         };
-        fleet.ask(fleet.living(), &request, Duration::ZERO, take);
+        pool.ask(pool.living(), &request, Duration::ZERO, take);
         match (library, failure) {
             (_, Some((id, why))) => {
-                failures.push(format!("{} on {}: {why}", folder.display(), fleet.name(id)))
+                failures.push(format!("{} on {}: {why}", folder.display(), pool.name(id)))
             }
             (Some(library), None) => {
-                let named = (preloads.into_iter()).map(|(id, it)| (fleet.name(id).to_owned(), it));
+                let named = (preloads.into_iter()).map(|(id, it)| (pool.name(id).to_owned(), it));
                 return Ok((library, named.collect()));
             }
             (None, None) => bail!("the agent was lost; check `ulimit -u` and `ulimit -v`"),

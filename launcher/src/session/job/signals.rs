@@ -25,7 +25,7 @@ const OWN: [Signal; 10] = [
     Signal::SIGTTOU,
 ];
 
-pub const ENDINGS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+pub(crate) const ENDINGS: [Signal; 3] = [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
 
 /// Signals are blocked and awaited, never handled, so that the job inherits the dispositions
 /// that whyhang was given, such as the ignored SIGHUP of `nohup`. Only SIGPIPE is always reset.
@@ -80,7 +80,7 @@ impl Signals {
         Ok(enforced)
     }
 
-    pub fn restore_in(&self, command: &mut Command) {
+    pub(super) fn restore_in(&self, command: &mut Command) {
         let mask = self.original_mask;
         #[allow(unsafe_code)]
         // SAFETY: the closure only sets the signal mask, which is async-signal-safe.
@@ -90,7 +90,7 @@ impl Signals {
     }
 }
 
-pub fn send(to: nix::unistd::Pid, number: i32) {
+pub(super) fn send(to: nix::unistd::Pid, number: i32) {
     #[allow(unsafe_code)]
     // SAFETY: it takes two numbers. nix has no real-time signals.
     let _ = unsafe { nix::libc::kill(to.as_raw(), number) };

@@ -1,13 +1,13 @@
-//! When a watched job deserves a look, from what its hosts say of their ranks.
+//! When a watched job deserves a snapshot, from what its hosts say of their ranks.
 
 use std::time::{Duration, Instant};
 
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 
-/// A look stops the ranks for a moment. A job whose every step looks like a hang gets this many,
-/// and then one for each `LOOK_ALLOWANCE`.
-const FREE_LOOKS: u32 = 10;
-const LOOK_ALLOWANCE: Duration = Duration::from_secs(30);
+/// A snapshot stops the ranks for a moment. A job whose every step looks like a hang gets this
+/// many, and then one for each `SNAPSHOT_INTERVAL`.
+const FREE_SNAPSHOTS: u32 = 10;
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alert {
@@ -17,18 +17,18 @@ pub enum Alert {
     /// Stacks show it, of a job that is not wholly recorded. Such a job is never ended.
     NoProgressInStacks,
     NoProgress,
-    /// The standstill that was last looked at has ended, and no rank is missing.
+    /// The standstill that was last sampled has ended, and no rank is missing.
     Moved,
 }
 
-pub struct Alerts {
+pub struct AlertSchedule {
     start: Instant,
     stall_after: Duration,
-    looks: u32,
-    failure_told: bool,
+    snapshots: u32,
+    failure_raised: bool,
     standstill: Option<Standstill>,
-    /// The sums of ranks and of rests in the standstill that was last looked at.
-    looked_at: Option<(u64, u64)>,
+    /// The sums of ranks and of resumptions in the standstill that was last sampled.
+    sampled_at: Option<(u64, u64)>,
     sums: (u64, u64),
 }
 
@@ -37,19 +37,19 @@ struct Standstill {
     known_since: Instant,
     /// It tells this one from a later one.
     resumptions: u64,
-    next_look: Instant,
-    stall_told: bool,
+    next_snapshot: Instant,
+    stall_raised: bool,
 }
 
-impl Alerts {
+impl AlertSchedule {
     pub fn new(stall_after: Duration) -> Self {
         Self {
             start: Instant::now(),
             stall_after,
-            looks: 0,
-            failure_told: false,
+            snapshots: 0,
+            failure_raised: false,
             standstill: None,
-            looked_at: None,
+            sampled_at: None,
             sums: (0, 0),
         }
     }
@@ -60,12 +60,12 @@ impl Alerts {
         statuses: impl Iterator<Item = Status> + Clone,
     ) -> Option<(Instant, Alert)> {
         let (now, hosts) = (Instant::now(), statuses.filter(|host| host.ranks > 0));
-        if !self.failure_told && hosts.clone().any(|host| host.failed) {
+        if !self.failure_raised && hosts.clone().any(|host| host.failed) {
             return Some((now, Alert::Failure));
         }
         let sum = |of: fn(Status) -> u32| hosts.clone().map(|host| u64::from(of(host))).sum();
         self.sums = (sum(|host| host.ranks), sum(|host| host.resumptions));
-        if (self.looked_at)
+        if (self.sampled_at)
             .is_some_and(|(ranks, resumptions)| ranks == self.sums.0 && resumptions < self.sums.1)
         {
             return Some((now, Alert::Moved));
@@ -84,29 +84,33 @@ impl Alerts {
         let standstill = self.standstill.get_or_insert(Standstill {
             known_since: now,
             resumptions,
-            next_look: now,
-            stall_told: false,
+            next_snapshot: now,
+            stall_raised: false,
         });
         let all_wait = is_whole(hosts.clone())
             && all(|quiescence| quiescence.waiting)
             && !all(|quiescence| quiescence.finalizing);
-        let allowed = self.start + LOOK_ALLOWANCE * (self.looks + 1).saturating_sub(FREE_LOOKS);
-        let look = all_wait.then_some((standstill.next_look.max(allowed), Alert::AllWait));
+        let allowed =
+            self.start + SNAPSHOT_INTERVAL * (self.snapshots + 1).saturating_sub(FREE_SNAPSHOTS);
+        let snapshot = all_wait.then_some((standstill.next_snapshot.max(allowed), Alert::AllWait));
         let stall = standstill.known_since + self.stall_after.saturating_sub(FIRST_SUSPICION);
-        let stall = (!standstill.stall_told).then_some((stall, Alert::NoProgress));
-        look.into_iter().chain(stall).min_by_key(|(due, _)| *due)
+        let stall = (!standstill.stall_raised).then_some((stall, Alert::NoProgress));
+        snapshot
+            .into_iter()
+            .chain(stall)
+            .min_by_key(|(due, _)| *due)
     }
 
-    pub fn note_told(&mut self, alert: Alert) {
-        self.looked_at = matches!(alert, Alert::AllWait | Alert::NoProgress).then_some(self.sums);
+    pub fn note_raised(&mut self, alert: Alert) {
+        self.sampled_at = matches!(alert, Alert::AllWait | Alert::NoProgress).then_some(self.sums);
         match (alert, &mut self.standstill) {
-            (Alert::Failure, _) => self.failure_told = true,
-            (Alert::NoProgress, Some(standstill)) => standstill.stall_told = true,
+            (Alert::Failure, _) => self.failure_raised = true,
+            (Alert::NoProgress, Some(standstill)) => standstill.stall_raised = true,
             (Alert::AllWait, Some(standstill)) => {
                 // A rank that was starved or stopped may have had its turn by the next time.
                 let quiet = standstill.known_since.elapsed() + FIRST_SUSPICION;
-                standstill.next_look = Instant::now() + quiet + Duration::from_secs(1);
-                self.looks += 1;
+                standstill.next_snapshot = Instant::now() + quiet + Duration::from_secs(1);
+                self.snapshots += 1;
             }
             _ => {}
         }

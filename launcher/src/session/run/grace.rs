@@ -6,18 +6,18 @@ use crossbeam_channel::{Receiver, after, never};
 use nix::time::{ClockId, clock_gettime};
 use whyhang_model::Pid;
 
-const SHARE_OF_AGE: u32 = 20;
+const AGE_DIVISOR: u32 = 20;
 const LONGEST: Duration = Duration::from_secs(300);
 /// The least for a job that something outside MPI, such as a watchdog thread, could still end.
 const FOR_WATCHDOGS: Duration = Duration::from_secs(15);
-/// A look may fail to repeat a proof only because a rank was starved just then.
-const LOOKS: u32 = 4;
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+/// A snapshot may fail to repeat a proof only because a rank was starved just then.
+const ATTEMPTS: u32 = 4;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
 
 pub struct Grace {
     /// When the proof is to be repeated.
     pub due: Receiver<Instant>,
-    looks_left: u32,
+    attempts_left: u32,
 }
 
 impl Grace {
@@ -25,15 +25,15 @@ impl Grace {
     pub fn new(length: Option<Duration>) -> Self {
         Self {
             due: length.map_or(never(), after),
-            looks_left: LOOKS,
+            attempts_left: ATTEMPTS,
         }
     }
 
-    /// After a look that has not repeated the proof. False if that was the last.
+    /// After a snapshot that has not repeated the proof. False if that was the last.
     pub fn retry(&mut self) -> bool {
-        self.looks_left -= 1;
-        self.due = after(BETWEEN_LOOKS);
-        self.looks_left > 0
+        self.attempts_left -= 1;
+        self.due = after(BETWEEN_ATTEMPTS);
+        self.attempts_left > 0
     }
 }
 
@@ -43,7 +43,7 @@ pub fn default_length(age: Duration, may_end_by_itself: bool) -> Duration {
     } else {
         Duration::ZERO
     };
-    (age / SHARE_OF_AGE).clamp(least, LONGEST)
+    (age / AGE_DIVISOR).clamp(least, LONGEST)
 }
 
 /// From the kernel, since a debugger may have had the job before us.

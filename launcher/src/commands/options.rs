@@ -1,0 +1,150 @@
+//! The options that several commands share, and the parsers of their values.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::TypedValueParser;
+use whyhang::hosts::{self, Hosts};
+use whyhang::schedulers::Scheduler;
+use whyhang::schedulers::slurm::Slurm;
+use whyhang::session::collect::HostOptions;
+use whyhang_model::{Pid, Sampling, printable};
+use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound, SchedulerJob};
+
+#[derive(Args)]
+pub struct HostArgs {
+    /// The job's hosts, where whyhang cannot find them: n1,n2 or n[01-16] or a host file
+    #[arg(long, value_name = "LIST|FILE", value_parser = host_list)]
+    pub hosts: Option<Hosts>,
+    /// Reach other hosts only with this command, called as ssh is
+    #[arg(long, value_name = "COMMAND", value_parser = words)]
+    pub rsh: Option<Words>,
+    /// Give up a host that does not answer for this long
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = host_timeout)]
+    pub host_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct Words(pub Vec<String>);
+
+#[derive(Args)]
+pub struct SamplingArgs {
+    /// How many samples to compare, up to 100 [default: 4; without this option and --interval,
+    /// attach goes on for up to 10 s while an awaited rank is working]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100))]
+    samples: Option<u32>,
+    /// How long the job runs between two samples [default: 0.2]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    interval: Option<Duration>,
+    /// Read message queues with this library, not the one that the ranks name
+    #[arg(long, value_name = "FILE", value_parser = library_parser())]
+    pub queue_library: Option<OsString>,
+    /// Also read the waves on the ranks' GPUs
+    #[arg(long)]
+    pub gpu: bool,
+    /// Also write a snapshot for `whyhang report`
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+}
+
+impl HostArgs {
+    pub fn options(&self) -> HostOptions {
+        HostOptions {
+            hosts: self.hosts.clone(),
+            rsh: self.rsh.clone().map(|words| words.0),
+            timeout: self.host_timeout,
+        }
+    }
+}
+
+impl SamplingArgs {
+    /// Whether the user has said how long to sample.
+    pub fn is_fixed(&self) -> bool {
+        self.samples.is_some() || self.interval.is_some()
+    }
+
+    pub fn plan(&self) -> SamplePlan {
+        SamplePlan {
+            sampling: Sampling {
+                samples: self.samples.unwrap_or(4),
+                interval: self.interval.unwrap_or(Duration::from_millis(200)),
+            },
+            queue_library: self.queue_library.clone(),
+            gpus: if self.gpu {
+                GpuChoice::All
+            } else {
+                GpuChoice::None
+            },
+            round: SampleRound::Only,
+            brief: false,
+        }
+    }
+}
+
+pub fn library_parser() -> impl TypedValueParser<Value = OsString> {
+    clap::builder::PathBufValueParser::new().try_map(library)
+}
+
+/// A bare name that is not a file here is looked for on the ranks' search path.
+fn library(path: PathBuf) -> std::io::Result<OsString> {
+    match path.components().count() > 1 || path.exists() {
+        true => std::path::absolute(path).map(OsString::from),
+        false => Ok(path.into()),
+    }
+}
+
+pub fn slurm_job(text: &str) -> Result<SchedulerJob, String> {
+    Slurm.parse_job(text)
+}
+
+fn host_list(text: &str) -> Result<Hosts, String> {
+    let hosts = hosts::of_argument(text);
+    let hosts = hosts.map_err(|error| printable(&format!("{error:#}")))?;
+    (Some(hosts).filter(|hosts| !hosts.is_empty()))
+        .ok_or("it names no host; write it like n1,n2".to_owned())
+}
+
+fn words(text: &str) -> Result<Words, String> {
+    let words = shlex::split(text.trim()).filter(|words| !words.is_empty());
+    (words.map(Words))
+        .ok_or("give a command, such as \"ssh -p 2222\", with its quotes closed".to_owned())
+}
+
+fn host_timeout(text: &str) -> Result<Duration, String> {
+    let advice = "give at least 1 second: agents speak once a second";
+    (Some(seconds(text)?).filter(|limit| limit.as_secs() > 0)).ok_or(advice.to_owned())
+}
+
+pub fn pid(text: &str) -> Result<Pid, String> {
+    let number = text.trim().parse().ok().filter(|&number| number > 0);
+    (number.map(Pid)).ok_or_else(|| format!("{text:?} is not a process id; `ps` lists them"))
+}
+
+/// Takes commas, and the spaces and line ends that `pidof` and `pgrep` print.
+pub fn pid_list(text: &str) -> Result<Vec<Pid>, String> {
+    let items = text.split(|c: char| c == ',' || c.is_whitespace());
+    let pids = items.filter(|item| !item.is_empty()).map(pid);
+    match pids.collect::<Result<Vec<_>, _>>()? {
+        pids if pids.is_empty() => Err("the list is empty; write it like 4711,4712".to_owned()),
+        pids => Ok(pids),
+    }
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let value = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|n| (0.0..=YEAR).contains(n));
+    let advice = "give a number of seconds up to a year, such as 90 or 0.5";
+    value.map(Duration::from_secs_f64).ok_or(advice.to_owned())
+}
+
+/// Other tools read 0 as no limit, and nobody wants a job ended at once.
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    let advice = "leave the option out for no limit";
+    (Some(seconds(text)?).filter(|limit| !limit.is_zero())).ok_or(advice.to_owned())
+}

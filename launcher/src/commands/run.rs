@@ -1,0 +1,91 @@
+//! `whyhang run`.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, FromArgMatches};
+use whyhang::session::collect::Collector;
+use whyhang::session::job::JobOptions;
+use whyhang::session::run::{self, RunOptions, RunOutcome};
+
+use super::console::PlainConsole;
+use super::options::{HostArgs, SamplingArgs, seconds, timeout};
+use super::output::{Output, ReportOptions, Stream};
+
+/// As `timeout` uses it.
+const ENDED_BY_US: u8 = 124;
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// After this long, report, end the job and exit with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = timeout)]
+    pub timeout: Option<Duration>,
+    /// After this long without MPI progress, report once and go on watching
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    pub stall_after: Duration,
+    /// End a deadlocked job only once nothing has changed for this long after the report
+    /// [default: a twentieth of the job's age, up to 300; at least 15 with further threads]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with_all = ["keep", "no_recorder"])]
+    pub grace: Option<Duration>,
+    /// On a deadlock, report and leave the job for a debugger
+    #[arg(long)]
+    pub keep: bool,
+    /// Make standard sends synchronous and collectives synchronising, to expose latent deadlocks
+    #[arg(long)]
+    pub strict: bool,
+    /// Preload nothing into the ranks; then only stalls, --timeout and signals bring a report
+    #[arg(long, conflicts_with_all = ["strict", "keep"])]
+    pub no_recorder: bool,
+    #[command(flatten)]
+    pub hosts: HostArgs,
+    #[command(flatten)]
+    pub sampling: SamplingArgs,
+    #[command(flatten)]
+    pub report: ReportOptions,
+    /// The job's own command line, such as: mpirun -n 4 ./app
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+impl RunArgs {
+    pub fn with_defaults(command: &[OsString]) -> Self {
+        let matches =
+            Self::augment_args(clap::Command::new("run")).get_matches_from(["run", "job"]);
+        Self {
+            command: command.to_vec(),
+            ..Self::from_arg_matches(&matches).expect("they are its own matches")
+        }
+    }
+
+    pub fn options(&self) -> RunOptions {
+        RunOptions {
+            job: JobOptions {
+                command: self.command.clone(),
+                uses_recorder: !self.no_recorder,
+                strict: self.strict,
+                gpu: self.sampling.gpu,
+            },
+            timeout: self.timeout,
+            stall_after: self.stall_after,
+            grace: self.grace,
+            keep: self.keep,
+            plan: self.sampling.plan(),
+        }
+    }
+}
+
+pub fn run(args: &RunArgs) -> Result<ExitCode> {
+    let output = Output::new(&args.report, args.sampling.save.as_deref(), Stream::Error)?;
+    let collector = Collector::for_run(args.hosts.options(), Arc::new(PlainConsole));
+    run::run(&args.options(), collector, &output).map(exit_code)
+}
+
+pub fn exit_code(outcome: RunOutcome) -> ExitCode {
+    match outcome {
+        RunOutcome::Ended(ending) => ending.imitate(),
+        RunOutcome::Killed => ExitCode::from(ENDED_BY_US),
+    }
+}
