@@ -161,15 +161,28 @@ fn sruns_own_export_list_keeps_its_meaning_and_gains_the_recorder() {
 fn ranks_that_the_recorder_misses_are_pointed_out() {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, RING, "");
-    // The ranks come later than the agents.
-    let late = "/bin/sh -c '/bin/sleep 1; exec ./app'";
+    let srun = "srun -N2 --mpi=pmi2 --export=NONE";
+    // The count is of the ranks that have loaded MPI by then, so whyhang is held until both have.
+    cluster.write("steps", &format!("kill -STOP $PPID; exec {srun} ./app"));
+    let (mut job, whyhang) = cluster.spawn("whyhang run -- sh steps 2>&1");
+    job.await_ranks(2);
+    cluster.must(&format!("kill -CONT {whyhang}"));
+    job.await_line("the recorder has not reached at least 2 of the ranks, such as rank 0:");
+}
+
+#[test]
+fn a_rank_without_the_recorder_is_pointed_out_if_it_comes_after_the_agents() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::Mpich, RING, "");
+    // Rank 0 never loads MPI, so there is just one rank to count.
+    let late = "/bin/sh -c '[ $PMI_RANK = 1 ] || exec /bin/sleep 60; /bin/sleep 1; exec ./app'";
     cluster.write(
         "steps",
         &format!("exec srun -N2 --mpi=pmi2 --export=NONE {late}"),
     );
     cluster
         .start("whyhang run -- sh steps 2>&1")
-        .await_line("the recorder has not reached at least");
+        .await_line("the recorder has not reached at least 1 of the ranks, such as rank 1:");
 }
 
 #[test]

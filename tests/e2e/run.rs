@@ -102,20 +102,29 @@ fn sigterm_and_sigint_report_first_and_end_as_the_job_does() {
         .zip([Signal::SIGTERM, Signal::SIGINT, Signal::SIGINT])
     {
         let sandbox = Sandbox::new();
-        let mut job = run_stuck_job(&sandbox, mpi, "--format json --output r.json");
+        sandbox.build(mpi, ODD_RANK, "-rdynamic");
+        // After SIGINT, Hydra exits with 0 in some runs and with 2 in others, also without whyhang.
+        // So a script notes its status in this very run.
+        let is_hydra = matches!(mpi, Mpi::Mpich);
+        let noting = "sh -c 'trap : INT; \"$@\"; s=$?; echo $s >status; exit $s' sh";
+        let mut job = sandbox.start(&format!(
+            "whyhang run --format json --output r.json -- {} {} -n 3 ./app block",
+            if is_hydra { noting } else { "" },
+            mpi.launcher()
+        ));
+        job.await_ranks(3);
         job.process().signal(signal);
         let wrapped = job.finish();
         assert_eq!(Report::parse(&sandbox.must("cat r.json")).blame().1, "1");
 
-        let mut plain = sandbox.launch(mpi, 3, "./app block");
-        plain.process().signal(signal);
-        // By chance, Hydra gives either 0 or the signal's number.
-        let settle = |status| match (mpi, status) {
-            (Mpi::Mpich, Some(2)) => Some(0),
-            _ => status,
+        let expected = if is_hydra {
+            Some(sandbox.must("cat status").trim().parse().unwrap())
+        } else {
+            let mut plain = sandbox.launch(mpi, 3, "./app block");
+            plain.process().signal(signal);
+            plain.finish().status
         };
-        let statuses = [wrapped.status, plain.finish().status].map(settle);
-        assert_eq!(statuses[0], statuses[1], "{mpi:?}");
+        assert_eq!(wrapped.status, expected, "{mpi:?}");
     }
 }
 
