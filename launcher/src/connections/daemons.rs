@@ -30,7 +30,6 @@ pub fn find_daemon_program() -> Result<Program> {
 
 impl AgentPool {
     /// Returns the one agent that stands for all other hosts, if there are any.
-
     pub fn connect_over_mpi<'a>(
         &mut self,
         hosts: impl IntoIterator<Item = &'a String>,

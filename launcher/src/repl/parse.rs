@@ -73,7 +73,7 @@ pub fn parse(line: &str) -> Result<Line, String> {
             Command::Set {
                 trigger: match word.name {
                     "watch" if what.is_empty() => return Err(usage()),
-                    "watch" => Trigger::JobChange(without_flag(what).to_owned()),
+                    "watch" => Trigger::Change(without_flag(what).to_owned()),
                     _ => Trigger::Reach(location(what)?),
                 },
                 condition: condition.map(str::to_owned),

@@ -63,7 +63,7 @@ impl Part {
 pub fn why_untraceable(trials: &Trials, pid: Pid) -> Option<Reason> {
     let mut command = Part::Tracer.command(trials, &[], &[]);
     command.env(PID, pid.to_string());
-    let ran = trials.run(command, QUICK);
+    let ran = trials.run(command, SHORT_TIMEOUT);
     serde_json::from_str(answers(&ran.output).next()?).ok()
 }
 
