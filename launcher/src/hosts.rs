@@ -167,7 +167,7 @@ fn without_processors(place: &str) -> &str {
     }
 }
 
-/// Slots are given as `slots=4`, `n1:4`, `n1 4`, Slurm's `n1*4` or LSF's `4*n1:4*n2`.
+/// Slots are given as `slots=4`, `n1:4`, `n1 4`, `n1*4` or `4*n1:4*n2`.
 fn add(item: &str, hosts: &mut Hosts) -> Result<()> {
     let is_count = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '-');
     ensure!(

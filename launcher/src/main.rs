@@ -4,18 +4,14 @@ mod address_space;
 mod commands;
 mod repl;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use whyhang_model::printable;
 
 use crate::commands::cli::{Cli, Command};
-use crate::commands::{attach, debug, doctor, manual, report, run};
-
-/// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
-const COULD_NOT_WORK: u8 = 125;
+use crate::commands::console::complain;
+use crate::commands::{COULD_NOT_WORK, attach, debug, doctor, manual, report, run};
 
 fn main() -> ExitCode {
     address_space::economise();
@@ -44,14 +40,4 @@ fn main() -> ExitCode {
         complain(&error);
         ExitCode::from(COULD_NOT_WORK)
     })
-}
-
-fn complain(error: &anyhow::Error) {
-    say(&format!("{error:#}"));
-}
-
-/// Unlike `eprintln!`, this does not panic when the terminal is gone.
-fn say(message: &str) {
-    let lines: Vec<_> = message.lines().map(printable).collect();
-    let _ = writeln!(std::io::stderr(), "whyhang: {}", lines.join("\n"));
 }

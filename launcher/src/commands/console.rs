@@ -1,20 +1,30 @@
-//! A session's messages and progress on standard error.
+//! whyhang's own messages and progress on standard error.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use whyhang::session::{Progress, Sink};
-use whyhang_model::RankSet;
+use whyhang_model::{RankSet, printable};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
+
+pub fn complain(error: &anyhow::Error) {
+    say(&format!("{error:#}"));
+}
+
+/// Unlike `eprintln!`, this does not panic when the terminal is gone.
+pub fn say(message: &str) {
+    let lines: Vec<_> = message.lines().map(printable).collect();
+    let _ = writeln!(std::io::stderr(), "whyhang: {}", lines.join("\n"));
+}
 
 /// For when the terminal is the job's or the prompt's.
 pub struct PlainConsole;
 
 impl Sink for PlainConsole {
     fn say(&self, message: &str) {
-        crate::say(message);
+        say(message);
     }
 }
 
@@ -24,7 +34,7 @@ pub struct ProgressConsole(ProgressBar);
 
 impl Sink for ProgressConsole {
     fn say(&self, message: &str) {
-        self.0.suspend(|| crate::say(message));
+        self.0.suspend(|| say(message));
     }
 
     fn progress(&self, progress: Progress) {
@@ -70,7 +80,7 @@ impl ProgressConsole {
             self.show();
         }
         if self.0.is_hidden() {
-            crate::say(&message);
+            say(&message);
         }
     }
 

@@ -2,7 +2,7 @@
 
 pub mod attach;
 pub mod cli;
-mod console;
+pub mod console;
 pub mod debug;
 pub mod doctor;
 pub mod manual;
@@ -10,3 +10,6 @@ mod options;
 mod output;
 pub mod report;
 pub mod run;
+
+/// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
+pub const COULD_NOT_WORK: u8 = 125;

@@ -12,6 +12,8 @@ use whyhang::session::run::{Diagnosed, ReportSink};
 use whyhang_aggregator::{Detail, Diff, Report};
 use whyhang_model::{Snapshot, file};
 
+use super::console;
+
 #[derive(Args)]
 pub struct ReportOptions {
     /// The form of the report [default: the one that --output's extension names, or text]
@@ -196,7 +198,7 @@ impl ReportSink for Output {
         let saved = self.save(first.snapshot);
         let delivered = self.write_report(&first.report).and(saved);
         for job in others {
-            crate::say("the command has started another job:");
+            console::say("the command has started another job:");
             self.print(&self.format.or_text().render(&job.report))?;
         }
         delivered
@@ -219,11 +221,11 @@ impl ReportSink for Output {
             match save(&path, snapshot)
                 .with_context(|| format!("cannot write {}; use --save next time", path.display()))
             {
-                Ok(()) => crate::say(&format!(
+                Ok(()) => console::say(&format!(
                     "to see it again: whyhang report {}",
                     path.display()
                 )),
-                Err(error) => crate::complain(&error),
+                Err(error) => console::complain(&error),
             }
         }
     }

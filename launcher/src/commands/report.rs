@@ -19,8 +19,9 @@ use whyhang_aggregator::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 
+use super::console;
 use super::options::library_parser;
-use crate::commands::output::{Output, ReportOptions, Stream};
+use super::output::{Output, ReportOptions, Stream};
 
 /// How long a named pipe may be without a writer.
 const WRITER_MILLISECONDS: u16 = 2000;
@@ -110,7 +111,7 @@ fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
 fn read_cores(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
     let (snapshot, remarks) = postmortem::read(paths, options)?;
     let snapshot = snapshot.with_context(|| wording::no_cores(&remarks))?;
-    wording::remarks(&remarks).for_each(|remark| crate::say(&remark));
+    wording::remarks(&remarks).for_each(|remark| console::say(&remark));
     Ok(snapshot)
 }
 

@@ -68,7 +68,7 @@ impl AgentPool {
         let (attempt, (sender, results)) = (0, unbounded());
         let reporter = AttemptReporter {
             attempt,
-            results: sender,
+            results: sender.clone(),
             events: self.event_sender.clone(),
         };
         self.transport.start_calling_back(command, reporter)?;

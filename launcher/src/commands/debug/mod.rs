@@ -18,7 +18,7 @@ use self::options::DebugArgs;
 use super::console::PlainConsole;
 use super::output::{Output, Stream};
 use super::run::{self, RunArgs};
-use crate::COULD_NOT_WORK;
+use super::{COULD_NOT_WORK, console};
 use crate::repl::{self, Flow, StartupStep};
 
 /// After that, the agents let their ranks go of themselves, as for a killed whyhang.
@@ -62,7 +62,7 @@ pub fn debug(args: &DebugArgs, matches: &ArgMatches) -> Result<ExitCode> {
     };
     let result = started.and_then(|()| repl::run(&mut session, &steps, args.batch));
     if let (Err(error), None) = (&result, session.last_signal) {
-        crate::complain(error);
+        console::complain(error);
     }
     session.release(matches!(result, Ok(Flow::Quit)));
     drop(enforced);

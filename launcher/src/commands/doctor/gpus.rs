@@ -10,12 +10,12 @@ use whyhang_gpu::amd::OLDEST_MINOR_VERSION;
 use whyhang_gpu::nvidia::OLDEST_DRIVER;
 
 use super::outcome::{Line, Outcome};
-use super::part::{Loaded, Part};
+use super::probe::{Loaded, Probe};
 use super::trials::Trials;
 
 pub fn amd(trials: &Trials) -> Line {
     let device = File::options().read(true).write(true).open("/dev/kfd");
-    judge_amd(Part::Amd.load(trials, &[]), device.map(drop)).of("AMD GPU")
+    judge_amd(Probe::Amd.load(trials, &[]), device.map(drop)).of("AMD GPU")
 }
 
 fn judge_amd(library: Loaded, device: io::Result<()>) -> Outcome {
@@ -56,7 +56,7 @@ pub fn nvidia(trials: &Trials) -> Line {
         Some(trials.ask(&program, &["--version"]))
     };
     let has_gpu = Path::new("/dev/nvidiactl").exists();
-    judge_nvidia(Part::Nvidia.load(trials, &[]), has_gpu, debugger).of("NVIDIA GPU")
+    judge_nvidia(Probe::Nvidia.load(trials, &[]), has_gpu, debugger).of("NVIDIA GPU")
 }
 
 fn judge_nvidia(

@@ -11,7 +11,7 @@ use whyhang_model::{GapKind, RankSet, Snapshot, Tag, file};
 
 use super::mpi::{Mpi, ONE_MPI};
 use super::outcome::{Line, Outcome};
-use super::part::{self, Part};
+use super::probe::{self, Probe};
 use super::tracing::Tracing;
 use super::trials::{SHORT_TIMEOUT, Trials};
 
@@ -44,9 +44,9 @@ fn whyhang_run(trials: &Trials, options: &[OsString]) -> Vec<OsString> {
 }
 
 fn preload(trials: &Trials) -> Result<(), Outcome> {
-    let command = Part::Preloaded.command(trials, &whyhang_run(trials, &[]), &[]);
+    let command = Probe::Preloaded.command(trials, &whyhang_run(trials, &[]), &[]);
     let trial = trials.run(command, SHORT_TIMEOUT);
-    let loaded = part::answers(&trial.output).next().map(drop);
+    let loaded = probe::answers(&trial.output).next().map(drop);
     loaded.ok_or_else(|| {
         Outcome::problem(
             format!("`whyhang run` cannot preload it: {}", trial.complaint()),
@@ -65,9 +65,9 @@ fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
         saved.clone().into(),
     ];
     let starter = [whyhang_run(trials, &options), mpi.two_ranks()].concat();
-    let command = Part::Rank.command(trials, &starter, std::slice::from_ref(&mpi.library));
+    let command = Probe::Rank.command(trials, &starter, std::slice::from_ref(&mpi.library));
     let trial = trials.run(command, RUN_TIMEOUT);
-    if let Some(why) = part::answers(&trial.output).next() {
+    if let Some(why) = probe::answers(&trial.output).next() {
         return Err(Outcome::problem(
             format!("two ranks were started, but {why}"),
             ONE_MPI,

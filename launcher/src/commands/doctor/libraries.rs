@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::mpi::LauncherKind;
-use super::part::Loaded;
+use super::probe::Loaded;
 
 /// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
 const FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu"];

@@ -5,7 +5,7 @@ mod job;
 mod libraries;
 mod mpi;
 mod outcome;
-mod part;
+mod probe;
 mod slurm;
 mod tracing;
 mod trials;
@@ -41,7 +41,7 @@ pub struct Doctor {
 }
 
 pub fn run(options: &Doctor) -> Result<ExitCode> {
-    if let Some(code) = part::play() {
+    if let Some(code) = probe::serve() {
         return Ok(code);
     }
     let launcher = mpi::find_launcher(options.mpirun.as_deref())?;
@@ -82,7 +82,7 @@ pub fn run(options: &Doctor) -> Result<ExitCode> {
         conclusion(tracing, problems, is_job_untried)
     );
     Ok(match tracing {
-        Tracing::Nothing => ExitCode::from(crate::COULD_NOT_WORK),
+        Tracing::Nothing => ExitCode::from(super::COULD_NOT_WORK),
         _ => ExitCode::SUCCESS,
     })
 }

@@ -8,7 +8,7 @@ use whyhang::process::find_program;
 
 use super::libraries::LibrarySearch;
 use super::outcome::{Line, Outcome};
-use super::part::Part;
+use super::probe::Probe;
 use super::trials::Trials;
 
 pub const ONE_MPI: &str =
@@ -116,7 +116,7 @@ fn identify(
             "{name} is neither Open MPI's launcher nor MPICH's, and may start jobs on other hosts"
         ))
     })?;
-    let load = |file| Part::Mpi.load(trials, &[file]);
+    let load = |file| Probe::Mpi.load(trials, &[file]);
     let search = LibrarySearch {
         launcher: &launcher,
         kind,

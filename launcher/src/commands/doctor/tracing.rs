@@ -6,7 +6,7 @@ use whyhang_aggregator::wording::gaps::process::explain_refusal;
 use whyhang_model::gap::{ProcessReason, Reason};
 
 use super::outcome::{Line, Outcome};
-use super::part::{self, Part};
+use super::probe::{self, Probe};
 use super::trials::{SHORT_TIMEOUT, Trials};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,9 +27,9 @@ pub fn check(trials: &Trials) -> (Tracing, Line) {
 }
 
 fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
-    let sleeper = trials.start(Part::Sleeper.command(trials, &[], &[]));
+    let sleeper = trials.start(Probe::Sleeper.command(trials, &[], &[]));
     let mut sleeper = sleeper.map_err(|error| error.to_string())?;
-    let is_ready = |output: String| part::answers(&output).next().is_some();
+    let is_ready = |output: String| probe::answers(&output).next().is_some();
     trials.wait(SHORT_TIMEOUT, || {
         is_ready(sleeper.output()) || sleeper.has_ended()
     });
@@ -53,7 +53,7 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
             Tracing::AllOwn,
             Outcome::works("a child was read, and so was a process that is no descendant"),
         ),
-        Some(_) => part::why_untraceable(trials, sleeper.pid())
+        Some(_) => probe::why_untraceable(trials, sleeper.pid())
             .and_then(judge_refusal)
             .ok_or_else(|| trial.complaint())?,
     })

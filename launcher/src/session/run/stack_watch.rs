@@ -159,7 +159,7 @@ impl StackWatch {
         snapshots.iter().map(|it| it.sampling.span()).min()
     }
 
-    /// Its words are true also of ranks that are merely slow to come to `MPI_Init`.
+    /// The notice is true also of ranks that are merely slow to come to `MPI_Init`.
     fn give_notice(&mut self, snapshots: &[Snapshot], are_ranks: bool) {
         let mut unrecorded = snapshots.iter().map(|snapshot| {
             let recorded = RankSet::union_of(snapshot.records().map(|(_, ranks)| ranks));
