@@ -80,7 +80,7 @@ macro_rules! with_calls {
             Graph_create = on(0).makes(Subset, 5).done();
             Dist_graph_create = on(0).makes(Subset, 8).done();
             Dist_graph_create_adjacent = on(0).makes(Subset, 9).done();
-            Intercomm_create = on(0).makes(Bridge, 5).done();
+            Intercomm_create = on(0).makes(Intercommunicator, 5).done();
             Intercomm_merge = on(0).makes(Subset, 2).done();
             Comm_create_group = CreateGroup;
             Comm_spawn = Foreign(6); Comm_spawn_multiple = Foreign(7);
@@ -233,7 +233,7 @@ pub struct RmaCall {
 pub enum CreatedObject {
     Duplicate,
     Subset,
-    Bridge,
+    Intercommunicator,
     Window,
     File,
 }

@@ -211,8 +211,9 @@ pub const LEAVING: u64 = 2;
 
 /// After the run's name, that of the socket at which ranks wait for a debugger.
 pub const GATE_SUFFIX: &[u8] = b"-gate";
-/// What a rank says there, unless it has come as far as `MPI_Init`.
+/// What a rank says there: how far it has come.
 pub const BEFORE_MAIN: u8 = 1;
+pub const IN_INIT: u8 = 0;
 
 impl Operation {
     #[inline(always)]

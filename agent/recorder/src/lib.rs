@@ -4,35 +4,25 @@
 //! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
 //! depends on nothing but the C library, and records nothing in a process until `MPI_Init`. In a
 //! launcher, it sees to it that the ranks get it too.
+//!
+//! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
+//! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `calls`,
+//! `intercept`, `launchers` and `startup`.
 #![cfg_attr(standalone, no_std)]
 
-mod abi;
-mod arguments;
-mod callbacks;
-mod collectives;
-mod dispatch;
-mod elf;
-mod entry;
-mod failure;
-mod groups;
+mod agent;
+mod arch;
+mod calls;
+mod containers;
+mod debugger;
+mod intercept;
 mod launchers;
-mod libc_wrappers;
-mod lifecycle;
-mod pending;
-mod point_to_point;
+mod library;
 mod python;
-mod redirect;
-mod requests;
+mod record;
 mod signals;
-mod state;
-mod store;
-mod strict;
+mod startup;
 mod sys;
-mod thread;
-mod timers;
-mod traps;
-mod watcher;
-mod windows;
 
 #[cfg(standalone)]
 #[panic_handler]

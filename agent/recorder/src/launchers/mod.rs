@@ -8,38 +8,35 @@ mod open_mpi;
 mod srun;
 mod strings;
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{CStr, c_char};
 
-use self::strings::{Arguments, Buffer, contains, split};
+use whyhang_recorder_abi::RECORDER_NAME;
+
 use crate::sys;
+
+pub use self::strings::CommandLine;
+use self::strings::{StringBuilder, contains, split};
 
 const PRELOAD: &CStr = c"LD_PRELOAD";
 const MPIRUNS: [&[u8]; 5] = [b"mpirun", b"mpiexec", b"orterun", b"prterun", b"oshrun"];
 /// Those of Open MPI and Hydra that give the ranks a variable.
 const VARIABLE_OPTIONS: [&[u8]; 3] = [b"-x", b"-genv", b"-env"];
 
-/// The loader calls it before the program's `main`, with the array that `main` will get.
-#[used]
-#[cfg_attr(standalone, unsafe(link_section = ".init_array"))]
-static ON_LOAD: unsafe extern "C" fn(c_int, *mut *const c_char) = {
-    unsafe extern "C" fn on_load(count: c_int, values: *mut *const c_char) {
-        // SAFETY: the loader gives the program's own arguments.
-        let mut arguments = unsafe { Arguments::new(count, values) };
-        let name = split(arguments.get(0), b'/').last().unwrap_or_default();
-        if forwarded().next().is_none() {
-            return;
-        }
-        if contains(name, b"srun") {
-            srun::keep_exported_values(&mut arguments);
-        } else if MPIRUNS.iter().any(|known| contains(name, known)) {
-            join_given_preloads(&mut arguments);
-            if contains(name, b"prterun") {
-                open_mpi::extend_version_5_lists(&mut arguments);
-            }
+/// Called before the program's `main`, with the arguments that `main` will get.
+pub fn forward_variables(arguments: &mut CommandLine) {
+    let name = split(arguments.get(0), b'/').last().unwrap_or_default();
+    if forwarded().next().is_none() {
+        return;
+    }
+    if contains(name, b"srun") {
+        srun::keep_exported_values(arguments);
+    } else if MPIRUNS.iter().any(|known| contains(name, known)) {
+        join_given_preloads(arguments);
+        if contains(name, b"prterun") {
+            open_mpi::extend_version_5_lists(arguments);
         }
     }
-    on_load
-};
+}
 
 /// AddressSanitizer refuses to start behind a preloaded library. `run` says the same in
 /// `ASAN_OPTIONS`, but a script may replace that.
@@ -59,7 +56,7 @@ fn forwarded() -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
 /// The recorder's entry in `LD_PRELOAD`.
 fn recorder() -> Option<&'static [u8]> {
     let mut entries = sys::variable(PRELOAD)?.split(|byte| b": ".contains(byte));
-    entries.find(|entry| contains(entry, b"libwhyhang-recorder"))
+    entries.find(|entry| contains(entry, RECORDER_NAME.as_bytes()))
 }
 
 /// What follows `NAME=`.
@@ -68,7 +65,7 @@ fn value_of<'a>(assignment: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
 }
 
 /// Writes a value of `LD_PRELOAD`, or an assignment to it, with the recorder at its end.
-fn push_with_recorder(buffer: &mut Buffer, preloads: &[u8]) {
+fn push_with_recorder(buffer: &mut StringBuilder, preloads: &[u8]) {
     buffer.push(preloads);
     if let Some(recorder) = recorder().filter(|recorder| !contains(preloads, recorder)) {
         buffer.push(b":").push(recorder);
@@ -76,13 +73,13 @@ fn push_with_recorder(buffer: &mut Buffer, preloads: &[u8]) {
 }
 
 fn with_recorder(preloads: &[u8]) -> Option<&'static CStr> {
-    let mut buffer = Buffer::new();
+    let mut buffer = StringBuilder::new();
     push_with_recorder(&mut buffer, preloads);
     buffer.finish()
 }
 
 /// `-x LD_PRELOAD=VALUE` and `-genv LD_PRELOAD VALUE` replace what the ranks would inherit.
-fn join_given_preloads(arguments: &mut Arguments) {
+fn join_given_preloads(arguments: &mut CommandLine) {
     for at in 1..arguments.count() {
         let (option, name) = (arguments.get(at), arguments.get(at + 1));
         let place = match VARIABLE_OPTIONS.contains(&option) {

@@ -8,9 +8,10 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
-use super::strings::{Arguments, Buffer, contains, set_variable, split};
-use super::{PRELOAD, forwarded, push_with_recorder, value_of, with_recorder};
 use crate::sys;
+
+use super::strings::{CommandLine, StringBuilder, contains, set_variable, split};
+use super::{PRELOAD, forwarded, push_with_recorder, value_of, with_recorder};
 
 const LIST: &CStr = c"OMPI_MCA_mca_base_env_list";
 const SUCCESS: c_int = 0;
@@ -21,9 +22,9 @@ type Variables = *mut *mut *const c_char;
 
 /// By the time that version 5's mpirun has become `prterun`, it has put the list of its parameter
 /// files into the environment. `--tune` and `-x` override that list, and `--mca` may replace it.
-pub fn extend_version_5_lists(arguments: &mut Arguments) {
+pub fn extend_version_5_lists(arguments: &mut CommandLine) {
     let inherited = sys::variable(LIST).unwrap_or_default();
-    let is_list = |arguments: &Arguments, at| arguments.get(at - 1) == b"mca_base_env_list";
+    let is_list = |arguments: &CommandLine, at| arguments.get(at - 1) == b"mca_base_env_list";
     let places = 1..arguments.count();
     // A list on the command line would override the values of such a file.
     let is_tuned = (places.clone()).any(|at| contains(arguments.get(at), b"-tune"));
@@ -50,7 +51,7 @@ fn has(list: &[u8], name: &[u8]) -> bool {
 }
 
 fn extended(given: &[u8], is_free: impl Fn(&[u8]) -> bool) -> Option<&'static CStr> {
-    let mut list = Buffer::new();
+    let mut list = StringBuilder::new();
     for item in split(given, b';') {
         list.separate(b';');
         match value_of(item, PRELOAD.to_bytes()) {
@@ -76,13 +77,13 @@ fn extended(given: &[u8], is_free: impl Fn(&[u8]) -> bool) -> Option<&'static CS
 /// As for Open MPI's own function.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn mca_base_var_process_env_list_from_file(variables: Variables) -> c_int {
-    type Next = unsafe extern "C" fn(Variables) -> c_int;
-    let Some(next) = sys::next_symbol(&["mca_base_var_process_env_list_from_file"]) else {
+    type Original = unsafe extern "C" fn(Variables) -> c_int;
+    let Some(next) = sys::next_symbol("mca_base_var_process_env_list_from_file") else {
         return ERROR;
     };
     // SAFETY: that is its type, and the caller's argument is passed on.
     unsafe {
-        let status = transmute::<usize, Next>(next)(variables);
+        let status = transmute::<usize, Original>(next)(variables);
         if status == SUCCESS && sys::variable(LIST).is_none() {
             add_ours(variables);
         }
@@ -99,15 +100,15 @@ pub unsafe extern "C" fn mca_base_var_process_env_list(
     list: *const u8,
     variables: Variables,
 ) -> c_int {
-    type Next = unsafe extern "C" fn(*const u8, Variables) -> c_int;
-    let Some(next) = sys::next_symbol(&["mca_base_var_process_env_list"]) else {
+    type Original = unsafe extern "C" fn(*const u8, Variables) -> c_int;
+    let Some(next) = sys::next_symbol("mca_base_var_process_env_list") else {
         return ERROR;
     };
     // Early releases have `variables` alone, in the place of `list`.
     let has_both = sys::variable(LIST).is_some_and(|own| own.as_ptr() == list);
     // SAFETY: the caller's registers are passed on, and used only if they are as declared.
     unsafe {
-        let status = transmute::<usize, Next>(next)(list, variables);
+        let status = transmute::<usize, Original>(next)(list, variables);
         if status == SUCCESS && has_both {
             add_ours(variables);
         }
@@ -122,9 +123,9 @@ pub unsafe extern "C" fn mca_base_var_process_env_list(
 unsafe fn add_ours(variables: Variables) -> Option<()> {
     type Set = unsafe extern "C" fn(*const c_char, *const c_char, bool, Variables) -> c_int;
     // SAFETY: that is its type in all releases that get here.
-    let set = unsafe { transmute::<usize, Set>(sys::next_symbol(&["opal_setenv"])?) };
+    let set = unsafe { transmute::<usize, Set>(sys::next_symbol("opal_setenv")?) };
     let terminated = |text| {
-        let mut buffer = Buffer::new();
+        let mut buffer = StringBuilder::new();
         buffer.push(text);
         buffer.finish()
     };

@@ -3,16 +3,17 @@
 
 use core::ffi::CStr;
 
-use super::strings::{Arguments, Buffer, remove_variable, set_variable, split};
-use super::{ASAN_OPTION, PRELOAD, recorder, value_of};
 use crate::sys;
+
+use super::strings::{CommandLine, StringBuilder, remove_variable, set_variable, split};
+use super::{ASAN_OPTION, PRELOAD, recorder, value_of};
 
 const OPTION: &[u8] = b"--export";
 /// srun takes any start of an option that fits no other.
 const SHORTEST_OPTION: &[u8] = b"--exp";
 const DEFAULT_LISTS: [&CStr; 2] = [c"SLURM_EXPORT_ENV", c"SRUN_EXPORT_ENV"];
 
-pub fn keep_exported_values(arguments: &mut Arguments) {
+pub fn keep_exported_values(arguments: &mut CommandLine) {
     let preload = (PRELOAD, recorder().unwrap_or_default());
     for (name, ours) in [preload, (c"ASAN_OPTIONS", ASAN_OPTION.to_bytes())] {
         if sys::variable(name) == Some(ours) && extend_lists(arguments, name.to_bytes(), ours) {
@@ -22,7 +23,7 @@ pub fn keep_exported_values(arguments: &mut Arguments) {
 }
 
 /// Whether any list gives `name` a value beside `ALL`.
-fn extend_lists(arguments: &mut Arguments, name: &[u8], ours: &[u8]) -> bool {
+fn extend_lists(arguments: &mut CommandLine, name: &[u8], ours: &[u8]) -> bool {
     let is_option = |word: &[u8]| OPTION.starts_with(word) && word.starts_with(SHORTEST_OPTION);
     let mut is_given = false;
     for at in 1..arguments.count() {
@@ -50,7 +51,7 @@ fn extended(start: &[u8], list: &[u8], name: &[u8], ours: &[u8]) -> Option<&'sta
     let is_given = |item| value_of(item, name).is_some();
     let has_all = split(list, b',').any(|item| item.eq_ignore_ascii_case(b"ALL"));
     (has_all && split(list, b',').any(is_given)).then_some(())?;
-    let mut buffer = Buffer::new();
+    let mut buffer = StringBuilder::new();
     for (index, item) in split(list, b',').enumerate() {
         buffer.push(if index == 0 { start } else { b"," });
         buffer.push(item);

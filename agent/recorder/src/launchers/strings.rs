@@ -15,9 +15,9 @@ unsafe extern "C" {
 /// Longer than the name of any variable of ours.
 const NAME_BYTES: usize = 64;
 
-pub struct Arguments(&'static mut [*const c_char]);
+pub struct CommandLine(&'static mut [*const c_char]);
 
-impl Arguments {
+impl CommandLine {
     /// # Safety
     /// `values` must hold `count` strings that stay, and nothing else may use it meanwhile.
     pub unsafe fn new(count: c_int, values: *mut *const c_char) -> Self {
@@ -41,7 +41,7 @@ impl Arguments {
         }
     }
 
-    /// `value` comes from a [`Buffer`], since a program may write to its arguments.
+    /// `value` comes from a [`StringBuilder`], since a program may write to its arguments.
     pub fn set(&mut self, at: usize, value: &'static CStr) {
         if let Some(place) = self.0.get_mut(at) {
             *place = value.as_ptr();
@@ -50,13 +50,13 @@ impl Arguments {
 }
 
 /// A C string on the heap, which is never freed.
-pub struct Buffer {
+pub struct StringBuilder {
     bytes: *mut u8,
     length: usize,
     has_failed: bool,
 }
 
-impl Buffer {
+impl StringBuilder {
     pub fn new() -> Self {
         Self {
             bytes: null_mut(),

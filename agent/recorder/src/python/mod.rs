@@ -1,5 +1,6 @@
-//! What a Python rank forgets before an agent can look.
+//! What a Python rank forgets before an agent can look: the lines of its calls, and its exception.
 
+mod interpreter;
 mod sites;
 mod uncaught;
 

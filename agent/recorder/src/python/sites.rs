@@ -11,8 +11,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
 use whyhang_recorder_abi::python::lines::line_at;
 
-use crate::arguments::Pointer;
-use crate::store::Array;
+use super::interpreter::{field, has_symbol, minor_version};
+use crate::arch::thread_descriptor;
+use crate::containers::Array;
 use crate::sys;
 
 const MAX_SITES: usize = 4096;
@@ -23,14 +24,14 @@ const MAX_CHARS: usize = 4096;
 const LIBRARY_FOLDERS: [&str; 4] = ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
 
 /// Where mpi4py's code starts, and its length. That is zero in other programs.
-static BINDING: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-static mut PYTHON: Option<Python> = None;
-static mut KNOWN: [Known; MAX_SITES] = [Known {
+static MPI4PY_RANGE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+static mut INTERPRETER: Option<Interpreter> = None;
+static mut SITE_CACHE: [CachedSite; MAX_SITES] = [CachedSite {
     key: [0; 5],
     site: 0,
 }; MAX_SITES];
 
-struct Python {
+struct Interpreter {
     layout: CPythonLayout,
     own_state: extern "C" fn() -> usize,
     state: usize,
@@ -39,51 +40,26 @@ struct Python {
 
 /// An instruction, with what tells its code from later code at the same address.
 #[derive(Clone, Copy)]
-struct Known {
+struct CachedSite {
     key: [usize; 5],
     /// Zero for a line of a library.
     site: u64,
 }
 
-pub fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
-    Pointer(object).add(offset as usize).read()
-}
-
-/// The address of this thread's descriptor.
-fn own_thread() -> usize {
-    let address;
-    // SAFETY: the first word of the thread's own block points to itself.
-    unsafe { core::arch::asm!("mov {}, fs:0", out(reg) address, options(nostack, pure, readonly)) };
-    address
-}
-
-fn has(name: &str) -> bool {
-    sys::global_symbol(name).is_some()
-}
-
-/// The 12 of 3.12.
-pub fn minor() -> Option<u8> {
-    match sys::global_symbol("Py_Version") {
-        Some(version) => CPythonLayout::minor_of(field(version, 0)),
-        None if has("Py_NewRef") => Some(10),
-        None => has("PyCMethod_New").then_some(9),
-    }
-}
-
 pub fn begin() -> Option<()> {
-    let minor = minor()?;
+    let minor = minor_version()?;
     let runtime = sys::global_symbol("_PyRuntime")?;
     let layout = CPythonLayout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
-    (!layout.free_threaded && (minor > 12 || !has("_Py_ForgetReference"))).then_some(())?;
+    (!layout.free_threaded && (minor > 12 || !has_symbol("_Py_ForgetReference"))).then_some(())?;
     // SAFETY: that is its type, and it needs no GIL.
     let own_state: extern "C" fn() -> usize =
         unsafe { core::mem::transmute(sys::global_symbol("PyGILState_GetThisThreadState")?) };
-    let (state, thread) = (own_state(), own_thread());
+    let (state, thread) = (own_state(), thread_descriptor());
     // A fork of CPython may have other structures, and a wrong read would end the rank.
     (field::<usize>(state, layout.pthread) == thread).then_some(())?;
     // SAFETY: it is written once, in `MPI_Init`, when no other thread is in the recorder.
     unsafe {
-        PYTHON = Some(Python {
+        INTERPRETER = Some(Interpreter {
             layout,
             own_state,
             state,
@@ -97,8 +73,8 @@ pub fn begin() -> Option<()> {
             .map(|segment| loaded.range(segment));
         let end = ranges.map(|range| range.end).max().unwrap_or(loaded.bias);
         module.is(&["MPI."]) && {
-            BINDING[0].store(loaded.bias, Relaxed);
-            BINDING[1].store(end.wrapping_sub(loaded.bias), Relaxed);
+            MPI4PY_RANGE[0].store(loaded.bias, Relaxed);
+            MPI4PY_RANGE[1].store(end.wrapping_sub(loaded.bias), Relaxed);
             true
         }
     });
@@ -108,20 +84,20 @@ pub fn begin() -> Option<()> {
 /// What to record as the site of a call that returns to this address.
 #[inline(always)]
 pub fn site(return_address: u64) -> u64 {
-    let [start, length] = BINDING.each_ref().map(|word| word.load(Relaxed));
+    let [start, length] = MPI4PY_RANGE.each_ref().map(|word| word.load(Relaxed));
     match (return_address as usize).wrapping_sub(start) < length {
-        true => users_line().unwrap_or(return_address),
+        true => user_line().unwrap_or(return_address),
         false => return_address,
     }
 }
 
 #[cold]
-fn users_line() -> Option<u64> {
-    let python = &raw const PYTHON;
+fn user_line() -> Option<u64> {
+    let python = &raw const INTERPRETER;
     // SAFETY: see `begin`.
     let python = unsafe { (*python).as_ref() }?;
     // The state is gone once the interpreter is.
-    (own_thread() == python.thread && (python.own_state)() == python.state).then_some(())?;
+    (thread_descriptor() == python.thread && (python.own_state)() == python.state).then_some(())?;
     let layout = &python.layout;
     let holder = match (layout.minor, layout.c_frames) {
         (11 | 12, Some((innermost, _))) => field(python.state, innermost),
@@ -153,7 +129,7 @@ fn site_of(layout: &CPythonLayout, frame: usize) -> Option<u64> {
     let [name, path, table] = fields.map(|at| field::<usize>(code, at));
     let key = [code, offset, name, path, table];
     let start = (code ^ offset << 4).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-    let known = &raw mut KNOWN;
+    let known = &raw mut SITE_CACHE;
     // SAFETY: only one thread gets here, and nothing below calls MPI.
     let known = unsafe { &mut *known };
     let index = (start..start + MAX_PROBES)
@@ -162,7 +138,7 @@ fn site_of(layout: &CPythonLayout, frame: usize) -> Option<u64> {
     let entry = known.get_mut(index)?;
     if entry.key[0] == 0 {
         let site = describe(layout, key).unwrap_or(0);
-        *entry = Known { key, site };
+        *entry = CachedSite { key, site };
     }
     Some(entry.site)
 }

@@ -1,7 +1,8 @@
 //! Keeping the exception of which a Python rank dies.
 //!
 //! mpi4py calls `MPI_Finalize` once the interpreter is torn down, when the exception is freed. So
-//! an `atexit` handler copies it. It keeps no object alive, and costs nothing until the program ends.
+//! an `atexit` handler copies it. It keeps no object alive, and costs nothing until the program
+//! ends.
 //!
 //! It must run none of the user's code, which might communicate. So it looks only into objects
 //! whose exact type is built in, and reads as plain fields what a class could override or an audit
@@ -13,8 +14,8 @@ use core::ffi::{CStr, c_char, c_int};
 use whyhang_recorder_abi::layout::RawArray;
 use whyhang_recorder_abi::python::layout::raises_again;
 
-use super::sites::field;
-use crate::store::{Array, Zeroable};
+use super::interpreter::{PyReference, call, field, minor_version};
+use crate::containers::Array;
 use crate::sys;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -37,85 +38,18 @@ static mut WHYHANG_UNCAUGHT: RawArray = RawArray {
     length: 0,
 };
 
-/// A `PyMethodDef`.
 #[repr(C)]
-struct Method(*const c_char, extern "C" fn() -> usize, c_int, usize);
+struct PyMethodDef(*const c_char, extern "C" fn() -> usize, c_int, usize);
 
 // SAFETY: it is never written.
-unsafe impl Sync for Method {}
-// SAFETY: it is a plain number.
-unsafe impl Zeroable for u8 {}
+unsafe impl Sync for PyMethodDef {}
 
-static HANDLER: Method = Method(c"whyhang".as_ptr(), at_exit, NO_ARGUMENTS, 0);
+static HANDLER: PyMethodDef = PyMethodDef(c"whyhang".as_ptr(), at_exit, NO_ARGUMENTS, 0);
 
-/// Calls a function of Python's C API with up to three words. None if the process lacks it.
-fn call<const N: usize>(name: &str, arguments: [usize; N]) -> Option<usize> {
-    let [a, b, c] = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
-    // SAFETY: each use in this file passes what that function takes, and holds the GIL if it must.
-    let function: unsafe extern "C" fn(usize, usize, usize, ...) -> usize =
-        unsafe { core::mem::transmute(sys::global_symbol(name)?) };
-    // SAFETY: as above. A variadic one finds the null that ends its list.
-    Some(unsafe { function(a, b, c, 0usize) })
-}
-
-/// A reference that is ours to give back.
-struct Object(usize);
-
-impl Object {
-    fn from<const N: usize>(function: &str, arguments: [usize; N]) -> Option<Self> {
-        call(function, arguments).filter(|&it| it != 0).map(Self)
-    }
-
-    fn of_sys(name: &CStr) -> Option<Self> {
-        Self::share(call("PySys_GetObject", [name.as_ptr() as usize])?)
-    }
-
-    fn share(borrowed: usize) -> Option<Self> {
-        (borrowed != 0).then_some(())?;
-        call("Py_IncRef", [borrowed]).map(|_| Self(borrowed))
-    }
-
-    /// A class such as `PyExc_OSError`.
-    fn exception_class(symbol: &str) -> Option<Self> {
-        Self::share(field(sys::global_symbol(symbol)?, 0))
-    }
-
-    fn class(&self) -> Option<Self> {
-        Self::from("PyObject_Type", [self.0])
-    }
-
-    fn is_exactly(&self, class: &str) -> bool {
-        (self.class()).is_some_and(|own| Some(own.0) == sys::global_symbol(class))
-    }
-
-    fn is_a(&self, class: &Self) -> bool {
-        let answer = (self.class()).and_then(|own| call("PyType_IsSubtype", [own.0, class.0]));
-        answer.is_some_and(|answer| answer as c_int != 0)
-    }
-
-    /// Whether `str` and `repr` of it are the interpreter's own work.
-    fn is_plain(&self) -> bool {
-        let classes = [
-            "PyUnicode_Type",
-            "PyLong_Type",
-            "PyFloat_Type",
-            "PyBool_Type",
-        ];
-        classes.iter().any(|class| self.is_exactly(class))
-            || Some(self.0) == sys::global_symbol("_Py_NoneStruct")
-    }
-
-    fn number(&self, name: &CStr) -> Option<usize> {
-        call("PyLong_AsSsize_t", [self.get(name)?.0]).filter(|&it| it as isize >= 0)
-    }
-
-    fn get(&self, name: &CStr) -> Option<Self> {
-        Self::from("PyObject_GetAttrString", [self.0, name.as_ptr() as usize])
-    }
-
-    /// Appends a whole field. It is empty unless the object is plain.
+impl PyReference {
+    /// Appends a whole field. It is empty unless the object is a built-in scalar.
     fn write(&self, into: &mut Array<u8>) -> Option<()> {
-        if self.is_plain() {
+        if self.is_built_in_scalar() {
             self.append_str(into)?;
         }
         append(b"\0", into)
@@ -123,7 +57,7 @@ impl Object {
 
     /// Appends what `str` makes of it, or nothing if that fails.
     fn append_str(&self, into: &mut Array<u8>) -> Option<()> {
-        let text = Self::from("PyObject_Str", [self.0]);
+        let text = Self::from_call("PyObject_Str", [self.0]);
         let bytes = (text.as_ref()).and_then(|text| call("PyUnicode_AsUTF8", [text.0]));
         let bytes = match bytes {
             // SAFETY: it is a C string that lives as long as `text`.
@@ -139,12 +73,6 @@ fn append(bytes: &[u8], into: &mut Array<u8>) -> Option<()> {
     bytes.try_for_each(|&byte| (into.len() < MAX_BYTES).then(|| into.push(byte))?)
 }
 
-impl Drop for Object {
-    fn drop(&mut self) {
-        call("Py_DecRef", [self.0]);
-    }
-}
-
 /// Does nothing unless Python has called `MPI_Init` and holds the GIL, as mpi4py does.
 pub fn keep() -> Option<()> {
     (call("Py_IsInitialized", [])? as c_int != 0).then_some(())?;
@@ -153,10 +81,11 @@ pub fn keep() -> Option<()> {
     let holds_gil = running != 0 && running == call("PyGILState_GetThisThreadState", [])?;
     (holds_gil && call("PyErr_Occurred", [])? == 0).then_some(())?;
     let register = || {
-        let module = Object::from("PyImport_ImportModule", [c"atexit".as_ptr() as usize])?;
-        let handler = Object::from("PyCFunction_NewEx", [&raw const HANDLER as usize])?;
+        let module =
+            PyReference::from_call("PyImport_ImportModule", [c"atexit".as_ptr() as usize])?;
+        let handler = PyReference::from_call("PyCFunction_NewEx", [&raw const HANDLER as usize])?;
         let register = module.get(c"register")?;
-        Object::from("PyObject_CallFunctionObjArgs", [register.0, handler.0])
+        PyReference::from_call("PyObject_CallFunctionObjArgs", [register.0, handler.0])
     };
     drop(register());
     call("PyErr_Clear", []).map(drop)
@@ -164,9 +93,10 @@ pub fn keep() -> Option<()> {
 
 extern "C" fn at_exit() -> usize {
     if let Some(copy) = copy_exception() {
-        let table = copy.table();
+        let table = copy.as_raw();
         copy.into_address();
-        // SAFETY: it is written once, under the GIL. The length comes last, as it says that all is there.
+        // SAFETY: it is written once, under the GIL. The length comes last, as it says that all is
+        // there.
         unsafe {
             (&raw mut WHYHANG_UNCAUGHT.address).write_volatile(table.address);
             (&raw mut WHYHANG_UNCAUGHT.length).write_volatile(table.length);
@@ -178,14 +108,15 @@ extern "C" fn at_exit() -> usize {
 
 fn copy_exception() -> Option<Array<u8>> {
     let (value, first) = (
-        Object::of_sys(c"last_value")?,
-        Object::of_sys(c"last_traceback")?,
+        PyReference::of_sys(c"last_value")?,
+        PyReference::of_sys(c"last_traceback")?,
     );
-    let base = Object::exception_class("PyExc_BaseException")?;
+    let base = PyReference::exception_class("PyExc_BaseException")?;
     (value.is_a(&base) && first.is_exactly("PyTraceBack_Type")).then_some(())?;
-    let object = Object::share(sys::global_symbol("PyBaseObject_Type")?)?;
+    let object = PyReference::share(sys::global_symbol("PyBaseObject_Type")?)?;
     let header = object.number(c"__basicsize__")? as u64;
-    let frame_of = |entry: &Object| Object::share(field(entry.0, header + TRACEBACK_FRAME));
+    let frame_of =
+        |entry: &PyReference| PyReference::share(field(entry.0, header + TRACEBACK_FRAME));
     has_ended(&frame_of(&first)?, &first)?.then_some(())?;
 
     let mut copy = Array::EMPTY;
@@ -200,7 +131,7 @@ fn copy_exception() -> Option<Array<u8>> {
     append(b"\0", &mut copy)?;
     let mut next = Some(first);
     while let Some(entry) = next {
-        let code = Object::from("PyFrame_GetCode", [frame_of(&entry)?.0])?;
+        let code = PyReference::from_call("PyFrame_GetCode", [frame_of(&entry)?.0])?;
         let name = code.get(c"co_qualname").or_else(|| {
             call("PyErr_Clear", []);
             code.get(c"co_name")
@@ -208,49 +139,56 @@ fn copy_exception() -> Option<Array<u8>> {
         name?.write(&mut copy)?;
         code.get(c"co_filename")?.write(&mut copy)?;
         entry.get(c"tb_lineno")?.write(&mut copy)?;
-        next = Object::share(field(entry.0, header + TRACEBACK_NEXT));
+        next = PyReference::share(field(entry.0, header + TRACEBACK_NEXT));
     }
     Some(copy)
 }
 
 /// Whether the exception was the end of its outermost frame. Test runners and consoles put
 /// those that they have caught into `sys.last_value` too.
-fn has_ended(frame: &Object, entry: &Object) -> Option<bool> {
+fn has_ended(frame: &PyReference, entry: &PyReference) -> Option<bool> {
     let last = frame.number(c"f_lasti")?;
     if last == entry.number(c"tb_lasti")? {
         return Some(true);
     }
-    let bytecode = Object::from("PyFrame_GetCode", [frame.0])?.get(c"co_code")?;
+    let bytecode = PyReference::from_call("PyFrame_GetCode", [frame.0])?.get(c"co_code")?;
     (last as isize + 2 <= call("PyBytes_Size", [bytecode.0])? as isize).then_some(())?;
     let instruction = field(call("PyBytes_AsString", [bytecode.0])?, last as u64);
-    Some(raises_again(super::sites::minor()?, instruction))
+    Some(raises_again(minor_version()?, instruction))
 }
 
-/// What `str` gives, where that is known to run none of the user's code. Else the plain arguments.
-fn append_message(value: &Object, base: &Object, header: u64, into: &mut Array<u8>) -> Option<()> {
-    let tuple = Object::share(field(value.0, header + EXCEPTION_ARGUMENTS));
+/// What `str` gives, where that is known to run none of the user's code. Else the scalar arguments.
+fn append_message(
+    value: &PyReference,
+    base: &PyReference,
+    header: u64,
+    into: &mut Array<u8>,
+) -> Option<()> {
+    let tuple = PyReference::share(field(value.0, header + EXCEPTION_ARGUMENTS));
     let Some(tuple) = tuple.filter(|it| it.is_exactly("PyTuple_Type")) else {
         return Some(());
     };
     let count = call("PyTuple_Size", [tuple.0])?;
     let arguments =
-        || (0..count).filter_map(|at| Object::share(call("PyTuple_GetItem", [tuple.0, at])?));
+        || (0..count).filter_map(|at| PyReference::share(call("PyTuple_GetItem", [tuple.0, at])?));
     let own_str: usize = field(value.class()?.0, header + TYPE_STR);
     let prints_as = |symbol| {
-        let class = Object::exception_class(symbol).filter(|class| value.is_a(class));
+        let class = PyReference::exception_class(symbol).filter(|class| value.is_a(class));
         class.is_some_and(|class| field::<usize>(class.0, header + TYPE_STR) == own_str)
     };
     // An `OSError` goes on with its number, its text and two paths.
     let size = base.number(c"__basicsize__")? as u64;
-    let mut details = (0..4).filter_map(|at| Object::share(field(value.0, size + 8 * at)));
+    let mut details = (0..4).filter_map(|at| PyReference::share(field(value.0, size + 8 * at)));
     let is_built_in = prints_as("PyExc_BaseException")
         || prints_as("PyExc_KeyError")
-        || (prints_as("PyExc_OSError") && details.all(|it| it.is_plain()));
-    if is_built_in && arguments().all(|it| it.is_plain()) {
+        || (prints_as("PyExc_OSError") && details.all(|it| it.is_built_in_scalar()));
+    if is_built_in && arguments().all(|it| it.is_built_in_scalar()) {
         return value.append_str(into);
     }
-    let plain = arguments().filter(Object::is_plain).take(MAX_ARGUMENTS);
-    plain.enumerate().try_for_each(|(index, argument)| {
+    let scalars = arguments()
+        .filter(PyReference::is_built_in_scalar)
+        .take(MAX_ARGUMENTS);
+    scalars.enumerate().try_for_each(|(index, argument)| {
         append(if index > 0 { b", " } else { b"" }, into)?;
         argument.append_str(into)
     })

@@ -1,0 +1,93 @@
+//! Talking to the agent that watches this host's ranks.
+
+mod connection;
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use whyhang_recorder_abi::layout::{self, RecordHeader};
+
+use self::connection::Connection;
+use crate::{record, sys};
+
+const SECOND: u64 = 1_000_000_000;
+const HOLD_TIMEOUT: u64 = 30 * SECOND;
+/// Where a scheduler chooses the hosts, agents can only follow the ranks there.
+const LATE_AGENT_TIMEOUT: u64 = 15 * SECOND;
+
+/// Until when an agent may still arrive.
+static EXPECTED_UNTIL: AtomicU64 = AtomicU64::new(0);
+
+/// Tells the agent where the record is, and whether `MPI_Finalize` has begun.
+fn send_announcement() -> Option<Connection> {
+    send_stage(match record::has_flag(RecordHeader::FINALIZING) {
+        true => layout::FINALIZING,
+        false => layout::RUNNING,
+    })
+}
+
+fn send_stage(stage: u64) -> Option<Connection> {
+    let (rank, size) = record::rank_and_size();
+    // The rank may be gone before the agent can read its record.
+    let words = [record::address(), rank as u64, size as u64, stage];
+    Some(Connection::open(b"")?.send(words.map(u64::to_le_bytes).as_flattened()))
+}
+
+pub fn allow_tracing() {
+    Connection::open(b"").inspect(Connection::allow_tracing);
+}
+
+pub fn announce() {
+    if send_announcement().is_none() && agent_may_be_late() && !is_debugged() {
+        EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(LATE_AGENT_TIMEOUT), Relaxed);
+    }
+}
+
+/// Without this, a rank that exits at once could not be told from one that was killed.
+pub fn announce_finalize() {
+    if record::is_rank() {
+        send_announcement();
+    }
+}
+
+/// Likewise for a rank that exits with success and without `MPI_Finalize`, as from a signal
+/// handler.
+pub fn announce_exit(status: i32) {
+    if status == 0 && record::is_rank() && !record::has_flag(RecordHeader::FINALIZING) {
+        send_stage(layout::LEAVING);
+    }
+}
+
+/// The variable names whyhang's own host, where the agent starts before the ranks.
+fn agent_may_be_late() -> bool {
+    sys::variable(c"WHYHANG_LATE").is_some_and(|first| !sys::is_host_name(first))
+}
+
+/// Whether the job was started by `whyhang debug`.
+pub fn is_debugged() -> bool {
+    sys::variable(c"WHYHANG_DEBUG").is_some()
+}
+
+/// Connects to the socket at which ranks wait for a debugger. None if no agent comes.
+pub fn connect_to_gate() -> Option<Connection> {
+    let (start, mut gate) = (sys::nanoseconds(), Connection::open(layout::GATE_SUFFIX));
+    while gate.is_none()
+        && agent_may_be_late()
+        && sys::nanoseconds().wrapping_sub(start) < LATE_AGENT_TIMEOUT
+    {
+        sys::sleep(SECOND / 20);
+        gate = Connection::open(layout::GATE_SUFFIX);
+    }
+    gate
+}
+
+/// Returns once the agent has seen the whole job, or is gone.
+pub fn await_release() {
+    let (start, mut connection) = (sys::nanoseconds(), send_announcement());
+    let in_time = || sys::nanoseconds().wrapping_sub(start) < HOLD_TIMEOUT;
+    while connection.is_none() && sys::nanoseconds() < EXPECTED_UNTIL.load(Relaxed) && in_time() {
+        sys::sleep(SECOND / 20);
+        connection = send_announcement();
+    }
+    while connection.as_ref().is_some_and(|agent| !agent.is_closed()) && in_time() {}
+}

@@ -1,0 +1,98 @@
+//! A call that is being recorded: its arguments, and running it in the library.
+
+use core::ffi::c_int;
+
+use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS};
+use whyhang_recorder_abi::layout::{ANY, Operation, RecordHeader};
+
+use crate::containers::Zeroable;
+use crate::library::{MpiAbi, MpiSymbol};
+use crate::record::ThreadSlot;
+use crate::sys::{Arguments, Function};
+use crate::{python, record};
+
+pub struct MpiCall<'a> {
+    pub symbol: MpiSymbol,
+    pub arguments: &'a mut Arguments,
+    pub next: Function,
+    pub thread: ThreadSlot,
+    pub abi: &'static MpiAbi,
+    pub strict: bool,
+    /// It has a dispatcher of its own, and at most seven arguments.
+    pub is_specialised: bool,
+}
+
+/// After an error, nobody knows which messages went through. Those of files are everyday, and
+/// lose none.
+#[cold]
+fn note_error(symbol: MpiSymbol) {
+    if !CALLS[symbol.index() % CALL_COUNT].0.starts_with("File_") {
+        record::raise_flag(RecordHeader::INCOMPLETE);
+    }
+}
+
+impl MpiCall<'_> {
+    /// Runs the library's call, which counts as progress.
+    #[inline(always)]
+    pub fn run(&mut self) -> c_int {
+        self.thread.slot().moves += 1;
+        self.run_inside()
+    }
+
+    #[inline(always)]
+    pub fn run_or_poll(&mut self, polls: bool) -> c_int {
+        let slot = self.thread.slot();
+        *(if polls {
+            &mut slot.polls
+        } else {
+            &mut slot.moves
+        }) += 1;
+        self.run_inside()
+    }
+
+    #[inline(always)]
+    fn run_inside(&mut self) -> c_int {
+        self.thread.set_inside(true);
+        let code = match self.is_specialised {
+            true => self.next.forward_short(self.arguments),
+            false => self.next.forward(self.arguments),
+        };
+        self.thread.set_inside(false);
+        if code != 0 {
+            note_error(self.symbol);
+        }
+        code
+    }
+
+    #[inline(always)]
+    pub fn handle(&self, at: usize) -> u64 {
+        self.abi.handle(self.arguments.word(at))
+    }
+
+    /// The handle that an argument points to.
+    #[inline(always)]
+    pub fn handle_at(&self, at: usize) -> u64 {
+        self.abi.handle_at(self.arguments.pointer(at), 0)
+    }
+
+    /// From a count and the datatype after it.
+    #[inline(always)]
+    pub fn bytes(&self, at: usize) -> u64 {
+        let count = match self.symbol.is_large() {
+            true => self.arguments.word(at) as i64,
+            false => self.arguments.int(at).into(),
+        };
+        self.abi.bytes(count, self.arguments.word(at + 1))
+    }
+
+    #[inline(always)]
+    pub fn operation(&self, kind: u32) -> Operation {
+        let site = python::site(self.arguments.return_address());
+        Operation {
+            kind,
+            peer: ANY,
+            site,
+            ..Operation::ZERO
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The path that every intercepted call takes, up to the handler for its kind.
+
+use core::ffi::c_int;
+
+use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
+use whyhang_recorder_abi::layout::{MpiObject, Operation, RecordHeader, RecordedFailure};
+
+use super::call::MpiCall;
+use super::{callbacks, lifecycle};
+use crate::library::MpiSymbol;
+use crate::record::{self, ThreadSlot, with_state};
+use crate::signals::failure;
+use crate::sys::{Arguments, Function};
+
+/// The calls that codes make millions of. Each gets a copy of the dispatcher that the compiler
+/// has cut down to its own case; all others share the copy numbered `CALL_COUNT`.
+pub const fn specialised(id: CallId) -> usize {
+    match id {
+        CallId::Send
+        | CallId::Recv
+        | CallId::Isend
+        | CallId::Irecv
+        | CallId::Wait
+        | CallId::Waitall
+        | CallId::Test
+        | CallId::Allreduce => id as usize,
+        _ => CALL_COUNT,
+    }
+}
+
+/// `initialise` handles `MPI_Init`.
+#[inline(always)]
+pub fn dispatch<const ID: usize>(
+    symbol: MpiSymbol,
+    arguments: &mut Arguments,
+    initialise: impl FnOnce(Function, &Arguments) -> c_int,
+) -> c_int {
+    let index = if ID < CALL_COUNT {
+        ID
+    } else {
+        symbol.index() % CALL_COUNT
+    };
+    let (next, kind) = (symbol.next(), &CALLS[index].1);
+    let Some(settings) = record::settings() else {
+        return match kind {
+            CallKind::Init => initialise(next, arguments),
+            CallKind::Session => lifecycle::open_session(next, arguments),
+            _ => next.forward(arguments),
+        };
+    };
+    let thread = ThreadSlot::current().and_then(|mut thread| match thread.private().frame {
+        0 => Some(thread),
+        _ => nested_slot(thread, symbol, arguments),
+    });
+    let Some(mut thread) = thread else {
+        if matches!(kind, CallKind::Abort) && record::holds_lock() {
+            failure::hold(RecordedFailure::ABORT, arguments.int(1), 0);
+        }
+        return next.forward(arguments);
+    };
+
+    thread.private().frame = &raw const *arguments as usize;
+    let slot = thread.slot();
+    // A poll overwrites what its last turn noted. Cleared first, it would be lost to an agent that
+    // looks while the rank is descheduled in between.
+    let polls = matches!(
+        kind,
+        CallKind::Complete { polls: true, .. } | CallKind::Probe { polls: true, .. }
+    );
+    if !(polls && slot.call == index as u32) {
+        (slot.call, slot.handles.length) = (index as u32, 0);
+        (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
+    }
+    let mut call = MpiCall {
+        symbol,
+        arguments,
+        next,
+        thread,
+        abi: &settings.abi,
+        strict: settings.strict,
+        is_specialised: ID < CALL_COUNT,
+    };
+    let code = match *kind {
+        CallKind::Send(mode, form) => call.send(mode, form),
+        CallKind::Receive(form) => call.receive(form),
+        CallKind::Complete { which, polls } => call.complete(which, polls),
+        CallKind::Collective(ref collective) => call.collective(collective),
+        _ => call.dispatch_less_common(kind),
+    };
+    call.thread.private().frame = 0;
+    code
+}
+
+/// The slot for a call that began while another was under way. None if it is the library's own.
+#[cold]
+fn nested_slot(
+    mut thread: ThreadSlot,
+    symbol: MpiSymbol,
+    arguments: &Arguments,
+) -> Option<ThreadSlot> {
+    if record::holds_lock() {
+        record::raise_flag(RecordHeader::INCOMPLETE);
+        return None;
+    }
+    while thread.private().frame != 0 {
+        // An error handler has left that call by longjmp or an exception.
+        if thread.private().frame <= &raw const *arguments as usize {
+            record::raise_flag(RecordHeader::INCOMPLETE);
+            thread.set_inside(false);
+            break;
+        }
+        let same_arguments = thread
+            .arguments()
+            .is_some_and(|outer| (0..2).all(|at| outer.word(at) == arguments.word(at)));
+        if (thread.slot().call as usize == symbol.index() && same_arguments)
+            || callbacks::is_internal_call(arguments.return_address() as usize)
+        {
+            return None;
+        }
+        thread = thread.nested()?;
+    }
+    Some(thread)
+}
+
+impl MpiCall<'_> {
+    #[inline(never)]
+    fn dispatch_less_common(&mut self, kind: &CallKind) -> c_int {
+        match *kind {
+            CallKind::Finalize => self.finalize(),
+            CallKind::Session => lifecycle::open_session(self.next, self.arguments),
+            CallKind::Abort => self.abort(),
+            CallKind::Exchange { source } => self.exchange(source),
+            CallKind::Probe { polls, takes } => self.probe(polls, takes),
+            CallKind::Start { many } => self.start(many),
+            CallKind::Cancel => self.cancel(),
+            CallKind::FreeRequest => self.free_request(),
+            CallKind::CreateGroup => self.create_group(),
+            CallKind::TakesCallback => {
+                record::note_callback(self.arguments.word(0) as u64);
+                self.run()
+            }
+            CallKind::Name => self.name(),
+            CallKind::Free => self.free(),
+            CallKind::Lock { all } => self.lock(all),
+            CallKind::Flush { all, completion } => self.flush(all, completion),
+            CallKind::Access(access) => self.access(access),
+            CallKind::Foreign(communicator) => self.foreign(communicator),
+            CallKind::OpenEpoch { exposes } => self.open_epoch(exposes),
+            CallKind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
+            CallKind::Uncounted(communicator) => {
+                let handle = self.handle(communicator);
+                with_state(|state| {
+                    state
+                        .object(handle)
+                        .into_iter()
+                        .for_each(|object| object.flags |= MpiObject::UNCOUNTED);
+                    Some(())
+                });
+                self.run()
+            }
+            _ => self.run(),
+        }
+    }
+}

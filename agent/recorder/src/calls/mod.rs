@@ -1,0 +1,15 @@
+//! What is noted for each MPI call.
+
+mod call;
+mod callbacks;
+mod collectives;
+mod dispatch;
+mod lifecycle;
+mod objects;
+mod point_to_point;
+mod requests;
+mod strict;
+mod windows;
+
+pub use dispatch::{dispatch, specialised};
+pub use lifecycle::{allow_agent, initialise};

@@ -1,0 +1,14 @@
+//! Containers on `malloc`, since there is no `std`. When memory or a limit runs out, they say so
+//! and stay usable.
+
+mod array;
+mod hash;
+mod map;
+mod slab;
+mod spin_lock;
+
+pub use array::{Array, RawBuffer, Zeroable};
+pub use hash::{hash_index, hash_words};
+pub use map::Map;
+pub use slab::Slab;
+pub use spin_lock::SpinLock;

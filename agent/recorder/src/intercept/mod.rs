@@ -1,0 +1,6 @@
+//! Getting between the program and the functions that it calls.
+
+mod libc_exports;
+pub mod redirect;
+mod stubs;
+pub mod trap_hooks;

@@ -1,0 +1,20 @@
+//! The record that agents read: a header, a slot for each thread, and the tables that threads
+//! share.
+
+mod header;
+mod lock;
+mod members;
+mod requests;
+mod settings;
+mod state;
+mod threads;
+
+pub use header::{
+    address, has_flag, is_rank, note_failure, note_timer, raise_flag, rank_and_size,
+    runtime_signals,
+};
+pub use lock::holds_lock;
+pub use members::{MemberList, Members};
+pub use settings::{Settings, begin, settings};
+pub use state::{SharedState, note_callback, with_state};
+pub use threads::ThreadSlot;

@@ -1,0 +1,123 @@
+//! Each thread's slots in the record.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use whyhang_recorder_abi::layout::{CallSlot, MAX_THREADS, RecordHeader};
+
+use super::header::{header, raise_flag};
+use super::lock::{Shared, holds_lock, lock, unlock};
+use crate::containers::Array;
+use crate::sys::Arguments;
+use crate::{arch, sys};
+
+static PRIVATE: Shared<[PrivateSlot; MAX_THREADS]> =
+    Shared(UnsafeCell::new([const { PrivateSlot::NEW }; MAX_THREADS]));
+
+/// The part of a slot that agents do not read.
+pub struct PrivateSlot {
+    /// Where the current call's arguments lie on the stack; zero between calls.
+    pub frame: usize,
+    /// The slot for calls from callbacks, plus one.
+    nested: usize,
+    pub handles: Array<u64>,
+    pub statuses: Array<u64>,
+}
+
+impl PrivateSlot {
+    const NEW: Self = Self {
+        frame: 0,
+        nested: 0,
+        handles: Array::EMPTY,
+        statuses: Array::EMPTY,
+    };
+}
+
+/// One of the calling thread's slots, with its private part.
+#[repr(C)]
+pub struct ThreadSlot(*mut CallSlot, *mut PrivateSlot);
+
+impl ThreadSlot {
+    fn at(index: usize) -> Self {
+        let slots = header().wrapping_add(1).cast::<CallSlot>();
+        Self(
+            slots.wrapping_add(index),
+            PRIVATE.0.get().cast::<PrivateSlot>().wrapping_add(index),
+        )
+    }
+
+    #[inline(always)]
+    pub fn current() -> Option<Self> {
+        // SAFETY: the two words are this thread's alone, and hold zeros or an earlier result.
+        let own = unsafe { &mut *arch::thread_local_words().cast::<Self>() };
+        if own.0.is_null() {
+            *own = Self::at(claim(0)?);
+        }
+        Some(Self(own.0, own.1))
+    }
+
+    /// Of its slot, from 1 on.
+    pub fn number(&self) -> u32 {
+        ((self.0 as usize - Self::at(0).0 as usize) / size_of::<CallSlot>()) as u32 + 1
+    }
+
+    pub fn nested(&mut self) -> Option<Self> {
+        if self.private().nested == 0 {
+            self.private().nested = claim(self.slot().depth + 1)? + 1;
+        }
+        Some(Self::at(self.private().nested - 1))
+    }
+
+    #[inline(always)]
+    pub fn slot(&mut self) -> &mut CallSlot {
+        // SAFETY: only this thread writes to it, and its index came from `claim`.
+        unsafe { &mut *self.0 }
+    }
+
+    #[inline(always)]
+    pub fn private(&mut self) -> &mut PrivateSlot {
+        // SAFETY: as above.
+        unsafe { &mut *self.1 }
+    }
+
+    /// Those of the call that is under way.
+    pub fn arguments(&mut self) -> Option<&Arguments> {
+        // SAFETY: the frame is on this thread's stack, above the caller's.
+        unsafe { (self.private().frame as *const Arguments).as_ref() }
+    }
+
+    /// An agent may look at any instant, so nothing may be moved across this.
+    #[inline(always)]
+    pub fn set_inside(&mut self, inside: bool) {
+        compiler_fence(Ordering::SeqCst);
+        // SAFETY: a plain store that the compiler may not drop.
+        unsafe { (&raw mut self.slot().inside).write_volatile(inside.into()) };
+        compiler_fence(Ordering::SeqCst);
+    }
+}
+
+/// A fresh slot, or that of a thread that has ended.
+#[cold]
+fn claim(depth: u32) -> Option<usize> {
+    (!holds_lock()).then_some(())?;
+    let take = || {
+        // SAFETY: the lock is held, and no thread owns the slot that is written to.
+        let threads = unsafe { &mut (*header()).threads };
+        let ended = (0..*threads as usize)
+            .find(|&index| !sys::thread_exists(ThreadSlot::at(index).slot().tid));
+        let index = ended.or(Some(*threads as usize).filter(|&next| next < MAX_THREADS))?;
+        let mut thread = ThreadSlot::at(index);
+        (thread.private().frame, thread.private().nested) = (0, 0);
+        (thread.slot().tid, thread.slot().depth, thread.slot().inside) = (sys::tid(), depth, 0);
+        *threads = (*threads).max(index as u64 + 1);
+        Some(index)
+    };
+    lock();
+    let index = take();
+    unlock();
+    if index.is_none() {
+        raise_flag(RecordHeader::INCOMPLETE);
+    }
+    index
+}

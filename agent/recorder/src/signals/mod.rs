@@ -1,0 +1,10 @@
+//! Signals: holding a rank that fails, surviving a killed debugger, and noting what may wake a
+//! rank.
+
+mod action;
+pub mod failure;
+pub mod runtime_handlers;
+pub mod timers;
+pub mod traps;
+
+pub use action::*;

@@ -1,0 +1,45 @@
+//! Which signal handlers are MPI's or the C library's, and not the program's.
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::action::SIG_IGN;
+use crate::arch::syscall;
+use crate::{record, sys};
+
+fn signals_where(wanted: impl Fn(usize) -> bool) -> u64 {
+    let has_handler = |bit: &usize| {
+        let mut action = [0usize; 4];
+        // SAFETY: it fills the kernel's `struct sigaction`, which begins with the handler.
+        unsafe {
+            syscall::invoke(
+                syscall::RT_SIGACTION,
+                [bit + 1, 0, action.as_mut_ptr() as usize, 8],
+            )
+        };
+        action[0] > SIG_IGN && wanted(action[0])
+    };
+    (0..64)
+        .filter(has_handler)
+        .fold(0, |mask, bit| mask | 1 << bit)
+}
+
+/// The signals that have a handler, with signal 1 in the lowest bit.
+pub fn handled_signals() -> u64 {
+    signals_where(|_| true)
+}
+
+/// After `MPI_Init`, with what was handled before it. The C library has a handler for `-pg`.
+pub fn note_runtime_signals(earlier: u64) {
+    let is_libcs = |handler| sys::module_of(handler).is_some_and(|it| it.is(&["libc.so"]));
+    let signals = handled_signals() & !earlier | signals_where(is_libcs);
+    record::runtime_signals().store(signals, Relaxed);
+}
+
+/// The program has set this signal's action itself.
+pub fn note_new_action(signal: c_int) {
+    if let 1..=64 = signal {
+        record::runtime_signals().fetch_and(!(1 << (signal - 1)), Relaxed);
+    }
+}

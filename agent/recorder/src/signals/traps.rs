@@ -1,0 +1,162 @@
+//! Surviving a debugger that is killed. Its breakpoints, steps and watchpoints then raise SIGTRAP
+//! in the rank. This handler undoes them, and treats any other SIGTRAP as the program asked.
+#![allow(unsafe_code)]
+
+use core::ffi::c_int;
+use core::ptr::null_mut;
+
+use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
+use whyhang_recorder_abi::trap_table::{self, AGENT_SIGNAL, MAX_BREAKPOINTS, TrapTable};
+
+use super::action::{
+    SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIG_UNBLOCK, SIGTRAP,
+    SignalAction, SignalInfo, SignalMask, TRAP_BIT, current_action, real_sigaction, reraise,
+    run_handler,
+};
+use crate::arch::{BREAKPOINT_SIGNAL_CODE, SignalContext, syscall};
+use crate::sys;
+
+const WRITE_ONLY_CLOEXEC: usize = 0o2_000_001;
+
+const TRAP_BRKPT: c_int = 1;
+const TRAP_TRACE: c_int = 2;
+const TRAP_HWBKPT: c_int = 4;
+
+#[unsafe(no_mangle)]
+static mut WHYHANG_TRAPS: TrapTable = TrapTable {
+    magic: 0,
+    program_handles: 0,
+    is_debugged: 0,
+    masked: [0; 3],
+    breakpoints: [0; MAX_BREAKPOINTS],
+};
+static mut PROGRAM_ACTION: SignalAction = SignalAction::NONE;
+
+unsafe extern "C" {
+    fn sigprocmask(how: c_int, new: *const SignalMask, old: *mut SignalMask) -> c_int;
+}
+
+macro_rules! table {
+    ($($field:tt)+) => {
+        // SAFETY: the field is a number, which the agent changes only while this thread is stopped.
+        unsafe { (&raw const WHYHANG_TRAPS.$($field)+).read_volatile() }
+    };
+}
+
+/// Called in a rank that is about to be debugged.
+pub fn install_handler() {
+    let mut earlier = SignalAction::NONE;
+    if real_sigaction(SIGTRAP, None, &raw mut earlier) == 0 && set_program_action(&earlier) == 0 {
+        unblock_sigtrap();
+        // SAFETY: it is written once, before the agent comes.
+        unsafe { WHYHANG_TRAPS.magic = trap_table::MAGIC };
+    }
+}
+
+/// In this thread, and in the handlers that are set already.
+fn unblock_sigtrap() {
+    let mut traps = [0; 16];
+    traps[0] = TRAP_BIT;
+    // SAFETY: it reads the local.
+    unsafe { sigprocmask(SIG_UNBLOCK, &traps, null_mut()) };
+    // The C library keeps 32 and 33 for itself.
+    for signal in (1..32).chain(34..=64) {
+        let action = current_action(signal);
+        if action.handler > SIG_IGN && action.mask[0] & TRAP_BIT != 0 {
+            real_sigaction(signal, Some(&action.without_sigtrap()), null_mut());
+        }
+    }
+}
+
+/// What the program has asked for, if our handler stands in for that.
+pub fn program_action() -> Option<SignalAction> {
+    // SAFETY: only a program that sets the action in two threads at once can see a mixed one.
+    (table!(magic) != 0).then_some(unsafe { PROGRAM_ACTION })
+}
+
+/// Keeps `action` for the traps that are not the debugger's, and gives the result of `sigaction`.
+pub fn set_program_action(action: &SignalAction) -> c_int {
+    let handles = action.handler > SIG_IGN;
+    let flags = if handles { action.flags } else { SA_RESTART };
+    let ours = SignalAction {
+        handler: on_trap as *const () as usize,
+        flags: flags & !SA_RESETHAND | SA_SIGINFO | SA_NODEFER,
+        ..action.without_sigtrap()
+    };
+    // SAFETY: see `program_action`.
+    unsafe { (PROGRAM_ACTION, WHYHANG_TRAPS.program_handles) = (*action, handles.into()) };
+    real_sigaction(SIGTRAP, Some(&ours), null_mut())
+}
+
+extern "C" fn on_trap(signal: c_int, info: *mut SignalInfo, context: *mut SignalContext) {
+    // SAFETY: the kernel has made both for this thread.
+    let (details, interrupted) = unsafe { (&*info, &mut *context) };
+    if undo(details, interrupted) {
+        let [thread, temporary, own] = table!(masked);
+        if thread == sys::tid() as u64 && interrupted.mask == temporary {
+            interrupted.mask = own;
+        }
+        return;
+    }
+    let action = program_action().unwrap_or(SignalAction::NONE);
+    match action.handler {
+        // A trap of the processor cannot be ignored.
+        SIG_IGN if details.code <= 0 => {}
+        SIG_DFL | SIG_IGN => reraise(signal, info, &SignalAction::NONE),
+        _ => {
+            if action.flags & SA_RESETHAND != 0 {
+                set_program_action(&SignalAction::NONE);
+            }
+            // SAFETY: the other arms have taken the actions without a handler.
+            unsafe { run_handler(&action, signal, info, context) };
+        }
+    }
+}
+
+/// Says whether the trap was the debugger's. It calls no code that might have a breakpoint.
+fn undo(info: &SignalInfo, context: &mut SignalContext) -> bool {
+    match info.code {
+        BREAKPOINT_SIGNAL_CODE => {
+            // The kernel gives no address. An agent that has seen the trap has put it there.
+            let address = match info.address {
+                0 => context.breakpoint_address(),
+                known => known,
+            };
+            match original_at(address) {
+                Some(original) => restore(address, original),
+                // The agent has seen this trap, and has taken the breakpoint out since.
+                None if info.address != 0 => {}
+                None => return false,
+            }
+            context.set_program_counter(address);
+            true
+        }
+        // Only a tracer can clear the debug registers. Until the guard has, each write traps.
+        TRAP_BRKPT | TRAP_TRACE | TRAP_HWBKPT if table!(is_debugged) != 0 => {
+            context.stop_single_stepping();
+            true
+        }
+        _ => info.error == AGENT_SIGNAL,
+    }
+}
+
+fn original_at(address: u64) -> Option<u8> {
+    let mut entries = (0..MAX_BREAKPOINTS).map(|index| table!(breakpoints[index]));
+    let entry = entries.find(|&entry| entry == trap_table::breakpoint(address, entry as u8))?;
+    Some(entry as u8).filter(|&original| original != BREAKPOINT_INSTRUCTION)
+}
+
+fn restore(address: u64, original: u8) {
+    let file = syscall::open(c"/proc/thread-self/mem", WRITE_ONLY_CLOEXEC) as usize;
+    let byte = &raw const original;
+    // SAFETY: it puts back a byte of code as it was loaded.
+    let written = unsafe {
+        let written = syscall::invoke(syscall::PWRITE, [file, byte as usize, 1, address as usize]);
+        syscall::invoke(syscall::CLOSE, [file]);
+        written
+    };
+    // With no descriptor to spare, the thread traps again until the guard has done it.
+    if written != 1 {
+        sys::sleep(1_000_000);
+    }
+}

@@ -1,0 +1,14 @@
+//! The kernel, the C library and the dynamic loader, as far as the recorder needs them.
+
+mod elf;
+mod foreign;
+mod modules;
+pub mod originals;
+mod process;
+mod symbols;
+
+pub use elf::DynamicTables;
+pub use foreign::{Arguments, Function, Pointer};
+pub use modules::{LoadedModule, ModuleName, await_loader, find_module, load_count, module_of};
+pub use process::*;
+pub use symbols::{global_symbol, next_symbol};
