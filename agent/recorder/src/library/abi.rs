@@ -14,6 +14,8 @@ const MPICH_MAX_LIBRARY_VERSION_STRING: usize = 8192;
 pub struct MpiAbi {
     /// Open MPI's handles are pointers; MPICH's are `int`s.
     handle_bytes: usize,
+    /// The bits from 30 on of MPICH's built-in handles. For Open MPI, a value that no handle has.
+    built_in_kind: u64,
     any_source: i32,
     pub lock_exclusive: i32,
     pub lock_unchecked: i32,
@@ -118,6 +120,7 @@ impl MpiAbi {
             size_of_type("ompi_mpi_double")? == 8 && size_of_type("ompi_mpi_int16_t")? == 2;
         let abi = Self {
             handle_bytes: 8,
+            built_in_kind: u64::MAX,
             any_source: -1,
             lock_exclusive: 1,
             lock_unchecked: 1,
@@ -153,6 +156,7 @@ impl MpiAbi {
         library.function("Get_library_version")?.call(words);
         Some(Self {
             handle_bytes: 4,
+            built_in_kind: 1,
             any_source: -2,
             lock_exclusive: 234,
             lock_unchecked: 1024,
@@ -218,7 +222,7 @@ impl MpiAbi {
     /// Both libraries give one shared handle for all operations that were complete at once.
     #[inline(always)]
     pub fn is_finished_request(&self, handle: u64) -> bool {
-        handle == self.empty_request || (self.handle_bytes == 4 && handle >> 30 == 1)
+        handle == self.empty_request || handle >> 30 == self.built_in_kind
     }
 
     /// None for `MPI_PROC_NULL`.
