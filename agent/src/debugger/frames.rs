@@ -4,13 +4,14 @@
 use std::rc::Rc;
 
 use nix::libc::user_regs_struct;
-use whyhang_debuginfo::binary::{Place, Space};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::{symbols, unwind};
 use whyhang_eval::{Context, Outcome};
 use whyhang_model::debug::{LocationSpec, Site, ThreadLocation};
 use whyhang_model::{
-    CodeAddress, Frame, Location, MAX_FRAMES, ModuleId, ModuleRole, Part, Pid, Rank, SourceFrame,
-    SourceLine, Symbols, Trust,
+    CodeAddress, Frame, FrameRole, Location, MAX_FRAMES, ModuleId, ModuleRole, Pid, Rank,
+    SourceFrame, SourceLine, Symbols, Trust,
 };
 use whyhang_target::memory::{Backed, Copies};
 
@@ -33,7 +34,7 @@ pub struct Frames {
     /// Both innermost first.
     pub stack: Vec<unwind::Frame>,
     pub shown: Vec<Shown>,
-    pub space: Space,
+    pub space: AddressSpace,
     atlas: Rc<Atlas>,
     rank: Rank,
     arrival: Arrival,
@@ -139,7 +140,7 @@ impl Frames {
         let stack = unwind::innermost(limit, registers.into(), &space, &memory).frames;
         let mut shown = Vec::new();
         for (physical, (frame, part)) in stack.iter().zip(parts(&stack)).enumerate() {
-            let is_programs = part == Part::Program;
+            let is_programs = part == FrameRole::Program;
             let place =
                 (frame.place.as_ref()).filter(|_| is_programs && frame.trust != Trust::Callee);
             let levels = place.and_then(|place| {
@@ -149,7 +150,7 @@ impl Frames {
                 let hidden = (physical == 0).then(|| arrival.hidden.unwrap_or_else(unentered));
                 Some(hidden.unwrap_or(0).min(functions.len() - 1)..functions.len())
             });
-            if part != Part::Internal {
+            if part != FrameRole::Internal {
                 let call = part.into_call().map(|call| call.name().to_owned());
                 shown.extend(levels.clone().unwrap_or(0..1).map(|inlined_below| Shown {
                     physical,
@@ -191,7 +192,7 @@ impl Frames {
         !is_users && places.any(|place| place.binary.module.role == ModuleRole::Interpreter)
     }
 
-    pub fn place(&self, number: usize) -> Option<&Place> {
+    pub fn place(&self, number: usize) -> Option<&BinaryAddress> {
         self.stack[self.shown.get(number)?.physical].place.as_ref()
     }
 
@@ -260,20 +261,20 @@ impl Frames {
 }
 
 /// Innermost first.
-fn parts(stack: &[unwind::Frame]) -> Vec<Part> {
+fn parts(stack: &[unwind::Frame]) -> Vec<FrameRole> {
     let mut names = Symbols::default();
     let frames = stack.iter().rev().map(|frame| {
         let unknown = CodeAddress {
             module: ModuleId::UNKNOWN,
             offset: frame.address,
         };
-        if let Some(Place { binary, offset }) = &frame.place {
+        if let Some(BinaryAddress { binary, offset }) = &frame.place {
             let module = names.modules.entry(binary.id);
             module.or_insert_with(|| binary.module.clone());
             (names.locations).extend([symbols::locate(binary, *offset, Vec::new())]);
         }
         Frame {
-            address: frame.place.as_ref().map_or(unknown, Place::address),
+            address: frame.place.as_ref().map_or(unknown, BinaryAddress::address),
             trust: frame.trust,
         }
     });

@@ -23,12 +23,12 @@ use std::time::Duration;
 
 pub use on_demand::OLDEST_DRIVER;
 pub use settings::variables;
-use whyhang_debuginfo::binary::Site;
+use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::{Gap, GapKind, Pid, Rank, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::files::open_regular;
 use whyhang_target::timeout;
-use whyhang_target::timeout::{READ_LIMIT, Unfinished};
+use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
 
 use self::on_demand::Trigger;
 use self::target::Target;
@@ -41,8 +41,8 @@ const BLOCKED: &str = "Check that the host's file systems answer, and try again.
 pub fn capture(processes: &[RankProcess]) -> Snapshot {
     scratch::sweep_at_exit();
     let mut snapshot = Snapshot::default();
-    let host_has_mps = timeout::run(READ_LIMIT, target::host_has_mps).unwrap_or(true);
-    let inspected = timeout::try_map(processes.to_vec(), READ_LIMIT, move |process| {
+    let host_has_mps = timeout::run(READ_TIMEOUT, target::host_has_mps).unwrap_or(true);
+    let inspected = timeout::try_map(processes.to_vec(), READ_TIMEOUT, move |process| {
         let target = Target::inspect(process, host_has_mps)?;
         Ok((Trigger::of(&target), target))
     });
@@ -88,7 +88,7 @@ pub fn read_core(path: &Path, rank: Rank) -> Snapshot {
                 "Check that it is a file that you may read.",
             )
         })?;
-        reading::read(&file, rank, &Site::default(), metadata.uid())
+        reading::read(&file, rank, &FileLocation::default(), metadata.uid())
     });
     or_gap(part, rank)
 }

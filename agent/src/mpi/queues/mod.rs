@@ -19,15 +19,17 @@ use std::time::{Duration, Instant};
 
 pub use draft::Group;
 pub use host::serve;
-use whyhang_debuginfo::binary::{Binary, Scope, Space, role};
-use whyhang_debuginfo::dwarf::Layout;
+use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
+use whyhang_debuginfo::binary::{Binary, role};
+use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::{Gap, GapKind, ModuleId, ModuleRole, Pid};
 use whyhang_protocol::RankProcess;
+use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 use whyhang_target::memory::Memory;
+use whyhang_target::process::owner::Owner;
 use whyhang_target::timeout;
 use whyhang_target::timeout::Unfinished;
 
-use self::child::{Child, Failure, Owner};
 use self::installed::Installed;
 use self::link::{Answer, Question, Reading, Subject};
 
@@ -64,17 +66,17 @@ fn for_core(gap: Gap) -> Gap {
     }
 }
 
-pub struct QueueReader {
+pub struct QueueReaders {
     library: Option<OsString>,
-    child: Option<Child>,
+    child: Option<(Owner, ChildLink)>,
     /// The symbols that were asked for so far. Later ranks get them unasked.
     symbols: Vec<String>,
-    layouts: HashMap<(ModuleId, String), Option<Layout>>,
+    layouts: HashMap<(ModuleId, String), Option<StructLayout>>,
     runaways: Vec<Gap>,
     installed: Installed,
 }
 
-impl QueueReader {
+impl QueueReaders {
     pub fn new(library: Option<OsString>) -> Self {
         Self {
             library,
@@ -86,7 +88,7 @@ impl QueueReader {
         }
     }
 
-    pub fn read(&mut self, process: RankProcess, space: &Space) -> Result<Reading, Gap> {
+    pub fn read(&mut self, process: RankProcess, space: &AddressSpace) -> Result<Reading, Gap> {
         let reading = self.ask(process, space, &self.scope(space), false);
         if space.live_thread().is_some() {
             return reading;
@@ -99,7 +101,7 @@ impl QueueReader {
     }
 
     /// A number that changes when the rank sends a message. Only Open MPI keeps one.
-    pub fn traffic(&mut self, process: RankProcess, space: &Space) -> Option<u64> {
+    pub fn traffic(&mut self, process: RankProcess, space: &AddressSpace) -> Option<u64> {
         let scope = self.scope(space);
         scope.symbol("mca_pml_ob1_comm_t_class")?;
         self.ask(process, space, &scope, true).ok()?.traffic
@@ -108,8 +110,8 @@ impl QueueReader {
     fn ask(
         &mut self,
         process: RankProcess,
-        space: &Space,
-        scope: &Scope,
+        space: &AddressSpace,
+        scope: &SymbolScope,
         traffic_only: bool,
     ) -> Result<Reading, Gap> {
         let names_library = |binary: &&Arc<Binary>| {
@@ -171,17 +173,17 @@ impl QueueReader {
         } else {
             self.installed.vouch_for(mpi, &mut subject)?;
         }
-        let child = self.child.take().filter(|child| child.owner == owner);
+        let child = self.child.take().filter(|(runs_as, _)| *runs_as == owner);
         let outcome = child
-            .map_or_else(|| child::start(owner, model), Ok)
+            .map_or_else(|| child::start(&owner, model), |(_, child)| Ok(child))
             .and_then(|mut child| {
                 let reading = self.converse(&mut child, subject, (scope, mpi), space)?;
-                self.child = Some(child);
+                self.child = Some((owner, child));
                 Ok(reading)
             });
         match outcome {
             Ok(Err(gap)) if gap == link::too_many_entries() => self.ran_away(gap),
-            Err(failure @ Failure::TimedOut) => self.ran_away(child::gap_of(failure)),
+            Err(failure @ ChildFailure::TimedOut) => self.ran_away(child::gap_of(failure)),
             other => {
                 self.runaways.clear();
                 other.map_err(child::gap_of)?
@@ -195,7 +197,7 @@ impl QueueReader {
     }
 
     /// MPI's own binaries. Only an MPI that we do not recognise makes us open the user's libraries.
-    fn scope(&self, space: &Space) -> Scope {
+    fn scope(&self, space: &AddressSpace) -> SymbolScope {
         const PARTS: [&str; 2] = ["libopen-pal", "mca_pml_ob1"];
         let scope = space.scope(|file| {
             let name = file.name();
@@ -210,11 +212,11 @@ impl QueueReader {
 
     fn converse(
         &mut self,
-        child: &mut Child,
+        child: &mut ChildLink,
         subject: Subject,
-        (scope, mpi): (&Scope, &Arc<Binary>),
-        space: &Space,
-    ) -> Result<Result<Reading, Gap>, Failure> {
+        (scope, mpi): (&SymbolScope, &Arc<Binary>),
+        space: &AddressSpace,
+    ) -> Result<Result<Reading, Gap>, ChildFailure> {
         child.send(&subject)?;
         let (mut remaining, mut compiled) = (READ_LIMIT, false);
         let (mut core_lacks_memory, mut own_fault) = (false, None);
@@ -248,7 +250,7 @@ impl QueueReader {
                     let read = timeout::try_run(READ_LIMIT, move || memory.bytes(address, length));
                     match &read {
                         Ok(_) => {}
-                        Err(Unfinished::TimedOut) => return Err(Failure::TimedOut),
+                        Err(Unfinished::TimedOut) => return Err(ChildFailure::TimedOut),
                         Err(Unfinished::Failed(fault)) => {
                             own_fault = Some(fault.gap(GapKind::Queues))
                         }
@@ -262,11 +264,16 @@ impl QueueReader {
             };
             child.send(&answer)?;
         }
-        Err(Failure::TimedOut)
+        Err(ChildFailure::TimedOut)
     }
 
     /// The user's own debug information may be huge, and only declares MPI's types.
-    fn layout(&mut self, scope: &Scope, mpi: &Arc<Binary>, name: String) -> Option<Layout> {
+    fn layout(
+        &mut self,
+        scope: &SymbolScope,
+        mpi: &Arc<Binary>,
+        name: String,
+    ) -> Option<StructLayout> {
         let wanted = |binary: &&Arc<Binary>| {
             mpi.module.role != ModuleRole::Mpi || binary.module.role == ModuleRole::Runtime
         };

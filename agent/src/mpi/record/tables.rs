@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use whyhang_debuginfo::binary::Space;
-use whyhang_debuginfo::symbols::Wanted;
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
-    ActiveCall, Cause, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    MAX_RANKS, ModuleRole, MpiCall, ObjectState, Operation, OperationKind, Peer, Pid, Rank, Record,
-    Tag, Tally,
+    ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
+    FailureCause, MAX_RANKS, MessageCounts, ModuleRole, MpiCall, ObjectState, Operation,
+    OperationKind, Peer, Pid, Rank, Record, Tag,
 };
 use whyhang_recorder_abi::calls::{CALLS, CallKind};
 use whyhang_recorder_abi::layout;
@@ -16,7 +16,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as Raw, RawArray, RecordHeader,
 };
 
-use super::pulse::{Pulse, read_table, traits};
+use super::pulse::{RecordSummary, read_table, traits};
 use crate::mpi::queues::Group;
 use crate::python;
 
@@ -24,7 +24,7 @@ const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;
 
 pub struct Recorded {
-    pub pulse: Pulse,
+    pub pulse: RecordSummary,
     pub record: Record,
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
@@ -35,8 +35,8 @@ struct Reader<'a> {
     rank: Rank,
     /// The locks whose `MPI_Win_lock` has not returned.
     being_locked: HashSet<u64>,
-    space: &'a Space,
-    wanted: &'a mut Wanted,
+    space: &'a AddressSpace,
+    wanted: &'a mut SymbolRequests,
     /// The group in which each object's peers are numbered.
     peers: HashMap<u64, Group>,
     sites: HashMap<u64, Option<CodeAddress>>,
@@ -46,8 +46,13 @@ struct Reader<'a> {
 impl Recorded {
     /// The tables of a rank at work may be torn. They are then kept for what they tell of its
     /// calls, and marked so that nothing is proven from them.
-    pub fn read(rank: Rank, space: &Space, address: u64, wanted: &mut Wanted) -> Option<Self> {
-        let pulse = Pulse::read(&space.memory, address)?;
+    pub fn read(
+        rank: Rank,
+        space: &AddressSpace,
+        address: u64,
+        wanted: &mut SymbolRequests,
+    ) -> Option<Self> {
+        let pulse = RecordSummary::read(&space.memory, address)?;
         let header = &pulse.header;
         let is_locking = |slot: &&CallSlot| {
             slot.inside != 0
@@ -73,7 +78,7 @@ impl Recorded {
             },
         };
         let tables = reader.tables(&pulse);
-        let after = Pulse::read(&space.memory, address)?;
+        let after = RecordSummary::read(&space.memory, address)?;
         let stood_still = after.moves() == pulse.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);
@@ -94,7 +99,7 @@ impl Recorded {
 impl Reader<'_> {
     fn tables(
         &mut self,
-        pulse: &Pulse,
+        pulse: &RecordSummary,
     ) -> Option<(
         BTreeMap<CommunicatorId, Communicator>,
         BTreeMap<Pid, ActiveCall>,
@@ -332,7 +337,7 @@ pub(super) fn name(call: u32) -> Option<MpiCall> {
     MpiCall::from_symbol(&format!("MPI_{}", CALLS.get(call as usize)?.0))
 }
 
-fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
+fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, MessageCounts> {
     let used = (0..).zip(buckets).filter(|(_, tally)| tally.count != 0);
     used.map(
         |(
@@ -345,7 +350,7 @@ fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
         )| {
             (
                 bucket,
-                Tally {
+                MessageCounts {
                     count,
                     tags,
                     squares,
@@ -358,12 +363,12 @@ fn tallies(buckets: &[layout::TagSums]) -> BTreeMap<u32, Tally> {
 
 fn failure(raw: &layout::RecordedFailure) -> Option<Failure> {
     let cause = match raw.kind {
-        layout::RecordedFailure::SIGNAL => Cause::Signal {
+        layout::RecordedFailure::SIGNAL => FailureCause::Signal {
             number: raw.code,
             address: Some(raw.address).filter(|&address| address != u64::MAX),
         },
-        layout::RecordedFailure::ABORT => Cause::Abort(raw.code),
-        layout::RecordedFailure::EXIT => Cause::Exit(raw.code),
+        layout::RecordedFailure::ABORT => FailureCause::Abort(raw.code),
+        layout::RecordedFailure::EXIT => FailureCause::Exit(raw.code),
         _ => return None,
     };
     let time = Duration::from_nanos(raw.nanoseconds);
