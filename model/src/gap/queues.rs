@@ -42,8 +42,9 @@ pub enum QueueReason {
     LibraryTimedOut {
         seconds: u64,
     },
+    /// With the signal's name.
     LibraryDied {
-        signal: Option<i32>,
+        signal: Option<String>,
     },
     /// With the library's own message.
     LibraryFailed {

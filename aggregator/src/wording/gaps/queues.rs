@@ -82,7 +82,7 @@ pub fn explain(reason: &QueueReason) -> Explanation {
         QueueReason::LibraryDied {
             signal: Some(signal),
         } => Explanation::new(
-            format!("the queue library crashed with {}", signal_name(*signal)),
+            format!("the queue library crashed with {signal}"),
             BROKEN_LIBRARY,
         ),
         QueueReason::LibraryFailed { code, message } => {
@@ -192,12 +192,4 @@ fn header_problem(problem: &HeaderProblem) -> String {
         ),
         HeaderProblem::NoTypesInOutput => "the compiler wrote no types".into(),
     }
-}
-
-fn signal_name(number: i32) -> String {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
-                         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO \
-                         PWR SYS";
-    let name = (1..).zip(NAMES.split(' ')).find(|(it, _)| *it == number);
-    name.map_or(format!("signal {number}"), |(_, name)| format!("SIG{name}"))
 }

@@ -302,7 +302,7 @@ fn reason_of(failure: ChildFailure) -> QueueReason {
             seconds: LIBRARY_TIMEOUT.as_secs(),
         },
         ChildFailure::Died(_) => QueueReason::LibraryDied {
-            signal: failure.signal().map(|signal| signal as i32),
+            signal: failure.signal().map(|signal| signal.to_string()),
         },
     }
 }
