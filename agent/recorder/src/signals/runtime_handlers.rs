@@ -8,7 +8,8 @@ use super::action::SIG_IGN;
 use crate::arch::syscall;
 use crate::{record, sys};
 
-fn signals_where(wanted: impl Fn(usize) -> bool) -> u64 {
+/// `wanted` gets a signal's bit and its handler.
+fn signals_where(wanted: impl Fn(u64, usize) -> bool) -> u64 {
     let has_handler = |bit: &usize| {
         let mut action = [0usize; 4];
         // SAFETY: it fills the kernel's `struct sigaction`, which begins with the handler.
@@ -18,7 +19,7 @@ fn signals_where(wanted: impl Fn(usize) -> bool) -> u64 {
                 [bit + 1, 0, action.as_mut_ptr() as usize, 8],
             )
         };
-        action[0] > SIG_IGN && wanted(action[0])
+        action[0] > SIG_IGN && wanted(1 << bit, action[0])
     };
     (0..64)
         .filter(has_handler)
@@ -27,13 +28,13 @@ fn signals_where(wanted: impl Fn(usize) -> bool) -> u64 {
 
 /// The signals that have a handler, with signal 1 in the lowest bit.
 pub fn handled_signals() -> u64 {
-    signals_where(|_| true)
+    signals_where(|_, _| true)
 }
 
 /// After `MPI_Init`, with what was handled before it. The C library has a handler for `-pg`.
 pub fn note_runtime_signals(earlier: u64) {
     let is_libcs = |handler| sys::module_of(handler).is_some_and(|it| it.is(&["libc.so"]));
-    let signals = handled_signals() & !earlier | signals_where(is_libcs);
+    let signals = signals_where(|signal, handler| earlier & signal == 0 || is_libcs(handler));
     record::runtime_signals().store(signals, Relaxed);
 }
 
