@@ -1,6 +1,5 @@
 //! Which ranks moved between two snapshots.
 
-use crate::stacks::describe;
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
@@ -10,12 +9,10 @@ use whyhang_model::{
     Record, Snapshot,
 };
 
-use crate::stacks::frames::Detail;
-use crate::stacks::frames::ShownFrame;
+use crate::stacks::frames::{Detail, ShownFrame};
 use crate::stacks::label::PositionLabel;
-use crate::stacks::position;
-use crate::stacks::position::Position;
-use crate::stacks::position::Positions;
+use crate::stacks::position::{Position, Positions};
+use crate::stacks::{describe, position};
 use crate::wording::english;
 
 pub struct Diff {
@@ -32,17 +29,17 @@ pub struct Diff {
 
 pub struct Change {
     pub ranks: RankSet,
-    pub how: How,
+    pub how: Movement,
     pub before: PositionLabel,
     pub after: PositionLabel,
-    /// The first frames that differ, where the spots do not.
+    /// The first frames that differ, where the labels do not.
     pub parting: Option<[String; 2]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum How {
-    /// The thread that speaks for the rank has another stack.
+pub enum Movement {
+    /// The thread that represents the rank has another stack.
     Place,
     /// It has the same one, and has got past MPI calls.
     Progress,
@@ -65,7 +62,7 @@ impl Diff {
         }
         let mut partial = before.with_gap(GapKind::PartialStack);
         partial |= &after.with_gap(GapKind::PartialStack);
-        let stirred = &with_other_threads(before, after) - &partial;
+        let threads_moved = &with_other_threads(before, after) - &partial;
 
         let leading = [before, after].map(Positions::leading);
         let mut changes = BTreeMap::<_, RankSet>::new();
@@ -75,18 +72,18 @@ impl Diff {
                 (_, true) => &ranks & &partial,
                 _ => RankSet::default(),
             };
-            let resting = &same - &progressed;
+            let unmoved = &same - &progressed;
             for (how, ranks) in [
-                (How::Place, &ranks - &same),
-                (How::Progress, &same & &progressed),
-                (How::OtherThread, &resting & &stirred),
-                (How::Unmoved, &resting - &stirred),
+                (Movement::Place, &ranks - &same),
+                (Movement::Progress, &same & &progressed),
+                (Movement::OtherThread, &unmoved & &threads_moved),
+                (Movement::Unmoved, &unmoved - &threads_moved),
             ] {
                 if !ranks.is_empty() {
-                    let spots = [old, new].map(PositionLabel::of);
-                    let is_hidden = how == How::Place && spots[0] == spots[1];
+                    let labels = [old, new].map(PositionLabel::of);
+                    let is_hidden = how == Movement::Place && labels[0] == labels[1];
                     let parting = parting(old, new).filter(|_| is_hidden);
-                    *changes.entry((how, spots, parting)).or_default() |= &ranks;
+                    *changes.entry((how, labels, parting)).or_default() |= &ranks;
                 }
             }
         }
@@ -110,7 +107,7 @@ impl Diff {
         }
     }
 
-    pub(crate) fn ranks_where(&self, wanted: impl Fn(How) -> bool) -> RankSet {
+    pub(crate) fn ranks_where(&self, wanted: impl Fn(Movement) -> bool) -> RankSet {
         let changes = self.changes.iter().filter(|change| wanted(change.how));
         RankSet::union_of(changes.map(|change| &change.ranks))
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use whyhang_model::{GapKind, RankSet, Snapshot};
 
-use crate::findings::{self, Diagnosis, Kind, Verdict};
+use crate::findings::{self, Diagnosis, FindingKind, Verdict};
 use crate::messages::Messages;
 use crate::stacks::frames::Detail;
 use crate::stacks::waves::{self, WaveGroup};
@@ -139,7 +139,7 @@ impl<'a> Report<'a> {
     /// The ranks that pictures mark. Where no rank stands out, that is none and not all.
     pub(crate) fn blamed(&self) -> RankSet {
         let findings = self.diagnosis().findings.iter();
-        let blaming = findings.filter(|finding| finding.kind != Kind::NoOddRank);
+        let blaming = findings.filter(|finding| finding.kind != FindingKind::NoOddRank);
         RankSet::union_of(blaming.map(|finding| &finding.culprits))
     }
 

@@ -2,8 +2,7 @@
 
 use whyhang_model::{GapKind, RankSet, Snapshot};
 
-use super::{Diagnosis, Kind, Verdict};
-
+use super::{Diagnosis, FindingKind, Verdict};
 /// The ranks that are at work in a stalled job, and that the others may wait for.
 pub fn awaited_workers(snapshot: &Snapshot, diagnosis: &Diagnosis) -> RankSet {
     if diagnosis.verdict != Verdict::Stalled || !snapshot.silent_hosts.is_empty() {
@@ -11,7 +10,9 @@ pub fn awaited_workers(snapshot: &Snapshot, diagnosis: &Diagnosis) -> RankSet {
     }
     let working = &diagnosis.moving - &snapshot.with_gap(GapKind::Exited);
     let findings = || diagnosis.findings.iter();
-    match findings().all(|finding| finding.kind.is_guess() || finding.kind == Kind::Unreadable) {
+    match findings()
+        .all(|finding| finding.kind.is_guess() || finding.kind == FindingKind::Unreadable)
+    {
         true => working,
         false => &working & &RankSet::union_of(findings().map(|finding| &finding.culprits)),
     }

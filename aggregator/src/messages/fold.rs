@@ -31,7 +31,7 @@ pub struct Pattern<K> {
     pub bundle: Bundle,
 }
 
-pub struct Item<K> {
+pub struct FoldItem<K> {
     pub kind: K,
     pub rank: Rank,
     pub peer: Peer,
@@ -50,10 +50,10 @@ enum Relation {
 const MAX_UNBUNDLED: usize = 2;
 
 /// Only items of one `kind` are folded together. `size` is the job's.
-pub fn fold<K: Ord + Copy>(mut items: Vec<Item<K>>, size: u32) -> Vec<Pattern<K>> {
+pub fn fold<K: Ord + Copy>(mut items: Vec<FoldItem<K>>, size: u32) -> Vec<Pattern<K>> {
     items.sort_by_key(|item| (item.kind, item.rank, item.peer, item.tag));
     let mut alike = BTreeMap::<(K, Bundle), Vec<(Rank, Peer)>>::new();
-    let same_pair = |a: &Item<K>, b: &Item<K>| {
+    let same_pair = |a: &FoldItem<K>, b: &FoldItem<K>| {
         (a.kind, a.rank, a.peer, a.tag == Tag::Any) == (b.kind, b.rank, b.peer, b.tag == Tag::Any)
     };
     for between in items.chunk_by(same_pair) {

@@ -15,13 +15,13 @@ use whyhang_model::{CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, Ra
 use crate::wording::english;
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct QueueEntry<'a> {
     pub rank: Rank,
     pub message: &'a Message<FoldedPeer>,
     pub state: MatchState,
 }
 
-impl Entry<'_> {
+impl QueueEntry<'_> {
     pub fn peer(&self) -> Peer {
         self.message.peer.of(self.rank)
     }
@@ -41,11 +41,11 @@ pub struct Messages<'a> {
     /// The ranks whose queues are known.
     pub read: RankSet,
     /// In the order of their ranks.
-    pub entries: Vec<Entry<'a>>,
+    pub entries: Vec<QueueEntry<'a>>,
     /// Where each rank's entries begin, and then where the last rank's end.
     starts: Vec<u32>,
     pub near_misses: Vec<NearMiss<'a>>,
-    pub strays: Vec<Envelope>,
+    pub unmatched: Vec<Envelope>,
     names: BTreeMap<CommunicatorId, String>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Messages<'a> {
         }
         let (mut entries, mut starts) = (Vec::new(), vec![0]);
         for (messages, rank) in queues.into_iter().zip((0..).map(Rank)) {
-            entries.extend(messages.iter().map(|message| Entry {
+            entries.extend(messages.iter().map(|message| QueueEntry {
                 rank,
                 message,
                 state: MatchState::Unmatched,
@@ -66,10 +66,13 @@ impl<'a> Messages<'a> {
             starts.push(entries.len() as u32);
         }
         pairing::pair(&mut entries, |rank| span(&starts, rank));
-        let strays = near_miss::strays(&entries, &snapshot.with_gap(GapKind::Queues));
+        let unmatched = near_miss::unmatched(&entries, &snapshot.with_gap(GapKind::Queues));
         Self {
-            near_misses: near_miss::find(&entries, &strays),
-            strays: strays.into_iter().map(|(_, envelope)| envelope).collect(),
+            near_misses: near_miss::find(&entries, &unmatched),
+            unmatched: unmatched
+                .into_iter()
+                .map(|(_, envelope)| envelope)
+                .collect(),
             names: names(snapshot),
             read,
             entries,
@@ -77,7 +80,7 @@ impl<'a> Messages<'a> {
         }
     }
 
-    pub fn of(&self, rank: Rank) -> &[Entry<'a>] {
+    pub fn of(&self, rank: Rank) -> &[QueueEntry<'a>] {
         &self.entries[span(&self.starts, rank)]
     }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
 use super::pairing::Envelope;
-use super::{Entry, MatchState};
+use super::{MatchState, QueueEntry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -16,9 +16,9 @@ pub enum Difference {
 
 pub struct NearMiss<'a> {
     pub difference: Difference,
-    pub receive: Entry<'a>,
+    pub receive: QueueEntry<'a>,
     /// A pending send, or a message that has arrived.
-    pub offer: Entry<'a>,
+    pub offer: QueueEntry<'a>,
 }
 
 impl NearMiss<'_> {
@@ -45,21 +45,27 @@ const DIFFERENCES: [Difference; 2] = [Difference::Tag, Difference::Communicator]
 
 /// The messages that no receive has asked for. A send that has not arrived may be complete and
 /// not know it yet, so it counts only where the receiver's queues are not all known.
-pub fn strays<'a>(entries: &[Entry<'a>], partly_read: &RankSet) -> Vec<(Entry<'a>, Envelope)> {
+pub fn unmatched<'a>(
+    entries: &[QueueEntry<'a>],
+    partly_read: &RankSet,
+) -> Vec<(QueueEntry<'a>, Envelope)> {
     let own = entries
         .iter()
         .filter(|e| e.state != MatchState::Paired && e.message.purpose != Purpose::Collective);
     let own = own.filter_map(|entry| Some((*entry, entry.envelope()?)));
-    let is_stray = |(entry, envelope): &(Entry, Envelope)| match entry.message.queue {
+    let is_unmatched = |(entry, envelope): &(QueueEntry, Envelope)| match entry.message.queue {
         Queue::Unexpected => true,
         Queue::Send => partly_read.contains(envelope.to),
         Queue::Receive => false,
     };
-    own.filter(is_stray).collect()
+    own.filter(is_unmatched).collect()
 }
 
 /// At most one for each receive, and each message stands in only one.
-pub fn find<'a>(entries: &[Entry<'a>], offers: &[(Entry<'a>, Envelope)]) -> Vec<NearMiss<'a>> {
+pub fn find<'a>(
+    entries: &[QueueEntry<'a>],
+    offers: &[(QueueEntry<'a>, Envelope)],
+) -> Vec<NearMiss<'a>> {
     let offered: RankSet = offers.iter().map(|(_, sent)| sent.to).collect();
     let receives = || {
         let open = entries

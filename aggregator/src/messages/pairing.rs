@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
 
-use super::{Entry, MatchState};
+use super::{MatchState, QueueEntry};
 
 /// What MPI matches on. A receive's may have wildcards.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,7 +16,7 @@ pub struct Envelope {
     pub tag: Tag,
 }
 
-impl Entry<'_> {
+impl QueueEntry<'_> {
     /// None if the peer is unknown.
     pub fn envelope(&self) -> Option<Envelope> {
         let message = self.message;
@@ -55,7 +55,7 @@ struct Inbox {
 }
 
 impl Inbox {
-    fn fill(&mut self, entries: &[Entry], own: Range<usize>) {
+    fn fill(&mut self, entries: &[QueueEntry], own: Range<usize>) {
         let counterpart = |at: usize| {
             let (message, envelope) = (entries[at].message, entries[at].envelope()?);
             let kind = match message.queue {
@@ -87,7 +87,7 @@ impl Inbox {
 }
 
 /// `span` gives the indexes of a rank's entries.
-pub fn pair(entries: &mut [Entry], span: impl Fn(Rank) -> Range<usize>) {
+pub fn pair(entries: &mut [QueueEntry], span: impl Fn(Rank) -> Range<usize>) {
     let mut sends = Vec::new();
     for (entry, at) in entries.iter_mut().zip(0u32..) {
         if entry.message.matched {
@@ -159,11 +159,14 @@ mod tests {
             bytes: Some(4),
             matched: false,
         });
-        let entries = cases.iter().zip(&messages).map(|(case, message)| Entry {
-            rank: Rank(case.0),
-            message,
-            state: MatchState::Unmatched,
-        });
+        let entries = cases
+            .iter()
+            .zip(&messages)
+            .map(|(case, message)| QueueEntry {
+                rank: Rank(case.0),
+                message,
+                state: MatchState::Unmatched,
+            });
         let mut entries: Vec<_> = entries.collect();
         pair(&mut entries, |rank| {
             [0..4, 4..6, 6..7][rank.index()].clone()

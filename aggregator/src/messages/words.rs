@@ -7,10 +7,15 @@ use crate::wording::english;
 use crate::wording::english::agree;
 
 /// A queue, a purpose and a communicator's name.
-pub type Kind<'a> = (Queue, Purpose, &'a str);
+pub type MessageKind<'a> = (Queue, Purpose, &'a str);
 
 /// `ranks 0-63 receive from rank+1, tag 7, 8 bytes, on MPI_COMM_WORLD`
-pub fn describe(pattern: &Pattern<Kind>) -> String {
+pub fn describe(pattern: &Pattern<MessageKind>) -> String {
+    format!("{} {}", english::ranks(&pattern.ranks), predicate(pattern))
+}
+
+/// The same without its subject: `receive from rank+1, …`
+pub fn predicate(pattern: &Pattern<MessageKind>) -> String {
     let Bundle {
         count,
         tags: range,
@@ -27,11 +32,7 @@ pub fn describe(pattern: &Pattern<Kind>) -> String {
             "have not received what came from",
         ),
     };
-    let mut parts = vec![format!(
-        "{} {verb} {}",
-        english::ranks(ranks),
-        peers(&pattern.peers)
-    )];
+    let mut parts = vec![format!("{verb} {}", peers(&pattern.peers))];
     parts.extend((count > 1).then(|| english::count(count, "message")));
     parts.push(match purpose {
         Purpose::Collective => format!("for a collective ({})", tags(range)),

@@ -7,7 +7,7 @@ use whyhang_model::RankSet;
 
 use super::json::{SCHEMA, to_text};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, short_name, width};
-use crate::diff::{Change, Diff, How};
+use crate::diff::{Change, Diff, Movement};
 use crate::stacks::frames::Detail;
 use crate::stacks::label::PositionLabel;
 use crate::wording::english;
@@ -17,8 +17,8 @@ const MAX_ROWS: usize = 6;
 pub fn text(diff: &Diff) -> String {
     let mut page = Page::default();
     let is_one_job = diff.mismatches.is_empty();
-    let moved = diff.ranks_where(|how| how != How::Unmoved);
-    let unmoved = diff.ranks_where(|how| how == How::Unmoved);
+    let moved = diff.ranks_where(|how| how != Movement::Unmoved);
+    let unmoved = diff.ranks_where(|how| how == Movement::Unmoved);
     let headline = match (moved.is_empty(), unmoved.is_empty()) {
         _ if !is_one_job => format!(
             "these snapshots are of different jobs: {}",
@@ -49,12 +49,12 @@ pub fn text(diff: &Diff) -> String {
         true => ["Moved", "Not moved"],
         false => ["At different places", "At the same place"],
     };
-    let (moving, resting) = diff
+    let (moving, unmoved) = diff
         .changes
         .iter()
-        .partition(|change| change.how != How::Unmoved);
+        .partition(|change| change.how != Movement::Unmoved);
     section(&mut page, diff, titles[0], moving);
-    section(&mut page, diff, titles[1], resting);
+    section(&mut page, diff, titles[1], unmoved);
     uncompared(&mut page, diff);
     page.0
 }
@@ -96,16 +96,18 @@ fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>)
     for (change, lead) in changes.iter().zip(leads) {
         let [before, after] = [&change.before, &change.after].map(words);
         let lines = match (change.how, &change.parting) {
-            (How::Place, None) => vec![format!("{was} {before}"), format!("{now} {after}")],
-            (How::Place, Some([old, new])) => {
+            (Movement::Place, None) => vec![format!("{was} {before}"), format!("{now} {after}")],
+            (Movement::Place, Some([old, new])) => {
                 vec![
                     format!("{was} {before}, by way of {old}"),
                     format!("{now} {after}, by way of {new}"),
                 ]
             }
-            (How::Progress, _) => vec![format!("again {after}, after other MPI calls")],
-            (How::OtherThread, _) => vec![format!("still {after}; another thread is elsewhere")],
-            (How::Unmoved, _) => vec![after],
+            (Movement::Progress, _) => vec![format!("again {after}, after other MPI calls")],
+            (Movement::OtherThread, _) => {
+                vec![format!("still {after}; another thread is elsewhere")]
+            }
+            (Movement::Unmoved, _) => vec![after],
         };
         for (line, lead) in lines.iter().zip([&*lead, ""]) {
             page.paragraph(PLAIN, &pad(lead, room), line);
@@ -125,13 +127,13 @@ fn section(page: &mut Page, diff: &Diff, title: &str, mut changes: Vec<&Change>)
 }
 
 /// `in MPI_Bcast at table.c:88 (reload_table)`
-fn words(spot: &PositionLabel) -> String {
-    let place = spot.place.iter().map(|place| format!(" at {place}"));
-    let function = spot
+fn words(label: &PositionLabel) -> String {
+    let place = label.place.iter().map(|place| format!(" at {place}"));
+    let function = label
         .function
         .iter()
         .map(|name| format!(" ({})", short_name(name)));
-    spot.activity.clone() + &place.chain(function).collect::<String>()
+    label.activity.clone() + &place.chain(function).collect::<String>()
 }
 
 fn uncompared(page: &mut Page, diff: &Diff) {
@@ -165,13 +167,13 @@ struct Document<'a> {
 #[derive(Serialize)]
 struct JsonChange<'a> {
     ranks: &'a RankSet,
-    how: How,
-    before: JsonSpot<'a>,
-    after: JsonSpot<'a>,
+    how: Movement,
+    before: JsonLabel<'a>,
+    after: JsonLabel<'a>,
 }
 
 #[derive(Serialize)]
-struct JsonSpot<'a> {
+struct JsonLabel<'a> {
     activity: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     function: Option<&'a str>,
@@ -190,8 +192,8 @@ pub fn json(diff: &Diff) -> String {
     let changes = diff.changes.iter().map(|change| JsonChange {
         ranks: &change.ranks,
         how: change.how,
-        before: spot(&change.before),
-        after: spot(&change.after),
+        before: label(&change.before),
+        after: label(&change.after),
     });
     let uncompared = diff.uncompared.iter();
     to_text(&Document {
@@ -199,18 +201,18 @@ pub fn json(diff: &Diff) -> String {
         sizes: diff.sizes,
         same_job,
         mismatches: &diff.mismatches,
-        moved: diff.ranks_where(|how| same_job && how != How::Unmoved),
-        unmoved: diff.ranks_where(|how| same_job && how == How::Unmoved),
+        moved: diff.ranks_where(|how| same_job && how != Movement::Unmoved),
+        unmoved: diff.ranks_where(|how| same_job && how == Movement::Unmoved),
         counted: &diff.counted,
         changes: changes.collect(),
         uncompared: (uncompared.map(|(ranks, why)| Uncompared { ranks, why })).collect(),
     })
 }
 
-fn spot(spot: &PositionLabel) -> JsonSpot<'_> {
-    JsonSpot {
-        activity: &spot.activity,
-        function: spot.function.as_deref(),
-        source: spot.source.as_ref().map(super::json::source),
+fn label(label: &PositionLabel) -> JsonLabel<'_> {
+    JsonLabel {
+        activity: &label.activity,
+        function: label.function.as_deref(),
+        source: label.source.as_ref().map(super::json::source),
     }
 }

@@ -1,6 +1,5 @@
 //! The merged stacks for Graphviz. STAT's viewer reads the attributes, and `dot` draws the labels.
 
-use crate::stacks::describe;
 use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, printable};
@@ -8,8 +7,8 @@ use whyhang_model::{RankSet, printable};
 use super::page::{fill, short_name};
 use super::{merged, text, waves};
 use crate::report::Report;
-use crate::stacks::StackGroup;
 use crate::stacks::frames::ShownFrame;
+use crate::stacks::{StackGroup, describe};
 use crate::wording::english;
 
 /// STAT's word for an attribute without a value.

@@ -1,24 +1,22 @@
 //! A finding's table: who stands where.
 
-use crate::stacks::describe;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, SourceLine};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
-use crate::findings::Finding;
-use crate::findings::Kind;
+use crate::findings::{Finding, FindingKind};
 use crate::report::Report;
+use crate::stacks::describe;
 use crate::stacks::frames::Detail;
-use crate::stacks::position::Activity;
-use crate::stacks::position::Positions;
+use crate::stacks::position::{Activity, Positions};
 use crate::wording::english;
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 3;
 
-struct Row<'a> {
+struct PositionRow<'a> {
     cells: [String; 4],
     is_culprit: bool,
     excerpt: Option<&'a SourceLine>,
@@ -32,7 +30,7 @@ pub fn write(page: &mut Page, report: &Report, finding: &Finding) {
     let mut table = Vec::new();
     for (index, positions) in finding.culprit_sites.iter().enumerate() {
         let label = if index == 0 { "" } else { "another thread: " };
-        let has_crashed = index == 0 && finding.kind == Kind::FatalSignal;
+        let has_crashed = index == 0 && finding.kind == FindingKind::FatalSignal;
         table.extend(rows(positions, label, true, has_crashed, limit));
     }
     table.extend(rows(&finding.waiting_sites, "", false, false, limit));
@@ -65,7 +63,7 @@ fn rows<'a>(
     is_culprit: bool,
     has_crashed: bool,
     limit: usize,
-) -> Vec<Row<'a>> {
+) -> Vec<PositionRow<'a>> {
     let mut merged = BTreeMap::<_, RankSet>::new();
     for (position, ranks) in &positions.0 {
         let activity = match &position.activity {
@@ -101,7 +99,7 @@ fn rows<'a>(
 
     let rows = merged
         .into_iter()
-        .map(|((source, activity, function, place), ranks)| Row {
+        .map(|((source, activity, function, place), ranks)| PositionRow {
             cells: [
                 english::ranks(&ranks),
                 format!("{label}{activity}"),
@@ -111,7 +109,7 @@ fn rows<'a>(
             is_culprit,
             excerpt: source.filter(|_| is_culprit),
         });
-    let more = (!rest.is_empty()).then(|| Row {
+    let more = (!rest.is_empty()).then(|| PositionRow {
         cells: [
             english::ranks(&RankSet::union_of(rest.iter().map(|(_, ranks)| ranks))),
             format!("at {}", english::count(rest.len() as u64, "other place")),

@@ -1,14 +1,13 @@
 //! Folded stacks: a line for each stack, with its frames between semicolons and then its count.
 
-use crate::stacks::describe;
 use std::collections::BTreeMap;
 
 use whyhang_model::printable;
 
 use super::waves;
 use crate::report::Report;
-use crate::stacks::frames::Detail;
-use crate::stacks::frames::ShownFrame;
+use crate::stacks::describe;
+use crate::stacks::frames::{Detail, ShownFrame};
 
 pub fn render(report: &Report) -> String {
     let waves = waves::as_stacks(report);

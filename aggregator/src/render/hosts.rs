@@ -3,8 +3,7 @@
 use whyhang_model::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
-use crate::findings::Finding;
-use crate::findings::Kind;
+use crate::findings::{Finding, FindingKind};
 use crate::wording::english;
 
 const MAX_PIDS: u64 = 3;
@@ -40,7 +39,7 @@ pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
                 page.line(PLAIN, &format!("  Rank {rank} is pid {pid} on {host}."));
             }
         }
-    } else if hosts.len() > 1 && finding.kind != Kind::SilentHost {
+    } else if hosts.len() > 1 && finding.kind != FindingKind::SilentHost {
         let theirs = hosts
             .iter()
             .filter(|(_, ranks, _)| !ranks.is_disjoint(culprits));

@@ -6,11 +6,8 @@ use serde::Serialize;
 use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::json_messages::Queues;
-use crate::findings::Finding;
-use crate::findings::Kind;
-use crate::findings::Verdict;
+use crate::findings::{Finding, FindingKind, Verdict};
 use crate::stacks::frames::ShownFrame;
-use crate::stacks::waves::ELLIPSIS;
 use crate::stacks::waves::WaveGroup;
 use crate::{Report, stacks};
 
@@ -42,7 +39,7 @@ struct Document<'a> {
 
 #[derive(Serialize)]
 struct JsonFinding<'a> {
-    kind: Kind,
+    kind: FindingKind,
     culprits: &'a RankSet,
     waiting: &'a RankSet,
     summary: &'a str,
@@ -265,10 +262,7 @@ fn waves<'a>(group: &'a WaveGroup) -> Waves<'a> {
         WaveState::AtBarrier => ("barrier", None),
         WaveState::Faulted(fault) => ("faulted", Some(fault.as_str())),
     };
-    let frames = group
-        .frames
-        .iter()
-        .filter(|frame| frame.function != Some(ELLIPSIS));
+    let frames = group.named_frames();
     Waves {
         ranks: &group.ranks,
         count: group.count,

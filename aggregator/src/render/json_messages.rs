@@ -3,7 +3,7 @@
 use serde::Serialize;
 use whyhang_model::{Peer, Purpose, Queue, Rank, RankSet, Tag};
 
-use crate::messages::{Difference, Entry, MatchState};
+use crate::messages::{Difference, MatchState, QueueEntry};
 use crate::report::Report;
 
 #[derive(Serialize)]
@@ -57,11 +57,11 @@ struct Communicator<'a> {
 impl<'a> Queues<'a> {
     pub fn new(report: &'a Report) -> Self {
         let messages = report.messages();
-        let message = |&Entry {
+        let message = |&QueueEntry {
                            rank,
                            message,
                            state,
-                       }: &Entry| Message {
+                       }: &QueueEntry| Message {
             rank,
             queue: message.queue,
             peer: match message.peer.of(rank) {

@@ -2,9 +2,8 @@
 
 use whyhang_model::RankSet;
 
-use crate::stacks::StackGroup;
-use crate::stacks::tree;
 use crate::stacks::tree::Branch;
+use crate::stacks::{StackGroup, tree};
 
 /// In the order in which they are drawn. `groups` is sorted by its frames.
 pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<(Branch<'a>, RankSet)> {

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use whyhang_model::{Purpose, Queue, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
-use crate::messages::fold::{Item, Pattern, fold};
-use crate::messages::words::{Kind, describe, peers, tags};
-use crate::messages::{Difference, Entry, MatchState, Messages};
+use crate::messages::fold::{FoldItem, Pattern, fold};
+use crate::messages::words::{MessageKind, describe, peers, tags};
+use crate::messages::{Difference, MatchState, Messages, QueueEntry};
 use crate::wording::english;
 use crate::wording::english::agree;
 use crate::{Detail, Report, Verdict};
@@ -16,7 +16,10 @@ const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
 
 /// The program's own messages that have this state.
-pub fn own<'a>(messages: &'a Messages, state: MatchState) -> impl Iterator<Item = &'a Entry<'a>> {
+pub fn own<'a>(
+    messages: &'a Messages,
+    state: MatchState,
+) -> impl Iterator<Item = &'a QueueEntry<'a>> {
     let entries = messages.entries.iter();
     entries.filter(move |e| e.state == state && e.message.purpose != Purpose::Collective)
 }
@@ -49,8 +52,8 @@ pub fn summary(report: &Report) -> String {
     summary
 }
 
-pub fn item<'a>(messages: &'a Messages, entry: &Entry) -> Item<Kind<'a>> {
-    Item {
+pub fn item<'a>(messages: &'a Messages, entry: &QueueEntry) -> FoldItem<MessageKind<'a>> {
+    FoldItem {
         kind: (
             entry.message.queue,
             entry.message.purpose,
@@ -71,16 +74,21 @@ pub fn write(page: &mut Page, report: &Report) {
     page.blank();
     page.line(STRONG, &format!("Messages: {}", summary(report)));
 
-    let item = |entry: &Entry| item(messages, entry);
+    let item = |entry: &QueueEntry| item(messages, entry);
     let unmatched = own(messages, MatchState::Unmatched).map(item);
     let patterns = fold(unmatched.collect(), snapshot.size);
-    let describe = |pattern: &Pattern<Kind>| format!("  {}", describe(pattern));
+    let describe = |pattern: &Pattern<MessageKind>| format!("  {}", describe(pattern));
     list(page, report, (patterns, MAX_PATTERNS), |page, pattern| {
         page.line(PLAIN, &describe(pattern))
     });
     let misses = (near_misses(report), MAX_NEAR_MISSES);
     list(page, report, misses, |page, pattern| {
-        page.paragraph(CULPRIT, "  Near miss: ", &describe_miss(pattern))
+        let words = format!(
+            "{} {}",
+            english::ranks(&pattern.ranks),
+            miss_predicate(pattern)
+        );
+        page.paragraph(CULPRIT, "  Near miss: ", &words)
     });
 
     if report.detail == Detail::Full {
@@ -137,7 +145,7 @@ pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
     let items = messages.near_misses.iter().map(|miss| {
         let (wanted, sent) = (miss.receive.message, miss.offer.message);
         let names = [wanted, sent].map(|message| messages.name(message.communicator));
-        Item {
+        FoldItem {
             kind: (miss.difference, wanted.tag, names),
             rank: miss.receive.rank,
             peer: miss.sender(),
@@ -148,14 +156,11 @@ pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
     fold(items.collect(), report.snapshot.size)
 }
 
-pub fn describe_miss(pattern: &Pattern<Miss>) -> String {
+/// Without its subject: `waits for tag 1, but …`
+pub fn miss_predicate(pattern: &Pattern<Miss>) -> String {
     let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
     let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
-    let waits = format!(
-        "{} {}",
-        english::ranks(ranks),
-        agree(ranks, "waits", "wait")
-    );
+    let waits = agree(ranks, "waits", "wait");
     let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
     match difference {
         Difference::Tag => {

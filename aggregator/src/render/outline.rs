@@ -1,15 +1,12 @@
 //! The prefix tree, drawn with one line for each run of frames.
 
-use crate::stacks::describe;
 use std::cmp::Reverse;
 
 use whyhang_model::{RankSet, SourceLine, Trust};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
-use crate::stacks::StackGroup;
-use crate::stacks::frames::Detail;
-use crate::stacks::frames::ShownFrame;
-use crate::stacks::tree;
+use crate::stacks::frames::{Detail, ShownFrame};
+use crate::stacks::{StackGroup, describe, tree};
 use crate::wording::english;
 
 const MAX_GROUPS: usize = 10;

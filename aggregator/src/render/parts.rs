@@ -35,7 +35,7 @@ impl Report<'_> {
     /// Where these ranks are blocked, and for whom they wait.
     pub fn waits_text(&self, ranks: &RankSet) -> String {
         let (mut page, held) = (Page::default(), &self.snapshot.held);
-        let waits = blocked_ranks::waits(self.snapshot, self.messages(), ranks);
+        let waits = blocked_ranks::groups(self.snapshot, self.messages(), ranks);
         for wait in waits.iter().take(MAX_WAITS) {
             let (awaited, by_us) = (&wait.awaited, &wait.awaited & held);
             let whom = match () {

@@ -5,12 +5,10 @@ use whyhang_model::{Gap, GapKind, RankSet};
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{evidence, hosts, messages, outline, waves};
-use crate::findings::Kind;
-use crate::findings::Mention;
-use crate::findings::Verdict;
-use crate::findings::python;
+use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use crate::stacks::frames::Detail;
+use crate::stacks::gil;
 use crate::wording::english;
 
 const MAX_GAPS: usize = 6;
@@ -40,7 +38,7 @@ pub fn render(report: &Report) -> String {
             );
             page.paragraph(PLAIN, "  ", &english::sentence(&words));
             // No row of the table above shows a GPU's line.
-            let is_on_gpu = matches!(finding.kind, Kind::GpuFault | Kind::GpuKernel);
+            let is_on_gpu = matches!(finding.kind, FindingKind::GpuFault | FindingKind::GpuKernel);
             if let Some(text) = report
                 .snapshot
                 .symbols
@@ -75,15 +73,34 @@ fn verdict(page: &mut Page, report: &Report) {
     }
 }
 
+/// `Deadlock:`
+pub fn verdict_label(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Deadlock => "Deadlock:",
+        Verdict::Stalled => "Stalled:",
+        Verdict::Running => "Running:",
+        Verdict::Crash => "Crash:",
+        Verdict::Finished => "Finished:",
+    }
+}
+
 /// The verdict in one sentence, and what it rests on.
 pub fn headline(report: &Report) -> (String, Option<String>) {
+    let (words, basis) = unlabelled_headline(report);
+    (
+        format!("{} {words}", verdict_label(report.verdict())),
+        basis,
+    )
+}
+
+pub fn unlabelled_headline(report: &Report) -> (String, Option<String>) {
     let (mut headline, basis) = bare_headline(report);
     let guessed = Gap::guessed_ranks(&report.snapshot.gaps);
     let doubtful = |ranks: &RankSet| !ranks.is_disjoint(&guessed);
     // The summary may say so itself.
     if let Some(first) = report.diagnosis().findings.first()
         && (doubtful(&first.culprits) || doubtful(&first.waiting))
-        && !(guessed.is_subset(&first.culprits) && first.summary.contains("shown as rank"))
+        && !(guessed.is_subset(&first.culprits) && first.flags_guessed_numbers)
     {
         let are = english::agree(&guessed, "is a guess", "are guesses");
         let numbers = english::agree(&guessed, "number", "numbers");
@@ -105,11 +122,11 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
             let status = (report.snapshot.exit.as_ref()).map(|exit| exit.status.number());
             let status = status.filter(|&status| status != 0);
             let status = status.map_or(String::new(), |status| format!(", with status {status}"));
-            return (format!("Finished: the job ended by itself{status}."), None);
+            return (format!("the job ended by itself{status}."), None);
         }
-        Verdict::Crash => return (format!("Crash: {}.", report.summary()), None),
+        Verdict::Crash => return (format!("{}.", report.summary()), None),
         Verdict::Deadlock => (
-            format!("Deadlock: {}.", report.summary()),
+            format!("{}.", report.summary()),
             format!(
                 "It is proven that {} can never go on.",
                 english::ranks(&diagnosis.deadlocked)
@@ -117,8 +134,8 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         ),
         Verdict::Stalled => (
             match diagnosis.findings.first() {
-                Some(finding) => format!("Stalled: {}.", finding.summary),
-                None => "Stalled: no rank could be read.".to_owned(),
+                Some(finding) => format!("{}.", finding.summary),
+                None => "no rank could be read.".to_owned(),
             },
             match sampling.samples {
                 0 if !report.snapshot.cores.is_empty() => {
@@ -138,12 +155,9 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         ),
         Verdict::Running => (
             match diagnosis.progressing.is_empty() {
-                true => format!(
-                    "Running: {} moved outside MPI.",
-                    english::ranks(&diagnosis.moving)
-                ),
+                true => format!("{} moved outside MPI.", english::ranks(&diagnosis.moving)),
                 false => format!(
-                    "Running: {} got past MPI calls.",
+                    "{} got past MPI calls.",
                     english::ranks(&diagnosis.progressing)
                 ),
             },
@@ -178,7 +192,7 @@ pub(super) fn stacks(page: &mut Page, report: &Report, culprits: &RankSet) {
         page.line(STRONG, &format!("Other threads: {}", group_count(others)));
         outline::write(page, others, culprits, report.detail, Counted::Threads);
     }
-    for (index, sentence) in python::gil_holders(snapshot).iter().enumerate() {
+    for (index, sentence) in gil::describe_holders(snapshot).iter().enumerate() {
         if index == 0 {
             page.blank();
         }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use whyhang_model::RankSet;
+use whyhang_model::{Gap, RankSet, Snapshot};
 
 use super::frames::ShownFrame;
 use super::position::{Activity, Position, Positions};
-use crate::wording::english::{self, ranks_are};
-
+use crate::wording::english;
+use crate::wording::english::ranks_are;
 /// `mpi4py's allreduce`
 pub fn pickling(method: &str) -> String {
     format!("mpi4py's {method}")
@@ -78,5 +78,29 @@ pub fn common_site(positions: &Positions) -> String {
     match Vec::from_iter(sites.collect::<BTreeSet<_>>()).as_slice() {
         [Some(site)] => site.clone(),
         _ => String::new(),
+    }
+}
+
+/// `rank 6`, unless a core has only been given that number.
+pub fn culprit_name(snapshot: &Snapshot, ranks: &RankSet) -> String {
+    const UNKNOWN_NUMBER: &str = "of unknown number";
+    let (shown, guessed) = (
+        english::ranks(ranks),
+        ranks & &Gap::guessed_ranks(&snapshot.gaps),
+    );
+    if guessed.is_empty() {
+        return shown;
+    }
+    match (
+        ranks.len(),
+        ranks.first().and_then(|rank| snapshot.pids.find(rank)),
+    ) {
+        (1, Some(pid)) => format!("a rank {UNKNOWN_NUMBER} (pid {pid}, shown as {shown})"),
+        (1, None) => format!("a rank {UNKNOWN_NUMBER} (shown as {shown})"),
+        (many, _) => format!(
+            "{}{} {UNKNOWN_NUMBER} (shown as {shown})",
+            english::count(many, "rank"),
+            if guessed == *ranks { "" } else { " partly" }
+        ),
     }
 }

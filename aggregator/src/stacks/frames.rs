@@ -11,7 +11,7 @@ pub enum Detail {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ShownFrame<'a> {
-    pub owner: Owner,
+    pub owner: FrameOwner,
     pub source: Option<&'a SourceLine>,
     pub function: Option<&'a str>,
     pub module: Option<&'a str>,
@@ -23,7 +23,7 @@ pub struct ShownFrame<'a> {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Owner {
+pub enum FrameOwner {
     /// The user wrote it.
     User,
     /// A library or a standard header that the program uses.
@@ -35,7 +35,7 @@ pub enum Owner {
 impl ShownFrame<'_> {
     pub fn name(&self) -> Option<&str> {
         match &self.owner {
-            Owner::Call(call) => Some(call.name()),
+            FrameOwner::Call(call) => Some(call.name()),
             _ => self.function,
         }
     }
@@ -45,14 +45,14 @@ impl ShownFrame<'_> {
     }
 
     pub fn is_programs(&self) -> bool {
-        matches!(self.owner, Owner::User | Owner::Library)
+        matches!(self.owner, FrameOwner::User | FrameOwner::Library)
     }
 }
 
 /// Outermost first, with inlined functions as frames of their own.
 pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec<ShownFrame<'a>> {
     let mut shown = Vec::new();
-    let is_runtime = |frame: &ShownFrame| frame.owner == Owner::Runtime;
+    let is_runtime = |frame: &ShownFrame| frame.owner == FrameOwner::Runtime;
     for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
         match (part, detail) {
             // What comes before an interpreter only starts it.
@@ -69,7 +69,7 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
                     *line = corrected.unwrap_or(line);
                 }
                 shown.push(ShownFrame {
-                    owner: Owner::Call(call),
+                    owner: FrameOwner::Call(call),
                     source: None,
                     function: None,
                     module: None,
@@ -124,9 +124,9 @@ fn expand<'a>(
         let needs_offset = source.is_none() && (function.function.is_none() || is_call_site);
         ShownFrame {
             owner: match (is_programs, is_users) {
-                (true, true) => Owner::User,
-                (true, false) => Owner::Library,
-                (false, _) => Owner::Runtime,
+                (true, true) => FrameOwner::User,
+                (true, false) => FrameOwner::Library,
+                (false, _) => FrameOwner::Runtime,
             },
             source,
             function: function.function.as_deref(),
@@ -152,13 +152,15 @@ fn drop_python_start_up(frames: &mut Vec<ShownFrame>) {
             .path
             .ends_with(&format!("/bin/{}", source.file_name()))
         && !source.file_name().ends_with(".py")
-        && (second.is_python() && second.owner == Owner::Library)
+        && (second.is_python() && second.owner == FrameOwner::Library)
     {
-        first.owner = Owner::Library;
+        first.owner = FrameOwner::Library;
     }
-    let is_start_up = |frame: &&ShownFrame| frame.is_python() && frame.owner == Owner::Library;
+    let is_start_up = |frame: &&ShownFrame| frame.is_python() && frame.owner == FrameOwner::Library;
     let length = frames.iter().take_while(is_start_up).count();
-    if (frames.get(length)).is_some_and(|frame| frame.is_python() && frame.owner == Owner::User) {
+    if (frames.get(length))
+        .is_some_and(|frame| frame.is_python() && frame.owner == FrameOwner::User)
+    {
         frames.drain(..length);
     }
 }
@@ -166,10 +168,12 @@ fn drop_python_start_up(frames: &mut Vec<ShownFrame>) {
 /// How many frames come before the program's first function.
 fn start_up_length(frames: &[ShownFrame]) -> usize {
     // `_start` is linked into the program, and has no name there once that is stripped.
-    let calls_runtime = frames.get(1).is_some_and(|f| f.owner == Owner::Runtime);
+    let calls_runtime = frames
+        .get(1)
+        .is_some_and(|f| f.owner == FrameOwner::Runtime);
     let entry = frames.first().filter(|first| first.source.is_none());
     let entry = entry.is_some_and(|first| first.function.map_or(calls_runtime, |n| n == "_start"));
-    let is_runtime = |frame: &&ShownFrame| frame.owner == Owner::Runtime;
+    let is_runtime = |frame: &&ShownFrame| frame.owner == FrameOwner::Runtime;
     let skipped = usize::from(entry);
     let native = skipped + frames[skipped..].iter().take_while(is_runtime).count();
 
@@ -179,7 +183,8 @@ fn start_up_length(frames: &[ShownFrame]) -> usize {
         None => frame.function == Some("main"),
     };
     let language = native + frames[native..].iter().take_while(is_shim).count();
-    let is_users_line = |frame: &ShownFrame| frame.owner == Owner::User && frame.source.is_some();
+    let is_users_line =
+        |frame: &ShownFrame| frame.owner == FrameOwner::User && frame.source.is_some();
     let has_shims = frames[native..language].iter().any(|f| f.source.is_some());
     match frames.get(language) {
         Some(frame) if has_shims && is_users_line(frame) => language,

@@ -1,13 +1,12 @@
 //! Where ranks stand, in the few words that fit a table's row or a box.
 
-use crate::stacks::describe;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, SourceLine};
 
-use crate::stacks::position::Position;
-use crate::stacks::position::Positions;
+use crate::stacks::describe;
+use crate::stacks::position::{Position, Positions};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PositionLabel {

@@ -2,6 +2,8 @@
 
 pub mod describe;
 pub mod frames;
+pub mod gil;
+pub mod job_threads;
 pub mod label;
 pub mod position;
 pub mod tree;
@@ -11,8 +13,7 @@ use std::collections::BTreeMap;
 
 use whyhang_model::{Gil, RankSet, Snapshot};
 
-use self::frames::Detail;
-use self::frames::ShownFrame;
+use self::frames::{Detail, ShownFrame};
 
 pub struct StackGroup<'a> {
     pub is_main: bool,

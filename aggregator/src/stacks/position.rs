@@ -1,4 +1,4 @@
-//! Where each rank stands: one thread speaks for it.
+//! Where each thread is and what it does, and which thread represents its rank.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,7 @@ use whyhang_model::{
 };
 
 use crate::stacks::frames;
-use crate::stacks::frames::Detail;
-use crate::stacks::frames::Owner;
-use crate::stacks::frames::ShownFrame;
+use crate::stacks::frames::{Detail, FrameOwner, ShownFrame};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position<'a> {
@@ -49,7 +47,7 @@ impl<'a> Position<'a> {
         let end = path.iter().rposition(ShownFrame::is_programs);
         let below = path.split_off(end.map_or(0, |end| end + 1));
         let call = below.iter().find_map(|frame| match &frame.owner {
-            Owner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
+            FrameOwner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
             _ => None,
         });
         let on_gpu = below
@@ -109,7 +107,7 @@ impl<'a> Position<'a> {
     }
 
     /// Whether it only waits for other threads to do their work.
-    fn defers(&self) -> bool {
+    fn waits_for_threads(&self) -> bool {
         const WAITS: [&str; 5] = ["join", "pthread_cond", "pthread_barrier", "sem_", "syscall"];
         match self.activity {
             Activity::Asleep(Some(function)) => WAITS.iter().any(|wait| function.contains(wait)),
@@ -123,7 +121,7 @@ impl<'a> Position<'a> {
     pub fn site(&self) -> Option<&ShownFrame<'a>> {
         let frames = self.path.iter().filter(|frame| frame.is_programs());
         frames.max_by_key(|frame| {
-            let is_users = frame.owner == Owner::User;
+            let is_users = frame.owner == FrameOwner::User;
             (
                 is_users && frame.source.is_some(),
                 is_users,
@@ -148,8 +146,10 @@ impl<'a> Position<'a> {
         steps.filter_map(|(step, at)| {
             let (caller, entry) = (&step[0], &step[1]);
             let enters = match entry.owner {
-                Owner::User => !entry.is_python() && entry.module != caller.module,
-                Owner::Library => caller.owner == Owner::User || entry.module != caller.module,
+                FrameOwner::User => !entry.is_python() && entry.module != caller.module,
+                FrameOwner::Library => {
+                    caller.owner == FrameOwner::User || entry.module != caller.module
+                }
                 _ => false,
             };
             Some((
@@ -191,12 +191,12 @@ fn awaits_lock(snapshot: &Snapshot, thread: &Thread) -> bool {
 pub struct Positions<'a>(pub BTreeMap<Position<'a>, RankSet>);
 
 impl<'a> Positions<'a> {
-    /// The main thread speaks for its rank, unless it defers to one that is inside MPI.
+    /// The main thread represents its rank, unless it only waits for one that is inside MPI.
     pub fn leading(snapshot: &'a Snapshot) -> Self {
         let mut threads: Vec<_> = program_threads(snapshot).collect();
         threads.sort_by_key(|(thread, position, _)| {
             (
-                !thread.is_main || position.defers(),
+                !thread.is_main || position.waits_for_threads(),
                 !position.is_in_mpi(),
                 !position.is_on_gpu(),
                 !thread.is_main,

@@ -47,11 +47,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::stacks::frames::Owner;
+    use crate::stacks::frames::FrameOwner;
 
     fn group(offsets: &[u64]) -> StackGroup<'static> {
         let frame = |&offset: &u64| ShownFrame {
-            owner: Owner::User,
+            owner: FrameOwner::User,
             source: None,
             function: None,
             module: None,

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use whyhang_model::{Frame, RankSet, Snapshot, Symbols, Trust, Wave, WaveState};
 
 use crate::stacks::frames;
-use crate::stacks::frames::Owner;
-use crate::stacks::frames::ShownFrame;
+use crate::stacks::frames::{FrameOwner, ShownFrame};
 
 pub struct WaveGroup<'a> {
     pub kernel: Option<&'a str>,
@@ -19,7 +18,7 @@ pub struct WaveGroup<'a> {
     pub divergent: u64,
 }
 
-pub const ELLIPSIS: &str = "…";
+const ELLIPSIS: &str = "…";
 
 /// In the order of their frames. With `among`, only those ranks' waves.
 pub fn group<'a>(snapshot: &'a Snapshot, among: Option<&RankSet>) -> Vec<WaveGroup<'a>> {
@@ -77,7 +76,7 @@ fn shown<'a>(symbols: &'a Symbols, wave: &Wave) -> (Option<&'a str>, Vec<ShownFr
 
 pub fn bare(name: &str) -> ShownFrame<'_> {
     ShownFrame {
-        owner: Owner::Runtime,
+        owner: FrameOwner::Runtime,
         source: None,
         function: Some(name),
         module: None,
@@ -88,11 +87,20 @@ pub fn bare(name: &str) -> ShownFrame<'_> {
 }
 
 impl<'a> WaveGroup<'a> {
+    /// Its frames without the ellipsis.
+    pub fn named_frames(&self) -> impl Iterator<Item = &ShownFrame<'a>> {
+        let ellipsis = self
+            .is_cut_short
+            .then(|| usize::from(self.kernel.is_some()));
+        let frames = self.frames.iter().enumerate();
+        frames.filter_map(move |(at, frame)| (Some(at) != ellipsis).then_some(frame))
+    }
+
     /// The user's own line, if there is one.
     pub fn site(&self) -> Option<&ShownFrame<'a>> {
         self.frames.iter().max_by_key(|frame| {
             (
-                frame.owner == Owner::User && frame.source.is_some(),
+                frame.owner == FrameOwner::User && frame.source.is_some(),
                 frame.source.is_some(),
             )
         })

@@ -4,22 +4,20 @@ use std::ops::Range;
 
 use whyhang_model::{Rank, RankSet};
 
-use super::graph::Blocked;
-use super::graph::Need;
-
+use super::graph::{BlockedCall, Need};
 #[derive(Default)]
 pub struct Waiters<'a> {
     pub ranks: RankSet,
     /// Each rank's part of `calls`.
     by_rank: Vec<Range<u32>>,
     /// Each with its part of `needs`.
-    calls: Vec<(Blocked<'a>, Range<u32>)>,
+    calls: Vec<(BlockedCall<'a>, Range<u32>)>,
     needs: Vec<Need<'a>>,
 }
 
 impl<'a> Waiters<'a> {
     /// A rank has a call for each blocked thread. They must be added one after another.
-    pub fn add(&mut self, rank: Rank, call: Blocked<'a>, needs: &[Need<'a>]) {
+    pub fn add(&mut self, rank: Rank, call: BlockedCall<'a>, needs: &[Need<'a>]) {
         if self.by_rank.len() <= rank.index() {
             self.by_rank.resize(rank.index() + 1, 0..0);
         }
@@ -39,7 +37,7 @@ impl<'a> Waiters<'a> {
         &self.needs
     }
 
-    pub fn calls_of(&self, rank: Rank) -> impl Iterator<Item = (&Blocked<'a>, &[Need<'a>])> {
+    pub fn calls_of(&self, rank: Rank) -> impl Iterator<Item = (&BlockedCall<'a>, &[Need<'a>])> {
         let widen = |part: &Range<u32>| part.start as usize..part.end as usize;
         let own = self.by_rank.get(rank.index()).map_or(0..0, widen);
         (self.calls[own].iter()).map(move |(call, needs)| (call, &self.needs[widen(needs)]))
@@ -48,7 +46,7 @@ impl<'a> Waiters<'a> {
     pub fn needs_of<'b>(
         &'b self,
         ranks: &'b RankSet,
-    ) -> impl Iterator<Item = (Rank, &'b Blocked<'a>, &'b Need<'a>)> {
+    ) -> impl Iterator<Item = (Rank, &'b BlockedCall<'a>, &'b Need<'a>)> {
         ranks.iter().flat_map(move |rank| {
             let calls = self.calls_of(rank);
             calls.flat_map(move |(call, needs)| needs.iter().map(move |need| (rank, call, need)))

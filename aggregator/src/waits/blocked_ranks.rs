@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_model::{Motion, RankSet, Snapshot};
+use whyhang_model::{RankSet, Snapshot};
 
-use super::graph::Target;
-use crate::findings::with_model;
+use super::build_graph;
+use super::graph::WaitTarget;
 use crate::messages::Messages;
-use crate::stacks::describe::activities;
-use crate::stacks::describe::common_site;
-use crate::stacks::position;
+use crate::stacks::describe::{activities, common_site};
+use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Positions;
-
 pub struct BlockedRanks {
     /// A thread stays in an MPI call or polls, and none gets anywhere.
     pub blocked: RankSet,
@@ -21,7 +19,7 @@ pub struct BlockedRanks {
     pub starting: RankSet,
 }
 
-pub struct Wait {
+pub struct BlockedGroup {
     pub ranks: RankSet,
     /// `in MPI_Recv at halo.c:41`
     pub place: String,
@@ -30,25 +28,16 @@ pub struct Wait {
 }
 
 pub fn find(snapshot: &Snapshot, messages: &Messages) -> BlockedRanks {
-    let with = |motions: [Motion; 2]| {
-        let threads = position::program_threads(snapshot);
-        RankSet::union_of(
-            threads
-                .filter(|it| motions.contains(&it.0.motion))
-                .map(|it| it.2),
-        )
+    let job = JobThreads::new(snapshot);
+    let waits = build_graph(snapshot, &job, messages);
+    let explained = match waits.waiters.ranks.is_empty() {
+        true => RankSet::default(),
+        false => RankSet::union_of([&waits.waiters.ranks, &waits.finalizing]),
     };
-    let explained = with_model(snapshot, messages, |model| {
-        match model.waiters.ranks.is_empty() {
-            true => RankSet::default(),
-            false => RankSet::union_of([&model.waiters.ranks, &model.finalizing]),
-        }
-    });
     BlockedRanks {
-        blocked: &with([Motion::Waiting, Motion::Polling])
-            - &with([Motion::Busy, Motion::Progressing]),
+        blocked: job.blocked(),
         explained,
-        starting: Positions::leading(snapshot).ranks_where(|it| {
+        starting: job.leading.ranks_where(|it| {
             it.call()
                 .is_some_and(|call| call.name().starts_with("MPI_Init"))
         }),
@@ -56,38 +45,38 @@ pub fn find(snapshot: &Snapshot, messages: &Messages) -> BlockedRanks {
 }
 
 /// In the order of their first ranks.
-pub fn waits(snapshot: &Snapshot, messages: &Messages, ranks: &RankSet) -> Vec<Wait> {
+pub fn groups(snapshot: &Snapshot, messages: &Messages, ranks: &RankSet) -> Vec<BlockedGroup> {
+    let job = JobThreads::new(snapshot);
+    let waits = build_graph(snapshot, &job, messages);
     let mut by_place = BTreeMap::<_, RankSet>::new();
-    for (position, ranks) in Positions::leading(snapshot).of(ranks).0 {
+    for (position, ranks) in job.leading.of(ranks).0 {
         let alone = Positions([(position, ranks.clone())].into());
         *by_place
             .entry(activities(&alone) + &common_site(&alone))
             .or_default() |= &ranks;
     }
-    let mut waits = with_model(snapshot, messages, |model| {
-        let wait = |(place, ranks): (String, RankSet)| {
-            let (mut awaited, mut groups) = (RankSet::default(), BTreeSet::new());
-            for (_, _, need) in model.waiters.needs_of(&ranks) {
-                match need.on {
-                    Target::Rank(rank) => awaited.insert(rank),
-                    Target::Group(index) if groups.insert(index) => {
-                        awaited |= &model.groups[index as usize]
-                    }
-                    Target::Group(_) => {}
+    let wait = |(place, ranks): (String, RankSet)| {
+        let (mut awaited, mut groups) = (RankSet::default(), BTreeSet::new());
+        for (_, _, need) in waits.waiters.needs_of(&ranks) {
+            match need.on {
+                WaitTarget::Rank(rank) => awaited.insert(rank),
+                WaitTarget::Group(index) if groups.insert(index) => {
+                    awaited |= &waits.groups[index as usize]
                 }
+                WaitTarget::Group(_) => {}
             }
-            // `MPI_Finalize` waits for all who have not called it.
-            if ranks.is_subset(&model.finalizing) {
-                awaited = &snapshot.observed() - &model.finalizing;
-            }
-            Wait {
-                ranks,
-                place,
-                awaited,
-            }
-        };
-        Vec::from_iter(by_place.into_iter().map(wait))
-    });
-    waits.sort_by_key(|wait| wait.ranks.first());
-    waits
+        }
+        // `MPI_Finalize` waits for all who have not called it.
+        if ranks.is_subset(&waits.finalizing) {
+            awaited = &job.observed - &waits.finalizing;
+        }
+        BlockedGroup {
+            ranks,
+            place,
+            awaited,
+        }
+    };
+    let mut all = Vec::from_iter(by_place.into_iter().map(wait));
+    all.sort_by_key(|wait| wait.ranks.first());
+    all
 }

@@ -1,44 +1,44 @@
-//! Following the waits to where they end, which separates culprits from those behind them.
+//! Finds the cycles and sinks of the wait-for graph. They separate the culprits from the ranks
+//! that only wait behind them.
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use whyhang_model::{Rank, RankSet};
 
-use super::graph::Model;
-use super::graph::Target;
-
-pub struct Roots {
+use super::graph::{WaitGraph, WaitTarget};
+pub struct CyclesAndSinks {
     /// Ranks that wait for each other, and for nobody outside who could help.
-    pub knots: Vec<RankSet>,
+    pub cycles: Vec<RankSet>,
     /// Ranks that are waited for, and are not known to wait for anyone.
-    pub ends: RankSet,
+    pub sinks: RankSet,
 }
 
-pub fn find(model: &Model, stuck: &RankSet) -> Roots {
-    let (waiters, mut graph) = (&model.waiters, DiGraph::<Option<Rank>, ()>::new());
+pub fn find(waits: &WaitGraph) -> CyclesAndSinks {
+    let stuck = &waits.stuck;
+    let (waiters, mut graph) = (&waits.waiters, DiGraph::<Option<Rank>, ()>::new());
     let beyond = graph.add_node(None);
     let mut nodes = vec![beyond; waiters.ranks.end()];
     for rank in waiters.ranks.iter() {
         nodes[rank.index()] = graph.add_node(Some(rank));
     }
-    let (mut ends, mut groups) = (RankSet::default(), vec![None; model.groups.len()]);
+    let (mut sinks, mut groups) = (RankSet::default(), vec![None; waits.groups.len()]);
     for (rank, _, need) in waiters.needs_of(&waiters.ranks) {
         let (node, is_stuck) = match need.on {
-            Target::Rank(other) if waiters.has(other) => {
+            WaitTarget::Rank(other) if waiters.has(other) => {
                 (nodes[other.index()], stuck.contains(other))
             }
-            Target::Rank(other) => {
-                ends.insert(other);
+            WaitTarget::Rank(other) => {
+                sinks.insert(other);
                 (beyond, stuck.contains(other))
             }
-            Target::Group(index) => *groups[index as usize].get_or_insert_with(|| {
-                let (members, node) = (&model.groups[index as usize], graph.add_node(None));
+            WaitTarget::Group(index) => *groups[index as usize].get_or_insert_with(|| {
+                let (members, node) = (&waits.groups[index as usize], graph.add_node(None));
                 for member in (members & &waiters.ranks).iter() {
                     graph.add_edge(node, nodes[member.index()], ());
                 }
                 if !members.is_subset(&waiters.ranks) {
                     graph.add_edge(node, beyond, ());
-                    ends |= &(members - &waiters.ranks);
+                    sinks |= &(members - &waiters.ranks);
                 }
                 (node, members.is_subset(stuck))
             }),
@@ -56,21 +56,21 @@ pub fn find(model: &Model, stuck: &RankSet) -> Roots {
             .iter()
             .for_each(|node| component_of[node.index()] = index);
     }
-    let is_knot = |&(nodes, index): &(&Vec<NodeIndex>, u32)| {
+    let is_closed_cycle = |&(nodes, index): &(&Vec<NodeIndex>, u32)| {
         let mut onward = nodes
             .iter()
             .flat_map(|&node| graph.neighbors(node))
             .peekable();
         onward.peek().is_some() && onward.all(|next| component_of[next.index()] == index)
     };
-    let knots = components.iter().zip(0..).filter(is_knot);
-    let knots = knots.map(|(nodes, _)| nodes.iter().filter_map(|&node| graph[node]).collect());
-    let mut knots: Vec<_> = knots.filter(|knot: &RankSet| !knot.is_empty()).collect();
-    knots.sort_by_cached_key(|knot| {
+    let cycles = components.iter().zip(0..).filter(is_closed_cycle);
+    let cycles = cycles.map(|(nodes, _)| nodes.iter().filter_map(|&node| graph[node]).collect());
+    let mut cycles: Vec<_> = cycles.filter(|cycle: &RankSet| !cycle.is_empty()).collect();
+    cycles.sort_by_cached_key(|cycle| {
         (
-            knot.first().is_none_or(|rank| !stuck.contains(rank)),
-            knot.first(),
+            cycle.first().is_none_or(|rank| !stuck.contains(rank)),
+            cycle.first(),
         )
     });
-    Roots { knots, ends }
+    CyclesAndSinks { cycles, sinks }
 }

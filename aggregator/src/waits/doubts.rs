@@ -1,10 +1,9 @@
-//! What stands against a proof though all ranks wait: timers, signals, threads and the network.
+//! What prevents a proof although all ranks wait: timers, signals, threads and the network.
 
 use whyhang_model::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
 
 use crate::wording::english;
 use crate::wording::english::agree;
-
 type State = RankState<FoldedPeer>;
 type Test<'a> = &'a dyn Fn(&State) -> bool;
 

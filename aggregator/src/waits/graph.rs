@@ -1,32 +1,50 @@
-//! Who waits for whom. The recorder and the queues are both brought into this form.
+//! The wait-for graph, which all wait sources add to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_model::{CodeAddress, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
+use whyhang_model::{CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
 
 use super::blocked_calls::Waiters;
-use crate::findings::uncompared::Uncompared;
-
+use super::uncompared::Uncompared;
 /// The ranks that made a call at each place.
 pub type Sites = BTreeMap<CodeAddress, RankSet>;
 
 #[derive(Default)]
-pub struct Model<'a> {
-    /// It was made from records, and not from queues.
-    pub is_recorded: bool,
-    /// What was read of them may no longer hold, so they neither wait nor agree.
+pub struct WaitGraph<'a> {
+    /// Some rank has a complete record.
+    pub has_records: bool,
+    /// The ranks whose records say what they wait for in MPI, or show that they have moved on.
+    pub from_records: RankSet,
+    /// The ranks whose waits in MPI are known from their queues.
+    pub from_queues: RankSet,
+    /// MPI runs each of these as a job of its own.
+    pub isolated: RankSet,
+    /// Proven never to communicate again. The ranks in `MPI_Finalize` may be among them.
+    pub stuck: RankSet,
+    /// For each state class and each of its threads, what wakes it if it is not blocked in MPI.
+    pub woken_by: Vec<Vec<WokenBy>>,
+    pub lock_cycles: Vec<LockCycle<'a>>,
+    /// The ranks that wait on their GPUs.
+    pub on_gpu: RankSet,
+    /// Some thread of theirs waits on a GPU, and nobody has asked for that to be read.
+    pub unread_gpus: RankSet,
+    /// What was read of these ranks may no longer hold, so they neither wait nor agree.
     pub stale: RankSet,
     pub waiters: Waiters<'a>,
     /// What ranks wait for besides their needs: operations that have their counterparts, with who
     /// has those, or with nobody for one that is not understood.
-    pub transfers: Vec<(Rank, Option<Target>)>,
+    pub transfers: Vec<(Rank, Option<WaitTarget>)>,
     /// Sets of ranks that many needs share, so that a collective costs its size and not its square.
     pub groups: Vec<RankSet>,
-    pub meetings: Vec<Meeting>,
-    /// For each object of those meetings, the first remembered call in which its members differ.
-    pub mismatches: BTreeMap<CommunicatorId, Meeting>,
-    pub strays: Vec<Stray>,
-    pub names: BTreeMap<CommunicatorId, String>,
+    pub collectives: Vec<CollectiveCall>,
+    /// For each object of those collectives, the first remembered call in which its members differ.
+    pub mismatches: BTreeMap<CommunicatorId, CollectiveCall>,
+    pub unmatched: Vec<UnmatchedMessage>,
+    /// Communicators, windows and files, each with the name that reports give it.
+    pub communicators: BTreeMap<CommunicatorId, (String, &'a Communicator)>,
+    /// The communicators that are known only from queues, in a job that also has records. Each may
+    /// be any of the recorded ones that are listed with it.
+    pub ambiguous: BTreeMap<CommunicatorId, Vec<CommunicatorId>>,
     /// They will never send or receive again.
     pub finalizing: RankSet,
     /// They wait in calls for which all counterparts are there.
@@ -39,8 +57,24 @@ pub struct Model<'a> {
     pub sizes: BTreeMap<(CommunicatorId, u64), BTreeMap<u64, RankSet>>,
 }
 
+/// What wakes a thread that is not blocked in MPI.
 #[derive(Clone, Copy)]
-pub struct Blocked<'a> {
+pub enum WokenBy {
+    Itself,
+    /// By its place among the threads of the rank's state.
+    Thread(u32),
+    AnyThread,
+}
+
+/// Threads that wait for each other, within each of these ranks.
+pub struct LockCycle<'a> {
+    pub ranks: &'a RankSet,
+    pub threads: usize,
+}
+
+/// A thread's MPI call that cannot return until other ranks act.
+#[derive(Clone, Copy)]
+pub struct BlockedCall<'a> {
     /// Its place among the threads of the rank's state.
     pub thread: Option<u32>,
     pub call: &'a str,
@@ -48,23 +82,24 @@ pub struct Blocked<'a> {
     pub any: bool,
     pub polls: bool,
     /// Some part of it may finish by itself, or is not understood.
-    pub has_loose_end: bool,
+    pub has_free_part: bool,
     /// What is not understood may run the program's code, as a generalized request does.
     pub has_unknown: bool,
 }
 
+/// One operation that a blocked call waits for: an edge of the graph.
 #[derive(Clone, Copy)]
 pub struct Need<'a> {
-    pub what: What,
+    pub kind: NeedKind,
     pub object: CommunicatorId,
     /// Who would have to act.
-    pub on: Target,
+    pub on: WaitTarget,
     pub proof: Proof,
     pub site: Option<&'a CodeAddress>,
 }
 
 #[derive(Clone, Copy)]
-pub enum What {
+pub enum NeedKind {
     Receive {
         from: Peer,
         tag: Tag,
@@ -77,7 +112,8 @@ pub enum What {
         standard: bool,
     },
     Collective {
-        meeting: usize,
+        /// An index into [`WaitGraph::collectives`].
+        collective: usize,
     },
     Lock {
         target: Peer,
@@ -85,23 +121,24 @@ pub enum What {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Target {
+pub enum WaitTarget {
     Rank(Rank),
+    /// An index into [`WaitGraph::groups`].
     Group(u32),
 }
 
-/// A target is stuck if all of its ranks are.
+/// What a need contributes to a proof. A target is stuck if all of its ranks are.
 #[derive(Clone, Copy)]
 pub enum Proof {
     None,
     /// By MPI's rules, it cannot finish while the target is stuck.
-    Firm(Target),
+    Guaranteed(WaitTarget),
     /// MPI was free to finish it. If it has not by now, it will not while the target is stuck.
-    Settled(Target),
+    Settled(WaitTarget),
 }
 
 /// One collective call of one communicator, window or file, and what each member made of it.
-pub struct Meeting {
+pub struct CollectiveCall {
     pub object: CommunicatorId,
     pub number: Option<u64>,
     /// By call and root.
@@ -111,7 +148,7 @@ pub struct Meeting {
 }
 
 /// A message that was sent, and that no receive fits.
-pub struct Stray {
+pub struct UnmatchedMessage {
     pub from: Rank,
     pub to: Rank,
     pub object: CommunicatorId,
@@ -119,22 +156,28 @@ pub struct Stray {
     pub site: Option<CodeAddress>,
 }
 
-impl Blocked<'_> {
+impl BlockedCall<'_> {
     /// The recorder counts a window's epochs as messages, with tags that the program does not know.
     pub fn is_on_window(&self) -> bool {
         self.call.starts_with("MPI_Win_")
     }
 }
 
-impl Model<'_> {
-    pub fn group(&mut self, ranks: RankSet) -> Target {
+impl WaitGraph<'_> {
+    pub fn group(&mut self, ranks: RankSet) -> WaitTarget {
         self.groups.push(ranks);
-        Target::Group(self.groups.len() as u32 - 1)
+        WaitTarget::Group(self.groups.len() as u32 - 1)
     }
 
     pub fn name(&self, object: CommunicatorId) -> &str {
-        self.names
+        self.communicators
             .get(&object)
-            .map_or("an unknown communicator", |name| name)
+            .map_or("an unknown communicator", |(name, _)| name)
+    }
+
+    /// Whether two different ids may stand for one communicator.
+    pub fn may_be_aliases(&self, one: CommunicatorId, other: CommunicatorId) -> bool {
+        let may_be = |one, other| (self.ambiguous.get(one)).is_some_and(|ids| ids.contains(other));
+        may_be(&one, &other) || may_be(&other, &one)
     }
 }

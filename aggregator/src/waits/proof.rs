@@ -1,25 +1,19 @@
-//! Reducing the AND/OR wait-for graph: whoever may go on frees those who wait for them, and what
-//! is left at the end can never go on.
+//! Reduces the AND/OR wait-for graph. A rank that may continue frees those that wait for it, and
+//! the ranks that remain can never continue.
 
-use foldhash::HashMap;
 use whyhang_model::{Rank, RankSet, SETTLE_TIME, Wait};
 
 use super::doubts;
-use super::graph::Blocked;
-use super::graph::Model;
-use super::graph::Need;
-use super::graph::Proof;
-use super::graph::Target;
+use super::graph::{BlockedCall, Need, Proof, WaitGraph, WaitTarget, WokenBy};
 use super::records::stood_still;
-use super::states::{Behaviour, States};
-
+use super::states::{StateClass, StateClasses};
 type Node = u32;
 
 /// Stands for everything that may go on for reasons of its own.
 const FREE: Node = 0;
 
 /// The dependents of a node are a list through `edges`, which ends at edge 0.
-struct Graph {
+struct AndOrGraph {
     /// How many more of a node's inputs must be freed before it is.
     missing: Vec<u32>,
     first_edge: Vec<u32>,
@@ -27,7 +21,7 @@ struct Graph {
     edges: Vec<(Node, u32)>,
 }
 
-impl Graph {
+impl AndOrGraph {
     fn new() -> Self {
         Self {
             missing: vec![0],
@@ -73,17 +67,9 @@ impl Graph {
     }
 }
 
-/// What frees a thread that is not blocked in MPI.
-#[derive(Clone, Copy)]
-enum Release {
-    Itself,
-    Thread(u32),
-    AnyThread,
-}
-
-/// What is the same for all ranks of a behaviour.
-struct Threads {
-    releases: Vec<Release>,
+/// What is the same for all ranks of a class.
+struct ThreadWaits<'a> {
+    woken_by: &'a [WokenBy],
     /// Its waits in MPI count as evidence.
     stood_still: bool,
     may_be_woken: bool,
@@ -91,62 +77,57 @@ struct Threads {
     sole_caller: Option<u32>,
 }
 
-impl Threads {
-    fn of(behaviour: &Behaviour) -> Self {
-        let threads = &behaviour.state.threads;
-        let numbers: HashMap<_, _> = threads.iter().map(|thread| thread.tid).zip(0..).collect();
-        let releases = threads.iter().map(|thread| match thread.wait {
-            // Some programs lock twice, and have another thread unlock.
-            Wait::Mutex { owner, .. } if owner == thread.tid => Release::AnyThread,
-            Wait::Team => Release::AnyThread,
-            Wait::Mutex { owner: other, .. } | Wait::Join(other) | Wait::Gil(other) => {
-                (numbers.get(&other)).map_or(Release::Itself, |&at| Release::Thread(at))
-            }
-            _ => Release::Itself,
-        });
-        let record = (behaviour.record).filter(|record| stood_still(record, SETTLE_TIME));
+impl<'a> ThreadWaits<'a> {
+    fn of(class: &StateClass, waits: &'a WaitGraph) -> Self {
+        let threads = &class.state.threads;
+        let record = (class.record).filter(|record| stood_still(record, SETTLE_TIME));
         let is_serial = record.is_some_and(|record| !record.thread_multiple);
         let caller = (threads.iter()).position(|thread| matches!(thread.wait, Wait::Mpi(_)));
         Self {
-            releases: releases.collect(),
+            woken_by: waits.woken_by.get(class.number).map_or(&[], |all| all),
             stood_still: record.is_some(),
-            may_be_woken: doubts::may_be_woken(behaviour.state),
+            may_be_woken: doubts::may_be_woken(class.state),
             sole_caller: caller
                 .map(|at| at as u32)
-                .filter(|_| is_serial && behaviour.state.calls().count() == 1),
+                .filter(|_| is_serial && class.state.calls().count() == 1),
         }
     }
 }
 
 /// The ranks that will never communicate again. Those in `MPI_Finalize` are among them.
-pub fn stuck(states: &States, model: &Model, stopped: &RankSet) -> RankSet {
-    let mut graph = Graph::new();
+pub fn stuck_ranks(states: &StateClasses, waits: &WaitGraph, stopped: &RankSet) -> RankSet {
+    let mut graph = AndOrGraph::new();
     let first_rank = graph.nodes(states.ranks.end());
-    let first_group = graph.nodes(model.groups.len());
+    let first_group = graph.nodes(waits.groups.len());
     let node_of = |target| match target {
-        Target::Rank(rank) => states.of(rank).map_or(FREE, |_| first_rank + rank.0),
-        Target::Group(index) => first_group + index,
+        WaitTarget::Rank(rank) => states.of(rank).map_or(FREE, |_| first_rank + rank.0),
+        WaitTarget::Group(index) => first_group + index,
     };
-    let mut is_needed = vec![false; model.groups.len()];
-    for need in model.waiters.all_needs() {
-        if let Proof::Firm(Target::Group(index)) | Proof::Settled(Target::Group(index)) = need.proof
+    let mut is_needed = vec![false; waits.groups.len()];
+    for need in waits.waiters.all_needs() {
+        if let Proof::Guaranteed(WaitTarget::Group(index))
+        | Proof::Settled(WaitTarget::Group(index)) = need.proof
         {
             is_needed[index as usize] = true;
         }
     }
-    for ((members, is_needed), node) in model.groups.iter().zip(is_needed).zip(first_group..) {
+    for ((members, is_needed), node) in waits.groups.iter().zip(is_needed).zip(first_group..) {
         match is_needed && members.is_subset(&states.ranks) {
             true => graph.needs_any(node, members.iter().map(|rank| first_rank + rank.0)),
             false => graph.needs_any(node, [FREE]),
         }
     }
-    let threads: Vec<_> = states.all.iter().map(Threads::of).collect();
-    for (rank, behaviour) in states.each() {
-        let (node, threads) = (first_rank + rank.0, &threads[behaviour.number]);
-        if stopped.contains(rank) || threads.releases.is_empty() || threads.may_be_woken {
+    let threads: Vec<_> = states
+        .all
+        .iter()
+        .map(|class| ThreadWaits::of(class, waits))
+        .collect();
+    for (rank, class) in states.each() {
+        let (node, threads) = (first_rank + rank.0, &threads[class.number]);
+        if stopped.contains(rank) || threads.woken_by.is_empty() || threads.may_be_woken {
             graph.needs_any(node, [FREE]);
-        } else if !(threads.stood_still && model.finalizing.contains(rank)) {
-            add_threads(&mut graph, (rank, node), threads, model, node_of);
+        } else if !(threads.stood_still && waits.finalizing.contains(rank)) {
+            add_threads(&mut graph, (rank, node), threads, waits, node_of);
         }
     }
     graph.reduce();
@@ -155,13 +136,13 @@ pub fn stuck(states: &States, model: &Model, stopped: &RankSet) -> RankSet {
 }
 
 fn add_threads(
-    graph: &mut Graph,
+    graph: &mut AndOrGraph,
     (rank, node): (Rank, Node),
-    threads: &Threads,
-    model: &Model,
-    node_of: impl Fn(Target) -> Node + Copy,
+    threads: &ThreadWaits,
+    waits: &WaitGraph,
+    node_of: impl Fn(WaitTarget) -> Node + Copy,
 ) {
-    let calls = model.waiters.calls_of(rank);
+    let calls = waits.waiters.calls_of(rank);
     let mut calls = (calls
         .filter(|(call, _)| threads.stood_still && !call.polls && !call.has_unknown))
     .peekable();
@@ -171,39 +152,39 @@ fn add_threads(
     {
         return add_call(graph, node, (call, needs), node_of);
     }
-    let first = graph.nodes(threads.releases.len());
-    for (index, release) in (0..).zip(&threads.releases) {
+    let first = graph.nodes(threads.woken_by.len());
+    for (index, woken_by) in (0..).zip(threads.woken_by) {
         let thread = first + index;
         graph.needs_any(node, [thread]);
         match (
             calls.next_if(|(call, _)| call.thread == Some(index)),
-            release,
+            woken_by,
         ) {
             (Some(call), _) => add_call(graph, thread, call, node_of),
-            (None, Release::Itself) => graph.needs_any(thread, [FREE]),
-            (None, Release::Thread(other)) => graph.needs_any(thread, [first + other]),
-            (None, Release::AnyThread) => graph.needs_any(thread, [node]),
+            (None, WokenBy::Itself) => graph.needs_any(thread, [FREE]),
+            (None, WokenBy::Thread(other)) => graph.needs_any(thread, [first + other]),
+            (None, WokenBy::AnyThread) => graph.needs_any(thread, [node]),
         }
     }
 }
 
 fn add_call(
-    graph: &mut Graph,
+    graph: &mut AndOrGraph,
     node: Node,
-    (call, needs): (&Blocked, &[Need]),
-    node_of: impl Fn(Target) -> Node,
+    (call, needs): (&BlockedCall, &[Need]),
+    node_of: impl Fn(WaitTarget) -> Node,
 ) {
-    let firm = needs.iter().filter_map(|need| match need.proof {
-        Proof::Firm(target) => Some(node_of(target)),
+    let guaranteed = needs.iter().filter_map(|need| match need.proof {
+        Proof::Guaranteed(target) => Some(node_of(target)),
         _ => None,
     });
-    if !call.any && firm.clone().next().is_some() {
-        return graph.needs_all(node, firm);
+    if !call.any && guaranteed.clone().next().is_some() {
+        return graph.needs_all(node, guaranteed);
     }
     // Of several needs that are only settled, we know just that one is open, and not which.
     let inputs = needs.iter().map(|need| match need.proof {
-        Proof::Firm(target) | Proof::Settled(target) => node_of(target),
+        Proof::Guaranteed(target) | Proof::Settled(target) => node_of(target),
         Proof::None => FREE,
     });
-    graph.needs_any(node, inputs.chain(call.has_loose_end.then_some(FREE)));
+    graph.needs_any(node, inputs.chain(call.has_free_part.then_some(FREE)));
 }

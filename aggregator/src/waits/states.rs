@@ -1,13 +1,12 @@
-//! The distinct states of a job, and the way from a rank to its own.
+//! The classes of ranks that have the same state, and an index from each rank to its class.
 
 use whyhang_model::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
-
 pub type Record = whyhang_model::Record<FoldedPeer>;
 pub type Operation = whyhang_model::Operation<FoldedPeer>;
 
 #[derive(Clone, Copy)]
-pub struct Behaviour<'a> {
-    /// Its place in [`States::all`].
+pub struct StateClass<'a> {
+    /// Its place in [`StateClasses::all`].
     pub number: usize,
     pub state: &'a RankState<FoldedPeer>,
     /// None also if its peers are not world ranks.
@@ -15,8 +14,8 @@ pub struct Behaviour<'a> {
     pub ranks: &'a RankSet,
 }
 
-pub struct States<'a> {
-    pub all: Vec<Behaviour<'a>>,
+pub struct StateClasses<'a> {
+    pub all: Vec<StateClass<'a>>,
     pub ranks: RankSet,
     /// MPI takes each of these for a whole job.
     pub isolated: RankSet,
@@ -24,11 +23,11 @@ pub struct States<'a> {
     numbers: Vec<u32>,
 }
 
-impl<'a> States<'a> {
+impl<'a> StateClasses<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let is_isolated = |record: &Record| record.world_size == 1 && snapshot.size > 1;
         let all = snapshot.states.iter().enumerate();
-        let all = all.map(|(number, (state, ranks))| Behaviour {
+        let all = all.map(|(number, (state, ranks))| StateClass {
             number,
             state,
             record: state.record.as_ref().filter(|record| !is_isolated(record)),
@@ -48,17 +47,17 @@ impl<'a> States<'a> {
         }
     }
 
-    pub fn of(&self, rank: Rank) -> Option<&Behaviour<'a>> {
+    pub fn of(&self, rank: Rank) -> Option<&StateClass<'a>> {
         let number = self.numbers.get(rank.index())?.checked_sub(1)?;
         Some(&self.all[number as usize])
     }
 
     /// In the order of the ranks.
-    pub fn each(&self) -> impl Iterator<Item = (Rank, &Behaviour<'a>)> {
+    pub fn each(&self) -> impl Iterator<Item = (Rank, &StateClass<'a>)> {
         (self.ranks.iter()).filter_map(|rank| Some((rank, self.of(rank)?)))
     }
 
-    pub fn recorded(&self) -> impl Iterator<Item = (&Behaviour<'a>, &'a Record)> {
-        (self.all.iter()).filter_map(|behaviour| Some((behaviour, behaviour.record?)))
+    pub fn recorded(&self) -> impl Iterator<Item = (&StateClass<'a>, &'a Record)> {
+        (self.all.iter()).filter_map(|class| Some((class, class.record?)))
     }
 }

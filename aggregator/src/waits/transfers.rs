@@ -1,33 +1,13 @@
-//! Waits that may be over already. No cycle passes through them.
+//! Transfers that are under way. A wait that one of them explains may be over already, so no cycle
+//! passes through it.
 
-use whyhang_model::{Motion, Rank, RankSet, Snapshot, ThreadState};
+use whyhang_model::{Rank, RankSet};
 
-use super::graph::Model;
-use super::graph::Proof;
-use super::graph::Target;
-use crate::findings::odd_ranks::Job;
-
-/// The ranks whose records may not say what they wait for now.
-pub fn records(snapshot: &Snapshot, job: &Job, stopped: &RankSet) -> RankSet {
-    let was_compared = snapshot.sampling.samples > 1;
-    let changing = (snapshot.records())
-        .filter(|(record, _)| !record.complete || (was_compared && record.quiet.is_none()));
-    // Whoever has interrupted a whole job at the prompt asks what it waited for at that moment.
-    let stopped = Some(stopped).filter(|_| !job.observed.is_subset(&snapshot.held));
-    RankSet::union_of(changing.map(|(_, ranks)| ranks).chain(stopped))
-}
-
-/// The same for queues. A rank that does not run leaves what is sent to it in the transport.
-pub fn queues(job: &Job) -> RankSet {
-    job.ranks_with(|thread| {
-        let runs = matches!(thread.state, ThreadState::Running | ThreadState::Sleeping);
-        !runs || thread.motion == Motion::Progressing
-    })
-}
-
+use super::graph::{Proof, WaitGraph, WaitTarget};
+use crate::stacks::job_threads::JobThreads;
 /// Operations that have their counterparts, but need both ranks to run MPI.
 pub struct Transfers<'a> {
-    model: &'a Model<'a>,
+    waits: &'a WaitGraph<'a>,
     /// They move no data: they are outside MPI, unread or stale.
     idle: RankSet,
     /// These have a transfer with an idle rank.
@@ -37,33 +17,33 @@ pub struct Transfers<'a> {
 }
 
 impl<'a> Transfers<'a> {
-    pub fn new(model: &'a Model, job: &Job, size: u32) -> Self {
-        let stale = &model.stale;
+    pub fn new(waits: &'a WaitGraph, job: &JobThreads, size: u32) -> Self {
+        let stale = &waits.stale;
         let at_work = [
             &(&job.in_mpi - stale),
-            &(&model.finalizing - stale),
-            &model.waiters.ranks,
-            &model.agreeing,
+            &(&waits.finalizing - stale),
+            &waits.waiters.ranks,
+            &waits.agreeing,
         ];
         let idle = &RankSet::from(0..size) - &RankSet::union_of(at_work);
         let (mut held_up, mut unfinished) = (RankSet::default(), RankSet::default());
-        let mut has_idle = vec![None; model.groups.len()];
-        for &(rank, with) in &model.transfers {
+        let mut has_idle = vec![None; waits.groups.len()];
+        for &(rank, with) in &waits.transfers {
             let is_held_up = match with {
-                Some(Target::Group(index)) => *has_idle[index as usize]
-                    .get_or_insert_with(|| !model.groups[index as usize].is_disjoint(&idle)),
-                Some(Target::Rank(other)) => idle.contains(other),
+                Some(WaitTarget::Group(index)) => *has_idle[index as usize]
+                    .get_or_insert_with(|| !waits.groups[index as usize].is_disjoint(&idle)),
+                Some(WaitTarget::Rank(other)) => idle.contains(other),
                 None => false,
             };
             if is_held_up {
                 held_up.insert(rank);
             }
-            if !matches!(with, Some(Target::Group(_))) {
+            if !matches!(with, Some(WaitTarget::Group(_))) {
                 unfinished.insert(rank);
             }
         }
         Self {
-            model,
+            waits,
             idle,
             held_up,
             unfinished,
@@ -73,10 +53,10 @@ impl<'a> Transfers<'a> {
     /// Whether a transfer may be all that the rank waits for. What looks like its need may be a
     /// send that was buffered, or a receive that was posted for later.
     pub fn may_explain(&self, rank: Rank) -> bool {
-        let calls = || self.model.waiters.calls_of(rank);
+        let calls = || self.waits.waiters.calls_of(rank);
         let proofs = || calls().flat_map(|(_, needs)| needs).map(|need| need.proof);
         match self.held_up.contains(rank) {
-            true => !proofs().any(|proof| matches!(proof, Proof::Firm(_))),
+            true => !proofs().any(|proof| matches!(proof, Proof::Guaranteed(_))),
             false => self.unfinished.contains(rank) && proofs().all(|it| matches!(it, Proof::None)),
         }
     }
@@ -84,13 +64,15 @@ impl<'a> Transfers<'a> {
     /// The idle ranks with which any of `ranks` has a transfer.
     pub fn idle_partners(&self, ranks: &RankSet) -> RankSet {
         let (mut partners, mut is_added) =
-            (RankSet::default(), vec![false; self.model.groups.len()]);
-        let own = (self.model.transfers.iter()).filter(|(rank, _)| ranks.contains(*rank));
+            (RankSet::default(), vec![false; self.waits.groups.len()]);
+        let own = (self.waits.transfers.iter()).filter(|(rank, _)| ranks.contains(*rank));
         for with in own.filter_map(|(_, with)| *with) {
             match with {
-                Target::Rank(other) if self.idle.contains(other) => partners.insert(other),
-                Target::Group(index) if !std::mem::replace(&mut is_added[index as usize], true) => {
-                    partners |= &(&self.model.groups[index as usize] & &self.idle)
+                WaitTarget::Rank(other) if self.idle.contains(other) => partners.insert(other),
+                WaitTarget::Group(index)
+                    if !std::mem::replace(&mut is_added[index as usize], true) =>
+                {
+                    partners |= &(&self.waits.groups[index as usize] & &self.idle)
                 }
                 _ => {}
             }

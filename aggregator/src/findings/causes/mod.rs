@@ -1,35 +1,34 @@
-//! Naming what is wrong at a root of the waits.
+//! Names what is wrong at a cycle or a sink of the wait-for graph.
 
 mod collectives;
+pub mod evidence;
+pub mod lock_cycles;
+mod matched_calls;
 mod near_misses;
 mod routines;
+pub mod search;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
-use whyhang_model::{Communicator, CommunicatorId, Rank, RankSet, Snapshot};
+use whyhang_model::{CommunicatorId, Rank, RankSet};
 
 pub use self::collectives::minority;
-use self::routines::{Callers, Routine};
-use super::Kind;
+use self::routines::{Callers, Routine, ShownCall};
+use super::FindingKind;
 use crate::stacks::position::Positions;
-use crate::waits::graph::Model;
-use crate::waits::graph::Need;
-use crate::waits::graph::Sites;
-use crate::waits::graph::Stray;
-use crate::waits::graph::Target;
-use crate::waits::graph::What;
+use crate::waits::calls;
+use crate::waits::graph::{Need, NeedKind, Sites, UnmatchedMessage, WaitGraph, WaitTarget};
 use crate::wording::english;
-use crate::wording::english::agree;
-use crate::wording::english::ranks_are;
+use crate::wording::english::{agree, ranks_are};
 
 const MISSING_MESSAGE: &str =
     "A message is missing, or is on the wrong side of the collective call.";
 
 /// A finding before it has its sites.
 pub struct Cause {
-    pub kind: Kind,
+    pub kind: FindingKind,
     pub culprits: RankSet,
     /// The ranks whose needs are the evidence.
     pub witnesses: RankSet,
@@ -39,10 +38,17 @@ pub struct Cause {
     pub sites: (Sites, &'static str),
     /// The summary says in which function of a library the ranks are.
     pub names_routine: bool,
+    /// `MPI_Finalize` is one of the mismatched calls that the summary names.
+    pub names_finalize: bool,
 }
 
 impl Cause {
-    pub fn new(kind: Kind, culprits: RankSet, summary: String, next_step: &'static str) -> Self {
+    pub fn new(
+        kind: FindingKind,
+        culprits: RankSet,
+        summary: String,
+        next_step: &'static str,
+    ) -> Self {
         let (witnesses, sites) = (culprits.clone(), Default::default());
         Self {
             kind,
@@ -52,69 +58,65 @@ impl Cause {
             next_step,
             sites,
             names_routine: false,
+            names_finalize: false,
         }
     }
 }
 
-pub struct Causes<'a> {
-    model: &'a Model<'a>,
-    strays_to: HashMap<Rank, Vec<&'a Stray>>,
-    strays_from: HashMap<Rank, Vec<&'a Stray>>,
-    communicators: &'a BTreeMap<CommunicatorId, Communicator>,
+pub struct CauseFinder<'a> {
+    waits: &'a WaitGraph<'a>,
+    unmatched_to: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
+    unmatched_from: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
     routines: Vec<Routine<'a>>,
     /// The ranks in mpi4py's pickling collectives.
     pickling: RankSet,
-    /// By a routine's place in `routines`. Thousands of knots may ask for the same.
+    /// By a routine's place in `routines`. Thousands of cycles may ask for the same.
     callers: RefCell<HashMap<(usize, CommunicatorId), Callers>>,
 }
 
-impl<'a> Causes<'a> {
-    pub fn new(snapshot: &'a Snapshot, model: &'a Model<'a>, leading: &Positions<'a>) -> Self {
-        // A flood of strays must not make the search quadratic.
-        const MAX_STRAYS_EACH: usize = 64;
-        let index = |key: fn(&Stray) -> Rank| {
+impl<'a> CauseFinder<'a> {
+    pub fn new(waits: &'a WaitGraph<'a>, leading: &Positions<'a>) -> Self {
+        // A flood of unmatched messages must not make the search quadratic.
+        const MAX_UNMATCHED_EACH: usize = 64;
+        let index = |key: fn(&UnmatchedMessage) -> Rank| {
             let mut index = HashMap::<_, Vec<_>>::default();
-            for stray in &model.strays {
-                let known = index.entry(key(stray)).or_default();
-                known.extend((known.len() < MAX_STRAYS_EACH).then_some(stray));
+            for message in &waits.unmatched {
+                let known = index.entry(key(message)).or_default();
+                known.extend((known.len() < MAX_UNMATCHED_EACH).then_some(message));
             }
             index
         };
         Self {
-            model,
-            strays_to: index(|stray| stray.to),
-            strays_from: index(|stray| stray.from),
-            communicators: match model.is_recorded {
-                true => &snapshot.objects,
-                false => &snapshot.communicators,
-            },
+            waits,
+            unmatched_to: index(|message| message.to),
+            unmatched_from: index(|message| message.from),
             routines: Routine::all(leading),
             pickling: leading.ranks_where(|position| position.pickling.is_some()),
             callers: RefCell::default(),
         }
     }
 
-    pub fn of_knot(&self, knot: &RankSet) -> Cause {
+    pub fn of_cycle(&self, cycle: &RankSet) -> Cause {
         // What a rank in a collective has sent is early, and no near miss.
-        let (routine, senders) = self.routine(knot).unzip();
-        let cause = (self.near_miss(knot, senders.as_ref().unwrap_or(knot)))
-            .or_else(|| self.window_lock(knot, knot))
+        let (routine, senders) = self.routine(cycle).unzip();
+        let cause = (self.near_miss(cycle, senders.as_ref().unwrap_or(cycle)))
+            .or_else(|| self.window_lock(cycle, cycle))
             .or(routine)
-            .or_else(|| self.collective(knot, knot));
-        cause.unwrap_or_else(|| self.cycle(knot))
+            .or_else(|| self.collective(cycle, cycle));
+        cause.unwrap_or_else(|| self.plain_cycle(cycle))
     }
 
     /// `leavers` are in `MPI_Finalize`, and waited for.
     pub fn of_leavers(&self, leavers: &RankSet) -> Cause {
-        let (all, groups) = (&self.model.waiters.ranks, self.model.groups.iter());
+        let (all, groups) = (&self.waits.waiters.ranks, self.waits.groups.iter());
         let has_leavers: Vec<_> = groups.map(|group| !group.is_disjoint(leavers)).collect();
         let direct = self
-            .model
+            .waits
             .waiters
             .needs_of(all)
             .filter(|(_, _, need)| match need.on {
-                Target::Rank(rank) => leavers.contains(rank),
-                Target::Group(index) => has_leavers[index as usize],
+                WaitTarget::Rank(rank) => leavers.contains(rank),
+                WaitTarget::Group(index) => has_leavers[index as usize],
             });
         let mut waiters: RankSet = direct.map(|(rank, ..)| rank).collect();
         for routine in self.routines.iter().filter(|it| it.is_pickling) {
@@ -123,7 +125,7 @@ impl<'a> Causes<'a> {
             }
         }
         let cause = self
-            .near_miss(&waiters, &self.model.finalizing)
+            .near_miss(&waiters, &self.waits.finalizing)
             .or_else(|| self.window_lock(&waiters, leavers));
         if let Some(cause) = cause.or_else(|| self.collective(&waiters, leavers)) {
             return cause;
@@ -133,9 +135,9 @@ impl<'a> Causes<'a> {
             format!("{} reached MPI_Finalize", agree(leavers, "has", "have")),
         );
         // Where most ranks are done, it is the few that still wait which stand out.
-        let cause = match self.model.finalizing.len() > all.len() && leavers.len() > 1 {
+        let cause = match self.waits.finalizing.len() > all.len() && leavers.len() > 1 {
             true => Cause::new(
-                Kind::NoPartner,
+                FindingKind::NoPartner,
                 waiters.clone(),
                 format!(
                     "{} in {calls}, but {} {gone}",
@@ -145,7 +147,7 @@ impl<'a> Causes<'a> {
                 "No other rank makes the matching call. Find out why this one is made, or why they left it out.",
             ),
             false => Cause::new(
-                Kind::EarlyLeaver,
+                FindingKind::EarlyLeaver,
                 leavers.clone(),
                 format!(
                     "{} {gone} while {} still in {calls}",
@@ -161,22 +163,31 @@ impl<'a> Causes<'a> {
         }
     }
 
-    fn calls(&self, ranks: &RankSet) -> String {
+    /// The first few calls in which these ranks are blocked.
+    fn shown_calls(&self, ranks: &RankSet) -> impl Iterator<Item = ShownCall<'_>> {
         let (mut calls, others) = (BTreeSet::new(), ranks - &self.pickling);
-        calls.extend((self.model.waiters.needs_of(&others)).map(|(_, call, _)| call.call));
+        calls.extend((self.waits.waiters.needs_of(&others)).map(|(_, call, _)| call.call));
         let pickling =
             (self.routines.iter()).filter(|it| it.is_pickling && !ranks.is_disjoint(&it.ranks));
-        let all = (pickling.map(Routine::words)).chain(calls.into_iter().map(str::to_owned));
-        Vec::from_iter(all.take(3)).join(" or ")
+        (pickling.map(ShownCall::Routine))
+            .chain(calls.into_iter().map(ShownCall::Mpi))
+            .take(3)
+    }
+
+    /// `MPI_Recv or MPI_Send`
+    fn calls(&self, ranks: &RankSet) -> String {
+        Vec::from_iter(self.shown_calls(ranks).map(|call| call.to_string())).join(" or ")
     }
 
     fn window_lock(&self, waiters: &RankSet, holders: &RankSet) -> Option<Cause> {
         let locks = self
-            .model
+            .waits
             .waiters
             .needs_of(waiters)
-            .filter_map(|(rank, _, need)| match (need.what, need.on) {
-                (What::Lock { target }, Target::Rank(holder)) if holders.contains(holder) => {
+            .filter_map(|(rank, _, need)| match (need.kind, need.on) {
+                (NeedKind::Lock { target }, WaitTarget::Rank(holder))
+                    if holders.contains(holder) =>
+                {
                     Some((rank, holder, target))
                 }
                 _ => None,
@@ -184,17 +195,21 @@ impl<'a> Causes<'a> {
         let locks: Vec<_> = locks.collect();
         let &(_, holder, target) = locks.first()?;
         let witnesses: RankSet = locks.iter().map(|lock| lock.0).collect();
-        let doing = Some(self.calls(&holder.into())).filter(|calls| !calls.is_empty());
+        let doing = self
+            .waits
+            .waiters
+            .has(holder)
+            .then(|| self.calls(&holder.into()));
         let summary = format!(
             "rank {holder} holds the lock on the window of {} while it is in {}, and {} {} for that lock",
             english::peer(target),
-            doing.as_deref().unwrap_or("MPI_Finalize"),
+            doing.as_deref().unwrap_or(calls::FINALIZE),
             english::ranks(&witnesses),
             agree(&witnesses, "waits", "wait"),
         );
         let culprits = locks.iter().map(|lock| lock.1).collect();
         let cause = Cause::new(
-            Kind::WindowLock,
+            FindingKind::WindowLock,
             culprits,
             summary,
             "Unlock the window before a call that waits for other ranks.",
@@ -202,17 +217,17 @@ impl<'a> Causes<'a> {
         Some(Cause { witnesses, ..cause })
     }
 
-    fn cycle(&self, knot: &RankSet) -> Cause {
-        let needs = || self.model.waiters.needs_of(knot);
-        let in_collective = |need: &Need| matches!(need.what, What::Collective { .. });
+    fn plain_cycle(&self, cycle: &RankSet) -> Cause {
+        let needs = || self.waits.waiters.needs_of(cycle);
+        let in_collective = |need: &Need| matches!(need.kind, NeedKind::Collective { .. });
         let collecting: RankSet = needs()
             .filter(|(.., need)| in_collective(need))
             .map(|(rank, ..)| rank)
             .collect();
-        let (others, calls) = (knot - &collecting, self.calls(knot));
-        let each = match knot.len() {
-            1 => format!("{} waits for itself", english::ranks(knot)),
-            _ => format!("{} wait for each other", english::ranks(knot)),
+        let (others, calls) = (cycle - &collecting, self.calls(cycle));
+        let each = match cycle.len() {
+            1 => format!("{} waits for itself", english::ranks(cycle)),
+            _ => format!("{} wait for each other", english::ranks(cycle)),
         };
         let polling: RankSet = needs()
             .filter(|(_, call, _)| call.polls)
@@ -226,7 +241,7 @@ impl<'a> Causes<'a> {
                 self.calls(&polling)
             );
             return Cause::new(
-                Kind::Polling,
+                FindingKind::Polling,
                 polling,
                 summary,
                 "Find the rank that should send it, and why it does not.",
@@ -245,14 +260,14 @@ impl<'a> Causes<'a> {
             } else {
                 others.clone()
             };
-            let cause = Cause::new(Kind::WaitCycle, culprits, summary, MISSING_MESSAGE);
+            let cause = Cause::new(FindingKind::WaitCycle, culprits, summary, MISSING_MESSAGE);
             return Cause {
                 witnesses: others,
                 ..cause
             };
         }
-        let sizes = needs().map(|(.., need)| match need.what {
-            What::Send {
+        let sizes = needs().map(|(.., need)| match need.kind {
+            NeedKind::Send {
                 standard: true,
                 bytes,
                 ..
@@ -261,7 +276,7 @@ impl<'a> Causes<'a> {
         });
         let (kind, summary, next_step) = match sizes.collect::<Option<BTreeSet<_>>>() {
             Some(sizes) => (
-                Kind::SendCycle,
+                FindingKind::SendCycle,
                 format!(
                     "{each} in {calls}, to take {}: each sends before it receives",
                     english::count(sizes.last().copied().unwrap_or(0), "byte")
@@ -269,21 +284,21 @@ impl<'a> Causes<'a> {
                 "MPI buffers smaller messages, which hid this; it does not have to. Use MPI_Sendrecv, or post the receive first with MPI_Irecv.",
             ),
             None if needs().all(|(_, call, _)| call.is_on_window()) => (
-                Kind::WaitCycle,
+                FindingKind::WaitCycle,
                 format!("{each} in {calls}"),
                 "MPI_Win_start needs the target's MPI_Win_post, and MPI_Win_wait each origin's MPI_Win_complete. Post first, and wait last.",
             ),
-            None if needs().all(|(.., need)| matches!(need.what, What::Receive { .. })) => (
-                Kind::ReceiveCycle,
+            None if needs().all(|(.., need)| matches!(need.kind, NeedKind::Receive { .. })) => (
+                FindingKind::ReceiveCycle,
                 format!("{each} in {calls}: each receives before it sends"),
                 "Let one rank send first, or use MPI_Sendrecv or MPI_Irecv.",
             ),
             None => (
-                Kind::WaitCycle,
+                FindingKind::WaitCycle,
                 format!("{each} in {calls}"),
                 "Reorder these calls, or make them nonblocking, so that one rank can go on.",
             ),
         };
-        Cause::new(kind, knot.clone(), summary, next_step)
+        Cause::new(kind, cycle.clone(), summary, next_step)
     }
 }

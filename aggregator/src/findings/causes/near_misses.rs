@@ -2,67 +2,72 @@
 
 use whyhang_model::{Peer, Rank, RankSet, Tag};
 
-use super::{Cause, Causes};
-use crate::findings::Kind;
-use crate::waits::graph::Need;
-use crate::waits::graph::Sites;
-use crate::waits::graph::Stray;
-use crate::waits::graph::What;
+use super::{Cause, CauseFinder};
+use crate::findings::FindingKind;
+use crate::waits::graph::{Need, NeedKind, Sites, UnmatchedMessage};
 use crate::wording::english;
-
-impl Causes<'_> {
+impl CauseFinder<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.
     pub(super) fn near_miss(&self, receivers: &RankSet, senders: &RankSet) -> Option<Cause> {
-        self.model.strays.first()?;
+        self.waits.unmatched.first()?;
         let receivers = &(receivers - &self.pickling);
         let misses = self
-            .model
+            .waits
             .waiters
             .needs_of(receivers)
             .filter(|(_, call, _)| !call.is_on_window())
             .filter_map(|(rank, _, need)| {
-                let What::Receive { from, tag, .. } = need.what else {
+                let NeedKind::Receive { from, tag, .. } = need.kind else {
                     return None;
                 };
                 let peers = match from {
-                    Peer::Rank(from) => self.strays_from.get(&from),
+                    Peer::Rank(from) => self.unmatched_from.get(&from),
                     _ => None,
                 };
-                let candidates = self.strays_to.get(&rank).into_iter().chain(peers).flatten();
+                let candidates = self
+                    .unmatched_to
+                    .get(&rank)
+                    .into_iter()
+                    .chain(peers)
+                    .flatten();
                 let near = candidates
-                    .filter(|stray| senders.contains(stray.from))
-                    .filter_map(|stray| {
+                    .filter(|message| senders.contains(message.from))
+                    .filter_map(|message| {
+                        let is_elsewhere = need.object != message.object
+                            && !self.waits.may_be_aliases(need.object, message.object);
                         let differences = [
-                            tag != Tag::Any && tag != Tag::Value(stray.tag),
-                            need.object != stray.object,
-                            stray.to != rank,
-                            from != Peer::Any && from != Peer::Rank(stray.from),
+                            tag != Tag::Any && tag != Tag::Value(message.tag),
+                            is_elsewhere,
+                            message.to != rank,
+                            from != Peer::Any && from != Peer::Rank(message.from),
                         ];
                         let field = differences.iter().position(|&differs| differs)?;
                         (!differences[field + 1..].contains(&true))
-                            .then_some((field, rank, need, *stray))
+                            .then_some((field, rank, need, *message))
                     });
                 near.min_by_key(|miss| miss.0)
             });
         let misses: Vec<_> = misses.collect();
-        let &(field, rank, need, stray) = misses.iter().min_by_key(|miss| miss.0)?;
+        let &(field, rank, need, message) = misses.iter().min_by_key(|miss| miss.0)?;
         let alike = || misses.iter().filter(|miss| miss.0 == field);
         let culprits: RankSet = alike()
-            .flat_map(|&(_, rank, _, stray)| [rank, stray.from])
+            .flat_map(|&(_, rank, _, message)| [rank, message.from])
             .collect();
-        let mut summary = self.describe_miss(field, rank, need, stray);
+        let mut summary = self.describe_miss(field, rank, need, message);
         if let more @ 2.. = alike().count() as u64 {
             summary += &format!(" (one of {} such receives)", english::number(more));
         }
         let mut sites = Sites::new();
-        for (site, sender) in alike().filter_map(|&(.., stray)| Some((stray.site?, stray.from))) {
+        for (site, sender) in
+            alike().filter_map(|&(.., message)| Some((message.site?, message.from)))
+        {
             sites.entry(site).or_default().insert(sender);
         }
         Some(Cause {
             witnesses: alike().map(|miss| miss.1).collect(),
             sites: (sites, "sent it"),
             ..Cause::new(
-                Kind::NearMiss,
+                FindingKind::NearMiss,
                 culprits,
                 summary,
                 "Make the send and the receive agree in tag, communicator and peer.",
@@ -70,8 +75,14 @@ impl Causes<'_> {
         })
     }
 
-    fn describe_miss(&self, field: usize, rank: Rank, need: &Need, stray: &Stray) -> String {
-        let What::Receive { from, tag, .. } = need.what else {
+    fn describe_miss(
+        &self,
+        field: usize,
+        rank: Rank,
+        need: &Need,
+        message: &UnmatchedMessage,
+    ) -> String {
+        let NeedKind::Receive { from, tag, .. } = need.kind else {
             return String::new();
         };
         let wanted = format!(
@@ -79,19 +90,19 @@ impl Causes<'_> {
             english::tag(tag),
             english::peer(from)
         );
-        let (sender, on) = (stray.from, self.model.name(need.object));
+        let (sender, on) = (message.from, self.waits.name(need.object));
         match field {
             0 => format!(
                 "{wanted}, but rank {sender} sent tag {}: the tag differs",
-                stray.tag
+                message.tag
             ),
             1 => format!(
                 "{wanted} on {on}, but rank {sender} sent it on {}: the communicator differs",
-                self.model.name(stray.object)
+                self.waits.name(message.object)
             ),
             2 => format!(
                 "{wanted}, but rank {sender} sent it to rank {}: the peer differs",
-                stray.to
+                message.to
             ),
             _ => format!("{wanted}, but it was rank {sender} that sent it: the peer differs"),
         }

@@ -1,23 +1,22 @@
 //! Collectives that a binding or a library builds from sends and receives. A rank inside one waits
 //! for that collective, and its messages are not the program's.
 
-use crate::stacks::describe;
 use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
+use std::fmt;
 
 use whyhang_model::{CommunicatorId, RankSet};
 
 use super::collectives::SAME_ORDER;
-use super::{Cause, Causes, MISSING_MESSAGE, minority};
-use crate::findings::Kind;
+use super::{Cause, CauseFinder, MISSING_MESSAGE, minority};
+use crate::findings::FindingKind;
+use crate::stacks::describe;
 use crate::stacks::position::Positions;
-use crate::waits::graph::Need;
-use crate::waits::graph::Target;
-use crate::waits::graph::What;
+use crate::waits::calls;
+use crate::waits::graph::{Need, NeedKind, WaitTarget};
 use crate::wording::english;
 use crate::wording::english::ranks_are;
-
-/// Each is tried on every knot.
+/// Each is tried on every cycle.
 const MAX_ROUTINES: usize = 32;
 
 pub struct Routine<'a> {
@@ -72,23 +71,45 @@ impl<'a> Routine<'a> {
     }
 }
 
-fn is_message(need: &Need) -> bool {
-    matches!(need.what, What::Send { .. } | What::Receive { .. })
+/// A call as the program has made it.
+#[derive(Clone, Copy)]
+pub enum ShownCall<'a> {
+    Mpi(&'a str),
+    Routine(&'a Routine<'a>),
 }
 
-impl Causes<'_> {
-    /// If ranks of the knot wait for messages inside a routine: the cause, and the ranks of the
-    /// knot that are elsewhere.
-    pub(super) fn routine(&self, knot: &RankSet) -> Option<(Cause, RankSet)> {
+impl ShownCall<'_> {
+    pub fn is_finalize(self) -> bool {
+        matches!(self, Self::Mpi(calls::FINALIZE))
+    }
+}
+
+impl fmt::Display for ShownCall<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Mpi(name) => f.write_str(name),
+            Self::Routine(routine) => f.write_str(&routine.words()),
+        }
+    }
+}
+
+fn is_message(need: &Need) -> bool {
+    matches!(need.kind, NeedKind::Send { .. } | NeedKind::Receive { .. })
+}
+
+impl CauseFinder<'_> {
+    /// If ranks of the cycle wait for messages inside a routine: the cause, and the ranks of the
+    /// cycle that are elsewhere.
+    pub(super) fn routine(&self, cycle: &RankSet) -> Option<(Cause, RankSet)> {
         self.routines
             .iter()
             .enumerate()
             .find_map(|(index, routine)| {
-                let (inside, outside) = (knot & &routine.ranks, knot - &routine.ranks);
+                let (inside, outside) = (cycle & &routine.ranks, cycle - &routine.ranks);
                 let (.., need) =
-                    (self.model.waiters.needs_of(&inside)).find(|it| is_message(it.2))?;
+                    (self.waits.waiters.needs_of(&inside)).find(|it| is_message(it.2))?;
                 let cause = match outside.is_empty() {
-                    true => routine.is_pickling.then(|| self.within(routine, knot))?,
+                    true => routine.is_pickling.then(|| self.within(routine, cycle))?,
                     false => {
                         let mut known = self.callers.borrow_mut();
                         let callers = (known.entry((index, need.object)))
@@ -101,14 +122,18 @@ impl Causes<'_> {
     }
 
     fn find_callers(&self, routine: &Routine, object: CommunicatorId) -> Callers {
-        let members = (self.communicators.get(&object)).map(|it| it.members());
+        let members = (self.waits.communicators.get(&object)).map(|(_, it)| it.members());
         let members = members.unwrap_or_default();
         let inside = &members & &routine.ranks;
         let mut all = inside.clone();
         if routine.lets_ranks_run_ahead() {
-            let strays = inside.iter().filter_map(|rank| self.strays_to.get(&rank));
-            let strays = strays.flatten().filter(|stray| stray.object == object);
-            strays.for_each(|stray| all.insert(stray.from));
+            let unmatched = inside
+                .iter()
+                .filter_map(|rank| self.unmatched_to.get(&rank));
+            let unmatched = unmatched
+                .flatten()
+                .filter(|message| message.object == object);
+            unmatched.for_each(|message| all.insert(message.from));
         }
         Callers {
             inside,
@@ -123,8 +148,8 @@ impl Causes<'_> {
         callers: &Callers,
         (inside, outside): (&RankSet, &RankSet),
     ) -> Option<Cause> {
-        let peers = (self.model.waiters.needs_of(inside)).filter_map(|(.., need)| match need.on {
-            Target::Rank(peer) if outside.contains(peer) => Some(peer),
+        let peers = (self.waits.waiters.needs_of(inside)).filter_map(|(.., need)| match need.on {
+            WaitTarget::Rank(peer) if outside.contains(peer) => Some(peer),
             _ => None,
         });
         // Where ranks may have run ahead, only those that are waited for have surely skipped it.
@@ -142,11 +167,11 @@ impl Causes<'_> {
             Ordering::Equal => RankSet::union_of([inside, outside]),
             Ordering::Greater => inside.clone(),
         };
-        let mut needs = self.model.waiters.needs_of(outside);
+        let mut needs = self.waits.waiters.needs_of(outside);
         let (kind, next_step) =
             match needs.any(|(rank, _, need)| is_message(need) && !self.pickling.contains(rank)) {
-                true => (Kind::WaitCycle, MISSING_MESSAGE),
-                false => (Kind::CollectiveMismatch, SAME_ORDER),
+                true => (FindingKind::WaitCycle, MISSING_MESSAGE),
+                false => (FindingKind::CollectiveMismatch, SAME_ORDER),
             };
         let summary = format!(
             "{} in {} while {} in {}, and each side waits for the other",
@@ -158,19 +183,20 @@ impl Causes<'_> {
         Some(Cause {
             witnesses: outside.clone(),
             names_routine: true,
+            names_finalize: self.shown_calls(outside).any(ShownCall::is_finalize),
             ..Cause::new(kind, culprits, summary, next_step)
         })
     }
 
-    /// All of the knot is inside the routine.
-    fn within(&self, routine: &Routine, knot: &RankSet) -> Cause {
+    /// All of the cycle is inside the routine.
+    fn within(&self, routine: &Routine, cycle: &RankSet) -> Cause {
         let mut sides = BTreeMap::<_, RankSet>::new();
-        for (rank, _, need) in self.model.waiters.needs_of(knot) {
+        for (rank, _, need) in self.waits.waiters.needs_of(cycle) {
             sides.entry(need.object).or_default().insert(rank);
         }
         let summary = format!(
             "{} wait for each other in {}, so their calls differ in {}",
-            english::ranks(knot),
+            english::ranks(cycle),
             routine.words(),
             match sides.len() {
                 1 => "root or order",
@@ -178,15 +204,20 @@ impl Causes<'_> {
             }
         );
         let culprits = minority(sides.values());
-        Cause::new(Kind::CollectiveMismatch, culprits, summary, SAME_ORDER)
+        Cause::new(
+            FindingKind::CollectiveMismatch,
+            culprits,
+            summary,
+            SAME_ORDER,
+        )
     }
 
     /// The call as the program has made it, if one of `ranks` is still in it.
-    pub(super) fn call_words(&self, call: &str, ranks: &RankSet) -> String {
+    pub(super) fn shown_call<'c>(&'c self, call: &'c str, ranks: &RankSet) -> ShownCall<'c> {
         let is_in_call =
-            |rank| (self.model.waiters.calls_of(rank)).any(|(own, _)| own.call == call);
+            |rank| (self.waits.waiters.calls_of(rank)).any(|(own, _)| own.call == call);
         let mut pickling = self.routines.iter().take_while(|it| it.is_pickling);
         let routine = pickling.find(|routine| (ranks & &routine.ranks).iter().any(is_in_call));
-        routine.map_or_else(|| call.to_owned(), Routine::words)
+        routine.map_or(ShownCall::Mpi(call), ShownCall::Routine)
     }
 }

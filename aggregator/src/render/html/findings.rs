@@ -3,10 +3,9 @@
 use whyhang_model::RankSet;
 
 use super::sets::Ranks;
-use super::{Builder, List, function, json_name, name, sentence};
+use super::{List, PageBuilder, function, json_name, name, sentence};
 use crate::findings as diagnosis;
-use crate::findings::Kind;
-use crate::findings::Verdict;
+use crate::findings::{FindingKind, Verdict};
 use crate::render::page::Page;
 use crate::render::{hosts, waves};
 use crate::stacks::label::PositionLabel;
@@ -20,14 +19,14 @@ pub struct Finding {
     pub kind: String,
     /// The headline has that of the first.
     pub summary: Option<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<FindingRow>,
     pub evidence: Vec<Evidence>,
     pub next_step: String,
     /// The culprits' pids, hosts or core files.
     pub address: String,
 }
 
-pub struct Row {
+pub struct FindingRow {
     pub ranks: Ranks,
     pub is_culprit: bool,
     pub activity: String,
@@ -46,7 +45,7 @@ pub struct Excerpt {
     pub text: String,
 }
 
-impl Builder<'_, '_> {
+impl PageBuilder<'_, '_> {
     pub(super) fn findings(&mut self) -> List<Finding> {
         let is_running = self.report.verdict() == Verdict::Running;
         let all = self.report.diagnosis().findings.iter().enumerate();
@@ -97,7 +96,7 @@ impl Builder<'_, '_> {
         }
     }
 
-    fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<Row> {
+    fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<FindingRow> {
         let mut groups = PositionLabel::groups(positions);
         // One more row is shorter than saying that there is one more.
         let shown = if groups.len() > MAX_ROWS {
@@ -107,14 +106,14 @@ impl Builder<'_, '_> {
         };
         let rest = groups.split_off(shown);
         let mut rows = Vec::new();
-        for (spot, ranks) in groups {
-            let excerpt = self.excerpt(spot.source.as_ref()).zip(spot.source);
-            rows.push(Row {
+        for (position, ranks) in groups {
+            let excerpt = self.excerpt(position.source.as_ref()).zip(position.source);
+            rows.push(FindingRow {
                 ranks: self.sets.add(&ranks),
                 is_culprit,
-                activity: name(&format!("{label}{}", spot.activity)),
-                function: function(&spot.function.unwrap_or_default()),
-                place: name(&spot.place.unwrap_or_default()),
+                activity: name(&format!("{label}{}", position.activity)),
+                function: function(&position.function.unwrap_or_default()),
+                place: name(&position.place.unwrap_or_default()),
                 excerpt: excerpt.map(|(text, source)| Excerpt {
                     line: source.line,
                     text,
@@ -123,7 +122,7 @@ impl Builder<'_, '_> {
         }
         if !rest.is_empty() {
             let ranks = RankSet::union_of(rest.iter().map(|(_, ranks)| ranks));
-            rows.push(Row {
+            rows.push(FindingRow {
                 ranks: self.sets.add(&ranks),
                 is_culprit,
                 activity: format!(
@@ -140,7 +139,7 @@ impl Builder<'_, '_> {
 }
 
 /// `outside MPI`
-fn title(kind: Kind) -> String {
+fn title(kind: FindingKind) -> String {
     let name = json_name(kind);
     let words = name.split('-').map(|word| match word {
         "mpi" | "gpu" | "io" => word.to_uppercase(),

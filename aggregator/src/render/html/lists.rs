@@ -3,10 +3,10 @@
 use whyhang_model::{GapKind, Queue, RankSet};
 
 use super::sets::Ranks;
-use super::{Builder, List, sentence};
+use super::{List, PageBuilder, sentence};
 use crate::messages::fold::fold;
-use crate::messages::words::describe;
-use crate::messages::{Entry, MatchState};
+use crate::messages::words::predicate;
+use crate::messages::{MatchState, QueueEntry};
 use crate::render::messages;
 use crate::report::Report;
 use crate::wording::english;
@@ -36,12 +36,12 @@ impl Patterns {
     /// Of each state, those of the fewest ranks first, as they are the likeliest to be wrong.
     pub fn new(report: &Report) -> Self {
         let misses = messages::near_misses(report).into_iter();
-        let misses = misses.map(|miss| (messages::describe_miss(&miss), miss.ranks));
-        let with = |state, wanted: fn(&&Entry) -> bool| {
+        let misses = misses.map(|miss| (messages::miss_predicate(&miss), miss.ranks));
+        let with = |state, wanted: fn(&&QueueEntry) -> bool| {
             let entries = messages::own(report.messages(), state).filter(wanted);
             let items = entries.map(|entry| messages::item(report.messages(), entry));
             let patterns = fold(items.collect(), report.snapshot.size).into_iter();
-            Vec::from_iter(patterns.map(|pattern| (describe(&pattern), pattern.ranks)))
+            Vec::from_iter(patterns.map(|pattern| (predicate(&pattern), pattern.ranks)))
         };
         let mut all = Vec::new();
         for (state, mut patterns) in [
@@ -69,7 +69,7 @@ impl Patterns {
     }
 }
 
-impl Builder<'_, '_> {
+impl PageBuilder<'_, '_> {
     pub(super) fn queues(&mut self, patterns: &Patterns) -> Option<Queues> {
         if self.report.snapshot.messages.is_empty() {
             return None;
@@ -78,7 +78,7 @@ impl Builder<'_, '_> {
             let (state, ranks, words) = pattern;
             let ranks = builder.sets.add(ranks);
             // The ranks stand before it, as a button.
-            let words = sentence(words.strip_prefix(&ranks.words).unwrap_or(words));
+            let words = sentence(&format!(" {words}"));
             Message {
                 state,
                 ranks,

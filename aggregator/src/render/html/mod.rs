@@ -18,9 +18,10 @@ use whyhang_model::{RankSet, SourceLine, printable};
 use self::sets::{Ranks, Sets};
 use super::page::short_name;
 use super::text;
-use crate::render::html::wait_graph::Graph;
+use crate::render::html::wait_graph::WaitDiagram;
 use crate::report::Report;
 use crate::stacks::frames::Detail;
+use crate::stacks::gil;
 use crate::wording::english;
 
 const STYLE: &str = include_str!("../../../templates/report.css");
@@ -70,7 +71,7 @@ struct List<T> {
 }
 
 /// What the parts of one attempt at the page share.
-struct Builder<'a, 's> {
+struct PageBuilder<'a, 's> {
     report: &'a Report<'s>,
     culprits: &'a RankSet,
     room: usize,
@@ -79,17 +80,16 @@ struct Builder<'a, 's> {
 
 pub fn render(report: &Report) -> String {
     let (snapshot, culprits) = (report.snapshot, report.blamed());
-    let graph = Graph::new(snapshot, report.messages(), report.diagnosis(), &culprits);
+    let graph = WaitDiagram::new(snapshot, report.messages(), report.diagnosis(), &culprits);
     let hosts = hosts::Hosts::new(snapshot, &culprits);
     let patterns = lists::Patterns::new(report);
-    let (headline, basis) = text::headline(report);
-    let (word, rest) = headline.split_once(' ').unwrap_or((&headline, ""));
+    let (headline, basis) = text::unlabelled_headline(report);
     let mut room = match report.detail {
         Detail::Program => ROOM,
         Detail::Full => FULL_ROOM,
     };
     loop {
-        let mut builder = Builder {
+        let mut builder = PageBuilder {
             report,
             culprits: &culprits,
             room,
@@ -99,7 +99,10 @@ pub fn render(report: &Report) -> String {
         let document = Document {
             script_digest: BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
             verdict: json_name(report.verdict()),
-            headline: (name(word), sentence(rest)),
+            headline: (
+                text::verdict_label(report.verdict()).to_owned(),
+                sentence(&headline),
+            ),
             basis: basis.as_deref().map(sentence),
             extent: extent(report),
             size: snapshot.size,
@@ -123,7 +126,7 @@ pub fn render(report: &Report) -> String {
     }
 }
 
-impl Builder<'_, '_> {
+impl PageBuilder<'_, '_> {
     /// The first `room` of `all`, each made into an item.
     fn list<S, T>(
         &mut self,
@@ -161,7 +164,7 @@ fn stack_notes(report: &Report) -> Vec<String> {
         (!unread.is_empty()).then(|| format!("No stack of {} was read.", english::ranks(&unread)));
     let notes = missing
         .into_iter()
-        .chain(crate::findings::python::gil_holders(report.snapshot));
+        .chain(gil::describe_holders(report.snapshot));
     notes.map(|note| sentence(&note)).collect()
 }
 

@@ -1,16 +1,14 @@
 //! The merged trees of stacks and of waves, as outlines.
 
-use crate::stacks::describe;
 use std::cmp::Reverse;
 
 use whyhang_model::{RankSet, Trust};
 
 use super::sets::Ranks;
-use super::{Builder, function, left_out, name};
+use super::{PageBuilder, function, left_out, name};
 use crate::render::{merged, waves};
-use crate::stacks::StackGroup;
-use crate::stacks::frames::Owner;
-use crate::stacks::frames::ShownFrame;
+use crate::stacks::frames::{FrameOwner, ShownFrame};
+use crate::stacks::{StackGroup, describe};
 use crate::wording::english;
 
 /// The style sheet has so many, besides the culprits' own.
@@ -70,7 +68,7 @@ enum Counted {
     Waves,
 }
 
-impl Builder<'_, '_> {
+impl PageBuilder<'_, '_> {
     pub(super) fn stacks(&mut self) -> Option<Tree> {
         let main = self.report.stacks().iter().filter(|group| group.is_main);
         Some(self.tree(main.collect(), Counted::Ranks)).filter(|tree| !tree.groups.is_empty())
@@ -191,7 +189,8 @@ impl Builder<'_, '_> {
             !group.ranks.is_disjoint(self.culprits),
         );
         let placed = group.frames.iter().filter(|frame| frame.is_programs());
-        let site = placed.max_by_key(|frame| (frame.owner == Owner::User, frame.source.is_some()));
+        let site =
+            placed.max_by_key(|frame| (frame.owner == FrameOwner::User, frame.source.is_some()));
         let innermost = group.frames.last().and_then(ShownFrame::name);
         Group {
             letter: if counted == Counted::Ranks {
@@ -244,8 +243,8 @@ impl Builder<'_, '_> {
     fn frame(&self, frame: &ShownFrame) -> Frame {
         Frame {
             role: match frame.owner {
-                Owner::Call(_) => "call",
-                Owner::User => "user",
+                FrameOwner::Call(_) => "call",
+                FrameOwner::User => "user",
                 _ => "runtime",
             },
             function: function(frame.name().unwrap_or("??")),

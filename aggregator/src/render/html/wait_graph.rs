@@ -4,25 +4,19 @@ use std::cmp::Reverse;
 
 use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
-use crate::findings::Diagnosis;
-use crate::findings::Kind;
-use crate::findings::Verdict;
-use crate::findings::with_model;
+use crate::findings::{Diagnosis, FindingKind, Verdict};
 use crate::messages::Messages;
+use crate::stacks::job_threads::JobThreads;
 use crate::stacks::label::PositionLabel;
-use crate::stacks::position::Position;
 use crate::stacks::position::Positions;
-use crate::waits::graph::Model;
-use crate::waits::graph::Need;
-use crate::waits::graph::Target;
-use crate::waits::graph::What;
+use crate::waits::build_graph;
+use crate::waits::graph::{Need, NeedKind, WaitGraph, WaitTarget};
 use crate::wording::english;
-
 const MAX_NODES: usize = 8;
 /// Of the ranks that are no culprits, so many places are told apart.
 const MAX_OTHER_PLACES: usize = 4;
 
-pub struct Graph {
+pub struct WaitDiagram {
     /// The culprits first. No rank is in two.
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
@@ -31,13 +25,13 @@ pub struct Graph {
 pub struct Node {
     pub ranks: RankSet,
     pub is_culprit: bool,
-    pub whereabouts: Whereabouts,
+    pub place: NodePlace,
     /// What its ranks wait for, if that is known: `a message from rank+1, tag 7`.
     pub need: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
-pub enum Whereabouts {
+pub enum NodePlace {
     At(PositionLabel),
     Unread,
     /// It stands for all that found no room.
@@ -62,34 +56,31 @@ pub enum Basis {
     Guessed,
 }
 
-impl Graph {
+impl WaitDiagram {
     pub fn new(
         snapshot: &Snapshot,
         messages: &Messages,
         diagnosis: &Diagnosis,
         culprits: &RankSet,
     ) -> Self {
-        let leading = Positions::leading(snapshot);
-        let mut graph = with_model(snapshot, messages, |model| {
-            let nodes = nodes(snapshot.size, &leading, model, culprits);
-            let mut graph = Self {
-                nodes,
-                edges: Vec::new(),
-            };
-            graph.add_waits(snapshot.size, model);
-            graph
-        });
+        let job = JobThreads::new(snapshot);
+        let waits = build_graph(snapshot, &job, messages);
+        let mut graph = Self {
+            nodes: nodes(snapshot.size, &job.leading, &waits, culprits),
+            edges: Vec::new(),
+        };
+        graph.add_waits(snapshot.size, &waits);
         graph.add_mutex_cycles(diagnosis);
         for edge in &mut graph.edges {
             if edge.ranks.is_subset(&diagnosis.deadlocked) {
                 edge.basis = Basis::Proven;
             }
         }
-        graph.add_guesses(diagnosis, &leading.ranks_where(Position::is_in_mpi));
+        graph.add_guesses(diagnosis, &job.in_mpi);
         graph
     }
 
-    fn add_waits(&mut self, size: u32, model: &Model) {
+    fn add_waits(&mut self, size: u32, waits: &WaitGraph) {
         let mut node_of = vec![u8::MAX; size as usize];
         for (node, index) in self.nodes.iter().zip(0..) {
             for rank in node.ranks.iter() {
@@ -97,7 +88,7 @@ impl Graph {
             }
         }
         // For each group that is waited for, a bit for each node that has some of it.
-        let mut groups = vec![None; model.groups.len()];
+        let mut groups = vec![None; waits.groups.len()];
         let bit = |rank: Rank| {
             let node = node_of.get(rank.index());
             node.and_then(|&node| 1u32.checked_shl(node.into()))
@@ -106,11 +97,11 @@ impl Graph {
         for (from, node) in self.nodes.iter_mut().enumerate() {
             let mut waiting = vec![RankSet::default(); MAX_NODES];
             let mut common = None::<CommonNeed>;
-            for (rank, _, need) in model.waiters.needs_of(&node.ranks) {
+            for (rank, _, need) in waits.waiters.needs_of(&node.ranks) {
                 let targets = match need.on {
-                    Target::Rank(other) => bit(other),
-                    Target::Group(index) => {
-                        let members = &model.groups[index as usize];
+                    WaitTarget::Rank(other) => bit(other),
+                    WaitTarget::Group(index) => {
+                        let members = &waits.groups[index as usize];
                         let all = *groups[index as usize]
                             .get_or_insert_with(|| members.iter().map(bit).fold(0, |a, b| a | b));
                         // A wildcard names its own rank too, which cannot serve it.
@@ -126,7 +117,7 @@ impl Graph {
                 let own = CommonNeed::new(size, rank, need);
                 common = Some(common.map_or(own, |common| common.and(own)));
             }
-            node.need = common.map(|common| common.words(model));
+            node.need = common.map(|common| common.words(waits));
             let edges = waiting.into_iter().enumerate();
             let edges = edges.filter(|(_, ranks)| !ranks.is_empty());
             self.edges.extend(edges.map(|(to, ranks)| Edge {
@@ -140,7 +131,7 @@ impl Graph {
 
     fn add_mutex_cycles(&mut self, diagnosis: &Diagnosis) {
         let cycles = diagnosis.findings.iter();
-        let cycles = cycles.filter(|finding| finding.kind == Kind::MutexCycle);
+        let cycles = cycles.filter(|finding| finding.kind == FindingKind::MutexCycle);
         let locked = RankSet::union_of(cycles.map(|finding| &finding.culprits));
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let ranks = &node.ranks & &locked;
@@ -179,43 +170,43 @@ impl Graph {
     }
 }
 
-fn nodes(size: u32, leading: &Positions, model: &Model, culprits: &RankSet) -> Vec<Node> {
+fn nodes(size: u32, leading: &Positions, waits: &WaitGraph, culprits: &RankSet) -> Vec<Node> {
     let all = RankSet::from(0..size);
-    let unread = (Whereabouts::Unread, &all - &leading.ranks_where(|_| true));
-    let spots = PositionLabel::groups(leading).into_iter();
-    let spots = spots.map(|(spot, ranks)| (Whereabouts::At(spot), &ranks & &all));
+    let unread = (NodePlace::Unread, &all - &leading.ranks_where(|_| true));
+    let positions = PositionLabel::groups(leading).into_iter();
+    let positions = positions.map(|(position, ranks)| (NodePlace::At(position), &ranks & &all));
     let (mut blamed, mut others) = (Vec::new(), Vec::new());
-    for (whereabouts, ranks) in spots.chain([unread]) {
-        blamed.push((whereabouts.clone(), &ranks & culprits));
-        others.push((whereabouts, &ranks - culprits));
+    for (place, ranks) in positions.chain([unread]) {
+        blamed.push((place.clone(), &ranks & culprits));
+        others.push((place, &ranks - culprits));
     }
     blamed.retain(|(_, ranks)| !ranks.is_empty());
     others.retain(|(_, ranks)| !ranks.is_empty());
-    squeeze(
+    join_smallest(
         &mut blamed,
         MAX_NODES - others.len().min(MAX_OTHER_PLACES - 1),
     );
 
     // A short cycle or chain is drawn rank by rank.
     let mut paired = RankSet::default();
-    for (rank, _, need) in model.waiters.needs_of(&model.waiters.ranks) {
+    for (rank, _, need) in waits.waiters.needs_of(&waits.waiters.ranks) {
         // Those who only wait for a culprit stay together.
-        if let Target::Rank(other) = need.on
+        if let WaitTarget::Rank(other) = need.on
             && (culprits.contains(rank) || !culprits.contains(other))
         {
             paired.insert(rank);
         }
     }
     single_out(&mut blamed, &paired, MAX_NODES - others.len().min(1));
-    squeeze(&mut others, MAX_OTHER_PLACES.min(MAX_NODES - blamed.len()));
+    join_smallest(&mut others, MAX_OTHER_PLACES.min(MAX_NODES - blamed.len()));
     single_out(&mut others, &paired, MAX_NODES - blamed.len());
 
     let parts = [(blamed, true), (others, false)].into_iter();
     let nodes = parts.flat_map(|(parts, is_culprit)| {
-        parts.into_iter().map(move |(whereabouts, ranks)| Node {
+        parts.into_iter().map(move |(place, ranks)| Node {
             ranks,
             is_culprit,
-            whereabouts,
+            place,
             need: None,
         })
     });
@@ -224,28 +215,28 @@ fn nodes(size: u32, leading: &Positions, model: &Model, culprits: &RankSet) -> V
     nodes
 }
 
-type Part = (Whereabouts, RankSet);
+type Part = (NodePlace, RankSet);
 
 /// Joins the last parts, which are the smallest.
-fn squeeze(parts: &mut Vec<Part>, room: usize) {
+fn join_smallest(parts: &mut Vec<Part>, room: usize) {
     if parts.len() > room {
         let rest = parts.split_off(room.saturating_sub(1));
         let ranks = RankSet::union_of(rest.iter().map(|(_, ranks)| ranks));
-        parts.push((Whereabouts::Scattered, ranks));
+        parts.push((NodePlace::Scattered, ranks));
     }
 }
 
 /// Gives each of `wanted` a part of its own, if there is room for all.
 fn single_out(parts: &mut Vec<Part>, wanted: &RankSet, room: usize) {
     let mut split = Vec::new();
-    for (whereabouts, ranks) in parts.iter() {
-        let singles = match whereabouts {
-            Whereabouts::Scattered => RankSet::default(),
+    for (place, ranks) in parts.iter() {
+        let singles = match place {
+            NodePlace::Scattered => RankSet::default(),
             _ => ranks & wanted,
         };
         let rest = Some(ranks - &singles).filter(|rest| !rest.is_empty());
         let sets = singles.iter().map(RankSet::from).take(room + 1).chain(rest);
-        split.extend(sets.map(|ranks| (whereabouts.clone(), ranks)));
+        split.extend(sets.map(|ranks| (place.clone(), ranks)));
     }
     if split.len() <= room {
         *parts = split;
@@ -260,20 +251,20 @@ struct CommonNeed {
     /// Round the ends of the job.
     offset: Option<i64>,
     tag: Option<Tag>,
-    meeting: Option<usize>,
+    collective: Option<usize>,
 }
 
 impl CommonNeed {
     fn new(size: u32, rank: Rank, need: &Need) -> Self {
-        let (verb, peer, tag, meeting) = match need.what {
-            What::Receive { from, tag, .. } => {
+        let (verb, peer, tag, collective) = match need.kind {
+            NeedKind::Receive { from, tag, .. } => {
                 (Some("a message from"), Some(from), Some(tag), None)
             }
-            What::Send { to, tag, .. } => {
+            NeedKind::Send { to, tag, .. } => {
                 (Some("a receive by"), Some(Peer::Rank(to)), Some(tag), None)
             }
-            What::Lock { target } => (Some("a lock on"), Some(target), None, None),
-            What::Collective { meeting } => (None, None, None, Some(meeting)),
+            NeedKind::Lock { target } => (Some("a lock on"), Some(target), None, None),
+            NeedKind::Collective { collective } => (None, None, None, Some(collective)),
         };
         let (size, half) = (i64::from(size), i64::from(size / 2));
         let offset = match peer {
@@ -287,7 +278,7 @@ impl CommonNeed {
             peer,
             offset,
             tag,
-            meeting,
+            collective,
         }
     }
 
@@ -297,13 +288,18 @@ impl CommonNeed {
             peer: self.peer.filter(|_| self.peer == other.peer),
             offset: self.offset.filter(|_| self.offset == other.offset),
             tag: self.tag.filter(|_| self.tag == other.tag),
-            meeting: self.meeting.filter(|_| self.meeting == other.meeting),
+            collective: self
+                .collective
+                .filter(|_| self.collective == other.collective),
         }
     }
 
-    fn words(self, model: &Model) -> String {
-        if let Some(meeting) = self.meeting {
-            return format!("the rest of {}", model.name(model.meetings[meeting].object));
+    fn words(self, waits: &WaitGraph) -> String {
+        if let Some(collective) = self.collective {
+            return format!(
+                "the rest of {}",
+                waits.name(waits.collectives[collective].object)
+            );
         }
         let Some(verb) = self.verb else {
             return "other ranks".to_owned();

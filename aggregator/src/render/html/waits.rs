@@ -1,12 +1,8 @@
 //! Laying out the wait-for graph: boxes round a ring, in the order in which the waits run.
 
 use super::sets::Ranks;
-use super::{Builder, clip, name};
-use crate::render::html::wait_graph::Basis;
-use crate::render::html::wait_graph::Edge;
-use crate::render::html::wait_graph::Graph;
-use crate::render::html::wait_graph::Node;
-use crate::render::html::wait_graph::Whereabouts;
+use super::{PageBuilder, clip, name};
+use crate::render::html::wait_graph::{Basis, Edge, Node, NodePlace, WaitDiagram};
 use crate::wording::english;
 
 const BOX: Point = (232.0, 92.0);
@@ -51,8 +47,8 @@ pub struct Arrow {
     pub words: String,
 }
 
-impl Builder<'_, '_> {
-    pub(super) fn waits(&mut self, graph: &Graph) -> Option<Drawing> {
+impl PageBuilder<'_, '_> {
+    pub(super) fn waits(&mut self, graph: &WaitDiagram) -> Option<Drawing> {
         if graph.nodes.is_empty() {
             return None;
         }
@@ -97,13 +93,13 @@ impl Builder<'_, '_> {
     }
 
     fn node(&mut self, node: &Node, (x, y): Point) -> Tile {
-        let (activity, place) = match &node.whereabouts {
-            Whereabouts::At(spot) => (
-                &*spot.activity,
-                spot.place.as_deref().or(spot.function.as_deref()),
+        let (activity, place) = match &node.place {
+            NodePlace::At(position) => (
+                &*position.activity,
+                position.place.as_deref().or(position.function.as_deref()),
             ),
-            Whereabouts::Unread => ("no stack was read", None),
-            Whereabouts::Scattered => ("at several other places", None),
+            NodePlace::Unread => ("no stack was read", None),
+            NodePlace::Scattered => ("at several other places", None),
         };
         let need = node.need.as_ref().map(|need| format!("needs {need}"));
         let ranks = self.sets.add(&node.ranks);
@@ -128,7 +124,7 @@ impl Builder<'_, '_> {
 }
 
 /// From the first culprit along the arrows, and then back along them.
-fn ring_order(graph: &Graph) -> Vec<usize> {
+fn ring_order(graph: &WaitDiagram) -> Vec<usize> {
     let mut order = vec![0];
     while order.len() < graph.nodes.len() {
         let last = order[order.len() - 1];
@@ -177,7 +173,7 @@ fn loop_side((_, y): Point) -> f64 {
     if y == 0.0 { -1.0 } else { 1.0 }
 }
 
-fn arrow(graph: &Graph, edge: &Edge, centres: &[Point]) -> Arrow {
+fn arrow(graph: &WaitDiagram, edge: &Edge, centres: &[Point]) -> Arrow {
     let (from, to, target) = (
         centres[edge.from],
         centres[edge.to],

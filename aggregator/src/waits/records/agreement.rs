@@ -6,28 +6,25 @@ use whyhang_model::{
     ActiveCall, CommunicatorId, FoldedPeer, OperationKind, Peer, Rank, RankSet, Tag,
 };
 
-use super::{Builder, Side};
-use crate::findings::uncompared::Uncompared;
-use crate::waits::graph::Target;
-use crate::waits::states::Behaviour;
-use crate::waits::states::Operation;
-use crate::waits::states::Record;
-
-impl Builder<'_, '_> {
+use super::{GroupSide, RecordWaits};
+use crate::waits::graph::WaitTarget;
+use crate::waits::states::{Operation, Record, StateClass};
+use crate::waits::uncompared::Uncompared;
+impl RecordWaits<'_, '_> {
     /// For an operation that is waited for and lacks nothing.
     pub(super) fn add_transfer(&mut self, rank: Rank, operation: &Operation) {
         let with = match (operation.kind, operation.peer.of(rank)) {
             (OperationKind::Collective { .. }, _) | (_, Peer::Any) => {
-                (self.members(operation.object, Side::Both)).map(|members| members.target)
+                (self.members(operation.object, GroupSide::Both)).map(|members| members.target)
             }
-            (_, Peer::Rank(peer)) => Some(Target::Rank(peer)),
+            (_, Peer::Rank(peer)) => Some(WaitTarget::Rank(peer)),
             (_, Peer::Unknown) => None,
         };
-        self.model.transfers.push((rank, with));
+        self.waits.transfers.push((rank, with));
     }
 
     pub(super) fn add_agreeing(&mut self, rank: Rank, record: &Record, call: &ActiveCall) {
-        self.model.agreeing.insert(rank);
+        self.waits.agreeing.insert(rank);
         for operation in record.awaited_by(call) {
             let (object, peer) = (operation.object, operation.peer.of(rank));
             let is_counted = match (operation.kind, peer) {
@@ -36,29 +33,31 @@ impl Builder<'_, '_> {
                     let communicator = self.snapshot.objects.get(&object);
                     let is_intra = communicator.is_some_and(|it| it.remote_group.is_none());
                     let bytes = if is_intra { operation.bytes } else { 0 };
-                    let sizes = self.model.sizes.entry((object, number)).or_default();
+                    let sizes = self.waits.sizes.entry((object, number)).or_default();
                     sizes.entry(bytes).or_default().insert(rank);
                     continue;
                 }
                 (OperationKind::Lock { .. }, _) => {
-                    self.model.uncompared.insert(Uncompared::Locks);
+                    self.waits.uncompared.insert(Uncompared::Locks);
                     continue;
                 }
                 (OperationKind::Send { .. }, Peer::Rank(to)) => {
                     self.receivers.insert(to);
-                    let outstanding = self.ledger.outstanding(object, rank, to);
+                    let outstanding = self.balance.outstanding(object, rank, to);
                     let fitting = outstanding.iter().flatten();
                     let mut fitting = fitting.filter(|messages| messages.may_fit(operation.tag));
                     // A matched probe counts as the receive, which may never follow.
                     let is_taken = outstanding.is_some() && fitting.clone().next().is_none();
-                    (self.model.uncompared).extend(is_taken.then_some(Uncompared::MatchedProbes));
+                    (self.waits.uncompared).extend(is_taken.then_some(Uncompared::MatchedProbes));
                     outstanding.is_some() && fitting.all(|messages| messages.tag.is_some())
                 }
-                (_, Peer::Rank(from)) => self.ledger.outstanding(object, from, rank).is_some(),
-                (_, Peer::Any) => (self.members(object, Side::Both)).is_some_and(|it| it.all_count),
+                (_, Peer::Rank(from)) => self.balance.outstanding(object, from, rank).is_some(),
+                (_, Peer::Any) => {
+                    (self.members(object, GroupSide::Both)).is_some_and(|it| it.all_count)
+                }
                 (_, Peer::Unknown) => false,
             };
-            let uncompared = &mut self.model.uncompared;
+            let uncompared = &mut self.waits.uncompared;
             uncompared.extend((!is_counted).then_some(Uncompared::Messages));
             // A probe that has found its message counts as no move.
             let probes = call.polls && operation.kind == OperationKind::Probe;
@@ -67,30 +66,30 @@ impl Builder<'_, '_> {
     }
 
     /// Once all agreeing ranks are known.
-    pub(super) fn note_uncompared(&mut self, behaviours: &[Behaviour]) {
-        if self.model.agreeing.is_empty() {
+    pub(super) fn note_uncompared(&mut self, classes: &[StateClass]) {
+        if self.waits.agreeing.is_empty() {
             return;
         }
         let mut uncompared = BTreeSet::new();
-        for behaviour in behaviours {
-            let Some(record) = behaviour.record else {
+        for class in classes {
+            let Some(record) = class.record else {
                 continue;
             };
-            let agrees = !behaviour.ranks.is_disjoint(&self.model.agreeing);
-            if agrees && record.thread_multiple && behaviour.state.threads.len() > 1 {
+            let agrees = !class.ranks.is_disjoint(&self.waits.agreeing);
+            if agrees && record.thread_multiple && class.state.threads.len() > 1 {
                 uncompared.insert(Uncompared::OtherThreads);
             }
             // A wildcard may have taken the message of another receive, or of another sender.
             let receives = || record.operations.iter().filter(|it| is_receive(it));
             let competes = match agrees {
                 true => receives().count() > 1,
-                false => !behaviour.ranks.is_disjoint(&self.receivers),
+                false => !class.ranks.is_disjoint(&self.receivers),
             };
             if competes && receives().any(is_wildcard) {
                 uncompared.insert(Uncompared::Wildcards);
             }
         }
-        for (&(object, number), sizes) in &self.model.sizes {
+        for (&(object, number), sizes) in &self.waits.sizes {
             // The recorder knows the size of some calls, and only while they are under way.
             let members = self.snapshot.objects.get(&object).map(|it| it.members());
             let sized = sizes.iter().filter(|(bytes, _)| **bytes > 0);
@@ -98,7 +97,7 @@ impl Builder<'_, '_> {
             let of_call = self.uncompared_in_collective(object, number).into_iter();
             uncompared.extend(of_call.filter(|&it| !(are_sized && it == Uncompared::Counts)));
         }
-        self.model.uncompared.extend(uncompared);
+        self.waits.uncompared.extend(uncompared);
     }
 
     fn uncompared_in_collective(
@@ -121,7 +120,7 @@ impl Builder<'_, '_> {
             calls.extend(so_far.map(|(entry, own)| (&entry.call, own == number)));
         }
         for (call, is_current) in calls {
-            let arguments = Uncompared::arguments_of(call).unwrap_or(&[Uncompared::OtherArguments]);
+            let arguments = Uncompared::arguments_of(call);
             match is_current {
                 true => uncompared.extend(arguments),
                 false => uncompared.extend(arguments.first().map(|_| Uncompared::EarlierArguments)),

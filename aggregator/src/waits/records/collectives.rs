@@ -4,31 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use whyhang_model::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
-use super::{Builder, Members, Side, stood_still};
-use crate::waits::graph::Meeting;
-use crate::waits::graph::Proof;
-use crate::waits::graph::Sites;
-use crate::waits::graph::Target;
-use crate::waits::graph::What;
-use crate::waits::states::Operation;
-use crate::waits::states::Record;
-
+use super::{GroupSide, Members, RecordWaits, stood_still};
+use crate::waits::graph::{CollectiveCall, NeedKind, Proof, Sites, WaitTarget};
+use crate::waits::states::{Operation, Record};
 /// With more different calls than this, each is taken to wait for all members. Where every rank
 /// names itself as the root, the others of each would cost the square of their number.
 const MAX_SIDES: usize = 4;
 
 type Signature = (MpiCall, Option<Rank>);
 
-pub(super) struct Gathering {
+pub(super) struct Attendance {
     index: usize,
     members: Members,
     /// Some member is known to lack each call.
     certain: bool,
     /// For each signature that some members lack, those members. Sorted.
-    lacking: Vec<(Signature, Target)>,
+    lacking: Vec<(Signature, WaitTarget)>,
 }
 
-impl Builder<'_, '_> {
+impl RecordWaits<'_, '_> {
     /// Which members a collective really needs is the library's choice, so any of them may free it.
     pub(super) fn collective(
         &mut self,
@@ -36,22 +30,24 @@ impl Builder<'_, '_> {
         record: &Record,
         operation: &Operation,
         number: u64,
-    ) -> Option<(What, Target, Proof)> {
+    ) -> Option<(NeedKind, WaitTarget, Proof)> {
         let object = operation.object;
         let own = record.collective(object, number)?;
-        let gathering = match self.meetings.get(&(object, number)) {
+        let attendance = match self.collectives.get(&(object, number)) {
             Some(known) => known,
             None => {
-                let gathering = self.gather(object, number)?;
-                self.meetings.entry((object, number)).or_insert(gathering)
+                let attendance = self.attendance_of(object, number)?;
+                self.collectives
+                    .entry((object, number))
+                    .or_insert(attendance)
             }
         };
-        let &Gathering {
+        let &Attendance {
             index,
             members,
             certain,
             ref lacking,
-        } = gathering;
+        } = attendance;
         let at =
             lacking.binary_search_by_key(&(&own.call, own.root), |((call, root), _)| (call, *root));
         let (_, on) = lacking[at.ok()?];
@@ -62,13 +58,13 @@ impl Builder<'_, '_> {
             true => Proof::Settled(members.target),
             false => Proof::None,
         };
-        Some((What::Collective { meeting: index }, on, proof))
+        Some((NeedKind::Collective { collective: index }, on, proof))
     }
 
-    fn gather(&mut self, object: CommunicatorId, number: u64) -> Option<Gathering> {
-        let all = self.members(object, Side::Both)?;
+    fn attendance_of(&mut self, object: CommunicatorId, number: u64) -> Option<Attendance> {
+        let all = self.members(object, GroupSide::Both)?;
         let members = self.snapshot.objects.get(&object)?.members();
-        let mut meeting = Meeting {
+        let mut collective = CollectiveCall {
             object,
             number: Some(number),
             calls: BTreeMap::new(),
@@ -85,12 +81,12 @@ impl Builder<'_, '_> {
             is_forming |= state.forming;
             match record.collective(object, number) {
                 Some(entry) => {
-                    *meeting
+                    *collective
                         .calls
                         .entry((entry.call.clone(), entry.root))
                         .or_default() |= &ranks;
                     if let Some(site) = entry.site {
-                        *meeting.sites.entry(site).or_default() |= &ranks;
+                        *collective.sites.entry(site).or_default() |= &ranks;
                     }
                 }
                 None if state.collectives < number => behind |= &ranks,
@@ -106,29 +102,29 @@ impl Builder<'_, '_> {
                 *current.entry((&entry.call, entry.root)).or_default() += ranks.len();
             }
         }
-        let present = RankSet::union_of(meeting.calls.values().chain([&far_ahead]));
-        meeting.absent = &members - &present;
+        let present = RankSet::union_of(collective.calls.values().chain([&far_ahead]));
+        collective.absent = &members - &present;
         // After an unmatched broadcast, the numbers are off for good and the job runs on.
         let are_together = current.values().any(|&count| count == members.len());
-        let strangers = &(&meeting.absent - &behind) & &self.recorded;
+        let strangers = &(&collective.absent - &behind) & &self.recorded;
         // ROMIO pairs the forms of a file call with and without an offset.
-        let forms = (meeting.calls.keys())
+        let forms = (collective.calls.keys())
             .map(|(call, root)| (call.name().replace("_at_all", "_all"), root));
         let certain = BTreeSet::from_iter(forms).len() > 1
             || !behind.is_empty()
             || (is_forming && !strangers.is_empty());
-        let lacking = meeting.calls.iter().filter_map(|(signature, ranks)| {
-            if meeting.calls.len() > MAX_SIDES {
+        let lacking = collective.calls.iter().filter_map(|(signature, ranks)| {
+            if collective.calls.len() > MAX_SIDES {
                 return (!are_together).then(|| (signature.clone(), all.target));
             }
             let others = Some(&(&members - ranks) - &far_ahead)
                 .filter(|others| !others.is_empty() && !are_together)?;
-            Some((signature.clone(), self.model.group(others)))
+            Some((signature.clone(), self.waits.group(others)))
         });
         let lacking = lacking.collect();
-        self.model.meetings.push(meeting);
-        Some(Gathering {
-            index: self.model.meetings.len() - 1,
+        self.waits.collectives.push(collective);
+        Some(Attendance {
+            index: self.waits.collectives.len() - 1,
             members: all,
             certain,
             lacking,

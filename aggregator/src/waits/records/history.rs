@@ -6,27 +6,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use whyhang_model::{Collective, CommunicatorId, RankSet};
 
-use super::Builder;
-use crate::waits::graph::Meeting;
-use crate::waits::graph::Sites;
-
-impl Builder<'_, '_> {
+use super::RecordWaits;
+use crate::waits::graph::{CollectiveCall, Sites};
+impl RecordWaits<'_, '_> {
     /// For the objects on which some rank waits in a collective.
     pub(super) fn find_mismatches(&mut self) {
-        let objects = BTreeSet::from_iter(self.meetings.keys().map(|&(object, _)| object));
+        let objects = BTreeSet::from_iter(self.collectives.keys().map(|&(object, _)| object));
         let mismatches =
             (objects.into_iter()).filter_map(|object| Some((object, self.first_mismatch(object)?)));
-        self.model.mismatches = mismatches.collect();
+        self.waits.mismatches = mismatches.collect();
     }
 
-    fn first_mismatch(&self, object: CommunicatorId) -> Option<Meeting> {
+    fn first_mismatch(&self, object: CommunicatorId) -> Option<CollectiveCall> {
         let mut seen = HashMap::default();
         let differing = self.remembered(object).filter(|&(number, entry, _)| {
             let first: &Collective = seen.entry(number).or_insert(entry);
             (&first.call, first.root) != (&entry.call, entry.root)
         });
         let first = differing.map(|(number, ..)| number).min()?;
-        let mut meeting = Meeting {
+        let mut collective = CollectiveCall {
             object,
             number: Some(first),
             calls: BTreeMap::new(),
@@ -35,12 +33,12 @@ impl Builder<'_, '_> {
         };
         for (_, entry, ranks) in self.remembered(object).filter(|it| it.0 == first) {
             let signature = (entry.call.clone(), entry.root);
-            *meeting.calls.entry(signature).or_default() |= ranks;
+            *collective.calls.entry(signature).or_default() |= ranks;
             if let Some(site) = entry.site {
-                *meeting.sites.entry(site).or_default() |= ranks;
+                *collective.sites.entry(site).or_default() |= ranks;
             }
         }
-        Some(meeting)
+        Some(collective)
     }
 
     /// Each call in a complete record, with its number and the ranks that have that record.

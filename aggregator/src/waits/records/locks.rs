@@ -4,13 +4,9 @@
 use foldhash::{HashMap, HashSet};
 use whyhang_model::{ActiveCall, CommunicatorId, OperationKind, Peer, Rank};
 
-use super::{Builder, Side};
-use crate::waits::graph::Proof;
-use crate::waits::graph::Target;
-use crate::waits::graph::What;
-use crate::waits::states::Operation;
-use crate::waits::states::States;
-
+use super::{GroupSide, RecordWaits};
+use crate::waits::graph::{NeedKind, Proof, WaitTarget};
+use crate::waits::states::{Operation, StateClasses};
 /// A flush of no more than this is suspected of waiting for its lock.
 const FEW_BYTES: u64 = 64 << 10;
 
@@ -24,19 +20,19 @@ struct Conflict {
 }
 
 /// The two lowest holders are enough to find one that is not the rank that asks.
-pub(super) struct Holders(HashMap<Conflict, Vec<Rank>>);
+pub(super) struct LockHolders(HashMap<Conflict, Vec<Rank>>);
 
-impl Holders {
-    pub(super) fn new(states: &States) -> Self {
+impl LockHolders {
+    pub(super) fn new(states: &StateClasses) -> Self {
         let mut holders = Self(HashMap::default());
-        for (behaviour, record) in states.recorded() {
-            let calls = behaviour.state.calls();
+        for (class, record) in states.recorded() {
+            let calls = class.state.calls();
             let asked: HashSet<_> = calls.flat_map(|call| &call.operations).collect();
             for (operation, index) in record.operations.iter().zip(0..) {
                 if let OperationKind::Lock { exclusive, granted } = operation.kind
                     && (granted || !asked.contains(&index))
                 {
-                    (behaviour.ranks.iter())
+                    (class.ranks.iter())
                         .for_each(|rank| holders.add(rank, operation, exclusive, granted));
                 }
             }
@@ -68,14 +64,14 @@ impl Holders {
     }
 }
 
-impl Builder<'_, '_> {
+impl RecordWaits<'_, '_> {
     pub(super) fn lock(
         &mut self,
         rank: Rank,
         call: &ActiveCall,
         operation: &Operation,
         exclusive: bool,
-    ) -> Option<(What, Target, Proof)> {
+    ) -> Option<(NeedKind, WaitTarget, Proof)> {
         let target = operation.peer.of(rank);
         let holder = |granted_only| {
             let targets = [Some(target).filter(|&t| t != Peer::Any), Some(Peer::Any)];
@@ -98,11 +94,11 @@ impl Builder<'_, '_> {
         let is_certain = is_locking || (known.is_some() && target != Peer::Any);
         let holder = (known.or_else(|| holder(false)))
             .filter(|_| is_certain || operation.bytes <= FEW_BYTES)?;
-        let members = self.members(operation.object, Side::Both)?;
+        let members = self.members(operation.object, GroupSide::Both)?;
         let proof = match is_certain && members.all_settled {
             true => Proof::Settled(members.target),
             false => Proof::None,
         };
-        Some((What::Lock { target }, Target::Rank(holder), proof))
+        Some((NeedKind::Lock { target }, WaitTarget::Rank(holder), proof))
     }
 }

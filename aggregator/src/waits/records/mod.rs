@@ -1,4 +1,4 @@
-//! The model of a job that has the recorder. `docs/proof.md` states the rules that stand here.
+//! The wait source for ranks that have the recorder. It applies the rules of `docs/proof.md`.
 
 mod agreement;
 mod collectives;
@@ -14,39 +14,31 @@ use whyhang_model::{
     Snapshot, Tag, Wait,
 };
 
-use self::collectives::Gathering;
-use self::locks::Holders;
-use super::doubts;
-use super::graph::Blocked;
-use super::graph::Model;
-use super::graph::Need;
-use super::graph::Proof;
-use super::graph::Target;
-use super::graph::What;
-use super::records::outstanding::Ledger;
-use super::records::outstanding::Outstanding;
-use super::records::outstanding::bucket;
-use super::records::outstanding::counts;
-use super::states::{Behaviour, Operation, Record, States};
+use self::collectives::Attendance;
+use self::locks::LockHolders;
+use self::outstanding::{MessageBalance, Outstanding, bucket, counts};
+use super::graph::{BlockedCall, Need, NeedKind, Proof, WaitGraph, WaitTarget};
+use super::states::{Operation, Record, StateClass};
+use super::{Evidence, calls, doubts};
 
 /// Every library buffers a message this short. If its send does not return, the network is why.
 const ALWAYS_BUFFERED: u64 = 1024;
 
-struct Builder<'a, 's> {
+struct RecordWaits<'a, 's> {
     snapshot: &'a Snapshot,
-    ledger: Ledger<'a, 's>,
-    model: Model<'a>,
+    balance: MessageBalance<'a, 's>,
+    waits: &'s mut WaitGraph<'a>,
     /// The ranks whose records can be used.
     recorded: RankSet,
-    /// The behaviours whose records have each object.
-    users: HashMap<CommunicatorId, Vec<(&'a Record, Behaviour<'a>)>>,
-    /// They stood still long enough, and had a turn on a processor unless they never need one.
+    /// The classes whose records have each object.
+    users: HashMap<CommunicatorId, Vec<(&'a Record, StateClass<'a>)>>,
+    /// They stood still long enough, and had CPU time unless they need none.
     settled: RankSet,
     /// Agreeing ranks send to these.
     receivers: RankSet,
-    sides: HashMap<(CommunicatorId, Side), Members>,
-    meetings: HashMap<(CommunicatorId, u64), Gathering>,
-    holders: Holders,
+    sides: HashMap<(CommunicatorId, GroupSide), Members>,
+    collectives: HashMap<(CommunicatorId, u64), Attendance>,
+    holders: LockHolders,
     /// Kept for the rank's next receive, since a master may have thousands of wildcards.
     incoming: Incoming,
 }
@@ -60,7 +52,7 @@ struct Incoming {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Side {
+enum GroupSide {
     First,
     Second,
     Both,
@@ -68,38 +60,56 @@ enum Side {
 
 #[derive(Clone, Copy)]
 struct Members {
-    target: Target,
+    target: WaitTarget,
     all_count: bool,
     all_settled: bool,
 }
 
-pub fn build<'a>(
-    snapshot: &'a Snapshot,
-    states: &States<'a>,
-    stopped: &RankSet,
-    stale: &RankSet,
-) -> Model<'a> {
-    let mut builder = Builder {
+pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
+    let &Evidence {
         snapshot,
-        ledger: Ledger::new(snapshot, states),
-        model: Model::default(),
+        job,
+        states,
+        ..
+    } = evidence;
+    waits.isolated = states.isolated.clone();
+    waits.has_records = snapshot.records().any(|(record, _)| record.complete);
+    if !waits.has_records {
+        return;
+    }
+    let ranks_where = |wanted: &dyn Fn(&Record) -> bool| {
+        let records = snapshot.records().filter(|(record, _)| wanted(record));
+        RankSet::union_of(records.map(|(_, ranks)| ranks))
+    };
+    let has_moved = |record: &Record| snapshot.sampling.samples > 1 && record.quiet.is_none();
+    waits.from_records = ranks_where(&|record| record.complete || has_moved(record));
+    let mut stale = ranks_where(&|record| !record.complete || has_moved(record));
+    // A user who has interrupted the whole job in the debugger asks what it waited for just then.
+    if !job.observed.is_subset(&snapshot.held) {
+        stale |= &job.stopped;
+    }
+
+    let mut builder = RecordWaits {
+        snapshot,
+        balance: MessageBalance::new(snapshot, states),
+        waits,
         recorded: RankSet::default(),
         users: HashMap::default(),
         settled: RankSet::default(),
         receivers: RankSet::default(),
         sides: HashMap::default(),
-        meetings: HashMap::default(),
-        holders: Holders::new(states),
+        collectives: HashMap::default(),
+        holders: LockHolders::new(states),
         incoming: Incoming::default(),
     };
-    for (behaviour, record) in states.recorded() {
-        builder.note(behaviour, record);
+    for (class, record) in states.recorded() {
+        builder.note(class, record);
     }
-    builder.settled = &builder.settled - stopped;
+    builder.settled = &builder.settled - &job.stopped;
     let mut needs = Vec::new();
-    for (rank, behaviour) in states.each().filter(|(rank, _)| !stale.contains(*rank)) {
-        for (index, thread) in (0..).zip(&behaviour.state.threads) {
-            if let (Wait::Mpi(call), Some(record)) = (&thread.wait, behaviour.record) {
+    for (rank, class) in states.each().filter(|(rank, _)| !stale.contains(*rank)) {
+        for (index, thread) in (0..).zip(&class.state.threads) {
+            if let (Wait::Mpi(call), Some(record)) = (&thread.wait, class.record) {
                 needs.clear();
                 for operation in record.awaited_by(call) {
                     match builder.need(rank, record, call, operation) {
@@ -107,17 +117,17 @@ pub fn build<'a>(
                         None => builder.add_transfer(rank, operation),
                     }
                 }
-                (builder.model.transfers).extend(call.has_unknown.then_some((rank, None)));
+                (builder.waits.transfers).extend(call.has_unknown.then_some((rank, None)));
                 builder.add_call((rank, index), record, call, &needs);
             }
         }
     }
     builder.note_uncompared(&states.all);
     builder.find_mismatches();
-    let mut model = builder.model;
-    model.is_recorded = true;
-    model.agreeing = &model.agreeing - &model.unsure;
-    model.strays = builder.ledger.strays();
+    let waits = builder.waits;
+    waits.stale = stale;
+    waits.agreeing = &waits.agreeing - &waits.unsure;
+    waits.unmatched = builder.balance.unmatched();
     // Two windows of the same ranks would read alike.
     let mut seen = HashMap::<_, u32>::default();
     for (&id, object) in &snapshot.objects {
@@ -130,44 +140,41 @@ pub fn build<'a>(
         } else {
             String::new()
         };
-        model.names.insert(id, format!("{}{suffix}", object.name));
+        let name = format!("{}{suffix}", object.name);
+        waits.communicators.insert(id, (name, object));
     }
-    model
 }
 
 pub fn stood_still(record: &Record, duration: Duration) -> bool {
     record.complete && record.quiet.is_some_and(|quiet| quiet.duration >= duration)
 }
 
-fn had_turn(record: &Record) -> bool {
+fn had_cpu_time(record: &Record) -> bool {
     record
         .quiet
         .is_some_and(|quiet| quiet.processor_time >= MIN_CPU_TIME)
 }
 
-impl<'a> Builder<'a, '_> {
-    fn note(&mut self, behaviour: &Behaviour<'a>, record: &'a Record) {
-        let (state, ranks) = (behaviour.state, behaviour.ranks);
+impl<'a> RecordWaits<'a, '_> {
+    fn note(&mut self, class: &StateClass<'a>, record: &'a Record) {
+        let (state, ranks) = (class.state, class.ranks);
         // Until its callbacks have returned, the call waits for something unknown.
-        let is_past_help =
-            |call: &ActiveCall| call.call.name() == "MPI_Finalize" && !call.has_unknown;
-        let finalizes = record.finalized || state.calls().any(is_past_help);
-        let needs_no_turn = finalizes || (state.calls().count() == 0 && !state.threads.is_empty());
+        let is_finalizing = |call: &ActiveCall| calls::is_finalize(&call.call) && !call.has_unknown;
+        let finalizes = record.finalized || state.calls().any(is_finalizing);
+        let needs_no_cpu_time =
+            finalizes || (state.calls().count() == 0 && !state.threads.is_empty());
         self.recorded |= ranks;
         if finalizes {
-            self.model.finalizing |= ranks;
+            self.waits.finalizing |= ranks;
         }
         if stood_still(record, SETTLE_TIME)
-            && (needs_no_turn || had_turn(record))
+            && (needs_no_cpu_time || had_cpu_time(record))
             && !doubts::may_await_data(self.snapshot, state)
         {
             self.settled |= ranks;
         }
         for &object in record.objects.keys() {
-            self.users
-                .entry(object)
-                .or_default()
-                .push((record, *behaviour));
+            self.users.entry(object).or_default().push((record, *class));
         }
     }
 
@@ -178,24 +185,24 @@ impl<'a> Builder<'a, '_> {
         call: &'a ActiveCall,
         needs: &[Need<'a>],
     ) {
-        let has_loose_end =
+        let has_free_part =
             call.has_unknown || needs.len() < call.operations.len() || (call.any && call.has_ready);
-        if needs.is_empty() || (call.any && has_loose_end) {
+        if needs.is_empty() || (call.any && has_free_part) {
             if !call.has_unknown && !call.operations.is_empty() && record.complete {
                 self.add_agreeing(rank, record, call);
             }
             return;
         }
-        let blocked = Blocked {
+        let blocked = BlockedCall {
             thread: Some(thread),
             call: call.call.name(),
             any: call.any,
             polls: call.polls,
             // A buffered send may still be being copied.
-            has_loose_end: has_loose_end || call.has_ready,
+            has_free_part: has_free_part || call.has_ready,
             has_unknown: call.has_unknown,
         };
-        self.model.waiters.add(rank, blocked, needs);
+        self.waits.waiters.add(rank, blocked, needs);
     }
 
     fn need(
@@ -205,7 +212,7 @@ impl<'a> Builder<'a, '_> {
         call: &ActiveCall,
         operation: &'a Operation,
     ) -> Option<Need<'a>> {
-        let (what, on, proof) = match operation.kind {
+        let (kind, on, proof) = match operation.kind {
             OperationKind::Receive { deferrable, order } => {
                 self.receive(rank, operation, order, deferrable)?
             }
@@ -220,7 +227,7 @@ impl<'a> Builder<'a, '_> {
             OperationKind::Lock { exclusive, .. } => self.lock(rank, call, operation, exclusive)?,
         };
         Some(Need {
-            what,
+            kind,
             object: operation.object,
             on,
             proof,
@@ -228,14 +235,14 @@ impl<'a> Builder<'a, '_> {
         })
     }
 
-    fn members(&mut self, object: CommunicatorId, side: Side) -> Option<Members> {
+    fn members(&mut self, object: CommunicatorId, side: GroupSide) -> Option<Members> {
         if let Some(&known) = self.sides.get(&(object, side)) {
             return Some(known);
         }
         let communicator = self.snapshot.objects.get(&object)?;
         let ranks = match (side, &communicator.remote_group) {
-            (Side::Second, Some(second)) => second.clone(),
-            (Side::Both, _) => communicator.members(),
+            (GroupSide::Second, Some(second)) => second.clone(),
+            (GroupSide::Both, _) => communicator.members(),
             _ => communicator.group.clone(),
         };
         let users = self.users.get(&object).into_iter().flatten();
@@ -243,7 +250,7 @@ impl<'a> Builder<'a, '_> {
         let members = Members {
             all_count: ranks.is_subset(&RankSet::union_of(counting.map(|(_, user)| user.ranks))),
             all_settled: ranks.is_subset(&self.settled),
-            target: self.model.group(ranks),
+            target: self.waits.group(ranks),
         };
         self.sides.insert((object, side), members);
         Some(members)
@@ -251,7 +258,7 @@ impl<'a> Builder<'a, '_> {
 
     fn between(&self, rank: Rank, peer: Rank) -> Proof {
         match self.settled.contains(rank) && self.settled.contains(peer) {
-            true => Proof::Settled(Target::Rank(peer)),
+            true => Proof::Settled(WaitTarget::Rank(peer)),
             false => Proof::None,
         }
     }
@@ -263,18 +270,24 @@ impl<'a> Builder<'a, '_> {
         operation: &Operation,
         order: u64,
         deferrable: bool,
-    ) -> Option<(What, Target, Proof)> {
+    ) -> Option<(NeedKind, WaitTarget, Proof)> {
         let (object, from, tag) = (operation.object, operation.peer.of(rank), operation.tag);
         let (on, mut certain, senders) = match &from {
-            Peer::Rank(from) => (Target::Rank(*from), true, std::slice::from_ref(from)),
+            Peer::Rank(from) => (WaitTarget::Rank(*from), true, std::slice::from_ref(from)),
             Peer::Any => {
                 let in_first = self.snapshot.objects.get(&object)?.group.contains(rank);
-                let members =
-                    self.members(object, if in_first { Side::Second } else { Side::First })?;
+                let members = self.members(
+                    object,
+                    if in_first {
+                        GroupSide::Second
+                    } else {
+                        GroupSide::First
+                    },
+                )?;
                 (
                     members.target,
                     members.all_count,
-                    self.ledger.senders(object, rank),
+                    self.balance.senders(object, rank),
                 )
             }
             Peer::Unknown => return None,
@@ -285,7 +298,7 @@ impl<'a> Builder<'a, '_> {
             incoming.messages.clear();
             incoming.is_complete = true;
             for &sender in senders {
-                let outstanding = self.ledger.outstanding(object, sender, rank);
+                let outstanding = self.balance.outstanding(object, sender, rank);
                 incoming.is_complete &= outstanding.is_some();
                 incoming.messages.extend(outstanding.into_iter().flatten());
             }
@@ -299,7 +312,7 @@ impl<'a> Builder<'a, '_> {
         let taken = match available {
             0 => 0,
             _ => self
-                .ledger
+                .balance
                 .posted_before(rank, (object, operation.peer, tag), order),
         };
         if available > taken {
@@ -307,20 +320,20 @@ impl<'a> Builder<'a, '_> {
                 return None;
             };
             // What lies unexpected in the queue does not fit. That explains, but proves nothing.
-            let arrived = |&from| self.ledger.arrived(from, rank, bucket(tag)).len() as u64;
+            let arrived = |&from| self.balance.arrived(from, rank, bucket(tag)).len() as u64;
             if senders.iter().map(arrived).sum::<u64>() < available - taken {
-                self.model.unsure.insert(rank);
+                self.waits.unsure.insert(rank);
                 return None;
             }
             certain = false;
         }
         let proof = match on {
             _ if !certain => Proof::None,
-            Target::Rank(from) if deferrable => self.between(rank, from),
-            _ => Proof::Firm(on),
+            WaitTarget::Rank(from) if deferrable => self.between(rank, from),
+            _ => Proof::Guaranteed(on),
         };
         let probes = operation.kind == OperationKind::Probe;
-        Some((What::Receive { from, tag, probes }, on, proof))
+        Some((NeedKind::Receive { from, tag, probes }, on, proof))
     }
 
     /// Messages that are alike are taken in order, so the latest are the ones that are left.
@@ -331,15 +344,15 @@ impl<'a> Builder<'a, '_> {
         operation: &Operation,
         number: u64,
         synchronous: bool,
-    ) -> Option<(What, Target, Proof)> {
+    ) -> Option<(NeedKind, WaitTarget, Proof)> {
         let &Operation {
             object, tag, bytes, ..
         } = operation;
         let (Peer::Rank(to), Tag::Value(value)) = (operation.peer.of(rank), tag) else {
             return None;
         };
-        let posted = self.ledger.posted_for(object, rank, to, tag);
-        let is_left = match self.ledger.outstanding(object, rank, to) {
+        let posted = self.balance.posted_for(object, rank, to, tag);
+        let is_left = match self.balance.outstanding(object, rank, to) {
             Some(outstanding) => {
                 let messages = outstanding
                     .into_iter()
@@ -358,16 +371,16 @@ impl<'a> Builder<'a, '_> {
         let proof = match is_left {
             Some(false) => return None,
             None if posted > 0 => return None,
-            Some(true) if synchronous => Proof::Firm(Target::Rank(to)),
+            Some(true) if synchronous => Proof::Guaranteed(WaitTarget::Rank(to)),
             Some(true) if bytes >= ALWAYS_BUFFERED || to == rank => self.between(rank, to),
             _ => Proof::None,
         };
-        let what = What::Send {
+        let kind = NeedKind::Send {
             to,
             tag,
             bytes: Some(bytes),
             standard: !synchronous,
         };
-        Some((what, Target::Rank(to), proof))
+        Some((kind, WaitTarget::Rank(to), proof))
     }
 }

@@ -1,4 +1,4 @@
-//! Which messages are under way, from what senders and receivers have counted.
+//! Which messages are outstanding: sent, by the counts of senders and receivers, but not received.
 
 use std::collections::BTreeMap;
 
@@ -8,21 +8,17 @@ use whyhang_model::{
     RankSet, Snapshot, TAG_BUCKETS, Tag,
 };
 
-use crate::waits::graph::Stray;
-use crate::waits::states::Behaviour;
-use crate::waits::states::Operation;
-use crate::waits::states::Record;
-use crate::waits::states::States;
-
+use crate::waits::graph::UnmatchedMessage;
+use crate::waits::states::{Operation, Record, StateClass, StateClasses};
 /// What a receive asks for.
-type Wish = (CommunicatorId, FoldedPeer, Tag);
+type ReceiveKey = (CommunicatorId, FoldedPeer, Tag);
 
-pub struct Ledger<'a, 's> {
-    states: &'s States<'a>,
+pub struct MessageBalance<'a, 's> {
+    states: &'s StateClasses<'a>,
     /// Who has ever sent on an object to a rank that waits for any sender.
     senders: HashMap<(CommunicatorId, Rank), Vec<Rank>>,
-    /// For each behaviour, its pending receives with their orders, sorted.
-    posted: Vec<Vec<(Wish, u64)>>,
+    /// For each class, its pending receives with their orders, sorted.
+    posted: Vec<Vec<(ReceiveKey, u64)>>,
     /// The tags that the queues show as unexpected, by sender, receiver and bucket.
     arrived: HashMap<(Rank, Rank, u32), Vec<i32>>,
 }
@@ -71,8 +67,8 @@ pub fn counts(record: &Record, object: CommunicatorId) -> bool {
     record.complete && (record.objects.get(&object)).is_some_and(|state| !state.uncounted)
 }
 
-impl<'a, 's> Ledger<'a, 's> {
-    pub fn new(snapshot: &Snapshot, states: &'s States<'a>) -> Self {
+impl<'a, 's> MessageBalance<'a, 's> {
+    pub fn new(snapshot: &Snapshot, states: &'s StateClasses<'a>) -> Self {
         Self {
             states,
             senders: senders_to_wildcards(states),
@@ -114,10 +110,9 @@ impl<'a, 's> Ledger<'a, 's> {
     }
 
     /// The receives of `to` that ask for just this, and were posted before `order`.
-    pub fn posted_before(&self, to: Rank, wish: Wish, order: u64) -> u64 {
-        self.states.of(to).map_or(0, |behaviour| {
-            let below =
-                |order| self.posted[behaviour.number].partition_point(|&p| p < (wish, order));
+    pub fn posted_before(&self, to: Rank, key: ReceiveKey, order: u64) -> u64 {
+        self.states.of(to).map_or(0, |class| {
+            let below = |order| self.posted[class.number].partition_point(|&p| p < (key, order));
             (below(order) - below(0)) as u64
         })
     }
@@ -125,20 +120,19 @@ impl<'a, 's> Ledger<'a, 's> {
     /// The receives of `to` that would accept this message.
     pub fn posted_for(&self, object: CommunicatorId, from: Rank, to: Rank, tag: Tag) -> u64 {
         let [offset, fixed] = FoldedPeer::forms(to, from);
-        let wishes = [offset, fixed, FoldedPeer::Fixed(Peer::Any)]
+        let keys = [offset, fixed, FoldedPeer::Fixed(Peer::Any)]
             .map(|from| [tag, Tag::Any].map(|tag| (object, from, tag)));
-        wishes
-            .as_flattened()
+        keys.as_flattened()
             .iter()
-            .map(|&wish| self.posted_before(to, wish, u64::MAX))
+            .map(|&key| self.posted_before(to, key, u64::MAX))
             .sum()
     }
 
-    pub fn strays(&self) -> Vec<Stray> {
-        // Two behaviours that name each other by offsets compare alike for all their ranks. So
-        // this has, for each behaviour, the latest channel of which it has received everything.
+    pub fn unmatched(&self) -> Vec<UnmatchedMessage> {
+        // Two classes that name each other by offsets compare alike for all their ranks. So
+        // this has, for each class, the latest channel of which it has received everything.
         let mut has_all_of = vec![None; self.states.all.len()];
-        let mut strays = Vec::new();
+        let mut unmatched = Vec::new();
         for (index, (ranks, object, peer, channel)) in sending(self.states).enumerate() {
             for from in ranks.iter() {
                 if let Peer::Rank(to) = peer.of(from)
@@ -148,29 +142,29 @@ impl<'a, 's> Ledger<'a, 's> {
                     let [back, _] = FoldedPeer::forms(to, from);
                     let theirs = (receiver.record).and_then(|r| r.channels.get(&(object, back)));
                     if theirs.is_none_or(|theirs| theirs.received != channel.sent) {
-                        strays.extend(self.strays_between(object, from, to, channel));
+                        unmatched.extend(self.unmatched_between(object, from, to, channel));
                     } else if matches!(peer, FoldedPeer::Offset(_)) {
                         has_all_of[receiver.number] = Some(index);
                     }
                 }
             }
         }
-        strays.sort_by_key(|stray| (stray.to, stray.from, stray.object, stray.tag));
-        strays
+        unmatched.sort_by_key(|message| (message.to, message.from, message.object, message.tag));
+        unmatched
     }
 
-    fn strays_between(
+    fn unmatched_between(
         &self,
         object: CommunicatorId,
         from: Rank,
         to: Rank,
         channel: &Channel,
-    ) -> impl Iterator<Item = Stray> {
+    ) -> impl Iterator<Item = UnmatchedMessage> {
         let outstanding = self.outstanding(object, from, to).into_iter().flatten();
         outstanding
             .filter_map(move |o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()))
             .filter(move |&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
-            .map(move |tag| Stray {
+            .map(move |tag| UnmatchedMessage {
                 from,
                 to,
                 object,
@@ -213,15 +207,15 @@ fn difference(
 
 /// The channels on which something was sent, each with the ranks that have it.
 fn sending<'a>(
-    states: &States<'a>,
+    states: &StateClasses<'a>,
 ) -> impl Iterator<Item = (&'a RankSet, CommunicatorId, FoldedPeer, &'a Channel)> {
-    states.recorded().flat_map(|(behaviour, record)| {
+    states.recorded().flat_map(|(class, record)| {
         let used = (record.channels.iter()).filter(|(_, channel)| !channel.sent.is_empty());
-        used.map(|(&(object, peer), channel)| (behaviour.ranks, object, peer, channel))
+        used.map(|(&(object, peer), channel)| (class.ranks, object, peer, channel))
     })
 }
 
-fn senders_to_wildcards(states: &States) -> HashMap<(CommunicatorId, Rank), Vec<Rank>> {
+fn senders_to_wildcards(states: &StateClasses) -> HashMap<(CommunicatorId, Rank), Vec<Rank>> {
     let is_wildcard = |operation: &Operation| {
         matches!(
             operation.kind,
@@ -229,7 +223,7 @@ fn senders_to_wildcards(states: &States) -> HashMap<(CommunicatorId, Rank), Vec<
         ) && operation.peer == FoldedPeer::Fixed(Peer::Any)
     };
     let listening = (states.recorded()).filter(|(_, r)| r.operations.iter().any(is_wildcard));
-    let listening = RankSet::union_of(listening.map(|(behaviour, _)| behaviour.ranks));
+    let listening = RankSet::union_of(listening.map(|(class, _)| class.ranks));
     let mut senders = HashMap::<_, Vec<_>>::default();
     for (ranks, object, peer, _) in sending(states).filter(|_| !listening.is_empty()) {
         for from in ranks.iter() {
@@ -243,11 +237,8 @@ fn senders_to_wildcards(states: &States) -> HashMap<(CommunicatorId, Rank), Vec<
     senders
 }
 
-fn posted(behaviour: &Behaviour) -> Vec<(Wish, u64)> {
-    let operations = behaviour
-        .record
-        .iter()
-        .flat_map(|record| &record.operations);
+fn posted(class: &StateClass) -> Vec<(ReceiveKey, u64)> {
+    let operations = class.record.iter().flat_map(|record| &record.operations);
     let receives = operations.filter_map(|operation| match operation.kind {
         OperationKind::Receive { order, .. } => {
             Some(((operation.object, operation.peer, operation.tag), order))

@@ -2,27 +2,31 @@
 
 use whyhang_model::{ExitStatus, JobExit, LastSeen, LastState, RankSet, Snapshot};
 
-use super::odd_ranks::Job;
-use super::{Finding, Kind};
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind};
 use crate::wording::english;
 use crate::wording::english::agree;
-
 const MAX_SENTENCES: usize = 6;
 const NEXT_STEP: &str = "Read the job's output: an MPI error is named there, and so is a signal. \
      SIGKILL usually comes from a limit on memory or time; see `dmesg` and the scheduler's log.";
 
-/// None unless the job has ended badly. A status other than 0 is good only if every rank is known
-/// to have finalized.
-pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
-    let exit = snapshot.exit.as_ref()?;
+/// A status other than 0 is good only if every rank is known to have finalized.
+pub fn has_ended_badly(snapshot: &Snapshot) -> bool {
+    snapshot.exit.as_ref().is_some_and(|exit| {
+        let finalized = exit.ranks_where(|state| *state == LastState::Finalized);
+        let all_finalized = !finalized.is_empty() && finalized.len() == u64::from(snapshot.size);
+        let is_orderly =
+            exit.status == ExitStatus::Code(0) || (all_finalized && signal(exit).is_none());
+        !(is_orderly && exit.vanished().is_empty())
+    })
+}
+
+pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
+    let &Context { snapshot, job, .. } = context;
+    let Some(exit) = snapshot.exit.as_ref().filter(|_| context.has_ended_badly) else {
+        return Vec::new();
+    };
     let vanished = exit.vanished();
-    let finalized = exit.ranks_where(|state| *state == LastState::Finalized);
-    let all_finalized = !finalized.is_empty() && finalized.len() == u64::from(snapshot.size);
-    let is_orderly =
-        exit.status == ExitStatus::Code(0) || (all_finalized && signal(exit).is_none());
-    if vanished.is_empty() && is_orderly {
-        return None;
-    }
     let unwatched = &RankSet::from(0..snapshot.size) - &exit.ranks_where(|_| true);
     // SIGHUP, SIGINT and SIGTERM come from outside, and who goes first is then chance.
     let is_from_outside =
@@ -40,24 +44,24 @@ pub fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>) -> Option<Finding<'a>> {
     let first = Some(&exit.first & &vanished).filter(|first| !first.is_empty());
     let first = first.unwrap_or_else(|| vanished.clone());
     let (kind, summary) = match english::ranks(&first) {
-        _ if first.is_empty() => (Kind::FailedJob, ended),
+        _ if first.is_empty() => (FindingKind::FailedJob, ended),
         who if first == vanished => (
-            Kind::LostRank,
+            FindingKind::LostRank,
             format!("{who} vanished without MPI_Finalize, and {ended}"),
         ),
         who => (
-            Kind::LostRank,
+            FindingKind::LostRank,
             format!("{who} vanished first, without MPI_Finalize, and {ended}"),
         ),
     };
-    let mut finding = job.place(kind, culprits, RankSet::default());
+    let mut finding = Finding::new(job, kind, culprits, RankSet::default());
     finding.evidence = evidence(exit, &first, &unwatched);
     if !snapshot.threads.is_empty() {
         let words = "The stacks and lines are from the stall that was reported before.";
         finding.evidence.push(words.to_owned());
     }
     (finding.summary, finding.next_step) = (summary, NEXT_STEP.to_owned());
-    Some(finding)
+    vec![finding]
 }
 
 /// Shells and most launchers give 128 plus the number of a fatal signal. Hydra gives the number

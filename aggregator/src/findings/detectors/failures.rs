@@ -1,26 +1,39 @@
 //! Ranks that took a fatal signal, aborted, or exited without `MPI_Finalize`.
 
-use whyhang_model::{FailureCause, RankSet, Snapshot};
+use whyhang_model::{Failure, FailureCause, Rank, RankSet, Snapshot};
 
-use super::Kind;
-use super::causes::Cause;
-use super::odd_ranks::name;
+use crate::findings::causes::{Cause, evidence};
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind};
+use crate::stacks::describe;
 use crate::stacks::describe::common_site;
+use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Position;
-use crate::stacks::position::Positions;
-
 const MAX_FINDINGS: usize = 3;
 
-/// The first failure first, each with the ranks that failed in the same way at the same line.
-pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Vec<Cause> {
-    let failures = snapshot
-        .records()
-        .filter_map(|(record, ranks)| Some((record.failure?, ranks)))
-        .flat_map(|(failure, ranks)| ranks.iter().map(move |rank| (failure, rank)));
+/// The failures that the recorder has noted, each with its rank.
+pub fn recorded(snapshot: &Snapshot, job: &JobThreads) -> impl Iterator<Item = (Failure, Rank)> {
+    let records = snapshot.records();
+    let failures = records.filter_map(|(record, ranks)| Some((record.failure?, ranks)));
     // Leaving out MPI_Finalize harms nobody if nobody is left waiting.
-    let mut failures: Vec<_> = failures
-        .filter(|(failure, _)| anyone_in_mpi || failure.cause != FailureCause::Exit(0))
-        .collect();
+    failures
+        .filter(|(failure, _)| !job.in_mpi.is_empty() || failure.cause != FailureCause::Exit(0))
+        .flat_map(|(failure, ranks)| ranks.iter().map(move |rank| (failure, rank)))
+}
+
+pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
+    if !context.is_crashing() {
+        return Vec::new();
+    }
+    let causes = causes(context.snapshot, context.job);
+    let mut findings = evidence::findings(context, &causes, &context.job.observed);
+    (findings.iter_mut()).for_each(|finding| finding.flags_guessed_numbers = true);
+    findings
+}
+
+/// The first failure first, each with the ranks that failed in the same way at the same line.
+fn causes(snapshot: &Snapshot, job: &JobThreads) -> Vec<Cause> {
+    let (mut failures, failing) = (Vec::from_iter(recorded(snapshot, job)), &job.leading);
     failures.sort();
     let mut causes = Vec::new();
     while let Some(&(first, rank)) = failures.first().filter(|_| causes.len() < MAX_FINDINGS) {
@@ -36,7 +49,10 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
             *other == rank || (same_way && place.is_some_and(|ranks| ranks.contains(*other)))
         });
         let culprits: RankSet = alike.map(|(_, rank)| rank).collect();
-        let (who, positions) = (name(snapshot, &culprits), failing.of(&culprits));
+        let (who, positions) = (
+            describe::culprit_name(snapshot, &culprits),
+            failing.of(&culprits),
+        );
         let mut at = common_site(&positions);
         let is_past_main = |position: &Position| matches!(&position.path[..], [only] if only.function == Some("_start"));
         if matches!(first.cause, FailureCause::Exit(_))
@@ -47,7 +63,7 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
         }
         let (kind, what, next_step) = match first.cause {
             FailureCause::Signal { number, address } => (
-                Kind::FatalSignal,
+                FindingKind::FatalSignal,
                 format!(
                     "took {}{}",
                     signal_name(number),
@@ -66,17 +82,17 @@ pub fn find(snapshot: &Snapshot, failing: &Positions, anyone_in_mpi: bool) -> Ve
                 },
             ),
             FailureCause::Abort(code) if positions.0.keys().any(Position::is_in_handler) => (
-                Kind::Abort,
+                FindingKind::Abort,
                 format!("called MPI_Abort with code {code} in the handler of a signal that came"),
                 "Read the interrupted line. The handler's own message names the signal.",
             ),
             FailureCause::Abort(code) => (
-                Kind::Abort,
+                FindingKind::Abort,
                 format!("called MPI_Abort with code {code}"),
                 "Read the condition that leads to this call.",
             ),
             FailureCause::Exit(status) => (
-                Kind::EarlyLeaver,
+                FindingKind::EarlyLeaver,
                 format!("exited with status {status} without MPI_Finalize"),
                 "Find out why it left early. A rank that meets an error should call MPI_Abort.",
             ),

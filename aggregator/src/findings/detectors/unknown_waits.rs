@@ -1,63 +1,68 @@
-//! Keeping a guess from stacks off the ranks that are known to wait for others.
+//! Keeps a guess from stacks off the ranks that are known to wait for others.
 
-use whyhang_model::{GapKind, MpiCall, RankSet, Snapshot, ThreadState};
+use whyhang_model::{GapKind, MpiCall, RankSet, Snapshot};
 
-use super::odd_ranks::Job;
-use super::uncompared::Uncompared;
-use super::{Finding, Kind};
-use crate::stacks::describe::activities;
-use crate::stacks::describe::common_site;
-use crate::stacks::describe::meanwhile;
-use crate::waits::graph::Model;
+use super::odd_ranks;
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind};
+use crate::stacks::describe::{activities, common_site, meanwhile};
+use crate::stacks::job_threads::JobThreads;
+use crate::waits::calls;
+use crate::waits::calls::CollectiveKind;
+use crate::waits::graph::WaitGraph;
 use crate::wording::english;
 use crate::wording::english::ranks_are;
-
-/// `ends` are the ranks at which the known waits end, if any are known.
-pub fn narrow<'a>(
-    snapshot: &Snapshot,
-    job: &Job<'a>,
-    (model, ends): (&Model, Option<&RankSet>),
-    findings: &mut [Finding<'a>],
-) {
-    let is_guess =
-        |finding: &&mut Finding| matches!(finding.kind, Kind::SmallGroup | Kind::NoOddRank);
-    let Some(guess) = findings.iter_mut().find(is_guess) else {
+pub fn narrow_guess<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
+    let &Context {
+        snapshot,
+        job,
+        waits,
+        ..
+    } = context;
+    let is_guess = |kind| matches!(kind, FindingKind::SmallGroup | FindingKind::NoOddRank);
+    let Some(guess) = findings.iter_mut().find(|it| is_guess(it.kind)) else {
         return;
     };
     // The sender of messages that may not fit is as suspect as their receiver.
-    if guess.kind == Kind::NoOddRank && !model.unsure.is_empty() {
+    if guess.kind == FindingKind::NoOddRank && !waits.unsure.is_empty() {
         return;
     }
-    let unexplained = match ends {
-        Some(ends) => ends & &job.observed,
-        None if model.is_recorded => &job.observed - &model.finalizing,
-        None => awaiting_messages(job, model).unwrap_or_else(|| job.observed.clone()),
+    let unexplained = match &context.causes().sinks {
+        Some(sinks) => sinks & &job.observed,
+        None if waits.has_records => &job.observed - &waits.finalizing,
+        None => awaiting_messages(job, waits).unwrap_or_else(|| job.observed.clone()),
     };
-    let stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
-    if unexplained == job.observed || !(&unexplained - &stopped).is_subset(&job.in_mpi) {
+    let stopped = &job.stopped;
+    if unexplained == job.observed || !(&unexplained - stopped).is_subset(&job.in_mpi) {
         return;
     }
-    let unknown = Some(&unexplained - &model.agreeing).filter(|ranks| !ranks.is_empty());
+    let unknown = Some(&unexplained - &waits.agreeing).filter(|ranks| !ranks.is_empty());
     let misread = snapshot.with_gap(GapKind::OwnFault);
-    let unknown = &unknown.unwrap_or(unexplained) - &RankSet::union_of([&stopped, &misread]);
+    let unknown = &unknown.unwrap_or(unexplained) - &RankSet::union_of([stopped, &misread]);
     let few = &guess.culprits & &unknown;
-    if guess.kind == Kind::SmallGroup && !few.is_empty() {
-        *guess = job.finding(Kind::SmallGroup, few.clone(), &job.observed - &few);
+    if guess.kind == FindingKind::SmallGroup && !few.is_empty() {
+        **guess = Finding::new(
+            job,
+            FindingKind::SmallGroup,
+            few.clone(),
+            &job.observed - &few,
+        );
+        odd_ranks::add_words(context, guess, odd_ranks::small_group_words);
     } else if !unknown.is_empty() {
-        *guess = finding(snapshot, job, model, unknown);
+        **guess = finding(snapshot, job, waits, unknown);
     }
 }
 
 /// The ranks that wait for messages, if all others are in calls that wait for every rank.
-fn awaiting_messages(job: &Job, model: &Model) -> Option<RankSet> {
+fn awaiting_messages(job: &JobThreads, waits: &WaitGraph) -> Option<RankSet> {
     // Inside a library, a message may be a part of the collective that the others are in.
     let awaiting = job.leading.ranks_where(|at| {
         let is_own = at.pickling.is_none() && at.library_entries().next().is_none();
         at.polls() || (is_own && at.call().is_some_and(is_point_to_point))
     });
     let collecting = (job.leading)
-        .ranks_where(|position| position.call().and_then(Uncompared::arguments_of).is_some());
-    let all = RankSet::union_of([&awaiting, &collecting, &model.finalizing]);
+        .ranks_where(|position| position.call().and_then(CollectiveKind::of).is_some());
+    let all = RankSet::union_of([&awaiting, &collecting, &waits.finalizing]);
     (!awaiting.is_empty() && all == job.observed).then_some(awaiting)
 }
 
@@ -66,9 +71,14 @@ fn is_point_to_point(call: &MpiCall) -> bool {
     (["mpi_wait", "send", "recv", "probe"].iter()).any(|part| name.contains(part))
 }
 
-fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>, model: &Model, unknown: RankSet) -> Finding<'a> {
+fn finding<'a>(
+    snapshot: &Snapshot,
+    job: &JobThreads<'a>,
+    waits: &WaitGraph,
+    unknown: RankSet,
+) -> Finding<'a> {
     let waiting = &job.observed - &unknown;
-    let mut finding = job.place(Kind::UnknownWait, unknown, waiting);
+    let mut finding = Finding::new(job, FindingKind::UnknownWait, unknown, waiting);
     let (culprits, own) = (&finding.culprits, &finding.culprit_sites[0]);
     finding.summary = format!(
         "{} {}{}, for a reason that is not known,{}",
@@ -81,7 +91,7 @@ fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>, model: &Model, unknown: RankS
     for (state, ranks) in &snapshot.states {
         if state.record.as_ref().is_some_and(|record| !record.complete) {
             incomplete |= &(ranks & culprits);
-        } else if (state.calls()).any(|it| it.has_unknown && it.call.name() != "MPI_Finalize") {
+        } else if (state.calls()).any(|it| it.has_unknown && !calls::is_finalize(&it.call)) {
             unfollowed |= &(ranks & culprits);
         }
     }
@@ -101,7 +111,7 @@ fn finding<'a>(snapshot: &Snapshot, job: &Job<'a>, model: &Model, unknown: RankS
     );
     finding.next_step = format!(
         "Find the counterparts of these calls. Any rank may have left one out, also one that now waits.{}",
-        match model.is_recorded {
+        match waits.has_records {
             true => "",
             false => " `whyhang run` shows what calls wait for.",
         }

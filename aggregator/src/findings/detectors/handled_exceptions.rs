@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 
 use whyhang_model::{HandledException, Motion, Rank, RankSet, Snapshot};
 
-use super::Finding;
+use crate::findings::context::Context;
+use crate::findings::{Finding, Verdict};
 use crate::stacks::position::Position;
 use crate::wording::english;
-
 const MAX_SENTENCES: usize = 3;
 
 /// Ranks that handle one class from one line, by their messages.
-type Group<'a> = Vec<(&'a HandledException, &'a RankSet)>;
+type HandlingGroup<'a> = Vec<(&'a HandledException, &'a RankSet)>;
 
-pub(super) fn point_out(snapshot: &Snapshot, findings: &mut [Finding]) {
+pub fn mention(context: &Context, findings: &mut [&mut Finding]) {
+    let snapshot = context.snapshot;
     let groups = groups(snapshot);
-    if groups.is_empty() {
+    if groups.is_empty() || context.verdict == Verdict::Running {
         return;
     }
     let blamed = RankSet::union_of(findings.iter().map(|finding| &finding.culprits));
@@ -43,8 +44,8 @@ pub(super) fn point_out(snapshot: &Snapshot, findings: &mut [Finding]) {
     }
 }
 
-fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
-    let mut groups = BTreeMap::<_, Group>::new();
+fn groups(snapshot: &Snapshot) -> Vec<HandlingGroup<'_>> {
+    let mut groups = BTreeMap::<_, HandlingGroup>::new();
     for ((thread, _), ranks) in &snapshot.threads {
         if let Some(handled) = thread.handled()
             && thread.motion != Motion::Progressing
@@ -58,8 +59,11 @@ fn groups(snapshot: &Snapshot) -> Vec<Group<'_>> {
 }
 
 /// Each group's share of `ranks`, the smallest first, with the exception of its first rank.
-fn among<'a>(groups: &[Group<'a>], ranks: &RankSet) -> Vec<(RankSet, &'a HandledException)> {
-    let share = |group: &Group<'a>| {
+fn among<'a>(
+    groups: &[HandlingGroup<'a>],
+    ranks: &RankSet,
+) -> Vec<(RankSet, &'a HandledException)> {
+    let share = |group: &HandlingGroup<'a>| {
         let firsts = (group.iter()).filter_map(|&(it, own)| Some(((own & ranks).first()?, it)));
         let all = RankSet::union_of(group.iter().map(|(_, own)| *own));
         Some((&all & ranks, firsts.min()?.1))

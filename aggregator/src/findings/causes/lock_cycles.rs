@@ -1,44 +1,20 @@
 //! Threads of one rank that wait for each other.
 
-use std::collections::{HashMap, HashSet};
+use whyhang_model::{Pid, RankSet, Snapshot, ThreadWait, Wait};
 
-use whyhang_model::{FoldedPeer, Pid, RankSet, RankState, Snapshot, ThreadWait, Wait};
-
-use super::Kind;
-use super::causes::Cause;
+use super::Cause;
+use crate::findings::FindingKind;
+use crate::waits::graph::WaitGraph;
 use crate::wording::english;
 use crate::wording::english::agree;
-
-fn awaited(wait: &Wait) -> Option<Pid> {
-    match *wait {
-        Wait::Mutex { owner: other, .. } | Wait::Join(other) | Wait::Gil(other) => Some(other),
-        _ => None,
-    }
-}
-
-/// The threads of the first cycle, in its order.
-fn cycle(state: &RankState<FoldedPeer>) -> Option<Vec<Pid>> {
-    let edges = state
-        .threads
-        .iter()
-        .filter_map(|thread| Some((thread.tid, awaited(&thread.wait)?)));
-    let (next, mut visited): (HashMap<_, _>, _) = (edges.clone().collect(), HashSet::new());
-    edges.into_iter().find_map(|(start, _)| {
-        let chain = std::iter::successors(Some(start), |tid| next.get(tid).copied());
-        let path: Vec<_> = chain.take_while(|&tid| visited.insert(tid)).collect();
-        let closing = next.get(path.last()?)?;
-        Some(path[path.iter().position(|tid| tid == closing)?..].to_vec())
-    })
-}
-
 /// A thread that locks twice is at fault only where nobody is left to unlock for it.
-pub fn cycles(snapshot: &Snapshot, stuck: &RankSet) -> Option<Cause> {
-    let cycles = snapshot.states.iter().filter_map(|(state, ranks)| {
-        let length = cycle(state)?.len();
+pub fn cause(waits: &WaitGraph) -> Option<Cause> {
+    let cycles = waits.lock_cycles.iter().filter_map(|cycle| {
+        let (ranks, length) = (cycle.ranks, cycle.threads);
         let ranks = if length > 1 {
             ranks.clone()
         } else {
-            ranks & stuck
+            ranks & &waits.stuck
         };
         Some((ranks.first()?, length, ranks))
     });
@@ -53,7 +29,12 @@ pub fn cycles(snapshot: &Snapshot, stuck: &RankSet) -> Option<Cause> {
         ),
     };
     let next_step = "Take the locks in the same order in all threads, and each only once.";
-    Some(Cause::new(Kind::MutexCycle, culprits, summary, next_step))
+    Some(Cause::new(
+        FindingKind::MutexCycle,
+        culprits,
+        summary,
+        next_step,
+    ))
 }
 
 /// Who waits for which lock, in the first of `ranks` that has such a thread.

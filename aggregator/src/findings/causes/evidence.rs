@@ -4,55 +4,67 @@ use std::collections::BTreeMap;
 
 use whyhang_model::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
-use super::causes::Cause;
-use super::odd_ranks::Job;
-use super::{Finding, Kind, Mention, threads};
-use crate::messages::fold::{Item, fold};
+use super::{Cause, lock_cycles};
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind, Mention};
+use crate::messages::fold::{FoldItem, fold};
 use crate::messages::words::describe;
 use crate::stacks::frames::ShownFrame;
 use crate::stacks::position::Positions;
-use crate::waits::graph::Model;
-use crate::waits::graph::Sites;
-use crate::waits::graph::What;
+use crate::waits::calls;
+use crate::waits::graph::{NeedKind, Sites, WaitGraph};
 use crate::wording::english;
-
 const MAX_PATTERNS: usize = 4;
 const MAX_MENTIONS: usize = 3;
 
-pub fn finding<'a>(
-    snapshot: &'a Snapshot,
-    job: &Job<'a>,
-    model: &Model,
-    cause: Cause,
-    waiting: RankSet,
-) -> Finding<'a> {
-    let mut finding = job.place(cause.kind, cause.culprits, waiting);
-    (finding.summary, finding.next_step) = (cause.summary, cause.next_step.to_owned());
+/// Those of `behind` that are not culprits are shown as waiting.
+pub fn findings<'a>(
+    context: &Context<'a, '_>,
+    causes: &[Cause],
+    behind: &RankSet,
+) -> Vec<Finding<'a>> {
+    let waiting = behind - &RankSet::union_of(causes.iter().map(|cause| &cause.culprits));
+    Vec::from_iter(
+        causes
+            .iter()
+            .map(|cause| finding(context, cause, waiting.clone())),
+    )
+}
+
+fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Finding<'a> {
+    let &Context {
+        snapshot,
+        job,
+        waits,
+        ..
+    } = context;
+    let mut finding = Finding::new(job, cause.kind, cause.culprits.clone(), waiting);
+    (finding.summary, finding.next_step) = (cause.summary.clone(), cause.next_step.to_owned());
     if !cause.names_routine {
         finding.summary += &library_calls(&finding).unwrap_or_default();
     }
     // The messages of a pickling collective are mpi4py's own.
     let witnesses = &cause.witnesses - &job.leading.ranks_where(|at| at.pickling.is_some());
-    finding.evidence = needs(snapshot, model, &witnesses);
+    finding.evidence = needs(snapshot, waits, &witnesses);
     finding
         .evidence
-        .extend(threads::evidence(snapshot, &finding.culprits));
+        .extend(lock_cycles::evidence(snapshot, &finding.culprits));
+    finding.evidence.extend(unseen_root(context, cause.kind));
     finding
         .evidence
-        .extend(unseen_root(snapshot, job, cause.kind));
-    finding.evidence.extend(call_within_finalize(&finding));
+        .extend(call_within_finalize(cause, &finding));
 
     // A request was posted elsewhere than it is waited for.
     let mut posted = Sites::new();
-    for (rank, _, need) in model.waiters.needs_of(&witnesses) {
+    for (rank, _, need) in waits.waiters.needs_of(&witnesses) {
         if let Some(&site) = need.site {
             posted.entry(site).or_default().insert(rank);
         }
     }
-    let sites = [cause.sites, (posted, "began it")].into_iter();
-    let sites = sites.flat_map(|(sites, verb)| sites.into_iter().map(move |site| (site, verb)));
+    let sites = [(&cause.sites.0, cause.sites.1), (&posted, "began it")].into_iter();
+    let sites = sites.flat_map(|(sites, verb)| sites.iter().map(move |site| (site, verb)));
     let mut by_line = BTreeMap::<_, RankSet>::new();
-    for ((site, ranks), verb) in sites {
+    for ((&site, ranks), verb) in sites {
         if snapshot.symbols.role(site) == ModuleRole::Interpreter {
             continue;
         }
@@ -66,7 +78,7 @@ pub fn finding<'a>(
         if let Some((line, frame)) = own.and_then(|frame| Some((frame.source.as_ref()?, frame))) {
             *by_line
                 .entry((line, frame.function.as_deref(), verb))
-                .or_default() |= &ranks;
+                .or_default() |= ranks;
         }
     }
     for ((line, function, verb), ranks) in by_line {
@@ -84,9 +96,9 @@ pub fn finding<'a>(
         }
     }
     let parts = [
-        Kind::CollectiveMismatch,
-        Kind::SkippedCollectiveIo,
-        Kind::CommunicatorCreation,
+        FindingKind::CollectiveMismatch,
+        FindingKind::SkippedCollectiveIo,
+        FindingKind::CommunicatorCreation,
     ];
     if parts.contains(&finding.kind) {
         finding
@@ -117,14 +129,10 @@ fn library_calls(finding: &Finding) -> Option<String> {
 }
 
 /// The summary then names a call that the stacks do not show.
-fn call_within_finalize(finding: &Finding) -> Option<String> {
-    let ranks = finding.culprit_sites[0].ranks_where(|position| {
-        position
-            .call()
-            .is_some_and(|call| call.name() == "MPI_Finalize")
-    });
-    let is_unnamed =
-        finding.kind == Kind::CollectiveMismatch && !finding.summary.contains("MPI_Finalize");
+fn call_within_finalize(cause: &Cause, finding: &Finding) -> Option<String> {
+    let ranks = finding.culprit_sites[0]
+        .ranks_where(|position| position.call().is_some_and(calls::is_finalize));
+    let is_unnamed = finding.kind == FindingKind::CollectiveMismatch && !cause.names_finalize;
     (is_unnamed && !ranks.is_empty()).then(|| {
         english::sentence(&format!(
             "{} in MPI_Finalize, which made that call for a library: HDF5, for one, closes open files there",
@@ -134,32 +142,37 @@ fn call_within_finalize(finding: &Finding) -> Option<String> {
 }
 
 /// Without the recorder, a rank that ran ahead of a rooted call looks like one that skipped it.
-fn unseen_root(snapshot: &Snapshot, job: &Job, kind: Kind) -> Option<String> {
-    const ROOTED: [&str; 6] = [
-        "Bcast", "Reduce", "Gather", "Gatherv", "Scatter", "Scatterv",
-    ];
+fn unseen_root(context: &Context, kind: FindingKind) -> Option<String> {
+    let &Context {
+        snapshot,
+        job,
+        waits,
+        ..
+    } = context;
+    let is_unrecorded =
+        snapshot.records().next().is_none() || (waits.has_records && !waits.from_queues.is_empty());
     let is_doubtful = matches!(
         kind,
-        Kind::CollectiveMismatch | Kind::EarlyLeaver | Kind::NoPartner
-    ) && snapshot.records().next().is_none();
+        FindingKind::CollectiveMismatch | FindingKind::EarlyLeaver | FindingKind::NoPartner
+    ) && is_unrecorded;
     let own = job
         .leading
         .0
         .keys()
         .filter(|at| at.pickling != Some("allreduce"));
     let mut calls = own.filter_map(|position| position.call());
-    let rooted = calls.find(|call| ROOTED.contains(&call.name().trim_start_matches("MPI_")));
+    let rooted = calls.find(|call| calls::is_rooted(call));
     Some(format!(
         "It may instead be that ranks gave {} different roots, which lets some run ahead. `whyhang run` would show that.",
         rooted.filter(|_| is_doubtful)?.name()
     ))
 }
 
-fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
-    let items = (model.waiters.needs_of(ranks)).filter(|(_, call, _)| !call.is_on_window());
+fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String> {
+    let items = (waits.waiters.needs_of(ranks)).filter(|(_, call, _)| !call.is_on_window());
     let items = items.filter_map(|(rank, _, need)| {
-        let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.what {
-            What::Receive { from, tag, probes } => (
+        let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.kind {
+            NeedKind::Receive { from, tag, probes } => (
                 Queue::Receive,
                 if probes {
                     Purpose::Probe
@@ -170,17 +183,17 @@ fn needs(snapshot: &Snapshot, model: &Model, ranks: &RankSet) -> Vec<String> {
                 tag,
                 None,
             ),
-            What::Send { to, tag, bytes, .. } => (
+            NeedKind::Send { to, tag, bytes, .. } => (
                 Queue::Send,
                 Purpose::PointToPoint,
                 Peer::Rank(to),
                 tag,
                 bytes,
             ),
-            What::Collective { .. } | What::Lock { .. } => return None,
+            NeedKind::Collective { .. } | NeedKind::Lock { .. } => return None,
         };
-        Some(Item {
-            kind: (queue, purpose, model.name(need.object)),
+        Some(FoldItem {
+            kind: (queue, purpose, waits.name(need.object)),
             rank,
             peer,
             tag,

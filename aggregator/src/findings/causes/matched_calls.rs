@@ -1,0 +1,36 @@
+//! Calls that have their counterparts and do not return. The library is suspect only if nothing
+//! that could be wrong with them was left uncompared.
+
+use std::collections::BTreeSet;
+
+use whyhang_model::RankSet;
+
+use super::Cause;
+use crate::findings::FindingKind;
+use crate::stacks::describe::activities;
+use crate::stacks::job_threads::JobThreads;
+use crate::waits::uncompared::Uncompared;
+use crate::wording::english;
+pub fn cause(job: &JobThreads, agreeing: RankSet, uncompared: &BTreeSet<Uncompared>) -> Cause {
+    let place = activities(&job.leading.of(&agreeing));
+    let who = format!("{} {place}", english::ranks_are(&agreeing));
+    if uncompared.is_empty() {
+        return Cause::new(
+            FindingKind::LibraryFault,
+            agreeing,
+            format!("{who}, and the calls agree, yet none has returned"),
+            "If it is not just slow, suspect the MPI library or the network, not the program. Try another transport or version.",
+        );
+    }
+    let left = english::list(&Vec::from_iter(uncompared.iter().map(|it| it.words())));
+    let next_step = match uncompared.contains(&Uncompared::Unrecorded) {
+        true => {
+            "Check those in the program; `whyhang run` compares more. If they are right and the job is not just slow, try another transport or version of MPI."
+        }
+        false => {
+            "Check those in the program. If they are right and the job is not just slow, try another transport or version of MPI."
+        }
+    };
+    let summary = format!("{who}, and no counterpart is missing, but {left} were not compared");
+    Cause::new(FindingKind::UncomparedCalls, agreeing, summary, next_step)
+}

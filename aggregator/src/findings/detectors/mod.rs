@@ -1,0 +1,79 @@
+//! The detectors, one file each, and the table that combines their findings.
+
+pub mod failures;
+mod gpu_collectives;
+pub mod gpu_faults;
+mod gpu_kernels;
+mod handled_exceptions;
+mod held_gil;
+pub mod job_exit;
+mod odd_ranks;
+mod proof_doubts;
+mod python_failures;
+mod separate_worlds;
+mod silent_hosts;
+mod suspended;
+mod unknown_waits;
+mod unreadable;
+mod unseen_ranks;
+mod wait_causes;
+
+use super::FindingKind::{self, *};
+use super::Verdict::{Crash, Stalled};
+use super::rules::Priority::*;
+use super::rules::Rule::{self, Amend, Detect, Discard};
+use super::rules::{ForRanks, detector};
+
+const GUESSES: &[FindingKind] = FindingKind::GUESSES;
+
+/// The rules are applied from top to bottom, so each acts only on the findings of those above it.
+#[rustfmt::skip]
+pub const RULES: &[Rule] = &[
+    Detect(detector(job_exit::find, Failure)),
+    // A GPU's runtime aborts the rank once a wave has faulted, so the fault comes first.
+    Detect(detector(gpu_faults::find, Failure)),
+    Detect(detector(failures::find, Failure)),
+    Detect(detector(wait_causes::find, WaitCause)),
+
+    Detect(detector(odd_ranks::stuck_in_kernel, Suspect)),
+    Detect(detector(gpu_kernels::find, Suspect)),
+    Detect(detector(odd_ranks::outside_mpi, Suspect)),
+    Detect(detector(odd_ranks::stopped, Suspect).priority_if(Stalled, StoppedRank)),
+    Detect(detector(odd_ranks::exited, Suspect)),
+    Detect(detector(odd_ranks::small_group, Suspect)),
+    Detect(detector(unreadable::find, Suspect)),
+    Detect(detector(odd_ranks::no_odd_rank, Suspect)),
+    Detect(detector(odd_ranks::not_moving, Suspect)),
+    Detect(detector(suspended::find, Suspect).ahead_of(suspended::is_inconclusive)),
+    Amend(unknown_waits::narrow_guess),
+    Amend(unreadable::excuse_own_faults),
+
+    // A crash that is left after this is another rank's, and it is what ends the job.
+    Detect(detector(python_failures::find, Failure).priority_if(Crash, Remark).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[NoPartner], ForRanks::Any),
+        (&[EarlyLeaver], ForRanks::Overlapping),
+        (&[Abort, OutsideMpi], ForRanks::Within),
+        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
+    ])),
+    Amend(held_gil::blame_or_mention),
+    Amend(proof_doubts::mention),
+
+    // The kernels of the other ranks only wait for these.
+    Detect(detector(gpu_collectives::find, GpuMismatch).explains_away(&[
+        (&[GpuKernel], ForRanks::NotWithin),
+    ])),
+    Detect(detector(silent_hosts::find, Remark).priority_if(Stalled, Environment).explains_away(&[
+        (GUESSES, ForRanks::Any),
+    ])),
+    // Nobody waits for a rank that is a job of its own.
+    Detect(detector(separate_worlds::find, Remark).priority_if(Stalled, Environment).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[OutsideMpi], ForRanks::Within),
+    ])),
+    // In a job of unknown size, nothing follows from how the ranks that were seen compare.
+    Discard(unseen_ranks::may_hold_the_cause, &[SmallGroup, NoOddRank, LibraryFault]),
+    Detect(detector(unseen_ranks::find, Suspect).last_resort()),
+
+    Amend(handled_exceptions::mention),
+];

@@ -1,0 +1,119 @@
+//! One thing that is wrong with a job: its kind, its ranks, their lines, and its words.
+
+use serde::Serialize;
+use whyhang_model::{RankSet, SourceLine};
+
+use crate::stacks::job_threads::JobThreads;
+use crate::stacks::position::Positions;
+/// JSON reports carry these names.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FindingKind {
+    SilentHost,
+    SeparateWorlds,
+    GpuFault,
+    FatalSignal,
+    Abort,
+    UncaughtException,
+    LostRank,
+    FailedJob,
+    MutexCycle,
+    ReceiveCycle,
+    SendCycle,
+    WaitCycle,
+    NearMiss,
+    CollectiveMismatch,
+    SkippedCollectiveIo,
+    CommunicatorCreation,
+    WindowLock,
+    EarlyLeaver,
+    NoPartner,
+    Polling,
+    HeldGil,
+    LibraryFault,
+    UncomparedCalls,
+    GpuCollectiveMismatch,
+    GpuKernel,
+    OutsideMpi,
+    Stopped,
+    Suspended,
+    StuckInKernel,
+    Exited,
+    Unreadable,
+    UnknownWait,
+    SmallGroup,
+    NoOddRank,
+    NotMoving,
+}
+
+impl FindingKind {
+    /// What is said for want of a better explanation.
+    pub const GUESSES: &[Self] = &[
+        Self::LibraryFault,
+        Self::UncomparedCalls,
+        Self::UnknownWait,
+        Self::SmallGroup,
+        Self::NoOddRank,
+    ];
+
+    pub fn is_guess(self) -> bool {
+        Self::GUESSES.contains(&self)
+    }
+}
+
+/// Its words are only shown. Logic reads the other fields.
+pub struct Finding<'a> {
+    pub kind: FindingKind,
+    pub culprits: RankSet,
+    /// Other ranks with such a fault, for whose findings the report has no room.
+    pub unlisted_culprits: RankSet,
+    pub waiting: RankSet,
+    /// Where the culprits' threads are: first those that represent their ranks, then the others.
+    pub culprit_sites: [Positions<'a>; 2],
+    pub waiting_sites: Positions<'a>,
+    pub mentions: Vec<Mention<'a>>,
+    /// The summary says so itself if the culprits' rank numbers are guesses.
+    pub flags_guessed_numbers: bool,
+    /// One sentence, without a capital or a full stop.
+    pub summary: String,
+    pub evidence: Vec<String>,
+    pub next_step: String,
+}
+
+/// Another line that explains a finding: the ranks `verb` at it.
+pub struct Mention<'a> {
+    pub ranks: RankSet,
+    pub line: &'a SourceLine,
+    pub function: Option<&'a str>,
+    pub verb: &'static str,
+}
+
+impl<'a> Finding<'a> {
+    /// A finding with its sites, and no words yet.
+    pub fn new(
+        job: &JobThreads<'a>,
+        kind: FindingKind,
+        culprits: RankSet,
+        waiting: RankSet,
+    ) -> Self {
+        let (leading, waiting_sites) = (job.leading.of(&culprits), job.leading.of(&waiting));
+        let mut others = Positions::default();
+        for (_, position, ranks) in &job.all {
+            let known = leading.0.get(position).cloned().unwrap_or_default();
+            others.add(position.clone(), &(&(*ranks & &culprits) - &known));
+        }
+        Self {
+            kind,
+            culprits,
+            unlisted_culprits: RankSet::default(),
+            waiting,
+            culprit_sites: [leading, others],
+            waiting_sites,
+            mentions: Vec::new(),
+            flags_guessed_numbers: false,
+            summary: String::new(),
+            evidence: Vec::new(),
+            next_step: String::new(),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The queues and the recorder give one communicator different ids. The graph uses the recorder's
+//! wherever the two can be matched.
+
+use foldhash::{HashMap, HashSet};
+use whyhang_model::{Communicator, CommunicatorId, Rank, RankSet};
+
+use crate::waits::Evidence;
+use crate::waits::graph::WaitGraph;
+/// From the ids of the queues to those of the recorder.
+pub struct CommunicatorIds(HashMap<CommunicatorId, CommunicatorId>);
+
+impl CommunicatorIds {
+    /// Two communicators match if they have the same members and name, and no other has. Those that
+    /// only the queues know are added to the graph.
+    pub fn match_up<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) -> Self {
+        let queued = &evidence.snapshot.communicators;
+        let recorded = by_extent(waits.communicators.iter().map(|(&id, &(_, it))| (id, it)));
+        let others = by_extent(
+            queued
+                .iter()
+                .map(|(&id, it)| (id, it))
+                .filter(|_| waits.has_records),
+        );
+        let mut ids = HashMap::default();
+        for (&id, communicator) in queued {
+            let with_its_members = |index: &ByExtent<'a>| {
+                let alike = index
+                    .get(&extent(communicator))
+                    .into_iter()
+                    .flatten()
+                    .copied();
+                Vec::from_iter(alike.filter(|(_, it)| it.members() == communicator.members()))
+            };
+            let namesakes = |all: &[(CommunicatorId, &Communicator)]| {
+                let named = all.iter().filter(|(_, it)| !it.name.is_empty());
+                Vec::from_iter(
+                    named
+                        .filter(|(_, it)| it.name == communicator.name)
+                        .map(|it| it.0),
+                )
+            };
+            let candidates = with_its_members(&recorded);
+            if let [only] = namesakes(&candidates)[..]
+                && namesakes(&with_its_members(&others)).len() == 1
+            {
+                ids.insert(id, only);
+                continue;
+            }
+            if !candidates.is_empty() {
+                waits
+                    .ambiguous
+                    .insert(id, candidates.iter().map(|it| it.0).collect());
+            }
+            let name = evidence.messages.name(id).to_owned();
+            waits
+                .communicators
+                .entry(id)
+                .or_insert((name, communicator));
+        }
+        // A recorded communicator that has its match is no other as well.
+        let matched = HashSet::from_iter(ids.values());
+        for candidates in waits.ambiguous.values_mut() {
+            candidates.retain(|id| !matched.contains(id));
+        }
+        Self(ids)
+    }
+
+    pub fn in_graph(&self, id: CommunicatorId) -> CommunicatorId {
+        self.0.get(&id).copied().unwrap_or(id)
+    }
+}
+
+/// The first member and the number of members. A job may have a communicator for every rank, so
+/// only those of equal extent are compared.
+type Extent = (Option<Rank>, u64);
+type ByExtent<'a> = HashMap<Extent, Vec<(CommunicatorId, &'a Communicator)>>;
+
+fn extent(communicator: &Communicator) -> Extent {
+    let sides = || {
+        [&communicator.group]
+            .into_iter()
+            .chain(&communicator.remote_group)
+    };
+    (
+        sides().filter_map(RankSet::first).min(),
+        sides().map(RankSet::len).sum(),
+    )
+}
+
+fn by_extent<'a>(all: impl Iterator<Item = (CommunicatorId, &'a Communicator)>) -> ByExtent<'a> {
+    let mut index = ByExtent::default();
+    for (id, communicator) in all {
+        index
+            .entry(extent(communicator))
+            .or_default()
+            .push((id, communicator));
+    }
+    index
+}

@@ -1,0 +1,235 @@
+//! The wait source for ranks that have no usable record, from their stacks and message queues. It
+//! proves nothing, since a queue does not show a message that is still in the transport.
+
+mod awaited;
+mod collectives;
+mod communicators;
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+use whyhang_model::{
+    CommunicatorId, FoldedPeer, Motion, MpiCall, OperationKind, Peer, Purpose, Queue, Rank,
+    RankSet, Tag, ThreadState,
+};
+
+use self::awaited::Awaits;
+use self::collectives::InCollectives;
+use self::communicators::CommunicatorIds;
+use super::graph::{BlockedCall, Need, NeedKind, Proof, UnmatchedMessage, WaitGraph, WaitTarget};
+use super::states::Operation;
+use super::uncompared::Uncompared;
+use super::{Evidence, calls};
+use crate::messages::{MatchState, QueueEntry};
+
+struct QueueWaits<'a, 'w> {
+    evidence: &'w Evidence<'a, 'w>,
+    waits: &'w mut WaitGraph<'a>,
+    ids: CommunicatorIds,
+    /// The group of all members of each communicator that has needed one.
+    members: HashMap<CommunicatorId, WaitTarget>,
+}
+
+pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
+    let &Evidence { job, messages, .. } = evidence;
+    waits.from_queues = &messages.read - &waits.from_records;
+    if waits.has_records && waits.from_queues.is_empty() {
+        return;
+    }
+    // A rank that does not run leaves what is sent to it in the transport.
+    let mut stale = job.ranks_with(|thread| {
+        let runs = matches!(thread.state, ThreadState::Running | ThreadState::Sleeping);
+        !runs || thread.motion == Motion::Progressing
+    });
+    let mut finalizing = (job.leading).ranks_where(|at| at.call().is_some_and(calls::is_finalize));
+    if waits.has_records {
+        (stale, finalizing) = (
+            &stale & &waits.from_queues,
+            &finalizing & &waits.from_queues,
+        );
+    }
+    waits.stale = RankSet::union_of([&(&waits.stale - &waits.from_queues), &stale]);
+    waits.finalizing |= &finalizing;
+    waits.uncompared.extend([
+        Uncompared::Datatypes,
+        Uncompared::OtherThreads,
+        Uncompared::Unrecorded,
+    ]);
+
+    let readable = &(&waits.from_queues - &waits.finalizing) - &stale;
+    let mut source = QueueWaits {
+        ids: CommunicatorIds::match_up(evidence, waits),
+        members: HashMap::default(),
+        evidence,
+        waits,
+    };
+    let in_collectives = source.add_messages(&readable);
+    source.add_collectives(&in_collectives, &readable);
+    source.add_unmatched();
+}
+
+impl<'a> QueueWaits<'a, '_> {
+    /// Adds the waits for the program's own messages, and returns the ranks that are in collectives.
+    fn add_messages(&mut self, readable: &RankSet) -> InCollectives<'a> {
+        static NAPPING: LazyLock<Option<MpiCall>> =
+            LazyLock::new(|| MpiCall::from_symbol("MPI_Test"));
+        let &Evidence { job, messages, .. } = self.evidence;
+        let (mut in_collectives, mut awaited, mut needs) =
+            (InCollectives::new(), Vec::new(), Vec::new());
+        for (position, ranks) in job.leading.0.iter().filter(|(at, _)| at.is_in_mpi()) {
+            let Some(call) = position.call().or(NAPPING.as_ref()) else {
+                continue;
+            };
+            let (awaits, polls) = (Awaits::of(call), position.polls());
+            for rank in (ranks & readable).iter() {
+                let own =
+                    (messages.of(rank).iter()).filter(|e| e.message.queue != Queue::Unexpected);
+                let is_traffic = |entry: &&QueueEntry| entry.message.purpose == Purpose::Collective;
+                awaits.choose(own.clone().filter(|e| !is_traffic(e)), &mut awaited);
+                // Its traffic shows which communicator the collective is on.
+                if !matches!(awaits, Awaits::Latest(_))
+                    && let Some(entry) = own.clone().find(is_traffic)
+                {
+                    let id = entry.message.communicator;
+                    if awaited.is_empty() {
+                        let calls = in_collectives.entry(id).or_default();
+                        calls.entry(call).or_default().insert(rank);
+                    } else {
+                        let all = self.members(id);
+                        self.waits.transfers.push((rank, all));
+                    }
+                }
+                needs.clear();
+                let mut paired = 0;
+                for entry in &awaited {
+                    if entry.state == MatchState::Paired || self.has_recorded_counterpart(entry) {
+                        paired += 1;
+                        self.waits.transfers.push(match entry.peer() {
+                            Peer::Rank(peer) => (rank, Some(WaitTarget::Rank(peer))),
+                            _ => (rank, None),
+                        });
+                    } else if entry.state == MatchState::Unmatched {
+                        needs.extend(self.need(call, entry));
+                    }
+                }
+                if !needs.is_empty() {
+                    self.waits.waiters.add(rank, unproven(call, polls), &needs);
+                } else if paired > 0 && paired == awaited.len() {
+                    self.waits.agreeing.insert(rank);
+                }
+            }
+        }
+        in_collectives
+    }
+
+    /// Whether a rank whose queues are unknown has recorded a pending operation that may match this
+    /// one. The two would otherwise seem to wait for each other.
+    fn has_recorded_counterpart(&self, entry: &QueueEntry) -> bool {
+        let &Evidence {
+            states, messages, ..
+        } = self.evidence;
+        if !self.waits.has_records {
+            return false;
+        }
+        let (message, id) = (entry.message, self.ids.in_graph(entry.message.communicator));
+        let fits = |operation: &Operation| {
+            let is_opposite = match operation.kind {
+                OperationKind::Send { .. } => message.queue == Queue::Receive,
+                OperationKind::Receive { .. } | OperationKind::Probe => {
+                    message.queue == Queue::Send
+                }
+                _ => false,
+            };
+            is_opposite
+                && (operation.object == id || self.waits.may_be_aliases(operation.object, id))
+                && (operation.tag == message.tag
+                    || [operation.tag, message.tag].contains(&Tag::Any))
+        };
+        let names_its_rank = |operation: &Operation, peer: Rank| {
+            !messages.read.contains(peer)
+                && [Peer::Rank(entry.rank), Peer::Any].contains(&operation.peer.of(peer))
+        };
+        match entry.peer() {
+            Peer::Rank(peer) => {
+                let record = states.of(peer).and_then(|class| class.record);
+                let mut pending = record.iter().flat_map(|record| &record.operations);
+                pending.any(|it| fits(it) && names_its_rank(it, peer))
+            }
+            Peer::Any => states.recorded().any(|(class, record)| {
+                record.operations.iter().filter(|it| fits(it)).any(|send| {
+                    let sender = match send.peer {
+                        FoldedPeer::Offset(offset) => FoldedPeer::Offset(offset.wrapping_neg()).of(entry.rank),
+                        _ => class.ranks.first().map_or(Peer::Unknown, Peer::Rank),
+                    };
+                    matches!(sender, Peer::Rank(peer) if class.ranks.contains(peer) && names_its_rank(send, peer))
+                })
+            }),
+            Peer::Unknown => false,
+        }
+    }
+
+    fn members(&mut self, id: CommunicatorId) -> Option<WaitTarget> {
+        let communicator = self.evidence.snapshot.communicators.get(&id)?;
+        let known = self.members.entry(id);
+        Some(*known.or_insert_with(|| self.waits.group(communicator.members())))
+    }
+
+    fn need(&mut self, call: &MpiCall, entry: &QueueEntry) -> Option<Need<'static>> {
+        let message = entry.message;
+        let on = match entry.peer() {
+            Peer::Rank(peer) => WaitTarget::Rank(peer),
+            Peer::Any => self.members(message.communicator)?,
+            Peer::Unknown => return None,
+        };
+        let (tag, bytes) = (message.tag, message.bytes);
+        let kind = match (message.queue, on) {
+            (Queue::Send, WaitTarget::Rank(to)) => NeedKind::Send {
+                to,
+                tag,
+                bytes,
+                standard: call.name() == "MPI_Send",
+            },
+            _ => NeedKind::Receive {
+                from: entry.peer(),
+                tag,
+                probes: message.purpose == Purpose::Probe,
+            },
+        };
+        Some(Need {
+            kind,
+            object: self.ids.in_graph(message.communicator),
+            on,
+            proof: Proof::None,
+            site: None,
+        })
+    }
+
+    /// Those between two recorded ranks are known already.
+    fn add_unmatched(&mut self) {
+        let recorded = &self.waits.from_records;
+        for envelope in &self.evidence.messages.unmatched {
+            if let (Peer::Rank(from), Tag::Value(tag)) = (envelope.from, envelope.tag)
+                && !(recorded.contains(from) && recorded.contains(envelope.to))
+            {
+                self.waits.unmatched.push(UnmatchedMessage {
+                    from,
+                    to: envelope.to,
+                    object: self.ids.in_graph(envelope.communicator),
+                    tag,
+                    site: None,
+                });
+            }
+        }
+    }
+}
+
+fn unproven(call: &MpiCall, polls: bool) -> BlockedCall<'_> {
+    BlockedCall {
+        thread: None,
+        call: call.name(),
+        any: false,
+        polls,
+        has_free_part: true,
+        has_unknown: true,
+    }
+}
