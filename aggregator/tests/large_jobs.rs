@@ -6,6 +6,7 @@ mod generated;
 use generated::{Fault, Generated, assert_fits_a_screen, without_styles};
 use serde_json::{Value, json};
 use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_model::gap::{HostReason, OwnFault};
 use whyhang_model::*;
 
 fn small(fault: Fault, recorded: bool) -> Generated {
@@ -19,6 +20,10 @@ fn small(fault: Fault, recorded: bool) -> Generated {
     }
 }
 
+fn no_answer() -> Gap {
+    Gap::new(GapKind::Silent, HostReason::NoProcessFound)
+}
+
 /// As the launcher makes it when the hosts in `lost` do not answer.
 fn without(job: Generated, lost: &[u32]) -> Snapshot {
     let mut snapshot = Snapshot {
@@ -27,10 +32,7 @@ fn without(job: Generated, lost: &[u32]) -> Snapshot {
     };
     for host in 0..job.hosts {
         if lost.contains(&host) {
-            let (ranks, gap) = (
-                job.ranks_on(host),
-                Gap::worded(GapKind::Silent, "no answer", "Wait."),
-            );
+            let (ranks, gap) = (job.ranks_on(host), no_answer());
             snapshot.add_gap(gap, &ranks);
             snapshot
                 .silent_hosts
@@ -103,7 +105,7 @@ fn a_silent_host_is_the_first_suspect_and_nothing_is_guessed_beside_it() {
         // The straggler is on the lost host.
         let mut snapshot = without(small(Fault::Straggler, recorded), &[2]);
         snapshot.add_gap(
-            Gap::worded(GapKind::PartialStack, "cut", ""),
+            OwnFault::NoThread.gap(GapKind::PartialStack),
             &Rank(0).into(),
         );
         let report = json(&snapshot);
@@ -118,7 +120,9 @@ fn a_silent_host_is_the_first_suspect_and_nothing_is_guessed_beside_it() {
         );
         assert_eq!(report["silent_hosts"], json!({"nid000002": "4-5"}));
         assert_eq!(report["gaps"][0]["what"], "stacks");
-        assert!(text(&snapshot, Detail::Program).contains("Gaps\n  ranks 4-5: no answer"));
+        assert!(
+            text(&snapshot, Detail::Program).contains("Gaps\n  ranks 4-5: no process was found")
+        );
 
         snapshot
             .silent_hosts
@@ -132,10 +136,7 @@ fn nothing_is_proven_while_a_host_is_silent() {
     let mut snapshot = without(small(Fault::Ring, true), &[]);
     assert_eq!(json(&snapshot)["deadlocked"], "0-15");
     snapshot.size += 1;
-    snapshot.add_gap(
-        Gap::worded(GapKind::Silent, "no answer", ""),
-        &Rank(16).into(),
-    );
+    snapshot.add_gap(no_answer(), &Rank(16).into());
     let report = json(&snapshot);
     assert_eq!(
         (&report["verdict"], &report["deadlocked"]),
@@ -147,7 +148,7 @@ fn nothing_is_proven_while_a_host_is_silent() {
 #[test]
 fn a_fault_of_whyhangs_own_makes_no_rank_a_suspect() {
     let job = small(Fault::Straggler, false);
-    let gap = Gap::worded(GapKind::OwnFault, "a panic", "");
+    let gap = OwnFault::Panic("a panic".to_owned()).gap(GapKind::OwnFault);
     let (mut unread, mut misread) = (without(job, &[2]), without(job, &[]));
     unread.silent_hosts.clear();
     unread.gaps = [(gap.clone(), job.ranks_on(2))].into();
@@ -166,7 +167,7 @@ fn no_missing_rank_counts_as_stuck() {
             let job = small(fault, true);
             let mut snapshot = without(job, &[3]);
             snapshot.silent_hosts.clear();
-            snapshot.gaps = [(Gap::worded(kind, "missing", ""), job.ranks_on(3))].into();
+            snapshot.gaps = [(Gap::new(kind, HostReason::NoProcessFound), job.ranks_on(3))].into();
             let report = Report::new(&snapshot, Detail::Program);
             assert_eq!(
                 (report.verdict(), report.deadlocked().len()),

@@ -374,6 +374,9 @@ fn nothing_is_proven_while_a_host_is_silent() {
     assert!(
         is_proven(&snapshot) && !Report::new(&snapshot, Detail::Program).is_wholly_deadlocked()
     );
-    snapshot.add_gap(Gap::worded(GapKind::Silent, "", ""), &Rank(2).into());
+    snapshot.add_gap(
+        Gap::new(GapKind::Silent, gap::HostReason::NoProcessFound),
+        &Rank(2).into(),
+    );
     assert!(!is_proven(&snapshot));
 }

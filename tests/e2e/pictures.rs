@@ -1,51 +1,21 @@
 //! The formats that other programs draw, the choice of a format, and `--diff`.
 
+#[path = "../../aggregator/tests/pictures/graphviz.rs"]
+mod graphviz;
 #[path = "../../aggregator/tests/pictures/jobs.rs"]
 mod jobs;
 mod page;
 
 use serde_json::{Value, json};
-use whyhang_model::{Snapshot, file, printable};
+use whyhang_model::{Snapshot, file};
 
+use self::graphviz::{call_of, drawn, label};
 use crate::support::*;
 
 const STEPPER: &str = "tests/programs/stepper.c";
 
 fn save(sandbox: &Sandbox, name: &str, snapshot: &Snapshot) {
     std::fs::write(sandbox.path(name), file::encode(snapshot).unwrap()).unwrap();
-}
-
-/// The graph as Graphviz has laid it out, without a warning.
-#[track_caller]
-fn drawn(sandbox: &Sandbox, command: &str) -> Value {
-    let outcome = sandbox.run(&format!("set -o pipefail; {command} | dot -Tjson"));
-    assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""));
-    serde_json::from_str(&outcome.stdout).unwrap()
-}
-
-/// The lines of a node's or an edge's label, as they are drawn.
-fn label(object: &Value) -> Vec<&str> {
-    let operations = object["_ldraw_"].as_array().unwrap().iter();
-    operations
-        .filter_map(|operation| operation["text"].as_str())
-        .collect()
-}
-
-/// The node of `function`, and the edge that leads to it.
-#[track_caller]
-fn call_of<'a>(graph: &'a Value, function: &str) -> (&'a Value, &'a Value) {
-    let [nodes, edges] = ["objects", "edges"].map(|name| graph[name].as_array().unwrap());
-    let node = nodes
-        .iter()
-        .find(|node| node["function"] == function)
-        .unwrap();
-    (
-        node,
-        edges
-            .iter()
-            .find(|edge| edge["head"] == node["_gvid"])
-            .unwrap(),
-    )
 }
 
 #[test]
@@ -66,7 +36,9 @@ fn a_live_job_is_drawn_in_each_format_and_its_move_is_seen() {
     sandbox.must("touch go");
     settle("second", "@after");
 
-    let graph = drawn(&sandbox, &format!("whyhang attach {look} --format dot"));
+    let dot = sandbox.run(&format!("whyhang attach {look} --format dot"));
+    assert_eq!((dot.status, &*dot.stderr), (Some(0), ""));
+    let graph = drawn(&dot.stdout);
     drop(job);
     assert_eq!(
         (&graph["name"], &graph["type"]),
@@ -127,40 +99,4 @@ fn a_live_job_is_drawn_in_each_format_and_its_move_is_seen() {
         outcome.assert_refused(&["only text or JSON"]);
     }
     assert!(!sandbox.path("d.html").exists());
-}
-
-#[test]
-fn graphviz_draws_hostile_names_as_text_and_reads_long_sets_of_ranks() {
-    let sandbox = Sandbox::new();
-    save(&sandbox, "hostile", &jobs::hostile());
-    let graph = drawn(&sandbox, "whyhang report hostile --format dot");
-    let nodes = graph["objects"].as_array().unwrap();
-    for (_, name) in jobs::HOSTILE {
-        assert!(
-            nodes.iter().any(|node| label(node)[0] == printable(name)),
-            "{name:?}"
-        );
-    }
-    assert_eq!(label(call_of(&graph, "barrier").1), ["1:[2]"]);
-
-    let mut strided = jobs::small(jobs::generated::Fault::Straggler, false, 2);
-    for (ranks, parity) in (strided.threads.iter_mut())
-        .filter(|((t, _), _)| t.is_main)
-        .map(|(_, ranks)| ranks)
-        .zip(0..)
-    {
-        *ranks = (parity..20_000)
-            .step_by(2)
-            .map(whyhang_model::Rank)
-            .collect();
-    }
-    strided.size = 20_000;
-    save(&sandbox, "strided", &strided);
-    let graph = drawn(&sandbox, "whyhang report strided --format dot");
-    let (_, edge) = call_of(&graph, "MPI_Allreduce");
-    assert_eq!(label(edge), ["10000:[0,2,4,6,…,19998]"]);
-    assert_eq!(
-        ranks(edge["bv"].as_str().unwrap().trim_matches(['[', ']'])).len(),
-        10_000
-    );
 }

@@ -90,32 +90,19 @@ fn a_file_that_is_no_whole_snapshot_is_refused() {
     }
 }
 
-/// The saved snapshots are of real jobs. They pin both the file format and the reports.
+/// The aggregator's tests compare the reports of all saved snapshots.
 #[test]
-fn saved_snapshots_give_their_recorded_reports() {
+fn the_report_command_prints_the_recorded_report_of_a_saved_snapshot() {
     let sandbox = Sandbox::new();
-    let files = std::fs::read_dir(repository("tests/snapshots")).unwrap();
-    let snapshots = files.map(|file| file.unwrap().path());
-    let snapshots: Vec<_> = snapshots
-        .filter(|path| path.extension().unwrap() == "whyhang")
-        .collect();
-    assert!(!snapshots.is_empty());
-    for path in snapshots {
-        for (format, extension) in [("text", "txt"), ("json", "json")] {
-            let report = sandbox.must(&format!(
-                "whyhang report --format {format} '{}'",
-                path.display()
-            ));
-            let recorded = path.with_extension(extension);
-            if std::env::var_os("UPDATE_REPORTS").is_some() {
-                std::fs::write(&recorded, &report).unwrap();
-            }
-            assert_eq!(
-                report,
-                std::fs::read_to_string(recorded).unwrap(),
-                "{}",
-                path.display()
-            );
-        }
+    let path = repository("tests/snapshots/lock_order-mpich.whyhang");
+    for (format, extension) in [("text", "txt"), ("json", "json")] {
+        let report = sandbox.must(&format!(
+            "whyhang report --format {format} '{}'",
+            path.display()
+        ));
+        assert_eq!(
+            report,
+            std::fs::read_to_string(path.with_extension(extension)).unwrap()
+        );
     }
 }

@@ -11,6 +11,7 @@ use super::slow_work;
 use super::suspects::Suspects;
 use crate::stacks::job_threads::JobThreads;
 use crate::waits::graph::WaitGraph;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {

@@ -5,6 +5,7 @@ use whyhang_model::{RankSet, SourceLine};
 
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Positions;
+
 /// JSON reports carry these names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]

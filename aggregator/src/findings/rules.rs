@@ -4,6 +4,7 @@ use whyhang_model::RankSet;
 
 use super::context::Context;
 use super::{Finding, FindingKind, Verdict};
+
 type Find = for<'a> fn(&Context<'a, '_>) -> Vec<Finding<'a>>;
 
 pub enum Rule {

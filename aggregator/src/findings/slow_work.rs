@@ -3,6 +3,7 @@
 use whyhang_model::{GapKind, RankSet, Snapshot};
 
 use super::{Diagnosis, FindingKind, Verdict};
+
 /// The ranks that are at work in a stalled job, and that the others may wait for.
 pub fn awaited_workers(snapshot: &Snapshot, diagnosis: &Diagnosis) -> RankSet {
     if diagnosis.verdict != Verdict::Stalled || !snapshot.silent_hosts.is_empty() {

@@ -9,6 +9,7 @@ use super::context::Context;
 use crate::stacks::frames::{FrameOwner, ShownFrame};
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Positions;
+
 const MAX_NESTED_LIBRARIES: usize = 4;
 
 #[derive(Default)]

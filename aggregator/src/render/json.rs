@@ -7,9 +7,10 @@ use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, 
 
 use super::json_messages::Queues;
 use crate::findings::{Finding, FindingKind, Verdict};
+use crate::report::Report;
+use crate::stacks;
 use crate::stacks::frames::ShownFrame;
 use crate::stacks::waves::WaveGroup;
-use crate::{Report, stacks};
 
 pub const SCHEMA: u32 = 1;
 

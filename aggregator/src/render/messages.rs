@@ -5,12 +5,14 @@ use std::cmp::Reverse;
 use whyhang_model::{Purpose, Queue, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
+use crate::findings::Verdict;
 use crate::messages::fold::{FoldItem, Pattern, fold};
 use crate::messages::words::{MessageKind, describe, peers, tags};
 use crate::messages::{Difference, MatchState, Messages, QueueEntry};
+use crate::report::Report;
+use crate::stacks::frames::Detail;
 use crate::wording::english;
 use crate::wording::english::agree;
-use crate::{Detail, Report, Verdict};
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;

@@ -8,6 +8,7 @@ use super::frames::ShownFrame;
 use super::position::{Activity, Position, Positions};
 use crate::wording::english;
 use crate::wording::english::ranks_are;
+
 /// `mpi4py's allreduce`
 pub fn pickling(method: &str) -> String {
     format!("mpi4py's {method}")

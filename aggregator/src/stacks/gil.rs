@@ -7,6 +7,7 @@ use whyhang_model::{Gil, RankSet, Snapshot, Thread};
 use super::describe;
 use super::position::Position;
 use crate::wording::english;
+
 const MAX_HOLDERS: usize = 3;
 
 pub fn threads_with(snapshot: &Snapshot, gil: Gil) -> impl Iterator<Item = (&Thread, &RankSet)> {

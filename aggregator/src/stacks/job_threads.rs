@@ -4,6 +4,7 @@ use whyhang_model::{Motion, RankSet, Snapshot, Thread, ThreadState};
 
 use super::position;
 use super::position::{Position, Positions};
+
 pub struct JobThreads<'a> {
     /// All but the runtimes' idle helpers.
     pub all: Vec<(&'a Thread, Position<'a>, &'a RankSet)>,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use whyhang_model::{Rank, RankSet};
 
 use super::graph::{BlockedCall, Need};
+
 #[derive(Default)]
 pub struct Waiters<'a> {
     pub ranks: RankSet,

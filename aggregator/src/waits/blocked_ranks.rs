@@ -10,6 +10,7 @@ use crate::messages::Messages;
 use crate::stacks::describe::{activities, common_site};
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Positions;
+
 pub struct BlockedRanks {
     /// A thread stays in an MPI call or polls, and none gets anywhere.
     pub blocked: RankSet,

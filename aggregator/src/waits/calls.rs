@@ -1,6 +1,7 @@
 //! The properties of MPI calls that waits and findings depend on.
 
 use whyhang_model::MpiCall;
+
 /// What a collective call does with the data of its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CollectiveKind {

@@ -6,6 +6,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use whyhang_model::{Rank, RankSet};
 
 use super::graph::{WaitGraph, WaitTarget};
+
 pub struct CyclesAndSinks {
     /// Ranks that wait for each other, and for nobody outside who could help.
     pub cycles: Vec<RankSet>,

@@ -4,6 +4,7 @@ use whyhang_model::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
 
 use crate::wording::english;
 use crate::wording::english::agree;
+
 type State = RankState<FoldedPeer>;
 type Test<'a> = &'a dyn Fn(&State) -> bool;
 

@@ -5,6 +5,7 @@ use whyhang_model::{GapKind, RankSet};
 use super::Evidence;
 use super::graph::WaitGraph;
 use crate::stacks::position::Position;
+
 pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
     let Evidence { snapshot, job, .. } = evidence;
     waits.on_gpu = job.leading.ranks_where(Position::is_on_gpu);

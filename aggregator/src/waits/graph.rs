@@ -6,6 +6,7 @@ use whyhang_model::{CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Ra
 
 use super::blocked_calls::Waiters;
 use super::uncompared::Uncompared;
+
 /// The ranks that made a call at each place.
 pub type Sites = BTreeMap<CodeAddress, RankSet>;
 

@@ -6,6 +6,7 @@ use whyhang_model::{FoldedPeer, Pid, RankState, ThreadWait, Wait};
 
 use super::Evidence;
 use super::graph::{LockCycle, WaitGraph, WokenBy};
+
 pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
     for class in &evidence.states.all {
         waits.woken_by.push(woken_by(&class.state.threads));

@@ -7,6 +7,7 @@ use super::doubts;
 use super::graph::{BlockedCall, Need, Proof, WaitGraph, WaitTarget, WokenBy};
 use super::records::stood_still;
 use super::states::{StateClass, StateClasses};
+
 type Node = u32;
 
 /// Stands for everything that may go on for reasons of its own.

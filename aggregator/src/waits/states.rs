@@ -1,6 +1,7 @@
 //! The classes of ranks that have the same state, and an index from each rank to its class.
 
 use whyhang_model::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
+
 pub type Record = whyhang_model::Record<FoldedPeer>;
 pub type Operation = whyhang_model::Operation<FoldedPeer>;
 

@@ -5,6 +5,7 @@ use whyhang_model::{Rank, RankSet};
 
 use super::graph::{Proof, WaitGraph, WaitTarget};
 use crate::stacks::job_threads::JobThreads;
+
 /// Operations that have their counterparts, but need both ranks to run MPI.
 pub struct Transfers<'a> {
     waits: &'a WaitGraph<'a>,

@@ -3,6 +3,7 @@
 use whyhang_model::MpiCall;
 
 use super::calls::CollectiveKind;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Uncompared {
     Counts,

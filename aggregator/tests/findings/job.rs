@@ -31,6 +31,8 @@ pub struct Process {
     pub has_helper: bool,
     /// Its main thread holds the GIL, and its helper waits for that.
     pub keeps_gil: bool,
+    /// What was read of this rank, if that differs from the rest of its job.
+    pub source: Option<Source>,
 }
 
 fn mpi(name: &str) -> MpiCall {
@@ -56,6 +58,7 @@ pub fn outside() -> Process {
         state: ThreadState::Running,
         has_helper: false,
         keeps_gil: false,
+        source: None,
     }
 }
 
@@ -142,6 +145,10 @@ impl Process {
         self
     }
 
+    pub fn known_from(self, source: Source) -> Self {
+        self.with(|process| process.source = Some(source))
+    }
+
     pub fn stopped(self) -> Self {
         self.with(|process| process.state = ThreadState::Stopped)
     }
@@ -167,7 +174,7 @@ impl Process {
         self.queues.push(Message {
             queue,
             purpose,
-            communicator: object,
+            communicator: id_in_queues(object),
             peer,
             tag,
             bytes: Some(bytes),
@@ -256,7 +263,13 @@ fn frame(name: &str, symbols: &mut Symbols) -> Frame {
 pub enum Source {
     Records,
     Queues,
+    RecordsAndQueues,
     Stacks,
+}
+
+/// The queues and the recorder number communicators differently.
+pub fn id_in_queues(id: CommunicatorId) -> CommunicatorId {
+    CommunicatorId(!id.0)
 }
 
 pub fn snapshot(source: Source, processes: &[Process]) -> Snapshot {
@@ -274,17 +287,17 @@ pub fn snapshot(source: Source, processes: &[Process]) -> Snapshot {
         for thread in process.threads(&mut host.part.symbols) {
             (host.part.threads.entry((thread, 1)).or_default()).insert(rank);
         }
-        match source {
-            Source::Records => {
-                host.add_state(rank, process.rank_state(size), objects.clone().into())
-            }
-            Source::Queues => host.add_messages(rank, process.queues.clone()),
-            Source::Stacks => {}
+        let source = process.source.unwrap_or(source);
+        if matches!(source, Source::Records | Source::RecordsAndQueues) {
+            host.add_state(rank, process.rank_state(size), objects.clone().into());
+        }
+        if matches!(source, Source::Queues | Source::RecordsAndQueues) {
+            host.add_messages(rank, process.queues.clone());
         }
     }
     let mut snapshot = host.fold();
     (snapshot.size, snapshot.sampling.samples) = (size, 3);
-    snapshot.communicators = objects.into();
+    snapshot.communicators = objects.map(|(id, it)| (id_in_queues(id), it)).into();
     assert!(snapshot.is_consistent());
     snapshot
 }
@@ -292,8 +305,12 @@ pub fn snapshot(source: Source, processes: &[Process]) -> Snapshot {
 /// Asserts the kind and the culprits of each finding, and gives the words of the first.
 #[track_caller]
 pub fn expect(source: Source, processes: &[Process], expected: &[(&str, &str)]) -> String {
-    let snapshot = snapshot(source, processes);
-    let report = Report::new(&snapshot, Detail::Program);
+    expect_in(&snapshot(source, processes), expected)
+}
+
+#[track_caller]
+pub fn expect_in(snapshot: &Snapshot, expected: &[(&str, &str)]) -> String {
+    let report = Report::new(snapshot, Detail::Program);
     let json: Value = serde_json::from_str(&report.json()).unwrap();
     let findings = json["findings"].as_array().unwrap().iter();
     let found = findings.map(|it| {
@@ -303,7 +320,7 @@ pub fn expect(source: Source, processes: &[Process], expected: &[(&str, &str)]) 
         )
     });
     let text = report.text();
-    assert_eq!(Vec::from_iter(found), expected, "{source:?}\n{text}");
+    assert_eq!(Vec::from_iter(found), expected, "{text}");
     let words =
         ["summary", "evidence", "next_step"].map(|key| json["findings"][0][key].to_string());
     words.join(" ")

@@ -2,6 +2,8 @@
 
 mod agreement;
 mod job;
+mod mixed;
+mod priorities;
 mod routines;
 mod stale;
 mod unknown_waits;

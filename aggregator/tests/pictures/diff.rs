@@ -157,7 +157,7 @@ fn a_stack_that_was_cut_short_and_a_nap_between_polls_are_no_move() {
         });
     }
     after.add_gap(
-        Gap::worded(GapKind::PartialStack, "cut", ""),
+        gap::OwnFault::NoThread.gap(GapKind::PartialStack),
         &Rank(0).into(),
     );
     for (snapshot, depth) in [(&mut before, 8), (&mut after, 7)] {
@@ -173,12 +173,12 @@ fn a_rank_that_was_not_read_has_neither_moved_nor_stayed() {
     let job = jobs::job(Fault::Ring, true, 4, 1);
     let (before, mut after) = (jobs::of_hosts(job, 1..4), jobs::of_hosts(job, 0..3));
     after.add_gap(
-        Gap::worded(GapKind::Exited, "its process is gone", ""),
+        Gap::new(GapKind::Exited, gap::ProcessReason::Exited),
         &Rank(3).into(),
     );
     assert_eq!(split(&before, &after), " / 1-2");
     let words = "Not compared\n  rank 0: not read in the first snapshot\n  \
-                 rank 3: not read in the second snapshot: its process is gone\n";
+                 rank 3: not read in the second snapshot: the process has exited\n";
     assert!(compare(&before, &after).1.ends_with(words));
 }
 

@@ -132,7 +132,10 @@ pub fn hostile() -> Snapshot {
         (messages, ranks)
     });
     snapshot.messages = own.collect();
-    snapshot.add_gap(Gap::worded(GapKind::Symbols, &all, &all), &Rank(3).into());
+    // Only a snapshot of format 1 brings its own words, remedy included.
+    let (why, remedy) = (all.clone(), all.clone());
+    let reason = gap::Reason::Worded { why, remedy };
+    snapshot.add_gap(Gap::new(GapKind::Symbols, reason), &Rank(3).into());
 
     let (thread, _) = snapshot.threads.keys().find(|(t, _)| t.is_main).unwrap();
     let wave = Wave {

@@ -1,8 +1,10 @@
 //! The HTML, dot and folded reports of generated jobs, and comparisons of their snapshots.
 
 mod diff;
+mod graphviz;
 mod jobs;
 
+use graphviz::{call_of, drawn, label};
 use jobs::generated::{Fault, without_styles};
 use jobs::{HOSTILE, MILLION, small};
 use whyhang_aggregator::{Detail, Diff, Report};
@@ -243,4 +245,40 @@ fn a_job_that_has_finished_or_was_not_read_has_every_format() {
         assert!(report.html().contains(words) && report.dot().contains(words));
         assert_eq!(report.folded(), folded);
     }
+}
+
+#[test]
+fn graphviz_draws_hostile_names_as_text_and_reads_long_sets_of_ranks() {
+    let graph = drawn(&report(&jobs::hostile()).dot());
+    let nodes = graph["objects"].as_array().unwrap();
+    for (_, name) in HOSTILE {
+        assert!(
+            nodes.iter().any(|node| label(node)[0] == printable(name)),
+            "{name:?}"
+        );
+    }
+    assert_eq!(label(call_of(&graph, "barrier").1), ["1:[2]"]);
+
+    let mut strided = small(Fault::Straggler, false, 2);
+    for (ranks, parity) in (strided.threads.iter_mut())
+        .filter(|((t, _), _)| t.is_main)
+        .map(|(_, ranks)| ranks)
+        .zip(0..)
+    {
+        *ranks = (parity..20_000).step_by(2).map(Rank).collect();
+    }
+    strided.size = 20_000;
+    let graph = drawn(&report(&strided).dot());
+    let (_, edge) = call_of(&graph, "MPI_Allreduce");
+    assert_eq!(label(edge), ["10000:[0,2,4,6,…,19998]"]);
+    assert_eq!(
+        edge["bv"]
+            .as_str()
+            .unwrap()
+            .trim_matches(['[', ']'])
+            .parse::<RankSet>()
+            .unwrap()
+            .len(),
+        10_000
+    );
 }

@@ -9,6 +9,7 @@ use crate::findings::FindingKind;
 use crate::waits::graph::{CollectiveCall, NeedKind};
 use crate::wording::english;
 use crate::wording::english::ranks_are;
+
 pub(super) const SAME_ORDER: &str =
     "All ranks of a communicator must make the same collective calls in the same order.";
 

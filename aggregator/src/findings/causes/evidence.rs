@@ -14,6 +14,7 @@ use crate::stacks::position::Positions;
 use crate::waits::calls;
 use crate::waits::graph::{NeedKind, Sites, WaitGraph};
 use crate::wording::english;
+
 const MAX_PATTERNS: usize = 4;
 const MAX_MENTIONS: usize = 3;
 

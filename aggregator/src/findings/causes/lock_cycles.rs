@@ -7,6 +7,7 @@ use crate::findings::FindingKind;
 use crate::waits::graph::WaitGraph;
 use crate::wording::english;
 use crate::wording::english::agree;
+
 /// A thread that locks twice is at fault only where nobody is left to unlock for it.
 pub fn cause(waits: &WaitGraph) -> Option<Cause> {
     let cycles = waits.lock_cycles.iter().filter_map(|cycle| {

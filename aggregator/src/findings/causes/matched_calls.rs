@@ -11,6 +11,7 @@ use crate::stacks::describe::activities;
 use crate::stacks::job_threads::JobThreads;
 use crate::waits::uncompared::Uncompared;
 use crate::wording::english;
+
 pub fn cause(job: &JobThreads, agreeing: RankSet, uncompared: &BTreeSet<Uncompared>) -> Cause {
     let place = activities(&job.leading.of(&agreeing));
     let who = format!("{} {place}", english::ranks_are(&agreeing));

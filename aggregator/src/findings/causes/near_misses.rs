@@ -6,6 +6,7 @@ use super::{Cause, CauseFinder};
 use crate::findings::FindingKind;
 use crate::waits::graph::{Need, NeedKind, Sites, UnmatchedMessage};
 use crate::wording::english;
+
 impl CauseFinder<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.
     pub(super) fn near_miss(&self, receivers: &RankSet, senders: &RankSet) -> Option<Cause> {

@@ -16,6 +16,7 @@ use crate::waits::calls;
 use crate::waits::graph::{Need, NeedKind, WaitTarget};
 use crate::wording::english;
 use crate::wording::english::ranks_are;
+
 /// Each is tried on every cycle.
 const MAX_ROUTINES: usize = 32;
 

@@ -11,6 +11,7 @@ use crate::waits::cycles;
 use crate::waits::graph::WaitGraph;
 use crate::waits::transfers::Transfers;
 use crate::wording::english;
+
 #[derive(Default)]
 pub struct WaitCauses {
     /// The proven ones first.

@@ -9,6 +9,7 @@ use crate::stacks::describe;
 use crate::stacks::describe::common_site;
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::Position;
+
 const MAX_FINDINGS: usize = 3;
 
 /// The failures that the recorder has noted, each with its rank.

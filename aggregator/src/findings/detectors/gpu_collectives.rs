@@ -11,6 +11,7 @@ use crate::findings::{Finding, FindingKind};
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::waves;
 use crate::wording::english::ranks_are;
+
 /// As NCCL and RCCL spell them in their kernels' names. One that is part of another comes after it.
 const COLLECTIVES: [&str; 7] = [
     "AllReduce",

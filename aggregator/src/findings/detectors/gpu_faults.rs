@@ -8,6 +8,7 @@ use crate::findings::{Finding, FindingKind};
 use crate::stacks::job_threads::JobThreads;
 use crate::stacks::waves;
 use crate::wording::english;
+
 pub fn has_faulted_wave(snapshot: &Snapshot) -> bool {
     let mut waves = snapshot.gpus.waves.iter();
     waves.any(|((wave, _), ranks)| matches!(wave.state, WaveState::Faulted(_)) && !ranks.is_empty())

@@ -15,6 +15,7 @@ use crate::stacks::waves::WaveGroup;
 use crate::stacks::{describe, waves};
 use crate::wording::english;
 use crate::wording::english::{agree, ranks_are};
+
 const MAX_SHOWN: usize = 4;
 /// Past this many kinds of place, no rank counts as standing out.
 const MAX_PLACES: usize = 64;

@@ -9,6 +9,7 @@ use crate::findings::context::Context;
 use crate::findings::{Finding, Verdict};
 use crate::stacks::position::Position;
 use crate::wording::english;
+
 const MAX_SENTENCES: usize = 3;
 
 /// Ranks that handle one class from one line, by their messages.

@@ -9,6 +9,7 @@ use crate::findings::{Finding, FindingKind};
 use crate::stacks::position::Position;
 use crate::stacks::{describe, gil};
 use crate::wording::english;
+
 /// A thread that keeps the GIL is the fault if nothing better is known against its rank, and is
 /// else evidence.
 pub fn blame_or_mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {

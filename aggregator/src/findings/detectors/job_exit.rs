@@ -6,6 +6,7 @@ use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
 use crate::wording::english;
 use crate::wording::english::agree;
+
 const MAX_SENTENCES: usize = 6;
 const NEXT_STEP: &str = "Read the job's output: an MPI error is named there, and so is a signal. \
      SIGKILL usually comes from a limit on memory or time; see `dmesg` and the scheduler's log.";

@@ -10,6 +10,7 @@ use crate::stacks::describe::{activities, common_site, meanwhile};
 use crate::stacks::position::Activity;
 use crate::wording::english;
 use crate::wording::english::{agree, ranks_are};
+
 pub fn stuck_in_kernel<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     about(
         context,

@@ -12,6 +12,7 @@ use crate::stacks::job_threads::JobThreads;
 use crate::stacks::position::{Activity, Position, Positions};
 use crate::wording::english;
 use crate::wording::english::agree;
+
 const MAX_FINDINGS: usize = 3;
 const MAX_JOINED: usize = 3;
 

@@ -6,6 +6,7 @@ use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
 use crate::wording::english;
 use crate::wording::english::agree;
+
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let (&Context { snapshot, job, .. }, isolated) = (context, &context.waits.isolated);
     if isolated.is_empty() {

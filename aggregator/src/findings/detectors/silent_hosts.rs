@@ -7,6 +7,7 @@ use crate::findings::{Finding, FindingKind};
 use crate::stacks::describe::meanwhile;
 use crate::wording::english;
 use crate::wording::english::ranks_are;
+
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let &Context { snapshot, job, .. } = context;
     let missing = &snapshot.with_gap(GapKind::Silent);

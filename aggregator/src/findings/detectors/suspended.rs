@@ -4,6 +4,7 @@ use whyhang_model::RankSet;
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, suspects};
+
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     if !context.suspects().is_suspended {
         return Vec::new();

@@ -12,6 +12,7 @@ use crate::waits::calls::CollectiveKind;
 use crate::waits::graph::WaitGraph;
 use crate::wording::english;
 use crate::wording::english::ranks_are;
+
 pub fn narrow_guess<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
     let &Context {
         snapshot,

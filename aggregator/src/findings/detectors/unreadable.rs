@@ -7,6 +7,7 @@ use super::odd_ranks::Subject;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
 use crate::wording::english::agree;
+
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let (&Context { snapshot, job, .. }, suspects) = (context, context.suspects());
     let held = odd_ranks::about(

@@ -5,6 +5,7 @@ use whyhang_model::RankSet;
 use crate::findings::causes::evidence;
 use crate::findings::context::Context;
 use crate::findings::{Finding, Verdict};
+
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let causes = &context.causes().causes;
     if causes.is_empty() {

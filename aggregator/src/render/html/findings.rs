@@ -4,8 +4,7 @@ use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{List, PageBuilder, function, json_name, name, sentence};
-use crate::findings as diagnosis;
-use crate::findings::{FindingKind, Verdict};
+use crate::findings::{self, FindingKind, Verdict};
 use crate::render::page::Page;
 use crate::render::{hosts, waves};
 use crate::stacks::label::PositionLabel;
@@ -15,7 +14,7 @@ use crate::wording::english;
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 4;
 
-pub struct Finding {
+pub struct FindingSection {
     pub kind: String,
     /// The headline has that of the first.
     pub summary: Option<String>,
@@ -46,7 +45,7 @@ pub struct Excerpt {
 }
 
 impl PageBuilder<'_, '_> {
-    pub(super) fn findings(&mut self) -> List<Finding> {
+    pub(super) fn findings(&mut self) -> List<FindingSection> {
         let is_running = self.report.verdict() == Verdict::Running;
         let all = self.report.diagnosis().findings.iter().enumerate();
         self.list(all, "more finding", |builder, (index, finding)| {
@@ -54,7 +53,7 @@ impl PageBuilder<'_, '_> {
         })
     }
 
-    fn finding(&mut self, finding: &diagnosis::Finding, is_headline: bool) -> Finding {
+    fn finding(&mut self, finding: &findings::Finding, is_headline: bool) -> FindingSection {
         let mut rows = Vec::new();
         for (index, positions) in finding.culprit_sites.iter().enumerate() {
             let label = if index == 0 { "" } else { "another thread: " };
@@ -86,7 +85,7 @@ impl PageBuilder<'_, '_> {
         let mut address = Page::default();
         hosts::of_culprits(&mut address, self.report.snapshot, finding);
         waves::name_cores(&mut address, self.report, &finding.culprits);
-        Finding {
+        FindingSection {
             kind: title(finding.kind),
             summary: (!is_headline).then(|| sentence(&english::sentence(&finding.summary))),
             rows,

@@ -52,7 +52,7 @@ struct Document<'a> {
     extent: String,
     size: u32,
     culprits: Ranks,
-    findings: List<findings::Finding>,
+    findings: List<findings::FindingSection>,
     waits: Option<waits::Drawing>,
     hosts: &'a hosts::Hosts,
     stacks: Option<trees::Tree>,

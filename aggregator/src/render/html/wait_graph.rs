@@ -12,6 +12,7 @@ use crate::stacks::position::Positions;
 use crate::waits::build_graph;
 use crate::waits::graph::{Need, NeedKind, WaitGraph, WaitTarget};
 use crate::wording::english;
+
 const MAX_NODES: usize = 8;
 /// Of the ranks that are no culprits, so many places are told apart.
 const MAX_OTHER_PLACES: usize = 4;

@@ -3,6 +3,7 @@
 use whyhang_model::{MpiCall, Purpose, Queue};
 
 use crate::messages::QueueEntry;
+
 #[derive(Clone, Copy)]
 pub enum Awaits {
     /// A blocking call's request is the latest of its kind.

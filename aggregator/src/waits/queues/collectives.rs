@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use whyhang_model::{Communicator, CommunicatorId, MpiCall, Rank, RankSet};
 
+use super::awaited::Awaits;
 use super::{QueueWaits, unproven};
 use crate::waits::Evidence;
 use crate::waits::graph::{CollectiveCall, Need, NeedKind, Proof, Sites};
+
 /// The ranks that have the traffic of a collective, by its communicator and then its call.
 pub type InCollectives<'a> = BTreeMap<CommunicatorId, BTreeMap<&'a MpiCall, RankSet>>;
 
@@ -22,8 +25,17 @@ impl<'a> QueueWaits<'a, '_> {
         let stale = &waits.stale.clone();
         let with_traffic = RankSet::union_of(in_collectives.values().flat_map(BTreeMap::values));
         let (mut without_traffic, observed) = (BTreeMap::new(), &job.observed);
+        let mut recorded = HashMap::<_, Vec<_>>::default();
+        for (index, collective) in waits.collectives.iter().enumerate() {
+            recorded.entry(collective.object).or_default().push(index);
+        }
         for (&id, by_call) in in_collectives {
             let object = self.ids.in_graph(id);
+            let objects = [&object]
+                .into_iter()
+                .chain(waits.ambiguous.get(&object).into_iter().flatten());
+            let recorded =
+                Vec::from_iter(objects.filter_map(|id| recorded.get(id)).flatten().copied());
             let members = snapshot
                 .communicators
                 .get(&id)
@@ -36,7 +48,11 @@ impl<'a> QueueWaits<'a, '_> {
                         .ranks_where(|position| position.call() == Some(call))
                         - &with_traffic
                 });
-                let present = RankSet::union_of([ranks, &(&*in_same_call & &members)]);
+                let mut present = RankSet::union_of([ranks, &(&*in_same_call & &members)]);
+                let unrecorded = &present - &waits.from_records;
+                for &index in &recorded {
+                    present |= &join(&mut waits.collectives[index], call, &unrecorded);
+                }
                 let mut calls: BTreeMap<_, _> = by_call
                     .iter()
                     .map(|(&call, ranks)| ((call.clone(), None::<Rank>), ranks.clone()))
@@ -73,4 +89,24 @@ impl<'a> QueueWaits<'a, '_> {
             }
         }
     }
+}
+
+/// Ranks without records that are in `call` may be in the collective that others have recorded, so
+/// they do not count as absent from it. Returns the ranks that a wait or a test may share it with.
+fn join(recorded: &mut CollectiveCall, call: &MpiCall, unrecorded: &RankSet) -> RankSet {
+    let mut same = (recorded.calls.iter_mut()).filter(|((own, _), _)| own == call);
+    let joining = unrecorded & &recorded.absent;
+    match (same.next(), same.next()) {
+        (Some((_, callers)), None) => *callers |= &joining,
+        // Queues do not show which of the roots they have given.
+        (Some(_), Some(_)) => {}
+        // Nor do they show which nonblocking collective a request belongs to.
+        (None, _) if matches!(Awaits::of(call), Awaits::All) => {
+            recorded.absent = &recorded.absent - &joining;
+            return RankSet::union_of(recorded.calls.values());
+        }
+        (None, _) => return RankSet::default(),
+    }
+    recorded.absent = &recorded.absent - &joining;
+    RankSet::default()
 }

@@ -6,6 +6,7 @@ use whyhang_model::{Communicator, CommunicatorId, Rank, RankSet};
 
 use crate::waits::Evidence;
 use crate::waits::graph::WaitGraph;
+
 /// From the ids of the queues to those of the recorder.
 pub struct CommunicatorIds(HashMap<CommunicatorId, CommunicatorId>);
 

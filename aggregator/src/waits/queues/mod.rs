@@ -4,20 +4,20 @@
 mod awaited;
 mod collectives;
 mod communicators;
+mod counterparts;
 
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 use whyhang_model::{
-    CommunicatorId, FoldedPeer, Motion, MpiCall, OperationKind, Peer, Purpose, Queue, Rank,
-    RankSet, Tag, ThreadState,
+    CommunicatorId, Motion, MpiCall, Peer, Purpose, Queue, RankSet, Tag, ThreadState,
 };
 
 use self::awaited::Awaits;
 use self::collectives::InCollectives;
 use self::communicators::CommunicatorIds;
+use self::counterparts::RecordedCounterparts;
 use super::graph::{BlockedCall, Need, NeedKind, Proof, UnmatchedMessage, WaitGraph, WaitTarget};
-use super::states::Operation;
 use super::uncompared::Uncompared;
 use super::{Evidence, calls};
 use crate::messages::{MatchState, QueueEntry};
@@ -43,10 +43,9 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
     });
     let mut finalizing = (job.leading).ranks_where(|at| at.call().is_some_and(calls::is_finalize));
     if waits.has_records {
-        (stale, finalizing) = (
-            &stale & &waits.from_queues,
-            &finalizing & &waits.from_queues,
-        );
+        stale = &stale & &waits.from_queues;
+        // A stack must not change whom the proof calls deadlocked.
+        finalizing = &(&finalizing & &waits.from_queues) - &waits.stuck;
     }
     waits.stale = RankSet::union_of([&(&waits.stale - &waits.from_queues), &stale]);
     waits.finalizing |= &finalizing;
@@ -74,6 +73,7 @@ impl<'a> QueueWaits<'a, '_> {
         static NAPPING: LazyLock<Option<MpiCall>> =
             LazyLock::new(|| MpiCall::from_symbol("MPI_Test"));
         let &Evidence { job, messages, .. } = self.evidence;
+        let recorded = RecordedCounterparts::new(self.evidence, self.waits);
         let (mut in_collectives, mut awaited, mut needs) =
             (InCollectives::new(), Vec::new(), Vec::new());
         for (position, ranks) in job.leading.0.iter().filter(|(at, _)| at.is_in_mpi()) {
@@ -102,7 +102,11 @@ impl<'a> QueueWaits<'a, '_> {
                 needs.clear();
                 let mut paired = 0;
                 for entry in &awaited {
-                    if entry.state == MatchState::Paired || self.has_recorded_counterpart(entry) {
+                    let object = || self.ids.in_graph(entry.message.communicator);
+                    if entry.state == MatchState::Paired
+                        || (recorded.as_ref())
+                            .is_some_and(|it| it.may_match(entry, object(), self.waits))
+                    {
                         paired += 1;
                         self.waits.transfers.push(match entry.peer() {
                             Peer::Rank(peer) => (rank, Some(WaitTarget::Rank(peer))),
@@ -120,52 +124,6 @@ impl<'a> QueueWaits<'a, '_> {
             }
         }
         in_collectives
-    }
-
-    /// Whether a rank whose queues are unknown has recorded a pending operation that may match this
-    /// one. The two would otherwise seem to wait for each other.
-    fn has_recorded_counterpart(&self, entry: &QueueEntry) -> bool {
-        let &Evidence {
-            states, messages, ..
-        } = self.evidence;
-        if !self.waits.has_records {
-            return false;
-        }
-        let (message, id) = (entry.message, self.ids.in_graph(entry.message.communicator));
-        let fits = |operation: &Operation| {
-            let is_opposite = match operation.kind {
-                OperationKind::Send { .. } => message.queue == Queue::Receive,
-                OperationKind::Receive { .. } | OperationKind::Probe => {
-                    message.queue == Queue::Send
-                }
-                _ => false,
-            };
-            is_opposite
-                && (operation.object == id || self.waits.may_be_aliases(operation.object, id))
-                && (operation.tag == message.tag
-                    || [operation.tag, message.tag].contains(&Tag::Any))
-        };
-        let names_its_rank = |operation: &Operation, peer: Rank| {
-            !messages.read.contains(peer)
-                && [Peer::Rank(entry.rank), Peer::Any].contains(&operation.peer.of(peer))
-        };
-        match entry.peer() {
-            Peer::Rank(peer) => {
-                let record = states.of(peer).and_then(|class| class.record);
-                let mut pending = record.iter().flat_map(|record| &record.operations);
-                pending.any(|it| fits(it) && names_its_rank(it, peer))
-            }
-            Peer::Any => states.recorded().any(|(class, record)| {
-                record.operations.iter().filter(|it| fits(it)).any(|send| {
-                    let sender = match send.peer {
-                        FoldedPeer::Offset(offset) => FoldedPeer::Offset(offset.wrapping_neg()).of(entry.rank),
-                        _ => class.ranks.first().map_or(Peer::Unknown, Peer::Rank),
-                    };
-                    matches!(sender, Peer::Rank(peer) if class.ranks.contains(peer) && names_its_rank(send, peer))
-                })
-            }),
-            Peer::Unknown => false,
-        }
     }
 
     fn members(&mut self, id: CommunicatorId) -> Option<WaitTarget> {

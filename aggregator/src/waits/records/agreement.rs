@@ -10,6 +10,7 @@ use super::{GroupSide, RecordWaits};
 use crate::waits::graph::WaitTarget;
 use crate::waits::states::{Operation, Record, StateClass};
 use crate::waits::uncompared::Uncompared;
+
 impl RecordWaits<'_, '_> {
     /// For an operation that is waited for and lacks nothing.
     pub(super) fn add_transfer(&mut self, rank: Rank, operation: &Operation) {

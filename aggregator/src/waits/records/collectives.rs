@@ -7,6 +7,7 @@ use whyhang_model::{CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 use super::{GroupSide, Members, RecordWaits, stood_still};
 use crate::waits::graph::{CollectiveCall, NeedKind, Proof, Sites, WaitTarget};
 use crate::waits::states::{Operation, Record};
+
 /// With more different calls than this, each is taken to wait for all members. Where every rank
 /// names itself as the root, the others of each would cost the square of their number.
 const MAX_SIDES: usize = 4;

@@ -8,6 +8,7 @@ use whyhang_model::{Collective, CommunicatorId, RankSet};
 
 use super::RecordWaits;
 use crate::waits::graph::{CollectiveCall, Sites};
+
 impl RecordWaits<'_, '_> {
     /// For the objects on which some rank waits in a collective.
     pub(super) fn find_mismatches(&mut self) {

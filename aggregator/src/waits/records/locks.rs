@@ -7,6 +7,7 @@ use whyhang_model::{ActiveCall, CommunicatorId, OperationKind, Peer, Rank};
 use super::{GroupSide, RecordWaits};
 use crate::waits::graph::{NeedKind, Proof, WaitTarget};
 use crate::waits::states::{Operation, StateClasses};
+
 /// A flush of no more than this is suspected of waiting for its lock.
 const FEW_BYTES: u64 = 64 << 10;
 

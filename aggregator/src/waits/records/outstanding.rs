@@ -10,6 +10,7 @@ use whyhang_model::{
 
 use crate::waits::graph::UnmatchedMessage;
 use crate::waits::states::{Operation, Record, StateClass, StateClasses};
+
 /// What a receive asks for.
 type ReceiveKey = (CommunicatorId, FoldedPeer, Tag);
 

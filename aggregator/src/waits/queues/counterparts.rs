@@ -1,0 +1,74 @@
+//! Pairs a message in one rank's queues with an operation in another's record. Without this, the
+//! two ends of a transfer that is under way would seem to wait for each other.
+
+use foldhash::HashMap;
+use whyhang_model::{CommunicatorId, OperationKind, Peer, Queue, Rank, Tag};
+
+use crate::messages::QueueEntry;
+use crate::waits::Evidence;
+use crate::waits::graph::WaitGraph;
+use crate::waits::states::Operation;
+
+/// The pending operations of the ranks that have a record, but whose queues are unknown.
+pub struct RecordedCounterparts<'a> {
+    /// By the rank that they name, each with its own rank.
+    by_peer: HashMap<Rank, Vec<(Rank, &'a Operation)>>,
+    /// The receives from any sender, by their own rank.
+    wildcards: HashMap<Rank, Vec<(Rank, &'a Operation)>>,
+}
+
+impl<'a> RecordedCounterparts<'a> {
+    /// None in a job without records.
+    pub fn new(evidence: &Evidence<'a, '_>, waits: &WaitGraph) -> Option<Self> {
+        waits.has_records.then_some(())?;
+        let (mut by_peer, mut wildcards) = (
+            HashMap::<_, Vec<_>>::default(),
+            HashMap::<_, Vec<_>>::default(),
+        );
+        for (class, record) in evidence.states.recorded() {
+            for rank in (class.ranks - &evidence.messages.read).iter() {
+                for operation in &record.operations {
+                    let list = match (queue_of(operation), operation.peer.of(rank)) {
+                        (Some(_), Peer::Rank(peer)) if waits.from_queues.contains(peer) => {
+                            by_peer.entry(peer)
+                        }
+                        (Some(Queue::Receive), Peer::Any) => wildcards.entry(rank),
+                        _ => continue,
+                    };
+                    list.or_default().push((rank, operation));
+                }
+            }
+        }
+        Some(Self { by_peer, wildcards })
+    }
+
+    /// `object` is the entry's communicator, by its id in the graph.
+    pub fn may_match(&self, entry: &QueueEntry, object: CommunicatorId, waits: &WaitGraph) -> bool {
+        let (message, peer) = (entry.message, entry.peer());
+        let wildcards = match peer {
+            Peer::Rank(peer) => self.wildcards.get(&peer),
+            _ => None,
+        };
+        let mut candidates = self
+            .by_peer
+            .get(&entry.rank)
+            .into_iter()
+            .chain(wildcards)
+            .flatten();
+        candidates.any(|&(rank, operation)| {
+            (peer == Peer::Rank(rank) || peer == Peer::Any)
+                && queue_of(operation) != Some(message.queue)
+                && (operation.object == object || waits.may_be_aliases(operation.object, object))
+                && (operation.tag == message.tag
+                    || [operation.tag, message.tag].contains(&Tag::Any))
+        })
+    }
+}
+
+fn queue_of(operation: &Operation) -> Option<Queue> {
+    match operation.kind {
+        OperationKind::Send { .. } => Some(Queue::Send),
+        OperationKind::Receive { .. } | OperationKind::Probe => Some(Queue::Receive),
+        OperationKind::Collective { .. } | OperationKind::Lock { .. } => None,
+    }
+}
