@@ -19,14 +19,15 @@ use whyhang_aggregator::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 
-use crate::commands::cli;
-use crate::commands::output::{Output, ReportOptions, Stream};
+use super::console;
+use super::options::library_parser;
+use super::output::{Output, ReportOptions, Stream};
 
 /// How long a named pipe may be without a writer.
 const WRITER_MILLISECONDS: u16 = 2000;
 
 #[derive(Args)]
-pub struct Report {
+pub struct ReportArgs {
     /// A file that --save wrote, or the core files of a job, or a folder that has them
     #[arg(required = true)]
     pub files: Vec<PathBuf>,
@@ -40,13 +41,13 @@ pub struct Report {
     #[arg(long, value_name = "FOLDER")]
     pub sysroot: Option<PathBuf>,
     /// Read the cores' message queues with this library, not that of the installed MPI
-    #[arg(long, value_name = "FILE", value_parser = cli::library_parser())]
+    #[arg(long, value_name = "FILE", value_parser = library_parser())]
     pub queue_library: Option<OsString>,
     #[command(flatten)]
     pub report: ReportOptions,
 }
 
-pub fn report(options: &Report) -> Result<ExitCode> {
+pub fn report(options: &ReportArgs) -> Result<ExitCode> {
     let inputs = options
         .files
         .iter()
@@ -70,7 +71,7 @@ pub fn report(options: &Report) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Report {
+impl ReportArgs {
     fn for_cores(&self) -> Result<postmortem::Options> {
         for path in &self.exe {
             let shown = path.display();
@@ -110,7 +111,7 @@ fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
 fn read_cores(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
     let (snapshot, remarks) = postmortem::read(paths, options)?;
     let snapshot = snapshot.with_context(|| wording::no_cores(&remarks))?;
-    wording::remarks(&remarks).for_each(|remark| crate::say(&remark));
+    wording::remarks(&remarks).for_each(|remark| console::say(&remark));
     Ok(snapshot)
 }
 

@@ -6,8 +6,8 @@ use whyhang_aggregator::wording::gaps::process::explain_refusal;
 use whyhang_model::gap::{ProcessReason, Reason};
 
 use super::outcome::{Line, Outcome};
-use super::part::{self, Part};
-use super::trials::{QUICK, Trials};
+use super::probe::{self, Probe};
+use super::trials::{SHORT_TIMEOUT, Trials};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tracing {
@@ -27,10 +27,12 @@ pub fn check(trials: &Trials) -> (Tracing, Line) {
 }
 
 fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
-    let sleeper = trials.start(Part::Sleeper.command(trials, &[], &[]));
+    let sleeper = trials.start(Probe::Sleeper.command(trials, &[], &[]));
     let mut sleeper = sleeper.map_err(|error| error.to_string())?;
-    let is_ready = |output: String| part::answers(&output).next().is_some();
-    trials.wait(QUICK, || is_ready(sleeper.output()) || sleeper.has_ended());
+    let is_ready = |output: String| probe::answers(&output).next().is_some();
+    trials.wait(SHORT_TIMEOUT, || {
+        is_ready(sleeper.output()) || sleeper.has_ended()
+    });
     if !is_ready(sleeper.output()) {
         return Err("the process did not answer".to_owned());
     }
@@ -45,15 +47,15 @@ fn try_both(trials: &Trials) -> Result<(Tracing, Outcome), String> {
         "--pids",
         &sleeper.pid().to_string(),
     ]);
-    let ran = trials.run(attach, QUICK);
-    Ok(match ran.failure {
+    let trial = trials.run(attach, SHORT_TIMEOUT);
+    Ok(match trial.failure {
         None => (
             Tracing::AllOwn,
             Outcome::works("a child was read, and so was a process that is no descendant"),
         ),
-        Some(_) => part::why_untraceable(trials, sleeper.pid())
+        Some(_) => probe::why_untraceable(trials, sleeper.pid())
             .and_then(judge_refusal)
-            .ok_or_else(|| ran.complaint())?,
+            .ok_or_else(|| trial.complaint())?,
     })
 }
 
