@@ -1,4 +1,4 @@
-//! What stands against a proof though all ranks wait: timers, signals, threads and the network.
+//! What prevents a proof although all ranks wait: timers, signals, threads and the network.
 
 use whyhang_model::{Doubt, FoldedPeer, RankSet, RankState, Snapshot, Wait};
 

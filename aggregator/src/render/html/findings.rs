@@ -3,10 +3,8 @@
 use whyhang_model::RankSet;
 
 use super::sets::Ranks;
-use super::{Builder, List, function, json_name, name, sentence};
-use crate::findings as diagnosis;
-use crate::findings::Kind;
-use crate::findings::Verdict;
+use super::{List, PageBuilder, function, json_name, name, sentence};
+use crate::findings::{self, FindingKind, Verdict};
 use crate::render::page::Page;
 use crate::render::{hosts, waves};
 use crate::stacks::label::PositionLabel;
@@ -16,18 +14,18 @@ use crate::wording::english;
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 4;
 
-pub struct Finding {
+pub struct FindingSection {
     pub kind: String,
     /// The headline has that of the first.
     pub summary: Option<String>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<FindingRow>,
     pub evidence: Vec<Evidence>,
     pub next_step: String,
     /// The culprits' pids, hosts or core files.
     pub address: String,
 }
 
-pub struct Row {
+pub struct FindingRow {
     pub ranks: Ranks,
     pub is_culprit: bool,
     pub activity: String,
@@ -46,8 +44,8 @@ pub struct Excerpt {
     pub text: String,
 }
 
-impl Builder<'_, '_> {
-    pub(super) fn findings(&mut self) -> List<Finding> {
+impl PageBuilder<'_, '_> {
+    pub(super) fn findings(&mut self) -> List<FindingSection> {
         let is_running = self.report.verdict() == Verdict::Running;
         let all = self.report.diagnosis().findings.iter().enumerate();
         self.list(all, "more finding", |builder, (index, finding)| {
@@ -55,7 +53,7 @@ impl Builder<'_, '_> {
         })
     }
 
-    fn finding(&mut self, finding: &diagnosis::Finding, is_headline: bool) -> Finding {
+    fn finding(&mut self, finding: &findings::Finding, is_headline: bool) -> FindingSection {
         let mut rows = Vec::new();
         for (index, positions) in finding.culprit_sites.iter().enumerate() {
             let label = if index == 0 { "" } else { "another thread: " };
@@ -87,7 +85,7 @@ impl Builder<'_, '_> {
         let mut address = Page::default();
         hosts::of_culprits(&mut address, self.report.snapshot, finding);
         waves::name_cores(&mut address, self.report, &finding.culprits);
-        Finding {
+        FindingSection {
             kind: title(finding.kind),
             summary: (!is_headline).then(|| sentence(&english::sentence(&finding.summary))),
             rows,
@@ -97,7 +95,7 @@ impl Builder<'_, '_> {
         }
     }
 
-    fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<Row> {
+    fn rows(&mut self, positions: &Positions, label: &str, is_culprit: bool) -> Vec<FindingRow> {
         let mut groups = PositionLabel::groups(positions);
         // One more row is shorter than saying that there is one more.
         let shown = if groups.len() > MAX_ROWS {
@@ -107,14 +105,14 @@ impl Builder<'_, '_> {
         };
         let rest = groups.split_off(shown);
         let mut rows = Vec::new();
-        for (spot, ranks) in groups {
-            let excerpt = self.excerpt(spot.source.as_ref()).zip(spot.source);
-            rows.push(Row {
+        for (position, ranks) in groups {
+            let excerpt = self.excerpt(position.source.as_ref()).zip(position.source);
+            rows.push(FindingRow {
                 ranks: self.sets.add(&ranks),
                 is_culprit,
-                activity: name(&format!("{label}{}", spot.activity)),
-                function: function(&spot.function.unwrap_or_default()),
-                place: name(&spot.place.unwrap_or_default()),
+                activity: name(&format!("{label}{}", position.activity)),
+                function: function(&position.function.unwrap_or_default()),
+                place: name(&position.place.unwrap_or_default()),
                 excerpt: excerpt.map(|(text, source)| Excerpt {
                     line: source.line,
                     text,
@@ -123,7 +121,7 @@ impl Builder<'_, '_> {
         }
         if !rest.is_empty() {
             let ranks = RankSet::union_of(rest.iter().map(|(_, ranks)| ranks));
-            rows.push(Row {
+            rows.push(FindingRow {
                 ranks: self.sets.add(&ranks),
                 is_culprit,
                 activity: format!(
@@ -140,7 +138,7 @@ impl Builder<'_, '_> {
 }
 
 /// `outside MPI`
-fn title(kind: Kind) -> String {
+fn title(kind: FindingKind) -> String {
     let name = json_name(kind);
     let words = name.split('-').map(|word| match word {
         "mpi" | "gpu" | "io" => word.to_uppercase(),

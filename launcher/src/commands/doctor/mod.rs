@@ -5,7 +5,7 @@ mod job;
 mod libraries;
 mod mpi;
 mod outcome;
-mod part;
+mod probe;
 mod slurm;
 mod tracing;
 mod trials;
@@ -17,10 +17,13 @@ use std::thread;
 
 use anstream::AutoStream;
 use anyhow::{Context, Result};
+use whyhang::process::find_program;
 
 use self::outcome::{Line, Outcome};
 use self::tracing::Tracing;
 use self::trials::Trials;
+
+const SCHEDULER_CHECKS: [fn(&Trials) -> Line; 1] = [slurm::check];
 
 #[derive(clap::Args)]
 #[command(after_long_help = "\
@@ -38,7 +41,7 @@ pub struct Doctor {
 }
 
 pub fn run(options: &Doctor) -> Result<ExitCode> {
-    if let Some(code) = part::play() {
+    if let Some(code) = probe::serve() {
         return Ok(code);
     }
     let launcher = mpi::find_launcher(options.mpirun.as_deref())?;
@@ -58,15 +61,16 @@ pub fn run(options: &Doctor) -> Result<ExitCode> {
     };
     let (tracing, problems, is_job_untried) = thread::scope(|scope| {
         // A controller that does not answer takes longest, and costs no processor meanwhile.
-        let slurm = thread::Builder::new().spawn_scoped(scope, || slurm::check(trials));
-        let slurm = slurm.context("cannot start a thread; check `ulimit -u`")?;
+        let check_schedulers = || SCHEDULER_CHECKS.map(|check| check(trials));
+        let schedulers = thread::Builder::new().spawn_scoped(scope, check_schedulers);
+        let schedulers = schedulers.context("cannot start a thread; check `ulimit -u`")?;
         let (tracing, line) = tracing::check(trials);
         let (mpi, found) = mpi::check(trials, launcher, library);
         let mut problems = show(&[line, found]);
         let of_job = job::check(trials, mpi.as_ref(), tracing);
         problems += show(&of_job);
         problems += show(&[gdb(trials), gpus::amd(trials), gpus::nvidia(trials)]);
-        problems += show(slurm.join().ok().as_slice());
+        problems += schedulers.join().map_or(0, |lines| show(&lines));
         anyhow::Ok((tracing, problems, of_job[0].is_untried()))
     })?;
     if let Some(signal) = trials.interruption() {
@@ -78,7 +82,7 @@ pub fn run(options: &Doctor) -> Result<ExitCode> {
         conclusion(tracing, problems, is_job_untried)
     );
     Ok(match tracing {
-        Tracing::Nothing => ExitCode::from(crate::COULD_NOT_WORK),
+        Tracing::Nothing => ExitCode::from(super::COULD_NOT_WORK),
         _ => ExitCode::SUCCESS,
     })
 }
@@ -100,7 +104,7 @@ fn conclusion(tracing: Tracing, problems: usize, is_job_untried: bool) -> String
 
 fn gdb(trials: &Trials) -> Line {
     let arguments = ["-nx", "-batch", "-ex", "show version"];
-    let outcome = match trials::on_path("gdb").map(|gdb| trials.ask(&gdb, &arguments)) {
+    let outcome = match find_program("gdb").map(|gdb| trials.ask(&gdb, &arguments)) {
         None => Outcome::absent("none is on the PATH; only the prompt's `gdb RANK` needs it"),
         Some(Ok(text)) => Outcome::works(text.lines().next().unwrap_or_default()),
         Some(Err(why)) => Outcome::problem(
