@@ -12,6 +12,7 @@ mod measure;
 mod python;
 mod queues;
 mod recorder;
+mod saving;
 mod scale;
 mod stacks;
 

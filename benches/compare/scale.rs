@@ -1,4 +1,5 @@
-//! The launcher's work for a million generated ranks: decoding, merging, diagnosis and text.
+//! The launcher's work for a million generated ranks: decoding, merging, diagnosis and text, and
+//! saving and loading their snapshot.
 
 #[path = "../../tests/generated/mod.rs"]
 mod generated;
@@ -10,8 +11,9 @@ use std::time::{Duration, Instant};
 use nix::time::{ClockId, clock_gettime};
 use whyhang_aggregator::{Detail, Report};
 
-use self::generated::Generated;
+use self::generated::{Fault, Generated};
 use crate::measure::{Target, cpu, row};
+use crate::saving;
 
 const HOSTS: u32 = 8192;
 const RUNS: usize = 5;
@@ -84,6 +86,27 @@ pub fn a_million_ranks() {
             "x",
             Target::AtMost(15.0),
         );
+        let links = BufReader::new(File::open(inputs[0].1.path()).unwrap());
+        saving::beside_postcard(&whole.receive_all(links));
+    }
+    ranks_that_do_not_fold();
+}
+
+fn ranks_that_do_not_fold() {
+    for mut case in Generated::all(HOSTS).filter(|case| case.fault == Fault::Ring) {
+        // A million different records are more than a file may hold.
+        let (hosts, evidence) = match case.recorded {
+            true => (HOSTS / 32, "records"),
+            false => (HOSTS, "queues only"),
+        };
+        case.hosts = hosts;
+        println!(
+            "\n{} generated ranks, no two alike: {evidence}",
+            case.size()
+        );
+        let mut links = Vec::new();
+        case.send_all(&mut links);
+        saving::beside_postcard(&saving::without_folding(case.receive_all(&links[..])));
     }
 }
 

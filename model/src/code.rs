@@ -20,6 +20,7 @@ impl ModuleId {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Module {
     pub path: String,
+    #[serde(with = "serde_bytes")]
     pub build_id: Vec<u8>,
     pub role: ModuleRole,
 }

@@ -12,6 +12,7 @@ use crate::{MpiCall, Rank, RankSet};
 pub struct JobExit {
     pub status: ExitStatus,
     /// A rank that was not watched is in no set.
+    #[serde(deserialize_with = "crate::rank_table::deserialize_united")]
     pub ranks: BTreeMap<LastState, RankSet>,
     /// The ranks that were not seen well after the first one had gone.
     pub first: RankSet,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Even with no two ranks alike, this many entries and one more rank's fit a frame.
-const FULL: u64 = 1 << 18;
+const MAX_PART_ENTRIES: u64 = 1 << 18;
 
 /// A part of a snapshot while it is gathered rank by rank.
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl SnapshotBuilder {
         renumber_threads(&mut state);
         if let Some(record) = &mut state.record {
             drop_idle_private_objects(record, &mut objects);
-            round_quiet_down(record);
+            round_standstill_down(record);
         }
         self.part.merge(Snapshot {
             objects,
@@ -46,20 +46,20 @@ impl SnapshotBuilder {
 
     /// Whether further ranks should go into another part.
     pub fn is_full(&self) -> bool {
-        self.entries >= FULL
+        self.entries >= MAX_PART_ENTRIES
     }
 
     pub fn fold(mut self) -> Snapshot {
         let states = self.states.iter();
-        let votes = Votes::count(states.map(|(rank, state)| (*rank, state.peers())));
+        let forms = PeerForms::count(states.map(|(rank, state)| (*rank, state.peers())));
         for (rank, state) in self.states {
-            let folded = state.map_peers(|peer| votes.fold(rank, peer));
+            let folded = state.map_peers(|peer| forms.fold(rank, peer));
             self.part.states.entry(folded).or_default().insert(rank);
         }
         let queues = self.messages.iter();
-        let votes = Votes::count(queues.map(|(rank, all)| (*rank, all.iter().map(|m| m.peer))));
+        let forms = PeerForms::count(queues.map(|(rank, all)| (*rank, all.iter().map(|m| m.peer))));
         for (rank, messages) in self.messages {
-            let fold = |message: Message| message.with_peer(votes.fold(rank, message.peer));
+            let fold = |message: Message| message.with_peer(forms.fold(rank, message.peer));
             let folded = messages.into_iter().map(fold).collect();
             self.part.messages.entry(folded).or_default().insert(rank);
         }
@@ -68,28 +68,28 @@ impl SnapshotBuilder {
 }
 
 /// How many ranks each form of a peer would suit.
-struct Votes {
+struct PeerForms {
     suited: HashMap<FoldedPeer, u32>,
     ranks: u32,
 }
 
-impl Votes {
+impl PeerForms {
     fn count(ranks: impl Iterator<Item = (Rank, impl Iterator<Item = Peer>)>) -> Self {
-        let mut votes = Self {
+        let mut forms = Self {
             suited: HashMap::new(),
             ranks: 0,
         };
         for (own, peers) in ranks {
-            votes.ranks += 1;
+            forms.ranks += 1;
             for peer in peers.collect::<BTreeSet<_>>() {
                 if let Peer::Rank(peer) = peer {
                     for form in FoldedPeer::forms(own, peer) {
-                        *votes.suited.entry(form).or_default() += 1;
+                        *forms.suited.entry(form).or_default() += 1;
                     }
                 }
             }
         }
-        votes
+        forms
     }
 
     fn fold(&self, own: Rank, peer: Peer) -> FoldedPeer {
@@ -141,7 +141,7 @@ fn drop_idle_private_objects(record: &mut Record, objects: &mut Communicators) {
 }
 
 /// Keeps of the rank's standstill just what the rule of proof asks about, and never more than was seen.
-fn round_quiet_down(record: &mut Record) {
+fn round_standstill_down(record: &mut Record) {
     let Some(quiet) = &mut record.quiet else {
         return;
     };

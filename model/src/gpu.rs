@@ -13,8 +13,10 @@ pub struct Gpus {
     /// The ranks whose GPUs were read, idle ones too.
     pub read: RankSet,
     /// The ranks that have so many waves like this one, on all of their GPUs together.
+    #[serde(deserialize_with = "crate::rank_table::deserialize_added")]
     pub waves: BTreeMap<(Wave, u64), RankSet>,
     /// Devices, queues and dispatches.
+    #[serde(deserialize_with = "crate::rank_table::deserialize_united")]
     pub tables: BTreeMap<GpuTable, RankSet>,
 }
 

@@ -1,20 +1,23 @@
 //! What is known about a job: the [`Snapshot`], how snapshots merge, and their file.
 
-mod calls;
 mod code;
 mod consistency;
 pub mod debug;
 mod exit;
 pub mod file;
 mod fold;
+mod frame_roles;
 pub mod gap;
 mod gpu;
 mod join;
+mod mpi_call;
 mod numbers;
+mod packed;
 mod peer;
 mod pids;
 mod queues;
 mod rank;
+mod rank_table;
 mod recorder_setup;
 mod snapshot;
 mod state;
@@ -23,15 +26,16 @@ mod thread;
 mod thread_table;
 mod value;
 
-pub use calls::{CallKind, FrameRole, MPI4PY_METHOD, MpiCall};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
 pub use fold::SnapshotBuilder;
+pub use frame_roles::{FrameRole, MPI4PY_METHOD};
 pub use gap::{Gap, GapKind};
 pub use gpu::{GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
+pub use mpi_call::{CallKind, MpiCall};
 pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};

@@ -18,11 +18,18 @@ impl std::fmt::Display for Pid {
 
 /// Each host's list stays as it came, since a report looks up only a few of a million.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pids(BTreeSet<Vec<(Rank, Pid)>>);
+pub struct Pids(BTreeSet<HostPids>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct HostPids(#[serde(with = "crate::packed")] Vec<(Rank, Pid)>);
 
 impl Pids {
+    pub(crate) fn of_hosts(lists: Vec<Vec<(Rank, Pid)>>) -> Self {
+        Self(lists.into_iter().map(HostPids).collect())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Rank, Pid)> {
-        self.0.iter().flatten().copied()
+        self.0.iter().flat_map(|host| &host.0).copied()
     }
 
     /// It searches all of them.
@@ -37,6 +44,6 @@ impl Pids {
 
 impl FromIterator<(Rank, Pid)> for Pids {
     fn from_iter<I: IntoIterator<Item = (Rank, Pid)>>(pids: I) -> Self {
-        Self([Vec::from_iter(pids)].into())
+        Self([HostPids(Vec::from_iter(pids))].into())
     }
 }

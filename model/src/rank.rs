@@ -7,6 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::numbers::Numbers;
+use crate::packed;
 
 /// The largest job that whyhang accepts.
 pub const MAX_RANKS: u32 = 1 << 26;
@@ -38,6 +39,11 @@ pub struct RankSet(Numbers);
 pub struct RankSetError(String);
 
 impl RankSet {
+    /// `runs` are not empty, and in the order of their starts.
+    pub(crate) fn of_runs(runs: Vec<Range<u32>>) -> Self {
+        Self(Numbers::of_runs(runs))
+    }
+
     #[inline]
     pub fn len(&self) -> u64 {
         self.0.len().into()
@@ -184,7 +190,7 @@ impl FromStr for RankSet {
             .map(|item| parse_range(item).ok_or_else(|| RankSetError(item.to_owned())));
         let mut runs = runs.collect::<Result<Vec<Range<u32>>, _>>()?;
         runs.sort_by_key(|run| run.start);
-        Ok(Self(Numbers::of_runs(runs)))
+        Ok(Self::of_runs(runs))
     }
 }
 
@@ -196,11 +202,11 @@ impl Serialize for RankSet {
             return serializer.collect_str(self);
         }
         let mut previous = 0;
-        let pairs = Vec::from_iter(self.ranges().map(|range| {
+        let pairs = self.ranges().map(|range| {
             let (first, last) = range.into_inner();
             (first - std::mem::replace(&mut previous, last), last - first)
-        }));
-        pairs.serialize(serializer)
+        });
+        packed::serialize(pairs, serializer)
     }
 }
 
@@ -211,7 +217,7 @@ impl<'de> Deserialize<'de> for RankSet {
             return text.parse().map_err(de::Error::custom);
         }
         let mut last = 0u32;
-        Vec::<(u32, u32)>::deserialize(deserializer)?
+        packed::deserialize::<_, u32, u32>(deserializer)?
             .into_iter()
             .map(|(distance, extra)| {
                 let first = last.checked_add(distance)?;
@@ -219,7 +225,7 @@ impl<'de> Deserialize<'de> for RankSet {
                 (last < MAX_RANKS).then(|| first..last + 1)
             })
             .collect::<Option<_>>()
-            .map(|runs| Self(Numbers::of_runs(runs)))
+            .map(Self::of_runs)
             .ok_or_else(|| de::Error::custom("rank out of range"))
     }
 }
@@ -300,9 +306,13 @@ mod tests {
         for text in ["x", "3-1", "-1", "1-", "0-4294967295"] {
             assert_eq!(text.parse::<RankSet>(), Err(RankSetError(text.into())));
         }
+        let read = |pair: (u32, u32)| {
+            let packed = postcard::to_stdvec(&pair).unwrap();
+            postcard::from_bytes::<RankSet>(&postcard::to_stdvec(&packed).unwrap()).ok()
+        };
         for pair in [(5, u32::MAX), (u32::MAX, 5), (MAX_RANKS - 1, 1)] {
-            let bytes = postcard::to_stdvec(&vec![pair]).unwrap();
-            assert!(postcard::from_bytes::<RankSet>(&bytes).is_err());
+            assert_eq!(read(pair), None);
         }
+        assert_eq!(read((5, 1)), Some(RankSet::from(5..7)));
     }
 }

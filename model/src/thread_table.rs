@@ -6,15 +6,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Frame, Motion, Python, RankSet, Thread, ThreadState};
+use crate::{Frame, Motion, Python, RankSet, Thread, ThreadState, rank_table};
 
 type Threads = BTreeMap<(Thread, u32), RankSet>;
+type Entry = ((Thread, u32), RankSet);
 
 /// So that a few bytes cannot ask for much memory.
 const MAX_SHARED: u8 = 64;
 
 #[derive(Serialize, Deserialize)]
-struct Row<'a> {
+struct ThreadRow<'a> {
     is_main: bool,
     shared_frames: u8,
     own_frames: Cow<'a, [Frame]>,
@@ -35,7 +36,7 @@ pub fn serialize<S: Serializer>(threads: &Threads, serializer: S) -> Result<S::O
             .take(MAX_SHARED.into())
             .take_while(|(a, b)| a == b)
             .count();
-        Row {
+        ThreadRow {
             is_main: thread.is_main,
             shared_frames: shared as u8,
             own_frames: Cow::Borrowed(&thread.frames[shared..]),
@@ -49,8 +50,17 @@ pub fn serialize<S: Serializer>(threads: &Threads, serializer: S) -> Result<S::O
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Threads, D::Error> {
-    let rows = Vec::<Row>::deserialize(deserializer)?;
-    let mut threads = Vec::<((Thread, u32), _)>::with_capacity(rows.len());
+    entries(deserializer).map(BTreeMap::from_iter)
+}
+
+/// For a file, in which threads may differ only in fields that are skipped.
+pub fn deserialize_added<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Threads, D::Error> {
+    entries(deserializer).map(rank_table::add_up)
+}
+
+fn entries<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Entry>, D::Error> {
+    let rows = Vec::<ThreadRow>::deserialize(deserializer)?;
+    let mut threads = Vec::<Entry>::with_capacity(rows.len());
     for row in rows {
         let previous = threads
             .last()
@@ -67,5 +77,5 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Threads
         };
         threads.push(((thread, row.copies), row.ranks.into_owned()));
     }
-    Ok(BTreeMap::from_iter(threads))
+    Ok(threads)
 }

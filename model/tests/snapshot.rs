@@ -89,7 +89,7 @@ prop_compose! {
         symbols in symbols(),
         communicators in btree_map((0..3u64).prop_map(CommunicatorId), communicator(), 0..3),
         queues in btree_map((0..4u32).prop_map(Rank), vec(message(), 0..3), 0..3),
-        gaps in btree_map(word().prop_map(|why| Gap::worded(GapKind::Exited, why, "")), ranks(), 0..3),
+        gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, gap::OwnFault::Panic(why))), ranks(), 0..3),
     ) -> Snapshot {
         let objects = communicators.clone();
         let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None, doubts: Default::default() };

@@ -1,18 +1,24 @@
 //! The snapshot file. `docs/formats.md` gives its layout.
 
+mod blocks;
 mod v1;
+mod v2;
 
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
+use self::blocks::BlockWriter;
+pub use self::blocks::{compress, decompress};
 use crate::Snapshot;
 
 /// The line ends show a transfer in text mode, as in PNG's signature.
 const MAGIC: &[u8] = b"\x89whyhang\r\n\x1a\n";
 const HEADER_BYTES: usize = 16;
+/// Where the body begins in a file.
+pub const BODY_OFFSET: usize = MAGIC.len() + HEADER_BYTES;
 
-/// Any change to a type inside [`Snapshot`] after a release needs a new version and a migration.
+/// Adding to a [`Snapshot`] needs no new version. Removing, renaming or retyping a part of it does.
 pub const VERSION: u32 = 2;
 pub const MAX_BODY_BYTES: u64 = 1 << 30;
 
@@ -42,6 +48,8 @@ pub enum FileError {
          upgrade whyhang"
     )]
     Newer(u32),
+    #[error("it holds `{0}`, which this whyhang does not know; upgrade whyhang")]
+    Unknown(String),
     #[error("it is larger than the limit of 1 GiB; save fewer processes with --pids")]
     Oversized,
     #[error("{0}; check the path")]
@@ -61,17 +69,23 @@ pub fn begins_as_snapshot(mut input: impl Read) -> bool {
 }
 
 pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>, FileError> {
-    let body = postcard::to_stdvec(snapshot).map_err(io::Error::other)?;
+    let mut blocks = BlockWriter::default();
+    v2::write(snapshot, &mut blocks)?;
+    with_header(VERSION, &blocks.finish()?)
+}
+
+/// The file that holds `body`, whatever that is. It lets tests and fuzzers pass the checksum.
+pub fn with_header(version: u32, body: &[u8]) -> Result<Vec<u8>, FileError> {
     let header = Header {
-        version: VERSION,
+        version,
         length: body.len() as u64,
-        checksum: crc32fast::hash(&body),
+        checksum: crc32fast::hash(body),
     };
     if header.length > MAX_BODY_BYTES {
         return Err(FileError::Oversized);
     }
     let header = postcard::to_stdvec(&header).map_err(io::Error::other)?;
-    Ok([MAGIC, &header, &body].concat())
+    Ok([MAGIC, &header, body].concat())
 }
 
 pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
@@ -104,10 +118,11 @@ pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
         return Err(FileError::Damaged);
     }
     let snapshot = match header.version {
-        1 => postcard::from_bytes::<v1::Snapshot>(&body).map(Snapshot::from),
-        _ => postcard::from_bytes(&body),
+        1 => v1::read(&body).ok_or(FileError::Damaged)?,
+        _ => v2::read(&decompress(&body).ok_or(FileError::Damaged)?)?,
     };
-    (snapshot.ok())
-        .filter(Snapshot::is_consistent)
-        .ok_or(FileError::Damaged)
+    match snapshot.is_consistent() {
+        true => Ok(snapshot),
+        false => Err(FileError::Damaged),
+    }
 }

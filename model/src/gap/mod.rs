@@ -36,6 +36,8 @@ pub enum Reason {
         why: String,
         remedy: String,
     },
+    /// A later whyhang has saved a reason that this one does not know.
+    Unknown,
     OwnFault(OwnFault),
     Binary(BinaryReason),
     Gpu(GpuReason),

@@ -56,6 +56,10 @@ pub fn explain_all<'a>(
 pub fn explain(reason: &Reason) -> Explanation {
     match reason {
         Reason::Worded { why, remedy } => Explanation::new(why, remedy),
+        Reason::Unknown => Explanation::new(
+            "the snapshot gives a reason that this whyhang does not know",
+            "Upgrade whyhang.",
+        ),
         Reason::OwnFault(fault) => explain_own_fault(fault),
         Reason::Binary(reason) => binary::explain(reason),
         Reason::Gpu(reason) => gpu::explain(reason),

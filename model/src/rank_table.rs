@@ -1,0 +1,116 @@
+//! Reading a map from what was seen to the ranks that showed it.
+//!
+//! Two keys of a later whyhang may differ only in a field that this one skips. A plain map would
+//! keep the last of them, and lose the ranks of the other.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use crate::RankSet;
+
+/// Equal keys get the ranks of both.
+pub fn unite<K: Ord>(mut rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    rows.dedup_by(|(key, ranks), (kept, all)| {
+        let is_same = key == kept;
+        if is_same {
+            *all |= ranks;
+        }
+        is_same
+    });
+    BTreeMap::from_iter(rows)
+}
+
+/// For keys that say how many of something each rank has: a rank that is under two equal keys has
+/// twice as many.
+pub fn add_up<K: Ord, N: Ord + Copy + Into<u64> + TryFrom<u64>>(
+    rows: Vec<((K, N), RankSet)>,
+) -> BTreeMap<(K, N), RankSet> {
+    if rows.is_sorted_by(|a, b| a.0 < b.0) {
+        return BTreeMap::from_iter(rows);
+    }
+    let mut table = BTreeMap::<_, RankSet>::new();
+    for (mut key, mut ranks) in rows {
+        while let Some(known) = table.get_mut(&key) {
+            let twice = &*known & &ranks;
+            *known |= &std::mem::take(&mut ranks);
+            let doubled = key.1.into().checked_mul(2).filter(|&count| count > 0);
+            match doubled.and_then(|count| N::try_from(count).ok()) {
+                Some(count) if !twice.is_empty() => {
+                    *known = &*known - &twice;
+                    (key.1, ranks) = (count, twice);
+                }
+                _ => break,
+            }
+        }
+        if !ranks.is_empty() {
+            table.insert(key, ranks);
+        }
+    }
+    table.retain(|_, ranks| !ranks.is_empty());
+    table
+}
+
+pub fn deserialize_united<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(
+    deserializer: D,
+) -> Result<BTreeMap<K, RankSet>, D::Error> {
+    deserializer.deserialize_map(Rows(PhantomData)).map(unite)
+}
+
+pub fn deserialize_added<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(
+    deserializer: D,
+) -> Result<BTreeMap<(K, u64), RankSet>, D::Error> {
+    deserializer.deserialize_map(Rows(PhantomData)).map(add_up)
+}
+
+struct Rows<K>(PhantomData<K>);
+
+impl<'de, K: Deserialize<'de>> Visitor<'de> for Rows<K> {
+    type Value = Vec<(K, RankSet)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map to sets of ranks")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Rank;
+
+    type Row = ((u8, u32), RankSet);
+
+    fn totals(rows: impl IntoIterator<Item = Row>) -> BTreeMap<(u8, Rank), u32> {
+        let mut totals = BTreeMap::new();
+        for ((key, count), ranks) in rows {
+            for rank in ranks.iter() {
+                *totals.entry((key, rank)).or_default() += count;
+            }
+        }
+        totals
+    }
+
+    proptest! {
+        #[test]
+        fn adding_up_keeps_the_total_of_each_rank(
+            rows in vec(((0..2u8, 1..5u32), vec((0..4u32).prop_map(Rank), 1..4)), 0..12)
+        ) {
+            let rows = rows.into_iter().map(|(key, ranks)| (key, RankSet::from_iter(ranks)));
+            let rows = Vec::from_iter(rows);
+            let table = add_up(rows.clone());
+            prop_assert!(table.values().all(|ranks| !ranks.is_empty()));
+            prop_assert_eq!(totals(table), totals(rows));
+        }
+    }
+}

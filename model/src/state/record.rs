@@ -1,0 +1,183 @@
+//! What the recorder knows of one rank.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::settling::{SETTLE_TIME, transfer_time};
+use super::waits::ActiveCall;
+use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag};
+
+/// Tags are counted by their remainder of this.
+pub const TAG_BUCKETS: u32 = 17;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Record<P: Ord = Peer> {
+    /// Of `MPI_COMM_WORLD`, as the rank's own MPI library sees it.
+    pub world_size: u32,
+    pub thread_multiple: bool,
+    /// `MPI_Finalize` has returned.
+    pub finalized: bool,
+    /// The tables miss nothing, and were read while they stood still.
+    pub complete: bool,
+    /// Set if the rank made no progress between two samples.
+    pub quiet: Option<Standstill>,
+    pub failure: Option<Failure>,
+    pub objects: BTreeMap<CommunicatorId, ObjectState>,
+    /// Everything that has begun and not been seen to finish.
+    pub operations: Vec<Operation<P>>,
+    pub channels: BTreeMap<(CommunicatorId, P), Channel>,
+}
+
+/// How long a rank has made no progress. These are lower bounds: a snapshot rounds them down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Standstill {
+    pub duration: Duration,
+    pub processor_time: Duration,
+    /// It may have read or written through a system call meanwhile.
+    pub did_io: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Failure {
+    /// Since the epoch.
+    pub time: Duration,
+    pub cause: FailureCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FailureCause {
+    Signal {
+        number: i32,
+        address: Option<u64>,
+    },
+    Abort(i32),
+    /// Without `MPI_Finalize`.
+    Exit(i32),
+}
+
+/// One rank's side of a communicator, window or file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectState {
+    /// Its channels miss some messages.
+    pub uncounted: bool,
+    /// It stands for a group that is about to make a communicator.
+    pub forming: bool,
+    /// How many collective calls the rank has begun on it.
+    pub collectives: u64,
+    /// The latest of those, oldest first.
+    pub history: Vec<Collective>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Collective {
+    pub call: MpiCall,
+    pub root: Option<Rank>,
+    pub site: Option<CodeAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Operation<P = Peer> {
+    pub kind: OperationKind,
+    pub object: CommunicatorId,
+    pub peer: P,
+    pub tag: Tag,
+    pub bytes: u64,
+    pub site: Option<CodeAddress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OperationKind {
+    /// `number` counts the sends of its bucket.
+    Send {
+        synchronous: bool,
+        number: u64,
+    },
+    /// `order` counts the rank's receives.
+    Receive {
+        deferrable: bool,
+        order: u64,
+    },
+    Probe,
+    Collective {
+        number: u64,
+    },
+    /// MPI may put off taking a lock, so only `granted` says that it is held. The operation's
+    /// bytes are those of the accesses that have not been flushed.
+    Lock {
+        exclusive: bool,
+        granted: bool,
+    },
+}
+
+/// All messages ever sent to and received from one peer, by tag bucket.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Channel {
+    pub sent: BTreeMap<u32, MessageCounts>,
+    pub received: BTreeMap<u32, MessageCounts>,
+    /// The tag and site of the latest send.
+    pub last_send: Option<(i32, CodeAddress)>,
+}
+
+/// How many messages there were, and the sums of their tags and of the tags' squares, which wrap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MessageCounts {
+    pub count: u64,
+    pub tags: u64,
+    pub squares: u64,
+}
+
+/// A rank when it was first seen to stand still, by the clocks of its host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProgressBaseline {
+    pub moves: u64,
+    pub polls: u64,
+    pub since_boot: Duration,
+    pub processor_time: Duration,
+    pub io_bytes: u64,
+}
+
+impl<P> Operation<P> {
+    /// How long it must stand still to count as blocked, if it is a collective.
+    pub fn collective_settle_time(&self) -> Duration {
+        SETTLE_TIME.max(transfer_time(self.bytes))
+    }
+}
+
+impl Record<FoldedPeer> {
+    /// The channel between `own`, which has this record, and `peer`.
+    #[inline]
+    pub fn channel(&self, object: CommunicatorId, own: Rank, peer: Rank) -> Option<&Channel> {
+        let [offset, fixed] = FoldedPeer::forms(own, peer);
+        (self.channels.get(&(object, offset))).or_else(|| self.channels.get(&(object, fixed)))
+    }
+}
+
+impl<P: Ord> Record<P> {
+    /// The operations that one of its rank's calls waits for.
+    pub fn awaited_by(&self, call: &ActiveCall) -> impl Iterator<Item = &Operation<P>> {
+        (call.operations.iter()).filter_map(|&index| self.operations.get(index as usize))
+    }
+
+    /// The collective with this number, while the rank remembers it.
+    pub fn collective(&self, object: CommunicatorId, number: u64) -> Option<&Collective> {
+        let state = self.objects.get(&object)?;
+        let age = usize::try_from(state.collectives.checked_sub(number)?).ok()?;
+        state.history.iter().rev().nth(age)
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
+        let history = self.objects.values().flat_map(|object| &object.history);
+        let sends = self
+            .channels
+            .values()
+            .filter_map(|channel| channel.last_send);
+        (self
+            .operations
+            .iter()
+            .filter_map(|operation| operation.site))
+        .chain(history.filter_map(|entry| entry.site))
+        .chain(sends.map(|(_, site)| site))
+    }
+}
