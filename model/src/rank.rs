@@ -202,11 +202,11 @@ impl Serialize for RankSet {
             return serializer.collect_str(self);
         }
         let mut previous = 0;
-        let pairs = self.ranges().map(|range| {
+        let pairs = Vec::from_iter(self.ranges().map(|range| {
             let (first, last) = range.into_inner();
             (first - std::mem::replace(&mut previous, last), last - first)
-        });
-        packed::serialize(pairs, serializer)
+        }));
+        packed::serialize(&pairs, serializer)
     }
 }
 
@@ -217,7 +217,7 @@ impl<'de> Deserialize<'de> for RankSet {
             return text.parse().map_err(de::Error::custom);
         }
         let mut last = 0u32;
-        packed::deserialize::<_, u32, u32>(deserializer)?
+        packed::deserialize::<_, (u32, u32)>(deserializer)?
             .into_iter()
             .map(|(distance, extra)| {
                 let first = last.checked_add(distance)?;
@@ -307,7 +307,7 @@ mod tests {
             assert_eq!(text.parse::<RankSet>(), Err(RankSetError(text.into())));
         }
         let read = |pair: (u32, u32)| {
-            let packed = postcard::to_stdvec(&pair).unwrap();
+            let packed = postcard::to_stdvec(&vec![pair]).unwrap();
             postcard::from_bytes::<RankSet>(&postcard::to_stdvec(&packed).unwrap()).ok()
         };
         for pair in [(5, u32::MAX), (u32::MAX, 5), (MAX_RANKS - 1, 1)] {

@@ -1,7 +1,7 @@
 //! Decoding and merging the parts of many hosts on all processors.
 //!
-//! A part stays packed until the thread that merges it has it. Memory that one thread takes and
-//! another gives back costs twice as much.
+//! A part stays encoded until the thread that merges it has it. Memory that one thread allocates and
+//! another frees costs twice as much.
 
 use std::thread::{self, JoinHandle};
 
@@ -12,8 +12,8 @@ use whyhang_model::Snapshot;
 use crate::wire::WireError;
 
 /// A few hosts are not worth a thread.
-const PARTS_BEFORE_HELPERS: usize = 64;
-const MAX_HELPERS: usize = 8;
+const PARTS_BEFORE_WORKERS: usize = 64;
+const MAX_WORKERS: usize = 8;
 const QUEUED_PARTS: usize = 64;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub struct ParallelMerge {
     own: Merged,
     parts: usize,
     queue: (Sender<EncodedSnapshot>, Receiver<EncodedSnapshot>),
-    helpers: Vec<JoinHandle<Merged>>,
+    workers: Vec<JoinHandle<Merged>>,
 }
 
 impl ParallelMerge {
@@ -49,22 +49,22 @@ impl ParallelMerge {
             own: Ok(start),
             parts: 0,
             queue: bounded(QUEUED_PARTS),
-            helpers: Vec::new(),
+            workers: Vec::new(),
         }
     }
 
     pub fn add(&mut self, part: EncodedSnapshot) {
         self.parts += 1;
-        if self.parts == PARTS_BEFORE_HELPERS {
+        if self.parts == PARTS_BEFORE_WORKERS {
             let count = thread::available_parallelism().map_or(0, |all| all.get() - 1);
             let start = |_| {
                 let queue = self.queue.1.clone();
                 let work = move || queue.into_iter().try_fold(Snapshot::default(), merged);
                 thread::Builder::new().spawn(work).ok()
             };
-            self.helpers = (0..count.min(MAX_HELPERS)).filter_map(start).collect();
+            self.workers = (0..count.min(MAX_WORKERS)).filter_map(start).collect();
         }
-        // What the helpers have no room for is done here.
+        // What the workers have no room for is done here.
         if let Err(refused) = self.queue.0.try_send(part) {
             let own = std::mem::replace(&mut self.own, Err(WireError::Closed));
             self.own = own.and_then(|own| merged(own, refused.into_inner()));
@@ -75,8 +75,8 @@ impl ParallelMerge {
         let (sender, queue) = self.queue;
         drop(sender);
         let mut all = queue.into_iter().try_fold(self.own?, merged)?;
-        for helper in self.helpers {
-            all.merge(helper.join().map_err(|_| WireError::Closed)??);
+        for worker in self.workers {
+            all.merge(worker.join().map_err(|_| WireError::Closed)??);
         }
         Ok(all)
     }

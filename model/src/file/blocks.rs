@@ -3,29 +3,27 @@
 //! Field names repeat, and shrink well. Sets of ranks and pids are packed already, and compressing
 //! them would double the time to save a large job, so such blocks are stored as they are.
 
-use std::io::{self, Write};
-
-use serde::{Deserialize, Serialize};
+use std::io::{self, Read, Write};
 
 const BLOCK_BYTES: usize = 128 << 10;
 const MAX_BLOCK_BYTES: usize = 1 << 20;
 /// The encoder writes names and numbers one by one, so a write this long is a packed list.
 const LONG_WRITE_BYTES: usize = 256;
 /// So that a small file cannot ask for much memory, the content up to the end of any block is at
-/// most this many times as long as the body up to there, plus `FREE_BYTES`.
+/// most this many times as long as the blocks' bytes up to there, plus `FREE_BYTES`.
 const MAX_RATIO: usize = 8;
 const FREE_BYTES: usize = 1 << 20;
 
-#[derive(Serialize, Deserialize)]
-struct Block<'a> {
-    /// Of its content. The block is compressed with LZ4 unless `bytes` is as long.
-    length: usize,
-    #[serde(with = "serde_bytes")]
-    bytes: &'a [u8],
+/// A block begins with two lengths: of its content, and of its bytes. If they differ, the bytes
+/// are compressed with LZ4.
+fn write_block(body: &mut Vec<u8>, length: usize, bytes: &[u8]) {
+    body.extend((length as u32).to_le_bytes());
+    body.extend((bytes.len() as u32).to_le_bytes());
+    body.extend_from_slice(bytes);
 }
 
-fn is_within_ratio(content: usize, body: usize) -> bool {
-    content <= body * MAX_RATIO + FREE_BYTES
+fn is_within_ratio(content: usize, stored: usize) -> bool {
+    content <= stored * MAX_RATIO + FREE_BYTES
 }
 
 /// Takes content, and gives the body.
@@ -35,6 +33,7 @@ pub(super) struct BlockWriter {
     /// How many of those bytes are packed lists.
     pending_packed: usize,
     content_bytes: usize,
+    stored_bytes: usize,
     body: Vec<u8>,
 }
 
@@ -70,10 +69,11 @@ impl Write for BlockWriter {
             let compressed = (!is_mostly_packed).then(|| lz4_flex::block::compress(content));
             let compressed = compressed.filter(|bytes| {
                 bytes.len() < length
-                    && is_within_ratio(self.content_bytes, self.body.len() + bytes.len())
+                    && is_within_ratio(self.content_bytes, self.stored_bytes + bytes.len())
             });
             let bytes = compressed.as_deref().unwrap_or(content);
-            postcard::to_io(&Block { length, bytes }, &mut self.body).map_err(io::Error::other)?;
+            self.stored_bytes += bytes.len();
+            write_block(&mut self.body, length, bytes);
         }
         self.pending.clear();
         self.pending_packed = 0;
@@ -90,31 +90,51 @@ pub fn compress(content: &[u8]) -> io::Result<Vec<u8>> {
     writer.finish()
 }
 
-/// The content of `body`, unless that is damaged.
-pub fn decompress(body: &[u8]) -> Option<Vec<u8>> {
-    let (mut content, mut rest) = (Vec::with_capacity(body.len()), body);
-    while !rest.is_empty() {
-        let (Block { length, bytes }, after) = postcard::take_from_bytes(rest).ok()?;
-        rest = after;
+/// The content of `body`, or none if that is damaged.
+pub fn decompress(mut body: impl Read) -> io::Result<Option<Vec<u8>>> {
+    let (mut content, mut bytes, mut stored_bytes) = (Vec::new(), Vec::new(), 0);
+    let mut append = |length: usize, to: &mut Vec<u8>| {
+        let read = (&mut body).take(length as u64).read_to_end(to);
+        read.map(|read| read == length)
+    };
+    loop {
+        bytes.clear();
+        append(8, &mut bytes)?;
+        let [length, stored] = match bytes.as_chunks() {
+            ([], []) => return Ok(Some(content)),
+            (&[a, b], _) => [a, b].map(|word| u32::from_le_bytes(word) as usize),
+            _ => return Ok(None),
+        };
         let start = content.len();
-        if length > MAX_BLOCK_BYTES || !is_within_ratio(start + length, body.len() - rest.len()) {
-            return None;
+        stored_bytes += stored;
+        if length > MAX_BLOCK_BYTES
+            || stored > length
+            || !is_within_ratio(start + length, stored_bytes)
+        {
+            return Ok(None);
         }
-        if bytes.len() == length {
-            content.extend_from_slice(bytes);
+        let is_whole = if stored == length {
+            append(stored, &mut content)?
         } else {
+            bytes.clear();
             content.resize(start + length, 0);
-            if lz4_flex::block::decompress_into(bytes, &mut content[start..]).ok()? != length {
-                return None;
-            }
+            append(stored, &mut bytes)?
+                && lz4_flex::block::decompress_into(&bytes, &mut content[start..]).ok()
+                    == Some(length)
+        };
+        if !is_whole {
+            return Ok(None);
         }
     }
-    Some(content)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn decompress(body: &[u8]) -> Option<Vec<u8>> {
+        super::decompress(body).unwrap()
+    }
 
     #[test]
     fn content_of_any_kind_and_length_comes_back() {
@@ -150,7 +170,12 @@ mod tests {
     #[test]
     fn a_block_must_have_the_length_that_it_claims() {
         let bytes = &lz4_flex::block::compress(&[0; 100]);
-        let opens = |length| decompress(&postcard::to_stdvec(&Block { length, bytes }).unwrap());
+        let opens = |length| {
+            let mut body = Vec::new();
+            write_block(&mut body, length, bytes);
+            assert_eq!(decompress(&body[..body.len() - 1]), None);
+            decompress(&body)
+        };
         assert_eq!(
             [99, 100, 101, usize::MAX].map(|length| opens(length).is_some()),
             [false, true, false, false]

@@ -110,19 +110,48 @@ pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
     if header.length > MAX_BODY_BYTES {
         return Err(FileError::Oversized);
     }
-    let body = read_up_to(header.length)?;
-    if (body.len() as u64) < header.length {
-        return Err(FileError::CutOff);
-    }
-    if crc32fast::hash(&body) != header.checksum {
-        return Err(FileError::Damaged);
-    }
+    let content = read_content(&header, input)?;
     let snapshot = match header.version {
-        1 => v1::read(&body).ok_or(FileError::Damaged)?,
-        _ => v2::read(&decompress(&body).ok_or(FileError::Damaged)?)?,
+        1 => v1::read(&content).ok_or(FileError::Damaged)?,
+        _ => v2::read(&content)?,
     };
     match snapshot.is_consistent() {
         true => Ok(snapshot),
         false => Err(FileError::Damaged),
+    }
+}
+
+/// Format 2's blocks are unpacked as they come, which saves a copy of the whole body.
+fn read_content(header: &Header, input: impl Read) -> Result<Vec<u8>, FileError> {
+    let mut body = Checksummed {
+        input: input.take(header.length),
+        hasher: crc32fast::Hasher::new(),
+    };
+    let content = match header.version {
+        1 => {
+            let mut content = Vec::new();
+            body.read_to_end(&mut content)?;
+            Some(content)
+        }
+        _ => decompress(&mut body)?,
+    };
+    io::copy(&mut body, &mut io::sink())?;
+    if body.input.limit() > 0 {
+        return Err(FileError::CutOff);
+    }
+    let is_intact = body.hasher.finalize() == header.checksum;
+    content.filter(|_| is_intact).ok_or(FileError::Damaged)
+}
+
+struct Checksummed<R> {
+    input: R,
+    hasher: crc32fast::Hasher,
+}
+
+impl<R: Read> Read for Checksummed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        Ok(count)
     }
 }

@@ -11,7 +11,9 @@ use whyhang_model::{Gap, GapKind, Rank, RankSet, Snapshot};
 static EVERYTHING: LazyLock<Snapshot> = LazyLock::new(|| crate::everything().0);
 
 fn content(snapshot: &Snapshot) -> Vec<u8> {
-    file::decompress(&file::encode(snapshot).unwrap()[file::BODY_OFFSET..]).unwrap()
+    file::decompress(&file::encode(snapshot).unwrap()[file::BODY_OFFSET..])
+        .unwrap()
+        .unwrap()
 }
 
 fn open(version: u32, body: &[u8]) -> Result<Snapshot, FileError> {

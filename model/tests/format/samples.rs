@@ -142,7 +142,7 @@ impl<'de> de::Deserializer<'de> for &mut Sampler {
 
     /// These bytes are also a set of one rank, and a rank with its pid.
     fn deserialize_bytes<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_bytes(&postcard::to_stdvec(&(self.number("bytes"), 0u32)).unwrap())
+        visitor.visit_bytes(&postcard::to_stdvec(&vec![(self.number("bytes"), 0u32)]).unwrap())
     }
 
     fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
