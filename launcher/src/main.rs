@@ -1,17 +1,17 @@
 //! The `whyhang` program.
 
 mod address_space;
+mod commands;
+mod repl;
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use whyhang::commands::cli::{self, Cli, Command};
-use whyhang::commands::output::{Output, Stream};
-use whyhang::commands::{debug, doctor, manual, report};
-use whyhang::session::collect::Collector;
-use whyhang::session::run;
-use whyhang::{COULD_NOT_WORK, complain};
+
+use crate::commands::cli::{Cli, Command};
+use crate::commands::console::complain;
+use crate::commands::{COULD_NOT_WORK, attach, debug, doctor, manual, report, run};
 
 fn main() -> ExitCode {
     address_space::economise();
@@ -20,9 +20,9 @@ fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     let result = match cli.command {
-        Command::Attach(options) => attach(&options),
+        Command::Attach(options) => attach::attach(&options),
         Command::Run(options) => run::run(&options),
-        Command::Debug(options) => whyhang::debug(&options, own_matches),
+        Command::Debug(options) => debug::debug(&options, own_matches),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),
@@ -40,12 +40,4 @@ fn main() -> ExitCode {
         complain(&error);
         ExitCode::from(COULD_NOT_WORK)
     })
-}
-
-fn attach(options: &cli::Attach) -> Result<ExitCode> {
-    let output = Output::new(&options.report, options.look.save.as_deref(), Stream::Out)?;
-    // The report need not wait for the agents' exit.
-    let mut collector = Collector::for_attach(options)?;
-    output.deliver(&collector.attach(options)?)?;
-    Ok(ExitCode::SUCCESS)
 }
