@@ -24,12 +24,12 @@ mod state;
 mod text;
 mod thread;
 mod thread_table;
-mod value;
 
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
+pub use debug::value::{Number, Value};
 pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
 pub use fold::SnapshotBuilder;
 pub use frame_roles::{FrameRole, MPI4PY_METHOD};
@@ -52,4 +52,3 @@ pub use thread::{
     Frame, Gil, HandledException, MAX_FRAMES, Motion, Python, PythonEnding, Thread, ThreadState,
     Trust,
 };
-pub use value::{Number, Value};

@@ -4,6 +4,7 @@ mod action;
 mod eval_error;
 pub mod gpu;
 mod refusal;
+pub(crate) mod value;
 
 use std::collections::BTreeMap;
 
