@@ -7,6 +7,7 @@ mod arch;
 mod cache;
 mod clock;
 mod debugger;
+mod diagnostics;
 mod discovery;
 pub mod doctor;
 mod mpi;

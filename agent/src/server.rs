@@ -15,7 +15,7 @@ use crate::mpi::record;
 use crate::sampling::{RankAccess, SampleSeries};
 use crate::uplink::{Route, Uplink};
 use crate::watcher::Watcher;
-use crate::{debugger, discovery};
+use crate::{debugger, diagnostics, discovery};
 
 /// Runs this process as an agent host. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
@@ -26,6 +26,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     // Only names the process for `ps`; it is started through /proc.
     let _ = nix::sys::prctl::set_name(whyhang_target::process::AGENT_NAME);
     let uplink = Uplink::open(route, || leave())?;
+    diagnostics::forward_panics(uplink.events.clone());
 
     // It fails only if threads cannot be made, which the work below then reports.
     let _ = rayon::ThreadPoolBuilder::new()
@@ -37,6 +38,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     for request in &uplink.requests {
         match request {
             Request::Alive => {}
+            Request::Log(level) => diagnostics::forward_log(level, uplink.events.clone()),
             Request::Find(choice) => {
                 let found = discovery::find(&choice, &catalog, &mut worlds);
                 send(Event::Found(found.map(Box::new)));

@@ -6,20 +6,38 @@ mod repl;
 
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::commands::cli::{Cli, Command};
 use crate::commands::console::complain;
-use crate::commands::{COULD_NOT_WORK, attach, debug, doctor, manual, report, run};
+use crate::commands::{COULD_NOT_WORK, attach, debug, diagnostics, doctor, manual, report, run};
 
 fn main() -> ExitCode {
     address_space::economise();
+    diagnostics::report_panics();
+    // Rust's own status for a panic, 101, could be taken for the job's.
+    let result = std::panic::catch_unwind(run_command);
+    let result = result.unwrap_or(Ok(ExitCode::from(COULD_NOT_WORK)));
+    result.unwrap_or_else(|error| {
+        complain(&error);
+        ExitCode::from(COULD_NOT_WORK)
+    })
+}
+
+fn run_command() -> Result<ExitCode> {
     let words = debug::options::with_two_dashes(std::env::args_os().collect());
     let matches = Cli::command().get_matches_from(words);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
-    let result = match cli.command {
+    // An agent logs when its launcher asks, and its children do not.
+    if !matches!(
+        cli.command,
+        Command::Agent(_) | Command::Guard | Command::GpuTracer | Command::QueueHost
+    ) {
+        diagnostics::start_log()?;
+    }
+    match cli.command {
         Command::Attach(options) => attach::attach(&options),
         Command::Run(options) => run::run(&options),
         Command::Debug(options) => debug::debug(&options, own_matches),
@@ -35,9 +53,5 @@ fn main() -> ExitCode {
         }
         Command::GpuTracer => whyhang_gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
-    };
-    result.unwrap_or_else(|error| {
-        complain(&error);
-        ExitCode::from(COULD_NOT_WORK)
-    })
+    }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use whyhang_model::gap::OwnFault;
 
 use crate::wire::{self, WireError};
 
@@ -21,6 +22,7 @@ pub enum ChildFailure {
     NotStarted(io::Error),
     TimedOut,
     Died(Option<ExitStatus>),
+    OwnFault(OwnFault),
 }
 
 impl ChildFailure {
@@ -36,7 +38,7 @@ impl ChildFailure {
 
 pub struct ChildLink {
     /// First, so that the child is ended before its socket closes.
-    end_child: Box<dyn FnMut() -> Option<ExitStatus> + Send>,
+    end_child: Box<dyn FnMut() -> Result<Option<ExitStatus>, OwnFault> + Send>,
     sender: wire::Sender<UnixStream>,
     receiver: wire::Receiver<DeadlineReader>,
     deadline: Arc<Mutex<Instant>>,
@@ -58,7 +60,7 @@ impl ChildLink {
     /// `end_child` kills the child and says how it ended. Dropping it must end the child too.
     pub fn new(
         socket: UnixStream,
-        end_child: impl FnMut() -> Option<ExitStatus> + Send + 'static,
+        end_child: impl FnMut() -> Result<Option<ExitStatus>, OwnFault> + Send + 'static,
     ) -> Result<Self, ChildFailure> {
         let greet = || {
             socket.set_write_timeout(Some(RESPONSE_TIMEOUT))?;
@@ -86,7 +88,7 @@ impl ChildLink {
     fn failure(&mut self, error: &WireError) -> ChildFailure {
         match error {
             WireError::Io(error) if error.kind() == ErrorKind::WouldBlock => ChildFailure::TimedOut,
-            _ => ChildFailure::Died((self.end_child)()),
+            _ => (self.end_child)().map_or_else(ChildFailure::OwnFault, ChildFailure::Died),
         }
     }
 }

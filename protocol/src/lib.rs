@@ -4,6 +4,7 @@ pub mod child_link;
 pub mod debug;
 mod gather;
 pub mod link;
+pub mod log;
 mod message;
 mod sample_plan;
 mod search;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use whyhang_model::debug::Facts;
 use whyhang_model::{RankEnd, RecorderSetupError};
 
+use crate::log::{LogLevel, LogLine};
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
@@ -37,6 +38,8 @@ pub enum Request {
     /// Answered by one [`Event::Ends`].
     Ends,
     Debug(debug::DebugRequest),
+    /// Asks for an [`Event::Log`] for each step from now on.
+    Log(LogLevel),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -61,6 +64,8 @@ pub enum Event {
     Changed(Facts),
     /// Comes before [`Event::Installed`] if the agent was started with an `LD_PRELOAD`.
     Preloads(String),
+    Log(LogLine),
+    Panicked(whyhang_model::Panic),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

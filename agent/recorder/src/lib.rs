@@ -26,6 +26,21 @@ mod sys;
 
 #[cfg(standalone)]
 #[panic_handler]
-fn panic(_: &core::panic::PanicInfo) -> ! {
-    sys::die(b"whyhang: the recorder failed; run with --no-recorder\n")
+fn panic(info: &core::panic::PanicInfo) -> ! {
+    let (file, mut line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
+    let (mut digits, mut first) = ([b'0'; 10], 10);
+    while line > 0 && first > 0 {
+        first -= 1;
+        digits[first] += (line % 10) as u8;
+        line /= 10;
+    }
+    sys::die(&[
+        b"whyhang: internal error in the recorder, at ",
+        file.as_bytes(),
+        b":",
+        &digits[first..],
+        b"
+This is a bug in whyhang, not in your job. Please report it, and run with --no-recorder.
+",
+    ])
 }

@@ -5,6 +5,7 @@ pub mod core_file;
 pub mod files;
 pub mod memory;
 pub mod own_fault;
+pub mod panics;
 pub mod process;
 pub mod sync;
 pub mod timeout;

@@ -5,11 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
 use whyhang_model::gap::OwnFault;
-use whyhang_model::{GapKind, RankSet, Snapshot};
+use whyhang_model::{GapKind, Panic, RankSet, Snapshot};
 
 use crate::sync::lock;
 
-const MAX_MESSAGE_CHARS: usize = 200;
 const MAX_UNREPORTED: usize = 4;
 
 static UNREPORTED: Mutex<BTreeSet<OwnFault>> = Mutex::new(BTreeSet::new());
@@ -18,9 +17,7 @@ pub fn catch<R>(work: impl FnOnce() -> R) -> Result<R, OwnFault> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|payload| {
         let message = (payload.downcast_ref::<String>().map(String::as_str))
             .or_else(|| payload.downcast_ref::<&str>().copied());
-        let line = message.and_then(|message| message.lines().next());
-        let shown = line.unwrap_or("no message").chars();
-        OwnFault::Panic(shown.take(MAX_MESSAGE_CHARS).collect())
+        OwnFault::Panic(Panic::new("", message.unwrap_or("no message")).message)
     })
 }
 

@@ -2,5 +2,6 @@
 
 pub(crate) mod english;
 pub mod gaps;
+pub mod panic;
 pub mod recorder_setup;
 pub mod refusals;

@@ -4,6 +4,7 @@ pub mod attach;
 pub mod cli;
 pub mod console;
 pub mod debug;
+pub mod diagnostics;
 pub mod doctor;
 pub mod manual;
 mod options;

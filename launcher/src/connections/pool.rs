@@ -9,7 +9,8 @@ use whyhang_model::debug::Facts;
 use whyhang_model::gap::AgentFailure;
 use whyhang_protocol::link::HEARTBEAT;
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Identity, Quiescence, Request, Status, same_host};
+use whyhang_protocol::{Event, Identity, Quiescence, Request, Status, log, same_host};
+use whyhang_target::panics;
 
 use super::clock::{Clock, SystemClock};
 use super::failure::{HostFailure, link_error};
@@ -112,6 +113,9 @@ impl AgentPool {
         timeout: Duration,
     ) {
         tracing::debug!(host = name, "an agent has connected");
+        if let Some(level) = log::level() {
+            let _ = link.requests.send(Request::Log(level));
+        }
         let agent = Agent {
             name: name.to_owned(),
             machine: link.identity.machine,
@@ -269,6 +273,8 @@ impl AgentPool {
         agent.missed_heartbeats = 0;
         match event {
             Ok(Event::Alive) => {}
+            Ok(Event::Log(line)) => log::write(line),
+            Ok(Event::Panicked(panic)) => panics::report(panic),
             Ok(Event::Status(status)) => agent.status = Some(status),
             Ok(Event::Changed(facts)) => self.changes.push((id, facts)),
             Ok(event) => return Some((id, event)),

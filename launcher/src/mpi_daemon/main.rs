@@ -14,10 +14,12 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use whyhang_agent::uplink::{self, Route, Uplink};
+use whyhang_aggregator::wording;
 use whyhang_model::Snapshot;
 use whyhang_protocol::secure::KEY_VARIABLE;
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge, Request, Survey, link};
+use whyhang_target::panics;
 
 use self::team::Team;
 
@@ -50,6 +52,7 @@ struct Agent {
 }
 
 fn main() -> ExitCode {
+    panics::report_to(|panic| eprintln!("whyhang-mpi: {}", wording::panic::explain(&panic)));
     let options = Options::parse();
     if options.pmi {
         println!("{}", team::pmi());
@@ -82,20 +85,20 @@ fn serve(options: Options) -> Result<()> {
         };
         match request {
             Request::Alive => drop(team.all(true)?),
+            Request::Log(_) => drop(agent.requests.send(request)),
             Request::Survey(_) => {
-                let own =
-                    agent
-                        .ask(request, &mut team)?
-                        .into_iter()
-                        .filter_map(|event| match event {
-                            Event::Surveyed(survey) => Some(survey),
-                            _ => None,
-                        });
+                let own = agent
+                    .ask(request, &mut team, send)?
+                    .into_iter()
+                    .filter_map(|event| match event {
+                        Event::Surveyed(survey) => Some(survey),
+                        _ => None,
+                    });
                 send(Event::Surveyed(team.reduce(own, Survey::merge)?));
             }
             Request::Sample(..) => {
                 let mut own = ParallelMerge::new(Snapshot::default());
-                for event in agent.ask(request, &mut team)? {
+                for event in agent.ask(request, &mut team, send)? {
                     if let Event::Part(part) = event {
                         own.add(part);
                     }
@@ -128,10 +131,10 @@ impl Agent {
         Ok(Self { requests, events })
     }
 
-    /// Returns when the agents of all hosts have answered.
-    fn ask(&self, request: Request, team: &mut Team) -> Result<Vec<Event>> {
+    /// Returns when the agents of all hosts have answered. `send` gets their logs and panics.
+    fn ask(&self, request: Request, team: &mut Team, send: impl Fn(Event)) -> Result<Vec<Event>> {
         let _ = self.requests.send(request);
-        let (mut answers, mut silent_polls) = (Vec::new(), 0);
+        let (mut answers, mut diagnostics, mut silent_polls) = (Vec::new(), Vec::new(), 0);
         let is_last = |event: &Event| !matches!(event, Event::Part(_));
         while !team.all(answers.last().is_some_and(is_last))? {
             silent_polls += 1;
@@ -140,6 +143,12 @@ impl Agent {
                 silent_polls = 0;
                 match event.context("a host's agent was lost")? {
                     Event::Alive => {}
+                    event @ Event::Log(_) => diagnostics.push(event),
+                    // The agent may be about to end, and this daemon with it.
+                    Event::Panicked(panic) => {
+                        panics::report(panic.clone());
+                        diagnostics.push(Event::Panicked(panic));
+                    }
                     event => answers.push(event),
                 }
             }
@@ -147,6 +156,8 @@ impl Agent {
                 bail!("a host's agent stopped answering");
             }
         }
+        let all: Vec<Event> = team.reduce([diagnostics], Vec::extend)?;
+        all.into_iter().for_each(send);
         Ok(answers)
     }
 }

@@ -54,6 +54,7 @@ pub enum AmdError {
     /// With the code object's file; none for one in the program's memory.
     UnreadableCode(Option<String>),
     ChangedCode(Option<String>),
+    OwnFault(super::OwnFault),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

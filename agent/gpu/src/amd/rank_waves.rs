@@ -128,6 +128,7 @@ fn tracer_error(failure: ChildFailure) -> AmdError {
     match (failure.signal(), failure) {
         (_, ChildFailure::NotStarted(error)) => AmdError::NotStarted(error.to_string()),
         (_, ChildFailure::TimedOut) | (Some(Signal::SIGALRM), _) => AmdError::TimedOut,
+        (_, ChildFailure::OwnFault(fault)) => AmdError::OwnFault(fault),
         (signal, ChildFailure::Died(_)) => AmdError::Crashed(signal.map(|it| it.to_string())),
     }
 }

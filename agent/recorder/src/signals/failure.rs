@@ -143,6 +143,8 @@ extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
     // The library itself exits after a fatal error, and has told the launcher by then.
     if left_early && ThreadSlot::current().is_some_and(|mut thread| thread.private().frame == 0) {
         hold(RecordedFailure::EXIT, status, 0);
+        // The unwinder looks for this function's frame, which a tail call would take away.
+        core::hint::black_box(());
     } else {
         agent::announce_exit(status);
     }

@@ -69,11 +69,10 @@ pub fn nanoseconds() -> u64 {
 }
 
 #[cfg_attr(not(standalone), allow(dead_code))]
-pub fn die(message: &[u8]) -> ! {
-    call(
-        syscall::WRITE,
-        [2, message.as_ptr() as usize, message.len(), 0],
-    );
+pub fn die(message: &[&[u8]]) -> ! {
+    for part in message {
+        call(syscall::WRITE, [2, part.as_ptr() as usize, part.len(), 0]);
+    }
     // SAFETY: it takes a number. 127 is the loader's status for a missing symbol.
     unsafe { _exit(127) }
 }

@@ -11,16 +11,18 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::User;
 use procfs::process::Process;
 use whyhang_model::Pid;
+use whyhang_model::gap::OwnFault;
 
 use super::owner::Owner;
-use crate::timeout;
 use crate::timeout::READ_TIMEOUT;
+use crate::{panics, timeout};
 
 /// Dropping it ends the process.
 pub struct ChildProcess(Option<Child>);
 
 impl ChildProcess {
-    /// Runs a subcommand of this program. The socket leads to its standard input.
+    /// Runs a subcommand of this program. The socket leads to its standard input, and it must
+    /// begin with [`panics::report_to_parent`].
     ///
     /// Call it on a thread that outlives the child: the kernel kills it when that thread ends.
     pub fn spawn(subcommand: &str, owner: &Owner, rank: Pid) -> io::Result<(Self, UnixStream)> {
@@ -36,17 +38,31 @@ impl ChildProcess {
         Ok((Self(Some(child)), ours))
     }
 
-    /// Kills it, with any compiler that it started, and says how it ended.
-    pub fn end(&mut self) -> Option<ExitStatus> {
-        let mut child = self.0.take()?;
+    /// Kills it, with any compiler that it started, and says how it ended. If it had panicked, the
+    /// foreign code is not to blame.
+    pub fn end(&mut self) -> Result<Option<ExitStatus>, OwnFault> {
+        let Some(mut child) = self.0.take() else {
+            return Ok(None);
+        };
         let _ = killpg(super::raw(Pid(child.id() as i32)), Signal::SIGKILL);
-        timeout::run(Duration::from_secs(1), move || child.wait().ok())?
+        let ended = timeout::run(Duration::from_secs(1), move || {
+            let status = child.wait().ok();
+            (status, child.stdout.and_then(panics::read_from_child))
+        });
+        match ended.unwrap_or_default() {
+            (status, None) => Ok(status),
+            (_, Some(panic)) => {
+                let fault = OwnFault::Panic(panic.message.clone());
+                panics::report(panic);
+                Err(fault)
+            }
+        }
     }
 }
 
 impl Drop for ChildProcess {
     fn drop(&mut self) {
-        self.end();
+        let _ = self.end();
     }
 }
 
@@ -54,7 +70,7 @@ fn command(subcommand: &str, owner: &Owner, rank: Pid) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("whyhang").arg(subcommand).process_group(0);
     command
-        .stdout(Stdio::null())
+        .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .env_clear()
         .current_dir("/");

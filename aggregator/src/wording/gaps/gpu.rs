@@ -22,6 +22,7 @@ fn explain_amd(error: &AmdError) -> Explanation {
         "Install rocm-dbgapi from ROCm 6.3 or later, or set ROCM_PATH to a ROCm that has it.";
     const MATCH: &str = "Check that it belongs to the job's ROCm, and try again.";
     let (why, remedy): (String, &str) = match error {
+AmdError::OwnFault(fault) => return super::explain_own_fault(fault),
         AmdError::NoLibrary => (
             "AMD's debugger library, librocm-dbgapi.so.0, was not found".into(),
             INSTALL,

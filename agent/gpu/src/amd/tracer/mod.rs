@@ -15,6 +15,7 @@ use nix::unistd::alarm;
 use whyhang_model::gap::AmdError;
 use whyhang_protocol::wire::{self, WireError};
 use whyhang_target::core_file::CoreFile;
+use whyhang_target::{own_fault, panics};
 
 use super::library::{CodeSource, Debuggee, dbgapi, load};
 use super::link::{CodeLookup, RawWaves, TracerInput, TracerMessage, TracerRequest};
@@ -58,6 +59,7 @@ pub fn serve() -> ! {
 }
 
 fn answer_request() -> Result<(), WireError> {
+    panics::report_to_parent()?;
     // The library may use the standard streams; the link must not be among them.
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
@@ -69,7 +71,9 @@ fn answer_request() -> Result<(), WireError> {
     // A thread can be detached only while it is stopped. The end of its tracer frees it as it runs.
     let result = thread::scope(|scope| {
         let tracer = thread::Builder::new().stack_size(STACK_BYTES);
-        let tracer = tracer.spawn_scoped(scope, || read(request, &mut agent))?;
+        let tracer = tracer.spawn_scoped(scope, || {
+            own_fault::catch(|| read(request, &mut agent)).map_err(AmdError::OwnFault)?
+        })?;
         io::Result::Ok(tracer.join().unwrap_or(Err(AmdError::Crashed(None))))
     })?;
     alarm::cancel();

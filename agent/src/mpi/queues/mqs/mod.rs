@@ -147,7 +147,7 @@ impl MqsReader {
                 self.host = Some((owner, host));
                 Ok(result)
             });
-        let result = outcome.unwrap_or_else(|failure| Err(reason_of(failure).into()));
+        let result = outcome.unwrap_or_else(|failure| Err(reason_of(failure)));
         match &result {
             Err(Reason::Queues(
                 reason @ (QueueReason::TooManyEntries | QueueReason::LibraryTimedOut { .. }),
@@ -293,8 +293,9 @@ fn start_host(owner: &Owner, template: Pid) -> Result<ChildLink, ChildFailure> {
     ChildLink::new(socket, move || process.end())
 }
 
-fn reason_of(failure: ChildFailure) -> QueueReason {
-    match failure {
+fn reason_of(failure: ChildFailure) -> Reason {
+    Reason::Queues(match failure {
+        ChildFailure::OwnFault(fault) => return fault.into(),
         ChildFailure::NotStarted(error) => QueueReason::HostNotStarted {
             error: error.to_string(),
         },
@@ -304,5 +305,5 @@ fn reason_of(failure: ChildFailure) -> QueueReason {
         ChildFailure::Died(_) => QueueReason::LibraryDied {
             signal: failure.signal().map(|signal| signal.to_string()),
         },
-    }
+    })
 }

@@ -49,6 +49,7 @@ pub fn serve() -> ! {
 }
 
 fn answer_all() -> Result<(), WireError> {
+    whyhang_target::panics::report_to_parent()?;
     // A library may use the standard streams; the link must not be among them.
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
