@@ -43,7 +43,7 @@ pub struct UnwindRule {
 }
 
 /// Why unwinding went no further.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackEnd {
     Outermost,
     TooDeep,

@@ -18,12 +18,12 @@ pub struct LoadedFile {
     pub gap: Option<Gap>,
 }
 
-type Slot = Arc<OnceLock<Arc<Binary>>>;
+type LazyBinary = Arc<OnceLock<Arc<Binary>>>;
 
 #[derive(Default)]
 pub struct Catalog {
     files: Mutex<HashSet<Arc<MappedFile>>>,
-    by_file: Mutex<HashMap<Arc<MappedFile>, Slot>>,
+    by_file: Mutex<HashMap<Arc<MappedFile>, LazyBinary>>,
     /// Copies of a binary are one binary. The length tells a stripped copy from a full one.
     by_content: Mutex<HashMap<(ModuleId, usize), Arc<Binary>>>,
 }

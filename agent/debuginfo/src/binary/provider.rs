@@ -17,7 +17,7 @@ pub enum Provider {
 }
 
 /// The commonest come first, as each name costs a search.
-const MARKS: [(Provider, &str); 6] = [
+const MARKER_SYMBOLS: [(Provider, &str); 6] = [
     (Provider::System, "gnu_get_libc_version"),
     (
         Provider::Mpi,
@@ -49,7 +49,7 @@ pub fn of(binary: &Binary) -> Option<Provider> {
         return None;
     }
     let defines = |name: &str| binary.symbols().address(name).is_some();
-    let marked = MARKS
+    let marked = MARKER_SYMBOLS
         .iter()
         .find(|(_, names)| names.split(' ').any(defines));
     marked.map(|&(provider, _)| provider).or_else(|| {

@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use whyhang_model::SourceLine;
 
 use super::code::{ScopeKind, UnitCode};
-use super::line_table::{self, FileLine, LineTable};
-use super::{DebugInfo, FunctionName, Unit, units};
+use super::line_table::{FileLine, LineTable};
+use super::{DebugInfo, FunctionName, Unit, lines, units};
 
 /// Where a breakpoint goes in one binary.
 #[derive(Clone)]
@@ -61,7 +61,7 @@ impl DebugInfo {
     pub fn source_path(&self, file: &str) -> Option<String> {
         let starts = units::unit_starts(&self.dwarf());
         starts.into_par_iter().find_map_first(|start| {
-            let paths = self.with_unit(start, line_table::paths)?;
+            let paths = self.with_unit(start, lines::file_paths)?;
             paths.into_iter().flatten().find(|it| is_named(it, file))
         })
     }
@@ -70,7 +70,7 @@ impl DebugInfo {
     /// that has some.
     pub fn line_targets(&self, file: &str, number: u32) -> Vec<BreakpointAddress> {
         let units = self.units_where(|unit| {
-            (line_table::paths(unit).iter().flatten()).any(|path| is_named(path, file))
+            (lines::file_paths(unit).iter().flatten()).any(|path| is_named(path, file))
         });
         let mut statements = Vec::new();
         for code in &units {

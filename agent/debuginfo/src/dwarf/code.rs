@@ -8,9 +8,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{AttributeValue, DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
 use whyhang_target::sync::lock;
 
-use super::functions::{self, FunctionName, NameScopes};
+use super::functions::FunctionName;
 use super::line_table::{FileLine, LineTable};
-use super::{DebugInfo, Slice, Unit};
+pub use super::scope_walk::ScopeKind;
+use super::scope_walk::{Detail, ScopeWalk};
+use super::{DebugInfo, Slice, Unit, units};
 
 /// The units that have been read, and those that addresses were found in.
 #[derive(Default)]
@@ -40,13 +42,6 @@ pub struct CodeScope {
     inner: Vec<usize>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum ScopeKind {
-    Function,
-    Inlined,
-    Block,
-}
-
 impl DebugInfo {
     /// The unit with the code at `address`.
     pub fn code_at(&self, address: u64) -> Option<Arc<UnitCode>> {
@@ -69,9 +64,7 @@ impl DebugInfo {
 
     pub(super) fn with_unit<T>(&self, start: usize, visit: impl FnOnce(Unit) -> T) -> Option<T> {
         let dwarf = self.dwarf();
-        let header = dwarf.unit_header(DebugInfoOffset(start)).ok()?;
-        let unit = dwarf.unit(header).ok()?;
-        Some(visit(unit.unit_ref(&dwarf)))
+        Some(visit(units::read_unit(&dwarf, start)?.unit_ref(&dwarf)))
     }
 
     fn read_code(&self, unit: Unit) -> UnitCode {
@@ -92,101 +85,59 @@ impl DebugInfo {
         }
     }
 
+    /// Also says whether the unit is optimised.
     pub(super) fn read_scopes(&self, unit: Unit, lines: &LineTable) -> (Vec<CodeScope>, bool) {
-        let mut walk = Walk::default();
-        // What was found before a malformed entry still holds.
-        let _ = walk.run(unit, lines);
+        let mut walk = ScopeWalk::new(unit, Detail::All);
+        let (mut scopes, mut origins) = (Vec::<CodeScope>::new(), Vec::new());
+        // The depth and index of the scopes around the current one.
+        let mut open = Vec::<(isize, usize)>::new();
+        let unnamed = Arc::default();
+        while let Some(found) = walk.advance() {
+            while open.pop_if(|open| open.0 >= found.closes_depth).is_some() {}
+            let ranges = Vec::from_iter(walk.ranges().map(|range| range.begin..range.end));
+            let (Some(first), index) = (ranges.first(), scopes.len()) else {
+                continue;
+            };
+            match open.last() {
+                _ if found.kind == ScopeKind::Function => {}
+                Some(&(_, outer)) => scopes[outer].inner.push(index),
+                None => continue,
+            }
+            open.push((found.depth, index));
+            origins.push((found.offset, origin(&walk.current, found.offset)));
+            scopes.push(CodeScope {
+                kind: found.kind,
+                entry: first.start,
+                ranges,
+                name: Arc::clone(&unnamed),
+                call: walk.call_line().and_then(|raw| lines.line(raw)),
+                inner: Vec::new(),
+            });
+        }
+        // A name may be declared after its use, so names wait for the end of the walk.
         let mut names = HashMap::<_, Arc<_>>::new();
-        for (scope, &(own, origin)) in walk.found.iter_mut().zip(&walk.entries) {
+        for (scope, (own, origin)) in scopes.iter_mut().zip(origins) {
             if scope.kind != ScopeKind::Block {
-                let name = || Arc::new(self.name_of(unit, own, &walk.qualifiers));
+                let name = || Arc::new(self.name_of(unit, own, &walk.name_scopes));
                 scope.name = Arc::clone(names.entry(origin).or_insert_with(name));
             }
         }
-        (walk.found, walk.is_optimised)
+        (scopes, walk.has_location_lists)
     }
 }
 
 /// Equal for all copies of one function.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Origin {
+enum AbstractOrigin {
     InUnit(UnitOffset),
     InFile(DebugInfoOffset),
 }
 
-#[derive(Default)]
-struct Walk {
-    found: Vec<CodeScope>,
-    entries: Vec<(UnitOffset, Origin)>,
-    qualifiers: NameScopes,
-    is_optimised: bool,
-}
-
-impl Walk {
-    fn run(&mut self, unit: Unit, lines: &LineTable) -> gimli::Result<()> {
-        let mut entries = unit.entries_raw(None)?;
-        let mut entry = DebuggingInformationEntry::null();
-        let (mut open, mut qualifying) = (Vec::<(isize, usize)>::new(), Vec::new());
-        let unnamed = Arc::default();
-        while !entries.is_empty() {
-            let (offset, depth) = (entries.next_offset(), entries.next_depth());
-            let Some(abbreviation) = entries.read_abbreviation()? else {
-                continue;
-            };
-            let (tag, specifications) = (abbreviation.tag(), abbreviation.attributes());
-            functions::note_scope(&mut self.qualifiers, &mut qualifying, (offset, depth), tag);
-            while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {}
-            self.is_optimised |= specifications.iter().any(|it| {
-                it.name() == gimli::DW_AT_location
-                    && matches!(
-                        it.form(),
-                        gimli::DW_FORM_sec_offset | gimli::DW_FORM_loclistx
-                    )
-            });
-            let kind = match tag {
-                gimli::DW_TAG_subprogram => ScopeKind::Function,
-                gimli::DW_TAG_inlined_subroutine => ScopeKind::Inlined,
-                gimli::DW_TAG_lexical_block => ScopeKind::Block,
-                _ => {
-                    entries.skip_attributes(specifications)?;
-                    continue;
-                }
-            };
-            entries.read_attributes(specifications, &mut entry.attrs)?;
-            let Ok(mut ranges) = unit.die_ranges(&entry) else {
-                continue;
-            };
-            let ranges = std::iter::from_fn(|| ranges.next().ok()?);
-            let ranges = ranges.filter(|range| range.begin != 0);
-            let ranges = Vec::from_iter(ranges.map(|range| range.begin..range.end));
-            let (Some(first), index) = (ranges.first(), self.found.len()) else {
-                continue;
-            };
-            match open.last() {
-                _ if kind == ScopeKind::Function => {}
-                Some(&(_, outer)) => self.found[outer].inner.push(index),
-                None => continue,
-            }
-            open.push((depth, index));
-            self.entries.push((offset, origin(&entry, offset)));
-            self.found.push(CodeScope {
-                kind,
-                entry: first.start,
-                ranges,
-                name: Arc::clone(&unnamed),
-                call: functions::call_position(&entry).and_then(|at| lines.line(at)),
-                inner: Vec::new(),
-            });
-        }
-        Ok(())
-    }
-}
-
-fn origin(entry: &DebuggingInformationEntry<Slice>, own: UnitOffset) -> Origin {
+fn origin(entry: &DebuggingInformationEntry<Slice>, own: UnitOffset) -> AbstractOrigin {
     match entry.attr_value(gimli::DW_AT_abstract_origin) {
-        Some(AttributeValue::UnitRef(offset)) => Origin::InUnit(offset),
-        Some(AttributeValue::DebugInfoRef(offset)) => Origin::InFile(offset),
-        _ => Origin::InUnit(own),
+        Some(AttributeValue::UnitRef(offset)) => AbstractOrigin::InUnit(offset),
+        Some(AttributeValue::DebugInfoRef(offset)) => AbstractOrigin::InFile(offset),
+        _ => AbstractOrigin::InUnit(own),
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use gimli::{DebugLineOffset, DebugStrOffset, LineInstruction, LineRow, Reader, Section};
 use whyhang_model::SourceLine;
 
-use super::functions::Function;
+use super::functions::ChainLink;
 use super::lines::RawLine;
 use super::{DebugInfo, Dwarf, Slice, covered, text, units};
 
@@ -16,7 +16,7 @@ const INLINED_CALL: gimli::DwLne = gimli::DwLne(0x90);
 const SET_FUNCTION_NAME: gimli::DwLne = gimli::DwLne(0x91);
 const MAX_NESTING: usize = 256;
 
-type Program<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
+type LineProgram<'a> = gimli::IncompleteLineProgram<Slice<'a>>;
 
 /// A source file as the compiler saw it.
 #[derive(Clone, Copy)]
@@ -47,8 +47,7 @@ impl DebugInfo {
         let dwarf = self.dwarf();
         let mut found = Vec::from_iter(addresses.iter().map(|_| Vec::new()));
         let units = units::unit_starts(&dwarf).into_iter().filter_map(|start| {
-            let header = dwarf.unit_header(gimli::DebugInfoOffset(start)).ok()?;
-            let unit = dwarf.unit(header).ok()?;
+            let unit = units::read_unit(&dwarf, start)?;
             Some((unit.line_program.as_ref()?.header().offset().0, unit))
         });
         let (units, mut offset) = (HashMap::<_, _>::from_iter(units), 0);
@@ -83,13 +82,18 @@ impl DebugInfo {
 }
 
 /// Takes the functions from a unit, where it knows more of them than the line program.
-fn add_inlining(dwarf: &Dwarf, program: &Program, chain: &[Function], frames: &mut Vec<CudaFrame>) {
+fn add_inlining(
+    dwarf: &Dwarf,
+    program: &LineProgram,
+    chain: &[ChainLink],
+    frames: &mut Vec<CudaFrame>,
+) {
     if chain.len() > frames.len() {
         let calls = chain[1..]
             .iter()
             .map(|callee| source(dwarf, program, callee.called_at?));
         let innermost = frames.pop().and_then(|frame| frame.source);
-        let frame = |(Function { name, .. }, source): (&Function, _)| CudaFrame {
+        let frame = |(ChainLink { name, .. }, source): (&ChainLink, _)| CudaFrame {
             function: name.linkage.clone().or(name.plain.clone()),
             source,
         };
@@ -110,7 +114,7 @@ struct ProgramCoverage {
 
 fn read_lines(
     dwarf: &Dwarf,
-    program: &Program,
+    program: &LineProgram,
     names: u64,
     addresses: &[u64],
     found: &mut [Vec<CudaFrame>],
@@ -144,12 +148,11 @@ fn read_lines(
                 }
             }
         }
-        let (file, line) = (state.file_index(), state.line().map_or(0, u64::from));
         let name = name.saturating_add(names);
         last_name = last_name.max((caller != 0).then_some(name));
         rows.push(InlineRow {
             address: state.address(),
-            position: RawLine { file, line },
+            position: RawLine::of(&state),
             caller,
             name,
         });
@@ -172,7 +175,7 @@ fn read_lines(
     }
 }
 
-fn frames_of_last(dwarf: &Dwarf, program: &Program, mut rows: &[InlineRow]) -> Vec<CudaFrame> {
+fn frames_of_last(dwarf: &Dwarf, program: &LineProgram, mut rows: &[InlineRow]) -> Vec<CudaFrame> {
     let mut frames = Vec::new();
     while let Some((row, earlier)) = rows.split_last().filter(|_| frames.len() < MAX_NESTING) {
         let name = dwarf.debug_str.get_str(DebugStrOffset(row.name as usize));
@@ -190,7 +193,7 @@ fn frames_of_last(dwarf: &Dwarf, program: &Program, mut rows: &[InlineRow]) -> V
 }
 
 /// Where this program's names begin in `.debug_str`: a word that follows its table of files.
-fn names_start(dwarf: &Dwarf, program: &Program) -> Option<u64> {
+fn names_start(dwarf: &Dwarf, program: &LineProgram) -> Option<u64> {
     const FIXED_FIELDS: usize = 5;
     let header = program.header();
     let mut bytes = *dwarf.debug_line.reader();
@@ -206,8 +209,12 @@ fn names_start(dwarf: &Dwarf, program: &Program) -> Option<u64> {
     bytes.read_u32().ok().map(u64::from)
 }
 
-fn source(dwarf: &Dwarf, program: &Program, position: RawLine) -> Option<(SourceLine, FileStamp)> {
-    let line = u32::try_from(position.line).ok().filter(|&line| line > 0)?;
+fn source(
+    dwarf: &Dwarf,
+    program: &LineProgram,
+    position: RawLine,
+) -> Option<(SourceLine, FileStamp)> {
+    let line = position.number()?;
     let header = program.header();
     let file = header.file(position.file)?;
     let parts = file.directory(header).into_iter().chain([file.path_name()]);

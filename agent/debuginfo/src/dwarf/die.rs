@@ -1,15 +1,13 @@
-//! One debugging information entry, and the ways from it to others.
+//! One debugging information entry, and its references to others.
 
 use std::hash::{Hash, Hasher};
 use std::iter;
 
 use gimli::{AttributeValue, DwAt, DwLang, DwTag, UnitOffset};
 
-use super::entries::Node;
-use super::{ParsedUnit, Slice};
+use super::die_index::Node;
+use super::{MAX_REFERENCE_HOPS, ParsedUnit, Slice, is_discarded, struct_layout};
 
-/// Real chains are two links long: from an inlined copy to its original, then to its declaration.
-const MAX_REFERENCE_HOPS: usize = 8;
 const MAX_SCOPES: usize = 64;
 
 pub type Attribute = AttributeValue<Slice<'static>>;
@@ -118,7 +116,7 @@ impl Die {
         let entry = has_code.and_then(|_| unit.entry(UnitOffset(self.offset as usize)).ok());
         let mut ranges = entry.and_then(|entry| dwarf.die_ranges(unit, &entry).ok());
         let ranges = iter::from_fn(|| ranges.as_mut()?.next().ok()?);
-        ranges.filter(|range| range.begin != 0).collect()
+        ranges.filter(|range| !is_discarded(range.begin)).collect()
     }
 
     /// The expression that an attribute of this entry gives for the code at `address`.
@@ -131,6 +129,12 @@ impl Die {
         let found = iter::from_fn(|| list.next().ok()?)
             .find(|entry| (entry.range.begin..entry.range.end).contains(&address));
         Some(found?.data.0.slice())
+    }
+
+    /// Where a member or base class begins in its structure. None if only an object can tell.
+    pub fn member_offset(self) -> Option<i64> {
+        let location = self.own(gimli::DW_AT_data_member_location);
+        struct_layout::member_offset(location, self.tree.encoding())
     }
 
     /// Units that `dwz` made have none.

@@ -3,10 +3,9 @@
 use gimli::{AttributeValue, DebuggingInformationEntry, DwLang, UnitOffset};
 
 use super::lines::RawLine;
-use super::{DebugInfo, Slice, Unit, covered, text};
+use super::scope_walk::{Detail, NameScopes, ScopeEntry, ScopeKind, ScopeWalk};
+use super::{DebugInfo, MAX_REFERENCE_HOPS, Slice, Unit, covered, text};
 
-/// Real chains are two links long: from an inlined copy to its original, then to its declaration.
-const MAX_REFERENCE_HOPS: usize = 8;
 /// Expression templates inline about a hundred levels deep.
 const MAX_NESTING: usize = 1024;
 
@@ -23,24 +22,35 @@ pub struct FunctionName {
     pub is_main: bool,
 }
 
+/// A function that holds an address, or one that is inlined there.
 #[derive(Clone)]
-pub struct Function {
+pub struct ChainLink {
     pub name: FunctionName,
     pub called_at: Option<RawLine>,
 }
 
-/// The entries that can qualify a name, each with the index of the one around it.
-pub(super) type NameScopes = Vec<(UnitOffset, Option<usize>)>;
 type Chain = Vec<(UnitOffset, Option<RawLine>)>;
 
 impl DebugInfo {
     /// For each of the sorted `addresses`: its function, then what is inlined there.
-    pub(super) fn inline_chains(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<Function>> {
-        let (mut chains, mut scopes) = (vec![Chain::new(); addresses.len()], NameScopes::new());
-        // What was found before a malformed entry still holds.
-        let _ = walk(unit, addresses, &mut chains, &mut scopes);
-        let function = |(offset, called_at)| Function {
-            name: self.name_of(unit, offset, &scopes),
+    pub(super) fn inline_chains(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<ChainLink>> {
+        let mut chains = vec![Chain::new(); addresses.len()];
+        let mut walk = ScopeWalk::new(unit, Detail::Functions);
+        while let Some(ScopeEntry { kind, offset, .. }) = walk.advance() {
+            for range in walk.ranges() {
+                for chain in &mut chains[covered(addresses, range)] {
+                    if kind == ScopeKind::Function {
+                        chain.clear();
+                    }
+                    if chain.len() < MAX_NESTING && chain.last().is_none_or(|last| last.0 != offset)
+                    {
+                        chain.push((offset, walk.call_line()));
+                    }
+                }
+            }
+        }
+        let function = |(offset, called_at)| ChainLink {
+            name: self.name_of(unit, offset, &walk.name_scopes),
             called_at,
         };
         let name_all = |chain: Chain| chain.into_iter().map(function).collect();
@@ -86,78 +96,6 @@ impl DebugInfo {
             self.read_name(unit, offset, scopes, name, hops.checked_sub(1)?)
         })
     }
-}
-
-fn walk(
-    unit: Unit,
-    addresses: &[u64],
-    chains: &mut [Chain],
-    scopes: &mut NameScopes,
-) -> gimli::Result<()> {
-    let mut entries = unit.entries_raw(None)?;
-    let mut entry = DebuggingInformationEntry::null();
-    let mut open: Vec<(isize, usize)> = Vec::new();
-    while !entries.is_empty() {
-        let (offset, depth) = (entries.next_offset(), entries.next_depth());
-        let Some(abbreviation) = entries.read_abbreviation()? else {
-            continue;
-        };
-        let tag = abbreviation.tag();
-        note_scope(scopes, &mut open, (offset, depth), tag);
-        let specifications = abbreviation.attributes();
-        let has_code = matches!(
-            tag,
-            gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine
-        ) && (specifications.iter())
-            .any(|spec| matches!(spec.name(), gimli::DW_AT_low_pc | gimli::DW_AT_ranges));
-        if !has_code {
-            entries.skip_attributes(specifications)?;
-            continue;
-        }
-        entries.read_attributes(specifications, &mut entry.attrs)?;
-        let Ok(mut ranges) = unit.die_ranges(&entry) else {
-            continue;
-        };
-        while let Ok(Some(range)) = ranges.next() {
-            for chain in &mut chains[covered(addresses, range)] {
-                if tag == gimli::DW_TAG_subprogram {
-                    chain.clear();
-                }
-                if chain.len() < MAX_NESTING && chain.last().is_none_or(|last| last.0 != offset) {
-                    chain.push((offset, call_position(&entry)));
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Call it for each entry of a unit in turn. `open` holds the depth and index of the scopes around.
-pub(super) fn note_scope(
-    scopes: &mut NameScopes,
-    open: &mut Vec<(isize, usize)>,
-    (offset, depth): (UnitOffset, isize),
-    tag: gimli::DwTag,
-) {
-    while open.pop_if(|(opened_at, _)| *opened_at >= depth).is_some() {}
-    if let gimli::DW_TAG_subprogram
-    | gimli::DW_TAG_namespace
-    | gimli::DW_TAG_module
-    | gimli::DW_TAG_class_type
-    | gimli::DW_TAG_structure_type
-    | gimli::DW_TAG_union_type = tag
-    {
-        scopes.push((offset, open.last().map(|&(_, index)| index)));
-        open.push((depth, scopes.len() - 1));
-    }
-}
-
-pub(super) fn call_position(entry: &DebuggingInformationEntry<Slice>) -> Option<RawLine> {
-    let number = |name| entry.attr_value_raw(name)?.udata_value();
-    Some(RawLine {
-        file: number(gimli::DW_AT_call_file)?,
-        line: number(gimli::DW_AT_call_line)?,
-    })
 }
 
 fn language(unit: Unit) -> Option<DwLang> {

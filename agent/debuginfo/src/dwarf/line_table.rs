@@ -15,7 +15,7 @@ pub struct FileLine {
 #[derive(Clone, Copy)]
 pub struct LineRow {
     pub address: u64,
-    /// None where a run of code ends.
+    /// None where a sequence ends.
     pub line: Option<FileLine>,
     pub starts_statement: bool,
     pub ends_prologue: bool,
@@ -30,17 +30,9 @@ pub struct LineTable {
     rows: Vec<LineRow>,
 }
 
-/// The paths of a unit's files, by their numbers.
-pub(super) fn paths(unit: Unit) -> Vec<Option<String>> {
-    let program = unit.line_program.as_ref();
-    let count = program.map_or(0, |program| program.header().file_names().len() as u64);
-    let path = |file| Some(lines::source_line(unit, RawLine { file, line: 1 })?.path);
-    (0..=count).map(path).collect()
-}
-
 impl LineTable {
     pub(super) fn read(unit: Unit) -> Self {
-        let paths = paths(unit);
+        let paths = lines::file_paths(unit);
         let mut firsts = std::collections::HashMap::new();
         let first = |(path, number)| *firsts.entry(path).or_insert(number);
         let mut table = Self {
@@ -48,46 +40,39 @@ impl LineTable {
             ..Self::default()
         };
         table.paths = paths;
-        let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else {
-            return table;
-        };
-        let (mut runs, mut run) = (Vec::new(), Vec::<LineRow>::new());
+        let (mut sequences, mut sequence) = (Vec::new(), Vec::<LineRow>::new());
         let mut has_parts = false;
-        while let Ok(Some((_, entry))) = rows.next_row() {
-            let line = table.line(RawLine {
-                file: entry.file_index(),
-                line: entry.line().map_or(0, u64::from),
-            });
+        lines::for_each_row(unit, |entry| {
+            let line = table.line(RawLine::of(entry));
             let row = LineRow {
                 address: entry.address(),
                 line: line.filter(|_| !entry.end_sequence()),
                 starts_statement: entry.is_stmt(),
                 ends_prologue: entry.prologue_end(),
             };
-            let is_same = run.last().is_some_and(|last| last.line == row.line);
+            let is_same = sequence.last().is_some_and(|last| last.line == row.line);
             has_parts = (is_same && has_parts) || entry.discriminator() != 0;
             if entry.end_sequence() {
-                run.push(row);
-                runs.push(std::mem::take(&mut run));
-            // The parts of a line count as one, and code without a line goes with what precedes it.
+                sequence.push(row);
+                sequences.push(std::mem::take(&mut sequence));
+            // The parts of a line count as one. Code without a line goes with what precedes it.
             } else if row.line.is_some()
                 && (row.ends_prologue || !(is_same && has_parts))
-                && !hides_statement(&run, &row)
+                && !hides_statement(&sequence, &row)
             {
-                run.push(row);
+                sequence.push(row);
             }
-        }
-        // The linker moves the code that it discards to address 0.
-        runs.retain(|run| run[0].address != 0 && run.is_sorted_by_key(|row| row.address));
-        runs.sort_by_key(|run| run[0].address);
-        table.rows = runs.concat();
+        });
+        sequences.retain(|sequence| sequence.is_sorted_by_key(|row| row.address));
+        sequences.sort_by_key(|sequence| sequence[0].address);
+        table.rows = sequences.concat();
         table
     }
 
-    pub(super) fn line(&self, position: RawLine) -> Option<FileLine> {
+    pub(super) fn line(&self, raw: RawLine) -> Option<FileLine> {
         Some(FileLine {
-            file: *self.first_numbers.get(position.file as usize)?,
-            number: position.line.try_into().ok().filter(|&line| line > 0)?,
+            file: *self.first_numbers.get(raw.file as usize)?,
+            number: raw.number()?,
         })
     }
 
@@ -128,10 +113,13 @@ impl FileLine {
 }
 
 /// Whether `row` is a mere piece of another file's line, where a statement begins.
-fn hides_statement(run: &[LineRow], row: &LineRow) -> bool {
+fn hides_statement(sequence: &[LineRow], row: &LineRow) -> bool {
     let file = |row: &LineRow| row.line.map(|line| line.file);
-    let mut together = run.iter().rev().take_while(|it| it.address == row.address);
+    let mut together = sequence
+        .iter()
+        .rev()
+        .take_while(|it| it.address == row.address);
     !row.starts_statement
-        && run.last().is_some_and(|last| file(last) != file(row))
+        && sequence.last().is_some_and(|last| file(last) != file(row))
         && together.any(|it| it.starts_statement)
 }

@@ -4,12 +4,13 @@ pub mod breakpoints;
 pub mod code;
 mod cuda;
 mod die;
-mod entries;
+mod die_index;
 mod functions;
 pub mod line_table;
 mod lines;
+mod scope_walk;
 mod split;
-mod types;
+mod struct_layout;
 mod units;
 
 use std::collections::HashMap;
@@ -17,11 +18,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 pub use cuda::{CudaFrame, FileStamp};
 pub use die::{Attribute, Die};
-pub use entries::{DieIndex, ParsedUnit};
+pub use die_index::{DieIndex, ParsedUnit};
 pub use functions::FunctionName;
 use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use rayon::prelude::*;
-pub use types::StructLayout;
+pub use struct_layout::StructLayout;
 use whyhang_model::SourceLine;
 
 use crate::elf::{Elf, FileLocation, SectionData, debug_files};
@@ -30,7 +31,10 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
 type Unit<'a, 'data> = gimli::UnitRef<'a, Slice<'data>>;
 
-/// The others hold variables' locations, macros and indexes, and are as large again.
+/// Real chains are two links long: from an inlined copy to its original, then to its declaration.
+const MAX_REFERENCE_HOPS: usize = 8;
+
+/// The other sections hold variables' locations, macros and indexes, and are as large again.
 const WANTED_SECTIONS: [SectionId; 12] = [
     SectionId::DebugInfo,
     SectionId::DebugLine,
@@ -54,7 +58,7 @@ pub struct DebugInfo {
     site: FileLocation,
     /// Where each unit starts, in this file and in the supplementary one.
     unit_starts: [OnceLock<Vec<usize>>; 2],
-    types: Mutex<types::TypeIndex>,
+    types: Mutex<struct_layout::TypeIndex>,
     package: OnceLock<Option<gimli::DwarfPackageSections<SectionData>>>,
 }
 
@@ -91,7 +95,7 @@ impl DebugInfo {
         let dwarf = self.dwarf();
         let by_unit = self.group_by_unit(&dwarf, addresses).into_par_iter();
         let frames = by_unit.filter_map(|(offset, addresses)| {
-            let unit = dwarf.unit(dwarf.unit_header(offset).ok()?).ok()?;
+            let unit = units::read_unit(&dwarf, offset.0)?;
             let frames = self.frames_in(unit.unit_ref(&dwarf), &addresses);
             Some(addresses.into_iter().zip(frames))
         });
@@ -102,7 +106,7 @@ impl DebugInfo {
         // A split unit has the functions; the lines stay with its skeleton.
         let chains = self.with_split_unit(unit, |split| self.inline_chains(split, addresses));
         let chains = chains.unwrap_or_else(|| self.inline_chains(unit, addresses));
-        let frames = chains.into_iter().zip(lines::rows(unit, addresses));
+        let frames = chains.into_iter().zip(lines::lines_at(unit, addresses));
         let frames = frames.map(|(chain, innermost)| {
             // A function's line is where it calls the next one.
             let calls = chain.iter().skip(1).map(|function| function.called_at);
@@ -144,10 +148,14 @@ fn text(bytes: Slice) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_TEXT_BYTES)]).into_owned()
 }
 
+/// The linker moves the code that it discards to address 0, over whatever really is there.
+fn is_discarded(start: u64) -> bool {
+    start == 0
+}
+
 /// The indexes of those of the sorted `addresses` that lie in `range`.
 fn covered(addresses: &[u64], range: gimli::Range) -> std::ops::Range<usize> {
-    // The linker moves the code that it discards to address 0, over whatever really is there.
-    if range.begin == 0 {
+    if is_discarded(range.begin) {
         return 0..0;
     }
     let first = addresses.partition_point(|&address| address < range.begin);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use gimli::{DwarfPackageSections, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
-use super::entries::keep;
+use super::die_index::leak;
 use super::{DebugInfo, Dwarf, Slice, Unit, loader, slice, text};
 use crate::elf::SectionData;
 
@@ -29,14 +29,14 @@ impl DebugInfo {
     }
 
     /// The same unit with all its sections, which are never freed.
-    pub(super) fn kept_split_unit(
+    pub(super) fn leaked_split_unit(
         &'static self,
         skeleton: Unit<'_, 'static>,
     ) -> Option<(&'static Dwarf<'static>, gimli::Unit<Slice<'static>>)> {
         let id = skeleton.dwo_id?;
-        let keep_match = |dwarf| full_unit(&dwarf, skeleton).map(|unit| (keep(dwarf), unit));
+        let leak_match = |dwarf| full_unit(&dwarf, skeleton).map(|unit| (leak(dwarf), unit));
         self.packed(id, skeleton.dwarf)
-            .and_then(keep_match)
+            .and_then(leak_match)
             .or_else(|| {
                 self.site.open(self.paths(skeleton)?).find_map(|file| {
                     let load = |id: SectionId| {
@@ -45,9 +45,9 @@ impl DebugInfo {
                             .and_then(|name| SectionData::load(&file, name));
                         gimli::Result::Ok(data.unwrap_or_default())
                     };
-                    let mut dwarf = keep(DwarfSections::load(load).ok()?).borrow(slice);
+                    let mut dwarf = leak(DwarfSections::load(load).ok()?).borrow(slice);
                     dwarf.make_dwo(skeleton.dwarf);
-                    keep_match(dwarf)
+                    leak_match(dwarf)
                 })
             })
     }

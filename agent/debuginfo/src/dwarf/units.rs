@@ -34,7 +34,7 @@ impl DebugInfo {
             let others = starts.par_iter().filter(|start| !indexed.contains(start));
             let hits = others.filter_map(|&start| {
                 let offset = DebugInfoOffset(start);
-                let unit = dwarf.unit(dwarf.unit_header(offset).ok()?).ok()?;
+                let unit = read_unit(dwarf, start)?;
                 let mut ranges = dwarf.unit_ranges(&unit).ok()?;
                 let ranges = std::iter::from_fn(|| ranges.next().ok()?);
                 let hits = ranges.filter(|&range| !covered(addresses, range).is_empty());
@@ -75,10 +75,18 @@ impl DebugInfo {
                 *starts[..starts.partition_point(|&start| start <= offset.0)].last()?
             }
         };
-        let header = dwarf.unit_header(DebugInfoOffset(start)).ok()?;
-        let unit = dwarf.unit(header).ok()?;
-        visit(unit.unit_ref(dwarf), offset.to_unit_offset(&header)?)
+        let unit = read_unit(dwarf, start)?;
+        visit(unit.unit_ref(dwarf), offset.to_unit_offset(&unit.header)?)
     }
+}
+
+/// `start` is the unit's offset in `.debug_info`.
+pub(super) fn read_unit<'data>(
+    dwarf: &Dwarf<'data>,
+    start: usize,
+) -> Option<gimli::Unit<Slice<'data>>> {
+    let header = dwarf.unit_header(DebugInfoOffset(start)).ok()?;
+    dwarf.unit(header).ok()
 }
 
 pub(super) fn unit_starts(dwarf: &Dwarf) -> Vec<usize> {

@@ -2,7 +2,7 @@
 //! belong: by build-id, checksum or unit id.
 
 use std::ffi::OsStr;
-use std::io::Cursor;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +11,8 @@ use super::{Elf, FileLocation, under};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const MAX_EMBEDDED_BYTES: usize = 256 << 20;
+/// `xz -9` needs half of this.
+const MAX_XZ_KIBIBYTES: u32 = 128 << 10;
 
 /// The debug file of a stripped binary.
 pub fn separate(elf: &Elf, site: &FileLocation) -> Option<Arc<Elf>> {
@@ -43,13 +45,18 @@ pub fn supplementary(debug_file: &Elf, site: &FileLocation) -> Option<Arc<Elf>> 
     site.open(paths).find(|file| file.build_id == build_id)
 }
 
-/// The symbol table that Fedora and its relatives pack into stripped binaries.
+/// The symbol table that Fedora and its relatives pack into stripped binaries: MiniDebugInfo.
 pub fn embedded_symbols(elf: &Elf) -> Option<Arc<Elf>> {
-    let mut packed = elf.section_bytes(".gnu_debugdata")?;
-    let mut unpacked = Cursor::new(vec![0; MAX_EMBEDDED_BYTES].into_boxed_slice());
-    lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-    let length = unpacked.position() as usize;
-    Elf::from_bytes(unpacked.get_ref()[..length].to_vec()).map(Arc::new)
+    let unpacked = unpack_xz(elf.section_bytes(".gnu_debugdata")?, MAX_EMBEDDED_BYTES)?;
+    Elf::from_bytes(unpacked).map(Arc::new)
+}
+
+/// None if the content is damaged, or longer than `limit`.
+fn unpack_xz(packed: &[u8], limit: usize) -> Option<Vec<u8>> {
+    let decoder = lzma_rust2::XzReader::new_mem_limit(packed, false, MAX_XZ_KIBIBYTES);
+    let mut unpacked = Vec::new();
+    let mut decoder = decoder.take(limit as u64 + 1);
+    (decoder.read_to_end(&mut unpacked).ok()? <= limit).then_some(unpacked)
 }
 
 fn by_build_id(build_id: &[u8]) -> Option<PathBuf> {
@@ -63,4 +70,20 @@ fn split_link(section: &[u8]) -> Option<(&Path, &[u8])> {
     let end = memchr::memchr(0, section)?;
     let name = Path::new(OsStr::from_bytes(&section[..end]));
     Some((name, &section[end + 1..]))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn xz_is_unpacked_only_if_it_is_whole_and_within_the_limit() {
+        let script = ["-c", "head -c 1000 /dev/zero | xz"];
+        let packed = Command::new("sh").args(script).output().unwrap().stdout;
+        assert_eq!(unpack_xz(&packed, 1000), Some(vec![0; 1000]));
+        assert_eq!(unpack_xz(&packed, 999), None);
+        assert_eq!(unpack_xz(&packed[..packed.len() / 2], 1000), None);
+    }
 }

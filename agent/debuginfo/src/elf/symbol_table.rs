@@ -11,14 +11,14 @@ use whyhang_target::sync::lock;
 use super::{Elf, SectionData, debug_files};
 
 pub struct SymbolTable {
-    tables: Vec<Table>,
+    tables: Vec<SymbolSection>,
     /// Functions as (address, table, index), sorted.
     by_address: OnceLock<Vec<(u64, u32, u32)>>,
     by_name: Mutex<HashMap<String, Option<u64>>>,
     is_fortran: OnceLock<bool>,
 }
 
-struct Table {
+struct SymbolSection {
     symbols: SectionData,
     strings: SectionData,
 }
@@ -32,11 +32,13 @@ pub struct FunctionSymbol<'a> {
 
 impl SymbolTable {
     pub fn new(elf: &Arc<Elf>, debug_file: &Arc<Elf>) -> Self {
-        let full = Table::of_section(debug_file, ".symtab").or(Table::of_section(elf, ".symtab"));
+        let full = SymbolSection::of_section(debug_file, ".symtab")
+            .or(SymbolSection::of_section(elf, ".symtab"));
         let tables = full.map(|full| vec![full]).unwrap_or_else(|| {
             let embedded = debug_files::embedded_symbols(elf);
-            let embedded = embedded.and_then(|elf| Table::of_section(&elf, ".symtab"));
-            let exported = Table::of_section(elf, ".dynsym").or_else(|| Table::of_dynamic(elf));
+            let embedded = embedded.and_then(|elf| SymbolSection::of_section(&elf, ".symtab"));
+            let exported = SymbolSection::of_section(elf, ".dynsym")
+                .or_else(|| SymbolSection::of_dynamic(elf));
             embedded.into_iter().chain(exported).collect()
         });
         Self {
@@ -123,7 +125,7 @@ impl SymbolTable {
     }
 }
 
-impl Table {
+impl SymbolSection {
     /// Mangled names reach tens of kilobytes in heavy template code.
     const MAX_NAME_BYTES: usize = 64 << 10;
 

@@ -10,13 +10,13 @@ use whyhang_model::{SourceLine, Symbols};
 use whyhang_target::files::open_regular;
 use whyhang_target::timeout;
 
-use super::fortran_calls::Outline;
+use super::fortran_calls::FortranOutline;
 use crate::binary::Binary;
 use crate::elf::FileLocation;
 
 const MAX_SOURCE_BYTES: u64 = 16 << 20;
 const MAX_EXCERPT_CHARS: usize = 200;
-/// Excerpts are a courtesy, not worth a wait for a slow home folder.
+/// Excerpts are optional, and not worth a wait for a slow home folder.
 pub const LIMIT: Duration = Duration::from_secs(2);
 
 /// The wanted lines of each source file.
@@ -56,7 +56,7 @@ pub fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
         line,
     };
     let mut symbols = Symbols::default();
-    if let Some(outline) = Outline::new(Path::new(path), text) {
+    if let Some(outline) = FortranOutline::new(Path::new(path), text) {
         for line in lines.clone() {
             for (call, true_line) in outline.calls_within(line) {
                 let calls = symbols.call_lines.entry(at(line)).or_default();

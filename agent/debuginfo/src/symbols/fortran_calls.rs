@@ -10,7 +10,7 @@ use std::path::Path;
 
 use whyhang_model::MpiCall;
 
-pub struct Outline(Vec<(RangeInclusive<u32>, Statement)>);
+pub struct FortranOutline(Vec<(RangeInclusive<u32>, Statement)>);
 
 enum Statement {
     Opens,
@@ -19,7 +19,7 @@ enum Statement {
     Other,
 }
 
-impl Outline {
+impl FortranOutline {
     /// None for another language.
     pub fn new(path: &Path, text: &str) -> Option<Self> {
         let fixed_form = match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
@@ -138,7 +138,7 @@ end
     #[test]
     fn only_a_constructs_own_unambiguous_calls_count() {
         for text in [SOURCE.to_owned(), SOURCE.replace('\n', "\r\n")] {
-            let outline = Outline::new(Path::new("a.F90"), &text).unwrap();
+            let outline = FortranOutline::new(Path::new("a.F90"), &text).unwrap();
             let calls = |line| {
                 let calls = outline.calls_within(line).into_iter();
                 Vec::from_iter(calls.map(|(call, line)| format!("{} {line}", call.name())))

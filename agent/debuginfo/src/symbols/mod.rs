@@ -24,7 +24,7 @@ use crate::demangle;
 use crate::dwarf::{DebugFrame, FunctionName};
 
 /// Gigabytes of compressed debug information on a busy file system still fit.
-const DEBUG_INFO_LIMIT: Duration = Duration::from_secs(60);
+const DEBUG_INFO_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The addresses to look up in each binary, and the Python lines that were seen.
 #[derive(Clone, Default)]
@@ -114,7 +114,7 @@ impl SymbolRequests {
 
     /// What the debug information says. `owner` is the user whose job this is.
     pub fn lines(&self, users: &BTreeMap<ModuleId, RankSet>, owner: Option<u32>) -> Snapshot {
-        let results = timeout::try_map(self.entries(), DEBUG_INFO_LIMIT, |(binary, offsets)| {
+        let results = timeout::try_map(self.entries(), DEBUG_INFO_TIMEOUT, |(binary, offsets)| {
             let mut frames = binary.debug_info().frames(&offsets);
             let locate = |&at: &u64| locate(&binary, at, frames.remove(&at).unwrap_or_default());
             offsets.iter().map(locate).collect::<BTreeMap<_, _>>()

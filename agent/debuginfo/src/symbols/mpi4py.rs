@@ -3,18 +3,18 @@
 //! Each entry is a `PyMethodDef`, which begins with pointers to the name and to the function.
 
 use std::ffi::CStr;
-use std::sync::Arc;
 
-use object::{LittleEndian as Le, elf};
+use object::LittleEndian as Le;
 use whyhang_model::MPI4PY_METHOD;
 
+use crate::arch::RELATIVE_RELOCATION;
 use crate::binary::{Binary, role};
 use crate::elf::Elf;
 
 const MAX_NAME_BYTES: usize = 64;
 
 /// `mpi4py.allreduce`, if the instruction is in the function that Python calls for a method.
-pub fn method(binary: &Arc<Binary>, offset: u64) -> Option<String> {
+pub fn method(binary: &Binary, offset: u64) -> Option<String> {
     // Only mpi4py is shown in another role than it is unwound in.
     (role::shown(&binary.module).role != binary.module.role).then_some(())?;
     let elf = &binary.elf;
@@ -36,7 +36,7 @@ fn pointers(elf: &Elf) -> impl Iterator<Item = (u64, u64)> {
     let relocations = words(".rela.dyn").as_chunks().0.iter();
     let relative = relocations.filter_map(|entry: &[_; 3]| {
         let [at, kind, target] = entry.map(u64::from_le_bytes);
-        (kind == u64::from(elf::R_X86_64_RELATIVE.0)).then_some((at, target))
+        (kind == u64::from(RELATIVE_RELOCATION)).then_some((at, target))
     });
     // Packed relocations leave the target in its place.
     let data = elf.section(".data").map_or(0, |data| data.sh_addr.get(Le));

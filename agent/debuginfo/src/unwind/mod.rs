@@ -1,13 +1,13 @@
 //! From a thread's registers and stack to its frames.
 
-mod code;
-mod guess;
+mod branches;
+mod fallback;
 mod poll_loop;
 mod tail_calls;
 
 use std::sync::Arc;
 
-pub use code::{calls_by_name, is_in_spin_loop};
+pub use branches::{calls_by_name, is_in_spin_loop};
 pub use poll_loop::naps_between_polls;
 use whyhang_model::{MAX_FRAMES, Trust};
 use whyhang_target::arch::Registers;
@@ -48,12 +48,14 @@ pub fn innermost(
     space: &AddressSpace,
     memory: &impl Memory,
 ) -> Stack {
-    let walker = Walker { space, memory };
-    let mut frame = walker.frame(registers, true, Trust::Registers);
-    let (mut frames, mut budget) = (Vec::new(), guess::BUDGET);
+    let unwinder = Unwinder { space, memory };
+    let mut frame = unwinder.frame(registers, true, Trust::Registers);
+    let (mut frames, mut budget) = (Vec::new(), fallback::BUDGET);
     let end = loop {
-        let caller = match walker.step(&frame) {
-            Err(StackEnd::NoRules) => walker.guess(&frame, &mut budget).ok_or(StackEnd::NoRules),
+        let caller = match unwinder.step(&frame) {
+            Err(StackEnd::NoRules) => unwinder
+                .guess_caller(&frame, &mut budget)
+                .ok_or(StackEnd::NoRules),
             step => step,
         };
         let elided =
@@ -93,12 +95,12 @@ fn held_by_recorder(frames: &[Frame]) -> usize {
     held.filter(|&count| count < frames.len()).unwrap_or(0)
 }
 
-struct Walker<'a, M> {
+struct Unwinder<'a, M> {
     space: &'a AddressSpace,
     memory: &'a M,
 }
 
-impl<M: Memory> Walker<'_, M> {
+impl<M: Memory> Unwinder<'_, M> {
     fn frame(&self, registers: Registers, interrupted: bool, trust: Trust) -> Frame {
         let mut address = registers.pc().wrapping_sub(u64::from(!interrupted));
         let mut place = self.space.place(address);

@@ -7,7 +7,7 @@ use whyhang_model::{ModuleRole, Trust};
 use whyhang_target::arch::Registers;
 
 use super::Frame;
-use super::code::{self, Call};
+use super::branches::{self, Call};
 use crate::address_space::AddressSpace;
 use crate::binary::BinaryAddress;
 use crate::demangle::without_clone_suffix;
@@ -23,7 +23,7 @@ pub fn between(space: &AddressSpace, caller: &Frame, callee: &Frame) -> Vec<Fram
     if caller.interrupted || !matches!(role, Some(ModuleRole::Program | ModuleRole::Library)) {
         return Vec::new();
     }
-    let Some(Call::To(target)) = code::call_before(space, caller.registers.pc()) else {
+    let Some(Call::To(target)) = branches::call_before(space, caller.registers.pc()) else {
         return Vec::new();
     };
     let mut search = ChainSearch {
@@ -85,10 +85,10 @@ impl ChainSearch<'_> {
         self.visits += 1;
         let length = function.size.min(MAX_FUNCTION_BYTES) as usize;
         let code = place.code().get(..length).unwrap_or_default();
-        let mut ways = Vec::new();
+        let mut paths = Vec::new();
         if depth > 1 && self.visits < MAX_VISITS {
-            for (at, target) in code::jumps(self.space, start, code) {
-                ways.extend(
+            for (at, target) in branches::jumps(self.space, start, code) {
+                paths.extend(
                     self.chain(target, depth - 1)
                         .map(|chain| (at, target, chain)),
                 );
@@ -99,21 +99,21 @@ impl ChainSearch<'_> {
             true => Reach::Callee,
             false => Reach::Library,
         };
-        let best = ways.iter().map(|way| way.2.reach).max();
-        ways.retain(|way| Some(way.2.reach) == best && way.2.reach >= least);
+        let best = paths.iter().map(|path| path.2.reach).max();
+        paths.retain(|path| Some(path.2.reach) == best && path.2.reach >= least);
 
-        let (address, trust) = match ways[..] {
+        let (address, trust) = match paths[..] {
             [(at, ..)] => (at, Trust::TailCall),
             _ => (start, Trust::Callee),
         };
-        let reach = match ways.first() {
-            Some(way) => way.2.reach,
+        let reach = match paths.first() {
+            Some(path) => path.2.reach,
             None if in_library && !is_programs => Reach::Library,
             None => Reach::Nowhere,
         };
-        let agree = ways.iter().all(|way| way.1 == ways[0].1);
-        let onward = ways.pop().filter(|_| agree);
-        let mut frames = onward.map_or(Vec::new(), |way| way.2.frames);
+        let agree = paths.iter().all(|path| path.1 == paths[0].1);
+        let onward = paths.pop().filter(|_| agree);
+        let mut frames = onward.map_or(Vec::new(), |path| path.2.frames);
         frames.push(Frame {
             registers: Registers::default(),
             interrupted: false,

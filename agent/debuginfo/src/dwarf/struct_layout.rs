@@ -1,8 +1,11 @@
 //! The layout of C structures, by name.
+//!
+//! Sampling needs a few types of the MPI library, so this reads units only until a name turns up.
+//! A `DieIndex` would parse them all, and keep them.
 
 use std::collections::{BTreeMap, HashMap};
 
-use gimli::{DebugInfoOffset, DebuggingInformationEntry, UnitOffset};
+use gimli::{AttributeValue, DebuggingInformationEntry, Encoding, Operation, UnitOffset};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use whyhang_target::sync::lock;
@@ -48,10 +51,7 @@ impl UnitId {
         } else {
             dwarf
         };
-        let unit = dwarf
-            .unit(dwarf.unit_header(DebugInfoOffset(self.start)).ok()?)
-            .ok()?;
-        visit(unit.unit_ref(dwarf))
+        visit(units::read_unit(dwarf, self.start)?.unit_ref(dwarf))
     }
 }
 
@@ -121,7 +121,9 @@ impl DebugInfo {
             if member.tag() != gimli::DW_TAG_member || layout.offsets.len() >= MAX_FIELDS {
                 continue;
             }
-            let offset = base.wrapping_add(member_offset(unit, member).unwrap_or(0));
+            let location = member.attr_value(gimli::DW_AT_data_member_location);
+            let offset = member_offset(location, unit.encoding()).unwrap_or(0);
+            let offset = base.wrapping_add_signed(offset);
             let inner = name(unit, member).map_or(path.to_owned(), |name| {
                 layout.offsets.insert(format!("{path}{name}"), offset);
                 format!("{path}{name}.")
@@ -207,13 +209,22 @@ fn size(entry: &DebuggingInformationEntry<Slice>) -> Option<u64> {
     entry.attr_value(gimli::DW_AT_byte_size)?.udata_value()
 }
 
-/// A union's members have none. DWARF 2 writes it as an addition.
-fn member_offset(unit: Unit, member: &DebuggingInformationEntry<Slice>) -> Option<u64> {
-    let location = member.attr_value(gimli::DW_AT_data_member_location)?;
-    location.udata_value().or_else(|| {
-        match location.exprloc_value()?.operations(unit.encoding()).next() {
-            Ok(Some(gimli::Operation::PlusConstant { value })) => Some(value),
-            _ => None,
+/// Reads a `DW_AT_data_member_location`. A union's members have none. DWARF 2 writes it as an
+/// addition, and a virtual base class has an expression that needs the object.
+pub(super) fn member_offset(
+    location: Option<AttributeValue<Slice>>,
+    encoding: Encoding,
+) -> Option<i64> {
+    match location {
+        None => Some(0),
+        Some(AttributeValue::Sdata(offset)) => Some(offset),
+        Some(AttributeValue::Exprloc(expression)) => {
+            let mut steps = expression.operations(encoding);
+            match (steps.next(), steps.next()) {
+                (Ok(Some(Operation::PlusConstant { value })), Ok(None)) => Some(value as i64),
+                _ => None,
+            }
         }
-    })
+        Some(constant) => Some(constant.udata_value()? as i64),
+    }
 }

@@ -16,12 +16,12 @@ pub struct DieIndex {
     pub info: &'static DebugInfo,
     dwarf: &'static Dwarf<'static>,
     /// The units of the file, of the supplementary file, and of `.debug_types`.
-    slots: [Vec<Slot>; 3],
+    slots: [Vec<LazyUnit>; 3],
     signatures: OnceLock<HashMap<u64, (usize, usize, UnitOffset)>>,
     is_indexed: OnceLock<()>,
 }
 
-struct Slot {
+struct LazyUnit {
     dwarf: &'static Dwarf<'static>,
     header: UnitHeader<Slice<'static>>,
     tree: OnceLock<Option<&'static ParsedUnit>>,
@@ -48,7 +48,7 @@ pub(super) struct Node {
     pub end: u32,
 }
 
-pub(super) fn keep<T>(value: T) -> &'static T {
+pub(super) fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
 
@@ -57,7 +57,7 @@ impl DieIndex {
     pub fn load(info: &'static DebugInfo) -> &'static Self {
         let section = |id: SectionId| {
             let data = SectionData::load(&info.file, id.name());
-            slice(keep(data.unwrap_or_default()))
+            slice(leak(data.unwrap_or_default()))
         };
         // Loaded from the pool, in `named`, a package could come to wait for itself.
         info.package();
@@ -67,8 +67,8 @@ impl DieIndex {
             section(SectionId::DebugLoc).into(),
             section(SectionId::DebugLocLists).into(),
         );
-        let dwarf = keep(dwarf);
-        let slot = |dwarf, header| Slot {
+        let dwarf = leak(dwarf);
+        let slot = |dwarf, header| LazyUnit {
             dwarf,
             header,
             tree: OnceLock::new(),
@@ -78,7 +78,7 @@ impl DieIndex {
             Vec::from_iter(headers.map(|header| slot(dwarf, header)))
         };
         let types = dwarf.type_units().map_while(Result::ok);
-        keep(Self {
+        leak(Self {
             info,
             dwarf,
             slots: [
@@ -91,13 +91,13 @@ impl DieIndex {
         })
     }
 
-    fn tree(&'static self, slot: &Slot) -> Option<&'static ParsedUnit> {
+    fn tree(&'static self, slot: &LazyUnit) -> Option<&'static ParsedUnit> {
         *slot.tree.get_or_init(|| {
             let unit = slot.dwarf.unit(slot.header).ok()?;
-            let split = self.info.kept_split_unit(unit.unit_ref(slot.dwarf));
+            let split = self.info.leaked_split_unit(unit.unit_ref(slot.dwarf));
             let (dwarf, mut unit) = split.unwrap_or((slot.dwarf, unit));
             unit.line_program = None;
-            Some(keep(ParsedUnit {
+            Some(leak(ParsedUnit {
                 entries: self,
                 dwarf,
                 unit,
