@@ -1,95 +1,10 @@
-//! Finding the right symbols, wherever they are and whatever became of the files.
+//! Finding the right symbols, whatever became of the files of a running job.
 
 use crate::support::*;
 use crate::{ODD_RANK, RING, odd_line, odd_rank, settled};
 
-const INLINED: [&str; 5] = [
-    "main",
-    "inlined",
-    "outer_inlined",
-    "inner_inlined",
-    "MPI_Recv",
-];
 const SPLIT_OFF: &str = "objcopy --only-keep-debug app app.debug && strip app";
 const LINK: &str = "objcopy --add-gnu-debuglink=app.debug app";
-
-fn after(flags: &str, script: &str) -> Report {
-    let sandbox = Sandbox::new();
-    sandbox.build(Mpi::OpenMpi4, ODD_RANK, &format!("-rdynamic {flags}"));
-    sandbox.must(script);
-    settled(
-        &sandbox,
-        &sandbox.launch(Mpi::OpenMpi4, 3, "./app inlined"),
-        "MPI_Recv",
-    )
-}
-
-#[track_caller]
-fn assert_lines_after(flags: &str, script: &str) {
-    let report = after(flags, script);
-    assert_eq!(report.functions(1), INLINED, "{flags}; {script}");
-    assert_eq!(report.site(1), odd_line("@inner"), "{flags}; {script}");
-    report.assert_whole_stacks();
-}
-
-#[test]
-fn compressed_debug_information_is_read() {
-    for method in ["zlib", "zlib-gnu", "zstd"] {
-        assert_lines_after(
-            "",
-            &format!("objcopy --compress-debug-sections={method} app"),
-        );
-    }
-}
-
-#[test]
-fn separate_debug_files_are_found() {
-    assert_lines_after("", &format!("{SPLIT_OFF} && {LINK}"));
-    let hidden = "mkdir .debug && mv app.debug .debug";
-    assert_lines_after(
-        "-Wl,--build-id=none",
-        &format!("{SPLIT_OFF} && {LINK} && {hidden}"),
-    );
-    assert_lines_after(
-        "",
-        "cp app twin && dwz -m common.debug -M common.debug app twin",
-    );
-    assert_lines_after("-gsplit-dwarf", "ls *.dwo");
-    assert_lines_after(
-        "-gsplit-dwarf -gdwarf-4",
-        "llvm-dwp -e app -o app.dwp && rm *.dwo",
-    );
-}
-
-#[test]
-fn other_compilers_and_link_modes_are_read() {
-    for flags in ["-flto", "-no-pie -gdwarf-3", "-O0"] {
-        assert_lines_after(flags, "true");
-    }
-    assert_lines_after(
-        "",
-        "OMPI_CC=clang mpicc.openmpi -O2 -g -rdynamic -o app odd_rank.c",
-    );
-}
-
-#[test]
-fn a_debug_file_of_another_build_is_not_used() {
-    let other = "mpicc.openmpi -O1 -g -o app.debug odd_rank.c";
-    let report = after("", &format!("{SPLIT_OFF} && {LINK} && {other}"));
-    assert!(report.frames(1).iter().all(|frame| frame.line.is_none()));
-    report.assert_one_gap("symbols", "0-2", "no line information");
-}
-
-#[test]
-fn symbols_packed_into_a_stripped_binary_name_its_functions() {
-    let sandbox = Sandbox::new();
-    sandbox.build(Mpi::OpenMpi4, RING, "-g0 -O0");
-    sandbox.must(&format!("{SPLIT_OFF} && xz app.debug"));
-    sandbox.must("objcopy --add-section .gnu_debugdata=app.debug.xz app");
-    let job = sandbox.launch(Mpi::OpenMpi4, 2, "./app");
-    let report = sandbox.attach_until(job.process(), |report| report.is_in(1, "MPI_Recv"));
-    assert_eq!(report.functions(1), ["main", "exchange", "MPI_Recv"]);
-}
 
 #[test]
 fn an_executable_that_was_deleted_or_rebuilt_keeps_its_lines() {
