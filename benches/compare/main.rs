@@ -14,18 +14,20 @@ mod queues;
 mod recorder;
 mod scale;
 mod stacks;
+mod symbolizer;
 
 fn main() {
     let chosen: Vec<_> = std::env::args()
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 12] = [
+    let sections: [(&str, fn()); 13] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
+        ("symbolizer", symbolizer::beside_addr2line),
         ("python", python::beside_py_spy),
         ("prompt", debug::beside_mdb),
         ("commands", debug::commands_beside_attach),

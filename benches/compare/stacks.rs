@@ -106,8 +106,8 @@ pub fn against_rivals() {
     }
 }
 
-pub fn with_large_debug_information() {
-    let sandbox = Sandbox::new();
+/// Builds `./app`, with over 200 MB of DWARF.
+pub fn build_heavy_program(sandbox: &Sandbox) {
     let unit = sandbox.fetch("benches/compare/heavy_unit.cpp");
     sandbox.must(&format!("g++ -O2 -g -c -o unit.o {unit}"));
     sandbox.build(
@@ -115,6 +115,11 @@ pub fn with_large_debug_information() {
         "benches/compare/heavy_main.cpp",
         &"unit.o ".repeat(160),
     );
+}
+
+pub fn with_large_debug_information() {
+    let sandbox = Sandbox::new();
+    build_heavy_program(&sandbox);
     let bytes = sandbox.must("size -A app | awk '/^.debug_/ { sum += $2 } END { print sum }'");
     println!("\nA C++ program with much debug information");
     let megabytes = bytes.trim().parse::<f64>().unwrap() / 1e6;
