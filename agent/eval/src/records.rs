@@ -79,11 +79,11 @@ impl Record {
             return None;
         }
         let ty = Type::of_variable(die, self.language);
-        let offset = (die.own(gimli::DW_AT_data_member_location)).map_or(Some(0), constant);
+        let offset = die.member_offset();
         let position = match (offset, die.number(gimli::DW_AT_bit_size)) {
             _ if die.is_declaration() || die.tag == gimli::DW_TAG_variable => Position::Static,
             (None, _) => Position::Computed,
-            (Some(offset), None) => Position::Bytes(offset as i64),
+            (Some(offset), None) => Position::Bytes(offset),
             (Some(offset), Some(count)) => {
                 // Before DWARF 4, bits were counted from the top of the word that holds them.
                 let from_top = die
