@@ -1,6 +1,7 @@
 //! x86-64.
 
 mod branches;
+pub mod control_flow;
 mod frames;
 
 pub(crate) use branches::{
