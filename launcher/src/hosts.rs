@@ -167,7 +167,7 @@ fn without_processors(place: &str) -> &str {
     }
 }
 
-/// Slots are given as `slots=4`, `n1:4`, `n1 4`, Slurm's `n1*4` or LSF's `4*n1:4*n2`.
+/// Slots are given as `slots=4`, `n1:4`, `n1 4`, `n1*4` or `4*n1:4*n2`.
 fn add(item: &str, hosts: &mut Hosts) -> Result<()> {
     let is_count = |word: &str| word.chars().all(|c| c.is_ascii_digit() || c == '-');
     ensure!(
@@ -222,17 +222,6 @@ fn expand(item: &str, hosts: &mut Hosts) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `n1, n2 and 6 more`
-pub fn short_list<'a>(hosts: impl ExactSizeIterator<Item = &'a String>) -> String {
-    const SHOWN: usize = 3;
-    let more = hosts.len().saturating_sub(SHOWN);
-    let shown = Vec::from_iter(hosts.take(SHOWN).map(String::as_str)).join(", ");
-    match more {
-        0 => shown,
-        _ => format!("{shown} and {more} more"),
-    }
 }
 
 #[cfg(test)]

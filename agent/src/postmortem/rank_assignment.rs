@@ -28,7 +28,7 @@ pub struct CoreIdentity {
     /// What its memory says, if it has lost its environment.
     pub world_rank: Option<WorldRank>,
     /// The scheduler's job and the `whyhang run` that it was part of.
-    setting: (Option<u32>, Option<String>),
+    setting: (Option<String>, Option<String>),
     has_environment: bool,
     program: Option<PathBuf>,
     maps_mpi: bool,
@@ -76,7 +76,7 @@ impl CoreIdentity {
             world_rank: None,
             variables: variables
                 .filter(|variables| variables.size.is_none_or(|size| variables.rank.0 < size)),
-            setting: (scheduler_job.map(|(job, _)| job), run),
+            setting: (scheduler_job.map(|job| job.id), run),
             has_environment,
             program: notes.executable().map(|file| file.path.clone()),
             maps_mpi: paths.any(|path| {
