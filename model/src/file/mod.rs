@@ -1,18 +1,24 @@
 //! The snapshot file. `docs/formats.md` gives its layout.
 
+mod blocks;
 mod v1;
+mod v2;
 
 use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
+use self::blocks::BlockWriter;
+pub use self::blocks::{compress, decompress};
 use crate::Snapshot;
 
 /// The line ends show a transfer in text mode, as in PNG's signature.
 const MAGIC: &[u8] = b"\x89whyhang\r\n\x1a\n";
 const HEADER_BYTES: usize = 16;
+/// Where the body begins in a file.
+pub const BODY_OFFSET: usize = MAGIC.len() + HEADER_BYTES;
 
-/// Any change to a type inside [`Snapshot`] after a release needs a new version and a migration.
+/// Adding to a [`Snapshot`] needs no new version. Removing, renaming or retyping a part of it does.
 pub const VERSION: u32 = 2;
 pub const MAX_BODY_BYTES: u64 = 1 << 30;
 
@@ -42,6 +48,8 @@ pub enum FileError {
          upgrade whyhang"
     )]
     Newer(u32),
+    #[error("it holds `{0}`, which this whyhang does not know; upgrade whyhang")]
+    Unknown(String),
     #[error("it is larger than the limit of 1 GiB; save fewer processes with --pids")]
     Oversized,
     #[error("{0}; check the path")]
@@ -61,17 +69,23 @@ pub fn begins_as_snapshot(mut input: impl Read) -> bool {
 }
 
 pub fn encode(snapshot: &Snapshot) -> Result<Vec<u8>, FileError> {
-    let body = postcard::to_stdvec(snapshot).map_err(io::Error::other)?;
+    let mut blocks = BlockWriter::default();
+    v2::write(snapshot, &mut blocks)?;
+    with_header(VERSION, &blocks.finish()?)
+}
+
+/// The file that holds `body`, whatever that is. It lets tests and fuzzers pass the checksum.
+pub fn with_header(version: u32, body: &[u8]) -> Result<Vec<u8>, FileError> {
     let header = Header {
-        version: VERSION,
+        version,
         length: body.len() as u64,
-        checksum: crc32fast::hash(&body),
+        checksum: crc32fast::hash(body),
     };
     if header.length > MAX_BODY_BYTES {
         return Err(FileError::Oversized);
     }
     let header = postcard::to_stdvec(&header).map_err(io::Error::other)?;
-    Ok([MAGIC, &header, &body].concat())
+    Ok([MAGIC, &header, body].concat())
 }
 
 pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
@@ -96,18 +110,48 @@ pub fn decode(mut input: impl Read) -> Result<Snapshot, FileError> {
     if header.length > MAX_BODY_BYTES {
         return Err(FileError::Oversized);
     }
-    let body = read_up_to(header.length)?;
-    if (body.len() as u64) < header.length {
+    let content = read_content(&header, input)?;
+    let snapshot = match header.version {
+        1 => v1::read(&content).ok_or(FileError::Damaged)?,
+        _ => v2::read(&content)?,
+    };
+    match snapshot.is_consistent() {
+        true => Ok(snapshot),
+        false => Err(FileError::Damaged),
+    }
+}
+
+/// Format 2's blocks are unpacked as they come, which saves a copy of the whole body.
+fn read_content(header: &Header, input: impl Read) -> Result<Vec<u8>, FileError> {
+    let mut body = Checksummed {
+        input: input.take(header.length),
+        hasher: crc32fast::Hasher::new(),
+    };
+    let content = match header.version {
+        1 => {
+            let mut content = Vec::new();
+            body.read_to_end(&mut content)?;
+            Some(content)
+        }
+        _ => decompress(&mut body)?,
+    };
+    io::copy(&mut body, &mut io::sink())?;
+    if body.input.limit() > 0 {
         return Err(FileError::CutOff);
     }
-    if crc32fast::hash(&body) != header.checksum {
-        return Err(FileError::Damaged);
+    let is_intact = body.hasher.finalize() == header.checksum;
+    content.filter(|_| is_intact).ok_or(FileError::Damaged)
+}
+
+struct Checksummed<R> {
+    input: R,
+    hasher: crc32fast::Hasher,
+}
+
+impl<R: Read> Read for Checksummed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(buffer)?;
+        self.hasher.update(&buffer[..count]);
+        Ok(count)
     }
-    let snapshot = match header.version {
-        1 => postcard::from_bytes::<v1::Snapshot>(&body).map(Snapshot::from),
-        _ => postcard::from_bytes(&body),
-    };
-    (snapshot.ok())
-        .filter(Snapshot::is_consistent)
-        .ok_or(FileError::Damaged)
 }
