@@ -94,8 +94,9 @@ fn alike_ranks_add_only_their_pids_to_what_a_host_sends() {
             job.send(hosts / 2, &mut link);
             link.len()
         });
-        // Here a rank and a pid take three bytes each, and their number, sent twice, one more.
-        assert_eq!(many - few, (128 - 16) * 6 + 2);
+        // Here a rank and a pid take three bytes each. Their number, which is sent twice, and the
+        // length of their list take one more each.
+        assert_eq!(many - few, (128 - 16) * 6 + 3);
     }
 }
 

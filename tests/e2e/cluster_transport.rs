@@ -25,6 +25,14 @@ fn the_daemons_give_the_report_of_the_direct_links_and_these_take_over_from_a_de
     let environment = cluster.must("scientist@n1: grep -z '^PMI\\|^SLURM' /proc/$(pgrep -o app)/environ | xargs -0 printf '%q '");
     let outcome = cluster.run(&format!("env {environment} {attach} --transport mpi"));
     assert_eq!((outcome.stdout.trim(), &*outcome.stderr), (&*direct, ""));
+    for transport in ["", "--transport mpi"] {
+        let outcome = cluster.run(&format!("WHYHANG_LOG=debug {attach} {transport}"));
+        assert_eq!(outcome.stdout.trim(), direct);
+        for host in ["n1", "n2", "n3", "n4"] {
+            let line = format!("agent@{host}] whyhang_agent::sampling");
+            assert!(outcome.stderr.contains(&line), "{line}: {outcome:?}");
+        }
+    }
 
     let mut look = cluster.start(&format!(
         "{attach} --transport mpi --samples 20 --format json"

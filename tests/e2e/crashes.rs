@@ -23,7 +23,7 @@ fn each_kind_of_failure_is_reported_at_its_line_and_keeps_its_status() {
             ("own_handler_then_segv", "@segv", "on address 0x10"),
         ] {
             let job = mpi.job(3, &format!("./app {mode}"));
-            let (outcome, report) = sandbox.run_watched("", &job);
+            let (outcome, report) = sandbox.run_watched("--save seen", &job);
             assert_eq!(
                 (&*report.verdict, report.blame().1),
                 ("crash", "1"),
@@ -36,6 +36,16 @@ fn each_kind_of_failure_is_reported_at_its_line_and_keeps_its_status() {
             );
             assert_eq!(report.site(1), Some(("failing.c", line_of(FAILING, mark))));
             assert_eq!(report.ranks_in("MPI_Barrier"), "0,2");
+            if mode == "exit" {
+                // The frames in which the recorder holds the rank are not the program's.
+                let full = Report::parse(&sandbox.must("whyhang report --full --format json seen"));
+                let functions = full.functions(1);
+                assert!(full.is_in(1, "exit"), "{functions:?}");
+                assert!(
+                    !functions.iter().any(|name| name.contains("whyhang")),
+                    "{functions:?}"
+                );
+            }
             // Hydra mixes in the status of the ranks that it kills, as they happen to die.
             let plain = || sandbox.run(&job).status;
             assert!(

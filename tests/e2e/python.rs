@@ -260,6 +260,15 @@ fn the_recorder_keeps_the_exception_in_every_release() {
     ]);
     assert_eq!(json(&sandbox, "seen")["python_failures"], expected);
     assert_eq!(report.verdict, "deadlock");
+    // ctypes calls through a pointer, so only the recorder's stub names the call.
+    let full = Report::parse(&sandbox.must("whyhang report --full --format json seen"));
+    let waiter = full.functions(count as u32 + 2);
+    let names_it = waiter.iter().filter(|name| name.ends_with("MPI_Barrier"));
+    assert_eq!(
+        Vec::from_iter(names_it),
+        [&"MPI_Barrier", &"PMPI_Barrier"],
+        "{waiter:?}"
+    );
     assert_eq!(
         report.blame(),
         ("uncaught-exception", &*run_of(0, count)),

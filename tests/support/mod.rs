@@ -16,6 +16,7 @@ pub mod prompt;
 pub mod python;
 mod report;
 mod sandbox;
+pub mod warps;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};

@@ -98,28 +98,6 @@ impl Gap {
         let reason = reason.into();
         Self { kind, reason }
     }
-
-    /// TRANSITIONAL: no caller may remain.
-    pub fn worded(kind: GapKind, why: impl Into<String>, remedy: impl Into<String>) -> Self {
-        let (why, remedy) = (why.into(), remedy.into());
-        Self::new(kind, Reason::Worded { why, remedy })
-    }
-
-    /// TRANSITIONAL: no caller may remain.
-    pub fn why(&self) -> &str {
-        match &self.reason {
-            Reason::Worded { why, .. } => why,
-            _ => "",
-        }
-    }
-
-    /// TRANSITIONAL: no caller may remain.
-    pub fn remedy(&self) -> &str {
-        match &self.reason {
-            Reason::Worded { remedy, .. } => remedy,
-            _ => "",
-        }
-    }
 }
 
 impl OwnFault {

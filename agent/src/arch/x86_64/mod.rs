@@ -21,8 +21,8 @@ pub const SLEEP_CALLS: [i64; 5] = [
     libc::SYS_rt_sigsuspend,
 ];
 
-/// How the recorder's exported function with this number begins: `mov eax, NUMBER; jmp`.
-pub fn recorder_stub_code(number: u32) -> [u8; 6] {
+/// How the recorder's stub with this number begins: `mov eax, NUMBER; jmp [rip + ...]`.
+pub fn recorder_stub_code(number: u32) -> [u8; 7] {
     let [a, b, c, d] = number.to_le_bytes();
-    [0xb8, a, b, c, d, 0xe9]
+    [0xb8, a, b, c, d, 0xff, 0x25]
 }

@@ -1,5 +1,5 @@
 //! Naming a recorded MPI call that was made through a pointer, as ctypes, cffi and Python's exit
-//! handlers make theirs. The recorder's exported function has left the stack by a jump, and no
+//! handlers make theirs. The recorder's stub has left the stack by a jump, and no
 //! call instruction names it.
 
 use whyhang_debuginfo::binary::BinaryAddress;
@@ -30,7 +30,7 @@ pub fn name_indirect_calls(stack: &mut Stack, memory: &impl Memory) {
 fn stub_of(entry: &Frame, memory: &impl Memory) -> Option<Frame> {
     let place = (entry.place.as_ref()).filter(|_| !entry.interrupted)?;
     memchr::memmem::find(place.function()?.name, b"5enter")?;
-    // Each exported function passes its number to `enter`, which pushes it last.
+    // Each stub passes its number to `enter`, which pushes it last.
     let number = u32::from_le_bytes(memory.array(entry.registers.sp())?);
     let (elf, code) = (&place.binary.elf, arch::recorder_stub_code(number));
     let stub = memchr::memmem::find_iter(elf.bytes(), &code).find_map(|in_file| {

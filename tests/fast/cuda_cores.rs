@@ -1,11 +1,14 @@
 //! Reading cores that were constructed around real cubins.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use whyhang_gpu::read_cores;
 use whyhang_model::{GapKind, Snapshot, WaveState};
 
-use super::*;
+use crate::support::gpu_nvidia::*;
+use crate::support::warps::*;
+use crate::support::*;
 
 const ILLEGAL_ADDRESS: u32 = 14;
 const MISALIGNED_ADDRESS: u32 = 6;
@@ -397,12 +400,13 @@ fn no_damage_to_a_core_is_fatal() {
             }
             fs::write(sandbox.path("core"), bytes).unwrap();
             let snapshot = read(&sandbox, &["core"]);
-            // A panic in the reader would show as this gap.
-            assert!(snapshot.gaps.keys().all(|gap| {
-                !whyhang_aggregator::wording::gaps::explain(&gap.reason)
-                    .why
-                    .contains("in time")
-            }));
+            for gap in snapshot.gaps.keys() {
+                let why = whyhang_aggregator::wording::gaps::explain(&gap.reason).why;
+                assert!(
+                    !why.contains("in time") && !why.contains("a bug in whyhang"),
+                    "{why}"
+                );
+            }
             let has_gap = !snapshot.with_gap(GapKind::Waves).is_empty();
             assert!(has_gap || !snapshot.gpus.read.is_empty());
             noticed += u32::from(has_gap);

@@ -1,0 +1,10 @@
+//! The built program and the parsers, on inputs that need no MPI job.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cuda_cores;
+mod gpu_findings;
+mod log;
+mod parsers;
+mod snapshots;

@@ -1,0 +1,81 @@
+//! The parsers that we wrote, each as a function of arbitrary bytes. The property tests and the
+//! fuzzer share them.
+
+use std::io::Write;
+
+use whyhang::hosts;
+use whyhang_agent::postmortem;
+use whyhang_aggregator::{Detail, Report};
+use whyhang_model::{Snapshot, file};
+
+/// Says whether the input was accepted. No input may make it panic, hang or exhaust memory.
+pub type Parser = fn(&[u8]) -> bool;
+
+pub const PARSERS: [(&str, Parser); 6] = [
+    ("snapshots", snapshot),
+    ("cores", core),
+    ("cuda-cores", cuda_core),
+    ("amd-cfi", amd_cfi),
+    ("expressions", expression),
+    ("host-lists", host_list),
+];
+
+/// The first byte says what the rest is: format 1's body, format 2's content, or its blocks. The
+/// header is added here, since no mutation would get past its checksum.
+fn snapshot(input: &[u8]) -> bool {
+    let file = match input {
+        [1, body @ ..] => file::with_header(1, body),
+        [2, content @ ..] => file::with_header(2, &file::compress(content).unwrap()),
+        [3, blocks @ ..] => file::with_header(2, blocks),
+        _ => Ok(input.to_vec()),
+    };
+    let Ok(snapshot) = file::decode(&file.unwrap()[..]) else {
+        return false;
+    };
+    assert!(file::decode(&file::encode(&snapshot).unwrap()[..]).unwrap() == snapshot);
+    render(&snapshot);
+    true
+}
+
+fn render(snapshot: &Snapshot) {
+    let report = Report::new(snapshot, Detail::Full);
+    let formats = [Report::text, Report::json, Report::html, Report::dot];
+    assert!(formats.iter().all(|format| !format(&report).is_empty()));
+}
+
+fn core(input: &[u8]) -> bool {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(input).unwrap();
+    let options = postmortem::Options {
+        search: postmortem::SearchPaths::default(),
+        queue_library: None,
+    };
+    let result = postmortem::read(&[file.path().to_owned()], &options);
+    let snapshot = result.ok().and_then(|(snapshot, _)| snapshot);
+    snapshot
+        .inspect(render)
+        .is_some_and(|snapshot| !snapshot.threads.is_empty())
+}
+
+fn cuda_core(input: &[u8]) -> bool {
+    let snapshot = whyhang_gpu::nvidia::read_core_bytes(input).ok();
+    snapshot.is_some_and(|snapshot| !snapshot.gpus.waves.is_empty())
+}
+
+fn amd_cfi(input: &[u8]) -> bool {
+    let unwind = |is_eh_frame| whyhang_gpu::amd::unwind_from_each_entry(input, is_eh_frame);
+    unwind(true) + unwind(false) > 0
+}
+
+fn expression(input: &[u8]) -> bool {
+    whyhang_eval::Expression::parse(&String::from_utf8_lossy(input)).is_ok()
+}
+
+fn host_list(input: &[u8]) -> bool {
+    let Ok(list) = hosts::parse(&String::from_utf8_lossy(input)) else {
+        return false;
+    };
+    // The names go to ssh and srun.
+    assert!(list.iter().all(|host| hosts::is_name(host)), "{list:?}");
+    true
+}
