@@ -11,8 +11,8 @@ const TAG: i32 = 5;
 const MAIN: Pid = Pid(1);
 const OTHER: Pid = Pid(2);
 
-type Job = [RankState; 2];
-type Change = fn(&mut Job);
+type TwoRanks = [RankState; 2];
+type Change = fn(&mut TwoRanks);
 
 fn operation(kind: OperationKind, peer: u32, bytes: u64) -> Operation {
     Operation {
@@ -130,7 +130,7 @@ fn lock(exclusive: bool, granted: bool) -> Operation {
     operation(OperationKind::Lock { exclusive, granted }, 0, 0)
 }
 
-fn snapshot(job: &Job) -> Snapshot {
+fn snapshot(job: &TwoRanks) -> Snapshot {
     let group = RankSet::from(0..2);
     let world = Communicator {
         name: String::new(),
@@ -155,7 +155,7 @@ fn is_proven(snapshot: &Snapshot) -> bool {
 
 /// The job is proven deadlocked, also after each of `harmless`, and after none of `refuting`.
 #[track_caller]
-fn check(job: Job, harmless: &[Change], refuting: &[Change]) {
+fn check(job: TwoRanks, harmless: &[Change], refuting: &[Change]) {
     assert!(is_proven(&snapshot(&job)));
     for (changes, expected) in [(harmless, true), (refuting, false)] {
         for (index, change) in changes.iter().enumerate() {
@@ -166,7 +166,7 @@ fn check(job: Job, harmless: &[Change], refuting: &[Change]) {
     }
 }
 
-fn receive_cycle() -> Job {
+fn receive_cycle() -> TwoRanks {
     [receiving(1), receiving(0)]
 }
 
@@ -211,7 +211,7 @@ fn a_receive_is_blocked_if_no_outstanding_message_may_fit() {
     check(receive_cycle(), &UNSETTLING, &[]);
 }
 
-fn post_receive(job: &mut Job) {
+fn post_receive(job: &mut TwoRanks) {
     record(&mut job[1]).operations.push(receive(0));
 }
 
@@ -315,7 +315,7 @@ fn a_wait_for_any_request_needs_all_of_them_blocked() {
     check(job, &[], &loose_ends);
 }
 
-fn add_thread(job: &mut Job) {
+fn add_thread(job: &mut TwoRanks) {
     job[1].threads.push(thread(OTHER, Wait::Nothing));
 }
 

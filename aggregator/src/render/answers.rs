@@ -183,11 +183,13 @@ fn ending(how: &Ending, ranks: &RankSet) -> String {
 fn place(site: &Site) -> String {
     let line = (site.source.as_ref()).map(|it| format!("at {}:{}", it.file_name(), it.line));
     let function = (site.function.as_ref()).map(|name| format!("in {}", page::short_name(name)));
-    let code = (site.code.as_ref()).map(|(module, offset)| format!("({module}+{offset:#x})"));
-    match Vec::from_iter([line, function, code].into_iter().flatten()).join(" ") {
-        words if words.is_empty() => "in unknown code".to_owned(),
-        words if words.starts_with('(') => format!("at {}", words.trim_matches(['(', ')'])),
-        words => words,
+    let code = (site.code.as_ref()).map(|(module, offset)| format!("{module}+{offset:#x}"));
+    let words = Vec::from_iter([line, function].into_iter().flatten()).join(" ");
+    match (words.is_empty(), code) {
+        (true, None) => "in unknown code".to_owned(),
+        (true, Some(code)) => format!("at {code}"),
+        (false, None) => words,
+        (false, Some(code)) => format!("{words} ({code})"),
     }
 }
 

@@ -112,6 +112,75 @@ fn the_two_ends_of_one_transfer_are_no_cycle() {
 }
 
 #[test]
+fn a_counterpart_that_its_rank_does_not_wait_for_breaks_a_cycle_too() {
+    let tagged = |mut process: Process| {
+        process.queues.last_mut().unwrap().tag = Tag::Value(7);
+        process.known_from(Queues)
+    };
+    let has_sent = inside("Recv")
+        .sends(0, 1 << 20)
+        .for_later()
+        .receives(WORLD, 0);
+    let has_posted = receiving(0).for_later().receives(WORLD, 0);
+    for job in [
+        [receiving(1), tagged(has_sent.clone())],
+        [inside("Recv").receives(WORLD, None), tagged(has_sent)],
+        [inside("Send").sends(1, 1 << 20), tagged(has_posted)],
+    ] {
+        for source in RECORDED {
+            expect_unproven(&snapshot(source, &job), &[("unknown-wait", "0")]);
+        }
+    }
+}
+
+#[test]
+fn recorded_ranks_count_when_the_odd_side_of_a_collective_is_chosen() {
+    let recorded = |object, name| collecting(object, &[], name);
+    let queued = |name| recorded(WORLD, name).known_from(Queues);
+    let majority = vec![recorded(WORLD, "Bcast"); 4];
+    for (others, culprits) in [
+        (&["Bcast", "Barrier", "Barrier"][..], "5-6"),
+        (&["Bcast", "Barrier"], "5"),
+        (&["Barrier", "Allreduce", "Allreduce"], "4-6"),
+    ] {
+        let job = [
+            majority.clone(),
+            others.iter().map(|name| queued(name)).collect(),
+        ]
+        .concat();
+        for source in RECORDED {
+            expect_unproven(
+                &snapshot(source, &job),
+                &[("collective-mismatch", culprits)],
+            );
+        }
+    }
+    // The same holds for ranks in the call that have no traffic at the moment.
+    for (common, odd) in [("Bcast", "Barrier"), ("Barrier", "Bcast")] {
+        let others = [queued(common), queued(odd), queued(odd)];
+        let job = [&vec![inside(common); 4][..], &others].concat();
+        expect_unproven(&snapshot(Queues, &job), &[("collective-mismatch", "5-6")]);
+    }
+    let job = [
+        recorded(COPY, "Barrier"),
+        recorded(WORLD, "Barrier"),
+        queued("Barrier"),
+    ];
+    expect_unproven(&snapshot(Records, &job), &[("collective-mismatch", "0")]);
+    // Queues do not show which call of a communicator it is.
+    let job = [
+        recorded(WORLD, "Comm_dup"),
+        recorded(WORLD, "Bcast"),
+        queued("Comm_dup"),
+    ];
+    let words = expect_unproven(&snapshot(Records, &job), &[("communicator-creation", "1")]);
+    assert!(
+        words.contains("ranks 0,2 are in (on MPI_COMM_WORLD)"),
+        "{words}"
+    );
+}
+
+#[test]
 fn ranks_of_both_kinds_meet_in_one_collective() {
     let calling = |name| collecting(WORLD, &[], name);
     for (common, kind) in [

@@ -103,8 +103,8 @@ impl Machine {
             && wanted.is_none_or(|wanted| wanted == tag)
     }
 
-    /// Every state that can come next. Without `patience`, only those that come at once.
-    pub fn successors(&self, programs: &[Vec<Step>], patience: bool) -> Vec<Self> {
+    /// Every state that can come next. Without `allow_slow`, only those that come at once.
+    pub fn successors(&self, programs: &[Vec<Step>], allow_slow: bool) -> Vec<Self> {
         let (mut next, count) = (Vec::new(), self.requests.len());
         for (send, receive) in
             (0..count).flat_map(|send| (0..count).map(move |receive| (send, receive)))
@@ -116,7 +116,7 @@ impl Machine {
                         && self.fits(earlier, receive)
                 }) || (0..receive).any(|earlier| self.fits(send, earlier))
             };
-            if self.fits(send, receive) && (patience || !is_slow) && !overtakes() {
+            if self.fits(send, receive) && (allow_slow || !is_slow) && !overtakes() {
                 let mut met = self.clone();
                 (met.requests[send].partner, met.requests[receive].partner) =
                     (Some(receive), Some(send));
@@ -124,7 +124,7 @@ impl Machine {
             }
         }
         for rank in 0..programs.len() {
-            for finished in self.ways_out(programs, rank, patience) {
+            for finished in self.ways_out(programs, rank, allow_slow) {
                 let mut left = self.clone();
                 finished
                     .into_iter()
@@ -138,7 +138,7 @@ impl Machine {
     }
 
     /// For each way in which the step can return, the requests that it completes.
-    fn ways_out(&self, programs: &[Vec<Step>], rank: usize, patience: bool) -> Vec<Vec<usize>> {
+    fn ways_out(&self, programs: &[Vec<Step>], rank: usize, allow_slow: bool) -> Vec<Vec<usize>> {
         let is_complete = |&at: &usize| {
             let request = &self.requests[at];
             request.partner.is_some()
@@ -154,7 +154,7 @@ impl Machine {
         let awaited = self.awaited(programs, rank);
         let returns = match programs[rank].get(self.at[rank]) {
             None => false,
-            Some(Step::Compute) => patience,
+            Some(Step::Compute) => allow_slow,
             Some(Step::Wait { any: true }) if !awaited.is_empty() => {
                 return awaited
                     .into_iter()
@@ -170,7 +170,7 @@ impl Machine {
                 let number = self.roots[rank].len() - 1;
                 let has_joined = |other: usize| self.roots[other].get(number) == Some(&root);
                 match (0..programs.len()).all(has_joined) {
-                    true => patience || !slow,
+                    true => allow_slow || !slow,
                     false => !synchronises && root.is_some_and(has_joined),
                 }
             }

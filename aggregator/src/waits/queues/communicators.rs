@@ -66,6 +66,10 @@ impl CommunicatorIds {
         Self(ids)
     }
 
+    pub fn is_recorded(&self, id: CommunicatorId) -> bool {
+        self.0.contains_key(&id)
+    }
+
     pub fn in_graph(&self, id: CommunicatorId) -> CommunicatorId {
         self.0.get(&id).copied().unwrap_or(id)
     }

@@ -2,11 +2,12 @@
 //! two ends of a transfer that is under way would seem to wait for each other.
 
 use foldhash::HashMap;
-use whyhang_model::{CommunicatorId, OperationKind, Peer, Queue, Rank, Tag};
+use whyhang_model::{CommunicatorId, OperationKind, Peer, Purpose, Queue, Rank, Tag};
 
+use super::QueueWaits;
 use crate::messages::QueueEntry;
 use crate::waits::Evidence;
-use crate::waits::graph::WaitGraph;
+use crate::waits::graph::{NeedKind, WaitGraph, WaitTarget};
 use crate::waits::states::Operation;
 
 /// The pending operations of the ranks that have a record, but whose queues are unknown.
@@ -59,10 +60,59 @@ impl<'a> RecordedCounterparts<'a> {
             (peer == Peer::Rank(rank) || peer == Peer::Any)
                 && queue_of(operation) != Some(message.queue)
                 && (operation.object == object || waits.may_be_aliases(operation.object, object))
-                && (operation.tag == message.tag
-                    || [operation.tag, message.tag].contains(&Tag::Any))
+                && tags_fit(operation.tag, message.tag)
         })
     }
+}
+
+impl QueueWaits<'_, '_> {
+    /// The other direction: what a recorded rank waits for may be pending in its peer's queues,
+    /// whether or not the peer waits for that.
+    pub(super) fn add_transfers_of_recorded_ranks(&mut self) {
+        let (messages, waits) = (self.evidence.messages, &*self.waits);
+        if !waits.has_records {
+            return;
+        }
+        let is_own = |entry: &&QueueEntry| {
+            entry.message.purpose != Purpose::Collective && waits.from_queues.contains(entry.rank)
+        };
+        let mut sends = HashMap::<_, Vec<_>>::default();
+        for entry in messages.entries.iter().filter(is_own) {
+            if let (Queue::Send, Peer::Rank(to)) = (entry.message.queue, entry.peer()) {
+                sends.entry(to).or_default().push(entry);
+            }
+        }
+        let mut transfers = Vec::new();
+        for (rank, _, need) in waits.waiters.needs_of(&waits.from_records) {
+            let fits = |entry: &QueueEntry, tag| {
+                let object = self.ids.in_graph(entry.message.communicator);
+                (need.object == object || waits.may_be_aliases(need.object, object))
+                    && tags_fit(tag, entry.message.tag)
+            };
+            let counterpart = match need.kind {
+                NeedKind::Receive { from, tag, .. } => {
+                    (sends.get(&rank).into_iter().flatten().copied()).find(|entry| {
+                        [Peer::Any, Peer::Rank(entry.rank)].contains(&from) && fits(entry, tag)
+                    })
+                }
+                NeedKind::Send { to, tag, .. } => {
+                    messages.of(to).iter().filter(is_own).find(|entry| {
+                        (entry.message.queue, entry.message.purpose)
+                            == (Queue::Receive, Purpose::PointToPoint)
+                            && [Peer::Any, Peer::Rank(rank)].contains(&entry.peer())
+                            && fits(entry, tag)
+                    })
+                }
+                NeedKind::Collective { .. } | NeedKind::Lock { .. } => None,
+            };
+            transfers.extend(counterpart.map(|entry| (rank, Some(WaitTarget::Rank(entry.rank)))));
+        }
+        self.waits.transfers.extend(transfers);
+    }
+}
+
+fn tags_fit(one: Tag, other: Tag) -> bool {
+    one == other || [one, other].contains(&Tag::Any)
 }
 
 fn queue_of(operation: &Operation) -> Option<Queue> {

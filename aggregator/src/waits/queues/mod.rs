@@ -62,6 +62,7 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
         evidence,
         waits,
     };
+    source.add_transfers_of_recorded_ranks();
     let in_collectives = source.add_messages(&readable);
     source.add_collectives(&in_collectives, &readable);
     source.add_unmatched();
