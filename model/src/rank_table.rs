@@ -3,7 +3,7 @@
 //! Two keys of a later whyhang may differ only in a field that this one skips. A plain map would
 //! keep the last of them, and lose the ranks of the other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -27,31 +27,37 @@ pub fn unite<K: Ord>(mut rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
 
 /// For keys that say how many of something each rank has: a rank that is under two equal keys has
 /// twice as many.
-pub fn add_up<K: Ord, N: Ord + Copy + Into<u64> + TryFrom<u64>>(
+pub fn add_up<K: Ord + Clone, N: Ord + Copy + Into<u64> + TryFrom<u64>>(
     rows: Vec<((K, N), RankSet)>,
 ) -> BTreeMap<(K, N), RankSet> {
     if rows.is_sorted_by(|a, b| a.0 < b.0) {
         return BTreeMap::from_iter(rows);
     }
-    let mut table = BTreeMap::<_, RankSet>::new();
-    for (mut key, mut ranks) in rows {
-        while let Some(known) = table.get_mut(&key) {
-            let twice = &*known & &ranks;
-            *known |= &std::mem::take(&mut ranks);
-            let doubled = key.1.into().checked_mul(2).filter(|&count| count > 0);
-            match doubled.and_then(|count| N::try_from(count).ok()) {
-                Some(count) if !twice.is_empty() => {
-                    *known = &*known - &twice;
-                    (key.1, ranks) = (count, twice);
-                }
-                _ => break,
+    let (mut pending, mut table) = (BTreeMap::<_, VecDeque<_>>::new(), BTreeMap::new());
+    for (key, ranks) in rows {
+        pending.entry(key).or_default().push_back(ranks);
+    }
+    while let Some(((key, count), mut sets)) = pending.pop_first() {
+        let doubled = count.into().checked_mul(2).filter(|&count| count > 0);
+        let doubled = doubled.and_then(|count| N::try_from(count).ok());
+        // In rounds of pairs, so that a large set is not gone through once for each small one.
+        while let Some(mut all) = sets.pop_front() {
+            let Some(other) = sets.pop_front() else {
+                table.extend((!all.is_empty()).then_some(((key, count), all)));
+                break;
+            };
+            let twice = &all & &other;
+            all |= &other;
+            if let Some(doubled) = doubled.filter(|_| !twice.is_empty()) {
+                all = &all - &twice;
+                pending
+                    .entry((key.clone(), doubled))
+                    .or_default()
+                    .push_back(twice);
             }
-        }
-        if !ranks.is_empty() {
-            table.insert(key, ranks);
+            sets.push_back(all);
         }
     }
-    table.retain(|_, ranks| !ranks.is_empty());
     table
 }
 
@@ -61,7 +67,7 @@ pub fn deserialize_united<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(
     deserializer.deserialize_map(Rows(PhantomData)).map(unite)
 }
 
-pub fn deserialize_added<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord>(
+pub fn deserialize_added<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord + Clone>(
     deserializer: D,
 ) -> Result<BTreeMap<(K, u64), RankSet>, D::Error> {
     deserializer.deserialize_map(Rows(PhantomData)).map(add_up)
