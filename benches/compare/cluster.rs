@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use crate::measure::{Target, medians, row};
+use crate::measure::{Goal, medians, row};
 use crate::support::*;
 
 pub fn beside_bare_srun() {
@@ -36,20 +36,20 @@ pub fn beside_bare_srun() {
             &format!("{state}: a bare srun --overlap"),
             bare,
             "s",
-            Target::None,
+            Goal::None,
         );
         let bound = ((2.0 * bare + 0.3) * 100.0).round() / 100.0;
         row(
             &format!("{state}: attach --samples 1"),
             one,
             "s",
-            Target::AtMost(bound),
+            Goal::AtMost(bound),
         );
         row(
             &format!("{state}: attach, which watches for 0.6 s"),
             four,
             "s",
-            Target::None,
+            Goal::None,
         );
     }
 }

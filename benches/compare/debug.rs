@@ -1,4 +1,4 @@
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::*;
 
 const SOURCE: &str = "tests/programs/debugged.c";
@@ -74,13 +74,13 @@ pub fn beside_mdb() {
         ("CPU", "s", own.0, rival.0),
         ("memory", "MiB", own.1, rival.1),
     ] {
-        row(&format!("{what}: whyhang"), own, unit, Target::None);
-        row(&format!("{what}: mdb"), rival, unit, Target::None);
+        row(&format!("{what}: whyhang"), own, unit, Goal::None);
+        row(&format!("{what}: mdb"), rival, unit, Goal::None);
         row(
             &format!("{what}: mdb / whyhang"),
             rival / own,
             "x",
-            Target::AtLeast(10.0),
+            Goal::AtLeast(10.0),
         );
     }
 }
@@ -110,14 +110,14 @@ pub fn commands_beside_attach() {
         debugger.finish();
         [attach, print, stacks]
     });
-    row("CPU: attach --samples 1", attach * 1e3, "ms", Target::None);
+    row("CPU: attach --samples 1", attach * 1e3, "ms", Goal::None);
     for (name, seconds) in [("print", print), ("bt", stacks)] {
-        row(&format!("CPU: {name}"), seconds * 1e3, "ms", Target::None);
+        row(&format!("CPU: {name}"), seconds * 1e3, "ms", Goal::None);
         row(
             &format!("CPU: {name} / attach"),
             seconds / attach,
             "x",
-            Target::AtMost(1.0),
+            Goal::AtMost(1.0),
         );
     }
 }

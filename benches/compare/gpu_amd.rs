@@ -1,4 +1,4 @@
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::gpu_amd as amd;
 
 /// What `--gpu` adds to a look at the ranks. It unwinds four frames of each wave and finds their
@@ -38,20 +38,15 @@ pub fn beside_bare_client() {
         times
     };
     let [ours, bare] = measure(1, 1);
-    row("3,520 waves: bare client", bare * 1e3, "ms", Target::None);
-    row("3,520 waves: whyhang", ours * 1e3, "ms", Target::None);
-    row(
-        "whyhang / bare client",
-        ours / bare,
-        "x",
-        Target::AtMost(2.0),
-    );
+    row("3,520 waves: bare client", bare * 1e3, "ms", Goal::None);
+    row("3,520 waves: whyhang", ours * 1e3, "ms", Goal::None);
+    row("whyhang / bare client", ours / bare, "x", Goal::AtMost(2.0));
     let [on_ten_ranks, _] = measure(10, 1);
     row(
         "ten ranks with 3,520 each / one",
         on_ten_ranks / ours,
         "x",
-        Target::AtMost(12.0),
+        Goal::AtMost(12.0),
     );
     // The library itself compares each workgroup of a process with all the others.
     let [on_ten_gpus, bare_on_ten_gpus] = measure(1, 10);
@@ -59,12 +54,12 @@ pub fn beside_bare_client() {
         "one rank with 35,200 / 3,520: whyhang",
         on_ten_gpus / ours,
         "x",
-        Target::None,
+        Goal::None,
     );
     row(
         "one rank with 35,200 / 3,520: bare client",
         bare_on_ten_gpus / bare,
         "x",
-        Target::None,
+        Goal::None,
     );
 }

@@ -1,4 +1,4 @@
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::gpu_nvidia::{Core, Cubin, tool};
 use crate::support::*;
 
@@ -32,12 +32,12 @@ pub fn beside_cuda_gdb() {
         assert_eq!(waves.iter().map(|waves| waves.count).sum::<u64>(), WARPS);
         [seconds]
     });
-    row("CPU time: cuda-gdb opens it", theirs, "s", Target::None);
-    row("CPU time: whyhang reports on it", ours, "s", Target::None);
+    row("CPU time: cuda-gdb opens it", theirs, "s", Goal::None);
+    row("CPU time: whyhang reports on it", ours, "s", Goal::None);
     row(
         "cuda-gdb / whyhang",
         theirs / ours,
         "x",
-        Target::AtLeast(20.0),
+        Goal::AtLeast(20.0),
     );
 }

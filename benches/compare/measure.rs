@@ -31,20 +31,20 @@ pub fn medians<const N: usize>(mut run: impl FnMut() -> [f64; N]) -> [f64; N] {
     })
 }
 
-pub enum Target {
+pub enum Goal {
     AtLeast(f64),
     AtMost(f64),
     None,
 }
 
-pub fn row(what: &str, value: f64, unit: &str, target: Target) {
+pub fn row(what: &str, value: f64, unit: &str, target: Goal) {
     let judge = |words: &str, bound: f64, met: bool| {
         format!("{words} {bound}: {}", if met { "met" } else { "MISSED" })
     };
     let verdict = match target {
-        Target::AtLeast(bound) => judge("at least", bound, value >= bound),
-        Target::AtMost(bound) => judge("at most", bound, value <= bound),
-        Target::None => String::new(),
+        Goal::AtLeast(bound) => judge("at least", bound, value >= bound),
+        Goal::AtMost(bound) => judge("at most", bound, value <= bound),
+        Goal::None => String::new(),
     };
     println!("  {what:<52}{value:>10.2} {unit:<4} {verdict}");
 }

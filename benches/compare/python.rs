@@ -1,4 +1,4 @@
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::python::{DEBIAN, py_spy};
 use crate::support::*;
 
@@ -33,17 +33,17 @@ pub fn beside_py_spy() {
         seconds
     });
     let rival: f64 = runs.sum();
-    row("CPU: whyhang", own * 1e3, "ms", Target::None);
+    row("CPU: whyhang", own * 1e3, "ms", Goal::None);
     row(
         "CPU: py-spy dump --native on each rank",
         rival * 1e3,
         "ms",
-        Target::None,
+        Goal::None,
     );
     row(
         "CPU: py-spy / whyhang",
         rival / own,
         "x",
-        Target::AtLeast(5.0),
+        Goal::AtLeast(5.0),
     );
 }

@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::*;
 
 pub fn with_many_requests() {
@@ -24,19 +24,14 @@ pub fn with_many_requests() {
                 start.elapsed().as_secs_f64()
             })
         });
-        row("wall time of attach: none", none, "s", Target::None);
-        row("wall time of attach: 10,000", some, "s", Target::None);
-        row(
-            "wall time of attach: 100,000",
-            many,
-            "s",
-            Target::AtMost(1.0),
-        );
+        row("wall time of attach: none", none, "s", Goal::None);
+        row("wall time of attach: 10,000", some, "s", Goal::None);
+        row("wall time of attach: 100,000", many, "s", Goal::AtMost(1.0));
         row(
             "added by 100,000 / added by 10,000",
             (many - none) / (some - none),
             "x",
-            Target::AtMost(15.0),
+            Goal::AtMost(15.0),
         );
     }
 }

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::measure::{Target, medians, row};
+use crate::measure::{Goal, medians, row};
 use crate::support::*;
 
 /// The program takes turns between calls through the recorder and calls straight to the library,
@@ -19,31 +19,26 @@ pub fn beside_plain_run() {
             <[f64; 6]>::try_from(Vec::from_iter(figures)).unwrap()
         });
         let [ping, ping_added, exchange, exchange_added, step, step_added] = figures;
-        row("8-byte ping-pong: a call", ping, "ns", Target::None);
+        row("8-byte ping-pong: a call", ping, "ns", Goal::None);
         row(
             "8-byte ping-pong: added to a call",
             ping_added,
             "ns",
-            Target::AtMost(25.0),
+            Goal::AtMost(25.0),
         );
-        row("nonblocking exchange: a call", exchange, "ns", Target::None);
+        row("nonblocking exchange: a call", exchange, "ns", Goal::None);
         row(
             "nonblocking exchange: added to a call",
             exchange_added,
             "ns",
-            Target::AtMost(25.0),
+            Goal::AtMost(25.0),
         );
-        row(
-            "halo-exchange solver: a step",
-            step / 1e3,
-            "us",
-            Target::None,
-        );
+        row("halo-exchange solver: a step", step / 1e3, "us", Goal::None);
         row(
             "halo-exchange solver: added",
             100.0 * step_added / step,
             "%",
-            Target::AtMost(1.0),
+            Goal::AtMost(1.0),
         );
     }
 }
@@ -76,7 +71,7 @@ pub fn watching() {
         "the watcher at 64 ranks: share of one core",
         100.0 * share,
         "%",
-        Target::AtMost(1.0),
+        Goal::AtMost(1.0),
     );
     drop((job, sandbox));
 
@@ -91,6 +86,6 @@ pub fn watching() {
         "from a deadlock of 4 ranks to its report",
         start.elapsed().as_secs_f64(),
         "s",
-        Target::AtMost(2.0),
+        Goal::AtMost(2.0),
     );
 }

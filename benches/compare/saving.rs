@@ -11,7 +11,7 @@ use whyhang_model::{Snapshot, file};
 
 use self::generated::positional_file;
 pub use self::generated::without_folding;
-use crate::measure::{Target, medians, row};
+use crate::measure::{Goal, medians, row};
 
 const MAX_RATIO: f64 = 1.5;
 
@@ -37,9 +37,9 @@ pub fn beside_postcard(snapshot: &Snapshot) {
         ("CPU time to save", save * 1e3, "ms", save_ratio),
         ("CPU time to load", load * 1e3, "ms", load_ratio),
     ] {
-        row(what, value, unit, Target::None);
+        row(what, value, unit, Goal::None);
         let what = format!("{what} / postcard's");
-        row(&what, ratio, "x", Target::AtMost(MAX_RATIO));
+        row(&what, ratio, "x", Goal::AtMost(MAX_RATIO));
     }
 }
 

@@ -12,7 +12,7 @@ use nix::time::{ClockId, clock_gettime};
 use whyhang_aggregator::{Detail, Report};
 
 use self::generated::{Fault, Generated};
-use crate::measure::{Target, cpu, row};
+use crate::measure::{Goal, cpu, row};
 use crate::saving;
 
 const HOSTS: u32 = 8192;
@@ -73,18 +73,18 @@ pub fn a_million_ranks() {
             "sent by each host",
             sent / f64::from(HOSTS),
             "B",
-            Target::None,
+            Goal::None,
         );
-        row("decoding and merging", gathering, "s", Target::None);
-        row("diagnosis and text", reporting, "s", Target::None);
-        row("time in all", total, "s", Target::AtMost(2.0));
-        row("CPU time in all", used, "s", Target::None);
-        row("peak memory", memory, "MiB", Target::AtMost(1024.0));
+        row("decoding and merging", gathering, "s", Goal::None);
+        row("diagnosis and text", reporting, "s", Goal::None);
+        row("time in all", total, "s", Goal::AtMost(2.0));
+        row("CPU time in all", used, "s", Goal::None);
+        row("peak memory", memory, "MiB", Goal::AtMost(1024.0));
         row(
             "time / time for a tenth of the ranks",
             ratio,
             "x",
-            Target::AtMost(15.0),
+            Goal::AtMost(15.0),
         );
         let links = BufReader::new(File::open(inputs[0].1.path()).unwrap());
         saving::beside_postcard(&whole.receive_all(links));

@@ -1,4 +1,4 @@
-use crate::measure::{Target, cpu, medians, row};
+use crate::measure::{Goal, cpu, medians, row};
 use crate::support::*;
 
 fn attach(sandbox: &Sandbox, job: &Job) -> String {
@@ -9,7 +9,7 @@ fn attach(sandbox: &Sandbox, job: &Job) -> String {
     )
 }
 
-fn peak_memory(sandbox: &Sandbox, command: &str, target: Target) {
+fn peak_memory(sandbox: &Sandbox, command: &str, target: Goal) {
     let kib = sandbox.must(&format!(
         "command time -f %M -o peak {command} >/dev/null; cat peak"
     ));
@@ -47,21 +47,16 @@ pub fn against_rivals() {
                 let own_hold = report.sampling["longest_hold_seconds"];
                 [own_cpu, own_hold, floor_cpu, held.trim().parse().unwrap()]
             });
-            row("CPU: whyhang", own_cpu * 1e3, "ms", Target::None);
-            row("CPU: floor", floor_cpu * 1e3, "ms", Target::None);
-            row(
-                "CPU: whyhang / floor",
-                own_cpu / floor_cpu,
-                "x",
-                Target::None,
-            );
-            row("longest hold: whyhang", own_hold * 1e3, "ms", Target::None);
-            row("longest hold: floor", floor_hold * 1e3, "ms", Target::None);
+            row("CPU: whyhang", own_cpu * 1e3, "ms", Goal::None);
+            row("CPU: floor", floor_cpu * 1e3, "ms", Goal::None);
+            row("CPU: whyhang / floor", own_cpu / floor_cpu, "x", Goal::None);
+            row("longest hold: whyhang", own_hold * 1e3, "ms", Goal::None);
+            row("longest hold: floor", floor_hold * 1e3, "ms", Goal::None);
             row(
                 "longest hold: whyhang / floor",
                 own_hold / floor_hold,
                 "x",
-                Target::AtMost(2.0),
+                Goal::AtMost(2.0),
             );
             own_cpu
         };
@@ -85,15 +80,15 @@ pub fn against_rivals() {
             });
             let seconds: f64 = seconds.sum();
             let target = if size == 64 {
-                Target::AtLeast(factor)
+                Goal::AtLeast(factor)
             } else {
-                Target::None
+                Goal::None
             };
             row(
                 &format!("CPU: {name} on each rank"),
                 seconds * 1e3,
                 "ms",
-                Target::None,
+                Goal::None,
             );
             row(
                 &format!("CPU: {name} / whyhang"),
@@ -102,7 +97,7 @@ pub fn against_rivals() {
                 target,
             );
         }
-        peak_memory(&sandbox, &whyhang, Target::AtMost(150.0));
+        peak_memory(&sandbox, &whyhang, Goal::AtMost(150.0));
     }
 }
 
@@ -123,7 +118,7 @@ pub fn with_large_debug_information() {
     let bytes = sandbox.must("size -A app | awk '/^.debug_/ { sum += $2 } END { print sum }'");
     println!("\nA C++ program with much debug information");
     let megabytes = bytes.trim().parse::<f64>().unwrap() / 1e6;
-    row("DWARF", megabytes, "MB", Target::AtLeast(200.0));
+    row("DWARF", megabytes, "MB", Goal::AtLeast(200.0));
 
     let jobs = [1, 16].map(|size| {
         let job = sandbox.launch(Mpi::OpenMpi4, size, "./app");
@@ -143,14 +138,14 @@ pub fn with_large_debug_information() {
         "CPU on debug information: 1 rank",
         one * 1e3,
         "ms",
-        Target::None,
+        Goal::None,
     );
     row(
         "CPU on debug information: 16 ranks",
         sixteen * 1e3,
         "ms",
-        Target::None,
+        Goal::None,
     );
-    row("16 ranks / 1 rank", sixteen / one, "x", Target::AtMost(1.2));
-    peak_memory(&sandbox, &commands[1], Target::None);
+    row("16 ranks / 1 rank", sixteen / one, "x", Goal::AtMost(1.2));
+    peak_memory(&sandbox, &commands[1], Goal::None);
 }

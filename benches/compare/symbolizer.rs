@@ -11,7 +11,7 @@ use whyhang_debuginfo::binary::{Binary, Catalog};
 use whyhang_debuginfo::dwarf::DebugInfo;
 use whyhang_debuginfo::elf::{Elf, FileLocation, SectionData};
 
-use crate::measure::{Target, medians, row};
+use crate::measure::{Goal, medians, row};
 use crate::stacks::build_heavy_program;
 use crate::support::*;
 
@@ -49,13 +49,13 @@ fn compare(title: &str, path: &Path) {
             assert!(with_frames.count() > count / 2);
             [own, rival]
         });
-        row("CPU: whyhang", own * 1e3, "ms", Target::None);
-        row("CPU: addr2line", rival * 1e3, "ms", Target::None);
+        row("CPU: whyhang", own * 1e3, "ms", Goal::None);
+        row("CPU: addr2line", rival * 1e3, "ms", Goal::None);
         row(
             "CPU: addr2line / whyhang",
             rival / own,
             "x",
-            Target::AtLeast(1.0),
+            Goal::AtLeast(1.0),
         );
     }
 }

@@ -158,6 +158,17 @@ fn what_is_absent_is_no_problem_and_what_is_broken_is() {
 }
 
 #[test]
+fn the_log_does_not_take_the_place_of_a_launchers_complaint() {
+    let sandbox = Sandbox::new();
+    stand_in(&sandbox, "mpirun", "echo no slots here >&2; exit 1");
+    let library = "--mpi-library /usr/lib/x86_64-linux-gnu/libmpi.so.40";
+    let outcome = sandbox.run(&format!(
+        "WHYHANG_LOG=debug whyhang doctor --mpirun bin/mpirun {library}"
+    ));
+    assert!(outcome.stdout.contains("no slots here"), "{outcome:?}");
+}
+
+#[test]
 fn a_launcher_is_tried_with_its_own_library_or_with_none() {
     let sandbox = Sandbox::new();
     let source = sandbox.fetch("tests/programs/no_ptrace.c");

@@ -255,6 +255,19 @@ fn a_library_that_crashes_hangs_or_is_refused_costs_a_gap_and_stops_nothing() {
     );
 }
 
+#[test]
+fn a_rank_that_has_another_tracer_gets_a_gap_about_its_waves() {
+    let sandbox = amd::sandbox();
+    let job = amd::launch(&sandbox, 2, "");
+    amd::settle(&sandbox, &job);
+    let _tracer = sandbox.start(&format!("strace -f -o /dev/null -p {}", job.rank(0)));
+    let is_traced = |report: &Report| report.gaps.iter().any(|gap| gap.why.contains("strace"));
+    sandbox.attach_until(job.process(), is_traced);
+    let report = look(&sandbox, &job);
+    assert_eq!(ranks_with_gap(&report, "strace traces the process"), "0");
+    assert_eq!(report.gpus_read, "1");
+}
+
 /// It gives its user id as its patch level.
 fn install_old_library(sandbox: &Sandbox, path: &str) {
     let source = "int getuid(); void amd_dbgapi_get_version(int *a, int *b, int *c) { *a = 0, *b = 70, *c = getuid(); }";

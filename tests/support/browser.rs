@@ -7,7 +7,7 @@ use std::process::{Child, Stdio};
 use crossbeam_channel::{Receiver, unbounded};
 use serde_json::{Value, json};
 
-use super::{PATIENCE, Sandbox, is_root};
+use super::{DEADLINE, Sandbox, is_root};
 
 /// Its sandbox ends it.
 pub struct Browser {
@@ -54,7 +54,7 @@ impl Browser {
 
     #[track_caller]
     fn next_message(&self) -> Value {
-        let message = self.messages.recv_timeout(PATIENCE);
+        let message = self.messages.recv_timeout(DEADLINE);
         message.expect("chromium does not answer; scripts/setup-browser installs it")
     }
 

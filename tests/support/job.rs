@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Stat;
 
-use super::{Outcome, PATIENCE, eventually};
+use super::{DEADLINE, Outcome, eventually};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Process(pub i32);
@@ -133,7 +133,7 @@ impl Job {
     /// What follows `mark` in the next line of output that holds it.
     #[track_caller]
     pub fn await_line(&mut self, mark: &str) -> String {
-        while let Ok(line) = self.lines.recv_timeout(PATIENCE) {
+        while let Ok(line) = self.lines.recv_timeout(DEADLINE) {
             self.seen += &format!("{line}\n");
             if let Some((_, rest)) = line.split_once(mark) {
                 return rest.trim().to_owned();
@@ -160,7 +160,7 @@ impl Job {
     #[track_caller]
     pub fn finish(&mut self) -> Outcome {
         let status = eventually(|| self.guard.try_wait().unwrap().ok_or(self.seen.clone()));
-        let rest = std::iter::from_fn(|| self.lines.recv_timeout(PATIENCE).ok());
+        let rest = std::iter::from_fn(|| self.lines.recv_timeout(DEADLINE).ok());
         Outcome {
             status: status.code(),
             stdout: self.seen.clone() + &rest.map(|line| line + "\n").collect::<String>(),

@@ -28,7 +28,7 @@ pub use report::{Finding, Message, Outcome, Report, ranks};
 pub use sandbox::Sandbox;
 
 /// No single wait is expected to come near this.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 pub fn repository(path: &str) -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
@@ -58,7 +58,7 @@ pub fn line_of(source: &str, mark: &str) -> u32 {
 /// Polls until `check` gives a value. Its last error is the failure's message.
 #[track_caller]
 pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE / 2;
+    let deadline = Instant::now() + DEADLINE / 2;
     loop {
         match check() {
             Ok(value) => return value,

@@ -8,7 +8,7 @@ use std::thread;
 use crossbeam_channel::{Receiver, unbounded};
 use nix::pty::{Winsize, openpty};
 
-use super::{Outcome, PATIENCE, Process, Sandbox, eventually};
+use super::{DEADLINE, Outcome, Process, Sandbox, eventually};
 
 /// What each command of a batch has printed.
 #[derive(Debug)]
@@ -102,7 +102,7 @@ impl Terminal {
             if let Some(at) = self.unread.find(mark) {
                 return self.unread.drain(..at + mark.len()).collect();
             }
-            let bytes = (self.screen.recv_timeout(PATIENCE))
+            let bytes = (self.screen.recv_timeout(DEADLINE))
                 .unwrap_or_else(|_| panic!("no {mark:?} in:\n{}", self.seen));
             let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
             self.unread += &text;

@@ -8,7 +8,7 @@ use std::sync::{PoisonError, RwLock};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{Job, Mpi, Outcome, PATIENCE, Process, Report, eventually, is_root, repository};
+use super::{DEADLINE, Job, Mpi, Outcome, Process, Report, eventually, is_root, repository};
 
 const NOBODY: u32 = 65534;
 /// Every process that a sandbox starts inherits this, with the sandbox's folder as its value.
@@ -71,7 +71,7 @@ impl Sandbox {
         command
             .args([
                 "--kill-after=5",
-                &(PATIENCE * 5).as_secs().to_string(),
+                &(DEADLINE * 5).as_secs().to_string(),
                 "bash",
                 "-c",
                 script,

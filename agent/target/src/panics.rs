@@ -1,5 +1,6 @@
 //! Saying where whyhang has panicked, from whichever of its processes that was in.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -17,7 +18,8 @@ const MAX_CHILD_REPORT_BYTES: u64 = 1024;
 type Reporter = Arc<dyn Fn(Panic) + Send + Sync>;
 
 static REPORTER: Mutex<Option<Reporter>> = Mutex::new(None);
-static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// Of this host's panics, and of those from agents, which must not crowd out the former.
+static REPORTED: Mutex<[BTreeSet<String>; 2]> = Mutex::new([const { BTreeSet::new() }; 2]);
 
 /// From here on, `reporter` gets the panics of this process and of its children, caught or not.
 pub fn report_to(reporter: impl Fn(Panic) + Send + Sync + 'static) {
@@ -28,13 +30,17 @@ pub fn report_to(reporter: impl Fn(Panic) + Send + Sync + 'static) {
             &location.unwrap_or_default(),
             info.payload_as_str().unwrap_or("no message"),
         ));
+        let backtrace = Backtrace::capture();
+        if backtrace.status() == BacktraceStatus::Captured {
+            let _ = write!(io::stderr(), "{backtrace}");
+        }
     }));
 }
 
 /// For a panic in another process of ours.
 pub fn report(panic: Panic) {
     let is_new = {
-        let mut reported = lock(&REPORTED);
+        let reported = &mut lock(&REPORTED)[usize::from(panic.host.is_some())];
         reported.len() < MAX_LOCATIONS && reported.insert(panic.location.clone())
     };
     let reporter = lock(&REPORTER).clone();
@@ -85,6 +91,7 @@ mod tests {
         let output = Command::new("/proc/self/exe")
             .arg("a_child_tells_its_parent_where_it_panicked")
             .env(IS_CHILD, "1")
+            .env("RUST_BACKTRACE", "0")
             .stdout(Stdio::null())
             .output()
             .unwrap();

@@ -12,7 +12,7 @@ use whyhang_target::panics;
 
 use super::console::say;
 
-const LOG_VARIABLE: &str = "WHYHANG_LOG";
+pub const LOG_VARIABLE: &str = "WHYHANG_LOG";
 
 pub fn report_panics() {
     panics::report_to(|panic| say(&wording::panic::explain(&panic)));

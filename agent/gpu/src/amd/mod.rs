@@ -74,7 +74,7 @@ fn read_rank(process: RankProcess, store: &Arc<CodeObjectCache>) -> Result<RankW
     };
     RankWaves::run(&request, pid, origin, store).map_err(|error| match error {
         _ if tasks().is_empty() => AmdError::Exited.gap(),
-        AmdError::Untraceable => refusal::explain(pid, &tasks()),
+        AmdError::Untraceable => Gap::new(GapKind::Waves, refusal::explain(pid, &tasks()).reason),
         other => other.gap(),
     })
 }

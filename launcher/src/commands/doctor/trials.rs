@@ -97,6 +97,8 @@ impl Trials {
         let mut command = tool(program);
         // The searches for a job pass over tools.
         command.env_remove(TOOL_VARIABLE);
+        // A trial's first words on standard error are taken for the cause of its failure.
+        command.env_remove(crate::commands::diagnostics::LOG_VARIABLE);
         for (name, _) in env::vars_os() {
             let begins = |start: &&str| name.as_encoded_bytes().starts_with(start.as_bytes());
             if ELSEWHERE.iter().any(begins) {
