@@ -1,4 +1,4 @@
-//! The agent host's life: answer requests until the launcher is gone.
+//! The agent's life: answer requests until the launcher is gone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::uplink::{Route, Uplink};
 use crate::watcher::Watcher;
 use crate::{debugger, diagnostics, discovery};
 
-/// Runs this process as an agent host. It returns only if there is no link to begin with.
+/// Runs this process as an agent. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
 pub fn serve(route: Route) -> Result<(), WireError> {
     hold::block_stop_notices();

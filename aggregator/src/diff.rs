@@ -234,7 +234,7 @@ fn with_other_threads(before: &Snapshot, after: &Snapshot) -> RankSet {
 /// The ranks whose calls were counted twice, and all that are known to have got past MPI calls.
 fn progress(before: &Snapshot, after: &Snapshot) -> (RankSet, RankSet) {
     let threads = after.threads.iter();
-    // The later look shows progress since the earlier one, unless they are one and the same.
+    // The later snapshot shows progress since the earlier one, unless they are one and the same.
     let is_later = before != after;
     let seen = threads.filter(|((thread, _), _)| is_later && thread.motion == Motion::Progressing);
     let mut progressed = RankSet::union_of(seen.map(|(_, ranks)| ranks));

@@ -6,7 +6,7 @@ use whyhang_model::debug::Action;
 
 use crate::SamplePlan;
 
-/// Each but `Look` is answered by one [`Event::Answered`](crate::Event::Answered). When a rank
+/// Each but `Sample` is answered by one [`Event::Answered`](crate::Event::Answered). When a rank
 /// comes, stops, runs or ends, an [`Event::Changed`](crate::Event::Changed) says so.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum DebugRequest {
@@ -17,7 +17,7 @@ pub enum DebugRequest {
     /// Stops the ranks of a world of the latest search.
     Join(String),
     /// Answered like [`Request::Sample`](crate::Request::Sample).
-    Look {
+    Sample {
         ranks: RankSet,
         plan: SamplePlan,
         depth: Depth,

@@ -1,4 +1,4 @@
-//! What the launcher and an agent host say to each other.
+//! What the launcher and an agent say to each other.
 
 use std::ffi::OsString;
 use std::time::Duration;

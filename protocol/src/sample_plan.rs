@@ -27,7 +27,7 @@ pub enum SampleRound {
     Further,
 }
 
-/// Which GPUs a look reads.
+/// Which GPUs a sample reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GpuChoice {
     #[default]

@@ -19,7 +19,7 @@ const READ_ONCE: Aftermath = Aftermath {
     harm: 0,
 };
 
-fn look(sandbox: &Sandbox, job: &Job) -> Report {
+fn attach_with_gpus(sandbox: &Sandbox, job: &Job) -> Report {
     sandbox.attach(format!(
         "--gpu --samples 1 --save snapshot {}",
         job.process()
@@ -63,7 +63,7 @@ fn waves_merge_across_ranks_and_the_job_goes_on_unchanged() {
     let plain = amd::settle(&sandbox, &job);
     assert!(plain.waves.is_empty() && plain.gpus_read.is_empty());
 
-    let report = look(&sandbox, &job);
+    let report = attach_with_gpus(&sandbox, &job);
     let expected = [
         &format!("0,2-3: 48 running in {STENCIL}"),
         "1: 8 barrier in reduce",
@@ -164,7 +164,7 @@ fn stacks_agree_with_llvm_symbolizer_and_are_cut_short_without_rules() {
         }
         assert_eq!(expected.len(), if has_rules { 5 } else { 2 });
 
-        let report = look(&sandbox, &job);
+        let report = attach_with_gpus(&sandbox, &job);
         let [waves] = &report.waves[..] else {
             panic!("{code}: {:#?} {:#?}", report.waves, report.gaps);
         };
@@ -189,7 +189,7 @@ fn faults_stay_or_reach_the_runtime_and_changing_gpus_are_read() {
         6,
         "devices=1 odd=fault,late_fault,churn,late_runtime,idle",
     );
-    let report = look(&sandbox, &job);
+    let report = attach_with_gpus(&sandbox, &job);
     let expected = [
         &format!("0-4: 36 running in {STENCIL}"),
         &format!("1-2: 2 memory violation in {STENCIL}"),
@@ -237,7 +237,7 @@ fn a_library_that_crashes_hangs_or_is_refused_costs_a_gap_and_stops_nothing() {
     let sandbox = amd::sandbox();
     let mut job = amd::launch(&sandbox, 6, "odd=crash,hang,held,busy,corrupt");
     amd::settle(&sandbox, &job);
-    let report = look(&sandbox, &job);
+    let report = attach_with_gpus(&sandbox, &job);
     assert_eq!(ranks_with_gap(&report, "crashed with SIGSEGV"), "1");
     assert_eq!(ranks_with_gap(&report, "did not finish in time"), "2");
     assert_eq!(ranks_with_gap(&report, "another debugger holds"), "3-4");
@@ -263,7 +263,7 @@ fn a_rank_that_has_another_tracer_gets_a_gap_about_its_waves() {
     let _tracer = sandbox.start(&format!("strace -f -o /dev/null -p {}", job.rank(0)));
     let is_traced = |report: &Report| report.gaps.iter().any(|gap| gap.why.contains("strace"));
     sandbox.attach_until(job.process(), is_traced);
-    let report = look(&sandbox, &job);
+    let report = attach_with_gpus(&sandbox, &job);
     assert_eq!(ranks_with_gap(&report, "strace traces the process"), "0");
     assert_eq!(report.gpus_read, "1");
 }
@@ -285,7 +285,7 @@ fn what_is_missing_or_changed_gives_a_gap_beside_the_host_report() {
     assert_eq!(untraced.stdout, "process_attach failed\n");
 
     let expect = |words: &str, groups: usize| {
-        let report = look(&sandbox, &job);
+        let report = attach_with_gpus(&sandbox, &job);
         report.assert_one_gap("waves", "0", words);
         assert_eq!(report.waves.len(), groups);
         assert!(report.is_in(0, "hipStreamSynchronize"));
@@ -319,7 +319,7 @@ fn code_in_a_program_that_was_rebuilt_keeps_its_names() {
     let job = amd::launch(&sandbox, 1, &format!("embedded={}", offset.trim()));
     sandbox.must("rm app; cp client app");
     assert_eq!(
-        waves(&look(&sandbox, &job)),
+        waves(&attach_with_gpus(&sandbox, &job)),
         [format!("0: 16 running in {STENCIL}")]
     );
 }

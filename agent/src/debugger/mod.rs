@@ -1,4 +1,4 @@
-//! The agent host's side of `whyhang debug`: ranks that stay traced, with breakpoints and steps.
+//! The agent's side of `whyhang debug`: ranks that stay traced, with breakpoints and steps.
 //!
 //! One thread, the `tracer`, traces all ranks of the host. Each `rank` is made of the parts in
 //! [`whyhang_debugger`], and `actions` carries the user's commands out on one.
@@ -48,7 +48,7 @@ struct Debugger {
 /// `leave` ends this process, and must call [`detach_all`] first.
 pub fn handle_request(request: DebugRequest, worlds: &Worlds, events: &Sender<Event>, leave: fn()) {
     let send = |event| drop(events.send(event));
-    let is_sample = matches!(request, DebugRequest::Look { .. });
+    let is_sample = matches!(request, DebugRequest::Sample { .. });
     let facts = match DEBUGGER.get_or_init(|| Debugger::start(events.clone(), leave)) {
         Ok(debugger) => debugger.handle_request(request, worlds, |part| {
             send(Event::Part(EncodedSnapshot::from(&part)))
@@ -138,7 +138,7 @@ impl Debugger {
                 let processes = worlds.get(&world).cloned().unwrap_or_default();
                 silently(self.call(|tracer| tracer.join(processes)))
             }
-            DebugRequest::Look { ranks, plan, depth } => {
+            DebugRequest::Sample { ranks, plan, depth } => {
                 silently(self.sample(ranks, &plan, depth, send))
             }
             DebugRequest::Act(ranks, action) => {

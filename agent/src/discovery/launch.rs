@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_debuginfo::binary::{Catalog, role};
 use whyhang_model::gap::HostReason;
 use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
@@ -18,7 +19,6 @@ use super::mpir::{self, MpirTable};
 use super::programs::{self, is_daemon, is_launcher};
 use super::table::{ProcessTable, living_thread};
 use super::world;
-use crate::mpi::record::is_recorder;
 use crate::schedulers;
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
@@ -278,11 +278,12 @@ pub fn maps_mpi(pid: Pid) -> bool {
 /// MPI, and no recorder.
 fn maps_bare_mpi(pid: Pid) -> bool {
     Maps::read(living_thread(pid), Arc::new)
-        .is_ok_and(|maps| has_mpi(&maps) && !maps.code().any(|(_, file)| is_recorder(file)))
+        .is_ok_and(|maps| has_mpi(&maps) && !maps.code().any(|(_, file)| is_recorder_file(file)))
 }
 
 fn has_mpi(maps: &Maps) -> bool {
-    (maps.code()).any(|(_, file)| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file))
+    (maps.code())
+        .any(|(_, file)| role::of(&file.path) == ModuleRole::Mpi && !is_recorder_file(file))
 }
 
 fn is_launched(table: &ProcessTable, head: Pid) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::waitpid;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::{Gap, Pid};
 use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
@@ -16,7 +17,6 @@ use whyhang_target::process::maps::Maps;
 use whyhang_target::process::{LiveMemory, refusal};
 
 pub use self::library::{LibraryCheck, LibraryError, LibraryInfo};
-use crate::mpi::record::is_recorder;
 
 /// Stops a process, reads a word of its stack, and lets it go.
 pub fn trace(pid: Pid) -> Result<(), Gap> {
@@ -37,7 +37,7 @@ pub fn trace(pid: Pid) -> Result<(), Gap> {
 
 /// Whether the loader has put the recorder into this process.
 pub fn has_recorder() -> bool {
-    own_maps().is_some_and(|maps| (maps.code()).any(|(_, file)| is_recorder(file)))
+    own_maps().is_some_and(|maps| (maps.code()).any(|(_, file)| is_recorder_file(file)))
 }
 
 fn own_maps() -> Option<Maps> {

@@ -26,8 +26,7 @@ use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
 use crate::mpi::record::RecordSummary;
 use crate::sampling;
-use crate::sampling::RankSampler;
-use crate::sampling::StackDefect;
+use crate::sampling::{RankSampler, StackDefect};
 
 /// Unwinding may wait for several files, each up to its own limit.
 pub const UNWIND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -99,7 +98,10 @@ fn sample_core(
         pid: leader.unwrap_or(Pid(0)),
         start_time: 0,
     };
-    let has_recorder = space.maps.code().any(|(_, file)| record::is_recorder(file));
+    let has_recorder = space
+        .maps
+        .code()
+        .any(|(_, file)| whyhang_debuginfo::binary::role::is_recorder_file(file));
     let summary = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
     let mut sampler = RankSampler::new(process, None, catalog);
     sampler.sample_once(space, &captures);

@@ -10,9 +10,8 @@ use object::read::elf::FileHeader;
 use whyhang_model::gap::SkipReason;
 use whyhang_target::arch;
 use whyhang_target::arch::core_format::ELF_MACHINE;
-use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::compression::Compression;
-use whyhang_target::core_file::layout;
+use whyhang_target::core_file::{CoreFile, layout};
 use whyhang_target::files::open_regular;
 
 use super::Error;

@@ -12,8 +12,7 @@ use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::core_file::CoreFile;
 use whyhang_target::core_file::notes::ProcessNote;
 
-use crate::discovery::environment::Environment;
-use crate::discovery::environment::RankVariables;
+use crate::discovery::environment::{Environment, RankVariables};
 use crate::discovery::programs::{is_daemon, is_launcher, is_wrapper};
 use crate::discovery::world::WorldRank;
 

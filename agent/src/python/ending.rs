@@ -5,6 +5,7 @@
 //! handled exception leaves the same traces.
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::{MAX_FRAMES, ModuleRole, PythonEnding};
 use whyhang_target::memory::Memory;
@@ -15,7 +16,6 @@ use super::exit_status;
 use super::native_stack::NativeStack;
 use super::objects::ObjectReader;
 use crate::arch::ValueSink;
-use crate::mpi::record::is_recorder;
 
 const MAX_RECORDED_BYTES: u64 = 1 << 20;
 /// `Py_FinalizeEx` is called this near the start of the main thread.
@@ -126,7 +126,7 @@ fn recorded(
     objects: &ObjectReader<impl Memory>,
     codes: &CodeCache,
 ) -> Option<Exception> {
-    let scope = space.scope(is_recorder);
+    let scope = space.scope(is_recorder_file);
     let table = scope.symbol("WHYHANG_UNCAUGHT")?;
     let length = (objects.word(table, 8)).filter(|&length| length <= MAX_RECORDED_BYTES)?;
     let bytes = objects.exactly(objects.word(table, 0)?, 0, length)?;

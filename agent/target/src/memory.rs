@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-pub const PAGE: u64 = 4096;
+pub const PAGE: u64 = crate::arch::SMALLEST_PAGE;
 
 pub trait Memory {
     /// Fills as much of `buffer` as is readable from `address` on, and says how much that was.

@@ -19,7 +19,7 @@ pub fn awaited_workers(snapshot: &Snapshot, diagnosis: &Diagnosis) -> RankSet {
     }
 }
 
-/// Whether the whole job has ended during the look, so that no rank waits any longer.
+/// Whether the whole job has ended while it was sampled, so that no rank waits any longer.
 pub fn has_ended(snapshot: &Snapshot) -> bool {
     (snapshot.observed()).is_subset(&snapshot.with_gap(GapKind::Exited))
 }

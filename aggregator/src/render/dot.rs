@@ -71,9 +71,9 @@ impl Dot {
         for (branch, ranks) in &merged::branches(&Vec::from_iter(groups)) {
             ends.truncate(branch.more_siblings.len() + 1);
             let (mut end, edge) = (ends[ends.len() - 1], edge(ranks));
-            let look = self.look(ranks);
+            let style = self.style(ranks);
             for frame in branch.frames {
-                let node = self.frame(frame, &look);
+                let node = self.frame(frame, &style);
                 self.text += &format!("\t{end} -> {node} [{edge}];\n");
                 end = node;
             }
@@ -81,7 +81,7 @@ impl Dot {
         }
     }
 
-    fn look(&mut self, ranks: &RankSet) -> String {
+    fn style(&mut self, ranks: &RankSet) -> String {
         if ranks.is_subset(&self.culprits) {
             return format!("fillcolor=\"{CULPRIT_FILL}\", color=\"#b3261e\", penwidth=\"3\"");
         }
@@ -90,7 +90,7 @@ impl Dot {
         format!("fillcolor=\"{fill}\"")
     }
 
-    fn frame(&mut self, frame: &ShownFrame, look: &str) -> usize {
+    fn frame(&mut self, frame: &ShownFrame, style: &str) -> usize {
         let name = frame.name().unwrap_or("??");
         let lines = Vec::from_iter([short_name(name)].into_iter().chain(describe::place(frame)));
         let values = [
@@ -101,7 +101,7 @@ impl Dot {
                 .filter(|_| frame.source.is_some() || frame.offset.is_some()),
             frame.offset.map(|offset| format!("+{offset:#x}")),
         ];
-        self.node(name, &lines, values, look)
+        self.node(name, &lines, values, style)
     }
 
     fn heading(&mut self, name: &str) -> usize {
@@ -124,11 +124,11 @@ impl Dot {
         name: &str,
         lines: &[String],
         values: [Option<String>; 4],
-        look: &str,
+        style: &str,
     ) -> usize {
         let [source, line, module, offset] = values.map(|v| value(v.as_deref().unwrap_or(ABSENT)));
         self.text += &format!(
-            "\t{} [label={}, function={}, source={source}, line={line}, module={module}, offset={offset}, {look}];\n",
+            "\t{} [label={}, function={}, source={source}, line={line}, module={module}, offset={offset}, {style}];\n",
             self.nodes,
             label(lines),
             value(name),

@@ -66,7 +66,12 @@ const STATUSES: [(&str, &[&str], &str); 7] = [
     ("2", &[], "The command line is wrong."),
 ];
 
-const ENVIRONMENT: [(&str, &str); 7] = [
+const ENVIRONMENT: [(&str, &str); 8] = [
+    (
+        "WHYHANG_LOG",
+        "Set to error, warn, info, debug or trace, it gives a log of whyhang's own steps on all \
+         hosts, on standard error.",
+    ),
     (
         "XDG_CACHE_HOME",
         "Its folder whyhang holds the recorder and the types of Open MPI, and may be deleted \

@@ -24,7 +24,7 @@ use super::program::Program;
 use super::transport::{AgentId, AttemptReporter, EventSender, Link, Transport};
 
 /// How long a handshake may outlast its command, whose children may keep the pipes open.
-const HANDSHAKE_LAG: Duration = Duration::from_secs(1);
+const HANDSHAKE_LAG: Duration = Duration::from_secs(if cfg!(test) { 60 } else { 1 });
 
 #[derive(Default)]
 pub struct SystemTransport {
@@ -147,4 +147,34 @@ fn await_hello((input, output): (Input, Output), reporter: AttemptReporter) -> i
         }
         _ => false,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use crossbeam_channel::unbounded;
+
+    use super::*;
+
+    #[test]
+    fn a_refused_handshake_is_reported_before_the_end_of_its_command() {
+        // The end of a command shows first as the end of its standard error.
+        let script = format!(
+            "exec 2>&-; read -r line; printf '{}'; head -c 4096 /dev/zero; cat >/dev/null",
+            uplink::READY
+        );
+        let mut command = Command::new("sh");
+        command.args(["-c", &script]).process_group(0);
+        let ((results, received), mut transport) = (unbounded(), SystemTransport::default());
+        let reporter = AttemptReporter {
+            attempt: 0,
+            results,
+            events: unbounded().0,
+        };
+        transport.start_piped(command, reporter).unwrap();
+        let first = received.recv().unwrap().1.err();
+        assert!(
+            matches!(first, Some(LaunchFailure::Handshake(_))),
+            "{first:?}"
+        );
+    }
 }

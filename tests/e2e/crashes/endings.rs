@@ -1,4 +1,4 @@
-//! Jobs that end with no rank held for a look.
+//! Jobs that end before any rank can be sampled.
 
 use crate::support::*;
 

@@ -10,11 +10,10 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
-
-use crate::source::is_recorder;
 
 pub struct TrapHandler {
     memory: Rc<File>,
@@ -27,8 +26,8 @@ pub struct TrapHandler {
 impl TrapHandler {
     /// None unless `debug` has started the rank, with the recorder.
     pub fn find(space: &AddressSpace, memory: &Rc<File>) -> Option<Self> {
-        space.maps.code().find(|(_, file)| is_recorder(file))?;
-        let table = space.scope(is_recorder).symbol(trap_table::SYMBOL)?;
+        space.maps.code().find(|(_, file)| is_recorder_file(file))?;
+        let table = space.scope(is_recorder_file).symbol(trap_table::SYMBOL)?;
         (space.memory.word(table)? == trap_table::MAGIC).then(|| Self {
             memory: Rc::clone(memory),
             table,

@@ -18,7 +18,6 @@ use whyhang_debuginfo::{demangle, symbols};
 use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::debug::{LocationRefusal, LocationSpec, Site};
 use whyhang_model::{ModuleId, ModuleRole, SourceLine};
-use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::process::maps::MappedFile;
 
 use self::files::SourceFiles;
@@ -41,10 +40,6 @@ pub struct ResolvedLocation {
     /// See [`BreakpointAddress`].
     pub hidden: usize,
     pub source: Option<SourceLine>,
-}
-
-pub(crate) fn is_recorder(file: &MappedFile) -> bool {
-    file.name().starts_with(RECORDER_NAME)
 }
 
 /// Whether users want to stop in this code.
@@ -130,7 +125,8 @@ impl SourceIndex {
         if !own.is_empty() || !matches!(spec, LocationSpec::Function { file: None, .. }) {
             return own;
         }
-        let is_other = |file: &MappedFile| !is_programs(role::of(&file.path)) && !is_recorder(file);
+        let is_other =
+            |file: &MappedFile| !is_programs(role::of(&file.path)) && !role::is_recorder_file(file);
         loaded(space, is_other).flat_map(within).collect()
     }
 

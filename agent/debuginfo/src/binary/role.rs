@@ -101,6 +101,15 @@ fn is_python(name: &str) -> bool {
     version.is_some_and(|version| version.bytes().all(|c| b"0123456789.dmt".contains(&c)))
 }
 
+/// By the name of a file, without its folder.
+pub fn is_recorder(name: &str) -> bool {
+    name.starts_with(whyhang_recorder_abi::RECORDER_NAME)
+}
+
+pub fn is_recorder_file(file: &whyhang_target::process::maps::MappedFile) -> bool {
+    is_recorder(&file.name())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -76,12 +76,10 @@ pub fn innermost(
 fn held_by_recorder(frames: &[Frame]) -> usize {
     let mut innermost = frames.iter().take(8).enumerate();
     let held = innermost.find_map(|(index, frame)| {
-        let place = frame.place.as_ref().filter(|p| {
-            p.binary
-                .module
-                .name()
-                .starts_with(whyhang_recorder_abi::RECORDER_NAME)
-        })?;
+        let place = frame
+            .place
+            .as_ref()
+            .filter(|p| crate::binary::role::is_recorder(p.binary.module.name()))?;
         match place.function()?.name {
             b"whyhang_on_exit" => Some(index + 1),
             b"whyhang_on_signal" => frames

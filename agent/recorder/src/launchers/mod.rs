@@ -12,10 +12,9 @@ use core::ffi::{CStr, c_char};
 
 use whyhang_recorder_abi::RECORDER_NAME;
 
-use crate::sys;
-
 pub use self::strings::CommandLine;
 use self::strings::{StringBuilder, contains, split};
+use crate::sys;
 
 const PRELOAD: &CStr = c"LD_PRELOAD";
 const MPIRUNS: [&[u8]; 5] = [b"mpirun", b"mpiexec", b"orterun", b"prterun", b"oshrun"];

@@ -8,10 +8,9 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::mem::transmute;
 
-use crate::sys;
-
 use super::strings::{CommandLine, StringBuilder, contains, set_variable, split};
 use super::{PRELOAD, forwarded, push_with_recorder, value_of, with_recorder};
+use crate::sys;
 
 const LIST: &CStr = c"OMPI_MCA_mca_base_env_list";
 const SUCCESS: c_int = 0;

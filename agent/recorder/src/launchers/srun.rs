@@ -3,10 +3,9 @@
 
 use core::ffi::CStr;
 
-use crate::sys;
-
 use super::strings::{CommandLine, StringBuilder, remove_variable, set_variable, split};
 use super::{ASAN_OPTION, PRELOAD, recorder, value_of};
+use crate::sys;
 
 const OPTION: &[u8] = b"--export";
 /// srun takes any start of an option that fits no other.

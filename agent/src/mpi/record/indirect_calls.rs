@@ -2,10 +2,9 @@
 //! handlers make theirs. The recorder's stub has left the stack by a jump, and no
 //! call instruction names it.
 
-use whyhang_debuginfo::binary::BinaryAddress;
+use whyhang_debuginfo::binary::{BinaryAddress, role};
 use whyhang_debuginfo::unwind::{Frame, Stack};
 use whyhang_model::Trust;
-use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
 
@@ -14,7 +13,7 @@ use crate::arch;
 pub fn name_indirect_calls(stack: &mut Stack, memory: &impl Memory) {
     let is_recorders = |frame: &Frame| {
         let place = frame.place.as_ref();
-        place.is_some_and(|place| place.binary.module.name().starts_with(RECORDER_NAME))
+        place.is_some_and(|place| role::is_recorder(place.binary.module.name()))
     };
     for index in (1..stack.frames.len()).rev() {
         let [entry, caller] = [&stack.frames[index - 1], &stack.frames[index]];

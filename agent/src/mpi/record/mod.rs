@@ -16,24 +16,20 @@ use nix::sys::socket::sockopt::PeerCredentials;
 pub use summary::RecordSummary;
 pub use tables::RankRecord;
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::{MpiCall, Pid};
 use whyhang_recorder_abi::calls::CALLS;
-use whyhang_recorder_abi::{RECORDER_NAME, layout};
-use whyhang_target::process::maps::MappedFile;
+use whyhang_recorder_abi::layout;
 
-/// The library that `run` preloads. Its file's name must begin with [`RECORDER_NAME`].
+/// The library that `run` preloads. Its file's name must begin with `RECORDER_NAME`.
 pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
 
 const _: () = assert!(layout::TAG_BUCKETS == whyhang_model::TAG_BUCKETS as usize);
 
-pub fn is_recorder(file: &MappedFile) -> bool {
-    file.name().starts_with(RECORDER_NAME)
-}
-
 /// Where the rank's record is, if it has the recorder.
 pub fn locate(space: &AddressSpace) -> Option<u64> {
-    space.maps.code().find(|(_, file)| is_recorder(file))?;
-    space.scope(is_recorder).symbol("WHYHANG_RECORD")
+    space.maps.code().find(|(_, file)| is_recorder_file(file))?;
+    space.scope(is_recorder_file).symbol("WHYHANG_RECORD")
 }
 
 /// Whether the recorder has seen the rank take a fatal signal, abort or exit early.

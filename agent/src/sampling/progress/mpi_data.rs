@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use object::elf::{DT_STRSZ, DT_STRTAB};
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::role;
+use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_debuginfo::elf::Elf;
 use whyhang_model::{CallKind, MIN_CPU_TIME, ModuleRole, MpiCall, Pid};
 use whyhang_target::memory::Memory;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clock;
-use crate::mpi::record::is_recorder;
 
 const MAX_BYTES: u64 = 8 << 20;
 /// Data that is never stable is written by a progress thread, or by a loop's local calls. It is
@@ -64,7 +64,7 @@ impl MpiDataTracker {
 fn digest(space: &AddressSpace) -> Option<u64> {
     let files = space.maps.code().map(|(_, file)| file);
     let mut libraries =
-        files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder(file));
+        files.filter(|file| role::of(&file.path) == ModuleRole::Mpi && !is_recorder_file(file));
     let file =
         libraries.find(|file| space.binary(file).symbols().address("PMPI_Init").is_some())?;
     let elf = &space.binary(file).elf;

@@ -69,7 +69,7 @@ impl<R: BufRead> Read for Zstd<R> {
         } = self;
         while decoder.can_collect() == 0 {
             if *is_broken {
-                return Err(io::Error::other("it is cut off or damaged"));
+                return Err(io::ErrorKind::InvalidData.into());
             }
             if !decoder.is_finished() {
                 *is_broken = decoder.decode_blocks(&mut *input, ONE).is_err();
@@ -81,7 +81,7 @@ impl<R: BufRead> Read for Zstd<R> {
             }
             let stored = decoder.get_checksum_from_data();
             if stored.is_some() && stored != decoder.get_calculated_checksum() {
-                return Err(io::Error::other("its checksum is wrong"));
+                return Err(io::ErrorKind::InvalidData.into());
             }
             if input.fill_buf()?.is_empty() {
                 return Ok(0);

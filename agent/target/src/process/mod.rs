@@ -24,7 +24,7 @@ use crate::memory::Memory;
 /// Linux allows an environment of a quarter of the stack limit, and 6 MiB at most.
 pub const MAX_ENVIRONMENT_BYTES: u64 = 8 << 20;
 
-/// What `ps` calls an agent host.
+/// What `ps` calls an agent.
 pub const AGENT_NAME: &std::ffi::CStr = c"whyhang-agent";
 
 /// The memory of the process that has this thread. Reading it stops nothing.

@@ -8,7 +8,12 @@ use super::mpi::LauncherKind;
 use super::probe::Loaded;
 
 /// Below the folder that holds the launcher's `bin`. Intel's is in `release`.
-const FOLDERS: [&str; 4] = ["lib", "lib64", "lib/release", "lib/x86_64-linux-gnu"];
+const FOLDERS: [&str; 4] = [
+    "lib",
+    "lib64",
+    "lib/release",
+    whyhang_target::arch::MULTIARCH_FOLDER,
+];
 /// For the loader to find.
 const OPEN_MPI_NAMES: [&str; 2] = ["libmpi.so.40", "libmpi.so.20"];
 

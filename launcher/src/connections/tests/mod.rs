@@ -316,6 +316,26 @@ fn a_lost_link_ends_the_wait_at_once_and_takes_its_ranks_along() {
 }
 
 #[test]
+fn an_agents_panic_is_reported_once_for_all_hosts_and_is_no_answer() {
+    let (sender, reported) = crossbeam_channel::unbounded();
+    whyhang_target::panics::report_to(move |panic| drop(sender.send(panic)));
+    // The other tests need the usual hook.
+    drop(std::panic::take_hook());
+    let panic_on = |host: &str| whyhang_model::Panic {
+        host: Some(host.to_owned()),
+        ..whyhang_model::Panic::new("agent/src/server.rs:1:1", "on purpose")
+    };
+    let (cluster, mut pool) = two_agents();
+    cluster.respond(move |host, _| {
+        let panicked = Event::Panicked(panic_on(host));
+        vec![Reply::Send(panicked), Reply::BreakLink(WireError::Closed)]
+    });
+    assert_eq!(ask_all(&mut pool, Duration::ZERO), []);
+    let from_agents = reported.try_iter().filter(|panic| panic.host.is_some());
+    assert_eq!(Vec::from_iter(from_agents), [panic_on("n1")]);
+}
+
+#[test]
 fn this_hosts_agent_is_replaced_once_it_is_lost() {
     let cluster = FakeCluster::new(&[]);
     let mut pool = cluster.pool();

@@ -74,7 +74,7 @@ impl DebugSession {
             merge.add(part);
             false
         };
-        let request = Request::Debug(DebugRequest::Look { ranks, plan, depth });
+        let request = Request::Debug(DebugRequest::Sample { ranks, plan, depth });
         let span = sampling.interval * sampling.samples;
         self.collector.pool.ask(agents, &request, span, take);
         let snapshot = merge.finish().ok().filter(Snapshot::is_consistent);

@@ -69,7 +69,9 @@ macro_rules! frozen_wrappers {
     )*};
 }
 
-pub(super) use {frozen_enums, frozen_structs, frozen_wrappers};
+pub(super) use frozen_enums;
+pub(super) use frozen_structs;
+pub(super) use frozen_wrappers;
 
 macro_rules! unchanged {
     ($($type:ty),*) => {$(

@@ -8,7 +8,6 @@ use object::elf::{FileHeader64, PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
 use whyhang_model::Gap;
 use whyhang_model::gap::{BinaryReason, BuildDifference, BuildMismatch};
-use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::memory::PAGE;
 use whyhang_target::process::maps::MappedFile;
 
@@ -65,7 +64,7 @@ impl SearchPaths {
             .iter()
             .filter_map(|path| Some(Elf::open(path)?.0));
         // `run` may have removed its copy of the recorder.
-        let own = (file.name().starts_with(RECORDER_NAME))
+        let own = crate::binary::role::is_recorder_file(file)
             .then(|| Elf::from_bytes(self.recorder.to_vec()));
         for elf in own.flatten().into_iter().chain(opened) {
             if page.is_of(&elf) {

@@ -38,7 +38,8 @@ macro_rules! enter_body {
     };
 }
 
-pub(crate) use {enter_body, stub_body};
+pub(crate) use enter_body;
+pub(crate) use stub_body;
 
 /// A call's arguments as they lie on the stack, once those in registers have been pushed below the
 /// return address.

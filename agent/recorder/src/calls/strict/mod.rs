@@ -12,6 +12,7 @@ mod replacements;
 mod sends;
 mod synchronous;
 
+pub use replacements::begin;
 use whyhang_recorder_abi::calls::{CallForm, CallId};
 use whyhang_recorder_abi::layout::Operation;
 
@@ -19,8 +20,6 @@ use self::helpers::object_id;
 use super::call::MpiCall;
 use crate::library::MpiSymbol;
 use crate::sys::{self, Function};
-
-pub use replacements::begin;
 
 /// No library buffers a larger message unless it is told to, so those are left as they are.
 const MAX_COPY: u64 = 256 << 10;
