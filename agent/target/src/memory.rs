@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-pub const PAGE: u64 = crate::arch::SMALLEST_PAGE;
+/// The smallest page on any processor. Memory is readable, or not, in aligned pieces of this size.
+pub const PAGE: u64 = 4096;
 
 pub trait Memory {
     /// Fills as much of `buffer` as is readable from `address` on, and says how much that was.

@@ -12,8 +12,5 @@ pub use registers::{RED_ZONE, RawRegisters, Registers};
 /// As users know it.
 pub const NAME: &str = "x86-64";
 
-/// Memory is readable, or not, in aligned pieces of at least this size.
-pub const SMALLEST_PAGE: u64 = 4096;
-
 /// Where Debian keeps this processor's libraries, below a prefix.
 pub const MULTIARCH_FOLDER: &str = "lib/x86_64-linux-gnu";
