@@ -99,7 +99,7 @@ pub fn commands_beside_attach() {
     let [attach, print, stacks] = medians(|| {
         let attach = cpu(&attach).1;
         let mut debugger = sandbox.start(&format!("whyhang debug --attach {}", job.process()));
-        ask(&mut debugger, "", "Stopped: ranks 0-63");
+        ask(&mut debugger, "", "Stopped by a signal: ranks 0-63");
         let [print, stacks] =
             [("print total + rank", "minimum"), ("bt", "64 ranks")].map(|(command, answer)| {
                 let before = tools_use(&sandbox).0;

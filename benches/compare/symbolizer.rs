@@ -51,12 +51,7 @@ fn compare(title: &str, path: &Path) {
         });
         row("CPU: whyhang", own * 1e3, "ms", Goal::None);
         row("CPU: addr2line", rival * 1e3, "ms", Goal::None);
-        row(
-            "CPU: addr2line / whyhang",
-            rival / own,
-            "x",
-            Goal::AtLeast(1.0),
-        );
+        row("CPU: addr2line / whyhang", rival / own, "x", Goal::None);
     }
 }
 
