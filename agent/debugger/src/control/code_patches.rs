@@ -78,6 +78,10 @@ impl CodePatches {
     }
 
     pub fn tell_guard(&mut self, message: GuardMessage) {
+        // The guard stops the threads of a watched rank.
+        if let (GuardMessage::Watched, Some(handler)) = (message, &self.handler) {
+            self.tell_guard(GuardMessage::TrapTable(handler.table));
+        }
         if self.guarded.insert(message) {
             guard::tell(self.tid, message);
         }

@@ -24,6 +24,7 @@ use whyhang_target::sync::lock;
 
 use super::code_patches::CodePatches;
 use super::thread::Thread;
+use super::trap_handler;
 
 /// The agent's files close a moment before the kernel lets its tracees go.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,6 +35,8 @@ pub enum GuardMessage {
     /// An address, and the byte that belongs there.
     Patched(u64, u8),
     Watched,
+    /// The address of the recorder's table, which has the signal mask of a thread that is stepped.
+    TrapTable(u64),
     /// By SIGSTOP, for another debugger.
     Suspended,
     /// Nothing of ours is in the rank any more.
@@ -77,7 +80,7 @@ pub fn serve() {
     let Ok(mut link) = wire::Receiver::new(io::stdin().lock()) else {
         return;
     };
-    let (mut patched, mut others) = (BTreeMap::new(), BTreeMap::new());
+    let (mut patched, mut others, mut tables) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     while let Ok((pid, message)) = link.receive::<(Pid, GuardMessage)>() {
         match message {
             // The open file stays that process's, whoever gets its pid.
@@ -90,7 +93,9 @@ pub fn serve() {
                 let stat = Stat::read(&format!("/proc/{pid}/stat"));
                 others.extend(stat.map(|stat| ((pid, message), stat.start_time)));
             }
+            GuardMessage::TrapTable(address) => drop(tables.insert(pid, address)),
             GuardMessage::Clean => {
+                tables.remove(&pid);
                 patched.remove(&pid);
                 others.retain(|&(own, _), _| own != pid);
             }
@@ -125,6 +130,10 @@ pub fn serve() {
                 let signal = (event == 0).then_some(signal);
                 thread.resume_interrupted_call(signal.unwrap_or(0));
                 let _ = thread.arm(&[]);
+                // Detaching cancels a step that has not begun, and so the trap that would do this.
+                if let Some(&table) = tables.get(&thread.pid) {
+                    trap_handler::restore_mask(tid, table);
+                }
                 // The recorder has yet to undo what a breakpoint or a step has done.
                 let is_for_handler = || {
                     let info = ptrace::getsiginfo(raw(tid));

@@ -14,10 +14,11 @@ use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
+use whyhang_target::process::{LiveMemory, tracee};
 
 pub struct TrapHandler {
     memory: Rc<File>,
-    table: u64,
+    pub table: u64,
     /// The index of each breakpoint's entry.
     entries: BTreeMap<u64, usize>,
     unused: Vec<usize>,
@@ -75,5 +76,16 @@ impl TrapHandler {
 
     fn set_entry(&self, index: usize, entry: u64) {
         self.write(offset_of!(TrapTable, breakpoints) + 8 * index, &[entry]);
+    }
+}
+
+/// Gives a stopped thread its own signal mask back, if it still has that of a step.
+pub fn restore_mask(tid: Pid, table: u64) {
+    let start = table.wrapping_add(offset_of!(TrapTable, masked) as u64);
+    let words = [0, 8, 16].map(|offset| LiveMemory(tid).word(start.wrapping_add(offset)));
+    if let [Some(thread), Some(temporary), Some(own)] = words
+        && thread == tid.0 as u64
+    {
+        tracee::change_mask(tid, |mask| if mask == temporary { own } else { mask });
     }
 }
