@@ -376,13 +376,7 @@ fn a_cut_off_core_gives_what_it_holds() {
 #[test]
 fn no_damage_to_a_core_is_fatal() {
     let sandbox = Sandbox::new();
-    let mut random = 0x2545_f491_4f6c_dd1d_usize;
-    let mut next = || {
-        random ^= random << 13;
-        random ^= random >> 7;
-        random ^= random << 17;
-        random
-    };
+    let mut next = seeded_random();
     let mut noticed = 0;
     // The reader remembers what it has learnt of a cubin, so no other test shares these.
     for cubin in ["-lineinfo -DKERNEL=damaged", "-G -DKERNEL=damaged"].map(Cubin::halo) {

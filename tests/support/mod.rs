@@ -68,6 +68,17 @@ pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
+/// The same numbers in every run, by xorshift.
+pub fn seeded_random() -> impl FnMut() -> usize {
+    let mut state = 0x2545_f491_4f6c_dd1d_usize;
+    move || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        state
+    }
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

@@ -177,13 +177,7 @@ fn damaged(sandbox: &Sandbox) {
     let word = |at: usize| u64::from_le_bytes(*whole[at..].first_chunk().unwrap()) as usize;
     let (notes, notes_end) = (word(64 + 8), word(64 + 8) + word(64 + 32));
     let stack = whole.len() - (64 << 10);
-    let mut random = 0x2545_f491_4f6c_dd1d_usize;
-    let mut next = || {
-        random ^= random << 13;
-        random ^= random >> 7;
-        random ^= random << 17;
-        random
-    };
+    let mut next = seeded_random();
     let mut noticed = 0;
     for round in 0..32 {
         let mut bytes = whole.clone();

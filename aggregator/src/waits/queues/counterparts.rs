@@ -59,8 +59,11 @@ impl<'a> RecordedCounterparts<'a> {
         candidates.any(|&(rank, operation)| {
             (peer == Peer::Rank(rank) || peer == Peer::Any)
                 && queue_of(operation) != Some(message.queue)
-                && (operation.object == object || waits.may_be_aliases(operation.object, object))
-                && tags_fit(operation.tag, message.tag)
+                && may_fit(
+                    waits,
+                    (operation.object, operation.tag),
+                    (object, message.tag),
+                )
         })
     }
 }
@@ -86,8 +89,7 @@ impl QueueWaits<'_, '_> {
         for (rank, _, need) in waits.waiters.needs_of(&waits.from_records) {
             let fits = |entry: &QueueEntry, tag| {
                 let object = self.ids.in_graph(entry.message.communicator);
-                (need.object == object || waits.may_be_aliases(need.object, object))
-                    && tags_fit(tag, entry.message.tag)
+                may_fit(waits, (need.object, tag), (object, entry.message.tag))
             };
             let counterpart = match need.kind {
                 NeedKind::Receive { from, tag, .. } => {
@@ -111,8 +113,10 @@ impl QueueWaits<'_, '_> {
     }
 }
 
-fn tags_fit(one: Tag, other: Tag) -> bool {
-    one == other || [one, other].contains(&Tag::Any)
+/// Whether the communicators and tags of two operations allow them to match.
+fn may_fit(waits: &WaitGraph, one: (CommunicatorId, Tag), other: (CommunicatorId, Tag)) -> bool {
+    (one.0 == other.0 || waits.may_be_aliases(one.0, other.0))
+        && (one.1 == other.1 || [one.1, other.1].contains(&Tag::Any))
 }
 
 fn queue_of(operation: &Operation) -> Option<Queue> {
