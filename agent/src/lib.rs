@@ -1,10 +1,9 @@
 //! The agent: one process on each host, which finds the ranks there, samples them and debugs them.
 //!
-//! Its modules are layers, and each uses only earlier ones: `arch`, `cache` and `clock`; `mpi`;
+//! Its modules are layers, and each uses only earlier ones: `arch` and `clock`; `mpi`;
 //! `python`; `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
 
 mod arch;
-mod cache;
 mod clock;
 mod debugger;
 mod diagnostics;
@@ -19,10 +18,9 @@ mod server;
 pub mod uplink;
 mod watcher;
 
-pub use cache::cache_folder;
 pub use discovery::TOOL_VARIABLE;
 pub use discovery::programs::{is_launcher, is_wrapper};
-pub use mpi::queues::serve as serve_queue_library;
 pub use mpi::record::RECORDER;
 pub use server::serve;
 pub use whyhang_debugger::control::guard::serve as guard_debugged_ranks;
+pub use whyhang_queues::serve as serve_queue_library;

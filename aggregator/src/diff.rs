@@ -9,11 +9,14 @@ use whyhang_model::{
     Record, Snapshot,
 };
 
-use crate::stacks::frames::{Detail, ShownFrame};
-use crate::stacks::label::PositionLabel;
-use crate::stacks::position::{Position, Positions};
-use crate::stacks::{describe, position};
-use crate::wording::english;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::stacks::label::PositionLabel;
+use whyhang_analysis::stacks::position;
+use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::wording::english;
 
 pub struct Diff {
     pub(crate) detail: Detail,
@@ -143,7 +146,7 @@ fn uncompared(before: &Snapshot, after: &Snapshot) -> Vec<(RankSet, String)> {
     let mut all = Vec::new();
     for (snapshot, name) in [(before, "first"), (after, "second")] {
         let mut unread = &shared - &snapshot.observed();
-        let gaps = crate::wording::gaps::explain_all(&snapshot.gaps);
+        let gaps = whyhang_analysis::wording::gaps::explain_all(&snapshot.gaps);
         let gaps = gaps.iter();
         for (gap, ranks) in
             gaps.filter(|(gap, _)| !matches!(gap.kind, GapKind::Waves | GapKind::Queues))

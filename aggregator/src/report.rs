@@ -5,13 +5,17 @@ use std::sync::{Arc, OnceLock};
 use whyhang_model::{GapKind, RankSet, Snapshot};
 
 use crate::findings::{self, Diagnosis, FindingKind, Verdict};
-use crate::messages::Messages;
-use crate::stacks::frames::Detail;
-use crate::stacks::waves::{self, WaveGroup};
-use crate::stacks::{self, StackGroup};
-use crate::waits::blocked_ranks::{self, BlockedRanks};
-use crate::waits::doubts;
-use crate::wording::gaps::{ExplainedGap, explain_all};
+use whyhang_analysis::messages::Messages;
+use whyhang_analysis::stacks;
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::waves;
+use whyhang_analysis::stacks::waves::WaveGroup;
+use whyhang_analysis::waits::blocked_ranks;
+use whyhang_analysis::waits::blocked_ranks::BlockedRanks;
+use whyhang_analysis::waits::doubts;
+use whyhang_analysis::wording::gaps::ExplainedGap;
+use whyhang_analysis::wording::gaps::explain_all;
 
 /// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
 /// first asked for, so a caller that wants only the verdict does not pay for it.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use whyhang_model::{Number, RankSet, Value};
 
-use crate::wording::english;
+use whyhang_analysis::wording::english;
 
 /// Up to this many groups have a line each.
 const MAX_GROUPS: usize = 8;

@@ -395,7 +395,7 @@ fn no_damage_to_a_core_is_fatal() {
             fs::write(sandbox.path("core"), bytes).unwrap();
             let snapshot = read(&sandbox, &["core"]);
             for gap in snapshot.gaps.keys() {
-                let why = whyhang_aggregator::wording::gaps::explain(&gap.reason).why;
+                let why = whyhang_analysis::wording::gaps::explain(&gap.reason).why;
                 assert!(
                     !why.contains("in time") && !why.contains("a bug in whyhang"),
                     "{why}"

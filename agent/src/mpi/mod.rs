@@ -1,5 +1,3 @@
-//! What MPI knows of a rank: the library's message queues, and the recorder's tables.
+//! What the recorder knows of a rank's MPI calls.
 
-mod group;
-pub mod queues;
 pub mod record;

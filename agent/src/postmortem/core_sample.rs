@@ -22,11 +22,11 @@ use whyhang_target::timeout;
 
 use super::ending::ProcessEnd;
 use super::{Options, SearchPaths};
-use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
 use crate::mpi::record::RecordSummary;
 use crate::sampling;
 use crate::sampling::{RankSampler, StackDefect};
+use whyhang_queues::QueueReaders;
 
 /// Unwinding may wait for several files, each up to its own limit.
 pub const UNWIND_TIMEOUT: Duration = Duration::from_secs(120);

@@ -10,7 +10,7 @@ use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, SnapshotBuilder};
 use whyhang_target::own_fault;
 
 use super::rank::RankSampler;
-use crate::mpi::queues::QueueReaders;
+use whyhang_queues::QueueReaders;
 
 /// Ranks whose stacks have been sent, and what the later parts need of that.
 pub struct PendingParts<'a> {

@@ -16,7 +16,7 @@ use whyhang_target::timeout::READ_TIMEOUT;
 
 use super::doubts::TcpTable;
 use super::rank::{self, CopyPlan, RankSampler};
-use crate::mpi::queues::QueueReaders;
+use whyhang_queues::QueueReaders;
 
 /// Unwinding may wait for several files, each up to its own limit.
 const UNWIND_TIMEOUT: Duration = Duration::from_secs(30);

@@ -14,7 +14,7 @@ use whyhang_protocol::{RankProcess, SamplePlan, SampleRound};
 use super::parts;
 use super::rank::RankSampler;
 use super::round::{RankAccess, RoundRunner, SeriesTotals};
-use crate::mpi::queues::QueueReaders;
+use whyhang_queues::QueueReaders;
 
 pub struct SampleSeries {
     processes: Vec<RankProcess>,

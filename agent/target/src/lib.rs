@@ -1,6 +1,7 @@
 //! Reading and controlling a target, which is a live process or a core file, without harming it.
 
 pub mod arch;
+pub mod cache;
 pub mod core_file;
 pub mod files;
 pub mod memory;

@@ -9,8 +9,8 @@ use super::causes::search::WaitCauses;
 use super::detectors::{failures, gpu_faults, job_exit};
 use super::slow_work;
 use super::suspects::Suspects;
-use crate::stacks::job_threads::JobThreads;
-use crate::waits::graph::WaitGraph;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::waits::graph::WaitGraph;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]

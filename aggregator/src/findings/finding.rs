@@ -3,8 +3,8 @@
 use serde::Serialize;
 use whyhang_model::{RankSet, SourceLine};
 
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::position::Positions;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::position::Positions;
 
 /// JSON reports carry these names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -16,9 +16,9 @@ use whyhang_model::{RankSet, Snapshot};
 use self::context::Context;
 pub use self::context::Verdict;
 pub use self::finding::{Finding, FindingKind, Mention};
-use crate::messages::Messages;
-use crate::stacks::job_threads::JobThreads;
-use crate::waits::build_graph;
+use whyhang_analysis::messages::Messages;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::waits::build_graph;
 
 pub struct Diagnosis<'a> {
     pub verdict: Verdict,

@@ -6,9 +6,10 @@ use whyhang_model::{GapKind, Motion, MpiCall, RankSet, ThreadState};
 
 use super::causes::search::WaitCauses;
 use super::context::Context;
-use crate::stacks::frames::{FrameOwner, ShownFrame};
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::position::Positions;
+use whyhang_analysis::stacks::frames::FrameOwner;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::position::Positions;
 
 const MAX_NESTED_LIBRARIES: usize = 4;
 

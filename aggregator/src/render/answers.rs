@@ -9,8 +9,9 @@ use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
 use crate::values;
-pub use crate::wording::english::short_set;
-use crate::wording::{english, refusals};
+use whyhang_analysis::wording::english;
+pub use whyhang_analysis::wording::english::short_set;
+use whyhang_analysis::wording::refusals;
 
 /// More lines than this are not read. A smaller focus shows the rest.
 const MAX_GROUPS: usize = 64;

@@ -8,9 +8,9 @@ use whyhang_model::RankSet;
 use super::json::{SCHEMA, to_text};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, short_name, width};
 use crate::diff::{Change, Diff, Movement};
-use crate::stacks::frames::Detail;
-use crate::stacks::label::PositionLabel;
-use crate::wording::english;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::label::PositionLabel;
+use whyhang_analysis::wording::english;
 
 const MAX_ROWS: usize = 6;
 

@@ -7,9 +7,10 @@ use whyhang_model::{RankSet, printable};
 use super::page::{fill, short_name};
 use super::{merged, text, waves};
 use crate::report::Report;
-use crate::stacks::frames::ShownFrame;
-use crate::stacks::{StackGroup, describe};
-use crate::wording::english;
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::wording::english;
 
 /// STAT's word for an attribute without a value.
 const ABSENT: &str = "(null)";

@@ -8,10 +8,11 @@ use whyhang_model::{RankSet, SourceLine};
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
 use crate::findings::{Finding, FindingKind};
 use crate::report::Report;
-use crate::stacks::describe;
-use crate::stacks::frames::Detail;
-use crate::stacks::position::{Activity, Positions};
-use crate::wording::english;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::position::Activity;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::wording::english;
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 3;

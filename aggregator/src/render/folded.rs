@@ -6,8 +6,9 @@ use whyhang_model::printable;
 
 use super::waves;
 use crate::report::Report;
-use crate::stacks::describe;
-use crate::stacks::frames::{Detail, ShownFrame};
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::frames::ShownFrame;
 
 pub fn render(report: &Report) -> String {
     let waves = waves::as_stacks(report);

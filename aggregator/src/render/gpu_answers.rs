@@ -6,8 +6,8 @@ use whyhang_model::{GpuTable, RankSet};
 use super::answers::location;
 use super::page::{PLAIN, Page, STRONG};
 use super::waves::align;
-use crate::wording::english::short_set;
-use crate::wording::refusals;
+use whyhang_analysis::wording::english::short_set;
+use whyhang_analysis::wording::refusals;
 
 pub fn write(page: &mut Page, facts: &Facts) {
     let mut groups = Vec::from_iter(&facts.0);

@@ -4,7 +4,7 @@ use whyhang_model::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
 use crate::findings::{Finding, FindingKind};
-use crate::wording::english;
+use whyhang_analysis::wording::english;
 
 const MAX_PIDS: u64 = 3;
 

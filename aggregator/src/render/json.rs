@@ -8,9 +8,9 @@ use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, 
 use super::json_messages::Queues;
 use crate::findings::{Finding, FindingKind, Verdict};
 use crate::report::Report;
-use crate::stacks;
-use crate::stacks::frames::ShownFrame;
-use crate::stacks::waves::WaveGroup;
+use whyhang_analysis::stacks;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::stacks::waves::WaveGroup;
 
 pub const SCHEMA: u32 = 1;
 

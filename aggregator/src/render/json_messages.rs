@@ -3,8 +3,10 @@
 use serde::Serialize;
 use whyhang_model::{Peer, Purpose, Queue, Rank, RankSet, Tag};
 
-use crate::messages::{Difference, MatchState, QueueEntry};
 use crate::report::Report;
+use whyhang_analysis::messages::Difference;
+use whyhang_analysis::messages::MatchState;
+use whyhang_analysis::messages::QueueEntry;
 
 #[derive(Serialize)]
 pub struct Queues<'a> {

@@ -2,8 +2,9 @@
 
 use whyhang_model::RankSet;
 
-use crate::stacks::tree::Branch;
-use crate::stacks::{StackGroup, tree};
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::tree;
+use whyhang_analysis::stacks::tree::Branch;
 
 /// In the order in which they are drawn. `groups` is sorted by its frames.
 pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<(Branch<'a>, RankSet)> {

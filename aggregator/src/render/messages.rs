@@ -6,13 +6,21 @@ use whyhang_model::{Purpose, Queue, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::findings::Verdict;
-use crate::messages::fold::{FoldItem, Pattern, fold};
-use crate::messages::words::{MessageKind, describe, peers, tags};
-use crate::messages::{Difference, MatchState, Messages, QueueEntry};
 use crate::report::Report;
-use crate::stacks::frames::Detail;
-use crate::wording::english;
-use crate::wording::english::agree;
+use whyhang_analysis::messages::Difference;
+use whyhang_analysis::messages::MatchState;
+use whyhang_analysis::messages::Messages;
+use whyhang_analysis::messages::QueueEntry;
+use whyhang_analysis::messages::fold::FoldItem;
+use whyhang_analysis::messages::fold::Pattern;
+use whyhang_analysis::messages::fold::fold;
+use whyhang_analysis::messages::words::MessageKind;
+use whyhang_analysis::messages::words::describe;
+use whyhang_analysis::messages::words::peers;
+use whyhang_analysis::messages::words::tags;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;

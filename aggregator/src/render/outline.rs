@@ -5,9 +5,12 @@ use std::cmp::Reverse;
 use whyhang_model::{RankSet, SourceLine, Trust};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, WIDTH, fill, pad, short_name, width};
-use crate::stacks::frames::{Detail, ShownFrame};
-use crate::stacks::{StackGroup, describe, tree};
-use crate::wording::english;
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::stacks::tree;
+use whyhang_analysis::wording::english;
 
 const MAX_GROUPS: usize = 10;
 /// Of a longer run, only the ends are shown.

@@ -5,8 +5,8 @@ use whyhang_model::{GapKind, RankSet};
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{messages, text, waves};
 use crate::report::Report;
-use crate::waits::blocked_ranks;
-use crate::wording::english;
+use whyhang_analysis::waits::blocked_ranks;
+use whyhang_analysis::wording::english;
 
 const MAX_WAITS: usize = 16;
 

@@ -7,9 +7,9 @@ use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{evidence, hosts, messages, outline, waves};
 use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
-use crate::stacks::frames::Detail;
-use crate::stacks::gil;
-use crate::wording::english;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::gil;
+use whyhang_analysis::wording::english;
 
 const MAX_GAPS: usize = 6;
 

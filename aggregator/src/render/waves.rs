@@ -5,10 +5,10 @@ use whyhang_model::{GpuTable, RankSet, WaveState};
 use super::outline::{self, Counted};
 use super::page::{FAINT, PLAIN, Page, STRONG, pad, width};
 use crate::report::Report;
-use crate::stacks::StackGroup;
-use crate::stacks::frames::Detail;
-use crate::stacks::waves::bare;
-use crate::wording::english;
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::waves::bare;
+use whyhang_analysis::wording::english;
 
 /// In the order of their frames, of which the last may be the waves' state.
 pub fn as_stacks<'a>(report: &Report<'a>) -> Vec<StackGroup<'a>> {
@@ -44,7 +44,7 @@ pub fn write(page: &mut Page, report: &Report, culprits: &RankSet) {
     if gpus.read.is_empty() {
         return;
     }
-    let sum = |count: fn(&crate::stacks::waves::WaveGroup) -> u64| {
+    let sum = |count: fn(&whyhang_analysis::stacks::waves::WaveGroup) -> u64| {
         report
             .waves()
             .iter()

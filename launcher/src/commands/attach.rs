@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use whyhang::session::collect::{Collector, JobSelector};
+use whyhang::session::collect::Collector;
+use whyhang::session::collect::JobSelector;
 use whyhang_model::Pid;
 use whyhang_protocol::{JobChoice, SchedulerJob};
 

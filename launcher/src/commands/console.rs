@@ -4,7 +4,8 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use whyhang::session::{Progress, Sink};
+use whyhang::session::Progress;
+use whyhang::session::Sink;
 use whyhang_model::{RankSet, printable};
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);

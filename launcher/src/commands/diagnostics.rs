@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use tracing::level_filters::LevelFilter;
-use whyhang_aggregator::wording;
+use whyhang_analysis::wording;
 use whyhang_model::printable;
 use whyhang_protocol::log::{self, LogLine};
 use whyhang_target::panics;

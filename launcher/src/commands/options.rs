@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::TypedValueParser;
-use whyhang::hosts::{self, Hosts};
+use whyhang::hosts;
+use whyhang::hosts::Hosts;
 use whyhang::schedulers::Scheduler;
 use whyhang::schedulers::slurm::Slurm;
 use whyhang::session::collect::HostOptions;

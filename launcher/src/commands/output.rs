@@ -8,7 +8,8 @@ use anstream::AutoStream;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use nix::unistd::{AccessFlags, access};
-use whyhang::session::run::{Diagnosed, ReportSink};
+use whyhang::session::run::Diagnosed;
+use whyhang::session::run::ReportSink;
 use whyhang_aggregator::{Detail, Diff, Report};
 use whyhang_model::{Snapshot, file};
 

@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use whyhang_agent::postmortem;
 use whyhang_agent::postmortem::SearchPaths;
-use whyhang_aggregator::wording::gaps::postmortem as wording;
+use whyhang_analysis::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file};
 

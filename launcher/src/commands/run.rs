@@ -9,7 +9,9 @@ use anyhow::Result;
 use clap::{Args, FromArgMatches};
 use whyhang::session::collect::Collector;
 use whyhang::session::job::JobOptions;
-use whyhang::session::run::{self, RunOptions, RunOutcome};
+use whyhang::session::run;
+use whyhang::session::run::RunOptions;
+use whyhang::session::run::RunOutcome;
 
 use super::console::PlainConsole;
 use super::options::{HostArgs, SamplingArgs, seconds, timeout};

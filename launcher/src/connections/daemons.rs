@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use crossbeam_channel::unbounded;
-use whyhang_aggregator::wording::gaps::host::launch_failure;
+use whyhang_analysis::wording::gaps::host::launch_failure;
 use whyhang_protocol::link::HOSTS_PER_TIMEOUT;
 
 use super::launch_method::LaunchMethod;

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use whyhang_agent::uplink::{self, Route, Uplink};
-use whyhang_aggregator::wording;
+use whyhang_analysis::wording;
 use whyhang_model::Snapshot;
 use whyhang_protocol::secure::KEY_VARIABLE;
 use whyhang_protocol::wire::WireError;

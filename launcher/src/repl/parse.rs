@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use whyhang::session::debugger::command::{Command, Lock, View};
+use whyhang::session::debugger::command::Command;
+use whyhang::session::debugger::command::Lock;
+use whyhang::session::debugger::command::View;
 use whyhang_model::debug::gpu::Listing;
 use whyhang_model::debug::{Action, Amendment, FrameChoice, LocationSpec, ResumeKind, Trigger};
 use whyhang_model::{Rank, RankSet};

@@ -97,7 +97,8 @@ fn edit_lines(wanted: &Receiver<String>, outbox: &Sender<Input>) -> Option<()> {
         Editor::<_, FileHistory>::with_config(config.auto_add_history(true).build()).ok()?;
     editor.set_helper(Some(Names(outbox.clone())));
     // Without a history, the prompt still works.
-    let folder = whyhang_agent::cache_folder().filter(|folder| fs::create_dir_all(folder).is_ok());
+    let folder =
+        whyhang_target::cache::cache_folder().filter(|folder| fs::create_dir_all(folder).is_ok());
     let history = folder.map(|folder| folder.join("history"));
     let _ = history.as_ref().map(|file| editor.load_history(file));
     for text in wanted {

@@ -8,9 +8,6 @@ use nix::libc;
 /// Where glibc's thread descriptor has the kernel's id of the thread.
 pub const PTHREAD_TID_OFFSET: u64 = 0x2d0;
 
-/// Below the folder that has `lib64`.
-pub const FEDORA_OPEN_MPI_HEADERS: &str = "include/openmpi-x86_64";
-
 /// The system calls that do nothing but sleep. A timed sleep goes on as `restart_syscall` once it
 /// has been stopped.
 pub const SLEEP_CALLS: [i64; 5] = [

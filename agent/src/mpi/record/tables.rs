@@ -20,7 +20,7 @@ use whyhang_target::memory::Memory;
 use super::plain::read_table;
 use super::summary::{self, RecordSummary};
 use super::{call_name, sites};
-use crate::mpi::group::RankGroup;
+use whyhang_queues::group::RankGroup;
 
 const MAX_ITEMS: usize = 1 << 21;
 const MAX_LARGE_ITEMS: usize = (1 << 16) + 1;

@@ -15,9 +15,9 @@ use whyhang_protocol::RankProcess;
 use whyhang_target::process::task::Task;
 
 pub use self::mpi_data::MpiDataTracker;
-use crate::mpi::queues::QueueReaders;
 use crate::mpi::record;
 use crate::mpi::record::{RankRecord, RecordSummary};
+use whyhang_queues::QueueReaders;
 
 /// How long a rank whose last call was a poll is given to get a processor.
 const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(1);

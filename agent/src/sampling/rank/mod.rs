@@ -27,9 +27,9 @@ use whyhang_target::timeout;
 pub use self::copy::CopyPlan;
 use super::progress::{MpiDataTracker, ProgressTracker};
 use super::thread::{StackDefect, ThreadSample};
-use crate::mpi::queues::QueueReaders;
 use crate::mpi::record::{self, RankRecord, RecordSummary};
 use crate::python::PythonReader;
+use whyhang_queues::QueueReaders;
 
 /// The pages that are copied for a thread besides the top of its stack.
 const MAX_EXTRA_PAGES: usize = 256;

@@ -6,9 +6,9 @@ use whyhang_model::gap::{Reason, SamplingReason};
 use whyhang_model::{FrameRole, Gap, GapKind, RankSet, SnapshotBuilder, Symbols, ThreadState};
 
 use super::RankSampler;
-use crate::mpi::queues::QueueReaders;
 use crate::sampling::progress::motion::{self, ProgressEvidence};
 use crate::sampling::thread::StackDefect;
+use whyhang_queues::QueueReaders;
 
 impl RankSampler {
     pub fn add_queues(&self, readers: &mut QueueReaders, builder: &mut SnapshotBuilder) {

@@ -6,9 +6,10 @@ use whyhang_model::{Communicator, MpiCall, Rank, RankSet};
 
 use super::{Cause, CauseFinder};
 use crate::findings::FindingKind;
-use crate::waits::graph::{CollectiveCall, NeedKind};
-use crate::wording::english;
-use crate::wording::english::ranks_are;
+use whyhang_analysis::waits::graph::CollectiveCall;
+use whyhang_analysis::waits::graph::NeedKind;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::ranks_are;
 
 pub(super) const SAME_ORDER: &str =
     "All ranks of a communicator must make the same collective calls in the same order.";

@@ -4,9 +4,9 @@ use whyhang_model::{Pid, RankSet, Snapshot, ThreadWait, Wait};
 
 use super::Cause;
 use crate::findings::FindingKind;
-use crate::waits::graph::WaitGraph;
-use crate::wording::english;
-use crate::wording::english::agree;
+use whyhang_analysis::waits::graph::WaitGraph;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
 
 /// A thread that locks twice is at fault only where nobody is left to unlock for it.
 pub fn cause(waits: &WaitGraph) -> Option<Cause> {

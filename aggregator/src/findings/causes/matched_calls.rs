@@ -7,10 +7,10 @@ use whyhang_model::RankSet;
 
 use super::Cause;
 use crate::findings::FindingKind;
-use crate::stacks::describe::activities;
-use crate::stacks::job_threads::JobThreads;
-use crate::waits::uncompared::Uncompared;
-use crate::wording::english;
+use whyhang_analysis::stacks::describe::activities;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::waits::uncompared::Uncompared;
+use whyhang_analysis::wording::english;
 
 pub fn cause(job: &JobThreads, agreeing: RankSet, uncompared: &BTreeSet<Uncompared>) -> Cause {
     let place = activities(&job.leading.of(&agreeing));

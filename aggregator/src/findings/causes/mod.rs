@@ -17,11 +17,17 @@ use whyhang_model::{CommunicatorId, Rank, RankSet};
 pub use self::collectives::minority;
 use self::routines::{Callers, Routine, ShownCall};
 use super::FindingKind;
-use crate::stacks::position::Positions;
-use crate::waits::calls;
-use crate::waits::graph::{Need, NeedKind, Sites, UnmatchedMessage, WaitGraph, WaitTarget};
-use crate::wording::english;
-use crate::wording::english::{agree, ranks_are};
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::waits::calls;
+use whyhang_analysis::waits::graph::Need;
+use whyhang_analysis::waits::graph::NeedKind;
+use whyhang_analysis::waits::graph::Sites;
+use whyhang_analysis::waits::graph::UnmatchedMessage;
+use whyhang_analysis::waits::graph::WaitGraph;
+use whyhang_analysis::waits::graph::WaitTarget;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
+use whyhang_analysis::wording::english::ranks_are;
 
 const MISSING_MESSAGE: &str =
     "A message is missing, or is on the wrong side of the collective call.";

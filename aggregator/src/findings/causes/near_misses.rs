@@ -4,8 +4,11 @@ use whyhang_model::{Peer, Rank, RankSet, Tag};
 
 use super::{Cause, CauseFinder};
 use crate::findings::FindingKind;
-use crate::waits::graph::{Need, NeedKind, Sites, UnmatchedMessage};
-use crate::wording::english;
+use whyhang_analysis::waits::graph::Need;
+use whyhang_analysis::waits::graph::NeedKind;
+use whyhang_analysis::waits::graph::Sites;
+use whyhang_analysis::waits::graph::UnmatchedMessage;
+use whyhang_analysis::wording::english;
 
 impl CauseFinder<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.

@@ -10,12 +10,14 @@ use whyhang_model::{CommunicatorId, RankSet};
 use super::collectives::SAME_ORDER;
 use super::{Cause, CauseFinder, MISSING_MESSAGE, minority};
 use crate::findings::FindingKind;
-use crate::stacks::describe;
-use crate::stacks::position::Positions;
-use crate::waits::calls;
-use crate::waits::graph::{Need, NeedKind, WaitTarget};
-use crate::wording::english;
-use crate::wording::english::ranks_are;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::waits::calls;
+use whyhang_analysis::waits::graph::Need;
+use whyhang_analysis::waits::graph::NeedKind;
+use whyhang_analysis::waits::graph::WaitTarget;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::ranks_are;
 
 /// Each is tried on every cycle.
 const MAX_ROUTINES: usize = 32;

@@ -6,11 +6,11 @@ use whyhang_model::{RankSet, Snapshot};
 
 use super::{Cause, CauseFinder, lock_cycles, matched_calls};
 use crate::findings::FindingKind;
-use crate::stacks::job_threads::JobThreads;
-use crate::waits::cycles;
-use crate::waits::graph::WaitGraph;
-use crate::waits::transfers::Transfers;
-use crate::wording::english;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::waits::cycles;
+use whyhang_analysis::waits::graph::WaitGraph;
+use whyhang_analysis::waits::transfers::Transfers;
+use whyhang_analysis::wording::english;
 
 #[derive(Default)]
 pub struct WaitCauses {

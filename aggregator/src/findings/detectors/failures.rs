@@ -5,10 +5,10 @@ use whyhang_model::{Failure, FailureCause, Rank, RankSet, Snapshot};
 use crate::findings::causes::{Cause, evidence};
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::describe;
-use crate::stacks::describe::common_site;
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::position::Position;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::describe::common_site;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::position::Position;
 
 const MAX_FINDINGS: usize = 3;
 

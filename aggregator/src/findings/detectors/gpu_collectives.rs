@@ -8,9 +8,9 @@ use super::gpu_kernels;
 use crate::findings::causes::minority;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::waves;
-use crate::wording::english::ranks_are;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::waves;
+use whyhang_analysis::wording::english::ranks_are;
 
 /// As NCCL and RCCL spell them in their kernels' names. One that is part of another comes after it.
 const COLLECTIVES: [&str; 7] = [

@@ -5,9 +5,9 @@ use whyhang_model::{RankSet, Snapshot, WaveState};
 use super::gpu_kernels;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::waves;
-use crate::wording::english;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::waves;
+use whyhang_analysis::wording::english;
 
 pub fn has_faulted_wave(snapshot: &Snapshot) -> bool {
     let mut waves = snapshot.gpus.waves.iter();

@@ -9,12 +9,16 @@ use super::odd_ranks;
 use crate::findings::causes::minority;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Mention};
-use crate::stacks::describe::{activities, common_site, meanwhile};
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::waves::WaveGroup;
-use crate::stacks::{describe, waves};
-use crate::wording::english;
-use crate::wording::english::{agree, ranks_are};
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::describe::activities;
+use whyhang_analysis::stacks::describe::common_site;
+use whyhang_analysis::stacks::describe::meanwhile;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::waves;
+use whyhang_analysis::stacks::waves::WaveGroup;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
+use whyhang_analysis::wording::english::ranks_are;
 
 const MAX_SHOWN: usize = 4;
 /// Past this many kinds of place, no rank counts as standing out.

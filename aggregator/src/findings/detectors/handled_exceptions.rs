@@ -7,8 +7,8 @@ use whyhang_model::{HandledException, Motion, Rank, RankSet, Snapshot};
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, Verdict};
-use crate::stacks::position::Position;
-use crate::wording::english;
+use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::wording::english;
 
 const MAX_SENTENCES: usize = 3;
 

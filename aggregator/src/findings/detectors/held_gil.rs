@@ -6,9 +6,10 @@ use whyhang_model::{Gil, Motion, RankSet, Snapshot, Thread};
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::position::Position;
-use crate::stacks::{describe, gil};
-use crate::wording::english;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::gil;
+use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::wording::english;
 
 /// A thread that keeps the GIL is the fault if nothing better is known against its rank, and is
 /// else evidence.

@@ -4,8 +4,8 @@ use whyhang_model::{ExitStatus, JobExit, LastSeen, LastState, RankSet, Snapshot}
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::wording::english;
-use crate::wording::english::agree;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
 
 const MAX_SENTENCES: usize = 6;
 const NEXT_STEP: &str = "Read the job's output: an MPI error is named there, and so is a signal. \

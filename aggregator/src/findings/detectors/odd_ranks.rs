@@ -5,11 +5,14 @@ use whyhang_model::RankSet;
 use crate::findings::causes::lock_cycles;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::describe;
-use crate::stacks::describe::{activities, common_site, meanwhile};
-use crate::stacks::position::Activity;
-use crate::wording::english;
-use crate::wording::english::{agree, ranks_are};
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::describe::activities;
+use whyhang_analysis::stacks::describe::common_site;
+use whyhang_analysis::stacks::describe::meanwhile;
+use whyhang_analysis::stacks::position::Activity;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
+use whyhang_analysis::wording::english::ranks_are;
 
 pub fn stuck_in_kernel<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     about(

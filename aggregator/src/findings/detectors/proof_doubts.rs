@@ -2,7 +2,7 @@
 
 use crate::findings::Finding;
 use crate::findings::context::Context;
-use crate::waits::doubts;
+use whyhang_analysis::waits::doubts;
 
 pub fn mention(context: &Context, findings: &mut [&mut Finding]) {
     if let Some(first) = findings.first_mut()

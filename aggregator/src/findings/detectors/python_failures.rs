@@ -6,12 +6,16 @@ use whyhang_model::{PythonEnding, RankSet, Snapshot};
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Verdict};
-use crate::stacks::describe;
-use crate::stacks::describe::{activities, common_site, meanwhile};
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::position::{Activity, Position, Positions};
-use crate::wording::english;
-use crate::wording::english::agree;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::describe::activities;
+use whyhang_analysis::stacks::describe::common_site;
+use whyhang_analysis::stacks::describe::meanwhile;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::position::Activity;
+use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
 
 const MAX_FINDINGS: usize = 3;
 const MAX_JOINED: usize = 3;

@@ -4,8 +4,8 @@ use whyhang_model::RankSet;
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::wording::english;
-use crate::wording::english::agree;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::agree;
 
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let (&Context { snapshot, job, .. }, isolated) = (context, &context.waits.isolated);

@@ -4,9 +4,9 @@ use whyhang_model::{GapKind, RankSet};
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::describe::meanwhile;
-use crate::wording::english;
-use crate::wording::english::ranks_are;
+use whyhang_analysis::stacks::describe::meanwhile;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::ranks_are;
 
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let &Context { snapshot, job, .. } = context;

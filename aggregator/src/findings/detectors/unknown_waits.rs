@@ -5,13 +5,15 @@ use whyhang_model::{GapKind, MpiCall, RankSet, Snapshot};
 use super::odd_ranks;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::describe::{activities, common_site, meanwhile};
-use crate::stacks::job_threads::JobThreads;
-use crate::waits::calls;
-use crate::waits::calls::CollectiveKind;
-use crate::waits::graph::WaitGraph;
-use crate::wording::english;
-use crate::wording::english::ranks_are;
+use whyhang_analysis::stacks::describe::activities;
+use whyhang_analysis::stacks::describe::common_site;
+use whyhang_analysis::stacks::describe::meanwhile;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::waits::calls;
+use whyhang_analysis::waits::calls::CollectiveKind;
+use whyhang_analysis::waits::graph::WaitGraph;
+use whyhang_analysis::wording::english;
+use whyhang_analysis::wording::english::ranks_are;
 
 pub fn narrow_guess<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
     let &Context {

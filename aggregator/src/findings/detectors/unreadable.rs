@@ -6,7 +6,7 @@ use super::odd_ranks;
 use super::odd_ranks::Subject;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::wording::english::agree;
+use whyhang_analysis::wording::english::agree;
 
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let (&Context { snapshot, job, .. }, suspects) = (context, context.suspects());

@@ -4,7 +4,7 @@ use whyhang_model::RankSet;
 
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
-use crate::stacks::describe::meanwhile;
+use whyhang_analysis::stacks::describe::meanwhile;
 
 pub fn may_hold_the_cause(context: &Context) -> bool {
     context.is_stalled() && !context.snapshot.knows_size()

@@ -7,9 +7,9 @@ use super::{List, PageBuilder, function, json_name, name, sentence};
 use crate::findings::{self, FindingKind, Verdict};
 use crate::render::page::Page;
 use crate::render::{hosts, waves};
-use crate::stacks::label::PositionLabel;
-use crate::stacks::position::Positions;
-use crate::wording::english;
+use whyhang_analysis::stacks::label::PositionLabel;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::wording::english;
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 4;

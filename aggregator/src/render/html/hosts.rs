@@ -4,7 +4,7 @@ use whyhang_model::{RankSet, Snapshot};
 
 use super::{left_out, name, sets};
 use crate::render::hosts;
-use crate::wording::english;
+use whyhang_analysis::wording::english;
 
 const MAX_BYTES: usize = 1_200_000;
 const MAX_PIDS: usize = 4096;

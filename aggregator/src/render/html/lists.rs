@@ -4,12 +4,13 @@ use whyhang_model::{GapKind, Queue, RankSet};
 
 use super::sets::Ranks;
 use super::{List, PageBuilder, sentence};
-use crate::messages::fold::fold;
-use crate::messages::words::predicate;
-use crate::messages::{MatchState, QueueEntry};
 use crate::render::messages;
 use crate::report::Report;
-use crate::wording::english;
+use whyhang_analysis::messages::MatchState;
+use whyhang_analysis::messages::QueueEntry;
+use whyhang_analysis::messages::fold::fold;
+use whyhang_analysis::messages::words::predicate;
+use whyhang_analysis::wording::english;
 
 /// The messages of a million ranks are folded once, however often the page is laid out.
 pub struct Patterns(Vec<(&'static str, RankSet, String)>);

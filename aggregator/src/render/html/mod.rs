@@ -20,9 +20,9 @@ use super::page::short_name;
 use super::text;
 use crate::render::html::wait_graph::WaitDiagram;
 use crate::report::Report;
-use crate::stacks::frames::Detail;
-use crate::stacks::gil;
-use crate::wording::english;
+use whyhang_analysis::stacks::frames::Detail;
+use whyhang_analysis::stacks::gil;
+use whyhang_analysis::wording::english;
 
 const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = concat!(

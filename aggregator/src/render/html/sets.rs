@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use foldhash::HashMap;
 use whyhang_model::RankSet;
 
-use crate::wording::english;
+use whyhang_analysis::wording::english;
 
 const MAX_BYTES: usize = 2_800_000;
 /// The script may visit each run of each set at every click.

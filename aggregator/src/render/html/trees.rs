@@ -7,9 +7,11 @@ use whyhang_model::{RankSet, Trust};
 use super::sets::Ranks;
 use super::{PageBuilder, function, left_out, name};
 use crate::render::{merged, waves};
-use crate::stacks::frames::{FrameOwner, ShownFrame};
-use crate::stacks::{StackGroup, describe};
-use crate::wording::english;
+use whyhang_analysis::stacks::StackGroup;
+use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames::FrameOwner;
+use whyhang_analysis::stacks::frames::ShownFrame;
+use whyhang_analysis::wording::english;
 
 /// The style sheet has so many, besides the culprits' own.
 const COLOURS: usize = 7;

@@ -5,13 +5,16 @@ use std::cmp::Reverse;
 use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
 use crate::findings::{Diagnosis, FindingKind, Verdict};
-use crate::messages::Messages;
-use crate::stacks::job_threads::JobThreads;
-use crate::stacks::label::PositionLabel;
-use crate::stacks::position::Positions;
-use crate::waits::build_graph;
-use crate::waits::graph::{Need, NeedKind, WaitGraph, WaitTarget};
-use crate::wording::english;
+use whyhang_analysis::messages::Messages;
+use whyhang_analysis::stacks::job_threads::JobThreads;
+use whyhang_analysis::stacks::label::PositionLabel;
+use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::waits::build_graph;
+use whyhang_analysis::waits::graph::Need;
+use whyhang_analysis::waits::graph::NeedKind;
+use whyhang_analysis::waits::graph::WaitGraph;
+use whyhang_analysis::waits::graph::WaitTarget;
+use whyhang_analysis::wording::english;
 
 const MAX_NODES: usize = 8;
 /// Of the ranks that are no culprits, so many places are told apart.

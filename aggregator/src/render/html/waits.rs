@@ -3,7 +3,7 @@
 use super::sets::Ranks;
 use super::{PageBuilder, clip, name};
 use crate::render::html::wait_graph::{Basis, Edge, Node, NodePlace, WaitDiagram};
-use crate::wording::english;
+use whyhang_analysis::wording::english;
 
 const BOX: Point = (232.0, 92.0);
 const GAP: Point = (64.0, 50.0);

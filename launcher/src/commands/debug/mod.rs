@@ -8,9 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::ArgMatches;
-use whyhang::session::collect::{Collector, JobSelector};
-use whyhang::session::debugger::{DebugSession, SessionEnd};
-use whyhang::session::job::signals::{self, Signals};
+use whyhang::session::collect::Collector;
+use whyhang::session::collect::JobSelector;
+use whyhang::session::debugger::DebugSession;
+use whyhang::session::debugger::SessionEnd;
+use whyhang::session::job::signals;
+use whyhang::session::job::signals::Signals;
 use whyhang::session::run::take_over;
 use whyhang_protocol::JobChoice;
 

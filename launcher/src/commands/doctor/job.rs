@@ -120,7 +120,7 @@ fn records(snapshot: &Snapshot) -> Outcome {
 
 fn queues(snapshot: &Snapshot) -> Outcome {
     if let Some(gap) = snapshot.gaps.keys().find(|gap| gap.kind == GapKind::Queues) {
-        let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
+        let gap = whyhang_analysis::wording::gaps::explain(&gap.reason);
         let remedy = format!(
             "{} Under `whyhang run`, verdicts need no queues.",
             gap.remedy

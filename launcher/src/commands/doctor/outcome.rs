@@ -53,7 +53,7 @@ impl Outcome {
 
 impl From<&Gap> for Outcome {
     fn from(gap: &Gap) -> Self {
-        let gap = whyhang_aggregator::wording::gaps::explain(&gap.reason);
+        let gap = whyhang_analysis::wording::gaps::explain(&gap.reason);
         Self::problem(&gap.why, &gap.remedy)
     }
 }

@@ -1,8 +1,8 @@
 //! Whose processes the kernel lets whyhang look at.
 
 use whyhang_agent::doctor::trace;
-use whyhang_aggregator::wording::gaps::Explanation;
-use whyhang_aggregator::wording::gaps::process::explain_refusal;
+use whyhang_analysis::wording::gaps::Explanation;
+use whyhang_analysis::wording::gaps::process::explain_refusal;
 use whyhang_model::gap::{ProcessReason, Reason};
 
 use super::outcome::{Line, Outcome};

@@ -15,7 +15,8 @@ use procfs::process::{Process, Stat};
 use tempfile::{NamedTempFile, TempDir};
 use whyhang::process::descendants;
 use whyhang::process::tool::tool;
-use whyhang_agent::{TOOL_VARIABLE, cache_folder};
+use whyhang_agent::TOOL_VARIABLE;
+use whyhang_target::cache::cache_folder;
 
 /// For what should take a moment. Libraries on a parallel file system may take seconds to load.
 pub const SHORT_TIMEOUT: Duration = Duration::from_secs(15);

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use whyhang_agent::schedulers::SchedulerInfo;
 use whyhang_agent::schedulers::slurm::INFO;
-use whyhang_aggregator::wording::gaps::host::short_list;
+use whyhang_analysis::wording::gaps::host::short_list;
 use whyhang_protocol::{HostRanks, SchedulerJob};
 
 use super::{Allocation, Scheduler, StepKind};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::anyhow;
-use whyhang_aggregator::wording::gaps;
-use whyhang_aggregator::wording::gaps::host::{no_agent_on, short_list};
+use whyhang_analysis::wording::gaps;
+use whyhang_analysis::wording::gaps::host::no_agent_on;
+use whyhang_analysis::wording::gaps::host::short_list;
 use whyhang_model::gap::{AgentFailure, FailedHosts, HostReason};
 use whyhang_model::{Gap, printable};
 use whyhang_protocol::{HostRanks, JobScope, SearchError, WorldPart};

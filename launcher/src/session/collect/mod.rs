@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use whyhang_aggregator::wording::gaps::host::agent_failure;
+use whyhang_analysis::wording::gaps::host::agent_failure;
 use whyhang_model::Snapshot;
 use whyhang_protocol::{
     Event, Found, JobChoice, JobLocator, JobScope, Request, SamplePlan, SchedulerJob, SearchError,

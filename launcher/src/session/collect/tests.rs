@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use whyhang_aggregator::wording::gaps::explain_all;
+use whyhang_analysis::wording::gaps::explain_all;
 use whyhang_model::{GapKind, Motion, RankSet, Sampling, Snapshot, Thread, ThreadState};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
-use whyhang_aggregator::wording::refusals;
+use whyhang_analysis::wording::refusals;
 use whyhang_model::debug::{Action, Fact};
 use whyhang_model::{Pid, Rank, RankSet};
 

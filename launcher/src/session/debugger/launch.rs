@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
-use whyhang_aggregator::wording::refusals;
+use whyhang_analysis::wording::refusals;
 use whyhang_model::RankSet;
 use whyhang_model::debug::{Action, Ending, Fact, Facts, Loss};
 use whyhang_protocol::JobChoice;

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::signal::Signal;
-use whyhang_aggregator::wording::refusals;
+use whyhang_analysis::wording::refusals;
 use whyhang_model::RankSet;
 use whyhang_model::debug::gpu::Question;
 use whyhang_model::debug::{

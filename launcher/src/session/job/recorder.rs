@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
-use whyhang_agent::cache_folder;
 use whyhang_agent::schedulers::own_job;
-use whyhang_aggregator::wording::gaps::host::no_agent_on;
-use whyhang_aggregator::wording::recorder_setup;
+use whyhang_analysis::wording::gaps::host::no_agent_on;
+use whyhang_analysis::wording::recorder_setup;
 use whyhang_model::gap::FailedHosts;
 use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::{Event, Request};
+use whyhang_target::cache::cache_folder;
 
 use super::command_line::CommandLine;
 use crate::connections::AgentPool;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use whyhang_aggregator::wording::recorder_setup;
+use whyhang_analysis::wording::recorder_setup;
 use whyhang_model::{Pid, RankEnd, Snapshot};
 use whyhang_protocol::{Event, Request, SamplePlan};
 

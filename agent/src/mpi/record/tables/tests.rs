@@ -4,8 +4,9 @@ use whyhang_model::ModuleId;
 use whyhang_recorder_abi::calls::CallId;
 use whyhang_target::memory::Copies;
 
-use super::super::plain::{Plain, bytes_of};
 use super::*;
+use crate::mpi::record::plain::Plain;
+use crate::mpi::record::plain::bytes_of;
 
 const HEADER: u64 = 0x1000;
 const OBJECTS: u64 = 0x10_0000;

@@ -10,7 +10,7 @@ use whyhang_model::{
 };
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::mpi::group::RankGroup;
+use crate::group::RankGroup;
 
 /// Messages of one rank. Memory runs out for MPI itself at a few million.
 pub const MAX_ENTRIES: usize = 2_000_000;

@@ -16,7 +16,8 @@ use super::callbacks::{
     BASIC, BasicCallbacks, CallbackState, IMAGE, ImageCallbacks, PROCESS, ProcessCallbacks,
 };
 use super::target::TargetRank;
-use crate::mpi::queues::rank_queues::{MAX_COMMUNICATORS, MAX_ENTRIES};
+use crate::rank_queues::MAX_COMMUNICATORS;
+use crate::rank_queues::MAX_ENTRIES;
 
 const COMPATIBILITY: c_int = 2;
 pub const OK: c_int = 0;

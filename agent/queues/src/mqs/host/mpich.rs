@@ -13,8 +13,11 @@ use whyhang_model::{Communicator, MAX_RANKS, Purpose, Queue, Rank, Tag};
 use super::generic;
 use super::library::{MqsLibrary, MqsSession};
 use super::target::TargetRank;
-use crate::mpi::group::RankGroup;
-use crate::mpi::queues::rank_queues::{LocalCommunicator, MAX_ENTRIES, QueueEntry, RankQueues};
+use crate::group::RankGroup;
+use crate::rank_queues::LocalCommunicator;
+use crate::rank_queues::MAX_ENTRIES;
+use crate::rank_queues::QueueEntry;
+use crate::rank_queues::RankQueues;
 
 /// The lowest bit of a context id marks collective traffic.
 const COLLECTIVE: u16 = 1;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use whyhang_target::memory::Memory;
 
 use super::target::TargetRank;
-use crate::mpi::queues::mqs::messages::LIBRARY_SYMBOLS;
+use crate::mqs::messages::LIBRARY_SYMBOLS;
 
 const MAX_LOCATIONS: u64 = 32;
 const PATH_MAX: usize = 4096;

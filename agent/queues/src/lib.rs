@@ -4,6 +4,7 @@
 //! [`READERS`]. It builds its result with `rank_queues`, and can use `verified_memory` to find out
 //! whether a live rank has changed its queues meanwhile.
 
+pub mod group;
 mod mqs;
 mod rank_queues;
 mod verified_memory;
@@ -92,7 +93,7 @@ mod tests {
 
     use super::rank_queues::{LocalCommunicator, QueueEntry};
     use super::*;
-    use crate::mpi::group::RankGroup;
+    use crate::group::RankGroup;
 
     #[derive(Clone)]
     enum Fake {

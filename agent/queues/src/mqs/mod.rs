@@ -28,7 +28,10 @@ use whyhang_target::timeout::Unfinished;
 
 use self::installed::InstalledMpis;
 use self::messages::{AgentReply, HostMessage, HostResult, LIBRARY_SYMBOLS, ReadRequest};
-use super::{QueueError, QueueOptions, QueueReader, RankQueues};
+use crate::QueueError;
+use crate::QueueOptions;
+use crate::QueueReader;
+use crate::RankQueues;
 
 /// For one rank's queues. Time that we spend on the host's lookups is not counted.
 const LIBRARY_TIMEOUT: Duration = Duration::from_secs(5);

@@ -10,6 +10,7 @@ pub enum RankGroup {
 }
 
 impl RankGroup {
+    #[expect(clippy::len_without_is_empty, reason = "nobody asks")]
     pub fn len(&self) -> u32 {
         match self {
             Self::World(size) => *size,

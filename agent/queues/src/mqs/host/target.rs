@@ -15,8 +15,10 @@ use whyhang_protocol::wire::{self, WireError};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::LiveMemory;
 
-use crate::mpi::queues::mqs::messages::{AgentReply, HostMessage, ReadRequest};
-use crate::mpi::queues::verified_memory::VerifiedMemory;
+use crate::mqs::messages::AgentReply;
+use crate::mqs::messages::HostMessage;
+use crate::mqs::messages::ReadRequest;
+use crate::verified_memory::VerifiedMemory;
 
 /// The link to the agent, and what holds for all ranks of one MPI.
 pub struct AgentLink {

@@ -1,6 +1,6 @@
 //! The one place where the facts that agents send are put into words.
 
-pub(crate) mod english;
+pub mod english;
 pub mod gaps;
 pub mod panic;
 pub mod recorder_setup;

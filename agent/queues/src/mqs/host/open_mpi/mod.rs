@@ -15,8 +15,9 @@ use self::communicators::{CommunicatorTable, TableEntry};
 use super::generic;
 use super::library::{MqsLibrary, MqsOperation, MqsSession};
 use super::target::TargetRank;
-use crate::mpi::group::RankGroup;
-use crate::mpi::queues::rank_queues::{QueueEntry, RankQueues};
+use crate::group::RankGroup;
+use crate::rank_queues::QueueEntry;
+use crate::rank_queues::RankQueues;
 
 /// `mca_component_name`, in every release since 1.0.
 const COMPONENT_NAME: u64 = 84;

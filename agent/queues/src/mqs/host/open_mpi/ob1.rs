@@ -10,9 +10,9 @@ use whyhang_model::{Purpose, Queue, Tag};
 
 use super::communicators::CommunicatorTable;
 use super::{class_size, pool};
-use crate::mpi::group::RankGroup;
-use crate::mpi::queues::mqs::host::target::TargetRank;
-use crate::mpi::queues::rank_queues::QueueEntry;
+use crate::group::RankGroup;
+use crate::mqs::host::target::TargetRank;
+use crate::rank_queues::QueueEntry;
 
 /// The sizes of a communicator, a peer and a fragment, and where that fragment has its segments.
 const LAYOUTS: [([u64; 3], u64); 2] = [([240, 168, 656], 136), ([240, 168, 680], 160)];

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::mpi::queues::mqs::host::target::TargetRank;
-use crate::mpi::queues::rank_queues::MAX_ENTRIES;
+use crate::mqs::host::target::TargetRank;
+use crate::rank_queues::MAX_ENTRIES;
 
 const ACTIVE: i32 = 2;
 

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use whyhang_model::{MAX_RANKS, Rank};
 use whyhang_target::memory::Memory;
 
-use crate::mpi::group::RankGroup;
-use crate::mpi::queues::mqs::host::target::TargetRank;
-use crate::mpi::queues::rank_queues::{LocalCommunicator, MAX_COMMUNICATORS};
+use crate::group::RankGroup;
+use crate::mqs::host::target::TargetRank;
+use crate::rank_queues::LocalCommunicator;
+use crate::rank_queues::MAX_COMMUNICATORS;
 
 const INTER: i32 = 0x1;
 /// It has members of another job.

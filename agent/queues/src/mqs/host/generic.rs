@@ -7,8 +7,10 @@ use whyhang_model::{Communicator, MAX_RANKS, Peer, Purpose, Queue, Rank, Tag};
 
 use super::library::{MqsCommunicator, MqsLibrary, MqsOperation, MqsSession};
 use super::target::TargetRank;
-use crate::mpi::group::RankGroup;
-use crate::mpi::queues::rank_queues::{LocalCommunicator, QueueEntry, RankQueues};
+use crate::group::RankGroup;
+use crate::rank_queues::LocalCommunicator;
+use crate::rank_queues::QueueEntry;
+use crate::rank_queues::RankQueues;
 
 pub fn read(library: &MqsLibrary, target: &TargetRank) -> Result<RankQueues, QueueReason> {
     let session = MqsSession::start(library, target)?;

@@ -10,10 +10,10 @@ use whyhang_debuginfo::elf::{Elf, FileLocation};
 use whyhang_model::gap::HeaderProblem;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::arch;
-use crate::cache::cache_folder;
-use crate::mpi::queues::mqs::host::target::TargetRank;
-use crate::mpi::queues::mqs::messages::HostMessage;
+use crate::mqs::host::target::TargetRank;
+use crate::mqs::messages::HostMessage;
+use whyhang_target::arch;
+use whyhang_target::cache::cache_folder;
 
 const SOURCE: &str = include_str!("probe.c");
 /// Below a folder above the MPI library: upstream's place, Debian's and Fedora's.

@@ -1,0 +1,8 @@
+//! What follows from a snapshot, before anybody is blamed.
+//!
+//! Each module uses only those before it: `wording`, `stacks`, `messages`, `waits`.
+
+pub mod messages;
+pub mod stacks;
+pub mod waits;
+pub mod wording;
