@@ -3,15 +3,20 @@
 mod code;
 mod consistency;
 pub mod debug;
+mod decision;
+mod earlier_failure;
 mod exit;
 pub mod file;
 mod fold;
 mod frame_roles;
 pub mod gap;
 mod gpu;
+mod history;
 mod join;
 mod mpi_call;
+mod mpi_error;
 mod numbers;
+mod outside_wait;
 mod packed;
 mod panic;
 mod peer;
@@ -20,6 +25,7 @@ mod queues;
 mod rank;
 mod rank_table;
 mod recorder_setup;
+mod repetition;
 mod snapshot;
 mod state;
 mod text;
@@ -31,24 +37,26 @@ pub use code::{
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use debug::value::{Number, Value};
-pub use exit::{ExitStatus, JobExit, LastSeen, LastState, RankEnd};
+pub use decision::*;
+pub use earlier_failure::*;
+pub use exit::*;
 pub use fold::SnapshotBuilder;
 pub use frame_roles::{FrameRole, MPI4PY_METHOD};
 pub use gap::{Gap, GapKind};
 pub use gpu::{GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
+pub use history::*;
 pub use mpi_call::{CallKind, MpiCall};
+pub use mpi_error::*;
+pub use outside_wait::*;
 pub use panic::Panic;
 pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use recorder_setup::RecorderSetupError;
+pub use repetition::*;
 pub use snapshot::{Cost, Sampling, Snapshot};
-pub use state::{
-    ActiveCall, Channel, Collective, Doubt, Failure, FailureCause, MIN_CPU_TIME, MessageCounts,
-    NETWORK_SETTLE_TIME, ObjectState, Operation, OperationKind, ProgressBaseline, RankState,
-    Record, SETTLE_TIME, Standstill, TAG_BUCKETS, ThreadWait, Wait, transfer_time,
-};
+pub use state::*;
 pub use text::{printable, steers_terminal};
 pub use thread::{
     Frame, Gil, HandledException, MAX_FRAMES, Motion, Python, PythonEnding, Thread, ThreadState,

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, Gap, GapKind, Gpus, JobExit, Message, Pids, Rank,
-    RankSet, RankState, Record, Symbols, Thread,
+    CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure, FoldedPeer,
+    Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
+    RankState, Record, Repetition, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -39,6 +40,13 @@ pub struct Snapshot {
     pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.
     pub objects: BTreeMap<CommunicatorId, Communicator>,
+    /// A rank has one for each communicator, window or file on which it has made collective calls.
+    pub histories: BTreeMap<History, RankSet>,
+    pub mpi_errors: BTreeMap<MpiError, RankSet>,
+    pub earlier_failures: BTreeMap<EarlierFailure, RankSet>,
+    pub outside_waits: BTreeMap<OutsideWait, RankSet>,
+    pub repetitions: BTreeMap<Repetition, RankSet>,
+    pub decisions: BTreeMap<Divergence, Decision>,
     pub gpus: Gpus,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
@@ -74,6 +82,16 @@ impl Snapshot {
         states.filter_map(|(state, ranks)| Some((state.record.as_ref()?, ranks)))
     }
 
+    /// The code addresses that it mentions outside its threads' frames.
+    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
+        (self.records().flat_map(|(record, _)| record.sites()))
+            .chain(self.histories.keys().flat_map(History::sites))
+            .chain(self.mpi_errors.keys().flat_map(MpiError::sites))
+            .chain(self.earlier_failures.keys().flat_map(EarlierFailure::sites))
+            .chain(self.outside_waits.keys().flat_map(OutsideWait::sites))
+            .chain(self.repetitions.keys().flat_map(Repetition::sites))
+    }
+
     /// Associative and commutative, so parts may arrive in any order and through any tree.
     pub fn merge(&mut self, other: Self) {
         self.size = self.size.max(other.size);
@@ -98,6 +116,12 @@ impl Snapshot {
         join(&mut self.objects, other.objects, Communicator::merge);
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
+        unite(&mut self.histories, other.histories);
+        unite(&mut self.mpi_errors, other.mpi_errors);
+        unite(&mut self.earlier_failures, other.earlier_failures);
+        unite(&mut self.outside_waits, other.outside_waits);
+        unite(&mut self.repetitions, other.repetitions);
+        join(&mut self.decisions, other.decisions, Decision::merge);
         self.gpus.merge(other.gpus);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);

@@ -104,7 +104,7 @@ prop_compose! {
         let held = RankSet::union_of(hosts.values());
         let cores = held.iter().map(|rank| (rank, format!("core.{hold}"))).collect();
         let exit = finished.then(|| JobExit { status: ExitStatus::Code(samples as i32), ranks: hosts.values().map(|ranks| (LastState::Exited(hold as i32), ranks.clone())).collect(), first: held.clone() });
-        Snapshot { size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gpus: Default::default(), gaps, cost }
+        Snapshot { size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gaps, cost, ..Snapshot::default() }
     }
 }
 

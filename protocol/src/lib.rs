@@ -13,7 +13,7 @@ pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
 pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status};
-pub use sample_plan::{GpuChoice, SamplePlan, SampleRound};
+pub use sample_plan::{DecisionQuery, GpuChoice, SamplePlan, SampleRound};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,
     SchedulerJob, SearchError, Survey, WorldPart, same_host,

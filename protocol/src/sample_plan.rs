@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
-use whyhang_model::Sampling;
+use whyhang_model::{Divergence, Sampling, Symbols};
 
 /// How to look at a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +15,18 @@ pub struct SamplePlan {
     pub round: SampleRound,
     /// Leaves out queues and lines. What remains tells whether the job moves.
     pub brief: bool,
+    /// If this is set, the answer has only decisions and the text of their lines.
+    pub query: Option<DecisionQuery>,
+}
+
+/// Asks for the branches that have decided these divergences.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DecisionQuery {
+    pub divergences: Vec<Divergence>,
+    /// The modules and locations of the addresses in their paths.
+    pub symbols: Symbols,
+    /// Whether the values of the program's variables may be sent.
+    pub with_values: bool,
 }
 
 /// How the samples of one request go with those of others.

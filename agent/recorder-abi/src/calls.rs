@@ -37,13 +37,13 @@ macro_rules! with_calls {
             Gatherv [c] = on(8).root(7).done(); Igatherv [c] = on(8).root(7).request();
             Scatter [c] = on(7).root(6).done(); Iscatter [c] = on(7).root(6).request();
             Scatterv [c] = on(8).root(7).done(); Iscatterv [c] = on(8).root(7).request();
-            Reduce [c] = on(6).root(5).data(2).done(); Ireduce [c] = on(6).root(5).data(2).request();
-            Allreduce [c] = on(5).data(2).done(); Iallreduce [c] = on(5).data(2).request();
-            Scan [c] = on(5).data(2).done(); Iscan [c] = on(5).data(2).request();
-            Exscan [c] = on(5).data(2).done(); Iexscan [c] = on(5).data(2).request();
-            Reduce_scatter [c] = on(5).done(); Ireduce_scatter [c] = on(5).request();
-            Reduce_scatter_block [c] = on(5).data(2).done();
-            Ireduce_scatter_block [c] = on(5).data(2).request();
+            Reduce [c] = on(6).reduces().root(5).data(2).done(); Ireduce [c] = on(6).reduces().root(5).data(2).request();
+            Allreduce [c] = on(5).reduces().data(2).done(); Iallreduce [c] = on(5).reduces().data(2).request();
+            Scan [c] = on(5).reduces().data(2).done(); Iscan [c] = on(5).reduces().data(2).request();
+            Exscan [c] = on(5).reduces().data(2).done(); Iexscan [c] = on(5).reduces().data(2).request();
+            Reduce_scatter [c] = on(5).reduces().done(); Ireduce_scatter [c] = on(5).reduces().request();
+            Reduce_scatter_block [c] = on(5).reduces().data(2).done();
+            Ireduce_scatter_block [c] = on(5).reduces().data(2).request();
             Allgather [c] = on(6).done(); Iallgather [c] = on(6).request();
             Allgatherv [c] = on(7).done(); Iallgatherv [c] = on(7).request();
             Alltoall [c] = on(6).done(); Ialltoall [c] = on(6).request();
@@ -58,9 +58,9 @@ macro_rules! with_calls {
             Barrier_init = on(0).done(); Bcast_init [c] = on(4).root(3).done();
             Gather_init [c] = on(7).root(6).done(); Gatherv_init [c] = on(8).root(7).done();
             Scatter_init [c] = on(7).root(6).done(); Scatterv_init [c] = on(8).root(7).done();
-            Reduce_init [c] = on(6).root(5).done(); Allreduce_init [c] = on(5).done();
-            Scan_init [c] = on(5).done(); Exscan_init [c] = on(5).done();
-            Reduce_scatter_init [c] = on(5).done(); Reduce_scatter_block_init [c] = on(5).done();
+            Reduce_init [c] = on(6).reduces().root(5).done(); Allreduce_init [c] = on(5).reduces().done();
+            Scan_init [c] = on(5).reduces().done(); Exscan_init [c] = on(5).reduces().done();
+            Reduce_scatter_init [c] = on(5).reduces().done(); Reduce_scatter_block_init [c] = on(5).reduces().done();
             Allgather_init [c] = on(6).done(); Allgatherv_init [c] = on(7).done();
             Alltoall_init [c] = on(6).done(); Alltoallv_init [c] = on(8).done();
             Alltoallw_init [c] = on(8).done();
@@ -88,6 +88,12 @@ macro_rules! with_calls {
             Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
             Op_create [c] = TakesCallback; Comm_create_errhandler = TakesCallback;
             Win_create_errhandler = TakesCallback; File_create_errhandler = TakesCallback;
+            Comm_set_errhandler = SetErrhandler(ObjectKind::Communicator);
+            Comm_get_errhandler = GetErrhandler(ObjectKind::Communicator);
+            Win_set_errhandler = SetErrhandler(ObjectKind::Window);
+            Win_get_errhandler = GetErrhandler(ObjectKind::Window);
+            File_set_errhandler = SetErrhandler(ObjectKind::File);
+            File_get_errhandler = GetErrhandler(ObjectKind::File);
             Comm_set_name = Name; Win_set_name = Name;
             Comm_free = Free; Comm_disconnect = Free;
 
@@ -159,6 +165,8 @@ pub enum CallKind {
     CreateGroup,
     /// Its first argument is a function that other calls may run.
     TakesCallback,
+    SetErrhandler(ObjectKind),
+    GetErrhandler(ObjectKind),
     Name,
     Free,
     Lock {
@@ -253,6 +261,8 @@ pub struct CollectiveCall {
     pub root: Option<usize>,
     /// A count, with its datatype after it.
     pub data: Option<usize>,
+    /// Its reduction operator.
+    pub operation: Option<usize>,
     pub request: Option<usize>,
     pub makes: Option<(CreatedObject, usize)>,
     /// The object is given by address, and is gone afterwards.
@@ -265,6 +275,7 @@ const fn on(object: usize) -> CollectiveCall {
         object_kind: ObjectKind::Communicator,
         root: None,
         data: None,
+        operation: None,
         request: None,
         makes: None,
         frees: false,
@@ -292,6 +303,11 @@ impl CollectiveCall {
 
     const fn data(mut self, at: usize) -> Self {
         self.data = Some(at);
+        self
+    }
+
+    const fn reduces(mut self) -> Self {
+        self.operation = Some(4);
         self
     }
 

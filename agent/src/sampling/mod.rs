@@ -14,16 +14,21 @@
 //!
 //! A rank that cannot move, as in a core, is sampled once and has no progress and no doubts to read.
 
+mod decisions;
 mod doubts;
+mod earlier_failures;
+mod outside_waits;
 mod parts;
 mod progress;
 mod rank;
+mod repetitions;
 mod round;
 mod series;
 mod thread;
 mod waits;
 
-pub use parts::send_snapshot;
+pub use decisions::DecisionRequest;
+pub use parts::{decide, send_snapshot};
 pub use rank::{CopyPlan, RankSampler};
 pub use round::RankAccess;
 pub use series::{SampleSeries, sample};

@@ -7,10 +7,12 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{GapKind, ModuleId, RankSet, Snapshot, SnapshotBuilder};
-use whyhang_target::own_fault;
+use whyhang_target::{own_fault, timeout};
 
 use super::rank::RankSampler;
 use whyhang_queues::QueueReaders;
+
+const DECISION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Ranks whose stacks have been sent, and what the later parts need of that.
 pub struct PendingParts<'a> {
@@ -30,6 +32,14 @@ pub fn send_snapshot(
     send: impl Fn(Snapshot),
 ) {
     send_stacks(&mut samplers, header, &send).send_queues_and_lines(queues.as_mut(), owner, &send);
+}
+
+/// What samplers that answer divergences have found.
+pub fn decide(samplers: Vec<RankSampler>) -> Snapshot {
+    let parts = timeout::map(samplers, DECISION_TIMEOUT, |sampler| sampler.decisions());
+    let mut all = Snapshot::default();
+    parts.into_iter().flatten().for_each(|part| all.merge(part));
+    all
 }
 
 pub fn send_stacks(

@@ -11,6 +11,7 @@ use whyhang_model::{Cost, GapKind, Pid, ProgressBaseline, Sampling, Snapshot};
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{RankProcess, SamplePlan, SampleRound};
 
+use super::decisions::DecisionRequest;
 use super::parts;
 use super::rank::RankSampler;
 use super::round::{RankAccess, RoundRunner, SeriesTotals};
@@ -44,8 +45,11 @@ impl SampleSeries {
         baselines: &BTreeMap<Pid, ProgressBaseline>,
         catalog: &Arc<Catalog>,
     ) -> Self {
+        let request = |query| Arc::new(DecisionRequest::new(query, owner_of(processes)));
+        let request = plan.query.as_ref().map(request);
         let new_sampler = |&process: &RankProcess| {
-            RankSampler::new(process, baselines.get(&process.pid).copied(), catalog)
+            let baseline = baselines.get(&process.pid).copied();
+            RankSampler::new(process, baseline, catalog).answering(request.clone())
         };
         Self {
             processes: processes.to_vec(),
@@ -75,6 +79,9 @@ impl SampleSeries {
             send: &send,
         };
         samplers = runner.take_samples(samplers, plan);
+        if plan.query.is_some() {
+            return send(parts::decide(samplers));
+        }
         samplers = runner.read_records(samplers);
         tracing::debug!(
             ranks = self.processes.len(),
@@ -102,9 +109,7 @@ impl SampleSeries {
             },
             ..self.totals.permanent_gaps.clone()
         };
-        let owner =
-            |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
-        let owner = processes.iter().find_map(owner).map(|file| file.uid());
+        let owner = owner_of(processes);
         let (permanent, debug_info) = (
             RefCell::new(&mut self.totals.permanent_gaps),
             Cell::new(self.debug_info),
@@ -124,4 +129,9 @@ impl SampleSeries {
         }
         (self.samplers, self.debug_info) = (samplers, debug_info.get());
     }
+}
+
+fn owner_of(processes: &[RankProcess]) -> Option<u32> {
+    let folder = |process: &RankProcess| std::fs::metadata(format!("/proc/{}", process.pid)).ok();
+    processes.iter().find_map(folder).map(|file| file.uid())
 }

@@ -1,7 +1,8 @@
 //! What follows from a snapshot, before anybody is blamed.
 //!
-//! Each module uses only those before it: `wording`, `stacks`, `messages`, `waits`.
+//! Each module uses only those before it: `wording`, `stacks`, `messages`, `histories`, `waits`.
 
+pub mod histories;
 pub mod messages;
 pub mod stacks;
 pub mod waits;

@@ -1,7 +1,7 @@
 //! One thing that is wrong with a job: its kind, its ranks, their lines, and its words.
 
 use serde::Serialize;
-use whyhang_model::{RankSet, SourceLine};
+use whyhang_model::{Divergence, RankSet, SourceLine};
 
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::position::Positions;
@@ -15,6 +15,8 @@ pub enum FindingKind {
     GpuFault,
     FatalSignal,
     Abort,
+    MpiError,
+    RuntimeError,
     UncaughtException,
     LostRank,
     FailedJob,
@@ -26,10 +28,13 @@ pub enum FindingKind {
     CollectiveMismatch,
     SkippedCollectiveIo,
     CommunicatorCreation,
+    CountMismatch,
+    UnreadyPartition,
     WindowLock,
     EarlyLeaver,
     NoPartner,
     Polling,
+    Livelock,
     HeldGil,
     LibraryFault,
     UncomparedCalls,
@@ -72,11 +77,17 @@ pub struct Finding<'a> {
     /// Where the culprits' threads are: first those that represent their ranks, then the others.
     pub culprit_sites: [Positions<'a>; 2],
     pub waiting_sites: Positions<'a>,
+    /// Where the fault began, if that is not where the culprits stand. A report leads with these.
+    pub origins: Vec<Mention<'a>>,
     pub mentions: Vec<Mention<'a>>,
+    /// Where the culprits' path left that of the others, for the agents to find the branch.
+    pub divergence: Option<Divergence>,
     /// The summary says so itself if the culprits' rank numbers are guesses.
     pub flags_guessed_numbers: bool,
     /// One sentence, without a capital or a full stop.
     pub summary: String,
+    /// What followed from it, in a whole sentence that stands below the headline.
+    pub consequence: Option<String>,
     pub evidence: Vec<String>,
     pub next_step: String,
 }
@@ -110,7 +121,10 @@ impl<'a> Finding<'a> {
             waiting,
             culprit_sites: [leading, others],
             waiting_sites,
+            origins: Vec::new(),
             mentions: Vec::new(),
+            divergence: None,
+            consequence: None,
             flags_guessed_numbers: false,
             summary: String::new(),
             evidence: Vec::new(),

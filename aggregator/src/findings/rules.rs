@@ -27,6 +27,8 @@ pub enum Priority {
     Failure,
     /// A stopped rank, without which the waits might resolve.
     StoppedRank,
+    /// An earlier call that has led to the waits.
+    EarlierCause,
     /// What the wait-for graph shows.
     WaitCause,
     /// What stacks suggest.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, Trust, WaveState};
 
+use super::histories::{self, JsonHistories};
 use super::json_messages::Queues;
 use crate::findings::{Finding, FindingKind, Verdict};
 use crate::report::Report;
@@ -22,6 +23,7 @@ struct Document<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_status: Option<i32>,
     findings: Vec<JsonFinding<'a>>,
+    histories: Vec<JsonHistories>,
     stacks: Vec<Stack<'a>>,
     python_failures: Vec<PythonFailure<'a>>,
     #[serde(flatten)]
@@ -44,6 +46,8 @@ struct JsonFinding<'a> {
     culprits: &'a RankSet,
     waiting: &'a RankSet,
     summary: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    consequence: Option<&'a str>,
     evidence: &'a [String],
     next_step: &'a str,
     sites: Vec<Site<'a>>,
@@ -168,6 +172,7 @@ pub fn render(report: &Report) -> String {
         verdict: report.diagnosis().verdict,
         exit_status: snapshot.exit.as_ref().map(|exit| exit.status.number()),
         findings: report.diagnosis().findings.iter().map(finding).collect(),
+        histories: histories::json(report),
         stacks: stacks.collect(),
         python_failures: python_failures(report),
         queues: Queues::new(report),
@@ -218,16 +223,23 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
             source: line.map(source),
         }));
     }
-    sites.extend(finding.mentions.iter().map(|mention| Site {
-        ranks: mention.ranks.clone(),
-        function: mention.function,
-        source: Some(source(mention.line)),
-    }));
+    sites.extend(
+        finding
+            .origins
+            .iter()
+            .chain(&finding.mentions)
+            .map(|mention| Site {
+                ranks: mention.ranks.clone(),
+                function: mention.function,
+                source: Some(source(mention.line)),
+            }),
+    );
     JsonFinding {
         kind: finding.kind,
         culprits: &finding.culprits,
         waiting: &finding.waiting,
         summary: &finding.summary,
+        consequence: finding.consequence.as_deref(),
         evidence: &finding.evidence,
         next_step: &finding.next_step,
         sites,

@@ -6,6 +6,7 @@ mod dot;
 mod evidence;
 mod folded;
 mod gpu_answers;
+mod histories;
 mod hosts;
 mod html;
 mod json;

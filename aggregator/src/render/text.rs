@@ -4,7 +4,7 @@ use whyhang_model::{Gap, GapKind, RankSet};
 
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, hosts, messages, outline, waves};
+use super::{evidence, histories, hosts, messages, outline, waves};
 use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
@@ -20,6 +20,20 @@ pub fn render(report: &Report) -> String {
         page.blank();
         if index > 0 || report.verdict() == Verdict::Running {
             page.paragraph(STRONG, "", &format!("Also: {}.", finding.summary));
+            page.blank();
+        }
+        for origin in &finding.origins {
+            let (ranks, line) = (english::ranks(&origin.ranks), origin.line);
+            let words = format!(
+                "{ranks} {} at {}:{}",
+                origin.verb,
+                line.file_name(),
+                line.line
+            );
+            page.paragraph(PLAIN, "  ", &words);
+            if let Some(text) = report.snapshot.symbols.excerpts.get(line) {
+                page.spans(&[(FAINT, &format!("{:>8} | ", line.line)), (PLAIN, text)]);
+            }
             page.blank();
         }
         evidence::write(&mut page, report, finding);
@@ -53,6 +67,7 @@ pub fn render(report: &Report) -> String {
         hosts::of_culprits(&mut page, report.snapshot, finding);
         waves::name_cores(&mut page, report, &finding.culprits);
     }
+    histories::write(&mut page, report);
     messages::write(&mut page, report);
     let culprits = report.diagnosis().findings.iter().map(|f| &f.culprits);
     let culprits = RankSet::union_of(culprits);
@@ -68,6 +83,10 @@ pub fn render(report: &Report) -> String {
 fn verdict(page: &mut Page, report: &Report) {
     let (headline, basis) = headline(report);
     page.paragraph(STRONG, "", &headline);
+    let first = report.diagnosis().findings.first();
+    if let Some(consequence) = first.and_then(|first| first.consequence.as_ref()) {
+        page.paragraph(PLAIN, "", consequence);
+    }
     if let Some(basis) = basis {
         page.paragraph(FAINT, "", &basis);
     }

@@ -1,8 +1,15 @@
 //! Who is blamed for what, in jobs whose states are known exactly.
 
 mod agreement;
+mod counts;
+mod deaths;
+mod decisions;
+mod first_difference;
 mod job;
+mod livelocks;
 mod mixed;
+mod mpi_errors;
+mod naming;
 mod priorities;
 mod routines;
 mod stale;

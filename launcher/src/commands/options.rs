@@ -80,6 +80,7 @@ impl SamplingArgs {
             },
             round: SampleRound::Only,
             brief: false,
+            query: None,
         }
     }
 }

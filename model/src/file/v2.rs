@@ -11,8 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use super::FileError;
 use crate::gap::Reason;
 use crate::{
-    Communicator, CommunicatorId, Cost, FoldedPeer, Gap, GapKind, Gpus, JobExit, Message, Pids,
-    Rank, RankSet, RankState, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
+    Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure, FoldedPeer, Gap,
+    GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
+    RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
     thread_table,
 };
 
@@ -61,6 +62,18 @@ struct Sections {
     #[serde(deserialize_with = "rank_table::deserialize_united")]
     states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     objects: BTreeMap<CommunicatorId, Communicator>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    histories: BTreeMap<History, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    mpi_errors: BTreeMap<MpiError, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    earlier_failures: BTreeMap<EarlierFailure, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    outside_waits: BTreeMap<OutsideWait, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    repetitions: BTreeMap<Repetition, RankSet>,
+    #[serde(default)]
+    decisions: BTreeMap<Divergence, Decision>,
     gpus: Gpus,
     #[serde(serialize_with = "write_gaps", deserialize_with = "read_gaps")]
     gaps: BTreeMap<Gap, RankSet>,

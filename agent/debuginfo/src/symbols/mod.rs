@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use whyhang_model::gap::BinaryReason;
 use whyhang_model::{
-    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Record, Snapshot,
-    SourceFrame, Symbols,
+    CodeAddress, Gap, GapKind, Location, ModuleId, ModuleRole, RankSet, Snapshot, SourceFrame,
+    Symbols,
 };
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
@@ -97,10 +97,7 @@ impl SymbolRequests {
                 *users.entry(frame.address.module).or_default() |= ranks;
             }
         }
-        let records = parts
-            .iter()
-            .flat_map(|part| part.records().map(|(record, _)| record));
-        shown.extend(records.flat_map(Record::sites));
+        shown.extend(parts.iter().flat_map(Snapshot::sites));
         self.binaries.retain(|&module, (_, offsets)| {
             offsets.retain(|&offset| shown.contains(&CodeAddress { module, offset }));
             !offsets.is_empty()

@@ -24,6 +24,7 @@ impl MpiCall<'_> {
             .filter(|_| call.root.is_none() || root >= 0)
             .map_or(0, |at| self.bytes(at));
         self.join(handle, root, bytes);
+        self.note_counts(call);
         if self.strict && call.object_kind == ObjectKind::Communicator && call.request.is_none() {
             self.strict_barrier(call.object);
         }
@@ -36,6 +37,7 @@ impl MpiCall<'_> {
         }
         if let Some((product, at)) = call.makes {
             self.register_created(product, at, was_alone);
+            self.watch_errors_of_created(product, at);
         }
         if let Some(at) = call.request {
             let operation = Operation {
@@ -46,6 +48,7 @@ impl MpiCall<'_> {
                 with_state(|state| state.add_request(operation));
             }
         }
+        self.after_collective(call);
         if call.frees {
             self.forget(handle);
         }

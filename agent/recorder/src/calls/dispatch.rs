@@ -6,7 +6,7 @@ use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
 use whyhang_recorder_abi::layout::{MpiObject, Operation, RecordHeader, RecordedFailure};
 
 use super::call::MpiCall;
-use super::{callbacks, lifecycle};
+use super::{activity, callbacks, lifecycle};
 use crate::library::MpiSymbol;
 use crate::record::{self, ThreadSlot, with_state};
 use crate::signals::failure;
@@ -71,6 +71,7 @@ pub fn dispatch<const ID: usize>(
         (slot.call, slot.handles.length) = (index as u32, 0);
         (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
     }
+    activity::note(index, arguments);
     let mut call = MpiCall {
         symbol,
         arguments,
@@ -139,6 +140,8 @@ impl MpiCall<'_> {
                 record::note_callback(self.arguments.word(0) as u64);
                 self.run()
             }
+            CallKind::SetErrhandler(kind) => self.set_errhandler(kind),
+            CallKind::GetErrhandler(kind) => self.get_errhandler(kind),
             CallKind::Name => self.name(),
             CallKind::Free => self.free(),
             CallKind::Lock { all } => self.lock(all),

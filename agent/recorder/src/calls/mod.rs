@@ -1,9 +1,12 @@
 //! What is noted for each MPI call.
 
+mod activity;
 mod call;
 mod callbacks;
 mod collectives;
+mod counts;
 mod dispatch;
+mod errors;
 mod lifecycle;
 mod objects;
 mod point_to_point;

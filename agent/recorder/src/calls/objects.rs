@@ -86,6 +86,7 @@ impl MpiCall<'_> {
                     handle,
                     MpiObject {
                         origin,
+                        site: made_by.site,
                         flags,
                         ..object
                     },

@@ -1,8 +1,10 @@
 //! Reading what the recorder keeps in a rank. Nothing here stops the rank.
 
+pub mod errors;
+pub mod histories;
 mod indirect_calls;
 mod install;
-mod plain;
+pub mod plain;
 mod sites;
 mod summary;
 mod tables;

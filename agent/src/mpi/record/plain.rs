@@ -14,9 +14,11 @@ macro_rules! plain {
     ($($type:ty),*) => {$(
         #[allow(unsafe_code)]
         // SAFETY: it is made of plain numbers.
-        unsafe impl Plain for $type {}
+        unsafe impl $crate::mpi::record::plain::Plain for $type {}
     )*};
 }
+pub(crate) use plain;
+
 plain!(
     i32,
     u64,

@@ -15,7 +15,7 @@ use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::gap::{OwnFault, SamplingReason};
-use whyhang_model::{Doubt, Gap, GapKind, MpiCall, Pid, ProgressBaseline};
+use whyhang_model::{Doubt, Gap, GapKind, MpiCall, Pid, ProgressBaseline, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::memory::Backed;
 use whyhang_target::process::capture::Capture;
@@ -25,8 +25,12 @@ use whyhang_target::process::task::{Stat, Task};
 use whyhang_target::timeout;
 
 pub use self::copy::CopyPlan;
+use super::decisions::{DecisionReader, DecisionRequest};
+use super::earlier_failures::EarlierFailureReader;
+use super::outside_waits::OutsideWaitReader;
 use super::progress::{MpiDataTracker, ProgressTracker};
-use super::thread::{StackDefect, ThreadSample};
+use super::repetitions::RepetitionReader;
+use super::thread::{StackDefect, ThreadSample, UnwoundThread};
 use crate::mpi::record::{self, RankRecord, RecordSummary};
 use crate::python::PythonReader;
 use whyhang_queues::QueueReaders;
@@ -50,6 +54,13 @@ pub struct RankSampler {
     mpi_data: MpiDataTracker,
     /// With whether the rank has polled since its baseline.
     recorded: Option<(RankRecord, bool)>,
+    /// Its histories and its MPI error, as read with its record.
+    beside_record: Snapshot,
+    earlier_failures: EarlierFailureReader,
+    outside_waits: OutsideWaitReader,
+    repetitions: RepetitionReader,
+    /// Set if the samples are taken to answer divergences.
+    decisions: Option<(Arc<DecisionRequest>, DecisionReader)>,
     doubts: BTreeSet<Doubt>,
     /// The MPI calls that its threads were last seen in.
     calls: Vec<MpiCall>,
@@ -80,6 +91,11 @@ impl RankSampler {
             progress: ProgressTracker::new(baseline),
             mpi_data: MpiDataTracker::default(),
             recorded: None,
+            beside_record: Snapshot::default(),
+            earlier_failures: EarlierFailureReader::default(),
+            outside_waits: OutsideWaitReader::default(),
+            repetitions: RepetitionReader::default(),
+            decisions: None,
             doubts: BTreeSet::new(),
             calls: Vec::new(),
             failure: None,
@@ -87,6 +103,11 @@ impl RankSampler {
             has_timer: false,
             is_traced_by_us: false,
         }
+    }
+
+    pub fn answering(mut self, request: Option<Arc<DecisionRequest>>) -> Self {
+        self.decisions = request.map(|request| (request, DecisionReader::default()));
+        self
     }
 
     /// Stands in for all samples of a rank that cannot move, such as one in a core file.
@@ -199,8 +220,24 @@ impl RankSampler {
         let thread = (&stack, capture, &memory);
         let python = (self.python).stack_of(thread, seen.has_digests(), &space, &mut self.wanted);
         seen.add_python(python);
+        let late_pages = memory.late_pages();
+        let thread = UnwoundThread {
+            process: self.process,
+            space: &space,
+            capture,
+            stack: &stack,
+            memory: &memory,
+            sample: &seen,
+        };
+        if let Some((request, reader)) = &mut self.decisions {
+            reader.note(request, &thread, &self.python);
+        } else {
+            self.earlier_failures.note(&thread, &mut self.wanted);
+            self.outside_waits.note(&thread, &mut self.wanted);
+            self.repetitions.note(&thread, &mut self.wanted);
+        }
         let pages = self.extra_pages.entry(capture.tid).or_default();
-        pages.extend(memory.late_pages());
+        pages.extend(late_pages);
         pages.drain(..pages.len().saturating_sub(MAX_EXTRA_PAGES));
         for place in stack.frames.iter().flat_map(|frame| &frame.place) {
             self.wanted.add(place);

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::gap::{Reason, SamplingReason};
-use whyhang_model::{FrameRole, Gap, GapKind, RankSet, SnapshotBuilder, Symbols, ThreadState};
+use whyhang_model::{
+    FrameRole, Gap, GapKind, RankSet, Snapshot, SnapshotBuilder, Symbols, ThreadState,
+};
 
 use super::RankSampler;
 use crate::sampling::progress::motion::{self, ProgressEvidence};
@@ -18,6 +20,14 @@ impl RankSampler {
             Some(Err(gap)) => builder.part.add_gap(gap, &rank.into()),
             None => {}
         }
+    }
+
+    pub fn decisions(&self) -> Snapshot {
+        let mut part = Snapshot::default();
+        if let Some(((request, reader), space)) = self.decisions.as_ref().zip(self.readable()) {
+            reader.add_to(request, space, &mut part, self.process.rank);
+        }
+        part
     }
 
     pub fn add_stacks(&mut self, names: &Symbols, builder: &mut SnapshotBuilder) {
@@ -76,6 +86,10 @@ impl RankSampler {
             *part.threads.entry(threads).or_default() |= &ranks;
         }
         if self.failure.is_none() {
+            part.merge(std::mem::take(&mut self.beside_record));
+            self.earlier_failures.add_to(part, self.process.rank);
+            self.outside_waits.add_to(part, self.process.rank);
+            self.repetitions.add_to(part, self.process.rank);
             self.add_state(builder, names);
         }
     }

@@ -1,10 +1,10 @@
 //! What a proof needs of a rank: its record, its threads' waits, and the doubts about them.
 
-use whyhang_model::{Gil, Pid, RankState, SnapshotBuilder, Symbols, Wait};
+use whyhang_model::{Gil, Pid, RankState, Snapshot, SnapshotBuilder, Symbols, Wait};
 use whyhang_target::process::task::{Stat, Task};
 
 use super::RankSampler;
-use crate::mpi::record::RecordSummary;
+use crate::mpi::record::{RecordSummary, errors, histories};
 use crate::sampling::doubts::TcpTable;
 use crate::sampling::{doubts, waits};
 
@@ -39,6 +39,12 @@ impl RankSampler {
         let space = self.readable().cloned();
         self.recorded =
             space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
+        self.beside_record = Snapshot::default();
+        if let Some(((recorded, _), space)) = self.recorded.as_ref().zip(self.space.as_ref()) {
+            let (rank, part) = (self.process.rank, &mut self.beside_record);
+            histories::add_to(part, rank, recorded, space, &mut self.wanted);
+            errors::add_to(part, rank, recorded, space, &mut self.wanted);
+        }
         let record = self.recorded.as_ref().map(|it| &it.0);
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }

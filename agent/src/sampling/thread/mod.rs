@@ -7,6 +7,7 @@ mod outside_work;
 mod runtime_threads;
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::address_space::ProcessMemory;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::gap::SamplingReason;
@@ -14,7 +15,8 @@ use whyhang_model::{
     CodeAddress, Frame, Gap, GapKind, Gil, MAX_FRAMES, ModuleId, ModuleRole, Python, ThreadState,
     Trust, Wait,
 };
-use whyhang_target::memory::Memory;
+use whyhang_protocol::RankProcess;
+use whyhang_target::memory::{Backed, Memory};
 use whyhang_target::process::capture::Capture;
 
 pub use self::frame_digest::FrameDigest;
@@ -22,6 +24,18 @@ pub use self::locks::main_thread_waits;
 pub use self::runtime_threads::RuntimeThread;
 use crate::arch;
 use crate::python::{PythonStack, UnreadableFrames};
+
+/// One sample of one thread, while the copy of its stack is at hand.
+pub struct UnwoundThread<'a> {
+    pub process: RankProcess,
+    pub space: &'a AddressSpace,
+    pub capture: &'a Capture,
+    pub stack: &'a Stack,
+    /// The copy, and beyond it the rank's memory as it is now.
+    pub memory: &'a Backed<'a, ProcessMemory>,
+    /// With Python's frames.
+    pub sample: &'a ThreadSample,
+}
 
 pub struct ThreadSample {
     /// Outermost first.

@@ -1,13 +1,20 @@
 //! The detectors, one file each, and the table that combines their findings.
 
+mod count_mismatches;
+mod earlier_failures;
 pub mod failures;
+mod first_difference;
 mod gpu_collectives;
 pub mod gpu_faults;
 mod gpu_kernels;
 mod handled_exceptions;
 mod held_gil;
+mod holdings;
 pub mod job_exit;
+mod livelock;
+mod mpi_errors;
 mod odd_ranks;
+mod outside_waits;
 mod proof_doubts;
 mod python_failures;
 mod separate_worlds;
@@ -33,6 +40,9 @@ pub const RULES: &[Rule] = &[
     // A GPU's runtime aborts the rank once a wave has faulted, so the fault comes first.
     Detect(detector(gpu_faults::find, Failure)),
     Detect(detector(failures::find, Failure)),
+    Detect(detector(mpi_errors::find, Failure).explains_away(&[
+        (&[FatalSignal, Abort, LostRank, FailedJob], ForRanks::Within),
+    ])),
     Detect(detector(wait_causes::find, WaitCause)),
 
     Detect(detector(odd_ranks::stuck_in_kernel, Suspect)),
@@ -48,6 +58,22 @@ pub const RULES: &[Rule] = &[
     Amend(unknown_waits::narrow_guess),
     Amend(unreadable::excuse_own_faults),
 
+    Detect(detector(count_mismatches::find, EarlierCause).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[CollectiveMismatch, EarlyLeaver, NoPartner], ForRanks::Any),
+    ])),
+    Detect(detector(first_difference::find, EarlierCause).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation, EarlyLeaver, NoPartner], ForRanks::Any),
+    ])),
+    Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
+    Detect(detector(earlier_failures::find, Failure).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[NoPartner], ForRanks::Any),
+        (&[EarlyLeaver], ForRanks::Overlapping),
+        (&[FatalSignal, Abort, OutsideMpi], ForRanks::Within),
+        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
+    ])),
     // A crash that is left after this is another rank's, and it is what ends the job.
     Detect(detector(python_failures::find, Failure).priority_if(Crash, Remark).explains_away(&[
         (GUESSES, ForRanks::Any),
@@ -76,4 +102,6 @@ pub const RULES: &[Rule] = &[
     Detect(detector(unseen_ranks::find, Suspect).last_resort()),
 
     Amend(handled_exceptions::mention),
+    Amend(outside_waits::mention),
+    Amend(holdings::mention),
 ];

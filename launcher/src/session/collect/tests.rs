@@ -105,6 +105,7 @@ fn attach(
         gpus: GpuChoice::None,
         round: SampleRound::Only,
         brief: false,
+        query: None,
     };
     let mut collector = Collector::with_pool(cluster.pool(), options, Arc::new(NoMessages));
     collector.attach(&JobSelector::Local(JobChoice::Only), &plan, false)

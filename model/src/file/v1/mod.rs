@@ -41,7 +41,13 @@ frozen_structs! {
         gpus: Gpus,
         gaps: Map<Gap, RankSet>,
         cost: Cost;
-        exit = None
+        exit = None;
+        histories = Default::default();
+        mpi_errors = Default::default();
+        earlier_failures = Default::default();
+        outside_waits = Default::default();
+        repetitions = Default::default();
+        decisions = Default::default()
     }
     Sampling => crate::Sampling { samples: u32, interval: Duration }
     Cost => crate::Cost { longest_hold: Duration, debug_info: Duration }

@@ -2,11 +2,19 @@
 //!
 //! All of it is plain numbers without padding, so any bytes are a valid value.
 
+mod error;
+mod failure;
+mod history;
+mod repetition;
+
+pub use self::error::*;
+pub use self::failure::*;
+pub use self::history::*;
+pub use self::repetition::*;
+
 /// Changes with any change to this layout or to the table of calls.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec02");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec03");
 pub const MAX_THREADS: usize = 1024;
-/// How many collective calls each object remembers.
-pub const HISTORY_LENGTH: usize = 16;
 pub const TAG_BUCKETS: usize = 17;
 /// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
 pub const TIMERS: usize = 3;
@@ -32,7 +40,10 @@ pub struct RecordHeader {
     pub objects: RawArray,
     pub operations: RawArray,
     pub channels: RawArray,
+    pub histories: HistoryTables,
+    pub activity: CallActivity,
     pub failure: RecordedFailure,
+    pub error: RecordedError,
     /// For each, the second of the monotonic clock until which it may expire.
     pub timers: [u64; TIMERS],
     /// The signals whose handlers are MPI's or the C library's, with signal 1 in the lowest bit.
@@ -57,23 +68,6 @@ impl RecordHeader {
 pub struct RawArray {
     pub address: u64,
     pub length: u64,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct RecordedFailure {
-    pub kind: u32,
-    /// The signal, error code or exit status.
-    pub code: i32,
-    /// Of a fault; all ones for a signal that was sent.
-    pub address: u64,
-    pub nanoseconds: u64,
-}
-
-impl RecordedFailure {
-    pub const SIGNAL: u32 = 1;
-    pub const ABORT: u32 = 2;
-    pub const EXIT: u32 = 3;
 }
 
 /// One thread's current or latest call. A call from a callback has a slot of its own.
@@ -154,8 +148,11 @@ pub struct MpiObject {
     pub flags: u32,
     /// The call that made it.
     pub origin: u32,
+    /// Where that call was made.
+    pub site: u64,
     pub name: [u8; 64],
     pub collectives: u64,
+    pub full_history: ObjectHistory,
     /// Collective number `n` is at `n % HISTORY_LENGTH`.
     pub history: [HistoryEntry; HISTORY_LENGTH],
     pub first_channel: u64,
@@ -169,15 +166,6 @@ impl MpiObject {
     pub const FREED: u32 = 4;
     /// Its members are of this job, but they may not agree on its id. Agents leave it out.
     pub const AMBIGUOUS: u32 = 8;
-}
-
-/// One of the latest collective calls on an object.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct HistoryEntry {
-    pub call: u32,
-    pub root: i32,
-    pub site: u64,
 }
 
 /// All messages that were ever sent to, and received from, one peer on one object.

@@ -1,0 +1,7 @@
+//! An MPI error under a fatal handler.
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RecordedError {
+    pub address: u64,
+}

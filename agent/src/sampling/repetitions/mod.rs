@@ -1,0 +1,16 @@
+//! The loop from which all recent MPI calls of a rank have come.
+
+use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_model::{Rank, Snapshot};
+
+use super::thread::UnwoundThread;
+
+#[derive(Default)]
+pub struct RepetitionReader {}
+
+impl RepetitionReader {
+    /// Called for each thread of each sample, once the rank runs again.
+    pub fn note(&mut self, _thread: &UnwoundThread, _wanted: &mut SymbolRequests) {}
+
+    pub fn add_to(&self, _part: &mut Snapshot, _rank: Rank) {}
+}

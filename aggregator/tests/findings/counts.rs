@@ -1,0 +1,1 @@
+//! Counts and neighbours that disagree.

@@ -1,0 +1,1 @@
+//! Ranks that have failed or were killed.

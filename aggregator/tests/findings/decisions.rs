@@ -1,0 +1,1 @@
+//! The branch that split the ranks, and its values.

@@ -1,0 +1,1 @@
+//! MPI errors that end the job.

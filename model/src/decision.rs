@@ -1,0 +1,116 @@
+//! The branch that decided which way ranks went, and the values of its variables.
+//!
+//! No host knows by itself which paths differ. So the diagnosis of a first snapshot names a
+//! [`Divergence`], and the agents answer it with a [`Decision`].
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::join::join;
+use crate::{CallPath, RankSet, SourceLine};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Divergence {
+    /// Some ranks came to the end of `odd` where the others came to the end of `usual`.
+    Paths {
+        /// The last MPI call that all made alike before that, if it is known.
+        last_common: Option<CallPath>,
+        odd: CallPath,
+        usual: CallPath,
+    },
+    /// The ranks make these calls again and again.
+    Loop { calls: Vec<CallPath> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decision {
+    /// Those that can have decided it, the likeliest first, as far as the code alone tells.
+    pub branches: Vec<Branch>,
+    #[serde(deserialize_with = "crate::rank_table::deserialize_united")]
+    pub values: BTreeMap<(Variable, Reading), RankSet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Branch {
+    /// Of its condition.
+    pub line: SourceLine,
+    pub function: Option<String>,
+    pub kind: BranchKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum BranchKind {
+    Condition,
+    /// The odd ranks left a loop here, and the others went on in it. For a
+    /// [`Divergence::Loop`], an exit that no rank takes.
+    LoopExit,
+    /// The other ranks left a loop here, and the odd ones went on in it.
+    LoopRepeat,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Variable {
+    /// That of its branch, or of the head of its loop.
+    pub line: SourceLine,
+    pub function: Option<String>,
+    /// As the source has it, such as `grid->n` or `len(cells)`.
+    pub name: String,
+    pub role: VariableRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum VariableRole {
+    /// A branch's whole condition. It only helps to choose among branches.
+    Condition,
+    /// A part of a branch's condition.
+    Operand,
+    /// It counts the rounds of a loop around the calls.
+    LoopCounter,
+    /// The body of a [`Divergence::Loop`] uses it.
+    InLoop,
+}
+
+/// A variable when the job was read, which may be long after the branch. Snapshots get mailed, so
+/// this has no room for text or arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reading {
+    Bool(bool),
+    Signed(i64),
+    Unsigned(u64),
+    /// The bits of an `f32`.
+    Single(u32),
+    /// The bits of an `f64`.
+    Double(u64),
+    /// Of a string, array or container.
+    Length(u64),
+    /// A null pointer, or Python's `None`.
+    Null,
+    NotNull,
+    OptimisedOut,
+    /// Its function is no longer on the stack.
+    FrameReturned,
+    /// Its function is on the stack, but has left its block or not yet assigned it.
+    OutOfScope,
+    Unreadable,
+}
+
+impl Decision {
+    pub fn merge(&mut self, other: Self) {
+        if self.branches < other.branches {
+            self.branches = other.branches;
+        }
+        join(&mut self.values, other.values, |known, ranks| {
+            *known |= &ranks
+        });
+    }
+}
+
+impl Reading {
+    pub fn is_known(self) -> bool {
+        !matches!(
+            self,
+            Self::OptimisedOut | Self::FrameReturned | Self::OutOfScope | Self::Unreadable
+        )
+    }
+}

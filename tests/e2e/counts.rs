@@ -1,0 +1,1 @@
+//! Counts and neighbours that disagree, and the requests of MPI 4.

@@ -1,0 +1,1 @@
+//! Ranks that have failed, and hang on their way out.

@@ -1,0 +1,1 @@
+//! The first collective call in which ranks differ.

@@ -1,0 +1,1 @@
+//! What the recorder remembers of collective calls.

@@ -1,0 +1,1 @@
+//! What a culprit still holds.

@@ -1,0 +1,1 @@
+//! Faults injected into software that we did not write.

@@ -1,0 +1,1 @@
+//! Ranks that SIGKILL ends.

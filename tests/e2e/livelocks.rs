@@ -1,0 +1,1 @@
+//! Loops that go round for ever, and healthy ones.

@@ -1,0 +1,1 @@
+//! Functions, files and processes, named as the user would name them.
