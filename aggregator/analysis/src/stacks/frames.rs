@@ -32,7 +32,13 @@ pub enum FrameOwner {
     Call(MpiCall),
 }
 
-impl ShownFrame<'_> {
+impl<'a> ShownFrame<'a> {
+    /// A compiler may have given `call` the line of the construct around it.
+    pub(super) fn correct_line(&mut self, symbols: &'a Symbols, call: &MpiCall) {
+        let calls = self.source.and_then(|line| symbols.call_lines.get(line));
+        self.source = calls.and_then(|all| all.get(call)).or(self.source);
+    }
+
     pub fn name(&self) -> Option<&str> {
         match &self.owner {
             FrameOwner::Call(call) => Some(call.name()),
@@ -51,7 +57,7 @@ impl ShownFrame<'_> {
 
 /// Outermost first, with inlined functions as frames of their own.
 pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec<ShownFrame<'a>> {
-    let mut shown = Vec::new();
+    let mut shown = Vec::<ShownFrame>::new();
     let is_runtime = |frame: &ShownFrame| frame.owner == FrameOwner::Runtime;
     for (frame, part) in frames.iter().zip(symbols.parts(frames)) {
         match (part, detail) {
@@ -61,12 +67,8 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
             }
             (FrameRole::Internal | FrameRole::Interpreter, Detail::Program) => {}
             (FrameRole::Call(call), Detail::Program) => {
-                if let Some(ShownFrame {
-                    source: Some(line), ..
-                }) = shown.last_mut()
-                {
-                    let corrected = symbols.call_lines.get(*line).and_then(|all| all.get(&call));
-                    *line = corrected.unwrap_or(line);
+                if let Some(caller) = shown.last_mut() {
+                    caller.correct_line(symbols, &call);
                 }
                 shown.push(ShownFrame {
                     owner: FrameOwner::Call(call),

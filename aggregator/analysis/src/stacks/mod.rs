@@ -1,5 +1,6 @@
 //! What stacks show: their frames, where each rank stands, and the groups of ranks that look alike.
 
+pub mod call_paths;
 pub mod describe;
 pub mod frames;
 pub mod gil;
