@@ -1,8 +1,9 @@
 //! One diagnosis of a snapshot, and the answers that can be had from it.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use whyhang_model::{GapKind, RankSet, Snapshot};
+use whyhang_model::{Divergence, GapKind, RankSet, Snapshot};
 
 use crate::findings::{self, Diagnosis, FindingKind, Verdict};
 use whyhang_analysis::messages::Messages;
@@ -102,6 +103,15 @@ impl<'a> Report<'a> {
     /// Those of the first finding.
     pub fn culprits(&self) -> Option<&RankSet> {
         Some(&self.diagnosis().findings.first()?.culprits)
+    }
+
+    /// Those of the first findings for which the snapshot has no decision. Agents can supply it.
+    pub fn open_divergences(&self) -> Vec<Divergence> {
+        const MAX: usize = 3;
+        let findings = self.diagnosis().findings.iter();
+        let all = findings.filter_map(|finding| finding.divergence.as_ref());
+        let open = (all.take(MAX)).filter(|it| !self.snapshot.decisions.contains_key(it));
+        Vec::from_iter(BTreeSet::from_iter(open).into_iter().cloned())
     }
 
     pub(crate) fn diagnosis(&self) -> &Diagnosis<'a> {

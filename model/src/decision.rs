@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::join::join;
-use crate::{CallPath, RankSet, SourceLine};
+use crate::{CallPath, CodeAddress, RankSet, SourceLine};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Divergence {
@@ -93,6 +93,20 @@ pub enum Reading {
     /// Its function is on the stack, but has left its block or not yet assigned it.
     OutOfScope,
     Unreadable,
+}
+
+impl Divergence {
+    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
+        let paths = match self {
+            Self::Paths {
+                last_common,
+                odd,
+                usual,
+            } => Vec::from_iter(last_common.iter().chain([odd, usual])),
+            Self::Loop { calls } => Vec::from_iter(calls),
+        };
+        paths.into_iter().flat_map(|path| &path.0).copied()
+    }
 }
 
 impl Decision {

@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub finished: bool,
     pub exit: Option<JobExit>,
     pub sampling: Sampling,
+    /// For how long no rank has made MPI progress, as the recorder tells. Zero if one may have.
+    pub standstill: Option<Duration>,
     pub hosts: BTreeMap<String, RankSet>,
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
@@ -101,6 +103,7 @@ impl Snapshot {
             (known, exit) => *known = known.take().or(exit),
         }
         self.sampling = self.sampling.max(other.sampling);
+        self.standstill = self.standstill.into_iter().chain(other.standstill).min();
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
         self.pids.merge(other.pids);

@@ -15,6 +15,8 @@ pub struct SamplePlan {
     pub round: SampleRound,
     /// Leaves out queues and lines. What remains tells whether the job moves.
     pub brief: bool,
+    /// Whether a query that follows may ask for the values of variables.
+    pub with_values: bool,
     /// If this is set, the answer has only decisions and the text of their lines.
     pub query: Option<DecisionQuery>,
 }

@@ -25,7 +25,7 @@ use super::{Options, SearchPaths};
 use crate::mpi::record;
 use crate::mpi::record::RecordSummary;
 use crate::sampling;
-use crate::sampling::{RankSampler, StackDefect};
+use crate::sampling::{DecisionRequest, RankSampler, StackDefect};
 use whyhang_queues::QueueReaders;
 
 /// Unwinding may wait for several files, each up to its own limit.
@@ -50,7 +50,7 @@ pub fn read(
     let owner = owners.find(|&owner| owner != reader).unwrap_or(reader);
     let ranks = Vec::from_iter(cores.iter().map(|(rank, _)| *rank));
     let (search, catalog) = (options.search.clone(), Arc::clone(catalog));
-    let sample_core = move |(rank, core)| sample_core(rank, core, &search, &catalog);
+    let sample_core = move |(rank, core)| sample_core(rank, core, &search, &catalog, None);
     let taken = timeout::try_map(cores, UNWIND_TIMEOUT, sample_core);
     let failures = Vec::from_iter(taken.iter().map(|result| result.as_ref().err().cloned()));
     let (samplers, samples): (Vec<_>, Vec<_>) = taken.into_iter().flatten().unzip();
@@ -76,11 +76,12 @@ pub fn read(
     (part, samples)
 }
 
-fn sample_core(
+pub fn sample_core(
     rank: Rank,
     core: CoreFile,
     search: &SearchPaths,
     catalog: &Arc<Catalog>,
+    request: Option<Arc<DecisionRequest>>,
 ) -> (RankSampler, CoreSample) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (AddressSpace::of_core(&memory), &memory.core.notes);
@@ -103,7 +104,7 @@ fn sample_core(
         .code()
         .any(|(_, file)| whyhang_debuginfo::binary::role::is_recorder_file(file));
     let summary = record::locate(&space).and_then(|at| RecordSummary::read(&space.memory, at));
-    let mut sampler = RankSampler::new(process, None, catalog);
+    let mut sampler = RankSampler::new(process, None, catalog).answering(request);
     sampler.sample_once(space, &captures);
     sampler.read_record();
     let sample = CoreSample {

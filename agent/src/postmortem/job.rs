@@ -25,9 +25,9 @@ use crate::discovery::world::{self, WorldRank};
 
 /// Users' limits of open files go as low as 256.
 const PLAIN_AT_ONCE: usize = 96;
-const COMPRESSED_AT_ONCE: usize = 4;
+pub const COMPRESSED_AT_ONCE: usize = 4;
 /// Unpacking a core of 100 GB fits.
-const OPEN_TIMEOUT: Duration = Duration::from_secs(3600);
+pub const OPEN_TIMEOUT: Duration = Duration::from_secs(3600);
 const UNKNOWN_HOST: &str = "an unknown host";
 
 pub struct JobCores<'a> {

@@ -1,6 +1,7 @@
 //! The core files of a dead job. They are data from anyone: nothing that they name is run.
 
 mod core_sample;
+mod decisions;
 mod ending;
 mod gpus;
 mod job;
@@ -19,6 +20,7 @@ use whyhang_model::gap::{CoreRemarks, SkipReason};
 use whyhang_target::core_file::compression::Compression;
 use whyhang_target::files::open_regular;
 
+pub use self::decisions::decide;
 use self::job::JobCores;
 use self::listing::{FileKind, ListedFile, MAX_FILES};
 

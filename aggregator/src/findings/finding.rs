@@ -1,7 +1,7 @@
 //! One thing that is wrong with a job: its kind, its ranks, their lines, and its words.
 
 use serde::Serialize;
-use whyhang_model::{Divergence, RankSet, SourceLine};
+use whyhang_model::{Divergence, RankSet, Reading, SourceLine, Variable};
 
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::position::Positions;
@@ -82,6 +82,7 @@ pub struct Finding<'a> {
     pub mentions: Vec<Mention<'a>>,
     /// Where the culprits' path left that of the others, for the agents to find the branch.
     pub divergence: Option<Divergence>,
+    pub values: Vec<ShownVariable<'a>>,
     /// The summary says so itself if the culprits' rank numbers are guesses.
     pub flags_guessed_numbers: bool,
     /// One sentence, without a capital or a full stop.
@@ -98,6 +99,12 @@ pub struct Mention<'a> {
     pub line: &'a SourceLine,
     pub function: Option<&'a str>,
     pub verb: &'static str,
+}
+
+/// A variable with its value in each group of ranks, the culprits' first.
+pub struct ShownVariable<'a> {
+    pub variable: &'a Variable,
+    pub groups: Vec<(Reading, &'a RankSet)>,
 }
 
 impl<'a> Finding<'a> {
@@ -124,6 +131,7 @@ impl<'a> Finding<'a> {
             origins: Vec::new(),
             mentions: Vec::new(),
             divergence: None,
+            values: Vec::new(),
             consequence: None,
             flags_guessed_numbers: false,
             summary: String::new(),

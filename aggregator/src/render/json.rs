@@ -7,7 +7,8 @@ use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, 
 
 use super::histories::{self, JsonHistories};
 use super::json_messages::Queues;
-use crate::findings::{Finding, FindingKind, Verdict};
+use super::variables;
+use crate::findings::{Finding, FindingKind, ShownVariable, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks;
 use whyhang_analysis::stacks::frames::ShownFrame;
@@ -51,6 +52,26 @@ struct JsonFinding<'a> {
     evidence: &'a [String],
     next_step: &'a str,
     sites: Vec<Site<'a>>,
+    values: Vec<JsonVariable<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonVariable<'a> {
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<&'a str>,
+    #[serde(flatten)]
+    source: Source<'a>,
+    groups: Vec<JsonValue<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonValue<'a> {
+    ranks: &'a RankSet,
+    known: bool,
+    value: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    number: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -134,6 +155,8 @@ struct Gap<'a> {
 struct Sampling {
     samples: u32,
     interval_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    standstill_seconds: Option<f64>,
     longest_hold_seconds: f64,
     debug_info_cpu_seconds: f64,
 }
@@ -188,6 +211,8 @@ pub fn render(report: &Report) -> String {
         sampling: Sampling {
             samples: snapshot.sampling.samples,
             interval_seconds: snapshot.sampling.interval.as_secs_f64(),
+            standstill_seconds: (snapshot.standstill.map(|it| it.as_secs_f64()))
+                .filter(|&it| it > 0.0),
             longest_hold_seconds: snapshot.cost.longest_hold.as_secs_f64(),
             debug_info_cpu_seconds: snapshot.cost.debug_info.as_secs_f64(),
         },
@@ -243,6 +268,22 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
         evidence: &finding.evidence,
         next_step: &finding.next_step,
         sites,
+        values: finding.values.iter().map(variable).collect(),
+    }
+}
+
+fn variable<'a>(shown: &ShownVariable<'a>) -> JsonVariable<'a> {
+    let groups = shown.groups.iter().map(|&(reading, ranks)| JsonValue {
+        ranks,
+        known: reading.is_known(),
+        value: variables::exact_text(shown, reading),
+        number: variables::number(reading),
+    });
+    JsonVariable {
+        name: &shown.variable.name,
+        function: shown.variable.function.as_deref(),
+        source: source(&shown.variable.line),
+        groups: groups.collect(),
     }
 }
 

@@ -17,6 +17,7 @@ mod outline;
 mod page;
 mod parts;
 mod text;
+mod variables;
 mod waves;
 
 use crate::diff::Diff;

@@ -1,10 +1,12 @@
 //! The text report: verdict first, then evidence, then stacks, then gaps.
 
+use std::time::Duration;
+
 use whyhang_model::{Gap, GapKind, RankSet};
 
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, histories, hosts, messages, outline, waves};
+use super::{evidence, histories, hosts, messages, outline, variables, waves};
 use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
@@ -34,6 +36,9 @@ pub fn render(report: &Report) -> String {
             if let Some(text) = report.snapshot.symbols.excerpts.get(line) {
                 page.spans(&[(FAINT, &format!("{:>8} | ", line.line)), (PLAIN, text)]);
             }
+        }
+        variables::write(&mut page, &finding.values);
+        if !finding.origins.is_empty() || !finding.values.is_empty() {
             page.blank();
         }
         evidence::write(&mut page, report, finding);
@@ -136,6 +141,7 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         sampling.samples,
         (span * 1e3).round() / 1e3
     );
+    let standstill = report.snapshot.standstill.unwrap_or_default();
     let (headline, basis) = match diagnosis.verdict {
         Verdict::Finished => {
             let status = (report.snapshot.exit.as_ref()).map(|exit| exit.status.number());
@@ -166,6 +172,10 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
                 _ if report.snapshot.observed().is_subset(&report.snapshot.held) => {
                     "Ranks that the debugger holds never count as deadlocked.".to_owned()
                 }
+                _ if standstill > sampling.span().max(Duration::from_secs(1)) => format!(
+                    "No rank has made MPI progress for {} s. That is no proof of a deadlock.",
+                    english::number(standstill.as_secs_f64().round() as u64)
+                ),
                 0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
                 _ => format!(
                     "No MPI progress was seen in {watched}. That is no proof of a deadlock."

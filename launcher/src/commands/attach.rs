@@ -66,7 +66,7 @@ pub fn attach(args: &AttachArgs) -> Result<ExitCode> {
     if args.transport == Transport::Mpi {
         collector.merge_over_mpi()?;
     }
-    let (plan, may_extend) = (args.sampling.plan(), !args.sampling.is_fixed());
+    let (plan, may_extend) = (args.sampling.plan(&args.report), !args.sampling.is_fixed());
     output.deliver(&collector.attach(&args.job(), &plan, may_extend)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -14,6 +14,8 @@ use whyhang::session::collect::HostOptions;
 use whyhang_model::{Pid, Sampling, printable};
 use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound, SchedulerJob};
 
+use super::output::ReportOptions;
+
 #[derive(Args)]
 pub struct HostArgs {
     /// The job's hosts, where whyhang cannot find them: n1,n2 or n[01-16] or a host file
@@ -66,7 +68,7 @@ impl SamplingArgs {
         self.samples.is_some() || self.interval.is_some()
     }
 
-    pub fn plan(&self) -> SamplePlan {
+    pub fn plan(&self, report: &ReportOptions) -> SamplePlan {
         SamplePlan {
             sampling: Sampling {
                 samples: self.samples.unwrap_or(4),
@@ -80,6 +82,7 @@ impl SamplingArgs {
             },
             round: SampleRound::Only,
             brief: false,
+            with_values: !report.no_values,
             query: None,
         }
     }

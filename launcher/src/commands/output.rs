@@ -26,6 +26,9 @@ pub struct ReportOptions {
     /// Show every thread, frame and group, MPI's own too
     #[arg(long)]
     pub full: bool,
+    /// Leave the values of the program's variables out of the report and the snapshot
+    #[arg(long)]
+    pub no_values: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -203,6 +206,14 @@ impl ReportSink for Output {
             self.print(&self.format.or_text().render(&job.report))?;
         }
         delivered
+    }
+
+    fn update_files(&self, job: &Diagnosed) -> Result<()> {
+        let saved = self.save(job.snapshot);
+        match self.report_file {
+            Some(_) => self.write_report(&job.report).and(saved),
+            None => saved,
+        }
     }
 
     /// There is a report only if a file waits for it, or ranks were lost.

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
+use whyhang::session::decisions;
 use whyhang_agent::postmortem;
 use whyhang_agent::postmortem::SearchPaths;
 use whyhang_analysis::wording::gaps::postmortem as wording;
@@ -61,12 +62,23 @@ pub fn report(options: &ReportArgs) -> Result<ExitCode> {
     options.report.check_spares(inputs.chain(cores))?;
     let output = Output::new(&options.report, None, Stream::Out)?;
     let for_cores = options.for_cores()?;
-    let snapshot = read(&options.files, &for_cores)?;
+    let mut snapshot = read(&options.files, &for_cores)?;
     match &options.diff {
         Some(later) => {
             output.deliver_diff(&snapshot, &read(slice::from_ref(later), &for_cores)?)?
         }
-        None => output.deliver(&snapshot)?,
+        None => {
+            let with_values = !options.report.no_values;
+            let is_of_cores = !matches!(&options.files[..], [file] if is_snapshot_file(file));
+            if is_of_cores && let Some(query) = decisions::query(&snapshot, with_values) {
+                let answer = postmortem::decide(&snapshot.cores, &query, &for_cores);
+                decisions::add_answer(&mut snapshot, answer);
+            }
+            if !with_values {
+                (snapshot.decisions.values_mut()).for_each(|decision| decision.values.clear());
+            }
+            output.deliver(&snapshot)?
+        }
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -98,11 +110,18 @@ impl ReportArgs {
     }
 }
 
+fn is_snapshot_file(path: &Path) -> bool {
+    is_pipe(path) || (!path.is_dir() && !postmortem::claims_to_be_core(path))
+}
+
+fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.file_type().is_fifo())
+}
+
 fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
-    let is_pipe = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_fifo());
     let (path, snapshot) = match paths {
         [path] if is_pipe(path) => (path, load_piped(path)),
-        [path] if !path.is_dir() && !postmortem::claims_to_be_core(path) => (path, load(path)),
+        [path] if is_snapshot_file(path) => (path, load(path)),
         _ => return read_cores(paths, options),
     };
     snapshot.with_context(|| format!("cannot read {}", path.display()))

@@ -74,7 +74,7 @@ impl RunArgs {
             stall_after: self.stall_after,
             grace: self.grace,
             keep: self.keep,
-            plan: self.sampling.plan(),
+            plan: self.sampling.plan(&self.report),
         }
     }
 }

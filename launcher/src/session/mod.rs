@@ -2,6 +2,7 @@
 
 pub mod collect;
 pub mod debugger;
+pub mod decisions;
 pub mod job;
 pub mod run;
 

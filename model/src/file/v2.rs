@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use rmp_serde::decode::{self, ReadRefReader};
 use serde::de::IgnoredAny;
@@ -47,6 +48,8 @@ struct Sections {
     finished: bool,
     exit: Option<JobExit>,
     sampling: Sampling,
+    #[serde(default)]
+    standstill: Option<Duration>,
     hosts: BTreeMap<String, RankSet>,
     silent_hosts: BTreeMap<String, RankSet>,
     pids: Pids,

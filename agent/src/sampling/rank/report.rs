@@ -1,6 +1,7 @@
 //! Adding a rank's stacks, queues and gaps to a snapshot.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use whyhang_model::gap::{Reason, SamplingReason};
 use whyhang_model::{
@@ -32,6 +33,11 @@ impl RankSampler {
 
     pub fn add_stacks(&mut self, names: &Symbols, builder: &mut SnapshotBuilder) {
         let (part, ranks) = (&mut builder.part, RankSet::from(self.process.rank));
+        let quiet = (self.recorded.as_ref()).and_then(|(it, _)| it.record.quiet);
+        let own = quiet.map_or(Duration::ZERO, |quiet| quiet.duration);
+        if !self.has_exited() {
+            part.standstill = Some(part.standstill.map_or(own, |others| others.min(own)));
+        }
         let permanent = self.has_exited() || self.history.is_empty();
         if let Some(gap) = (self.failure.clone()).filter(|gap| gap.kind == GapKind::OwnFault) {
             part.add_gap(gap, &ranks);

@@ -1,6 +1,7 @@
 //! The detectors, one file each, and the table that combines their findings.
 
 mod count_mismatches;
+mod decisions;
 mod earlier_failures;
 pub mod failures;
 mod first_difference;
@@ -104,4 +105,5 @@ pub const RULES: &[Rule] = &[
     Amend(handled_exceptions::mention),
     Amend(outside_waits::mention),
     Amend(holdings::mention),
+    Amend(decisions::explain),
 ];

@@ -4,8 +4,9 @@ use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{List, PageBuilder, function, json_name, name, sentence};
-use crate::findings::{self, FindingKind, Verdict};
+use crate::findings::{self, FindingKind, Mention, Verdict};
 use crate::render::page::Page;
+use crate::render::variables::{self, VariableRow};
 use crate::render::{hosts, waves};
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
@@ -18,6 +19,10 @@ pub struct FindingSection {
     pub kind: String,
     /// The headline has that of the first.
     pub summary: Option<String>,
+    pub consequence: Option<String>,
+    pub origins: Vec<Evidence>,
+    pub variables: Vec<VariableRow>,
+    pub caption: Option<&'static str>,
     pub rows: Vec<FindingRow>,
     pub evidence: Vec<Evidence>,
     pub next_step: String,
@@ -65,7 +70,7 @@ impl PageBuilder<'_, '_> {
             words: sentence(words),
             excerpt: None,
         });
-        let mentions = finding.mentions.iter().map(|mention| {
+        let mention = |mention: &Mention| {
             let (ranks, line) = (english::ranks(&mention.ranks), mention.line);
             let words = format!(
                 "{ranks} {} at {}:{}",
@@ -81,6 +86,11 @@ impl PageBuilder<'_, '_> {
                     text,
                 }),
             }
+        };
+        let variables = variables::rows(&finding.values).into_iter();
+        let variables = variables.map(|row| VariableRow {
+            name: name(&row.name),
+            cells: row.cells.iter().map(|cell| sentence(cell)).collect(),
         });
         let mut address = Page::default();
         hosts::of_culprits(&mut address, self.report.snapshot, finding);
@@ -88,8 +98,12 @@ impl PageBuilder<'_, '_> {
         FindingSection {
             kind: title(finding.kind),
             summary: (!is_headline).then(|| sentence(&english::sentence(&finding.summary))),
+            consequence: finding.consequence.as_deref().map(sentence),
+            origins: finding.origins.iter().map(mention).collect(),
+            variables: variables.collect(),
+            caption: variables::has_known_value(&finding.values).then_some(variables::CAPTION),
             rows,
-            evidence: seen.chain(mentions).collect(),
+            evidence: seen.chain(finding.mentions.iter().map(mention)).collect(),
             next_step: sentence(&finding.next_step),
             address: sentence(&Vec::from_iter(address.0.split_whitespace()).join(" ")),
         }

@@ -1,6 +1,7 @@
 //! Having the agents sample a job, and merging their parts.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use whyhang_model::gap::{AgentFailure, HostReason};
@@ -9,7 +10,7 @@ use whyhang_protocol::{Event, ParallelMerge, Request, SamplePlan, SampleRound, S
 
 use super::errors::{explain, unreadable};
 use super::{Collector, LocatedJob, absence};
-use crate::session::Progress;
+use crate::session::{Progress, decisions};
 
 impl Collector {
     pub(super) fn sample(&mut self, mut located: LocatedJob, plan: SamplePlan) -> Result<Snapshot> {
@@ -23,7 +24,7 @@ impl Collector {
         if plan.round != SampleRound::Further {
             self.sink.progress(Progress::Sampling(located.whole.size));
         }
-        let request = Request::Sample(located.whole.world.clone(), plan);
+        let request = Request::Sample(located.whole.world.clone(), plan.clone());
         let take = |_, event| {
             let Event::Part(part) = event else {
                 return true;
@@ -49,7 +50,27 @@ impl Collector {
             snapshot.is_consistent(),
             "the job is past whyhang's limits, or its hosts disagree; try --hosts with a part of them"
         );
+        if let Some(plan) = decisions::next_plan(&snapshot, &plan) {
+            decisions::add_answer(&mut snapshot, self.ask_for_decisions(&located, plan));
+        }
         Ok(snapshot)
+    }
+
+    /// A host that fails now costs only its ranks' values.
+    fn ask_for_decisions(&mut self, located: &LocatedJob, plan: SamplePlan) -> Snapshot {
+        let mut merge = ParallelMerge::new(Snapshot::default());
+        let take = |_, event| {
+            let Event::Part(part) = event else {
+                return true;
+            };
+            merge.add(part);
+            false
+        };
+        let agents = located.ranks.keys().copied();
+        let agents = Vec::from_iter(agents.filter(|&id| self.pool.failure(id).is_none()));
+        let request = Request::Sample(located.whole.world.clone(), plan);
+        self.pool.ask(agents, &request, Duration::ZERO, take);
+        merge.finish().unwrap_or_default()
     }
 
     /// What an agent has sent before it was lost still counts.

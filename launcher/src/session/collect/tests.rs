@@ -105,6 +105,7 @@ fn attach(
         gpus: GpuChoice::None,
         round: SampleRound::Only,
         brief: false,
+        with_values: true,
         query: None,
     };
     let mut collector = Collector::with_pool(cluster.pool(), options, Arc::new(NoMessages));

@@ -9,6 +9,7 @@ use whyhang_target::process::refusal;
 
 use super::DebugSession;
 use super::command::{Notice, View};
+use crate::session::decisions;
 
 impl DebugSession {
     pub(super) fn show(&mut self, view: View) -> Result<()> {
@@ -32,9 +33,13 @@ impl DebugSession {
                 (self.living(), sampling, Depth::Proof)
             }
         };
-        let mut snapshot = self.take_snapshot(ranks, sampling, depth, GpuChoice::Amd)?;
+        let mut snapshot = self.take_snapshot(ranks.clone(), sampling, depth, GpuChoice::Amd)?;
         if view == View::Diagnosis {
             self.add_absence_gaps(&mut snapshot);
+            if let Some(plan) = decisions::next_plan(&snapshot, &self.plan) {
+                let answer = self.sample(ranks, plan, Depth::Stacks);
+                decisions::add_answer(&mut snapshot, answer.unwrap_or_default());
+            }
             if !self.abnormal_stops.0.is_empty() {
                 (self.listener)(Notice::Changes(&self.abnormal_stops));
             }
@@ -57,12 +62,16 @@ impl DebugSession {
         depth: Depth,
         gpus: GpuChoice,
     ) -> Result<Snapshot> {
-        let (agents, size) = (self.agents_of(&ranks), self.size);
         let plan = SamplePlan {
             sampling,
             gpus,
             ..self.plan.clone()
         };
+        self.sample(ranks, plan, depth)
+    }
+
+    fn sample(&mut self, ranks: RankSet, plan: SamplePlan, depth: Depth) -> Result<Snapshot> {
+        let (agents, size, sampling) = (self.agents_of(&ranks), self.size, plan.sampling);
         let mut merge = ParallelMerge::new(Snapshot {
             size,
             ..Snapshot::default()

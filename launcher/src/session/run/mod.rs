@@ -60,6 +60,9 @@ pub trait ReportSink {
     /// One for each job that the command has started, with the oldest first.
     fn deliver_all(&self, jobs: &[Diagnosed]) -> Result<()>;
 
+    /// Brings the files up to date, and prints nothing.
+    fn update_files(&self, job: &Diagnosed) -> Result<()>;
+
     /// For a job that has ended by itself.
     fn deliver_exit(&self, job: &Diagnosed) -> Result<()>;
 

@@ -37,6 +37,8 @@ pub struct Reporter<'a> {
     last: LastReport,
     /// A report that still stands was delivered without an error.
     has_delivered: bool,
+    /// The latest snapshot proved only some of the waiting ranks deadlocked, and was not reported.
+    awaits_whole_proof: bool,
     /// Set while it stands that the whole job is deadlocked. Stalls may be reported meanwhile.
     pub grace: Option<Grace>,
 }
@@ -59,6 +61,7 @@ impl<'a> Reporter<'a> {
             job,
             last: LastReport::None,
             has_delivered: false,
+            awaits_whole_proof: false,
             grace: None,
         }
     }
@@ -89,7 +92,13 @@ impl<'a> Reporter<'a> {
         };
         let is_due = (is_fault || is_stall) && (is_new_proof || !is_repeat);
         tracing::debug!(?alert, is_fault, is_proof, is_due, "diagnosed a snapshot");
-        if !is_due {
+        // The other ranks wait too, and are usually proven by the next snapshot.
+        let is_partial = is_due
+            && alert == Alert::AllWait
+            && !is_proof
+            && reports().all(|it| it.verdict() != Verdict::Crash);
+        self.awaits_whole_proof = is_partial && !self.awaits_whole_proof;
+        if !is_due || self.awaits_whole_proof {
             return;
         }
         if !is_fault {
@@ -98,7 +107,15 @@ impl<'a> Reporter<'a> {
                 self.options.stall_after.as_secs_f64()
             ));
         }
-        self.deliver(jobs);
+        match (&self.last, jobs) {
+            (LastReport::Fault(last), [job]) if *last == headlines && self.has_delivered => {
+                self.sink.say("the deadlock now holds the whole job");
+                if let Err(error) = self.reports.update_files(job) {
+                    self.sink.say(&format!("{error:#}"));
+                }
+            }
+            _ => self.deliver(jobs),
+        }
         self.last = match jobs.first().filter(|_| !is_fault) {
             Some(first) => LastReport::Stall(headlines, Box::new(first.snapshot.clone())),
             None => LastReport::Fault(headlines),

@@ -1,0 +1,121 @@
+//! Choosing among the branches that the code allows, by the values of their conditions.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use whyhang_analysis::wording::english::agree;
+use whyhang_model::{
+    Branch, BranchKind, Decision, Divergence, RankSet, Reading, Variable, VariableRole,
+};
+
+use crate::findings::context::Context;
+use crate::findings::{Finding, Mention};
+
+/// What the present values say of a branch. They may have changed since, so they prove nothing.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Support {
+    SameCondition,
+    None,
+    OperandDiffers,
+    ConditionDiffers,
+}
+
+pub fn likeliest_first<'a>(decision: &'a Decision, culprits: &RankSet) -> Vec<&'a Branch> {
+    let differences = differences(decision, culprits);
+    let is_counter = |name: &str| {
+        (differences.keys()).any(|it| it.role == VariableRole::LoopCounter && it.name == name)
+    };
+    let support = |branch: &Branch| {
+        let of_role = |role| {
+            let own = move |it: &Variable| it.line == branch.line && it.role == role;
+            differences.iter().filter(move |(it, _)| own(it))
+        };
+        // A loop's counter differs whichever exit was taken.
+        let mut operands = of_role(VariableRole::Operand).filter(|(it, _)| !is_counter(&it.name));
+        match of_role(VariableRole::Condition).find_map(|(_, differs)| *differs) {
+            Some(true) => Support::ConditionDiffers,
+            Some(false) => Support::SameCondition,
+            None if operands.any(|(_, differs)| *differs == Some(true)) => Support::OperandDiffers,
+            None => Support::None,
+        }
+    };
+    let mut branches = Vec::from_iter(&decision.branches);
+    branches.sort_by_cached_key(|branch| Reverse(support(branch)));
+    branches
+}
+
+/// Whether the culprits have other values than all the rest. None if either side has no known one.
+fn differences<'a>(
+    decision: &'a Decision,
+    culprits: &RankSet,
+) -> BTreeMap<&'a Variable, Option<bool>> {
+    let mut sides = BTreeMap::<_, [BTreeSet<Reading>; 2]>::new();
+    for ((variable, reading), ranks) in &decision.values {
+        let [odd, usual] = sides.entry(variable).or_default();
+        if reading.is_known() {
+            odd.extend((!ranks.is_disjoint(culprits)).then_some(reading));
+            usual.extend((!ranks.is_subset(culprits)).then_some(reading));
+        }
+    }
+    let differ = |[odd, usual]: [BTreeSet<Reading>; 2]| match (odd.len(), usual.len()) {
+        (0, _) | (1, 0) => None,
+        // All ranks are blamed.
+        (_, 0) => Some(true),
+        _ => Some(odd.is_disjoint(&usual)),
+    };
+    BTreeMap::from_iter(sides.into_iter().map(|(it, sides)| (it, differ(sides))))
+}
+
+/// The first branch leads the finding. It is stated as a fact only if there is no other.
+pub fn mention<'a>(context: &Context<'a, '_>, ranked: &[&'a Branch], finding: &mut Finding<'a>) {
+    let Some((first, others)) = ranked.split_first() else {
+        return;
+    };
+    let is_loop = matches!(finding.divergence, Some(Divergence::Loop { .. }));
+    let ranks = match is_loop {
+        true => &RankSet::union_of([&finding.culprits, &finding.waiting]),
+        false => &finding.culprits,
+    };
+    let ranks = if ranks.is_empty() {
+        &context.job.observed
+    } else {
+        ranks
+    };
+    let has_both_sides = finding.waiting.is_empty() && finding.culprit_sites[0].0.len() > 1;
+    let (verb, other_verb) = match (first.kind, others.is_empty()) {
+        _ if is_loop => (
+            agree(
+                ranks,
+                "does not take the loop's exit",
+                "do not take the loop's exit",
+            ),
+            agree(
+                ranks,
+                "does not take its other exit",
+                "do not take its other exit",
+            ),
+        ),
+        (_, true) if has_both_sides => ("went different ways", ""),
+        (_, false) if has_both_sides => ("probably went different ways", "may instead have parted"),
+        (kind, is_certain) => (verb(kind, is_certain), "may instead have left the others"),
+    };
+    let at = |branch: &'a Branch, verb| Mention {
+        ranks: ranks.clone(),
+        line: &branch.line,
+        function: branch.function.as_deref(),
+        verb,
+    };
+    finding.origins.insert(0, at(first, verb));
+    (finding.mentions).extend(others.iter().map(|branch| at(branch, other_verb)));
+}
+
+fn verb(kind: BranchKind, is_certain: bool) -> &'static str {
+    match (kind, is_certain) {
+        (BranchKind::Condition, true) => "took another branch",
+        (BranchKind::Condition, false) => "probably took another branch",
+        (BranchKind::LoopExit, true) => "left the loop",
+        (BranchKind::LoopExit, false) => "probably left the loop",
+        (BranchKind::LoopRepeat, true) => "stayed in the loop",
+        (BranchKind::LoopRepeat, false) => "probably stayed in the loop",
+    }
+}

@@ -1,0 +1,34 @@
+//! The branch at which the culprits left the path of the other ranks, and the values there.
+
+mod branches;
+mod stack_paths;
+mod values;
+
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind};
+
+/// The findings in which the culprits are somewhere else than the others, and should not be.
+const PARTED: [FindingKind; 7] = [
+    FindingKind::CollectiveMismatch,
+    FindingKind::SkippedCollectiveIo,
+    FindingKind::CommunicatorCreation,
+    FindingKind::EarlyLeaver,
+    FindingKind::NoPartner,
+    FindingKind::WaitCycle,
+    FindingKind::SmallGroup,
+];
+
+pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
+    for finding in findings {
+        if finding.divergence.is_none() && PARTED.contains(&finding.kind) {
+            finding.divergence = stack_paths::divergence(context, finding);
+        }
+        let decisions = &context.snapshot.decisions;
+        let Some(decision) = finding.divergence.as_ref().and_then(|it| decisions.get(it)) else {
+            continue;
+        };
+        let ranked = branches::likeliest_first(decision, &finding.culprits);
+        finding.values = values::to_show(decision, ranked.first().copied(), &finding.culprits);
+        branches::mention(context, &ranked, finding);
+    }
+}
