@@ -1,6 +1,7 @@
 //! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks:
 //! a [`Peer`] as one rank has it, and a [`FoldedPeer`] in a snapshot.
 
+mod counts;
 mod record;
 mod settling;
 mod waits;
@@ -9,6 +10,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::counts::*;
 pub use self::record::*;
 pub use self::settling::*;
 pub use self::waits::*;

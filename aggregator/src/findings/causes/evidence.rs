@@ -10,7 +10,6 @@ use crate::findings::{Finding, FindingKind, Mention};
 use whyhang_analysis::messages::fold::FoldItem;
 use whyhang_analysis::messages::fold::fold;
 use whyhang_analysis::messages::words::describe;
-use whyhang_analysis::stacks::frames::ShownFrame;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::waits::calls;
 use whyhang_analysis::waits::graph::NeedKind;
@@ -43,7 +42,7 @@ fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Fi
         ..
     } = context;
     let mut finding = Finding::new(job, cause.kind, cause.culprits.clone(), waiting);
-    (finding.summary, finding.next_step) = (cause.summary.clone(), cause.next_step.to_owned());
+    (finding.summary, finding.next_step) = (cause.summary.clone(), cause.next_step.clone());
     if !cause.names_routine {
         finding.summary += &library_calls(&finding).unwrap_or_default();
     }
@@ -98,16 +97,6 @@ fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Fi
                 verb,
             });
         }
-    }
-    let parts = [
-        FindingKind::CollectiveMismatch,
-        FindingKind::SkippedCollectiveIo,
-        FindingKind::CommunicatorCreation,
-    ];
-    if parts.contains(&finding.kind) {
-        finding
-            .mentions
-            .extend(parting(&finding.culprit_sites[0], &finding.waiting_sites));
     }
     finding
 }
@@ -217,28 +206,4 @@ fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String>
         ));
     }
     lines
-}
-
-/// The first line at which the culprits' stack differs from that of most of the others.
-fn parting<'a>(culprits: &Positions<'a>, others: &Positions<'a>) -> Option<Mention<'a>> {
-    let (own, ranks) = culprits
-        .0
-        .first_key_value()
-        .filter(|_| culprits.0.len() == 1)?;
-    let (common, _) = others.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
-    let (frame, _): (&ShownFrame, _) = own
-        .path
-        .iter()
-        .zip(&common.path)
-        .find(|(own, common)| own != common)?;
-    // A rank that skipped a call has run ahead, and the line where it waits is shown already.
-    if own.site().is_some_and(|site| site.source == frame.source) {
-        return None;
-    }
-    Some(Mention {
-        ranks: ranks.clone(),
-        line: frame.source?,
-        function: frame.function,
-        verb: "left the common path",
-    })
 }

@@ -39,7 +39,7 @@ pub struct Cause {
     /// The ranks whose needs are the evidence.
     pub witnesses: RankSet,
     pub summary: String,
-    pub next_step: &'static str,
+    pub next_step: String,
     /// Earlier calls that explain it, and what the ranks did with them.
     pub sites: (Sites, &'static str),
     /// The summary says in which function of a library the ranks are.
@@ -53,7 +53,7 @@ impl Cause {
         kind: FindingKind,
         culprits: RankSet,
         summary: String,
-        next_step: &'static str,
+        next_step: impl Into<String>,
     ) -> Self {
         let (witnesses, sites) = (culprits.clone(), Default::default());
         Self {
@@ -61,7 +61,7 @@ impl Cause {
             culprits,
             witnesses,
             summary,
-            next_step,
+            next_step: next_step.into(),
             sites,
             names_routine: false,
             names_finalize: false,
