@@ -88,12 +88,6 @@ macro_rules! with_calls {
             Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
             Op_create [c] = TakesCallback; Comm_create_errhandler = TakesCallback;
             Win_create_errhandler = TakesCallback; File_create_errhandler = TakesCallback;
-            Comm_set_errhandler = SetErrhandler(ObjectKind::Communicator);
-            Comm_get_errhandler = GetErrhandler(ObjectKind::Communicator);
-            Win_set_errhandler = SetErrhandler(ObjectKind::Window);
-            Win_get_errhandler = GetErrhandler(ObjectKind::Window);
-            File_set_errhandler = SetErrhandler(ObjectKind::File);
-            File_get_errhandler = GetErrhandler(ObjectKind::File);
             Comm_set_name = Name; Win_set_name = Name;
             Comm_free = Free; Comm_disconnect = Free;
 
@@ -165,8 +159,6 @@ pub enum CallKind {
     CreateGroup,
     /// Its first argument is a function that other calls may run.
     TakesCallback,
-    SetErrhandler(ObjectKind),
-    GetErrhandler(ObjectKind),
     Name,
     Free,
     Lock {

@@ -118,6 +118,16 @@ pub struct Channel {
     pub received: BTreeMap<u32, MessageCounts>,
     /// The tag and site of the latest send.
     pub last_send: Option<(i32, CodeAddress)>,
+    /// The latest send of each bucket.
+    #[serde(default)]
+    pub last_sends: BTreeMap<u32, LastSend>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LastSend {
+    pub tag: i32,
+    pub bytes: u64,
+    pub site: Option<CodeAddress>,
 }
 
 /// How many messages there were, and the sums of their tags and of the tags' squares, which wrap.
@@ -169,15 +179,15 @@ impl<P: Ord> Record<P> {
 
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
         let history = self.objects.values().flat_map(|object| &object.history);
-        let sends = self
-            .channels
-            .values()
-            .filter_map(|channel| channel.last_send);
+        let sends = self.channels.values().flat_map(|channel| {
+            let of_buckets = channel.last_sends.values().filter_map(|send| send.site);
+            of_buckets.chain(channel.last_send.map(|(_, site)| site))
+        });
         (self
             .operations
             .iter()
             .filter_map(|operation| operation.site))
         .chain(history.filter_map(|entry| entry.site))
-        .chain(sends.map(|(_, site)| site))
+        .chain(sends)
     }
 }

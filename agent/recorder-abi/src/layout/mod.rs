@@ -43,7 +43,6 @@ pub struct RecordHeader {
     pub histories: HistoryTables,
     pub activity: CallActivity,
     pub failure: RecordedFailure,
-    pub error: RecordedError,
     /// For each, the second of the monotonic clock until which it may expire.
     pub timers: [u64; TIMERS],
     /// The signals whose handlers are MPI's or the C library's, with signal 1 in the lowest bit.
@@ -179,6 +178,16 @@ pub struct Channel {
     pub last_site: u64,
     pub sent: [TagSums; TAG_BUCKETS],
     pub received: [TagSums; TAG_BUCKETS],
+    pub last_sends: [LastSend; TAG_BUCKETS],
+}
+
+/// The latest send of a tag bucket.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LastSend {
+    pub tag: i64,
+    pub bytes: u64,
+    pub site: u64,
 }
 
 /// The messages whose tags leave the same remainder by `TAG_BUCKETS`. Its size does not grow with the

@@ -140,8 +140,6 @@ impl MpiCall<'_> {
                 record::note_callback(self.arguments.word(0) as u64);
                 self.run()
             }
-            CallKind::SetErrhandler(kind) => self.set_errhandler(kind),
-            CallKind::GetErrhandler(kind) => self.get_errhandler(kind),
             CallKind::Name => self.name(),
             CallKind::Free => self.free(),
             CallKind::Lock { all } => self.lock(all),

@@ -34,7 +34,7 @@ impl MpiCall<'_> {
         }
     }
 
-    /// From a source and the tag after it.
+    /// From a source and the tag after it. A receive has its count and datatype before them.
     #[inline(always)]
     fn incoming(&self, kind: u32, source: usize) -> Operation {
         let tag = self.arguments.int(source + 1).max(ANY);
@@ -42,6 +42,12 @@ impl MpiCall<'_> {
             Some(peer) => Operation {
                 peer,
                 tag,
+                bytes: match source {
+                    0 => 0,
+                    // `MPI_Sendrecv_replace` has one buffer.
+                    5 => self.bytes(1),
+                    _ => self.bytes(source - 2),
+                },
                 ..self.operation(kind)
             },
             None => self.operation(Operation::LOCAL),

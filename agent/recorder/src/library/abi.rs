@@ -256,6 +256,7 @@ impl MpiAbi {
         let datatype = self.handle(datatype);
         let size = match (self.handle_bytes, datatype) {
             _ if count <= 0 || datatype < LOWEST_HANDLE || datatype == self.null_datatype => 0,
+            (4, other) if other & 0x3c00_0000 != 0x0c00_0000 || other >> 30 == 0 => 0,
             (4, built_in) if built_in >> 30 == 1 => built_in >> 8 & 0xff,
             _ if self.size_field != 0 => Pointer(datatype as usize).add(self.size_field).read(),
             _ => self.ask(Query::TypeSize, datatype).unwrap_or(0),

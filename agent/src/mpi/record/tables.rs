@@ -7,8 +7,8 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
     ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    FailureCause, MAX_RANKS, MessageCounts, ObjectState, Operation, OperationKind, Peer, Pid, Rank,
-    Record, Tag,
+    FailureCause, LastSend, MAX_RANKS, MessageCounts, ObjectState, Operation, OperationKind, Peer,
+    Pid, Rank, Record, Tag,
 };
 use whyhang_recorder_abi::calls::CallKind;
 use whyhang_recorder_abi::layout;
@@ -130,6 +130,7 @@ impl<M: Memory> TableReader<'_, M> {
                     last_send: self
                         .site(channel.last_site)
                         .map(|site| (channel.last_tag as i32, site)),
+                    last_sends: self.last_sends(&channel),
                 };
                 (self.record.channels).insert((CommunicatorId(channel.object), peer), converted);
             }
@@ -249,11 +250,25 @@ impl<M: Memory> TableReader<'_, M> {
             } else {
                 Tag::Value(raw.tag)
             },
-            bytes: raw.bytes,
+            // A receive's buffer says nothing of how long it may take.
+            bytes: match kind {
+                OperationKind::Receive { .. } => 0,
+                _ => raw.bytes,
+            },
             site: self.site(raw.site),
         };
         self.record.operations.push(operation);
         RequestStatus::Pending(self.record.operations.len() as u32 - 1)
+    }
+
+    fn last_sends(&mut self, channel: &layout::Channel) -> BTreeMap<u32, LastSend> {
+        let buckets = (0..).zip(channel.last_sends.iter().zip(&channel.sent));
+        let used = buckets.filter(|(_, (_, sent))| sent.count != 0);
+        let converted = used.map(|(bucket, (raw, _))| {
+            let (tag, bytes, site) = (raw.tag as i32, raw.bytes, self.site(raw.site));
+            (bucket, LastSend { tag, bytes, site })
+        });
+        converted.collect()
     }
 
     /// Of a lock whose call has returned. A lock on the rank's own memory may not be put off.

@@ -73,7 +73,8 @@ frozen_structs! {
     Channel => crate::Channel {
         sent: Map<u32, Tally>,
         received: Map<u32, Tally>,
-        last_send: Option<(i32, CodeAddress)>,
+        last_send: Option<(i32, CodeAddress)>;
+        last_sends = Default::default()
     }
     Tally => crate::MessageCounts { count: u64, tags: u64, squares: u64 }
 }
