@@ -20,6 +20,7 @@ impl Snapshot {
             .chain(self.states.values())
             .chain(self.messages.values())
             .chain(self.histories.values())
+            .chain(self.counts.values())
             .chain(self.mpi_errors.values())
             .chain(self.earlier_failures.values())
             .chain(self.outside_waits.values())

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure, FoldedPeer,
-    Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
-    RankState, Record, Repetition, Symbols, Thread,
+    CallCounts, CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure,
+    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
+    RankSet, RankState, Record, Repetition, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -44,6 +44,7 @@ pub struct Snapshot {
     pub objects: BTreeMap<CommunicatorId, Communicator>,
     /// A rank has one for each communicator, window or file on which it has made collective calls.
     pub histories: BTreeMap<History, RankSet>,
+    pub counts: BTreeMap<CallCounts, RankSet>,
     pub mpi_errors: BTreeMap<MpiError, RankSet>,
     pub earlier_failures: BTreeMap<EarlierFailure, RankSet>,
     pub outside_waits: BTreeMap<OutsideWait, RankSet>,
@@ -88,6 +89,7 @@ impl Snapshot {
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
         (self.records().flat_map(|(record, _)| record.sites()))
             .chain(self.histories.keys().flat_map(History::sites))
+            .chain(self.counts.keys().flat_map(CallCounts::sites))
             .chain(self.mpi_errors.keys().flat_map(MpiError::sites))
             .chain(self.earlier_failures.keys().flat_map(EarlierFailure::sites))
             .chain(self.outside_waits.keys().flat_map(OutsideWait::sites))
@@ -120,6 +122,7 @@ impl Snapshot {
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
         unite(&mut self.histories, other.histories);
+        unite(&mut self.counts, other.counts);
         unite(&mut self.mpi_errors, other.mpi_errors);
         unite(&mut self.earlier_failures, other.earlier_failures);
         unite(&mut self.outside_waits, other.outside_waits);

@@ -12,9 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use super::FileError;
 use crate::gap::Reason;
 use crate::{
-    Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure, FoldedPeer, Gap,
-    GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
-    RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
+    CallCounts, Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure,
+    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
+    RankSet, RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
     thread_table,
 };
 
@@ -67,6 +67,8 @@ struct Sections {
     objects: BTreeMap<CommunicatorId, Communicator>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]
     histories: BTreeMap<History, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    counts: BTreeMap<CallCounts, RankSet>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]
     mpi_errors: BTreeMap<MpiError, RankSet>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]

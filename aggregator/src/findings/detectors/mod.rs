@@ -62,10 +62,12 @@ pub const RULES: &[Rule] = &[
     Detect(detector(count_mismatches::find, EarlierCause).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, EarlyLeaver, NoPartner], ForRanks::Any),
+        (&[WaitCycle, Polling], ForRanks::Overlapping),
     ])),
     Detect(detector(first_difference::find, EarlierCause).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation, EarlyLeaver, NoPartner], ForRanks::Any),
+        (&[CountMismatch], ForRanks::Any),
     ])),
     Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
     Detect(detector(earlier_failures::find, Failure).explains_away(&[
@@ -102,6 +104,7 @@ pub const RULES: &[Rule] = &[
     Discard(unseen_ranks::may_hold_the_cause, &[SmallGroup, NoOddRank, LibraryFault]),
     Detect(detector(unseen_ranks::find, Suspect).last_resort()),
 
+    Amend(count_mismatches::explain_failure),
     Amend(handled_exceptions::mention),
     Amend(outside_waits::mention),
     Amend(holdings::mention),

@@ -42,6 +42,7 @@ frozen_structs! {
         gaps: Map<Gap, RankSet>,
         cost: Cost;
         exit = None;
+        counts = Default::default();
         standstill = None;
         histories = Default::default();
         mpi_errors = Default::default();
