@@ -18,3 +18,6 @@ impl MpiCall<'_> {
     /// For the object that the call has just made, at this position of its arguments.
     pub fn watch_errors_of_created(&mut self, _product: CreatedObject, _at: usize) {}
 }
+
+/// Called once the library has been loaded, and before any of its code has run.
+pub fn watch_fatal_errors(_library: &crate::sys::DynamicTables) {}
