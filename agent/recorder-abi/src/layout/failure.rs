@@ -6,7 +6,8 @@ pub struct RecordedFailure {
     pub kind: u32,
     /// The signal, error code or exit status.
     pub code: i32,
-    /// Of a fault; all ones for a signal that was sent.
+    /// Of a fault; all ones for a signal that was sent. For an `ABORT` by the library itself, that
+    /// of a [`RecordedError`](super::RecordedError).
     pub address: u64,
     pub nanoseconds: u64,
 }

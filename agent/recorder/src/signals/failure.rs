@@ -3,6 +3,8 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::null_mut;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use whyhang_recorder_abi::layout::{RecordHeader, RecordedFailure};
 
@@ -11,7 +13,6 @@ use super::action::{
     current_action, real_sigaction, reraise, run_handler,
 };
 use crate::arch::{PAGE, SignalContext, syscall};
-use crate::record::ThreadSlot;
 use crate::{agent, record, sys};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
@@ -36,11 +37,14 @@ const ALTERNATE_STACK_BYTES: usize = 8 << 20;
 /// What each signal did before, and whether that is sure to end the process.
 static mut EARLIER_ACTIONS: [(SignalAction, bool); 16] = [(SignalAction::NONE, true); 16];
 
+static WAS_HELD: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
 /// Notes the failure, and waits until the agent has seen the job.
+#[inline(never)]
 pub fn hold(kind: u32, code: i32, address: u64) {
     if !record::is_rank() {
         return;
@@ -52,6 +56,7 @@ pub fn hold(kind: u32, code: i32, address: u64) {
         nanoseconds: sys::nanoseconds(),
     });
     agent::await_release();
+    WAS_HELD.store(true, Relaxed);
 }
 
 /// Called after `MPI_Init`, so that ours comes before the handlers that MPI has installed.
@@ -135,13 +140,15 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
     reraise(signal, info, &earlier);
 }
 
+/// Whether the rank has neither finalized nor been held already.
+fn leaves_early() -> bool {
+    record::is_rank() && !record::has_flag(RecordHeader::FINALIZING) && !WAS_HELD.load(Relaxed)
+}
+
 /// Agents know it by name too.
 #[unsafe(no_mangle)]
 extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
-    // A forked child may have inherited the lock as taken.
-    let left_early = record::is_rank() && !record::has_flag(RecordHeader::FINALIZING);
-    // The library itself exits after a fatal error, and has told the launcher by then.
-    if left_early && ThreadSlot::current().is_some_and(|mut thread| thread.private().frame == 0) {
+    if leaves_early() {
         hold(RecordedFailure::EXIT, status, 0);
         // The unwinder looks for this function's frame, which a tail call would take away.
         core::hint::black_box(());

@@ -1,5 +1,7 @@
 //! The failure that a rank has met and not yet died of, such as an exception in flight.
 
+pub mod signals;
+
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{Rank, Snapshot};
 

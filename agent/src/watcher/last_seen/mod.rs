@@ -22,6 +22,14 @@ struct TrackedRank {
 }
 
 impl LastSeenTable {
+    pub fn start(_run: &str) -> Self {
+        Self::default()
+    }
+
+    pub fn has_lost_rank(&self) -> bool {
+        false
+    }
+
     /// Notes a rank's announcement, which may come after its end.
     pub fn announced(&mut self, pid: Pid, place: (u32, u32), stage: u64) {
         // A script may start any number of jobs. The latest counts.
