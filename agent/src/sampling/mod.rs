@@ -16,12 +16,12 @@
 
 mod decisions;
 mod doubts;
-mod earlier_failures;
+pub mod earlier_failures;
 mod outside_waits;
 mod parts;
 mod progress;
 mod rank;
-mod repetitions;
+pub mod repetitions;
 mod round;
 mod series;
 mod thread;

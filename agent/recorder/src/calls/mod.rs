@@ -15,4 +15,5 @@ mod strict;
 mod windows;
 
 pub use dispatch::{dispatch, specialised};
+pub use errors::watch_fatal_errors;
 pub use lifecycle::{allow_agent, initialise};

@@ -74,8 +74,8 @@ pub const RULES: &[Rule] = &[
         (GUESSES, ForRanks::Any),
         (&[NoPartner], ForRanks::Any),
         (&[EarlyLeaver], ForRanks::Overlapping),
-        (&[FatalSignal, Abort, OutsideMpi], ForRanks::Within),
-        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
+        (&[OutsideMpi, ReceiveCycle, SendCycle, Polling], ForRanks::Within),
+        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Any),
     ])),
     // A crash that is left after this is another rank's, and it is what ends the job.
     Detect(detector(python_failures::find, Failure).priority_if(Crash, Remark).explains_away(&[
