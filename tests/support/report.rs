@@ -64,8 +64,47 @@ pub struct Finding {
     pub culprits: String,
     pub waiting: String,
     pub summary: String,
+    pub consequence: Option<String>,
     pub evidence: Vec<String>,
+    pub next_step: String,
     pub sites: Vec<Site>,
+    pub values: Vec<Variable>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub groups: Vec<VariableGroup>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct VariableGroup {
+    pub ranks: RankSet,
+    pub known: bool,
+    pub value: String,
+}
+
+impl Finding {
+    /// All of its sentences.
+    pub fn words(&self) -> String {
+        let all = [&self.summary].into_iter().chain(&self.consequence);
+        let all = all.chain(&self.evidence).chain([&self.next_step]);
+        Vec::from_iter(all.map(String::as_str)).join(" ")
+    }
+
+    pub fn points_to(&self, file: &str, line: u32) -> bool {
+        (self.sites.iter())
+            .any(|site| site.file.as_deref() == Some(file) && site.line == Some(line))
+    }
+
+    pub fn value(&self, name: &str, rank: u32) -> Option<&str> {
+        let variable = self.values.iter().find(|variable| variable.name == name)?;
+        let group = variable
+            .groups
+            .iter()
+            .find(|it| it.ranks.contains(Rank(rank)))?;
+        Some(&group.value)
+    }
 }
 
 #[derive(Debug, Deserialize)]
