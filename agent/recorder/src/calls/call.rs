@@ -85,9 +85,15 @@ impl MpiCall<'_> {
         self.abi.bytes(count, self.arguments.word(at + 1))
     }
 
+    /// What tells an agent where the call was made. Not to be asked for within `with_state`.
+    #[inline(always)]
+    pub fn site(&self) -> u64 {
+        python::site(self.arguments.return_address())
+    }
+
     #[inline(always)]
     pub fn operation(&self, kind: u32) -> Operation {
-        let site = python::site(self.arguments.return_address());
+        let site = self.site();
         Operation {
             kind,
             peer: ANY,

@@ -37,7 +37,6 @@ impl MpiCall<'_> {
         }
         if let Some((product, at)) = call.makes {
             self.register_created(product, at, was_alone);
-            self.watch_errors_of_created(product, at);
         }
         if let Some(at) = call.request {
             let operation = Operation {

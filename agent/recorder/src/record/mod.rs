@@ -10,7 +10,7 @@ mod state;
 mod threads;
 
 pub use header::{
-    address, has_flag, is_rank, note_failure, note_timer, raise_flag, rank_and_size,
+    address, has_flag, identify, is_rank, note_failure, note_timer, raise_flag, rank_and_size,
     runtime_signals,
 };
 pub use lock::holds_lock;
