@@ -1,9 +1,11 @@
 //! The record that agents read: a header, a slot for each thread, and the tables that threads
 //! share.
 
+mod counts;
 mod header;
 mod lock;
 mod members;
+mod persistent;
 mod requests;
 mod settings;
 mod state;

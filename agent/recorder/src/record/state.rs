@@ -4,13 +4,15 @@
 use core::cell::UnsafeCell;
 
 use whyhang_recorder_abi::layout::{
-    ANY, CALLBACKS, Channel, HISTORY_LENGTH, HistoryEntry, MpiObject, Operation, RecordHeader,
-    TAG_BUCKETS,
+    ANY, CALLBACKS, Channel, HISTORY_LENGTH, HistoryEntry, LastSend, MpiObject, Operation,
+    RecordHeader, TAG_BUCKETS,
 };
 
+use super::counts::CountTable;
 use super::header::{has_flag, header, raise_flag};
 use super::lock::{Shared, lock, unlock};
 use super::members::MemberList;
+use super::persistent::PersistentTable;
 use super::requests::RequestTable;
 use crate::arch::PAGE;
 use crate::containers::{Map, Slab, Zeroable, hash_index, hash_words};
@@ -27,6 +29,8 @@ static STATE: Shared<SharedState> = Shared(UnsafeCell::new(SharedState::NEW));
 pub struct SharedState {
     objects: Slab<MpiObject, MAX_OBJECTS>,
     pub requests: RequestTable,
+    pub counts: CountTable,
+    pub persistent: PersistentTable,
     channels: Slab<Channel, MAX_CHANNELS>,
     objects_by_handle: Map,
     /// Recent results of the two maps, by handle and peer.
@@ -64,6 +68,8 @@ impl SharedState {
     const NEW: Self = Self {
         objects: Slab::EMPTY,
         requests: RequestTable::EMPTY,
+        counts: CountTable::EMPTY,
+        persistent: PersistentTable::EMPTY,
         channels: Slab::EMPTY,
         objects_by_handle: Map::EMPTY,
         lookups: [CachedLookup::NONE; CACHED_LOOKUPS],
@@ -225,6 +231,11 @@ impl SharedState {
             tally.add(operation.tag, 1);
             operation.number = tally.count;
             (channel.last_tag, channel.last_site) = (operation.tag.into(), operation.site);
+            channel.last_sends[bucket(operation.tag)] = LastSend {
+                tag: operation.tag.into(),
+                bytes: operation.bytes,
+                site: operation.site,
+            };
         }
     }
 

@@ -1,12 +1,14 @@
 //! x86-64, with the System V calling convention.
 
 mod call_sites;
+mod observer;
 mod signal_context;
 mod stubs;
 pub mod syscall;
 mod tls;
 
 pub use call_sites::got_entry_of_call;
+pub(crate) use observer::observer_body;
 pub use signal_context::{BREAKPOINT_SIGNAL_CODE, SignalContext};
 pub use stubs::SavedArguments;
 pub(crate) use stubs::{enter_body, stub_body};
