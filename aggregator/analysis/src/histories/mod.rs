@@ -1,1 +1,8 @@
-//! Aligning the ranks' histories of collective calls, to find the first one that differs.
+//! The first collective call in which the histories of ranks differ.
+
+use whyhang_model::History;
+
+#[derive(Clone)]
+pub struct Difference<'a> {
+    pub history: &'a History,
+}
