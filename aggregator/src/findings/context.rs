@@ -3,10 +3,11 @@
 use std::cell::OnceCell;
 
 use serde::Serialize;
+use whyhang_analysis::histories::Difference;
 use whyhang_model::{Motion, RankSet, Snapshot};
 
 use super::causes::search::WaitCauses;
-use super::detectors::{failures, gpu_faults, job_exit};
+use super::detectors::{failures, first_difference, gpu_faults, job_exit};
 use super::slow_work;
 use super::suspects::Suspects;
 use whyhang_analysis::stacks::job_threads::JobThreads;
@@ -37,6 +38,7 @@ pub struct Context<'a, 'w> {
     has_failed_rank: bool,
     causes: OnceCell<WaitCauses>,
     suspects: OnceCell<Suspects>,
+    differences: OnceCell<Vec<Difference<'a>>>,
 }
 
 impl<'a, 'w> Context<'a, 'w> {
@@ -72,6 +74,7 @@ impl<'a, 'w> Context<'a, 'w> {
             has_failed_rank,
             causes: OnceCell::new(),
             suspects: OnceCell::new(),
+            differences: OnceCell::new(),
         }
     }
 
@@ -110,6 +113,12 @@ impl<'a, 'w> Context<'a, 'w> {
                 WaitCauses::default()
             }
         })
+    }
+
+    /// Where the ranks' histories differ, the likeliest first cause first.
+    pub fn differences(&self) -> &[Difference<'a>] {
+        self.differences
+            .get_or_init(|| first_difference::compare(self))
     }
 
     /// The ranks that stand out by their stacks.

@@ -11,6 +11,7 @@ mod rules;
 pub mod slow_work;
 mod suspects;
 
+use whyhang_analysis::histories::Difference;
 use whyhang_model::{RankSet, Snapshot};
 
 use self::context::Context;
@@ -24,6 +25,7 @@ pub struct Diagnosis<'a> {
     pub verdict: Verdict,
     /// The most important first.
     pub findings: Vec<Finding<'a>>,
+    pub differences: Vec<Difference<'a>>,
     /// The ranks that were seen to move, and those of them that passed an MPI call.
     pub moving: RankSet,
     pub progressing: RankSet,
@@ -41,6 +43,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
     let context = Context::new(snapshot, &job, &waits);
     Diagnosis {
         findings: rules::apply(detectors::RULES, &context),
+        differences: context.differences().to_vec(),
         is_wholly_deadlocked: context.has_proof()
             && snapshot.knows_size()
             && waits.stuck.len() == u64::from(snapshot.size),

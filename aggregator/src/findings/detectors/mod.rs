@@ -4,7 +4,7 @@ mod count_mismatches;
 mod decisions;
 mod earlier_failures;
 pub mod failures;
-mod first_difference;
+pub mod first_difference;
 mod gpu_collectives;
 pub mod gpu_faults;
 mod gpu_kernels;
@@ -64,10 +64,12 @@ pub const RULES: &[Rule] = &[
         (&[CollectiveMismatch, EarlyLeaver, NoPartner], ForRanks::Any),
         (&[WaitCycle, Polling], ForRanks::Overlapping),
     ])),
-    Detect(detector(first_difference::find, EarlierCause).explains_away(&[
+    Amend(first_difference::explain),
+    Detect(detector(first_difference::find, EarlierCause).priority_if(Crash, Failure)
+        .ahead_of(first_difference::is_consequence).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation, EarlyLeaver, NoPartner], ForRanks::Any),
-        (&[CountMismatch], ForRanks::Any),
+        (&[CountMismatch, WaitCycle], ForRanks::Any),
     ])),
     Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
     Detect(detector(earlier_failures::find, Failure).explains_away(&[
