@@ -8,6 +8,8 @@ use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 /// many, and then one for each `SNAPSHOT_INTERVAL`.
 const FREE_SNAPSHOTS: u32 = 10;
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(30);
+/// Ranks that make the same mistake do not all reach it at once.
+const FAILURE_DELAY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alert {
@@ -25,6 +27,7 @@ pub struct AlertSchedule {
     start: Instant,
     stall_after: Duration,
     snapshots: u32,
+    first_failure: Option<Instant>,
     failure_raised: bool,
     standstill: Option<Standstill>,
     /// The sums of ranks and of resumptions in the standstill that was last sampled.
@@ -47,6 +50,7 @@ impl AlertSchedule {
             start: Instant::now(),
             stall_after,
             snapshots: 0,
+            first_failure: None,
             failure_raised: false,
             standstill: None,
             sampled_at: None,
@@ -61,7 +65,8 @@ impl AlertSchedule {
     ) -> Option<(Instant, Alert)> {
         let (now, hosts) = (Instant::now(), statuses.filter(|host| host.ranks > 0));
         if !self.failure_raised && hosts.clone().any(|host| host.failed) {
-            return Some((now, Alert::Failure));
+            let first = *self.first_failure.get_or_insert(now);
+            return Some((first + FAILURE_DELAY, Alert::Failure));
         }
         let sum = |of: fn(Status) -> u32| hosts.clone().map(|host| u64::from(of(host))).sum();
         self.sums = (sum(|host| host.ranks), sum(|host| host.resumptions));
