@@ -6,6 +6,7 @@ use whyhang_model::{HandledException, MAX_FRAMES, ModuleRole, SourceLine};
 use whyhang_recorder_abi::python::layout::raises_again;
 use whyhang_target::memory::Memory;
 
+use super::attributes::IS_EXCEPTION;
 use super::code::CodeCache;
 use super::objects::ObjectReader;
 use super::threads::RawFrame;
@@ -18,11 +19,8 @@ const MAX_SYS_ENTRIES: u64 = 512;
 const MAX_GENERATORS: usize = 256;
 const MAX_BASES: usize = 32;
 
-/// Offsets from the end of a type's header.
-const TYPE_NAME: u64 = 8;
-const TYPE_FLAGS: u64 = 152;
+/// From the end of a type's header.
 const TYPE_BASE: u64 = 240;
-const IS_EXCEPTION: u64 = 1 << 30;
 
 pub struct Exception {
     pub class: String,
@@ -98,8 +96,7 @@ impl<M: Memory> ObjectReader<'_, M> {
     }
 
     fn is_exception(&self, object: u64) -> Option<bool> {
-        let flags = self.word(self.type_of(object)?, self.layout.header + TYPE_FLAGS)?;
-        Some(flags & IS_EXCEPTION != 0)
+        Some(self.flags(self.type_of(object)?)? & IS_EXCEPTION != 0)
     }
 
     fn exception_with(
@@ -132,8 +129,8 @@ impl<M: Memory> ObjectReader<'_, M> {
         self.word(value, self.traceback_offset() + 48)
     }
 
-    fn name_of(&self, class: u64) -> Option<String> {
-        let address = self.word(class, self.layout.header + TYPE_NAME)?;
+    pub fn name_of(&self, class: u64) -> Option<String> {
+        let address = self.type_name(class)?;
         let mut name = self.memory.string(address, 256);
         if name.is_empty() {
             name = self.interpreter.constant(address)?;

@@ -3,17 +3,25 @@
 //! The lists of threads and frames are walked while the rank is held, so that they fit its native
 //! stacks. Names and lines do not change, and are read afterwards.
 
+mod attributes;
+mod branches;
 mod code;
+mod decisions;
 mod ending;
 mod exceptions;
 mod exit_status;
 mod interpreter;
 mod native_stack;
 mod objects;
+mod operators;
 mod poll_loop;
+mod scalars;
+mod source;
 mod threads;
+mod values;
 mod variables;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -29,6 +37,7 @@ use whyhang_target::memory::{Backed, Copies, Memory};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::sync::lock;
 
+pub use self::branches::PythonBranches;
 use self::code::CodeCache;
 use self::interpreter::Interpreter;
 use self::native_stack::NativeStack;
@@ -49,6 +58,8 @@ pub struct PythonReader {
     threads: Option<PythonThreads>,
     /// Threads that were not stopped, and ran Python while they were read.
     changed: Vec<Pid>,
+    /// The address of the state in which each thread last ran Python.
+    innermost_states: HashMap<Pid, u64>,
     codes: CodeCache,
 }
 
@@ -103,6 +114,7 @@ impl PythonReader {
             copied: Arc::default(),
             threads: None,
             changed: Vec::new(),
+            innermost_states: HashMap::new(),
             codes: CodeCache::default(),
         }
     }
@@ -197,9 +209,13 @@ impl PythonReader {
         space: &AddressSpace,
         wanted: &mut SymbolRequests,
     ) -> Option<PythonStack> {
-        let threads = (self.threads.as_ref()).filter(|_| !self.changed.contains(&capture.tid))?;
+        let threads = self.threads.as_ref()?;
         let native = NativeStack::new(stack, objects.interpreter);
         let states = native.states(threads, (capture.tid, self.process.pid), space);
+        (self.innermost_states).extend(states.last().map(|state| (capture.tid, state.address)));
+        if self.changed.contains(&capture.tid) {
+            return None;
+        }
         let mut raw = Vec::new();
         for state in &states {
             raw.extend(state.frames.as_ref()?.iter().rev());

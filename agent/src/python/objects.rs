@@ -41,6 +41,11 @@ impl<M: Memory> ObjectReader<'_, M> {
         self.field(base, offset).map(u64::from_le_bytes)
     }
 
+    /// None if it is null.
+    pub fn pointer(&self, base: u64, offset: u64) -> Option<u64> {
+        self.word(base, offset).filter(|&address| address != 0)
+    }
+
     pub fn int(&self, base: u64, offset: u64) -> Option<i32> {
         self.field(base, offset).map(i32::from_le_bytes)
     }
@@ -94,10 +99,41 @@ impl<M: Memory> ObjectReader<'_, M> {
         Some(characters.collect())
     }
 
+    pub fn is_text(&self, object: u64, text: &str) -> bool {
+        self.type_of(object) == Some(self.interpreter.str_type)
+            && self.length(object) == Some(text.chars().count() as u64)
+            && self.text(object).as_deref() == Some(text)
+    }
+
+    /// The value of a string in a dictionary.
+    pub fn lookup(&self, dictionary: u64, key: &str) -> Option<u64> {
+        (self.type_of(dictionary)? == self.interpreter.dict_type).then_some(())?;
+        let field = |offset| self.word(dictionary, self.layout.header + offset);
+        self.lookup_in(field(16)?, field(24)?, key)
+    }
+
+    /// Objects of one class share their keys, and each has its `values`. Those of any other
+    /// dictionary are null.
+    pub fn lookup_in(&self, keys: u64, values: u64, key: &str) -> Option<u64> {
+        let entries = self.entries(keys, MAX_ITEMS)?;
+        let index = entries.iter().position(|it| self.is_text(it.0, key))?;
+        match (values, self.layout.minor) {
+            (0, _) => Some(entries[index].1).filter(|&value| value != 0),
+            (_, ..13) => self.pointer(values, 8 * index as u64),
+            _ => {
+                let [capacity] = self.field(values, 0)?;
+                (index < capacity.into()).then(|| self.pointer(values, 8 + 8 * index as u64))?
+            }
+        }
+    }
+
     /// The keys and values of the `most` entries that were added last.
     pub fn dictionary(&self, object: u64, most: u64) -> Option<Vec<(u64, u64)>> {
         (self.type_of(object)? == self.interpreter.dict_type).then_some(())?;
-        let keys = self.word(object, self.layout.header + 16)?;
+        self.entries(self.word(object, self.layout.header + 16)?, most)
+    }
+
+    fn entries(&self, keys: u64, most: u64) -> Option<Vec<(u64, u64)>> {
         // The entries follow a hash table of indexes. They have a hash unless all keys are strings.
         let (count_at, index_bytes, entry_words) = if self.layout.minor < 11 {
             let size = self.word(keys, 8).filter(|&size| size <= 1 << 30)?;

@@ -100,11 +100,8 @@ impl PythonThreads {
 impl PythonThread {
     pub fn is_unchanged(&self, interpreter: &Interpreter, memory: &impl Memory) -> bool {
         let nothing = Copies::default();
-        let (pages, mut budget) = (Backed::new(&nothing, memory), MAX_TOTAL_FRAMES);
-        interpreter
-            .objects(&pages)
-            .frames(self.address, &mut budget)
-            == self.frames
+        let pages = Backed::new(&nothing, memory);
+        interpreter.objects(&pages).frames_now(self.address) == self.frames
     }
 }
 
@@ -129,6 +126,11 @@ impl<M: Memory> ObjectReader<'_, M> {
             is_held: locked == 1 && self.word(gil, GIL_HOLDER)? == thread,
             condition: gil.checked_add(GIL_CONDITION.start)?..gil.checked_add(GIL_CONDITION.end)?,
         })
+    }
+
+    /// Innermost first.
+    pub fn frames_now(&self, thread: u64) -> Option<Vec<RawFrame>> {
+        self.frames(thread, &mut { MAX_TOTAL_FRAMES })
     }
 
     /// Of a deeper stack than is shown, one frame more than that.

@@ -24,7 +24,7 @@ pub struct ScriptLine {
     pub number: u32,
     /// Where the function begins, if that is known.
     pub first: Option<u32>,
-    /// None for a line that is not to be quoted.
+    /// None for a line from the recorder, whose file is looked for where the others are.
     pub home: Option<Arc<ScriptLocation>>,
 }
 
@@ -92,9 +92,12 @@ impl Scripts {
     /// `owner` is the user whose job this is.
     pub fn excerpts(&self, owner: Option<u32>) -> impl Iterator<Item = Symbols> {
         let mut files = BTreeMap::<_, Vec<_>>::new();
+        let any_home = self.0.values().find_map(|line| line.home.clone());
         for line in self.0.values() {
-            if line.home.is_some() && role::of_script(&line.path) == ModuleRole::Program {
-                files.entry(&line.path).or_default().push(line.clone());
+            if !line.path.is_empty() && role::of_script(&line.path) == ModuleRole::Program {
+                let (home, line) = (line.home.clone().or(any_home.clone()), line.clone());
+                let lines = files.entry(Arc::clone(&line.path)).or_default();
+                lines.push(ScriptLine { home, ..line });
             }
         }
         let read = move |lines: Vec<ScriptLine>| {
@@ -109,15 +112,18 @@ impl Scripts {
     pub fn file(&self, name: &str, owner: Option<u32>) -> Option<(String, String)> {
         let path = &self.0.values().find(|it| is_named(&it.path, name))?.path;
         let lines = Vec::from_iter(self.0.values().filter(|it| it.path == *path).cloned());
-        let text = timeout::run(excerpts::LIMIT, move || read_file(&lines, owner))??;
-        Some((path.to_string(), text))
+        Some((path.to_string(), read_in_time(lines, owner)?))
     }
 }
 
-/// The one file of all these lines, unless it has changed.
+/// The one file of all these lines, unless it has changed or is slow to come.
+pub fn read_in_time(lines: Vec<ScriptLine>, owner: Option<u32>) -> Option<String> {
+    timeout::run(excerpts::LIMIT, move || read_file(&lines, owner))?
+}
+
 fn read_file(lines: &[ScriptLine], owner: Option<u32>) -> Option<String> {
-    let ScriptLine { path, home, .. } = lines.first()?;
-    let home = home.as_ref()?;
+    let path = &lines.first()?.path;
+    let home = lines.iter().find_map(|line| line.home.as_ref())?;
     let origin = SourceOrigin {
         site: home.site.clone(),
         built: home.unchanged_since,
@@ -131,6 +137,19 @@ fn read_file(lines: &[ScriptLine], owner: Option<u32>) -> Option<String> {
 }
 
 impl ScriptLine {
+    /// None for an address in native code.
+    pub fn at(address: CodeAddress, symbols: &Symbols, home: &Arc<ScriptLocation>) -> Option<Self> {
+        let frame = &symbols.location(address).outer;
+        let source = frame.source.as_ref()?;
+        (address.module == ModuleId(xxh3_64(source.path.as_bytes()))).then_some(Self {
+            function: frame.function.as_deref()?.into(),
+            path: source.path.as_str().into(),
+            number: source.line,
+            first: None,
+            home: Some(Arc::clone(home)),
+        })
+    }
+
     /// Whether a file has code at this line, and this function where it began.
     fn fits(&self, rows: &[&str]) -> bool {
         let row = |number: u32| Some(rows.get((number as usize).checked_sub(1)?)?.trim());

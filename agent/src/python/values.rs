@@ -1,0 +1,209 @@
+//! The values of variables and conditions in a thread's frames. No code of the rank's is run.
+
+use whyhang_model::{Reading, VariableRole};
+use whyhang_target::memory::Memory;
+
+use super::branches::WantedVariable;
+use super::objects::untagged;
+use super::operators;
+use super::scalars::{ScalarReader, position};
+use super::source::expression::{Expression, Usage};
+use super::threads::RawFrame;
+
+/// In `co_localspluskinds`: a comprehension's variable, and one that is kept in a cell.
+const HIDDEN: u8 = 0x10;
+const IN_CELL: u8 = 0xc0;
+
+#[derive(Clone, Copy)]
+enum Value {
+    Object(u64),
+    /// Or the reason for which there is none.
+    Read(Reading),
+    /// Of this array.
+    Shape(u64),
+}
+
+pub struct Evaluator<'a, M> {
+    reader: &'a ScalarReader<'a, M>,
+    wanted: &'a WantedVariable,
+    /// None if the variable's function has returned.
+    frame: Option<&'a RawFrame>,
+    globals: Option<u64>,
+}
+
+impl<'a, M: Memory> Evaluator<'a, M> {
+    /// `frames` are a thread's, innermost first.
+    pub fn new(
+        reader: &'a ScalarReader<'a, M>,
+        frames: &'a [RawFrame],
+        wanted: &'a WantedVariable,
+    ) -> Self {
+        let (objects, variable) = (&reader.objects, &wanted.variable);
+        let is_in_file = |it: &&RawFrame| objects.is_text(it.code.path, &variable.line.path);
+        let frame = frames.iter().filter(is_in_file).find(|frame| {
+            // Before 3.11, the methods of two classes may have one name.
+            wanted.first_lines.contains(&(frame.code.first_line as u32))
+                && (variable.function.iter()).any(|name| objects.is_text(frame.code.name, name))
+        });
+        let in_file = frame.or_else(|| frames.iter().find(is_in_file));
+        Self {
+            reader,
+            wanted,
+            frame,
+            globals: in_file.and_then(|it| objects.word(it.address, objects.layout.frame.globals)),
+        }
+    }
+
+    /// None for what is not worth showing, such as a property, a function or a communicator.
+    pub fn reading(&self) -> Option<Reading> {
+        let WantedVariable {
+            expression, usage, ..
+        } = self.wanted;
+        if self.wanted.variable.role == VariableRole::Condition {
+            return self.truth(expression).map(Reading::Bool);
+        }
+        let reading = self.scalar(expression, *usage)?;
+        (reading != Reading::NotNull || *usage == Usage::Tested).then_some(reading)
+    }
+
+    fn truth(&self, expression: &Expression) -> Option<bool> {
+        operators::truth(self.scalar(expression, Usage::Tested)?)
+    }
+
+    fn scalar(&self, expression: &Expression, usage: Usage) -> Option<Reading> {
+        let object = match self.value(expression)? {
+            Value::Object(object) => object,
+            Value::Read(reading) => return Some(reading),
+            Value::Shape(_) => return None,
+        };
+        // NumPy takes an array of one element for that number.
+        if usage != Usage::Other && self.reader.shape(object).is_some_and(|it| it == [1]) {
+            return self.reader.element(object, 0);
+        }
+        Some(self.reader.read(object).unwrap_or(Reading::Unreadable))
+    }
+
+    fn value(&self, expression: &Expression) -> Option<Value> {
+        let number = |part| self.scalar(part, Usage::Number);
+        Some(Value::Read(match expression {
+            Expression::Name(name) => return self.variable(name),
+            Expression::Attribute(object, name) => {
+                return self.attribute(self.value(object)?, name);
+            }
+            Expression::Item(object, index) => return self.item(self.value(object)?, index),
+            Expression::Length(object) => match self.scalar(object, Usage::Other)? {
+                length @ Reading::Length(_) => length,
+                other => (!other.is_known()).then_some(other)?,
+            },
+            Expression::Literal(text) => operators::literal(text)?,
+            Expression::Unary("not", part) => Reading::Bool(!self.truth(part)?),
+            Expression::Unary(operator, part) => operators::unary(operator, number(part)?)?,
+            Expression::Binary(operator @ ("and" | "or"), left, right) => {
+                let (sides, deciding) = ([self.truth(left), self.truth(right)], *operator == "or");
+                let is_decided = sides.contains(&Some(deciding));
+                (is_decided || !sides.contains(&None)).then_some(())?;
+                Reading::Bool(is_decided == deciding)
+            }
+            Expression::Binary(operator, left, right) => {
+                // Only `len` gives a length as a number: two lists of one length may differ.
+                let side = |part| match number(part)? {
+                    Reading::Length(_) if !matches!(part, Expression::Length(_)) => {
+                        Some(Reading::NotNull)
+                    }
+                    reading => Some(reading),
+                };
+                operators::binary(operator, side(left)?, side(right)?)?
+            }
+            Expression::Other(_) => return None,
+        }))
+    }
+
+    fn variable(&self, name: &str) -> Option<Value> {
+        match self.frame {
+            Some(frame) => {
+                if let Some(value) = self.local(frame, name) {
+                    return Some(value);
+                }
+            }
+            None if self.globals.is_none() || self.wanted.local_names.contains(name) => {
+                return Some(Value::Read(Reading::FrameReturned));
+            }
+            None => {}
+        }
+        (self.reader.objects.lookup(self.globals?, name)).map(Value::Object)
+    }
+
+    /// None if the function has no such variable.
+    fn local(&self, frame: &RawFrame, name: &str) -> Option<Value> {
+        let (objects, code) = (&self.reader.objects, frame.code.address);
+        let layout = objects.layout;
+        let names = |offset| objects.tuple(objects.word(code, offset)?);
+        let (names, kinds) = if layout.minor < 11 {
+            // `co_varnames`, `co_cellvars` and `co_freevars`, in the order of their slots.
+            let [own, cells, free] = [32, 16, 24].map(|back| names(layout.code.path - back));
+            let mut kinds = vec![0; own.as_ref()?.len()];
+            let names = [own?, cells?, free?].concat();
+            kinds.resize(names.len(), IN_CELL);
+            (names, kinds)
+        } else {
+            let kinds = objects.bytes(objects.word(code, layout.code.path - 8)?)?;
+            (names(layout.code.path - 16)?, kinds)
+        };
+        let index = names.iter().rposition(|&it| objects.is_text(it, name))?;
+        let kind = *kinds.get(index)?;
+        let slot = objects.word(frame.address, layout.frame.slots + 8 * index as u64);
+        let mut object = slot.map(untagged);
+        // A function makes its cells with its first instructions.
+        let class = object.and_then(|it| objects.name_of(objects.type_of(it)?));
+        if kind & IN_CELL != 0 && class.as_deref() == Some("cell") {
+            object = object.and_then(|cell| objects.word(cell, layout.header));
+        }
+        Some(match object {
+            Some(0) if kind & HIDDEN != 0 => return None,
+            Some(0) => Value::Read(Reading::OutOfScope),
+            Some(object) => Value::Object(object),
+            None => Value::Read(Reading::Unreadable),
+        })
+    }
+
+    fn attribute(&self, of: Value, name: &str) -> Option<Value> {
+        let Value::Object(object) = of else {
+            return of.if_missing();
+        };
+        match (name, self.reader.shape(object)) {
+            ("shape", Some(_)) => Some(Value::Shape(object)),
+            ("size", Some(shape)) => {
+                let size = shape.into_iter().try_fold(1, u64::checked_mul)?;
+                Some(Value::Read(Reading::Unsigned(size)))
+            }
+            _ => (self.reader.objects.attribute(object, name)).map(Value::Object),
+        }
+    }
+
+    fn item(&self, of: Value, index: &Expression) -> Option<Value> {
+        let number = || operators::integer(self.scalar(index, Usage::Number)?);
+        match (of, index) {
+            (Value::Object(object), Expression::Literal(key)) if key.starts_with(['"', '\'']) => {
+                let key = key.trim_matches(['"', '\'']);
+                self.reader.objects.lookup(object, key).map(Value::Object)
+            }
+            (Value::Object(object), _) => {
+                let element = || self.reader.element(object, number()?).map(Value::Read);
+                (self.reader.item(object, number()?).map(Value::Object)).or_else(element)
+            }
+            (Value::Shape(array), _) => {
+                let shape = self.reader.shape(array)?;
+                let at = position(number()?, shape.len() as u64)?;
+                Some(Value::Read(Reading::Unsigned(shape[at as usize])))
+            }
+            (Value::Read(_), _) => of.if_missing(),
+        }
+    }
+}
+
+impl Value {
+    /// The parts of a variable are missing for the same reason as the variable.
+    fn if_missing(self) -> Option<Self> {
+        matches!(self, Self::Read(reading) if !reading.is_known()).then_some(self)
+    }
+}
