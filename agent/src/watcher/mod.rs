@@ -4,6 +4,7 @@
 //! its record. Such a socket is the host's own, and leaves nothing behind. A rank that finalizes or
 //! fails does the same, and one that fails waits until the connection is closed.
 
+mod handlers;
 mod last_seen;
 
 use std::collections::BTreeMap;
@@ -73,7 +74,7 @@ impl Watcher {
             listener,
             silent_connections: Vec::new(),
             watched: BTreeMap::new(),
-            ends: LastSeenTable::default(),
+            ends: LastSeenTable::start(run),
             shared: Arc::clone(&shared),
         };
         let (run, (end_requests, inbox)) = (run.to_owned(), unbounded());
@@ -136,8 +137,13 @@ impl WatchLoop {
             if let Ok(request) = request {
                 let _ = request.send(self.ends.all());
             }
-            let quiescence = (!moved).then(|| self.quiescence());
+            let quiescence = (!moved).then(|| self.quiescence(last_move.elapsed()));
             let mut shared = lock(&self.shared);
+            // A rank that fails after another was killed only follows from that.
+            let has_lost_rank = self.ends.has_lost_rank();
+            if has_lost_rank {
+                shared.held.clear();
+            }
             if moved {
                 last_move = Instant::now();
                 shared.baselines.clear();
@@ -150,7 +156,7 @@ impl WatchLoop {
             let status = Status {
                 ranks: self.watched.len() as u32,
                 size: headers.clone().map(|h| h.size as u32).max().unwrap_or(0),
-                failed: headers.any(|header| header.failure.kind != 0),
+                failed: headers.any(|header| header.failure.kind != 0) && !has_lost_rank,
                 quiescence: quiescence.filter(|_| last_move.elapsed() >= FIRST_SUSPICION),
                 resumptions: reported
                     .resumptions
@@ -162,11 +168,14 @@ impl WatchLoop {
         }
     }
 
-    fn quiescence(&self) -> Quiescence {
+    fn quiescence(&self, standstill: Duration) -> Quiescence {
         let summaries = || self.watched.iter().map(|(&pid, rank)| (pid, &rank.summary));
         Quiescence {
             waiting: summaries().all(|(pid, summary)| {
-                summary.is_waiting() || summary.is_finalizing() || sampling::main_thread_waits(pid)
+                summary.is_waiting()
+                    || summary.is_finalizing()
+                    || sampling::main_thread_waits(pid)
+                    || handlers::may_be_stuck(pid, standstill)
             }),
             finalizing: summaries().all(|(_, summary)| summary.is_finalizing()),
             done: summaries().all(|(_, summary)| summary.is_finalizing() && !summary.is_waiting()),
@@ -217,7 +226,10 @@ impl WatchLoop {
             self.ends.note(pid, summary.as_ref());
             if let Some(summary) = summary {
                 let mut shared = lock(&self.shared);
-                if summary.header.failure.kind != 0 && !shared.released {
+                if summary.header.failure.kind != 0
+                    && !shared.released
+                    && !self.ends.has_lost_rank()
+                {
                     shared.held.push(stream);
                 }
                 // The earlier summary is what shows the move into `MPI_Finalize`.
