@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::CallPath;
 
+use crate::python::source::guards;
 use crate::python::source::scopes::Scope;
 use crate::python::source::statements::Statement;
 
@@ -82,7 +83,26 @@ pub fn add_path<'a>(
     }
 }
 
+impl<'a> Function<'a> {
+    pub fn calls_in(&self, statement: &Statement) -> Vec<&Call<'a>> {
+        let is_made_there = |call: &&Call| {
+            // A line such as `if first: comm.Barrier()` has several statements.
+            let all = self.scope.body.iter();
+            let all = all.flat_map(|it| it.walk(&|it| !it.is_definition()));
+            let on_line = all.filter(|it| it.has_line(call.line));
+            let best = on_line.max_by_key(|it| guards::fit(&it.tokens, call.callee_name()));
+            best.is_some_and(|it| std::ptr::eq(it, statement))
+        };
+        let calls = self.calls.iter().filter(|it| statement.has_line(it.line));
+        calls.filter(is_made_there).collect()
+    }
+}
+
 impl<'a> Call<'a> {
+    pub fn callee_name(&self) -> Option<&'a str> {
+        self.function()?.name.rsplit('.').next()
+    }
+
     pub fn function(&self) -> Option<&Function<'a>> {
         match &self.callee {
             Callee::Function { function, .. } => Some(function),

@@ -239,8 +239,7 @@ impl<'a> Graph<'a> {
 
     /// The calls of the paths that a statement makes. Their order is not known.
     fn calls(&mut self, statement: &'a Statement, next: usize, at: Context<'a>) -> Option<usize> {
-        let calls = at.function.calls.iter();
-        let calls = Vec::from_iter(calls.filter(|call| statement.has_line(call.line)));
+        let calls = at.function.calls_in(statement);
         let tokens = match statement.keyword() {
             "if" | "elif" | "while" | "with" | "match" => statement.after_keyword(),
             _ => (statement.iteration()).map_or(&statement.tokens[..], |it| it.1),
@@ -281,8 +280,7 @@ impl<'a> Graph<'a> {
         next: usize,
         at: Context<'a>,
     ) -> Option<usize> {
-        let name = call.function().and_then(|it| it.name.rsplit('.').next());
-        let guards = guards::around_call(tokens, name);
+        let guards = guards::around_call(tokens, call.callee_name());
         let after = self.add(vec![next])?;
         let mut entry = match &call.callee {
             Callee::Function {

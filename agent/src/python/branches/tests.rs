@@ -110,7 +110,7 @@ fn the_head_of_a_loop_decides_if_nothing_else_does() {
 fn a_skip_is_found_in_a_function_that_has_returned() {
     let source = "def sweep(cells):
   '''if this:
-were code'''
+ were code'''
   if cells is None: cells = []
   if not cells: # !
     return
@@ -155,6 +155,7 @@ fn each_kind_of_statement_can_decide() {
             "n",
             "def f():\n  try:\n    if n: return # !\n    g() # U\n  finally:\n    h() # O\nf() # OU",
         ),
+        ("n", "if f(n): comm.Barrier(); g() # U!\nh() # O"),
         ("n", "x = comm.bcast(1) if n > 0 else 0 # U!\nh() # O"),
         ("n", "x = 0 if n else comm.bcast(1) # U!\nh() # O"),
         ("a b", "a and not b and comm.Barrier() # U!\nh() # O"),

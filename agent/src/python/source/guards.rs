@@ -22,15 +22,20 @@ pub fn around_call<'a>(tokens: &'a [Token<'a>], callee: Option<&str>) -> Vec<Gua
     guards.filter(|it| !it.condition.is_empty()).collect()
 }
 
+/// Whether one of the calls among `tokens` has the callee's name. None if there is no call.
+pub fn fit(tokens: &[Token], callee: Option<&str>) -> Option<bool> {
+    find_call(tokens, callee).map(|at| is_wanted(&tokens[at], callee))
+}
+
 fn find_call(tokens: &[Token], callee: Option<&str>) -> Option<usize> {
-    let is_call = |&at: &usize| tokens[at].is_name() && tokens[at + 1].text == "(";
+    let is_call = |&at: &usize| tokens[at + 1].text == "(" && tokens[at].is_name();
     let calls = || (0..tokens.len().saturating_sub(1)).filter(is_call);
-    let is_wanted = |name: &str| match callee {
-        Some(callee) => callee == name,
-        None => is_mpi_method(name),
-    };
     let outermost = || calls().rev().min_by_key(|&at| tokens[at].depth);
-    (calls().find(|&at| is_wanted(tokens[at].text))).or_else(outermost)
+    (calls().find(|&at| is_wanted(&tokens[at], callee))).or_else(outermost)
+}
+
+fn is_wanted(name: &Token, callee: Option<&str>) -> bool {
+    callee.map_or_else(|| is_mpi_method(name.text), |callee| callee == name.text)
 }
 
 fn is_mpi_method(name: &str) -> bool {
