@@ -82,6 +82,7 @@ fn held_by_recorder(frames: &[Frame]) -> usize {
             .filter(|p| crate::binary::role::is_recorder(p.binary.module.name()))?;
         match place.function()?.name {
             b"whyhang_on_exit" => Some(index + 1),
+            b"whyhang_on_error" => Some(index + 2),
             b"whyhang_on_signal" => frames
                 .iter()
                 .skip(1)

@@ -48,6 +48,7 @@ fn redirect(library: &DynamicTables) {
     // A record with some calls missing would be false, so without all of them none begins.
     if redefine(library).is_some() && rebind(stubs::replacement).is_some() {
         stubs::intercept_init();
+        calls::watch_fatal_errors(library);
     }
 }
 
