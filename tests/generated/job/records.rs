@@ -96,6 +96,7 @@ impl Generated {
             sent: [(HALO_TAG as u32, tally)].into(),
             received: [(HALO_TAG as u32, tally)].into(),
             last_send: Some((HALO_TAG as i32, site(Place::Receive))),
+            ..Channel::default()
         };
         let noise = Duration::from_nanos((scatter(rank.0) % 100_000_000).into());
         let record = Record {
