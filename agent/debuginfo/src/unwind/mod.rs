@@ -74,20 +74,21 @@ pub fn innermost(
 
 /// How many frames lie below the place where a rank failed, while the recorder holds it there.
 fn held_by_recorder(frames: &[Frame]) -> usize {
+    fn recorders(frame: &Frame) -> Option<&BinaryAddress> {
+        let place = frame.place.as_ref();
+        place.filter(|it| crate::binary::role::is_recorder(it.binary.module.name()))
+    }
     let mut innermost = frames.iter().take(8).enumerate();
     let held = innermost.find_map(|(index, frame)| {
-        let place = frame
-            .place
-            .as_ref()
-            .filter(|p| crate::binary::role::is_recorder(p.binary.module.name()))?;
-        match place.function()?.name {
-            b"whyhang_on_exit" => Some(index + 1),
+        let above = frames[index..].iter();
+        match recorders(frame)?.function()?.name {
+            b"whyhang_on_exit" => Some(index + above.map_while(recorders).count()),
             b"whyhang_on_error" => Some(index + 2),
-            b"whyhang_on_signal" => frames
-                .iter()
-                .skip(1)
-                .position(|frame| frame.interrupted)
-                .map(|at| at + 1),
+            // It may be running the program's own handler instead.
+            _ if index > 0 && recorders(&frames[index - 1]).is_none() => None,
+            b"whyhang_on_signal" | b"whyhang_on_default" => {
+                Some(index + 1 + above.skip(1).position(|frame| frame.interrupted)?)
+            }
             _ => None,
         }
     });

@@ -38,6 +38,8 @@ pub fn allow_tracing() {
 }
 
 pub fn announce() {
+    // A rank that died at once could not otherwise be told from those that are killed for it.
+    Connection::open(layout::EXIT_SUFFIX).inspect(|agent| _ = agent.is_closed());
     if send_announcement().is_none() && agent_may_be_late() && !is_debugged() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(LATE_AGENT_TIMEOUT), Relaxed);
     }

@@ -8,10 +8,10 @@ use core::ffi::{c_int, c_uint};
 
 use super::stubs;
 use crate::library::MpiSymbol;
+use crate::record;
 use crate::signals::timers::ITIMER_REAL;
-use crate::signals::{SignalAction, failure, runtime_handlers, timers};
+use crate::signals::{SIG_DFL, SignalAction, defaults, failure, runtime_handlers, timers};
 use crate::sys::originals::{self, Original};
-use crate::{agent, record};
 
 fn set_timer(original: &Original, which: usize, arguments: [usize; 3]) -> c_int {
     let result = original.get().call(arguments);
@@ -24,11 +24,16 @@ fn set_timer(original: &Original, which: usize, arguments: [usize; 3]) -> c_int 
 
 fn set_handler(original: &Original, signal: c_int, handler: usize) -> usize {
     runtime_handlers::note_new_action(signal);
-    original.get().call_for_word([signal as usize, handler])
+    let earlier = original.get().call_for_word([signal as usize, handler]);
+    defaults::catch(signal);
+    match defaults::stands_for_default(earlier) {
+        true => SIG_DFL,
+        false => earlier,
+    }
 }
 
 fn exit(original: &Original, status: c_int) {
-    agent::announce_exit(status);
+    failure::before_immediate_exit(status);
     original.get().call([status as usize]);
 }
 
@@ -70,14 +75,27 @@ extern "C" fn sigaction(signal: c_int, new: usize, place: *mut SignalAction) -> 
     let result = originals::SIGACTION
         .get()
         .call([signal as usize, new, place as usize]);
+    if result != 0 {
+        return result;
+    }
     // SAFETY: it is null, or has just been filled.
     match unsafe { place.as_mut() } {
-        _ if result != 0 => {}
-        _ if new != 0 => runtime_handlers::note_new_action(signal),
-        Some(old) => failure::hide_handler(signal, old),
-        None => {}
+        Some(old) if defaults::stands_for_default(old.handler) => *old = SignalAction::NONE,
+        Some(old) if new == 0 => failure::hide_handler(signal, old),
+        _ => {}
+    }
+    if new != 0 {
+        runtime_handlers::note_new_action(signal);
+        defaults::catch(signal);
     }
     result
+}
+
+/// The kernel has put back the default action for a handler that fires once.
+#[cfg_attr(standalone, unsafe(no_mangle))]
+extern "C" fn raise(signal: c_int) -> c_int {
+    defaults::catch(signal);
+    originals::RAISE.get().call([signal as usize])
 }
 
 #[cfg_attr(standalone, unsafe(no_mangle))]

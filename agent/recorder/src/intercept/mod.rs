@@ -2,5 +2,6 @@
 
 mod libc_exports;
 pub mod redirect;
+mod runtimes;
 mod stubs;
 pub mod trap_hooks;

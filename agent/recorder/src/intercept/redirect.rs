@@ -10,7 +10,7 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::stubs;
+use super::{runtimes, stubs};
 use crate::library::{AbiFamily, MpiSymbol, find_library};
 use crate::sys::{DynamicTables, Function};
 use crate::{calls, record, sys};
@@ -24,19 +24,22 @@ extern "C" fn gmon_start() {
     check_new_libraries();
 }
 
-/// Redirects an MPI library that has been loaded since the last call.
+/// Redirects an MPI library that has been loaded since the last call, and hooks the runtimes beside it.
 #[inline(never)]
 pub fn check_new_libraries() {
     static SEEN: AtomicU64 = AtomicU64::new(0);
     let loads = sys::load_count();
-    if SEEN.load(Relaxed) == loads || record::settings().is_some() {
+    if SEEN.load(Relaxed) == loads {
         return;
     }
     if find_library(|library| library.definition(&["PMPI_Init"])).is_some() {
         // While the program's own libraries start, another thread may be in the midst of `dlopen`.
         sys::await_loader();
-        find_library(|library| AbiFamily::of(library).map(|_| redirect(library)));
-        find_library(|library| is_unknown_mpi(library).then(|| redirect_unknown(library)));
+        runtimes::hook();
+        if record::settings().is_none() {
+            find_library(|library| AbiFamily::of(library).map(|_| redirect(library)));
+            find_library(|library| is_unknown_mpi(library).then(|| redirect_unknown(library)));
+        }
     }
     SEEN.store(loads, Relaxed);
 }

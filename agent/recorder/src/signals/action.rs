@@ -94,6 +94,7 @@ pub fn reraise(signal: c_int, info: *mut SignalInfo, action: &SignalAction) {
 ///
 /// # Safety
 /// `action` must have a handler, and the arguments must be those of the running one.
+#[inline(always)]
 pub unsafe fn run_handler(
     action: &SignalAction,
     signal: c_int,

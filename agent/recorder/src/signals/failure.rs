@@ -16,7 +16,7 @@ use crate::arch::{PAGE, SignalContext, syscall};
 use crate::{agent, record, sys};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
-const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
+pub const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
 /// These libraries' handlers print a backtrace and never go on.
 const BACKTRACE_LIBRARIES: [&str; 7] = [
     "libopen-pal",
@@ -43,10 +43,10 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// Notes the failure, and waits until the agent has seen the job.
+/// Notes the failure, and waits until the agent has seen the job. That is done once.
 #[inline(never)]
 pub fn hold(kind: u32, code: i32, address: u64) {
-    if !record::is_rank() {
+    if !record::is_rank() || WAS_HELD.load(Relaxed) {
         return;
     }
     record::note_failure(RecordedFailure {
@@ -118,15 +118,18 @@ pub fn hide_handler(signal: c_int, current: &mut SignalAction) {
     }
 }
 
+pub fn fault_address(details: Option<&SignalInfo>) -> u64 {
+    let fault = details.filter(|details| details.code > 0);
+    fault.map_or(u64::MAX, |fault| fault.address)
+}
+
 /// Agents know it by name, and show the stack from the fault on.
 #[unsafe(no_mangle)]
 extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *mut SignalContext) {
     // SAFETY: see `catch_signals`. A later handler that calls this one may pass no information.
     let ((earlier, is_fatal), details) =
         unsafe { (EARLIER_ACTIONS[signal as usize % 16], info.as_ref()) };
-    let address = details
-        .filter(|details| details.code > 0)
-        .map_or(u64::MAX, |fault| fault.address);
+    let address = fault_address(details);
     if !is_fatal {
         // SAFETY: an action that is not fatal has a handler.
         unsafe { run_handler(&earlier, signal, info, context) };
@@ -140,15 +143,21 @@ extern "C" fn whyhang_on_signal(signal: c_int, info: *mut SignalInfo, context: *
     reraise(signal, info, &earlier);
 }
 
-/// Whether the rank has neither finalized nor been held already.
-fn leaves_early() -> bool {
-    record::is_rank() && !record::has_flag(RecordHeader::FINALIZING) && !WAS_HELD.load(Relaxed)
+/// Before `_exit`. With status 0 that is how signal handlers leave, and in another thread it is how
+/// an MPI library leaves once its launcher has gone.
+#[inline(always)]
+pub fn before_immediate_exit(status: c_int) {
+    match status != 0 && sys::tid() == sys::pid() {
+        true => whyhang_on_exit(status, null_mut()),
+        false => agent::announce_exit(status),
+    }
 }
 
 /// Agents know it by name too.
 #[unsafe(no_mangle)]
+#[inline(never)]
 extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
-    if leaves_early() {
+    if record::is_rank() && !record::has_flag(RecordHeader::FINALIZING) {
         hold(RecordedFailure::EXIT, status, 0);
         // The unwinder looks for this function's frame, which a tail call would take away.
         core::hint::black_box(());

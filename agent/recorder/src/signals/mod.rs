@@ -2,6 +2,7 @@
 //! rank.
 
 mod action;
+pub mod defaults;
 pub mod failure;
 pub mod runtime_handlers;
 pub mod timers;

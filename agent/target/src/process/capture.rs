@@ -7,10 +7,10 @@ use whyhang_model::{Pid, ThreadState};
 
 use super::maps::Maps;
 use super::task::{KernelEntry, Task};
-use super::{LiveMemory, trampoline};
+use super::{LiveMemory, sys, trampoline};
 use crate::arch::syscall::{self, Syscall};
-use crate::arch::{RED_ZONE, RawRegisters, Registers};
-use crate::memory::{Copies, PAGE};
+use crate::arch::{RED_ZONE, RawRegisters, Registers, thread_pointer};
+use crate::memory::{Copies, Memory, PAGE};
 
 /// Most stacks are a tenth of this. Of larger ones, only the pages that prove useful are copied.
 const STACK_WINDOW: u64 = 128 << 10;
@@ -22,6 +22,8 @@ pub struct Capture {
     /// The system call that the thread is in, and its arguments.
     pub call: Option<Syscall>,
     pub stack: Copies,
+    /// Where its thread-local variables are found.
+    pub thread_pointer: Option<u64>,
 }
 
 impl Capture {
@@ -34,6 +36,7 @@ impl Capture {
             registers,
             call: syscall::current(all),
             stack: copy_stack(task, registers.sp(), maps, pages),
+            thread_pointer: Some(thread_pointer(all)),
         }
     }
 
@@ -48,6 +51,7 @@ impl Capture {
             registers: Registers::from(all),
             call: syscall::interrupted_by_dump(all),
             stack: Copies::default(),
+            thread_pointer: Some(thread_pointer(all)),
         }
     }
 
@@ -83,8 +87,18 @@ impl Capture {
             ),
             call: entry.call,
             stack,
+            thread_pointer: thread_pointer_of_sleeping(task.tid),
         })
     }
+}
+
+/// glibc tells the kernel of a list in each thread's descriptor, which begins with its own address.
+fn thread_pointer_of_sleeping(tid: Pid) -> Option<u64> {
+    const REACH: u64 = 1024;
+    let start = sys::robust_list(tid)?.checked_sub(REACH)?;
+    let bytes = LiveMemory(tid).bytes(start, REACH as usize);
+    let mut words = (start..).step_by(8).zip(bytes.as_chunks().0);
+    words.find_map(|(at, &word)| (u64::from_le_bytes(word) == at).then_some(at))
 }
 
 fn copy_stack(task: Task, stack_pointer: u64, maps: &Maps, pages: &[u64]) -> Copies {

@@ -6,6 +6,7 @@ pub mod hold;
 pub mod interrupted;
 pub mod maps;
 pub mod owner;
+pub mod pidfd;
 pub mod refusal;
 mod sys;
 pub mod task;

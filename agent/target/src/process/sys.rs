@@ -1,4 +1,4 @@
-//! The two tracing calls that nix cannot make with real-time signals.
+//! The calls that nix lacks, or cannot make with real-time signals.
 #![allow(unsafe_code)]
 
 use nix::errno::Errno;
@@ -42,4 +42,19 @@ pub fn detach(tid: Pid, signal: i32) -> nix::Result<()> {
     // SAFETY: PTRACE_DETACH reads no memory; its last argument is a plain number.
     let result = unsafe { libc::ptrace(libc::PTRACE_DETACH, tid.0, 0usize, signal as usize) };
     Errno::result(result).map(drop)
+}
+
+/// Where the thread keeps the head of its list of robust mutexes.
+pub fn robust_list(tid: Pid) -> Option<u64> {
+    let (mut head, mut length) = (0u64, 0usize);
+    // SAFETY: the kernel writes one word to each of the two locals.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_get_robust_list,
+            tid.0,
+            &raw mut head,
+            &raw mut length,
+        )
+    };
+    (result == 0).then_some(head)
 }

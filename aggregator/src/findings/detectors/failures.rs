@@ -9,7 +9,9 @@ use whyhang_analysis::stacks::describe;
 use whyhang_analysis::stacks::describe::common_site;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::wording::english;
 
+pub const SIGABRT: i32 = 6;
 const MAX_FINDINGS: usize = 3;
 
 /// The failures that the recorder has noted, each with its rank.
@@ -62,40 +64,43 @@ fn causes(snapshot: &Snapshot, job: &JobThreads) -> Vec<Cause> {
         {
             at = ", by returning from main".to_owned();
         }
-        let (kind, what, next_step) = match first.cause {
-            FailureCause::Signal { number, address } => (
+        let (ranks, mut what) = (english::ranks(&culprits), what_happened(first.cause));
+        let (kind, next_step) = match first.cause {
+            FailureCause::Signal { .. } => (
                 FindingKind::FatalSignal,
-                format!(
-                    "took {}{}",
-                    signal_name(number),
-                    address.map_or(String::new(), |at| format!(" on address {at:#x}"))
-                ),
-                match snapshot.cores.is_empty() {
-                    true => {
-                        "The other ranks are shown as they stood just after. Their errors, if any, follow from this one."
-                    }
-                    false if positions.0.keys().all(|at| at.site().is_none()) => {
-                        "No line of the program could be found for it. See the gaps below, and the job's output."
-                    }
-                    false => {
-                        "Read what this line does. If several ranks failed, the job's output shows which was first."
-                    }
+                match (
+                    positions.0.keys().all(|at| at.site().is_none()),
+                    snapshot.cores.is_empty(),
+                ) {
+                    (true, _) => format!(
+                        "Read the last output of {ranks}, and the gaps below: no line of the program could be found."
+                    ),
+                    (false, true) => format!(
+                        "Check the values that this line uses on {ranks}. Any errors of other ranks follow from this one."
+                    ),
+                    (false, false) => format!(
+                        "Check the values that this line uses on {ranks}. If several ranks failed, the job's output shows which was first."
+                    ),
                 },
             ),
-            FailureCause::Abort(code) if positions.0.keys().any(Position::is_in_handler) => (
+            FailureCause::Abort(_) if positions.0.keys().any(Position::is_in_handler) => {
+                what += " in the handler of a signal that came";
+                (
+                    FindingKind::Abort,
+                    format!(
+                        "Read the last output of {ranks}, in which the handler names the signal."
+                    ),
+                )
+            }
+            FailureCause::Abort(_) => (
                 FindingKind::Abort,
-                format!("called MPI_Abort with code {code} in the handler of a signal that came"),
-                "Read the interrupted line. The handler's own message names the signal.",
+                format!("Read the condition that has led {ranks} to this call."),
             ),
-            FailureCause::Abort(code) => (
-                FindingKind::Abort,
-                format!("called MPI_Abort with code {code}"),
-                "Read the condition that leads to this call.",
-            ),
-            FailureCause::Exit(status) => (
+            FailureCause::Exit(_) => (
                 FindingKind::EarlyLeaver,
-                format!("exited with status {status} without MPI_Finalize"),
-                "Find out why it left early. A rank that meets an error should call MPI_Abort.",
+                format!(
+                    "Find out why {ranks} left early. A rank that meets an error should call MPI_Abort."
+                ),
             ),
         };
         // Cores do not say which rank failed first.
@@ -118,14 +123,38 @@ fn causes(snapshot: &Snapshot, job: &JobThreads) -> Vec<Cause> {
     causes
 }
 
+/// `called MPI_Abort with code 3`
+pub fn what_happened(cause: FailureCause) -> String {
+    match cause {
+        FailureCause::Signal { number, address } => took(number, address),
+        FailureCause::Abort(code) => format!("called MPI_Abort with code {code}"),
+        FailureCause::Exit(status) => format!("exited with status {status} without MPI_Finalize"),
+    }
+}
+
+pub fn took(signal: i32, address: Option<u64>) -> String {
+    let address = address.map_or(String::new(), |at| format!(" on address {at:#x}"));
+    format!("took {}{address}", signal_name(signal))
+}
+
 pub fn signal_name(number: i32) -> String {
     match number {
+        1 => "SIGHUP".to_owned(),
+        2 => "SIGINT".to_owned(),
+        3 => "SIGQUIT".to_owned(),
         4 => "SIGILL (illegal instruction)".to_owned(),
         5 => "SIGTRAP (breakpoint)".to_owned(),
         6 => "SIGABRT (abort)".to_owned(),
         7 => "SIGBUS (bus error)".to_owned(),
         8 => "SIGFPE (arithmetic error)".to_owned(),
+        9 => "SIGKILL".to_owned(),
+        10 => "SIGUSR1".to_owned(),
         11 => "SIGSEGV (segmentation fault)".to_owned(),
+        12 => "SIGUSR2".to_owned(),
+        13 => "SIGPIPE (write to a closed pipe)".to_owned(),
+        14 => "SIGALRM (timer)".to_owned(),
+        15 => "SIGTERM".to_owned(),
+        24 => "SIGXCPU (processor time limit)".to_owned(),
         25 => "SIGXFSZ (file size limit)".to_owned(),
         31 => "SIGSYS (bad system call)".to_owned(),
         other => format!("signal {other}"),

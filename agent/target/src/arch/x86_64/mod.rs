@@ -7,7 +7,7 @@ pub mod signal_frame;
 pub mod syscall;
 pub mod trampoline;
 
-pub use registers::{RED_ZONE, RawRegisters, Registers};
+pub use registers::{RED_ZONE, RawRegisters, Registers, thread_pointer};
 
 /// As users know it.
 pub const NAME: &str = "x86-64";

@@ -11,6 +11,10 @@ pub const RED_ZONE: u64 = 128;
 /// All general registers of a thread, as ptrace and core files give them.
 pub type RawRegisters = user_regs_struct;
 
+pub fn thread_pointer(all: &RawRegisters) -> u64 {
+    all.fs_base
+}
+
 /// Each register's value, or the knowledge that it is lost.
 #[derive(Clone, Copy, Default)]
 pub struct Registers([Option<u64>; COUNT]);

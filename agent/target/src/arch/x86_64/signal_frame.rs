@@ -7,6 +7,7 @@ use crate::memory::Memory;
 const SAVED_SP: u64 = 160;
 const TRAP_NUMBER: usize = 200;
 const FAULT_ADDRESS: usize = 216;
+const SAVED_MASK: usize = 296;
 const CONTEXT_BYTES: usize = 304;
 const INFO_BYTES: usize = 24;
 const PAGE_FAULT: u64 = 14;
@@ -20,6 +21,10 @@ pub struct SignalFrame {
     pub has_faulted: bool,
     /// If its latest fault was a page fault.
     pub fault_address: Option<u64>,
+    /// The processor's number for that fault.
+    pub trap: u64,
+    /// The signals that were blocked before the handler began.
+    pub mask: u64,
 }
 
 impl SignalFrame {
@@ -32,6 +37,8 @@ impl SignalFrame {
             info: *bytes.last_chunk()?,
             has_faulted: trap != 0,
             fault_address: word(FAULT_ADDRESS).filter(|_| trap == PAGE_FAULT),
+            trap,
+            mask: word(SAVED_MASK)?,
         })
     }
 

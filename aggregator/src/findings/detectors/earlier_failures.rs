@@ -1,8 +1,0 @@
-//! A rank that has failed, and hangs on its way out.
-
-use crate::findings::Finding;
-use crate::findings::context::Context;
-
-pub fn find<'a>(_context: &Context<'a, '_>) -> Vec<Finding<'a>> {
-    Vec::new()
-}
