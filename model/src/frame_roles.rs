@@ -1,6 +1,8 @@
 //! Telling a stack's MPI calls from the program around them and the library below them.
 
-use crate::{Frame, ModuleId, ModuleRole, MpiCall, Symbols, Trust, waits_for_gpu};
+use crate::{
+    CodeAddress, Frame, Module, ModuleId, ModuleRole, MpiCall, Symbols, Trust, waits_for_gpu,
+};
 
 /// How many frames a language binding or a profiling tool may put above the library's own entry.
 const MAX_WRAPPER_FRAMES: usize = 4;
@@ -30,7 +32,18 @@ impl FrameRole {
     }
 }
 
+impl Module {
+    pub fn is_recorder(&self) -> bool {
+        self.name().starts_with("libwhyhang-recorder")
+    }
+}
+
 impl Symbols {
+    pub fn is_recorder(&self, address: CodeAddress) -> bool {
+        let module = self.modules.get(&address.module);
+        module.is_some_and(Module::is_recorder)
+    }
+
     /// The method, if `frames` end in one of mpi4py's pickling collectives. Each is made of several
     /// MPI calls, and the reductions of sends and receives.
     pub fn pickling_collective(&self, frames: &[Frame]) -> Option<&str> {
@@ -126,7 +139,10 @@ impl Symbols {
     fn call_entered(&self, frames: &[Frame]) -> Option<MpiCall> {
         let first = frames.first()?;
         if self.role(first.address) == ModuleRole::Mpi {
-            let mut entry = frames.iter().take(MAX_WRAPPER_FRAMES);
+            // The recorder's hooks run the program's handlers, which may call MPI in their turn.
+            let is_hook = self.is_recorder(first.address);
+            let mut entry = (frames.iter().take(MAX_WRAPPER_FRAMES))
+                .take_while(|frame| !is_hook || self.role(frame.address) != ModuleRole::Program);
             return entry.find_map(|frame| {
                 let in_library = self.role(frame.address) == ModuleRole::Mpi;
                 in_library.then(|| self.call_of(frame))?

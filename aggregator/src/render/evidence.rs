@@ -80,6 +80,11 @@ fn rows<'a>(
             {
                 "crashed".to_owned()
             }
+            Activity::Running | Activity::Computing | Activity::Spinning => {
+                let inside = position.library_function().map(short_name);
+                describe::activity(position)
+                    + &inside.map_or(String::new(), |it| format!(" in {it}"))
+            }
             _ => describe::activity(position),
         };
         let site = position.site();

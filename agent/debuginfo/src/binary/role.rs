@@ -19,7 +19,7 @@ const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc
     librdmacm libmlx5 libhcoll libcxi libxpmem \
     libcuda libhsa libamdhip64 libopenblas* libscipy_openblas*";
 
-const INTERPRETER: &str = "libpython* libpypy* libffi";
+const INTERPRETER: &str = "libpython* libpypy* libffi _cffi_backend";
 
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
 const DISTRIBUTION_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
@@ -113,6 +113,16 @@ pub fn is_recorder_file(file: &whyhang_target::process::maps::MappedFile) -> boo
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reports_know_the_recorder_by_its_name() {
+        let module = Module {
+            path: format!("/cache/{}-01.so", whyhang_recorder_abi::RECORDER_NAME),
+            build_id: Vec::new(),
+            role: ModuleRole::Mpi,
+        };
+        assert!(module.is_recorder());
+    }
 
     #[test]
     fn look_alikes_stay_the_programs() {

@@ -67,15 +67,18 @@ pub fn activities(positions: &Positions) -> String {
     }
 }
 
-/// ` at table.c:88`, if all stand at one line.
+/// ` at table.c:88`, or ` in fill_table` without a line.
+pub fn site(position: &Position) -> Option<String> {
+    let site = position.site()?;
+    match (site.source, site.function) {
+        (None, Some(function)) => Some(format!(" in {function}")),
+        _ => Some(format!(" at {}", place(site)?)),
+    }
+}
+
+/// The same, if all stand at one place.
 pub fn common_site(positions: &Positions) -> String {
-    let sites = positions.0.keys().map(|position| {
-        let site = position.site()?;
-        match (site.source, site.function) {
-            (None, Some(function)) => Some(format!(" in {function}")),
-            _ => Some(format!(" at {}", place(site)?)),
-        }
-    });
+    let sites = positions.0.keys().map(site);
     match Vec::from_iter(sites.collect::<BTreeSet<_>>()).as_slice() {
         [Some(site)] => site.clone(),
         _ => String::new(),

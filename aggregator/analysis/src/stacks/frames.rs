@@ -2,6 +2,8 @@
 
 use whyhang_model::{Frame, FrameRole, ModuleRole, MpiCall, SourceLine, Symbols, Trust};
 
+use super::glue;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
     /// From the program's first function to its MPI call.
@@ -53,6 +55,14 @@ impl<'a> ShownFrame<'a> {
     pub fn is_programs(&self) -> bool {
         matches!(self.owner, FrameOwner::User | FrameOwner::Library)
     }
+
+    /// Whether it names a function that the authors of the program or of a library wrote.
+    pub fn is_meaningful(&self) -> bool {
+        let Some(name) = self.function.filter(|_| self.is_programs()) else {
+            return false;
+        };
+        self.is_python() || !(glue::is_glue(self) || glue::in_standard_library(name).is_some())
+    }
 }
 
 /// Outermost first, with inlined functions as frames of their own.
@@ -80,14 +90,37 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
                     trust: None,
                 });
             }
+            (_, Detail::Program) if symbols.is_recorder(frame.address) => {}
             (part, _) => shown.extend(expand(symbols, frame, part == FrameRole::Program, detail)),
         }
     }
     if detail == Detail::Program {
         shown.drain(..start_up_length(&shown));
         drop_python_start_up(&mut shown);
+        name_regions(&mut shown);
+        glue::remove(&mut shown);
     }
     shown
+}
+
+/// The frame to send the user to: their own line, or else their own function, or else the last
+/// function with a meaningful name.
+pub fn site<'f, 'a>(frames: &'f [ShownFrame<'a>]) -> Option<&'f ShownFrame<'a>> {
+    let frames = frames.iter().filter(|frame| frame.is_programs());
+    frames.max_by_key(|frame| {
+        let (is_users, has_line) = (frame.owner == FrameOwner::User, frame.source.is_some());
+        let is_meaningful = frame.is_meaningful();
+        // Every rank is in `main`, and it may be all that a stripped program names.
+        let is_main = matches!(frame.function, Some("main" | "MAIN__"));
+        (
+            is_users && has_line,
+            is_users && is_meaningful && !is_main,
+            is_meaningful && has_line,
+            is_meaningful && !is_main,
+            is_users,
+            has_line,
+        )
+    })
 }
 
 /// A wave's frames. All of a GPU's code counts as the program's.
@@ -116,11 +149,15 @@ fn expand<'a>(
     let functions = functions.take(if in_depth { usize::MAX } else { 1 });
     functions.enumerate().map(move |(depth, function)| {
         let source = (function.source.as_ref()).filter(|_| in_depth && trust != Trust::Callee);
-        let is_users = symbols.role(address) == ModuleRole::Program
-            && !function
-                .source
-                .as_ref()
-                .is_some_and(SourceLine::is_borrowed);
+        let name = function.function.as_deref();
+        let is_borrowed = match &function.source {
+            Some(source) => source.is_borrowed(),
+            None => name.and_then(glue::in_standard_library).is_some(),
+        };
+        let is_users = symbols.role(address) == ModuleRole::Program && !is_borrowed;
+        // With `--line-directives`, Cython's functions have the lines that their author wrote.
+        let has_own_line = source.is_some_and(|line| line.path.ends_with(".pyx"));
+        let cython = name.filter(|_| has_own_line && detail == Detail::Program);
         let is_call_site =
             is_programs && !matches!(trust, Trust::Registers | Trust::Callee | Trust::Python);
         let needs_offset = source.is_none() && (function.function.is_none() || is_call_site);
@@ -131,7 +168,7 @@ fn expand<'a>(
                 (false, _) => FrameOwner::Runtime,
             },
             source,
-            function: function.function.as_deref(),
+            function: cython.and_then(glue::cython_function).or(name),
             module: (symbols.modules.get(&address.module).map(|m| m.name()))
                 .filter(|_| trust != Trust::Python),
             offset: needs_offset.then_some(address.offset),
@@ -143,6 +180,19 @@ fn expand<'a>(
             },
         }
     })
+}
+
+/// Gives each OpenMP region the name of the function in which it stands.
+fn name_regions(frames: &mut [ShownFrame]) {
+    let mut caller = None;
+    for frame in frames.iter_mut().filter(|frame| frame.is_programs()) {
+        frame.function = match frame.function.and_then(glue::around_region) {
+            Some("") => caller.or(frame.function),
+            Some(main @ "MAIN__") => caller.or(Some(main)),
+            around => around.or(frame.function),
+        };
+        caller = frame.function;
+    }
 }
 
 /// `runpy`, `threading` and test runners come before the user's first line.

@@ -4,6 +4,7 @@ pub mod call_paths;
 pub mod describe;
 pub mod frames;
 pub mod gil;
+mod glue;
 pub mod job_threads;
 pub mod label;
 pub mod position;

@@ -117,25 +117,47 @@ impl<'a> Position<'a> {
         }
     }
 
-    /// The frame to send the user to: their own line, if there is one.
+    /// The frame to send the user to.
     pub fn site(&self) -> Option<&ShownFrame<'a>> {
-        let frames = self.path.iter().filter(|frame| frame.is_programs());
-        frames.max_by_key(|frame| {
-            let is_users = frame.owner == FrameOwner::User;
-            (
-                is_users && frame.source.is_some(),
-                is_users,
-                frame.source.is_some(),
-            )
-        })
+        frames::site(&self.path)
+    }
+
+    /// The frames below the site that have meaningful names and lie in other binaries.
+    fn in_libraries(&self) -> impl Iterator<Item = &'a str> {
+        let site = self.site();
+        let is_site = move |frame| site.is_some_and(|site| std::ptr::eq(site, frame));
+        let below = self.path.iter().skip_while(move |&frame| !is_site(frame));
+        let is_python = site.is_some_and(ShownFrame::is_python);
+        let module = site.and_then(|site| site.module);
+        let below = below.filter(move |frame| {
+            frame.is_meaningful() && frame.module != module && !(is_python && frame.is_python())
+        });
+        below.filter_map(|frame| frame.function)
     }
 
     /// The function that the user's line called, if that is in a library that made the MPI call.
     pub fn library_call(&self) -> Option<&'a str> {
-        let site = self.site().filter(|site| site.source.is_some())?;
-        let mut below = self.path.iter().skip_while(|&it| !std::ptr::eq(it, site));
-        let entry = below.find(|frame| frame.module != site.module)?;
-        (entry.function).filter(|_| entry.is_programs() && self.call().is_some())
+        self.call().and(self.in_libraries().next())
+    }
+
+    /// The last meaningful function, if that is in a library below the user's line.
+    pub fn library_function(&self) -> Option<&'a str> {
+        self.in_libraries().last()
+    }
+
+    /// The user's line above the site, if the site is in a wrapper: a function that is named for
+    /// the MPI call that it makes, such as `par_allreduce`.
+    pub fn wrapper_caller(&self) -> Option<&ShownFrame<'a>> {
+        let call = self.pickling.or(self.call().map(MpiCall::name))?;
+        let call = call.trim_start_matches("MPI_").to_ascii_lowercase();
+        let wraps = |frame: &&ShownFrame| {
+            let name = frame.function.unwrap_or_default().to_ascii_lowercase();
+            name.contains(&call)
+        };
+        let lines = self.path.iter().rev();
+        let mut lines = lines.filter(|it| it.owner == FrameOwner::User && it.source.is_some());
+        lines.next().filter(wraps)?;
+        lines.find(|frame| !wraps(frame))
     }
 
     /// The functions by which the path to an MPI call enters another binary or a package, each

@@ -9,6 +9,7 @@ use super::{PageBuilder, function, left_out, name};
 use crate::render::{merged, waves};
 use whyhang_analysis::stacks::StackGroup;
 use whyhang_analysis::stacks::describe;
+use whyhang_analysis::stacks::frames;
 use whyhang_analysis::stacks::frames::FrameOwner;
 use whyhang_analysis::stacks::frames::ShownFrame;
 use whyhang_analysis::wording::english;
@@ -190,9 +191,7 @@ impl PageBuilder<'_, '_> {
             group.ranks.is_subset(self.culprits),
             !group.ranks.is_disjoint(self.culprits),
         );
-        let placed = group.frames.iter().filter(|frame| frame.is_programs());
-        let site =
-            placed.max_by_key(|frame| (frame.owner == FrameOwner::User, frame.source.is_some()));
+        let site = frames::site(&group.frames);
         let innermost = group.frames.last().and_then(ShownFrame::name);
         Group {
             letter: if counted == Counted::Ranks {
