@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure, FoldedPeer,
-    Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
-    RankState, Record, Repetition, Symbols, Thread,
+    CallCounts, CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure,
+    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
+    RankSet, RankState, Record, Repetition, Symbols, Thread,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -21,6 +21,8 @@ pub struct Snapshot {
     pub finished: bool,
     pub exit: Option<JobExit>,
     pub sampling: Sampling,
+    /// For how long no rank has made MPI progress, as the recorder tells. Zero if one may have.
+    pub standstill: Option<Duration>,
     pub hosts: BTreeMap<String, RankSet>,
     /// The hosts that did not answer, each with the ranks that are known to be there, if any.
     pub silent_hosts: BTreeMap<String, RankSet>,
@@ -42,6 +44,7 @@ pub struct Snapshot {
     pub objects: BTreeMap<CommunicatorId, Communicator>,
     /// A rank has one for each communicator, window or file on which it has made collective calls.
     pub histories: BTreeMap<History, RankSet>,
+    pub counts: BTreeMap<CallCounts, RankSet>,
     pub mpi_errors: BTreeMap<MpiError, RankSet>,
     pub earlier_failures: BTreeMap<EarlierFailure, RankSet>,
     pub outside_waits: BTreeMap<OutsideWait, RankSet>,
@@ -86,6 +89,7 @@ impl Snapshot {
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
         (self.records().flat_map(|(record, _)| record.sites()))
             .chain(self.histories.keys().flat_map(History::sites))
+            .chain(self.counts.keys().flat_map(CallCounts::sites))
             .chain(self.mpi_errors.keys().flat_map(MpiError::sites))
             .chain(self.earlier_failures.keys().flat_map(EarlierFailure::sites))
             .chain(self.outside_waits.keys().flat_map(OutsideWait::sites))
@@ -101,6 +105,7 @@ impl Snapshot {
             (known, exit) => *known = known.take().or(exit),
         }
         self.sampling = self.sampling.max(other.sampling);
+        self.standstill = self.standstill.into_iter().chain(other.standstill).min();
         unite(&mut self.hosts, other.hosts);
         unite(&mut self.silent_hosts, other.silent_hosts);
         self.pids.merge(other.pids);
@@ -117,6 +122,7 @@ impl Snapshot {
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
         unite(&mut self.histories, other.histories);
+        unite(&mut self.counts, other.counts);
         unite(&mut self.mpi_errors, other.mpi_errors);
         unite(&mut self.earlier_failures, other.earlier_failures);
         unite(&mut self.outside_waits, other.outside_waits);

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use rmp_serde::decode::{self, ReadRefReader};
 use serde::de::IgnoredAny;
@@ -11,9 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use super::FileError;
 use crate::gap::Reason;
 use crate::{
-    Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure, FoldedPeer, Gap,
-    GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank, RankSet,
-    RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
+    CallCounts, Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure,
+    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
+    RankSet, RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
     thread_table,
 };
 
@@ -47,6 +48,8 @@ struct Sections {
     finished: bool,
     exit: Option<JobExit>,
     sampling: Sampling,
+    #[serde(default)]
+    standstill: Option<Duration>,
     hosts: BTreeMap<String, RankSet>,
     silent_hosts: BTreeMap<String, RankSet>,
     pids: Pids,
@@ -64,6 +67,8 @@ struct Sections {
     objects: BTreeMap<CommunicatorId, Communicator>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]
     histories: BTreeMap<History, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    counts: BTreeMap<CallCounts, RankSet>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]
     mpi_errors: BTreeMap<MpiError, RankSet>,
     #[serde(default, deserialize_with = "rank_table::deserialize_united")]

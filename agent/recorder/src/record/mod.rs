@@ -1,16 +1,18 @@
 //! The record that agents read: a header, a slot for each thread, and the tables that threads
 //! share.
 
+mod counts;
 mod header;
 mod lock;
 mod members;
+mod persistent;
 mod requests;
 mod settings;
 mod state;
 mod threads;
 
 pub use header::{
-    address, has_flag, is_rank, note_failure, note_timer, raise_flag, rank_and_size,
+    address, has_flag, identify, is_rank, note_failure, note_timer, raise_flag, rank_and_size,
     runtime_signals,
 };
 pub use lock::holds_lock;

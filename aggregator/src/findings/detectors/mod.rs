@@ -1,9 +1,10 @@
 //! The detectors, one file each, and the table that combines their findings.
 
 mod count_mismatches;
+mod decisions;
 mod earlier_failures;
 pub mod failures;
-mod first_difference;
+pub mod first_difference;
 mod gpu_collectives;
 pub mod gpu_faults;
 mod gpu_kernels;
@@ -61,18 +62,22 @@ pub const RULES: &[Rule] = &[
     Detect(detector(count_mismatches::find, EarlierCause).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, EarlyLeaver, NoPartner], ForRanks::Any),
+        (&[WaitCycle, Polling], ForRanks::Overlapping),
     ])),
-    Detect(detector(first_difference::find, EarlierCause).explains_away(&[
+    Amend(first_difference::explain),
+    Detect(detector(first_difference::find, EarlierCause).priority_if(Crash, Failure)
+        .ahead_of(first_difference::is_consequence).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation, EarlyLeaver, NoPartner], ForRanks::Any),
+        (&[CountMismatch, WaitCycle], ForRanks::Any),
     ])),
     Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
     Detect(detector(earlier_failures::find, Failure).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[NoPartner], ForRanks::Any),
         (&[EarlyLeaver], ForRanks::Overlapping),
-        (&[FatalSignal, Abort, OutsideMpi], ForRanks::Within),
-        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
+        (&[OutsideMpi, ReceiveCycle, SendCycle, Polling], ForRanks::Within),
+        (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Any),
     ])),
     // A crash that is left after this is another rank's, and it is what ends the job.
     Detect(detector(python_failures::find, Failure).priority_if(Crash, Remark).explains_away(&[
@@ -101,7 +106,9 @@ pub const RULES: &[Rule] = &[
     Discard(unseen_ranks::may_hold_the_cause, &[SmallGroup, NoOddRank, LibraryFault]),
     Detect(detector(unseen_ranks::find, Suspect).last_resort()),
 
+    Amend(count_mismatches::explain_failure),
     Amend(handled_exceptions::mention),
     Amend(outside_waits::mention),
     Amend(holdings::mention),
+    Amend(decisions::explain),
 ];
