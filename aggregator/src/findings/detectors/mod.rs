@@ -25,6 +25,7 @@ mod unknown_waits;
 mod unreadable;
 mod unseen_ranks;
 mod wait_causes;
+mod wrappers;
 
 use super::FindingKind::{self, *};
 use super::Verdict::{Crash, Stalled};
@@ -111,4 +112,5 @@ pub const RULES: &[Rule] = &[
     Amend(outside_waits::mention),
     Amend(holdings::mention),
     Amend(decisions::explain),
+    Amend(wrappers::mention),
 ];
