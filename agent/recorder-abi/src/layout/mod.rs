@@ -13,7 +13,7 @@ pub use self::history::*;
 pub use self::repetition::*;
 
 /// Changes with any change to this layout or to the table of calls.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec03");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec04");
 pub const MAX_THREADS: usize = 1024;
 pub const TAG_BUCKETS: usize = 17;
 /// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.

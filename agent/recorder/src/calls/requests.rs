@@ -7,7 +7,6 @@ use whyhang_recorder_abi::layout::{FINISHED_REQUEST, MpiObject, Operation, Recor
 
 use super::call::MpiCall;
 use crate::library::{MpiAbi, Query};
-use crate::python;
 use crate::record::{SharedState, has_flag, raise_flag, with_state};
 use crate::sys::Pointer;
 
@@ -135,7 +134,7 @@ impl MpiCall<'_> {
         let (abi, requests, site) = (
             self.abi,
             self.arguments.pointer(many.into()),
-            python::site(self.arguments.return_address()),
+            self.site(),
         );
         let handles = &mut self.thread.private().handles;
         with_state(|state| {
