@@ -103,7 +103,7 @@ prop_compose! {
         };
         let held = RankSet::union_of(hosts.values());
         let cores = held.iter().map(|rank| (rank, format!("core.{hold}"))).collect();
-        let exit = finished.then(|| JobExit { ranks: hosts.values().map(|ranks| (LastState::Exited(hold as i32), ranks.clone())).collect(), first: held.clone(), others_resident: Some(hold as u64), ..JobExit::new(ExitStatus::Code(samples as i32)) });
+        let exit = finished.then(|| JobExit { ranks: hosts.values().map(|ranks| (LastState::Exited(hold as i32), ranks.clone())).collect(), first: held.clone(), others_resident: Some(hold), ..JobExit::new(ExitStatus::Code(samples as i32)) });
         Snapshot { size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gaps, cost, ..Snapshot::default() }
     }
 }
