@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CodeAddress, CommunicatorId, MpiCall, Rank};
+use crate::{CodeAddress, CommunicatorId, MAX_RANKS, MpiCall, Rank};
 
 /// The calls that led to an MPI call, outermost first, as the frames of a [`Thread`](crate::Thread)
 /// have them. Python's frames stand in place of the interpreter's. A deep path lacks its outer end.
@@ -21,7 +21,8 @@ pub struct History {
     pub segments: Vec<Segment>,
     /// In order. They bracket a difference among forgotten calls.
     pub checkpoints: Vec<Checkpoint>,
-    /// These are mpi4py's collectives on Python objects, which it makes of sends and receives.
+    /// A second history of the object, from its first pickling reduction on. It has those among the
+    /// other collectives, so its numbers are not MPI's.
     pub is_pickling: bool,
 }
 
@@ -32,6 +33,10 @@ pub struct HistoryCall {
     /// The name of a predefined reduction, such as `MPI_SUM`.
     pub operation: Option<String>,
     pub path: CallPath,
+    /// mpi4py's reduction of Python objects, which it makes of sends and receives. Its root and its
+    /// operation are not known.
+    #[serde(default)]
+    pub is_pickling: bool,
 }
 
 /// Calls that go round one cycle. Without a repetition, the cycle is as long as the segment.
@@ -63,6 +68,29 @@ impl History {
         let offset = Some(offset).filter(|&offset| offset < segment.length)?;
         let at = offset.checked_rem(segment.cycle.len() as u64)?;
         self.calls.get(segment.cycle[at as usize] as usize)
+    }
+
+    /// Whether its segments and checkpoints are in order and within it, and its cycles have calls.
+    pub fn is_consistent(&self) -> bool {
+        let is_call = |&index: &u32| (index as usize) < self.calls.len();
+        let last = self.segments.iter().try_fold(0, |before, segment| {
+            let is_sound = segment.first > before
+                && (1..=segment.length).contains(&(segment.cycle.len() as u64))
+                && segment.cycle.iter().all(is_call);
+            (segment.first.checked_add(segment.length))
+                .filter(|_| is_sound)
+                .map(|end| end - 1)
+        });
+        let mut roots = self.calls.iter().filter_map(|call| call.root);
+        last.is_some_and(|last| last <= self.length)
+            && roots.all(|root| root.0 < MAX_RANKS)
+            && self
+                .checkpoints
+                .is_sorted_by(|one, next| one.number < next.number)
+            && self
+                .checkpoints
+                .iter()
+                .all(|it| (1..=self.length).contains(&it.number))
     }
 
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {

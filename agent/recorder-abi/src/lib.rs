@@ -3,6 +3,7 @@
 
 pub mod arch;
 pub mod calls;
+pub mod history;
 pub mod layout;
 pub mod python;
 pub mod trap_table;

@@ -6,8 +6,8 @@
 //! launcher, it sees to it that the ranks get it too.
 //!
 //! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
-//! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `calls`,
-//! `intercept`, `launchers` and `startup`.
+//! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,
+//! `calls`, `intercept`, `launchers` and `startup`.
 #![cfg_attr(standalone, no_std)]
 
 mod agent;
@@ -21,6 +21,7 @@ mod library;
 mod python;
 mod record;
 mod signals;
+mod sites;
 mod startup;
 mod sys;
 

@@ -2,12 +2,13 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS};
+use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId};
 use whyhang_recorder_abi::layout::{ANY, Operation, RecordHeader};
 
 use crate::containers::Zeroable;
 use crate::library::{MpiAbi, MpiSymbol};
 use crate::record::ThreadSlot;
+use crate::sites::with_path;
 use crate::sys::{Arguments, Function};
 use crate::{python, record};
 
@@ -29,6 +30,26 @@ fn note_error(symbol: MpiSymbol) {
     if !CALLS[symbol.index() % CALL_COUNT].0.starts_with("File_") {
         record::raise_flag(RecordHeader::INCOMPLETE);
     }
+}
+
+/// For a call from a library, whose return address is no line of the user's.
+#[inline(never)]
+fn site_of_path(
+    thread: &ThreadSlot,
+    arguments: &Arguments,
+    symbol: MpiSymbol,
+    abi: &MpiAbi,
+) -> u64 {
+    let address = arguments.return_address();
+    let is = |id: CallId| symbol.index() == id as usize;
+    let site = with_path(thread, arguments, |state, path| {
+        if python::is_running() && (is(CallId::Send) || is(CallId::Recv) || is(CallId::Sendrecv)) {
+            let communicator = arguments.word(if is(CallId::Sendrecv) { 10 } else { 5 });
+            state.note_pickling(abi.handle(communicator), arguments.int(4), path, address);
+        }
+        state.paths.site(path)
+    });
+    site.filter(|&site| site != 0).unwrap_or(address)
 }
 
 impl MpiCall<'_> {
@@ -88,7 +109,11 @@ impl MpiCall<'_> {
     /// What tells an agent where the call was made. Not to be asked for within `with_state`.
     #[inline(always)]
     pub fn site(&self) -> u64 {
-        python::site(self.arguments.return_address())
+        let address = self.arguments.return_address();
+        match record::addresses().program.contains(&(address as usize)) {
+            true => address,
+            false => site_of_path(&self.thread, self.arguments, self.symbol, self.abi),
+        }
     }
 
     #[inline(always)]

@@ -3,10 +3,12 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CollectiveCall, CreatedObject, ObjectKind};
-use whyhang_recorder_abi::layout::{ANY, HistoryEntry, Operation};
+use whyhang_recorder_abi::layout::{ANY, Operation};
 
 use super::call::MpiCall;
-use crate::record::with_state;
+use crate::containers::Zeroable;
+use crate::record::{self, PathId, with_state};
+use crate::sites::with_path;
 
 impl MpiCall<'_> {
     #[inline(always)]
@@ -23,7 +25,9 @@ impl MpiCall<'_> {
             .data
             .filter(|_| call.root.is_none() || root >= 0)
             .map_or(0, |at| self.bytes(at));
-        self.join(handle, root, bytes);
+        let reductions = &record::addresses().reductions;
+        let reduction = (call.operation).map_or(0, |at| reductions.number(self.handle(at)));
+        self.join(handle, root, reduction, bytes);
         self.note_counts(call);
         if self.strict && call.object_kind == ObjectKind::Communicator && call.request.is_none() {
             self.strict_barrier(call.object);
@@ -56,22 +60,27 @@ impl MpiCall<'_> {
 
     /// Gives the call its number among the collectives of an object.
     #[inline(always)]
-    pub fn join(&mut self, handle: u64, root: i32, bytes: u64) {
-        let operation = Operation {
+    pub fn join(&mut self, handle: u64, root: i32, reduction: u8, bytes: u64) {
+        let mut operation = Operation {
+            kind: Operation::COLLECTIVE,
+            peer: ANY,
             bytes,
-            ..self.operation(Operation::COLLECTIVE)
+            site: self.arguments.return_address(),
+            ..Operation::ZERO
         };
-        let slot = self.thread.slot();
-        let entry = HistoryEntry {
-            call: slot.call,
-            root,
-            site: operation.site,
-        };
-        slot.operations[0] = operation;
-        with_state(|state| {
-            state.bind(&mut slot.operations[0], handle);
-            state.join_collective(&mut slot.operations[0], entry);
-            Some(())
-        });
+        let signature = (self.thread.slot().call, root, reduction);
+        with_path(
+            &self.thread,
+            self.arguments,
+            #[inline(always)]
+            |state, path| {
+                if path != PathId::EMPTY {
+                    operation.site = state.paths.site(path);
+                }
+                state.bind(&mut operation, handle);
+                state.join_collective(&mut operation, signature, path);
+            },
+        );
+        self.thread.slot().operations[0] = operation;
     }
 }

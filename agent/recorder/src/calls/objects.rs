@@ -81,7 +81,10 @@ impl MpiCall<'_> {
                 },
                 _ => None,
             };
-            object.map_or(Some(()), |object| {
+            object.map_or(Some(()), |mut object| {
+                if product == CreatedObject::Duplicate && object.remote_size == 0 {
+                    object.full_history.original_index = made_by.object_index;
+                }
                 state.add_object(
                     handle,
                     MpiObject {
@@ -126,7 +129,7 @@ impl MpiCall<'_> {
             }
             Some(())
         });
-        self.join(placeholder, ANY, 0);
+        self.join(placeholder, ANY, 0, 0);
         let code = self.run();
         if code == 0 {
             self.register_created(CreatedObject::Duplicate, 3, true);

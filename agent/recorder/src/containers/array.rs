@@ -4,11 +4,12 @@
 use core::ops::{Deref, DerefMut};
 
 use whyhang_recorder_abi::layout::{
-    CallSlot, Channel, MpiObject, Operation, RawArray, RecordHeader,
+    CallSlot, Channel, HistoryHeader, MpiObject, Operation, PathNode, RawArray, RecordHeader,
 };
 
 unsafe extern "C" {
     fn realloc(old: *mut u8, size: usize) -> *mut u8;
+    fn calloc(count: usize, size: usize) -> *mut u8;
     fn free(old: *mut u8);
 }
 
@@ -25,7 +26,8 @@ macro_rules! zeroable {
         unsafe impl Zeroable for $type {}
     )*};
 }
-zeroable!(u8, i32, u32, u64, [u64; 2]);
+zeroable!(HistoryHeader, PathNode);
+zeroable!(u8, u16, i32, u32, u64, [u64; 2]);
 zeroable!(CallSlot, Channel, MpiObject, Operation, RecordHeader);
 
 pub struct Array<T> {
@@ -87,6 +89,17 @@ impl<T: Zeroable> Array<T> {
     pub fn zeros(length: usize) -> Option<Self> {
         let mut array = Self::EMPTY;
         array.resize(length).map(|()| array)
+    }
+
+    /// Up to this length it never moves. Pages that it has not yet used take no memory.
+    pub fn reserved(capacity: usize) -> Option<Self> {
+        // SAFETY: it takes two numbers.
+        let items = unsafe { calloc(capacity, size_of::<T>()) }.cast::<T>();
+        (!items.is_null()).then(|| Self {
+            items,
+            length: 0,
+            capacity,
+        })
     }
 
     pub fn as_raw(&self) -> RawArray {

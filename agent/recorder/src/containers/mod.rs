@@ -3,12 +3,14 @@
 
 mod array;
 mod hash;
+mod interner;
 mod map;
 mod slab;
 mod spin_lock;
 
 pub use array::{Array, RawBuffer, Zeroable};
 pub use hash::{hash_index, hash_words};
+pub use interner::{Interner, Keyed};
 pub use map::Map;
 pub use slab::Slab;
 pub use spin_lock::SpinLock;

@@ -4,11 +4,15 @@ mod interpreter;
 mod sites;
 mod uncaught;
 
-pub use sites::site;
+pub use sites::{is_interpreter, is_running, lines};
 
 /// Called by the thread that has initialised MPI.
 pub fn begin() {
     if uncaught::keep().is_some() {
         sites::begin();
     }
+}
+
+pub fn site(return_address: u64) -> u64 {
+    return_address
 }

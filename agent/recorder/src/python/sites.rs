@@ -1,34 +1,28 @@
-//! The Python line of a call that comes through mpi4py.
+//! The Python lines that have led to a call.
 //!
 //! mpi4py has released the GIL by then, so no call of Python's is allowed. But a thread's own
 //! frames hold still while it is in MPI, and can be read. Only the thread that initialised MPI
 //! does so: those of any other are freed under it when the interpreter shuts down.
 #![allow(unsafe_code)]
 
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ops::Range;
 
 use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
 use whyhang_recorder_abi::python::lines::line_at;
 
 use super::interpreter::{field, has_symbol, minor_version};
 use crate::arch::thread_descriptor;
-use crate::containers::Array;
+use crate::containers::{Array, hash_words};
 use crate::sys;
 
-const MAX_SITES: usize = 4096;
+const MAX_SITES: usize = 8192;
 const MAX_PROBES: usize = 16;
-/// How far out the user's own frame is sought.
-const MAX_DEPTH: usize = 32;
 const MAX_CHARS: usize = 4096;
-const LIBRARY_FOLDERS: [&str; 4] = ["-packages/", "/lib/python3", "/lib64/python3", "<frozen "];
 
-/// Where mpi4py's code starts, and its length. That is zero in other programs.
-static MPI4PY_RANGE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static mut INTERPRETER: Option<Interpreter> = None;
 static mut SITE_CACHE: [CachedSite; MAX_SITES] = [CachedSite {
     key: [0; 5],
-    site: 0,
+    line: [0; 2],
 }; MAX_SITES];
 
 struct Interpreter {
@@ -36,14 +30,15 @@ struct Interpreter {
     own_state: extern "C" fn() -> usize,
     state: usize,
     thread: usize,
+    code: Range<usize>,
 }
 
 /// An instruction, with what tells its code from later code at the same address.
 #[derive(Clone, Copy)]
 struct CachedSite {
     key: [usize; 5],
-    /// Zero for a line of a library.
-    site: u64,
+    /// Its site and its digest. Zeros for a frame that has no line.
+    line: [u64; 2],
 }
 
 pub fn begin() -> Option<()> {
@@ -57,6 +52,7 @@ pub fn begin() -> Option<()> {
     let (state, thread) = (own_state(), thread_descriptor());
     // A fork of CPython may have other structures, and a wrong read would end the rank.
     (field::<usize>(state, layout.pthread) == thread).then_some(())?;
+    let code = sys::span_of(|_, loaded| loaded.contains(runtime));
     // SAFETY: it is written once, in `MPI_Init`, when no other thread is in the recorder.
     unsafe {
         INTERPRETER = Some(Interpreter {
@@ -64,60 +60,58 @@ pub fn begin() -> Option<()> {
             own_state,
             state,
             thread,
+            code,
         });
     }
-    let binding = sys::find_module(|module, loaded| {
-        let ranges = loaded
-            .segments()
-            .iter()
-            .map(|segment| loaded.range(segment));
-        let end = ranges.map(|range| range.end).max().unwrap_or(loaded.bias);
-        module.is(&["MPI."]) && {
-            MPI4PY_RANGE[0].store(loaded.bias, Relaxed);
-            MPI4PY_RANGE[1].store(end.wrapping_sub(loaded.bias), Relaxed);
-            true
-        }
-    });
-    binding.map(drop)
+    Some(())
 }
 
-/// What to record as the site of a call that returns to this address.
 #[inline(always)]
-pub fn site(return_address: u64) -> u64 {
-    let [start, length] = MPI4PY_RANGE.each_ref().map(|word| word.load(Relaxed));
-    match (return_address as usize).wrapping_sub(start) < length {
-        true => user_line().unwrap_or(return_address),
-        false => return_address,
-    }
-}
-
-#[cold]
-fn user_line() -> Option<u64> {
+fn interpreter() -> Option<&'static Interpreter> {
     let python = &raw const INTERPRETER;
     // SAFETY: see `begin`.
-    let python = unsafe { (*python).as_ref() }?;
+    unsafe { (*python).as_ref() }
+}
+
+/// Whether the process has a Python whose frames can be read.
+#[inline(always)]
+pub fn is_running() -> bool {
+    interpreter().is_some()
+}
+
+pub fn is_interpreter(address: u64) -> bool {
+    interpreter().is_some_and(|python| python.code.contains(&(address as usize)))
+}
+
+/// The site and the digest of each of the thread's lines, innermost first, as far as they fit.
+pub fn lines(buffer: &mut [[u64; 2]]) -> &[[u64; 2]] {
     // The state is gone once the interpreter is.
-    (thread_descriptor() == python.thread && (python.own_state)() == python.state).then_some(())?;
+    let is_own = |python: &&Interpreter| {
+        thread_descriptor() == python.thread && (python.own_state)() == python.state
+    };
+    let Some(python) = interpreter().filter(is_own) else {
+        return &[];
+    };
     let layout = &python.layout;
     let holder = match (layout.minor, layout.c_frames) {
         (11 | 12, Some((innermost, _))) => field(python.state, innermost),
         _ => python.state,
     };
-    let mut frame: usize = field(holder, layout.current_frame);
-    for _ in 0..MAX_DEPTH {
-        (frame != 0).then_some(())?;
-        let owner = layout.frame.owner.map_or(0, |at| field::<u8>(frame, at));
-        if owner < OWNED_BY_C
-            && let site @ 1.. = site_of(layout, frame)?
-        {
-            return Some(site);
-        }
-        frame = field(frame, layout.frame.previous);
+    let link = |from, offset| Some(field::<usize>(from, offset)).filter(|&frame| frame != 0);
+    let frames = core::iter::successors(link(holder, layout.current_frame), |&frame| {
+        link(frame, layout.frame.previous)
+    });
+    let lines = (frames.take(2 * buffer.len()))
+        .filter(|&frame| layout.frame.owner.map_or(0, |at| field::<u8>(frame, at)) < OWNED_BY_C)
+        .filter_map(|frame| line_of(layout, frame));
+    let mut count = 0;
+    for (place, line) in buffer.iter_mut().zip(lines) {
+        (*place, count) = (line, count + 1);
     }
-    None
+    &buffer[..count]
 }
 
-fn site_of(layout: &CPythonLayout, frame: usize) -> Option<u64> {
+fn line_of(layout: &CPythonLayout, frame: usize) -> Option<[u64; 2]> {
     let code = field::<usize>(frame, layout.frame.code) & !3;
     let offset = match layout.minor {
         9 => field::<i32>(frame, layout.frame.instruction) as usize,
@@ -137,14 +131,17 @@ fn site_of(layout: &CPythonLayout, frame: usize) -> Option<u64> {
         .find(|&index| known[index].key[0] == 0 || known[index].key == key)?;
     let entry = known.get_mut(index)?;
     if entry.key[0] == 0 {
-        let site = describe(layout, key).unwrap_or(0);
-        *entry = CachedSite { key, site };
+        let line = describe(layout, key).unwrap_or_default();
+        *entry = CachedSite { key, line };
     }
-    Some(entry.site)
+    Some(entry.line).filter(|line| line[0] != 0)
 }
 
-/// None for a library's line.
-fn describe(layout: &CPythonLayout, [code, offset, name, path, table]: [usize; 5]) -> Option<u64> {
+#[cold]
+fn describe(
+    layout: &CPythonLayout,
+    [code, offset, name, path, table]: [usize; 5],
+) -> Option<[u64; 2]> {
     // The frame through which `__init__` returns has its name for a path.
     (name != path).then_some(())?;
     let bytes = table.wrapping_add(layout.header as usize + 16) as *const u8;
@@ -158,8 +155,8 @@ fn describe(layout: &CPythonLayout, [code, offset, name, path, table]: [usize; 5
         .try_for_each(|byte| text.push(byte))?;
     append(layout, name, &mut text)?;
     append(layout, path, &mut text)?;
-    let has = |part: &&str| text.windows(part.len()).any(|it| it == part.as_bytes());
-    (!LIBRARY_FOLDERS.iter().any(has)).then(|| PYTHON_SITE | text.into_address())
+    let digest = hash_words(text.iter().map(|&byte| byte.into()));
+    Some([PYTHON_SITE | text.into_address(), digest])
 }
 
 /// Adds a `str` as UTF-8, and a zero.

@@ -57,6 +57,11 @@ pub fn identify(rank: i32, size: i32) {
     }
 }
 
+pub fn publish_paths(address: u64) {
+    // SAFETY: whoever has the table of paths is the only one to write this field.
+    unsafe { (*header()).histories.paths = address };
+}
+
 pub fn rank_and_size() -> (i32, i32) {
     // SAFETY: they are written once, in `identify`.
     unsafe { ((*header()).rank, (*header()).size) }

@@ -3,11 +3,16 @@
 
 mod counts;
 mod header;
+mod histories;
 mod lock;
 mod members;
+mod paths;
 mod persistent;
+mod pickling;
+mod reductions;
 mod requests;
 mod settings;
+mod stacks;
 mod state;
 mod threads;
 
@@ -17,6 +22,7 @@ pub use header::{
 };
 pub use lock::holds_lock;
 pub use members::{MemberList, Members};
-pub use settings::{Settings, begin, settings};
+pub use paths::PathId;
+pub use settings::{Settings, addresses, begin, settings};
 pub use state::{SharedState, note_callback, with_state};
 pub use threads::ThreadSlot;

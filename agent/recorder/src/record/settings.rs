@@ -2,17 +2,38 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
+use core::ops::Range;
 
 use super::header::identify;
 use super::lock::Shared;
+use super::reductions::Reductions;
 use crate::library::MpiAbi;
+use crate::sys;
 
 static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
+static ADDRESSES: Shared<Addresses> = Shared(UnsafeCell::new(Addresses {
+    program: 0..0,
+    c_library: 0..0,
+    reductions: Reductions::UNKNOWN,
+}));
 
 /// Fixed while `MPI_Init` runs, when no other thread may call MPI.
 pub struct Settings {
     pub abi: MpiAbi,
     pub strict: bool,
+}
+
+/// Where this process has what the recorder must recognise.
+pub struct Addresses {
+    pub program: Range<usize>,
+    pub c_library: Range<usize>,
+    pub reductions: Reductions,
+}
+
+#[inline(always)]
+pub fn addresses() -> &'static Addresses {
+    // SAFETY: it is written once, before any thread may read it.
+    unsafe { &*ADDRESSES.0.get() }
 }
 
 /// None until recording has begun.
@@ -23,7 +44,12 @@ pub fn settings() -> Option<&'static Settings> {
 }
 
 pub fn begin(settings: Settings, rank: i32, size: i32) {
+    let addresses = Addresses {
+        program: sys::span_of(|module, _| module.is_program()),
+        c_library: sys::span_of(|module, _| module.is(&["libc.so", "libc-2"])),
+        reductions: Reductions::of(&settings.abi),
+    };
     // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
-    unsafe { *SETTINGS.0.get() = Some(settings) };
+    unsafe { (*ADDRESSES.0.get(), *SETTINGS.0.get()) = (addresses, Some(settings)) };
     identify(rank, size);
 }

@@ -5,15 +5,18 @@ use core::cell::UnsafeCell;
 
 use whyhang_recorder_abi::layout::{
     ANY, CALLBACKS, Channel, HISTORY_LENGTH, HistoryEntry, LastSend, MpiObject, Operation,
-    RecordHeader, TAG_BUCKETS,
+    PackedCall, RecordHeader, TAG_BUCKETS,
 };
 
 use super::counts::CountTable;
 use super::header::{has_flag, header, raise_flag};
+use super::histories::History;
 use super::lock::{Shared, lock, unlock};
 use super::members::MemberList;
+use super::paths::{PathId, PathTable};
 use super::persistent::PersistentTable;
 use super::requests::RequestTable;
+use super::stacks::StackCache;
 use crate::arch::PAGE;
 use crate::containers::{Map, Slab, Zeroable, hash_index, hash_words};
 
@@ -30,6 +33,8 @@ pub struct SharedState {
     objects: Slab<MpiObject, MAX_OBJECTS>,
     pub requests: RequestTable,
     pub counts: CountTable,
+    pub paths: PathTable,
+    pub stacks: StackCache,
     pub persistent: PersistentTable,
     channels: Slab<Channel, MAX_CHANNELS>,
     objects_by_handle: Map,
@@ -69,6 +74,8 @@ impl SharedState {
         objects: Slab::EMPTY,
         requests: RequestTable::EMPTY,
         counts: CountTable::EMPTY,
+        paths: PathTable::EMPTY,
+        stacks: StackCache::EMPTY,
         persistent: PersistentTable::EMPTY,
         channels: Slab::EMPTY,
         objects_by_handle: Map::EMPTY,
@@ -125,6 +132,10 @@ impl SharedState {
         (self.objects.get(operation.object_index)).filter(|object| object.id == operation.object)
     }
 
+    pub fn object_at(&mut self, index: u32) -> Option<&mut MpiObject> {
+        self.objects.get(index).filter(|object| object.id != 0)
+    }
+
     pub fn add_object(&mut self, handle: u64, object: MpiObject) -> Option<()> {
         self.free_object(handle);
         let index = self.objects.insert(object)?;
@@ -149,6 +160,7 @@ impl SharedState {
         let mut next = object.first_channel as u32;
         object.id = 0;
         object.drop_members();
+        History::drop_both(object);
         self.objects.release(oldest);
         while let Some(channel) = self.channels.get(next) {
             channel.object = 0;
@@ -171,19 +183,32 @@ impl SharedState {
     }
 
     #[inline(always)]
-    pub fn join_collective(&mut self, operation: &mut Operation, entry: HistoryEntry) {
-        if let Some(object) = self.object_of(operation) {
-            // On an intercommunicator, each side names the root in its own way.
-            let root = if object.remote_size == 0 {
-                entry.root
-            } else {
-                ANY
-            };
-            operation.number = object.collectives + 1;
-            object.history[operation.number as usize % HISTORY_LENGTH] =
-                HistoryEntry { root, ..entry };
-            object.collectives = operation.number;
+    pub fn join_collective(
+        &mut self,
+        operation: &mut Operation,
+        (call, root, reduction): (u32, i32, u8),
+        path: PathId,
+    ) {
+        let digest = self.paths.digest(path);
+        let Some(object) = self.object_of(operation) else {
+            return;
+        };
+        // On an intercommunicator, each side names the root in its own way.
+        let root = if object.remote_size == 0 { root } else { ANY };
+        let (number, site) = (object.collectives + 1, operation.site);
+        if number == 1 {
+            object.full_history.address = History::create(object.id);
         }
+        let packed = PackedCall::new(call, root, reduction, path.0);
+        let [ordinary, pickling] = History::both_of(object);
+        if let Some(history) = ordinary {
+            history.push(packed, digest);
+        }
+        if let Some(history) = pickling {
+            history.push(packed, digest);
+        }
+        object.history[number as usize % HISTORY_LENGTH] = HistoryEntry { call, root, site };
+        (operation.number, object.collectives) = (number, number);
     }
 
     fn channel_index(&mut self, object_index: u32, peer: i32) -> Option<u32> {

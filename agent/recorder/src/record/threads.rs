@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
+use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use whyhang_recorder_abi::layout::{CallSlot, MAX_THREADS, RecordHeader};
@@ -21,6 +22,8 @@ pub struct PrivateSlot {
     pub frame: usize,
     /// The slot for calls from callbacks, plus one.
     nested: usize,
+    /// The thread's own stack. It ends at zero until it is first needed.
+    stack: Range<usize>,
     pub handles: Array<u64>,
     pub statuses: Array<u64>,
 }
@@ -29,6 +32,7 @@ impl PrivateSlot {
     const NEW: Self = Self {
         frame: 0,
         nested: 0,
+        stack: 0..0,
         handles: Array::EMPTY,
         statuses: Array::EMPTY,
     };
@@ -66,7 +70,9 @@ impl ThreadSlot {
         if self.private().nested == 0 {
             self.private().nested = claim(self.slot().depth + 1)? + 1;
         }
-        Some(Self::at(self.private().nested - 1))
+        let mut nested = Self::at(self.private().nested - 1);
+        nested.private().stack = self.private().stack.clone();
+        Some(nested)
     }
 
     #[inline(always)]
@@ -79,6 +85,16 @@ impl ThreadSlot {
     pub fn private(&mut self) -> &mut PrivateSlot {
         // SAFETY: as above.
         unsafe { &mut *self.1 }
+    }
+
+    #[inline(always)]
+    pub fn stack(&self) -> Range<usize> {
+        // SAFETY: as above, and the reference ends here.
+        let stack = unsafe { &mut (*self.1).stack };
+        if stack.end == 0 {
+            *stack = sys::own_stack().unwrap_or(1..1);
+        }
+        stack.clone()
     }
 
     /// Those of the call that is under way.
@@ -109,6 +125,7 @@ fn claim(depth: u32) -> Option<usize> {
         let index = ended.or(Some(*threads as usize).filter(|&next| next < MAX_THREADS))?;
         let mut thread = ThreadSlot::at(index);
         (thread.private().frame, thread.private().nested) = (0, 0);
+        thread.private().stack = 0..0;
         (thread.slot().tid, thread.slot().depth, thread.slot().inside) = (sys::tid(), depth, 0);
         *threads = (*threads).max(index as u64 + 1);
         Some(index)

@@ -36,6 +36,12 @@ impl Arguments {
     pub fn return_address(&self) -> u64 {
         self.0.return_address
     }
+
+    /// Where the return address lies on the stack.
+    #[inline(always)]
+    pub fn return_place(&self) -> &u64 {
+        &self.0.return_address
+    }
 }
 
 /// Memory that the program, or the recorder for it, has handed to the current call.

@@ -6,9 +6,13 @@ mod modules;
 pub mod originals;
 mod process;
 mod symbols;
+mod unwind;
 
 pub use elf::DynamicTables;
 pub use foreign::{Arguments, Function, Pointer};
-pub use modules::{LoadedModule, ModuleName, await_loader, find_module, load_count, module_of};
+pub use modules::{
+    LoadedModule, ModuleName, await_loader, find_module, load_count, module_of, span_of,
+};
 pub use process::*;
 pub use symbols::{global_symbol, next_symbol};
+pub use unwind::{Callers, own_stack};

@@ -159,6 +159,17 @@ impl LoadedModule {
     }
 }
 
+/// The addresses of the first loaded file that `wanted` accepts. Empty if there is none.
+pub fn span_of(wanted: impl Fn(ModuleName, &LoadedModule) -> bool) -> Range<usize> {
+    let mut span = 0..0;
+    find_module(|module, loaded| {
+        wanted(module, loaded)
+            .then(|| span = loaded.span())
+            .is_some()
+    });
+    span
+}
+
 pub fn module_of(address: usize) -> Option<ModuleName> {
     find_module(|_, loaded| loaded.contains(address))
 }

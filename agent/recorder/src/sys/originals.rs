@@ -23,6 +23,7 @@ macro_rules! originals {
 }
 
 originals! {
+    RAISE = c"raise";
     ALARM = c"alarm"; UALARM = c"ualarm"; SETITIMER = c"setitimer";
     SIGACTION = c"sigaction"; SIGNAL = c"signal"; ISO_SIGNAL = c"__sysv_signal";
     POSIX_EXIT = c"_exit"; ISO_EXIT = c"_Exit"; DLADDR = c"dladdr";

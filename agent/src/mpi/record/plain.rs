@@ -42,6 +42,10 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: RawArray, limit: usize)
     (items.len() == length).then_some(items)
 }
 
+pub fn read_one<T: Plain>(memory: &impl Memory, address: u64) -> Option<T> {
+    read_table(memory, RawArray { address, length: 1 }, 1)?.pop()
+}
+
 #[cfg(test)]
 pub fn bytes_of<T: Plain>(items: &[T]) -> &[u8] {
     #[allow(unsafe_code)]

@@ -1,35 +1,140 @@
 //! The places in the program at which recorded calls were made.
+//!
+//! A site is a return address, or points to a Python line or to a node of a call path.
+
+use std::collections::HashMap;
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::{BinaryAddress, role};
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
-use whyhang_model::{CodeAddress, ModuleRole};
+use whyhang_model::{CallPath, CodeAddress, ModuleRole};
+use whyhang_recorder_abi::layout::{MAX_PATH_FRAMES, PATH_SITE, PathNode};
 use whyhang_recorder_abi::python::layout::PYTHON_SITE;
-use whyhang_target::memory::Memory;
+use whyhang_target::memory::{Backed, Copies, Memory};
+
+use super::plain::{plain, read_one};
 
 const MAX_TEXT_BYTES: usize = 2 * (4 * 4096 + 1);
+/// Most names and paths are shorter than this, together.
+const USUAL_TEXT_BYTES: usize = 512;
 
-/// `site` is a return address, or points to a Python line. None for a call that came through a
-/// language binding, which is no line of the user's.
+plain!(PathNode);
+
+/// The innermost line of the user's own code, or else of a library's. None if all that is known
+/// is a place in a language binding.
 pub fn resolve(
     site: u64,
     space: &AddressSpace,
     wanted: &mut SymbolRequests,
 ) -> Option<CodeAddress> {
-    if let Some(line) = python_line(site, &space.memory) {
-        return Some(wanted.add_line(line));
-    }
-    let place = space.place(site.checked_sub(1)?)?;
-    (place.binary.module.role != ModuleRole::Mpi).then(|| {
-        wanted.add(&place);
-        place.address()
-    })
+    let nothing = Copies::default();
+    let frames = SiteReader::new(space, Backed::new(&nothing, &space.memory)).frames(site);
+    let shown = || frames.iter().filter(|frame| frame.is_shown());
+    let own = shown().find(|frame| frame.role() == ModuleRole::Program);
+    Some(own.or(shown().next())?.request(wanted))
 }
 
-/// None if `site` is an address in native code.
-fn python_line(site: u64, memory: &impl Memory) -> Option<ScriptLine> {
-    let address = (site & PYTHON_SITE != 0).then_some(site & !PYTHON_SITE)?;
-    let bytes = memory.bytes(address, 4 + MAX_TEXT_BYTES);
+/// Of a point-to-point call from the executable itself, only the innermost frame is known.
+pub fn path(site: u64, space: &AddressSpace, wanted: &mut SymbolRequests) -> CallPath {
+    let nothing = Copies::default();
+    SiteReader::new(space, Backed::new(&nothing, &space.memory)).path(site, wanted)
+}
+
+#[derive(Clone)]
+pub enum RecordedFrame {
+    Native(BinaryAddress, ModuleRole),
+    Python(ScriptLine),
+}
+
+impl RecordedFrame {
+    fn role(&self) -> ModuleRole {
+        match self {
+            Self::Native(_, role) => *role,
+            Self::Python(line) => role::of_script(&line.path),
+        }
+    }
+
+    /// False for the recorder, MPI and its bindings, and the interpreter.
+    fn is_shown(&self) -> bool {
+        !matches!(self.role(), ModuleRole::Mpi | ModuleRole::Interpreter)
+    }
+
+    pub fn request(&self, wanted: &mut SymbolRequests) -> CodeAddress {
+        match self {
+            Self::Python(line) => wanted.add_line(line.clone()),
+            Self::Native(place, _) => {
+                wanted.add(place);
+                place.address()
+            }
+        }
+    }
+}
+
+/// Reads many sites of one rank. What they point to never changes.
+pub struct SiteReader<'a, M> {
+    space: &'a AddressSpace,
+    memory: M,
+    known: HashMap<u64, Option<RecordedFrame>>,
+}
+
+impl<'a, M: Memory> SiteReader<'a, M> {
+    pub fn new(space: &'a AddressSpace, memory: M) -> Self {
+        let known = HashMap::new();
+        Self {
+            space,
+            memory,
+            known,
+        }
+    }
+
+    pub fn path(&mut self, site: u64, wanted: &mut SymbolRequests) -> CallPath {
+        let frames = self.frames(site).into_iter().rev();
+        let shown = (frames.filter(RecordedFrame::is_shown))
+            .skip_while(|frame| frame.role() == ModuleRole::Runtime);
+        CallPath(shown.map(|frame| frame.request(wanted)).collect())
+    }
+
+    /// Innermost first, with those of bindings.
+    pub fn frames(&mut self, site: u64) -> Vec<RecordedFrame> {
+        let (mut frames, mut pending) = (Vec::new(), vec![site]);
+        // Native frames, Python's, and the node that joins them.
+        for _ in 0..=2 * MAX_PATH_FRAMES {
+            let Some(site) = pending.pop() else { break };
+            if site & PATH_SITE == 0 {
+                frames.extend(self.frame(site, None));
+            } else if let Some(node) = read_one::<PathNode>(&self.memory, site & !PATH_SITE) {
+                pending.extend(Some(node.callers).filter(|&callers| callers != 0));
+                match node.frame & PATH_SITE {
+                    0 => frames.extend(self.frame(node.frame, Some(node.offset))),
+                    _ => pending.push(node.frame),
+                }
+            }
+        }
+        frames
+    }
+
+    fn frame(&mut self, site: u64, offset: Option<u64>) -> Option<RecordedFrame> {
+        let read = || match site & PYTHON_SITE {
+            0 => {
+                let place = self.space.place(site.checked_sub(1)?)?;
+                // Else its library has been unloaded, and another has taken its place.
+                (offset.is_none_or(|offset| offset.wrapping_sub(1) == place.offset))
+                    .then_some(())?;
+                let role = role::shown(&place.binary.module).role;
+                Some(RecordedFrame::Native(place, role))
+            }
+            _ => python_line(site & !PYTHON_SITE, &self.memory).map(RecordedFrame::Python),
+        };
+        self.known.entry(site).or_insert_with(read).clone()
+    }
+}
+
+fn python_line(address: u64, memory: &impl Memory) -> Option<ScriptLine> {
+    let is_whole = |bytes: &Vec<u8>| bytes.iter().skip(4).filter(|&&byte| byte == 0).count() > 1;
+    let mut attempts = [USUAL_TEXT_BYTES, MAX_TEXT_BYTES].into_iter();
+    let bytes =
+        attempts.find_map(|length| Some(memory.bytes(address, 4 + length)).filter(is_whole))?;
     let (&number, texts) = bytes.split_first_chunk()?;
     let mut texts = texts.split(|&byte| byte == 0).map(String::from_utf8_lossy);
     Some(ScriptLine {

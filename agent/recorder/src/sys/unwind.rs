@@ -1,0 +1,109 @@
+//! The calling thread's stack, and the return addresses on it.
+#![allow(unsafe_code)]
+
+use core::ffi::{c_int, c_void};
+use core::ops::Range;
+
+use crate::arch::thread_descriptor;
+
+const KEEP_UNWINDING: c_int = 0;
+const END_OF_STACK: c_int = 5;
+const WORD: usize = size_of::<usize>();
+
+// GCC's unwinder, as a hidden copy. Loading `libgcc_s` would take the place of a newer one that the
+// program may load later.
+#[cfg_attr(standalone, link(name = "gcc_eh"))]
+unsafe extern "C" {
+    fn _Unwind_Backtrace(
+        visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
+        data: *mut c_void,
+    ) -> c_int;
+    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+}
+
+/// Room for a `pthread_attr_t`.
+type Attributes = [u64; 16];
+
+#[link(name = "pthread")]
+unsafe extern "C" {
+    fn pthread_getattr_np(thread: usize, attributes: &mut Attributes) -> c_int;
+    fn pthread_attr_getstack(attributes: &Attributes, low: &mut usize, size: &mut usize) -> c_int;
+    fn pthread_attr_destroy(attributes: &mut Attributes) -> c_int;
+}
+
+/// Where the stack that the thread began with lies.
+#[cold]
+pub fn own_stack() -> Option<Range<usize>> {
+    let (mut attributes, mut low, mut size) = ([0; 16], 0, 0);
+    // SAFETY: the attributes are read and destroyed only once they have been filled.
+    unsafe {
+        if pthread_getattr_np(thread_descriptor(), &mut attributes) == 0 {
+            pthread_attr_getstack(&attributes, &mut low, &mut size);
+            pthread_attr_destroy(&mut attributes);
+        }
+    }
+    (size > 0).then(|| low..low.saturating_add(size))
+}
+
+/// The thread's own stack, from the return address of a call that is under way to its outer end.
+#[derive(Clone, Copy)]
+pub struct Callers {
+    start: usize,
+    length: usize,
+}
+
+impl Callers {
+    /// None on another stack, such as a coroutine's or a signal handler's. Nothing says where that
+    /// ends, and unwinding past its end may crash.
+    #[inline(always)]
+    pub fn on(stack: Range<usize>, return_address: &u64) -> Option<Self> {
+        let start = &raw const *return_address as usize;
+        stack.contains(&start).then(|| Self {
+            start,
+            length: (stack.end - start).min(u32::MAX as usize),
+        })
+    }
+
+    #[inline(always)]
+    pub fn start(self) -> usize {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn word(self, offset: u32) -> Option<u64> {
+        // SAFETY: it lies on this thread's stack, above a frame that is in use.
+        let read = || unsafe { ((self.start + offset as usize) as *const u64).read_volatile() };
+        (offset as usize + WORD <= self.length).then(read)
+    }
+
+    /// Gives `visit` the offset and the value of each return address, innermost first, until it
+    /// says no, or a frame has no unwind table.
+    pub fn unwind<F: FnMut(u32, u64) -> bool>(self, visit: F) {
+        extern "C" fn step<F: FnMut(u32, u64) -> bool>(
+            context: *mut c_void,
+            walk: *mut c_void,
+        ) -> c_int {
+            // SAFETY: this is the pair that is made below, and the context is the unwinder's own.
+            let ((callers, visit), address, frame) = unsafe {
+                (
+                    &mut *walk.cast::<(Callers, F)>(),
+                    _Unwind_GetIP(context) as u64,
+                    _Unwind_GetCFA(context),
+                )
+            };
+            // The recorder's own frames come first.
+            let Some(offset) = frame.checked_sub(callers.start + WORD) else {
+                return KEEP_UNWINDING;
+            };
+            let offset = u32::try_from(offset).ok();
+            match offset.filter(|&at| address != 0 && callers.word(at) == Some(address)) {
+                Some(offset) if visit(offset, address) => KEEP_UNWINDING,
+                _ => END_OF_STACK,
+            }
+        }
+        let mut walk = (self, visit);
+        // SAFETY: the pair outlives the call.
+        unsafe { _Unwind_Backtrace(step::<F>, (&raw mut walk).cast()) };
+    }
+}
