@@ -20,8 +20,11 @@ pub fn render(report: &Report) -> String {
     verdict(&mut page, report);
     for (index, finding) in report.diagnosis().findings.iter().enumerate() {
         page.blank();
-        if index > 0 || report.verdict() == Verdict::Running {
+        if index > 0 || !has_finding_as_headline(report) {
             page.paragraph(STRONG, "", &format!("Also: {}.", finding.summary));
+            if let Some(consequence) = &finding.consequence {
+                page.paragraph(PLAIN, "", consequence);
+            }
             page.blank();
         }
         for origin in &finding.origins {
@@ -88,13 +91,19 @@ pub fn render(report: &Report) -> String {
 fn verdict(page: &mut Page, report: &Report) {
     let (headline, basis) = headline(report);
     page.paragraph(STRONG, "", &headline);
-    let first = report.diagnosis().findings.first();
+    let first = (report.diagnosis().findings.first()).filter(|_| has_finding_as_headline(report));
     if let Some(consequence) = first.and_then(|first| first.consequence.as_ref()) {
         page.paragraph(PLAIN, "", consequence);
     }
     if let Some(basis) = basis {
         page.paragraph(FAINT, "", &basis);
     }
+}
+
+/// What is wrong in a running job is a remark, unless its running is the fault.
+pub fn has_finding_as_headline(report: &Report) -> bool {
+    let first = report.diagnosis().findings.first();
+    report.verdict() != Verdict::Running || first.is_some_and(|it| it.kind == FindingKind::Livelock)
 }
 
 /// `Deadlock:`
@@ -182,6 +191,10 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
                 ),
             },
         ),
+        Verdict::Running if has_finding_as_headline(report) => {
+            let basis = "The ranks still make MPI calls, so the loop may yet end.";
+            (format!("{}.", report.summary()), basis.to_owned())
+        }
         Verdict::Running => (
             match diagnosis.progressing.is_empty() {
                 true => format!("{} moved outside MPI.", english::ranks(&diagnosis.moving)),

@@ -131,11 +131,7 @@ impl MpiCall<'_> {
         } else {
             1
         };
-        let (abi, requests, site) = (
-            self.abi,
-            self.arguments.pointer(many.into()),
-            self.site(),
-        );
+        let (abi, requests, site) = (self.abi, self.arguments.pointer(many.into()), self.site());
         let handles = &mut self.thread.private().handles;
         with_state(|state| {
             handles.resize(count)?;

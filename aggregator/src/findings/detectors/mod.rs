@@ -12,7 +12,7 @@ mod handled_exceptions;
 mod held_gil;
 mod holdings;
 pub mod job_exit;
-mod livelock;
+pub mod livelock;
 mod mpi_errors;
 mod odd_ranks;
 mod outside_waits;

@@ -4,10 +4,10 @@ use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{List, PageBuilder, function, json_name, name, sentence};
-use crate::findings::{self, FindingKind, Mention, Verdict};
+use crate::findings::{self, FindingKind, Mention};
 use crate::render::page::Page;
 use crate::render::variables::{self, VariableRow};
-use crate::render::{hosts, waves};
+use crate::render::{hosts, text, waves};
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::wording::english;
@@ -51,10 +51,10 @@ pub struct Excerpt {
 
 impl PageBuilder<'_, '_> {
     pub(super) fn findings(&mut self) -> List<FindingSection> {
-        let is_running = self.report.verdict() == Verdict::Running;
+        let has_headline = text::has_finding_as_headline(self.report);
         let all = self.report.diagnosis().findings.iter().enumerate();
         self.list(all, "more finding", |builder, (index, finding)| {
-            builder.finding(finding, index == 0 && !is_running)
+            builder.finding(finding, index == 0 && has_headline)
         })
     }
 
