@@ -12,7 +12,3 @@ pub fn begin() {
         sites::begin();
     }
 }
-
-pub fn site(return_address: u64) -> u64 {
-    return_address
-}

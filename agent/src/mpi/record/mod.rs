@@ -5,7 +5,7 @@ pub mod histories;
 mod indirect_calls;
 mod install;
 pub mod plain;
-mod sites;
+pub mod sites;
 mod summary;
 mod tables;
 
