@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
+use crate::{History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
 
 /// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
 /// visits every one. Threads, operations, channels and messages count, and so do the members of
@@ -33,6 +33,7 @@ impl Snapshot {
             .chain(self.gaps.values());
         self.size <= MAX_RANKS
             && sets.all(is_inside)
+            && self.histories.keys().all(History::is_consistent)
             && self.expanded_entries() <= MAX_EXPANDED_ENTRIES
             && are_disjoint(&self.states)
             && are_disjoint(&self.messages)
