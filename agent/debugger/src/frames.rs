@@ -198,7 +198,7 @@ impl Frames {
             frames: &self.stack,
             frame: frame.map_or(0, |frame| frame.physical),
             inlined_below: frame.map_or(0, |frame| frame.inlined_below),
-            extra_registers: &ExtraRegisters::read(self.tid()),
+            extra_registers: Some(&ExtraRegisters::read(self.tid())),
         })
     }
 }

@@ -72,7 +72,7 @@ impl Expression {
     }
 
     /// In the frame's language if it can be read so, and else in the other.
-    fn tree(&self, state: &RankState) -> Result<Cow<'_, Node>> {
+    pub(crate) fn tree(&self, state: &RankState) -> Result<Cow<'_, Node>> {
         let parsed = match state.is_fortran() {
             true => self.as_fortran.as_ref().or(self.as_c.as_ref()),
             false => self.as_c.as_ref().or(self.as_fortran.as_ref()),

@@ -13,7 +13,7 @@
 //! | `objects` | makes typed values, and reaches their members and elements |
 //! | `formatting` | prints values as gdb does |
 //! | `evaluation` | applies a tree's operators to values |
-//! | `expression`, `variables` | are the interface |
+//! | `expression`, `readings`, `variables` | are the interface |
 
 mod arch;
 mod error;
@@ -23,6 +23,7 @@ mod formatting;
 mod locations;
 mod memo;
 mod objects;
+mod readings;
 mod scopes;
 mod state;
 mod syntax;
@@ -31,5 +32,6 @@ mod variables;
 
 pub use self::evaluation::assign::PendingWrite;
 pub use self::expression::{Expression, Watched};
+pub use self::readings::{Meaning, Occurrence};
 pub use self::state::FrameContext;
 pub use self::variables::{Variables, returned, variables};

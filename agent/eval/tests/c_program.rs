@@ -55,7 +55,7 @@ fn in_frame(test: impl FnOnce(&FrameContext)) -> Result<(), Box<dyn std::error::
         frames: &frames,
         frame: own.ok_or("no frame of the program")?,
         inlined_below: 0,
-        extra_registers: &ExtraRegisters::read(pid),
+        extra_registers: Some(&ExtraRegisters::read(pid)),
     });
     Ok(())
 }

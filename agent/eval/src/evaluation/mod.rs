@@ -114,7 +114,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Keywords and macros that debug information does not have.
-    fn constant(&self, name: &str) -> Option<Object> {
+    pub fn constant(&self, name: &str) -> Option<Object> {
         let real = |value| Scalar::Real(value).to(&Type::real(Real::Double));
         let value = match name {
             _ if self.state.is_fortran() => return None,
@@ -250,7 +250,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// A built-in function, unless the program has a variable of that name.
-    fn intrinsic(&self, callee: &Node) -> Option<Intrinsic> {
+    pub fn intrinsic(&self, callee: &Node) -> Option<Intrinsic> {
         let Node::Name(name) = callee else {
             return None;
         };

@@ -79,7 +79,7 @@ pub fn split_last(name: &str) -> (Option<&str>, &str) {
     (None, name)
 }
 
-fn is_called(die: Die, name: &str) -> bool {
+pub fn is_called(die: Die, name: &str) -> bool {
     die.name().is_some_and(|own| {
         own == name
             || (own.eq_ignore_ascii_case(name) && Language::of(die) == Some(Language::Fortran))

@@ -38,11 +38,14 @@ pub struct FrameContext<'a> {
     pub frame: usize,
     /// How many of the functions inlined at its address lie below the chosen function.
     pub inlined_below: usize,
-    pub extra_registers: &'a ExtraRegisters,
+    /// None if the thread is not stopped, and only a copy of its stack is at hand.
+    pub extra_registers: Option<&'a ExtraRegisters>,
 }
 
 pub struct RankState<'a> {
     pub space: &'a AddressSpace,
+    /// That of `space`, unless a copy of a stack lies over it.
+    pub source: &'a dyn Memory,
     /// None where only names are looked up.
     pub context: Option<&'a FrameContext<'a>>,
     pub binary: Option<&'static IndexedBinary>,
@@ -62,6 +65,7 @@ impl<'a> RankState<'a> {
         let scope = place.and_then(|place| FunctionScope::at(place, inlined_below));
         Self {
             space,
+            source: &space.memory,
             context: None,
             binary: place.map(|place| IndexedBinary::of(&place.binary)),
             language: scope.as_ref().map_or(Language::C, |scope| scope.language),
@@ -123,11 +127,11 @@ impl<'a> RankState<'a> {
         let (page, within) = (address & !(PAGE - 1), (address % PAGE) as usize);
         let mut pages = self.pages.borrow_mut();
         if within + length > PAGE as usize {
-            return self.space.memory.bytes(address, length);
+            return self.source.bytes(address, length);
         } else if pages.len() >= MAX_CACHED_PAGES {
             pages.clear();
         }
-        let fetch = || self.space.memory.bytes(page, PAGE as usize);
+        let fetch = || self.source.bytes(page, PAGE as usize);
         let tail = pages.entry(page).or_insert_with(fetch).get(within..);
         let tail = tail.unwrap_or_default();
         tail[..length.min(tail.len())].to_vec()
@@ -161,11 +165,8 @@ impl<'a> RankState<'a> {
         } else if !self.is_innermost(frame) {
             return Err(OPTIMIZED_OUT);
         }
-        let bytes = self
-            .context
-            .ok_or(OPTIMIZED_OUT)?
-            .extra_registers
-            .float(number);
+        let extra = self.context.and_then(|context| context.extra_registers);
+        let bytes = extra.ok_or(OPTIMIZED_OUT)?.float(number);
         Ok(bytes.ok_or(IN_WIDE_REGISTER)?.to_vec())
     }
 

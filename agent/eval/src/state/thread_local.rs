@@ -11,11 +11,8 @@ use crate::scopes::binary::IndexedBinary;
 
 impl RankState<'_> {
     pub fn thread_local(&self, binary: &'static IndexedBinary, offset: u64) -> Result<u64> {
-        let pointer = self
-            .context
-            .ok_or(OPTIMIZED_OUT)?
-            .extra_registers
-            .thread_pointer;
+        let extra = self.context.and_then(|context| context.extra_registers);
+        let pointer = extra.ok_or(OPTIMIZED_OUT)?.thread_pointer;
         if pointer == 0 {
             return Err(EvalError::Absent(Absence::NotAllocated));
         }

@@ -1,0 +1,196 @@
+//! From a divergence to its branches, and to the variables that are worth reading.
+
+use std::collections::BTreeSet;
+
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_model::{
+    Branch, BranchKind, CallPath, Divergence, Reading, SourceLine, Variable, VariableRole,
+};
+
+use crate::candidates::{self, Candidate};
+use crate::code::Code;
+use crate::graph::search::{self, Loop};
+use crate::graph::{FlowGraph, NodeKind};
+use crate::paths::{self, Site};
+use crate::supergraph::{Activation, Supergraph};
+use crate::values::{Probe, Scope, ThreadView};
+
+const MAX_BRANCHES: usize = 4;
+/// Of one branch.
+const MAX_OPERANDS: usize = 6;
+/// Of one path, and of one loop.
+const MAX_COUNTERS: usize = 8;
+const MAX_COUNTERS_OF_LOOP: usize = 3;
+const MAX_IN_LOOP: usize = 12;
+/// The statements of a loop that are searched for its variables, and the exits that are looked at.
+const MAX_LOOP_NODES: usize = 256;
+const MAX_LOOP_CALLS: usize = 32;
+
+/// What the code alone says of a divergence. It is the same for all ranks of one program.
+#[derive(Default)]
+pub struct Answer {
+    /// The likeliest first.
+    pub branches: Vec<Branch>,
+    probes: Vec<Probe>,
+}
+
+impl Code {
+    /// `space` is that of any rank which runs the code of the paths.
+    pub fn answer(&self, space: &AddressSpace, divergence: &Divergence) -> Answer {
+        let sites = |path| paths::sites(self, space, path);
+        let mut answer = Answer::default();
+        let counted = match divergence {
+            Divergence::Paths {
+                last_common,
+                odd,
+                usual,
+            } => {
+                let paths = Vec::from_iter([odd, usual].into_iter().chain(last_common).map(sites));
+                answer.add_branches(space, candidates::between(self, space, &paths));
+                vec![odd, usual]
+            }
+            Divergence::Loop { calls } => {
+                let calls = Vec::from_iter(calls.iter().take(MAX_LOOP_CALLS));
+                let paths = Vec::from_iter(calls.iter().copied().map(sites));
+                self.add_loop(&mut answer, space, &paths);
+                calls
+            }
+        };
+        (answer.probes).extend(counted.iter().flat_map(|it| self.loop_counters(space, it)));
+        let mut seen = BTreeSet::new();
+        (answer.probes).retain(|probe| seen.insert(probe.variable.clone()));
+        answer
+    }
+
+    /// Those of the loops around a path's calls, the innermost first. Each has the line of the head
+    /// of its loop. Without the source, none are known.
+    pub fn loop_counters(&self, space: &AddressSpace, path: &CallPath) -> Vec<Probe> {
+        let hops = paths::source_hops(self, &paths::sites(self, space, path));
+        let mut probes = Vec::new();
+        for hop in hops.iter().rev() {
+            let (Some(function), Some(graph), Some(&node)) =
+                (&hop.function, &hop.graph, hop.nodes.first())
+            else {
+                continue;
+            };
+            for found in search::loops_around(&graph.successors(), node) {
+                let head = &graph.nodes[found.head];
+                if let NodeKind::LoopHead { counters } = &head.kind
+                    && let Some(line) = &function.line(*head.lines.start())
+                {
+                    let scope = Scope {
+                        space,
+                        function,
+                        line,
+                    };
+                    let probe = |name: &String| scope.probe(name, VariableRole::LoopCounter);
+                    probes.extend(counters.iter().take(MAX_COUNTERS_OF_LOOP).filter_map(probe));
+                }
+            }
+        }
+        probes.truncate(MAX_COUNTERS);
+        probes
+    }
+
+    /// Adds the innermost loop around all `paths` that need not end by itself.
+    fn add_loop(&self, answer: &mut Answer, space: &AddressSpace, paths: &[Vec<Site>]) {
+        let from_source = Vec::from_iter(paths.iter().map(|it| paths::source_hops(self, it)));
+        let from_machine = Vec::from_iter(paths.iter().map(|it| paths::machine_hops(self, it, false)));
+        let mut graphs = [from_source, from_machine].map(|hops| Supergraph::new(&hops));
+        if graphs[0].as_ref().is_some_and(|it| it.has_lost_calls) {
+            graphs.reverse();
+        }
+        for activation in graphs.iter().flatten().flat_map(|it| it.activations.iter().rev()) {
+            let Some(calls) = activation.calls.iter().copied().collect::<Option<Vec<_>>>() else {
+                continue;
+            };
+            let loops = search::loops_around(&activation.graph.successors(), calls[0]);
+            for found in loops.iter().filter(|it| calls.iter().all(|&at| it.holds[at])) {
+                let exit = |node| Candidate::at(self, activation, node, BranchKind::LoopExit);
+                let exits = exits_of(&activation.graph, found).into_iter();
+                let exits = Vec::from_iter(exits.filter_map(exit));
+                if !exits.iter().any(|it| it.has_constant_bounds(space)) {
+                    answer.add_branches(space, exits);
+                    answer.add_loop_variables(space, activation, found, &calls);
+                    return;
+                }
+            }
+        }
+    }
+}
+
+/// The nodes that leave a loop, other than to end the program by force.
+fn exits_of(graph: &FlowGraph, found: &Loop) -> Vec<usize> {
+    let goes_on = graph.select(|node| {
+        node.exit.is_some() || node.call().is_some_and(|it| it.name == "mpi_finalize")
+    });
+    let previous = search::reversed(&graph.successors());
+    let survives = search::distances(&previous, &goes_on, |_| Some(0));
+    let is_exit = |&node: &usize| {
+        let mut next = graph.nodes[node].next.iter();
+        found.holds[node] && next.any(|&to| !found.holds[to] && survives[to].is_some())
+    };
+    Vec::from_iter((0..graph.nodes.len()).filter(is_exit).take(MAX_LOOP_NODES))
+}
+
+impl Answer {
+    fn add_branches(&mut self, space: &AddressSpace, mut candidates: Vec<Candidate>) {
+        let mut seen = BTreeSet::new();
+        candidates.retain(|it| seen.insert(it.branch.line.clone()));
+        for candidate in candidates.into_iter().take(MAX_BRANCHES) {
+            if let Some(test) = &candidate.test {
+                let (scope, mut probes) = (candidate.scope(space), Vec::new());
+                scope.add_probes(&mut probes, &test.operands, VariableRole::Operand, MAX_OPERANDS);
+                let condition = test.condition.as_ref();
+                if let Some(mut probe) = condition.and_then(|it| scope.probe(it, VariableRole::Condition)) {
+                    probe.is_truth = !test.is_selector;
+                    probes.push(probe);
+                }
+                self.probes.extend(probes);
+            }
+            self.branches.push(candidate.branch);
+        }
+    }
+
+    fn add_loop_variables(
+        &mut self,
+        space: &AddressSpace,
+        activation: &Activation,
+        found: &Loop,
+        calls: &[usize],
+    ) {
+        let (function, nodes) = (&activation.function, &activation.graph.nodes);
+        let members = nodes.iter().zip(&found.holds).filter(|(_, holds)| **holds);
+        let mut members = Vec::from_iter(members.map(|(node, _)| node));
+        // What the calls are given matters most.
+        members.sort_by_key(|node| !calls.iter().any(|&call| nodes[call].lines == node.lines));
+        let (mut probes, head) = (Vec::new(), function.line(*nodes[found.head].lines.start()));
+        for node in members.into_iter().take(MAX_LOOP_NODES) {
+            let operands = (node.statement().map(|it| &it.operands))
+                .or(node.test().map(|it| &it.operands));
+            if let Some((operands, line)) = operands.zip(function.line(*node.lines.end()).as_ref()) {
+                let scope = Scope {
+                    space,
+                    function,
+                    line,
+                };
+                scope.add_probes(&mut probes, operands, VariableRole::InLoop, MAX_IN_LOOP);
+            }
+        }
+        for (probe, head) in probes.iter_mut().zip(head.iter().cycle()) {
+            probe.variable.line = head.clone();
+        }
+        self.probes.extend(probes);
+    }
+
+    /// The lines of the branches and of the variables.
+    pub fn lines(&self) -> BTreeSet<&SourceLine> {
+        let of_variables = self.probes.iter().map(|probe| &probe.variable.line);
+        BTreeSet::from_iter(self.branches.iter().map(|it| &it.line).chain(of_variables))
+    }
+
+    pub fn values(&self, thread: &ThreadView) -> Vec<(Variable, Reading)> {
+        let read = |probe: &Probe| Some((probe.variable.clone(), probe.read(thread)?));
+        self.probes.iter().filter_map(read).collect()
+    }
+}
