@@ -3,27 +3,36 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use whyhang_branches::{Answer, Code, ThreadView};
+use whyhang_branches::{Code, ThreadView};
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_model::{Decision, ModuleId, Rank, RankSet, Reading, Snapshot, Symbols, Variable};
+use whyhang_model::{Branch, Decision, Divergence, ModuleId, Rank, RankSet, Reading, Snapshot, Symbols, Variable};
 use whyhang_protocol::DecisionQuery;
 use whyhang_target::sync::lock;
 
 use super::thread::UnwoundThread;
-use crate::python::PythonReader;
+use crate::python::{PythonBranches, PythonReader};
 
 /// Shared by all ranks of a host.
 pub struct DecisionRequest {
     query: DecisionQuery,
+    owner: Option<u32>,
     code: Code,
     /// By those of the query's binaries that a rank has, since a job may run several programs.
-    answers: Mutex<BTreeMap<BTreeSet<ModuleId>, Arc<OnceLock<Arc<Answers>>>>>,
+    answers: Mutex<BTreeMap<BTreeSet<ModuleId>, LazyAnswers>>,
 }
 
-/// What the code says of the query's divergences, in their order.
+type LazyAnswers = Arc<OnceLock<Arc<Answers>>>;
+
+/// What the code says of the query's divergences.
 struct Answers {
-    native: Vec<Answer>,
+    /// In their order.
+    all: Vec<Answer>,
     excerpts: Symbols,
+}
+
+enum Answer {
+    Native(whyhang_branches::Answer),
+    Python(PythonBranches),
 }
 
 impl DecisionRequest {
@@ -31,22 +40,49 @@ impl DecisionRequest {
     pub fn new(query: &DecisionQuery, owner: Option<u32>) -> Self {
         Self {
             query: query.clone(),
+            owner,
             code: Code::new(owner),
             answers: Mutex::default(),
         }
     }
 
-    fn answers(&self, space: &AddressSpace) -> Arc<Answers> {
+    fn answers(&self, space: &AddressSpace, python: &PythonReader) -> Arc<Answers> {
         let modules = space.maps.code().map(|(_, file)| space.binary(file).id);
         let modules = modules.filter(|id| self.query.symbols.modules.contains_key(id));
         let modules = modules.collect();
         let slot = Arc::clone(lock(&self.answers).entry(modules).or_default());
         Arc::clone(slot.get_or_init(|| {
             let divergences = self.query.divergences.iter();
-            let native = Vec::from_iter(divergences.map(|it| self.code.answer(space, it)));
-            let excerpts = self.code.excerpts(native.iter().flat_map(Answer::lines));
-            Arc::new(Answers { native, excerpts })
+            let all = Vec::from_iter(divergences.map(|it| self.answer(it, space, python)));
+            let mut excerpts = Symbols::default();
+            for answer in &all {
+                excerpts.merge(match answer {
+                    Answer::Native(it) => self.code.excerpts(it.lines().into_iter()),
+                    Answer::Python(it) => it.excerpts.clone(),
+                });
+            }
+            Arc::new(Answers { all, excerpts })
         }))
+    }
+
+    /// Where a script calls the program's own native code, that has the innermost loop.
+    fn answer(&self, divergence: &Divergence, space: &AddressSpace, python: &PythonReader) -> Answer {
+        let native = self.code.answer(space, divergence);
+        let is_native = |script: &PythonBranches| {
+            let is_loop = matches!(divergence, Divergence::Loop { .. });
+            !native.branches.is_empty() && (is_loop || script.branches.is_empty())
+        };
+        let script = python.branches(divergence, &self.query.symbols, self.owner);
+        (script.filter(|it| !is_native(it))).map_or(Answer::Native(native), Answer::Python)
+    }
+}
+
+impl Answer {
+    fn branches(&self) -> &[Branch] {
+        match self {
+            Self::Native(answer) => &answer.branches,
+            Self::Python(answer) => &answer.branches,
+        }
     }
 }
 
@@ -63,16 +99,20 @@ impl DecisionReader {
         &mut self,
         request: &DecisionRequest,
         thread: &UnwoundThread,
-        _python: &PythonReader,
+        python: &PythonReader,
     ) {
-        let answers = (self.answers).get_or_insert_with(|| request.answers(thread.space));
+        let answers = (self.answers).get_or_insert_with(|| request.answers(thread.space, python));
         if !request.query.with_values {
             return;
         }
         let (rank, stack) = (thread.process.rank, &thread.stack.frames);
         let view = ThreadView::new(&request.code, rank, thread.space, thread.memory, stack);
-        for (index, answer) in answers.native.iter().enumerate() {
-            for (variable, reading) in answer.values(&view) {
+        for (index, answer) in answers.all.iter().enumerate() {
+            let values = match answer {
+                Answer::Native(answer) => answer.values(&view),
+                Answer::Python(answer) => python.values(answer, thread.capture.tid, thread.space),
+            };
+            for (variable, reading) in values {
                 // Only one of the threads may have the variable's frame.
                 let known = self.values.entry((index, variable)).or_insert(reading);
                 if *known == Reading::FrameReturned || (reading.is_known() && !known.is_known()) {
@@ -97,7 +137,7 @@ impl DecisionReader {
             let own = self.values.iter().filter(|((of, _), _)| *of == index);
             let values = own.map(|((_, it), reading)| ((it.clone(), *reading), RankSet::from(rank)));
             let decision = Decision {
-                branches: answers.native[index].branches.clone(),
+                branches: answers.all[index].branches().to_vec(),
                 values: values.collect(),
             };
             part.decisions.insert(divergence.clone(), decision);
