@@ -1,11 +1,13 @@
 //! `MPI_Init`, `MPI_Finalize` and `MPI_Abort`.
 
 use core::ffi::c_int;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use whyhang_recorder_abi::layout::{self, MpiObject, RecordHeader, RecordedFailure};
 
 use super::call::MpiCall;
-use super::{callbacks, strict};
+use super::{callbacks, errors, strict};
 use crate::containers::{Zeroable, hash_words};
 use crate::library::{MpiAbi, MpiLibrary, Query};
 use crate::record::{Members, Settings, with_state};
@@ -14,6 +16,13 @@ use crate::sys::{Arguments, Function};
 use crate::{agent, debugger, python, record, sys};
 
 const THREAD_MULTIPLE: i32 = 3;
+
+static HAS_CALLED_INIT: AtomicBool = AtomicBool::new(false);
+
+/// It or `MPI_Session_init`, whether or not recording has begun.
+pub fn has_called_init() -> bool {
+    HAS_CALLED_INIT.load(Relaxed)
+}
 
 /// Before MPI starts, which may go on to allow any tracer, and must not be overridden.
 pub fn allow_agent() {
@@ -30,6 +39,7 @@ pub fn initialise(
     library: MpiLibrary,
     intercept_all: fn(),
 ) -> c_int {
+    HAS_CALLED_INIT.store(true, Relaxed);
     allow_agent();
     let handled = runtime_handlers::handled_signals();
     let code = next.forward(arguments);
@@ -43,6 +53,7 @@ pub fn initialise(
 /// A session may allow threads, whatever `MPI_Init` was asked for.
 #[cold]
 pub fn open_session(next: Function, arguments: &Arguments) -> c_int {
+    HAS_CALLED_INIT.store(true, Relaxed);
     record::raise_flag(RecordHeader::THREAD_MULTIPLE);
     next.forward(arguments)
 }
@@ -81,6 +92,9 @@ fn begin(library: MpiLibrary, intercept_all: fn()) -> Option<()> {
     }
     intercept_all();
     callbacks::watch_finalize(&abi);
+    if abi.is_open_mpi() {
+        errors::watch_fatal_handlers();
+    }
     timers::note_all();
     failure::catch_signals();
     python::begin();

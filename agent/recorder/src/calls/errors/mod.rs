@@ -1,23 +1,9 @@
-//! Holding a rank at an MPI error that its handler would end the job for.
+//! Holding a rank at an error for which the MPI library is about to end the job.
+//!
+//! No error handler is replaced, and MPI is not called. The recorder looks on as the library takes
+//! its own way out, so the program's handlers, the message and the exit status stay as they are.
 
-use core::ffi::c_int;
+mod exits;
+mod note;
 
-use whyhang_recorder_abi::calls::{CreatedObject, ObjectKind};
-
-use super::call::MpiCall;
-
-impl MpiCall<'_> {
-    pub fn set_errhandler(&mut self, _kind: ObjectKind) -> c_int {
-        self.run()
-    }
-
-    pub fn get_errhandler(&mut self, _kind: ObjectKind) -> c_int {
-        self.run()
-    }
-
-    /// For the object that the call has just made, at this position of its arguments.
-    pub fn watch_errors_of_created(&mut self, _product: CreatedObject, _at: usize) {}
-}
-
-/// Called once the library has been loaded, and before any of its code has run.
-pub fn watch_fatal_errors(_library: &crate::sys::DynamicTables) {}
+pub use exits::{watch_fatal_errors, watch_fatal_handlers};

@@ -1,0 +1,140 @@
+//! The MPI error at which a rank is held.
+
+mod arguments;
+mod classes;
+mod leaks;
+mod message;
+mod parameters;
+mod receives;
+
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_model::{CommunicatorId, MpiCall, MpiError, MpiErrorKind, Rank, Snapshot};
+use whyhang_recorder_abi::layout::{
+    CallSlot, MAX_ARGUMENTS, MpiObject, Operation, RawArray, RecordedError, RecordedFailure,
+};
+use whyhang_target::memory::Memory;
+
+use self::message::LibraryMessage;
+use super::plain::{plain, read_table};
+use super::{RankRecord, call_name};
+
+/// MPICH's messages have room for this many.
+const MAX_TEXT_BYTES: usize = 4096;
+/// Above the sizes to which the recorder lets its tables grow.
+const MAX_OBJECTS: usize = (1 << 16) + 1;
+const MAX_OPERATIONS: usize = 1 << 21;
+
+plain!(RecordedError);
+
+/// A recorded call that has failed.
+struct FailedCall<'a> {
+    name: MpiCall,
+    arguments: [u64; MAX_ARGUMENTS],
+    /// For each argument, the id of the object whose handle it is, or zero.
+    objects: [u64; MAX_ARGUMENTS],
+    slot: &'a CallSlot,
+    is_open_mpi: bool,
+    record: &'a RankRecord,
+    space: &'a AddressSpace,
+}
+
+pub fn add_to(
+    part: &mut Snapshot,
+    rank: Rank,
+    record: &RankRecord,
+    space: &AddressSpace,
+    wanted: &mut SymbolRequests,
+) {
+    if let Some(error) = read(record, space, wanted) {
+        part.mpi_errors.entry(error).or_default().insert(rank);
+    }
+}
+
+fn read(record: &RankRecord, space: &AddressSpace, wanted: &mut SymbolRequests) -> Option<MpiError> {
+    let RecordedFailure { kind, address, .. } = record.summary.header.failure;
+    (kind == RecordedFailure::ABORT && address != 0).then_some(())?;
+    let raw: RecordedError = read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()?;
+    let text = space.memory.string(raw.text, MAX_TEXT_BYTES);
+    let (said, kind) = match raw.kind {
+        RecordedError::MPICH_MESSAGE => {
+            let said = LibraryMessage::of_mpich(&text);
+            let class = classes::of_mpich(said.class);
+            (said, class)
+        }
+        kind => (
+            LibraryMessage::of_open_mpi(&text),
+            match kind {
+                RecordedError::BEFORE_INIT => MpiErrorKind::BeforeInit,
+                RecordedError::AFTER_FINALIZE => MpiErrorKind::AfterFinalize,
+                _ => classes::of_open_mpi(raw.code),
+            },
+        ),
+    };
+    let recorded = call_name(raw.call);
+    let mut error = MpiError {
+        call: said.call.clone().or_else(|| recorded.clone()),
+        kind,
+        message: said.detail.clone(),
+        object: None,
+        arguments: Vec::new(),
+        receives: Vec::new(),
+        leaks: Vec::new(),
+    };
+    let Some((name, slot)) = recorded.zip(record.summary.slots.get(raw.slot as usize)) else {
+        return Some(error);
+    };
+    let call = FailedCall {
+        name,
+        arguments: raw.arguments,
+        objects: raw.objects,
+        slot,
+        is_open_mpi: raw.kind != RecordedError::MPICH_MESSAGE,
+        record,
+        space,
+    };
+    // Otherwise the library or a callback has made another call within the recorded one.
+    if error.call.as_ref() == Some(&call.name) {
+        error.object = call.object();
+        if let Some(class) = error.class() {
+            error.arguments = arguments::invalid(&call, class);
+        }
+    }
+    if matches!(error.class(), Some(MpiError::TRUNCATE | MpiError::IN_STATUS)) {
+        receives::add_to(&mut error, &call, &said, wanted);
+    }
+    if error.is_unspecific() {
+        error.leaks = leaks::find(&call, wanted);
+    }
+    Some(error)
+}
+
+impl FailedCall<'_> {
+    /// The position of the argument that the standard gives this name.
+    fn position(&self, name: &str) -> Option<usize> {
+        parameters::of(&self.name).position(|parameter| parameter == name)
+    }
+
+    fn argument(&self, name: &str) -> Option<u64> {
+        self.arguments.get(self.position(name)?).copied()
+    }
+
+    fn object(&self) -> Option<CommunicatorId> {
+        let at = self.position("comm").or_else(|| self.position("win"))?;
+        let id = CommunicatorId(*self.objects.get(at)?);
+        self.record.communicators.contains_key(&id).then_some(id)
+    }
+
+    fn object_table(&self) -> Vec<MpiObject> {
+        let table = self.record.summary.header.objects;
+        read_table(&self.space.memory, table, MAX_OBJECTS).unwrap_or_default()
+    }
+
+    fn requests(&self) -> Vec<Operation> {
+        let table = self.record.summary.header.operations;
+        let mut cells: Vec<Operation> =
+            read_table(&self.space.memory, table, MAX_OPERATIONS).unwrap_or_default();
+        cells.retain(|cell| !matches!(cell.kind, Operation::NONE | Operation::LOCK));
+        cells
+    }
+}
