@@ -41,7 +41,10 @@ pub struct InvalidArgument {
 pub enum ArgumentValue {
     Number(i64),
     /// In a group of this size.
-    Rank { rank: i32, size: u32 },
+    Rank {
+        rank: i32,
+        size: u32,
+    },
     /// By its name, such as `MPI_COMM_NULL`.
     Constant(String),
     NullPointer,

@@ -97,10 +97,12 @@ pub fn watch_fatal_handlers() {
 
 #[unsafe(naked)]
 extern "C" fn observer<const INDEX: usize>() {
-    arch::observer_body!(observe, INDEX, ORIGINALS)
+    arch::observer_body!(whyhang_on_error, INDEX, ORIGINALS)
 }
 
-extern "C" fn observe(index: usize, arguments: &Arguments) {
+/// Agents know it by name, and show the stack without it and its observer.
+#[unsafe(no_mangle)]
+extern "C" fn whyhang_on_error(index: usize, arguments: &Arguments) {
     match OBSERVED.get(index).map(|entry| entry.1) {
         Some(Role::FatalHandler) => match arguments.pointer(1) {
             Pointer(0) => note::hold_uninitialized(arguments.pointer(2)),

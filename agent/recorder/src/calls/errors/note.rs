@@ -6,9 +6,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 use whyhang_recorder_abi::calls::CallId;
-use whyhang_recorder_abi::layout::{
-    MAX_ARGUMENTS, RecordHeader, RecordedError, RecordedFailure,
-};
+use whyhang_recorder_abi::layout::{MAX_ARGUMENTS, RecordHeader, RecordedError, RecordedFailure};
 
 use crate::calls::lifecycle;
 use crate::record::{ThreadSlot, with_state};

@@ -37,7 +37,9 @@ pub fn invalid(call: &FailedCall, class: &str) -> Vec<InvalidArgument> {
         class: class.trim_start_matches("MPI_ERR_"),
         library: (call.space).scope(|file| file.name().starts_with("libmpi")),
     };
-    let all = parameters::of(&call.name).zip(call.arguments).zip(call.objects);
+    let all = parameters::of(&call.name)
+        .zip(call.arguments)
+        .zip(call.objects);
     let judged = all.filter_map(|((name, word), object)| {
         let value = judge.fault(name, word, object)?;
         let name = name.trim_start_matches("new_").to_owned();
@@ -77,13 +79,16 @@ impl Judge<'_> {
             }
             ("TAG", _) if name.ends_with("tag") => {
                 let receives = name == "recvtag" || self.call.position("dest").is_none();
-                number(!(0..=LEAST_TAG_BOUND).contains(&int) && !(receives && int == ANY_TAG))
+                let lowest = if receives { ANY_TAG } else { 0 };
+                number(!(lowest..=LEAST_TAG_BOUND).contains(&int))
             }
             ("RANK" | "ROOT", "dest" | "source" | "root" | "rank" | "target_rank") => {
                 self.rank(name, int)
             }
             ("BUFFER" | "ARG", _) if is_buffer => self.buffer(name, word),
-            ("BASE" | "BUFFER" | "ARG", "base") => (word == 0).then_some(ArgumentValue::NullPointer),
+            ("BASE" | "BUFFER" | "ARG", "base") => {
+                (word == 0).then_some(ArgumentValue::NullPointer)
+            }
             ("SIZE" | "ARG", "size") | ("DISP" | "ARG", "target_disp") if (word as i64) < 0 => {
                 address()
             }
@@ -110,7 +115,11 @@ impl Judge<'_> {
         (self.handle(word, kind)).or((self.class == class).then_some(ArgumentValue::DeadHandle))
     }
 
-    fn handle(&self, word: u64, HandleType(null, symbol, bits): HandleType) -> Option<ArgumentValue> {
+    fn handle(
+        &self,
+        word: u64,
+        HandleType(null, symbol, bits): HandleType,
+    ) -> Option<ArgumentValue> {
         let (is_null, is_wrong) = match self.call.is_open_mpi {
             true => (
                 self.library.symbol(symbol) == Some(word),
@@ -140,7 +149,11 @@ impl Judge<'_> {
     }
 
     fn rank(&self, name: &str, rank: i32) -> Option<ArgumentValue> {
-        let (any_source, null_process) = if self.call.is_open_mpi { (-1, -2) } else { (-2, -1) };
+        let (any_source, null_process) = if self.call.is_open_mpi {
+            (-1, -2)
+        } else {
+            (-2, -1)
+        };
         let object = &self.call.record.communicators.get(&self.call.object()?)?;
         let size = match &object.remote_group {
             Some(remote) => remote.len() as u32,

@@ -33,13 +33,15 @@ pub fn find(call: &FailedCall, wanted: &mut SymbolRequests) -> Vec<Leak> {
         let site = sites::resolve(site, call.space, wanted);
         *by_place.entry((resource, origin, site)).or_default() += count;
     }
-    let leaks = by_place.into_iter().map(|((resource, origin, site), count)| Leak {
-        resource,
-        count,
-        total: live.len() as u64,
-        call: origin.and_then(call_name),
-        site,
-    });
+    let leaks = by_place
+        .into_iter()
+        .map(|((resource, origin, site), count)| Leak {
+            resource,
+            count,
+            total: live.len() as u64,
+            call: origin.and_then(call_name),
+            site,
+        });
     let mut leaks = Vec::from_iter(leaks);
     leaks.sort_by_key(|leak| Reverse(leak.count));
     leaks.truncate(MAX_LEAKS);

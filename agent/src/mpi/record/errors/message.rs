@@ -86,7 +86,10 @@ mod tests {
     #[test]
     fn a_message_without_a_call_is_kept_and_bounded() {
         let said = LibraryMessage::of_mpich("Abort(1) on node 3: Internal error\n");
-        assert_eq!((said.call, said.detail.unwrap()), (None, "Internal error".into()));
+        assert_eq!(
+            (said.call, said.detail.unwrap()),
+            (None, "Internal error".into())
+        );
         let long = format!("MPI_Reduce: {}", "é\n".repeat(1000));
         let detail = LibraryMessage::of_open_mpi(&long).detail.unwrap();
         assert_eq!(detail.chars().count(), MAX_DETAIL_CHARS);

@@ -51,10 +51,15 @@ pub fn add_to(
     }
 }
 
-fn read(record: &RankRecord, space: &AddressSpace, wanted: &mut SymbolRequests) -> Option<MpiError> {
+fn read(
+    record: &RankRecord,
+    space: &AddressSpace,
+    wanted: &mut SymbolRequests,
+) -> Option<MpiError> {
     let RecordedFailure { kind, address, .. } = record.summary.header.failure;
     (kind == RecordedFailure::ABORT && address != 0).then_some(())?;
-    let raw: RecordedError = read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()?;
+    let raw: RecordedError =
+        read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()?;
     let text = space.memory.string(raw.text, MAX_TEXT_BYTES);
     let (said, kind) = match raw.kind {
         RecordedError::MPICH_MESSAGE => {
@@ -100,7 +105,10 @@ fn read(record: &RankRecord, space: &AddressSpace, wanted: &mut SymbolRequests) 
             error.arguments = arguments::invalid(&call, class);
         }
     }
-    if matches!(error.class(), Some(MpiError::TRUNCATE | MpiError::IN_STATUS)) {
+    if matches!(
+        error.class(),
+        Some(MpiError::TRUNCATE | MpiError::IN_STATUS)
+    ) {
         receives::add_to(&mut error, &call, &said, wanted);
     }
     if error.is_unspecific() {

@@ -63,7 +63,11 @@ pub fn add_to(
                 _ => (object.and_then(|object| world_rank(call, object, source)))
                     .map_or(Peer::Unknown, Peer::Rank),
             },
-            tag: if tag == ANY { Tag::Any } else { Tag::Value(tag) },
+            tag: if tag == ANY {
+                Tag::Any
+            } else {
+                Tag::Value(tag)
+            },
             room: receive.bytes,
             sent: sent.filter(|&sent| sent > receive.bytes && sent < MAX_MESSAGE_BYTES),
             site: sites::resolve(receive.site, call.space, wanted),
@@ -76,17 +80,20 @@ fn awaited(call: &FailedCall) -> Vec<(Operation, Option<Status>)> {
     let handles = read_table::<u64>(&call.space.memory, call.slot.handles, MAX_OPERATIONS);
     let requests = call.requests().into_iter();
     let requests: HashMap<_, _> = requests.map(|it| (it.handle, it)).collect();
-    let receives = (0..).zip(handles.unwrap_or_default()).filter_map(|(index, handle)| {
-        let receive = *requests.get(&handle)?;
-        (receive.kind == Operation::RECEIVE && !receive.has(Operation::INACTIVE)).then_some(())?;
-        // Open MPI has freed the request by now, which only puts it on a list.
-        let address = match call.is_open_mpi {
-            true => handle.checked_add(STATUS_FIELD),
-            false => place_of_status(call, index),
-        };
-        let status = address.and_then(|address| status_at(call, address));
-        Some((receive, status.filter(|status| status.fits(&receive))))
-    });
+    let receives = (0..)
+        .zip(handles.unwrap_or_default())
+        .filter_map(|(index, handle)| {
+            let receive = *requests.get(&handle)?;
+            (receive.kind == Operation::RECEIVE && !receive.has(Operation::INACTIVE))
+                .then_some(())?;
+            // Open MPI has freed the request by now, which only puts it on a list.
+            let address = match call.is_open_mpi {
+                true => handle.checked_add(STATUS_FIELD),
+                false => place_of_status(call, index),
+            };
+            let status = address.and_then(|address| status_at(call, address));
+            Some((receive, status.filter(|status| status.fits(&receive))))
+        });
     receives.collect()
 }
 
@@ -109,7 +116,11 @@ fn place_of_status(call: &FailedCall, index: u32) -> Option<u64> {
 
 fn status_at(call: &FailedCall, address: u64) -> Option<Status> {
     let memory = &call.space.memory;
-    let int = |at: u64| Some(i32::from_le_bytes(memory.array(address.checked_add(4 * at)?)?));
+    let int = |at: u64| {
+        Some(i32::from_le_bytes(
+            memory.array(address.checked_add(4 * at)?)?,
+        ))
+    };
     Some(match call.is_open_mpi {
         true => Status {
             source: int(0)?,

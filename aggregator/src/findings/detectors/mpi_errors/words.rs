@@ -1,0 +1,119 @@
+//! MPI's error classes and invalid arguments in plain words.
+
+use whyhang_analysis::wording::english;
+use whyhang_model::{ArgumentValue, InvalidArgument, MpiError, MpiErrorKind, RankSet};
+
+use crate::findings::context::Context;
+
+pub fn class(name: &str) -> &'static str {
+    match name.trim_start_matches("MPI_ERR_") {
+        "BUFFER" => "invalid buffer",
+        "COUNT" => "invalid count",
+        "TYPE" => "invalid datatype",
+        "TAG" => "invalid tag",
+        "COMM" => "invalid communicator",
+        "RANK" => "invalid rank",
+        "REQUEST" => "invalid request",
+        "ROOT" => "invalid root",
+        "GROUP" => "invalid group",
+        "OP" => "invalid reduction operation",
+        "TOPOLOGY" => "the communicator lacks the topology that the call needs",
+        "DIMS" => "invalid dimensions",
+        "ARG" => "invalid argument",
+        "TRUNCATE" => "a message was truncated, as it is longer than its receive buffer",
+        "IN_STATUS" => "one of its requests failed, as a receive does whose message is truncated",
+        "PENDING" => "a request is still pending",
+        "ACCESS" => "permission for the file was denied",
+        "AMODE" => "invalid access mode for a file",
+        "ASSERT" => "invalid assertion",
+        "BAD_FILE" => "invalid file name",
+        "BASE" => "invalid base address",
+        "CONVERSION" | "DUP_DATAREP" | "UNSUPPORTED_DATAREP" => "invalid data representation",
+        "DISP" => "invalid displacement",
+        "FILE" => "invalid file handle",
+        "FILE_EXISTS" => "the file exists already",
+        "FILE_IN_USE" => "the file is in use",
+        "INFO" | "INFO_KEY" | "INFO_NOKEY" | "INFO_VALUE" => "invalid info object, key or value",
+        "IO" => "input or output failed",
+        "KEYVAL" => "invalid attribute key",
+        "LOCKTYPE" => "invalid type of lock",
+        "NAME" | "SERVICE" | "PORT" => "invalid name of a service or port",
+        "NO_MEM" => "MPI has run out of memory",
+        "NOT_SAME" => "the ranks gave different arguments",
+        "NO_SPACE" | "QUOTA" => "there is no space left for the file",
+        "NO_SUCH_FILE" => "the file does not exist",
+        "READ_ONLY" => "the file is read-only",
+        "RMA_CONFLICT" => "accesses to the window conflict",
+        "RMA_SYNC" => "wrong synchronization of the window, such as an access outside an epoch",
+        "RMA_RANGE" => "the access lies outside the target's window",
+        "RMA_ATTACH" | "RMA_SHARED" | "RMA_FLAVOR" => "the window or its memory does not allow it",
+        "SIZE" => "invalid size",
+        "SPAWN" => "processes could not be spawned",
+        "UNSUPPORTED_OPERATION" => "the operation is not supported",
+        "WIN" => "invalid window",
+        "PROC_FAILED" => "another process has failed",
+        "INTERN" => "an internal error of the library",
+        _ => "an error of no particular class",
+    }
+}
+
+/// `dest is 4, but MPI_COMM_WORLD has ranks 0-3`
+pub fn arguments(context: &Context, error: &MpiError) -> Option<String> {
+    let object = error.object.map(|id| context.waits.name(id).to_string());
+    let describe = |InvalidArgument { name, value }: &InvalidArgument| match value {
+        ArgumentValue::Number(number) => format!("{name} is {number}"),
+        ArgumentValue::Rank { rank, size } => {
+            let members = match size {
+                0 | 1 => "only rank 0".to_owned(),
+                _ => format!("ranks 0-{}", size - 1),
+            };
+            let object = object.as_deref().unwrap_or("its group");
+            format!("{name} is {rank}, but {object} has {members}")
+        }
+        ArgumentValue::Constant(constant) => format!("{name} is {constant}"),
+        ArgumentValue::NullPointer => format!("{name} is a null pointer"),
+        ArgumentValue::DeadHandle => format!("{name} has been freed, or was never a valid handle"),
+        ArgumentValue::Uncommitted => format!("{name} has not been committed with MPI_Type_commit"),
+        ArgumentValue::SameAs(other) => format!("{name} is the same buffer as {other}"),
+    };
+    let all = Vec::from_iter(error.arguments.iter().map(describe));
+    (!all.is_empty()).then(|| all.join(", and "))
+}
+
+/// It gives the class in plain words if the summary had something more exact to say.
+pub fn consequence(error: &MpiError, is_truncation: bool) -> String {
+    match error.class() {
+        Some(name) if !error.arguments.is_empty() && !is_truncation => {
+            format!("MPI ends the job for this error ({}).", class(name))
+        }
+        _ => "MPI ends the job for this error.".to_owned(),
+    }
+}
+
+pub fn library_message(error: &MpiError, ranks: &RankSet) -> Option<String> {
+    let (rank, message) = ranks.first().zip(error.message.as_ref())?;
+    Some(format!(
+        "On rank {rank}, the MPI library says: \"{message}\"."
+    ))
+}
+
+pub fn next_step(error: &MpiError, ranks: &str, is_truncation: bool) -> String {
+    match (&error.kind, error.arguments.first()) {
+        (MpiErrorKind::BeforeInit, _) => {
+            format!(
+                "Make {ranks} call MPI_Init first. Constructors of global objects run before main."
+            )
+        }
+        (MpiErrorKind::AfterFinalize, _) => format!(
+            "Move this call of {ranks} before MPI_Finalize. A destructor or an exit handler may run after it."
+        ),
+        _ if is_truncation || error.class() == Some(MpiError::TRUNCATE) => format!(
+            "Compare the count and datatype on {ranks} with the sender's, and check that the message is the one meant."
+        ),
+        (_, Some(argument)) => format!("Find where {ranks} got this value of {}.", argument.name),
+        _ if error.is_unspecific() => format!(
+            "Read the library's whole message in the job's output, and check the arguments of this call on {ranks}."
+        ),
+        _ => format!("Check the arguments of this call on {ranks}."),
+    }
+}
