@@ -1,6 +1,5 @@
 //! MPI's error classes and invalid arguments in plain words.
 
-use whyhang_analysis::wording::english;
 use whyhang_model::{ArgumentValue, InvalidArgument, MpiError, MpiErrorKind, RankSet};
 
 use crate::findings::context::Context;
