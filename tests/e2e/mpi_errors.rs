@@ -35,7 +35,6 @@ const MORE: &[Case] = &[
     ("epoch", "1", "MPI_ERR_RMA_SYNC in MPI_Put"),
     ("target", "1", "target_rank is 7"),
     ("window", "1", "win is MPI_WIN_NULL"),
-    ("file", "1", "the file does not exist"),
 ];
 
 fn line(mark: &str) -> u32 {
@@ -87,6 +86,9 @@ fn every_kind_of_error_is_reported_on_every_library() {
     for mpi in Mpi::ALL.into_iter().chain([Mpi::MpichCh3]) {
         check_all(mpi, COMMON, "threads");
         check_all(mpi, MORE, "");
+        if mpi != Mpi::MpichCh3 {
+            check_all(mpi, &[("file", "1", "the file does not exist")], "");
+        }
         check_truncations(
             mpi,
             &["receive", "wildcard", "wait", "waitall", "without_statuses"],

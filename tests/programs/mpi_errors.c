@@ -43,7 +43,6 @@ static void wrong_arguments(void) {
 
 static void windows_and_files(void) {
   MPI_Win window;
-  MPI_File file;
   if (is("epoch") || is("target") || is("window")) {
     MPI_Win_create(other, sizeof other, sizeof(int), MPI_INFO_NULL, WORLD, &window);
     if (!is("epoch")) MPI_Win_fence(0, window);
@@ -52,10 +51,13 @@ static void windows_and_files(void) {
     if (is("target")) MPI_Get(data, 1, MPI_INT, 7, 0, 1, MPI_INT, window); // @target.
     if (is("window")) MPI_Win_fence(0, MPI_WIN_NULL); // @window.
   }
+#ifdef MPI_MODE_RDONLY
   if (is("file") && rank == 1) {
+    MPI_File file;
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
     MPI_File_open(MPI_COMM_SELF, "missing", MPI_MODE_RDONLY, MPI_INFO_NULL, &file); // @file.
   }
+#endif
 }
 
 // The ranks have other numbers in this communicator than in the world.
@@ -85,13 +87,19 @@ static void leaks(void) {
   MPI_Request request;
   while (is("requests") && rank == 1)
     MPI_Recv_init(data, 1, MPI_INT, 0, 0, WORLD, &request); // @requests.
-  while (is("communicators") || is("one_leaker")) {
-    if (is("communicators") || rank == 1)
-      MPI_Comm_dup(is("one_leaker") ? MPI_COMM_SELF : WORLD, &kept); // @communicators. @one_leaker.
-    MPI_Comm_split(WORLD, 0, rank, &first);
-    MPI_Comm_split(WORLD, 0, -rank, &second);
+  // The calls that fail are the splits, which free what they make.
+  while (is("communicators")) {
+    MPI_Comm_dup(MPI_COMM_SELF, &kept); // @communicators.
+    MPI_Comm_split(MPI_COMM_SELF, 0, 0, &first);
+    MPI_Comm_split(MPI_COMM_SELF, 0, 0, &second);
     MPI_Comm_free(&first);
     MPI_Comm_free(&second);
+  }
+  // Rank 1 ignores its own error, and then all ranks fail.
+  if (is("one_leaker")) {
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    while (rank == 1 && MPI_Comm_dup(MPI_COMM_SELF, &kept) == MPI_SUCCESS) {} // @one_leaker.
+    MPI_Comm_split(WORLD, 0, rank, &first);
   }
 }
 
