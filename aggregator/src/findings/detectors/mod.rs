@@ -42,7 +42,7 @@ pub const RULES: &[Rule] = &[
     // A GPU's runtime aborts the rank once a wave has faulted, so the fault comes first.
     Detect(detector(gpu_faults::find, Failure)),
     Detect(detector(failures::find, Failure)),
-    Detect(detector(mpi_errors::find, Failure).explains_away(&[
+    Detect(detector(mpi_errors::find, Failure).ahead_of(mpi_errors::came_later).explains_away(&[
         (&[FatalSignal, Abort, LostRank, FailedJob], ForRanks::Within),
     ])),
     Detect(detector(wait_causes::find, WaitCause)),
