@@ -20,7 +20,8 @@ const LAST_COMMON: usize = 2;
 const MAX_DECIDERS: usize = 64;
 
 const RANK_NAMES: &str = "iam iproc me mpi_rank my_id my_rank myid mype myrank rank world_rank";
-const ERROR_NAMES: &str = "err errcode error herr ier ierr ierror info istat rc ret retval stat status";
+const ERROR_NAMES: &str =
+    "err errcode error herr ier ierr ierror info istat rc ret retval stat status";
 
 pub struct Candidate {
     pub branch: Branch,
@@ -106,7 +107,11 @@ fn deciders(all: &Supergraph) -> Vec<Decider<'_>> {
             distance: distances[vertex]?,
         })
     };
-    let mut found = Vec::from_iter(search::deciders(&next, ends).into_iter().filter_map(decider));
+    let mut found = Vec::from_iter(
+        search::deciders(&next, ends)
+            .into_iter()
+            .filter_map(decider),
+    );
     found.sort_by_key(|it| (it.other_collectives, it.distance));
     found.truncate(MAX_DECIDERS);
     found
@@ -210,7 +215,9 @@ impl Candidate {
             Meaning::Constant | Meaning::FixedVariable => true,
             Meaning::Variable => false,
             // A macro, by its looks.
-            Meaning::Unknown => !operand.text.contains(|c: char| c.is_lowercase() || c == '('),
+            Meaning::Unknown => !operand
+                .text
+                .contains(|c: char| c.is_lowercase() || c == '('),
         };
         let bounds = self.test.as_ref().and_then(|test| test.bounds.as_ref());
         bounds.is_some_and(|bounds| bounds.iter().all(is_constant))
@@ -224,8 +231,13 @@ impl Candidate {
         };
         let variables = Vec::from_iter(operands.iter().filter(is_variable));
         let is_among = |operand: &Operand, list: &str| {
-            let last = operand.text.rsplit(['.', '>', '%']).next().unwrap_or_default();
-            list.split(' ').any(|name| name.eq_ignore_ascii_case(last.trim_matches('_')))
+            let last = operand
+                .text
+                .rsplit(['.', '>', '%'])
+                .next()
+                .unwrap_or_default();
+            list.split(' ')
+                .any(|name| name.eq_ignore_ascii_case(last.trim_matches('_')))
         };
         (
             self.other_collectives,

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use whyhang_debuginfo::binary::{Binary, BinaryAddress};
-use whyhang_debuginfo::symbols::excerpts::{self, SourceOrigin};
 use whyhang_debuginfo::symbols;
+use whyhang_debuginfo::symbols::excerpts::{self, SourceOrigin};
 use whyhang_model::{CodeAddress, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols};
 use whyhang_target::sync::lock;
 use whyhang_target::timeout;

@@ -95,17 +95,25 @@ impl Code {
     /// Adds the innermost loop around all `paths` that need not end by itself.
     fn add_loop(&self, answer: &mut Answer, space: &AddressSpace, paths: &[Vec<Site>]) {
         let from_source = Vec::from_iter(paths.iter().map(|it| paths::source_hops(self, it)));
-        let from_machine = Vec::from_iter(paths.iter().map(|it| paths::machine_hops(self, it, false)));
+        let from_machine =
+            Vec::from_iter(paths.iter().map(|it| paths::machine_hops(self, it, false)));
         let mut graphs = [from_source, from_machine].map(|hops| Supergraph::new(&hops));
         if graphs[0].as_ref().is_some_and(|it| it.has_lost_calls) {
             graphs.reverse();
         }
-        for activation in graphs.iter().flatten().flat_map(|it| it.activations.iter().rev()) {
+        for activation in graphs
+            .iter()
+            .flatten()
+            .flat_map(|it| it.activations.iter().rev())
+        {
             let Some(calls) = activation.calls.iter().copied().collect::<Option<Vec<_>>>() else {
                 continue;
             };
             let loops = search::loops_around(&activation.graph.successors(), calls[0]);
-            for found in loops.iter().filter(|it| calls.iter().all(|&at| it.holds[at])) {
+            for found in loops
+                .iter()
+                .filter(|it| calls.iter().all(|&at| it.holds[at]))
+            {
                 let exit = |node| Candidate::at(self, activation, node, BranchKind::LoopExit);
                 let exits = exits_of(&activation.graph, found).into_iter();
                 let exits = Vec::from_iter(exits.filter_map(exit));
@@ -140,9 +148,16 @@ impl Answer {
         for candidate in candidates.into_iter().take(MAX_BRANCHES) {
             if let Some(test) = &candidate.test {
                 let (scope, mut probes) = (candidate.scope(space), Vec::new());
-                scope.add_probes(&mut probes, &test.operands, VariableRole::Operand, MAX_OPERANDS);
+                scope.add_probes(
+                    &mut probes,
+                    &test.operands,
+                    VariableRole::Operand,
+                    MAX_OPERANDS,
+                );
                 let condition = test.condition.as_ref();
-                if let Some(mut probe) = condition.and_then(|it| scope.probe(it, VariableRole::Condition)) {
+                if let Some(mut probe) =
+                    condition.and_then(|it| scope.probe(it, VariableRole::Condition))
+                {
                     probe.is_truth = !test.is_selector;
                     probes.push(probe);
                 }
@@ -166,9 +181,10 @@ impl Answer {
         members.sort_by_key(|node| !calls.iter().any(|&call| nodes[call].lines == node.lines));
         let (mut probes, head) = (Vec::new(), function.line(*nodes[found.head].lines.start()));
         for node in members.into_iter().take(MAX_LOOP_NODES) {
-            let operands = (node.statement().map(|it| &it.operands))
-                .or(node.test().map(|it| &it.operands));
-            if let Some((operands, line)) = operands.zip(function.line(*node.lines.end()).as_ref()) {
+            let operands =
+                (node.statement().map(|it| &it.operands)).or(node.test().map(|it| &it.operands));
+            if let Some((operands, line)) = operands.zip(function.line(*node.lines.end()).as_ref())
+            {
                 let scope = Scope {
                     space,
                     function,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::BinaryAddress;
-use whyhang_model::{CallKind, CallPath, CodeAddress, ModuleRole, MpiCall, SourceFrame, SourceLine};
+use whyhang_model::{
+    CallKind, CallPath, CodeAddress, ModuleRole, MpiCall, SourceFrame, SourceLine,
+};
 
 use crate::code::{Code, SourceFrames};
 use crate::graph::{Call, Exit, FlowGraph, Node, names};
@@ -52,7 +54,10 @@ impl Site {
         });
         Self {
             address,
-            frames: place.iter().flat_map(|it| code.frames(it).to_vec()).collect(),
+            frames: place
+                .iter()
+                .flat_map(|it| code.frames(it).to_vec())
+                .collect(),
             place,
             machine,
         }
@@ -105,8 +110,12 @@ pub fn sites(code: &Code, space: &AddressSpace, path: &CallPath) -> Vec<Site> {
         let place = binary.map(|binary| BinaryAddress { binary, offset });
         let is_wanted = |place: &BinaryAddress| {
             // A frame whose tail call is not known stands at its function's start.
-            matches!(place.binary.module.role, ModuleRole::Program | ModuleRole::Library)
-                && place.function().is_none_or(|it| it.start != offset || it.size <= 5)
+            matches!(
+                place.binary.module.role,
+                ModuleRole::Program | ModuleRole::Library
+            ) && place
+                .function()
+                .is_none_or(|it| it.start != offset || it.size <= 5)
         };
         if place.as_ref().is_none_or(is_wanted) {
             let site = Site::new(code, address, place);
@@ -124,7 +133,9 @@ fn add_tail_calls(code: &Code, sites: &mut Vec<Site>, next: Option<&Site>) {
         Some(next) => next.name().is_some_and(|name| name == call.name),
         None => MpiCall::from_symbol(&call.name).is_some_and(|it| it.kind() != CallKind::Local),
     };
-    let more = sites.last().and_then(|last| tail_calls(code, last, &is_goal, MAX_TAIL_CALLS));
+    let more = sites
+        .last()
+        .and_then(|last| tail_calls(code, last, &is_goal, MAX_TAIL_CALLS));
     sites.extend(more.into_iter().flatten());
 }
 
@@ -144,7 +155,8 @@ fn tail_calls(
         ..from.place.clone()?
     };
     let graph = code.machine_graph(&callee)?;
-    let jumps = (graph.nodes.iter()).filter(|it| it.call().is_some() && it.exit == Some(Exit::Return));
+    let jumps =
+        (graph.nodes.iter()).filter(|it| it.call().is_some() && it.exit == Some(Exit::Return));
     let mut chains = jumps.take(8).filter_map(|node| {
         let place = last_byte(&callee, node);
         let site = Site::new(code, place.address(), Some(place));

@@ -47,7 +47,8 @@ impl Supergraph {
         // Python or a library, which may call it again.
         let mut may_repeat = false;
         while let Some(first) = rests[0].1.first().filter(|hop| hop.nodes.is_empty())
-            && (rests.iter()).all(|(_, it)| it.first().is_some_and(|it| it.address == first.address))
+            && (rests.iter())
+                .all(|(_, it)| it.first().is_some_and(|it| it.address == first.address))
             && let Some(inner) = aligned_rests(&rests)
         {
             may_repeat |= first.function.is_none();
@@ -105,7 +106,11 @@ impl Supergraph {
             });
         }
         for (group, number) in calls.iter().zip(UNKNOWN_CALLS..) {
-            let nodes = if is_known { &group[0].1[0].nodes[..] } else { &[number] };
+            let nodes = if is_known {
+                &group[0].1[0].nodes[..]
+            } else {
+                &[number]
+            };
             let after = self.add_vertex();
             let handler = graph.nodes[nodes[0]].handler.map(|node| base + node);
             let handler = handler.or(caller.handler);
@@ -114,7 +119,9 @@ impl Supergraph {
                 (Some(one), Some(other)) => one.is_in_function_of(other),
                 (one, other) => one.or(other).is_none(),
             });
-            let entries = callees.iter().map(|it| self.unfold(it, Caller { after, handler }));
+            let entries = callees
+                .iter()
+                .map(|it| self.unfold(it, Caller { after, handler }));
             let entries = entries.collect::<Option<Vec<_>>>()?;
             for node in nodes {
                 let following = std::mem::replace(&mut self.next[base + node], entries.clone());
@@ -173,7 +180,10 @@ fn aligned_rests<'a>(rests: &[Rest<'a>]) -> Option<Vec<Rest<'a>>> {
     rests.iter().map(inner).collect()
 }
 
-fn grouped<'a>(rests: &[Rest<'a>], is_alike: impl Fn(&[Hop], &[Hop]) -> bool) -> Vec<Vec<Rest<'a>>> {
+fn grouped<'a>(
+    rests: &[Rest<'a>],
+    is_alike: impl Fn(&[Hop], &[Hop]) -> bool,
+) -> Vec<Vec<Rest<'a>>> {
     let mut groups = Vec::<Vec<Rest>>::new();
     for &rest in rests {
         match groups.iter_mut().find(|group| is_alike(group[0].1, rest.1)) {

@@ -67,7 +67,9 @@ impl Scope<'_> {
             VariableRole::Condition => MAX_CONDITION_BYTES,
             _ => MAX_OPERAND_BYTES,
         };
-        let expression = Expression::parse(text).ok().filter(|_| text.len() <= limit)?;
+        let expression = Expression::parse(text)
+            .ok()
+            .filter(|_| text.len() <= limit)?;
         let meaning = expression.meaning(self.space, &self.occurrence());
         matches!(meaning, Meaning::Variable | Meaning::FixedVariable).then(|| Probe {
             variable: Variable {
@@ -143,7 +145,10 @@ impl<'a> ThreadView<'a> {
                 && (probe.called_at.is_none() || probe.called_at.as_ref() == called_at)
         };
         let (_, found) = self.functions.iter().enumerate().find(is_meant)?;
-        let has_left = matches!(self.stack[found.frame].trust, Trust::TailCall | Trust::Callee);
+        let has_left = matches!(
+            self.stack[found.frame].trust,
+            Trust::TailCall | Trust::Callee
+        );
         (!has_left).then_some(found)
     }
 }
@@ -160,10 +165,14 @@ impl Probe {
                 inlined_below: function.inlined_below,
                 extra_registers: None,
             };
-            (context, function.source.source.as_ref().map_or(0, |it| it.line))
+            (
+                context,
+                function.source.source.as_ref().map_or(0, |it| it.line),
+            )
         });
         let frame = frame.as_ref().map(|(context, line)| (context, *line));
-        let reading = (self.expression).reading(thread.space, thread.memory, &self.occurrence, frame)?;
+        let reading =
+            (self.expression).reading(thread.space, thread.memory, &self.occurrence, frame)?;
         Some(match reading {
             _ if !self.is_truth || !reading.is_known() => reading,
             Reading::Bool(_) => reading,

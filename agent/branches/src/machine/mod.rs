@@ -25,7 +25,8 @@ pub fn graph(binary: &Binary, imports: &Imports, ranges: &[Range<u64>]) -> Optio
         return None;
     }
     let instructions = arch::decode(&binary.elf, ranges);
-    let pads = Vec::from_iter((ranges.iter()).flat_map(|it| landing_pads::of(&binary.elf, it.start)));
+    let pads =
+        Vec::from_iter((ranges.iter()).flat_map(|it| landing_pads::of(&binary.elf, it.start)));
     let blocks = blocks(instructions, pads.iter().map(|pad| pad.address));
     let mut linker = Linker {
         binary,
@@ -39,7 +40,9 @@ pub fn graph(binary: &Binary, imports: &Imports, ranges: &[Range<u64>]) -> Optio
     for (code, flow) in blocks {
         let mut node = linker.node(code, flow);
         if node.call().is_some() {
-            let pad = pads.iter().find(|pad| pad.calls.contains(&(node.code.end - 1)));
+            let pad = pads
+                .iter()
+                .find(|pad| pad.calls.contains(&(node.code.end - 1)));
             node.handler = pad.and_then(|pad| linker.starts.get(&pad.address).copied());
         }
         nodes.push(node);
@@ -62,7 +65,10 @@ fn blocks(
         }
     }
     let mut blocks = Vec::<(Range<u64>, Flow)>::new();
-    for (code, flow) in instructions.into_iter().filter(|(code, _)| !code.is_empty()) {
+    for (code, flow) in instructions
+        .into_iter()
+        .filter(|(code, _)| !code.is_empty())
+    {
         let before = blocks.pop_if(|(last, flow)| {
             matches!(flow, Flow::Next) && last.end == code.start && !leaders.contains(&code.start)
         });

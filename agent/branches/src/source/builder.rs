@@ -108,7 +108,8 @@ impl Builder {
     /// The open nodes may go there, and stay open.
     pub fn may_go_to(&mut self, label: &str) {
         let from = self.open.iter();
-        self.gotos.extend(from.map(|&from| (from, label.to_owned())));
+        self.gotos
+            .extend(from.map(|&from| (from, label.to_owned())));
     }
 
     pub fn call(&mut self, name: &str) {
@@ -236,10 +237,14 @@ impl Builder {
     }
 
     pub fn case(&mut self, is_default: bool) -> Option<()> {
-        let (test, switch) = self.constructs.iter_mut().rev().find_map(|it| match it.kind {
-            ConstructKind::Switch(test) => Some((test, it)),
-            _ => None,
-        })?;
+        let (test, switch) = self
+            .constructs
+            .iter_mut()
+            .rev()
+            .find_map(|it| match it.kind {
+                ConstructKind::Switch(test) => Some((test, it)),
+                _ => None,
+            })?;
         if is_default {
             switch.pending.clear();
         }

@@ -36,7 +36,8 @@ fn braces_around(tokens: &[Token], line: u32) -> Option<&[Token]> {
 fn lambda_body(file: &[Token], line: u32) -> Option<&[Token]> {
     let before = file.partition_point(|token| token.line <= line);
     let mut lambdas = (0..before).filter(|&at| expressions::opens_lambda(file, at));
-    lambdas.rfind(|&at| braces_around(&file[at..], line).is_some())
+    lambdas
+        .rfind(|&at| braces_around(&file[at..], line).is_some())
         .and_then(|at| braces_around(&file[at..], line))
 }
 
@@ -89,7 +90,10 @@ impl Parser {
             "try" => self.try_block(&tokens[1..])?,
             // A macro such as `FOR_EACH(cell) {`.
             _ if (tokens.get(1).is_some_and(|it| it.is("(")) && tokens[0].is_name())
-                && bracketed(&tokens[1..])?.1.first().is_some_and(|it| it.is("{")) =>
+                && bracketed(&tokens[1..])?
+                    .1
+                    .first()
+                    .is_some_and(|it| it.is("{")) =>
             {
                 self.while_loop(tokens)?
             }
@@ -221,7 +225,11 @@ impl Parser {
         let mut test = self.builder.test_of(condition);
         let first_value = position(start, |token| token.is("=")).map(|at| &start[at + 1..]);
         let others = [first_value.unwrap_or_default(), step];
-        (test.operands).extend(others.iter().flat_map(|it| expressions::operands(it, Language::C)));
+        (test.operands).extend(
+            others
+                .iter()
+                .flat_map(|it| expressions::operands(it, Language::C)),
+        );
         if let ([counter], Some(_)) = (&counters[..], first_value)
             && expressions::calls(header).is_empty()
             && !expressions::changes(extent(body), counter)

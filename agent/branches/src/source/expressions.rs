@@ -146,7 +146,11 @@ mod tests {
             (Language::C, "!cells.size() || *done", "cells.size()|*done"),
             (Language::C, "std::fabs(a[i].x) < m.norm(k)", "a[i].x|k"),
             (Language::C, "n % size /* m */ == f(\"s)\").x", "n|size"),
-            (Language::Fortran, "abs(s%dt)>1.d0.and.n(i).eq.1", "s%dt|n(i)"),
+            (
+                Language::Fortran,
+                "abs(s%dt)>1.d0.and.n(i).eq.1",
+                "s%dt|n(i)",
+            ),
         ] {
             let found = operands(&split(text, 1, language), language);
             let texts = Vec::from_iter(found.into_iter().map(|operand| operand.text));

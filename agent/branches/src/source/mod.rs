@@ -39,8 +39,10 @@ impl SourceFile {
         // Compilers do not agree on a name for a lambda, but all make it a call operator.
         let may_be_lambda = name.contains("operator()");
         match self {
-            Self::C(tokens) => (may_be_lambda.then(|| c::graph(tokens, line, true)).flatten())
-                .or_else(|| c::graph(tokens, line, false)),
+            Self::C(tokens) => (may_be_lambda
+                .then(|| c::graph(tokens, line, true))
+                .flatten())
+            .or_else(|| c::graph(tokens, line, false)),
             Self::Fortran(statements) => fortran::graph(statements, line),
         }
     }

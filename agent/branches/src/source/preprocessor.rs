@@ -38,7 +38,11 @@ pub fn compiled(text: &str, lines_with_code: &BTreeSet<u32>) -> String {
             goes_on = line.trim_end().ends_with('\\');
             // A comment that begins here may go on in the next line.
             let comment = line.rfind("/*").filter(|&at| !line[at..].contains("*/"));
-            *line = if comment.is_some() && !goes_on { "/*" } else { "" };
+            *line = if comment.is_some() && !goes_on {
+                "/*"
+            } else {
+                ""
+            };
         }
     }
     let has_code = |arm: &&Arm| {

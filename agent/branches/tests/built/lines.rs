@@ -34,7 +34,11 @@ fn wrong_answers(command: &str, name: &str) -> (usize, [Vec<String>; 2]) {
 /// Without the source, optimised code may have its branch in another line.
 fn check(command: &str, name: &str) {
     let (shapes, [with_source, without]) = wrong_answers(command, name);
-    eprintln!("{command} {name}: {} and {} of {shapes}", shapes - with_source.len(), shapes - without.len());
+    eprintln!(
+        "{command} {name}: {} and {} of {shapes}",
+        shapes - with_source.len(),
+        shapes - without.len()
+    );
     eprintln!("{without:#?}");
     assert!(with_source.is_empty(), "{with_source:#?}");
     assert!(without.len() * 2 <= shapes, "{without:#?}");

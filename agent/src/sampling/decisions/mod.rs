@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use whyhang_branches::{Code, ThreadView};
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_model::{Branch, Decision, Divergence, ModuleId, Rank, RankSet, Reading, Snapshot, Symbols, Variable};
+use whyhang_model::{
+    Branch, Decision, Divergence, ModuleId, Rank, RankSet, Reading, Snapshot, Symbols, Variable,
+};
 use whyhang_protocol::DecisionQuery;
 use whyhang_target::sync::lock;
 
@@ -66,7 +68,12 @@ impl DecisionRequest {
     }
 
     /// Where a script calls the program's own native code, that has the innermost loop.
-    fn answer(&self, divergence: &Divergence, space: &AddressSpace, python: &PythonReader) -> Answer {
+    fn answer(
+        &self,
+        divergence: &Divergence,
+        space: &AddressSpace,
+        python: &PythonReader,
+    ) -> Answer {
         let native = self.code.answer(space, divergence);
         let is_native = |script: &PythonBranches| {
             let is_loop = matches!(divergence, Divergence::Loop { .. });
@@ -135,7 +142,8 @@ impl DecisionReader {
         };
         for (index, divergence) in request.query.divergences.iter().enumerate() {
             let own = self.values.iter().filter(|((of, _), _)| *of == index);
-            let values = own.map(|((_, it), reading)| ((it.clone(), *reading), RankSet::from(rank)));
+            let values =
+                own.map(|((_, it), reading)| ((it.clone(), *reading), RankSet::from(rank)));
             let decision = Decision {
                 branches: answers.all[index].branches().to_vec(),
                 values: values.collect(),
