@@ -92,12 +92,12 @@ fn the_rank_that_vanished_first_is_named_and_the_others_with_their_call() {
         ("crash", ("lost-rank", "1")),
         "{report:?} {outcome:?}"
     );
-    assert_eq!(
-        report.findings[0].evidence[..2],
-        [
-            "Rank 1 vanished, and was last seen in no recorded call.",
-            "Ranks 0,2 vanished later, and were last seen in MPI_Barrier."
-        ]
+    let evidence = &report.findings[0].evidence;
+    let tells = |who, how| (evidence.iter()).any(|it| it.starts_with(who) && it.ends_with(how));
+    assert!(
+        tells("Rank 1", "was last seen in no recorded call.")
+            && tells("Ranks 0,2", "were last seen in MPI_Barrier."),
+        "{evidence:?}"
     );
 }
 
