@@ -30,6 +30,7 @@ impl Snapshot {
             .chain(self.gpus.tables.values())
             .chain(self.exit.iter().flat_map(|exit| exit.ranks.values()))
             .chain((self.exit.iter().map(|exit| &exit.first)).filter(|set| !set.is_empty()))
+            .chain(self.exit.iter().flat_map(|exit| exit.statuses.values()))
             .chain(self.gaps.values());
         self.size <= MAX_RANKS
             && sets.all(is_inside)

@@ -7,7 +7,7 @@ use whyhang_analysis::histories::Difference;
 use whyhang_model::{Motion, RankSet, Snapshot};
 
 use super::causes::search::WaitCauses;
-use super::detectors::{failures, first_difference, gpu_faults, job_exit};
+use super::detectors::{earlier_failures, failures, first_difference, gpu_faults, job_exit};
 use super::slow_work;
 use super::suspects::Suspects;
 use whyhang_analysis::stacks::job_threads::JobThreads;
@@ -53,7 +53,10 @@ impl<'a, 'w> Context<'a, 'w> {
             Verdict::Crash
         } else if snapshot.finished {
             Verdict::Finished
-        } else if has_failed_rank || gpu_faults::has_faulted_wave(snapshot) {
+        } else if has_failed_rank
+            || gpu_faults::has_faulted_wave(snapshot)
+            || earlier_failures::has_crashed_rank(snapshot, job)
+        {
             Verdict::Crash
         } else if !deadlocked.is_empty() {
             Verdict::Deadlock

@@ -2,7 +2,7 @@
 
 mod count_mismatches;
 mod decisions;
-mod earlier_failures;
+pub mod earlier_failures;
 pub mod failures;
 pub mod first_difference;
 mod gpu_collectives;
@@ -73,13 +73,14 @@ pub const RULES: &[Rule] = &[
         (&[CountMismatch, WaitCycle], ForRanks::Any),
     ])),
     Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
-    Detect(detector(earlier_failures::find, Failure).explains_away(&[
+    Detect(detector(earlier_failures::find, Failure).ahead_of(earlier_failures::is_consequence).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[NoPartner], ForRanks::Any),
         (&[EarlyLeaver], ForRanks::Overlapping),
         (&[OutsideMpi, ReceiveCycle, SendCycle, Polling], ForRanks::Within),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Any),
     ])),
+    Amend(earlier_failures::explain),
     // A crash that is left after this is another rank's, and it is what ends the job.
     Detect(detector(python_failures::find, Failure).priority_if(Crash, Remark).explains_away(&[
         (GUESSES, ForRanks::Any),
