@@ -10,6 +10,7 @@ static char *volatile block;
 int main(int argc, char **argv) {
   const char *mode = argv[1];
   start(&argc, &argv);
+  MPI_Barrier(MPI_COMM_WORLD);
   MPI_Bcast(&size, 1, MPI_INT, 0, MPI_COMM_WORLD); /* @last */
   if (rank == 1 && strcmp(mode, "grows") == 0) {
     for (int count = 0; count < 16; count++) {

@@ -14,6 +14,8 @@ const SECOND: u64 = 1_000_000_000;
 const HOLD_TIMEOUT: u64 = 30 * SECOND;
 /// Where a scheduler chooses the hosts, agents can only follow the ranks there.
 const LATE_AGENT_TIMEOUT: u64 = 15 * SECOND;
+/// Each takes up to 100 ms, and an agent answers at once unless it is starved.
+const ANSWER_POLLS: u32 = 10;
 
 /// Until when an agent may still arrive.
 static EXPECTED_UNTIL: AtomicU64 = AtomicU64::new(0);
@@ -39,7 +41,9 @@ pub fn allow_tracing() {
 
 pub fn announce() {
     // A rank that died at once could not otherwise be told from those that are killed for it.
-    Connection::open(layout::EXIT_SUFFIX).inspect(|agent| _ = agent.is_closed());
+    if let Some(agent) = Connection::open(layout::EXIT_SUFFIX) {
+        (0..ANSWER_POLLS).find(|_| agent.is_closed());
+    }
     if send_announcement().is_none() && agent_may_be_late() && !is_debugged() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(LATE_AGENT_TIMEOUT), Relaxed);
     }

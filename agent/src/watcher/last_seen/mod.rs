@@ -24,6 +24,7 @@ use crate::mpi::record::{RecordSummary, call_name};
 
 /// For so long after a rank is lost, the failures of others are taken to follow from that.
 const AFTERMATH: Duration = Duration::from_secs(10);
+const DYING_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct LastSeenTable {
     ranks: BTreeMap<Pid, TrackedRank>,
@@ -123,6 +124,7 @@ impl LastSeenTable {
 
     pub fn all(&mut self) -> Vec<RankEnd> {
         let asked = *self.asked.get_or_insert_with(Instant::now);
+        self.await_exits(asked + DYING_TIMEOUT);
         let valid = (self.ranks.iter())
             .filter(|(_, it)| it.place.0 < it.place.1 && it.place.1 <= MAX_RANKS)
             .map(|(&pid, rank)| (rank, self.exits.as_ref().and_then(|it| it.exit_of(pid))));
@@ -149,6 +151,17 @@ impl LastSeenTable {
             ends[0].symbols = symbols.clone();
         }
         ends
+    }
+
+    /// A rank loses its memory some time before it has ended.
+    fn await_exits(&self, deadline: Instant) {
+        let is_dying = |(&pid, rank): (&Pid, &TrackedRank)| {
+            let has_ended = || (self.exits.as_ref()).is_some_and(|it| it.exit_of(pid).is_some());
+            rank.is_timed && rank.missed.is_some() && !rank.is_finalizing && !has_ended()
+        };
+        while self.ranks.iter().any(is_dying) && Instant::now() < deadline {
+            std::thread::sleep(DYING_TIMEOUT / 100);
+        }
     }
 }
 

@@ -25,6 +25,10 @@ static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
 static BACKTRACE: AtomicUsize = AtomicUsize::new(0);
 static GET_IP: AtomicUsize = AtomicUsize::new(0);
 
+unsafe extern "C" {
+    fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
+}
+
 /// Points the first shared libstdc++'s own symbol, and what is bound to it, at the hook.
 pub fn hook() {
     if ORIGINAL.load(Relaxed) != 0 {
@@ -98,7 +102,10 @@ extern "C" fn note(object: *const *const c_char, type_info: &TypeInfo, return_ad
 
 fn is_path_due() -> bool {
     static LAST: AtomicU64 = AtomicU64::new(0);
-    let interval = sys::nanoseconds() / PATH_INTERVAL;
+    let mut time = [0; 2];
+    // SAFETY: it fills a `timespec`. Unlike `sys::time_of`, it makes no system call.
+    unsafe { clock_gettime(sys::CLOCK_MONOTONIC as c_int, &mut time) };
+    let interval = time[0] << 32 | (time[1] / PATH_INTERVAL);
     LAST.swap(interval, Relaxed) != interval
 }
 

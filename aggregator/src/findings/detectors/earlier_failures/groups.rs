@@ -60,6 +60,10 @@ impl<'a> Failed<'a> {
         &self.first.kind
     }
 
+    pub fn is_part_of(&self, group: &Self) -> bool {
+        (group.members.iter()).any(|(failure, _)| *failure == self.first)
+    }
+
     pub fn has_one_message(&self) -> bool {
         (self.members.iter()).all(|(failure, _)| failure.message == self.first.message)
     }

@@ -118,7 +118,8 @@ pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
             None if index == 0 && is_in_catch_block(group, finding, job) => Some(group.clone()),
             _ => None,
         });
-        if let Some(cause) = causes.next() {
+        let cause = causes.next();
+        if let Some(cause) = &cause {
             let kind = cause.finding_kind().unwrap_or(finding.kind);
             let involved = RankSet::union_of([&finding.culprits, &finding.waiting]);
             let new = Finding::new(job, kind, cause.ranks.clone(), &involved - &cause.ranks);
@@ -129,11 +130,15 @@ pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
                 finding.evidence.insert(0, english::sentence(&old.summary));
                 finding.mentions = old.origins;
             }
-            words::lead_with(&cause, ending, snapshot, finding);
+            words::lead_with(cause, ending, snapshot, finding);
         }
+        let is_told = |group: &Failed| match &cause {
+            Some(cause) => cause.is_part_of(group),
+            None => group.finding_kind() == Some(finding.kind) && *group.kind() != FailedCheck,
+        };
         let others = groups
             .iter()
-            .filter(|group| is_notable(group, finding, index, job));
+            .filter(|group| !is_told(group) && is_notable(group, finding, index, job));
         for group in Vec::from_iter(others.take(MAX_MENTIONS)) {
             words::mention(group, finding);
         }
@@ -177,11 +182,10 @@ fn is_notable(group: &Failed, finding: &Finding, index: usize, job: &JobThreads)
     let is_culprits = !group.ranks.is_disjoint(&finding.culprits);
     let is_odd = group.ranks != job.observed;
     match group.kind() {
-        _ if words::is_told(group, finding) => false,
         Exception {
-            stage: Finished { calls_since },
+            stage: Finished { .. },
             ..
-        } => is_odd && (is_culprits || (index == 0 && *calls_since <= 1)),
+        } => is_odd && (is_culprits || (index == 0 && words::has_just_finished(group))),
         Exception { stage: Handled, .. } => is_culprits || (index == 0 && is_odd),
         Exception { .. } | FailedCheck | Stop { .. } | RuntimeError => is_culprits,
         Signal { .. } => false,

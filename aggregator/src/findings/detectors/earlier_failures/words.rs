@@ -30,19 +30,17 @@ pub fn lead_with<'a>(
     }
     finding.consequence = consequence(failed, ending, finding).map(|it| english::sentence(&it));
     finding.next_step = next_step(failed, ending.is_some());
-    finding.origins.extend(line(failed));
+    let stands_there = |origin: &Mention| {
+        let mut sites = finding.culprit_sites[0].0.keys().map(|it| it.site());
+        sites.any(|site| site.is_some_and(|site| site.source == Some(origin.line)))
+    };
+    let origin = line(failed).filter(|origin| !stands_there(origin));
+    finding.origins.extend(origin);
     if failed.first.path.is_empty() {
         let words =
             "The line of the throw is known only under `whyhang run`, with a shared libstdc++.";
         finding.evidence.push(words.to_owned());
     }
-}
-
-/// Whether the finding leads with it already.
-pub fn is_told(failed: &Failed, finding: &Finding) -> bool {
-    let is_its_kind = failed.finding_kind() == Some(finding.kind) && *failed.kind() != FailedCheck;
-    let own = line(failed).map(|own| (own.line, own.verb));
-    is_its_kind || (finding.origins.iter()).any(|origin| Some((origin.line, origin.verb)) == own)
 }
 
 /// Adds it as evidence, which changes no blame.
@@ -68,9 +66,26 @@ pub fn mention<'a>(failed: &Failed<'a>, finding: &mut Finding<'a>) {
     if *failed.kind() != FailedCheck {
         let words = format!("{who} {}{}{since}", event(failed), at(failed));
         finding.evidence.push(english::sentence(&words));
-        finding.mentions.extend(line(failed));
+        if has_just_finished(failed) && failed.ranks.is_subset(&finding.culprits) {
+            // The ranks have parted at the throw, and at no branch.
+            finding.divergence = None;
+            finding.origins.splice(..0, line(failed));
+        } else {
+            finding.mentions.extend(line(failed));
+        }
     }
     finding.evidence.extend(message(failed));
+}
+
+/// Whether it is over, and no MPI call has returned since.
+pub fn has_just_finished(failed: &Failed) -> bool {
+    matches!(
+        failed.kind(),
+        Exception {
+            stage: Finished { calls_since: ..=1 },
+            ..
+        }
+    )
 }
 
 fn event(failed: &Failed) -> String {
