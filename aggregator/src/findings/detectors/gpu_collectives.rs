@@ -10,6 +10,7 @@ use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::waves;
+use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::ranks_are;
 
 /// As NCCL and RCCL spell them in their kernels' names. One that is part of another comes after it.
@@ -77,6 +78,9 @@ fn mismatch<'a>(snapshot: &'a Snapshot, job: &JobThreads<'a>) -> Option<Finding<
     let waiting = &job.observed - &culprits;
     let mut finding = Finding::new(job, FindingKind::GpuCollectiveMismatch, culprits, waiting);
     finding.summary = format!("on the GPUs, {few} while {many}");
-    finding.next_step = "If these ranks share a communicator, they must make the same collective calls in the same order.".to_owned();
+    finding.next_step = format!(
+        "Compare the collective calls of {} with those of the others. Ranks that share a communicator must make the same ones in the same order.",
+        english::ranks(&finding.culprits)
+    );
     Some(finding)
 }

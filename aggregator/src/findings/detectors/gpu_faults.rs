@@ -42,7 +42,10 @@ fn fault<'a>(snapshot: &'a Snapshot, job: &JobThreads<'a>) -> Option<Finding<'a>
     let waiting = &job.observed - &culprits;
     let mut finding = Finding::new(job, FindingKind::GpuFault, culprits, waiting);
     finding.summary = summary;
-    finding.next_step = "A GPU may run a few instructions past a bad access, so read the lines before that one too.".to_owned();
+    finding.next_step = format!(
+        "Read that line in the kernel of {}, and the lines before it: a GPU may run a few instructions past a bad access.",
+        english::ranks(&first.ranks)
+    );
     gpu_kernels::mention_waves(&mut finding, groups);
     Some(finding)
 }

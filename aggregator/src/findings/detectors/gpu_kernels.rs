@@ -100,32 +100,36 @@ fn kernels<'a>(
     };
     let comma = if others.is_empty() { "" } else { "," };
     let its = agree(&culprits, "its GPU", "their GPUs");
-    let (summary, next_step) = match device {
+    let who = english::ranks(&culprits);
+    (finding.summary, finding.next_step) = match device {
         Some(device) if own.0.is_empty() => (
             format!("{host} {device}{comma}{others}"),
-            "Read what these waves wait for.",
+            format!("Read what these waves of {who} wait for."),
         ),
         Some(device) => (
             format!("{host}, waiting for {device}{comma}{others}"),
-            "Read what these waves wait for. They were seen at one moment, so the kernel may only be slow.",
+            format!(
+                "Read what these waves of {who} wait for. They were seen at one moment, so the kernel may only be slow."
+            ),
         ),
         None if own.0.is_empty() => (
             format!(
                 "no wave was seen on the GPUs of {}",
                 english::ranks(&culprits)
             ),
-            "Look at the host's side with `whyhang attach`.",
+            format!("Look at the host's side of {who} with `whyhang attach`."),
         ),
         None if read == *suspects => (
             format!("{host}, with no wave on {its}{others}"),
-            "Look for a copy that does not finish, or a stream that waits for an event that is never recorded.",
+            format!(
+                "Look in {who} for a copy that does not finish, or a stream that waits for an event that is never recorded."
+            ),
         ),
         None => (
             format!("{host}, waiting for {its}{others}"),
-            "Find out which kernel or copy does not finish.",
+            format!("Find out which kernel or copy of {who} does not finish."),
         ),
     };
-    (finding.summary, finding.next_step) = (summary, next_step.to_owned());
     mention_waves(&mut finding, groups);
     finding
 }

@@ -2,6 +2,7 @@
 
 use whyhang_model::RankSet;
 
+use super::outside_waits;
 use crate::findings::causes::lock_cycles;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
@@ -21,6 +22,7 @@ pub fn stuck_in_kernel<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         &context.suspects().in_kernel,
         |words, _| {
             let Subject {
+                who,
                 they_are,
                 line,
                 meanwhile,
@@ -28,7 +30,9 @@ pub fn stuck_in_kernel<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             } = words;
             (
                 format!("{they_are} in uninterruptible sleep in the kernel{line}{meanwhile}"),
-                "A file system or a device that does not answer is the usual cause.".to_owned(),
+                format!(
+                    "Check the file systems and devices on the host of {who}: one that does not answer is the usual cause."
+                ),
             )
         },
     )
@@ -41,6 +45,7 @@ pub fn outside_mpi<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         &context.suspects().outside_mpi,
         |words, finding| {
             let Subject {
+                who,
                 they_are,
                 it,
                 line,
@@ -49,9 +54,15 @@ pub fn outside_mpi<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             } = words;
             let mut positions = finding.culprit_sites[0].0.keys();
             let next_step = match positions.any(|at| at.activity == Activity::Computing) {
-            true => "That may be slow work and no hang. Attach again later to see whether it moves on.".to_owned(),
-            false => format!("The others most likely wait for {it}. Find out what keeps {it} there."),
-        };
+                true => format!(
+                    "Attach again later to see whether {who} {} on. That may be slow work and no hang.",
+                    agree(&finding.culprits, "moves", "move")
+                ),
+                false => format!(
+                    "Find out what keeps {who}{}. The others most likely wait for {it}.",
+                    if line.is_empty() { " there" } else { line }
+                ),
+            };
             (
                 format!("{they_are} outside MPI{line}{meanwhile}"),
                 next_step,
@@ -67,8 +78,8 @@ pub fn stopped<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         &context.suspects().stopped,
         |words, finding| {
             let Subject {
+                who,
                 they_are,
-                it,
                 line,
                 meanwhile,
                 ..
@@ -76,11 +87,11 @@ pub fn stopped<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             match finding.culprits.is_subset(&context.snapshot.held) {
                 true => (
                     format!("{they_are} held by the debugger{line}{meanwhile}"),
-                    format!("`continue` lets {it} go on."),
+                    format!("Type `continue` to let {who} go on."),
                 ),
                 false => (
                     format!("{they_are} stopped by a signal{line}{meanwhile}"),
-                    format!("Unless that is meant, resume {it} with `kill -CONT PID`."),
+                    format!("Unless that is meant, resume {who} with `kill -CONT PID`."),
                 ),
             }
         },
@@ -95,7 +106,10 @@ pub fn exited<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         |words, _| {
             (
                 format!("{} gone{}", words.they_are, words.meanwhile),
-                "Look in the job's output for the reason.".to_owned(),
+                format!(
+                    "Look in the job's output for the last words of {}.",
+                    words.who
+                ),
             )
         },
     )
@@ -111,9 +125,8 @@ pub fn small_group<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
 }
 
 pub fn small_group_words(words: &Subject, _: &Finding) -> (String, String) {
-    const NEXT_STEP: &str =
-        "The few that stand apart are the likeliest cause. Find where their path left the others'.";
     let Subject {
+        who,
         they_are,
         activity,
         line,
@@ -122,31 +135,34 @@ pub fn small_group_words(words: &Subject, _: &Finding) -> (String, String) {
     } = words;
     (
         format!("{they_are} {activity}{line}{meanwhile}"),
-        NEXT_STEP.to_owned(),
+        format!(
+            "Find where the path of {who} left the others'. The few that stand apart are the likeliest cause."
+        ),
     )
 }
 
 pub fn no_odd_rank<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
-    let next_step = match context.job.in_mpi.is_empty() {
-        true => "Read what these lines wait for.",
-        false => {
-            "Check that each of these calls has its counterpart on another rank, in the same order. A job that spends nearly all its time in one call can look like this too."
-        }
-    };
     about(
         context,
         FindingKind::NoOddRank,
         &context.suspects().all_alike,
         |words, _| {
             let Subject {
+                who,
                 they_are,
                 activity,
                 line,
                 ..
             } = words;
+            let next_step = match context.job.in_mpi.is_empty() {
+                true => format!("Read what these lines of {who} wait for."),
+                false => format!(
+                    "Check that each of these calls of {who} has its counterpart on another rank, in the same order. A job that spends nearly all its time in one call can look like this too."
+                ),
+            };
             (
                 format!("no rank stands out: {they_are} {activity}{line}"),
-                next_step.to_owned(),
+                next_step,
             )
         },
     )
@@ -168,8 +184,10 @@ pub fn not_moving<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         english::ranks(idle),
         activities(&finding.waiting_sites)
     );
-    finding.next_step =
-        "That is normal for a rank with nothing to do. Attach again later to compare.".to_owned();
+    finding.next_step = format!(
+        "Attach again later to compare {}. Standing still is normal for a rank with nothing to do.",
+        english::ranks(idle)
+    );
     vec![finding]
 }
 
@@ -183,7 +201,7 @@ pub struct Subject {
     pub it: &'static str,
     /// `in MPI_Recv`
     pub activity: String,
-    /// ` at table.c:88`, or nothing.
+    /// ` at table.c:88`, `, reading standard input`, both or nothing.
     pub line: String,
     /// ` while 63 ranks are in MPI_Barrier`, or nothing.
     pub meanwhile: String,
@@ -214,7 +232,7 @@ pub fn add_words(
 ) {
     let (culprits, own) = (&finding.culprits, &finding.culprit_sites[0]);
     let who = describe::culprit_name(context.snapshot, culprits);
-    let subject = Subject {
+    let mut subject = Subject {
         they_are: format!("{who} {}", agree(culprits, "is", "are")),
         who,
         it: agree(culprits, "it", "them"),
@@ -222,7 +240,18 @@ pub fn add_words(
         line: common_site(own),
         meanwhile: meanwhile(&finding.waiting, &finding.waiting_sites),
     };
-    (finding.summary, finding.next_step) = words(&subject, finding);
+    let wait = outside_waits::common_wait(context, finding);
+    if let Some((doing, _)) = &wait {
+        let comma = if subject.meanwhile.is_empty() {
+            ""
+        } else {
+            ","
+        };
+        subject.line += &format!(", {doing}{comma}");
+    }
+    let (summary, next_step) = words(&subject, finding);
+    finding.summary = summary;
+    finding.next_step = wait.map_or(next_step, |(_, next_step)| next_step);
     finding.flags_guessed_numbers = true;
     finding.evidence = lock_cycles::evidence(context.snapshot, &finding.culprits);
 }

@@ -83,7 +83,6 @@ fn finding<'a>(
     failed: Failed<'a>,
     waiting: RankSet,
 ) -> Finding<'a> {
-    const ABORT: &str = "Start it as `python -m mpi4py SCRIPT`, and such a rank aborts the job instead of hanging it.";
     let (who, is) = (
         english::ranks(&failed.ranks),
         agree(&failed.ranks, "is", "are"),
@@ -119,16 +118,21 @@ fn finding<'a>(
     let joining = (failed.positions).ranks_where(|at| at.activity == Activity::JoinsThreads);
     finding.evidence.extend(joined_threads(snapshot, &joining));
     // mpi4py aborts only where it would finalize, after all else.
-    let next_step = if is_in("MPI_Abort") {
-        "The other ranks are shown as they stood just after."
+    finding.next_step = if is_in("MPI_Abort") {
+        format!("Fix the failure of {who}. The other ranks are shown as they stood just after.")
     } else if !joining.is_empty() {
-        "Python waits for every thread that is no daemon. Stop that thread in a `finally` block, or start it with daemon=True."
+        format!(
+            "Have {who} stop that thread in a `finally` block, or start it with daemon=True. Python waits for every thread that is no daemon."
+        )
     } else if is_in("MPI_Finalize") {
-        ABORT
+        format!(
+            "Fix the failure of {who}. Start the script as `python -m mpi4py SCRIPT`, and such a rank aborts the job instead of hanging it."
+        )
     } else {
-        "Python is still shutting down. Look for an `atexit` handler or a destructor that waits."
+        format!(
+            "Look for an `atexit` handler or a destructor that waits in {who}. Python is still shutting down."
+        )
     };
-    finding.next_step = next_step.to_owned();
     // The main thread represents such a rank, whatever its other threads do.
     let leading = std::mem::replace(&mut finding.culprit_sites[0], failed.positions);
     for (position, ranks) in leading.0 {

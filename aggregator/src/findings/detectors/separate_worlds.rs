@@ -28,8 +28,10 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             "separate jobs of size 1"
         ),
     );
-    finding.next_step = "The launcher does not fit the program's MPI library. Use the mpirun that \
-                         belongs to that library, or for MPICH under Slurm, `srun --mpi=pmi2`."
-        .to_owned();
+    finding.next_step = format!(
+        "Start {} with the mpirun that belongs to the program's MPI library, or for MPICH under \
+         Slurm, with `srun --mpi=pmi2`. This launcher does not fit that library.",
+        english::ranks(isolated)
+    );
     vec![finding]
 }

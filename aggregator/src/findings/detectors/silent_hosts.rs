@@ -35,9 +35,11 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         ranks_are(missing),
         if others.is_empty() { "" } else { "," },
     );
+    let noun = if hosts.len() > 1 { "hosts" } else { "host" };
     finding.next_step = format!(
-        "A host that is down, cut off or overloaded holds up the whole job, but the fault may \
-         also lie in the way to {it}. Try to log in to {it}, and ask the scheduler about {it}."
+        "Try to log in to the {noun} of {}, and ask the scheduler about {it}. A host that is down, \
+         cut off or overloaded holds up the whole job, but the fault may also lie in the way to {it}.",
+        english::ranks(missing)
     );
     vec![finding]
 }

@@ -113,7 +113,8 @@ fn finding<'a>(
         reasons.map(|(ranks, why)| format!("In {}, {why}.", english::ranks(&ranks))),
     );
     finding.next_step = format!(
-        "Find the counterparts of these calls. Any rank may have left one out, also one that now waits.{}",
+        "Find the counterparts of these calls of {}. Any rank may have left one out, also one that now waits.{}",
+        english::ranks(culprits),
         match waits.has_records {
             true => "",
             false => " `whyhang run` shows what calls wait for.",

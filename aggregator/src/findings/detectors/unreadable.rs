@@ -16,6 +16,7 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         &suspects.held_unseen,
         |words, _| {
             let Subject {
+                who,
                 they_are,
                 it,
                 meanwhile,
@@ -23,7 +24,7 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             } = words;
             (
                 format!("{they_are} held and could not be read{meanwhile}"),
-                format!("The others may wait for {it}. The gaps below say what holds {it}."),
+                format!("Read in the gaps below what holds {who}. The others may wait for {it}."),
             )
         },
     );
@@ -41,7 +42,7 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
             agree(ranks, "has no core", "have no cores")
         };
         let next_step = format!(
-            "The others may wait for {it}, so the cause may lie there, unseen. The gaps below say what is missing."
+            "Read in the gaps below what is missing of {who}. The others may wait for {it}, so the cause may lie there, unseen."
         );
         (format!("{who} {problem}{meanwhile}"), next_step)
     });

@@ -24,6 +24,7 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let others = meanwhile(&finding.waiting, &finding.waiting_sites);
     finding.summary = format!("the job may have ranks that were not seen{others}");
     finding.next_step =
-        "The cause may lie there, unseen. The gaps below say what is missing.".to_owned();
+        "Read in the gaps below which ranks may be missing. The cause may lie there, unseen."
+            .to_owned();
     vec![finding]
 }

@@ -1,6 +1,0 @@
-//! The object of a wait outside MPI.
-
-use crate::findings::Finding;
-use crate::findings::context::Context;
-
-pub fn mention<'a>(_context: &Context<'a, '_>, _findings: &mut [&mut Finding<'a>]) {}
