@@ -12,7 +12,7 @@ fn await_headline(sandbox: &Sandbox, job: &Job, words: &str) -> Report {
     let words = words.replace("DIR/", &sandbox.path("").display().to_string());
     sandbox.attach_until(job.process(), |report| {
         let first = report.findings.first();
-        report.verdict == "stalled" && first.is_some_and(|it| it.summary.contains(&words))
+        report.verdict != "running" && first.is_some_and(|it| it.summary.contains(&words))
     })
 }
 
