@@ -3,6 +3,8 @@
 use crate::support::*;
 
 const PROGRAM: &str = "tests/programs/mpi_errors.c";
+/// Otherwise two modes may share one call instruction, and so one line.
+const FLAGS: &str = "-fno-crossjumping";
 
 /// A mode, the ranks at fault, and words of the summary. The mode marks the line.
 type Case = (&'static str, &'static str, &'static str);
@@ -64,7 +66,7 @@ fn check(sandbox: &Sandbox, job: &str, (mode, culprits, words): Case) -> (Outcom
 
 fn check_all(mpi: Mpi, cases: &[Case], more_arguments: &str) {
     let sandbox = Sandbox::new();
-    sandbox.build(mpi, PROGRAM, "");
+    sandbox.build(mpi, PROGRAM, FLAGS);
     for &case in cases {
         let job = mpi.job(2, &format!("./app {} {more_arguments}", case.0));
         check(&sandbox, &job, case);
@@ -86,7 +88,8 @@ fn every_kind_of_error_is_reported_on_every_library() {
     for mpi in Mpi::ALL.into_iter().chain([Mpi::MpichCh3]) {
         check_all(mpi, COMMON, "threads");
         check_all(mpi, MORE, "");
-        if mpi != Mpi::MpichCh3 {
+        // Debian's MPICH itself crashes in this handler, and the other has no files.
+        if matches!(mpi, Mpi::OpenMpi4 | Mpi::OpenMpi5) {
             check_all(mpi, &[("file", "1", "the file does not exist")], "");
         }
         check_truncations(
@@ -107,7 +110,7 @@ fn library_message(sandbox: &Sandbox) -> String {
 fn the_job_ends_with_the_same_message_and_status() {
     for mpi in [Mpi::OpenMpi5, Mpi::Mpich, Mpi::MpichCh3] {
         let sandbox = Sandbox::new();
-        sandbox.build(mpi, PROGRAM, "");
+        sandbox.build(mpi, PROGRAM, FLAGS);
         // With one rank, the launcher has no status of another to mix in.
         let job = mpi.job(1, "sh -c 'exec ./app everyone 2> errors'");
         let plain = (sandbox.run(&job).status, library_message(&sandbox));
@@ -119,7 +122,7 @@ fn the_job_ends_with_the_same_message_and_status() {
 
 fn check_truncations(mpi: Mpi, modes: &[&'static str]) {
     let sandbox = Sandbox::new();
-    sandbox.build(mpi, PROGRAM, "");
+    sandbox.build(mpi, PROGRAM, FLAGS);
     for &mode in modes {
         let job = mpi.job(2, &format!("./app {mode}"));
         let words = "a message of 128 bytes from rank 0 with tag 7 was truncated, \
@@ -153,7 +156,7 @@ fn the_line_that_leaks_communicators_is_named() {
 #[ignore = "soak"]
 fn leaks_are_traced_up_to_high_limits() {
     check_all(Mpi::Mpich, &[("requests", "1", "ran out of requests")], "");
-    let case = ("communicators", "0-1", "ran out of communicators");
+    let case = ("one_leaker", "1", "ran out of communicators");
     check_all(Mpi::OpenMpi4, &[case], "");
 }
 
@@ -161,7 +164,7 @@ fn leaks_are_traced_up_to_high_limits() {
 fn the_programs_own_handlers_behave_as_before() {
     for mpi in Mpi::DEBIAN {
         let sandbox = Sandbox::new();
-        sandbox.build(mpi, PROGRAM, "");
+        sandbox.build(mpi, PROGRAM, FLAGS);
         let (outcome, report) = sandbox.run_watched("", &mpi.job(2, "./app handlers"));
         assert_eq!(
             (outcome.status, &*outcome.stdout, &*report.verdict),

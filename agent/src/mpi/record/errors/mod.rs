@@ -11,7 +11,8 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CommunicatorId, MpiCall, MpiError, MpiErrorKind, Rank, Snapshot};
 use whyhang_recorder_abi::layout::{
-    CallSlot, MAX_ARGUMENTS, MpiObject, Operation, RawArray, RecordedError, RecordedFailure,
+    CallSlot, MAX_ARGUMENTS, MpiObject, Operation, RawArray, RecordHeader, RecordedError,
+    RecordedFailure,
 };
 use whyhang_target::memory::Memory;
 
@@ -39,6 +40,20 @@ struct FailedCall<'a> {
     space: &'a AddressSpace,
 }
 
+/// Whether the rank is held at an error with so many objects or requests that they are only counted.
+/// Reading each would take seconds, and make the snapshot huge.
+pub fn is_flooded(header: &RecordHeader) -> bool {
+    const MANY_OBJECTS: u64 = 1 << 12;
+    const MANY_REQUEST_CELLS: u64 = 1 << 17;
+    address_of_error(header).is_some()
+        && (header.objects.length > MANY_OBJECTS || header.operations.length > MANY_REQUEST_CELLS)
+}
+
+fn address_of_error(header: &RecordHeader) -> Option<u64> {
+    let RecordedFailure { kind, address, .. } = header.failure;
+    (kind == RecordedFailure::ABORT && address != 0).then_some(address)
+}
+
 pub fn add_to(
     part: &mut Snapshot,
     rank: Rank,
@@ -56,8 +71,7 @@ fn read(
     space: &AddressSpace,
     wanted: &mut SymbolRequests,
 ) -> Option<MpiError> {
-    let RecordedFailure { kind, address, .. } = record.summary.header.failure;
-    (kind == RecordedFailure::ABORT && address != 0).then_some(())?;
+    let address = address_of_error(&record.summary.header)?;
     let raw: RecordedError =
         read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()?;
     let text = space.memory.string(raw.text, MAX_TEXT_BYTES);

@@ -14,7 +14,9 @@ const LEAST_SHARE: u64 = 10;
 pub fn find<'a>(context: &Context<'a, '_>) -> Option<Finding<'a>> {
     let errors = || context.snapshot.mpi_errors.iter();
     let largest = errors().filter_map(|(error, ranks)| Some((error, error.leaks.first()?, ranks)));
-    let (error, leak, holders) = largest.clone().max_by_key(|(_, leak, _)| leak.count)?;
+    let (error, leak, own) = largest.clone().max_by_key(|(_, leak, _)| leak.count)?;
+    let equal = largest.clone().filter(|(_, other, _)| *other == leak);
+    let holders = &RankSet::union_of(equal.map(|(.., ranks)| ranks));
     let alike = largest.filter(|(_, other, _)| other.resource == leak.resource);
     let culprits = RankSet::union_of(alike.map(|(.., ranks)| ranks));
     // A communicator needs an id that is free on all its members, so they fail together.
@@ -35,10 +37,10 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Option<Finding<'a>> {
     let (things, remedy) = names(leak.resource);
     let on = match *holders == culprits {
         true => String::new(),
-        false => format!(" on {}", english::ranks(holders)),
+        false => format!("on {}, ", english::ranks(holders)),
     };
     finding.summary = format!(
-        "{} ran out of {things}: {}{on}, and never freed",
+        "{} ran out of {things}: {on}{} and never freed",
         describe::culprit_name(context.snapshot, &culprits),
         made(leak, origin.as_ref()),
     );
@@ -58,11 +60,9 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Option<Finding<'a>> {
         )));
         finding.origins.extend(origin);
     }
-    finding
-        .evidence
-        .extend(words::library_message(error, holders));
+    finding.evidence.extend(words::library_message(error, own));
     finding.next_step = format!(
-        "Make {} {remedy} what this line makes, or make it once and keep it.",
+        "On {}, {remedy} what this line makes, or make it once and use it again.",
         english::ranks(&culprits)
     );
     Some(finding)
