@@ -158,7 +158,7 @@ fn finding<'a>(context: &Context<'a, '_>, group: &ErrorGroup<'a>) -> Finding<'a>
             .clone()
             .or_else(|| words::arguments(context, error))
         else {
-            return words::class(class).to_owned();
+            return words::without_arguments(error, class).to_owned();
         };
         match group.alike == *ranks {
             true => own,

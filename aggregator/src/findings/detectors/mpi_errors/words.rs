@@ -1,10 +1,21 @@
 //! MPI's error classes and invalid arguments in plain words.
 
-use whyhang_model::{ArgumentValue, InvalidArgument, MpiError, MpiErrorKind, RankSet};
+use whyhang_model::{ArgumentValue, InvalidArgument, MpiCall, MpiError, MpiErrorKind, RankSet};
 
 use crate::findings::context::Context;
 
-pub fn class(name: &str) -> &'static str {
+/// The most that can be said of an error whose argument is not known.
+pub fn without_arguments<'a>(error: &'a MpiError, name: &str) -> &'a str {
+    let is_init = |call: &MpiCall| ["MPI_Init", "MPI_Init_thread"].contains(&call.name());
+    match &error.message {
+        // Only a rank that has passed `MPI_Init` is held for an error with a class.
+        _ if error.call.as_ref().is_some_and(is_init) => "MPI has been initialized before",
+        Some(message) if error.is_unspecific() => message.trim_end_matches('.'),
+        _ => class(name),
+    }
+}
+
+fn class(name: &str) -> &'static str {
     match name.trim_start_matches("MPI_ERR_") {
         "BUFFER" => "invalid buffer",
         "COUNT" => "invalid count",
