@@ -14,7 +14,8 @@ use crate::findings::{Finding, Mention};
 /// What the present values say of a branch. They may have changed since, so they prove nothing.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Support {
-    SameCondition,
+    /// It ends a counted loop, whose bound is the same in all ranks.
+    SameBound,
     None,
     OperandDiffers,
     ConditionDiffers,
@@ -32,11 +33,16 @@ pub fn likeliest_first<'a>(decision: &'a Decision, culprits: &RankSet) -> Vec<&'
         };
         // A loop's counter differs whichever exit was taken.
         let mut operands = of_role(VariableRole::Operand).filter(|(it, _)| !is_counter(&it.name));
-        match of_role(VariableRole::Condition).find_map(|(_, differs)| *differs) {
-            Some(true) => Support::ConditionDiffers,
-            Some(false) => Support::SameCondition,
-            None if operands.any(|(_, differs)| *differs == Some(true)) => Support::OperandDiffers,
-            None => Support::None,
+        let is_bound = |condition: &Variable| {
+            let mut readings = decision.values.keys().filter(|(it, _)| it == condition);
+            branch.kind != BranchKind::Condition
+                && !readings.any(|(_, reading)| matches!(reading, Reading::Bool(_)))
+        };
+        match of_role(VariableRole::Condition).next() {
+            Some((_, Some(true))) => Support::ConditionDiffers,
+            Some((condition, Some(false))) if is_bound(condition) => Support::SameBound,
+            _ if operands.any(|(_, differs)| *differs == Some(true)) => Support::OperandDiffers,
+            _ => Support::None,
         }
     };
     let mut branches = Vec::from_iter(&decision.branches);
