@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::{
-    Communicator, CommunicatorId, FoldedPeer, MIN_CPU_TIME, Message, OperationKind, Peer, Pid,
-    Rank, RankState, Record, SETTLE_TIME, Snapshot, Wait,
+    CallCounts, Communicator, CommunicatorId, FoldedPeer, MIN_CPU_TIME, Message, Peer, Pid, Rank,
+    RankState, Record, SETTLE_TIME, Snapshot, Wait,
 };
 
 /// Even with no two ranks alike, this many entries and one more rank's fit a frame.
@@ -37,6 +37,15 @@ impl SnapshotBuilder {
         });
         self.entries += state.entries();
         self.states.push((rank, state));
+    }
+
+    pub fn add_counts(&mut self, rank: Rank, counts: Vec<CallCounts>) {
+        for call in counts {
+            let entries = call.entries();
+            let ranks = self.part.counts.entry(call).or_default();
+            self.entries += if ranks.is_empty() { entries } else { 0 };
+            ranks.insert(rank);
+        }
     }
 
     pub fn add_messages(&mut self, rank: Rank, messages: Vec<Message>) {
@@ -145,8 +154,8 @@ fn round_standstill_down(record: &mut Record) {
     let Some(quiet) = &mut record.quiet else {
         return;
     };
-    let collectives = (record.operations.iter())
-        .filter(|operation| matches!(operation.kind, OperationKind::Collective { .. }));
+    let collectives =
+        (record.operations.iter()).filter(|operation| operation.kind.collective_number().is_some());
     let steps = collectives.map(|operation| operation.collective_settle_time());
     let reached = steps
         .chain([SETTLE_TIME])

@@ -56,6 +56,10 @@ impl MpiCall {
         self.0.starts_with("MPI_File_")
     }
 
+    pub fn is_on_window(&self) -> bool {
+        self.0.starts_with("MPI_Win_")
+    }
+
     pub fn kind(&self) -> CallKind {
         const LOCAL: [&str; 10] = [
             "Wtime",

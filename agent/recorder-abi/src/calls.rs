@@ -2,6 +2,10 @@
 //!
 //! Numbers are the positions of arguments. `[c]` marks a call with a large-count twin, `MPI_X_c`.
 
+pub mod transfers;
+
+use self::transfers::*;
+
 /// Hands the table to another macro.
 #[macro_export]
 macro_rules! with_calls {
@@ -18,7 +22,10 @@ macro_rules! with_calls {
             Recv [c] = Receive(Blocking); Irecv [c] = Receive(Immediate);
             Recv_init [c] = Receive(Persistent);
             Sendrecv [c] = Exchange { source: 8 }; Sendrecv_replace [c] = Exchange { source: 5 };
-            Isendrecv [c] = Uncounted(10); Isendrecv_replace [c] = Uncounted(7);
+            Isendrecv [c] = ImmediateExchange { source: 8 }; Isendrecv_replace [c] = ImmediateExchange { source: 5 };
+            Psend_init = MakePartitioned; Precv_init = MakePartitioned; Parrived = complete(Peek, true);
+            Pready = MarkReady(PartitionForm::One); Pready_range = MarkReady(PartitionForm::Range);
+            Pready_list = MarkReady(PartitionForm::List);
             Probe = probe(false, false); Iprobe = probe(true, false);
             Mprobe = probe(false, true); Improbe = probe(true, true);
             Mrecv [c] = Opaque; Imrecv [c] = Opaque; Buffer_detach [c] = Opaque;
@@ -33,40 +40,57 @@ macro_rules! with_calls {
 
             Barrier = on(0).done(); Ibarrier = on(0).request();
             Bcast [c] = on(4).root(3).data(1).done(); Ibcast [c] = on(4).root(3).data(1).request();
-            Gather [c] = on(7).root(6).done(); Igather [c] = on(7).root(6).request();
-            Gatherv [c] = on(8).root(7).done(); Igatherv [c] = on(8).root(7).request();
-            Scatter [c] = on(7).root(6).done(); Iscatter [c] = on(7).root(6).request();
-            Scatterv [c] = on(8).root(7).done(); Iscatterv [c] = on(8).root(7).request();
-            Reduce [c] = on(6).reduces().root(5).data(2).done(); Ireduce [c] = on(6).reduces().root(5).data(2).request();
+            Gather [c] = on(7).root(6).moves(GATHER).done(); Igather [c] = on(7).root(6).moves(GATHER).request();
+            Gatherv [c] = on(8).root(7).moves(GATHERV).done(); Igatherv [c] = on(8).root(7).moves(GATHERV).request();
+            Scatter [c] = on(7).root(6).moves(SCATTER).done(); Iscatter [c] = on(7).root(6).moves(SCATTER).request();
+            Scatterv [c] = on(8).root(7).moves(SCATTERV).done();
+            Iscatterv [c] = on(8).root(7).moves(SCATTERV).request();
+            Reduce [c] = on(6).reduces().root(5).data(2).done();
+            Ireduce [c] = on(6).reduces().root(5).data(2).request();
             Allreduce [c] = on(5).reduces().data(2).done(); Iallreduce [c] = on(5).reduces().data(2).request();
             Scan [c] = on(5).reduces().data(2).done(); Iscan [c] = on(5).reduces().data(2).request();
             Exscan [c] = on(5).reduces().data(2).done(); Iexscan [c] = on(5).reduces().data(2).request();
-            Reduce_scatter [c] = on(5).reduces().done(); Ireduce_scatter [c] = on(5).reduces().request();
+            Reduce_scatter [c] = on(5).reduces().moves(REDUCE_SCATTER).done();
+            Ireduce_scatter [c] = on(5).reduces().moves(REDUCE_SCATTER).request();
             Reduce_scatter_block [c] = on(5).reduces().data(2).done();
             Ireduce_scatter_block [c] = on(5).reduces().data(2).request();
-            Allgather [c] = on(6).done(); Iallgather [c] = on(6).request();
-            Allgatherv [c] = on(7).done(); Iallgatherv [c] = on(7).request();
-            Alltoall [c] = on(6).done(); Ialltoall [c] = on(6).request();
-            Alltoallv [c] = on(8).done(); Ialltoallv [c] = on(8).request();
-            Alltoallw [c] = on(8).done(); Ialltoallw [c] = on(8).request();
-            Neighbor_allgather [c] = on(6).done(); Ineighbor_allgather [c] = on(6).request();
-            Neighbor_allgatherv [c] = on(7).done(); Ineighbor_allgatherv [c] = on(7).request();
-            Neighbor_alltoall [c] = on(6).done(); Ineighbor_alltoall [c] = on(6).request();
-            Neighbor_alltoallv [c] = on(8).done(); Ineighbor_alltoallv [c] = on(8).request();
-            Neighbor_alltoallw [c] = on(8).done(); Ineighbor_alltoallw [c] = on(8).request();
+            Allgather [c] = on(6).moves(ALLGATHER).done(); Iallgather [c] = on(6).moves(ALLGATHER).request();
+            Allgatherv [c] = on(7).moves(ALLGATHERV).done(); Iallgatherv [c] = on(7).moves(ALLGATHERV).request();
+            Alltoall [c] = on(6).moves(ALLTOALL).done(); Ialltoall [c] = on(6).moves(ALLTOALL).request();
+            Alltoallv [c] = on(8).moves(ALLTOALLV).done(); Ialltoallv [c] = on(8).moves(ALLTOALLV).request();
+            Alltoallw [c] = on(8).moves(ALLTOALLW).done(); Ialltoallw [c] = on(8).moves(ALLTOALLW).request();
+            Neighbor_allgather [c] = on(6).neighbours(ALLGATHER).done();
+            Ineighbor_allgather [c] = on(6).neighbours(ALLGATHER).request();
+            Neighbor_allgatherv [c] = on(7).neighbours(ALLGATHERV).done();
+            Ineighbor_allgatherv [c] = on(7).neighbours(ALLGATHERV).request();
+            Neighbor_alltoall [c] = on(6).neighbours(ALLTOALL).done();
+            Ineighbor_alltoall [c] = on(6).neighbours(ALLTOALL).request();
+            Neighbor_alltoallv [c] = on(8).neighbours(ALLTOALLV).done();
+            Ineighbor_alltoallv [c] = on(8).neighbours(ALLTOALLV).request();
+            Neighbor_alltoallw [c] = on(8).neighbours(ALLTOALLW).done();
+            Ineighbor_alltoallw [c] = on(8).neighbours(ALLTOALLW).request();
 
-            Barrier_init = on(0).done(); Bcast_init [c] = on(4).root(3).done();
-            Gather_init [c] = on(7).root(6).done(); Gatherv_init [c] = on(8).root(7).done();
-            Scatter_init [c] = on(7).root(6).done(); Scatterv_init [c] = on(8).root(7).done();
-            Reduce_init [c] = on(6).reduces().root(5).done(); Allreduce_init [c] = on(5).reduces().done();
-            Scan_init [c] = on(5).reduces().done(); Exscan_init [c] = on(5).reduces().done();
-            Reduce_scatter_init [c] = on(5).reduces().done(); Reduce_scatter_block_init [c] = on(5).reduces().done();
-            Allgather_init [c] = on(6).done(); Allgatherv_init [c] = on(7).done();
-            Alltoall_init [c] = on(6).done(); Alltoallv_init [c] = on(8).done();
-            Alltoallw_init [c] = on(8).done();
-            Neighbor_allgather_init [c] = on(6).done(); Neighbor_allgatherv_init [c] = on(7).done();
-            Neighbor_alltoall_init [c] = on(6).done(); Neighbor_alltoallv_init [c] = on(8).done();
-            Neighbor_alltoallw_init [c] = on(8).done();
+            Barrier_init = on(0).persistent(); Bcast_init [c] = on(4).root(3).data(1).persistent();
+            Gather_init [c] = on(7).root(6).moves(GATHER).persistent();
+            Gatherv_init [c] = on(8).root(7).moves(GATHERV).persistent();
+            Scatter_init [c] = on(7).root(6).moves(SCATTER).persistent();
+            Scatterv_init [c] = on(8).root(7).moves(SCATTERV).persistent();
+            Reduce_init [c] = on(6).reduces().root(5).data(2).persistent();
+            Allreduce_init [c] = on(5).reduces().data(2).persistent();
+            Scan_init [c] = on(5).reduces().data(2).persistent();
+            Exscan_init [c] = on(5).reduces().data(2).persistent();
+            Reduce_scatter_init [c] = on(5).reduces().moves(REDUCE_SCATTER).persistent();
+            Reduce_scatter_block_init [c] = on(5).reduces().data(2).persistent();
+            Allgather_init [c] = on(6).moves(ALLGATHER).persistent();
+            Allgatherv_init [c] = on(7).moves(ALLGATHERV).persistent();
+            Alltoall_init [c] = on(6).moves(ALLTOALL).persistent();
+            Alltoallv_init [c] = on(8).moves(ALLTOALLV).persistent();
+            Alltoallw_init [c] = on(8).moves(ALLTOALLW).persistent();
+            Neighbor_allgather_init [c] = on(6).neighbours(ALLGATHER).persistent();
+            Neighbor_allgatherv_init [c] = on(7).neighbours(ALLGATHERV).persistent();
+            Neighbor_alltoall_init [c] = on(6).neighbours(ALLTOALL).persistent();
+            Neighbor_alltoallv_init [c] = on(8).neighbours(ALLTOALLV).persistent();
+            Neighbor_alltoallw_init [c] = on(8).neighbours(ALLTOALLW).persistent();
 
             Comm_dup = on(0).makes(Duplicate, 1).done();
             Comm_dup_with_info = on(0).makes(Duplicate, 2).done();
@@ -142,6 +166,11 @@ pub enum CallKind {
     Exchange {
         source: usize,
     },
+    ImmediateExchange {
+        source: usize,
+    },
+    MakePartitioned,
+    MarkReady(PartitionForm),
     Probe {
         polls: bool,
         takes: bool,
@@ -178,8 +207,6 @@ pub enum CallKind {
         exposes: bool,
         polls: bool,
     },
-    /// It moves messages on the communicator at this position in a way that is not followed.
-    Uncounted(usize),
     /// It counts as progress, and what it waits for is not known.
     Opaque,
 }
@@ -198,6 +225,14 @@ pub enum CallForm {
     Blocking,
     Immediate,
     Persistent,
+}
+
+/// How a call names the partitions that it marks ready.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PartitionForm {
+    One,
+    Range,
+    List,
 }
 
 /// Which of its requests a wait or test completes.
@@ -253,9 +288,12 @@ pub struct CollectiveCall {
     pub root: Option<usize>,
     /// A count, with its datatype after it.
     pub data: Option<usize>,
+    pub transfer: Option<Transfer>,
     /// Its reduction operator.
     pub operation: Option<usize>,
     pub request: Option<usize>,
+    /// It makes a persistent request, two places after the communicator.
+    pub is_persistent: bool,
     pub makes: Option<(CreatedObject, usize)>,
     /// The object is given by address, and is gone afterwards.
     pub frees: bool,
@@ -267,8 +305,10 @@ const fn on(object: usize) -> CollectiveCall {
         object_kind: ObjectKind::Communicator,
         root: None,
         data: None,
+        transfer: None,
         operation: None,
         request: None,
+        is_persistent: false,
         makes: None,
         frees: false,
     }
@@ -296,6 +336,20 @@ impl CollectiveCall {
     const fn data(mut self, at: usize) -> Self {
         self.data = Some(at);
         self
+    }
+
+    const fn moves(mut self, transfer: Transfer) -> Self {
+        self.transfer = Some(transfer);
+        self
+    }
+
+    const fn neighbours(self, transfer: Transfer) -> Self {
+        self.moves(transfer.of_neighbours())
+    }
+
+    const fn persistent(mut self) -> CallKind {
+        self.is_persistent = true;
+        self.done()
     }
 
     const fn reduces(mut self) -> Self {

@@ -2,6 +2,7 @@
 //! a [`Peer`] as one rank has it, and a [`FoldedPeer`] in a snapshot.
 
 mod counts;
+mod persistent;
 mod record;
 mod settling;
 mod waits;
@@ -11,6 +12,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::counts::*;
+pub use self::persistent::*;
 pub use self::record::*;
 pub use self::settling::*;
 pub use self::waits::*;

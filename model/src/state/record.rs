@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::persistent::{PersistentRequest, RequestKey};
 use super::settling::{SETTLE_TIME, transfer_time};
 use super::waits::ActiveCall;
 use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag};
@@ -68,6 +69,24 @@ pub struct ObjectState {
     pub collectives: u64,
     /// The latest of those, oldest first.
     pub history: Vec<Collective>,
+    /// None for a predefined communicator.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    #[serde(default)]
+    pub is_freed: bool,
+    /// With the latest ones that the rank has freed.
+    #[serde(default)]
+    pub persistent: BTreeMap<RequestKey, PersistentRequest>,
+    /// The rank has made more of those.
+    #[serde(default)]
+    pub lacks_requests: bool,
+}
+
+/// The call that made a communicator, window or file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Origin {
+    pub call: MpiCall,
+    pub site: Option<CodeAddress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -109,6 +128,8 @@ pub enum OperationKind {
         exclusive: bool,
         granted: bool,
     },
+    /// The latest start of one of its object's partitioned requests or persistent collectives.
+    Persistent(RequestKey),
 }
 
 /// All messages ever sent to and received from one peer, by tag bucket.
@@ -148,6 +169,18 @@ pub struct ProgressBaseline {
     pub io_bytes: u64,
 }
 
+impl OperationKind {
+    /// Of a collective call, or of the one that made a persistent collective.
+    pub fn collective_number(self) -> Option<u64> {
+        match self {
+            Self::Collective { number } | Self::Persistent(RequestKey::Collective(number)) => {
+                Some(number)
+            }
+            _ => None,
+        }
+    }
+}
+
 impl<P> Operation<P> {
     /// How long it must stand still to count as blocked, if it is a collective.
     pub fn collective_settle_time(&self) -> Duration {
@@ -177,8 +210,33 @@ impl<P: Ord> Record<P> {
         state.history.iter().rev().nth(age)
     }
 
+    pub fn persistent(
+        &self,
+        object: CommunicatorId,
+        key: RequestKey,
+    ) -> Option<&PersistentRequest> {
+        self.objects.get(&object)?.persistent.get(&key)
+    }
+
+    /// The call that began a collective operation, or made its persistent request.
+    pub fn collective_call(&self, operation: &Operation<P>) -> Option<&MpiCall> {
+        match operation.kind {
+            OperationKind::Collective { number } => {
+                Some(&self.collective(operation.object, number)?.call)
+            }
+            OperationKind::Persistent(key @ RequestKey::Collective(_)) => {
+                Some(&self.persistent(operation.object, key)?.call)
+            }
+            _ => None,
+        }
+    }
+
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
         let history = self.objects.values().flat_map(|object| &object.history);
+        let made = self.objects.values().flat_map(|object| {
+            let requests = object.persistent.values().filter_map(|it| it.site);
+            requests.chain(object.origin.as_ref().and_then(|it| it.site))
+        });
         let sends = self.channels.values().flat_map(|channel| {
             let of_buckets = channel.last_sends.values().filter_map(|send| send.site);
             of_buckets.chain(channel.last_send.map(|(_, site)| site))
@@ -189,5 +247,6 @@ impl<P: Ord> Record<P> {
             .filter_map(|operation| operation.site))
         .chain(history.filter_map(|entry| entry.site))
         .chain(sends)
+        .chain(made)
     }
 }

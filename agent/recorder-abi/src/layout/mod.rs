@@ -2,14 +2,18 @@
 //!
 //! All of it is plain numbers without padding, so any bytes are a valid value.
 
+mod counts;
 mod error;
 mod failure;
 mod history;
+mod persistent;
 mod repetition;
 
+pub use self::counts::*;
 pub use self::error::*;
 pub use self::failure::*;
 pub use self::history::*;
+pub use self::persistent::*;
 pub use self::repetition::*;
 
 /// Changes with any change to this layout or to the table of calls.
@@ -40,6 +44,8 @@ pub struct RecordHeader {
     pub objects: RawArray,
     pub operations: RawArray,
     pub channels: RawArray,
+    pub counts: RawArray,
+    pub persistent: RawArray,
     pub histories: HistoryTables,
     pub activity: CallActivity,
     pub failure: RecordedFailure,
@@ -120,6 +126,8 @@ impl Operation {
     pub const LOCAL: u32 = 6;
     /// It is on an object that the recorder does not know.
     pub const UNKNOWN: u32 = 7;
+    /// It is partitioned, or a persistent collective. Its number is its place in the table of those.
+    pub const MATCHED_AHEAD: u32 = 8;
 
     pub const SYNCHRONOUS: u32 = 1;
     pub const BUFFERED: u32 = 2;
@@ -131,6 +139,8 @@ impl Operation {
     pub const DEFERRABLE: u32 = 64;
     /// A lock under which an access has completed at its target.
     pub const GRANTED: u32 = 128;
+    /// The receive of an `MPI_Isendrecv`, whose request stands for a send as well.
+    pub const PAIRED: u32 = 256;
 }
 
 /// A communicator, window or file.
@@ -165,6 +175,8 @@ impl MpiObject {
     pub const FREED: u32 = 4;
     /// Its members are of this job, but they may not agree on its id. Agents leave it out.
     pub const AMBIGUOUS: u32 = 8;
+    /// Some of its partitioned requests or persistent collectives are not in their table.
+    pub const LACKS_REQUESTS: u32 = 16;
 }
 
 /// All messages that were ever sent to, and received from, one peer on one object.
@@ -216,6 +228,11 @@ impl Operation {
     #[inline(always)]
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
+    }
+
+    /// The handle under which the send of a paired receive is kept. Real ones lack the top bit.
+    pub fn handle_of_send(&self) -> u64 {
+        self.number | 1 << 63
     }
 
     #[inline(always)]

@@ -3,12 +3,12 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
-use whyhang_recorder_abi::layout::{MpiObject, Operation, RecordHeader, RecordedFailure};
+use whyhang_recorder_abi::layout::{Operation, RecordHeader, RecordedFailure};
 
 use super::call::MpiCall;
-use super::{activity, callbacks, lifecycle};
+use super::{callbacks, lifecycle};
 use crate::library::MpiSymbol;
-use crate::record::{self, ThreadSlot, with_state};
+use crate::record::{self, ThreadSlot};
 use crate::signals::failure;
 use crate::sys::{Arguments, Function};
 
@@ -71,7 +71,6 @@ pub fn dispatch<const ID: usize>(
         (slot.call, slot.handles.length) = (index as u32, 0);
         (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
     }
-    activity::note(index, arguments);
     let mut call = MpiCall {
         symbol,
         arguments,
@@ -88,6 +87,7 @@ pub fn dispatch<const ID: usize>(
         CallKind::Collective(ref collective) => call.collective(collective),
         _ => call.dispatch_less_common(kind),
     };
+    call.note_activity(index, code);
     call.thread.private().frame = 0;
     code
 }
@@ -148,17 +148,9 @@ impl MpiCall<'_> {
             CallKind::Foreign(communicator) => self.foreign(communicator),
             CallKind::OpenEpoch { exposes } => self.open_epoch(exposes),
             CallKind::CloseEpoch { exposes, polls } => self.close_epoch(exposes, polls),
-            CallKind::Uncounted(communicator) => {
-                let handle = self.handle(communicator);
-                with_state(|state| {
-                    state
-                        .object(handle)
-                        .into_iter()
-                        .for_each(|object| object.flags |= MpiObject::UNCOUNTED);
-                    Some(())
-                });
-                self.run()
-            }
+            CallKind::ImmediateExchange { source } => self.post_exchange(source),
+            CallKind::MakePartitioned => self.make_partitioned(),
+            CallKind::MarkReady(form) => self.mark_ready(form),
             _ => self.run(),
         }
     }

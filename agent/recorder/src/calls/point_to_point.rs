@@ -6,7 +6,7 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CallForm, SendMode};
-use whyhang_recorder_abi::layout::{ANY, Operation};
+use whyhang_recorder_abi::layout::{ANY, MpiObject, Operation};
 
 use super::call::MpiCall;
 use crate::record::with_state;
@@ -141,6 +141,46 @@ impl MpiCall<'_> {
         self.begin(0, self.incoming(Operation::RECEIVE, source), communicator);
         self.begin(1, self.outgoing(SendMode::Standard), communicator);
         self.run_receiving(source + 3, None)
+    }
+
+    /// `MPI_Isendrecv`, whose one request stands for two operations.
+    pub fn post_exchange(&mut self, source: usize) -> c_int {
+        let code = self.run();
+        if code != 0 {
+            return code;
+        }
+        let (object, handle) = (self.handle(source + 2), self.handle_at(source + 3));
+        let mut receive = self.incoming(Operation::RECEIVE, source);
+        let mut send = self.outgoing(SendMode::Standard);
+        let is_finished = self.abi.is_finished_request(handle);
+        with_state(|state| {
+            for operation in [&mut receive, &mut send] {
+                operation.handle = handle;
+                state.bind(operation, object);
+                state.start(operation);
+            }
+            // MPICH does not say in this request's status whose message it has taken.
+            if receive.needs_status() {
+                state.object_of(&receive)?.flags |= MpiObject::UNCOUNTED;
+                receive.kind = Operation::UNKNOWN;
+            }
+            match receive.kind {
+                Operation::RECEIVE if is_finished => {
+                    state.count_received(&receive, [receive.peer, receive.tag]);
+                    Some(())
+                }
+                _ if is_finished => Some(()),
+                Operation::RECEIVE => {
+                    receive.flags |= Operation::PAIRED;
+                    send.handle = receive.handle_of_send();
+                    state.add_request(send)?;
+                    state.add_request(receive)
+                }
+                Operation::LOCAL => state.add_request(send),
+                _ => state.add_request(receive),
+            }
+        });
+        code
     }
 
     pub fn probe(&mut self, polls: bool, takes: bool) -> c_int {

@@ -1,5 +1,7 @@
 //! Starting, completing, cancelling and freeing requests.
 
+mod persistent;
+
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::WaitMode;
@@ -141,6 +143,9 @@ impl MpiCall<'_> {
                     (operation.flags, operation.site) =
                         (operation.flags & !Operation::INACTIVE, site);
                     state.start(&mut operation);
+                    if operation.kind == Operation::MATCHED_AHEAD {
+                        state.persistent.start(operation.number);
+                    }
                     *state.request(*handle)? = operation;
                 }
             }
@@ -183,9 +188,16 @@ impl MpiCall<'_> {
     pub fn free_request(&mut self) -> c_int {
         let handle = self.handle_at(0);
         with_state(|state| {
+            let Some(operation) = state.remove_request(handle) else {
+                return Some(());
+            };
+            if operation.kind == Operation::MATCHED_AHEAD {
+                persistent::free(state, &operation);
+            } else if operation.has(Operation::PAIRED) {
+                state.remove_request(operation.handle_of_send());
+            }
             // Whether it will take a message, or has sent one, can no longer be learnt.
-            if let Some(operation) = state.remove_request(handle)
-                && !operation.has(Operation::INACTIVE)
+            if !operation.has(Operation::INACTIVE)
                 && (operation.kind == Operation::RECEIVE || operation.has(Operation::CANCELLED))
                 && let Some(object) = state.object_of(&operation)
             {
@@ -230,7 +242,7 @@ fn finish(
     let Some((at, stored)) = state.requests.find(handle, claimant) else {
         return Some(true);
     };
-    if stored.has(Operation::PERSISTENT) || stored.needs_status() {
+    if stored.has(Operation::PERSISTENT | Operation::PAIRED) || stored.needs_status() {
         return finish_unusual(state, abi, at, status);
     }
     let operation = *stored;
@@ -257,7 +269,12 @@ fn finish_unusual(
     } else {
         state.remove_request_at(at);
     }
-    if status.is_none() && operation.needs_status() {
+    let is_paired = operation.has(Operation::PAIRED);
+    if is_paired {
+        state.remove_request(operation.handle_of_send());
+    }
+    // Of a pair that was cancelled, either half may have gone through.
+    if (status.is_none() || is_paired) && operation.needs_status() {
         state.object_of(&operation)?.flags |= MpiObject::UNCOUNTED;
         return Some(true);
     }

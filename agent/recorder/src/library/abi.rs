@@ -19,6 +19,7 @@ pub struct MpiAbi {
     any_source: i32,
     pub lock_exclusive: i32,
     pub lock_unchecked: i32,
+    pub in_place: usize,
     pub status_ignore: usize,
     pub status_bytes: usize,
     status_source: usize,
@@ -63,9 +64,16 @@ pub enum Query {
     CreateKey,
     SetAttribute,
     FreeKey,
+    Topology,
+    Dimensions,
+    Shift,
+    GraphDegree,
+    GraphNeighbours,
+    DistributedDegrees,
+    DistributedNeighbours,
 }
 
-const QUERIES: [&str; 20] = [
+const QUERIES: [&str; 27] = [
     "Comm_rank",
     "Comm_size",
     "Query_thread",
@@ -86,6 +94,13 @@ const QUERIES: [&str; 20] = [
     "Comm_create_keyval",
     "Comm_set_attr",
     "Comm_free_keyval",
+    "Topo_test",
+    "Cartdim_get",
+    "Cart_shift",
+    "Graph_neighbors_count",
+    "Graph_neighbors",
+    "Dist_graph_neighbors_count",
+    "Dist_graph_neighbors",
 ];
 
 impl MpiAbi {
@@ -124,6 +139,7 @@ impl MpiAbi {
             any_source: -1,
             lock_exclusive: 1,
             lock_unchecked: 1,
+            in_place: 1,
             status_ignore: 0,
             status_bytes: 24,
             status_source: 0,
@@ -160,6 +176,7 @@ impl MpiAbi {
             any_source: -2,
             lock_exclusive: 234,
             lock_unchecked: 1024,
+            in_place: usize::MAX,
             status_ignore: 1,
             status_bytes: 20,
             status_source: 8,

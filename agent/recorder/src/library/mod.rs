@@ -4,6 +4,7 @@ mod abi;
 mod groups;
 mod lookup;
 mod symbols;
+mod topology;
 
 pub use abi::{MpiAbi, Query};
 pub use lookup::{AbiFamily, MPI_LIBRARY_NAMES, MpiLibrary, find_library};

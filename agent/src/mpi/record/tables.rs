@@ -1,14 +1,17 @@
 //! From the recorder's tables to a `Record`, with world ranks and places in binaries.
 
+mod counts;
+mod persistent;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
-    ActiveCall, Channel, CodeAddress, Collective, Communicator, CommunicatorId, Failure,
-    FailureCause, LastSend, MAX_RANKS, MessageCounts, ObjectState, Operation, OperationKind, Peer,
-    Pid, Rank, Record, Tag,
+    ActiveCall, CallCounts, Channel, CodeAddress, Collective, Communicator, CommunicatorId,
+    Failure, FailureCause, LastSend, MAX_RANKS, MessageCounts, ObjectState, Operation,
+    OperationKind, Origin, Peer, Pid, Rank, Record, RequestKey, Tag,
 };
 use whyhang_recorder_abi::calls::CallKind;
 use whyhang_recorder_abi::layout;
@@ -31,6 +34,7 @@ pub struct RankRecord {
     pub communicators: BTreeMap<CommunicatorId, Communicator>,
     /// Each thread's current call, or its latest if that was a poll.
     pub calls: BTreeMap<Pid, ActiveCall>,
+    pub counts: Vec<CallCounts>,
 }
 
 struct TableReader<'a, M> {
@@ -41,6 +45,10 @@ struct TableReader<'a, M> {
     resolve_site: &'a mut dyn FnMut(u64) -> Option<CodeAddress>,
     /// The group in which each object's peers are numbered.
     peers: HashMap<u64, RankGroup>,
+    /// The intercommunicators.
+    inter: HashSet<u64>,
+    /// By their places in the recorder's table.
+    request_keys: Vec<Option<RequestKey>>,
     sites: HashMap<u64, Option<CodeAddress>>,
     record: Record,
 }
@@ -76,6 +84,8 @@ impl RankRecord {
             memory,
             resolve_site,
             peers: HashMap::new(),
+            inter: HashSet::new(),
+            request_keys: Vec::new(),
             sites: HashMap::new(),
             record: Record {
                 world_size: header.size.unsigned_abs(),
@@ -85,7 +95,8 @@ impl RankRecord {
                 ..Record::default()
             },
         };
-        let tables = reader.tables(&summary);
+        let is_readable = !super::errors::is_flooded(header);
+        let tables = is_readable.then(|| reader.tables(&summary)).flatten();
         // A call that was made meanwhile may have changed the tables.
         let after = RecordSummary::read(memory, address)?;
         let stood_still = after.moves() == summary.moves() && after.header.flags == header.flags;
@@ -97,6 +108,7 @@ impl RankRecord {
             && header.flags & RecordHeader::INCOMPLETE == 0;
         let (communicators, calls) = tables.unwrap_or_default();
         Some(Self {
+            counts: reader.counts(header.counts),
             summary,
             record: reader.record,
             communicators,
@@ -136,10 +148,14 @@ impl<M: Memory> TableReader<'_, M> {
             }
         }
 
-        let mut by_handle = HashMap::new();
+        self.request_keys = self.persistent(header.persistent)?;
+        let (mut by_handle, mut sends) = (HashMap::new(), HashMap::new());
         for raw in read_table::<RawOperation>(memory, header.operations, MAX_ITEMS)? {
             if raw.kind != RawOperation::NONE {
                 let status = self.add(&raw);
+                if raw.has(RawOperation::PAIRED) {
+                    sends.insert(raw.handle, raw.handle_of_send());
+                }
                 // Two under one handle: one is finished, and we cannot tell which is meant.
                 by_handle
                     .entry(raw.handle)
@@ -155,7 +171,7 @@ impl<M: Memory> TableReader<'_, M> {
             .into_iter()
             .filter(|slot| slot.inside != 0 || (slot.depth == 0 && summary::polls(slot)))
         {
-            let mut call = self.call(slot, &by_handle)?;
+            let mut call = self.call(slot, &by_handle, &sends)?;
             let is_finalize = matches!(summary::kind(slot), Some(CallKind::Finalize));
             call.has_unknown |= is_finalize && !summary.is_finalizing();
             calls.insert(Pid(slot.tid), call);
@@ -163,23 +179,25 @@ impl<M: Memory> TableReader<'_, M> {
         Some((communicators, calls))
     }
 
+    /// `sends` are the handles of the second halves of `MPI_Isendrecv` requests.
     fn call(
         &mut self,
         slot: &CallSlot,
         by_handle: &HashMap<u64, RequestStatus>,
+        sends: &HashMap<u64, u64>,
     ) -> Option<ActiveCall> {
         let handles = read_table::<u64>(self.memory, slot.handles, MAX_ITEMS)?;
-        let requests =
-            handles
-                .into_iter()
-                .filter(|&handle| handle != 0)
-                .map(|handle| match handle {
-                    layout::FINISHED_REQUEST => RequestStatus::Ready,
-                    _ => by_handle
-                        .get(&handle)
-                        .copied()
-                        .unwrap_or(RequestStatus::Unknown),
-                });
+        let requests = handles
+            .into_iter()
+            .filter(|&handle| handle != 0)
+            .flat_map(|handle| [handle].into_iter().chain(sends.get(&handle).copied()))
+            .map(|handle| match handle {
+                layout::FINISHED_REQUEST => RequestStatus::Ready,
+                _ => by_handle
+                    .get(&handle)
+                    .copied()
+                    .unwrap_or(RequestStatus::Unknown),
+            });
         let mut statuses: Vec<_> = requests.collect();
         let kind = summary::kind(slot)?;
         for raw in slot
@@ -229,6 +247,10 @@ impl<M: Memory> TableReader<'_, M> {
             },
             RawOperation::PROBE => OperationKind::Probe,
             RawOperation::COLLECTIVE => OperationKind::Collective { number },
+            RawOperation::MATCHED_AHEAD => match self.request_keys.get(number as usize) {
+                Some(&Some(key)) => OperationKind::Persistent(key),
+                _ => return RequestStatus::Unknown,
+            },
             RawOperation::LOCK => OperationKind::Lock {
                 exclusive: has(RawOperation::EXCLUSIVE),
                 granted: self.is_granted(raw) && !self.being_locked.contains(&raw.handle),
@@ -301,18 +323,8 @@ impl<M: Memory> TableReader<'_, M> {
             size => Some(side(object.local_size, size)?),
         };
         let given = String::from_utf8_lossy(object.name.split(|&byte| byte == 0).next()?);
-        let origin = call_name(object.origin)?;
-        let noun = match origin.name() {
-            call if call.starts_with("MPI_Win_") => "window",
-            call if call.starts_with("MPI_File_") => "file",
-            _ => "communicator",
-        };
-        let label = if given.is_empty() {
-            format!("a {noun} from {}", origin.name())
-        } else {
-            given.into_owned()
-        };
-        let communicator = local.describe(remote.as_ref(), label);
+        let communicator = local.describe(remote.as_ref(), given.into_owned());
+        self.inter.extend(remote.is_some().then_some(object.id));
         self.peers.insert(object.id, remote.unwrap_or(local));
 
         let remembered = object
@@ -330,11 +342,21 @@ impl<M: Memory> TableReader<'_, M> {
                 site: self.site(entry.site),
             })
         });
+        let history = history.collect::<Option<_>>()?;
+        // The predefined communicators have the first call of the table, which makes none.
+        let origin = call_name(object.origin).filter(|_| object.origin != 0);
         let state = ObjectState {
             uncounted: object.flags & MpiObject::UNCOUNTED != 0,
             forming: object.flags & MpiObject::FORMING != 0,
             collectives: object.collectives,
-            history: history.collect::<Option<_>>()?,
+            history,
+            origin: origin.map(|call| Origin {
+                call,
+                site: self.site(object.site),
+            }),
+            is_freed: object.flags & MpiObject::FREED != 0,
+            persistent: BTreeMap::new(),
+            lacks_requests: object.flags & MpiObject::LACKS_REQUESTS != 0,
         };
         self.record.objects.insert(CommunicatorId(object.id), state);
         Some((CommunicatorId(object.id), communicator))

@@ -6,9 +6,7 @@ mod signals;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use whyhang_model::{
-    Doubt, MpiCall, NETWORK_SETTLE_TIME, OperationKind, Pid, Record, transfer_time,
-};
+use whyhang_model::{Doubt, MpiCall, NETWORK_SETTLE_TIME, Pid, Record, transfer_time};
 use whyhang_recorder_abi::calls::{CALLS, CallId};
 use whyhang_target::process::task::Task;
 
@@ -80,14 +78,8 @@ fn is_unsized(call: &MpiCall) -> bool {
 
 /// The recorder lacks the size of some collectives, which may move as much as the rank's memory.
 fn unsized_bytes(pid: Pid, record: &Record) -> Option<u64> {
-    let mut pending = record
-        .operations
-        .iter()
-        .filter_map(|operation| match operation.kind {
-            OperationKind::Collective { number } => record.collective(operation.object, number),
-            _ => None,
-        });
-    pending.find(|collective| is_unsized(&collective.call))?;
+    let mut pending = (record.operations.iter()).filter_map(|it| record.collective_call(it));
+    pending.find(|call| is_unsized(call))?;
     let memory = procfs::process::Process::new(pid.0).and_then(|process| process.statm());
     Some(memory.map_or(u64::MAX, |it| {
         it.resident.saturating_mul(procfs::page_size())

@@ -59,7 +59,11 @@ frozen_structs! {
         uncounted: bool,
         forming: bool,
         collectives: u64,
-        history: Vec<Collective>,
+        history: Vec<Collective>;
+        origin = None;
+        is_freed = false;
+        persistent = Default::default();
+        lacks_requests = false
     }
     Collective => crate::Collective { call: MpiCall, root: Option<Rank>, site: Option<CodeAddress> }
     Operation => crate::Operation<crate::FoldedPeer> {

@@ -147,9 +147,10 @@ fn tables_become_a_record_with_world_ranks_and_sites() {
     let (id, peer) = (CommunicatorId(OBJECT), Peer::Rank(Rank(3)));
     assert!(record.complete && record.failure.is_none());
     assert_eq!(record.world_size, 4);
+    let origin = record.objects[&id].origin.as_ref().unwrap();
     assert_eq!(
-        communicators[&id].name,
-        "a communicator from MPI_Comm_split"
+        (&*communicators[&id].name, origin.call.name()),
+        ("", "MPI_Comm_split")
     );
     assert_eq!(
         communicators[&id].group,
