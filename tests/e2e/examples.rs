@@ -28,7 +28,7 @@ const RECEIVE_CYCLE: Case = case(
     "c/receive_cycle.c",
     "receive-cycle",
     "0-3",
-    "from rank+1, tag 7",
+    "from the rank above, tag 7",
 );
 const SEND_CYCLE: Case = case("c/send_cycle.c", "send-cycle", "0-3", "800,000 bytes");
 const NEAR_MISS: Case = case(

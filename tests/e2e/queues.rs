@@ -244,7 +244,9 @@ fn a_ring_and_a_flood_each_fold_to_one_line() {
     sandbox.attach_until(job.process(), |report| report.messages.len() == 5);
     let text = sandbox.must(&format!("whyhang attach {}", job.process()));
     assert!(
-        text.contains("\n  ranks 0-4 receive from rank+1, tag 7, 4 bytes, on MPI_COMM_WORLD\n\n"),
+        text.contains(
+            "\n  ranks 0-4 receive from the rank above, tag 7, 4 bytes, on MPI_COMM_WORLD\n\n"
+        ),
         "{text}"
     );
     drop((job, sandbox));

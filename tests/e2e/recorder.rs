@@ -153,7 +153,7 @@ fn sanitized_programs_start() {
 fn a_call_that_is_not_understood_weakens_the_verdict() {
     let sandbox = Sandbox::new();
     sandbox.fetch("examples/c/receive_cycle.c");
-    let exchange = "MPI_Request r; MPI_Isendrecv_replace(\\&size, 1, MPI_INT, rank, 0, rank, 0, MPI_COMM_WORLD, \\&r); MPI_Wait(\\&r, MPI_STATUS_IGNORE);";
+    let exchange = "MPI_Request r; MPI_Isendrecv_replace(\\&size, 1, MPI_INT, rank, 0, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, \\&r); MPI_Wait(\\&r, MPI_STATUS_IGNORE);";
     sandbox.must(&format!(
         "sed -i 's/^  shift_left(rank/{exchange} &/' receive_cycle.c"
     ));

@@ -2,6 +2,7 @@
 //! deadlocked, and nearly all jobs that cannot go on are proven so.
 
 mod machine;
+mod persistent;
 
 use std::time::Duration;
 
@@ -53,6 +54,15 @@ fn call(name: &str) -> MpiCall {
 
 fn rank(index: usize) -> Rank {
     Rank(index as u32)
+}
+
+fn world(size: usize) -> Communicator {
+    Communicator {
+        name: String::new(),
+        size: size as u32,
+        group: RankSet::from(0..size as u32),
+        remote_group: None,
+    }
 }
 
 fn count(tallies: &mut std::collections::BTreeMap<u32, MessageCounts>, tag: i32) -> u64 {
@@ -216,13 +226,6 @@ fn deadlock_is_never_false_and_seldom_missed() {
         let Some(can_go_on) = machine.can_go_on(&programs) else {
             continue;
         };
-        let group = RankSet::from(0..size as u32);
-        let world = Communicator {
-            name: String::new(),
-            size: size as u32,
-            group,
-            remote_group: None,
-        };
         let mut snapshot = Snapshot {
             size: size as u32,
             ..Snapshot::default()
@@ -231,7 +234,7 @@ fn deadlock_is_never_false_and_seldom_missed() {
         for ranks in Vec::from_iter(0..size).chunks(1 + luck % size) {
             let mut host = SnapshotBuilder::default();
             for &own in ranks {
-                let objects = [(WORLD, world.clone())].into();
+                let objects = [(WORLD, world(size))].into();
                 host.add_state(rank(own), state(&machine, &programs, own), objects);
             }
             snapshot.merge(host.fold());

@@ -46,7 +46,7 @@ fn a_short_cycle_is_drawn_rank_by_rank_and_a_long_one_as_a_loop() {
     assert!(
         report(&long)
             .html()
-            .contains("a message from rank+1, tag 7")
+            .contains("a message from the rank above, tag 7")
     );
 }
 
@@ -198,7 +198,7 @@ fn a_ring_of_a_million_ranks_is_one_box() {
     let html = report(&jobs::million_ring()).html();
     assert!(html.len() < MAX_BYTES / 10, "{}", html.len());
     assert!(html.contains(
-        "ranks 0-1048575, culprit, in MPI_Recv, halo.c:106, needs a message from rank+1, tag 7"
+        "ranks 0-1048575, culprit, in MPI_Recv, halo.c:106, needs a message from the rank above, tag 7"
     ));
     assert!(!html.contains("Left out"));
 }

@@ -44,12 +44,7 @@ fn wrong_counts_are_not_blamed_on_the_library() {
         &job,
         &["MPI_Barrier", "MPI_Barrier", "MPI_Alltoallv"],
     );
-    assert_eq!(report.blame(), ("uncompared-calls", "2"));
-    let summary = &report.findings[0].summary;
-    assert!(
-        summary.contains("counts and datatypes were not"),
-        "{summary}"
-    );
+    assert_eq!(report.blame(), ("count-mismatch", "0,2"));
 }
 
 #[test]
@@ -83,10 +78,9 @@ fn epochs_that_wait_for_each_other_have_no_tags() {
 
 #[test]
 fn a_rank_that_has_no_part_in_a_partitioned_send_is_not_blamed() {
-    let (sandbox, job) = start(Mpi::Mpich, RUN, 3, "partitioned");
+    let (sandbox, job) = start(Mpi::Mpich, "whyhang run --keep --", 3, "partitioned");
     let report = settled(&sandbox, &job, &["MPI_Finalize", "MPI_Wait", "MPI_Wait"]);
-    assert_eq!(report.blame(), ("unknown-wait", "1-2"));
-    assert!(report.findings[0].evidence[0].contains("partitioned"));
+    assert_eq!(report.blame(), ("unready-partition", "1"));
 }
 
 #[test]

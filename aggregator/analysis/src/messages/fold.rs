@@ -1,4 +1,4 @@
-//! Folding many messages into few patterns, such as "ranks 0-63 receive from rank+1".
+//! Folding many messages into few patterns, such as "ranks 0-63 receive from the rank above".
 
 use std::collections::BTreeMap;
 use std::hash::Hash;

@@ -1,18 +1,18 @@
 //! What the queues of all ranks say when they are put together.
 
 pub mod fold;
+pub mod names;
 mod near_miss;
 mod pairing;
 pub mod words;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use near_miss::{Difference, NearMiss};
 pub use pairing::Envelope;
 use whyhang_model::{CommunicatorId, FoldedPeer, GapKind, Message, Peer, Rank, RankSet, Snapshot};
 
-use crate::wording::english;
+use self::names::ObjectNames;
 
 #[derive(Clone, Copy)]
 pub struct QueueEntry<'a> {
@@ -46,7 +46,7 @@ pub struct Messages<'a> {
     starts: Vec<u32>,
     pub near_misses: Vec<NearMiss<'a>>,
     pub unmatched: Vec<Envelope>,
-    names: BTreeMap<CommunicatorId, String>,
+    pub names: ObjectNames,
 }
 
 impl<'a> Messages<'a> {
@@ -73,7 +73,7 @@ impl<'a> Messages<'a> {
                 .into_iter()
                 .map(|(_, envelope)| envelope)
                 .collect(),
-            names: names(snapshot),
+            names: ObjectNames::new(snapshot),
             read,
             entries,
             starts,
@@ -85,9 +85,7 @@ impl<'a> Messages<'a> {
     }
 
     pub fn name(&self, id: CommunicatorId) -> &str {
-        self.names
-            .get(&id)
-            .map_or("an unknown communicator", |name| name)
+        self.names.name(id)
     }
 }
 
@@ -96,21 +94,4 @@ fn span(starts: &[u32], rank: Rank) -> Range<usize> {
         Some(&[start, end, ..]) => start as usize..end as usize,
         _ => 0..0,
     }
-}
-
-/// A communicator without a name gets a number, which holds within one report.
-fn names(snapshot: &Snapshot) -> BTreeMap<CommunicatorId, String> {
-    let mut unnamed = 0;
-    let names = snapshot.communicators.iter().map(|(&id, communicator)| {
-        let name = match communicator.name.as_str() {
-            "" => {
-                unnamed += 1;
-                let members = english::ranks(&communicator.members());
-                format!("communicator {unnamed} ({members})")
-            }
-            name => name.to_owned(),
-        };
-        (id, name)
-    });
-    names.collect()
 }

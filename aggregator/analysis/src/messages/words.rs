@@ -9,12 +9,12 @@ use crate::wording::english::agree;
 /// A queue, a purpose and a communicator's name.
 pub type MessageKind<'a> = (Queue, Purpose, &'a str);
 
-/// `ranks 0-63 receive from rank+1, tag 7, 8 bytes, on MPI_COMM_WORLD`
+/// `ranks 0-63 receive from the rank above, tag 7, 8 bytes, on MPI_COMM_WORLD`
 pub fn describe(pattern: &Pattern<MessageKind>) -> String {
     format!("{} {}", english::ranks(&pattern.ranks), predicate(pattern))
 }
 
-/// The same without its subject: `receive from rank+1, …`
+/// The same without its subject: `receive from the rank above, …`
 pub fn predicate(pattern: &Pattern<MessageKind>) -> String {
     let Bundle {
         count,
@@ -55,9 +55,19 @@ pub fn peers(peers: &Peers) -> String {
     match peers {
         Peers::Fixed(ranks) => english::ranks(ranks),
         Peers::Offset(0) => "themselves".to_owned(),
-        Peers::Offset(offset) => format!("rank{offset:+}"),
+        Peers::Offset(offset) => by_offset(*offset),
         Peers::Any => english::peer(Peer::Any),
         Peers::Unknown => english::peer(Peer::Unknown),
+    }
+}
+
+/// `the rank below`, `the rank 4 above`
+pub fn by_offset(offset: i64) -> String {
+    let side = if offset < 0 { "below" } else { "above" };
+    match offset.unsigned_abs() {
+        0 => "the same rank".to_owned(),
+        1 => format!("the rank {side}"),
+        distance => format!("the rank {} {side}", english::number(distance)),
     }
 }
 

@@ -40,6 +40,9 @@ pub struct WaitGraph<'a> {
     pub collectives: Vec<CollectiveCall>,
     /// For each object of those collectives, the first remembered call in which its members differ.
     pub mismatches: BTreeMap<CommunicatorId, CollectiveCall>,
+    /// Those of the collectives that are persistent, each with the number of its start.
+    pub unstarted: BTreeMap<usize, u64>,
+    pub partitions: Vec<PartitionWait>,
     pub unmatched: Vec<UnmatchedMessage>,
     /// Communicators, windows and files, each with the name that reports give it.
     pub communicators: BTreeMap<CommunicatorId, (String, &'a Communicator)>,
@@ -119,6 +122,10 @@ pub enum NeedKind {
     Lock {
         target: Peer,
     },
+    Partition {
+        /// An index into [`WaitGraph::partitions`].
+        index: usize,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -146,6 +153,27 @@ pub struct CollectiveCall {
     pub calls: BTreeMap<(MpiCall, Option<Rank>), RankSet>,
     pub sites: Sites,
     pub absent: RankSet,
+}
+
+/// A partitioned transfer that one of its ends holds up.
+pub struct PartitionWait {
+    pub sender: Rank,
+    pub receiver: Rank,
+    pub tag: i32,
+    pub fault: PartitionFault,
+    /// Where that end made its request.
+    pub site: Option<CodeAddress>,
+}
+
+#[derive(Clone, Copy)]
+pub enum PartitionFault {
+    Unready {
+        first: Option<u32>,
+        count: u32,
+        partitions: u32,
+    },
+    NotStarted,
+    NotMade,
 }
 
 /// A message that was sent, and that no receive fits.

@@ -6,6 +6,7 @@
 mod blocked_calls;
 pub mod blocked_ranks;
 pub mod calls;
+pub mod counts;
 pub mod cycles;
 pub mod doubts;
 mod gpus;

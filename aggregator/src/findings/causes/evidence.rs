@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{ModuleRole, Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_model::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::{Cause, lock_cycles};
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Mention};
 use whyhang_analysis::messages::fold::FoldItem;
 use whyhang_analysis::messages::fold::fold;
+use whyhang_analysis::messages::names::own_line;
 use whyhang_analysis::messages::words::describe;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::waits::calls;
@@ -64,41 +65,35 @@ fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Fi
             posted.entry(site).or_default().insert(rank);
         }
     }
-    let sites = [(&cause.sites.0, cause.sites.1), (&posted, "began it")].into_iter();
-    let sites = sites.flat_map(|(sites, verb)| sites.iter().map(move |site| (site, verb)));
-    let mut by_line = BTreeMap::<_, RankSet>::new();
-    for ((&site, ranks), verb) in sites {
-        if snapshot.symbols.role(site) == ModuleRole::Interpreter {
-            continue;
-        }
-        let frames = snapshot.symbols.location(site).frames();
-        let own = frames.rev().find(|frame| {
-            frame
-                .source
-                .as_ref()
-                .is_some_and(|line| !line.is_borrowed())
-        });
-        if let Some((line, frame)) = own.and_then(|frame| Some((frame.source.as_ref()?, frame))) {
-            *by_line
-                .entry((line, frame.function.as_deref(), verb))
-                .or_default() |= ranks;
-        }
-    }
-    for ((line, function, verb), ranks) in by_line {
-        let there = job
-            .leading
-            .ranks_where(|position| position.path.iter().any(|frame| frame.source == Some(line)));
-        let ranks = &ranks - &there;
-        if !ranks.is_empty() && finding.mentions.len() < MAX_MENTIONS {
-            finding.mentions.push(Mention {
-                ranks,
-                line,
-                function,
-                verb,
-            });
-        }
-    }
+    let sites = [(&cause.sites.0, cause.sites.1), (&posted, "began it")];
+    finding.mentions.extend(mentions(context, &sites));
     finding
+}
+
+/// The first few of these lines, each for the ranks that do not stand at it.
+pub fn mentions<'a>(
+    context: &Context<'a, '_>,
+    sites: &[(&Sites, &'static str)],
+) -> Vec<Mention<'a>> {
+    let mut by_line = BTreeMap::<_, RankSet>::new();
+    for &(sites, verb) in sites {
+        for (&site, ranks) in sites {
+            if let Some((line, function)) = own_line(&context.snapshot.symbols, site) {
+                *by_line.entry((line, function, verb)).or_default() |= ranks;
+            }
+        }
+    }
+    let all = by_line.into_iter().map(|((line, function, verb), ranks)| {
+        let there = (context.job.leading)
+            .ranks_where(|position| position.path.iter().any(|frame| frame.source == Some(line)));
+        Mention {
+            ranks: &ranks - &there,
+            line,
+            function,
+            verb,
+        }
+    });
+    Vec::from_iter(all.filter(|it| !it.ranks.is_empty()).take(MAX_MENTIONS))
 }
 
 /// A user of HDF5 or PETSc never wrote the MPI calls, and knows the library's by name.
@@ -183,7 +178,9 @@ fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String>
                 tag,
                 bytes,
             ),
-            NeedKind::Collective { .. } | NeedKind::Lock { .. } => return None,
+            NeedKind::Collective { .. } | NeedKind::Lock { .. } | NeedKind::Partition { .. } => {
+                return None;
+            }
         };
         Some(FoldItem {
             kind: (queue, purpose, waits.name(need.object)),

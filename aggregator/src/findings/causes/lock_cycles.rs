@@ -29,7 +29,8 @@ pub fn cause(waits: &WaitGraph) -> Option<Cause> {
             agree(&culprits, "", "each of ")
         ),
     };
-    let next_step = "Take the locks in the same order in all threads, and each only once.";
+    let next_step =
+        format!("Take the locks in the same order in all threads of {ranks}, and each only once.");
     Some(Cause::new(
         FindingKind::MutexCycle,
         culprits,

@@ -15,23 +15,25 @@ use whyhang_analysis::wording::english;
 pub fn cause(job: &JobThreads, agreeing: RankSet, uncompared: &BTreeSet<Uncompared>) -> Cause {
     let place = activities(&job.leading.of(&agreeing));
     let who = format!("{} {place}", english::ranks_are(&agreeing));
+    let ranks = english::ranks(&agreeing);
     if uncompared.is_empty() {
         return Cause::new(
             FindingKind::LibraryFault,
             agreeing,
             format!("{who}, and the calls agree, yet none has returned"),
-            "If it is not just slow, suspect the MPI library or the network, not the program. Try another transport or version.",
+            format!(
+                "If the call on {ranks} is not just slow, suspect the MPI library or the network, not the program. Try another transport or version."
+            ),
         );
     }
     let left = english::list(&Vec::from_iter(uncompared.iter().map(|it| it.words())));
-    let next_step = match uncompared.contains(&Uncompared::Unrecorded) {
-        true => {
-            "Check those in the program; `whyhang run` compares more. If they are right and the job is not just slow, try another transport or version of MPI."
-        }
-        false => {
-            "Check those in the program. If they are right and the job is not just slow, try another transport or version of MPI."
-        }
+    let more = match uncompared.contains(&Uncompared::Unrecorded) {
+        true => "; `whyhang run` compares more",
+        false => "",
     };
+    let next_step = format!(
+        "Check those in the calls of {ranks}{more}. If they are right and the job is not just slow, try another transport or version of MPI."
+    );
     let summary = format!("{who}, and no counterpart is missing, but {left} were not compared");
     Cause::new(FindingKind::UncomparedCalls, agreeing, summary, next_step)
 }

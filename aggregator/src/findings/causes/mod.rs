@@ -1,10 +1,12 @@
 //! Names what is wrong at a cycle or a sink of the wait-for graph.
 
-mod collectives;
+pub mod collectives;
 pub mod evidence;
+mod held_locks;
 pub mod lock_cycles;
 mod matched_calls;
 mod near_misses;
+mod persistent;
 mod routines;
 pub mod search;
 
@@ -18,7 +20,6 @@ pub use self::collectives::minority;
 use self::routines::{Callers, Routine, ShownCall};
 use super::FindingKind;
 use whyhang_analysis::stacks::position::Positions;
-use whyhang_analysis::waits::calls;
 use whyhang_analysis::waits::graph::Need;
 use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::waits::graph::Sites;
@@ -31,6 +32,15 @@ use whyhang_analysis::wording::english::ranks_are;
 
 const MISSING_MESSAGE: &str =
     "A message is missing, or is on the wrong side of the collective call.";
+
+/// The next step where `waiting` wait for a message, and the others are in a collective.
+fn missing_message(waiting: &RankSet) -> String {
+    format!(
+        "Find the counterpart of the message that {} {} for. It is missing, or is on the wrong side of the collective call.",
+        english::ranks(waiting),
+        agree(waiting, "waits", "wait")
+    )
+}
 
 /// A finding before it has its sites.
 pub struct Cause {
@@ -107,6 +117,8 @@ impl<'a> CauseFinder<'a> {
         let (routine, senders) = self.routine(cycle).unzip();
         let cause = (self.near_miss(cycle, senders.as_ref().unwrap_or(cycle)))
             .or_else(|| self.window_lock(cycle, cycle))
+            .or_else(|| self.partition(cycle, cycle))
+            .or_else(|| self.unstarted(cycle, cycle))
             .or(routine)
             .or_else(|| self.collective(cycle, cycle));
         cause.unwrap_or_else(|| self.plain_cycle(cycle))
@@ -132,7 +144,9 @@ impl<'a> CauseFinder<'a> {
         }
         let cause = self
             .near_miss(&waiters, &self.waits.finalizing)
-            .or_else(|| self.window_lock(&waiters, leavers));
+            .or_else(|| self.window_lock(&waiters, leavers))
+            .or_else(|| self.partition(&waiters, leavers))
+            .or_else(|| self.unstarted(&waiters, leavers));
         if let Some(cause) = cause.or_else(|| self.collective(&waiters, leavers)) {
             return cause;
         }
@@ -150,7 +164,10 @@ impl<'a> CauseFinder<'a> {
                     ranks_are(&waiters),
                     english::ranks(leavers)
                 ),
-                "No other rank makes the matching call. Find out why this one is made, or why they left it out.",
+                format!(
+                    "No other rank makes the matching call. Find out why {} made this one, or why the others left it out.",
+                    english::ranks(&waiters)
+                ),
             ),
             false => Cause::new(
                 FindingKind::EarlyLeaver,
@@ -160,7 +177,10 @@ impl<'a> CauseFinder<'a> {
                     english::ranks(leavers),
                     ranks_are(&waiters)
                 ),
-                "Find out why it left early. A rank that meets an error should call MPI_Abort.",
+                format!(
+                    "Find out why {} left early. A rank that meets an error should call MPI_Abort.",
+                    english::ranks(leavers)
+                ),
             ),
         };
         Cause {
@@ -201,15 +221,10 @@ impl<'a> CauseFinder<'a> {
         let locks: Vec<_> = locks.collect();
         let &(_, holder, target) = locks.first()?;
         let witnesses: RankSet = locks.iter().map(|lock| lock.0).collect();
-        let doing = self
-            .waits
-            .waiters
-            .has(holder)
-            .then(|| self.calls(&holder.into()));
         let summary = format!(
             "rank {holder} holds the lock on the window of {} while it is in {}, and {} {} for that lock",
             english::peer(target),
-            doing.as_deref().unwrap_or(calls::FINALIZE),
+            self.doing(&holder.into()),
             english::ranks(&witnesses),
             agree(&witnesses, "waits", "wait"),
         );
@@ -218,7 +233,9 @@ impl<'a> CauseFinder<'a> {
             FindingKind::WindowLock,
             culprits,
             summary,
-            "Unlock the window before a call that waits for other ranks.",
+            format!(
+                "Make rank {holder} unlock the window before a call that waits for other ranks."
+            ),
         );
         Some(Cause { witnesses, ..cause })
     }
@@ -246,12 +263,11 @@ impl<'a> CauseFinder<'a> {
                 agree(&polling, "polls", "poll"),
                 self.calls(&polling)
             );
-            return Cause::new(
-                FindingKind::Polling,
-                polling,
-                summary,
-                "Find the rank that should send it, and why it does not.",
+            let next_step = format!(
+                "Find the rank that should send it to {}, and why it does not.",
+                english::ranks(&polling)
             );
+            return Cause::new(FindingKind::Polling, polling, summary, next_step);
         }
         if !collecting.is_empty() && !others.is_empty() {
             let summary = format!(
@@ -266,7 +282,8 @@ impl<'a> CauseFinder<'a> {
             } else {
                 others.clone()
             };
-            let cause = Cause::new(FindingKind::WaitCycle, culprits, summary, MISSING_MESSAGE);
+            let next_step = missing_message(&others);
+            let cause = Cause::new(FindingKind::WaitCycle, culprits, summary, next_step);
             return Cause {
                 witnesses: others,
                 ..cause
@@ -280,6 +297,7 @@ impl<'a> CauseFinder<'a> {
             } => bytes,
             _ => None,
         });
+        let one = english::ranks(&RankSet::from_iter(cycle.first()));
         let (kind, summary, next_step) = match sizes.collect::<Option<BTreeSet<_>>>() {
             Some(sizes) => (
                 FindingKind::SendCycle,
@@ -287,22 +305,28 @@ impl<'a> CauseFinder<'a> {
                     "{each} in {calls}, to take {}: each sends before it receives",
                     english::count(sizes.last().copied().unwrap_or(0), "byte")
                 ),
-                "MPI buffers smaller messages, which hid this; it does not have to. Use MPI_Sendrecv, or post the receive first with MPI_Irecv.",
+                format!(
+                    "Use MPI_Sendrecv on {}, or post the receive first with MPI_Irecv. MPI buffers smaller messages, which hid this; it does not have to.",
+                    english::ranks(cycle)
+                ),
             ),
             None if needs().all(|(_, call, _)| call.is_on_window()) => (
                 FindingKind::WaitCycle,
                 format!("{each} in {calls}"),
-                "MPI_Win_start needs the target's MPI_Win_post, and MPI_Win_wait each origin's MPI_Win_complete. Post first, and wait last.",
+                format!(
+                    "Make {} post first, and wait last. MPI_Win_start needs the target's MPI_Win_post, and MPI_Win_wait each origin's MPI_Win_complete.",
+                    english::ranks(cycle)
+                ),
             ),
             None if needs().all(|(.., need)| matches!(need.kind, NeedKind::Receive { .. })) => (
                 FindingKind::ReceiveCycle,
                 format!("{each} in {calls}: each receives before it sends"),
-                "Let one rank send first, or use MPI_Sendrecv or MPI_Irecv.",
+                format!("Let {one} send first, or use MPI_Sendrecv or MPI_Irecv."),
             ),
             None => (
                 FindingKind::WaitCycle,
                 format!("{each} in {calls}"),
-                "Reorder these calls, or make them nonblocking, so that one rank can go on.",
+                format!("Reorder these calls, or make them nonblocking, so that {one} can go on."),
             ),
         };
         Cause::new(kind, cycle.clone(), summary, next_step)

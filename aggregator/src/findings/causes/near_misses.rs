@@ -74,7 +74,10 @@ impl CauseFinder<'_> {
                 FindingKind::NearMiss,
                 culprits,
                 summary,
-                "Make the send and the receive agree in tag, communicator and peer.",
+                format!(
+                    "Make the send on rank {} and the receive on rank {rank} agree in tag, communicator and peer.",
+                    message.from
+                ),
             )
         })
     }

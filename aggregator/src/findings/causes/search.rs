@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, Snapshot};
 
-use super::{Cause, CauseFinder, lock_cycles, matched_calls};
+use super::{Cause, CauseFinder, held_locks, lock_cycles, matched_calls};
 use crate::findings::FindingKind;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::waits::cycles;
@@ -58,6 +58,10 @@ impl WaitCauses {
             .all(|it| it.kind != FindingKind::CollectiveMismatch)
         {
             causes.extend(finder.of_history().or_else(|| finder.of_sizes()));
+        }
+
+        if causes.is_empty() {
+            causes.extend(held_locks::cause(snapshot, job, waits));
         }
 
         let sinks = (!waits.waiters.ranks.is_empty()).then(|| &found.sinks - &leavers);

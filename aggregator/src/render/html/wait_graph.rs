@@ -6,6 +6,7 @@ use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
 use crate::findings::{Diagnosis, FindingKind, Verdict};
 use whyhang_analysis::messages::Messages;
+use whyhang_analysis::messages::words::by_offset;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
@@ -30,7 +31,7 @@ pub struct Node {
     pub ranks: RankSet,
     pub is_culprit: bool,
     pub place: NodePlace,
-    /// What its ranks wait for, if that is known: `a message from rank+1, tag 7`.
+    /// What its ranks wait for, if that is known: `a message from the rank above, tag 7`.
     pub need: Option<String>,
 }
 
@@ -267,6 +268,13 @@ impl CommonNeed {
             NeedKind::Send { to, tag, .. } => {
                 (Some("a receive by"), Some(Peer::Rank(to)), Some(tag), None)
             }
+            NeedKind::Partition { .. } => {
+                let peer = match need.on {
+                    WaitTarget::Rank(peer) => Some(Peer::Rank(peer)),
+                    WaitTarget::Group(_) => None,
+                };
+                (Some("a partitioned request of"), peer, None, None)
+            }
             NeedKind::Lock { target } => (Some("a lock on"), Some(target), None, None),
             NeedKind::Collective { collective } => (None, None, None, Some(collective)),
         };
@@ -310,7 +318,7 @@ impl CommonNeed {
         };
         let peer = match (self.peer, self.offset) {
             (Some(peer), _) => english::peer(peer),
-            (None, Some(offset)) => format!("rank{offset:+}"),
+            (None, Some(offset)) => by_offset(offset),
             (None, None) => "several ranks".to_owned(),
         };
         let tag = self.tag.map(|tag| format!(", {}", english::tag(tag)));

@@ -11,42 +11,25 @@ use crate::waits::graph::WaitGraph;
 pub struct CommunicatorIds(HashMap<CommunicatorId, CommunicatorId>);
 
 impl CommunicatorIds {
-    /// Two communicators match if they have the same members and name, and no other has. Those that
-    /// only the queues know are added to the graph.
+    /// Those that only the queues know are added to the graph.
     pub fn match_up<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) -> Self {
         let queued = &evidence.snapshot.communicators;
         let recorded = by_extent(waits.communicators.iter().map(|(&id, &(_, it))| (id, it)));
-        let others = by_extent(
-            queued
-                .iter()
-                .map(|(&id, it)| (id, it))
-                .filter(|_| waits.has_records),
-        );
         let mut ids = HashMap::default();
         for (&id, communicator) in queued {
-            let with_its_members = |index: &ByExtent<'a>| {
-                let alike = index
-                    .get(&extent(communicator))
-                    .into_iter()
-                    .flatten()
-                    .copied();
-                Vec::from_iter(alike.filter(|(_, it)| it.members() == communicator.members()))
-            };
-            let namesakes = |all: &[(CommunicatorId, &Communicator)]| {
-                let named = all.iter().filter(|(_, it)| !it.name.is_empty());
-                Vec::from_iter(
-                    named
-                        .filter(|(_, it)| it.name == communicator.name)
-                        .map(|it| it.0),
-                )
-            };
-            let candidates = with_its_members(&recorded);
-            if let [only] = namesakes(&candidates)[..]
-                && namesakes(&with_its_members(&others)).len() == 1
+            if let Some(recorded) = evidence
+                .messages
+                .names
+                .recorded_id(id)
+                .filter(|_| waits.has_records)
             {
-                ids.insert(id, only);
+                ids.insert(id, recorded);
                 continue;
             }
+            let alike = recorded.get(&extent(communicator)).into_iter().flatten();
+            let candidates = Vec::from_iter(
+                alike.filter(|(_, it)| waits.has_records && it.members() == communicator.members()),
+            );
             if !candidates.is_empty() {
                 waits
                     .ambiguous

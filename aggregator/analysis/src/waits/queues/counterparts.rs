@@ -105,7 +105,9 @@ impl QueueWaits<'_, '_> {
                             && fits(entry, tag)
                     })
                 }
-                NeedKind::Collective { .. } | NeedKind::Lock { .. } => None,
+                NeedKind::Collective { .. }
+                | NeedKind::Lock { .. }
+                | NeedKind::Partition { .. } => None,
             };
             transfers.extend(counterpart.map(|entry| (rank, Some(WaitTarget::Rank(entry.rank)))));
         }
@@ -123,6 +125,6 @@ fn queue_of(operation: &Operation) -> Option<Queue> {
     match operation.kind {
         OperationKind::Send { .. } => Some(Queue::Send),
         OperationKind::Receive { .. } | OperationKind::Probe => Some(Queue::Receive),
-        OperationKind::Collective { .. } | OperationKind::Lock { .. } => None,
+        _ => None,
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use whyhang_model::{
-    ActiveCall, CommunicatorId, FoldedPeer, OperationKind, Peer, Rank, RankSet, Tag,
+    ActiveCall, CommunicatorId, FoldedPeer, OperationKind, Peer, Rank, RankSet, RequestKey, Tag,
 };
 
 use super::{GroupSide, RecordWaits};
+use crate::waits::counts::CountComparer;
 use crate::waits::graph::WaitTarget;
 use crate::waits::states::{Operation, Record, StateClass};
 use crate::waits::uncompared::Uncompared;
@@ -29,7 +30,11 @@ impl RecordWaits<'_, '_> {
         for operation in record.awaited_by(call) {
             let (object, peer) = (operation.object, operation.peer.of(rank));
             let is_counted = match (operation.kind, peer) {
-                (OperationKind::Collective { number }, _) => {
+                (
+                    OperationKind::Collective { number }
+                    | OperationKind::Persistent(RequestKey::Collective(number)),
+                    _,
+                ) => {
                     // The two sides of an intercommunicator may give different amounts.
                     let communicator = self.snapshot.objects.get(&object);
                     let is_intra = communicator.is_some_and(|it| it.remote_group.is_none());
@@ -41,6 +46,12 @@ impl RecordWaits<'_, '_> {
                 (OperationKind::Lock { .. }, _) => {
                     self.waits.uncompared.insert(Uncompared::Locks);
                     continue;
+                }
+                (OperationKind::Persistent(key), Peer::Rank(peer)) => {
+                    let other = self.counterpart(peer, object, key).flatten();
+                    let differs = other.is_some_and(|other| other.bytes != operation.bytes);
+                    (self.waits.uncompared).extend(differs.then_some(Uncompared::Counts));
+                    other.is_some()
                 }
                 (OperationKind::Send { .. }, Peer::Rank(to)) => {
                     self.receivers.insert(to);
@@ -90,13 +101,19 @@ impl RecordWaits<'_, '_> {
                 uncompared.insert(Uncompared::Wildcards);
             }
         }
+        let counts = CountComparer::new(self.snapshot);
         for (&(object, number), sizes) in &self.waits.sizes {
             // The recorder knows the size of some calls, and only while they are under way.
             let members = self.snapshot.objects.get(&object).map(|it| it.members());
             let sized = sizes.iter().filter(|(bytes, _)| **bytes > 0);
             let are_sized = members == Some(RankSet::union_of(sized.map(|(_, ranks)| ranks)));
             let of_call = self.uncompared_in_collective(object, number).into_iter();
-            uncompared.extend(of_call.filter(|&it| !(are_sized && it == Uncompared::Counts)));
+            let agree = counts.agree(object, number);
+            uncompared.extend(of_call.filter(|it| match it {
+                Uncompared::Counts => !(are_sized || agree),
+                Uncompared::Neighbours => !agree,
+                _ => true,
+            }));
         }
         self.waits.uncompared.extend(uncompared);
     }

@@ -5,6 +5,7 @@ mod collectives;
 mod history;
 mod locks;
 mod outstanding;
+mod persistent;
 mod point_to_point;
 
 use std::time::Duration;
@@ -18,13 +19,15 @@ use whyhang_model::{
 use self::collectives::Attendance;
 use self::locks::LockHolders;
 use self::outstanding::{MessageBalance, counts};
+use self::persistent::Starts;
 use self::point_to_point::Incoming;
 use super::graph::{BlockedCall, Need, WaitGraph, WaitTarget};
-use super::states::{Operation, Record, StateClass};
+use super::states::{Operation, Record, StateClass, StateClasses};
 use super::{Evidence, calls, doubts};
 
 struct RecordWaits<'a, 's> {
     snapshot: &'a Snapshot,
+    states: &'s StateClasses<'a>,
     balance: MessageBalance<'a, 's>,
     waits: &'s mut WaitGraph<'a>,
     /// The ranks whose records can be used.
@@ -37,6 +40,8 @@ struct RecordWaits<'a, 's> {
     receivers: RankSet,
     sides: HashMap<(CommunicatorId, GroupSide), Members>,
     collectives: HashMap<(CommunicatorId, u64), Attendance>,
+    /// By a persistent collective's object and number, and the number of a start.
+    starts: HashMap<(CommunicatorId, u64, u64), Option<Starts>>,
     holders: LockHolders,
     /// Kept for the rank's next receive, since a master may have thousands of wildcards.
     incoming: Incoming,
@@ -63,6 +68,10 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
         states,
         ..
     } = evidence;
+    for (&id, object) in &snapshot.objects {
+        let name = evidence.messages.name(id).to_owned();
+        waits.communicators.insert(id, (name, object));
+    }
     waits.isolated = states.isolated.clone();
     waits.has_records = snapshot.records().any(|(record, _)| record.complete);
     if !waits.has_records {
@@ -82,6 +91,8 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
 
     let mut builder = RecordWaits {
         snapshot,
+        states,
+        starts: HashMap::default(),
         balance: MessageBalance::new(snapshot, states),
         waits,
         recorded: RankSet::default(),
@@ -119,21 +130,6 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
     waits.stale = stale;
     waits.agreeing = &waits.agreeing - &waits.unsure;
     waits.unmatched = builder.balance.unmatched();
-    // Two windows of the same ranks would read alike.
-    let mut seen = HashMap::<_, u32>::default();
-    for (&id, object) in &snapshot.objects {
-        let count = seen
-            .entry((&object.name, object.group.first()))
-            .or_default();
-        *count += 1;
-        let suffix = if *count > 1 {
-            format!(" #{count}")
-        } else {
-            String::new()
-        };
-        let name = format!("{}{suffix}", object.name);
-        waits.communicators.insert(id, (name, object));
-    }
 }
 
 pub fn stood_still(record: &Record, duration: Duration) -> bool {
@@ -215,6 +211,7 @@ impl<'a> RecordWaits<'a, '_> {
             OperationKind::Collective { number } => {
                 self.collective(rank, record, operation, number)?
             }
+            OperationKind::Persistent(key) => self.persistent(rank, record, operation, key)?,
             OperationKind::Lock { exclusive, .. } => self.lock(rank, call, operation, exclusive)?,
         };
         Some(Need {

@@ -8,7 +8,7 @@ use crate::waits::graph::{NeedKind, Proof, WaitTarget};
 use crate::waits::states::{Operation, Record};
 
 /// Every library buffers a message this short. If its send does not return, the network is why.
-const ALWAYS_BUFFERED: u64 = 1024;
+pub(super) const ALWAYS_BUFFERED: u64 = 1024;
 
 /// What is outstanding for a rank on an object, from one peer or from any.
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Incoming {
 }
 
 impl RecordWaits<'_, '_> {
-    fn between(&self, rank: Rank, peer: Rank) -> Proof {
+    pub(super) fn between(&self, rank: Rank, peer: Rank) -> Proof {
         match self.settled.contains(rank) && self.settled.contains(peer) {
             true => Proof::Settled(WaitTarget::Rank(peer)),
             false => Proof::None,
