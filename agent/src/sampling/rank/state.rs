@@ -60,6 +60,7 @@ impl RankSampler {
             }
             (record, calls) = (Some(recorded.record), (recorded.calls, polled));
             objects = recorded.communicators;
+            builder.add_counts(self.process.rank, recorded.counts);
         }
         let tids = self.tasks.iter().map(|task| task.tid);
         let unseen = (tids.filter(|tid| !self.history.contains_key(tid)))
