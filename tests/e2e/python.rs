@@ -358,10 +358,7 @@ fn findings_stand_at_the_users_python_lines() {
             report.site(culprit),
             Some((&*script, line_of(&source, "hangs here")))
         );
-        let blames_gil = report.findings[0]
-            .evidence
-            .concat()
-            .contains("keeps the GIL");
+        let blames_gil = report.findings[0].summary.contains("keeps the GIL");
         assert_eq!(blames_gil, name == "gil_held");
     }
 }

@@ -101,7 +101,7 @@ fn finding<'a>(
     let reasons = [
         (
             unfollowed,
-            "the recorder does not follow the request or its communicator. It may be a partitioned send or receive, a persistent collective, or a one-sided, file or generalized request",
+            "the recorder does not follow the request or its communicator. It may be a one-sided, file or generalized request, or an MPI_Isendrecv with a wildcard",
         ),
         (
             incomplete,

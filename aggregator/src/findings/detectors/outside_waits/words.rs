@@ -144,7 +144,7 @@ impl<'a> WaitWords<'a> {
                 let last = self.wait.processes.last().unwrap_or(process);
                 if last.activity == ProcessActivity::Waiting(WaitObject::StandardInput) {
                     return format!(
-                        "Have {who} give {} its input, or `< /dev/null`,{site}.",
+                        "Give {} its input, or `< /dev/null`: {waits} for it{site}.",
                         self.name(last)
                     );
                 }
