@@ -1,10 +1,15 @@
-/* Times three patterns on 2 ranks, in short turns with and without the recorder. For each it
-   prints the nanoseconds without, and the median of what the recorder adds in a turn. */
+/* Times five patterns on 2 ranks, in short turns with and without the recorder. For each it
+   prints the nanoseconds without, and the median of what the recorder adds in a turn.
+
+   With the argument `regular` or `random`, it prints by how many MiB ten million collectives make
+   a rank grow. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 enum { TURNS = 101, SIDE = 128 };
 
@@ -60,6 +65,64 @@ static int jacobi(const struct library *mpi) {
   return 50;
 }
 
+/* A call that lies `depth` frames below its caller. */
+__attribute__((noinline)) static void wrapped(const struct library *mpi, int depth, MPI_Op operation,
+                                              MPI_Comm comm) {
+  double value = 0;
+  if (depth > 1)
+    wrapped(mpi, depth - 1, operation, comm);
+  else
+    mpi->allreduce(MPI_IN_PLACE, &value, 1, MPI_DOUBLE, operation, comm);
+  __asm__ volatile("");
+}
+
+static int reductions(const struct library *mpi) {
+  for (int i = 0; i < 1000; i++) {
+    wrapped(mpi, 6, MPI_SUM, MPI_COMM_WORLD);
+    wrapped(mpi, 6, MPI_MAX, MPI_COMM_WORLD);
+  }
+  return 2000;
+}
+
+/* A solver within a time loop, whose trip count varies. */
+static int irregular_reductions(const struct library *mpi) {
+  static unsigned seed;
+  int calls = 0;
+  for (; calls < 2000; calls++) {
+    wrapped(mpi, 6, MPI_MIN, MPI_COMM_WORLD);
+    for (int left = 10 + rand_r(&seed) % 40; left > 0; left--, calls += 2) {
+      wrapped(mpi, 6, MPI_SUM, MPI_COMM_WORLD);
+      wrapped(mpi, 6, MPI_MAX, MPI_COMM_WORLD);
+    }
+  }
+  return calls;
+}
+
+static double resident_mib(void) {
+  FILE *file = fopen("/proc/self/statm", "r");
+  long pages;
+  if (fscanf(file, "%*d %ld", &pages) != 1)
+    exit(1);
+  fclose(file);
+  return pages * sysconf(_SC_PAGESIZE) / 1048576.0;
+}
+
+/* On eight communicators, of which one is made anew for every thousand calls. */
+static double growth(const struct library *mpi, int is_random) {
+  MPI_Op operations[] = {MPI_SUM, MPI_MAX, MPI_MIN};
+  MPI_Comm comms[8];
+  for (int i = 0; i < 8; i++)
+    MPI_Comm_dup(MPI_COMM_SELF, &comms[i]);
+  double before = resident_mib();
+  for (int i = 0; i < 10000000; i++) {
+    int choice = is_random ? rand() : i;
+    wrapped(mpi, 1 + choice / 8 % 20, operations[choice % 3], comms[choice % 8]);
+    if (i % 1000 == 0)
+      MPI_Comm_free(&comms[0]), MPI_Comm_dup(MPI_COMM_SELF, &comms[0]);
+  }
+  return resident_mib() - before;
+}
+
 static int ascending(const void *a, const void *b) { return *(double *)a < *(double *)b ? -1 : 1; }
 
 static double median(double *values) {
@@ -95,8 +158,13 @@ int main(int argc, char **argv) {
   if (ways[0].send == ways[1].send)
     MPI_Abort(MPI_COMM_WORLD, 1);
 
-  int (*patterns[])(const struct library *) = {ping_pong, exchange, jacobi};
-  for (int pattern = 0; pattern < 3; pattern++) {
+  if (argc > 1) {
+    printf("%f\n", growth(&ways[1], !strcmp(argv[1], "random")));
+    return MPI_Finalize();
+  }
+  int (*patterns[])(const struct library *) = {ping_pong, exchange, jacobi, reductions,
+                                               irregular_reductions};
+  for (int pattern = 0; pattern < 5; pattern++) {
     double plain[TURNS], added[TURNS], took[2];
     for (int turn = 0; turn < TURNS; turn++) {
       for (int i = 0; i < 2; i++) {

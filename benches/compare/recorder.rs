@@ -16,9 +16,17 @@ pub fn beside_plain_run() {
         let figures = medians(|| {
             let text = sandbox.must(&format!("whyhang run -- {job}"));
             let figures = text.split_whitespace().map(|word| word.parse().unwrap());
-            <[f64; 6]>::try_from(Vec::from_iter(figures)).unwrap()
+            <[f64; 10]>::try_from(Vec::from_iter(figures)).unwrap()
         });
-        let [ping, ping_added, exchange, exchange_added, step, step_added] = figures;
+        let [
+            ping,
+            ping_added,
+            exchange,
+            exchange_added,
+            step,
+            step_added,
+            collectives @ ..,
+        ] = figures;
         row("8-byte ping-pong: a call", ping, "ns", Goal::None);
         row(
             "8-byte ping-pong: added to a call",
@@ -40,6 +48,30 @@ pub fn beside_plain_run() {
             "%",
             Goal::AtMost(1.0),
         );
+        for (what, &[call, added]) in ["regular", "irregular"]
+            .iter()
+            .zip(collectives.as_chunks().0)
+        {
+            let what = format!("{what} reductions, 6 frames deep");
+            row(&format!("{what}: a call"), call, "ns", Goal::None);
+            row(
+                &format!("{what}: added to a call"),
+                added,
+                "ns",
+                Goal::AtMost(50.0),
+            );
+        }
+        for what in ["regular", "random"] {
+            let job = mpi.job(1, &format!("./app {what}"));
+            let grown = sandbox.must(&format!("whyhang run -- {job}"));
+            let what = format!("growth in ten million {what} collectives");
+            row(
+                &what,
+                grown.trim().parse().unwrap(),
+                "MiB",
+                Goal::AtMost(8.0),
+            );
+        }
     }
 }
 

@@ -6,8 +6,8 @@
 use whyhang_model::{ModuleRole, Trust};
 use whyhang_target::arch::Registers;
 
-use super::Frame;
 use super::branches::{self, Call};
+use super::{Frame, Unwinder};
 use crate::address_space::AddressSpace;
 use crate::binary::BinaryAddress;
 use crate::demangle::without_clone_suffix;
@@ -40,6 +40,18 @@ pub fn between(space: &AddressSpace, caller: &Frame, callee: &Frame) -> Vec<Fram
         false => search
             .chain(target, MAX_CHAIN)
             .map_or(Vec::new(), |c| c.frames),
+    }
+}
+
+impl AddressSpace {
+    /// As [`between`], for two frames of which only the return addresses are known.
+    pub fn tail_calls_between(&self, caller: u64, callee: u64) -> Vec<Frame> {
+        let (space, memory) = (self, &self.memory);
+        let [caller, callee] = [caller, callee].map(|pc| {
+            let registers = Registers::default().with_frame(pc, 0);
+            Unwinder { space, memory }.frame(registers, false, Trust::Cfi)
+        });
+        between(space, &caller, &callee)
     }
 }
 

@@ -11,10 +11,10 @@ use crate::containers::{Interner, Keyed, Zeroable};
 use crate::sys::Callers;
 
 const MAX_FRAMES: usize = 1 << 15;
-/// Unwinding a frame takes a few tenths of a microsecond. A recursion may make a new path for each
+/// Unwinding a frame takes about a microsecond. A recursion may make a new path for each
 /// call, so beyond a start, one frame may be unwound for this many calls.
-const CALLS_PER_FRAME: u32 = 64;
-const MAX_CREDIT: u32 = CALLS_PER_FRAME << 20;
+const CALLS_PER_FRAME: u32 = 256;
+const MAX_CREDIT: u32 = CALLS_PER_FRAME << 19;
 
 #[derive(Clone, Copy)]
 struct Frame {

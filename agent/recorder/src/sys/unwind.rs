@@ -4,10 +4,12 @@
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
+use super::modules::find_module;
 use crate::arch::thread_descriptor;
 
 const KEEP_UNWINDING: c_int = 0;
 const END_OF_STACK: c_int = 5;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const WORD: usize = size_of::<usize>();
 
 // GCC's unwinder, as a hidden copy. Loading `libgcc_s` would take the place of a newer one that the
@@ -20,6 +22,24 @@ unsafe extern "C" {
     ) -> c_int;
     fn _Unwind_GetIP(context: *mut c_void) -> usize;
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+}
+
+#[cfg(standalone)]
+core::arch::global_asm!(".hidden _dl_find_object");
+
+/// A recent unwinder asks this function of glibc 2.35 for unwind tables, and the recorder must load
+/// with older ones too. `found` is the start of a `struct dl_find_object`.
+#[cfg_attr(standalone, unsafe(export_name = "_dl_find_object"))]
+#[cfg_attr(not(standalone), allow(dead_code))]
+extern "C" fn find_object(address: usize, found: &mut [usize; 5]) -> c_int {
+    let module = find_module(|_, loaded| {
+        loaded.contains(address) && {
+            let (span, tables) = (loaded.span(), loaded.range_of(PT_GNU_EH_FRAME));
+            *found = [0, span.start, span.end, 0, tables.map_or(0, |it| it.start)];
+            true
+        }
+    });
+    module.map_or(-1, |_| 0)
 }
 
 /// Room for a `pthread_attr_t`.

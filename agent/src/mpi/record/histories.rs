@@ -197,14 +197,15 @@ impl<M: Memory, P: Memory> HistoryReader<'_, M, P> {
             PATH_SITE | self.paths.checked_add(offset)?
         };
         let is_pickling = packed.call() == PackedCall::PICKLING;
+        let call = match is_pickling {
+            true => self.pickling_method(site)?,
+            false => call_name(packed.call())?,
+        };
         Some(HistoryCall {
-            call: match is_pickling {
-                true => self.pickling_method(site)?,
-                false => call_name(packed.call())?,
-            },
             root: self.world_rank(object, packed.root()),
             operation: packed.reduction().map(String::from),
-            path: self.sites.path(site, self.wanted),
+            path: self.sites.path(site, Some(&call), self.wanted),
+            call,
             is_pickling,
         })
     }
@@ -225,7 +226,7 @@ impl<M: Memory, P: Memory> HistoryReader<'_, M, P> {
 
     /// `MPI_Allreduce`, for a send or receive within mpi4py's `allreduce`.
     fn pickling_method(&mut self, site: u64) -> Option<MpiCall> {
-        self.sites.frames(site).into_iter().find_map(|frame| {
+        self.sites.frames(site, None).into_iter().find_map(|frame| {
             let RecordedFrame::Native(place, _) = frame else {
                 return None;
             };

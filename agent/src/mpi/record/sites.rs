@@ -4,11 +4,11 @@
 
 use std::collections::HashMap;
 
-use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
 use whyhang_debuginfo::binary::{BinaryAddress, role};
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
-use whyhang_model::{CallPath, CodeAddress, ModuleRole};
+use whyhang_model::{CallPath, CodeAddress, ModuleRole, MpiCall, Trust};
 use whyhang_recorder_abi::layout::{MAX_PATH_FRAMES, PATH_SITE, PathNode};
 use whyhang_recorder_abi::python::layout::PYTHON_SITE;
 use whyhang_target::memory::{Backed, Copies, Memory};
@@ -29,7 +29,7 @@ pub fn resolve(
     wanted: &mut SymbolRequests,
 ) -> Option<CodeAddress> {
     let nothing = Copies::default();
-    let frames = SiteReader::new(space, Backed::new(&nothing, &space.memory)).frames(site);
+    let frames = SiteReader::new(space, Backed::new(&nothing, &space.memory)).frames(site, None);
     let shown = || frames.iter().filter(|frame| frame.is_shown());
     let own = shown().find(|frame| frame.role() == ModuleRole::Program);
     Some(own.or(shown().next())?.request(wanted))
@@ -38,7 +38,7 @@ pub fn resolve(
 /// Of a point-to-point call from the executable itself, only the innermost frame is known.
 pub fn path(site: u64, space: &AddressSpace, wanted: &mut SymbolRequests) -> CallPath {
     let nothing = Copies::default();
-    SiteReader::new(space, Backed::new(&nothing, &space.memory)).path(site, wanted)
+    SiteReader::new(space, Backed::new(&nothing, &space.memory)).path(site, None, wanted)
 }
 
 #[derive(Clone)]
@@ -48,6 +48,11 @@ pub enum RecordedFrame {
 }
 
 impl RecordedFrame {
+    fn native(place: BinaryAddress) -> Self {
+        let role = role::shown(&place.binary.module).role;
+        Self::Native(place, role)
+    }
+
     fn role(&self) -> ModuleRole {
         match self {
             Self::Native(_, role) => *role,
@@ -75,43 +80,89 @@ impl RecordedFrame {
 pub struct SiteReader<'a, M> {
     space: &'a AddressSpace,
     memory: M,
+    recorder: SymbolScope,
     known: HashMap<u64, Option<RecordedFrame>>,
+    /// By the return addresses of the caller and of the callee.
+    tail_calls: HashMap<(u64, u64), Vec<RecordedFrame>>,
 }
 
 impl<'a, M: Memory> SiteReader<'a, M> {
     pub fn new(space: &'a AddressSpace, memory: M) -> Self {
-        let known = HashMap::new();
         Self {
             space,
             memory,
-            known,
+            recorder: space.scope(role::is_recorder_file),
+            known: HashMap::new(),
+            tail_calls: HashMap::new(),
         }
     }
 
-    pub fn path(&mut self, site: u64, wanted: &mut SymbolRequests) -> CallPath {
-        let frames = self.frames(site).into_iter().rev();
+    pub fn path(
+        &mut self,
+        site: u64,
+        call: Option<&MpiCall>,
+        wanted: &mut SymbolRequests,
+    ) -> CallPath {
+        let frames = self.frames(site, call).into_iter().rev();
         let shown = (frames.filter(RecordedFrame::is_shown))
             .skip_while(|frame| frame.role() == ModuleRole::Runtime);
         CallPath(shown.map(|frame| frame.request(wanted)).collect())
     }
 
-    /// Innermost first, with those of bindings.
-    pub fn frames(&mut self, site: u64) -> Vec<RecordedFrame> {
+    /// Innermost first, with those of bindings, and those that tail calls took off the stack.
+    pub fn frames(&mut self, site: u64, call: Option<&MpiCall>) -> Vec<RecordedFrame> {
+        // If the call is not known, a jump to any of the recorder's stubs may have made it.
+        let stub = self
+            .recorder
+            .symbol(call.map_or("PMPI_Init", MpiCall::name));
+        let mut callee = stub.map(|start| start.wrapping_add(1));
+        let mut frames = Vec::new();
+        for (site, offset) in self.recorded(site) {
+            let frame = self.frame(site, offset);
+            let caller = matches!(frame, Some(RecordedFrame::Native(..))).then_some(site);
+            if let Some(pair) = caller.zip(callee) {
+                frames.extend(self.tail_calls(pair));
+            }
+            frames.extend(frame);
+            callee = caller;
+        }
+        frames
+    }
+
+    /// The return addresses and Python lines, innermost first, with their offsets in their files.
+    fn recorded(&self, site: u64) -> Vec<(u64, Option<u64>)> {
         let (mut frames, mut pending) = (Vec::new(), vec![site]);
         // Native frames, Python's, and the node that joins them.
         for _ in 0..=2 * MAX_PATH_FRAMES {
             let Some(site) = pending.pop() else { break };
             if site & PATH_SITE == 0 {
-                frames.extend(self.frame(site, None));
+                frames.push((site, None));
             } else if let Some(node) = read_one::<PathNode>(&self.memory, site & !PATH_SITE) {
                 pending.extend(Some(node.callers).filter(|&callers| callers != 0));
                 match node.frame & PATH_SITE {
-                    0 => frames.extend(self.frame(node.frame, Some(node.offset))),
+                    0 => frames.push((node.frame, Some(node.offset))),
                     _ => pending.push(node.frame),
                 }
             }
         }
         frames
+    }
+
+    /// Only those whose jump is known. The start of a function is no line of a call.
+    fn tail_calls(&mut self, (caller, callee): (u64, u64)) -> Vec<RecordedFrame> {
+        let find = || {
+            let frames = self.space.tail_calls_between(caller, callee).into_iter();
+            let known = frames.filter(|frame| frame.trust == Trust::TailCall);
+            Vec::from_iter(
+                known
+                    .filter_map(|frame| frame.place)
+                    .map(RecordedFrame::native),
+            )
+        };
+        self.tail_calls
+            .entry((caller, callee))
+            .or_insert_with(find)
+            .clone()
     }
 
     fn frame(&mut self, site: u64, offset: Option<u64>) -> Option<RecordedFrame> {
@@ -121,8 +172,7 @@ impl<'a, M: Memory> SiteReader<'a, M> {
                 // Else its library has been unloaded, and another has taken its place.
                 (offset.is_none_or(|offset| offset.wrapping_sub(1) == place.offset))
                     .then_some(())?;
-                let role = role::shown(&place.binary.module).role;
-                Some(RecordedFrame::Native(place, role))
+                Some(RecordedFrame::native(place))
             }
             _ => python_line(site & !PYTHON_SITE, &self.memory).map(RecordedFrame::Python),
         };
