@@ -120,6 +120,24 @@ fn deep_stacks_coroutines_and_endless_paths_give_shorter_paths() {
 }
 
 #[test]
+fn a_difference_a_million_calls_back_is_kept_or_bracketed() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, C, "");
+    for (mode, expected) in [("regular", [Some(0), Some(1)]), ("random", [None; 2])] {
+        let recorded = Recorded::of(&sandbox, C, &mpi.job(2, &format!("./app {mode}")));
+        let mut histories = Vec::from_iter(&recorded.snapshot.histories);
+        histories.sort_by_key(|(_, ranks)| ranks.first());
+        let [one, other] = [0, 1].map(|rank| histories[rank].0);
+        let roots = [one, other].map(|history| Some(history.call(5)?.root?.0));
+        assert_eq!(roots, expected);
+        assert_eq!(one.call(900_000).unwrap(), other.call(900_000).unwrap());
+        let [one, other] = [one, other].map(|history| history.checkpoints[0]);
+        assert_eq!((one.number, one.paths), (2048, other.paths));
+        assert_ne!(one.signatures, other.signatures);
+    }
+}
+
+#[test]
 fn paths_lead_through_all_fortran_bindings() {
     let source = "tests/programs/histories.F90";
     for mpi in Mpi::DEBIAN {

@@ -79,12 +79,22 @@ KEEP static void odd_stacks(void) {
   STAY;
 }
 
+/* Rank 1 names another root in the fifth of a million calls. Without data, none of them waits. */
+KEEP static void long_run(int is_random) {
+  for (int call = 1; call <= 1000000; call++) {
+    int root = call == 5 ? rank : is_random ? rand() % size : call / 3 % size;
+    MPI_Bcast(&value, 0, MPI_INT, root, MPI_COMM_WORLD);
+  }
+}
+
 int main(int argc, char **argv) {
   start(&argc, &argv);
   if (!strcmp(argv[1], "paths"))
     paths(); /* @main */
-  else
+  else if (!strcmp(argv[1], "odd"))
     odd_stacks();
+  else
+    long_run(!strcmp(argv[1], "random"));
   ready();
   MPI_Recv(&value, 1, MPI_INT, (rank + 1) % size, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   return MPI_Finalize();

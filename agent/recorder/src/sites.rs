@@ -20,7 +20,11 @@ pub fn with_path<T>(
         let done = with_state(
             #[inline(always)]
             |state| {
-                let Some(mut path) = unwound.or_else(|| state.stacks.find(callers?)) else {
+                let known = match (unwound, callers) {
+                    (None, Some(callers)) => state.stacks.find(callers),
+                    _ => unwound,
+                };
+                let Some(mut path) = known else {
                     return Some(None);
                 };
                 if python::is_running() {

@@ -25,7 +25,7 @@ use crate::layout::PackedCall;
 const MAX_WINDOW: usize = 8192;
 const MIN_WINDOW: usize = 32;
 /// The calls of a shorter loop are listed one by one, so that it stays within one segment.
-const MIN_LOOP_CALLS: u64 = 12;
+const MIN_LOOP_CALLS: u64 = 8;
 
 /// A growable array of words, on memory that may run out.
 pub trait Words: DerefMut<Target = [u64]> + Default {
