@@ -108,11 +108,13 @@ fn library_message(sandbox: &Sandbox) -> String {
 
 #[test]
 fn the_job_ends_with_the_same_message_and_status() {
-    for mpi in [Mpi::OpenMpi5, Mpi::Mpich, Mpi::MpichCh3] {
+    for mpi in [Mpi::OpenMpi4, Mpi::Mpich, Mpi::MpichCh3] {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, PROGRAM, FLAGS);
         // With one rank, the launcher has no status of another to mix in.
         let job = mpi.job(1, "sh -c 'exec ./app everyone 2> errors'");
+        // Otherwise Open MPI's launcher prints the message, and may lose it.
+        let job = format!("env OMPI_MCA_orte_base_help_aggregate=0 {job}");
         let plain = (sandbox.run(&job).status, library_message(&sandbox));
         assert!(plain.1.contains("Bcast"), "{plain:?}");
         let (outcome, _) = check(&sandbox, &job, ("everyone", "0", "root is 1"));

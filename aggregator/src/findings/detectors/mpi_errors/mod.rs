@@ -106,29 +106,34 @@ fn failing_positions<'a>(
     call: Option<&MpiCall>,
     ranks: &RankSet,
 ) -> Positions<'a> {
-    let all = context.job.all.iter();
-    let mut threads = Vec::from_iter(all.filter(|thread| !thread.2.is_disjoint(ranks)));
-    threads.sort_by_cached_key(|(thread, position, _)| {
-        let parts = context.snapshot.symbols.parts(&thread.frames).into_iter();
+    let snapshot = context.snapshot;
+    let own = (snapshot.threads.iter()).filter(|(_, own)| !own.is_disjoint(ranks));
+    let threads = own.filter_map(|((thread, _), own)| {
+        let position = Position::of(snapshot, thread);
+        let parts = snapshot.symbols.parts(&thread.frames).into_iter();
         let mut calls = parts.filter_map(FrameRole::into_call);
         let is_in_call = calls.any(|own| Some(&own) == call);
+        // A thread whose function ends in the call has none of the program's frames left.
+        let is_programs = thread.is_main || !position.path.is_empty() || position.is_in_mpi();
         // A held thread sleeps, and one that waits in MPI mostly spins.
         let is_running = thread.state == ThreadState::Running;
-        (
+        let order = (
             !is_in_call,
             !position.is_in_mpi(),
             is_running,
             !thread.is_main,
-        )
+        );
+        (is_in_call || is_programs).then_some((order, position, own))
     });
+    let mut threads = Vec::from_iter(threads);
+    threads.sort_by_key(|thread| thread.0);
     let (mut positions, mut left) = (Positions::default(), ranks.clone());
-    for (_, position, own) in threads {
-        let mut position = position.clone();
+    for (_, mut position, own) in threads {
         if let Some(call) = call.filter(|_| position.call().is_none()) {
             position.activity = Activity::InMpi(call.clone());
         }
-        positions.add(position, &(*own & &left));
-        left = &left - *own;
+        positions.add(position, &(own & &left));
+        left = &left - own;
     }
     positions
 }
@@ -166,6 +171,9 @@ fn finding<'a>(context: &Context<'a, '_>, group: &ErrorGroup<'a>) -> Finding<'a>
         }
     };
     finding.summary = match &error.kind {
+        _ if words::is_second_init(error) => {
+            format!("{who} called {call}{at}, but MPI has been initialized before")
+        }
         MpiErrorKind::Class(class) => format!("{}: {}", failed(class), detail(class)),
         MpiErrorKind::BeforeInit => format!("{who} called {call}{at} before MPI_Init"),
         MpiErrorKind::AfterFinalize => format!("{who} called {call}{at} after MPI_Finalize"),

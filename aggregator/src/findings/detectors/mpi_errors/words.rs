@@ -4,12 +4,15 @@ use whyhang_model::{ArgumentValue, InvalidArgument, MpiCall, MpiError, MpiErrorK
 
 use crate::findings::context::Context;
 
+/// No rank is held for an error in its first `MPI_Init`.
+pub fn is_second_init(error: &MpiError) -> bool {
+    let is_init = |call: &MpiCall| ["MPI_Init", "MPI_Init_thread"].contains(&call.name());
+    error.is_unspecific() && error.call.as_ref().is_some_and(is_init)
+}
+
 /// The most that can be said of an error whose argument is not known.
 pub fn without_arguments<'a>(error: &'a MpiError, name: &str) -> &'a str {
-    let is_init = |call: &MpiCall| ["MPI_Init", "MPI_Init_thread"].contains(&call.name());
     match &error.message {
-        // Only a rank that has passed `MPI_Init` is held for an error with a class.
-        _ if error.call.as_ref().is_some_and(is_init) => "MPI has been initialized before",
         Some(message) if error.is_unspecific() => message.trim_end_matches('.'),
         _ => class(name),
     }
@@ -120,6 +123,7 @@ pub fn next_step(error: &MpiError, ranks: &str, is_truncation: bool) -> String {
         _ if is_truncation || error.class() == Some(MpiError::TRUNCATE) => format!(
             "Compare the count and datatype on {ranks} with the sender's, and check that the message is the one meant."
         ),
+        _ if is_second_init(error) => format!("Make {ranks} ask MPI_Initialized before this call."),
         (_, Some(argument)) => format!("Find where {ranks} got this value of {}.", argument.name),
         _ if error.is_unspecific() => format!(
             "Read the library's whole message in the job's output, and check the arguments of this call on {ranks}."
