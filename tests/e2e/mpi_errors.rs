@@ -99,26 +99,29 @@ fn every_kind_of_error_is_reported_on_every_library() {
     }
 }
 
-/// The rank's own standard error, without the words that differ from run to run.
-fn library_message(sandbox: &Sandbox) -> String {
-    let text = sandbox.must("cat errors; rm errors");
-    let varies = |word: &str| word.contains("0x") || word.starts_with('[');
-    Vec::from_iter(text.split_whitespace().filter(|word| !varies(word))).join(" ")
+/// The exit status, and the library's message without the words that differ from run to run. MPICH's
+/// rank prints that, and Open MPI's launcher.
+fn ending(sandbox: &Sandbox, outcome: &Outcome) -> (Option<i32>, String) {
+    let own = sandbox.must("cat errors; rm errors");
+    let relayed = outcome.stderr.lines().filter(|line| line.contains("***"));
+    let words = own.lines().chain(relayed).flat_map(str::split_whitespace);
+    let varies = |word: &str| ["0x", "[", "Abort("].iter().any(|it| word.contains(it));
+    let stable = Vec::from_iter(words.filter(|word| !varies(word)));
+    (outcome.status, stable.join(" "))
 }
 
 #[test]
 fn the_job_ends_with_the_same_message_and_status() {
-    for mpi in [Mpi::OpenMpi4, Mpi::Mpich, Mpi::MpichCh3] {
+    // Open MPI 4's launcher often loses the message, with or without whyhang.
+    for mpi in [Mpi::OpenMpi5, Mpi::Mpich, Mpi::MpichCh3] {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, PROGRAM, FLAGS);
         // With one rank, the launcher has no status of another to mix in.
         let job = mpi.job(1, "sh -c 'exec ./app everyone 2> errors'");
-        // Otherwise Open MPI's launcher prints the message, and may lose it.
-        let job = format!("env OMPI_MCA_orte_base_help_aggregate=0 {job}");
-        let plain = (sandbox.run(&job).status, library_message(&sandbox));
-        assert!(plain.1.contains("Bcast"), "{plain:?}");
+        let plain = ending(&sandbox, &sandbox.run(&job));
+        assert!(plain.1.contains("MPI_Bcast"), "{plain:?}");
         let (outcome, _) = check(&sandbox, &job, ("everyone", "0", "root is 1"));
-        assert_eq!((outcome.status, library_message(&sandbox)), plain);
+        assert_eq!(ending(&sandbox, &outcome), plain);
     }
 }
 
