@@ -1,6 +1,6 @@
 //! What follows from a snapshot, before anybody is blamed.
 //!
-//! Each module uses only those before it: `wording`, `stacks`, `messages`, `histories`, `waits`.
+//! Each module uses only those before it: `wording`, `stacks`, `messages`, `waits`, `histories`.
 
 pub mod histories;
 pub mod messages;

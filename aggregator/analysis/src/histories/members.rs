@@ -1,0 +1,140 @@
+//! The histories of each object's members, and what those members are doing now.
+
+use std::collections::BTreeMap;
+
+use whyhang_model::{CommunicatorId, History, OperationKind, RankSet, Snapshot};
+
+use super::conflict::Circumstances;
+use super::sequence::{Ending, Group};
+use super::walk;
+use crate::stacks::job_threads::JobThreads;
+use crate::waits::graph::{CollectiveCall, WaitGraph};
+
+/// An object, and whether these are the histories that include mpi4py's pickling reductions.
+pub type HistoryKey = (CommunicatorId, bool);
+
+/// Those that can be used, the largest group first.
+pub fn by_object(snapshot: &Snapshot) -> BTreeMap<HistoryKey, Vec<(&History, &RankSet)>> {
+    let mut objects = BTreeMap::<_, Vec<_>>::new();
+    for (history, ranks) in &snapshot.histories {
+        if walk::is_well_formed(history) {
+            let key = (history.object, history.is_pickling);
+            objects.entry(key).or_default().push((history, ranks));
+        }
+    }
+    for groups in objects.values_mut() {
+        // A rank that has broken out of a loop has more segments than the rest.
+        groups.sort_by_key(|(history, ranks)| {
+            (u64::MAX - ranks.len(), history.segments.len(), ranks.first())
+        });
+    }
+    objects
+}
+
+pub struct PresentState<'s> {
+    snapshot: &'s Snapshot,
+    finalizing: &'s RankSet,
+    blocked: &'s RankSet,
+    pickling: RankSet,
+    /// For each object, the first collective in which some member waits in vain.
+    awaited: BTreeMap<CommunicatorId, &'s CollectiveCall>,
+    failed: BTreeMap<CommunicatorId, u64>,
+}
+
+impl<'s> PresentState<'s> {
+    pub fn new(
+        snapshot: &'s Snapshot,
+        job: &JobThreads,
+        waits: &'s WaitGraph,
+        blocked: &'s RankSet,
+    ) -> Self {
+        let mut awaited = BTreeMap::<_, &CollectiveCall>::new();
+        for collective in waits.collectives.iter().filter(|it| it.number.is_some()) {
+            let first = awaited.entry(collective.object).or_insert(collective);
+            if collective.number < first.number {
+                *first = collective;
+            }
+        }
+        Self {
+            snapshot,
+            finalizing: &waits.finalizing,
+            blocked,
+            pickling: job.leading.ranks_where(|at| at.pickling.is_some()),
+            awaited,
+            failed: failed_collectives(snapshot, waits),
+        }
+    }
+
+    /// Splits the groups by their endings.
+    pub fn of<'a>(
+        &self,
+        (object, is_pickling): HistoryKey,
+        histories: &[(&'a History, &'a RankSet)],
+    ) -> (Vec<Group<'a>>, Circumstances) {
+        let collective = self.awaited.get(&object);
+        let (awaited, absent) = match (is_pickling, collective) {
+            (true, _) => self.awaited_in_python(histories, collective.copied()),
+            (false, Some(call)) => (call.number, call.absent.clone()),
+            (false, None) => Default::default(),
+        };
+        let mut groups = Vec::new();
+        for &(history, ranks) in histories {
+            let finalized = ranks & self.finalizing;
+            let elsewhere = &(&(ranks & &absent) & self.blocked) - &finalized;
+            let parts = [
+                (&(ranks - &finalized) - &elsewhere, None),
+                (finalized, Some(Ending::Finalized)),
+                (elsewhere, Some(Ending::Elsewhere)),
+            ];
+            let parts = parts.into_iter().filter(|(ranks, _)| !ranks.is_empty());
+            groups.extend(parts.map(|(ranks, ending)| Group {
+                history,
+                ranks,
+                ending,
+            }));
+        }
+        let communicator = self.snapshot.objects.get(&object);
+        let mut calls = histories.iter().flat_map(|(history, _)| &history.calls);
+        let circumstances = Circumstances {
+            awaited,
+            failed: (self.failed.get(&object).copied()).filter(|_| !is_pickling),
+            has_uniform_signatures: communicator.is_some_and(|it| it.remote_group.is_none())
+                && !calls.any(|it| it.call.is_on_file()),
+        };
+        (groups, circumstances)
+    }
+
+    /// The wait-for graph knows only the sends and receives of a pickling reduction.
+    fn awaited_in_python(
+        &self,
+        histories: &[(&History, &RankSet)],
+        collective: Option<&CollectiveCall>,
+    ) -> (Option<u64>, RankSet) {
+        let callers = RankSet::union_of(collective.into_iter().flat_map(|it| it.calls.values()));
+        let waiting = histories.iter().filter_map(|&(history, ranks)| {
+            let inside = match history.call(history.length)?.is_pickling {
+                true => &self.pickling,
+                false => &callers,
+            };
+            (!(ranks & inside).is_disjoint(self.blocked)).then_some(history.length)
+        });
+        let awaited = waiting.max();
+        let behind = histories.iter().filter(|(it, _)| Some(it.length) < awaited);
+        (awaited, RankSet::union_of(behind.map(|(_, ranks)| *ranks)))
+    }
+}
+
+/// For each object, a call under way whose sizes differ, or in which a member has met an error.
+fn failed_collectives(snapshot: &Snapshot, waits: &WaitGraph) -> BTreeMap<CommunicatorId, u64> {
+    let unequal = waits.sizes.iter().filter(|(_, sizes)| sizes.len() > 1);
+    let mut failed = BTreeMap::from_iter(unequal.map(|(&call, _)| call));
+    let in_error = RankSet::union_of(snapshot.mpi_errors.values());
+    for (record, ranks) in snapshot.records().take_while(|_| !in_error.is_empty()) {
+        for operation in record.operations.iter().filter(|_| !ranks.is_disjoint(&in_error)) {
+            if let OperationKind::Collective { number } = operation.kind {
+                failed.insert(operation.object, number);
+            }
+        }
+    }
+    failed
+}
