@@ -9,8 +9,8 @@ use super::walk::Budget;
 pub enum Change {
     Skipped {
         calls: u64,
-        /// Only earlier rounds suggest it, and they fit as well with this many added calls.
-        or_added: Option<u64>,
+        /// Only earlier rounds suggest it, and they fit as well with so many calls made twice.
+        or_repeated: Option<u64>,
     },
     Added {
         calls: u64,
@@ -62,7 +62,7 @@ pub fn describe(sides: [&Sequence; 2], odd: usize, edit: Edit, budget: &Budget) 
                 (None, true) => Change::Added { calls },
                 (None, false) => Change::Skipped {
                     calls,
-                    or_added: None,
+                    or_repeated: None,
                 },
             }
         }
@@ -83,15 +83,16 @@ fn from_earlier_rounds(own: &Sequence, usual: &Sequence, number: u64, budget: &B
         let (at, _) = since.find(|&(_, symbol)| Some(symbol) == to.get(number))?;
         Some(at - start)
     };
-    let (skipped, added) = (distance(usual, own), distance(own, usual));
-    let stays = rounds(own, number, budget).filter(|_| added.is_none());
+    let skipped = distance(usual, own);
+    let stays = rounds(own, number, budget).filter(|_| distance(own, usual).is_none());
+    let repeated = (own.get(number)).and_then(|call| own.distance_back(number, call, budget));
     match (stays, skipped, rounds(usual, number, budget)) {
         (Some((rounds, _)), ..) if skipped.is_none() || rounds.fewer != Some(1) => {
             Change::MoreRounds(rounds)
         }
         (_, Some(calls), _) => Change::Skipped {
             calls,
-            or_added: added.filter(|&added| added <= calls),
+            or_repeated: repeated.filter(|&repeated| repeated <= calls),
         },
         (.., Some((rounds, _))) => Change::FewerRounds(rounds),
         _ => Change::Replaced,

@@ -7,6 +7,7 @@ mod alignment;
 mod change;
 mod conflict;
 mod members;
+pub mod naming;
 mod sequence;
 mod sides;
 pub mod table;

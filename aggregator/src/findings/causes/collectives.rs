@@ -11,7 +11,7 @@ use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::ranks_are;
 
-pub(super) const SAME_ORDER: &str =
+pub const SAME_ORDER: &str =
     "All ranks of a communicator must make the same collective calls in the same order.";
 
 impl CauseFinder<'_> {
@@ -197,7 +197,7 @@ impl CauseFinder<'_> {
 }
 
 /// With a weight: a rank that skips a write is met in the `MPI_File_close` after it.
-fn skippable(call: &MpiCall) -> Option<(FindingKind, u8)> {
+pub fn skippable(call: &MpiCall) -> Option<(FindingKind, u8)> {
     const CONSTRUCTORS: [&str; 8] = [
         "Comm_dup",
         "Comm_idup",

@@ -2,6 +2,7 @@
 //! the script adds the rank map, the icicles and the filter.
 
 mod findings;
+mod histories;
 mod hosts;
 mod lists;
 mod sets;
@@ -59,6 +60,7 @@ struct Document<'a> {
     stack_notes: Vec<String>,
     threads: Option<trees::Tree>,
     waves: Option<trees::Waves>,
+    histories: Vec<histories::Table>,
     queues: Option<lists::Queues>,
     gaps: List<lists::Gap>,
     sets: Sets,
@@ -83,6 +85,7 @@ pub fn render(report: &Report) -> String {
     let graph = WaitDiagram::new(snapshot, report.messages(), report.diagnosis(), &culprits);
     let hosts = hosts::Hosts::new(snapshot, &culprits);
     let patterns = lists::Patterns::new(report);
+    let tables = super::histories::json(report);
     let (headline, basis) = text::unlabelled_headline(report);
     let mut room = match report.detail {
         Detail::Program => ROOM,
@@ -112,6 +115,7 @@ pub fn render(report: &Report) -> String {
             findings: builder.findings(),
             waits: builder.waits(&graph),
             gaps: builder.gaps(),
+            histories: builder.histories(&tables),
             queues: builder.queues(&patterns),
             waves: builder.waves(),
             threads: builder.other_threads(),

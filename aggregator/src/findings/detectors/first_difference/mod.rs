@@ -1,0 +1,183 @@
+//! The first collective call in which the histories of ranks differ.
+//!
+//! Where that is the call in which the job stands, the waits have named it already, and `explain`
+//! adds what the histories know. Any other difference is a finding of its own.
+
+mod words;
+
+use std::mem::discriminant;
+
+use whyhang_analysis::histories::{self, Blame, Change, Difference, Ending};
+use whyhang_analysis::wording::english;
+use whyhang_model::{CallPath, Divergence, FrameRole, HistoryCall, RankSet};
+
+use self::words::Words;
+use crate::findings::causes::collectives::skippable;
+use crate::findings::context::Context;
+use crate::findings::{Finding, FindingKind, Verdict};
+
+/// The kinds that the waits give to ranks which disagree about a collective.
+const DISAGREEMENTS: [FindingKind; 6] = [
+    FindingKind::CollectiveMismatch,
+    FindingKind::SkippedCollectiveIo,
+    FindingKind::CommunicatorCreation,
+    FindingKind::EarlyLeaver,
+    FindingKind::NoPartner,
+    FindingKind::WaitCycle,
+];
+/// Further differences that a finding names.
+const MAX_LISTED: usize = 3;
+
+pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
+    let waits = context.waits;
+    // A rank that waits for a slow one only lags.
+    let waits_are_closed = (context.causes().sinks.as_ref()).is_some_and(RankSet::is_empty);
+    let blocked = match waits_are_closed {
+        true => &waits.waiters.ranks,
+        false => &waits.stuck,
+    };
+    histories::differences(context.snapshot, context.job, waits, blocked)
+}
+
+pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
+    let first = context.differences().first();
+    let first = first.filter(|first| !first.is_present() || improves_on_waits(context, first));
+    Vec::from_iter(first.map(|first| finding(context, first)))
+}
+
+pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
+    for finding in findings.iter_mut().filter(|it| DISAGREEMENTS.contains(&it.kind)) {
+        let is_its_own = |difference: &&Difference| match difference.blame {
+            Blame::Unknown => difference.odd.ranks.is_subset(&finding.culprits),
+            _ => difference.odd.ranks == finding.culprits,
+        };
+        let mut present = context.differences().iter().filter(|it| it.is_present());
+        if let Some(difference) = present.find(is_its_own) {
+            finding.divergence = divergence(context, difference);
+            (finding.evidence).extend(Words::new(context, difference).rounds_before());
+        }
+    }
+}
+
+/// Whether it is an MPI error in a collective that paired up wrongly.
+pub fn is_consequence(context: &Context, finding: &Finding) -> bool {
+    let Some(first) = context.differences().first() else {
+        return false;
+    };
+    let object = first.odd.history.object;
+    let mut records = context.snapshot.records();
+    finding.kind == FindingKind::MpiError
+        && records.any(|(record, ranks)| {
+            let mut pending = record.operations.iter().filter(|it| it.object == object);
+            pending.any(|it| matches!(it.kind, whyhang_model::OperationKind::Collective { .. }))
+                && !ranks.is_disjoint(&finding.culprits)
+        })
+}
+
+/// Whether the histories know better which ranks are odd, or what those have skipped.
+fn improves_on_waits(context: &Context, difference: &Difference) -> bool {
+    let mut causes = context.causes().causes.iter();
+    let Some(cause) = causes.find(|cause| DISAGREEMENTS.contains(&cause.kind)) else {
+        return difference.odd_call().and(difference.usual_call()).is_some();
+    };
+    if cause.kind != FindingKind::CollectiveMismatch || !difference.others.is_empty() {
+        return false;
+    }
+    match cause.culprits == difference.culprits() {
+        true => matches!(
+            difference.change,
+            Change::Skipped { .. } | Change::Added { .. } | Change::Swapped
+        ),
+        false => {
+            let is_mismatch = difference.odd_call().and(difference.usual_call()).is_some();
+            difference.is_confirmed || (is_mismatch && difference.blame != Blame::Unknown)
+        }
+    }
+}
+
+fn finding<'a>(context: &Context<'a, '_>, first: &Difference<'a>) -> Finding<'a> {
+    let mut culprits = first.culprits();
+    let mut likewise = Vec::new();
+    for other in context.differences().iter().skip(1) {
+        let is_new = other.blame != Blame::Unknown && !other.odd.ranks.is_subset(&culprits);
+        if is_new && is_same_fault(context, first, other) {
+            culprits |= &other.odd.ranks;
+            likewise.push(other);
+        }
+    }
+    let waiting = match context.verdict {
+        Verdict::Running => RankSet::default(),
+        _ => &context.job.in_mpi - &culprits,
+    };
+    let mut finding = Finding::new(context.job, kind(context, first), culprits, waiting);
+    let words = Words::new(context, first);
+    finding.summary = words.summary();
+    finding.consequence = words.consequence();
+    finding.evidence = words.evidence();
+    for other in likewise.iter().take(MAX_LISTED) {
+        let summary = Words::new(context, other).summary();
+        finding.evidence.push(format!("Likewise, {summary}."));
+    }
+    if let Some(more @ [_, ..]) = likewise.get(MAX_LISTED..) {
+        let ranks = RankSet::union_of(more.iter().map(|it| &it.odd.ranks));
+        (finding.evidence).push(format!("So did {}.", english::ranks(&ranks)));
+    }
+    finding.next_step = words.next_step();
+    (finding.origins, finding.mentions) = words.lines();
+    finding.divergence = divergence(context, first);
+    finding
+}
+
+/// Whether both are the same change to a call from the same line.
+fn is_same_fault(context: &Context, one: &Difference, other: &Difference) -> bool {
+    let line = |difference: &Difference<'_>| {
+        let path = &words::subject(difference)?.path.0;
+        let symbols = &context.snapshot.symbols;
+        Some(Vec::from_iter(path.iter().map(|&it| symbols.location(it))))
+    };
+    discriminant(&one.change) == discriminant(&other.change)
+        && !(other.is_present() && other.odd.ending == Some(Ending::Elsewhere))
+        && line(one) == line(other)
+}
+
+fn kind(context: &Context, difference: &Difference) -> FindingKind {
+    let skipped = difference.usual_call().and_then(|it| skippable(&it.call));
+    match (difference.change, skipped) {
+        (Change::Skipped { .. } | Change::FewerRounds(_), Some((kind, _))) => kind,
+        (Change::FewerRounds(rounds), None)
+            if rounds.is_open && difference.odd.ranks.is_subset(&context.waits.finalizing) =>
+        {
+            FindingKind::EarlyLeaver
+        }
+        _ => FindingKind::CollectiveMismatch,
+    }
+}
+
+fn divergence(context: &Context, difference: &Difference) -> Option<Divergence> {
+    if matches!(difference.change, Change::Forgotten { .. }) {
+        return None;
+    }
+    let path = |call: Option<&HistoryCall>, ranks| match call {
+        Some(call) => Some(call.path.clone()).filter(|path| !path.0.is_empty()),
+        None => present_path(context, ranks),
+    };
+    let previous = difference.odd.history.call(difference.number - 1);
+    let odd = path(difference.odd_call(), &difference.odd.ranks)?;
+    let usual = path(difference.usual_call(), &difference.usual.ranks)?;
+    (odd != usual).then(|| Divergence::Paths {
+        last_common: previous.map(|call| call.path.clone()),
+        odd,
+        usual,
+    })
+}
+
+/// The way to where most of these ranks stand.
+fn present_path(context: &Context, ranks: &RankSet) -> Option<CallPath> {
+    let positions = context.job.leading.of(ranks);
+    let (position, _) = positions.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
+    let (thread, ..) = context.job.all.iter().find(|(_, at, _)| at == position)?;
+    let roles = context.snapshot.symbols.parts(&thread.frames);
+    let own = (thread.frames.iter().zip(roles)).filter(|(_, role)| *role == FrameRole::Program);
+    let path = Vec::from_iter(own.map(|(frame, _)| frame.address));
+    (!path.is_empty()).then_some(CallPath(path))
+}
