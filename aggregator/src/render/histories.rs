@@ -121,7 +121,10 @@ impl JsonCall {
             root: call.root,
             operation: call.operation.clone(),
             library_call: named.library.map(str::to_owned),
-            function: named.site.as_ref().and_then(|site| Some(site.function?.to_owned())),
+            function: named
+                .site
+                .as_ref()
+                .and_then(|site| Some(site.function?.to_owned())),
             file: source.map(|source| source.path.clone()),
             line: source.map(|source| source.line),
             place: named.site.as_ref().and_then(describe::place),
@@ -130,8 +133,13 @@ impl JsonCall {
 
     fn words(&self) -> [String; 2] {
         let root = self.root.map(|root| format!("root {root}"));
-        let what = [Some(&*self.call), root.as_deref(), self.operation.as_deref()];
-        let functions = [&self.library_call, &self.function].map(|it| it.as_deref().map(short_name));
+        let what = [
+            Some(&*self.call),
+            root.as_deref(),
+            self.operation.as_deref(),
+        ];
+        let functions =
+            [&self.library_call, &self.function].map(|it| it.as_deref().map(short_name));
         let place = functions.into_iter().chain([self.place.clone()]);
         [
             Vec::from_iter(what.into_iter().flatten()).join(" "),
@@ -151,7 +159,10 @@ impl JsonHistories {
 
     pub fn note(&self) -> Option<String> {
         let ranks = Some(&self.other_ranks).filter(|ranks| !ranks.is_empty())?;
-        Some(format!("The calls of {} are not shown.", english::ranks(ranks)))
+        Some(format!(
+            "The calls of {} are not shown.",
+            english::ranks(ranks)
+        ))
     }
 
     pub fn rows(&self) -> Vec<Row> {
@@ -206,11 +217,18 @@ pub fn write(page: &mut Page, report: &Report) {
 fn write_table(page: &mut Page, table: &JsonHistories) {
     let rows = table.rows();
     let label = |row: &Row| format!("{} {}", row.numbers, row.rounds);
-    let labels = rows.iter().map(|row| width(&label(row))).max().unwrap_or(0).max(5);
+    let labels = rows
+        .iter()
+        .map(|row| width(&label(row)))
+        .max()
+        .unwrap_or(0)
+        .max(5);
     // Two characters go before the labels, and three between them and the cells.
     let room = WIDTH.saturating_sub(labels + 5) / table.groups.len().max(1);
     let cells = rows.iter().flat_map(|row| &row.cells);
-    let widest = cells.map(|[what, place]| width(what) + width(place) + 4).max();
+    let widest = cells
+        .map(|[what, place]| width(what) + width(place) + 4)
+        .max();
     let takes_one_line = widest.is_none_or(|widest| widest <= room);
     let headings = Vec::from_iter(table.groups.iter().map(|it| english::ranks(&it.ranks)));
     let widest = headings.iter().map(|it| width(it) + 2).chain(widest).max();
@@ -231,9 +249,21 @@ fn write_table(page: &mut Page, table: &JsonHistories) {
         if row.cells.is_empty() {
             line(FAINT, mark, &label(row), bar, vec!["…".to_owned()]);
         } else if takes_one_line {
-            line(style, mark, &label(row), bar, column(|cell| cell.join("  ")));
+            line(
+                style,
+                mark,
+                &label(row),
+                bar,
+                column(|cell| cell.join("  ")),
+            );
         } else {
-            line(style, mark, &label(row), bar, column(|cell| cell[0].clone()));
+            line(
+                style,
+                mark,
+                &label(row),
+                bar,
+                column(|cell| cell[0].clone()),
+            );
             line(style, " ", "", bar, column(|cell| format!("  {}", cell[1])));
         }
     }

@@ -46,7 +46,14 @@ fn a_skipped_call_is_found_behind_those_that_paired_up_wrongly() {
         location.outer.source.as_ref().unwrap().line
     };
     let divergences = Report::new(&snapshot, Detail::Program).open_divergences();
-    let [Divergence::Paths { last_common: Some(last), odd, usual }] = &divergences[..] else {
+    let [
+        Divergence::Paths {
+            last_common: Some(last),
+            odd,
+            usual,
+        },
+    ] = &divergences[..]
+    else {
         panic!("{divergences:?}");
     };
     assert_eq!([last, odd, usual].map(line), [15, 15, 9]);
@@ -74,7 +81,10 @@ fn where_the_job_stops_at_once_earlier_rounds_tell_what_was_skipped() {
         "rank 1 skipped the MPI_Allreduce in `sweep`, and called MPI_Bcast with root 0 while \
          ranks 0,2-3 called MPI_Allreduce (collective call 15 on MPI_COMM_WORLD)"
     );
-    assert_says(&snapshot, &["It may instead be that rank 1 repeated 1 call."]);
+    assert_says(
+        &snapshot,
+        &["It may instead be that rank 1 repeated 1 call."],
+    );
     summary(&played(&[odd, rounds(&step, 20)]), MISMATCH, "0");
 }
 
@@ -98,22 +108,31 @@ fn of_equal_calls_only_the_numbers_are_given() {
 fn a_rank_that_leaves_a_loop_is_found_though_its_later_calls_pair_with_the_loops() {
     let program = |calls| [rounds(&[SWEEP], calls), rounds(&[ENERGY], 3)].concat();
     let snapshot = with_odd_rank(program(7), program(50));
-    let words = "rank 1 made 7 calls of MPI_Allreduce in `sweep` where ranks 0,2-3 made at least 11";
+    let words =
+        "rank 1 made 7 calls of MPI_Allreduce in `sweep` where ranks 0,2-3 made at least 11";
     assert!(summary(&snapshot, "early-leaver", "1").starts_with(words));
 
     let snapshot = with_odd_rank(program(50), program(7));
-    let words = "rank 1 made at least 11 calls of MPI_Allreduce in `sweep` where ranks 0,2-3 made 7";
+    let words =
+        "rank 1 made at least 11 calls of MPI_Allreduce in `sweep` where ranks 0,2-3 made 7";
     assert!(summary(&snapshot, MISMATCH, "1").starts_with(words));
 }
 
 #[test]
 fn a_rank_may_skip_a_call_again_and_again() {
     let always = [rounds(&[ENERGY], 20), once(&[FRAME])].concat();
-    let twice = [rounds(&STEP, 3), once(&[ENERGY]), rounds(&STEP, 3), once(&[ENERGY])].concat();
+    let twice = [
+        rounds(&STEP, 3),
+        once(&[ENERGY]),
+        rounds(&STEP, 3),
+        once(&[ENERGY]),
+    ]
+    .concat();
     let twice = [twice, rounds(&STEP, 12), once(&[FRAME])].concat();
     for (odd, number) in [(always, 1), (twice, 7)] {
         let snapshot = with_odd_rank(odd, healthy());
-        let words = format!("rank 1 skipped the MPI_Allreduce in `sweep` (collective call {number} ");
+        let words =
+            format!("rank 1 skipped the MPI_Allreduce in `sweep` (collective call {number} ");
         assert!(summary(&snapshot, MISMATCH, "1").starts_with(&words));
         assert_says(&snapshot, &["Rank 1 did so again later."]);
     }
@@ -148,7 +167,10 @@ fn a_call_is_named_where_its_wrapper_or_library_was_called() {
         let program = |calls| [rounds(&step, 3), once(calls), rounds(&step, 3)].concat();
         let snapshot = with_odd_rank(program(&calls), program(&step));
         let origin = format!("skipped the call at app.c:{line}");
-        assert_says(&snapshot, &[&format!("skipped the MPI_Allreduce {words}"), &origin]);
+        assert_says(
+            &snapshot,
+            &[&format!("skipped the MPI_Allreduce {words}"), &origin],
+        );
     }
 }
 
@@ -158,10 +180,26 @@ fn mismatches_that_completed_count_while_the_job_runs() {
     let [sum, max] = ["Allreduce main:7 op=MPI_SUM", "Allreduce main:7 op=MPI_MAX"];
     let [first, second] = ["Bcast main:8 root=0", "Bcast main:8 root=1"];
     for (odd, usual, words) in [
-        (&[share, gather][..], &[gather, share][..], "in opposite orders"),
-        (&[max], &[sum], "with MPI_MAX while ranks 0,2 called MPI_Allreduce with MPI_SUM"),
-        (&[second], &[first], "with root 1 while ranks 0,2 called MPI_Bcast with root 0"),
-        (&[first], &[], "rank 1 made an extra call of MPI_Bcast in `main`, and called"),
+        (
+            &[share, gather][..],
+            &[gather, share][..],
+            "in opposite orders",
+        ),
+        (
+            &[max],
+            &[sum],
+            "with MPI_MAX while ranks 0,2 called MPI_Allreduce with MPI_SUM",
+        ),
+        (
+            &[second],
+            &[first],
+            "with root 1 while ranks 0,2 called MPI_Bcast with root 0",
+        ),
+        (
+            &[first],
+            &[],
+            "rank 1 made an extra call of MPI_Bcast in `main`, and called",
+        ),
     ] {
         let rank = |calls| (with_step(7, calls), is(outside()));
         let mut snapshot = described(&[rank(usual), rank(odd), rank(usual)]);
@@ -171,7 +209,10 @@ fn mismatches_that_completed_count_while_the_job_runs() {
             (thread, ranks)
         }));
         let summary = summary(&snapshot, MISMATCH, "1");
-        assert!(summary.contains(words) && summary.contains("call 15 "), "{summary}");
+        assert!(
+            summary.contains(words) && summary.contains("call 15 "),
+            "{summary}"
+        );
         assert_eq!(json(&snapshot)["verdict"], "running");
     }
 }
@@ -192,25 +233,44 @@ fn one_collective_from_two_lines_is_no_fault() {
         });
         summary(&described(&ring), "receive-cycle", "0-2");
 
-        let waits = |rank| ([before(rank), once(&own[rank][..1])].concat(), Now::InLastCall);
+        let waits = |rank| {
+            (
+                [before(rank), once(&own[rank][..1])].concat(),
+                Now::InLastCall,
+            )
+        };
         for (now, kind) in [
             (outside(), "outside-mpi"),
             (inside("Recv").receives(WORLD, 0), "wait-cycle"),
         ] {
             let snapshot = described(&[waits(0), (before(1), is(now)), waits(2)]);
-            assert!(expect_first(&snapshot).starts_with(kind), "{}", text(&snapshot));
+            assert!(
+                expect_first(&snapshot).starts_with(kind),
+                "{}",
+                text(&snapshot)
+            );
         }
 
-        let after = |rank| if rank == 1 { with_step(7, &[ENERGY]) } else { healthy() };
+        let after = |rank| {
+            if rank == 1 {
+                with_step(7, &[ENERGY])
+            } else {
+                healthy()
+            }
+        };
         let snapshot = played(&[0, 1, 2].map(|rank| [before(rank), after(rank)].concat()));
         let number = whyhang_analysis::wording::english::number(5000 * own[0].len() as u64 + 15);
-        let words = format!("rank 1 skipped the MPI_Allreduce in `sweep` (collective call {number} ");
+        let words =
+            format!("rank 1 skipped the MPI_Allreduce in `sweep` (collective call {number} ");
         assert!(summary(&snapshot, MISMATCH, "1").starts_with(&words));
     }
 }
 
 fn expect_first(snapshot: &Snapshot) -> String {
-    json(snapshot)["findings"][0]["kind"].as_str().unwrap().to_owned()
+    json(snapshot)["findings"][0]["kind"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 #[test]
@@ -219,7 +279,10 @@ fn a_master_with_its_own_lines_is_on_the_side_that_it_keeps_step_with() {
     let leads = [rounds(&master, 20), once(&["Barrier main:6"])].concat();
     let snapshot = played(&[leads, with_step(7, &[ENERGY]), healthy()]);
     assert!(summary(&snapshot, MISMATCH, "1").starts_with("rank 1 skipped the MPI_Allreduce in `"));
-    assert_says(&snapshot, &["(collective call 15 on", "while ranks 0,2 called"]);
+    assert_says(
+        &snapshot,
+        &["(collective call 15 on", "while ranks 0,2 called"],
+    );
 }
 
 #[test]
@@ -228,7 +291,10 @@ fn the_hang_may_be_in_a_receive() {
     let usual = (rounds(&STEP, 8), Now::InLastCall);
     let odd = (odd, is(inside("Recv").receives(WORLD, 0)));
     let snapshot = described(&[usual.clone(), odd, usual]);
-    assert!(summary(&snapshot, MISMATCH, "1").starts_with("rank 1 skipped the MPI_Allreduce in `sweep`"));
+    assert!(
+        summary(&snapshot, MISMATCH, "1")
+            .starts_with("rank 1 skipped the MPI_Allreduce in `sweep`")
+    );
 }
 
 #[test]
@@ -239,7 +305,10 @@ fn a_rank_without_a_history_is_neither_blamed_nor_cleared() {
         *ranks = &*ranks - &Rank(2).into();
     }
     summary(&snapshot, MISMATCH, "1");
-    assert_says(&snapshot, &["while ranks 0,3 called MPI_Allreduce in `sweep`"]);
+    assert_says(
+        &snapshot,
+        &["while ranks 0,3 called MPI_Allreduce in `sweep`"],
+    );
 }
 
 /// Ranks 0 and 1 are one row, and ranks 2 and 3 another. Each rank is in its row's last call or,
@@ -270,8 +339,16 @@ fn grid(rows: [(Runs, bool); 4]) -> Snapshot {
 fn the_difference_may_be_in_a_row_and_the_hang_in_the_world() {
     let skips = [rounds(&STEP, 7), once(&[ENERGY]), rounds(&STEP, 2)].concat();
     for (odd, usual, words) in [
-        (skips, rounds(&STEP, 10), "skipped the MPI_Allreduce in `sweep` (collective call 15 on row 0)"),
-        (rounds(&[SWEEP], 7), rounds(&[SWEEP], 8), "made 7 calls of MPI_Allreduce in `sweep`"),
+        (
+            skips,
+            rounds(&STEP, 10),
+            "skipped the MPI_Allreduce in `sweep` (collective call 15 on row 0)",
+        ),
+        (
+            rounds(&[SWEEP], 7),
+            rounds(&[SWEEP], 8),
+            "made 7 calls of MPI_Allreduce in `sweep`",
+        ),
     ] {
         let past = (usual.clone(), true);
         let snapshot = grid([(usual, false), (odd, true), past.clone(), past]);
@@ -298,13 +375,20 @@ fn pickling_reductions_are_aligned_like_other_calls() {
         (process, vec![world, history(WORLD, &runs, &mut symbols)])
     }));
     let summary = summary(&assemble(ranks, symbols), MISMATCH, "1");
-    assert!(summary.starts_with("rank 1 skipped mpi4py's allreduce in `main` (collective call 13 "));
+    assert!(
+        summary.starts_with("rank 1 skipped mpi4py's allreduce in `main` (collective call 13 ")
+    );
 }
 
 #[test]
 fn a_difference_a_trillion_calls_back_is_found() {
     let many = 1_000_000_000_000;
-    let odd = [rounds(&STEP, many), once(&[ENERGY]), rounds(&STEP, many), once(&[FRAME])];
+    let odd = [
+        rounds(&STEP, many),
+        once(&[ENERGY]),
+        rounds(&STEP, many),
+        once(&[FRAME]),
+    ];
     let usual = (rounds(&STEP, 2 * many + 1), Now::InLastCall);
     let snapshot = described(&[usual.clone(), (odd.concat(), Now::InLastCall), usual]);
     assert!(summary(&snapshot, MISMATCH, "1").contains("(collective call 2,000,000,000,001 on"));
@@ -317,8 +401,14 @@ fn a_difference_among_forgotten_calls_is_bracketed() {
     let usual = rank(rounds(&STEP, 50));
     let odd = rank([once(&[ENERGY]), rounds(&STEP, 49), once(&[FRAME])].concat());
     for (has_other_signatures, words) in [
-        (false, "rank 1 skipped 1 collective that ranks 0,2 made, between calls 1,048,577 and 1,114,112"),
-        (true, "rank 1 made another collective call than ranks 0,2, between calls 1,048,577 and 1,114,112"),
+        (
+            false,
+            "rank 1 skipped 1 collective that ranks 0,2 made, between calls 1,048,577 and 1,114,112",
+        ),
+        (
+            true,
+            "rank 1 made another collective call than ranks 0,2, between calls 1,048,577 and 1,114,112",
+        ),
     ] {
         let mut snapshot = described(&[usual.clone(), odd.clone(), usual.clone()]);
         for (mut history, ranks) in std::mem::take(&mut snapshot.histories) {
@@ -349,5 +439,8 @@ fn sizes_that_differ_between_two_lines_lead_to_the_skipped_call() {
     });
     let snapshot = described(&ranks);
     expect_in(&snapshot, &[(MISMATCH, "1")]);
-    assert_says(&snapshot, &["rank 1 skipped the MPI_Allreduce in `sweep` (collective call 15"]);
+    assert_says(
+        &snapshot,
+        &["rank 1 skipped the MPI_Allreduce in `sweep` (collective call 15"],
+    );
 }

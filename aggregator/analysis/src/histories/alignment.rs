@@ -34,7 +34,10 @@ const MAX_ACCOUNTS: usize = 4096;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EditKind {
     /// This side has so many calls that the other lacks.
-    Gap { side: usize, calls: u64 },
+    Gap {
+        side: usize,
+        calls: u64,
+    },
     Swap,
     /// The calls differ, and what follows does not show why.
     Replacement,
@@ -162,6 +165,16 @@ impl<'a> Aligner<'a, '_> {
         self.sides[1].has(pair[0]) || self.sides[0].has(pair[1])
     }
 
+    /// Whether the ranks may take turns at two lines, as in `if (rank == owner) … else …`.
+    fn take_turns(&self, pair: [Symbol; 2], at: [u64; 2]) -> bool {
+        let was_made = |side: usize, symbol| {
+            (self.sides[side].scan(1..at[side], self.budget)).any(|(_, made)| made == symbol)
+        };
+        pair[0].is_twin_of(pair[1])
+            && (0..2).all(|side| self.sides[side].has(pair[1 - side]))
+            && !(0..2).all(|side| pair.iter().all(|&symbol| was_made(side, symbol)))
+    }
+
     /// Applies the account's rules up to the first pair of calls that needs another.
     fn follow(&self, account: &mut Account) -> Option<[Symbol; 2]> {
         while self.budget.spend(1) {
@@ -183,7 +196,8 @@ impl<'a> Aligner<'a, '_> {
                     first.into_iter().for_each(|edit| edit.recurs = true);
                 }
                 account.walk.advance(on_side(side, calls));
-            } else if !self.is_shared(pair) && (is_new(0) || is_new(1)) && self.may_be_one_call(at) {
+            } else if !self.is_shared(pair) && (is_new(0) || is_new(1)) && self.may_be_one_call(at)
+            {
                 // A root or a master has its own lines.
                 account.equate(pair);
             } else {
@@ -210,7 +224,7 @@ impl<'a> Aligner<'a, '_> {
         gaps.sort_unstable();
         all.extend((gaps.iter()).map(|&(calls, side)| self.with_gap(&account, pair, side, calls)));
         if self.have_parted(&account, pair) {
-            let mut parted = account.edited(EditKind::Replacement, EDIT + STRANGER, [0, 0]);
+            let mut parted = account.edited(EditKind::Replacement, EDIT + 1, [0, 0]);
             parted.is_complete = true;
             all.push(parted);
         }
@@ -218,6 +232,7 @@ impl<'a> Aligner<'a, '_> {
             self.conflict.kind == ConflictKind::Arguments && at == [self.conflict.number; 2];
         if self.may_be_one_call(at) && !has_failed {
             account.cost += match self.is_shared(pair) {
+                true if self.take_turns(pair, at) => 0,
                 true => SHARED_LINE,
                 false => SECOND_PARTNER,
             };
@@ -226,9 +241,12 @@ impl<'a> Aligner<'a, '_> {
             all.push(account);
         } else {
             // A rank that waits elsewhere has a reason to be absent.
-            let is_explained = pair.contains(&Symbol::End(Ending::Elsewhere))
-                || (0..2).all(|side| self.is_familiar(&account, side, pair[side]));
-            let cost = EDIT + if is_explained { 0 } else { STRANGER };
+            let are_familiar = (0..2).all(|side| self.is_familiar(&account, side, pair[side]));
+            let cost = match (pair.contains(&Symbol::End(Ending::Elsewhere)), are_familiar) {
+                (true, _) => EDIT - 1,
+                (false, true) => EDIT,
+                (false, false) => EDIT + STRANGER,
+            };
             let mut replaced = account.edited(EditKind::Replacement, cost, [1, 1]);
             replaced.replaced.insert(pair.map(Symbol::place));
             all.push(replaced);

@@ -47,7 +47,12 @@ impl Conflict {
         let mismatch = first_mismatch(histories, budget);
         let (number, kind) = match (forgotten, mismatch) {
             (Some((after, until)), _)
-                if has_forgotten(histories, after, mismatch.unwrap_or(until).min(until), budget) =>
+                if has_forgotten(
+                    histories,
+                    after,
+                    mismatch.unwrap_or(until).min(until),
+                    budget,
+                ) =>
             {
                 (until, ConflictKind::Forgotten { after })
             }
@@ -77,7 +82,8 @@ fn first_mismatch(histories: [&History; 2], budget: &Budget) -> Option<u64> {
 fn is_one_absent(mut groups: [&Group; 2], circumstances: Circumstances) -> bool {
     groups.sort_by_key(|group| group.history.length);
     let [short, long] = groups.map(|group| group.history);
-    let is_awaited = (circumstances.awaited).is_some_and(|it| short.length < it && it <= long.length);
+    let is_awaited =
+        (circumstances.awaited).is_some_and(|it| short.length < it && it <= long.length);
     // Libraries free a communicator without the other members, and programs rely on that.
     let only_frees =
         || (long.call(short.length + 1)).is_some_and(|it| it.call.name() == "MPI_Comm_free");

@@ -25,7 +25,11 @@ pub fn by_object(snapshot: &Snapshot) -> BTreeMap<HistoryKey, Vec<(&History, &Ra
     for groups in objects.values_mut() {
         // A rank that has broken out of a loop has more segments than the rest.
         groups.sort_by_key(|(history, ranks)| {
-            (u64::MAX - ranks.len(), history.segments.len(), ranks.first())
+            (
+                u64::MAX - ranks.len(),
+                history.segments.len(),
+                ranks.first(),
+            )
         });
     }
     objects
@@ -130,7 +134,11 @@ fn failed_collectives(snapshot: &Snapshot, waits: &WaitGraph) -> BTreeMap<Commun
     let mut failed = BTreeMap::from_iter(unequal.map(|(&call, _)| call));
     let in_error = RankSet::union_of(snapshot.mpi_errors.values());
     for (record, ranks) in snapshot.records().take_while(|_| !in_error.is_empty()) {
-        for operation in record.operations.iter().filter(|_| !ranks.is_disjoint(&in_error)) {
+        for operation in record
+            .operations
+            .iter()
+            .filter(|_| !ranks.is_disjoint(&in_error))
+        {
             if let OperationKind::Collective { number } = operation.kind {
                 failed.insert(operation.object, number);
             }

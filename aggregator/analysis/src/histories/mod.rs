@@ -20,8 +20,8 @@ pub use self::change::{Change, Rounds};
 use self::conflict::Circumstances;
 pub use self::conflict::{Conflict, ConflictKind};
 use self::members::PresentState;
-pub use self::sequence::{Ending, agree};
 use self::sequence::{Alphabet, Group, Sequence};
+pub use self::sequence::{Ending, agree};
 pub use self::sides::Blame;
 use self::sides::Way;
 use self::walk::Budget;
@@ -130,7 +130,11 @@ fn put_causes_first(found: &mut [Difference]) {
             it.is_present(),
             it.is_present() && it.odd.ranks.is_subset(&held_up),
             it.blame == Blame::Unknown,
-            if it.is_present() { it.odd.ranks.len() } else { 0 },
+            if it.is_present() {
+                it.odd.ranks.len()
+            } else {
+                0
+            },
             !it.is_confirmed,
             !calls.any(|call| call.is_pickling),
             (is_pickling, it.odd_call().is_some(), it.number),

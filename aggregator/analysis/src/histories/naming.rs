@@ -54,9 +54,15 @@ impl<'a> CallNames<'a> {
         let frames = users_frames(&position);
         let shared = counterpart.map_or(0, |other| {
             let other = users_frames(&self.position(other));
-            frames.iter().zip(&other).take_while(|(a, b)| a == b).count()
+            frames
+                .iter()
+                .zip(&other)
+                .take_while(|(a, b)| a == b)
+                .count()
         });
-        let callers = frames.first().and_then(|innermost| self.callers.get(innermost));
+        let callers = frames
+            .first()
+            .and_then(|innermost| self.callers.get(innermost));
         let depth = match shared {
             1.. if shared < frames.len() => shared,
             _ => usize::from(frames.len() > 1 && callers.is_some_and(|all| all.len() > 1)),
@@ -77,7 +83,13 @@ fn users_frames<'a>(position: &Position<'a>) -> Vec<ShownFrame<'a>> {
     let Some(site) = position.site() else {
         return Vec::new();
     };
-    let above = position.path.iter().rev().skip_while(|&frame| frame != site);
-    let callers = above.skip(1).filter(|frame| frame.owner == FrameOwner::User);
+    let above = position
+        .path
+        .iter()
+        .rev()
+        .skip_while(|&frame| frame != site);
+    let callers = above
+        .skip(1)
+        .filter(|frame| frame.owner == FrameOwner::User);
     std::iter::once(site).chain(callers).cloned().collect()
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
-use whyhang_model::{CallPath, CodeAddress, History, HistoryCall, Location, Rank, RankSet, Symbols};
+use whyhang_model::{
+    CallPath, CodeAddress, History, HistoryCall, Location, Rank, RankSet, Symbols,
+};
 
 use super::walk::{self, Budget};
 
@@ -29,11 +31,21 @@ pub struct Group<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Symbol {
-    Call { place: u32, signature: u32 },
+    Call {
+        place: u32,
+        /// Equal for paths that go through the same functions, at whichever lines.
+        functions: u32,
+        signature: u32,
+    },
     End(Ending),
 }
 
 impl Symbol {
+    /// Whether they could be the two arms of one condition.
+    pub fn is_twin_of(self, other: Self) -> bool {
+        matches!((self, other), (Self::Call { functions, .. }, Self::Call { functions: others, .. }) if functions == others)
+    }
+
     pub fn place(self) -> Option<u32> {
         match self {
             Self::Call { place, .. } => Some(place),
@@ -60,7 +72,8 @@ type Signature<'a> = (&'a str, Option<Rank>, Option<&'a str>);
 /// Gives calls their symbols.
 pub struct Alphabet<'a> {
     symbols: &'a Symbols,
-    paths: HashMap<&'a CallPath, u32>,
+    paths: HashMap<&'a CallPath, (u32, u32)>,
+    functions: HashMap<Vec<Option<&'a str>>, u32>,
     /// A compiler may copy a call, so paths are compared by their lines where they have any.
     places: BTreeMap<Vec<Result<&'a Location, CodeAddress>>, u32>,
     signatures: HashMap<Signature<'a>, u32>,
@@ -71,24 +84,32 @@ impl<'a> Alphabet<'a> {
         Self {
             symbols,
             paths: HashMap::default(),
+            functions: HashMap::default(),
             places: BTreeMap::new(),
             signatures: HashMap::default(),
         }
     }
 
     pub fn symbol(&mut self, call: &'a HistoryCall) -> Symbol {
-        let place = *self.paths.entry(&call.path).or_insert_with(|| {
+        let (place, functions) = *self.paths.entry(&call.path).or_insert_with(|| {
             let lines = call.path.0.iter().map(|&address| {
                 let location = Some(self.symbols.location(address));
                 (location.filter(|it| it.outer.source.is_some())).ok_or(address)
             });
             let next = self.places.len() as u32;
-            *self.places.entry(lines.collect()).or_insert(next)
+            let place = *self.places.entry(lines.collect()).or_insert(next);
+            let frames = (call.path.0.iter()).flat_map(|&it| self.symbols.location(it).frames());
+            let names = frames.map(|frame| frame.function.as_deref()).collect();
+            (place, *self.functions.entry(names).or_insert(next))
         });
         let signature = (call.call.name(), call.root, call.operation.as_deref());
         let next = self.signatures.len() as u32;
         let signature = *self.signatures.entry(signature).or_insert(next);
-        Symbol::Call { place, signature }
+        Symbol::Call {
+            place,
+            functions,
+            signature,
+        }
     }
 
     pub fn sequence(&mut self, group: &Group<'a>) -> Sequence<'a> {
@@ -144,23 +165,30 @@ impl Sequence<'_> {
     /// How many calls in a row each equal the one that is `period` before it, going back from
     /// `number` or on from it. The flag says that the row ends at a call that is known to differ.
     pub fn repeats(&self, number: u64, period: u64, is_back: bool, budget: &Budget) -> (u64, bool) {
-        let (mut count, mut in_segment) = (0, 0);
+        let (mut count, mut starts, mut matched) = (0, [0, 0], 0);
         while budget.spend(1) {
-            let at = if is_back { number - count } else { number + count };
+            let at = match is_back {
+                true => number - count,
+                false => number + count,
+            };
             if at <= period {
                 return (count, true);
             }
-            match (self.get(at), self.get(at - period)) {
-                (Some(call), Some(earlier)) if call == earlier => count += 1,
-                (call, earlier) => return (count, call.and(earlier).is_some()),
+            let numbers = [at, at - period];
+            let calls = numbers.map(|at| self.get(at));
+            let segments = numbers.map(|at| walk::segment_at(self.history, at));
+            let ([Some(one), Some(other)], true) = (segments, calls[0] == calls[1]) else {
+                return (count, calls.iter().all(Option::is_some));
+            };
+            if starts != [one.first, other.first] {
+                (starts, matched) = ([one.first, other.first], 0);
             }
-            let segment = walk::segment_at(self.history, at).filter(|it| it.first + period <= at);
-            in_segment = segment.map_or(0, |_| in_segment + 1);
-            // What holds for one round of a cycle holds for all.
-            if let Some(segment) = segment.filter(|it| in_segment >= it.cycle.len()) {
+            (count, matched) = (count + 1, matched + 1);
+            // Two cycles that agree for the sum of their lengths agree for good (Fine and Wilf).
+            if matched >= one.cycle.len() + other.cycle.len() {
                 count += match is_back {
-                    true => at - period - segment.first,
-                    false => walk::end(segment) - 1 - at,
+                    true => (at - one.first).min(at - period - other.first),
+                    false => (walk::end(one) - at).min(walk::end(other) - (at - period)) - 1,
                 };
             }
         }

@@ -72,7 +72,11 @@ pub fn tables<'a>(
         let mut likeliest = differences.iter().take(MAX_TABLES);
         let ranks: u64 = groups.iter().map(|(_, ranks)| ranks.len()).sum();
         let place = likeliest.position(|it| key_of(it) == *key);
-        (place.unwrap_or(MAX_TABLES), groups.len() < 2, u64::MAX - ranks)
+        (
+            place.unwrap_or(MAX_TABLES),
+            groups.len() < 2,
+            u64::MAX - ranks,
+        )
     });
     let tables = objects.into_iter().take(MAX_TABLES).map(|(key, groups)| {
         let difference = differences.iter().find(|it| key_of(it) == key);

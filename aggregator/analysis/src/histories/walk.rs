@@ -29,14 +29,7 @@ impl Budget {
 
 /// All other functions on histories rely on this.
 pub fn is_well_formed(history: &History) -> bool {
-    let mut next = 1;
-    let is_call = |&index: &u32| (index as usize) < history.calls.len();
-    let in_order = history.segments.iter().all(|segment| {
-        let follows = segment.first >= next && segment.length > 0;
-        next = segment.first.saturating_add(segment.length);
-        follows && !segment.cycle.is_empty() && segment.cycle.iter().all(is_call)
-    });
-    in_order && history.length < MAX_LENGTH && next <= history.length + 1
+    history.length < MAX_LENGTH && history.is_consistent()
 }
 
 pub fn end(segment: &Segment) -> u64 {
@@ -113,7 +106,7 @@ impl<'a> Walk<'a> {
         let rounds = [(0, one), (1, other)].map(|(side, segment)| {
             let is_in_phase = strides[side].is_multiple_of(segment.cycle.len() as u64);
             let room = end(segment) - 1 - self.at[side];
-            is_in_phase.then(|| room.checked_div(strides[side]))?
+            is_in_phase.then(|| room.checked_div(strides[side]).unwrap_or(u64::MAX))
         });
         if let [Some(one), Some(other)] = rounds {
             *self = self.moved(strides.map(|stride| stride * one.min(other)));

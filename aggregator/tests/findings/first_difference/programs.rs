@@ -74,7 +74,7 @@ pub fn history(object: CommunicatorId, runs: &Runs, symbols: &mut Symbols) -> Hi
         is_pickling: false,
     };
     for (cycle, length) in runs {
-        let cycle = Vec::from_iter(cycle.iter().map(|text| {
+        let cycle = Vec::from_iter(cycle.iter().take(*length as usize).map(|text| {
             let call = parse(text, symbols);
             let known = history.calls.iter().position(|it| *it == call);
             known.unwrap_or_else(|| {
@@ -82,11 +82,13 @@ pub fn history(object: CommunicatorId, runs: &Runs, symbols: &mut Symbols) -> Hi
                 history.calls.len() - 1
             }) as u32
         }));
-        history.segments.extend((!cycle.is_empty()).then_some(Segment {
-            first: history.length + 1,
-            length: *length,
-            cycle,
-        }));
+        history
+            .segments
+            .extend((!cycle.is_empty()).then_some(Segment {
+                first: history.length + 1,
+                length: *length,
+                cycle,
+            }));
         history.length += length;
     }
     history.is_pickling = history.calls.iter().any(|call| call.is_pickling);
@@ -108,10 +110,19 @@ pub fn is(process: Process) -> Now {
 /// In the last call of its history.
 pub fn in_last_call(history: &History, symbols: &Symbols) -> Process {
     let last = history.call(history.length).unwrap();
-    let function = &symbols.location(*last.path.0.last().unwrap()).outer.function;
+    let function = &symbols
+        .location(*last.path.0.last().unwrap())
+        .outer
+        .function;
     let process = collecting(WORLD, &[], last.call.name().trim_start_matches("MPI_"));
     let mut process = process.through(&[&format!("app:{}", function.as_ref().unwrap())]);
-    process.record.objects.get_mut(&WORLD).unwrap().history.clear();
+    process
+        .record
+        .objects
+        .get_mut(&WORLD)
+        .unwrap()
+        .history
+        .clear();
     let (operation, number) = (&mut process.record.operations[0], history.length);
     (operation.object, operation.kind) = (history.object, OperationKind::Collective { number });
     process
@@ -122,11 +133,15 @@ pub fn record(process: &mut Process, history: &History) {
     let state = process.record.objects.entry(history.object).or_default();
     let latest = history.length.saturating_sub(15)..=history.length;
     state.collectives = history.length;
-    state.history = Vec::from_iter(latest.filter_map(|it| history.call(it)).map(|it| Collective {
-        call: it.call.clone(),
-        root: it.root,
-        site: None,
-    }));
+    state.history = Vec::from_iter(
+        latest
+            .filter_map(|it| history.call(it))
+            .map(|it| Collective {
+                call: it.call.clone(),
+                root: it.root,
+                site: None,
+            }),
+    );
 }
 
 pub fn assemble(ranks: Vec<(Process, Vec<History>)>, symbols: Symbols) -> Snapshot {
@@ -173,7 +188,7 @@ fn cut<'a>(runs: &Runs<'a>, mut calls: u64) -> Runs<'a> {
     let runs = runs.iter().map(|(cycle, length)| {
         let length = calls.min(*length);
         calls -= length;
-        (cycle.iter().copied().take(length as usize).collect(), length)
+        (cycle.clone(), length)
     });
     runs.filter(|run| run.1 > 0).collect()
 }
@@ -208,7 +223,10 @@ pub fn json(snapshot: &Snapshot) -> Value {
 /// With its lines joined.
 pub fn text(snapshot: &Snapshot) -> String {
     let text = Report::new(snapshot, Detail::Program).text();
-    anstream::adapter::strip_str(&text).to_string().replace("\n  ", " ").replace('\n', " ")
+    anstream::adapter::strip_str(&text)
+        .to_string()
+        .replace("\n  ", " ")
+        .replace('\n', " ")
 }
 
 /// Asserts that there is just one finding, and gives its summary.

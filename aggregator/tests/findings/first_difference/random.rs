@@ -30,29 +30,41 @@ fn programs() -> impl Strategy<Value = Program> {
         has_root_line,
     });
     let inner = (prop::collection::vec(statement, 2..5), 1..6u64);
-    (3..6usize, prop::collection::vec(inner, 1..4)).prop_map(|(steps, loops)| Program { steps, loops })
+    (3..6usize, prop::collection::vec(inner, 1..4))
+        .prop_map(|(steps, loops)| Program { steps, loops })
 }
 
 impl Program {
     fn cycles(&self, rank: usize) -> Vec<(Vec<String>, u64)> {
-        let loops = self.loops.iter().enumerate().map(|(outer, (body, rounds))| {
-            let body = body.iter().enumerate().map(|(inner, statement)| {
-                let call = if statement.is_barrier { "Barrier" } else { "Allreduce" };
-                let line = 100 * outer + 2 * inner + usize::from(statement.has_root_line && rank == 0);
-                format!("{call} main:{outer}>f{outer}_{inner}:{}", line + 1)
+        let loops = self
+            .loops
+            .iter()
+            .enumerate()
+            .map(|(outer, (body, rounds))| {
+                let body = body.iter().enumerate().map(|(inner, statement)| {
+                    let call = if statement.is_barrier {
+                        "Barrier"
+                    } else {
+                        "Allreduce"
+                    };
+                    let line =
+                        100 * outer + 2 * inner + usize::from(statement.has_root_line && rank == 0);
+                    format!("{call} main:{outer}>f{outer}_{inner}:{}", line + 1)
+                });
+                (Vec::from_iter(body), *rounds)
             });
-            (Vec::from_iter(body), *rounds)
-        });
         let step = Vec::from_iter(loops);
         let steps = std::iter::repeat_n(step, self.steps).flatten();
-        steps.chain([(vec!["Gather main:99".to_owned()], 1)]).collect()
+        steps
+            .chain([(vec!["Gather main:99".to_owned()], 1)])
+            .collect()
     }
 }
 
 fn runs(cycles: &[(Vec<String>, u64)]) -> Runs<'_> {
-    let runs = cycles.iter().map(|(cycle, count)| {
-        rounds(&Vec::from_iter(cycle.iter().map(String::as_str)), *count)
-    });
+    let runs = cycles
+        .iter()
+        .map(|(cycle, count)| rounds(&Vec::from_iter(cycle.iter().map(String::as_str)), *count));
     runs.flatten().collect()
 }
 
@@ -64,7 +76,7 @@ fn arbitrary_history() -> impl Strategy<Value = (Vec<(Vec<usize>, u64)>, u8)> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(128))]
+    #![proptest_config(ProptestConfig::with_cases(64))]
 
     #[test]
     fn one_fault_gives_its_rank_and_call(

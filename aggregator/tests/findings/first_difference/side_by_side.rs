@@ -33,7 +33,10 @@ Collective calls on MPI_COMM_WORLD
     assert_eq!(table["first_difference"], 15);
     assert_eq!(table["groups"][0], json!({"ranks": "1", "calls": 40}));
     let marked = &table["blocks"][1];
-    assert_eq!((&marked["first"], &marked["rows"][0][1]["line"]), (&json!(15), &json!(9)));
+    assert_eq!(
+        (&marked["first"], &marked["rows"][0][1]["line"]),
+        (&json!(15), &json!(9))
+    );
 }
 
 #[test]
@@ -44,9 +47,18 @@ fn many_groups_and_long_names_fit_a_terminal_and_stay_text() {
     let ranks = (0..12).map(|rank| (once(&calls[..40 + rank]), is(crate::job::outside())));
     let snapshot = described(&Vec::from_iter(ranks));
     let full = full_text(&snapshot);
-    let table = full.split("\n\n").find(|it| it.starts_with("Collective calls")).unwrap();
-    assert!(table.lines().count() < 40 && table.contains("ranks 3-11 are not shown"), "{table}");
-    assert!(table.lines().all(|line| line.chars().count() <= 100), "{table}");
+    let table = full
+        .split("\n\n")
+        .find(|it| it.starts_with("Collective calls"))
+        .unwrap();
+    assert!(
+        table.lines().count() < 40 && table.contains("ranks 3-11 are not shown"),
+        "{table}"
+    );
+    assert!(
+        table.lines().all(|line| line.chars().count() <= 100),
+        "{table}"
+    );
     let page = Report::new(&snapshot, Detail::Program).html();
     assert!(page.contains("very_long_") && !page.contains("<script<") && !page.contains('\u{1b}'));
 }

@@ -46,7 +46,10 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
 }
 
 pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
-    for finding in findings.iter_mut().filter(|it| DISAGREEMENTS.contains(&it.kind)) {
+    for finding in findings
+        .iter_mut()
+        .filter(|it| DISAGREEMENTS.contains(&it.kind))
+    {
         let is_its_own = |difference: &&Difference| match difference.blame {
             Blame::Unknown => difference.odd.ranks.is_subset(&finding.culprits),
             _ => difference.odd.ranks == finding.culprits,

@@ -73,7 +73,8 @@ impl<'a, 'c> Words<'a, 'c> {
     }
 
     fn named(&self, call: &HistoryCall) -> NamedCall<'a> {
-        let mut calls = (self.difference.odd_call().into_iter()).chain(self.difference.usual_call());
+        let mut calls =
+            (self.difference.odd_call().into_iter()).chain(self.difference.usual_call());
         (self.names).name(call, calls.find(|&other| !std::ptr::eq(other, call)))
     }
 
@@ -162,7 +163,10 @@ impl<'a, 'c> Words<'a, 'c> {
                 false => format!("{}: {odd} {contrast} ({which})", self.rounds(rounds)),
             },
             Change::Skipped { calls: 1, .. } if is_decided => {
-                format!("{odd} skipped {}{and_contrast} ({which})", self.the_subject())
+                format!(
+                    "{odd} skipped {}{and_contrast} ({which})",
+                    self.the_subject()
+                )
             }
             Change::Skipped { calls, .. } if is_decided => format!(
                 "{odd} skipped {}, beginning with {}{and_contrast} ({which})",
@@ -243,7 +247,9 @@ impl<'a, 'c> Words<'a, 'c> {
         let both_made = odd.history.length.min(usual.history.length);
         let stop = match self.difference.conflict.kind {
             ConflictKind::Arguments => self.difference.conflict.number,
-            _ => (self.difference.awaited).unwrap_or(u64::MAX).min(both_made + 1),
+            _ => (self.difference.awaited)
+                .unwrap_or(u64::MAX)
+                .min(both_made + 1),
         };
         let since = Some(stop.saturating_sub(self.difference.number)).filter(|&it| it > 0)?;
         let what = match (self.difference.change, since) {
@@ -259,7 +265,10 @@ impl<'a, 'c> Words<'a, 'c> {
             Verdict::Crash => "failed",
             Verdict::Deadlock | Verdict::Stalled => "stopped",
         };
-        Some(format!("{what}, until the job {how}{}.", self.where_it_stands()))
+        Some(format!(
+            "{what}, until the job {how}{}.",
+            self.where_it_stands()
+        ))
     }
 
     /// ``in `write_frame` ``, with a space before it, or nothing.
@@ -393,6 +402,9 @@ impl<'a, 'c> Words<'a, 'c> {
             mention(other, &others.ranks, "made the other call"),
         ];
         let origin = mention(named.site, &side.ranks, verb);
-        (Vec::from_iter(origin), mentions.into_iter().flatten().collect())
+        (
+            Vec::from_iter(origin),
+            mentions.into_iter().flatten().collect(),
+        )
     }
 }
