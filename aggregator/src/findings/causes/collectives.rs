@@ -11,8 +11,19 @@ use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::ranks_are;
 
-pub const SAME_ORDER: &str =
-    "All ranks of a communicator must make the same collective calls in the same order.";
+impl Cause {
+    pub const SAME_ORDER: &str =
+        "All ranks of a communicator must make the same collective calls in the same order.";
+}
+
+/// The next step for ranks that are in another collective than the rest.
+pub(super) fn find_out_why(culprits: &RankSet) -> String {
+    let ranks = english::ranks(culprits);
+    format!(
+        "Find out what led {ranks} to this call. {}",
+        Cause::SAME_ORDER
+    )
+}
 
 impl CauseFinder<'_> {
     /// A mismatch on an object whose members wait in a collective that all of them have called.
@@ -37,10 +48,14 @@ impl CauseFinder<'_> {
             english::number(number),
             self.waits.name(object)
         );
-        let next_step = "All ranks must give a collective call the same amount of data.";
+        let culprits = minority(sizes.values());
+        let next_step = format!(
+            "Check the count and datatype of {}. All ranks must give a collective call the same amount of data.",
+            english::ranks(&culprits)
+        );
         Some(Cause::new(
             FindingKind::CollectiveMismatch,
-            minority(sizes.values()),
+            culprits,
             summary,
             next_step,
         ))
@@ -106,7 +121,7 @@ impl CauseFinder<'_> {
             ranks_are(callers),
             self.which(collective)
         );
-        let next_step = match kind {
+        let rule = match kind {
             FindingKind::SkippedCollectiveIo => {
                 "Every rank that opened the file must make its collective calls, with a count of 0 if it has no data."
             }
@@ -114,6 +129,10 @@ impl CauseFinder<'_> {
                 "Every rank of the parent must call a constructor, even one that will not be a member."
             }
         };
+        let next_step = format!(
+            "Let {} make this call too. {rule}",
+            english::ranks(&culprits)
+        );
         (!culprits.is_empty()).then(|| Cause {
             witnesses: RankSet::default(),
             ..Cause::new(kind, culprits, summary, next_step)
@@ -152,9 +171,9 @@ impl CauseFinder<'_> {
             witnesses: RankSet::default(),
             ..Cause::new(
                 FindingKind::CollectiveMismatch,
-                culprits,
+                culprits.clone(),
                 summary,
-                SAME_ORDER,
+                find_out_why(&culprits),
             )
         }
     }
@@ -182,11 +201,13 @@ impl CauseFinder<'_> {
         let names_finalize = [sides.first()?, sides.last()?]
             .iter()
             .any(|(ranks, call, _)| self.shown_call(call.name(), ranks).is_finalize());
+        let culprits = minority(sides.iter().map(|side| &side.0));
+        let next_step = find_out_why(&culprits);
         let cause = Cause::new(
             FindingKind::CollectiveMismatch,
-            minority(sides.iter().map(|side| &side.0)),
+            culprits,
             summary,
-            SAME_ORDER,
+            next_step,
         );
         (RankSet::union_of(sides.iter().map(|side| &side.0)) == *cycle).then(|| Cause {
             witnesses: RankSet::default(),
@@ -196,8 +217,15 @@ impl CauseFinder<'_> {
     }
 }
 
+impl FindingKind {
+    /// The kind for ranks that have left out this call, if it has one of its own.
+    pub fn of_skipped(call: &MpiCall) -> Option<Self> {
+        skippable(call).map(|(kind, _)| kind)
+    }
+}
+
 /// With a weight: a rank that skips a write is met in the `MPI_File_close` after it.
-pub fn skippable(call: &MpiCall) -> Option<(FindingKind, u8)> {
+fn skippable(call: &MpiCall) -> Option<(FindingKind, u8)> {
     const CONSTRUCTORS: [&str; 8] = [
         "Comm_dup",
         "Comm_idup",

@@ -7,7 +7,7 @@ use std::fmt;
 
 use whyhang_model::{CommunicatorId, RankSet};
 
-use super::collectives::SAME_ORDER;
+use super::collectives::find_out_why;
 use super::{Cause, CauseFinder, MISSING_MESSAGE, minority};
 use crate::findings::FindingKind;
 use whyhang_analysis::stacks::describe;
@@ -173,8 +173,8 @@ impl CauseFinder<'_> {
         let mut needs = self.waits.waiters.needs_of(outside);
         let (kind, next_step) =
             match needs.any(|(rank, _, need)| is_message(need) && !self.pickling.contains(rank)) {
-                true => (FindingKind::WaitCycle, MISSING_MESSAGE),
-                false => (FindingKind::CollectiveMismatch, SAME_ORDER),
+                true => (FindingKind::WaitCycle, MISSING_MESSAGE.to_owned()),
+                false => (FindingKind::CollectiveMismatch, find_out_why(&culprits)),
             };
         let summary = format!(
             "{} in {} while {} in {}, and each side waits for the other",
@@ -209,9 +209,9 @@ impl CauseFinder<'_> {
         let culprits = minority(sides.values());
         Cause::new(
             FindingKind::CollectiveMismatch,
-            culprits,
+            culprits.clone(),
             summary,
-            SAME_ORDER,
+            find_out_why(&culprits),
         )
     }
 

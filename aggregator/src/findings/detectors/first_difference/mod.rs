@@ -12,7 +12,7 @@ use whyhang_analysis::wording::english;
 use whyhang_model::{CallPath, Divergence, FrameRole, HistoryCall, RankSet};
 
 use self::words::Words;
-use crate::findings::causes::collectives::skippable;
+
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Verdict};
 
@@ -144,9 +144,11 @@ fn is_same_fault(context: &Context, one: &Difference, other: &Difference) -> boo
 }
 
 fn kind(context: &Context, difference: &Difference) -> FindingKind {
-    let skipped = difference.usual_call().and_then(|it| skippable(&it.call));
+    let skipped = difference
+        .usual_call()
+        .and_then(|it| FindingKind::of_skipped(&it.call));
     match (difference.change, skipped) {
-        (Change::Skipped { .. } | Change::FewerRounds(_), Some((kind, _))) => kind,
+        (Change::Skipped { .. } | Change::FewerRounds(_), Some(kind)) => kind,
         (Change::FewerRounds(rounds), None)
             if rounds.is_open && difference.odd.ranks.is_subset(&context.waits.finalizing) =>
         {

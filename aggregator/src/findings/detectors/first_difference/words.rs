@@ -9,7 +9,7 @@ use whyhang_analysis::stacks::frames::ShownFrame;
 use whyhang_analysis::wording::english::{self, count, number, sentence};
 use whyhang_model::{Communicator, HistoryCall, RankSet};
 
-use crate::findings::causes::collectives::SAME_ORDER;
+use crate::findings::causes::Cause;
 use crate::findings::context::Context;
 use crate::findings::{Mention, Verdict};
 
@@ -363,7 +363,7 @@ impl<'a, 'c> Words<'a, 'c> {
             Change::Swapped => format!("Make {odd} keep the order of {usual}."),
             Change::Replaced => format!("Make {odd} give the same call and arguments as {usual}."),
         };
-        format!("{action} {SAME_ORDER}")
+        format!("{action} {}", Cause::SAME_ORDER)
     }
 
     /// The line of the call that it is about, and the other lines of the two calls.
