@@ -20,7 +20,9 @@ const PARTED: [FindingKind; 7] = [
 
 pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
     for finding in findings {
-        if finding.divergence.is_none() && PARTED.contains(&finding.kind) {
+        // A known origin, such as a throw, is what has parted them.
+        let is_open = finding.divergence.is_none() && finding.origins.is_empty();
+        if is_open && PARTED.contains(&finding.kind) {
             finding.divergence = stack_paths::divergence(context, finding);
         }
         let decisions = &context.snapshot.decisions;
