@@ -17,10 +17,6 @@ impl Recorded {
     fn of(sandbox: &Sandbox, source: &'static str, job: &str) -> Self {
         let (outcome, report) = sandbox.run_watched("--grace 0 --save saved", job);
         assert_eq!(report.verdict, "deadlock", "{outcome:?}");
-        Self::saved(sandbox, source)
-    }
-
-    fn saved(sandbox: &Sandbox, source: &'static str) -> Self {
         let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
         let snapshot = whyhang_model::file::decode(saved).unwrap();
         Self { snapshot, source }
@@ -94,16 +90,16 @@ fn calls_through_one_wrapper_have_their_own_paths_roots_and_operations() {
 }
 
 #[test]
-fn cores_have_the_same_histories() {
+fn cores_have_histories() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     sandbox.build(mpi, C, "-no-pie -fno-pie");
-    let job = mpi.job(2, &format!("{} ./app paths", cores::SMALL));
+    let job = mpi.job(2, &format!("{} ./app regular", cores::SMALL));
     let mut job = sandbox.start(&format!("whyhang run --grace 100 -- {job} 2>&1"));
     job.await_ranks(2);
-    job.await_line("proven");
     cores::gcore(&sandbox, &job, "cores");
-    cores::report(&sandbox, "--save saved cores");
-    Recorded::saved(&sandbox, C).assert_paths_of_c();
+    let json = sandbox.must("whyhang report --format json cores");
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(report["histories"][0]["first_difference"], 5, "{json}");
 }
 
 #[test]
