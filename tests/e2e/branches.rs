@@ -1,1 +1,66 @@
 //! The branch that split the ranks, and its values.
+
+use crate::support::*;
+
+const PARTING: &str = "tests/programs/parting.c";
+
+fn names_the_loop(report: &Report) -> bool {
+    let line = line_of(PARTING, "@converge");
+    (report.findings.first()).is_some_and(|it| it.points_to("parting.c", line))
+}
+
+#[track_caller]
+fn assert_residuals(report: &Report) {
+    assert!(names_the_loop(report), "{report:?}");
+    let residual = |rank| -> f64 {
+        let value = report.findings[0].value("solver->residual", rank);
+        value.unwrap().parse().unwrap()
+    };
+    assert!((residual(1) - 1.0 / 64.0).abs() < 1e-3, "{report:?}");
+    assert!((residual(0) - 1.0 / 16.0).abs() < 1e-3, "{report:?}");
+}
+
+#[test]
+fn run_finds_the_branch_in_a_function_that_has_returned() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, PARTING, "");
+    let (_, report) = sandbox.run_watched("--grace 0", &Mpi::OpenMpi4.job(3, "./app skip"));
+    let finding = &report.findings[0];
+    assert!(
+        finding.points_to("parting.c", line_of(PARTING, "@skip")),
+        "{finding:?}"
+    );
+    let load = finding.values.iter().find(|it| it.name == "load").unwrap();
+    assert!(load.groups.iter().all(|group| !group.known), "{load:?}");
+    assert_eq!(finding.value("limit", 1), Some("3"));
+}
+
+#[test]
+fn run_finds_a_fortran_loop_whose_bound_differs() {
+    const SOURCE: &str = "tests/programs/parting.f90";
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, SOURCE, "");
+    let (_, report) = sandbox.run_watched("--grace 0", &Mpi::OpenMpi4.job(3, "./app"));
+    let finding = &report.findings[0];
+    assert!(
+        finding.points_to("parting.f90", line_of(SOURCE, "@blocks")),
+        "{finding:?}"
+    );
+    let blocks = [0, 1].map(|rank| finding.value("blocks", rank));
+    assert_eq!(blocks, [Some("4"), Some("3")]);
+}
+
+#[test]
+fn a_late_attach_and_cores_show_the_loop_and_its_residuals() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, PARTING, "");
+    let job = cores::launch(&sandbox, Mpi::OpenMpi4, "converge converge converge");
+    assert_residuals(&sandbox.attach_until(job.process(), names_the_loop));
+
+    let report = sandbox.attach(format!("--no-values {}", job.process()));
+    assert!(names_the_loop(&report) && report.findings[0].values.is_empty());
+
+    cores::gcore(&sandbox, &job, "cores");
+    drop(job);
+    assert_residuals(&cores::report(&sandbox, "cores"));
+}

@@ -5,6 +5,7 @@ use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_eval::Meaning;
 use whyhang_model::{Branch, BranchKind};
 
+use crate::arch;
 use crate::code::Code;
 use crate::graph::{NodeKind, Operand, Test, names, search};
 use crate::paths::{self, Function, Hop, Site};
@@ -21,13 +22,15 @@ const MAX_DECIDERS: usize = 64;
 
 const RANK_NAMES: &str = "iam iproc me mpi_rank my_id my_rank myid mype myrank rank world_rank";
 const ERROR_NAMES: &str =
-    "err errcode error herr ier ierr ierror info istat rc ret retval stat status";
+    "code err errcode error herr ier ierr ierror info istat rc ret retval stat status";
 
 pub struct Candidate {
     pub branch: Branch,
     pub function: Function,
     /// None without its source, or if a macro hides it.
     pub test: Option<Test>,
+    /// The variables that its instructions compare.
+    compared: Vec<Operand>,
     /// It is the exit of a loop in machine code that counts to a constant.
     counts_to_constant: bool,
     /// How many other collective calls lie on the ways through it. These would be in the history,
@@ -47,6 +50,21 @@ struct Decider<'a> {
 /// `paths` are the odd one, the usual one, and perhaps the last common one. The likeliest branch
 /// comes first.
 pub fn between(code: &Code, space: &AddressSpace, paths: &[Vec<Site>]) -> Vec<Candidate> {
+    let mut all = on_paths(code, paths);
+    // Without the last common call, nearly any `throw` of the program would do.
+    if let [odd, usual, last_common] = paths {
+        for throw in paths::throws_before(code, usual, odd) {
+            let thrower = throw.last().and_then(Site::innermost_function);
+            let found = on_paths(code, &[throw, usual.clone(), last_common.clone()]);
+            all.extend(found.into_iter().filter(|it| it.branch.function == thrower));
+        }
+    }
+    all.retain(|it| !it.has_constant_bounds(space));
+    all.sort_by_cached_key(|it| it.order(space));
+    all
+}
+
+fn on_paths(code: &Code, paths: &[Vec<Site>]) -> Vec<Candidate> {
     let from_source = joined(paths, |sites| paths::source_hops(code, sites));
     let from_machine = (joined(paths, |sites| paths::machine_hops(code, sites, true)))
         .or_else(|| joined(paths, |sites| paths::machine_hops(code, sites, false)));
@@ -65,8 +83,6 @@ pub fn between(code: &Code, space: &AddressSpace, paths: &[Vec<Site>]) -> Vec<Ca
     let is_complete = !all.is_empty() && from_source.is_some_and(|it| !it.has_lost_calls);
     let is_new = |it: &Candidate| !is_complete || it.test.is_none();
     all.extend(from_machine.iter().flat_map(found).filter(is_new));
-    all.retain(|it| !it.has_constant_bounds(space));
-    all.sort_by_cached_key(|it| it.order(space));
     all
 }
 
@@ -149,10 +165,10 @@ impl Candidate {
                     ..jump.clone()
                 };
                 let found = |place| Self::at_instruction(code, function, place, kind);
-                Some(Self {
-                    counts_to_constant: counts_to_constant && kind != BranchKind::Condition,
-                    ..found(&jump).or_else(|| found(&compare))?
-                })
+                let mut found = found(&jump).or_else(|| found(&compare))?;
+                found.counts_to_constant = counts_to_constant && kind != BranchKind::Condition;
+                found.compared = found.variables_at(node.code.start, &compare, code);
+                Some(found)
             }
             _ => None,
         }
@@ -167,6 +183,7 @@ impl Candidate {
             },
             function,
             test: test.cloned(),
+            compared: Vec::new(),
             counts_to_constant: false,
             other_collectives: 0,
             distance: 0,
@@ -201,6 +218,31 @@ impl Candidate {
         })
     }
 
+    /// Those of its function that `compare` reads. Its block begins at `start`.
+    fn variables_at(&self, start: u64, compare: &BinaryAddress, code: &Code) -> Vec<Operand> {
+        let names = |(offset, storage)| {
+            let place = BinaryAddress {
+                offset,
+                ..compare.clone()
+            };
+            let frames = code.frames(&place);
+            let own = (frames.iter().rev()).position(|it| it.function == self.branch.function);
+            own.map_or(Vec::new(), |below| {
+                whyhang_eval::variables_in(&place, below, storage)
+            })
+        };
+        let read = arch::compared(&compare.binary.elf, start, compare.offset);
+        let operand = |text| Operand {
+            text,
+            inner: Vec::new(),
+        };
+        read.into_iter().flat_map(names).map(operand).collect()
+    }
+
+    pub fn operands(&self) -> &[Operand] {
+        (self.test.as_ref()).map_or(&self.compared, |test| &test.operands)
+    }
+
     pub fn scope<'a>(&'a self, space: &'a AddressSpace) -> Scope<'a> {
         Scope {
             space,
@@ -211,21 +253,13 @@ impl Candidate {
 
     /// Such a loop makes as many rounds in every rank.
     pub fn has_constant_bounds(&self, space: &AddressSpace) -> bool {
-        let is_constant = |operand: &Operand| match self.scope(space).meaning(&operand.text) {
-            Meaning::Constant | Meaning::FixedVariable => true,
-            Meaning::Variable => false,
-            // A macro, by its looks.
-            Meaning::Unknown => !operand
-                .text
-                .contains(|c: char| c.is_lowercase() || c == '('),
-        };
         let bounds = self.test.as_ref().and_then(|test| test.bounds.as_ref());
-        bounds.is_some_and(|bounds| bounds.iter().all(is_constant))
+        bounds.is_some_and(|bounds| bounds.iter().all(|it| self.scope(space).is_constant(it)))
     }
 
     /// The least is the likeliest.
     fn order(&self, space: &AddressSpace) -> impl Ord + use<> {
-        let operands = self.test.as_ref().map_or(&[][..], |test| &test.operands);
+        let operands = self.operands();
         let is_variable = |it: &&Operand| {
             !it.inner.is_empty() || self.scope(space).meaning(&it.text) == Meaning::Variable
         };

@@ -27,7 +27,7 @@ pub struct Code {
     texts: Cache<String, Option<Arc<str>>>,
     /// By path, and by the address of the unit that they were compiled in.
     files: Cache<(String, usize), Option<Arc<SourceFile>>>,
-    /// By path, and by the function's first line or else a line in it.
+    /// By a line and the name of its function. All lines of one get the graph of its first.
     source_graphs: Cache<(SourceLine, Option<String>), Option<Arc<FlowGraph>>>,
     imports: Cache<ModuleId, Arc<Imports>>,
     machine_graphs: Cache<CodeAddress, Option<Arc<FlowGraph>>>,
@@ -51,6 +51,18 @@ impl Code {
         self.look_up(&place.binary, [place.offset]);
         let known = lock(&self.frames).get(&place.address()).cloned();
         known.unwrap_or_default()
+    }
+
+    /// As `frames`, but an instruction without a line gets that of the code before it.
+    pub(crate) fn frames_near(&self, place: &BinaryAddress) -> Vec<SourceFrame> {
+        let mut frames = self.frames(place).to_vec();
+        if let Some(innermost) = frames.last_mut().filter(|it| it.source.is_none())
+            && let Some(unit) = place.binary.debug_info().code_at(place.offset)
+        {
+            let line = unit.lines.at(place.offset).and_then(|row| row.line);
+            innermost.source = line.map(|line| unit.lines.source(line));
+        }
+        frames
     }
 
     /// One pass over a unit serves any number of addresses.
@@ -102,14 +114,28 @@ impl Code {
     ) -> Option<Arc<FlowGraph>> {
         let source = (frame.source.as_ref())
             .filter(|it| place.binary.module.role == ModuleRole::Program && !it.is_borrowed())?;
+        let key = (source.clone(), frame.function.clone());
+        let known = lock(&self.source_graphs).get(&key).cloned();
+        known.unwrap_or_else(|| {
+            let graph = self.parse(place, source, &frame.function);
+            cached(&self.source_graphs, key, || graph)
+        })
+    }
+
+    fn parse(
+        &self,
+        place: &BinaryAddress,
+        source: &SourceLine,
+        function: &Option<String>,
+    ) -> Option<Arc<FlowGraph>> {
         let file = self.file(place, &source.path)?;
-        let graph = file.graph(source.line, frame.function.as_deref().unwrap_or_default())?;
+        let graph = file.graph(source.line, function.as_deref().unwrap_or_default())?;
         let lines = graph.nodes.iter().map(|node| *node.lines.start());
         let first = SourceLine {
             line: lines.filter(|&line| line > 0).min()?,
             ..source.clone()
         };
-        cached(&self.source_graphs, (first, frame.function.clone()), || {
+        cached(&self.source_graphs, (first, function.clone()), || {
             Some(Arc::new(graph))
         })
     }

@@ -10,7 +10,7 @@ use whyhang_model::{
 use crate::candidates::{self, Candidate};
 use crate::code::Code;
 use crate::graph::search::{self, Loop};
-use crate::graph::{FlowGraph, NodeKind};
+use crate::graph::{FlowGraph, NodeKind, Operand, Test};
 use crate::paths::{self, Site};
 use crate::supergraph::{Activation, Supergraph};
 use crate::values::{Probe, Scope, ThreadView};
@@ -38,25 +38,31 @@ impl Code {
     /// `space` is that of any rank which runs the code of the paths.
     pub fn answer(&self, space: &AddressSpace, divergence: &Divergence) -> Answer {
         let sites = |path| paths::sites(self, space, path);
+        let counters = |path| self.loop_counters(space, path);
         let mut answer = Answer::default();
-        let counted = match divergence {
+        match divergence {
             Divergence::Paths {
                 last_common,
                 odd,
                 usual,
             } => {
+                answer
+                    .probes
+                    .extend([odd, usual].into_iter().flat_map(counters));
                 let paths = Vec::from_iter([odd, usual].into_iter().chain(last_common).map(sites));
                 answer.add_branches(space, candidates::between(self, space, &paths));
-                vec![odd, usual]
             }
             Divergence::Loop { calls } => {
-                let calls = Vec::from_iter(calls.iter().take(MAX_LOOP_CALLS));
-                let paths = Vec::from_iter(calls.iter().copied().map(sites));
-                self.add_loop(&mut answer, space, &paths);
-                calls
+                let calls = calls.iter().take(MAX_LOOP_CALLS);
+                answer.probes.extend(calls.clone().flat_map(counters));
+                let mut paths = Vec::from_iter(calls.map(sites));
+                if !self.add_loop(&mut answer, space, &paths) {
+                    // The path of a send or a receive may have only its innermost frame.
+                    paths.retain(|path| path.len() > 1);
+                    self.add_loop(&mut answer, space, &paths);
+                }
             }
-        };
-        (answer.probes).extend(counted.iter().flat_map(|it| self.loop_counters(space, it)));
+        }
         let mut seen = BTreeSet::new();
         (answer.probes).retain(|probe| seen.insert(probe.variable.clone()));
         answer
@@ -92,8 +98,8 @@ impl Code {
         probes
     }
 
-    /// Adds the innermost loop around all `paths` that need not end by itself.
-    fn add_loop(&self, answer: &mut Answer, space: &AddressSpace, paths: &[Vec<Site>]) {
+    /// Adds the innermost loop around all `paths` that need not end by itself, if there is one.
+    fn add_loop(&self, answer: &mut Answer, space: &AddressSpace, paths: &[Vec<Site>]) -> bool {
         let from_source = Vec::from_iter(paths.iter().map(|it| paths::source_hops(self, it)));
         let from_machine =
             Vec::from_iter(paths.iter().map(|it| paths::machine_hops(self, it, false)));
@@ -120,10 +126,11 @@ impl Code {
                 if !exits.iter().any(|it| it.has_constant_bounds(space)) {
                     answer.add_branches(space, exits);
                     answer.add_loop_variables(space, activation, found, &calls);
-                    return;
+                    return true;
                 }
             }
         }
+        false
     }
 }
 
@@ -141,28 +148,38 @@ fn exits_of(graph: &FlowGraph, found: &Loop) -> Vec<usize> {
     Vec::from_iter((0..graph.nodes.len()).filter(is_exit).take(MAX_LOOP_NODES))
 }
 
+/// What tells best whether ranks would still go different ways at `test`. Counters do not: they
+/// have moved on, and differ whichever branch was taken.
+fn condition_of(test: &Test, scope: &Scope, counters: &[Variable]) -> Option<Probe> {
+    let probe = |text: &str| scope.probe(text, VariableRole::Condition);
+    if let Some(bounds) = &test.bounds {
+        let mut variable = bounds.iter().filter(|it| !scope.is_constant(it));
+        let only = variable.next().filter(|_| variable.next().is_none())?;
+        return probe(&only.text);
+    }
+    let is_counter = |operand: &Operand| {
+        let function = &scope.function.frame.function;
+        (counters.iter()).any(|it| it.name == operand.text && it.function == *function)
+    };
+    let condition = (test.condition.as_ref()).filter(|_| !test.operands.iter().any(is_counter))?;
+    let mut probe = probe(condition)?;
+    probe.is_truth = !test.is_selector;
+    Some(probe)
+}
+
 impl Answer {
     fn add_branches(&mut self, space: &AddressSpace, mut candidates: Vec<Candidate>) {
+        let counters = Vec::from_iter(self.probes.iter().map(|it| it.variable.clone()));
         let mut seen = BTreeSet::new();
         candidates.retain(|it| seen.insert(it.branch.line.clone()));
         for candidate in candidates.into_iter().take(MAX_BRANCHES) {
-            if let Some(test) = &candidate.test {
-                let (scope, mut probes) = (candidate.scope(space), Vec::new());
-                scope.add_probes(
-                    &mut probes,
-                    &test.operands,
-                    VariableRole::Operand,
-                    MAX_OPERANDS,
-                );
-                let condition = test.condition.as_ref();
-                if let Some(mut probe) =
-                    condition.and_then(|it| scope.probe(it, VariableRole::Condition))
-                {
-                    probe.is_truth = !test.is_selector;
-                    probes.push(probe);
-                }
-                self.probes.extend(probes);
-            }
+            let (scope, mut probes) = (candidate.scope(space), Vec::new());
+            let operands = candidate.operands();
+            scope.add_probes(&mut probes, operands, VariableRole::Operand, MAX_OPERANDS);
+            probes.extend(
+                (candidate.test.iter()).filter_map(|it| condition_of(it, &scope, &counters)),
+            );
+            self.probes.extend(probes);
             self.branches.push(candidate.branch);
         }
     }

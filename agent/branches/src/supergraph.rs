@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::graph::{Exit, FlowGraph, Node, NodeKind};
 use crate::paths::{Function, Hop};
 
-const MAX_VERTICES: usize = 1 << 20;
+const MAX_VERTICES: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Supergraph {

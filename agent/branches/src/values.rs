@@ -61,6 +61,15 @@ impl Scope<'_> {
         Expression::parse(text).map_or(Meaning::Unknown, meaning)
     }
 
+    pub fn is_constant(&self, operand: &Operand) -> bool {
+        match self.meaning(&operand.text) {
+            Meaning::Constant | Meaning::FixedVariable => true,
+            Meaning::Variable => false,
+            // A macro, by its looks.
+            Meaning::Unknown => !(operand.text).contains(|c: char| c.is_lowercase() || c == '('),
+        }
+    }
+
     /// None unless `text` has a variable in it, and nothing but variables and constants.
     pub fn probe(&self, text: &str, role: VariableRole) -> Option<Probe> {
         let limit = match role {
@@ -117,8 +126,10 @@ impl<'a> ThreadView<'a> {
         let mut functions = Vec::new();
         for (frame, place) in stack.iter().map(|frame| &frame.place).enumerate() {
             let frames = place.as_ref().filter(|it| is_programs(it));
-            let frames = frames.map(|place| code.frames(place)).unwrap_or_default();
-            let inlined = frames.iter().rev().cloned().enumerate();
+            let frames = frames
+                .map(|place| code.frames_near(place))
+                .unwrap_or_default();
+            let inlined = frames.into_iter().rev().enumerate();
             functions.extend(inlined.map(|(inlined_below, source)| StackFunction {
                 frame,
                 inlined_below,

@@ -13,7 +13,7 @@
 //! | `objects` | makes typed values, and reaches their members and elements |
 //! | `formatting` | prints values as gdb does |
 //! | `evaluation` | applies a tree's operators to values |
-//! | `expression`, `readings`, `variables` | are the interface |
+//! | `expression`, `readings`, `storage`, `variables` | are the interface |
 
 mod arch;
 mod error;
@@ -26,6 +26,7 @@ mod objects;
 mod readings;
 mod scopes;
 mod state;
+mod storage;
 mod syntax;
 mod types;
 mod variables;
@@ -34,4 +35,5 @@ pub use self::evaluation::assign::PendingWrite;
 pub use self::expression::{Expression, Watched};
 pub use self::readings::{Meaning, Occurrence};
 pub use self::state::FrameContext;
+pub use self::storage::{Storage, variables_in};
 pub use self::variables::{Variables, returned, variables};

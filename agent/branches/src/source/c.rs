@@ -8,6 +8,8 @@ use super::tokens::{Language, Token, bracketed, pieces, position};
 use crate::graph::{Exit, FlowGraph, NodeKind, Test};
 
 const MAX_NESTING: usize = 128;
+/// Of those that begin between a line and the start of its own.
+const MAX_LAMBDAS: usize = 64;
 
 /// They end a macro that has no semicolon.
 const KEYWORDS: &str = "break case continue do else for goto if return switch try while";
@@ -35,10 +37,8 @@ fn braces_around(tokens: &[Token], line: u32) -> Option<&[Token]> {
 
 fn lambda_body(file: &[Token], line: u32) -> Option<&[Token]> {
     let before = file.partition_point(|token| token.line <= line);
-    let mut lambdas = (0..before).filter(|&at| expressions::opens_lambda(file, at));
-    lambdas
-        .rfind(|&at| braces_around(&file[at..], line).is_some())
-        .and_then(|at| braces_around(&file[at..], line))
+    let lambdas = (0..before).filter(|&at| expressions::opens_lambda(file, at));
+    (lambdas.rev().take(MAX_LAMBDAS)).find_map(|at| braces_around(&file[at..], line))
 }
 
 fn function_body(mut tokens: &[Token], line: u32) -> Option<&[Token]> {
@@ -49,7 +49,8 @@ fn function_body(mut tokens: &[Token], line: u32) -> Option<&[Token]> {
         tokens = match braces_around(rest, line) {
             Some(inside) if holds_functions => inside,
             Some(inside) => return Some(inside),
-            None => bracketed(rest).map_or(&rest[1..], |(_, after)| after),
+            None if rest[0].is(";") => &rest[1..],
+            None => bracketed(rest)?.1,
         };
     }
 }
@@ -223,19 +224,17 @@ impl Parser {
         let counters = Vec::from_iter(pieces(step, ",").into_iter().filter_map(counter_of));
         (counters.iter()).for_each(|counter| self.builder.count_with(counter.clone(), true));
         let mut test = self.builder.test_of(condition);
-        let first_value = position(start, |token| token.is("=")).map(|at| &start[at + 1..]);
+        let first = pieces(start, ",")[0];
+        let first_value = position(first, |token| token.is("=")).map(|at| &first[at + 1..]);
         let others = [first_value.unwrap_or_default(), step];
-        (test.operands).extend(
-            others
-                .iter()
-                .flat_map(|it| expressions::operands(it, Language::C)),
-        );
-        if let ([counter], Some(_)) = (&counters[..], first_value)
-            && expressions::calls(header).is_empty()
+        let operands = others.map(|it| expressions::operands(it, Language::C));
+        test.operands.extend(operands.concat());
+        if let ([counter], Some(first_value)) = (&counters[..], first_value)
             && !expressions::changes(extent(body), counter)
         {
             let bounds = test.operands.iter().filter(|it| it.text != *counter);
-            test.bounds = Some(bounds.cloned().collect());
+            let results = [first_value, condition, step].map(expressions::results);
+            test.bounds = Some(bounds.cloned().chain(results.concat()).collect());
         }
         self.builder.go_on_if(condition, test)?;
         let rest = self.statement(body)?;
@@ -269,7 +268,8 @@ fn after<'a>(tokens: &'a [Token], first: &str) -> Option<&'a [Token]> {
 
 /// The tokens of the statement at the start of `tokens`, or more.
 fn extent(tokens: &[Token]) -> &[Token] {
-    bracketed(tokens).map_or(tokens, |(inside, _)| inside)
+    let simple = || &tokens[..position(tokens, |token| token.is(";")).unwrap_or(tokens.len())];
+    bracketed(tokens).map_or_else(simple, |(inside, _)| inside)
 }
 
 fn counter_of(step: &[Token]) -> Option<String> {

@@ -78,6 +78,16 @@ pub fn calls(tokens: &[Token]) -> Vec<usize> {
     calls
 }
 
+/// For each call in C whose result is not known, an operand that is no constant and has no value.
+pub fn results(tokens: &[Token]) -> Vec<Operand> {
+    let names = calls(tokens).into_iter().map(|at| &tokens[at]);
+    let result = |name: &Token| Operand {
+        text: format!("{}()", name.text),
+        inner: Vec::new(),
+    };
+    Vec::from_iter(names.filter(|name| !name.is_in(METHODS)).map(result))
+}
+
 /// The name at the end of `tokens`, before any template arguments.
 fn callee(tokens: &[Token]) -> Option<usize> {
     let mut depth = 0;

@@ -145,7 +145,10 @@ pub fn bracketed(tokens: &[Token]) -> Option<(&[Token], &[Token])> {
 pub fn position(tokens: &[Token], is_wanted: impl Fn(&Token) -> bool) -> Option<usize> {
     let mut rest = tokens;
     while !is_wanted(rest.first()?) {
-        rest = bracketed(rest).map_or(&rest[1..], |(_, after)| after);
+        rest = match rest[0].is_in("( [ {") {
+            true => bracketed(rest)?.1,
+            false => &rest[1..],
+        };
     }
     Some(tokens.len() - rest.len())
 }

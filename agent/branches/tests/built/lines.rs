@@ -39,7 +39,6 @@ fn check(command: &str, name: &str) {
         shapes - with_source.len(),
         shapes - without.len()
     );
-    eprintln!("{without:#?}");
     assert!(with_source.is_empty(), "{with_source:#?}");
     assert!(without.len() * 2 <= shapes, "{without:#?}");
 }

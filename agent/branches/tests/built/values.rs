@@ -1,13 +1,13 @@
 //! The variables of branches and loops, in a rank that has come to the last call of a shape.
 
-use whyhang_branches::ThreadView;
+use whyhang_branches::{Code, ThreadView};
 use whyhang_model::{Divergence, Rank, Reading};
 
 use crate::support::{Program, Running, with_source};
 
-fn values(running: &Running, divergence: &Divergence) -> Vec<String> {
-    let (code, space, stack) = (with_source(), &running.space, running.stack());
-    let thread = ThreadView::new(&code, Rank(1), space, &space.memory, &stack);
+fn values(code: &Code, running: &Running, divergence: &Divergence) -> Vec<String> {
+    let (space, stack) = (&running.space, running.stack());
+    let thread = ThreadView::new(code, Rank(1), space, &space.memory, &stack);
     let values = code.answer(space, divergence).values(&thread).into_iter();
     Vec::from_iter(values.map(|(variable, reading)| {
         let reading = match reading {
@@ -20,7 +20,7 @@ fn values(running: &Running, divergence: &Divergence) -> Vec<String> {
 
 fn of_branch(program: &Program, shape: usize) -> Vec<String> {
     let running = program.run(Some(shape));
-    values(&running, &running.divergence(shape))
+    values(&with_source(), &running, &running.divergence(shape))
 }
 
 #[test]
@@ -29,25 +29,34 @@ fn values_in_c_are_right_or_say_why_they_are_unknown() {
     assert_eq!(
         of_branch(&program, 0),
         [
+            "LoopCounter step: OutOfScope",
             "Operand speed: FrameReturned",
             "Operand dt: FrameReturned",
             "Condition speed * dt > 1: FrameReturned",
-            "LoopCounter step: OutOfScope",
         ]
     );
     assert_eq!(
         of_branch(&program, 1),
         [
+            "LoopCounter rounds: Signed(4)",
             "Operand residual: 1e-4",
             "Operand tolerance: 1e-3",
             "Condition residual > tolerance: Bool(false)",
-            "LoopCounter rounds: Signed(4)",
         ]
     );
-    let in_loop = of_branch(&program, 4);
     assert_eq!(
-        in_loop[..2],
-        ["Operand i: OutOfScope", "Operand grid.n: Signed(4)"]
+        of_branch(&program, 4)[1..],
+        [
+            "Operand i: OutOfScope",
+            "Operand grid.n: Signed(4)",
+            "Condition grid.n: Signed(4)"
+        ]
+    );
+    let running = program.run(Some(1));
+    assert_eq!(
+        values(&Code::new(None), &running, &running.divergence(1)),
+        ["Operand residual: 1e-4", "Operand tolerance: 1e-3"],
+        "without the source"
     );
 }
 
@@ -55,9 +64,9 @@ fn values_in_c_are_right_or_say_why_they_are_unknown() {
 fn values_in_optimised_fortran() {
     let program = Program::build("gfortran -O2 -fno-inline", "shapes.f90");
     let values = of_branch(&program, 0);
-    assert_eq!(values[0], "Operand s%dt: 2e-2");
-    assert_eq!(values[1], "Operand step: Signed(2)");
-    assert_eq!(of_branch(&program, 3)[0], "Operand n(i): FrameReturned");
+    assert_eq!(values[1], "Operand s%dt: 2e-2");
+    assert_eq!(values[2], "Operand step: Signed(2)");
+    assert_eq!(of_branch(&program, 3)[1], "Operand n(i): FrameReturned");
 }
 
 #[test]
@@ -73,7 +82,7 @@ fn a_loop_gives_its_exit_and_its_variables() {
     let divergence = Divergence::Loop { calls };
     let branches = with_source().answer(&running.space, &divergence).branches;
     assert_eq!(Vec::from_iter(branches.iter().map(|it| it.line.line)), [34]);
-    let values = values(&running, &divergence);
+    let values = values(&with_source(), &running, &divergence);
     for expected in ["InLoop me: Signed(1)", "LoopCounter rounds: Signed(4)"] {
         assert!(values.iter().any(|it| it == expected), "{values:?}");
     }

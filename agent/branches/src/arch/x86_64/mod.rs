@@ -1,11 +1,14 @@
 //! Where x86-64 instructions lead.
 
+mod compares;
 mod jump_tables;
 
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
 use whyhang_debuginfo::elf::Elf;
+
+pub use self::compares::compared;
 
 /// How far before a jump its compare, or the load from its table, is looked for.
 const LOOK_BACK: usize = 16;

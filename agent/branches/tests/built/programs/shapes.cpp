@@ -78,6 +78,23 @@ APART static void by_a_helper(int me) {
   MPI_Barrier(&me);
 }
 
+APART static void check(int density) {
+  if (density < 0) // Condition
+    throw density;
+}
+
+APART static void thrown_by_a_helper(int me) {
+  for (int step = 0, steps = opaque(3); step < steps; step++) {
+    try {
+      check(opaque(1 - me * step));
+      MPI_Allreduce(&step);
+    } catch (int) {
+      opaque(3);
+    }
+  }
+  MPI_Barrier(&me);
+}
+
 extern "C" int run_shape(int shape, int me) {
   switch (shape) {
   case 0: in_a_method(me); break;
@@ -85,6 +102,7 @@ extern "C" int run_shape(int shape, int me) {
   case 2: caught(me); break;
   case 3: in_a_lambda(me); break;
   case 4: by_a_helper(me); break;
+  case 5: thrown_by_a_helper(me); break;
   default: return 0;
   }
   return 1;
