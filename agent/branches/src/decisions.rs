@@ -123,7 +123,7 @@ impl Code {
                 let exit = |node| Candidate::at(self, activation, node, BranchKind::LoopExit);
                 let exits = exits_of(&activation.graph, found).into_iter();
                 let exits = Vec::from_iter(exits.filter_map(exit));
-                if !exits.iter().any(|it| it.has_constant_bounds(space)) {
+                if !matches!(&exits[..], [only] if only.has_constant_bounds(space)) {
                     answer.add_branches(space, exits);
                     answer.add_loop_variables(space, activation, found, &calls);
                     return true;

@@ -147,6 +147,7 @@ impl DecisionReader {
             let decision = Decision {
                 branches: answers.all[index].branches().to_vec(),
                 values: values.collect(),
+                ..Decision::default()
             };
             part.decisions.insert(divergence.clone(), decision);
         }
