@@ -23,7 +23,7 @@ test: check
 	$(CARGO_TEST) --test e2e
 
 soak:
-	@scripts/setup test
+	@scripts/setup soak
 	$(CARGO_TEST) --test e2e -- --ignored --test-threads 1
 
 fuzz:
