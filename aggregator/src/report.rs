@@ -105,13 +105,20 @@ impl<'a> Report<'a> {
         Some(&self.diagnosis().findings.first()?.culprits)
     }
 
-    /// Those of the first findings for which the snapshot has no decision. Agents can supply it.
+    /// Those of the first findings, and the loops that may be livelocks, as far as the snapshot has
+    /// no decision for them. Agents can supply it.
     pub fn open_divergences(&self) -> Vec<Divergence> {
         const MAX: usize = 3;
         let findings = self.diagnosis().findings.iter();
         let all = findings.filter_map(|finding| finding.divergence.as_ref());
-        let open = (all.take(MAX)).filter(|it| !self.snapshot.decisions.contains_key(it));
+        let loops = findings::loop_questions(self.snapshot);
+        let all = all.take(MAX).chain(&loops);
+        let open = all.filter(|it| !self.snapshot.decisions.contains_key(it));
         Vec::from_iter(BTreeSet::from_iter(open).into_iter().cloned())
+    }
+
+    pub fn has_livelock(&self) -> bool {
+        (self.diagnosis().findings.iter()).any(|it| it.kind == FindingKind::Livelock)
     }
 
     pub(crate) fn diagnosis(&self) -> &Diagnosis<'a> {

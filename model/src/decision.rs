@@ -3,6 +3,7 @@
 //! No host knows by itself which paths differ. So the diagnosis of a first snapshot names a
 //! [`Divergence`], and the agents answer it with a [`Decision`].
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,19 @@ pub struct Decision {
     pub branches: Vec<Branch>,
     #[serde(deserialize_with = "crate::rank_table::deserialize_united")]
     pub values: BTreeMap<(Variable, Reading), RankSet>,
+    /// For a [`Divergence::Loop`], whose variables are read several times. One that was known
+    /// fewer than two times is missing.
+    #[serde(default)]
+    pub trends: BTreeMap<Variable, Trend>,
+}
+
+/// What a variable's least and greatest value among the ranks did from one reading to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Trend {
+    Steady,
+    Varying,
+    /// It rose each time, or fell each time.
+    Advancing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -117,10 +131,59 @@ impl Decision {
         join(&mut self.values, other.values, |known, ranks| {
             *known |= &ranks
         });
+        join(&mut self.trends, other.trends, |known, trend| {
+            *known = trend.max(*known)
+        });
+    }
+
+    /// `later` are further answers to the same question, in order.
+    pub fn note_trends(&mut self, later: &[&Self]) {
+        let mut series = BTreeMap::<_, Vec<_>>::new();
+        for answer in [&*self].iter().chain(later) {
+            for (variable, range) in answer.ranges() {
+                series.entry(variable.clone()).or_default().push(range);
+            }
+        }
+        series.retain(|_, ranges| ranges.len() > 1);
+        let trends = series.into_iter().map(|(variable, ranges)| {
+            let always = |end: usize, order| {
+                (ranges.windows(2)).all(|pair| pair[0][end].total_cmp(&pair[1][end]) == order)
+            };
+            let advances = |end| always(end, Ordering::Less) || always(end, Ordering::Greater);
+            let trend = match always(0, Ordering::Equal) && always(1, Ordering::Equal) {
+                true => Trend::Steady,
+                false if advances(0) || advances(1) => Trend::Advancing,
+                false => Trend::Varying,
+            };
+            (variable, trend)
+        });
+        self.trends = trends.collect();
+    }
+
+    fn ranges(&self) -> BTreeMap<&Variable, [f64; 2]> {
+        let mut ranges = BTreeMap::new();
+        for (variable, reading) in self.values.keys() {
+            if let Some(number) = reading.number() {
+                let [least, greatest] = ranges.entry(variable).or_insert([number; 2]);
+                (*least, *greatest) = (number.min(*least), number.max(*greatest));
+            }
+        }
+        ranges
     }
 }
 
 impl Reading {
+    pub fn number(self) -> Option<f64> {
+        match self {
+            Self::Bool(value) => Some(u8::from(value).into()),
+            Self::Signed(value) => Some(value as f64),
+            Self::Unsigned(value) | Self::Length(value) => Some(value as f64),
+            Self::Single(bits) => Some(f32::from_bits(bits).into()),
+            Self::Double(bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
     pub fn is_known(self) -> bool {
         !matches!(
             self,

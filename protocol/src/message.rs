@@ -90,6 +90,9 @@ pub struct Status {
     pub quiescence: Option<Quiescence>,
     /// How many times they have moved again after standing still.
     pub resumptions: u32,
+    /// Set while one of them repeats a few calls for far longer than it ever did: how long that
+    /// had lasted when it was first seen.
+    pub repetition: Option<Duration>,
 }
 
 /// What holds for all ranks of a host that stands still.

@@ -6,6 +6,7 @@
 
 mod handlers;
 mod last_seen;
+mod repeating;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read};
@@ -26,6 +27,7 @@ use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
 use self::last_seen::LastSeenTable;
+use self::repeating::RepetitionWatch;
 use crate::mpi::record::{self, RecordSummary, same_user_peer};
 use crate::{discovery, sampling};
 
@@ -119,6 +121,7 @@ impl Watcher {
 impl WatchLoop {
     fn watch(mut self, end_requests: &Receiver<Sender<Vec<RankEnd>>>, report: impl Fn(Status)) {
         let (mut last_move, mut reported) = (Instant::now(), Status::default());
+        let mut repeating = RepetitionWatch::default();
         loop {
             let request = end_requests.recv_timeout(TICK);
             if request.as_ref().is_err_and(|error| error.is_disconnected()) {
@@ -138,6 +141,7 @@ impl WatchLoop {
                 let _ = request.send(self.ends.all());
             }
             let quiescence = (!moved).then(|| self.quiescence(last_move.elapsed()));
+            let repetition = repeating.age_when_seen(&self.watched);
             let mut shared = lock(&self.shared);
             // A rank that fails after another was killed only follows from that.
             let has_lost_rank = self.ends.has_lost_rank();
@@ -161,6 +165,7 @@ impl WatchLoop {
                 resumptions: reported
                     .resumptions
                     .wrapping_add((moved && reported.quiescence.is_some()).into()),
+                repetition,
             };
             if std::mem::replace(&mut reported, status) != status {
                 report(status);

@@ -16,6 +16,7 @@ use whyhang_model::{RankSet, Snapshot};
 
 use self::context::Context;
 pub use self::context::Verdict;
+pub use self::detectors::livelock::questions as loop_questions;
 pub use self::finding::{Finding, FindingKind, Mention, ShownVariable};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::stacks::job_threads::JobThreads;

@@ -3,8 +3,13 @@
 use std::time::Duration;
 
 use whyhang_aggregator::{Detail, Report};
-use whyhang_model::{Divergence, Sampling, Snapshot, Symbols};
+use whyhang_model::{Divergence, Repetition, Sampling, Snapshot, Symbols};
 use whyhang_protocol::{DecisionQuery, GpuChoice, SamplePlan, SampleRound};
+
+/// With the first one, three readings tell a value that advances from one that goes to and fro.
+const FURTHER_READINGS: usize = 2;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// None if the diagnosis leaves nothing to ask.
 pub fn query(snapshot: &Snapshot, with_values: bool) -> Option<DecisionQuery> {
@@ -36,6 +41,34 @@ pub(super) fn next_plan(snapshot: &Snapshot, plan: &SamplePlan) -> Option<Sample
         query: Some(query),
         ..plan.clone()
     })
+}
+
+/// Has `ask` answer the query of `plan`. That about a loop is put several times, so far apart that
+/// the loop used to end in between.
+pub(super) fn ask_all(
+    snapshot: &mut Snapshot,
+    plan: &SamplePlan,
+    mut ask: impl FnMut(SamplePlan) -> Snapshot,
+) {
+    let mut answer = ask(plan.clone());
+    let is_loop = |it: &Divergence| matches!(it, Divergence::Loop { .. });
+    let has_loop = (answer.decisions.iter()).any(|it| is_loop(it.0) && !it.1.values.is_empty());
+    let before = snapshot
+        .repetitions
+        .keys()
+        .map(Repetition::time_before)
+        .max();
+    if let Some(before) = before.filter(|_| has_loop) {
+        let later = [(); FURTHER_READINGS].map(|()| {
+            std::thread::sleep(before.clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+            ask(plan.clone()).decisions
+        });
+        for (divergence, first) in answer.decisions.iter_mut().filter(|it| is_loop(it.0)) {
+            let answers = later.iter().filter_map(|it| it.get(divergence));
+            first.note_trends(&Vec::from_iter(answers));
+        }
+    }
+    add_answer(snapshot, answer);
 }
 
 /// Takes only the decisions, since what else has changed in the job is no part of the snapshot.

@@ -1,11 +1,161 @@
-//! From which places the rank's recent calls have come.
+//! From which places the rank's calls have come, and whether their results still change.
+#![allow(unsafe_code)]
 
-use crate::sys::Arguments;
+use core::ffi::c_int;
 
-#[inline(always)]
-pub fn note(_call: usize, _arguments: &Arguments) {}
+use whyhang_recorder_abi::calls::CallId;
+use whyhang_recorder_abi::layout::{
+    ActivityTable, CallPlace, Operation, PATH_SITE, PLACES, RecordHeader, STAMP_INTERVAL,
+    STAMPS_PER_LEVEL, Stamp,
+};
 
-impl super::call::MpiCall<'_> {
+use super::call::MpiCall;
+use crate::containers::{hash_index, hash_words};
+use crate::python;
+use crate::record::{self, with_state};
+use crate::sites::with_path;
+use crate::sys::Pointer;
+
+const MAX_PROBES: usize = 4;
+/// A wrapper that is called from two lines is one place. Its path is taken anew this often.
+const PATH_INTERVAL: u64 = 128;
+const MAX_RESULT_BYTES: u64 = 32;
+/// A pickled scalar of NumPy's has about 120.
+const MAX_PICKLE_BYTES: u64 = 256;
+/// How far below its end the heap is taken to reach at most.
+const MAX_HEAP_BYTES: usize = 4 << 30;
+const CLOCK_MONOTONIC_COARSE: c_int = 6;
+
+// SAFETY: it is made of plain numbers.
+static mut TABLE: ActivityTable = unsafe { core::mem::zeroed() };
+/// The thread's count of moves at the latest call.
+static mut MOVES: u64 = 0;
+
+unsafe extern "C" {
+    /// Unlike the system call, this takes a few nanoseconds.
+    fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
+    fn sbrk(increment: isize) -> usize;
+}
+
+impl MpiCall<'_> {
+    /// For a call that has returned `code`.
     #[inline(always)]
-    pub fn note_activity(&mut self, _index: usize, _code: core::ffi::c_int) {}
+    pub fn note_activity(&mut self, index: usize, code: c_int) {
+        if self.thread.number() != 1 {
+            return;
+        }
+        let (table, moves) = (&raw mut TABLE, &raw mut MOVES);
+        // SAFETY: only the thread with the first slot gets here, and nothing below calls MPI.
+        let (table, moves) = unsafe { (&mut *table, &mut *moves) };
+        let slot = self.thread.slot();
+        if core::mem::replace(moves, slot.moves) == slot.moves {
+            return;
+        }
+        let Operation { kind, site, .. } = slot.operations[0];
+        let is_path = kind != Operation::NONE && site & PATH_SITE != 0;
+        let depth = &raw const *self.arguments as u64;
+        let key = match is_path {
+            true => site,
+            false => self.arguments.return_address() ^ depth << 12,
+        };
+        table.calls += 1;
+        let now = table.calls;
+        if now % STAMP_INTERVAL == 0 {
+            stamp(table);
+        }
+        let home = hash_index(key, PLACES) % PLACES;
+        let place = match table.places[home].key == key {
+            true => &mut table.places[home],
+            false => find_or_replace(&mut table.places, home, key),
+        };
+        if place.count % PATH_INTERVAL == 0 {
+            place.site = if is_path { site } else { self.path_site() };
+        }
+        place.count += 1;
+        place.calls.note(now);
+        let buffer = match index {
+            _ if index == CallId::Allreduce as usize => 1,
+            _ if index == CallId::Bcast as usize => 0,
+            _ => return,
+        };
+        if code == 0
+            && let Some(result) = self.digest_of(self.arguments.pointer(buffer))
+            && core::mem::replace(&mut place.result, result) != result
+        {
+            place.changes.note(now);
+        }
+    }
+
+    #[cold]
+    fn path_site(&self) -> u64 {
+        let site = with_path(&self.thread, self.arguments, |state, path| {
+            state.paths.site(path)
+        });
+        site.unwrap_or(0)
+    }
+
+    /// Of a small result that is known not to lie on a GPU.
+    #[inline(always)]
+    fn digest_of(&mut self, buffer: Pointer) -> Option<u64> {
+        let bytes = self.thread.slot().operations[0].bytes;
+        (1..=MAX_PICKLE_BYTES).contains(&bytes).then_some(())?;
+        let end = buffer.0.checked_add(bytes as usize)?;
+        let (stack, here) = (self.thread.stack(), &raw const *self.arguments as usize);
+        let is_on_stack = stack.contains(&here) && here < buffer.0 && end <= stack.end;
+        let is_number = bytes <= MAX_RESULT_BYTES && (is_on_stack || is_data(buffer.0, end));
+        (is_number || (python::is_running() && self.is_pickle())).then_some(())?;
+        let words = (0..bytes as usize / 8).map(|at| buffer.add(8 * at).read::<u64>());
+        let rest = (bytes as usize & !7..bytes as usize).map(|at| buffer.add(at).read::<u8>());
+        let rest = rest.fold(0, |all, byte| all << 8 | u64::from(byte));
+        Some(hash_words(words.chain([rest])))
+    }
+
+    /// Whether the call is on a duplicate that mpi4py has made for reducing Python's objects.
+    #[inline(never)]
+    fn is_pickle(&mut self) -> bool {
+        let operation = self.thread.slot().operations[0];
+        with_state(|state| Some(state.object_of(&operation)?.full_history.original != 0))
+            == Some(true)
+    }
+}
+
+/// Whether a buffer lies in the program's own variables, or in the heap that follows them.
+#[inline(always)]
+fn is_data(start: usize, end: usize) -> bool {
+    let program = &record::addresses().program;
+    // SAFETY: with zero, it only says where the heap ends.
+    let heap_end = || Some(unsafe { sbrk(0) }).filter(|&end| end != usize::MAX);
+    let is_in_heap = |heap_end| end <= heap_end && heap_end - start < MAX_HEAP_BYTES;
+    program.start <= start && (end <= program.end || heap_end().is_some_and(is_in_heap))
+}
+
+#[inline(never)]
+fn find_or_replace(places: &mut [CallPlace; PLACES], home: usize, key: u64) -> &mut CallPlace {
+    let indexes = (home..home + MAX_PROBES).map(|index| index % PLACES);
+    let best = indexes.min_by_key(|&index| (places[index].key != key, places[index].calls.last));
+    let place = &mut places[best.unwrap_or(home) % PLACES];
+    if place.key != key {
+        (place.key, place.count, place.result) = (key, 0, 0);
+        (place.calls, place.changes) = Default::default();
+    }
+    place
+}
+
+#[cold]
+fn stamp(table: &mut ActivityTable) {
+    let (mut time, call) = ([0; 2], table.calls);
+    // SAFETY: `time` is a `timespec`, and no other thread writes this field of the header.
+    unsafe {
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &mut time);
+        (*(record::address() as *mut RecordHeader)).activity.address = &raw const *table as u64;
+    }
+    let nanoseconds = time[0].wrapping_mul(1_000_000_000).wrapping_add(time[1]);
+    let mut number = call / STAMP_INTERVAL;
+    for level in &mut table.stamps {
+        level[number as usize % STAMPS_PER_LEVEL] = Stamp { call, nanoseconds };
+        if number % 8 != 0 {
+            break;
+        }
+        number /= 8;
+    }
 }

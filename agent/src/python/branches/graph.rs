@@ -191,6 +191,7 @@ impl<'a> Graph<'a> {
         };
         let body = self.block(&statement.body, head, inside)?;
         self.nodes[head].next = match (statement.iteration(), statement.after_keyword()) {
+            (Some((_, iterable)), _) if is_endless(iterable) => vec![body],
             (Some((_, iterable)), _) => {
                 let test = at.test(statement.line(), iterable, TestKind::Iteration);
                 self.nodes[head].test = Some(test);
@@ -327,6 +328,14 @@ impl<'a> Context<'a> {
             kind,
         }
     }
+}
+
+fn is_endless(iterable: &[Token]) -> bool {
+    let texts = Vec::from_iter(iterable.iter().take(4).map(|token| token.text));
+    matches!(
+        texts[..],
+        ["itertools", ".", "count", "("] | ["count", "(", ..]
+    )
 }
 
 /// Where a statement leads that ends the program.

@@ -99,8 +99,8 @@ impl PythonBranches {
             Divergence::Loop { calls } => {
                 let repeated = graph.loop_of(calls)?;
                 found.add_branches(&graph.exits(repeated), &graph);
-                found.add_counters(repeated.nodes.start, &graph);
                 found.add_body(repeated);
+                found.add_counters(repeated.nodes.start, &graph);
             }
         }
         for (path, text) in &texts {
@@ -159,12 +159,20 @@ impl PythonBranches {
         let Some(statement) = repeated.statement else {
             return;
         };
+        let place = (repeated.function, statement.line());
+        // The exit at the head of a `for` comes nearer with each value of its targets.
+        if let Some((targets, _)) = statement.iteration() {
+            let targets = Expression::parse(targets);
+            let targets = targets.operands(Usage::Other).into_iter();
+            let targets = Vec::from_iter(targets.map(|(it, _)| (it, Usage::Tested)));
+            self.add(place, VariableRole::Operand, targets.clone());
+            self.add(place, VariableRole::LoopCounter, targets);
+        }
         let body = statement.walk(&|it| !it.is_definition());
         let parts = body.iter().skip(1).map(|it| Expression::parse(&it.tokens));
         let parts = Vec::from_iter(parts);
         let used = parts.iter().flat_map(|it| it.operands(Usage::Other));
         let used = used.map(|(variable, _)| (variable, Usage::Number));
-        let place = (repeated.function, statement.line());
         self.add(place, VariableRole::InLoop, used.collect());
     }
 

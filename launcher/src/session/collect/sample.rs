@@ -51,7 +51,9 @@ impl Collector {
             "the job is past whyhang's limits, or its hosts disagree; try --hosts with a part of them"
         );
         if let Some(plan) = decisions::next_plan(&snapshot, &plan) {
-            decisions::add_answer(&mut snapshot, self.ask_for_decisions(&located, plan));
+            decisions::ask_all(&mut snapshot, &plan, |it| {
+                self.ask_for_decisions(&located, it)
+            });
         }
         Ok(snapshot)
     }

@@ -8,6 +8,10 @@ use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 /// many, and then one for each `SNAPSHOT_INTERVAL`.
 const FREE_SNAPSHOTS: u32 = 10;
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(30);
+/// After its first look for a livelock, a job is left alone for `--stall-after`; after its second,
+/// for twice that, and so on.
+const MAX_LOOK_PAUSES: u32 = 30;
+const SHORTEST_LOOK_PAUSE: Duration = Duration::from_secs(1);
 /// Ranks that make the same mistake do not all reach it at once.
 const FAILURE_DELAY: Duration = Duration::from_millis(250);
 
@@ -19,6 +23,8 @@ pub enum Alert {
     /// Stacks show it, of a job that is not wholly recorded. Such a job is never ended.
     NoProgressInStacks,
     NoProgress,
+    /// Ranks repeat a few calls for far longer than they ever did, as in a livelock.
+    Repetition,
     /// The standstill that was last sampled has ended, and no rank is missing.
     Moved,
 }
@@ -33,6 +39,15 @@ pub struct AlertSchedule {
     /// The sums of ranks and of resumptions in the standstill that was last sampled.
     sampled_at: Option<(u64, u64)>,
     sums: (u64, u64),
+    repetition: Option<Repetition>,
+    /// How many snapshots repetitions have had, and when the latest was.
+    looks: (u32, Instant),
+}
+
+struct Repetition {
+    /// As its host has told it. It tells this one from a later one.
+    age_when_seen: Duration,
+    next_snapshot: Instant,
 }
 
 struct Standstill {
@@ -55,11 +70,36 @@ impl AlertSchedule {
             standstill: None,
             sampled_at: None,
             sums: (0, 0),
+            repetition: None,
+            looks: (0, Instant::now()),
         }
     }
 
     /// The next alert if nothing changes, and when it is due.
     pub fn next(
+        &mut self,
+        statuses: impl Iterator<Item = Status> + Clone,
+    ) -> Option<(Instant, Alert)> {
+        let repetition = self.next_look(statuses.clone().find_map(|host| host.repetition));
+        let repetition = repetition.map(|due| (due, Alert::Repetition));
+        let all = self.next_for_waits(statuses).into_iter().chain(repetition);
+        // A failed rank is being held.
+        all.min_by_key(|&(due, alert)| (alert != Alert::Failure, due))
+    }
+
+    /// A healthy job may look like a livelock at every step, so each look puts off the next.
+    fn next_look(&mut self, age_when_seen: Option<Duration>) -> Option<Instant> {
+        (self.repetition).take_if(|known| Some(known.age_when_seen) != age_when_seen);
+        let (age_when_seen, (count, latest)) = (age_when_seen?, self.looks);
+        let repetition = self.repetition.get_or_insert_with(|| Repetition {
+            age_when_seen,
+            next_snapshot: Instant::now() + self.stall_after.saturating_sub(age_when_seen),
+        });
+        let pause = self.stall_after.max(SHORTEST_LOOK_PAUSE) * count.min(MAX_LOOK_PAUSES);
+        Some(repetition.next_snapshot.max(latest + pause))
+    }
+
+    fn next_for_waits(
         &mut self,
         statuses: impl Iterator<Item = Status> + Clone,
     ) -> Option<(Instant, Alert)> {
@@ -107,6 +147,14 @@ impl AlertSchedule {
     }
 
     pub fn note_raised(&mut self, alert: Alert) {
+        if alert == Alert::Repetition {
+            let (now, since_last) = (Instant::now(), self.looks.1.elapsed());
+            self.looks = (self.looks.0.saturating_add(1), now);
+            if let Some(repetition) = &mut self.repetition {
+                repetition.next_snapshot = now + 2 * since_last;
+            }
+            return;
+        }
         self.sampled_at = matches!(alert, Alert::AllWait | Alert::NoProgress).then_some(self.sums);
         match (alert, &mut self.standstill) {
             (Alert::Failure, _) => self.failure_raised = true,

@@ -39,6 +39,8 @@ pub struct Reporter<'a> {
     has_delivered: bool,
     /// The latest snapshot proved only some of the waiting ranks deadlocked, and was not reported.
     awaits_whole_proof: bool,
+    /// One is reported only once in a run.
+    pub has_reported_livelock: bool,
     /// Set while it stands that the whole job is deadlocked. Stalls may be reported meanwhile.
     pub grace: Option<Grace>,
 }
@@ -62,6 +64,7 @@ impl<'a> Reporter<'a> {
             last: LastReport::None,
             has_delivered: false,
             awaits_whole_proof: false,
+            has_reported_livelock: false,
             grace: None,
         }
     }
@@ -123,6 +126,19 @@ impl<'a> Reporter<'a> {
         if let Some(first) = jobs.first().filter(|_| is_new_proof) {
             self.reports.keep_proof(first.snapshot);
             self.begin_grace(reports().any(|it| it.may_end_by_itself()));
+        }
+    }
+
+    /// Says nothing unless the snapshots confirm one.
+    pub fn report_livelock(&mut self, jobs: &[Diagnosed]) {
+        let found = jobs.iter().find(|job| job.report.has_livelock());
+        tracing::debug!(is_found = found.is_some(), "looked for a livelock");
+        if let Some(job) = found {
+            self.sink
+                .say("ranks keep repeating one loop; the job runs on");
+            self.deliver(jobs);
+            self.last = LastReport::Stall(Vec::new(), Box::new(job.snapshot.clone()));
+            self.has_reported_livelock = true;
         }
     }
 

@@ -89,6 +89,7 @@ impl<'a> Supervisor<'a> {
                     self.occasions.push_back(Occasion::Confirmation);
                 }
                 recv(alerts) -> alert => match alert {
+                    Ok(Alert::Repetition) if self.reporter.has_reported_livelock => {}
                     Ok(alert) => self.occasions.push_back(Occasion::Watcher(alert)),
                     Err(_) => alerts = never(),
                 },
@@ -177,7 +178,7 @@ impl<'a> Supervisor<'a> {
                     ..QUICK
                 }
             }
-            Occasion::Watcher(Alert::AllWait)
+            Occasion::Watcher(Alert::AllWait | Alert::Repetition)
             | Occasion::ProofWithGpus
             | Occasion::Confirmation
             | Occasion::Correction => plan.sampling = QUICK,
@@ -185,9 +186,9 @@ impl<'a> Supervisor<'a> {
         plan.gpus = match occasion {
             Occasion::Timeout | Occasion::Watcher(Alert::Failure) => plan.gpus.max(GpuChoice::Amd),
             // Most of these snapshots bring no report.
-            Occasion::Watcher(Alert::AllWait) | Occasion::Confirmation | Occasion::Correction => {
-                GpuChoice::None
-            }
+            Occasion::Watcher(Alert::AllWait | Alert::Repetition)
+            | Occasion::Confirmation
+            | Occasion::Correction => GpuChoice::None,
             Occasion::ProofWithGpus => self.gpus_for_proof(),
             _ => plan.gpus,
         };
@@ -212,6 +213,10 @@ impl<'a> Supervisor<'a> {
             }
             // The user's own request brings the report.
             (Ok(_), Occasion::Watcher(_) | Occasion::ProofWithGpus) if self.interrupted => {}
+            (Ok(_), Occasion::Watcher(Alert::Repetition)) if self.ending.is_some() => {}
+            (Ok(jobs), Occasion::Watcher(Alert::Repetition)) => {
+                self.reporter.report_livelock(&jobs)
+            }
             (Ok(jobs), &Occasion::Watcher(alert)) => self.reporter.report_if_new(&jobs, alert),
             (Ok(jobs), Occasion::ProofWithGpus) => {
                 self.reporter.report_if_new(&jobs, Alert::AllWait)
@@ -220,7 +225,10 @@ impl<'a> Supervisor<'a> {
                 self.reporter.report_on_request(&jobs)
             }
             // The user has not asked, and the job may simply have ended.
-            (Err(_), Occasion::Watcher(Alert::AllWait) | Occasion::Correction) => {}
+            (
+                Err(_),
+                Occasion::Watcher(Alert::AllWait | Alert::Repetition) | Occasion::Correction,
+            ) => {}
             (Err(error), _) => self.sink.say(&format!("{error:#}")),
         }
         self.follow_up(&occasion);

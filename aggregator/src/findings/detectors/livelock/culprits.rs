@@ -1,0 +1,97 @@
+//! The few ranks whose value of a loop's variable stands out.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use whyhang_model::{Decision, RankSet, Reading, Trend, Variable, VariableRole};
+
+/// How many times as large as all others an outlier is.
+const OUTLIER_FACTOR: f64 = 100.0;
+/// Parts of the names of variables that tell a rank's place in the job, and not its state.
+const PLACE_WORDS: [&str; 13] = [
+    "rank", "root", "master", "left", "right", "prev", "next", "neighbo", "peer", "partner",
+    "myid", "proc", "dest",
+];
+
+/// From the weakest reason to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Oddness {
+    /// All other ranks agree.
+    Differs,
+    Outlier,
+    /// Only these ranks have it set, or only they have it clear.
+    Flag,
+    /// It has the value that the loop's exit tests, as the input of a reduction would.
+    Decides,
+    NotFinite,
+}
+
+pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
+    let mut variables = BTreeMap::<_, Vec<_>>::new();
+    for ((variable, reading), ranks) in &decision.values {
+        let number = reading
+            .number()
+            .or((*reading == Reading::Null).then_some(0.0));
+        (variables.entry(variable).or_default()).extend(number.map(|it| (it, ranks)));
+    }
+    let operands = variables
+        .iter()
+        .filter(|it| it.0.role == VariableRole::Operand);
+    let common = operands.filter(|(_, groups)| groups.len() == 1);
+    let tested = Vec::from_iter(common.map(|(_, groups)| groups[0].0));
+    let candidates = variables.iter().filter_map(|(&variable, groups)| {
+        let is_state = variable.role != VariableRole::Condition && !tells_place(variable);
+        let (oddness, ranks) = is_state.then(|| odd_group(groups, &tested))??;
+        // Ranks are not all read in the same round.
+        let is_steady = decision.trends.get(variable) == Some(&Trend::Steady);
+        let is_lasting = is_steady || matches!(oddness, Oddness::NotFinite | Oddness::Outlier);
+        is_lasting.then_some((oddness, variable, ranks))
+    });
+    let best = candidates.min_by_key(|(oddness, _, ranks)| (Reverse(*oddness), ranks.len()));
+    best.map(|(_, variable, ranks)| (variable, ranks))
+}
+
+fn tells_place(variable: &Variable) -> bool {
+    let name = variable.name.to_lowercase();
+    let own = name.split('[').next().unwrap_or_default();
+    let own = own.rsplit(['.', '>', '%']).next().unwrap_or_default();
+    matches!(own, "me" | "id" | "r" | "up" | "down")
+        || PLACE_WORDS.iter().any(|it| own.contains(it))
+}
+
+fn odd_group(groups: &[(f64, &RankSet)], tested: &[f64]) -> Option<(Oddness, RankSet)> {
+    let total: u64 = groups.iter().map(|it| it.1.len()).sum();
+    let those = |is_odd: &dyn Fn(f64) -> bool| {
+        RankSet::union_of(groups.iter().filter(|it| is_odd(it.0)).map(|it| it.1))
+    };
+    let mut sizes = Vec::from_iter(groups.iter().map(|it| it.0.abs()));
+    sizes.sort_by(f64::total_cmp);
+    let usual_size = *sizes.get(sizes.len().checked_sub(1)? / 2)?;
+    let (commonest, most) = groups.iter().max_by_key(|it| (it.1.len(), it.0 == 0.0))?;
+    // Work is often shared out so that some ranks have one more.
+    let is_remainder = |it: f64| (it - commonest).abs() == 1.0;
+    let has_majority = 2 * most.len() > total;
+    let is_flag = groups.len() == 2 && groups.iter().any(|it| it.0 == 0.0);
+    let is_own_number = |&(it, ranks): &(f64, &RankSet)| {
+        ranks.len() == 1 && ranks.first().is_some_and(|rank| f64::from(rank.0) == it)
+    };
+    // Of two ranks, the second may have a flag set.
+    if groups.len() > 2 && groups.iter().all(is_own_number) {
+        return None;
+    }
+    let reasons: [(_, &dyn Fn(f64) -> bool); 5] = [
+        (Oddness::NotFinite, &|it| !it.is_finite()),
+        (Oddness::Decides, &|it| tested.contains(&it)),
+        (Oddness::Flag, &|it| is_flag && it != *commonest),
+        (Oddness::Outlier, &|it| {
+            it.abs() > OUTLIER_FACTOR * usual_size && usual_size > 0.0
+        }),
+        (Oddness::Differs, &|it| {
+            has_majority && it != *commonest && !is_remainder(it)
+        }),
+    ];
+    let mut found = reasons
+        .into_iter()
+        .map(|(why, is_odd)| (why, those(is_odd)));
+    found.find(|(_, ranks)| !ranks.is_empty() && 2 * ranks.len() <= total)
+}

@@ -1,0 +1,100 @@
+// Loops that never end, and healthy ones that look like them. The argument picks one.
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+
+#define KEEP __attribute__((noinline))
+// Far more steps than a test has time for.
+#define MANY 2000000000
+
+static int rank, size;
+
+KEEP static double sum(double own) {
+    double all;
+    MPI_Allreduce(&own, &all, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    return all;
+}
+
+// Halves an error until it is small. One that is not a number never is.
+KEEP static void solve(double error) {
+    for (;;) {
+        error /= 2;
+        double total = sum(error);
+        if (total < 1e-3) break;  // the solver's exit
+    }
+}
+
+KEEP static void poisoned(int steps) {
+    for (int step = 0; step < steps; step++) {
+        solve(step == 5 && rank == 1 ? NAN : 1);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+// Passes a token round until it comes back clean.
+KEEP static void circulate(volatile int *dirty) {
+    int token;
+    do {
+        token = *dirty;
+        for (int hop = 1; hop < size; hop++) {
+            MPI_Sendrecv_replace(&token, 1, MPI_INT, (rank + 1) % size, 0, (rank + size - 1) % size,
+                                 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            token |= *dirty;
+        }
+        MPI_Sendrecv(NULL, 0, MPI_INT, rank, 1, NULL, 0, MPI_INT, rank, 1, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+    } while (token);  // the ring's exit
+}
+
+static volatile int dirty;
+
+KEEP static void ring(int steps) {
+    for (int step = 0; step < steps; step++) {
+        dirty = step == 7 && rank == 1;
+        circulate(&dirty);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+KEEP static void run(int steps) {
+    for (int step = 0; step < steps; step++) sum(1);
+}
+
+KEEP static void warm_up(int phases) {
+    for (int phase = 1; phase <= phases; phase++) {
+        run(phase < phases ? 5 : MANY);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+// Its solves are short, but only the first few steps have output.
+KEEP static void early_output(int steps) {
+    for (int step = 0; step < steps; step++) {
+        solve(1);
+        if (step < 4) MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+// Its time step grows and then stays, and its exit tests no counter.
+KEEP static void ramp(void) {
+    double dt = 1;
+    for (int step = 0; sum(dt) > 0; step++) {
+        dt = dt < 100 ? 2 * dt : dt;
+        if (step < 4 || step % 100000000 == 0) MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    const char *mode = argv[1];
+    int steps = MANY - argc;
+    if (!strcmp(mode, "poisoned")) poisoned(steps);
+    if (!strcmp(mode, "ring")) ring(steps);
+    if (!strcmp(mode, "warm_up")) warm_up(argc + 3);
+    if (!strcmp(mode, "early_output")) early_output(steps);
+    if (!strcmp(mode, "ramp")) ramp();
+    MPI_Finalize();
+}
