@@ -1,1 +1,73 @@
-//! Loops that go round for ever, and healthy ones.
+//! Loops that never end, and healthy ones that look like them.
+
+use crate::support::python::DEBIAN;
+use crate::support::*;
+
+const C: &str = "tests/programs/livelocks.c";
+const FORTRAN: &str = "tests/programs/livelock.f90";
+const PYTHON: &str = "tests/programs/livelock.py";
+
+/// `run` must report by itself, and leave the job running.
+#[track_caller]
+fn assert_reported(sandbox: &Sandbox, job: &str, (source, mark): (&str, &str)) -> Finding {
+    let options = "--stall-after 1 --format json --output report.json";
+    let mut run = sandbox.start(&format!("whyhang run {options} -- {job}"));
+    let mut report = sandbox.await_report("report.json", |it| it.verdict == "running");
+    assert_eq!(report.blame(), ("livelock", "1"), "{report:#?}");
+    let (file, finding) = (sandbox.fetch(source), report.findings.remove(0));
+    assert!(finding.points_to(&file, line_of(source, mark)), "{finding:#?}");
+    assert!(Process(report.pids[&1]).stat().is_some());
+    run.process().signal(nix::sys::signal::Signal::SIGTERM);
+    assert_eq!(run.finish().stderr.matches("the job runs on").count(), 1);
+    finding
+}
+
+/// Neither the looks that `run` takes by itself nor its report at the timeout may find one.
+#[track_caller]
+fn assert_silent(sandbox: &Sandbox, job: &str) {
+    let outcome = sandbox.run(&format!(
+        "whyhang run --stall-after 1 --timeout 4 --save seen -- {job}"
+    ));
+    assert!(!outcome.stderr.contains("one loop"), "{outcome:?}");
+    let bytes = std::fs::read(sandbox.path("seen")).unwrap();
+    let snapshot = whyhang_model::Snapshot::from_file(&bytes).unwrap();
+    assert!(!snapshot.decisions.is_empty(), "not looked at: {outcome:?}");
+}
+
+#[test]
+fn loops_of_reductions_and_of_messages_are_found_by_the_calls_that_have_stopped() {
+    for (mpi, mode, mark) in [
+        (Mpi::OpenMpi4, "poisoned", "the solver's exit"),
+        (Mpi::Mpich, "ring", "the ring's exit"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, C, "");
+        assert_reported(&sandbox, &mpi.job(2, &format!("./app {mode}")), (C, mark));
+    }
+}
+
+#[test]
+fn a_loop_without_other_calls_is_found_by_its_results() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, FORTRAN, "");
+    let job = Mpi::OpenMpi4.job(3, "./app");
+    let finding = assert_reported(&sandbox, &job, (FORTRAN, "the exit"));
+    assert_eq!(finding.value("coarse", 0), Some("0"));
+}
+
+#[test]
+fn a_step_in_python_that_is_retried_for_ever_is_told_from_one_retried_once() {
+    let sandbox = Sandbox::new();
+    let job = Mpi::OpenMpi4.job(2, &format!("{DEBIAN} {}", sandbox.fetch(PYTHON)));
+    assert_reported(&sandbox, &job, (PYTHON, "the exit"));
+    assert_silent(&sandbox, &format!("{job} healthy"));
+}
+
+#[test]
+fn healthy_loops_whose_calls_look_the_same_are_not_reported() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, C, "");
+    for mode in ["warm_up", "early_output", "ramp"] {
+        assert_silent(&sandbox, &Mpi::OpenMpi4.job(2, &format!("./app {mode}")));
+    }
+}
