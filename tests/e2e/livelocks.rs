@@ -15,7 +15,10 @@ fn assert_reported(sandbox: &Sandbox, job: &str, (source, mark): (&str, &str)) -
     let mut report = sandbox.await_report("report.json", |it| it.verdict == "running");
     assert_eq!(report.blame(), ("livelock", "1"), "{report:#?}");
     let (file, finding) = (sandbox.fetch(source), report.findings.remove(0));
-    assert!(finding.points_to(&file, line_of(source, mark)), "{finding:#?}");
+    assert!(
+        finding.points_to(&file, line_of(source, mark)),
+        "{finding:#?}"
+    );
     assert!(Process(report.pids[&1]).stat().is_some());
     run.process().signal(nix::sys::signal::Signal::SIGTERM);
     assert_eq!(run.finish().stderr.matches("the job runs on").count(), 1);
@@ -30,7 +33,7 @@ fn assert_silent(sandbox: &Sandbox, job: &str) {
     ));
     assert!(!outcome.stderr.contains("one loop"), "{outcome:?}");
     let bytes = std::fs::read(sandbox.path("seen")).unwrap();
-    let snapshot = whyhang_model::Snapshot::from_file(&bytes).unwrap();
+    let snapshot = whyhang_model::file::decode(&*bytes).unwrap();
     assert!(!snapshot.decisions.is_empty(), "not looked at: {outcome:?}");
 }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::Reading::{self, *};
-use whyhang_model::{Rank, Snapshot};
+use whyhang_model::{Rank, file};
 
-use crate::cores;
 use crate::support::python::{DEBIAN, Processes, conda, releases};
 use crate::support::*;
 
@@ -24,7 +23,10 @@ fn first_finding(mode: &str) -> Finding {
 fn a_rank_that_leaves_a_loop_is_shown_with_its_condition_and_values() {
     let finding = first_finding("converges_alone");
     let line = line_of(BRANCHES, "leaves the loop");
-    assert!(finding.points_to("python_branches.py", line), "{finding:#?}");
+    assert!(
+        finding.points_to("python_branches.py", line),
+        "{finding:#?}"
+    );
     let residuals = [0, 1].map(|rank| finding.value("residual", rank));
     assert_eq!(residuals, [Some("4"), Some("0.0625")]);
 }
@@ -33,7 +35,10 @@ fn a_rank_that_leaves_a_loop_is_shown_with_its_condition_and_values() {
 fn a_skip_is_found_in_a_function_that_has_returned() {
     let finding = first_finding("has_no_cells");
     let line = line_of(BRANCHES, "returns early");
-    assert!(finding.points_to("python_branches.py", line), "{finding:#?}");
+    assert!(
+        finding.points_to("python_branches.py", line),
+        "{finding:#?}"
+    );
 }
 
 fn expected(has_numpy: bool) -> BTreeMap<&'static str, Reading> {
@@ -71,8 +76,8 @@ fn expected(has_numpy: bool) -> BTreeMap<&'static str, Reading> {
 }
 
 #[track_caller]
-fn assert_values(sandbox: &Sandbox, file: &str, rank: usize, has_numpy: bool) {
-    let snapshot = Snapshot::from_file(&std::fs::read(sandbox.path(file)).unwrap()).unwrap();
+fn assert_values(sandbox: &Sandbox, name: &str, rank: usize, has_numpy: bool) {
+    let snapshot = file::decode(&*std::fs::read(sandbox.path(name)).unwrap()).unwrap();
     let values = snapshot.decisions.values().flat_map(|it| &it.values);
     let own = values.filter(|((variable, _), ranks)| {
         ranks.contains(Rank(rank as u32))
@@ -92,7 +97,10 @@ fn every_release_gives_the_values_of_a_condition() {
     let with_numpy = cache("mpi4py/bin/python").display().to_string();
     pythons.extend([conda("3.14t"), with_numpy.clone()]);
     let usual = pythons.iter().map(|python| format!("{python} {script}"));
-    let processes = Processes::start(&sandbox, usual.chain([format!("{with_numpy} {script} odd")]));
+    let processes = Processes::start(
+        &sandbox,
+        usual.chain([format!("{with_numpy} {script} odd")]),
+    );
     sandbox.attach_until(format!("--save seen {}", processes.pids()), |report| {
         !report.findings[0].values.is_empty()
     });
