@@ -60,7 +60,7 @@ impl MpiCall<'_> {
         };
         table.calls += 1;
         let now = table.calls;
-        if now % STAMP_INTERVAL == 0 {
+        if now.is_multiple_of(STAMP_INTERVAL) {
             stamp(table);
         }
         let home = hash_index(key, PLACES) % PLACES;
@@ -68,7 +68,7 @@ impl MpiCall<'_> {
             true => &mut table.places[home],
             false => find_or_replace(&mut table.places, home, key),
         };
-        if place.count % PATH_INTERVAL == 0 {
+        if place.count.is_multiple_of(PATH_INTERVAL) {
             place.site = if is_path { site } else { self.path_site() };
         }
         place.count += 1;
@@ -153,7 +153,7 @@ fn stamp(table: &mut ActivityTable) {
     let mut number = call / STAMP_INTERVAL;
     for level in &mut table.stamps {
         level[number as usize % STAMPS_PER_LEVEL] = Stamp { call, nanoseconds };
-        if number % 8 != 0 {
+        if !number.is_multiple_of(8) {
             break;
         }
         number /= 8;
