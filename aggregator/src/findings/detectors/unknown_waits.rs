@@ -101,7 +101,7 @@ fn finding<'a>(
     let reasons = [
         (
             unfollowed,
-            "the recorder does not follow the request or its communicator. It may be a partitioned send or receive, a persistent collective, or a one-sided, file or generalized request",
+            "the recorder does not follow the request or its communicator. It may be a one-sided, file or generalized request, or an MPI_Isendrecv with a wildcard",
         ),
         (
             incomplete,
@@ -113,7 +113,8 @@ fn finding<'a>(
         reasons.map(|(ranks, why)| format!("In {}, {why}.", english::ranks(&ranks))),
     );
     finding.next_step = format!(
-        "Find the counterparts of these calls. Any rank may have left one out, also one that now waits.{}",
+        "Find the counterparts of these calls of {}. Any rank may have left one out, also one that now waits.{}",
+        english::ranks(culprits),
         match waits.has_records {
             true => "",
             false => " `whyhang run` shows what calls wait for.",
