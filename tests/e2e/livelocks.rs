@@ -1,5 +1,7 @@
 //! Loops that never end, and healthy ones that look like them.
 
+use nix::sys::signal::Signal;
+
 use crate::support::python::DEBIAN;
 use crate::support::*;
 
@@ -12,7 +14,9 @@ const PYTHON: &str = "tests/programs/livelock.py";
 fn assert_reported(sandbox: &Sandbox, job: &str, (source, mark): (&str, &str)) -> Finding {
     let options = "--stall-after 1 --format json --output report.json";
     let mut run = sandbox.start(&format!("whyhang run {options} -- {job}"));
-    let mut report = sandbox.await_report("report.json", |it| it.verdict == "running");
+    let mut report = sandbox.await_report("report.json", |it| {
+        it.findings.iter().any(|it| it.kind == "livelock")
+    });
     assert_eq!(report.blame(), ("livelock", "1"), "{report:#?}");
     let (file, finding) = (sandbox.fetch(source), report.findings.remove(0));
     assert!(
@@ -20,21 +24,31 @@ fn assert_reported(sandbox: &Sandbox, job: &str, (source, mark): (&str, &str)) -
         "{finding:#?}"
     );
     assert!(Process(report.pids[&1]).stat().is_some());
-    run.process().signal(nix::sys::signal::Signal::SIGTERM);
-    assert_eq!(run.finish().stderr.matches("the job runs on").count(), 1);
+    run.process().signal(Signal::SIGTERM);
+    assert_eq!(
+        run.finish()
+            .stderr
+            .matches("keep repeating one loop")
+            .count(),
+        1
+    );
     finding
 }
 
-/// Neither the looks that `run` takes by itself nor its report at the timeout may find one.
+/// The calls must bring a look at the loop, and that must clear it.
 #[track_caller]
 fn assert_silent(sandbox: &Sandbox, job: &str) {
-    let outcome = sandbox.run(&format!(
-        "whyhang run --stall-after 1 --timeout 4 --save seen -- {job}"
-    ));
-    assert!(!outcome.stderr.contains("one loop"), "{outcome:?}");
-    let bytes = std::fs::read(sandbox.path("seen")).unwrap();
-    let snapshot = whyhang_model::file::decode(&*bytes).unwrap();
-    assert!(!snapshot.decisions.is_empty(), "not looked at: {outcome:?}");
+    let command = format!("env WHYHANG_LOG=debug whyhang run --stall-after 1 -- {job}");
+    let mut run = sandbox.start(&format!("{command} 2>log"));
+    let log = || std::fs::read_to_string(sandbox.path("log")).unwrap_or_default();
+    eventually(|| {
+        let has_looked = log().contains("looked for a livelock");
+        has_looked.then_some(()).ok_or_else(log)
+    });
+    run.process().signal(Signal::SIGTERM);
+    run.finish();
+    assert!(!log().contains("one loop"), "{}", log());
+    std::fs::remove_file(sandbox.path("log")).unwrap();
 }
 
 #[test]

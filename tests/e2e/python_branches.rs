@@ -122,6 +122,8 @@ fn cores_give_the_values_too() {
     for job in &processes.0 {
         cores::gcore(&sandbox, job, "cores");
     }
-    sandbox.must("whyhang report --save seen cores");
-    assert_values(&sandbox, "seen", 0, true);
+    let dead = Report::parse(&sandbox.must("whyhang report --format json cores"));
+    let finding = &dead.findings[0];
+    let values = ["captured", "changed.residual", "field[2]"].map(|name| finding.value(name, 0));
+    assert_eq!(values, ["6", "-1.5", "7"].map(Some), "{finding:#?}");
 }

@@ -41,9 +41,11 @@ impl<'a, M: Memory> Evaluator<'a, M> {
         let (objects, variable) = (&reader.objects, &wanted.variable);
         let is_in_file = |it: &&RawFrame| objects.is_text(it.code.path, &variable.line.path);
         let frame = frames.iter().filter(is_in_file).find(|frame| {
-            // Before 3.11, the methods of two classes may have one name.
+            // Names are qualified only from 3.11 on, so the first line tells methods apart.
+            let own_name = |name: &str| name.rsplit('.').next().map(str::to_owned);
             wanted.first_lines.contains(&(frame.code.first_line as u32))
-                && (variable.function.iter()).any(|name| objects.is_text(frame.code.name, name))
+                && objects.text(frame.code.name).and_then(|it| own_name(&it))
+                    == variable.function.as_deref().and_then(own_name)
         });
         let in_file = frame.or_else(|| frames.iter().find(is_in_file));
         Self {
