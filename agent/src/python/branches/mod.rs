@@ -16,7 +16,7 @@ use whyhang_model::{
     Branch, CallPath, CodeAddress, Divergence, SourceLine, Symbols, Variable, VariableRole,
 };
 
-use self::calls::Function;
+use self::calls::{Call, Function};
 use self::choice::Choice;
 use self::graph::{Graph, Loop, TestKind};
 use super::source::expression::{Expression, Usage};
@@ -174,6 +174,28 @@ impl PythonBranches {
         let used = parts.iter().flat_map(|it| it.operands(Usage::Other));
         let used = used.map(|(variable, _)| (variable, Usage::Number));
         self.add(place, VariableRole::InLoop, used.collect());
+        let calls = body.iter().flat_map(|it| repeated.function.calls_in(it));
+        for callee in calls.filter_map(Call::function) {
+            self.add_arguments(callee, place);
+        }
+    }
+
+    /// What a function that a loop calls passes on towards MPI. `head` is that loop's.
+    fn add_arguments(&mut self, function: &Function, head: (&Function, u32)) {
+        // A variable's line says in which file its function is.
+        if function.path != head.0.path {
+            return;
+        }
+        let all = function.scope.body.iter();
+        for statement in all.flat_map(|it| it.walk(&|it| !it.is_definition())) {
+            for call in function.calls_in(statement) {
+                let whole = Expression::parse(&statement.tokens);
+                let used = whole.operands(Usage::Other).into_iter();
+                let used = used.map(|(variable, _)| (variable, Usage::Number));
+                self.add((function, head.1), VariableRole::InLoop, used.collect());
+                (call.function().iter()).for_each(|callee| self.add_arguments(callee, head));
+            }
+        }
     }
 
     fn add(

@@ -204,6 +204,17 @@ while t < end:
 }
 
 #[test]
+fn a_loop_has_what_its_callees_give_to_mpi() {
+    let source = "def fits(cells):
+  return comm.allreduce(misfits) == 0 # A
+while not fits(mesh): # A
+  pass";
+    let calls = vec![path(source, 'A')];
+    let found = find(source, &Divergence::Loop { calls }).unwrap();
+    assert_eq!(names(&found, VariableRole::InLoop), "misfits");
+}
+
+#[test]
 fn no_part_of_a_source_causes_a_panic() {
     let source = "def f(é, *a):\n\tx = [g(y) if y else rb'\\'' for y in a[1:] if (z := 1e-3)] # U\n\
         \tmatch x:\n\t  case [1] if é: return -.5\nwhile (lambda: f)() \\\n  : f(k=1); pass # OU";

@@ -34,11 +34,12 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
             .or((*reading == Reading::Null).then_some(0.0));
         (variables.entry(variable).or_default()).extend(number.map(|it| (it, ranks)));
     }
-    let operands = variables
-        .iter()
-        .filter(|it| it.0.role == VariableRole::Operand);
-    let common = operands.filter(|(_, groups)| groups.len() == 1);
-    let tested = Vec::from_iter(common.map(|(_, groups)| groups[0].0));
+    let mut operands = variables.clone();
+    operands.retain(|variable, _| variable.role == VariableRole::Operand);
+    // A rank that is within a reduction may hold a partial result.
+    let commonest = (operands.values()).filter_map(|all| all.iter().max_by_key(|it| it.1.len()));
+    let tested = Vec::from_iter(commonest.map(|it| it.0));
+    let is_tested = |variable: &Variable| operands.keys().any(|it| it.name == variable.name);
     let candidates = variables.iter().filter_map(|(&variable, groups)| {
         let is_state = variable.role != VariableRole::Condition && !tells_place(variable);
         let (oddness, ranks) = is_state.then(|| odd_group(groups, &tested))??;
@@ -47,7 +48,9 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
         let is_lasting = is_steady || matches!(oddness, Oddness::NotFinite | Oddness::Outlier);
         is_lasting.then_some((oddness, variable, ranks))
     });
-    let best = candidates.min_by_key(|(oddness, _, ranks)| (Reverse(*oddness), ranks.len()));
+    let best = candidates.min_by_key(|(oddness, variable, ranks)| {
+        (is_tested(variable), Reverse(*oddness), ranks.len())
+    });
     best.map(|(_, variable, ranks)| (variable, ranks))
 }
 
