@@ -113,11 +113,16 @@ fn every_release_gives_the_values_of_a_condition() {
 fn cores_give_the_values_too() {
     let sandbox = Sandbox::new();
     let (python, script) = (cache("mpi4py/bin/python"), sandbox.fetch(VALUES));
-    let command = |mode| {
+    let command = |(rank, mode)| {
         let (python, script) = (python.display(), sandbox.path(&script));
-        format!("{} {python} {} {mode}", cores::SMALL, script.display())
+        let place = format!("env OMPI_COMM_WORLD_RANK={rank} OMPI_COMM_WORLD_SIZE=3");
+        format!(
+            "{place} {} {python} {} {mode}",
+            cores::SMALL,
+            script.display()
+        )
     };
-    let processes = Processes::start(&sandbox, ["", "", "odd"].map(command));
+    let processes = Processes::start(&sandbox, [(0, ""), (1, ""), (2, "odd")].map(command));
     sandbox.attach_until(processes.pids(), |it| !it.findings[0].values.is_empty());
     for job in &processes.0 {
         cores::gcore(&sandbox, job, "cores");
