@@ -40,7 +40,6 @@ static void partitioned(void) {
 
 static void persistent(void) {
   MPI_Request requests[2];
-  MPI_Status statuses[2];
   MPI_Allreduce_init(out, in, 4, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &requests[0]); /* persistent */
   MPI_Barrier_init(WORLD, MPI_INFO_NULL, &requests[1]);
   for (int round = 0; round < 3; round++) {
@@ -48,7 +47,8 @@ static void persistent(void) {
     for (int turn = 0; turn < 2; turn++)
       if (!(is("unstarted") && rank == 1 && round == 2 && turn == 1))
         MPI_Start(&requests[(turn + rank) % 2]);
-    MPI_Waitall(2, requests, statuses);
+    MPI_Wait(&requests[1], MPI_STATUS_IGNORE);
+    MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
   }
   MPI_Request_free(&requests[0]);
   MPI_Request_free(&requests[1]);

@@ -137,7 +137,7 @@ fn rank_state(process: &Process, own: usize, step: Option<&Step>) -> RankState {
 }
 
 #[test]
-fn persistent_requests_prove_no_false_deadlock_and_miss_none() {
+fn persistent_requests_prove_deadlocks_and_no_false_one() {
     let step = prop_oneof![
         8 => (0..4usize).prop_map(Step::Start),
         3 => Just(Step::Ready),
@@ -166,9 +166,16 @@ fn persistent_requests_prove_no_false_deadlock_and_miss_none() {
             !report.deadlocked().iter().any(|it| goes_on(it.index())),
             "{programs:?}"
         );
+        // A call that also waits for something complete may only be slow for that.
+        let has_complete_part = |own: usize| {
+            matches!(programs[own].get(now[own].at), Some(&Step::Wait(bits))
+                if awaited(&now[own], bits).any(|it| is_complete(&now, own, it, is_eager)))
+        };
         if (0..SIZE).any(goes_on) {
             alive += 1;
-        } else if (0..SIZE).any(|own| now[own].at < programs[own].len()) {
+        } else if (0..SIZE).any(|own| now[own].at < programs[own].len())
+            && !(0..SIZE).any(has_complete_part)
+        {
             dead += 1;
             assert!(report.is_wholly_deadlocked(), "{programs:?}");
         }

@@ -1,6 +1,6 @@
 //! Names what is wrong at a cycle or a sink of the wait-for graph.
 
-pub mod collectives;
+mod collectives;
 pub mod evidence;
 mod held_locks;
 pub mod lock_cycles;

@@ -36,7 +36,8 @@ enum Held<'a> {
     Receive,
 }
 
-type Holding<'a> = (Held<'a>, CommunicatorId, Option<CodeAddress>);
+/// With its place in words, since an unrolled loop makes one line's call at several addresses.
+type Holding<'a> = (Held<'a>, CommunicatorId, String);
 
 #[derive(Default)]
 struct Holders {
@@ -45,6 +46,7 @@ struct Holders {
     count: u64,
     /// Of one of the ranks.
     peers: BTreeSet<Peer>,
+    site: Option<CodeAddress>,
 }
 
 pub fn mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
@@ -57,10 +59,10 @@ pub fn mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
     let mut all = holdings(context, &finding.culprits);
     if finding.kind == FindingKind::WindowLock {
         let mut sites = Sites::new();
-        for ((.., site), holders) in
-            all.extract_if(.., |(held, ..), _| matches!(held, Held::Lock { .. }))
-        {
-            site.into_iter()
+        for (_, holders) in all.extract_if(.., |(held, ..), _| matches!(held, Held::Lock { .. })) {
+            holders
+                .site
+                .into_iter()
                 .for_each(|site| *sites.entry(site).or_default() |= &holders.ranks);
         }
         finding
@@ -84,7 +86,7 @@ pub fn mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
 
 /// What a rank waits for is said elsewhere.
 fn holdings<'a>(context: &Context<'a, '_>, culprits: &RankSet) -> BTreeMap<Holding<'a>, Holders> {
-    let mut all = BTreeMap::<_, Holders>::new();
+    let (mut all, mut places) = (BTreeMap::<_, Holders>::new(), BTreeMap::new());
     for (state, ranks) in &context.snapshot.states {
         let Some(record) = state
             .record
@@ -99,22 +101,25 @@ fn holdings<'a>(context: &Context<'a, '_>, culprits: &RankSet) -> BTreeMap<Holdi
         }
         let ranks = ranks & culprits;
         let Some(first) = ranks.first() else { continue };
-        let mut own = BTreeMap::<_, Vec<_>>::new();
+        let mut own = BTreeMap::<_, (_, Vec<_>)>::new();
         for (operation, _) in
             (record.operations.iter().zip(0..)).filter(|(_, at)| !awaited.contains(at))
         {
             if let Some(held) = held(record, operation) {
-                let peers = own
-                    .entry((held, operation.object, operation.site))
+                let place = (places.entry(operation.site))
+                    .or_insert_with(|| at_site(&context.snapshot.symbols, operation.site));
+                let (site, peers) = own
+                    .entry((held, operation.object, place.clone()))
                     .or_default();
+                *site = operation.site;
                 peers.push(operation.peer.of(first));
             }
         }
-        for (holding, peers) in own {
+        for (holding, (site, peers)) in own {
             let holders = all.entry(holding).or_default();
             holders.ranks |= &ranks;
             holders.count = holders.count.max(peers.len() as u64);
-            holders.peers = peers.into_iter().collect();
+            (holders.site, holders.peers) = (site, peers.into_iter().collect());
         }
     }
     all
@@ -144,11 +149,12 @@ fn held<'a>(record: &'a Record<FoldedPeer>, operation: &Operation<FoldedPeer>) -
     })
 }
 
-fn words(context: &Context, &(held, object, site): &Holding, holders: &Holders) -> String {
+fn words(context: &Context, &(held, object, ref place): &Holding, holders: &Holders) -> String {
     let Holders {
         ranks,
         count,
         peers,
+        ..
     } = holders;
     let some = |article: &str, noun: &str| match (count, ranks.len()) {
         (1, _) => format!("{article} {noun}"),
@@ -206,7 +212,7 @@ fn words(context: &Context, &(held, object, site): &Holding, holders: &Holders) 
         Held::Send => pending(some("a", "send") + &with("to")),
         Held::Receive => pending(some("a", "receive") + &with("from")),
     };
-    let place = Some(at_site(&context.snapshot.symbols, site)).filter(|it| !it.is_empty());
+    let place = Some(place).filter(|it| !it.is_empty());
     english::sentence(&format!(
         "{} {what} on {}{}",
         english::ranks(ranks),
