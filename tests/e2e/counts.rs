@@ -131,6 +131,10 @@ fn faulty_requests_are_proven(mpi: Mpi) {
         ),
         ("wrong_tag", ("near-miss", "0,2"), "rank 2 sent tag 8", None),
     ] {
+        // The program has its partitioned transfers only with MPICH.
+        if mode == "unready" && !matches!(mpi, Mpi::Mpich) {
+            continue;
+        }
         let (_, report) = sandbox.run_watched("--grace 0", &mpi.job(3, &format!("./app {mode}")));
         assert_eq!(
             (&*report.verdict, report.blame()),
