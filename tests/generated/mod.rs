@@ -10,6 +10,7 @@ use whyhang_protocol::wire::{Receiver, Sender};
 use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge};
 
 use self::job::code::Place;
+use self::job::histories::SKIPPED_CALL;
 use self::job::scatter;
 pub use self::job::{Fault, Generated};
 
@@ -52,6 +53,8 @@ impl Generated {
     #[track_caller]
     pub fn assert_diagnosed(&self, report: &Report, text: &str) {
         let all = (0..self.size()).map(Rank);
+        let skipped =
+            format!("skipped the MPI_Allreduce in `residual` (collective call {SKIPPED_CALL} ");
         let (culprits, words): (RankSet, _) = match self.fault {
             Fault::Straggler => (self.straggler().into(), "is outside MPI at input.c"),
             Fault::Ring => (all.collect(), "each receives before it sends"),
@@ -59,6 +62,7 @@ impl Generated {
                 let odd = all.filter(|&rank| self.place(rank) == Place::Bcast);
                 (odd.collect(), "called MPI_Bcast")
             }
+            Fault::Skipped | Fault::SkippedInRow => (self.straggler().into(), &*skipped),
         };
         let is_proven = self.recorded && self.fault != Fault::Straggler;
         let verdict = if is_proven {

@@ -2,7 +2,7 @@
 
 use whyhang_model::*;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Reading,
     Receive,
@@ -88,6 +88,12 @@ pub fn site(place: Place) -> CodeAddress {
     }
 }
 
+pub fn path(place: Place) -> CallPath {
+    use Function::*;
+    let callers = [Main, Simulate, Advance, Solve].map(|function| address(function, 0));
+    CallPath(callers.into_iter().chain([site(place)]).collect())
+}
+
 /// The main thread, and the two helpers of every Open MPI rank.
 pub fn threads(place: Place, spin_spot: u32) -> [Thread; 3] {
     use Function::*;
@@ -131,8 +137,8 @@ pub fn threads(place: Place, spin_spot: u32) -> [Thread; 3] {
 pub fn symbols(part: &Snapshot) -> (Symbols, Symbols) {
     let (mut names, mut lines) = (Symbols::default(), Symbols::default());
     let frames = part.threads.keys().flat_map(|(thread, _)| &thread.frames);
-    let sites = part.records().flat_map(|(record, _)| record.sites());
-    let addresses = frames.map(|frame| frame.address).chain(sites);
+
+    let addresses = frames.map(|frame| frame.address).chain(part.sites());
     for address in std::collections::BTreeSet::from_iter(addresses) {
         let (index, spot) = (
             address.offset / FUNCTION_BYTES - 16,

@@ -1,8 +1,11 @@
 //! What each host of a generated job would find, folded as an agent folds it.
 
 pub mod code;
+pub mod histories;
 mod records;
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use whyhang_model::*;
@@ -12,6 +15,8 @@ use self::code::Place;
 /// It shares no factor with the numbers of hosts, so each host has ranks of every group.
 const STRIDE: u32 = 5;
 const QUEUES_WORLD: CommunicatorId = CommunicatorId(0x9d2c_5680_a1b2_c3d4);
+/// A million ranks have a thousand rows.
+const ROW_LENGTH: u32 = 1024;
 const RING_TAG: i32 = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +27,10 @@ pub enum Fault {
     Ring,
     /// Ranks are dealt round-robin to five lines, of which one makes another call.
     Strided,
+    /// One rank skipped a reduction long ago, and has come to the broadcast after their loop.
+    Skipped,
+    /// The same, where each row of ranks has a communicator for the reductions.
+    SkippedInRow,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +50,12 @@ impl Generated {
     pub fn all(hosts: u32) -> impl Iterator<Item = Self> {
         let faults = [Fault::Straggler, Fault::Ring, Fault::Strided].map(|fault| (fault, false));
         let faults = faults.into_iter().chain([(Fault::Strided, true)]);
-        faults.flat_map(move |(fault, cyclic)| {
-            [true, false].map(|recorded| Self {
+        let cases = faults.flat_map(|case| [(case, true), (case, false)]);
+        // Only the recorder knows of earlier calls.
+        let skips = [Fault::Skipped, Fault::SkippedInRow].map(|fault| ((fault, false), true));
+        cases
+            .chain(skips)
+            .map(move |((fault, cyclic), recorded)| Self {
                 fault,
                 recorded,
                 cyclic,
@@ -50,7 +63,6 @@ impl Generated {
                 ranks_per_host: 128,
                 spin_spots: 24,
             })
-        })
     }
 
     pub fn size(&self) -> u32 {
@@ -80,7 +92,18 @@ impl Generated {
             Fault::Ring => Place::Receive,
             Fault::Strided if rank.0 % STRIDE == STRIDE - 1 => Place::Bcast,
             Fault::Strided => Place::Allreduce(rank.0 % STRIDE),
+            _ if rank != self.straggler() && self.row(rank) == self.row(self.straggler()) => {
+                Place::Allreduce(1)
+            }
+            Fault::Skipped | Fault::SkippedInRow => Place::Bcast,
         }
+    }
+
+    fn row(&self, rank: Rank) -> Option<(CommunicatorId, Range<u32>)> {
+        let first = rank.0 - rank.0 % ROW_LENGTH;
+        let id = CommunicatorId(u64::from(first) << 32 | 3);
+        (self.fault == Fault::SkippedInRow)
+            .then(|| (id, first..self.size().min(first + ROW_LENGTH)))
     }
 
     fn shifted(&self, rank: Rank, offset: i64) -> Peer {
@@ -127,6 +150,7 @@ impl Generated {
         let (mut stacks, mut queues) = (SnapshotBuilder::default(), SnapshotBuilder::default());
         let pid = |slot| Pid(200_000 + (scatter(host) % 100_000) as i32 + 3 * slot);
         let pids: Pids = ranks.iter().zip((0..).map(pid)).collect();
+        let mut pasts = BTreeMap::<_, RankSet>::new();
         for (rank, pid) in pids.iter() {
             for thread in code::threads(self.place(rank), scatter(rank.0) % self.spin_spots) {
                 stacks
@@ -139,10 +163,16 @@ impl Generated {
             if self.recorded {
                 let (state, objects) = self.state(rank, pid);
                 stacks.add_state(rank, state, objects);
+                pasts.entry(self.past(rank)).or_default().insert(rank);
             }
             queues.add_messages(rank, self.messages(rank));
         }
         let (mut stacks, mut queues) = (stacks.fold(), queues.fold());
+        for (past, ranks) in pasts {
+            for history in self.histories(past) {
+                *stacks.histories.entry(history).or_default() |= &ranks;
+            }
+        }
         stacks.pids = pids;
         stacks.sampling = Sampling {
             samples: 3,

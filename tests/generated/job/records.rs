@@ -9,14 +9,14 @@ use whyhang_model::*;
 use super::code::{Place, site};
 use super::{Generated, RING_TAG, scatter};
 
-const WORLD: CommunicatorId = CommunicatorId(1);
-const GRID: CommunicatorId = CommunicatorId(0x51ed_270b_8f3a_6c15);
-const STEPS: u64 = 1203;
+pub const WORLD: CommunicatorId = CommunicatorId(1);
+pub const GRID: CommunicatorId = CommunicatorId(0x51ed_270b_8f3a_6c15);
+pub const STEPS: u64 = 1203;
 const HISTORY: usize = 16;
 const NEIGHBOURS: [i64; 6] = [-1, 1, -64, 64, -4096, 4096];
 const HALO_TAG: u64 = 3;
 
-fn call(place: Place) -> MpiCall {
+pub fn call(place: Place) -> MpiCall {
     static CALLS: LazyLock<[MpiCall; 3]> = LazyLock::new(|| {
         ["MPI_Recv", "MPI_Bcast", "MPI_Allreduce"].map(|name| MpiCall::from_symbol(name).unwrap())
     });
@@ -51,6 +51,12 @@ impl Generated {
             ..ObjectState::default()
         };
         let mut world = grid.clone();
+        let row = self.row(rank);
+        let has_skipped = rank == self.straggler();
+        let in_row = ObjectState {
+            collectives: STEPS + u64::from(!has_skipped),
+            ..grid.clone()
+        };
         let operation = |kind, peer, tag| Operation {
             kind,
             object: WORLD,
@@ -68,6 +74,15 @@ impl Generated {
                 };
                 Some(operation(kind, self.shifted(rank, 1), Tag::Value(RING_TAG)))
             }
+            Place::Allreduce(_) if row.is_some() => row.as_ref().map(|&(object, _)| {
+                let kind = OperationKind::Collective {
+                    number: in_row.collectives,
+                };
+                Operation {
+                    object,
+                    ..operation(kind, Peer::Any, Tag::Any)
+                }
+            }),
             Place::Bcast | Place::Allreduce(_) => {
                 world.collectives += 1;
                 world.history[HISTORY - 1] = collective(place);
@@ -107,7 +122,10 @@ impl Generated {
                 processor_time: SETTLE_TIME - noise,
                 did_io: scatter(rank.0) & 1 == 0,
             }),
-            objects: [(WORLD, world), (GRID, grid), (own, ObjectState::default())].into(),
+            objects: [(WORLD, world), (GRID, grid), (own, ObjectState::default())]
+                .into_iter()
+                .chain(row.iter().map(|&(id, _)| (id, in_row.clone())))
+                .collect(),
             operations: Vec::from_iter(pending),
             channels: NEIGHBOURS
                 .map(|step| ((GRID, self.shifted(rank, step)), channel()))
@@ -131,6 +149,21 @@ impl Generated {
         };
         let shared = [(WORLD, Communicator::WORLD), (GRID, "grid")];
         let shared = shared.map(|(id, name)| (id, self.whole(name)));
-        (state, shared.into_iter().chain([(own, alone)]).collect())
+        let row = row.map(|(id, members)| {
+            let row = Communicator {
+                size: members.len() as u32,
+                group: members.into(),
+                ..self.whole("row")
+            };
+            (id, row)
+        });
+        (
+            state,
+            shared
+                .into_iter()
+                .chain([(own, alone)])
+                .chain(row)
+                .collect(),
+        )
     }
 }

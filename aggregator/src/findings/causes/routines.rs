@@ -8,7 +8,7 @@ use std::fmt;
 use whyhang_model::{CommunicatorId, RankSet};
 
 use super::collectives::find_out_why;
-use super::{Cause, CauseFinder, MISSING_MESSAGE, minority};
+use super::{Cause, CauseFinder, minority, missing_message};
 use crate::findings::FindingKind;
 use whyhang_analysis::stacks::describe;
 use whyhang_analysis::stacks::position::Positions;
@@ -173,7 +173,7 @@ impl CauseFinder<'_> {
         let mut needs = self.waits.waiters.needs_of(outside);
         let (kind, next_step) =
             match needs.any(|(rank, _, need)| is_message(need) && !self.pickling.contains(rank)) {
-                true => (FindingKind::WaitCycle, MISSING_MESSAGE.to_owned()),
+                true => (FindingKind::WaitCycle, missing_message(outside)),
                 false => (FindingKind::CollectiveMismatch, find_out_why(&culprits)),
             };
         let summary = format!(

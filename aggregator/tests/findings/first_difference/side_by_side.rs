@@ -41,7 +41,7 @@ Collective calls on MPI_COMM_WORLD
 
 #[test]
 fn many_groups_and_long_names_fit_a_terminal_and_stay_text() {
-    let name = format!("<script<\u{1b}{}", "very_long_".repeat(30));
+    let name = format!("<img\u{1b}{}", "very_long_".repeat(30));
     let calls = Vec::from_iter((0..60).map(|line| format!("Allreduce {name}:{line}")));
     let calls = Vec::from_iter(calls.iter().map(String::as_str));
     let ranks = (0..12).map(|rank| (once(&calls[..40 + rank]), is(crate::job::outside())));
@@ -60,5 +60,5 @@ fn many_groups_and_long_names_fit_a_terminal_and_stay_text() {
         "{table}"
     );
     let page = Report::new(&snapshot, Detail::Program).html();
-    assert!(page.contains("very_long_") && !page.contains("<script<") && !page.contains('\u{1b}'));
+    assert!(page.contains("very_long_") && !page.contains("<img") && !page.contains('\u{1b}'));
 }
