@@ -88,7 +88,11 @@ fn the_job_may_stop_on_another_communicator_or_in_a_receive() {
 fn a_truncation_is_traced_to_the_call_that_was_skipped() {
     let report = run(&built(Mpi::Mpich), Mpi::Mpich, 2, "sizes");
     assert_eq!(report.verdict, "crash");
-    assert_found(&report, &[SKIPPED, "call 111 "], "the skipped call");
+    assert_found(
+        &report,
+        &["rank 1 skipped the MPI_Allreduce", "call 111 "],
+        "in the wrapper",
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ static int strays(const char *name, int step) { return is(name) && rank == 1 && 
 
 static NOINLINE double global_max(double own) {
   double all;
-  MPI_Allreduce(&own, &all, 1, MPI_DOUBLE, MPI_MAX, comm);
+  MPI_Allreduce(&own, &all, 1, MPI_DOUBLE, MPI_MAX, comm); /* in the wrapper */
   return all;
 }
 

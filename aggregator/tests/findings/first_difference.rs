@@ -85,7 +85,15 @@ fn where_the_job_stops_at_once_earlier_rounds_tell_what_was_skipped() {
         &snapshot,
         &["It may instead be that rank 1 repeated 1 call."],
     );
-    summary(&played(&[odd, rounds(&step, 20)]), MISMATCH, "0");
+    summary(&played(&[odd.clone(), rounds(&step, 20)]), MISMATCH, "0");
+
+    let ran_ahead = ([odd, once(&step[..1])].concat(), Now::InLastCall);
+    let usual = (
+        [rounds(&step, 7), once(&step[..1])].concat(),
+        Now::InLastCall,
+    );
+    let snapshot = described(&[usual.clone(), ran_ahead, usual]);
+    assert!(summary(&snapshot, MISMATCH, "1").starts_with("rank 1 skipped the MPI_Allreduce"));
 }
 
 #[test]

@@ -55,6 +55,14 @@ pub fn describe(sides: [&Sequence; 2], odd: usize, edit: Edit, budget: &Budget) 
                     shift,
                 };
             }
+            // The others may have stopped too soon to show the call that the odd ranks went on to.
+            if is_added
+                && let skip @ Change::Skipped { calls, .. } =
+                    from_earlier_rounds(own, usual, number, budget)
+                && fits_skip(own, usual, number, calls)
+            {
+                return skip;
+            }
             let rounds = rounds(sides[side], number, budget);
             match (rounds.filter(|&(_, period)| calls >= period), is_added) {
                 (Some((rounds, _)), true) => Change::MoreRounds(rounds),
@@ -68,6 +76,14 @@ pub fn describe(sides: [&Sequence; 2], odd: usize, edit: Edit, budget: &Budget) 
         }
         EditKind::Replacement => from_earlier_rounds(own, usual, number, budget),
     }
+}
+
+/// Whether the few calls that both have made since then agree with a skip of so many.
+fn fits_skip(own: &Sequence, usual: &Sequence, number: u64, calls: u64) -> bool {
+    const MAX_CALLS_SINCE: u64 = 4096;
+    let last = own.last().min(usual.last().saturating_sub(calls));
+    last < number + MAX_CALLS_SINCE
+        && (number..=last).all(|at| own.get(at) == usual.get(at + calls))
 }
 
 /// What follows the difference is not known, so only what came before can tell.

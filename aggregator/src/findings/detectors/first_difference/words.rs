@@ -398,7 +398,7 @@ impl<'a, 'c> Words<'a, 'c> {
         let other = (counterpart.and_then(|call| self.named(call).site))
             .filter(|site| Some(site) != named.site.as_ref());
         let mentions = [
-            mention(named.wrapper, &callers.ranks, "called MPI"),
+            mention(named.wrapper, &callers.ranks, "made the MPI call"),
             mention(other, &others.ranks, "made the other call"),
         ];
         let origin = mention(named.site, &side.ranks, verb);
