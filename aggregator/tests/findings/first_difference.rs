@@ -206,7 +206,7 @@ fn mismatches_that_completed_count_while_the_job_runs() {
         (
             &[first],
             &[],
-            "rank 1 made an extra call of MPI_Bcast in `main`, and called",
+            "rank 1 made an extra call of MPI_Bcast in `main` while ranks 0,2 called MPI_Allreduce",
         ),
     ] {
         let rank = |calls| (with_step(7, calls), is(outside()));

@@ -135,6 +135,11 @@ impl<'a, 'c> Words<'a, 'c> {
         calls.is_some_and(|(one, other)| agree(one, other))
     }
 
+    fn kinds_differ(&self) -> bool {
+        let calls = [self.difference.odd_call(), self.difference.usual_call()];
+        calls[0].map(|it| &it.call) != calls[1].map(|it| &it.call)
+    }
+
     /// One sentence, without a capital or a full stop.
     pub fn summary(&self) -> String {
         let (odd, usual, at) = (&self.odd, &self.usual, self.difference.number);
@@ -172,6 +177,11 @@ impl<'a, 'c> Words<'a, 'c> {
                 "{odd} skipped {}, beginning with {}{and_contrast} ({which})",
                 count(calls, "collective"),
                 self.the_subject()
+            ),
+            Change::Added { calls: 1 } if is_decided && self.kinds_differ() => format!(
+                "{odd} made an extra call of {} while {usual} {} ({which})",
+                self.subject(),
+                self.did(&self.difference.usual, &self.difference.odd, at)
             ),
             Change::Added { calls: 1 } if is_decided => format!(
                 "{odd} made an extra call of {}{and_contrast} ({which})",
