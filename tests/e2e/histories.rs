@@ -17,10 +17,6 @@ impl Recorded {
     fn of(sandbox: &Sandbox, source: &'static str, job: &str) -> Self {
         let (outcome, report) = sandbox.run_watched("--grace 0 --save saved", job);
         assert_eq!(report.verdict, "deadlock", "{outcome:?}");
-        Self::saved(sandbox, source)
-    }
-
-    fn saved(sandbox: &Sandbox, source: &'static str) -> Self {
         let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
         let snapshot = whyhang_model::file::decode(saved).unwrap();
         Self { snapshot, source }
@@ -94,16 +90,16 @@ fn calls_through_one_wrapper_have_their_own_paths_roots_and_operations() {
 }
 
 #[test]
-fn cores_have_the_same_histories() {
+fn cores_have_histories() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     sandbox.build(mpi, C, "-no-pie -fno-pie");
-    let job = mpi.job(2, &format!("{} ./app paths", cores::SMALL));
+    let job = mpi.job(2, &format!("{} ./app regular", cores::SMALL));
     let mut job = sandbox.start(&format!("whyhang run --grace 100 -- {job} 2>&1"));
     job.await_ranks(2);
-    job.await_line("proven");
     cores::gcore(&sandbox, &job, "cores");
-    cores::report(&sandbox, "--save saved cores");
-    Recorded::saved(&sandbox, C).assert_paths_of_c();
+    let json = sandbox.must("whyhang report --format json cores");
+    let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(report["histories"][0]["first_difference"], 5, "{json}");
 }
 
 #[test]
@@ -117,6 +113,24 @@ fn deep_stacks_coroutines_and_endless_paths_give_shorter_paths() {
         "after MPI_Barrier",
     ];
     assert_eq!(recorded.calls(recorded.common("0-1", |_| true)), expected);
+}
+
+#[test]
+fn a_difference_a_million_calls_back_is_kept_or_bracketed() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, C, "");
+    for (mode, expected) in [("regular", [Some(0), Some(1)]), ("random", [None; 2])] {
+        let recorded = Recorded::of(&sandbox, C, &mpi.job(2, &format!("./app {mode}")));
+        let mut histories = Vec::from_iter(&recorded.snapshot.histories);
+        histories.sort_by_key(|(_, ranks)| ranks.first());
+        let [one, other] = [0, 1].map(|rank| histories[rank].0);
+        let roots = [one, other].map(|history| Some(history.call(5)?.root?.0));
+        assert_eq!(roots, expected);
+        assert_eq!(one.call(900_000).unwrap(), other.call(900_000).unwrap());
+        let [one, other] = [one, other].map(|history| history.checkpoints[0]);
+        assert_eq!((one.number, one.paths), (2048, other.paths));
+        assert_ne!(one.signatures, other.signatures);
+    }
 }
 
 #[test]
