@@ -241,6 +241,11 @@ impl<'a> Comparison<'a, '_> {
             },
             _ => change::describe(sides, odd, edit, &self.budget),
         };
+        // Where memory resumes, the order of calls says nothing about what is forgotten.
+        let blame = match (change, blame) {
+            (Change::Forgotten { .. }, Blame::BrokenHabit) => Blame::Unknown,
+            _ => blame,
+        };
         let side = |side: usize| Side {
             ranks: ranks[side].clone(),
             history: pair[side].history,
