@@ -30,9 +30,6 @@ use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::agree;
 use whyhang_analysis::wording::english::ranks_are;
 
-const MISSING_MESSAGE: &str =
-    "A message is missing, or is on the wrong side of the collective call.";
-
 /// The next step where `waiting` wait for a message, and the others are in a collective.
 fn missing_message(waiting: &RankSet) -> String {
     format!(
