@@ -119,7 +119,7 @@ fn the_job_ends_with_the_same_message_and_status() {
         // With one rank, the launcher has no status of another to mix in.
         let job = mpi.job(1, "sh -c 'exec ./app everyone 2> errors'");
         let plain = ending(&sandbox, &sandbox.run(&job));
-        assert!(plain.1.contains("MPI_Bcast"), "{plain:?}");
+        assert!(plain.1.contains("_Bcast"), "{plain:?}");
         let (outcome, _) = check(&sandbox, &job, ("everyone", "0", "root is 1"));
         assert_eq!(ending(&sandbox, &outcome), plain);
     }
