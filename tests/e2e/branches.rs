@@ -36,16 +36,19 @@ fn run_finds_the_branch_in_a_function_that_has_returned() {
 }
 
 #[test]
-fn run_finds_a_fortran_loop_whose_bound_differs() {
+fn a_late_attach_finds_a_loop_in_a_fortran_main_program() {
     const SOURCE: &str = "tests/programs/parting.f90";
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::OpenMpi4, SOURCE, "");
-    let (_, report) = sandbox.run_watched("--grace 0", &Mpi::OpenMpi4.job(3, "./app"));
+    let job = sandbox.launch(Mpi::OpenMpi4, 3, "./app");
+    let report = sandbox.attach_until(job.process(), |report| {
+        report.ranks_in("MPI_Barrier") == "1" && report.ranks_in("MPI_Allreduce") == "0,2"
+    });
     let finding = &report.findings[0];
-    assert!(
-        finding.points_to("parting.f90", line_of(SOURCE, "@blocks")),
-        "{finding:?}"
-    );
+    // The optimiser has a branch where the bound is set, but the source has none.
+    let named =
+        ["@blocks", "@fewer"].map(|it| finding.points_to("parting.f90", line_of(SOURCE, it)));
+    assert_eq!(named, [true, false], "{finding:?}");
     let blocks = [0, 1].map(|rank| finding.value("blocks", rank));
     assert_eq!(blocks, [Some("4"), Some("3")]);
 }

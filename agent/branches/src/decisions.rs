@@ -10,7 +10,7 @@ use whyhang_model::{
 use crate::candidates::{self, Candidate};
 use crate::code::Code;
 use crate::graph::search::{self, Loop};
-use crate::graph::{FlowGraph, NodeKind, Operand, Test};
+use crate::graph::{FlowGraph, Node, NodeKind, Operand, Test};
 use crate::paths::{self, Site};
 use crate::supergraph::{Activation, Supergraph};
 use crate::values::{Probe, Scope, ThreadView};
@@ -107,11 +107,11 @@ impl Code {
         if graphs[0].as_ref().is_some_and(|it| it.has_lost_calls) {
             graphs.reverse();
         }
-        for activation in graphs
-            .iter()
-            .flatten()
-            .flat_map(|it| it.activations.iter().rev())
-        {
+        let levels = graphs.iter().flatten().flat_map(|graph| {
+            let all = &graph.activations;
+            (0..all.len()).rev().map(|at| (&all[at], &all[at + 1..]))
+        });
+        for (activation, callees) in levels {
             let Some(calls) = activation.calls.iter().copied().collect::<Option<Vec<_>>>() else {
                 continue;
             };
@@ -125,7 +125,7 @@ impl Code {
                 let exits = Vec::from_iter(exits.filter_map(exit));
                 if !matches!(&exits[..], [only] if only.has_constant_bounds(space)) {
                     answer.add_branches(space, exits);
-                    answer.add_loop_variables(space, activation, found, &calls);
+                    answer.add_loop_variables(space, activation, found, callees);
                     return true;
                 }
             }
@@ -189,15 +189,27 @@ impl Answer {
         space: &AddressSpace,
         activation: &Activation,
         found: &Loop,
-        calls: &[usize],
+        callees: &[Activation],
     ) {
+        // What the calls are given matters most, in the functions that the loop calls too.
+        let mut statements = Vec::new();
+        for it in callees.iter().chain([activation]).rev() {
+            let nodes = &it.graph.nodes;
+            let is_call = |node: &&Node| {
+                (it.calls.iter().flatten()).any(|&call| nodes[call].lines == node.lines)
+            };
+            statements.extend(
+                nodes
+                    .iter()
+                    .filter(is_call)
+                    .map(|node| (&it.function, node)),
+            );
+        }
         let (function, nodes) = (&activation.function, &activation.graph.nodes);
         let members = nodes.iter().zip(&found.holds).filter(|(_, holds)| **holds);
-        let mut members = Vec::from_iter(members.map(|(node, _)| node));
-        // What the calls are given matters most.
-        members.sort_by_key(|node| !calls.iter().any(|&call| nodes[call].lines == node.lines));
+        statements.extend(members.map(|(node, _)| (function, node)));
         let (mut probes, head) = (Vec::new(), function.line(*nodes[found.head].lines.start()));
-        for node in members.into_iter().take(MAX_LOOP_NODES) {
+        for (function, node) in statements.into_iter().take(MAX_LOOP_NODES) {
             let operands =
                 (node.statement().map(|it| &it.operands)).or(node.test().map(|it| &it.operands));
             if let Some((operands, line)) = operands.zip(function.line(*node.lines.end()).as_ref())

@@ -47,8 +47,7 @@ impl Supergraph {
         // Python or a library, which may call it again.
         let mut may_repeat = false;
         while let Some(first) = rests[0].1.first().filter(|hop| hop.nodes.is_empty())
-            && (rests.iter())
-                .all(|(_, it)| it.first().is_some_and(|it| it.address == first.address))
+            && (rests.iter()).all(|(_, it)| it.first().is_some_and(|it| it.is_call_of(first)))
             && let Some(inner) = aligned_rests(&rests)
         {
             may_repeat |= first.function.is_none();
@@ -88,7 +87,7 @@ impl Supergraph {
         self.has_lost_calls |= rests.iter().any(|(_, hops)| hops[0].is_lost());
         let calls = grouped(rests, |one, other| match is_known {
             true => one[0].nodes == other[0].nodes,
-            false => one[0].address == other[0].address,
+            false => one[0].is_call_of(&other[0]),
         });
         let graph = match first.graph.as_ref().filter(|_| is_known) {
             Some(graph) => Arc::clone(graph),

@@ -21,6 +21,8 @@ pub struct Probe {
     /// Only whether it is zero matters.
     pub(crate) is_truth: bool,
     occurrence: Occurrence,
+    /// The file of its function.
+    path: String,
     called_at: Option<SourceLine>,
 }
 
@@ -90,6 +92,7 @@ impl Scope<'_> {
             expression,
             is_truth: false,
             occurrence: self.occurrence(),
+            path: self.line.path.clone(),
             called_at: self.function.called_at.clone(),
         })
     }
@@ -152,7 +155,7 @@ impl<'a> ThreadView<'a> {
             let called_at = callers.find_map(|caller| caller.source.source.as_ref());
             let path = it.source.source.as_ref().map(|line| &line.path);
             it.source.function == probe.variable.function
-                && path == Some(&probe.variable.line.path)
+                && path == Some(&probe.path)
                 && (probe.called_at.is_none() || probe.called_at.as_ref() == called_at)
         };
         let (_, found) = self.functions.iter().enumerate().find(is_meant)?;

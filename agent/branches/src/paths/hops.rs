@@ -142,6 +142,12 @@ pub fn machine_hops(code: &Code, sites: &[Site], with_copies: bool) -> Vec<Hop> 
 }
 
 impl Hop {
+    /// For hops without nodes. One call of an inlined function spreads over many addresses.
+    pub fn is_call_of(&self, other: &Self) -> bool {
+        let line = |hop: &Self| hop.function.as_ref()?.frame.source.clone();
+        self.address == other.address || line(self).is_some_and(|own| Some(own) == line(other))
+    }
+
     pub fn is_in_function_of(&self, other: &Self) -> bool {
         let name = |hop: &'_ Self| hop.function.as_ref().map(|it| it.frame.function.clone());
         let graph = |hop: &Self| hop.graph.as_ref().map(Arc::as_ptr);
