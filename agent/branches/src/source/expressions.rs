@@ -1,7 +1,7 @@
 //! The operands and calls of an expression, as far as its text shows them.
 
 use super::tokens::{Language, Token, bracketed, text_of};
-use crate::graph::Operand;
+use crate::graph::{Operand, names};
 
 const MAX_NESTING: usize = 16;
 /// Longer statements are tables of data.
@@ -120,9 +120,14 @@ pub fn has_side_effects(tokens: &[Token], language: Language) -> bool {
 
 /// Whether C code may change the variable `name`.
 pub fn changes(tokens: &[Token], name: &str) -> bool {
-    tokens.windows(2).any(|pair| {
-        (pair[0].text == name && pair[1].is_in(ASSIGNMENTS))
-            || (pair[1].text == name && pair[0].is_in("++ -- &"))
+    let mut uses = (0..tokens.len()).filter(|&at| tokens[at].text == name);
+    uses.any(|at| match &tokens[..at] {
+        // A collective's first argument is only sent, or becomes the same in all ranks.
+        [.., call, open, last] if last.is("&") && open.is("(") => {
+            !names::is_collective(&names::plain(&call.text))
+        }
+        [.., last] if last.is_in("++ -- &") => true,
+        _ => tokens.get(at + 1).is_some_and(|it| it.is_in(ASSIGNMENTS)),
     })
 }
 
