@@ -1,6 +1,6 @@
 //! Names what is wrong at a cycle or a sink of the wait-for graph.
 
-pub mod collectives;
+mod collectives;
 pub mod evidence;
 mod held_locks;
 pub mod lock_cycles;
@@ -29,9 +29,6 @@ use whyhang_analysis::waits::graph::WaitTarget;
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::agree;
 use whyhang_analysis::wording::english::ranks_are;
-
-const MISSING_MESSAGE: &str =
-    "A message is missing, or is on the wrong side of the collective call.";
 
 /// The next step where `waiting` wait for a message, and the others are in a collective.
 fn missing_message(waiting: &RankSet) -> String {
