@@ -1,7 +1,7 @@
 //! The agent: one process on each host, which finds the ranks there, samples them and debugs them.
 //!
 //! Its modules are layers, and each uses only earlier ones: `arch` and `clock`; `mpi`;
-//! `python`; `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
+//! `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
 
 mod arch;
 mod clock;
@@ -11,7 +11,6 @@ mod discovery;
 pub mod doctor;
 mod mpi;
 pub mod postmortem;
-mod python;
 mod sampling;
 pub mod schedulers;
 mod server;

@@ -37,26 +37,41 @@ pub use code::{
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use debug::value::{Number, Value};
-pub use decision::*;
-pub use earlier_failure::*;
-pub use exit::*;
+pub use decision::{
+    Branch, BranchKind, Decision, Divergence, Reading, Trend, Variable, VariableRole,
+};
+pub use earlier_failure::{EarlierFailure, EarlierFailureKind, ExceptionStage};
+pub use exit::{
+    CgroupMemory, ExitStatus, JobExit, LastCall, LastReading, LastSeen, LastState, MemoryGrowth,
+    RankEnd,
+};
 pub use fold::SnapshotBuilder;
 pub use frame_roles::{FrameRole, MPI4PY_METHOD};
 pub use gap::{Gap, GapKind};
 pub use gpu::{GpuTable, Gpus, Wave, WaveId, WaveState, waits_for_gpu};
-pub use history::*;
+pub use history::{CallPath, Checkpoint, History, HistoryCall, Segment};
 pub use mpi_call::{CallKind, MpiCall};
-pub use mpi_error::*;
-pub use outside_wait::*;
+pub use mpi_error::{
+    ArgumentValue, FailedReceive, InvalidArgument, Leak, MpiError, MpiErrorKind, Resource,
+};
+pub use outside_wait::{
+    AwaitedProcess, FileAccess, OutsideWait, ProcessActivity, ProcessRelation, SocketAccess,
+    WaitObject,
+};
 pub use panic::Panic;
 pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use recorder_setup::RecorderSetupError;
-pub use repetition::*;
+pub use repetition::{EarlierRuns, Repetition};
 pub use snapshot::{Cost, Sampling, Snapshot};
-pub use state::*;
+pub use state::{
+    ActiveCall, Amounts, CallCounts, Channel, Collective, CountRun, Doubt, Failure, FailureCause,
+    LastSend, MIN_CPU_TIME, MessageCounts, NETWORK_SETTLE_TIME, ObjectState, Operation,
+    OperationKind, Origin, PersistentRequest, ProgressBaseline, RankState, Record, RequestKey,
+    SETTLE_TIME, Standstill, TAG_BUCKETS, ThreadWait, Wait, transfer_time,
+};
 pub use text::{printable, steers_terminal};
 pub use thread::{
     Frame, Gil, HandledException, MAX_FRAMES, Motion, Python, PythonEnding, Thread, ThreadState,

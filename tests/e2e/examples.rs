@@ -248,7 +248,12 @@ fn a_late_attach_to_packaged_mpich_says_what_the_stacks_allow() {
 #[test]
 fn the_branch_behind_a_hang_is_named() {
     for (name, culprits, words, branch) in [
-        ("skipped_limiter.c", "1", "collective call 41", "steep_cells == 0"),
+        (
+            "skipped_limiter.c",
+            "1",
+            "collective call 41",
+            "steep_cells == 0",
+        ),
         ("local_residual.c", "2", "MPI_Barrier", "residual < 1e-6"),
     ] {
         let (sandbox, mpi, source) = (Sandbox::new(), Mpi::OpenMpi4, format!("examples/c/{name}"));
@@ -257,6 +262,9 @@ fn the_branch_behind_a_hang_is_named() {
         assert_eq!(report.blame(), ("collective-mismatch", culprits));
         let first = &report.findings[0];
         assert!(first.words().contains(words), "{first:#?}");
-        assert!(first.points_to(name, line_of(&source, branch)), "{first:#?}");
+        assert!(
+            first.points_to(name, line_of(&source, branch)),
+            "{first:#?}"
+        );
     }
 }

@@ -17,7 +17,10 @@ fn assert_healthy(sandbox: &Sandbox, job: &str) {
     let (outcome, report) = sandbox.run_watched("", job);
     assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
     assert_eq!(outcome.stdout, plain);
-    assert!(report.findings.is_empty() && !outcome.stderr.contains("whyhang"), "{outcome:?}");
+    assert!(
+        report.findings.is_empty() && !outcome.stderr.contains("whyhang"),
+        "{outcome:?}"
+    );
 }
 
 #[track_caller]
@@ -72,7 +75,10 @@ fn petsc4py() {
 #[test]
 #[ignore = "soak"]
 fn fenicsx() {
-    let faults = [("assembly", "1", "MatAssemblyBegin"), ("total", "2", "allreduce")];
+    let faults = [
+        ("assembly", "1", "MatAssemblyBegin"),
+        ("total", "2", "allreduce"),
+    ];
     assert_python_faults("fenics_poisson.py", &faults);
 }
 
@@ -91,7 +97,10 @@ fn lammps() {
     let healthy = MPI.job(3, &lmp(0));
     assert_healthy(&sandbox, &format!("sh -c '{healthy} && cat energy.txt'"));
 
-    let report = deadlock(&sandbox, &MPI.job(2, &format!("{} : -n 1 {}", lmp(0), lmp(1))));
+    let report = deadlock(
+        &sandbox,
+        &MPI.job(2, &format!("{} : -n 1 {}", lmp(0), lmp(1))),
+    );
     let first = &report.findings[0];
     assert_eq!(first.culprits, "2", "{first:#?}");
     assert!(first.words().contains("Group::count"), "{first:#?}");
@@ -119,11 +128,16 @@ fn gromacs() {
     });
     let pid = sandbox.attach(job.process()).pids[&1];
     let ranks = sandbox.processes_named("gmx_mpi").into_iter();
-    ranks.filter(|rank| rank.0 == pid).for_each(|rank| rank.stop());
+    ranks
+        .filter(|rank| rank.0 == pid)
+        .for_each(|rank| rank.stop());
     let report = sandbox.attach_until(job.process(), |report| report.verdict == "stalled");
     assert_eq!(report.blame(), ("stopped", "1"));
     let first = &report.findings[0];
-    assert!(first.sites.iter().all(|site| site.function.is_some()), "{first:#?}");
+    assert!(
+        first.sites.iter().all(|site| site.function.is_some()),
+        "{first:#?}"
+    );
     assert!(!first.summary.contains("gmx_mpi+"), "{first:#?}");
 }
 
@@ -131,12 +145,20 @@ fn gromacs() {
 #[ignore = "soak"]
 fn a_mismatch_that_intel_mpi_lets_complete() {
     let (sandbox, intel) = (Sandbox::new(), cache("intel-mpi"));
-    let (source, intel) = (sandbox.fetch("examples/c/collective_mismatch.c"), intel.display());
+    let (source, intel) = (
+        sandbox.fetch("examples/c/collective_mismatch.c"),
+        intel.display(),
+    );
     sandbox.must(&format!(
         "cc -O2 -g -I{intel}/include -o app {source} {intel}/lib/libmpi.so.12 -Wl,-rpath,{intel}/lib"
     ));
-    let job = format!("env I_MPI_ROOT={intel} I_MPI_FABRICS=shm PATH={intel}/bin:$PATH mpiexec -n 4 ./app");
+    let job = format!(
+        "env I_MPI_ROOT={intel} I_MPI_FABRICS=shm PATH={intel}/bin:$PATH mpiexec -n 4 ./app"
+    );
     let report = deadlock(&sandbox, &job);
     assert_eq!(report.blame(), ("collective-mismatch", "2"));
-    assert!(report.findings[0].summary.contains("collective call 41"), "{report:#?}");
+    assert!(
+        report.findings[0].summary.contains("collective call 41"),
+        "{report:#?}"
+    );
 }

@@ -7,6 +7,7 @@
 pub mod group;
 mod mqs;
 mod rank_queues;
+mod reader;
 mod verified_memory;
 
 use std::ffi::OsString;
@@ -14,43 +15,16 @@ use std::ffi::OsString;
 pub use mqs::serve;
 pub use rank_queues::RankQueues;
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_model::gap::{QueueReason, Reason};
+use whyhang_model::gap::QueueReason;
 use whyhang_model::{Gap, GapKind, Rank};
 use whyhang_target::own_fault;
+
+use self::reader::{QueueError, QueueOptions, QueueReader};
 
 type NewReader = fn(&QueueOptions) -> Box<dyn QueueReader>;
 
 /// In the order in which they are tried. The vendor's library comes first.
 const READERS: &[NewReader] = &[mqs::reader];
-
-pub struct QueueOptions {
-    /// The queue library that the user has named.
-    pub library: Option<OsString>,
-}
-
-/// One value reads all ranks of a host, one after another, so it can keep what they have in common.
-///
-/// `space` is a core, or a live rank that is not stopped. A reader bounds its own time.
-pub trait QueueReader {
-    /// For the log.
-    fn name(&self) -> &'static str;
-
-    /// A list that may be incomplete must come with a gap, or not at all.
-    fn read(&mut self, rank: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError>;
-
-    /// A number that changes when the rank sends a message, if its MPI keeps one.
-    fn progress_counter(&mut self, _rank: Rank, _space: &AddressSpace) -> Option<u64> {
-        None
-    }
-}
-
-pub enum QueueError {
-    /// The rank's MPI or transport is not one that this reader reads. The reason is reported only
-    /// if all other readers decline too.
-    NotMine(Option<QueueReason>),
-    /// It is, and its queues could not be read.
-    Failed(Reason),
-}
 
 pub struct QueueReaders(Vec<Box<dyn QueueReader>>);
 
@@ -88,7 +62,7 @@ impl QueueReaders {
 mod tests {
     use std::sync::Arc;
 
-    use whyhang_model::gap::OwnFault;
+    use whyhang_model::gap::{OwnFault, Reason};
     use whyhang_model::{Pid, Purpose, Queue, SnapshotBuilder, Tag};
 
     use super::rank_queues::{LocalCommunicator, QueueEntry};

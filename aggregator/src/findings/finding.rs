@@ -82,6 +82,8 @@ pub struct Finding<'a> {
     pub mentions: Vec<Mention<'a>>,
     /// Where the culprits' path left that of the others, for the agents to find the branch.
     pub divergence: Option<Divergence>,
+    /// Without a divergence, the ranks' present stacks may stand in for one.
+    pub stacks_show_parting: bool,
     pub values: Vec<ShownVariable<'a>>,
     /// The summary says so itself if the culprits' rank numbers are guesses.
     pub flags_guessed_numbers: bool,
@@ -131,6 +133,7 @@ impl<'a> Finding<'a> {
             origins: Vec::new(),
             mentions: Vec::new(),
             divergence: None,
+            stacks_show_parting: true,
             values: Vec::new(),
             consequence: None,
             flags_guessed_numbers: false,

@@ -8,7 +8,7 @@ use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::gap::QueueReason;
 use whyhang_model::{ModuleId, Pid, Rank};
 
-use crate::RankQueues;
+use crate::rank_queues::RankQueues;
 
 /// A list of paths, and the older single path.
 pub const LIBRARY_SYMBOLS: [&str; 2] = ["mpimsgq_dll_locations", "MPIR_dll_name"];

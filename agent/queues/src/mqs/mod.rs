@@ -28,10 +28,8 @@ use whyhang_target::timeout::Unfinished;
 
 use self::installed::InstalledMpis;
 use self::messages::{AgentReply, HostMessage, HostResult, LIBRARY_SYMBOLS, ReadRequest};
-use crate::QueueError;
-use crate::QueueOptions;
-use crate::QueueReader;
-use crate::RankQueues;
+use crate::rank_queues::RankQueues;
+use crate::reader::{QueueError, QueueOptions, QueueReader};
 
 /// For one rank's queues. Time that we spend on the host's lookups is not counted.
 const LIBRARY_TIMEOUT: Duration = Duration::from_secs(5);

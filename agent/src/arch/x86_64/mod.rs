@@ -1,13 +1,7 @@
 //! x86-64.
 
-mod emulator;
-
-pub use emulator::values_after_return;
 use nix::libc;
 use whyhang_target::arch::syscall::Syscall;
-
-/// Where glibc's thread descriptor has the kernel's id of the thread.
-pub const PTHREAD_TID_OFFSET: u64 = 0x2d0;
 
 /// The system calls that do nothing but sleep. A timed sleep goes on as `restart_syscall` once it
 /// has been stopped.

@@ -12,7 +12,7 @@ use whyhang_protocol::DecisionQuery;
 use whyhang_target::sync::lock;
 
 use super::thread::UnwoundThread;
-use crate::python::{PythonBranches, PythonReader};
+use whyhang_python::{PythonBranches, PythonReader};
 
 /// Shared by all ranks of a host.
 pub struct DecisionRequest {

@@ -11,7 +11,7 @@ use whyhang_target::process::hold::Stopped;
 use whyhang_target::process::maps::Maps;
 use whyhang_target::process::task::Task;
 
-use crate::python::PythonCopyPlan;
+use whyhang_python::PythonCopyPlan;
 
 /// What the tracer needs to copy a rank while it is stopped.
 pub struct CopyPlan {

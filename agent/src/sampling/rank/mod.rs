@@ -32,7 +32,7 @@ use super::progress::{MpiDataTracker, ProgressTracker};
 use super::repetitions::RepetitionReader;
 use super::thread::{StackDefect, ThreadSample, UnwoundThread};
 use crate::mpi::record::{self, RankRecord, RecordSummary};
-use crate::python::PythonReader;
+use whyhang_python::PythonReader;
 use whyhang_queues::QueueReaders;
 
 /// The pages that are copied for a thread besides the top of its stack.

@@ -4,7 +4,7 @@ use whyhang_debuginfo::unwind;
 use whyhang_target::arch::{RED_ZONE, Registers};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::python::VariableDigest;
+use whyhang_python::VariableDigest;
 
 /// How much of each end of a frame is compared. Between them lie only large arrays.
 const FRAME_EDGE: u64 = 8 << 10;

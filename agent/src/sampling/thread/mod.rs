@@ -23,7 +23,7 @@ pub use self::frame_digest::FrameDigest;
 pub use self::locks::main_thread_waits;
 pub use self::runtime_threads::RuntimeThread;
 use crate::arch;
-use crate::python::{PythonStack, UnreadableFrames};
+use whyhang_python::{PythonStack, UnreadableFrames};
 
 /// One sample of one thread, while the copy of its stack is at hand.
 pub struct UnwoundThread<'a> {

@@ -68,7 +68,9 @@ impl LastSeenTable {
 
     /// Whether a rank has just gone without a word.
     pub fn has_lost_rank(&self) -> bool {
-        self.loss.is_some_and(|time| time.elapsed() < AFTERMATH)
+        // A rank's last announcement may be read after it was missed.
+        let is_lost = |rank: &TrackedRank| rank.missed.is_some() && rank.is_silent();
+        self.loss.is_some_and(|time| time.elapsed() < AFTERMATH) && self.ranks.values().any(is_lost)
     }
 
     /// Notes a rank's announcement, which may come after its end.
@@ -101,8 +103,7 @@ impl LastSeenTable {
             return;
         };
         let Some(RecordSummary { header, slots }) = summary else {
-            let was_silent = !rank.is_finalizing && !rank.has_failed && rank.exit_status.is_none();
-            if rank.missed.is_none() && was_silent {
+            if rank.missed.is_none() && rank.is_silent() {
                 self.loss = Some(now);
             }
             rank.missed.get_or_insert(now);
@@ -166,6 +167,10 @@ impl LastSeenTable {
 }
 
 impl TrackedRank {
+    fn is_silent(&self) -> bool {
+        !self.is_finalizing && !self.has_failed && self.exit_status.is_none()
+    }
+
     fn site(&self) -> Option<u64> {
         let operation = self.call?.operations[0];
         (operation.kind != Operation::NONE).then_some(operation.site)

@@ -45,6 +45,7 @@ pub fn blame_or_mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Find
         (first.kind, first.evidence) = (symptom.kind, symptom.evidence);
         first.consequence = Some(english::sentence(&symptom.summary));
     }
+    first.stacks_show_parting = false;
     first.summary = block.words();
     first.next_step = format!(
         "Have {} release the GIL around that call, or make the MPI calls of both threads from one, in the same order on all ranks.",

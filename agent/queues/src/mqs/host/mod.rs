@@ -28,7 +28,7 @@ use whyhang_protocol::wire::WireError;
 use self::library::MqsLibrary;
 use self::target::{AgentLink, TargetRank};
 use super::messages::{HostMessage, HostResult};
-use crate::RankQueues;
+use crate::rank_queues::RankQueues;
 
 /// Two million requests of a kilobyte each, and room to spare.
 const MEMORY_LIMIT: u64 = 6 << 30;

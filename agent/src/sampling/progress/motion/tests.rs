@@ -3,7 +3,7 @@ use whyhang_debuginfo::unwind::StackEnd;
 use whyhang_model::{CodeAddress, Frame, Location, Module, ModuleId, ModuleRole, Wait};
 
 use super::*;
-use crate::python::VariableDigest;
+use whyhang_python::VariableDigest;
 
 const MAIN: Pid = Pid(1);
 const HELPER: Pid = Pid(2);

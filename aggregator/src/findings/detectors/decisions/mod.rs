@@ -4,8 +4,6 @@ mod branches;
 mod stack_paths;
 mod values;
 
-use whyhang_analysis::histories::Change;
-
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind};
 
@@ -21,13 +19,10 @@ const PARTED: [FindingKind; 7] = [
 ];
 
 pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
-    // The ranks then parted long before they came to where they stand.
-    let first = context.differences().first();
-    let is_long_ago = first.is_some_and(|it| matches!(it.change, Change::Forgotten { .. }));
     for finding in findings {
         // A known origin, such as a throw, is what has parted them.
         let is_open = finding.divergence.is_none() && finding.origins.is_empty();
-        if is_open && !is_long_ago && PARTED.contains(&finding.kind) {
+        if is_open && finding.stacks_show_parting && PARTED.contains(&finding.kind) {
             finding.divergence = stack_paths::divergence(context, finding);
         }
         let decisions = &context.snapshot.decisions;

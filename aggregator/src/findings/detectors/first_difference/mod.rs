@@ -128,6 +128,7 @@ fn finding<'a>(context: &Context<'a, '_>, first: &Difference<'a>) -> Finding<'a>
     finding.next_step = words.next_step();
     (finding.origins, finding.mentions) = words.lines();
     finding.divergence = divergence(context, first);
+    finding.stacks_show_parting = first.is_present();
     finding
 }
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use whyhang_debuginfo::symbols::scripts::ScriptLine;
 use whyhang_model::CallPath;
 
-use crate::python::source::guards;
-use crate::python::source::scopes::Scope;
-use crate::python::source::statements::Statement;
+use crate::source::guards;
+use crate::source::scopes::Scope;
+use crate::source::statements::Statement;
 
 /// One function, as it is called from one place.
 pub struct Function<'a> {

@@ -8,10 +8,10 @@ use std::ops::Range;
 use whyhang_model::CallPath;
 
 use super::calls::{Call, Callee, Function};
-use crate::python::source::guards;
-use crate::python::source::scopes::MODULE;
-use crate::python::source::statements::Statement;
-use crate::python::source::tokens::{self, Token};
+use crate::source::guards;
+use crate::source::scopes::MODULE;
+use crate::source::statements::Statement;
+use crate::source::tokens::{self, Token};
 
 const MAX_NODES: usize = 1 << 17;
 /// Of blocks and calls together.

@@ -1,25 +1,6 @@
-//! The Python frames of a rank.
-//!
-//! The lists of threads and frames are walked while the rank is held, so that they fit its native
-//! stacks. Names and lines do not change, and are read afterwards.
+//! One rank's Python threads, from sample to sample.
 
-mod attributes;
-mod branches;
-mod code;
 mod decisions;
-mod ending;
-mod exceptions;
-mod exit_status;
-mod interpreter;
-mod native_stack;
-mod objects;
-mod operators;
-mod poll_loop;
-mod scalars;
-mod source;
-mod threads;
-mod values;
-mod variables;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -37,12 +18,12 @@ use whyhang_target::memory::{Backed, Copies, Memory};
 use whyhang_target::process::capture::Capture;
 use whyhang_target::sync::lock;
 
-pub use self::branches::PythonBranches;
-use self::code::CodeCache;
-use self::interpreter::Interpreter;
-use self::native_stack::NativeStack;
-use self::objects::ObjectReader;
-use self::threads::{PythonThread, PythonThreads, RawFrame};
+use crate::code::CodeCache;
+use crate::ending;
+use crate::interpreter::Interpreter;
+use crate::native_stack::NativeStack;
+use crate::objects::ObjectReader;
+use crate::threads::{PythonThread, PythonThreads, RawFrame};
 
 /// Variables are compared in this many frames at each end of a stack.
 const COMPARED_FRAMES: usize = 16;

@@ -8,9 +8,9 @@ use whyhang_model::{Divergence, Pid, Reading, Symbols, Variable, VariableRole};
 use whyhang_target::memory::{Backed, Copies};
 
 use super::PythonReader;
-use super::branches::PythonBranches;
-use super::scalars::ScalarReader;
-use super::values::Evaluator;
+use crate::branches::PythonBranches;
+use crate::scalars::ScalarReader;
+use crate::values::Evaluator;
 
 /// The rank runs again, and soon puts a new object where it has freed one. A value counts if it is
 /// the same this many times.

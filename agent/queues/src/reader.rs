@@ -1,0 +1,38 @@
+//! What every way to read queues provides.
+
+use std::ffi::OsString;
+
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_model::Rank;
+use whyhang_model::gap::{QueueReason, Reason};
+
+use crate::rank_queues::RankQueues;
+
+pub struct QueueOptions {
+    /// The queue library that the user has named.
+    pub library: Option<OsString>,
+}
+
+/// One value reads all ranks of a host, one after another, so it can keep what they have in common.
+///
+/// `space` is a core, or a live rank that is not stopped. A reader bounds its own time.
+pub trait QueueReader {
+    /// For the log.
+    fn name(&self) -> &'static str;
+
+    /// A list that may be incomplete must come with a gap, or not at all.
+    fn read(&mut self, rank: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError>;
+
+    /// A number that changes when the rank sends a message, if its MPI keeps one.
+    fn progress_counter(&mut self, _rank: Rank, _space: &AddressSpace) -> Option<u64> {
+        None
+    }
+}
+
+pub enum QueueError {
+    /// The rank's MPI or transport is not one that this reader reads. The reason is reported only
+    /// if all other readers decline too.
+    NotMine(Option<QueueReason>),
+    /// It is, and its queues could not be read.
+    Failed(Reason),
+}
