@@ -86,7 +86,7 @@ fn the_job_may_stop_on_another_communicator_or_in_a_receive() {
 
 #[test]
 fn a_truncation_is_traced_to_the_call_that_was_skipped() {
-    let report = run(&built(Mpi::Mpich), Mpi::Mpich, 2, "sizes");
+    let report = run(&built(Mpi::OpenMpi4), Mpi::OpenMpi4, 2, "sizes");
     assert_eq!(report.verdict, "crash");
     assert_found(
         &report,
