@@ -18,12 +18,14 @@ fn wrong_answers(command: &str, name: &str) -> (usize, [Vec<String>; 2]) {
     let expected = Vec::from_iter(marked);
     let running = Program::build(command, name).run(None);
     assert_eq!(running.runs.len(), 2 * expected.len() + 1);
-    let wrong = [with_source(), Code::new(None)].map(|code| {
+    let wrong = [(with_source(), 2), (Code::new(None), 1)].map(|(code, words)| {
+        // An unrolled loop is none in machine code, so without the source only the line counts.
+        let start = |it: &String| it.split(' ').take(words).collect::<String>();
         let wrong = expected.iter().enumerate().filter_map(|(shape, expected)| {
             let answer = code.answer(&running.space, &running.divergence(shape));
             let found = answer.branches.iter();
             let found = Vec::from_iter(found.map(|it| format!("{} {:?}", it.line.line, it.kind)));
-            (found.first() != expected.as_ref())
+            (found.first().map(start) != expected.as_ref().map(start))
                 .then(|| format!("{command} {name}: {found:?} for {expected:?}"))
         });
         wrong.collect()
@@ -65,12 +67,14 @@ fn shapes_in_fortran() {
 #[test]
 #[ignore = "soak"]
 fn shapes_at_every_level() {
+    // At -O3, gfortran makes one call of the last calls of several inlined shapes. Its debug
+    // information then names the wrong function, which is a known limit.
     let compilers = [
         ("gcc", "shapes.c"),
         ("clang", "shapes.c"),
         ("g++", "shapes.cpp"),
         ("clang++", "shapes.cpp"),
-        ("gfortran", "shapes.f90"),
+        ("gfortran -fno-crossjumping", "shapes.f90"),
     ];
     for (compiler, name) in compilers {
         for options in [
