@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_debuginfo::binary::Catalog;
-use whyhang_model::GapKind;
+use whyhang_model::{GapKind, Snapshot};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{EncodedSnapshot, Event, RankProcess, Request, SampleRound};
 use whyhang_target::process::hold;
@@ -34,7 +34,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
         .build_global();
     let send = |event| drop(uplink.events.send(event));
     let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
-    let (mut watcher, mut series_cache) = (None, SeriesCache::default());
+    let (mut watcher, mut series_cache) = (None::<Watcher>, SeriesCache::default());
     for request in &uplink.requests {
         match request {
             Request::Alive => {}
@@ -53,7 +53,15 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Sample(world, plan) => {
                 let baselines = watcher.as_ref().map(Watcher::baselines).unwrap_or_default();
                 if let Some(processes) = worlds.get(&world) {
-                    let send_part = |part| send(Event::Part(EncodedSnapshot::from(&part)));
+                    let send_part = |mut part: Snapshot| {
+                        // Samples tell only of their own time, unless all ranks wait in MPI.
+                        if let Some((own, watcher)) = part.standstill.as_mut().zip(watcher.as_ref())
+                            && !own.is_zero()
+                        {
+                            *own = watcher.standstill().max(*own);
+                        }
+                        send(Event::Part(EncodedSnapshot::from(&part)))
+                    };
                     let earlier = series_cache.take(&world, processes, plan.round);
                     let mut series = earlier.unwrap_or_else(|| {
                         SampleSeries::new(processes, &plan, &baselines, &catalog)

@@ -173,6 +173,11 @@ impl Decision {
 }
 
 impl Reading {
+    /// Whether it is the number of the one rank that has it.
+    pub fn is_rank_number(self, ranks: &RankSet) -> bool {
+        ranks.len() == 1 && self.number() == ranks.first().map(|rank| f64::from(rank.0))
+    }
+
     pub fn number(self) -> Option<f64> {
         match self {
             Self::Bool(value) => Some(u8::from(value).into()),

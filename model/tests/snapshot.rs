@@ -104,7 +104,16 @@ prop_compose! {
         let held = RankSet::union_of(hosts.values());
         let cores = held.iter().map(|rank| (rank, format!("core.{hold}"))).collect();
         let exit = finished.then(|| JobExit { ranks: hosts.values().map(|ranks| (LastState::Exited(hold as i32), ranks.clone())).collect(), first: held.clone(), others_resident: Some(hold), ..JobExit::new(ExitStatus::Code(samples as i32)) });
-        Snapshot { size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gaps, cost, ..Snapshot::default() }
+        let standstill = finished.then_some(Duration::from_secs(hold));
+        let line = |line| SourceLine { path: String::new(), line };
+        let variable = |name: &String| Variable { line: line(1), function: None, name: name.clone(), role: VariableRole::Operand };
+        let decision = Decision {
+            branches: (0..samples).map(|at| Branch { line: line(at + hold as u32), function: None, kind: BranchKind::Condition }).collect(),
+            values: hosts.iter().map(|(name, ranks)| ((variable(name), Reading::Unsigned(hold)), ranks.clone())).collect(),
+            trends: hosts.keys().map(|name| (variable(name), [Trend::Steady, Trend::Advancing, Trend::Varying][hold as usize])).collect(),
+        };
+        let decisions = [(Divergence::Loop { calls: vec![CallPath::default(); interval as usize] }, decision)].into();
+        Snapshot { standstill, decisions, size, finished, exit, sampling, hosts, silent_hosts, pids, held, cores, threads, symbols, objects, communicators, messages, states, gaps, cost, ..Snapshot::default() }
     }
 }
 

@@ -99,6 +99,7 @@ impl Code {
     }
 
     /// Adds the innermost loop around all `paths` that need not end by itself, if there is one.
+    /// Says whether any loop holds them all.
     fn add_loop(&self, answer: &mut Answer, space: &AddressSpace, paths: &[Vec<Site>]) -> bool {
         let from_source = Vec::from_iter(paths.iter().map(|it| paths::source_hops(self, it)));
         let from_machine =
@@ -111,6 +112,7 @@ impl Code {
             let all = &graph.activations;
             (0..all.len()).rev().map(|at| (&all[at], &all[at + 1..]))
         });
+        let mut has_loop = false;
         for (activation, callees) in levels {
             let Some(calls) = activation.calls.iter().copied().collect::<Option<Vec<_>>>() else {
                 continue;
@@ -128,9 +130,10 @@ impl Code {
                     answer.add_loop_variables(space, activation, found, callees);
                     return true;
                 }
+                has_loop = true;
             }
         }
-        false
+        has_loop
     }
 }
 

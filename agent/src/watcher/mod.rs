@@ -48,6 +48,8 @@ pub struct Watcher {
 struct SharedState {
     /// Since when all ranks have waited without a move.
     baselines: BTreeMap<Pid, ProgressBaseline>,
+    /// For how long no rank had moved at the latest tick.
+    standstill: Duration,
     /// The connections of ranks that have failed.
     held: Vec<UnixStream>,
     released: bool,
@@ -92,6 +94,10 @@ impl Watcher {
 
     pub fn baselines(&self) -> BTreeMap<Pid, ProgressBaseline> {
         lock(&self.shared).baselines.clone()
+    }
+
+    pub fn standstill(&self) -> Duration {
+        lock(&self.shared).standstill
     }
 
     pub fn ends(&self) -> Vec<RankEnd> {
@@ -156,6 +162,7 @@ impl WatchLoop {
                 (shared.baselines)
                     .extend(ranks.map(|(&pid, rank)| (pid, rank.summary.baseline(pid))));
             }
+            shared.standstill = last_move.elapsed();
             let mut headers = self.watched.values().map(|rank| &rank.summary.header);
             let status = Status {
                 ranks: self.watched.len() as u32,

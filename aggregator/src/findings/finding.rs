@@ -109,6 +109,12 @@ pub struct ShownVariable<'a> {
     pub groups: Vec<(Reading, &'a RankSet)>,
 }
 
+impl ShownVariable<'_> {
+    pub fn is_rank_number(&self) -> bool {
+        self.groups.len() > 2 && (self.groups.iter()).all(|(it, ranks)| it.is_rank_number(ranks))
+    }
+}
+
 impl<'a> Finding<'a> {
     /// A finding with its sites, and no words yet.
     pub fn new(

@@ -27,7 +27,7 @@ pub fn render(report: &Report) -> String {
             }
             page.blank();
         }
-        for origin in &finding.origins {
+        for (index, origin) in finding.origins.iter().enumerate() {
             let (ranks, line) = (english::ranks(&origin.ranks), origin.line);
             let words = format!(
                 "{ranks} {} at {}:{}",
@@ -39,8 +39,13 @@ pub fn render(report: &Report) -> String {
             if let Some(text) = report.snapshot.symbols.excerpts.get(line) {
                 page.spans(&[(FAINT, &format!("{:>8} | ", line.line)), (PLAIN, text)]);
             }
+            if index == 0 {
+                variables::write(&mut page, &finding.values);
+            }
         }
-        variables::write(&mut page, &finding.values);
+        if finding.origins.is_empty() {
+            variables::write(&mut page, &finding.values);
+        }
         if !finding.origins.is_empty() || !finding.values.is_empty() {
             page.blank();
         }

@@ -75,6 +75,9 @@ pub fn rows(variables: &[ShownVariable]) -> Vec<VariableRow> {
 }
 
 fn cells(variable: &ShownVariable) -> Vec<String> {
+    if variable.is_rank_number() {
+        return vec!["each rank's own number".to_owned()];
+    }
     let groups = &variable.groups;
     let is_long = groups.len() > MAX_GROUPS;
     let (shown, rest) = groups.split_at(if is_long {

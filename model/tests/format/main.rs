@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use whyhang_model::file::{decode, encode};
 use whyhang_model::gap::Reason;
-use whyhang_model::{Gap, Rank, Snapshot};
+use whyhang_model::{Gap, History, Rank, Segment, Snapshot};
 
 use self::job::Generated;
 use self::samples::Sampler;
@@ -42,6 +42,16 @@ fn everything() -> (Snapshot, BTreeSet<String>) {
     let gaps = all.gaps.len() as u32;
     (sampler.samples().into_iter()).for_each(|part| all.merge(part));
     all.gaps.retain(|gap, _| gap.reason != Reason::Unknown);
+    let sound = |(mut history, ranks): (History, _)| {
+        history.length = history.checkpoints[0].number;
+        history.segments[0] = Segment {
+            first: 1,
+            length: 2,
+            cycle: vec![0],
+        };
+        (history, ranks)
+    };
+    all.histories = all.histories.into_iter().map(sound).collect();
     all.size = sampler.counter.max(gaps);
     (all, sampler.schema)
 }

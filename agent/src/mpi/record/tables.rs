@@ -344,7 +344,7 @@ impl<M: Memory> TableReader<'_, M> {
         });
         let history = history.collect::<Option<_>>()?;
         // The predefined communicators have the first call of the table, which makes none.
-        let origin = call_name(object.origin).filter(|_| object.origin != 0);
+        let origin = Some(call_name(object.origin)?).filter(|_| object.origin != 0);
         let state = ObjectState {
             uncounted: object.flags & MpiObject::UNCOUNTED != 0,
             forming: object.flags & MpiObject::FORMING != 0,

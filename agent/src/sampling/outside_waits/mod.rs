@@ -63,6 +63,9 @@ impl OutsideWaitReader {
         if is_in_mpi(thread.stack) && !matches!(call, BlockingCall::Lock(_)) {
             return None;
         }
+        if is_held_by_recorder(thread.stack) {
+            return None;
+        }
         let is_valid = |it: &Reading| {
             it.call == (syscall, site) && (self.has_timed_out || it.taken.elapsed() < FRESH)
         };
@@ -130,4 +133,12 @@ fn is_in_mpi(stack: &Stack) -> bool {
     let places = stack.frames.iter().flat_map(|frame| &frame.place);
     let mut modules = places.map(|place| &place.binary.module);
     modules.any(|module| module.role == ModuleRole::Mpi && !module.is_recorder())
+}
+
+/// A rank that has failed waits on our own socket.
+fn is_held_by_recorder(stack: &Stack) -> bool {
+    let places = stack.frames.iter().flat_map(|frame| &frame.place);
+    let mut modules = places.map(|place| &place.binary.module);
+    let caller = modules.find(|it| it.is_recorder() || it.role != ModuleRole::Runtime);
+    caller.is_some_and(|module| module.is_recorder())
 }

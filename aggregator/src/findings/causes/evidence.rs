@@ -56,7 +56,7 @@ fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Fi
     finding.evidence.extend(unseen_root(context, cause.kind));
     finding
         .evidence
-        .extend(call_within_finalize(cause, &finding));
+        .extend(call_within_finalize(snapshot, cause, &finding));
 
     // A request was posted elsewhere than it is waited for.
     let mut posted = Sites::new();
@@ -117,9 +117,16 @@ fn library_calls(finding: &Finding) -> Option<String> {
 }
 
 /// The summary then names a call that the stacks do not show.
-fn call_within_finalize(cause: &Cause, finding: &Finding) -> Option<String> {
+fn call_within_finalize(snapshot: &Snapshot, cause: &Cause, finding: &Finding) -> Option<String> {
     let ranks = finding.culprit_sites[0]
         .ranks_where(|position| position.call().is_some_and(calls::is_finalize));
+    // A rank may have got past a rooted call, and come to MPI_Finalize itself.
+    let states = snapshot
+        .states
+        .iter()
+        .filter(|(state, _)| state.record.is_some());
+    let ahead = states.filter(|(state, _)| state.calls().all(|it| calls::is_finalize(&it.call)));
+    let ranks = &ranks - &RankSet::union_of(ahead.map(|(_, ranks)| ranks));
     let is_unnamed = finding.kind == FindingKind::CollectiveMismatch && !cause.names_finalize;
     (is_unnamed && !ranks.is_empty()).then(|| {
         english::sentence(&format!(

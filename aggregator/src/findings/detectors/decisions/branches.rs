@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_analysis::wording::english::agree;
+use whyhang_analysis::wording::english::{self, agree};
 use whyhang_model::{
     Branch, BranchKind, Decision, Divergence, RankSet, Reading, Variable, VariableRole,
 };
 
+use crate::findings::causes::Cause;
 use crate::findings::context::Context;
-use crate::findings::{Finding, Mention};
+use crate::findings::{Finding, FindingKind, Mention};
 
 /// What the present values say of a branch. They may have changed since, so they prove nothing.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -55,10 +56,15 @@ fn differences<'a>(
     decision: &'a Decision,
     culprits: &RankSet,
 ) -> BTreeMap<&'a Variable, Option<bool>> {
+    let states = (decision.values.iter()).filter(|((variable, reading), ranks)| {
+        variable.role == VariableRole::Condition || !reading.is_rank_number(ranks)
+    });
+    let states = BTreeSet::from_iter(states.map(|((variable, _), _)| variable));
     let mut sides = BTreeMap::<_, [BTreeSet<Reading>; 2]>::new();
     for ((variable, reading), ranks) in &decision.values {
         let [odd, usual] = sides.entry(variable).or_default();
-        if reading.is_known() {
+        // A rank's own number differs whichever branch was taken.
+        if reading.is_known() && states.contains(variable) {
             odd.extend((!ranks.is_disjoint(culprits)).then_some(reading));
             usual.extend((!ranks.is_subset(culprits)).then_some(reading));
         }
@@ -87,7 +93,7 @@ pub fn mention<'a>(context: &Context<'a, '_>, ranked: &[&'a Branch], finding: &m
     } else {
         ranks
     };
-    let has_both_sides = finding.waiting.is_empty() && finding.culprit_sites[0].0.len() > 1;
+    let has_both_sides = finding.waiting.is_empty() && finding.culprits.len() > 1;
     let (verb, other_verb) = match (first.kind, others.is_empty()) {
         _ if is_loop => (
             agree(
@@ -112,6 +118,16 @@ pub fn mention<'a>(context: &Context<'a, '_>, ranked: &[&'a Branch], finding: &m
         verb,
     };
     finding.origins.insert(0, at(first, verb));
+    if finding.kind == FindingKind::CollectiveMismatch {
+        finding.next_step = format!(
+            "Make {} go the same way {}at {}:{}, by testing a value that all ranks share. {}",
+            english::ranks(ranks),
+            if has_both_sides { "" } else { "as the others " },
+            first.line.file_name(),
+            first.line.line,
+            Cause::SAME_ORDER
+        );
+    }
     (finding.mentions).extend(others.iter().map(|branch| at(branch, other_verb)));
 }
 

@@ -23,7 +23,9 @@ pub fn to_show<'a>(
     let mut shown = Vec::from_iter(all.filter(|it| match it.variable.role {
         VariableRole::Condition => false,
         VariableRole::Operand => branch.is_some_and(|branch| branch.line == it.variable.line),
-        VariableRole::LoopCounter | VariableRole::InLoop => known_values(it) > 1,
+        VariableRole::LoopCounter | VariableRole::InLoop => {
+            known_values(it) > 1 && !it.is_rank_number()
+        }
     }));
     // One in which few ranks stand out says more than one that differs everywhere.
     shown.sort_by_key(|it| match it.variable.role {

@@ -297,7 +297,9 @@ impl<'a, 'c> Words<'a, 'c> {
     pub fn evidence(&self) -> Vec<String> {
         let (difference, odd, usual) = (self.difference, &self.odd, &self.usual);
         let (conflict, mut all) = (difference.conflict, Vec::new());
-        if !matches!(difference.change, Change::Forgotten { .. }) {
+        let calls = difference.odd_call().zip(difference.usual_call());
+        let is_one_place = calls.is_some_and(|(one, other)| one.path == other.path);
+        if !matches!(difference.change, Change::Forgotten { .. }) && !is_one_place {
             let at = number(difference.number);
             all.push(format!("In call {at}, {}.", self.both_places()));
         }
