@@ -11,6 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::join::join;
 use crate::{CallPath, CodeAddress, RankSet, SourceLine};
 
+/// How many variables a snapshot may hold: of one branch, of one path, and of one loop's body.
+pub const MAX_OPERANDS: usize = 6;
+pub const MAX_LOOP_COUNTERS: usize = 8;
+pub const MAX_IN_LOOP: usize = 12;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Divergence {
     /// Some ranks came to the end of `odd` where the others came to the end of `usual`.

@@ -38,7 +38,8 @@ pub use code::{
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use debug::value::{Number, Value};
 pub use decision::{
-    Branch, BranchKind, Decision, Divergence, Reading, Trend, Variable, VariableRole,
+    Branch, BranchKind, Decision, Divergence, MAX_IN_LOOP, MAX_LOOP_COUNTERS, MAX_OPERANDS,
+    Reading, Trend, Variable, VariableRole,
 };
 pub use earlier_failure::{EarlierFailure, EarlierFailureKind, ExceptionStage};
 pub use exit::{

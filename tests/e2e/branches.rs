@@ -67,3 +67,32 @@ fn a_late_attach_and_cores_show_the_loop_and_its_residuals() {
     drop(job);
     assert_residuals(&cores::report(&sandbox, "cores"));
 }
+
+#[test]
+fn a_method_a_loop_within_epochs_and_a_signal_handler_are_named() {
+    let (sandbox, mpi, source) = (Sandbox::new(), Mpi::OpenMpi4, "tests/programs/parting.cpp");
+    sandbox.build(mpi, source, "");
+    let finding = |mode: &str, mark| {
+        let (_, mut report) =
+            sandbox.run_watched("--grace 0", &mpi.job(3, &format!("./app {mode}")));
+        let first = report.findings.remove(0);
+        assert_eq!(first.culprits, "1", "{first:#?}");
+        assert!(
+            first.points_to("parting.cpp", line_of(source, mark)),
+            "{first:#?}"
+        );
+        first
+    };
+    let method = finding("method", "skips on its own");
+    assert_eq!(
+        [0, 1].map(|rank| method.value("cells", rank)),
+        [Some("10"), Some("0")]
+    );
+    let epochs = finding("epochs", "has fewer batches");
+    assert!(epochs.summary.contains("made 9 calls"), "{epochs:#?}");
+    assert!(
+        finding("handler", "is interrupted")
+            .next_step
+            .contains("signal handler")
+    );
+}

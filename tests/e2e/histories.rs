@@ -206,3 +206,14 @@ fn a_path_leads_through_hdf5_and_the_site_is_the_users_line() {
         line_of(source, "the others wait")
     );
 }
+
+#[test]
+fn dummy_return_addresses_and_data_far_from_its_buffer_do_no_harm() {
+    for mpi in Mpi::DEBIAN {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "tests/programs/unusual_stacks.cpp", "");
+        let job = mpi.job(2, "./app");
+        let script = format!("ulimit -s $(ulimit -Hs); whyhang run --timeout 60 -- {job}");
+        assert_eq!(sandbox.must(&script), "got 7\n", "{mpi:?}");
+    }
+}

@@ -56,6 +56,7 @@ fn loops_of_reductions_and_of_messages_are_found_by_the_calls_that_have_stopped(
     for (mpi, mode, mark) in [
         (Mpi::OpenMpi4, "poisoned", "the solver's exit"),
         (Mpi::Mpich, "ring", "the ring's exit"),
+        (Mpi::OpenMpi4, "drain", "the drain's exit"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, C, "");
@@ -84,7 +85,19 @@ fn a_step_in_python_that_is_retried_for_ever_is_told_from_one_retried_once() {
 fn healthy_loops_whose_calls_look_the_same_are_not_reported() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::OpenMpi4, C, "");
-    for mode in ["warm_up", "early_output", "ramp"] {
+    for mode in ["warm_up", "early_output", "ramp", "timed_stages"] {
         assert_silent(&sandbox, &Mpi::OpenMpi4.job(2, &format!("./app {mode}")));
     }
+}
+
+#[test]
+fn a_main_loop_whose_time_stands_still_is_found() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, C, "");
+    let job = Mpi::OpenMpi4.job(3, "./app frozen_time");
+    let finding = assert_reported(&sandbox, &job, (C, "the time's limit"));
+    assert!(
+        finding.summary.contains("`now` no longer advances"),
+        "{finding:#?}"
+    );
 }

@@ -85,6 +85,35 @@ KEEP static void ramp(void) {
     }
 }
 
+// Short stages, and then one that runs for a set time.
+KEEP static void timed_stages(int stages) {
+    for (int stage = 1; stage <= stages; stage++) {
+        double end = MPI_Wtime() + (stage < stages ? 1e-4 : MANY), late = 0;
+        while (late == 0) late = sum(MPI_Wtime() > end);
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+}
+
+// The loop around it counts to a constant, and makes its own call directly.
+KEEP static void drain(int step) {
+    int left = 2, total;
+    do {
+        left -= left > (step == 6 && rank == 1);
+        MPI_Allreduce(&left, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    } while (total > 0);  // the drain's exit
+}
+
+static double now, own_step;
+
+KEEP static void frozen_time(void) {
+    while (now < 1000) {  // the time's limit
+        double step;
+        own_step = rank == 1 && now > 1 ? 0 : 0.01 + now / 100;
+        MPI_Allreduce(&own_step, &step, 1, MPI_DOUBLE, MPI_MIN, MPI_COMM_WORLD);
+        now += step;
+    }
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -96,5 +125,12 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "warm_up")) warm_up(argc + 3);
     if (!strcmp(mode, "early_output")) early_output(steps);
     if (!strcmp(mode, "ramp")) ramp();
+    if (!strcmp(mode, "timed_stages")) timed_stages(argc + 3);
+    if (!strcmp(mode, "frozen_time")) frozen_time();
+    if (!strcmp(mode, "drain"))
+        for (int step = 0; step < 100; step++) {
+            MPI_Barrier(MPI_COMM_WORLD);
+            drain(step);
+        }
     MPI_Finalize();
 }

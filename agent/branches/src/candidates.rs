@@ -60,6 +60,11 @@ pub fn between(code: &Code, space: &AddressSpace, paths: &[Vec<Site>]) -> Vec<Ca
         }
     }
     all.retain(|it| !it.has_constant_bounds(space));
+    // The last common call is that of one communicator. Since then, ranks may have passed the
+    // other calls, on another.
+    if all.is_empty() && paths.len() > LAST_COMMON {
+        return between(code, space, &paths[..LAST_COMMON]);
+    }
     all.sort_by_cached_key(|it| it.order(space));
     all
 }

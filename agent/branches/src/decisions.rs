@@ -4,24 +4,20 @@ use std::collections::BTreeSet;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::{
-    Branch, BranchKind, CallPath, Divergence, Reading, SourceLine, Variable, VariableRole,
+    Branch, BranchKind, CallPath, Divergence, MAX_IN_LOOP, MAX_LOOP_COUNTERS, MAX_OPERANDS,
+    Reading, SourceLine, Variable, VariableRole,
 };
 
 use crate::candidates::{self, Candidate};
 use crate::code::Code;
 use crate::graph::search::{self, Loop};
-use crate::graph::{FlowGraph, Node, NodeKind, Operand, Test};
+use crate::graph::{FlowGraph, Node, NodeKind, Operand, Test, names};
 use crate::paths::{self, Site};
 use crate::supergraph::{Activation, Supergraph};
 use crate::values::{Probe, Scope, ThreadView};
 
 const MAX_BRANCHES: usize = 4;
-/// Of one branch.
-const MAX_OPERANDS: usize = 6;
-/// Of one path, and of one loop.
-const MAX_COUNTERS: usize = 8;
 const MAX_COUNTERS_OF_LOOP: usize = 3;
-const MAX_IN_LOOP: usize = 12;
 /// The statements of a loop that are searched for its variables, and the exits that are looked at.
 const MAX_LOOP_NODES: usize = 256;
 const MAX_LOOP_CALLS: usize = 32;
@@ -94,7 +90,7 @@ impl Code {
                 }
             }
         }
-        probes.truncate(MAX_COUNTERS);
+        probes.truncate(MAX_LOOP_COUNTERS);
         probes
     }
 
@@ -125,7 +121,8 @@ impl Code {
                 let exit = |node| Candidate::at(self, activation, node, BranchKind::LoopExit);
                 let exits = exits_of(&activation.graph, found).into_iter();
                 let exits = Vec::from_iter(exits.filter_map(exit));
-                if !matches!(&exits[..], [only] if only.has_constant_bounds(space)) {
+                let is_counted = matches!(&exits[..], [only] if only.has_constant_bounds(space));
+                if !is_counted && !reads_clock(&activation.graph, found) {
                     answer.add_branches(space, exits);
                     answer.add_loop_variables(space, activation, found, callees);
                     return true;
@@ -135,6 +132,17 @@ impl Code {
         }
         has_loop
     }
+}
+
+/// Such a loop may run for a set time.
+fn reads_clock(graph: &FlowGraph, found: &Loop) -> bool {
+    let members = graph
+        .nodes
+        .iter()
+        .zip(&found.holds)
+        .filter(|(_, holds)| **holds);
+    let mut calls = members.filter_map(|(node, _)| node.call());
+    calls.any(|call| names::reads_clock(&call.name))
 }
 
 /// The nodes that leave a loop, other than to end the program by force.

@@ -67,8 +67,11 @@ impl Scope<'_> {
         match self.meaning(&operand.text) {
             Meaning::Constant | Meaning::FixedVariable => true,
             Meaning::Variable => false,
-            // A macro, by its looks.
-            Meaning::Unknown => !(operand.text).contains(|c: char| c.is_lowercase() || c == '('),
+            // A macro, by its looks. Fortran's names have any case.
+            Meaning::Unknown => {
+                !(self.line.path.rsplit('.').next()).is_some_and(|it| it.starts_with(['f', 'F']))
+                    && !(operand.text).contains(|c: char| c.is_lowercase() || c == '(')
+            }
         }
     }
 

@@ -52,7 +52,10 @@ impl Occurrence {
 
     /// Blocks have no lines, so this takes the last local of that name that is declared before.
     fn local(&self, state: &RankState, name: &str) -> Option<Die> {
-        let (mut blocks, mut found) = (vec![state.scope.as_ref()?.function.original()], Vec::new());
+        // A method's declaration in its class has no locals.
+        let origins = state.scope.as_ref()?.function.origins();
+        let definition = origins.filter(|die| !die.is_declaration()).last()?;
+        let (mut blocks, mut found) = (vec![definition], Vec::new());
         for index in 0..MAX_BLOCKS {
             let Some(&block) = blocks.get(index) else {
                 break;

@@ -190,8 +190,9 @@ impl<'a, M: Memory> Evaluator<'a, M> {
                 self.reader.objects.lookup(object, key).map(Value::Object)
             }
             (Value::Object(object), _) => {
-                let element = || self.reader.element(object, number()?).map(Value::Read);
-                (self.reader.item(object, number()?).map(Value::Object)).or_else(element)
+                let index = number()?;
+                let element = || self.reader.element(object, index).map(Value::Read);
+                (self.reader.item(object, index).map(Value::Object)).or_else(element)
             }
             (Value::Shape(array), _) => {
                 let shape = self.reader.shape(array)?;

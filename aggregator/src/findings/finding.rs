@@ -106,6 +106,8 @@ pub struct Mention<'a> {
 /// A variable with its value in each group of ranks, the culprits' first.
 pub struct ShownVariable<'a> {
     pub variable: &'a Variable,
+    /// It changed between readings, so the ranks' values are of different moments.
+    pub is_changing: bool,
     pub groups: Vec<(Reading, &'a RankSet)>,
 }
 

@@ -151,10 +151,7 @@ impl JsonCall {
 impl JsonHistories {
     /// `on MPI_COMM_WORLD`
     pub fn title(&self) -> String {
-        match self.is_pickling {
-            true => format!("on {}, from its first pickling reduction", self.object),
-            false => format!("on {}", self.object),
-        }
+        whyhang_analysis::histories::naming::on_object(&self.object, self.is_pickling)
     }
 
     pub fn note(&self) -> Option<String> {

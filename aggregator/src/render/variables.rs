@@ -68,7 +68,8 @@ pub fn rows(variables: &[ShownVariable]) -> Vec<VariableRow> {
                 continue;
             }
         }
-        let cells = cells(it);
+        let mut cells = cells(it);
+        cells.extend(it.is_changing.then(|| "(changing)".to_owned()));
         rows.push(VariableRow { name, cells });
     }
     rows
@@ -127,14 +128,7 @@ fn cells(variable: &ShownVariable) -> Vec<String> {
 
 /// None unless it is finite.
 pub fn number(reading: Reading) -> Option<f64> {
-    let number = match reading {
-        Reading::Signed(value) => value as f64,
-        Reading::Unsigned(value) | Reading::Length(value) => value as f64,
-        Reading::Single(bits) => f32::from_bits(bits).into(),
-        Reading::Double(bits) => f64::from_bits(bits),
-        _ => return None,
-    };
-    number.is_finite().then_some(number)
+    (reading.number()).filter(|it| it.is_finite() && !matches!(reading, Reading::Bool(_)))
 }
 
 /// With all the digits that the value has.

@@ -75,7 +75,10 @@ pub fn report(options: &ReportArgs) -> Result<ExitCode> {
                 decisions::add_answer(&mut snapshot, answer);
             }
             if !with_values {
-                (snapshot.decisions.values_mut()).for_each(|decision| decision.values.clear());
+                for decision in snapshot.decisions.values_mut() {
+                    decision.values.clear();
+                    decision.trends.clear();
+                }
             }
             output.deliver(&snapshot)?
         }

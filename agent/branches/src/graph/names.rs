@@ -39,6 +39,12 @@ pub fn ends_program(name: &str) -> bool {
         || STARTS.split(' ').any(|start| name.starts_with(start))
 }
 
+pub fn reads_clock(name: &str) -> bool {
+    const NAMES: &str = "clock clock_gettime cpu_time date_and_time gettimeofday mpi_wtime now \
+        omp_get_wtime system_clock time";
+    NAMES.split(' ').any(|own| own == name)
+}
+
 pub fn throws(name: &str) -> bool {
     matches!(name, "cxa_throw" | "cxa_rethrow" | "unwind_resume")
 }

@@ -152,7 +152,8 @@ impl Builder {
         self.add(NodeKind::Statement(Statement {
             operands: expressions::operands(tokens, self.language),
             has_calls,
-            may_be_macro: tokens.first().is_some_and(is_capitalised)
+            may_be_macro: self.language == Language::C
+                && tokens.first().is_some_and(is_capitalised)
                 && tokens.get(1).is_none_or(|second| second.is("(")),
         }));
         if let Some(variable) = expressions::incremented(tokens) {

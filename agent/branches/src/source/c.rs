@@ -42,12 +42,13 @@ fn lambda_body(file: &[Token], line: u32) -> Option<&[Token]> {
 }
 
 fn function_body(mut tokens: &[Token], line: u32) -> Option<&[Token]> {
+    let mut levels = 0..MAX_NESTING;
     loop {
         let (header, rest) = tokens.split_at(position(tokens, |token| token.is_in("; {"))?);
         let has = |list| header.iter().any(|token| token.is_in(list));
         let holds_functions = has("namespace") || (has("class struct union extern") && !has("("));
         tokens = match braces_around(rest, line) {
-            Some(inside) if holds_functions => inside,
+            Some(inside) if holds_functions => levels.next().map(|_| inside)?,
             Some(inside) => return Some(inside),
             None if rest[0].is(";") => &rest[1..],
             None => bracketed(rest)?.1,

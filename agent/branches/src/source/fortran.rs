@@ -18,7 +18,9 @@ pub fn statements(text: &str, is_fixed_form: bool) -> Vec<Vec<Token>> {
         if is_fixed_form && code.starts_with(['c', 'C', '*']) {
             continue;
         }
-        let marked = code.strip_prefix("     ").filter(|_| is_fixed_form);
+        let is_digit = |rest: &&str| rest.starts_with(|c| matches!(c, '1'..='9'));
+        let after_tab = code.strip_prefix('\t').filter(is_digit);
+        let marked = (code.strip_prefix("     ").or(after_tab)).filter(|_| is_fixed_form);
         if let Some(rest) = marked.and_then(|it| it.strip_prefix(|c| !" 0\t".contains(c))) {
             (code, goes_on) = (rest, true);
         }

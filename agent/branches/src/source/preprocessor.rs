@@ -3,6 +3,9 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
+const MAX_NESTING: usize = 64;
+const MAX_CONDITION_CHARS: usize = 128;
+
 /// The lines between two directives of one `#if`.
 struct Arm {
     /// The text of the `#if`, and how many arms come before this one.
@@ -18,8 +21,8 @@ pub fn compiled(text: &str, lines_with_code: &BTreeSet<u32>) -> String {
     for (index, line) in lines.iter_mut().enumerate() {
         let directive = line.trim().strip_prefix('#').map(str::trim_start);
         match directive.filter(|_| !goes_on) {
-            Some(text) if text.starts_with("if") => open.push(Arm {
-                condition: (text.to_owned(), 0),
+            Some(text) if text.starts_with("if") && open.len() < MAX_NESTING => open.push(Arm {
+                condition: (text.chars().take(MAX_CONDITION_CHARS).collect(), 0),
                 lines: index..index,
             }),
             Some(text) if text.starts_with("el") || text.starts_with("endif") => {

@@ -97,14 +97,15 @@ impl<'a> Graph<'a> {
             };
             let order = (
                 role::of_script(test.function.path) != ModuleRole::Program,
-                test.subject(),
-                own_loop.is_some_and(|it| it.statement.is_some_and(|it| it.line() == test.line)),
+                // A later test may still bring the ranks together.
                 [odd, usual]
                     .map(|it| distances.reaches(it))
                     .contains(&[true; 2]),
+                test.subject(),
+                own_loop.is_some_and(|it| it.statement.is_some_and(|it| it.line() == test.line)),
                 distances.0[0][odd].max(distances.0[1][usual]),
             );
-            (order.1 != Subject::Constant).then_some((order, Choice { node, test, kind }))
+            (order.2 != Subject::Constant).then_some((order, Choice { node, test, kind }))
         });
         let mut choices = Vec::from_iter(choices);
         choices.sort_by(|a, b| a.0.cmp(&b.0));

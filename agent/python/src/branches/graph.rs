@@ -212,6 +212,8 @@ impl<'a> Graph<'a> {
     }
 
     fn attempt(&mut self, all: &'a [Statement], next: usize, at: Context<'a>) -> Option<usize> {
+        // This bounds the copies of nested `finally` blocks, which may add no node themselves.
+        self.add(Vec::new())?;
         let clauses = |keyword| all.iter().filter(move |it| it.keyword() == keyword);
         let body_of = |keyword| clauses(keyword).next().map_or(&[][..], |it| &it.body);
         // Each way out has its own copy of the `finally` block, as it has in bytecode.

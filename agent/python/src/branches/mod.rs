@@ -98,6 +98,9 @@ impl PythonBranches {
             }
             Divergence::Loop { calls } => {
                 let repeated = graph.loop_of(calls)?;
+                if repeated.statement.is_some_and(reads_clock) {
+                    return Some(found);
+                }
                 found.add_branches(&graph.exits(repeated), &graph);
                 found.add_body(repeated);
                 found.add_counters(repeated.nodes.start, &graph);
@@ -226,6 +229,14 @@ impl PythonBranches {
             }
         }
     }
+}
+
+/// Such a loop may run for a set time.
+fn reads_clock(statement: &Statement) -> bool {
+    const CLOCKS: [&str; 5] = ["Wtime", "monotonic", "now", "perf_counter", "time"];
+    let all = statement.walk(&|it| !it.is_definition());
+    let mut pairs = all.iter().flat_map(|it| it.tokens.windows(2));
+    pairs.any(|pair| CLOCKS.contains(&pair[0].text) && pair[1].text == "(")
 }
 
 /// The `n` of `n += 1`, `t -= dt` or `n = n + 1`.

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::scripts::{self, ScriptLine};
-use whyhang_model::{Divergence, Pid, Reading, Symbols, Variable, VariableRole};
+use whyhang_model::{
+    Divergence, MAX_IN_LOOP, MAX_LOOP_COUNTERS, MAX_OPERANDS, Pid, Reading, Symbols, Variable,
+    VariableRole,
+};
 use whyhang_target::memory::{Backed, Copies};
 
 use super::PythonReader;
@@ -52,7 +55,21 @@ impl PythonReader {
             };
             Some((wanted.variable.clone(), reading))
         });
-        values.collect()
+        // Counted after reading, so that modules and communicators do not use up the places.
+        let mut counts = BTreeMap::<_, usize>::new();
+        let has_room = |(it, _): &(Variable, Reading)| {
+            let (most, line) = match it.role {
+                VariableRole::Condition | VariableRole::Operand => {
+                    (MAX_OPERANDS, Some(it.line.clone()))
+                }
+                VariableRole::LoopCounter => (2 * MAX_LOOP_COUNTERS, None),
+                VariableRole::InLoop => (MAX_IN_LOOP, None),
+            };
+            let count = counts.entry((it.role, line)).or_default();
+            *count += 1;
+            *count <= most
+        };
+        values.filter(has_room).collect()
     }
 
     /// By the variables' indexes.

@@ -78,7 +78,9 @@ impl MpiCall<'_> {
             _ if index == CallId::Bcast as usize => 0,
             _ => return,
         };
+        // The data of a derived type need not lie at the buffer's address.
         if code == 0
+            && is_predefined(self.handle(buffer + 2))
             && let Some(result) = self.digest_of(self.arguments.pointer(buffer))
             && core::mem::replace(&mut place.result, result) != result
         {
@@ -116,6 +118,17 @@ impl MpiCall<'_> {
         let operation = self.thread.slot().operations[0];
         with_state(|state| Some(state.object_of(&operation)?.full_history.original != 0))
             == Some(true)
+    }
+}
+
+/// MPICH marks such a datatype in its handle. Open MPI's are variables, which the loader may have
+/// copied into the program.
+#[inline(always)]
+fn is_predefined(datatype: u64) -> bool {
+    let (addresses, address) = (record::addresses(), datatype as usize);
+    match record::settings().is_some_and(|settings| settings.abi.has_pointer_handles()) {
+        true => addresses.mpi_library.contains(&address) || addresses.program.contains(&address),
+        false => datatype >> 30 == 1,
     }
 }
 

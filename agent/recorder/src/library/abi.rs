@@ -267,6 +267,16 @@ impl MpiAbi {
         (self.function(what).call([first, second]) == 0).then_some(answer)
     }
 
+    #[inline(always)]
+    pub fn has_pointer_handles(&self) -> bool {
+        self.handle_bytes == size_of::<usize>()
+    }
+
+    /// An address inside the library.
+    pub fn library_address(&self) -> usize {
+        self.function(Query::FreeGroup).address()
+    }
+
     /// A datatype that is plainly wrong is left for the call itself to complain of.
     #[inline(always)]
     pub fn bytes(&self, count: i64, datatype: usize) -> u64 {

@@ -14,6 +14,7 @@ static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
 static ADDRESSES: Shared<Addresses> = Shared(UnsafeCell::new(Addresses {
     program: 0..0,
     c_library: 0..0,
+    mpi_library: 0..0,
     reductions: Reductions::UNKNOWN,
 }));
 
@@ -27,6 +28,7 @@ pub struct Settings {
 pub struct Addresses {
     pub program: Range<usize>,
     pub c_library: Range<usize>,
+    pub mpi_library: Range<usize>,
     pub reductions: Reductions,
 }
 
@@ -47,6 +49,7 @@ pub fn begin(settings: Settings, rank: i32, size: i32) {
     let addresses = Addresses {
         program: sys::span_of(|module, _| module.is_program()),
         c_library: sys::span_of(|module, _| module.is(&["libc.so", "libc-2"])),
+        mpi_library: sys::span_of(|_, loaded| loaded.contains(settings.abi.library_address())),
         reductions: Reductions::of(&settings.abi),
     };
     // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.

@@ -15,4 +15,4 @@ pub use modules::{
 };
 pub use process::*;
 pub use symbols::{global_symbol, next_symbol};
-pub use unwind::{Callers, own_stack};
+pub use unwind::{Callers, backtrace, own_stack};

@@ -5,11 +5,13 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
 use super::modules::find_module;
-use crate::arch::thread_descriptor;
+use crate::arch::{OUTERMOST_EVERYWHERE, thread_descriptor};
 
 const KEEP_UNWINDING: c_int = 0;
 const END_OF_STACK: c_int = 5;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+/// An unlimited stack is said to reach down to the next mapping, into which the heap then grows.
+const MAX_STACK_BYTES: usize = 256 << 30;
 const WORD: usize = size_of::<usize>();
 
 // GCC's unwinder, as a hidden copy. Loading `libgcc_s` would take the place of a newer one that the
@@ -32,14 +34,24 @@ core::arch::global_asm!(".hidden _dl_find_object");
 #[cfg_attr(standalone, unsafe(export_name = "_dl_find_object"))]
 #[cfg_attr(not(standalone), allow(dead_code))]
 extern "C" fn find_object(address: usize, found: &mut [usize; 5]) -> c_int {
-    let module = find_module(|_, loaded| {
+    // Without a table, the unwinder would read the code at the address. That is fatal if it is a
+    // coroutine's dummy return address, or a damaged one.
+    *found = [
+        0,
+        0,
+        usize::MAX,
+        0,
+        &raw const OUTERMOST_EVERYWHERE as usize,
+    ];
+    find_module(|_, loaded| {
         loaded.contains(address) && {
-            let (span, tables) = (loaded.span(), loaded.range_of(PT_GNU_EH_FRAME));
-            *found = [0, span.start, span.end, 0, tables.map_or(0, |it| it.start)];
+            if let Some(tables) = loaded.range_of(PT_GNU_EH_FRAME) {
+                *found = [0, loaded.span().start, loaded.span().end, 0, tables.start];
+            }
             true
         }
     });
-    module.map_or(-1, |_| 0)
+    0
 }
 
 /// Room for a `pthread_attr_t`.
@@ -63,7 +75,21 @@ pub fn own_stack() -> Option<Range<usize>> {
             pthread_attr_destroy(&mut attributes);
         }
     }
-    (size > 0).then(|| low..low.saturating_add(size))
+    let high = low.saturating_add(size);
+    (size > 0).then(|| high - size.min(MAX_STACK_BYTES)..high)
+}
+
+/// Gives `visit` each return address of the calling thread, innermost first, until it says no.
+pub fn backtrace<F: FnMut(u64) -> bool>(mut visit: F) {
+    extern "C" fn step<F: FnMut(u64) -> bool>(context: *mut c_void, visit: *mut c_void) -> c_int {
+        // SAFETY: this is the closure that is passed below, and the context is the unwinder's own.
+        match unsafe { (*visit.cast::<F>())(_Unwind_GetIP(context) as u64) } {
+            true => KEEP_UNWINDING,
+            false => END_OF_STACK,
+        }
+    }
+    // SAFETY: the closure outlives the call.
+    unsafe { _Unwind_Backtrace(step::<F>, (&raw mut visit).cast()) };
 }
 
 /// The thread's own stack, from the return address of a call that is under way to its outer end.

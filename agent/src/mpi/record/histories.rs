@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{
-    Checkpoint, CommunicatorId, History, HistoryCall, MAX_RANKS, MPI4PY_METHOD, MpiCall, Rank,
-    Segment, Snapshot,
+    Checkpoint, CodeAddress, CommunicatorId, History, HistoryCall, MAX_RANKS, MPI4PY_METHOD,
+    MpiCall, Rank, Segment, Snapshot,
 };
 use whyhang_recorder_abi::history::{CHECKPOINT_WORDS, MAX_SEGMENT_WORDS, latest_first};
 use whyhang_recorder_abi::layout::{
@@ -125,7 +125,7 @@ struct HistoryReader<'a, M, P> {
     paths: u64,
     wanted: &'a mut SymbolRequests,
     /// By the address of each frame in mpi4py, what its method stands for.
-    methods: HashMap<u64, Option<MpiCall>>,
+    methods: HashMap<CodeAddress, Option<MpiCall>>,
 }
 
 impl<M: Memory, P: Memory> HistoryReader<'_, M, P> {
@@ -239,7 +239,7 @@ impl<M: Memory, P: Memory> HistoryReader<'_, M, P> {
                 MpiCall::from_symbol(&format!("MPI_{method}")).filter(|_| is_reduction)
             };
             self.methods
-                .entry(place.offset)
+                .entry(place.address())
                 .or_insert_with(name)
                 .clone()
         })

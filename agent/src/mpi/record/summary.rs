@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_debuginfo::symbols::SymbolRequests;
-use whyhang_model::{CodeAddress, Pid, ProgressBaseline, Standstill};
+use whyhang_model::{Pid, ProgressBaseline, Standstill};
 use whyhang_recorder_abi::calls::{CALLS, CallKind, WaitMode};
 use whyhang_recorder_abi::layout;
 use whyhang_recorder_abi::layout::{CallSlot, MAX_THREADS, RawArray, RecordHeader};
 use whyhang_target::memory::Memory;
 
-use super::plain::{plain, read_table};
+use super::plain::{plain, read_one, read_table};
 use crate::clock::processor_time;
 
 /// The header, and a slot for each thread that has called MPI.
@@ -32,8 +31,7 @@ impl RecordSummary {
     /// None before `MPI_Init`, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
         // Most ranks have one slot, so one read does for them.
-        let Start { header, first } =
-            read_table(memory, RawArray { address, length: 1 }, 1)?.pop()?;
+        let Start { header, first } = read_one(memory, address)?;
         let slots = RawArray {
             address: address.checked_add(size_of::<RecordHeader>() as u64)?,
             length: (header.magic == layout::MAGIC).then_some(header.threads)?,
@@ -44,15 +42,6 @@ impl RecordSummary {
             _ => read_table(memory, slots, MAX_THREADS)?,
         };
         Some(Self { header, slots })
-    }
-
-    /// The user's code for the site of an operation in a slot.
-    pub fn resolve_site(
-        site: u64,
-        space: &AddressSpace,
-        wanted: &mut SymbolRequests,
-    ) -> Option<CodeAddress> {
-        super::sites::resolve(site, space, wanted)
     }
 
     /// None without the recorder, too.

@@ -130,13 +130,7 @@ impl DecisionReader {
     }
 
     /// Adds `decisions`, and the excerpts of their lines.
-    pub fn add_to(
-        &self,
-        request: &DecisionRequest,
-        _space: &AddressSpace,
-        part: &mut Snapshot,
-        rank: Rank,
-    ) {
+    pub fn add_to(&self, request: &DecisionRequest, part: &mut Snapshot, rank: Rank) {
         let Some(answers) = &self.answers else {
             return;
         };

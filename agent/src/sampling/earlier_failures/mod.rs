@@ -14,11 +14,11 @@ use whyhang_debuginfo::demangle::without_clone_suffix;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{CodeAddress, EarlierFailure, Pid, Rank, Snapshot};
-use whyhang_recorder_abi::layout::{RawArray, RuntimeNotes};
+use whyhang_recorder_abi::layout::RuntimeNotes;
 
 use self::exceptions::ExceptionReader;
 use super::thread::UnwoundThread;
-use crate::mpi::record::plain::{plain, read_table};
+use crate::mpi::record::plain::{plain, read_one};
 
 /// The user's line lies within so many frames of where a failure began.
 const MAX_PATH: usize = 32;
@@ -82,7 +82,7 @@ fn symbol_of(frame: &Frame) -> &[u8] {
 fn runtime_notes(space: &AddressSpace) -> Option<RuntimeNotes> {
     space.maps.code().find(|(_, file)| is_recorder_file(file))?;
     let address = (space.scope(is_recorder_file)).symbol("WHYHANG_RUNTIME_NOTES")?;
-    read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()
+    read_one(&space.memory, address)
 }
 
 /// A C string as one line. None if that is empty.

@@ -12,7 +12,6 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::libc;
-use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind::Stack;
 use whyhang_model::{CodeAddress, ModuleRole, OutsideWait, Pid, Rank, Snapshot, Trust};
 use whyhang_target::arch::syscall::Syscall;
@@ -45,7 +44,7 @@ struct Reading {
 
 impl OutsideWaitReader {
     /// Called for each thread of each sample, once the rank runs again.
-    pub fn note(&mut self, thread: &UnwoundThread, _wanted: &mut SymbolRequests) {
+    pub fn note(&mut self, thread: &UnwoundThread) {
         let tid = thread.capture.tid;
         let earlier = self.waits.remove(&tid);
         if self.waits.len() < MAX_THREADS || tid == thread.process.pid {

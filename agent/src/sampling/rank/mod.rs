@@ -233,7 +233,7 @@ impl RankSampler {
             reader.note(request, &thread, &self.python);
         } else {
             self.earlier_failures.note(&thread, &mut self.wanted);
-            self.outside_waits.note(&thread, &mut self.wanted);
+            self.outside_waits.note(&thread);
             self.repetitions.note(&thread, &mut self.wanted);
         }
         let pages = self.extra_pages.entry(capture.tid).or_default();

@@ -25,8 +25,8 @@ impl RankSampler {
 
     pub fn decisions(&self) -> Snapshot {
         let mut part = Snapshot::default();
-        if let Some(((request, reader), space)) = self.decisions.as_ref().zip(self.readable()) {
-            reader.add_to(request, space, &mut part, self.process.rank);
+        if let Some((request, reader)) = self.readable().and(self.decisions.as_ref()) {
+            reader.add_to(request, &mut part, self.process.rank);
         }
         part
     }

@@ -10,7 +10,7 @@ use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CodeAddress, Pid, Symbols};
 use whyhang_target::timeout;
 
-use crate::mpi::record::RecordSummary;
+use crate::mpi::record::sites;
 
 const MAX_SITES: usize = 512;
 /// The report on the job's end waits for this.
@@ -31,7 +31,7 @@ impl CallSites {
         if self.space.is_none() {
             self.space = AddressSpace::read(pid, catalog).ok();
         }
-        let resolve = |space| RecordSummary::resolve_site(site, space, &mut self.wanted);
+        let resolve = |space| sites::resolve(site, space, &mut self.wanted);
         self.known
             .insert(site, self.space.as_ref().and_then(resolve));
     }
@@ -46,7 +46,9 @@ impl CallSites {
         ranks.for_each(|rank| wanted.extend(&rank.wanted));
         let read = move || {
             let mut symbols = wanted.names();
-            symbols.merge(wanted.lines(&BTreeMap::new(), None).symbols);
+            // The watcher takes only its own user's ranks.
+            let owner = Some(nix::unistd::geteuid().as_raw());
+            symbols.merge(wanted.lines(&BTreeMap::new(), owner).symbols);
             symbols
         };
         timeout::run(LINES_TIMEOUT, read).unwrap_or_default()

@@ -17,6 +17,8 @@ use super::walk::{Budget, Walk};
 const SECOND_PARTNER: u32 = 2;
 /// The same, if both sides use one of the lines.
 const SHARED_LINE: u32 = 3;
+/// The same, if the ranks may take turns at the lines. A gap that recurs can look like that.
+const TURNS: u32 = 2;
 /// A fault. It costs more than two lines that take turns, which is legal.
 const EDIT: u32 = 8;
 /// A call that nothing in the other history accounts for.
@@ -232,7 +234,7 @@ impl<'a> Aligner<'a, '_> {
             self.conflict.kind == ConflictKind::Arguments && at == [self.conflict.number; 2];
         if self.may_be_one_call(at) && !has_failed {
             account.cost += match self.is_shared(pair) {
-                true if self.take_turns(pair, at) => 0,
+                true if self.take_turns(pair, at) => TURNS,
                 true => SHARED_LINE,
                 false => SECOND_PARTNER,
             };

@@ -14,6 +14,7 @@ const MAX_CALLS: usize = 1024;
 pub struct NamedCall<'a> {
     /// `MPI_Allreduce`, `mpi4py's allreduce`
     pub call: String,
+    pub is_pickling: bool,
     /// The library's function that made it, such as `VecNorm`.
     pub library: Option<&'a str>,
     /// The user's line, outside any wrapper.
@@ -71,6 +72,7 @@ impl<'a> CallNames<'a> {
         let method = position.pickling.or(call.is_pickling.then_some(&method));
         NamedCall {
             call: method.map_or(call.call.name().to_owned(), describe::pickling),
+            is_pickling: method.is_some(),
             library: position.library_call(),
             site: frames.get(depth).cloned(),
             wrapper: frames.first().filter(|_| depth > 0).cloned(),
@@ -92,4 +94,12 @@ fn users_frames<'a>(position: &Position<'a>) -> Vec<ShownFrame<'a>> {
         .skip(1)
         .filter(|frame| frame.owner == FrameOwner::User);
     std::iter::once(site).chain(callers).cloned().collect()
+}
+
+/// `on MPI_COMM_WORLD`, for the numbers of a history's calls.
+pub fn on_object(name: &str, is_pickling: bool) -> String {
+    match is_pickling {
+        true => format!("on {name}, from its first pickling reduction"),
+        false => format!("on {name}"),
+    }
 }

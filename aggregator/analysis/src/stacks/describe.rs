@@ -69,7 +69,10 @@ pub fn activities(positions: &Positions) -> String {
 
 /// ` at table.c:88`, or ` in fill_table` without a line.
 pub fn site(position: &Position) -> Option<String> {
-    let site = position.site()?;
+    at_frame(position.site()?)
+}
+
+pub fn at_frame(site: &ShownFrame) -> Option<String> {
     match (site.source, site.function) {
         (None, Some(function)) => Some(format!(" in {function}")),
         _ => Some(format!(" at {}", place(site)?)),

@@ -90,7 +90,8 @@ pub fn frames<'a>(symbols: &'a Symbols, frames: &[Frame], detail: Detail) -> Vec
                     trust: None,
                 });
             }
-            (_, Detail::Program) if symbols.is_recorder(frame.address) => {}
+            (part, _)
+                if symbols.is_recorder(frame.address) && !matches!(part, FrameRole::Call(_)) => {}
             (part, _) => shown.extend(expand(symbols, frame, part == FrameRole::Program, detail)),
         }
     }

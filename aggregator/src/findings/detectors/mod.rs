@@ -19,6 +19,7 @@ mod outside_waits;
 mod proof_doubts;
 mod python_failures;
 mod separate_worlds;
+mod signal_handlers;
 mod silent_hosts;
 mod suspended;
 mod unknown_waits;
@@ -112,6 +113,7 @@ pub const RULES: &[Rule] = &[
     Amend(handled_exceptions::mention),
     Amend(outside_waits::mention),
     Amend(holdings::mention),
+    Amend(signal_handlers::mention),
     Amend(decisions::explain),
     Amend(wrappers::mention),
 ];

@@ -39,6 +39,8 @@ pub struct Reporter<'a> {
     has_delivered: bool,
     /// The latest snapshot proved only some of the waiting ranks deadlocked, and was not reported.
     awaits_whole_proof: bool,
+    /// The latest report is of a crash for which no rank was held.
+    is_crash_in_handler: bool,
     /// One is reported only once in a run.
     pub has_reported_livelock: bool,
     /// Set while it stands that the whole job is deadlocked. Stalls may be reported meanwhile.
@@ -64,6 +66,7 @@ impl<'a> Reporter<'a> {
             last: LastReport::None,
             has_delivered: false,
             awaits_whole_proof: false,
+            is_crash_in_handler: false,
             has_reported_livelock: false,
             grace: None,
         }
@@ -110,6 +113,8 @@ impl<'a> Reporter<'a> {
                 self.options.stall_after.as_secs_f64()
             ));
         }
+        self.is_crash_in_handler =
+            alert != Alert::Failure && reports().any(|it| it.verdict() == Verdict::Crash);
         match (&self.last, jobs) {
             (LastReport::Fault(last), [job]) if *last == headlines && self.has_delivered => {
                 self.sink.say("the deadlock now holds the whole job");
@@ -207,7 +212,10 @@ impl<'a> Reporter<'a> {
 
     /// Whether the job's end could add to what was reported.
     pub fn has_more_to_say(&self) -> bool {
-        !self.has_delivered || self.grace.is_some() || matches!(self.last, LastReport::Stall(..))
+        !self.has_delivered
+            || self.grace.is_some()
+            || matches!(self.last, LastReport::Stall(..))
+            || self.is_crash_in_handler
     }
 
     /// For a job that has ended by itself. Unless `may_deliver`, it only withdraws a verdict.
@@ -216,6 +224,18 @@ impl<'a> Reporter<'a> {
         let has_crashed = exit.report.verdict() == Verdict::Crash;
         if !has_crashed {
             self.withdraw("the job has ended by itself");
+        }
+        // A signal's handler may have recovered after all.
+        if snapshot
+            .exit
+            .as_ref()
+            .is_some_and(|it| it.status.number() == 0)
+            && !has_crashed
+            && self.is_crash_in_handler
+        {
+            self.sink
+                .say("the verdict of a crash is withdrawn: the job has finished");
+            self.has_delivered = false;
         }
         let result = match std::mem::replace(&mut self.last, LastReport::None) {
             _ if !may_deliver => return,

@@ -6,6 +6,7 @@ mod signal_context;
 mod stubs;
 pub mod syscall;
 mod tls;
+mod unwind_table;
 
 pub use call_sites::got_entry_of_call;
 pub(crate) use observer::observer_body;
@@ -13,6 +14,7 @@ pub use signal_context::{BREAKPOINT_SIGNAL_CODE, SignalContext};
 pub use stubs::SavedArguments;
 pub(crate) use stubs::{enter_body, stub_body};
 pub use tls::{thread_descriptor, thread_local_words};
+pub use unwind_table::OUTERMOST_EVERYWHERE;
 
 pub const PAGE: usize = 4096;
 

@@ -10,20 +10,15 @@ use whyhang_recorder_abi::layout::{
 
 use super::{WHYHANG_RUNTIME_NOTES, arch};
 use crate::record;
-use crate::sys::{self, DynamicTables, Function};
+use crate::sys::{self, DynamicTables};
 
 /// Finding the callers costs as much as the throw. After so many throws, that is done once in
 /// `PATH_INTERVAL` nanoseconds, and other throws get only their return address.
 const FREE_PATHS: u64 = 1000;
 const PATH_INTERVAL: u64 = 200_000;
 const MAX_BASE_CLASSES: usize = 16;
-const URC_NO_REASON: c_int = 0;
-const URC_END_OF_STACK: c_int = 5;
 
 static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
-/// libgcc's `_Unwind_Backtrace` and `_Unwind_GetIP`, or zeros.
-static BACKTRACE: AtomicUsize = AtomicUsize::new(0);
-static GET_IP: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
     fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
@@ -48,7 +43,7 @@ pub fn hook() {
     if original == 0 {
         return;
     }
-    sys::find_module(|module, loaded| {
+    sys::find_module(|_, loaded| {
         let Some(tables) = DynamicTables::of(loaded) else {
             return false;
         };
@@ -56,15 +51,6 @@ pub fn hook() {
             if bound.target == original && bound.name == b"__cxa_throw" {
                 tables.rebind(&bound, ours);
             }
-        }
-        let function = |name| Some(tables.definition(&[name])?.address);
-        if module.is(&["libgcc_s"])
-            && BACKTRACE.load(Relaxed) == 0
-            && let Some((backtrace, get_ip)) =
-                function("_Unwind_Backtrace").zip(function("_Unwind_GetIP"))
-        {
-            GET_IP.store(get_ip, Relaxed);
-            BACKTRACE.store(backtrace, Relaxed);
         }
         false
     });
@@ -123,32 +109,18 @@ fn moves() -> u64 {
 
 /// The return addresses from `first` on.
 fn callers(first: u64) -> [u64; THROW_FRAMES] {
-    struct Walk {
-        first: u64,
-        path: [u64; THROW_FRAMES],
-        length: usize,
-    }
-    extern "C" fn visit(context: usize, walk: &mut Walk) -> c_int {
-        let address = Function::at(GET_IP.load(Relaxed)).call_for_word([context]) as u64;
-        let Some(entry) = walk.path.get_mut(walk.length) else {
-            return URC_END_OF_STACK;
-        };
-        if walk.length > 0 || address == walk.first {
+    let (mut path, mut length) = ([0; THROW_FRAMES], 0);
+    sys::backtrace(|address| {
+        if let Some(entry) = path
+            .get_mut(length)
+            .filter(|_| length > 0 || address == first)
+        {
             *entry = address;
-            walk.length += 1;
+            length += 1;
         }
-        URC_NO_REASON
-    }
-    let mut walk = Walk {
-        first,
-        path: [0; THROW_FRAMES],
-        length: 0,
-    };
-    let backtrace = Function::at(BACKTRACE.load(Relaxed));
-    if backtrace.exists() {
-        backtrace.call([visit as *const () as usize, &raw mut walk as usize]);
-    }
-    walk.path
+        length < THROW_FRAMES
+    });
+    path
 }
 
 /// A `std::type_info`, as the Itanium ABI lays it out.

@@ -11,13 +11,12 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CommunicatorId, MpiCall, MpiError, MpiErrorKind, Rank, Snapshot};
 use whyhang_recorder_abi::layout::{
-    CallSlot, MAX_ARGUMENTS, MpiObject, Operation, RawArray, RecordHeader, RecordedError,
-    RecordedFailure,
+    CallSlot, MAX_ARGUMENTS, MpiObject, Operation, RecordHeader, RecordedError, RecordedFailure,
 };
 use whyhang_target::memory::Memory;
 
 use self::message::LibraryMessage;
-use super::plain::{plain, read_table};
+use super::plain::{plain, read_one, read_table};
 use super::{RankRecord, call_name};
 
 /// MPICH's messages have room for this many.
@@ -72,8 +71,7 @@ fn read(
     wanted: &mut SymbolRequests,
 ) -> Option<MpiError> {
     let address = address_of_error(&record.summary.header)?;
-    let raw: RecordedError =
-        read_table(&space.memory, RawArray { address, length: 1 }, 1)?.pop()?;
+    let raw: RecordedError = read_one(&space.memory, address)?;
     let text = space.memory.string(raw.text, MAX_TEXT_BYTES);
     let (said, kind) = match raw.kind {
         RecordedError::MPICH_MESSAGE => {

@@ -1,7 +1,7 @@
 //! The branch at which the culprits left the path of the other ranks, and the values there.
 
 mod branches;
-mod stack_paths;
+pub mod stack_paths;
 mod values;
 
 use crate::findings::context::Context;

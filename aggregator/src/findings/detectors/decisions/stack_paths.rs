@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use whyhang_analysis::stacks::position::Position;
+use whyhang_analysis::waits::calls;
 use whyhang_model::{CallPath, Divergence, FrameRole, RankSet};
 
 use crate::findings::Finding;
@@ -30,10 +31,13 @@ fn largest_first<'p, 'a>(
     groups
 }
 
-fn path_of(context: &Context, position: &Position) -> Option<CallPath> {
+pub fn path_of(context: &Context, position: &Position) -> Option<CallPath> {
     let (thread, ..) = context.job.all.iter().find(|(_, at, _)| at == position)?;
     let roles = context.snapshot.symbols.parts(&thread.frames);
-    let own = (thread.frames.iter().zip(roles)).filter(|(_, role)| *role == FrameRole::Program);
+    let own = (thread.frames.iter().zip(&roles)).filter(|(_, role)| **role == FrameRole::Program);
     let path = Vec::from_iter(own.map(|(frame, _)| frame.address));
-    (!path.is_empty()).then_some(CallPath(path))
+    // mpi4py finalizes when the script has ended.
+    let has_ended =
+        roles.contains(&FrameRole::Interpreter) && position.call().is_some_and(calls::is_finalize);
+    (has_ended || !path.is_empty()).then_some(CallPath(path))
 }

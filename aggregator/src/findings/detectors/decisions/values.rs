@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyhang_model::{Branch, Decision, RankSet, VariableRole};
+use whyhang_model::{Branch, Decision, RankSet, Trend, VariableRole};
 
 use crate::findings::ShownVariable;
 
@@ -19,7 +19,14 @@ pub fn to_show<'a>(
     for ((variable, reading), ranks) in &decision.values {
         groups.entry(variable).or_default().push((*reading, ranks));
     }
-    let all = (groups.into_iter()).map(|(variable, groups)| ShownVariable { variable, groups });
+    let all = (groups.into_iter()).map(|(variable, groups)| ShownVariable {
+        variable,
+        is_changing: decision
+            .trends
+            .get(variable)
+            .is_some_and(|it| *it != Trend::Steady),
+        groups,
+    });
     let mut shown = Vec::from_iter(all.filter(|it| match it.variable.role {
         VariableRole::Condition => false,
         VariableRole::Operand => branch.is_some_and(|branch| branch.line == it.variable.line),

@@ -8,7 +8,7 @@ use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::wording::english;
 use whyhang_model::EarlierFailureKind::{Exception, FailedCheck, RuntimeError, Signal, Stop};
 use whyhang_model::ExceptionStage::{Finished, Handled, InFlight, Uncaught};
-use whyhang_model::{FailureCause, Motion, RankSet, Snapshot};
+use whyhang_model::{FailureCause, Motion, RankSet, Snapshot, ThreadState};
 
 use self::groups::Failed;
 use super::failures::{self, SIGABRT};
@@ -40,7 +40,11 @@ fn stuck_in_handler(group: &Failed, snapshot: &Snapshot, job: &JobThreads) -> Ra
             &group.ranks - &job.ranks_with(|thread| thread.motion == Motion::Progressing)
         }
         Signal { .. } if snapshot.sampling.samples > 1 || !snapshot.cores.is_empty() => {
-            &group.ranks - &job.moving()
+            // It may wait for another thread to do the repair.
+            let has_worker = job.ranks_with(|it| !it.is_main && it.state == ThreadState::Running);
+            let is_main_waiting =
+                job.ranks_with(|it| it.is_main && it.state != ThreadState::Running);
+            &(&group.ranks - &job.moving()) - &(&has_worker & &is_main_waiting)
         }
         _ => RankSet::default(),
     }

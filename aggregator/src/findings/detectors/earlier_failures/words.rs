@@ -107,13 +107,7 @@ fn event(failed: &Failed) -> String {
 
 /// ` at solver.cpp:15`, or nothing.
 fn at(failed: &Failed) -> String {
-    let Some(site) = &failed.site else {
-        return String::new();
-    };
-    match (site.source, site.function, describe::place(site)) {
-        (None, Some(function), _) => format!(" in {function}"),
-        (.., place) => place.map_or(String::new(), |place| format!(" at {place}")),
-    }
+    (failed.site.as_ref().and_then(describe::at_frame)).unwrap_or_default()
 }
 
 fn line<'a>(failed: &Failed<'a>) -> Option<Mention<'a>> {

@@ -9,10 +9,10 @@ use std::mem::discriminant;
 
 use whyhang_analysis::histories::{self, Blame, Change, Difference, Ending};
 use whyhang_analysis::wording::english;
-use whyhang_model::{CallPath, Divergence, FrameRole, HistoryCall, RankSet};
+use whyhang_model::{CallPath, Divergence, HistoryCall, RankSet};
 
 use self::words::Words;
-
+use super::decisions::stack_paths;
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Verdict};
 
@@ -57,7 +57,10 @@ pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
         let mut present = context.differences().iter().filter(|it| it.is_present());
         if let Some(difference) = present.find(is_its_own) {
             finding.divergence = divergence(context, difference);
-            (finding.evidence).extend(Words::new(context, difference).rounds_before());
+            // A rank that waits for a message has fewer calls only for that reason.
+            if finding.kind != FindingKind::WaitCycle {
+                (finding.evidence).extend(Words::new(context, difference).rounds_before());
+            }
         }
     }
 }
@@ -181,9 +184,5 @@ fn divergence(context: &Context, difference: &Difference) -> Option<Divergence> 
 fn present_path(context: &Context, ranks: &RankSet) -> Option<CallPath> {
     let positions = context.job.leading.of(ranks);
     let (position, _) = positions.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
-    let (thread, ..) = context.job.all.iter().find(|(_, at, _)| at == position)?;
-    let roles = context.snapshot.symbols.parts(&thread.frames);
-    let own = (thread.frames.iter().zip(roles)).filter(|(_, role)| *role == FrameRole::Program);
-    let path = Vec::from_iter(own.map(|(frame, _)| frame.address));
-    (!path.is_empty()).then_some(CallPath(path))
+    stack_paths::path_of(context, position)
 }

@@ -1,6 +1,6 @@
 //! The sentences about one difference between histories.
 
-use whyhang_analysis::histories::naming::{CallNames, NamedCall};
+use whyhang_analysis::histories::naming::{self, CallNames, NamedCall};
 use whyhang_analysis::histories::{
     Blame, Change, ConflictKind, Difference, Ending, Rounds, Side, agree,
 };
@@ -61,10 +61,7 @@ impl<'a, 'c> Words<'a, 'c> {
 
     /// `on MPI_COMM_WORLD`
     fn on_object(&self) -> String {
-        match self.difference.odd.history.is_pickling {
-            true => format!("on {}, from its first pickling reduction", self.object()),
-            false => format!("on {}", self.object()),
-        }
+        naming::on_object(self.object(), self.difference.odd.history.is_pickling)
     }
 
     /// `collective call 15 on MPI_COMM_WORLD`
@@ -84,7 +81,7 @@ impl<'a, 'c> Words<'a, 'c> {
     }
 
     fn the_subject(&self) -> String {
-        let is_pickling = |call| self.named(call).call != call.call.name();
+        let is_pickling = |call| self.named(call).is_pickling;
         match subject(self.difference).is_none_or(is_pickling) {
             true => self.subject(),
             false => format!("the {}", self.subject()),
@@ -207,7 +204,14 @@ impl<'a, 'c> Words<'a, 'c> {
             Some(call) => format!("called {}", with_function(&self.named(call))),
             None => self.did(side, other, self.difference.number),
         };
-        let (own, other) = (did(odd, usual), did(usual, odd));
+        let (mut own, mut other) = (did(odd, usual), did(usual, odd));
+        if own == other {
+            for (text, side) in [(&mut own, odd), (&mut other, usual)] {
+                let call = side.history.call(self.difference.number);
+                let site = call.and_then(|call| self.named(call).site);
+                text.extend(site.as_ref().and_then(describe::at_frame));
+            }
+        }
         format!("{} {own} while {} {other}", self.odd, self.usual)
     }
 

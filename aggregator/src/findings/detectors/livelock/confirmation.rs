@@ -1,10 +1,13 @@
 //! Telling a loop that is stuck from a main loop or a long solve, by its counters.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use whyhang_model::{
     Branch, Decision, EarlierRuns, Reading, Repetition, Trend, Variable, VariableRole,
 };
+
+const LONGEST_ROUND: Duration = Duration::from_secs(1);
 
 pub struct StuckLoop<'a> {
     pub repetition: &'a Repetition,
@@ -12,6 +15,8 @@ pub struct StuckLoop<'a> {
     pub exit: &'a Branch,
     /// That of a loop around it, if it was seen to stand still.
     pub outer_counter: Option<&'a Variable>,
+    /// Set for a main loop whose time has stopped advancing.
+    pub stopped_time: Option<&'a Variable>,
 }
 
 impl<'a> StuckLoop<'a> {
@@ -71,7 +76,19 @@ impl<'a> StuckLoop<'a> {
         let is_stagnant = repetition.has_steady_results
             && !decision.branches.iter().all(comes_nearer)
             && outer_counter.is_some_and(|it| readings(decision, it).any(|it| it > 2.0));
-        (is_nested && was_left && (!is_bounded || is_stagnant)).then_some(Self {
+        let is_stuck = is_nested && was_left && (!is_bounded || is_stagnant);
+        // A main loop has never ended. But once its step is zero, the time that it tests stands
+        // still, over readings that are more than a round apart.
+        let is_real = |it: &Variable| readings(decision, it).any(|value| value.fract() != 0.0);
+        let has_stopped = |it: &&Variable| is_operand(it) && is_steady(it) && is_real(it);
+        let may_have_stopped = !is_stuck
+            && !is_bounded
+            && repetition.has_steady_results
+            && matches!(repetition.earlier, EarlierRuns::OtherResult { .. })
+            && repetition.time_before() <= LONGEST_ROUND;
+        let stopped_time = (own.iter().copied().find(has_stopped)).filter(|_| may_have_stopped);
+        (is_stuck || stopped_time.is_some()).then_some(Self {
+            stopped_time,
             repetition,
             decision,
             exit: (decision.branches.iter().find(|it| !comes_nearer(it))).unwrap_or(exit),

@@ -90,8 +90,12 @@ fn finding<'a>(context: &Context<'a, '_>, stuck: &StuckLoop<'a>) -> Finding<'a> 
         false => english::ranks(&ranks),
     };
     let place = (exit.function.as_ref()).map_or(String::new(), |name| format!(" in `{name}`"));
+    let how = match stuck.stopped_time {
+        Some(time) => format!("and `{}` no longer advances", time.name),
+        None => "far longer than it ever took".to_owned(),
+    };
     finding.summary = format!(
-        "{who} {} repeated one loop{place} for {} s, far longer than it ever took",
+        "{who} {} repeated one loop{place} for {} s, {how}",
         agree(&ranks, "has", "have"),
         repetition.duration.as_secs_f64(),
     );

@@ -127,13 +127,13 @@ fn failing_positions<'a>(
     });
     let mut threads = Vec::from_iter(threads);
     threads.sort_by_key(|thread| thread.0);
-    let (mut positions, mut left) = (Positions::default(), ranks.clone());
+    let (mut positions, mut placed) = (Positions::default(), RankSet::default());
     for (_, mut position, own) in threads {
         if let Some(call) = call.filter(|_| position.call().is_none()) {
             position.activity = Activity::InMpi(call.clone());
         }
-        positions.add(position, &(own & &left));
-        left = &left - own;
+        positions.add(position, &(&(own & ranks) - &placed));
+        placed |= own;
     }
     positions
 }

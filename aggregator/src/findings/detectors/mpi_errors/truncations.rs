@@ -92,7 +92,7 @@ fn sent_for(snapshot: &Snapshot, receiver: Rank, receive: &FailedReceive) -> Opt
     // How many unreceived messages the receive could have taken.
     let (mut matching, mut too_long, mut is_counted) =
         (0u64, None, counts_all(own, receive.object));
-    let mut unread = sources.clone();
+    let mut read = 0;
     for (record, ranks) in snapshot.records() {
         let ranks = ranks & &sources;
         is_counted &= ranks.is_empty() || counts_all(record, receive.object);
@@ -115,10 +115,10 @@ fn sent_for(snapshot: &Snapshot, receiver: Rank, receive: &FailedReceive) -> Opt
                 }
             }
         }
-        unread = &unread - &ranks;
+        read += ranks.len();
     }
     let (rank, send) = too_long?;
-    let is_certain = matching == 1 && is_counted && unread.is_empty();
+    let is_certain = matching == 1 && is_counted && read == sources.len();
     Some(Sent {
         rank,
         send,
