@@ -97,7 +97,7 @@ fn a_main_loop_whose_time_stands_still_is_found() {
     let job = Mpi::OpenMpi4.job(3, "./app frozen_time");
     let finding = assert_reported(&sandbox, &job, (C, "the time's limit"));
     assert!(
-        finding.summary.contains("`now` no longer advances"),
+        finding.summary.contains("no longer changes"),
         "{finding:#?}"
     );
 }

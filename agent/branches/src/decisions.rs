@@ -220,6 +220,9 @@ impl Answer {
         let members = nodes.iter().zip(&found.holds).filter(|(_, holds)| **holds);
         statements.extend(members.map(|(node, _)| (function, node)));
         let (mut probes, head) = (Vec::new(), function.line(*nodes[found.head].lines.start()));
+        // A rank that is inside a reduction has only a part of the result.
+        let results = statements.iter().filter_map(|(_, node)| node.statement());
+        let results = BTreeSet::from_iter(results.filter_map(|it| it.reduced_into.as_ref()));
         for (function, node) in statements.into_iter().take(MAX_LOOP_NODES) {
             let operands =
                 (node.statement().map(|it| &it.operands)).or(node.test().map(|it| &it.operands));
@@ -233,6 +236,12 @@ impl Answer {
                 scope.add_probes(&mut probes, operands, VariableRole::InLoop, MAX_IN_LOOP);
             }
         }
+        let is_result = |name: &str| {
+            results
+                .iter()
+                .any(|it| name.split(['[', '(']).next() == Some(it) || name == *it)
+        };
+        probes.retain(|probe| !is_result(&probe.variable.name));
         for (probe, head) in probes.iter_mut().zip(head.iter().cycle()) {
             probe.variable.line = head.clone();
         }

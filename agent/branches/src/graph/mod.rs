@@ -49,6 +49,8 @@ pub enum NodeKind {
 /// It follows the calls that it makes.
 pub struct Statement {
     pub operands: Vec<Operand>,
+    /// The variable that it has MPI reduce into.
+    pub reduced_into: Option<String>,
     pub has_calls: bool,
     /// It is one call whose name could be that of a macro, which may hide a branch.
     pub may_be_macro: bool,

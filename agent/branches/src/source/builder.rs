@@ -151,6 +151,7 @@ impl Builder {
         let is_capitalised = |it: &Token| it.text.starts_with(|c: char| c.is_ascii_uppercase());
         self.add(NodeKind::Statement(Statement {
             operands: expressions::operands(tokens, self.language),
+            reduced_into: expressions::reduced_into(tokens, self.language),
             has_calls,
             may_be_macro: self.language == Language::C
                 && tokens.first().is_some_and(is_capitalised)

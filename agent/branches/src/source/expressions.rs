@@ -1,6 +1,6 @@
 //! The operands and calls of an expression, as far as its text shows them.
 
-use super::tokens::{Language, Token, bracketed, text_of};
+use super::tokens::{Language, Token, bracketed, pieces, text_of};
 use crate::graph::{Operand, names};
 
 const MAX_NESTING: usize = 16;
@@ -15,6 +15,22 @@ const ARITHMETIC: &str = "abs ceiling dble floor ieee_is_nan int isnan max min m
 
 pub fn operands(tokens: &[Token], language: Language) -> Vec<Operand> {
     operands_within(&tokens[..tokens.len().min(MAX_TOKENS)], language, 0)
+}
+
+/// The receive buffer of a reduction, unless that is its send buffer too.
+pub fn reduced_into(tokens: &[Token], language: Language) -> Option<String> {
+    const CALLS: [&str; 4] = [
+        "mpi_allreduce",
+        "mpi_iallreduce",
+        "mpi_reduce",
+        "mpi_ireduce",
+    ];
+    let is_call = |token: &Token| CALLS.iter().any(|it| token.text.eq_ignore_ascii_case(it));
+    let at = tokens.iter().position(is_call)?;
+    let arguments = pieces(bracketed(&tokens[at + 1..])?.0, ",");
+    let is_in_place = text_of(arguments.first()?).eq_ignore_ascii_case("mpi_in_place");
+    let result = operands(arguments.get(1)?, language).into_iter().next();
+    result.filter(|_| !is_in_place).map(|it| it.text)
 }
 
 fn operands_within(tokens: &[Token], language: Language, depth: usize) -> Vec<Operand> {

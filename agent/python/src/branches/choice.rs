@@ -95,17 +95,23 @@ impl<'a> Graph<'a> {
                 Some([true, false]) => BranchKind::LoopRepeat,
                 _ => BranchKind::Condition,
             };
+            let subject = match test.subject() {
+                // A later test, which only these ranks make, has the last word.
+                Subject::Rank if own_loop.is_none() && distances.reaches(odd) == [true; 2] => {
+                    Subject::Data
+                }
+                subject => subject,
+            };
             let order = (
                 role::of_script(test.function.path) != ModuleRole::Program,
-                // A later test may still bring the ranks together.
+                subject,
+                own_loop.is_some_and(|it| it.statement.is_some_and(|it| it.line() == test.line)),
                 [odd, usual]
                     .map(|it| distances.reaches(it))
                     .contains(&[true; 2]),
-                test.subject(),
-                own_loop.is_some_and(|it| it.statement.is_some_and(|it| it.line() == test.line)),
                 distances.0[0][odd].max(distances.0[1][usual]),
             );
-            (order.2 != Subject::Constant).then_some((order, Choice { node, test, kind }))
+            (order.1 != Subject::Constant).then_some((order, Choice { node, test, kind }))
         });
         let mut choices = Vec::from_iter(choices);
         choices.sort_by(|a, b| a.0.cmp(&b.0));

@@ -6,6 +6,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::mem::replace;
 
 use foldhash::{HashMap, HashSet};
 
@@ -17,8 +18,8 @@ use super::walk::{Budget, Walk};
 const SECOND_PARTNER: u32 = 2;
 /// The same, if both sides use one of the lines.
 const SHARED_LINE: u32 = 3;
-/// The same, if the ranks may take turns at the lines. A gap that recurs can look like that.
-const TURNS: u32 = 2;
+/// That the ranks take turns at some lines, with no common period. A gap that recurs looks so too.
+const UNEVEN_TURNS: u32 = 2;
 /// A fault. It costs more than two lines that take turns, which is legal.
 const EDIT: u32 = 8;
 /// A call that nothing in the other history accounts for.
@@ -68,6 +69,7 @@ struct Account<'a> {
     /// The side that has more calls, and how many.
     gaps: HashMap<[Symbol; 2], (usize, u64)>,
     has_recurrence: bool,
+    has_turns: bool,
     /// By places, so that a loop with many wrong roots is one fault.
     replaced: HashSet<[Option<u32>; 2]>,
 }
@@ -95,6 +97,7 @@ pub fn first_edit(sides: [&Sequence; 2], conflict: Conflict, budget: &Budget) ->
         partnered: Default::default(),
         gaps: HashMap::default(),
         has_recurrence: false,
+        has_turns: false,
         replaced: HashSet::default(),
     })];
     // Of equal costs, the latest fault claims least. Then come the accounts that were made first.
@@ -177,6 +180,15 @@ impl<'a> Aligner<'a, '_> {
             && !(0..2).all(|side| pair.iter().all(|&symbol| was_made(side, symbol)))
     }
 
+    /// Whether one of the lines comes round again after as many calls on both sides, or never.
+    fn have_one_period(&self, pair: [Symbol; 2], at: [u64; 2]) -> bool {
+        let period = |side: usize, symbol| self.sides[side].period(at[side], symbol, self.budget);
+        let periods = pair.map(|symbol| [0, 1].map(|side| period(side, symbol)));
+        periods
+            .iter()
+            .any(|&[one, other]| one == other && one != Some(1))
+    }
+
     /// Applies the account's rules up to the first pair of calls that needs another.
     fn follow(&self, account: &mut Account) -> Option<[Symbol; 2]> {
         while self.budget.spend(1) {
@@ -192,7 +204,7 @@ impl<'a> Aligner<'a, '_> {
             if account.matches(pair) || account.replaced.contains(&pair.map(Symbol::place)) {
                 account.walk.advance([1, 1]);
             } else if let Some(&(side, calls)) = account.gaps.get(&pair) {
-                if !std::mem::replace(&mut account.has_recurrence, true) {
+                if !replace(&mut account.has_recurrence, true) {
                     account.cost += RECURRENCE;
                     let first = account.first.as_mut().filter(|_| account.edits == 1);
                     first.into_iter().for_each(|edit| edit.recurs = true);
@@ -234,7 +246,11 @@ impl<'a> Aligner<'a, '_> {
             self.conflict.kind == ConflictKind::Arguments && at == [self.conflict.number; 2];
         if self.may_be_one_call(at) && !has_failed {
             account.cost += match self.is_shared(pair) {
-                true if self.take_turns(pair, at) => TURNS,
+                true if self.take_turns(pair, at) => {
+                    let is_free =
+                        self.have_one_period(pair, at) || replace(&mut account.has_turns, true);
+                    if is_free { 0 } else { UNEVEN_TURNS }
+                }
                 true => SHARED_LINE,
                 false => SECOND_PARTNER,
             };

@@ -155,6 +155,16 @@ impl Sequence<'_> {
         (numbers.take_while(|_| budget.spend(1))).filter_map(|at| Some((at, self.get(at)?)))
     }
 
+    /// How many calls lie between the next two of `symbol`, from `number` on.
+    pub fn period(&self, number: u64, symbol: Symbol, budget: &Budget) -> Option<u64> {
+        let end = number
+            .saturating_add(2 * MAX_PERIOD)
+            .min(self.history.length);
+        let numbers = (number..=end).take_while(|_| budget.spend(1));
+        let mut own = numbers.filter(|&at| self.get(at) == Some(symbol));
+        own.next().and_then(|first| Some(own.next()? - first))
+    }
+
     /// How many calls before `number` it last had `symbol`.
     pub fn distance_back(&self, number: u64, symbol: Symbol, budget: &Budget) -> Option<u64> {
         let distances = (1..number.min(MAX_PERIOD + 1)).take_while(|_| self.has(symbol));

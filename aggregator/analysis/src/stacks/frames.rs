@@ -52,6 +52,11 @@ impl<'a> ShownFrame<'a> {
         self.trust == Some(Trust::Python)
     }
 
+    /// The frames below it are those of a signal's handler.
+    pub fn is_signal_return(&self) -> bool {
+        self.function == Some("__restore_rt")
+    }
+
     pub fn is_programs(&self) -> bool {
         matches!(self.owner, FrameOwner::User | FrameOwner::Library)
     }

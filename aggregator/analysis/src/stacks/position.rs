@@ -183,18 +183,8 @@ impl<'a> Position<'a> {
 
     /// Whether a signal interrupted the user's line, and its handler has not returned.
     pub fn is_in_handler(&self) -> bool {
-        self.path.iter().any(is_signal_frame)
+        self.path.iter().any(ShownFrame::is_signal_return)
     }
-
-    /// The user's line that such a signal has interrupted.
-    pub fn interrupted(&self) -> Option<&ShownFrame<'a>> {
-        let before = &self.path[..self.path.iter().position(is_signal_frame)?];
-        (before.iter()).rfind(|frame| frame.owner == FrameOwner::User && frame.source.is_some())
-    }
-}
-
-fn is_signal_frame(frame: &ShownFrame) -> bool {
-    frame.function == Some("__restore_rt")
 }
 
 fn is_shutdown(frame: &ShownFrame) -> bool {

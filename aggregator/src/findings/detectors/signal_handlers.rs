@@ -1,5 +1,6 @@
 //! Culprits that make their MPI call in a signal handler.
 
+use whyhang_analysis::stacks::frames::{self, Detail, FrameOwner, ShownFrame};
 use whyhang_analysis::wording::english;
 
 use crate::findings::context::Context;
@@ -13,16 +14,22 @@ pub fn mention<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
     else {
         return;
     };
-    let mut positions = finding.culprit_sites[0].0.iter();
-    let mention = positions.find_map(|(position, ranks)| {
-        let frame = position.interrupted().filter(|_| position.is_in_mpi())?;
-        Some(Mention {
-            ranks: ranks.clone(),
-            line: frame.source?,
-            function: frame.function,
-            verb: "made this call in the handler of a signal that came",
-        })
-    });
+    let mention = context
+        .job
+        .all
+        .iter()
+        .find_map(|(thread, position, ranks)| {
+            (position.is_in_mpi() && !ranks.is_disjoint(&finding.culprits)).then_some(())?;
+            let all = frames::frames(&context.snapshot.symbols, &thread.frames, Detail::Program);
+            let before = &all[..all.iter().position(ShownFrame::is_signal_return)?];
+            let frame = before.iter().rfind(|it| it.owner == FrameOwner::User)?;
+            Some(Mention {
+                ranks: *ranks & &finding.culprits,
+                line: frame.source?,
+                function: frame.function,
+                verb: "made this call in the handler of a signal that came",
+            })
+        });
     if let Some(mention) = mention {
         finding.origins.insert(0, mention);
         finding.divergence = None;

@@ -15,8 +15,8 @@ pub struct StuckLoop<'a> {
     pub exit: &'a Branch,
     /// That of a loop around it, if it was seen to stand still.
     pub outer_counter: Option<&'a Variable>,
-    /// Set for a main loop whose time has stopped advancing.
-    pub stopped_time: Option<&'a Variable>,
+    /// It is a main loop, whose time has stopped advancing.
+    pub has_stopped: bool,
 }
 
 impl<'a> StuckLoop<'a> {
@@ -80,15 +80,19 @@ impl<'a> StuckLoop<'a> {
         // A main loop has never ended. But once its step is zero, the time that it tests stands
         // still, over readings that are more than a round apart.
         let is_real = |it: &Variable| readings(decision, it).any(|value| value.fract() != 0.0);
-        let has_stopped = |it: &&Variable| is_operand(it) && is_steady(it) && is_real(it);
-        let may_have_stopped = !is_stuck
-            && !is_bounded
+        // A condition that calls a function may change though its variables do not.
+        let is_wholly_read = with_role(VariableRole::Condition).any(is_steady)
+            || own.iter().copied().any(is_operand);
+        let has_stopped = !is_stuck
+            && decision.branches.len() == 1
+            && is_wholly_read
+            && with_role(VariableRole::Operand).all(is_steady)
+            && with_role(VariableRole::Operand).any(is_real)
             && repetition.has_steady_results
             && matches!(repetition.earlier, EarlierRuns::OtherResult { .. })
             && repetition.time_before() <= LONGEST_ROUND;
-        let stopped_time = (own.iter().copied().find(has_stopped)).filter(|_| may_have_stopped);
-        (is_stuck || stopped_time.is_some()).then_some(Self {
-            stopped_time,
+        (is_stuck || has_stopped).then_some(Self {
+            has_stopped,
             repetition,
             decision,
             exit: (decision.branches.iter().find(|it| !comes_nearer(it))).unwrap_or(exit),

@@ -41,7 +41,12 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
     let tested = Vec::from_iter(commonest.map(|it| it.0));
     let is_tested = |variable: &Variable| operands.keys().any(|it| it.name == variable.name);
     let candidates = variables.iter().filter_map(|(&variable, groups)| {
-        let is_state = variable.role != VariableRole::Condition && !tells_place(variable);
+        // What only the exit uses is the result of a reduction, or never changes.
+        let is_in_loop = matches!(
+            variable.role,
+            VariableRole::InLoop | VariableRole::LoopCounter
+        );
+        let is_state = is_in_loop && !tells_place(variable);
         let (oddness, ranks) = is_state.then(|| odd_group(groups, &tested))??;
         // Ranks are not all read in the same round.
         let is_steady = decision.trends.get(variable) == Some(&Trend::Steady);

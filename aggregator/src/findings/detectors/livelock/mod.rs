@@ -90,9 +90,9 @@ fn finding<'a>(context: &Context<'a, '_>, stuck: &StuckLoop<'a>) -> Finding<'a> 
         false => english::ranks(&ranks),
     };
     let place = (exit.function.as_ref()).map_or(String::new(), |name| format!(" in `{name}`"));
-    let how = match stuck.stopped_time {
-        Some(time) => format!("and `{}` no longer advances", time.name),
-        None => "far longer than it ever took".to_owned(),
+    let how = match stuck.has_stopped {
+        true => "and what its exit tests no longer changes",
+        false => "far longer than it ever took",
     };
     finding.summary = format!(
         "{who} {} repeated one loop{place} for {} s, {how}",
