@@ -53,7 +53,7 @@ def outer(captured):
         opts, table, text, nothing = argparse.Namespace(tol=1e-6), {"key": 7}, "größe", None
         field = np and np.arange(12, dtype="i2").reshape(4, 3)[:, 1]
         single, flag = np and np.float32(0.5), np and np.zeros(1, bool)
-        gone = lambda: shared  # noqa: E731
+        gone = lambda: shared
         del gone
         for step in range(3, 9):
             if is_odd and step and (  # the condition

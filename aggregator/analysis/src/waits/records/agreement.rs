@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use whyhang_model::{
-    ActiveCall, CommunicatorId, FoldedPeer, OperationKind, Peer, Rank, RankSet, RequestKey, Tag,
+    ActiveCall, CommunicatorId, FoldedPeer, History, OperationKind, Peer, Rank, RankSet,
+    RequestKey, Tag,
 };
 
 use super::{GroupSide, RecordWaits};
@@ -124,11 +125,14 @@ impl RecordWaits<'_, '_> {
         number: u64,
     ) -> BTreeSet<Uncompared> {
         let (mut uncompared, mut calls) = (BTreeSet::new(), BTreeSet::new());
+        let (whole, mut latest) = (self.common_history(object), u64::MAX);
         for (record, _) in self.users.get(&object).into_iter().flatten() {
             let state = &record.objects[&object];
-            if !record.complete || state.collectives > state.history.len() as u64 {
+            let has_forgotten = whole.is_none() && state.collectives > state.history.len() as u64;
+            if !record.complete || has_forgotten {
                 uncompared.insert(Uncompared::ForgottenCalls);
             }
+            latest = latest.min(state.history.len() as u64);
             let numbered = state
                 .history
                 .iter()
@@ -137,6 +141,12 @@ impl RecordWaits<'_, '_> {
             let so_far = numbered.filter(|&(_, own)| own <= number);
             calls.extend(so_far.map(|(entry, own)| (&entry.call, own == number)));
         }
+        let older = whole.into_iter().flat_map(|it| &it.calls);
+        calls.extend(
+            older
+                .map(|it| (&it.call, false))
+                .filter(|_| number > latest),
+        );
         for (call, is_current) in calls {
             let arguments = Uncompared::arguments_of(call);
             match is_current {
@@ -144,7 +154,31 @@ impl RecordWaits<'_, '_> {
                 false => uncompared.extend(arguments.first().map(|_| Uncompared::EarlierArguments)),
             }
         }
+        if whole
+            .and_then(|it| it.call(number))
+            .is_some_and(|it| it.operation.is_some())
+        {
+            uncompared.remove(&Uncompared::Operations);
+        }
         uncompared
+    }
+
+    /// The history of an object, if all its members have the same and nothing of it is forgotten.
+    fn common_history(&self, object: CommunicatorId) -> Option<&History> {
+        let members = self.snapshot.objects.get(&object)?.members();
+        let first = History {
+            object,
+            length: 0,
+            calls: Vec::new(),
+            segments: Vec::new(),
+            checkpoints: Vec::new(),
+            is_pickling: false,
+        };
+        let mut own =
+            (self.snapshot.histories.range(first..)).take_while(|(it, _)| it.object == object);
+        let (history, ranks) = own.find(|(it, _)| !it.is_pickling)?;
+        let remembered: u64 = history.segments.iter().map(|it| it.length).sum();
+        (*ranks == members && remembered == history.length).then_some(history)
     }
 }
 
