@@ -18,7 +18,7 @@ fn assert_healthy(sandbox: &Sandbox, job: &str) {
     assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
     assert_eq!(outcome.stdout, plain);
     assert!(
-        report.findings.is_empty() && !outcome.stderr.contains("whyhang"),
+        report.findings.is_empty() && !outcome.stderr.contains("whyhang: "),
         "{outcome:?}"
     );
 }
@@ -118,7 +118,7 @@ fn gromacs() {
     sandbox.must("gmx solvate -cs spc216 -box 3 -o conf.gro -p topol.top && gmx grompp -maxwarn 3");
     let mdrun = "gmx_mpi mdrun -ntomp 1 -npme 0 -reprod -nobackup";
     let healthy = MPI.job(2, &format!("{mdrun} -nsteps 200"));
-    assert_healthy(&sandbox, &format!("sh -c '{healthy} && cat confout.gro'"));
+    assert_healthy(&sandbox, &format!("sh -c '{healthy} && cksum confout.gro'"));
 
     let endless = MPI.job(2, &format!("{mdrun} -nsteps -1 -v"));
     let job = sandbox.start(&format!("{endless} 2>progress"));

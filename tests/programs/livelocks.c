@@ -32,27 +32,27 @@ KEEP static void poisoned(int steps) {
     }
 }
 
+static volatile int dirty;
+
 // Passes a token round until it comes back clean.
-KEEP static void circulate(volatile int *dirty) {
+KEEP static void circulate(void) {
     int token;
     do {
-        token = *dirty;
+        token = dirty;
         for (int hop = 1; hop < size; hop++) {
             MPI_Sendrecv_replace(&token, 1, MPI_INT, (rank + 1) % size, 0, (rank + size - 1) % size,
                                  0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            token |= *dirty;
+            token |= dirty;
         }
         MPI_Sendrecv(NULL, 0, MPI_INT, rank, 1, NULL, 0, MPI_INT, rank, 1, MPI_COMM_WORLD,
                      MPI_STATUS_IGNORE);
     } while (token);  // the ring's exit
 }
 
-static volatile int dirty;
-
 KEEP static void ring(int steps) {
     for (int step = 0; step < steps; step++) {
         dirty = step == 7 && rank == 1;
-        circulate(&dirty);
+        circulate();
         MPI_Barrier(MPI_COMM_WORLD);
     }
 }

@@ -76,10 +76,13 @@ pub fn shown(module: &Module) -> Module {
 pub fn of_script(path: &str) -> ModuleRole {
     const STANDARD: [&str; 2] = ["/lib/python3", "/lib64/python3"];
     let is_standard = STANDARD.iter().any(|folder| path.contains(folder));
+    // Cython puts a package's files into tracebacks as they lay when it was built.
+    let is_cythons = [".pyx", ".pxi"].iter().any(|end| path.ends_with(end))
+        && path.find('/').is_some_and(|at| at > 0);
     // Python's own tracebacks leave out the machinery of `import` too.
     if path.starts_with("<frozen importlib") {
         ModuleRole::Interpreter
-    } else if is_standard || path.starts_with("<frozen ") || is_in_package(path) {
+    } else if is_standard || is_cythons || path.starts_with("<frozen ") || is_in_package(path) {
         ModuleRole::Library
     } else {
         ModuleRole::Program

@@ -103,6 +103,10 @@ impl<'a> Call<'a> {
         self.function()?.name.rsplit('.').next()
     }
 
+    pub fn is_exit(&self) -> bool {
+        self.callee_name() == Some("__exit__")
+    }
+
     pub fn function(&self) -> Option<&Function<'a>> {
         match &self.callee {
             Callee::Function { function, .. } => Some(function),

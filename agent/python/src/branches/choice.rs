@@ -115,6 +115,9 @@ impl<'a> Graph<'a> {
         });
         let mut choices = Vec::from_iter(choices);
         choices.sort_by(|a, b| a.0.cmp(&b.0));
+        // A library's tests count only if the program has none.
+        let is_library = choices.first().is_some_and(|(order, _)| order.0);
+        choices.retain(|(order, _)| order.0 == is_library);
         choices.into_iter().map(|(_, choice)| choice).collect()
     }
 

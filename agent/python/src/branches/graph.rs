@@ -123,7 +123,10 @@ impl<'a> Graph<'a> {
                 "assert" => self.test(first, TestKind::Truth, vec![next, at.on_raise], at)?,
                 keyword => {
                     let next = match keyword {
-                        "with" => self.block(&first.body, next, at)?,
+                        "with" => {
+                            let exits = self.exit_calls(first, next, at)?;
+                            self.block(&first.body, exits, at)?
+                        }
                         "break" => at.on_break,
                         "continue" => at.on_continue,
                         "return" => at.on_return,
@@ -240,9 +243,20 @@ impl<'a> Graph<'a> {
         Some(entry)
     }
 
+    /// They have the line of their `with`, but come after its body.
+    fn exit_calls(&mut self, with: &'a Statement, next: usize, at: Context<'a>) -> Option<usize> {
+        let mut exits = at
+            .function
+            .calls_in(with)
+            .into_iter()
+            .filter(|it| it.is_exit());
+        exits.try_fold(next, |next, call| self.guarded_call(call, &[], next, at))
+    }
+
     /// The calls of the paths that a statement makes. Their order is not known.
     fn calls(&mut self, statement: &'a Statement, next: usize, at: Context<'a>) -> Option<usize> {
-        let calls = at.function.calls_in(statement);
+        let mut calls = at.function.calls_in(statement);
+        calls.retain(|call| statement.keyword() != "with" || !call.is_exit());
         let tokens = match statement.keyword() {
             "if" | "elif" | "while" | "with" | "match" => statement.after_keyword(),
             _ => (statement.iteration()).map_or(&statement.tokens[..], |it| it.1),

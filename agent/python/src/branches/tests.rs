@@ -231,3 +231,16 @@ fn no_part_of_a_source_causes_a_panic() {
     ))
     .unwrap();
 }
+
+#[test]
+fn the_call_that_ends_a_with_comes_after_its_body() {
+    let source = "def __exit__(self):
+  if self.is_open:
+    comm.Barrier() # O
+with Output() as output: # O
+  for frame in range(6):
+    if cells > 0: # !
+      comm.Allreduce(a, b) # LU
+";
+    assert_decides(BranchKind::Condition, "cells", source);
+}

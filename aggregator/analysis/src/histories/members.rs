@@ -8,6 +8,7 @@ use super::conflict::Circumstances;
 use super::sequence::{Ending, Group};
 use super::walk;
 use crate::stacks::job_threads::JobThreads;
+use crate::waits::counts::{CountComparer, Disagreement};
 use crate::waits::graph::{CollectiveCall, WaitGraph};
 
 /// An object, and whether these are the histories that include mpi4py's pickling reductions.
@@ -130,7 +131,14 @@ impl<'s> PresentState<'s> {
 
 /// For each object, a call under way whose sizes differ, or in which a member has met an error.
 fn failed_collectives(snapshot: &Snapshot, waits: &WaitGraph) -> BTreeMap<CommunicatorId, u64> {
-    let unequal = waits.sizes.iter().filter(|(_, sizes)| sizes.len() > 1);
+    // A member to which MPI has returned the error is no longer in the call.
+    let counts = CountComparer::new(snapshot);
+    let had_other_size = |&(object, number): &(_, _), sizes: &BTreeMap<_, RankSet>| {
+        let mismatch = counts.mismatch(object, number, &RankSet::union_of(sizes.values()));
+        mismatch.is_some_and(|it| matches!(it.disagreement, Disagreement::Common(_)))
+    };
+    let unequal =
+        (waits.sizes.iter()).filter(|(call, sizes)| sizes.len() > 1 || had_other_size(call, sizes));
     let mut failed = BTreeMap::from_iter(unequal.map(|(&call, _)| call));
     let in_error = RankSet::union_of(snapshot.mpi_errors.values());
     for (record, ranks) in snapshot.records().take_while(|_| !in_error.is_empty()) {

@@ -90,6 +90,9 @@ pub const RULES: &[Rule] = &[
         (&[Abort, OutsideMpi], ForRanks::Within),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
     ])),
+    Detect(detector(first_difference::before_exception, Failure).ahead_of(|_, _| true).explains_away(&[
+        (&[CollectiveMismatch, CountMismatch], ForRanks::Any),
+    ])),
     Amend(held_gil::blame_or_mention),
     Amend(proof_doubts::mention),
 

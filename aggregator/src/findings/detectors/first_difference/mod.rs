@@ -9,7 +9,7 @@ use std::mem::discriminant;
 
 use whyhang_analysis::histories::{self, Blame, Change, Difference, Ending};
 use whyhang_analysis::wording::english;
-use whyhang_model::{CallPath, Divergence, HistoryCall, RankSet};
+use whyhang_model::{CallPath, CodeAddress, Divergence, HistoryCall, ModuleRole, RankSet};
 
 use self::words::Words;
 use super::decisions::stack_paths;
@@ -27,6 +27,8 @@ const DISAGREEMENTS: [FindingKind; 6] = [
 ];
 /// Further differences that a finding names.
 const MAX_LISTED: usize = 3;
+/// The collectives that libraries may make while Python shuts down.
+const MAX_CALLS_AT_EXIT: usize = 256;
 
 pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
     let waits = context.waits;
@@ -42,6 +44,31 @@ pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let first = context.differences().first();
     let first = first.filter(|first| !first.is_present() || improves_on_waits(context, first));
+    Vec::from_iter(first.map(|first| finding(context, first)))
+}
+
+/// For a culprit that has since died of a Python exception, raised by a line whose collective call
+/// came after the difference. Libraries such as PETSc raise one when calls pair up wrongly.
+pub fn before_exception<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
+    let symbols = &context.snapshot.symbols;
+    let is_users = |address: &CodeAddress| {
+        let line = symbols.location(*address).outer.source.as_ref();
+        symbols.role(*address) == ModuleRole::Program && line.is_some()
+    };
+    let led_to_it = |difference: &&Difference| {
+        let history = difference.odd.history;
+        let latest = (difference.number..=history.length)
+            .rev()
+            .take(MAX_CALLS_AT_EXIT);
+        let mut paths = latest.filter_map(|number| Some(&history.call(number)?.path.0));
+        let line = paths.find_map(|path| path.iter().copied().rfind(is_users));
+        let failed = context.job.ranks_with(|thread| {
+            let mut traceback = thread.frames.iter().map(|frame| frame.address);
+            thread.ending().is_some() && line.is_some() && traceback.rfind(is_users) == line
+        });
+        !failed.is_disjoint(&difference.odd.ranks)
+    };
+    let first = context.differences().first().filter(led_to_it);
     Vec::from_iter(first.map(|first| finding(context, first)))
 }
 
