@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use whyhang_debuginfo::binary::role;
-use whyhang_model::{BranchKind, CallPath, ModuleRole};
+use whyhang_model::{BranchKind, CallPath};
 
 use super::graph::{END, Graph, Loop, Test, TestKind};
 
@@ -103,7 +102,6 @@ impl<'a> Graph<'a> {
                 subject => subject,
             };
             let order = (
-                role::of_script(test.function.path) != ModuleRole::Program,
                 subject,
                 own_loop.is_some_and(|it| it.statement.is_some_and(|it| it.line() == test.line)),
                 [odd, usual]
@@ -111,13 +109,10 @@ impl<'a> Graph<'a> {
                     .contains(&[true; 2]),
                 distances.0[0][odd].max(distances.0[1][usual]),
             );
-            (order.1 != Subject::Constant).then_some((order, Choice { node, test, kind }))
+            (order.0 != Subject::Constant).then_some((order, Choice { node, test, kind }))
         });
         let mut choices = Vec::from_iter(choices);
         choices.sort_by(|a, b| a.0.cmp(&b.0));
-        // A library's tests count only if the program has none.
-        let is_library = choices.first().is_some_and(|(order, _)| order.0);
-        choices.retain(|(order, _)| order.0 == is_library);
         choices.into_iter().map(|(_, choice)| choice).collect()
     }
 

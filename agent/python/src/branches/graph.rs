@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-use whyhang_model::CallPath;
+use whyhang_debuginfo::binary::role;
+use whyhang_model::{CallPath, ModuleRole};
 
 use super::calls::{Call, Callee, Function};
 use crate::source::guards;
@@ -30,6 +31,16 @@ pub struct Graph<'a> {
     /// The body of each `try`, and the node that picks its handler.
     pub handlers: Vec<(Range<usize>, usize)>,
     depth: usize,
+    libraries: Libraries,
+}
+
+/// How the functions of installed packages are added.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Libraries {
+    #[default]
+    Read,
+    /// Each makes its calls in any order, and has no tests.
+    Opaque,
 }
 
 #[derive(Default)]
@@ -77,8 +88,11 @@ struct Context<'a> {
 
 impl<'a> Graph<'a> {
     /// `outermost` are the calls that are made from outside Python.
-    pub fn new(outermost: &'a [Call<'a>]) -> Option<Self> {
-        let mut graph = Self::default();
+    pub fn new(outermost: &'a [Call<'a>], libraries: Libraries) -> Option<Self> {
+        let mut graph = Self {
+            libraries,
+            ..Self::default()
+        };
         graph.nodes.resize_with(FAILURE + 1, Node::default);
         graph.entry = graph.add(Vec::new())?;
         for function in outermost.iter().filter_map(Call::function) {
@@ -106,7 +120,23 @@ impl<'a> Graph<'a> {
             on_return: next,
             on_raise,
         };
-        self.block(function.scope.body, next, context)
+        let is_library = role::of_script(function.path) != ModuleRole::Program;
+        match is_library && self.libraries == Libraries::Opaque {
+            true => self.any_calls(next, context),
+            false => self.block(function.scope.body, next, context),
+        }
+    }
+
+    fn any_calls(&mut self, next: usize, at: Context<'a>) -> Option<usize> {
+        self.depth = Some(self.depth + 1).filter(|&depth| depth < MAX_DEPTH)?;
+        let entry = self.add(Vec::new())?;
+        let after = self.add(vec![entry, next])?;
+        for call in &at.function.calls {
+            let call = self.guarded_call(call, &[], after, at)?;
+            self.nodes[entry].next.push(call);
+        }
+        self.depth -= 1;
+        Some(entry)
     }
 
     fn block(&mut self, all: &'a [Statement], mut next: usize, at: Context<'a>) -> Option<usize> {

@@ -18,7 +18,7 @@ use whyhang_model::{
 
 use self::calls::{Call, Function};
 use self::choice::Choice;
-use self::graph::{Graph, Loop, TestKind};
+use self::graph::{Graph, Libraries, Loop, TestKind};
 use super::source::expression::{Expression, Usage};
 use super::source::statements::{self, Statement};
 use super::source::{scopes, tokens};
@@ -80,7 +80,6 @@ impl PythonBranches {
         for (path, frames) in paths.iter().zip(&frames) {
             calls::add_path(&mut outermost, (path, frames), &files);
         }
-        let graph = Graph::new(&outermost)?;
 
         let mut found = Self::default();
         match divergence {
@@ -88,15 +87,22 @@ impl PythonBranches {
                 // mpi4py calls `MPI_Finalize` when the program has ended.
                 let in_python = |at: usize| frames[at].iter().any(Option::is_some);
                 let ends = [0, 1].map(|at| in_python(at).then_some(paths[at]));
-                let mut choices = graph.parting(last_common.as_ref(), ends);
-                // Ranks that have parted may still have made a call alike.
-                if choices.is_empty() {
-                    choices = graph.parting(None, ends);
-                }
-                found.add_branches(&choices, &graph);
-                choices.first()?;
+                // A library's tests count only if the program has none.
+                [Libraries::Opaque, Libraries::Read]
+                    .into_iter()
+                    .filter_map(|libraries| Graph::new(&outermost, libraries))
+                    .find(|graph| {
+                        let mut choices = graph.parting(last_common.as_ref(), ends);
+                        // Ranks that have parted may still have made a call alike.
+                        if choices.is_empty() {
+                            choices = graph.parting(None, ends);
+                        }
+                        found.add_branches(&choices, graph);
+                        !choices.is_empty()
+                    })?;
             }
             Divergence::Loop { calls } => {
+                let graph = Graph::new(&outermost, Libraries::Read)?;
                 let repeated = graph.loop_of(calls)?;
                 if repeated.statement.is_some_and(reads_clock) {
                     return Some(found);

@@ -11,6 +11,9 @@ use crate::stacks::job_threads::JobThreads;
 use crate::waits::counts::{CountComparer, Disagreement};
 use crate::waits::graph::{CollectiveCall, WaitGraph};
 
+/// The calls with new counts that are looked at for one that has failed.
+const MAX_EARLIER_CALLS: usize = 32;
+
 /// An object, and whether these are the histories that include mpi4py's pickling reductions.
 pub type HistoryKey = (CommunicatorId, bool);
 
@@ -44,6 +47,8 @@ pub struct PresentState<'s> {
     /// For each object, the first collective in which some member waits in vain.
     awaited: BTreeMap<CommunicatorId, &'s CollectiveCall>,
     failed: BTreeMap<CommunicatorId, u64>,
+    /// Present if a rank is ending, since the call that failed may then be over.
+    counts: Option<CountComparer<'s>>,
 }
 
 impl<'s> PresentState<'s> {
@@ -60,8 +65,10 @@ impl<'s> PresentState<'s> {
                 *first = collective;
             }
         }
+        let ending = job.ranks_with(|thread| thread.ending().is_some());
         Self {
             snapshot,
+            counts: (!ending.is_empty()).then(|| CountComparer::new(snapshot)),
             finalizing: &waits.finalizing,
             blocked,
             pickling: job.leading.ranks_where(|at| at.pickling.is_some()),
@@ -102,11 +109,29 @@ impl<'s> PresentState<'s> {
         let mut calls = histories.iter().flat_map(|(history, _)| &history.calls);
         let circumstances = Circumstances {
             awaited,
-            failed: (self.failed.get(&object).copied()).filter(|_| !is_pickling),
+            failed: (self.failed_earlier(object, histories))
+                .or(self.failed.get(&object).copied())
+                .filter(|_| !is_pickling),
             has_uniform_signatures: communicator.is_some_and(|it| it.remote_group.is_none())
                 && !calls.any(|it| it.call.is_on_file()),
         };
         (groups, circumstances)
+    }
+
+    /// The earliest of the latest calls whose sizes differ.
+    fn failed_earlier(
+        &self,
+        object: CommunicatorId,
+        histories: &[(&History, &RankSet)],
+    ) -> Option<u64> {
+        let counts = self.counts.as_ref()?;
+        let all_made = histories.iter().map(|it| it.0.length).min()?;
+        let changes = counts.changes_before(object, all_made + 1);
+        let unequal = changes.take(MAX_EARLIER_CALLS).filter(|&number| {
+            let mismatch = counts.mismatch(object, number, &RankSet::default());
+            mismatch.is_some_and(|it| matches!(it.disagreement, Disagreement::Common(_)))
+        });
+        unequal.last()
     }
 
     /// The wait-for graph knows only the sends and receives of a pickling reduction.

@@ -9,7 +9,7 @@ use std::mem::discriminant;
 
 use whyhang_analysis::histories::{self, Blame, Change, Difference, Ending};
 use whyhang_analysis::wording::english;
-use whyhang_model::{CallPath, CodeAddress, Divergence, HistoryCall, ModuleRole, RankSet};
+use whyhang_model::{CallPath, CodeAddress, Divergence, History, HistoryCall, ModuleRole, RankSet};
 
 use self::words::Words;
 use super::decisions::stack_paths;
@@ -47,7 +47,7 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     Vec::from_iter(first.map(|first| finding(context, first)))
 }
 
-/// For a culprit that has since died of a Python exception, raised by a line whose collective call
+/// For a rank that has since died of a Python exception, raised by a line whose collective call
 /// came after the difference. Libraries such as PETSc raise one when calls pair up wrongly.
 pub fn before_exception<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let symbols = &context.snapshot.symbols;
@@ -55,18 +55,19 @@ pub fn before_exception<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
         let line = symbols.location(*address).outer.source.as_ref();
         symbols.role(*address) == ModuleRole::Program && line.is_some()
     };
-    let led_to_it = |difference: &&Difference| {
-        let history = difference.odd.history;
-        let latest = (difference.number..=history.length)
-            .rev()
-            .take(MAX_CALLS_AT_EXIT);
+    let has_raised_since = |number: u64, history: &History, ranks: &RankSet| {
+        let latest = (number..=history.length).rev().take(MAX_CALLS_AT_EXIT);
         let mut paths = latest.filter_map(|number| Some(&history.call(number)?.path.0));
         let line = paths.find_map(|path| path.iter().copied().rfind(is_users));
         let failed = context.job.ranks_with(|thread| {
             let mut traceback = thread.frames.iter().map(|frame| frame.address);
             thread.ending().is_some() && line.is_some() && traceback.rfind(is_users) == line
         });
-        !failed.is_disjoint(&difference.odd.ranks)
+        !failed.is_disjoint(ranks)
+    };
+    let led_to_it = |difference: &&Difference| {
+        let mut sides = [&difference.odd, &difference.usual].into_iter();
+        sides.any(|side| has_raised_since(difference.number, side.history, &side.ranks))
     };
     let first = context.differences().first().filter(led_to_it);
     Vec::from_iter(first.map(|first| finding(context, first)))

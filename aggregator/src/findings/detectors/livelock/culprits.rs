@@ -8,10 +8,11 @@ use whyhang_model::{Decision, RankSet, Reading, Trend, Variable, VariableRole};
 /// How many times as large as all others an outlier is.
 const OUTLIER_FACTOR: f64 = 100.0;
 /// Parts of the names of variables that tell a rank's place in the job, and not its state.
-const PLACE_WORDS: [&str; 13] = [
-    "rank", "root", "master", "left", "right", "prev", "next", "neighbo", "peer", "partner",
-    "myid", "proc", "dest",
+const PLACE_WORDS: [&str; 9] = [
+    "rank", "root", "master", "neighbo", "peer", "partner", "myid", "proc", "dest",
 ];
+/// These do so only if the values could be neighbours: `left` may be the work that is left.
+const NEIGHBOUR_WORDS: [&str; 4] = ["left", "right", "prev", "next"];
 
 /// From the weakest reason to the strongest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +47,7 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
             variable.role,
             VariableRole::InLoop | VariableRole::LoopCounter
         );
-        let is_state = is_in_loop && !tells_place(variable);
+        let is_state = is_in_loop && !tells_place(variable, groups);
         let (oddness, ranks) = is_state.then(|| odd_group(groups, &tested))??;
         // Ranks are not all read in the same round.
         let is_steady = decision.trends.get(variable) == Some(&Trend::Steady);
@@ -59,12 +60,19 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
     best.map(|(_, variable, ranks)| (variable, ranks))
 }
 
-fn tells_place(variable: &Variable) -> bool {
+fn tells_place(variable: &Variable, groups: &[(f64, &RankSet)]) -> bool {
+    let total: u64 = groups.iter().map(|it| it.1.len()).sum();
+    let may_be_neighbours = 2 * groups.len() as u64 > total && !groups.iter().any(is_own_number);
     let name = variable.name.to_lowercase();
     let own = name.split('[').next().unwrap_or_default();
     let own = own.rsplit(['.', '>', '%']).next().unwrap_or_default();
     matches!(own, "me" | "id" | "r" | "up" | "down")
         || PLACE_WORDS.iter().any(|it| own.contains(it))
+        || (may_be_neighbours && NEIGHBOUR_WORDS.iter().any(|it| own.contains(it)))
+}
+
+fn is_own_number(&(value, ranks): &(f64, &RankSet)) -> bool {
+    ranks.len() == 1 && ranks.first().is_some_and(|rank| f64::from(rank.0) == value)
 }
 
 fn odd_group(groups: &[(f64, &RankSet)], tested: &[f64]) -> Option<(Oddness, RankSet)> {
@@ -80,9 +88,6 @@ fn odd_group(groups: &[(f64, &RankSet)], tested: &[f64]) -> Option<(Oddness, Ran
     let is_remainder = |it: f64| (it - commonest).abs() == 1.0;
     let has_majority = 2 * most.len() > total;
     let is_flag = groups.len() == 2 && groups.iter().any(|it| it.0 == 0.0);
-    let is_own_number = |&(it, ranks): &(f64, &RankSet)| {
-        ranks.len() == 1 && ranks.first().is_some_and(|rank| f64::from(rank.0) == it)
-    };
     // Of two ranks, the second may have a flag set.
     if groups.len() > 2 && groups.iter().all(is_own_number) {
         return None;
