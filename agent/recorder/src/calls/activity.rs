@@ -106,6 +106,9 @@ impl MpiCall<'_> {
         let is_on_stack = stack.contains(&here) && here < buffer.0 && end <= stack.end;
         let is_number = bytes <= MAX_RESULT_BYTES && (is_on_stack || is_data(buffer.0, end));
         (is_number || (python::is_running() && self.is_pickle())).then_some(())?;
+        if bytes == 8 {
+            return Some(hash_words([buffer.read()]));
+        }
         let words = (0..bytes as usize / 8).map(|at| buffer.add(8 * at).read::<u64>());
         let rest = (bytes as usize & !7..bytes as usize).map(|at| buffer.add(at).read::<u8>());
         let rest = rest.fold(0, |all, byte| all << 8 | u64::from(byte));

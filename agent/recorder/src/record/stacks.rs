@@ -56,8 +56,18 @@ impl StackCache {
         let mut frame = *self.frames.items.get(usize::from(number))?;
         while frame.caller_offset != 0 {
             let address = callers.word(frame.caller_offset)?;
-            let mut next = frame.next;
-            frame = *self.frames.items.get(usize::from(next))?;
+            // Most callers were added right after their callee. Unlike a link, this guess lets
+            // the processor load all frames at once.
+            let mut next = number + 1;
+            match self.frames.items.get(usize::from(next)) {
+                Some(guess) if guess.return_address == address && guess.callee == number.into() => {
+                    frame = *guess
+                }
+                _ => {
+                    next = frame.next;
+                    frame = *self.frames.items.get(usize::from(next))?;
+                }
+            }
             if frame.return_address != address {
                 next = self.switch_caller(number, address)?;
                 frame = *self.frames.items.get(usize::from(next))?;
