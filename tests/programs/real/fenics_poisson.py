@@ -29,6 +29,8 @@ for step in range(5):
         world.Barrier()
     solver = PETSc.KSP().create(world)
     solver.setOperators(matrix)
+    # The mesh is partitioned differently from run to run, which a loose solve would show.
+    solver.setTolerances(rtol=1e-12)
     solver.solve(load, solution.vector)
     solution.x.scatter_forward()
     local = fem.assemble_scalar(energy)
