@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::Reading::{self, *};
-use whyhang_model::{Rank, file};
+use whyhang_model::{Rank, VariableRole, file};
 
 use crate::support::python::{DEBIAN, Processes, conda, releases};
 use crate::support::*;
@@ -80,9 +80,7 @@ fn assert_values(sandbox: &Sandbox, name: &str, rank: usize, has_numpy: bool) {
     let snapshot = file::decode(&*std::fs::read(sandbox.path(name)).unwrap()).unwrap();
     let values = snapshot.decisions.values().flat_map(|it| &it.values);
     let own = values.filter(|((variable, _), ranks)| {
-        ranks.contains(Rank(rank as u32))
-            && !variable.name.is_empty()
-            && variable.line.line == line_of(VALUES, "the condition")
+        ranks.contains(Rank(rank as u32)) && variable.role == VariableRole::Operand
     });
     let own = own.map(|((variable, reading), _)| (&*variable.name, *reading));
     assert_eq!(BTreeMap::from_iter(own), expected(has_numpy), "{rank}");

@@ -1,4 +1,5 @@
 """Sleeps on one side of a condition with variables of every kind: on the other with `odd`."""
+# ruff: noqa: SIM102
 
 import argparse
 import collections
@@ -56,17 +57,17 @@ def outer(captured):
         gone = lambda: shared
         del gone
         for step in range(3, 9):
-            if is_odd and step and (  # the condition
+            # Only six variables are kept of each condition. All but the last are true.
+            if step and (
                 solver.residual < opts.tol
-                or len(solver.cells) + solver.sweeps + solver.computed + solver.cells[-1]
-                or changed.residual + slotted.count + grid.ny + table["key"] + len(text)
-                or nothing is None
-                or captured + shared + LIMIT + sys.maxunicode
-                or (len(field) + field[2] + single + flag + gone)  # noqa: F821
-            ):  # fmt: skip
-                odd()
-            else:
-                usual()
+                or len(solver.cells)
+                or solver.sweeps + solver.computed + solver.cells[-1]
+            ):
+                if slotted.count + grid.ny + table["key"] + len(text) + shared or nothing is None:
+                    if LIMIT or sys.maxunicode + len(field) + single + flag + gone:  # noqa: F821
+                        if is_odd and (captured or changed.residual + field[2]):
+                            odd()
+            usual()
 
     decide(5, "odd" in sys.argv)
 
