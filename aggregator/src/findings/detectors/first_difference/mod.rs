@@ -25,6 +25,14 @@ const DISAGREEMENTS: [FindingKind; 6] = [
     FindingKind::NoPartner,
     FindingKind::WaitCycle,
 ];
+/// The classes of errors that another rank's call cannot cause.
+const ARGUMENT_ERRORS: [&str; 5] = [
+    "MPI_ERR_ARG",
+    "MPI_ERR_BUFFER",
+    "MPI_ERR_OP",
+    "MPI_ERR_ROOT",
+    "MPI_ERR_TYPE",
+];
 /// Further differences that a finding names.
 const MAX_LISTED: usize = 3;
 /// The collectives that libraries may make while Python shuts down.
@@ -44,7 +52,23 @@ pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let first = context.differences().first();
     let first = first.filter(|first| !first.is_present() || improves_on_waits(context, first));
+    let first = first.filter(|first| !was_rejected(context, first));
     Vec::from_iter(first.map(|first| finding(context, first)))
+}
+
+/// Whether MPI refused one side's call for an invalid argument, so that it paired up with nothing.
+fn was_rejected(context: &Context, difference: &Difference) -> bool {
+    let errors = context.snapshot.mpi_errors.iter();
+    let invalid = errors.filter(|(error, _)| {
+        !error.arguments.is_empty()
+            || error
+                .class()
+                .is_some_and(|it| ARGUMENT_ERRORS.contains(&it))
+    });
+    let rejected = RankSet::union_of(invalid.map(|(_, ranks)| ranks));
+    [&difference.odd, &difference.usual]
+        .iter()
+        .any(|side| side.history.length == difference.number && !side.ranks.is_disjoint(&rejected))
 }
 
 /// For a rank that has since died of a Python exception, raised by a line whose collective call
