@@ -11,7 +11,7 @@ pub const MAX_EXPANDED_ENTRIES: u64 = 1 << 27;
 
 impl Snapshot {
     /// Whether every set of ranks is filled and lies within the job, no rank has two states or two
-    /// sets of queues, and all ranks together have at most [`MAX_EXPANDED_ENTRIES`].
+    /// sets of queues or arguments, and all ranks together have at most [`MAX_EXPANDED_ENTRIES`].
     pub fn is_consistent(&self) -> bool {
         let is_inside = |set: &RankSet| set.last().is_some_and(|rank| rank.0 < self.size);
         let mut sets = (self.hosts.values())
@@ -19,6 +19,8 @@ impl Snapshot {
             .chain(self.threads.values())
             .chain(self.states.values())
             .chain(self.messages.values())
+            .chain(self.unlisted_sends.values())
+            .chain(self.arguments.values())
             .chain(self.histories.values())
             .chain(self.counts.values())
             .chain(self.mpi_errors.values())
@@ -38,14 +40,20 @@ impl Snapshot {
             && self.expanded_entries() <= MAX_EXPANDED_ENTRIES
             && are_disjoint(&self.states)
             && are_disjoint(&self.messages)
+            && are_disjoint(&self.unlisted_sends)
+            && are_disjoint(&self.arguments)
     }
 
     fn expanded_entries(&self) -> u64 {
         let states = (self.states.iter()).map(|(state, ranks)| (state.entries(), ranks));
         let queues = (self.messages.iter()).map(|(all, ranks)| (1 + all.len() as u64, ranks));
-        let own = (states.chain(queues)).map(|(each, ranks)| each.saturating_mul(ranks.len()));
+        let calls = (self.arguments.iter()).map(|(all, ranks)| (1 + 2 * all.len() as u64, ranks));
+        let own = (states.chain(queues).chain(calls))
+            .map(|(each, ranks)| each.saturating_mul(ranks.len()));
         // Only the members that were read are visited.
-        let read = total(&self.states).max(total(&self.messages));
+        let read = total(&self.states)
+            .max(total(&self.messages))
+            .max(total(&self.arguments));
         let operations = self.records().flat_map(|(record, _)| &record.operations);
         let collectives = operations.filter_map(|operation| match operation.kind {
             OperationKind::Collective { number } => Some((operation.object, number)),

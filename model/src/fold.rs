@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use crate::{
-    CallCounts, Communicator, CommunicatorId, FoldedPeer, MIN_CPU_TIME, Message, Peer, Pid, Rank,
-    RankState, Record, SETTLE_TIME, Snapshot, Wait,
+    Arguments, CallCounts, Communicator, CommunicatorId, FoldedPeer, MIN_CPU_TIME, Message, Peer,
+    Pid, Rank, RankState, Record, SETTLE_TIME, Snapshot, UnlistedSends, Wait,
 };
 
 /// Even with no two ranks alike, this many entries and one more rank's fit a frame.
@@ -14,10 +14,11 @@ const MAX_PART_ENTRIES: u64 = 1 << 18;
 /// A part of a snapshot while it is gathered rank by rank.
 #[derive(Default)]
 pub struct SnapshotBuilder {
-    /// All but states and messages.
+    /// All but states, messages and arguments.
     pub part: Snapshot,
     states: Vec<(Rank, RankState)>,
     messages: Vec<(Rank, Vec<Message>)>,
+    arguments: Vec<(Rank, Vec<Arguments>)>,
     entries: u64,
 }
 
@@ -53,6 +54,22 @@ impl SnapshotBuilder {
         self.messages.push((rank, messages));
     }
 
+    /// Says that the rank's messages lack its sends, of which `pending` are incomplete.
+    pub fn add_unlisted_sends(&mut self, rank: Rank, pending: Option<u32>) {
+        let ranks = self.part.unlisted_sends.entry(UnlistedSends { pending });
+        ranks.or_default().insert(rank);
+    }
+
+    /// At most once for a rank, with one entry for each thread that stands in an MPI call.
+    pub fn add_arguments(&mut self, rank: Rank, mut calls: Vec<Arguments>) {
+        if calls.is_empty() {
+            return;
+        }
+        calls.sort();
+        self.entries += calls.len() as u64;
+        self.arguments.push((rank, calls));
+    }
+
     /// Whether further ranks should go into another part.
     pub fn is_full(&self) -> bool {
         self.entries >= MAX_PART_ENTRIES
@@ -71,6 +88,14 @@ impl SnapshotBuilder {
             let fold = |message: Message| message.with_peer(forms.fold(rank, message.peer));
             let folded = messages.into_iter().map(fold).collect();
             self.part.messages.entry(folded).or_default().insert(rank);
+        }
+        let calls = self.arguments.iter();
+        let peers = calls.map(|(rank, all)| (*rank, all.iter().flat_map(|call| call.peers())));
+        let forms = PeerForms::count(peers);
+        for (rank, calls) in self.arguments {
+            let fold = |call: &Arguments| call.map_peers(|peer| forms.fold(rank, peer));
+            let folded = calls.iter().map(fold).collect();
+            self.part.arguments.entry(folded).or_default().insert(rank);
         }
         self.part
     }

@@ -1,5 +1,6 @@
 //! What is known about a job: the [`Snapshot`], how snapshots merge, and their file.
 
+mod arguments;
 mod code;
 mod consistency;
 pub mod debug;
@@ -32,6 +33,7 @@ mod text;
 mod thread;
 mod thread_table;
 
+pub use arguments::{Arguments, CommunicatorArgument, RankArgument, Transfer};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
@@ -62,7 +64,7 @@ pub use outside_wait::{
 pub use panic::Panic;
 pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
-pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag};
+pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag, UnlistedSends};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
 pub use recorder_setup::RecorderSetupError;
 pub use repetition::{EarlierRuns, Repetition};

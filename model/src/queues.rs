@@ -49,6 +49,17 @@ pub struct Message<P = Peer> {
     pub bytes: Option<u64>,
     /// MPI has found its counterpart, and the data is on its way.
     pub matched: bool,
+    /// An unexpected message is known to be a rendezvous or a synchronous one, so that its send is
+    /// still pending.
+    #[serde(default)]
+    pub holds_sender: bool,
+}
+
+/// A rank's queues lack its sends, since its library keeps no list of them that names a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnlistedSends {
+    /// How many are incomplete, with those of collective calls, if the library counts them.
+    pub pending: Option<u32>,
 }
 
 impl Message {
@@ -61,6 +72,7 @@ impl Message {
             tag: self.tag,
             bytes: self.bytes,
             matched: self.matched,
+            holds_sender: self.holds_sender,
         }
     }
 }

@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::join::{join, keep_greatest};
 use crate::{
-    CallCounts, CodeAddress, Communicator, CommunicatorId, Decision, Divergence, EarlierFailure,
-    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
-    RankSet, RankState, Record, Repetition, Symbols, Thread,
+    Arguments, CallCounts, CodeAddress, Communicator, CommunicatorId, Decision, Divergence,
+    EarlierFailure, FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError,
+    OutsideWait, Pids, Rank, RankSet, RankState, Record, Repetition, Symbols, Thread,
+    UnlistedSends,
 };
 
 /// Every report is made from one of these. The default is the identity of [`Snapshot::merge`].
@@ -39,6 +40,10 @@ pub struct Snapshot {
     /// The ranks that have just these messages, in the order of posting or arrival. A rank whose
     /// queues are unknown is in no set. [`SnapshotBuilder`](crate::SnapshotBuilder) fills this and `states`.
     pub messages: BTreeMap<Vec<Message<FoldedPeer>>, RankSet>,
+    /// Of the ranks in `messages`, those whose sends are not among them.
+    pub unlisted_sends: BTreeMap<UnlistedSends, RankSet>,
+    /// The ranks whose threads stand in just these calls, as far as their arguments were read.
+    pub arguments: BTreeMap<Vec<Arguments<FoldedPeer>>, RankSet>,
     pub states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     /// The communicators, windows and files that records mention. Their ids are the recorder's.
     pub objects: BTreeMap<CommunicatorId, Communicator>,
@@ -121,6 +126,8 @@ impl Snapshot {
         join(&mut self.objects, other.objects, Communicator::merge);
         unite(&mut self.states, other.states);
         unite(&mut self.messages, other.messages);
+        unite(&mut self.unlisted_sends, other.unlisted_sends);
+        unite(&mut self.arguments, other.arguments);
         unite(&mut self.histories, other.histories);
         unite(&mut self.counts, other.counts);
         unite(&mut self.mpi_errors, other.mpi_errors);

@@ -17,6 +17,7 @@ fn receive(from: u32) -> Message {
         tag: Tag::Any,
         bytes: None,
         matched: false,
+        holds_sender: false,
     }
 }
 

@@ -74,6 +74,7 @@ prop_compose! {
             tag: Tag::Value(tag),
             bytes: None,
             matched: false,
+holds_sender: false,
         }
     }
 }
@@ -191,6 +192,7 @@ fn a_small_file_cannot_ask_for_unbounded_work() {
         tag: Tag::Any,
         bytes: None,
         matched: false,
+        holds_sender: false,
     };
     let size = 1 << 20;
     let most = (MAX_EXPANDED_ENTRIES / u64::from(size)) as usize - 1;

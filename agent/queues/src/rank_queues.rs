@@ -95,6 +95,7 @@ impl RankQueues {
                 tag: entry.tag,
                 bytes: entry.bytes,
                 matched: entry.matched,
+                holds_sender: false,
             });
             queues.messages.extend(messages);
         }

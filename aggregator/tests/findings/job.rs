@@ -179,6 +179,7 @@ impl Process {
             tag,
             bytes: Some(bytes),
             matched: false,
+            holds_sender: false,
         });
         self
     }

@@ -12,10 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use super::FileError;
 use crate::gap::Reason;
 use crate::{
-    CallCounts, Communicator, CommunicatorId, Cost, Decision, Divergence, EarlierFailure,
-    FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError, OutsideWait, Pids, Rank,
-    RankSet, RankState, Repetition, Sampling, Snapshot, Symbols, Thread, printable, rank_table,
-    thread_table,
+    Arguments, CallCounts, Communicator, CommunicatorId, Cost, Decision, Divergence,
+    EarlierFailure, FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError,
+    OutsideWait, Pids, Rank, RankSet, RankState, Repetition, Sampling, Snapshot, Symbols, Thread,
+    UnlistedSends, printable, rank_table, thread_table,
 };
 
 /// Of arrays and maps inside each other.
@@ -37,6 +37,10 @@ const REQUIRED: &[Required] = &[
     Required {
         name: "states.doubts",
         is_used: |snapshot| snapshot.states.keys().any(|state| !state.doubts.is_empty()),
+    },
+    Required {
+        name: "unlisted_sends",
+        is_used: |snapshot| !snapshot.unlisted_sends.is_empty(),
     },
 ];
 
@@ -62,6 +66,10 @@ struct Sections {
     communicators: BTreeMap<CommunicatorId, Communicator>,
     #[serde(deserialize_with = "rank_table::deserialize_united")]
     messages: BTreeMap<Vec<Message<FoldedPeer>>, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    unlisted_sends: BTreeMap<UnlistedSends, RankSet>,
+    #[serde(default, deserialize_with = "rank_table::deserialize_united")]
+    arguments: BTreeMap<Vec<Arguments<FoldedPeer>>, RankSet>,
     #[serde(deserialize_with = "rank_table::deserialize_united")]
     states: BTreeMap<RankState<FoldedPeer>, RankSet>,
     objects: BTreeMap<CommunicatorId, Communicator>,

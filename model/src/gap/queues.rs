@@ -76,6 +76,66 @@ pub enum QueueReason {
     Ob1Inconsistent {
         in_core: bool,
     },
+    /// The offsets of a stripped library's structures could not be learned.
+    Calibration {
+        library: String,
+        problem: CalibrationProblem,
+    },
+    /// A core names a library for which no recipe is cached. A core never starts a calibration.
+    NotCalibrated {
+        library: String,
+    },
+    /// Its licence forbids studying it, so only the arguments of calls are read.
+    ClosedLibrary {
+        library: String,
+    },
+    /// Such as a libfabric provider other than tcp.
+    UnreadableTransport {
+        name: String,
+    },
+    SeveralVcis,
+    /// The library's own count of pending receives differs from what was found.
+    CountMismatch {
+        counted: u64,
+        found: u64,
+    },
+    /// A pending message is on none of the communicators that were found.
+    UnknownCommunicator,
+    /// The rank has pending sends that neither a receiver nor its call's arguments show.
+    UnknownSends,
+    /// The library neither lists nor counts the rank's sends, and its call may wait for some.
+    UncountedSends,
+    /// The rank's queues contradict the arguments of its call, so neither is used.
+    ArgumentsDisagree,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum CalibrationProblem {
+    /// With the operating system's or the loader's message.
+    NotStarted(String),
+    TimedOut {
+        seconds: u64,
+    },
+    /// With the signal's name.
+    Died {
+        signal: Option<String>,
+    },
+    CallFailed {
+        call: String,
+        code: i32,
+    },
+    /// The calibration job has loaded another file than the rank.
+    OtherLibrary {
+        name: String,
+    },
+    /// A structure, by its name in the library's source.
+    NotFound {
+        part: String,
+    },
+    /// The recipe has misread a second job.
+    FailedTrial,
+    /// The calibration job has chosen another transport than the rank.
+    OtherTransport,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -141,6 +141,7 @@ impl Generated {
             tag: Tag::Value(tag),
             bytes: Some(8),
             matched: false,
+            holds_sender: false,
         }]
     }
 

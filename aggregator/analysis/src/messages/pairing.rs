@@ -158,6 +158,7 @@ mod tests {
             tag,
             bytes: Some(4),
             matched: false,
+            holds_sender: false,
         });
         let entries = cases
             .iter()

@@ -42,6 +42,8 @@ frozen_structs! {
         gaps: Map<Gap, RankSet>,
         cost: Cost;
         exit = None;
+        unlisted_sends = Default::default();
+        arguments = Default::default();
         counts = Default::default();
         standstill = None;
         histories = Default::default();

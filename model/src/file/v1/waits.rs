@@ -24,7 +24,8 @@ frozen_structs! {
         peer: FoldedPeer,
         tag: Tag,
         bytes: Option<u64>,
-        matched: bool,
+        matched: bool;
+        holds_sender = false
     }
 
     RankState => crate::RankState<crate::FoldedPeer> {

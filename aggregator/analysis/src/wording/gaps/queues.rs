@@ -1,13 +1,14 @@
 //! Why message queues are unknown.
 
 use whyhang_model::Queue;
-use whyhang_model::gap::{HeaderProblem, QueueLibraryProblem, QueueReason};
+use whyhang_model::gap::{CalibrationProblem, HeaderProblem, QueueLibraryProblem, QueueReason};
 
 use super::Explanation;
 
 const BROKEN_LIBRARY: &str =
     "Check that it belongs to the job's MPI; --queue-library names another.";
 const INSTALL_LIBRARY: &str = "Install it, or give its path with --queue-library.";
+const RECORD: &str = "Start the job under `whyhang run`, which records its messages.";
 const OB1_PARTS_MISSING: &str = "unexpected messages, probes and collective traffic are missing";
 
 pub fn explain(reason: &QueueReason) -> Explanation {
@@ -146,7 +147,77 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             let Explanation { why, remedy } = inconsistent(*in_core);
             Explanation::new(format!("{OB1_PARTS_MISSING}: {why}"), remedy)
         }
+        QueueReason::Calibration { library, problem } => calibration(library, problem),
+        QueueReason::NotCalibrated { library } => Explanation::new(
+            format!(
+                "the layout of {library} has not been learned on this machine, and a library that \
+                 only a core names is not loaded"
+            ),
+            "Run `whyhang doctor` here with that MPI loaded, or attach once to a live job of it, \
+             and read the cores again.",
+        ),
+        QueueReason::ClosedLibrary { library } => Explanation::new(
+            format!("{library} is a closed library, so whyhang reads only the arguments of calls"),
+            RECORD,
+        ),
+        QueueReason::UnreadableTransport { name } => Explanation::new(
+            format!("they are kept inside {name}, which whyhang does not read"),
+            RECORD,
+        ),
+        QueueReason::SeveralVcis => Explanation::new(
+            "this MPICH spreads them over several virtual communication interfaces",
+            "Start the job under `whyhang run`, or with MPIR_CVAR_CH4_NUM_VCIS=1.",
+        ),
+        QueueReason::CountMismatch { counted, found } => Explanation::new(
+            format!("the MPI library counts {counted} pending receives, and whyhang found {found}"),
+            "Attach again. If it stays so, start the job under `whyhang run`.",
+        ),
+        QueueReason::UnknownCommunicator => Explanation::new(
+            "a pending message is on a communicator that was not found, as after MPI_Comm_free",
+            RECORD,
+        ),
+        QueueReason::UnknownSends => Explanation::new(
+            "some pending sends are missing: this MPI keeps no destination for them, and they were \
+             not found at a receiver",
+            RECORD,
+        ),
+        QueueReason::UncountedSends => Explanation::new(
+            "pending sends may be missing: this MPI keeps no list of them, so only those that were \
+             found at a receiver are known",
+            RECORD,
+        ),
+        QueueReason::ArgumentsDisagree => Explanation::new(
+            "they contradict the arguments of the rank's call, so neither is used",
+            "Attach again. If it stays so, start the job under `whyhang run`.",
+        ),
     }
+}
+
+fn calibration(library: &str, problem: &CalibrationProblem) -> Explanation {
+    let what = match problem {
+        CalibrationProblem::NotStarted(error) => format!("did not start: {error}"),
+        CalibrationProblem::TimedOut { seconds } => format!("did not finish within {seconds} s"),
+        CalibrationProblem::Died { signal: None } => "ended early".into(),
+        CalibrationProblem::Died {
+            signal: Some(signal),
+        } => format!("crashed with {signal}"),
+        CalibrationProblem::CallFailed { call, code } => format!("got error {code} from {call}"),
+        CalibrationProblem::OtherLibrary { name } => {
+            format!("loaded another {name} than the rank")
+        }
+        CalibrationProblem::NotFound { part } => format!("did not show {part}"),
+        CalibrationProblem::FailedTrial => "gave offsets that misread a second job".into(),
+        CalibrationProblem::OtherTransport => "chose another transport than the rank".into(),
+    };
+    let remedy = match problem {
+        CalibrationProblem::TimedOut { .. } => {
+            "Run `whyhang doctor` with that MPI loaded while the host is idle, or start the job \
+             under `whyhang run`."
+        }
+        _ => RECORD,
+    };
+    let why = format!("the calibration job that learns the layout of {library} {what}");
+    Explanation::new(why, remedy)
 }
 
 fn inconsistent(in_core: bool) -> Explanation {
