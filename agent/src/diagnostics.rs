@@ -1,12 +1,12 @@
-//! Sending the agent's own log and its panics to the launcher. Its standard error leads nowhere.
+//! Sending the agent's log, activities and panics to the launcher. Its standard error leads nowhere.
 
 use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use whyhang_model::Panic;
-use whyhang_protocol::Event;
 use whyhang_protocol::log::{self, LogLevel, LogLine};
+use whyhang_protocol::{Event, activity};
 use whyhang_target::panics;
 
 /// A link that takes longer than this is not waited for.
@@ -19,6 +19,10 @@ pub fn forward_log(level: LogLevel, events: Sender<Event>) {
         let _ = events.send(Event::Log(LogLine { host, ..line }));
     });
     tracing::debug!(pid = std::process::id(), "the agent's log begins");
+}
+
+pub fn forward_activities(events: Sender<Event>) {
+    activity::report_to(move |activity| drop(events.send(Event::Began(activity))));
 }
 
 pub fn forward_panics(events: Sender<Event>) {

@@ -22,4 +22,4 @@ pub use discovery::programs::{is_launcher, is_wrapper};
 pub use mpi::record::RECORDER;
 pub use server::serve;
 pub use whyhang_debugger::control::guard::serve as guard_debugged_ranks;
-pub use whyhang_queues::serve as serve_queue_library;
+pub use whyhang_queues::{calibrate, serve as serve_queue_library, serve_calibration_rank};

@@ -27,6 +27,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     let _ = nix::sys::prctl::set_name(whyhang_target::process::AGENT_NAME);
     let uplink = Uplink::open(route, || leave())?;
     diagnostics::forward_panics(uplink.events.clone());
+    diagnostics::forward_activities(uplink.events.clone());
 
     // It fails only if threads cannot be made, which the work below then reports.
     let _ = rayon::ThreadPoolBuilder::new()

@@ -33,9 +33,15 @@ fn run_command() -> Result<ExitCode> {
     // An agent logs when its launcher asks, and its children do not.
     if !matches!(
         cli.command,
-        Command::Agent(_) | Command::Guard | Command::GpuTracer | Command::QueueHost
+        Command::Agent(_)
+            | Command::Guard
+            | Command::GpuTracer
+            | Command::QueueHost
+            | Command::Calibrate
+            | Command::CalibrationRank
     ) {
         diagnostics::start_log()?;
+        diagnostics::report_activities();
     }
     match cli.command {
         Command::Attach(options) => attach::attach(&options),
@@ -53,5 +59,7 @@ fn run_command() -> Result<ExitCode> {
         }
         Command::GpuTracer => whyhang_gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
+        Command::Calibrate => whyhang_agent::calibrate(),
+        Command::CalibrationRank => whyhang_agent::serve_calibration_rank(),
     }
 }

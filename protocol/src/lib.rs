@@ -1,5 +1,6 @@
 //! What the launcher and its agents say to each other, and how it is framed and encrypted.
 
+pub mod activity;
 pub mod child_link;
 pub mod debug;
 mod gather;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use whyhang_model::debug::Facts;
 use whyhang_model::{RankEnd, RecorderSetupError};
 
+use crate::activity::Activity;
 use crate::log::{LogLevel, LogLine};
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
@@ -66,6 +67,7 @@ pub enum Event {
     Preloads(String),
     Log(LogLine),
     Panicked(whyhang_model::Panic),
+    Began(Activity),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! The groups of communicators.
 
+use serde::{Deserialize, Serialize};
 use whyhang_model::{Communicator, Peer, Rank, RankSet};
 
 /// World ranks in the order of a communicator's own ranks.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RankGroup {
     World(u32),
     Listed(Vec<Option<Rank>>),

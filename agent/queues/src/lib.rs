@@ -4,6 +4,7 @@
 //! [`READERS`]. It builds its result with `rank_queues`, and can use `verified_memory` to find out
 //! whether a live rank has changed its queues meanwhile.
 
+pub mod calibration;
 pub mod group;
 mod mqs;
 mod rank_queues;
@@ -12,10 +13,11 @@ mod verified_memory;
 
 use std::ffi::OsString;
 
+pub use calibration::serve_rank as serve_calibration_rank;
 pub use mqs::serve;
-pub use rank_queues::RankQueues;
+pub use rank_queues::{Handle, LocalCommunicator, RankQueues};
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_model::gap::QueueReason;
+use whyhang_model::gap::{QueueReason, Reason};
 use whyhang_model::{Gap, GapKind, Rank};
 use whyhang_target::own_fault;
 
@@ -26,6 +28,11 @@ type NewReader = fn(&QueueOptions) -> Box<dyn QueueReader>;
 /// In the order in which they are tried. The vendor's library comes first.
 const READERS: &[NewReader] = &[mqs::reader];
 
+/// Runs this process as the one in which a recipe is learned.
+pub fn calibrate() -> ! {
+    calibration::serve(&[])
+}
+
 pub struct QueueReaders(Vec<Box<dyn QueueReader>>);
 
 impl QueueReaders {
@@ -34,14 +41,33 @@ impl QueueReaders {
         Self(READERS.iter().map(|new| new(&options)).collect())
     }
 
-    /// The result of the first reader that has one. Else the gap of the first that failed, or else
-    /// that of the first that declined.
+    /// The result of the first reader that has messages. Else the gap of the first that failed, or
+    /// else that of the first that declined, with the communicators if any reader has those.
     pub fn read(&mut self, rank: Rank, space: &AddressSpace) -> Result<RankQueues, Gap> {
-        let (mut failed, mut declined) = (None, None);
-        for reader in &mut self.0 {
+        Self::read_with(self.0.iter_mut(), rank, space)
+    }
+
+    /// For a rank of which so much is known that a calibration job would not be worth its time.
+    pub fn read_uncalibrated(
+        &mut self,
+        rank: Rank,
+        space: &AddressSpace,
+    ) -> Result<RankQueues, Gap> {
+        let readers = self.0.iter_mut().filter(|reader| !reader.calibrates());
+        Self::read_with(readers, rank, space)
+    }
+
+    fn read_with<'a>(
+        readers: impl Iterator<Item = &'a mut Box<dyn QueueReader>>,
+        rank: Rank,
+        space: &AddressSpace,
+    ) -> Result<RankQueues, Gap> {
+        let (mut failed, mut declined, mut communicators) = (None, None, None);
+        for reader in readers {
             let result = own_fault::catch(|| reader.read(rank, space));
             match result.unwrap_or_else(|fault| Err(QueueError::Failed(fault.into()))) {
-                Ok(queues) => return Ok(queues),
+                Ok(queues) if queues.has_messages() => return Ok(queues),
+                Ok(queues) => communicators = Some(queues),
                 Err(QueueError::NotMine(reason)) => declined = declined.or(reason),
                 Err(QueueError::Failed(reason)) => {
                     tracing::debug!(reader = reader.name(), rank = rank.0, ?reason, "no queues");
@@ -49,8 +75,14 @@ impl QueueReaders {
                 }
             }
         }
-        let declined = declined.unwrap_or(QueueReason::NoMpiLibrary);
-        Err(Gap::new(GapKind::Queues, failed.unwrap_or(declined.into())))
+        match (communicators, failed) {
+            (Some(queues), None) => Ok(queues),
+            (Some(queues), Some(Reason::Queues(reason))) => Ok(queues.with_gap_instead(reason)),
+            (_, failed) => {
+                let declined = declined.unwrap_or(QueueReason::NoMpiLibrary);
+                Err(Gap::new(GapKind::Queues, failed.unwrap_or(declined.into())))
+            }
+        }
     }
 
     pub fn progress_counter(&mut self, rank: Rank, space: &AddressSpace) -> Option<u64> {
@@ -62,10 +94,10 @@ impl QueueReaders {
 mod tests {
     use std::sync::Arc;
 
-    use whyhang_model::gap::{OwnFault, Reason};
+    use whyhang_model::gap::OwnFault;
     use whyhang_model::{Pid, Purpose, Queue, SnapshotBuilder, Tag};
 
-    use super::rank_queues::{LocalCommunicator, QueueEntry};
+    use super::rank_queues::QueueEntry;
     use super::*;
     use crate::group::RankGroup;
 
@@ -98,8 +130,10 @@ mod tests {
                 tag: Tag::Value(tag),
                 bytes: None,
                 matched: false,
+                holds_sender: false,
             };
             let world = LocalCommunicator {
+                handles: Vec::new(),
                 name: "MPI_COMM_WORLD".into(),
                 context: [0; 2],
                 local,

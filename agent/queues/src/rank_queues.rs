@@ -20,17 +20,40 @@ pub const MAX_COMMUNICATORS: usize = 1 << 16;
 #[derive(Default, Serialize, Deserialize)]
 pub struct RankQueues {
     communicators: BTreeMap<CommunicatorId, Communicator>,
+    /// The same and `MPI_COMM_SELF` as this rank has them, without their operations.
+    local: Vec<(CommunicatorId, LocalCommunicator)>,
     messages: Vec<Message>,
+    listed: Listed,
     /// Why some kinds of message are missing from it.
     gaps: Vec<QueueReason>,
     /// The standard has no place for probes. That is a gap only for a rank that is in one.
     pub has_probes: bool,
 }
 
+/// Which of a rank's messages a reader has listed.
+#[derive(Default, Serialize, Deserialize)]
+enum Listed {
+    #[default]
+    All,
+    /// With their number, if the library counts them.
+    AllButSends(Option<u32>),
+    Nothing,
+}
+
+/// A communicator as the program names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Handle {
+    /// MPICH's `int` without its sign extended, or Open MPI's address.
+    C(u64),
+    Fortran(i32),
+}
+
 /// A communicator as one rank has it, before it gets its job-wide id.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LocalCommunicator {
     pub name: String,
+    /// Those that are known.
+    pub handles: Vec<Handle>,
     /// Equal on all members.
     pub context: [u64; 2],
     pub local: RankGroup,
@@ -38,7 +61,7 @@ pub struct LocalCommunicator {
     pub operations: Vec<QueueEntry>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueEntry {
     pub queue: Queue,
     pub purpose: Purpose,
@@ -46,6 +69,8 @@ pub struct QueueEntry {
     pub tag: Tag,
     pub bytes: Option<u64>,
     pub matched: bool,
+    /// An unexpected message whose send is still pending: a rendezvous or a synchronous one.
+    pub holds_sender: bool,
 }
 
 impl LocalCommunicator {
@@ -80,14 +105,15 @@ impl RankQueues {
             gaps,
             ..Self::default()
         };
-        for comm in comms {
-            // Every rank has one, and a million of them would say nothing.
-            if comm.name == "MPI_COMM_SELF" && comm.operations.is_empty() {
-                continue;
-            }
+        for mut comm in comms {
+            let operations = std::mem::take(&mut comm.operations);
             let (communicator, description) = comm.identify();
-            queues.communicators.insert(communicator, description);
-            let messages = comm.operations.iter().map(|entry| Message {
+            // Every rank has one, and a million of them would say nothing.
+            if comm.name != "MPI_COMM_SELF" || !operations.is_empty() {
+                queues.communicators.insert(communicator, description);
+            }
+            queues.local.push((communicator, comm));
+            let messages = operations.into_iter().map(|entry| Message {
                 queue: entry.queue,
                 purpose: entry.purpose,
                 communicator,
@@ -95,7 +121,7 @@ impl RankQueues {
                 tag: entry.tag,
                 bytes: entry.bytes,
                 matched: entry.matched,
-                holds_sender: false,
+                holds_sender: entry.holds_sender,
             });
             queues.messages.extend(messages);
         }
@@ -105,17 +131,51 @@ impl RankQueues {
         }
     }
 
+    /// For a rank whose communicators are known, and whose queues are not.
+    pub fn without_messages(mut comms: Vec<LocalCommunicator>, reason: QueueReason) -> Self {
+        comms.iter_mut().for_each(|comm| comm.operations.clear());
+        Self {
+            listed: Listed::Nothing,
+            ..Self::new(comms, vec![reason]).unwrap_or_default()
+        }
+    }
+
+    /// For a reader that does not list pending sends. `count` is the library's number of them.
+    pub fn with_unlisted_sends(mut self, count: Option<u32>) -> Self {
+        self.listed = Listed::AllButSends(count);
+        self
+    }
+
+    pub(crate) fn with_gap_instead(mut self, reason: QueueReason) -> Self {
+        self.gaps = vec![reason];
+        self
+    }
+
+    pub fn has_messages(&self) -> bool {
+        !matches!(self.listed, Listed::Nothing)
+    }
+
+    pub fn communicator(&self, handle: Handle) -> Option<(CommunicatorId, &LocalCommunicator)> {
+        let found = self.local.iter().find(|it| it.1.handles.contains(&handle));
+        found.map(|(id, communicator)| (*id, communicator))
+    }
+
     /// `calls` are those in which the rank's threads were last seen.
     pub fn add_to(mut self, builder: &mut SnapshotBuilder, rank: Rank, calls: &[MpiCall]) {
         let is_probe = |call: &MpiCall| matches!(call.name(), "MPI_Probe" | "MPI_Mprobe");
-        if !self.has_probes && calls.iter().any(is_probe) {
+        if self.has_messages() && !self.has_probes && calls.iter().any(is_probe) {
             self.gaps.push(QueueReason::ProbeNotRecorded);
         }
         builder.part.merge(Snapshot {
             communicators: self.communicators,
             ..Snapshot::default()
         });
-        builder.add_messages(rank, self.messages);
+        if let Listed::AllButSends(count) = self.listed {
+            builder.add_unlisted_sends(rank, count);
+        }
+        if !matches!(self.listed, Listed::Nothing) {
+            builder.add_messages(rank, self.messages);
+        }
         for reason in self.gaps {
             let gap = Gap::new(GapKind::Queues, reason);
             builder.part.add_gap(gap, &rank.into());

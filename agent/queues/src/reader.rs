@@ -23,6 +23,11 @@ pub trait QueueReader {
     /// A list that may be incomplete must come with a gap, or not at all.
     fn read(&mut self, rank: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError>;
 
+    /// Whether it may have to run a calibration job first.
+    fn calibrates(&self) -> bool {
+        false
+    }
+
     /// A number that changes when the rank sends a message, if its MPI keeps one.
     fn progress_counter(&mut self, _rank: Rank, _space: &AddressSpace) -> Option<u64> {
         None

@@ -40,6 +40,12 @@ pub enum Command {
     /// Run MPI queue libraries for an agent
     #[command(hide = true)]
     QueueHost,
+    /// Learn the layout of an MPI library for an agent
+    #[command(hide = true)]
+    Calibrate,
+    /// Be one rank of the job from which that is learned
+    #[command(hide = true)]
+    CalibrationRank,
     /// Run AMD's debugger library for an agent
     #[command(hide = true)]
     GpuTracer,

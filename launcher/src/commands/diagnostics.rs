@@ -1,14 +1,19 @@
-//! What whyhang says about itself: the log that `WHYHANG_LOG` asks for, and its own panics.
+//! What whyhang says about itself: the log that `WHYHANG_LOG` asks for, its slow steps, and
+//! its own panics.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use tracing::level_filters::LevelFilter;
 use whyhang_analysis::wording;
 use whyhang_model::printable;
+use whyhang_protocol::activity::{self, Activity};
 use whyhang_protocol::log::{self, LogLine};
 use whyhang_target::panics;
+use whyhang_target::sync::lock;
 
 use super::console::say;
 
@@ -16,6 +21,22 @@ pub const LOG_VARIABLE: &str = "WHYHANG_LOG";
 
 pub fn report_panics() {
     panics::report_to(|panic| say(&wording::panic::explain(&panic)));
+}
+
+/// Each is said once, however many hosts begin it.
+pub fn report_activities() {
+    const MAX_SAID: usize = 8;
+    let said = Mutex::new(BTreeSet::new());
+    activity::report_to(move |activity| {
+        let mut said = lock(&said);
+        if said.len() < MAX_SAID && said.insert(activity.clone()) {
+            let Activity::Calibrating { library } = activity;
+            say(&format!(
+                "learning where {library} keeps its message queues, from a small job of our own; \
+                 this takes a few seconds, and is done only once"
+            ));
+        }
+    });
 }
 
 pub fn start_log() -> Result<()> {

@@ -275,6 +275,7 @@ impl AgentPool {
             Ok(Event::Alive) => {}
             Ok(Event::Log(line)) => log::write(line),
             Ok(Event::Panicked(panic)) => panics::report(panic),
+            Ok(Event::Began(began)) => whyhang_protocol::activity::report(began),
             Ok(Event::Status(status)) => agent.status = Some(status),
             Ok(Event::Changed(facts)) => self.changes.push((id, facts)),
             Ok(event) => return Some((id, event)),

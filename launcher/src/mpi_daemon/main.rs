@@ -143,7 +143,7 @@ impl Agent {
                 silent_polls = 0;
                 match event.context("a host's agent was lost")? {
                     Event::Alive => {}
-                    event @ Event::Log(_) => diagnostics.push(event),
+                    event @ (Event::Log(_) | Event::Began(_)) => diagnostics.push(event),
                     // The agent may be about to end, and this daemon with it.
                     Event::Panicked(panic) => {
                         panics::report(panic.clone());

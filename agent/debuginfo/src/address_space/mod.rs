@@ -6,13 +6,14 @@ mod live;
 use std::io;
 use std::sync::Arc;
 
-use whyhang_model::Pid;
+use whyhang_model::{ModuleRole, Pid};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::LiveMemory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 
 use self::cores::memory::CoreMemory;
-use crate::binary::{Binary, BinaryAddress, Catalog};
+use crate::binary::mpi_library::MpiLibrary;
+use crate::binary::{Binary, BinaryAddress, Catalog, role};
 use crate::elf::Elf;
 
 #[derive(Clone)]
@@ -105,16 +106,38 @@ impl AddressSpace {
         )
     }
 
+    /// The first loaded file whose name has this [`role::stem`], with its bias.
+    pub fn library(&self, stem: &str) -> Option<(Arc<Binary>, u64)> {
+        let mut files = self.maps.code().map(|(_, file)| file);
+        self.loaded(files.find(|file| role::stem(&file.name()) == stem)?)
+    }
+
+    fn loaded(&self, file: &Arc<MappedFile>) -> Option<(Arc<Binary>, u64)> {
+        let binary = self.binary(file);
+        let bias = self.bias(file, &binary.elf)?;
+        Some((binary, bias))
+    }
+
     /// The executable and the `wanted` libraries. The executable comes first, as it does for the
     /// loader, since it may hold the copy of a library's variable that is really used.
     pub fn scope(&self, wanted: impl Fn(&MappedFile) -> bool) -> SymbolScope {
         let files = self.maps.code().enumerate();
         let files = files.filter(|(index, (_, file))| *index == 0 || wanted(file));
-        let loaded = files.filter_map(|(_, (_, file))| {
-            let binary = self.binary(file);
-            Some((self.bias(file, &binary.elf)?, binary))
+        let loaded = files.filter_map(|(_, (_, file))| self.loaded(file));
+        SymbolScope(loaded.map(|(binary, bias)| (bias, binary)).collect())
+    }
+}
+
+impl MpiLibrary {
+    pub fn of(space: &AddressSpace) -> Option<Self> {
+        let files = || space.maps.code().map(|(_, file)| file);
+        let libraries = files().filter(|file| {
+            file.name().starts_with("libmpi") && role::of(&file.path) == ModuleRole::Mpi
         });
-        SymbolScope(loaded.collect())
+        libraries.chain(files().take(1)).find_map(|file| {
+            let (binary, bias) = space.loaded(file)?;
+            Self::new(binary, bias)
+        })
     }
 }
 

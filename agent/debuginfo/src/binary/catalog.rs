@@ -76,6 +76,7 @@ impl Catalog {
                 debug_info: OnceLock::new(),
                 symbols: OnceLock::new(),
                 provider: OnceLock::new(),
+                mpi: OnceLock::new(),
             })
         });
         Arc::clone(binary)

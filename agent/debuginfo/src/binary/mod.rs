@@ -2,6 +2,7 @@
 
 mod address;
 mod catalog;
+pub mod mpi_library;
 mod provider;
 pub mod role;
 
@@ -33,6 +34,8 @@ pub struct Binary {
     debug_info: OnceLock<DebugInfo>,
     symbols: OnceLock<SymbolTable>,
     provider: OnceLock<Option<Provider>>,
+    /// If it is an MPI library, its ABI and whether it is open source.
+    mpi: OnceLock<Option<(mpi_library::Abi, bool)>>,
 }
 
 impl Binary {

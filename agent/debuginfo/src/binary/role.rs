@@ -26,8 +26,7 @@ const DISTRIBUTION_FOLDERS: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib
 
 pub fn of(path: &Path) -> ModuleRole {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    // Versions and the hashes of Python wheels follow a dot or a dash.
-    let stem = name.split(['.', '-']).next().unwrap_or_default();
+    let stem = stem(&name);
     let is_library = name.contains(".so") || name.starts_with('[');
     let is_in = |list: &str| {
         (list.split(' ')).any(|entry| match entry.strip_suffix('*') {
@@ -54,6 +53,11 @@ pub fn of(path: &Path) -> ModuleRole {
     } else {
         ModuleRole::Program
     }
+}
+
+/// Of a file's name. Versions and the hashes of Python wheels follow a dot or a dash.
+pub fn stem(name: &str) -> &str {
+    name.split(['.', '-']).next().unwrap_or_default()
 }
 
 /// The module as reports have it. mpi4py is unwound like any library that calls MPI, tail calls

@@ -68,6 +68,7 @@ pub fn describe(session: &MqsSession, communicator: &MqsCommunicator) -> Option<
         communicator.unique_id
     };
     Some(LocalCommunicator {
+        handles: Vec::new(),
         context: [id, size.into()],
         name,
         local,
@@ -92,6 +93,7 @@ pub fn operation(entry: &MqsOperation, queue: Queue, peers: &RankGroup) -> Optio
             },
             bytes: u64::try_from(entry.desired_length).ok(),
             matched: false,
+            holds_sender: false,
         }),
     }
 }
@@ -104,6 +106,7 @@ pub fn matched(entry: &MqsOperation, queue: Queue, peers: &RankGroup) -> QueueEn
         tag: Tag::Value(entry.actual_tag as i32),
         bytes: u64::try_from(entry.actual_length).ok(),
         matched: true,
+        holds_sender: false,
     }
 }
 

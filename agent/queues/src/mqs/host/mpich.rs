@@ -212,6 +212,7 @@ impl<'a> Ch3Reader<'a> {
             _ => (group(size, table)?, None),
         };
         Some(LocalCommunicator {
+            handles: Vec::new(),
             name,
             context: [0; 2],
             local,
@@ -272,6 +273,7 @@ impl<'a> Ch3Reader<'a> {
             tag: if tag < 0 { Tag::Any } else { Tag::Value(tag) },
             bytes,
             matched,
+            holds_sender: false,
         })
     }
 

@@ -72,6 +72,7 @@ impl CommunicatorTable {
                 false => (address.wrapping_add(name), [index, 0]),
             };
             let comm = LocalCommunicator {
+                handles: Vec::new(),
                 name: target.memory.string(name, 64),
                 context,
                 local: group(local)?,

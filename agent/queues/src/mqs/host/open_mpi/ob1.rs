@@ -127,7 +127,7 @@ impl<'a> Ob1Reader<'a> {
         let (target, mut peers) = (self.target, Vec::new());
         if lists != 0 {
             self.is_a(lists, 0)?;
-            (target.word(lists, PEER_COUNT)? == group.len().into()).then_some(())?;
+            (target.word(lists, PEER_COUNT)? == u64::from(group.len())).then_some(())?;
             let table = target.word(lists, PEERS)?;
             for index in 0..group.len() {
                 let peer = target.word(table, 8 * u64::from(index))?;
@@ -176,6 +176,7 @@ impl<'a> Ob1Reader<'a> {
             tag: Tag::Value(tag),
             bytes: Some(bytes),
             matched: false,
+            holds_sender: false,
         })
     }
 
@@ -209,6 +210,7 @@ impl<'a> Ob1Reader<'a> {
             },
             bytes: bytes().filter(|_| purpose != Purpose::Probe),
             matched: false,
+            holds_sender: false,
         }))
     }
 }

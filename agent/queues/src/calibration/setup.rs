@@ -1,0 +1,195 @@
+//! What a calibration job takes over from the user's job, and what keeps it away from that job.
+//!
+//! Only listed settings are passed on. So it gets no scheduler's or launcher's variable by which it
+//! could join the job, and none that names a log file or a port of the job's.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::Binary;
+use whyhang_debuginfo::binary::mpi_library::{Abi, MpiLibrary};
+use whyhang_model::{ModuleId, Pid};
+use whyhang_target::timeout;
+use whyhang_target::timeout::READ_TIMEOUT;
+
+/// Besides the MPI library, these hold structures that recipes describe.
+const TRANSPORT_LIBRARIES: [&str; 3] = ["libucp", "libfabric", "mca_pml_ucx"];
+
+/// MPICH and MVAPICH take each of their settings under several prefixes.
+const MPICH_PREFIXES: [&str; 4] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_", "MVP_"];
+/// Those that choose structures or the bits of a tag.
+const MPICH_SETTINGS: [&str; 9] = [
+    "CH4_NETMOD",
+    "CH4_SHM_POSIX_EAGER",
+    "CH4_OFI_ENABLE_AV_TABLE",
+    "CH4_OFI_ENABLE_DATA",
+    "CH4_OFI_ENABLE_SCALABLE_ENDPOINTS",
+    "CH4_OFI_ENABLE_TAGGED",
+    "CH4_OFI_CONTEXT_ID_BITS",
+    "CH4_OFI_RANK_BITS",
+    "CH4_OFI_TAG_BITS",
+];
+const OTHER_SETTINGS: [&str; 5] = [
+    "UCX_PROTO_ENABLE",
+    "UCX_MODULE_DIR",
+    "OPAL_PREFIX",
+    "OPAL_LIBDIR",
+    "OMPI_MCA_mca_base_component_path",
+];
+
+/// libfabric's providers that open no device.
+const SOFTWARE_PROVIDERS: [&str; 2] = ["tcp", "sockets"];
+
+/// Shared memory and the loopback interface only: no network card, and no GPU.
+const NO_DEVICES: [(&str, &str); 12] = [
+    ("UCX_TLS", "self,sm,tcp"),
+    ("UCX_NET_DEVICES", "lo"),
+    ("UCX_MODULES", "cma"),
+    ("FI_PROVIDER", "sockets,tcp"),
+    ("FI_SOCKETS_IFACE", "lo"),
+    ("FI_TCP_IFACE", "lo"),
+    ("MPIR_CVAR_ENABLE_GPU", "0"),
+    ("CUDA_VISIBLE_DEVICES", ""),
+    ("ROCR_VISIBLE_DEVICES", ""),
+    ("ZE_AFFINITY_MASK", ""),
+    (
+        "HWLOC_COMPONENTS",
+        "-cuda,-nvml,-rsmi,-opencl,-levelzero,-gl,-pci,-linuxio",
+    ),
+    ("UCX_HANDLE_ERRORS", "none"),
+];
+
+/// Open MPI runs as one process, with no daemon, and with nothing but its pml ucx.
+const OPEN_MPI: [(&str, &str); 10] = [
+    ("OMPI_MCA_ess_singleton_isolated", "1"),
+    ("OMPI_MCA_pml", "ucx"),
+    ("OMPI_MCA_pml_ucx_tls", "any"),
+    ("OMPI_MCA_pml_ucx_devices", "any"),
+    ("OMPI_MCA_opal_common_ucx_tls", "any"),
+    ("OMPI_MCA_opal_common_ucx_devices", "any"),
+    ("OMPI_MCA_btl", "self"),
+    ("OMPI_MCA_osc", "sm"),
+    ("OMPI_MCA_coll", "basic,self,libnbc,inter"),
+    ("OMPI_MCA_accelerator", "null"),
+];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JobSetup {
+    pub(super) library: OsString,
+    pub(super) is_open_mpi: bool,
+    /// By their names. The calibration job must load the very same.
+    pub(super) files: Vec<(String, ModuleId)>,
+    pub(super) search_path: OsString,
+    pub(super) settings: BTreeMap<String, OsString>,
+}
+
+impl JobSetup {
+    pub(super) fn of(pid: Pid, space: &AddressSpace, library: &MpiLibrary) -> Option<Self> {
+        let read = move || Process::new(pid.0).ok()?.environ().ok();
+        let environment = timeout::run(READ_TIMEOUT, read)??;
+        let binaries = described_binaries(space, library);
+        // The program's own run path may have chosen the transport's libraries.
+        let paths = Vec::from_iter(binaries.iter().map(|binary| reachable_path(binary)));
+        let folders = paths.iter().filter_map(|path| Some(path.parent()?.into()));
+        let listed = environment.get(&OsString::from("LD_LIBRARY_PATH"));
+        let listed = listed.into_iter().flat_map(env::split_paths);
+        let program = space.scope(|_| false);
+        let run_path = program.binaries().flat_map(|binary| binary.run_path());
+        let search_path = Vec::from_iter(folders.chain(listed).chain(run_path));
+        let settings = environment.into_iter().filter_map(|(name, value)| {
+            let name = name.into_string().ok()?;
+            is_passed_on(&name, &value).then_some((name, value))
+        });
+        Some(Self {
+            library: paths.first()?.into(),
+            is_open_mpi: library.abi == Abi::OpenMpi,
+            files: identities(&binaries),
+            search_path: env::join_paths(search_path.iter().filter(|it| it.is_absolute())).ok()?,
+            settings: settings.collect(),
+        })
+    }
+
+    /// The same, with one more variable, which overrides any other.
+    pub fn with(&self, name: &str, value: &str) -> Self {
+        let mut setup = self.clone();
+        setup.settings.insert(name.into(), value.into());
+        setup
+    }
+
+    pub(super) fn environment(&self) -> impl Iterator<Item = (&str, OsString)> {
+        let fixed = NO_DEVICES.into_iter().chain(OPEN_MPI);
+        let fixed = fixed.map(|(name, value)| (name, value.into()));
+        let settings = (self.settings.iter()).map(|(name, value)| (&**name, value.clone()));
+        let search_path = [("LD_LIBRARY_PATH", self.search_path.clone())];
+        fixed.chain(search_path).chain(settings)
+    }
+}
+
+/// The files that a recipe for this rank describes, the MPI library first.
+pub fn described_files(space: &AddressSpace, library: &MpiLibrary) -> Vec<(String, ModuleId)> {
+    identities(&described_binaries(space, library))
+}
+
+fn described_binaries(space: &AddressSpace, library: &MpiLibrary) -> Vec<Arc<Binary>> {
+    let others = TRANSPORT_LIBRARIES.iter();
+    let others = others.filter_map(|stem| Some(space.library(stem)?.0));
+    Vec::from_iter([Arc::clone(&library.binary)].into_iter().chain(others))
+}
+
+fn identities(binaries: &[Arc<Binary>]) -> Vec<(String, ModuleId)> {
+    let identify = |binary: &Arc<Binary>| (binary.module.name().to_owned(), binary.id);
+    binaries.iter().map(identify).collect()
+}
+
+/// Through the rank's root, if that is not ours.
+fn reachable_path(binary: &Binary) -> PathBuf {
+    let (root, path) = (&binary.site.root, &binary.site.path);
+    match root.as_ref().zip(path.strip_prefix("/").ok()) {
+        Some((root, relative)) => root.join(relative),
+        None => path.clone(),
+    }
+}
+
+fn is_passed_on(name: &str, value: &OsStr) -> bool {
+    let setting = MPICH_PREFIXES.iter().find_map(|it| name.strip_prefix(it));
+    if name == "FI_PROVIDER" || setting == Some("OFI_USE_PROVIDER") {
+        return SOFTWARE_PROVIDERS
+            .iter()
+            .any(|it| value.eq_ignore_ascii_case(it));
+    }
+    setting.is_some_and(|it| MPICH_SETTINGS.contains(&it)) || OTHER_SETTINGS.contains(&name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_leads_to_the_job_its_files_or_its_devices_is_passed_on() {
+        for name in ["MPIR_CVAR_CH4_NETMOD", "MPICH_CH4_NETMOD", "OPAL_PREFIX"] {
+            assert!(is_passed_on(name, "x".as_ref()), "{name}");
+        }
+        assert!(is_passed_on("FI_PROVIDER", "tcp".as_ref()));
+        for name in [
+            "PMI_FD",
+            "PMI_PORT",
+            "PMIX_SERVER_URI4",
+            "SLURM_JOB_ID",
+            "OMPI_MCA_orte_hnp_uri",
+            "LD_PRELOAD",
+            "UCX_LOG_FILE",
+            "UCX_NET_DEVICES",
+            "FI_PROVIDER",
+            "MPICH_PORT_RANGE",
+            "CUDA_VISIBLE_DEVICES",
+        ] {
+            assert!(!is_passed_on(name, "verbs".as_ref()), "{name}");
+        }
+    }
+}
