@@ -101,6 +101,10 @@ pub enum QueueReason {
     },
     /// A pending message is on none of the communicators that were found.
     UnknownCommunicator,
+    /// libfabric's tcp provider has stopped reading from a peer, so later messages are missing.
+    UnexpectedLimit,
+    /// Partitioned, one-sided or generalized requests are pending, and missing.
+    UnlistedRequests,
     /// The rank has pending sends that neither a receiver nor its call's arguments show.
     UnknownSends,
     /// The library neither lists nor counts the rank's sends, and its call may wait for some.

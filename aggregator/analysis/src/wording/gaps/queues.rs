@@ -176,6 +176,15 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             "a pending message is on a communicator that was not found, as after MPI_Comm_free",
             RECORD,
         ),
+        QueueReason::UnexpectedLimit => Explanation::new(
+            "later unexpected messages are missing: libfabric's tcp provider holds its limit of \
+             them from a peer, and reads no more from it, which can itself be the hang",
+            "Start the job with a higher FI_TCP_MAX_SAVED, which is 64 by default.",
+        ),
+        QueueReason::UnlistedRequests => Explanation::new(
+            "partitioned, one-sided or generalized requests are pending, and are not listed",
+            RECORD,
+        ),
         QueueReason::UnknownSends => Explanation::new(
             "some pending sends are missing: this MPI keeps no destination for them, and they were \
              not found at a receiver",
