@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Mpi, Report, Sandbox, cache, eventually, line_of};
+use crate::support::{Mpi, Report, Sandbox, eventually, line_of};
 
 const MPI: Mpi = Mpi::OpenMpi4;
 
@@ -144,18 +144,9 @@ fn gromacs() {
 #[test]
 #[ignore = "soak"]
 fn a_mismatch_that_intel_mpi_lets_complete() {
-    let (sandbox, intel) = (Sandbox::new(), cache("intel-mpi"));
-    let (source, intel) = (
-        sandbox.fetch("examples/c/collective_mismatch.c"),
-        intel.display(),
-    );
-    sandbox.must(&format!(
-        "cc -O2 -g -I{intel}/include -o app {source} {intel}/lib/libmpi.so.12 -Wl,-rpath,{intel}/lib"
-    ));
-    let job = format!(
-        "env I_MPI_ROOT={intel} I_MPI_FABRICS=shm PATH={intel}/bin:$PATH mpiexec -n 4 ./app"
-    );
-    let report = deadlock(&sandbox, &job);
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Intel, "examples/c/collective_mismatch.c", "");
+    let report = deadlock(&sandbox, &Mpi::Intel.job(4, "./app"));
     assert_eq!(report.blame(), ("collective-mismatch", "2"));
     assert!(
         report.findings[0].summary.contains("collective call 41"),

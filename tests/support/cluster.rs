@@ -2,7 +2,8 @@ use std::fs;
 
 use super::prompt::Terminal;
 use super::{
-    Job, Mpi, Outcome, Process, Report, Sandbox, cache, can_use_root, eventually, repository,
+    Job, Mpi, MpiStack, Outcome, Process, Report, Sandbox, cache, can_use_root, eventually,
+    repository,
 };
 
 /// The hosts of `tests/cluster/up`. Commands run as an ordinary user on `login`, unless they begin
@@ -115,8 +116,8 @@ impl Cluster {
         eventually(|| {
             let outcome = self.run(&format!("{attach} --format json --interval 0.02"));
             assert_eq!(
-                (outcome.status, &*outcome.stderr),
-                (Some(0), ""),
+                (outcome.status, outcome.complaints()),
+                (Some(0), vec![]),
                 "{attach}"
             );
             Some(Report::parse(&outcome.stdout))
@@ -147,16 +148,16 @@ impl Cluster {
 
     /// srun, with the plugin that `mpi` needs.
     pub fn srun(mpi: Mpi) -> &'static str {
-        match mpi {
-            Mpi::OpenMpi4 | Mpi::OpenMpi5 => "srun --mpi=pmix",
-            Mpi::Mpich | Mpi::MpichCh3 => "srun --mpi=pmi2",
+        match mpi.is_open_mpi() {
+            true => "srun --mpi=pmix",
+            false => "srun --mpi=pmi2",
         }
     }
 
     /// An mpirun for two ranks on each of `hosts`, up to the program.
-    pub fn mpirun(mpi: Mpi, hosts: &[&str]) -> String {
+    pub fn mpirun(mpi: impl Into<MpiStack>, hosts: &[&str]) -> String {
         let list = Vec::from_iter(hosts.iter().map(|host| format!("{host}:2"))).join(",");
-        let launcher = mpi.launcher().replace("self,sm", "self,sm,tcp");
+        let launcher = mpi.into().launcher().replace("self,sm", "self,sm,tcp");
         format!("{launcher} -host {list} -n {}", 2 * hosts.len())
     }
 }

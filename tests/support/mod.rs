@@ -23,8 +23,8 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use job::{Job, Process};
-pub use mpi::Mpi;
-pub use report::{Finding, Message, Outcome, Report, ranks};
+pub use mpi::{Mpi, MpiStack, Transport};
+pub use report::{CALIBRATING, Finding, Message, Outcome, Report, ranks};
 pub use sandbox::Sandbox;
 
 /// No single wait is expected to come near this.

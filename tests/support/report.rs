@@ -4,6 +4,8 @@ use std::process::Output;
 use serde::Deserialize;
 use whyhang_model::{Rank, RankSet};
 
+pub const CALIBRATING: &str = "whyhang: learning where";
+
 #[derive(Debug)]
 pub struct Outcome {
     /// None after a fatal signal.
@@ -23,6 +25,12 @@ impl From<Output> for Outcome {
 }
 
 impl Outcome {
+    /// The lines on standard error, but for the one that announces a calibration.
+    pub fn complaints(&self) -> Vec<&str> {
+        let lines = self.stderr.lines();
+        lines.filter(|line| !line.contains(CALIBRATING)).collect()
+    }
+
     /// One message with all of `words`, status 125, and nothing else.
     #[track_caller]
     pub fn assert_refused(&self, words: &[&str]) {

@@ -8,7 +8,9 @@ use std::sync::{PoisonError, RwLock};
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
-use super::{DEADLINE, Job, Mpi, Outcome, Process, Report, eventually, is_root, repository};
+use super::{
+    DEADLINE, Job, Mpi, MpiStack, Outcome, Process, Report, eventually, is_root, repository,
+};
 
 const NOBODY: u32 = 65534;
 /// Every process that a sandbox starts inherits this, with the sandbox's folder as its value.
@@ -86,6 +88,7 @@ impl Sandbox {
             .envs(["HOME", "TMPDIR"].map(|name| (name, self.folder.path())))
             // conda-forge's wrappers would look for its own compilers.
             .envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++")])
+            .envs([("MPICH_CC", "gcc"), ("MPICH_CXX", "g++")])
             .stdin(Stdio::null());
         if let Some(user) = self.user {
             command.uid(user).gid(user);
@@ -136,8 +139,8 @@ impl Sandbox {
     }
 
     /// Starts `size` ranks of `program`, and waits until each has said that it is ready.
-    pub fn launch(&self, mpi: Mpi, size: usize, program: &str) -> Job {
-        let mut job = self.start(&mpi.job(size, program));
+    pub fn launch(&self, mpi: impl Into<MpiStack>, size: usize, program: &str) -> Job {
+        let mut job = self.start(&mpi.into().job(size, program));
         job.await_ranks(size);
         job
     }
@@ -211,10 +214,9 @@ impl Sandbox {
         all.filter(|p| p.stat().is_some_and(|s| s.comm == name))
             .collect()
     }
-}
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
+    /// Ends whatever was started through it.
+    pub fn end_all(&self) {
         for _ in 0..100 {
             let processes = self.processes();
             if processes.is_empty() {
@@ -234,5 +236,11 @@ impl Drop for Sandbox {
             }
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.end_all();
     }
 }
