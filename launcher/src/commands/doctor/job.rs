@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::BufReader;
+use std::path::Path;
 use std::time::Duration;
 
 use whyhang_agent::doctor::mpi::TAG;
@@ -25,10 +26,16 @@ pub fn check(trials: &Trials, mpi: Option<&Mpi>, tracing: Tracing) -> [Line; 3] 
         (None, _) => Err(Outcome::untried("it needs an MPI")),
         (_, Tracing::Nothing) => Err(Outcome::untried("it needs ptrace")),
         (Some(_), _) if preloaded.is_err() => Err(Outcome::untried("it needs the recorder")),
-        (Some(mpi), _) => run(trials, mpi),
+        (Some(mpi), _) => run(trials, mpi).map(|snapshot| (mpi, snapshot)),
     };
     let [job, recorder, queues] = match snapshot {
-        Ok(snapshot) => [verdict(&snapshot), records(&snapshot), queues(&snapshot)],
+        Ok((mpi, recorded)) => {
+            // Under the recorder, only a vendor's queue library is tried.
+            let has_gap = !recorded.with_gap(GapKind::Queues).is_empty();
+            let plain = has_gap.then(|| run_unrecorded(trials, mpi)).flatten();
+            let queues = queues(plain.as_ref().unwrap_or(&recorded));
+            [verdict(&recorded), records(&recorded), queues]
+        }
         Err(job) => {
             let loads = Outcome::works("it installs and loads; recording needs a job to try");
             let recorder = preloaded.err().unwrap_or(loads);
@@ -73,8 +80,7 @@ fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
             ONE_MPI,
         ));
     }
-    let snapshot = File::open(saved).ok().map(BufReader::new);
-    (snapshot.and_then(|saved| file::decode(saved).ok())).ok_or_else(|| {
+    load(&saved).ok_or_else(|| {
         Outcome::problem(
             format!(
                 "two ranks on this host gave no report: {}",
@@ -84,6 +90,28 @@ fn run(trials: &Trials, mpi: &Mpi) -> Result<Snapshot, Outcome> {
              try `whyhang doctor` on a compute node.",
         )
     })
+}
+
+/// As a late `attach` would see the job. What it learns about the library stays in the user's cache.
+fn run_unrecorded(trials: &Trials, mpi: &Mpi) -> Option<Snapshot> {
+    let saved = trials.path("unrecorded");
+    let options = [
+        "--no-recorder",
+        "--stall-after=0",
+        "--output=/dev/null",
+        "--save",
+    ];
+    let options = [&options.map(OsString::from)[..], &[saved.clone().into()]].concat();
+    let starter = [whyhang_run(trials, &options), mpi.two_ranks()].concat();
+    let mut command = Probe::Rank.command(trials, &starter, std::slice::from_ref(&mpi.library));
+    Trials::use_real_cache(&mut command);
+    let mut job = trials.start(command).ok()?;
+    trials.wait(RUN_TIMEOUT, || job.has_ended() || load(&saved).is_some());
+    load(&saved)
+}
+
+fn load(snapshot: &Path) -> Option<Snapshot> {
+    file::decode(BufReader::new(File::open(snapshot).ok()?)).ok()
 }
 
 fn verdict(snapshot: &Snapshot) -> Outcome {
@@ -121,11 +149,7 @@ fn records(snapshot: &Snapshot) -> Outcome {
 fn queues(snapshot: &Snapshot) -> Outcome {
     if let Some(gap) = snapshot.gaps.keys().find(|gap| gap.kind == GapKind::Queues) {
         let gap = whyhang_analysis::wording::gaps::explain(&gap.reason);
-        let remedy = format!(
-            "{} Under `whyhang run`, verdicts need no queues.",
-            gap.remedy
-        );
-        return Outcome::problem(&gap.why, remedy);
+        return Outcome::problem(&gap.why, gap.remedy);
     }
     let with_receive = (snapshot.messages.iter())
         .filter(|(messages, _)| messages.iter().any(|it| it.tag == Tag::Value(TAG)));

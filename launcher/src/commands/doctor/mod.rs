@@ -28,7 +28,8 @@ const SCHEDULER_CHECKS: [fn(&Trials) -> Line; 1] = [slurm::check];
 #[derive(clap::Args)]
 #[command(after_long_help = "\
 It tries ptrace, starts a job of two ranks on this host that deadlocks for a second or two, and
-loads the GPU libraries. It starts nothing through Slurm, and leaves no file behind.
+loads the GPU libraries. It starts nothing through Slurm. If the MPI's queues need a calibration, it
+does that now and keeps the result in ~/.cache/whyhang. It leaves no other file behind.
 
 The exit status is 125 if whyhang cannot look at any job here, and else 0.")]
 pub struct Doctor {

@@ -111,6 +111,12 @@ impl Trials {
         command
     }
 
+    /// For a trial whose results in the cache are worth keeping.
+    pub fn use_real_cache(command: &mut Command) {
+        let base = cache_folder().and_then(|own| Some(own.parent()?.to_owned()));
+        command.envs(base.map(|base| ("XDG_CACHE_HOME", base)));
+    }
+
     pub fn start(&self, mut command: Command) -> io::Result<RunningTrial> {
         if self.interruption().is_some() {
             return Err(io::ErrorKind::Interrupted.into());
