@@ -176,12 +176,13 @@ impl Elf {
         })
     }
 
-    /// The link-time addresses of the variables.
+    /// The link-time addresses of the variables. Theirs is the last segment that ends in zeros:
+    /// patchelf, which wheels are made with, adds another for the dynamic section.
     pub fn writable(&self) -> Option<Range<u64>> {
         let segment = self
             .segments(elf::PT_LOAD)
             .filter(|s| s.p_flags(Le).contains(elf::PF_W))
-            .last()?;
+            .max_by_key(|s| s.p_memsz(Le) > s.p_filesz(Le))?;
         Some(segment.p_vaddr(Le)..segment.p_vaddr(Le).checked_add(segment.p_memsz(Le))?)
     }
 
