@@ -7,8 +7,11 @@
 pub mod calibration;
 pub mod group;
 mod mqs;
+mod open_mpi;
+mod pml_ucx;
 mod rank_queues;
 mod reader;
+mod ucx;
 mod verified_memory;
 
 use std::ffi::OsString;
@@ -26,11 +29,11 @@ use self::reader::{QueueError, QueueOptions, QueueReader};
 type NewReader = fn(&QueueOptions) -> Box<dyn QueueReader>;
 
 /// In the order in which they are tried. The vendor's library comes first.
-const READERS: &[NewReader] = &[mqs::reader];
+const READERS: &[NewReader] = &[mqs::reader, pml_ucx::reader, mqs::communicators_reader];
 
 /// Runs this process as the one in which a recipe is learned.
 pub fn calibrate() -> ! {
-    calibration::serve(&[])
+    calibration::serve(&[calibration::Learner::of::<pml_ucx::PmlUcxLayout>()])
 }
 
 pub struct QueueReaders(Vec<Box<dyn QueueReader>>);

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use whyhang_model::gap::QueueReason;
 use whyhang_target::memory::{Memory, PAGE};
 
 const PAGE_BYTES: usize = PAGE as usize;
 const MAX_RUN_PAGES: usize = 128;
+const ATTEMPTS: usize = 3;
 
 /// Fetches whole pages, and more at a time while reads go upward, since queue libraries read
 /// four bytes at a time.
@@ -39,6 +41,23 @@ impl<M: Memory> VerifiedMemory<M> {
 
     pub fn forget(&self) {
         self.cache.take();
+    }
+
+    /// A live rank is not stopped, so a result counts only if every byte that went into it is the
+    /// same afterwards.
+    pub fn until_unchanged<T>(
+        &self,
+        in_core: bool,
+        read: impl Fn() -> Result<T, QueueReason>,
+    ) -> Result<T, QueueReason> {
+        for _ in 0..ATTEMPTS {
+            self.forget();
+            let result = read();
+            if in_core || self.is_unchanged() {
+                return result;
+            }
+        }
+        Err(QueueReason::KeptChanging)
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -8,17 +8,27 @@ use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::gap::QueueReason;
 use whyhang_model::{ModuleId, Pid, Rank};
 
+use crate::open_mpi::CommunicatorLayout;
 use crate::rank_queues::RankQueues;
 
 /// A list of paths, and the older single path.
 pub const LIBRARY_SYMBOLS: [&str; 2] = ["mpimsgq_dll_locations", "MPIR_dll_name"];
 
+/// Which [`HostResult`].
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Wanted {
+    Queues,
+    SentCount,
+    CommunicatorLayout,
+}
+
 /// The rank to read next.
 #[derive(Serialize, Deserialize)]
 pub struct ReadRequest {
     pub rank: Rank,
-    /// Only [`HostResult::SentCount`] is wanted.
-    pub sent_count_only: bool,
+    pub wanted: Wanted,
+    /// Only its queue library may look inside this MPI.
+    pub is_closed: bool,
     /// None for a core, whose memory only the agent has.
     pub thread: Option<Pid>,
     /// What the installed MPI calls its queue library. What a core calls it is never asked.
@@ -54,4 +64,5 @@ pub enum AgentReply {
 pub enum HostResult {
     Queues(RankQueues),
     SentCount(Option<u64>),
+    CommunicatorLayout(CommunicatorLayout),
 }

@@ -4,6 +4,7 @@
 //! host, under the user id of the rank's owner. This side starts that process and looks up symbols
 //! and types for it. All of `host/` runs inside it.
 
+mod communicators;
 mod host;
 mod installed;
 mod messages;
@@ -13,8 +14,10 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use communicators::{OpenMpiCommunicators, OtherPml, reader as communicators_reader};
 pub use host::serve;
 use whyhang_debuginfo::address_space::{AddressSpace, SymbolScope};
+use whyhang_debuginfo::binary::mpi_library::MpiLibrary;
 use whyhang_debuginfo::binary::{Binary, role};
 use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_model::gap::{QueueReason, Reason};
@@ -27,7 +30,7 @@ use whyhang_target::timeout;
 use whyhang_target::timeout::Unfinished;
 
 use self::installed::InstalledMpis;
-use self::messages::{AgentReply, HostMessage, HostResult, LIBRARY_SYMBOLS, ReadRequest};
+use self::messages::{AgentReply, HostMessage, HostResult, LIBRARY_SYMBOLS, ReadRequest, Wanted};
 use crate::rank_queues::RankQueues;
 use crate::reader::{QueueError, QueueOptions, QueueReader};
 
@@ -55,10 +58,7 @@ pub struct MqsReader {
 }
 
 pub fn reader(options: &QueueOptions) -> Box<dyn QueueReader> {
-    Box::new(MqsReader {
-        library: options.library.clone(),
-        ..MqsReader::default()
-    })
+    Box::new(MqsReader::new(options))
 }
 
 impl QueueReader for MqsReader {
@@ -67,11 +67,15 @@ impl QueueReader for MqsReader {
     }
 
     fn read(&mut self, rank: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError> {
-        match self.ask_host(rank, space, &mpi_scope(space), false) {
+        // Open MPI's own library knows only ob1, so no host is started to find that out.
+        if let (None, Some(OtherPml { name, .. })) = (&self.library, OtherPml::of(space)) {
+            return Err(QueueError::NotMine(Some(QueueReason::UnreadablePml {
+                name,
+            })));
+        }
+        match self.ask_host(rank, space, &mpi_scope(space), Wanted::Queues) {
             Ok(HostResult::Queues(queues)) => Ok(queues),
-            Ok(HostResult::SentCount(_)) => Err(QueueError::Failed(
-                QueueReason::LibraryDied { signal: None }.into(),
-            )),
+            Ok(_) => Err(QueueError::Failed(wrong_answer())),
             Err(Reason::Queues(reason)) if has_no_library_for(&reason) => {
                 Err(QueueError::NotMine(Some(reason)))
             }
@@ -83,11 +87,16 @@ impl QueueReader for MqsReader {
     fn progress_counter(&mut self, rank: Rank, space: &AddressSpace) -> Option<u64> {
         let scope = mpi_scope(space);
         scope.symbol("mca_pml_ob1_comm_t_class")?;
-        match self.ask_host(rank, space, &scope, true).ok()? {
+        OtherPml::of(space).is_none().then_some(())?;
+        match self.ask_host(rank, space, &scope, Wanted::SentCount).ok()? {
             HostResult::SentCount(count) => count,
-            HostResult::Queues(_) => None,
+            _ => None,
         }
     }
+}
+
+fn wrong_answer() -> Reason {
+    QueueReason::LibraryDied { signal: None }.into()
 }
 
 /// Whether it says that the rank's MPI or transport has no queue library that works.
@@ -103,12 +112,19 @@ fn has_no_library_for(reason: &QueueReason) -> bool {
 }
 
 impl MqsReader {
+    fn new(options: &QueueOptions) -> Self {
+        Self {
+            library: options.library.clone(),
+            ..Self::default()
+        }
+    }
+
     fn ask_host(
         &mut self,
         rank: Rank,
         space: &AddressSpace,
         scope: &SymbolScope,
-        sent_count_only: bool,
+        wanted: Wanted,
     ) -> Result<HostResult, Reason> {
         let mpi = self.find_mpi(scope, space)?;
         if let Some(reason) = self.overruns.get(MAX_OVERRUNS - 1) {
@@ -121,7 +137,8 @@ impl MqsReader {
         let known = (self.symbols.iter()).map(|name| (name.clone(), scope.symbol(name)));
         let mut request = ReadRequest {
             rank,
-            sent_count_only,
+            wanted,
+            is_closed: MpiLibrary::of(space).is_some_and(|it| !it.is_open_source),
             thread: space.live_thread(),
             installed_names: Vec::new(),
             library: self.library.clone(),

@@ -27,12 +27,11 @@ use whyhang_protocol::wire::WireError;
 
 use self::library::MqsLibrary;
 use self::target::{AgentLink, TargetRank};
-use super::messages::{HostMessage, HostResult};
+use super::messages::{HostMessage, HostResult, Wanted};
 use crate::rank_queues::RankQueues;
 
 /// Two million requests of a kilobyte each, and room to spare.
 const MEMORY_LIMIT: u64 = 6 << 30;
-const ATTEMPTS: usize = 3;
 
 type Libraries = HashMap<PathBuf, Result<Rc<MqsLibrary>, QueueReason>>;
 
@@ -56,11 +55,14 @@ fn answer_all() -> Result<(), WireError> {
     let (agent, mut libraries) = (AgentLink::new(socket)?, Libraries::new());
     loop {
         let target = TargetRank::new(&agent, agent.next_request()?);
-        let result = match target.request.sent_count_only {
-            true => Ok(HostResult::SentCount(open_mpi::sent_count(&target))),
-            false => load(&target, &mut libraries)
+        let result = match target.request.wanted {
+            Wanted::Queues => load(&target, &mut libraries)
                 .and_then(|library| read(&library, &target))
                 .map(HostResult::Queues),
+            Wanted::SentCount => Ok(HostResult::SentCount(open_mpi::sent_count(&target))),
+            Wanted::CommunicatorLayout => {
+                open_mpi::communicator_layout(&target).map(HostResult::CommunicatorLayout)
+            }
         };
         agent.tell(&HostMessage::Done(result))?;
     }
@@ -90,20 +92,12 @@ fn load(target: &TargetRank, libraries: &mut Libraries) -> Result<Rc<MqsLibrary>
         .unwrap_or(QueueReason::LibraryNotNamed))
 }
 
-/// The rank is not stopped, so the result counts only if every byte that went into it is the same
-/// afterwards.
 fn read(library: &MqsLibrary, target: &TargetRank) -> Result<RankQueues, QueueReason> {
     let read = match &library.version {
         version if version.starts_with("Open MPI") => open_mpi::read,
         version if version.contains("MPICH") => mpich::read,
         _ => generic::read,
     };
-    for _ in 0..ATTEMPTS {
-        target.memory.forget();
-        let queues = read(library, target);
-        if target.request.thread.is_none() || target.memory.is_unchanged() {
-            return queues;
-        }
-    }
-    Err(QueueReason::KeptChanging)
+    let in_core = target.request.thread.is_none();
+    (target.memory).until_unchanged(in_core, || read(library, target))
 }

@@ -14,10 +14,10 @@ use super::generic;
 use super::library::{MqsLibrary, MqsSession};
 use super::target::TargetRank;
 use crate::group::RankGroup;
-use crate::rank_queues::LocalCommunicator;
 use crate::rank_queues::MAX_ENTRIES;
 use crate::rank_queues::QueueEntry;
 use crate::rank_queues::RankQueues;
+use crate::rank_queues::{Handle, LocalCommunicator};
 
 /// The lowest bit of a context id marks collective traffic.
 const COLLECTIVE: u16 = 1;
@@ -83,6 +83,9 @@ struct Ch3Reader<'a> {
 
 impl<'a> Ch3Reader<'a> {
     fn new(target: &'a TargetRank<'a>) -> Option<Self> {
+        if target.request.is_closed {
+            return None;
+        }
         let communicator = [
             "context_id",
             "recvcontext_id",
@@ -211,8 +214,13 @@ impl<'a> Ch3Reader<'a> {
             INTERCOMMUNICATOR => (group(local_size, local_table)?, Some(group(size, table)?)),
             _ => (group(size, table)?, None),
         };
+        // Every object starts with its handle, which is the same in Fortran.
+        let handle = target.int(address, 0)?;
         Some(LocalCommunicator {
-            handles: Vec::new(),
+            handles: vec![
+                Handle::C(handle.cast_unsigned().into()),
+                Handle::Fortran(handle),
+            ],
             name,
             context: [0; 2],
             local,

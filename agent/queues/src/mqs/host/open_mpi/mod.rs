@@ -1,28 +1,24 @@
 //! Open MPI: what its queue library gives, corrected, and what it leaves out.
 
-mod communicators;
 mod header_types;
 mod ob1;
 mod pool;
 
+use std::path::Path;
 use std::rc::Rc;
 
 use whyhang_model::Queue;
 use whyhang_model::gap::QueueReason;
 use whyhang_target::memory::{Memory, PAGE};
 
-use self::communicators::{CommunicatorTable, TableEntry};
 use super::generic;
 use super::library::{MqsLibrary, MqsOperation, MqsSession};
 use super::target::TargetRank;
 use crate::group::RankGroup;
+use crate::open_mpi::{CLASS_SIZE, CommunicatorLayout, CommunicatorTable, OpenMpiRank, TableEntry};
 use crate::rank_queues::QueueEntry;
 use crate::rank_queues::RankQueues;
 
-/// `mca_component_name`, in every release since 1.0.
-const COMPONENT_NAME: u64 = 84;
-/// `cls_sizeof` of `opal_class_t`.
-const CLASS_SIZE: u64 = 56;
 /// Their classes tell whether the types that we found are those of the running library.
 const CHECKED_TYPES: [&str; 4] = [
     "ompi_communicator_t",
@@ -32,10 +28,15 @@ const CHECKED_TYPES: [&str; 4] = [
 ];
 
 pub fn read(library: &MqsLibrary, target: &TargetRank) -> Result<RankQueues, QueueReason> {
-    check_pml(target)?;
-    prepare_types(target)?;
+    let rank = OpenMpiRank {
+        memory: &target.memory,
+        symbol: &|name| target.symbol(name),
+    };
+    check_library(target, &rank)?;
+    let layout = communicator_layout(target)?;
     let session = MqsSession::start(library, target)?;
-    let mut communicators = CommunicatorTable::read(target).ok_or_else(|| target.inconsistent())?;
+    let mut communicators =
+        CommunicatorTable::read(&rank, &layout).ok_or_else(|| target.inconsistent())?;
     let offsets = target.offsets(
         "mca_pml_base_request_t",
         ["req_pml_complete", "req_sequence"],
@@ -82,38 +83,39 @@ pub fn read(library: &MqsLibrary, target: &TargetRank) -> Result<RankQueues, Que
     } else {
         Vec::new()
     };
-    let mut queues = RankQueues::new(communicators.into_communicators(), gaps)?;
+    let mut queues = RankQueues::new(communicators.into_communicators(&rank, &layout), gaps)?;
     queues.has_probes = true;
     Ok(queues)
 }
 
 pub fn sent_count(target: &TargetRank) -> Option<u64> {
-    check_pml(target)
-        .and_then(|()| prepare_types(target))
-        .ok()?;
-    ob1::sent_count(target, &CommunicatorTable::read(target)?)
+    let rank = OpenMpiRank {
+        memory: &target.memory,
+        symbol: &|name| target.symbol(name),
+    };
+    check_library(target, &rank).ok()?;
+    let layout = communicator_layout(target).ok()?;
+    ob1::sent_count(target, &CommunicatorTable::read(&rank, &layout)?)
 }
 
-/// With another pml, the library reports empty queues or garbage, and no error.
-fn check_pml(target: &TargetRank) -> Result<(), QueueReason> {
-    let Some(component) = target.symbol("mca_pml_base_selected_component") else {
-        return Err(QueueReason::NotOpenMpi);
-    };
-    // `ompi_mpi_state` counts from not initialised, through initialised at 2, to finalized at 5.
-    let state = target
-        .symbol("ompi_mpi_state")
-        .and_then(|state| target.int(state, 0));
-    if state.is_some_and(|state| !(2..5).contains(&state)) {
-        return Err(QueueReason::MpiNotInitialized);
+pub fn communicator_layout(target: &TargetRank) -> Result<CommunicatorLayout, QueueReason> {
+    prepare_types(target)?;
+    CommunicatorLayout::new(|name| target.layout(name)).ok_or(QueueReason::WrongOpenMpiTypes {
+        type_name: CHECKED_TYPES[0].into(),
+    })
+}
+
+/// With another pml, the queue library reports empty queues or garbage, and no error. And what it
+/// reports is right only with our corrections, which a closed descendant of Open MPI cannot have.
+fn check_library(target: &TargetRank, rank: &OpenMpiRank<impl Memory>) -> Result<(), QueueReason> {
+    if target.request.is_closed && target.symbol("ompi_mpi_init").is_some() {
+        let name = Path::new(&target.request.mpi_path).file_name();
+        let library = name.unwrap_or_default().display().to_string();
+        return Err(QueueReason::ClosedLibrary { library });
     }
-    match target
-        .memory
-        .string(component + COMPONENT_NAME, 64)
-        .as_str()
-    {
-        "ob1" => Ok(()),
-        "" => Err(QueueReason::MpiNotInitialized),
-        name => Err(QueueReason::UnreadablePml { name: name.into() }),
+    match rank.pml()? {
+        name if name == "ob1" => Ok(()),
+        name => Err(QueueReason::UnreadablePml { name }),
     }
 }
 

@@ -8,10 +8,10 @@ use std::collections::HashMap;
 
 use whyhang_model::{Purpose, Queue, Tag};
 
-use super::communicators::CommunicatorTable;
 use super::{class_size, pool};
 use crate::group::RankGroup;
 use crate::mqs::host::target::TargetRank;
+use crate::open_mpi::CommunicatorTable;
 use crate::rank_queues::QueueEntry;
 
 /// The sizes of a communicator, a peer and a fragment, and where that fragment has its segments.

@@ -1,0 +1,147 @@
+//! A worker's pending receives.
+
+use std::collections::HashSet;
+
+use whyhang_model::Queue;
+use whyhang_target::memory::Memory;
+
+use super::TaggedEntry;
+use super::fields::{WorkerError, column, require, require_count, unsigned, word};
+use super::layout::{WorkerLayout, pool, queue, request, tag_match};
+use crate::rank_queues::MAX_ENTRIES;
+
+/// A pool keeps the requests that are finished too, and its chunks have 128 or more.
+const MAX_POOL_ELEMENTS: u64 = 4 * MAX_ENTRIES as u64;
+const MAX_POOL_CHUNKS: usize = 1 << 16;
+
+/// Those that are matched, and then the others in the order of posting.
+pub fn receives(
+    memory: &impl Memory,
+    layout: &WorkerLayout,
+    worker: u64,
+) -> Result<Vec<TaggedEntry>, WorkerError> {
+    // The pool comes first, since reading it in order of address fetches the queues' pages too.
+    let in_pool = pending_in_pool(memory, layout, worker)?;
+    let mut queued = Vec::new();
+    for link in queued_links(memory, worker.wrapping_add(layout.tag_match))? {
+        let address = link.wrapping_sub(layout.receive_link);
+        let flags = unsigned(memory, address, request::FLAGS)?;
+        require(request::is_pending_receive(flags))?;
+        let tag = address.wrapping_add(layout.receive_tag);
+        queued.push((word(memory, tag, request::SEQUENCE)?, address));
+    }
+    queued.sort_unstable();
+    require(queued.windows(2).all(|pair| pair[0].0 != pair[1].0))?;
+
+    let is_queued: HashSet<u64> = queued.iter().map(|&(_, address)| address).collect();
+    let matched = in_pool.into_iter().filter(|at| !is_queued.contains(at));
+    let matched = matched.map(|address| matched_receive(memory, layout, address));
+    let queued = (queued.iter()).map(|&(_, address)| posted_receive(memory, layout, address));
+    matched.chain(queued).collect()
+}
+
+fn posted_receive(
+    memory: &impl Memory,
+    layout: &WorkerLayout,
+    address: u64,
+) -> Result<TaggedEntry, WorkerError> {
+    let tag = address.wrapping_add(layout.receive_tag);
+    Ok(TaggedEntry {
+        queue: Queue::Receive,
+        tag: word(memory, tag, 0)?,
+        mask: word(memory, tag, request::MASK)?,
+        bytes: word(memory, address, layout.receive_length)?,
+        matched: false,
+        holds_sender: false,
+        user_data: Some(word(memory, address, request::USER_DATA)?),
+    })
+}
+
+/// A receive leaves its queue when the start of its message arrives.
+fn matched_receive(
+    memory: &impl Memory,
+    layout: &WorkerLayout,
+    address: u64,
+) -> Result<TaggedEntry, WorkerError> {
+    let posted = posted_receive(memory, layout, address)?;
+    let fields = address.wrapping_add(layout.receive_tag);
+    let tag = word(memory, fields, request::SENDER_TAG)?;
+    require((tag ^ posted.tag) & posted.mask == 0)?;
+    Ok(TaggedEntry {
+        tag,
+        mask: u64::MAX,
+        bytes: word(memory, fields, request::MESSAGE_LENGTH)?,
+        matched: true,
+        ..posted
+    })
+}
+
+/// The links on all queues of the `ucp_tag_match_t` at `matching`, if there are as many as it says.
+fn queued_links(memory: &impl Memory, matching: u64) -> Result<Vec<u64>, WorkerError> {
+    let counted = u64::from(unsigned(memory, matching, tag_match::EXPECTED_COUNT)?);
+    let mut links = Vec::new();
+    let wildcards = matching.wrapping_add(tag_match::WILDCARD_QUEUE);
+    walk_queue(memory, wildcards, &mut links)?;
+    if links.len() as u64 != counted {
+        let table = word(memory, matching, tag_match::EXPECTED_TABLE)?;
+        for (bucket, tail) in column(memory, table, tag_match::BUCKETS, queue::SIZE, queue::TAIL)? {
+            if tail != bucket {
+                walk_queue(memory, bucket, &mut links)?;
+            }
+        }
+    }
+    require_count(links.len(), counted)?;
+    Ok(links)
+}
+
+/// A queue ends at its tail. The last link holds whatever it held before.
+pub fn walk_queue(memory: &impl Memory, at: u64, links: &mut Vec<u64>) -> Result<(), WorkerError> {
+    let tail = word(memory, at, queue::TAIL)?;
+    let counted = unsigned(memory, at, queue::COUNT)? as usize;
+    if links.len() + counted > MAX_ENTRIES {
+        return Err(WorkerError::TooManyEntries);
+    }
+    let (mut link, mut found) = (at, 0);
+    while link != tail && found <= counted {
+        link = word(memory, link, 0)?;
+        links.push(link);
+        found += 1;
+    }
+    require_count(found, counted as u64)
+}
+
+/// The pending receives among the requests that the worker has allocated. Open MPI keeps that of a
+/// blocking receive on the stack instead.
+pub fn pending_in_pool(
+    memory: &impl Memory,
+    layout: &WorkerLayout,
+    worker: u64,
+) -> Result<Vec<u64>, WorkerError> {
+    let owner = worker.wrapping_add(layout.request_pool);
+    let data = word(memory, owner, pool::DATA)?;
+    let stride = word(memory, data, pool::ELEMENT_SIZE)?
+        .checked_next_multiple_of(word(memory, data, pool::ALIGNMENT)?)
+        .filter(|&stride| stride > layout.receive_tag)
+        .ok_or(WorkerError::Inconsistent)?;
+    let (mut pending, mut chunks, mut total) = (Vec::new(), HashSet::new(), 0);
+    let mut chunk = word(memory, data, layout.pool_chunks)?;
+    while chunk != 0 {
+        require(chunks.insert(chunk))?;
+        let first = word(memory, chunk, pool::CHUNK_ELEMENTS)?;
+        let count = u64::from(unsigned(memory, chunk, pool::CHUNK_COUNT)?);
+        total += count;
+        if total > MAX_POOL_ELEMENTS || chunks.len() > MAX_POOL_CHUNKS {
+            return Err(WorkerError::TooManyEntries);
+        }
+        for element in (0..count).map(|index| first.wrapping_add(index.wrapping_mul(stride))) {
+            let address = element.wrapping_add(pool::ELEMENT_HEADER);
+            if word(memory, element, 0)? == owner
+                && request::is_pending_receive(unsigned(memory, address, request::FLAGS)?)
+            {
+                pending.push(address);
+            }
+        }
+        chunk = word(memory, chunk, pool::NEXT_CHUNK)?;
+    }
+    Ok(pending)
+}

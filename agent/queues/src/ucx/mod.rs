@@ -1,0 +1,62 @@
+//! UCX's tag matching: the pending receives and unexpected messages of a worker.
+//!
+//! MPICH's netmod ucx and Open MPI's pml ucx both leave matching to UCX. Each has its own way to
+//! find its workers, and its own [`TagFormat`]. The lists are the same on every transport and in
+//! every thread mode, unless a network card matches tags. Sends are on no list.
+
+mod expected;
+mod fields;
+mod layout;
+mod learn;
+mod tag_format;
+#[cfg(test)]
+mod tests;
+mod unexpected;
+
+use whyhang_model::Queue;
+use whyhang_target::memory::Memory;
+
+pub use self::fields::WorkerError;
+use self::fields::word;
+pub use self::layout::WorkerLayout;
+use self::layout::tag_match;
+pub use self::learn::learn;
+pub use self::tag_format::{Envelope, TagFormat};
+
+/// A pending receive or an unexpected message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaggedEntry {
+    pub queue: Queue,
+    /// Of a `matched` receive, that of its message.
+    pub tag: u64,
+    /// The bits of `tag` that count.
+    pub mask: u64,
+    /// The whole message's length. For a receive that is not `matched`, the room in its buffer.
+    pub bytes: u64,
+    pub matched: bool,
+    /// Its send cannot complete before it is received.
+    pub holds_sender: bool,
+    /// What the MPI library has attached to a receive.
+    pub user_data: Option<u64>,
+}
+
+impl WorkerLayout {
+    /// The receives that are matched, the others in the order of posting, and then the unexpected
+    /// messages in the order of arrival.
+    pub fn read(&self, memory: &impl Memory, worker: u64) -> Result<Vec<TaggedEntry>, WorkerError> {
+        let matching = worker.wrapping_add(self.tag_match);
+        if word(memory, matching, tag_match::OFFLOAD_THRESHOLD)? != u64::MAX {
+            return Err(WorkerError::Offloaded);
+        }
+        let mut entries = expected::receives(memory, self, worker)?;
+        entries.append(&mut unexpected::messages(memory, self, worker)?);
+        Ok(entries)
+    }
+
+    /// The number of receives that have had to wait for their message. A message arrives only while
+    /// its receiver polls, so this grows in every rank that goes on receiving without probes.
+    pub fn receives_posted(&self, memory: &impl Memory, worker: u64) -> Option<u64> {
+        let matching = worker.wrapping_add(self.tag_match);
+        word(memory, matching, tag_match::SEQUENCE).ok()
+    }
+}

@@ -1,0 +1,1 @@
+//! Workers that are built by hand, whole and damaged.
