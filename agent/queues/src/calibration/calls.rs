@@ -140,6 +140,15 @@ impl CalibrationJob {
         Ok(())
     }
 
+    /// Over libfabric, even `MPI_Isend` blocks until its peer has accepted a connection, which an
+    /// idle rank never does. So each rank first sends to every other, while all make progress.
+    pub(super) fn connect_all(&mut self) -> Result<()> {
+        let data = [Bytes(vec![0; self.size()]), Value(1), self.byte_type()];
+        let arguments = [&data[..], &data, &[self.comm(Comm::World)]].concat();
+        self.call_all("PMPI_Alltoall", |_| arguments.clone())?;
+        Ok(())
+    }
+
     /// `place` gives each rank's parent, colour and key. The result has each rank's new handle.
     pub fn split(&mut self, place: impl Fn(usize) -> (Comm, i32, i32)) -> Result<Vec<Comm>> {
         let arguments = Vec::from_iter((0..self.size()).map(|rank| {

@@ -38,6 +38,9 @@ impl CalibrationJob {
     pub fn start(setup: &JobSetup, size: usize, nodes: usize) -> Result<Self, CalibrationProblem> {
         let mut job = Self::load(setup, size, nodes)?;
         job.call_all("PMPI_Init", |_| Vec::new())?;
+        if size > 1 {
+            job.connect_all()?;
+        }
         let loaded = described_files(&job.space(0)?, &job.library(0)?);
         let is_missing = |(_, id): &&(_, _)| loaded.iter().all(|(_, own)| own != id);
         match setup.files.iter().find(is_missing) {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -43,17 +43,16 @@ const OTHER_SETTINGS: [&str; 5] = [
     "OMPI_MCA_mca_base_component_path",
 ];
 
-/// libfabric's providers that open no device.
-const SOFTWARE_PROVIDERS: [&str; 2] = ["tcp", "sockets"];
-
 /// Shared memory and the loopback interface only: no network card, and no GPU.
-const NO_DEVICES: [(&str, &str); 12] = [
+const NO_DEVICES: [(&str, &str); 13] = [
     ("UCX_TLS", "self,sm,tcp"),
     ("UCX_NET_DEVICES", "lo"),
     ("UCX_MODULES", "cma"),
     ("FI_PROVIDER", "sockets,tcp"),
     ("FI_SOCKETS_IFACE", "lo"),
     ("FI_TCP_IFACE", "lo"),
+    // An injected send leaves a rank only while it makes progress, and ours idle between calls.
+    ("MPIR_CVAR_CH4_OFI_ENABLE_INJECT", "0"),
     ("MPIR_CVAR_ENABLE_GPU", "0"),
     ("CUDA_VISIBLE_DEVICES", ""),
     ("ROCR_VISIBLE_DEVICES", ""),
@@ -104,7 +103,8 @@ impl JobSetup {
         let search_path = Vec::from_iter(folders.chain(listed).chain(run_path));
         let settings = environment.into_iter().filter_map(|(name, value)| {
             let name = name.into_string().ok()?;
-            is_passed_on(&name, &value).then_some((name, value))
+            let value = passed_on(&name, value)?;
+            Some((name, value))
         });
         Some(Self {
             library: paths.first()?.into(),
@@ -156,14 +156,29 @@ fn reachable_path(binary: &Binary) -> PathBuf {
     }
 }
 
-fn is_passed_on(name: &str, value: &OsStr) -> bool {
+fn passed_on(name: &str, value: OsString) -> Option<OsString> {
     let setting = MPICH_PREFIXES.iter().find_map(|it| name.strip_prefix(it));
     if name == "FI_PROVIDER" || setting == Some("OFI_USE_PROVIDER") {
-        return SOFTWARE_PROVIDERS
-            .iter()
-            .any(|it| value.eq_ignore_ascii_case(it));
+        return Some(software_providers(value.to_str()?).into());
     }
-    setting.is_some_and(|it| MPICH_SETTINGS.contains(&it)) || OTHER_SETTINGS.contains(&name)
+    let is_listed =
+        setting.is_some_and(|it| MPICH_SETTINGS.contains(&it)) || OTHER_SETTINGS.contains(&name);
+    is_listed.then_some(value)
+}
+
+/// Those of libfabric's providers that open no device and that a filter admits, or else tcp.
+fn software_providers(filter: &str) -> &'static str {
+    let excluded = filter.strip_prefix('^');
+    let admits = |provider: &str| {
+        let mut listed = excluded.unwrap_or(filter).split(',');
+        filter.is_empty()
+            || listed.any(|it| it.eq_ignore_ascii_case(provider)) != excluded.is_some()
+    };
+    match (admits("sockets"), admits("tcp")) {
+        (true, true) => "sockets,tcp",
+        (true, false) => "sockets",
+        (false, _) => "tcp",
+    }
 }
 
 #[cfg(test)]
@@ -173,9 +188,18 @@ mod tests {
     #[test]
     fn nothing_that_leads_to_the_job_its_files_or_its_devices_is_passed_on() {
         for name in ["MPIR_CVAR_CH4_NETMOD", "MPICH_CH4_NETMOD", "OPAL_PREFIX"] {
-            assert!(is_passed_on(name, "x".as_ref()), "{name}");
+            assert_eq!(passed_on(name, "x".into()), Some("x".into()), "{name}");
         }
-        assert!(is_passed_on("FI_PROVIDER", "tcp".as_ref()));
+        for (filter, providers) in [
+            ("tcp", "tcp"),
+            ("Sockets", "sockets"),
+            ("verbs;ofi_rxm", "tcp"),
+            ("cxi,tcp", "tcp"),
+            ("^sockets", "tcp"),
+            ("^verbs", "sockets,tcp"),
+        ] {
+            assert_eq!(passed_on("FI_PROVIDER", filter.into()).unwrap(), providers);
+        }
         for name in [
             "PMI_FD",
             "PMI_PORT",
@@ -185,11 +209,10 @@ mod tests {
             "LD_PRELOAD",
             "UCX_LOG_FILE",
             "UCX_NET_DEVICES",
-            "FI_PROVIDER",
             "MPICH_PORT_RANGE",
             "CUDA_VISIBLE_DEVICES",
         ] {
-            assert!(!is_passed_on(name, "verbs".as_ref()), "{name}");
+            assert_eq!(passed_on(name, "verbs".into()), None, "{name}");
         }
     }
 }
