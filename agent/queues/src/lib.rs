@@ -5,6 +5,7 @@
 //! whether a live rank has changed its queues meanwhile.
 
 pub mod calibration;
+mod ch4;
 pub mod group;
 mod mqs;
 mod open_mpi;
@@ -29,11 +30,19 @@ use self::reader::{QueueError, QueueOptions, QueueReader};
 type NewReader = fn(&QueueOptions) -> Box<dyn QueueReader>;
 
 /// In the order in which they are tried. The vendor's library comes first.
-const READERS: &[NewReader] = &[mqs::reader, pml_ucx::reader, mqs::communicators_reader];
+const READERS: &[NewReader] = &[
+    mqs::reader,
+    pml_ucx::reader,
+    ch4::reader,
+    mqs::communicators_reader,
+];
 
 /// Runs this process as the one in which a recipe is learned.
 pub fn calibrate() -> ! {
-    calibration::serve(&[calibration::Learner::of::<pml_ucx::PmlUcxLayout>()])
+    calibration::serve(&[
+        calibration::Learner::of::<pml_ucx::PmlUcxLayout>(),
+        calibration::Learner::of::<ch4::Ch4Layout>(),
+    ])
 }
 
 pub struct QueueReaders(Vec<Box<dyn QueueReader>>);

@@ -1,6 +1,5 @@
 //! The messages that MPICH has handed to its network module, and that only that module knows.
 
-pub mod ofi;
 pub mod ucx;
 
 use serde::{Deserialize, Serialize};
@@ -10,12 +9,11 @@ use whyhang_model::gap::{CalibrationProblem, QueueReason};
 use whyhang_model::{Queue, Tag};
 use whyhang_target::memory::Memory;
 
-use crate::calibration::CalibrationJob;
+use crate::calibration::{CalibrationJob, not_found};
 
 #[derive(Serialize, Deserialize)]
 pub enum NetmodLayout {
     Ucx(ucx::UcxLayout),
-    Ofi(ofi::OfiLayout),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +25,9 @@ pub struct NetworkEntry {
     /// With any of MPICH's own bits above `MPI_TAG_UB`.
     pub tag: Tag,
     pub bytes: Option<u64>,
+    pub matched: bool,
     pub holds_sender: bool,
-    /// For a receive, the address of its `MPIR_Request`, if the module knows it.
+    /// An address in its `MPIR_Request`. Every receive needs one, since the requests are counted.
     pub request: Option<u64>,
 }
 
@@ -53,7 +52,7 @@ impl NetmodLayout {
     pub fn learn(job: &mut CalibrationJob) -> Result<Self, CalibrationProblem> {
         match ucx::UcxLayout::learn(job)? {
             Some(layout) => Ok(Self::Ucx(layout)),
-            None => ofi::OfiLayout::learn(job).map(Self::Ofi),
+            None => Err(not_found("MPIDI_NM_func")),
         }
     }
 
@@ -61,7 +60,18 @@ impl NetmodLayout {
     pub fn is_active(&self, space: &AddressSpace, library: &MpiLibrary) -> bool {
         match self {
             Self::Ucx(layout) => layout.is_active(space, library),
-            Self::Ofi(layout) => layout.is_active(space, library),
+        }
+    }
+
+    /// Whether `read` covers the VCIs after the first.
+    pub fn reads_all_vcis(&self) -> bool {
+        matches!(self, Self::Ucx(_))
+    }
+
+    /// A number that only messages change. Some messages may leave it as it is.
+    pub fn traffic(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<u64> {
+        match self {
+            Self::Ucx(layout) => layout.traffic(space, library),
         }
     }
 
@@ -74,7 +84,6 @@ impl NetmodLayout {
     ) -> Result<NetworkQueues, QueueReason> {
         match self {
             Self::Ucx(layout) => layout.read(space, library, memory),
-            Self::Ofi(layout) => layout.read(space, library, memory),
         }
     }
 }

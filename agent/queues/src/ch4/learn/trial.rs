@@ -1,0 +1,336 @@
+//! The second job, which a recipe must read exactly before it is used.
+//!
+//! It has another size, other communicators and other markers than the first, uses objects from the
+//! pools' blocks, and shuffles their free lists. At its end, nothing must be found pending.
+
+use whyhang_model::gap::{CalibrationProblem, QueueReason};
+use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
+
+use super::calls::{self, SELF};
+use super::lists::LONG;
+use super::search::{Result, Subject};
+use crate::calibration::{CalibrationJob, Comm, JobSetup, Request, Source};
+use crate::ch4::communicators::WORLD_HANDLE;
+use crate::ch4::layout::{Ch4Layout, Reading};
+use crate::rank_queues::{Handle, LocalCommunicator, QueueEntry};
+
+const SIZE: usize = 3;
+const SIDES: [&[u32]; 2] = [&[2, 1], &[0]];
+/// It shares its node with rank 0, and reaches rank 1 through the network module.
+const RECEIVER: usize = 2;
+
+/// A communicator, with the handle that each world rank has of it.
+#[derive(Clone)]
+struct Known {
+    name: &'static str,
+    handles: Vec<Comm>,
+    /// Those of the receiver's side.
+    local: &'static [u32],
+    remote: Option<&'static [u32]>,
+}
+
+pub struct Trial {
+    job: CalibrationJob,
+    known: Vec<Known>,
+    /// What the receiver should have on the communicator of each name.
+    expected: Vec<(&'static str, QueueEntry)>,
+    /// Of each rank.
+    pending_sends: [u32; SIZE],
+}
+
+impl Known {
+    fn peers(&self) -> &'static [u32] {
+        self.remote.unwrap_or(self.local)
+    }
+
+    fn receiver(&self) -> u32 {
+        let position = self.local.iter().position(|&it| it as usize == RECEIVER);
+        position.unwrap_or(0) as u32
+    }
+
+    fn is(&self, read: &LocalCommunicator) -> bool {
+        let handle = match self.handles[RECEIVER] {
+            Comm::Handle(handle) => handle,
+            Comm::World => WORLD_HANDLE.into(),
+        };
+        let sides = [Some(&read.local), read.remote.as_ref()];
+        let members = sides.map(|side| {
+            side.map(|side| Vec::from_iter((0..side.len()).map(|it| side.peer(it.cast_signed()))))
+        });
+        let peers = |side: &[u32]| Vec::from_iter(side.iter().map(|&it| Peer::Rank(Rank(it))));
+        read.name == self.name
+            && read.handles.contains(&Handle::C(handle))
+            && members == [Some(peers(self.local)), self.remote.map(peers)]
+    }
+}
+
+impl Trial {
+    pub fn start(setup: &JobSetup) -> Result<Self> {
+        let mut job = CalibrationJob::start(setup, SIZE, 2)?;
+        let alone = (0..11).map(|_| calls::duplicate(&mut job, RECEIVER, SELF));
+        let alone = alone.collect::<Result<Vec<_>>>()?;
+        for index in [3, 9, 0, 6] {
+            calls::free(&mut job, RECEIVER, alone[index])?;
+        }
+        let [halves, joined] = calls::split_and_join(&mut job, SIDES)?;
+        for index in [7, 1, 4, 8, 2, 5] {
+            calls::free(&mut job, RECEIVER, alone[index])?;
+        }
+        let known = [
+            (
+                "MPI_COMM_WORLD",
+                vec![Comm::World; SIZE],
+                &[0, 1, 2][..],
+                None,
+            ),
+            ("half", halves, SIDES[0], None),
+            ("bridge", joined, SIDES[0], Some(SIDES[1])),
+            ("alone", vec![alone[10]; SIZE], &[RECEIVER as u32], None),
+            ("MPI_COMM_SELF", vec![SELF; SIZE], &[RECEIVER as u32], None),
+        ];
+        let known = Vec::from(known.map(|(name, handles, local, remote)| Known {
+            name,
+            handles,
+            local,
+            remote,
+        }));
+        for comm in &known {
+            job.set_name(RECEIVER, comm.handles[RECEIVER], comm.name)?;
+        }
+        Ok(Self {
+            job,
+            known,
+            expected: Vec::new(),
+            pending_sends: [0; SIZE],
+        })
+    }
+
+    pub fn run(mut self, layout: &Ch4Layout) -> Result<()> {
+        let receives = self.post_receives()?;
+        let (mut requests, messages) = self.send_messages()?;
+        let barrier = calls::ibarrier(&mut self.job, RECEIVER, self.known[1].handles[RECEIVER])?;
+        calls::is_complete(&mut self.job, RECEIVER, barrier)?;
+        self.check(layout, true)?;
+
+        requests.push((RECEIVER, barrier));
+        requests.push((
+            1,
+            calls::ibarrier(&mut self.job, 1, self.known[1].handles[1])?,
+        ));
+        for request in receives {
+            self.job.cancel(RECEIVER, request)?;
+        }
+        for (envelope, bytes) in messages {
+            requests.push((RECEIVER, self.job.irecv(RECEIVER, envelope, bytes)?));
+        }
+        calls::complete(&mut self.job, requests)?;
+        (self.expected, self.pending_sends) = (Vec::new(), [0; SIZE]);
+        self.check(layout, false)?;
+        (0..2).try_for_each(|sender| self.transfer(layout, sender))
+    }
+
+    /// From each peer and from any, on each communicator. Every third is cancelled again.
+    fn post_receives(&mut self) -> Result<Vec<Request>> {
+        let (mut kept, mut cancelled, mut marker) = (Vec::new(), Vec::new(), 0);
+        for comm in self.known.clone() {
+            let peers = (0..).zip(comm.peers());
+            let sources = peers.map(|(index, &it)| (Source::Rank(index), Peer::Rank(Rank(it))));
+            for (source, peer) in sources.chain([(Source::Any, Peer::Any)]) {
+                let is_silent = comm.name == "MPI_COMM_SELF";
+                for is_kept in [true, false, true] {
+                    marker += 1;
+                    let tag = match is_silent && marker % 2 == 0 {
+                        true => Tag::Any,
+                        false => Tag::Value(9000 + 131 * marker),
+                    };
+                    let bytes = 3 * marker.cast_unsigned();
+                    let envelope = (source, tag, comm.handles[RECEIVER]);
+                    let request = self.job.irecv(RECEIVER, envelope, bytes)?;
+                    if is_kept {
+                        kept.push(request);
+                        // A communicator with one member keeps no source.
+                        let peer = match comm.local.len() == 1 && comm.remote.is_none() {
+                            true => Peer::Rank(Rank(RECEIVER as u32)),
+                            false => peer,
+                        };
+                        let entry = entry(Queue::Receive, peer, tag, bytes);
+                        self.expected.push((comm.name, entry));
+                    } else {
+                        cancelled.insert(cancelled.len() / 2, request);
+                    }
+                }
+            }
+        }
+        for request in cancelled {
+            self.job.cancel(RECEIVER, request)?;
+        }
+        Ok(kept)
+    }
+
+    /// An eager and a synchronous one from each other rank. Gives the sends, and how to receive them.
+    #[expect(clippy::type_complexity, reason = "two lists for one caller")]
+    fn send_messages(
+        &mut self,
+    ) -> Result<(Vec<(usize, Request)>, Vec<((Source, Tag, Comm), u32)>)> {
+        let (mut sends, mut messages, mut tag) = (Vec::new(), Vec::new(), 700);
+        for comm in self.known.clone() {
+            let senders = (0..)
+                .zip(comm.peers())
+                .map(|(index, &it)| (index, it as usize));
+            for (index, sender) in senders.filter(|&(_, it)| it != RECEIVER) {
+                for holds_sender in [false, true] {
+                    tag += 17;
+                    let (to, bytes) =
+                        ((comm.receiver(), tag, comm.handles[sender]), tag as u32 / 9);
+                    let send = match holds_sender {
+                        true => self.job.issend(sender, to, bytes)?,
+                        false => self.job.isend(sender, to, bytes)?,
+                    };
+                    let envelope = (Source::Rank(index), Tag::Value(tag), comm.handles[RECEIVER]);
+                    self.job.await_arrival(RECEIVER, envelope)?;
+                    match holds_sender {
+                        true => sends.push((sender, send)),
+                        false => calls::complete(&mut self.job, vec![(sender, send)])?,
+                    }
+                    self.pending_sends[sender] += u32::from(holds_sender);
+                    messages.push((envelope, bytes));
+                    let peer = Peer::Rank(Rank(sender as u32));
+                    let entry = QueueEntry {
+                        holds_sender,
+                        ..entry(Queue::Unexpected, peer, envelope.1, bytes)
+                    };
+                    self.expected.push((comm.name, entry));
+                }
+            }
+        }
+        Ok((sends, messages))
+    }
+
+    /// A receive that has met its message, whose sender stands still. That may be a gap.
+    fn transfer(&mut self, layout: &Ch4Layout, sender: usize) -> Result<()> {
+        let (job, tag, world) = (&mut self.job, Tag::Value(4242), Comm::World);
+        let receive = job.irecv(RECEIVER, (Source::Any, Tag::Any, world), LONG + 99)?;
+        let data = (1, calls::strided_type(job, sender, LONG + 2)?);
+        let to = (Source::Rank(RECEIVER as u32), tag, world);
+        let send = calls::post_strided(job, (sender, "PMPI_Isend"), to, data)?;
+        // Once a later message is there, the first has been matched.
+        let later = job.isend(sender, (RECEIVER as u32, 1, world), 1)?;
+        let from = (Source::Rank(sender as u32), Tag::Value(1), world);
+        job.await_arrival(RECEIVER, from)?;
+        let after = job.irecv(RECEIVER, from, 1)?;
+        while !job.test(RECEIVER, after)? {}
+        if !calls::is_complete(job, RECEIVER, receive)? {
+            let entry = QueueEntry {
+                matched: true,
+                ..entry(
+                    Queue::Receive,
+                    Peer::Rank(Rank(sender as u32)),
+                    tag,
+                    LONG + 2,
+                )
+            };
+            self.expected.push((self.known[0].name, entry));
+        }
+        let reading = self.read(layout, RECEIVER)?;
+        if !matches!(reading.messages, Err(QueueReason::CountMismatch { .. })) {
+            self.compare(reading, false)?;
+        }
+        self.expected.clear();
+        let requests = vec![(sender, send), (sender, later), (RECEIVER, receive)];
+        calls::complete(&mut self.job, requests)
+    }
+
+    fn read(&self, layout: &Ch4Layout, rank: usize) -> Result<Reading> {
+        let subject = Subject::of(&self.job, rank)?;
+        let reading = layout.read(&subject.space, &subject.library);
+        reading.map_err(|reason| failed(&reason))
+    }
+
+    fn check(&self, layout: &Ch4Layout, has_barrier: bool) -> Result<()> {
+        let receivers = self.read(layout, RECEIVER)?;
+        let context = |reading: &Reading| {
+            let mut bridges = reading
+                .communicators
+                .iter()
+                .filter(|it| it.remote.is_some());
+            bridges.next().map(|it| it.context)
+        };
+        for sender in (0..SIZE).filter(|&rank| rank != RECEIVER) {
+            let reading = self.read(layout, sender)?;
+            let all = reading.communicators.iter().flat_map(|it| &it.operations);
+            let own = Vec::from_iter(all.filter(|it| it.purpose == Purpose::PointToPoint));
+            let is_send = |it: &&QueueEntry| {
+                let arrived = self.expected.iter().filter(|(_, it)| it.holds_sender);
+                it.queue == Queue::Send
+                    && it.peer == Peer::Rank(Rank(RECEIVER as u32))
+                    && arrived
+                        .into_iter()
+                        .any(|(_, message)| message.tag == it.tag)
+            };
+            let sends = (reading.messages.as_ref()).map(|it| it.sends.unwrap_or(own.len() as u32));
+            if !own.iter().all(is_send)
+                || sends != Ok(self.pending_sends[sender])
+                || context(&reading) != context(&receivers)
+            {
+                return Err(failed(&(sender, sends, own)));
+            }
+        }
+        self.compare(receivers, has_barrier)
+    }
+
+    fn compare(&self, reading: Reading, has_barrier: bool) -> Result<()> {
+        let gaps = reading.messages.map_err(|reason| failed(&reason))?.gaps;
+        let comms = reading.communicators;
+        let is_read = |known: &Known| comms.iter().any(|read| known.is(read));
+        if !gaps.is_empty() || comms.len() != self.known.len() || !self.known.iter().all(is_read) {
+            return Err(failed(&(
+                gaps,
+                Vec::from_iter(comms.iter().map(|it| &it.name)),
+            )));
+        }
+        let (mut left, mut awaited) = (self.expected.clone(), Vec::new());
+        for comm in &comms {
+            for found in &comm.operations {
+                let is_found = |(name, it): &(&str, _)| *name == comm.name && agrees(found, it);
+                match (found.purpose, left.iter().position(is_found)) {
+                    (Purpose::Collective, _) if found.queue == Queue::Send => {}
+                    (Purpose::Collective, _) => awaited.push((&*comm.name, found.peer)),
+                    (_, Some(index)) => drop(left.swap_remove(index)),
+                    (_, None) => return Err(failed(&(&comm.name, found))),
+                }
+            }
+        }
+        let barrier = has_barrier.then_some((self.known[1].name, Peer::Rank(Rank(1))));
+        match left.is_empty() && awaited == Vec::from_iter(barrier) {
+            true => Ok(()),
+            false => Err(failed(&(left, awaited))),
+        }
+    }
+}
+
+fn entry(queue: Queue, peer: Peer, tag: Tag, bytes: u32) -> QueueEntry {
+    QueueEntry {
+        queue,
+        purpose: Purpose::PointToPoint,
+        peer,
+        tag,
+        bytes: Some(bytes.into()),
+        matched: false,
+        holds_sender: false,
+    }
+}
+
+/// A network module need not know an entry's size, or that its sender waits.
+fn agrees(found: &QueueEntry, expected: &QueueEntry) -> bool {
+    let completed = QueueEntry {
+        bytes: found.bytes.or(expected.bytes),
+        holds_sender: found.holds_sender || expected.holds_sender,
+        ..*found
+    };
+    completed == *expected
+}
+
+fn failed(detail: &impl std::fmt::Debug) -> CalibrationProblem {
+    tracing::debug!(?detail, "the trial failed");
+    CalibrationProblem::FailedTrial
+}
