@@ -16,7 +16,7 @@ use whyhang_analysis::waits::blocked_ranks;
 use whyhang_analysis::waits::blocked_ranks::BlockedRanks;
 use whyhang_analysis::waits::doubts;
 use whyhang_analysis::wording::gaps::ExplainedGap;
-use whyhang_analysis::wording::gaps::explain_all;
+use whyhang_analysis::wording::gaps::explain_in_job;
 
 /// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
 /// first asked for, so a caller that wants only the verdict does not pay for it.
@@ -142,7 +142,7 @@ impl<'a> Report<'a> {
 
     pub(crate) fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
         let gaps = self.analysis.gaps.get_or_init(|| {
-            let mut gaps = Vec::from_iter(explain_all(&self.snapshot.gaps));
+            let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &self.messages().gaps));
             let unread = &self.diagnosis().unread_gpus;
             let unrequested = ExplainedGap {
                 kind: GapKind::Waves,

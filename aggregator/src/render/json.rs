@@ -7,7 +7,7 @@ use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, 
 
 use super::histories::{self, JsonHistories};
 use super::json_messages::Queues;
-use super::variables;
+use super::{json_arguments, variables};
 use crate::findings::{Finding, FindingKind, ShownVariable, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks;
@@ -27,6 +27,7 @@ struct Document<'a> {
     histories: Vec<JsonHistories>,
     stacks: Vec<Stack<'a>>,
     python_failures: Vec<PythonFailure<'a>>,
+    arguments: Vec<json_arguments::Call<'a>>,
     #[serde(flatten)]
     queues: Queues<'a>,
     waves: Vec<Waves<'a>>,
@@ -198,6 +199,7 @@ pub fn render(report: &Report) -> String {
         histories: histories::json(report),
         stacks: stacks.collect(),
         python_failures: python_failures(report),
+        arguments: json_arguments::all(report),
         queues: Queues::new(report),
         waves: report.waves().iter().map(waves).collect(),
         gpus_read: &snapshot.gpus.read,

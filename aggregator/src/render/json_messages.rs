@@ -1,7 +1,7 @@
 //! The JSON report's fields on message queues.
 
 use serde::Serialize;
-use whyhang_model::{Peer, Purpose, Queue, Rank, RankSet, Tag};
+use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, Rank, RankSet, Tag};
 
 use crate::report::Report;
 use whyhang_analysis::messages::Difference;
@@ -34,9 +34,36 @@ struct Message<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Field {
+pub enum Field {
     Number(i64),
     Word(&'static str),
+}
+
+impl Field {
+    pub const UNKNOWN: Self = Self::Word("unknown");
+}
+
+impl From<Peer> for Field {
+    fn from(peer: Peer) -> Self {
+        match peer {
+            Peer::Rank(peer) => Self::Number(peer.0.into()),
+            Peer::Any => Self::Word("any"),
+            Peer::Unknown => Self::UNKNOWN,
+        }
+    }
+}
+
+impl From<Tag> for Field {
+    fn from(tag: Tag) -> Self {
+        match tag {
+            Tag::Value(tag) => Self::Number(tag.into()),
+            Tag::Any => Self::Word("any"),
+        }
+    }
+}
+
+pub fn id_text(id: CommunicatorId) -> String {
+    format!("{:016x}", id.0)
 }
 
 #[derive(Serialize)]
@@ -59,50 +86,37 @@ struct Communicator<'a> {
 impl<'a> Queues<'a> {
     pub fn new(report: &'a Report) -> Self {
         let messages = report.messages();
-        let message = |&QueueEntry {
-                           rank,
-                           message,
-                           state,
-                       }: &QueueEntry| Message {
-            rank,
-            queue: message.queue,
-            peer: match message.peer.of(rank) {
-                Peer::Rank(peer) => Field::Number(peer.0.into()),
-                Peer::Any => Field::Word("any"),
-                Peer::Unknown => Field::Word("unknown"),
-            },
-            tag: match message.tag {
-                Tag::Value(tag) => Field::Number(tag.into()),
-                Tag::Any => Field::Word("any"),
-            },
-            bytes: message.bytes,
-            communicator: messages.name(message.communicator),
-            communicator_id: format!("{:016x}", message.communicator.0),
-            matched: state == MatchState::Paired,
-            probe: message.purpose == Purpose::Probe,
+        let message = |entry: QueueEntry| {
+            let message = entry.message;
+            Message {
+                rank: entry.rank,
+                queue: message.queue,
+                peer: entry.peer().into(),
+                tag: message.tag.into(),
+                bytes: message.bytes,
+                communicator: messages.name(message.communicator),
+                communicator_id: id_text(message.communicator),
+                matched: entry.state == MatchState::Paired,
+                probe: message.purpose == Purpose::Probe,
+            }
         };
         let those = |collective: bool| {
-            let entries = messages.entries.iter();
-            let chosen =
-                entries.filter(|e| (e.message.purpose == Purpose::Collective) == collective);
+            let chosen = (messages.queued())
+                .filter(|e| (e.message.purpose == Purpose::Collective) == collective);
             chosen.map(message).collect()
         };
-        let near_misses = messages.near_misses.iter().map(|miss| NearMiss {
+        let near_misses = messages.near_misses().map(|miss| NearMiss {
             differs: miss.difference,
-            receive: message(&miss.receive),
-            sent: message(&miss.offer),
+            receive: message(miss.receive),
+            sent: message(miss.offer),
         });
-        let communicators = report
-            .snapshot
-            .communicators
-            .iter()
-            .map(|(&id, known)| Communicator {
-                id: format!("{:016x}", id.0),
-                name: messages.name(id),
-                size: known.size,
-                group: &known.group,
-                remote_group: known.remote_group.as_ref(),
-            });
+        let communicators = (messages.communicators.all.iter()).map(|(&id, known)| Communicator {
+            id: id_text(id),
+            name: messages.name(id),
+            size: known.size,
+            group: &known.group,
+            remote_group: known.remote_group.as_ref(),
+        });
         Self {
             messages: those(false),
             collective_traffic: those(true),

@@ -1,8 +1,8 @@
-//! The text report's section on message queues.
+//! The text report's sections on the arguments of calls and on message queues.
 
 use std::cmp::Reverse;
 
-use whyhang_model::{Purpose, Queue, Tag};
+use whyhang_model::{Purpose, Queue, RankSet, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
 use crate::findings::Verdict;
@@ -11,6 +11,7 @@ use whyhang_analysis::messages::Difference;
 use whyhang_analysis::messages::MatchState;
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::messages::QueueEntry;
+use whyhang_analysis::messages::calls;
 use whyhang_analysis::messages::fold::FoldItem;
 use whyhang_analysis::messages::fold::Pattern;
 use whyhang_analysis::messages::fold::fold;
@@ -26,11 +27,8 @@ const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;
 
 /// The program's own messages that have this state.
-pub fn own<'a>(
-    messages: &'a Messages,
-    state: MatchState,
-) -> impl Iterator<Item = &'a QueueEntry<'a>> {
-    let entries = messages.entries.iter();
+pub fn own<'a>(messages: &'a Messages, state: MatchState) -> impl Iterator<Item = QueueEntry<'a>> {
+    let entries = messages.queued();
     entries.filter(move |e| e.state == state && e.message.purpose != Purpose::Collective)
 }
 
@@ -46,9 +44,11 @@ pub fn summary(report: &Report) -> String {
     if let count @ 1.. = paired.count() {
         summary += &format!(", {} on the way", english::number(count as u64));
     }
+    if let count @ 1.. = own(MatchState::Uncertain).count() {
+        summary += &format!(", {} perhaps on the way", english::number(count as u64));
+    }
     if messages
-        .entries
-        .iter()
+        .queued()
         .any(|entry| entry.message.purpose == Purpose::Collective)
     {
         summary += ", collectives aside";
@@ -62,7 +62,7 @@ pub fn summary(report: &Report) -> String {
     summary
 }
 
-pub fn item<'a>(messages: &'a Messages, entry: &QueueEntry) -> FoldItem<MessageKind<'a>> {
+pub fn item<'a>(messages: &'a Messages, entry: QueueEntry) -> FoldItem<MessageKind<'a>> {
     FoldItem {
         kind: (
             entry.message.queue,
@@ -77,64 +77,105 @@ pub fn item<'a>(messages: &'a Messages, entry: &QueueEntry) -> FoldItem<MessageK
 }
 
 pub fn write(page: &mut Page, report: &Report) {
+    write_arguments(page, report);
     let (snapshot, messages) = (report.snapshot, report.messages());
-    if snapshot.messages.is_empty() {
-        return;
+    if messages.read.is_empty() {
+        return write_near_misses(page, report);
     }
     page.blank();
     page.line(STRONG, &format!("Messages: {}", summary(report)));
 
-    let item = |entry: &QueueEntry| item(messages, entry);
-    let unmatched = own(messages, MatchState::Unmatched).map(item);
-    let patterns = fold(unmatched.collect(), snapshot.size);
+    let item = |entry: QueueEntry| item(messages, entry);
     let describe = |pattern: &Pattern<MessageKind>| format!("  {}", describe(pattern));
-    list(page, report, (patterns, MAX_PATTERNS), |page, pattern| {
-        page.line(PLAIN, &describe(pattern))
-    });
-    let misses = (near_misses(report), MAX_NEAR_MISSES);
-    list(page, report, misses, |page, pattern| {
-        let words = format!(
-            "{} {}",
-            english::ranks(&pattern.ranks),
-            miss_predicate(pattern)
+    for state in [MatchState::Unmatched, MatchState::Uncertain] {
+        let patterns = fold(own(messages, state).map(item).collect(), snapshot.size);
+        list(
+            page,
+            report,
+            (patterns, MAX_PATTERNS),
+            |it| &it.ranks,
+            |page, pattern| page.line(PLAIN, &(describe(pattern) + note(state))),
         );
-        page.paragraph(CULPRIT, "  Near miss: ", &words)
-    });
+    }
+    write_near_misses(page, report);
 
     if report.detail == Detail::Full {
         communicators(page, report);
-        if !messages.entries.is_empty() {
+        if messages.queued().next().is_some() {
             page.blank();
             page.line(STRONG, "All queues");
         }
-        for entry in &messages.entries {
-            let note = match entry.state {
-                MatchState::Unmatched => "",
-                MatchState::Announced => "; its send is pending",
-                MatchState::Paired => "; on the way",
-            };
+        for entry in messages.queued() {
             for pattern in fold(vec![item(entry)], snapshot.size) {
-                page.line(PLAIN, &(describe(&pattern) + note));
+                page.line(PLAIN, &(describe(&pattern) + note(entry.state)));
             }
         }
     }
 }
 
+fn note(state: MatchState) -> &'static str {
+    match state {
+        MatchState::Unmatched => "",
+        MatchState::Announced => "; its send is pending",
+        MatchState::Paired => "; on the way",
+        MatchState::Uncertain => "; perhaps on the way",
+    }
+}
+
+fn write_arguments(page: &mut Page, report: &Report) {
+    let is_full = report.detail == Detail::Full;
+    let groups = calls::groups(report.snapshot, report.messages(), is_full);
+    if groups.is_empty() {
+        return;
+    }
+    page.blank();
+    page.line(STRONG, "Arguments");
+    list(
+        page,
+        report,
+        (groups, MAX_PATTERNS),
+        |it| &it.ranks,
+        |page, group| {
+            let ranks = english::ranks(&group.ranks);
+            page.line(PLAIN, &format!("  {ranks} {}", group.predicate()))
+        },
+    );
+}
+
+fn write_near_misses(page: &mut Page, report: &Report) {
+    let misses = (near_misses(report), MAX_NEAR_MISSES);
+    list(
+        page,
+        report,
+        misses,
+        |it| &it.ranks,
+        |page, pattern| {
+            let words = format!(
+                "{} {}",
+                english::ranks(&pattern.ranks),
+                miss_predicate(pattern)
+            );
+            page.paragraph(CULPRIT, "  Near miss: ", &words)
+        },
+    );
+}
+
 /// The patterns of the fewest ranks come first, as they are the likeliest to be wrong; the one
 /// of the most ranks is always among those shown.
-fn list<K>(
+fn list<P>(
     page: &mut Page,
     report: &Report,
-    (mut patterns, limit): (Vec<Pattern<K>>, usize),
-    write: impl Fn(&mut Page, &Pattern<K>),
+    (mut patterns, limit): (Vec<P>, usize),
+    ranks: fn(&P) -> &RankSet,
+    write: impl Fn(&mut Page, &P),
 ) {
     let mut hidden = 0;
     if report.detail == Detail::Program && patterns.len() > limit + 1 {
-        patterns.sort_by_key(|pattern| Reverse(pattern.ranks.len()));
-        patterns[1..].sort_by_key(|pattern| pattern.ranks.len());
+        patterns.sort_by_key(|pattern| Reverse(ranks(pattern).len()));
+        patterns[1..].sort_by_key(|pattern| ranks(pattern).len());
         hidden = patterns.split_off(limit).len() as u64;
     }
-    patterns.sort_by_key(|pattern| (pattern.ranks.len(), pattern.ranks.first()));
+    patterns.sort_by_key(|pattern| (ranks(pattern).len(), ranks(pattern).first()));
     patterns.iter().for_each(|pattern| write(page, pattern));
     if hidden > 0 {
         page.line(
@@ -152,7 +193,7 @@ type Miss<'a> = (Difference, Tag, [&'a str; 2]);
 
 pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
     let messages = report.messages();
-    let items = messages.near_misses.iter().map(|miss| {
+    let items = messages.near_misses().map(|miss| {
         let (wanted, sent) = (miss.receive.message, miss.offer.message);
         let names = [wanted, sent].map(|message| messages.name(message.communicator));
         FoldItem {

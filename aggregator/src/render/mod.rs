@@ -10,6 +10,7 @@ mod histories;
 mod hosts;
 mod html;
 mod json;
+mod json_arguments;
 mod json_messages;
 mod merged;
 mod messages;

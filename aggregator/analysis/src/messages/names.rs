@@ -9,6 +9,7 @@ use whyhang_model::{
     Queue, Rank, Snapshot, SourceLine, Symbols, Tag,
 };
 
+use super::communicators;
 use crate::wording::english;
 
 #[derive(Default)]
@@ -19,14 +20,17 @@ pub struct ObjectNames {
     matches: HashMap<CommunicatorId, CommunicatorId>,
 }
 
+type Communicators = BTreeMap<CommunicatorId, Communicator>;
+
 /// How an object was made, and whether some rank still has it.
 type Origins<'a> = HashMap<CommunicatorId, (&'a Origin, bool)>;
 
 impl ObjectNames {
-    pub fn new(snapshot: &Snapshot) -> Self {
+    /// `queued` are the communicators of queues and arguments.
+    pub fn new(snapshot: &Snapshot, queued: &Communicators) -> Self {
         let origins = origins(snapshot);
         let mut names = Self {
-            matches: match_ids(snapshot, &origins),
+            matches: match_ids(snapshot, queued, &origins),
             ..Self::default()
         };
         // Two windows of the same ranks from one line would read alike.
@@ -51,7 +55,7 @@ impl ObjectNames {
             names.recorded.insert(id, name);
         }
         let mut unnamed = 0;
-        for (&id, communicator) in &snapshot.communicators {
+        for (&id, communicator) in queued {
             let recorded = (names.matches.get(&id)).and_then(|id| names.recorded.get(id));
             let name = match (recorded, &*communicator.name) {
                 (Some(name), _) => name.clone(),
@@ -70,7 +74,7 @@ impl ObjectNames {
     /// For an id of the queues or of the recorder.
     pub fn name(&self, id: CommunicatorId) -> &str {
         let name = self.queued.get(&id).or_else(|| self.recorded.get(&id));
-        name.map_or("an unknown communicator", |name| name)
+        name.map_or(communicators::bare_name(id), |name| name)
     }
 
     /// The recorder's id for one of the queues.
@@ -129,9 +133,13 @@ fn origins(snapshot: &Snapshot) -> Origins<'_> {
 
 /// Only communicators with the same members can match. Among those, they match by a name that no
 /// other has, then by a pending operation that both show, and then if just one of each is left.
-fn match_ids(snapshot: &Snapshot, origins: &Origins) -> HashMap<CommunicatorId, CommunicatorId> {
+fn match_ids(
+    snapshot: &Snapshot,
+    queued: &Communicators,
+    origins: &Origins,
+) -> HashMap<CommunicatorId, CommunicatorId> {
     let mut matches = HashMap::default();
-    if snapshot.objects.is_empty() || snapshot.communicators.is_empty() {
+    if snapshot.objects.is_empty() || queued.is_empty() {
         return matches;
     }
     let is_communicator = |id: &CommunicatorId| {
@@ -141,7 +149,7 @@ fn match_ids(snapshot: &Snapshot, origins: &Origins) -> HashMap<CommunicatorId, 
     };
     let mut alike = HashMap::<_, [Vec<(CommunicatorId, &Communicator)>; 2]>::default();
     let recorded = (snapshot.objects.iter()).filter(|(id, _)| is_communicator(id));
-    let all = (snapshot.communicators.iter().map(|it| (0, it))).chain(recorded.map(|it| (1, it)));
+    let all = (queued.iter().map(|it| (0, it))).chain(recorded.map(|it| (1, it)));
     for (side, (&id, communicator)) in all {
         let members = Vec::from_iter(communicator.members().ranges());
         alike.entry(members).or_default()[side].push((id, communicator));

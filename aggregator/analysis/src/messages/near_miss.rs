@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use serde::Serialize;
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
 
+use super::entries::{Basis, Entries, MatchState, QueueEntry};
 use super::pairing::Envelope;
-use super::{MatchState, QueueEntry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -45,35 +45,36 @@ const DIFFERENCES: [Difference; 2] = [Difference::Tag, Difference::Communicator]
 
 /// The messages that no receive has asked for. A send that has not arrived may be complete and
 /// not know it yet, so it counts only where the receiver's queues are not all known.
-pub fn unmatched<'a>(
-    entries: &[QueueEntry<'a>],
-    partly_read: &RankSet,
-) -> Vec<(QueueEntry<'a>, Envelope)> {
-    let own = entries
-        .iter()
-        .filter(|e| e.state != MatchState::Paired && e.message.purpose != Purpose::Collective);
-    let own = own.filter_map(|entry| Some((*entry, entry.envelope()?)));
-    let is_unmatched = |(entry, envelope): &(QueueEntry, Envelope)| match entry.message.queue {
-        Queue::Unexpected => true,
-        Queue::Send => partly_read.contains(envelope.to),
-        Queue::Receive => false,
-    };
-    own.filter(is_unmatched).collect()
+/// Each comes with its entry's index.
+pub fn unmatched(entries: &Entries, partly_read: &RankSet) -> Vec<(usize, Envelope)> {
+    let own = entries.iter().enumerate().filter(|(_, entry)| {
+        matches!(entry.state, MatchState::Unmatched | MatchState::Announced)
+            && entry.message.purpose != Purpose::Collective
+    });
+    let unmatched = own.filter_map(|(at, entry)| {
+        let is_unmatched = match (entry.message.queue, entry.peer()) {
+            (Queue::Unexpected, _) => true,
+            // One that its receiver shows is there already, as unexpected.
+            (Queue::Send, Peer::Rank(to)) => {
+                partly_read.contains(to) && entry.basis != Basis::Receiver && !entry.may_be_done()
+            }
+            _ => false,
+        };
+        Some((at, is_unmatched.then(|| entry.envelope())??))
+    });
+    unmatched.collect()
 }
 
-/// At most one for each receive, and each message stands in only one.
-pub fn find<'a>(
-    entries: &[QueueEntry<'a>],
-    offers: &[(QueueEntry<'a>, Envelope)],
-) -> Vec<NearMiss<'a>> {
+/// At most one for each receive, and each message stands in only one. Gives the indexes of both.
+pub fn find(entries: &Entries, offers: &[(usize, Envelope)]) -> Vec<(Difference, [usize; 2])> {
     let offered: RankSet = offers.iter().map(|(_, sent)| sent.to).collect();
     let receives = || {
-        let open = entries
-            .iter()
-            .filter(|e| e.state == MatchState::Unmatched && e.message.queue == Queue::Receive);
-        let own =
-            open.filter(|e| e.message.purpose != Purpose::Collective && offered.contains(e.rank));
-        own.filter_map(|entry| Some((*entry, entry.envelope()?)))
+        let own = entries.iter().enumerate().filter(|(_, entry)| {
+            (entry.state, entry.message.queue) == (MatchState::Unmatched, Queue::Receive)
+                && entry.message.purpose != Purpose::Collective
+                && offered.contains(entry.rank)
+        });
+        own.filter_map(|(at, entry)| Some((at, entry.envelope()?)))
     };
     if offers.is_empty() {
         return Vec::new();
@@ -110,11 +111,7 @@ pub fn find<'a>(
                 Difference::Tag => wanted.tag != Tag::Any && wanted.tag != sent.tag,
                 Difference::Communicator => wanted.communicator != sent.communicator,
             };
-            differs.then_some(NearMiss {
-                difference,
-                receive,
-                offer,
-            })
+            differs.then_some((difference, [receive, offer]))
         })
     });
     misses.collect()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, Rank, Tag};
 
-use super::{MatchState, QueueEntry};
+use super::entries::{Entries, MatchState, QueueEntry};
 
 /// What MPI matches on. A receive's may have wildcards.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,10 +17,11 @@ pub struct Envelope {
 }
 
 impl QueueEntry<'_> {
-    /// None if the peer is unknown.
+    /// None if some of it is unknown.
     pub fn envelope(&self) -> Option<Envelope> {
         let message = self.message;
         let (from, to) = match (message.queue, self.peer()) {
+            _ if self.is_vague() => return None,
             (_, Peer::Unknown) | (Queue::Send, Peer::Any) => return None,
             (Queue::Send, Peer::Rank(to)) => (Peer::Rank(self.rank), to),
             (_, from) => (from, self.rank),
@@ -55,9 +56,10 @@ struct Inbox {
 }
 
 impl Inbox {
-    fn fill(&mut self, entries: &[QueueEntry], own: Range<usize>) {
+    fn fill(&mut self, entries: &Entries, own: Range<usize>) {
         let counterpart = |at: usize| {
-            let (message, envelope) = (entries[at].message, entries[at].envelope()?);
+            let entry = entries.get(at);
+            let (message, envelope) = (entry.message, entry.envelope()?);
             let kind = match message.queue {
                 Queue::Send => return None,
                 Queue::Unexpected => Counterpart::Arrived(envelope, message.bytes),
@@ -84,37 +86,51 @@ impl Inbox {
         self.used[run] += 1;
         Some(at)
     }
+
+    /// The same for a send's own header. Either end may not know the size.
+    fn take_arrived(&mut self, sent: Envelope, bytes: Option<u64>) -> Option<usize> {
+        let size = bytes.or_else(|| {
+            let longest = Counterpart::Arrived(sent, Some(u64::MAX));
+            let end = self.all.partition_point(|(kind, _)| *kind <= longest);
+            match self.all.get(end.checked_sub(1)?)?.0 {
+                Counterpart::Arrived(envelope, size) if envelope == sent => size,
+                _ => None,
+            }
+        });
+        self.take(&[size, None].map(|size| Counterpart::Arrived(sent, size)))
+    }
 }
 
-/// `span` gives the indexes of a rank's entries.
-pub fn pair(entries: &mut [QueueEntry], span: impl Fn(Rank) -> Range<usize>) {
+pub fn pair(entries: &mut Entries) {
     let mut sends = Vec::new();
-    for (entry, at) in entries.iter_mut().zip(0u32..) {
-        if entry.message.matched {
-            entry.state = MatchState::Paired;
-        }
+    for at in entries.indexes() {
+        let entry = entries.get(at);
         if let (Queue::Send, Peer::Rank(to)) = (entry.message.queue, entry.peer()) {
-            sends.push((to, at));
+            sends.push((to, at as u32));
+        }
+        if entry.message.matched {
+            entries.set_state(at, MatchState::Paired);
         }
     }
     sends.sort_unstable();
     let mut inbox = Inbox::default();
     for to_one_rank in sends.chunk_by(|a, b| a.0 == b.0) {
-        inbox.fill(entries, span(to_one_rank[0].0));
+        inbox.fill(entries, entries.span(to_one_rank[0].0));
         for at in to_one_rank.iter().map(|&(_, at)| at as usize) {
-            let (Some(sent), bytes) = (entries[at].envelope(), entries[at].message.bytes) else {
+            let send = entries.get(at);
+            let (Some(sent), bytes) = (send.envelope(), send.message.bytes) else {
                 continue;
             };
             let fitting = [sent.from, Peer::Any].map(|from| {
                 [sent.tag, Tag::Any].map(|tag| Counterpart::Posted(Envelope { from, tag, ..sent }))
             });
             if inbox.take(&[Counterpart::Taking(sent)]).is_some() {
-                entries[at].state = MatchState::Paired;
-            } else if let Some(twin) = inbox.take(&[Counterpart::Arrived(sent, bytes)]) {
-                entries[twin].state = MatchState::Announced;
+                entries.set_state(at, MatchState::Paired);
+            } else if let Some(twin) = inbox.take_arrived(sent, bytes) {
+                entries.set_state(twin, MatchState::Announced);
             } else if let Some(receive) = inbox.take(fitting.as_flattened()) {
-                (entries[at].state, entries[receive].state) =
-                    (MatchState::Paired, MatchState::Paired);
+                entries.set_state(at, MatchState::Paired);
+                entries.set_state(receive, MatchState::Paired);
             }
         }
     }
@@ -125,6 +141,7 @@ mod tests {
     use whyhang_model::{FoldedPeer, Message};
 
     use super::*;
+    use crate::messages::Basis;
 
     #[test]
     fn a_send_takes_the_oldest_receive_that_fits_and_no_other() {
@@ -160,23 +177,15 @@ mod tests {
             matched: false,
             holds_sender: false,
         });
-        let entries = cases
-            .iter()
-            .zip(&messages)
-            .map(|(case, message)| QueueEntry {
-                rank: Rank(case.0),
-                message,
-                state: MatchState::Unmatched,
-            });
-        let mut entries: Vec<_> = entries.collect();
-        pair(&mut entries, |rank| {
-            [0..4, 4..6, 6..7][rank.index()].clone()
-        });
-        assert!(
-            entries
-                .iter()
-                .map(|entry| entry.state)
-                .eq(cases.map(|case| case.4))
-        );
+        let mut entries = Entries::default();
+        for rank in 0..3 {
+            entries.begin_rank();
+            for (_, &message) in cases.iter().zip(&messages).filter(|it| it.0.0 == rank) {
+                entries.add_derived(Rank(rank), message, Basis::Queue);
+            }
+        }
+        pair(&mut entries);
+        let states = entries.iter().map(|entry| entry.state);
+        assert!(states.eq(cases.map(|case| case.4)));
     }
 }

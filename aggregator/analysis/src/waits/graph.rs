@@ -1,11 +1,13 @@
 //! The wait-for graph, which all wait sources add to.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use whyhang_model::{CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
 
 use super::blocked_calls::Waiters;
 use super::uncompared::Uncompared;
+use crate::messages::communicators;
 
 /// The ranks that made a call at each place.
 pub type Sites = BTreeMap<CodeAddress, RankSet>;
@@ -16,8 +18,10 @@ pub struct WaitGraph<'a> {
     pub has_records: bool,
     /// The ranks whose records say what they wait for in MPI, or show that they have moved on.
     pub from_records: RankSet,
-    /// The ranks whose waits in MPI are known from their queues.
+    /// The ranks whose waits in MPI are known from their queues or their arguments.
     pub from_queues: RankSet,
+    /// Those of them of which only the arguments are known, and no other request or message.
+    pub from_arguments: RankSet,
     /// MPI runs each of these as a job of its own.
     pub isolated: RankSet,
     /// Proven never to communicate again. The ranks in `MPI_Finalize` may be among them.
@@ -45,7 +49,7 @@ pub struct WaitGraph<'a> {
     pub partitions: Vec<PartitionWait>,
     pub unmatched: Vec<UnmatchedMessage>,
     /// Communicators, windows and files, each with the name that reports give it.
-    pub communicators: BTreeMap<CommunicatorId, (String, &'a Communicator)>,
+    pub communicators: BTreeMap<CommunicatorId, (String, Cow<'a, Communicator>)>,
     /// The communicators that are known only from queues, in a job that also has records. Each may
     /// be any of the recorded ones that are listed with it.
     pub ambiguous: BTreeMap<CommunicatorId, Vec<CommunicatorId>>,
@@ -100,6 +104,8 @@ pub struct Need<'a> {
     pub on: WaitTarget,
     pub proof: Proof,
     pub site: Option<&'a CodeAddress>,
+    /// The peer, tag or communicator of its message is unknown. An unknown tag stands as `Tag::Any`.
+    pub is_vague: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -110,7 +116,7 @@ pub enum NeedKind {
         probes: bool,
     },
     Send {
-        to: Rank,
+        to: Peer,
         tag: Tag,
         bytes: Option<u64>,
         standard: bool,
@@ -185,6 +191,14 @@ pub struct UnmatchedMessage {
     pub site: Option<CodeAddress>,
 }
 
+impl CollectiveCall {
+    /// Whether members have made the same call with different roots.
+    pub fn has_different_roots(&self) -> bool {
+        let calls = || self.calls.keys().map(|(call, _)| call);
+        calls().zip(calls().skip(1)).any(|(one, next)| one == next)
+    }
+}
+
 impl BlockedCall<'_> {
     /// The recorder counts a window's epochs as messages, with tags that the program does not know.
     pub fn is_on_window(&self) -> bool {
@@ -201,12 +215,14 @@ impl WaitGraph<'_> {
     pub fn name(&self, object: CommunicatorId) -> &str {
         self.communicators
             .get(&object)
-            .map_or("an unknown communicator", |(name, _)| name)
+            .map_or(communicators::bare_name(object), |(name, _)| name)
     }
 
     /// Whether two different ids may stand for one communicator.
     pub fn may_be_aliases(&self, one: CommunicatorId, other: CommunicatorId) -> bool {
         let may_be = |one, other| (self.ambiguous.get(one)).is_some_and(|ids| ids.contains(other));
-        may_be(&one, &other) || may_be(&other, &one)
+        may_be(&one, &other)
+            || may_be(&other, &one)
+            || [one, other].into_iter().any(communicators::is_vague)
     }
 }

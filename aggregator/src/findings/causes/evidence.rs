@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{Peer, Purpose, Queue, RankSet, Snapshot, Tag};
+use whyhang_model::{Purpose, Queue, RankSet, Snapshot, Tag};
 
 use super::{Cause, lock_cycles};
 use crate::findings::context::Context;
@@ -13,6 +13,7 @@ use whyhang_analysis::messages::names::own_line;
 use whyhang_analysis::messages::words::describe;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::waits::calls;
+use whyhang_analysis::waits::graph::CollectiveCall;
 use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::waits::graph::Sites;
 use whyhang_analysis::waits::graph::WaitGraph;
@@ -54,6 +55,9 @@ fn finding<'a>(context: &Context<'a, '_>, cause: &Cause, waiting: RankSet) -> Fi
         .evidence
         .extend(lock_cycles::evidence(snapshot, &finding.culprits));
     finding.evidence.extend(unseen_root(context, cause.kind));
+    finding
+        .evidence
+        .extend(unseen_messages(waits, cause.kind, &witnesses));
     finding
         .evidence
         .extend(call_within_finalize(snapshot, cause, &finding));
@@ -149,7 +153,11 @@ fn unseen_root(context: &Context, kind: FindingKind) -> Option<String> {
     let is_doubtful = matches!(
         kind,
         FindingKind::CollectiveMismatch | FindingKind::EarlyLeaver | FindingKind::NoPartner
-    ) && is_unrecorded;
+    ) && is_unrecorded
+        && !waits
+            .collectives
+            .iter()
+            .any(CollectiveCall::has_different_roots);
     let own = job
         .leading
         .0
@@ -163,8 +171,22 @@ fn unseen_root(context: &Context, kind: FindingKind) -> Option<String> {
     ))
 }
 
+/// Arguments show neither a message that has arrived nor a receive that was posted earlier.
+fn unseen_messages(waits: &WaitGraph, kind: FindingKind, witnesses: &RankSet) -> Option<String> {
+    let unread = witnesses & &waits.from_arguments;
+    let mut needs = waits.waiters.needs_of(&unread);
+    let has_message = needs.any(|(.., need)| !matches!(need.kind, NeedKind::Collective { .. }));
+    (has_message && kind != FindingKind::NearMiss).then(|| {
+        format!(
+            "Only the arguments of {} are known, so an earlier send or receive may instead have a wrong tag, communicator or peer. `whyhang run` would show that.",
+            english::ranks(&unread)
+        )
+    })
+}
+
 fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String> {
-    let items = (waits.waiters.needs_of(ranks)).filter(|(_, call, _)| !call.is_on_window());
+    let items = (waits.waiters.needs_of(ranks))
+        .filter(|(_, call, need)| !call.is_on_window() && !need.is_vague);
     let items = items.filter_map(|(rank, _, need)| {
         let (queue, purpose, peer, tag, bytes): (_, _, _, Tag, _) = match need.kind {
             NeedKind::Receive { from, tag, probes } => (
@@ -178,13 +200,9 @@ fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String>
                 tag,
                 None,
             ),
-            NeedKind::Send { to, tag, bytes, .. } => (
-                Queue::Send,
-                Purpose::PointToPoint,
-                Peer::Rank(to),
-                tag,
-                bytes,
-            ),
+            NeedKind::Send { to, tag, bytes, .. } => {
+                (Queue::Send, Purpose::PointToPoint, to, tag, bytes)
+            }
             NeedKind::Collective { .. } | NeedKind::Lock { .. } | NeedKind::Partition { .. } => {
                 return None;
             }

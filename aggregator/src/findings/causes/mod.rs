@@ -291,16 +291,24 @@ impl<'a> CauseFinder<'a> {
                 standard: true,
                 bytes,
                 ..
-            } => bytes,
+            } => Some(bytes),
             _ => None,
         });
         let one = english::ranks(&RankSet::from_iter(cycle.first()));
+        // Without its queues, a rank may have begun the other direction before.
+        let order = |words| match cycle.is_disjoint(&self.waits.from_arguments) {
+            true => words,
+            false => "",
+        };
         let (kind, summary, next_step) = match sizes.collect::<Option<BTreeSet<_>>>() {
             Some(sizes) => (
                 FindingKind::SendCycle,
                 format!(
-                    "{each} in {calls}, to take {}: each sends before it receives",
-                    english::count(sizes.last().copied().unwrap_or(0), "byte")
+                    "{each} in {calls}{}{}",
+                    (sizes.last().copied().flatten()).map_or(String::new(), |bytes| {
+                        format!(", to take {}", english::count(bytes, "byte"))
+                    }),
+                    order(": each sends before it receives")
                 ),
                 format!(
                     "Use MPI_Sendrecv on {}, or post the receive first with MPI_Irecv. MPI buffers smaller messages, which hid this; it does not have to.",
@@ -317,7 +325,10 @@ impl<'a> CauseFinder<'a> {
             ),
             None if needs().all(|(.., need)| matches!(need.kind, NeedKind::Receive { .. })) => (
                 FindingKind::ReceiveCycle,
-                format!("{each} in {calls}: each receives before it sends"),
+                format!(
+                    "{each} in {calls}{}",
+                    order(": each receives before it sends")
+                ),
                 format!("Let {one} send first, or use MPI_Sendrecv or MPI_Irecv."),
             ),
             None => (

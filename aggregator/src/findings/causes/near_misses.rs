@@ -19,7 +19,7 @@ impl CauseFinder<'_> {
             .waits
             .waiters
             .needs_of(receivers)
-            .filter(|(_, call, _)| !call.is_on_window())
+            .filter(|(_, call, need)| !call.is_on_window() && !need.is_vague)
             .filter_map(|(rank, _, need)| {
                 let NeedKind::Receive { from, tag, .. } = need.kind else {
                     return None;

@@ -8,6 +8,7 @@ use crate::render::messages;
 use crate::report::Report;
 use whyhang_analysis::messages::MatchState;
 use whyhang_analysis::messages::QueueEntry;
+use whyhang_analysis::messages::calls;
 use whyhang_analysis::messages::fold::fold;
 use whyhang_analysis::messages::words::predicate;
 use whyhang_analysis::wording::english;
@@ -38,16 +39,20 @@ impl Patterns {
     pub fn new(report: &Report) -> Self {
         let misses = messages::near_misses(report).into_iter();
         let misses = misses.map(|miss| (messages::miss_predicate(&miss), miss.ranks));
-        let with = |state, wanted: fn(&&QueueEntry) -> bool| {
+        let with = |state, wanted: fn(&QueueEntry) -> bool| {
             let entries = messages::own(report.messages(), state).filter(wanted);
             let items = entries.map(|entry| messages::item(report.messages(), entry));
             let patterns = fold(items.collect(), report.snapshot.size).into_iter();
             Vec::from_iter(patterns.map(|pattern| (predicate(&pattern), pattern.ranks)))
         };
+        let calls = calls::groups(report.snapshot, report.messages(), false).into_iter();
+        let calls = calls.map(|group| (group.predicate(), group.ranks));
         let mut all = Vec::new();
         for (state, mut patterns) in [
             ("near miss", misses.collect()),
             ("unmatched", with(MatchState::Unmatched, |_| true)),
+            ("arguments", calls.collect()),
+            ("perhaps on the way", with(MatchState::Uncertain, |_| true)),
             (
                 "on the way",
                 with(MatchState::Paired, |entry| {
@@ -72,7 +77,8 @@ impl Patterns {
 
 impl PageBuilder<'_, '_> {
     pub(super) fn queues(&mut self, patterns: &Patterns) -> Option<Queues> {
-        if self.report.snapshot.messages.is_empty() {
+        let has_queues = !self.report.messages().read.is_empty();
+        if !has_queues && patterns.0.is_empty() {
             return None;
         }
         let rows = self.list(patterns.0.iter(), "more pattern", |builder, pattern| {
@@ -87,7 +93,10 @@ impl PageBuilder<'_, '_> {
             }
         });
         Some(Queues {
-            summary: sentence(&messages::summary(self.report)),
+            summary: match has_queues {
+                true => sentence(&messages::summary(self.report)),
+                false => "unknown, but for the arguments of calls".to_owned(),
+            },
             rows,
         })
     }

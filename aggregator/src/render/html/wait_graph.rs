@@ -265,9 +265,7 @@ impl CommonNeed {
             NeedKind::Receive { from, tag, .. } => {
                 (Some("a message from"), Some(from), Some(tag), None)
             }
-            NeedKind::Send { to, tag, .. } => {
-                (Some("a receive by"), Some(Peer::Rank(to)), Some(tag), None)
-            }
+            NeedKind::Send { to, tag, .. } => (Some("a receive by"), Some(to), Some(tag), None),
             NeedKind::Partition { .. } => {
                 let peer = match need.on {
                     WaitTarget::Rank(peer) => Some(Peer::Rank(peer)),
@@ -278,6 +276,7 @@ impl CommonNeed {
             NeedKind::Lock { target } => (Some("a lock on"), Some(target), None, None),
             NeedKind::Collective { collective } => (None, None, None, Some(collective)),
         };
+        let tag = tag.filter(|&tag| tag != Tag::Any || !need.is_vague);
         let (size, half) = (i64::from(size), i64::from(size / 2));
         let offset = match peer {
             Some(Peer::Rank(peer)) => {

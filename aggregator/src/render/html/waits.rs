@@ -260,6 +260,9 @@ fn meaning(basis: Basis) -> (&'static str, &'static str) {
     match basis {
         Basis::Proven => ("proven", "waits, and is proven never to go on"),
         Basis::Seen => ("seen", "was seen to wait"),
-        Basis::Guessed => ("guessed", "probably waits: no queue or record shows it"),
+        Basis::Guessed => (
+            "guessed",
+            "probably waits: no argument, queue or record shows it",
+        ),
     }
 }

@@ -1,43 +1,40 @@
 //! Which of a rank's pending messages its MPI call waits for.
 
-use whyhang_model::{MpiCall, Purpose, Queue};
+use whyhang_model::{MpiCall, Purpose, Queue, Rank};
 
-use crate::messages::QueueEntry;
+use crate::messages::{Messages, QueueEntry, blocking};
 
 #[derive(Clone, Copy)]
 pub enum Awaits {
-    /// A blocking call's request is the latest of its kind.
-    Latest(&'static [(Queue, Purpose)]),
+    /// Where no arguments say more, a blocking call's request is the latest of its kind.
+    Own(&'static [(Queue, Purpose)]),
     All,
     None,
 }
 
 impl Awaits {
     pub fn of(call: &MpiCall) -> Self {
-        const SEND: (Queue, Purpose) = (Queue::Send, Purpose::PointToPoint);
-        const RECEIVE: (Queue, Purpose) = (Queue::Receive, Purpose::PointToPoint);
-        match call.name().trim_start_matches("MPI_") {
-            "Send" | "Ssend" | "Rsend" => Self::Latest(&[SEND]),
-            "Recv" | "Mrecv" => Self::Latest(&[RECEIVE]),
-            "Sendrecv" | "Sendrecv_replace" => Self::Latest(&[SEND, RECEIVE]),
-            "Probe" | "Mprobe" => Self::Latest(&[(Queue::Receive, Purpose::Probe)]),
-            name if name.starts_with("Wait") || name.starts_with("Test") => Self::All,
-            _ => Self::None,
+        match blocking::requests_of(call) {
+            [] if blocking::completes_requests(call) => Self::All,
+            [] => Self::None,
+            kinds => Self::Own(kinds),
         }
     }
 
-    pub fn choose<'a>(
-        self,
-        pending: impl DoubleEndedIterator<Item = &'a QueueEntry<'a>> + Clone,
-        chosen: &mut Vec<&'a QueueEntry<'a>>,
-    ) {
+    pub fn choose<'m>(self, messages: &'m Messages, rank: Rank, chosen: &mut Vec<QueueEntry<'m>>) {
+        let pending = messages.entries.of(rank).filter(|entry| {
+            entry.message.queue != Queue::Unexpected && entry.message.purpose != Purpose::Collective
+        });
         chosen.clear();
         match self {
-            Self::Latest(kinds) => chosen.extend(kinds.iter().filter_map(|&kind| {
+            Self::Own(_) if messages.resolved.contains(rank) => {
+                chosen.extend(pending.filter(|entry| entry.is_awaited))
+            }
+            Self::Own(kinds) => chosen.extend(kinds.iter().rev().filter_map(|&kind| {
                 (pending.clone()).rfind(|e| (e.message.queue, e.message.purpose) == kind)
             })),
-            Self::All => chosen.extend(pending),
-            Self::None => {}
+            Self::All if messages.read.contains(rank) => chosen.extend(pending),
+            Self::All | Self::None => {}
         }
     }
 }

@@ -1,17 +1,26 @@
-//! Whom a collective call waits for, going by the messages that the library sends for it.
+//! Whom a collective call waits for, going by its arguments, or else by the messages that the
+//! library sends for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use whyhang_model::{Communicator, CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
 
 use super::awaited::Awaits;
-use super::{QueueWaits, unproven};
+use super::{QueueWaits, roots, unproven};
+use crate::messages::communicators::OTHER;
 use crate::waits::Evidence;
+use crate::waits::calls::CollectiveKind;
 use crate::waits::graph::{CollectiveCall, Need, NeedKind, Proof, Sites};
 
-/// The ranks that have the traffic of a collective, by its communicator and then its call.
+/// With more roots than this, each is taken to wait for all members. Where every rank names itself,
+/// the others of each would cost the square of their number.
+const MAX_SIDES: usize = 4;
+
+/// The ranks that are known to be in a collective, by its communicator and then its call.
 pub type InCollectives<'a> = BTreeMap<CommunicatorId, BTreeMap<&'a MpiCall, RankSet>>;
+
+type Sides = BTreeMap<(MpiCall, Option<Rank>), RankSet>;
 
 /// Who is in which collective call, in the whole job.
 struct Callers<'a> {
@@ -48,13 +57,53 @@ impl<'a> Callers<'a> {
 }
 
 impl<'a> QueueWaits<'a, '_> {
+    pub(super) fn collectives_by_arguments(&self, readable: &RankSet) -> InCollectives<'a> {
+        let &Evidence { job, messages, .. } = self.evidence;
+        let names = BTreeSet::from_iter(job.leading.0.keys().filter_map(|at| at.call()));
+        let mut found = InCollectives::new();
+        for (&id, by_call) in &messages.collectives {
+            // Where the rank has queues, its traffic says more.
+            let usable = match id {
+                OTHER => &(readable - &messages.read),
+                _ => readable,
+            };
+            for (call, callers) in by_call {
+                let ranks = &callers.all & usable;
+                if let Some(&call) = names.get(call).filter(|_| !ranks.is_empty()) {
+                    found.entry(id).or_default().insert(call, ranks);
+                }
+            }
+        }
+        found
+    }
+
+    /// Those of `present` whose roots are known, if the roots differ.
+    fn roots(
+        &self,
+        (id, members): (CommunicatorId, &RankSet),
+        (call, present): (&MpiCall, &RankSet),
+    ) -> BTreeMap<Rank, RankSet> {
+        let messages = self.evidence.messages;
+        let callers = (messages.collectives.get(&id)).and_then(|calls| calls.get(call));
+        let Some(callers) = callers.filter(|it| it.by_root.len() > 1) else {
+            return BTreeMap::new();
+        };
+        let by_root = (callers.by_root.iter())
+            .map(|(&root, ranks)| (root, &(ranks & present) - &self.waits.stale));
+        let by_root = by_root.filter(|(_, ranks)| !ranks.is_empty());
+        roots::sides(
+            by_root.collect(),
+            !members.is_disjoint(&self.waits.finalizing),
+        )
+    }
+
     /// The members of one communicator that are in each call on it, by any evidence.
     fn calls_on(
         &mut self,
         (id, members): (CommunicatorId, &RankSet),
         by_call: &BTreeMap<&'a MpiCall, RankSet>,
         callers: &mut Callers<'a>,
-    ) -> BTreeMap<(MpiCall, Option<Rank>), RankSet> {
+    ) -> Sides {
         let (waits, object) = (&mut *self.waits, self.ids.in_graph(id));
         let aliases = waits.ambiguous.get(&object).into_iter().flatten();
         let recorded = ([&object].into_iter().chain(aliases))
@@ -100,45 +149,100 @@ impl<'a> QueueWaits<'a, '_> {
         in_collectives: &InCollectives<'a>,
         readable: &RankSet,
     ) {
-        let &Evidence { snapshot, job, .. } = self.evidence;
-        let (stale, observed) = (&self.waits.stale.clone(), &job.observed);
+        let (messages, stale) = (self.evidence.messages, &self.waits.stale.clone());
         let mut callers = Callers::new(self, in_collectives);
-        for (&id, by_call) in in_collectives {
-            let communicator = snapshot.communicators.get(&id);
+        for (&id, by_call) in in_collectives.iter().filter(|it| *it.0 != OTHER) {
+            let communicator = messages.communicators.all.get(&id);
             let members = communicator.map(Communicator::members).unwrap_or_default();
             let calls = self.calls_on((id, &members), by_call, &mut callers);
-            let (waits, object) = (&mut *self.waits, self.ids.in_graph(id));
+            let inside = RankSet::union_of(calls.values());
             for &call in by_call.keys() {
                 let present = &calls[&(call.clone(), None)];
+                let (roots, mut calls) =
+                    (self.roots((id, &members), (call, present)), calls.clone());
                 // Those elsewhere may have finished the call, which a stale rank then holds up.
-                let lacking = &members - &(present - stale);
-                if lacking.is_empty() {
-                    continue;
-                }
-                // A rank that was seen elsewhere holds the call up, wherever the unread ones are.
-                let seen = Some(&lacking & observed).filter(|seen| !seen.is_empty());
-                let lacking = seen.unwrap_or(lacking);
-                let absent = &lacking - &RankSet::union_of(calls.values());
-                let need = Need {
-                    kind: NeedKind::Collective {
-                        collective: waits.collectives.len(),
-                    },
-                    object,
-                    on: waits.group(lacking),
-                    proof: Proof::None,
-                    site: None,
+                let elsewhere = &members - &(present - stale);
+                let rooted = RankSet::union_of(roots.values());
+                let sides = match roots.len() {
+                    0 => vec![(present.clone(), elsewhere)],
+                    1..=MAX_SIDES => Vec::from_iter(roots.values().map(|ranks| {
+                        (
+                            ranks.clone(),
+                            RankSet::union_of([&elsewhere, &(&rooted - ranks)]),
+                        )
+                    })),
+                    _ => vec![(rooted.clone(), RankSet::union_of([&elsewhere, &rooted]))],
                 };
-                waits.collectives.push(CollectiveCall {
-                    object,
-                    number: None,
-                    absent,
-                    calls: calls.clone(),
-                    sites: Sites::new(),
-                });
-                for rank in (&(present & readable) - &waits.waiters.ranks).iter() {
-                    waits.waiters.add(rank, unproven(call, false), &[need]);
+                if !roots.is_empty() {
+                    calls.remove(&(call.clone(), None));
+                    let roots = roots.into_iter();
+                    calls.extend(roots.map(|(root, ranks)| ((call.clone(), Some(root)), ranks)));
                 }
+                let sides = sides.into_iter();
+                let sides = sides.map(|(ranks, lacking)| (&ranks & readable, lacking));
+                self.add_collective((id, call), calls, &inside, sides);
             }
+        }
+        if let Some(by_call) = in_collectives.get(&OTHER) {
+            self.add_collective_of_unknown_members(by_call);
+        }
+    }
+
+    /// `sides` are the ranks that wait alike, each with the members that they lack. `inside` are the
+    /// members that are in any collective on the communicator.
+    fn add_collective(
+        &mut self,
+        (id, call): (CommunicatorId, &'a MpiCall),
+        calls: Sides,
+        inside: &RankSet,
+        sides: impl Iterator<Item = (RankSet, RankSet)>,
+    ) {
+        let (waits, object) = (&mut *self.waits, self.ids.in_graph(id));
+        let mut awaited = RankSet::default();
+        for (ranks, lacking) in sides.filter(|(_, lacking)| !lacking.is_empty()) {
+            // A rank that was seen elsewhere holds the call up, wherever the unread ones are.
+            let seen = Some(&lacking & &self.evidence.job.observed).filter(|it| !it.is_empty());
+            let lacking = seen.unwrap_or(lacking);
+            awaited |= &lacking;
+            let need = Need {
+                kind: NeedKind::Collective {
+                    collective: waits.collectives.len(),
+                },
+                object,
+                on: waits.group(lacking),
+                proof: Proof::None,
+                site: None,
+                is_vague: false,
+            };
+            for rank in (&ranks - &waits.waiters.ranks).iter() {
+                waits.waiters.add(rank, unproven(call, false), &[need]);
+            }
+        }
+        if !awaited.is_empty() {
+            waits.collectives.push(CollectiveCall {
+                object,
+                number: None,
+                absent: &awaited - inside,
+                calls,
+                sites: Sites::new(),
+            });
+        }
+    }
+
+    /// Such a call needs one of the other ranks if only one rank has made it, or if it has no data
+    /// that could differ or take long. That says something only where those all wait as well.
+    fn add_collective_of_unknown_members(&mut self, by_call: &BTreeMap<&'a MpiCall, RankSet>) {
+        let snapshot = self.evidence.snapshot;
+        let Some((&call, ranks)) = by_call.first_key_value().filter(|_| by_call.len() == 1) else {
+            return;
+        };
+        let rest = &RankSet::from(0..snapshot.size) - ranks;
+        let is_barrier = CollectiveKind::of(call) == Some(CollectiveKind::WithoutData);
+        if (ranks.len() == 1 || is_barrier) && rest.is_subset(&self.waits.waiters.ranks) {
+            let calls = Sides::from([((call.clone(), None), ranks.clone())]);
+            // Nobody is known to be a member, so nobody is absent.
+            let sides = [(ranks.clone(), rest.clone())].into_iter();
+            self.add_collective((OTHER, call), calls, &rest, sides);
         }
     }
 }

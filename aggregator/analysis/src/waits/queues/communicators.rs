@@ -1,6 +1,8 @@
 //! The queues and the recorder give one communicator different ids. The graph uses the recorder's
 //! wherever the two can be matched.
 
+use std::borrow::Cow;
+
 use foldhash::{HashMap, HashSet};
 use whyhang_model::{Communicator, CommunicatorId, Rank, RankSet};
 
@@ -13,8 +15,8 @@ pub struct CommunicatorIds(HashMap<CommunicatorId, CommunicatorId>);
 impl CommunicatorIds {
     /// Those that only the queues know are added to the graph.
     pub fn match_up<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) -> Self {
-        let queued = &evidence.snapshot.communicators;
-        let recorded = by_extent(waits.communicators.iter().map(|(&id, &(_, it))| (id, it)));
+        let queued = &*evidence.messages.communicators.all;
+        let recorded = by_extent(evidence.snapshot.objects.iter().map(|(&id, it)| (id, it)));
         let mut ids = HashMap::default();
         for (&id, communicator) in queued {
             if let Some(recorded) = evidence
@@ -36,10 +38,10 @@ impl CommunicatorIds {
                     .insert(id, candidates.iter().map(|it| it.0).collect());
             }
             let name = evidence.messages.name(id).to_owned();
-            waits
-                .communicators
-                .entry(id)
-                .or_insert((name, communicator));
+            let listed = evidence.snapshot.communicators.get(&id);
+            let communicator =
+                listed.map_or_else(|| Cow::Owned(communicator.clone()), Cow::Borrowed);
+            (waits.communicators.entry(id)).or_insert((name, communicator));
         }
         // A recorded communicator that has its match is no other as well.
         let matched = HashSet::from_iter(ids.values());

@@ -1,6 +1,8 @@
 //! Pairs a message in one rank's queues with an operation in another's record. Without this, the
 //! two ends of a transfer that is under way would seem to wait for each other.
 
+use std::collections::BTreeMap;
+
 use foldhash::HashMap;
 use whyhang_model::{CommunicatorId, OperationKind, Peer, Purpose, Queue, Rank, Tag};
 
@@ -10,7 +12,8 @@ use crate::waits::Evidence;
 use crate::waits::graph::{NeedKind, WaitGraph, WaitTarget};
 use crate::waits::states::Operation;
 
-/// The pending operations of the ranks that have a record, but whose queues are unknown.
+/// The pending operations of the ranks that have a record, but whose queues are unknown, or
+/// lack some.
 pub struct RecordedCounterparts<'a> {
     /// By the rank that they name, each with its own rank.
     by_peer: HashMap<Rank, Vec<(Rank, &'a Operation)>>,
@@ -26,8 +29,9 @@ impl<'a> RecordedCounterparts<'a> {
             HashMap::<_, Vec<_>>::default(),
             HashMap::<_, Vec<_>>::default(),
         );
+        let known = &evidence.messages.read - &evidence.messages.with_unknown_requests;
         for (class, record) in evidence.states.recorded() {
-            for rank in (class.ranks - &evidence.messages.read).iter() {
+            for rank in (class.ranks - &known).iter() {
                 for operation in &record.operations {
                     let list = match (queue_of(operation), operation.peer.of(rank)) {
                         (Some(_), Peer::Rank(peer)) if waits.from_queues.contains(peer) => {
@@ -76,13 +80,16 @@ impl QueueWaits<'_, '_> {
         if !waits.has_records {
             return;
         }
-        let is_own = |entry: &&QueueEntry| {
+        let is_own = |entry: &QueueEntry| {
             entry.message.purpose != Purpose::Collective && waits.from_queues.contains(entry.rank)
         };
         let mut sends = HashMap::<_, Vec<_>>::default();
+        let mut unaddressed = BTreeMap::new();
         for entry in messages.entries.iter().filter(is_own) {
-            if let (Queue::Send, Peer::Rank(to)) = (entry.message.queue, entry.peer()) {
-                sends.entry(to).or_default().push(entry);
+            match (entry.message.queue, entry.peer()) {
+                (Queue::Send, Peer::Rank(to)) => sends.entry(to).or_default().push(entry),
+                (Queue::Send, _) if entry.is_vague() => drop(unaddressed.insert(entry.rank, entry)),
+                _ => {}
             }
         }
         let mut transfers = Vec::new();
@@ -93,19 +100,28 @@ impl QueueWaits<'_, '_> {
             };
             let counterpart = match need.kind {
                 NeedKind::Receive { from, tag, .. } => {
-                    (sends.get(&rank).into_iter().flatten().copied()).find(|entry| {
+                    let vague = match from {
+                        Peer::Rank(from) => unaddressed.get(&from),
+                        _ => unaddressed.values().next(),
+                    };
+                    let offers = sends.get(&rank).into_iter().flatten().chain(vague);
+                    offers.copied().find(|entry| {
                         [Peer::Any, Peer::Rank(entry.rank)].contains(&from) && fits(entry, tag)
                     })
                 }
-                NeedKind::Send { to, tag, .. } => {
-                    messages.of(to).iter().filter(is_own).find(|entry| {
-                        (entry.message.queue, entry.message.purpose)
-                            == (Queue::Receive, Purpose::PointToPoint)
-                            && [Peer::Any, Peer::Rank(rank)].contains(&entry.peer())
-                            && fits(entry, tag)
-                    })
-                }
-                NeedKind::Collective { .. }
+                NeedKind::Send {
+                    to: Peer::Rank(to),
+                    tag,
+                    ..
+                } => messages.entries.of(to).filter(is_own).find(|entry| {
+                    (entry.message.queue, entry.message.purpose)
+                        == (Queue::Receive, Purpose::PointToPoint)
+                        && ([Peer::Any, Peer::Rank(rank)].contains(&entry.peer())
+                            || (entry.is_vague() && entry.peer() == Peer::Unknown))
+                        && fits(entry, tag)
+                }),
+                NeedKind::Send { .. }
+                | NeedKind::Collective { .. }
                 | NeedKind::Lock { .. }
                 | NeedKind::Partition { .. } => None,
             };

@@ -10,6 +10,8 @@ mod point_to_point;
 
 use std::time::Duration;
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use whyhang_model::{
     ActiveCall, CommunicatorId, MIN_CPU_TIME, OperationKind, Rank, RankSet, SETTLE_TIME, Snapshot,
@@ -70,7 +72,9 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
     } = evidence;
     for (&id, object) in &snapshot.objects {
         let name = evidence.messages.name(id).to_owned();
-        waits.communicators.insert(id, (name, object));
+        waits
+            .communicators
+            .insert(id, (name, Cow::Borrowed(object)));
     }
     waits.isolated = states.isolated.clone();
     waits.has_records = snapshot.records().any(|(record, _)| record.complete);
@@ -220,6 +224,7 @@ impl<'a> RecordWaits<'a, '_> {
             on,
             proof,
             site: operation.site.as_ref(),
+            is_vague: false,
         })
     }
 

@@ -139,7 +139,7 @@ impl RecordWaits<'_, '_> {
             _ => Proof::None,
         };
         let kind = NeedKind::Send {
-            to,
+            to: Peer::Rank(to),
             tag,
             bytes: Some(bytes),
             standard: !synchronous,

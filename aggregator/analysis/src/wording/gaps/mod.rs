@@ -11,7 +11,7 @@ pub mod sampling;
 use std::collections::BTreeMap;
 
 use whyhang_model::gap::{OwnFault, Reason};
-use whyhang_model::{Gap, GapKind, RankSet};
+use whyhang_model::{Gap, GapKind, RankSet, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Explanation {
@@ -49,6 +49,32 @@ pub fn explain_all<'a>(
     for (gap, ranks) in gaps {
         let (kind, Explanation { why, remedy }) = (gap.kind, explain(&gap.reason));
         *all.entry(ExplainedGap { kind, why, remedy }).or_default() |= ranks;
+    }
+    all
+}
+
+/// The same, but a rank that has the recorder is not told to get it.
+pub fn explain_in_job(
+    snapshot: &Snapshot,
+    gaps: &BTreeMap<Gap, RankSet>,
+) -> BTreeMap<ExplainedGap, RankSet> {
+    let records = snapshot.records().filter(|(record, _)| record.complete);
+    let recorded = RankSet::union_of(records.map(|(_, ranks)| ranks));
+    let mut all = BTreeMap::<_, RankSet>::new();
+    for (gap, ranks) in gaps {
+        let (kind, Explanation { why, remedy }) = (gap.kind, explain(&gap.reason));
+        let covered = match &gap.reason {
+            Reason::Queues(reason) if queues::needs_recorder(reason) => ranks & &recorded,
+            _ => RankSet::default(),
+        };
+        let parts = [
+            (remedy, ranks - &covered),
+            (queues::RECORDED.to_owned(), covered),
+        ];
+        for (remedy, ranks) in parts.into_iter().filter(|(_, ranks)| !ranks.is_empty()) {
+            let why = why.clone();
+            *all.entry(ExplainedGap { kind, why, remedy }).or_default() |= &ranks;
+        }
     }
     all
 }

@@ -7,9 +7,39 @@ use super::Explanation;
 
 const BROKEN_LIBRARY: &str =
     "Check that it belongs to the job's MPI; --queue-library names another.";
-const INSTALL_LIBRARY: &str = "Install it, or give its path with --queue-library.";
+const INSTALL_LIBRARY: &str =
+    "Give its path with --queue-library, or start the job under `whyhang run`.";
 const RECORD: &str = "Start the job under `whyhang run`, which records its messages.";
+pub const RECORDED: &str = "The findings do not need them, since the recorder has the messages.";
 const OB1_PARTS_MISSING: &str = "unexpected messages, probes and collective traffic are missing";
+
+/// Whether a user can do little about it but start the job under the recorder.
+pub fn needs_recorder(reason: &QueueReason) -> bool {
+    use QueueReason::*;
+    matches!(
+        reason,
+        ProbeNotRecorded
+            | BuiltWithoutLibrary
+            | QueueNotReported(_)
+            | MissingType { .. }
+            | MissingField { .. }
+            | MpichDeviceIsNotCh3
+            | UnreadablePml { .. }
+            | NoOpenMpiTypes(_)
+            | WrongOpenMpiTypes { .. }
+            | UnknownOb1Layout
+            | Calibration { .. }
+            | ClosedLibrary { .. }
+            | UnreadableTransport { .. }
+            | SeveralVcis
+            | CountMismatch { .. }
+            | UnknownCommunicator
+            | UnlistedRequests
+            | UnknownSends
+            | UncountedSends
+            | ArgumentsDisagree
+    )
+}
 
 pub fn explain(reason: &QueueReason) -> Explanation {
     match reason {
@@ -36,8 +66,9 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             "Look for requests that are never completed, or for memory corruption.",
         ),
         QueueReason::ProbeNotRecorded => Explanation::new(
-            "this MPI keeps no record of what a probe waits for",
-            "Read the call's arguments at its line.",
+            "this MPI keeps no record of what a probe waits for, and not all of the call's \
+             arguments could be read",
+            "Read them at the call's line, or start the job under `whyhang run`.",
         ),
         QueueReason::MemoryNotInCore => Explanation::new(
             "the core lacks some of the memory in which MPI keeps them",
@@ -55,8 +86,8 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             "Put the job's MPI on your PATH, or give its library with --queue-library.",
         ),
         QueueReason::BuiltWithoutLibrary => Explanation::new(
-            "this MPI was built without a queue library, as packaged MPICH is",
-            "Use an MPICH configured with --enable-debuginfo and ch3, or Open MPI.",
+            "this MPI was built without a queue library, and whyhang does not know its structures",
+            RECORD,
         ),
         QueueReason::LibraryNotNamed => {
             Explanation::new("the MPI library names no queue library", INSTALL_LIBRARY)
@@ -99,49 +130,50 @@ pub fn explain(reason: &QueueReason) -> Explanation {
         }
         QueueReason::QueueNotReported(queue) => Explanation::new(
             format!("the queue library does not report {}", entries_of(*queue)),
-            "Ask the MPI's vendor for a build with full debugger support.",
+            RECORD,
         ),
         QueueReason::MissingType { name } => Explanation::new(
             format!("the MPI library has no debug information for the type {name}"),
-            "Install its debug files, or use a build of it with -g that is not stripped.",
+            "Start the job under `whyhang run`, or install the library's debug files.",
         ),
         QueueReason::MissingField { type_name, field } => Explanation::new(
             format!("the queue library does not fit its MPI: {type_name} has no field {field}"),
-            "MPICH's is broken for the ch4 device: build with --with-device=ch3. Otherwise give \
-             the right one with --queue-library.",
+            "Give the right one with --queue-library, or start the job under `whyhang run`.",
         ),
         QueueReason::MpichDeviceIsNotCh3 => Explanation::new(
             "sizes, groups, blocking sends and collectives are missing: this MPICH's structures \
              are not those of the ch3 device",
-            "Use an MPICH configured with --with-device=ch3.",
+            RECORD,
         ),
         QueueReason::NotOpenMpi => Explanation::new(
             "the queue library is Open MPI's, and the job's MPI is not",
             "Leave --queue-library out, or give the one of the job's MPI.",
         ),
         QueueReason::UnreadablePml { name } => Explanation::new(
-            format!("Open MPI's pml {name} keeps its queues where no debugger can read them"),
-            "Run the job with `--mca pml ob1`.",
+            format!("Open MPI's pml {name} keeps its queues where whyhang cannot read them"),
+            "Start the job under `whyhang run`, or with `--mca pml ob1`.",
         ),
         QueueReason::NoOpenMpiTypes(problem) => Explanation::new(
             format!(
                 "this Open MPI has no debug information for its types, and {}",
                 header_problem(problem)
             ),
-            "Install its debug files, or its headers (libopenmpi-dev) and a C compiler.",
+            "Start the job under `whyhang run`, or install its debug files, or its headers \
+             (libopenmpi-dev) and a C compiler.",
         ),
         QueueReason::WrongOpenMpiTypes { type_name } => Explanation::new(
             format!(
                 "the types that were found are not those of the running Open MPI \
                  ({type_name} differs)"
             ),
-            "Install the headers or debug files of the very build that the job uses.",
+            "Start the job under `whyhang run`, or install the headers or debug files of the very \
+             build that it uses.",
         ),
         QueueReason::UnknownOb1Layout => Explanation::new(
             format!(
                 "{OB1_PARTS_MISSING}: the layout of this Open MPI's ob1 is not one that whyhang knows"
             ),
-            "Use Open MPI 4.1 or 5.0, built without --enable-debug.",
+            RECORD,
         ),
         QueueReason::Ob1Inconsistent { in_core } => {
             let Explanation { why, remedy } = inconsistent(*in_core);
