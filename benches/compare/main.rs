@@ -22,10 +22,11 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 13] = [
+    let sections: [(&str, fn()); 14] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
+        ("late", queues::without_a_queue_library),
         ("stacks", stacks::against_rivals),
         ("dwarf", stacks::with_large_debug_information),
         ("symbolizer", symbolizer::beside_addr2line),

@@ -85,7 +85,7 @@ fn open_mpi_passes_inside_an_allocation_without_a_slurm_step() {
 }
 
 #[test]
-fn mpich_without_a_compiler_lacks_only_queues_and_the_vendors_libraries_load() {
+fn mpich_is_calibrated_without_a_compiler_and_the_vendors_libraries_load() {
     let sandbox = Sandbox::new();
     gpu_nvidia::install_driver(&sandbox, "580.65.06");
     let (amd, cuda) = (cache("amd"), cache("cuda"));
@@ -101,11 +101,17 @@ fn mpich_without_a_compiler_lacks_only_queues_and_the_vendors_libraries_load() {
     checks.assert("MPI", "ok", "MPICH 4.");
     checks.assert("job", "ok", "proved");
     checks.assert("recorder", "ok", "recorded their calls");
-    checks.assert("queues", "problem", "without a queue library");
+    checks.assert("queues", "ok", "both ranks");
     checks.assert("AMD GPU", "ok", "amd-dbgapi 0.");
     checks.assert("NVIDIA GPU", "ok", "driver 580.65.06");
     checks.assert("NVIDIA GPU", "ok", "13.2");
-    assert!(checks.1.stdout.ends_with("but 1 problem limits it.\n"));
+    assert!(checks.1.stdout.ends_with("No problem was found.\n"));
+
+    sandbox.build(Mpi::Mpich, crate::RING, "");
+    let job = sandbox.launch(Mpi::Mpich, 2, "./app");
+    let attach = sandbox.run(&format!("whyhang attach --format json {}", job.process()));
+    let report = Report::parse(&attach.stdout);
+    assert_eq!((&*report.queues_read, &*attach.stderr), ("0-1", ""));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod support;
 
 mod binaries;
 mod branches;
+mod calibration;
 mod cluster_attach;
 mod cluster_faults;
 mod cluster_pause;

@@ -1,4 +1,4 @@
-/* queues MODE [N]: leaves known messages pending. Each mode says how many ranks it needs. */
+/* queues MODE [N|multiple]: leaves known messages pending. Each mode says how many ranks it needs. */
 #define _GNU_SOURCE
 #include "ready.h"
 #include <dlfcn.h>
@@ -176,7 +176,8 @@ void undumpable(void) {
 }
 
 int main(int argc, char **argv) {
-  int provided, level = strcmp(argv[1], "threads") ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE;
+  int is_multiple = !strcmp(argv[1], "threads") || !strcmp(argv[argc - 1], "multiple");
+  int provided, level = is_multiple ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   MPI_Init_thread(&argc, &argv, level, &provided);
   MPI_Comm_rank(WORLD, &rank);
   MPI_Comm_size(WORLD, &size);

@@ -93,14 +93,14 @@ impl JobSetup {
         let read = move || Process::new(pid.0).ok()?.environ().ok();
         let environment = timeout::run(READ_TIMEOUT, read)??;
         let binaries = described_binaries(space, library);
-        // The program's own run path may have chosen the transport's libraries.
         let paths = Vec::from_iter(binaries.iter().map(|binary| reachable_path(binary)));
+        // For libraries that the job has found by other means, such as Python's extension modules.
         let folders = paths.iter().filter_map(|path| Some(path.parent()?.into()));
         let listed = environment.get(&OsString::from("LD_LIBRARY_PATH"));
         let listed = listed.into_iter().flat_map(env::split_paths);
         let program = space.scope(|_| false);
         let run_path = program.binaries().flat_map(|binary| binary.run_path());
-        let search_path = Vec::from_iter(folders.chain(listed).chain(run_path));
+        let search_path = Vec::from_iter(listed.chain(run_path).chain(folders));
         let settings = environment.into_iter().filter_map(|(name, value)| {
             let name = name.into_string().ok()?;
             let value = passed_on(&name, value)?;
