@@ -149,6 +149,13 @@ fn a_recipe_from_another_transport_is_not_used() {
 }
 
 #[test]
+fn a_library_that_speaks_pmi_2_is_calibrated() {
+    let sandbox = sandbox_for(Mpi::Mvapich);
+    let job = sandbox.launch(Mpi::Mvapich, 3, "env MPIR_CVAR_PMI_VERSION=2 ./app basic");
+    await_messages(&sandbox, &job, &BASIC);
+}
+
+#[test]
 fn several_vcis_are_right_or_a_gap() {
     let sandbox = sandbox_for(Mpi::MpichWheel);
     for stack in [Mpi::MpichWheel.into(), WHEEL_UCX, WHEEL_LIBFABRIC] {

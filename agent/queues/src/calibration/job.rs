@@ -62,7 +62,7 @@ impl CalibrationJob {
                 .envs([("PMI_FD", 0), ("PMI_RANK", rank), ("PMI_SIZE", size)].map(number))
                 .envs(setup.environment())
                 .current_dir(&folder)
-                .stdin(OwnedFd::from(pmi.connect()?))
+                .stdin(OwnedFd::from(pmi.connect(rank)?))
                 .stdout(OwnedFd::from(theirs))
                 .stderr(Stdio::inherit());
             Ok((RankProcess(command.spawn()?), ours))

@@ -23,8 +23,9 @@ const TRANSPORT_LIBRARIES: [&str; 3] = ["libucp", "libfabric", "mca_pml_ucx"];
 
 /// MPICH and MVAPICH take each of their settings under several prefixes.
 const MPICH_PREFIXES: [&str; 4] = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_", "MVP_"];
-/// Those that choose structures or the bits of a tag.
-const MPICH_SETTINGS: [&str; 9] = [
+/// Those that choose protocols, structures or the bits of a tag.
+const MPICH_SETTINGS: [&str; 10] = [
+    "PMI_VERSION",
     "CH4_NETMOD",
     "CH4_SHM_POSIX_EAGER",
     "CH4_OFI_ENABLE_AV_TABLE",
