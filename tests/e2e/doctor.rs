@@ -110,7 +110,7 @@ fn mpich_is_calibrated_without_a_compiler_and_the_vendors_libraries_load() {
     sandbox.build(Mpi::Mpich, crate::RING, "");
     let job = sandbox.launch(Mpi::Mpich, 2, "./app");
     let attach = sandbox.run(&format!("whyhang attach --format json {}", job.process()));
-    let report = Report::parse(&attach.stdout);
+    let report = crate::Report::parse(&attach.stdout);
     assert_eq!((&*report.queues_read, &*attach.stderr), ("0-1", ""));
 }
 
