@@ -80,6 +80,59 @@ fn each_fault_is_found_among_16384_ranks_and_fits_a_screen() {
     }
 }
 
+/// Each rank of a ring has other arguments, so nothing folds.
+#[test]
+fn a_ring_of_16384_ranks_is_found_from_arguments_and_from_receivers_and_fits_a_screen() {
+    let job = Generated {
+        hosts: 128,
+        ranks_per_host: 128,
+        ..small(Fault::Ring, false)
+    };
+    let ring = without(job, &[]);
+    for has_queues in [false, true] {
+        let (mut snapshot, mut part) = (ring.clone(), SnapshotBuilder::default());
+        for (messages, ranks) in std::mem::take(&mut snapshot.messages) {
+            for rank in ranks.iter() {
+                let peer = messages[0].peer.of(rank);
+                part.add_arguments(
+                    rank,
+                    vec![Arguments {
+                        communicator: CommunicatorArgument::World,
+                        receive: Some(Transfer {
+                            peer: RankArgument::World(peer),
+                            tag: Some(messages[0].tag),
+                            count: Some(rank.0.into()),
+                            bytes: None,
+                        }),
+                        ..Arguments::new(MpiCall::from_symbol("MPI_Recv").unwrap(), true)
+                    }],
+                );
+            }
+            let held = Message {
+                queue: Queue::Unexpected,
+                peer: FoldedPeer::Fixed(Peer::Rank(Rank(0))),
+                purpose: Purpose::Collective,
+                holds_sender: true,
+                ..messages[0]
+            };
+            let queues = has_queues.then(|| (vec![messages[0], held], ranks));
+            snapshot.messages.extend(queues);
+        }
+        snapshot.merge(part.fold());
+        let unlisted = UnlistedSends { pending: None };
+        let read = snapshot.queues_read();
+        (snapshot.unlisted_sends).extend(has_queues.then_some((unlisted, read)));
+        assert!(snapshot.is_consistent());
+        let report = Report::new(&snapshot, Detail::Program);
+        assert!(
+            report
+                .summary()
+                .contains("ranks 0-16383 wait for each other in MPI_Recv")
+        );
+        assert_fits_a_screen(&report.text());
+    }
+}
+
 #[test]
 fn alike_ranks_add_only_their_pids_to_what_a_host_sends() {
     for recorded in [true, false] {
@@ -262,7 +315,20 @@ fn peers_outside_the_job_and_ranks_with_two_states_cause_no_panic() {
                 queue: Queue::Send,
                 ..receive
             };
-            snapshot.messages = [(vec![receive, send], RankSet::from(0..16))].into();
+            let held = Message {
+                queue: Queue::Unexpected,
+                holds_sender: true,
+                ..receive
+            };
+            let all = RankSet::from(0..16);
+            snapshot.messages = [(vec![receive, send, held], all.clone())].into();
+            assert_eq!(json(&snapshot)["verdict"], "stalled");
+
+            let mut call = Arguments::new(MpiCall::from_symbol("MPI_Recv").unwrap(), true)
+                .map_peers(FoldedPeer::Fixed);
+            call.receive = Some(Transfer::UNKNOWN.map_peer(|_| peer));
+            snapshot.arguments = [(vec![call], all.clone())].into();
+            snapshot.unlisted_sends = [(UnlistedSends { pending: Some(2) }, all)].into();
             assert!(snapshot.is_consistent());
             assert_eq!(json(&snapshot)["verdict"], "stalled");
 

@@ -39,6 +39,7 @@ mod holdings;
 mod injected_faults;
 mod install;
 mod killed_ranks;
+mod late_findings;
 mod livelocks;
 mod look_alikes;
 mod mpi_errors;

@@ -139,6 +139,11 @@ fn collectives_differ_in_their_call_their_root_or_their_communicator() {
         let found = expect_stall(&job, &[("collective-mismatch", "2")]);
         assert!(found.contains(words), "{found}");
     }
+    for ahead in [barrier(), call("Finalize")] {
+        let job = [reduce(0), ahead.clone(), reduce(2), ahead];
+        let words = expect_stall(&job, &[("collective-mismatch", "0,2")]);
+        assert!(words.contains("root 0 while rank 2 called"), "{words}");
+    }
     let job = Vec::from_iter((0..9).map(reduce));
     assert!(!expect_stall(&job, &[("collective-mismatch", "0-8")]).contains("may instead"));
     expect_stall(&[reduce(0), reduce(0)], &[("no-odd-rank", "0-1")]);

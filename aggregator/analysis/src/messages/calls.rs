@@ -56,6 +56,7 @@ pub fn groups<'a>(
     with_queued: bool,
 ) -> Vec<CallGroup<'a>> {
     let (mut items, mut collectives) = (Vec::new(), BTreeMap::<_, (RankSet, Vec<u64>)>::new());
+    let queued = &messages.read - &messages.with_vague_requests;
     for (calls, ranks) in shown(snapshot, messages).filter(|(_, ranks)| !ranks.is_empty()) {
         for call in calls {
             let id = messages.communicators.id_of(call.communicator);
@@ -75,7 +76,7 @@ pub fn groups<'a>(
             }
             let is_queued = !Request::all_of(call, &messages.communicators).is_empty();
             let ranks = match is_queued && !with_queued {
-                true => &(&ranks - &(&messages.read - &messages.with_vague_requests)),
+                true => &(&ranks - &queued),
                 false => &ranks,
             };
             for (is_send, transfer) in sides

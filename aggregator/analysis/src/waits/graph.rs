@@ -192,10 +192,10 @@ pub struct UnmatchedMessage {
 }
 
 impl CollectiveCall {
-    /// Whether members have made the same call with different roots.
-    pub fn has_different_roots(&self) -> bool {
-        let calls = || self.calls.keys().map(|(call, _)| call);
-        calls().zip(calls().skip(1)).any(|(one, next)| one == next)
+    /// Whether the arguments of the calls that members stand in show different roots. Only then does
+    /// a call without a number have roots.
+    pub fn differs_in_pending_roots(&self) -> bool {
+        self.number.is_none() && self.calls.keys().any(|(_, root)| root.is_some())
     }
 }
 

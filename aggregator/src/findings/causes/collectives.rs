@@ -77,7 +77,10 @@ impl CauseFinder<'_> {
             .into_iter()
             .map(|at| &self.waits.collectives[at])
             .collect();
-        collectives.sort_by_key(|collective| (collective.calls.len() < 2, collective.number));
+        collectives.sort_by_key(|collective| {
+            let is_by_root = collective.differs_in_pending_roots();
+            (collective.calls.len() < 2, collective.number, !is_by_root)
+        });
         let skipped = collectives
             .iter()
             .find_map(|collective| self.skipped(collective, suspects));
@@ -140,8 +143,12 @@ impl CauseFinder<'_> {
     }
 
     fn mismatch(&self, collective: &CollectiveCall) -> Cause {
-        let culprits = minority(collective.calls.values());
         let mut sides = Vec::from_iter(&collective.calls);
+        // Different roots let the ranks that are in other calls run ahead.
+        if collective.differs_in_pending_roots() {
+            sides.retain(|((_, root), _)| root.is_some());
+        }
+        let culprits = minority(sides.iter().map(|side| side.1));
         sides.sort_by_key(|(_, ranks)| ranks.len());
         let side = |&((call, root), ranks): &(&(MpiCall, Option<Rank>), &RankSet)| {
             let root = root.map_or(String::new(), |root| {

@@ -157,7 +157,7 @@ fn unseen_root(context: &Context, kind: FindingKind) -> Option<String> {
         && !waits
             .collectives
             .iter()
-            .any(CollectiveCall::has_different_roots);
+            .any(CollectiveCall::differs_in_pending_roots);
     let own = job
         .leading
         .0

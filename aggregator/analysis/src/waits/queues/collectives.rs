@@ -91,10 +91,7 @@ impl<'a> QueueWaits<'a, '_> {
         let by_root = (callers.by_root.iter())
             .map(|(&root, ranks)| (root, &(ranks & present) - &self.waits.stale));
         let by_root = by_root.filter(|(_, ranks)| !ranks.is_empty());
-        roots::sides(
-            by_root.collect(),
-            !members.is_disjoint(&self.waits.finalizing),
-        )
+        roots::sides(by_root.collect(), !members.is_subset(present))
     }
 
     /// The members of one communicator that are in each call on it, by any evidence.
