@@ -158,6 +158,7 @@ pub struct Gap {
     pub ranks: RankSet,
     pub what: String,
     pub why: String,
+    pub remedy: String,
 }
 
 #[derive(Debug, Deserialize)]
