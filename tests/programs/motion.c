@@ -68,6 +68,16 @@ void counter_in_global(void) {
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
+void barriers_without_a_counter(void) {
+  for (;;)
+    MPI_Barrier(MPI_COMM_WORLD);
+}
+
+void sends_without_a_counter(void) {
+  for (;;)
+    rank ? receive(1) : (void)MPI_Ssend(&rank, 1, MPI_INT, 1, 1, MPI_COMM_WORLD);
+}
+
 void nothing_but_tests(void) {
   for (int *done = malloc(sizeof *done);;) {
     MPI_Request *request = malloc(sizeof *request);

@@ -100,6 +100,10 @@ impl QueueReaders {
     pub fn progress_counter(&mut self, rank: Rank, space: &AddressSpace) -> Option<u64> {
         (self.0.iter_mut()).find_map(|reader| reader.progress_counter(rank, space))
     }
+
+    pub fn traffic(&mut self, space: &AddressSpace) -> Option<u64> {
+        self.0.iter_mut().find_map(|reader| reader.traffic(space))
+    }
 }
 
 #[cfg(test)]

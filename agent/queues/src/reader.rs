@@ -32,6 +32,12 @@ pub trait QueueReader {
     fn progress_counter(&mut self, _rank: Rank, _space: &AddressSpace) -> Option<u64> {
         None
     }
+
+    /// For an MPI without such a counter: a number that only the rank's communication changes. It
+    /// misses some, and may return to an earlier value, so equal numbers show nothing.
+    fn traffic(&mut self, _space: &AddressSpace) -> Option<u64> {
+        None
+    }
 }
 
 pub enum QueueError {

@@ -24,6 +24,8 @@ const EXTRA_SAMPLES: u32 = 3;
 const EXTRA_PAUSE: Duration = Duration::from_millis(10);
 /// Between two readings of MPI's data that are to find it stable within a short step.
 const MPI_DATA_PAUSE: Duration = Duration::from_millis(50);
+/// Between two samples.
+const TRAFFIC_READINGS: u32 = 2;
 
 type HoldRanks<'a> =
     &'a dyn Fn(Vec<(CopyPlan, Vec<Task>)>) -> Vec<Result<Held<Vec<Capture>>, Errno>>;
@@ -84,6 +86,7 @@ impl<F: Fn(Snapshot)> RoundRunner<'_, F> {
         let mut due =
             (self.totals.times).map_or_else(Instant::now, |(_, last)| last + sampling.interval);
         for sample in 0..sampling.samples {
+            self.watch_traffic(&mut samplers, due);
             thread::sleep(due.saturating_duration_since(Instant::now()));
             if may_prove && sample + 1 == sampling.samples {
                 self.wait_out_settle_time(&samplers);
@@ -118,6 +121,19 @@ impl<F: Fn(Snapshot)> RoundRunner<'_, F> {
             }
         }
         samplers
+    }
+
+    /// MPICH's traffic over shared memory takes 64 values in turn, so two readings of a running
+    /// rank may well be equal. A few more fit into the pause before the next sample.
+    fn watch_traffic(&mut self, samplers: &mut [RankSampler], due: Instant) {
+        for parts_left in (2..=TRAFFIC_READINGS + 1).rev() {
+            let pause = due.saturating_duration_since(Instant::now()) / parts_left;
+            if pause.is_zero() || !samplers.iter().any(RankSampler::awaits_traffic) {
+                break;
+            }
+            thread::sleep(pause);
+            (samplers.iter_mut()).for_each(|sampler| sampler.note_traffic(self.queues));
+        }
     }
 
     /// Collects the doubts about each rank, and then reads its record.

@@ -65,6 +65,13 @@ pub struct Communicators<'a, M> {
     users: BTreeMap<u32, LocalCommunicator>,
 }
 
+impl CommunicatorLayout {
+    /// Then none of the pool's later objects has been used either.
+    pub fn was_never_used(&self, target: &Target<impl Memory>, address: u64) -> Result<bool> {
+        Ok(target.int(address, self.local_size)? == 0 && target.int(address, REFERENCES)? == 0)
+    }
+}
+
 impl<'a, M: Memory> Communicators<'a, M> {
     pub fn read(
         layout: &'a CommunicatorLayout,
@@ -126,8 +133,7 @@ impl<'a, M: Memory> Communicators<'a, M> {
         let (target, pool) = (self.target, self.layout.pool.read(self.target)?);
         let mut used = Vec::new();
         for address in pool.objects() {
-            let size = target.int(address, self.layout.local_size)?;
-            if size == 0 && target.int(address, REFERENCES)? == 0 {
+            if self.layout.was_never_used(target, address)? {
                 break;
             }
             if used.len() == 4 * MAX_COMMUNICATORS {

@@ -17,6 +17,7 @@ use super::netmod::{NetmodLayout, NetworkEntry, NetworkPeer, NetworkQueues};
 use super::process::{Process, ProcessLayout};
 use super::requests::{RequestLayout, Requests};
 use super::target::{Result, Target};
+use super::traffic::TrafficLayout;
 use crate::rank_queues::LocalCommunicator;
 use crate::verified_memory::VerifiedMemory;
 
@@ -37,6 +38,8 @@ pub struct Ch4Layout {
     pub second_vci: Option<Range<u64>>,
     /// None if it is not one that whyhang reads. Jobs on one node may not need it.
     pub netmod: Option<NetmodLayout>,
+    /// None if polling has changed the digest in the trial.
+    pub traffic: Option<TrafficLayout>,
 }
 
 pub struct Reading {
@@ -66,15 +69,23 @@ impl Ch4Layout {
     fn has_no_network(&self, process: &Process) -> bool {
         let has_shared_memory =
             (self.active_messages.as_ref()).is_some_and(|it| it.partner.is_some());
-        process.is_on_one_node && has_shared_memory
+        process.local_size == process.size && has_shared_memory
     }
 
-    pub fn active_netmod(
-        &self,
-        space: &AddressSpace,
-        library: &MpiLibrary,
-    ) -> Option<&NetmodLayout> {
+    fn active_netmod(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<&NetmodLayout> {
         (self.netmod.as_ref()).filter(|netmod| netmod.is_active(space, library))
+    }
+
+    /// A number that only the rank's communication changes.
+    pub fn traffic(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<u64> {
+        let target = target(&space.memory, space, library);
+        let process = self.process.read(&target).ok().filter(|it| it.has_world)?;
+        let own = (self.traffic.as_ref()?).digest(&target, &process, &self.communicators);
+        let network = match self.active_netmod(space, library) {
+            Some(netmod) => netmod.traffic(space, library),
+            None => None,
+        };
+        Some(own.ok()?.wrapping_add(network.unwrap_or(0)))
     }
 
     pub fn read(&self, space: &AddressSpace, library: &MpiLibrary) -> Result<Reading> {

@@ -13,6 +13,7 @@ mod process;
 mod rank_map;
 mod requests;
 mod target;
+mod traffic;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::mpi_library::{Abi, MpiLibrary};
@@ -25,7 +26,7 @@ use crate::rank_queues::RankQueues;
 use crate::reader::{QueueError, QueueOptions, QueueReader};
 
 impl Recipe for Ch4Layout {
-    const NAME: &'static str = "mpich-ch4-1";
+    const NAME: &'static str = "mpich-ch4-2";
 
     fn learn(setup: &JobSetup) -> Result<Self, CalibrationProblem> {
         learn::calibrate(setup)
@@ -55,8 +56,7 @@ impl QueueReader for Ch4Reader {
     }
 
     fn read(&mut self, _: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError> {
-        let library = MpiLibrary::of(space).filter(|it| it.abi == Abi::Mpich);
-        let library = library.ok_or(QueueError::NotMine(None))?;
+        let library = mpich(space).ok_or(QueueError::NotMine(None))?;
         let layout = match self.recipes.for_rank(space, &library) {
             Err(reason) if is_other_device(&reason) => return Err(QueueError::NotMine(None)),
             result => result.map_err(QueueError::Failed)?,
@@ -71,6 +71,16 @@ impl QueueReader for Ch4Reader {
         });
         queues.map_err(|reason| QueueError::Failed(reason.into()))
     }
+
+    fn traffic(&mut self, space: &AddressSpace) -> Option<u64> {
+        let library = mpich(space)?;
+        let layout = self.recipes.for_rank(space, &library).ok()?;
+        layout.traffic(space, &library)
+    }
+}
+
+fn mpich(space: &AddressSpace) -> Option<MpiLibrary> {
+    MpiLibrary::of(space).filter(|library| library.abi == Abi::Mpich)
 }
 
 fn is_other_device(reason: &Reason) -> bool {

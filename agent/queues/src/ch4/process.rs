@@ -9,6 +9,7 @@ use super::target::{Result, Target};
 
 pub const RANK: u64 = 12;
 pub const SIZE: u64 = 16;
+const LOCAL_RANK: u64 = 20;
 pub const LOCAL_SIZE: u64 = 24;
 
 #[derive(Serialize, Deserialize)]
@@ -23,7 +24,9 @@ pub struct ProcessLayout {
 pub struct Process {
     pub rank: u32,
     pub size: u32,
-    pub is_on_one_node: bool,
+    /// Among the ranks of its node.
+    pub local_rank: u32,
+    pub local_size: u32,
     /// False in `MPI_Finalize`, and in a program that uses only sessions.
     pub has_world: bool,
     pub tag_ub: i32,
@@ -39,7 +42,8 @@ impl ProcessLayout {
         Ok(Process {
             rank: target.count(process, RANK, size.saturating_sub(1))?,
             size,
-            is_on_one_node: target.count(process, LOCAL_SIZE, size)? == size,
+            local_rank: target.count(process, LOCAL_RANK, size)?,
+            local_size: target.count(process, LOCAL_SIZE, size)?,
             has_world: target.word(process, self.comm_world)? != 0,
             tag_ub: target.int(process, self.tag_ub)?,
         })

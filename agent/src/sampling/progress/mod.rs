@@ -1,7 +1,8 @@
 //! Whether a rank makes progress.
 //!
 //! The best evidence is a counter: the recorder's, or else that of the MPI library. Without one,
-//! `mpi_data` looks for traces of calls. `motion` puts this together with the threads' samples.
+//! the queue readers look for traces of traffic, and `mpi_data` for traces of calls. `motion` puts
+//! this together with the threads' samples.
 
 pub mod motion;
 mod mpi_data;
@@ -29,6 +30,7 @@ pub struct ProgressTracker {
     /// From a watcher, or from our own first sample.
     baseline: Option<ProgressBaseline>,
     first_count: Option<u64>,
+    first_traffic: Option<u64>,
 }
 
 impl ProgressTracker {
@@ -47,12 +49,23 @@ impl ProgressTracker {
                     .get_or_insert_with(|| summary.baseline(process.pid));
                 self.moved = baseline.moves != summary.moves();
             }
-            None => {
-                let count = queues.progress_counter(process.rank, space);
-                self.moved =
-                    count.is_some_and(|count| *self.first_count.get_or_insert(count) != count);
-            }
+            None => match queues.progress_counter(process.rank, space) {
+                Some(count) => self.moved = *self.first_count.get_or_insert(count) != count,
+                None if self.first_traffic.is_none() => self.first_traffic = queues.traffic(space),
+                None => self.note_traffic(space, queues),
+            },
         }
+    }
+
+    /// Traffic can come back to its first value, so any reading that differs counts.
+    pub fn note_traffic(&mut self, space: &AddressSpace, queues: &mut QueueReaders) {
+        if let (Some(first), false) = (self.first_traffic, self.moved) {
+            self.moved = queues.traffic(space).is_some_and(|now| now != first);
+        }
+    }
+
+    pub fn awaits_traffic(&self) -> bool {
+        self.first_traffic.is_some() && !self.moved
     }
 
     pub fn has_counter(&self) -> bool {

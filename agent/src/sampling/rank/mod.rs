@@ -259,6 +259,16 @@ impl RankSampler {
         }
     }
 
+    pub fn awaits_traffic(&self) -> bool {
+        self.progress.awaits_traffic()
+    }
+
+    pub fn note_traffic(&mut self, reader: &mut QueueReaders) {
+        if let Some(space) = self.readable().cloned() {
+            self.progress.note_traffic(&space, reader);
+        }
+    }
+
     pub fn note_mpi_data(&mut self) {
         let space = self.readable().cloned();
         if let Some(space) = space.filter(|_| !self.progress.has_counter()) {

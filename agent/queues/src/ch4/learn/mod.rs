@@ -5,6 +5,7 @@ mod communicators;
 mod lists;
 mod objects;
 mod search;
+mod traffic;
 mod trial;
 
 use std::ops::Range;
@@ -37,7 +38,7 @@ pub fn calibrate(setup: &JobSetup) -> Result<Ch4Layout> {
         let trial = scope.spawn(move || {
             let trial = Trial::start(setup)?;
             let layout = receiver.recv().or(Err(CalibrationProblem::FailedTrial))?;
-            trial.run(&layout).map(|()| layout)
+            trial.run(layout)
         });
         let learned = learn(setup).map(move |layout| sender.send(layout).is_ok());
         let tried = (trial.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -89,6 +90,7 @@ fn learn(setup: &JobSetup) -> Result<Ch4Layout> {
     let posted = active_messages.as_ref().map(|it| it.posted);
     let own_lists = lists.own_lists(posted)?;
     let has_shared_memory = (active_messages.as_ref()).is_some_and(|it| it.partner.is_some());
+    let traffic = Some(traffic::learn(job, &subjects)?);
     let netmod = match NetmodLayout::learn(job) {
         Err(CalibrationProblem::NotFound { .. }) if has_shared_memory => None,
         result => Some(result?),
@@ -102,6 +104,7 @@ fn learn(setup: &JobSetup) -> Result<Ch4Layout> {
         second_vci: posted.and_then(|posted| second_vci(subject, posted)),
         active_messages,
         netmod,
+        traffic,
     })
 }
 

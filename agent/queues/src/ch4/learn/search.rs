@@ -15,6 +15,9 @@ pub type Result<T> = std::result::Result<T, CalibrationProblem>;
 /// MPICH has 4 MiB. A program that is linked statically may have any amount.
 const MAX_VARIABLE_BYTES: u64 = 64 << 20;
 
+/// Most variables are zero and stay so, and are skipped in pieces of this size.
+const CHUNK_BYTES: usize = 512;
+
 /// One rank of a calibration job.
 pub struct Subject {
     pub space: AddressSpace,
@@ -95,6 +98,33 @@ impl Object {
         let found = memchr::memmem::find_iter(&self.bytes, value);
         let aligned = found.filter(|offset| offset % alignment == 0);
         aligned.map(|offset| offset as u64).collect()
+    }
+
+    pub fn end(&self) -> u64 {
+        self.address + self.bytes.len() as u64
+    }
+
+    /// Those that are not zero, each with its offset.
+    pub fn words(&self) -> impl Iterator<Item = (u64, u64)> {
+        let zeros = [0; CHUNK_BYTES];
+        let chunks = (0..)
+            .step_by(CHUNK_BYTES)
+            .zip(self.bytes.chunks(CHUNK_BYTES));
+        let chunks = chunks.filter(move |(_, chunk)| *chunk != zeros);
+        let offsets =
+            chunks.flat_map(|(start, chunk)| (start..start + chunk.len() as u64).step_by(8));
+        offsets.filter_map(|offset| Some((offset, self.word(offset).filter(|&it| it != 0)?)))
+    }
+
+    /// The offsets of the `int`s that are not the same in `later`.
+    pub fn differences(&self, later: &Self) -> impl Iterator<Item = u64> {
+        let pairs = (self.bytes.chunks(CHUNK_BYTES)).zip(later.bytes.chunks(CHUNK_BYTES));
+        let starts = (0..)
+            .step_by(CHUNK_BYTES)
+            .zip(pairs)
+            .filter(|(_, (a, b))| a != b);
+        let offsets = starts.flat_map(|(start, _)| (start..start + CHUNK_BYTES as u64).step_by(4));
+        offsets.filter(|&offset| self.int(offset) != later.int(offset))
     }
 
     pub fn pointers_to(&self, address: u64) -> Vec<u64> {

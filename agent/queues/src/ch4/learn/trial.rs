@@ -9,6 +9,7 @@ use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
 use super::calls::{self, SELF};
 use super::lists::LONG;
 use super::search::{Result, Subject};
+use super::traffic;
 use crate::calibration::{CalibrationJob, Comm, JobSetup, Request, Source};
 use crate::ch4::communicators::WORLD_HANDLE;
 use crate::ch4::layout::{Ch4Layout, Reading};
@@ -105,7 +106,27 @@ impl Trial {
         })
     }
 
-    pub fn run(mut self, layout: &Ch4Layout) -> Result<()> {
+    /// Gives the recipe back, without its digest of traffic if polling has changed that.
+    pub fn run(mut self, mut layout: Ch4Layout) -> Result<Ch4Layout> {
+        self.read_queues(&layout)?;
+        if self.polling_shows_as_traffic(&layout)? {
+            layout.traffic = None;
+        }
+        Ok(layout)
+    }
+
+    fn polling_shows_as_traffic(&mut self, layout: &Ch4Layout) -> Result<bool> {
+        let Subject { space, library } = Subject::of(&self.job, RECEIVER)?;
+        let request = (self.job).irecv(RECEIVER, (Source::Any, Tag::Any, Comm::World), 1)?;
+        let before = layout.traffic(&space, &library);
+        self.job.test(RECEIVER, request)?;
+        traffic::poll(&mut self.job, RECEIVER)?;
+        // Nor may the messages of others show.
+        traffic::exchange(&mut self.job, 0, 1)?;
+        Ok(layout.traffic(&space, &library) != before)
+    }
+
+    fn read_queues(&mut self, layout: &Ch4Layout) -> Result<()> {
         let receives = self.post_receives()?;
         let (mut requests, messages) = self.send_messages()?;
         let barrier = calls::ibarrier(&mut self.job, RECEIVER, self.known[1].handles[RECEIVER])?;
