@@ -14,9 +14,10 @@ use crate::rank_queues::MAX_ENTRIES;
 pub const ANY_SOURCE: i32 = -2;
 pub const ANY_TAG: i32 = -1;
 
-/// The size of `MPIDI_per_vci_t` from MPICH 4.0 to 5.0. With another, the lists of further VCIs
-/// would not add up to their pools.
-const VCI_BYTES: u64 = 192;
+/// `MPIDI_per_vci_t` is padded to whole cache lines, and has had two or three of them.
+const VCI_BYTES: [u64; 4] = [128, 192, 256, 320];
+/// From a VCI's posted list to its pool of extensions, which it has once it is started.
+const EXTENSION_POOL: u64 = 16;
 
 /// Bits of the status in `MPIDIG_req_ext_t`.
 pub const SYNCHRONOUS: u64 = 1 << 1;
@@ -166,7 +167,10 @@ impl ActiveMessageLayout {
         vci: u64,
     ) -> Result<Vec<NetworkEntry>> {
         let list = |list| self.entry.list(target, datatypes, list);
-        let posted = self.posted + vci * VCI_BYTES;
+        let posted = match vci {
+            0 => self.posted,
+            _ => self.posted + vci * self.vci_bytes(target)?,
+        };
         let mut entries = list((posted, Queue::Receive))?;
         for mut entry in list((posted + 8, Queue::Unexpected))? {
             let status = self.status(target, entry.request.unwrap_or(0))?;
@@ -174,6 +178,13 @@ impl ActiveMessageLayout {
             entries.push(entry);
         }
         Ok(entries)
+    }
+
+    /// If this is wrong, the lists of further VCIs do not add up to their pools of requests.
+    fn vci_bytes(&self, target: &Target<impl Memory>) -> Result<u64> {
+        let pool = target.variable(self.posted + EXTENSION_POOL);
+        let is_second = |&bytes: &u64| target.word(pool, bytes).is_ok_and(|it| it != 0);
+        (VCI_BYTES.into_iter().find(is_second)).ok_or(QueueReason::SeveralVcis)
     }
 
     fn status(&self, target: &Target<impl Memory>, request: u64) -> Result<u64> {

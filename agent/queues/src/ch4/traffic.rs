@@ -13,7 +13,8 @@ use super::target::{Result, Target};
 
 /// Those after the first so many are not looked at.
 const MAX_COMMUNICATORS: usize = 128;
-const MAX_PEERS: u32 = 4096;
+/// Enough for thousands of ranks on a node.
+const MAX_ROW_BYTES: u64 = 1 << 20;
 /// An object's handle and its count of references, which a cancelled receive changes too.
 const HEADER_BYTES: u64 = 8;
 
@@ -23,11 +24,11 @@ pub struct TrafficLayout {
     pub counters: Vec<u64>,
     /// The head of each rank's queue of free cells in shared memory. The cells take turns.
     pub free_cells: Option<(Array, u64)>,
-    /// In MVAPICH, the number of cells that the rank has received from each other of its node.
+    /// MVAPICH's matrix, with a row for each rank of the node, of the cells received from each other.
     pub received: Option<Array>,
 }
 
-/// A word for each rank of the node, behind a pointer.
+/// An `int` in each element of an array that lies behind a pointer.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Array {
     /// Where the pointer is: a variable, or the offset in `MPIDU_genqi_shmem_pool`.
@@ -37,9 +38,8 @@ pub struct Array {
 }
 
 impl Array {
-    fn word(&self, target: &Target<impl Memory>, base: u64, index: u32) -> Result<[u8; 4]> {
-        let offset = self.stride.wrapping_mul(index.into());
-        target.array(base, offset.wrapping_add(self.first))
+    fn address(&self, base: u64, index: u64) -> u64 {
+        (base.wrapping_add(self.first)).wrapping_add(self.stride.wrapping_mul(index))
     }
 }
 
@@ -54,18 +54,22 @@ impl TrafficLayout {
         for &counter in &self.counters {
             digest.update(&target.array::<4>(target.variable(counter), 0)?);
         }
-        // A rank that is alone on its node may have none of these.
-        if let Some((queues, variable)) = self.free_cells.filter(|_| process.local_size > 1) {
-            let base = target.word(target.word(target.variable(variable), 0)?, queues.pointer);
-            let head = base.and_then(|base| queues.word(target, base, process.local_rank));
-            digest.update(&head.unwrap_or_default());
+        // Settings can choose another transport, whose pointers are then null.
+        let (rank, size) = (u64::from(process.local_rank), u64::from(process.local_size));
+        let follow = |base, offset| target.word(base, offset).ok().filter(|&it| it != 0);
+        if let Some((queues, variable)) = self.free_cells
+            && let Some(pool) = follow(target.bias, variable)
+            && let Some(base) = follow(pool, queues.pointer)
+        {
+            digest.update(&target.array::<4>(queues.address(base, rank), 0)?);
         }
-        if let Some(counts) = self.received.filter(|_| process.local_size > 1) {
-            let base = target.word(target.variable(counts.pointer), 0)?;
-            let peers = (0..process.local_size.min(MAX_PEERS)).filter(|_| base != 0);
-            for peer in peers {
-                digest.update(&counts.word(target, base, peer)?);
-            }
+        if let Some(counts) = self.received
+            && let Some(base) = follow(target.bias, counts.pointer)
+        {
+            let length = counts.stride.saturating_mul(size).min(MAX_ROW_BYTES);
+            let row = (target.memory).bytes(counts.address(base, rank * size), length as usize);
+            let elements = row.chunks(counts.stride.max(1) as usize);
+            (elements.filter_map(<[u8]>::first_chunk::<4>)).for_each(|count| digest.update(count));
         }
         // Collectives within a node send no message, but each communicator counts them.
         let pool = communicators.pool.read(target)?;

@@ -108,8 +108,8 @@ fn learn(setup: &JobSetup) -> Result<Ch4Layout> {
     })
 }
 
-/// `MPIDI_per_vci_t` has 192 bytes in the releases that we know, and the range leaves room for it to
-/// double. In a build for one VCI, other variables lie there.
+/// The range holds the start of the second `MPIDI_per_vci_t`, whichever size the release gives that.
+/// In a build for one VCI, other variables lie there.
 fn second_vci(subject: &Subject, posted: u64) -> Option<Range<u64>> {
     let (range, target) = (posted + 128..posted + 448, subject.target());
     let bytes = target.bytes(target.variable(range.start), range.clone().count());

@@ -60,15 +60,34 @@ pub fn learn(job: &mut CalibrationJob, subjects: &[Subject]) -> Result<TrafficLa
             counters.extend(offsets.map(|offset| first.address + offset));
         }
     }
-    let free_cells = indexed(&sent).find_map(|((variable, pointer), array)| {
-        let pointer = pointer?;
-        Some((Array { pointer, ..array }, variable))
+    // The second rank's queue follows that of the first.
+    let free_cells = (sent[0].iter()).find_map(|(&path, &first)| {
+        let stride = sent[1].get(&path)?.checked_sub(first)?;
+        let pointer = path.1.filter(|_| first < stride)?;
+        Some((
+            Array {
+                pointer,
+                first,
+                stride,
+            },
+            path.0,
+        ))
     });
-    let received = indexed(&received).filter(|((_, pointer), _)| pointer.is_none());
+    // With two ranks, they have counted in the second and in the third element of the matrix.
+    let received = (received[1].iter()).find_map(|(&path, &second)| {
+        let stride = received[0].get(&path)?.checked_sub(second)?;
+        let first = second.checked_sub(stride).filter(|&it| it < stride)?;
+        let pointer = path.1.is_none().then_some(path.0)?;
+        Some(Array {
+            pointer,
+            first,
+            stride,
+        })
+    });
     Ok(TrafficLayout {
         counters,
         free_cells,
-        received: received.map(|it| it.1).min_by_key(|array| array.first),
+        received,
     })
 }
 
@@ -110,22 +129,6 @@ fn changes([before, sent, polled, after]: &History, must_count: bool) -> Vec<u64
         }
     };
     before.differences(sent).filter(fits).collect()
-}
-
-/// The arrays whose word lies one element further if the node's second rank is the sender.
-fn indexed(by_sender: &[BTreeMap<Path, u64>]) -> impl Iterator<Item = (Path, Array)> {
-    by_sender[0].iter().filter_map(|(&path, &first)| {
-        let stride = by_sender[1].get(&path)?.checked_sub(first)?;
-        let pointer = path.0;
-        (first < stride).then_some((
-            path,
-            Array {
-                pointer,
-                first,
-                stride,
-            },
-        ))
-    })
 }
 
 pub fn exchange(job: &mut CalibrationJob, sender: usize, receiver: usize) -> Result<()> {
