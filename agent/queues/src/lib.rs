@@ -7,6 +7,7 @@
 pub mod calibration;
 mod ch4;
 pub mod group;
+mod libfabric;
 mod mqs;
 mod open_mpi;
 mod pml_ucx;

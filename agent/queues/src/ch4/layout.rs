@@ -120,10 +120,11 @@ impl Ch4Layout {
         let netmod = self.active_netmod(space, library);
         let has_several_vcis = self.has_several_vcis(target)?;
         let is_local = self.has_no_network(&process) && !communicators.reach_other_jobs();
-        let network = match netmod.filter(|it| !has_several_vcis || it.reads_all_vcis()) {
-            Some(netmod) => netmod.read(space, library, target.memory),
-            None if is_local => Ok(NetworkQueues::default()),
-            None if has_several_vcis => Err(QueueReason::SeveralVcis),
+        let network = match netmod.map(|it| it.read(space, library, target.memory)) {
+            None | Some(Err(QueueReason::UnreadableTransport { .. })) if is_local => {
+                Ok(NetworkQueues::default())
+            }
+            Some(result) => result,
             None if process.has_world => Err(QueueReason::UnreadableTransport {
                 name: "netmod".into(),
             }),

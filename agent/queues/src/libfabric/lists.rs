@@ -1,5 +1,7 @@
 //! libfabric's lists and sparse arrays.
 
+use std::collections::HashSet;
+
 use whyhang_target::memory::Memory;
 
 use super::fields::{ReadError, require, table, words};
@@ -65,8 +67,10 @@ pub fn used_items<const N: usize>(
     array: u64,
 ) -> Result<Vec<(u64, [u64; N])>, ReadError> {
     let mut used = Vec::new();
-    let chunks = table(memory, array, CHUNKS)?.into_iter();
-    for chunk in chunks.filter(|&chunk| chunk != 0) {
+    let mut chunks = table(memory, array, CHUNKS)?;
+    chunks.retain(|&chunk| chunk != 0);
+    require(chunks.iter().collect::<HashSet<_>>().len() == chunks.len())?;
+    for chunk in chunks {
         let items = table(memory, chunk, CHUNKS * N)?;
         let items = (0..).step_by(8 * N).zip(items.as_chunks().0);
         let items = items.filter(|(_, item)| **item != [0; N]);

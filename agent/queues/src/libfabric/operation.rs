@@ -58,7 +58,8 @@ pub struct Operations {
 
 impl Operations {
     pub fn marked(&self, state: State, marker: Marker) -> Option<&Operation> {
-        let is_marked = |it: &&Operation| marker.is_in(it.tag) && it.bytes == u64::from(marker.bytes);
+        let is_marked =
+            |it: &&Operation| marker.is_in(it.tag) && it.bytes == u64::from(marker.bytes);
         self.list
             .iter()
             .filter(is_marked)

@@ -1,5 +1,6 @@
 //! The messages that MPICH has handed to its network module, and that only that module knows.
 
+pub mod ofi;
 pub mod ucx;
 
 use serde::{Deserialize, Serialize};
@@ -9,11 +10,12 @@ use whyhang_model::gap::{CalibrationProblem, QueueReason};
 use whyhang_model::{Queue, Tag};
 use whyhang_target::memory::Memory;
 
-use crate::calibration::{CalibrationJob, not_found};
+use crate::calibration::CalibrationJob;
 
 #[derive(Serialize, Deserialize)]
 pub enum NetmodLayout {
     Ucx(ucx::UcxLayout),
+    Ofi(ofi::OfiLayout),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +54,7 @@ impl NetmodLayout {
     pub fn learn(job: &mut CalibrationJob) -> Result<Self, CalibrationProblem> {
         match ucx::UcxLayout::learn(job)? {
             Some(layout) => Ok(Self::Ucx(layout)),
-            None => Err(not_found("MPIDI_NM_func")),
+            None => ofi::OfiLayout::learn(job).map(Self::Ofi),
         }
     }
 
@@ -60,18 +62,15 @@ impl NetmodLayout {
     pub fn is_active(&self, space: &AddressSpace, library: &MpiLibrary) -> bool {
         match self {
             Self::Ucx(layout) => layout.is_active(space, library),
+            Self::Ofi(layout) => layout.is_active(space, library),
         }
-    }
-
-    /// Whether `read` covers the VCIs after the first.
-    pub fn reads_all_vcis(&self) -> bool {
-        matches!(self, Self::Ucx(_))
     }
 
     /// A number that only messages change. Some messages may leave it as it is.
     pub fn traffic(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<u64> {
         match self {
             Self::Ucx(layout) => layout.traffic(space, library),
+            Self::Ofi(layout) => layout.traffic(space, library),
         }
     }
 
@@ -84,6 +83,7 @@ impl NetmodLayout {
     ) -> Result<NetworkQueues, QueueReason> {
         match self {
             Self::Ucx(layout) => layout.read(space, library, memory),
+            Self::Ofi(layout) => layout.read(space, library, memory),
         }
     }
 }

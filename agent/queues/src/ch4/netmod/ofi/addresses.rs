@@ -1,4 +1,4 @@
-//! MPICH's address table, which has each world rank's `fi_addr_t` and whether it is on this node.
+//! MPICH's address table, which has each world rank's `fi_addr_t`.
 
 use std::collections::HashMap;
 
@@ -20,8 +20,6 @@ pub struct AddressTableLayout {
     pub entries: u64,
     /// Up to 32 KiB, since a build with UCX leaves room for its endpoints.
     pub stride: u64,
-    /// A build without shared memory has no such field.
-    pub is_local: Option<u64>,
 }
 
 pub struct AddressTable<'a, M> {
@@ -76,13 +74,5 @@ impl<M: Memory> AddressTable<'_, M> {
             }
         }
         Ok(self.ranks.get(&address).copied())
-    }
-
-    /// Whether MPICH reaches every rank through shared memory.
-    pub fn is_one_node(&self) -> bool {
-        let is_local = |rank, offset: u64| {
-            self.memory.array(self.entry(rank).wrapping_add(offset)) == Some([1])
-        };
-        (self.layout.is_local).is_some_and(|offset| (0..self.size).all(|it| is_local(it, offset)))
     }
 }

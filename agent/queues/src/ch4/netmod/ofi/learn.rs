@@ -308,27 +308,18 @@ fn fit_table(views: &[View], variable: u64, size: u64) -> Option<AddressTableLay
         Some(view.space.memory.bytes(table.wrapping_add(entries), length))
     };
     let tables: Vec<_> = views.iter().map(copy).collect::<Option<_>>()?;
-    let holds_everywhere = |stride: usize, test: &dyn Fn(&[u8], Option<u64>) -> bool| {
-        views.iter().zip(&tables).all(|(view, table)| {
-            let mut entries = table.chunks_exact(stride);
-            (view.remote.iter()).all(|it| entries.next().is_some_and(|entry| test(entry, *it)))
-        })
-    };
     let stride = (8..=MAX_TABLE_ENTRY_BYTES).step_by(8).find(|&stride| {
-        holds_everywhere(stride, &|entry, remote| {
-            remote.is_none_or(|address| entry.starts_with(&address.to_le_bytes()))
+        views.iter().zip(&tables).all(|(view, table)| {
+            let mut remote = (0..).step_by(stride).zip(&view.remote);
+            remote.all(|(at, address)| {
+                address.is_none_or(|it| table.get(at..at + 8) == Some(&it.to_le_bytes()))
+            })
         })
     })?;
-    let is_local = (8..stride).rev().find(|&offset| {
-        holds_everywhere(stride, &|entry, remote| {
-            entry[offset] == u8::from(remote.is_none())
-        })
-    });
     Some(AddressTableLayout {
         variable,
         size,
         entries,
         stride: stride as u64,
-        is_local: is_local.map(|offset| offset as u64),
     })
 }

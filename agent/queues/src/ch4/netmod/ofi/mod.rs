@@ -97,14 +97,11 @@ impl OfiLayout {
         let direct = &space.memory;
         let name = self.provider_name(space, library);
         let name = name.ok_or(QueueReason::MpiNotInitialized)?;
-        let mut addresses = self.addresses.open(direct, library.bias).map_err(failed)?;
         if name != self.provider.name() {
-            return match addresses.is_one_node() {
-                true => Ok(NetworkQueues::default()),
-                false => Err(QueueReason::UnreadableTransport { name }),
-            };
+            let name = format!("libfabric's {name} provider");
+            return Err(QueueReason::UnreadableTransport { name });
         }
-
+        let mut addresses = self.addresses.open(direct, library.bias).map_err(failed)?;
         let endpoints = (self.contexts).endpoints(direct, library.bias, self.contexts.capacity);
         let endpoints = endpoints.map_err(failed)?;
         require(!endpoints.is_empty()).map_err(failed)?;
