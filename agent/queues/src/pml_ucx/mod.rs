@@ -63,6 +63,14 @@ fn component(space: &AddressSpace, library: &MpiLibrary) -> (Range<u64>, u64) {
     (start.wrapping_add(bias)..end.wrapping_add(bias), bias)
 }
 
+/// A blocking receive has its request on the stack of its thread.
+fn main_stack(space: &AddressSpace) -> Option<Range<u64>> {
+    let (loader, bias) = space.library("ld")?;
+    let variable = loader.symbols().address("__libc_stack_end")?;
+    let stack = (space.maps).find(space.memory.word(variable.wrapping_add(bias))?)?;
+    Some(stack.start..stack.end)
+}
+
 impl PmlUcxLayout {
     fn worker(&self, space: &AddressSpace, library: &MpiLibrary) -> Result<u64, WorkerError> {
         let variable = (self.worker_variable).wrapping_add(component(space, library).1);
@@ -79,7 +87,13 @@ impl PmlUcxLayout {
         library: &MpiLibrary,
         memory: &impl Memory,
     ) -> Result<Vec<(Envelope, TaggedEntry)>, WorkerError> {
-        let entries = self.worker.read(memory, self.worker(space, library)?)?;
+        let worker = self.worker(space, library)?;
+        let mut entries = self.worker.read(memory, worker)?;
+        let is_free = |stack: &Range<u64>| !entries.iter().any(|it| stack.contains(&it.address));
+        if let Some(stack) = main_stack(space).filter(is_free) {
+            let found = (self.worker).matched_on_stack(&space.memory, memory, worker, stack);
+            entries.extend(found);
+        }
         let unpack = |entry| Ok((FORMAT.unpack(&entry)?, entry));
         entries.into_iter().map(unpack).collect()
     }

@@ -14,7 +14,8 @@ use crate::rank_queues::MAX_ENTRIES;
 const MAX_POOL_ELEMENTS: u64 = 4 * MAX_ENTRIES as u64;
 const MAX_POOL_CHUNKS: usize = 1 << 16;
 
-/// Those that are matched, and then the others in the order of posting.
+/// In the order of posting. One that has matched a message which was there first may stand too
+/// early, since it has never got a sequence number of its own.
 pub fn receives(
     memory: &impl Memory,
     layout: &WorkerLayout,
@@ -22,22 +23,22 @@ pub fn receives(
 ) -> Result<Vec<TaggedEntry>, WorkerError> {
     // The pool comes first, since reading it in order of address fetches the queues' pages too.
     let in_pool = pending_in_pool(memory, layout, worker)?;
-    let mut queued = Vec::new();
-    for link in queued_links(memory, worker.wrapping_add(layout.tag_match))? {
-        let address = link.wrapping_sub(layout.receive_link);
-        let flags = unsigned(memory, address, request::FLAGS)?;
-        require(request::is_pending_receive(flags))?;
-        let tag = address.wrapping_add(layout.receive_tag);
-        queued.push((word(memory, tag, request::SEQUENCE)?, address));
-    }
+    let links = queued_links(memory, worker.wrapping_add(layout.tag_match))?;
+    let mut queued = Vec::from_iter(links.iter().map(|it| it.wrapping_sub(layout.receive_link)));
     queued.sort_unstable();
-    require(queued.windows(2).all(|pair| pair[0].0 != pair[1].0))?;
+    require(queued.windows(2).all(|pair| pair[0] != pair[1]))?;
 
-    let is_queued: HashSet<u64> = queued.iter().map(|&(_, address)| address).collect();
-    let matched = in_pool.into_iter().filter(|at| !is_queued.contains(at));
+    let matched = (in_pool.into_iter()).filter(|address| queued.binary_search(address).is_err());
     let matched = matched.map(|address| matched_receive(memory, layout, address));
-    let queued = (queued.iter()).map(|&(_, address)| posted_receive(memory, layout, address));
-    matched.chain(queued).collect()
+    let posted = (queued.iter()).map(|&address| posted_receive(memory, layout, address));
+    let mut numbered = Vec::with_capacity(queued.len());
+    for entry in matched.chain(posted) {
+        let entry = entry?;
+        let fields = entry.address.wrapping_add(layout.receive_tag);
+        numbered.push((word(memory, fields, request::SEQUENCE)?, entry));
+    }
+    numbered.sort_by_key(|(sequence, _)| *sequence);
+    Ok(numbered.into_iter().map(|(_, entry)| entry).collect())
 }
 
 fn posted_receive(
@@ -45,9 +46,12 @@ fn posted_receive(
     layout: &WorkerLayout,
     address: u64,
 ) -> Result<TaggedEntry, WorkerError> {
+    let flags = unsigned(memory, address, request::FLAGS)?;
+    require(request::is_pending_receive(flags))?;
     let tag = address.wrapping_add(layout.receive_tag);
     Ok(TaggedEntry {
         queue: Queue::Receive,
+        address,
         tag: word(memory, tag, 0)?,
         mask: word(memory, tag, request::MASK)?,
         bytes: word(memory, address, layout.receive_length)?,
@@ -58,7 +62,7 @@ fn posted_receive(
 }
 
 /// A receive leaves its queue when the start of its message arrives.
-fn matched_receive(
+pub fn matched_receive(
     memory: &impl Memory,
     layout: &WorkerLayout,
     address: u64,

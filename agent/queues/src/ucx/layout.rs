@@ -10,8 +10,9 @@ pub struct WorkerLayout {
     pub request_pool: u64,
     /// In `ucs_mpool_data_t`.
     pub pool_chunks: u64,
-    /// In `ucp_request_t`: `recv.queue`, `recv.tag` and the room in the buffer.
+    /// In `ucp_request_t`: `recv.queue`, `recv.worker`, `recv.tag` and the room in the buffer.
     pub receive_link: u64,
+    pub receive_worker: u64,
     pub receive_tag: u64,
     pub receive_length: u64,
     /// The size of `ucp_recv_desc_t`. The message's header follows it.
@@ -49,6 +50,7 @@ pub mod ring {
 
 /// `ucp_request_t`.
 pub mod request {
+    pub const STATUS: u64 = 0;
     pub const FLAGS: u64 = 4;
     pub const USER_DATA: u64 = 16;
     /// From `recv.tag` on.
@@ -57,8 +59,11 @@ pub mod request {
     pub const SENDER_TAG: u64 = 32;
     pub const MESSAGE_LENGTH: u64 = 40;
 
-    const COMPLETED: u32 = 1 << 0;
-    const TAGGED_RECEIVE: u32 = 1 << 17;
+    pub const COMPLETED: u32 = 1 << 0;
+    pub const TAGGED_RECEIVE: u32 = 1 << 17;
+    /// The others that a receive without a callback can have: its buffer has gaps, and its address
+    /// has gone to the sender.
+    pub const OPTIONAL: u32 = 1 << 11 | 1 << 18;
 
     pub fn is_pending_receive(flags: u32) -> bool {
         flags & (COMPLETED | TAGGED_RECEIVE) == TAGGED_RECEIVE

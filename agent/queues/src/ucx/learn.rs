@@ -18,7 +18,7 @@ use crate::calibration::{CalibrationJob, Comm, Request, Source, not_found};
 const MAX_WORKER_OFFSET: usize = 4096;
 const MAX_REQUEST_BYTES: u64 = 1024;
 const MAX_POOL_DATA_BYTES: u64 = 256;
-/// MPICH has 20 MB of static data.
+/// MPICH has 4 MB of static data.
 const MAX_VARIABLE_BYTES: u64 = 1 << 30;
 
 const TAG: i32 = 0x2b67;
@@ -144,7 +144,7 @@ fn from_receives(memory: &impl Memory, candidate: &Candidate) -> Option<LearnedW
         offsets(MAX_REQUEST_BYTES).find(|&offset| read(offset) == values.map(Ok))
     };
     // A variable may also point to whatever lies just before the worker. Requests point to its start.
-    offset_of([worker; 3])?;
+    let receive_worker = offset_of([worker; 3])?;
     let posted = word(memory, matching, tag_match::SEQUENCE).ok()?;
     let sequence = offset_of([3, 2, 1].map(|ago| posted.wrapping_sub(ago)))?;
     let partial = WorkerLayout {
@@ -152,6 +152,7 @@ fn from_receives(memory: &impl Memory, candidate: &Candidate) -> Option<LearnedW
         request_pool: pool - worker,
         pool_chunks: 0,
         receive_link,
+        receive_worker,
         receive_tag: sequence.checked_sub(request::SEQUENCE)?,
         receive_length: offset_of(RECEIVE_BYTES.map(u64::from))?,
         descriptor_size: 0,

@@ -8,6 +8,7 @@ mod expected;
 mod fields;
 mod layout;
 mod learn;
+mod stack;
 mod tag_format;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,8 @@ pub use self::tag_format::{Envelope, TagFormat};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaggedEntry {
     pub queue: Queue,
+    /// Of its request or descriptor.
+    pub address: u64,
     /// Of a `matched` receive, that of its message.
     pub tag: u64,
     /// The bits of `tag` that count.
@@ -41,8 +44,7 @@ pub struct TaggedEntry {
 }
 
 impl WorkerLayout {
-    /// The receives that are matched, the others in the order of posting, and then the unexpected
-    /// messages in the order of arrival.
+    /// The receives in the order of posting, and then the unexpected messages in that of arrival.
     pub fn read(&self, memory: &impl Memory, worker: u64) -> Result<Vec<TaggedEntry>, WorkerError> {
         let matching = worker.wrapping_add(self.tag_match);
         if word(memory, matching, tag_match::OFFLOAD_THRESHOLD)? != u64::MAX {

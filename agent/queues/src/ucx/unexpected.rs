@@ -79,6 +79,7 @@ fn message(
     };
     Ok(TaggedEntry {
         queue: Queue::Unexpected,
+        address,
         tag: word(memory, header, 0)?,
         mask: u64::MAX,
         bytes,
