@@ -55,6 +55,7 @@ mod recorder;
 mod run;
 mod snapshots;
 mod stacks;
+mod ucx;
 mod verdicts;
 mod watching;
 

@@ -48,24 +48,30 @@ fn launch(mpi: Mpi, size: usize, arguments: &str) -> (Sandbox, Job) {
     (sandbox, job)
 }
 
-/// With a daemon for each of two loopback addresses, Open MPI 4 takes half of the ranks for remote,
-/// and keeps only placeholders for them.
-#[test]
-fn peers_on_other_hosts_are_world_ranks() {
-    let sandbox = Sandbox::new();
-    sandbox.build(Mpi::OpenMpi4, QUEUES, "-rdynamic");
+/// With a daemon for each of two loopback addresses, Open MPI 4 takes half of four ranks for remote.
+pub fn launch_on_two_daemons(sandbox: &Sandbox, transport: Transport, program: &str) -> Job {
     sandbox.must(
         r#"printf '%s\n' '#!/bin/sh' 'mkdir -p "$HOME/$1"; export TMPDIR=$HOME/$1; shift' \
              'exec sh -c "$*"' > here; chmod +x here"#,
     );
     let mut job = sandbox.start(&format!(
-        "{} --mca plm_rsh_agent $PWD/here --mca btl self,tcp --mca rtc ^hwloc \
-         -H 127.0.0.2:2,127.0.0.3:2 -n 4 ./app communicators",
-        Mpi::OpenMpi4.launcher()
+        "{} --mca plm_rsh_agent $PWD/here --mca rtc ^hwloc \
+         -H 127.0.0.2:2,127.0.0.3:2 -n 4 {program}",
+        Mpi::OpenMpi4.over(transport).launcher()
     ));
     job.await_ranks(4);
     let parents = [0, 3].map(|rank| job.rank(rank).stat().unwrap().ppid);
     assert_ne!(parents[0], parents[1]);
+    job
+}
+
+/// Open MPI keeps only placeholders for them.
+#[test]
+fn peers_on_other_hosts_are_world_ranks() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, QUEUES, "-rdynamic");
+    let program = "--mca btl self,tcp ./app communicators";
+    let job = launch_on_two_daemons(&sandbox, Transport::Default, program);
     assert_communicators(&sandbox, &job);
 }
 

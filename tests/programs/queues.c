@@ -93,6 +93,11 @@ void finished_requests(void) {
 
 /* 2 ranks. Rank 0 never comes back to send the rest of its message. */
 void half_sent(void) {
+  /* Until a pair of ranks has connected, UCX keeps even the start of a long message at its sender. */
+  if (rank == 0)
+    MPI_Ssend(buffer, 1, MPI_INT, 1, 59, WORLD);
+  else
+    MPI_Recv(buffer, 1, MPI_INT, 0, 59, WORLD, MPI_STATUS_IGNORE);
   MPI_Barrier(WORLD);
   if (rank == 0) {
     MPI_Datatype strided;

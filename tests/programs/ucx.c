@@ -60,6 +60,16 @@ void freed(void) {
   MPI_Recv(buffer, 1, MPI_INT, 1 - rank, 81, WORLD, MPI_STATUS_IGNORE);
 }
 
+/* 2 ranks. A message of this length stays where it has arrived, in shared memory. */
+void in_shared_memory(void) {
+  if (rank == 0)
+    MPI_Send(buffer, 1000, MPI_CHAR, 1, 90, WORLD);
+  else
+    MPI_Probe(0, 90, WORLD, MPI_STATUS_IGNORE);
+  ready();
+  MPI_Recv(buffer, 1, MPI_INT, 1 - rank, 91, WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv) {
   start(&argc, &argv);
   ((void (*)(void))dlsym(RTLD_DEFAULT, argv[1]))();

@@ -125,7 +125,7 @@ impl QueueReader for PmlUcxReader {
         self.read_rank(rank, &pml).map_err(QueueError::Failed)
     }
 
-    fn progress_counter(&mut self, _: Rank, space: &AddressSpace) -> Option<u64> {
+    fn traffic(&mut self, space: &AddressSpace) -> Option<u64> {
         let library = pml_ucx(space)?.library;
         let layout = self.recipes.for_rank(space, &library).ok()?;
         let worker = layout.worker(space, &library).ok()?;
