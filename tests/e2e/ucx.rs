@@ -29,7 +29,8 @@ fn transfers_over_tcp_are_shown_after_they_have_left_the_queue() {
         let sandbox = sandbox_for(mpi);
         let program = format!("{OVER_TCP} ./app half_sent");
         let job = sandbox.launch(mpi.over(Transport::Ucx), 3, &program);
-        await_messages(&sandbox, &job, &pending);
+        let report = await_messages(&sandbox, &job, &pending);
+        assert!(report.gaps.is_empty(), "{mpi:?}: {:?}", report.gaps);
     }
 }
 
@@ -54,7 +55,8 @@ fn messages_that_a_core_lacks_or_whose_communicator_is_freed_are_a_gap() {
     let sandbox = sandbox_for(Mpi::OpenMpi4);
     let job = sandbox.launch(OPEN_MPI_4, 2, "./app freed");
     let receives = ["0 receive 1 tag 81: 4", "1 receive 0 tag 81: 4"];
-    await_messages(&sandbox, &job, &receives).assert_one_gap("queues", "1", "communicator");
+    let report = await_messages(&sandbox, &job, &receives);
+    report.assert_one_gap("queues", "1", "communicator");
     sandbox.end_all();
 
     let program = format!("{} ./app in_shared_memory", cores::SMALL);

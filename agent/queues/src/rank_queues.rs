@@ -37,6 +37,8 @@ enum Listed {
     All,
     /// With their number, if the library counts them.
     AllButSends(Option<u32>),
+    /// With their number, which lacks that of a thread that is in a blocking send.
+    AllButPartlyCountedSends(u32),
     Nothing,
 }
 
@@ -98,6 +100,15 @@ fn identity(context: [u64; 2], communicator: &Communicator) -> CommunicatorId {
     CommunicatorId(digest.digest())
 }
 
+/// Open MPI's `MPI_Ssend` makes a nonblocking one, and waits for it.
+fn makes_no_blocking_send(call: &MpiCall) -> bool {
+    const STARTS: [&str; 9] = [
+        "Wait", "Test", "Recv", "Mrecv", "Probe", "Mprobe", "Iprobe", "Improbe", "Ssend",
+    ];
+    let name = call.name().trim_start_matches("MPI_");
+    STARTS.iter().any(|start| name.starts_with(start)) || name == "Finalize"
+}
+
 impl RankQueues {
     /// `gaps` say which kinds of message `comms` lack.
     pub fn new(comms: Vec<LocalCommunicator>, gaps: Vec<QueueReason>) -> Result<Self, QueueReason> {
@@ -146,6 +157,12 @@ impl RankQueues {
         self
     }
 
+    /// The same, for a library that counts no blocking send.
+    pub fn with_unlisted_nonblocking_sends(mut self, count: u32) -> Self {
+        self.listed = Listed::AllButPartlyCountedSends(count);
+        self
+    }
+
     pub(crate) fn with_gap_instead(mut self, reason: QueueReason) -> Self {
         self.gaps = vec![reason];
         self
@@ -170,8 +187,13 @@ impl RankQueues {
             communicators: self.communicators,
             ..Snapshot::default()
         });
-        if let Listed::AllButSends(count) = self.listed {
-            builder.add_unlisted_sends(rank, count);
+        match self.listed {
+            Listed::AllButSends(count) => builder.add_unlisted_sends(rank, count),
+            Listed::AllButPartlyCountedSends(count) => {
+                let is_whole = calls.iter().all(makes_no_blocking_send);
+                builder.add_unlisted_sends(rank, is_whole.then_some(count));
+            }
+            Listed::All | Listed::Nothing => {}
         }
         if !matches!(self.listed, Listed::Nothing) {
             builder.add_messages(rank, self.messages);

@@ -33,7 +33,7 @@ pub struct PmlUcxLayout {
 }
 
 impl Recipe for PmlUcxLayout {
-    const NAME: &'static str = "open-mpi-ucx-1";
+    const NAME: &'static str = "open-mpi-ucx-2";
 
     fn learn(setup: &JobSetup) -> Result<Self, CalibrationProblem> {
         let mut job = CalibrationJob::start(setup, 1, 1)?;
@@ -79,6 +79,15 @@ impl PmlUcxLayout {
             Some(0) => Err(WorkerError::Inconsistent),
             Some(worker) => Ok(worker),
         }
+    }
+
+    fn pending_sends(
+        &self,
+        space: &AddressSpace,
+        library: &MpiLibrary,
+        memory: &impl Memory,
+    ) -> Result<u32, WorkerError> {
+        (self.worker).pending_sends(memory, self.worker(space, library)?)
     }
 
     fn entries(
@@ -140,13 +149,14 @@ fn pml_ucx(space: &AddressSpace) -> Option<OtherPml<'_>> {
 impl PmlUcxReader {
     fn read_rank(&mut self, rank: Rank, pml: &OtherPml) -> Result<RankQueues, Reason> {
         let layout = self.recipes.for_rank(pml.space, &pml.library)?;
-        let (comms, gaps) = self.communicators.read_with(rank, pml, |memory, table| {
-            let entries = layout.entries(pml.space, &pml.library, memory);
-            let entries = entries.map_err(|error| error.reason(pml.space))?;
-            Ok(add_operations(table, &entries))
+        let (space, library) = (pml.space, &pml.library);
+        let (comms, (gaps, sends)) = self.communicators.read_with(rank, pml, |memory, table| {
+            let reason = |error: WorkerError| error.reason(space);
+            let entries = layout.entries(space, library, memory).map_err(reason)?;
+            let sends = layout.pending_sends(space, library, memory);
+            Ok((add_operations(table, &entries), sends.map_err(reason)?))
         })?;
-        // The request of a blocking send lies on the stack, and nothing leads to it.
-        Ok(RankQueues::new(comms, gaps)?.with_unlisted_sends(None))
+        Ok(RankQueues::new(comms, gaps)?.with_unlisted_nonblocking_sends(sends))
     }
 }
 

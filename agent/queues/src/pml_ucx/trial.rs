@@ -32,7 +32,10 @@ pub fn run(layout: &PmlUcxLayout, setup: &JobSetup) -> Result<(), CalibrationPro
             let (context, source, tag) = (envelope.context, envelope.source, signed_tag(envelope));
             (!it.matched).then_some((it.queue, context, source, tag, it.bytes, it.holds_sender))
         });
-        let is_exact = found.eq(expected.iter().copied().map(Some));
+        let held = expected.iter().filter(|&&(.., holds_sender)| holds_sender);
+        let sends = layout.pending_sends(&space, &library, &space.memory);
+        let is_exact =
+            found.eq(expected.iter().copied().map(Some)) && sends == Ok(held.count() as u32);
         is_exact
             .then_some(())
             .ok_or(CalibrationProblem::FailedTrial)

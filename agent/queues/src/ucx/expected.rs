@@ -1,18 +1,13 @@
 //! A worker's pending receives.
 
-use std::collections::HashSet;
-
 use whyhang_model::Queue;
 use whyhang_target::memory::Memory;
 
 use super::TaggedEntry;
 use super::fields::{WorkerError, column, require, require_count, unsigned, word};
-use super::layout::{WorkerLayout, pool, queue, request, tag_match};
+use super::layout::{WorkerLayout, queue, request, tag_match};
+use super::pool::requests;
 use crate::rank_queues::MAX_ENTRIES;
-
-/// A pool keeps the requests that are finished too, and its chunks have 128 or more.
-const MAX_POOL_ELEMENTS: u64 = 4 * MAX_ENTRIES as u64;
-const MAX_POOL_CHUNKS: usize = 1 << 16;
 
 /// In the order of posting. One that has matched a message which was there first may stand too
 /// early, since it has never got a sequence number of its own.
@@ -22,7 +17,7 @@ pub fn receives(
     worker: u64,
 ) -> Result<Vec<TaggedEntry>, WorkerError> {
     // The pool comes first, since reading it in order of address fetches the queues' pages too.
-    let in_pool = pending_in_pool(memory, layout, worker)?;
+    let in_pool = requests(memory, layout, worker, request::is_pending_receive)?;
     let links = queued_links(memory, worker.wrapping_add(layout.tag_match))?;
     let mut queued = Vec::from_iter(links.iter().map(|it| it.wrapping_sub(layout.receive_link)));
     queued.sort_unstable();
@@ -112,40 +107,4 @@ pub fn walk_queue(memory: &impl Memory, at: u64, links: &mut Vec<u64>) -> Result
         found += 1;
     }
     require_count(found, counted as u64)
-}
-
-/// The pending receives among the requests that the worker has allocated. Open MPI keeps that of a
-/// blocking receive on the stack instead.
-pub fn pending_in_pool(
-    memory: &impl Memory,
-    layout: &WorkerLayout,
-    worker: u64,
-) -> Result<Vec<u64>, WorkerError> {
-    let owner = worker.wrapping_add(layout.request_pool);
-    let data = word(memory, owner, pool::DATA)?;
-    let stride = word(memory, data, pool::ELEMENT_SIZE)?
-        .checked_next_multiple_of(word(memory, data, pool::ALIGNMENT)?)
-        .filter(|&stride| stride > layout.receive_tag)
-        .ok_or(WorkerError::Inconsistent)?;
-    let (mut pending, mut chunks, mut total) = (Vec::new(), HashSet::new(), 0);
-    let mut chunk = word(memory, data, layout.pool_chunks)?;
-    while chunk != 0 {
-        require(chunks.insert(chunk))?;
-        let first = word(memory, chunk, pool::CHUNK_ELEMENTS)?;
-        let count = u64::from(unsigned(memory, chunk, pool::CHUNK_COUNT)?);
-        total += count;
-        if total > MAX_POOL_ELEMENTS || chunks.len() > MAX_POOL_CHUNKS {
-            return Err(WorkerError::TooManyEntries);
-        }
-        for element in (0..count).map(|index| first.wrapping_add(index.wrapping_mul(stride))) {
-            let address = element.wrapping_add(pool::ELEMENT_HEADER);
-            if word(memory, element, 0)? == owner
-                && request::is_pending_receive(unsigned(memory, address, request::FLAGS)?)
-            {
-                pending.push(address);
-            }
-        }
-        chunk = word(memory, chunk, pool::NEXT_CHUNK)?;
-    }
-    Ok(pending)
 }

@@ -60,6 +60,7 @@ pub mod request {
     pub const MESSAGE_LENGTH: u64 = 40;
 
     pub const COMPLETED: u32 = 1 << 0;
+    pub const HAS_CALLBACK: u32 = 1 << 6;
     pub const TAGGED_RECEIVE: u32 = 1 << 17;
     /// The others that a receive without a callback can have: its buffer has gaps, and its address
     /// has gone to the sender.
@@ -67,6 +68,11 @@ pub mod request {
 
     pub fn is_pending_receive(flags: u32) -> bool {
         flags & (COMPLETED | TAGGED_RECEIVE) == TAGGED_RECEIVE
+    }
+
+    /// The requests that UCX makes for itself have no callback.
+    pub fn is_pending_send(flags: u32) -> bool {
+        flags & (COMPLETED | TAGGED_RECEIVE | HAS_CALLBACK) == HAS_CALLBACK
     }
 }
 

@@ -9,9 +9,10 @@ use whyhang_model::{Queue, Tag};
 use whyhang_target::memory::{Memory, PAGE};
 
 use super::TaggedEntry;
-use super::expected::{pending_in_pool, walk_queue};
+use super::expected::walk_queue;
 use super::fields::{unsigned, word};
 use super::layout::{WorkerLayout, descriptor, pool, queue, request, tag_match};
+use super::pool::requests;
 use crate::calibration::{CalibrationJob, Comm, Request, Source, not_found};
 
 /// Each is several times what any release has.
@@ -162,7 +163,7 @@ fn from_receives(memory: &impl Memory, candidate: &Candidate) -> Option<LearnedW
         ..partial
     });
     let layout = layouts.find(|layout| {
-        pending_in_pool(memory, layout, worker).is_ok_and(|found| {
+        requests(memory, layout, worker, request::is_pending_receive).is_ok_and(|found| {
             found.len() == addresses.len() && addresses.iter().all(|at| found.contains(at))
         })
     })?;

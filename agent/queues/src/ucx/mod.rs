@@ -8,6 +8,7 @@ mod expected;
 mod fields;
 mod layout;
 mod learn;
+mod pool;
 mod stack;
 mod tag_format;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use whyhang_target::memory::Memory;
 pub use self::fields::WorkerError;
 use self::fields::word;
 pub use self::layout::WorkerLayout;
-use self::layout::tag_match;
+use self::layout::{request, tag_match};
 pub use self::learn::learn;
 pub use self::tag_format::{Envelope, TagFormat};
 
@@ -53,6 +54,11 @@ impl WorkerLayout {
         let mut entries = expected::receives(memory, self, worker)?;
         entries.append(&mut unexpected::messages(memory, self, worker)?);
         Ok(entries)
+    }
+
+    /// Of those in the pool, for a library that makes no other requests than sends and receives.
+    pub fn pending_sends(&self, memory: &impl Memory, worker: u64) -> Result<u32, WorkerError> {
+        Ok(pool::requests(memory, self, worker, request::is_pending_send)?.len() as u32)
     }
 
     /// The number of receives that have had to wait for their message. A message arrives only while

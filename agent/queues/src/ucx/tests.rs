@@ -191,6 +191,16 @@ fn receives_come_in_the_order_of_posting_and_messages_with_their_whole_length() 
 }
 
 #[test]
+fn only_unfinished_requests_of_the_library_count_as_sends() {
+    let mut image = Image::busy();
+    let complete = request::HAS_CALLBACK | request::COMPLETED;
+    for (flags, sends) in [(request::HAS_CALLBACK, 1), (complete, 0), (0, 0)] {
+        image.set(pooled(5), u64::from(flags) << 32);
+        assert_eq!(LAYOUT.pending_sends(&image, WORKER), Ok(sends));
+    }
+}
+
+#[test]
 fn each_kind_of_damage_is_refused() {
     use WorkerError::{Inconsistent, Offloaded, TooManyEntries, Unreadable};
     let mismatch = |found, counted| WorkerError::CountMismatch { found, counted };
