@@ -43,6 +43,7 @@ mod late_findings;
 mod livelocks;
 mod look_alikes;
 mod mpi_errors;
+mod mpich_objects;
 mod naming;
 mod pictures;
 mod proof;

@@ -1,7 +1,6 @@
 //! The recipe for one build of MPICH, and one reading of a rank with it.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,7 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::mpi_library::MpiLibrary;
 use whyhang_model::Queue;
 use whyhang_model::gap::QueueReason;
-use whyhang_target::memory::{Memory, PAGE};
+use whyhang_target::memory::Memory;
 
 use super::communicators::{CommunicatorLayout, Communicators};
 use super::lists::{ActiveMessageLayout, DatatypeLayout, SelfLayout};
@@ -21,6 +20,8 @@ use super::traffic::TrafficLayout;
 use crate::rank_queues::LocalCommunicator;
 use crate::verified_memory::VerifiedMemory;
 
+/// The context id on which MPICH 5's leaders make an intercommunicator, with no requests or ranks.
+const BETWEEN_LEADERS: u32 = 1 << 15;
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
 /// Variables are given by their link-time addresses, and fields by their offsets.
@@ -34,8 +35,6 @@ pub struct Ch4Layout {
     pub own_lists: Option<SelfLayout>,
     /// None if the network module carries the traffic within a node too.
     pub active_messages: Option<ActiveMessageLayout>,
-    /// Part of the second VCI's state, which stays zero unless that is started.
-    pub second_vci: Option<Range<u64>>,
     /// None if it is not one that whyhang reads. Jobs on one node may not need it.
     pub netmod: Option<NetmodLayout>,
     /// None if polling has changed the digest in the trial.
@@ -58,12 +57,19 @@ pub struct Completeness {
 impl Ch4Layout {
     /// Whether it can say anything that a recipe for another transport could say better.
     pub fn suits(&self, space: &AddressSpace, library: &MpiLibrary) -> bool {
-        let Ok(process) = self.process.read(&target(&space.memory, space, library)) else {
+        let target = target(&space.memory, space, library);
+        let Ok(process) = self.process.read(&target) else {
             return true;
         };
-        !process.has_world
+        self.is_finalizing(&target, &process)
             || self.has_no_network(&process)
             || self.active_netmod(space, library).is_some()
+    }
+
+    /// The network module may then be gone at any moment. A program of sessions has had no world.
+    fn is_finalizing(&self, target: &Target<impl Memory>, process: &Process) -> bool {
+        let world = target.variable(self.communicators.built_in);
+        !process.has_world && self.communicators.was_never_used(target, world) != Ok(true)
     }
 
     fn has_no_network(&self, process: &Process) -> bool {
@@ -79,7 +85,8 @@ impl Ch4Layout {
     /// A number that only the rank's communication changes.
     pub fn traffic(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<u64> {
         let target = target(&space.memory, space, library);
-        let process = self.process.read(&target).ok().filter(|it| it.has_world)?;
+        let process = self.process.read(&target).ok();
+        let process = process.filter(|it| !self.is_finalizing(&target, it))?;
         let own = (self.traffic.as_ref()?).digest(&target, &process, &self.communicators);
         let network = match self.active_netmod(space, library) {
             Some(netmod) => netmod.traffic(space, library),
@@ -118,37 +125,30 @@ impl Ch4Layout {
         let process = self.process.read(target)?;
         let mut communicators = Communicators::read(&self.communicators, target, &process)?;
         let netmod = self.active_netmod(space, library);
-        let has_several_vcis = self.has_several_vcis(target)?;
+        let has_several_vcis = self.requests.pools(target)?.len() > 1;
         let is_local = self.has_no_network(&process) && !communicators.reach_other_jobs();
         let network = match netmod.map(|it| it.read(space, library, target.memory)) {
             None | Some(Err(QueueReason::UnreadableTransport { .. })) if is_local => {
                 Ok(NetworkQueues::default())
             }
             Some(result) => result,
-            None if process.has_world => Err(QueueReason::UnreadableTransport {
+            None => Err(QueueReason::UnreadableTransport {
                 name: "netmod".into(),
             }),
-            None => Err(QueueReason::MpiNotInitialized),
         };
         let messages = network.and_then(|it| self.add_messages(target, it, &mut communicators));
         Ok(Reading {
             messages: messages.map_err(|reason| match reason {
                 QueueReason::CountMismatch { .. } if has_several_vcis => QueueReason::SeveralVcis,
+                _ if self.is_finalizing(target, &process) => QueueReason::MpiNotInitialized,
                 reason => reason,
             }),
             communicators: communicators.into_list(),
         })
     }
 
-    /// An unexpected message on another VCI may leave no trace in the pools.
-    fn has_several_vcis(&self, target: &Target<impl Memory>) -> Result<bool> {
-        let Range { start, end } = self.second_vci.clone().unwrap_or_default();
-        let length = end.saturating_sub(start).min(PAGE) as usize;
-        let second = target.bytes(target.variable(start), length)?;
-        Ok(second.iter().any(|&byte| byte != 0) || self.requests.pools(target)?.len() > 1)
-    }
-
-    fn add_messages<M: Memory>(
+    /// Adds those of the network module, and those on ch4's own lists.
+    pub(super) fn add_messages<M: Memory>(
         &self,
         target: &Target<M>,
         NetworkQueues {
@@ -194,14 +194,16 @@ impl Ch4Layout {
         pending: &mut Requests,
     ) -> Result<Vec<NetworkEntry>> {
         let mut surplus = 0;
-        for entry in &mut entries {
+        entries.retain_mut(|entry| {
             let is_counted = entry.queue == Queue::Receive
                 || (entry.queue == Queue::Unexpected && entry.request.is_some());
-            if is_counted {
-                entry.request = entry.request.and_then(|address| pending.find(address));
-                surplus += usize::from(entry.request.is_none());
+            if !is_counted {
+                return true;
             }
-        }
+            entry.request = entry.request.and_then(|address| pending.find(address));
+            surplus += usize::from(entry.request.is_none() && entry.context_id != BETWEEN_LEADERS);
+            entry.request.is_some()
+        });
 
         // Requests that stand for the same receive as an entry does.
         let mut seconds = HashSet::new();

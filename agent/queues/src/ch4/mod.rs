@@ -13,6 +13,8 @@ mod process;
 mod rank_map;
 mod requests;
 mod target;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use whyhang_debuginfo::address_space::AddressSpace;
@@ -26,7 +28,7 @@ use crate::rank_queues::RankQueues;
 use crate::reader::{QueueError, QueueOptions, QueueReader};
 
 impl Recipe for Ch4Layout {
-    const NAME: &'static str = "mpich-ch4-2";
+    const NAME: &'static str = "mpich-ch4-3";
 
     fn learn(setup: &JobSetup) -> Result<Self, CalibrationProblem> {
         learn::calibrate(setup)

@@ -75,13 +75,9 @@ impl TrafficLayout {
         let pool = communicators.pool.read(target)?;
         let world = target.variable(communicators.built_in);
         let length = u64::from(communicators.pool.object_size).saturating_sub(HEADER_BYTES);
-        for address in [world]
-            .into_iter()
-            .chain(pool.objects().take(MAX_COMMUNICATORS))
-        {
-            if communicators.was_never_used(target, address)? {
-                break;
-            }
+        let is_used = |it: &u64| communicators.was_never_used(target, *it) == Ok(false);
+        let used = pool.objects().take(MAX_COMMUNICATORS).take_while(is_used);
+        for address in used.chain([world]) {
             digest.update(&target.bytes(address.wrapping_add(HEADER_BYTES), length as usize)?);
         }
         Ok(digest.digest())

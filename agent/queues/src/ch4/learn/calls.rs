@@ -111,6 +111,23 @@ pub fn claim(job: &mut CalibrationJob, rank: usize, comm: Comm) -> Result<u64> {
     output(job, rank, "PMPI_Mprobe", arguments)
 }
 
+/// For a tag that no message on the world has.
+pub fn poll_to_claim(job: &mut CalibrationJob, rank: usize, tag: i32) -> Result<()> {
+    let envelope = [ANY_SOURCE, tag].map(|it| Value(it.cast_unsigned().into()));
+    let rest = [
+        job.comm(Comm::World),
+        Word(0),
+        Word(0),
+        Value(STATUS_IGNORE),
+    ];
+    job.call(
+        rank,
+        "PMPI_Improbe",
+        envelope.into_iter().chain(rest).collect(),
+    )?;
+    Ok(())
+}
+
 pub fn receive_claimed(
     job: &mut CalibrationJob,
     rank: usize,

@@ -2,13 +2,13 @@
 
 mod calls;
 mod communicators;
+mod expected;
 mod lists;
 mod objects;
 mod search;
 mod traffic;
 mod trial;
 
-use std::ops::Range;
 use std::sync::mpsc;
 use std::thread;
 
@@ -101,17 +101,8 @@ fn learn(setup: &JobSetup) -> Result<Ch4Layout> {
         requests,
         datatypes,
         own_lists,
-        second_vci: posted.and_then(|posted| second_vci(subject, posted)),
         active_messages,
         netmod,
         traffic,
     })
-}
-
-/// The range holds the start of the second `MPIDI_per_vci_t`, whichever size the release gives that.
-/// In a build for one VCI, other variables lie there.
-fn second_vci(subject: &Subject, posted: u64) -> Option<Range<u64>> {
-    let (range, target) = (posted + 128..posted + 448, subject.target());
-    let bytes = target.bytes(target.variable(range.start), range.clone().count());
-    (bytes.ok()?.iter().all(|&byte| byte == 0)).then_some(range)
 }

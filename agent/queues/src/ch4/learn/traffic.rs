@@ -141,6 +141,7 @@ pub fn exchange(job: &mut CalibrationJob, sender: usize, receiver: usize) -> Res
 pub fn poll(job: &mut CalibrationJob, rank: usize) -> Result<()> {
     for _ in 0..3 {
         job.iprobe(rank, (Source::Any, Tag::Value(TAG), Comm::World))?;
+        calls::poll_to_claim(job, rank, TAG)?;
     }
     Ok(())
 }

@@ -3,66 +3,26 @@
 //! It has another size, other communicators and other markers than the first, uses objects from the
 //! pools' blocks, and shuffles their free lists. At its end, nothing must be found pending.
 
-use whyhang_model::gap::{CalibrationProblem, QueueReason};
+use whyhang_model::gap::QueueReason;
 use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
 
 use super::calls::{self, SELF};
+use super::expected::{Expected, Known, RECEIVER, entry, failed};
 use super::lists::LONG;
 use super::search::{Result, Subject};
 use super::traffic;
 use crate::calibration::{CalibrationJob, Comm, JobSetup, Request, Source};
-use crate::ch4::communicators::WORLD_HANDLE;
 use crate::ch4::layout::{Ch4Layout, Reading};
-use crate::rank_queues::{Handle, LocalCommunicator, QueueEntry};
+use crate::rank_queues::QueueEntry;
 
 const SIZE: usize = 3;
 const SIDES: [&[u32]; 2] = [&[2, 1], &[0]];
-/// It shares its node with rank 0, and reaches rank 1 through the network module.
-const RECEIVER: usize = 2;
-
-/// A communicator, with the handle that each world rank has of it.
-#[derive(Clone)]
-struct Known {
-    name: &'static str,
-    handles: Vec<Comm>,
-    /// Those of the receiver's side.
-    local: &'static [u32],
-    remote: Option<&'static [u32]>,
-}
 
 pub struct Trial {
     job: CalibrationJob,
-    known: Vec<Known>,
-    /// What the receiver should have on the communicator of each name.
-    expected: Vec<(&'static str, QueueEntry)>,
+    expected: Expected,
     /// Of each rank.
     pending_sends: [u32; SIZE],
-}
-
-impl Known {
-    fn peers(&self) -> &'static [u32] {
-        self.remote.unwrap_or(self.local)
-    }
-
-    fn receiver(&self) -> u32 {
-        let position = self.local.iter().position(|&it| it as usize == RECEIVER);
-        position.unwrap_or(0) as u32
-    }
-
-    fn is(&self, read: &LocalCommunicator) -> bool {
-        let handle = match self.handles[RECEIVER] {
-            Comm::Handle(handle) => handle,
-            Comm::World => WORLD_HANDLE.into(),
-        };
-        let sides = [Some(&read.local), read.remote.as_ref()];
-        let members = sides.map(|side| {
-            side.map(|side| Vec::from_iter((0..side.len()).map(|it| side.peer(it.cast_signed()))))
-        });
-        let peers = |side: &[u32]| Vec::from_iter(side.iter().map(|&it| Peer::Rank(Rank(it))));
-        read.name == self.name
-            && read.handles.contains(&Handle::C(handle))
-            && members == [Some(peers(self.local)), self.remote.map(peers)]
-    }
 }
 
 impl Trial {
@@ -100,8 +60,10 @@ impl Trial {
         }
         Ok(Self {
             job,
-            known,
-            expected: Vec::new(),
+            expected: Expected {
+                communicators: known,
+                entries: Vec::new(),
+            },
             pending_sends: [0; SIZE],
         })
     }
@@ -118,7 +80,10 @@ impl Trial {
     fn polling_shows_as_traffic(&mut self, layout: &Ch4Layout) -> Result<bool> {
         let Subject { space, library } = Subject::of(&self.job, RECEIVER)?;
         let request = (self.job).irecv(RECEIVER, (Source::Any, Tag::Any, Comm::World), 1)?;
+        let barrier = self.begin_barrier(RECEIVER)?;
+        self.job.test(RECEIVER, barrier)?;
         let before = layout.traffic(&space, &library);
+        self.job.test(RECEIVER, barrier)?;
         self.job.test(RECEIVER, request)?;
         traffic::poll(&mut self.job, RECEIVER)?;
         // Nor may the messages of others show.
@@ -126,18 +91,20 @@ impl Trial {
         Ok(layout.traffic(&space, &library) != before)
     }
 
+    fn begin_barrier(&mut self, rank: usize) -> Result<Request> {
+        let half = self.expected.communicators[1].handles[rank];
+        calls::ibarrier(&mut self.job, rank, half)
+    }
+
     fn read_queues(&mut self, layout: &Ch4Layout) -> Result<()> {
         let receives = self.post_receives()?;
         let (mut requests, messages) = self.send_messages()?;
-        let barrier = calls::ibarrier(&mut self.job, RECEIVER, self.known[1].handles[RECEIVER])?;
+        let barrier = self.begin_barrier(RECEIVER)?;
         calls::is_complete(&mut self.job, RECEIVER, barrier)?;
         self.check(layout, true)?;
 
         requests.push((RECEIVER, barrier));
-        requests.push((
-            1,
-            calls::ibarrier(&mut self.job, 1, self.known[1].handles[1])?,
-        ));
+        requests.push((1, self.begin_barrier(1)?));
         for request in receives {
             self.job.cancel(RECEIVER, request)?;
         }
@@ -145,7 +112,7 @@ impl Trial {
             requests.push((RECEIVER, self.job.irecv(RECEIVER, envelope, bytes)?));
         }
         calls::complete(&mut self.job, requests)?;
-        (self.expected, self.pending_sends) = (Vec::new(), [0; SIZE]);
+        (self.expected.entries, self.pending_sends) = (Vec::new(), [0; SIZE]);
         self.check(layout, false)?;
         (0..2).try_for_each(|sender| self.transfer(layout, sender))
     }
@@ -153,10 +120,12 @@ impl Trial {
     /// From each peer and from any, on each communicator. Every third is cancelled again.
     fn post_receives(&mut self) -> Result<Vec<Request>> {
         let (mut kept, mut cancelled, mut marker) = (Vec::new(), Vec::new(), 0);
-        for comm in self.known.clone() {
+        for comm in self.expected.communicators.clone() {
             let peers = (0..).zip(comm.peers());
             let sources = peers.map(|(index, &it)| (Source::Rank(index), Peer::Rank(Rank(it))));
-            for (source, peer) in sources.chain([(Source::Any, Peer::Any)]) {
+            // A communicator with one member keeps no source.
+            let any = (comm.local.len() > 1).then_some((Source::Any, Peer::Any));
+            for (source, peer) in sources.chain(any) {
                 let is_silent = comm.name == "MPI_COMM_SELF";
                 for is_kept in [true, false, true] {
                     marker += 1;
@@ -169,13 +138,8 @@ impl Trial {
                     let request = self.job.irecv(RECEIVER, envelope, bytes)?;
                     if is_kept {
                         kept.push(request);
-                        // A communicator with one member keeps no source.
-                        let peer = match comm.local.len() == 1 && comm.remote.is_none() {
-                            true => Peer::Rank(Rank(RECEIVER as u32)),
-                            false => peer,
-                        };
                         let entry = entry(Queue::Receive, peer, tag, bytes);
-                        self.expected.push((comm.name, entry));
+                        self.expected.entries.push((comm.name, entry));
                     } else {
                         cancelled.insert(cancelled.len() / 2, request);
                     }
@@ -194,7 +158,7 @@ impl Trial {
         &mut self,
     ) -> Result<(Vec<(usize, Request)>, Vec<((Source, Tag, Comm), u32)>)> {
         let (mut sends, mut messages, mut tag) = (Vec::new(), Vec::new(), 700);
-        for comm in self.known.clone() {
+        for comm in self.expected.communicators.clone() {
             let senders = (0..)
                 .zip(comm.peers())
                 .map(|(index, &it)| (index, it as usize));
@@ -220,7 +184,7 @@ impl Trial {
                         holds_sender,
                         ..entry(Queue::Unexpected, peer, envelope.1, bytes)
                     };
-                    self.expected.push((comm.name, entry));
+                    self.expected.entries.push((comm.name, entry));
                 }
             }
         }
@@ -250,13 +214,15 @@ impl Trial {
                     LONG + 2,
                 )
             };
-            self.expected.push((self.known[0].name, entry));
+            self.expected
+                .entries
+                .push((self.expected.communicators[0].name, entry));
         }
         let reading = self.read(layout, RECEIVER)?;
         if !matches!(reading.messages, Err(QueueReason::CountMismatch { .. })) {
-            self.compare(reading, false)?;
+            self.expected.compare(reading, None)?;
         }
-        self.expected.clear();
+        self.expected.entries.clear();
         let requests = vec![(sender, send), (sender, later), (RECEIVER, receive)];
         calls::complete(&mut self.job, requests)
     }
@@ -281,7 +247,11 @@ impl Trial {
             let all = reading.communicators.iter().flat_map(|it| &it.operations);
             let own = Vec::from_iter(all.filter(|it| it.purpose == Purpose::PointToPoint));
             let is_send = |it: &&QueueEntry| {
-                let arrived = self.expected.iter().filter(|(_, it)| it.holds_sender);
+                let arrived = self
+                    .expected
+                    .entries
+                    .iter()
+                    .filter(|(_, it)| it.holds_sender);
                 it.queue == Queue::Send
                     && it.peer == Peer::Rank(Rank(RECEIVER as u32))
                     && arrived
@@ -296,62 +266,7 @@ impl Trial {
                 return Err(failed(&(sender, sends, own)));
             }
         }
-        self.compare(receivers, has_barrier)
+        self.expected
+            .compare(receivers, has_barrier.then_some(("half", Rank(1))))
     }
-
-    fn compare(&self, reading: Reading, has_barrier: bool) -> Result<()> {
-        let gaps = reading.messages.map_err(|reason| failed(&reason))?.gaps;
-        let comms = reading.communicators;
-        let is_read = |known: &Known| comms.iter().any(|read| known.is(read));
-        if !gaps.is_empty() || comms.len() != self.known.len() || !self.known.iter().all(is_read) {
-            return Err(failed(&(
-                gaps,
-                Vec::from_iter(comms.iter().map(|it| &it.name)),
-            )));
-        }
-        let (mut left, mut awaited) = (self.expected.clone(), Vec::new());
-        for comm in &comms {
-            for found in &comm.operations {
-                let is_found = |(name, it): &(&str, _)| *name == comm.name && agrees(found, it);
-                match (found.purpose, left.iter().position(is_found)) {
-                    (Purpose::Collective, _) if found.queue == Queue::Send => {}
-                    (Purpose::Collective, _) => awaited.push((&*comm.name, found.peer)),
-                    (_, Some(index)) => drop(left.swap_remove(index)),
-                    (_, None) => return Err(failed(&(&comm.name, found))),
-                }
-            }
-        }
-        let barrier = has_barrier.then_some((self.known[1].name, Peer::Rank(Rank(1))));
-        match left.is_empty() && awaited == Vec::from_iter(barrier) {
-            true => Ok(()),
-            false => Err(failed(&(left, awaited))),
-        }
-    }
-}
-
-fn entry(queue: Queue, peer: Peer, tag: Tag, bytes: u32) -> QueueEntry {
-    QueueEntry {
-        queue,
-        purpose: Purpose::PointToPoint,
-        peer,
-        tag,
-        bytes: Some(bytes.into()),
-        matched: false,
-        holds_sender: false,
-    }
-}
-
-/// A network module need not know an entry's size, or that its sender waits.
-fn agrees(found: &QueueEntry, expected: &QueueEntry) -> bool {
-    let completed = QueueEntry {
-        bytes: found.bytes.or(expected.bytes),
-        holds_sender: found.holds_sender || expected.holds_sender,
-        ..*found
-    };
-    completed == *expected
-}
-
-fn failed(detail: &impl std::fmt::Debug) -> CalibrationProblem {
-    tracing::debug!(?detail, "the trial failed");
-    CalibrationProblem::FailedTrial
 }
