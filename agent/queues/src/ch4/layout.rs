@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::mpi_library::MpiLibrary;
-use whyhang_model::Queue;
 use whyhang_model::gap::QueueReason;
+use whyhang_model::{Queue, Tag};
 use whyhang_target::memory::Memory;
 
 use super::communicators::{CommunicatorLayout, Communicators};
@@ -20,8 +20,6 @@ use super::traffic::TrafficLayout;
 use crate::rank_queues::LocalCommunicator;
 use crate::verified_memory::VerifiedMemory;
 
-/// The context id on which MPICH 5's leaders make an intercommunicator, with no requests or ranks.
-const BETWEEN_LEADERS: u32 = 1 << 15;
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
 /// Variables are given by their link-time addresses, and fields by their offsets.
@@ -157,6 +155,9 @@ impl Ch4Layout {
         }: NetworkQueues,
         communicators: &mut Communicators<M>,
     ) -> Result<Completeness> {
+        // A tag's top bit marks the messages by which leaders make an intercommunicator or connect
+        // two jobs. They have no request, and name no rank.
+        entries.retain(|entry| !matches!(entry.tag, Tag::Value(..0)));
         let mut pending = self.requests.read(target)?;
         gaps.extend((pending.has_others).then_some(QueueReason::UnlistedRequests));
         if let Some(own) = &self.own_lists {
@@ -194,16 +195,14 @@ impl Ch4Layout {
         pending: &mut Requests,
     ) -> Result<Vec<NetworkEntry>> {
         let mut surplus = 0;
-        entries.retain_mut(|entry| {
+        for entry in &mut entries {
             let is_counted = entry.queue == Queue::Receive
                 || (entry.queue == Queue::Unexpected && entry.request.is_some());
-            if !is_counted {
-                return true;
+            if is_counted {
+                entry.request = entry.request.and_then(|address| pending.find(address));
+                surplus += usize::from(entry.request.is_none());
             }
-            entry.request = entry.request.and_then(|address| pending.find(address));
-            surplus += usize::from(entry.request.is_none() && entry.context_id != BETWEEN_LEADERS);
-            entry.request.is_some()
-        });
+        }
 
         // Requests that stand for the same receive as an entry does.
         let mut seconds = HashSet::new();

@@ -69,8 +69,8 @@ pub struct ActiveMessageLayout {
 #[derive(Serialize, Deserialize)]
 pub struct TransferLayout {
     pub is_local: u64,
-    /// The count in the request's `MPI_Status`.
-    pub bytes: u64,
+    /// The count in the request's `MPI_Status`. Before MPICH 4.3, that is set only at the end.
+    pub bytes: Option<u64>,
     /// In the extension of a message that had been unexpected: the receive that waits for it, if
     /// that has a request of its own.
     pub receive: Option<u64>,
@@ -226,9 +226,10 @@ impl ActiveMessageLayout {
         let waiting = transfer.receive.filter(|_| was_unexpected);
         let waiting = waiting.map(|offset| target.word(extension, offset));
         // Bit 32 says whether the request was cancelled.
-        let count = target.word(request, transfer.bytes)?;
+        let count = transfer.bytes.filter(|_| status & UNEXPECTED == 0);
+        let count = count.map(|it| target.word(request, it)).transpose()?;
         let entry = NetworkEntry {
-            bytes: (status & UNEXPECTED == 0).then_some(count >> 33 << 32 | count & 0xffff_ffff),
+            bytes: count.map(|count| count >> 33 << 32 | count & 0xffff_ffff),
             matched: true,
             ..self.entry.envelope(target, request, Queue::Receive)?
         };

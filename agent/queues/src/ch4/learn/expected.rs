@@ -107,16 +107,6 @@ fn agrees(found: &QueueEntry, expected: &QueueEntry) -> bool {
 }
 
 pub fn failed(detail: &impl std::fmt::Debug) -> CalibrationProblem {
-    {
-        use std::io::Write;
-        std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open("/tmp/mpich/log")
-            .unwrap()
-            .write_all(format!("{detail:?}\n").as_bytes())
-            .unwrap();
-    } //TMP
     tracing::debug!(?detail, "the trial failed");
     CalibrationProblem::FailedTrial
 }

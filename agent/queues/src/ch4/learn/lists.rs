@@ -4,6 +4,7 @@ use whyhang_model::Tag;
 
 use super::calls::{self, SELF, StridedType};
 use super::search::{Object, Result, Subject, field, int_field, word_field};
+use super::traffic;
 use crate::calibration::{CalibrationJob, Comm, Request, Source, not_found};
 use crate::ch4::communicators::CommunicatorLayout;
 use crate::ch4::lists::{
@@ -247,11 +248,13 @@ impl ListLearner<'_> {
         let data = (1, calls::strided_type(self.job, sender, LONG)?);
         let to = (Source::Rank(0), tag, Comm::World);
         let send = calls::post_strided(self.job, (sender, "PMPI_Isend"), to, data)?;
-        let from = (Source::Any, tag, Comm::World);
-        self.job.await_arrival(0, from)?;
+        // A probe for the message itself would write its size into its request.
+        traffic::exchange(self.job, sender, 0)?;
         let target = self.subject.target();
         let message = target.word(target.variable(layout.posted), 8).unwrap_or(0);
-        let receive = self.job.irecv(0, from, LONG + 9)?;
+        let receive = self
+            .job
+            .irecv(0, (Source::Any, tag, Comm::World), LONG + 9)?;
         let is_complete = calls::is_complete(self.job, 0, receive)?;
         let waiting = self.subject.object(self.requests, receive.handle)?;
         let message = self.subject.copy(message, self.requests.object_size);
@@ -263,7 +266,10 @@ impl ListLearner<'_> {
             let is_local = layout.partner?.checked_sub(8)?;
             Some(TransferLayout {
                 is_local: (message.int(is_local) == Some(1)).then_some(is_local)?,
-                bytes: *message.find(&u64::from(LONG).to_le_bytes(), 4).first()?,
+                bytes: message
+                    .find(&u64::from(LONG).to_le_bytes(), 4)
+                    .first()
+                    .copied(),
                 receive: match waiting.address == message.address {
                     true => None,
                     false => Some(*extension.pointers_to(waiting.address).first()?),

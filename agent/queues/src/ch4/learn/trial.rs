@@ -4,7 +4,7 @@
 //! pools' blocks, and shuffles their free lists. At its end, nothing must be found pending.
 
 use whyhang_model::gap::QueueReason;
-use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
+use whyhang_model::{Communicator, Peer, Purpose, Queue, Rank, Tag};
 
 use super::calls::{self, SELF};
 use super::expected::{Expected, Known, RECEIVER, entry, failed};
@@ -39,7 +39,7 @@ impl Trial {
         }
         let known = [
             (
-                "MPI_COMM_WORLD",
+                Communicator::WORLD,
                 vec![Comm::World; SIZE],
                 &[0, 1, 2][..],
                 None,
@@ -74,6 +74,7 @@ impl Trial {
         if self.polling_shows_as_traffic(&layout)? {
             layout.traffic = None;
         }
+        self.leave_transfers(&layout)?;
         Ok(layout)
     }
 
@@ -88,7 +89,11 @@ impl Trial {
         traffic::poll(&mut self.job, RECEIVER)?;
         // Nor may the messages of others show.
         traffic::exchange(&mut self.job, 0, 1)?;
-        Ok(layout.traffic(&space, &library) != before)
+        let has_changed = layout.traffic(&space, &library) != before;
+        self.job.cancel(RECEIVER, request)?;
+        let requests = vec![(RECEIVER, barrier), (1, self.begin_barrier(1)?)];
+        calls::complete(&mut self.job, requests)?;
+        Ok(has_changed)
     }
 
     fn begin_barrier(&mut self, rank: usize) -> Result<Request> {
@@ -113,8 +118,7 @@ impl Trial {
         }
         calls::complete(&mut self.job, requests)?;
         (self.expected.entries, self.pending_sends) = (Vec::new(), [0; SIZE]);
-        self.check(layout, false)?;
-        (0..2).try_for_each(|sender| self.transfer(layout, sender))
+        self.check(layout, false)
     }
 
     /// From each peer and from any, on each communicator. Every third is cancelled again.
@@ -191,40 +195,42 @@ impl Trial {
         Ok((sends, messages))
     }
 
-    /// A receive that has met its message, whose sender stands still. That may be a gap.
-    fn transfer(&mut self, layout: &Ch4Layout, sender: usize) -> Result<()> {
-        let (job, tag, world) = (&mut self.job, Tag::Value(4242), Comm::World);
-        let receive = job.irecv(RECEIVER, (Source::Any, Tag::Any, world), LONG + 99)?;
-        let data = (1, calls::strided_type(job, sender, LONG + 2)?);
-        let to = (Source::Rank(RECEIVER as u32), tag, world);
-        let send = calls::post_strided(job, (sender, "PMPI_Isend"), to, data)?;
-        // Once a later message is there, the first has been matched.
-        let later = job.isend(sender, (RECEIVER as u32, 1, world), 1)?;
-        let from = (Source::Rank(sender as u32), Tag::Value(1), world);
-        job.await_arrival(RECEIVER, from)?;
-        let after = job.irecv(RECEIVER, from, 1)?;
-        while !job.test(RECEIVER, after)? {}
-        if !calls::is_complete(job, RECEIVER, receive)? {
-            let entry = QueueEntry {
+    /// Receives that have met their messages, whose senders stand still. That may be a gap. They
+    /// are left so, since MPICH 4.1 never completes some of them.
+    fn leave_transfers(&mut self, layout: &Ch4Layout) -> Result<()> {
+        let (tag, world, mut receives) = (Tag::Value(4242), Comm::World, Vec::new());
+        for sender in 0..RECEIVER {
+            let job = &mut self.job;
+            let receive = job.irecv(RECEIVER, (Source::Any, Tag::Any, world), LONG + 99)?;
+            let data = (1, calls::strided_type(job, sender, LONG + 2)?);
+            let to = (Source::Rank(RECEIVER as u32), tag, world);
+            calls::post_strided(job, (sender, "PMPI_Isend"), to, data)?;
+            // Once a later message is there, the first has been matched.
+            job.isend(sender, (RECEIVER as u32, 1, world), 1)?;
+            let from = (Source::Rank(sender as u32), Tag::Value(1), world);
+            job.await_arrival(RECEIVER, from)?;
+            let later = job.irecv(RECEIVER, from, 1)?;
+            while !job.test(RECEIVER, later)? {}
+
+            receives.push((Peer::Rank(Rank(sender as u32)), receive));
+            let mut pending = Vec::new();
+            for &(peer, receive) in &receives {
+                pending.extend((!calls::is_complete(job, RECEIVER, receive)?).then_some(peer));
+            }
+            let matched = |peer| QueueEntry {
                 matched: true,
-                ..entry(
-                    Queue::Receive,
-                    Peer::Rank(Rank(sender as u32)),
-                    tag,
-                    LONG + 2,
-                )
+                ..entry(Queue::Receive, peer, tag, LONG + 2)
             };
-            self.expected
-                .entries
-                .push((self.expected.communicators[0].name, entry));
+            let entries = pending
+                .into_iter()
+                .map(|it| (Communicator::WORLD, matched(it)));
+            self.expected.entries = entries.collect();
+            let reading = self.read(layout, RECEIVER)?;
+            if !matches!(reading.messages, Err(QueueReason::CountMismatch { .. })) {
+                self.expected.compare(reading, None)?;
+            }
         }
-        let reading = self.read(layout, RECEIVER)?;
-        if !matches!(reading.messages, Err(QueueReason::CountMismatch { .. })) {
-            self.expected.compare(reading, None)?;
-        }
-        self.expected.entries.clear();
-        let requests = vec![(sender, send), (sender, later), (RECEIVER, receive)];
-        calls::complete(&mut self.job, requests)
+        Ok(())
     }
 
     fn read(&self, layout: &Ch4Layout, rank: usize) -> Result<Reading> {
