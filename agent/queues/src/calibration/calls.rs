@@ -5,8 +5,8 @@ use whyhang_model::Tag;
 use whyhang_model::gap::CalibrationProblem;
 
 use super::job::CalibrationJob;
-use super::rank::Argument;
 use super::rank::Argument::{Bytes, Symbol, Value, Word};
+use super::rank::{Argument, Call};
 
 type Result<T> = std::result::Result<T, CalibrationProblem>;
 
@@ -128,6 +128,15 @@ impl CalibrationJob {
         let arguments = envelope.chain([Word(0), status()]).collect();
         let [flag, _] = outputs(self.call(rank, "PMPI_Iprobe", arguments)?)?;
         Ok(flag != 0)
+    }
+
+    /// A call that makes progress, and finds nothing.
+    pub(super) fn poll(&self) -> Call {
+        let envelope = self.envelope(Source::Any, Tag::Value(0), Comm::World);
+        Call {
+            function: "PMPI_Iprobe".into(),
+            arguments: envelope.into_iter().chain([Word(0), status()]).collect(),
+        }
     }
 
     /// Has every rank make progress until this message is in the unexpected queue of `rank`.

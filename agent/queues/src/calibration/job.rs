@@ -17,7 +17,7 @@ use whyhang_model::gap::CalibrationProblem;
 use whyhang_protocol::child_link::{ChildFailure, ChildLink};
 
 use super::pmi::PmiServer;
-use super::rank::{Argument, Call, Reply};
+use super::rank::{Argument, Batch, Call, Reply};
 use super::setup::{JobSetup, described_files};
 
 /// For a whole calibration. It takes a second or two, but shares the processors with spinning ranks.
@@ -120,17 +120,24 @@ impl CalibrationJob {
         self.finish(rank, function)
     }
 
-    /// Has all ranks make a call at the same time.
+    /// Has all ranks make a call at the same time. A rank may return while its library still holds
+    /// a message that another waits for, so each polls until all have returned.
     pub fn call_all(
         &mut self,
         function: &str,
         arguments: impl Fn(usize) -> Vec<Argument>,
     ) -> Result<Vec<Vec<u64>>, CalibrationProblem> {
-        for rank in 0..self.size() {
-            self.begin(rank, function, [arguments(rank)])?;
+        let (ranks, poll) = (0..self.size(), (self.size() > 1).then(|| self.poll()));
+        for rank in ranks.clone() {
+            self.send(rank, function, [arguments(rank)], poll.clone())?;
         }
-        let ranks = 0..self.size();
-        (ranks.map(|rank| Ok(self.finish(rank, function)?.concat()))).collect()
+        let outputs = (ranks.clone()).map(|rank| Ok(self.finish(rank, function)?.concat()));
+        let outputs = outputs.collect::<Result<_, _>>()?;
+        (ranks.clone()).try_for_each(|rank| self.begin(rank, function, []))?;
+        for rank in ranks {
+            self.finish(rank, function)?;
+        }
+        Ok(outputs)
     }
 
     /// Leaves the rank in calls that may block. [`Self::finish`] must come before its next ones.
@@ -140,11 +147,24 @@ impl CalibrationJob {
         function: &str,
         calls: impl IntoIterator<Item = Vec<Argument>>,
     ) -> Result<(), CalibrationProblem> {
+        self.send(rank, function, calls, None)
+    }
+
+    fn send(
+        &mut self,
+        rank: usize,
+        function: &str,
+        calls: impl IntoIterator<Item = Vec<Argument>>,
+        then_poll: Option<Call>,
+    ) -> Result<(), CalibrationProblem> {
         let calls = Vec::from_iter(calls.into_iter().map(|arguments| Call {
             function: function.into(),
             arguments,
         }));
-        self.ranks[rank].1.send(&calls).map_err(problem_of)
+        self.ranks[rank]
+            .1
+            .send(&Batch { calls, then_poll })
+            .map_err(problem_of)
     }
 
     pub fn finish(

@@ -11,6 +11,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
@@ -30,10 +31,17 @@ pub enum Argument {
     Bytes(Vec<u8>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Call {
     pub function: String,
     pub arguments: Vec<Argument>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub calls: Vec<Call>,
+    /// To be made every millisecond after the reply, until the next batch comes.
+    pub then_poll: Option<Call>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,18 +65,27 @@ fn answer_all() -> Result<(), WireError> {
     let null = File::options().write(true).open("/dev/null")?;
     nix::unistd::dup2_stdout(null).map_err(io::Error::from)?;
     let mut sender = wire::Sender::new(socket.try_clone()?)?;
-    let mut receiver = wire::Receiver::new(BufReader::new(socket))?;
+    let mut receiver = wire::Receiver::new(BufReader::new(&socket))?;
     let path: OsString = receiver.receive()?;
     // SAFETY: this process exists to run that library, and has no more rights than the rank that did.
     let library = unsafe { Library::open(Some(path), RTLD_LAZY | RTLD_GLOBAL) };
     loop {
-        let calls: Vec<Call> = receiver.receive()?;
+        let Batch { calls, then_poll } = receiver.receive()?;
         let reply: Reply = match &library {
             Ok(library) => calls.into_iter().map(|it| make(library, it)).collect(),
             Err(error) => Err(loader_message(error)),
         };
         sender.send(&reply)?;
+        if let (Ok(library), Some(call)) = (&library, then_poll.filter(|_| has_succeeded(&reply))) {
+            while poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], 1u8) == Ok(0) {
+                let _ = make(library, call.clone());
+            }
+        }
     }
+}
+
+fn has_succeeded(reply: &Reply) -> bool {
+    (reply.as_ref()).is_ok_and(|returns| returns.iter().all(|it| it.code == 0))
 }
 
 fn make(library: &Library, call: Call) -> Result<Return, String> {
