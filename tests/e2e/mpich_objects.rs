@@ -136,7 +136,8 @@ fn several_vcis_are_read_or_are_a_gap() {
     await_messages(&sandbox, &job, &expected);
     sandbox.end_all();
     let job = launch(Transport::Libfabric);
-    let report = sandbox.attach(format!("--samples 1 {}", job.process()));
-    report.assert_one_gap("queues", "0-2", "VCI");
-    assert_eq!(report.queues_read, "");
+    // Over libfabric, the peer of a receive on a further VCI is not known.
+    let report = await_messages(&sandbox, &job, &expected[5..]);
+    report.assert_one_gap("queues", "0", "virtual communication interfaces");
+    assert_eq!(report.queues_read, "1-2");
 }
