@@ -40,6 +40,7 @@ mod injected_faults;
 mod install;
 mod killed_ranks;
 mod late_findings;
+mod libfabric;
 mod livelocks;
 mod look_alikes;
 mod mpi_errors;

@@ -68,7 +68,7 @@ void on_copy(void) {
   MPI_Comm_dup(WORLD, &copy);
   MPI_Comm_set_name(copy, "copy");
   MPI_Send(buffer, 1, MPI_INT, 1 - rank, 5, copy);
-  MPI_Irecv(buffer, 1, MPI_INT, number ? 1 - rank : MPI_ANY_SOURCE, 6, copy, requests);
+  MPI_Irecv(buffer, 1, MPI_INT, 1 - rank, 6, copy, requests);
   hang();
 }
 

@@ -103,9 +103,11 @@ impl MpiStack {
                 + &match transport {
                     Transport::Default => String::new(),
                     Transport::Ucx => format!("{two_nodes} ucx"),
-                    Transport::Libfabric => {
-                        format!("{two_nodes} ofi -genv FI_PROVIDER tcp -genv FI_TCP_IFACE lo")
-                    }
+                    // By default the provider saves messages of any size, so no long send waits.
+                    Transport::Libfabric => format!(
+                        "{two_nodes} ofi -genv FI_PROVIDER tcp -genv FI_TCP_IFACE lo \
+                         -genv FI_TCP_MAX_SAVED_SIZE 65536"
+                    ),
                 };
         }
         let pml = match transport {

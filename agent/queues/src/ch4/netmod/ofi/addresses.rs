@@ -5,10 +5,12 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use whyhang_target::memory::Memory;
 
-use crate::libfabric::{ReadError, require, word};
+use crate::libfabric::{ReadError, require, table, word};
 
 /// Far more than any machine runs.
 const MAX_RANKS: u32 = 1 << 24;
+/// In MPICH 5's entry, the pointer to the addresses of all of a rank's endpoints.
+const ALL_ADDRESSES: u64 = 16;
 
 #[derive(Serialize, Deserialize)]
 pub struct AddressTableLayout {
@@ -31,6 +33,8 @@ pub struct AddressTable<'a, M> {
     ranks: HashMap<u64, u32>,
     is_read: Vec<bool>,
     unread: u32,
+    /// The rank at each address of the endpoints after the first, once that has been asked for.
+    further: Option<Vec<u32>>,
 }
 
 impl AddressTableLayout {
@@ -50,6 +54,7 @@ impl AddressTableLayout {
             ranks: HashMap::new(),
             is_read: vec![false; size as usize],
             unread: size,
+            further: None,
         })
     }
 }
@@ -74,5 +79,35 @@ impl<M: Memory> AddressTable<'_, M> {
             }
         }
         Ok(self.ranks.get(&address).copied())
+    }
+
+    /// As `rank_at`, for an address that an endpoint after the first of `endpoints` uses.
+    ///
+    /// MPICH 4 has a rank's addresses in its entry, and MPICH 5 points to them. A calibration job
+    /// has one endpoint, so neither is taken unless it gives every address to exactly one rank.
+    pub fn further_rank_at(&mut self, address: u64, endpoints: usize) -> Option<u32> {
+        if self.further.is_none() {
+            let pointed_to =
+                self.invert(endpoints, |entry| word(self.memory, entry, ALL_ADDRESSES));
+            let ranks = pointed_to.or_else(|| self.invert(endpoints, Ok));
+            self.further = Some(ranks.unwrap_or_default());
+        }
+        self.further.as_ref()?.get(address as usize).copied()
+    }
+
+    fn invert(
+        &self,
+        endpoints: usize,
+        addresses_of: impl Fn(u64) -> Result<u64, ReadError>,
+    ) -> Option<Vec<u32>> {
+        let count = endpoints.checked_mul(self.size as usize);
+        let mut ranks = vec![None; count.filter(|&it| it <= MAX_RANKS as usize)?];
+        for rank in 0..self.size {
+            let start = addresses_of(self.entry(rank)).ok()?;
+            for address in table(self.memory, start, endpoints).ok()? {
+                *ranks.get_mut(address as usize)? = Some(rank);
+            }
+        }
+        ranks.into_iter().collect()
     }
 }

@@ -111,12 +111,10 @@ impl OfiLayout {
             let found = self.provider.read(memory, direct, endpoint);
             let found = found.map_err(failed)?;
             for operation in &found.list {
-                // The table's layout is known only for the addresses between first endpoints.
                 let by_address = |address| {
-                    let rank = if index == 0 {
-                        addresses.rank_at(address)?
-                    } else {
-                        None
+                    let rank = match index {
+                        0 => addresses.rank_at(address)?,
+                        _ => addresses.further_rank_at(address, endpoints.len()),
                     };
                     Ok(rank.map_or(NetworkPeer::Unknown, NetworkPeer::InWorld))
                 };

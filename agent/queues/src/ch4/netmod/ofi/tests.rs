@@ -146,3 +146,22 @@ fn a_damaged_table_names_nobody() {
         assert!(rank.is_err(), "{size} {addresses:?}");
     }
 }
+
+#[test]
+fn further_endpoints_are_used_only_if_each_address_has_one_rank() {
+    let layout = AddressTableLayout {
+        stride: 24,
+        ..TABLE
+    };
+    for (entries, expected) in [
+        (&[0, 2, 0, 1, 3, 0][..], Some(0)),
+        (&[1, 2, 0x140, 0, 2, 0x150, 0, 1, 2, 3], Some(1)),
+        (&[0, 2, 0, 1, 2, 0], None),
+        (&[0, 2, 0, 1, u64::MAX, 0], None),
+    ] {
+        let memory = table(2, entries.iter().copied());
+        let mut ranks = layout.open(&memory, 0).unwrap();
+        assert_eq!(ranks.further_rank_at(2, 2), expected, "{entries:?}");
+        assert_eq!(ranks.further_rank_at(4, 2), None);
+    }
+}
