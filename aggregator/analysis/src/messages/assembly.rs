@@ -61,6 +61,7 @@ impl<'a> Assembly<'a, '_> {
             if is_unlisted || (is_resolved && listed.is_none()) {
                 self.add_arrived(&mut all.entries, rank);
             }
+            self.add_sizes(&mut all.entries, rank);
             let lacks_sends = |entries: &Entries| match self.sources.pending_sends.get(rank) {
                 _ if !is_unlisted => listed.is_none(),
                 Some(&count) => known_sends(entries, rank) < count as usize,
@@ -115,6 +116,30 @@ impl<'a> Assembly<'a, '_> {
             .filter(|it| it.message.queue == Queue::Receive && self.sources.in_mpi.contains(it.to));
         for send in begun.map(|it| it.send()).filter(&mut is_new).take(room) {
             entries.add_derived(rank, send, Basis::Receiver);
+        }
+    }
+
+    /// libfabric keeps no size for a send that only awaits its answer. The receiver has it.
+    fn add_sizes(&self, entries: &mut Entries, rank: Rank) {
+        if !entries.of(rank).any(|it| is_unsized(it.message)) {
+            return;
+        }
+        let key =
+            |it: &Message<FoldedPeer>| (it.purpose, it.communicator, it.peer.of(rank), it.tag);
+        let mut sizes = HashMap::<_, Vec<_>>::default();
+        let arrived = self.arrivals.sent_by(rank).iter().rev();
+        for send in arrived
+            .filter(|it| it.message.holds_sender)
+            .map(|it| it.send())
+        {
+            sizes.entry(key(&send)).or_default().push(send.bytes);
+        }
+        for at in entries.span(rank) {
+            let message = entries.get(at).message;
+            let held = sizes.get_mut(&key(message)).filter(|_| is_unsized(message));
+            if let Some(bytes) = held.and_then(Vec::pop) {
+                entries.set_bytes(at, bytes);
+            }
         }
     }
 
@@ -255,4 +280,8 @@ fn known_sends(entries: &Entries, rank: Rank) -> usize {
         .of(rank)
         .filter(|it| it.message.queue == Queue::Send);
     sends.filter(|entry| !entry.is_vague()).count()
+}
+
+pub fn is_unsized(message: &Message<FoldedPeer>) -> bool {
+    message.queue == Queue::Send && message.bytes.is_none()
 }

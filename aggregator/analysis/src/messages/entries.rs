@@ -124,6 +124,13 @@ impl<'a> Entries<'a> {
         });
     }
 
+    /// For a send whose size only its receiver knows.
+    pub(super) fn set_bytes(&mut self, at: usize, bytes: Option<u64>) {
+        let message = *self.get(at).message;
+        self.derived.push(Message { bytes, ..message });
+        self.slots[at].message = (self.listed.len() + self.derived.len() - 1) as u32;
+    }
+
     pub(super) fn set_state(&mut self, at: usize, state: MatchState) {
         self.slots[at].state = state;
     }

@@ -59,7 +59,10 @@ impl<'a> Messages<'a> {
         let (listed, communicators) = (snapshot.queues_read(), Communicators::new(snapshot));
         let sources = Sources::new(snapshot, &listed, &communicators);
         let without_queues = &sources.with_arguments - &listed;
-        let senders = RankSet::union_of([&sources.unlisted, &without_queues]);
+        let lists = snapshot.messages.iter();
+        let without_sizes = lists.filter(|(list, _)| list.iter().any(assembly::is_unsized));
+        let senders = [&sources.unlisted, &without_queues].into_iter();
+        let senders = RankSet::union_of(senders.chain(without_sizes.map(|(_, ranks)| ranks)));
         let mut arrivals = Arrivals::new(snapshot, &senders);
         let disagreeing = agreement::disagreeing(snapshot, &sources, &arrivals, &communicators);
         arrivals.drop_receivers(&disagreeing);
