@@ -12,7 +12,7 @@ pub enum State {
     Unexpected,
     /// An unexpected message that a probe has reserved.
     Claimed,
-    /// A send of which the socket has not yet taken all.
+    /// A send that waits for room in the socket, or for its receiver to ask for the contents.
     Sending,
 }
 

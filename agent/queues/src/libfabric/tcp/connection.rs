@@ -16,7 +16,7 @@ const HEADER_LENGTH: u64 = 120;
 const INCOMING_BYTES: [u64; 2] = [184, 192];
 /// From `unexp_entry` to `srx`.
 const LISTS_BYTES: u64 = 160;
-/// `cts_queue` has this many slots of two words.
+/// `rts_queue` and `cts_queue` have this many slots of two words.
 const RENDEZVOUS_SLOTS: usize = 256;
 /// `util_peer_addr.fi_addr`.
 const PEER_ADDRESS: u64 = 8;
@@ -69,7 +69,8 @@ impl ConnectionLayout {
         let lists = connection.address.wrapping_add(self.lists);
         let [_, _, _, receiving, _, claim, _, sending] = words(watched, incoming, HEADER_LENGTH)?;
         let [link, _, _, _, first_queued, last_queued] = words(watched, lists, 0)?;
-        let [awaited, _, _, _, shared, _, peer] = words(watched, lists, LISTS_BYTES - 32)?;
+        let [offered, _, awaited, _, _, _, shared, _, peer] =
+            words(watched, lists, LISTS_BYTES - 48)?;
         require(shared == connection.shared)?;
         let peer = || word(direct, peer, PEER_ADDRESS);
         let transfer = |entry| Transfer::read(direct, entry, connection.tag);
@@ -84,13 +85,13 @@ impl ConnectionLayout {
         } else if receiving != 0 {
             found.list.extend(transfer(receiving)?.matched()?);
         }
-        // Receives that have answered a rendezvous.
-        if awaited != 0 {
-            let slots = table(direct, awaited, 2 * RENDEZVOUS_SLOTS)?;
-            for entry in slots.into_iter().step_by(2).filter(|&entry| entry != 0) {
-                budget.spend()?;
-                found.list.extend(transfer(entry)?.matched()?);
-            }
+        for entry in rendezvous(direct, awaited, budget)? {
+            found.list.extend(transfer(entry)?.matched()?);
+        }
+        for entry in rendezvous(direct, offered, budget)? {
+            // Until its header has left, it is among the queued sends too.
+            let send = transfer(entry)?.sending(peer()?)?;
+            found.list.extend(send.filter(|it| !it.is_rendezvous));
         }
         if sending != 0 {
             let peer = peer()?;
@@ -103,4 +104,22 @@ impl ConnectionLayout {
         }
         Ok(())
     }
+}
+
+/// The transfers in an `ofi_byte_idx`, whose `slots` are allocated for the first of them.
+fn rendezvous(
+    memory: &impl Memory,
+    slots: u64,
+    budget: &mut Budget,
+) -> Result<Vec<u64>, ReadError> {
+    if slots == 0 {
+        return Ok(Vec::new());
+    }
+    let entries = table(memory, slots, 2 * RENDEZVOUS_SLOTS)?
+        .into_iter()
+        .step_by(2);
+    let entries = entries.filter(|&entry| entry != 0);
+    entries
+        .map(|entry| budget.spend().map(|()| entry))
+        .collect()
 }

@@ -12,6 +12,8 @@ pub const HEADER_VERSION: u8 = 3;
 const TAGGED: u8 = 1;
 /// `xnet_op_tag_rts`: only the header, with the size of the contents that the sender keeps.
 const RENDEZVOUS: u8 = 5;
+/// `xnet_op_data`: those contents. The sender reuses the header, and so still has the tag in it.
+const CONTENTS: u8 = 7;
 const HAS_DATA: u8 = 1;
 /// In `cq_flags`: `FI_TAGGED | FI_RECV`.
 const TAGGED_RECEIVE: u64 = 1 << 3 | 1 << 10;
@@ -39,8 +41,10 @@ impl Header {
             [data, tag, size] if flags & HAS_DATA != 0 => (Some(data), tag, size),
             [tag, size, _] => (None, tag, size),
         };
+        let rest_of_size = (size.checked_sub(own_size.into())).ok_or(ReadError::Inconsistent);
         let bytes = match kind {
-            TAGGED => (size.checked_sub(own_size.into())).ok_or(ReadError::Inconsistent)?,
+            TAGGED => rest_of_size?,
+            CONTENTS if state == State::Sending => rest_of_size?,
             RENDEZVOUS => kept_size,
             _ => return Ok(None),
         };
