@@ -92,6 +92,18 @@ fn assert_every_place(mpi: Mpi) {
     let probed = [waiting[0], "1 unexpected 0 tag 4: 0"];
     assert_whole(&sandbox, &launch("", "probing"), &probed);
 
+    // libfabric sees only the start of the long buffer, and that is not its size.
+    let job = launch("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD=20000", "roomy");
+    let long = match mpi {
+        Mpi::Mvapich => "1 receive 0 tag 7: 134217728",
+        _ => "1 receive 0 tag 7",
+    };
+    assert_whole(
+        &sandbox,
+        &job,
+        &[waiting[0], long, "1 receive 0 tag 8: 300", waiting[1]],
+    );
+
     let on_copy = [
         "0 receive 1 tag 6: 4 on copy",
         waiting[0],

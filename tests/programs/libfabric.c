@@ -62,6 +62,18 @@ void probing(void) {
     MPI_Iprobe(0, 4, WORLD, &flag, MPI_STATUS_IGNORE);
 }
 
+/* Rank 1 waits for a long message, and for one in three pieces. */
+void roomy(void) {
+  MPI_Datatype pieces;
+  MPI_Type_vector(3, 100, 200, MPI_CHAR, &pieces);
+  MPI_Type_commit(&pieces);
+  if (rank == 1) {
+    MPI_Irecv(buffer, LONG, MPI_CHAR, 0, 7, WORLD, &requests[0]);
+    MPI_Irecv(buffer, 1, pieces, 0, 8, WORLD, &requests[1]);
+  }
+  hang();
+}
+
 /* Each rank waits on a copy of the world, which MPICH may give a VCI of its own. */
 void on_copy(void) {
   MPI_Comm copy;

@@ -24,7 +24,7 @@ pub use self::job::CalibrationJob;
 pub use self::process::{Learner, serve};
 pub use self::rank::{Argument, serve as serve_rank};
 pub use self::recipes::Recipes;
-pub use self::setup::JobSetup;
+pub use self::setup::{JobSetup, OFI_EAGER_THRESHOLD};
 
 /// The offsets that one reader needs, for one set of library files and one transport.
 pub trait Recipe: Serialize + DeserializeOwned {

@@ -65,6 +65,9 @@ const NO_DEVICES: [(&str, &str); 13] = [
     ("UCX_HANDLE_ERRORS", "none"),
 ];
 
+/// Above any message of a calibration job. The value shows where MPICH keeps that setting.
+pub const OFI_EAGER_THRESHOLD: u32 = 1_999_999_871;
+
 /// Open MPI runs as one process, with no daemon, and with nothing but its pml ucx.
 const OPEN_MPI: [(&str, &str); 10] = [
     ("OMPI_MCA_ess_singleton_isolated", "1"),
@@ -128,7 +131,9 @@ impl JobSetup {
         let fixed = fixed.map(|(name, value)| (name, value.into()));
         let settings = (self.settings.iter()).map(|(name, value)| (&**name, value.clone()));
         let search_path = [("LD_LIBRARY_PATH", self.search_path.clone())];
-        fixed.chain(search_path).chain(settings)
+        let threshold = OFI_EAGER_THRESHOLD.to_string().into();
+        let threshold = [("MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD", threshold)];
+        fixed.chain(threshold).chain(search_path).chain(settings)
     }
 }
 

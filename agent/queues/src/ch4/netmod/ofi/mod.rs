@@ -5,6 +5,7 @@ mod learn;
 mod match_bits;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use serde::{Deserialize, Serialize};
 use whyhang_debuginfo::address_space::AddressSpace;
@@ -15,7 +16,9 @@ use whyhang_target::memory::Memory;
 use self::addresses::AddressTableLayout;
 use self::match_bits::MatchBits;
 use super::{NetworkPeer, NetworkQueues};
-use crate::libfabric::{self, Class, Endpoint, ProviderLayout, ReadError, require, table, word};
+use crate::libfabric::{
+    self, Class, Endpoint, ProviderLayout, ReadError, State, require, table, word,
+};
 
 #[derive(Serialize, Deserialize)]
 pub struct OfiLayout {
@@ -24,6 +27,8 @@ pub struct OfiLayout {
     contexts: Contexts,
     /// The link-time address of the widths of the match bits, if settings can change them.
     widths: Option<u64>,
+    /// That of `MPIR_CVAR_CH4_OFI_EAGER_THRESHOLD`, in a release that has it.
+    eager_threshold: Option<u64>,
     provider: ProviderLayout,
     bits: MatchBits,
     addresses: AddressTableLayout,
@@ -105,6 +110,13 @@ impl OfiLayout {
         let endpoints = (self.contexts).endpoints(direct, library.bias, self.contexts.capacity);
         let endpoints = endpoints.map_err(failed)?;
         require(!endpoints.is_empty()).map_err(failed)?;
+        let threshold = self
+            .eager_threshold
+            .map(|it| word(direct, it, library.bias));
+        let threshold = threshold
+            .transpose()
+            .map_err(failed)?
+            .map(|it| u64::from(it as u32));
         let mut queues = NetworkQueues::default();
         for (index, &endpoint) in endpoints.iter().enumerate() {
             require(Class::CompletionQueue.is_of(direct, endpoint.completions)).map_err(failed)?;
@@ -124,6 +136,10 @@ impl OfiLayout {
                 };
                 if entry.peer == NetworkPeer::Unknown && endpoints.len() > 1 {
                     return Err(QueueReason::SeveralVcis);
+                }
+                // MPICH 5 offers libfabric no more of a buffer than an eager message could fill.
+                if operation.state == State::Posted && entry.bytes == threshold {
+                    entry.bytes = None;
                 }
                 if self.bits.is_acknowledgement(operation) {
                     let request = word(direct, operation.context, self.acknowledged);
