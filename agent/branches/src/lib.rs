@@ -30,3 +30,9 @@ mod values;
 pub use self::code::Code;
 pub use self::decisions::Answer;
 pub use self::values::{Probe, ThreadView};
+
+/// The parts from which other analyses of machine code build their flow graphs.
+pub mod machine_code {
+    pub use crate::arch::{Callee, Flow, decode, stub_slot};
+    pub use crate::machine::{Imports, blocks, landing_pads};
+}

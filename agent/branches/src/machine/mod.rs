@@ -1,7 +1,7 @@
 //! Flow graphs from machine code.
 
 mod imports;
-mod landing_pads;
+pub mod landing_pads;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -52,7 +52,7 @@ pub fn graph(binary: &Binary, imports: &Imports, ranges: &[Range<u64>]) -> Optio
 }
 
 /// Joins the instructions to basic blocks, each with the flow of its last one. A call ends one too.
-fn blocks(
+pub fn blocks(
     instructions: Vec<(Range<u64>, Flow)>,
     pads: impl Iterator<Item = u64>,
 ) -> Vec<(Range<u64>, Flow)> {

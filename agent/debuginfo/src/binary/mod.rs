@@ -52,7 +52,7 @@ impl Binary {
         (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
     }
 
-    pub(crate) fn unwind_rule(&self, address: u64) -> Option<Arc<UnwindRule>> {
+    pub fn unwind_rule(&self, address: u64) -> Option<Arc<UnwindRule>> {
         self.cfi.rule_at(address, &self.elf, || self.debug_file())
     }
 

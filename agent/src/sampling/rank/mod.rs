@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use nix::errno::Errno;
+use whyhang_arguments::ThreadView;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::symbols::SymbolRequests;
@@ -31,6 +32,7 @@ use super::outside_waits::OutsideWaitReader;
 use super::progress::{MpiDataTracker, ProgressTracker};
 use super::repetitions::RepetitionReader;
 use super::thread::{StackDefect, ThreadSample, UnwoundThread};
+use crate::mpi::arguments::ArgumentReader;
 use crate::mpi::record::{self, RankRecord, RecordSummary};
 use whyhang_python::PythonReader;
 use whyhang_queues::QueueReaders;
@@ -56,6 +58,9 @@ pub struct RankSampler {
     recorded: Option<(RankRecord, bool)>,
     /// Its histories and its MPI error, as read with its record.
     beside_record: Snapshot,
+    /// Its record, when that was last read, said all that its arguments could.
+    has_complete_record: bool,
+    arguments: ArgumentReader,
     earlier_failures: EarlierFailureReader,
     outside_waits: OutsideWaitReader,
     repetitions: RepetitionReader,
@@ -92,6 +97,8 @@ impl RankSampler {
             mpi_data: MpiDataTracker::default(),
             recorded: None,
             beside_record: Snapshot::default(),
+            has_complete_record: false,
+            arguments: ArgumentReader::default(),
             earlier_failures: EarlierFailureReader::default(),
             outside_waits: OutsideWaitReader::default(),
             repetitions: RepetitionReader::default(),
@@ -234,6 +241,13 @@ impl RankSampler {
         } else {
             self.earlier_failures.note(&thread, &mut self.wanted);
             self.outside_waits.note(&thread);
+            let view = ThreadView {
+                space: &space,
+                stack: &stack,
+                memory: &memory,
+                thread_pointer: capture.thread_pointer,
+            };
+            (self.arguments).note(capture.tid, &view, seen.runtime_thread.is_some());
             self.repetitions.note(&thread, &mut self.wanted);
         }
         let pages = self.extra_pages.entry(capture.tid).or_default();

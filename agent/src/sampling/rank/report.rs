@@ -16,10 +16,26 @@ use whyhang_queues::QueueReaders;
 impl RankSampler {
     pub fn add_queues(&self, readers: &mut QueueReaders, builder: &mut SnapshotBuilder) {
         let rank = self.process.rank;
-        match self.readable().map(|space| readers.read(rank, space)) {
-            Some(Ok(queues)) => queues.add_to(builder, rank, &self.calls),
-            Some(Err(gap)) => builder.part.add_gap(gap, &rank.into()),
-            None => {}
+        let Some(space) = self.readable() else {
+            return;
+        };
+        // A recorded job need not wait for a calibration.
+        let queues = match self.has_complete_record && !self.is_traced_by_us {
+            true => readers.read_uncalibrated(rank, space),
+            false => readers.read(rank, space),
+        };
+        if !self.has_complete_record && self.failure.is_none() {
+            let threads = self
+                .listed_threads()
+                .into_iter()
+                .chain(self.history.keys().copied());
+            let (threads, known) = (threads.collect(), queues.as_ref().ok());
+            let calls = (self.arguments).arguments(rank, self.process.pid, &threads, known);
+            builder.add_arguments(rank, calls);
+        }
+        match queues {
+            Ok(queues) => queues.add_to(builder, rank, &self.calls),
+            Err(gap) => builder.part.add_gap(gap, &rank.into()),
         }
     }
 

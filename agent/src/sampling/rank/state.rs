@@ -39,6 +39,7 @@ impl RankSampler {
         let space = self.readable().cloned();
         self.recorded =
             space.and_then(|space| self.progress.record(self.process, &space, &mut self.wanted));
+        self.has_complete_record = (self.recorded.as_ref()).is_some_and(|it| it.0.record.complete);
         self.beside_record = Snapshot::default();
         if let Some(((recorded, _), space)) = self.recorded.as_ref().zip(self.space.as_ref()) {
             let (rank, part) = (self.process.rank, &mut self.beside_record);

@@ -13,7 +13,7 @@ pub use self::compares::compared;
 /// How far before a jump its compare, or the load from its table, is looked for.
 const LOOK_BACK: usize = 16;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Callee {
     Direct(u64),
     /// The address of a pointer to it, as in the global offset table.

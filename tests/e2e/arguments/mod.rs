@@ -1,0 +1,222 @@
+//! The arguments of blocked calls, in generated programs without symbols or debug information.
+
+mod generator;
+mod trial;
+
+use std::fs::File;
+
+use whyhang_model::{
+    Arguments, CommunicatorArgument, OperationKind, Peer, Rank, RankArgument, Snapshot, Tag,
+};
+
+use self::generator::{COMMUNICATORS, Call, Language, SIZE, SUBJECT};
+use self::trial::{Run, Score};
+use crate::support::{Mpi, Sandbox, eventually};
+
+const C_BUILDS: [&str; 9] = [
+    "gcc -O2",
+    "clang++ -O2 -fno-plt",
+    "gcc -O0",
+    "gcc -O1 -no-pie -fno-pie",
+    "g++ -O3 -fno-plt -fstack-protector-strong",
+    "gcc -Os -maccumulate-outgoing-args -fcf-protection",
+    "clang -O0",
+    "clang -O1 -fno-omit-frame-pointer",
+    "clang -O3 -no-pie -fno-pie",
+];
+const FORTRAN_BUILDS: [&str; 4] = [
+    "gfortran -O2 -DBINDING=8",
+    "gfortran -O0 -DBINDING=77",
+    "gfortran -O3 -DBINDING=90 -fno-plt",
+    "gfortran -O1 -DBINDING=8 -no-pie -fno-pie",
+];
+
+/// The second score is for the program's side alone.
+fn trial(mpi: Mpi, rounds: usize, c_builds: &[&str], fortran_builds: &[&str]) -> [Score; 2] {
+    let mut totals = [Score::default(); 2];
+    for (language, builds) in [(Language::C, c_builds), (Language::Fortran, fortran_builds)] {
+        let (sandbox, calls) = (Sandbox::new(), generator::calls(language, rounds));
+        generator::prepare(&sandbox, mpi, language, &calls);
+        for build in builds {
+            generator::build(&sandbox, mpi, build);
+            let scores = trial::score(&sandbox, mpi, &calls, build);
+            println!("{mpi:?}, {build}: {}; alone {}", scores[0], scores[1]);
+            (totals.iter_mut().zip(scores)).for_each(|(total, score)| *total += score);
+        }
+    }
+    println!("{mpi:?}: {}; alone {}", totals[0], totals[1]);
+    totals
+}
+
+#[test]
+fn nine_arguments_in_ten_are_recovered_and_none_is_wrong() {
+    let [open_mpi, _] = trial(Mpi::OpenMpi4, 1, &C_BUILDS[..1], &FORTRAN_BUILDS[..1]);
+    let [mpich, _] = trial(Mpi::Mpich, 1, &C_BUILDS[1..3], &FORTRAN_BUILDS[1..2]);
+    assert!(open_mpi.share() >= 0.9 && mpich.share() >= 0.9);
+}
+
+fn whole_trial(mpi: Mpi, fortran_builds: &[&str], least_share: f64) {
+    let [score, _] = trial(mpi, 2, &C_BUILDS, fortran_builds);
+    assert!(score.share() >= least_share, "{score}");
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_whole_trial_on_open_mpi() {
+    whole_trial(Mpi::OpenMpi4, &FORTRAN_BUILDS, 0.9);
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_whole_trial_on_mpich() {
+    whole_trial(Mpi::Mpich, &FORTRAN_BUILDS, 0.9);
+}
+
+/// Intel's modules are for other versions of gfortran.
+#[test]
+#[ignore = "soak"]
+fn the_whole_trial_on_a_closed_library() {
+    whole_trial(Mpi::Intel, &FORTRAN_BUILDS[1..2], 0.8);
+}
+
+fn snapshot(sandbox: &Sandbox, run: &Run) -> Snapshot {
+    let subject = run.subject;
+    sandbox.must(&format!(
+        "whyhang attach --samples 1 --save saved {subject}"
+    ));
+    whyhang_model::file::decode(File::open(sandbox.path("saved")).unwrap()).unwrap()
+}
+
+fn peer(call: &Call, rank: u32, is_wild: bool) -> Peer {
+    match is_wild {
+        true => Peer::Any,
+        false => Peer::Rank(Rank(call.world_rank(rank))),
+    }
+}
+
+/// What the trial takes for right is what the recorder sees of the same calls.
+#[test]
+#[ignore = "soak"]
+fn the_recorder_agrees_with_the_trial() {
+    let mpi = Mpi::OpenMpi4;
+    for (language, build) in [
+        (Language::C, C_BUILDS[0]),
+        (Language::Fortran, FORTRAN_BUILDS[0]),
+    ] {
+        let (sandbox, calls) = (Sandbox::new(), generator::calls(language, 2));
+        generator::prepare(&sandbox, mpi, language, &calls);
+        generator::build(&sandbox, mpi, build);
+        let job = mpi.job(SIZE as usize, "./app");
+        let run = Run::start(&sandbox, &format!("whyhang run --timeout 600 -- {job}"));
+        run.each(&calls, |run, call| {
+            eventually(|| recorded(&snapshot(&sandbox, run), call).ok_or(format!("{call:?}")));
+        });
+    }
+}
+
+/// None until the record shows a call, which must be `call`.
+fn recorded(snapshot: &Snapshot, call: &Call) -> Option<()> {
+    let own = Rank(SUBJECT);
+    let (state, _) = snapshot.states.iter().find(|it| it.1.contains(own))?;
+    let (active, record) = (state.calls().next()?, state.record.as_ref()?);
+    assert_eq!(active.call.name()[4..], *call.name);
+    let bytes = call.count * call.element_size;
+    for operation in record.awaited_by(active) {
+        let name = &snapshot.communicators[&operation.object].name;
+        assert_eq!(name, COMMUNICATORS[call.communicator], "{call:?}");
+        let (source, tag) = (
+            peer(call, call.source, call.is_wild),
+            call.tag + i32::from(call.sends()),
+        );
+        let expected = match operation.kind {
+            OperationKind::Send { .. } => {
+                (peer(call, call.peer, false), Tag::Value(call.tag), bytes)
+            }
+            OperationKind::Receive { .. } => (source, Tag::Value(tag), bytes),
+            OperationKind::Probe => (source, Tag::Value(tag), operation.bytes),
+            kind => {
+                let collective = record.collective(operation.object, kind.collective_number()?)?;
+                let root = call.has_root().then(|| Rank(call.world_rank(call.peer)));
+                assert_eq!(collective.root, root, "{call:?}");
+                continue;
+            }
+        };
+        assert_eq!(
+            (operation.peer.of(own), operation.tag, operation.bytes),
+            expected,
+            "{call:?}"
+        );
+    }
+    record.awaited_by(active).next().map(drop)
+}
+
+fn arguments_of(snapshot: &Snapshot, rank: u32) -> Option<Arguments> {
+    let (calls, _) = snapshot
+        .arguments
+        .iter()
+        .find(|it| it.1.contains(Rank(rank)))?;
+    Some(calls.first()?.map_peers(|peer| peer.of(Rank(rank))))
+}
+
+#[test]
+fn a_snapshot_has_world_ranks_and_the_communicators_of_the_queues() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    let mut calls = generator::calls(Language::C, 1);
+    calls.truncate(5);
+    generator::prepare(&sandbox, mpi, Language::C, &calls);
+    generator::build(&sandbox, mpi, "gcc -O0");
+    assert!(calls.iter().any(|call| call.world_rank(0) != 0));
+    let run = Run::start(&sandbox, &mpi.job(SIZE as usize, "./app"));
+    run.each(&calls, |run, call| {
+        let (found, snapshot) = eventually(|| {
+            let snapshot = snapshot(&sandbox, run);
+            Ok((arguments_of(&snapshot, SUBJECT).ok_or("no call")?, snapshot))
+        });
+        let CommunicatorArgument::Id(id) = found.communicator else {
+            panic!("{found:?}");
+        };
+        assert_eq!(
+            snapshot.communicators[&id].name,
+            COMMUNICATORS[call.communicator]
+        );
+        let world = |rank, is_wild| RankArgument::World(peer(call, rank, is_wild));
+        let bytes = Some(call.count * call.element_size);
+        let [send, receive] =
+            [found.send, found.receive].map(|it| it.map(|it| (it.peer, it.bytes)));
+        assert_eq!(send, call.sends().then(|| (world(call.peer, false), bytes)));
+        assert_eq!(
+            receive,
+            call.receives()
+                .then(|| (world(call.source, call.is_wild), bytes))
+        );
+        assert_eq!(found.root, call.has_root().then(|| world(call.peer, false)));
+    });
+}
+
+/// The variable from which each rank has loaded its tag has changed while it is blocked.
+#[test]
+fn a_variable_that_another_thread_or_the_call_has_changed_is_not_believed() {
+    for (mpi, flags) in [
+        (Mpi::OpenMpi4, "-DTHREAD"),
+        (Mpi::OpenMpi4, "-fopenmp"),
+        (Mpi::Mpich, ""),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "tests/programs/arguments/changed.c", flags);
+        let mut job = sandbox.start(&mpi.job(2, "./app"));
+        job.await_line("changed");
+        let send = eventually(|| {
+            sandbox.must(&format!(
+                "whyhang attach --samples 1 --save saved {}",
+                job.process()
+            ));
+            let snapshot = whyhang_model::file::decode(File::open(sandbox.path("saved")).unwrap());
+            (arguments_of(&snapshot.unwrap(), 0).and_then(|it| it.send)).ok_or("no call".into())
+        });
+        assert_eq!(send.peer, RankArgument::World(Peer::Rank(Rank(1))));
+        assert!(
+            matches!(send.tag, None | Some(Tag::Value(7))),
+            "{flags}: {send:?}"
+        );
+    }
+}
