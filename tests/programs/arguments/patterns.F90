@@ -26,6 +26,7 @@ module shared
   real(c_double), bind(c) :: input(40000), output(40000)
   integer :: neighbour, origin, label, length
   COMM_TYPE :: group
+  procedure(), pointer :: wrapper
   interface
     integer(c_int) function same(number) bind(c)
       import
@@ -99,9 +100,9 @@ subroutine HELPER(within, marker, from, to)
 end subroutine
 subroutine NAME() bind(c)
   HEAD
-  procedure(), pointer, volatile :: wrapper
   external HELPER
   wrapper => HELPER
+  error = same(0)
   call wrapper(COMM, TAG, same(given%source), given%peer)
 end subroutine
 

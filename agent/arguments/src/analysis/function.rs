@@ -119,6 +119,7 @@ impl Function {
     }
 
     fn analyse(&self) -> Option<Analysis> {
+        (!self.graph.lacks_edges).then_some(())?;
         let (mut lifter, mut statements) = (Lifter::default(), Vec::new());
         let mut ranges = vec![0..0; self.graph.blocks.len()];
         for &index in &self.graph.order {

@@ -1,5 +1,5 @@
 //! A function's flow graph. An edge too many only loses values, but a missing one would give wrong
-//! ones. So a function whose edges may not all be known has no graph.
+//! ones. So a function whose edges may not all be known is not analysed.
 
 use std::ops::Range;
 
@@ -20,6 +20,7 @@ pub struct Graph {
     pub order: Vec<u32>,
     /// Its tail calls, each with the block that ends in it.
     pub exits: Vec<(u32, Callee)>,
+    pub lacks_edges: bool,
 }
 
 pub struct Block {
@@ -50,6 +51,7 @@ impl Graph {
             blocks: flows.iter().map(new_block).collect(),
             order: Vec::new(),
             exits: Vec::new(),
+            lacks_edges: false,
         };
         let mut has_computed_jump = false;
         for ((code, flow), index) in flows.iter().zip(0..) {
@@ -86,9 +88,7 @@ impl Graph {
         }
         let entry = graph.starting_at(entry)?;
         // Code that nothing seems to lead to shows that a jump table was not read, or not whole.
-        if has_computed_jump && graph.has_stray_code(image, entry, &flows) {
-            return None;
-        }
+        graph.lacks_edges = has_computed_jump && graph.has_stray_code(image, entry, &flows);
         graph.cut_after_final_calls(image);
         graph.order = graph.reverse_postorder(entry);
         Some(graph)

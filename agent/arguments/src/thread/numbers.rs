@@ -63,13 +63,10 @@ impl<M: Memory> Reader<'_, M> {
         bits: u8,
         sources: Sources,
     ) -> Option<u64> {
-        let (value, known) = (*self.site(caller)?.arguments.get(position)?)?;
-        self.number(
-            caller,
-            Some(value).filter(|_| known >= bits)?,
-            bits,
-            sources,
-        )
+        let passed = (self.site(caller)).and_then(|site| *site.arguments.get(position)?);
+        let passed = passed.filter(|&(_, known)| known >= bits);
+        (passed.and_then(|(value, _)| self.number(caller, value, bits, sources)))
+            .or_else(|| self.callees_argument(caller, position as u8, bits, sources))
     }
 
     /// As [`Self::argument`], of the variable that the argument points to.
@@ -80,11 +77,12 @@ impl<M: Memory> Reader<'_, M> {
         bits: u8,
         sources: Sources,
     ) -> Option<u64> {
-        let site = self.site(caller)?;
         let address = self.argument(caller, position, 64, sources)?;
-        let stored = (site.arguments.get(position)?)
-            .and_then(|(pointer, _)| site.state.cell(pointer, bits / 8))
-            .and_then(|cell| self.number(caller, cell.value, bits, Sources::PRIVATE));
+        let stored = self.site(caller).and_then(|site| {
+            let (pointer, _) = (*site.arguments.get(position)?)?;
+            let cell = site.state.cell(pointer, bits / 8)?;
+            self.number(caller, cell.value, bits, Sources::PRIVATE)
+        });
         match stored {
             Some(_) => stored.filter(|_| stored == self.read(address, bits / 8)),
             None => self.read_shared(address, bits / 8, sources.shared),
@@ -229,23 +227,29 @@ impl<M: Memory> Reader<'_, M> {
         site: &Site,
         root: Root,
         bits: u8,
+        sources: Sources,
+    ) -> Option<u64> {
+        (site.arguments.iter().zip(0..)).find_map(|(argument, position)| {
+            let (value, _) = argument.filter(|&(_, known)| known >= bits)?;
+            let passed = Some(own.function.low(value, bits)).filter(|it| it.root == root)?;
+            let kept = self.callees_argument(own, position, bits, sources)?;
+            Some(without_offset(kept, passed, bits))
+        })
+    }
+
+    /// From a copy that the called function, or one below it, has kept.
+    fn callees_argument(
+        &self,
+        caller: &Rc<Activation>,
+        position: u8,
+        bits: u8,
         mut sources: Sources,
     ) -> Option<u64> {
         (sources.callees && self.may_read_library).then_some(())?;
         // The library is at work on its own memory.
         (sources.callers, sources.shared) = (false, false);
-        let mut callees = None;
-        (site.arguments.iter().zip(0..)).find_map(|(argument, position)| {
-            let (value, _) = argument.filter(|&(_, known)| known >= bits)?;
-            let passed = Some(own.function.low(value, bits)).filter(|it| it.root == root)?;
-            let callees: &Vec<_> = callees.get_or_insert_with(|| self.callees(own));
-            let kept = |callee| self.number(callee, Root::Argument(position).into(), bits, sources);
-            Some(without_offset(
-                agreed(callees.iter().map(kept))?,
-                passed,
-                bits,
-            ))
-        })
+        let kept = |callee| self.number(callee, Root::Argument(position).into(), bits, sources);
+        agreed(self.callees(caller).iter().map(kept))
     }
 
     fn shared_copy(
