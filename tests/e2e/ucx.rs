@@ -34,20 +34,43 @@ fn transfers_over_tcp_are_shown_after_they_have_left_the_queue() {
     }
 }
 
+/// Ranks 0 and 2 lead their hosts.
+fn has_the_traffic_of_han(report: &Report) -> bool {
+    let lines = Message::lines(&report.collective_traffic);
+    let has = |start: &str| lines.iter().any(|line| line.starts_with(start));
+    ["0 receive 2", "1 receive 0", "2 receive 3"]
+        .into_iter()
+        .all(has)
+}
+
+#[track_caller]
+fn assert_all_is_on_the_world(report: &Report) {
+    let lines = Message::lines(&report.collective_traffic);
+    assert!(lines.iter().all(|line| !line.contains(" on ")), "{lines:?}");
+    assert_eq!(report.blame().1, "3");
+}
+
 #[test]
 fn the_traffic_of_han_is_shown_on_the_programs_communicator() {
     let sandbox = sandbox_for(Mpi::OpenMpi4);
     let program = format!("--mca coll_han_priority 100 {OVER_TCP} ./app absent");
     let job = launch_on_two_daemons(&sandbox, Transport::Ucx, &program);
-    let report = sandbox.attach_until(job.process(), |report| {
-        let lines = Message::lines(&report.collective_traffic);
-        ["0 receive 2", "1 receive 0", "2 receive 3"]
-            .iter()
-            .all(|start| lines.iter().any(|line| line.starts_with(start)))
-    });
-    let lines = Message::lines(&report.collective_traffic);
-    assert!(lines.iter().all(|line| !line.contains(" on ")), "{lines:?}");
-    assert_eq!(report.blame().1, "3");
+    assert_all_is_on_the_world(&sandbox.attach_until(job.process(), has_the_traffic_of_han));
+}
+
+#[test]
+#[ignore = "soak"]
+fn so_it_is_on_open_mpi_5_which_uses_han_across_hosts_by_default() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::OpenMpi5, UCX, "-rdynamic");
+    for transport in [Transport::Ucx, Transport::Default] {
+        let mpirun = Cluster::mpirun(Mpi::OpenMpi5.over(transport), &["n1", "n2"]);
+        let (_job, pid) = cluster.launch(4, &format!("{mpirun} ./app absent"));
+        let attach = format!("whyhang attach {pid}");
+        assert_all_is_on_the_world(&cluster.report_until(&attach, has_the_traffic_of_han));
+        cluster.must(&format!("kill {pid}"));
+        cluster.await_output("root@master: pgrep -cx app", "0");
+    }
 }
 
 #[test]
