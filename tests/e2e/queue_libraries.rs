@@ -3,10 +3,13 @@
 use crate::RING;
 use crate::support::*;
 
-/// Packaged MPICH names no library, so the program can name ours.
+/// Packaged MPICH names no library, so the program can name ours. In this folder it is taken for a
+/// closed MPI, which no other reader may read.
 fn job_naming(sandbox: &Sandbox, flags: &str, environment: &str) -> Job {
     let source = sandbox.fetch("tests/programs/names_library.c");
-    sandbox.build(Mpi::Mpich, RING, &format!("{source} {flags}"));
+    sandbox.must("mkdir mvapich-plus; cp $(gcc -print-file-name=libmpich.so.12) mvapich-plus");
+    let flags = format!("{source} -Wl,-rpath,$PWD/mvapich-plus {flags}");
+    sandbox.build(Mpi::Mpich, RING, &flags);
     sandbox.launch(Mpi::Mpich, 2, &format!("env {environment} ./app"))
 }
 

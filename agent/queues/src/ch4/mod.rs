@@ -39,13 +39,17 @@ impl Recipe for Ch4Layout {
     }
 }
 
-#[derive(Default)]
 struct Ch4Reader {
+    /// The user has named a queue library, and must hear if that fails.
+    is_overruled: bool,
     recipes: Recipes<Ch4Layout>,
 }
 
-pub fn reader(_: &QueueOptions) -> Box<dyn QueueReader> {
-    Box::<Ch4Reader>::default()
+pub fn reader(options: &QueueOptions) -> Box<dyn QueueReader> {
+    Box::new(Ch4Reader {
+        is_overruled: options.library.is_some(),
+        recipes: Recipes::default(),
+    })
 }
 
 impl QueueReader for Ch4Reader {
@@ -58,7 +62,8 @@ impl QueueReader for Ch4Reader {
     }
 
     fn read(&mut self, _: Rank, space: &AddressSpace) -> Result<RankQueues, QueueError> {
-        let library = mpich(space).ok_or(QueueError::NotMine(None))?;
+        let library = mpich(space).filter(|_| !self.is_overruled);
+        let library = library.ok_or(QueueError::NotMine(None))?;
         let layout = match self.recipes.for_rank(space, &library) {
             Err(reason) if is_other_device(&reason) => return Err(QueueError::NotMine(None)),
             result => result.map_err(QueueError::Failed)?,
