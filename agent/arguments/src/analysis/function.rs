@@ -164,6 +164,9 @@ impl Function {
                 let start = self.start_of(index, &ends, values)?;
                 let mut execution = Execution::new(start, &self.image, values, loaded);
                 execution.run(&statements[range.clone()], range.start as u32);
+                if block.call.is_some_and(|it| self.image.returns_twice(it)) {
+                    execution.state.cells.clear();
+                }
                 let end = Some(execution.state);
                 if ends[index as usize] != end {
                     (ends[index as usize], has_changed) = (end, true);

@@ -1,5 +1,6 @@
 //! What the analysis needs to know of a binary.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -17,6 +18,7 @@ use crate::arch;
 const FINAL_CALLS: &str = "abort exit _exit __assert_fail __stack_chk_fail __cxa_throw \
     __cxa_rethrow __cxa_throw_bad_* _Unwind_Resume _ZSt9terminatev _gfortran_stop_* \
     _gfortran_error_stop_* _gfortran_os_error* _gfortran_runtime_error*";
+const RETURNING_TWICE: [&str; 3] = ["setjmp", "vfork", "getcontext"];
 const THREAD_STARTERS: [&str; 3] = ["pthread_create", "thrd_create", "_M_start_thread"];
 
 /// Its addresses are link-time addresses.
@@ -25,6 +27,7 @@ pub struct Image {
     read_only: Vec<Range<u64>>,
     imports: OnceLock<Imports>,
     starts_threads: OnceLock<bool>,
+    has_second_returns: OnceLock<bool>,
 }
 
 impl Image {
@@ -40,6 +43,7 @@ impl Image {
             binary,
             imports: OnceLock::new(),
             starts_threads: OnceLock::new(),
+            has_second_returns: OnceLock::new(),
         }
     }
 
@@ -78,14 +82,17 @@ impl Image {
             .is_some_and(|it| address.wrapping_sub(it.sh_addr(Le)) < it.sh_size(Le))
     }
 
-    pub fn never_returns(&self, callee: Callee) -> bool {
+    fn import(&self, callee: Callee) -> Option<Cow<'_, str>> {
         let slot = match callee {
-            Callee::Direct(address) => self.stub_slot(address),
-            Callee::Slot(slot) => Some(slot),
-            Callee::Unknown => None,
+            Callee::Direct(address) => self.stub_slot(address)?,
+            Callee::Slot(slot) => slot,
+            Callee::Unknown => return None,
         };
-        let imports = || self.imports.get_or_init(|| Imports::of(&self.binary.elf));
-        (slot.and_then(|slot| imports().name(slot))).is_some_and(|name| {
+        (self.imports.get_or_init(|| Imports::of(&self.binary.elf))).name(slot)
+    }
+
+    pub fn never_returns(&self, callee: Callee) -> bool {
+        self.import(callee).is_some_and(|name| {
             let is_listed = |entry: &str| match entry.strip_suffix('*') {
                 Some(start) => name.starts_with(start),
                 None => name == entry,
@@ -95,11 +102,19 @@ impl Image {
         })
     }
 
+    /// Such a call may return again after later code has changed the frame.
+    pub fn returns_twice(&self, callee: Callee) -> bool {
+        let is_listed = |name: Cow<str>| RETURNING_TWICE.iter().any(|end| name.ends_with(end));
+        *(self.has_second_returns).get_or_init(|| self.may_import(&RETURNING_TWICE))
+            && self.import(callee).is_some_and(is_listed)
+    }
+
     pub fn starts_threads(&self) -> bool {
-        *self.starts_threads.get_or_init(|| {
-            let names = self.binary.elf.section_bytes(".dynstr").unwrap_or_default();
-            let is_imported = |name: &&str| memchr::memmem::find(names, name.as_bytes()).is_some();
-            THREAD_STARTERS.iter().any(is_imported)
-        })
+        *(self.starts_threads).get_or_init(|| self.may_import(&THREAD_STARTERS))
+    }
+
+    fn may_import(&self, parts: &[&str]) -> bool {
+        let names = self.binary.elf.section_bytes(".dynstr").unwrap_or_default();
+        (parts.iter()).any(|part| memchr::memmem::find(names, part.as_bytes()).is_some())
     }
 }

@@ -117,16 +117,14 @@ impl<M: Memory> Reader<'_, M> {
         Some(extend(root.wrapping_add_signed(value.offset), bits, false))
     }
 
-    /// A constant is doubted if a cell that should hold it does not. `longjmp` has that effect, and
-    /// so has a pointer that is moved from a member to the start of its structure.
+    /// A constant is doubted if a cell of the frame that should hold it does not. A pointer that is
+    /// moved from a member to the start of its structure has that effect.
     fn is_confirmed(&self, own: &Rc<Activation>, site: &Site, value: Value, bits: u8) -> bool {
-        let cells = site
-            .private_cells
-            .iter()
-            .filter(|cell| cell.bytes * 8 >= bits);
+        let cells = site.private_cells.iter().chain(&site.shared_cells);
+        let cells = cells.filter(|cell| cell.address.is_in_frame() && cell.bytes * 8 >= bits);
         let mut copies = cells.filter(|cell| own.function.low(cell.value, bits) == value);
         copies.all(|cell| {
-            let number = self.private_cell(own, site, cell, bits);
+            let number = self.frame_cell(own, site, cell, bits);
             number.is_none_or(|it| it == extend(value.offset.cast_unsigned(), bits, false))
         })
     }
@@ -144,7 +142,7 @@ impl<M: Memory> Reader<'_, M> {
             .filter_map(move |(held, number)| Some((offset(held)?, number)));
         let cells = site.private_cells.iter();
         let in_cells = (cells.filter(move |cell| cell.bytes * 8 >= bits)).filter_map(move |it| {
-            Some((offset(it.value)?, self.private_cell(own, site, it, bits)?))
+            Some((offset(it.value)?, self.frame_cell(own, site, it, bits)?))
         });
         (in_registers.chain(in_cells)).map(move |(held, number)| without_offset(number, held, bits))
     }
@@ -163,7 +161,7 @@ impl<M: Memory> Reader<'_, M> {
         })
     }
 
-    fn private_cell(&self, own: &Activation, site: &Site, cell: &Cell, bits: u8) -> Option<u64> {
+    fn frame_cell(&self, own: &Activation, site: &Site, cell: &Cell, bits: u8) -> Option<u64> {
         let mut registers = self.registers(own, site);
         let (held, base) = registers.find(|(held, _)| held.root == cell.address.root)?;
         let address = without_offset(base, held, 64).wrapping_add_signed(cell.address.offset);
