@@ -152,7 +152,7 @@ pub fn calls(language: Language, rounds: usize) -> Vec<Call> {
             is_wild: false,
             tag: 10 + (random() % 30_000) as i32,
             // A standard send blocks only if it is long.
-            count: (2 + random() % 200 + if name == "Send" { 30_000 } else { 0 }) as u64,
+            count: (2 + random() % 200 + if name == "Send" { 1_000_000 } else { 0 }) as u64,
             element_size: [4, 8][random() % 2],
         };
         let own = call.world_rank(SUBJECT);

@@ -3,15 +3,17 @@
 mod generator;
 mod trial;
 
+use std::fmt::Display;
 use std::fs::File;
 
 use whyhang_model::{
     Arguments, CommunicatorArgument, OperationKind, Peer, Rank, RankArgument, Snapshot, Tag,
+    Transfer,
 };
 
 use self::generator::{COMMUNICATORS, Call, Language, SIZE, SUBJECT};
 use self::trial::{Run, Score};
-use crate::support::{Mpi, Sandbox, eventually};
+use crate::support::{Job, Mpi, Sandbox, cores, eventually, python};
 
 const C_BUILDS: [&str; 9] = [
     "gcc -O2",
@@ -35,6 +37,9 @@ const FORTRAN_BUILDS: [&str; 4] = [
 fn trial(mpi: Mpi, rounds: usize, c_builds: &[&str], fortran_builds: &[&str]) -> [Score; 2] {
     let mut totals = [Score::default(); 2];
     for (language, builds) in [(Language::C, c_builds), (Language::Fortran, fortran_builds)] {
+        if builds.is_empty() {
+            continue;
+        }
         let (sandbox, calls) = (Sandbox::new(), generator::calls(language, rounds));
         generator::prepare(&sandbox, mpi, language, &calls);
         for build in builds {
@@ -72,6 +77,21 @@ fn the_whole_trial_on_mpich() {
     whole_trial(Mpi::Mpich, &FORTRAN_BUILDS, 0.9);
 }
 
+#[test]
+#[ignore = "soak"]
+fn a_short_trial_on_the_other_open_libraries() {
+    for mpi in [
+        Mpi::OpenMpi5,
+        Mpi::MpichCh3,
+        Mpi::Mpich5,
+        Mpi::MpichWheel,
+        Mpi::Mvapich,
+    ] {
+        let [score, _] = trial(mpi, 2, &C_BUILDS[..1], &[]);
+        assert!(score.share() >= 0.9, "{mpi:?}: {score}");
+    }
+}
+
 /// Intel's modules are for other versions of gfortran.
 #[test]
 #[ignore = "soak"]
@@ -79,10 +99,9 @@ fn the_whole_trial_on_a_closed_library() {
     whole_trial(Mpi::Intel, &FORTRAN_BUILDS[1..2], 0.8);
 }
 
-fn snapshot(sandbox: &Sandbox, run: &Run) -> Snapshot {
-    let subject = run.subject;
+fn snapshot(sandbox: &Sandbox, process: impl Display) -> Snapshot {
     sandbox.must(&format!(
-        "whyhang attach --samples 1 --save saved {subject}"
+        "whyhang attach --samples 1 --save saved {process}"
     ));
     whyhang_model::file::decode(File::open(sandbox.path("saved")).unwrap()).unwrap()
 }
@@ -109,7 +128,9 @@ fn the_recorder_agrees_with_the_trial() {
         let job = mpi.job(SIZE as usize, "./app");
         let run = Run::start(&sandbox, &format!("whyhang run --timeout 600 -- {job}"));
         run.each(&calls, |run, call| {
-            eventually(|| recorded(&snapshot(&sandbox, run), call).ok_or(format!("{call:?}")));
+            eventually(|| {
+                recorded(&snapshot(&sandbox, run.subject), call).ok_or(format!("{call:?}"))
+            });
         });
     }
 }
@@ -122,7 +143,7 @@ fn recorded(snapshot: &Snapshot, call: &Call) -> Option<()> {
     assert_eq!(active.call.name()[4..], *call.name);
     let bytes = call.count * call.element_size;
     for operation in record.awaited_by(active) {
-        let name = &snapshot.communicators[&operation.object].name;
+        let name = &snapshot.objects[&operation.object].name;
         assert_eq!(name, COMMUNICATORS[call.communicator], "{call:?}");
         let (source, tag) = (
             peer(call, call.source, call.is_wild),
@@ -132,8 +153,8 @@ fn recorded(snapshot: &Snapshot, call: &Call) -> Option<()> {
             OperationKind::Send { .. } => {
                 (peer(call, call.peer, false), Tag::Value(call.tag), bytes)
             }
-            OperationKind::Receive { .. } => (source, Tag::Value(tag), bytes),
-            OperationKind::Probe => (source, Tag::Value(tag), operation.bytes),
+            // The recorder notes no size for these.
+            OperationKind::Receive { .. } | OperationKind::Probe => (source, Tag::Value(tag), 0),
             kind => {
                 let collective = record.collective(operation.object, kind.collective_number()?)?;
                 let root = call.has_root().then(|| Rank(call.world_rank(call.peer)));
@@ -158,6 +179,61 @@ fn arguments_of(snapshot: &Snapshot, rank: u32) -> Option<Arguments> {
     Some(calls.first()?.map_peers(|peer| peer.of(Rank(rank))))
 }
 
+/// Of the first `count` ranks, once all of those are in their calls.
+fn blocked(sandbox: &Sandbox, job: &Job, count: u32) -> Vec<Arguments> {
+    eventually(|| {
+        let snapshot = snapshot(sandbox, job.process());
+        let all = (0..count).map(|rank| arguments_of(&snapshot, rank));
+        (all.collect::<Option<_>>()).ok_or(format!("{:?}", snapshot.arguments))
+    })
+}
+
+fn transfer(peer: Peer, tag: Tag, count: u64, size: u64) -> Option<Transfer> {
+    Some(Transfer {
+        peer: RankArgument::World(peer),
+        tag: Some(tag),
+        count: Some(count),
+        bytes: Some(count * size),
+    })
+}
+
+#[test]
+fn tools_large_counts_and_special_ranks_are_read_alike_from_a_job_and_its_cores() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, "tests/programs/arguments/special.c", "-s");
+    let job = sandbox.launch(mpi, 3, &format!("{} ./app", cores::SMALL));
+    let live = blocked(&sandbox, &job, 3);
+    assert_eq!(
+        live[0].send,
+        transfer(Peer::Rank(Rank(2)), Tag::Value(107), 3, 2)
+    );
+    assert_eq!(live[1].send.unwrap().peer, RankArgument::Null);
+    assert_eq!(live[1].receive, transfer(Peer::Any, Tag::Any, 1 << 32, 2));
+    let own = RankArgument::World(Peer::Rank(Rank(2)));
+    assert_eq!(
+        (live[2].communicator, live[2].receive.unwrap().peer),
+        (CommunicatorArgument::Own, own)
+    );
+
+    cores::gcore(&sandbox, &job, "cores");
+    let [live, dumped] = [format!("attach {}", job.process()), "report cores".into()].map(|it| {
+        let json = sandbox.must(&format!("whyhang {it} --format json"));
+        let report: serde_json::Value = serde_json::from_str(&json).unwrap();
+        let all = report["arguments"].as_array().unwrap().iter();
+        Vec::from_iter(all.map(|call| (call["send"].clone(), call["receive"].clone())))
+    });
+    assert_eq!((dumped.len(), &dumped), (3, &live));
+}
+
+#[test]
+fn mpi4py_is_a_caller_like_any_other() {
+    let sandbox = Sandbox::new();
+    let script = sandbox.fetch("tests/programs/arguments/exchange.py");
+    let job = sandbox.launch(Mpi::OpenMpi4, 2, &format!("{} {script}", python::DEBIAN));
+    let expected = transfer(Peer::Rank(Rank(0)), Tag::Value(41), 12, 1);
+    assert_eq!(blocked(&sandbox, &job, 2)[1].receive, expected);
+}
+
 #[test]
 fn a_snapshot_has_world_ranks_and_the_communicators_of_the_queues() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
@@ -169,7 +245,7 @@ fn a_snapshot_has_world_ranks_and_the_communicators_of_the_queues() {
     let run = Run::start(&sandbox, &mpi.job(SIZE as usize, "./app"));
     run.each(&calls, |run, call| {
         let (found, snapshot) = eventually(|| {
-            let snapshot = snapshot(&sandbox, run);
+            let snapshot = snapshot(&sandbox, run.subject);
             Ok((arguments_of(&snapshot, SUBJECT).ok_or("no call")?, snapshot))
         });
         let CommunicatorArgument::Id(id) = found.communicator else {
@@ -205,14 +281,7 @@ fn a_variable_that_another_thread_or_the_call_has_changed_is_not_believed() {
         sandbox.build(mpi, "tests/programs/arguments/changed.c", flags);
         let mut job = sandbox.start(&mpi.job(2, "./app"));
         job.await_line("changed");
-        let send = eventually(|| {
-            sandbox.must(&format!(
-                "whyhang attach --samples 1 --save saved {}",
-                job.process()
-            ));
-            let snapshot = whyhang_model::file::decode(File::open(sandbox.path("saved")).unwrap());
-            (arguments_of(&snapshot.unwrap(), 0).and_then(|it| it.send)).ok_or("no call".into())
-        });
+        let send = blocked(&sandbox, &job, 1)[0].send.unwrap();
         assert_eq!(send.peer, RankArgument::World(Peer::Rank(Rank(1))));
         assert!(
             matches!(send.tag, None | Some(Tag::Value(7))),

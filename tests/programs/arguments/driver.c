@@ -8,7 +8,7 @@
 #include "ready.h"
 
 #define SUBJECT 1
-#define ELEMENTS 40000
+#define ELEMENTS 1001000
 
 enum kind {
   Recv, Ssend, Send, Sendrecv, Sendrecv_replace, Probe, Mprobe, Barrier, Bcast, Reduce, Allreduce,

@@ -23,7 +23,7 @@ module shared
     integer(c_int) :: peer, source, tag, count, rank, size, comm
   end type
   type(given_values), bind(c) :: given
-  real(c_double), bind(c) :: input(40000), output(40000)
+  real(c_double), bind(c) :: input(1001000), output(1001000)
   integer :: neighbour, origin, label, length
   COMM_TYPE :: group
   procedure(), pointer :: wrapper

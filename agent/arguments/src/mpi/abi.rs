@@ -36,6 +36,14 @@ impl Constants<'_> {
         }
     }
 
+    pub fn status_bytes(self) -> u8 {
+        match self.library.abi {
+            Abi::Mpich => 20,
+            Abi::OpenMpi => 24,
+            Abi::Standard => 32,
+        }
+    }
+
     /// None for a number that is no rank.
     pub fn rank(self, number: i32) -> Option<LocalRank> {
         let (any_source, null, root) = match self.library.abi {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use whyhang_debuginfo::binary::BinaryAddress;
-use whyhang_debuginfo::unwind::Stack;
+use whyhang_debuginfo::unwind::{Frame, Stack};
 use whyhang_model::ModuleRole;
 use whyhang_target::memory::Memory;
 
@@ -40,24 +40,23 @@ pub fn is_in_mpi(stack: &Stack) -> bool {
 /// The innermost call from outside MPI, and the frame that has made it. MPI's calls of itself are
 /// passed over, but not those of a callback or of a profiling tool.
 pub fn of_program<M: Memory>(reader: &Reader<M>) -> Option<(usize, Entry)> {
-    let is_programs = |place: &BinaryAddress| !is_in_library(place) && !is_profiling_name(place);
     let all = &reader.view.stack.frames;
-    let innermost = all
-        .iter()
-        .position(|it| it.place.as_ref().is_some_and(is_mpis))?;
+    let is_mpis = |frame: &Frame| frame.place.as_ref().is_some_and(is_mpis);
+    let (innermost, outermost) = (
+        all.iter().position(is_mpis)?,
+        all.iter().rposition(is_mpis)?,
+    );
     // Where MPI is linked into the program, only its outermost function has a telling name.
-    let is_static = all[innermost]
-        .place
-        .as_ref()
-        .is_some_and(|it| !is_in_library(it));
-    let first = match is_static {
-        true => all
-            .iter()
-            .rposition(|it| it.place.as_ref().is_some_and(is_mpis))?,
-        false => innermost,
+    let first = match is_in_library(all[outermost].place.as_ref()?) {
+        true => innermost,
+        false => outermost,
     };
-    let caller = all[first..]
-        .iter()
+    // MPI may use any library. Only one that is also above the call holds callbacks.
+    let is_programs = |place: &BinaryAddress| {
+        let mut above = all[outermost + 1..].iter().flat_map(|frame| &frame.place);
+        !is_in_library(place) && above.any(|it| it.binary.id == place.binary.id)
+    };
+    let caller = (all[first + 1..].iter())
         .find(|frame| frame.registers.sp() != 0 && frame.place.as_ref().is_none_or(is_programs))?;
     let index = (reader.frames.iter()).position(|&frame| std::ptr::eq(frame, caller))?;
     Some((index, made_by(reader, index)?))

@@ -86,8 +86,21 @@ impl BlockedCall {
         // The variables are read after the thread has been let go.
         let slot = registers.sp().wrapping_add_signed(-RETURN_ADDRESS_BYTES);
         let is_still_in_call = || view.space.memory.word(slot) == Some(registers.pc());
-        let is_futile =
-            certain.is_complete() || reader.may_start_threads() || is_in_parallel_region();
+        // A signal handler or a callback can change variables too.
+        let runs_handler = (reader.frames.iter().take(index).skip(1)).any(|it| it.interrupted)
+            || (reader
+                .frames
+                .iter()
+                .take(index)
+                .flat_map(|frame| &frame.place))
+            .any(|place| {
+                place.binary.module.role == ModuleRole::Program
+                    && place.binary.id != library.binary.id
+            });
+        let is_futile = certain.is_complete()
+            || runs_handler
+            || reader.may_start_threads()
+            || is_in_parallel_region();
         let if_alone = (!is_futile).then(|| parameters.read(true));
         Some(Self {
             call,

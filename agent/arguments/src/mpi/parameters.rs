@@ -153,15 +153,20 @@ impl<'a, M: Memory> Parameters<'a, M> {
 
     fn extent(&self, output: Output) -> Option<Range<u64>> {
         let (reader, view) = (self.reader, self.reader.view);
-        let (Output::Buffer(position, _) | Output::Variable(position, _)) = output;
+        let (Output::Buffer(position, _) | Output::Status(position) | Output::Handle(position)) =
+            output;
         reader.shared_reads.borrow_mut().clear();
         let pointer = |caller| {
             (reader.argument(caller, position, 64, Sources::PRIVATE))
                 .or_else(|| reader.argument(caller, position, 64, Sources::ALL))
         };
         let mut start = agreed(self.entry.callers.iter().map(pointer))?;
+        let (library, language) = (self.library, self.entry.binding.language);
+        let constants = Constants { library, language };
+        let sized = |bytes: u8| Some(start..start.saturating_add(bytes.into()));
         let count = match output {
-            Output::Variable(_, bytes) => return Some(start..start.saturating_add(bytes)),
+            Output::Status(_) => return sized(constants.status_bytes()),
+            Output::Handle(_) => return sized(constants.handle_bits() / 8),
             Output::Buffer(_, count) => count,
         };
         if self.entry.binding.has_descriptors {

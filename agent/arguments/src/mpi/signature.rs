@@ -5,10 +5,6 @@ use whyhang_model::MpiCall;
 use whyhang_recorder_abi::calls::transfers::{CountArguments, Pattern};
 use whyhang_recorder_abi::calls::{CALLS, CallForm, CallKind, CollectiveCall, ObjectKind};
 
-/// No family's status, and no handle, is larger.
-const STATUS_BYTES: u64 = 32;
-const HANDLE_BYTES: u64 = 8;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     C,
@@ -48,8 +44,8 @@ pub struct TransferParameters {
 pub enum Output {
     /// With its count, if one count gives its whole size.
     Buffer(usize, Option<usize>),
-    /// With its size in bytes.
-    Variable(usize, u64),
+    Status(usize),
+    Handle(usize),
 }
 
 impl Binding {
@@ -85,7 +81,7 @@ impl Signature {
             receive: transfer(source, Some(buffer + 1)),
             outputs: vec![
                 Output::Buffer(buffer, Some(buffer + 1)),
-                Output::Variable(source + 3, STATUS_BYTES),
+                Output::Status(source + 3),
             ],
             ..Self::default()
         };
@@ -103,15 +99,12 @@ impl Signature {
             CallKind::Probe { polls, takes } => Self {
                 communicator: 2,
                 receive: transfer(0, None),
-                outputs: vec![Output::Variable(
-                    3 + usize::from(polls) + usize::from(takes),
-                    STATUS_BYTES,
-                )],
+                outputs: vec![Output::Status(3 + usize::from(polls) + usize::from(takes))],
                 ..Self::default()
             },
             CallKind::Collective(call) => Self::of_collective(&call)?,
             CallKind::CreateGroup => Self {
-                outputs: vec![Output::Variable(3, HANDLE_BYTES)],
+                outputs: vec![Output::Handle(3)],
                 ..Self::default()
             },
             _ => return None,
@@ -134,7 +127,7 @@ impl Signature {
             }),
             (.., count) => count.map(|_| Output::Buffer(0, count)),
         };
-        let made = (call.makes).map(|(_, position)| Output::Variable(position, HANDLE_BYTES));
+        let made = (call.makes).map(|(_, position)| Output::Handle(position));
         Some(Self {
             communicator: call.object,
             root: call.root,

@@ -40,6 +40,8 @@ pub struct Reader<'a, M> {
     may_read_library: bool,
     activations: Vec<OnceCell<Option<Rc<Activation>>>>,
     steps: Cell<u32>,
+    /// How many searches for the target of a call are under way, one within the other.
+    open_targets: Cell<u32>,
     /// What has been read of memory that may have changed since the call began.
     pub shared_reads: RefCell<Vec<Range<u64>>>,
 }
@@ -98,6 +100,7 @@ impl<'a, M: Memory> Reader<'a, M> {
             frames,
             may_read_library,
             steps: Cell::new(MAX_STEPS),
+            open_targets: Cell::new(0),
             shared_reads: RefCell::default(),
         }
     }

@@ -141,9 +141,8 @@ impl<M: Memory> Reader<'_, M> {
         let in_registers = (self.registers(own, site))
             .filter_map(move |(held, number)| Some((offset(held)?, number)));
         let cells = site.private_cells.iter();
-        let in_cells = (cells.filter(move |cell| cell.bytes * 8 >= bits)).filter_map(move |it| {
-            Some((offset(it.value)?, self.frame_cell(own, site, it, bits)?))
-        });
+        let in_cells = (cells.filter(move |cell| cell.bytes * 8 >= bits))
+            .filter_map(move |it| Some((offset(it.value)?, self.frame_cell(own, site, it, bits)?)));
         (in_registers.chain(in_cells)).map(move |(held, number)| without_offset(number, held, bits))
     }
 

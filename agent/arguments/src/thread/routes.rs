@@ -13,6 +13,8 @@ use crate::analysis::{Function, Point};
 const MAX_TAIL_CALLS: u32 = 4;
 /// A stub leads to a function. In a program that is not position-independent, it may be by another.
 const MAX_STUBS: usize = 4;
+/// A pointer may come from a caller that was itself called through one.
+const MAX_OPEN_TARGETS: u32 = 4;
 
 /// Where a call leads, behind any stubs.
 #[derive(Clone)]
@@ -37,8 +39,11 @@ impl<M: Memory> Reader<'_, M> {
             Callee::Slot(slot) => self.view.memory.word(slot.wrapping_add(caller.bias)),
             // What a pointer leads to is checked against the next frame, so any copy will do.
             Callee::Unknown => {
+                let (pointer, open) = (self.site(caller)?.target, self.open_targets.get());
+                (open < MAX_OPEN_TARGETS).then(|| self.open_targets.set(open + 1))?;
                 let reads = self.shared_reads.borrow().len();
-                let target = self.number(caller, self.site(caller)?.target, 64, Sources::POINTER);
+                let target = self.number(caller, pointer, 64, Sources::POINTER);
+                self.open_targets.set(open);
                 self.shared_reads.borrow_mut().truncate(reads);
                 target
             }
@@ -118,11 +123,10 @@ impl<M: Memory> Reader<'_, M> {
         self.routes(&caller, &|target| Some(target.address == entry))
     }
 
-    /// A stripped cold part does not say whose it is, but the call that has led there does.
+    /// By the part's name. Where that is stripped, the call that has led there tells.
     pub(super) fn owner_of_cold_part(&self, index: usize) -> Option<Arc<Function>> {
         let outer = self.frames.get(index + 1)?.place.as_ref()?;
         let own = self.frames[index].place.as_ref()?;
-        // Compilers keep the parts together only in the symbol table, if there is one.
         let named = own.function().and_then(|part| {
             let name = std::str::from_utf8(part.name).ok()?.strip_suffix(".cold")?;
             let (binary, offset) = (Arc::clone(&own.binary), own.binary.symbols().address(name)?);
@@ -131,9 +135,9 @@ impl<M: Memory> Reader<'_, M> {
         if let Some(function) = named.filter(|function| function.contains(own.offset)) {
             return Some(function);
         }
-        let is_warm = self.code.image(&outer.binary);
-        let is_warm = is_warm.is_entry(is_warm.part_at(outer.offset)?.start);
-        let caller = is_warm.then(|| self.activation(index + 1))??;
+        let image = self.code.image(&outer.binary);
+        let is_hot = image.is_entry(image.part_at(outer.offset)?.start);
+        let caller = is_hot.then(|| self.activation(index + 1))??;
         let owner = |entry: &BinaryAddress| {
             let function = self
                 .function(entry)

@@ -1,0 +1,9 @@
+"""Each rank receives from the other, with a tag that nobody sends."""
+
+import os
+
+from mpi4py import MPI
+
+world = MPI.COMM_WORLD
+print(f"ready {world.rank} {os.getpid()}", flush=True)
+world.Recv(bytearray(12), source=1 - world.rank, tag=40 + world.rank)
