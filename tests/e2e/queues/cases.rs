@@ -33,7 +33,8 @@ pub const ON_COMMUNICATORS: [&str; 10] = [
 /// One sandbox serves them all, so the library is calibrated once.
 pub fn run_all(stack: MpiStack) {
     let sandbox = Sandbox::new();
-    sandbox.build(stack.mpi, QUEUES, "-rdynamic");
+    // A call by pointer and then a tail call would hide the arguments of a probe.
+    sandbox.build(stack.mpi, QUEUES, "-rdynamic -fno-optimize-sibling-calls");
     let cases: [(usize, &str, fn(&Sandbox, &Job)); 9] = [
         (3, "basic", wildcards_and_unexpected_messages_inside_waitall),
         (4, "communicators", assert_communicators),
