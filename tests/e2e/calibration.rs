@@ -38,6 +38,15 @@ fn it_is_announced_runs_once_and_runs_again_for_a_damaged_recipe() {
     assert_eq!(Message::lines(&report.messages), BASIC);
 }
 
+#[test]
+fn a_recorded_job_is_reported_without_one() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, crate::RING, "");
+    let (outcome, report) = sandbox.run_watched("--grace 0", &Mpi::Mpich.job(2, "./app"));
+    assert_eq!(report.verdict, "deadlock");
+    assert!(!outcome.stderr.contains(CALIBRATING), "{outcome:?}");
+}
+
 /// A job that has loaded its libraries, with a spy on its search path that only a new process finds.
 fn job_with_spy(sandbox: &Sandbox, failure: &str) -> Job {
     sandbox.build(Mpi::Mpich, QUEUES, "-rdynamic");

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use whyhang_model::{GapKind, SETTLE_TIME, Snapshot, SnapshotBuilder};
+use whyhang_model::{GapKind, SETTLE_TIME, Snapshot};
 use whyhang_protocol::debug::Depth;
 use whyhang_protocol::{SamplePlan, SampleRound};
 use whyhang_target::process::capture::Capture;
@@ -159,7 +159,7 @@ impl<F: Fn(Snapshot)> RoundRunner<'_, F> {
             let until = Instant::now() + SETTLE_TIME.saturating_sub(shortest);
             // The types of a stripped Open MPI may as well be compiled meanwhile.
             if let Some(first) = samplers.first() {
-                first.add_queues(self.queues, &mut SnapshotBuilder::default());
+                first.prepare_queue_library(self.queues);
             }
             thread::sleep(until.saturating_duration_since(Instant::now()));
         }

@@ -14,6 +14,13 @@ use crate::sampling::thread::StackDefect;
 use whyhang_queues::QueueReaders;
 
 impl RankSampler {
+    /// Has the vendor's library loaded, and its types found, for a later [`Self::add_queues`].
+    pub fn prepare_queue_library(&self, readers: &mut QueueReaders) {
+        if let Some(space) = self.readable() {
+            let _ = readers.read_uncalibrated(self.process.rank, space);
+        }
+    }
+
     pub fn add_queues(&self, readers: &mut QueueReaders, builder: &mut SnapshotBuilder) {
         let rank = self.process.rank;
         let Some(space) = self.readable() else {
