@@ -85,8 +85,9 @@ impl<M: Memory> Reader<'_, M> {
             if is_goal {
                 found.push(Rc::clone(&caller));
             }
+            let is_mpis = is_in_library(entry) || (is_goal && is_profiling_name(entry));
             // A function may also reach itself again, with other arguments.
-            if !is_in_library(entry) && !(is_goal && is_profiling_name(entry)) {
+            if !is_mpis {
                 let exits = tail_calls(&caller, &target, self.function(entry)?);
                 open.extend(exits.into_iter().map(|exit| (exit, depth + 1)));
             }
