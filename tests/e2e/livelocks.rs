@@ -74,6 +74,14 @@ fn a_loop_without_other_calls_is_found_by_its_results() {
 }
 
 #[test]
+fn a_loop_that_is_stuck_from_its_first_round_is_found() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::OpenMpi4, C, "");
+    let job = Mpi::OpenMpi4.job(3, "./app first_run");
+    assert_reported(&sandbox, &job, (C, "the first run's exit"));
+}
+
+#[test]
 fn a_step_in_python_that_is_retried_for_ever_is_told_from_one_retried_once() {
     let sandbox = Sandbox::new();
     let job = Mpi::OpenMpi4.job(2, &format!("{DEBIAN} {}", sandbox.fetch(PYTHON)));
@@ -85,7 +93,13 @@ fn a_step_in_python_that_is_retried_for_ever_is_told_from_one_retried_once() {
 fn healthy_loops_whose_calls_look_the_same_are_not_reported() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::OpenMpi4, C, "");
-    for mode in ["warm_up", "early_output", "ramp", "timed_stages"] {
+    for mode in [
+        "warm_up",
+        "early_output",
+        "ramp",
+        "timed_stages",
+        "until_told",
+    ] {
         assert_silent(&sandbox, &Mpi::OpenMpi4.job(2, &format!("./app {mode}")));
     }
 }

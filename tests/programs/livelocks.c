@@ -114,6 +114,31 @@ KEEP static void frozen_time(void) {
     }
 }
 
+// Its flag is the same in every step, and one rank's flag has the same value.
+KEEP static void until_told(int steps) {
+    int has_inflow = rank == 1, step = 0, go_on;
+    do {
+        if (has_inflow) dirty = 0;
+        step++;
+        int own = step < steps;
+        MPI_Allreduce(&own, &go_on, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    } while (go_on);
+}
+
+static volatile int lost;
+static double spent;
+
+// It is stuck from its first round on, and reads the clock only to add up its time.
+KEEP static void first_run(void) {
+    int total;
+    lost = rank == 1;
+    do {
+        double start = MPI_Wtime();
+        MPI_Allreduce((int *)&lost, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        spent += MPI_Wtime() - start;
+    } while (total > 0);  // the first run's exit
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -127,6 +152,8 @@ int main(int argc, char **argv) {
     if (!strcmp(mode, "ramp")) ramp();
     if (!strcmp(mode, "timed_stages")) timed_stages(argc + 3);
     if (!strcmp(mode, "frozen_time")) frozen_time();
+    if (!strcmp(mode, "until_told")) until_told(steps);
+    if (!strcmp(mode, "first_run")) first_run();
     if (!strcmp(mode, "drain"))
         for (int step = 0; step < 100; step++) {
             MPI_Barrier(MPI_COMM_WORLD);

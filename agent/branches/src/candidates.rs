@@ -21,6 +21,9 @@ const LAST_COMMON: usize = 2;
 const MAX_DECIDERS: usize = 64;
 
 const RANK_NAMES: &str = "iam iproc me mpi_rank my_id my_rank myid mype myrank rank world_rank";
+/// With those, they tell a rank's place in the job.
+const PLACE_NAMES: &str = "comm_size down east left next north nproc nprocs nranks np num_procs numprocs \
+    prev right root size south up west world_size";
 const ERROR_NAMES: &str =
     "code err errcode error herr ier ierr ierror info istat rc ret retval stat status";
 
@@ -37,6 +40,7 @@ pub struct Candidate {
     /// unless they were made on another communicator.
     other_collectives: u32,
     distance: u32,
+    pub distance_to_usual: u32,
 }
 
 /// A node of a supergraph at which two ways part for good.
@@ -45,6 +49,7 @@ struct Decider<'a> {
     node: usize,
     other_collectives: u32,
     distance: u32,
+    distance_to_usual: u32,
 }
 
 /// `paths` are the odd one, the usual one, and perhaps the last common one. The likeliest branch
@@ -69,7 +74,8 @@ pub fn between(code: &Code, space: &AddressSpace, paths: &[Vec<Site>]) -> Vec<Ca
     all
 }
 
-fn on_paths(code: &Code, paths: &[Vec<Site>]) -> Vec<Candidate> {
+/// As [`between`], but unsorted, and only from the flow graphs along `paths`.
+pub fn on_paths(code: &Code, paths: &[Vec<Site>]) -> Vec<Candidate> {
     let from_source = joined(paths, |sites| paths::source_hops(code, sites));
     let from_machine = (joined(paths, |sites| paths::machine_hops(code, sites, true)))
         .or_else(|| joined(paths, |sites| paths::machine_hops(code, sites, false)));
@@ -78,6 +84,7 @@ fn on_paths(code: &Code, paths: &[Vec<Site>]) -> Vec<Candidate> {
             Some(Candidate {
                 other_collectives: it.other_collectives,
                 distance: it.distance,
+                distance_to_usual: it.distance_to_usual,
                 ..Candidate::at(code, it.activation, it.node, kind_of(&it))?
             })
         });
@@ -89,6 +96,14 @@ fn on_paths(code: &Code, paths: &[Vec<Site>]) -> Vec<Candidate> {
     let is_new = |it: &Candidate| !is_complete || it.test.is_none();
     all.extend(from_machine.iter().flat_map(found).filter(is_new));
     all
+}
+
+/// Whether a rank can go on from the end of one path to that of the other.
+pub fn leads_to(code: &Code, from: &[Site], to: &[Site]) -> bool {
+    let paths = [from.to_vec(), to.to_vec()];
+    joined(&paths, |sites| paths::source_hops(code, sites)).is_some_and(|all| {
+        search::distances(&all.next, &all.ends[..1], |_| Some(0))[all.ends[1]].is_some()
+    })
 }
 
 /// None if the odd and the usual path cannot be told apart.
@@ -118,6 +133,7 @@ fn deciders(all: &Supergraph) -> Vec<Decider<'_>> {
     let before = search::distances(&next, &starts, cost);
     let after = ends.map(|end| search::distances(&previous, &[end], cost));
     let distances = search::distances(&previous, &ends, |_| Some(1));
+    let to_usual = search::distances(&previous, &[ends[USUAL]], |_| Some(1));
     let decider = |vertex: usize| {
         let (activation, node, _) = all.node(vertex)?;
         let passed = before[vertex]? + after[ODD][vertex]? + after[USUAL][vertex]?;
@@ -126,6 +142,7 @@ fn deciders(all: &Supergraph) -> Vec<Decider<'_>> {
             node,
             other_collectives: passed * u32::from(all.ends.len() > LAST_COMMON),
             distance: distances[vertex]?,
+            distance_to_usual: to_usual[vertex]?,
         })
     };
     let mut found = Vec::from_iter(
@@ -192,6 +209,7 @@ impl Candidate {
             counts_to_constant: false,
             other_collectives: 0,
             distance: 0,
+            distance_to_usual: 0,
         })
     }
 
@@ -262,30 +280,44 @@ impl Candidate {
         bounds.is_some_and(|bounds| bounds.iter().all(|it| self.scope(space).is_constant(it)))
     }
 
-    /// The least is the likeliest.
-    fn order(&self, space: &AddressSpace) -> impl Ord + use<> {
-        let operands = self.operands();
+    fn variables(&self, space: &AddressSpace) -> Vec<&Operand> {
         let is_variable = |it: &&Operand| {
             !it.inner.is_empty() || self.scope(space).meaning(&it.text) == Meaning::Variable
         };
-        let variables = Vec::from_iter(operands.iter().filter(is_variable));
-        let is_among = |operand: &Operand, list: &str| {
-            let last = operand
-                .text
-                .rsplit(['.', '>', '%'])
-                .next()
-                .unwrap_or_default();
-            list.split(' ')
-                .any(|name| name.eq_ignore_ascii_case(last.trim_matches('_')))
-        };
+        self.operands().iter().filter(is_variable).collect()
+    }
+
+    /// Error checks, and macros such as PetscCall.
+    pub fn checks_error(&self, space: &AddressSpace) -> bool {
+        (self.variables(space).iter()).all(|it| is_among(it, ERROR_NAMES))
+    }
+
+    /// It tests only a rank's number, its neighbours' or the size of the job.
+    pub fn tests_place(&self, space: &AddressSpace) -> bool {
+        let variables = self.variables(space);
+        let is_place = |it: &&Operand| is_among(it, RANK_NAMES) || is_among(it, PLACE_NAMES);
+        !variables.is_empty() && variables.iter().all(is_place)
+    }
+
+    pub fn ends_counted_loop(&self) -> bool {
+        self.test.as_ref().is_some_and(|test| test.bounds.is_some())
+    }
+
+    /// The least is the likeliest.
+    fn order(&self, space: &AddressSpace) -> impl Ord + use<> {
         (
             self.other_collectives,
             self.counts_to_constant,
-            // Error checks, and macros such as PetscCall.
-            variables.iter().all(|it| is_among(it, ERROR_NAMES)),
-            !variables.iter().any(|it| is_among(it, RANK_NAMES)),
-            self.test.as_ref().is_some_and(|test| test.bounds.is_some()),
+            self.checks_error(space),
+            !(self.variables(space).iter()).any(|it| is_among(it, RANK_NAMES)),
+            self.ends_counted_loop(),
             self.distance,
         )
     }
+}
+
+fn is_among(operand: &Operand, list: &str) -> bool {
+    let last = operand.text.rsplit(['.', '>', '%']).next();
+    let last = last.unwrap_or_default().trim_matches('_');
+    list.split(' ').any(|name| name.eq_ignore_ascii_case(last))
 }

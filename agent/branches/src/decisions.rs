@@ -8,10 +8,11 @@ use whyhang_model::{
     Reading, SourceLine, Variable, VariableRole,
 };
 
-use crate::candidates::{self, Candidate};
+use crate::candidates::Candidate;
 use crate::code::Code;
 use crate::graph::search::{self, Loop};
-use crate::graph::{FlowGraph, Node, NodeKind, Operand, Test, names};
+use crate::graph::{FlowGraph, Node, NodeKind, Operand, Test, influence};
+use crate::guards;
 use crate::paths::{self, Site};
 use crate::supergraph::{Activation, Supergraph};
 use crate::values::{Probe, Scope, ThreadView};
@@ -42,11 +43,19 @@ impl Code {
                 odd,
                 usual,
             } => {
-                answer
-                    .probes
-                    .extend([odd, usual].into_iter().flat_map(counters));
                 let paths = Vec::from_iter([odd, usual].into_iter().chain(last_common).map(sites));
-                answer.add_branches(space, candidates::between(self, space, &paths));
+                let candidates = guards::with_guards(self, space, &paths);
+                let [mut own, mut others] = [odd, usual].map(counters);
+                // Ranks that a condition has kept from a loop have never set its counter.
+                if candidates
+                    .first()
+                    .is_some_and(|it| it.branch.kind == BranchKind::Condition)
+                {
+                    own.retain(|it| others.iter().any(|other| other.variable == it.variable));
+                    others.clear();
+                }
+                answer.probes.extend(own.into_iter().chain(others));
+                answer.add_branches(space, candidates);
             }
             Divergence::Loop { calls } => {
                 let calls = calls.iter().take(MAX_LOOP_CALLS);
@@ -122,9 +131,20 @@ impl Code {
                 let exits = exits_of(&activation.graph, found).into_iter();
                 let exits = Vec::from_iter(exits.filter_map(exit));
                 let is_counted = matches!(&exits[..], [only] if only.has_constant_bounds(space));
-                if !is_counted && !reads_clock(&activation.graph, found) {
+                if !is_counted && let Some(timers) = influence::timers(&activation.graph, found) {
                     answer.add_branches(space, exits);
+                    // Its conditions will change, though their own variables do not count.
+                    if influence::ends_by_counter(&activation.graph, found) {
+                        answer
+                            .probes
+                            .retain(|it| it.variable.role != VariableRole::Condition);
+                    }
                     answer.add_loop_variables(space, activation, found, callees);
+                    // They advance, and differ among ranks, however stuck the loop is.
+                    answer.probes.retain(|Probe { variable, .. }| {
+                        variable.role != VariableRole::InLoop
+                            || !timers.contains(&influence::root(&variable.name))
+                    });
                     return true;
                 }
                 has_loop = true;
@@ -132,17 +152,6 @@ impl Code {
         }
         has_loop
     }
-}
-
-/// Such a loop may run for a set time.
-fn reads_clock(graph: &FlowGraph, found: &Loop) -> bool {
-    let members = graph
-        .nodes
-        .iter()
-        .zip(&found.holds)
-        .filter(|(_, holds)| **holds);
-    let mut calls = members.filter_map(|(node, _)| node.call());
-    calls.any(|call| names::reads_clock(&call.name))
 }
 
 /// The nodes that leave a loop, other than to end the program by force.

@@ -14,6 +14,7 @@
 //! | `supergraph` | joins the graphs along several paths |
 //! | `values` | reads a variable in the right frame of a thread |
 //! | `candidates` | finds the branches between two paths, and ranks them |
+//! | `guards` | adds those around calls that are on neither path, such as a send that was left out |
 //! | `decisions` | is the interface |
 
 mod arch;
@@ -21,6 +22,7 @@ mod candidates;
 mod code;
 mod decisions;
 mod graph;
+mod guards;
 mod machine;
 mod paths;
 mod source;

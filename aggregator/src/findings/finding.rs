@@ -82,6 +82,7 @@ pub struct Finding<'a> {
     pub mentions: Vec<Mention<'a>>,
     /// Where the culprits' path left that of the others, for the agents to find the branch.
     pub divergence: Option<Divergence>,
+    pub odd_path: OddPath,
     /// Without a divergence, the ranks' present stacks may stand in for one.
     pub stacks_show_parting: bool,
     pub values: Vec<ShownVariable<'a>>,
@@ -93,6 +94,18 @@ pub struct Finding<'a> {
     pub consequence: Option<String>,
     pub evidence: Vec<String>,
     pub next_step: String,
+}
+
+/// Whose way the odd path of a finding's divergence is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OddPath {
+    Culprits,
+    /// That of culprits which have left out a send.
+    Sender,
+    /// That of the rank which the culprit waits for, and the usual path is the culprit's.
+    Partner,
+    /// The same, but both are blamed.
+    Both,
 }
 
 /// Another line that explains a finding: the ranks `verb` at it.
@@ -141,6 +154,7 @@ impl<'a> Finding<'a> {
             origins: Vec::new(),
             mentions: Vec::new(),
             divergence: None,
+            odd_path: OddPath::Culprits,
             stacks_show_parting: true,
             values: Vec::new(),
             consequence: None,

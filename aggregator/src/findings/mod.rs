@@ -17,7 +17,7 @@ use whyhang_model::{RankSet, Snapshot};
 use self::context::Context;
 pub use self::context::Verdict;
 pub use self::detectors::livelock::questions as loop_questions;
-pub use self::finding::{Finding, FindingKind, Mention, ShownVariable};
+pub use self::finding::{Finding, FindingKind, Mention, OddPath, ShownVariable};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::waits::build_graph;

@@ -452,3 +452,24 @@ fn sizes_that_differ_between_two_lines_lead_to_the_skipped_call() {
         &["rank 1 skipped the MPI_Allreduce in `sweep` (collective call 15"],
     );
 }
+
+#[test]
+fn two_ranks_that_swap_their_first_calls_cannot_be_told_apart() {
+    let [gather, share] = ["Igather main:5 root=0", "Iallgather main:6"];
+    let ranks = [once(&[gather, share]), once(&[share])].map(|it| (it, Now::InLastCall));
+    let snapshot = described(&ranks);
+    summary(&snapshot, MISMATCH, "0-1");
+    assert_says(
+        &snapshot,
+        &[
+            "The calls do not show which side is right.",
+            "Rank 0 went on to call MPI_Iallgather too",
+        ],
+    );
+    assert_eq!(
+        Report::new(&snapshot, Detail::Program)
+            .open_divergences()
+            .len(),
+        1
+    );
+}

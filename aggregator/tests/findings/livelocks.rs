@@ -57,6 +57,16 @@ fn decision(exits: &[u32], variables: &[Described], reading: usize) -> Decision 
 /// The culprits, if a livelock is found. With `wider`, a call used to come between, and the loop
 /// that holds that too has this exit.
 fn culprits(exits: &[u32], wider: Option<u32>, variables: &[Described]) -> Option<String> {
+    culprits_after(3, exits, wider, variables)
+}
+
+/// `longest` is how many calls its earlier runs had.
+fn culprits_after(
+    longest: u64,
+    exits: &[u32],
+    wider: Option<u32>,
+    variables: &[Described],
+) -> Option<String> {
     let job = vec![collecting(WORLD, &[], "Allreduce").through(&["app:solve"]); 3];
     let mut snapshot = snapshot(Source::Stacks, &job);
     let (thread, _) = snapshot.threads.keys().next().unwrap();
@@ -66,9 +76,9 @@ fn culprits(exits: &[u32], wider: Option<u32>, variables: &[Described]) -> Optio
         duration: Duration::from_secs(60),
         length: 1_000_000,
         earlier: match wider {
-            None => EarlierRuns::OtherResult { longest: 3 },
+            None => EarlierRuns::OtherResult { longest },
             Some(_) => EarlierRuns::OtherCall {
-                longest: 3,
+                longest,
                 path: path(1),
                 has_recurred: true,
             },
@@ -152,4 +162,23 @@ fn only_values_that_stand_out_name_culprits() {
         ];
         assert_eq!(culprits(&[EXIT], None, &variables).unwrap(), expected);
     }
+}
+
+#[test]
+fn a_first_run_is_stuck_only_if_nothing_advances_and_a_value_holds_it_up() {
+    let with = |more: &[Described]| {
+        let condition = (EXIT, "!anyone", Condition, [0.0; 3], STILL);
+        culprits_after(0, &[EXIT], None, &[&[ANYONE, condition], more].concat())
+    };
+    assert_eq!(with(&[REDO]).unwrap(), "1");
+    assert_eq!(
+        with(&[REDO, (HEAD, "time", InLoop, [0.5; 3], RISING)]),
+        None
+    );
+    assert_eq!(with(&[(HEAD, "go_on", InLoop, [1.0; 3], STILL)]), None);
+    assert_eq!(
+        with(&[(HEAD, "cells", InLoop, [40.0, 0.0, 40.0], STILL)]),
+        None
+    );
+    assert_eq!(culprits_after(0, &[EXIT], None, &[ANYONE, REDO]), None);
 }

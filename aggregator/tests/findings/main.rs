@@ -6,6 +6,8 @@ mod counts;
 mod deaths;
 mod decisions;
 mod first_difference;
+#[path = "../../../tests/generated/job/history_builder.rs"]
+mod history_builder;
 mod job;
 mod late;
 mod livelocks;
@@ -14,6 +16,7 @@ mod mpi_errors;
 mod naming;
 mod priorities;
 mod routines;
+mod skipped_sends;
 mod stale;
 mod unknown_waits;
 mod unlisted_sends;

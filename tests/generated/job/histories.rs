@@ -4,7 +4,7 @@ use whyhang_model::*;
 
 use super::code::{Place, path};
 use super::records::{GRID, STEPS, WORLD, call};
-use super::{Fault, Generated};
+use super::{Fault, Generated, history_builder};
 
 /// The call that one rank leaves out.
 pub const SKIPPED_CALL: u64 = 101;
@@ -18,36 +18,17 @@ pub struct Past {
 }
 
 fn history(object: CommunicatorId, runs: &[(&[Place], u64)]) -> History {
-    let mut history = History {
-        object,
-        length: 0,
-        calls: Vec::new(),
-        segments: Vec::new(),
-        checkpoints: Vec::new(),
+    let made_at = |&place: &Place| HistoryCall {
+        call: call(place),
+        root: (place == Place::Bcast).then_some(Rank(0)),
+        operation: (place != Place::Bcast).then(|| "MPI_SUM".to_owned()),
+        path: path(place),
         is_pickling: false,
     };
-    let mut places = Vec::from_iter(runs.iter().flat_map(|run| run.0).copied());
-    places.sort();
-    places.dedup();
-    history
-        .calls
-        .extend(places.iter().map(|&place| HistoryCall {
-            call: call(place),
-            root: (place == Place::Bcast).then_some(Rank(0)),
-            operation: (place != Place::Bcast).then(|| "MPI_SUM".to_owned()),
-            path: path(place),
-            is_pickling: false,
-        }));
-    for &(cycle, length) in runs {
-        let index = |place| places.binary_search(place).unwrap() as u32;
-        history.segments.push(Segment {
-            first: history.length + 1,
-            length,
-            cycle: cycle.iter().map(index).collect(),
-        });
-        history.length += length;
-    }
-    history
+    let runs = runs
+        .iter()
+        .map(|&(cycle, length)| (cycle.iter().map(made_at).collect(), length));
+    history_builder::from_runs(object, runs)
 }
 
 impl Generated {

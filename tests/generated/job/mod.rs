@@ -2,6 +2,7 @@
 
 pub mod code;
 pub mod histories;
+mod history_builder;
 mod records;
 
 use std::collections::BTreeMap;

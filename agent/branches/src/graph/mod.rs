@@ -1,5 +1,6 @@
 //! The flow graph of one function.
 
+pub mod influence;
 pub mod names;
 pub mod search;
 

@@ -45,6 +45,20 @@ pub fn reads_clock(name: &str) -> bool {
     NAMES.split(' ').any(|own| own == name)
 }
 
+pub fn prints(name: &str) -> bool {
+    matches!(name, "fprintf" | "print" | "printf" | "println")
+}
+
+pub fn sends(name: &str) -> bool {
+    name.starts_with("mpi_") && name.contains("send") && !name.contains("_init")
+}
+
+/// It may wait for a message.
+pub fn receives(name: &str) -> bool {
+    const PARTS: [&str; 4] = ["recv", "probe", "mpi_wait", "mpi_test"];
+    name.starts_with("mpi_") && PARTS.iter().any(|part| name.contains(part))
+}
+
 pub fn throws(name: &str) -> bool {
     matches!(name, "cxa_throw" | "cxa_rethrow" | "unwind_resume")
 }

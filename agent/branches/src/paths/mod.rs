@@ -1,15 +1,17 @@
 //! The frames of a call path, and the calls in their machine code.
 
 mod hops;
+mod nearby;
 mod throws;
 
 use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::BinaryAddress;
-use whyhang_model::{CallKind, CallPath, CodeAddress, ModuleRole, MpiCall};
+use whyhang_model::{CallKind, CallPath, CodeAddress, ModuleRole, MpiCall, SourceFrame};
 
 pub use self::hops::{Function, Hop, machine_hops, source_hops};
+pub use self::nearby::CallSearch;
 pub use self::throws::throws_before;
 use crate::code::{Code, SourceFrames};
 use crate::graph::{Call, Exit, FlowGraph, Node, names};
@@ -51,12 +53,16 @@ impl Site {
         Self::new(code, place.address(), Some(place))
     }
 
-    /// The start of the function that it calls, and its graph.
-    fn callee(&self, code: &Code) -> Option<(BinaryAddress, Arc<FlowGraph>)> {
-        let start = BinaryAddress {
+    /// The start of the function that it calls, if that is in the same binary.
+    fn target(&self) -> Option<BinaryAddress> {
+        Some(BinaryAddress {
             offset: self.call()?.target?,
             ..self.place.clone()?
-        };
+        })
+    }
+
+    fn callee(&self, code: &Code) -> Option<(BinaryAddress, Arc<FlowGraph>)> {
+        let start = self.target()?;
         let graph = code.machine_graph(&start)?;
         Some((start, graph))
     }
@@ -64,6 +70,21 @@ impl Site {
     fn call(&self) -> Option<&Call> {
         let (graph, node) = self.machine.as_ref()?;
         graph.nodes[*node].call()
+    }
+
+    /// The plain name of the function that it calls. Empty if that is not known.
+    pub fn called(&self) -> &str {
+        self.call().map_or("", |call| &call.name)
+    }
+
+    /// Its function, and those that are inlined here.
+    pub fn frames(&self) -> &[SourceFrame] {
+        &self.frames
+    }
+
+    /// That of the function which it calls, if that is in the same binary.
+    pub fn callee_frame(&self, code: &Code) -> Option<SourceFrame> {
+        code.frames(&self.target()?).first().cloned()
     }
 
     pub fn innermost_function(&self) -> Option<String> {

@@ -1,17 +1,13 @@
 //! The exceptions that can have kept a rank from a call, and were caught.
 
-use super::Site;
+use super::{CallSearch, Site};
 use crate::code::Code;
 use crate::graph::{Exit, Node, search};
 
-/// How deep below a path's functions a `throw` is looked for, and in how many calls.
-const MAX_DEPTH: usize = 2;
-const MAX_CALLS: usize = 256;
-const MAX_THROWS: usize = 8;
-
 /// Paths that leave `usual` and end in a `throw`, after which a rank could go on to `odd`.
 pub fn throws_before(code: &Code, usual: &[Site], odd: &[Site]) -> Vec<Vec<Site>> {
-    let (mut found, mut budget, mut is_caught_outside) = (Vec::new(), MAX_CALLS, false);
+    let is_throw = |site: &Site| site.called() == "cxa_throw";
+    let (mut throws, mut is_caught_outside) = (CallSearch::new(code, &is_throw), false);
     for (depth, site) in usual.iter().enumerate() {
         let Some(((graph, own), place)) = site.machine.as_ref().zip(site.place.as_ref()) else {
             continue;
@@ -29,43 +25,16 @@ pub fn throws_before(code: &Code, usual: &[Site], odd: &[Site]) -> Vec<Vec<Site>
         let is_caught =
             |node: &Node| is_caught_outside || node.handler.is_some_and(|it| goes_on[it].is_some());
         for (index, node) in graph.nodes.iter().enumerate() {
-            if index != *own && may_throw(node) && is_caught(node) && budget > 0 {
+            if index != *own && may_throw(node) && is_caught(node) && throws.has_room() {
                 let path = [&usual[..depth], &[Site::at(code, place, node)]].concat();
-                add_throws(code, path, MAX_DEPTH, &mut budget, &mut found);
+                throws.below(path);
             }
         }
         is_caught_outside = is_caught(&graph.nodes[*own]);
     }
-    found.truncate(MAX_THROWS);
-    found
+    throws.found
 }
 
 fn may_throw(node: &Node) -> bool {
     (node.call()).is_some_and(|call| call.name == "cxa_throw" || call.target.is_some())
-}
-
-fn add_throws(
-    code: &Code,
-    path: Vec<Site>,
-    depth: usize,
-    budget: &mut usize,
-    found: &mut Vec<Vec<Site>>,
-) -> Option<()> {
-    *budget = budget.checked_sub(1)?;
-    let last = path.last()?;
-    if last.call()?.name == "cxa_throw" {
-        found.push(path);
-        return Some(());
-    }
-    let (start, graph) = last.callee(code).filter(|_| depth > 0)?;
-    for node in graph
-        .nodes
-        .iter()
-        .filter(|node| may_throw(node))
-        .take(*budget)
-    {
-        let path = [&path[..], &[Site::at(code, &start, node)]].concat();
-        add_throws(code, path, depth - 1, budget, found);
-    }
-    Some(())
 }

@@ -183,6 +183,21 @@ impl<'a> Graph<'a> {
 }
 
 impl Test<'_> {
+    pub fn is_condition(&self) -> bool {
+        matches!(self.kind, TestKind::Truth | TestKind::Subject)
+    }
+
+    /// It tests only a rank's number, its neighbours' or the size of the job.
+    pub fn tests_place(&self) -> bool {
+        const PARTS: [&str; 7] = ["rank", "size", "comm", "mpi", "nproc", "left", "right"];
+        let names = self.tokens.iter().filter(|token| token.is_name());
+        let mut names = names.map(|token| token.text.to_lowercase());
+        self.subject() == Subject::Rank
+            && names.all(|name| {
+                PARTS.iter().any(|it| name.contains(it)) || RANK_NAMES.contains(&&*name)
+            })
+    }
+
     fn subject(&self) -> Subject {
         let names = self.tokens.iter().filter(|token| token.is_name());
         let names = Vec::from_iter(names.map(|token| token.text.to_lowercase()));

@@ -3,6 +3,8 @@
 mod calls;
 mod choice;
 mod graph;
+mod influence;
+mod sends;
 #[cfg(test)]
 mod tests;
 
@@ -87,6 +89,11 @@ impl PythonBranches {
                 // mpi4py calls `MPI_Finalize` when the program has ended.
                 let in_python = |at: usize| frames[at].iter().any(Option::is_some);
                 let ends = [0, 1].map(|at| in_python(at).then_some(paths[at]));
+                let awaits_message =
+                    last_common.is_none() && sends::is_receive(&outermost, paths[1]);
+                if awaits_message {
+                    sends::add_all(&mut outermost, &files);
+                }
                 // A library's tests count only if the program has none.
                 [Libraries::Opaque, Libraries::Read]
                     .into_iter()
@@ -97,6 +104,9 @@ impl PythonBranches {
                         if choices.is_empty() {
                             choices = graph.parting(None, ends);
                         }
+                        if awaits_message {
+                            choices = sends::with_guards(graph, ends, choices);
+                        }
                         found.add_branches(&choices, graph);
                         !choices.is_empty()
                     })?;
@@ -104,12 +114,28 @@ impl PythonBranches {
             Divergence::Loop { calls } => {
                 let graph = Graph::new(&outermost, Libraries::Read)?;
                 let repeated = graph.loop_of(calls)?;
-                if repeated.statement.is_some_and(reads_clock) {
+                let Some(timers) = repeated
+                    .statement
+                    .map_or(Some(BTreeSet::new()), influence::timers)
+                else {
                     return Some(found);
-                }
+                };
                 found.add_branches(&graph.exits(repeated), &graph);
+                // Its conditions will change, though their own variables do not count.
+                if repeated
+                    .statement
+                    .is_some_and(|it| influence::ends_by_counter(it, &counting(it)))
+                {
+                    found
+                        .variables
+                        .retain(|it| it.variable.role != VariableRole::Condition);
+                }
                 found.add_body(repeated);
                 found.add_counters(repeated.nodes.start, &graph);
+                // They advance, and differ among ranks, however stuck the loop is.
+                found
+                    .variables
+                    .retain(|it| !timers.contains(&*it.variable.name));
             }
         }
         for (path, text) in &texts {
@@ -152,11 +178,10 @@ impl PythonBranches {
         for (function, statement) in loops.filter_map(|it| Some((it.function, it.statement?))) {
             let counters: Vec<_> = match statement.iteration() {
                 Some((targets, _)) => vec![Expression::parse(targets)],
-                None => {
-                    let is_loop = |it: &Statement| matches!(it.keyword(), "for" | "while");
-                    let own = statement.walk(&|it| !it.is_definition() && !is_loop(it));
-                    own.into_iter().filter_map(counted).collect()
-                }
+                None => counting(statement)
+                    .into_iter()
+                    .filter_map(counted)
+                    .collect(),
             };
             let counters = counters.iter().flat_map(|it| it.operands(Usage::Number));
             let place = (function, statement.line());
@@ -237,12 +262,12 @@ impl PythonBranches {
     }
 }
 
-/// Such a loop may run for a set time.
-fn reads_clock(statement: &Statement) -> bool {
-    const CLOCKS: [&str; 5] = ["Wtime", "monotonic", "now", "perf_counter", "time"];
-    let all = statement.walk(&|it| !it.is_definition());
-    let mut pairs = all.iter().flat_map(|it| it.tokens.windows(2));
-    pairs.any(|pair| CLOCKS.contains(&pair[0].text) && pair[1].text == "(")
+/// The statements that count the rounds of a `while`.
+fn counting<'s, 'a>(repeated: &'s Statement<'a>) -> Vec<&'s Statement<'a>> {
+    let is_loop = |it: &Statement| matches!(it.keyword(), "for" | "while");
+    let mut own = repeated.walk(&|it| !it.is_definition() && !is_loop(it));
+    own.retain(|it| counted(it).is_some());
+    own
 }
 
 /// The `n` of `n += 1`, `t -= dt` or `n = n + 1`.

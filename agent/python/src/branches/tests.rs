@@ -244,3 +244,45 @@ with Output() as output: # O
 ";
     assert_decides(BranchKind::Condition, "cells", source);
 }
+
+#[test]
+fn a_rank_that_another_waits_for_has_passed_a_send() {
+    let source = "def report(hits):
+  if not hits: # !
+    return
+  comm.send(hits, dest=0)
+if rank == 0:
+  comm.recv() # U
+else:
+  report(search())
+comm.Barrier() # O
+";
+    assert_decides(BranchKind::Condition, "hits", source);
+    assert_eq!(parting(source).unwrap().branches.len(), 1);
+}
+
+#[test]
+fn a_clock_or_a_counter_matters_only_if_it_can_end_the_loop() {
+    let answer = |statements: &str| {
+        let source = format!(
+            "while True:\n  n += 1\n  {statements}\n  all = comm.allreduce(own) # A\n  if all: break"
+        );
+        let calls = vec![path(&source, 'A')];
+        let found = find(&source, &Divergence::Loop { calls }).unwrap();
+        let mut variables = found.variables.iter();
+        (
+            found.branches.len(),
+            variables.any(|it| it.variable.role == VariableRole::Condition),
+        )
+    };
+    assert_eq!(
+        answer("took = MPI.Wtime() - start; print(took, n, own)"),
+        (1, true)
+    );
+    assert_eq!(
+        answer("took = MPI.Wtime() - start; own = took > 60"),
+        (0, false)
+    );
+    assert_eq!(answer("if time.time() > end: own = 1"), (0, false));
+    assert_eq!(answer("own = n > limit"), (1, false));
+}

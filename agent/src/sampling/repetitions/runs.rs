@@ -16,6 +16,7 @@ pub struct LongRun {
     pub places: Vec<CallPlace>,
     pub start: u64,
     pub length: u64,
+    /// Zero if there was no earlier run.
     pub longest_before: u64,
     /// None if only a change of their results is known to have ended the earlier runs.
     pub interrupted_by: Option<CallPlace>,
@@ -71,7 +72,13 @@ impl LongRun {
             let longest = changed.map(|it| it.longest_gap).max()?;
             run(last_change?.max(last_other), longest, None)
         };
-        by_other_call().or_else(by_result)
+        // Nothing has ever interrupted a loop that is stuck in the first round of its first run.
+        let from_the_start = || {
+            let has_not_changed = changes.clone().all(|it| it.last == it.first);
+            last_change.filter(|_| has_not_changed && last_other < begun)?;
+            run(begun, 0, None)
+        };
+        by_other_call().or_else(by_result).or_else(from_the_start)
     }
 }
 
@@ -111,11 +118,12 @@ mod tests {
         assert_eq!(find(&steps), Some((1000, 5, Some('o'))));
         assert_eq!(find(&[("aaao", 1), ("a", 200)]), Some((200, 3, Some('o'))));
         assert_eq!(find(&[("000", 1), ("1", 201)]), Some((200, 3, None)));
+        assert_eq!(find(&[("s", 1), ("a1", 200)]), Some((399, 0, None)));
     }
 
     #[test]
     fn main_loops_and_first_runs_are_not_long() {
-        assert_eq!(find(&[("ab1", 9000)]), None);
+        assert_eq!(find(&[("ab12", 9000)]), None);
         assert_eq!(find(&[("st", 50), ("ab", 9000)]), None);
         assert_eq!(find(&[("a", 1000), ("o", 1), ("a", 9000)]), None);
         assert_eq!(find(&[("1", 3), ("12", 9000)]), None);

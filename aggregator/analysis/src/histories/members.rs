@@ -47,8 +47,9 @@ pub struct PresentState<'s> {
     /// For each object, the first collective in which some member waits in vain.
     awaited: BTreeMap<CommunicatorId, &'s CollectiveCall>,
     failed: BTreeMap<CommunicatorId, u64>,
-    /// Present if a rank is ending, since the call that failed may then be over.
-    counts: Option<CountComparer<'s>>,
+    counts: CountComparer<'s>,
+    /// The call that failed may then be over.
+    has_ending_rank: bool,
 }
 
 impl<'s> PresentState<'s> {
@@ -66,14 +67,18 @@ impl<'s> PresentState<'s> {
             }
         }
         let ending = job.ranks_with(|thread| thread.ending().is_some());
+        // The calls under way come first, so that older ones cannot use up the comparer's limit.
+        let counts = CountComparer::new(snapshot);
+        let failed = failed_collectives(snapshot, waits, &counts);
         Self {
             snapshot,
-            counts: (!ending.is_empty()).then(|| CountComparer::new(snapshot)),
+            counts,
+            has_ending_rank: !ending.is_empty(),
             finalizing: &waits.finalizing,
             blocked,
             pickling: job.leading.ranks_where(|at| at.pickling.is_some()),
             awaited,
-            failed: failed_collectives(snapshot, waits),
+            failed,
         }
     }
 
@@ -124,14 +129,11 @@ impl<'s> PresentState<'s> {
         object: CommunicatorId,
         histories: &[(&History, &RankSet)],
     ) -> Option<u64> {
-        let counts = self.counts.as_ref()?;
+        let counts = self.has_ending_rank.then_some(&self.counts)?;
         let all_made = histories.iter().map(|it| it.0.length).min()?;
         let changes = counts.changes_before(object, all_made + 1);
-        let unequal = changes.take(MAX_EARLIER_CALLS).filter(|&number| {
-            let mismatch = counts.mismatch(object, number, &RankSet::default());
-            mismatch.is_some_and(|it| matches!(it.disagreement, Disagreement::Common(_)))
-        });
-        unequal.last()
+        let is_unequal = |&number: &u64| sizes_differ(counts, object, number, &RankSet::default());
+        changes.take(MAX_EARLIER_CALLS).filter(is_unequal).last()
     }
 
     /// The wait-for graph knows only the sends and receives of a pickling reduction.
@@ -154,13 +156,26 @@ impl<'s> PresentState<'s> {
     }
 }
 
+/// Whether the members gave different sizes to a call in which all must give the same.
+fn sizes_differ(
+    counts: &CountComparer,
+    object: CommunicatorId,
+    number: u64,
+    waiting: &RankSet,
+) -> bool {
+    let mismatch = counts.mismatch(object, number, waiting);
+    mismatch.is_some_and(|it| matches!(it.disagreement, Disagreement::Common(_)))
+}
+
 /// For each object, a call under way whose sizes differ, or in which a member has met an error.
-fn failed_collectives(snapshot: &Snapshot, waits: &WaitGraph) -> BTreeMap<CommunicatorId, u64> {
+fn failed_collectives(
+    snapshot: &Snapshot,
+    waits: &WaitGraph,
+    counts: &CountComparer,
+) -> BTreeMap<CommunicatorId, u64> {
     // A member to which MPI has returned the error is no longer in the call.
-    let counts = CountComparer::new(snapshot);
     let had_other_size = |&(object, number): &(_, _), sizes: &BTreeMap<_, RankSet>| {
-        let mismatch = counts.mismatch(object, number, &RankSet::union_of(sizes.values()));
-        mismatch.is_some_and(|it| matches!(it.disagreement, Disagreement::Common(_)))
+        sizes_differ(counts, object, number, &RankSet::union_of(sizes.values()))
     };
     let unequal =
         (waits.sizes.iter()).filter(|(call, sizes)| sizes.len() > 1 || had_other_size(call, sizes));

@@ -22,6 +22,7 @@ pub mod uncompared;
 use whyhang_model::{GapKind, Snapshot};
 
 use self::graph::WaitGraph;
+pub use self::records::shortfalls;
 use self::states::StateClasses;
 use crate::messages::Messages;
 use crate::stacks::job_threads::JobThreads;

@@ -73,6 +73,7 @@ pub const RULES: &[Rule] = &[
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation, EarlyLeaver, NoPartner], ForRanks::Any),
         (&[CountMismatch, WaitCycle], ForRanks::Any),
     ])),
+    Amend(decisions::skipped_sends::explain),
     Detect(detector(livelock::find, WaitCause).explains_away(&[(GUESSES, ForRanks::Any)])),
     Detect(detector(earlier_failures::find, Failure).ahead_of(earlier_failures::is_consequence).explains_away(&[
         (GUESSES, ForRanks::Any),
@@ -90,7 +91,7 @@ pub const RULES: &[Rule] = &[
         (&[Abort, OutsideMpi], ForRanks::Within),
         (&[CollectiveMismatch, SkippedCollectiveIo, CommunicatorCreation], ForRanks::Within),
     ])),
-    Detect(detector(first_difference::before_exception, Failure).ahead_of(|_, _| true).explains_away(&[
+    Detect(detector(first_difference::before_exception, Failure).ahead_of(first_difference::is_consequence).explains_away(&[
         (&[CollectiveMismatch, CountMismatch], ForRanks::Any),
     ])),
     Amend(held_gil::blame_or_mention),

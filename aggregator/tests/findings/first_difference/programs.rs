@@ -65,34 +65,13 @@ fn parse(text: &str, symbols: &mut Symbols) -> HistoryCall {
 }
 
 pub fn history(object: CommunicatorId, runs: &Runs, symbols: &mut Symbols) -> History {
-    let mut history = History {
-        object,
-        length: 0,
-        calls: Vec::new(),
-        segments: Vec::new(),
-        checkpoints: Vec::new(),
-        is_pickling: false,
-    };
-    for (cycle, length) in runs {
-        let cycle = Vec::from_iter(cycle.iter().take(*length as usize).map(|text| {
-            let call = parse(text, symbols);
-            let known = history.calls.iter().position(|it| *it == call);
-            known.unwrap_or_else(|| {
-                history.calls.push(call);
-                history.calls.len() - 1
-            }) as u32
-        }));
-        history
-            .segments
-            .extend((!cycle.is_empty()).then_some(Segment {
-                first: history.length + 1,
-                length: *length,
-                cycle,
-            }));
-        history.length += length;
-    }
-    history.is_pickling = history.calls.iter().any(|call| call.is_pickling);
-    history
+    let runs = runs.iter().map(|(cycle, length)| {
+        (
+            cycle.iter().map(|text| parse(text, symbols)).collect(),
+            *length,
+        )
+    });
+    crate::history_builder::from_runs(object, runs)
 }
 
 /// What a rank does after the calls of its history.

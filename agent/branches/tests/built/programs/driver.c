@@ -30,9 +30,13 @@ static void stop(void) {
 STUB(MPI_Allreduce, 0)
 STUB(MPI_Bcast, 0)
 STUB(MPI_Barrier, 1)
+STUB(MPI_Send, 0)
+STUB(MPI_Recv, 0)
 STUB(mpi_allreduce_, 0)
 STUB(mpi_bcast_, 0)
 STUB(mpi_barrier_, 1)
+
+double MPI_Wtime(void) { return 0; }
 
 // Keeps a value from the optimiser.
 int opaque(int value) { return value; }

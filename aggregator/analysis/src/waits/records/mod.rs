@@ -7,6 +7,7 @@ mod locks;
 mod outstanding;
 mod persistent;
 mod point_to_point;
+pub mod shortfalls;
 
 use std::time::Duration;
 

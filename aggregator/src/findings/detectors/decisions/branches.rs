@@ -10,7 +10,7 @@ use whyhang_model::{
 
 use crate::findings::causes::Cause;
 use crate::findings::context::Context;
-use crate::findings::{Finding, FindingKind, Mention};
+use crate::findings::{Finding, FindingKind, Mention, OddPath};
 
 /// What the present values say of a branch. They may have changed since, so they prove nothing.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -49,6 +49,28 @@ pub fn likeliest_first<'a>(decision: &'a Decision, culprits: &RankSet) -> Vec<&'
     let mut branches = Vec::from_iter(&decision.branches);
     branches.sort_by_cached_key(|branch| Reverse(support(branch)));
     branches
+}
+
+/// Whether the first branch tests a variable in which these ranks differ from the rest, or may.
+pub fn may_set_apart(decision: &Decision, ranks: &RankSet) -> bool {
+    let Some(first) = likeliest_first(decision, ranks).first().copied() else {
+        return false;
+    };
+    differences(decision, ranks)
+        .iter()
+        .any(|(variable, differs)| {
+            let mut readings = decision
+                .values
+                .iter()
+                .filter(|((it, _), _)| it == *variable);
+            let is_gone = |((_, reading), own): (&(_, Reading), &RankSet)| {
+                *reading == Reading::FrameReturned && !own.is_disjoint(ranks)
+            };
+            let is_data = variable.line == first.line && variable.role == VariableRole::Operand;
+            is_data
+                && !variable.name.contains("rank")
+                && (*differs == Some(true) || readings.any(is_gone))
+        })
 }
 
 /// Whether the culprits have other values than all the rest. None if either side has no known one.
@@ -93,8 +115,14 @@ pub fn mention<'a>(context: &Context<'a, '_>, ranked: &[&'a Branch], finding: &m
     } else {
         ranks
     };
-    let has_both_sides = finding.waiting.is_empty() && finding.culprits.len() > 1;
-    let (verb, other_verb) = match (first.kind, others.is_empty()) {
+    let has_both_sides = (finding.waiting.is_empty() && finding.culprits.len() > 1)
+        || finding.odd_path == OddPath::Both;
+    let kind = match (first.kind, finding.odd_path) {
+        (BranchKind::LoopExit, OddPath::Partner) => BranchKind::LoopRepeat,
+        (BranchKind::LoopRepeat, OddPath::Partner) => BranchKind::LoopExit,
+        (kind, _) => kind,
+    };
+    let (verb, other_verb) = match (kind, others.is_empty()) {
         _ if is_loop => (
             agree(
                 ranks,
@@ -118,7 +146,17 @@ pub fn mention<'a>(context: &Context<'a, '_>, ranked: &[&'a Branch], finding: &m
         verb,
     };
     finding.origins.insert(0, at(first, verb));
-    if finding.kind == FindingKind::CollectiveMismatch {
+    // A rank that has left a loop of collectives has met no error.
+    let has_left_loop = finding.kind == FindingKind::EarlyLeaver
+        && kind == BranchKind::LoopExit
+        && matches!(
+            finding.divergence,
+            Some(Divergence::Paths {
+                last_common: Some(_),
+                ..
+            })
+        );
+    if finding.kind == FindingKind::CollectiveMismatch || has_left_loop {
         finding.next_step = format!(
             "Make {} go the same way {}at {}:{}, by testing a value that all ranks share. {}",
             english::ranks(ranks),

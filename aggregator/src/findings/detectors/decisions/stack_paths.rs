@@ -31,7 +31,14 @@ fn largest_first<'p, 'a>(
     groups
 }
 
-pub fn path_of(context: &Context, position: &Position) -> Option<CallPath> {
+/// The way to where most of these ranks stand.
+pub fn present_path(context: &Context, ranks: &RankSet) -> Option<CallPath> {
+    let positions = context.job.leading.of(ranks);
+    let (position, _) = positions.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
+    path_of(context, position)
+}
+
+fn path_of(context: &Context, position: &Position) -> Option<CallPath> {
     let (thread, ..) = context.job.all.iter().find(|(_, at, _)| at == position)?;
     let roles = context.snapshot.symbols.parts(&thread.frames);
     let own = (thread.frames.iter().zip(&roles)).filter(|(_, role)| **role == FrameRole::Program);

@@ -3,14 +3,16 @@
 //! Where that is the call in which the job stands, the waits have named it already, and `explain`
 //! adds what the histories know. Any other difference is a finding of its own.
 
+mod failures;
 mod words;
 
 use std::mem::discriminant;
 
 use whyhang_analysis::histories::{self, Blame, Change, Difference, Ending};
 use whyhang_analysis::wording::english;
-use whyhang_model::{CallPath, CodeAddress, Divergence, History, HistoryCall, ModuleRole, RankSet};
+use whyhang_model::{Divergence, HistoryCall, RankSet};
 
+use self::failures::Failures;
 use self::words::Words;
 use super::decisions::stack_paths;
 use crate::findings::context::Context;
@@ -25,18 +27,8 @@ const DISAGREEMENTS: [FindingKind; 6] = [
     FindingKind::NoPartner,
     FindingKind::WaitCycle,
 ];
-/// The classes of errors that another rank's call cannot cause.
-const ARGUMENT_ERRORS: [&str; 5] = [
-    "MPI_ERR_ARG",
-    "MPI_ERR_BUFFER",
-    "MPI_ERR_OP",
-    "MPI_ERR_ROOT",
-    "MPI_ERR_TYPE",
-];
 /// Further differences that a finding names.
 const MAX_LISTED: usize = 3;
-/// The collectives that libraries may make while Python shuts down.
-const MAX_CALLS_AT_EXIT: usize = 256;
 
 pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
     let waits = context.waits;
@@ -50,51 +42,24 @@ pub fn compare<'a>(context: &Context<'a, '_>) -> Vec<Difference<'a>> {
 }
 
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
-    let first = context.differences().first();
-    let first = first.filter(|first| !first.is_present() || improves_on_waits(context, first));
-    let first = first.filter(|first| !was_rejected(context, first));
-    Vec::from_iter(first.map(|first| finding(context, first)))
-}
-
-/// Whether MPI refused one side's call for an invalid argument, so that it paired up with nothing.
-fn was_rejected(context: &Context, difference: &Difference) -> bool {
-    let errors = context.snapshot.mpi_errors.iter();
-    let invalid = errors.filter(|(error, _)| {
-        !error.arguments.is_empty()
-            || error
-                .class()
-                .is_some_and(|it| ARGUMENT_ERRORS.contains(&it))
+    let first = context.differences().first().filter(|first| {
+        let is_new = !first.is_present() || improves_on_waits(context, first);
+        is_new && !Failures::around(context, first).came_first
     });
-    let rejected = RankSet::union_of(invalid.map(|(_, ranks)| ranks));
-    [&difference.odd, &difference.usual]
-        .iter()
-        .any(|side| side.history.length == difference.number && !side.ranks.is_disjoint(&rejected))
+    Vec::from_iter(first.map(|first| finding(context, first)))
 }
 
-/// For a rank that has since died of a Python exception, raised by a line whose collective call
-/// came after the difference. Libraries such as PETSc raise one when calls pair up wrongly.
+/// If Python's exceptions followed from it. Their findings are made after those of [`find`].
 pub fn before_exception<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
-    let symbols = &context.snapshot.symbols;
-    let is_users = |address: &CodeAddress| {
-        let line = symbols.location(*address).outer.source.as_ref();
-        symbols.role(*address) == ModuleRole::Program && line.is_some()
-    };
-    let has_raised_since = |number: u64, history: &History, ranks: &RankSet| {
-        let latest = (number..=history.length).rev().take(MAX_CALLS_AT_EXIT);
-        let mut paths = latest.filter_map(|number| Some(&history.call(number)?.path.0));
-        let line = paths.find_map(|path| path.iter().copied().rfind(is_users));
-        let failed = context.job.ranks_with(|thread| {
-            let mut traceback = thread.frames.iter().map(|frame| frame.address);
-            thread.ending().is_some() && line.is_some() && traceback.rfind(is_users) == line
-        });
-        !failed.is_disjoint(ranks)
-    };
-    let led_to_it = |difference: &&Difference| {
-        let mut sides = [&difference.odd, &difference.usual].into_iter();
-        sides.any(|side| has_raised_since(difference.number, side.history, &side.ranks))
-    };
-    let first = context.differences().first().filter(led_to_it);
+    let first = context.differences().first();
+    let first = first.filter(|first| !Failures::around(context, first).raised.is_empty());
     Vec::from_iter(first.map(|first| finding(context, first)))
+}
+
+/// Whether the finding is of a failure that followed from the first difference.
+pub fn is_consequence(context: &Context, finding: &Finding) -> bool {
+    let first = context.differences().first();
+    first.is_some_and(|first| Failures::around(context, first).include(finding))
 }
 
 pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>]) {
@@ -109,27 +74,17 @@ pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
         let mut present = context.differences().iter().filter(|it| it.is_present());
         if let Some(difference) = present.find(is_its_own) {
             finding.divergence = divergence(context, difference);
+            let words = Words::new(context, difference);
             // A rank that waits for a message has fewer calls only for that reason.
             if finding.kind != FindingKind::WaitCycle {
-                (finding.evidence).extend(Words::new(context, difference).rounds_before());
+                finding.evidence.extend(words.rounds_before());
+            }
+            let both_called = difference.odd_call().and(difference.usual_call()).is_some();
+            if both_called && finding.culprits == difference.culprits() {
+                finding.consequence = words.undecided();
             }
         }
     }
-}
-
-/// Whether it is an MPI error in a collective that paired up wrongly.
-pub fn is_consequence(context: &Context, finding: &Finding) -> bool {
-    let Some(first) = context.differences().first() else {
-        return false;
-    };
-    let object = first.odd.history.object;
-    let mut records = context.snapshot.records();
-    finding.kind == FindingKind::MpiError
-        && records.any(|(record, ranks)| {
-            let mut pending = record.operations.iter().filter(|it| it.object == object);
-            pending.any(|it| matches!(it.kind, whyhang_model::OperationKind::Collective { .. }))
-                && !ranks.is_disjoint(&finding.culprits)
-        })
 }
 
 /// Whether the histories know better which ranks are odd, or what those have skipped.
@@ -170,7 +125,8 @@ fn finding<'a>(context: &Context<'a, '_>, first: &Difference<'a>) -> Finding<'a>
     let mut finding = Finding::new(context.job, kind(context, first), culprits, waiting);
     let words = Words::new(context, first);
     finding.summary = words.summary();
-    finding.consequence = words.consequence();
+    let sentences = words.consequence().into_iter().chain(words.undecided());
+    finding.consequence = sentences.reduce(|one, other| format!("{one} {other}"));
     finding.evidence = words.evidence();
     for other in likewise.iter().take(MAX_LISTED) {
         let summary = Words::new(context, other).summary();
@@ -220,7 +176,7 @@ fn divergence(context: &Context, difference: &Difference) -> Option<Divergence> 
     }
     let path = |call: Option<&HistoryCall>, ranks| match call {
         Some(call) => Some(call.path.clone()).filter(|path| !path.0.is_empty()),
-        None => present_path(context, ranks),
+        None => stack_paths::present_path(context, ranks),
     };
     let previous = difference.odd.history.call(difference.number - 1);
     let odd = path(difference.odd_call(), &difference.odd.ranks)?;
@@ -230,11 +186,4 @@ fn divergence(context: &Context, difference: &Difference) -> Option<Divergence> 
         odd,
         usual,
     })
-}
-
-/// The way to where most of these ranks stand.
-fn present_path(context: &Context, ranks: &RankSet) -> Option<CallPath> {
-    let positions = context.job.leading.of(ranks);
-    let (position, _) = positions.0.iter().max_by_key(|(_, ranks)| ranks.len())?;
-    stack_paths::path_of(context, position)
 }

@@ -7,7 +7,11 @@ use whyhang_model::{
     Branch, Decision, EarlierRuns, Reading, Repetition, Trend, Variable, VariableRole,
 };
 
+use super::culprits;
+
 const LONGEST_ROUND: Duration = Duration::from_secs(1);
+/// The readings of a loop that has never ended are 100 ms apart, and must be of different rounds.
+const LONGEST_UNKNOWN_ROUND: Duration = Duration::from_millis(50);
 
 pub struct StuckLoop<'a> {
     pub repetition: &'a Repetition,
@@ -15,8 +19,18 @@ pub struct StuckLoop<'a> {
     pub exit: &'a Branch,
     /// That of a loop around it, if it was seen to stand still.
     pub outer_counter: Option<&'a Variable>,
-    /// It is a main loop, whose time has stopped advancing.
-    pub has_stopped: bool,
+    pub sign: Sign,
+}
+
+/// What tells the loop from a healthy one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sign {
+    /// It used to end far sooner.
+    Overdue,
+    /// It has never ended, but what its exit tests has stopped changing.
+    Stopped,
+    /// It has never ended, and its rounds have been alike from the first.
+    NeverMoved,
 }
 
 impl<'a> StuckLoop<'a> {
@@ -83,22 +97,48 @@ impl<'a> StuckLoop<'a> {
         // A condition that calls a function may change though its variables do not.
         let is_wholly_read = with_role(VariableRole::Condition).any(is_steady)
             || own.iter().copied().any(is_operand);
-        let has_stopped = !is_stuck
-            && decision.branches.len() == 1
+        let has_stopped = decision.branches.len() == 1
             && is_wholly_read
             && with_role(VariableRole::Operand).all(is_steady)
             && with_role(VariableRole::Operand).any(is_real)
             && repetition.has_steady_results
             && matches!(repetition.earlier, EarlierRuns::OtherResult { .. })
             && repetition.time_before() <= LONGEST_ROUND;
-        (is_stuck || has_stopped).then_some(Self {
-            has_stopped,
+        // The agents read no condition that a counter can change.
+        let counts_rounds = |variable: &Variable| own.iter().any(|it| it.name == variable.name);
+        // A healthy loop may reduce the same flag for hours. But something in it then advances, and
+        // no rank has a lasting value that holds up the rest.
+        let is_held_up = !is_bounded
+            // A rank that is within a reduction may hold a partial result, so the exit's own values
+            // need not be steady.
+            && with_role(VariableRole::Condition).any(|it| trend(it).is_some())
+            && repetition.has_steady_results
+            && round_time(repetition) <= LONGEST_UNKNOWN_ROUND
+            && known().all(is_steady)
+            && with_role(VariableRole::InLoop)
+                .all(|it| is_steady(it) || counts_rounds(it) || trend(it).is_none())
+            && culprits::has_obstacle(decision);
+        let sign = match repetition.earlier {
+            EarlierRuns::OtherResult { longest: 0 } => is_held_up.then_some(Sign::NeverMoved),
+            _ if is_stuck => Some(Sign::Overdue),
+            _ if has_stopped => Some(Sign::Stopped),
+            EarlierRuns::OtherResult { .. } => is_held_up.then_some(Sign::Stopped),
+            EarlierRuns::OtherCall { .. } => None,
+        };
+        sign.map(|sign| Self {
+            sign,
             repetition,
             decision,
             exit: (decision.branches.iter().find(|it| !comes_nearer(it))).unwrap_or(exit),
             outer_counter,
         })
     }
+}
+
+/// If each of its calls is made once in a round.
+fn round_time(repetition: &Repetition) -> Duration {
+    let rounds = repetition.length / repetition.paths.len().max(1) as u64;
+    repetition.duration / rounds.clamp(1, u32::MAX.into()) as u32
 }
 
 fn readings(decision: &Decision, variable: &Variable) -> impl Iterator<Item = f64> {

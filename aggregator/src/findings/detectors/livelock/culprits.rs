@@ -28,6 +28,31 @@ enum Oddness {
 }
 
 pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
+    oddest(decision).map(|(_, variable, ranks)| (variable, ranks))
+}
+
+/// Whether a value explains why the loop's exit is not taken. That is a NaN, or the very count or
+/// flag that the exit tests, which only a few ranks have while the others agree on 0 or 1.
+pub fn has_obstacle(decision: &Decision) -> bool {
+    let numbers = || {
+        decision
+            .values
+            .keys()
+            .filter_map(|it| Some((&it.0, it.1.number()?)))
+    };
+    let mut tested = numbers().filter(|it| it.0.role == VariableRole::Operand);
+    tested.any(|it| it.1.is_nan())
+        || oddest(decision).is_some_and(|(oddness, variable, _)| {
+            let mut values = Vec::from_iter(numbers().filter(|it| it.0 == variable).map(|it| it.1));
+            values.sort_by(f64::total_cmp);
+            let is_tested =
+                |value| numbers().any(|it| it.0.role == VariableRole::Operand && it.1 == value);
+            oddness == Oddness::Decides
+                && matches!(values[..], [0.0, other] if other == 1.0 || is_tested(other))
+        })
+}
+
+fn oddest(decision: &Decision) -> Option<(Oddness, &Variable, RankSet)> {
     let mut variables = BTreeMap::<_, Vec<_>>::new();
     for ((variable, reading), ranks) in &decision.values {
         let number = reading
@@ -54,10 +79,9 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
         let is_lasting = is_steady || matches!(oddness, Oddness::NotFinite | Oddness::Outlier);
         is_lasting.then_some((oddness, variable, ranks))
     });
-    let best = candidates.min_by_key(|(oddness, variable, ranks)| {
+    candidates.min_by_key(|(oddness, variable, ranks)| {
         (is_tested(variable), Reverse(*oddness), ranks.len())
-    });
-    best.map(|(_, variable, ranks)| (variable, ranks))
+    })
 }
 
 fn tells_place(variable: &Variable, groups: &[(f64, &RankSet)]) -> bool {

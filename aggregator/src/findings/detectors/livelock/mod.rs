@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use whyhang_analysis::wording::english::{self, agree};
 use whyhang_model::{CallPath, Divergence, EarlierRuns, RankSet, Repetition, Snapshot};
 
-use self::confirmation::StuckLoop;
+use self::confirmation::{Sign, StuckLoop};
 use crate::findings::context::Context;
 use crate::findings::{Finding, FindingKind, Verdict};
 
@@ -90,9 +90,10 @@ fn finding<'a>(context: &Context<'a, '_>, stuck: &StuckLoop<'a>) -> Finding<'a> 
         false => english::ranks(&ranks),
     };
     let place = (exit.function.as_ref()).map_or(String::new(), |name| format!(" in `{name}`"));
-    let how = match stuck.has_stopped {
-        true => "and what its exit tests no longer changes",
-        false => "far longer than it ever took",
+    let how = match stuck.sign {
+        Sign::Overdue => "far longer than it ever took",
+        Sign::Stopped => "and what its exit tests no longer changes",
+        Sign::NeverMoved => "and what its exit tests has never changed",
     };
     finding.summary = format!(
         "{who} {} repeated one loop{place} for {} s, {how}",
@@ -103,6 +104,9 @@ fn finding<'a>(context: &Context<'a, '_>, stuck: &StuckLoop<'a>) -> Finding<'a> 
     let earlier = match repetition.earlier {
         EarlierRuns::OtherCall { .. } => {
             format!(". Until then, a call from outside it came after at most {before}")
+        }
+        EarlierRuns::OtherResult { longest: 0 } => {
+            ", with the same results from the first round on".to_owned()
         }
         EarlierRuns::OtherResult { .. } => format!(
             ", with the same results. Until then, the results changed after at most {before}"
