@@ -14,7 +14,7 @@ const CASES: [Case; 7] = [
         "0-1",
         "from the rank above, tag 7",
     ),
-    ("sends", "send-cycle", "0-2", "to take 1,048,576 bytes"),
+    ("sends", "send-cycle", "0-2", "to take 16,777,216 bytes"),
     (
         "probes",
         "receive-cycle",
@@ -22,7 +22,7 @@ const CASES: [Case; 7] = [
         "probe the rank above, tag 7",
     ),
     ("tag", "near-miss", "0-1", "but rank 1 sent tag 8"),
-    ("root", "collective-mismatch", "2", "with root 2"),
+    ("root", "collective-mismatch", "2", "MPI_Bcast with root 0"),
     (
         "communicator",
         "collective-mismatch",
@@ -36,6 +36,10 @@ fn assert_findings(stack: impl Into<MpiStack>, has_queues: bool) {
     let (stack, sandbox) = (stack.into(), Sandbox::new());
     sandbox.build(stack.mpi, LATE_FAULTS, "");
     for (mode, kind, culprits, words) in CASES {
+        // Within a host, it buffers even these messages.
+        if (stack.mpi, mode) == (Mpi::Intel, "sends") {
+            continue;
+        }
         let job = sandbox.launch(stack, 3, &format!("./app {mode}"));
         let options = format!("--samples 2 --interval 0.02 {}", job.process());
         let report = sandbox.attach_until(options, |report| {

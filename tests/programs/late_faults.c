@@ -3,8 +3,11 @@
 #include <string.h>
 
 #define WORLD MPI_COMM_WORLD
-enum { LONG = 1 << 18 };
-static int numbers[LONG], sums[LONG];
+enum { LONG = 1 << 22 };
+static int numbers[LONG];
+/* In memory, since a closed library's own copies of its arguments are not read. */
+static volatile int root;
+static MPI_Comm volatile chosen;
 
 KEEP static void receive(int from, int tag, MPI_Comm comm) {
   MPI_Recv(numbers, LONG, MPI_INT, from, tag, comm, MPI_STATUS_IGNORE);
@@ -17,6 +20,8 @@ int main(int argc, char **argv) {
   MPI_Comm_dup(WORLD, &copy);
   MPI_Comm_set_name(copy, "copy");
   MPI_Barrier(WORLD);
+  root = rank == 2 ? 0 : 2;
+  chosen = rank == 2 ? copy : WORLD;
   const char *mode = argv[1];
   ready();
   if (!strcmp(mode, "receives") && rank < 2)
@@ -30,9 +35,9 @@ int main(int argc, char **argv) {
   if (!strcmp(mode, "tag") && rank == 1)
     MPI_Ssend(numbers, 1, MPI_INT, 0, 8, WORLD);
   if (!strcmp(mode, "root"))
-    MPI_Reduce(numbers, sums, LONG, MPI_INT, MPI_SUM, rank == 2 ? 2 : 0, WORLD);
+    MPI_Bcast(numbers, 1, MPI_INT, root, WORLD);
   if (!strcmp(mode, "communicator"))
-    MPI_Barrier(rank == 2 ? copy : WORLD);
+    MPI_Barrier(chosen);
   if (!strcmp(mode, "leaver") && rank < 2)
     receive(rank + 1, 7, WORLD);
   if (strcmp(mode, "leaver"))

@@ -34,6 +34,13 @@ pub fn computing() -> Late {
     job::outside().into()
 }
 
+/// Inside a stripped library, with no frame that names the call.
+pub fn in_unnamed_call() -> Late {
+    job::outside()
+        .through(&["app:main", "libmpi.so:progress"])
+        .into()
+}
+
 pub fn call(name: &str) -> Late {
     let mut rank = Late::from(job::inside(name));
     let call = rank.process.call.clone().unwrap().call;

@@ -74,6 +74,26 @@ fn a_send_to_a_rank_outside_mpi_is_known_from_its_arguments_or_is_a_gap() {
 }
 
 #[test]
+fn a_transfer_that_its_receiver_has_begun_accounts_for_a_counted_send() {
+    let begun = Message {
+        matched: true,
+        ..message(Queue::Receive, 0, 7, Some(LONG))
+    };
+    let job = |receiver: Late| {
+        [
+            computing().queued(Some(1)),
+            receiver.queued(Some(0)).listing(begun),
+        ]
+    };
+    for job in [call("Waitall"), in_unnamed_call()].map(job) {
+        let expected = lines(&["0 send 1 7", "1 receive 0 7"]);
+        assert_eq!((messages(&job), gaps(&job)), (expected, vec![]));
+    }
+    // The data may all be there, and wait for the receiver.
+    assert_eq!(gaps(&job(computing())), ["0"]);
+}
+
+#[test]
 fn an_unknown_send_keeps_its_rank_out_of_a_cycle() {
     let waiting = |from, sends| {
         let posted = message(Queue::Receive, from, 7, Some(8));

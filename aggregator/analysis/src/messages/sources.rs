@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use whyhang_model::gap::{QueueReason, Reason};
 use whyhang_model::{
-    Arguments, FoldedPeer, GapKind, Motion, MpiCall, Queue, Rank, RankSet, Snapshot, ThreadState,
+    Arguments, FoldedPeer, FrameRole, GapKind, ModuleRole, Motion, MpiCall, Queue, Rank, RankSet,
+    Snapshot, Symbols, Thread, ThreadState,
 };
 
 use super::blocking::{self, Request};
@@ -87,12 +88,13 @@ impl Sources {
         let progressing = job.ranks_with(|thread| thread.motion == Motion::Progressing);
         let halted =
             job.ranks_with(|it| !matches!(it.state, ThreadState::Running | ThreadState::Sleeping));
+        let unnamed = job.ranks_with(|thread| is_in_unnamed_call(&snapshot.symbols, thread));
         let in_call = |wanted: &dyn Fn(&MpiCall) -> bool| {
             (job.leading).ranks_where(|position| position.call().is_some_and(wanted))
         };
         let mut sources = Self {
             unlisted: &RankSet::union_of(snapshot.unlisted_sends.values()) & read,
-            in_mpi: &job.in_mpi - &halted,
+            in_mpi: &RankSet::union_of([&job.in_mpi, &unnamed]) - &halted,
             finalizing: in_call(&|call| call.name() == "MPI_Finalize"),
             still: match snapshot.cores.is_empty() {
                 true if progressing.is_empty() => job.ranks_with(|it| it.motion == Motion::Waiting),
@@ -119,6 +121,7 @@ impl Sources {
         };
         sources.sending = &RankSet::from(0..snapshot.size) - &sources.in_mpi;
         sources.sending |= &in_call(&may_send);
+        sources.sending |= &unnamed;
         for (sends, ranks) in &snapshot.unlisted_sends {
             let Some(count) = sends.pending else { continue };
             sources.pending_sends.insert(ranks, count);
@@ -182,4 +185,12 @@ impl Sources {
     pub fn calls_of(&self, rank: Rank) -> &[Call] {
         self.calls.get(rank).map_or(&[], |calls| calls)
     }
+}
+
+/// Tail calls behind a function pointer leave no trace of the call in a stripped library.
+fn is_in_unnamed_call(symbols: &Symbols, thread: &Thread) -> bool {
+    let is_call = |part: &FrameRole| matches!(part, FrameRole::Call(_));
+    thread.is_main
+        && (thread.frames.iter()).any(|frame| symbols.role(frame.address) == ModuleRole::Mpi)
+        && !symbols.parts(&thread.frames).iter().any(is_call)
 }
