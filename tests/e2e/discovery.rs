@@ -44,6 +44,22 @@ fn ranks_are_found_behind_wrappers_and_among_their_helpers() {
     }
 }
 
+/// Outside a container, the children of pid 2 are the kernel's threads.
+#[test]
+fn ranks_are_found_in_a_container_whose_second_process_is_their_launcher() {
+    if can_use_root() {
+        let sandbox = Sandbox::new();
+        sandbox.build(Mpi::OpenMpi5, RING, "");
+        sandbox.must("mkfifo ready");
+        let json = sandbox.must(&format!(
+            "unshare --pid --fork --mount-proc sh -c '{} -n 2 ./app >ready & test $! = 2 && \
+             head -n 2 ready >/dev/null && whyhang attach --samples 1 --format json 2'",
+            Mpi::OpenMpi5.launcher()
+        ));
+        assert_eq!(Report::parse(&json).pids.len(), 2);
+    }
+}
+
 #[test]
 fn an_mpmd_job_is_one_job() {
     for mpi in Mpi::ALL {

@@ -10,17 +10,18 @@ use crate::support::{Cluster, Mpi, Outcome, Sandbox, cache, eventually, gpu_nvid
 struct Checks(BTreeMap<String, (String, String)>, Outcome);
 
 impl Checks {
-    /// Also asserts that no process and no file is left.
+    /// Also asserts that no process is left, and no file but a recipe.
     #[track_caller]
     fn of(sandbox: &Sandbox, script: &str, status: i32) -> Self {
-        let files = sandbox.must("find . | sort");
+        let list = r"find . | grep -vxE '\./\.cache(/whyhang(/recipes.*)?)?' | sort";
+        let files = sandbox.must(list);
         let outcome = sandbox.run(script);
         assert_eq!(
             (outcome.status, &*outcome.stderr),
             (Some(status), ""),
             "{outcome:?}"
         );
-        assert_eq!(sandbox.must("find . | sort"), files);
+        assert_eq!(sandbox.must(list), files);
         await_no_process(sandbox);
         Self::parse(outcome)
     }

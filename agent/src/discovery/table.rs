@@ -36,9 +36,12 @@ impl ProcessTable {
         let mut entries: BTreeMap<_, _> = found.into_iter().flatten().flatten().collect();
         // Reading an environment can block where reading the rest does not.
         let own = Pid(std::process::id() as i32);
+        // In a container, pid 2 is an ordinary process.
+        let kthreadd = Some(Pid(2))
+            .filter(|pid| (entries.get(pid)).is_some_and(|entry| entry.stat.name == "kthreadd"));
         let living = entries
             .iter()
-            .filter(|(pid, entry)| **pid != own && entry.stat.parent.0 != 2);
+            .filter(|(pid, entry)| **pid != own && Some(entry.stat.parent) != kthreadd);
         let pids: Vec<_> = living.map(|(&pid, e)| (pid, e.stat.is_dead())).collect();
         let environments =
             timeout::map(
