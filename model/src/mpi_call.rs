@@ -17,6 +17,9 @@ pub enum CallKind {
 }
 
 impl MpiCall {
+    /// Tail calls behind a function pointer leave no trace of the call in a stripped library.
+    pub const UNNAMED: Self = Self(SmolStr::new_static("MPI"));
+
     /// Reads names such as `PMPI_Recv`, `MPI_Recv_c`, `mpi_recv_f08ts_` and `ompi_recv_f`.
     pub fn from_symbol(symbol: &str) -> Option<Self> {
         let lower = symbol.to_ascii_lowercase();

@@ -39,6 +39,21 @@ fn it_is_announced_runs_once_and_runs_again_for_a_damaged_recipe() {
 }
 
 #[test]
+fn it_leaves_no_shared_memory_behind() {
+    if can_use_root() {
+        let sandbox = sandbox_for(Mpi::MpichWheel);
+        let job = sandbox.launch(Mpi::MpichWheel, 3, "./app basic");
+        let left = sandbox.must(&format!(
+            "unshare --mount sh -c 'mount -t tmpfs none /dev/shm && \
+             whyhang attach --samples 1 {} >report && ls /dev/shm'",
+            job.process()
+        ));
+        assert_eq!(left, "");
+        assert!(!attach_once(&sandbox, &job).1);
+    }
+}
+
+#[test]
 fn a_recorded_job_is_reported_without_one() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, crate::RING, "");

@@ -176,6 +176,34 @@ fn arguments_and_queues_that_contradict_each_other_are_both_left_out() {
 }
 
 #[test]
+fn a_rank_in_a_call_that_no_frame_names_is_not_outside_mpi() {
+    expect_stall(
+        &[receive(1, 7), in_unnamed_call()],
+        &[("unknown-wait", "1")],
+    );
+    let mut with_arguments = in_unnamed_call();
+    with_arguments.arguments = receive(0, 7).arguments;
+    expect_stall(
+        &[receive(1, 7), with_arguments],
+        &[("receive-cycle", "0-1")],
+    );
+}
+
+#[test]
+fn a_constructor_of_a_subgroup_waits_for_no_rank_outside_it() {
+    let creating = |awaited| {
+        call("Comm_create_group").queued(Some(0)).listing(Message {
+            purpose: Purpose::Collective,
+            ..message(Queue::Receive, awaited, 77, Some(8))
+        })
+    };
+    let receiving = || receive(0, 7).queued(Some(0));
+    let job = [creating(3), receiving(), receiving(), creating(2)];
+    let text = expect_stall(&job, &[("communicator-creation", "2")]);
+    assert!(!text.contains("of the parent"), "{text}");
+}
+
+#[test]
 fn a_receive_that_has_left_its_queue_for_a_long_message_is_no_contradiction() {
     let mut receiver = receive(1, 7).queued(Some(0));
     receiver.queues = Some(vec![message(Queue::Receive, 1, 9, Some(8))]);

@@ -66,7 +66,7 @@ fn values_in_optimised_fortran() {
     let values = of_branch(&program, 0);
     assert_eq!(values[1], "Operand s%dt: 2e-2");
     assert_eq!(values[2], "Operand step: Signed(2)");
-    assert_eq!(of_branch(&program, 3)[1], "Operand n(i): FrameReturned");
+    assert_eq!(of_branch(&program, 3)[0], "Operand n(i): FrameReturned");
 }
 
 #[test]

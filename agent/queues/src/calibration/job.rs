@@ -1,13 +1,14 @@
 //! A small MPI job whose ranks make the calls that they are told to, and whose memory can be read.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
+use std::{fs, io};
 
+use procfs::process::{MMapPath, Process};
 use tempfile::TempDir;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::Catalog;
@@ -41,6 +42,8 @@ impl CalibrationJob {
         if size > 1 {
             job.connect_all()?;
         }
+        // Early too, since this process may be killed.
+        (job.ranks.iter()).for_each(|(pid, _)| unlink_shared_memory(*pid));
         let loaded = described_files(&job.space(0)?, &job.library(0)?);
         let is_missing = |(_, id): &&(_, _)| loaded.iter().all(|(_, own)| own != id);
         match setup.files.iter().find(is_missing) {
@@ -189,8 +192,23 @@ struct RankProcess(Child);
 
 impl RankProcess {
     fn end(&mut self) -> Option<std::process::ExitStatus> {
+        if matches!(self.0.try_wait(), Ok(None)) {
+            unlink_shared_memory(Pid(self.0.id() as i32));
+        }
         let _ = self.0.kill();
         self.0.wait().ok()
+    }
+}
+
+/// MPICH removes its files only in `MPI_Finalize`, which our ranks never call.
+fn unlink_shared_memory(rank: Pid) {
+    let maps = Process::new(rank.0).and_then(|process| process.maps());
+    for map in maps.into_iter().flatten() {
+        if let MMapPath::Path(path) = map.pathname
+            && path.to_string_lossy().starts_with("/dev/shm/mpich_")
+        {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

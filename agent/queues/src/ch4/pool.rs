@@ -16,7 +16,8 @@ pub const NEXT_FREE: u64 = 8;
 /// The top two bits of a handle.
 pub const BUILT_IN: u32 = 1;
 const DIRECT: u32 = 2;
-pub const OBJECTS_PER_BLOCK: u32 = 1024;
+/// A pool that counts its objects tells which. The others have the first.
+pub const OBJECTS_PER_BLOCK: [u32; 2] = [1024, 4096];
 /// MPICH's own limit.
 const MAX_BLOCKS: u32 = 8192;
 const MAX_DIRECT: u32 = 1024;
@@ -49,25 +50,30 @@ pub struct Pool {
     object_size: u64,
     direct: (u64, u32),
     blocks: Vec<u64>,
+    objects_per_block: u32,
 }
 
 impl PoolLayout {
     pub fn read(&self, target: &Target<impl Memory>) -> Result<Pool> {
         let (pool, direct) = (target.variable(self.address), self.fields.direct);
         let table = target.word(pool, BLOCKS)?;
-        let blocks = 0..u64::from(target.count(pool, BLOCK_COUNT, MAX_BLOCKS)?);
-        let in_use = match self.fields.counts {
-            Some(counts) => (target.int(pool, counts)?).checked_sub(target.int(pool, counts + 4)?),
-            None => None,
-        };
+        let blocks = target.count(pool, BLOCK_COUNT, MAX_BLOCKS)?;
+        let direct_count = target.count(pool, direct + 8, MAX_DIRECT)?;
+        let (mut in_use, mut objects_per_block) = (None, OBJECTS_PER_BLOCK[0]);
+        if let Some(counts) = self.fields.counts {
+            let all = target.int(pool, counts)?;
+            in_use = all.checked_sub(target.int(pool, counts + 4)?);
+            let fits = |each: &u32| blocks * each + direct_count == all.cast_unsigned();
+            objects_per_block =
+                (OBJECTS_PER_BLOCK.into_iter().find(fits)).unwrap_or(objects_per_block);
+        }
+        let blocks = 0..u64::from(blocks);
         Ok(Pool {
             first_free: target.word(pool, FIRST_FREE)?,
             in_use: in_use.and_then(|count| count.try_into().ok()),
             object_size: self.object_size.into(),
-            direct: (
-                target.word(pool, direct)?,
-                target.count(pool, direct + 8, MAX_DIRECT)?,
-            ),
+            direct: (target.word(pool, direct)?, direct_count),
+            objects_per_block,
             blocks: (blocks.map(|index| target.word(table, 8 * index))).collect::<Result<_>>()?,
         })
     }
@@ -81,7 +87,10 @@ impl PoolLayout {
 impl Pool {
     /// Free ones too, in the order in which they are first used.
     pub fn objects(&self) -> impl Iterator<Item = u64> {
-        let blocks = self.blocks.iter().map(|&start| (start, OBJECTS_PER_BLOCK));
+        let blocks = self
+            .blocks
+            .iter()
+            .map(|&start| (start, self.objects_per_block));
         let arrays = [self.direct].into_iter().chain(blocks);
         arrays.flat_map(move |(start, count)| (0..count).map(move |index| self.at(start, index)))
     }
@@ -94,7 +103,7 @@ impl Pool {
             DIRECT => (self.direct, index),
             _ => {
                 let block = *self.blocks.get(index as usize >> 12)?;
-                ((block, OBJECTS_PER_BLOCK), index & 0xfff)
+                ((block, self.objects_per_block), index & 0xfff)
             }
         };
         (index < count).then(|| self.at(start, index))

@@ -19,8 +19,8 @@ const PERSISTENT_RECEIVE: i32 = 4;
 /// From MPICH 4. Before, this was the kind of generalized requests, and that of collectives next.
 const PERSISTENT_COLLECTIVE: i32 = 5;
 const MAX_KIND: i32 = 31;
-/// MPICH's own limit is a quarter of this.
-const MAX_POOL_OBJECTS: usize = 1 << 20;
+/// MPICH's own limit is about half of this.
+const MAX_POOL_OBJECTS: usize = 1 << 21;
 
 #[derive(Serialize, Deserialize)]
 pub struct RequestLayout {

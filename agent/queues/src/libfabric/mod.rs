@@ -78,7 +78,7 @@ impl ProviderLayout {
     /// A number that changes with messages, and not with polls or probes.
     pub fn traffic(&self, memory: &impl Memory, endpoint: Endpoint) -> Option<u64> {
         match self {
-            Self::Tcp(layout) => layout.receives_posted(memory, endpoint).ok(),
+            Self::Tcp(layout) => layout.traffic(memory, endpoint).ok(),
             Self::Sockets(layout) => layout.bytes_queued(memory, endpoint).ok(),
         }
     }

@@ -138,7 +138,7 @@ impl QueueReader for PmlUcxReader {
         let library = pml_ucx(space)?.library;
         let layout = self.recipes.for_rank(space, &library).ok()?;
         let worker = layout.worker(space, &library).ok()?;
-        layout.worker.receives_posted(&space.memory, worker)
+        layout.worker.traffic(&space.memory, worker)
     }
 }
 

@@ -61,10 +61,11 @@ impl WorkerLayout {
         Ok(pool::requests(memory, self, worker, request::is_pending_send)?.len() as u32)
     }
 
-    /// The number of receives that have had to wait for their message. A message arrives only while
-    /// its receiver polls, so this grows in every rank that goes on receiving without probes.
-    pub fn receives_posted(&self, memory: &impl Memory, worker: u64) -> Option<u64> {
+    /// A number that changes in a rank that goes on receiving. A receive either waits for its
+    /// message, and is counted, or takes an unexpected one, which is mostly the oldest.
+    pub fn traffic(&self, memory: &impl Memory, worker: u64) -> Option<u64> {
         let matching = worker.wrapping_add(self.tag_match);
-        word(memory, matching, tag_match::SEQUENCE).ok()
+        let oldest = word(memory, matching, tag_match::UNEXPECTED_LIST).ok()?;
+        Some(oldest.wrapping_add(word(memory, matching, tag_match::SEQUENCE).ok()?))
     }
 }

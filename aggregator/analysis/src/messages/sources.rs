@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use whyhang_model::gap::{QueueReason, Reason};
 use whyhang_model::{
-    Arguments, FoldedPeer, FrameRole, GapKind, ModuleRole, Motion, MpiCall, Queue, Rank, RankSet,
-    Snapshot, Symbols, Thread, ThreadState,
+    Arguments, FoldedPeer, GapKind, Motion, MpiCall, Queue, Rank, RankSet, Snapshot, ThreadState,
 };
 
 use super::blocking::{self, Request};
@@ -88,13 +87,12 @@ impl Sources {
         let progressing = job.ranks_with(|thread| thread.motion == Motion::Progressing);
         let halted =
             job.ranks_with(|it| !matches!(it.state, ThreadState::Running | ThreadState::Sleeping));
-        let unnamed = job.ranks_with(|thread| is_in_unnamed_call(&snapshot.symbols, thread));
         let in_call = |wanted: &dyn Fn(&MpiCall) -> bool| {
             (job.leading).ranks_where(|position| position.call().is_some_and(wanted))
         };
         let mut sources = Self {
             unlisted: &RankSet::union_of(snapshot.unlisted_sends.values()) & read,
-            in_mpi: &RankSet::union_of([&job.in_mpi, &unnamed]) - &halted,
+            in_mpi: &job.in_mpi - &halted,
             finalizing: in_call(&|call| call.name() == "MPI_Finalize"),
             still: match snapshot.cores.is_empty() {
                 true if progressing.is_empty() => job.ranks_with(|it| it.motion == Motion::Waiting),
@@ -117,11 +115,12 @@ impl Sources {
 
         let may_send = |call: &MpiCall| {
             let mut requests = blocking::requests_of(call).iter();
-            blocking::completes_requests(call) || requests.any(|it| it.0 == Queue::Send)
+            *call == MpiCall::UNNAMED
+                || blocking::completes_requests(call)
+                || requests.any(|it| it.0 == Queue::Send)
         };
         sources.sending = &RankSet::from(0..snapshot.size) - &sources.in_mpi;
         sources.sending |= &in_call(&may_send);
-        sources.sending |= &unnamed;
         for (sends, ranks) in &snapshot.unlisted_sends {
             let Some(count) = sends.pending else { continue };
             sources.pending_sends.insert(ranks, count);
@@ -185,12 +184,4 @@ impl Sources {
     pub fn calls_of(&self, rank: Rank) -> &[Call] {
         self.calls.get(rank).map_or(&[], |calls| calls)
     }
-}
-
-/// Tail calls behind a function pointer leave no trace of the call in a stripped library.
-fn is_in_unnamed_call(symbols: &Symbols, thread: &Thread) -> bool {
-    let is_call = |part: &FrameRole| matches!(part, FrameRole::Call(_));
-    thread.is_main
-        && (thread.frames.iter()).any(|frame| symbols.role(frame.address) == ModuleRole::Mpi)
-        && !symbols.parts(&thread.frames).iter().any(is_call)
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::{
-    CallKind, Gil, Motion, MpiCall, RankSet, Snapshot, Thread, ThreadState, Trust, waits_for_gpu,
+    CallKind, Frame, FrameRole, Gil, ModuleRole, Motion, MpiCall, RankSet, Snapshot, Symbols,
+    Thread, ThreadState, Trust, waits_for_gpu,
 };
 
 use crate::stacks::frames;
@@ -49,6 +50,13 @@ impl<'a> Position<'a> {
         let call = below.iter().find_map(|frame| match &frame.owner {
             FrameOwner::Call(call) if call.kind() != CallKind::Local => Some(call.clone()),
             _ => None,
+        });
+        let call = call.or_else(|| {
+            let is_unnamed = below
+                .first()
+                .is_some_and(|it| it.owner == FrameOwner::Runtime)
+                && is_in_unnamed_call(&snapshot.symbols, thread);
+            is_unnamed.then_some(MpiCall::UNNAMED)
         });
         let on_gpu = below
             .iter()
@@ -187,6 +195,18 @@ impl<'a> Position<'a> {
     }
 }
 
+/// Whether the program's last frame has called into the MPI library, and no frame names the call.
+fn is_in_unnamed_call(symbols: &Symbols, thread: &Thread) -> bool {
+    let is_mpis = |frame: &Frame| {
+        symbols.role(frame.address) == ModuleRole::Mpi && !symbols.is_recorder(frame.address)
+    };
+    let parts = symbols.parts(&thread.frames);
+    let caller = parts.iter().rposition(|part| *part != FrameRole::Runtime);
+    caller.is_some_and(|at| {
+        parts[at] == FrameRole::Program && thread.frames.get(at + 1).is_some_and(is_mpis)
+    })
+}
+
 fn is_shutdown(frame: &ShownFrame) -> bool {
     frame.function == Some("_shutdown")
         && (frame.source).is_some_and(|source| source.file_name() == "threading.py")
@@ -225,8 +245,20 @@ impl<'a> Positions<'a> {
             )
         });
         let (mut positions, mut placed) = (Self::default(), RankSet::default());
-        for (_, position, ranks) in threads {
-            positions.add(position, &(ranks - &placed));
+        for (thread, position, ranks) in threads {
+            let mut rest = ranks - &placed;
+            // The reading of the arguments may have followed the pointer.
+            if thread.is_main && position.call() == Some(&MpiCall::UNNAMED) {
+                for (all, callers) in &snapshot.arguments {
+                    if let Some(arguments) = all.last().filter(|it| it.is_main) {
+                        let mut named = position.clone();
+                        named.activity = Activity::InMpi(arguments.call.clone());
+                        positions.add(named, &(&rest & callers));
+                        rest = &rest - callers;
+                    }
+                }
+            }
+            positions.add(position, &rest);
             placed |= ranks;
         }
         positions

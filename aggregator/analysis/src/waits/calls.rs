@@ -74,6 +74,14 @@ pub fn is_rooted(call: &MpiCall) -> bool {
     )
 }
 
+/// Whether it sends its messages on a communicator of which only some members make the call.
+pub fn is_of_subgroup(call: &MpiCall) -> bool {
+    matches!(
+        call.name(),
+        "MPI_Comm_create_group" | "MPI_Intercomm_create"
+    )
+}
+
 pub const FINALIZE: &str = "MPI_Finalize";
 
 pub fn is_finalize(call: &MpiCall) -> bool {

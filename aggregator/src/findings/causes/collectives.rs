@@ -6,6 +6,7 @@ use whyhang_model::{Communicator, MpiCall, Rank, RankSet};
 
 use super::{Cause, CauseFinder};
 use crate::findings::FindingKind;
+use whyhang_analysis::waits::calls::is_of_subgroup;
 use whyhang_analysis::waits::graph::CollectiveCall;
 use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::wording::english;
@@ -128,6 +129,7 @@ impl CauseFinder<'_> {
             FindingKind::SkippedCollectiveIo => {
                 "Every rank that opened the file must make its collective calls, with a count of 0 if it has no data."
             }
+            _ if is_of_subgroup(call) => "Every member of the new communicator must make it.",
             _ => {
                 "Every rank of the parent must call a constructor, even one that will not be a member."
             }

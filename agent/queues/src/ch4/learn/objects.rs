@@ -48,8 +48,9 @@ pub fn pool(subject: &Subject, variables: &Object, kind: u32, part: &str) -> Res
             .filter(|it| it.is_multiple_of(8))?;
         let int = |offset| variables.int(start + offset).map(i64::from);
         let size = int(fields.kind + 4).filter(|size| OBJECT_BYTES.contains(size))?;
-        let objects = int(BLOCK_COUNT)? * i64::from(OBJECTS_PER_BLOCK) + int(fields.direct + 8)?;
-        let is_counted = (fields.counts).is_none_or(|counts| int(counts) == Some(objects));
+        let (blocks, direct) = (int(BLOCK_COUNT)?, int(fields.direct + 8)?);
+        let totals = OBJECTS_PER_BLOCK.map(|each| Some(blocks * i64::from(each) + direct));
+        let is_counted = (fields.counts).is_none_or(|counts| totals.contains(&int(counts)));
         let layout = is_counted.then_some(PoolLayout {
             address: variables.address + start,
             object_size: size as u32,

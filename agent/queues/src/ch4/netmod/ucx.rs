@@ -86,7 +86,7 @@ impl UcxLayout {
     pub fn traffic(&self, space: &AddressSpace, library: &MpiLibrary) -> Option<u64> {
         let mut workers = self.workers(space, library).ok()?.into_iter();
         workers.try_fold(0u64, |sum, worker| {
-            Some(sum.wrapping_add(self.worker.receives_posted(&space.memory, worker)?))
+            Some(sum.wrapping_add(self.worker.traffic(&space.memory, worker)?))
         })
     }
 

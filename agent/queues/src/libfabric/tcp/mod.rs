@@ -126,11 +126,18 @@ impl TcpLayout {
         Ok(found)
     }
 
-    pub fn receives_posted(
-        &self,
-        memory: &impl Memory,
-        endpoint: Endpoint,
-    ) -> Result<u64, ReadError> {
+    /// A receive either waits for its message, and is counted, or takes the oldest saved one.
+    pub fn traffic(&self, memory: &impl Memory, endpoint: Endpoint) -> Result<u64, ReadError> {
+        let context = word(memory, endpoint.receive, self.shared)?;
+        let saved = word(memory, context, shared::DOMAIN)?.wrapping_add(self.saved);
+        let oldest = match word(memory, saved, 0)? {
+            source if source == saved => 0,
+            source => word(memory, source, 16)?,
+        };
+        Ok(oldest.wrapping_add(self.receives_posted(memory, endpoint)?))
+    }
+
+    fn receives_posted(&self, memory: &impl Memory, endpoint: Endpoint) -> Result<u64, ReadError> {
         let context = word(memory, endpoint.receive, self.shared)?;
         require(is_shared_context(memory, context, endpoint))?;
         word(memory, context, shared::NEXT_SEQUENCE)

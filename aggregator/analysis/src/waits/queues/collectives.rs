@@ -4,13 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use whyhang_model::{Communicator, CommunicatorId, MpiCall, OperationKind, Rank, RankSet};
+use whyhang_model::{
+    Communicator, CommunicatorId, MpiCall, OperationKind, Peer, Purpose, Queue, Rank, RankSet,
+};
 
 use super::awaited::Awaits;
 use super::{QueueWaits, roots, unproven};
 use crate::messages::communicators::OTHER;
 use crate::waits::Evidence;
-use crate::waits::calls::CollectiveKind;
+use crate::waits::calls::{CollectiveKind, is_of_subgroup};
 use crate::waits::graph::{CollectiveCall, Need, NeedKind, Proof, Sites};
 
 /// With more roots than this, each is taken to wait for all members. Where every rank names itself,
@@ -152,8 +154,14 @@ impl<'a> QueueWaits<'a, '_> {
             let communicator = messages.communicators.all.get(&id);
             let members = communicator.map(Communicator::members).unwrap_or_default();
             let calls = self.calls_on((id, &members), by_call, &mut callers);
+            let (of_subgroups, calls): (Sides, Sides) =
+                (calls.into_iter()).partition(|((call, _), _)| is_of_subgroup(call));
             let inside = RankSet::union_of(calls.values());
-            for &call in by_call.keys() {
+            for (&call, callers) in by_call {
+                if let Some(present) = of_subgroups.get(&(call.clone(), None)) {
+                    self.add_collective_of_subgroup((id, call), callers, present);
+                    continue;
+                }
                 let present = &calls[&(call.clone(), None)];
                 let (roots, mut calls) =
                     (self.roots((id, &members), (call, present)), calls.clone());
@@ -224,6 +232,30 @@ impl<'a> QueueWaits<'a, '_> {
                 sites: Sites::new(),
             });
         }
+    }
+
+    /// Its members are not known, but for those from which `callers` await a message.
+    fn add_collective_of_subgroup(
+        &mut self,
+        (id, call): (CommunicatorId, &'a MpiCall),
+        callers: &RankSet,
+        present: &RankSet,
+    ) {
+        let entries = &self.evidence.messages.entries;
+        let traffic = callers.iter().flat_map(|rank| entries.of(rank));
+        let awaited = traffic.filter_map(|entry| {
+            let message = entry.message;
+            match (message.queue, message.purpose, entry.peer()) {
+                (Queue::Receive, Purpose::Collective, Peer::Rank(peer)) => {
+                    (message.communicator == id).then_some(peer)
+                }
+                _ => None,
+            }
+        });
+        let lacking = &RankSet::from_iter(awaited) - present;
+        let calls = Sides::from([((call.clone(), None), callers.clone())]);
+        let sides = [(callers.clone(), lacking)].into_iter();
+        self.add_collective((id, call), calls, present, sides);
     }
 
     /// Such a call needs one of the other ranks if only one rank has made it, or if it has no data
