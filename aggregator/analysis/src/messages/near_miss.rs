@@ -100,19 +100,25 @@ pub fn find(entries: &Entries, offers: &[(usize, Envelope)]) -> Vec<(Difference,
     }
 
     let mut taken = vec![false; offers.len()];
-    let misses = receives().filter_map(|(receive, wanted)| {
-        DIFFERENCES.into_iter().find_map(|difference| {
-            let list = candidates.get_mut(&difference.blank(wanted))?;
-            let at = std::iter::from_fn(|| list.pop()).find(|&at| !taken[at])?;
-            taken[at] = true;
-            let (offer, sent) = offers[at];
-            // Queues are read one after another, so a fitting pair may be caught before it meets.
-            let differs = match difference {
-                Difference::Tag => wanted.tag != Tag::Any && wanted.tag != sent.tag,
-                Difference::Communicator => wanted.communicator != sent.communicator,
-            };
-            differs.then_some((difference, [receive, offer]))
-        })
-    });
-    misses.collect()
+    // A receive that names the sender is the nearer miss, wherever the library has listed it.
+    let from_any = |is_any| receives().filter(move |(_, it)| (it.from == Peer::Any) == is_any);
+    let misses = from_any(false)
+        .chain(from_any(true))
+        .filter_map(|(receive, wanted)| {
+            DIFFERENCES.into_iter().find_map(|difference| {
+                let list = candidates.get_mut(&difference.blank(wanted))?;
+                let at = std::iter::from_fn(|| list.pop()).find(|&at| !taken[at])?;
+                taken[at] = true;
+                let (offer, sent) = offers[at];
+                // Queues are read one after another, so a fitting pair may be caught before it meets.
+                let differs = match difference {
+                    Difference::Tag => wanted.tag != Tag::Any && wanted.tag != sent.tag,
+                    Difference::Communicator => wanted.communicator != sent.communicator,
+                };
+                differs.then_some((difference, [receive, offer]))
+            })
+        });
+    let mut misses = Vec::from_iter(misses);
+    misses.sort_by_key(|(_, [receive, _])| *receive);
+    misses
 }
