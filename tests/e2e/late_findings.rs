@@ -12,7 +12,7 @@ const CASES: [Case; 7] = [
         "receives",
         "receive-cycle",
         "0-1",
-        "from the rank above, tag 7",
+        "Rank 0 receives from rank 1, tag 7",
     ),
     ("sends", "send-cycle", "0-2", "to take 16,777,216 bytes"),
     (

@@ -125,18 +125,18 @@ KEEP static void until_told(int steps) {
     } while (go_on);
 }
 
-static volatile int lost;
+static volatile double residual;
 static double spent;
 
 // It is stuck from its first round on, and reads the clock only to add up its time.
 KEEP static void first_run(void) {
-    int total;
-    lost = rank == 1;
+    double total;
+    residual = rank == 1 ? __builtin_nan("") : 0;
     do {
         double start = MPI_Wtime();
-        MPI_Allreduce((int *)&lost, &total, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        MPI_Allreduce((double *)&residual, &total, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
         spent += MPI_Wtime() - start;
-    } while (total > 0);  // the first run's exit
+    } while (!(total < 1e-8));  // the first run's exit
 }
 
 int main(int argc, char **argv) {

@@ -59,6 +59,11 @@ fn with_sends(
     sends
         .found
         .retain(|send| candidates::leads_to(code, send, sender));
+    // Those in a loop with the sender's call are nearer than any that it has left behind.
+    let recurs = |send: &Vec<Site>| candidates::leads_to(code, sender, send);
+    if sends.found.iter().any(recurs) {
+        sends.found.retain(recurs);
+    }
     let mut all = around(code, space, &sends.found, sender);
     if all.is_empty() {
         return to_receive;

@@ -165,20 +165,16 @@ fn only_values_that_stand_out_name_culprits() {
 }
 
 #[test]
-fn a_first_run_is_stuck_only_if_nothing_advances_and_a_value_holds_it_up() {
+fn a_first_run_is_stuck_only_if_nothing_advances_and_its_exit_tests_a_nan() {
     let with = |more: &[Described]| {
         let condition = (EXIT, "!anyone", Condition, [0.0; 3], STILL);
-        culprits_after(0, &[EXIT], None, &[&[ANYONE, condition], more].concat())
+        culprits_after(0, &[EXIT], None, &[&[condition], more].concat())
     };
-    assert_eq!(with(&[REDO]).unwrap(), "1");
-    assert_eq!(
-        with(&[REDO, (HEAD, "time", InLoop, [0.5; 3], RISING)]),
-        None
-    );
-    assert_eq!(with(&[(HEAD, "go_on", InLoop, [1.0; 3], STILL)]), None);
-    assert_eq!(
-        with(&[(HEAD, "cells", InLoop, [40.0, 0.0, 40.0], STILL)]),
-        None
-    );
-    assert_eq!(culprits_after(0, &[EXIT], None, &[ANYONE, REDO]), None);
+    let total = (EXIT, "total", Operand, [f64::NAN; 3], STILL);
+    let own = (HEAD, "own", InLoop, [0.5, f64::NAN, 0.5], STILL);
+    assert_eq!(with(&[total, own]).unwrap(), "1");
+    let time = (HEAD, "time", InLoop, [0.5; 3], RISING);
+    assert_eq!(with(&[total, own, time]), None);
+    // As when one rank reads a long input for all.
+    assert_eq!(with(&[ANYONE, REDO]), None);
 }

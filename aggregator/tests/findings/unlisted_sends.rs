@@ -190,6 +190,18 @@ fn a_rank_in_a_call_that_no_frame_names_is_not_outside_mpi() {
 }
 
 #[test]
+fn a_communicator_that_only_one_rank_can_name_is_no_other_one() {
+    let named = collective("Bcast", Some(0)).on(COPY).queued(Some(0));
+    let mut unread =
+        call("Bcast").with_arguments(|it| it.communicator = CommunicatorArgument::Other);
+    unread.gap = Some(QueueReason::SeveralVcis);
+    let report = json(&[named, unread.clone()]);
+    assert_ne!(report["findings"][0]["kind"], "collective-mismatch");
+    let on_world = collective("Bcast", Some(0)).queued(Some(0));
+    expect_stall(&[on_world, unread], &[("collective-mismatch", "0-1")]);
+}
+
+#[test]
 fn a_constructor_of_a_subgroup_waits_for_no_rank_outside_it() {
     let creating = |awaited| {
         call("Comm_create_group").queued(Some(0)).listing(Message {

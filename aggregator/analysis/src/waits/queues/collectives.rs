@@ -27,6 +27,8 @@ type Sides = BTreeMap<(MpiCall, Option<Rank>), RankSet>;
 /// Who is in which collective call, in the whole job.
 struct Callers<'a> {
     with_traffic: RankSet,
+    /// All that is known of their communicator is that it is not the world.
+    off_world: RankSet,
     /// By call, as far as it was needed.
     without_traffic: BTreeMap<&'a MpiCall, RankSet>,
     recorded: InCollectives<'a>,
@@ -48,8 +50,11 @@ impl<'a> Callers<'a> {
                 .or_default()
                 .push(index);
         }
+        let off_world = in_collectives.get(&OTHER).into_iter().flatten();
+        let off_world = RankSet::union_of(off_world.map(|it| it.1));
         Self {
-            with_traffic: all(in_collectives),
+            with_traffic: &all(in_collectives) - &off_world,
+            off_world,
             without_traffic: BTreeMap::new(),
             all_recorded: all(&recorded),
             recorded,
@@ -113,10 +118,13 @@ impl<'a> QueueWaits<'a, '_> {
         let here = (callers.recorded.get(&object).filter(|_| is_recorded))
             .into_iter()
             .flatten();
-        let elsewhere = match is_recorded {
+        let mut elsewhere = match is_recorded {
             true => &callers.all_recorded - &RankSet::union_of(here.clone().map(|it| it.1)),
             false => RankSet::default(),
         };
+        if self.evidence.messages.communicators.is_world(id) == Some(true) {
+            elsewhere |= &callers.off_world;
+        }
         let mut calls = BTreeMap::new();
         for (&call, ranks) in by_call {
             // One in the same call that has no traffic at the moment is taken to be there too.
@@ -188,7 +196,16 @@ impl<'a> QueueWaits<'a, '_> {
                 self.add_collective((id, call), calls, &inside, sides);
             }
         }
-        if let Some(by_call) = in_collectives.get(&OTHER) {
+        // Their communicator may be one that other ranks in the same call have named.
+        let is_named = |call| {
+            in_collectives.iter().any(|(&id, by_call)| {
+                let may_be_theirs = id != OTHER && messages.communicators.may_be(OTHER, id);
+                may_be_theirs && by_call.contains_key(call)
+            })
+        };
+        if let Some(by_call) = in_collectives.get(&OTHER)
+            && !by_call.keys().any(is_named)
+        {
             self.add_collective_of_unknown_members(by_call);
         }
     }

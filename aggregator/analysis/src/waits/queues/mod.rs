@@ -11,6 +11,7 @@ mod roots;
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
+use whyhang_model::gap::QueueReason;
 use whyhang_model::{
     CommunicatorId, Motion, MpiCall, Peer, Purpose, Queue, Rank, RankSet, Tag, ThreadState,
 };
@@ -47,6 +48,11 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
         let runs = matches!(thread.state, ThreadState::Running | ThreadState::Sleeping);
         !runs || thread.motion == Motion::Progressing
     });
+    for (gap, ranks) in &evidence.snapshot.gaps {
+        if gap.reason == QueueReason::KeptChanging.into() {
+            stale |= ranks;
+        }
+    }
     let mut finalizing = (job.leading).ranks_where(|at| at.call().is_some_and(calls::is_finalize));
     if waits.has_records {
         stale = &stale & &waits.from_queues;

@@ -119,7 +119,10 @@ impl<'a> StuckLoop<'a> {
                 .all(|it| is_steady(it) || counts_rounds(it) || trend(it).is_none())
             && culprits::has_obstacle(decision);
         let sign = match repetition.earlier {
-            EarlierRuns::OtherResult { longest: 0 } => is_held_up.then_some(Sign::NeverMoved),
+            // A flag is no sign here: one rank may well feed the others from the first round on.
+            EarlierRuns::OtherResult { longest: 0 } => {
+                (is_held_up && culprits::tests_nan(decision)).then_some(Sign::NeverMoved)
+            }
             _ if is_stuck => Some(Sign::Overdue),
             _ if has_stopped => Some(Sign::Stopped),
             EarlierRuns::OtherResult { .. } => is_held_up.then_some(Sign::Stopped),

@@ -31,6 +31,12 @@ pub fn find(decision: &Decision) -> Option<(&Variable, RankSet)> {
     oddest(decision).map(|(_, variable, ranks)| (variable, ranks))
 }
 
+pub fn tests_nan(decision: &Decision) -> bool {
+    (decision.values.keys()).any(|(variable, reading)| {
+        variable.role == VariableRole::Operand && reading.number().is_some_and(f64::is_nan)
+    })
+}
+
 /// Whether a value explains why the loop's exit is not taken. That is a NaN, or the very count or
 /// flag that the exit tests, which only a few ranks have while the others agree on 0 or 1.
 pub fn has_obstacle(decision: &Decision) -> bool {
@@ -40,8 +46,7 @@ pub fn has_obstacle(decision: &Decision) -> bool {
             .keys()
             .filter_map(|it| Some((&it.0, it.1.number()?)))
     };
-    let mut tested = numbers().filter(|it| it.0.role == VariableRole::Operand);
-    tested.any(|it| it.1.is_nan())
+    tests_nan(decision)
         || oddest(decision).is_some_and(|(oddness, variable, _)| {
             let mut values = Vec::from_iter(numbers().filter(|it| it.0 == variable).map(|it| it.1));
             values.sort_by(f64::total_cmp);
