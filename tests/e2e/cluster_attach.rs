@@ -116,7 +116,7 @@ fn an_mpirun_is_followed_over_ssh_with_no_shared_file_system() {
                 .iter()
                 .all(|(rank, process)| report.pids[rank] == process.0)
         );
-        assert_eq!(report.messages.len(), if mpi == Mpi::Mpich { 0 } else { 4 });
+        assert_eq!(report.messages.len(), 4, "{mpi:?}");
         report.assert_whole_stacks();
         // From a rank, the way leads over the launcher's host.
         let report = cluster.ring_report(&format!("scientist@n2: whyhang attach {}", job.rank(3)));
