@@ -130,6 +130,11 @@ fn naming_words(line: &str) -> Vec<&str> {
     let is_queue_on = |queue: &str, host: &str| {
         (queue.split_once('@')).is_some_and(|(_, own)| same_host(own, host))
     };
+    // Pairs of socket and core, as in `0,0:0,1`.
+    let is_binding = |word: &str| {
+        let is_core = |(socket, core)| is_number(socket) && is_number(core);
+        (word.split(':')).all(|pair| pair.split_once(',').is_some_and(is_core))
+    };
     match words[..] {
         // Open MPI's rank file: `rank 0=n1 slot=0:1`.
         [first, place, ..] if first.eq_ignore_ascii_case("rank") && place.contains('=') => {
@@ -138,7 +143,9 @@ fn naming_words(line: &str) -> Vec<&str> {
         // Grid Engine: the host, its slots, its queue, and its processors.
         [host, slots, queue, ref rest @ ..]
             if is_number(slots)
-                && (is_queue_on(queue, host) || matches!(rest, ["UNDEFINED" | "<NULL>"])) =>
+                && (is_queue_on(queue, host)
+                    || matches!(rest, ["UNDEFINED" | "<NULL>"])
+                    || matches!(rest, [cores] if is_binding(cores) || (queue.ends_with(".q") && !cores.contains(char::is_alphabetic)))) =>
         {
             vec![host]
         }
@@ -253,6 +260,7 @@ mod tests {
             "// ours\nn1 slots=2 max-slots=4 /* n3\nn4 */\nn2 # a/*b\nn5\n^n5\n",
             "n1:4 binding=user:0,1 ifhn=n1-ib\nn2:4:mlx5_0\n",
             "n1 4 all.q@n1 UNDEFINED\nn2 4 long.q@n2.example.org 0,0:0,1\nn1 1 n1.q <NULL>\n",
+            "n1 4 all.q 0,0:0,1\nn2 1 short 1,3\nn2 4 all.q 0-3\nn1 1 all.q 2\n",
             "n1 np=4 gpu bigmem\nn2 np=4\n",
             "n1/0*4+n2/0-3",
             "n1 4 n2 4",
