@@ -16,7 +16,7 @@ use whyhang_protocol::secure::{KEY_VARIABLE, Key, Role};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Identity, Request};
 
-use crate::schedulers::SCHEDULERS;
+use crate::schedulers;
 
 /// After this many heartbeats that did not come, the launcher counts as lost. They are counted
 /// and not timed, since a scheduler may suspend both ends for hours.
@@ -58,7 +58,7 @@ impl Uplink {
         let events = link::start_sending(output)?;
         if is_remote {
             let mut identity = identity();
-            let names = SCHEDULERS.iter().flat_map(|it| env::var(it.host_variable));
+            let names = schedulers::task_infos().filter_map(|it| env::var(it.host_variable?).ok());
             identity.names.extend(names);
             let _ = events.send(Event::Hello(identity));
         }
@@ -146,7 +146,7 @@ pub fn identity() -> Identity {
     let pids = fs::read_link("/proc/self/ns/pid").unwrap_or_default();
     let machine = format!("{name} {} {}", boot.trim(), pids.display());
     let addresses = own_addresses().into_iter().map(|ip| ip.to_string());
-    let of_schedulers = SCHEDULERS.iter().map(|it| it.task_variable);
+    let of_schedulers = schedulers::task_infos().map(|it| it.task_variable);
     let mut task_variables = ["OMPI_COMM_WORLD_RANK", "PMI_RANK"]
         .into_iter()
         .chain(of_schedulers);

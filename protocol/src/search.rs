@@ -92,6 +92,8 @@ pub struct JobLocator {
     pub hosts: HostRanks,
     /// The scheduler's job that it runs in, without a step.
     pub allocation: Option<SchedulerJob>,
+    /// The jobs around that one, from the inside out. An inner scheduler may be out of our reach.
+    pub outer_allocations: Vec<SchedulerJob>,
     pub launcher: Option<Pid>,
     /// Where the launcher is, if it is not here.
     pub launcher_host: Option<String>,
@@ -105,6 +107,8 @@ pub enum JobScope {
     Any,
     Scheduler(SchedulerJob),
     Launcher(LauncherAddress),
+    /// The name in a [`WorldPart`].
+    World(String),
 }
 
 impl JobScope {

@@ -11,6 +11,7 @@ fn a_slurm_job_that_fills_its_nodes_is_found_in_every_way_again_and_again() {
     cluster.must("cp bin/whyhang /tmp");
     for attach in [
         format!("whyhang attach --slurm {id}"),
+        format!("whyhang attach --job {id}"),
         format!("whyhang attach --slurm ' {id}.0\r'"),
         // The other hosts do not have this file.
         format!("/tmp/whyhang attach --slurm {id}"),
@@ -45,6 +46,39 @@ fn a_slurm_job_that_fills_its_nodes_is_found_in_every_way_again_and_again() {
     cluster
         .run(&format!("whyhang attach --slurm {waiting}"))
         .assert_refused(&["PENDING"]);
+
+    // A job that waits does not count.
+    let outcome = cluster.run("whyhang attach --samples 1 --format json");
+    let chosen = format!("whyhang: this is your Slurm job {id}");
+    assert_eq!(outcome.complaints(), [chosen]);
+    assert_eq!(Report::parse(&outcome.stdout).size, 8);
+    assert_steps_suit_the_site(&cluster, &id);
+}
+
+/// Wrappers make the real Slurm look like a newer one, on Slingshot and among several clusters.
+fn assert_steps_suit_the_site(cluster: &Cluster, id: &str) {
+    let real = "[ $SLURM_CLUSTERS = far ] && unset SLURM_CLUSTERS || exit 1";
+    for (name, script) in [
+        ("squeue", "echo CLUSTER: far; exec /usr/bin/squeue \"$@\""),
+        ("scontrol", "echo 'SwitchType    = switch/hpe_slingshot'"),
+        (
+            "srun",
+            "[ $1 = --version ] && exec echo slurm 24.05.1\n\
+             echo \"$@\" >>steps; exec /usr/bin/srun \"$@\"",
+        ),
+    ] {
+        cluster.write(
+            &format!("bin/{name}"),
+            &format!("#!/bin/sh\n{real}\n{script}\n"),
+        );
+    }
+    let report = cluster.ring_report(&format!("SLURM_CLUSTERS=far whyhang attach --job {id}.0"));
+    assert!(report.gaps.is_empty(), "{:?}", report.gaps);
+    let steps = cluster.must("cat steps");
+    assert!(
+        steps.lines().all(|step| step.contains("--network=no_vni")),
+        "{steps}"
+    );
 }
 
 #[test]
@@ -204,6 +238,13 @@ fn a_heterogeneous_job_is_one_job_and_an_array_is_several() {
     cluster
         .run(&format!("whyhang attach --slurm {id}"))
         .assert_refused(&[&format!("{id}_1, {id}_2")]);
+    cluster
+        .run("scientist@n4: whyhang attach")
+        .assert_refused(&[
+            "3 running jobs",
+            "whyhang attach --job 1`",
+            &format!("{id}_2"),
+        ]);
 }
 
 #[test]

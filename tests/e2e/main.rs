@@ -11,6 +11,7 @@ mod cluster_attach;
 mod cluster_faults;
 mod cluster_pause;
 mod cluster_run;
+mod cluster_schedulers;
 mod cluster_security;
 #[cfg(feature = "mpi")]
 mod cluster_transport;

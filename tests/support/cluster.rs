@@ -15,8 +15,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// None without root.
+    /// With Slurm. None without root.
     pub fn up() -> Option<Self> {
+        Self::with_scheduler("slurm")
+    }
+
+    /// `scheduler` is `slurm`, `gridengine` or `none`.
+    pub fn with_scheduler(scheduler: &str) -> Option<Self> {
         let sandbox = can_use_root().then(Sandbox::new)?;
         sandbox.must(&format!(
             "mkdir bin && strip -o bin/whyhang {}",
@@ -25,7 +30,7 @@ impl Cluster {
         let script = repository("tests/cluster/up");
         let (cache, home) = (cache(""), sandbox.path(""));
         let mut up = sandbox.start(&format!(
-            "{} {} {}",
+            "{} {} {} {scheduler}",
             script.display(),
             cache.display(),
             home.display()

@@ -8,7 +8,7 @@ use whyhang_protocol::SchedulerJob;
 use whyhang_recorder_abi::RECORDER_NAME;
 use whyhang_target::process::MAX_ENVIRONMENT_BYTES;
 
-use crate::schedulers::SCHEDULERS;
+use crate::schedulers::{self, TaskInfo, pals};
 
 /// Set in whatever whyhang starts on its own behalf, so that no search takes that for a job.
 pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";
@@ -54,7 +54,12 @@ pub struct RankVariables {
 #[derive(Default)]
 pub struct Environment {
     pub rank_variables: Option<RankVariables>,
+    /// The innermost one.
     pub scheduler_job: Option<SchedulerJob>,
+    /// The jobs around that one, from the inside out.
+    pub outer_jobs: Vec<SchedulerJob>,
+    /// Where PALS lists the hosts of all ranks, if it has started this one.
+    pub placement_file: Option<String>,
     /// The name that `whyhang run` has given it.
     pub run: Option<String>,
     /// What the launcher calls the host.
@@ -77,14 +82,21 @@ impl Environment {
         let variables = text.split('\0').filter_map(|entry| entry.split_once('='));
         let variables = Variables(variables.collect());
         let get = |name: &str| variables.get(name);
-        let of_schedulers = SCHEDULERS.iter().map(|it| it.host_variable);
+        let of_schedulers = schedulers::task_infos().filter_map(|it| it.host_variable);
         let mut host_variables = HOST_VARIABLES.into_iter().chain(of_schedulers);
+        let mut jobs = schedulers::jobs_in(&get).into_iter();
+        let of_pals = variables.of_pals();
+        let placement_file = of_pals.as_ref().and(get(pals::PLACEMENT_VARIABLE));
         Self {
             // MPI's own launchers come first, since they also run inside a scheduler's steps.
-            rank_variables: (variables.of_mpi_launcher())
+            rank_variables: of_pals
+                .or_else(|| variables.of_nested_job())
+                .or_else(|| variables.of_mpi_launcher())
                 .or_else(|| variables.of_pmix())
                 .or_else(|| variables.of_scheduler()),
-            scheduler_job: SCHEDULERS.iter().find_map(|it| it.job_in(get)),
+            scheduler_job: jobs.next(),
+            outer_jobs: jobs.collect(),
+            placement_file: placement_file.map(str::to_owned),
             run: get("WHYHANG_RUN").map(str::to_owned),
             host: host_variables.find_map(get).map(str::to_owned),
             has_recorder: get("LD_PRELOAD").is_some_and(|list| list.contains(RECORDER_NAME)),
@@ -124,8 +136,9 @@ impl<'a> Variables<'a> {
     fn of_pmix(&self) -> Option<RankVariables> {
         let namespace = self.get("PMIX_NAMESPACE");
         // Another launcher's ranks inherit the size of the step that its daemons run in.
-        let mut starters = (SCHEDULERS.iter())
-            .filter(|it| namespace.is_none_or(|name| name.starts_with(it.pmix_namespace)));
+        let is_own = |start: &&str| namespace.is_none_or(|name| name.starts_with(start));
+        let mut starters =
+            schedulers::task_infos().filter(|it| it.pmix_namespaces.iter().any(is_own));
         Some(RankVariables {
             rank: Rank(self.number("PMIX_RANK")?),
             size: starters.find_map(|it| self.number(it.task_count_variable)),
@@ -135,15 +148,46 @@ impl<'a> Variables<'a> {
     }
 
     fn of_scheduler(&self) -> Option<RankVariables> {
-        SCHEDULERS.iter().find_map(|scheduler| {
-            Some(RankVariables {
-                rank: Rank(self.number(scheduler.task_variable)?),
-                // A batch script has a task's number too, but is no step.
-                size: Some(self.number(scheduler.task_count_variable)?),
-                local_size: None,
-                job: self.joined(&[scheduler.job_variable, scheduler.step_variable]),
-            })
+        schedulers::task_infos().find_map(|tasks| self.of_task(tasks))
+    }
+
+    fn of_task(&self, tasks: &TaskInfo) -> Option<RankVariables> {
+        Some(RankVariables {
+            rank: Rank(self.number(tasks.task_variable)?),
+            // A batch script has a task's number too, but is no step.
+            size: Some(self.number(tasks.task_count_variable)?),
+            local_size: None,
+            job: self.joined(tasks.step_variables),
         })
+    }
+
+    /// A rank of an inner job can have the same PMI variables as the outer job's task above it.
+    fn of_nested_job(&self) -> Option<RankVariables> {
+        let nesting = schedulers::SCHEDULERS.iter().filter(|it| it.nests);
+        let mut tasks = nesting.filter_map(|it| self.of_task(it.tasks.as_ref()?));
+        tasks.find(|task| self.is_started_as(task.rank))
+    }
+
+    /// Its size is set only for Cray's own PMI. `PALS_LOCAL_SIZE` is just this host's share.
+    fn of_pals(&self) -> Option<RankVariables> {
+        let (rank, job) = (
+            Rank(self.number(pals::RANK_VARIABLE)?),
+            self.get(pals::APPLICATION_VARIABLE),
+        );
+        let is_imitated = !job.is_some_and(pals::is_own_id) && self.of_scheduler().is_some();
+        (!is_imitated && self.is_started_as(rank)).then(|| RankVariables {
+            rank,
+            size: self.number("PMI_SIZE"),
+            local_size: self.number(pals::LOCAL_SIZE_VARIABLE),
+            job: job.map(str::to_owned),
+        })
+    }
+
+    /// Whether the task with this number is the rank, and has not started an MPI launcher's ranks.
+    fn is_started_as(&self, task: Rank) -> bool {
+        let has_mpirun = (MPI_LAUNCHERS.iter()).any(|it| self.get(it.local_size).is_some());
+        let inner = self.of_mpi_launcher().or_else(|| self.of_pmix());
+        !has_mpirun && inner.is_none_or(|inner| inner.rank == task)
     }
 }
 
@@ -177,6 +221,40 @@ mod tests {
         assert_eq!(rank(&format!("{step} PMI_RANK=5 PMI_SIZE=8")), Some(5));
         assert_eq!(rank("SLURM_PROCID=0 SLURM_JOB_ID=7"), None);
         assert_eq!(rank("PMI_RANK=4294967295"), None);
+    }
+
+    #[test]
+    fn pals_and_flux_give_a_rank_and_a_job_and_never_a_hosts_share_as_the_size() {
+        let uuid = "0b5c0de1-aaaa-4bbb-8ccc-0123456789ab";
+        let pals = format!("PALS_APID={uuid} PALS_RANKID=5 PALS_LOCAL_SIZE=4");
+        let flux = "FLUX_JOB_ID=fB FLUX_TASK_RANK=5 FLUX_JOB_SIZE=8";
+        let step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8";
+        let hydra = "PMI_RANK=5 PMI_SIZE=6 MPI_LOCALNRANKS=1";
+        for (variables, size, job) in [
+            (pals.clone(), None, Some(uuid)),
+            (format!("{pals} PMIX_RANK=5"), None, Some(uuid)),
+            (format!("{pals} PMI_RANK=5 PMI_SIZE=8"), Some(8), Some(uuid)),
+            (format!("{pals} {hydra}"), Some(6), None),
+            (flux.into(), Some(8), Some("fB")),
+            (format!("{flux} PMI_RANK=5 PMI_SIZE=8"), Some(8), Some("fB")),
+            (format!("{flux} PMIX_RANK=5"), Some(8), Some("fB")),
+            (format!("{flux} {hydra}"), Some(6), None),
+            (
+                format!("{flux} PALS_APID=9 PALS_RANKID=5"),
+                Some(8),
+                Some("fB"),
+            ),
+            (
+                format!("{step} PALS_APID=7.0 PALS_RANKID=5"),
+                Some(8),
+                Some("7 0"),
+            ),
+        ] {
+            let found = Environment::parse(variables.replace(' ', "\0").as_bytes());
+            let found = found.rank_variables.unwrap();
+            let found = (found.rank.0, found.size, found.job.as_deref());
+            assert_eq!(found, (5, size, job), "{variables}");
+        }
     }
 
     #[test]

@@ -113,10 +113,12 @@ impl Launch {
         self.roots.values().flatten().any(|&root| root == pid)
     }
 
-    /// Uses the launcher's MPIR table, and returns whether it has one.
+    /// Uses what the launcher knows of its ranks, and returns whether that leads to them.
     pub fn consult_launcher(&mut self, table: &ProcessTable, catalog: &Arc<Catalog>) -> bool {
         self.mpir_table.is_some()
             || (is_launcher(table.name(self.head)) && self.read_mpir_table(table, catalog))
+            || self.read_placement(table)
+            || self.job_in_command(table).is_some()
     }
 
     /// A launcher that we do not know by name may have one too.

@@ -30,18 +30,6 @@ impl Launch {
             .find_map(contact::in_command_of)
     }
 
-    /// The scheduler's job and step that its ranks, or else its launcher, were started in.
-    pub fn scheduler_job(&self, table: &ProcessTable) -> Option<SchedulerJob> {
-        let listed = self
-            .mpir_table
-            .as_ref()
-            .and_then(|mpir_table| mpir_table.step.clone());
-        listed.or_else(|| {
-            let environment = table.environment(self.first_root().unwrap_or(self.head))?;
-            environment.scheduler_job.clone()
-        })
-    }
-
     /// A name for the job that is the same on all of its hosts.
     pub fn world(&self, table: &ProcessTable) -> String {
         let rank_variables = self
@@ -60,9 +48,8 @@ impl Launch {
     pub fn is_in(&self, scope: &JobScope, table: &ProcessTable) -> bool {
         match scope {
             JobScope::Any => true,
-            JobScope::Scheduler(job) => self
-                .scheduler_job(table)
-                .is_some_and(|own| own.is_same_job(job)),
+            JobScope::World(name) => self.world(table) == *name,
+            JobScope::Scheduler(job) => self.runs_in(job, table),
             JobScope::Launcher(wanted) => {
                 let own = self
                     .launcher(table)
@@ -89,17 +76,23 @@ impl Launch {
         let mut locator = JobLocator {
             hosts: self.hosts(table),
             allocation: scheduler_job.clone().map(SchedulerJob::without_step),
+            outer_allocations: self.outer_allocations(table),
             launcher,
             ..JobLocator::default()
         };
-        let mpirun = launcher.filter(|&pid| !schedulers::is_launcher(table.name(pid)));
+        let is_pals = (self.mpir_table.as_ref()).is_some_and(|it| it.application.is_some());
+        let mpirun = launcher.filter(|&pid| !is_pals && !schedulers::is_launcher(table.name(pid)));
         locator.scope = match (mpirun, self.launcher_address(table)) {
             (Some(mpirun), _) => JobScope::Launcher(contact::of_launcher(table, mpirun)),
             (None, Some(contact)) => {
                 locator.launcher_host = contact.names.first().cloned();
                 JobScope::Launcher(contact)
             }
-            (None, None) => JobScope::Scheduler(scheduler_job.filter(|job| job.step.is_some())?),
+            (None, None) => match scheduler_job.filter(|job| self.may_span(job, table)) {
+                Some(job) => JobScope::Scheduler(job),
+                None if self.first_root().is_none() => is_pals.then_some(JobScope::Any)?,
+                None => is_pals.then(|| JobScope::World(self.world(table)))?,
+            },
         };
         Some(locator)
     }

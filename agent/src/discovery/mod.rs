@@ -5,7 +5,9 @@ pub mod environment;
 mod launch;
 mod locator;
 mod mpir;
+mod placement;
 pub mod programs;
+mod scheduled;
 mod table;
 pub mod world;
 
@@ -166,6 +168,9 @@ fn add_remote_launches(
             if launch.consult_launcher(table, catalog) || !launch.hosts(table).is_empty() {
                 // The ranks of a scheduler's launcher are below its daemon, even on this host.
                 launches.retain(|other| !launch.roots.values().any(|r| other.has_root(r[0])));
+                if let Some(job) = launch.job_in_command(table) {
+                    launches.retain(|other| !other.runs_in(&job, table));
+                }
                 launches.push(launch);
             }
         }
@@ -212,8 +217,11 @@ fn launch_around(
     catalog: &Arc<Catalog>,
 ) -> Result<Launch, SearchError> {
     let is_below = |root: Pid| table.lineage(root).skip(1).any(|up| up == pid);
-    let (mut below, others): (Vec<_>, Vec<_>) = (Launch::all(table).into_iter())
-        .partition(|launch| launch.roots.values().any(|roots| is_below(roots[0])));
+    let (mut below, others): (Vec<_>, Vec<_>) =
+        (Launch::all(table).into_iter()).partition(|launch| {
+            launch.roots.values().any(|roots| is_below(roots[0]))
+                || launch.is_application_of_run(pid, table)
+        });
     let is_new = is_unrelated(table, &below);
     add_remote_launches(table, catalog, &mut below, |head| {
         (head == pid || is_below(head)) && is_new(head)

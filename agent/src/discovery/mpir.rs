@@ -9,7 +9,7 @@ use whyhang_model::{MAX_RANKS, Pid, Rank};
 use whyhang_protocol::{HostRanks, SchedulerJob, same_host};
 use whyhang_target::memory::{Backed, Copies, Memory};
 
-use crate::schedulers::SCHEDULERS;
+use crate::schedulers::{self, pals};
 use crate::uplink;
 
 /// `MPIR_PROCDESC`: pointers to the host's and the program's names, then the pid.
@@ -25,6 +25,8 @@ pub struct MpirTable {
     pub elsewhere: HostRanks,
     /// The step, if the launcher is a scheduler's.
     pub step: Option<SchedulerJob>,
+    /// The application, if the launcher is that of PALS.
+    pub application: Option<String>,
 }
 
 pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<MpirTable> {
@@ -40,17 +42,13 @@ pub fn read(launcher: Pid, catalog: &Arc<Catalog>) -> Option<MpirTable> {
 
     let nothing = Copies::default();
     let strings = Backed::new(&nothing, &memory);
-    let step = SCHEDULERS.iter().find_map(|scheduler| {
-        let id = |symbol| {
-            let address = memory.word(scope.symbol(symbol)?)?;
-            (scheduler.parse_id)(&strings.string(address, MAX_ID_BYTES))
-        };
-        let (job, step) = scheduler.launcher_id_symbols?;
-        Some(scheduler.job(id(job)?, Some(id(step)?)))
-    });
+    let text_at =
+        |symbol: &str| Some(strings.string(memory.word(scope.symbol(symbol)?)?, MAX_ID_BYTES));
+    let application = text_at(pals::APPLICATION_SYMBOL).filter(|id| pals::is_own_id(id));
     let mut mpir_table = MpirTable {
         size,
-        step,
+        step: schedulers::task_infos().find_map(|it| (it.step_in_symbols)(&text_at)),
+        application: application.and_then(|id| pals::parse_id(&id)),
         ..MpirTable::default()
     };
     let (own_names, mut is_own) = (uplink::identity().names, HashMap::new());

@@ -1,11 +1,11 @@
 //! The programs that stand between a user and the ranks, by the beginnings of their names, which
 //! the kernel cuts at 15 bytes.
 
-use crate::schedulers::SCHEDULERS;
+use crate::schedulers::{self, pals};
 
 /// Each scheduler adds its own launcher and daemon to these two lists.
 const LAUNCHERS: [&str; 5] = ["mpirun", "mpiexec", "orterun", "prterun", "prun"];
-const DAEMONS: [&str; 5] = ["hydra_", "orted", "prte", "flux-shell", "palsd"];
+const DAEMONS: [&str; 5] = ["hydra_", "orted", "prte", "flux-broker", pals::DAEMON];
 /// Those that are started through a remote shell.
 pub const REMOTE_DAEMONS: [&str; 3] = ["hydra_", "orted", "prted"];
 const WRAPPERS: [&str; 13] = [
@@ -14,7 +14,7 @@ const WRAPPERS: [&str; 13] = [
 ];
 
 pub fn is_launcher(name: &str) -> bool {
-    let of_schedulers = SCHEDULERS.iter().map(|it| &it.launcher);
+    let of_schedulers = schedulers::task_infos().map(|it| &it.launcher);
     LAUNCHERS
         .iter()
         .chain(of_schedulers)
@@ -22,7 +22,7 @@ pub fn is_launcher(name: &str) -> bool {
 }
 
 pub fn is_daemon(name: &str) -> bool {
-    let of_schedulers = SCHEDULERS.iter().map(|it| &it.daemon);
+    let of_schedulers = schedulers::task_infos().map(|it| &it.daemon);
     DAEMONS
         .iter()
         .chain(of_schedulers)

@@ -8,23 +8,23 @@ use clap::{Args, ValueEnum};
 use whyhang::session::collect::Collector;
 use whyhang::session::collect::JobSelector;
 use whyhang_model::Pid;
-use whyhang_protocol::{JobChoice, SchedulerJob};
+use whyhang_protocol::JobChoice;
 
 use super::console::ProgressConsole;
-use super::options::{HostArgs, SamplingArgs, pid, pid_list, slurm_job};
+use super::options::{HostArgs, SamplingArgs, SchedulerArgs, pid, pid_list};
 use super::output::{Output, ReportOptions, Stream};
 
 #[derive(Args)]
 pub struct AttachArgs {
-    /// The pid of mpirun, mpiexec or any rank [default: your only job]
-    #[arg(value_parser = pid)]
+    /// The pid of mpirun, mpiexec or any rank [default: your only job on this host, or else in
+    /// the scheduler]
+    #[arg(value_parser = pid, conflicts_with_all = ["job", "slurm"])]
     pub pid: Option<Pid>,
     /// Look at exactly these processes, MPI or not
-    #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with_all = ["pid", "hosts"])]
+    #[arg(long, value_name = "A,B,..", num_args = 1.., value_parser = pid_list, conflicts_with_all = ["pid", "hosts", "job", "slurm"])]
     pids: Vec<Vec<Pid>>,
-    /// Look at this Slurm job, or at one of its steps
-    #[arg(id = "slurm", long = "slurm", value_name = "JOB[.STEP]", value_parser = slurm_job, conflicts_with_all = ["pid", "pids"])]
-    pub scheduler_job: Option<SchedulerJob>,
+    #[command(flatten)]
+    pub scheduled: SchedulerArgs,
     /// How the results of other hosts are gathered
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub transport: Transport,
@@ -52,9 +52,7 @@ impl AttachArgs {
             None if self.pids.is_empty() => JobChoice::Only,
             None => JobChoice::Processes(self.pids.concat()),
         });
-        self.scheduler_job
-            .clone()
-            .map_or(local, JobSelector::Scheduled)
+        self.scheduled.job().map_or(local, JobSelector::Scheduled)
     }
 }
 

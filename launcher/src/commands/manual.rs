@@ -84,7 +84,8 @@ const ENVIRONMENT: [(&str, &str); 8] = [
     ),
     (
         "SLURM_JOB_ID",
-        "Names the allocation whose hosts a new job will use.",
+        "Names the allocation whose hosts a new job will use. The job variables of the other \
+         schedulers do the same.",
     ),
     (
         "LD_LIBRARY_PATH",
@@ -98,9 +99,12 @@ const ENVIRONMENT: [(&str, &str); 8] = [
 ];
 
 const EXAMPLES: [(&str, &str); 12] = [
-    ("attach", "Report on your only job on this host."),
     (
-        "attach --slurm 4711",
+        "attach",
+        "Report on your only job, on this host or in the scheduler.",
+    ),
+    (
+        "attach --job 4711",
         "Report on a batch job, from a login node.",
     ),
     (

@@ -8,13 +8,29 @@ use clap::Args;
 use clap::builder::TypedValueParser;
 use whyhang::hosts;
 use whyhang::hosts::Hosts;
-use whyhang::schedulers::Scheduler;
 use whyhang::schedulers::slurm::Slurm;
+use whyhang::schedulers::{JobId, Scheduler};
 use whyhang::session::collect::HostOptions;
 use whyhang_model::{Pid, Sampling, printable};
-use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound, SchedulerJob};
+use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound};
 
 use super::output::ReportOptions;
+
+#[derive(Args)]
+pub struct SchedulerArgs {
+    /// This job of Slurm, Flux, PBS, LSF or Grid Engine, or one of its steps
+    #[arg(long, value_name = "ID")]
+    job: Option<JobId>,
+    /// The same, but only Slurm is asked
+    #[arg(long, value_name = "JOB[.STEP]", value_parser = slurm_job, conflicts_with = "job")]
+    slurm: Option<JobId>,
+}
+
+impl SchedulerArgs {
+    pub fn job(&self) -> Option<JobId> {
+        self.job.clone().or_else(|| self.slurm.clone())
+    }
+}
 
 #[derive(Args)]
 pub struct HostArgs {
@@ -100,8 +116,8 @@ fn library(path: PathBuf) -> std::io::Result<OsString> {
     }
 }
 
-pub fn slurm_job(text: &str) -> Result<SchedulerJob, String> {
-    Slurm.parse_job(text)
+fn slurm_job(text: &str) -> Result<JobId, String> {
+    Slurm.parse_job(text).map(JobId::from)
 }
 
 fn host_list(text: &str) -> Result<Hosts, String> {

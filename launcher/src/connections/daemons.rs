@@ -12,7 +12,7 @@ use super::transport::{AgentId, AttemptReporter};
 use crate::hosts;
 use crate::process::find_program;
 use crate::process::tool::tool;
-use crate::schedulers::{SCHEDULERS, StepKind};
+use crate::schedulers::StepKind;
 
 const NAME: &str = "whyhang-mpi";
 
@@ -52,10 +52,7 @@ impl AgentPool {
         let command = methods
             .iter()
             .find_map(|method| method.for_all(&names, kind));
-        let mut command = command.with_context(|| {
-            let launchers = SCHEDULERS.map(|it| it.info().launcher).join(" nor ");
-            format!("neither {launchers} nor the job's mpirun can be used")
-        })?;
+        let mut command = command.context("neither srun nor the job's mpirun can be used")?;
         command.args(daemon.if_same());
         command.args(agent.if_same().map(|word| {
             let mut option = std::ffi::OsString::from("--agent=");

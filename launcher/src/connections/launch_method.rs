@@ -7,14 +7,14 @@ use whyhang_protocol::secure::KEY_VARIABLE;
 
 use super::mpirun::Mpirun;
 use crate::process::tool::tool;
-use crate::schedulers::{Allocation, Scheduler, StepKind};
+use crate::schedulers::{Allocation, StepKind, Steps};
 
 #[derive(Clone)]
 pub enum LaunchMethod {
     /// One step for all hosts, in the scheduler's job with this id.
-    SharedStep(&'static dyn Scheduler, String),
+    SharedStep(&'static dyn Steps, String),
     /// A step for each host, so that one that is down holds up no other.
-    StepPerHost(&'static dyn Scheduler, String),
+    StepPerHost(&'static dyn Steps, String),
     /// ssh, or what stands in for it.
     RemoteShell(Vec<String>),
     Mpirun(Box<Mpirun>),
@@ -33,9 +33,8 @@ impl LaunchMethod {
             return vec![Self::RemoteShell(rsh.to_vec())];
         }
         let mut methods = Vec::new();
-        if let Some(&Allocation {
-            scheduler, ref ids, ..
-        }) = allocation
+        let steps = allocation.and_then(|it| Some((it.scheduler.steps()?, &it.ids)));
+        if let Some((scheduler, ids)) = steps
             && scheduler.can_start_steps(lasting)
         {
             if let [id] = &ids[..] {
@@ -49,7 +48,7 @@ impl LaunchMethod {
         let ssh = || Vec::from(["ssh", "-xT", "-oBatchMode=yes"].map(String::from));
         let shell = mpirun.as_ref().and_then(Mpirun::shell).unwrap_or_else(ssh);
         methods.push(Self::RemoteShell(shell));
-        let mpirun = mpirun.filter(|_| allocation.is_none());
+        let mpirun = mpirun.filter(|_| steps.is_none());
         methods.extend(mpirun.map(Box::new).map(Self::Mpirun));
         methods
     }

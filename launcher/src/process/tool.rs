@@ -6,11 +6,11 @@ use std::process::Command;
 
 use nix::sys::signal::{SigSet, Signal};
 use whyhang_agent::TOOL_VARIABLE;
-use whyhang_agent::schedulers::SCHEDULERS;
+use whyhang_agent::schedulers::task_infos;
 
 /// How the names of a rank's variables begin. With them, `MPI_Init` would join the user's job and
 /// break it.
-const RANK_VARIABLES: [&str; 12] = [
+const RANK_VARIABLES: [&str; 13] = [
     "PMI_",
     "PMIX_",
     "OMPI_COMM_WORLD_",
@@ -20,6 +20,7 @@ const RANK_VARIABLES: [&str; 12] = [
     "OMPI_APP_",
     "PRTE_LAUNCHED",
     "HYDI_",
+    "PALS_",
     "MPI_LOCAL",
     "LD_PRELOAD",
     "WHYHANG_RUN",
@@ -28,14 +29,14 @@ const SITE_VARIABLES: [&str; 1] = ["PMIX_MCA_"];
 
 /// Whether the program must get no signal from us.
 pub(crate) fn must_end_by_itself(program: &OsStr) -> bool {
-    (SCHEDULERS.iter()).any(|it| it.launcher_must_end_by_itself && program == it.launcher)
+    task_infos().any(|it| it.launcher_must_end_by_itself && program == it.launcher)
 }
 
 /// An allocation's variables would size our steps like the job's.
 fn belongs_to_job(variable: &OsStr) -> bool {
     let begins = |start: &&str| variable.as_encoded_bytes().starts_with(start.as_bytes());
-    let of_job = SCHEDULERS.iter().flat_map(|it| it.job_variable_prefixes);
-    let of_site = SCHEDULERS.iter().flat_map(|it| it.site_variables);
+    let of_job = task_infos().flat_map(|it| it.job_variable_prefixes);
+    let of_site = task_infos().flat_map(|it| it.site_variables);
     of_job.chain(&RANK_VARIABLES).any(begins) && !of_site.chain(&SITE_VARIABLES).any(begins)
 }
 
@@ -92,13 +93,21 @@ mod tests {
             "PATH",
             "PMIX_MCA_x",
             "PMIX_RANK",
+            "SLURM_CLUSTERS",
+            "SLURM_CLUSTER_NAME",
             "SLURM_CONF",
             "SLURM_NTASKS",
         ];
         let command = tool_with("true", names.map(|name| (name.into(), "1".into())));
         assert_eq!(
             Vec::from_iter(command.get_envs().map(|(name, _)| name)),
-            ["PATH", "PMIX_MCA_x", "SLURM_CONF", TOOL_VARIABLE]
+            [
+                "PATH",
+                "PMIX_MCA_x",
+                "SLURM_CLUSTERS",
+                "SLURM_CONF",
+                TOOL_VARIABLE
+            ]
         );
     }
 }

@@ -3,29 +3,65 @@
 //! To add a scheduler, implement [`Scheduler`] in a file of its own and list it in `SCHEDULERS`.
 //! [`whyhang_agent::schedulers`] needs the names of its programs and variables in the same way.
 
+mod ask;
+mod flux;
+mod grid_engine;
+mod listing;
+mod lsf;
+mod pbs;
+mod search;
 pub mod slurm;
 
 use std::ffi::OsString;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use whyhang_agent::schedulers::SchedulerInfo;
 use whyhang_protocol::{HostRanks, SchedulerJob};
 
+pub use self::listing::ListedJob;
+pub use self::search::JobId;
+pub(crate) use self::search::OwnJobs;
 use crate::hosts::Hosts;
 use crate::process::variables::Variable;
 
-pub(crate) static SCHEDULERS: [&dyn Scheduler; 1] = [&slurm::Slurm];
+/// Some come with imitations of the commands of those after them.
+pub(crate) static SCHEDULERS: [&dyn Scheduler; 5] = [
+    &flux::Flux,
+    &slurm::Slurm,
+    &pbs::Pbs,
+    &lsf::Lsf,
+    &grid_engine::GridEngine,
+];
 
 pub trait Scheduler: Sync {
     fn info(&self) -> &'static SchedulerInfo;
 
+    /// The programs that show that this host can ask it.
+    fn programs(&self) -> &'static [&'static str];
+
     /// Reads a job's or a step's id as a user types it. The error says how to write one.
     fn parse_job(&self, text: &str) -> Result<SchedulerJob, String>;
+
+    /// What a user types for a step.
+    fn step_id(&self, job: &str, step: &str) -> String {
+        format!("{job}/{step}")
+    }
 
     /// Fails unless the job is running and the user may look at it.
     fn allocation(&'static self, job: &str) -> Result<Allocation>;
 
+    /// Those of the user who asks.
+    fn running_jobs(&self) -> Result<Vec<ListedJob>>;
+
+    /// None if whyhang cannot start tasks through it.
+    fn steps(&'static self) -> Option<&'static dyn Steps> {
+        None
+    }
+}
+
+/// The steps of a job: those of the user, and those that whyhang adds for its agents.
+pub trait Steps: Sync {
     fn step_hosts(&self, allocation: &Allocation, step: &str) -> Result<Hosts>;
 
     /// Which tasks of a step are on which host, even on one that is down.
@@ -56,6 +92,7 @@ pub enum StepKind<'a> {
 }
 
 /// The hosts that a scheduler has given to a running job.
+#[derive(Clone)]
 pub struct Allocation {
     pub scheduler: &'static dyn Scheduler,
     /// The job's id as the user knows it.
@@ -75,6 +112,12 @@ impl Allocation {
             hosts = allocation.hosts.len(),
             "the scheduler shows the job"
         );
+        ensure!(
+            !allocation.hosts.is_empty(),
+            "{} shows no hosts for job {}; try again, or name them with --hosts",
+            job.scheduler,
+            allocation.name
+        );
         Ok(allocation)
     }
 
@@ -87,13 +130,22 @@ impl Allocation {
             hosts: Hosts::new(),
         })
     }
+
+    /// Those of the step that `job` names, if the scheduler tells them. Else all.
+    pub(crate) fn hosts_of(&self, job: &SchedulerJob) -> Result<Hosts> {
+        let is_own = job.scheduler == self.scheduler.info().name;
+        match (self.scheduler.steps(), &job.step) {
+            (Some(steps), Some(step)) if is_own => steps.step_hosts(self, step),
+            _ => Ok(self.hosts.clone()),
+        }
+    }
 }
 
 /// None unless `job` names a step, and its scheduler knows that step.
 pub(crate) fn step_tasks(job: &SchedulerJob) -> Option<HostRanks> {
-    of(job)?.step_tasks(&job.id, job.step.as_ref()?)
+    of(job)?.steps()?.step_tasks(&job.id, job.step.as_ref()?)
 }
 
-fn of(job: &SchedulerJob) -> Option<&'static dyn Scheduler> {
+pub(crate) fn of(job: &SchedulerJob) -> Option<&'static dyn Scheduler> {
     (SCHEDULERS.iter().copied()).find(|scheduler| scheduler.info().name == job.scheduler)
 }

@@ -15,6 +15,7 @@ const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc
     libasan libtsan libubsan \
     mca_* libmca_common* libopen libpmi libpmi2 libpmix libprrte libhwloc \
     libevent libevent_core libevent_extra libevent_pthreads libslurm libslurm_pmi libslurmfull \
+    libpals \
     libucc libucc_* libucm libucm_* libucp libucs libuct libuct_* libfabric libpsm2 libpsm_infinipath libibverbs \
     librdmacm libmlx5 libhcoll libcxi libxpmem \
     libcuda libhsa libamdhip64 libopenblas* libscipy_openblas*";

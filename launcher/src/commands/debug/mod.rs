@@ -86,7 +86,5 @@ pub fn debug(args: &DebugArgs, matches: &ArgMatches) -> Result<ExitCode> {
 
 fn job_to_join(args: &DebugArgs) -> JobSelector {
     let local = JobSelector::Local(args.attach.map_or(JobChoice::Only, JobChoice::Of));
-    args.scheduler_job
-        .clone()
-        .map_or(local, JobSelector::Scheduled)
+    args.scheduled.job().map_or(local, JobSelector::Scheduled)
 }

@@ -5,20 +5,18 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, ArgMatches, Args};
 use whyhang_model::Pid;
-use whyhang_protocol::SchedulerJob;
 
-use crate::commands::options::{self, HostArgs};
+use crate::commands::options::{self, HostArgs, SchedulerArgs};
 use crate::repl::StartupStep;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("job").required(true).args(["attach", "slurm", "command"])))]
+#[command(group(ArgGroup::new("target").required(true).args(["attach", "job", "slurm", "command"])))]
 pub struct DebugArgs {
     /// Join the job of this mpirun, mpiexec or rank
     #[arg(long, value_name = "PID", value_parser = options::pid)]
     pub attach: Option<Pid>,
-    /// Join this Slurm job, or one of its steps
-    #[arg(id = "slurm", long = "slurm", value_name = "JOB[.STEP]", value_parser = options::slurm_job)]
-    pub scheduler_job: Option<SchedulerJob>,
+    #[command(flatten)]
+    pub scheduled: SchedulerArgs,
     /// Run this command first; -ex works too, as in gdb
     #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
     ex: Vec<String>,

@@ -20,7 +20,7 @@ use crate::connections::clock::Clock;
 use crate::connections::transport::{AgentId, AttemptReporter, EventSender, Link, Transport};
 use crate::hosts::Hosts;
 use crate::process::variables::Variable;
-use crate::schedulers::{Allocation, Scheduler, StepKind};
+use crate::schedulers::{Allocation, ListedJob, Scheduler, StepKind, Steps};
 
 pub const HERE: &str = "login";
 pub const TIMEOUT: Duration = Duration::from_secs(8);
@@ -291,6 +291,10 @@ impl Scheduler for FakeScheduler {
         unreachable!("starting agents needs only commands")
     }
 
+    fn programs(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     fn parse_job(&self, _: &str) -> Result<SchedulerJob, String> {
         Err("it has no jobs".into())
     }
@@ -299,6 +303,16 @@ impl Scheduler for FakeScheduler {
         bail!("it has no jobs")
     }
 
+    fn running_jobs(&self) -> Result<Vec<ListedJob>> {
+        Ok(Vec::new())
+    }
+
+    fn steps(&'static self) -> Option<&'static dyn Steps> {
+        Some(self)
+    }
+}
+
+impl Steps for FakeScheduler {
     fn step_hosts(&self, _: &Allocation, _: &str) -> Result<Hosts> {
         bail!("it has no steps")
     }

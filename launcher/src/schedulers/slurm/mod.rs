@@ -2,36 +2,38 @@
 
 mod exports;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
 use std::ffi::OsString;
-use std::io::Read;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
-use std::thread;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use whyhang_agent::schedulers::SchedulerInfo;
-use whyhang_agent::schedulers::slurm::INFO;
+use anyhow::{Context, Result, ensure};
+use whyhang_agent::schedulers::slurm::{CLUSTERS_VARIABLE, INFO, JOB_VARIABLE};
+use whyhang_agent::schedulers::{SchedulerInfo, parse_number};
 use whyhang_analysis::wording::gaps::host::short_list;
+use whyhang_model::printable;
 use whyhang_protocol::{HostRanks, SchedulerJob};
 
-use super::{Allocation, Scheduler, StepKind};
+use super::ask::ask;
+use super::{Allocation, ListedJob, Scheduler, StepKind, Steps, listing};
 use crate::hosts::{self, Hosts};
 use crate::process::tool::tool;
 use crate::process::variables::Variable;
 
 /// Before this version, even an overlapping step keeps its processors from the job's later steps.
 pub const SHARES_STEPS: (u32, u32) = (22, 5);
-
-/// Slurm's own limit for one message is 10 s.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_ANSWER_BYTES: u64 = 64 << 20;
+const HAS_NO_VNI: (u32, u32) = (23, 2);
 
 pub struct Slurm;
 
 impl Scheduler for Slurm {
     fn info(&self) -> &'static SchedulerInfo {
         &INFO
+    }
+
+    fn programs(&self) -> &'static [&'static str] {
+        &["squeue"]
     }
 
     /// `4711` or an array's `4711_3`, with a step if one is given. A component such as `4711+1`
@@ -46,23 +48,23 @@ impl Scheduler for Slurm {
         let is_job = job.splitn(2, ['_', '+']).all(is_number);
         let step = match step.to_lowercase().as_str() {
             "batch" | "interactive" | "extern" => None,
-            number => Some((INFO.parse_id)(without_component(number)).ok_or(advice)?),
+            number => Some(parse_number(without_component(number)).ok_or(advice)?),
         };
         let job = INFO.job(without_component(job).to_owned(), step);
         is_job.then_some(job).ok_or(advice.to_owned())
     }
 
+    fn step_id(&self, job: &str, step: &str) -> String {
+        format!("{job}.{step}")
+    }
+
     fn allocation(&'static self, job: &str) -> Result<Allocation> {
         let unknown = || format!("Slurm does not show job {job}; `squeue --me` lists yours");
         let jobs = format!("--jobs={job}");
-        let text = ask("squeue", &["--noheader", "--format=%A|%i|%U|%T|%N", &jobs])
-            .with_context(unknown)?;
-        let rows = text
-            .lines()
-            .filter_map(|row| Vec::from_iter(row.split('|')).try_into().ok());
-        let mut rows: Vec<[&str; 5]> = rows.collect();
+        let text = squeue(&["--format=%A|%i|%U|%T|%N", &jobs]).with_context(unknown)?;
+        let mut rows = Vec::from_iter(listing::rows::<5>(&text));
         // A task of an array has an id of its own, which for one of them is the array's too.
-        let is_own = std::env::var(INFO.job_variable).is_ok_and(|own| own == job);
+        let is_own = env::var(JOB_VARIABLE).is_ok_and(|own| own == job);
         rows.retain(|[id, name, ..]| !is_own || *id == job || !name.contains('_'));
         rows.sort_by_key(|[id, _, _, state, _]| (*state != "RUNNING", id.parse::<u32>().ok()));
         let &[_, name, owner, state, _] = rows.first().with_context(unknown)?;
@@ -82,7 +84,7 @@ impl Scheduler for Slurm {
             user.is_root() || owner == user.to_string(),
             "job {job} is another user's (uid {owner}); run whyhang as that user"
         );
-        let ids = rows.iter().map(|row| (INFO.parse_id)(row[0]));
+        let ids = rows.iter().map(|row| parse_number(row[0]));
         Ok(Allocation {
             scheduler: self,
             name: without_component(name).to_owned(),
@@ -91,9 +93,35 @@ impl Scheduler for Slurm {
         })
     }
 
+    fn running_jobs(&self) -> Result<Vec<ListedJob>> {
+        let user = format!("--user={}", nix::unistd::geteuid());
+        let options = ["--noheader", "--format=%i|%N|%j", "--states=RUNNING", &user];
+        let mut jobs = BTreeMap::new();
+        for [id, nodes, name] in listing::rows(&ask("squeue", &options)?) {
+            // The components of a heterogeneous job have the same id.
+            let Ok(SchedulerJob { id, .. }) = self.parse_job(id) else {
+                continue;
+            };
+            let job = jobs.entry(id.clone()).or_insert_with(|| ListedJob {
+                id,
+                name: name.to_owned(),
+                is_running: true,
+                ..ListedJob::default()
+            });
+            job.hosts.extend(hosts::parse(nodes)?);
+        }
+        Ok(jobs.into_values().collect())
+    }
+
+    fn steps(&'static self) -> Option<&'static dyn Steps> {
+        Some(self)
+    }
+}
+
+impl Steps for Slurm {
     fn step_hosts(&self, Allocation { name, ids, .. }: &Allocation, step: &str) -> Result<Hosts> {
         let wanted = format!("--steps={}.{step}", ids[0]);
-        let nodes = hosts::parse(&ask("squeue", &["--noheader", "--format=%N", &wanted])?)?;
+        let nodes = hosts::parse(&squeue(&["--format=%N", &wanted])?)?;
         ensure!(
             !nodes.is_empty(),
             "job {name} has no step {step}; `squeue --steps --jobs {name}` lists its steps"
@@ -102,6 +130,9 @@ impl Scheduler for Slurm {
     }
 
     fn step_tasks(&self, job: &str, step: &str) -> Option<HostRanks> {
+        // sattach knows only the local cluster, where another job may have this id.
+        let asked = env::var_os(CLUSTERS_VARIABLE);
+        (asked.is_none() || asked == env::var_os("SLURM_CLUSTER_NAME")).then_some(())?;
         let text = ask("sattach", &["--layout", &format!("{job}.{step}")]).ok()?;
         let nodes = text.lines().filter_map(|line| {
             let (host, rest) = line
@@ -129,6 +160,9 @@ impl Scheduler for Slurm {
             StepKind::Mpi(interface) => interface,
             _ => "none",
         };
+        if !matches!(kind, StepKind::Mpi(_)) && can_spare_nics() {
+            command.arg("--network=no_vni");
+        }
         command.args([
             format!("--jobid={job}"),
             format!("--nodelist={}", node_list(hosts)),
@@ -196,27 +230,40 @@ pub fn parse_version(text: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
-fn ask(program: &str, arguments: &[&str]) -> Result<String> {
-    let mut command = tool(program);
-    command.args(arguments).stdin(Stdio::null());
-    let started = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn();
-    let mut child = started.with_context(|| format!("cannot start {program}"))?;
-    let pipes = child.stdout.take().zip(child.stderr.take());
-    let (output, errors) = pipes.context("it has no pipes")?;
-    let (sender, texts) = crossbeam_channel::bounded(1);
-    thread::Builder::new().spawn(move || {
-        let read = |stream: &mut dyn Read| std::io::read_to_string(stream.take(MAX_ANSWER_BYTES));
-        sender.send((read(&mut { output }), read(&mut { errors })))
-    })?;
-    let Ok((output, errors)) = texts.recv_timeout(ANSWER_TIMEOUT) else {
-        let _ = child.kill().and_then(|()| child.wait());
-        bail!("{program} did not answer; try again, or use --hosts and --rsh");
-    };
-    ensure!(child.wait()?.success(), "{}", errors?.trim());
-    Ok(output?)
+/// With `SLURM_CLUSTERS`, each cluster's rows have a heading, even under `--noheader`.
+fn squeue(arguments: &[&str]) -> Result<String> {
+    rows_of_one_cluster(&ask("squeue", &[&["--noheader"], arguments].concat())?)
+}
+
+fn rows_of_one_cluster(text: &str) -> Result<String> {
+    let (mut cluster, mut clusters, mut rows) = ("", BTreeSet::new(), String::new());
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        match line.strip_prefix("CLUSTER: ") {
+            Some(name) => cluster = name,
+            None => {
+                clusters.insert(printable(cluster));
+                rows.extend([line, "\n"]);
+            }
+        }
+    }
+    ensure!(
+        clusters.len() <= 1,
+        "the clusters {} each have such a job; set {CLUSTERS_VARIABLE} to one of them",
+        short_list(clusters.iter())
+    );
+    Ok(rows)
+}
+
+/// On a Slingshot network, a step with a virtual network takes resources of each NIC, which
+/// suffice for only a few steps. Other switch plugins and older releases may refuse the option.
+fn can_spare_nics() -> bool {
+    static CAN: LazyLock<bool> = LazyLock::new(|| {
+        let is_slingshot =
+            |line: &str| line.starts_with("SwitchType") && line.contains("hpe_slingshot");
+        version() >= Some(HAS_NO_VNI)
+            && ask("scontrol", &["show", "config"]).is_ok_and(|text| text.lines().any(is_slingshot))
+    });
+    *CAN
 }
 
 #[cfg(test)]
@@ -232,6 +279,14 @@ mod tests {
         for text in ["", "-7", "7;x", "7_", "7.x", "7,8"] {
             assert_eq!(read(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn a_clusters_heading_is_no_row_and_two_clusters_are_no_job() {
+        let rows = rows_of_one_cluster("CLUSTER: a\n\nCLUSTER: b\nn[1-2]\n");
+        assert_eq!(rows.unwrap(), "n[1-2]\n");
+        let error = rows_of_one_cluster("CLUSTER: a\nm1\n\nCLUSTER: b\nn1\n").unwrap_err();
+        assert!(error.to_string().contains("a, b"), "{error}");
     }
 
     #[test]

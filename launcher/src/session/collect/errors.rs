@@ -11,6 +11,9 @@ use whyhang_model::{Gap, printable};
 use whyhang_protocol::{HostRanks, JobScope, SearchError, WorldPart};
 
 use crate::connections::HostFailure;
+use crate::schedulers::{self, OwnJobs};
+
+const MAX_LISTED_JOBS: usize = 50;
 
 pub fn no_answer(failure: Option<&HostFailure>) -> anyhow::Error {
     let cause = failure.map_or(AgentFailure::UnexpectedAnswer, |it| it.cause.clone());
@@ -35,24 +38,63 @@ pub fn no_ranks(layout: &HostRanks, failures: &BTreeMap<String, HostFailure>) ->
 }
 
 pub fn several(parts: &[&WorldPart], scope: &JobScope) -> anyhow::Error {
+    let step_id = |id: Option<&str>, step: &str| match scope {
+        JobScope::Scheduler(job) => Some(schedulers::of(job)?.step_id(id.unwrap_or(&job.id), step)),
+        _ => None,
+    };
     let lines = parts.iter().map(|part| {
-        let step = match (scope, part.first_step()) {
-            (JobScope::Scheduler(job), Some(step)) => format!("{}.{step}", job.id),
-            _ => "-".to_owned(),
-        };
+        let step = part.first_step().and_then(|step| step_id(None, step));
+        let more = if part.may_be_larger { "+" } else { "" };
         format!(
-            "\n{step:>12} {:>6}  {}",
-            part.size,
+            "\n{:>12} {:>6}  {}",
+            printable(step.as_deref().unwrap_or("-")),
+            format!("{}{more}", part.size),
             printable(&part.command)
         )
     });
+    let has_steps = parts.iter().any(|part| part.first_step().is_some());
+    let by_step = step_id(Some("JOB"), "STEP").filter(|_| has_steps);
     anyhow!(
-        "there are {} MPI jobs; choose one with --slurm JOB.STEP, or by the pid of its \
-         launcher\n{:>12} {:>6}  COMMAND{}",
+        "there are {} MPI jobs; choose one {}by the pid of its launcher or of a rank, on that \
+         process's host\n{:>12} {:>6}  COMMAND{}",
         parts.len(),
+        (by_step.map(|form| format!("with --job {form}, or "))).unwrap_or_default(),
         "STEP",
         "RANKS",
         lines.collect::<String>()
+    )
+}
+
+/// This host has no ranks, and the schedulers show the user no running job, or several.
+pub fn not_one_job(own: &OwnJobs) -> anyhow::Error {
+    let failures =
+        (own.failures.iter()).map(|(name, why)| format!("\n{name} was not read: {why:#}"));
+    let failures = failures.collect::<String>();
+    let Some((_, first)) = own.jobs.first() else {
+        let asked = Some(own.asked.join(" or ")).filter(|names| !names.is_empty());
+        return anyhow!(
+            "you have no MPI job on this host{}; give --job ID, run whyhang where mpirun or a rank \
+             runs, or name processes with --pids{failures}",
+            (asked.map(|names| format!(", and no running job in {names}"))).unwrap_or_default()
+        );
+    };
+    let lines = own.jobs.iter().take(MAX_LISTED_JOBS).map(|(_, job)| {
+        let (id, hosts, name) = (&job.id, job.hosts.len(), printable(&job.name));
+        format!("\n{id:>12} {hosts:>6}  {name}")
+    });
+    anyhow!(
+        "you have {} running jobs; choose one, as in `whyhang attach --job {}`\n\
+         {:>12} {:>6}  NAME{}{}{failures}",
+        own.jobs.len(),
+        shlex::try_quote(&first.id).unwrap_or_default(),
+        "JOB",
+        "HOSTS",
+        lines.collect::<String>(),
+        if own.jobs.len() > MAX_LISTED_JOBS {
+            "\n         ..."
+        } else {
+            ""
+        }
     )
 }
 
@@ -75,10 +117,7 @@ pub fn explain(error: SearchError) -> anyhow::Error {
              be found. Give the pid of mpirun or of a rank, add --hosts, or use `whyhang attach --pids {pid}`",
             printable(&name)
         ),
-        SearchError::NoJobs => anyhow!(
-            "you have no MPI job on this host; give --slurm JOB, run whyhang where mpirun or a rank \
-             runs, or name processes with --pids"
-        ),
+        SearchError::NoJobs => not_one_job(&OwnJobs::default()),
         SearchError::SeveralJobs(jobs) => {
             let lines = jobs.iter().map(|job| {
                 let command = printable(&job.command);

@@ -37,11 +37,9 @@ impl Collector {
         let wants_more = self.options.hosts.is_some() && !found.part.is_whole();
         match found.locator.or(wants_more.then(JobLocator::default)) {
             Some(locator) => {
-                // The variable may be left from a job that is over.
                 let needs_nodes = locator.hosts.values().all(RankSet::is_empty);
-                let job = locator.allocation.as_ref().filter(|_| needs_nodes);
-                let allocation = job.and_then(|job| Allocation::query(job).ok());
-                self.follow(locator, allocation, Some(found.part))
+                let allocation = needs_nodes.then(|| self.allocation_around(&locator));
+                self.follow(locator, allocation.flatten(), Some(found.part))
             }
             None => Ok(LocatedJob {
                 ranks: [(self.pool.local()?, found.part.ranks.clone())].into(),
@@ -101,17 +99,7 @@ impl Collector {
                 .iter()
                 .filter_map(|host| self.pool.agent_on(host)?.ok());
             let agents = Vec::from_iter(agents.chain([local]).filter(|&id| asked.insert(id)));
-            let take = |id, event| {
-                if let Event::Surveyed(survey) = event {
-                    for part in survey.parts.values() {
-                        by_agent.insert((part.world.clone(), id), part.ranks.clone());
-                    }
-                    all.merge(survey);
-                }
-                true
-            };
-            let request = Request::Survey(locator.scope.clone());
-            self.pool.ask(agents, &request, Default::default(), take);
+            self.survey(agents, &locator.scope, &mut all, &mut by_agent);
 
             let chosen = choose(&all, &locator.scope, here.as_ref());
             let is_whole = matches!(&chosen[..], [part] if part.is_whole());
@@ -131,6 +119,25 @@ impl Collector {
             if layout.len() == tried.len() {
                 break;
             }
+        }
+
+        // A launcher that logs in to its hosts starts ranks outside the scheduler's job. They have the
+        // name of their world in common with the others, if we know that launcher.
+        let mut may_have_strays = false;
+        if let JobScope::Scheduler(job) = &locator.scope
+            && job.step.is_none()
+            && let [part] = choose(&all, &locator.scope, here.as_ref())[..]
+            && !part.is_whole()
+        {
+            may_have_strays = part.started == 0 && part.steps.is_empty();
+            let (scope, first) = (JobScope::World(part.world.clone()), part.clone());
+            all.parts.clear();
+            // The next survey counts them again.
+            all.add(WorldPart {
+                started: 0,
+                ..first
+            });
+            self.survey(Vec::from_iter(asked), &scope, &mut all, &mut by_agent);
         }
 
         for (host, ranks) in &mut layout {
@@ -180,7 +187,9 @@ impl Collector {
             .filter(|((world, _), _)| *world == whole.world);
         Ok(LocatedJob {
             ranks: own.map(|((_, id), ranks)| (id, ranks)).collect(),
-            knows_hosts: self.options.hosts.is_none() && (has_table || allocation.is_some()),
+            knows_hosts: self.options.hosts.is_none()
+                && !may_have_strays
+                && (has_table || allocation.is_some()),
             step: match locator.scope {
                 JobScope::Scheduler(job) => Some(SchedulerJob {
                     step: job.step.or(whole.first_step().cloned()),
@@ -194,22 +203,41 @@ impl Collector {
         })
     }
 
+    /// Adds what `agents` have within `scope`. Each keeps only the worlds of its latest survey.
+    fn survey(
+        &mut self,
+        agents: Vec<AgentId>,
+        scope: &JobScope,
+        all: &mut Survey,
+        by_agent: &mut BTreeMap<(String, AgentId), RankSet>,
+    ) {
+        let take = |id, event| {
+            if let Event::Surveyed(survey) = event {
+                for part in survey.parts.values() {
+                    by_agent.insert((part.world.clone(), id), part.ranks.clone());
+                }
+                all.merge(survey);
+            }
+            true
+        };
+        let request = Request::Survey(scope.clone());
+        self.pool.ask(agents, &request, Default::default(), take);
+    }
+
     /// The hosts to begin with. Their agents may name more.
     fn first_hosts(
         &self,
         locator: &JobLocator,
         allocation: Option<&Allocation>,
     ) -> Result<HostRanks> {
-        Ok(
-            match (&self.options.hosts, allocation, locator.scope.step()) {
-                (Some(hosts), ..) => without_ranks(hosts),
-                (_, Some(job), Some(step)) => without_ranks(&job.scheduler.step_hosts(job, step)?),
-                (_, Some(job), None) => without_ranks(&job.hosts),
-                _ => (locator.hosts.clone().into_iter())
-                    .chain(without_ranks(&locator.launcher_host))
-                    .collect(),
-            },
-        )
+        Ok(match (&self.options.hosts, allocation, &locator.scope) {
+            (Some(hosts), ..) => without_ranks(hosts),
+            (_, Some(job), JobScope::Scheduler(step)) => without_ranks(&job.hosts_of(step)?),
+            (_, Some(job), _) => without_ranks(&job.hosts),
+            _ => (locator.hosts.clone().into_iter())
+                .chain(without_ranks(&locator.launcher_host))
+                .collect(),
+        })
     }
 
     fn connect(&mut self, hosts: &[&String], methods: &[LaunchMethod]) {

@@ -6,6 +6,7 @@ mod extended_sampling;
 mod locate;
 mod non_mpi;
 mod sample;
+mod scheduled;
 mod started_jobs;
 #[cfg(test)]
 mod tests;
@@ -17,14 +18,14 @@ use anyhow::Result;
 use whyhang_analysis::wording::gaps::host::agent_failure;
 use whyhang_model::Snapshot;
 use whyhang_protocol::{
-    Event, Found, JobChoice, JobLocator, JobScope, Request, SamplePlan, SchedulerJob, SearchError,
+    Event, Found, JobChoice, JobLocator, Request, SamplePlan, SchedulerJob, SearchError,
 };
 
 pub(super) use self::locate::LocatedJob;
 use super::{Progress, Sink};
 use crate::connections::{AgentId, AgentPool, find_daemon_program};
 use crate::hosts::Hosts;
-use crate::schedulers::Allocation;
+use crate::schedulers::{Allocation, JobId};
 
 /// How to reach other hosts.
 #[derive(Clone)]
@@ -41,7 +42,7 @@ pub struct HostOptions {
 pub enum JobSelector {
     /// The search begins with the processes of this host.
     Local(JobChoice),
-    Scheduled(SchedulerJob),
+    Scheduled(JobId),
 }
 
 pub struct Collector {
@@ -58,6 +59,8 @@ pub struct Collector {
     daemons: Option<AgentId>,
     /// The searches since the last one that led to a new host, if any has.
     idle_searches: Option<u64>,
+    /// What a scheduler has answered about the job that the latest ranks were in.
+    latest_allocation: Option<(SchedulerJob, Allocation)>,
 }
 
 impl Collector {
@@ -84,6 +87,7 @@ impl Collector {
             merges_over_mpi: false,
             daemons: None,
             idle_searches: None,
+            latest_allocation: None,
         }
     }
 
@@ -120,15 +124,7 @@ impl Collector {
     pub(super) fn search(&mut self, job: &JobSelector) -> Result<LocatedJob> {
         match job {
             JobSelector::Local(choice) => self.search_from_here(choice.clone()),
-            JobSelector::Scheduled(job) => {
-                let allocation = Allocation::query(job)?;
-                let id = allocation.ids[0].clone();
-                let locator = JobLocator {
-                    scope: JobScope::Scheduler(SchedulerJob { id, ..job.clone() }),
-                    ..JobLocator::default()
-                };
-                self.follow(locator, Some(allocation), None)
-            }
+            JobSelector::Scheduled(id) => self.search_by_id(id),
         }
     }
 
@@ -142,6 +138,7 @@ impl Collector {
         };
         match is_elsewhere && self.options.hosts.is_some() {
             true => self.follow(JobLocator::default(), None, None),
+            false if matches!(found, Err(SearchError::NoJobs)) => self.search_own_job(),
             false => self.locate(found.map_err(errors::explain)?),
         }
     }

@@ -1,6 +1,6 @@
 //! The processes that stand for a command that has started no ranks.
 
-use whyhang_agent::schedulers::SCHEDULERS;
+use whyhang_agent::schedulers::task_infos;
 use whyhang_agent::{is_launcher, is_wrapper};
 use whyhang_model::Pid;
 
@@ -12,7 +12,7 @@ const MAX_PROCESSES: usize = 64;
 pub fn processes(command: Pid) -> Vec<Pid> {
     let mut members = descendants(command.0);
     members.retain(|member| member.state != 'Z');
-    let is_allocator = |name: &str| SCHEDULERS.iter().any(|it| it.allocator == name);
+    let is_allocator = |name: &str| task_infos().any(|it| it.allocator == name);
     if (members.iter()).any(|member| is_launcher(&member.comm) || is_allocator(&member.comm)) {
         return Vec::new();
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use whyhang_agent::schedulers::{SCHEDULERS, SchedulerInfo};
+use whyhang_agent::schedulers::{SCHEDULERS, TaskInfo, task_infos};
 
 use crate::connections::Mpirun;
 use crate::process::{find_program, position_of};
@@ -19,7 +19,7 @@ pub struct CommandLine<'a> {
     words: &'a [OsString],
     pub mpirun: Option<Mpirun>,
     /// The scheduler whose launcher it names.
-    pub scheduler: Option<&'static SchedulerInfo>,
+    pub scheduler: Option<&'static TaskInfo>,
     scripts: OnceCell<Vec<String>>,
 }
 
@@ -28,28 +28,22 @@ impl<'a> CommandLine<'a> {
         Self {
             words,
             mpirun: Mpirun::of_command(words),
-            scheduler: SCHEDULERS
-                .into_iter()
-                .find(|it| position_of(it.launcher, words).is_some()),
+            scheduler: task_infos().find(|it| position_of(it.launcher, words).is_some()),
             scripts: OnceCell::new(),
         }
     }
 
     /// Refuses a command whose ranks `run` would not be above.
     pub fn check(&self) -> Result<()> {
-        for &SchedulerInfo {
-            submitter,
-            launcher,
-            ..
-        } in SCHEDULERS
-        {
+        for submitter in SCHEDULERS.iter().flat_map(|it| it.submitters) {
+            let mut words = submitter.split(' ').enumerate();
             ensure!(
-                position_of(submitter, self.words) != Some(0),
-                "{submitter} only submits the job; put `whyhang run --` before {launcher} or \
-                 mpirun in its script"
+                !words.all(|(at, word)| position_of(word, self.words) == Some(at)),
+                "{submitter} only submits the job; put `whyhang run --` before the command that \
+                 starts the ranks in its script"
             );
         }
-        let of_schedulers = SCHEDULERS.iter().map(|it| it.task_count_variable);
+        let of_schedulers = task_infos().map(|it| it.task_count_variable);
         let mut variables = WORLD_SIZE_VARIABLES.into_iter().chain(of_schedulers);
         let size = variables.find_map(|name| env::var(name).ok()?.parse::<u32>().ok());
         let may_launch =

@@ -63,7 +63,8 @@ impl PreparedJob {
         }
         if !variables.is_empty() {
             let forwarding = recorder.as_ref().map(|_| variables::forwarding(&variables));
-            let exported = SCHEDULERS.map(|it| it.export_variables(&mut words, &variables));
+            let exported =
+                SCHEDULERS.map(|it| it.steps()?.export_variables(&mut words, &variables));
             variables.extend(forwarding.into_iter().chain(exported.into_iter().flatten()));
         }
         let variables = Vec::from_iter(variables.into_iter().map(variables::after_users_value));

@@ -14,13 +14,13 @@ use whyhang_analysis::wording::recorder_setup;
 use whyhang_model::gap::FailedHosts;
 use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
-use whyhang_protocol::{Event, Request};
+use whyhang_protocol::{Event, Request, SchedulerJob};
 use whyhang_target::cache::cache_folder;
 
 use super::command_line::CommandLine;
-use crate::connections::AgentPool;
+use crate::connections::{AgentPool, Mpirun};
 use crate::process::variables::Variable;
-use crate::schedulers::Allocation;
+use crate::schedulers::{self, Allocation};
 use crate::session::collect::Collector;
 
 pub struct Recorder {
@@ -35,10 +35,16 @@ impl Recorder {
     /// Starts agents on the hosts that can be known now, and has them install it.
     pub fn install(collector: &mut Collector, command: &CommandLine, strict: bool) -> Result<Self> {
         let run = format!("whyhang-{}", &Key::random()?.to_text()[..16]);
-        let allocation = own_job().and_then(|job| Allocation::query(&job).ok());
+        let of_mpirun = command.mpirun.as_ref().map(Mpirun::hosts);
+        // A scheduler that starts no agents is asked only if mpirun does not say which hosts it takes.
+        let is_needed = |job: &SchedulerJob| {
+            of_mpirun.as_ref().is_none_or(|hosts| hosts.is_empty())
+                || schedulers::of(job).is_some_and(|it| it.steps().is_some())
+        };
+        let allocation = (own_job().filter(is_needed)).and_then(|job| Allocation::query(&job).ok());
         let hosts = (collector.options.hosts.clone())
             .or_else(|| Some(allocation.as_ref()?.hosts.clone()))
-            .or_else(|| Some(command.mpirun.as_ref()?.hosts()))
+            .or(of_mpirun)
             .unwrap_or_default();
         let methods = collector.launch_methods(allocation.as_ref(), command.mpirun.clone());
         let pool = &mut collector.pool;
@@ -49,7 +55,8 @@ impl Recorder {
         let (library, preloads) = install_somewhere(pool, &run, chooser_of_hosts.is_some())?;
         tracing::debug!(?library, hosts = hosts.len(), "installed the recorder");
         // A scheduler starts ranks and daemons without a login.
-        if allocation.is_none() && command.scheduler.is_none() {
+        if allocation.is_none_or(|it| it.scheduler.steps().is_none()) && command.scheduler.is_none()
+        {
             check_login_preloads(&preloads)?;
         }
 
@@ -64,11 +71,10 @@ impl Recorder {
             )),
             (None, Some(scheduler)) if is_per_host(library.as_ref()) => Some(format!(
                 "the hosts that {} will choose may not see {}, and their ranks then lack the \
-                 recorder. Set XDG_CACHE_HOME to a shared folder, or use {} or {}",
+                 recorder. Set XDG_CACHE_HOME to a shared folder, or run inside a batch job or {}",
                 scheduler.launcher,
                 library.display(),
-                scheduler.allocator,
-                scheduler.submitter
+                scheduler.allocator
             )),
             (None, _) => None,
         };
