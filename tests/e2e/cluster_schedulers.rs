@@ -88,9 +88,7 @@ fn grid_engine_jobs_are_found_by_their_ids() {
     );
 
     submit("-t 3 -N 'a&b'", Mpi::Mpich, "second");
-    for id in ["2", "2.3"] {
-        assert_eq!(hosts_of(&format!("whyhang attach --job {id}")), "n3 n4");
-    }
+    assert_eq!(hosts_of("whyhang attach --job 2.3"), "n3 n4");
     cluster.run("whyhang attach").assert_refused(&[
         "2 running jobs",
         "whyhang attach --job 1",
@@ -118,11 +116,14 @@ fn an_mpirun_that_leaves_its_pbs_or_lsf_job_by_ssh_is_followed() {
     ));
     job.await_ranks(4);
 
+    // From the mpirun's own host, its hosts count, whichever the scheduler has given.
+    cluster.write("jobs", "7[2] scientist running n1 ring\n");
+    assert_whole_ring(&cluster, "scientist@n1: whyhang attach");
+
     let own = "7[2] scientist running n1,n2 ring\n";
     let others = "7[3] scientist running n3 ring\n8 scientist waiting - b\n9 root running n4 c\n";
     for scheduler in ["PBS", "LSF"] {
         cluster.write("jobs", own);
-        assert_whole_ring(&cluster, "whyhang attach --job '7[2]'");
         assert_takes(&cluster, &format!("{scheduler} job 7[2]"));
         cluster.write("jobs", &format!("{own}{others}"));
         for (option, words) in [
@@ -152,7 +153,7 @@ fn a_pals_application_is_found_from_its_job_its_mpiexec_and_a_rank() {
     cluster.write("jobs", "7 scientist running n1,n2,n3 ring\n");
     let palsd = format!("palsd {APPLICATION} n1,n2 2 env PBS_JOBID=7.master ./app");
     let daemons = start_on_both(&cluster, &palsd);
-    for id in ["7".into(), "7.master".into(), format!("7/{APPLICATION}")] {
+    for id in ["7.master".into(), format!("7/{APPLICATION}")] {
         assert_whole_ring(&cluster, &format!("whyhang attach --job {id}"));
     }
     assert_whole_ring(&cluster, "scientist@n2: whyhang attach");
@@ -193,7 +194,8 @@ fn the_ranks_of_one_host_never_pass_for_a_pals_job_that_has_told_them_no_size() 
         cluster.report_until(&attach, |_| true)
     };
     // The file of PALS has the size, and the ranks of a host that cannot be reached.
-    assert!(attach("").layout() == LAYOUT && attach("").gaps_about("size").is_empty());
+    let report = attach("");
+    assert!(report.layout() == LAYOUT && report.gaps_about("size").is_empty());
     let report = attach("--rsh false");
     assert_eq!((report.size, &*report.layout()), (4, "n1:0-1"));
     report.assert_one_gap("stacks", "2-3", "n2");

@@ -114,7 +114,7 @@ impl Allocation {
         );
         ensure!(
             !allocation.hosts.is_empty(),
-            "{} shows no hosts for job {}; try again, or name them with --hosts",
+            "{} shows no hosts for job {}; try again, or name them with --hosts instead",
             job.scheduler,
             allocation.name
         );

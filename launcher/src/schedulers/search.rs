@@ -50,7 +50,7 @@ impl JobId {
         let needs = needs.map(|it| format!("{} ({})", it.info().name, it.programs().join(", ")));
         bail!(
             "no scheduler with such job ids has its commands on the PATH: {}. Add their folder, \
-             or name the job's hosts with --hosts",
+             or name the job's hosts with --hosts instead",
             Vec::from_iter(needs).join("; ")
         )
     }

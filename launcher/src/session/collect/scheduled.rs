@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use whyhang_agent::schedulers::own_job;
-use whyhang_protocol::{JobLocator, JobScope};
+use whyhang_protocol::{JobLocator, JobScope, SchedulerJob};
 
 use super::{Collector, LocatedJob, errors};
-use crate::schedulers::{Allocation, JobId, OwnJobs};
+use crate::schedulers::{self, Allocation, JobId, OwnJobs};
 
 impl Collector {
     pub(super) fn search_by_id(&mut self, id: &JobId) -> Result<LocatedJob> {
@@ -46,13 +46,20 @@ impl Collector {
     /// That of the innermost job that its scheduler shows. A variable may be left from a job that
     /// is over. The answer is kept, since `run` looks for new ranks every few seconds.
     pub(super) fn allocation_around(&mut self, locator: &JobLocator) -> Option<Allocation> {
-        let innermost = locator.allocation.as_ref()?;
+        // An mpirun knows its own hosts, which may be fewer or others. So a scheduler is asked about
+        // its job only if that gives a way to start agents.
+        let is_useful = |job: &&SchedulerJob| {
+            !matches!(locator.scope, JobScope::Launcher(_))
+                || schedulers::of(job).is_some_and(|it| it.steps().is_some())
+        };
+        let jobs = locator.allocation.iter().chain(&locator.outer_allocations);
+        let mut jobs = jobs.filter(is_useful).peekable();
+        let innermost = *jobs.peek()?;
         if let Some((job, allocation)) = &self.latest_allocation
             && job == innermost
         {
             return Some(allocation.clone());
         }
-        let mut jobs = [innermost].into_iter().chain(&locator.outer_allocations);
         let allocation = jobs.find_map(|job| Allocation::query(job).ok())?;
         self.latest_allocation = Some((innermost.clone(), allocation.clone()));
         Some(allocation)
