@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
+use crate::{CallLog, History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
 
 /// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
 /// visits every one. Threads, operations, channels and messages count, and so do the members of
@@ -28,6 +28,7 @@ impl Snapshot {
             .chain(self.outside_waits.values())
             .chain(self.repetitions.values())
             .chain(self.decisions.values().flat_map(|it| it.values.values()))
+            .chain(self.collectives.rank_sets())
             .chain(self.gpus.waves.values())
             .chain(self.gpus.tables.values())
             .chain(self.exit.iter().flat_map(|exit| exit.ranks.values()))
@@ -37,6 +38,7 @@ impl Snapshot {
         self.size <= MAX_RANKS
             && sets.all(is_inside)
             && self.histories.keys().all(History::is_consistent)
+            && self.collectives.logs.keys().all(CallLog::is_consistent)
             && self.expanded_entries() <= MAX_EXPANDED_ENTRIES
             && are_disjoint(&self.states)
             && are_disjoint(&self.messages)

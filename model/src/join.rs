@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
+use crate::RankSet;
+
 /// A map up to this many times as long as the other is walked beside it, and not searched.
 const WALK_RATIO: usize = 8;
 
@@ -38,6 +40,10 @@ pub fn join<K: Ord, V>(
         }
     }
     map.extend(new);
+}
+
+pub fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
+    join(map, other, |known, ranks| *known |= &ranks);
 }
 
 pub fn keep_greatest<K: Ord, V: Ord>(map: &mut BTreeMap<K, V>, other: BTreeMap<K, V>) {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod code;
+mod collectives;
 mod consistency;
 pub mod debug;
 mod decision;
@@ -36,6 +37,10 @@ mod thread_table;
 pub use arguments::{Arguments, CommunicatorArgument, RankArgument, Transfer};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
+};
+pub use collectives::{
+    CallLog, Collectives, LogEntry, LoggedCall, MemberFault, MemberFaultKind, OperationCounts,
+    PendingTransfer, TensorType,
 };
 pub use consistency::MAX_EXPANDED_ENTRIES;
 pub use debug::value::{Number, Value};

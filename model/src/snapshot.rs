@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::join::{join, keep_greatest};
+use crate::join::{join, keep_greatest, unite};
 use crate::{
-    Arguments, CallCounts, CodeAddress, Communicator, CommunicatorId, Decision, Divergence,
-    EarlierFailure, FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError,
-    OutsideWait, Pids, Rank, RankSet, RankState, Record, Repetition, Symbols, Thread,
+    Arguments, CallCounts, CodeAddress, Collectives, Communicator, CommunicatorId, Decision,
+    Divergence, EarlierFailure, FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message,
+    MpiError, OutsideWait, Pids, Rank, RankSet, RankState, Record, Repetition, Symbols, Thread,
     UnlistedSends,
 };
 
@@ -55,6 +55,7 @@ pub struct Snapshot {
     pub outside_waits: BTreeMap<OutsideWait, RankSet>,
     pub repetitions: BTreeMap<Repetition, RankSet>,
     pub decisions: BTreeMap<Divergence, Decision>,
+    pub collectives: Collectives,
     pub gpus: Gpus,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
@@ -99,6 +100,7 @@ impl Snapshot {
             .chain(self.earlier_failures.keys().flat_map(EarlierFailure::sites))
             .chain(self.outside_waits.keys().flat_map(OutsideWait::sites))
             .chain(self.repetitions.keys().flat_map(Repetition::sites))
+            .chain(self.collectives.sites())
     }
 
     /// Associative and commutative, so parts may arrive in any order and through any tree.
@@ -135,6 +137,7 @@ impl Snapshot {
         unite(&mut self.outside_waits, other.outside_waits);
         unite(&mut self.repetitions, other.repetitions);
         join(&mut self.decisions, other.decisions, Decision::merge);
+        self.collectives.merge(other.collectives);
         self.gpus.merge(other.gpus);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);
@@ -165,8 +168,4 @@ impl Snapshot {
         let gaps = self.gaps.iter().filter(|(gap, _)| gap.kind == kind);
         RankSet::union_of(gaps.map(|(_, ranks)| ranks))
     }
-}
-
-fn unite<K: Ord>(map: &mut BTreeMap<K, RankSet>, other: BTreeMap<K, RankSet>) {
-    join(map, other, |known, ranks| *known |= &ranks);
 }

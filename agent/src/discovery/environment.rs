@@ -51,9 +51,20 @@ pub struct RankVariables {
     pub job: Option<String>,
 }
 
+/// What PyTorch's `env://` start-up reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrainingVariables {
+    pub place: RankVariables,
+    /// The host and port at which all ranks meet.
+    pub master: Option<(String, u16)>,
+    pub is_from_torchrun: bool,
+}
+
 #[derive(Default)]
 pub struct Environment {
     pub rank_variables: Option<RankVariables>,
+    /// PyTorch's `RANK` and `WORLD_SIZE`. The process table decides whether they count.
+    pub training: Option<TrainingVariables>,
     /// The innermost one.
     pub scheduler_job: Option<SchedulerJob>,
     /// The jobs around that one, from the inside out.
@@ -94,6 +105,7 @@ impl Environment {
                 .or_else(|| variables.of_mpi_launcher())
                 .or_else(|| variables.of_pmix())
                 .or_else(|| variables.of_scheduler()),
+            training: variables.of_training(),
             scheduler_job: jobs.next(),
             outer_jobs: jobs.collect(),
             placement_file: placement_file.map(str::to_owned),
@@ -129,6 +141,21 @@ impl<'a> Variables<'a> {
                 local_size: self.number(names.local_size),
                 job: self.joined(names.job),
             })
+        })
+    }
+
+    fn of_training(&self) -> Option<TrainingVariables> {
+        let (rank, size) = (self.number("RANK")?, self.number("WORLD_SIZE")?);
+        (rank < size).then(|| TrainingVariables {
+            place: RankVariables {
+                rank: Rank(rank),
+                size: Some(size),
+                local_size: self.number("LOCAL_WORLD_SIZE"),
+                job: self.joined(&["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"]),
+            },
+            master: (self.get("MASTER_ADDR").map(str::to_owned))
+                .zip(self.get("MASTER_PORT").and_then(|port| port.parse().ok())),
+            is_from_torchrun: self.get("TORCHELASTIC_RUN_ID").is_some(),
         })
     }
 

@@ -185,6 +185,7 @@ pub fn render(report: &Report) -> String {
             GapKind::Queues => "queues",
             GapKind::Waves => "waves",
             GapKind::Size => "size",
+            GapKind::Collectives => "collectives",
             _ => "stacks",
         },
         why: &gap.why,

@@ -262,6 +262,7 @@ pub(super) fn gaps(page: &mut Page, report: &Report, wanted: fn(GapKind) -> bool
         let topic = match gap.kind {
             GapKind::Queues => "queues of ",
             GapKind::Waves => "waves of ",
+            GapKind::Collectives => "collective calls of ",
             _ => "",
         };
         let lead = format!("  {topic}{}: ", english::ranks(ranks));

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use super::FileError;
 use crate::gap::Reason;
 use crate::{
-    Arguments, CallCounts, Communicator, CommunicatorId, Cost, Decision, Divergence,
+    Arguments, CallCounts, Collectives, Communicator, CommunicatorId, Cost, Decision, Divergence,
     EarlierFailure, FoldedPeer, Gap, GapKind, Gpus, History, JobExit, Message, MpiError,
     OutsideWait, Pids, Rank, RankSet, RankState, Repetition, Sampling, Snapshot, Symbols, Thread,
     UnlistedSends, printable, rank_table, thread_table,
@@ -87,6 +87,8 @@ struct Sections {
     repetitions: BTreeMap<Repetition, RankSet>,
     #[serde(default)]
     decisions: BTreeMap<Divergence, Decision>,
+    #[serde(default)]
+    collectives: Collectives,
     gpus: Gpus,
     #[serde(serialize_with = "write_gaps", deserialize_with = "read_gaps")]
     gaps: BTreeMap<Gap, RankSet>,

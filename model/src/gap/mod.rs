@@ -7,6 +7,7 @@ mod postmortem;
 mod process;
 mod queues;
 mod sampling;
+mod training;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use self::postmortem::*;
 pub use self::process::*;
 pub use self::queues::*;
 pub use self::sampling::*;
+pub use self::training::*;
 use crate::RankSet;
 
 /// It names no rank or pid, so that equal gaps of many ranks fold into one.
@@ -46,6 +48,7 @@ pub enum Reason {
     Process(ProcessReason),
     Queues(QueueReason),
     Sampling(SamplingReason),
+    FlightRecorder(FlightRecorderReason),
 }
 
 /// A failure of whyhang itself. It says nothing about the job.
@@ -79,6 +82,8 @@ pub enum GapKind {
     Size,
     /// whyhang itself failed at reading the rank, so its stacks are missing or may mislead.
     OwnFault,
+    /// The collective calls that the rank has made through PyTorch or NCCL are unknown.
+    Collectives,
 }
 
 impl Gap {
@@ -125,5 +130,6 @@ reason_from!(
     Postmortem(PostmortemReason),
     Process(ProcessReason),
     Queues(QueueReason),
-    Sampling(SamplingReason)
+    Sampling(SamplingReason),
+    FlightRecorder(FlightRecorderReason)
 );

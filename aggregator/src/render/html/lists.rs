@@ -106,6 +106,7 @@ impl PageBuilder<'_, '_> {
         self.list(gaps, "more gap", |builder, (gap, ranks)| Gap {
             topic: match gap.kind {
                 GapKind::Symbols => "symbols",
+                GapKind::Collectives => "collective calls",
                 GapKind::Queues => "queues",
                 GapKind::Waves => "waves",
                 _ => "stacks",

@@ -51,6 +51,7 @@ frozen_structs! {
         earlier_failures = Default::default();
         outside_waits = Default::default();
         repetitions = Default::default();
+        collectives = Default::default();
         decisions = Default::default()
     }
     Sampling => crate::Sampling { samples: u32, interval: Duration }

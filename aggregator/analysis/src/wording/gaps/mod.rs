@@ -7,6 +7,7 @@ pub mod postmortem;
 pub mod process;
 pub mod queues;
 pub mod sampling;
+pub mod training;
 
 use std::collections::BTreeMap;
 
@@ -94,6 +95,7 @@ pub fn explain(reason: &Reason) -> Explanation {
         Reason::Process(reason) => process::explain(reason),
         Reason::Queues(reason) => queues::explain(reason),
         Reason::Sampling(reason) => sampling::explain(reason),
+        Reason::FlightRecorder(reason) => training::explain(reason),
     }
 }
 
