@@ -12,6 +12,7 @@ use whyhang_analysis::stacks::StackGroup;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::stacks::waves;
 use whyhang_analysis::stacks::waves::WaveGroup;
+use whyhang_analysis::training::is_training_job;
 use whyhang_analysis::waits::blocked_ranks;
 use whyhang_analysis::waits::blocked_ranks::BlockedRanks;
 use whyhang_analysis::waits::doubts;
@@ -143,6 +144,9 @@ impl<'a> Report<'a> {
     pub(crate) fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
         let gaps = self.analysis.gaps.get_or_init(|| {
             let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &self.messages().gaps));
+            if is_training_job(self.snapshot) {
+                gaps.retain(|(gap, _)| gap.kind != GapKind::Queues);
+            }
             let unread = &self.diagnosis().unread_gpus;
             let unrequested = ExplainedGap {
                 kind: GapKind::Waves,

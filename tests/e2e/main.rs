@@ -59,6 +59,7 @@ mod recorder;
 mod run;
 mod snapshots;
 mod stacks;
+mod training;
 mod ucx;
 mod verdicts;
 mod watching;

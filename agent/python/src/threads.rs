@@ -178,29 +178,33 @@ impl<M: Memory> ObjectReader<'_, M> {
     }
 
     pub fn frame(&self, address: u64) -> Option<RawFrame> {
-        let (frame, fields) = (&self.layout.frame, &self.layout.code);
-        let code = untagged(self.word(address, frame.code)?);
-        (self.type_of(code)? == self.interpreter.code_type).then_some(())?;
+        let frame = &self.layout.frame;
+        let code = self.code(untagged(self.word(address, frame.code)?))?;
         let instruction = match self.layout.minor {
             9 => self.int(address, frame.instruction)?.try_into().ok(),
             10 => (2 * i64::from(self.int(address, frame.instruction)?))
                 .try_into()
                 .ok(),
-            _ => {
-                (self.word(address, frame.instruction)?).checked_sub(self.bytecode(address, code)?)
-            }
+            _ => (self.word(address, frame.instruction)?)
+                .checked_sub(self.bytecode(address, code.address)?),
         };
         Some(RawFrame {
             address,
-            code: RawCode {
-                address: code,
-                name: self.word(code, fields.name)?,
-                path: self.word(code, fields.path)?,
-                line_table: self.word(code, fields.line_table)?,
-                first_line: self.int(code, fields.first_line)?,
-            },
+            code,
             instruction,
             anchor: None,
+        })
+    }
+
+    pub fn code(&self, address: u64) -> Option<RawCode> {
+        let fields = &self.layout.code;
+        (self.type_of(address)? == self.interpreter.code_type).then_some(())?;
+        Some(RawCode {
+            address,
+            name: self.word(address, fields.name)?,
+            path: self.word(address, fields.path)?,
+            line_table: self.word(address, fields.line_table)?,
+            first_line: self.int(address, fields.first_line)?,
         })
     }
 

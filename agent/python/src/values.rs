@@ -4,7 +4,7 @@ use whyhang_model::{Reading, VariableRole};
 use whyhang_target::memory::Memory;
 
 use super::branches::WantedVariable;
-use super::objects::untagged;
+use super::objects::{ObjectReader, untagged};
 use super::operators;
 use super::scalars::{ScalarReader, position};
 use super::source::expression::{Expression, Usage};
@@ -123,7 +123,7 @@ impl<'a, M: Memory> Evaluator<'a, M> {
     fn variable(&self, name: &str) -> Option<Value> {
         match self.frame {
             Some(frame) => {
-                if let Some(value) = self.local(frame, name) {
+                if let Some(value) = self.reader.objects.local(frame, name) {
                     return Some(value);
                 }
             }
@@ -133,39 +133,6 @@ impl<'a, M: Memory> Evaluator<'a, M> {
             None => {}
         }
         (self.reader.objects.lookup(self.globals?, name)).map(Value::Object)
-    }
-
-    /// None if the function has no such variable.
-    fn local(&self, frame: &RawFrame, name: &str) -> Option<Value> {
-        let (objects, code) = (&self.reader.objects, frame.code.address);
-        let layout = objects.layout;
-        let names = |offset| objects.tuple(objects.word(code, offset)?);
-        let (names, kinds) = if layout.minor < 11 {
-            // `co_varnames`, `co_cellvars` and `co_freevars`, in the order of their slots.
-            let [own, cells, free] = [32, 16, 24].map(|back| names(layout.code.path - back));
-            let mut kinds = vec![0; own.as_ref()?.len()];
-            let names = [own?, cells?, free?].concat();
-            kinds.resize(names.len(), IN_CELL);
-            (names, kinds)
-        } else {
-            let kinds = objects.bytes(objects.word(code, layout.code.path - 8)?)?;
-            (names(layout.code.path - 16)?, kinds)
-        };
-        let index = names.iter().rposition(|&it| objects.is_text(it, name))?;
-        let kind = *kinds.get(index)?;
-        let slot = objects.word(frame.address, layout.frame.slots + 8 * index as u64);
-        let mut object = slot.map(untagged);
-        // A function makes its cells with its first instructions.
-        let class = object.and_then(|it| objects.name_of(objects.type_of(it)?));
-        if kind & IN_CELL != 0 && class.as_deref() == Some("cell") {
-            object = object.and_then(|cell| objects.word(cell, layout.header));
-        }
-        Some(match object {
-            Some(0) if kind & HIDDEN != 0 => return None,
-            Some(0) => Value::Read(Reading::OutOfScope),
-            Some(object) => Value::Object(object),
-            None => Value::Read(Reading::Unreadable),
-        })
     }
 
     fn attribute(&self, of: Value, name: &str) -> Option<Value> {
@@ -201,6 +168,47 @@ impl<'a, M: Memory> Evaluator<'a, M> {
             }
             (Value::Read(_), _) => of.if_missing(),
         }
+    }
+}
+
+impl<M: Memory> ObjectReader<'_, M> {
+    pub fn local_object(&self, frame: &RawFrame, name: &str) -> Option<u64> {
+        match self.local(frame, name)? {
+            Value::Object(object) => Some(object),
+            _ => None,
+        }
+    }
+
+    /// None if the function has no such variable.
+    fn local(&self, frame: &RawFrame, name: &str) -> Option<Value> {
+        let (layout, code) = (self.layout, frame.code.address);
+        let names = |offset| self.tuple(self.word(code, offset)?);
+        let (names, kinds) = if layout.minor < 11 {
+            // `co_varnames`, `co_cellvars` and `co_freevars`, in the order of their slots.
+            let [own, cells, free] = [32, 16, 24].map(|back| names(layout.code.path - back));
+            let mut kinds = vec![0; own.as_ref()?.len()];
+            let names = [own?, cells?, free?].concat();
+            kinds.resize(names.len(), IN_CELL);
+            (names, kinds)
+        } else {
+            let kinds = self.bytes(self.word(code, layout.code.path - 8)?)?;
+            (names(layout.code.path - 16)?, kinds)
+        };
+        let index = names.iter().rposition(|&it| self.is_text(it, name))?;
+        let kind = *kinds.get(index)?;
+        let slot = self.word(frame.address, layout.frame.slots + 8 * index as u64);
+        let mut object = slot.map(untagged);
+        // A function makes its cells with its first instructions.
+        let class = object.and_then(|it| self.name_of(self.type_of(it)?));
+        if kind & IN_CELL != 0 && class.as_deref() == Some("cell") {
+            object = object.and_then(|cell| self.word(cell, layout.header));
+        }
+        Some(match object {
+            Some(0) if kind & HIDDEN != 0 => return None,
+            Some(0) => Value::Read(Reading::OutOfScope),
+            Some(object) => Value::Object(object),
+            None => Value::Read(Reading::Unreadable),
+        })
     }
 }
 

@@ -60,7 +60,7 @@ pub fn hosts_below(table: &ProcessTable, parent: Pid) -> BTreeSet<String> {
     let named = commands.filter_map(|shell| destination(&table::arguments(shell)));
     let named: BTreeSet<_> = named.collect();
     if named.is_empty() {
-        callers(parent)
+        callers(parent, |_| true)
     } else {
         named
     }
@@ -82,9 +82,9 @@ fn destination(arguments: &[String]) -> Option<String> {
 }
 
 /// Daemons that have left their remote shell, or never had one, are still connected.
-fn callers(parent: Pid) -> BTreeSet<String> {
+pub fn callers(parent: Pid, at_port: impl Fn(&u16) -> bool) -> BTreeSet<String> {
     let (sockets, own) = (sockets(parent), uplink::own_addresses());
-    let ports = ports(&sockets);
+    let ports = Vec::from_iter(ports(&sockets).into_iter().filter(at_port));
     let accepted = sockets.iter().filter(|socket| {
         socket.state == TcpState::Established && ports.contains(&socket.local_address.port())
     });

@@ -18,7 +18,7 @@ use super::environment::RankVariables;
 use super::mpir::{self, MpirTable};
 use super::programs::{self, is_daemon, is_launcher};
 use super::table::{ProcessTable, living_thread};
-use super::world;
+use super::{training, world};
 use crate::schedulers;
 
 /// The processes that were started as one `MPI_COMM_WORLD`.
@@ -105,6 +105,12 @@ impl Launch {
         is_launched(table, self.head)
     }
 
+    /// Whether it is launched, or its ranks are PyTorch's, which any program may start.
+    pub fn is_job(&self, table: &ProcessTable) -> bool {
+        self.is_launched(table)
+            || (self.first_root()).is_some_and(|it| table.training(it).is_some())
+    }
+
     pub fn first_root(&self) -> Option<Pid> {
         self.roots.values().flatten().next().copied()
     }
@@ -128,6 +134,9 @@ impl Launch {
         let Some(listed) = read.flatten() else {
             return false;
         };
+        if listed.here.values().any(|&pid| table.starts_training(pid)) {
+            return self.take_training_ranks(table, listed);
+        }
         // The table describes the first world, and this launch may be a spawned one.
         if !self.roots.is_empty() && !listed.here.values().any(|&pid| self.has_root(pid)) {
             return false;
@@ -148,6 +157,23 @@ impl Launch {
             }
         }
         self.mpir_table = Some(listed);
+        true
+    }
+
+    /// For a launcher whose tasks are not the ranks, but start them, as torchrun does.
+    fn take_training_ranks(&mut self, table: &ProcessTable, mut listed: MpirTable) -> bool {
+        let is_task = |up: Pid| listed.here.values().any(|&task| task == up);
+        let is_below = |root: Pid| table.lineage(root).any(is_task);
+        let mut all = Self::all(table).into_iter();
+        let Some(started) = all.find(|it| it.first_root().is_some_and(is_below)) else {
+            return false;
+        };
+        (listed.elsewhere.values_mut()).for_each(|tasks| *tasks = RankSet::default());
+        *self = Self {
+            head: self.head,
+            mpir_table: Some(listed),
+            ..started
+        };
         true
     }
 
@@ -181,6 +207,11 @@ impl Launch {
             .collect();
         let with_mpi = timeout::map(candidates.clone(), READ_TIMEOUT, maps_mpi);
         let mpi_is_shared = with_mpi.contains(&Some(true));
+        // A wrapper such as `uv run` has threads too.
+        let others = Vec::from_iter(candidates.iter().copied().filter(|_| !mpi_is_shared));
+        let with_torch = timeout::map(others.clone(), READ_TIMEOUT, training::maps_torch);
+        let with_torch = BTreeMap::from_iter(others.into_iter().zip(with_torch));
+        let has_torch = |pid| with_torch.get(&pid) == Some(&Some(true));
         let with_mpi: BTreeMap<_, _> = candidates.into_iter().zip(with_mpi).collect();
         let has_mpi = |pid| with_mpi.get(&pid).is_none_or(|found| found.unwrap_or(true));
 
@@ -191,7 +222,13 @@ impl Launch {
                 .iter()
                 .filter_map(|&pid| Some((pid, &table.entries.get(&pid)?.stat)));
             let best = members.min_by_key(|&(pid, stat)| {
-                (!has_mpi(pid), is_wrapper(pid), Reverse(stat.threads > 1))
+                let has_threads = stat.threads > 1 || has_torch(pid);
+                (
+                    !has_mpi(pid),
+                    !has_torch(pid),
+                    is_wrapper(pid),
+                    Reverse(has_threads),
+                )
             });
             match best {
                 Some((pid, stat))
@@ -294,6 +331,10 @@ fn is_launched(table: &ProcessTable, head: Pid) -> bool {
 
 /// The launcher above the ranks' parent, if only its daemons lie between; else that parent.
 fn head_above(table: &ProcessTable, parent: Pid) -> Pid {
+    let beyond_tasks = table
+        .lineage(parent)
+        .find(|&pid| !table.starts_training(pid));
+    let parent = beyond_tasks.unwrap_or(parent);
     let above = table.lineage(parent).find(|&pid| {
         let name = table.name(pid);
         is_launcher(name) || !is_daemon(name)

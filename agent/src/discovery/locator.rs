@@ -1,6 +1,8 @@
 //! From a launch on this host to its name on all hosts, and to those hosts.
 
-use whyhang_model::Pid;
+use std::net::IpAddr;
+
+use whyhang_model::{Pid, Rank};
 use whyhang_protocol::{HostRanks, JobLocator, JobScope, LauncherAddress, SchedulerJob};
 
 use super::contact;
@@ -8,6 +10,9 @@ use super::launch::Launch;
 use super::programs::{is_daemon, is_launcher};
 use super::table::{self, ProcessTable};
 use crate::schedulers;
+
+/// A rank, and the wrappers above it.
+const MAX_LISTENERS: usize = 4;
 
 impl Launch {
     fn launcher(&self, table: &ProcessTable) -> Option<Pid> {
@@ -28,6 +33,34 @@ impl Launch {
         self.daemons(table)
             .into_iter()
             .find_map(contact::in_command_of)
+    }
+
+    /// Where PyTorch's ranks meet, if another host could reach that.
+    fn meeting_address(&self, table: &ProcessTable) -> Option<LauncherAddress> {
+        let (host, port) = table.training(self.first_root()?)?.master.clone()?;
+        let is_local = host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|it: IpAddr| it.is_loopback() || it.is_unspecified());
+        (!is_local).then(|| LauncherAddress {
+            names: vec![host],
+            ports: vec![port],
+        })
+    }
+
+    /// The hosts whose ranks have come to meet here. Rank 0 listens for them, or its torchrun does.
+    fn meeting_hosts(&self, table: &ProcessTable) -> Vec<String> {
+        let (Some(address), Some(roots)) = (self.meeting_address(table), self.roots.get(&Rank(0)))
+        else {
+            return Vec::new();
+        };
+        let listeners = table
+            .subtree(roots[0], |_| true)
+            .into_iter()
+            .take(MAX_LISTENERS);
+        let callers = |pid| contact::callers(pid, |port| address.ports.contains(port));
+        let mut all = [self.head].into_iter().chain(listeners).map(callers);
+        Vec::from_iter(all.find(|hosts| !hosts.is_empty()).unwrap_or_default())
     }
 
     /// A name for the job that is the same on all of its hosts.
@@ -54,7 +87,9 @@ impl Launch {
                 let own = self
                     .launcher(table)
                     .map(|pid| contact::of_launcher(table, pid));
-                (own.or_else(|| self.launcher_address(table))).is_some_and(|own| own.meets(wanted))
+                let own = own.or_else(|| self.launcher_address(table));
+                let mut addresses = own.into_iter().chain(self.meeting_address(table));
+                addresses.any(|own| own.meets(wanted))
             }
         }
     }
@@ -68,7 +103,14 @@ impl Launch {
         let is_schedulers = |name| schedulers::is_launcher(name) || schedulers::is_daemon(name);
         let parents = parents.filter(|&pid| !is_schedulers(table.name(pid)));
         let hosts = parents.flat_map(|parent| contact::hosts_below(table, parent));
-        hosts.map(|host| (host, Default::default())).collect()
+        let mut hosts = Vec::from_iter(hosts);
+        if hosts.is_empty() {
+            hosts = self.meeting_hosts(table);
+        }
+        hosts
+            .into_iter()
+            .map(|host| (host, Default::default()))
+            .collect()
     }
 
     pub fn locator(&self, table: &ProcessTable) -> Option<JobLocator> {
@@ -91,7 +133,12 @@ impl Launch {
             (None, None) => match scheduler_job.filter(|job| self.may_span(job, table)) {
                 Some(job) => JobScope::Scheduler(job),
                 None if self.first_root().is_none() => is_pals.then_some(JobScope::Any)?,
-                None => is_pals.then(|| JobScope::World(self.world(table)))?,
+                None if is_pals => JobScope::World(self.world(table)),
+                None => {
+                    let address = self.meeting_address(table)?;
+                    locator.launcher_host = address.names.first().cloned();
+                    JobScope::Launcher(address)
+                }
             },
         };
         Some(locator)

@@ -9,6 +9,7 @@ mod placement;
 pub mod programs;
 mod scheduled;
 mod table;
+mod training;
 pub mod world;
 
 use std::collections::BTreeMap;
@@ -88,7 +89,9 @@ pub fn survey(scope: &JobScope, catalog: &Arc<Catalog>, worlds: &mut Worlds) -> 
         let born = entry.stat.start_time as f64 / procfs::ticks_per_second() as f64;
         part.age = now.saturating_sub(Duration::from_secs_f64(born));
         part.command = table::command(root);
-        part.uses_mpi = processes.first().is_some_and(|first| maps_mpi(first.pid));
+        part.uses_mpi = processes
+            .first()
+            .is_some_and(|first| maps_mpi(first.pid) || maps_torch(first.pid));
         part.steps
             .extend(launch.scheduler_job(&table).and_then(|job| job.step));
         // Two jobs of a launcher that we do not know may have the same name.
@@ -188,12 +191,16 @@ fn maps_mpi(pid: Pid) -> bool {
     timeout::run(READ_TIMEOUT, move || launch::maps_mpi(pid)) == Some(true)
 }
 
+fn maps_torch(pid: Pid) -> bool {
+    timeout::run(READ_TIMEOUT, move || training::maps_torch(pid)) == Some(true)
+}
+
 fn only_launch(table: &ProcessTable, catalog: &Arc<Catalog>) -> Result<Launch, SearchError> {
     let mut launches = Launch::all(table);
-    launches.retain(|l| l.is_launched(table) || l.first_root().is_some_and(maps_mpi));
+    launches.retain(|l| l.is_job(table) || l.first_root().is_some_and(maps_mpi));
     let is_new = is_unrelated(table, &launches);
     add_remote_launches(table, catalog, &mut launches, is_new);
-    prefer(&mut launches, |launch| launch.is_launched(table));
+    prefer(&mut launches, |launch| launch.is_job(table));
     prefer_own(table, &mut launches);
     single(table, launches)?.ok_or(SearchError::NoJobs)
 }
@@ -226,7 +233,7 @@ fn launch_around(
     add_remote_launches(table, catalog, &mut below, |head| {
         (head == pid || is_below(head)) && is_new(head)
     });
-    prefer(&mut below, |launch| launch.is_launched(table));
+    prefer(&mut below, |launch| launch.is_job(table));
     if let Some(launch) = single(table, below)? {
         return Ok(launch);
     }

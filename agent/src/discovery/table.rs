@@ -21,6 +21,8 @@ pub struct ProcessEntry {
     pub environment: Environment,
     /// The kernel would not show its environment.
     pub closed: bool,
+    /// It is a launcher's task, or a part of one, that starts PyTorch's ranks and is none itself.
+    pub starts_training: bool,
 }
 
 pub struct ProcessTable {
@@ -67,6 +69,7 @@ impl ProcessTable {
         let edges = (entries.iter().map(|(&pid, e)| (e.stat.parent, pid))).collect();
         let mut table = Self { entries, edges };
         table.drop_other_hosts();
+        table.settle_training_ranks();
         table
     }
 
@@ -141,6 +144,7 @@ fn read_entry(pid: Pid) -> Option<ProcessEntry> {
         uid: fs::metadata(format!("/proc/{pid}")).ok()?.uid(),
         environment: Environment::default(),
         closed: false,
+        starts_training: false,
     })
 }
 

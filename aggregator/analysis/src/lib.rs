@@ -5,5 +5,6 @@
 pub mod histories;
 pub mod messages;
 pub mod stacks;
+pub mod training;
 pub mod waits;
 pub mod wording;

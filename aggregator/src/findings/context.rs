@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use serde::Serialize;
 use whyhang_analysis::histories::Difference;
+use whyhang_analysis::training::{GroupWaits, counts};
 use whyhang_model::{Motion, RankSet, Snapshot};
 
 use super::causes::search::WaitCauses;
@@ -27,6 +28,8 @@ pub struct Context<'a, 'w> {
     pub snapshot: &'a Snapshot,
     pub job: &'w JobThreads<'a>,
     pub waits: &'w WaitGraph<'w>,
+    /// The waits in the collectives of PyTorch and NCCL.
+    pub groups: GroupWaits<'a>,
     pub verdict: Verdict,
     /// The ranks that were seen to move, and those of them that passed an MPI call.
     pub moving: RankSet,
@@ -43,12 +46,17 @@ pub struct Context<'a, 'w> {
 
 impl<'a, 'w> Context<'a, 'w> {
     pub fn new(snapshot: &'a Snapshot, job: &'w JobThreads<'a>, waits: &'w WaitGraph<'w>) -> Self {
-        let progressing = job.ranks_with(|thread| thread.motion == Motion::Progressing);
+        let mut progressing = job.ranks_with(|thread| thread.motion == Motion::Progressing);
+        progressing |= &counts::progressing(&snapshot.collectives);
+        let groups = GroupWaits::new(snapshot);
         let (moving, deadlocked) = (job.moving(), &waits.stuck - &waits.finalizing);
         let has_ended_badly = job_exit::has_ended_badly(snapshot);
         let has_failed_rank = failures::recorded(snapshot, job).next().is_some();
         // Work outside MPI is progress only while nobody waits for it.
-        let nobody_waits = || job.blocked().is_empty() || slow_work::has_ended(snapshot);
+        let nobody_waits = || {
+            (job.blocked().is_empty() && groups.waiting().is_subset(&moving))
+                || slow_work::has_ended(snapshot)
+        };
         let verdict = if has_ended_badly {
             Verdict::Crash
         } else if snapshot.finished {
@@ -69,6 +77,7 @@ impl<'a, 'w> Context<'a, 'w> {
             snapshot,
             job,
             waits,
+            groups,
             verdict,
             moving,
             progressing,

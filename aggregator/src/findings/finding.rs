@@ -40,6 +40,7 @@ pub enum FindingKind {
     UncomparedCalls,
     GpuCollectiveMismatch,
     GpuKernel,
+    DataLoader,
     OutsideMpi,
     Stopped,
     Suspended,

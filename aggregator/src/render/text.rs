@@ -11,6 +11,7 @@ use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::stacks::gil;
+use whyhang_analysis::training::{is_of_dumps, is_training_job};
 use whyhang_analysis::wording::english;
 
 const MAX_GAPS: usize = 6;
@@ -156,6 +157,8 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         (span * 1e3).round() / 1e3
     );
     let standstill = report.snapshot.standstill.unwrap_or_default();
+    let is_training = is_training_job(report.snapshot);
+    let mpi = if is_training { "" } else { "MPI " };
     let (headline, basis) = match diagnosis.verdict {
         Verdict::Finished => {
             let status = (report.snapshot.exit.as_ref()).map(|exit| exit.status.number());
@@ -180,6 +183,9 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
                 0 if !report.snapshot.cores.is_empty() => {
                     "A core shows one moment, so the job may have been running.".to_owned()
                 }
+                _ if is_of_dumps(report.snapshot) => {
+                    "A dump shows one moment, so the job may have been running.".to_owned()
+                }
                 _ if report.stacks().is_empty() => {
                     "No stack was seen, so the job may be running.".to_owned()
                 }
@@ -187,12 +193,17 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
                     "Ranks that the debugger holds never count as deadlocked.".to_owned()
                 }
                 _ if standstill > sampling.span().max(Duration::from_secs(1)) => format!(
-                    "No rank has made MPI progress for {} s. That is no proof of a deadlock.",
+                    "No rank has {} for {} s. That is no proof of a deadlock.",
+                    if is_training {
+                        "begun a collective"
+                    } else {
+                        "made MPI progress"
+                    },
                     english::number(standstill.as_secs_f64().round() as u64)
                 ),
                 0..=1 => "One sample cannot show movement, so the job may be running.".to_owned(),
                 _ => format!(
-                    "No MPI progress was seen in {watched}. That is no proof of a deadlock."
+                    "No {mpi}progress was seen in {watched}. That is no proof of a deadlock."
                 ),
             },
         ),
@@ -202,6 +213,11 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
         }
         Verdict::Running => (
             match diagnosis.progressing.is_empty() {
+                true if is_training => format!("{} moved.", english::ranks(&diagnosis.moving)),
+                false if is_training => format!(
+                    "{} began new collectives.",
+                    english::ranks(&diagnosis.progressing)
+                ),
                 true => format!("{} moved outside MPI.", english::ranks(&diagnosis.moving)),
                 false => format!(
                     "{} got past MPI calls.",

@@ -18,5 +18,6 @@ mod priorities;
 mod routines;
 mod skipped_sends;
 mod stale;
+mod training;
 mod unknown_waits;
 mod unlisted_sends;

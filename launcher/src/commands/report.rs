@@ -14,11 +14,13 @@ use clap::Args;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use whyhang::session::decisions;
-use whyhang_agent::postmortem;
 use whyhang_agent::postmortem::SearchPaths;
+use whyhang_agent::{dumps, postmortem};
+use whyhang_analysis::training::is_of_dumps;
+use whyhang_analysis::wording::gaps;
 use whyhang_analysis::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
-use whyhang_model::{Snapshot, file};
+use whyhang_model::{Snapshot, file, printable};
 
 use super::console;
 use super::options::library_parser;
@@ -29,7 +31,7 @@ const WRITER_MILLISECONDS: u16 = 2000;
 
 #[derive(Args)]
 pub struct ReportArgs {
-    /// A file that --save wrote, or the core files of a job, or a folder that has them
+    /// A file that --save wrote, or a job's core files or flight-recorder dumps, or a folder that has them
     #[arg(required = true)]
     pub files: Vec<PathBuf>,
     /// Show which ranks moved between the first snapshot and this later one, or these later cores
@@ -69,7 +71,8 @@ pub fn report(options: &ReportArgs) -> Result<ExitCode> {
         }
         None => {
             let with_values = !options.report.no_values;
-            let is_of_cores = !matches!(&options.files[..], [file] if is_snapshot_file(file));
+            let is_of_cores = !matches!(&options.files[..], [file] if is_snapshot_file(file))
+                && !is_of_dumps(&snapshot);
             if is_of_cores && let Some(query) = decisions::query(&snapshot, with_values) {
                 let answer = postmortem::decide(&snapshot.cores, &query, &for_cores);
                 decisions::add_answer(&mut snapshot, answer);
@@ -122,12 +125,25 @@ fn is_pipe(path: &Path) -> bool {
 }
 
 fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
+    if let Some(snapshot) = read_dumps(paths)? {
+        return Ok(snapshot);
+    }
     let (path, snapshot) = match paths {
         [path] if is_pipe(path) => (path, load_piped(path)),
         [path] if is_snapshot_file(path) => (path, load(path)),
         _ => return read_cores(paths, options),
     };
     snapshot.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_dumps(paths: &[PathBuf]) -> Result<Option<Snapshot>> {
+    match dumps::read(paths) {
+        Err(dumps::Error::Unreadable(gap)) => bail!(
+            "no dump could be read: {}",
+            printable(&gaps::explain(&gap.reason).to_string())
+        ),
+        read => Ok(read?),
+    }
 }
 
 fn read_cores(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {

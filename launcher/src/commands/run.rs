@@ -25,7 +25,7 @@ pub struct RunArgs {
     /// After this long, report, end the job and exit with status 124
     #[arg(long, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
-    /// After this long without MPI progress, report once and go on watching
+    /// After this long without progress, report once and go on watching
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
     pub stall_after: Duration,
     /// End a deadlocked job only once nothing has changed for this long after the report

@@ -37,6 +37,10 @@ pub fn of(parser: &str) -> Vec<Vec<u8>> {
     let texts = |texts: &[&str]| Vec::from_iter(texts.iter().map(|it| it.as_bytes().to_vec()));
     match parser {
         "snapshots" => snapshots(),
+        "flight-recorders" => Vec::from(
+            ["trace_1", "trace_1.json"]
+                .map(|name| read(&format!("tests/fast/flight_recorder/{name}"))),
+        ),
         "cores" => vec![saved("crashed.core")],
         "cuda-cores" => Vec::from(["-lineinfo", "-G"].map(|flag| {
             let sandbox = Sandbox::new();

@@ -4,20 +4,21 @@
 use std::io::Write;
 
 use whyhang::hosts;
-use whyhang_agent::postmortem;
+use whyhang_agent::{dumps, postmortem};
 use whyhang_aggregator::{Detail, Report};
 use whyhang_model::{Snapshot, file};
 
 /// Says whether the input was accepted. No input may make it panic, hang or exhaust memory.
 pub type Parser = fn(&[u8]) -> bool;
 
-pub const PARSERS: [(&str, Parser); 6] = [
+pub const PARSERS: [(&str, Parser); 7] = [
     ("snapshots", snapshot),
     ("cores", core),
     ("cuda-cores", cuda_core),
     ("amd-cfi", amd_cfi),
     ("expressions", expression),
     ("host-lists", host_list),
+    ("flight-recorders", flight_recorder),
 ];
 
 /// The first byte says what the rest is: format 1's body, format 2's content, or its blocks. The
@@ -55,6 +56,18 @@ fn core(input: &[u8]) -> bool {
     snapshot
         .inspect(render)
         .is_some_and(|snapshot| !snapshot.threads.is_empty())
+}
+
+/// As the dump of rank 1, beside a sound one.
+fn flight_recorder(input: &[u8]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let sound = include_bytes!("../flight_recorder/trace_0");
+    std::fs::write(folder.path().join("trace_0"), sound).unwrap();
+    std::fs::write(folder.path().join("trace_1"), input).unwrap();
+    let snapshot = dumps::read(&[folder.path().to_owned()]).unwrap().unwrap();
+    assert!(snapshot.is_consistent());
+    render(&snapshot);
+    snapshot.collectives.logged.len() == 2
 }
 
 fn cuda_core(input: &[u8]) -> bool {

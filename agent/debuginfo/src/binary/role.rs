@@ -48,6 +48,7 @@ pub fn of(path: &Path) -> ModuleRole {
         ModuleRole::Runtime
     } else if (DISTRIBUTION_FOLDERS.iter()).any(|folder| path.starts_with(folder))
         || is_in_folder(path, "mpi4py")
+        || is_torch(path)
         || is_in_package(&path.to_string_lossy())
     {
         ModuleRole::Library
@@ -62,10 +63,12 @@ pub fn stem(name: &str) -> &str {
 }
 
 /// The module as reports have it. mpi4py is unwound like any library that calls MPI, tail calls
-/// included, but its generated frames are no more use to a reader than the interpreter's.
+/// included, but its generated frames are no more use to a reader than the interpreter's. The same
+/// holds for PyTorch's C++.
 pub fn shown(module: &Module) -> Module {
+    let path = Path::new(&module.path);
     let is_binding =
-        module.role == ModuleRole::Library && is_in_folder(module.path.as_ref(), "mpi4py");
+        module.role == ModuleRole::Library && (is_in_folder(path, "mpi4py") || is_torch(path));
     let role = if is_binding {
         ModuleRole::Interpreter
     } else {
@@ -75,6 +78,14 @@ pub fn shown(module: &Module) -> Module {
         role,
         ..module.clone()
     }
+}
+
+/// One of PyTorch's own libraries.
+pub fn is_torch(path: &Path) -> bool {
+    const STEMS: &str = "libtorch libtorch_cpu libtorch_cuda libtorch_hip libtorch_python \
+        libtorch_xpu libc10 libc10_cuda libc10_hip libgloo";
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    STEMS.split(' ').any(|known| known == stem(&name))
 }
 
 /// The role of a Python source file.

@@ -1,6 +1,7 @@
 //! One rank's Python threads, from sample to sample.
 
 mod decisions;
+mod training;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

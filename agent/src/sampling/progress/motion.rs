@@ -4,7 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{CallKind, FrameRole, Gil, Motion, Pid, Symbols, Thread, ThreadState, Trust};
+use whyhang_model::{
+    CallKind, Frame, FrameRole, Gil, Motion, Pid, SourceFrame, Symbols, Thread, ThreadState, Trust,
+};
 
 use crate::sampling::thread::{StackDefect, ThreadSample};
 
@@ -103,6 +105,7 @@ fn samples<'a>(all: &'a [ThreadSample], symbols: &Symbols) -> Vec<ClassifiedSamp
                     call = Some(entered.kind());
                     break;
                 }
+                FrameRole::Program if is_loader_poll(&seen.frames[index], symbols) => break,
                 FrameRole::Program => program.push(index),
                 FrameRole::Interpreter => interpreter.push(index),
                 _ => {}
@@ -122,6 +125,15 @@ fn samples<'a>(all: &'a [ThreadSample], symbols: &Symbols) -> Vec<ClassifiedSamp
         }
     });
     samples.collect()
+}
+
+/// PyTorch's `DataLoader` wakes every few seconds to look after its workers, and gets nowhere by that.
+fn is_loader_poll(frame: &Frame, symbols: &Symbols) -> bool {
+    let SourceFrame { source, function } = &symbols.location(frame.address).outer;
+    function
+        .as_ref()
+        .is_some_and(|it| it.ends_with("_get_data"))
+        && (source.as_ref()).is_some_and(|it| it.path.ends_with("/torch/utils/data/dataloader.py"))
 }
 
 fn motion(samples: &[ClassifiedSample], trust_memory: bool) -> Motion {

@@ -34,6 +34,7 @@ use super::repetitions::RepetitionReader;
 use super::thread::{StackDefect, ThreadSample, UnwoundThread};
 use crate::mpi::arguments::ArgumentReader;
 use crate::mpi::record::{self, RankRecord, RecordSummary};
+use crate::training::TrainingReader;
 use whyhang_python::PythonReader;
 use whyhang_queues::QueueReaders;
 
@@ -54,6 +55,7 @@ pub struct RankSampler {
     python: PythonReader,
     progress: ProgressTracker,
     mpi_data: MpiDataTracker,
+    training: TrainingReader,
     /// With whether the rank has polled since its baseline.
     recorded: Option<(RankRecord, bool)>,
     /// Its histories and its MPI error, as read with its record.
@@ -95,6 +97,7 @@ impl RankSampler {
             python: PythonReader::new(process),
             progress: ProgressTracker::new(baseline),
             mpi_data: MpiDataTracker::default(),
+            training: TrainingReader::default(),
             recorded: None,
             beside_record: Snapshot::default(),
             has_complete_record: false,
@@ -270,6 +273,7 @@ impl RankSampler {
     pub fn note_progress(&mut self, reader: &mut QueueReaders) {
         if let Some(space) = self.readable().cloned() {
             self.progress.note(self.process, &space, reader);
+            self.training.note_progress(&space);
         }
     }
 

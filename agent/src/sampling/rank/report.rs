@@ -57,7 +57,8 @@ impl RankSampler {
     pub fn add_stacks(&mut self, names: &Symbols, builder: &mut SnapshotBuilder) {
         let (part, ranks) = (&mut builder.part, RankSet::from(self.process.rank));
         let quiet = (self.recorded.as_ref()).and_then(|(it, _)| it.record.quiet);
-        let own = quiet.map_or(Duration::ZERO, |quiet| quiet.duration);
+        let own = (quiet.map(|quiet| quiet.duration)).or(self.training.standstill);
+        let own = own.unwrap_or(Duration::ZERO);
         if !self.has_exited() {
             part.standstill = Some(part.standstill.map_or(own, |others| others.min(own)));
         }
@@ -90,7 +91,7 @@ impl RankSampler {
             part.add_gap(gap.clone(), &ranks);
         }
         let evidence = ProgressEvidence {
-            moved: self.progress.moved,
+            moved: self.progress.moved || self.training.has_moved,
             called: self.mpi_data.shows_call,
             has_timer: self.has_timer,
         };

@@ -46,6 +46,10 @@ impl RankSampler {
             histories::add_to(part, rank, recorded, space, &mut self.wanted);
             errors::add_to(part, rank, recorded, space, &mut self.wanted);
         }
+        if let Some(space) = self.readable().cloned() {
+            let (rank, part) = ((self.process.rank, &space), &mut self.beside_record);
+            (self.training).add_logs(part, rank, &mut self.python, &mut self.wanted);
+        }
         let record = self.recorded.as_ref().map(|it| &it.0);
         (self.doubts).extend(record.and_then(|it| doubts::of_transfers(self.process.pid, it)));
     }

@@ -20,6 +20,16 @@ pub fn activity(position: &Position) -> String {
             Some(method) => format!("in {}", pickling(method)),
             None => format!("in {}", call.name()),
         },
+        Activity::InTorch(call) => {
+            let caller = call.caller.map(|caller| format!("{caller}'s "));
+            let pass = if call.is_in_backward {
+                " inside backward"
+            } else {
+                ""
+            };
+            format!("in {}{}{pass}", caller.unwrap_or_default(), call.operation)
+        }
+        Activity::AwaitsBatch => "waiting for a data loader".to_owned(),
         Activity::Polling => "polling MPI".to_owned(),
         Activity::Computing => "computing".to_owned(),
         Activity::Spinning => "spinning".to_owned(),

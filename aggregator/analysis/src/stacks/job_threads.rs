@@ -12,7 +12,10 @@ pub struct JobThreads<'a> {
     pub leading: Positions<'a>,
     /// The ranks of which a stack was read.
     pub observed: RankSet,
+    /// Where no rank is in MPI, those in `in_collective` stand in.
     pub in_mpi: RankSet,
+    /// The ranks in a call of `torch.distributed`.
+    pub in_collective: RankSet,
     /// The ranks that a signal or a debugger has stopped.
     pub stopped: RankSet,
 }
@@ -24,9 +27,13 @@ impl<'a> JobThreads<'a> {
             all: position::program_threads(snapshot).collect(),
             observed: snapshot.observed(),
             in_mpi: leading.ranks_where(Position::is_in_mpi),
+            in_collective: leading.ranks_where(|at| at.torch_call().is_some()),
             stopped: RankSet::default(),
             leading,
         };
+        if job.in_mpi.is_empty() {
+            job.in_mpi = job.in_collective.clone();
+        }
         job.stopped = job.ranks_with(|thread| thread.state == ThreadState::Stopped);
         job
     }
@@ -42,9 +49,9 @@ impl<'a> JobThreads<'a> {
         self.ranks_with(|thread| matches!(thread.motion, Motion::Progressing | Motion::Busy))
     }
 
-    /// The ranks in which a thread stays in an MPI call or polls, and none moves.
+    /// The ranks in which a thread stays in a call of MPI or PyTorch, or polls, and none moves.
     pub fn blocked(&self) -> RankSet {
         let waiting = self.ranks_with(|it| matches!(it.motion, Motion::Waiting | Motion::Polling));
-        &waiting - &self.moving()
+        &RankSet::union_of([&waiting, &self.in_collective]) - &self.moving()
     }
 }

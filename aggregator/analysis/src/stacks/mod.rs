@@ -8,6 +8,7 @@ mod glue;
 pub mod job_threads;
 pub mod label;
 pub mod position;
+pub mod torch;
 pub mod tree;
 pub mod waves;
 

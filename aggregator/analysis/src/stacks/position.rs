@@ -9,6 +9,7 @@ use whyhang_model::{
 
 use crate::stacks::frames;
 use crate::stacks::frames::{Detail, FrameOwner, ShownFrame};
+use crate::stacks::torch::{self, TorchCall};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position<'a> {
@@ -22,6 +23,10 @@ pub struct Position<'a> {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity<'a> {
     InMpi(MpiCall),
+    /// In a call of `torch.distributed` that involves other ranks.
+    InTorch(TorchCall<'a>),
+    /// Waiting for the workers of PyTorch's `DataLoader`.
+    AwaitsBatch,
     /// In this call of a GPU's runtime.
     OnGpu(&'a str),
     /// Napping in a loop that polls MPI.
@@ -63,8 +68,11 @@ impl<'a> Position<'a> {
             .filter_map(|frame| frame.function)
             .find(|name| waits_for_gpu(name));
         let awaits_gil = thread.gil() == Some(Gil::Awaited);
+        let torch_call = TorchCall::of(&snapshot.symbols, &thread.frames).map(Activity::InTorch);
+        let call = call.map(Activity::InMpi).or(torch_call);
         let activity = match (call, &thread.state, thread.motion) {
-            (Some(call), ..) => Activity::InMpi(call),
+            (Some(call), ..) => call,
+            _ if torch::awaits_batch(&snapshot.symbols, &thread.frames) => Activity::AwaitsBatch,
             _ if on_gpu.is_some() => Activity::OnGpu(on_gpu.unwrap_or_default()),
             (_, _, Motion::Polling) => Activity::Polling,
             (_, _, Motion::Busy) if awaits_gil => Activity::Computing,
@@ -95,6 +103,13 @@ impl<'a> Position<'a> {
     pub fn call(&self) -> Option<&MpiCall> {
         match &self.activity {
             Activity::InMpi(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    pub fn torch_call(&self) -> Option<TorchCall<'a>> {
+        match self.activity {
+            Activity::InTorch(call) => Some(call),
             _ => None,
         }
     }
@@ -240,6 +255,7 @@ impl<'a> Positions<'a> {
             (
                 !thread.is_main || position.waits_for_threads(),
                 !position.is_in_mpi(),
+                position.torch_call().is_none(),
                 !position.is_on_gpu(),
                 !thread.is_main,
             )
@@ -290,6 +306,11 @@ pub fn program_threads(
 ) -> impl Iterator<Item = (&Thread, Position<'_>, &RankSet)> {
     snapshot.threads.iter().filter_map(|((thread, _), ranks)| {
         let position = Position::of(snapshot, thread);
-        (thread.is_main || !position.path.is_empty()).then_some((thread, position, ranks))
+        // NCCL's threads spin while a collective waits.
+        let is_nccls = |frame: &ShownFrame| {
+            let module = frame.module.unwrap_or_default();
+            !frame.is_programs() || module.starts_with("libnccl") || module.starts_with("librccl")
+        };
+        (thread.is_main || !position.path.iter().all(is_nccls)).then_some((thread, position, ranks))
     })
 }

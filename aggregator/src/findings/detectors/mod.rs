@@ -22,6 +22,7 @@ mod separate_worlds;
 mod signal_handlers;
 mod silent_hosts;
 mod suspended;
+mod training;
 mod unknown_waits;
 mod unreadable;
 mod unseen_ranks;
@@ -61,6 +62,11 @@ pub const RULES: &[Rule] = &[
     Amend(unknown_waits::narrow_guess),
     Amend(unreadable::excuse_own_faults),
 
+    Detect(detector(training::find, WaitCause).explains_away(&[
+        (GUESSES, ForRanks::Any),
+        (&[OutsideMpi], ForRanks::Any),
+        (&[GpuKernel], ForRanks::NotWithin),
+    ])),
     Detect(detector(count_mismatches::find, EarlierCause).explains_away(&[
         (GUESSES, ForRanks::Any),
         (&[CollectiveMismatch, EarlyLeaver, NoPartner], ForRanks::Any),

@@ -11,6 +11,7 @@ use whyhang_analysis::stacks::describe::activities;
 use whyhang_analysis::stacks::describe::common_site;
 use whyhang_analysis::stacks::describe::meanwhile;
 use whyhang_analysis::stacks::position::Activity;
+use whyhang_analysis::training::is_training_job;
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::agree;
 use whyhang_analysis::wording::english::ranks_are;
@@ -63,10 +64,11 @@ pub fn outside_mpi<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
                     if line.is_empty() { " there" } else { line }
                 ),
             };
-            (
-                format!("{they_are} outside MPI{line}{meanwhile}"),
-                next_step,
-            )
+            let outside = match is_training_job(context.snapshot) {
+                true => "in no collective",
+                false => "outside MPI",
+            };
+            (format!("{they_are} {outside}{line}{meanwhile}"), next_step)
         },
     )
 }

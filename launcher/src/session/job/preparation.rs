@@ -58,7 +58,10 @@ impl PreparedJob {
         }
         variables.extend(extra.iter().map(|&(name, value)| (name, value.into())));
         match &recorder {
-            Some(recorder) => variables.extend(recorder.variables(options.strict)),
+            Some(recorder) => {
+                variables.extend(recorder.variables(options.strict));
+                variables.extend(flight_recorder(&command));
+            }
             None => point_out_unforwarded(collector, &command, &variables),
         }
         if !variables.is_empty() {
@@ -86,6 +89,13 @@ impl PreparedJob {
             sink,
         )
     }
+}
+
+/// Turns on PyTorch's flight recorder, with the size that later releases give it by themselves.
+fn flight_recorder(command: &CommandLine) -> Option<Variable> {
+    const SIZES: [&str; 2] = ["TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"];
+    let is_set = |name: &&str| std::env::var_os(name).is_some() || command.mentions(name);
+    (!SIZES.iter().any(is_set)).then(|| (SIZES[0], "2000".into()))
 }
 
 /// It is the recorder that has Open MPI pass variables on.

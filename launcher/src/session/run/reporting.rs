@@ -2,6 +2,7 @@
 //! and the job's end.
 
 use whyhang_aggregator::Verdict;
+use whyhang_analysis::training::is_training_job;
 use whyhang_model::{Pid, Snapshot};
 
 use super::alerts::Alert;
@@ -108,8 +109,10 @@ impl<'a> Reporter<'a> {
             return;
         }
         if !is_fault {
+            let is_training = jobs.iter().any(|job| is_training_job(job.snapshot));
             self.sink.say(&format!(
-                "no MPI progress for {} s; the job runs on",
+                "no {}progress for {} s; the job runs on",
+                if is_training { "" } else { "MPI " },
                 self.options.stall_after.as_secs_f64()
             ));
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use whyhang_aggregator::{Detail, Report, Verdict};
+use whyhang_analysis::training::is_training_job;
 use whyhang_model::{GapKind, Pid, RankSet, Sampling, Snapshot};
 use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound, Status};
 
@@ -149,7 +150,9 @@ impl StackWatch {
         let snapshots = snapshots.ok()?;
         let reports = Vec::from_iter(snapshots.iter().map(|it| Report::new(it, Detail::Program)));
         let is_starting = |report: &Report| !report.blocked_ranks().starting.is_empty();
-        if self.notice == Notice::Owed && !reports.iter().any(is_starting) {
+        // Stacks are how a training job is meant to be watched.
+        let is_training = snapshots.iter().any(is_training_job);
+        if self.notice == Notice::Owed && !is_training && !reports.iter().any(is_starting) {
             self.give_notice(&snapshots, collector.has_had_ranks);
         }
         if reports.iter().any(|it| it.verdict() == Verdict::Running) {
