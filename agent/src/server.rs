@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, Signal};
 use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{GapKind, Snapshot};
 use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{EncodedSnapshot, Event, RankProcess, Request, SampleRound};
+use whyhang_protocol::{EncodedSnapshot, Event, GpuChoice, RankProcess, Request, SampleRound};
 use whyhang_target::process::hold;
 use whyhang_target::{own_fault, timeout};
 
@@ -69,6 +69,11 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                     });
                     series.add_round(&plan, RankAccess::DIRECT, send_part);
                     series_cache.insert(&world, series, plan.round);
+                    // A dump pauses a GPU, and its counts with it.
+                    if plan.gpus == GpuChoice::All {
+                        let size = processes.first().and_then(discovery::size_of_job);
+                        send_part(whyhang_gpu::nccl::capture(processes, size, &catalog));
+                    }
                     whyhang_gpu::capture(processes, plan.gpus, &catalog, send_part);
                     let ranks = processes.iter().map(|process| process.rank).collect();
                     send_part(own_fault::take_deferred(GapKind::Waves, &ranks));

@@ -175,6 +175,52 @@ fn no_dump_is_asked_for_that_could_do_harm() {
 }
 
 #[test]
+fn a_driver_is_reached_at_the_pipe_of_its_manual_too() {
+    let sandbox = Sandbox::new();
+    let pipe = "DEFAULT_PIPE=corepipe.cuda.%h.%p";
+    let job = lone_rank(&sandbox, &format!("{PREPARED} {SKIP_ABORT} {pipe}"));
+    assert_eq!(waves(&attach(&sandbox, &job)), hung_waves("0", 1));
+}
+
+#[test]
+fn a_driver_that_a_container_mounts_as_libcuda_so_1_keeps_its_version() {
+    if !can_use_root() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    build_job(&sandbox, Mpi::Mpich, &[hung(&Cubin::halo("-lineinfo"), 0)]);
+    sandbox.must(
+        "rm libcuda.so.1; touch libcuda.so.1; cp libcuda.so.580.65.06 libcuda.so.535.104.05
+         echo 'mount --bind libcuda.so.$1 libcuda.so.1 && shift && exec \"$@\"' >contain",
+    );
+    let contained = |version| {
+        let start = format!("{PREPARED} {SKIP_ABORT} unshare --mount sh contain {version}");
+        attach(&sandbox, &lone_rank(&sandbox, &start))
+    };
+    contained("535.104.05").assert_one_gap("waves", "0", "older than 550");
+    assert_eq!(waves(&contained("580.65.06")), hung_waves("0", 1));
+}
+
+#[test]
+fn a_cuda_gdb_whose_gcore_lacks_the_options_does_not_attach() {
+    let sandbox = Sandbox::new();
+    // The help of `detach` stands for that of an older `gcore`.
+    sandbox.must(&format!(
+        r#"mkdir bin; echo '#!/bin/bash
+exec {} "$@" < <(sed -u -e "w {}" -e "s/help gcore/help detach/")' >bin/cuda-gdb; chmod +x bin/*"#,
+        tool("cuda-gdb"),
+        sandbox.path("commands").display()
+    ));
+    let job = lone_rank(&sandbox, "env PATH=$PWD/bin:$PATH");
+    attach(&sandbox, &job).assert_one_gap("waves", "0", "lacks options");
+    let commands = sandbox.must("cat commands");
+    assert!(
+        commands.contains("help") && !commands.contains("attach"),
+        "{commands}"
+    );
+}
+
+#[test]
 fn the_real_cuda_gdb_leaves_a_rank_without_a_gpu_running() {
     let sandbox = Sandbox::new();
     let job = lone_rank(

@@ -33,6 +33,7 @@ mod first_difference;
 mod generated_programs;
 mod gpu_amd;
 mod gpu_findings;
+mod gpu_nccl;
 mod gpu_nvidia;
 mod grace;
 mod harmless;

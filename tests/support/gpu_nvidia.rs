@@ -272,6 +272,13 @@ pub fn build_job(sandbox: &Sandbox, mpi: Mpi, gpus: &[Core]) {
     }
 }
 
+/// The path of a stand-in for NCCL, which is to be preloaded.
+pub fn stand_in_for_nccl() -> String {
+    let build = "gcc -O2 -shared -fPIC -pthread nccl.c -o libnccl.so.2";
+    let library = built(&["nccl.c"], build).join("libnccl.so.2");
+    library.display().to_string()
+}
+
 pub fn install_driver(sandbox: &Sandbox, version: &str) {
     let build = "gcc -O2 -g -shared -fPIC -pthread -Wl,-soname,libcuda.so.1 driver.c -o driver";
     let (driver, name) = (

@@ -1,6 +1,7 @@
 //! Reading the GPUs of ranks, and the core files that GPUs leave.
 
 pub mod amd;
+pub mod nccl;
 pub mod nvidia;
 mod runtime;
 

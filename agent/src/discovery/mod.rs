@@ -133,6 +133,16 @@ pub fn place_in_world(pid: Pid) -> Option<(Rank, u32)> {
     ))
 }
 
+/// By the variables that have given the rank its number.
+pub fn size_of_job(process: &RankProcess) -> Option<u32> {
+    let pid = process.pid;
+    let read = move || environment::Environment::read(pid).ok();
+    let environment = timeout::run(READ_TIMEOUT, read)??;
+    let training = environment.training.map(|it| it.place);
+    let mut all = training.into_iter().chain(environment.rank_variables);
+    all.find(|it| it.rank == process.rank)?.size
+}
+
 /// Whether a launcher has none of `launches`. A shell, or a scheduler's daemon, may stand between it and
 /// its ranks on this very host.
 fn is_unrelated<'a>(

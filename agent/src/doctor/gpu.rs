@@ -3,7 +3,8 @@
 
 use std::path::PathBuf;
 
-use whyhang_gpu::amd;
+use whyhang_gpu::{amd, nvidia};
+use whyhang_model::Pid;
 
 use super::library::{Library, LibraryCheck, LibraryError, LibraryInfo};
 
@@ -26,16 +27,15 @@ pub fn amd() -> LibraryCheck {
     Some(loaded.and_then(|library| describe(library).ok_or(LibraryError::LacksFunction(FUNCTION))))
 }
 
-/// The file of NVIDIA's driver library, and the driver's version, which ends that file's name.
+/// The file of NVIDIA's driver library, and the driver's version.
 pub fn nvidia() -> LibraryCheck {
     let describe = |_| {
         let maps = super::own_maps()?;
-        maps.code().find_map(|(_, file)| {
-            let version = file.name().strip_prefix("libcuda.so.")?.to_owned();
-            Some(LibraryInfo {
-                file: file.path.clone(),
-                version,
-            })
+        let mut files = maps.code().map(|(_, file)| file);
+        let library = files.find(|it| it.name().starts_with("libcuda.so"))?;
+        Some(LibraryInfo {
+            file: library.path.clone(),
+            version: nvidia::driver::version(Pid(std::process::id() as i32), &maps)?,
         })
     };
     let loaded = Library::first_of(&["libcuda.so.1".into()])?;

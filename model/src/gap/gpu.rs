@@ -95,6 +95,7 @@ pub enum NoDumpOnDemand {
     /// The names of the pipe and the core are not the process's own.
     SharedFileNames,
     NoPipe,
+    UnknownDriver,
 }
 
 /// The messages are cuda-gdb's or the system's.
@@ -112,6 +113,8 @@ pub enum CudaGdbError {
     TimedOut {
         seconds: u64,
     },
+    /// Its `gcore` cannot write a small core of the GPU alone, so it has not attached.
+    LacksOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -49,6 +49,7 @@ pub enum Reason {
     Queues(QueueReason),
     Sampling(SamplingReason),
     FlightRecorder(FlightRecorderReason),
+    Nccl(NcclError),
 }
 
 /// A failure of whyhang itself. It says nothing about the job.
@@ -131,5 +132,6 @@ reason_from!(
     Process(ProcessReason),
     Queues(QueueReason),
     Sampling(SamplingReason),
-    FlightRecorder(FlightRecorderReason)
+    FlightRecorder(FlightRecorderReason),
+    Nccl(NcclError)
 );

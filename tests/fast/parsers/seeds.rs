@@ -41,6 +41,7 @@ pub fn of(parser: &str) -> Vec<Vec<u8>> {
             ["trace_1", "trace_1.json"]
                 .map(|name| read(&format!("tests/fast/flight_recorder/{name}"))),
         ),
+        "nccl-answers" => vec![read("tests/gpu/nvidia/nccl_status.txt")],
         "cores" => vec![saved("crashed.core")],
         "cuda-cores" => Vec::from(["-lineinfo", "-G"].map(|flag| {
             let sandbox = Sandbox::new();

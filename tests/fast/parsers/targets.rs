@@ -11,7 +11,7 @@ use whyhang_model::{Snapshot, file};
 /// Says whether the input was accepted. No input may make it panic, hang or exhaust memory.
 pub type Parser = fn(&[u8]) -> bool;
 
-pub const PARSERS: [(&str, Parser); 7] = [
+pub const PARSERS: [(&str, Parser); 8] = [
     ("snapshots", snapshot),
     ("cores", core),
     ("cuda-cores", cuda_core),
@@ -19,6 +19,7 @@ pub const PARSERS: [(&str, Parser); 7] = [
     ("expressions", expression),
     ("host-lists", host_list),
     ("flight-recorders", flight_recorder),
+    ("nccl-answers", nccl_answer),
 ];
 
 /// The first byte says what the rest is: format 1's body, format 2's content, or its blocks. The
@@ -68,6 +69,20 @@ fn flight_recorder(input: &[u8]) -> bool {
     assert!(snapshot.is_consistent());
     render(&snapshot);
     snapshot.collectives.logged.len() == 2
+}
+
+fn nccl_answer(input: &[u8]) -> bool {
+    let Ok(collectives) = whyhang_gpu::nccl::read_status_bytes(input, 3) else {
+        return false;
+    };
+    let snapshot = Snapshot {
+        size: 3,
+        collectives,
+        ..Snapshot::default()
+    };
+    assert!(snapshot.is_consistent());
+    render(&snapshot);
+    !snapshot.collectives.counts.is_empty() && !snapshot.collectives.faults.is_empty()
 }
 
 fn cuda_core(input: &[u8]) -> bool {

@@ -72,7 +72,7 @@ void cudaLaunchKernel(const char *core) {
   strcpy(state, core);
   if (strcmp(setting("CUDA_ENABLE_USER_TRIGGERED_COREDUMP", "0"), "1"))
     return;
-  expand(pipe_path, setting("CUDA_COREDUMP_PIPE", "corepipe.cuda.%h.%p"));
+  expand(pipe_path, setting("CUDA_COREDUMP_PIPE", setting("DEFAULT_PIPE", "corepipe_%h_%p")));
   pthread_t thread;
   if (mkfifo(pipe_path, 0666) || pthread_create(&thread, NULL, serve, NULL))
     abort();

@@ -26,6 +26,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(10);
 const MAX_OUTPUT_BYTES: u64 = 64 << 20;
 const MAX_MESSAGE_CHARS: usize = 200;
+const GCORE_OPTIONS: &str = "--no-cpu --cuda-lightweight --cuda-core-file";
 
 /// `cause` says why the driver could not be asked directly.
 pub fn dump(rank: &LiveRank, cause: NoDumpOnDemand) -> Result<File, NvidiaError> {
@@ -69,14 +70,16 @@ fn write_core(program: &Path, rank: &LiveRank) -> Result<File, CudaGdbError> {
         last_message: None,
         rank_pid: rank.process.pid.0,
     };
+    // An attach stops the rank, which is of no use if `gcore` is then refused.
+    let help = gdb.ask("0-interpreter-exec console \"help gcore\"", "0")?;
+    if !GCORE_OPTIONS.split(' ').all(|option| help.contains(option)) {
+        return Err(CudaGdbError::LacksOptions);
+    }
     // cuda-gdb gives no result for an attach that succeeds, so the next command stands for it.
     let pid = rank.process.pid;
     gdb.ask(&format!("1-target-attach {pid}\n2-list-thread-groups"), "2")?;
     let core = folder.path().join("core");
-    let gcore = format!(
-        "gcore --no-cpu --cuda-lightweight --cuda-core-file {}",
-        core.display()
-    );
+    let gcore = format!("gcore {GCORE_OPTIONS} {}", core.display());
     gdb.last_message = None;
     gdb.ask(&format!("3-interpreter-exec console \"{gcore}\""), "3")?;
     let last_message = gdb.last_message.take();
@@ -112,8 +115,10 @@ struct CudaGdb {
 }
 
 impl CudaGdb {
-    fn ask(&mut self, commands: &str, token: &str) -> Result<(), CudaGdbError> {
+    /// Returns the lines that it has printed for a console.
+    fn ask(&mut self, commands: &str, token: &str) -> Result<String, CudaGdbError> {
         self.send(commands);
+        let mut printed = String::new();
         loop {
             let line = self.next_line()?;
             let result = line.split_once('^');
@@ -121,9 +126,10 @@ impl CudaGdb {
                 Some((_, result)) if result.starts_with("error") => {
                     return Err(CudaGdbError::Failed(self.message(result)));
                 }
-                Some((answered, _)) if answered == token => return Ok(()),
+                Some((answered, _)) if answered == token => return Ok(printed),
                 Some(_) => {}
-                None if line.starts_with(['=', '~', '*', '(', '@']) => {}
+                None if line.starts_with('~') => printed += &line,
+                None if line.starts_with(['=', '*', '(', '@']) => {}
                 None => {
                     let last_message = Some(self.message(&line)).filter(|text| !text.is_empty());
                     self.last_message = last_message.or(self.last_message.take());

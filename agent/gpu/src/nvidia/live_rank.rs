@@ -14,13 +14,15 @@ use whyhang_target::process::maps::Maps;
 use whyhang_target::process::owner::Owner;
 use whyhang_target::process::task::{Stat, list_ids};
 
+use super::driver;
+
 #[derive(Clone)]
 pub struct LiveRank {
     pub process: RankProcess,
     pub owner: Owner,
     /// As the rank itself knows it.
     pub own_pid: i32,
-    /// From the name of its library, such as `libcuda.so.580.65.06`.
+    /// Its major version, such as 580.
     pub driver: Option<u32>,
     environment: HashMap<OsString, OsString>,
     /// The root of its file system, if that is not ours.
@@ -38,16 +40,8 @@ impl LiveRank {
         let (status, environment) = read().map_err(|_| NvidiaError::RankUnreadable)?;
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let has_own_root = namespace(&pid.to_string()) != namespace("self");
-        let driver = Maps::read(pid, Arc::new).ok().and_then(|maps| {
-            let version = |name: &str| {
-                name.strip_prefix("libcuda.so.")?
-                    .split('.')
-                    .next()?
-                    .parse()
-                    .ok()
-            };
-            maps.code().find_map(|(_, file)| version(&file.name()))
-        });
+        let maps = Maps::read(pid, Arc::new).ok();
+        let driver = maps.and_then(|maps| driver::major(&driver::version(pid, &maps)?));
         let own_pid = status.nspid.as_ref().and_then(|pids| pids.last().copied());
         let rank = Self {
             process,

@@ -4,6 +4,7 @@ mod code;
 mod core_file;
 mod cubin;
 mod cuda_gdb;
+pub mod driver;
 mod exception;
 mod live_rank;
 mod on_demand;

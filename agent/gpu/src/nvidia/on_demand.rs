@@ -23,6 +23,8 @@ const POLL: Duration = Duration::from_millis(25);
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The oldest that is taken to know all of our flags. One that ignored them would abort the rank.
 pub const OLDEST_DRIVER: u32 = 550;
+/// As drivers 575 and 595 name it, and as NVIDIA's manual does.
+const DEFAULT_PIPES: [&str; 2] = ["corepipe_%h_%p", "corepipe.cuda.%h.%p"];
 
 pub struct DumpTrigger {
     pipe: PathBuf,
@@ -37,16 +39,17 @@ impl DumpTrigger {
         if !rank.variable(FLAGS).is_some_and(settings::skips_abort) {
             return Err(NoDumpOnDemand::NoSkipAbort);
         }
-        if rank.driver.is_none_or(|version| version < OLDEST_DRIVER) {
+        if rank.driver.ok_or(NoDumpOnDemand::UnknownDriver)? < OLDEST_DRIVER {
             return Err(NoDumpOnDemand::DriverOlderThan(OLDEST_DRIVER));
         }
 
         let _owner = rank.act_as_owner();
-        let (pipe, core) = FileTemplate::of(rank, PIPE, "corepipe.cuda.%h.%p")
+        let pipes = DEFAULT_PIPES.map(|default| FileTemplate::of(rank, PIPE, default));
+        let (pipes, core) = (pipes.into_iter().collect::<Option<Vec<_>>>())
             .zip(FileTemplate::of(rank, FILE, "core_%t_%h_%p.nvcudmp"))
             .ok_or(NoDumpOnDemand::SharedFileNames)?;
         let is_pipe = |pipe: &PathBuf| pipe.metadata().is_ok_and(|it| is_owners_pipe(&it, rank));
-        let pipe = pipe.latest().filter(is_pipe);
+        let pipe = pipes.iter().filter_map(FileTemplate::latest).find(is_pipe);
         let pipe = pipe.ok_or(NoDumpOnDemand::NoPipe)?;
         Ok(Self { pipe, core })
     }

@@ -213,6 +213,9 @@ fn no_dump_on_demand(cause: NoDumpOnDemand) -> String {
         NoDumpOnDemand::DriverOlderThan(version) => {
             format!("a dump on demand might abort the rank, whose driver is older than {version}")
         }
+        NoDumpOnDemand::UnknownDriver => {
+            "a dump on demand might abort the rank, whose driver's version is not known".into()
+        }
         NoDumpOnDemand::SharedFileNames => {
             "the rank's CUDA_COREDUMP_PIPE or _FILE names no file of its own with %p".into()
         }
@@ -227,6 +230,9 @@ fn cuda_gdb_error(error: &CudaGdbError) -> String {
     };
     match error {
         CudaGdbError::Failed(message) => message.clone(),
+        CudaGdbError::LacksOptions => {
+            "its gcore lacks options that release 12.9 has, so it has not attached".into()
+        }
         CudaGdbError::WroteNothing => "it wrote nothing".into(),
         CudaGdbError::TriedToKillRank { message } => {
             with("it tried to kill the rank, and was ended instead", message)

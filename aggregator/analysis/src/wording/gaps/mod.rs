@@ -96,6 +96,7 @@ pub fn explain(reason: &Reason) -> Explanation {
         Reason::Queues(reason) => queues::explain(reason),
         Reason::Sampling(reason) => sampling::explain(reason),
         Reason::FlightRecorder(reason) => training::explain(reason),
+        Reason::Nccl(error) => training::explain_nccl(error),
     }
 }
 
