@@ -3,6 +3,7 @@
 use crate::support::*;
 
 const TRAINING: &str = "tests/programs/training.py";
+const MISMATCH: &str = "collective-mismatch";
 /// Without it, gloo would resolve the host's name.
 const ON_LOOPBACK: &str = "env GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1";
 
@@ -50,7 +51,6 @@ fn assert_rank_1_is_blamed(variables: &str, cases: &[[&str; 4]]) {
 
 #[test]
 fn the_rank_that_has_left_the_others_is_named_with_its_line() {
-    const MISMATCH: &str = "collective-mismatch";
     assert_rank_1_is_blamed(
         "",
         &[
@@ -66,8 +66,24 @@ fn the_rank_that_has_left_the_others_is_named_with_its_line() {
                 "DDP's all_reduce inside backward",
                 "@backward",
             ],
-            ["exception", MISMATCH, "ValueError", "@in handler"],
+            [
+                "exception",
+                MISMATCH,
+                "rank 1 is handling ValueError, and",
+                "@in handler",
+            ],
             ["shifted", MISMATCH, "rank 1 skipped all_reduce", "@metric"],
+        ],
+    );
+}
+
+#[test]
+#[ignore = "soak"]
+fn it_is_named_in_other_kinds_of_call_too() {
+    assert_rank_1_is_blamed(
+        "",
+        &[
+            ["exception", MISMATCH, "sample 4 is damaged", "@raised"],
             ["objects", MISMATCH, "in all_gather_object", "@objects"],
             ["sharded", MISMATCH, "in FSDP's all_gather", "@sharded"],
             ["subgroup", "wait-cycle", "of process group 1", "@pair"],

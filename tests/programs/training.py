@@ -37,7 +37,7 @@ class Samples(Dataset):
         if fault == "loader" and rank == 1 and index == 4:
             signal.pause()  # @paused
         if fault == "exception" and rank == 1 and index == 4:
-            raise ValueError("sample 4 is damaged")
+            raise ValueError("sample 4 is damaged")  # @raised
         return torch.ones(16)
 
 
@@ -48,7 +48,7 @@ def train_epoch(model, workers=0):
     return loss.detach()
 
 
-def data_parallel():
+def main():
     model = DistributedDataParallel(torch.nn.Linear(16, 1))
     try:
         loss = train_epoch(model, workers=1 if fault == "loader" else 0)
@@ -120,6 +120,6 @@ if fault == "absent" and rank == 1:
 dist.init_process_group("gloo")  # @init
 OTHERS = (sharded, subgroup, handle, transfer, objects, shifted, dumped)
 os.write(1, f"ready {rank} {os.getpid()}\n".encode())
-{function.__name__: function for function in OTHERS}.get(fault, data_parallel)()
+{function.__name__: function for function in OTHERS}.get(fault, main)()
 dist.barrier()  # @last
 dist.destroy_process_group()

@@ -116,8 +116,9 @@ pub fn site<'f, 'a>(frames: &'f [ShownFrame<'a>]) -> Option<&'f ShownFrame<'a>> 
     frames.max_by_key(|frame| {
         let (is_users, has_line) = (frame.owner == FrameOwner::User, frame.source.is_some());
         let is_meaningful = frame.is_meaningful();
-        // Every rank is in `main`, and it may be all that a stripped program names.
-        let is_main = matches!(frame.function, Some("main" | "MAIN__"));
+        // Every rank is in `main`, and it may be all that a stripped program names. A script's
+        // `main` is a function like any other, which the script's last line calls.
+        let is_main = matches!(frame.function, Some("main" | "MAIN__")) && !frame.is_python();
         (
             is_users && has_line,
             is_users && is_meaningful && !is_main,

@@ -6,6 +6,7 @@
 mod absences;
 mod blame;
 mod conflicts;
+mod exceptions;
 mod member_faults;
 mod stacks;
 mod words;
@@ -34,5 +35,8 @@ pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let mut found = SOURCES.iter().map(|find| find(context));
     let mut findings = found.find(|all| !all.is_empty()).unwrap_or_default();
     findings.truncate(MAX_FINDINGS);
+    for finding in &mut findings {
+        exceptions::lead_with(context, finding);
+    }
     findings
 }
