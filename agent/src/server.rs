@@ -56,8 +56,10 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 if let Some(processes) = worlds.get(&world) {
                     let send_part = |mut part: Snapshot| {
                         // Samples tell only of their own time, unless all ranks wait in MPI.
+                        // A flight recorder has its own times, and the watcher sees nothing of it.
                         if let Some((own, watcher)) = part.standstill.as_mut().zip(watcher.as_ref())
                             && !own.is_zero()
+                            && part.collectives.logged.is_empty()
                         {
                             *own = watcher.standstill().max(*own);
                         }
