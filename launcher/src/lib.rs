@@ -8,3 +8,5 @@ pub mod hosts;
 pub mod process;
 pub mod schedulers;
 pub mod session;
+
+pub use connections::serve_relay;

@@ -35,6 +35,7 @@ fn run_command() -> Result<ExitCode> {
         cli.command,
         Command::Agent(_)
             | Command::Guard
+            | Command::Relay
             | Command::GpuTracer
             | Command::QueueHost
             | Command::Calibrate
@@ -57,6 +58,9 @@ fn run_command() -> Result<ExitCode> {
             whyhang_agent::guard_debugged_ranks();
             Ok(ExitCode::SUCCESS)
         }
+        Command::Relay => whyhang::serve_relay()
+            .map(|()| ExitCode::SUCCESS)
+            .context("the relay has lost its launcher"),
         Command::GpuTracer => whyhang_gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
         Command::Calibrate => whyhang_agent::calibrate(),

@@ -4,6 +4,7 @@ pub mod activity;
 pub mod child_link;
 pub mod debug;
 mod gather;
+pub mod incremental;
 pub mod link;
 pub mod log;
 mod message;

@@ -1,4 +1,4 @@
-//! A link in both directions. Each has a thread, so that its loss is noticed during any work.
+//! A single link in both directions. Each has a thread, so that its loss is noticed during any work.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -15,7 +15,6 @@ use crate::wire::{self, WireError};
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// The `MPI_Init` of daemons takes its time on a large machine. Both ends wait longer for each so many.
 pub const HOSTS_PER_TIMEOUT: u32 = 1024;
-/// There are two threads for each host.
 const STACK_BYTES: usize = 256 << 10;
 
 pub type Input = Box<dyn Read + Send>;

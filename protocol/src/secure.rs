@@ -16,7 +16,7 @@ use crate::wire::{self, WireError};
 pub const KEY_VARIABLE: &str = "WHYHANG_KEY";
 
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
-const HANDSHAKE_BYTES: usize = 48;
+pub(crate) const HANDSHAKE_BYTES: usize = 48;
 const TAG_BYTES: usize = 16;
 
 /// One half is for links, and one for seals. It has no `Debug`, so that it cannot reach a log.
@@ -96,6 +96,19 @@ impl Key {
         Ok((decrypting, encrypting))
     }
 
+    /// The launcher's half of [`Self::secure`], once the agent's message is there. Gives the reply.
+    pub(crate) fn answer(
+        &self,
+        message: &[u8],
+    ) -> Result<([u8; HANDSHAKE_BYTES], StatelessTransportState), WireError> {
+        let mut state = self.handshake(Role::Launcher).map_err(io::Error::other)?;
+        (state.read_message(message, &mut [])).map_err(|_| WireError::Forged)?;
+        let mut reply = [0; HANDSHAKE_BYTES];
+        (state.write_message(&[], &mut reply)).map_err(io::Error::other)?;
+        let cipher = state.into_stateless_transport_mode();
+        Ok((reply, cipher.map_err(io::Error::other)?))
+    }
+
     fn handshake(&self, role: Role) -> Result<HandshakeState, snow::Error> {
         let builder = Builder::new(PATTERN.parse()?).psk(0, &self.0[0])?;
         match role {
@@ -112,6 +125,17 @@ fn nonce(sender: u32, round: u64) -> [u8; 12] {
     nonce
 }
 
+/// `record` is without its length, and `number` counts those before it.
+pub(crate) fn decrypt(
+    cipher: &StatelessTransportState,
+    number: u64,
+    record: &[u8],
+) -> Result<Vec<u8>, WireError> {
+    let mut plain = vec![0; record.len().saturating_sub(TAG_BYTES)];
+    (cipher.read_message(number, record, &mut plain)).map_err(|_| WireError::Forged)?;
+    Ok(plain)
+}
+
 pub struct Decrypting<R> {
     stream: R,
     cipher: Arc<StatelessTransportState>,
@@ -126,9 +150,8 @@ impl<R: Read> Read for Decrypting<R> {
             self.stream.read_exact(&mut length)?;
             let mut record = vec![0; u16::from_le_bytes(length).into()];
             self.stream.read_exact(&mut record)?;
-            let mut plain = vec![0; record.len().saturating_sub(TAG_BYTES)];
-            (self.cipher.read_message(self.records, &record, &mut plain))
-                .map_err(|_| io::Error::new(ErrorKind::InvalidData, WireError::Forged))?;
+            let plain = decrypt(&self.cipher, self.records, &record)
+                .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
             self.records += 1;
             self.plain = Cursor::new(plain);
         }
@@ -137,9 +160,9 @@ impl<R: Read> Read for Decrypting<R> {
 }
 
 pub struct Encrypting<W> {
-    stream: W,
-    cipher: Arc<StatelessTransportState>,
-    records: u64,
+    pub(crate) stream: W,
+    pub(crate) cipher: Arc<StatelessTransportState>,
+    pub(crate) records: u64,
 }
 
 impl<W: Write> Write for Encrypting<W> {

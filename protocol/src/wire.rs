@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Both ends must be the same release, since postcard bodies do not describe themselves.
-const GREETING: &str = concat!("whyhang ", env!("CARGO_PKG_VERSION"), "\n");
+pub(crate) const GREETING: &str = concat!("whyhang ", env!("CARGO_PKG_VERSION"), "\n");
 
 pub const MAX_FRAME_BYTES: u32 = 256 << 20;
 
@@ -37,6 +37,16 @@ impl From<io::Error> for WireError {
     }
 }
 
+pub fn frame(message: &impl Serialize) -> Result<Vec<u8>, WireError> {
+    let mut frame = postcard::to_extend(message, vec![0; 4])?;
+    let length = u32::try_from(frame.len() - 4).unwrap_or(u32::MAX);
+    if length > MAX_FRAME_BYTES {
+        return Err(WireError::Oversized);
+    }
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    Ok(frame)
+}
+
 pub struct Sender<W>(W);
 
 impl<W: Write> Sender<W> {
@@ -47,13 +57,7 @@ impl<W: Write> Sender<W> {
     }
 
     pub fn send(&mut self, message: &impl Serialize) -> Result<(), WireError> {
-        let mut frame = postcard::to_extend(message, vec![0; 4])?;
-        let length = u32::try_from(frame.len() - 4).unwrap_or(u32::MAX);
-        if length > MAX_FRAME_BYTES {
-            return Err(WireError::Oversized);
-        }
-        frame[..4].copy_from_slice(&length.to_le_bytes());
-        self.0.write_all(&frame)?;
+        self.0.write_all(&frame(message)?)?;
         Ok(self.0.flush()?)
     }
 }

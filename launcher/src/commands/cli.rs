@@ -52,6 +52,9 @@ pub enum Command {
     /// Clean up after a debugging agent that dies
     #[command(hide = true)]
     Guard,
+    /// Hold the links for which a launcher has no descriptors left
+    #[command(hide = true)]
+    Relay,
 }
 
 #[derive(Args)]

@@ -1,21 +1,21 @@
 //! A process that is an agent, or that has started some.
 
-use std::io::{self, BufRead, BufReader, Read};
-use std::process::{Command, Stdio};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use whyhang_model::gap::LaunchFailure;
-use whyhang_protocol::link::{Input, Output};
 
 use crate::process::descendants;
 use crate::process::tool::must_end_by_itself;
 
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_LINE_BYTES: u64 = 300;
+const MAX_LINE_BYTES: usize = 300;
 
 /// It leads a process group.
 pub struct Child {
@@ -29,52 +29,29 @@ pub struct Child {
 }
 
 impl Child {
-    /// `on_end` gets the most telling line of its standard error.
-    pub fn start(
-        mut command: Command,
-        on_end: impl FnOnce(LaunchFailure) + Send + 'static,
-    ) -> io::Result<Self> {
+    /// The caller reads its standard error into the [`ErrorOutput`].
+    pub fn start(mut command: Command) -> io::Result<(Self, OwnedFd, ErrorOutput)> {
         let mut process = command.stderr(Stdio::piped()).spawn()?;
-        let mut errors = BufReader::new(process.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let errors = process.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let (running, ended) = bounded(0);
-        let program = command.get_program().display().to_string();
-        thread::Builder::new()
-            .stack_size(128 << 10)
-            .spawn(move || {
-                let lines = std::iter::from_fn(|| {
-                    let mut line = Vec::new();
-                    let length = (&mut errors)
-                        .take(MAX_LINE_BYTES)
-                        .read_until(b'\n', &mut line);
-                    (length.ok()? > 0).then(|| String::from_utf8_lossy(&line).trim().to_owned())
-                });
-                let words = lines.filter(|line| line.contains(char::is_alphabetic));
-                // An agent or our script names the cause. In the output of other programs, banners
-                // come before it, and consequences after.
-                let is_complaint =
-                    |line: &str| ["error", "denied", "fail"].iter().any(|w| line.contains(w));
-                let best = words.min_by_key(|line| {
-                    (
-                        !line.starts_with("whyhang"),
-                        !is_complaint(line),
-                        !line.contains(':'),
-                    )
-                });
-                drop(running);
-                on_end(best.map_or(LaunchFailure::NoMessage { program }, LaunchFailure::Message));
-            })?;
-        Ok(Self {
+        let output = ErrorOutput {
+            program: command.get_program().display().to_string(),
+            line: Vec::new(),
+            best: None,
+            _running: running,
+        };
+        let child = Self {
             process,
             ended,
             stopped: None,
             starts_shells: false,
             takes_signals: !must_end_by_itself(command.get_program()),
-        })
+        };
+        Ok((child, errors.into(), output))
     }
 
-    pub fn pipes(&mut self) -> Option<(Input, Output)> {
-        let (input, output) = self.process.stdout.take().zip(self.process.stdin.take())?;
-        Some((Box::new(input), Box::new(output)))
+    pub fn pipes(&mut self) -> Option<(ChildStdout, ChildStdin)> {
+        self.process.stdout.take().zip(self.process.stdin.take())
     }
 
     pub fn stop(&mut self) {
@@ -109,6 +86,49 @@ impl Child {
         if self.takes_signals && matches!(self.process.try_wait(), Ok(None)) {
             let _ = killpg(Pid::from_raw(self.process.id() as i32), signal);
         }
+    }
+}
+
+/// Keeps the most telling line of a child's standard error.
+pub struct ErrorOutput {
+    program: String,
+    line: Vec<u8>,
+    best: Option<String>,
+    _running: Sender<()>,
+}
+
+impl ErrorOutput {
+    pub fn push(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.line.push(byte);
+            if byte == b'\n' || self.line.len() == MAX_LINE_BYTES {
+                self.end_line();
+            }
+        }
+    }
+
+    fn end_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.line).trim().to_owned();
+        self.line.clear();
+        // An agent or our script names the cause. In the output of other programs, banners come
+        // before it, and consequences after.
+        let rank = |line: &String| {
+            let is_complaint = ["error", "denied", "fail"].iter().any(|w| line.contains(w));
+            (
+                !line.starts_with("whyhang"),
+                !is_complaint,
+                !line.contains(':'),
+            )
+        };
+        let words = Some(line).filter(|line| line.contains(char::is_alphabetic));
+        self.best = self.best.take().into_iter().chain(words).min_by_key(rank);
+    }
+
+    /// At the end of the output, which shows that the child has ended.
+    pub fn finish(mut self) -> LaunchFailure {
+        self.end_line();
+        let program = self.program;
+        (self.best).map_or(LaunchFailure::NoMessage { program }, LaunchFailure::Message)
     }
 }
 

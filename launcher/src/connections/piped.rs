@@ -1,19 +1,16 @@
 //! An agent behind a remote shell. Where the host lacks this program, the shell receives a copy.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use whyhang_agent::TOOL_VARIABLE;
 use whyhang_agent::uplink::READY;
-use whyhang_protocol::link::{Input, Output};
-use whyhang_protocol::secure::{Key, Role};
 use whyhang_protocol::wire::WireError;
 
 use super::program::{IS_SAME, Program};
 
 const WANTS_COPY: &str = "whyhang: send";
 /// Of what a login prints before our script runs.
-const MAX_BANNER_BYTES: u64 = 1 << 20;
+const MAX_BANNER_BYTES: usize = 1 << 20;
 
 /// It is the same for every host and job: all that varies comes on its input. The copy is unlinked
 /// before it is written, so nothing can leave it behind.
@@ -32,40 +29,41 @@ pub fn script() -> String {
     steps.join("; ")
 }
 
-pub fn connect(
-    (input, mut output): (Input, Output),
-    program: &Program,
-    key: &Key,
-) -> Result<(Input, Output), WireError> {
+/// What the script reads first.
+pub fn first_line(program: &Program) -> Vec<u8> {
     let mut line = format!("{} {} ", program.stamp, program.bytes).into_bytes();
     // With a line break left out, the path is another, and the host asks for a copy.
-    line.extend(
-        program
-            .path
-            .as_os_str()
-            .as_bytes()
-            .iter()
-            .filter(|&&byte| byte != b'\n'),
-    );
-    output.write_all(&[&line[..], b"\n"].concat())?;
+    let path = program.path.as_os_str().as_bytes();
+    line.extend(path.iter().filter(|&&byte| byte != b'\n'));
+    line.push(b'\n');
+    line
+}
 
-    let (mut input, mut has_copy) = (BufReader::new(input).take(MAX_BANNER_BYTES), false);
-    while !line.ends_with(READY.as_bytes()) {
-        line.clear();
-        if input.read_until(b'\n', &mut line)? == 0 {
-            return Err(if input.limit() == 0 {
-                WireError::Stranger
-            } else {
-                WireError::Closed
-            });
+/// What a remote shell prints before its agent is ready for the key.
+#[derive(Default)]
+pub struct Banner {
+    line: Vec<u8>,
+    bytes: usize,
+    pub wants_copy: bool,
+}
+
+impl Banner {
+    /// Once the agent is ready, gives the bytes that follow.
+    pub fn push<'a>(&mut self, mut bytes: &'a [u8]) -> Result<Option<&'a [u8]>, WireError> {
+        while let Some(piece) = bytes.split_inclusive(|&byte| byte == b'\n').next() {
+            bytes = &bytes[piece.len()..];
+            self.bytes += piece.len();
+            if self.bytes > MAX_BANNER_BYTES {
+                return Err(WireError::Stranger);
+            }
+            self.line.extend_from_slice(piece);
+            if self.line.ends_with(READY.as_bytes()) {
+                return Ok(Some(bytes));
+            } else if piece.ends_with(b"\n") {
+                self.wants_copy |= self.line.trim_ascii_end().ends_with(WANTS_COPY.as_bytes());
+                self.line.clear();
+            }
         }
-        if line.trim_ascii_end().ends_with(WANTS_COPY.as_bytes())
-            && !std::mem::replace(&mut has_copy, true)
-        {
-            io::copy(&mut Program::own_content()?, &mut output)?;
-        }
+        Ok(None)
     }
-    output.write_all(key.to_text().as_bytes())?;
-    let (input, output) = key.secure(Role::Launcher, input.into_inner(), output)?;
-    Ok((Box::new(input), Box::new(output)))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use crossbeam_channel::{Receiver, RecvError, Select, Sender, TryRecvError, bounded};
+use crossbeam_channel::{Receiver, RecvError, Select, TryRecvError, bounded};
 use whyhang_model::debug::Facts;
 use whyhang_model::gap::AgentFailure;
 use whyhang_protocol::link::HEARTBEAT;
@@ -16,7 +16,7 @@ use super::clock::{Clock, SystemClock};
 use super::failure::{HostFailure, link_error};
 use super::launch_method::LaunchMethod;
 use super::system::SystemTransport;
-use super::transport::{AgentId, EventSender, Link, Received, Transport};
+use super::transport::{AgentId, EventSender, Link, Received, RequestSender, Transport};
 
 /// An agent sends a heartbeat every second, however slow its work is.
 const LOCAL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,7 +28,7 @@ struct Agent {
     name: String,
     machine: String,
     /// Closing the link tells the agent to exit, also when this process is killed.
-    requests: Result<Sender<Request>, HostFailure>,
+    requests: Result<Box<dyn RequestSender>, HostFailure>,
     /// They are counted and not timed, since we may be suspended ourselves.
     missed_heartbeats: u32,
     timeout: Duration,
@@ -91,7 +91,7 @@ impl AgentPool {
             return Ok(id);
         }
         let (id, identity) = (AgentId::new(), self.identity.clone());
-        let requests = self.transport.start_local(id, &self.event_sender)?;
+        let requests = Box::new(self.transport.start_local(id, &self.event_sender)?);
         self.admit(
             Link {
                 id,
@@ -114,7 +114,7 @@ impl AgentPool {
     ) {
         tracing::debug!(host = name, "an agent has connected");
         if let Some(level) = log::level() {
-            let _ = link.requests.send(Request::Log(level));
+            link.requests.send(Request::Log(level));
         }
         let agent = Agent {
             name: name.to_owned(),
@@ -193,7 +193,7 @@ impl AgentPool {
 
     pub fn tell(&self, id: AgentId, request: &Request) {
         if let Ok(requests) = &self.agents[&id].requests {
-            let _ = requests.send(request.clone());
+            requests.send(request.clone());
         }
     }
 

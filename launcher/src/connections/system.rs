@@ -1,36 +1,38 @@
 //! The real transport: child processes, their pipes, and a port to call back to.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
-use std::{io, thread};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Sender, bounded};
+use crossbeam_channel::Sender;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use whyhang_agent::{TOOL_VARIABLE, uplink};
-use whyhang_model::gap::LaunchFailure;
-use whyhang_protocol::link::{self, Input, Output};
+use whyhang_protocol::link;
 use whyhang_protocol::secure::{KEY_VARIABLE, Key};
-use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{Event, Identity, Request};
+use whyhang_protocol::{Identity, Request};
 
-use super::call_back::CallBackPort;
+use super::call_back;
 use super::child::{self, Child};
-use super::failure::link_error;
+use super::links::{Instruction, Links, RemoteShell, StartedCommand};
 use super::piped;
 use super::program::Program;
-use super::transport::{AgentId, AttemptReporter, EventSender, Link, Transport};
-
-/// How long a handshake may outlast its command, whose children may keep the pipes open.
-const HANDSHAKE_LAG: Duration = Duration::from_secs(if cfg!(test) { 60 } else { 1 });
+use super::transport::{AgentId, AttemptReporter, EventSender, Transport};
 
 #[derive(Default)]
 pub struct SystemTransport {
     /// The attempts that are under way, by their number.
-    attempts: BTreeMap<usize, (Child, Option<CallBackPort>)>,
+    attempts: BTreeMap<usize, Child>,
     children: Vec<Child>,
+    links: Option<Links>,
+}
+
+impl SystemTransport {
+    fn links(&mut self) -> io::Result<&Links> {
+        let links = self.links.take().map_or_else(Links::start, Ok)?;
+        Ok(self.links.insert(links))
+    }
 }
 
 impl Transport for SystemTransport {
@@ -39,6 +41,7 @@ impl Transport for SystemTransport {
     }
 
     fn start_local(&mut self, id: AgentId, events: &EventSender) -> Result<Sender<Request>> {
+        const NO_THREAD: &str = "cannot start a thread; check `ulimit -u`";
         // This very program, even if it was upgraded while a job ran. In a process group of its
         // own, so that Ctrl-Z cannot suspend it while it holds ranks.
         let mut command = Command::new("/proc/self/exe");
@@ -47,37 +50,44 @@ impl Transport for SystemTransport {
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
-        let mut child = Child::start(command, |_| ())
+        let links = self.links().context(NO_THREAD)?;
+        let (mut child, stderr, errors) = Child::start(command)
             .context("cannot start the agent; check that /proc is mounted, and `ulimit -u`")?;
+        links.instruct(Instruction::Follow(Box::new(StartedCommand {
+            stderr,
+            errors,
+            reporter: None,
+            shell: None,
+        })));
         let (input, output) = child.pipes().context("the agent has no pipes")?;
         self.children.push(child);
         let events = events.clone();
-        link::start_receiving(input, move |event| events.send((id, event)).is_ok())
-            .and_then(|()| link::start_sending(output))
-            .context("cannot start a thread; check `ulimit -u`")
+        link::start_receiving(Box::new(input), move |event| {
+            events.send((id, event)).is_ok()
+        })
+        .and_then(|()| link::start_sending(Box::new(output)))
+        .context(NO_THREAD)
     }
 
     fn start_piped(&mut self, mut command: Command, reporter: AttemptReporter) -> io::Result<()> {
         raise_open_file_limit();
         let (key, program, attempt) = (Key::random()?, Program::own()?, reporter.attempt);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        // A refused handshake ends the command too. Its cause must be reported first.
-        let (on_end, (in_handshake, handshake_over)) = (reporter.clone(), bounded::<()>(0));
-        let mut child = Child::start(command, move |failure| {
-            let _ = handshake_over.recv_timeout(HANDSHAKE_LAG);
-            on_end.failed(failure);
-        })?;
-        let pipes = child.pipes().ok_or(io::ErrorKind::BrokenPipe)?;
-        thread::Builder::new().spawn(move || {
-            match piped::connect(pipes, &program, &key) {
-                Ok(streams) => drop(await_hello(streams, reporter)),
-                // The command's own message says more.
-                Err(WireError::Closed) => {}
-                Err(error) => reporter.failed(LaunchFailure::Handshake(link_error(error))),
-            }
-            drop(in_handshake);
-        })?;
-        self.attempts.insert(attempt, (child, None));
+        let links = self.links()?;
+        let (mut child, stderr, errors) = Child::start(command)?;
+        let (input, output) = child.pipes().ok_or(io::ErrorKind::BrokenPipe)?;
+        links.instruct(Instruction::Follow(Box::new(StartedCommand {
+            stderr,
+            errors,
+            reporter: Some(reporter),
+            shell: Some(RemoteShell {
+                input: input.into(),
+                output: output.into(),
+                first_line: piped::first_line(&program),
+                key,
+            }),
+        })));
+        self.attempts.insert(attempt, child);
         Ok(())
     }
 
@@ -87,21 +97,29 @@ impl Transport for SystemTransport {
         reporter: AttemptReporter,
     ) -> io::Result<()> {
         raise_open_file_limit();
-        let (key, on_end, attempt) = (Key::random()?, reporter.clone(), reporter.attempt);
-        let port = CallBackPort::open(&key, move |streams| {
-            let _ = await_hello(streams, reporter.clone());
-        })?;
-        command.arg(format!("--call={}", port.addresses()?));
+        let (key, listener, attempt) = (Key::random()?, call_back::listen()?, reporter.attempt);
+        command.arg(format!("--call={}", call_back::addresses(&listener)?));
         command.env(KEY_VARIABLE, key.to_text());
         command.stdin(Stdio::null()).stdout(Stdio::null());
-        let mut child = Child::start(command, move |failure| on_end.failed(failure))?;
+        let links = self.links()?;
+        let (mut child, stderr, errors) = Child::start(command)?;
+        links.instruct(Instruction::Listen(listener, key, reporter.clone()));
+        links.instruct(Instruction::Follow(Box::new(StartedCommand {
+            stderr,
+            errors,
+            reporter: Some(reporter),
+            shell: None,
+        })));
         child.starts_shells = true;
-        self.attempts.insert(attempt, (child, Some(port)));
+        self.attempts.insert(attempt, child);
         Ok(())
     }
 
     fn finish_attempt(&mut self, attempt: usize, keep: bool) {
-        if let Some((mut child, _port)) = self.attempts.remove(&attempt) {
+        if let Some((mut child, links)) = self.attempts.remove(&attempt).zip(self.links.as_ref()) {
+            if child.starts_shells {
+                links.instruct(Instruction::StopListening(attempt));
+            }
             if !keep {
                 child.stop();
             }
@@ -127,31 +145,10 @@ fn raise_open_file_limit() {
     }
 }
 
-/// Starts a link to another host, and reports it once its agent has said who it is.
-fn await_hello((input, output): (Input, Output), reporter: AttemptReporter) -> io::Result<()> {
-    let (id, events) = (AgentId::new(), reporter.events.clone());
-    let mut before_hello = Some((link::start_sending(output)?, reporter));
-    link::start_receiving(input, move |event| match (event, before_hello.take()) {
-        (event, None) => events.send((id, event)).is_ok(),
-        (Ok(Event::Hello(identity)), Some((requests, reporter))) => {
-            reporter.connected(Link {
-                id,
-                identity,
-                requests,
-            });
-            true
-        }
-        (Ok(Event::Alive), waiting) => {
-            before_hello = waiting;
-            true
-        }
-        _ => false,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use crossbeam_channel::unbounded;
+    use whyhang_model::gap::LaunchFailure;
 
     use super::*;
 

@@ -49,8 +49,19 @@ pub type EventSender = Sender<Received>;
 pub struct Link {
     pub id: AgentId,
     pub identity: Identity,
-    /// Dropping it closes the link.
-    pub requests: Sender<Request>,
+    pub requests: Box<dyn RequestSender>,
+}
+
+/// Dropping it closes the link.
+pub trait RequestSender: Send {
+    /// It never waits. A link that has failed says so among the events.
+    fn send(&self, request: Request);
+}
+
+impl RequestSender for Sender<Request> {
+    fn send(&self, request: Request) {
+        let _ = Sender::send(self, request);
+    }
 }
 
 /// Tells the pool how one attempt to start agents is going.

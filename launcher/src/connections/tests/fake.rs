@@ -197,7 +197,7 @@ impl State {
         let now = self.elapsed;
         for (_, host, reporter) in Vec::from_iter(self.arriving.extract_if(.., |it| it.0 <= now)) {
             let id = AgentId::new();
-            let requests = self.add_agent(&host, id, &reporter.events);
+            let requests = Box::new(self.add_agent(&host, id, &reporter.events));
             let identity = identity(&host, self.machines.get(&host).unwrap_or(&host));
             reporter.connected(Link {
                 id,
