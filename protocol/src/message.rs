@@ -97,6 +97,32 @@ pub struct Status {
     pub repetition: Option<Duration>,
 }
 
+impl Status {
+    /// Makes it that of several hosts. Those without ranks say nothing about the job's progress.
+    pub fn merge(&mut self, other: Self) {
+        let size = self.size.max(other.size);
+        *self = match (self.ranks, other.ranks) {
+            (_, 0) => *self,
+            (0, _) => other,
+            _ => Self {
+                ranks: self.ranks.saturating_add(other.ranks),
+                size,
+                failed: self.failed || other.failed,
+                quiescence: (self.quiescence.zip(other.quiescence)).map(|(one, other)| {
+                    Quiescence {
+                        waiting: one.waiting && other.waiting,
+                        finalizing: one.finalizing && other.finalizing,
+                        done: one.done && other.done,
+                    }
+                }),
+                resumptions: self.resumptions.wrapping_add(other.resumptions),
+                repetition: self.repetition.or(other.repetition),
+            },
+        };
+        self.size = size;
+    }
+}
+
 /// What holds for all ranks of a host that stands still.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quiescence {
@@ -106,4 +132,34 @@ pub struct Quiescence {
     pub finalizing: bool,
     /// They are past it.
     pub done: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_stand_still_together_only_if_each_with_ranks_does() {
+        let host = |ranks, waiting: Option<bool>| Status {
+            ranks,
+            quiescence: waiting.map(|waiting| Quiescence {
+                waiting,
+                ..Quiescence::default()
+            }),
+            ..Status::default()
+        };
+        for (mut one, other, both) in [
+            (host(0, None), host(2, Some(true)), host(2, Some(true))),
+            (host(2, Some(true)), host(0, None), host(2, Some(true))),
+            (host(1, Some(true)), host(2, None), host(3, None)),
+            (
+                host(1, Some(true)),
+                host(2, Some(false)),
+                host(3, Some(false)),
+            ),
+        ] {
+            one.merge(other);
+            assert_eq!(one, both);
+        }
+    }
 }

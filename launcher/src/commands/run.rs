@@ -13,6 +13,7 @@ use whyhang::session::run;
 use whyhang::session::run::RunOptions;
 use whyhang::session::run::RunOutcome;
 
+use super::attach::Transport;
 use super::console::PlainConsole;
 use super::options::{HostArgs, SamplingArgs, seconds, timeout};
 use super::output::{Output, ReportOptions, Stream};
@@ -41,6 +42,9 @@ pub struct RunArgs {
     /// Preload nothing into the ranks; then only stalls, --timeout and signals bring a report
     #[arg(long, conflicts_with_all = ["strict", "keep"])]
     pub no_recorder: bool,
+    /// How the results of other hosts are gathered
+    #[arg(long, value_enum, ignore_case = true, default_value_t)]
+    pub transport: Transport,
     #[command(flatten)]
     pub hosts: HostArgs,
     #[command(flatten)]
@@ -81,7 +85,10 @@ impl RunArgs {
 
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let output = Output::new(&args.report, args.sampling.save.as_deref(), Stream::Error)?;
-    let collector = Collector::for_run(args.hosts.options(), Arc::new(PlainConsole));
+    let mut collector = Collector::for_run(args.hosts.options(), Arc::new(PlainConsole));
+    if args.transport == Transport::Mpi {
+        collector.merge_over_mpi()?;
+    }
     run::run(&args.options(), collector, &output).map(exit_code)
 }
 

@@ -6,15 +6,13 @@ use whyhang_analysis::wording::gaps::host::launch_failure;
 use whyhang_protocol::link::HOSTS_PER_TIMEOUT;
 
 use super::launch_method::LaunchMethod;
-use super::pool::AgentPool;
+use super::pool::{AgentPool, DAEMONS as NAME};
 use super::program::Program;
 use super::transport::{AgentId, AttemptReporter};
 use crate::hosts;
 use crate::process::find_program;
 use crate::process::tool::tool;
 use crate::schedulers::StepKind;
-
-const NAME: &str = "whyhang-mpi";
 
 /// The daemons' program: beside this one, or on the `PATH`.
 pub fn find_daemon_program() -> Result<Program> {
@@ -60,6 +58,7 @@ impl AgentPool {
             option
         }));
         command.arg(format!("--hosts={}", names.len()));
+        command.arg(format!("--timeout={}", self.timeout.as_secs()));
 
         tracing::debug!(hosts = names.len(), "starting the MPI daemons");
         let (attempt, (sender, results)) = (0, unbounded());

@@ -23,6 +23,8 @@ const LOCAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// An agent on another host that still sends heartbeats gets this many timeouts for an answer.
 const TIMEOUTS_PER_ANSWER: u32 = 12;
 const QUEUED_EVENTS: usize = 1024;
+/// The program of the MPI daemons, and the machine of the one agent that they stand for.
+pub(super) const DAEMONS: &str = "whyhang-mpi";
 
 struct Agent {
     name: String,
@@ -322,6 +324,8 @@ impl Agent {
         tracing::debug!(host = self.name, ?cause, "an agent is lost");
         // The ranks of a host that hangs are taken to be still there, and to stand still.
         let hangs = matches!(cause, AgentFailure::Silent(_) | AgentFailure::TooSlow);
+        // The daemons' hosts get agents of their own, which would count those ranks again.
+        let hangs = hangs && self.machine != DAEMONS;
         self.status = self.status.filter(|_| hangs).map(|status| Status {
             quiescence: Some(Quiescence::default()),
             ..status

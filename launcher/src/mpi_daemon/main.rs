@@ -1,34 +1,35 @@
 //! `whyhang-mpi`: one daemon on each host, which merges its agent's results with the others'.
 //!
 //! To the launcher, the daemons together look like one agent. Each request is broadcast, put to
-//! every host's agent, and answered by a reduction.
+//! every host's agent, and answered by a reduction. So are the statuses of a job that is watched.
 
+mod agent;
 mod team;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use nix::sys::signal::{SigSet, Signal};
 use whyhang_agent::uplink::{self, Route, Uplink};
 use whyhang_analysis::wording;
 use whyhang_model::Snapshot;
-use whyhang_protocol::secure::KEY_VARIABLE;
-use whyhang_protocol::wire::WireError;
-use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge, Request, Survey, link};
+use whyhang_protocol::{EncodedSnapshot, Event, ParallelMerge, Request, Status, Survey};
 use whyhang_target::panics;
 
+use self::agent::Agent;
 use self::team::Team;
 
-/// How long a daemon works before it asks whether all are done.
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// An agent speaks every second.
-const MAX_SILENT_POLLS: u32 = 750;
+/// How often the hosts' statuses are gathered.
+const ROUND_INTERVAL: Duration = Duration::from_millis(250);
+/// After this many rounds without a heartbeat, the launcher counts as lost.
+const MAX_SILENT_ROUNDS: u32 = 40;
 
-/// whyhang starts this by itself, for `whyhang attach --transport mpi`.
+/// whyhang starts this by itself, for `--transport mpi`.
 #[derive(Parser)]
 #[command(name = "whyhang-mpi", version)]
 struct Options {
@@ -41,14 +42,12 @@ struct Options {
     /// How many daemons there must be
     #[arg(long, default_value_t = 1)]
     hosts: u32,
+    /// How many seconds they may take to start
+    #[arg(long, default_value_t = 0)]
+    timeout: u32,
     /// Where the launcher listens
     #[arg(long, value_delimiter = ',')]
     call: Vec<SocketAddr>,
-}
-
-struct Agent {
-    requests: Sender<Request>,
-    events: Receiver<Result<Event, WireError>>,
 }
 
 fn main() -> ExitCode {
@@ -70,94 +69,100 @@ fn main() -> ExitCode {
 fn serve(options: Options) -> Result<()> {
     let key = uplink::inherited_key().context("it is for whyhang to start")?;
     // Some networks do not survive a fork after MPI_Init.
-    let agent = Agent::start(&options.agent)?;
-    let mut team = Team::join(key, options.hosts)?;
+    let mut agent = Agent::start(&options.agent)?;
+    // A scheduler sends a job's checkpoint signals to all of its steps, and so to us.
+    let _ = SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGHUP]).thread_block();
+    let mut team = Team::join(key, options.hosts, options.timeout)?;
     // Only the team's first daemon has a link. If it goes, the others miss it and go too.
     let route = Route::CallBack(options.call);
     let uplink = team.is_first().then(|| Uplink::open(route, || ()));
     let uplink = uplink.transpose().context("cannot reach the launcher")?;
     let send = |event| drop(uplink.as_ref().map(|uplink| uplink.events.send(event)));
+    let (mut silent_rounds, mut told) = (0, Status::default());
     loop {
-        let next = uplink.as_ref().map(|uplink| uplink.requests.recv().ok());
+        let next = (uplink.as_ref()).map(|it| next_request(&it.requests, &mut silent_rounds));
         let Some(request) = team.broadcast(next)? else {
             team.leave();
             return Ok(());
         };
         match request {
-            Request::Alive => drop(team.all(true)?),
-            Request::Log(_) => drop(agent.requests.send(request)),
-            Request::Survey(_) => {
-                let own = agent
-                    .ask(request, &mut team, send)?
-                    .into_iter()
-                    .filter_map(|event| match event {
-                        Event::Surveyed(survey) => Some(survey),
-                        _ => None,
-                    });
-                send(Event::Surveyed(team.reduce(own, Survey::merge)?));
-            }
-            Request::Sample(..) => {
-                let mut own = ParallelMerge::new(Snapshot::default());
-                for event in agent.ask(request, &mut team, send)? {
-                    if let Event::Part(part) = event {
-                        own.add(part);
-                    }
+            Request::Alive => {
+                agent.catch_up(ROUND_INTERVAL)?;
+                let all = team.reduce([agent.status], Status::merge)?;
+                if all != std::mem::replace(&mut told, all) {
+                    send(Event::Status(all));
                 }
-                let all = team.reduce([own.finish()?], Snapshot::merge)?;
-                send(Event::Part(EncodedSnapshot::from(&all)));
-                send(Event::Done);
             }
-            _ => bail!("it serves only `attach`"),
+            Request::Log(_) | Request::Release => agent.tell(request),
+            request => (answer(request, &mut agent, &mut team)?.into_iter()).for_each(send),
+        }
+        let diagnostics = team.reduce([agent.take_diagnostics()], Vec::extend)?;
+        diagnostics.into_iter().for_each(send);
+    }
+}
+
+/// A heartbeat if nothing is asked for a while. None once the launcher is lost.
+fn next_request(requests: &Receiver<Request>, silent_rounds: &mut u32) -> Option<Request> {
+    loop {
+        match requests.recv_timeout(ROUND_INTERVAL) {
+            // Those that pile up during a long request must not each cost a round.
+            Ok(Request::Alive) => *silent_rounds = 0,
+            Ok(request) => return Some(request),
+            Err(RecvTimeoutError::Timeout) => {
+                *silent_rounds += 1;
+                return (*silent_rounds < MAX_SILENT_ROUNDS).then_some(Request::Alive);
+            }
+            Err(RecvTimeoutError::Disconnected) => return None,
         }
     }
 }
 
-impl Agent {
-    fn start(words: &[OsString]) -> Result<Self> {
-        let (program, arguments) = words.split_first().context("no agent was named")?;
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .arg("agent")
-            .env_remove(KEY_VARIABLE);
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let (input, output) = (child.stdout.take().zip(child.stdin.take())).context("no pipes")?;
-        let (sender, events) = unbounded();
-        link::start_receiving(Box::new(input), move |event| sender.send(event).is_ok())?;
-        let requests = link::start_sending(Box::new(output))?;
-        Ok(Self { requests, events })
+/// What one agent with the ranks of all hosts would answer. Only the first daemon gets all of it.
+fn answer(request: Request, agent: &mut Agent, team: &mut Team) -> Result<Vec<Event>> {
+    if matches!(request, Request::Find(_) | Request::Debug(_)) {
+        bail!("it serves only `attach` and `run`");
     }
-
-    /// Returns when the agents of all hosts have answered. `send` gets their logs and panics.
-    fn ask(&self, request: Request, team: &mut Team, send: impl Fn(Event)) -> Result<Vec<Event>> {
-        let _ = self.requests.send(request);
-        let (mut answers, mut diagnostics, mut silent_polls) = (Vec::new(), Vec::new(), 0);
-        let is_last = |event: &Event| !matches!(event, Event::Part(_));
-        while !team.all(answers.last().is_some_and(is_last))? {
-            silent_polls += 1;
-            let first = self.events.recv_timeout(POLL_INTERVAL);
-            for event in first.into_iter().chain(self.events.try_iter()) {
-                silent_polls = 0;
-                match event.context("a host's agent was lost")? {
-                    Event::Alive => {}
-                    event @ (Event::Log(_) | Event::Began(_)) => diagnostics.push(event),
-                    // The agent may be about to end, and this daemon with it.
-                    Event::Panicked(panic) => {
-                        panics::report(panic.clone());
-                        diagnostics.push(Event::Panicked(panic));
-                    }
-                    event => answers.push(event),
+    let own = agent.ask(request.clone(), team)?.into_iter();
+    let mut answers = team.reduce([agent.take_diagnostics()], Vec::extend)?;
+    match request {
+        Request::Survey(_) => {
+            let own = own.filter_map(|event| match event {
+                Event::Surveyed(survey) => Some(survey),
+                _ => None,
+            });
+            answers.push(Event::Surveyed(team.reduce(own, Survey::merge)?));
+        }
+        Request::Sample(..) => {
+            let mut merge = ParallelMerge::new(Snapshot::default());
+            for event in own {
+                if let Event::Part(part) = event {
+                    merge.add(part);
                 }
             }
-            if silent_polls > MAX_SILENT_POLLS {
-                bail!("a host's agent stopped answering");
-            }
+            let all = team.reduce([merge.finish()?], Snapshot::merge)?;
+            answers.extend(
+                team.is_first()
+                    .then(|| Event::Part(EncodedSnapshot::from(&all))),
+            );
+            answers.push(Event::Done);
         }
-        let all: Vec<Event> = team.reduce([diagnostics], Vec::extend)?;
-        all.into_iter().for_each(send);
-        Ok(answers)
+        Request::Ends => {
+            let own = own.filter_map(|event| match event {
+                Event::Ends(ends) => Some(ends),
+                _ => None,
+            });
+            answers.push(Event::Ends(team.reduce(own, Vec::extend)?));
+        }
+        // An installation or a watch has failed if it has on any host.
+        _ => {
+            let all: Vec<_> = team.reduce([Vec::from_iter(own)], Vec::extend)?;
+            let (preloads, results): (Vec<_>, Vec<_>) =
+                (all.into_iter()).partition(|it| matches!(it, Event::Preloads(_)));
+            let has_failed =
+                |it: &Event| matches!(it, Event::Installed(Err(_)) | Event::Watching(Err(_)));
+            answers.extend(preloads);
+            answers.extend(results.into_iter().max_by_key(has_failed));
+        }
     }
+    Ok(answers)
 }

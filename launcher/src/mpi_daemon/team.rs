@@ -19,8 +19,10 @@ use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_TIMEOUT};
 use whyhang_protocol::secure::Key;
 use whyhang_protocol::wire::{self, MAX_FRAME_BYTES};
 
-const POLL_INTERVAL: Duration = Duration::from_micros(500);
-/// In heartbeats, which the launcher's own keep coming while nothing is asked.
+/// The pauses between polls double, so that a daemon that waits for long costs the ranks little.
+const FIRST_PAUSE: Duration = Duration::from_micros(250);
+const LONGEST_PAUSE: Duration = Duration::from_millis(8);
+/// In heartbeats. The first daemon begins a round more often than that while nothing is asked.
 const TIMEOUT: u32 = 10;
 
 /// The heartbeats left until this daemon gives up.
@@ -43,8 +45,10 @@ pub fn pmi() -> &'static str {
 }
 
 impl Team {
-    pub fn join(key: Key, hosts: u32) -> Result<Self> {
-        TIME_LEFT.store(TIMEOUT * hosts.div_ceil(HOSTS_PER_TIMEOUT), Relaxed);
+    /// `timeout` is in heartbeats.
+    pub fn join(key: Key, hosts: u32, timeout: u32) -> Result<Self> {
+        let timeout = (timeout.max(TIMEOUT)).saturating_mul(hosts.div_ceil(HOSTS_PER_TIMEOUT));
+        TIME_LEFT.store(timeout, Relaxed);
         thread::Builder::new().spawn(|| {
             while TIME_LEFT.fetch_sub(1, Relaxed) > 0 {
                 thread::sleep(HEARTBEAT);
@@ -133,11 +137,11 @@ impl Team {
     }
 
     fn receive<T: DeserializeOwned>(&self, rank: i32) -> Result<T> {
-        let sender = self.world.process_at_rank(rank);
+        let (sender, mut pause) = (self.world.process_at_rank(rank), FIRST_PAUSE);
         let (message, status) = loop {
             match sender.immediate_matched_probe() {
                 Some(found) => break found,
-                None => thread::sleep(POLL_INTERVAL),
+                None => rest(&mut pause),
             }
         };
         let length = status.count(<u8 as mpi::traits::Equivalence>::equivalent_datatype());
@@ -155,7 +159,12 @@ impl Team {
 fn finish<'a, D: ?Sized, S: Scope<'a>>(mut request: Request<'a, D, S>) {
     while let Err(unfinished) = request.test() {
         request = unfinished;
-        thread::sleep(POLL_INTERVAL);
+        thread::sleep(FIRST_PAUSE);
     }
     TIME_LEFT.store(TIMEOUT, Relaxed);
+}
+
+fn rest(pause: &mut Duration) {
+    thread::sleep(*pause);
+    *pause = LONGEST_PAUSE.min(*pause * 2);
 }

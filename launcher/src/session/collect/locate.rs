@@ -243,14 +243,23 @@ impl Collector {
     fn connect(&mut self, hosts: &[&String], methods: &[LaunchMethod]) {
         let others = hosts.iter().filter(|host| !self.pool.is_here(host));
         self.sink.progress(Progress::Connecting(others.count()));
+        self.start_daemons(hosts.iter().copied(), methods);
+        let on_agent = || self.sink.progress(Progress::HostConnected);
+        self.pool.connect(hosts.iter().copied(), methods, &on_agent);
+    }
+
+    /// Does nothing unless the hosts are to merge over MPI, and have no daemons yet.
+    pub(in crate::session) fn start_daemons<'a>(
+        &mut self,
+        hosts: impl IntoIterator<Item = &'a String>,
+        methods: &[LaunchMethod],
+    ) {
         if self.merges_over_mpi && self.daemons.is_none() {
-            match self.pool.connect_over_mpi(hosts.iter().copied(), methods) {
+            match self.pool.connect_over_mpi(hosts, methods) {
                 Ok(daemons) => self.daemons = daemons,
                 Err(error) => self.give_up_mpi(&format!("{error:#}")),
             }
         }
-        let on_agent = || self.sink.progress(Progress::HostConnected);
-        self.pool.connect(hosts.iter().copied(), methods, &on_agent);
     }
 
     fn has_lost_daemons(&self) -> bool {

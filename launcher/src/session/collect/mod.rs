@@ -113,8 +113,7 @@ impl Collector {
             }
         };
         let mut result = attempt(self);
-        if let Some(failure) = self.daemons.take().and_then(|id| self.pool.failure(id)) {
-            self.give_up_mpi(&agent_failure(&failure.cause));
+        if self.replace_lost_daemons() {
             result = attempt(self);
         }
         self.sink.progress(Progress::Finished);
@@ -141,6 +140,16 @@ impl Collector {
             false if matches!(found, Err(SearchError::NoJobs)) => self.search_own_job(),
             false => self.locate(found.map_err(errors::explain)?),
         }
+    }
+
+    /// Returns whether they were lost. The next search then reaches their hosts directly.
+    fn replace_lost_daemons(&mut self) -> bool {
+        let Some(failure) = self.daemons.and_then(|id| self.pool.failure(id)) else {
+            return false;
+        };
+        self.give_up_mpi(&agent_failure(&failure.cause));
+        self.daemons = None;
+        true
     }
 
     fn give_up_mpi(&mut self, why: &str) {

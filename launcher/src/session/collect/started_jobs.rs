@@ -16,6 +16,9 @@ impl Collector {
     ) -> Result<Vec<Snapshot>> {
         let found = self.find_or_list(pid)?;
         let mut results = self.sample_each(found, plan);
+        if self.replace_lost_daemons() {
+            return self.all_started_by(pid, plan);
+        }
         if results.len() > 1 {
             let complain = |error: &&anyhow::Error| self.sink.say(&format!("{error:#}"));
             results.retain(|result| result.as_ref().inspect_err(complain).is_ok());
@@ -31,7 +34,10 @@ impl Collector {
     ) -> Result<Vec<Snapshot>> {
         match self.find_or_list(pid)? {
             Err(SearchError::NotMpi { .. }) => Ok(Vec::new()),
-            found => self.sample_each(found, plan).into_iter().collect(),
+            found => match self.sample_each(found, plan) {
+                _ if self.replace_lost_daemons() => self.all_to_watch(pid, plan),
+                results => results.into_iter().collect(),
+            },
         }
     }
 
@@ -50,6 +56,7 @@ impl Collector {
 
     fn find_jobs(&mut self, pid: Pid) -> Result<Result<Found, SearchError>> {
         let found = self.find(JobChoice::StartedBy(pid))?;
+        self.replace_lost_daemons();
         self.has_had_ranks |= matches!(found, Ok(_) | Err(SearchError::SeveralJobs(_)));
         Ok(found)
     }

@@ -47,6 +47,7 @@ impl Recorder {
             .or(of_mpirun)
             .unwrap_or_default();
         let methods = collector.launch_methods(allocation.as_ref(), command.mpirun.clone());
+        collector.start_daemons(&hosts, &methods);
         let pool = &mut collector.pool;
         pool.local()?;
         pool.connect(&hosts, &methods, &|| ());
