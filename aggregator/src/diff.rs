@@ -260,11 +260,10 @@ fn progress(before: &Snapshot, after: &Snapshot) -> (RankSet, RankSet) {
 }
 
 fn calls_made(record: &Record<FoldedPeer>) -> u64 {
-    let channels = record.channels.values();
-    let tallies =
-        channels.flat_map(|channel| channel.sent.values().chain(channel.received.values()));
+    let channels = record.channels.iter();
+    let tallies = channels.flat_map(|(_, it)| it.sent.iter().chain(it.received.iter()));
     let collectives = record.objects.values().map(|object| object.collectives);
-    (tallies.map(|tally| tally.count).chain(collectives)).fold(0, u64::wrapping_add)
+    (tallies.map(|(_, tally)| tally.count).chain(collectives)).fold(0, u64::wrapping_add)
 }
 
 /// What only the rank itself can add to its queues.

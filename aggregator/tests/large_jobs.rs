@@ -80,6 +80,34 @@ fn each_fault_is_found_among_16384_ranks_and_fits_a_screen() {
     }
 }
 
+#[test]
+fn a_halo_exchange_is_diagnosed_though_no_two_ranks_are_alike() {
+    for job in Generated::halos(32) {
+        let mut links = Vec::new();
+        job.send_all(&mut links);
+        let snapshot = job.receive_all(&links[..]);
+        assert_eq!(snapshot.states.len(), job.size() as usize);
+        assert!(snapshot == without(job, &[]));
+        let report = Report::new(&snapshot, Detail::Program);
+        job.assert_diagnosed(&report, &report.text());
+    }
+}
+
+/// Its ranks are in 128 columns of 128 members, and then in as many of 1,024.
+#[test]
+fn what_a_host_sends_does_not_grow_with_the_job() {
+    for case in 0..2 {
+        let [small, large] = [128, 8192].map(|hosts| {
+            let mut link = Vec::new();
+            let job = Generated::halos(hosts).nth(case).unwrap();
+            job.send(hosts - 1, &mut link);
+            link.len()
+        });
+        // Higher ranks take a byte more.
+        assert!(10 * large < 11 * small, "{small}, {large}");
+    }
+}
+
 /// Each rank of a ring has other arguments, so nothing folds.
 #[test]
 fn a_ring_of_16384_ranks_is_found_from_arguments_and_from_receivers_and_fits_a_screen() {
@@ -302,10 +330,10 @@ fn peers_outside_the_job_and_ranks_with_two_states_cause_no_panic() {
             let mut snapshot = without(small(Fault::Ring, recorded), &[]);
             change_states(&mut snapshot, |record| {
                 record.operations[0].peer = peer;
-                let (_, channel) = record.channels.pop_first().unwrap();
-                record
-                    .channels
-                    .insert((record.operations[0].object, peer), channel);
+                let mut channels = record.channels.unpack();
+                let (_, channel) = channels.pop_first().unwrap();
+                channels.insert((record.operations[0].object, peer), channel);
+                record.channels = channels.into();
             });
             let receive = Message {
                 peer,

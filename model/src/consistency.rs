@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{CallLog, History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
+use crate::{CallLog, FoldedPeer, History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
 
 /// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
 /// visits every one. Threads, operations, channels and messages count, and so do the members of
@@ -72,8 +72,8 @@ impl Snapshot {
     }
 }
 
-impl<P: Ord> RankState<P> {
-    pub(crate) fn entries(&self) -> u64 {
+impl RankState<FoldedPeer> {
+    fn entries(&self) -> u64 {
         let awaited = self.calls().map(|call| call.operations.len());
         let recorded = (self.record.iter()).map(|all| all.operations.len() + all.channels.len());
         (1 + self.threads.len() + awaited.chain(recorded).sum::<usize>()) as u64

@@ -36,7 +36,9 @@ impl SnapshotBuilder {
             objects,
             ..Snapshot::default()
         });
-        self.entries += state.entries();
+        let awaited = state.calls().map(|call| call.operations.len());
+        let recorded = (state.record.iter()).map(|it| it.operations.len() + it.channels.len());
+        self.entries += (1 + state.threads.len() + awaited.chain(recorded).sum::<usize>()) as u64;
         self.states.push((rank, state));
     }
 

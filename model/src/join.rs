@@ -15,6 +15,10 @@ pub fn join<K: Ord, V>(
     other: BTreeMap<K, V>,
     combine: impl Fn(&mut V, V),
 ) {
+    if map.is_empty() {
+        *map = other;
+        return;
+    }
     if map.len() > WALK_RATIO * other.len() {
         for (key, value) in other {
             match map.entry(key) {

@@ -21,6 +21,7 @@ mod numbers;
 mod outside_wait;
 mod packed;
 mod panic;
+pub mod part;
 mod peer;
 mod pids;
 mod queues;
@@ -77,8 +78,9 @@ pub use snapshot::{Cost, Sampling, Snapshot};
 pub use state::{
     ActiveCall, Amounts, CallCounts, Channel, Collective, CountRun, Doubt, Failure, FailureCause,
     LastSend, MIN_CPU_TIME, MessageCounts, NETWORK_SETTLE_TIME, ObjectState, Operation,
-    OperationKind, Origin, PersistentRequest, ProgressBaseline, RankState, Record, RequestKey,
-    SETTLE_TIME, Standstill, TAG_BUCKETS, ThreadWait, Wait, transfer_time,
+    OperationKind, Origin, PackedChannel, PackedChannels, PersistentRequest, ProgressBaseline,
+    RankState, Record, RequestKey, SETTLE_TIME, Shared, SharedObjects, Standstill, Storage,
+    TAG_BUCKETS, Tallies, ThreadWait, Wait, transfer_time,
 };
 pub use text::{printable, steers_terminal};
 pub use thread::{

@@ -5,6 +5,11 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
+/// Where no two ranks are alike, most sets have one rank, and need no allocation.
+pub type Runs = SmallVec<[Range<u32>; 2]>;
+
 const WORD: u32 = u64::BITS;
 /// Bits are used once they take at most this many times the memory of the runs. That also bounds
 /// what a few bytes of a file can ask for.
@@ -20,20 +25,20 @@ pub struct Numbers {
 #[derive(Clone)]
 enum Store {
     /// In order, not empty, and not touching.
-    Runs(Vec<Range<u32>>),
+    Runs(Runs),
     /// The last word is not zero.
     Bits(Vec<u64>),
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self::Runs(Vec::new())
+        Self::Runs(Runs::new())
     }
 }
 
 impl Numbers {
     /// `runs` are not empty, and in the order of their starts.
-    pub fn of_runs(mut runs: Vec<Range<u32>>) -> Self {
+    pub fn of_runs(mut runs: Runs) -> Self {
         runs.dedup_by(|next, run| {
             let touches = next.start <= run.end;
             if touches {
@@ -172,6 +177,12 @@ impl Numbers {
     pub fn add(&mut self, other: &Self) {
         match (&mut self.store, &other.store) {
             _ if self.len == 0 => self.clone_from(other),
+            // One pass is cheaper than making room for each of so many.
+            (Store::Runs(own), Store::Runs(runs)) if runs.len() > 8 + own.len() / 16 => {
+                own.extend(runs.iter().cloned());
+                own.sort_by_key(|run| run.start);
+                *self = Self::of_runs(std::mem::take(own));
+            }
             (_, Store::Runs(runs)) => runs.iter().for_each(|run| self.insert(run.clone())),
             (Store::Runs(_), _) => other.runs().for_each(|run| self.insert(run)),
             (Store::Bits(words), Store::Bits(theirs)) => {
@@ -209,7 +220,7 @@ impl Numbers {
             }
             return Self::of_words(words);
         };
-        let mut left = Vec::new();
+        let mut left = Runs::new();
         for run in runs {
             let mut start = run.start;
             for hole in other
@@ -225,7 +236,7 @@ impl Numbers {
 }
 
 /// Gives how many numbers are new.
-fn insert_run(runs: &mut Vec<Range<u32>>, new: Range<u32>) -> u32 {
+fn insert_run(runs: &mut Runs, new: Range<u32>) -> u32 {
     let first = runs.partition_point(|run| run.end < new.start);
     let count = runs[first..]
         .iter()

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use serde::de::{self, DeserializeOwned};
-use serde::{Deserializer, Serialize, Serializer, ser};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 /// A list of up to this many bytes needs no allocation.
 const SHORT_BYTES: usize = 32;
@@ -24,4 +24,18 @@ pub fn deserialize<'de, D: Deserializer<'de>, T: DeserializeOwned>(
 ) -> Result<Vec<T>, D::Error> {
     let bytes: Cow<[u8]> = serde_bytes::deserialize(input)?;
     postcard::from_bytes(&bytes).map_err(de::Error::custom)
+}
+
+/// Reads such a list without keeping it. `take` refuses an item by giving nothing.
+pub fn for_each<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    input: D,
+    mut take: impl FnMut(T) -> Option<()>,
+) -> Result<(), D::Error> {
+    let bytes: Cow<[u8]> = serde_bytes::deserialize(input)?;
+    let mut items = postcard::Deserializer::from_bytes(&bytes);
+    for _ in 0..usize::deserialize(&mut items).map_err(de::Error::custom)? {
+        let item = T::deserialize(&mut items).map_err(de::Error::custom)?;
+        take(item).ok_or_else(|| de::Error::custom("a number is out of range"))?;
+    }
+    Ok(())
 }

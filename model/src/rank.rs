@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::numbers::Numbers;
+use crate::numbers::{Numbers, Runs};
 use crate::packed;
 
 /// The largest job that whyhang accepts.
@@ -41,7 +41,12 @@ pub struct RankSetError(String);
 impl RankSet {
     /// `runs` are not empty, and in the order of their starts.
     pub(crate) fn of_runs(runs: Vec<Range<u32>>) -> Self {
-        Self(Numbers::of_runs(runs))
+        Self(Numbers::of_runs(runs.into()))
+    }
+
+    pub(crate) fn as_one_run(&self) -> Option<Range<u32>> {
+        let run = self.first()?.0..self.0.end();
+        (run.len() as u64 == self.len()).then_some(run)
     }
 
     #[inline]
@@ -216,17 +221,13 @@ impl<'de> Deserialize<'de> for RankSet {
             let text = String::deserialize(deserializer)?;
             return text.parse().map_err(de::Error::custom);
         }
-        let mut last = 0u32;
-        packed::deserialize::<_, (u32, u32)>(deserializer)?
-            .into_iter()
-            .map(|(distance, extra)| {
-                let first = last.checked_add(distance)?;
-                last = first.checked_add(extra)?;
-                (last < MAX_RANKS).then(|| first..last + 1)
-            })
-            .collect::<Option<_>>()
-            .map(Self::of_runs)
-            .ok_or_else(|| de::Error::custom("rank out of range"))
+        let (mut last, mut runs) = (0u32, Runs::new());
+        packed::for_each(deserializer, |(distance, extra): (u32, u32)| {
+            let first = last.checked_add(distance)?;
+            last = first.checked_add(extra)?;
+            (last < MAX_RANKS).then(|| runs.push(first..last + 1))
+        })?;
+        Ok(Self(Numbers::of_runs(runs)))
     }
 }
 

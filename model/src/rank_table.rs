@@ -13,7 +13,12 @@ use serde::{Deserialize, Deserializer};
 use crate::RankSet;
 
 /// Equal keys get the ranks of both.
-pub fn unite<K: Ord>(mut rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
+pub fn unite<K: Ord>(rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
+    BTreeMap::from_iter(sorted(rows))
+}
+
+/// The same, as a list.
+pub fn sorted<K: Ord>(mut rows: Vec<(K, RankSet)>) -> Vec<(K, RankSet)> {
     rows.sort_by(|a, b| a.0.cmp(&b.0));
     rows.dedup_by(|(key, ranks), (kept, all)| {
         let is_same = key == kept;
@@ -22,7 +27,7 @@ pub fn unite<K: Ord>(mut rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
         }
         is_same
     });
-    BTreeMap::from_iter(rows)
+    rows
 }
 
 /// For keys that say how many of something each rank has: a rank that is under two equal keys has

@@ -107,10 +107,10 @@ fn thread_ids_are_kept_only_beside_a_mutex() {
         ]
     };
     let joining = fold_state(pair(700, Wait::Join(Pid(31)), 31), None);
-    assert_eq!(joining.threads, pair(1, Wait::Join(Pid(2)), 2));
+    assert_eq!(*joining.threads, pair(1, Wait::Join(Pid(2)), 2));
     // A helper of MPI is not listed, and must not turn into a thread that is.
     let joining_helper = fold_state(pair(700, Wait::Join(Pid(2)), 31), None);
-    assert_eq!(joining_helper.threads, pair(1, Wait::Join(Pid(0)), 2));
+    assert_eq!(*joining_helper.threads, pair(1, Wait::Join(Pid(0)), 2));
     let locking = pair(
         700,
         Wait::Mutex {
@@ -119,5 +119,5 @@ fn thread_ids_are_kept_only_beside_a_mutex() {
         },
         31,
     );
-    assert_eq!(fold_state(locking.clone(), None).threads, locking);
+    assert_eq!(*fold_state(locking.clone(), None).threads, locking);
 }

@@ -93,7 +93,7 @@ prop_compose! {
         gaps in btree_map(word().prop_map(|why| Gap::new(GapKind::Exited, gap::OwnFault::Panic(why))), ranks(), 0..3),
     ) -> Snapshot {
         let objects = communicators.clone();
-        let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }], record: None, doubts: Default::default() };
+        let state = |pid| RankState { threads: vec![ThreadWait { tid: pid, is_main: true, wait: Wait::Join(pid) }].into(), record: None, doubts: Default::default() };
         let states = by_value(pids.iter().map(|(&rank, &pid)| (rank, state(pid))));
         let (messages, silent_hosts) = (by_value(queues), hosts.clone());
         let pids = Pids::from_iter(pids);
@@ -150,6 +150,19 @@ proptest! {
         for (thread, ranks) in a.threads.iter().chain(&b.threads) {
             prop_assert!((ranks - &both.threads[thread]).is_empty());
         }
+    }
+
+    #[test]
+    fn parts_that_are_sent_merge_as_snapshots_do(parts in [snapshot(), snapshot(), snapshot()]) {
+        let (mut one, mut all) = (part::Merger::default(), Snapshot::default());
+        let mut other = one.sibling();
+        for (at, sent) in parts.into_iter().enumerate() {
+            let merger = if at == 0 { &mut other } else { &mut one };
+            merger.add(&part::encode(&sent)).unwrap();
+            all.merge(sent);
+        }
+        let both = one.finish().unwrap().join(other.finish().unwrap());
+        prop_assert_eq!(both.into_snapshot().unwrap(), all);
     }
 
     #[test]

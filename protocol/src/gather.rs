@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use serde::{Deserialize, Serialize};
 use whyhang_model::Snapshot;
+use whyhang_model::part::{self, Merger, Share};
 
 use crate::wire::WireError;
 
@@ -28,25 +29,24 @@ impl From<&Snapshot> for EncodedSnapshot {
     fn from(part: &Snapshot) -> Self {
         Self {
             ranks: part.observed().len(),
-            bytes: postcard::to_stdvec(part)
-                .expect("a snapshot has nothing that cannot be encoded"),
+            bytes: part::encode(part),
         }
     }
 }
 
-type Merged = Result<Snapshot, WireError>;
-
 pub struct ParallelMerge {
-    own: Merged,
+    start: Snapshot,
+    own: postcard::Result<Merger>,
     parts: usize,
     queue: (Sender<EncodedSnapshot>, Receiver<EncodedSnapshot>),
-    workers: Vec<JoinHandle<Merged>>,
+    workers: Vec<JoinHandle<postcard::Result<Share>>>,
 }
 
 impl ParallelMerge {
     pub fn new(start: Snapshot) -> Self {
         Self {
-            own: Ok(start),
+            start,
+            own: Ok(Merger::default()),
             parts: 0,
             queue: bounded(QUEUED_PARTS),
             workers: Vec::new(),
@@ -54,35 +54,38 @@ impl ParallelMerge {
     }
 
     pub fn add(&mut self, part: EncodedSnapshot) {
+        let Ok(own) = &mut self.own else { return };
         self.parts += 1;
         if self.parts == PARTS_BEFORE_WORKERS {
             let count = thread::available_parallelism().map_or(0, |all| all.get() - 1);
             let start = |_| {
-                let queue = self.queue.1.clone();
-                let work = move || queue.into_iter().try_fold(Snapshot::default(), merged);
-                thread::Builder::new().spawn(work).ok()
+                let (merger, queue) = (own.sibling(), self.queue.1.clone());
+                thread::Builder::new().spawn(|| merge(merger, queue)).ok()
             };
             self.workers = (0..count.min(MAX_WORKERS)).filter_map(start).collect();
         }
         // What the workers have no room for is done here.
-        if let Err(refused) = self.queue.0.try_send(part) {
-            let own = std::mem::replace(&mut self.own, Err(WireError::Closed));
-            self.own = own.and_then(|own| merged(own, refused.into_inner()));
+        if let Err(refused) = self.queue.0.try_send(part)
+            && let Err(error) = own.add(&refused.into_inner().bytes)
+        {
+            self.own = Err(error);
         }
     }
 
-    pub fn finish(self) -> Merged {
+    pub fn finish(self) -> Result<Snapshot, WireError> {
         let (sender, queue) = self.queue;
         drop(sender);
-        let mut all = queue.into_iter().try_fold(self.own?, merged)?;
+        let mut all = merge(self.own?, queue)?;
         for worker in self.workers {
-            all.merge(worker.join().map_err(|_| WireError::Closed)??);
+            all = all.join(worker.join().map_err(|_| WireError::Closed)??);
         }
-        Ok(all)
+        let mut snapshot = all.into_snapshot()?;
+        snapshot.merge(self.start);
+        Ok(snapshot)
     }
 }
 
-fn merged(mut all: Snapshot, part: EncodedSnapshot) -> Merged {
-    all.merge(postcard::from_bytes(&part.bytes)?);
-    Ok(all)
+fn merge(mut merger: Merger, queue: Receiver<EncodedSnapshot>) -> postcard::Result<Share> {
+    (queue.into_iter()).try_for_each(|part| merger.add(&part.bytes))?;
+    merger.finish()
 }

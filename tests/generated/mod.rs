@@ -29,9 +29,23 @@ impl Generated {
     pub fn send_all(&self, mut links: impl Write) {
         let mut hosts = Vec::from_iter(0..self.hosts);
         hosts.sort_by_key(|&host| scatter(host));
-        hosts
-            .into_iter()
-            .for_each(|host| self.send(host, &mut links));
+        let link = |&host: &u32| {
+            let mut link = Vec::new();
+            self.send(host, &mut link);
+            link
+        };
+        // A million ranks that all differ take a while to make.
+        for batch in hosts.chunks(256) {
+            let (first, second) = batch.split_at(batch.len() / 2);
+            let both = std::thread::scope(|scope| {
+                let second = scope.spawn(|| Vec::from_iter(second.iter().map(link)));
+                [
+                    Vec::from_iter(first.iter().map(link)),
+                    second.join().unwrap(),
+                ]
+            });
+            (both.iter().flatten()).for_each(|link| links.write_all(link).unwrap());
+        }
     }
 
     pub fn receive_all(&self, mut links: impl Read) -> Snapshot {
@@ -56,7 +70,16 @@ impl Generated {
         let skipped =
             format!("skipped the MPI_Allreduce in `residual` (collective call {SKIPPED_CALL} ");
         let (culprits, words): (RankSet, _) = match self.fault {
-            Fault::Straggler => (self.straggler().into(), "is outside MPI at input.c"),
+            Fault::WrongTagInHalo => {
+                let sender = self.halo().and_then(|halo| halo.faulty_sender());
+                (
+                    sender.into_iter().chain([self.straggler()]).collect(),
+                    "tag",
+                )
+            }
+            Fault::Straggler | Fault::LateInHalo => {
+                (self.straggler().into(), "is outside MPI at input.c")
+            }
             Fault::Ring => (all.collect(), "each receives before it sends"),
             Fault::Strided => {
                 let odd = all.filter(|&rank| self.place(rank) == Place::Bcast);
@@ -64,7 +87,8 @@ impl Generated {
             }
             Fault::Skipped | Fault::SkippedInRow => (self.straggler().into(), &*skipped),
         };
-        let is_proven = self.recorded && self.fault != Fault::Straggler;
+        let is_proven =
+            self.recorded && !matches!(self.fault, Fault::Straggler | Fault::LateInHalo);
         let verdict = if is_proven {
             Verdict::Deadlock
         } else {

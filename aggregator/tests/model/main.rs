@@ -75,7 +75,7 @@ fn count(tallies: &mut std::collections::BTreeMap<u32, MessageCounts>, tag: i32)
 /// What the recorder would hold.
 fn state(machine: &Machine, programs: &[Vec<Step>], own: usize) -> RankState {
     let duration = Duration::from_secs(2);
-    let mut record = Record {
+    let mut record: Record = Record {
         world_size: programs.len() as u32,
         complete: true,
         quiet: Some(Standstill {

@@ -1,27 +1,35 @@
 //! What a rank's threads wait for, and what the recorder knows of it. Peers are world ranks:
 //! a [`Peer`] as one rank has it, and a [`FoldedPeer`] in a snapshot.
 
+mod channels;
 mod counts;
+mod objects;
 mod persistent;
 mod record;
 mod settling;
+mod shared;
+mod storage;
 mod waits;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::channels::*;
 pub use self::counts::*;
+pub use self::objects::*;
 pub use self::persistent::*;
 pub use self::record::*;
 pub use self::settling::*;
+pub use self::shared::*;
+pub use self::storage::*;
 pub use self::waits::*;
 use crate::{FoldedPeer, Peer};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct RankState<P: Ord = Peer> {
+pub struct RankState<P: Storage = Peer> {
     /// All threads but those known to be the MPI library's own, or idle workers of a pool.
-    pub threads: Vec<ThreadWait>,
+    pub threads: P::Threads,
     pub record: Option<Record<P>>,
     pub doubts: BTreeSet<Doubt>,
 }
@@ -42,12 +50,15 @@ pub enum Doubt {
     LargeTransfer,
 }
 
-impl<P: Ord> RankState<P> {
+impl<P: Storage> RankState<P> {
     pub fn calls(&self) -> impl Iterator<Item = &ActiveCall> {
-        self.threads.iter().filter_map(|thread| match &thread.wait {
-            Wait::Mpi(call) => Some(call),
-            _ => None,
-        })
+        self.threads
+            .as_ref()
+            .iter()
+            .filter_map(|thread| match &thread.wait {
+                Wait::Mpi(call) => Some(call),
+                _ => None,
+            })
     }
 }
 
@@ -76,12 +87,12 @@ impl RankState {
             complete: record.complete,
             quiet: record.quiet,
             failure: record.failure,
-            objects: record.objects,
+            objects: record.objects.into(),
             operations: record.operations.into_iter().map(operation).collect(),
-            channels: record.channels.into_iter().map(channel).collect(),
+            channels: BTreeMap::from_iter(record.channels.into_iter().map(channel)).into(),
         });
         RankState {
-            threads: self.threads,
+            threads: self.threads.into(),
             record,
             doubts: self.doubts,
         }

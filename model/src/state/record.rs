@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::channels::PackedChannel;
 use super::persistent::{PersistentRequest, RequestKey};
 use super::settling::{SETTLE_TIME, transfer_time};
+use super::storage::Storage;
 use super::waits::ActiveCall;
 use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag};
 
@@ -14,7 +16,7 @@ use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag};
 pub const TAG_BUCKETS: u32 = 17;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Record<P: Ord = Peer> {
+pub struct Record<P: Storage = Peer> {
     /// Of `MPI_COMM_WORLD`, as the rank's own MPI library sees it.
     pub world_size: u32,
     pub thread_multiple: bool,
@@ -25,10 +27,12 @@ pub struct Record<P: Ord = Peer> {
     /// Set if the rank made no progress between two samples.
     pub quiet: Option<Standstill>,
     pub failure: Option<Failure>,
-    pub objects: BTreeMap<CommunicatorId, ObjectState>,
+    /// An [`ObjectState`] for each id.
+    pub objects: P::Objects,
     /// Everything that has begun and not been seen to finish.
     pub operations: Vec<Operation<P>>,
-    pub channels: BTreeMap<(CommunicatorId, P), Channel>,
+    /// A [`Channel`] for each pair of an object and a peer.
+    pub channels: P::Channels,
 }
 
 /// How long a rank has made no progress. These are lower bounds: a snapshot rounds them down.
@@ -169,6 +173,14 @@ pub struct ProgressBaseline {
     pub io_bytes: u64,
 }
 
+impl ObjectState {
+    /// The one with this number, while the rank remembers it.
+    pub fn collective(&self, number: u64) -> Option<&Collective> {
+        let age = usize::try_from(self.collectives.checked_sub(number)?).ok()?;
+        self.history.iter().rev().nth(age)
+    }
+}
+
 impl OperationKind {
     /// Of a collective call, or of the one that made a persistent collective.
     pub fn collective_number(self) -> Option<u64> {
@@ -191,13 +203,33 @@ impl<P> Operation<P> {
 impl Record<FoldedPeer> {
     /// The channel between `own`, which has this record, and `peer`.
     #[inline]
-    pub fn channel(&self, object: CommunicatorId, own: Rank, peer: Rank) -> Option<&Channel> {
+    pub fn channel(
+        &self,
+        object: CommunicatorId,
+        own: Rank,
+        peer: Rank,
+    ) -> Option<PackedChannel<'_>> {
         let [offset, fixed] = FoldedPeer::forms(own, peer);
         (self.channels.get(&(object, offset))).or_else(|| self.channels.get(&(object, fixed)))
     }
+
+    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
+        let history = self.objects.values().flat_map(|object| &object.history);
+        let made = self.objects.values().flat_map(|object| {
+            let requests = object.persistent.values().filter_map(|it| it.site);
+            requests.chain(object.origin.as_ref().and_then(|it| it.site))
+        });
+        (self
+            .operations
+            .iter()
+            .filter_map(|operation| operation.site))
+        .chain(history.filter_map(|entry| entry.site))
+        .chain(self.channels.sites())
+        .chain(made)
+    }
 }
 
-impl<P: Ord> Record<P> {
+impl<P: Storage> Record<P> {
     /// The operations that one of its rank's calls waits for.
     pub fn awaited_by(&self, call: &ActiveCall) -> impl Iterator<Item = &Operation<P>> {
         (call.operations.iter()).filter_map(|&index| self.operations.get(index as usize))
@@ -205,9 +237,7 @@ impl<P: Ord> Record<P> {
 
     /// The collective with this number, while the rank remembers it.
     pub fn collective(&self, object: CommunicatorId, number: u64) -> Option<&Collective> {
-        let state = self.objects.get(&object)?;
-        let age = usize::try_from(state.collectives.checked_sub(number)?).ok()?;
-        state.history.iter().rev().nth(age)
+        P::object(&self.objects, object)?.collective(number)
     }
 
     pub fn persistent(
@@ -215,7 +245,7 @@ impl<P: Ord> Record<P> {
         object: CommunicatorId,
         key: RequestKey,
     ) -> Option<&PersistentRequest> {
-        self.objects.get(&object)?.persistent.get(&key)
+        P::object(&self.objects, object)?.persistent.get(&key)
     }
 
     /// The call that began a collective operation, or made its persistent request.
@@ -229,24 +259,5 @@ impl<P: Ord> Record<P> {
             }
             _ => None,
         }
-    }
-
-    pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {
-        let history = self.objects.values().flat_map(|object| &object.history);
-        let made = self.objects.values().flat_map(|object| {
-            let requests = object.persistent.values().filter_map(|it| it.site);
-            requests.chain(object.origin.as_ref().and_then(|it| it.site))
-        });
-        let sends = self.channels.values().flat_map(|channel| {
-            let of_buckets = channel.last_sends.values().filter_map(|send| send.site);
-            of_buckets.chain(channel.last_send.map(|(_, site)| site))
-        });
-        (self
-            .operations
-            .iter()
-            .filter_map(|operation| operation.site))
-        .chain(history.filter_map(|entry| entry.site))
-        .chain(sends)
-        .chain(made)
     }
 }

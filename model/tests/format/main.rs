@@ -117,3 +117,15 @@ fn a_large_job_is_at_most_half_as_large_again_as_by_position() {
         }
     }
 }
+
+#[test]
+fn a_file_gives_back_ranks_that_all_differ() {
+    for case in Generated::halos(1) {
+        let mut all = Snapshot {
+            size: case.size(),
+            ..Snapshot::default()
+        };
+        case.parts(0).into_iter().for_each(|part| all.merge(part));
+        assert!(decode(&encode(&all).unwrap()[..]).unwrap() == all);
+    }
+}

@@ -35,7 +35,7 @@ fn what_one_rank_has_sent_the_other_has_received() {
                 channels.filter(|it| record(to).objects.contains_key(&it.0.0))
             {
                 assert_eq!(peer.of(from), Peer::Rank(to));
-                let theirs = record(to).channel(*object, to, from).expect(mode);
+                let theirs = record(to).channel(object, to, from).expect(mode);
                 assert_eq!(own.sent, theirs.received, "{mode}");
             }
         }

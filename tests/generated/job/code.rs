@@ -9,6 +9,10 @@ pub enum Place {
     Bcast,
     /// From one of several lines.
     Allreduce(u32),
+    /// The three calls of a halo exchange. Ranks wait only in the last.
+    Irecv,
+    Isend,
+    Waitall,
 }
 
 const MODULES: [(&str, ModuleRole); 6] = [
@@ -66,6 +70,8 @@ functions! {
     EventLoop: 4 "event.c" "event_base_loop",
     Dispatch: 4 "epoll.c" "epoll_dispatch",
     PmixEngine: 5 "pmix_progress_threads.c" "progress_engine",
+    Halo: 0 "halo.c" "exchange_halo",
+    Waitall: 1 "pwaitall.c" "PMPI_Waitall",
 }
 
 const FIRST_MODULE: u64 = 0xe3b0_c442_98fc_1c14;
@@ -85,6 +91,9 @@ pub fn site(place: Place) -> CodeAddress {
         Place::Receive => address(Function::Shift, 0),
         Place::Bcast => address(Function::Reload, 0),
         Place::Allreduce(line) => address(Function::Residual, line),
+        Place::Irecv => address(Function::Halo, 0),
+        Place::Isend => address(Function::Halo, 1),
+        Place::Waitall => address(Function::Halo, 2),
     }
 }
 
@@ -116,6 +125,7 @@ pub fn threads(place: Place, spin_spot: u32) -> [Thread; 3] {
     main.extend(through(match place {
         Place::Reading => &[Read],
         Place::Receive => &[Recv, Wait, Sync, Progress],
+        Place::Irecv | Place::Isend | Place::Waitall => &[Waitall, Wait, Sync, Progress],
         Place::Bcast => &[Bcast, Decide, Exchange, Wait, Sync, Progress],
         Place::Allreduce(_) => &[Allreduce, Decide, Exchange, Wait, Sync, Progress],
     }));

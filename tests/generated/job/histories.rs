@@ -17,7 +17,7 @@ pub struct Past {
     has_skipped: bool,
 }
 
-fn history(object: CommunicatorId, runs: &[(&[Place], u64)]) -> History {
+pub fn history(object: CommunicatorId, runs: &[(&[Place], u64)]) -> History {
     let made_at = |&place: &Place| HistoryCall {
         call: call(place),
         root: (place == Place::Bcast).then_some(Rank(0)),

@@ -1,6 +1,7 @@
 //! What each host of a generated job would find, folded as an agent folds it.
 
 pub mod code;
+mod halo;
 pub mod histories;
 mod history_builder;
 mod records;
@@ -32,6 +33,10 @@ pub enum Fault {
     Skipped,
     /// The same, where each row of ranks has a communicator for the reductions.
     SkippedInRow,
+    /// No two ranks are alike. One sends a wrong tag, and all but its receiver wait in reductions.
+    WrongTagInHalo,
+    /// No two ranks are alike. One reads a file, and all others wait for their neighbours.
+    LateInHalo,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +93,7 @@ impl Generated {
 
     pub fn place(&self, rank: Rank) -> Place {
         match self.fault {
+            Fault::WrongTagInHalo | Fault::LateInHalo => self.halo().unwrap().place(rank),
             Fault::Straggler if rank == self.straggler() => Place::Reading,
             Fault::Straggler => Place::Allreduce(0),
             Fault::Ring => Place::Receive,
@@ -162,6 +168,11 @@ impl Generated {
                     .or_default()
                     .insert(rank);
             }
+            if let Some(halo) = self.halo() {
+                stacks.add_state(rank, halo.state(rank, pid), BTreeMap::new());
+                queues.add_messages(rank, halo.messages(rank));
+                continue;
+            }
             if self.recorded {
                 let (state, objects) = self.state(rank, pid);
                 stacks.add_state(rank, state, objects);
@@ -186,6 +197,9 @@ impl Generated {
             (CommunicatorId(QUEUES_WORLD.0 + 1), self.whole("grid")),
         ]
         .into();
+        if let Some(halo) = self.halo() {
+            halo.add_communicators(&self.ranks_on(host), &mut stacks, &mut queues);
+        }
         let mut lines = Snapshot::default();
         (stacks.symbols, lines.symbols) = code::symbols(&stacks);
         [stacks, queues, lines]

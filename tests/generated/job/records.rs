@@ -12,26 +12,37 @@ use super::{Generated, RING_TAG, scatter};
 pub const WORLD: CommunicatorId = CommunicatorId(1);
 pub const GRID: CommunicatorId = CommunicatorId(0x51ed_270b_8f3a_6c15);
 pub const STEPS: u64 = 1203;
-const HISTORY: usize = 16;
+pub const HISTORY: usize = 16;
 const NEIGHBOURS: [i64; 6] = [-1, 1, -64, 64, -4096, 4096];
 const HALO_TAG: u64 = 3;
 
 pub fn call(place: Place) -> MpiCall {
-    static CALLS: LazyLock<[MpiCall; 3]> = LazyLock::new(|| {
-        ["MPI_Recv", "MPI_Bcast", "MPI_Allreduce"].map(|name| MpiCall::from_symbol(name).unwrap())
+    static CALLS: LazyLock<[MpiCall; 4]> = LazyLock::new(|| {
+        ["MPI_Recv", "MPI_Bcast", "MPI_Allreduce", "MPI_Waitall"]
+            .map(|name| MpiCall::from_symbol(name).unwrap())
     });
     match place {
         Place::Receive => CALLS[0].clone(),
         Place::Bcast => CALLS[1].clone(),
+        Place::Waitall => CALLS[3].clone(),
         _ => CALLS[2].clone(),
     }
 }
 
-fn collective(place: Place) -> Collective {
+pub fn collective(place: Place) -> Collective {
     Collective {
         call: call(place),
         root: (place == Place::Bcast).then_some(Rank(0)),
         site: Some(site(place)),
+    }
+}
+
+pub fn standstill(rank: Rank) -> Standstill {
+    let noise = Duration::from_nanos((scatter(rank.0) % 100_000_000).into());
+    Standstill {
+        duration: SETTLE_TIME + noise,
+        processor_time: SETTLE_TIME - noise,
+        did_io: scatter(rank.0) & 1 == 0,
     }
 }
 
@@ -66,7 +77,7 @@ impl Generated {
             site: Some(site(place)),
         };
         let pending = match place {
-            Place::Reading => None,
+            Place::Reading | Place::Irecv | Place::Isend | Place::Waitall => None,
             Place::Receive => {
                 let kind = OperationKind::Receive {
                     deferrable: false,
@@ -113,15 +124,10 @@ impl Generated {
             last_send: Some((HALO_TAG as i32, site(Place::Receive))),
             ..Channel::default()
         };
-        let noise = Duration::from_nanos((scatter(rank.0) % 100_000_000).into());
         let record = Record {
             world_size: self.size(),
             complete: true,
-            quiet: Some(Standstill {
-                duration: SETTLE_TIME + noise,
-                processor_time: SETTLE_TIME - noise,
-                did_io: scatter(rank.0) & 1 == 0,
-            }),
+            quiet: Some(standstill(rank)),
             objects: [(WORLD, world), (GRID, grid), (own, ObjectState::default())]
                 .into_iter()
                 .chain(row.iter().map(|&(id, _)| (id, in_row.clone())))

@@ -116,7 +116,7 @@ fn origins(snapshot: &Snapshot) -> Origins<'_> {
     let mut found = HashMap::default();
     for (record, ranks) in snapshot.records() {
         let first = ranks.first();
-        for (&id, state) in &record.objects {
+        for (&id, state) in record.objects.iter() {
             if let Some(origin) = &state.origin {
                 let (lowest, known, is_live) = found.entry(id).or_insert((first, origin, false));
                 *is_live |= !state.is_freed;

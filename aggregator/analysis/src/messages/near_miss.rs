@@ -67,18 +67,26 @@ pub fn unmatched(entries: &Entries, partly_read: &RankSet) -> Vec<(usize, Envelo
 
 /// At most one for each receive, and each message stands in only one. Gives the indexes of both.
 pub fn find(entries: &Entries, offers: &[(usize, Envelope)]) -> Vec<(Difference, [usize; 2])> {
-    let offered: RankSet = offers.iter().map(|(_, sent)| sent.to).collect();
+    let mut offers = offers.to_vec();
+    offers.sort_by_key(|(_, sent)| sent.to);
+    let by_receiver = offers.chunk_by(|a, b| a.1.to == b.1.to);
+    by_receiver
+        .flat_map(|it| at_one_receiver(entries, it))
+        .collect()
+}
+
+fn at_one_receiver(
+    entries: &Entries,
+    offers: &[(usize, Envelope)],
+) -> Vec<(Difference, [usize; 2])> {
     let receives = || {
-        let own = entries.iter().enumerate().filter(|(_, entry)| {
+        let own = entries.span(offers[0].1.to).map(|at| (at, entries.get(at)));
+        let own = own.filter(|(_, entry)| {
             (entry.state, entry.message.queue) == (MatchState::Unmatched, Queue::Receive)
                 && entry.message.purpose != Purpose::Collective
-                && offered.contains(entry.rank)
         });
         own.filter_map(|(at, entry)| Some((at, entry.envelope()?)))
     };
-    if offers.is_empty() {
-        return Vec::new();
-    }
 
     let wanted =
         receives().flat_map(|(_, envelope)| DIFFERENCES.map(|field| field.blank(envelope)));

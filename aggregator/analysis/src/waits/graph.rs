@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use whyhang_model::{CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
 
@@ -27,7 +28,7 @@ pub struct WaitGraph<'a> {
     /// Proven never to communicate again. The ranks in `MPI_Finalize` may be among them.
     pub stuck: RankSet,
     /// For each state class and each of its threads, what wakes it if it is not blocked in MPI.
-    pub woken_by: Vec<Vec<WokenBy>>,
+    pub woken_by: Vec<Rc<[WokenBy]>>,
     pub lock_cycles: Vec<LockCycle<'a>>,
     /// The ranks that wait on their GPUs.
     pub on_gpu: RankSet,

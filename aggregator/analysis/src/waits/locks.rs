@@ -1,6 +1,8 @@
 //! The wait source for threads that wait for other threads of their rank: for a mutex, a join,
 //! the GIL or a thread pool.
 
+use std::rc::Rc;
+
 use foldhash::{HashMap, HashSet};
 use whyhang_model::{FoldedPeer, Pid, RankState, ThreadWait, Wait};
 
@@ -8,18 +10,20 @@ use super::Evidence;
 use super::graph::{LockCycle, WaitGraph, WokenBy};
 
 pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
-    for class in &evidence.states.all {
-        waits.woken_by.push(woken_by(&class.state.threads));
-        waits
-            .lock_cycles
-            .extend(first_cycle(class.state).map(|cycle| LockCycle {
+    for alike in (evidence.states.all).chunk_by(|a, b| a.state.threads == b.state.threads) {
+        let state = alike[0].state;
+        let (woken_by, cycle) = (woken_by(&state.threads), first_cycle(state));
+        for class in alike {
+            waits.woken_by.push(Rc::clone(&woken_by));
+            (waits.lock_cycles).extend(cycle.as_ref().map(|cycle| LockCycle {
                 ranks: class.ranks,
                 threads: cycle.len(),
             }));
+        }
     }
 }
 
-fn woken_by(threads: &[ThreadWait]) -> Vec<WokenBy> {
+fn woken_by(threads: &[ThreadWait]) -> Rc<[WokenBy]> {
     let numbers: HashMap<_, _> = threads.iter().map(|thread| thread.tid).zip(0..).collect();
     let woken_by = threads.iter().map(|thread| match thread.wait {
         // Some programs lock twice, and have another thread unlock.

@@ -95,12 +95,12 @@ fn holdings<'a>(context: &Context<'a, '_>, culprits: &RankSet) -> BTreeMap<Holdi
         else {
             continue;
         };
+        let ranks = ranks & culprits;
+        let Some(first) = ranks.first() else { continue };
         let awaited = BTreeSet::from_iter(state.calls().flat_map(|call| &call.operations));
         if awaited.len() >= record.operations.len() {
             continue;
         }
-        let ranks = ranks & culprits;
-        let Some(first) = ranks.first() else { continue };
         let mut own = BTreeMap::<_, (_, Vec<_>)>::new();
         for (operation, _) in
             (record.operations.iter().zip(0..)).filter(|(_, at)| !awaited.contains(at))

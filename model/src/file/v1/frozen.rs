@@ -21,8 +21,10 @@ macro_rules! frozen_structs {
         impl Migrate for $name {
             type Live = $live;
 
+            // A few fields are stored in another form than they are read in.
+            #[allow(clippy::useless_conversion)]
             fn migrate(self) -> $live {
-                Self::Live { $($field: self.$field.migrate(),)* $($new: $value),* }
+                Self::Live { $($field: Into::into(self.$field.migrate()),)* $($new: $value),* }
             }
         }
     )*};

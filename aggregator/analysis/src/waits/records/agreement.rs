@@ -7,7 +7,7 @@ use whyhang_model::{
     RequestKey, Tag,
 };
 
-use super::{GroupSide, RecordWaits};
+use super::{GroupSide, RecordWaits, User};
 use crate::waits::counts::CountComparer;
 use crate::waits::graph::WaitTarget;
 use crate::waits::states::{Operation, Record, StateClass};
@@ -126,8 +126,7 @@ impl RecordWaits<'_, '_> {
     ) -> BTreeSet<Uncompared> {
         let (mut uncompared, mut calls) = (BTreeSet::new(), BTreeSet::new());
         let (whole, mut latest) = (self.common_history(object), u64::MAX);
-        for (record, _) in self.users.get(&object).into_iter().flatten() {
-            let state = &record.objects[&object];
+        for &User { record, state, .. } in self.users.get(&object).into_iter().flatten() {
             let has_forgotten = whole.is_none() && state.collectives > state.history.len() as u64;
             if !record.complete || has_forgotten {
                 uncompared.insert(Uncompared::ForgottenCalls);

@@ -74,13 +74,13 @@ impl RecordWaits<'_, '_> {
         };
         let (mut far_ahead, mut behind) = (RankSet::default(), RankSet::default());
         let (mut current, mut is_forming) = (BTreeMap::<_, u64>::new(), false);
-        for (record, user) in self.users.get(&object)? {
-            let (state, ranks) = (&record.objects[&object], user.ranks & &members);
+        for user in self.users.get(&object)? {
+            let (record, state, ranks) = (user.record, user.state, user.ranks & &members);
             if ranks.is_empty() {
                 continue;
             }
             is_forming |= state.forming;
-            match record.collective(object, number) {
+            match state.collective(number) {
                 Some(entry) => {
                     *collective
                         .calls

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use whyhang_model::{Collective, CommunicatorId, RankSet};
 
-use super::RecordWaits;
+use super::{RecordWaits, User};
 use crate::waits::graph::{CollectiveCall, Sites};
 
 impl RecordWaits<'_, '_> {
@@ -20,7 +20,15 @@ impl RecordWaits<'_, '_> {
 
     fn first_mismatch(&self, object: CommunicatorId) -> Option<CollectiveCall> {
         let mut seen = HashMap::default();
-        let differing = self.remembered(object).filter(|&(number, entry, _)| {
+        let users = self
+            .users
+            .get(&object)?
+            .iter()
+            .filter(|it| it.record.complete);
+        // Ranks that differ in other ways share this state, which then is looked at once.
+        let mut known = HashSet::default();
+        let distinct = (users.clone()).filter(|it| known.insert(std::ptr::from_ref(it.state)));
+        let differing = distinct.flat_map(remembered).filter(|&(number, entry, _)| {
             let first: &Collective = seen.entry(number).or_insert(entry);
             (&first.call, first.root) != (&entry.call, entry.root)
         });
@@ -32,7 +40,7 @@ impl RecordWaits<'_, '_> {
             sites: Sites::new(),
             absent: RankSet::default(),
         };
-        for (_, entry, ranks) in self.remembered(object).filter(|it| it.0 == first) {
+        for (_, entry, ranks) in users.flat_map(remembered).filter(|it| it.0 == first) {
             let signature = (entry.call.clone(), entry.root);
             *collective.calls.entry(signature).or_default() |= ranks;
             if let Some(site) = entry.site {
@@ -41,20 +49,15 @@ impl RecordWaits<'_, '_> {
         }
         Some(collective)
     }
+}
 
-    /// Each call in a complete record, with its number and the ranks that have that record.
-    fn remembered(
-        &self,
-        object: CommunicatorId,
-    ) -> impl Iterator<Item = (u64, &Collective, &RankSet)> {
-        let users = self.users.get(&object).into_iter().flatten();
-        let complete = users.filter(|(record, _)| record.complete);
-        complete.flat_map(move |(record, user)| {
-            let state = &record.objects[&object];
-            let numbered = (1..=state.collectives)
-                .rev()
-                .zip(state.history.iter().rev());
-            numbered.map(|(number, entry)| (number, entry, user.ranks))
-        })
-    }
+/// Each call in the record, with its number and the ranks that have that record.
+fn remembered<'a>(
+    user: &User<'a>,
+) -> impl Iterator<Item = (u64, &'a Collective, &'a RankSet)> + use<'a> {
+    let &User { state, ranks, .. } = user;
+    let numbered = (1..=state.collectives)
+        .rev()
+        .zip(state.history.iter().rev());
+    numbered.map(move |(number, entry)| (number, entry, ranks))
 }

@@ -26,7 +26,9 @@ pub(super) struct LockHolders(HashMap<Conflict, Vec<Rank>>);
 impl LockHolders {
     pub(super) fn new(states: &StateClasses) -> Self {
         let mut holders = Self(HashMap::default());
-        for (class, record) in states.recorded() {
+        let is_lock = |it: &Operation| matches!(it.kind, OperationKind::Lock { .. });
+        for (class, record) in (states.recorded()).filter(|it| it.1.operations.iter().any(is_lock))
+        {
             let calls = class.state.calls();
             let asked: HashSet<_> = calls.flat_map(|call| &call.operations).collect();
             for (operation, index) in record.operations.iter().zip(0..) {

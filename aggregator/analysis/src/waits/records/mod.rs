@@ -15,13 +15,13 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 use whyhang_model::{
-    ActiveCall, CommunicatorId, MIN_CPU_TIME, OperationKind, Rank, RankSet, SETTLE_TIME, Snapshot,
-    Wait,
+    ActiveCall, CommunicatorId, MIN_CPU_TIME, ObjectState, OperationKind, Rank, RankSet,
+    SETTLE_TIME, Snapshot, Wait,
 };
 
 use self::collectives::Attendance;
 use self::locks::LockHolders;
-use self::outstanding::{MessageBalance, counts};
+use self::outstanding::MessageBalance;
 use self::persistent::Starts;
 use self::point_to_point::Incoming;
 use super::graph::{BlockedCall, Need, WaitGraph, WaitTarget};
@@ -36,7 +36,7 @@ struct RecordWaits<'a, 's> {
     /// The ranks whose records can be used.
     recorded: RankSet,
     /// The classes whose records have each object.
-    users: HashMap<CommunicatorId, Vec<(&'a Record, StateClass<'a>)>>,
+    users: HashMap<CommunicatorId, Vec<User<'a>>>,
     /// They stood still long enough, and had CPU time unless they need none.
     settled: RankSet,
     /// Agreeing ranks send to these.
@@ -48,6 +48,14 @@ struct RecordWaits<'a, 's> {
     holders: LockHolders,
     /// Kept for the rank's next receive, since a master may have thousands of wildcards.
     incoming: Incoming,
+}
+
+/// A class, and its side of an object.
+#[derive(Clone, Copy)]
+struct User<'a> {
+    record: &'a Record,
+    state: &'a ObjectState,
+    ranks: &'a RankSet,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -165,8 +173,12 @@ impl<'a> RecordWaits<'a, '_> {
         {
             self.settled |= ranks;
         }
-        for &object in record.objects.keys() {
-            self.users.entry(object).or_default().push((record, *class));
+        for (&object, state) in record.objects.iter() {
+            self.users.entry(object).or_default().push(User {
+                record,
+                state,
+                ranks,
+            });
         }
     }
 
@@ -240,9 +252,9 @@ impl<'a> RecordWaits<'a, '_> {
             _ => communicator.group.clone(),
         };
         let users = self.users.get(&object).into_iter().flatten();
-        let counting = users.filter(|(record, _)| counts(record, object));
+        let counting = users.filter(|it| it.record.complete && !it.state.uncounted);
         let members = Members {
-            all_count: ranks.is_subset(&RankSet::union_of(counting.map(|(_, user)| user.ranks))),
+            all_count: ranks.is_subset(&RankSet::union_of(counting.map(|it| it.ranks))),
             all_settled: ranks.is_subset(&self.settled),
             target: self.waits.group(ranks),
         };

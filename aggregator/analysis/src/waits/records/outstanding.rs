@@ -1,11 +1,12 @@
 //! Which messages are outstanding: sent, by the counts of senders and receivers, but not received.
 
-use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::quality::RandomState;
 use whyhang_model::{
-    Channel, CommunicatorId, FoldedPeer, MessageCounts, OperationKind, Peer, Purpose, Queue, Rank,
-    RankSet, Snapshot, TAG_BUCKETS, Tag,
+    CommunicatorId, FoldedPeer, OperationKind, PackedChannel, Peer, Purpose, Queue, Rank, RankSet,
+    Snapshot, TAG_BUCKETS, Tag, Tallies,
 };
 
 use crate::waits::graph::UnmatchedMessage;
@@ -85,14 +86,13 @@ impl<'a, 's> MessageBalance<'a, 's> {
         from: Rank,
         to: Rank,
     ) -> Option<Vec<Outstanding>> {
-        static UNUSED: BTreeMap<u32, MessageCounts> = BTreeMap::new();
         let channel = |own, peer| {
             let record = self.states.of(own)?.record?;
             counts(record, object).then(|| record.channel(object, own, peer))
         };
         difference(
-            channel(from, to)?.map_or(&UNUSED, |channel| &channel.sent),
-            channel(to, from)?.map_or(&UNUSED, |channel| &channel.received),
+            channel(from, to)?.map(|it| it.sent).unwrap_or_default(),
+            channel(to, from)?.map(|it| it.received).unwrap_or_default(),
         )
     }
 
@@ -130,23 +130,13 @@ impl<'a, 's> MessageBalance<'a, 's> {
     }
 
     pub fn unmatched(&self) -> Vec<UnmatchedMessage> {
-        // Two classes that name each other by offsets compare alike for all their ranks. So
-        // this has, for each class, the latest channel of which it has received everything.
-        let mut has_all_of = vec![None; self.states.all.len()];
-        let mut unmatched = Vec::new();
-        for (index, (ranks, object, peer, channel)) in sending(self.states).enumerate() {
+        let (is_behind, mut unmatched) = (self.lack_messages(), Vec::new());
+        for (ranks, object, peer, channel) in sending(self.states) {
             for from in ranks.iter() {
                 if let Peer::Rank(to) = peer.of(from)
-                    && let Some(receiver) = self.states.of(to)
-                    && has_all_of[receiver.number] != Some(index)
+                    && is_behind.get(to.index()) == Some(&true)
                 {
-                    let [back, _] = FoldedPeer::forms(to, from);
-                    let theirs = (receiver.record).and_then(|r| r.channels.get(&(object, back)));
-                    if theirs.is_none_or(|theirs| theirs.received != channel.sent) {
-                        unmatched.extend(self.unmatched_between(object, from, to, channel));
-                    } else if matches!(peer, FoldedPeer::Offset(_)) {
-                        has_all_of[receiver.number] = Some(index);
-                    }
+                    unmatched.extend(self.unmatched_between(object, from, to, channel));
                 }
             }
         }
@@ -154,12 +144,37 @@ impl<'a, 's> MessageBalance<'a, 's> {
         unmatched
     }
 
+    /// For each rank, whether what it has received differs from what was sent to it. It compares
+    /// sums of digests, since a look at each channel's other end is a cache miss in a large job.
+    fn lack_messages(&self) -> Vec<bool> {
+        let (hasher, mut sums) = (RandomState::default(), vec![0u64; self.states.ranks.end()]);
+        for (class, record) in self.states.recorded() {
+            for ((object, peer), channel) in record.channels.iter() {
+                let [sent, received] = [channel.sent, channel.received].map(|tallies| {
+                    (!tallies.is_empty()).then(|| hasher.hash_one((object, tallies)))
+                });
+                for own in class.ranks.iter() {
+                    let Peer::Rank(peer) = peer.of(own) else {
+                        continue;
+                    };
+                    if let Some((sent, sum)) = sent.zip(sums.get_mut(peer.index())) {
+                        *sum = sum.wrapping_add(hasher.hash_one((sent, own)));
+                    }
+                    if let Some((received, sum)) = received.zip(sums.get_mut(own.index())) {
+                        *sum = sum.wrapping_sub(hasher.hash_one((received, peer)));
+                    }
+                }
+            }
+        }
+        sums.into_iter().map(|sum| sum != 0).collect()
+    }
+
     fn unmatched_between(
         &self,
         object: CommunicatorId,
         from: Rank,
         to: Rank,
-        channel: &Channel,
+        channel: PackedChannel<'a>,
     ) -> impl Iterator<Item = UnmatchedMessage> {
         let outstanding = self.outstanding(object, from, to).into_iter().flatten();
         outstanding
@@ -170,21 +185,18 @@ impl<'a, 's> MessageBalance<'a, 's> {
                 to,
                 object,
                 tag,
-                site: (channel.last_send)
+                site: (channel.last_send())
                     .and_then(|(latest, site)| (latest == tag).then_some(site)),
             })
     }
 }
 
 /// None if more was received than sent.
-fn difference(
-    sent: &BTreeMap<u32, MessageCounts>,
-    received: &BTreeMap<u32, MessageCounts>,
-) -> Option<Vec<Outstanding>> {
-    (received.keys().all(|bucket| sent.contains_key(bucket))).then_some(())?;
-    let mut outstanding = Vec::new();
-    for (&bucket, sent) in sent {
-        let received = received.get(&bucket).copied().unwrap_or_default();
+fn difference(sent: Tallies, received: Tallies) -> Option<Vec<Outstanding>> {
+    let (mut outstanding, mut received) = (Vec::new(), received.iter().peekable());
+    for (bucket, sent) in sent.iter() {
+        let received = received.next_if(|(own, _)| *own == bucket);
+        let (_, received) = received.unwrap_or_default();
         let count = sent.count.checked_sub(received.count)?;
         let (tags, squares) = (
             sent.tags.wrapping_sub(received.tags),
@@ -203,16 +215,16 @@ fn difference(
             });
         }
     }
-    Some(outstanding)
+    received.next().is_none().then_some(outstanding)
 }
 
 /// The channels on which something was sent, each with the ranks that have it.
 fn sending<'a>(
     states: &StateClasses<'a>,
-) -> impl Iterator<Item = (&'a RankSet, CommunicatorId, FoldedPeer, &'a Channel)> {
+) -> impl Iterator<Item = (&'a RankSet, CommunicatorId, FoldedPeer, PackedChannel<'a>)> {
     states.recorded().flat_map(|(class, record)| {
         let used = (record.channels.iter()).filter(|(_, channel)| !channel.sent.is_empty());
-        used.map(|(&(object, peer), channel)| (class.ranks, object, peer, channel))
+        used.map(|((object, peer), channel)| (class.ranks, object, peer, channel))
     })
 }
 
@@ -226,7 +238,7 @@ fn senders_to_wildcards(states: &StateClasses) -> HashMap<(CommunicatorId, Rank)
     let listening = (states.recorded()).filter(|(_, r)| r.operations.iter().any(is_wildcard));
     let listening = RankSet::union_of(listening.map(|(class, _)| class.ranks));
     let mut senders = HashMap::<_, Vec<_>>::default();
-    for (ranks, object, peer, _) in sending(states).filter(|_| !listening.is_empty()) {
+    for (ranks, object, peer, _) in sending(states).take_while(|_| !listening.is_empty()) {
         for from in ranks.iter() {
             if let Peer::Rank(to) = peer.of(from)
                 && listening.contains(to)

@@ -62,8 +62,8 @@ impl<'a> RecordWaits<'a, '_> {
         let members = self.members(object, GroupSide::Both)?;
         let (mut started, mut unknown) = (RankSet::default(), RankSet::default());
         let (mut sites, mut certain) = (Sites::new(), false);
-        for (record, user) in self.users.get(&object)? {
-            let state = &record.objects[&object];
+        for user in self.users.get(&object)? {
+            let state = user.state;
             match state.persistent.get(&RequestKey::Collective(number)) {
                 Some(request) if request.starts >= start => started |= user.ranks,
                 Some(request) => {

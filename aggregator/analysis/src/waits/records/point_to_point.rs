@@ -123,7 +123,7 @@ impl RecordWaits<'_, '_> {
                 let sent = record
                     .channel(object, rank, to)?
                     .sent
-                    .get(&bucket(value))?
+                    .get(bucket(value))?
                     .count;
                 messages
                     .tag

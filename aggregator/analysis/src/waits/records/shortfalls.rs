@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use whyhang_model::{Channel, CodeAddress, CommunicatorId, Peer, Rank, RankSet, Snapshot, Tag};
+use whyhang_model::{
+    CodeAddress, CommunicatorId, PackedChannel, Peer, Rank, RankSet, Snapshot, Tag,
+};
 
 use super::outstanding::{bucket, counts};
 use crate::waits::graph::{Need, NeedKind, WaitGraph};
@@ -95,15 +97,15 @@ fn is_receive(need: &Need) -> bool {
 }
 
 /// How many messages of a channel have this tag, as far as its buckets tell, and the latest's site.
-fn tally(channel: &Channel, tag: Tag) -> (u64, Option<CodeAddress>) {
+fn tally(channel: PackedChannel, tag: Tag) -> (u64, Option<CodeAddress>) {
     match tag {
         Tag::Value(tag) => (
-            channel.sent.get(&bucket(tag)).map_or(0, |it| it.count),
-            channel.last_sends.get(&bucket(tag)).and_then(|it| it.site),
+            channel.sent.get(bucket(tag)).map_or(0, |it| it.count),
+            channel.last_send_in(bucket(tag)).and_then(|it| it.site),
         ),
         Tag::Any => (
-            (channel.sent.values()).fold(0, |sum, it| it.count.saturating_add(sum)),
-            channel.last_send.map(|(_, site)| site),
+            (channel.sent.iter()).fold(0, |sum, (_, it)| it.count.saturating_add(sum)),
+            channel.last_send().map(|(_, site)| site),
         ),
     }
 }
@@ -138,7 +140,7 @@ impl Comparer<'_, '_> {
         let records = self.states.recorded().filter(|it| counts(it.1, object));
         let all = records.flat_map(|(class, record)| {
             let channels = record.channels.iter().filter(move |((on, _), channel)| {
-                let last = |tag| Some(channel.last_sends.get(&bucket(tag))?.tag);
+                let last = |tag| Some(channel.last_send_in(bucket(tag))?.tag);
                 *on == object && !matches!(tag, Tag::Value(tag) if last(tag) != Some(tag))
             });
             channels.flat_map(move |((_, peer), channel)| {

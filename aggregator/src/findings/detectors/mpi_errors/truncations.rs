@@ -2,8 +2,8 @@
 
 use whyhang_analysis::wording::english;
 use whyhang_model::{
-    Channel, CommunicatorId, FailedReceive, FoldedPeer, LastSend, MpiError, Peer, Rank, RankSet,
-    Record, Snapshot, TAG_BUCKETS, Tag,
+    CommunicatorId, FailedReceive, FoldedPeer, LastSend, MpiError, PackedChannel, Peer, Rank,
+    RankSet, Record, Snapshot, TAG_BUCKETS, Tag,
 };
 
 use super::{ErrorGroup, mention};
@@ -101,10 +101,10 @@ fn sent_for(snapshot: &Snapshot, receiver: Rank, receive: &FailedReceive) -> Opt
                 continue;
             };
             let received = own.channel(receive.object, receiver, rank);
-            for (bucket, &send) in &channel.last_sends {
-                let unreceived = unreceived(channel, received, *bucket);
+            for (bucket, send) in channel.last_sends() {
+                let unreceived = unreceived(channel, received, bucket);
                 let has_tag = match receive.tag {
-                    Tag::Value(tag) if tag as u32 % TAG_BUCKETS != *bucket => continue,
+                    Tag::Value(tag) if tag as u32 % TAG_BUCKETS != bucket => continue,
                     Tag::Value(tag) => tag == send.tag,
                     Tag::Any => true,
                 };
@@ -134,8 +134,8 @@ fn counts_all(record: &Record<FoldedPeer>, object: CommunicatorId) -> bool {
             .is_some_and(|state| !state.uncounted)
 }
 
-fn unreceived(sender: &Channel, receiver: Option<&Channel>, bucket: u32) -> u64 {
-    let sent = sender.sent.get(&bucket).map_or(0, |counts| counts.count);
-    let received = receiver.and_then(|channel| channel.received.get(&bucket));
+fn unreceived(sender: PackedChannel, receiver: Option<PackedChannel>, bucket: u32) -> u64 {
+    let sent = sender.sent.get(bucket).map_or(0, |counts| counts.count);
+    let received = receiver.and_then(|channel| channel.received.get(bucket));
     sent.saturating_sub(received.map_or(0, |counts| counts.count))
 }
