@@ -8,6 +8,7 @@ mod cluster;
 mod debug;
 mod gpu_amd;
 mod gpu_nvidia;
+mod hosts;
 mod measure;
 mod python;
 mod queues;
@@ -18,11 +19,12 @@ mod stacks;
 mod symbolizer;
 
 fn main() {
+    hosts::stand_in::serve();
     let chosen: Vec<_> = std::env::args()
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 14] = [
+    let sections: [(&str, fn()); 19] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
         ("queues", queues::with_many_requests),
@@ -37,6 +39,11 @@ fn main() {
         ("amd", gpu_amd::beside_bare_client),
         ("nvidia", gpu_nvidia::beside_cuda_gdb),
         ("scale", scale::a_million_ranks),
+        ("halo", scale::a_million_different_ranks),
+        ("hosts", hosts::over_direct_links),
+        ("hosts-lost", hosts::with_lost_hosts),
+        ("hosts-mpi", hosts::over_mpi),
+        ("links", hosts::with_simulated_links),
     ];
     for (name, section) in sections {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {

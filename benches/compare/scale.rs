@@ -2,7 +2,7 @@
 //! saving and loading their snapshot.
 
 #[path = "../../tests/generated/mod.rs"]
-mod generated;
+pub mod generated;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter};
@@ -17,6 +17,7 @@ use crate::saving;
 
 const HOSTS: u32 = 8192;
 const RUNS: usize = 5;
+const HALO_RUNS: usize = 3;
 /// `HOSTS,CASE,FILE` makes this process the child that reports on one case, so that its peak
 /// memory is that case's alone.
 const CHILD: &str = "WHYHANG_BENCH_SCALE";
@@ -92,6 +93,51 @@ pub fn a_million_ranks() {
     ranks_that_do_not_fold();
 }
 
+pub fn a_million_different_ranks() {
+    let (program, first) = (
+        std::env::current_exe().unwrap(),
+        Generated::all(HOSTS).count(),
+    );
+    for (index, case) in (first..).zip(Generated::halos(HOSTS)) {
+        let (size, fault) = (case.size(), case.fault);
+        println!("\n{size} generated ranks on {HOSTS} hosts, no two alike: {fault:?}");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        case.send_all(BufWriter::new(&file));
+        let (path, program) = (file.path().display(), program.display());
+        let mut runs = [(); HALO_RUNS].map(|()| {
+            let output = cpu(&format!(
+                "env {CHILD}={HOSTS},{index},{path} {program} scale"
+            ))
+            .0;
+            let mut figures = output.split_whitespace();
+            [(); 4].map(|()| figures.next().unwrap().parse::<f64>().unwrap())
+        });
+        runs.sort_by(|a, b| a[1].total_cmp(&b[1]));
+        let [gathering, total, memory, used] = runs[HALO_RUNS / 2];
+        let [sent, in_small_job] = [HOSTS, HOSTS / 16].map(|hosts| {
+            let mut link = Vec::new();
+            Generated { hosts, ..case }.send(hosts - 1, &mut link);
+            link.len() as f64
+        });
+        for (what, value, unit, goal) in [
+            ("sent by one host", sent, "B", Goal::None),
+            (
+                "that / that in a job of a sixteenth",
+                sent / in_small_job,
+                "x",
+                Goal::AtMost(1.05),
+            ),
+            ("decoding and merging", gathering, "s", Goal::None),
+            ("diagnosis and text", total - gathering, "s", Goal::None),
+            ("time in all", total, "s", Goal::AtMost(3.0)),
+            ("CPU time in all", used, "s", Goal::None),
+            ("peak memory", memory, "MiB", Goal::AtMost(2048.0)),
+        ] {
+            row(what, value, unit, goal);
+        }
+    }
+}
+
 fn ranks_that_do_not_fold() {
     for mut case in Generated::all(HOSTS).filter(|case| case.fault == Fault::Ring) {
         // A million different records are more than a file may hold.
@@ -114,7 +160,8 @@ fn report_on(task: &str) {
     let [hosts, index, path] = Vec::from_iter(task.splitn(3, ','))[..] else {
         panic!("{CHILD} is {task}");
     };
-    let mut cases = Generated::all(hosts.parse().unwrap());
+    let hosts = hosts.parse().unwrap();
+    let mut cases = Generated::all(hosts).chain(Generated::halos(hosts));
     let case = cases.nth(index.parse().unwrap()).unwrap();
     let start = Instant::now();
     let snapshot = case.receive_all(BufReader::new(File::open(path).unwrap()));
@@ -134,4 +181,6 @@ fn report_on(task: &str) {
         used.as_secs_f64()
     );
     case.assert_diagnosed(&report, &text);
+    // Freeing a million states would take seconds.
+    std::process::exit(0);
 }

@@ -58,6 +58,46 @@ fn the_daemons_give_the_report_of_the_direct_links_and_these_take_over_from_a_de
 }
 
 #[test]
+fn run_watches_through_the_daemons_and_goes_on_without_them() {
+    let Some(cluster) = cluster() else { return };
+    let run = "whyhang run --transport mpi --timeout 100 --format json --output report.json --";
+    let report = || Report::parse(&cluster.must("cat report.json && rm report.json"));
+    let mpirun = Cluster::mpirun(Mpi::OpenMpi4, &["n1", "n2"]);
+    cluster
+        .sandbox
+        .build(Mpi::OpenMpi4, "examples/c/crash.c", "");
+    let outcome = cluster.run(&format!("{run} {mpirun} ./app"));
+    assert_eq!(report().blame(), ("fatal-signal", "2"), "{outcome:?}");
+    assert!(!outcome.stderr.contains("direct links"), "{outcome:?}");
+
+    cluster.must("rm app");
+    cluster.sandbox.build(Mpi::OpenMpi4, RING, "");
+    cluster.write("late", "#!/bin/sh\necho waiting $SLURM_JOB_ID; until [ -e go ]; do sleep 0.05; done; exec \"$@\"\n");
+    for loses_daemons in [false, true] {
+        let mut job = cluster.start(&format!("salloc -N3 {run} ./late srun --mpi=pmix ./app"));
+        let id = job.await_line("waiting");
+        assert_eq!(cluster.must("root@master: pgrep -c whyhang-mpi"), "3");
+        if loses_daemons {
+            cluster.must(&format!("scancel --signal=KILL {id}.0"));
+        }
+        cluster.must("touch go");
+        let (outcome, report) = (job.finish(), report());
+        assert_eq!(
+            (
+                &*report.verdict,
+                report.blame(),
+                outcome.stderr.contains("direct links take over")
+            ),
+            ("deadlock", ("receive-cycle", "0-2"), loses_daemons),
+            "{outcome:?}"
+        );
+        assert!(!outcome.stderr.contains("--timeout"), "{outcome:?}");
+        cluster.must("rm go");
+    }
+    cluster.await_no_trace();
+}
+
+#[test]
 fn the_jobs_mpirun_starts_the_daemons_and_a_wrong_world_size_is_noticed() {
     let Some(cluster) = cluster() else { return };
     for mpi in Mpi::DEBIAN {

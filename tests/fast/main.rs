@@ -7,5 +7,6 @@ mod cuda_cores;
 mod flight_recorder;
 mod gpu_findings;
 mod log;
+mod many_links;
 mod parsers;
 mod snapshots;

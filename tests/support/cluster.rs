@@ -22,6 +22,15 @@ impl Cluster {
 
     /// `scheduler` is `slurm`, `gridengine` or `none`.
     pub fn with_scheduler(scheduler: &str) -> Option<Self> {
+        Self::with(scheduler, 4)
+    }
+
+    /// With Slurm, and at most 250 hosts.
+    pub fn with_hosts(count: usize) -> Option<Self> {
+        Self::with("slurm", count)
+    }
+
+    fn with(scheduler: &str, count: usize) -> Option<Self> {
         let sandbox = can_use_root().then(Sandbox::new)?;
         sandbox.must(&format!(
             "mkdir bin && strip -o bin/whyhang {}",
@@ -30,7 +39,7 @@ impl Cluster {
         let script = repository("tests/cluster/up");
         let (cache, home) = (cache(""), sandbox.path(""));
         let mut up = sandbox.start(&format!(
-            "{} {} {} {scheduler}",
+            "{} {} {} {scheduler} {count}",
             script.display(),
             cache.display(),
             home.display()
