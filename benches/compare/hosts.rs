@@ -165,7 +165,10 @@ pub fn with_simulated_links() {
     build_usage(&sandbox);
     let [few, many] = [200, 2000].map(|hosts| {
         let (attach, words) = stand_in::prepare(&sandbox.path("shell"), "", hosts);
-        let outcome = sandbox.run(&format!("ulimit -n 1024; ./usage {attach}"));
+        let outcome = sandbox.run(&format!(
+            "ulimit -n 1024; {} ./usage {attach}",
+            stand_in::alone()
+        ));
         assert!(!outcome.stdout.contains("Gaps"), "{outcome:?}");
         let usage = Usage::of(&outcome, &words);
         usage.print(&format!("{hosts} links"));

@@ -101,7 +101,11 @@ impl Generated {
         );
         assert!(report.summary().contains(words), "{text}");
         assert!(report.culprits() == Some(&culprits), "{text}");
-        assert_fits_a_screen(text);
+        match self.halo() {
+            // A message with a large tag and offset may take more than a line.
+            Some(_) => assert!(text.lines().count() <= 40, "{text}"),
+            None => assert_fits_a_screen(text),
+        }
     }
 }
 

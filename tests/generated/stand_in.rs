@@ -34,15 +34,22 @@ pub fn prepare(shell: &Path, arguments: &str, hosts: u32) -> (String, String) {
     );
     fs::write(shell, format!("#!/bin/sh\n{script}\n")).unwrap();
     fs::set_permissions(shell, fs::Permissions::from_mode(0o755)).unwrap();
-    // The pid is that of no job, so that no other job of this machine is taken for it.
     let (shell, last) = (shell.display(), hosts - 1);
     (
-        format!("whyhang attach $$ --samples 3 --rsh {shell} --hosts 'nid[000000-{last:06}]'"),
+        format!("whyhang attach --samples 3 --rsh {shell} --hosts 'nid[000000-{last:06}]'"),
         format!(
             "ranks 0-{} wait for each other in MPI_Recv",
             job(hosts).size() - 1
         ),
     )
+}
+
+/// Runs the command after it where no job of this machine can be taken for the generated one.
+pub fn alone() -> &'static str {
+    match nix::unistd::geteuid().is_root() {
+        true => "unshare --pid --fork --kill-child --mount-proc",
+        false => "",
+    }
 }
 
 /// Returns at once unless this process is such a shell.

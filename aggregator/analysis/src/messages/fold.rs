@@ -52,7 +52,7 @@ const MAX_UNBUNDLED: usize = 2;
 /// Only items of one `kind` are folded together. `size` is the job's.
 pub fn fold<K: Ord + Copy>(mut items: Vec<FoldItem<K>>, size: u32) -> Vec<Pattern<K>> {
     items.sort_by_key(|item| (item.kind, item.rank, item.peer, item.tag));
-    let mut alike = BTreeMap::<(K, Bundle), Vec<(Rank, Peer)>>::new();
+    let mut bundles = Vec::new();
     let same_pair = |a: &FoldItem<K>, b: &FoldItem<K>| {
         (a.kind, a.rank, a.peer, a.tag == Tag::Any) == (b.kind, b.rank, b.peer, b.tag == Tag::Any)
     };
@@ -65,22 +65,30 @@ pub fn fold<K: Ord + Copy>(mut items: Vec<FoldItem<K>>, size: u32) -> Vec<Patter
                 tags: (first.tag, run[run.len() - 1].tag),
                 bytes: (sizes().min().flatten(), sizes().max().flatten()),
             };
-            alike
-                .entry((first.kind, bundle))
-                .or_default()
-                .push((first.rank, first.peer));
+            bundles.push(((first.kind, bundle), (first.rank, first.peer)));
         }
     }
-    let patterns = alike.into_iter().flat_map(|((kind, bundle), pairs)| {
-        let relations = relate(&pairs, size).into_iter();
-        relations.map(move |(ranks, peers)| Pattern {
+    drop(items);
+    // Where ranks have tags of their own, there are as many groups as messages.
+    bundles.sort_by(|a, b| a.0.cmp(&b.0));
+    let (mut patterns, mut pairs) = (Vec::new(), Vec::new());
+    for alike in bundles.chunk_by(|a, b| a.0 == b.0) {
+        let (kind, bundle) = alike[0].0;
+        let pattern = |(ranks, peers)| Pattern {
             kind,
             ranks,
             peers,
             bundle,
-        })
-    });
-    patterns.collect()
+        };
+        if let &[(_, (rank, Peer::Rank(peer)))] = alike {
+            patterns.push(pattern((rank.into(), Peers::Fixed(peer.into()))));
+            continue;
+        }
+        pairs.clear();
+        pairs.extend(alike.iter().map(|it| it.1));
+        patterns.extend(relate(&pairs, size).into_iter().map(pattern));
+    }
+    patterns
 }
 
 /// Each pair goes with the more common of its peer and its distance.
