@@ -7,9 +7,8 @@ use crate::measure::{Goal, row};
 use crate::scale::generated;
 use crate::support::*;
 
-const FEW: usize = 20;
-const MANY: usize = 200;
-const LOST: usize = 10;
+/// Another number of hosts than 200, from 20 to 250.
+const HOSTS_VARIABLE: &str = "WHYHANG_BENCH_HOSTS";
 const RANKS_PER_HOST: usize = 2;
 const HOST_TIMEOUT: f64 = 10.0;
 /// All hosts share this machine's cores, so starting them takes longer than on a cluster.
@@ -56,6 +55,10 @@ impl Usage {
     }
 }
 
+fn hosts() -> usize {
+    std::env::var(HOSTS_VARIABLE).map_or(200, |count| count.parse().unwrap())
+}
+
 fn build_usage(sandbox: &Sandbox) {
     let source = sandbox.fetch("benches/compare/usage.c");
     sandbox.must(&format!("gcc -O2 -o usage {source}"));
@@ -63,7 +66,7 @@ fn build_usage(sandbox: &Sandbox) {
 
 fn cluster(title: &str) -> Option<Cluster> {
     println!("\n{title}");
-    let Some(cluster) = Cluster::with_hosts(MANY) else {
+    let Some(cluster) = Cluster::with_hosts(hosts()) else {
         println!("  not measured: the cluster needs root");
         return None;
     };
@@ -83,26 +86,34 @@ fn submit(cluster: &Cluster, hosts: usize) -> String {
 /// The run with the median CPU time.
 fn measure(cluster: &Cluster, attach: &str, hosts: usize, runs: usize) -> Usage {
     let words = format!("{} ranks on {hosts} hosts", hosts * RANKS_PER_HOST);
-    let run = |_| Usage::of(&cluster.run(&format!("{attach} {PATIENT}")), &words);
+    let run = |_| {
+        Usage::of(
+            &cluster.run(&format!("{attach} --samples 1 {PATIENT}")),
+            &words,
+        )
+    };
     let mut all = Vec::from_iter((0..runs).map(run));
     all.sort_by(|a, b| a.cpu.total_cmp(&b.cpu));
     all.swap_remove(runs / 2)
 }
 
-fn compare(few: &Usage, many: &Usage) {
-    few.print(&format!("{FEW} hosts"));
-    many.print(&format!("{MANY} hosts"));
-    let what = format!("launcher's CPU time at {MANY} hosts / at {FEW}");
-    row(&what, many.cpu / few.cpu, "x", Goal::AtMost(12.0));
+/// For a job on a tenth of the hosts, and for one on all.
+fn compare(cluster: &Cluster, options: &str, runs: usize) {
+    let [few, many] = [hosts() / 10, hosts()].map(|hosts| {
+        let attach = format!("{} {options}", submit(cluster, hosts));
+        let usage = measure(cluster, &attach, hosts, runs);
+        usage.print(&format!("{hosts} hosts"));
+        usage.cpu
+    });
+    let what = "launcher's CPU time / that for a tenth of the hosts";
+    row(what, many / few, "x", Goal::AtMost(12.0));
 }
 
 pub fn over_direct_links() {
     let Some(cluster) = cluster("Real agents on Slurm hosts, over direct links") else {
         return;
     };
-    let [few, many] = [FEW, MANY].map(|hosts| submit(&cluster, hosts) + " --samples 1");
-    let few = measure(&cluster, &few, FEW, 3);
-    compare(&few, &measure(&cluster, &many, MANY, 3));
+    compare(&cluster, "", 3);
 }
 
 pub fn over_mpi() {
@@ -114,29 +125,25 @@ pub fn over_mpi() {
         return println!("  not measured: it needs --features whyhang/mpi");
     };
     (cluster.sandbox).must(&format!("strip -o bin/whyhang-mpi {daemon}"));
-    let [few, many] = [FEW, MANY].map(|hosts| {
-        let attach = submit(&cluster, hosts) + " --samples 1 --transport mpi";
-        measure(&cluster, &attach, hosts, 1)
-    });
-    compare(&few, &many);
+    compare(&cluster, "--transport mpi", 1);
 }
 
 pub fn with_lost_hosts() {
-    let title = format!("{LOST} of {MANY} Slurm hosts lost, with --host-timeout {HOST_TIMEOUT}");
+    let (many, count) = (hosts(), hosts() / 20);
+    let title = format!("{count} of {many} Slurm hosts lost, with --host-timeout {HOST_TIMEOUT}");
     let Some(cluster) = cluster(&title) else {
         return;
     };
-    let attach = submit(&cluster, MANY);
-    let lost = (1..=LOST).map(|at| format!("ip link set to-n{} down", at * MANY / LOST - 3));
+    let attach = submit(&cluster, many);
+    let lost = (1..=count).map(|at| format!("ip link set to-n{} down", 20 * at - 3));
     let cut_off = format!("root@master: {}", Vec::from_iter(lost).join("; "));
-    let words = format!("and {} more do not answer", LOST - 3);
-    let attach = format!("{attach} --samples 1");
-    let whole = measure(&cluster, &attach, MANY, 1).wall;
+    let words = format!("on {} hosts", many - count);
+    let whole = measure(&cluster, &attach, many, 1).wall;
     row("wall time with no host lost", whole, "s", Goal::None);
     let attach = format!("{attach} --host-timeout {HOST_TIMEOUT}");
 
-    let mut look = cluster.start(&attach);
-    let connected = format!("ss -tnpH state established | grep -c whyhang | grep -cx {MANY}");
+    let mut look = cluster.start(&format!("{attach} --samples 2 --interval 3"));
+    let connected = format!("ss -tnpH state established | grep -c whyhang | grep -cx {many}");
     cluster.await_output(&connected, "1");
     cluster.must(&cut_off);
     let since = std::time::Instant::now();
@@ -149,7 +156,7 @@ pub fn with_lost_hosts() {
         Goal::None,
     );
 
-    let before = Usage::of(&cluster.run(&attach), &words).wall;
+    let before = Usage::of(&cluster.run(&format!("{attach} --samples 1")), &words).wall;
     row("lost before the start: wall time", before, "s", Goal::None);
     row(
         "the same, less the time with none lost",

@@ -54,6 +54,10 @@ impl Child {
         self.process.stdout.take().zip(self.process.stdin.take())
     }
 
+    pub fn stdout(&mut self) -> Option<ChildStdout> {
+        self.process.stdout.take()
+    }
+
     pub fn stop(&mut self) {
         if self.stopped.is_none() {
             self.stopped = Some(Instant::now());

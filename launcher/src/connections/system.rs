@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -72,10 +74,13 @@ impl Transport for SystemTransport {
     fn start_piped(&mut self, mut command: Command, reporter: AttemptReporter) -> io::Result<()> {
         raise_open_file_limit();
         let (key, program, attempt) = (Key::random()?, Program::own()?, reporter.attempt);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        // A full pipe would wake us for each few kilobytes of a copy of the program that the
+        // command takes. A socket does when it is nearly empty.
+        let (output, theirs) = UnixStream::pair()?;
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped());
         let links = self.links()?;
         let (mut child, stderr, errors) = Child::start(command)?;
-        let (input, output) = child.pipes().ok_or(io::ErrorKind::BrokenPipe)?;
+        let input = child.stdout().ok_or(io::ErrorKind::BrokenPipe)?;
         links.instruct(Instruction::Follow(Box::new(StartedCommand {
             stderr,
             errors,
