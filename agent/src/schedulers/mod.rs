@@ -26,6 +26,9 @@ pub static SCHEDULERS: [&SchedulerInfo; 5] = [
 /// Gives the value of a variable in some environment.
 pub type Lookup<'a, 'b> = &'a dyn Fn(&str) -> Option<&'b str>;
 
+/// Gives the text that one of a launcher's variables points to.
+pub type SymbolLookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 pub struct SchedulerInfo {
     /// It stands for the scheduler in a [`SchedulerJob`].
     pub name: &'static str,
@@ -45,9 +48,8 @@ pub struct TaskInfo {
     pub launcher: &'static str,
     /// Ending the launcher by a signal could leave its step in the user's job.
     pub launcher_must_end_by_itself: bool,
-    /// The step that the launcher names beside its MPIR table. The lookup gives the text that one of
-    /// its variables points to.
-    pub step_in_symbols: fn(&dyn Fn(&str) -> Option<String>) -> Option<SchedulerJob>,
+    /// The step that the launcher names beside its MPIR table.
+    pub step_in_symbols: fn(SymbolLookup) -> Option<SchedulerJob>,
     /// The job that the launcher names on its command line.
     pub job_in_command: fn(&[String]) -> Option<SchedulerJob>,
     /// The parent of the tasks on each host.

@@ -66,7 +66,8 @@ impl TrainingReader {
             let known = self.first_count;
             self.note_progress(space);
             // A program may use PyTorch without its collectives, and entries may be torn by a call.
-            if !groups.is_empty() && !(known.is_some() && self.has_moved) {
+            let is_torn = known.is_some() && self.has_moved;
+            if !groups.is_empty() && !is_torn {
                 part.add_gap(gap(reason), &rank.into());
             }
             return;

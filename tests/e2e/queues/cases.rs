@@ -30,12 +30,14 @@ pub const ON_COMMUNICATORS: [&str; 10] = [
     "3 receive 1 tag 20: 4 on half",
 ];
 
+type Check = fn(&Sandbox, &Job);
+
 /// One sandbox serves them all, so the library is calibrated once.
 pub fn run_all(stack: MpiStack) {
     let sandbox = Sandbox::new();
     // A call by pointer and then a tail call would hide the arguments of a probe.
     sandbox.build(stack.mpi, QUEUES, "-rdynamic -fno-optimize-sibling-calls");
-    let cases: [(usize, &str, fn(&Sandbox, &Job)); 9] = [
+    let cases: [(usize, &str, Check); 9] = [
         (3, "basic", wildcards_and_unexpected_messages_inside_waitall),
         (4, "communicators", assert_communicators),
         (2, "finished_requests", finished_requests_are_not_pending),
