@@ -103,6 +103,8 @@ fn compare(cluster: &Cluster, options: &str, runs: usize) {
         let attach = format!("{} {options}", submit(cluster, hosts));
         let usage = measure(cluster, &attach, hosts, runs);
         usage.print(&format!("{hosts} hosts"));
+        // It holds all memory of its nodes.
+        cluster.must("scancel --me");
         usage.cpu
     });
     let what = "launcher's CPU time / that for a tenth of the hosts";
