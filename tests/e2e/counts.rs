@@ -83,6 +83,12 @@ fn neighbours_that_disagree_are_named_on_open_mpi() {
 }
 
 #[test]
+#[ignore = "soak"]
+fn counts_and_neighbours_are_compared_under_the_standard_abi() {
+    mismatches_are_found(Mpi::Mpich5Abi, &["unsent", "ungathered", "undeclared"]);
+}
+
+#[test]
 fn a_truncation_in_a_collective_has_both_ends() {
     let mpi = Mpi::Mpich;
     let (_, report) = built(mpi, COUNTS).run_watched("", &mpi.job(4, "./app truncated"));

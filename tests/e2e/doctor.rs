@@ -201,6 +201,31 @@ fn a_launcher_is_tried_with_its_own_library_or_with_none() {
 }
 
 #[test]
+fn the_trial_job_runs_on_the_standard_abi() {
+    let (mpirun, library) = (
+        cache("mpich5/bin/mpiexec"),
+        cache("mpich5/lib/libmpi_abi.so.1"),
+    );
+    let doctor = format!(
+        "whyhang doctor --mpirun {} --mpi-library {}",
+        mpirun.display(),
+        library.display()
+    );
+    let checks = Checks::of(&Sandbox::new(), &doctor, 0);
+    checks.assert("job", "ok", "proved");
+    checks.assert("recorder", "ok", "recorded their calls");
+}
+
+#[test]
+#[ignore = "soak"]
+fn mvapichs_launcher_gets_mvapichs_library() {
+    let doctor = format!("whyhang doctor --mpirun {}", Mpi::Mvapich.launcher());
+    let checks = Checks::of(&Sandbox::new(), &doctor, 0);
+    checks.assert("MPI", "ok", "mvapich/lib/libmpi.so.0");
+    checks.assert("job", "ok", "proved");
+}
+
+#[test]
 fn forbidden_ptrace_is_status_125_with_its_remedy() {
     let sandbox = Sandbox::new();
     let source = sandbox.fetch("tests/programs/no_ptrace.c");

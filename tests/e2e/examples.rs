@@ -55,6 +55,18 @@ const SPLIT_BY_SOME: Case = case(
     "0",
     "never called MPI_Comm_split",
 );
+const DESTRUCTOR_ORDER: Case = case(
+    "c/destructor_order.c",
+    "collective-mismatch",
+    "3",
+    "MPI_Win_free",
+);
+const WINDOW_LOCK: Case = case(
+    "c/window_lock.c",
+    "window-lock",
+    "1",
+    "rank 2 waits for that lock",
+);
 const EARLY_LEAVER: Case = case(
     "fortran/early_leaver.f90",
     "early-leaver",
@@ -138,8 +150,8 @@ impl Case {
     }
 
     #[track_caller]
-    fn stalls(&self) {
-        for mpi in Mpi::DEBIAN {
+    fn stalls_on(&self, libraries: &[Mpi]) {
+        for &mpi in libraries {
             assert_eq!(
                 self.is_found_by_attach(mpi, "whyhang run --", "./app")
                     .verdict,
@@ -171,32 +183,72 @@ fn faults_in_collectives_are_proven() {
     SKIPPED_WRITE.is_proven_on(&Mpi::DEBIAN);
     SPLIT_BY_SOME.is_proven_on(&Mpi::DEBIAN);
     EARLY_LEAVER.is_proven_on(&Mpi::DEBIAN);
-    case(
-        "c/destructor_order.c",
-        "collective-mismatch",
-        "3",
-        "MPI_Win_free",
-    )
-    .is_proven_on(&Mpi::DEBIAN);
+    DESTRUCTOR_ORDER.is_proven_on(&Mpi::DEBIAN);
 }
 
 #[test]
 fn locks_are_proven() {
     LOCK_ORDER.is_proven_on(&Mpi::DEBIAN);
-    case(
-        "c/window_lock.c",
-        "window-lock",
-        "1",
-        "rank 2 waits for that lock",
-    )
-    .is_proven_on(&Mpi::DEBIAN);
+    WINDOW_LOCK.is_proven_on(&Mpi::DEBIAN);
 }
 
 #[test]
 fn what_cannot_be_proven_is_stalled() {
-    [POLLING, SLOW_RANK, STUCK_ON_PIPE]
-        .iter()
-        .for_each(Case::stalls);
+    for case in [POLLING, SLOW_RANK, STUCK_ON_PIPE] {
+        case.stalls_on(&Mpi::DEBIAN);
+    }
+}
+
+#[test]
+fn hangs_are_proven_on_the_standard_abi_and_on_mvapich() {
+    MISMATCH.is_proven_on(&[Mpi::Mpich5Abi]);
+    SEND_CYCLE.is_proven_on(&[Mpi::Mpich5]);
+    NEAR_MISS.is_proven_on(&[Mpi::Mvapich]);
+}
+
+/// Those in C and C++, since these libraries have no Fortran modules for Debian's compiler.
+fn all_are_diagnosed_on(mpi: Mpi) {
+    for case in [
+        RECEIVE_CYCLE,
+        SEND_CYCLE,
+        NEAR_MISS,
+        MISMATCH,
+        SKIPPED_WRITE,
+        SPLIT_BY_SOME,
+        DESTRUCTOR_ORDER,
+        WINDOW_LOCK,
+        LOCK_ORDER,
+    ] {
+        case.is_proven_on(&[mpi]);
+    }
+    for case in [POLLING, SLOW_RANK, STUCK_ON_PIPE] {
+        case.stalls_on(&[mpi]);
+    }
+    branches_are_named_on(mpi);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_are_diagnosed_on_mpich_5() {
+    all_are_diagnosed_on(Mpi::Mpich5);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_are_diagnosed_on_mpichs_standard_abi() {
+    all_are_diagnosed_on(Mpi::Mpich5Abi);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_are_diagnosed_on_mvapich() {
+    all_are_diagnosed_on(Mpi::Mvapich);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_are_diagnosed_on_intels_standard_abi() {
+    all_are_diagnosed_on(Mpi::IntelAbi);
 }
 
 #[test]
@@ -247,6 +299,10 @@ fn a_late_attach_to_packaged_mpich_says_what_the_stacks_allow() {
 
 #[test]
 fn the_branch_behind_a_hang_is_named() {
+    branches_are_named_on(Mpi::OpenMpi4);
+}
+
+fn branches_are_named_on(mpi: Mpi) {
     for (name, culprits, words, branch) in [
         (
             "skipped_limiter.c",
@@ -256,7 +312,7 @@ fn the_branch_behind_a_hang_is_named() {
         ),
         ("local_residual.c", "2", "MPI_Barrier", "residual < 1e-6"),
     ] {
-        let (sandbox, mpi, source) = (Sandbox::new(), Mpi::OpenMpi4, format!("examples/c/{name}"));
+        let (sandbox, source) = (Sandbox::new(), format!("examples/c/{name}"));
         sandbox.build(mpi, &source, "");
         let (_, report) = sandbox.run_watched("--grace 0", &mpi.job(3, "./app"));
         assert_eq!(report.blame(), ("collective-mismatch", culprits));

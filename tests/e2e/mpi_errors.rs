@@ -99,6 +99,15 @@ fn every_kind_of_error_is_reported_on_every_library() {
     }
 }
 
+#[test]
+#[ignore = "soak"]
+fn every_kind_of_error_is_reported_under_the_standard_abi() {
+    let mpi = Mpi::Mpich5Abi;
+    check_all(mpi, COMMON, "threads");
+    check_all(mpi, MORE, "");
+    check_truncations(mpi, &["receive", "wildcard", "wait", "without_statuses"]);
+}
+
 /// The exit status, and the library's message without the words that differ from run to run. MPICH's
 /// rank prints that, and Open MPI's launcher.
 fn ending(sandbox: &Sandbox, outcome: &Outcome) -> (Option<i32>, String) {
@@ -146,6 +155,7 @@ fn check_truncations(mpi: Mpi, modes: &[&'static str]) {
 fn a_truncation_shows_both_ends_with_their_sizes() {
     check_truncations(Mpi::OpenMpi4, &["wildcard", "without_statuses"]);
     check_truncations(Mpi::Mpich, &["receive", "waitall"]);
+    check_truncations(Mpi::Mpich5Abi, &["waitall"]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod groups;
 mod linking;
 mod races;
+mod sessions;
+mod standard_abi;
 mod strict;
 
 use crate::support::*;
@@ -11,7 +13,17 @@ const WORKOUT: &str = "tests/programs/workout.c";
 
 #[test]
 fn every_kind_of_call_keeps_its_result_and_the_counts_balance_in_bounded_memory() {
-    for mpi in Mpi::ALL {
+    work_out(&Mpi::ALL);
+}
+
+#[test]
+#[ignore = "soak"]
+fn every_kind_of_call_is_recorded_on_the_other_libraries() {
+    work_out(&[Mpi::Mpich5, Mpi::Mpich5Abi, Mpi::Mvapich, Mpi::IntelAbi]);
+}
+
+fn work_out(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, WORKOUT, "");
         let (outcome, report) = sandbox.run_watched("", &mpi.job(4, "./app 500000 end"));

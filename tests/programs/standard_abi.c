@@ -1,6 +1,5 @@
-/* With LIBRARY, a small library of MPI 5's standard ABI in the shape of Open MPI 6's: its handles are
-   small numbers, and behind it lies a file with the symbols of Open MPI's own ABI. Otherwise a
-   program for it. */
+/* With LIBRARY, a library that has only a few functions of MPI 5's standard ABI. The other calls reach
+   the file behind it, which has Open MPI's own ABI. Otherwise a program for it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>

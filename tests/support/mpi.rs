@@ -9,11 +9,14 @@ pub enum Mpi {
     MpichCh3,
     /// conda-forge's.
     Mpich5,
+    /// The same with its `libmpi_abi`, which has no Fortran.
+    Mpich5Abi,
     /// PyPI's, which is stripped.
     MpichWheel,
     Mvapich,
     /// Only `make soak` installs it.
     Intel,
+    IntelAbi,
 }
 
 /// With any but the default, MPICH takes the even and the odd ranks to be on two nodes.
@@ -43,22 +46,26 @@ impl Mpi {
             Self::Mpich => return format!("{name}.mpich"),
             Self::OpenMpi5 => "openmpi5",
             Self::MpichCh3 => "mpich-ch3",
-            Self::Mpich5 => "mpich5",
+            Self::Mpich5 | Self::Mpich5Abi => "mpich5",
             Self::MpichWheel => "mpich-wheel",
             Self::Mvapich => "mvapich",
-            Self::Intel => "intel-mpi",
+            Self::Intel | Self::IntelAbi => "intel-mpi",
         };
         let (root, tool) = (cache(folder), format!("bin/{name}"));
-        match self {
-            Self::Intel => format!(
+        let command = match self {
+            Self::Intel | Self::IntelAbi => format!(
                 "env I_MPI_ROOT={0} I_MPI_FABRICS=shm PATH={0}/bin:$PATH {0}/{tool}",
                 root.display()
             ),
             // Its compiler wrappers count on conda's compilers for the run path.
-            Self::Mpich5 if name != "mpiexec" => {
+            Self::Mpich5 | Self::Mpich5Abi if name != "mpiexec" => {
                 format!("{0}/{tool} -Wl,-rpath,{0}/lib", root.display())
             }
             _ => root.join(tool).display().to_string(),
+        };
+        match self {
+            Self::Mpich5Abi | Self::IntelAbi if name != "mpiexec" => command + " -mpi-abi",
+            _ => command,
         }
     }
 

@@ -11,7 +11,8 @@ use self::transfers::*;
 macro_rules! with_calls {
     ($then:ident) => {
         $then! {
-            Init = Init; Init_thread = Init; Session_init = Session; Finalize = Finalize; Abort = Abort;
+            Init = Init; Init_thread = Init; Finalize = Finalize; Abort = Abort;
+            Session_init = Session; Session_finalize = FinalizeSession;
 
             Send [c] = send(Standard, Blocking); Isend [c] = send(Standard, Immediate);
             Ssend [c] = send(Synchronous, Blocking); Issend [c] = send(Synchronous, Immediate);
@@ -109,9 +110,10 @@ macro_rules! with_calls {
             Comm_create_group = CreateGroup;
             Comm_spawn = Foreign(6); Comm_spawn_multiple = Foreign(7);
             Comm_accept = Foreign(4); Comm_connect = Foreign(4); Comm_join = Foreign(1);
-            Comm_create_from_group = Foreign(4); Intercomm_create_from_groups = Foreign(7);
+            Comm_create_from_group = CreateFromGroup; Intercomm_create_from_groups = CreateFromGroups;
             Op_create [c] = TakesCallback; Comm_create_errhandler = TakesCallback;
             Win_create_errhandler = TakesCallback; File_create_errhandler = TakesCallback;
+            Session_create_errhandler = TakesCallback;
             Comm_set_name = Name; Win_set_name = Name;
             Comm_free = Free; Comm_disconnect = Free;
 
@@ -160,6 +162,7 @@ pub enum CallKind {
     Init,
     Session,
     Finalize,
+    FinalizeSession,
     Abort,
     Send(SendMode, CallForm),
     Receive(CallForm),
@@ -186,6 +189,8 @@ pub enum CallKind {
     },
     Collective(CollectiveCall),
     CreateGroup,
+    CreateFromGroup,
+    CreateFromGroups,
     /// Its first argument is a function that other calls may run.
     TakesCallback,
     Name,

@@ -6,6 +6,7 @@ pub mod calls;
 pub mod history;
 pub mod layout;
 pub mod python;
+pub mod standard;
 pub mod trap_table;
 
 /// The name of the recorder's file begins with this.

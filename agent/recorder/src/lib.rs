@@ -2,8 +2,8 @@
 //! memory, where an agent reads it.
 //!
 //! It uses no MPI header, passing handles as machine words, so one build serves all libraries. It
-//! depends on nothing but the C library, and records nothing in a process until `MPI_Init`. In a
-//! launcher, it sees to it that the ranks get it too.
+//! depends on nothing but the C library, and records nothing in a process until MPI has started. In
+//! a launcher, it sees to it that the ranks get it too.
 //!
 //! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
 //! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,

@@ -4,6 +4,8 @@
 use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
 
+use whyhang_recorder_abi::standard;
+
 use super::library::{Library, LibraryCheck, LibraryError, LibraryInfo};
 
 /// Of the receive that each rank waits in.
@@ -65,6 +67,15 @@ pub fn deadlock(library: &Path) -> RankError {
     }
 }
 
+/// Libraries of other ABIs may have this function too, and give -1.
+fn has_standard_abi(all: &Library) -> bool {
+    type GetVersion = extern "C" fn(&mut c_int, &mut c_int) -> c_int;
+    // SAFETY: the standard gives this type, and allows the call before `MPI_Init`.
+    let get_version = unsafe { all.get::<GetVersion>("MPI_Abi_get_version") };
+    let mut major = 0;
+    get_version.is_some_and(|get| get(&mut major, &mut 0) == 0) && major == standard::VERSION
+}
+
 fn receive(all: &Library) -> Option<RankError> {
     type Init = extern "C" fn(usize, usize) -> c_int;
     type Ask = extern "C" fn(usize, &mut c_int) -> c_int;
@@ -80,8 +91,13 @@ fn receive(all: &Library) -> Option<RankError> {
             all.get::<Receive>("MPI_Recv")?,
         )
     };
-    let world = all.address("ompi_mpi_comm_world").unwrap_or(MPICH_WORLD);
-    let byte = all.address("ompi_mpi_byte").unwrap_or(MPICH_BYTE);
+    let (world, byte) = match has_standard_abi(all) {
+        true => (standard::WORLD as usize, standard::BYTE as usize),
+        false => (
+            all.address("ompi_mpi_comm_world").unwrap_or(MPICH_WORLD),
+            all.address("ompi_mpi_byte").unwrap_or(MPICH_BYTE),
+        ),
+    };
     let (mut rank, mut size) = (0, 0);
     if init(0, 0) != 0 || ask_rank(world, &mut rank) != 0 || ask_size(world, &mut size) != 0 {
         return Some(RankError::InitFailed);

@@ -126,7 +126,7 @@ fn a_program_that_only_has_a_session_runs() {
 }
 
 #[test]
-fn the_standard_abi_passes_through() {
+fn a_partial_library_of_the_standard_abi_passes_through() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     let source = "tests/programs/standard_abi.c";
     let flags = format!("-DLIBRARY {SHARED} -Wl,--no-as-needed && mv app libmpi_abi.so");

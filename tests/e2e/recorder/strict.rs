@@ -6,7 +6,7 @@ const SENDS: &str = "tests/programs/strict_sends.c";
 
 #[test]
 fn sends_that_are_cancelled_freed_or_persistent_end_as_they_would() {
-    for mpi in Mpi::ALL.into_iter().chain([Mpi::MpichCh3]) {
+    for mpi in Mpi::ALL.into_iter().chain([Mpi::MpichCh3, Mpi::Mpich5Abi]) {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, SENDS, "");
         let (outcome, report) = sandbox.run_watched("--strict", &mpi.job(2, "./app"));

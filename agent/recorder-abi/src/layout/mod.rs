@@ -17,7 +17,7 @@ pub use self::persistent::*;
 pub use self::repetition::*;
 
 /// Changes with any change to this layout or to the table of calls.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec04");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whyrec05");
 pub const MAX_THREADS: usize = 1024;
 pub const TAG_BUCKETS: usize = 17;
 /// `ITIMER_REAL`, `ITIMER_VIRTUAL` and `ITIMER_PROF`.
@@ -63,8 +63,11 @@ impl RecordHeader {
     /// Something happened that the tables do not show.
     pub const INCOMPLETE: u32 = 4;
     pub const FINALIZED: u32 = 8;
-    /// `MPI_Finalize` will run no more of the program's code.
+    /// `MPI_Finalize`, or the `MPI_Session_finalize` that ends MPI, will run no more of the program's
+    /// code. A new session takes this back, along with `FINALIZING` and `FINALIZED`.
     pub const PAST_CALLBACKS: u32 = 16;
+    /// The handles and constants are those of the standard ABI.
+    pub const STANDARD_ABI: u32 = 32;
 }
 
 /// An array in the rank's memory. Its length counts items.

@@ -49,8 +49,9 @@ pub fn announce() {
     }
 }
 
-/// Without this, a rank that exits at once could not be told from one that was killed.
-pub fn announce_finalize() {
+/// When MPI ends, or starts again. Without this, a rank that exits at once could not be told from
+/// one that was killed.
+pub fn announce_stage() {
     if record::is_rank() {
         send_announcement();
     }

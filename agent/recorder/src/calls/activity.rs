@@ -8,9 +8,11 @@ use whyhang_recorder_abi::layout::{
     ActivityTable, CallPlace, Operation, PATH_SITE, PLACES, RecordHeader, STAMP_INTERVAL,
     STAMPS_PER_LEVEL, Stamp,
 };
+use whyhang_recorder_abi::standard;
 
 use super::call::MpiCall;
 use crate::containers::{hash_index, hash_words};
+use crate::library::AbiFamily;
 use crate::python;
 use crate::record::{self, with_state};
 use crate::sites::with_path;
@@ -125,13 +127,16 @@ impl MpiCall<'_> {
 }
 
 /// MPICH marks such a datatype in its handle. Open MPI's are variables, which the loader may have
-/// copied into the program.
+/// copied into the program. Those of the standard ABI are small numbers.
 #[inline(always)]
 fn is_predefined(datatype: u64) -> bool {
     let (addresses, address) = (record::addresses(), datatype as usize);
-    match record::settings().is_some_and(|settings| settings.abi.has_pointer_handles()) {
-        true => addresses.mpi_library.contains(&address) || addresses.program.contains(&address),
-        false => datatype >> 30 == 1,
+    match record::settings().map(|settings| settings.abi.family) {
+        Some(AbiFamily::OpenMpi) => {
+            addresses.mpi_library.contains(&address) || addresses.program.contains(&address)
+        }
+        Some(AbiFamily::Standard) => datatype < standard::FIRST_OBJECT,
+        _ => datatype >> 30 == 1,
     }
 }
 

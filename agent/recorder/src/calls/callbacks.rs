@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use whyhang_recorder_abi::calls::CallId;
 use whyhang_recorder_abi::layout::RecordHeader;
 
-use crate::library::{MpiAbi, MpiSymbol, Query};
+use crate::library::{MpiAbi, MpiSymbol, Query, world};
 use crate::sys::{DynamicTables, LoadedModule, ModuleName};
 use crate::{arch, record, sys};
 
@@ -50,7 +50,9 @@ extern "C" fn never_copy(
 }
 
 extern "C" fn note_deleted(_: usize, _: c_int, _: usize, _: usize) -> c_int {
-    if ATTRIBUTES.fetch_sub(1, SeqCst) == 1 && record::has_flag(RecordHeader::FINALIZING) {
+    let is_last = ATTRIBUTES.fetch_sub(1, SeqCst) == 1;
+    // With an open session, the rank can go on communicating.
+    if is_last && record::has_flag(RecordHeader::FINALIZING) && !world::has_session() {
         record::raise_flag(RecordHeader::PAST_CALLBACKS);
     }
     0
@@ -79,14 +81,15 @@ pub fn is_internal_call(return_address: usize) -> bool {
     recorder.contains(&return_address) || callee.is_some_and(|it| recorder.contains(&it))
 }
 
-/// Whether it is a plugin of Open MPI.
+/// Whether it is a plugin of Open MPI, or the core that both ABIs of its version 6 share.
 ///
 /// Neither sign is enough: a program's library may have such a name, and Open MPI's Fortran
 /// bindings, which make the program's calls, use its internals too.
 fn is_component(file: ModuleName, module: &LoadedModule) -> bool {
     let uses_internals =
         |it: DynamicTables| it.references().any(|used| used.name.starts_with(b"opal_"));
-    file.is(&["mca_", "libmca_"]) && DynamicTables::of(module).is_some_and(uses_internals)
+    file.is(&["mca_", "libmca_", "libopen_mpi."])
+        && DynamicTables::of(module).is_some_and(uses_internals)
 }
 
 /// What the loader has bound to the call that ends at `return_address`.

@@ -33,7 +33,7 @@ impl MpiCall<'_> {
             self.strict_barrier(call.object);
         }
         let (code, was_alone) = match call.makes {
-            Some((CreatedObject::Intercommunicator, _)) => self.run_intercomm_create(),
+            Some((CreatedObject::Intercommunicator, _)) => self.run_intercomm_create(Self::run),
             _ => (self.run(), true),
         };
         if code != 0 {

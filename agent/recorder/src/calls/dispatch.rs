@@ -6,7 +6,8 @@ use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
 use whyhang_recorder_abi::layout::{Operation, RecordHeader, RecordedFailure};
 
 use super::call::MpiCall;
-use super::{callbacks, lifecycle};
+use super::callbacks;
+use super::lifecycle::Start;
 use crate::library::MpiSymbol;
 use crate::record::{self, ThreadSlot};
 use crate::signals::failure;
@@ -28,12 +29,12 @@ pub const fn specialised(id: CallId) -> usize {
     }
 }
 
-/// `initialise` handles `MPI_Init`.
+/// `initialise` handles the first call that starts MPI.
 #[inline(always)]
 pub fn dispatch<const ID: usize>(
     symbol: MpiSymbol,
     arguments: &mut Arguments,
-    initialise: impl FnOnce(Function, &Arguments) -> c_int,
+    initialise: impl FnOnce(Start, Function, &Arguments) -> c_int,
 ) -> c_int {
     let index = if ID < CALL_COUNT {
         ID
@@ -43,8 +44,8 @@ pub fn dispatch<const ID: usize>(
     let (next, kind) = (symbol.next(), &CALLS[index].1);
     let Some(settings) = record::settings() else {
         return match kind {
-            CallKind::Init => initialise(next, arguments),
-            CallKind::Session => lifecycle::open_session(next, arguments),
+            CallKind::Init => initialise(Start::World, next, arguments),
+            CallKind::Session => initialise(Start::Session, next, arguments),
             _ => next.forward(arguments),
         };
     };
@@ -128,7 +129,9 @@ impl MpiCall<'_> {
     fn dispatch_less_common(&mut self, kind: &CallKind) -> c_int {
         match *kind {
             CallKind::Finalize => self.finalize(),
-            CallKind::Session => lifecycle::open_session(self.next, self.arguments),
+            CallKind::Init => self.start_again(Start::World),
+            CallKind::Session => self.start_again(Start::Session),
+            CallKind::FinalizeSession => self.finalize_session(),
             CallKind::Abort => self.abort(),
             CallKind::Exchange { source } => self.exchange(source),
             CallKind::Probe { polls, takes } => self.probe(polls, takes),
@@ -136,6 +139,8 @@ impl MpiCall<'_> {
             CallKind::Cancel => self.cancel(),
             CallKind::FreeRequest => self.free_request(),
             CallKind::CreateGroup => self.create_group(),
+            CallKind::CreateFromGroup => self.create_from_group(),
+            CallKind::CreateFromGroups => self.create_from_groups(),
             CallKind::TakesCallback => {
                 record::note_callback(self.arguments.word(0) as u64);
                 self.run()

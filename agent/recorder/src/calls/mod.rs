@@ -7,6 +7,7 @@ mod collectives;
 mod counts;
 mod dispatch;
 mod errors;
+mod from_groups;
 mod lifecycle;
 mod objects;
 mod point_to_point;
@@ -16,4 +17,4 @@ mod windows;
 
 pub use dispatch::{dispatch, specialised};
 pub use errors::watch_fatal_errors;
-pub use lifecycle::{allow_agent, initialise};
+pub use lifecycle::{Start, allow_agent, initialise};

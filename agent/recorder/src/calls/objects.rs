@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::SeqCst;
 
 use whyhang_recorder_abi::calls::CreatedObject;
-use whyhang_recorder_abi::layout::{ANY, MpiObject, Operation};
+use whyhang_recorder_abi::layout::{MpiObject, Operation};
 
 use super::call::MpiCall;
 use crate::containers::{Zeroable, hash_words};
@@ -18,12 +18,12 @@ impl MpiCall<'_> {
     /// Intercommunicators are numbered as they are made, so those that are made at once may come
     /// out in another order on another rank. Says whether this one was the only one.
     #[cold]
-    pub fn run_intercomm_create(&mut self) -> (c_int, bool) {
+    pub fn run_intercomm_create(&mut self, run: fn(&mut Self) -> c_int) -> (c_int, bool) {
         static BEGUN: AtomicU64 = AtomicU64::new(0);
         static ENDED: AtomicU64 = AtomicU64::new(0);
         let ended = ENDED.load(SeqCst);
         let earlier = BEGUN.fetch_add(1, SeqCst);
-        let code = self.run();
+        let code = run(self);
         let was_alone = earlier == ended && BEGUN.load(SeqCst) == earlier + 1;
         ENDED.fetch_add(1, SeqCst);
         (code, was_alone)
@@ -96,46 +96,6 @@ impl MpiCall<'_> {
                 )
             })
         });
-    }
-
-    /// Only the group's members call it, so it is the first collective of the new communicator.
-    pub fn create_group(&mut self) -> c_int {
-        let members = self
-            .abi
-            .world_ranks(self.handle(1))
-            .filter(|ranks| !ranks.is_empty());
-        let members = members.and_then(|ranks| Members::of(&[&ranks]));
-        let (parent, tag, origin) = (
-            self.handle(0),
-            self.arguments.int(2) as u64,
-            self.thread.slot().call,
-        );
-        // No handle is the address of a place on the stack.
-        let placeholder = self.thread.private().frame as u64;
-        with_state(|state| {
-            if let Some((members, parent)) = members.zip(state.object(parent)) {
-                let key = hash_words([parent.id, members.digest(), tag]);
-                let inherited = parent.flags & MpiObject::AMBIGUOUS;
-                let (id, ambiguity) = state.next_id_for_key(key);
-                let flags = MpiObject::FORMING | inherited | ambiguity;
-                state.add_object(
-                    placeholder,
-                    MpiObject {
-                        origin,
-                        flags,
-                        ..members.into_object(id)
-                    },
-                )?;
-            }
-            Some(())
-        });
-        self.join(placeholder, ANY, 0, 0);
-        let code = self.run();
-        if code == 0 {
-            self.register_created(CreatedObject::Duplicate, 3, true);
-        }
-        self.forget(placeholder);
-        code
     }
 
     /// A call that gives a communicator whose members are not followed.

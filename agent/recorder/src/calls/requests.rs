@@ -8,7 +8,7 @@ use whyhang_recorder_abi::calls::WaitMode;
 use whyhang_recorder_abi::layout::{FINISHED_REQUEST, MpiObject, Operation, RecordHeader};
 
 use super::call::MpiCall;
-use crate::library::{MpiAbi, Query};
+use crate::library::{Implementation, MpiAbi, Query};
 use crate::record::{SharedState, has_flag, raise_flag, with_state};
 use crate::sys::Pointer;
 
@@ -87,7 +87,10 @@ impl MpiCall<'_> {
         };
         if ignored && with_state(wants) == Some(true) {
             let own = &mut self.thread.private().statuses;
-            if own.resize(3 * count.max(1)).is_some() {
+            if own
+                .resize(abi.status_bytes.div_ceil(8) * count.max(1))
+                .is_some()
+            {
                 let address = own.as_mut_ptr() as usize;
                 self.arguments.set(statuses, address);
             }
@@ -222,8 +225,8 @@ fn may_ask_for_statuses(
             .request(handle)
             .is_some_and(|operation| operation.has(Operation::PERSISTENT))
     };
-    let would_hide =
-        which == WaitMode::All && abi.is_open_mpi() && handles.iter().any(is_persistent);
+    let may_be_open_mpi = abi.implementation != Implementation::Mpich;
+    let would_hide = which == WaitMode::All && may_be_open_mpi && handles.iter().any(is_persistent);
     // After an error, the table may describe an earlier owner of a handle.
     !would_hide && !has_flag(RecordHeader::INCOMPLETE)
 }

@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sys;
 
-/// A value that one thread at a time works on, briefly and without calling MPI.
+/// A value that one thread at a time works on, briefly and without waiting in MPI.
 pub struct SpinLock<T>(AtomicBool, UnsafeCell<T>);
 
 // SAFETY: it is reached only under the lock, and the recorder's tables belong to no thread.

@@ -73,8 +73,8 @@ extern "C" fn dispatch<const ID: usize>(symbol: MpiSymbol, arguments: &mut Argum
 }
 
 #[cold]
-fn initialise(next: Function, arguments: &Arguments) -> c_int {
-    calls::initialise(next, arguments, intercepted_library(), intercept_all)
+fn initialise(start: calls::Start, next: Function, arguments: &Arguments) -> c_int {
+    calls::initialise(start, next, arguments, intercepted_library(), intercept_all)
 }
 
 struct Entry {

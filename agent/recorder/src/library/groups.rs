@@ -4,50 +4,75 @@
 //! for the world's group and Open MPI does not, so there the members are read from the group
 //! itself.
 
-use super::abi::{MpiAbi, Query};
+use super::abi::{LOWEST_HANDLE, MpiAbi};
+use super::queries::Query;
 use crate::containers::{Array, Map};
 use crate::sys::{Function, Pointer};
 
-/// The fields of `ompi_group_t` and `opal_proc_t`, in Open MPI 4 and 5 unless built for debugging.
-const SIZE_RANK_AND_INDEX: usize = 16;
-const PROCESSES: usize = 32;
-const FLAGS: usize = 40;
+/// The fields of `ompi_group_t` in Open MPI 4 to 6, after the header that all its objects have.
+const PROCESSES: usize = 16;
+const FLAGS: usize = 24;
 const DENSE: u32 = 4;
-const PROCESS_NAME: usize = 40;
+/// How each object begins if Open MPI was configured with `--enable-debug`.
+const DEBUG_MAGIC: u64 = 0xdeaf_beed_deaf_beed;
 
-/// Open MPI's list of a group's members. None if it is stored in one of the sparse forms.
-fn processes(group: u64) -> Option<Pointer> {
-    let group = Pointer(group as usize);
-    (group.add(FLAGS).read::<u32>() & DENSE != 0).then(|| Pointer(group.add(PROCESSES).read()))
+/// How Open MPI's groups are read.
+#[derive(Clone, Copy)]
+pub struct OpenMpiGroups {
+    header_bytes: usize,
+    /// Where an `opal_proc_t` has its name.
+    name_field: usize,
+    /// Open MPI's number for this job.
+    job: u32,
 }
 
-/// A member's job, and its rank in that job's world.
-fn process_name(processes: Pointer, rank: i32) -> [u32; 2] {
-    match processes.add(8 * rank as usize).read::<usize>() {
-        process if process & 1 == 0 => Pointer(process).add(PROCESS_NAME).read(),
-        // A process that this one has not talked to has its name in place of a pointer.
-        name => [
-            name as u32 & 0xffff_0000 | (name as u32 & 0xffff) >> 1,
-            (name >> 32) as u32,
-        ],
+impl OpenMpiGroups {
+    /// The list of a group's members. None if it is stored in one of the sparse forms.
+    fn processes(self, group: u64) -> Option<Pointer> {
+        let fields = Pointer(group as usize).add(self.header_bytes);
+        // The standard ABI's empty group is a constant.
+        (group >= LOWEST_HANDLE && fields.add(FLAGS).read::<u32>() & DENSE != 0)
+            .then(|| Pointer(fields.add(PROCESSES).read()))
+    }
+
+    /// A member's job, and its rank in that job's world.
+    fn process_name(self, processes: Pointer, rank: i32) -> [u32; 2] {
+        match processes.add(8 * rank as usize).read::<usize>() {
+            process if process & 1 == 0 => Pointer(process).add(self.name_field).read(),
+            // A process that this one has not talked to has its name in place of a pointer.
+            name => [
+                name as u32 & 0xffff_0000 | (name as u32 & 0xffff) >> 1,
+                (name >> 32) as u32,
+            ],
+        }
     }
 }
 
 impl MpiAbi {
-    /// Open MPI's number for this job, if what is read of the world's group agrees with all that
-    /// MPI says of it.
-    pub fn open_mpi_job(&self, group_c2f: Function) -> Option<u32> {
-        let (rank, size): (i32, i32) = (
-            self.ask(Query::Rank, self.world)?,
-            self.ask(Query::Size, self.world)?,
-        );
-        self.with_group(Query::Group, self.world, |group| {
-            let fields: [i32; 3] = Pointer(group as usize).add(SIZE_RANK_AND_INDEX).read();
-            (size > 1 && fields == [size, rank, group_c2f.call([group as usize])]).then_some(())?;
-            let processes = processes(group)?;
-            let [job, _] = process_name(processes, rank);
-            ((0..size).all(|rank| process_name(processes, rank) == [job, rank as u32]))
-                .then_some(job)
+    /// None unless what is read of the world's group agrees with all that MPI says of it. The
+    /// standard ABI has no `MPI_Group_c2f`.
+    pub(super) fn open_mpi_groups(&self, group_c2f: Option<Function>) -> Option<OpenMpiGroups> {
+        self.with_world_group(|group| {
+            let (rank, size) = self.rank_and_size_in(group)?;
+            let object = Pointer(group as usize);
+            (size > 1 && group >= LOWEST_HANDLE).then_some(())?;
+            let (header_bytes, name_field) = match object.read() {
+                DEBUG_MAGIC => (40, 72),
+                _ => (16, 40),
+            };
+            let fields: [i32; 3] = object.add(header_bytes).read();
+            let index = group_c2f.map_or(fields[2], |convert| convert.call([group as usize]));
+            (fields == [size, rank, index]).then_some(())?;
+            let layout = OpenMpiGroups {
+                header_bytes,
+                name_field,
+                job: 0,
+            };
+            let processes = layout.processes(group)?;
+            let name = |rank| layout.process_name(processes, rank);
+            let [job, _] = name(rank);
+            ((0..size).all(|rank| name(rank) == [job, rank as u32]))
+                .then_some(OpenMpiGroups { job, ..layout })
         })
     }
 
@@ -93,16 +118,14 @@ impl MpiAbi {
     }
 
     fn in_world(&self, group: u64, ranks: &[i32]) -> Option<Array<i32>> {
-        let Some((own_job, processes)) = self.job.and_then(|job| Some((job, processes(group)?)))
+        let Some((groups, processes)) = self.groups.and_then(|it| Some((it, it.processes(group)?)))
         else {
-            return self.with_group(Query::Group, self.world, |world| {
-                self.ask_for_ranks(group, ranks, world)
-            });
+            return self.with_world_group(|world| self.ask_for_ranks(group, ranks, world));
         };
         let mut found = Array::<i32>::zeros(ranks.len())?;
         for (found, &rank) in found.iter_mut().zip(ranks) {
-            let [job, in_world] = process_name(processes, rank);
-            *found = (job == own_job).then_some(in_world as i32)?;
+            let [job, in_world] = groups.process_name(processes, rank);
+            *found = (job == groups.job).then_some(in_world as i32)?;
         }
         Some(found)
     }

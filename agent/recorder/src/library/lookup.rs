@@ -3,8 +3,9 @@
 use crate::sys::{self, DynamicTables, Function};
 
 /// How the names of their files begin.
-pub const MPI_LIBRARY_NAMES: [&str; 6] = [
+pub const MPI_LIBRARY_NAMES: [&str; 7] = [
     "libmpi.",
+    "libmpi_abi.",
     "libmpi-",
     "libmpich.",
     "libmpi_cray",
@@ -12,10 +13,21 @@ pub const MPI_LIBRARY_NAMES: [&str; 6] = [
     "libmpi_intel",
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum AbiFamily {
     OpenMpi,
     Mpich,
+    /// That of MPI 5.
+    Standard,
+}
+
+/// Whose code is behind the interface.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Implementation {
+    OpenMpi,
+    /// Or one of its descendants.
+    Mpich,
+    Unknown,
 }
 
 impl AbiFamily {
@@ -27,9 +39,29 @@ impl AbiFamily {
         match (has("ompi_mpi_comm_world"), has("MPIR_Dup_fn")) {
             (true, false) => Some(Self::OpenMpi),
             (false, true) => Some(Self::Mpich),
-            _ => None,
+            (true, true) => None,
+            // From version 6 on, Open MPI's variables are in a file that both of its ABIs share.
+            _ if has("PMPI_Comm_f2c") && uses_open_mpi(library) => Some(Self::OpenMpi),
+            _ => {
+                (has("PMPI_Abi_get_version") && has("PMPI_Comm_fromint")).then_some(Self::Standard)
+            }
         }
     }
+}
+
+impl Implementation {
+    pub fn of(library: &DynamicTables) -> Self {
+        let has = |name| library.definition(&[name]).is_some();
+        match () {
+            () if has("MPIR_Dup_fn") || has("MPIR_Err_create_code") => Self::Mpich,
+            () if has("ompi_mpi_comm_world") || uses_open_mpi(library) => Self::OpenMpi,
+            () => Self::Unknown,
+        }
+    }
+}
+
+fn uses_open_mpi(library: &DynamicTables) -> bool {
+    (library.references()).any(|used| used.name == b"ompi_mpi_comm_world")
 }
 
 /// What `visit` gives for the first library that it accepts. One thread at a time is in it.
@@ -65,8 +97,12 @@ impl MpiLibrary {
         find_library(|library| self.is(library).then(|| visit(library)))?
     }
 
-    pub(super) fn family(self) -> Option<AbiFamily> {
+    pub fn family(self) -> Option<AbiFamily> {
         self.with_tables(AbiFamily::of)
+    }
+
+    pub(super) fn implementation(self) -> Option<Implementation> {
+        self.with_tables(|library| Some(Implementation::of(library)))
     }
 
     /// `name` is what follows `PMPI_`.
@@ -77,12 +113,10 @@ impl MpiLibrary {
 
     /// The program may have a copy of it, which is then the one in use.
     pub(super) fn variable(self, name: &str) -> Option<u64> {
-        let own = || {
-            Some(
-                self.with_tables(|library| library.definition(&[name]))?
-                    .address,
-            )
-        };
-        Some(sys::global_symbol(name).or_else(own)? as u64)
+        let address = |library: &DynamicTables| Some(library.definition(&[name])?.address);
+        let found = (sys::global_symbol(name))
+            .or_else(|| self.with_tables(address))
+            .or_else(|| find_library(address));
+        Some(found? as u64)
     }
 }

@@ -1,6 +1,10 @@
 //! A rank's neighbours in a communicator's topology.
 
-use super::abi::{MpiAbi, Query};
+use whyhang_recorder_abi::standard;
+
+use super::abi::MpiAbi;
+use super::lookup::AbiFamily;
+use super::queries::Query;
 use crate::containers::Array;
 use crate::sys::Pointer;
 
@@ -21,8 +25,11 @@ impl MpiAbi {
     /// The destinations and the sources, in the order of a neighbourhood collective's blocks. They
     /// lie in `space`. None if the communicator has no topology.
     pub fn neighbours(&self, communicator: u64, space: &mut Array<u64>) -> Option<[Neighbours; 2]> {
-        const DISTRIBUTED_GRAPH: i32 = 3;
-        let (cartesian, graph) = if self.is_open_mpi() { (1, 2) } else { (2, 1) };
+        let [cartesian, graph, distributed_graph] = match self.family {
+            AbiFamily::OpenMpi => [1, 2, 3],
+            AbiFamily::Mpich => [2, 1, 3],
+            AbiFamily::Standard => standard::TOPOLOGIES,
+        };
         let (handle, mut degrees) = (communicator as usize, [0i32; 3]);
         let out = degrees.as_mut_ptr() as usize;
         let succeeds = |code| (code == 0).then_some(());
@@ -51,7 +58,7 @@ impl MpiAbi {
                 succeeds(self.function(Query::GraphNeighbours).call(words))?;
                 Some([all; 2])
             }
-            DISTRIBUTED_GRAPH => {
+            kind if kind == distributed_graph => {
                 let words = [handle, out, out + 4, out + 8];
                 succeeds(self.function(Query::DistributedDegrees).call(words))?;
                 let incoming = usize::try_from(degrees[0]).ok()?;

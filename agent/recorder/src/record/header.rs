@@ -42,6 +42,10 @@ pub fn raise_flag(flag: u32) {
     flags().fetch_or(flag, Ordering::SeqCst);
 }
 
+pub fn lower_flag(flag: u32) {
+    flags().fetch_and(!flag, Ordering::SeqCst);
+}
+
 #[inline(always)]
 pub fn has_flag(flag: u32) -> bool {
     flags().load(Ordering::Relaxed) & flag != 0

@@ -1,8 +1,9 @@
 //! The handles of the predefined reductions, which differ between libraries and between ranks.
 
 use whyhang_recorder_abi::layout::REDUCTIONS;
+use whyhang_recorder_abi::standard;
 
-use crate::library::{MpiAbi, find_library};
+use crate::library::{AbiFamily, MpiAbi, find_library};
 use crate::sys;
 
 /// Both follow the order of `REDUCTIONS`.
@@ -30,9 +31,14 @@ impl Reductions {
     pub const UNKNOWN: Self = Self([u64::MAX; _]);
 
     pub fn of(abi: &MpiAbi) -> Self {
-        if !abi.is_open_mpi() {
-            return Self(core::array::from_fn(|at| MPICH_FIRST_HANDLE + at as u64));
+        match abi.family {
+            AbiFamily::Mpich => Self(core::array::from_fn(|at| MPICH_FIRST_HANDLE + at as u64)),
+            AbiFamily::OpenMpi => Self::of_open_mpi(),
+            AbiFamily::Standard => Self(standard::REDUCTIONS),
         }
+    }
+
+    fn of_open_mpi() -> Self {
         Self(OPEN_MPI_SYMBOLS.map(|name| {
             // The program may have a copy of it, which is then the one in use.
             let own = || find_library(|library| Some(library.definition(&[name])?.address));

@@ -18,7 +18,7 @@ static ADDRESSES: Shared<Addresses> = Shared(UnsafeCell::new(Addresses {
     reductions: Reductions::UNKNOWN,
 }));
 
-/// Fixed while `MPI_Init` runs, when no other thread may call MPI.
+/// Fixed in the call that starts MPI. Other threads can only be starting it too, and then wait.
 pub struct Settings {
     pub abi: MpiAbi,
     pub strict: bool,

@@ -31,11 +31,11 @@ pub fn handled_signals() -> u64 {
     signals_where(|_, _| true)
 }
 
-/// After `MPI_Init`, with what was handled before it. The C library has a handler for `-pg`.
+/// After a call that starts MPI, with what was handled before it. The C library has a handler for `-pg`.
 pub fn note_runtime_signals(earlier: u64) {
     let is_libcs = |handler| sys::module_of(handler).is_some_and(|it| it.is(&["libc.so"]));
     let signals = signals_where(|signal, handler| earlier & signal == 0 || is_libcs(handler));
-    record::runtime_signals().store(signals, Relaxed);
+    record::runtime_signals().fetch_or(signals, Relaxed);
 }
 
 /// The program has set this signal's action itself.

@@ -28,7 +28,7 @@ struct Start {
 plain!(Start);
 
 impl RecordSummary {
-    /// None before `MPI_Init`, and for the recorder of another release.
+    /// None before MPI has started, and for the recorder of another release.
     pub fn read(memory: &impl Memory, address: u64) -> Option<Self> {
         // Most ranks have one slot, so one read does for them.
         let Start { header, first } = read_one(memory, address)?;
@@ -62,7 +62,7 @@ impl RecordSummary {
             .fold(0, |sum, slot| sum.wrapping_add(slot.polls))
     }
 
-    /// Whether it is in or past `MPI_Finalize`, and that has run all of the program's callbacks.
+    /// Whether it is in or past the call that ends MPI, and that has run all of the program's callbacks.
     pub fn is_finalizing(&self) -> bool {
         self.header.flags & RecordHeader::PAST_CALLBACKS != 0
     }

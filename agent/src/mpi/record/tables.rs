@@ -172,7 +172,10 @@ impl<M: Memory> TableReader<'_, M> {
             .filter(|slot| slot.inside != 0 || (slot.depth == 0 && summary::polls(slot)))
         {
             let mut call = self.call(slot, &by_handle, &sends)?;
-            let is_finalize = matches!(summary::kind(slot), Some(CallKind::Finalize));
+            let is_finalize = matches!(
+                summary::kind(slot),
+                Some(CallKind::Finalize | CallKind::FinalizeSession)
+            );
             call.has_unknown |= is_finalize && !summary.is_finalizing();
             calls.insert(Pid(slot.tid), call);
         }

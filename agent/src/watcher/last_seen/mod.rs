@@ -91,6 +91,8 @@ impl LastSeenTable {
         let rank = self.ranks.entry(pid).or_insert_with(new);
         match stage {
             RUNNING if rank.missed.is_some() || rank.place != place => *rank = new(),
+            // It has opened another session.
+            RUNNING => rank.is_finalizing = false,
             FINALIZING => rank.is_finalizing = true,
             LEAVING => rank.exit_status = Some(0),
             _ => {}

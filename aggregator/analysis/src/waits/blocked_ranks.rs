@@ -16,7 +16,7 @@ pub struct BlockedRanks {
     pub blocked: RankSet,
     /// It is known that their calls lack something, so these are not just slow.
     pub explained: RankSet,
-    /// They are in `MPI_Init`.
+    /// They are in `MPI_Init` or `MPI_Session_init`.
     pub starting: RankSet,
 }
 
@@ -39,8 +39,9 @@ pub fn find(snapshot: &Snapshot, messages: &Messages) -> BlockedRanks {
         blocked: job.blocked(),
         explained,
         starting: job.leading.ranks_where(|it| {
-            it.call()
-                .is_some_and(|call| call.name().starts_with("MPI_Init"))
+            it.call().is_some_and(|call| {
+                call.name().starts_with("MPI_Init") || call.name() == "MPI_Session_init"
+            })
         }),
     }
 }

@@ -82,7 +82,17 @@ pub fn is_of_subgroup(call: &MpiCall) -> bool {
     )
 }
 
+/// Whether it makes a communicator from a group, and needs no parent.
+pub fn creates_from_group(call: &MpiCall) -> bool {
+    matches!(
+        call.name(),
+        "MPI_Comm_create_from_group" | "MPI_Intercomm_create_from_groups"
+    )
+}
+
 pub const FINALIZE: &str = "MPI_Finalize";
+/// Only a record tells whether it ends MPI, or one session of several.
+pub const FINALIZE_SESSION: &str = "MPI_Session_finalize";
 
 pub fn is_finalize(call: &MpiCall) -> bool {
     call.name() == FINALIZE

@@ -56,6 +56,8 @@ pub struct WaitGraph<'a> {
     pub ambiguous: BTreeMap<CommunicatorId, Vec<CommunicatorId>>,
     /// They will never send or receive again.
     pub finalizing: RankSet,
+    /// Those of them that are in their last `MPI_Session_finalize`.
+    pub finalizing_sessions: RankSet,
     /// They wait in calls for which all counterparts are there.
     pub agreeing: RankSet,
     /// Messages of mixed tags are outstanding, and it is not known whether one is what they need.
@@ -208,6 +210,14 @@ impl BlockedCall<'_> {
 }
 
 impl WaitGraph<'_> {
+    /// The call with which these finalizing ranks have ended MPI.
+    pub fn finalize_call(&self, ranks: &RankSet) -> &'static str {
+        match !ranks.is_empty() && ranks.is_subset(&self.finalizing_sessions) {
+            true => super::calls::FINALIZE_SESSION,
+            false => super::calls::FINALIZE,
+        }
+    }
+
     pub fn group(&mut self, ranks: RankSet) -> WaitTarget {
         self.groups.push(ranks);
         WaitTarget::Group(self.groups.len() as u32 - 1)

@@ -130,6 +130,9 @@ impl CauseFinder<'_> {
                 "Every rank that opened the file must make its collective calls, with a count of 0 if it has no data."
             }
             _ if is_of_subgroup(call) => "Every member of the new communicator must make it.",
+            _ if call.name().contains("_group") => {
+                "Every member of the group must make it, with the same tag."
+            }
             _ => {
                 "Every rank of the parent must call a constructor, even one that will not be a member."
             }

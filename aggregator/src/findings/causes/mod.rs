@@ -149,7 +149,11 @@ impl<'a> CauseFinder<'a> {
         }
         let (calls, gone) = (
             self.calls(&waiters),
-            format!("{} reached MPI_Finalize", agree(leavers, "has", "have")),
+            format!(
+                "{} reached {}",
+                agree(leavers, "has", "have"),
+                self.waits.finalize_call(leavers)
+            ),
         );
         // Where most ranks are done, it is the few that still wait which stand out.
         let cause = match self.waits.finalizing.len() > all.len() && leavers.len() > 1 {

@@ -4,7 +4,6 @@ use whyhang_model::{Rank, RankSet};
 
 use super::{Cause, CauseFinder};
 use crate::findings::FindingKind;
-use whyhang_analysis::waits::calls;
 use whyhang_analysis::waits::graph::{NeedKind, PartitionFault, PartitionWait, Sites, WaitTarget};
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::{agree, ranks_are};
@@ -138,7 +137,7 @@ impl CauseFinder<'_> {
     /// The calls of ranks that are in a cycle, or have left.
     pub(super) fn doing(&self, ranks: &RankSet) -> String {
         match ranks.is_disjoint(&self.waits.waiters.ranks) {
-            true => calls::FINALIZE.to_owned(),
+            true => self.waits.finalize_call(ranks).to_owned(),
             false => self.calls(ranks),
         }
     }

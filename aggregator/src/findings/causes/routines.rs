@@ -83,7 +83,7 @@ pub enum ShownCall<'a> {
 
 impl ShownCall<'_> {
     pub fn is_finalize(self) -> bool {
-        matches!(self, Self::Mpi(calls::FINALIZE))
+        matches!(self, Self::Mpi(calls::FINALIZE | calls::FINALIZE_SESSION))
     }
 }
 

@@ -94,7 +94,9 @@ fn finding<'a>(
     for (state, ranks) in &snapshot.states {
         if state.record.as_ref().is_some_and(|record| !record.complete) {
             incomplete |= &(ranks & culprits);
-        } else if (state.calls()).any(|it| it.has_unknown && !calls::is_finalize(&it.call)) {
+        } else if (state.calls()).any(|it| {
+            it.has_unknown && ![calls::FINALIZE, calls::FINALIZE_SESSION].contains(&it.call.name())
+        }) {
             unfollowed |= &(ranks & culprits);
         }
     }

@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use whyhang_recorder_abi::layout::RecordedError;
 
 use super::note;
-use crate::library::AbiFamily;
+use crate::library::{Implementation, find_library};
 use crate::sys::{Arguments, DynamicTables, Pointer};
 use crate::{arch, sys};
 
@@ -63,7 +63,17 @@ const HANDLER_WORDS: usize = 32;
 
 /// Called once the library has been loaded. Only its own calls are observed.
 pub fn watch_fatal_errors(library: &DynamicTables) {
-    let is_open_mpi = matches!(AbiFamily::of(library), Some(AbiFamily::OpenMpi));
+    let is_open_mpi = Implementation::of(library) == Implementation::OpenMpi;
+    let has_handlers = |it: &DynamicTables| it.definition(&[OBSERVED[0].0]).is_some();
+    if is_open_mpi && !has_handlers(library) {
+        // From version 6 on, they are in a file of their own.
+        find_library(|core| has_handlers(core).then(|| observe(core, true)));
+    } else {
+        observe(library, is_open_mpi);
+    }
+}
+
+fn observe(library: &DynamicTables, is_open_mpi: bool) {
     for (&(name, role, observer), original) in OBSERVED.iter().zip(&ORIGINALS) {
         if is_open_mpi != matches!(role, Role::FatalHandler | Role::Abort) {
             continue;

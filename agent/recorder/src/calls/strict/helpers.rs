@@ -8,9 +8,6 @@ use crate::library::{MpiAbi, MpiSymbol};
 use crate::record::{self, with_state};
 use crate::sys::Function;
 
-/// MPICH's, and Open MPI's.
-const MPI_ERR_OTHER: [c_int; 2] = [15, 16];
-
 pub fn abi() -> &'static MpiAbi {
     &record::settings().expect("it is set before `begin`").abi
 }
@@ -32,5 +29,5 @@ pub fn checked(code: c_int) -> Result<(), c_int> {
 }
 
 pub fn out_of_memory() -> c_int {
-    MPI_ERR_OTHER[usize::from(abi().is_open_mpi())]
+    abi().other_error()
 }

@@ -8,7 +8,7 @@ use super::helpers::{abi, address, library, object_id};
 use super::sends::StrictSend;
 use super::synchronous::{SendArguments, SynchronousSend, await_abandoned, free_abandoned};
 use crate::containers::{Array, Zeroable};
-use crate::library::{MpiSymbol, Query};
+use crate::library::{MpiSymbol, Query, world};
 use crate::sys::{Function, Pointer};
 
 /// In nanoseconds. It is well under the time that a proof takes.
@@ -28,6 +28,7 @@ pub fn begin() {
     replace(CallId::Start, start as _);
     replace(CallId::Startall, start_all as _);
     replace(CallId::Finalize, finalize as _);
+    replace(CallId::Session_finalize, finalize_session as _);
     replace(CallId::Comm_disconnect, disconnect as _);
     replace(CallId::Cancel, cancel as _);
     replace(CallId::Request_free, free_request as _);
@@ -151,10 +152,22 @@ extern "C" fn cancel(request: usize) -> c_int {
         } else {
             0
         };
-        if !send.transfer.is_complete() {
+        // A program that has only sessions has no `MPI_COMM_SELF`.
+        let own = Some(abi.handle(send.message.communicator));
+        let usable = (world::has_world().then_some(abi.own))
+            .or_else(|| own.filter(|&it| object_id(it).is_some()));
+        if let Some(communicator) = usable.filter(|_| !send.transfer.is_complete()) {
             let (packed, nobody) = (abi.packed as usize, abi.null_process as usize);
             let placeholder = address(&mut send.placeholder);
-            library(CallId::Isend).call([0, 0, packed, nobody, 0, abi.own as usize, placeholder]);
+            library(CallId::Isend).call([
+                0,
+                0,
+                packed,
+                nobody,
+                0,
+                communicator as usize,
+                placeholder,
+            ]);
         }
         code
     };
@@ -241,8 +254,17 @@ extern "C" fn disconnect(communicator: usize) -> c_int {
 }
 
 extern "C" fn finalize() -> c_int {
+    end_abandoned();
+    library(CallId::Finalize).call([])
+}
+
+extern "C" fn finalize_session(session: usize) -> c_int {
+    end_abandoned();
+    library(CallId::Session_finalize).call([session])
+}
+
+fn end_abandoned() {
     // UCX warns of a send whose receipt is still on its way.
     await_abandoned(FINALIZE_TIMEOUT);
     free_abandoned();
-    library(CallId::Finalize).call([])
 }

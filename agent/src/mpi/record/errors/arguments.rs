@@ -2,21 +2,56 @@
 //!
 //! MPI ignores some arguments on some ranks, so only those are judged that the error's class is about.
 
+use std::ops::Range;
+
 use whyhang_debuginfo::address_space::SymbolScope;
+use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_model::{ArgumentValue, InvalidArgument};
+use whyhang_recorder_abi::standard;
 use whyhang_target::memory::Memory;
 
 use super::{FailedCall, parameters};
 
-/// A type of handle: the name of its null value, Open MPI's symbol for that, and MPICH's value.
-struct HandleType(&'static str, &'static str, u32);
+/// A type of handle: the name of its null value, Open MPI's symbol for that, MPICH's value, and the
+/// standard ABI's constants, of which the null value is the first.
+struct HandleType(&'static str, &'static str, u32, Range<u64>);
 
-const COMMUNICATOR: HandleType = HandleType("MPI_COMM_NULL", "ompi_mpi_comm_null", 0x0400_0000);
-const GROUP: HandleType = HandleType("MPI_GROUP_NULL", "ompi_mpi_group_null", 0x0800_0000);
-const DATATYPE: HandleType = HandleType("MPI_DATATYPE_NULL", "ompi_mpi_datatype_null", 0x0c00_0000);
-const OPERATION: HandleType = HandleType("MPI_OP_NULL", "ompi_mpi_op_null", 0x1800_0000);
-const WINDOW: HandleType = HandleType("MPI_WIN_NULL", "ompi_mpi_win_null", 0x2000_0000);
-const REQUEST: HandleType = HandleType("MPI_REQUEST_NULL", "ompi_request_null", 0x2c00_0000);
+const COMMUNICATOR: HandleType = HandleType(
+    "MPI_COMM_NULL",
+    "ompi_mpi_comm_null",
+    0x0400_0000,
+    standard::COMM_NULL..standard::GROUP_NULL,
+);
+const GROUP: HandleType = HandleType(
+    "MPI_GROUP_NULL",
+    "ompi_mpi_group_null",
+    0x0800_0000,
+    standard::GROUP_NULL..standard::WIN_NULL,
+);
+const DATATYPE: HandleType = HandleType(
+    "MPI_DATATYPE_NULL",
+    "ompi_mpi_datatype_null",
+    0x0c00_0000,
+    standard::DATATYPE_NULL..standard::FIRST_OBJECT,
+);
+const OPERATION: HandleType = HandleType(
+    "MPI_OP_NULL",
+    "ompi_mpi_op_null",
+    0x1800_0000,
+    standard::OP_NULL..standard::COMM_NULL,
+);
+const WINDOW: HandleType = HandleType(
+    "MPI_WIN_NULL",
+    "ompi_mpi_win_null",
+    0x2000_0000,
+    standard::WIN_NULL..standard::WIN_NULL + 1,
+);
+const REQUEST: HandleType = HandleType(
+    "MPI_REQUEST_NULL",
+    "ompi_request_null",
+    0x2c00_0000,
+    standard::REQUEST_NULL..standard::REQUEST_NULL + 1,
+);
 
 /// The bits of MPICH's handles that give their type.
 const MPICH_TYPE_BITS: u32 = 0x3c00_0000;
@@ -26,7 +61,7 @@ const FLAGS_FIELD: u64 = 16;
 const COMMITTED: u16 = 4;
 /// Every library accepts the tags up to this.
 const LEAST_TAG_BOUND: i32 = 32767;
-/// Of both families.
+/// Of both classic ABIs.
 const ANY_TAG: i32 = -1;
 const POINTERS: &str = "request array_of_requests flag index outcount array_of_indices message \
     newcomm new_win baseptr dims periods sendcounts recvcounts displs sdispls rdispls";
@@ -35,7 +70,11 @@ pub fn invalid(call: &FailedCall, class: &str) -> Vec<InvalidArgument> {
     let judge = Judge {
         call,
         class: class.trim_start_matches("MPI_ERR_"),
-        library: (call.space).scope(|file| file.name().starts_with("libmpi")),
+        library: (call.space).scope(|file| {
+            ["libmpi", "libopen_mpi"]
+                .iter()
+                .any(|it| file.name().starts_with(it))
+        }),
     };
     let all = parameters::of(&call.name)
         .zip(call.arguments)
@@ -79,8 +118,11 @@ impl Judge<'_> {
             }
             ("TAG", _) if name.ends_with("tag") => {
                 let receives = name == "recvtag" || self.call.position("dest").is_none();
-                let lowest = if receives { ANY_TAG } else { 0 };
-                number(!(lowest..=LEAST_TAG_BOUND).contains(&int))
+                let any_tag = match self.call.abi {
+                    Abi::Standard => standard::ANY_TAG,
+                    _ => ANY_TAG,
+                };
+                number(!((0..=LEAST_TAG_BOUND).contains(&int) || (receives && int == any_tag)))
             }
             ("RANK" | "ROOT", "dest" | "source" | "root" | "rank" | "target_rank") => {
                 self.rank(name, int)
@@ -104,9 +146,9 @@ impl Judge<'_> {
 
     fn pointed_at(&self, address: u64) -> Option<u64> {
         let memory = &self.call.space.memory;
-        match self.call.is_open_mpi {
-            true => memory.word(address),
-            false => Some(u32::from_le_bytes(memory.array(address)?).into()),
+        match self.call.abi {
+            Abi::Mpich => Some(u32::from_le_bytes(memory.array(address)?).into()),
+            _ => memory.word(address),
         }
     }
 
@@ -118,15 +160,20 @@ impl Judge<'_> {
     fn handle(
         &self,
         word: u64,
-        HandleType(null, symbol, bits): HandleType,
+        HandleType(null, symbol, bits, constants): HandleType,
     ) -> Option<ArgumentValue> {
-        let (is_null, is_wrong) = match self.call.is_open_mpi {
-            true => (
+        let (is_null, is_wrong) = match self.call.abi {
+            Abi::Standard if word < standard::FIRST_OBJECT => {
+                (word == constants.start, !constants.contains(&word))
+            }
+            // The standard does not say what the others point to.
+            Abi::Standard => (false, false),
+            Abi::OpenMpi => (
                 self.library.symbol(symbol) == Some(word),
                 self.call.space.memory.word(word).is_none(),
             ),
             // Of a valid handle, one of the two highest bits is set.
-            false => (
+            Abi::Mpich => (
                 word as u32 == bits,
                 word as u32 & MPICH_TYPE_BITS != bits || word as u32 >> 30 == 0,
             ),
@@ -149,10 +196,10 @@ impl Judge<'_> {
     }
 
     fn rank(&self, name: &str, rank: i32) -> Option<ArgumentValue> {
-        let (any_source, null_process) = if self.call.is_open_mpi {
-            (-1, -2)
-        } else {
-            (-2, -1)
+        let (any_source, null_process) = match self.call.abi {
+            Abi::OpenMpi => (-1, -2),
+            Abi::Mpich => (-2, -1),
+            Abi::Standard => (standard::ANY_SOURCE, standard::PROC_NULL),
         };
         let object = &self.call.record.communicators.get(&self.call.object()?)?;
         let size = match &object.remote_group {
@@ -169,7 +216,11 @@ impl Judge<'_> {
     }
 
     fn buffer(&self, name: &str, address: u64) -> Option<ArgumentValue> {
-        let in_place = if self.call.is_open_mpi { 1 } else { u64::MAX };
+        let in_place = match self.call.abi {
+            Abi::OpenMpi => 1,
+            Abi::Mpich => u64::MAX,
+            Abi::Standard => standard::IN_PLACE,
+        };
         match address {
             0 => (self.class == "BUFFER").then_some(ArgumentValue::NullPointer),
             _ if address == in_place => Some(ArgumentValue::Constant("MPI_IN_PLACE".to_owned())),

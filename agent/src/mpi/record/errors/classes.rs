@@ -66,6 +66,29 @@ const CLASSES: &[(&str, i32, &str)] = &[
     ("REQUEST", 7, "Invalid MPI_Request"),
 ];
 
+/// The standard ABI's classes from `STANDARD_FIRST_OWN` on. Below that it has Open MPI's numbers, but
+/// for two that are swapped.
+const STANDARD_FIRST_OWN: i32 = 46;
+const STANDARD_CLASSES: &str = "RMA_ATTACH RMA_CONFLICT RMA_RANGE RMA_SHARED RMA_SYNC SERVICE SIZE \
+    SPAWN UNSUPPORTED_DATAREP UNSUPPORTED_OPERATION WIN RMA_FLAVOR PROC_ABORTED VALUE_TOO_LARGE \
+    SESSION ERRHANDLER ABI";
+/// MPICH's codes have their class in these.
+pub const MPICH_CLASS_BITS: i32 = 0x7f;
+
+/// From the code of an MPICH that was built for the standard ABI. Its text is no guide, since MPICH
+/// 5.0 and Intel MPI take that of the classic class with the same number.
+pub fn of_standard(code: i32) -> MpiErrorKind {
+    match code & MPICH_CLASS_BITS {
+        18 => of_open_mpi(19),
+        19 => of_open_mpi(18),
+        class @ ..STANDARD_FIRST_OWN => of_open_mpi(class),
+        class => {
+            let mut names = STANDARD_CLASSES.split_whitespace();
+            named(names.nth((class - STANDARD_FIRST_OWN) as usize))
+        }
+    }
+}
+
 pub fn of_open_mpi(code: i32) -> MpiErrorKind {
     kind(CLASSES.iter().find(|class| class.1 == code))
 }
@@ -75,7 +98,11 @@ pub fn of_mpich(text: &str) -> MpiErrorKind {
 }
 
 fn kind(class: Option<&(&str, i32, &str)>) -> MpiErrorKind {
-    class.map_or(MpiErrorKind::Unclassified, |(name, ..)| {
+    named(class.map(|class| class.0))
+}
+
+fn named(name: Option<&str>) -> MpiErrorKind {
+    name.map_or(MpiErrorKind::Unclassified, |name| {
         MpiErrorKind::Class(format!("MPI_ERR_{name}"))
     })
 }

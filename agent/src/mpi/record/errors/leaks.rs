@@ -50,7 +50,11 @@ fn objects(call: &FailedCall) -> Option<Counts> {
     let makes_one = match summary::kind(call.slot)? {
         CallKind::Collective(collective) => collective.makes.is_some(),
         // `MPI_Comm_idup` fails as it is completed.
-        CallKind::CreateGroup | CallKind::Foreign(_) | CallKind::Complete { .. } => true,
+        CallKind::Complete { .. } => true,
+        CallKind::CreateGroup
+        | CallKind::CreateFromGroup
+        | CallKind::CreateFromGroups
+        | CallKind::Foreign(_) => true,
         _ => false,
     };
     makes_one.then_some(())?;

@@ -44,6 +44,11 @@ impl<'a> LibraryMessage<'a> {
         }
     }
 
+    /// The code in `Abort(6)`, with which ch4's messages begin.
+    pub fn mpich_code(text: &str) -> Option<i32> {
+        text.strip_prefix("Abort(")?.split_once(')')?.0.parse().ok()
+    }
+
     /// The size of a truncated message, from `128 bytes received but buffer size is 8`. Some
     /// releases swap the two numbers.
     pub fn truncated_size(&self) -> Option<u64> {

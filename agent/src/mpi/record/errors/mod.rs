@@ -8,6 +8,7 @@ mod parameters;
 mod receives;
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CommunicatorId, MpiCall, MpiError, MpiErrorKind, Rank, Snapshot};
 use whyhang_recorder_abi::layout::{
@@ -34,7 +35,9 @@ struct FailedCall<'a> {
     /// For each argument, the id of the object whose handle it is, or zero.
     objects: [u64; MAX_ARGUMENTS],
     slot: &'a CallSlot,
+    /// Whose code it is, whichever ABI that has.
     is_open_mpi: bool,
+    abi: Abi,
     record: &'a RankRecord,
     space: &'a AddressSpace,
 }
@@ -73,7 +76,15 @@ fn read(
     let address = address_of_error(&record.summary.header)?;
     let raw: RecordedError = read_one(&space.memory, address)?;
     let text = space.memory.string(raw.text, MAX_TEXT_BYTES);
+    let has_standard_abi = record.summary.header.flags & RecordHeader::STANDARD_ABI != 0;
     let (said, kind) = match raw.kind {
+        RecordedError::MPICH_MESSAGE if has_standard_abi => {
+            let mut said = LibraryMessage::of_mpich(&text);
+            // Without a stack, the detail is only the text of a class, which may be the wrong one.
+            said.detail.take_if(|_| !text.contains("error stack:"));
+            let class = LibraryMessage::mpich_code(&text).map(classes::of_standard);
+            (said, class.unwrap_or(MpiErrorKind::Unclassified))
+        }
         RecordedError::MPICH_MESSAGE => {
             let said = LibraryMessage::of_mpich(&text);
             let class = classes::of_mpich(said.class);
@@ -101,12 +112,19 @@ fn read(
     let Some((name, slot)) = recorded.zip(record.summary.slots.get(raw.slot as usize)) else {
         return Some(error);
     };
+    let is_open_mpi = raw.kind != RecordedError::MPICH_MESSAGE;
+    let abi = match (has_standard_abi, is_open_mpi) {
+        (true, _) => Abi::Standard,
+        (false, true) => Abi::OpenMpi,
+        (false, false) => Abi::Mpich,
+    };
     let call = FailedCall {
         name,
         arguments: raw.arguments,
         objects: raw.objects,
         slot,
-        is_open_mpi: raw.kind != RecordedError::MPICH_MESSAGE,
+        is_open_mpi,
+        abi,
         record,
         space,
     };

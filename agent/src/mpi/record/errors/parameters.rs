@@ -41,6 +41,7 @@ const PARAMETERS: &[(&str, &str)] = &[
     ("comm_idup", "comm newcomm request"),
     ("comm_create", "comm group newcomm"),
     ("comm_create_group", "comm group tag newcomm"),
+    ("comm_create_from_group", "group stringtag info errhandler newcomm"),
     ("comm_split", "comm color key newcomm"),
     ("comm_split_type", "comm split_type key info newcomm"),
     ("cart_create", "comm ndims dims periods reorder newcomm"),

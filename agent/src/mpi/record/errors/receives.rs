@@ -2,21 +2,24 @@
 
 use std::collections::HashMap;
 
+use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_model::{CommunicatorId, FailedReceive, MpiError, MpiErrorKind, Peer, Rank, Tag};
 use whyhang_recorder_abi::layout::{ANY, MpiObject, Operation};
+use whyhang_recorder_abi::standard;
 use whyhang_target::memory::Memory;
 
+use super::classes::MPICH_CLASS_BITS;
 use super::message::LibraryMessage;
 use super::{FailedCall, MAX_OPERATIONS};
 use crate::mpi::record::plain::read_table;
 use crate::mpi::record::sites;
 
 const MAX_RECEIVES: usize = 256;
-/// `MPI_ERR_TRUNCATE`. MPICH's codes have their class in the lowest seven bits.
+/// `MPI_ERR_TRUNCATE`.
 const OPEN_MPI_TRUNCATE: i32 = 15;
 const MPICH_TRUNCATE: i32 = 14;
-const MPICH_CLASS_BITS: i32 = 0x7f;
+const MPICH_STATUS_IGNORE: u64 = 1;
 const MPICH_STATUS_BYTES: u64 = 20;
 /// Where Open MPI's requests have their status, but in its debugging builds.
 const STATUS_FIELD: u64 = 64;
@@ -40,7 +43,7 @@ pub fn add_to(
 ) {
     let mut receives = match call.slot.operations[0] {
         own if own.kind == Operation::RECEIVE => {
-            let status = call.argument("status").and_then(|at| status_at(call, at));
+            let status = (call.argument("status")).and_then(|at| status_at(call, call.abi, at));
             vec![(own, status.filter(|status| status.fits(&own)))]
         }
         _ => awaited(call),
@@ -87,11 +90,11 @@ fn awaited(call: &FailedCall) -> Vec<(Operation, Option<Status>)> {
             (receive.kind == Operation::RECEIVE && !receive.has(Operation::INACTIVE))
                 .then_some(())?;
             // Open MPI has freed the request by now, which only puts it on a list.
-            let address = match call.is_open_mpi {
-                true => handle.checked_add(STATUS_FIELD),
-                false => place_of_status(call, index),
+            let (abi, address) = match call.is_open_mpi {
+                true => (Abi::OpenMpi, handle.checked_add(STATUS_FIELD)),
+                false => (call.abi, place_of_status(call, index)),
             };
-            let status = address.and_then(|address| status_at(call, address));
+            let status = address.and_then(|address| status_at(call, abi, address));
             Some((receive, status.filter(|status| status.fits(&receive))))
         });
     receives.collect()
@@ -99,7 +102,10 @@ fn awaited(call: &FailedCall) -> Vec<(Operation, Option<Status>)> {
 
 /// Where MPICH has put the status of the request with this index, unless that is to be ignored.
 fn place_of_status(call: &FailedCall, index: u32) -> Option<u64> {
-    const STATUS_IGNORE: u64 = 1;
+    let (ignored, bytes) = match call.abi {
+        Abi::Standard => (standard::STATUS_IGNORE, standard::STATUS_BYTES),
+        _ => (MPICH_STATUS_IGNORE, MPICH_STATUS_BYTES),
+    };
     let int = |address| Some(u32::from_le_bytes(call.space.memory.array(address)?));
     let statuses = (call.argument("array_of_statuses")).or_else(|| call.argument("status"))?;
     let position = if let Some(indices) = call.argument("array_of_indices") {
@@ -110,26 +116,35 @@ fn place_of_status(call: &FailedCall, index: u32) -> Option<u64> {
     } else {
         index
     };
-    (statuses != STATUS_IGNORE).then_some(())?;
-    statuses.checked_add(u64::from(position) * MPICH_STATUS_BYTES)
+    (statuses != ignored).then_some(())?;
+    statuses.checked_add(u64::from(position) * bytes)
 }
 
-fn status_at(call: &FailedCall, address: u64) -> Option<Status> {
+fn status_at(call: &FailedCall, abi: Abi, address: u64) -> Option<Status> {
     let memory = &call.space.memory;
     let int = |at: u64| {
         Some(i32::from_le_bytes(
             memory.array(address.checked_add(4 * at)?)?,
         ))
     };
-    Some(match call.is_open_mpi {
-        true => Status {
+    Some(match abi {
+        // Open MPI fills in the program's status only after its error handler has returned.
+        Abi::Standard if call.is_open_mpi => return None,
+        Abi::Standard => Status {
+            source: int(0)?,
+            tag: int(1)?,
+            is_truncated: call.position("index").is_some()
+                || int(2)? & MPICH_CLASS_BITS == standard::ERR_TRUNCATE,
+            sent: None,
+        },
+        Abi::OpenMpi => Status {
             source: int(0)?,
             tag: int(1)?,
             is_truncated: int(2)? == OPEN_MPI_TRUNCATE,
             sent: memory.word(address.checked_add(16)?),
         },
         // A call with one status returns the error, and leaves that field as it was.
-        false => Status {
+        Abi::Mpich => Status {
             source: int(2)?,
             tag: int(3)?,
             is_truncated: call.position("index").is_some()

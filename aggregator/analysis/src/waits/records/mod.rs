@@ -159,10 +159,19 @@ impl<'a> RecordWaits<'a, '_> {
     fn note(&mut self, class: &StateClass<'a>, record: &'a Record) {
         let (state, ranks) = (class.state, class.ranks);
         // Until its callbacks have returned, the call waits for something unknown.
-        let is_finalizing = |call: &ActiveCall| calls::is_finalize(&call.call) && !call.has_unknown;
-        let finalizes = record.finalized || state.calls().any(is_finalizing);
-        let needs_no_cpu_time =
-            finalizes || (state.calls().count() == 0 && !state.threads.is_empty());
+        let is_in = |name| (state.calls()).any(|it| it.call.name() == name && !it.has_unknown);
+        let ends_session = is_in(calls::FINALIZE_SESSION);
+        let finalizes = record.finalized || is_in(calls::FINALIZE) || ends_session;
+        if ends_session {
+            self.waits.finalizing_sessions |= ranks;
+        }
+        // Open MPI sleeps in such a call until its daemon has heard from all members.
+        let only_forms_group = record.operations.len() == 1
+            && state.calls().count() == 1
+            && state.calls().all(|it| calls::creates_from_group(&it.call));
+        let needs_no_cpu_time = finalizes
+            || only_forms_group
+            || (state.calls().count() == 0 && !state.threads.is_empty());
         self.recorded |= ranks;
         if finalizes {
             self.waits.finalizing |= ranks;

@@ -48,7 +48,7 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             "If it has one under another name, give it with --queue-library.",
         ),
         QueueReason::MpiNotInitialized => Explanation::new(
-            "the rank has none: it is not past MPI_Init, or is past MPI_Finalize",
+            "the rank has none: it is not past MPI_Init, is past MPI_Finalize, or has only sessions",
             "See its stack.",
         ),
         QueueReason::ProcessExited => Explanation::new(

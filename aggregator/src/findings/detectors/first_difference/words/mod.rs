@@ -85,7 +85,9 @@ impl<'a, 'c> Words<'a, 'c> {
         let Some(call) = side.history.call(at) else {
             let positions = self.context.job.leading.of(&side.ranks);
             return match side.ending {
-                Some(Ending::Finalized) => "reached MPI_Finalize".to_owned(),
+                Some(Ending::Finalized) => {
+                    format!("reached {}", self.context.waits.finalize_call(&side.ranks))
+                }
                 _ if positions.0.is_empty() => "made no such call".to_owned(),
                 _ => format!(
                     "{} {}",
