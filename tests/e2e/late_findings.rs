@@ -83,7 +83,7 @@ fn so_do_the_arguments_alone() {
 fn so_does_every_other_library_and_transport() {
     assert_findings(Mpi::Intel, false);
     assert_findings(Mpi::OpenMpi4.over(Transport::Ucx), true);
-    for mpi in [Mpi::Mpich5, Mpi::MpichWheel, Mpi::Mvapich] {
+    for mpi in [Mpi::Mpich5, Mpi::Mpich5Abi, Mpi::MpichWheel, Mpi::Mvapich] {
         for transport in [Transport::Default, Transport::Ucx, Transport::Libfabric] {
             assert_findings(mpi.over(transport), true);
         }

@@ -35,6 +35,11 @@ all_cases_on! {
     #[ignore = "soak"]
     condas_mpich_libfabric: Mpich5 over Libfabric,
     #[ignore = "soak"]
+    standard_abi_shared_memory: Mpich5Abi over Default,
+    standard_abi_ucx: Mpich5Abi over Ucx,
+    #[ignore = "soak"]
+    standard_abi_libfabric: Mpich5Abi over Libfabric,
+    #[ignore = "soak"]
     mvapich_shared_memory: Mvapich over Default,
     mvapich_ucx: Mvapich over Ucx,
     #[ignore = "soak"]

@@ -1,8 +1,9 @@
-//! The MPI calls that calibrations make most, for either ABI. All messages are of `MPI_BYTE`.
+//! The MPI calls that calibrations make most, for any ABI. All messages are of `MPI_BYTE`.
 
 use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_model::Tag;
 use whyhang_model::gap::CalibrationProblem;
+use whyhang_recorder_abi::standard;
 
 use super::job::CalibrationJob;
 use super::rank::Argument::{Bytes, Symbol, Value, Word};
@@ -11,13 +12,15 @@ use super::rank::{Argument, Call};
 type Result<T> = std::result::Result<T, CalibrationProblem>;
 
 const ANY_TAG: i32 = -1;
-/// Enough for a status of either ABI.
+/// Enough for a status of any ABI.
 const STATUS_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comm {
     World,
-    /// As one rank has it: an `int` in MPICH, and an address in Open MPI.
+    /// `MPI_COMM_SELF`.
+    Own,
+    /// As one rank has it: an `int` in MPICH's own ABI, and otherwise an address.
     Handle(u64),
 }
 
@@ -35,34 +38,61 @@ pub struct Request {
 }
 
 impl CalibrationJob {
-    fn constant(&self, mpich: u64, open_mpi: &str) -> Argument {
+    fn constant(&self, mpich: u64, open_mpi: &str, standard: u64) -> Argument {
         match self.abi {
             Abi::OpenMpi => Symbol(open_mpi.into()),
-            _ => Value(mpich),
+            Abi::Mpich => Value(mpich),
+            Abi::Standard => Value(standard),
         }
     }
 
     pub fn comm(&self, comm: Comm) -> Argument {
         match comm {
-            Comm::World => self.constant(0x4400_0000, "ompi_mpi_comm_world"),
+            Comm::World => self.constant(0x4400_0000, "ompi_mpi_comm_world", standard::WORLD),
+            Comm::Own => self.constant(0x4400_0001, "ompi_mpi_comm_self", standard::SELF),
             Comm::Handle(handle) => Value(handle),
         }
     }
 
     pub fn byte_type(&self) -> Argument {
-        self.constant(0x4c00_010d, "ompi_mpi_byte")
+        self.constant(0x4c00_010d, "ompi_mpi_byte", standard::BYTE)
     }
 
-    fn envelope(&self, peer: Source, tag: Tag, comm: Comm) -> [Argument; 3] {
-        let peer = match (peer, self.abi) {
+    pub fn status_ignore(&self) -> Argument {
+        Value(match self.abi {
+            Abi::Mpich => 1,
+            Abi::OpenMpi | Abi::Standard => 0,
+        })
+    }
+
+    /// The key `MPI_TAG_UB`.
+    pub fn tag_ub_key(&self) -> Argument {
+        Value(match self.abi {
+            Abi::Mpich => 0x6440_0001,
+            Abi::OpenMpi => 0,
+            Abi::Standard => 501,
+        })
+    }
+
+    pub fn source_value(&self, source: Source) -> i32 {
+        match (source, self.abi) {
             (Source::Rank(rank), _) => rank.cast_signed(),
             (Source::Any, Abi::OpenMpi) => -1,
-            (Source::Any, _) => -2,
-        };
-        let tag = match tag {
-            Tag::Value(tag) => tag,
-            Tag::Any => ANY_TAG,
-        };
+            (Source::Any, Abi::Mpich) => -2,
+            (Source::Any, Abi::Standard) => standard::ANY_SOURCE,
+        }
+    }
+
+    pub fn tag_value(&self, tag: Tag) -> i32 {
+        match (tag, self.abi) {
+            (Tag::Value(tag), _) => tag,
+            (Tag::Any, Abi::Standard) => standard::ANY_TAG,
+            (Tag::Any, _) => ANY_TAG,
+        }
+    }
+
+    pub fn envelope(&self, peer: Source, tag: Tag, comm: Comm) -> [Argument; 3] {
+        let (peer, tag) = (self.source_value(peer), self.tag_value(tag));
         [int(peer), int(tag), self.comm(comm)]
     }
 

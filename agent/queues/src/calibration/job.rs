@@ -16,6 +16,8 @@ use whyhang_debuginfo::binary::mpi_library::{Abi, MpiLibrary};
 use whyhang_model::Pid;
 use whyhang_model::gap::CalibrationProblem;
 use whyhang_protocol::child_link::{ChildFailure, ChildLink};
+use whyhang_target::memory::Memory;
+use whyhang_target::process::LiveMemory;
 
 use super::pmi::PmiServer;
 use super::rank::{Argument, Batch, Call, Reply};
@@ -81,6 +83,8 @@ impl CalibrationJob {
         Ok(Self {
             abi: if setup.is_open_mpi {
                 Abi::OpenMpi
+            } else if setup.has_standard_abi {
+                Abi::Standard
             } else {
                 Abi::Mpich
             },
@@ -96,6 +100,16 @@ impl CalibrationJob {
     /// With the mappings that the rank has now.
     pub fn space(&self, rank: usize) -> Result<AddressSpace, CalibrationProblem> {
         AddressSpace::read(self.ranks[rank].0, &CATALOG).map_err(not_started)
+    }
+
+    /// MPICH's own handle of an object that the rank has made. Under the standard ABI, the rank is
+    /// given the object's address, and the object begins with that handle.
+    pub fn mpich_handle(&self, rank: usize, handle: u64) -> Result<u32, CalibrationProblem> {
+        if self.abi != Abi::Standard {
+            return Ok(handle as u32);
+        }
+        let own = LiveMemory(self.ranks[rank].0).array(handle);
+        (own.map(u32::from_le_bytes)).ok_or_else(|| super::not_found("MPIR_OBJECT_HEADER"))
     }
 
     pub fn library(&self, rank: usize) -> Result<MpiLibrary, CalibrationProblem> {

@@ -86,6 +86,7 @@ const OPEN_MPI: [(&str, &str); 10] = [
 pub struct JobSetup {
     pub(super) library: OsString,
     pub(super) is_open_mpi: bool,
+    pub(super) has_standard_abi: bool,
     /// By their names. The calibration job must load the very same.
     pub(super) files: Vec<(String, ModuleId)>,
     pub(super) search_path: OsString,
@@ -113,6 +114,7 @@ impl JobSetup {
         Some(Self {
             library: paths.first()?.into(),
             is_open_mpi: library.abi == Abi::OpenMpi,
+            has_standard_abi: library.abi == Abi::Standard,
             files: identities(&binaries),
             search_path: env::join_paths(search_path.iter().filter(|it| it.is_absolute())).ok()?,
             settings: settings.collect(),

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
+use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_model::gap::QueueReason;
 use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
+use whyhang_recorder_abi::standard;
 use whyhang_target::memory::Memory;
 
 use super::netmod::{NetworkEntry, NetworkPeer};
@@ -212,7 +214,12 @@ impl<'a, M: Memory> Communicators<'a, M> {
             let name = address.wrapping_add(self.layout.name);
             described.name = target.memory.string(name, MAX_NAME_BYTES);
             let handle = target.int(address, 0)?;
-            let in_c = Handle::C(handle.cast_unsigned().into());
+            let in_c = Handle::C(match (target.abi, handle.cast_unsigned()) {
+                (Abi::Standard, WORLD_HANDLE) => standard::WORLD,
+                (Abi::Standard, SELF_HANDLE) => standard::SELF,
+                (Abi::Standard, _) => address,
+                (_, own) => own.into(),
+            });
             described.handles = vec![in_c, Handle::Fortran(handle)];
         }
         self.users.insert(context, described);

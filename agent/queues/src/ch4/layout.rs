@@ -240,6 +240,7 @@ pub fn target<'a, M>(memory: &'a M, space: &AddressSpace, library: &MpiLibrary) 
     Target {
         memory,
         bias: library.bias,
+        abi: library.abi,
         in_core: space.live_thread().is_none(),
     }
 }

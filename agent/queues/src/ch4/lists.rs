@@ -11,8 +11,9 @@ use super::pool::{BUILT_IN, PoolLayout};
 use super::target::{Result, Target};
 use crate::rank_queues::MAX_ENTRIES;
 
-pub const ANY_SOURCE: i32 = -2;
-pub const ANY_TAG: i32 = -1;
+/// MPICH's own ABI has -2 for any source and -1 for any tag. A build for the standard ABI has them the
+/// other way round. No other negative value is ever on a list.
+const WILDCARDS: [i32; 2] = [-1, -2];
 
 /// `MPIDI_per_vci_t` is padded to whole cache lines, and has had two or three of them.
 const VCI_BYTES: [u64; 4] = [128, 192, 256, 320];
@@ -131,11 +132,11 @@ impl EntryLayout {
             queue,
             context_id: target.context_id(request, self.context_id, self.has_wide_context)?,
             peer: match source.transpose()?.unwrap_or(0) {
-                ANY_SOURCE => NetworkPeer::Any,
+                rank if WILDCARDS.contains(&rank) => NetworkPeer::Any,
                 rank => NetworkPeer::InCommunicator(rank.cast_unsigned()),
             },
             tag: match target.int(request, self.tag)? {
-                ANY_TAG => Tag::Any,
+                tag if WILDCARDS.contains(&tag) => Tag::Any,
                 tag => Tag::Value(tag),
             },
             bytes: None,

@@ -87,7 +87,10 @@ impl QueueReader for Ch4Reader {
 }
 
 fn mpich(space: &AddressSpace) -> Option<MpiLibrary> {
-    MpiLibrary::of(space).filter(|library| library.abi == Abi::Mpich)
+    MpiLibrary::of(space).filter(|library| match library.abi {
+        Abi::Standard => (library.binary.symbols().address("MPIR_Err_create_code")).is_some(),
+        abi => abi == Abi::Mpich,
+    })
 }
 
 fn is_other_device(reason: &Reason) -> bool {

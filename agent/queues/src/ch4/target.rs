@@ -1,5 +1,6 @@
 //! Reading the fields of one rank's structures.
 
+use whyhang_debuginfo::binary::mpi_library::Abi;
 use whyhang_model::gap::QueueReason;
 use whyhang_target::memory::Memory;
 
@@ -9,6 +10,7 @@ pub struct Target<'a, M> {
     pub memory: &'a M,
     /// What the rank adds to the link-time addresses of MPICH's variables.
     pub bias: u64,
+    pub abi: Abi,
     pub in_core: bool,
 }
 

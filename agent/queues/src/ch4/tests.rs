@@ -137,6 +137,7 @@ fn read(changes: &[(u64, &[i32])]) -> Result<Vec<QueueEntry>> {
     let target = Target {
         memory: &memory,
         bias: 0,
+        abi: whyhang_debuginfo::binary::mpi_library::Abi::Mpich,
         in_core: false,
     };
     let layout = layout();

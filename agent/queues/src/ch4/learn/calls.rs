@@ -1,16 +1,12 @@
-//! The calls that only MPICH's calibration makes, with the constants of its ABI.
+//! The calls that only MPICH's calibration makes.
 
 use whyhang_model::Tag;
 
 use super::search::Result;
 use crate::calibration::Argument::{Bytes, Value, Word};
 use crate::calibration::{Argument, CalibrationJob, Comm, Request, Source, not_found};
-use crate::ch4::communicators::SELF_HANDLE;
-use crate::ch4::lists::{ANY_SOURCE, ANY_TAG};
 
-pub const SELF: Comm = Comm::Handle(SELF_HANDLE as u64);
-const TAG_UB: u64 = 0x6440_0001;
-const STATUS_IGNORE: u64 = 1;
+pub const SELF: Comm = Comm::Own;
 
 /// Every other byte of a buffer. MPICH sends that piece by piece, so it stays under way for as long
 /// as its sender makes no call.
@@ -77,25 +73,10 @@ pub fn post_strided(
 ) -> Result<Request> {
     let buffer = Bytes(vec![0; 2 * (count * datatype.bytes) as usize]);
     let data = [buffer, Value(count.into()), Value(datatype.handle)];
-    let envelope = [source_value(peer), tag_value(tag)].map(|it| Value(it.cast_unsigned().into()));
-    let arguments = data.into_iter().chain(envelope);
-    let arguments = arguments.chain([job.comm(comm), Word(0)]).collect();
+    let arguments = data.into_iter().chain(job.envelope(peer, tag, comm));
+    let arguments = arguments.chain([Word(0)]).collect();
     let handle = output(job, rank, function, arguments)?;
     Ok(Request { handle, buffer: 0 })
-}
-
-pub fn source_value(source: Source) -> i32 {
-    match source {
-        Source::Rank(rank) => rank.cast_signed(),
-        Source::Any => ANY_SOURCE,
-    }
-}
-
-pub fn tag_value(tag: Tag) -> i32 {
-    match tag {
-        Tag::Value(tag) => tag,
-        Tag::Any => ANY_TAG,
-    }
 }
 
 pub fn ibarrier(job: &mut CalibrationJob, rank: usize, comm: Comm) -> Result<Request> {
@@ -105,21 +86,16 @@ pub fn ibarrier(job: &mut CalibrationJob, rank: usize, comm: Comm) -> Result<Req
 
 /// Takes the next message on `comm`, and gives its handle.
 pub fn claim(job: &mut CalibrationJob, rank: usize, comm: Comm) -> Result<u64> {
-    let envelope = [ANY_SOURCE, ANY_TAG].map(|it| Value(it.cast_unsigned().into()));
-    let rest = [job.comm(comm), Word(0), Value(STATUS_IGNORE)];
+    let envelope = job.envelope(Source::Any, Tag::Any, comm);
+    let rest = [Word(0), job.status_ignore()];
     let arguments = envelope.into_iter().chain(rest).collect();
     output(job, rank, "PMPI_Mprobe", arguments)
 }
 
 /// For a tag that no message on the world has.
 pub fn poll_to_claim(job: &mut CalibrationJob, rank: usize, tag: i32) -> Result<()> {
-    let envelope = [ANY_SOURCE, tag].map(|it| Value(it.cast_unsigned().into()));
-    let rest = [
-        job.comm(Comm::World),
-        Word(0),
-        Word(0),
-        Value(STATUS_IGNORE),
-    ];
+    let envelope = job.envelope(Source::Any, Tag::Value(tag), Comm::World);
+    let rest = [Word(0), Word(0), job.status_ignore()];
     job.call(
         rank,
         "PMPI_Improbe",
@@ -135,14 +111,14 @@ pub fn receive_claimed(
     bytes: u32,
 ) -> Result<()> {
     let data = [Bytes(vec![0; bytes as usize]), Value(bytes.into())];
-    let rest = [job.byte_type(), Word(message), Value(STATUS_IGNORE)];
+    let rest = [job.byte_type(), Word(message), job.status_ignore()];
     job.call(rank, "PMPI_Mrecv", data.into_iter().chain(rest).collect())?;
     Ok(())
 }
 
 /// Unlike a test, it leaves the request as it is.
 pub fn is_complete(job: &mut CalibrationJob, rank: usize, request: Request) -> Result<bool> {
-    let arguments = vec![Value(request.handle), Word(0), Value(STATUS_IGNORE)];
+    let arguments = vec![Value(request.handle), Word(0), job.status_ignore()];
     Ok(output(job, rank, "PMPI_Request_get_status", arguments)? != 0)
 }
 
@@ -163,7 +139,7 @@ pub fn complete(job: &mut CalibrationJob, mut requests: Vec<(usize, Request)>) -
 
 /// The address of the value of `MPI_TAG_UB`.
 pub fn tag_ub(job: &mut CalibrationJob, rank: usize) -> Result<u64> {
-    let arguments = vec![job.comm(Comm::World), Value(TAG_UB), Word(0), Word(0)];
+    let arguments = vec![job.comm(Comm::World), job.tag_ub_key(), Word(0), Word(0)];
     let outputs = job.call(rank, "PMPI_Comm_get_attr", arguments)?;
     (outputs.first().copied()).ok_or_else(|| not_found("MPI_TAG_UB"))
 }

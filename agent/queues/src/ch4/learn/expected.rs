@@ -5,7 +5,7 @@ use whyhang_model::{Peer, Purpose, Queue, Rank, Tag};
 
 use super::search::Result;
 use crate::calibration::Comm;
-use crate::ch4::communicators::WORLD_HANDLE;
+use crate::ch4::communicators::{SELF_HANDLE, WORLD_HANDLE};
 use crate::ch4::layout::Reading;
 use crate::rank_queues::{Handle, LocalCommunicator, QueueEntry};
 
@@ -40,8 +40,10 @@ impl Known {
 
     fn is(&self, read: &LocalCommunicator) -> bool {
         let handle = match self.handles[RECEIVER] {
-            Comm::Handle(handle) => handle,
-            Comm::World => WORLD_HANDLE.into(),
+            Comm::Handle(handle) => Handle::C(handle),
+            // In C, these two depend on the ABI.
+            Comm::World => Handle::Fortran(WORLD_HANDLE.cast_signed()),
+            Comm::Own => Handle::Fortran(SELF_HANDLE.cast_signed()),
         };
         let sides = [Some(&read.local), read.remote.as_ref()];
         let members = sides.map(|side| {
@@ -49,7 +51,7 @@ impl Known {
         });
         let peers = |side: &[u32]| Vec::from_iter(side.iter().map(|&it| Peer::Rank(Rank(it))));
         read.name == self.name
-            && read.handles.contains(&Handle::C(handle))
+            && read.handles.contains(&handle)
             && members == [Some(peers(self.local)), self.remote.map(peers)]
     }
 }

@@ -103,10 +103,11 @@ impl ListLearner<'_> {
         };
         let (context_id, has_wide_context) =
             context(self.communicators.has_wide_context).or_else(|_| context(false))?;
-        let sources = values(all, |it| calls::source_value(it.envelope.0));
+        let sources = values(all, |it| self.job.source_value(it.envelope.0));
         let source = has_source.then(|| int_field("MPIR_Request.source", &sources));
-        let tags = values(all, |it| calls::tag_value(it.envelope.1));
-        let datatype = [(&all[0].object, self.datatype.handle as i32)];
+        let tags = values(all, |it| self.job.tag_value(it.envelope.1));
+        let datatype = self.job.mpich_handle(0, self.datatype.handle)?;
+        let datatype = [(&all[0].object, datatype.cast_signed())];
         Ok(EntryLayout {
             next,
             context_id,

@@ -1,7 +1,7 @@
 //! Copies of a calibration rank's memory, in which fields are found by their known values.
 
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_debuginfo::binary::mpi_library::MpiLibrary;
+use whyhang_debuginfo::binary::mpi_library::{Abi, MpiLibrary};
 use whyhang_model::gap::CalibrationProblem;
 use whyhang_target::memory::Memory;
 
@@ -57,10 +57,14 @@ impl Subject {
         Ok(Object { address, ..copy })
     }
 
-    /// `handle` is an `int`, as the calibration job returns it.
+    /// `handle` is as the calibration job returns it: an `int`, or the address of one.
     pub fn object(&self, pool: &PoolLayout, handle: u64) -> Result<Object> {
+        let handle = match self.library.abi {
+            Abi::Standard => self.target().int(handle, 0).unwrap_or(0).cast_unsigned(),
+            _ => handle as u32,
+        };
         let objects = pool.read(&self.target()).ok();
-        let address = objects.and_then(|objects| objects.object(handle as u32));
+        let address = objects.and_then(|objects| objects.object(handle));
         let object = address.map(|address| self.copy(address, pool.object_size));
         (object.filter(|it| it.int(0) == Some(handle as i32)))
             .ok_or_else(|| not_found("MPIR_Object_alloc_t"))

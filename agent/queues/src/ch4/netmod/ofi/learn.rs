@@ -70,7 +70,7 @@ impl OfiLayout {
         let learned = learn_protocol(
             memory,
             &pending.map_err(|_| unknown_provider())?,
-            unanswered,
+            job.mpich_handle(OWN, unanswered.handle)?,
         );
         let (bits, acknowledged) = learned.ok_or_else(|| not_found("MPICH's match bits"))?;
 
@@ -132,11 +132,11 @@ fn first_endpoint(memory: &impl Memory, contexts: Contexts, bias: u64) -> Result
     (endpoints.first().copied()).ok_or_else(|| not_found("MPIDI_OFI_global"))
 }
 
-/// The match bits, and where an acknowledgement's context points to the request of `send`.
+/// The match bits, and where an acknowledgement's context points to the request with the handle `send`.
 fn learn_protocol(
     memory: &impl Memory,
     pending: &Operations,
-    send: Request,
+    send: u32,
 ) -> Option<(MatchBits, u64)> {
     let samples = Samples {
         exact_receive: pending.marked(State::Posted, EXACT)?,
@@ -154,7 +154,7 @@ fn learn_protocol(
     // A request starts with its handle.
     let acknowledged = (0..MAX_ACKNOWLEDGEMENT_BYTES).step_by(8).find(|&offset| {
         let request = libfabric::word(memory, samples.acknowledgement.context, offset);
-        request.ok().and_then(|it| memory.array(it)) == Some((send.handle as u32).to_le_bytes())
+        request.ok().and_then(|it| memory.array(it)) == Some(send.to_le_bytes())
     })?;
     Some((MatchBits::learn(&samples)?, acknowledged))
 }
