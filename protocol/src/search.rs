@@ -140,15 +140,20 @@ impl SchedulerJob {
     }
 }
 
-/// Where a launcher listens for its daemons. Nothing else names a job of Hydra's.
+/// Where a launcher listens for its daemons. Nothing else names a job of MPICH's Hydra.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LauncherAddress {
     pub names: Vec<String>,
     pub ports: Vec<u16>,
+    /// Intel MPI's name for the job, or as much of its start as is known.
+    pub job: Option<String>,
 }
 
 impl LauncherAddress {
     pub fn meets(&self, other: &Self) -> bool {
+        if let (Some(own), Some(other)) = (&self.job, &other.job) {
+            return own.starts_with(other) || other.starts_with(own);
+        }
         let is_named = |name: &String| other.names.iter().any(|known| same_host(known, name));
         self.ports.iter().any(|port| other.ports.contains(port)) && self.names.iter().any(is_named)
     }

@@ -9,6 +9,7 @@ mod branches;
 mod calibration;
 mod cluster_attach;
 mod cluster_faults;
+mod cluster_intel;
 mod cluster_pause;
 mod cluster_run;
 mod cluster_schedulers;

@@ -14,7 +14,7 @@ pub enum Mpi {
     /// PyPI's, which is stripped.
     MpichWheel,
     Mvapich,
-    /// Only `make soak` installs it.
+    /// From Intel's packages on PyPI.
     Intel,
     IntelAbi,
 }

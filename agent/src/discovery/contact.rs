@@ -1,7 +1,7 @@
 //! How a launcher and its daemons are tied together across hosts.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDTarget, Process};
@@ -10,6 +10,7 @@ use whyhang_protocol::LauncherAddress;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
+use super::intel;
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
 use super::table::{self, ProcessTable};
 use crate::uplink;
@@ -19,6 +20,7 @@ pub fn of_launcher(table: &ProcessTable, launcher: Pid) -> LauncherAddress {
     let mut contact = LauncherAddress {
         names: uplink::identity().names,
         ports: ports(&sockets(launcher)),
+        job: intel::job_of_launcher(table, launcher),
     };
     // It may go by a name that we would not give it.
     let told = table.children(launcher).filter_map(in_command_of);
@@ -48,6 +50,7 @@ fn parse(command: &str) -> Option<LauncherAddress> {
             .map(|name| name.trim_matches(['[', ']']).to_owned()))
         .collect(),
         ports: ports.filter_map(|port| port.parse().ok()).collect(),
+        job: None,
     })
 }
 
@@ -95,6 +98,12 @@ pub fn callers(parent: Pid, at_port: impl Fn(&u16) -> bool) -> BTreeSet<String> 
     });
     let names = names.into_iter().zip(peers);
     (names.map(|(name, ip)| name.flatten().unwrap_or_else(|| ip.to_string()))).collect()
+}
+
+/// ssh may know a host's key only by its name.
+pub fn host_name(address: IpAddr) -> String {
+    let name = timeout::run(READ_TIMEOUT, move || dns_lookup::lookup_addr(&address).ok());
+    name.flatten().unwrap_or_else(|| address.to_string())
 }
 
 fn ports(sockets: &[TcpNetEntry]) -> Vec<u16> {

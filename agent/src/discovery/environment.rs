@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::IpAddr;
 
 use whyhang_model::{MAX_RANKS, Pid, Rank};
 use whyhang_protocol::SchedulerJob;
@@ -16,13 +17,15 @@ pub const TOOL_VARIABLE: &str = "WHYHANG_TOOL";
 /// `HOSTNAME` is not among them: it may be inherited from the host where the job was started.
 const HOST_VARIABLES: [&str; 2] = ["PMIX_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"];
 
+const HYDRA_UUID: &str = "I_MPI_HYDRA_UUID";
+
 /// The names of the variables that one kind of MPI launcher sets.
 struct VariableNames {
     rank: &'static str,
     size: &'static str,
     /// How many ranks run on this host.
     local_size: &'static str,
-    /// Together they name the job. Hydra has none.
+    /// Together they name the job. Only Intel's Hydra has any.
     job: &'static [&'static str],
 }
 
@@ -37,7 +40,7 @@ const MPI_LAUNCHERS: [VariableNames; 2] = [
         rank: "PMI_RANK",
         size: "PMI_SIZE",
         local_size: "MPI_LOCALNRANKS",
-        job: &[],
+        job: &[HYDRA_UUID, "HYDRA_BSTRAP_PGID"],
     },
 ];
 
@@ -76,6 +79,10 @@ pub struct Environment {
     /// What the launcher calls the host.
     pub host: Option<String>,
     pub has_recorder: bool,
+    /// Intel MPI's name for the job, and for the worlds that it spawns.
+    pub hydra_uuid: Option<String>,
+    /// Where the login came from that it descends from.
+    pub ssh_client: Option<IpAddr>,
     /// It is an agent of some whyhang, or starts one.
     pub is_tool: bool,
 }
@@ -112,6 +119,10 @@ impl Environment {
             run: get("WHYHANG_RUN").map(str::to_owned),
             host: host_variables.find_map(get).map(str::to_owned),
             has_recorder: get("LD_PRELOAD").is_some_and(|list| list.contains(RECORDER_NAME)),
+            hydra_uuid: get(HYDRA_UUID)
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned),
+            ssh_client: get("SSH_CONNECTION").and_then(|it| it.split(' ').next()?.parse().ok()),
             is_tool: get(TOOL_VARIABLE).is_some(),
         }
     }

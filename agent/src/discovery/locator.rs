@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use whyhang_model::{Pid, Rank};
 use whyhang_protocol::{HostRanks, JobLocator, JobScope, LauncherAddress, SchedulerJob};
 
-use super::contact;
 use super::launch::Launch;
 use super::programs::{is_daemon, is_launcher};
 use super::table::{self, ProcessTable};
+use super::{contact, intel};
 use crate::schedulers;
 
 /// A rank, and the wrappers above it.
@@ -33,6 +33,7 @@ impl Launch {
         self.daemons(table)
             .into_iter()
             .find_map(contact::in_command_of)
+            .or_else(|| intel::launcher_of_rank(table, self.first_root()?))
     }
 
     /// Where PyTorch's ranks meet, if another host could reach that.
@@ -45,6 +46,7 @@ impl Launch {
         (!is_local).then(|| LauncherAddress {
             names: vec![host],
             ports: vec![port],
+            job: None,
         })
     }
 
@@ -103,6 +105,11 @@ impl Launch {
         let is_schedulers = |name| schedulers::is_launcher(name) || schedulers::is_daemon(name);
         let parents = parents.filter(|&pid| !is_schedulers(table.name(pid)));
         let hosts = parents.flat_map(|parent| contact::hosts_below(table, parent));
+        // Intel's proxies know only the next host up.
+        let above = self
+            .first_root()
+            .and_then(|root| intel::launcher_of_rank(table, root));
+        let hosts = hosts.chain(above.into_iter().flat_map(|address| address.names));
         let mut hosts = Vec::from_iter(hosts);
         if hosts.is_empty() {
             hosts = self.meeting_hosts(table);

@@ -2,6 +2,7 @@
 
 mod contact;
 pub mod environment;
+mod intel;
 mod launch;
 mod locator;
 mod mpir;
@@ -175,7 +176,10 @@ fn add_remote_launches(
     for (&pid, entry) in &table.entries {
         // A scheduler's launcher may fork a helper, and mpirun may use that launcher.
         let parent = table.name(entry.stat.parent);
-        let is_top = is_launcher(&entry.stat.name) && !is_launcher(parent) && !is_daemon(parent);
+        let is_script = |pid| intel::is_launcher_script(table, pid);
+        let is_top = is_launcher(&entry.stat.name)
+            && !is_script(pid)
+            && (is_script(entry.stat.parent) || (!is_launcher(parent) && !is_daemon(parent)));
         if is_top && !entry.closed && launches.iter().all(|l| l.head != pid) && wanted(pid) {
             let mut launch = Launch::bare(pid, None);
             if launch.consult_launcher(table, catalog) || !launch.hosts(table).is_empty() {

@@ -62,8 +62,10 @@ impl Mpirun {
     pub fn of_process(pid: Pid) -> Option<Self> {
         let process = Process::new(pid.0).ok()?;
         (process.uid().ok()? == nix::unistd::geteuid().as_raw()).then_some(())?;
-        let arguments = process.cmdline().ok()?;
-        let program = process.exe().ok()?;
+        let (mut arguments, program) = (process.cmdline().ok()?, process.exe().ok()?);
+        if is_intels(&program) {
+            arguments = with_joined_hosts(arguments);
+        }
         // Open MPI 5's mpirun becomes `prte`, which would not act as one under that name.
         let sibling = program
             .ends_with("prte")
@@ -165,7 +167,7 @@ impl Mpirun {
         });
         let of_ranks = || self.hosts_in(self.values(&["rankfile", "rf"]).chain(mapped));
         let listed = || {
-            let lists = self.values(&["H", "host", "hosts", "hostlist"]);
+            let lists = self.values(&["H", "host", "hosts", "hostlist", "hosts-group"]);
             Hosts::from_iter(lists.flat_map(hosts::parse).flatten())
         };
         let inherited = HOST_FILE_VARIABLES
@@ -197,6 +199,7 @@ impl Mpirun {
             "OMPI_MCA_plm_rsh_agent",
             "PRTE_MCA_plm_ssh_agent",
             "HYDRA_LAUNCHER_EXEC",
+            "I_MPI_HYDRA_BOOTSTRAP_EXEC",
         ];
         let mut given = (parameters.map(|(.., value)| value.as_str()))
             .chain(self.values(&SHELL_OPTIONS))
@@ -256,7 +259,29 @@ impl Mpirun {
         ["hydra", "mpich"]
             .iter()
             .any(|word| name.to_string_lossy().contains(word))
+            || real.as_deref().is_some_and(is_intels)
     }
+}
+
+/// Its mpirun and mpiexec are files of their own, whose names tell nothing.
+fn is_intels(program: &Path) -> bool {
+    program.with_file_name("hydra_bstrap_proxy").exists()
+}
+
+/// Intel's mpiexec cuts its list of hosts into words where it lies. They end at the next option, or
+/// at a path.
+fn with_joined_hosts(arguments: Vec<String>) -> Vec<String> {
+    let mut joined = Vec::<String>::new();
+    for word in arguments {
+        let is_host = !word.starts_with('-') && !word.contains('/');
+        match &mut joined[..] {
+            [.., option, list] if is_host && ["-hosts", "-hostlist"].contains(&&**option) => {
+                *list = format!("{list},{word}");
+            }
+            _ => joined.push(word),
+        }
+    }
+    joined
 }
 
 fn is_named(program: &Path) -> bool {
@@ -313,6 +338,15 @@ mod tests {
                 mpirun.arguments
             );
         }
+    }
+
+    #[test]
+    fn a_list_of_hosts_that_was_cut_into_words_hides_no_option() {
+        let words = "mpiexec -hosts a b c -bootstrap-exec /bin/go ./app b".split(' ');
+        let words = with_joined_hosts(words.map(From::from).collect());
+        let mpirun = mpirun(&words.join(" "));
+        assert_eq!(Vec::from_iter(mpirun.hosts()), ["a", "b", "c"]);
+        assert_eq!(mpirun.shell().unwrap(), ["/bin/go"]);
     }
 
     #[test]

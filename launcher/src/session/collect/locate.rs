@@ -185,11 +185,15 @@ impl Collector {
         let own = by_agent
             .into_iter()
             .filter(|((world, _), _)| *world == whole.world);
+        // A launcher does not outlive all of its ranks, so they were not recognised.
+        let is_unrecognised =
+            matches!(locator.scope, JobScope::Launcher(_)) && whole.ranks.is_empty();
         Ok(LocatedJob {
             ranks: own.map(|((_, id), ranks)| (id, ranks)).collect(),
             knows_hosts: self.options.hosts.is_none()
                 && !may_have_strays
-                && (has_table || allocation.is_some()),
+                && (has_table || allocation.is_some())
+                && !is_unrecognised,
             step: match locator.scope {
                 JobScope::Scheduler(job) => Some(SchedulerJob {
                     step: job.step.or(whole.first_step().cloned()),
