@@ -16,6 +16,7 @@ mod cluster_schedulers;
 mod cluster_security;
 #[cfg(feature = "mpi")]
 mod cluster_transport;
+mod containers;
 mod cores;
 mod counts;
 mod crashes;

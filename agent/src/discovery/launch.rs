@@ -11,6 +11,7 @@ use whyhang_model::gap::HostReason;
 use whyhang_model::{Gap, GapKind, ModuleRole, Pid, Rank, RankSet};
 use whyhang_protocol::{RankProcess, WorldPart};
 use whyhang_target::process::maps::Maps;
+use whyhang_target::process::namespaces::foreign_root;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
@@ -251,7 +252,7 @@ impl Launch {
         let lacks_recorder = |process: &&RankProcess| {
             table
                 .environment(process.pid)
-                .is_some_and(|found| !found.has_recorder)
+                .is_some_and(|found| !found.has_recorder || is_hidden_from(process.pid))
         };
         let mut unrecorded = processes.iter().filter(lacks_recorder).peekable();
         let first = unrecorded.peek().map(|process| process.pid);
@@ -312,6 +313,12 @@ fn only_starts_ranks(table: &ProcessTable, root: Pid) -> bool {
 
 pub fn maps_mpi(pid: Pid) -> bool {
     Maps::read(living_thread(pid), Arc::new).is_ok_and(|maps| has_mpi(&maps))
+}
+
+/// Whether a container has kept the recorder's file from a rank.
+fn is_hidden_from(pid: Pid) -> bool {
+    foreign_root(pid).is_some()
+        && timeout::run(READ_TIMEOUT, move || maps_bare_mpi(pid)) == Some(true)
 }
 
 /// MPI, and no recorder.

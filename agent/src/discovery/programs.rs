@@ -13,6 +13,19 @@ const WRAPPERS: [&str; 13] = [
     "tee",
 ];
 
+/// What container runtimes keep running above a rank, or beside it.
+const CONTAINER_HELPERS: [&str; 9] = [
+    "starter",
+    "starter-suid",
+    "appinit",
+    "sinit",
+    "squashfuse",
+    "squashfuse_ll",
+    "fuse-overlayfs",
+    "bwrap",
+    "unshare",
+];
+
 pub fn is_launcher(name: &str) -> bool {
     let of_schedulers = schedulers::task_infos().map(|it| &it.launcher);
     LAUNCHERS
@@ -31,5 +44,5 @@ pub fn is_daemon(name: &str) -> bool {
 }
 
 pub fn is_wrapper(name: &str) -> bool {
-    WRAPPERS.contains(&name)
+    WRAPPERS.contains(&name) || CONTAINER_HELPERS.contains(&name)
 }

@@ -22,6 +22,7 @@ use whyhang_model::{LastState, Pid, ProgressBaseline, RankEnd};
 use whyhang_protocol::{FIRST_SUSPICION, Quiescence, Status};
 use whyhang_recorder_abi::layout::RUNNING;
 use whyhang_target::process::LiveMemory;
+use whyhang_target::process::namespaces::inner_id;
 use whyhang_target::sync::lock;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
@@ -200,8 +201,8 @@ impl WatchLoop {
         let found = timeout::map(discovery::members_of(run), READ_TIMEOUT, move |pid| {
             let address = record::locate(&AddressSpace::read(pid, &catalog).ok()?)?;
             // A rank's forked helper has a copy of its record.
-            let summary =
-                RecordSummary::read(&LiveMemory(pid), address).filter(|p| p.header.pid == pid.0)?;
+            let summary = RecordSummary::read(&LiveMemory(pid), address)
+                .filter(|p| p.header.pid == inner_id(pid).0)?;
             Some((pid, WatchedRank { address, summary }))
         });
         for (pid, rank) in found.into_iter().flatten().flatten() {

@@ -14,6 +14,7 @@ use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
+use whyhang_target::process::namespaces::inner_id;
 use whyhang_target::process::{LiveMemory, tracee};
 
 pub struct TrapHandler {
@@ -55,7 +56,10 @@ impl TrapHandler {
     }
 
     pub fn note_mask(&self, tid: Pid, lent: u64, own: u64) {
-        self.write(offset_of!(TrapTable, masked), &[tid.0 as u64, lent, own]);
+        self.write(
+            offset_of!(TrapTable, masked),
+            &[inner_id(tid).0 as u64, lent, own],
+        );
     }
 
     /// Those for which there is no room are left to the guard.
@@ -84,7 +88,7 @@ pub fn restore_mask(tid: Pid, table: u64) {
     let start = table.wrapping_add(offset_of!(TrapTable, masked) as u64);
     let words = [0, 8, 16].map(|offset| LiveMemory(tid).word(start.wrapping_add(offset)));
     if let [Some(thread), Some(temporary), Some(own)] = words
-        && thread == tid.0 as u64
+        && thread == inner_id(tid).0 as u64
     {
         tracee::change_mask(tid, |mask| if mask == temporary { own } else { mask });
     }

@@ -1,8 +1,8 @@
 //! Getting at the very file that a process maps, whatever has happened to its path.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,8 +10,10 @@ use object::read::elf::ProgramHeader;
 use object::{LittleEndian as Le, elf};
 use whyhang_model::gap::BinaryReason;
 use whyhang_model::{GapKind, Pid};
+use whyhang_target::files::{FileStatus, OpenFile};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::{MappedFile, Maps};
+use whyhang_target::process::namespaces::foreign_root;
 use whyhang_target::process::task::Stat;
 use whyhang_target::timeout;
 use whyhang_target::timeout::{READ_TIMEOUT, Unfinished};
@@ -23,11 +25,13 @@ use crate::elf::{Elf, FileLocation};
 const MAX_IMAGE_BYTES: u64 = 1 << 30;
 
 pub fn load(file: &Arc<MappedFile>, space: &AddressSpace, pid: Pid) -> LoadedFile {
-    let root = PathBuf::from(format!("/proc/{pid}/root"));
-    let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
+    let root = foreign_root(pid);
+    // After a chroot, the maps give paths that begin with the new root's.
+    let prefix = root.as_ref().and_then(|root| fs::read_link(root).ok());
+    let inside = prefix.and_then(|prefix| file.path.strip_prefix(prefix).ok());
     let site = FileLocation {
-        path: file.path.clone(),
-        root: (namespace(&pid.to_string()) != namespace("self")).then_some(root),
+        path: inside.map_or_else(|| file.path.clone(), |it| Path::new("/").join(it)),
+        root,
     };
     let with_timeout = |read: fn(&MappedFile, &AddressSpace, &FileLocation) -> Option<Elf>| {
         let (file, space, site) = (Arc::clone(file), space.clone(), site.clone());
@@ -78,19 +82,20 @@ fn open_mapped(file: &MappedFile, space: &AddressSpace, site: &FileLocation) -> 
     let mapping = format!("/proc/{pid}/map_files/{:x}-{:x}", first.start, first.end);
     let handles = [executable.clone()].into_iter().filter(|_| is_executable());
     let handles = handles.chain([mapping.into()]);
-    let paths: Box<dyn Iterator<Item = PathBuf>> = match file.deleted {
-        true => Box::new(handles.chain(site.views(&file.path))),
-        false => Box::new(site.views(&file.path).chain(handles)),
+    let handles = handles.filter_map(|path| OpenFile::at(&path));
+    let files: Box<dyn Iterator<Item = OpenFile>> = match file.deleted {
+        true => Box::new(handles.chain(site.files(site.path.clone()))),
+        false => Box::new(site.files(site.path.clone()).chain(handles)),
     };
-    let mut opened = paths.filter_map(|path| Elf::open(&path));
-    let (elf, _) = opened.find(|(elf, metadata)| is_mapped(elf, metadata, file, space))?;
+    let mut opened = files.filter_map(Elf::from_file);
+    let (elf, _) = opened.find(|(elf, status)| is_mapped(elf, status, file, space))?;
     Some(elf)
 }
 
-fn is_mapped(elf: &Elf, metadata: &Metadata, file: &MappedFile, space: &AddressSpace) -> bool {
+fn is_mapped(elf: &Elf, status: &FileStatus, file: &MappedFile, space: &AddressSpace) -> bool {
     // Overlay and btrfs mounts report another device than the maps do.
-    let same_inode = metadata.ino() == file.inode;
-    if same_inode && (metadata.dev() == file.device || elf.build_id.is_empty()) {
+    let same_inode = status.inode == file.inode;
+    if same_inode && (status.device == file.device || elf.build_id.is_empty()) {
         return true;
     }
     let Some(bias) = space.bias(file, elf).filter(|_| !elf.build_id.is_empty()) else {

@@ -1,16 +1,15 @@
 //! One ELF file, mapped from disk or copied out of a process.
 
-use std::fs::Metadata;
 use std::ops::{Deref, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use whyhang_target::files::open_regular;
+use whyhang_target::files::{FileStatus, OpenFile};
 use whyhang_target::memory::PAGE;
 
 enum Bytes {
@@ -49,28 +48,31 @@ pub struct Elf {
     pub relocated_by: u64,
 }
 
-/// Maps the file and closes it, so that no number of libraries uses up descriptors.
-fn map(path: &Path) -> Option<(Bytes, Metadata)> {
-    let (file, metadata) = open_regular(path)?;
+/// The file can then be closed, so that no number of libraries uses up descriptors.
+fn map(opened: &OpenFile) -> Option<Bytes> {
+    let length = usize::try_from(opened.status.length).ok()?;
     #[allow(unsafe_code)]
     // SAFETY: the mapping is only read, through bounds-checked slices. A file that is cut
     // short meanwhile ends the agent with SIGBUS, which the launcher reports as a gap.
-    let bytes = unsafe { Mmap::map(&file) }.ok()?;
-    Some((Bytes::Mapped(bytes), metadata))
+    let bytes = unsafe { MmapOptions::new().len(length).map(&opened.file) }.ok()?;
+    Some(Bytes::Mapped(bytes))
 }
 
 impl Elf {
-    pub fn open(path: &Path) -> Option<(Self, Metadata)> {
-        let (bytes, metadata) = map(path)?;
-        let mut elf = Self::parse(bytes, true)?;
-        (elf.path, elf.modified) = (path.to_owned(), metadata.modified().ok());
-        Some((elf, metadata))
+    pub fn open(path: &Path) -> Option<(Self, FileStatus)> {
+        Self::from_file(OpenFile::at(path)?)
+    }
+
+    pub fn from_file(opened: OpenFile) -> Option<(Self, FileStatus)> {
+        let mut elf = Self::parse(map(&opened)?, true)?;
+        (elf.path, elf.modified) = (opened.path, opened.status.modified);
+        Some((elf, opened.status))
     }
 
     /// A file of any format, for the ELF files that are embedded in it.
     pub fn open_container(path: &Path) -> Option<Self> {
         Some(Self {
-            bytes: map(path)?.0,
+            bytes: map(&OpenFile::at(path)?)?,
             ..Self::default()
         })
     }

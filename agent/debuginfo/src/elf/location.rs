@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use whyhang_target::files::OpenFile;
+
 use super::Elf;
 
 /// Where a binary lies, and so where to look for what belongs to it.
@@ -20,10 +22,19 @@ impl FileLocation {
         inside.into_iter().chain([path.to_owned()])
     }
 
+    /// The rank's file at `path`, and then ours, each opened when its turn comes.
+    pub fn files(&self, path: PathBuf) -> impl Iterator<Item = OpenFile> {
+        let roots = self.root.as_deref().into_iter().map(Some).chain([None]);
+        roots.filter_map(move |root| match root {
+            Some(root) => OpenFile::below(root, &path),
+            None => OpenFile::at(&path),
+        })
+    }
+
     /// Those of `paths` that are ELF files, each opened when its turn comes.
     pub fn open(&self, paths: Vec<PathBuf>) -> impl Iterator<Item = Arc<Elf>> {
-        let views = paths.into_iter().flat_map(|path| self.views(&path));
-        views.filter_map(|path| Some(Arc::new(Elf::open(&path)?.0)))
+        let files = paths.into_iter().flat_map(|path| self.files(path));
+        files.filter_map(|file| Some(Arc::new(Elf::from_file(file)?.0)))
     }
 
     pub fn folder(&self) -> &Path {

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use whyhang_model::{SourceLine, Symbols};
-use whyhang_target::files::open_regular;
+use whyhang_target::files::OpenFile;
 use whyhang_target::timeout;
 
 use super::fortran_calls::FortranOutline;
@@ -73,12 +72,12 @@ pub fn excerpt(path: &str, text: &str, mut lines: BTreeSet<u32>) -> Symbols {
 }
 
 pub fn read_source(path: &Path, origin: &SourceOrigin, owner: Option<u32>) -> Option<Vec<u8>> {
-    let mut views = origin.site.views(path).filter(|_| path.is_absolute());
-    let (file, metadata) = views.find_map(|path| open_regular(&path))?;
+    path.is_absolute().then_some(())?;
+    let OpenFile { file, status, .. } = origin.site.files(path.to_owned()).next()?;
     let own_job = owner == Some(nix::unistd::geteuid().as_raw());
-    let allowed = own_job || owner == Some(metadata.uid());
-    let unedited = metadata.modified().ok()? <= origin.built?
-        && origin.size.is_none_or(|size| size == metadata.len());
+    let allowed = own_job || (owner.is_some() && owner == status.owner);
+    let unedited =
+        status.modified? <= origin.built? && origin.size.is_none_or(|size| size == status.length);
     let mut text = Vec::new();
     (allowed && unedited)
         .then(|| file.take(MAX_SOURCE_BYTES).read_to_end(&mut text))?

@@ -4,6 +4,7 @@
 //! its real arguments and settings known, so that ours can be added without a conflict.
 #![allow(unsafe_code)]
 
+mod apptainer;
 mod open_mpi;
 mod srun;
 mod strings;
@@ -17,6 +18,7 @@ use self::strings::{StringBuilder, contains, split};
 use crate::sys;
 
 const PRELOAD: &CStr = c"LD_PRELOAD";
+const FORWARD: &CStr = c"WHYHANG_FORWARD";
 const MPIRUNS: [&[u8]; 5] = [b"mpirun", b"mpiexec", b"orterun", b"prterun", b"oshrun"];
 /// Those of Open MPI and Hydra that give the ranks a variable.
 const VARIABLE_OPTIONS: [&[u8]; 3] = [b"-x", b"-genv", b"-env"];
@@ -29,6 +31,8 @@ pub fn forward_variables(arguments: &mut CommandLine) {
     }
     if contains(name, b"srun") {
         srun::keep_exported_values(arguments);
+    } else if name == b"apptainer" || name == b"singularity" {
+        apptainer::enter_container(arguments);
     } else if MPIRUNS.iter().any(|known| contains(name, known)) {
         join_given_preloads(arguments);
         if contains(name, b"prterun") {
@@ -48,7 +52,7 @@ const ASAN_OPTION: &CStr = c"verify_asan_link_order=0";
 
 /// The variables that `run` wants its ranks to have, with their present values.
 fn forwarded() -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
-    let names = split(sys::variable(c"WHYHANG_FORWARD").unwrap_or_default(), b',');
+    let names = split(sys::variable(FORWARD).unwrap_or_default(), b',');
     names.filter_map(|name| Some((name, strings::variable(name)?)))
 }
 

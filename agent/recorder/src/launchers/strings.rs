@@ -9,6 +9,8 @@ use crate::sys;
 unsafe extern "C" {
     fn realloc(memory: *mut u8, size: usize) -> *mut u8;
     fn setenv(name: *const c_char, value: *const c_char, overwrite: c_int) -> c_int;
+    fn execv(program: *const c_char, arguments: *const *const c_char) -> c_int;
+    fn readlink(link: *const c_char, target: *mut u8, size: usize) -> isize;
     fn unsetenv(name: *const c_char) -> c_int;
 }
 
@@ -19,7 +21,7 @@ pub struct CommandLine(&'static mut [*const c_char]);
 
 impl CommandLine {
     /// # Safety
-    /// `values` must hold `count` strings that stay, and nothing else may use it meanwhile.
+    /// `values` must hold `count` strings that stay and a null pointer, and nothing else may use it meanwhile.
     pub unsafe fn new(count: c_int, values: *mut *const c_char) -> Self {
         match usize::try_from(count) {
             // SAFETY: the caller's promise.
@@ -38,6 +40,14 @@ impl CommandLine {
             // SAFETY: each is a string that stays.
             Some(&value) => unsafe { CStr::from_ptr(value) }.to_bytes(),
             None => &[],
+        }
+    }
+
+    /// Becomes `program`, with these arguments and the present environment. It returns if that fails.
+    pub fn execute(&self, program: &CStr) {
+        if !self.0.is_empty() {
+            // SAFETY: the arguments of `main` are strings, and a null pointer follows them.
+            unsafe { execv(program.as_ptr(), self.0.as_ptr()) };
         }
     }
 
@@ -93,6 +103,15 @@ impl StringBuilder {
         // SAFETY: `push` has terminated it, and nothing moves it any more.
         (!self.has_failed).then(|| unsafe { CStr::from_ptr(self.bytes.cast()) })
     }
+}
+
+pub fn own_program() -> Option<&'static CStr> {
+    let mut path = [0; 4096];
+    // SAFETY: the name is terminated, and the array has that size.
+    let length = unsafe { readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr(), path.len()) };
+    let mut buffer = StringBuilder::new();
+    buffer.push(path.get(..usize::try_from(length).ok()?)?);
+    buffer.finish()
 }
 
 pub fn contains(text: &[u8], part: &[u8]) -> bool {

@@ -19,6 +19,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CallSlot, HISTORY_LENGTH, MpiObject, Operation as RawOperation, RawArray, RecordHeader,
 };
 use whyhang_target::memory::Memory;
+use whyhang_target::process::namespaces::ThreadIds;
 
 use super::plain::read_table;
 use super::summary::{self, RecordSummary};
@@ -63,7 +64,11 @@ impl RankRecord {
         wanted: &mut SymbolRequests,
     ) -> Option<Self> {
         let mut resolve_site = |site| sites::resolve(site, space, wanted);
-        Self::from_memory(rank, &space.memory, address, &mut resolve_site)
+        let mut read = Self::from_memory(rank, &space.memory, address, &mut resolve_site)?;
+        let ids = space.live_thread().map(ThreadIds::of).unwrap_or_default();
+        let calls = std::mem::take(&mut read.calls).into_iter();
+        read.calls = calls.map(|(tid, call)| (ids.outer(tid), call)).collect();
+        Some(read)
     }
 
     fn from_memory(

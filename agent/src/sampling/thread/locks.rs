@@ -1,10 +1,12 @@
 //! Threads that wait for other threads: on a glibc mutex, or in `pthread_join`.
 
 use nix::libc;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind::Stack;
 use whyhang_model::{Pid, Wait};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::LiveMemory;
+use whyhang_target::process::namespaces::ThreadIds;
 use whyhang_target::process::task::Task;
 
 /// A mutex's word while it is locked and waited for.
@@ -41,7 +43,7 @@ fn interpret(
     })
 }
 
-pub fn wait_of(stack: &Stack, call: Option<(i64, [u64; 6])>, memory: &impl Memory) -> Wait {
+pub fn wait_of(stack: &Stack, call: Option<(i64, [u64; 6])>, space: &AddressSpace) -> Wait {
     let is_in = |name: &str| {
         let mut places = stack
             .frames
@@ -54,9 +56,15 @@ pub fn wait_of(stack: &Stack, call: Option<(i64, [u64; 6])>, memory: &impl Memor
                 .is_some_and(|f| f.name.ends_with(name.as_bytes()))
         })
     };
-    match call.and_then(|call| interpret(call, memory)) {
-        Some(mutex @ Wait::Mutex { .. }) if is_in("pthread_mutex_lock") => mutex,
-        Some(join @ Wait::Join(_)) if is_in("pthread_join") || is_in("thread4joinEv") => join,
+    let outer = |tid| (space.live_thread().map(ThreadIds::of).unwrap_or_default()).outer(tid);
+    match call.and_then(|call| interpret(call, &space.memory)) {
+        Some(Wait::Mutex { address, owner }) if is_in("pthread_mutex_lock") => Wait::Mutex {
+            address,
+            owner: outer(owner),
+        },
+        Some(Wait::Join(tid)) if is_in("pthread_join") || is_in("thread4joinEv") => {
+            Wait::Join(outer(tid))
+        }
         _ => Wait::Nothing,
     }
 }
@@ -73,6 +81,7 @@ pub fn main_thread_waits(pid: Pid) -> bool {
         .and_then(|entry| interpret(entry.call?, &LiveMemory(pid)))
     {
         Some(Wait::Mutex { owner: tid, .. } | Wait::Join(tid)) => {
+            let tid = ThreadIds::of(pid).outer(tid);
             Task { tid, ..main }.refreshed().is_some()
         }
         _ => false,

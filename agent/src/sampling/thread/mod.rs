@@ -149,7 +149,7 @@ impl ThreadSample {
     }
 
     pub fn note_wait(&mut self, stack: &Stack, capture: &Capture, space: &AddressSpace) {
-        self.wait = locks::wait_of(stack, capture.call, &space.memory);
+        self.wait = locks::wait_of(stack, capture.call, space);
     }
 
     /// Notes what a later sample is compared with.

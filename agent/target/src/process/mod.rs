@@ -5,6 +5,7 @@ pub mod child;
 pub mod hold;
 pub mod interrupted;
 pub mod maps;
+pub mod namespaces;
 pub mod owner;
 pub mod pidfd;
 pub mod refusal;

@@ -211,7 +211,8 @@ impl ObserverThread {
         {
             self.collector.sink.say(&format!(
                 "the recorder has not reached at least {} of the ranks, such as rank {first}: {unrecorded_warning}. \
-                 Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables",
+                 Have the launcher pass on LD_PRELOAD and the WHYHANG_ variables, and let any \
+                 container see the file in LD_PRELOAD",
                 unrecorded.len()
             ));
             self.stacks.drop_notice();
