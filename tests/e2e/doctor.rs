@@ -196,6 +196,8 @@ fn a_launcher_is_tried_with_its_own_library_or_with_none() {
     stand_in(&sandbox, "mpirun", "echo HYDRA Version: 4.3.0");
     install("libmpich.so.12", "MPICH Version: 3.4");
     Checks::of(&sandbox, doctor, 125).assert("MPI", "problem", "no shared library of its own");
+    install("libmpi_abi.so.1", "MVAPICH Version: 5");
+    Checks::of(&sandbox, doctor, 125).assert("MPI", "ok", "libmpi_abi.so.1");
     install("libmpi.so.0", "MVAPICH Version: 4.1");
     Checks::of(&sandbox, doctor, 125).assert("MPI", "ok", "MVAPICH 4.1");
 }
@@ -222,6 +224,16 @@ fn mvapichs_launcher_gets_mvapichs_library() {
     let doctor = format!("whyhang doctor --mpirun {}", Mpi::Mvapich.launcher());
     let checks = Checks::of(&Sandbox::new(), &doctor, 0);
     checks.assert("MPI", "ok", "mvapich/lib/libmpi.so.0");
+    checks.assert("job", "ok", "proved");
+}
+
+#[test]
+#[ignore = "soak"]
+fn intels_launcher_gets_intels_library() {
+    let root = cache("intel-mpi").display().to_string();
+    let doctor = format!("I_MPI_ROOT={root} I_MPI_FABRICS=shm PATH={root}/bin:$PATH whyhang doctor");
+    let checks = Checks::parse(Sandbox::new().run(&doctor));
+    checks.assert("MPI", "ok", "Intel(R) MPI");
     checks.assert("job", "ok", "proved");
 }
 

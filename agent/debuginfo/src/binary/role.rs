@@ -8,7 +8,7 @@ use whyhang_model::{Module, ModuleRole};
 /// `libmpi_helpers` or `libcomm` stays the user's.
 const MPI: &str = "libmpi libmpi_abi libmpi_cray* libmpi_cxx libmpi_gnu* libmpi_ibm* \
     libmpi_intel* libmpi_mpifh libmpi_nvidia* libmpi_usempi* libmpich libmpich_* libmpichcxx \
-    libmpichf90 libmpichfort libmpicxx* libmpifort* libwhyhang";
+    libmpichf90 libmpichfort libmpicxx* libmpifort* libopen_mpi libwhyhang";
 
 const RUNTIME: &str = "[vdso] ld libc libdl libm libmvec libpthread librt libgcc_s libstdc++ \
     libc++ libc++abi libgfortran libquadmath libifcore libifcoremt libflang libflangrti libgomp libomp libiomp5 libtbb \
@@ -148,6 +148,7 @@ mod tests {
         for (path, role) in [
             ("/opt/lib/libmpi.so.40.30.4", ModuleRole::Mpi),
             ("/site-packages/libmpi-3f2a91.so.12", ModuleRole::Mpi),
+            ("/opt/lib/libopen_mpi.so.0", ModuleRole::Mpi),
             ("/opt/lib/libopen-pal.so.80", ModuleRole::Runtime),
             ("/lib64/libc-2.17.so", ModuleRole::Runtime),
             ("[vdso]", ModuleRole::Runtime),

@@ -37,7 +37,8 @@ impl AbiFamily {
         let has = |name| library.definition(&[name]).is_some();
         has("PMPI_Init").then_some(())?;
         match (has("ompi_mpi_comm_world"), has("MPIR_Dup_fn")) {
-            (true, false) => Some(Self::OpenMpi),
+            // An Open MPI that was built only for the standard ABI has its variables in that file.
+            (true, false) if has("PMPI_Comm_f2c") => Some(Self::OpenMpi),
             (false, true) => Some(Self::Mpich),
             (true, true) => None,
             // From version 6 on, Open MPI's variables are in a file that both of its ABIs share.

@@ -141,7 +141,7 @@ fn records(snapshot: &Snapshot) -> Outcome {
         _ => Outcome::problem(
             "it loads, but did not record the calls of both ranks",
             "Have the launcher pass on LD_PRELOAD, and use an MPI with the binary interface of \
-             Open MPI or MPICH. Without it, reports name culprits but prove no deadlock.",
+             Open MPI, MPICH or MPI 5. Without it, reports name culprits but prove no deadlock.",
         ),
     }
 }

@@ -14,6 +14,8 @@ const FOLDERS: [&str; 4] = [
     "lib/release",
     whyhang_target::arch::MULTIARCH_FOLDER,
 ];
+/// It is tried last, for an installation that has no other.
+const STANDARD_ABI: &str = "libmpi_abi.so.";
 /// For the loader to find.
 const OPEN_MPI_NAMES: [&str; 2] = ["libmpi.so.40", "libmpi.so.20"];
 
@@ -80,8 +82,8 @@ impl LibrarySearch<'_> {
 
     fn libraries_in(&self, folder: &Path) -> Vec<PathBuf> {
         let stems: &[_] = match self.kind {
-            LauncherKind::OpenMpi => &["libmpi.so."],
-            LauncherKind::Hydra => &["libmpich.so.", "libmpi.so."],
+            LauncherKind::OpenMpi => &["libmpi.so.", STANDARD_ABI],
+            LauncherKind::Hydra => &["libmpich.so.", "libmpi.so.", STANDARD_ABI],
         };
         let entries = folder.read_dir().into_iter().flatten().flatten();
         let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -91,6 +93,7 @@ impl LibrarySearch<'_> {
         };
         let mut files = Vec::from_iter(names.filter(is_library).map(|name| folder.join(name)));
         files.sort_by(|one, other| other.cmp(one));
+        files.sort_by_key(|file| file.to_string_lossy().contains(STANDARD_ABI));
         files
     }
 }
