@@ -231,7 +231,8 @@ fn mvapichs_launcher_gets_mvapichs_library() {
 #[ignore = "soak"]
 fn intels_launcher_gets_intels_library() {
     let root = cache("intel-mpi").display().to_string();
-    let doctor = format!("I_MPI_ROOT={root} I_MPI_FABRICS=shm PATH={root}/bin:$PATH whyhang doctor");
+    let doctor =
+        format!("I_MPI_ROOT={root} I_MPI_FABRICS=shm PATH={root}/bin:$PATH whyhang doctor");
     let checks = Checks::parse(Sandbox::new().run(&doctor));
     checks.assert("MPI", "ok", "Intel(R) MPI");
     checks.assert("job", "ok", "proved");

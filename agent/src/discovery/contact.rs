@@ -1,12 +1,15 @@
 //! How a launcher and its daemons are tied together across hosts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Mutex;
+use std::time::Duration;
 
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDTarget, Process};
 use whyhang_model::Pid;
 use whyhang_protocol::LauncherAddress;
+use whyhang_target::sync::lock;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
@@ -14,6 +17,8 @@ use super::intel;
 use super::programs::{REMOTE_DAEMONS, is_daemon, is_launcher};
 use super::table::{self, ProcessTable};
 use crate::uplink;
+
+const NAME_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where a launcher listens.
 pub fn of_launcher(table: &ProcessTable, launcher: Pid) -> LauncherAddress {
@@ -100,10 +105,14 @@ pub fn callers(parent: Pid, at_port: impl Fn(&u16) -> bool) -> BTreeSet<String> 
     (names.map(|(name, ip)| name.flatten().unwrap_or_else(|| ip.to_string()))).collect()
 }
 
-/// ssh may know a host's key only by its name.
+/// ssh may know a host's key only by its name. A slow name server must not hold up every search.
 pub fn host_name(address: IpAddr) -> String {
-    let name = timeout::run(READ_TIMEOUT, move || dns_lookup::lookup_addr(&address).ok());
-    name.flatten().unwrap_or_else(|| address.to_string())
+    static NAMES: Mutex<BTreeMap<IpAddr, String>> = Mutex::new(BTreeMap::new());
+    let look_up = || {
+        let name = timeout::run(NAME_TIMEOUT, move || dns_lookup::lookup_addr(&address).ok());
+        name.flatten().unwrap_or_else(|| address.to_string())
+    };
+    lock(&NAMES).entry(address).or_insert_with(look_up).clone()
 }
 
 fn ports(sockets: &[TcpNetEntry]) -> Vec<u16> {
