@@ -131,7 +131,9 @@ fn the_debugger_starts_a_job_and_joins_one() {
     };
     let job = format!("{} -hosts n1,n2 -ppn 2 -n 4 ./app", launcher("mpirun"));
     let commands = "-ex 'break exchange' -ex continue -ex 'print rank / 2'";
-    let output = cluster.must(&format!("whyhang debug --batch {commands} -- {job}"));
+    let output = cluster
+        .run(&format!("whyhang debug --batch {commands} -- {job}"))
+        .stdout;
     for part in ["Breakpoint 1: ranks 0-3", "[0-1] 0\n[2-3] 1\n"] {
         assert!(output.contains(part), "{part:?} in {output}");
     }

@@ -1,7 +1,6 @@
 //! Getting at the very file that a process maps, whatever has happened to its path.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -78,7 +77,8 @@ fn open_mapped(file: &MappedFile, space: &AddressSpace, site: &FileLocation) -> 
     // The kernel's own handles come first for a deleted file. The one for the executable is open
     // to the process's owner; those for libraries only to root.
     let executable = PathBuf::from(format!("/proc/{pid}/exe"));
-    let is_executable = || executable.metadata().is_ok_and(|m| m.ino() == file.inode);
+    let is_executable =
+        || OpenFile::at(&executable).is_some_and(|it| it.status.inode == file.inode);
     let mapping = format!("/proc/{pid}/map_files/{:x}-{:x}", first.start, first.end);
     let handles = [executable.clone()].into_iter().filter(|_| is_executable());
     let handles = handles.chain([mapping.into()]);

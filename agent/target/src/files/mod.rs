@@ -4,13 +4,14 @@ mod user_namespace;
 
 use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
-use nix::sys::stat::Mode;
+use nix::libc;
+use nix::sys::stat::{FileStat, Mode, fstat, stat};
 
 /// A regular file with its status, for which not every file system can be asked again.
 pub struct OpenFile {
@@ -31,14 +32,20 @@ pub struct FileStatus {
 }
 
 impl OpenFile {
+    /// Like [`open_regular`], but without `statx`, which an image's FUSE may never answer.
     pub fn at(path: &Path) -> Option<Self> {
-        let (file, metadata) = open_regular(path)?;
+        let is_regular = |found: &FileStat| found.st_mode & libc::S_IFMT == libc::S_IFREG;
+        stat(path).ok().filter(is_regular)?;
+        let file = open_without_waiting(path)?;
+        let found = fstat(&file).ok().filter(is_regular)?;
+        let seconds = u64::try_from(found.st_mtime).unwrap_or(0);
+        let age = Duration::new(seconds, found.st_mtime_nsec as u32);
         let status = FileStatus {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            length: metadata.len(),
-            modified: metadata.modified().ok(),
-            owner: Some(metadata.uid()),
+            device: found.st_dev,
+            inode: found.st_ino,
+            length: found.st_size.cast_unsigned(),
+            modified: SystemTime::UNIX_EPOCH.checked_add(age),
+            owner: Some(found.st_uid),
         };
         let path = path.to_owned();
         Some(Self { file, path, status })
@@ -62,9 +69,7 @@ impl OpenFile {
             // Linux before 5.6 lacks that call.
             Err(_) => Self::at(&joined),
         };
-        let is_refused = || {
-            (joined.metadata()).is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
-        };
+        let is_refused = || matches!(stat(&joined), Err(Errno::EACCES));
         let (file, status) = match opened {
             Some(Self { file, status, .. }) => (file, status),
             None if is_refused() => user_namespace::open(root, path)?,
@@ -78,10 +83,16 @@ impl OpenFile {
 /// Opens a path that the target chose: a FIFO must not block us, nor a device be touched.
 pub fn open_regular(path: &Path) -> Option<(File, Metadata)> {
     path.metadata().ok().filter(Metadata::is_file)?;
-    let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY;
-    let file = (File::options().read(true).custom_flags(flags))
-        .open(path)
-        .ok()?;
+    let file = open_without_waiting(path)?;
     let metadata = file.metadata().ok().filter(Metadata::is_file)?;
     Some((file, metadata))
+}
+
+fn open_without_waiting(path: &Path) -> Option<File> {
+    let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
+    File::options()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .ok()
 }

@@ -20,7 +20,7 @@ use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, s
 use nix::sys::wait::waitpid;
 use nix::unistd::{ForkResult, chroot, fork};
 
-use super::{FileStatus, open_regular};
+use super::{FileStatus, OpenFile};
 
 /// The device, the inode, the length, and the seconds and nanoseconds of the last change.
 type StatusWords = [[u8; 8]; 5];
@@ -59,10 +59,14 @@ fn open_and_send(namespace: &File, root: &Path, path: &Path, parent: &UnixStream
     // Blocked on a dead file system, it would keep our links open.
     prctl::set_pdeathsig(Signal::SIGKILL).ok()?;
     nix::unistd::fchdir(&root).and_then(|()| chroot(".")).ok()?;
-    let (file, status) = open_regular(path)?;
-    let [seconds, rest] = [status.mtime(), status.mtime_nsec()].map(i64::cast_unsigned);
+    let OpenFile { file, status, .. } = OpenFile::at(path)?;
+    let age = status
+        .modified?
+        .duration_since(SystemTime::UNIX_EPOCH)
+        .ok()?;
+    let (seconds, rest) = (age.as_secs(), age.subsec_nanos().into());
     let words: StatusWords =
-        [status.dev(), status.ino(), status.len(), seconds, rest].map(u64::to_le_bytes);
+        [status.device, status.inode, status.length, seconds, rest].map(u64::to_le_bytes);
     let (data, files) = ([IoSlice::new(words.as_flattened())], [file.as_raw_fd()]);
     let rights = [ControlMessage::ScmRights(&files)];
     let sent = sendmsg::<()>(parent.as_raw_fd(), &data, &rights, MsgFlags::empty(), None);
