@@ -9,12 +9,14 @@ mod branches;
 mod calibration;
 mod cluster_attach;
 mod cluster_faults;
+mod cluster_intel;
 mod cluster_pause;
 mod cluster_run;
 mod cluster_schedulers;
 mod cluster_security;
 #[cfg(feature = "mpi")]
 mod cluster_transport;
+mod containers;
 mod cores;
 mod counts;
 mod crashes;
