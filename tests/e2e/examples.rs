@@ -219,7 +219,10 @@ fn all_are_diagnosed_on(mpi: Mpi) {
         WINDOW_LOCK,
         LOCK_ORDER,
     ] {
-        case.is_proven_on(&[mpi]);
+        // Within a host, Intel MPI buffers even these messages.
+        if (mpi, case.source) != (Mpi::IntelAbi, SEND_CYCLE.source) {
+            case.is_proven_on(&[mpi]);
+        }
     }
     for case in [POLLING, SLOW_RANK, STUCK_ON_PIPE] {
         case.stalls_on(&[mpi]);

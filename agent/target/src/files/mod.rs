@@ -63,13 +63,15 @@ impl OpenFile {
             .flags(flags)
             .resolve(ResolveFlag::RESOLVE_IN_ROOT);
         let found = open(root, flags, Mode::empty()).and_then(|root| openat2(root, path, how));
+        let was_refused = matches!(found, Err(Errno::EACCES));
         let opened = match found {
             Err(Errno::ENOENT | Errno::ENOTDIR) => return None,
             Ok(found) => Self::at(format!("/proc/self/fd/{}", found.as_raw_fd()).as_ref()),
+            Err(Errno::EACCES) => None,
             // Linux before 5.6 lacks that call.
             Err(_) => Self::at(&joined),
         };
-        let is_refused = || matches!(stat(&joined), Err(Errno::EACCES));
+        let is_refused = || was_refused || matches!(stat(&joined), Err(Errno::EACCES));
         let (file, status) = match opened {
             Some(Self { file, status, .. }) => (file, status),
             None if is_refused() => user_namespace::open(root, path)?,
