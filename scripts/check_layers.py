@@ -59,7 +59,8 @@ def module_graph(source: Path) -> dict[str, set[str]]:
     for file in source.rglob("*.rs"):
         parts = file.relative_to(source).with_suffix("").parts
         depth = len(parts) - (parts[-1] == "mod")
-        if parts[0] not in (ROOT, "main"):
+        is_other_program = (source / parts[0] / "main.rs").exists()
+        if parts[0] not in (ROOT, "main") and not is_other_program:
             names = names_from_root(product_code(file), depth)
             used = {name if name in graph else home.get(name, ROOT) for name in names}
             graph[parts[0]] |= used - {parts[0]}

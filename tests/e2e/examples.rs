@@ -283,18 +283,8 @@ fn a_late_attach_to_open_mpi_names_the_same_culprits() {
 }
 
 #[test]
-fn a_late_attach_to_packaged_mpich_says_what_the_stacks_allow() {
-    let by_stacks = |case, kind| Case {
-        kind,
-        words: "MPI_",
-        ..case
-    };
-    for case in [
-        by_stacks(RECEIVE_CYCLE, "no-odd-rank"),
-        by_stacks(MISMATCH, "small-group"),
-        by_stacks(EARLY_LEAVER, "small-group"),
-        LOCK_ORDER,
-    ] {
+fn so_does_a_late_attach_to_packaged_mpich() {
+    for case in [RECEIVE_CYCLE, MISMATCH, EARLY_LEAVER, LOCK_ORDER] {
         let report = case.is_found_by_attach(Mpi::Mpich, "", "./app");
         assert_eq!(report.verdict == "deadlock", case.kind == "mutex-cycle");
     }
