@@ -125,7 +125,9 @@ fn is_pipe(path: &Path) -> bool {
 }
 
 fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
-    if let Some(snapshot) = read_dumps(paths)? {
+    if !paths.iter().any(|path| has_core(path))
+        && let Some(snapshot) = read_dumps(paths)?
+    {
         return Ok(snapshot);
     }
     let (path, snapshot) = match paths {
@@ -134,6 +136,12 @@ fn read(paths: &[PathBuf], options: &postmortem::Options) -> Result<Snapshot> {
         _ => return read_cores(paths, options),
     };
     snapshot.with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Cores say more than the dumps beside them.
+fn has_core(folder: &Path) -> bool {
+    let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| postmortem::is_core(&entry.path()))
 }
 
 fn read_dumps(paths: &[PathBuf]) -> Result<Option<Snapshot>> {

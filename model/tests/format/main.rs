@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use whyhang_model::file::{decode, encode};
 use whyhang_model::gap::Reason;
-use whyhang_model::{Gap, History, Rank, Segment, Snapshot};
+use whyhang_model::{CallLog, Gap, History, Rank, Segment, Snapshot};
 
 use self::job::Generated;
 use self::samples::Sampler;
@@ -52,6 +52,11 @@ fn everything() -> (Snapshot, BTreeSet<String>) {
         (history, ranks)
     };
     all.histories = all.histories.into_iter().map(sound).collect();
+    let sound = |(mut log, ranks): (CallLog, _)| {
+        log.entries.iter_mut().for_each(|entry| entry.call = 0);
+        (log, ranks)
+    };
+    all.collectives.logs = all.collectives.logs.into_iter().map(sound).collect();
     all.size = sampler.counter.max(gaps);
     (all, sampler.schema)
 }

@@ -158,20 +158,28 @@ fn note_ending() {
     agent::announce_stage();
 }
 
+fn withdraw_ending() {
+    if record::has_flag(RecordHeader::FINALIZING) {
+        record::lower_flag(ENDED);
+        agent::announce_stage();
+    }
+}
+
 impl MpiCall<'_> {
     /// A call that starts MPI when recording has begun.
     pub fn start_again(&mut self, start: Start) -> c_int {
         // A second `MPI_Init` is an error.
         let is_allowed = start == Start::Session || !world::has_had_world();
-        if is_allowed && record::has_flag(RecordHeader::FINALIZING) {
-            record::lower_flag(ENDED);
-            agent::announce_stage();
+        if is_allowed {
+            withdraw_ending();
         }
         let handled = runtime_handlers::handled_signals();
         let code = self.run();
         if code == 0 {
             runtime_handlers::note_runtime_signals(handled);
             let noted = STARTING.with(|()| {
+                // Another thread may have finalized meanwhile.
+                withdraw_ending();
                 note_start(start, self.arguments, self.abi.family)?;
                 add_to_record(start, self.abi)
             });
@@ -183,13 +191,18 @@ impl MpiCall<'_> {
     }
 
     pub fn finalize(&mut self) -> c_int {
-        note_ending();
+        STARTING.with(|()| match world::has_session() {
+            true => HAS_ENDED_ONCE.store(true, Relaxed),
+            false => note_ending(),
+        });
         let code = self.run();
         world::set_has_world(false);
         // While a session is open, MPICH leaves the callbacks to `MPI_Session_finalize`.
-        if callbacks::have_run() && !world::has_session() {
-            record::raise_flag(ENDED);
-        }
+        STARTING.with(|()| {
+            if callbacks::have_run() && !world::has_session() {
+                record::raise_flag(ENDED);
+            }
+        });
         code
     }
 
@@ -198,7 +211,8 @@ impl MpiCall<'_> {
         let was_open = world::remove_session(self.handle_at(0)).is_some();
         if was_open && !world::has_session() && !world::has_world() {
             note_ending();
-            if callbacks::have_run() {
+            // Open MPI's call waits for nobody, so a rank in it will go on.
+            if callbacks::have_run() && !self.abi.is_open_mpi() {
                 record::raise_flag(RecordHeader::PAST_CALLBACKS);
             }
         }

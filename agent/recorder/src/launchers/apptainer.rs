@@ -12,7 +12,8 @@ use crate::sys;
 
 const COMMANDS: [&[u8]; 3] = [b"exec", b"run", b"shell"];
 /// With these, the value of `PRELOAD_INSIDE` would not be evaluated, or no library be bound.
-const EXCLUDING_WORDS: [&[u8]; 4] = [b"--no-eval", b"--compat", b"--containlibs", b"instance://"];
+const EXCLUDING_OPTIONS: [&[u8]; 3] = [b"--no-eval", b"--compat", b"--containlibs"];
+const INSTANCE: &[u8] = b"instance://";
 /// Likewise, or they give the container a preload of the user's, which ours would displace. Each
 /// follows `APPTAINER` or `SINGULARITY`.
 const EXCLUDING_VARIABLES: [&[u8]; 4] =
@@ -26,8 +27,11 @@ pub fn enter_container(arguments: &CommandLine) -> Option<()> {
     // A comma would end the name in Apptainer's list.
     let recorder = recorder().filter(|it| !it.contains(&b','))?;
     let words = || (1..arguments.count()).map(|at| arguments.get(at));
-    let is_excluded = words().any(|word| EXCLUDING_WORDS.iter().any(|it| word.starts_with(it)))
-        || EXCLUDING_VARIABLES.into_iter().any(is_set);
+    let excludes = |word| {
+        let option = split(word, b'=').next().unwrap_or_default();
+        EXCLUDING_OPTIONS.contains(&option) || word.starts_with(INSTANCE)
+    };
+    let is_excluded = words().any(excludes) || EXCLUDING_VARIABLES.into_iter().any(is_set);
     let starts_container = words().any(|word| COMMANDS.contains(&word));
     (starts_container && !is_excluded && sys::variable(PRELOAD) == Some(recorder)).then_some(())?;
     let program = super::strings::own_program()?;
@@ -50,11 +54,11 @@ pub fn enter_container(arguments: &CommandLine) -> Option<()> {
     set_variable(PRELOAD_INSIDE, preload);
     remove_variable(PRELOAD);
     let list = sys::variable(FORWARD).map(|names| (FORWARD.to_bytes(), names));
-    for (name, value) in forwarded()
-        .chain(list)
-        .filter(|it| it.0.starts_with(b"WHYHANG_"))
-    {
-        set_variable(joined(&[b"APPTAINERENV_", name])?, joined(&[value])?);
+    for (name, value) in forwarded().chain(list) {
+        let inside = joined(&[b"APPTAINERENV_", name])?;
+        if variable(inside.to_bytes()).is_none() {
+            set_variable(inside, joined(&[value])?);
+        }
     }
     arguments.execute(program);
     None
