@@ -135,13 +135,13 @@ fn agents_leave_when_the_launcher_dies_or_is_cut_off() {
     let looks = ["whyhang attach", "/tmp/whyhang attach --rsh ssh"]
         .map(|attach| format!("{attach} --slurm {id} --samples 100 --interval 1"));
     for look in &looks {
-        let (_look, pid) = cluster.spawn(look);
+        let (_look, pid) = cluster.spawn_unniced(look);
         await_sampling(&cluster);
         cluster.must(&format!("kill -KILL {pid}"));
         cluster.await_no_trace();
     }
 
-    let looks = looks.map(|look| cluster.spawn(&look));
+    let looks = looks.map(|look| cluster.spawn_unniced(&look));
     cluster.await_output("root@n3: pgrep -c whyhang-agent", "2");
     cluster.must(CUT_OFF);
     cluster.await_output("root@n3: pgrep -c whyhang-agent", "0");

@@ -85,7 +85,12 @@ impl Cluster {
 
     /// Starts a command at the lowest priority, and gives its pid on its host.
     pub fn spawn(&self, command: &str) -> (Job, u32) {
-        let mut job = self.start(&format!("echo pid $$; exec nice -n 19 {command}"));
+        self.spawn_unniced(&format!("nice -n 19 {command}"))
+    }
+
+    /// For whyhang itself, which spinning ranks would starve at the lowest priority.
+    pub fn spawn_unniced(&self, command: &str) -> (Job, u32) {
+        let mut job = self.start(&format!("echo pid $$; exec {command}"));
         let pid = job.await_line("pid ").parse().unwrap();
         (job, pid)
     }

@@ -110,6 +110,7 @@ impl<'a> Connector<'a> {
             results: sender,
             latest_progress: now,
         };
+        let mut copied = connector.pool.transport.copy_progress();
         while connector.is_worth_waiting() {
             connector.start_due_attempts();
             let clock = &connector.pool.clock;
@@ -119,6 +120,11 @@ impl<'a> Connector<'a> {
                     Ok(link) => connector.accept(attempt, link, on_agent),
                     Err(failure) => connector.note_failure(attempt, failure),
                 }
+            }
+            // A host on a slow link is answering for as long as it takes its copy.
+            let progress = connector.pool.transport.copy_progress();
+            if std::mem::replace(&mut copied, progress) != progress {
+                connector.latest_progress = connector.pool.clock.now();
             }
         }
         connector.finish()

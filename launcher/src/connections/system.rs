@@ -132,6 +132,10 @@ impl Transport for SystemTransport {
         }
     }
 
+    fn copy_progress(&self) -> u64 {
+        self.links.as_ref().map_or(0, Links::copy_progress)
+    }
+
     fn reap(&mut self) {
         self.children.retain_mut(Child::is_running);
     }

@@ -27,6 +27,9 @@ pub trait Transport: Send {
     /// Takes no more connections for this attempt. Its command is stopped unless `keep` is set.
     fn finish_attempt(&mut self, attempt: usize, keep: bool);
 
+    /// It grows whenever a host takes more of a copy of this program.
+    fn copy_progress(&self) -> u64;
+
     /// Forgets the commands that have ended. It is called once for each heartbeat.
     fn reap(&mut self);
 }

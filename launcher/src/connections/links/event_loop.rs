@@ -6,6 +6,7 @@ use std::io;
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, TrySendError};
@@ -92,6 +93,7 @@ impl EventLoop {
             let others = Vec::from_iter([self.mailbox.wake.as_fd()].into_iter().chain(ports));
             let may_read = self.backlog.len() < MAX_BACKLOG + 2 * self.connections.len();
             let (inputs, ready) = self.streams.turn(&others, may_read, timeout);
+            (self.mailbox.copy_progress).store(self.streams.copy_progress(), Relaxed);
 
             inputs.into_iter().for_each(|input| self.take(input));
             for port in (1..ready.len()).filter(|&at| ready[at]) {

@@ -9,6 +9,7 @@ mod streams;
 use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{io, thread};
 
 use crossbeam_channel::{Sender, unbounded};
@@ -56,6 +57,7 @@ pub struct Links(Arc<Mailbox>);
 struct Mailbox {
     instructions: Sender<Instruction>,
     wake: EventFd,
+    copy_progress: AtomicU64,
 }
 
 struct LinkHandle(Token, Arc<Mailbox>);
@@ -64,7 +66,11 @@ impl Links {
     pub fn start() -> io::Result<Self> {
         let (instructions, inbox) = unbounded();
         let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let mailbox = Arc::new(Mailbox { instructions, wake });
+        let mailbox = Arc::new(Mailbox {
+            instructions,
+            wake,
+            copy_progress: AtomicU64::new(0),
+        });
         let event_loop = EventLoop::new(Arc::clone(&mailbox))?;
         let builder = thread::Builder::new().stack_size(STACK_BYTES);
         builder.spawn(move || event_loop.run(&inbox))?;
@@ -73,6 +79,10 @@ impl Links {
 
     pub fn instruct(&self, instruction: Instruction) {
         self.0.post(instruction);
+    }
+
+    pub fn copy_progress(&self) -> u64 {
+        self.0.copy_progress.load(Relaxed)
     }
 }
 

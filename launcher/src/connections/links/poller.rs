@@ -47,6 +47,8 @@ pub struct Poller {
     writers: Epoll,
     program: Option<File>,
     buffer: Vec<u8>,
+    /// How often a descriptor has had room for more of this program.
+    pub copy_progress: u64,
 }
 
 impl Poller {
@@ -57,6 +59,7 @@ impl Poller {
             writers: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
             program: None,
             buffer: vec![0; TURN_BYTES],
+            copy_progress: 0,
         })
     }
 
@@ -134,6 +137,8 @@ impl Poller {
     fn write_ready(&mut self) {
         for token in ready_in(&self.writers) {
             if let Some(descriptor) = self.descriptors.get_mut(&token) {
+                let is_copy = matches!(descriptor.unwritten.front(), Some(Output::OwnProgram));
+                self.copy_progress += u64::from(is_copy);
                 descriptor.write_some(&mut self.program, &mut self.buffer);
                 if descriptor.unwritten.is_empty() {
                     let _ = self.writers.delete(&descriptor.file);

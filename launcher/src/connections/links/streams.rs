@@ -85,6 +85,11 @@ impl Streams {
         }
     }
 
+    /// Relays are left out: where there are any, hosts keep arriving.
+    pub fn copy_progress(&self) -> u64 {
+        self.poller.copy_progress
+    }
+
     /// As [`Poller::turn`].
     pub fn turn(
         &mut self,

@@ -29,6 +29,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(8);
 #[derive(Clone, Copy)]
 pub enum Launch {
     ConnectsAfter(Duration),
+    /// It takes a copy of the program all that time, and then connects.
+    CopiesFor(Duration),
     FailsWith(&'static str),
     CannotSpawn,
 }
@@ -57,6 +59,7 @@ struct FakeAgent {
 struct State {
     elapsed: Duration,
     last_heartbeat: Duration,
+    copies_until: Duration,
     /// By program and host.
     launches: BTreeMap<(String, String), Launch>,
     machines: BTreeMap<String, String>,
@@ -141,6 +144,10 @@ impl FakeCluster {
                     state
                         .arriving
                         .push((now + delay, host.into(), reporter.clone()));
+                }
+                Some(&Launch::CopiesFor(time)) => {
+                    state.copies_until = now + time;
+                    (state.arriving).push((now + time, host.into(), reporter.clone()));
                 }
                 Some(&Launch::FailsWith(line)) => {
                     reporter.failed(LaunchFailure::Message(line.into()))
@@ -278,6 +285,11 @@ impl Transport for FakeCluster {
         let mut state = self.state();
         let name = state.open_attempts.remove(&attempt);
         state.stopped.extend(name.filter(|_| !keep));
+    }
+
+    fn copy_progress(&self) -> u64 {
+        let state = self.state();
+        state.elapsed.min(state.copies_until).as_secs()
     }
 
     fn reap(&mut self) {}

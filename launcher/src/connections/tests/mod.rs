@@ -9,7 +9,7 @@ use whyhang_model::gap::{AgentFailure, LaunchFailure, LinkError};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Quiescence, Request, Status};
 
-use self::fake::Launch::{CannotSpawn, ConnectsAfter, FailsWith};
+use self::fake::Launch::{CannotSpawn, ConnectsAfter, CopiesFor, FailsWith};
 use self::fake::{CONNECTS, FakeCluster, FakeScheduler, HERE, Reply, TIMEOUT};
 use super::{AgentId, AgentPool, HostFailure, LaunchMethod, Mpirun};
 use crate::schedulers::Allocation;
@@ -344,4 +344,12 @@ fn this_hosts_agent_is_replaced_once_it_is_lost() {
     cluster.respond(|_, _| vec![Reply::BreakLink(WireError::Closed)]);
     ask_all(&mut pool, Duration::ZERO);
     assert_ne!(pool.local().unwrap(), first);
+}
+
+#[test]
+fn a_host_is_waited_for_while_it_takes_its_copy_and_a_silent_one_no_longer() {
+    let cluster = FakeCluster::new(&[("rsh", "n1", CopiesFor(3 * TIMEOUT))]);
+    let pool = connect(&cluster, "n1,n2", &all_methods()[2..]);
+    assert!(pool.agent_on("n1").unwrap().is_ok() && failure(&pool, "n2").1);
+    assert!(cluster.elapsed() < 4 * TIMEOUT + SECOND);
 }
