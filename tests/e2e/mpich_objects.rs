@@ -116,7 +116,7 @@ fn progress(sandbox: &Sandbox, mpi: MpiStack) {
 }
 
 #[test]
-fn several_vcis_are_read_or_are_a_gap() {
+fn several_vcis_are_read() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::MpichWheel, OBJECTS, "-rdynamic");
     let launch = |transport| {
@@ -132,12 +132,9 @@ fn several_vcis_are_read_or_are_a_gap() {
         "1 receive 0 tag 3: 4",
         "2 receive 0 tag 3: 4",
     ];
-    let job = launch(Transport::Ucx);
-    await_messages(&sandbox, &job, &expected);
-    sandbox.end_all();
-    let job = launch(Transport::Libfabric);
-    // Over libfabric, the peer of a receive on a further VCI is not known.
-    let report = await_messages(&sandbox, &job, &expected[5..]);
-    report.assert_one_gap("queues", "0", "virtual communication interfaces");
-    assert_eq!(report.queues_read, "1-2");
+    for transport in [Transport::Ucx, Transport::Libfabric] {
+        let report = await_messages(&sandbox, &launch(transport), &expected);
+        assert!(report.gaps.is_empty(), "{:?}", report.gaps);
+        sandbox.end_all();
+    }
 }

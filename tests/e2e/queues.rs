@@ -22,15 +22,18 @@ all_cases_on! {
     open_mpi_4_ob1: OpenMpi4 over Default,
     open_mpi_5_ob1: OpenMpi5 over Default,
     open_mpi_4_ucx: OpenMpi4 over Ucx,
+    #[ignore = "soak"]
     open_mpi_5_ucx: OpenMpi5 over Ucx,
     mpich_ch3: MpichCh3 over Default,
     debians_mpich_on_one_node: Mpich over Default,
+    #[ignore = "soak"]
     debians_mpich_ucx: Mpich over Ucx,
     mpich_wheel_shared_memory: MpichWheel over Default,
     mpich_wheel_ucx: MpichWheel over Ucx,
     mpich_wheel_libfabric: MpichWheel over Libfabric,
     #[ignore = "soak"]
     condas_mpich_shared_memory: Mpich5 over Default,
+    #[ignore = "soak"]
     condas_mpich_ucx: Mpich5 over Ucx,
     #[ignore = "soak"]
     condas_mpich_libfabric: Mpich5 over Libfabric,

@@ -42,8 +42,8 @@ fn a_stopped_rank_stands_out_among_equal_stacks() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, RING, "");
     let job = sandbox.launch(Mpi::Mpich, 3, "./app");
-    let report = sandbox.attach_until(job.process(), |r| r.blame() == ("no-odd-rank", "0-2"));
-    assert!(report.findings[0].summary.contains("in MPI_Recv at ring.c"));
+    let report = sandbox.attach_until(job.process(), |r| r.blame() == ("receive-cycle", "0-2"));
+    assert_eq!(report.ranks_in("MPI_Recv"), "0-2");
     job.rank(2).stop();
     assert_eq!(sandbox.attach(job.process()).blame(), ("stopped", "2"));
     [0, 1].into_iter().for_each(|rank| job.rank(rank).stop());

@@ -16,9 +16,13 @@ fn wheel(sandbox: &Sandbox, mpi: Mpi) -> String {
 }
 
 #[track_caller]
-fn assert_rank_1_skipped(report: &Report, kind: &str, method: &str) {
+fn assert_rank_1_skipped(report: &Report, method: &str) {
     let (findings, method) = (&report.findings, method.trim_start_matches("pkl5."));
-    assert_eq!(report.blame(), (kind, "1"), "{method} {findings:#?}");
+    assert_eq!(
+        report.blame(),
+        ("collective-mismatch", "1"),
+        "{method} {findings:#?}"
+    );
     let words = format!("mpi4py's {method}");
     assert!(findings[0].summary.contains(&words), "{findings:#?}");
     let site = ("pickling.py", line_of(SOURCE, "goes ahead"));
@@ -30,7 +34,7 @@ fn assert_proven(sandbox: &Sandbox, mpi: Mpi, python: &str, method: &str) {
     let program = format!("{python} {} {method}", sandbox.fetch(SOURCE));
     let (outcome, report) = sandbox.run_watched("", &mpi.job(4, &program));
     assert_eq!(report.verdict, "deadlock", "{method} {outcome:?}");
-    assert_rank_1_skipped(&report, "collective-mismatch", method);
+    assert_rank_1_skipped(&report, method);
 }
 
 #[test]
@@ -56,10 +60,7 @@ fn every_one_is_known_in_both_releases() {
 
 #[test]
 fn the_rank_that_skips_one_is_blamed_on_a_late_attach() {
-    for (mpi, kind) in [
-        (Mpi::OpenMpi4, "collective-mismatch"),
-        (Mpi::Mpich, "small-group"),
-    ] {
+    for mpi in [Mpi::OpenMpi4, Mpi::Mpich] {
         let sandbox = Sandbox::new();
         let program = format!(
             "{} {} allreduce",
@@ -71,7 +72,7 @@ fn the_rank_that_skips_one_is_blamed_on_a_late_attach() {
             let calls = ["MPI_Recv", "MPI_Barrier", "MPI_Bcast"].map(|call| report.ranks_in(call));
             report.verdict == "stalled" && calls == ["0", "1", "2-3"]
         });
-        assert_rank_1_skipped(&report, kind, "allreduce");
+        assert_rank_1_skipped(&report, "allreduce");
     }
 }
 

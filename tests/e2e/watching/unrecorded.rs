@@ -84,9 +84,7 @@ fn long_steps_without_the_recorder_are_no_stall() {
         mpi.job(2, "./app 2")
     ));
     assert!(
-        outcome
-            .stderr
-            .starts_with("whyhang: the job has reached its --timeout"),
+        outcome.complaints()[0].starts_with("whyhang: the job has reached its --timeout"),
         "{outcome:?}"
     );
 }
