@@ -70,7 +70,7 @@ pub fn fold<K: Ord + Copy>(mut items: Vec<FoldItem<K>>, size: u32) -> Vec<Patter
     }
     drop(items);
     // Where ranks have tags of their own, there are as many groups as messages.
-    bundles.sort_by(|a, b| a.0.cmp(&b.0));
+    bundles.sort_by_key(|bundle| bundle.0);
     let (mut patterns, mut pairs) = (Vec::new(), Vec::new());
     for alike in bundles.chunk_by(|a, b| a.0 == b.0) {
         let (kind, bundle) = alike[0].0;
