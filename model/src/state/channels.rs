@@ -250,7 +250,8 @@ mod tests {
                 bytes: bytes.into(),
                 sites: Shared::default(),
             };
-            prop_assert_eq!(packed.iter().map(|(_, it)| it.unpack()).count(), ends.len());
+            let unpacked = Vec::from_iter(packed.iter().map(|(_, it)| it.unpack()));
+            prop_assert_eq!(unpacked.len(), ends.len());
         }
     }
 }
