@@ -55,3 +55,14 @@ fn other_silent_ends_get_their_rank_and_cause() {
         assert_eq!(report.site(1), Some(("killed.c", line_of(KILLED, "@exit"))));
     }
 }
+
+/// With more ranks than processors, those that Hydra kills are often gone before the first one.
+#[test]
+fn the_first_to_die_is_named_although_it_is_the_last_to_be_gone() {
+    let sandbox = Sandbox::new();
+    sandbox.build(Mpi::Mpich, KILLED, "");
+    for _ in 0..8 {
+        let (_, report) = sandbox.run_watched("", &Mpi::Mpich.job(4, "./app 9"));
+        assert_eq!(report.blame(), ("lost-rank", "1"), "{report:?}");
+    }
+}

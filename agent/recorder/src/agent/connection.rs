@@ -11,6 +11,8 @@ const STREAM_NONBLOCK_CLOEXEC: usize = 0o2_004_001;
 const SOL_SOCKET: usize = 1;
 const SO_PEERCRED: usize = 17;
 const MSG_NOSIGNAL: usize = 0x4000;
+const F_DUPFD_CLOEXEC: usize = 1030;
+const POLLIN: u32 = 1;
 const PR_SET_PTRACER: usize = 0x5961_6d61;
 
 pub struct Connection {
@@ -74,6 +76,19 @@ impl Connection {
     pub fn is_closed(&self) -> bool {
         // A hang-up is reported without being asked for.
         syscall::poll(&mut [self.socket as u32, 0], 100) > 0
+    }
+
+    /// Waits up to 100 ms for the agent to shut its side down.
+    pub fn is_answered(&self) -> bool {
+        syscall::poll(&mut [self.socket as u32, POLLIN], 100) > 0
+    }
+
+    /// Leaves it open until the process ends, under a number that is higher than `other`.
+    pub fn keep_above(self, other: usize) {
+        let lowest = self.socket.max(other).saturating_add(1);
+        if call(syscall::FCNTL, [self.socket, F_DUPFD_CLOEXEC, lowest]) < 0 {
+            core::mem::forget(self);
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 mod connection;
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use whyhang_recorder_abi::layout::{self, RecordHeader};
 
@@ -40,12 +40,25 @@ pub fn allow_tracing() {
 }
 
 pub fn announce() {
-    // A rank that died at once could not otherwise be told from those that are killed for it.
-    if let Some(agent) = Connection::open(layout::EXIT_SUFFIX) {
-        (0..ANSWER_POLLS).find(|_| agent.is_closed());
-    }
+    have_exit_timed();
     if send_announcement().is_none() && agent_may_be_late() && !is_debugged() {
         EXPECTED_UNTIL.store(sys::nanoseconds().wrapping_add(LATE_AGENT_TIMEOUT), Relaxed);
+    }
+}
+
+/// Tells a rank that died from those that are killed for it. Linux releases a dying process's
+/// descriptors from the highest down, so the agent hears of the death before the launcher does.
+fn have_exit_timed() {
+    static IS_TIMED: AtomicBool = AtomicBool::new(false);
+    if IS_TIMED.load(Relaxed) {
+        return;
+    }
+    if let Some(agent) = Connection::open(layout::EXIT_SUFFIX) {
+        (0..ANSWER_POLLS).find(|_| agent.is_answered());
+        let launcher =
+            sys::variable(c"PMI_FD").and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+        agent.keep_above(launcher.unwrap_or(0));
+        IS_TIMED.store(true, Relaxed);
     }
 }
 

@@ -1,19 +1,24 @@
 //! The order in which ranks end, and their statuses. A launcher kills the others within
 //! milliseconds of the first, so a thread sleeps on their pidfds.
 //!
-//! In `MPI_Init`, a rank connects to this thread's socket and waits for a moment until that is
-//! closed. So even a rank that dies at once is timed.
+//! In `MPI_Init`, a rank connects to this thread's socket and waits for a moment for the answer.
+//! So even a rank that dies at once is timed. It keeps the connection, whose hang-up gives its
+//! place in the order: Hydra sees a dying rank's descriptors close, and the ranks that it then
+//! kills can be gone before that one.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use procfs::process::StatFlags;
 use whyhang_model::{CgroupMemory, ExitStatus, Pid};
 use whyhang_recorder_abi::layout::EXIT_SUFFIX;
 use whyhang_target::process::pidfd::PidFd;
@@ -24,6 +29,8 @@ use crate::mpi::record::same_user_peer;
 
 /// Among the pids by which events are told apart.
 const LISTENER: u64 = 0;
+/// Added to a pid, for its connection.
+const HANG_UP: u64 = 1 << 32;
 const EVENTS_AT_ONCE: usize = 256;
 /// A script may start any number of jobs.
 const MAX_PROCESSES: usize = 4096;
@@ -36,6 +43,9 @@ pub struct ExitWatch {
 struct Process {
     /// Closed once the status is known.
     pidfd: Option<PidFd>,
+    connection: Option<UnixStream>,
+    /// When it hung up in dying, and that event's place in the order.
+    hang_up: Option<(Instant, u64)>,
     cgroup: Option<Cgroup>,
     exit: Option<Exit>,
 }
@@ -51,6 +61,9 @@ pub struct Exit {
 
 impl ExitWatch {
     pub fn start(run: &str) -> io::Result<Arc<Self>> {
+        // Each rank takes two descriptors, and a host may have hundreds.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         let name = [run.as_bytes(), EXIT_SUFFIX].concat();
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;
@@ -78,6 +91,8 @@ impl ExitWatch {
         };
         let process = Process {
             pidfd: Some(pidfd),
+            connection: None,
+            hang_up: None,
             cgroup: Cgroup::of(pid),
             exit: None,
         };
@@ -108,27 +123,55 @@ impl ExitWatch {
             let time = Instant::now();
             // The kernel lists them in the order in which they became ready.
             for event in &events[..count] {
-                if event.data() != LISTENER {
-                    order += 1;
-                    self.note_exit(Pid(event.data() as i32), time, order);
-                    continue;
-                }
-                match listener.accept() {
-                    Ok((stream, _)) => {
-                        if let Some((pid, _connection)) = same_user_peer(stream) {
-                            self.add(pid, true);
-                        }
-                    }
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                    // Without a free descriptor, the connection would wake this thread for ever.
-                    Err(_) => drop(self.epoll.delete(listener)),
+                order += 1;
+                let pid = Pid(event.data() as i32);
+                match event.data() {
+                    LISTENER => self.accept(listener),
+                    HANG_UP.. => self.note_hang_up(pid, time, order),
+                    _ => self.note_exit(pid, time, order),
                 }
             }
         }
     }
 
+    fn accept(&self, listener: &UnixListener) {
+        let peer = match listener.accept() {
+            Ok((stream, _)) => same_user_peer(stream),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+            // Without a free descriptor, the connection would wake this thread for ever.
+            Err(_) => {
+                let _ = self.epoll.delete(listener);
+                None
+            }
+        };
+        let Some((pid, connection)) = peer.filter(|(pid, _)| self.add(*pid, true)) else {
+            return;
+        };
+        let flags = EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLONESHOT;
+        if let Some(process) = lock(&self.processes).get_mut(&pid)
+            && (self.epoll)
+                .add(&connection, EpollEvent::new(flags, HANG_UP + pid.0 as u64))
+                .is_ok()
+            && connection.shutdown(Shutdown::Write).is_ok()
+        {
+            process.connection = Some(connection);
+        }
+    }
+
+    fn note_hang_up(&self, pid: Pid, time: Instant, order: u64) {
+        // A program may also close all its descriptors, or replace itself.
+        let stat = procfs::process::Process::new(pid.0).and_then(|process| process.stat());
+        let lives_on = stat.is_ok_and(|stat| stat.flags & StatFlags::PF_EXITING.bits() == 0);
+        if let Some(process) = lock(&self.processes).get_mut(&pid) {
+            process.connection = None;
+            process.hang_up = (!lives_on).then_some((time, order));
+        }
+    }
+
     fn note_exit(&self, pid: Pid, time: Instant, order: u64) {
         if let Some(process) = lock(&self.processes).get_mut(&pid) {
+            let (time, order) = process.hang_up.unwrap_or((time, order));
+            process.connection = None;
             process.exit = Some(Exit {
                 time,
                 order,

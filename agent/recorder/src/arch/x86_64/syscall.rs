@@ -18,6 +18,7 @@ pub const CONNECT: c_long = 42;
 pub const SENDTO: c_long = 44;
 pub const GETSOCKOPT: c_long = 55;
 pub const UNAME: c_long = 63;
+pub const FCNTL: c_long = 72;
 pub const GETEUID: c_long = 107;
 pub const SIGALTSTACK: c_long = 131;
 pub const PRCTL: c_long = 157;
