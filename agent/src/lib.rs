@@ -1,6 +1,6 @@
 //! The agent: one process on each host, which finds the ranks there, samples them and debugs them.
 //!
-//! Its modules are layers, and each uses only earlier ones: `arch` and `clock`; `mpi` and `training`;
+//! Its modules are layers, and each uses only earlier ones: `arch` and `clock`; `mpi`;
 //! `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
 
 mod arch;
@@ -14,7 +14,6 @@ pub mod postmortem;
 mod sampling;
 pub mod schedulers;
 mod server;
-mod training;
 pub mod uplink;
 mod watcher;
 
@@ -22,6 +21,6 @@ pub use discovery::TOOL_VARIABLE;
 pub use discovery::programs::{is_launcher, is_wrapper};
 pub use mpi::record::RECORDER;
 pub use server::serve;
-pub use training::dumps;
 pub use whyhang_debugger::control::guard::serve as guard_debugged_ranks;
 pub use whyhang_queues::{calibrate, serve as serve_queue_library, serve_calibration_rank};
+pub use whyhang_training::dumps;

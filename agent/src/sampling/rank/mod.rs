@@ -34,9 +34,9 @@ use super::repetitions::RepetitionReader;
 use super::thread::{StackDefect, ThreadSample, UnwoundThread};
 use crate::mpi::arguments::ArgumentReader;
 use crate::mpi::record::{self, RankRecord, RecordSummary};
-use crate::training::TrainingReader;
 use whyhang_python::PythonReader;
 use whyhang_queues::QueueReaders;
+use whyhang_training::TrainingReader;
 
 /// The pages that are copied for a thread besides the top of its stack.
 const MAX_EXTRA_PAGES: usize = 256;

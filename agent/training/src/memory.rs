@@ -12,7 +12,7 @@ use whyhang_model::gap::FlightRecorderReason::{self, Off, UnknownLayout};
 use whyhang_model::{CallPath, CodeAddress, TensorType};
 use whyhang_target::memory::Memory;
 
-use super::logs::{
+use crate::logs::{
     Entry, MAX_DIMENSIONS, MAX_ENTRIES, MAX_NAME_BYTES, MAX_PATH_FRAMES, MAX_TENSORS,
 };
 

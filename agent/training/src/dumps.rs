@@ -13,10 +13,10 @@ use whyhang_model::gap::FlightRecorderReason;
 use whyhang_model::{CallPath, Gap, GapKind, MAX_RANKS, Rank, RankSet, Snapshot, TensorType};
 use whyhang_target::files::open_regular;
 
-use super::logs::{
+use crate::logs::{
     Entry, MAX_DIMENSIONS, MAX_ENTRIES, MAX_NAME_BYTES, MAX_PATH_FRAMES, MAX_TENSORS, RankLogs,
 };
-use super::pickle::Pickle;
+use crate::pickle::Pickle;
 
 const MAX_FILES: usize = 1 << 17;
 const MAX_FILE_BYTES: u64 = 128 << 20;
