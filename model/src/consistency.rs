@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::check::Check;
 use crate::{CallLog, FoldedPeer, History, MAX_RANKS, OperationKind, RankSet, RankState, Snapshot};
 
 /// A few bytes can say that a million ranks each have a thousand messages, and the diagnosis
@@ -29,6 +30,7 @@ impl Snapshot {
             .chain(self.repetitions.values())
             .chain(self.decisions.values().flat_map(|it| it.values.values()))
             .chain(self.collectives.rank_sets())
+            .chain((self.check.iter().flat_map(Check::checked_calls)).map(|call| &call.ranks))
             .chain(self.gpus.waves.values())
             .chain(self.gpus.tables.values())
             .chain(self.exit.iter().flat_map(|exit| exit.ranks.values()))

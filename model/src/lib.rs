@@ -1,6 +1,7 @@
 //! What is known about a job: the [`Snapshot`], how snapshots merge, and their file.
 
 mod arguments;
+pub mod check;
 mod code;
 mod collectives;
 mod consistency;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::check::Check;
 use crate::join::{join, keep_greatest, unite};
 use crate::{
     Arguments, CallCounts, CodeAddress, Collectives, Communicator, CommunicatorId, Decision,
@@ -56,6 +57,8 @@ pub struct Snapshot {
     pub repetitions: BTreeMap<Repetition, RankSet>,
     pub decisions: BTreeMap<Divergence, Decision>,
     pub collectives: Collectives,
+    /// None unless the job ran under `whyhang check`.
+    pub check: Option<Check>,
     pub gpus: Gpus,
     pub gaps: BTreeMap<Gap, RankSet>,
     pub cost: Cost,
@@ -101,6 +104,7 @@ impl Snapshot {
             .chain(self.outside_waits.keys().flat_map(OutsideWait::sites))
             .chain(self.repetitions.keys().flat_map(Repetition::sites))
             .chain(self.collectives.sites())
+            .chain(self.check.iter().flat_map(Check::sites))
     }
 
     /// Associative and commutative, so parts may arrive in any order and through any tree.
@@ -138,6 +142,10 @@ impl Snapshot {
         unite(&mut self.repetitions, other.repetitions);
         join(&mut self.decisions, other.decisions, Decision::merge);
         self.collectives.merge(other.collectives);
+        match (&mut self.check, other.check) {
+            (Some(known), Some(check)) => known.merge(check),
+            (known, check) => *known = known.take().or(check),
+        }
         self.gpus.merge(other.gpus);
         unite(&mut self.gaps, other.gaps);
         self.cost.longest_hold = self.cost.longest_hold.max(other.cost.longest_hold);

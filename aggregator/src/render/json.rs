@@ -186,6 +186,7 @@ pub fn render(report: &Report) -> String {
             GapKind::Waves => "waves",
             GapKind::Size => "size",
             GapKind::Collectives => "collectives",
+            GapKind::Check => "check",
             _ => "stacks",
         },
         why: &gap.why,

@@ -279,6 +279,7 @@ pub(super) fn gaps(page: &mut Page, report: &Report, wanted: fn(GapKind) -> bool
             GapKind::Queues => "queues of ",
             GapKind::Waves => "waves of ",
             GapKind::Collectives => "collective calls of ",
+            GapKind::Check => "some MPI calls of ",
             _ => "",
         };
         let lead = format!("  {topic}{}: ", english::ranks(ranks));

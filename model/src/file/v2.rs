@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::FileError;
+use crate::check::Check;
 use crate::gap::Reason;
 use crate::{
     Arguments, CallCounts, Collectives, Communicator, CommunicatorId, Cost, Decision, Divergence,
@@ -30,6 +31,10 @@ struct Required {
 }
 
 const REQUIRED: &[Required] = &[
+    Required {
+        name: "check",
+        is_used: |snapshot| snapshot.check.is_some(),
+    },
     Required {
         name: "gaps",
         is_used: |snapshot| !snapshot.gaps.is_empty(),
@@ -89,6 +94,8 @@ struct Sections {
     decisions: BTreeMap<Divergence, Decision>,
     #[serde(default)]
     collectives: Collectives,
+    #[serde(default)]
+    check: Option<Check>,
     gpus: Gpus,
     #[serde(serialize_with = "write_gaps", deserialize_with = "read_gaps")]
     gaps: BTreeMap<Gap, RankSet>,

@@ -1,6 +1,7 @@
 //! What could not be read.
 
 mod binary;
+mod check;
 mod gpu;
 mod host;
 mod postmortem;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::binary::*;
+pub use self::check::*;
 pub use self::gpu::*;
 pub use self::host::*;
 pub use self::postmortem::*;
@@ -50,6 +52,7 @@ pub enum Reason {
     Sampling(SamplingReason),
     FlightRecorder(FlightRecorderReason),
     Nccl(NcclError),
+    Check(CheckReason),
 }
 
 /// A failure of whyhang itself. It says nothing about the job.
@@ -85,6 +88,8 @@ pub enum GapKind {
     OwnFault,
     /// The collective calls that the rank has made through PyTorch or NCCL are unknown.
     Collectives,
+    /// `whyhang check` has not checked all of the rank's calls.
+    Check,
 }
 
 impl Gap {
@@ -133,5 +138,6 @@ reason_from!(
     Queues(QueueReason),
     Sampling(SamplingReason),
     FlightRecorder(FlightRecorderReason),
-    Nccl(NcclError)
+    Nccl(NcclError),
+    Check(CheckReason)
 );

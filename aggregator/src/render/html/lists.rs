@@ -107,6 +107,7 @@ impl PageBuilder<'_, '_> {
             topic: match gap.kind {
                 GapKind::Symbols => "symbols",
                 GapKind::Collectives => "collective calls",
+                GapKind::Check => "some MPI calls",
                 GapKind::Queues => "queues",
                 GapKind::Waves => "waves",
                 _ => "stacks",

@@ -42,6 +42,7 @@ frozen_structs! {
         gaps: Map<Gap, RankSet>,
         cost: Cost;
         exit = None;
+        check = None;
         unlisted_sends = Default::default();
         arguments = Default::default();
         counts = Default::default();

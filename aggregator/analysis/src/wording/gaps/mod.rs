@@ -1,7 +1,8 @@
 //! Why something could not be read, and what to do about it.
 
 pub mod binary;
-pub mod gpu;
+pub mod check;
+mod gpu;
 pub mod host;
 pub mod postmortem;
 pub mod process;
@@ -97,6 +98,7 @@ pub fn explain(reason: &Reason) -> Explanation {
         Reason::Sampling(reason) => sampling::explain(reason),
         Reason::FlightRecorder(reason) => training::explain(reason),
         Reason::Nccl(error) => training::explain_nccl(error),
+        Reason::Check(reason) => check::explain(reason),
     }
 }
 

@@ -1,0 +1,58 @@
+//! Why some of a rank's calls were not checked.
+
+use whyhang_model::gap::CheckReason;
+
+use super::Explanation;
+
+pub fn explain(reason: &CheckReason) -> Explanation {
+    let shorten = "Check a shorter run.";
+    match reason {
+        CheckReason::NoTrace => Explanation::new(
+            "there is no trace of their MPI calls",
+            "Run `whyhang doctor` to see whether the recorder knows this MPI library.",
+        ),
+        CheckReason::DamagedTrace => Explanation::new(
+            "their trace is damaged, so only its start was checked",
+            "Run the check again.",
+        ),
+        CheckReason::UnfinishedTrace => Explanation::new(
+            "their trace ends before MPI_Finalize, so only the calls up to there were checked",
+            "Check the job again once it runs to its end.",
+        ),
+        CheckReason::WriteFailed => Explanation::new(
+            "their trace could not be written to its end, so only its start was checked",
+            "Set TMPDIR to a folder with more room, or check a shorter run.",
+        ),
+        CheckReason::RecorderLimit => Explanation::new(
+            "the recorder reached one of its limits, so only their first calls were checked",
+            shorten,
+        ),
+        CheckReason::TooManyCalls { max_calls } => Explanation::new(
+            format!("only the job's first {max_calls} calls were checked"),
+            shorten,
+        ),
+        CheckReason::UnknownCall(call) => Explanation::new(
+            format!(
+                "{} failed, or did something that whyhang does not follow",
+                call.name()
+            ),
+            "Review the calls that depend on it yourself.",
+        ),
+        CheckReason::UnknownDatatype => Explanation::new(
+            "the type signatures of some of their messages are not known",
+            "Compare those messages' types yourself.",
+        ),
+        CheckReason::UnknownCommunicator => Explanation::new(
+            "they use a communicator whose other members whyhang cannot follow",
+            "Review the calls on it yourself.",
+        ),
+        CheckReason::Threads => Explanation::new(
+            "several of their threads communicate at once, so the order of their calls was not checked",
+            "Check a run in which one thread of each rank calls MPI.",
+        ),
+        CheckReason::SearchLimit => Explanation::new(
+            "the search for other orders of their calls reached its limit",
+            "Check a shorter run, or one with fewer ranks.",
+        ),
+    }
+}
