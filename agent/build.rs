@@ -14,6 +14,8 @@ fn main() {
             "--cfg=standalone",
             "-Clto",
             "-Cstrip=debuginfo",
+            &format!("-Lnative={}", make_empty_c_libraries(&out)),
+            "-Clink-args=-Wl,--no-as-needed -lpthread -ldl -lc",
             &format!("--extern=whyhang_recorder_abi={abi}"),
             "-o",
             &format!("{out}/recorder.so"),
@@ -31,7 +33,7 @@ fn compile(folder: &str, options: &[&str]) {
         .args(["-Copt-level=3", "-Ccodegen-units=1"])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
-        // It must load wherever the program runs, so it is linked in the same way.
+        // Its start files and its unwinder come from the same compiler as the program's.
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
         .args(
             flags
@@ -44,6 +46,23 @@ fn compile(folder: &str, options: &[&str]) {
         status.expect("rustc runs").success(),
         "{folder} did not build"
     );
+}
+
+/// Linked against these, the recorder asks for no version of any function. So it loads in a
+/// container or on a host whose C library is older than this one, where no program could start
+/// with it otherwise.
+fn make_empty_c_libraries(out: &str) -> String {
+    let folder = format!("{out}/empty");
+    std::fs::create_dir_all(&folder).expect("OUT_DIR is writable");
+    for (name, version) in [("c", 6), ("dl", 2), ("pthread", 0)] {
+        let status = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()))
+            .args(["-shared", "-nostdlib", "-xc", "/dev/null", "-o"])
+            .arg(format!("{folder}/lib{name}.so"))
+            .arg(format!("-Wl,-soname,lib{name}.so.{version}"))
+            .status();
+        assert!(status.expect("the linker runs").success(), "lib{name}.so");
+    }
+    folder
 }
 
 fn variable(name: &str) -> String {

@@ -84,6 +84,27 @@ fn threads_with_other_ids_keep_their_calls_and_their_locks() {
     assert_proven(&sandbox, &job, ("mutex-cycle", "1"), "// hangs here");
 }
 
+#[test]
+fn a_program_of_an_older_or_another_c_library_runs_with_the_recorder() {
+    let sandbox = Sandbox::new();
+    let source = sandbox.fetch("tests/programs/other_libc.c");
+    let sysroot = cache("sysroot-2.17/x86_64-conda-linux-gnu/sysroot");
+    sandbox.must(&format!(
+        "musl-gcc -o musl {source} && export SYSROOT={} && {} -o old {source} \
+         -Wl,--disable-new-dtags,-rpath,$SYSROOT/lib64,-dynamic-linker,$SYSROOT/lib64/ld-2.17.so",
+        sysroot.display(),
+        repository("packaging/cc").display()
+    ));
+    for program in ["old", "musl"] {
+        let outcome = sandbox.run(&format!("whyhang run -- ./{program}"));
+        assert_eq!(
+            (outcome.status, &*outcome.stdout),
+            (Some(3), "loaded 1, caught 1, alarm 1\n"),
+            "{program}: {outcome:?}"
+        );
+    }
+}
+
 /// Makes `image.sif`, and gives the start of a command line that runs it as an ordinary user's does.
 /// The MPI library is the host's.
 fn apptainer(sandbox: &Sandbox, definition: &str) -> String {

@@ -39,9 +39,7 @@ static mut EARLIER_ACTIONS: [(SignalAction, bool); 16] = [(SignalAction::NONE, t
 
 static WAS_HELD: AtomicBool = AtomicBool::new(false);
 
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
+type OnExit = unsafe extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int;
 
 /// Notes the failure, and waits until the agent has seen the job. That is done once.
 #[inline(never)]
@@ -169,6 +167,9 @@ extern "C" fn whyhang_on_exit(status: c_int, _: *mut c_void) {
 /// Called before the program starts, so that the handler runs last: after any other handler or
 /// destructor that finalizes MPI.
 pub fn catch_exit() {
-    // SAFETY: a preloaded library is never unloaded.
-    unsafe { on_exit(whyhang_on_exit, null_mut()) };
+    // musl has none, and would refuse to start a program with a library that needs it.
+    if let Some(on_exit) = sys::next_symbol("on_exit") {
+        // SAFETY: that is the function's type, and a preloaded library is never unloaded.
+        unsafe { core::mem::transmute::<usize, OnExit>(on_exit)(whyhang_on_exit, null_mut()) };
+    }
 }
