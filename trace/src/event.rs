@@ -82,10 +82,12 @@ encoded_struct! {
 
 encoded_enum! {
     pub enum Event<'a> {
+        /// The first event. `job` is the MPI launcher's or the scheduler's name for the job, or empty.
+        Process { host: &'a [u8], working_folder: &'a [u8], job: &'a [u8], parent: u32 },
         /// The events from here on are of this thread. A trace begins in thread 0.
         Thread { thread: u32 },
         /// A loaded file. `bias` is its addresses in memory less those in the file.
-        Module { id: u32, path: &'a [u8], build_id: &'a [u8], bias: u64 },
+        Module { id: u32, path: &'a [u8], build_id: &'a [u8], bias: u64, start: u64, end: u64 },
         /// `call` is such as `MPI_Isend`, also for `MPI_Isend_c`. Frames are innermost first, and
         /// Python's come after the native ones. `digest` is of the frames, and the same in all ranks.
         Site { id: SiteId, call: &'a str, digest: u64, frames: List<'a, Frame<'a>> },
@@ -104,7 +106,8 @@ encoded_enum! {
         Name { object: ObjectId, name: &'a [u8] },
         /// The program has a new object to free. `variable` is the address that got its handle, which
         /// under Fortran and Python may be a temporary of the bindings.
-        Created { site: SiteId, kind: ObjectKind, object: ObjectId, variable: u64 },
+        /// `replaces` is the object, not yet freed, that was created in that variable and was still there.
+        Created { site: SiteId, kind: ObjectKind, object: ObjectId, variable: u64, replaces: Option<ObjectId> },
         Freed { site: SiteId, object: ObjectId },
 
         Send(send: Send),
@@ -125,6 +128,9 @@ encoded_enum! {
         Wait { site: SiteId, mode: WaitMode, polls: bool, requests: List<'a, RequestId> },
         /// A receive has its status, unless it was cancelled or the library gave none.
         Completed { request: RequestId, status: Option<Status>, cancelled: bool },
+        /// A wait or test was given a persistent request that has never been started. It is written
+        /// once for each request, before the `Wait`.
+        WaitUnstarted { site: SiteId, request: RequestId },
         Cancel { site: SiteId, request: RequestId },
         FreeRequest { site: SiteId, request: RequestId },
         /// A test or probe found nothing. Of such calls in a row, only the first is written.

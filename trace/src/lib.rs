@@ -27,13 +27,13 @@ pub use self::reader::{Damaged, Events, Trace};
 pub use self::values::*;
 pub use self::writer::Writer;
 
-/// Names the folder in which each rank writes `RANK.PID.trace`. A rank creates it, for its own user
-/// alone, if its parent exists. Without this variable nothing is traced.
+/// Names the folder in which each rank writes `RANK.PID.STARTED.trace`. Without this variable, or
+/// without the folder, nothing is traced.
 pub const FOLDER_VARIABLE: &CStr = c"WHYHANG_TRACE";
-/// The most bytes in one rank's trace, in decimal.
+/// The most bytes in a job's traces, in decimal. Each rank has an equal share.
 pub const LIMIT_VARIABLE: &CStr = c"WHYHANG_TRACE_LIMIT";
 /// The [`match_order`] that ranks force.
 pub const MATCH_ORDER_VARIABLE: &CStr = c"WHYHANG_MATCH_ORDER";
 
 pub const FILE_SUFFIX: &str = ".trace";
-pub const DEFAULT_LIMIT: u64 = 1 << 30;
+pub const DEFAULT_LIMIT: u64 = 4 << 30;

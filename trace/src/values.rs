@@ -169,5 +169,9 @@ encoded_enum! {
         Buffer,
         /// The match order named this call, and could not be forced.
         MatchOrder,
+        /// The rank has too many requests. A `FreeRequest` follows, and waits have it as [`UNKNOWN`].
+        Request,
+        /// The rank has too many objects. This one has no `Created`, and is [`UNKNOWN`] where it is used.
+        Object,
     }
 }
