@@ -106,7 +106,7 @@ fn the_mpir_table_finds_ranks_that_wiped_their_environment() {
 
 #[test]
 fn without_a_pid_it_takes_the_only_job_or_lists_them() {
-    let sandbox = Sandbox::ordinary_user();
+    let sandbox = Sandbox::only_user();
     sandbox
         .run("whyhang attach")
         .assert_refused(&["no MPI job"]);

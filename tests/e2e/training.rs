@@ -88,6 +88,8 @@ fn it_is_named_in_other_kinds_of_call_too() {
             ["sharded", MISMATCH, "in FSDP's all_gather", "@sharded"],
             ["subgroup", "wait-cycle", "of process group 1", "@pair"],
             ["transfer", "wait-cycle", "a receive from rank 1", "@from 1"],
+            ["dies", "uncaught-exception", "KeyError", "@died"],
+            ["leaves", "early-leaver", "all_reduce", "@left behind"],
             ["handle", "outside-mpi", "in Work.wait", "@started"],
             [
                 "loader",
@@ -219,6 +221,23 @@ fn torchruns_that_were_started_by_hand_lead_to_each_other() {
             it.blame() == ("collective-mismatch", "1")
         });
         assert_eq!(report.layout(), "n1:0 n2:1");
+    }
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_job_under_srun_is_diagnosed_by_attach_and_by_run() {
+    let Some(cluster) = Cluster::up() else { return };
+    let script = cluster.sandbox.fetch(TRAINING);
+    let meeting = "env MASTER_ADDR=n1 MASTER_PORT=29500 OMP_NUM_THREADS=1";
+    let step = format!("{meeting} srun -N3 -n3 {} {script} short", python());
+    let options = "--stall-after 1 --format json --output report.json";
+    let id = cluster.submit("-w n[1-3]", 3, &format!("whyhang run {options} -- {step}"));
+    let is_named = |report: &Report| report.blame() == (MISMATCH, "1");
+    let watched = cluster.sandbox.await_report("report.json", is_named);
+    let attached = cluster.report_until(&format!("whyhang attach --job {id}"), is_named);
+    for report in [watched, attached] {
+        assert_eq!(report.layout(), "n1:0 n2:1 n3:2");
     }
 }
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 
 import torch
@@ -105,6 +106,21 @@ def shifted():
         dist.all_reduce(torch.ones(1))  # @gradient
 
 
+def dies():
+    """A logger's thread keeps the process, and so its connections, alive."""
+    threading.Thread(target=time.sleep, args=[3600]).start()
+    if rank == 1:
+        raise KeyError("label")  # @died
+    dist.all_reduce(torch.ones(4))  # @alone
+
+
+def leaves():
+    threading.Thread(target=time.sleep, args=[3600]).start()
+    if rank == 1:
+        sys.exit()
+    dist.all_reduce(torch.ones(4))  # @left behind
+
+
 def dumped():
     for _ in range(3):
         dist.all_reduce(torch.ones(4))
@@ -118,7 +134,7 @@ def dumped():
 if fault == "absent" and rank == 1:
     time.sleep(3600)
 dist.init_process_group("gloo")  # @init
-OTHERS = (sharded, subgroup, handle, transfer, objects, shifted, dumped)
+OTHERS = (sharded, subgroup, handle, transfer, objects, shifted, dies, leaves, dumped)
 os.write(1, f"ready {rank} {os.getpid()}\n".encode())
 {function.__name__: function for function in OTHERS}.get(fault, main)()
 dist.barrier()  # @last

@@ -16,6 +16,7 @@ const NOBODY: u32 = 65534;
 /// Every process that a sandbox starts inherits this, with the sandbox's folder as its value.
 const TAG: &str = "WHYHANG_TEST_SANDBOX";
 
+/// Held by every sandbox of an ordinary user.
 static TURN: RwLock<()> = RwLock::new(());
 
 /// A folder and a user. Dropping it ends whatever was started through it.
@@ -28,14 +29,20 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self::with(
-            None,
-            Box::new(TURN.read().unwrap_or_else(PoisonError::into_inner)),
-        )
+        match is_root() {
+            true => Self::with(None, Box::new(())),
+            false => Self::ordinary_user(),
+        }
     }
 
-    /// Never root, and with no other test's jobs beside it.
+    /// Never root.
     pub fn ordinary_user() -> Self {
+        let turn = TURN.read().unwrap_or_else(PoisonError::into_inner);
+        Self::with(is_root().then_some(NOBODY), Box::new(turn))
+    }
+
+    /// Likewise, and no other test has jobs of that user meanwhile.
+    pub fn only_user() -> Self {
         let turn = TURN.write().unwrap_or_else(PoisonError::into_inner);
         Self::with(is_root().then_some(NOBODY), Box::new(turn))
     }
@@ -54,8 +61,11 @@ impl Sandbox {
             _turn: turn,
         };
         if user.is_some() {
-            // The build folder may be closed to that user.
-            fs::copy(&sandbox.program, sandbox.path("whyhang")).unwrap();
+            // The build folder may be closed to that user. A file that this process wrote could
+            // still be open in another test's child, and would then not start.
+            let mut copy = Command::new("cp");
+            copy.arg(&sandbox.program).arg(sandbox.path("whyhang"));
+            assert!(copy.status().unwrap().success());
             sandbox.program = sandbox.path("whyhang").display().to_string();
         }
         sandbox
