@@ -338,9 +338,10 @@ fn is_launched(table: &ProcessTable, head: Pid) -> bool {
 
 /// The launcher above the ranks' parent, if only its daemons lie between; else that parent.
 fn head_above(table: &ProcessTable, parent: Pid) -> Pid {
-    let beyond_tasks = table
-        .lineage(parent)
-        .find(|&pid| !table.starts_training(pid));
+    // Apptainer's starter is the launcher's task, but has none of its variables.
+    let is_task =
+        |pid| table.starts_training(pid) || programs::is_container_helper(table.name(pid));
+    let beyond_tasks = table.lineage(parent).find(|&pid| !is_task(pid));
     let parent = beyond_tasks.unwrap_or(parent);
     let above = table.lineage(parent).find(|&pid| {
         let name = table.name(pid);

@@ -44,5 +44,9 @@ pub fn is_daemon(name: &str) -> bool {
 }
 
 pub fn is_wrapper(name: &str) -> bool {
-    WRAPPERS.contains(&name) || CONTAINER_HELPERS.contains(&name)
+    WRAPPERS.contains(&name) || is_container_helper(name)
+}
+
+pub fn is_container_helper(name: &str) -> bool {
+    CONTAINER_HELPERS.contains(&name)
 }
