@@ -219,8 +219,9 @@ fn all_are_diagnosed_on(mpi: Mpi) {
         WINDOW_LOCK,
         LOCK_ORDER,
     ] {
-        // Within a host, Intel MPI buffers even these messages.
-        if (mpi, case.source) != (Mpi::IntelAbi, SEND_CYCLE.source) {
+        // Within a host, Intel MPI buffers even these messages. It also lets the mismatch complete,
+        // so that the job hangs at another line, as a test in `injected_faults.rs` expects.
+        if mpi != Mpi::IntelAbi || ![SEND_CYCLE.source, MISMATCH.source].contains(&case.source) {
             case.is_proven_on(&[mpi]);
         }
     }
@@ -308,7 +309,12 @@ fn branches_are_named_on(mpi: Mpi) {
         let (sandbox, source) = (Sandbox::new(), format!("examples/c/{name}"));
         sandbox.build(mpi, &source, "");
         let (_, report) = sandbox.run_watched("--grace 0", &mpi.job(3, "./app"));
-        assert_eq!(report.blame(), ("collective-mismatch", culprits));
+        let kind = match (mpi, words) {
+            // There the barrier pairs up with a reduction, and the rank gets to `MPI_Finalize`.
+            (Mpi::IntelAbi, "MPI_Barrier") => "early-leaver",
+            _ => "collective-mismatch",
+        };
+        assert_eq!(report.blame(), (kind, culprits));
         let first = &report.findings[0];
         assert!(first.words().contains(words), "{first:#?}");
         assert!(

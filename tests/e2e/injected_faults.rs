@@ -144,12 +144,14 @@ fn gromacs() {
 #[test]
 #[ignore = "soak"]
 fn a_mismatch_that_intel_mpi_lets_complete() {
-    let sandbox = Sandbox::new();
-    sandbox.build(Mpi::Intel, "examples/c/collective_mismatch.c", "");
-    let report = deadlock(&sandbox, &Mpi::Intel.job(4, "./app"));
-    assert_eq!(report.blame(), ("collective-mismatch", "2"));
-    assert!(
-        report.findings[0].summary.contains("collective call 41"),
-        "{report:#?}"
-    );
+    for mpi in [Mpi::Intel, Mpi::IntelAbi] {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "examples/c/collective_mismatch.c", "");
+        let report = deadlock(&sandbox, &mpi.job(4, "./app"));
+        assert_eq!(report.blame(), ("collective-mismatch", "2"));
+        assert!(
+            report.findings[0].summary.contains("collective call 41"),
+            "{report:#?}"
+        );
+    }
 }

@@ -9,7 +9,8 @@ type Fault = (&'static str, &'static str, &'static str, &'static str);
 
 const CYCLE: Fault = ("cycle", "receive-cycle", "0-3", "cycle");
 const ABSENT: Fault = ("absent", "communicator-creation", "1", "create");
-const INTER: Fault = ("inter", "receive-cycle", "0-1", "inter");
+/// Two pairs of ranks wait for each other.
+const INTER: Fault = ("inter", "receive-cycle", "0-3", "inter");
 const WORLD_FIRST: Fault = ("world_first", "collective-mismatch", "1", "sum");
 const WORLD_LATER: Fault = ("world_later", "collective-mismatch", "1", "sum");
 /// Open MPI's `MPI_Session_finalize` does not wait, so there the rank exits.
