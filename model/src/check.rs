@@ -50,7 +50,8 @@ pub struct CheckedCall {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// The first call is a send that returned only because MPI buffered it. The first `cycle` calls
-    /// would each wait for the next one's rank. The rest are their waits and their receives.
+    /// would wait for each other, and the rest are their waits and their other ends. The calls of all
+    /// ranks at one place are one call.
     BufferedSend { cycle: u32 },
     /// The same, where no such send takes part and the first call is a collective that returned
     /// before all members had entered it.
@@ -59,11 +60,12 @@ pub enum FaultKind {
     CollectiveMismatch { number: u64, difference: Difference },
     /// These members ended without the call. The second call, if any, is their `MPI_Finalize`.
     MissingCollective { number: u64, absent: RankSet },
-    /// The sending call and the receiving call. In a collective, the minority's comes first.
+    /// The sending call and the receiving call. In a collective, the minority's comes first. A put or
+    /// a get is both.
     TypeMismatch(TypeMismatch),
     /// The send, and then perhaps a receive of its destination that has matched nothing either.
     UnreceivedMessage,
-    /// The call that made or started the request, and then the one that its problem names.
+    /// The call that made or started the request, and then those that its problem names.
     UnfinishedRequest(RequestProblem),
     /// The call that opened it, and then the one that freed its window or ended MPI.
     OpenEpoch(Epoch),
@@ -73,6 +75,8 @@ pub enum FaultKind {
     ChangedSendBuffer,
     /// The later receive, and the pending one.
     OverlappingReceives,
+    /// A receive, and a send from the same bytes that is pending at the same time.
+    ReceiveOverlapsSend,
     /// A run with this order has failed. The calls are those of [`Race::calls`].
     Race { order: Vec<ForcedMatch> },
 }
@@ -135,15 +139,14 @@ pub struct DifferentElement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RequestProblem {
-    /// It was active at `MPI_Finalize`.
+    /// It was active at `MPI_Finalize`, which is the last call.
     NeverCompleted,
-    /// The same, and a later call has stored another request in its variable.
-    Overwritten,
     /// A persistent request that a call has waited for, and that none has ever started.
     NeverStarted,
     /// A persistent request was started while it was active.
     StartedTwice,
-    /// A collective's request was freed while it was active.
+    /// It was freed while active: a collective's, or a receive's after which no call could show that
+    /// the message had come.
     Freed,
 }
 
@@ -157,6 +160,8 @@ pub enum Epoch {
     Exposure,
     /// An access, which is the first call, has no `MPI_Win_fence` after it.
     Fence,
+    /// An access, which is the only call, is in no epoch.
+    Unopened,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -201,7 +206,8 @@ pub struct Race {
     /// Where ranks would wait for ever after the other match, if each went on to make the same
     /// calls. Empty if none would, or if the calls do not tell.
     pub stuck: Vec<CheckedCall>,
-    /// It forces the other match, which is its last entry, and the matches that lead up to it.
+    /// It forces the other match, which is its last entry, and the matches that lead up to it. It
+    /// is empty for a persistent receive, which cannot be forced.
     pub order: Vec<ForcedMatch>,
     pub count: u64,
 }

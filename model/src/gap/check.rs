@@ -16,6 +16,8 @@ pub enum CheckReason {
     WriteFailed,
     /// The recorder has reached one of its limits.
     RecorderLimit,
+    /// The program has left an MPI call by a jump, or made one from a signal handler.
+    InterruptedCall,
     /// The job has more calls than the checker holds.
     TooManyCalls {
         max_calls: u64,
@@ -28,11 +30,35 @@ pub enum CheckReason {
     UnknownCommunicator,
     /// Several threads have communicated, in an order that another run need not have.
     Threads,
-    /// The search for races or for reliance on buffering has reached its limit.
+    /// The search for reliance on buffering, or a comparison of collectives, has reached its limit.
     SearchLimit,
+    /// Some races may be missing from the unconfirmed ones.
+    RaceLimit,
+    /// Faults of one kind are at more places than are listed.
+    TooManyFaults {
+        max_faults: u32,
+    },
+    /// A buffer is not in the host's memory, or has too many pieces.
+    UnknownBuffer,
+    /// The recorded matches fit no order of the calls.
+    NotReplayed,
 }
 
 impl CheckReason {
+    /// Whether the checking ended early. The other reasons name something that is never checked.
+    pub fn cuts_short(&self) -> bool {
+        !matches!(
+            self,
+            Self::UnknownCall(_)
+                | Self::UnknownDatatype
+                | Self::UnknownCommunicator
+                | Self::UnknownBuffer
+                | Self::Threads
+                | Self::RaceLimit
+                | Self::NotReplayed
+        )
+    }
+
     pub fn gap(self) -> Gap {
         Gap::new(GapKind::Check, self)
     }

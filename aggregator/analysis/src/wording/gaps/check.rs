@@ -50,6 +50,26 @@ pub fn explain(reason: &CheckReason) -> Explanation {
             "several of their threads communicate at once, so the order of their calls was not checked",
             "Check a run in which one thread of each rank calls MPI.",
         ),
+        CheckReason::InterruptedCall => Explanation::new(
+            "they left an MPI call by a jump or made one from a signal handler, so only their calls up to there were checked",
+            "Check a run in which every MPI call returns.",
+        ),
+        CheckReason::RaceLimit => Explanation::new(
+            "the search for races reached its limit, so they may have more than are listed",
+            "Check a shorter run, or one with fewer ranks.",
+        ),
+        CheckReason::TooManyFaults { max_faults } => Explanation::new(
+            format!("only the first {max_faults} faults of one kind are listed"),
+            "Mend those, and check again.",
+        ),
+        CheckReason::UnknownBuffer => Explanation::new(
+            "some of their buffers were not watched, since they are on a GPU or have too many pieces",
+            "Review the use of those buffers yourself.",
+        ),
+        CheckReason::NotReplayed => Explanation::new(
+            "their calls could not be replayed to the end, so later reliance on buffering was not checked",
+            "Please report it, with the program if you can.",
+        ),
         CheckReason::SearchLimit => Explanation::new(
             "the search for other orders of their calls reached its limit",
             "Check a shorter run, or one with fewer ranks.",
