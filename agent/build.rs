@@ -6,7 +6,9 @@ use std::process::Command;
 fn main() {
     let out = variable("OUT_DIR");
     let abi = format!("{out}/libwhyhang_recorder_abi.rlib");
+    let trace = format!("{out}/libwhyhang_trace.rlib");
     compile("recorder-abi", &["--crate-type=rlib", "-o", &abi]);
+    compile("../trace", &["--crate-type=rlib", "-o", &trace]);
     compile(
         "recorder",
         &[
@@ -17,6 +19,7 @@ fn main() {
             &format!("-Lnative={}", make_empty_c_libraries(&out)),
             "-Clink-args=-Wl,--no-as-needed -lpthread -ldl -lc",
             &format!("--extern=whyhang_recorder_abi={abi}"),
+            &format!("--extern=whyhang_trace={trace}"),
             "-o",
             &format!("{out}/recorder.so"),
         ],
@@ -25,10 +28,11 @@ fn main() {
 
 fn compile(folder: &str, options: &[&str]) {
     println!("cargo::rerun-if-changed={folder}/src");
+    let name = folder.trim_start_matches("../").replace('-', "_");
     let flags = variable("CARGO_ENCODED_RUSTFLAGS");
     let status = Command::new(variable("RUSTC"))
         .arg(format!("{folder}/src/lib.rs"))
-        .arg(format!("--crate-name=whyhang_{}", folder.replace('-', "_")))
+        .arg(format!("--crate-name=whyhang_{name}"))
         .args(["--edition=2024", "--target", &variable("TARGET")])
         .args(["-Copt-level=3", "-Ccodegen-units=1"])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.

@@ -8,7 +8,8 @@ use crate::encoding::{encoded_enum, encoded_struct};
 pub type SiteId = u32;
 /// A communicator, window, file, or anything else that is created and freed.
 pub type ObjectId = u64;
-/// A type signature. It stays defined when its datatype is freed.
+/// A type signature. It stays defined when its datatype is freed. A datatype that has a `Created` is
+/// used under its [`ObjectId`], and no other id is both.
 pub type TypeId = u64;
 /// A request, or the message of a matched probe. Zero in a call that makes none.
 pub type RequestId = u64;

@@ -32,6 +32,7 @@ pub const STATUS_BYTES: u64 = 32;
 pub const ERR_TRUNCATE: i32 = 15;
 pub const THREAD_MULTIPLE: i32 = 4096;
 pub const LOCK_EXCLUSIVE: i32 = 301;
+pub const COMBINER_NAMED: usize = 101;
 pub const MODE_NOCHECK: i32 = 1024;
 /// `MPI_CART`, `MPI_GRAPH` and `MPI_DIST_GRAPH`.
 pub const TOPOLOGIES: [i32; 3] = [211, 212, 213];

@@ -7,7 +7,7 @@
 //!
 //! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
 //! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,
-//! `calls`, `intercept`, `launchers` and `startup`.
+//! `tracing`, `calls`, `intercept`, `launchers` and `startup`.
 #![cfg_attr(standalone, no_std)]
 
 mod agent;
@@ -24,6 +24,7 @@ mod signals;
 mod sites;
 mod startup;
 mod sys;
+mod tracing;
 
 #[cfg(standalone)]
 #[panic_handler]

@@ -90,15 +90,20 @@ pub fn is_debugged() -> bool {
 
 /// Connects to the socket at which ranks wait for a debugger. None if no agent comes.
 pub fn connect_to_gate() -> Option<Connection> {
-    let (start, mut gate) = (sys::nanoseconds(), Connection::open(layout::GATE_SUFFIX));
-    while gate.is_none()
+    retry_for_late_agent(|| Connection::open(layout::GATE_SUFFIX))
+}
+
+/// Repeats `attempt` until it gives something, for as long as an agent may still arrive.
+pub fn retry_for_late_agent<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
+    let (start, mut result) = (sys::nanoseconds(), attempt());
+    while result.is_none()
         && agent_may_be_late()
         && sys::nanoseconds().wrapping_sub(start) < LATE_AGENT_TIMEOUT
     {
         sys::sleep(SECOND / 20);
-        gate = Connection::open(layout::GATE_SUFFIX);
+        result = attempt();
     }
-    gate
+    result
 }
 
 /// Returns once the agent has seen the whole job, or is gone.

@@ -14,7 +14,7 @@ use super::call::MpiCall;
 use crate::containers::{hash_index, hash_words};
 use crate::library::AbiFamily;
 use crate::python;
-use crate::record::{self, with_state};
+use crate::record::{self, is_data, with_state};
 use crate::sites::with_path;
 use crate::sys::Pointer;
 
@@ -24,8 +24,6 @@ const PATH_INTERVAL: u64 = 128;
 const MAX_RESULT_BYTES: u64 = 32;
 /// A pickled scalar of NumPy's has about 120.
 const MAX_PICKLE_BYTES: u64 = 256;
-/// How far below its end the heap is taken to reach at most.
-const MAX_HEAP_BYTES: usize = 4 << 30;
 const CLOCK_MONOTONIC_COARSE: c_int = 6;
 
 // SAFETY: it is made of plain numbers.
@@ -36,7 +34,6 @@ static mut MOVES: u64 = 0;
 unsafe extern "C" {
     /// Unlike the system call, this takes a few nanoseconds.
     fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
-    fn sbrk(increment: isize) -> usize;
 }
 
 impl MpiCall<'_> {
@@ -138,16 +135,6 @@ fn is_predefined(datatype: u64) -> bool {
         Some(AbiFamily::Standard) => datatype < standard::FIRST_OBJECT,
         _ => datatype >> 30 == 1,
     }
-}
-
-/// Whether a buffer lies in the program's own variables, or in the heap that follows them.
-#[inline(always)]
-fn is_data(start: usize, end: usize) -> bool {
-    let program = &record::addresses().program;
-    // SAFETY: with zero, it only says where the heap ends.
-    let heap_end = || Some(unsafe { sbrk(0) }).filter(|&end| end != usize::MAX);
-    let is_in_heap = |heap_end| end <= heap_end && heap_end - start < MAX_HEAP_BYTES;
-    program.start <= start && (end <= program.end || heap_end().is_some_and(is_in_heap))
 }
 
 #[inline(never)]

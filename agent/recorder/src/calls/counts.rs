@@ -191,7 +191,7 @@ impl MpiCall<'_> {
 
     /// The count and the datatype for the peer with this index.
     #[inline(always)]
-    fn block(&self, side: CountArguments, index: usize) -> (i64, u64) {
+    pub fn block(&self, side: CountArguments, index: usize) -> (i64, u64) {
         let (arguments, is_large) = (&self.arguments, self.symbol.is_large());
         let listed = |at| match is_large {
             true => arguments.pointer(at).add(8 * index).read::<i64>(),

@@ -13,6 +13,9 @@ use crate::record::{self, ThreadSlot};
 use crate::signals::failure;
 use crate::sys::{Arguments, Function};
 
+/// The number of the dispatcher that all calls take in a rank that is traced or has a match order.
+pub const TRACED: usize = CALL_COUNT + 1;
+
 /// The calls that codes make millions of. Each gets a copy of the dispatcher that the compiler
 /// has cut down to its own case; all others share the copy numbered `CALL_COUNT`.
 pub const fn specialised(id: CallId) -> usize {
@@ -81,12 +84,9 @@ pub fn dispatch<const ID: usize>(
         strict: settings.strict,
         is_specialised: ID < CALL_COUNT,
     };
-    let code = match *kind {
-        CallKind::Send(mode, form) => call.send(mode, form),
-        CallKind::Receive(form) => call.receive(form),
-        CallKind::Complete { which, polls } => call.complete(which, polls),
-        CallKind::Collective(ref collective) => call.collective(collective),
-        _ => call.dispatch_less_common(kind),
+    let code = match ID {
+        TRACED => call.trace(kind),
+        _ => call.record(kind),
     };
     call.note_activity(index, code);
     call.thread.private().frame = 0;
@@ -125,6 +125,17 @@ fn nested_slot(
 }
 
 impl MpiCall<'_> {
+    #[inline(always)]
+    pub fn record(&mut self, kind: &CallKind) -> c_int {
+        match *kind {
+            CallKind::Send(mode, form) => self.send(mode, form),
+            CallKind::Receive(form) => self.receive(form),
+            CallKind::Complete { which, polls } => self.complete(which, polls),
+            CallKind::Collective(ref collective) => self.collective(collective),
+            _ => self.dispatch_less_common(kind),
+        }
+    }
+
     #[inline(never)]
     fn dispatch_less_common(&mut self, kind: &CallKind) -> c_int {
         match *kind {

@@ -53,7 +53,7 @@ impl MpiCall<'_> {
         code
     }
 
-    fn string_tag(&self, at: usize) -> u64 {
+    pub fn string_tag(&self, at: usize) -> u64 {
         let text = self.arguments.pointer(at);
         let bytes = (0..MAX_STRING_TAG).map(|index| text.add(index).read::<u8>());
         hash_words(bytes.take_while(|&byte| byte != 0).map(u64::from))

@@ -7,13 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use whyhang_recorder_abi::layout::{self, MpiObject, RecordHeader, RecordedFailure};
 
 use super::call::MpiCall;
-use super::{callbacks, errors, strict};
+use super::{callbacks, errors, strict, traced};
 use crate::containers::{SpinLock, Zeroable, hash_words};
 use crate::library::{AbiFamily, MpiAbi, MpiLibrary, Query, world};
 use crate::record::{Members, Settings, with_state};
 use crate::signals::{failure, runtime_handlers, timers};
 use crate::sys::{Arguments, Function};
-use crate::{agent, debugger, python, record, sys};
+use crate::{agent, debugger, python, record, sys, tracing};
 
 const ENDED: u32 =
     RecordHeader::FINALIZING | RecordHeader::PAST_CALLBACKS | RecordHeader::FINALIZED;
@@ -49,14 +49,14 @@ pub fn allow_agent() {
 }
 
 /// Runs the first call that starts MPI, and begins to record. `intercept_all` makes all other calls
-/// reach the dispatcher.
+/// reach the dispatcher, and is told whether they are to be traced.
 #[cold]
 pub fn initialise(
     start: Start,
     next: Function,
     arguments: &Arguments,
     library: MpiLibrary,
-    intercept_all: fn(),
+    intercept_all: fn(bool),
 ) -> c_int {
     if !HAS_CALLED_INIT.swap(true, Relaxed) {
         allow_agent();
@@ -91,7 +91,7 @@ fn begin(
     start: Start,
     arguments: &Arguments,
     library: MpiLibrary,
-    intercept_all: fn(),
+    intercept_all: fn(bool),
 ) -> Option<()> {
     // Once a start has gone unrecorded, so have its messages.
     static HAS_TRIED: AtomicBool = AtomicBool::new(false);
@@ -108,7 +108,11 @@ fn begin(
     if strict {
         strict::begin();
     }
-    intercept_all();
+    let is_traced = tracing::begin(library).is_some();
+    if is_traced {
+        traced::add_predefined_communicators(&abi);
+    }
+    intercept_all(tracing::match_order::begin() || is_traced);
     timers::note_all();
     failure::catch_signals();
     python::begin();

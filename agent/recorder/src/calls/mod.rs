@@ -13,8 +13,10 @@ mod objects;
 mod point_to_point;
 mod requests;
 mod strict;
+mod traced;
 mod windows;
 
-pub use dispatch::{dispatch, specialised};
+pub use dispatch::{TRACED, dispatch, specialised};
 pub use errors::watch_fatal_errors;
 pub use lifecycle::{Start, allow_agent, initialise};
+pub use traced::LocalCall;

@@ -27,7 +27,7 @@ macro_rules! zeroable {
     )*};
 }
 zeroable!(HistoryHeader, PathNode);
-zeroable!(u8, u16, i32, u32, u64, [u64; 2]);
+zeroable!(u8, u16, i32, u32, i64, u64, [u64; 2]);
 zeroable!(CallSlot, Channel, MpiObject, Operation, RecordHeader);
 
 pub struct Array<T> {
@@ -77,6 +77,15 @@ impl<T: Zeroable> Array<T> {
     pub fn push(&mut self, item: T) -> Option<()> {
         self.resize(self.length + 1)?;
         self.last_mut().map(|last| *last = item)
+    }
+
+    pub fn extend(&mut self, items: &[T]) -> Option<()> {
+        items.iter().try_for_each(|&item| self.push(item))
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<T> {
+        self.swap_remove(self.length.checked_sub(1)?)
     }
 
     pub fn swap_remove(&mut self, index: usize) -> Option<T> {
@@ -165,6 +174,11 @@ impl RawBuffer {
         // SAFETY: with null, it is `malloc`.
         let block = unsafe { realloc(core::ptr::null_mut(), size.max(1)) };
         (!block.is_null()).then_some(Self(block as usize))
+    }
+
+    /// The reverse of `address`.
+    pub(super) fn at(address: usize) -> Self {
+        Self(address)
     }
 
     pub fn address(self) -> usize {

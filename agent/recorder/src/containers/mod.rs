@@ -5,6 +5,7 @@ mod array;
 mod hash;
 mod interner;
 mod map;
+mod pool;
 mod slab;
 mod spin_lock;
 
@@ -12,5 +13,6 @@ pub use array::{Array, RawBuffer, Zeroable};
 pub use hash::{hash_index, hash_words};
 pub use interner::{Interner, Keyed};
 pub use map::Map;
+pub use pool::Pool;
 pub use slab::Slab;
 pub use spin_lock::SpinLock;

@@ -6,7 +6,7 @@
 
 use core::ffi::{c_int, c_uint};
 
-use super::stubs;
+use super::{local_stubs, stubs};
 use crate::library::MpiSymbol;
 use crate::record;
 use crate::signals::timers::ITIMER_REAL;
@@ -113,6 +113,7 @@ extern "C" fn iso_signal(signal: c_int, handler: usize) -> usize {
 extern "C" fn dladdr(address: usize, found: usize) -> c_int {
     let symbol = MpiSymbol::all()
         .find(|it| stubs::address_of(*it) == Some(address) && it.original().exists());
-    let real = symbol.map_or(address, |it| it.original().address());
+    let real = symbol.map(|it| it.original().address());
+    let real = (real.or_else(|| local_stubs::original_of(address))).unwrap_or(address);
     originals::DLADDR.get().call([real, found])
 }

@@ -10,10 +10,10 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{runtimes, stubs};
+use super::{local_stubs, runtimes, stubs};
 use crate::library::{AbiFamily, MpiSymbol, find_library};
 use crate::sys::{DynamicTables, Function};
-use crate::{calls, record, sys};
+use crate::{calls, record, sys, tracing};
 
 /// The `_init` of every ordinary library calls this hook of gprof's if it is defined: after all
 /// that is being loaded has been relocated, and before that library's constructors. Wrapping
@@ -52,6 +52,12 @@ fn redirect(library: &DynamicTables) {
     if redefine(library).is_some() && rebind(stubs::replacement).is_some() {
         stubs::intercept_init();
         calls::watch_fatal_errors(library);
+        if tracing::is_requested()
+            && local_stubs::redefine(library).is_some()
+            && rebind(local_stubs::replacement).is_some()
+        {
+            local_stubs::note_connected();
+        }
     }
 }
 

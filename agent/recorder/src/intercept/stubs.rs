@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Release;
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
 
+use super::local_stubs;
 use crate::library::{AddressTable, MpiLibrary, MpiSymbol};
 use crate::sys::{Arguments, Function};
 use crate::{arch, calls};
@@ -53,8 +54,13 @@ pub fn intercept_init() {
     MpiSymbol::all().filter(is_init).for_each(intercept);
 }
 
-fn intercept_all() {
-    MpiSymbol::all().for_each(intercept);
+fn intercept_all(is_traced: bool) {
+    if !is_traced {
+        return MpiSymbol::all().for_each(intercept);
+    }
+    let enter = enter::<{ calls::TRACED }> as *const () as usize;
+    MpiSymbol::all().for_each(|symbol| symbol.entry_in(&TARGETS).store(enter, Release));
+    local_stubs::intercept_all();
 }
 
 fn intercept(symbol: MpiSymbol) {

@@ -119,6 +119,18 @@ impl MpiAbi {
         handle.wrapping_sub(self.finished_requests.0) < self.finished_requests.1
     }
 
+    #[inline(always)]
+    pub fn is_any_source(&self, rank: i32) -> bool {
+        rank == self.any_source
+    }
+
+    /// That of a receive from `MPI_PROC_NULL`.
+    pub fn set_null_status(&self, status: Pointer) {
+        (0..self.status_bytes).for_each(|index| status.add(index).write(0u8));
+        let envelope = [self.null_process, self.constants().any_tag];
+        status.add(self.status_source).write(envelope);
+    }
+
     /// None for `MPI_PROC_NULL`.
     #[inline(always)]
     pub fn source(&self, rank: i32) -> Option<i32> {
@@ -146,7 +158,7 @@ impl MpiAbi {
 
     /// An address inside the library.
     pub fn library_address(&self) -> usize {
-        self.function(Query::FreeGroup).address()
+        self.function(Query::GroupSize).address()
     }
 
     /// A datatype that is plainly wrong is left for the call itself to complain of.

@@ -107,7 +107,7 @@ impl MpiLibrary {
     }
 
     /// `name` is what follows `PMPI_`.
-    pub(super) fn function(self, name: &str) -> Option<Function> {
+    pub fn function(self, name: &str) -> Option<Function> {
         let found = self.with_tables(|library| library.definition(&["PMPI_", name]))?;
         found.is_function.then_some(Function::at(found.address))
     }

@@ -16,6 +16,10 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
+    pub fn len(self) -> usize {
+        self.count
+    }
+
     pub fn iter(self) -> impl Iterator<Item = i32> {
         (0..self.count).map(move |index| self.ranks.add(4 * index).read())
     }

@@ -31,7 +31,11 @@ pub fn set_has_world(has_world: bool) {
 }
 
 pub fn has_session() -> bool {
-    SESSIONS.with(|sessions| !sessions.is_empty())
+    session_count() > 0
+}
+
+pub fn session_count() -> usize {
+    SESSIONS.with(|sessions| sessions.len())
 }
 
 pub fn add_session(handle: u64) -> Option<()> {

@@ -4,7 +4,7 @@ mod interpreter;
 mod sites;
 mod uncaught;
 
-pub use sites::{is_interpreter, is_running, lines};
+pub use sites::{described_line, is_interpreter, is_running, lines};
 
 /// Called by the thread that has initialised MPI.
 pub fn begin() {

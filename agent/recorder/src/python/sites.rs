@@ -5,6 +5,7 @@
 //! does so: those of any other are freed under it when the interpreter shuts down.
 #![allow(unsafe_code)]
 
+use core::ffi::CStr;
 use core::ops::Range;
 
 use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
@@ -157,6 +158,21 @@ fn describe(
     append(layout, path, &mut text)?;
     let digest = hash_words(text.iter().map(|&byte| byte.into()));
     Some([PYTHON_SITE | text.into_address(), digest])
+}
+
+/// The line, the function and the path of a site from `lines`. None for any other site.
+pub fn described_line(site: u64) -> Option<(u32, &'static [u8], &'static [u8])> {
+    let text = (site & PYTHON_SITE != 0).then_some((site ^ PYTHON_SITE) as *const u8)?;
+    // SAFETY: `describe` has laid it out so, and it is never freed.
+    unsafe {
+        let function = CStr::from_ptr(text.add(4).cast()).to_bytes();
+        let path = CStr::from_ptr(text.add(5 + function.len()).cast()).to_bytes();
+        Some((
+            u32::from_le_bytes(text.cast::<[u8; 4]>().read()),
+            function,
+            path,
+        ))
+    }
 }
 
 /// Adds a `str` as UTF-8, and a zero.

@@ -23,6 +23,6 @@ pub use header::{
 pub use lock::holds_lock;
 pub use members::{MemberList, Members};
 pub use paths::PathId;
-pub use settings::{Settings, addresses, begin, settings};
+pub use settings::{Settings, addresses, begin, is_data, settings};
 pub use state::{SharedState, note_callback, with_state};
 pub use threads::ThreadSlot;

@@ -46,6 +46,22 @@ impl PathTable {
         self.node(path).map_or(0, |node| node.digest)
     }
 
+    /// Of the path without its innermost frame.
+    pub fn callers_digest(&self, path: PathId) -> u64 {
+        (self.node(path)).map_or(0, |node| self.digest(self.id(node.callers)))
+    }
+
+    /// Its return addresses and then its Python lines, innermost first.
+    pub fn frames(&self, path: PathId) -> impl Iterator<Item = u64> {
+        let chain = |path| {
+            let callers = |node: &&PathNode| self.node(self.id(node.callers));
+            core::iter::successors(self.node(path), callers).map(|node| node.frame)
+        };
+        let below_python = self.node(path).filter(|node| node.frame & PATH_SITE != 0);
+        let native = below_python.map_or(PathId::EMPTY, |node| self.id(node.frame));
+        chain(native).chain(chain(self.python_part(path)))
+    }
+
     /// Of these return addresses, innermost first. Without room, of the innermost alone.
     pub fn of_native(&mut self, addresses: impl DoubleEndedIterator<Item = u64>) -> PathId {
         addresses.rfold(PathId::EMPTY, |callers, address| {

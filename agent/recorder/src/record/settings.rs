@@ -10,6 +10,13 @@ use super::reductions::Reductions;
 use crate::library::MpiAbi;
 use crate::sys;
 
+/// How far below its end the heap is taken to reach at most.
+const MAX_HEAP_BYTES: usize = 4 << 30;
+
+unsafe extern "C" {
+    fn sbrk(increment: isize) -> usize;
+}
+
 static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
 static ADDRESSES: Shared<Addresses> = Shared(UnsafeCell::new(Addresses {
     program: 0..0,
@@ -55,4 +62,14 @@ pub fn begin(settings: Settings, rank: i32, size: i32) {
     // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
     unsafe { (*ADDRESSES.0.get(), *SETTINGS.0.get()) = (addresses, Some(settings)) };
     identify(rank, size);
+}
+
+/// Whether a buffer lies in the program's own variables, or in the heap that follows them.
+#[inline(always)]
+pub fn is_data(start: usize, end: usize) -> bool {
+    let program = &addresses().program;
+    // SAFETY: with zero, it only says where the heap ends.
+    let heap_end = || Some(unsafe { sbrk(0) }).filter(|&end| end != usize::MAX);
+    let is_in_heap = |heap_end| end <= heap_end && heap_end - start < MAX_HEAP_BYTES;
+    program.start <= start && (end <= program.end || heap_end().is_some_and(is_in_heap))
 }

@@ -93,8 +93,18 @@ impl Function {
 
     /// Calls it with the arguments of an intercepted call.
     pub fn forward(self, arguments: &Arguments) -> c_int {
+        self.call_with(|at| arguments.word(at))
+    }
+
+    /// For a call of more than seven arguments.
+    pub fn call_long(self, words: &[usize]) -> c_int {
+        self.call_with(|at| words.get(at).copied().unwrap_or(0))
+    }
+
+    #[inline(always)]
+    fn call_with(self, word: impl Fn(usize) -> usize) -> c_int {
         type W = usize;
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m] = core::array::from_fn(|at| arguments.word(at));
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m] = core::array::from_fn(word);
         // SAFETY: see the type. `MPI_Rget_accumulate` has the most arguments, thirteen.
         unsafe {
             let function: extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> c_int =

@@ -1,6 +1,7 @@
 //! The kernel, the C library and the dynamic loader, as far as the recorder needs them.
 
 mod elf;
+mod file;
 mod foreign;
 mod modules;
 pub mod originals;
@@ -9,6 +10,7 @@ mod symbols;
 mod unwind;
 
 pub use elf::DynamicTables;
+pub use file::{Errno, File, Mapping, read_link};
 pub use foreign::{Arguments, Function, Pointer};
 pub use modules::{
     LoadedModule, ModuleName, await_loader, find_module, load_count, module_of, span_of,

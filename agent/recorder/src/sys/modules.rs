@@ -5,6 +5,8 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 
 const PT_LOAD: u32 = 1;
+const PT_NOTE: u32 = 4;
+const NT_GNU_BUILD_ID: usize = 3;
 const PF_X: u32 = 1;
 const PF_W: u32 = 2;
 
@@ -54,6 +56,10 @@ pub struct ModuleName(&'static CStr);
 impl ModuleName {
     pub fn is_program(self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn path(self) -> &'static [u8] {
+        self.0.to_bytes()
     }
 
     /// Whether its file name begins with one of `names`.
@@ -146,6 +152,26 @@ impl LoadedModule {
         // SAFETY: the bytes lie in one loaded segment.
         (end - address >= bytes.len()).then(|| unsafe {
             (bytes.as_mut_ptr()).copy_from_nonoverlapping(address as *const u8, bytes.len())
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        let mut segments = self.segments().iter().filter(|it| it.kind == PT_NOTE);
+        segments.find_map(|segment| {
+            let range = self.range(segment);
+            (range.end <= self.range(self.segment_with(range.start)?).end).then_some(())?;
+            // SAFETY: the bytes lie in one loaded segment.
+            let mut notes = unsafe { core::slice::from_raw_parts(range.start as _, range.len()) };
+            let padded = |bytes: usize| bytes.next_multiple_of(segment.alignment.clamp(4, 8));
+            loop {
+                let fields = notes.first_chunk::<12>()?.as_chunks().0;
+                let field = |index: usize| Some(u32::from_ne_bytes(*fields.get(index)?) as usize);
+                let (start, length) = (padded(12 + field(0)?), field(1)?);
+                if field(2)? == NT_GNU_BUILD_ID && notes.get(12..16)? == b"GNU\0" {
+                    return notes.get(start..start + length);
+                }
+                notes = notes.get(padded(start + length)..)?;
+            }
         })
     }
 

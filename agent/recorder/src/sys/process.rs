@@ -2,8 +2,9 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_char, c_int, c_long};
+use core::ops::Range;
 
-use crate::arch::syscall;
+use crate::arch::{PAGE, syscall};
 
 const EFAULT: isize = 14;
 const CLOCK_REALTIME: usize = 0;
@@ -24,6 +25,10 @@ pub fn pid() -> i32 {
     call(syscall::GETPID, [0; 4]) as i32
 }
 
+pub fn parent_pid() -> i32 {
+    call(syscall::GETPPID, [0; 4]) as i32
+}
+
 pub fn tid() -> i32 {
     call(syscall::GETTID, [0; 4]) as i32
 }
@@ -41,6 +46,29 @@ pub fn is_readable(address: usize) -> bool {
     unsafe {
         syscall::invoke(syscall::PROCESS_VM_READV, [pid() as usize, to, 1, from, 1]) != -EFAULT
     }
+}
+
+/// False unless the kernel can read both ends, and all between them is mapped.
+pub fn is_all_readable(range: Range<usize>) -> bool {
+    const MS_ASYNC: usize = 1;
+    let (first_page, last) = (range.start & !(PAGE - 1), range.end.wrapping_sub(1));
+    let pages = last.wrapping_sub(first_page) / PAGE + 1;
+    let (mut bytes, ends) = ([0u8; 2], pages.min(2));
+    let (to, from) = (
+        [bytes.as_mut_ptr() as usize, ends],
+        [range.start, 1, last, 1],
+    );
+    let (to, from) = (to.as_ptr() as usize, from.as_ptr() as usize);
+    // SAFETY: the kernel checks the addresses, and writes up to two bytes to the local.
+    let read = unsafe {
+        syscall::invoke(
+            syscall::PROCESS_VM_READV,
+            [pid() as usize, to, 1, from, ends],
+        )
+    };
+    // With this flag, it only looks for holes.
+    let is_mapped = || call(syscall::MSYNC, [first_page, pages * PAGE, MS_ASYNC, 0]) == 0;
+    read == ends as isize && (pages <= 2 || is_mapped())
 }
 
 pub fn yield_now() {
@@ -86,15 +114,16 @@ pub fn variable(name: &CStr) -> Option<&'static [u8]> {
     }
 }
 
+/// Of each of the six fields of `struct utsname`. The second is the host's name.
+const NAME_BYTES: usize = 65;
+
+pub fn host_name(names: &mut [u8; 6 * NAME_BYTES]) -> &[u8] {
+    call(syscall::UNAME, [names.as_mut_ptr() as usize, 0, 0, 0]);
+    let mut fields = names[NAME_BYTES..].split(|&byte| byte == 0);
+    fields.next().unwrap_or_default()
+}
+
 /// Whether `name` is this host's.
 pub fn is_host_name(name: &[u8]) -> bool {
-    /// Of each of the six fields of `struct utsname`. The second is the host's name.
-    const FIELD_BYTES: usize = 65;
-    let mut names = [0u8; 6 * FIELD_BYTES];
-    call(syscall::UNAME, [names.as_mut_ptr() as usize, 0, 0, 0]);
-    let host = names
-        .iter()
-        .skip(FIELD_BYTES)
-        .take_while(|&&byte| byte != 0);
-    name.iter().eq(host)
+    host_name(&mut [0; _]) == name
 }

@@ -5,11 +5,14 @@ use core::ffi::{CStr, c_long};
 
 pub const WRITE: c_long = 1;
 pub const CLOSE: c_long = 3;
+pub const FSTAT: c_long = 5;
 pub const MMAP: c_long = 9;
 pub const MPROTECT: c_long = 10;
+pub const MUNMAP: c_long = 11;
 pub const RT_SIGACTION: c_long = 13;
 pub const PWRITE: c_long = 18;
 pub const SCHED_YIELD: c_long = 24;
+pub const MSYNC: c_long = 26;
 pub const NANOSLEEP: c_long = 35;
 pub const GETITIMER: c_long = 36;
 pub const GETPID: c_long = 39;
@@ -20,12 +23,18 @@ pub const GETSOCKOPT: c_long = 55;
 pub const UNAME: c_long = 63;
 pub const FCNTL: c_long = 72;
 pub const GETEUID: c_long = 107;
+pub const GETPPID: c_long = 110;
 pub const SIGALTSTACK: c_long = 131;
+pub const FSTATFS: c_long = 138;
 pub const PRCTL: c_long = 157;
 pub const GETTID: c_long = 186;
 pub const CLOCK_GETTIME: c_long = 228;
 pub const TGKILL: c_long = 234;
+pub const OPENAT: c_long = 257;
+pub const READLINKAT: c_long = 267;
+pub const FALLOCATE: c_long = 285;
 pub const RT_TGSIGQUEUEINFO: c_long = 297;
+pub const PRLIMIT: c_long = 302;
 pub const PROCESS_VM_READV: c_long = 310;
 
 // Not every architecture has these two, so they are offered as functions.

@@ -1,0 +1,77 @@
+//! A digest of the bytes in a buffer.
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+
+use super::layout::Layout;
+use crate::record::{self, ThreadSlot};
+use crate::sys;
+
+/// Of a buffer whose gaps are not all mapped, as between a variable and a block on the heap.
+const MAX_PROBED_BLOCKS: usize = 64;
+const KEYS: [u64; 4] = [
+    0x2d35_8dcc_aa6c_78a5,
+    0x8bb8_4b93_962e_acc9,
+    0x4b33_a62e_d433_d4a3,
+    0x4d5a_2da5_1de1_aa47,
+];
+
+/// None if the memory cannot be read. It may be a GPU's, or have been freed too early.
+pub fn digest(layout: &Layout) -> Option<u64> {
+    let blocks = || layout.runs().iter().flat_map(|run| run.blocks());
+    let has_readable_blocks =
+        || blocks().nth(MAX_PROBED_BLOCKS).is_none() && blocks().all(is_readable);
+    (is_readable(layout.bounds()?) || has_readable_blocks()).then_some(())?;
+    let mut state = KEYS[0];
+    for run in layout.runs() {
+        for block in run.blocks() {
+            // SAFETY: it is mapped, and the program has given it to MPI to read.
+            let bytes = unsafe { core::slice::from_raw_parts(block.start as _, run.length as _) };
+            state = absorb(state, bytes);
+        }
+    }
+    Some(state)
+}
+
+#[inline(always)]
+fn is_readable(range: Range<i64>) -> bool {
+    let Range { start, end } = range.start as usize..range.end as usize;
+    let is_on_stack = || {
+        let here = &raw const start as usize;
+        let stack = ThreadSlot::current().map(|thread| thread.stack());
+        stack.is_some_and(|stack| stack.contains(&here) && here < start && end <= stack.end)
+    };
+    range.start > 0
+        && (record::is_data(start, end) || is_on_stack() || sys::is_all_readable(start..end))
+}
+
+#[inline(always)]
+fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    (product >> 64) as u64 ^ product as u64
+}
+
+/// One multiplication for 16 bytes, in four chains, is about as fast as the cache.
+#[inline(always)]
+fn absorb(mut state: u64, bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let (lines, words) = words.as_chunks::<8>();
+    let word = u64::from_ne_bytes;
+    if !lines.is_empty() {
+        let mut lanes = KEYS.map(|key| key.rotate_left(32) ^ state);
+        for line in lines {
+            for (index, lane) in lanes.iter_mut().enumerate() {
+                let (a, b) = (word(line[2 * index]), word(line[2 * index + 1]));
+                *lane = mix(a ^ KEYS[index], b ^ *lane);
+            }
+        }
+        state = lanes
+            .into_iter()
+            .fold(state, |all, it| mix(all ^ it, KEYS[1]));
+    }
+    state = (words.iter()).fold(state, |all, &it| mix(all ^ word(it), KEYS[1]) ^ KEYS[2]);
+    match rest.iter().fold(1, |all, &byte| all << 8 | u64::from(byte)) {
+        1 => state,
+        last => mix(state ^ last, KEYS[3]),
+    }
+}

@@ -1,0 +1,69 @@
+//! The arrays that one traced call works in.
+#![allow(unsafe_code)]
+
+use whyhang_recorder_abi::layout::MAX_THREADS;
+use whyhang_trace::{Data, RequestId};
+
+use super::Tracer;
+use super::requests::Request;
+use crate::containers::{Array, Zeroable};
+use crate::record::ThreadSlot;
+
+static mut SCRATCH: [Scratch; MAX_THREADS] = [const { Scratch::NEW }; MAX_THREADS];
+
+/// One of the requests that a call was given.
+#[derive(Clone, Copy)]
+pub struct GivenRequest {
+    /// As the program has it.
+    pub handle: u64,
+    /// What the library gets in its place, or zero.
+    pub shared: u64,
+    pub id: RequestId,
+    /// In the table of requests, or zero.
+    pub index: u32,
+    pub is_active: bool,
+}
+
+impl GivenRequest {
+    /// None if it is unknown, or gone.
+    #[inline(always)]
+    pub fn request<'a>(&self, tracer: &'a mut Tracer) -> Option<&'a mut Request> {
+        (tracer.requests.get_mut(self.index)).filter(|it| it.id == self.id && it.id != 0)
+    }
+}
+
+// SAFETY: they are made of plain numbers, and of `false`.
+unsafe impl Zeroable for GivenRequest {}
+// SAFETY: as above.
+unsafe impl Zeroable for Data {}
+
+pub struct Scratch {
+    is_in_use: bool,
+    pub requests: Array<GivenRequest>,
+    pub ids: Array<RequestId>,
+    /// What a collective sends, and receives.
+    pub amounts: [Array<Data>; 2],
+}
+
+impl Scratch {
+    const NEW: Self = Self {
+        is_in_use: false,
+        requests: Array::EMPTY,
+        ids: Array::EMPTY,
+        amounts: [Array::EMPTY; 2],
+    };
+
+    /// None if the slot's last call has not given it back, since it was left by a jump.
+    #[inline(always)]
+    pub fn take(thread: &ThreadSlot) -> Option<&'static mut Self> {
+        let index = (thread.number() as usize - 1) % MAX_THREADS;
+        // SAFETY: a slot has one call at a time, and an earlier call's reference is gone.
+        let scratch = unsafe { &mut *(&raw mut SCRATCH).cast::<Self>().add(index) };
+        (!core::mem::replace(&mut scratch.is_in_use, true)).then_some(scratch)
+    }
+
+    #[inline(always)]
+    pub fn give_back(&mut self) {
+        self.is_in_use = false;
+    }
+}
