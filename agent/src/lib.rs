@@ -1,7 +1,7 @@
 //! The agent: one process on each host, which finds the ranks there, samples them and debugs them.
 //!
 //! Its modules are layers, and each uses only earlier ones: `arch` and `clock`; `mpi`;
-//! `discovery` and `sampling`; `watcher`, `postmortem` and `debugger`; `server`.
+//! `discovery` and `sampling`; `watcher`, `traces`, `postmortem` and `debugger`; `server`.
 
 mod arch;
 mod clock;
@@ -14,6 +14,7 @@ pub mod postmortem;
 mod sampling;
 pub mod schedulers;
 mod server;
+mod traces;
 pub mod uplink;
 mod watcher;
 

@@ -15,7 +15,7 @@ use crate::mpi::record;
 use crate::sampling::{RankAccess, SampleSeries};
 use crate::uplink::{Route, Uplink};
 use crate::watcher::Watcher;
-use crate::{debugger, diagnostics, discovery};
+use crate::{debugger, diagnostics, discovery, traces};
 
 /// Runs this process as an agent. It returns only if there is no link to begin with.
 /// Call it before any thread is started.
@@ -38,7 +38,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     let (mut watcher, mut series_cache) = (None::<Watcher>, SeriesCache::default());
     for request in &uplink.requests {
         match request {
-            Request::Alive => {}
+            Request::Alive => traces::close_if_full(),
             Request::Log(level) => diagnostics::forward_log(level, uplink.events.clone()),
             Request::Find(choice) => {
                 let found = discovery::find(&choice, &catalog, &mut worlds);
@@ -104,6 +104,7 @@ pub fn serve(route: Route) -> Result<(), WireError> {
             Request::Ends => send(Event::Ends(
                 watcher.as_ref().map(Watcher::ends).unwrap_or_default(),
             )),
+            Request::Traces(request) => traces::handle_request(request, &uplink.events, || leave()),
             Request::Debug(order) => {
                 debugger::handle_request(order, &worlds, &uplink.events, || leave())
             }
@@ -142,5 +143,6 @@ impl SeriesCache {
 fn leave() -> ! {
     debugger::detach_all();
     record::remove_temporary();
+    traces::remove();
     hold::exit_between_holds()
 }

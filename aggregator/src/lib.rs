@@ -10,6 +10,7 @@ pub mod values;
 
 pub use diff::Diff;
 pub use findings::Verdict;
+pub use findings::checks::{races_to_try, suppressions};
 pub use render::answers;
 pub use report::Report;
 pub use whyhang_analysis::stacks::frames::Detail;

@@ -16,8 +16,9 @@ use whyhang_analysis::training::is_training_job;
 use whyhang_analysis::waits::blocked_ranks;
 use whyhang_analysis::waits::blocked_ranks::BlockedRanks;
 use whyhang_analysis::waits::doubts;
-use whyhang_analysis::wording::gaps::ExplainedGap;
+use whyhang_analysis::wording::gaps::check::unchecked_jobs;
 use whyhang_analysis::wording::gaps::explain_in_job;
+use whyhang_analysis::wording::gaps::{ExplainedGap, Explanation};
 
 /// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
 /// first asked for, so a caller that wants only the verdict does not pay for it.
@@ -118,6 +119,11 @@ impl<'a> Report<'a> {
         Vec::from_iter(BTreeSet::from_iter(open).into_iter().cloned())
     }
 
+    /// Whether the job ran under `whyhang check`, and no gap has cut that short.
+    pub fn is_wholly_checked(&self) -> bool {
+        (self.diagnosis().check.as_ref()).is_some_and(|check| check.is_whole)
+    }
+
     pub fn has_livelock(&self) -> bool {
         (self.diagnosis().findings.iter()).any(|it| it.kind == FindingKind::Livelock)
     }
@@ -154,6 +160,12 @@ impl<'a> Report<'a> {
                 remedy: "Add --gpu to see where its waves are.".to_owned(),
             };
             gaps.extend((!unread.is_empty()).then(|| (unrequested, unread.clone())));
+            if let Some(Explanation { why, remedy }) =
+                self.snapshot.check.as_ref().and_then(unchecked_jobs)
+            {
+                let kind = GapKind::Check;
+                gaps.push((ExplainedGap { kind, why, remedy }, RankSet::default()));
+            }
             // Only the first few are shown.
             gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
             gaps

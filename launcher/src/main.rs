@@ -11,7 +11,9 @@ use clap::{CommandFactory, FromArgMatches};
 
 use crate::commands::cli::{Cli, Command};
 use crate::commands::console::complain;
-use crate::commands::{COULD_NOT_WORK, attach, debug, diagnostics, doctor, manual, report, run};
+use crate::commands::{
+    COULD_NOT_WORK, attach, check, debug, diagnostics, doctor, manual, report, run,
+};
 
 fn main() -> ExitCode {
     address_space::economise();
@@ -47,6 +49,7 @@ fn run_command() -> Result<ExitCode> {
     match cli.command {
         Command::Attach(options) => attach::attach(&options),
         Command::Run(options) => run::run(&options),
+        Command::Check(options) => check::check(options),
         Command::Debug(options) => debug::debug(&options, own_matches),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CallPath, CodeAddress, Communicator, MpiCall, Peer, Rank, RankSet, Tag};
+use crate::{
+    CallPath, CodeAddress, Communicator, FaultFilter, MpiCall, Peer, Rank, RankSet, Tag, Trial,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {
@@ -17,6 +19,14 @@ pub struct Check {
     /// No run has confirmed these. Those that would hang come first.
     pub races: Vec<Race>,
     pub leftovers: Vec<Leftover>,
+    /// How many jobs of the command it covers. The checker leaves this and the rest to its caller.
+    pub jobs: u32,
+    /// The command may have started further jobs.
+    pub has_unchecked_jobs: bool,
+    /// The command as a shell reads it, for repeating a race.
+    pub command: String,
+    pub trials: Vec<Trial>,
+    pub filter: FaultFilter,
 }
 
 /// An index into [`Check::paths`]. It is equal on all ranks.
@@ -223,6 +233,15 @@ pub struct ForcedMatch {
 impl Race {
     pub fn would_hang(&self) -> bool {
         !self.stuck.is_empty()
+    }
+
+    /// The same order, but with the match that the run had.
+    pub fn first_order(&self) -> Vec<ForcedMatch> {
+        let mut order = self.order.clone();
+        if let Some(last) = order.last_mut() {
+            last.source = self.matched.rank;
+        }
+        order
     }
 
     /// The receive, the send that it matched, and the other send.

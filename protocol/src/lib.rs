@@ -11,6 +11,7 @@ mod message;
 mod sample_plan;
 mod search;
 pub mod secure;
+pub mod traces;
 pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};

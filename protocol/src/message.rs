@@ -9,6 +9,7 @@ use whyhang_model::{RankEnd, RecorderSetupError};
 
 use crate::activity::Activity;
 use crate::log::{LogLevel, LogLine};
+use crate::traces::{TraceEvent, TraceRequest};
 use crate::{EncodedSnapshot, Found, JobChoice, JobScope, SamplePlan, SearchError, Survey, debug};
 
 /// How long a host's ranks must stand still before its watcher says so. It is short enough that
@@ -41,6 +42,7 @@ pub enum Request {
     Debug(debug::DebugRequest),
     /// Asks for an [`Event::Log`] for each step from now on.
     Log(LogLevel),
+    Traces(TraceRequest),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -68,6 +70,7 @@ pub enum Event {
     Log(LogLine),
     Panicked(whyhang_model::Panic),
     Began(Activity),
+    Traces(TraceEvent),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! What all detectors read. Whatever takes a pass over the ranks is worked out here, once.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use serde::Serialize;
 use whyhang_analysis::histories::Difference;
@@ -9,8 +9,8 @@ use whyhang_model::{Motion, RankSet, Snapshot};
 
 use super::causes::search::WaitCauses;
 use super::detectors::{earlier_failures, failures, first_difference, gpu_faults, job_exit};
-use super::slow_work;
 use super::suspects::Suspects;
+use super::{Finding, slow_work};
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::waits::graph::WaitGraph;
 
@@ -22,6 +22,8 @@ pub enum Verdict {
     Running,
     Crash,
     Finished,
+    /// It has finished, and its traces show a fault.
+    Unsafe,
 }
 
 pub struct Context<'a, 'w> {
@@ -38,6 +40,8 @@ pub struct Context<'a, 'w> {
     pub deadlocked: RankSet,
     /// The job is over, and has failed.
     pub has_ended_badly: bool,
+    /// What traces show, until its detector takes it.
+    pub checked_faults: Cell<Vec<Finding<'a>>>,
     has_failed_rank: bool,
     causes: OnceCell<WaitCauses>,
     suspects: OnceCell<Suspects>,
@@ -45,7 +49,12 @@ pub struct Context<'a, 'w> {
 }
 
 impl<'a, 'w> Context<'a, 'w> {
-    pub fn new(snapshot: &'a Snapshot, job: &'w JobThreads<'a>, waits: &'w WaitGraph<'w>) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot,
+        job: &'w JobThreads<'a>,
+        waits: &'w WaitGraph<'w>,
+        checked_faults: Vec<Finding<'a>>,
+    ) -> Self {
         let mut progressing = job.ranks_with(|thread| thread.motion == Motion::Progressing);
         progressing |= &counts::progressing(&snapshot.collectives);
         let groups = GroupWaits::new(snapshot);
@@ -59,6 +68,8 @@ impl<'a, 'w> Context<'a, 'w> {
         };
         let verdict = if has_ended_badly {
             Verdict::Crash
+        } else if snapshot.finished && !checked_faults.is_empty() {
+            Verdict::Unsafe
         } else if snapshot.finished {
             Verdict::Finished
         } else if has_failed_rank
@@ -83,6 +94,7 @@ impl<'a, 'w> Context<'a, 'w> {
             progressing,
             deadlocked,
             has_ended_badly,
+            checked_faults: Cell::new(checked_faults),
             has_failed_rank,
             causes: OnceCell::new(),
             suspects: OnceCell::new(),

@@ -3,8 +3,9 @@
 use serde::Serialize;
 use whyhang_model::{Divergence, RankSet, Reading, SourceLine, Variable};
 
+use whyhang_analysis::stacks::frames::ShownFrame;
 use whyhang_analysis::stacks::job_threads::JobThreads;
-use whyhang_analysis::stacks::position::Positions;
+use whyhang_analysis::stacks::position::{Position, Positions};
 
 /// JSON reports carry these names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -51,6 +52,17 @@ pub enum FindingKind {
     SmallGroup,
     NoOddRank,
     NotMoving,
+    BufferedSend,
+    UnsynchronizedCollective,
+    MissingCollective,
+    TypeMismatch,
+    UnreceivedMessage,
+    UnfinishedRequest,
+    OpenEpoch,
+    Leak,
+    ChangedSendBuffer,
+    OverlappingBuffers,
+    Race,
 }
 
 impl FindingKind {
@@ -62,6 +74,29 @@ impl FindingKind {
         Self::SmallGroup,
         Self::NoOddRank,
     ];
+
+    /// Those that traces can show.
+    pub const OF_CHECKS: &[Self] = &[
+        Self::BufferedSend,
+        Self::UnsynchronizedCollective,
+        Self::CollectiveMismatch,
+        Self::MissingCollective,
+        Self::TypeMismatch,
+        Self::CountMismatch,
+        Self::UnreceivedMessage,
+        Self::UnfinishedRequest,
+        Self::OpenEpoch,
+        Self::Leak,
+        Self::ChangedSendBuffer,
+        Self::OverlappingBuffers,
+        Self::Race,
+    ];
+
+    /// As JSON has it.
+    pub fn name(self) -> String {
+        let value = serde_json::json!(self);
+        value.as_str().unwrap_or_default().to_owned()
+    }
 
     pub fn is_guess(self) -> bool {
         Self::GUESSES.contains(&self)
@@ -81,6 +116,12 @@ pub struct Finding<'a> {
     /// Where the fault began, if that is not where the culprits stand. A report leads with these.
     pub origins: Vec<Mention<'a>>,
     pub mentions: Vec<Mention<'a>>,
+    /// The ends of a fault that traces show. It began at the first.
+    pub calls: Vec<CallEnd<'a>>,
+    /// How often the traces have it.
+    pub occurrences: Option<u64>,
+    /// A command that brings it about again.
+    pub repeat: Option<String>,
     /// Where the culprits' path left that of the others, for the agents to find the branch.
     pub divergence: Option<Divergence>,
     pub odd_path: OddPath,
@@ -115,6 +156,17 @@ pub struct Mention<'a> {
     pub line: &'a SourceLine,
     pub function: Option<&'a str>,
     pub verb: &'static str,
+}
+
+/// A call that these ranks have made, at some time.
+#[derive(Clone)]
+pub struct CallEnd<'a> {
+    pub ranks: RankSet,
+    pub position: Position<'a>,
+    /// Its part in the fault, as words that follow its name.
+    pub role: &'static str,
+    /// The user's lines that have led to its own.
+    pub callers: Vec<(ShownFrame<'a>, RankSet)>,
 }
 
 /// A variable with its value in each group of ranks, the culprits' first.
@@ -154,6 +206,9 @@ impl<'a> Finding<'a> {
             waiting_sites,
             origins: Vec::new(),
             mentions: Vec::new(),
+            calls: Vec::new(),
+            occurrences: None,
+            repeat: None,
             divergence: None,
             odd_path: OddPath::Culprits,
             stacks_show_parting: true,

@@ -4,6 +4,7 @@
 //! and which of them explain others away, and `rules` applies it.
 
 mod causes;
+pub mod checks;
 mod context;
 mod detectors;
 mod finding;
@@ -14,10 +15,11 @@ mod suspects;
 use whyhang_analysis::histories::Difference;
 use whyhang_model::{RankSet, Snapshot};
 
+use self::checks::CheckSummary;
 use self::context::Context;
 pub use self::context::Verdict;
 pub use self::detectors::livelock::questions as loop_questions;
-pub use self::finding::{Finding, FindingKind, Mention, OddPath, ShownVariable};
+pub use self::finding::{CallEnd, Finding, FindingKind, Mention, OddPath, ShownVariable};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::waits::build_graph;
@@ -36,12 +38,16 @@ pub struct Diagnosis<'a> {
     pub is_wholly_deadlocked: bool,
     /// Ranks that wait on GPUs which nobody has asked to read.
     pub unread_gpus: RankSet,
+    /// For a job that ran under `whyhang check`.
+    pub check: Option<CheckSummary<'a>>,
 }
 
 pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a> {
     let job = JobThreads::new(snapshot);
     let waits = build_graph(snapshot, &job, messages);
-    let context = Context::new(snapshot, &job, &waits);
+    let mut check = CheckSummary::new(snapshot, &job);
+    let faults = check.as_mut().map(|it| std::mem::take(&mut it.counted));
+    let context = Context::new(snapshot, &job, &waits, faults.unwrap_or_default());
     Diagnosis {
         findings: rules::apply(detectors::RULES, &context),
         differences: context.differences().to_vec(),
@@ -49,6 +55,7 @@ pub fn diagnose<'a>(snapshot: &'a Snapshot, messages: &Messages) -> Diagnosis<'a
             && snapshot.knows_size()
             && waits.stuck.len() == u64::from(snapshot.size),
         unread_gpus: waits.unread_gpus.clone(),
+        check,
         verdict: context.verdict,
         moving: context.moving,
         progressing: context.progressing,

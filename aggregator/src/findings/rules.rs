@@ -14,6 +14,13 @@ pub enum Rule {
     Amend(for<'a> fn(&Context<'a, '_>, &mut [&mut Finding<'a>])),
     /// If the condition holds, the findings so far of these kinds mean nothing.
     Discard(fn(&Context) -> bool, &'static [FindingKind]),
+    /// Adds findings after all so far, or before the first for which the first condition holds.
+    /// It leaves out those of which the second says that an earlier one has told the same.
+    Append(
+        Find,
+        fn(&Context, &Finding) -> bool,
+        fn(&Finding, &Finding) -> bool,
+    ),
 }
 
 /// A report lists findings in this order, and those of one priority in the order of their rules.
@@ -149,6 +156,18 @@ pub fn apply<'a>(rules: &[Rule], context: &Context<'a, '_>) -> Vec<Finding<'a>> 
             ),
             Rule::Discard(applies, kinds) => {
                 found.retain(|(_, it)| !(kinds.contains(&it.kind) && applies(context)))
+            }
+            Rule::Append(find, is_weaker, is_repeat) => {
+                let mut new = find(context);
+                new.retain(|it| !found.iter().any(|(_, old)| is_repeat(old, it)));
+                let place = found
+                    .iter()
+                    .take_while(|(_, old)| !is_weaker(context, old))
+                    .count();
+                found.splice(
+                    place..place,
+                    new.into_iter().map(|it| (Priority::Remark, it)),
+                );
             }
         }
     }

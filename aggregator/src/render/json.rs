@@ -6,9 +6,10 @@ use serde::Serialize;
 use whyhang_model::{GapKind, Gil, Pid, PythonEnding, Rank, RankSet, SourceLine, Trust, WaveState};
 
 use super::histories::{self, JsonHistories};
+use super::json_checks::{self, JsonCheck};
 use super::json_messages::Queues;
 use super::{json_arguments, variables};
-use crate::findings::{Finding, FindingKind, ShownVariable, Verdict};
+use crate::findings::{CallEnd, Finding, FindingKind, ShownVariable, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks;
 use whyhang_analysis::stacks::frames::ShownFrame;
@@ -24,6 +25,8 @@ struct Document<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     exit_status: Option<i32>,
     findings: Vec<JsonFinding<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<JsonCheck<'a>>,
     histories: Vec<JsonHistories>,
     stacks: Vec<Stack<'a>>,
     python_failures: Vec<PythonFailure<'a>>,
@@ -43,7 +46,7 @@ struct Document<'a> {
 }
 
 #[derive(Serialize)]
-struct JsonFinding<'a> {
+pub struct JsonFinding<'a> {
     kind: FindingKind,
     culprits: &'a RankSet,
     waiting: &'a RankSet,
@@ -52,6 +55,10 @@ struct JsonFinding<'a> {
     consequence: Option<&'a str>,
     evidence: &'a [String],
     next_step: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    occurrences: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repeat: Option<&'a str>,
     sites: Vec<Site<'a>>,
     values: Vec<JsonVariable<'a>>,
 }
@@ -76,12 +83,21 @@ struct JsonValue<'a> {
 }
 
 #[derive(Serialize)]
-struct Site<'a> {
+pub struct Site<'a> {
     ranks: RankSet,
+    #[serde(flatten)]
+    call: Option<CheckedCall<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     function: Option<&'a str>,
     #[serde(flatten)]
     source: Option<Source<'a>>,
+}
+
+#[derive(Serialize)]
+struct CheckedCall<'a> {
+    call: &'a str,
+    role: &'static str,
+    frames: Vec<Frame<'a>>,
 }
 
 #[derive(Serialize)]
@@ -198,6 +214,7 @@ pub fn render(report: &Report) -> String {
         verdict: report.diagnosis().verdict,
         exit_status: snapshot.exit.as_ref().map(|exit| exit.status.number()),
         findings: report.diagnosis().findings.iter().map(finding).collect(),
+        check: report.diagnosis().check.as_ref().map(json_checks::check),
         histories: histories::json(report),
         stacks: stacks.collect(),
         python_failures: python_failures(report),
@@ -237,8 +254,29 @@ pub fn to_text(document: &impl Serialize) -> String {
     safe
 }
 
-fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
-    let mut sites = Vec::<Site>::new();
+/// The calls' own lines, and then those of their callers.
+pub fn call_sites<'a>(calls: &'a [CallEnd]) -> Vec<Site<'a>> {
+    let site = |ranks: &RankSet, call, shown: Option<&'a ShownFrame>| Site {
+        ranks: ranks.clone(),
+        call,
+        function: shown.and_then(|it| it.function),
+        source: shown.and_then(|it| it.source).map(source),
+    };
+    let own = calls.iter().map(|end| {
+        let call = CheckedCall {
+            call: end.call_name(),
+            role: end.role,
+            frames: end.position.path.iter().map(frame).collect(),
+        };
+        site(&end.ranks, Some(call), end.position.site())
+    });
+    let callers = calls.iter().flat_map(|end| &end.callers);
+    let callers = callers.map(|(shown, ranks)| site(ranks, None, Some(shown)));
+    own.chain(callers).collect()
+}
+
+pub fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
+    let mut sites = call_sites(&finding.calls);
     for positions in finding.culprit_sites.iter().chain([&finding.waiting_sites]) {
         let mut by_line = BTreeMap::<_, RankSet>::new();
         for (position, ranks) in &positions.0 {
@@ -248,6 +286,7 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
         }
         sites.extend(by_line.into_iter().map(|((line, function), ranks)| Site {
             ranks,
+            call: None,
             function,
             source: line.map(source),
         }));
@@ -259,6 +298,7 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
             .chain(&finding.mentions)
             .map(|mention| Site {
                 ranks: mention.ranks.clone(),
+                call: None,
                 function: mention.function,
                 source: Some(source(mention.line)),
             }),
@@ -271,6 +311,8 @@ fn finding<'a>(finding: &'a Finding) -> JsonFinding<'a> {
         consequence: finding.consequence.as_deref(),
         evidence: &finding.evidence,
         next_step: &finding.next_step,
+        occurrences: finding.occurrences,
+        repeat: finding.repeat.as_deref(),
         sites,
         values: finding.values.iter().map(variable).collect(),
     }

@@ -1,6 +1,7 @@
 //! The report's formats.
 
 pub mod answers;
+mod checks;
 mod diff;
 mod dot;
 mod evidence;
@@ -11,12 +12,16 @@ mod hosts;
 mod html;
 mod json;
 mod json_arguments;
+mod json_checks;
 mod json_messages;
+mod junit;
 mod merged;
 mod messages;
 mod outline;
 mod page;
 mod parts;
+mod results;
+mod sarif;
 mod text;
 mod variables;
 mod waves;
@@ -47,6 +52,14 @@ impl Report<'_> {
     /// The stacks for flame-graph tools.
     pub fn folded(&self) -> String {
         folded::render(self)
+    }
+
+    pub fn sarif(&self) -> String {
+        sarif::render(self)
+    }
+
+    pub fn junit(&self) -> String {
+        junit::render(self)
     }
 }
 

@@ -6,7 +6,7 @@ use whyhang_model::{Gap, GapKind, RankSet};
 
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
-use super::{evidence, histories, hosts, messages, outline, variables, waves};
+use super::{checks, evidence, histories, hosts, messages, outline, variables, waves};
 use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
@@ -51,6 +51,10 @@ pub fn render(report: &Report) -> String {
             page.blank();
         }
         evidence::write(&mut page, report, finding);
+        if !finding.calls.is_empty() {
+            checks::write_calls(&mut page, report, &finding.calls, "  ");
+            page.blank();
+        }
         for sentence in &finding.evidence {
             page.paragraph(PLAIN, "  ", sentence);
         }
@@ -78,9 +82,17 @@ pub fn render(report: &Report) -> String {
             }
         }
         page.paragraph(PLAIN, "  ", &finding.next_step);
+        if let Some(command) = &finding.repeat {
+            page.line(
+                PLAIN,
+                "  This repeats the failing order, as it does with `debug` in place of `run`:",
+            );
+            page.line(PLAIN, &format!("    {command}"));
+        }
         hosts::of_culprits(&mut page, report.snapshot, finding);
         waves::name_cores(&mut page, report, &finding.culprits);
     }
+    checks::write_asides(&mut page, report);
     histories::write(&mut page, report);
     messages::write(&mut page, report);
     let culprits = report.diagnosis().findings.iter().map(|f| &f.culprits);
@@ -120,6 +132,7 @@ pub fn verdict_label(verdict: Verdict) -> &'static str {
         Verdict::Running => "Running:",
         Verdict::Crash => "Crash:",
         Verdict::Finished => "Finished:",
+        Verdict::Unsafe => "Unsafe:",
     }
 }
 
@@ -164,7 +177,30 @@ fn bare_headline(report: &Report) -> (String, Option<String>) {
             let status = (report.snapshot.exit.as_ref()).map(|exit| exit.status.number());
             let status = status.filter(|&status| status != 0);
             let status = status.map_or(String::new(), |status| format!(", with status {status}"));
-            return (format!("the job ended by itself{status}."), None);
+            let found = match &diagnosis.check {
+                None => "",
+                Some(check) if !check.is_whole => {
+                    ", but the check is incomplete, so it may still have faults"
+                }
+                Some(check) if check.in_libraries.is_empty() && check.suppressed.is_empty() => {
+                    ", and no fault was found"
+                }
+                Some(_) => ", and no fault was found that counts",
+            };
+            let basis = diagnosis.check.as_ref().map(checks::basis);
+            return (format!("the job ended by itself{status}{found}."), basis);
+        }
+        Verdict::Unsafe => {
+            let faults = english::count(diagnosis.findings.len() as u64, "fault");
+            let basis = diagnosis
+                .check
+                .as_ref()
+                .map(checks::basis)
+                .unwrap_or_default();
+            (
+                format!("{}.", report.summary()),
+                format!("The job finished, with {faults}. {basis}"),
+            )
         }
         Verdict::Crash => return (format!("{}.", report.summary()), None),
         Verdict::Deadlock => (
@@ -282,7 +318,7 @@ pub(super) fn gaps(page: &mut Page, report: &Report, wanted: fn(GapKind) -> bool
             GapKind::Check => "some MPI calls of ",
             _ => "",
         };
-        let lead = format!("  {topic}{}: ", english::ranks(ranks));
+        let lead = format!("  {topic}{}: ", english::ranks_or_job(ranks));
         page.paragraph(PLAIN, &lead, &format!("{}. {}", gap.why, gap.remedy));
     }
     if shown < gaps.len() {

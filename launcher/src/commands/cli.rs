@@ -6,6 +6,7 @@ use clap::{Args, Parser, Subcommand};
 use whyhang_agent::uplink::Route;
 
 use super::attach::AttachArgs;
+use super::check::CheckArgs;
 use super::debug::options::DebugArgs;
 use super::doctor::Doctor;
 use super::report::ReportArgs;
@@ -25,6 +26,8 @@ pub enum Command {
     Attach(AttachArgs),
     /// Start a job, and report when it deadlocks, stalls or crashes
     Run(RunArgs),
+    /// Start a job, and find the faults in its MPI calls that could hang another run
+    Check(CheckArgs),
     /// Stop, step and inspect all ranks of a job at one prompt
     Debug(DebugArgs),
     /// Report from a saved snapshot, or from core files

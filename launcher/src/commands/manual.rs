@@ -32,7 +32,7 @@ attach leaves the job as it was. run ends it only at its --timeout, or when a pr
 lasted through a grace period.";
 
 /// Each with the subcommands that it holds for; none stands for all.
-const STATUSES: [(&str, &[&str], &str); 7] = [
+const STATUSES: [(&str, &[&str], &str); 8] = [
     (
         "0",
         &["debug"],
@@ -50,18 +50,23 @@ const STATUSES: [(&str, &[&str], &str); 7] = [
     ),
     (
         "the job's own",
-        &["run", "debug"],
+        &["run", "check", "debug"],
         "The job ended by itself.",
     ),
     (
+        "123",
+        &["check"],
+        "The job finished, and a fault was found in it.",
+    ),
+    (
         "124",
-        &["run", "debug"],
+        &["run", "check", "debug"],
         "whyhang ended the job, on a proven deadlock or at the timeout.",
     ),
     (
         "125",
         &[],
-        "whyhang could not do its work, or a command of a batch failed.",
+        "whyhang could not do its work, a check was cut short, or a command of a batch failed.",
     ),
     ("2", &[], "The command line is wrong."),
 ];
@@ -77,7 +82,10 @@ const ENVIRONMENT: [(&str, &str); 8] = [
         "Its folder whyhang holds the recorder and the types of Open MPI, and may be deleted \
          while no job runs. The default is ~/.cache.",
     ),
-    ("TMPDIR", "Holds the recorder if the cache cannot."),
+    (
+        "TMPDIR",
+        "Holds the traces of check, and the recorder if the cache cannot.",
+    ),
     (
         "NO_COLOR",
         "Turns colour off, which otherwise appears on a terminal.",
@@ -98,7 +106,7 @@ const ENVIRONMENT: [(&str, &str); 8] = [
     ("CUDA_HOME", "Its folder bin is searched for cuda-gdb."),
 ];
 
-const EXAMPLES: [(&str, &str); 12] = [
+const EXAMPLES: [(&str, &str); 14] = [
     (
         "attach",
         "Report on your only job, on this host or in the scheduler.",
@@ -122,6 +130,14 @@ const EXAMPLES: [(&str, &str); 12] = [
     (
         "run --strict -- mpirun -n 4 ./app",
         "Expose the deadlocks that buffering hides.",
+    ),
+    (
+        "check -- mpirun -n 4 ./app",
+        "Find the faults that could hang another run.",
+    ),
+    (
+        "check --explore 10 --output mpi.sarif -- mpirun -n 4 ./app",
+        "Also try the races, and write the report for code review.",
     ),
     ("debug -- mpirun -n 4 ./app", "Start a job at the prompt."),
     (

@@ -1,6 +1,7 @@
 //! The subcommands: their options, and how their results reach the user.
 
 pub mod attach;
+pub mod check;
 pub mod cli;
 pub mod console;
 pub mod debug;

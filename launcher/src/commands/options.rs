@@ -11,7 +11,8 @@ use whyhang::hosts::Hosts;
 use whyhang::schedulers::slurm::Slurm;
 use whyhang::schedulers::{JobId, Scheduler};
 use whyhang::session::collect::HostOptions;
-use whyhang_model::{Pid, Sampling, printable};
+use whyhang_model::check::ForcedMatch;
+use whyhang_model::{Pid, Rank, Sampling, printable};
 use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound};
 
 use super::output::ReportOptions;
@@ -47,6 +48,22 @@ pub struct HostArgs {
 
 #[derive(Clone)]
 pub struct Words(pub Vec<String>);
+
+#[derive(Args, Clone)]
+pub struct MatchOrderArgs {
+    /// Force these matches of wildcard receives, as `whyhang check` prints them: 0:1:2,3:14:0
+    #[arg(long, value_name = "ORDER", value_parser = match_order)]
+    match_order: Option<MatchOrder>,
+}
+
+#[derive(Clone)]
+struct MatchOrder(Vec<ForcedMatch>);
+
+impl MatchOrderArgs {
+    pub fn matches(&self) -> Vec<ForcedMatch> {
+        self.match_order.clone().map_or(Vec::new(), |order| order.0)
+    }
+}
 
 #[derive(Args)]
 pub struct SamplingArgs {
@@ -168,4 +185,51 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
 pub fn timeout(text: &str) -> Result<Duration, String> {
     let advice = "leave the option out for no limit";
     (Some(seconds(text)?).filter(|limit| !limit.is_zero())).ok_or(advice.to_owned())
+}
+
+fn match_order(text: &str) -> Result<MatchOrder, String> {
+    let advice = "write each as RANK:NUMBER:SOURCE, with commas between them, such as 0:1:2,0:2:1";
+    let matches = whyhang_trace::match_order::parse(text).map(|item| match item {
+        Ok(it) => Ok(ForcedMatch {
+            rank: Rank(it.rank),
+            ordinal: it.ordinal,
+            source: Rank(it.source),
+        }),
+        Err(item) => Err(format!("{item:?} is no match; {advice}")),
+    });
+    match matches.collect::<Result<Vec<_>, _>>()? {
+        matches if matches.is_empty() => Err(format!("it names no match; {advice}")),
+        matches => Ok(MatchOrder(matches)),
+    }
+}
+
+/// In bytes. K, M, G and T are powers of 1024, as for `du`, and B or iB may follow.
+pub fn size(text: &str) -> Result<u64, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    let number = lower.trim_end_matches(char::is_alphabetic);
+    let unit = lower[number.len()..]
+        .trim_end_matches('b')
+        .trim_end_matches('i');
+    let power = ["", "k", "m", "g", "t"].iter().position(|&it| it == unit);
+    let bytes = (number.trim().parse::<f64>().ok().zip(power))
+        .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+    let advice = "give a size of at least 64K, such as 500M or 2G";
+    bytes
+        .filter(|&bytes| bytes >= 64 << 10)
+        .ok_or(advice.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_write_them() {
+        for text in ["1536M", "1.5g", " 1.5 GiB", "1536MB", "1610612736"] {
+            assert_eq!(size(text), Ok(3 << 29), "{text}");
+        }
+        for text in ["500", "-1G", "1,5G", "2X", "G", "nan"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
 }

@@ -43,14 +43,23 @@ pub enum Format {
     Dot,
     /// The stacks for flame-graph tools
     Folded,
+    /// SARIF 2.1.0, for code review
+    Sarif,
+    /// JUnit's XML, for test dashboards
+    Junit,
 }
 
 impl Format {
     fn of_file(path: &Path) -> Result<Self> {
+        let name = path.to_string_lossy().trim().to_ascii_lowercase();
+        if name.ends_with(".sarif.json") {
+            return Ok(Self::Sarif);
+        }
         let extension = path.extension().unwrap_or_default().to_string_lossy();
         Ok(match &*extension.trim().to_ascii_lowercase() {
             "htm" => Self::Html,
             "gv" => Self::Dot,
+            "xml" => Self::Junit,
             name @ ("svg" | "png" | "pdf" | "jpg" | "jpeg" | "gif" | "webp" | "ps" | "eps") => {
                 bail!(
                     "whyhang writes no .{name} file; give --output one that ends in .html, .dot, \
@@ -68,6 +77,8 @@ impl Format {
             Self::Html => report.html(),
             Self::Dot => report.dot(),
             Self::Folded => report.folded(),
+            Self::Sarif => report.sarif(),
+            Self::Junit => report.junit(),
         }
     }
 
@@ -201,11 +212,15 @@ impl ReportSink for Output {
         // Both are tried, so that one failure does not lose the other.
         let saved = self.save(first.snapshot);
         let delivered = self.write_report(&first.report).and(saved);
-        for job in others {
-            console::say("the command has started another job:");
-            self.print(&self.format.or_text().render(&job.report))?;
-        }
+        others
+            .iter()
+            .try_for_each(|job| self.deliver_further(job))?;
         delivered
+    }
+
+    fn deliver_further(&self, job: &Diagnosed) -> Result<()> {
+        console::say("the command has started another job:");
+        self.print(&self.format.or_text().render(&job.report))
     }
 
     fn update_files(&self, job: &Diagnosed) -> Result<()> {

@@ -22,6 +22,7 @@ use whyhang_analysis::wording::gaps::postmortem as wording;
 use whyhang_model::file::FileError;
 use whyhang_model::{Snapshot, file, printable};
 
+use super::check::FilterArgs;
 use super::console;
 use super::options::library_parser;
 use super::output::{Output, ReportOptions, Stream};
@@ -47,6 +48,8 @@ pub struct ReportArgs {
     #[arg(long, value_name = "FILE", value_parser = library_parser())]
     pub queue_library: Option<OsString>,
     #[command(flatten)]
+    pub filter: FilterArgs,
+    #[command(flatten)]
     pub report: ReportOptions,
 }
 
@@ -55,7 +58,8 @@ pub fn report(options: &ReportArgs) -> Result<ExitCode> {
         .files
         .iter()
         .chain(&options.diff)
-        .chain(&options.exe);
+        .chain(&options.exe)
+        .chain(&options.filter.suppressions);
     let cores = options
         .report
         .output
@@ -65,6 +69,9 @@ pub fn report(options: &ReportArgs) -> Result<ExitCode> {
     let output = Output::new(&options.report, None, Stream::Out)?;
     let for_cores = options.for_cores()?;
     let mut snapshot = read(&options.files, &for_cores)?;
+    if let Some(check) = &mut snapshot.check {
+        options.filter.add_to(&mut check.filter)?;
+    }
     match &options.diff {
         Some(later) => {
             output.deliver_diff(&snapshot, &read(slice::from_ref(later), &for_cores)?)?

@@ -8,14 +8,15 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, FromArgMatches};
 use whyhang::session::collect::Collector;
-use whyhang::session::job::JobOptions;
+use whyhang::session::job::{JobOptions, signals};
 use whyhang::session::run;
 use whyhang::session::run::RunOptions;
 use whyhang::session::run::RunOutcome;
 
+use super::COULD_NOT_WORK;
 use super::attach::Transport;
 use super::console::PlainConsole;
-use super::options::{HostArgs, SamplingArgs, seconds, timeout};
+use super::options::{HostArgs, MatchOrderArgs, SamplingArgs, seconds, timeout};
 use super::output::{Output, ReportOptions, Stream};
 
 /// As `timeout` uses it.
@@ -40,8 +41,10 @@ pub struct RunArgs {
     #[arg(long)]
     pub strict: bool,
     /// Preload nothing into the ranks; then only stalls, --timeout and signals bring a report
-    #[arg(long, conflicts_with_all = ["strict", "keep"])]
+    #[arg(long, conflicts_with_all = ["strict", "keep", "match_order"])]
     pub no_recorder: bool,
+    #[command(flatten)]
+    pub order: MatchOrderArgs,
     /// How the results of other hosts are gathered
     #[arg(long, value_enum, ignore_case = true, default_value_t)]
     pub transport: Transport,
@@ -73,12 +76,15 @@ impl RunArgs {
                 uses_recorder: !self.no_recorder,
                 strict: self.strict,
                 gpu: self.sampling.gpu,
+                match_order: self.order.matches(),
+                trace: None,
             },
             timeout: self.timeout,
             stall_after: self.stall_after,
             grace: self.grace,
             keep: self.keep,
             plan: self.sampling.plan(&self.report),
+            is_trial: false,
         }
     }
 }
@@ -96,5 +102,9 @@ pub fn exit_code(outcome: RunOutcome) -> ExitCode {
     match outcome {
         RunOutcome::Ended(ending) => ending.imitate(),
         RunOutcome::Killed => ExitCode::from(ENDED_BY_US),
+        RunOutcome::Signalled(signal) => {
+            signals::die_by(signal);
+            ExitCode::from(COULD_NOT_WORK)
+        }
     }
 }

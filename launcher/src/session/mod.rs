@@ -1,10 +1,12 @@
-//! What whyhang does with a job: collect a snapshot, supervise a run, or debug it.
+//! What whyhang does with a job: collect a snapshot, supervise or check a run, or debug it.
 
+pub mod check;
 pub mod collect;
 pub mod debugger;
 pub mod decisions;
 pub mod job;
 pub mod run;
+mod traces;
 
 use std::time::Duration;
 

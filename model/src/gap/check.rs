@@ -8,6 +8,8 @@ use crate::MpiCall;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum CheckReason {
     NoTrace,
+    /// The command has run several jobs at once, whose traces cannot be told apart.
+    MixedJobs,
     /// It cannot be decoded from some point on.
     DamagedTrace,
     /// It ends before `MPI_Finalize`, and does not say why.

@@ -1,6 +1,5 @@
 //! Flow graphs from machine code.
 
-mod imports;
 pub mod landing_pads;
 
 use std::collections::{BTreeSet, HashMap};
@@ -9,9 +8,9 @@ use std::ops::Range;
 use whyhang_debuginfo::binary::Binary;
 use whyhang_debuginfo::demangle;
 
-pub use self::imports::Imports;
 use crate::arch::{self, Callee, Flow};
 use crate::graph::{Call, Exit, FlowGraph, Node, NodeKind, names};
+pub use whyhang_debuginfo::elf::Imports;
 
 /// About a quarter of a million instructions.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;

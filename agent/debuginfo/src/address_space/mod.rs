@@ -1,6 +1,7 @@
 //! From the addresses of one process to places in shared binaries, and back.
 
 pub mod cores;
+pub mod files;
 mod live;
 
 use std::io;
@@ -12,8 +13,9 @@ use whyhang_target::process::LiveMemory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 
 use self::cores::memory::CoreMemory;
+use self::files::FileMemory;
 use crate::binary::mpi_library::MpiLibrary;
-use crate::binary::{Binary, BinaryAddress, Catalog, role};
+use crate::binary::{Binary, BinaryAddress, Catalog, LoadedFile, role};
 use crate::elf::Elf;
 
 #[derive(Clone)]
@@ -27,6 +29,7 @@ pub struct AddressSpace {
 pub enum ProcessMemory {
     Live(LiveMemory),
     Core(Arc<CoreMemory>),
+    Files(Arc<FileMemory>),
 }
 
 impl Memory for ProcessMemory {
@@ -34,6 +37,7 @@ impl Memory for ProcessMemory {
         match self {
             Self::Live(memory) => memory.read(address, buffer),
             Self::Core(memory) => memory.read(address, buffer),
+            Self::Files(memory) => memory.read(address, buffer),
         }
     }
 }
@@ -60,7 +64,7 @@ impl AddressSpace {
     pub fn live_thread(&self) -> Option<Pid> {
         match self.memory {
             ProcessMemory::Live(LiveMemory(tid)) => Some(tid),
-            ProcessMemory::Core(_) => None,
+            ProcessMemory::Core(_) | ProcessMemory::Files(_) => None,
         }
     }
 
@@ -93,6 +97,8 @@ impl AddressSpace {
                 (self.catalog).binary(file, || live::load(file, self, *tid))
             }
             ProcessMemory::Core(memory) => memory.binary(file),
+            // All of its files are in the catalog already.
+            ProcessMemory::Files(_) => self.catalog.binary(file, LoadedFile::default),
         }
     }
 

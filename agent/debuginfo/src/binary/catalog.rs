@@ -12,6 +12,7 @@ use super::{Binary, role};
 use crate::elf::{Elf, FileLocation};
 
 /// A file as it was read, before it is shared.
+#[derive(Default)]
 pub struct LoadedFile {
     pub elf: Elf,
     pub site: FileLocation,

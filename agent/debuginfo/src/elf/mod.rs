@@ -2,11 +2,13 @@
 
 pub(crate) mod debug_files;
 mod file;
+mod imports;
 mod location;
 mod section;
 mod symbol_table;
 
 pub use file::Elf;
+pub use imports::Imports;
 pub use location::FileLocation;
 pub(crate) use location::under;
 pub use section::SectionData;

@@ -121,6 +121,7 @@ impl PythonReader {
                 unchanged_since: match &space.memory {
                     ProcessMemory::Live(_) => start_of(self.process),
                     ProcessMemory::Core(core) => core.written(),
+                    ProcessMemory::Files(_) => None,
                 },
             });
         }

@@ -41,6 +41,11 @@ pub fn path(site: u64, space: &AddressSpace, wanted: &mut SymbolRequests) -> Cal
     SiteReader::new(space, Backed::new(&nothing, &space.memory)).path(site, None, wanted)
 }
 
+pub enum TracedFrame {
+    ReturnAddress(u64),
+    Python(ScriptLine),
+}
+
 #[derive(Clone)]
 pub enum RecordedFrame {
     Native(BinaryAddress, ModuleRole),
@@ -103,22 +108,44 @@ impl<'a, M: Memory> SiteReader<'a, M> {
         call: Option<&MpiCall>,
         wanted: &mut SymbolRequests,
     ) -> CallPath {
-        let frames = self.frames(site, call).into_iter().rev();
-        let shown = (frames.filter(RecordedFrame::is_shown))
-            .skip_while(|frame| frame.role() == ModuleRole::Runtime);
-        CallPath(shown.map(|frame| frame.request(wanted)).collect())
+        shown_path(self.frames(site, call), wanted)
+    }
+
+    /// The same for the frames of a trace, which has the innermost first.
+    pub fn traced_path(
+        &mut self,
+        frames: impl Iterator<Item = TracedFrame>,
+        call: Option<&MpiCall>,
+        wanted: &mut SymbolRequests,
+    ) -> CallPath {
+        let frames = Vec::from_iter(frames.map(|frame| match frame {
+            TracedFrame::ReturnAddress(address) => (address, self.native_frame(address, None)),
+            TracedFrame::Python(line) => (0, Some(RecordedFrame::Python(line))),
+        }));
+        shown_path(self.with_tail_calls(frames, call), wanted)
     }
 
     /// Innermost first, with those of bindings, and those that tail calls took off the stack.
     pub fn frames(&mut self, site: u64, call: Option<&MpiCall>) -> Vec<RecordedFrame> {
+        let recorded = self.recorded(site).into_iter();
+        let frames =
+            Vec::from_iter(recorded.map(|(site, offset)| (site, self.frame(site, offset))));
+        self.with_tail_calls(frames, call)
+    }
+
+    /// Each native frame comes with its return address.
+    fn with_tail_calls(
+        &mut self,
+        recorded: Vec<(u64, Option<RecordedFrame>)>,
+        call: Option<&MpiCall>,
+    ) -> Vec<RecordedFrame> {
         // If the call is not known, a jump to any of the recorder's stubs may have made it.
         let stub = self
             .recorder
             .symbol(call.map_or("PMPI_Init", MpiCall::name));
         let mut callee = stub.map(|start| start.wrapping_add(1));
         let mut frames = Vec::new();
-        for (site, offset) in self.recorded(site) {
-            let frame = self.frame(site, offset);
+        for (site, frame) in recorded {
             let caller = matches!(frame, Some(RecordedFrame::Native(..))).then_some(site);
             if let Some(pair) = caller.zip(callee) {
                 frames.extend(self.tail_calls(pair));
@@ -166,18 +193,29 @@ impl<'a, M: Memory> SiteReader<'a, M> {
     }
 
     fn frame(&mut self, site: u64, offset: Option<u64>) -> Option<RecordedFrame> {
-        let read = || match site & PYTHON_SITE {
-            0 => {
-                let place = self.space.place(site.checked_sub(1)?)?;
-                // Else its library has been unloaded, and another has taken its place.
-                (offset.is_none_or(|offset| offset.wrapping_sub(1) == place.offset))
-                    .then_some(())?;
-                Some(RecordedFrame::native(place))
-            }
+        if let Some(known) = self.known.get(&site) {
+            return known.clone();
+        }
+        let frame = match site & PYTHON_SITE {
+            0 => self.native_frame(site, offset),
             _ => python_line(site & !PYTHON_SITE, &self.memory).map(RecordedFrame::Python),
         };
-        self.known.entry(site).or_insert_with(read).clone()
+        self.known.entry(site).or_insert(frame).clone()
     }
+
+    fn native_frame(&self, return_address: u64, offset: Option<u64>) -> Option<RecordedFrame> {
+        let place = self.space.place(return_address.checked_sub(1)?)?;
+        // Else its library has been unloaded, and another has taken its place.
+        (offset.is_none_or(|offset| offset.wrapping_sub(1) == place.offset)).then_some(())?;
+        Some(RecordedFrame::native(place))
+    }
+}
+
+/// Of frames that have the innermost first.
+fn shown_path(frames: Vec<RecordedFrame>, wanted: &mut SymbolRequests) -> CallPath {
+    let shown = (frames.into_iter().rev().filter(RecordedFrame::is_shown))
+        .skip_while(|frame| frame.role() == ModuleRole::Runtime);
+    CallPath(shown.map(|frame| frame.request(wanted)).collect())
 }
 
 fn python_line(address: u64, memory: &impl Memory) -> Option<ScriptLine> {

@@ -47,6 +47,14 @@ pub fn ranks(ranks: &RankSet) -> String {
     format!("{} {}", agree(ranks, "rank", "ranks"), short_set(ranks))
 }
 
+/// For a gap, which concerns the whole job if none of its ranks is known.
+pub fn ranks_or_job(set: &RankSet) -> String {
+    match set.is_empty() {
+        true => "the job".to_owned(),
+        false => ranks(set),
+    }
+}
+
 /// `rank 6 is`, `ranks 0-5,7 are`
 pub fn ranks_are(set: &RankSet) -> String {
     format!("{} {}", ranks(set), agree(set, "is", "are"))

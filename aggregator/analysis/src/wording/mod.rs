@@ -2,6 +2,7 @@
 
 pub mod english;
 pub mod gaps;
+pub mod match_order;
 pub mod panic;
 pub mod recorder_setup;
 pub mod refusals;

@@ -1,5 +1,6 @@
 //! The detectors, one file each, and the table that combines their findings.
 
+mod checked_calls;
 mod count_mismatches;
 mod decisions;
 pub mod earlier_failures;
@@ -32,7 +33,7 @@ mod wrappers;
 use super::FindingKind::{self, *};
 use super::Verdict::{Crash, Stalled};
 use super::rules::Priority::*;
-use super::rules::Rule::{self, Amend, Detect, Discard};
+use super::rules::Rule::{self, Amend, Append, Detect, Discard};
 use super::rules::{ForRanks, detector};
 
 const GUESSES: &[FindingKind] = FindingKind::GUESSES;
@@ -126,4 +127,6 @@ pub const RULES: &[Rule] = &[
     Amend(signal_handlers::mention),
     Amend(decisions::explain),
     Amend(wrappers::mention),
+
+    Append(checked_calls::find, checked_calls::is_vaguer, checked_calls::is_repeat),
 ];

@@ -3,11 +3,11 @@
 use whyhang_model::RankSet;
 
 use super::sets::Ranks;
-use super::{List, PageBuilder, function, json_name, name, sentence};
-use crate::findings::{self, FindingKind, Mention};
+use super::{List, PageBuilder, function, name, sentence};
+use crate::findings::{self, CallEnd, FindingKind, Mention};
 use crate::render::page::Page;
 use crate::render::variables::{self, VariableRow};
-use crate::render::{hosts, text, waves};
+use crate::render::{checks, hosts, text, waves};
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::wording::english;
@@ -26,6 +26,7 @@ pub struct FindingSection {
     pub rows: Vec<FindingRow>,
     pub evidence: Vec<Evidence>,
     pub next_step: String,
+    pub repeat: Option<String>,
     /// The culprits' pids, hosts or core files.
     pub address: String,
 }
@@ -37,6 +38,15 @@ pub struct FindingRow {
     pub function: String,
     pub place: String,
     pub excerpt: Option<Excerpt>,
+    pub callers: Option<String>,
+}
+
+/// A list of what a check has seen, and does not count.
+pub struct AsideSection {
+    pub title: &'static str,
+    pub remark: &'static str,
+    pub is_minor: bool,
+    pub items: List<(String, Vec<FindingRow>)>,
 }
 
 pub struct Evidence {
@@ -58,8 +68,45 @@ impl PageBuilder<'_, '_> {
         })
     }
 
+    pub(super) fn asides(&mut self) -> Vec<AsideSection> {
+        let all = self
+            .report
+            .diagnosis()
+            .check
+            .iter()
+            .flat_map(checks::asides);
+        Vec::from_iter(all.map(|aside| AsideSection {
+            title: aside.title,
+            remark: aside.remark,
+            is_minor: aside.is_minor,
+            items: self.list(aside.items.iter(), "more item", |builder, item| {
+                (sentence(&item.words), builder.call_rows(item.calls, false))
+            }),
+        }))
+    }
+
+    fn call_rows(&mut self, calls: &[CallEnd], is_fault: bool) -> Vec<FindingRow> {
+        let calls = calls.iter().take(self.room).enumerate();
+        Vec::from_iter(calls.map(|(index, end)| {
+            let [_, call, own_function, place] = checks::cells(end);
+            let excerpt = checks::excerpt(self.report.snapshot, end);
+            FindingRow {
+                ranks: self.sets.add(&end.ranks),
+                is_culprit: is_fault && index == 0 && end.ranks.is_subset(self.culprits),
+                activity: name(&format!("{call} {}", end.role)),
+                function: function(&own_function),
+                place: name(&place),
+                excerpt: excerpt.map(|(line, text)| Excerpt {
+                    line,
+                    text: name(text),
+                }),
+                callers: checks::callers(end).map(|it| sentence(&it)),
+            }
+        }))
+    }
+
     fn finding(&mut self, finding: &findings::Finding, is_headline: bool) -> FindingSection {
-        let mut rows = Vec::new();
+        let mut rows = self.call_rows(&finding.calls, true);
         for (index, positions) in finding.culprit_sites.iter().enumerate() {
             let label = if index == 0 { "" } else { "another thread: " };
             rows.extend(self.rows(positions, label, finding.culprits.is_subset(self.culprits)));
@@ -105,6 +152,7 @@ impl PageBuilder<'_, '_> {
             rows,
             evidence: seen.chain(finding.mentions.iter().map(mention)).collect(),
             next_step: sentence(&finding.next_step),
+            repeat: finding.repeat.as_deref().map(sentence),
             address: sentence(&Vec::from_iter(address.0.split_whitespace()).join(" ")),
         }
     }
@@ -131,6 +179,7 @@ impl PageBuilder<'_, '_> {
                     line: source.line,
                     text,
                 }),
+                callers: None,
             });
         }
         if !rest.is_empty() {
@@ -145,6 +194,7 @@ impl PageBuilder<'_, '_> {
                 function: String::new(),
                 place: String::new(),
                 excerpt: None,
+                callers: None,
             });
         }
         rows
@@ -153,7 +203,7 @@ impl PageBuilder<'_, '_> {
 
 /// `outside MPI`
 fn title(kind: FindingKind) -> String {
-    let name = json_name(kind);
+    let name = kind.name();
     let words = name.split('-').map(|word| match word {
         "mpi" | "gpu" | "io" => word.to_uppercase(),
         _ => word.to_owned(),

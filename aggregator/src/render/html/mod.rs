@@ -19,6 +19,7 @@ use whyhang_model::{RankSet, SourceLine, printable};
 use self::sets::{Ranks, Sets};
 use super::page::short_name;
 use super::text;
+use crate::findings::Verdict;
 use crate::render::html::wait_graph::WaitDiagram;
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
@@ -54,6 +55,7 @@ struct Document<'a> {
     size: u32,
     culprits: Ranks,
     findings: List<findings::FindingSection>,
+    asides: Vec<findings::AsideSection>,
     waits: Option<waits::Drawing>,
     hosts: &'a hosts::Hosts,
     stacks: Option<trees::Tree>,
@@ -101,7 +103,12 @@ pub fn render(report: &Report) -> String {
         // The sets that are asked for first are the surest to find room.
         let document = Document {
             script_digest: BASE64_STANDARD.encode(Sha256::digest(SCRIPT)),
-            verdict: json_name(report.verdict()),
+            verdict: match report.verdict() {
+                Verdict::Finished if snapshot.check.is_some() && !report.is_wholly_checked() => {
+                    "incomplete".to_owned()
+                }
+                verdict => json_name(verdict),
+            },
             headline: (
                 text::verdict_label(report.verdict()).to_owned(),
                 sentence(&headline),
@@ -113,6 +120,7 @@ pub fn render(report: &Report) -> String {
             stacks: builder.stacks(),
             stack_notes: stack_notes(report),
             findings: builder.findings(),
+            asides: builder.asides(),
             waits: builder.waits(&graph),
             gaps: builder.gaps(),
             histories: builder.histories(&tables),
@@ -176,7 +184,7 @@ fn left_out(what: &str) -> String {
     format!("Left out: {what}. The JSON report has all.")
 }
 
-/// What JSON calls a verdict or a kind of finding.
+/// What JSON calls a verdict.
 fn json_name(value: impl Serialize) -> String {
     let value = serde_json::json!(value);
     value.as_str().unwrap_or_default().to_owned()

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::ArgMatches;
 use whyhang::session::collect::Collector;
 use whyhang::session::collect::JobSelector;
@@ -45,7 +45,12 @@ pub fn debug(args: &DebugArgs, matches: &ArgMatches) -> Result<ExitCode> {
         .sampling
         .queue_library
         .clone_from(&args.queue_library);
+    as_run.order = args.order.clone();
     let options = as_run.options();
+    ensure!(
+        options.job.match_order.is_empty() || !args.command.is_empty(),
+        "--match-order cannot change a job that runs already; give the job's command after --"
+    );
     let mut signals = Signals::intercept()?;
     let enforced = signals.enforce_endings(ENDING_TIMEOUT)?;
     let (hosts, console) = (args.hosts.options(), Arc::new(PlainConsole));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{ArgGroup, ArgMatches, Args};
 use whyhang_model::Pid;
 
-use crate::commands::options::{self, HostArgs, SchedulerArgs};
+use crate::commands::options::{self, HostArgs, MatchOrderArgs, SchedulerArgs};
 use crate::repl::StartupStep;
 
 #[derive(Args)]
@@ -29,6 +29,8 @@ pub struct DebugArgs {
     /// Read message queues with this library, not the one that the ranks name
     #[arg(long, value_name = "FILE", value_parser = options::library_parser())]
     pub queue_library: Option<OsString>,
+    #[command(flatten)]
+    pub order: MatchOrderArgs,
     #[command(flatten)]
     pub hosts: HostArgs,
     /// The job's own command line, such as: mpirun -n 4 ./app

@@ -15,6 +15,7 @@ use crate::connections::AgentId;
 use crate::session::collect::{JobSelector, LocatedJob};
 use crate::session::job::preparation::PreparedJob;
 use crate::session::job::process::{JobChange, JobProcess};
+use crate::session::job::streams::Streams;
 use crate::session::job::{JobEnd, JobOptions};
 use crate::session::run::ReleasedJob;
 
@@ -118,7 +119,12 @@ impl DebugSession {
         let run = preparation.run.clone().unwrap_or_default();
         let mut holding = Vec::new();
         self.hold_new_ranks(&run, &mut holding)?;
-        let job = preparation.start(&self.signals, has_input, &*self.collector.sink)?;
+        let streams = if has_input {
+            Streams::Inherited
+        } else {
+            Streams::OutputOnly
+        };
+        let job = preparation.start(&self.signals, streams, &*self.collector.sink)?;
         let (pid, start) = (job.pid(), Instant::now());
         self.launched = Some(LaunchedJob {
             job: Some(job),

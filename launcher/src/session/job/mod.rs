@@ -1,13 +1,17 @@
-//! A job that whyhang starts itself, for `run` or `debug`.
+//! A job that whyhang starts itself, for `run`, `check` or `debug`.
 
 mod command_line;
 pub(super) mod preparation;
 pub(super) mod process;
 mod recorder;
 pub mod signals;
+pub(super) mod streams;
 mod terminal;
 
 use std::ffi::OsString;
+
+use whyhang_model::FaultFilter;
+use whyhang_model::check::ForcedMatch;
 
 pub use self::process::JobEnd;
 
@@ -20,4 +24,26 @@ pub struct JobOptions {
     pub strict: bool,
     /// The job gets the variables that let its GPUs be read.
     pub gpu: bool,
+    /// The recorder makes these wildcard receives take these ranks' messages.
+    pub match_order: Vec<ForcedMatch>,
+    /// Set if the recorder writes traces, which are then checked.
+    pub trace: Option<TraceOptions>,
+}
+
+#[derive(Clone)]
+pub struct TraceOptions {
+    /// The most bytes in a job's traces, if not the default.
+    pub limit: Option<u64>,
+    pub filter: FaultFilter,
+}
+
+impl JobOptions {
+    /// The command as one would type it.
+    pub fn shell_command(&self) -> String {
+        let words = self.command.iter().map(|word| {
+            let word = word.to_string_lossy();
+            shlex::try_quote(&word).unwrap_or_default().into_owned()
+        });
+        Vec::from_iter(words).join(" ")
+    }
 }

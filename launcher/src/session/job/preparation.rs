@@ -1,22 +1,28 @@
 //! All that comes before a job's start: its hosts' agents, the recorder, and its variables.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 
 use anyhow::{Context, Result};
+use whyhang_analysis::wording::match_order;
+use whyhang_model::check::ForcedMatch;
+use whyhang_trace::{FOLDER_VARIABLE, LIMIT_VARIABLE, MATCH_ORDER_VARIABLE};
 
 use super::JobOptions;
 use super::command_line::CommandLine;
 use super::process::{FileLimit, JobProcess};
 use super::recorder::Recorder;
 use super::signals::Signals;
+use super::streams::Streams;
 use crate::process::variables::{self, Variable};
 use crate::schedulers::SCHEDULERS;
 use crate::session::Sink;
 use crate::session::collect::Collector;
+use crate::session::traces::folder::TraceFolder;
 
 pub struct PreparedJob {
     /// The run's name, if it has the recorder.
     pub run: Option<String>,
+    pub trace_folder: Option<TraceFolder>,
     words: Vec<OsString>,
     variables: Vec<Variable>,
     file_limit: FileLimit,
@@ -35,8 +41,11 @@ impl PreparedJob {
         let recorder = options
             .uses_recorder
             .then(|| Recorder::install(collector, &command, options.strict));
+        let needs_recorder = options.strict
+            || options.trace.is_some()
+            || !(extra.is_empty() && options.match_order.is_empty());
         let recorder = match recorder.transpose() {
-            Err(why) if !options.strict && extra.is_empty() => {
+            Err(why) if !needs_recorder => {
                 collector.sink.say(&format!(
                     "the job runs without the recorder, so no deadlock is proven and no crash \
                      caught: {why:#}"
@@ -57,6 +66,10 @@ impl PreparedJob {
             );
         }
         variables.extend(extra.iter().map(|&(name, value)| (name, value.into())));
+        let trace_folder = (options.trace.as_ref().zip(recorder.as_ref()))
+            .map(|(trace, it)| TraceFolder::choose(&mut collector.pool, &it.run, trace.limit))
+            .transpose()?;
+        variables.extend(check_variables(trace_folder.as_ref(), &options.match_order));
         match &recorder {
             Some(recorder) => {
                 variables.extend(recorder.variables(options.strict));
@@ -73,22 +86,36 @@ impl PreparedJob {
         let variables = Vec::from_iter(variables.into_iter().map(variables::after_users_value));
         Ok(Self {
             run: recorder.map(|recorder| recorder.run),
+            trace_folder,
             words,
             variables,
             file_limit,
         })
     }
 
-    pub fn start(self, signals: &Signals, has_input: bool, sink: &dyn Sink) -> Result<JobProcess> {
+    pub fn start(self, signals: &Signals, streams: Streams, sink: &dyn Sink) -> Result<JobProcess> {
         JobProcess::start(
             &self.words,
             signals,
             self.file_limit,
             self.variables,
-            has_input,
+            streams,
             sink,
         )
     }
+}
+
+fn check_variables(folder: Option<&TraceFolder>, order: &[ForcedMatch]) -> Vec<Variable> {
+    let name = |name: &'static CStr| name.to_str().expect("the names are ASCII");
+    let mut variables = Vec::new();
+    if let Some(TraceFolder { path, limit }) = folder {
+        variables.push((name(FOLDER_VARIABLE), path.into()));
+        variables.push((name(LIMIT_VARIABLE), limit.to_string().into()));
+    }
+    if !order.is_empty() {
+        variables.push((name(MATCH_ORDER_VARIABLE), match_order::text(order).into()));
+    }
+    variables
 }
 
 /// Turns on PyTorch's flight recorder, with the size that later releases give it by themselves.

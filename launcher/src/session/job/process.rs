@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use procfs::process::{Process, Stat};
 use whyhang_model::ExitStatus;
 
 use super::signals::{self, Signals};
+use super::streams::Streams;
 use super::terminal;
 use crate::process::descendants;
 use crate::session::Sink;
@@ -42,7 +44,8 @@ pub struct FileLimit(Option<(u64, u64)>);
 
 impl FileLimit {
     pub fn inherited() -> Self {
-        Self(getrlimit(Resource::RLIMIT_NOFILE).ok())
+        static FIRST: OnceLock<Option<(u64, u64)>> = OnceLock::new();
+        Self(*FIRST.get_or_init(|| getrlimit(Resource::RLIMIT_NOFILE).ok()))
     }
 
     fn restore_in(self, command: &mut Command) {
@@ -62,17 +65,13 @@ impl JobProcess {
         signals: &Signals,
         file_limit: FileLimit,
         variables: Vec<(&str, OsString)>,
-        has_input: bool,
+        streams: Streams,
         sink: &dyn Sink,
     ) -> Result<Self> {
         let (program, arguments) = words.split_first().context("give the job's command line")?;
         let mut command = Command::new(program);
         command.args(arguments).envs(variables).process_group(0);
-        if !has_input {
-            command.stdin(Stdio::null());
-        } else if terminal::is_input() {
-            command.stdin(Stdio::piped());
-        }
+        (streams.set_up(&mut command)).context("cannot read the job's input again")?;
         signals.restore_in(&mut command);
         file_limit.restore_in(&mut command);
         let mut child = command.spawn().with_context(|| {
@@ -81,7 +80,7 @@ impl JobProcess {
                 program.display()
             )
         })?;
-        if let Some(Err(error)) = child.stdin.take().map(terminal::relay_input) {
+        if let Some(Err(error)) = child.stdin.take().map(|job| streams.feed(job)) {
             sink.say(&format!(
                 "typed input will not reach the job ({error}); use `< FILE`"
             ));

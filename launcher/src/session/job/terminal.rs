@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::process::ChildStdin;
 use std::thread;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ pub fn is_input() -> bool {
     tcgetpgrp(io::stdin()).is_ok()
 }
 
-pub fn relay_input(mut job: ChildStdin) -> io::Result<()> {
+pub fn relay_input(mut job: impl Write + Send + 'static) -> io::Result<()> {
     let mut keyboard = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let relay = move || {
         let mut buffer = [0; 4096];

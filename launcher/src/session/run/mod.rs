@@ -22,8 +22,12 @@ use super::collect::Collector;
 use super::job::preparation::PreparedJob;
 use super::job::process::JobProcess;
 use super::job::signals::Signals;
+use super::job::streams::Streams;
 use super::job::{JobEnd, JobOptions};
+use super::traces::CheckedRun;
+use super::traces::folder::TraceFolder;
 
+#[derive(Clone)]
 pub struct RunOptions {
     pub job: JobOptions,
     /// After this long, the job is reported on and ended.
@@ -35,6 +39,8 @@ pub struct RunOptions {
     /// A deadlocked job is left running.
     pub keep: bool,
     pub plan: SamplePlan,
+    /// It only tries a match order, so its traces are checked once, however it ends.
+    pub is_trial: bool,
 }
 
 /// A snapshot with its diagnosis, which is costly and so is made once.
@@ -63,6 +69,9 @@ pub trait ReportSink {
     /// Brings the files up to date, and prints nothing.
     fn update_files(&self, job: &Diagnosed) -> Result<()>;
 
+    /// Prints the report of another job than the one that the files have.
+    fn deliver_further(&self, job: &Diagnosed) -> Result<()>;
+
     /// For a job that has ended by itself.
     fn deliver_exit(&self, job: &Diagnosed) -> Result<()>;
 
@@ -77,6 +86,17 @@ pub enum RunOutcome {
     Ended(JobEnd),
     /// whyhang has ended the job, after its timeout or a proven deadlock.
     Killed,
+    /// The job is over, and this signal has told whyhang to end before its report.
+    Signalled(Signal),
+}
+
+pub(super) struct RunEnd {
+    pub outcome: RunOutcome,
+    pub was_interrupted: bool,
+    /// For a traced job whose end is yet to be reported.
+    pub exit: Option<Snapshot>,
+    /// What its traces show, unless a report has said that already.
+    pub checked: Option<CheckedRun>,
 }
 
 /// A job that the debugger has started and let go, with the agents that it has.
@@ -91,14 +111,28 @@ pub struct ReleasedJob {
 /// Starts the job and sees it to its end. Call it before any thread is started.
 pub fn run(
     options: &RunOptions,
-    mut collector: Collector,
+    collector: Collector,
     reports: &dyn ReportSink,
 ) -> Result<RunOutcome> {
-    let (signals, sink) = (Signals::intercept()?, collector.sink.clone());
+    let signals = Signals::intercept()?;
+    Ok(run_once(options, collector, reports, &signals, Streams::Inherited)?.outcome)
+}
+
+pub(super) fn run_once(
+    options: &RunOptions,
+    mut collector: Collector,
+    reports: &dyn ReportSink,
+    signals: &Signals,
+    streams: Streams,
+) -> Result<RunEnd> {
+    let sink = collector.sink.clone();
     let job = PreparedJob::new(&mut collector, &options.job, &[])?;
-    let observer = Observer::start(collector, job.run.clone(), options)?;
-    let process = job.start(&signals, true, &*sink)?;
-    Supervisor::new(options, &*sink, reports, observer, process).run(&signals, None)
+    let folder = job.trace_folder.clone();
+    let observer = Observer::start(collector, job.run.clone(), folder.clone(), options)?;
+    let process = job.start(signals, streams, &*sink)?;
+    let end = Supervisor::new(options, &*sink, reports, observer, process).run(signals, None);
+    folder.iter().for_each(TraceFolder::remove_here);
+    end
 }
 
 /// Sees a job to its end, as `run` would.
@@ -108,8 +142,9 @@ pub fn take_over(
     reports: &dyn ReportSink,
 ) -> Result<RunOutcome> {
     let sink = job.collector.sink.clone();
-    let observer = Observer::start(job.collector, Some(job.run), options)?;
+    let observer = Observer::start(job.collector, Some(job.run), None, options)?;
     // A terminal that closes ends the debugger's input first, and sends its SIGHUP only then.
     let ignored = Some(Signal::SIGHUP as i32);
-    Supervisor::new(options, &*sink, reports, observer, job.process).run(&job.signals, ignored)
+    let supervisor = Supervisor::new(options, &*sink, reports, observer, job.process);
+    Ok(supervisor.run(&job.signals, ignored)?.outcome)
 }

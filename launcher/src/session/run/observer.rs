@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use whyhang_aggregator::{Detail, Report, Verdict};
 use whyhang_analysis::wording::recorder_setup;
+use whyhang_model::gap::CheckReason;
 use whyhang_model::{Pid, RankEnd, Snapshot};
 use whyhang_protocol::{Event, Request, SamplePlan};
 
@@ -15,6 +17,9 @@ use super::alerts::{self, Alert, AlertSchedule};
 use super::stack_watch::StackWatch;
 use crate::connections::AgentId;
 use crate::session::collect::Collector;
+use crate::session::job::JobOptions;
+use crate::session::traces::folder::TraceFolder;
+use crate::session::traces::{self, CheckedRun};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// A rank that fails at once waits 15 s for an agent.
@@ -24,10 +29,20 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub type PendingSnapshots = Receiver<Result<Vec<Snapshot>>>;
 
+/// When the first snapshot of a traced job also gets what its traces show, which takes a while.
+#[derive(Clone, Copy)]
+pub enum WithCheck {
+    Never,
+    /// If it shows a deadlock or a crash.
+    IfFailed,
+    Always,
+}
+
 enum Instruction {
     /// The job has started.
     Follow(Pid),
-    Sample(SamplePlan, Sender<Result<Vec<Snapshot>>>),
+    Sample(SamplePlan, WithCheck, Sender<Result<Vec<Snapshot>>>),
+    Check(Sender<CheckedRun>),
     Release,
     Ends(Sender<Vec<RankEnd>>),
 }
@@ -41,7 +56,11 @@ struct ObserverThread {
     collector: Collector,
     /// The run's name, if it has the recorder.
     run: Option<String>,
+    job: JobOptions,
+    trace_folder: Option<TraceFolder>,
     watching: BTreeSet<AgentId>,
+    /// The job has, so any new agent has come late.
+    has_started: bool,
     released: bool,
     /// What it means that ranks lack the recorder, until that has been said.
     unrecorded_warning: Option<&'static str>,
@@ -53,7 +72,12 @@ struct ObserverThread {
 
 impl Observer {
     /// The agents that `collector` has are watching once this returns.
-    pub fn start(collector: Collector, run: Option<String>, options: &RunOptions) -> Result<Self> {
+    pub fn start(
+        collector: Collector,
+        run: Option<String>,
+        trace_folder: Option<TraceFolder>,
+        options: &RunOptions,
+    ) -> Result<Self> {
         let stall_after = options.stall_after;
         let ((instructions, inbox), (outbox, alerts)) = (unbounded(), unbounded());
         let mut observer = ObserverThread {
@@ -62,9 +86,13 @@ impl Observer {
             has_warned: false,
             collector,
             run,
+            job: options.job.clone(),
+            trace_folder,
             watching: BTreeSet::new(),
+            has_started: false,
             released: false,
             unrecorded_warning: Some(match options.job.strict {
+                _ if options.job.trace.is_some() => "their calls are not checked",
                 true => "--strict checks nothing there, and may itself hang the job",
                 false => "crashes there go unseen, and a deadlock is reported only as a stall",
             }),
@@ -87,9 +115,15 @@ impl Observer {
         self.instruct(Instruction::Follow(job));
     }
 
-    pub fn take_snapshots(&self, plan: SamplePlan) -> PendingSnapshots {
+    pub fn take_snapshots(&self, plan: SamplePlan, with_check: WithCheck) -> PendingSnapshots {
         let (sender, receiver) = bounded(1);
-        self.instruct(Instruction::Sample(plan, sender));
+        self.instruct(Instruction::Sample(plan, with_check, sender));
+        receiver
+    }
+
+    pub fn check_traces(&self) -> Receiver<CheckedRun> {
+        let (sender, receiver) = bounded(1);
+        self.instruct(Instruction::Check(sender));
         receiver
     }
 
@@ -133,6 +167,7 @@ impl ObserverThread {
         let Ok(Instruction::Follow(job)) = instructions.recv() else {
             return;
         };
+        self.has_started = true;
         let (mut pause, mut search) = (FIRST_PAUSE, Instant::now() + FIRST_PAUSE);
         let mut retry = Instant::now() + RETRY_PAUSE;
         loop {
@@ -146,8 +181,15 @@ impl ObserverThread {
             let until = alert.map_or(search, |(due, _)| due.min(search));
             let until = next_sample.map_or(until, |next_sample| next_sample.min(until));
             match self.collector.pool.idle(instructions, until) {
-                Some(Ok(Instruction::Sample(plan, answer))) => {
-                    let _ = answer.send(self.collector.all_started_by(job, &plan));
+                Some(Ok(Instruction::Sample(plan, with_check, answer))) => {
+                    let mut snapshots = self.collector.all_started_by(job, &plan);
+                    if let Some(first) = snapshots.iter_mut().flatten().next() {
+                        self.add_check(first, with_check);
+                    }
+                    let _ = answer.send(snapshots);
+                }
+                Some(Ok(Instruction::Check(answer))) => {
+                    let _ = answer.send(self.check_traces(u32::MAX));
                 }
                 Some(Ok(Instruction::Release)) => {
                     self.released = true;
@@ -188,6 +230,46 @@ impl ObserverThread {
             }
             self.start_watchers();
         }
+    }
+
+    fn add_check(&mut self, snapshot: &mut Snapshot, when: WithCheck) {
+        let is_due = self.trace_folder.is_some()
+            && match when {
+                WithCheck::Never => false,
+                WithCheck::IfFailed => matches!(
+                    Report::new(snapshot, Detail::Program).verdict(),
+                    Verdict::Deadlock | Verdict::Crash
+                ),
+                WithCheck::Always => true,
+            };
+        if is_due {
+            let mut checked = self.check_traces(snapshot.size).snapshot;
+            // The snapshot has them by the launcher's names.
+            checked.hosts.clear();
+            snapshot.merge(checked);
+        }
+    }
+
+    fn check_traces(&mut self, max_size: u32) -> CheckedRun {
+        let (Some(folder), Some(options)) = (&self.trace_folder, &self.job.trace) else {
+            return CheckedRun::of_nothing();
+        };
+        let mut run = traces::check(
+            &mut self.collector.pool,
+            folder,
+            &self.job.match_order,
+            max_size,
+        );
+        let lacks_trace = run.snapshot.gaps.contains_key(&CheckReason::NoTrace.gap());
+        if let Some(check) = &mut run.snapshot.check {
+            // Ranks were seen without the recorder, and they are of no job that has traces.
+            check.has_unchecked_jobs |= self.unrecorded_warning.is_none() && !lacks_trace;
+            check.filter = options.filter.clone();
+            if !check.races.is_empty() {
+                check.command = self.job.shell_command();
+            }
+        }
+        run
     }
 
     /// Gets agents to the hosts that the job has spread to.
@@ -235,6 +317,16 @@ impl ObserverThread {
                 .into_iter()
                 .filter(|&id| self.watching.insert(id)),
         );
+        // Where a scheduler has chosen the hosts, the ranks there wait for the folder.
+        let folder = self
+            .trace_folder
+            .as_ref()
+            .filter(|_| self.has_started && !new.is_empty());
+        if let Some(Err(why)) = folder.map(|folder| folder.open(pool, new.clone())) {
+            (self.collector.sink).say(&format!(
+                "no traces can be written to {why}. Set TMPDIR to a folder that every host has"
+            ));
+        }
         let mut refusal = None;
         let take = |id, event| {
             if let Event::Watching(Err(error)) = event {

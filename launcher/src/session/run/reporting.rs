@@ -3,7 +3,7 @@
 
 use whyhang_aggregator::Verdict;
 use whyhang_analysis::training::is_training_job;
-use whyhang_model::{Pid, Snapshot};
+use whyhang_model::{GapKind, Pid, Snapshot};
 
 use super::alerts::Alert;
 use super::grace::{self, Grace};
@@ -222,7 +222,8 @@ impl<'a> Reporter<'a> {
     }
 
     /// For a job that has ended by itself. Unless `may_deliver`, it only withdraws a verdict.
-    pub fn report_exit(&mut self, mut snapshot: Snapshot, may_deliver: bool) {
+    /// The snapshot of a traced job is given back, for a report with what its traces show.
+    pub fn report_exit(&mut self, mut snapshot: Snapshot, may_deliver: bool) -> Option<Snapshot> {
         let exit = Diagnosed::new(&snapshot, self.reports.detail());
         let has_crashed = exit.report.verdict() == Verdict::Crash;
         if !has_crashed {
@@ -240,20 +241,27 @@ impl<'a> Reporter<'a> {
                 .say("the verdict of a crash is withdrawn: the job has finished");
             self.has_delivered = false;
         }
-        let result = match std::mem::replace(&mut self.last, LastReport::None) {
-            _ if !may_deliver => return,
+        drop(exit);
+        let is_traced = self.options.job.trace.is_some();
+        match std::mem::replace(&mut self.last, LastReport::None) {
+            _ if !may_deliver => return None,
             // The stall's stacks are the only ones that there will be.
-            LastReport::Stall(_, stall) if has_crashed => {
-                drop(exit);
+            LastReport::Stall(_, mut stall) if has_crashed => {
+                stall.check = None;
+                stall.gaps.retain(|gap, _| gap.kind != GapKind::Check);
                 snapshot.merge(*stall);
-                self.reports
-                    .deliver_exit(&Diagnosed::new(&snapshot, self.reports.detail()))
             }
-            _ if self.has_delivered => return,
-            _ => self.reports.deliver_exit(&exit),
-        };
-        if let Err(error) = result {
+            LastReport::Stall(..) if is_traced => {}
+            _ if self.has_delivered => return None,
+            _ => {}
+        }
+        if is_traced {
+            return Some(snapshot);
+        }
+        let exit = Diagnosed::new(&snapshot, self.reports.detail());
+        if let Err(error) = self.reports.deliver_exit(&exit) {
             self.sink.say(&format!("{error:#}"));
         }
+        None
     }
 }

@@ -10,12 +10,13 @@ use whyhang_model::{Sampling, Snapshot};
 use whyhang_protocol::GpuChoice;
 
 use super::alerts::Alert;
-use super::observer::{Observer, PendingSnapshots};
+use super::observer::{Observer, PendingSnapshots, WithCheck};
 use super::reporting::{Confirmation, Reporter, are_all_deadlocked};
-use super::{Diagnosed, ReportSink, RunOptions, RunOutcome};
+use super::{Diagnosed, ReportSink, RunEnd, RunOptions, RunOutcome};
 use crate::session::Sink;
 use crate::session::job::process::{JobChange, JobEnd, JobProcess};
-use crate::session::job::signals::Signals;
+use crate::session::job::signals::{ENDINGS, Signals};
+use crate::session::traces::CheckedRun;
 
 const SIGNAL_GAP: Duration = Duration::from_millis(200);
 /// Where the recorder says what moves, two samples are enough.
@@ -75,7 +76,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    pub fn run(mut self, signals: &Signals, ignored_signal: Option<i32>) -> Result<RunOutcome> {
+    pub fn run(mut self, signals: &Signals, ignored_signal: Option<i32>) -> Result<RunEnd> {
         self.observer.follow(self.job.pid());
         let mut alerts = self.observer.alerts.clone();
         let timeout = self.options.timeout.map_or(never(), after);
@@ -100,22 +101,55 @@ impl<'a> Supervisor<'a> {
             self.request_snapshots();
         }
         let wants_ends = self.ending.is_some() && self.reporter.has_more_to_say();
-        let ends = wants_ends.then(|| self.observer.ends());
+        // A script may go on after a crash that was reported, and end well.
+        let has_succeeded = (self.ending.as_ref()).is_some_and(|it| it.status().number() == 0);
+        let wants_check = self.options.is_trial && !self.interrupted
+            || !self.must_end && (wants_ends || has_succeeded);
+        let is_traced = self.options.job.trace.is_some();
+        let (checked, signal) = match is_traced && wants_check {
+            true => self.await_check(signals),
+            false => (None, None),
+        };
+        let ends = (wants_ends && signal.is_none()).then(|| self.observer.ends());
         // Agents must go first: they hold failed ranks, and we may die by the job's signal.
         drop(self.observer);
-        if let Some((ending, ends)) = self.ending.as_ref().zip(ends) {
+        let exit = self.ending.as_ref().zip(ends).and_then(|(ending, ends)| {
             let snapshot = super::exit::snapshot(ending.status(), ends);
-            self.reporter.report_exit(snapshot, !self.must_end);
-        }
-        match self.ending {
+            self.reporter.report_exit(snapshot, !self.must_end)
+        });
+        let outcome = match self.ending {
             Some(ending) if !self.must_end => {
                 tracing::debug!(status = ?ending.status(), "the job has ended");
-                Ok(RunOutcome::Ended(ending))
+                RunOutcome::Ended(ending)
             }
             _ => {
                 tracing::debug!("ending the job");
                 self.job.end();
-                Ok(RunOutcome::Killed)
+                RunOutcome::Killed
+            }
+        };
+        Ok(RunEnd {
+            outcome: signal.map_or(outcome, RunOutcome::Signalled),
+            was_interrupted: self.interrupted || signal.is_some(),
+            exit,
+            checked,
+        })
+    }
+
+    /// What the traces show, or else the signal that has told whyhang to end.
+    fn await_check(&self, signals: &Signals) -> (Option<CheckedRun>, Option<Signal>) {
+        let pending = self.observer.check_traces();
+        loop {
+            select! {
+                recv(pending) -> run => {
+                    return (Some(run.unwrap_or_else(|_| CheckedRun::of_nothing())), None);
+                }
+                recv(signals.arrivals) -> number => {
+                    let signal = Signal::try_from(number.unwrap_or(Signal::SIGTERM as i32)).ok();
+                    if signal.is_some_and(|it| it == Signal::SIGINT || ENDINGS.contains(&it)) {
+                        return (None, signal);
+                    }
+                }
             }
         }
     }
@@ -193,7 +227,13 @@ impl<'a> Supervisor<'a> {
             _ => plan.gpus,
         };
         tracing::debug!(?occasion, gpus = ?plan.gpus, "taking a snapshot");
-        self.pending = Some(self.observer.take_snapshots(plan));
+        let with_check = match occasion {
+            _ if self.options.is_trial => WithCheck::Never,
+            Occasion::Confirmation | Occasion::Watcher(Alert::Repetition) => WithCheck::Never,
+            Occasion::Watcher(Alert::AllWait | Alert::Failure) => WithCheck::IfFailed,
+            _ => WithCheck::Always,
+        };
+        self.pending = Some(self.observer.take_snapshots(plan, with_check));
     }
 
     fn conclude(&mut self, snapshots: Result<Vec<Snapshot>>) {

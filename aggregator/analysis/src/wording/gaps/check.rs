@@ -1,5 +1,6 @@
 //! Why some of a rank's calls were not checked.
 
+use whyhang_model::check::Check;
 use whyhang_model::gap::CheckReason;
 
 use super::Explanation;
@@ -10,6 +11,10 @@ pub fn explain(reason: &CheckReason) -> Explanation {
         CheckReason::NoTrace => Explanation::new(
             "there is no trace of their MPI calls",
             "Run `whyhang doctor` to see whether the recorder knows this MPI library.",
+        ),
+        CheckReason::MixedJobs => Explanation::new(
+            "the traces of several jobs cannot be told apart, so none of those was checked",
+            "Put `whyhang check` in front of each job's own launcher.",
         ),
         CheckReason::DamagedTrace => Explanation::new(
             "their trace is damaged, so only its start was checked",
@@ -74,5 +79,21 @@ pub fn explain(reason: &CheckReason) -> Explanation {
             "the search for other orders of their calls reached its limit",
             "Check a shorter run, or one with fewer ranks.",
         ),
+    }
+}
+
+/// For jobs of which no rank is known, so that no gap can name one.
+pub fn unchecked_jobs(check: &Check) -> Option<Explanation> {
+    match (check.jobs, check.has_unchecked_jobs) {
+        (0, _) => Some(Explanation::new(
+            "no rank has written a trace, so nothing was checked",
+            "The command must start a program that is linked dynamically against MPI, and its \
+             ranks must see the folder in TMPDIR. `whyhang doctor` tries the MPI library.",
+        )),
+        (_, true) => Some(Explanation::new(
+            "the command may have started further jobs, whose traces were not written or not read",
+            "Put `whyhang check` in front of each job's own launcher.",
+        )),
+        _ => None,
     }
 }

@@ -54,7 +54,12 @@ fn stuck_in_handler(group: &Failed, snapshot: &Snapshot, job: &JobThreads) -> Ra
 pub fn find<'a>(context: &Context<'a, '_>) -> Vec<Finding<'a>> {
     let &Context { snapshot, job, .. } = context;
     let groups = Failed::all(snapshot);
-    if groups.is_empty() || matches!(context.verdict, Verdict::Running | Verdict::Finished) {
+    if groups.is_empty()
+        || matches!(
+            context.verdict,
+            Verdict::Running | Verdict::Finished | Verdict::Unsafe
+        )
+    {
         return Vec::new();
     }
     let mut explained: RankSet = failures::recorded(snapshot, job).map(|it| it.1).collect();

@@ -46,7 +46,9 @@ impl Words<'_, '_> {
             _ => format!("The next {} paired up wrongly", count(since, "collective")),
         };
         let how = match self.context.verdict {
-            Verdict::Running | Verdict::Finished => return Some(format!("{what}.")),
+            Verdict::Running | Verdict::Finished | Verdict::Unsafe => {
+                return Some(format!("{what}."));
+            }
             Verdict::Crash => "failed",
             Verdict::Deadlock | Verdict::Stalled => "stopped",
         };

@@ -7,7 +7,8 @@ use std::ffi::CStr;
 use object::LittleEndian as Le;
 use object::elf::{Rela64, Sym64};
 use object::pod::slice_from_all_bytes;
-use whyhang_debuginfo::elf::Elf;
+
+use super::Elf;
 
 /// The relocations name them even where the loader has not yet bound them.
 #[derive(Default)]
