@@ -7,6 +7,7 @@ mod arguments;
 mod binaries;
 mod branches;
 mod calibration;
+mod check;
 mod cluster_attach;
 mod cluster_faults;
 mod cluster_intel;
