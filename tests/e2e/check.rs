@@ -54,10 +54,12 @@ impl Checked {
         );
     }
 
-    /// `skipped` findings of a hang or a crash come before them.
+    /// Among the findings that the traces have given.
     #[track_caller]
-    fn assert_has_faults(&self, skipped: usize, faults: &[(&str, &[&str])]) {
-        let mut findings = Vec::from_iter(&self.report.findings[skipped..]);
+    fn assert_has_faults(&self, faults: &[(&str, &[&str])]) {
+        let all = self.report.findings.iter().enumerate();
+        let traced = all.filter(|(index, _)| self.json["findings"][index]["occurrences"].is_u64());
+        let mut findings = Vec::from_iter(traced.map(|(_, finding)| finding));
         findings.sort_by_key(|finding| &finding.kind);
         let kinds = Vec::from_iter(findings.iter().map(|it| &*it.kind));
         assert_eq!(
@@ -106,8 +108,9 @@ fn finds_every_fault(mpi: Mpi) -> (Sandbox, Checked) {
     sandbox.build(mpi, CHECKED, "");
     let checked = check(&sandbox, "--save saved", &mpi.job(2, "./app faults"));
     checked.assert_is(123, "unsafe");
-    assert_eq!(checked.outcome.stdout, "done\n");
-    checked.assert_has_faults(0, &FAULTS);
+    // UCX warns there of the message that is never received.
+    assert!(checked.outcome.stdout.lines().any(|line| line == "done"));
+    checked.assert_has_faults(&FAULTS);
     assert_eq!(checked.json["check"]["complete"], true, "{mpi:?}");
     (sandbox, checked)
 }
@@ -172,18 +175,20 @@ fn a_hang_or_a_crash_is_reported_as_under_run_and_then_the_faults() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, CHECKED, "");
     // Until a job has ended, a message may yet be received and an object be freed.
-    let certain = [FAULTS[0], FAULTS[1], FAULTS[2], FAULTS[4]];
+    // The histories of `run` show the collectives already.
+    let certain = [FAULTS[0], FAULTS[1], FAULTS[4]];
     let hang = check(&sandbox, "--grace 0", &mpi.job(2, "./app hang"));
     hang.assert_is(124, "deadlock");
     assert!(hang.report.findings[0].points_to("checked.c", line_of(CHECKED, "@hang")));
-    hang.assert_has_faults(1, &certain);
+    assert!(hang.report.findings[0].points_to("checked.c", line_of(CHECKED, "@float")));
+    hang.assert_has_faults(&certain);
     let crash = check(&sandbox, "", &mpi.job(2, "./app crash"));
     assert_eq!(
         (&*crash.report.verdict, crash.report.blame().1),
         ("crash", "1")
     );
     assert!(![Some(0), Some(123)].contains(&crash.outcome.status));
-    crash.assert_has_faults(1, &certain);
+    crash.assert_has_faults(&certain);
 }
 
 #[test]

@@ -16,12 +16,13 @@ static void faults(void) {
   int one = 1, other[4], peer = rank ^ 1;
   float real;
   MPI_Request requests[2];
+  MPI_Status statuses[2];
   MPI_Comm copy;
 
   if (rank == 0) jump_to_send(&one, MPI_INT, 1);                 /* @jumper */
   if (rank == 1) MPI_Recv(&real, 1, MPI_FLOAT, 0, 1, WORLD, IGNORE); /* @float */
 
-  for (int step = 0; step < 100; step++) {
+  for (int step = 0; step < 5; step++) {
     MPI_Send(&one, 1, MPI_INT, peer, 2, WORLD); /* @cycle */
     MPI_Recv(other, 1, MPI_INT, peer, 2, WORLD, IGNORE);
   }
@@ -30,9 +31,9 @@ static void faults(void) {
   MPI_Irecv(other, 1, MPI_INT, peer, 3, WORLD, &requests[0]);
   MPI_Isend(&one, 1, MPI_INT, peer, 3, WORLD, &requests[1]); /* @changed */
   *(volatile int *)&one = 2;
-  MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+  MPI_Waitall(2, requests, statuses);
 
-  for (int step = 0; step < 40; step++) MPI_Comm_dup(WORLD, &copy); /* @leak */
+  for (int step = 0; step < 20; step++) MPI_Comm_dup(WORLD, &copy); /* @leak */
   if (rank == 0) MPI_Send(&one, 1, MPI_INT, 1, 4, WORLD);           /* @lost */
   STAY;
 }

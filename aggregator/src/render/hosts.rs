@@ -26,6 +26,10 @@ pub fn of_rank(snapshot: &Snapshot, rank: Rank) -> Option<&str> {
 
 /// What a user needs in order to point another tool at a culprit.
 pub fn of_culprits(page: &mut Page, snapshot: &Snapshot, finding: &Finding) {
+    // A fault in a trace is in the code, and no process shows it any more.
+    if !finding.calls.is_empty() {
+        return;
+    }
     let (hosts, culprits) = (all(snapshot), &finding.culprits);
     if culprits.len() <= MAX_PIDS {
         // Those with cores are named together with their files.

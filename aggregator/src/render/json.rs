@@ -270,7 +270,9 @@ pub fn call_sites<'a>(calls: &'a [CallEnd]) -> Vec<Site<'a>> {
         };
         site(&end.ranks, Some(call), end.position.site())
     });
-    let callers = calls.iter().flat_map(|end| &end.callers);
+    let mut callers = Vec::from_iter(calls.iter().flat_map(|end| &end.callers));
+    callers.dedup();
+    let callers = callers.into_iter();
     let callers = callers.map(|(shown, ranks)| site(ranks, None, Some(shown)));
     own.chain(callers).collect()
 }

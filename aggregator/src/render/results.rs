@@ -191,6 +191,8 @@ fn of_calls<'a>(calls: &[CallEnd<'a>]) -> Vec<Place<'a>> {
             )
         })
     });
+    let mut callers = Vec::from_iter(callers);
+    callers.dedup_by_key(|it| it.source);
     own.chain(callers).collect()
 }
 

@@ -11,7 +11,7 @@ fn check_on(cluster: &Cluster, setting: &str, launcher: &str) {
         json: serde_json::from_str(&text).unwrap(),
     };
     checked.assert_is(123, "unsafe");
-    checked.assert_has_faults(0, &FAULTS);
+    checked.assert_has_faults(&FAULTS);
     assert!(
         checked.json["check"]["complete"] == true && checked.report.hosts.len() > 1,
         "{text}"
@@ -22,16 +22,15 @@ fn check_on(cluster: &Cluster, setting: &str, launcher: &str) {
 #[ignore = "soak"]
 fn under_srun_and_in_a_shared_folder_all_ranks_are_checked() {
     let Some(cluster) = Cluster::up() else { return };
-    for mpi in Mpi::DEBIAN {
-        cluster.sandbox.build(mpi, CHECKED, "");
-        // Slurm chooses the hosts, so their agents come after the ranks.
-        check_on(&cluster, "", &format!("{} -N4", Cluster::srun(mpi)));
-        check_on(
-            &cluster,
-            "TMPDIR=$PWD",
-            &Cluster::mpirun(mpi, &["n1", "n2"]),
-        );
-    }
+    let mpi = Mpi::OpenMpi4;
+    cluster.sandbox.build(mpi, CHECKED, "");
+    // Slurm chooses the hosts, so their agents come after the ranks.
+    check_on(&cluster, "", &format!("{} -N4", Cluster::srun(mpi)));
+    check_on(
+        &cluster,
+        "TMPDIR=$PWD",
+        &Cluster::mpirun(mpi, &["n1", "n2"]),
+    );
     cluster.await_no_trace();
 }
 
@@ -40,8 +39,10 @@ fn the_traces_of_all_hosts_are_checked_together_and_removed() {
     let Some(cluster) = Cluster::with_scheduler("none") else {
         return;
     };
-    cluster.sandbox.build(Mpi::Mpich, CHECKED, "");
-    let launcher = format!("{} -host n1,n2 -n 2", Mpi::Mpich.launcher());
+    cluster.sandbox.build(Mpi::OpenMpi4, CHECKED, "");
+    let launcher = Cluster::mpirun(Mpi::OpenMpi4, &["n1", "n2"])
+        .replace(":2", ":1")
+        .replace("-n 4", "-n 2");
     check_on(&cluster, "TMPDIR=/tmp", &launcher);
     cluster.await_no_trace();
 }

@@ -13,7 +13,7 @@ fn confirms_and_repeats(mpi: Mpi) -> Sandbox {
     sandbox.build(mpi, CHECKED, "");
     let checked = explore(&sandbox, "echo go |", 3, &mpi.job(3, "./app race"));
     checked.assert_is(123, "unsafe");
-    checked.assert_has_faults(0, &[("race", &["@any", "@racer", "@next"])]);
+    checked.assert_has_faults(&[("race", &["@any", "@racer", "@next"])]);
     assert_eq!(checked.outcome.stdout, "done\n");
     let repeat = checked.json["findings"][0]["repeat"].as_str().unwrap();
     let repeated = sandbox.run(&format!(

@@ -129,4 +129,5 @@ pub const RULES: &[Rule] = &[
     Amend(wrappers::mention),
 
     Append(checked_calls::find, checked_calls::is_vaguer, checked_calls::is_repeat),
+    Amend(checked_calls::mention),
 ];
