@@ -40,6 +40,9 @@ pub fn extent(summary: &CheckSummary) -> String {
 
 /// What a verdict of `finished` or `unsafe` rests on.
 pub fn basis(summary: &CheckSummary) -> String {
+    if summary.check.ranks.is_empty() {
+        return "No call was checked.".to_owned();
+    }
     let trials = match summary.check.trials.len() {
         0 => String::new(),
         count => format!(

@@ -1,5 +1,6 @@
 //! Trying the other match of each race in a real run. Only such a run makes a race a fault.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub struct Explorer<'a> {
     pub signals: &'a Signals,
     pub input: &'a KeptInput,
     pub first_duration: Duration,
+    /// The user or an error has ended the trials early.
+    pub was_stopped: Cell<bool>,
 }
 
 /// The races that are still to be tried.
@@ -165,7 +168,9 @@ impl Explorer<'_> {
                 .sink
                 .say(&format!("no further race is tried: {error:#}")),
         }
-        run.ok().flatten()
+        let run = run.ok().flatten();
+        self.was_stopped.set(run.is_none());
+        run
     }
 }
 

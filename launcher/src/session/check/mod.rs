@@ -57,6 +57,7 @@ pub fn check(
     let is_first_report = end.exit.is_some();
     snapshot.merge(end.exit.unwrap_or_default());
     let verdict = |snapshot: &Snapshot| Diagnosed::new(snapshot, reports.detail()).report.verdict();
+    let mut was_stopped = false;
     if let Some(input) = &input
         && is_first_report
         && verdict(&snapshot) != Verdict::Crash
@@ -67,8 +68,10 @@ pub fn check(
             signals: &signals,
             input,
             first_duration: start.elapsed(),
+            was_stopped: Default::default(),
         };
         explorer.explore(&mut snapshot, checked.candidates);
+        was_stopped = explorer.was_stopped.get();
     }
     let job = Diagnosed::new(&snapshot, reports.detail());
     let delivered = match is_first_report {
@@ -79,7 +82,8 @@ pub fn check(
     if let Err(error) = &delivered {
         sink.say(&format!("{error:#}"));
     }
-    let is_clean = job.report.is_wholly_checked() && job.report.verdict() == Verdict::Finished;
+    let is_clean =
+        !was_stopped && job.report.is_wholly_checked() && job.report.verdict() == Verdict::Finished;
     Ok(match job.report.verdict() {
         Verdict::Unsafe => CheckOutcome::Unsafe,
         _ if ending.status().number() != 0 || is_clean => CheckOutcome::AsRun(end.outcome),
