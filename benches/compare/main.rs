@@ -4,6 +4,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod checker;
 mod cluster;
 mod debug;
 mod gpu_amd;
@@ -24,9 +25,10 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 19] = [
+    let sections: [(&str, fn()); 20] = [
         ("recorder", recorder::beside_plain_run),
         ("watcher", recorder::watching),
+        ("checker", checker::ten_million_calls),
         ("queues", queues::with_many_requests),
         ("late", queues::without_a_queue_library),
         ("stacks", stacks::against_rivals),

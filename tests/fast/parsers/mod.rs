@@ -2,6 +2,7 @@
 
 mod seeds;
 mod targets;
+mod trace_seeds;
 
 use std::fs;
 use std::path::Path;

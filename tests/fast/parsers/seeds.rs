@@ -42,6 +42,7 @@ pub fn of(parser: &str) -> Vec<Vec<u8>> {
                 .map(|name| read(&format!("tests/fast/flight_recorder/{name}"))),
         ),
         "nccl-answers" => vec![read("tests/gpu/nvidia/nccl_status.txt")],
+        "traces" => super::trace_seeds::all(),
         "cores" => vec![saved("crashed.core")],
         "cuda-cores" => Vec::from(["-lineinfo", "-G"].map(|flag| {
             let sandbox = Sandbox::new();

@@ -6,12 +6,14 @@ use std::io::Write;
 use whyhang::hosts;
 use whyhang_agent::{dumps, postmortem};
 use whyhang_aggregator::{Detail, Report};
-use whyhang_model::{Snapshot, file};
+use whyhang_model::check::PathId;
+use whyhang_model::{Rank, Snapshot, file};
+use whyhang_trace::Trace;
 
 /// Says whether the input was accepted. No input may make it panic, hang or exhaust memory.
 pub type Parser = fn(&[u8]) -> bool;
 
-pub const PARSERS: [(&str, Parser); 8] = [
+pub const PARSERS: [(&str, Parser); 9] = [
     ("snapshots", snapshot),
     ("cores", core),
     ("cuda-cores", cuda_core),
@@ -20,6 +22,7 @@ pub const PARSERS: [(&str, Parser); 8] = [
     ("host-lists", host_list),
     ("flight-recorders", flight_recorder),
     ("nccl-answers", nccl_answer),
+    ("traces", traces),
 ];
 
 /// The first byte says what the rest is: format 1's body, format 2's content, or its blocks. The
@@ -83,6 +86,37 @@ fn nccl_answer(input: &[u8]) -> bool {
     assert!(snapshot.is_consistent());
     render(&snapshot);
     !snapshot.collectives.counts.is_empty() && !snapshot.collectives.faults.is_empty()
+}
+
+/// Those of a job's ranks, one after the other.
+fn traces(mut input: &[u8]) -> bool {
+    let mut ranks = Vec::new();
+    while let Ok(trace) = Trace::read(input) {
+        ranks.push((Rank(ranks.len() as u32), trace.bytes()));
+        input = &input[trace.bytes().len()..];
+    }
+    let size = ranks.len().max(4) as u32;
+    let traces = whyhang_checker::Traces {
+        size,
+        ranks: &ranks,
+        path: &|_, site| PathId(site),
+    };
+    let outcome = whyhang_checker::check(traces);
+    for race in outcome.trials.iter().take(2) {
+        whyhang_checker::has_followed(traces, &race.order);
+    }
+    let is_whole = !outcome.gaps.keys().any(|reason| reason.cuts_short());
+    let mut snapshot = Snapshot {
+        size,
+        check: Some(outcome.check),
+        ..Snapshot::default()
+    };
+    for (reason, ranks) in outcome.gaps {
+        snapshot.add_gap(reason.gap(), &ranks);
+    }
+    assert!(snapshot.is_consistent());
+    render(&snapshot);
+    is_whole
 }
 
 fn cuda_core(input: &[u8]) -> bool {
