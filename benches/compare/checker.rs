@@ -40,9 +40,24 @@ pub fn ten_million_calls() {
             costs.sort_by(|a, b| a.0.total_cmp(&b.0));
             costs[1]
         });
-        row("CPU time for ten million calls", time, "s", Goal::AtMost(10.0));
-        row("that / the time for one million", time / tenth, "x", Goal::AtMost(15.0));
-        row("memory for each call, without the traces", memory / CALLS as f64, "B", Goal::None);
+        row(
+            "CPU time for ten million calls",
+            time,
+            "s",
+            Goal::AtMost(10.0),
+        );
+        row(
+            "that / the time for one million",
+            time / tenth,
+            "x",
+            Goal::AtMost(15.0),
+        );
+        row(
+            "memory for each call, without the traces",
+            memory / CALLS as f64,
+            "B",
+            Goal::None,
+        );
     }
 }
 

@@ -79,7 +79,8 @@ pub enum FaultKind {
     UnfinishedRequest(RequestProblem),
     /// The call that opened it, and then the one that freed its window or ended MPI.
     OpenEpoch(Epoch),
-    /// The call that made the objects. The count is theirs.
+    /// The call that made the objects, and then perhaps one that has freed others of them. The count
+    /// is that of the objects.
     Leak { handle: Handle, sign: LeakSign },
     /// The send, and the call that completed it.
     ChangedSendBuffer,
@@ -151,7 +152,8 @@ pub struct DifferentElement {
 pub enum RequestProblem {
     /// It was active at `MPI_Finalize`, which is the last call.
     NeverCompleted,
-    /// A persistent request that a call has waited for, and that none has ever started.
+    /// A persistent request that was never started. The second call has waited for it, or is
+    /// `MPI_Finalize`.
     NeverStarted,
     /// A persistent request was started while it was active.
     StartedTwice,

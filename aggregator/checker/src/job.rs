@@ -158,6 +158,8 @@ pub enum Reduction {
     Predefined(u32),
     User {
         commutes: bool,
+        /// Its offset in its file, or zero.
+        function: u64,
     },
 }
 
@@ -187,6 +189,8 @@ pub struct Job {
     pub matched_receives: foldhash::HashMap<OpId, SiteId>,
     /// The ranks and communicators on which several threads have sent or received.
     pub shared_by_threads: foldhash::HashSet<(u32, CommId)>,
+    /// The persistent requests that were waited for and never started, each with its wait.
+    pub unstarted: Vec<(Op, SiteId)>,
     pub sites: Table<Site>,
     pub arguments: Table<Arguments>,
     pub reductions: Table<Rc<str>>,

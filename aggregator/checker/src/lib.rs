@@ -15,6 +15,7 @@ mod replay;
 mod results;
 mod signatures;
 mod table;
+mod unstarted;
 
 use std::collections::BTreeMap;
 
@@ -60,6 +61,7 @@ pub fn check(traces: Traces) -> Outcome {
     let messages = messages::pair(&mut job);
     let collectives = Collectives::new(&mut job, &mut results);
     messages::report(&job, &mut results);
+    unstarted::report(&job, &mut results);
     let mut replay = Replay::new(&job, &messages, &collectives);
     buffering::report(&mut replay, &mut results);
     let faults = results.take_faults();

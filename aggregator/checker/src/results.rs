@@ -26,6 +26,7 @@ pub enum Class {
     Buffering,
     Request,
     FreedRequest,
+    IdleRequest,
     Epoch,
     Leak,
 }

@@ -70,7 +70,24 @@ pub fn difference(row: &Row) -> Option<Disagreement> {
     }
     let is_idle = |op| row.arguments(op).root == Some(PROC_NULL);
     let reduction = |op| row.arguments(op).reduction.filter(|_| !is_idle(op));
-    if let Some((odd, usual)) = split(row.calls, reduction) {
+    let without_function = |op| match reduction(op)? {
+        Reduction::User { commutes, .. } => Some(Reduction::User {
+            commutes,
+            function: 0,
+        }),
+        predefined => Some(predefined),
+    };
+    // Two places may have two copies of one function, as two programs or templates do.
+    let function = |op| match reduction(op)? {
+        Reduction::User {
+            function: function @ 1..,
+            ..
+        } if job.op(op).site == first.site => Some(function),
+        _ => None,
+    };
+    if let Some((odd, usual)) =
+        split(row.calls, without_function).or_else(|| split(row.calls, function))
+    {
         let name = |calls: &[OpId]| match reduction(calls[0]) {
             Some(Reduction::Predefined(name)) => {
                 Some(whyhang_model::printable(&job.reductions[name]))

@@ -31,6 +31,7 @@ pub struct Definitions {
     /// With whether each is a derived one.
     types: HashMap<trace::TypeId, (TypeId, bool)>,
     pub objects: HashMap<ObjectId, Membership>,
+    pub has_python: bool,
 }
 
 impl Definitions {
@@ -41,6 +42,7 @@ impl Definitions {
             callers: HashMap::default(),
             types: HashMap::default(),
             objects: HashMap::default(),
+            has_python: false,
         }
     }
 }
@@ -55,6 +57,7 @@ impl Loader<'_> {
         let (call, path) = (call.into(), (self.path)(Rank(self.rank), id));
         let site = self.job.sites.add(Site { call, path });
         self.definitions.sites.insert(id, site);
+        self.definitions.has_python |= frames.iter().any(|it| matches!(it, Frame::Python { .. }));
         let mut callers = DefaultHasher::new();
         for frame in frames.iter().skip(1) {
             match frame {

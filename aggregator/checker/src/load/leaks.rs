@@ -13,10 +13,22 @@ use super::{Loader, Step};
 use crate::job::SiteId;
 use crate::results::{Class, Occurrence};
 
-/// So many handles of one call have been overwritten and never used again.
-const MIN_LOST: u64 = 3;
-/// So many objects of one call were not used again once it had made the next.
-const MIN_FORGOTTEN: u64 = 16;
+/// How many objects of one call are a leak, where each was overwritten or not. The more that is
+/// known of their end, the fewer it takes.
+struct Threshold {
+    lost: usize,
+    kept: usize,
+}
+
+/// Each was used, and never again once the next was made.
+const FORGOTTEN: Threshold = Threshold { lost: 2, kept: 7 };
+/// No object of the call was ever used.
+const ALL_UNUSED: Threshold = Threshold { lost: 3, kept: 16 };
+/// They may be a table of which this run has needed a part, or whose uses no trace shows.
+const SOME_UNUSED: Threshold = Threshold {
+    lost: 32,
+    kept: 256,
+};
 
 struct Object {
     handle: Handle,
@@ -24,14 +36,16 @@ struct Object {
     /// Times count the objects that have been made.
     made: u64,
     last_use: Option<u64>,
-    /// When another handle was stored in its variable, and which.
-    overwritten: Option<(u64, ObjectId)>,
+    /// When another handle was stored in its variable, and by which call.
+    overwritten: Option<(u64, SiteId)>,
 }
 
 #[derive(Default)]
 pub struct Objects {
     live: HashMap<ObjectId, Object>,
     now: u64,
+    /// The call that has last freed an object of each call.
+    freed_by: HashMap<SiteId, SiteId>,
 }
 
 impl Objects {
@@ -68,24 +82,45 @@ impl Objects {
             return Some((LeakSign::MustBeFreed, all.len() as u64));
         }
         let is_idle_from = |object: &Object, time| object.last_use.is_none_or(|last| last < time);
-        let lost = all.iter().filter_map(|object| {
-            let (time, successor) = object.overwritten?;
-            is_idle_from(object, time).then_some(successor)
-        });
-        // A program that frees the successor has meant to free all.
-        let is_tidy = lost.clone().any(|it| !self.live.contains_key(&it));
-        let lost = lost.count() as u64;
-        // A table that is filled in advance has objects that this run has not needed.
-        let is_table = all.windows(2).any(|it| !is_idle_from(it[0], it[1].made));
-        if is_tidy || lost >= MIN_LOST && !is_table {
-            return Some((LeakSign::LostHandle, lost));
-        }
-        let is_forgotten = |pair: &&[&Object]| match pair[0].last_use {
-            Some(last) => last < pair[1].made,
-            None => !is_table,
+        let is_lost = |object: &Object| {
+            object
+                .overwritten
+                .is_some_and(|it| is_idle_from(object, it.0))
         };
-        let forgotten = all.windows(2).filter(is_forgotten).count() as u64;
-        (forgotten >= MIN_FORGOTTEN).then_some((LeakSign::Growth, all.len() as u64))
+        // A loop may fill a table through a helper's variable. Two lines of one function do not.
+        let is_surely_lost = |object: &Object| {
+            let is_replaced = object.overwritten.is_some_and(|it| it.1 != object.site);
+            let was_meant_to_be_freed =
+                object.last_use.is_some() && self.freed_by.contains_key(&object.site);
+            is_lost(object) && (is_replaced || was_meant_to_be_freed)
+        };
+        let forgotten = all
+            .windows(2)
+            .filter(|it| it[0].last_use.is_some_and(|last| last < it[1].made));
+        let forgotten = Vec::from_iter(forgotten.map(|pair| pair[0]));
+        let unused = Vec::from_iter(all.iter().copied().filter(|it| it.last_use.is_none()));
+        let shows_uses = !matches!(all[0].handle, Handle::Group | Handle::Operation);
+        let for_unused = match unused.len() == all.len() {
+            true if shows_uses => ALL_UNUSED,
+            true => Threshold {
+                lost: ALL_UNUSED.lost,
+                ..SOME_UNUSED
+            },
+            false => SOME_UNUSED,
+        };
+        let signs = [(forgotten, FORGOTTEN), (unused, for_unused)];
+        let lost = |objects: &[&Object]| objects.iter().filter(|it| is_lost(it)).count();
+        if all.iter().any(|it| is_surely_lost(it))
+            || signs
+                .iter()
+                .any(|(objects, least)| lost(objects) >= least.lost)
+        {
+            return Some((LeakSign::LostHandle, lost(all) as u64));
+        }
+        let grows = signs
+            .iter()
+            .any(|(objects, least)| objects.len() >= least.kept);
+        grows.then_some((LeakSign::Growth, all.len() as u64))
     }
 }
 
@@ -115,26 +150,35 @@ impl Loader<'_> {
         if let Some(old) = replaces.and_then(|old| self.objects.live.get_mut(&old))
             && callers.get(&old.site) == callers.get(&site)
         {
-            old.overwritten = Some((self.objects.now, id));
+            old.overwritten = Some((self.objects.now, site));
         }
         Ok(())
     }
 
     pub(super) fn freed(&mut self, site: trace::SiteId, id: ObjectId) -> Step {
-        self.call(site)?;
-        self.objects.remove(id);
+        let site = self.call(site)?;
+        let made = self.objects.live.remove(&id).map(|object| object.site);
+        self.objects.freed_by.extend(made.map(|made| (made, site)));
         Ok(())
     }
 
-    pub(super) fn report_leaks(&mut self) {
+    /// A rank that has not left `MPI_Finalize` may yet free them in a callback, and is not accused.
+    pub(super) fn report_leaks(&mut self, has_ended: bool) {
         let mut by_site = BTreeMap::<_, Vec<_>>::new();
         for object in self.objects.live.values() {
             by_site.entry(object.site).or_default().push(object);
         }
         for (site, mut all) in by_site {
             all.sort_unstable_by_key(|object| object.made);
-            let (handle, ends) = (all[0].handle, [self.end(site)]);
-            match self.objects.leak(&all) {
+            let freed_by = self.objects.freed_by.get(&site).copied();
+            let ends = Vec::from_iter(
+                [site]
+                    .into_iter()
+                    .chain(freed_by)
+                    .map(|site| self.end(site)),
+            );
+            let handle = all[0].handle;
+            match self.objects.leak(&all).filter(|_| has_ended) {
                 Some((sign, count)) => {
                     let found = Occurrence {
                         count,

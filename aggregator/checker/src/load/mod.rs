@@ -1,5 +1,6 @@
 //! Reads the traces into a [`Job`], and finds the faults that one rank's trace shows by itself.
 
+mod calls;
 mod definitions;
 mod epochs;
 mod leaks;
@@ -12,10 +13,11 @@ use whyhang_model::check::{FaultKind, PathId};
 use whyhang_model::gap::CheckReason;
 use whyhang_trace::{self as trace, Event, ObjectId, Trace, TraceState, Untracked};
 
+use self::calls::OpenCall;
 use self::definitions::Definitions;
 use self::epochs::Epochs;
 use self::leaks::Objects;
-use self::requests::{OpenCall, Requests};
+use self::requests::Requests;
 use crate::job::{Job, SiteId, Timeline};
 use crate::results::{Class, End, Occurrence, Results};
 
@@ -265,7 +267,8 @@ impl Loader<'_> {
                         [later, pending],
                         FaultKind::OverlappingReceives,
                     )?,
-                    // Receiving into a send's buffer changes it, whatever the bytes are.
+                    // It is over before the send is, whose bytes then show whether it did harm.
+                    (false, true) if self.is_call(later, "MPI_Recv")? => {}
                     (false, true) => self.pair(
                         Class::Overlap,
                         [later, pending],
@@ -311,15 +314,16 @@ impl Loader<'_> {
     fn finish(mut self, end: Step) {
         self.timeline.is_cut = !matches!(end, Ok(()) | Err(CheckReason::UnfinishedTrace));
         if let Some(finalize) = self.timeline.finalize.filter(|_| !self.timeline.is_cut) {
-            self.report_requests(finalize);
+            self.report_requests(finalize, end.is_ok());
+            self.report_leaks(end.is_ok());
             self.report_all_epochs(finalize);
         }
         match end {
-            Ok(()) => {
-                self.report_leaks();
-                self.timeline.has_ended = true;
-            }
+            Ok(()) => self.timeline.has_ended = true,
             Err(reason) => self.gap(reason),
+        }
+        if !self.timeline.is_cut {
+            self.keep_unstarted();
         }
         if self.timeline.is_threaded {
             self.gap(CheckReason::Threads);
@@ -334,6 +338,11 @@ impl Loader<'_> {
     fn call(&mut self, site: trace::SiteId) -> Step<SiteId> {
         self.calls += 1;
         self.site(site)
+    }
+
+    fn is_call(&mut self, site: trace::SiteId, name: &str) -> Step<bool> {
+        let site = self.site(site)?;
+        Ok(&*self.job.sites[site].call == name)
     }
 
     fn gap(&mut self, reason: CheckReason) {

@@ -5,7 +5,7 @@ use whyhang_trace::{
     Probe, Receive, RequestId, Send, SendMode, Status,
 };
 
-use super::requests::{OpenCall, Template};
+use super::calls::{OpenCall, Template};
 use super::{Loader, Step};
 use crate::communicators::Context;
 use crate::job::{Amounts, Arguments, Fate, Kind, NONE, Op, OpId, Reduction, SiteId, Wait};
@@ -224,7 +224,15 @@ impl Loader<'_> {
             Some(trace::Reduction::Predefined(name)) => {
                 Some(Reduction::Predefined(self.job.reductions.add(name.into())))
             }
-            Some(trace::Reduction::User { commutes, .. }) => Some(Reduction::User { commutes }),
+            Some(trace::Reduction::User { commutes, function }) => {
+                // mpi4py lends its callbacks to operations in the order of their making.
+                let function = if self.definitions.has_python {
+                    0
+                } else {
+                    function
+                };
+                Some(Reduction::User { commutes, function })
+            }
             Some(trace::Reduction::Unknown) | None => None,
         };
         let mut arguments = Arguments {

@@ -1,72 +1,15 @@
-//! Follows blocking calls to their return and requests to their completion.
-
-use std::ops::Range;
+//! Follows requests to their completion.
 
 use foldhash::{HashMap, HashSet};
 use whyhang_model::check::{FaultKind, RequestProblem};
 use whyhang_model::gap::CheckReason;
 use whyhang_trace::{self as trace, List, RequestId, Status, UNKNOWN, WaitMode};
 
+use super::calls::{OpenCall, Posted, Template};
 use super::{Loader, Step};
 use crate::communicators::CommId;
 use crate::job::{Fate, Kind, NONE, Op, OpId, SiteId, Wait};
 use crate::results::{Class, End};
-
-/// An operation that is not posted yet.
-#[derive(Clone, Copy)]
-pub struct Template {
-    pub op: Op,
-    /// Its rank's place in the communicator.
-    pub place: u32,
-    pub is_buffered: bool,
-}
-
-/// The operations of one call or request. An exchange has its send first.
-#[derive(Clone, Copy, Default)]
-pub struct Posted {
-    first: OpId,
-    count: u8,
-    /// It is a buffered send, which no wait but `MPI_Buffer_detach` waits for.
-    is_buffered: bool,
-    place: u32,
-}
-
-impl Posted {
-    fn ops(self) -> Range<OpId> {
-        self.first..self.first + u32::from(self.count)
-    }
-
-    pub fn last(self) -> Option<OpId> {
-        self.ops().next_back()
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct OpenCall {
-    site: SiteId,
-    pub posted: Posted,
-    /// Of the waits for the requests that it completes.
-    choice: u32,
-    /// It leaves those requests active.
-    peeks: bool,
-    detaches: bool,
-}
-
-impl OpenCall {
-    pub fn blocking(site: SiteId, posted: Posted) -> Self {
-        Self {
-            site,
-            posted,
-            choice: Wait::NEEDED,
-            peeks: false,
-            detaches: false,
-        }
-    }
-
-    pub fn plain(site: SiteId) -> Self {
-        Self::blocking(site, Posted::default())
-    }
-}
 
 struct Active {
     started: SiteId,
@@ -88,13 +31,13 @@ pub struct Requests {
     persistent: HashMap<RequestId, Persistent>,
     /// The sites of which some persistent request has been started.
     started_sites: HashSet<SiteId>,
-    /// The requests that were waited for before any start, with the sites that made and waited.
-    unstarted: Vec<(SiteId, SiteId)>,
+    /// The requests that were waited for before any start, each with the site of its wait.
+    unstarted: Vec<(Op, SiteId)>,
     /// Receives that were freed while active, since the last call that could show them complete.
-    freed_receives: Vec<[End; 2]>,
-    buffered: Vec<OpId>,
+    pub freed_receives: Vec<[End; 2]>,
+    pub buffered: Vec<OpId>,
     /// The requests that began before this operation may have been completed by a call that failed.
-    excused_below: OpId,
+    pub excused_below: OpId,
     /// How many collectives the rank has posted on each communicator.
     pub collectives: HashMap<CommId, u32>,
     /// How many partitioned requests it has made, by communicator, peer, tag and direction.
@@ -109,135 +52,6 @@ fn as_object(request: RequestId) -> u64 {
 }
 
 impl Loader<'_> {
-    #[inline]
-    pub(super) fn post<const N: usize>(&mut self, templates: [Option<Template>; N]) -> Posted {
-        let mut posted = Posted {
-            first: self.job.ops.len() as OpId,
-            ..Posted::default()
-        };
-        for Template {
-            mut op,
-            place,
-            is_buffered,
-        } in templates.into_iter().flatten()
-        {
-            if op.kind == Kind::Collective {
-                let count = self.requests.collectives.entry(op.comm).or_default();
-                op.tag = count.cast_signed();
-                *count += 1;
-            }
-            self.requests
-                .buffered
-                .extend(is_buffered.then_some(self.job.ops.len() as OpId));
-            self.job.ops.push(op);
-            posted = Posted {
-                count: posted.count + 1,
-                is_buffered,
-                place,
-                ..posted
-            };
-        }
-        posted
-    }
-
-    #[inline]
-    pub(super) fn await_ops(&mut self, posted: Posted, site: SiteId, choice: u32) {
-        if !posted.is_buffered {
-            posted.ops().for_each(|op| self.await_op(op, site, choice));
-        }
-    }
-
-    #[inline]
-    fn await_op(&mut self, op: OpId, site: SiteId, choice: u32) {
-        let awaited = &mut self.job.ops[op as usize];
-        if awaited.wait == NONE {
-            awaited.wait = self.job.waits.len() as u32;
-            let posted = self.job.ops.len() as OpId;
-            self.job.waits.push(Wait {
-                op,
-                posted,
-                site,
-                choice,
-            });
-            self.requests.freed_receives.clear();
-        }
-    }
-
-    pub(super) fn note_status(&mut self, posted: Posted, status: Status) {
-        let Some(op) = posted.last().map(|op| &mut self.job.ops[op as usize]) else {
-            return;
-        };
-        if op.any_source {
-            let members = self.job.communicators.members(op.comm);
-            let source = members.peer_place(posted.place, status.source);
-            op.peer = source.map_or(NONE, |place| members.ranks[place as usize]);
-        }
-        if op.any_tag && status.tag >= 0 {
-            op.tag = status.tag;
-        }
-    }
-
-    fn set_fate(&mut self, posted: Posted, fate: Fate) {
-        posted
-            .ops()
-            .for_each(|op| self.job.ops[op as usize].fate = fate);
-    }
-
-    #[inline]
-    pub(super) fn enter(&mut self, call: OpenCall) -> Option<OpId> {
-        self.thread.poll = None;
-        self.thread.open.push(call);
-        call.posted.last()
-    }
-
-    #[inline]
-    pub(super) fn leave(&mut self) -> Step {
-        let call = self.thread.open.pop().ok_or(CheckReason::DamagedTrace)?;
-        self.thread.poll = None;
-        self.await_ops(call.posted, call.site, Wait::NEEDED);
-        if call.detaches {
-            for op in std::mem::take(&mut self.requests.buffered) {
-                self.await_op(op, call.site, Wait::NEEDED);
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn failed(&mut self, site: trace::SiteId, ends_call: bool) -> Step {
-        let site = self.site(site)?;
-        let name = &*self.job.sites[site].call;
-        let starts_with = |all: &[&str]| all.iter().any(|it| name.starts_with(it));
-        let completes = starts_with(&["MPI_Wait", "MPI_Test", "MPI_Request_", "MPI_Cancel"]);
-        let posts =
-            starts_with(&["MPI_I", "MPI_Start", "MPI_Comm_idup"]) || name.ends_with("_init");
-        if name.starts_with("MPI_Win_") {
-            self.epochs.is_lost = true;
-        }
-        if completes {
-            self.requests.excused_below = self.job.ops.len() as OpId + 1;
-        }
-        if ends_call {
-            let call = self.thread.open.pop().ok_or(CheckReason::DamagedTrace)?;
-            self.thread.poll = None;
-            self.set_fate(call.posted, Fate::Unknown);
-            self.await_ops(call.posted, call.site, Wait::OPTIONAL);
-        } else if posts {
-            // The trace does not say what it may have sent or taken.
-            return Err(self.unknown_call(site));
-        }
-        self.gap(self.unknown_call(site));
-        Ok(())
-    }
-
-    pub(super) fn detach_buffer(&mut self, site: trace::SiteId) -> Step {
-        let call = OpenCall::plain(self.call(site)?);
-        self.enter(OpenCall {
-            detaches: true,
-            ..call
-        });
-        Ok(())
-    }
-
     #[inline]
     pub(super) fn add_request(&mut self, request: RequestId, started: SiteId, posted: Posted) {
         if request != UNKNOWN {
@@ -383,12 +197,10 @@ impl Loader<'_> {
     pub(super) fn wait_unstarted(&mut self, site: trace::SiteId, request: RequestId) -> Step {
         let site = self.site(site)?;
         let persistent = self.requests.persistent.get(&request);
-        let made = persistent
-            .filter(|it| it.template.is_some())
-            .map(|it| it.made);
+        let template = persistent.and_then(|it| it.template);
         self.requests
             .unstarted
-            .extend(made.map(|made| (made, site)));
+            .extend(template.map(|it| (it.op, site)));
         Ok(())
     }
 
@@ -452,7 +264,7 @@ impl Loader<'_> {
     }
 
     /// At the rank's end.
-    pub(super) fn report_requests(&mut self, finalize: SiteId) {
+    pub(super) fn report_requests(&mut self, finalize: SiteId, has_ended: bool) {
         let mut active = Vec::from_iter(std::mem::take(&mut self.requests.active));
         active.retain(|(_, active)| self.is_pending(active));
         active.sort_unstable_by_key(|it| it.0);
@@ -467,12 +279,28 @@ impl Loader<'_> {
         for ends in std::mem::take(&mut self.requests.freed_receives) {
             self.report_request(Class::FreedRequest, &ends, RequestProblem::Freed);
         }
-        // A program may wait for an array of requests, of which it needs only some in this run.
-        for (made, waited) in std::mem::take(&mut self.requests.unstarted) {
-            if !self.requests.started_sites.contains(&made) {
-                let ends = [self.end(made), self.end(waited)];
-                self.report_request(Class::UnstartedRequest, &ends, RequestProblem::NeverStarted);
-            }
+        let is_idle = |it: &Persistent| {
+            !self.requests.started_sites.contains(&it.made) && it.template.is_some()
+        };
+        let left = self
+            .requests
+            .persistent
+            .iter()
+            .filter(|it| has_ended && is_idle(it.1));
+        let mut left = Vec::from_iter(left.map(|(&request, it)| (request, it.made)));
+        left.sort_unstable();
+        for (request, made) in left {
+            self.objects.remove(as_object(request));
+            let ends = [self.end(made), self.end(finalize)];
+            self.report_request(Class::IdleRequest, &ends, RequestProblem::NeverStarted);
         }
+    }
+
+    /// A program may wait for an array of requests, of which it needs only some in this run.
+    pub(super) fn keep_unstarted(&mut self) {
+        let is_idle = |it: &&(Op, SiteId)| !self.requests.started_sites.contains(&it.0.site);
+        self.job
+            .unstarted
+            .extend(self.requests.unstarted.iter().filter(is_idle));
     }
 }

@@ -62,6 +62,22 @@ fn the_odd_member_comes_first() {
 }
 
 #[test]
+fn the_functions_of_operations_are_compared_only_at_one_place() {
+    let program = |has_two_places: bool| {
+        kinds(2, |mpi| {
+            mpi.line = has_two_places.then_some(1 + mpi.rank as u32);
+            let (call, function) = (mpi.collective(Allreduce, None), 1 + mpi.rank as u64);
+            let reduction = Some(Reduction::User {
+                commutes: true,
+                function,
+            });
+            mpi.make(Collective { reduction, ..call });
+        })
+    };
+    assert_eq!((program(false).len(), program(true).len()), (1, 0));
+}
+
+#[test]
 fn a_skipped_collective_does_not_make_all_later_ones_faults() {
     let fault = the_fault(3, |mpi| {
         (mpi.rank > 0).then(|| mpi.bcast(1));

@@ -62,13 +62,40 @@ fn requests_are_completed_or_freed_where_that_is_safe() {
 }
 
 #[test]
-fn a_persistent_request_that_is_waited_for_must_have_been_started() {
-    let fault = the_fault(1, |mpi| {
-        let (request, site) = (mpi.send_as(Form::Persistent, 0, 0), mpi.site("MPI_Wait"));
+fn a_wait_for_an_unstarted_request_is_a_fault_if_it_has_another_end() {
+    let program = |has_other_end: bool| {
+        kinds(2, |mpi| {
+            let request = match mpi.rank {
+                0 => mpi.send_as(Form::Persistent, 1, 0),
+                _ if has_other_end => mpi.receive_as(Form::Persistent, [0, 0], None),
+                _ => return,
+            };
+            let site = mpi.site("MPI_Wait");
+            mpi.push(Event::WaitUnstarted { site, request });
+            free(mpi, request);
+        })
+    };
+    assert_eq!(program(false), []);
+    assert_eq!(
+        program(true),
+        vec![UnfinishedRequest(RequestProblem::NeverStarted); 2]
+    );
+}
+
+#[test]
+fn a_send_that_was_never_started_explains_the_hang_of_its_receiver() {
+    let fault = the_fault(2, |mpi| {
+        mpi.state = TraceState::Open;
+        let (request, site) = (
+            mpi.send_as(Form::Persistent, 1 - mpi.rank, 0),
+            mpi.site("MPI_Wait"),
+        );
         mpi.push(Event::WaitUnstarted { site, request });
-        free(mpi, request);
+        (mpi.rank == 1).then(|| mpi.receive_as(Form::Blocking, [0, 0], None));
     });
-    assert_eq!(fault.kind, UnfinishedRequest(RequestProblem::NeverStarted));
+    assert_eq!(calls(&fault), "MPI_Isend 0, MPI_Wait 0");
+    let left = the_fault(1, |mpi| _ = mpi.send_as(Form::Persistent, 0, 0));
+    assert_eq!(calls(&left), "MPI_Isend 0, MPI_Finalize 0");
 }
 
 #[test]
@@ -142,22 +169,27 @@ fn leaks_are_told_from_objects_that_are_left() {
         kinds(1, |mpi| _ = make_types(mpi, 50, false)),
         leak(LeakSign::Growth)
     );
-    let frees_the_second = |mpi: &mut Tracer| {
-        let (object, site) = (make_types(mpi, 2, true)[1], mpi.site("MPI_Type_free"));
-        mpi.push(Event::Freed { site, object });
+    let uses_each = |mpi: &mut Tracer| {
+        for _ in 0..10 {
+            mpi.data = data(1, make_types(mpi, 1, false)[0]);
+            mpi.bcast(0);
+        }
     };
-    assert_eq!(kinds(1, frees_the_second), leak(LeakSign::LostHandle));
+    assert_eq!(kinds(1, uses_each), leak(LeakSign::Growth));
+    let on_two_lines = |mpi: &mut Tracer| {
+        let (first, second) = (make_types(mpi, 1, false)[0], mpi.id());
+        mpi.created(ObjectKind::Datatype, second, Some(first));
+    };
+    assert_eq!(kinds(1, on_two_lines), leak(LeakSign::LostHandle));
 
     let uses_a_table = |mpi: &mut Tracer| {
-        for datatype in make_types(mpi, 50, true).into_iter().step_by(9) {
+        for datatype in make_types(mpi, 20, true).into_iter().skip(19) {
             mpi.data = data(1, datatype);
             mpi.bcast(0);
         }
     };
-    let programs: [(fn(&mut Tracer), u64); 2] = [
-        (|mpi| _ = make_types(mpi, 1, false), 2),
-        (uses_a_table, 100),
-    ];
+    let programs: [(fn(&mut Tracer), u64); 2] =
+        [(|mpi| _ = make_types(mpi, 1, false), 2), (uses_a_table, 40)];
     for (program, count) in programs {
         let check = trace(2, program).check().check;
         assert_eq!(

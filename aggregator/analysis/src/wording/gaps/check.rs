@@ -22,7 +22,7 @@ pub fn explain(reason: &CheckReason) -> Explanation {
         ),
         CheckReason::UnfinishedTrace => Explanation::new(
             "their trace ends before MPI_Finalize, so only the calls up to there were checked",
-            "Check the job again once it runs to its end.",
+            "Check the job again once every rank calls MPI_Finalize.",
         ),
         CheckReason::WriteFailed => Explanation::new(
             "their trace could not be written to its end, so only its start was checked",
