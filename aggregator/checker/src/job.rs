@@ -52,7 +52,8 @@ pub enum Fate {
     /// It has, or will as soon as it can.
     Posted,
     Cancelled,
-    /// Its call failed, or it was cancelled and nobody asked with what result.
+    Failed,
+    /// It was cancelled, and nobody asked with what result.
     Unknown,
 }
 
@@ -131,8 +132,9 @@ pub struct Timeline {
     /// It has made calls that are not known.
     pub is_cut: bool,
     pub finalize: Option<SiteId>,
-    /// The order of its calls need not be the same in another run.
-    pub is_threaded: bool,
+    /// The operation and the wait at which a second thread began to communicate. From there on the
+    /// order of its calls need not be the same in another run.
+    pub horizon: Option<(OpId, u32)>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

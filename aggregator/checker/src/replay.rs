@@ -3,7 +3,7 @@
 //!
 //! When no rank can go on, the waits form a cycle. The replay then *releases* the calls in it that a
 //! library may complete early, so that each of its states is one that MPI allows. A rank *stops* for
-//! good at a call whose other end is not known.
+//! good at a call whose other end is not known, and where a second thread of it begins.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
@@ -58,7 +58,6 @@ impl<'a> Replay<'a> {
         let ranks = job.timelines.iter().map(|timeline| RankState {
             at: timeline.waits.start,
             posted: timeline.ops.start,
-            is_stopped: timeline.is_threaded,
             ..RankState::default()
         });
         Self {
@@ -198,6 +197,9 @@ impl<'a> Replay<'a> {
         let (before, was_posted) = (self.position(rank), self.ranks[rank as usize].posted);
         loop {
             self.post(rank);
+            if (self.job.timeline(rank).horizon).is_some_and(|it| self.position(rank) >= it.1) {
+                break self.stop(rank);
+            }
             let Some(wait) = self.wait_of(rank) else {
                 break;
             };
@@ -229,7 +231,8 @@ impl<'a> Replay<'a> {
     #[inline]
     fn post(&mut self, rank: u32) {
         let state = &mut self.ranks[rank as usize];
-        let end = self.job.posted_at(rank, state.at);
+        let horizon = self.job.timeline(rank).horizon.map_or(OpId::MAX, |it| it.0);
+        let end = self.job.posted_at(rank, state.at).min(horizon);
         for op in (std::mem::replace(&mut state.posted, end)..end).map(|op| self.job.op(op)) {
             if let Some(instance) = op.partner().filter(|_| op.kind == Kind::Collective) {
                 let calls = self.collectives.calls(instance);

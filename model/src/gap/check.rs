@@ -26,6 +26,8 @@ pub enum CheckReason {
     },
     /// The recorder does not follow what this call does, or the call has failed.
     UnknownCall(MpiCall),
+    /// The same, and later calls cannot be told apart from those that it may have made.
+    LastCheckedCall(MpiCall),
     /// The type signature of some message is not known.
     UnknownDatatype,
     /// A communicator has members of another job, or its members cannot tell that it is the same.

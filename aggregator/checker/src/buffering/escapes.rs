@@ -99,10 +99,22 @@ impl<'a> Escapes<'a> {
         let (Block::Needs(missing) | Block::Synchronizes(missing)) = replay.block(id)? else {
             return None;
         };
+        // Another thread may make the missing call while the first one waits.
+        let missing = awaited.unwrap_or(missing);
+        let horizon = |rank: u32| job.timeline(rank).horizon;
+        if horizon(job.op(missing).rank).is_some_and(|it| missing >= it.0) {
+            return None;
+        }
         if op.kind == Kind::Collective {
-            return Some(std::slice::from_ref(
-                &job.op(awaited.unwrap_or(missing)).rank,
-            ));
+            return Some(std::slice::from_ref(&job.op(missing).rank));
+        }
+        let is_shared = |rank: u32| job.shared_by_threads.contains(&(rank, op.comm));
+        let members = &job.communicators.members(op.comm).ranks;
+        if is_shared(op.rank)
+            || is_shared(op.peer)
+            || op.any_source && members.iter().any(|&it| horizon(it).is_some())
+        {
+            return None;
         }
         let receiver = if op.is_send() { op.peer } else { op.rank };
         if self.cancelled.contains(&(receiver, op.comm))
@@ -111,7 +123,7 @@ impl<'a> Escapes<'a> {
             return None;
         }
         Some(match op.any_source {
-            true => &job.communicators.members(op.comm).ranks,
+            true => members,
             false => std::slice::from_ref(&op.peer),
         })
     }

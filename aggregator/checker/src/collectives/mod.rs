@@ -109,11 +109,22 @@ impl Collectives {
                 .count();
             if failed == members.ranks.len() {
                 continue;
-            } else if failed > 0 {
-                // A call that fails for its arguments may not count as the member's next one.
-                return;
             }
-            if let Some((odd, usual, difference)) = signature::difference(&row) {
+            let difference = signature::difference(&row);
+            if failed > 0 && difference.is_some() {
+                // A call that fails for its arguments may not count as the member's next one.
+                let failed = calls
+                    .iter()
+                    .map(|&op| job.op(op))
+                    .filter(|op| op.fate != Fate::Posted);
+                return failed.for_each(|op| {
+                    results.gap(
+                        CheckReason::LastCheckedCall(job.sites[op.site].call()),
+                        op.rank,
+                    )
+                });
+            }
+            if let Some((odd, usual, difference)) = difference {
                 let ends = Vec::from_iter(odd.iter().chain(&usual).map(|&op| End::of(job, op)));
                 let is_other_call = signature::is_other_call(&difference);
                 let kind = FaultKind::CollectiveMismatch {

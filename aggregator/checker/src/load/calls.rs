@@ -177,11 +177,11 @@ impl Loader<'_> {
         if ends_call {
             let call = self.thread.open.pop().ok_or(CheckReason::DamagedTrace)?;
             self.thread.poll = None;
-            self.set_fate(call.posted, Fate::Unknown);
+            self.set_fate(call.posted, Fate::Failed);
             self.await_ops(call.posted, call.site, Wait::OPTIONAL);
         } else if posts {
             // The trace does not say what it may have sent or taken.
-            return Err(self.unknown_call(site));
+            return Err(self.last_call(site));
         }
         self.gap(self.unknown_call(site));
         Ok(())
@@ -189,6 +189,7 @@ impl Loader<'_> {
 
     pub(super) fn detach_buffer(&mut self, site: trace::SiteId) -> Step {
         let call = OpenCall::plain(self.call(site)?);
+        self.note_thread();
         self.enter(OpenCall {
             detaches: true,
             ..call

@@ -179,8 +179,7 @@ impl Loader<'_> {
     #[inline]
     pub(super) fn membership(&mut self, object: ObjectId) -> Option<Membership> {
         self.objects.note_use(object);
-        let first = *self.communicating.get_or_insert(self.thread_id);
-        self.timeline.is_threaded |= first != self.thread_id;
+        self.note_thread();
         let known = self.definitions.objects.get(&object).copied();
         if known.is_none() {
             self.gap(CheckReason::UnknownCommunicator);

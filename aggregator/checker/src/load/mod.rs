@@ -298,7 +298,7 @@ impl Loader<'_> {
     fn untracked(&mut self, site: trace::SiteId, what: Untracked) -> Step {
         let site = self.site(site)?;
         match what {
-            Untracked::Call => return Err(self.unknown_call(site)),
+            Untracked::Call => return Err(self.last_call(site)),
             Untracked::Buffer => self.gap(CheckReason::UnknownBuffer),
             Untracked::MatchOrder => {}
             Untracked::Request => {
@@ -325,7 +325,7 @@ impl Loader<'_> {
         if !self.timeline.is_cut {
             self.keep_unstarted();
         }
-        if self.timeline.is_threaded {
+        if self.timeline.horizon.is_some() {
             self.gap(CheckReason::Threads);
         }
         self.timeline.ops.end = self.job.ops.len() as u32;
@@ -351,6 +351,21 @@ impl Loader<'_> {
 
     fn unknown_call(&self, site: SiteId) -> CheckReason {
         CheckReason::UnknownCall(self.job.sites[site].call())
+    }
+
+    fn last_call(&self, site: SiteId) -> CheckReason {
+        CheckReason::LastCheckedCall(self.job.sites[site].call())
+    }
+
+    /// For a call that communicates. False if another thread has done so first.
+    #[inline]
+    fn note_thread(&mut self) -> bool {
+        let is_first = *self.communicating.get_or_insert(self.thread_id) == self.thread_id;
+        if !is_first {
+            let now = (self.job.ops.len() as u32, self.job.waits.len() as u32);
+            self.timeline.horizon.get_or_insert(now);
+        }
+        is_first
     }
 
     fn end(&self, site: SiteId) -> End {

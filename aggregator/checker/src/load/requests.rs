@@ -90,16 +90,14 @@ impl Loader<'_> {
         let site = self.call(site)?;
         for request in requests {
             let Some(persistent) = self.requests.persistent.get_mut(&request) else {
-                return Err(self.unknown_call(site));
+                return Err(self.last_call(site));
             };
             let (made, template) = (persistent.made, persistent.template);
             if !std::mem::replace(&mut persistent.was_started, true) {
                 self.requests.started_sites.insert(made);
             }
             self.objects.note_use(as_object(request));
-            let first = *self.communicating.get_or_insert(self.thread_id);
-            if first != self.thread_id {
-                self.timeline.is_threaded = true;
+            if !self.note_thread() {
                 let shared = template.map(|it| (self.rank, it.op.comm));
                 self.job.shared_by_threads.extend(shared);
             }
@@ -123,6 +121,7 @@ impl Loader<'_> {
         requests: List<RequestId>,
     ) -> Step {
         let mut call = OpenCall::plain(self.call(site)?);
+        self.note_thread();
         call.peeks = mode == WaitMode::Peek;
         if polls {
             call.choice = Wait::OPTIONAL;

@@ -12,6 +12,7 @@ pub use self::faults::report;
 pub use self::precedence::Precedence;
 use crate::communicators::CommId;
 use crate::job::{Fate, Job, Kind, NONE, Op, OpId, UNCERTAIN};
+use crate::signatures::{Agreement, Rule, Signatures};
 
 pub struct Messages {
     pub channels: Channels,
@@ -25,6 +26,7 @@ pub fn pair(job: &mut Job) -> Messages {
     for rank in job.ranks() {
         let mut receiver = Receiver {
             channels: &channels,
+            signatures: &job.signatures,
             rank,
             cursors: HashMap::default(),
             unresolved: HashMap::default(),
@@ -47,6 +49,7 @@ pub fn pair(job: &mut Job) -> Messages {
 /// other, so each takes the first fitting one of its source that is left.
 struct Receiver<'a> {
     channels: &'a Channels,
+    signatures: &'a Signatures,
     rank: u32,
     cursors: HashMap<(CommId, u32), Cursor<'a>>,
     /// The receives that may have taken some message, by communicator, source or `NONE`, and tag or
@@ -88,7 +91,17 @@ impl Receiver<'_> {
     fn take(&mut self, ops: &mut [Op], id: OpId) {
         let op = ops[id as usize];
         let takes = op.kind == Kind::Receive;
-        if op.peer == NONE || op.fate == Fate::Unknown {
+        // A receive that fails for the length of its message has taken it.
+        let is_truncated = op.fate == Fate::Failed
+            && self
+                .first_left(ops, op.comm, op.peer, op.tag)
+                .is_some_and(|send| {
+                    let found =
+                        self.signatures
+                            .compare(ops[send as usize].data, op.data, Rule::Prefix);
+                    !matches!(found, Agreement::Agrees | Agreement::Unknown)
+                });
+        if op.peer == NONE || op.fate != Fate::Posted && !is_truncated {
             ops[id as usize].partner = UNCERTAIN;
             if takes {
                 self.leave_unresolved(&op, (op.fate == Fate::Posted).then_some(id));

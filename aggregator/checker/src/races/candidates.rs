@@ -8,7 +8,7 @@ use whyhang_model::{Rank, RankSet};
 
 use super::clocks;
 use crate::budget::Budget;
-use crate::job::{Job, NONE, Op, OpId, SiteId, UNCERTAIN};
+use crate::job::{Job, Op, OpId, SiteId, UNCERTAIN};
 use crate::messages::Cursor;
 use crate::replay::Replay;
 use crate::results::Results;
@@ -70,7 +70,9 @@ pub fn find(replay: &Replay, results: &mut Results) -> Candidates {
 fn wildcards<'a>(replay: &'a Replay, rank: u32) -> impl Iterator<Item = OpId> + 'a {
     replay.posted(rank).filter(move |&id| {
         let op = replay.job.op(id);
-        op.any_source && op.partner().is_some() && op.wait < replay.position(rank)
+        // Threads may number their wildcards differently in each run.
+        let is_ordered = replay.job.timeline(rank).horizon.is_none();
+        is_ordered && op.any_source && op.partner().is_some() && op.wait < replay.position(rank)
     })
 }
 
@@ -124,7 +126,7 @@ impl Candidates {
                     }
                 };
                 let deadline = deadlines[(receive - job.timeline(rank).ops.start) as usize];
-                if seen[other as usize] != NONE && seen[other as usize] <= deadline {
+                if replay.is_posted(other) && seen[other as usize] <= deadline {
                     is_sure = false;
                     has_room &= self.add(job, Candidate { receive, other });
                     if !is_thorough {

@@ -182,6 +182,16 @@ fn threads_are_a_gap_and_no_cycle() {
 }
 
 #[test]
+fn a_cycle_before_the_second_thread_is_a_fault() {
+    let found = kinds(2, |mpi| {
+        traces::send_cycles(mpi, 1);
+        mpi.push(Event::Thread { thread: 1 });
+        mpi.all(CollectiveKind::Barrier);
+    });
+    assert_eq!(found, [BufferedSend { cycle: 1 }]);
+}
+
+#[test]
 fn a_cut_trace_shows_the_faults_before_the_cut_and_no_others() {
     let run = trace(2, |mpi| {
         traces::send_cycles(mpi, 1);

@@ -140,6 +140,27 @@ fn a_wildcard_that_died_of_a_long_message_is_paired_with_it() {
 }
 
 #[test]
+fn a_receive_that_returned_an_error_is_paired_with_a_message_that_is_too_long() {
+    let program = |count: u64| {
+        kinds(2, |mpi| {
+            if mpi.rank == 0 {
+                mpi.data = data(count, INT);
+                return mpi.send(1, 0);
+            }
+            mpi.receive_as(Form::Blocking, [0, 0], None);
+            mpi.push(Event::Failed {
+                site: 1,
+                ends_call: true,
+            });
+        })
+    };
+    assert!(matches!(
+        (&program(1)[..], &program(2)[..]),
+        ([], [FaultKind::TypeMismatch(_)])
+    ));
+}
+
+#[test]
 fn collectives_need_equal_signatures() {
     for (odd, root) in [(3, 0), (0, 0)] {
         for (kind, root) in [

@@ -43,6 +43,13 @@ pub fn explain(reason: &CheckReason) -> Explanation {
             ),
             "Review the calls that depend on it yourself.",
         ),
+        CheckReason::LastCheckedCall(call) => Explanation::new(
+            format!(
+                "nobody knows what {} has done, as when it fails, so the calls after it were not checked",
+                call.name()
+            ),
+            "Check a run in which that call succeeds.",
+        ),
         CheckReason::UnknownDatatype => Explanation::new(
             "the type signatures of some of their messages are not known",
             "Compare those messages' types yourself.",
@@ -52,7 +59,7 @@ pub fn explain(reason: &CheckReason) -> Explanation {
             "Review the calls on it yourself.",
         ),
         CheckReason::Threads => Explanation::new(
-            "several of their threads communicate at once, so the order of their calls was not checked",
+            "several of their threads communicate, so the order of their calls was checked only until the second began",
             "Check a run in which one thread of each rank calls MPI.",
         ),
         CheckReason::InterruptedCall => Explanation::new(
