@@ -27,6 +27,7 @@ fn main() {
         .collect();
     let sections: [(&str, fn()); 20] = [
         ("recorder", recorder::beside_plain_run),
+        ("tracing", recorder::when_tracing),
         ("watcher", recorder::watching),
         ("checker", checker::ten_million_calls),
         ("queues", queues::with_many_requests),

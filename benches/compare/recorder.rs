@@ -10,14 +10,7 @@ pub fn beside_plain_run() {
         println!("\nThe recorder's cost, 2 ranks, {mpi:?}");
         let sandbox = Sandbox::new();
         sandbox.build(mpi, "benches/compare/calls.c", "");
-        let job = mpi
-            .job(2, "./app")
-            .replace("--mca mpi_yield_when_idle 1", "");
-        let figures = medians(|| {
-            let text = sandbox.must(&format!("whyhang run -- {job}"));
-            let figures = text.split_whitespace().map(|word| word.parse().unwrap());
-            <[f64; 10]>::try_from(Vec::from_iter(figures)).unwrap()
-        });
+        let figures = medians(|| time_patterns(&sandbox, mpi, "run"));
         let [
             ping,
             ping_added,
@@ -73,6 +66,54 @@ pub fn beside_plain_run() {
             );
         }
     }
+}
+
+/// The same turns under `check`, whose analysis after the job is not counted here.
+pub fn when_tracing() {
+    for mpi in Mpi::ALL {
+        println!("\nThe cost of tracing, 2 ranks, {mpi:?}");
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, "benches/compare/calls.c", "");
+        let figures = medians(|| time_patterns(&sandbox, mpi, "check"));
+        let [_, ping, _, exchange, step, step_added, _, reduction, ..] = figures;
+        row("8-byte ping-pong: added to a call", ping, "ns", Goal::None);
+        row(
+            "nonblocking exchange: added to a call",
+            exchange,
+            "ns",
+            Goal::None,
+        );
+        row(
+            "reductions, 6 frames deep: added to a call",
+            reduction,
+            "ns",
+            Goal::None,
+        );
+        row("halo-exchange solver: a step", step / 1e3, "us", Goal::None);
+        row(
+            "halo-exchange solver: added",
+            100.0 * step_added / step,
+            "%",
+            Goal::AtMost(10.0),
+        );
+        let grown = sandbox.must(&format!("whyhang check -- {}", mpi.job(1, "./app regular")));
+        row(
+            "growth in ten million collectives",
+            grown.trim().parse().unwrap(),
+            "MiB",
+            Goal::AtMost(8.0),
+        );
+    }
+}
+
+/// For each pattern of `calls.c`, its nanoseconds and those that `command` adds.
+fn time_patterns(sandbox: &Sandbox, mpi: Mpi, command: &str) -> [f64; 10] {
+    let job = mpi
+        .job(2, "./app")
+        .replace("--mca mpi_yield_when_idle 1", "");
+    let text = sandbox.must(&format!("whyhang {command} -- {job}"));
+    let figures = text.split_whitespace().map(|word| word.parse().unwrap());
+    Vec::from_iter(figures).try_into().unwrap()
 }
 
 pub fn watching() {

@@ -4,7 +4,8 @@
 //! `Return` or `Failed`; if those are missing, the rank never left it. Calls from callbacks nest
 //! in between. These are the calls for which [`Event::awaits_return`] holds.
 //!
-//! Any other call is written once it has succeeded. If it fails, there is only a `Failed`.
+//! Any other call is written once it has succeeded. If it fails, there is only a `Failed`. But
+//! `Cancel` and `Ready`, which can end another thread's wait, are written first.
 
 use crate::encoding::{encoded_enum, encoded_struct};
 use crate::*;
@@ -120,6 +121,8 @@ encoded_enum! {
         Matched(status: Status),
         Collective(collective: Collective<'a>),
 
+        /// `MPI_File_iread` and its kin, which need no other rank.
+        LocalRequest { site: SiteId, request: RequestId },
         Start { site: SiteId, requests: List<'a, RequestId> },
         /// `MPI_Pready` and its kin, for so many partitions.
         Ready { site: SiteId, request: RequestId, partitions: u32 },
@@ -145,8 +148,8 @@ encoded_enum! {
         /// The data of a send or a collective, which began at `started`, was different when the call at
         /// `noticed` completed it. Each pair of sites is written once.
         BufferChanged { started: SiteId, noticed: SiteId },
-        /// The call at `later` uses bytes of the one at `pending`, and at least one of them receives
-        /// there. Each pair of sites is written once.
+        /// The calls at `pending` and `later` receive into some of the same bytes, or one sends the
+        /// first byte of the other's receive buffer. Each pair of sites is written once.
         BuffersOverlap { pending: SiteId, pending_receives: bool, later: SiteId, later_receives: bool },
 
         /// `MPI_Finalize`, or the `MPI_Session_finalize` of the last session.

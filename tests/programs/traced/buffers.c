@@ -29,6 +29,9 @@ static MPI_Datatype random_type(int depth) {
   int places[] = {7 + below(3), below(2), 3 + below(3)};
   MPI_Aint offsets[] = {places[0] * extent + 1, places[1] * extent, places[2] * extent};
   int ways[] = {MPI_DISTRIBUTE_CYCLIC, MPI_DISTRIBUTE_BLOCK}, blocks[] = {length, MPI_DISTRIBUTE_DFLT_DARG};
+#ifdef I_MPI_VERSION
+  blocks[0] = 1; /* With longer cyclic blocks, its MPI_Unpack does not follow the standard. */
+#endif
   switch (below(12)) {
   case 0: MPI_Type_contiguous(1 + below(3), part, &made); break;
   case 1: MPI_Type_vector(1 + below(40), length, length + below(3), part, &made); break;
@@ -122,6 +125,17 @@ static void columns(int number) {
   printf("%d 0 0\n%d 1 0\n", number, number + 1);
 }
 
+/* A receive of 8 bytes, which never gets a message, and a send of as many at this distance. */
+__attribute__((noinline)) static void send_beside(int number, int distance) {
+  MPI_Request requests[2];
+  MPI_Irecv(memory + 8, 8, MPI_CHAR, 0, number, MPI_COMM_WORLD, &requests[0]);
+  MPI_Isend(memory + 8 + distance, 8, MPI_CHAR, 0, number, MPI_COMM_SELF, &requests[1]);
+  MPI_Recv(sink, 8, MPI_CHAR, 0, number, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  MPI_Cancel(&requests[0]);
+  MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+  printf("%d %d 0\n", number, -8 < distance && distance <= 0);
+}
+
 /* The library never looks at it again, so the program survives this. */
 static void unmapped(int number) {
   MPI_Request request;
@@ -139,5 +153,8 @@ int main(int argc, char **argv) {
   branch(0, 0);
   columns(1 << BITS);
   unmapped((1 << BITS) + 2);
+  send_beside((1 << BITS) + 3, -8);
+  send_beside((1 << BITS) + 4, -7);
+  send_beside((1 << BITS) + 5, 1);
   MPI_Finalize();
 }

@@ -40,6 +40,8 @@ static void messages(void) {
   MPI_Irecv(b + 1, 1, MPI_INT, 1, 99, WORLD, &requests[0]);
   MPI_Waitany(3, requests, &index, IGNORE);
   MPI_Cancel(&requests[0]);
+  for (flag = 0; !flag;)
+    MPI_Request_get_status(requests[0], &flag, IGNORE);
   MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
 
   MPI_Probe(MPI_ANY_SOURCE, 5, WORLD, IGNORE);
@@ -117,7 +119,9 @@ static void windows_and_files(void) {
   MPI_File file;
   MPI_File_open(WORLD, "written", MPI_MODE_CREATE | MPI_MODE_WRONLY, MPI_INFO_NULL, &file);
   MPI_File_write_at_all(file, 4 * rank, a, 1, MPI_INT, IGNORE);
-  MPI_File_write_at(file, 8 + 4 * rank, a, 1, MPI_INT, IGNORE);
+  MPI_Request request;
+  MPI_File_iwrite_at(file, 8 + 4 * rank, a, 1, MPI_INT, &request);
+  MPI_Wait(&request, IGNORE);
   MPI_File_close(&file);
 }
 

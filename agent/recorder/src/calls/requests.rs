@@ -8,7 +8,7 @@ use whyhang_recorder_abi::calls::WaitMode;
 use whyhang_recorder_abi::layout::{FINISHED_REQUEST, MpiObject, Operation, RecordHeader};
 
 use super::call::MpiCall;
-use crate::library::{Implementation, MpiAbi, Query};
+use crate::library::{MpiAbi, Query};
 use crate::record::{SharedState, has_flag, raise_flag, with_state};
 use crate::sys::Pointer;
 
@@ -212,7 +212,6 @@ impl MpiCall<'_> {
     }
 }
 
-/// Given statuses, Open MPI's `MPI_Waitall` and `MPI_Testall` swallow a persistent request's error.
 #[inline(never)]
 fn may_ask_for_statuses(
     state: &mut SharedState,
@@ -225,8 +224,9 @@ fn may_ask_for_statuses(
             .request(handle)
             .is_some_and(|operation| operation.has(Operation::PERSISTENT))
     };
-    let may_be_open_mpi = abi.implementation != Implementation::Mpich;
-    let would_hide = which == WaitMode::All && may_be_open_mpi && handles.iter().any(is_persistent);
+    let would_hide = which == WaitMode::All
+        && abi.statuses_hide_persistent_errors()
+        && handles.iter().any(is_persistent);
     // After an error, the table may describe an earlier owner of a handle.
     !would_hide && !has_flag(RecordHeader::INCOMPLETE)
 }

@@ -13,6 +13,6 @@ pub use array::{Array, RawBuffer, Zeroable};
 pub use hash::{hash_index, hash_words};
 pub use interner::{Interner, Keyed};
 pub use map::Map;
-pub use pool::Pool;
+pub use pool::{Pool, leak};
 pub use slab::Slab;
 pub use spin_lock::SpinLock;

@@ -14,15 +14,13 @@ impl<T, const LIMIT: usize> Pool<T, LIMIT> {
 
     #[inline(always)]
     pub fn insert(&mut self, value: T) -> Option<u32> {
-        const { assert!(align_of::<T>() <= 16) };
-        let block = RawBuffer::new(size_of::<T>())?;
-        let index = self.0.insert(block.address() as u64);
-        match index {
-            // SAFETY: the block is new, and has the value's size and alignment.
-            Some(_) => unsafe { (block.address() as *mut T).write(value) },
-            None => block.free(),
-        }
-        index
+        let index = self.0.insert(0)?;
+        let Some(place) = leak(value) else {
+            self.0.release(index);
+            return None;
+        };
+        *self.0.get(index)? = &raw mut *place as u64;
+        Some(index)
     }
 
     #[inline(always)]
@@ -45,5 +43,17 @@ impl<T, const LIMIT: usize> Pool<T, LIMIT> {
         let value = unsafe { (address as *const T).read() };
         RawBuffer::at(address as usize).free();
         Some(value)
+    }
+}
+
+/// Moves a value to the heap for good.
+#[inline(always)]
+pub fn leak<'a, T>(value: T) -> Option<&'a mut T> {
+    const { assert!(align_of::<T>() <= 16) };
+    let place = RawBuffer::new(size_of::<T>())?.address() as *mut T;
+    // SAFETY: the block is new, and has the value's size and alignment.
+    unsafe {
+        place.write(value);
+        Some(&mut *place)
     }
 }

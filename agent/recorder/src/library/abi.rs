@@ -93,6 +93,11 @@ impl MpiAbi {
         self.implementation == Implementation::OpenMpi
     }
 
+    /// Given statuses, Open MPI's `MPI_Waitall` and `MPI_Testall` swallow a persistent request's error.
+    pub fn statuses_hide_persistent_errors(&self) -> bool {
+        self.implementation != Implementation::Mpich
+    }
+
     /// `MPI_THREAD_MULTIPLE`.
     pub fn thread_multiple(&self) -> i32 {
         match self.family {

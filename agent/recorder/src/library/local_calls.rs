@@ -1,5 +1,5 @@
-//! The calls that only make or free datatypes, groups and operations. They are intercepted only in
-//! a rank that is traced.
+//! The calls that need no other rank, and make or free a handle. They are intercepted only in a
+//! rank that is traced.
 
 use whyhang_trace::ObjectKind;
 
@@ -27,6 +27,10 @@ macro_rules! with_local_calls {
             Group_union = Makes(Group, 2); Group_intersection = Makes(Group, 2);
             Group_difference = Makes(Group, 2); Group_from_session_pset = Makes(Group, 2);
             Group_free = Frees(Group); Op_free = Frees(Operation);
+
+            File_iread [c] = MakesRequest(4); File_iwrite [c] = MakesRequest(4);
+            File_iread_at [c] = MakesRequest(5); File_iwrite_at [c] = MakesRequest(5);
+            File_iread_shared [c] = MakesRequest(4); File_iwrite_shared [c] = MakesRequest(4);
         }
     };
 }
@@ -40,6 +44,7 @@ pub enum LocalKind {
     /// It is not the program's to free.
     LendsDatatype(usize),
     GetsContents,
+    MakesRequest(usize),
     Frees(ObjectKind),
 }
 

@@ -100,7 +100,7 @@ impl Tracer {
 }
 
 /// May call MPI.
-#[inline(always)]
+#[inline(never)]
 pub fn type_id(abi: &MpiAbi, handle: u64) -> TypeId {
     match with_tracer(|tracer| Some(tracer.datatype(handle).map(|it| it.id))) {
         Some(Some(id)) => id,

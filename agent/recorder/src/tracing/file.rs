@@ -104,7 +104,13 @@ impl TraceFile {
         })
     }
 
+    #[cold]
     #[inline(never)]
+    fn make_room(&mut self) {
+        self.flush();
+    }
+
+    #[inline(always)]
     fn flush(&mut self) {
         let bytes = &self.buffer[..core::mem::take(&mut self.used).min(BUFFER_BYTES)];
         let (offset, end) = (self.offset, self.offset + bytes.len() as u64);
@@ -118,7 +124,7 @@ impl TraceFile {
     }
 
     /// Makes the events since the last commit a part of the trace: all of them, or none.
-    #[inline(always)]
+    #[inline(never)]
     pub fn commit(&mut self) -> Result<(), TraceState> {
         if self.used == 0 {
             return Ok(());
@@ -149,7 +155,7 @@ impl Sink for TraceFile {
     #[inline(always)]
     fn put(&mut self, byte: u8) {
         if self.used >= BUFFER_BYTES {
-            self.flush();
+            self.make_room();
         }
         let at = self.used % BUFFER_BYTES;
         (self.buffer[at], self.used) = (byte, at + 1);

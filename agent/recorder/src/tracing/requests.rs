@@ -20,8 +20,8 @@ pub struct Request {
     /// It has been started, or the trace says that it has not.
     pub was_used: bool,
     pub is_cancelled: bool,
-    /// A call has it, and may have freed its handle.
-    pub is_in_call: bool,
+    /// How many calls have it. One of them may have freed its handle.
+    pub calls: u32,
     /// Of a receive: as much of its status as the call has fixed.
     pub expected: Option<Status>,
     /// MPICH does not say in the status of an `MPI_Isendrecv` whose message it has taken.
@@ -42,11 +42,16 @@ impl Request {
             is_active: false,
             was_used: false,
             is_cancelled: false,
-            is_in_call: false,
+            calls: 0,
             expected: None,
             has_true_status: true,
             buffers: [None, None],
         }
+    }
+
+    #[inline(always)]
+    pub fn needs_status(&self) -> bool {
+        self.is_cancelled || (self.expected.is_some() && self.known_status().is_none())
     }
 
     /// Its status, if the library's is not needed for that.

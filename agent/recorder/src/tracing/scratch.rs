@@ -6,10 +6,11 @@ use whyhang_trace::{Data, RequestId};
 
 use super::Tracer;
 use super::requests::Request;
-use crate::containers::{Array, Zeroable};
+use crate::containers::{Array, Zeroable, leak};
 use crate::record::ThreadSlot;
 
-static mut SCRATCH: [Scratch; MAX_THREADS] = [const { Scratch::NEW }; MAX_THREADS];
+/// For each slot. A table of the values themselves would take room in the recorder's file.
+static mut SCRATCH: [Option<&'static mut Scratch>; MAX_THREADS] = [const { None }; _];
 
 /// One of the requests that a call was given.
 #[derive(Clone, Copy)]
@@ -41,6 +42,7 @@ pub struct Scratch {
     is_in_use: bool,
     pub requests: Array<GivenRequest>,
     pub ids: Array<RequestId>,
+    pub statuses: Array<u64>,
     /// What a collective sends, and receives.
     pub amounts: [Array<Data>; 2],
 }
@@ -50,15 +52,21 @@ impl Scratch {
         is_in_use: false,
         requests: Array::EMPTY,
         ids: Array::EMPTY,
+        statuses: Array::EMPTY,
         amounts: [Array::EMPTY; 2],
     };
 
-    /// None if the slot's last call has not given it back, since it was left by a jump.
+    /// None if the slot's last call has not given it back, since it was left by a jump, or if
+    /// there is no memory.
     #[inline(always)]
     pub fn take(thread: &ThreadSlot) -> Option<&'static mut Self> {
         let index = (thread.number() as usize - 1) % MAX_THREADS;
         // SAFETY: a slot has one call at a time, and an earlier call's reference is gone.
-        let scratch = unsafe { &mut *(&raw mut SCRATCH).cast::<Self>().add(index) };
+        let place = unsafe { &mut *(&raw mut SCRATCH).cast::<Option<&mut Self>>().add(index) };
+        let scratch = match place {
+            Some(scratch) => scratch,
+            None => place.insert(leak(Self::NEW)?),
+        };
         (!core::mem::replace(&mut scratch.is_in_use, true)).then_some(scratch)
     }
 

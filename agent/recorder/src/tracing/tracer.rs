@@ -196,7 +196,7 @@ fn lock_shared(own: usize) -> Option<()> {
     Some(())
 }
 
-#[inline(always)]
+#[inline(never)]
 fn unlock(tracer: &mut Tracer, is_complete: bool) {
     let outcome = match is_complete {
         _ if WAS_INTERRUPTED.load(Relaxed) => Err(TraceState::Interrupted),

@@ -237,6 +237,10 @@ impl Loader<'_> {
                     self.enter(OpenCall::plain(site));
                 }
             }
+            Event::LocalRequest { site, request } => {
+                let (site, nothing) = (self.call(site)?, self.post([]));
+                self.add_request(request, site, nothing);
+            }
             Event::Access {
                 site,
                 window,

@@ -193,9 +193,9 @@ impl Names {
                 ..
             } => (site, format!("{mode:?} {requests:?}")),
             Event::WaitUnstarted { site, request } => (site, format!("r{request} is unstarted")),
-            Event::Cancel { site, request } | Event::FreeRequest { site, request } => {
-                (site, format!("r{request}"))
-            }
+            Event::Cancel { site, request }
+            | Event::LocalRequest { site, request }
+            | Event::FreeRequest { site, request } => (site, format!("r{request}")),
             Event::EmptyPoll { site } => (site, "finds nothing".into()),
             Event::Epoch {
                 site, window, call, ..

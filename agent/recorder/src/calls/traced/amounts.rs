@@ -203,7 +203,7 @@ impl TracedCall<'_, '_> {
     }
 
     /// May call MPI.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn amounts<'a>(&self, side: Option<Side>, list: &'a mut Array<Data>) -> Amounts<'a> {
         let Some(Side { counts, blocks, .. }) = side else {
             return Amounts::Ignored;

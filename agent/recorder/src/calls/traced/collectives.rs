@@ -169,7 +169,7 @@ impl TracedCall<'_, '_> {
     fn run_collective(&mut self, event: Collective, sides: [Option<Side>; 2]) -> c_int {
         let site = event.site;
         update(|tracer| {
-            tracer.write(Event::Collective(event));
+            tracer.write_rare(Event::Collective(event));
             for side in [SENT, RECEIVED] {
                 if tracer.pending.concern(side) {
                     let buffer = tracer.buffer(site, |it, to| self.lay_out(it, sides[side], to));
@@ -188,7 +188,7 @@ impl TracedCall<'_, '_> {
     fn post_collective(&mut self, event: Collective, sides: [Option<Side>; 2], at: usize) -> c_int {
         let site: SiteId = event.site;
         self.run_then(site, |traced| {
-            traced.add_request(site, at, event.form, |tracer, request| {
+            traced.add_request(site, at, event.form, &|tracer, request| {
                 tracer.write_rare(Event::Collective(Collective {
                     request: request.id,
                     ..event

@@ -1,11 +1,12 @@
-//! The calls that only make or free datatypes, groups and operations. The record has none of them.
+//! The calls that need no other rank, and make or free a handle. The record has none of them.
 
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::CALL_COUNT;
-use whyhang_trace::{ObjectKind, SiteId, UNKNOWN};
+use whyhang_trace::{Event, Form, ObjectKind, SiteId, UNKNOWN};
 
 use super::objects::{handle_in, prepare_creation};
+use super::requests::add_request;
 use super::{is_in_library, is_internal, update};
 use crate::library::local_calls::LocalKind;
 use crate::library::{MpiAbi, Query};
@@ -59,7 +60,11 @@ impl LocalCall<'_> {
         let handle = |kind, at| handle_in(abi, self.arguments, kind, at);
         match self.kind {
             // No callback ends in such a call, so the library has jumped here.
-            LocalKind::Makes(..) if is_in_library(self.arguments.return_address()) => None,
+            LocalKind::Makes(..) | LocalKind::MakesRequest(_)
+                if is_in_library(self.arguments.return_address()) =>
+            {
+                None
+            }
             LocalKind::Makes(kind, at) => {
                 let creation =
                     prepare_creation((abi, &thread, self.arguments), site()?, (kind, at));
@@ -71,6 +76,15 @@ impl LocalCall<'_> {
             LocalKind::GetsContents => self.run_then(|| {
                 self.add_contents(abi);
             }),
+            LocalKind::MakesRequest(at) => {
+                let (site, variable) = (site()?, self.arguments.pointer(at));
+                self.run_then(|| {
+                    add_request(abi, variable, site, Form::Immediate, &|tracer, it| {
+                        let request = it.id;
+                        tracer.write_rare(Event::LocalRequest { site, request });
+                    });
+                })
+            }
             LocalKind::Frees(kind) => self.free(site()?, Key::of(kind, handle(kind, 0))),
         }
     }

@@ -4,9 +4,11 @@
 
 mod amounts;
 mod collectives;
+mod halves;
 mod local;
 mod objects;
 mod point_to_point;
+mod probes;
 mod requests;
 mod waits;
 mod windows;
@@ -174,8 +176,8 @@ impl TracedCall<'_, '_> {
             CallKind::Probe { polls, takes } => self.probe(polls, takes),
             CallKind::Opaque => self.opaque(),
             CallKind::Start { many } => self.start(many),
-            CallKind::Cancel => self.cancel_or_free(false),
-            CallKind::FreeRequest => self.cancel_or_free(true),
+            CallKind::Cancel => self.cancel(),
+            CallKind::FreeRequest => self.free_request(),
             CallKind::Complete { which, polls } => self.wait(which, polls),
             CallKind::Collective(ref collective) => self.collective(collective),
             CallKind::CreateGroup => self.create_from_group(1, 3),

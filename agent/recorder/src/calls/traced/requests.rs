@@ -7,13 +7,14 @@ use whyhang_trace::{Event, Form, List, SiteId, UNKNOWN, Untracked};
 
 use super::{TracedCall, update};
 use crate::containers::Zeroable;
+use crate::library::MpiAbi;
 use crate::sys::Pointer;
 use crate::tracing::requests::Request;
 use crate::tracing::scratch::GivenRequest;
 use crate::tracing::{Tracer, stand_ins, with_tracer};
 
 /// The index of a stand-in that is the caller's alone.
-#[inline(always)]
+#[inline(never)]
 fn reserve_stand_in() -> Option<u32> {
     with_tracer(|tracer| Some(tracer.requests.take_idle_stand_in()))?.or_else(|| {
         let handle = stand_ins::make()?;
@@ -33,56 +34,69 @@ fn give_up(tracer: &mut Tracer, site: SiteId, request: u64) {
 #[inline(always)]
 fn drop_earlier_owner(tracer: &mut Tracer, handle: u64) -> Option<()> {
     let index = tracer.requests.index_of(handle)?;
-    let earlier = tracer.requests.get(index).filter(|it| !it.is_in_call)?;
+    let earlier = tracer.requests.get(index).filter(|it| it.calls == 0)?;
     give_up(tracer, earlier.site, earlier.id);
     tracer.end_buffers(index, None);
     tracer.requests.remove(index)
 }
 
+/// For a call that has put a new request into `variable`. `describe` writes its event.
+#[inline(never)]
+pub fn add_request(
+    abi: &MpiAbi,
+    variable: Pointer,
+    site: SiteId,
+    form: Form,
+    describe: &dyn Fn(&mut Tracer, &mut Request),
+) {
+    let handle = abi.handle_at(variable, 0);
+    let is_shared = abi.is_finished_request(handle) || abi.is_null_request(handle);
+    let mut request = Request::new(site, form != Form::Immediate);
+    request.is_active = !request.is_persistent;
+    let needs_stand_in = abi.is_finished_request(handle) && request.is_active;
+    let stand_in = needs_stand_in.then(reserve_stand_in).flatten();
+    with_tracer(|tracer| {
+        request.id = tracer.requests.next_id();
+        describe(tracer, &mut request);
+        let (id, is_active) = (request.id, request.is_active);
+        let index = match stand_in {
+            Some(index) => {
+                let own = tracer.requests.fill_stand_in(index, handle, request)?;
+                abi.set_handle_at(variable, 0, own);
+                Some(index)
+            }
+            None if is_shared => None,
+            None => {
+                drop_earlier_owner(tracer, handle);
+                tracer.requests.insert(handle, request)
+            }
+        };
+        match index {
+            Some(index) if is_active => tracer.start_buffers(index)?,
+            Some(_) => {}
+            None => give_up(tracer, site, id),
+        }
+        Some(())
+    });
+}
+
 impl TracedCall<'_, '_> {
-    /// For a call that has put a new request where argument `at` points. `describe` writes its event.
+    /// The request is where argument `at` points.
     #[inline(always)]
     pub(super) fn add_request(
         &self,
         site: SiteId,
         at: usize,
         form: Form,
-        describe: impl FnOnce(&mut Tracer, &mut Request),
+        describe: &dyn Fn(&mut Tracer, &mut Request),
     ) {
-        let (abi, handle) = (self.call.abi, self.call.handle_at(at));
-        let is_shared = abi.is_finished_request(handle) || abi.is_null_request(handle);
-        let mut request = Request::new(site, form != Form::Immediate);
-        request.is_active = !request.is_persistent;
-        let needs_stand_in = abi.is_finished_request(handle) && request.is_active;
-        let stand_in = needs_stand_in.then(reserve_stand_in).flatten();
-        with_tracer(|tracer| {
-            request.id = tracer.requests.next_id();
-            describe(tracer, &mut request);
-            let (id, is_active) = (request.id, request.is_active);
-            let index = match stand_in {
-                Some(index) => {
-                    let own = tracer.requests.fill_stand_in(index, handle, request)?;
-                    abi.set_handle_at(self.call.arguments.pointer(at), 0, own);
-                    Some(index)
-                }
-                None if is_shared => None,
-                None => {
-                    drop_earlier_owner(tracer, handle);
-                    tracer.requests.insert(handle, request)
-                }
-            };
-            match index {
-                Some(index) if is_active => tracer.start_buffers(index)?,
-                Some(_) => {}
-                None => give_up(tracer, site, id),
-            }
-            Some(())
-        });
+        let variable = self.call.arguments.pointer(at);
+        add_request(self.call.abi, variable, site, form, describe);
     }
 
     /// Looks up the requests of a call, and gives the library its own handles for stand-ins.
     /// `give_back_requests` must follow the call.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn take_requests(&mut self, tracer: &mut Tracer, array: Pointer) {
         let abi = self.call.abi;
         for (position, given) in self.scratch.requests.iter_mut().enumerate() {
@@ -96,7 +110,7 @@ impl TracedCall<'_, '_> {
             if let Some(request) = tracer.requests.get_mut(given.index) {
                 (given.id, given.shared) = (request.id, request.shared);
                 given.is_active = request.is_active || !request.is_persistent;
-                request.is_in_call = true;
+                request.calls = request.calls.wrapping_add(1);
                 if request.shared != 0 {
                     abi.set_handle_at(array, position, request.shared);
                 }
@@ -105,7 +119,7 @@ impl TracedCall<'_, '_> {
     }
 
     /// Puts back the stand-ins of those that the call has not completed.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn give_back_requests(&mut self, tracer: Option<&mut Tracer>, array: Pointer) {
         let abi = self.call.abi;
         for (position, given) in self.scratch.requests.iter().enumerate() {
@@ -116,7 +130,7 @@ impl TracedCall<'_, '_> {
         if let Some(tracer) = tracer {
             for given in self.scratch.requests.iter() {
                 if let Some(request) = given.request(tracer) {
-                    request.is_in_call = false;
+                    request.calls = request.calls.saturating_sub(1);
                 }
             }
         }
@@ -172,22 +186,29 @@ impl TracedCall<'_, '_> {
         })
     }
 
-    pub(super) fn cancel_or_free(&mut self, frees: bool) -> Option<c_int> {
+    /// Written first, since another thread's wait may return as soon as the library has it.
+    pub(super) fn cancel(&mut self) -> Option<c_int> {
+        let (site, handle) = (self.site()?, self.call.handle_at(0));
+        update(|tracer| {
+            let index = tracer.requests.index_of(handle).unwrap_or(0);
+            let request = tracer.requests.get_mut(index).map_or(UNKNOWN, |request| {
+                request.is_cancelled = request.is_active;
+                request.id
+            });
+            tracer.write_rare(Event::Cancel { site, request });
+        });
+        self.run_on_requests((self.call.arguments.pointer(0), 1), |_, _, _| Some(()))
+    }
+
+    pub(super) fn free_request(&mut self) -> Option<c_int> {
         let variable = self.call.arguments.pointer(0);
         self.run_on_requests((variable, 1), |traced, tracer, site| {
             let given = traced.scratch.requests.first()?;
             let request = given.id;
-            tracer.write_rare(match frees {
-                true => Event::FreeRequest { site, request },
-                false => Event::Cancel { site, request },
-            });
-            match given.request(tracer) {
-                Some(request) if !frees => request.is_cancelled = request.is_active,
-                Some(_) => {
-                    tracer.end_buffers(given.index, None);
-                    tracer.requests.remove(given.index)?;
-                }
-                None => {}
+            tracer.write_rare(Event::FreeRequest { site, request });
+            if given.request(tracer).is_some() {
+                tracer.end_buffers(given.index, None);
+                tracer.requests.remove(given.index)?;
             }
             Some(())
         })

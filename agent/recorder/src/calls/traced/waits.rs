@@ -52,6 +52,7 @@ impl TracedCall<'_, '_> {
             self.scratch.requests.resize(count)?;
             self.scratch.ids.resize(count)?;
             self.take_requests(tracer, requests);
+            self.ask_for_statuses(tracer, wait);
             match site {
                 Some(site) => is_written = self.write_wait(tracer, site, wait),
                 None => has_unstarted = self.unstarted(tracer).is_some(),
@@ -87,6 +88,27 @@ impl TracedCall<'_, '_> {
             self.note_empty_poll();
         }
         Some(code)
+    }
+
+    /// Where the program ignores them, and only they can tell what has become of a request.
+    #[inline(always)]
+    fn ask_for_statuses(&mut self, tracer: &Tracer, wait: Wait) -> Option<()> {
+        let (abi, at, given) = (self.call.abi, wait.outputs().1, &self.scratch.requests);
+        let requests = || {
+            given
+                .iter()
+                .filter_map(|given| tracer.requests.get(given.index))
+        };
+        (self.call.arguments.word(at) == abi.status_ignore).then_some(())?;
+        requests().find(|request| request.needs_status())?;
+        let would_hide = wait.which == WaitMode::All
+            && abi.statuses_hide_persistent_errors()
+            && requests().any(|request| request.is_persistent);
+        (!would_hide).then_some(())?;
+        let own = &mut self.scratch.statuses;
+        own.resize(abi.status_bytes.div_ceil(8) * given.len())?;
+        self.call.arguments.set(at, own.as_mut_ptr() as usize);
+        Some(())
     }
 
     /// A request of which the trace has yet to say that it was never started.
@@ -144,7 +166,6 @@ impl TracedCall<'_, '_> {
             WaitMode::Several => (self.output(2).max(0) as usize, Some(arguments.pointer(3))),
             _ => (self.scratch.requests.len(), None),
         };
-        // Where the program ignores them, the record has asked for those that matter, if it safely can.
         let statuses =
             Some(arguments.pointer(wait.outputs().1)).filter(|it| it.0 != abi.status_ignore);
         for position in 0..count {

@@ -113,7 +113,7 @@ impl TracedCall<'_, '_> {
             .0
             .starts_with('R');
         Some(self.run_then(site, |traced| match has_request {
-            true => traced.add_request(site, access.window + 1, Form::Immediate, |tracer, it| {
+            true => traced.add_request(site, access.window + 1, Form::Immediate, &|tracer, it| {
                 write(tracer, it.id);
             }),
             false => update(|tracer| write(tracer, 0)),

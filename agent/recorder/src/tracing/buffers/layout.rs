@@ -139,6 +139,32 @@ impl Layout {
         Some(layout)
     }
 
+    #[inline(always)]
+    pub fn of_run(only: Run) -> Self {
+        Self {
+            only,
+            several: Array::EMPTY,
+        }
+    }
+
+    /// What `repeat` would add, if the copies leave no gaps.
+    #[inline(always)]
+    pub fn as_one_block(&self, offset: i64, times: i64, step: i64) -> Option<Run> {
+        match *self.runs() {
+            [
+                Run {
+                    start,
+                    length,
+                    count: 1,
+                    ..
+                },
+            ] if length == step && times > 0 => {
+                Run::new(start.checked_add(offset)?, length.checked_mul(times)?, 0, 1)
+            }
+            _ => None,
+        }
+    }
+
     pub fn copy(&self) -> Option<Self> {
         let mut copy = Self::EMPTY;
         copy.repeat(self, 0, 1, 0).map(|()| copy)
@@ -178,7 +204,7 @@ impl Layout {
     }
 
     /// Adds `times` copies of `part`, which lie `step` apart from `offset` on.
-    #[inline(always)]
+    #[inline(never)]
     pub fn repeat(&mut self, part: &Self, offset: i64, times: i64, step: i64) -> Option<()> {
         for run in part.runs().iter().filter(|_| times > 0) {
             let start = run.start.checked_add(offset)?;

@@ -5,7 +5,7 @@ mod digest;
 mod intervals;
 mod layout;
 
-use core::ops::ControlFlow;
+use core::ops::{ControlFlow, Range};
 
 use whyhang_trace::{Event, SiteId, Untracked};
 
@@ -49,17 +49,22 @@ pub struct Buffer {
 
 impl Buffer {
     /// None if it has no bytes.
-    #[inline(always)]
+    #[inline(never)]
     pub fn new(mut layout: Layout) -> Option<Self> {
         layout.sort();
         let bounds = layout.bounds()?;
-        Some(Self {
+        Some(Self::with_bounds(layout, bounds))
+    }
+
+    #[inline(always)]
+    fn with_bounds(layout: Layout, bounds: Range<i64>) -> Self {
+        Self {
             layout,
             start: bounds.start,
             end: bounds.end,
             is_pending: false,
             digest: None,
-        })
+        }
     }
 }
 
@@ -73,6 +78,17 @@ impl PendingBuffers {
     #[inline(always)]
     pub fn concern(&self, side: usize) -> bool {
         !self.0[RECEIVED].is_empty() || (side == RECEIVED && !self.0[SENT].is_empty())
+    }
+}
+
+/// Of two buffers with their sides. A receive often names more room than its message needs, so a send
+/// conflicts only with its first byte. Further on, a message that does arrive shows as a change.
+fn conflict(buffers: [(&Buffer, usize); 2], steps: &mut Steps) -> Option<bool> {
+    match buffers {
+        [(sent, SENT), (received, _)] | [(received, _), (sent, SENT)] => {
+            (sent.layout).meets(&Layout::of_blocks(&[[received.start, 1]])?, steps)
+        }
+        [(one, _), (other, _)] => one.layout.meets(&other.layout, steps),
     }
 }
 
@@ -107,6 +123,38 @@ impl Tracer {
         Buffer::new(layout)
     }
 
+    /// Of so many elements at an address. Most buffers are one block, which is made in place.
+    #[inline(always)]
+    pub fn buffer_of(
+        &mut self,
+        site: SiteId,
+        address: i64,
+        elements: (i64, u64),
+    ) -> Option<Buffer> {
+        let block = self.datatype(elements.1).and_then(|datatype| {
+            (datatype.layout.as_ref()?).as_one_block(address, elements.0, datatype.extent)
+        });
+        match block {
+            Some(block) => Some(Buffer::with_bounds(
+                Layout::of_run(block),
+                block.start..block.end(),
+            )),
+            None => self.scattered_buffer(site, address, elements),
+        }
+    }
+
+    #[inline(never)]
+    fn scattered_buffer(
+        &mut self,
+        site: SiteId,
+        address: i64,
+        elements: (i64, u64),
+    ) -> Option<Buffer> {
+        self.buffer(site, |tracer, layout| {
+            tracer.add_to(layout, address, elements)
+        })
+    }
+
     #[inline(never)]
     fn find_overlap(&self, buffer: &Buffer, side: usize) -> Option<Overlap> {
         let mut steps = Steps(MAX_STEPS);
@@ -114,7 +162,9 @@ impl Tracer {
             let mut visit = |index| {
                 let other =
                     (self.requests.get(index)).and_then(|it| it.buffers[other_side].as_ref());
-                match other.and_then(|other| other.layout.meets(&buffer.layout, &mut steps)) {
+                match other
+                    .and_then(|other| conflict([(other, other_side), (buffer, side)], &mut steps))
+                {
                     Some(false) => ControlFlow::Continue(()),
                     Some(true) => ControlFlow::Break(Overlap::With(index, other_side)),
                     None => ControlFlow::Break(Overlap::Undecided),
@@ -164,7 +214,7 @@ impl Tracer {
         let [Some(sent), Some(received)] = halves else {
             return false;
         };
-        let meet = sent.layout.meets(&received.layout, &mut Steps(MAX_STEPS));
+        let meet = conflict([(sent, SENT), (received, RECEIVED)], &mut Steps(MAX_STEPS));
         match meet {
             Some(false) => {}
             Some(true) => self.write_overlap((site, SENT), (site, RECEIVED)),
