@@ -193,6 +193,8 @@ pub struct Job {
     pub shared_by_threads: foldhash::HashSet<(u32, CommId)>,
     /// The persistent requests that were waited for and never started, each with its wait.
     pub unstarted: Vec<(Op, SiteId)>,
+    /// Windows or files may have ordered the ranks in ways that the replay does not follow.
+    pub has_hidden_order: bool,
     pub sites: Table<Site>,
     pub arguments: Table<Arguments>,
     pub reductions: Table<Rc<str>>,

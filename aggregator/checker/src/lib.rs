@@ -104,12 +104,26 @@ pub fn has_followed(traces: Traces, order: &[ForcedMatch]) -> bool {
         return false;
     };
     let messages = messages::pair(&mut job);
+    // A message that has passed a forced receive is legal only if it could have come later.
+    if job.has_hidden_order && forced.iter().any(|&op| is_passed(&job, op)) {
+        return false;
+    }
     let collectives = Collectives::new(&mut job, &mut results);
     let mut replay = Replay::new(&job, &messages, &collectives);
     buffering::report(&mut replay, &mut results);
     forced
         .into_iter()
         .all(|op| job.op(op).partner().is_some() && replay.missing_for(op).is_none())
+}
+
+/// Whether a later receive or probe, posted while this one was pending, got a message that fits it.
+fn is_passed(job: &Job, id: OpId) -> bool {
+    let op = job.op(id);
+    let later = (id + 1..job.posted_at(op.rank, op.wait)).map(|later| job.op(later));
+    let mut sends = later
+        .filter(|it| it.is_receive_or_probe())
+        .filter_map(|it| it.partner());
+    sends.any(|send| job.op(send).rank != op.peer && op.fits(job.op(send)))
 }
 
 /// A receive has no status if the job hung in the wait for it and some other request.

@@ -46,6 +46,8 @@ pub struct Objects {
     now: u64,
     /// The call that has last freed an object of each call.
     freed_by: HashMap<SiteId, SiteId>,
+    /// How many objects of each kind the calls in one function have made, by the function's callers.
+    made_in: HashMap<(Option<u64>, Handle), u64>,
 }
 
 impl Objects {
@@ -77,7 +79,7 @@ impl Objects {
     }
 
     /// `all` are the live objects of one call, in the order of their making.
-    fn leak(&self, all: &[&Object]) -> Option<(LeakSign, u64)> {
+    fn leak(&self, all: &[&Object], callers: Option<u64>) -> Option<(LeakSign, u64)> {
         if all[0].handle == Handle::File {
             return Some((LeakSign::MustBeFreed, all.len() as u64));
         }
@@ -87,9 +89,12 @@ impl Objects {
                 .overwritten
                 .is_some_and(|it| is_idle_from(object, it.0))
         };
-        // A loop may fill a table through a helper's variable. Two lines of one function do not.
+        // A loop may fill a table through a helper's variable. Two lines of one function do not,
+        // unless it hands out object after object, of which its caller may pass some by.
+        let hands_out = self.made_in.get(&(callers, all[0].handle)) > Some(&2);
         let is_surely_lost = |object: &Object| {
-            let is_replaced = object.overwritten.is_some_and(|it| it.1 != object.site);
+            let is_replaced = object.overwritten.is_some_and(|it| it.1 != object.site)
+                && (object.last_use.is_some() || !hands_out);
             let was_meant_to_be_freed =
                 object.last_use.is_some() && self.freed_by.contains_key(&object.site);
             is_lost(object) && (is_replaced || was_meant_to_be_freed)
@@ -144,9 +149,15 @@ impl Loader<'_> {
             ObjectKind::ErrorHandler | ObjectKind::Keyval => Handle::Other,
         };
         self.objects.add(id, handle, site);
+        self.job.has_hidden_order |= matches!(handle, Handle::Window | Handle::File);
         // A function that is called from two places has its variable at the same address, and has
         // given the first handle to its caller.
         let callers = &self.definitions.callers;
+        *self
+            .objects
+            .made_in
+            .entry((callers.get(&site).copied(), handle))
+            .or_default() += 1;
         if let Some(old) = replaces.and_then(|old| self.objects.live.get_mut(&old))
             && callers.get(&old.site) == callers.get(&site)
         {
@@ -178,7 +189,11 @@ impl Loader<'_> {
                     .map(|site| self.end(site)),
             );
             let handle = all[0].handle;
-            match self.objects.leak(&all).filter(|_| has_ended) {
+            match self
+                .objects
+                .leak(&all, self.definitions.callers.get(&site).copied())
+                .filter(|_| has_ended)
+            {
                 Some((sign, count)) => {
                     let found = Occurrence {
                         count,

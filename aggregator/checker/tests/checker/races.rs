@@ -72,6 +72,24 @@ fn the_races_of_a_task_farm_are_one_with_a_count() {
 }
 
 #[test]
+fn a_message_that_passes_a_forced_receive_confirms_nothing_where_windows_may_order_the_ranks() {
+    let has_followed = |kind| {
+        let run = trace(3, |mpi| {
+            let object = mpi.id();
+            mpi.created(kind, object, None);
+            if mpi.rank > 0 {
+                return mpi.send(0, 0);
+            }
+            let request = mpi.irecv_any(2, 0);
+            mpi.recv(1, 0);
+            mpi.wait(&[request]);
+        });
+        run.has_followed(&[FORCED])
+    };
+    assert!(has_followed(ObjectKind::Datatype) && !has_followed(ObjectKind::Window));
+}
+
+#[test]
 fn only_a_forced_match_that_could_have_happened_by_itself_counts() {
     let hang = |sender: i32| {
         trace(3, |mpi| {

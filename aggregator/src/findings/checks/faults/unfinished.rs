@@ -9,6 +9,18 @@ use crate::findings::Finding;
 pub fn request(finding: &mut Finding, problem: RequestProblem) {
     let (who, call) = first(finding);
     let (summary, role, next_step) = match problem {
+        RequestProblem::NeverStarted
+            if finding
+                .calls
+                .last()
+                .is_some_and(|it| it.call_name().ends_with("inalize")) =>
+        {
+            (
+                format!("{who} never started the request of {call}"),
+                "comes while it is unused",
+                "Start it with MPI_Start, or release it with MPI_Request_free.",
+            )
+        }
         RequestProblem::NeverStarted => (
             format!("{who} waited for the request of {call}, which was never started"),
             "waits for it",
@@ -88,7 +100,7 @@ pub fn handle_name(handle: Handle) -> (&'static str, &'static str) {
 }
 
 pub fn leak(finding: &mut Finding, handle: Handle, sign: LeakSign, count: u64) {
-    set_roles(&mut finding.calls, &["makes it", "replaces it"]);
+    set_roles(&mut finding.calls, &["makes it", "frees others from there"]);
     let ((who, call), (noun, free)) = (first(finding), handle_name(handle));
     let total = agree(&finding.culprits, "", " in all");
     finding.summary = format!(
