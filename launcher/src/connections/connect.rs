@@ -1,7 +1,9 @@
 //! Starting agents on other hosts. The launch methods are tried in order: a host gets the next one
 //! when the last has failed, or has kept it waiting for a quarter of the timeout.
+//!
+//! Schedulers and mpirun soon end all tasks of a command if one could not start. So the hosts that
+//! such a command has reached get spare agents while the others are still waited for.
 
-use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, unbounded};
@@ -30,7 +32,46 @@ struct PendingHost<'a> {
     last_attempt: Instant,
     failures: Vec<LaunchFailure>,
     agent: Option<AgentId>,
+    spare: Option<Spare<'a>>,
 }
+
+/// A host's second agent. It joins the pool only if the command of the first still lacks a host
+/// in the end.
+struct Spare<'a> {
+    first_agent: AgentId,
+    first_attempt: usize,
+    link: Option<(Link, &'a LaunchMethod)>,
+}
+
+impl<'a> PendingHost<'a> {
+    fn new(name: &'a str, now: Instant) -> Self {
+        Self {
+            name,
+            next_method: 0,
+            pending_attempts: 0,
+            last_attempt: now,
+            failures: Vec::new(),
+            agent: None,
+            spare: None,
+        }
+    }
+
+    fn round(&self) -> Round {
+        match self.spare {
+            None => Round::First,
+            Some(_) => Round::Spare,
+        }
+    }
+}
+
+/// Each has its own timeout, so that spare agents do not prolong the wait for a lost host.
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    First,
+    Spare,
+}
+
+const ROUNDS: [Round; 2] = [Round::First, Round::Spare];
 
 /// One command that is to start agents. Hosts are given by their index in the [`Connector`].
 struct Attempt<'a> {
@@ -38,9 +79,15 @@ struct Attempt<'a> {
     hosts: Vec<usize>,
     started: Instant,
     connections: usize,
-    /// The hosts whose agents in the pool came from it.
-    admitted: Vec<usize>,
+    /// The hosts whose agents in the pool came from it, and that have no spare.
+    admitted: Vec<(usize, AgentId)>,
     has_failed: bool,
+}
+
+impl Attempt<'_> {
+    fn is_complete(&self) -> bool {
+        self.connections >= self.hosts.len()
+    }
 }
 
 struct Connector<'a> {
@@ -49,8 +96,8 @@ struct Connector<'a> {
     hosts: Vec<PendingHost<'a>>,
     attempts: Vec<Attempt<'a>>,
     results: Sender<(usize, Result<Link, LaunchFailure>)>,
-    /// The timeout counts from here, so that many hosts may take longer than one.
-    latest_progress: Instant,
+    /// Each round's timeout counts from here, so that many hosts may take longer than one.
+    latest_progress: [Instant; ROUNDS.len()],
 }
 
 impl AgentPool {
@@ -73,46 +120,38 @@ impl AgentPool {
                 .insert(name.clone(), Err(HostFailure { cause, is_silence }));
         }
         let names = Vec::from_iter(names.into_iter().map(String::as_str));
-        // Schedulers and mpirun soon end all tasks of a command if one could not start.
-        let to_replace = Connector::run(self, &names, methods, on_agent);
-        let to_replace = BTreeSet::from_iter(to_replace.into_iter().map(|host| names[host]));
-        for &name in &to_replace {
-            if let Some(Ok(id)) = self.hosts.remove(name) {
-                self.lose(id, AgentFailure::Replaced);
-            }
-        }
-        Connector::run(self, &Vec::from_iter(to_replace), methods, &|| ());
+        Connector::run(self, &names, methods, on_agent);
     }
 }
 
 impl<'a> Connector<'a> {
-    /// Returns the hosts whose agents came from a command that has not reached all of its hosts.
     fn run(
         pool: &'a mut AgentPool,
         names: &[&'a str],
         methods: &'a [LaunchMethod],
         on_agent: &dyn Fn(),
-    ) -> Vec<usize> {
+    ) {
         let ((sender, results), now) = (unbounded(), pool.clock.now());
-        let hosts = names.iter().map(|name| PendingHost {
-            name,
-            next_method: 0,
-            pending_attempts: 0,
-            last_attempt: now,
-            failures: Vec::new(),
-            agent: None,
-        });
+        let hosts = names.iter().map(|name| PendingHost::new(name, now));
         let mut connector = Self {
             pool,
             methods,
             hosts: hosts.collect(),
             attempts: Vec::new(),
             results: sender,
-            latest_progress: now,
+            latest_progress: [now; _],
         };
         let mut copied = connector.pool.transport.copy_progress();
-        while connector.is_worth_waiting() {
-            connector.start_due_attempts();
+        loop {
+            connector.add_spares();
+            let rounds = ROUNDS.into_iter();
+            let rounds = Vec::from_iter(rounds.filter(|&it| connector.is_worth_waiting(it)));
+            if rounds.is_empty() {
+                break;
+            }
+            for round in rounds {
+                connector.start_due_attempts(round);
+            }
             let clock = &connector.pool.clock;
             let first = clock.receive(&results, clock.now() + POLL_INTERVAL);
             for (attempt, result) in first.into_iter().chain(results.try_iter()) {
@@ -124,30 +163,69 @@ impl<'a> Connector<'a> {
             // A host on a slow link is answering for as long as it takes its copy.
             let progress = connector.pool.transport.copy_progress();
             if std::mem::replace(&mut copied, progress) != progress {
-                connector.latest_progress = connector.pool.clock.now();
+                connector.latest_progress = [connector.pool.clock.now(); _];
             }
         }
-        connector.finish()
+        connector.finish();
     }
 
-    fn is_worth_waiting(&self) -> bool {
+    /// How long a launch method has before the next one is tried beside it.
+    fn head_start(&self) -> Duration {
+        self.pool.timeout / 4
+    }
+
+    fn time_without_progress(&self, round: Round) -> Duration {
+        self.pool.clock.now() - self.latest_progress[round as usize]
+    }
+
+    fn is_needless(&self, host: &PendingHost) -> bool {
+        (host.spare.as_ref()).is_some_and(|spare| self.attempts[spare.first_attempt].is_complete())
+    }
+
+    fn lacks_agent(&self, host: &PendingHost, round: Round) -> bool {
+        host.agent.is_none() && host.round() == round && !self.is_needless(host)
+    }
+
+    fn is_worth_waiting(&self, round: Round) -> bool {
         let may_connect = |host: &PendingHost| {
-            host.agent.is_none()
+            self.lacks_agent(host, round)
                 && (host.pending_attempts > 0 || host.next_method < self.methods.len())
         };
-        self.hosts.iter().any(may_connect)
-            && self.pool.clock.now() - self.latest_progress < self.pool.timeout
+        self.hosts.iter().any(may_connect) && self.time_without_progress(round) < self.pool.timeout
     }
 
-    fn start_due_attempts(&mut self) {
-        let head_start = self.pool.timeout / 4;
+    /// It waits until agents have stopped coming, so that one command starts all spares.
+    fn add_spares(&mut self) {
+        if self.time_without_progress(Round::First) <= self.head_start()
+            && self.is_worth_waiting(Round::First)
+        {
+            return;
+        }
+        let (now, attempts) = (self.pool.clock.now(), self.attempts.iter_mut().enumerate());
+        for (first_attempt, attempt) in attempts.filter(|(_, it)| !it.is_complete()) {
+            attempt.admitted.sort();
+            for (host, first_agent) in attempt.admitted.drain(..) {
+                self.hosts.push(PendingHost {
+                    spare: Some(Spare {
+                        first_agent,
+                        first_attempt,
+                        link: None,
+                    }),
+                    ..PendingHost::new(self.hosts[host].name, now)
+                });
+                self.latest_progress[Round::Spare as usize] = now;
+            }
+        }
+    }
+
+    fn start_due_attempts(&mut self, round: Round) {
         for (index, method) in self.methods.iter().enumerate() {
             let now = self.pool.clock.now();
             let is_due = |host: &PendingHost| {
-                let waited = now - host.last_attempt.max(self.latest_progress);
-                host.agent.is_none()
-                    && host.next_method == index
-                    && (host.pending_attempts == 0 || waited > head_start)
+                let waited = now - host.last_attempt.max(self.latest_progress[round as usize]);
+                host.next_method == index
+                    && self.lacks_agent(host, round)
+                    && (host.pending_attempts == 0 || waited > self.head_start())
             };
             let due = Vec::from_iter((0..self.hosts.len()).filter(|&at| is_due(&self.hosts[at])));
             if !method.is_for_all() {
@@ -177,7 +255,7 @@ impl<'a> Connector<'a> {
         for &host in &hosts {
             let host = &mut self.hosts[host];
             if host.pending_attempts == 0 {
-                self.latest_progress = started;
+                self.latest_progress[host.round() as usize] = started;
             }
             host.next_method += 1;
             host.pending_attempts += 1;
@@ -236,13 +314,18 @@ impl<'a> Connector<'a> {
             return;
         };
         let (host, pool) = (&mut self.hosts[index], &mut *self.pool);
+        self.latest_progress[host.round() as usize] = pool.clock.now();
+        if let Some(spare) = &mut host.spare {
+            host.agent = Some(link.id);
+            spare.link = Some((link, attempt.method));
+            return;
+        }
         let known = pool.note_machine(&link.identity.machine);
         host.agent = Some(known.unwrap_or(link.id));
         if known.is_none() {
-            attempt.admitted.push(index);
+            attempt.admitted.push((index, link.id));
             pool.admit(link, host.name, Some(attempt.method.clone()), pool.timeout);
         }
-        self.latest_progress = pool.clock.now();
         on_agent();
     }
 
@@ -262,9 +345,20 @@ impl<'a> Connector<'a> {
         }
     }
 
-    fn finish(self) -> Vec<usize> {
+    fn finish(mut self) {
         let any_connected = self.hosts.iter().any(|host| host.agent.is_some());
-        for mut host in self.hosts {
+        // A spare comes after its host's first agent, and so takes its place.
+        for mut host in std::mem::take(&mut self.hosts) {
+            if self.is_needless(&host) {
+                continue;
+            }
+            if let Some(spare) = host.spare {
+                self.pool.lose(spare.first_agent, AgentFailure::Replaced);
+                if let Some((link, method)) = spare.link {
+                    let timeout = self.pool.timeout;
+                    (self.pool).admit(link, host.name, Some(method.clone()), timeout);
+                }
+            }
             // An mpirun waits for all of its hosts, so that says nothing against this one.
             let last = (host.next_method.checked_sub(1)).and_then(|last| self.methods.get(last));
             let by_mpirun = matches!(last, Some(LaunchMethod::Mpirun(_)));
@@ -279,15 +373,9 @@ impl<'a> Connector<'a> {
             });
             self.pool.hosts.insert(host.name.to_owned(), result);
         }
-        let mut to_replace = Vec::new();
-        for (number, attempt) in self.attempts.into_iter().enumerate() {
-            let is_complete = attempt.connections >= attempt.hosts.len();
-            self.pool.transport.finish_attempt(number, is_complete);
-            if !is_complete {
-                to_replace.extend(attempt.admitted);
-            }
+        for (number, attempt) in self.attempts.iter().enumerate() {
+            (self.pool.transport).finish_attempt(number, attempt.is_complete());
         }
-        to_replace
     }
 }
 

@@ -50,6 +50,8 @@ type Responder = Box<dyn Fn(&str, &Request) -> Vec<Reply> + Send>;
 struct FakeAgent {
     host: String,
     id: AgentId,
+    /// None for this host's own.
+    attempt: Option<usize>,
     requests: Receiver<Request>,
     events: EventSender,
     is_frozen: bool,
@@ -103,6 +105,15 @@ impl FakeCluster {
 
     pub fn suspend(&self, at: Duration, length: Duration) {
         self.state().suspension = Some((at, length));
+    }
+
+    /// Kills the agents of a command, as a scheduler does.
+    pub fn end(&self, command: &str) {
+        let mut state = self.state();
+        let attempt = state.started.iter().position(|(_, it)| it == command);
+        for agent in (state.agents).extract_if(.., |it| it.attempt == Some(attempt.unwrap())) {
+            let _ = agent.events.send((agent.id, Err(WireError::Closed)));
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -162,12 +173,19 @@ impl FakeCluster {
 }
 
 impl State {
-    fn add_agent(&mut self, host: &str, id: AgentId, events: &EventSender) -> Sender<Request> {
+    fn add_agent(
+        &mut self,
+        host: &str,
+        id: AgentId,
+        attempt: Option<usize>,
+        events: &EventSender,
+    ) -> Sender<Request> {
         let (sender, requests) = unbounded();
         let (host, events) = (host.to_owned(), events.clone());
         self.agents.push(FakeAgent {
             host,
             id,
+            attempt,
             requests,
             events,
             is_frozen: false,
@@ -204,7 +222,8 @@ impl State {
         let now = self.elapsed;
         for (_, host, reporter) in Vec::from_iter(self.arriving.extract_if(.., |it| it.0 <= now)) {
             let id = AgentId::new();
-            let requests = Box::new(self.add_agent(&host, id, &reporter.events));
+            let requests =
+                Box::new(self.add_agent(&host, id, Some(reporter.attempt), &reporter.events));
             let identity = identity(&host, self.machines.get(&host).unwrap_or(&host));
             reporter.connected(Link {
                 id,
@@ -266,7 +285,7 @@ impl Transport for FakeCluster {
     }
 
     fn start_local(&mut self, id: AgentId, events: &EventSender) -> Result<Sender<Request>> {
-        Ok(self.state().add_agent(HERE, id, events))
+        Ok(self.state().add_agent(HERE, id, None, events))
     }
 
     fn start_piped(&mut self, command: Command, reporter: AttemptReporter) -> io::Result<()> {

@@ -225,13 +225,51 @@ fn only_so_many_remote_shells_start_in_a_second() {
 }
 
 #[test]
-fn agents_of_a_command_that_lacks_a_host_are_replaced() {
-    let cluster = FakeCluster::new(&[("shared", "n1", CONNECTS)]);
-    let pool = connect(&cluster, "n1,n2", &all_methods()[..1]);
-    assert_eq!(cluster.started(), ["0: shared n1,n2", "8: shared n1"]);
-    assert_eq!(cluster.stopped(), ["shared n1,n2"]);
-    assert_eq!(pool.living(), [agent(&pool, "n1")]);
-    assert_eq!(cluster.linked_hosts(), ["n1"]);
+fn agents_of_a_command_that_lacks_a_host_are_replaced_within_the_timeout() {
+    let start = 3 * SECOND;
+    let cluster = FakeCluster::new(&[
+        ("shared", "n1", ConnectsAfter(start)),
+        ("shared", "n3", ConnectsAfter(start)),
+    ]);
+    let mut pool = connect(&cluster, "n1,n2,n3", &all_methods()[..1]);
+    assert_eq!(cluster.started(), ["0: shared n1,n2,n3", "5: shared n1,n3"]);
+    assert_eq!(cluster.elapsed(), start + TIMEOUT);
+    assert_eq!(cluster.stopped(), ["shared n1,n2,n3"]);
+    assert_eq!(cluster.linked_hosts(), ["n1", "n3"]);
+
+    cluster.end("shared n1,n2,n3");
+    cluster.respond(|_, _| vec![Reply::Send(Event::Done)]);
+    let agents = ["n1", "n3"].map(|host| agent(&pool, host));
+    assert_eq!(ask_all(&mut pool, Duration::ZERO), agents);
+}
+
+#[test]
+fn agents_are_replaced_at_once_if_no_other_host_is_waited_for() {
+    let cluster = FakeCluster::new(&[
+        ("shared", "n1", CONNECTS),
+        ("shared", "n2", FailsWith("Connection refused")),
+        ("single", "n2", ConnectsAfter(SECOND)),
+    ]);
+    let pool = connect(&cluster, "n1,n2", &all_methods());
+    assert_eq!(cluster.started().last().unwrap(), "1: shared n1");
+    assert_eq!(cluster.elapsed(), SECOND);
+    cluster.end("shared n1,n2");
+    assert_eq!(pool.living(), ["n2", "n1"].map(|host| agent(&pool, host)));
+    assert_eq!(cluster.linked_hosts(), ["n2", "n1"]);
+}
+
+#[test]
+fn spare_agents_are_not_waited_for_once_the_late_host_has_come() {
+    let cluster = FakeCluster::new(&[
+        ("shared", "n1", ConnectsAfter(3 * SECOND)),
+        ("shared", "n2", ConnectsAfter(6 * SECOND)),
+    ]);
+    let mut pool = connect(&cluster, "n1,n2", &all_methods()[..1]);
+    assert_eq!(cluster.elapsed(), 6 * SECOND);
+    assert_eq!(cluster.stopped(), ["shared n1"]);
+    idle_for(&mut pool, TIMEOUT);
+    assert_eq!(pool.living(), ["n1", "n2"].map(|host| agent(&pool, host)));
+    assert_eq!(cluster.linked_hosts(), ["n1", "n2"]);
 }
 
 #[test]
