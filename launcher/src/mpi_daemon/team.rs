@@ -13,6 +13,7 @@ use mpi::environment::{Threading, Universe};
 use mpi::request::{Request, Scope, scope};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Source};
+use nix::sys::prctl::set_timerslack;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use whyhang_protocol::link::{HEARTBEAT, HOSTS_PER_TIMEOUT};
@@ -22,6 +23,8 @@ use whyhang_protocol::wire::{self, MAX_FRAME_BYTES};
 /// The pauses between polls double, so that a daemon that waits for long costs the ranks little.
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const LONGEST_PAUSE: Duration = Duration::from_millis(8);
+/// It stands for the timer slack with which the thread began.
+const DEFAULT_SLACK: std::ffi::c_ulong = 0;
 /// In heartbeats. The first daemon begins a round more often than that while nothing is asked.
 const TIMEOUT: u32 = 10;
 
@@ -56,7 +59,10 @@ impl Team {
             eprintln!("whyhang-mpi: another daemon does not answer");
             process::exit(1)
         })?;
+        // Open MPI waits for the other daemons in naps of 100 µs, which the slack stretches.
+        let _ = set_timerslack(LONGEST_PAUSE.as_nanos() as _);
         let started = mpi::initialize_with_threading(Threading::Funneled);
+        let _ = set_timerslack(DEFAULT_SLACK);
         let (universe, _) = started.ok_or_else(|| anyhow::anyhow!("MPI did not start"))?;
         let (world, universe) = (universe.world(), std::mem::ManuallyDrop::new(universe));
         let size = world.size();
