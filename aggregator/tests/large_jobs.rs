@@ -82,7 +82,7 @@ fn each_fault_is_found_among_16384_ranks_and_fits_a_screen() {
 
 #[test]
 fn a_halo_exchange_is_diagnosed_though_no_two_ranks_are_alike() {
-    for job in Generated::halos(4) {
+    for job in Generated::halos(8) {
         let mut links = Vec::new();
         job.send_all(&mut links);
         let snapshot = job.receive_all(&links[..]);

@@ -99,6 +99,7 @@ impl Numbers {
     }
 
     /// One more than the greatest.
+    #[inline]
     pub fn end(&self) -> u32 {
         match &self.store {
             Store::Runs(runs) => runs.last().map_or(0, |run| run.end),
@@ -149,10 +150,12 @@ impl Numbers {
         }
     }
 
+    #[inline]
     pub fn runs(&self) -> impl Iterator<Item = Range<u32>> {
         self.runs_within(0..self.end())
     }
 
+    #[inline]
     fn runs_within(&self, mut rest: Range<u32>) -> impl Iterator<Item = Range<u32>> {
         let mut index = match &self.store {
             Store::Runs(runs) => runs.partition_point(|run| run.end <= rest.start),

@@ -89,6 +89,7 @@ impl RankSet {
         self.0.end() as usize
     }
 
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Rank> + '_ {
         self.0.runs().flatten().map(Rank)
     }

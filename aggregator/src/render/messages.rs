@@ -14,7 +14,7 @@ use whyhang_analysis::messages::QueueEntry;
 use whyhang_analysis::messages::calls;
 use whyhang_analysis::messages::fold::FoldItem;
 use whyhang_analysis::messages::fold::Pattern;
-use whyhang_analysis::messages::fold::fold;
+use whyhang_analysis::messages::fold::{fold, fold_each};
 use whyhang_analysis::messages::words::MessageKind;
 use whyhang_analysis::messages::words::describe;
 use whyhang_analysis::messages::words::peers;
@@ -88,14 +88,13 @@ pub fn write(page: &mut Page, report: &Report) {
     let item = |entry: QueueEntry| item(messages, entry);
     let describe = |pattern: &Pattern<MessageKind>| format!("  {}", describe(pattern));
     for state in [MatchState::Unmatched, MatchState::Uncertain] {
-        let patterns = fold(own(messages, state).map(item).collect(), snapshot.size);
-        list(
-            page,
-            report,
-            (patterns, MAX_PATTERNS),
-            |it| &it.ranks,
-            |page, pattern| page.line(PLAIN, &(describe(pattern) + note(state))),
-        );
+        let mut list = List::new(report, MAX_PATTERNS, |it: &Pattern<_>| &it.ranks);
+        fold_each(own(messages, state).map(item), snapshot.size, |it| {
+            list.push(it)
+        });
+        list.write(page, |page, pattern| {
+            page.line(PLAIN, &(describe(pattern) + note(state)))
+        });
     }
     write_near_misses(page, report);
 
@@ -160,31 +159,64 @@ fn write_near_misses(page: &mut Page, report: &Report) {
     );
 }
 
-/// The patterns of the fewest ranks come first, as they are the likeliest to be wrong; the one
-/// of the most ranks is always among those shown.
 fn list<P>(
     page: &mut Page,
     report: &Report,
-    (mut patterns, limit): (Vec<P>, usize),
+    (patterns, limit): (Vec<P>, usize),
     ranks: fn(&P) -> &RankSet,
     write: impl Fn(&mut Page, &P),
 ) {
-    let mut hidden = 0;
-    if report.detail == Detail::Program && patterns.len() > limit + 1 {
-        patterns.sort_by_key(|pattern| Reverse(ranks(pattern).len()));
-        patterns[1..].sort_by_key(|pattern| ranks(pattern).len());
-        hidden = patterns.split_off(limit).len() as u64;
+    let mut list = List::new(report, limit, ranks);
+    patterns.into_iter().for_each(|pattern| list.push(pattern));
+    list.write(page, write);
+}
+
+/// The patterns of the fewest ranks come first, as they are the likeliest to be wrong; the one
+/// of the most ranks is always among those shown. Of equal ones, the earliest are shown.
+struct List<P> {
+    /// Those that may yet be shown, by their number of ranks.
+    kept: Vec<P>,
+    count: usize,
+    limit: Option<usize>,
+    ranks: fn(&P) -> &RankSet,
+}
+
+impl<P> List<P> {
+    fn new(report: &Report, limit: usize, ranks: fn(&P) -> &RankSet) -> Self {
+        Self {
+            kept: Vec::new(),
+            count: 0,
+            limit: (report.detail == Detail::Program).then_some(limit),
+            ranks,
+        }
     }
-    patterns.sort_by_key(|pattern| (ranks(pattern).len(), ranks(pattern).first()));
-    patterns.iter().for_each(|pattern| write(page, pattern));
-    if hidden > 0 {
-        page.line(
-            FAINT,
-            &format!(
-                "  … {}; --full shows all",
-                english::count(hidden, "more pattern")
-            ),
-        );
+
+    fn push(&mut self, pattern: P) {
+        self.count += 1;
+        let (Some(limit), size) = (self.limit, |it: &P| (self.ranks)(it).len()) else {
+            return self.kept.push(pattern);
+        };
+        let at = self.kept.partition_point(|it| size(it) <= size(&pattern));
+        self.kept.insert(at, pattern);
+        if let Some([one, other]) = self.kept.get(limit..) {
+            let is_tie = size(one) == size(other);
+            self.kept.remove(limit + usize::from(is_tie));
+        }
+    }
+
+    fn write(mut self, page: &mut Page, write: impl Fn(&mut Page, &P)) {
+        let (ranks, kept) = (self.ranks, &mut self.kept);
+        if let Some(limit) = self.limit.filter(|limit| self.count > limit + 1) {
+            kept.sort_by_key(|pattern| Reverse(ranks(pattern).len()));
+            kept[1..].sort_by_key(|pattern| ranks(pattern).len());
+            kept.truncate(limit);
+        }
+        kept.sort_by_key(|pattern| (ranks(pattern).len(), ranks(pattern).first()));
+        kept.iter().for_each(|pattern| write(page, pattern));
+        if let hidden @ 1.. = (self.count - kept.len()) as u64 {
+            let more = english::count(hidden, "more pattern");
+            page.line(FAINT, &format!("  … {more}; --full shows all"));
+        }
     }
 }
 

@@ -36,6 +36,7 @@ pub struct PackedChannel<'a> {
 pub struct Tallies<'a>(&'a [u8]);
 
 impl PackedChannels {
+    #[inline]
     pub fn len(&self) -> usize {
         self.keys.len()
     }
@@ -54,6 +55,7 @@ impl PackedChannels {
         self.keys.iter().map(|(key, _)| *key)
     }
 
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (Key, PackedChannel<'_>)> {
         (0..self.keys.len()).map(|at| (self.keys[at].0, self.at(at)))
     }

@@ -10,7 +10,7 @@ use super::persistent::{PersistentRequest, RequestKey};
 use super::settling::{SETTLE_TIME, transfer_time};
 use super::storage::Storage;
 use super::waits::ActiveCall;
-use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag};
+use crate::{CodeAddress, CommunicatorId, FoldedPeer, MpiCall, Peer, Rank, Tag, read_ahead};
 
 /// Tags are counted by their remainder of this.
 pub const TAG_BUCKETS: u32 = 17;
@@ -211,6 +211,14 @@ impl Record<FoldedPeer> {
     ) -> Option<PackedChannel<'_>> {
         let [offset, fixed] = FoldedPeer::forms(own, peer);
         (self.channels.get(&(object, offset))).or_else(|| self.channels.get(&(object, fixed)))
+    }
+
+    /// Brings the start of its objects and channels into the processor's cache.
+    #[inline]
+    pub fn read_ahead(&self) {
+        read_ahead(&self.objects.0, |(id, _)| id.0);
+        read_ahead(&self.channels.keys, |(_, end)| (*end).into());
+        read_ahead(&self.channels.bytes, |&byte| byte.into());
     }
 
     pub fn sites(&self) -> impl Iterator<Item = CodeAddress> {

@@ -27,6 +27,7 @@ impl<T> From<T> for Shared<T> {
 impl<T> Deref for Shared<T> {
     type Target = T;
 
+    #[inline]
     fn deref(&self) -> &T {
         &self.0
     }
@@ -39,6 +40,7 @@ impl<T: Clone> DerefMut for Shared<T> {
 }
 
 impl<T> AsRef<[T]> for Shared<Vec<T>> {
+    #[inline]
     fn as_ref(&self) -> &[T] {
         self
     }
@@ -48,12 +50,14 @@ impl<'a, T> IntoIterator for &'a Shared<Vec<T>> {
     type Item = &'a T;
     type IntoIter = std::slice::Iter<'a, T>;
 
+    #[inline]
     fn into_iter(self) -> Self::IntoIter {
         self.iter()
     }
 }
 
 impl<T: PartialEq> PartialEq for Shared<T> {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         self.is(other) || **self == **other
     }

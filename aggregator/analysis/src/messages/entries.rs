@@ -43,10 +43,12 @@ pub enum Basis {
 }
 
 impl QueueEntry<'_> {
+    #[inline]
     pub fn peer(&self) -> Peer {
         self.message.peer.of(self.rank)
     }
 
+    #[inline]
     pub fn is_vague(&self) -> bool {
         matches!(self.basis, Basis::Call { is_vague, .. } if is_vague)
     }

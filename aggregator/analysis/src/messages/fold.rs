@@ -48,69 +48,136 @@ enum Relation {
 
 /// Up to this many messages to one peer keep their own tags.
 const MAX_UNBUNDLED: usize = 2;
+/// Each of so many may be compared with each other.
+const FEW_PAIRS: usize = 8;
 
 /// Only items of one `kind` are folded together. `size` is the job's.
-pub fn fold<K: Ord + Copy>(mut items: Vec<FoldItem<K>>, size: u32) -> Vec<Pattern<K>> {
-    items.sort_by_key(|item| (item.kind, item.rank, item.peer, item.tag));
-    let mut bundles = Vec::new();
-    let same_pair = |a: &FoldItem<K>, b: &FoldItem<K>| {
-        (a.kind, a.rank, a.peer, a.tag == Tag::Any) == (b.kind, b.rank, b.peer, b.tag == Tag::Any)
+pub fn fold<K: Ord + Copy>(items: Vec<FoldItem<K>>, size: u32) -> Vec<Pattern<K>> {
+    let mut patterns = Vec::new();
+    fold_each(items, size, |pattern| patterns.push(pattern));
+    patterns
+}
+
+/// The same without keeping them: where ranks have tags of their own, there are as many patterns
+/// as messages.
+pub fn fold_each<K: Ord + Copy>(
+    items: impl IntoIterator<Item = FoldItem<K>>,
+    size: u32,
+    mut take: impl FnMut(Pattern<K>),
+) {
+    let mut by_kind = BTreeMap::<K, Vec<FoldItem<()>>>::new();
+    for item in items {
+        by_kind.entry(item.kind).or_default().push(FoldItem {
+            kind: (),
+            rank: item.rank,
+            peer: item.peer,
+            tag: item.tag,
+            bytes: item.bytes,
+        });
+    }
+    for (kind, items) in by_kind {
+        fold_one_kind(items, size, &mut |bundle, ranks, peers| {
+            take(Pattern {
+                kind,
+                ranks,
+                peers,
+                bundle,
+            })
+        });
+    }
+}
+
+fn fold_one_kind(
+    mut items: Vec<FoldItem<()>>,
+    size: u32,
+    take: &mut dyn FnMut(Bundle, RankSet, Peers),
+) {
+    items.sort_by_key(|item| item.rank);
+    for own in items.chunk_by_mut(|a, b| a.rank == b.rank) {
+        own.sort_by_key(|item| (item.peer, item.tag));
+    }
+    // Each with the start of its bundle's order, which is much cheaper to sort by.
+    let mut runs = Vec::new();
+    let same_pair = |a: &FoldItem<()>, b: &FoldItem<()>| {
+        (a.rank, a.peer, a.tag == Tag::Any) == (b.rank, b.peer, b.tag == Tag::Any)
     };
     for between in items.chunk_by(same_pair) {
         let few = between.len() <= MAX_UNBUNDLED;
         for run in between.chunk_by(|a, b| !few || a.tag == b.tag) {
+            let tag = match run[0].tag {
+                Tag::Value(tag) => i64::from(tag) - i64::from(i32::MIN),
+                Tag::Any => 1 << 32,
+            };
+            runs.push(((run.len() as u64) << 33 | tag as u64, run));
+        }
+    }
+    runs.sort_by_key(|run| run.0);
+    let (mut bundles, mut pairs) = (Vec::new(), Vec::new());
+    for similar in runs.chunk_by(|a, b| a.0 == b.0) {
+        bundles.clear();
+        bundles.extend(similar.iter().map(|(_, run)| {
             let (first, sizes) = (&run[0], || run.iter().map(|item| item.bytes));
             let bundle = Bundle {
                 count: run.len() as u64,
                 tags: (first.tag, run[run.len() - 1].tag),
                 bytes: (sizes().min().flatten(), sizes().max().flatten()),
             };
-            bundles.push(((first.kind, bundle), (first.rank, first.peer)));
+            (bundle, (first.rank, first.peer))
+        }));
+        bundles.sort_by_key(|(bundle, _)| (bundle.tags.1, bundle.bytes));
+        for alike in bundles.chunk_by(|a, b| a.0 == b.0) {
+            let bundle = alike[0].0;
+            pairs.clear();
+            pairs.extend(alike.iter().map(|it| it.1));
+            if are_unrelated(&pairs, size) {
+                for &(rank, peer) in &pairs {
+                    if let Peer::Rank(peer) = peer {
+                        take(bundle, rank.into(), Peers::Fixed(peer.into()));
+                    }
+                }
+            } else {
+                (relate(&pairs, size).into_iter()).for_each(|it| take(bundle, it.0, it.1));
+            }
         }
     }
-    drop(items);
-    // Where ranks have tags of their own, there are as many groups as messages.
-    bundles.sort_by_key(|bundle| bundle.0);
-    let (mut patterns, mut pairs) = (Vec::new(), Vec::new());
-    for alike in bundles.chunk_by(|a, b| a.0 == b.0) {
-        let (kind, bundle) = alike[0].0;
-        let pattern = |(ranks, peers)| Pattern {
-            kind,
-            ranks,
-            peers,
-            bundle,
-        };
-        if let &[(_, (rank, Peer::Rank(peer)))] = alike {
-            patterns.push(pattern((rank.into(), Peers::Fixed(peer.into()))));
-            continue;
-        }
-        pairs.clear();
-        pairs.extend(alike.iter().map(|it| it.1));
-        patterns.extend(relate(&pairs, size).into_iter().map(pattern));
-    }
-    patterns
+}
+
+/// Whether they are few, and no two share a rank, a peer or a distance. Each then is a pattern.
+fn are_unrelated(pairs: &[(Rank, Peer)], size: u32) -> bool {
+    let differ = |one: &(Rank, Peer), other: &(Rank, Peer)| {
+        one.0 != other.0
+            && one.1 != other.1
+            && readings(one, size).unzip().0 != readings(other, size).unzip().0
+    };
+    pairs.len() <= FEW_PAIRS
+        && pairs.iter().enumerate().all(|(at, one)| {
+            matches!(one.1, Peer::Rank(_)) && pairs[..at].iter().all(|other| differ(one, other))
+        })
+}
+
+/// The peer's distance and its rank.
+#[inline]
+fn readings(&(rank, peer): &(Rank, Peer), size: u32) -> Option<(i64, Rank)> {
+    let (Peer::Rank(other), size) = (peer, i64::from(size.max(1))) else {
+        return None;
+    };
+    let ahead = match i64::from(other.0) - i64::from(rank.0) {
+        near if (0..size).contains(&near) => near,
+        far => far.rem_euclid(size),
+    };
+    Some((
+        if ahead > size / 2 {
+            ahead - size
+        } else {
+            ahead
+        },
+        other,
+    ))
 }
 
 /// Each pair goes with the more common of its peer and its distance.
 fn relate(pairs: &[(Rank, Peer)], size: u32) -> Vec<(RankSet, Peers)> {
-    let size = i64::from(size.max(1));
-    let readings = |&(rank, peer): &(Rank, Peer)| {
-        let Peer::Rank(other) = peer else {
-            return None;
-        };
-        let ahead = match i64::from(other.0) - i64::from(rank.0) {
-            near if (0..size).contains(&near) => near,
-            far => far.rem_euclid(size),
-        };
-        Some((
-            if ahead > size / 2 {
-                ahead - size
-            } else {
-                ahead
-            },
-            other,
-        ))
-    };
+    let readings = |pair| readings(pair, size);
     let offsets = repeated(pairs.iter().filter_map(readings).map(|(offset, _)| offset));
     let ranks = repeated(pairs.iter().filter_map(readings).map(|(_, rank)| rank));
     let mut chosen = BTreeMap::<Relation, Vec<Rank>>::new();
@@ -154,4 +221,22 @@ fn repeated<T: Ord + Hash + Copy>(values: impl Iterator<Item = T>) -> HashMap<T,
     values.sort();
     let runs = values.chunk_by(T::eq).filter(|run| run.len() > 1);
     runs.map(|run| (run[0], run.len())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn unrelated_pairs_would_not_have_folded(pairs in btree_set((0..12u32, 0..12u32), 1..5)) {
+            let pairs = Vec::from_iter(pairs.iter().map(|&(own, peer)| (Rank(own), Rank(peer))));
+            let alone = pairs.iter().map(|&(own, peer)| (own.into(), Peers::Fixed(peer.into())));
+            let pairs = Vec::from_iter(pairs.iter().map(|&(own, peer)| (own, Peer::Rank(peer))));
+            prop_assert!(!are_unrelated(&pairs, 12) || alone.eq(relate(&pairs, 12)));
+        }
+    }
 }

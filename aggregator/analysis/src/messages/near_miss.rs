@@ -1,5 +1,7 @@
 //! Receives and messages that would match but for one field.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use serde::Serialize;
 use whyhang_model::{CommunicatorId, Peer, Purpose, Queue, RankSet, Tag};
@@ -42,6 +44,8 @@ impl Difference {
 }
 
 const DIFFERENCES: [Difference; 2] = [Difference::Tag, Difference::Communicator];
+/// Each receive may be compared with each of so many.
+const FEW_OFFERS: usize = 32;
 
 /// The messages that no receive has asked for. A send that has not arrived may be complete and
 /// not know it yet, so it counts only where the receiver's queues are not all known.
@@ -67,8 +71,10 @@ pub fn unmatched(entries: &Entries, partly_read: &RankSet) -> Vec<(usize, Envelo
 
 /// At most one for each receive, and each message stands in only one. Gives the indexes of both.
 pub fn find(entries: &Entries, offers: &[(usize, Envelope)]) -> Vec<(Difference, [usize; 2])> {
-    let mut offers = offers.to_vec();
-    offers.sort_by_key(|(_, sent)| sent.to);
+    let mut offers = Cow::Borrowed(offers);
+    if !offers.is_sorted_by_key(|(_, sent)| sent.to) {
+        offers.to_mut().sort_by_key(|(_, sent)| sent.to);
+    }
     let by_receiver = offers.chunk_by(|a, b| a.1.to == b.1.to);
     by_receiver
         .flat_map(|it| at_one_receiver(entries, it))
@@ -87,6 +93,14 @@ fn at_one_receiver(
         });
         own.filter_map(|(at, entry)| Some((at, entry.envelope()?)))
     };
+
+    // In a halo exchange, a rank mostly waits for some neighbours and has messages from the others.
+    let names_a_sender = |(_, wanted): (usize, Envelope)| {
+        wanted.from == Peer::Any || offers.iter().any(|(_, sent)| sent.from == wanted.from)
+    };
+    if offers.len() <= FEW_OFFERS && !receives().any(names_a_sender) {
+        return Vec::new();
+    }
 
     let wanted =
         receives().flat_map(|(_, envelope)| DIFFERENCES.map(|field| field.blank(envelope)));

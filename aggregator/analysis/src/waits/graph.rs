@@ -1,12 +1,17 @@
 //! The wait-for graph, which all wait sources add to.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use whyhang_model::{CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Rank, RankSet, Tag};
+use whyhang_model::{
+    CodeAddress, Communicator, CommunicatorId, MpiCall, Peer, Rank, RankSet, Snapshot, Tag,
+};
 
 use super::blocked_calls::Waiters;
+use super::records::MessageBalance;
+use super::states::StateClasses;
 use super::uncompared::Uncompared;
 use crate::messages::communicators;
 
@@ -48,7 +53,10 @@ pub struct WaitGraph<'a> {
     /// Those of the collectives that are persistent, each with the number of its start.
     pub unstarted: BTreeMap<usize, u64>,
     pub partitions: Vec<PartitionWait>,
-    pub unmatched: Vec<UnmatchedMessage>,
+    /// The unmatched messages that only queues show.
+    pub(super) unmatched_in_queues: Vec<UnmatchedMessage>,
+    pub(super) unmatched: OnceCell<Vec<UnmatchedMessage>>,
+    pub(super) evidence: Option<(&'a Snapshot, StateClasses<'a>)>,
     /// Communicators, windows and files, each with the name that reports give it.
     pub communicators: BTreeMap<CommunicatorId, (String, Cow<'a, Communicator>)>,
     /// The communicators that are known only from queues, in a job that also has records. Each may
@@ -186,6 +194,7 @@ pub enum PartitionFault {
 }
 
 /// A message that was sent, and that no receive fits.
+#[derive(Clone, Copy)]
 pub struct UnmatchedMessage {
     pub from: Rank,
     pub to: Rank,
@@ -210,6 +219,16 @@ impl BlockedCall<'_> {
 }
 
 impl WaitGraph<'_> {
+    /// They are looked for only if a cause needs them. Behind one late rank there may be millions.
+    pub fn unmatched(&self) -> &[UnmatchedMessage] {
+        self.unmatched.get_or_init(|| {
+            let recorded = self.evidence.iter().filter(|_| self.has_records);
+            let recorded = recorded
+                .flat_map(|(snapshot, states)| MessageBalance::new(snapshot, states).unmatched());
+            Vec::from_iter(recorded.chain(self.unmatched_in_queues.iter().copied()))
+        })
+    }
+
     /// The call with which these finalizing ranks have ended MPI.
     pub fn finalize_call(&self, ranks: &RankSet) -> &'static str {
         match !ranks.is_empty() && ranks.is_subset(&self.finalizing_sessions) {

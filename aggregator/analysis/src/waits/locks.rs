@@ -8,18 +8,19 @@ use whyhang_model::{FoldedPeer, Pid, RankState, ThreadWait, Wait};
 
 use super::Evidence;
 use super::graph::{LockCycle, WaitGraph, WokenBy};
+use super::states::StateClass;
 
 pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'a>) {
-    for alike in (evidence.states.all).chunk_by(|a, b| a.state.threads == b.state.threads) {
-        let state = alike[0].state;
-        let (woken_by, cycle) = (woken_by(&state.threads), first_cycle(state));
-        for class in alike {
-            waits.woken_by.push(Rc::clone(&woken_by));
-            (waits.lock_cycles).extend(cycle.as_ref().map(|cycle| LockCycle {
-                ranks: class.ranks,
-                threads: cycle.len(),
-            }));
-        }
+    // Ranks that differ in other ways share their threads, which then are looked at once.
+    let mut known = HashMap::default();
+    for &StateClass { state, ranks, .. } in &evidence.states.all {
+        let (woken_by, cycle) = (known.entry(state.threads.as_ptr()))
+            .or_insert_with(|| (woken_by(&state.threads), first_cycle(state)));
+        waits.woken_by.push(Rc::clone(woken_by));
+        (waits.lock_cycles).extend(cycle.as_ref().map(|cycle| LockCycle {
+            ranks,
+            threads: cycle.len(),
+        }));
     }
 }
 

@@ -66,5 +66,6 @@ pub fn build_graph<'a>(
     for add_waits in EXPLAINING_SOURCES {
         add_waits(&evidence, &mut waits);
     }
+    waits.evidence = Some((snapshot, states));
     waits
 }

@@ -1,9 +1,16 @@
 //! The classes of ranks that have the same state, and an index from each rank to its class.
 
+use std::hint::black_box;
+
 use whyhang_model::{FoldedPeer, Rank, RankSet, RankState, Snapshot};
 
 pub type Record = whyhang_model::Record<FoldedPeer>;
 pub type Operation = whyhang_model::Operation<FoldedPeer>;
+
+/// Fewer classes than this stay in the processor's cache.
+const CACHED_CLASSES: usize = 1024;
+/// How many classes are read ahead at a time.
+pub const BATCH: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct StateClass<'a> {
@@ -16,6 +23,7 @@ pub struct StateClass<'a> {
 }
 
 pub struct StateClasses<'a> {
+    /// In the order of their first ranks, since the states of one host lie together in memory.
     pub all: Vec<StateClass<'a>>,
     pub ranks: RankSet,
     /// MPI takes each of these for a whole job.
@@ -27,27 +35,41 @@ pub struct StateClasses<'a> {
 impl<'a> StateClasses<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let is_isolated = |record: &Record| record.world_size == 1 && snapshot.size > 1;
-        let all = snapshot.states.iter().enumerate();
-        let all = all.map(|(number, (state, ranks))| StateClass {
-            number,
-            state,
-            record: state.record.as_ref().filter(|record| !is_isolated(record)),
-            ranks,
-        });
-        let ranks = RankSet::union_of(snapshot.states.values());
+        let (mut ranks, mut isolated) = (RankSet::default(), RankSet::default());
+        let mut all = Vec::from_iter(snapshot.states.iter().map(|(state, members)| {
+            let record = state.record.as_ref().filter(|record| !is_isolated(record));
+            if state.record.is_some() && record.is_none() {
+                isolated |= members;
+            }
+            ranks |= members;
+            StateClass {
+                // It only orders them, for now.
+                number: members.first().map_or(0, Rank::index),
+                state,
+                record,
+                ranks: members,
+            }
+        }));
         let mut numbers = vec![0; ranks.end()];
-        for (members, number) in snapshot.states.values().zip(1..) {
-            (members.iter()).for_each(|rank| numbers[rank.index()] = number);
+        let larger = Vec::from_iter((all.iter().copied()).filter(|it| it.ranks.len() > 1));
+        all.retain(|class| !class.ranks.is_empty());
+        all.sort_unstable_by_key(|class| class.number);
+        for (number, class) in all.iter_mut().enumerate() {
+            numbers[std::mem::replace(&mut class.number, number)] = number as u32 + 1;
         }
-        let isolated = snapshot.records().filter(|(record, _)| is_isolated(record));
+        for class in larger {
+            let number = numbers[class.number];
+            (class.ranks.iter()).for_each(|rank| numbers[rank.index()] = number);
+        }
         Self {
-            all: all.collect(),
+            all,
             ranks,
-            isolated: RankSet::union_of(isolated.map(|(_, ranks)| ranks)),
+            isolated,
             numbers,
         }
     }
 
+    #[inline]
     pub fn of(&self, rank: Rank) -> Option<&StateClass<'a>> {
         let number = self.numbers.get(rank.index())?.checked_sub(1)?;
         Some(&self.all[number as usize])
@@ -60,5 +82,29 @@ impl<'a> StateClasses<'a> {
 
     pub fn recorded(&self) -> impl Iterator<Item = (&StateClass<'a>, &'a Record)> {
         (self.all.iter()).filter_map(|class| Some((class, class.record?)))
+    }
+
+    /// The same, for a pass that reads their objects or channels.
+    pub fn recorded_in_full(&self) -> impl Iterator<Item = (&StateClass<'a>, &'a Record)> {
+        let batches = self.all.chunks(BATCH).inspect(|it| self.read_ahead(it));
+        (batches.flatten()).filter_map(|class| Some((class, class.record?)))
+    }
+
+    pub fn are_cached(&self) -> bool {
+        self.all.len() < CACHED_CLASSES
+    }
+
+    pub fn read_ahead(&self, classes: &[StateClass]) {
+        if self.are_cached() {
+            return;
+        }
+        for class in classes {
+            let record = class
+                .record
+                .map(|it| (it.complete, it.operations.len(), it.channels.len()));
+            black_box((record, class.ranks.len(), class.state.doubts.len()));
+        }
+        let records = classes.iter().filter_map(|class| class.record);
+        records.for_each(Record::read_ahead);
     }
 }

@@ -10,7 +10,7 @@ mod persistent;
 mod routines;
 pub mod search;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
@@ -76,10 +76,15 @@ impl Cause {
     }
 }
 
+/// The unmatched messages, by receiver and by sender.
+struct Unmatched<'a> {
+    to: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
+    from: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
+}
+
 pub struct CauseFinder<'a> {
     waits: &'a WaitGraph<'a>,
-    unmatched_to: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
-    unmatched_from: HashMap<Rank, Vec<&'a UnmatchedMessage>>,
+    unmatched: OnceCell<Unmatched<'a>>,
     routines: Vec<Routine<'a>>,
     /// The ranks in mpi4py's pickling collectives.
     pickling: RankSet,
@@ -89,24 +94,30 @@ pub struct CauseFinder<'a> {
 
 impl<'a> CauseFinder<'a> {
     pub fn new(waits: &'a WaitGraph<'a>, leading: &Positions<'a>) -> Self {
+        Self {
+            waits,
+            unmatched: OnceCell::new(),
+            routines: Routine::all(leading),
+            pickling: leading.ranks_where(|position| position.pickling.is_some()),
+            callers: RefCell::default(),
+        }
+    }
+
+    fn unmatched(&self) -> &Unmatched<'a> {
         // A flood of unmatched messages must not make the search quadratic.
         const MAX_UNMATCHED_EACH: usize = 64;
         let index = |key: fn(&UnmatchedMessage) -> Rank| {
             let mut index = HashMap::<_, Vec<_>>::default();
-            for message in &waits.unmatched {
+            for message in self.waits.unmatched() {
                 let known = index.entry(key(message)).or_default();
                 known.extend((known.len() < MAX_UNMATCHED_EACH).then_some(message));
             }
             index
         };
-        Self {
-            waits,
-            unmatched_to: index(|message| message.to),
-            unmatched_from: index(|message| message.from),
-            routines: Routine::all(leading),
-            pickling: leading.ranks_where(|position| position.pickling.is_some()),
-            callers: RefCell::default(),
-        }
+        self.unmatched.get_or_init(|| Unmatched {
+            to: index(|message| message.to),
+            from: index(|message| message.from),
+        })
     }
 
     pub fn of_cycle(&self, cycle: &RankSet) -> Cause {

@@ -13,7 +13,7 @@ use whyhang_analysis::wording::english;
 impl CauseFinder<'_> {
     /// Only a message of one of `senders` counts: one from a rank further back is just early.
     pub(super) fn near_miss(&self, receivers: &RankSet, senders: &RankSet) -> Option<Cause> {
-        self.waits.unmatched.first()?;
+        self.waits.unmatched().first()?;
         let receivers = &(receivers - &self.pickling);
         let misses = self
             .waits
@@ -25,11 +25,12 @@ impl CauseFinder<'_> {
                     return None;
                 };
                 let peers = match from {
-                    Peer::Rank(from) => self.unmatched_from.get(&from),
+                    Peer::Rank(from) => self.unmatched().from.get(&from),
                     _ => None,
                 };
                 let candidates = self
-                    .unmatched_to
+                    .unmatched()
+                    .to
                     .get(&rank)
                     .into_iter()
                     .chain(peers)

@@ -132,7 +132,7 @@ impl CauseFinder<'_> {
         if routine.lets_ranks_run_ahead() {
             let unmatched = inside
                 .iter()
-                .filter_map(|rank| self.unmatched_to.get(&rank));
+                .filter_map(|rank| self.unmatched().to.get(&rank));
             let unmatched = unmatched
                 .flatten()
                 .filter(|message| message.object == object);

@@ -224,7 +224,7 @@ impl<'a> QueueWaits<'a, '_> {
             if let (Peer::Rank(from), Tag::Value(tag)) = (envelope.from, envelope.tag)
                 && !(recorded.contains(from) && recorded.contains(envelope.to))
             {
-                self.waits.unmatched.push(UnmatchedMessage {
+                self.waits.unmatched_in_queues.push(UnmatchedMessage {
                     from,
                     to: envelope.to,
                     object: self.ids.in_graph(envelope.communicator),

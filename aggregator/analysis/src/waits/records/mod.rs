@@ -21,11 +21,11 @@ use whyhang_model::{
 
 use self::collectives::Attendance;
 use self::locks::LockHolders;
-use self::outstanding::MessageBalance;
+pub(super) use self::outstanding::MessageBalance;
 use self::persistent::Starts;
 use self::point_to_point::Incoming;
 use super::graph::{BlockedCall, Need, WaitGraph, WaitTarget};
-use super::states::{Operation, Record, StateClass, StateClasses};
+use super::states::{BATCH, Operation, Record, StateClass, StateClasses};
 use super::{Evidence, calls, doubts};
 
 struct RecordWaits<'a, 's> {
@@ -90,13 +90,16 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
     if !waits.has_records {
         return;
     }
-    let ranks_where = |wanted: &dyn Fn(&Record) -> bool| {
-        let records = snapshot.records().filter(|(record, _)| wanted(record));
-        RankSet::union_of(records.map(|(_, ranks)| ranks))
-    };
-    let has_moved = |record: &Record| snapshot.sampling.samples > 1 && record.quiet.is_none();
-    waits.from_records = ranks_where(&|record| record.complete || has_moved(record));
-    let mut stale = ranks_where(&|record| !record.complete || has_moved(record));
+    let mut stale = RankSet::default();
+    for (record, ranks) in snapshot.records() {
+        let has_moved = snapshot.sampling.samples > 1 && record.quiet.is_none();
+        if record.complete || has_moved {
+            waits.from_records |= ranks;
+        }
+        if !record.complete || has_moved {
+            stale |= ranks;
+        }
+    }
     // A user who has interrupted the whole job in the debugger asks what it waited for just then.
     if !job.observed.is_subset(&snapshot.held) {
         stale |= &job.stopped;
@@ -117,32 +120,29 @@ pub(super) fn add_waits<'a>(evidence: &Evidence<'a, '_>, waits: &mut WaitGraph<'
         holders: LockHolders::new(states),
         incoming: Incoming::default(),
     };
-    for (class, record) in states.recorded() {
+    for (class, record) in states.recorded_in_full() {
         builder.note(class, record);
     }
     builder.settled = &builder.settled - &job.stopped;
-    let mut needs = Vec::new();
-    for (rank, class) in states.each().filter(|(rank, _)| !stale.contains(*rank)) {
-        for (index, thread) in (0..).zip(&class.state.threads) {
-            if let (Wait::Mpi(call), Some(record)) = (&thread.wait, class.record) {
-                needs.clear();
-                for operation in record.awaited_by(call) {
-                    match builder.need(rank, record, call, operation) {
-                        Some(need) => needs.push(need),
-                        None => builder.add_transfer(rank, operation),
-                    }
-                }
-                (builder.waits.transfers).extend(call.has_unknown.then_some((rank, None)));
-                builder.add_call((rank, index), record, call, &needs);
-            }
+    let mut ranks = states.each().filter(|(rank, _)| !stale.contains(*rank));
+    let (mut batch, mut needs) = (Vec::new(), Vec::new());
+    loop {
+        batch.clear();
+        batch.extend(ranks.by_ref().take(BATCH));
+        if batch.is_empty() {
+            break;
+        }
+        builder.balance.read_ahead(&batch);
+        for &(rank, class) in &batch {
+            builder.add_calls(rank, class, &mut needs);
         }
     }
+    drop(ranks);
     builder.note_uncompared(&states.all);
     builder.find_mismatches();
     let waits = builder.waits;
     waits.stale = stale;
     waits.agreeing = &waits.agreeing - &waits.unsure;
-    waits.unmatched = builder.balance.unmatched();
 }
 
 pub fn stood_still(record: &Record, duration: Duration) -> bool {
@@ -188,6 +188,23 @@ impl<'a> RecordWaits<'a, '_> {
                 state,
                 ranks,
             });
+        }
+    }
+
+    /// `needs` is only room to work in.
+    fn add_calls(&mut self, rank: Rank, class: &StateClass<'a>, needs: &mut Vec<Need<'a>>) {
+        for (index, thread) in (0..).zip(&class.state.threads) {
+            if let (Wait::Mpi(call), Some(record)) = (&thread.wait, class.record) {
+                needs.clear();
+                for operation in record.awaited_by(call) {
+                    match self.need(rank, record, call, operation) {
+                        Some(need) => needs.push(need),
+                        None => self.add_transfer(rank, operation),
+                    }
+                }
+                (self.waits.transfers).extend(call.has_unknown.then_some((rank, None)));
+                self.add_call((rank, index), record, call, needs);
+            }
         }
     }
 

@@ -1,28 +1,39 @@
 //! Which messages are outstanding: sent, by the counts of senders and receivers, but not received.
 
+use std::cell::OnceCell;
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
+use smallvec::SmallVec;
 use whyhang_model::{
     CommunicatorId, FoldedPeer, OperationKind, PackedChannel, Peer, Purpose, Queue, Rank, RankSet,
-    Snapshot, TAG_BUCKETS, Tag, Tallies,
+    Snapshot, TAG_BUCKETS, Tag, Tallies, read_ahead,
 };
 
 use crate::waits::graph::UnmatchedMessage;
-use crate::waits::states::{Operation, Record, StateClass, StateClasses};
+use crate::waits::states::{BATCH, Operation, Record, StateClass, StateClasses};
 
 /// What a receive asks for.
 type ReceiveKey = (CommunicatorId, FoldedPeer, Tag);
 
+/// The buckets of a channel in which something is outstanding.
+type Buckets = SmallVec<[Outstanding; 2]>;
+
+/// A search through so few receives is slower than a look at each.
+const FEW_RECEIVES: usize = 16;
+
 pub struct MessageBalance<'a, 's> {
+    snapshot: &'a Snapshot,
     states: &'s StateClasses<'a>,
     /// Who has ever sent on an object to a rank that waits for any sender.
-    senders: HashMap<(CommunicatorId, Rank), Vec<Rank>>,
-    /// For each class, its pending receives with their orders, sorted.
-    posted: Vec<Vec<(ReceiveKey, u64)>>,
+    senders: OnceCell<HashMap<(CommunicatorId, Rank), Vec<Rank>>>,
+    /// The pending receives of one class after another, with their orders. Those of each are sorted.
+    posted: Vec<(ReceiveKey, u64)>,
+    /// Where those of each class begin, and where the last end.
+    first_posted: Vec<u32>,
     /// The tags that the queues show as unexpected, by sender, receiver and bucket.
-    arrived: HashMap<(Rank, Rank, u32), Vec<i32>>,
+    arrived: OnceCell<HashMap<(Rank, Rank, u32), Vec<i32>>>,
 }
 
 /// Messages of one bucket that were sent and whose receives have not returned.
@@ -70,22 +81,70 @@ pub fn counts(record: &Record, object: CommunicatorId) -> bool {
 }
 
 impl<'a, 's> MessageBalance<'a, 's> {
-    pub fn new(snapshot: &Snapshot, states: &'s StateClasses<'a>) -> Self {
+    pub fn new(snapshot: &'a Snapshot, states: &'s StateClasses<'a>) -> Self {
+        let (mut posted, mut first_posted) = (Vec::new(), vec![0]);
+        for batch in states.all.chunks(BATCH) {
+            for record in batch.iter().filter_map(|class| class.record) {
+                read_ahead(&record.operations, |operation| operation.bytes);
+            }
+            for class in batch {
+                let first = posted.len();
+                posted.extend(receives(class));
+                posted[first..].sort_unstable();
+                first_posted.push(posted.len() as u32);
+            }
+        }
         Self {
+            snapshot,
             states,
-            senders: senders_to_wildcards(states),
-            posted: states.all.iter().map(posted).collect(),
-            arrived: arrived(snapshot),
+            senders: OnceCell::new(),
+            posted,
+            first_posted,
+            arrived: OnceCell::new(),
         }
     }
 
+    /// Fetches what is needed to judge the operations of `ranks`: their records and their peers'.
+    pub fn read_ahead(&self, ranks: &[(Rank, &StateClass<'a>)]) {
+        const MAX_PEERS_EACH: usize = 32;
+        if self.states.are_cached() {
+            return;
+        }
+        let own = Vec::from_iter(ranks.iter().map(|(_, class)| **class));
+        self.states.read_ahead(&own);
+        for record in own.iter().filter_map(|class| class.record) {
+            read_ahead(&record.operations, |operation| operation.bytes);
+        }
+        let mut peers = Vec::new();
+        for (rank, class) in ranks {
+            let operations = class.record.map_or(&[][..], |record| &record.operations);
+            for operation in operations.iter().take(MAX_PEERS_EACH) {
+                if let Peer::Rank(peer) = operation.peer.of(*rank)
+                    && peers.last() != Some(&peer)
+                {
+                    peers.push(peer);
+                }
+            }
+        }
+        let peers = peers.into_iter().filter_map(|peer| self.states.of(peer));
+        let peers = Vec::from_iter(peers.copied());
+        let posted = Vec::from_iter(peers.iter().map(|class| self.posted_in(class)));
+        self.states.read_ahead(&peers);
+        (posted.into_iter()).for_each(|all| read_ahead(all, |&(_, order)| order));
+    }
+
+    #[inline]
+    fn posted_in(&self, class: &StateClass) -> &[(ReceiveKey, u64)] {
+        let first = |number: usize| self.first_posted[number] as usize;
+        &self.posted[first(class.number)..first(class.number + 1)]
+    }
+
+    fn posted_by(&self, rank: Rank) -> &[(ReceiveKey, u64)] {
+        (self.states.of(rank)).map_or(&[], |class| self.posted_in(class))
+    }
+
     /// None if that cannot be told.
-    pub fn outstanding(
-        &self,
-        object: CommunicatorId,
-        from: Rank,
-        to: Rank,
-    ) -> Option<Vec<Outstanding>> {
+    pub fn outstanding(&self, object: CommunicatorId, from: Rank, to: Rank) -> Option<Buckets> {
         let channel = |own, peer| {
             let record = self.states.of(own)?.record?;
             counts(record, object).then(|| record.channel(object, own, peer))
@@ -98,31 +157,47 @@ impl<'a, 's> MessageBalance<'a, 's> {
 
     /// The tags in this bucket that have arrived at `to` unasked, on any communicator.
     pub fn arrived(&self, from: Rank, to: Rank, bucket: u32) -> &[i32] {
-        self.arrived
+        (self.arrived.get_or_init(|| arrived(self.snapshot)))
             .get(&(from, to, bucket))
             .map_or(&[], |tags| tags)
     }
 
     /// Known only if `to` has a receive or a probe for any sender.
     pub fn senders(&self, object: CommunicatorId, to: Rank) -> &[Rank] {
-        self.senders
-            .get(&(object, to))
-            .map_or(&[], |senders| senders)
+        (self
+            .senders
+            .get_or_init(|| senders_to_wildcards(self.states)))
+        .get(&(object, to))
+        .map_or(&[], |senders| senders)
     }
 
     /// The receives of `to` that ask for just this, and were posted before `order`.
     pub fn posted_before(&self, to: Rank, key: ReceiveKey, order: u64) -> u64 {
-        self.states.of(to).map_or(0, |class| {
-            let below = |order| self.posted[class.number].partition_point(|&p| p < (key, order));
-            (below(order) - below(0)) as u64
-        })
+        let posted = self.posted_by(to);
+        if posted.len() <= FEW_RECEIVES {
+            return posted
+                .iter()
+                .filter(|it| it.0 == key && it.1 < order)
+                .count() as u64;
+        }
+        let below = |order| posted.partition_point(|&it| it < (key, order));
+        (below(order) - below(0)) as u64
     }
 
     /// The receives of `to` that would accept this message.
     pub fn posted_for(&self, object: CommunicatorId, from: Rank, to: Rank, tag: Tag) -> u64 {
         let [offset, fixed] = FoldedPeer::forms(to, from);
-        let keys = [offset, fixed, FoldedPeer::Fixed(Peer::Any)]
-            .map(|from| [tag, Tag::Any].map(|tag| (object, from, tag)));
+        let (peers, posted) = (
+            [offset, fixed, FoldedPeer::Fixed(Peer::Any)],
+            self.posted_by(to),
+        );
+        if posted.len() <= FEW_RECEIVES {
+            let accepts = |&&((on, peer, wanted), _): &&(ReceiveKey, u64)| {
+                (wanted == tag || wanted == Tag::Any) && on == object && peers.contains(&peer)
+            };
+            return posted.iter().filter(accepts).count() as u64;
+        }
+        let keys = peers.map(|from| [tag, Tag::Any].map(|tag| (object, from, tag)));
         keys.as_flattened()
             .iter()
             .map(|&key| self.posted_before(to, key, u64::MAX))
@@ -131,12 +206,17 @@ impl<'a, 's> MessageBalance<'a, 's> {
 
     pub fn unmatched(&self) -> Vec<UnmatchedMessage> {
         let (is_behind, mut unmatched) = (self.lack_messages(), Vec::new());
-        for (ranks, object, peer, channel) in sending(self.states) {
-            for from in ranks.iter() {
-                if let Peer::Rank(to) = peer.of(from)
-                    && is_behind.get(to.index()) == Some(&true)
-                {
-                    unmatched.extend(self.unmatched_between(object, from, to, channel));
+        let is_behind = |rank: Rank| is_behind.get(rank.index()) == Some(&true);
+        for (class, record) in self.states.recorded_in_full() {
+            for (object, peer) in record.channels.keys() {
+                for from in class.ranks.iter() {
+                    if let Peer::Rank(to) = peer.of(from)
+                        && is_behind(to)
+                        && let Some(channel) = record.channels.get(&(object, peer))
+                        && !channel.sent.is_empty()
+                    {
+                        unmatched.extend(self.unmatched_between(object, from, to, channel));
+                    }
                 }
             }
         }
@@ -148,7 +228,7 @@ impl<'a, 's> MessageBalance<'a, 's> {
     /// sums of digests, since a look at each channel's other end is a cache miss in a large job.
     fn lack_messages(&self) -> Vec<bool> {
         let (hasher, mut sums) = (RandomState::default(), vec![0u64; self.states.ranks.end()]);
-        for (class, record) in self.states.recorded() {
+        for (class, record) in self.states.recorded_in_full() {
             for ((object, peer), channel) in record.channels.iter() {
                 let [sent, received] = [channel.sent, channel.received].map(|tallies| {
                     (!tallies.is_empty()).then(|| hasher.hash_one((object, tallies)))
@@ -178,7 +258,10 @@ impl<'a, 's> MessageBalance<'a, 's> {
     ) -> impl Iterator<Item = UnmatchedMessage> {
         let outstanding = self.outstanding(object, from, to).into_iter().flatten();
         outstanding
-            .filter_map(move |o| o.tag.or(self.arrived(from, to, o.bucket).first().copied()))
+            .filter_map(move |o| {
+                o.tag
+                    .or_else(|| self.arrived(from, to, o.bucket).first().copied())
+            })
             .filter(move |&tag| self.posted_for(object, from, to, Tag::Value(tag)) == 0)
             .map(move |tag| UnmatchedMessage {
                 from,
@@ -192,8 +275,11 @@ impl<'a, 's> MessageBalance<'a, 's> {
 }
 
 /// None if more was received than sent.
-fn difference(sent: Tallies, received: Tallies) -> Option<Vec<Outstanding>> {
-    let (mut outstanding, mut received) = (Vec::new(), received.iter().peekable());
+fn difference(sent: Tallies, received: Tallies) -> Option<Buckets> {
+    if sent == received {
+        return Some(Buckets::new());
+    }
+    let (mut outstanding, mut received) = (Buckets::new(), received.iter().peekable());
     for (bucket, sent) in sent.iter() {
         let received = received.next_if(|(own, _)| *own == bucket);
         let (_, received) = received.unwrap_or_default();
@@ -250,17 +336,16 @@ fn senders_to_wildcards(states: &StateClasses) -> HashMap<(CommunicatorId, Rank)
     senders
 }
 
-fn posted(class: &StateClass) -> Vec<(ReceiveKey, u64)> {
-    let operations = class.record.iter().flat_map(|record| &record.operations);
-    let receives = operations.filter_map(|operation| match operation.kind {
-        OperationKind::Receive { order, .. } => {
-            Some(((operation.object, operation.peer, operation.tag), order))
-        }
-        _ => None,
-    });
-    let mut receives: Vec<_> = receives.collect();
-    receives.sort_unstable();
-    receives
+fn receives(class: &StateClass) -> impl Iterator<Item = (ReceiveKey, u64)> {
+    let operations = class.record.map_or(&[][..], |record| &record.operations);
+    operations
+        .iter()
+        .filter_map(|operation| match operation.kind {
+            OperationKind::Receive { order, .. } => {
+                Some(((operation.object, operation.peer, operation.tag), order))
+            }
+            _ => None,
+        })
 }
 
 fn arrived(snapshot: &Snapshot) -> HashMap<(Rank, Rank, u32), Vec<i32>> {

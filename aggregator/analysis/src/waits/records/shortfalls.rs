@@ -54,17 +54,20 @@ struct Sent {
 struct Comparer<'a, 'w> {
     snapshot: &'a Snapshot,
     waits: &'w WaitGraph<'w>,
-    states: StateClasses<'a>,
+    states: &'w StateClasses<'w>,
     samples: BTreeMap<(CommunicatorId, Tag), Vec<Sent>>,
 }
 
 /// For the receives of `receivers`. A sender counts if it has gone on to a collective or to
 /// `MPI_Finalize`, or if it waits for messages and lags further behind than their senders do.
 pub fn find(snapshot: &Snapshot, waits: &WaitGraph, receivers: &RankSet) -> Vec<Unsent> {
+    let Some((_, states)) = &waits.evidence else {
+        return Vec::new();
+    };
     let mut comparer = Comparer {
         snapshot,
         waits,
-        states: StateClasses::new(snapshot),
+        states,
         samples: BTreeMap::new(),
     };
     let needs = waits.waiters.needs_of(receivers);

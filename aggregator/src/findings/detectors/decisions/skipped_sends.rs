@@ -30,7 +30,7 @@ pub fn explain<'a>(context: &Context<'a, '_>, findings: &mut [&mut Finding<'a>])
     let receivers = &cause.witnesses - &context.job.leading.ranks_where(|at| at.pickling.is_some());
     let mut all = shortfalls::find(context.snapshot, context.waits, &receivers);
     // A rank that has finalized with messages on their way to it has left out more than a send.
-    let unmatched = context.waits.unmatched.iter().map(|it| it.to);
+    let unmatched = context.waits.unmatched().iter().map(|it| it.to);
     let has_left = &RankSet::from_iter(unmatched) & &context.waits.finalizing;
     all.retain(|it| !(has_left.contains(it.from) && finding.culprits.contains(it.from)));
     let ahead = all.iter().find_map(|it| match it.peers {
