@@ -13,9 +13,6 @@ use crate::record::{self, ThreadSlot};
 use crate::signals::failure;
 use crate::sys::{Arguments, Function};
 
-/// The number of the dispatcher that all calls take in a rank that is traced or has a match order.
-pub const TRACED: usize = CALL_COUNT + 1;
-
 /// The calls that codes make millions of. Each gets a copy of the dispatcher that the compiler
 /// has cut down to its own case; all others share the copy numbered `CALL_COUNT`.
 pub const fn specialised(id: CallId) -> usize {
@@ -32,9 +29,9 @@ pub const fn specialised(id: CallId) -> usize {
     }
 }
 
-/// `initialise` handles the first call that starts MPI.
+/// `initialise` handles the first call that starts MPI. A rank that has a match order counts as traced.
 #[inline(always)]
-pub fn dispatch<const ID: usize>(
+pub fn dispatch<const ID: usize, const IS_TRACED: bool>(
     symbol: MpiSymbol,
     arguments: &mut Arguments,
     initialise: impl FnOnce(Start, Function, &Arguments) -> c_int,
@@ -84,13 +81,25 @@ pub fn dispatch<const ID: usize>(
         strict: settings.strict,
         is_specialised: ID < CALL_COUNT,
     };
-    let code = match ID {
-        TRACED => call.trace(kind),
-        _ => call.record(kind),
+    let code = match IS_TRACED {
+        true => call.trace(kind, record_as::<ID>),
+        false => call.record(kind),
     };
     call.note_activity(index, code);
     call.thread.private().frame = 0;
     code
+}
+
+#[inline(never)]
+fn record_as<const ID: usize>(call: &mut MpiCall) -> c_int {
+    let index = if ID < CALL_COUNT {
+        ID
+    } else {
+        call.symbol.index() % CALL_COUNT
+    };
+    // The compiler has lost sight of that.
+    call.is_specialised = ID < CALL_COUNT;
+    call.record(&CALLS[index].1)
 }
 
 /// The slot for a call that began while another was under way. None if it is the library's own.
@@ -126,7 +135,7 @@ fn nested_slot(
 
 impl MpiCall<'_> {
     #[inline(always)]
-    pub fn record(&mut self, kind: &CallKind) -> c_int {
+    fn record(&mut self, kind: &CallKind) -> c_int {
         match *kind {
             CallKind::Send(mode, form) => self.send(mode, form),
             CallKind::Receive(form) => self.receive(form),

@@ -16,7 +16,7 @@ mod strict;
 mod traced;
 mod windows;
 
-pub use dispatch::{TRACED, dispatch, specialised};
+pub use dispatch::{dispatch, specialised};
 pub use errors::watch_fatal_errors;
 pub use lifecycle::{Start, allow_agent, initialise};
 pub use traced::LocalCall;

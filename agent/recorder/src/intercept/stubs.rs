@@ -51,31 +51,34 @@ pub fn intercept_init() {
         let (_, kind) = CALLS[symbol.index() % CALL_COUNT];
         matches!(kind, CallKind::Init | CallKind::Session)
     };
-    MpiSymbol::all().filter(is_init).for_each(intercept);
+    MpiSymbol::all()
+        .filter(is_init)
+        .for_each(|symbol| intercept(symbol, false));
 }
 
 fn intercept_all(is_traced: bool) {
-    if !is_traced {
-        return MpiSymbol::all().for_each(intercept);
+    MpiSymbol::all().for_each(|symbol| intercept(symbol, is_traced));
+    if is_traced {
+        local_stubs::intercept_all();
     }
-    let enter = enter::<{ calls::TRACED }> as *const () as usize;
-    MpiSymbol::all().for_each(|symbol| symbol.entry_in(&TARGETS).store(enter, Release));
-    local_stubs::intercept_all();
 }
 
-fn intercept(symbol: MpiSymbol) {
-    let enter = ENTRIES[symbol.index() % CALL_COUNT].enter;
+fn intercept(symbol: MpiSymbol, is_traced: bool) {
+    let enter = ENTRIES[symbol.index() % CALL_COUNT].enter[usize::from(is_traced)];
     symbol.entry_in(&TARGETS).store(enter as usize, Release);
 }
 
 /// Saves the arguments on the stack, and hands them to the dispatcher for the call `ID`.
 #[unsafe(naked)]
-extern "C" fn enter<const ID: usize>() {
-    arch::enter_body!(dispatch::<ID>)
+extern "C" fn enter<const ID: usize, const IS_TRACED: bool>() {
+    arch::enter_body!(dispatch::<ID, IS_TRACED>)
 }
 
-extern "C" fn dispatch<const ID: usize>(symbol: MpiSymbol, arguments: &mut Arguments) -> c_int {
-    calls::dispatch::<ID>(symbol, arguments, initialise)
+extern "C" fn dispatch<const ID: usize, const IS_TRACED: bool>(
+    symbol: MpiSymbol,
+    arguments: &mut Arguments,
+) -> c_int {
+    calls::dispatch::<ID, IS_TRACED>(symbol, arguments, initialise)
 }
 
 #[cold]
@@ -84,7 +87,8 @@ fn initialise(start: calls::Start, next: Function, arguments: &Arguments) -> c_i
 }
 
 struct Entry {
-    enter: extern "C" fn(),
+    /// Without and with tracing.
+    enter: [extern "C" fn(); 2],
     /// In the order of their symbols' numbers.
     stubs: &'static [extern "C" fn()],
 }
@@ -105,7 +109,10 @@ macro_rules! stub {
 macro_rules! define_entries {
     ($($call:ident $([$large:ident])? = $kind:expr;)*) => {
         static ENTRIES: [Entry; CALL_COUNT] = [$(Entry {
-            enter: enter::<{ calls::specialised(CallId::$call) }>,
+            enter: [
+                enter::<{ calls::specialised(CallId::$call) }, false>,
+                enter::<{ calls::specialised(CallId::$call) }, true>,
+            ],
             stubs: &[
                 stub!($call, concat!("MPI_", stringify!($call)), profiling: false, large: false),
                 stub!($call, concat!("PMPI_", stringify!($call)), profiling: true, large: false),

@@ -1,6 +1,7 @@
 //! x86-64, with the System V calling convention.
 
 mod call_sites;
+mod hashing;
 mod observer;
 mod signal_context;
 mod stubs;
@@ -9,6 +10,7 @@ mod tls;
 mod unwind_table;
 
 pub use call_sites::got_entry_of_call;
+pub use hashing::hash_lines;
 pub(crate) use observer::observer_body;
 pub use signal_context::{BREAKPOINT_SIGNAL_CODE, SignalContext};
 pub use stubs::SavedArguments;

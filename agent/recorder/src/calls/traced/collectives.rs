@@ -177,7 +177,7 @@ impl TracedCall<'_, '_> {
                 }
             }
         });
-        let code = self.call.record_any();
+        let code = self.run();
         // Errors of files are everyday, and lose no message.
         let is_lost = code != 0 && !is_on_file(self.call.symbol.index());
         update(|tracer| end_call(tracer, site, is_lost.into()));

@@ -87,13 +87,13 @@ impl TracedCall<'_, '_> {
     pub(super) fn run_matching(&mut self, status: usize, half: &Half) -> (c_int, Status) {
         let (abi, mut own_status) = (self.call.abi, [0u64; 4]);
         if half.peer == PROC_NULL || (half.peer != ANY && half.tag != ANY) {
-            return (self.call.record_any(), half.expected());
+            return (self.run(), half.expected());
         }
         if self.call.arguments.word(status) == abi.status_ignore {
             (self.call.arguments).set(status, own_status.as_mut_ptr() as usize);
         }
         let status = Pointer(self.call.arguments.word(status));
-        let code = self.call.record_any();
+        let code = self.run();
         let [source, tag] = abi.source_and_tag(status);
         (code, Status { source, tag })
     }

@@ -31,9 +31,13 @@ use crate::tracing::{self, Tracer, datatypes, match_order, sites, with_tracer};
 
 const CACHED_CALLERS: usize = 1024;
 
+/// Records a call and runs it, as in a rank that is not traced.
+type Record = fn(&mut MpiCall) -> c_int;
+
 /// A call that is being traced. Its methods give `None` if the trace has ended before the call ran.
 struct TracedCall<'a, 'b> {
     call: &'a mut MpiCall<'b>,
+    record: Record,
     scratch: &'a mut Scratch,
     wildcard: Wildcard,
 }
@@ -96,26 +100,20 @@ fn write(event: Event) {
 }
 
 impl MpiCall<'_> {
-    /// In place of `record`.
     #[inline(always)]
-    pub fn trace(&mut self, kind: &CallKind) -> c_int {
+    pub fn trace(&mut self, kind: &CallKind, record: Record) -> c_int {
         if is_internal(self.arguments.return_address()) {
-            return self.record_any();
+            return record(self);
         }
         let wildcard = self.force_match(kind);
-        let traced = self.trace_with(kind, wildcard);
-        let code = traced.unwrap_or_else(|| self.record_any());
+        let traced = self.trace_with(kind, wildcard, record);
+        let code = traced.unwrap_or_else(|| record(self));
         let is_polled =
             wildcard.ordinal != 0 && matches!(kind, CallKind::Probe { polls: true, .. });
         if is_polled && code == 0 && self.arguments.pointer(3).read::<i32>() != 0 {
             match_order::take_ordinal();
         }
         code
-    }
-
-    #[inline(never)]
-    fn record_any(&mut self) -> c_int {
-        self.record(&CALLS[self.symbol.index() % CALL_COUNT].1)
     }
 
     /// The record shows the call as the library gets it.
@@ -146,7 +144,7 @@ impl MpiCall<'_> {
     }
 
     #[inline(always)]
-    fn trace_with(&mut self, kind: &CallKind, wildcard: Wildcard) -> Option<c_int> {
+    fn trace_with(&mut self, kind: &CallKind, wildcard: Wildcard, record: Record) -> Option<c_int> {
         tracing::is_active().then_some(())?;
         let Some(scratch) = Scratch::take(&self.thread) else {
             tracing::stop(TraceState::Interrupted);
@@ -154,6 +152,7 @@ impl MpiCall<'_> {
         };
         let mut traced = TracedCall {
             call: self,
+            record,
             scratch,
             wildcard,
         };
@@ -244,10 +243,15 @@ impl TracedCall<'_, '_> {
         self.call.arguments.pointer(at).read()
     }
 
+    #[inline(always)]
+    fn run(&mut self) -> c_int {
+        (self.record)(self.call)
+    }
+
     /// Runs a call whose event has been written, and ends it in the trace.
     #[inline(always)]
     fn run_blocking(&mut self, site: SiteId) -> c_int {
-        let code = self.call.record_any();
+        let code = self.run();
         update(|tracer| end_call(tracer, site, code));
         code
     }
@@ -255,7 +259,7 @@ impl TracedCall<'_, '_> {
     /// Runs a call that is written once it has succeeded. `note` does that.
     #[inline(always)]
     fn run_then(&mut self, site: SiteId, note: impl FnOnce(&mut Self)) -> c_int {
-        let (code, ends_call) = (self.call.record_any(), false);
+        let (code, ends_call) = (self.run(), false);
         match code {
             0 => note(self),
             _ => write(Event::Failed { site, ends_call }),

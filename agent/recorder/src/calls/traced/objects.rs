@@ -207,7 +207,7 @@ impl TracedCall<'_, '_> {
 
     #[cold]
     pub(super) fn name(&mut self) -> Option<c_int> {
-        let code = self.call.record_any();
+        let code = self.run();
         let kind = match self.call.symbol.index() == CallId::Win_set_name as usize {
             true => ObjectKind::Window,
             false => ObjectKind::Communicator,
@@ -245,7 +245,7 @@ impl TracedCall<'_, '_> {
     #[cold]
     pub(super) fn start_again(&mut self) -> Option<c_int> {
         update(|tracer| tracer.set_state(TraceState::Open));
-        let code = self.call.record_any();
+        let code = self.run();
         add_predefined_communicators(self.call.abi);
         Some(code)
     }
@@ -260,7 +260,7 @@ impl TracedCall<'_, '_> {
         };
         is_last.then_some(())?;
         write(Event::Finalize { site });
-        let code = self.call.record_any();
+        let code = self.run();
         update(|tracer| {
             end_call(tracer, site, code);
             tracer.set_state(TraceState::Whole);

@@ -148,7 +148,7 @@ impl TracedCall<'_, '_> {
             self.take_requests(tracer, array);
             Some(())
         })?;
-        let (code, ends_call) = (self.call.record_any(), false);
+        let (code, ends_call) = (self.run(), false);
         let noted = with_tracer(|tracer| {
             self.give_back_requests(Some(tracer), array);
             match code {

@@ -62,7 +62,7 @@ impl TracedCall<'_, '_> {
         if which == WaitMode::Peek {
             self.call.arguments.set(0, requests.read());
         }
-        let code = self.call.record_any();
+        let code = self.run();
 
         let is_empty = polls && code == 0 && self.output(wait.outputs().0) == 0;
         if polls && (!is_empty || has_unstarted) {

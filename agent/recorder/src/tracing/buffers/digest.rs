@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use super::layout::Layout;
 use crate::record::{self, ThreadSlot};
-use crate::sys;
+use crate::{arch, sys};
 
 /// Of a buffer whose gaps are not all mapped, as between a variable and a block on the heap.
 const MAX_PROBED_BLOCKS: usize = 64;
@@ -51,24 +51,16 @@ fn mix(a: u64, b: u64) -> u64 {
     (product >> 64) as u64 ^ product as u64
 }
 
-/// One multiplication for 16 bytes, in four chains, is about as fast as the cache.
 #[inline(always)]
-fn absorb(mut state: u64, bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks::<8>();
-    let (lines, words) = words.as_chunks::<8>();
-    let word = u64::from_ne_bytes;
-    if !lines.is_empty() {
-        let mut lanes = KEYS.map(|key| key.rotate_left(32) ^ state);
-        for line in lines {
-            for (index, lane) in lanes.iter_mut().enumerate() {
-                let (a, b) = (word(line[2 * index]), word(line[2 * index + 1]));
-                *lane = mix(a ^ KEYS[index], b ^ *lane);
-            }
-        }
-        state = lanes
-            .into_iter()
-            .fold(state, |all, it| mix(all ^ it, KEYS[1]));
+fn absorb(mut state: u64, mut bytes: &[u8]) -> u64 {
+    let (lines, rest) = bytes.as_chunks();
+    if let Some(hashed) = (!lines.is_empty())
+        .then(|| arch::hash_lines(state, lines))
+        .flatten()
+    {
+        (state, bytes) = (hashed, rest);
     }
+    let ((words, rest), word) = (bytes.as_chunks::<8>(), u64::from_ne_bytes);
     state = (words.iter()).fold(state, |all, &it| mix(all ^ word(it), KEYS[1]) ^ KEYS[2]);
     match rest.iter().fold(1, |all, &byte| all << 8 | u64::from(byte)) {
         1 => state,
