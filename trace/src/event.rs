@@ -8,7 +8,8 @@
 //! `Cancel` and `Ready`, which can end another thread's wait, are written first.
 
 use crate::encoding::{encoded_enum, encoded_struct};
-use crate::*;
+use crate::list::List;
+use crate::values::*;
 
 encoded_struct! {
     pub struct Send {

@@ -1,6 +1,8 @@
 //! Reads a trace. Any bytes are safe: nothing panics or allocates, and each event takes a byte.
 
-use crate::{Event, Field, Header};
+use crate::encoding::Field;
+use crate::event::Event;
+use crate::header::Header;
 
 #[derive(Clone, Copy)]
 pub struct Trace<'a> {

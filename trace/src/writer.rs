@@ -1,6 +1,8 @@
 //! Writes a trace in memory, for tests and benchmarks. The recorder has a sink of its own.
 
-use crate::{Event, Field, Header, Sink, TraceState};
+use crate::encoding::{Field, Sink};
+use crate::event::Event;
+use crate::header::{Header, TraceState};
 
 /// `B` is such as `Vec<u8>`.
 pub struct Writer<B> {
