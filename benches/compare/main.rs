@@ -25,7 +25,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 20] = [
+    let sections: [(&str, fn()); 21] = [
         ("recorder", recorder::beside_plain_run),
         ("tracing", recorder::when_tracing),
         ("watcher", recorder::watching),
