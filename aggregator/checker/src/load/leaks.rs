@@ -13,8 +13,8 @@ use super::{Loader, Step};
 use crate::job::SiteId;
 use crate::results::{Class, Occurrence};
 
-/// How many objects of one call are a leak, where each was overwritten or not. The more that is
-/// known of their end, the fewer it takes.
+/// How many objects of one call are a leak, where that call has overwritten each or not. The more
+/// that is known of their end, the fewer it takes.
 struct Threshold {
     lost: usize,
     kept: usize,
@@ -114,11 +114,17 @@ impl Objects {
             false => SOME_UNUSED,
         };
         let signs = [(forgotten, FORGOTTEN), (unused, for_unused)];
+        let lost_in_loop = |objects: &[&Object]| {
+            let by_itself = objects
+                .iter()
+                .filter(|it| it.overwritten.is_some_and(|by| by.1 == it.site));
+            by_itself.filter(|it| is_lost(it)).count()
+        };
         let lost = |objects: &[&Object]| objects.iter().filter(|it| is_lost(it)).count();
         if all.iter().any(|it| is_surely_lost(it))
             || signs
                 .iter()
-                .any(|(objects, least)| lost(objects) >= least.lost)
+                .any(|(objects, least)| lost_in_loop(objects) >= least.lost)
         {
             return Some((LeakSign::LostHandle, lost(all) as u64));
         }

@@ -188,7 +188,8 @@ fn leaks_are_told_from_objects_that_are_left() {
             mpi.bcast(0);
         }
     };
-    let programs: [(fn(&mut Tracer), u64); 2] =
+    type Program = fn(&mut Tracer);
+    let programs: [(Program, u64); 2] =
         [(|mpi| _ = make_types(mpi, 1, false), 2), (uses_a_table, 40)];
     for (program, count) in programs {
         let check = trace(2, program).check().check;
