@@ -1,8 +1,10 @@
 //! One diagnosis of a snapshot, and the answers that can be had from it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use whyhang_model::gap::CheckReason;
 use whyhang_model::{Divergence, GapKind, RankSet, Snapshot};
 
 use crate::findings::{self, Diagnosis, FindingKind, Verdict};
@@ -124,6 +126,10 @@ impl<'a> Report<'a> {
         (self.diagnosis().check.as_ref()).is_some_and(|check| check.is_whole)
     }
 
+    pub(crate) fn has_finished(&self) -> bool {
+        matches!(self.verdict(), Verdict::Finished | Verdict::Unsafe)
+    }
+
     pub fn has_livelock(&self) -> bool {
         (self.diagnosis().findings.iter()).any(|it| it.kind == FindingKind::Livelock)
     }
@@ -149,7 +155,12 @@ impl<'a> Report<'a> {
 
     pub(crate) fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
         let gaps = self.analysis.gaps.get_or_init(|| {
-            let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &self.messages().gaps));
+            let mut reasons = Cow::Borrowed(&self.messages().gaps);
+            // A job that hangs or has crashed is known to be unfinished.
+            if self.snapshot.check.is_some() && !self.has_finished() {
+                reasons.to_mut().remove(&CheckReason::UnfinishedTrace.gap());
+            }
+            let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &reasons));
             if is_training_job(self.snapshot) {
                 gaps.retain(|(gap, _)| gap.kind != GapKind::Queues);
             }

@@ -187,6 +187,7 @@ fn a_hang_or_a_crash_is_reported_as_under_run_and_then_the_faults() {
         (&*crash.report.verdict, crash.report.blame().1),
         ("crash", "1")
     );
+    assert!(crash.report.gaps_about("check").is_empty());
     assert!(![Some(0), Some(123)].contains(&crash.outcome.status));
     crash.assert_has_faults(&certain);
 }

@@ -78,7 +78,7 @@ pub fn results<'a>(report: &Report<'a>) -> Vec<ListedResult<'a>> {
             gap.remedy
         )
     }));
-    if !summary.is_whole || !gaps.is_empty() {
+    if !summary.is_whole && report.has_finished() || !gaps.is_empty() {
         let mut result = match summary.is_whole {
             true => bare(
                 "unchecked-calls",

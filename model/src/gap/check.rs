@@ -16,7 +16,9 @@ pub enum CheckReason {
     UnfinishedTrace,
     /// The recorder could not write on, as on a full disk.
     WriteFailed,
-    /// The recorder has reached one of its limits.
+    /// The trace has its share of the stated limit, or is as large as a file may be.
+    SizeLimit,
+    /// The recorder's tables are full.
     RecorderLimit,
     /// The program has left an MPI call by a jump, or made one from a signal handler.
     InterruptedCall,

@@ -148,7 +148,8 @@ impl Loader<'_> {
             TraceState::Whole => Ok(()),
             TraceState::Open => Err(CheckReason::UnfinishedTrace),
             TraceState::DiskFull | TraceState::WriteFailed => Err(CheckReason::WriteFailed),
-            TraceState::SizeLimit | TraceState::TablesFull => Err(CheckReason::RecorderLimit),
+            TraceState::SizeLimit => Err(CheckReason::SizeLimit),
+            TraceState::TablesFull => Err(CheckReason::RecorderLimit),
             TraceState::Interrupted => Err(CheckReason::InterruptedCall),
         }
     }

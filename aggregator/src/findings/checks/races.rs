@@ -8,7 +8,7 @@ use whyhang_model::{Snapshot, TrialOutcome};
 
 use super::MAX_ITEMS;
 use super::ends::{are_inside_library, ends};
-use super::faults::set_roles;
+use super::faults::{kind, set_roles};
 use super::suppressions::Matcher;
 use crate::findings::{CallEnd, Finding, FindingKind};
 
@@ -48,10 +48,18 @@ pub fn confirmed(finding: &mut Finding, check: &Check, fault: &Fault, order: &[F
         &[ROLES[0], ROLES[1], ROLES[2], "then stands here"],
     );
     let result = match outcome_of(check, order) {
-        Some(TrialOutcome::Deadlock) => "deadlocks",
-        Some(TrialOutcome::Stall) => "hangs",
-        Some(TrialOutcome::Crash) => "crashes",
-        _ => "has a further fault",
+        Some(TrialOutcome::Deadlock) => "deadlocks".to_owned(),
+        Some(TrialOutcome::Stall) => "hangs".to_owned(),
+        Some(TrialOutcome::Crash) => "crashes".to_owned(),
+        // The faults of its trial come right after it.
+        _ => {
+            let mut later = check
+                .faults
+                .iter()
+                .skip_while(|&it| !std::ptr::eq(it, fault));
+            let kind = later.nth(1).map(|next| kind(next).name().replace('-', " "));
+            format!("has the {} below", kind.as_deref().unwrap_or("fault"))
+        }
     };
     let (receive, call) = (&fault.calls[0], finding.calls[0].at());
     let other = order.last().map_or("another rank".to_owned(), |it| {
@@ -140,6 +148,12 @@ impl UnconfirmedRace<'_> {
                 "A run with the other match has crashed, but none has shown that the job can run twice."
             }
             Some(_) => "A run with the other match was cut short. --timeout gives it more time.",
+            None if self.order.is_empty() && self.would_hang => {
+                "If the ranks then made the same calls, they would hang. A persistent receive cannot be forced, so no run can try it."
+            }
+            None if self.order.is_empty() => {
+                "A persistent receive cannot be forced, so no run can try it."
+            }
             None if self.would_hang => {
                 "If the ranks then made the same calls, they would hang. No run has tried it."
             }
@@ -147,7 +161,10 @@ impl UnconfirmedRace<'_> {
         };
         match self.count {
             0..=1 => words.to_owned(),
-            count => format!("{words} It occurred {} times.", english::number(count)),
+            count => format!(
+                "{words} It occurred {} times in all.",
+                english::number(count)
+            ),
         }
     }
 }

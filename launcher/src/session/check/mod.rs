@@ -76,6 +76,7 @@ pub fn check(
     let job = Diagnosed::new(&snapshot, reports.detail());
     let delivered = match is_first_report {
         true => reports.deliver_all(std::slice::from_ref(&job)),
+        false if snapshot.check.as_ref().is_none_or(|it| it.jobs <= 1) => Ok(()),
         // A script has gone on after a crash, and the files keep the report of that.
         false => reports.deliver_further(&job),
     };

@@ -28,9 +28,13 @@ pub fn explain(reason: &CheckReason) -> Explanation {
             "their trace could not be written to its end, so only its start was checked",
             "Set TMPDIR to a folder with more room, or check a shorter run.",
         ),
+        CheckReason::SizeLimit => Explanation::new(
+            "their trace reached its size limit, so only their first calls were checked",
+            "Raise --trace-limit or `ulimit -f`, or check a shorter run.",
+        ),
         CheckReason::RecorderLimit => Explanation::new(
-            "the recorder reached one of its limits, so only their first calls were checked",
-            shorten,
+            "they had more requests, objects, threads or call paths at once than whyhang follows, so only their first calls were checked",
+            "Check a run with fewer of those, such as one with a smaller problem.",
         ),
         CheckReason::TooManyCalls { max_calls } => Explanation::new(
             format!("only the job's first {max_calls} calls were checked"),

@@ -16,7 +16,7 @@ fn root(root: Root) -> String {
 }
 
 pub fn collective_mismatch(finding: &mut Finding, difference: &Difference, place: &str) {
-    set_roles(&mut finding.calls, &["differs", "its counterpart"]);
+    set_roles(&mut finding.calls, &["differs", "is its counterpart"]);
     let (who, call) = first(finding);
     let (others, other_call) = second(finding).unwrap_or(("the others".into(), "another".into()));
     let operation = |name: &Option<String>| {

@@ -7,7 +7,7 @@ mod unfinished;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::wording::english;
 use whyhang_model::check::{Check, CheckedCall, Difference, Fault, FaultKind};
-use whyhang_model::{RankSet, Snapshot};
+use whyhang_model::{MpiCall, RankSet, Snapshot};
 
 use self::collectives::{collective_mismatch, missing_collective};
 use self::transfers::{buffering, changed_buffer, overlap, type_mismatch, unreceived};
@@ -74,14 +74,18 @@ pub fn finding<'a>(
     let mut finding = Finding::new(job, kind(fault), RankSet::default(), RankSet::default());
     (finding.culprits, finding.occurrences) = (calls[0].ranks.clone(), Some(count));
     finding.calls = calls;
+    let object = object_noun(&fault.calls[0].call);
     let on = fault
         .object
         .as_ref()
         .map_or(String::new(), |it| match &*it.name {
             "" if it.members().len() == u64::from(snapshot.size) => {
-                " on an unnamed object of all ranks".to_owned()
+                format!(" on an unnamed {object} of all ranks")
             }
-            "" => format!(" on an unnamed object of {}", english::ranks(&it.members())),
+            "" => format!(
+                " on an unnamed {object} of {}",
+                english::ranks(&it.members())
+            ),
             name => format!(" on {name}"),
         });
     match &fault.kind {
@@ -113,6 +117,25 @@ pub fn finding<'a>(
             .push(format!("It occurred {times} times in all."));
     }
     finding
+}
+
+/// A window or a file is made on a communicator.
+fn object_noun(call: &MpiCall) -> &'static str {
+    let is_constructor = ["create", "allocate", "open"]
+        .iter()
+        .any(|it| call.name().contains(it));
+    match is_constructor {
+        false if call.is_on_file() => "file",
+        false if call.is_on_window() || is_access(call) => "window",
+        _ => "communicator",
+    }
+}
+
+fn is_access(call: &MpiCall) -> bool {
+    let name = call.name().to_ascii_lowercase();
+    ["put", "get", "accumulate", "_op", "_swap"]
+        .iter()
+        .any(|end| name.ends_with(end))
 }
 
 /// The last role is for all further calls.

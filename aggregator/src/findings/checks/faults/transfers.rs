@@ -18,8 +18,7 @@ pub fn buffering(finding: &mut Finding, fault: &Fault, cycle: usize, on: &str) {
         }
     }
     let others = finding.calls.iter().take(cycle).skip(1).take(3);
-    let others =
-        Vec::from_iter(others.map(|it| format!("{} in {}", english::ranks(&it.ranks), it.at())));
+    let others = Vec::from_iter(others.map(CallEnd::at));
     let cycle = match &others[..] {
         [] => format!(
             "{} would wait for {}",
@@ -27,11 +26,24 @@ pub fn buffering(finding: &mut Finding, fault: &Fault, cycle: usize, on: &str) {
             agree(&finding.culprits, "itself", "each other")
         ),
         _ => format!(
-            "it would wait for ever, together with {}",
+            "it would wait for ever, in a cycle with {}",
             english::list(&Vec::from_iter(others.iter().map(String::as_str)))
         ),
     };
-    if finding.kind == FindingKind::BufferedSend {
+    if finding.calls[0]
+        .call_name()
+        .to_ascii_lowercase()
+        .contains("bsend")
+    {
+        finding.summary = format!(
+            "{who} got the buffer of {call} back only because MPI buffered the message elsewhere"
+        );
+        finding.consequence = Some(format!(
+            "With a larger message or another MPI library, {cycle}."
+        ));
+        finding.next_step =
+            "MPI_Buffer_detach may wait for the receiver. Call it after the receives.".into();
+    } else if finding.kind == FindingKind::BufferedSend {
         let ended = if finding.calls[0].call_name() == "MPI_Send" {
             "returned"
         } else {
