@@ -45,7 +45,8 @@ static void healthy(int steps) {
 }
 
 /* With "race", rank 0 hangs if rank 2's message is first. With "farm", any order is right. With
- * "once", so is any order, but the job cannot run twice. A word on the input must be "go". */
+ * "once", so is any order, but the job cannot run twice. With "picky", it crashes unless rank 2's
+ * message is last. A word on the input must be "go". */
 static void wildcards(const char *mode) {
   int value = rank;
   char word[8] = "";
@@ -53,6 +54,7 @@ static void wildcards(const char *mode) {
     if (scanf("%7s", word) != 1 || strcmp(word, "go")) MPI_Abort(WORLD, 3);
     MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 0, WORLD, IGNORE);                          /* @any */
     MPI_Recv(&value, 1, MPI_INT, strcmp(mode, "race") ? MPI_ANY_SOURCE : 2, 0, WORLD, IGNORE); /* @next */
+    if (!strcmp(mode, "picky") && value != 2) abort();
     if (!strcmp(mode, "once") && !fopen("result", "wx")) abort();
   } else {
     MPI_Send(&value, 1, MPI_INT, 0, 0, WORLD); /* @racer */
@@ -72,7 +74,11 @@ int main(int argc, char **argv) {
   else if (!strcmp(mode, "library")) library_step(); /* @library */
 #endif
   else wildcards(mode);
-  if (!strcmp(mode, "hang")) MPI_Recv(&argc, 1, MPI_INT, rank ^ 1, 9, WORLD, IGNORE); /* @hang */
+  if (!strcmp(mode, "hang")) {
+    MPI_Request request;
+    MPI_Irecv(&argc, 1, MPI_INT, rank ^ 1, 9, WORLD, &request); /* @hang */
+    MPI_Wait(&request, IGNORE);
+  }
   if (!strcmp(mode, "crash")) {
     MPI_Barrier(WORLD);
     if (rank == 1) abort();

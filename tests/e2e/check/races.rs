@@ -61,6 +61,21 @@ fn races_are_confirmed_on_every_library_and_correct_jobs_are_not_accused() {
 
 #[test]
 #[ignore = "soak"]
+fn a_crash_that_depends_on_the_match_names_the_wildcard() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
+    sandbox.build(mpi, CHECKED, "");
+    sandbox.must("echo go > input");
+    let job = mpi.job(3, "./app picky");
+    let explored = explore(&sandbox, "<input", 2, &job);
+    explored.assert_is(123, "unsafe");
+    explored.assert_has_faults(&[("race", &["@any"])]);
+    let unlucky = check(&sandbox, "--match-order 0:1:2 <input", &job).report;
+    assert_eq!(unlucky.verdict, "crash");
+    assert!(unlucky.findings[0].points_to("checked.c", line_of(CHECKED, "@any")));
+}
+
+#[test]
+#[ignore = "soak"]
 fn the_debugger_repeats_an_order() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, CHECKED, "-O0");
