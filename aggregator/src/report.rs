@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use whyhang_model::gap::CheckReason;
 use whyhang_model::{Divergence, GapKind, RankSet, Snapshot};
 
-use crate::findings::{self, Diagnosis, FindingKind, Verdict};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::stacks;
 use whyhang_analysis::stacks::StackGroup;
@@ -21,6 +20,7 @@ use whyhang_analysis::waits::doubts;
 use whyhang_analysis::wording::gaps::check::unchecked_jobs;
 use whyhang_analysis::wording::gaps::explain_in_job;
 use whyhang_analysis::wording::gaps::{ExplainedGap, Explanation};
+use whyhang_diagnosis::findings::{self, Diagnosis, FindingKind, Verdict};
 
 /// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
 /// first asked for, so a caller that wants only the verdict does not pay for it.

@@ -1,10 +1,11 @@
 //! What `whyhang check` has found in the traces of a job's MPI calls.
 
+pub(crate) mod setup;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    CallPath, CodeAddress, Communicator, FaultFilter, MpiCall, Peer, Rank, RankSet, Tag, Trial,
-};
+use self::setup::{FaultFilter, Trial};
+use crate::{CallPath, CodeAddress, Communicator, MpiCall, Peer, Rank, RankSet, Tag};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Check {

@@ -2,7 +2,6 @@
 
 mod arguments;
 pub mod check;
-mod check_setup;
 mod code;
 mod collectives;
 mod consistency;
@@ -39,7 +38,7 @@ mod thread;
 mod thread_table;
 
 pub use arguments::{Arguments, CommunicatorArgument, RankArgument, Transfer};
-pub use check_setup::{FaultFilter, Suppression, Trial, TrialOutcome};
+pub use check::setup::{FaultFilter, Suppression, Trial, TrialOutcome};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };

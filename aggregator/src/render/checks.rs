@@ -6,9 +6,11 @@ use whyhang_analysis::wording::english;
 use whyhang_model::Snapshot;
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG, pad, short_name, width};
-use crate::findings::checks::{CheckSummary, UnconfirmedRace, handle_name, suppressions};
-use crate::findings::{CallEnd, Finding};
 use crate::report::Report;
+use whyhang_diagnosis::findings::checks::{
+    CheckSummary, UnconfirmedRace, handle_name, suppressions,
+};
+use whyhang_diagnosis::findings::{CallEnd, Finding};
 
 const MAX_CALLS: usize = 8;
 const MAX_ITEMS: usize = 5;

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use whyhang_model::{RankSet, SourceLine};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, pad, short_name, width};
-use crate::findings::{Finding, FindingKind};
 use crate::report::Report;
 use whyhang_analysis::stacks::describe;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::stacks::position::Activity;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::{Finding, FindingKind};
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 3;

@@ -3,8 +3,8 @@
 use whyhang_model::{Rank, RankSet, Snapshot};
 
 use super::page::{PLAIN, Page, STRONG};
-use crate::findings::{Finding, FindingKind};
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::{Finding, FindingKind};
 
 const MAX_PIDS: u64 = 3;
 

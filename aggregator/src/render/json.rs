@@ -9,11 +9,11 @@ use super::histories::{self, JsonHistories};
 use super::json_checks::{self, JsonCheck};
 use super::json_messages::Queues;
 use super::{json_arguments, variables};
-use crate::findings::{CallEnd, Finding, FindingKind, ShownVariable, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks;
 use whyhang_analysis::stacks::frames::ShownFrame;
 use whyhang_analysis::stacks::waves::WaveGroup;
+use whyhang_diagnosis::findings::{CallEnd, Finding, FindingKind, ShownVariable, Verdict};
 
 pub const SCHEMA: u32 = 1;
 

@@ -4,7 +4,7 @@ use serde::Serialize;
 use whyhang_model::{RankSet, TrialOutcome};
 
 use super::json::{JsonFinding, Site, call_sites, finding};
-use crate::findings::checks::{CheckSummary, handle_name, suppressions};
+use whyhang_diagnosis::findings::checks::{CheckSummary, handle_name, suppressions};
 
 #[derive(Serialize)]
 pub struct JsonCheck<'a> {
@@ -64,7 +64,7 @@ pub fn check<'a>(summary: &'a CheckSummary) -> JsonCheck<'a> {
         trial: race.trial.map(|outcome| match outcome {
             TrialOutcome::Finished => "finished",
             TrialOutcome::NotFollowed => "not-followed",
-            TrialOutcome::UnexplainedCrash => "crashed",
+            TrialOutcome::UnexplainedCrash => "failed",
             _ => "inconclusive",
         }),
         sites: call_sites(&race.calls),

@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use whyhang_model::{Purpose, Queue, RankSet, Tag};
 
 use super::page::{CULPRIT, FAINT, PLAIN, Page, STRONG};
-use crate::findings::Verdict;
 use crate::report::Report;
 use whyhang_analysis::messages::Difference;
 use whyhang_analysis::messages::MatchState;
@@ -22,6 +21,7 @@ use whyhang_analysis::messages::words::tags;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::wording::english;
 use whyhang_analysis::wording::english::agree;
+use whyhang_diagnosis::findings::Verdict;
 
 const MAX_PATTERNS: usize = 6;
 const MAX_NEAR_MISSES: usize = 3;

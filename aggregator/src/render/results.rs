@@ -5,9 +5,9 @@ use whyhang_analysis::wording::english;
 use whyhang_model::{GapKind, SourceLine};
 
 use super::{checks, text};
-use crate::findings::checks::suppressions;
-use crate::findings::{CallEnd, Finding, Verdict};
 use crate::report::Report;
+use whyhang_diagnosis::findings::checks::suppressions;
+use whyhang_diagnosis::findings::{CallEnd, Finding, Verdict};
 
 pub struct ListedResult<'a> {
     /// A finding's kind, or a name of the same form.
@@ -131,7 +131,7 @@ fn bare<'a>(rule: &str, standing: Standing, summary: String) -> ListedResult<'a>
 }
 
 fn of_finding<'a>(finding: &Finding<'a>, standing: Standing) -> ListedResult<'a> {
-    let mentions = |all: &[crate::findings::Mention<'a>]| {
+    let mentions = |all: &[whyhang_diagnosis::findings::Mention<'a>]| {
         Vec::from_iter(all.iter().map(|it| Place {
             words: format!("{} {}", english::ranks(&it.ranks), it.verb),
             source: Some(it.line),

@@ -7,12 +7,12 @@ use whyhang_model::{Gap, GapKind, RankSet};
 use super::outline::Counted;
 use super::page::{FAINT, PLAIN, Page, STRONG};
 use super::{checks, evidence, histories, hosts, messages, outline, variables, waves};
-use crate::findings::{FindingKind, Mention, Verdict};
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::stacks::gil;
 use whyhang_analysis::training::{is_of_dumps, is_training_job};
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::{FindingKind, Mention, Verdict};
 
 const MAX_GAPS: usize = 6;
 

@@ -6,7 +6,7 @@ use whyhang_analysis::wording::english;
 use whyhang_model::{RankSet, Reading};
 
 use super::page::{FAINT, PLAIN, Page, WIDTH, fill, pad, width};
-use crate::findings::ShownVariable;
+use whyhang_diagnosis::findings::ShownVariable;
 
 pub const CAPTION: &str = "These are the present values, which may have changed since the branch.";
 /// Further groups are summed up.

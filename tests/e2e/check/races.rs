@@ -11,7 +11,7 @@ fn explore(sandbox: &Sandbox, input: &str, runs: u32, job: &str) -> Checked {
 fn confirms_and_repeats(mpi: Mpi) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.build(mpi, CHECKED, "");
-    let checked = explore(&sandbox, "echo go |", 3, &mpi.job(3, "./app race"));
+    let checked = explore(&sandbox, "echo go |", 2, &mpi.job(3, "./app race"));
     checked.assert_is(123, "unsafe");
     checked.assert_has_faults(&[("race", &["@any", "@racer", "@next"])]);
     assert_eq!(checked.outcome.stdout, "done\n");
@@ -50,7 +50,7 @@ fn races_are_confirmed_on_every_library_and_correct_jobs_are_not_accused() {
     {
         let sandbox = confirms_and_repeats(mpi);
         sandbox.must("echo go > input");
-        for (mode, trial) in [("farm", "finished"), ("once", "crashed")] {
+        for (mode, trial) in [("farm", "finished"), ("once", "failed")] {
             let checked = explore(&sandbox, "<input", 4, &mpi.job(3, &format!("./app {mode}")));
             checked.assert_is(0, "finished");
             let race = &checked.json["check"]["unconfirmed_races"][0];

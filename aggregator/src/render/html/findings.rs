@@ -4,13 +4,13 @@ use whyhang_model::RankSet;
 
 use super::sets::Ranks;
 use super::{List, PageBuilder, function, name, sentence};
-use crate::findings::{self, CallEnd, FindingKind, Mention};
 use crate::render::page::Page;
 use crate::render::variables::{self, VariableRow};
 use crate::render::{checks, hosts, text, waves};
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::{self, CallEnd, FindingKind, Mention};
 
 /// For each of the culprits, their other threads, and those who wait.
 const MAX_ROWS: usize = 4;

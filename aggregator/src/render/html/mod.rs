@@ -19,12 +19,12 @@ use whyhang_model::{RankSet, SourceLine, printable};
 use self::sets::{Ranks, Sets};
 use super::page::short_name;
 use super::text;
-use crate::findings::Verdict;
 use crate::render::html::wait_graph::WaitDiagram;
 use crate::report::Report;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::stacks::gil;
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::Verdict;
 
 const STYLE: &str = include_str!("../../../templates/report.css");
 const SCRIPT: &str = concat!(

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
-use crate::findings::{Diagnosis, FindingKind, Verdict};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::messages::words::by_offset;
 use whyhang_analysis::stacks::job_threads::JobThreads;
@@ -16,6 +15,7 @@ use whyhang_analysis::waits::graph::NeedKind;
 use whyhang_analysis::waits::graph::WaitGraph;
 use whyhang_analysis::waits::graph::WaitTarget;
 use whyhang_analysis::wording::english;
+use whyhang_diagnosis::findings::{Diagnosis, FindingKind, Verdict};
 
 const MAX_NODES: usize = 8;
 /// Of the ranks that are no culprits, so many places are told apart.

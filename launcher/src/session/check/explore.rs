@@ -8,7 +8,7 @@ use whyhang_aggregator::{Detail, Report, Verdict, races_to_try};
 use whyhang_analysis::stacks::position::Position;
 use whyhang_analysis::wording::english;
 use whyhang_model::check::{Check, CheckedCall, Fault, FaultKind, ForcedMatch, PathId, Race};
-use whyhang_model::{CallPath, FrameRole, RankSet, Snapshot, Trial, TrialOutcome};
+use whyhang_model::{CallPath, ExitStatus, FrameRole, RankSet, Snapshot, Trial, TrialOutcome};
 
 use super::CheckOptions;
 use super::trial::{self, TrialRun};
@@ -18,6 +18,8 @@ use crate::session::job::streams::{KeptInput, MAX_KEPT_BYTES};
 
 /// Of the places at which the ranks of a failed trial stood.
 const MAX_PLACES: usize = 6;
+/// Of the runs that only show whether the job can run again.
+const MAX_CONTROLS: u32 = 2;
 
 pub struct Explorer<'a> {
     pub options: &'a CheckOptions,
@@ -25,6 +27,7 @@ pub struct Explorer<'a> {
     pub signals: &'a Signals,
     pub input: &'a KeptInput,
     pub first_duration: Duration,
+    pub first_status: ExitStatus,
     /// The user or an error has ended the trials early.
     pub was_stopped: Cell<bool>,
 }
@@ -56,6 +59,7 @@ impl Explorer<'_> {
             ));
         }
         let (mut runs_left, mut is_repeatable) = (self.options.further_runs, None);
+        let mut controls_left = MAX_CONTROLS;
         while runs_left > 0
             && let Some(race) = agenda.next(&check)
         {
@@ -64,10 +68,12 @@ impl Explorer<'_> {
             };
             runs_left -= 1;
             // A job may fail only because it has run before, and its files are there already.
-            let has_crashed = run.verdict == Verdict::Crash && run.checked.has_followed;
-            if has_crashed && is_repeatable.is_none() && runs_left > 0 {
+            let has_failed = run.verdict != Verdict::Finished && run.checked.has_followed;
+            // Another race may spoil one such control, since it forces only this race's first match.
+            while has_failed && is_repeatable != Some(true) && controls_left > 0 && runs_left > 0 {
                 let control = self.run(&race.first_order());
                 runs_left = if control.is_some() { runs_left - 1 } else { 0 };
+                controls_left -= 1;
                 is_repeatable = control.map(|it| it.verdict == Verdict::Finished);
             }
             if run.verdict == Verdict::Finished {
@@ -82,12 +88,7 @@ impl Explorer<'_> {
             let found = adopt(&mut check, Check { races, ..own });
             let mut faults = found.faults;
             faults.retain(|new| !check.faults.iter().any(|it| is_same(&check, it, new)));
-            let outcome = outcome(
-                &run,
-                is_repeatable == Some(true),
-                !faults.is_empty(),
-                is_whole,
-            );
+            let outcome = outcome(&run, is_repeatable, !faults.is_empty(), is_whole);
             tracing::debug!(?race.order, ?outcome, "tried a race");
             snapshot
                 .symbols
@@ -160,6 +161,7 @@ impl Explorer<'_> {
             self.signals,
             self.input,
             self.first_duration,
+            self.first_status,
         );
         match &run {
             Ok(Some(_)) => {}
@@ -194,16 +196,17 @@ impl Agenda {
 
 fn outcome(
     run: &TrialRun,
-    is_repeatable: bool,
+    is_repeatable: Option<bool>,
     has_new_faults: bool,
     is_whole: bool,
 ) -> TrialOutcome {
     match run.verdict {
         // The job may hang only because it was made to wait for a message that cannot come.
         _ if !run.checked.has_followed => TrialOutcome::NotFollowed,
+        _ if is_repeatable == Some(false) => TrialOutcome::UnexplainedCrash,
         Verdict::Deadlock => TrialOutcome::Deadlock,
         Verdict::Stalled if run.has_stalled => TrialOutcome::Stall,
-        Verdict::Crash if is_repeatable => TrialOutcome::Crash,
+        Verdict::Crash if is_repeatable == Some(true) => TrialOutcome::Crash,
         Verdict::Crash => TrialOutcome::UnexplainedCrash,
         Verdict::Finished if has_new_faults => TrialOutcome::Fault,
         Verdict::Finished if is_whole => TrialOutcome::Finished,

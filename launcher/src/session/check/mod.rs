@@ -68,6 +68,7 @@ pub fn check(
             signals: &signals,
             input,
             first_duration: start.elapsed(),
+            first_status: ending.status(),
             was_stopped: Default::default(),
         };
         explorer.explore(&mut snapshot, checked.candidates);

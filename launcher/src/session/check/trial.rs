@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use whyhang_aggregator::{Detail, Report, Verdict};
-use whyhang_model::Snapshot;
 use whyhang_model::check::ForcedMatch;
+use whyhang_model::{ExitStatus, Snapshot};
 
 use super::CheckOptions;
 use crate::session::Sink;
@@ -49,6 +49,7 @@ pub fn run(
     signals: &Signals,
     input: &KeptInput,
     first_duration: Duration,
+    first_status: ExitStatus,
 ) -> Result<Option<TrialRun>> {
     let mut own = options.run.clone();
     let timeout = own
@@ -70,6 +71,12 @@ pub fn run(
         return Ok(None);
     }
     let (verdict, stacks) = match (end.exit, reports.0.take(), end.outcome) {
+        // A test that checks its own result says so by its status.
+        (Some(_), _, RunOutcome::Ended(it))
+            if ![first_status, ExitStatus::Code(0)].contains(&it.status()) =>
+        {
+            (Verdict::Crash, None)
+        }
         (Some(exit), _, RunOutcome::Ended(_)) => {
             (Report::new(&exit, Detail::Program).verdict(), None)
         }

@@ -50,7 +50,7 @@ pub fn confirmed(finding: &mut Finding, check: &Check, fault: &Fault, order: &[F
     let result = match outcome_of(check, order) {
         Some(TrialOutcome::Deadlock) => "deadlocks".to_owned(),
         Some(TrialOutcome::Stall) => "hangs".to_owned(),
-        Some(TrialOutcome::Crash) => "crashes".to_owned(),
+        Some(TrialOutcome::Crash) => "fails".to_owned(),
         // The faults of its trial come right after it.
         _ => {
             let mut later = check
@@ -145,7 +145,7 @@ impl UnconfirmedRace<'_> {
                 "A run has tried the other match, and could not bring it about."
             }
             Some(TrialOutcome::UnexplainedCrash) => {
-                "A run with the other match has crashed, but none has shown that the job can run twice."
+                "A run with the other match has failed, but none has shown that the job can run twice."
             }
             Some(_) => "A run with the other match was cut short. --timeout gives it more time.",
             None if self.order.is_empty() && self.would_hang => {

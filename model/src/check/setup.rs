@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::check::ForcedMatch;
+use super::ForcedMatch;
 
 /// A further run of the command, in which a race's other match was forced.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,14 +17,14 @@ pub enum TrialOutcome {
     Deadlock,
     /// No rank made progress for far longer than the first run had taken.
     Stall,
-    /// A run that forced nothing has finished since, so it is not just that the job ran before.
+    /// It crashed, or its status was another. A further run has finished, so it is not just that the job ran before.
     Crash,
     /// It finished, with a fault that the first run did not have.
     Fault,
     Finished,
     /// The forced matches did not all happen, so the run shows nothing.
     NotFollowed,
-    /// It crashed, and no run has shown that the job can be repeated at all.
+    /// It failed, and no run has shown that the job can be repeated at all.
     UnexplainedCrash,
     /// It was ended at its time limit, or its traces were not checked to their end.
     Inconclusive,
