@@ -1,11 +1,12 @@
 //! One diagnosis of a snapshot, and the answers that can be had from it.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use whyhang_model::gap::CheckReason;
 use whyhang_model::{Divergence, GapKind, RankSet, Snapshot};
 
-use crate::findings::{self, Diagnosis, FindingKind, Verdict};
 use whyhang_analysis::messages::Messages;
 use whyhang_analysis::stacks;
 use whyhang_analysis::stacks::StackGroup;
@@ -16,8 +17,10 @@ use whyhang_analysis::training::is_training_job;
 use whyhang_analysis::waits::blocked_ranks;
 use whyhang_analysis::waits::blocked_ranks::BlockedRanks;
 use whyhang_analysis::waits::doubts;
-use whyhang_analysis::wording::gaps::ExplainedGap;
+use whyhang_analysis::wording::gaps::check::unchecked_jobs;
 use whyhang_analysis::wording::gaps::explain_in_job;
+use whyhang_analysis::wording::gaps::{ExplainedGap, Explanation};
+use whyhang_diagnosis::findings::{self, Diagnosis, FindingKind, Verdict};
 
 /// [`Report::new`] makes the diagnosis. What only a rendered report needs is worked out when it is
 /// first asked for, so a caller that wants only the verdict does not pay for it.
@@ -118,6 +121,15 @@ impl<'a> Report<'a> {
         Vec::from_iter(BTreeSet::from_iter(open).into_iter().cloned())
     }
 
+    /// Whether the job ran under `whyhang check`, and no gap has cut that short.
+    pub fn is_wholly_checked(&self) -> bool {
+        (self.diagnosis().check.as_ref()).is_some_and(|check| check.is_whole)
+    }
+
+    pub(crate) fn has_finished(&self) -> bool {
+        matches!(self.verdict(), Verdict::Finished | Verdict::Unsafe)
+    }
+
     pub fn has_livelock(&self) -> bool {
         (self.diagnosis().findings.iter()).any(|it| it.kind == FindingKind::Livelock)
     }
@@ -143,7 +155,12 @@ impl<'a> Report<'a> {
 
     pub(crate) fn gaps(&self) -> impl Iterator<Item = (&ExplainedGap, &RankSet)> {
         let gaps = self.analysis.gaps.get_or_init(|| {
-            let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &self.messages().gaps));
+            let mut reasons = Cow::Borrowed(&self.messages().gaps);
+            // A job that hangs or has crashed is known to be unfinished.
+            if self.snapshot.check.is_some() && !self.has_finished() {
+                reasons.to_mut().remove(&CheckReason::UnfinishedTrace.gap());
+            }
+            let mut gaps = Vec::from_iter(explain_in_job(self.snapshot, &reasons));
             if is_training_job(self.snapshot) {
                 gaps.retain(|(gap, _)| gap.kind != GapKind::Queues);
             }
@@ -154,6 +171,12 @@ impl<'a> Report<'a> {
                 remedy: "Add --gpu to see where its waves are.".to_owned(),
             };
             gaps.extend((!unread.is_empty()).then(|| (unrequested, unread.clone())));
+            if let Some(Explanation { why, remedy }) =
+                self.snapshot.check.as_ref().and_then(unchecked_jobs)
+            {
+                let kind = GapKind::Check;
+                gaps.push((ExplainedGap { kind, why, remedy }, RankSet::default()));
+            }
             // Only the first few are shown.
             gaps.sort_by_key(|(gap, _)| matches!(gap.kind, GapKind::Symbols | GapKind::Queues));
             gaps

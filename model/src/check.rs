@@ -1,7 +1,10 @@
 //! What `whyhang check` has found in the traces of a job's MPI calls.
 
+pub(crate) mod setup;
+
 use serde::{Deserialize, Serialize};
 
+use self::setup::{FaultFilter, Trial};
 use crate::{CallPath, CodeAddress, Communicator, MpiCall, Peer, Rank, RankSet, Tag};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +20,14 @@ pub struct Check {
     /// No run has confirmed these. Those that would hang come first.
     pub races: Vec<Race>,
     pub leftovers: Vec<Leftover>,
+    /// How many jobs of the command it covers. The checker leaves this and the rest to its caller.
+    pub jobs: u32,
+    /// The command may have started further jobs.
+    pub has_unchecked_jobs: bool,
+    /// The command as a shell reads it, for repeating a race.
+    pub command: String,
+    pub trials: Vec<Trial>,
+    pub filter: FaultFilter,
 }
 
 /// An index into [`Check::paths`]. It is equal on all ranks.
@@ -50,7 +61,8 @@ pub struct CheckedCall {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// The first call is a send that returned only because MPI buffered it. The first `cycle` calls
-    /// would each wait for the next one's rank. The rest are their waits and their receives.
+    /// would wait for each other, and the rest are their waits and their other ends. The calls of all
+    /// ranks at one place are one call.
     BufferedSend { cycle: u32 },
     /// The same, where no such send takes part and the first call is a collective that returned
     /// before all members had entered it.
@@ -59,20 +71,24 @@ pub enum FaultKind {
     CollectiveMismatch { number: u64, difference: Difference },
     /// These members ended without the call. The second call, if any, is their `MPI_Finalize`.
     MissingCollective { number: u64, absent: RankSet },
-    /// The sending call and the receiving call. In a collective, the minority's comes first.
+    /// The sending call and the receiving call. In a collective, the minority's comes first. A put or
+    /// a get is both.
     TypeMismatch(TypeMismatch),
     /// The send, and then perhaps a receive of its destination that has matched nothing either.
     UnreceivedMessage,
-    /// The call that made or started the request, and then the one that its problem names.
+    /// The call that made or started the request, and then those that its problem names.
     UnfinishedRequest(RequestProblem),
     /// The call that opened it, and then the one that freed its window or ended MPI.
     OpenEpoch(Epoch),
-    /// The call that made the objects. The count is theirs.
+    /// The call that made the objects, and then perhaps one that has freed others of them. The count
+    /// is that of the objects.
     Leak { handle: Handle, sign: LeakSign },
     /// The send, and the call that completed it.
     ChangedSendBuffer,
     /// The later receive, and the pending one.
     OverlappingReceives,
+    /// A receive, and a send from the same bytes that is pending at the same time.
+    ReceiveOverlapsSend,
     /// A run with this order has failed. The calls are those of [`Race::calls`].
     Race { order: Vec<ForcedMatch> },
 }
@@ -135,15 +151,15 @@ pub struct DifferentElement {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RequestProblem {
-    /// It was active at `MPI_Finalize`.
+    /// It was active at `MPI_Finalize`, which is the last call.
     NeverCompleted,
-    /// The same, and a later call has stored another request in its variable.
-    Overwritten,
-    /// A persistent request that a call has waited for, and that none has ever started.
+    /// A persistent request that was never started. The second call has waited for it, or is
+    /// `MPI_Finalize`.
     NeverStarted,
     /// A persistent request was started while it was active.
     StartedTwice,
-    /// A collective's request was freed while it was active.
+    /// It was freed while active: a collective's, or a receive's after which no call could show that
+    /// the message had come.
     Freed,
 }
 
@@ -157,6 +173,8 @@ pub enum Epoch {
     Exposure,
     /// An access, which is the first call, has no `MPI_Win_fence` after it.
     Fence,
+    /// An access, which is the only call, is in no epoch.
+    Unopened,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -201,7 +219,8 @@ pub struct Race {
     /// Where ranks would wait for ever after the other match, if each went on to make the same
     /// calls. Empty if none would, or if the calls do not tell.
     pub stuck: Vec<CheckedCall>,
-    /// It forces the other match, which is its last entry, and the matches that lead up to it.
+    /// It forces the other match, which is its last entry, and the matches that lead up to it. It
+    /// is empty for a persistent receive, which cannot be forced.
     pub order: Vec<ForcedMatch>,
     pub count: u64,
 }
@@ -217,6 +236,15 @@ pub struct ForcedMatch {
 impl Race {
     pub fn would_hang(&self) -> bool {
         !self.stuck.is_empty()
+    }
+
+    /// The same order, but with the match that the run had.
+    pub fn first_order(&self) -> Vec<ForcedMatch> {
+        let mut order = self.order.clone();
+        if let Some(last) = order.last_mut() {
+            last.source = self.matched.rank;
+        }
+        order
     }
 
     /// The receive, the send that it matched, and the other send.

@@ -28,6 +28,7 @@ mod pids;
 mod queues;
 mod rank;
 mod rank_table;
+mod read_ahead;
 mod recorder_setup;
 mod repetition;
 mod snapshot;
@@ -37,6 +38,7 @@ mod thread;
 mod thread_table;
 
 pub use arguments::{Arguments, CommunicatorArgument, RankArgument, Transfer};
+pub use check::setup::{FaultFilter, Suppression, Trial, TrialOutcome};
 pub use code::{
     CodeAddress, Location, Module, ModuleId, ModuleRole, SourceFrame, SourceLine, Symbols,
 };
@@ -73,6 +75,7 @@ pub use peer::{FoldedPeer, Peer};
 pub use pids::{Pid, Pids};
 pub use queues::{Communicator, CommunicatorId, Message, Purpose, Queue, Tag, UnlistedSends};
 pub use rank::{MAX_RANKS, Rank, RankSet, RankSetError};
+pub use read_ahead::read_ahead;
 pub use recorder_setup::RecorderSetupError;
 pub use repetition::{EarlierRuns, Repetition};
 pub use snapshot::{Cost, Sampling, Snapshot};

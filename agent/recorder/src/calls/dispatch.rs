@@ -29,9 +29,9 @@ pub const fn specialised(id: CallId) -> usize {
     }
 }
 
-/// `initialise` handles the first call that starts MPI.
+/// `initialise` handles the first call that starts MPI. A rank that has a match order counts as traced.
 #[inline(always)]
-pub fn dispatch<const ID: usize>(
+pub fn dispatch<const ID: usize, const IS_TRACED: bool>(
     symbol: MpiSymbol,
     arguments: &mut Arguments,
     initialise: impl FnOnce(Start, Function, &Arguments) -> c_int,
@@ -81,16 +81,25 @@ pub fn dispatch<const ID: usize>(
         strict: settings.strict,
         is_specialised: ID < CALL_COUNT,
     };
-    let code = match *kind {
-        CallKind::Send(mode, form) => call.send(mode, form),
-        CallKind::Receive(form) => call.receive(form),
-        CallKind::Complete { which, polls } => call.complete(which, polls),
-        CallKind::Collective(ref collective) => call.collective(collective),
-        _ => call.dispatch_less_common(kind),
+    let code = match IS_TRACED {
+        true => call.trace(kind, record_as::<ID>),
+        false => call.record(kind),
     };
     call.note_activity(index, code);
     call.thread.private().frame = 0;
     code
+}
+
+#[inline(never)]
+fn record_as<const ID: usize>(call: &mut MpiCall) -> c_int {
+    let index = if ID < CALL_COUNT {
+        ID
+    } else {
+        call.symbol.index() % CALL_COUNT
+    };
+    // The compiler has lost sight of that.
+    call.is_specialised = ID < CALL_COUNT;
+    call.record(&CALLS[index].1)
 }
 
 /// The slot for a call that began while another was under way. None if it is the library's own.
@@ -125,6 +134,17 @@ fn nested_slot(
 }
 
 impl MpiCall<'_> {
+    #[inline(always)]
+    fn record(&mut self, kind: &CallKind) -> c_int {
+        match *kind {
+            CallKind::Send(mode, form) => self.send(mode, form),
+            CallKind::Receive(form) => self.receive(form),
+            CallKind::Complete { which, polls } => self.complete(which, polls),
+            CallKind::Collective(ref collective) => self.collective(collective),
+            _ => self.dispatch_less_common(kind),
+        }
+    }
+
     #[inline(never)]
     fn dispatch_less_common(&mut self, kind: &CallKind) -> c_int {
         match *kind {

@@ -93,6 +93,11 @@ impl MpiAbi {
         self.implementation == Implementation::OpenMpi
     }
 
+    /// Given statuses, Open MPI's `MPI_Waitall` and `MPI_Testall` swallow a persistent request's error.
+    pub fn statuses_hide_persistent_errors(&self) -> bool {
+        self.implementation != Implementation::Mpich
+    }
+
     /// `MPI_THREAD_MULTIPLE`.
     pub fn thread_multiple(&self) -> i32 {
         match self.family {
@@ -117,6 +122,18 @@ impl MpiAbi {
     #[inline(always)]
     pub fn is_finished_request(&self, handle: u64) -> bool {
         handle.wrapping_sub(self.finished_requests.0) < self.finished_requests.1
+    }
+
+    #[inline(always)]
+    pub fn is_any_source(&self, rank: i32) -> bool {
+        rank == self.any_source
+    }
+
+    /// That of a receive from `MPI_PROC_NULL`.
+    pub fn set_null_status(&self, status: Pointer) {
+        (0..self.status_bytes).for_each(|index| status.add(index).write(0u8));
+        let envelope = [self.null_process, self.constants().any_tag];
+        status.add(self.status_source).write(envelope);
     }
 
     /// None for `MPI_PROC_NULL`.
@@ -146,7 +163,7 @@ impl MpiAbi {
 
     /// An address inside the library.
     pub fn library_address(&self) -> usize {
-        self.function(Query::FreeGroup).address()
+        self.function(Query::GroupSize).address()
     }
 
     /// A datatype that is plainly wrong is left for the call itself to complain of.
