@@ -14,7 +14,8 @@ use whyhang_model::{CallPath, Gap, GapKind, MAX_RANKS, Rank, RankSet, Snapshot, 
 use whyhang_target::files::open_regular;
 
 use crate::logs::{
-    Entry, MAX_DIMENSIONS, MAX_ENTRIES, MAX_NAME_BYTES, MAX_PATH_FRAMES, MAX_TENSORS, RankLogs,
+    DEFAULT_GROUP_NAME, Entry, MAX_DIMENSIONS, MAX_ENTRIES, MAX_NAME_BYTES, MAX_PATH_FRAMES,
+    MAX_TENSORS, RankLogs, gap,
 };
 use crate::pickle::Pickle;
 
@@ -115,7 +116,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Option<Snapshot>, Error> {
                         logs.add(entry.into_entry(&mut scripts));
                     }
                 }
-                Err(reason) => snapshot.add_gap(super::gap(reason), &rank.into()),
+                Err(reason) => snapshot.add_gap(gap(reason), &rank.into()),
             }
         }
         listed |= &RankSet::union_of(members.values());
@@ -131,14 +132,14 @@ pub fn read(paths: &[PathBuf]) -> Result<Option<Snapshot>, Error> {
     let named = RankSet::from_iter(files.into_keys());
     snapshot.size = named.end().max(listed.end()) as u32;
     let all = RankSet::from(0..snapshot.size);
-    snapshot.add_gap(super::gap(FlightRecorderReason::NoDump), &(&all - &named));
+    snapshot.add_gap(gap(FlightRecorderReason::NoDump), &(&all - &named));
     if listed != all {
         let gap = Gap::new(GapKind::Size, FlightRecorderReason::SizeFromFileNames);
         snapshot.add_gap(gap, &all);
     }
     // gloo lists a group's members before the group has its name.
     for group in snapshot.collectives.groups.values_mut() {
-        if group.name == super::logs::DEFAULT_GROUP_NAME {
+        if group.name == DEFAULT_GROUP_NAME {
             (group.size, group.group) = (snapshot.size, all.clone());
         }
     }

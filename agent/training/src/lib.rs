@@ -10,12 +10,11 @@ use std::time::{Duration, SystemTime};
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::role;
 use whyhang_debuginfo::symbols::SymbolRequests;
-use whyhang_model::gap::FlightRecorderReason;
-use whyhang_model::{Gap, GapKind, ModuleRole, Rank, Snapshot};
+use whyhang_model::{ModuleRole, Rank, Snapshot};
 use whyhang_python::PythonReader;
 use whyhang_target::memory::{Backed, Copies};
 
-use self::logs::RankLogs;
+use self::logs::{RankLogs, gap};
 use self::memory::FlightRecorder;
 
 /// Reads the rank while it runs. The recorder of a rank that stands still does not change.
@@ -79,10 +78,6 @@ impl TrainingReader {
             self.standstill = latest.and_then(since);
         }
     }
-}
-
-fn gap(reason: FlightRecorderReason) -> Gap {
-    Gap::new(GapKind::Collectives, reason)
 }
 
 fn has_mpi(space: &AddressSpace) -> bool {

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use whyhang_model::gap::FlightRecorderReason;
 use whyhang_model::{
-    CallLog, CallPath, Collectives, Communicator, CommunicatorId, LogEntry, LoggedCall,
-    PendingTransfer, Rank, RankSet, TensorType,
+    CallLog, CallPath, Collectives, Communicator, CommunicatorId, Gap, GapKind, LogEntry,
+    LoggedCall, PendingTransfer, Rank, RankSet, TensorType,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -142,6 +143,10 @@ fn transfer(operation: &str) -> Option<(bool, Option<usize>)> {
     let peer = operation.split_once(if is_send { "->" } else { "<-" });
     (is_send || operation.starts_with("recv"))
         .then(|| (is_send, peer.and_then(|(_, peer)| peer.parse().ok())))
+}
+
+pub fn gap(reason: FlightRecorderReason) -> Gap {
+    Gap::new(GapKind::Collectives, reason)
 }
 
 #[cfg(test)]
