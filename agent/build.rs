@@ -16,8 +16,8 @@ fn main() {
             "--cfg=standalone",
             "-Clto",
             "-Cstrip=debuginfo",
-            &format!("-Lnative={}", make_empty_c_libraries(&out)),
-            "-Clink-args=-Wl,--no-as-needed -lpthread -ldl -lc",
+            &format!("-Lnative={}", make_empty_c_library(&out)),
+            "-Clink-args=-Wl,--no-as-needed -lc",
             &format!("--extern=whyhang_recorder_abi={abi}"),
             &format!("--extern=whyhang_trace={trace}"),
             "-o",
@@ -52,20 +52,24 @@ fn compile(folder: &str, options: &[&str]) {
     );
 }
 
-/// Linked against these, the recorder asks for no version of any function. So it loads in a
+/// Linked against this, the recorder asks for no version of any function. So it loads in a
 /// container or on a host whose C library is older than this one, where no program could start
 /// with it otherwise.
-fn make_empty_c_libraries(out: &str) -> String {
+fn make_empty_c_library(out: &str) -> String {
     let folder = format!("{out}/empty");
     std::fs::create_dir_all(&folder).expect("OUT_DIR is writable");
-    for (name, version) in [("c", 6), ("dl", 2), ("pthread", 0)] {
-        let status = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()))
-            .args(["-shared", "-nostdlib", "-xc", "/dev/null", "-o"])
-            .arg(format!("{folder}/lib{name}.so"))
-            .arg(format!("-Wl,-soname,lib{name}.so.{version}"))
-            .status();
-        assert!(status.expect("the linker runs").success(), "lib{name}.so");
-    }
+    let status = Command::new(env::var("RUSTC_LINKER").unwrap_or("cc".into()))
+        .args([
+            "-shared",
+            "-nostdlib",
+            "-Wl,-soname,libc.so.6",
+            "-xc",
+            "/dev/null",
+            "-o",
+        ])
+        .arg(format!("{folder}/libc.so"))
+        .status();
+    assert!(status.expect("the linker runs").success(), "no libc.so");
     folder
 }
 

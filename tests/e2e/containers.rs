@@ -105,6 +105,14 @@ fn a_program_of_an_older_or_another_c_library_runs_with_the_recorder() {
     }
 }
 
+#[test]
+fn an_image_needs_no_library_for_the_recorder_but_libc() {
+    let sandbox = Sandbox::new();
+    let needed = sandbox.must("whyhang run -- sh -c 'readelf -d $LD_PRELOAD' | grep NEEDED");
+    assert_eq!(needed.lines().count(), 1, "{needed}");
+    assert!(needed.contains("[libc.so.6]"), "{needed}");
+}
+
 /// Makes `image.sif`, and gives the start of a command line that runs it as an ordinary user's does.
 /// The MPI library is the host's.
 fn apptainer(sandbox: &Sandbox, definition: &str) -> String {

@@ -8,6 +8,7 @@ pub mod originals;
 mod process;
 mod symbols;
 mod unwind;
+mod weak;
 
 pub use elf::DynamicTables;
 pub use file::{Errno, File, Mapping, read_link};

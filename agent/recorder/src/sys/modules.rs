@@ -34,7 +34,6 @@ pub struct Segment {
     alignment: usize,
 }
 
-#[link(name = "dl")]
 unsafe extern "C" {
     fn dladdr(address: usize, found: &mut [usize; 4]) -> c_int;
     fn dl_iterate_phdr(

@@ -6,7 +6,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::foreign::Function;
-use super::symbols::{RTLD_NEXT, dlsym};
+use super::symbols::{RTLD_NEXT, next_symbol};
+use super::weak;
 
 /// The C library's, or that of another preloaded library.
 pub struct Original(&'static CStr, AtomicUsize);
@@ -31,8 +32,11 @@ originals! {
 
 impl Original {
     fn look_up(&self) {
-        // SAFETY: the name is terminated.
-        let address = unsafe { dlsym(RTLD_NEXT, self.0.as_ptr().cast()) };
+        let address = match weak::dlsym() {
+            // SAFETY: the name is terminated.
+            Some(dlsym) => unsafe { dlsym(RTLD_NEXT, self.0.as_ptr().cast()) },
+            None => self.0.to_str().ok().and_then(next_symbol).unwrap_or(0),
+        };
         self.1.store(address, Relaxed);
     }
 

@@ -1,22 +1,17 @@
 //! Looking up symbols by name.
 #![allow(unsafe_code)]
 
-use core::ffi::{c_char, c_void};
+use core::ffi::c_void;
 use core::ptr::null_mut;
 
 use super::elf::DynamicTables;
 use super::modules::find_module;
+use super::weak;
 
 const RTLD_DEFAULT: *mut c_void = null_mut();
 pub(super) const RTLD_NEXT: *mut c_void = -1isize as _;
 /// With its terminator. What does not fit is cut off.
 const MAX_NAME_BYTES: usize = 64;
-
-#[link(name = "dl")]
-unsafe extern "C" {
-    pub(super) fn dlsym(handle: *mut c_void, name: *const u8) -> usize;
-    fn dlerror() -> *const c_char;
-}
 
 /// The function that would be used without the recorder, even if it was loaded privately.
 pub fn next_symbol(name: &str) -> Option<usize> {
@@ -37,6 +32,7 @@ pub fn global_symbol(name: &str) -> Option<usize> {
 }
 
 fn symbol(scope: *mut c_void, name: &str) -> Option<usize> {
+    let (dlsym, dlerror) = (weak::dlsym()?, weak::dlerror()?);
     let mut terminated = [0; MAX_NAME_BYTES];
     (terminated[..MAX_NAME_BYTES - 1]
         .iter_mut()

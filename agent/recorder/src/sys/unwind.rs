@@ -5,6 +5,7 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
 use super::modules::find_module;
+use super::weak::{self, ThreadAttributes};
 use crate::arch::{OUTERMOST_EVERYWHERE, thread_descriptor};
 
 const KEEP_UNWINDING: c_int = 0;
@@ -54,24 +55,19 @@ extern "C" fn find_object(address: usize, found: &mut [usize; 5]) -> c_int {
     0
 }
 
-/// Room for a `pthread_attr_t`.
-type Attributes = [u64; 16];
-
-#[link(name = "pthread")]
 unsafe extern "C" {
-    fn pthread_getattr_np(thread: usize, attributes: &mut Attributes) -> c_int;
-    fn pthread_attr_getstack(attributes: &Attributes, low: &mut usize, size: &mut usize) -> c_int;
-    fn pthread_attr_destroy(attributes: &mut Attributes) -> c_int;
+    fn pthread_attr_destroy(attributes: &mut ThreadAttributes) -> c_int;
 }
 
 /// Where the stack that the thread began with lies.
 #[cold]
 pub fn own_stack() -> Option<Range<usize>> {
+    let (get_attributes, get_stack) = (weak::pthread_getattr_np()?, weak::pthread_attr_getstack()?);
     let (mut attributes, mut low, mut size) = ([0; 16], 0, 0);
     // SAFETY: the attributes are read and destroyed only once they have been filled.
     unsafe {
-        if pthread_getattr_np(thread_descriptor(), &mut attributes) == 0 {
-            pthread_attr_getstack(&attributes, &mut low, &mut size);
+        if get_attributes(thread_descriptor(), &mut attributes) == 0 {
+            get_stack(&attributes, &mut low, &mut size);
             pthread_attr_destroy(&mut attributes);
         }
     }
