@@ -155,7 +155,7 @@ pub fn with_lost_hosts() {
         "lost once connected: from then to the exit",
         waited,
         "s",
-        Goal::None,
+        Goal::AtMost(HOST_TIMEOUT),
     );
 
     let before = Usage::of(&cluster.run(&format!("{attach} --samples 1")), &words).wall;
@@ -164,7 +164,7 @@ pub fn with_lost_hosts() {
         "the same, less the time with none lost",
         before - whole,
         "s",
-        Goal::None,
+        Goal::AtMost(HOST_TIMEOUT),
     );
 }
 
