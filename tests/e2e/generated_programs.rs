@@ -104,3 +104,21 @@ fn a_thousand_seeds() {
     let first = std::env::var("FIRST_SEED").map_or(0, |text| text.parse().unwrap());
     try_seeds(first..first + 1000, 4);
 }
+
+#[test]
+#[ignore = "soak"]
+fn check_finds_no_fault_in_them() {
+    let mpi = Mpi::OpenMpi4;
+    let sandbox = build(mpi);
+    sandbox.must("touch go");
+    for seed in 0..100 {
+        let job = mpi.job(2 + seed % 3, &format!("./app {seed} 0"));
+        sandbox.must(&format!("whyhang check --output report.json -- {job}"));
+        let report = sandbox.await_report("report.json", |_| true);
+        assert_eq!(
+            (&*report.verdict, report.findings.len()),
+            ("finished", 0),
+            "{seed}"
+        );
+    }
+}
