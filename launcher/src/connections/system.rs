@@ -9,11 +9,11 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use whyhang_agent::{TOOL_VARIABLE, uplink};
 use whyhang_protocol::link;
 use whyhang_protocol::secure::{KEY_VARIABLE, Key};
 use whyhang_protocol::{Identity, Request};
+use whyhang_target::files::limit::raise_open_file_limit;
 
 use super::call_back;
 use super::child::{self, Child};
@@ -72,6 +72,7 @@ impl Transport for SystemTransport {
     }
 
     fn start_piped(&mut self, mut command: Command, reporter: AttemptReporter) -> io::Result<()> {
+        // Each link takes up to three descriptors.
         raise_open_file_limit();
         let (key, program, attempt) = (Key::random()?, Program::own()?, reporter.attempt);
         // A full pipe would wake us for each few kilobytes of a copy of the program that the
@@ -144,13 +145,6 @@ impl Transport for SystemTransport {
 impl Drop for SystemTransport {
     fn drop(&mut self) {
         child::end_all(std::mem::take(&mut self.children));
-    }
-}
-
-/// Each link takes up to three descriptors.
-fn raise_open_file_limit() {
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
 }
 

@@ -11,7 +11,6 @@ const STREAM_NONBLOCK_CLOEXEC: usize = 0o2_004_001;
 const SOL_SOCKET: usize = 1;
 const SO_PEERCRED: usize = 17;
 const MSG_NOSIGNAL: usize = 0x4000;
-const F_DUPFD_CLOEXEC: usize = 1030;
 const POLLIN: u32 = 1;
 const PR_SET_PTRACER: usize = 0x5961_6d61;
 
@@ -86,7 +85,7 @@ impl Connection {
     /// Leaves it open until the process ends, under a number that is higher than `other`.
     pub fn keep_above(self, other: usize) {
         let lowest = self.socket.max(other).saturating_add(1);
-        if call(syscall::FCNTL, [self.socket, F_DUPFD_CLOEXEC, lowest]) < 0 {
+        if syscall::duplicate(self.socket, lowest).is_none() {
             core::mem::forget(self);
         }
     }

@@ -9,7 +9,6 @@ use crate::arch::syscall;
 const AT_FDCWD: usize = -100isize as usize;
 /// `O_RDWR`, `O_CREAT`, `O_EXCL` and `O_CLOEXEC`.
 const CREATE_NEW: usize = 0o2_000_302;
-const F_DUPFD_CLOEXEC: usize = 1030;
 /// The program gets the same low descriptors as without the recorder.
 const LOWEST_DESCRIPTOR: usize = 512;
 const RLIMIT_FSIZE: usize = 1;
@@ -59,8 +58,7 @@ impl File {
     pub fn create(path: &CStr) -> Result<Self, Errno> {
         let words = [AT_FDCWD, path.as_ptr() as usize, CREATE_NEW, 0o600];
         let mut descriptor = call(syscall::OPENAT, words)?;
-        let words = [descriptor, F_DUPFD_CLOEXEC, LOWEST_DESCRIPTOR];
-        if let Ok(higher) = call(syscall::FCNTL, words) {
+        if let Some(higher) = syscall::duplicate(descriptor, LOWEST_DESCRIPTOR) {
             let _ = call(
                 syscall::CLOSE,
                 [core::mem::replace(&mut descriptor, higher)],

@@ -17,10 +17,10 @@ use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::StatFlags;
 use whyhang_model::{CgroupMemory, ExitStatus, Pid};
 use whyhang_recorder_abi::layout::EXIT_SUFFIX;
+use whyhang_target::files::limit::raise_open_file_limit;
 use whyhang_target::process::pidfd::PidFd;
 use whyhang_target::sync::lock;
 
@@ -62,8 +62,7 @@ pub struct Exit {
 impl ExitWatch {
     pub fn start(run: &str) -> io::Result<Arc<Self>> {
         // Each rank takes two descriptors, and a host may have hundreds.
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        raise_open_file_limit();
         let name = [run.as_bytes(), EXIT_SUFFIX].concat();
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
         listener.set_nonblocking(true)?;

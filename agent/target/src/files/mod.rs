@@ -1,5 +1,6 @@
 //! Files whose paths a target has chosen.
 
+pub mod limit;
 mod user_namespace;
 
 use std::fs::{File, Metadata};

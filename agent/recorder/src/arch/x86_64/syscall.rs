@@ -62,6 +62,15 @@ pub fn open(path: &CStr, flags: usize) -> isize {
     unsafe { invoke(OPEN, [path.as_ptr() as usize, flags]) }
 }
 
+/// A copy that closes on exec, under the first free number from `lowest` on.
+pub fn duplicate(descriptor: usize, lowest: usize) -> Option<usize> {
+    const F_DUPFD_CLOEXEC: usize = 1030;
+    // SAFETY: it takes only numbers.
+    unsafe { invoke(FCNTL, [descriptor, F_DUPFD_CLOEXEC, lowest]) }
+        .try_into()
+        .ok()
+}
+
 /// `entry` is one `struct pollfd`.
 pub fn poll(entry: &mut [u32; 2], milliseconds: usize) -> isize {
     // SAFETY: the kernel writes only to that entry.
