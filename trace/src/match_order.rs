@@ -3,8 +3,6 @@
 //! Each rank counts its receives, exchanges and probes from `MPI_ANY_SOURCE`, from 1. Persistent
 //! receives do not count, and nor do probes that find nothing.
 
-use core::fmt;
-
 /// Written as `RANK:ORDINAL:SOURCE`. Both ranks are world ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ForcedMatch {
@@ -30,18 +28,4 @@ pub fn parse(text: &str) -> impl Iterator<Item = Result<ForcedMatch, &str>> {
     (text.split(',').map(str::trim_ascii))
         .filter(|item| !item.is_empty())
         .map(|item| ForcedMatch::parse(item).ok_or(item))
-}
-
-/// Displays as the text that [`parse`] reads.
-pub struct MatchOrder<'a>(pub &'a [ForcedMatch]);
-
-impl fmt::Display for MatchOrder<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        for (index, forced) in self.0.iter().enumerate() {
-            let comma = if index > 0 { "," } else { "" };
-            let (rank, ordinal, source) = (forced.rank, forced.ordinal, forced.source);
-            write!(formatter, "{comma}{rank}:{ordinal}:{source}")?;
-        }
-        Ok(())
-    }
 }

@@ -1,9 +1,8 @@
 extern crate std;
 
-use std::string::ToString;
 use std::vec::Vec;
 
-use crate::match_order::{self, ForcedMatch, MatchOrder};
+use crate::match_order::{self, ForcedMatch};
 use crate::*;
 
 const DATA: Data = Data {
@@ -113,7 +112,6 @@ fn a_match_order_is_read_as_people_type_it() {
         ordinal,
         source,
     });
-    assert_eq!(MatchOrder(&order).to_string(), "0:1:2,3:14:0");
     assert!(match_order::parse(" 0:1:2, 3 : 14:0,\r\n").eq(order.map(Ok)));
     for wrong in ["0:1", "0:0:1", "0:1:2:3", "0:1:-1", "x"] {
         assert!(match_order::parse(wrong).eq([Err(wrong)]));
