@@ -207,11 +207,12 @@ impl Sandbox {
         let all = procfs::process::all_processes().unwrap().flatten();
         let own = all.filter(|process| {
             let tasks = process.tasks().into_iter().flatten().flatten();
+            // Any thread may have ended by now, even the first, and then has no environment.
             let environ = tasks
-                .last()
-                .map(|task| fs::read(format!("/proc/{}/environ", task.tid)));
+                .flat_map(|task| fs::read(format!("/proc/{}/environ", task.tid)))
+                .find(|environ| !environ.is_empty())
+                .unwrap_or_default();
             let tag = format!("{TAG}={}", self.folder.path().display());
-            let environ = environ.and_then(Result::ok).unwrap_or_default();
             environ
                 .split(|&byte| byte == 0)
                 .any(|entry| entry == tag.as_bytes())
