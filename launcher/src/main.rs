@@ -61,7 +61,7 @@ fn run_command() -> Result<ExitCode> {
             whyhang_agent::guard_debugged_ranks();
             Ok(ExitCode::SUCCESS)
         }
-        Command::Relay => whyhang::serve_relay()
+        Command::Relay => whyhang_cluster::connections::serve_relay()
             .map(|()| ExitCode::SUCCESS)
             .context("the relay has lost its launcher"),
         Command::GpuTracer => whyhang_gpu::amd::serve(),

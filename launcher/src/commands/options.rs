@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::TypedValueParser;
-use whyhang::hosts;
-use whyhang::hosts::Hosts;
-use whyhang::schedulers::slurm::Slurm;
-use whyhang::schedulers::{JobId, Scheduler};
 use whyhang::session::collect::HostOptions;
+use whyhang_cluster::hosts;
+use whyhang_cluster::hosts::Hosts;
+use whyhang_cluster::schedulers::slurm::Slurm;
+use whyhang_cluster::schedulers::{JobId, Scheduler};
 use whyhang_model::check::ForcedMatch;
 use whyhang_model::{Pid, Rank, Sampling, printable};
 use whyhang_protocol::{GpuChoice, SamplePlan, SampleRound};

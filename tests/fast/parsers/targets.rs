@@ -3,9 +3,9 @@
 
 use std::io::Write;
 
-use whyhang::hosts;
 use whyhang_agent::{dumps, postmortem};
 use whyhang_aggregator::{Detail, Report};
+use whyhang_cluster::hosts;
 use whyhang_model::check::PathId;
 use whyhang_model::{Rank, Snapshot, file};
 use whyhang_trace::Trace;

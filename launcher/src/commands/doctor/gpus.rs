@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use whyhang::process::find_program;
+use whyhang_cluster::process::find_program;
 use whyhang_gpu::amd::OLDEST_MINOR_VERSION;
 use whyhang_gpu::nvidia::OLDEST_DRIVER;
 

@@ -17,7 +17,7 @@ use std::thread;
 
 use anstream::AutoStream;
 use anyhow::{Context, Result};
-use whyhang::process::find_program;
+use whyhang_cluster::process::find_program;
 
 use self::outcome::{Line, Outcome};
 use self::tracing::Tracing;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use whyhang::process::find_program;
+use whyhang_cluster::process::find_program;
 
 use super::libraries::LibrarySearch;
 use super::outcome::{Line, Outcome};

@@ -1,7 +1,7 @@
 //! Whether Slurm's commands answer. Its controller gets one question, and nothing is started.
 
-use whyhang::process::find_program;
-use whyhang::schedulers::slurm;
+use whyhang_cluster::process::find_program;
+use whyhang_cluster::schedulers::slurm;
 
 use super::outcome::{Line, Outcome};
 use super::trials::Trials;

@@ -13,9 +13,9 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat};
 use tempfile::{NamedTempFile, TempDir};
-use whyhang::process::descendants;
-use whyhang::process::tool::tool;
 use whyhang_agent::TOOL_VARIABLE;
+use whyhang_cluster::process::descendants;
+use whyhang_cluster::process::tool::tool;
 use whyhang_target::cache::cache_folder;
 
 /// For what should take a moment. Libraries on a parallel file system may take seconds to load.

@@ -5,7 +5,7 @@ use whyhang_model::{Gap, GapKind, RankSet, Snapshot};
 use whyhang_target::process::refusal;
 
 use super::LocatedJob;
-use crate::schedulers;
+use whyhang_cluster::schedulers;
 
 pub fn add_gaps(snapshot: &mut Snapshot, located: &mut LocatedJob) {
     if located.whole.may_be_larger {

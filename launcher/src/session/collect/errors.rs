@@ -10,8 +10,8 @@ use whyhang_model::gap::{AgentFailure, FailedHosts, HostReason};
 use whyhang_model::{Gap, printable};
 use whyhang_protocol::{HostRanks, JobScope, SearchError, WorldPart};
 
-use crate::connections::HostFailure;
-use crate::schedulers::{self, OwnJobs};
+use whyhang_cluster::connections::HostFailure;
+use whyhang_cluster::schedulers::{self, OwnJobs};
 
 const MAX_LISTED_JOBS: usize = 50;
 

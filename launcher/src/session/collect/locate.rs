@@ -9,9 +9,9 @@ use whyhang_protocol::{
 };
 
 use super::{Collector, errors};
-use crate::connections::{AgentId, HostFailure, LaunchMethod, Mpirun};
-use crate::schedulers::{self, Allocation};
 use crate::session::Progress;
+use whyhang_cluster::connections::{AgentId, HostFailure, LaunchMethod, Mpirun};
+use whyhang_cluster::schedulers::{self, Allocation};
 
 /// Daemons start each other in trees, and each level may name the next.
 const MAX_LEVELS: usize = 8;

@@ -23,9 +23,9 @@ use whyhang_protocol::{
 
 pub(super) use self::locate::LocatedJob;
 use super::{Progress, Sink};
-use crate::connections::{AgentId, AgentPool, find_daemon_program};
-use crate::hosts::Hosts;
-use crate::schedulers::{Allocation, JobId};
+use whyhang_cluster::connections::{AgentId, AgentPool, find_daemon_program};
+use whyhang_cluster::hosts::Hosts;
+use whyhang_cluster::schedulers::{Allocation, JobId};
 
 /// How to reach other hosts.
 #[derive(Clone)]

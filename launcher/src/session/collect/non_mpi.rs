@@ -4,7 +4,7 @@ use whyhang_agent::schedulers::task_infos;
 use whyhang_agent::{is_launcher, is_wrapper};
 use whyhang_model::Pid;
 
-use crate::process::descendants;
+use whyhang_cluster::process::descendants;
 
 const MAX_PROCESSES: usize = 64;
 

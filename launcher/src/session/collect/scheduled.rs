@@ -5,7 +5,7 @@ use whyhang_agent::schedulers::own_job;
 use whyhang_protocol::{JobLocator, JobScope, SchedulerJob};
 
 use super::{Collector, LocatedJob, errors};
-use crate::schedulers::{self, Allocation, JobId, OwnJobs};
+use whyhang_cluster::schedulers::{self, Allocation, JobId, OwnJobs};
 
 impl Collector {
     pub(super) fn search_by_id(&mut self, id: &JobId) -> Result<LocatedJob> {

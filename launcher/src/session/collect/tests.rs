@@ -12,9 +12,9 @@ use whyhang_protocol::{
 };
 
 use super::{Collector, HostOptions, JobSelector};
-use crate::connections::tests::fake::Launch::FailsWith;
-use crate::connections::tests::fake::{CONNECTS, FakeCluster, HERE, Launch, Reply, TIMEOUT};
 use crate::session::Sink;
+use whyhang_cluster::connections::fake::Launch::FailsWith;
+use whyhang_cluster::connections::fake::{CONNECTS, FakeCluster, HERE, Launch, Reply, TIMEOUT};
 
 const HOSTS: [(&str, &str); 3] = [(HERE, "0-1"), ("n1", "2-3"), ("n2", "4-5")];
 

@@ -9,7 +9,7 @@ use whyhang_protocol::{Event, Request};
 
 use super::DebugSession;
 use super::command::Notice;
-use crate::connections::AgentId;
+use whyhang_cluster::connections::AgentId;
 
 impl DebugSession {
     pub fn ask(&mut self, ranks: &RankSet, action: &Action) -> Facts {

@@ -11,7 +11,7 @@ use whyhang_model::{Pid, Rank, RankSet};
 
 use super::DebugSession;
 use super::waiting::SignalRequest;
-use crate::process::tool::interactive_tool;
+use whyhang_cluster::process::tool::interactive_tool;
 
 impl DebugSession {
     pub(super) fn lend_to_gdb(&mut self, rank: Rank, arguments: &[String]) -> Result<()> {

@@ -11,13 +11,13 @@ use whyhang_protocol::JobChoice;
 use whyhang_protocol::debug::DebugRequest;
 
 use super::{DebugSession, SignalRequest};
-use crate::connections::AgentId;
 use crate::session::collect::{JobSelector, LocatedJob};
 use crate::session::job::preparation::PreparedJob;
 use crate::session::job::process::{JobChange, JobProcess};
 use crate::session::job::streams::Streams;
 use crate::session::job::{JobEnd, JobOptions};
 use crate::session::run::ReleasedJob;
+use whyhang_cluster::connections::AgentId;
 
 /// The recorder has each rank wait for its agent.
 const HOLD_AT_START: (&str, &str) = ("WHYHANG_DEBUG", "1");

@@ -27,7 +27,7 @@ pub use self::launch::SessionEnd;
 pub use self::waiting::SignalRequest;
 use super::collect::Collector;
 use super::job::signals::Signals;
-use crate::connections::AgentId;
+use whyhang_cluster::connections::AgentId;
 
 const LISTED_LINES: u32 = 10;
 

@@ -9,8 +9,8 @@ use std::{env, fs};
 use anyhow::{Result, ensure};
 use whyhang_agent::schedulers::{SCHEDULERS, TaskInfo, task_infos};
 
-use crate::connections::Mpirun;
-use crate::process::{find_program, position_of};
+use whyhang_cluster::connections::Mpirun;
+use whyhang_cluster::process::{find_program, position_of};
 
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 const WORLD_SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];

@@ -13,11 +13,11 @@ use super::process::{FileLimit, JobProcess};
 use super::recorder::Recorder;
 use super::signals::Signals;
 use super::streams::Streams;
-use crate::process::variables::{self, Variable};
-use crate::schedulers::SCHEDULERS;
 use crate::session::Sink;
 use crate::session::collect::Collector;
 use crate::session::traces::folder::TraceFolder;
+use whyhang_cluster::process::variables::{self, Variable};
+use whyhang_cluster::schedulers::SCHEDULERS;
 
 pub struct PreparedJob {
     /// The run's name, if it has the recorder.

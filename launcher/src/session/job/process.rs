@@ -18,8 +18,8 @@ use whyhang_model::ExitStatus;
 use super::signals::{self, Signals};
 use super::streams::Streams;
 use super::terminal;
-use crate::process::descendants;
 use crate::session::Sink;
+use whyhang_cluster::process::descendants;
 
 /// How long a job has to clean up after SIGTERM.
 const GRACE: Duration = Duration::from_secs(10);

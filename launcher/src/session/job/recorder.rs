@@ -18,10 +18,10 @@ use whyhang_protocol::{Event, Request, SchedulerJob};
 use whyhang_target::cache::cache_folder;
 
 use super::command_line::CommandLine;
-use crate::connections::{AgentPool, Mpirun};
-use crate::process::variables::Variable;
-use crate::schedulers::{self, Allocation};
 use crate::session::collect::Collector;
+use whyhang_cluster::connections::{AgentPool, Mpirun};
+use whyhang_cluster::process::variables::Variable;
+use whyhang_cluster::schedulers::{self, Allocation};
 
 pub struct Recorder {
     /// Ranks find their host's agent by it. It is no secret.

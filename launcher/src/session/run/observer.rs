@@ -15,11 +15,11 @@ use whyhang_protocol::{Event, Request, SamplePlan};
 use super::RunOptions;
 use super::alerts::{self, Alert, AlertSchedule};
 use super::stack_watch::StackWatch;
-use crate::connections::AgentId;
 use crate::session::collect::Collector;
 use crate::session::job::JobOptions;
 use crate::session::traces::folder::TraceFolder;
 use crate::session::traces::{self, CheckedRun};
+use whyhang_cluster::connections::AgentId;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// A rank that fails at once waits 15 s for an agent.

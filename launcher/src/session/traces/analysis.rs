@@ -14,7 +14,7 @@ use whyhang_trace::SiteId;
 
 use super::CheckedRun;
 use super::jobs::JobTraces;
-use crate::connections::AgentPool;
+use whyhang_cluster::connections::AgentPool;
 
 /// For gigabytes of debug information.
 const RESOLVE_TIME: Duration = Duration::from_secs(120);

@@ -12,7 +12,7 @@ use whyhang_protocol::{Event, Request};
 use whyhang_target::cache::cache_folder;
 use whyhang_trace::DEFAULT_LIMIT;
 
-use crate::connections::{AgentId, AgentPool};
+use whyhang_cluster::connections::{AgentId, AgentPool};
 
 /// A disk with less than this is worse than memory.
 const LEAST_ROOM: u64 = 128 << 20;

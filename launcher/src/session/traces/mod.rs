@@ -13,7 +13,7 @@ use whyhang_protocol::traces::{TraceEvent, TraceRequest};
 use whyhang_protocol::{Event, Request};
 
 use self::folder::TraceFolder;
-use crate::connections::AgentPool;
+use whyhang_cluster::connections::AgentPool;
 
 /// An agent gives up before that.
 const FETCH_TIME: Duration = Duration::from_secs(600);

@@ -6,6 +6,8 @@ mod clock;
 mod connect;
 mod daemons;
 mod failure;
+#[cfg(any(test, feature = "fake"))]
+pub mod fake;
 mod launch_method;
 mod links;
 mod mpirun;
@@ -14,7 +16,7 @@ mod pool;
 mod program;
 mod system;
 #[cfg(test)]
-pub mod tests;
+mod tests;
 mod transport;
 
 pub use self::daemons::find_daemon_program;

@@ -28,7 +28,7 @@ const RANK_VARIABLES: [&str; 13] = [
 const SITE_VARIABLES: [&str; 1] = ["PMIX_MCA_"];
 
 /// Whether the program must get no signal from us.
-pub(crate) fn must_end_by_itself(program: &OsStr) -> bool {
+pub fn must_end_by_itself(program: &OsStr) -> bool {
     task_infos().any(|it| it.launcher_must_end_by_itself && program == it.launcher)
 }
 
@@ -46,7 +46,7 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
 }
 
 /// A command that shares whyhang's terminal, and ends when whyhang does.
-pub(crate) fn interactive_tool(words: &[&str]) -> Command {
+pub fn interactive_tool(words: &[&str]) -> Command {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]);
     end_with_parent(&mut command, Some(Signal::SIGTERM), false);
@@ -67,7 +67,7 @@ fn end_with_parent(command: &mut Command, death_signal: Option<Signal>, leaves_t
     }
 }
 
-pub(crate) fn tool_with(
+pub fn tool_with(
     program: impl AsRef<OsStr>,
     environment: impl IntoIterator<Item = (OsString, OsString)>,
 ) -> Command {

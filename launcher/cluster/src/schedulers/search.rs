@@ -36,7 +36,7 @@ impl FromStr for JobId {
 
 impl JobId {
     /// The first scheduler that runs such a job for this user has it.
-    pub(crate) fn find(&self) -> Result<(SchedulerJob, Allocation)> {
+    pub fn find(&self) -> Result<(SchedulerJob, Allocation)> {
         let is_installed = |job: &&SchedulerJob| super::of(job).is_some_and(is_installed);
         let mut errors = Vec::new();
         for job in self.0.iter().filter(is_installed) {
@@ -58,7 +58,7 @@ impl JobId {
 
 /// The user's running jobs, from all schedulers.
 #[derive(Default)]
-pub(crate) struct OwnJobs {
+pub struct OwnJobs {
     pub jobs: Vec<(&'static dyn Scheduler, ListedJob)>,
     /// The names of the schedulers that have answered.
     pub asked: Vec<&'static str>,

@@ -1,7 +1,5 @@
 //! The pool on a fake clock and transport. All times in here are the fake clock's.
 
-pub mod fake;
-
 use std::time::Duration;
 
 use crossbeam_channel::never;
@@ -9,8 +7,8 @@ use whyhang_model::gap::{AgentFailure, LaunchFailure, LinkError};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Quiescence, Request, Status};
 
-use self::fake::Launch::{CannotSpawn, ConnectsAfter, CopiesFor, FailsWith};
-use self::fake::{CONNECTS, FakeCluster, FakeScheduler, HERE, Reply, TIMEOUT};
+use super::fake::Launch::{CannotSpawn, ConnectsAfter, CopiesFor, FailsWith};
+use super::fake::{CONNECTS, FakeCluster, FakeScheduler, HERE, Reply, TIMEOUT};
 use super::{AgentId, AgentPool, HostFailure, LaunchMethod, Mpirun};
 use crate::schedulers::Allocation;
 

@@ -21,12 +21,12 @@ use whyhang_protocol::{HostRanks, SchedulerJob};
 
 pub use self::listing::ListedJob;
 pub use self::search::JobId;
-pub(crate) use self::search::OwnJobs;
+pub use self::search::OwnJobs;
 use crate::hosts::Hosts;
 use crate::process::variables::Variable;
 
 /// Some come with imitations of the commands of those after them.
-pub(crate) static SCHEDULERS: [&dyn Scheduler; 5] = [
+pub static SCHEDULERS: [&dyn Scheduler; 5] = [
     &flux::Flux,
     &slurm::Slurm,
     &pbs::Pbs,
@@ -104,7 +104,7 @@ pub struct Allocation {
 
 impl Allocation {
     /// Asks the job's scheduler.
-    pub(crate) fn query(job: &SchedulerJob) -> Result<Self> {
+    pub fn query(job: &SchedulerJob) -> Result<Self> {
         let scheduler = of(job).with_context(|| format!("{} is not known", job.scheduler))?;
         let allocation = scheduler.allocation(&job.id)?;
         tracing::debug!(
@@ -122,7 +122,7 @@ impl Allocation {
     }
 
     /// For when the hosts are known already. It asks nothing, and lists none.
-    pub(crate) fn without_hosts(job: &SchedulerJob) -> Option<Self> {
+    pub fn without_hosts(job: &SchedulerJob) -> Option<Self> {
         Some(Self {
             scheduler: of(job)?,
             name: job.id.clone(),
@@ -132,7 +132,7 @@ impl Allocation {
     }
 
     /// Those of the step that `job` names, if the scheduler tells them. Else all.
-    pub(crate) fn hosts_of(&self, job: &SchedulerJob) -> Result<Hosts> {
+    pub fn hosts_of(&self, job: &SchedulerJob) -> Result<Hosts> {
         let is_own = job.scheduler == self.scheduler.info().name;
         match (self.scheduler.steps(), &job.step) {
             (Some(steps), Some(step)) if is_own => steps.step_hosts(self, step),
@@ -142,10 +142,10 @@ impl Allocation {
 }
 
 /// None unless `job` names a step, and its scheduler knows that step.
-pub(crate) fn step_tasks(job: &SchedulerJob) -> Option<HostRanks> {
+pub fn step_tasks(job: &SchedulerJob) -> Option<HostRanks> {
     of(job)?.steps()?.step_tasks(&job.id, job.step.as_ref()?)
 }
 
-pub(crate) fn of(job: &SchedulerJob) -> Option<&'static dyn Scheduler> {
+pub fn of(job: &SchedulerJob) -> Option<&'static dyn Scheduler> {
     (SCHEDULERS.iter().copied()).find(|scheduler| scheduler.info().name == job.scheduler)
 }
