@@ -1,17 +1,17 @@
 //! The debugger's prompt, and scripts of its commands. A [`DebugSession`] does the work.
 
 mod gpu;
+mod interpreter;
 mod parse;
 mod prompt;
 mod words;
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anstream::AutoStream;
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use crossbeam_channel::select;
 use whyhang::session::debugger::DebugSession;
 use whyhang::session::debugger::SignalRequest;
@@ -22,20 +22,12 @@ use whyhang_aggregator::{Detail, Report, answers};
 use whyhang_model::debug::{Action, Fact};
 use whyhang_model::{RankSet, printable};
 
+pub use self::interpreter::{Flow, Interpreter};
 use self::parse::Line;
 use self::prompt::{Input, Prompt};
 
-const MAX_SCRIPT_BYTES: u64 = 16 << 20;
-const MAX_SCRIPT_DEPTH: usize = 16;
 /// How often the agents' links are served while the user thinks.
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-
-/// What follows a line.
-#[derive(PartialEq)]
-pub enum Flow {
-    GoOn,
-    Quit,
-}
 
 /// What the command line has the debugger do before its prompt.
 pub enum StartupStep {
@@ -44,13 +36,14 @@ pub enum StartupStep {
 }
 
 pub fn run(session: &mut DebugSession, steps: &[StartupStep], is_batch: bool) -> Result<Flow> {
+    let mut interpreter = Interpreter::default();
     session.report_changes();
     for step in steps {
         let result = match step {
             StartupStep::Command(line) => {
-                execute_line(session, line, 0).with_context(|| format!("`{line}` failed"))
+                (interpreter.execute(session, line)).with_context(|| format!("`{line}` failed"))
             }
-            StartupStep::Script(path) => execute_script(session, path, 0),
+            StartupStep::Script(path) => interpreter.source(session, path),
         };
         match result {
             Ok(Flow::Quit) => return Ok(Flow::Quit),
@@ -74,7 +67,7 @@ pub fn run(session: &mut DebugSession, steps: &[StartupStep], is_batch: bool) ->
             }
             _ => String::new(),
         };
-        match execute_line(session, &line, 0) {
+        match interpreter.execute(session, &line) {
             Ok(Flow::Quit) => return Ok(Flow::Quit),
             _ if session.last_signal.is_some() => break,
             Err(error) => complain(&error),
@@ -136,48 +129,14 @@ fn prompt_text(session: &DebugSession) -> String {
     )
 }
 
-fn execute_line(session: &mut DebugSession, line: &str, depth: usize) -> Result<Flow> {
-    // A long script must not keep a signal waiting.
-    for number in Vec::from_iter(session.signals.arrivals.try_iter()) {
-        ensure!(
-            session.receive_signal(number) != Some(SignalRequest::End),
-            "Told to end."
-        );
-    }
-    match parse::parse(line).map_err(|why| anyhow!(why))? {
-        Line::Blank => session.report_changes(),
-        Line::Command(command) => session.execute(&command)?,
-        Line::Print(text) => session.say(&text),
-        Line::Source(path) => return execute_script(session, &path, depth + 1),
-        Line::Quit => return Ok(Flow::Quit),
-    }
-    Ok(Flow::GoOn)
-}
-
-fn execute_script(session: &mut DebugSession, path: &Path, depth: usize) -> Result<Flow> {
-    let (name, mut bytes) = (path.display(), Vec::new());
-    ensure!(
-        depth <= MAX_SCRIPT_DEPTH,
-        "Scripts are nested too deep. See whether {name} names itself."
-    );
-    (File::open(path).and_then(|file| file.take(MAX_SCRIPT_BYTES + 1).read_to_end(&mut bytes)))
-        .with_context(|| format!("Cannot read {name}; check the path"))?;
-    ensure!(
-        bytes.len() as u64 <= MAX_SCRIPT_BYTES,
-        "{name} is larger than 16 MiB. Is it a script?"
-    );
-    for (line, number) in String::from_utf8_lossy(&bytes).lines().zip(1..) {
-        if execute_line(session, line, depth).with_context(|| format!("{name}:{number}"))?
-            == Flow::Quit
-        {
-            return Ok(Flow::Quit);
-        }
-    }
-    Ok(Flow::GoOn)
-}
-
 pub fn show(notice: Notice) {
-    let text = match notice {
+    // The job must be let go properly even if nobody reads this any more.
+    let _ = AutoStream::auto(io::stdout().lock()).write_all(text(notice).as_bytes());
+}
+
+/// Whole lines, with ANSI styles.
+pub fn text(notice: Notice) -> String {
+    match notice {
         Notice::Changes(facts) => answers::news(facts),
         Notice::Answer(action, facts) => answers::answer(action, facts),
         Notice::Message(text) => text.lines().map(|line| printable(line) + "\n").collect(),
@@ -200,9 +159,7 @@ pub fn show(notice: Notice) {
                 View::Diagnosis => report.text(),
             }
         }
-    };
-    // The job must be let go properly even if nobody reads this any more.
-    let _ = AutoStream::auto(io::stdout().lock()).write_all(text.as_bytes());
+    }
 }
 
 fn complain(error: &anyhow::Error) {

@@ -24,6 +24,9 @@ pub enum Command {
     Locking(Option<Lock>),
     /// With further arguments for gdb.
     Gdb(Rank, Vec<String>),
+    /// Ends a job that the session has started, and starts it again with the same breakpoints.
+    /// All ranks are then held at the start of the program.
+    Restart,
     Detach,
     Kill,
 }
@@ -43,6 +46,7 @@ pub enum Lock {
     Step,
 }
 
+#[derive(Clone, Copy)]
 pub enum Notice<'a> {
     /// Ranks have stopped or ended.
     Changes(&'a Facts),

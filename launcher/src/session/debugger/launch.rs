@@ -45,6 +45,8 @@ pub struct LaunchedJob {
     pub ending: Option<JobEnd>,
     /// The name by which its ranks find their agents.
     pub run: String,
+    /// With which `launch` was called.
+    pub arguments: (JobOptions, bool),
 }
 
 impl LaunchedJob {
@@ -130,6 +132,7 @@ impl DebugSession {
             job: Some(job),
             ending: None,
             run: run.clone(),
+            arguments: (options.clone(), has_input),
         });
         let (mut pause, mut search, mut has_spoken) = (FIRST_SEARCH, start + FIRST_SEARCH, false);
         let mut gives_up = false;

@@ -5,6 +5,7 @@ mod changes;
 pub mod command;
 mod gdb;
 mod launch;
+mod restart;
 mod snapshots;
 mod waiting;
 
@@ -156,6 +157,7 @@ impl DebugSession {
                 self.say(&format!("Scheduler locking is {setting}."));
             }
             Command::Gdb(rank, arguments) => self.lend_to_gdb(*rank, arguments)?,
+            Command::Restart => self.restart()?,
             Command::Detach => self.detach(),
             Command::Kill => self.kill(),
         }
