@@ -1,6 +1,6 @@
 //! The packages, made from the test build by the script that `make dist` uses.
 
-use crate::support::{Mpi, Outcome, Sandbox, line_of, repository};
+use crate::support::{Mpi, Outcome, Sandbox, cache, line_of, repository};
 
 const EXAMPLE: &str = "examples/c/collective_mismatch.c";
 
@@ -19,6 +19,7 @@ fn an_ordinary_user_installs_the_tarball_and_diagnoses_a_hang() {
         "{stderr}"
     );
     check_deb(&builder);
+    check_wheel(&builder);
     let tarball = builder.must("echo -n $PWD/dist/*.tar.gz");
     let (name, bytes) = ("whyhang.tar.gz", std::fs::read(tarball).unwrap());
     drop(builder);
@@ -33,16 +34,7 @@ fn an_ordinary_user_installs_the_tarball_and_diagnoses_a_hang() {
             "PATH=\"$PWD/my tools/bin:/usr/bin:/bin\"; {script}"
         ))
     };
-    let outcome = installed(&format!(
-        "mpicc.openmpi -g -O2 -o app 'my tools/share/doc/whyhang/{EXAMPLE}' &&
-         whyhang run --timeout 60 -- {}",
-        Mpi::OpenMpi4.job(3, "./app")
-    ));
-    let place = format!("collective_mismatch.c:{}", line_of(EXAMPLE, "hangs here"));
-    assert_eq!(outcome.status, Some(124), "{outcome:?}");
-    for words in ["Deadlock: rank 2 called MPI_Bcast", &place] {
-        assert!(outcome.stderr.contains(words), "{outcome:?}");
-    }
+    assert_diagnoses(&user, "PATH=\"$PWD/my tools/bin:$PATH\"", "my tools");
 
     let help = installed("whyhang --help").stdout;
     let (_, list) = help.split_once("Commands:\n").unwrap();
@@ -77,6 +69,71 @@ fn an_ordinary_user_installs_the_tarball_and_diagnoses_a_hang() {
         format!("-h -V --help --version {}", names.join(" "))
     );
     assert_eq!(complete("run --stri"), "--strict");
+}
+
+#[test]
+#[ignore = "soak"]
+fn an_ordinary_user_installs_each_other_package_and_diagnoses_a_hang() {
+    let (builder, user) = (Sandbox::new(), Sandbox::ordinary_user());
+    // The cache may be closed to that user.
+    builder.must(&format!(
+        "cd '{}' && {scripts}/pack {} dist &&
+         XDG_CACHE_HOME='{}' {scripts}/pack-conda dist/*.tar.gz dist/conda &&
+         cp '{}'/{{uv,micromamba}} dist",
+        user.path("").display(),
+        builder.program,
+        cache("..").display(),
+        cache("installers/bin").display(),
+        scripts = repository("scripts").display(),
+    ));
+    for (install, prefix) in [
+        (
+            "python3 -m venv venv && . venv/bin/activate && pip install --no-index dist/*.whl",
+            "venv",
+        ),
+        (
+            "dist/uv tool install --offline dist/*.whl && PATH=~/.local/bin:$PATH",
+            ".local/share/uv/tools/whyhang",
+        ),
+        (
+            "dist/micromamba create -y --offline --override-channels -c \"file://$PWD/dist/conda\" \
+             -p \"$PWD/env\" whyhang && PATH=$PWD/env/bin:$PATH",
+            "env",
+        ),
+        (
+            "dpkg-deb --extract dist/*.deb deb && PATH=$PWD/deb/usr/bin:$PATH",
+            "deb/usr",
+        ),
+        (
+            "mkdir site && tar xf dist/*.tar.gz -C site --strip-components=1 &&
+             . /usr/share/modules/init/bash && module use $PWD/site/share/modulefiles && module load whyhang",
+            "site",
+        ),
+    ] {
+        assert_diagnoses(&user, install, prefix);
+    }
+}
+
+/// `install` must put whyhang on the `PATH`, and its examples below `prefix`.
+#[track_caller]
+fn assert_diagnoses(user: &Sandbox, install: &str, prefix: &str) {
+    let outcome = user.run(&format!(
+        "PATH=/usr/bin:/bin; {install} &&
+         mpicc.openmpi -g -O2 -o app '{prefix}/share/doc/whyhang/{EXAMPLE}' &&
+         whyhang run --timeout 60 --grace 0 -- {}",
+        Mpi::OpenMpi4.job(3, "./app")
+    ));
+    let place = format!("collective_mismatch.c:{}", line_of(EXAMPLE, "hangs here"));
+    assert_eq!(outcome.status, Some(124), "{outcome:?}");
+    for words in ["Deadlock: rank 2 called MPI_Bcast", &place] {
+        assert!(outcome.stderr.contains(words), "{outcome:?}");
+    }
+}
+
+/// Unpacking verifies the wheel's record of its files.
+fn check_wheel(builder: &Sandbox) {
+    builder.must("/usr/bin/python3 -m wheel unpack dist/*-py3-none-manylinux_2_*.whl --dest wheel");
+    builder.must("cmp wheel/*/*.data/scripts/whyhang deb/usr/bin/whyhang");
 }
 
 fn check_deb(builder: &Sandbox) {

@@ -1,0 +1,3 @@
+repo:
+  namespace: whyhang
+  api: v2.0
