@@ -17,9 +17,16 @@ pub fn launch(sandbox: &Sandbox, mpi: Mpi, modes: &str) -> Job {
 /// Writes `FOLDER/core.PID` for each rank, and leaves the job running.
 pub fn gcore(sandbox: &Sandbox, job: &Job, folder: &str) {
     for rank in job.ranks.values() {
-        sandbox.must(&format!(
+        let script = format!(
             "mkdir -p {folder}; gdb -nx -batch --readnever -ex 'gcore {folder}/core.{rank}' -p {rank}"
-        ));
+        );
+        // gdb cannot attach while `whyhang run` holds the rank for a sample.
+        eventually(|| {
+            let outcome = sandbox.run(&script);
+            (outcome.status == Some(0))
+                .then_some(())
+                .ok_or(format!("{script}\n{outcome:?}"))
+        });
     }
 }
 
