@@ -42,7 +42,9 @@ fn a_late_attach_finds_a_loop_in_a_fortran_main_program() {
     sandbox.build(Mpi::OpenMpi4, SOURCE, "");
     let job = sandbox.launch(Mpi::OpenMpi4, 3, "./app");
     let report = sandbox.attach_until(job.process(), |report| {
-        report.ranks_in("MPI_Barrier") == "1" && report.ranks_in("MPI_Allreduce") == "0,2"
+        report.verdict != "running"
+            && report.ranks_in("MPI_Barrier") == "1"
+            && report.ranks_in("MPI_Allreduce") == "0,2"
     });
     let finding = &report.findings[0];
     // The optimiser has a branch where the bound is set, but the source has none.

@@ -32,7 +32,9 @@ fn assert_quoted(sandbox: &Sandbox, words: &str) {
 fn assert_attach_reads_the_ring(sandbox: &Sandbox, mpi: Mpi, container: &str) {
     let job = sandbox.launch(mpi, 2, &format!("{container} {APP}"));
     let options = format!("--save saved --interval 0.02 {}", job.process());
-    let report = sandbox.attach_until(options, |report| report.ranks_in("MPI_Recv") == "0-1");
+    let report = sandbox.attach_until(options, |report| {
+        report.verdict != "running" && report.ranks_in("MPI_Recv") == "0-1"
+    });
     let line = Some(("ring.c", line_of(RING, "@ring")));
     assert_eq!(report.site(1), line, "{container}: {:?}", report.gaps);
     report.assert_whole_stacks();

@@ -78,7 +78,7 @@ fn where_all_wait_on_their_gpus_the_rank_with_other_waves_stands_out() {
     });
     let job = start(&sandbox, &gpus, "0 1 2");
     let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
-        r.ranks_in("cudaStreamSynchronize") == "0-2"
+        r.ranks_in("cudaStreamSynchronize") == "0-2" && r.verdict != "running"
     });
     assert_eq!(
         (report.blame(), &*report.findings[0].waiting),

@@ -97,10 +97,11 @@ fn collectives(sandbox: &Sandbox, mpi: MpiStack) {
 
 fn leaving(sandbox: &Sandbox, mpi: MpiStack) {
     let job = sandbox.launch(mpi, 2, "./app leaving");
-    let report = sandbox.attach_until(format!("--samples 1 {}", job.process()), |report| {
-        report.is_in(0, "MPI_Recv") && report.is_in(1, "MPI_Finalize")
+    sandbox.attach_until(format!("--samples 1 {}", job.process()), |report| {
+        report.is_in(0, "MPI_Recv")
+            && report.is_in(1, "MPI_Finalize")
+            && Message::lines(&report.messages) == ["0 receive 1 tag 1: 4"]
     });
-    assert_eq!(Message::lines(&report.messages), ["0 receive 1 tag 1: 4"]);
 }
 
 fn progress(sandbox: &Sandbox, mpi: MpiStack) {

@@ -322,7 +322,9 @@ fn the_rank_that_raised_is_blamed_under_run_and_attach() {
     }
     let job = sandbox.start(&job(""));
     let report = sandbox.attach_until(job.process(), |report| {
-        report.is_in(2, "MPI_Finalize") && report.ranks_in("total_mass") == "0-1"
+        report.verdict != "running"
+            && report.is_in(2, "MPI_Finalize")
+            && report.ranks_in("total_mass") == "0-1"
     });
     assert_eq!(report.blame(), ("early-leaver", "2"));
     assert!(report.findings[0].summary.contains("uncaught exception"));

@@ -75,6 +75,10 @@ fn expected(has_numpy: bool) -> BTreeMap<&'static str, Reading> {
     own.into_iter().chain(numpy).collect()
 }
 
+fn has_values(report: &Report) -> bool {
+    (report.findings.first()).is_some_and(|it| !it.values.is_empty())
+}
+
 #[track_caller]
 fn assert_values(sandbox: &Sandbox, name: &str, rank: usize, has_numpy: bool) {
     let snapshot = file::decode(&*std::fs::read(sandbox.path(name)).unwrap()).unwrap();
@@ -99,9 +103,7 @@ fn every_release_gives_the_values_of_a_condition() {
         &sandbox,
         usual.chain([format!("{with_numpy} {script} odd")]),
     );
-    sandbox.attach_until(format!("--save seen {}", processes.pids()), |report| {
-        !report.findings[0].values.is_empty()
-    });
+    sandbox.attach_until(format!("--save seen {}", processes.pids()), has_values);
     for (rank, python) in pythons.iter().enumerate() {
         assert_values(&sandbox, "seen", rank, *python == with_numpy);
     }
@@ -121,7 +123,7 @@ fn cores_give_the_values_too() {
         )
     };
     let processes = Processes::start(&sandbox, [(0, ""), (1, ""), (2, "odd")].map(command));
-    sandbox.attach_until(processes.pids(), |it| !it.findings[0].values.is_empty());
+    sandbox.attach_until(processes.pids(), has_values);
     for job in &processes.0 {
         cores::gcore(&sandbox, job, "cores");
     }

@@ -38,9 +38,10 @@ fn transfers_over_tcp_are_shown_after_they_have_left_the_queue() {
 fn has_the_traffic_of_han(report: &Report) -> bool {
     let lines = Message::lines(&report.collective_traffic);
     let has = |start: &str| lines.iter().any(|line| line.starts_with(start));
-    ["0 receive 2", "1 receive 0", "2 receive 3"]
-        .into_iter()
-        .all(has)
+    report.verdict != "running"
+        && ["0 receive 2", "1 receive 0", "2 receive 3"]
+            .into_iter()
+            .all(has)
 }
 
 #[track_caller]
