@@ -15,6 +15,14 @@ fn run_stuck_job(sandbox: &Sandbox, mpi: Mpi, options: &str) -> Job {
     job
 }
 
+/// Ranks say that they are ready before they block, and a report that sees them move blames nobody.
+#[track_caller]
+fn await_standstill(sandbox: &Sandbox, job: &Job) {
+    sandbox.attach_until(format!("{} --interval 0.02", job.rank(1)), |report| {
+        report.blame() == ("outside-mpi", "1") && report.ranks_in("MPI_Barrier") == "0,2"
+    });
+}
+
 #[test]
 fn input_output_and_status_are_the_jobs_own() {
     for mpi in Mpi::ALL {
@@ -113,6 +121,7 @@ fn sigterm_and_sigint_report_first_and_end_as_the_job_does() {
             mpi.launcher()
         ));
         job.await_ranks(3);
+        await_standstill(&sandbox, &job);
         job.process().signal(signal);
         let wrapped = job.finish();
         assert_eq!(Report::parse(&sandbox.must("cat r.json")).blame().1, "1");
@@ -187,6 +196,7 @@ fn on_a_terminal_typing_reaches_the_job_and_ctrl_c_reports_first() {
         job.type_in("hello\n");
         job.await_line("got-hello");
         job.await_ranks(3);
+        await_standstill(&sandbox, &job);
         job.type_in("\x03");
         assert!(
             job.await_line("Stalled: ")
