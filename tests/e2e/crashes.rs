@@ -47,11 +47,12 @@ fn each_kind_of_failure_is_reported_at_its_line_and_keeps_its_status() {
                 );
             }
             // Hydra mixes in the status of the ranks that it kills, as they happen to die.
-            let plain = || sandbox.run(&job).status;
-            assert!(
-                (0..20).any(|_| plain() == outcome.status),
-                "{mpi:?} {mode} {outcome:?}"
-            );
+            eventually(|| {
+                let plain = sandbox.run(&job).status;
+                (plain == outcome.status)
+                    .then_some(())
+                    .ok_or(format!("{mpi:?} {mode} {plain:?} {outcome:?}"))
+            });
         }
     }
 }
