@@ -104,25 +104,18 @@ fn under_run_a_frozen_host_is_a_stall_and_never_a_deadlock() {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, RING, "");
     let mpirun = Cluster::mpirun(Mpi::Mpich, &["n1", "n3"]);
-    let (_job, pid) = cluster.launch(4, &format!(
+    let (mut job, pid) = cluster.spawn_unniced(&format!(
         "whyhang run --keep --host-timeout 4 --stall-after 2 --format json --output report.json -- {mpirun} ./app"
     ));
-    let await_verdict = |verdict| {
-        cluster.await_output(
-            "grep -m1 verdict report.json",
-            &format!("\"verdict\": \"{verdict}\","),
-        )
+    job.await_ranks(4);
+    let await_verdict = |verdict: &str| {
+        (cluster.sandbox).await_report("report.json", |report| report.verdict == verdict)
     };
     await_verdict("deadlock");
     cluster.must(FREEZE);
     let report = cluster.ring_report(&format!("whyhang attach {pid} --host-timeout 4"));
     assert_n3_is_suspected(&report, "2-3", "0-1");
-    await_verdict("stalled");
-    assert_n3_is_suspected(
-        &Report::parse(&cluster.must("cat report.json")),
-        "2-3",
-        "0-1",
-    );
+    assert_n3_is_suspected(&await_verdict("stalled"), "2-3", "0-1");
 }
 
 #[test]

@@ -20,11 +20,10 @@ fn start(cluster: &Cluster, mpi: Mpi, rounds: u32) -> Job {
         .replace("-n 4", "-n 2");
     let options = "--grace 0 --stall-after 2 --format json --output stall.json";
     cluster.must("rm -f go stall.json");
-    (cluster.launch(
-        2,
-        &format!("whyhang run {options} -- {mpirun} ./app {rounds}"),
-    ))
-    .0
+    let (mut job, _) =
+        cluster.spawn_unniced(&format!("whyhang run {options} -- {mpirun} ./app {rounds}"));
+    job.await_ranks(2);
+    job
 }
 
 #[test]
@@ -33,12 +32,10 @@ fn sends_that_wait_for_a_connection_are_no_send_cycle() {
     let mut job = start(&cluster, Mpi::OpenMpi4, 1);
     cluster.must(PART_FROM_N1);
     cluster.must("touch go");
-    cluster.await_output("tail -n 1 stall.json", "}");
-    let report = Report::parse(&cluster.must("cat stall.json"));
-    assert_eq!(
-        (&*report.verdict, &*report.ranks_in("MPI_Send")),
-        ("stalled", "0-1")
-    );
+    // A slow start may have been reported as a stall before.
+    let is_sending = |report: &Report| report.ranks_in("MPI_Send") == "0-1";
+    let report = cluster.sandbox.await_report("stall.json", is_sending);
+    assert_eq!(report.verdict, "stalled");
     assert!(
         report.findings[0].evidence.concat().contains("TCP"),
         "{report:#?}"
