@@ -130,7 +130,7 @@ fn what_the_recorder_cannot_reach_is_said_before_the_job_starts() {
             .assert_refused(&["--strict", words]);
     }
     // With a shared working folder, there is nothing to say.
-    let outcome = cluster.run("HOME=/tmp whyhang run -- srun -N2 true");
+    let outcome = undelayed(|| cluster.run("HOME=/tmp whyhang run -- srun -N2 true"));
     assert_eq!((outcome.status, &*outcome.stderr), (Some(0), ""));
     cluster.await_no_trace();
 }

@@ -32,7 +32,7 @@ fn input_output_and_status_are_the_jobs_own() {
             mpi.launcher()
         );
         let plain = sandbox.run(&format!("echo 'a b' | {job}"));
-        let wrapped = sandbox.run(&format!("echo 'a b' | whyhang run -- {job}"));
+        let wrapped = undelayed(|| sandbox.run(&format!("echo 'a b' | whyhang run -- {job}")));
         assert_eq!((wrapped.status, &wrapped.stdout), (Some(7), &plain.stdout));
         assert!(wrapped.stdout.starts_with("A B\n") && wrapped.stderr.starts_with("oops\n"));
         assert!(!wrapped.stderr.contains("whyhang:"), "{wrapped:?}");

@@ -68,6 +68,19 @@ pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
     }
 }
 
+/// Repeats a short `whyhang run` whose job a busy machine has drawn out for so long that whyhang
+/// rightly said that it has not come to `MPI_Init`.
+#[track_caller]
+pub fn undelayed(run: impl Fn() -> Outcome) -> Outcome {
+    eventually(|| {
+        let outcome = run();
+        match outcome.stderr.contains("recorded so far") {
+            true => Err(format!("{outcome:?}")),
+            false => Ok(outcome),
+        }
+    })
+}
+
 /// The same numbers in every run, by xorshift.
 pub fn seeded_random() -> impl FnMut() -> usize {
     let mut state = 0x2545_f491_4f6c_dd1d_usize;

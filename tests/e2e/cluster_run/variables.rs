@@ -14,7 +14,7 @@ fn assert_ranks_have(cluster: &Cluster, line: &str, expected: &str) {
     cluster.write("show", SHOW);
     cluster.write("outer", "#!/bin/sh\n./inner\n");
     cluster.write("inner", &format!("#!/bin/sh\n{line} ./show\n"));
-    let outcome = cluster.run("whyhang run -- ./outer");
+    let outcome = undelayed(|| cluster.run("whyhang run -- ./outer"));
     assert_eq!(
         (outcome.status, &*outcome.stdout),
         (Some(0), &*format!("{expected}\n{expected}\n")),
