@@ -3,6 +3,8 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
@@ -132,9 +134,16 @@ static void own_handlers(void) {
   MPI_Comm_free(&copy);
 }
 
+// A barrier for two ranks that needs no MPI. They may have started far apart.
+static void meet(void) {
+  if (mkdir("one_is_here", 0700) != 0) mkdir("both_are_here", 0700);
+  while (access("both_are_here", F_OK) != 0) usleep(1000);
+}
+
 int main(int argc, char **argv) {
   int provided;
   mode = argv[1];
+  if (is("early")) meet();
   if (is("early")) MPI_Comm_rank(WORLD, &rank); // @early.
   MPI_Init_thread(&argc, &argv, argc > 2 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
   MPI_Comm_rank(WORLD, &rank);
