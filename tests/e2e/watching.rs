@@ -37,9 +37,10 @@ fn keep_leaves_the_job_and_attach_uses_the_recorder_unless_a_rank_is_stopped() {
             .then_some(())
             .ok_or("no report".into())
     });
-    assert_eq!(sandbox.attach(job.rank(1)).verdict, "deadlock");
+    // `run` goes on sampling, and a rank that it holds during our last sample is a gap.
+    sandbox.attach_until(job.rank(1), |report| report.verdict == "deadlock");
     job.rank(1).stop();
-    let report = sandbox.attach(job.process());
+    let report = sandbox.attach_until(job.process(), |it| it.gaps_about("stacks").is_empty());
     assert_eq!(
         (&*report.verdict, report.blame()),
         ("stalled", ("stopped", "1"))
