@@ -14,7 +14,7 @@ fn strangers_are_refused_and_the_key_stays_private() {
         [ $1 = --version ] || { echo \"${@: -1} $WHYHANG_KEY\" >/tmp/told; until [ -e go ]; do sleep 0.05; done; }
         exec /usr/bin/srun \"$@\"\n");
     let mut look = cluster.start(&format!(
-        "whyhang attach --slurm {id} --host-timeout 400 --format json"
+        "whyhang attach --slurm {id} --host-timeout 400 --samples 25 --format json"
     ));
     cluster.await_output("wc -l </tmp/told", "1");
     let told = cluster.must("cat /tmp/told; rm /tmp/told");
