@@ -56,6 +56,8 @@ fn a_process_that_exits_between_samples_costs_one_gap() {
     sandbox.attach_until(format!("--pids {stays},{goes}"), |r| {
         r.ranks_in("nanosleep") == "0-1"
     });
+    // Its return to sleep after that look must not be taken for the next one.
+    goes.await_states(|states| states == "S");
     let before = goes.naps();
     let mut attach = sandbox.start(&format!(
         "whyhang attach --format json --samples 30 --interval 0.1 --pids {stays},{goes}"

@@ -97,7 +97,11 @@ fn a_timeout_reports_and_then_ends_the_whole_job() {
         });
         assert_eq!(outcome.status, Some(124));
         assert!(!outcome.stdout.contains("Stalled"));
-        assert_eq!(sandbox.processes(), [], "{mpi:?}");
+        // The orphan is nobody's to wait for, so it may still be dying.
+        eventually(|| match &sandbox.processes()[..] {
+            [] => Ok(()),
+            left => Err(format!("{mpi:?}: {left:?} are left")),
+        });
         let saved = Report::parse(&sandbox.must("whyhang report --format json s"));
         assert_eq!(saved.site(1), odd_line("@block"));
     }
