@@ -15,7 +15,7 @@ use whyhang_debuginfo::binary::Catalog;
 use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{Stack, StackEnd};
-use whyhang_model::gap::{OwnFault, SamplingReason};
+use whyhang_model::gap::{OwnFault, Reason, SamplingReason};
 use whyhang_model::{Doubt, Gap, GapKind, MpiCall, Pid, ProgressBaseline, Snapshot};
 use whyhang_protocol::RankProcess;
 use whyhang_target::memory::Backed;
@@ -309,8 +309,11 @@ impl RankSampler {
     pub fn needs_another_sample(&self) -> bool {
         let mut latest = self.history.values().filter_map(|all| all.last());
         match &self.failure {
-            // Another whyhang holds a rank only for a moment.
-            Some(gap) => gap.kind != GapKind::Exited && self.history.is_empty(),
+            // Another whyhang holds a rank only for a moment, and a refused last sample costs the record.
+            Some(gap) => {
+                let was_refused = matches!(gap.reason, Reason::Process(_));
+                gap.kind != GapKind::Exited && (was_refused || self.history.is_empty())
+            }
             None => {
                 self.is_incomplete()
                     || latest.any(|o| o.defect.is_some_and(StackDefect::is_transient))
