@@ -37,10 +37,9 @@ fn keep_leaves_the_job_and_attach_uses_the_recorder_unless_a_rank_is_stopped() {
             .then_some(())
             .ok_or("no report".into())
     });
-    // `run` goes on sampling, and a rank that it holds during our last sample is a gap.
-    sandbox.attach_until(job.rank(1), |report| report.verdict == "deadlock");
+    assert_eq!(sandbox.attach(job.rank(1)).verdict, "deadlock");
     job.rank(1).stop();
-    let report = sandbox.attach_until(job.process(), |it| it.gaps_about("stacks").is_empty());
+    let report = sandbox.attach(job.process());
     assert_eq!(
         (&*report.verdict, report.blame()),
         ("stalled", ("stopped", "1"))

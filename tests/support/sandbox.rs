@@ -95,6 +95,8 @@ impl Sandbox {
                 format!("{tools}:{}", std::env::var("PATH").unwrap()),
             )
             .env_remove("XDG_CACHE_HOME")
+            // With it, Python writes a line and its end apart, and the ranks' lines mix.
+            .env_remove("PYTHONUNBUFFERED")
             .envs(["HOME", "TMPDIR"].map(|name| (name, self.folder.path())))
             // conda-forge's wrappers would look for its own compilers.
             .envs([("OMPI_CC", "gcc"), ("OMPI_CXX", "g++")])
