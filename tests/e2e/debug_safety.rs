@@ -166,7 +166,7 @@ fn it_works_across_hosts_and_a_lost_link_frees_the_ranks() {
     terminal.type_in("quit\r");
     assert_eq!(terminal.status(), Some(0), "{}", terminal.seen);
 
-    let (mut debugger, pid) = cluster.spawn(&format!("{attach} --host-timeout 3"));
+    let (mut debugger, pid) = cluster.spawn_unniced(&format!("{attach} --host-timeout 3"));
     debugger.type_in("break square\ninfo inferiors\n");
     debugger.await_line(" on n3");
     debugger.type_in("continue\n");

@@ -54,6 +54,8 @@ pub struct Terminal {
     keyboard: File,
     screen: Receiver<Vec<u8>>,
     unread: String,
+    /// A read may end in the middle of one.
+    escapes: anstream::adapter::StripBytes,
     /// All that it has shown, without escape sequences.
     pub seen: String,
 }
@@ -87,6 +89,7 @@ impl Terminal {
             keyboard,
             screen,
             unread: String::new(),
+            escapes: Default::default(),
             seen: String::new(),
         }
     }
@@ -104,7 +107,8 @@ impl Terminal {
             }
             let bytes = (self.screen.recv_timeout(DEADLINE))
                 .unwrap_or_else(|_| panic!("no {mark:?} in:\n{}", self.seen));
-            let text = anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string();
+            let plain = Vec::from_iter(self.escapes.strip_next(&bytes)).concat();
+            let text = String::from_utf8_lossy(&plain);
             self.unread += &text;
             self.seen += &text;
         }

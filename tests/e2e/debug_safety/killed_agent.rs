@@ -20,11 +20,14 @@ fn start(sandbox: &Sandbox, job: &str, commands: &str) -> Job {
 
 /// `also` names a process that is killed just before the agent.
 fn kill_and_finish(sandbox: &Sandbox, mut debugger: Job, also: &str) -> Outcome {
-    let victims = [also, "whyhang-agent"].map(|name| sandbox.processes_named(name));
-    assert_eq!(
-        victims.each_ref().map(Vec::len),
-        [usize::from(!also.is_empty()), 1]
-    );
+    // A new child has its parent's name for a moment.
+    let victims = eventually(|| {
+        let victims = [also, "whyhang-agent"].map(|name| sandbox.processes_named(name));
+        match victims.each_ref().map(Vec::len) == [usize::from(!also.is_empty()), 1] {
+            true => Ok(victims),
+            false => Err(format!("{also:?} and the agent are {victims:?}")),
+        }
+    });
     (victims.concat().iter()).for_each(|process| process.signal(Signal::SIGKILL));
     sandbox.must("touch stop");
     debugger.close_input();
