@@ -246,7 +246,7 @@ mod tests {
             text: number.to_string().to_lowercase(),
             number: Some(Number::Float(number.to_bits())),
             has_nan: number.is_nan(),
-            errors: Vec::new(),
+            ..Value::default()
         }
     }
 

@@ -7,6 +7,7 @@ use crate::control::threads::Threads;
 use crate::frames::{Frames, StopPosition};
 use crate::program::RankProgram;
 
+#[derive(Clone)]
 pub struct Selection {
     /// A thread of the host. While a wave is selected, it is the one to go back to.
     pub thread: Pid,

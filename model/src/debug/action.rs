@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::gpu::Question;
+use super::inspection::{FrameId, Inspection};
 use super::{Breakpoint, LocationSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,11 @@ pub enum Action {
     Thread(Option<u32>),
     Frame(FrameChoice),
     Print(String),
+    Inspect(Inspection),
+    /// Carries out the action there, and leaves the selection as it was.
+    InFrame(FrameId, Box<Action>),
+    /// `set print elements`. None is the default.
+    PrintElements(Option<u32>),
     Assign(String),
     Locals,
     Arguments,

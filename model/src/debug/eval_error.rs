@@ -110,6 +110,24 @@ pub enum EvalError {
     /// The Fortran component lies outside the elements, so it forms no array.
     ComponentPerElement(String),
 
+    // An operation on whole arrays does not apply.
+    NotNumbers {
+        ty: String,
+    },
+    /// The counts along the axes of two operands.
+    ShapesDiffer(Vec<u64>, Vec<u64>),
+    /// A reduction has no element to give.
+    NoElements,
+    TooManyElements {
+        limit: u64,
+    },
+    /// An array stands where one truth value is needed.
+    ArrayAsCondition,
+    /// A pointer stands where an array is needed.
+    LengthNeeded,
+    ComplexHasNoOrder,
+    NoSuchKey,
+
     // The assignment cannot be made.
     NotAnAssignment,
     NotAssignable,

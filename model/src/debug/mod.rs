@@ -1,8 +1,10 @@
 //! A debugger's actions, and the facts that answer them. Those of many hosts merge as snapshots do.
 
 mod action;
+pub mod array;
 mod eval_error;
 pub mod gpu;
+pub mod inspection;
 mod refusal;
 pub(crate) mod value;
 
@@ -96,6 +98,15 @@ pub enum Fact {
         name: String,
         value: Value,
     },
+    Variable {
+        /// Its place among its siblings.
+        order: u64,
+        variable: inspection::Variable,
+        value: Value,
+    },
+    Array(array::ArrayShape, array::ArrayData),
+    /// A type's definition or a dump of memory.
+    Lines(Vec<Value>),
     /// A thread on a GPU.
     Wave {
         number: u32,

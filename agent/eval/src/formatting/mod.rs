@@ -128,6 +128,7 @@ fn present(
         number,
         errors,
         has_nan: nans == Nans::Found,
+        ..Value::default()
     })
 }
 

@@ -1,12 +1,8 @@
 //! Integers of all widths, from bytes and from attributes.
 
 use gimli::AttributeValue;
+pub use whyhang_arrays::floats::unsigned;
 use whyhang_debuginfo::dwarf::Attribute;
-
-pub fn unsigned(bytes: &[u8]) -> u128 {
-    let low = bytes.iter().take(16).rev();
-    low.fold(0, |value, &byte| value << 8 | u128::from(byte))
-}
 
 /// What is left of `value` in an integer of so many bits.
 pub fn wrap(value: i128, bits: u64, is_signed: bool) -> i128 {

@@ -2,7 +2,6 @@
 
 pub mod arrays;
 pub mod containers;
-pub mod floats;
 pub mod integers;
 pub mod language;
 pub mod names;
@@ -11,8 +10,8 @@ pub mod records;
 use std::sync::{Arc, LazyLock};
 
 use gimli::AttributeValue;
+pub use whyhang_arrays::floats::{self, Real};
 use whyhang_debuginfo::dwarf::Die;
-use whyhang_target::arch::debugging::LONG_DOUBLE_IS_EXTENDED;
 
 use self::integers::constant;
 use self::language::Language;
@@ -65,16 +64,6 @@ pub enum BaseClass {
     Boolean,
     Real(Real),
     Complex(Real),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Real {
-    Half,
-    Single,
-    Double,
-    /// The x87's 80 bits, in 16 bytes.
-    Extended,
-    Quad,
 }
 
 /// One dimension. Its element has the others, so Fortran's last subscript is the outermost.
@@ -277,34 +266,6 @@ impl Type {
             TypeKind::Void | TypeKind::Function(_) => 1,
             _ => 0,
         }
-    }
-}
-
-impl Real {
-    pub const LONG_DOUBLE: Self = if LONG_DOUBLE_IS_EXTENDED {
-        Self::Extended
-    } else {
-        Self::Quad
-    };
-
-    pub fn size(self) -> u64 {
-        match self {
-            Self::Half => 2,
-            Self::Single => 4,
-            Self::Double => 8,
-            Self::Extended | Self::Quad => 16,
-        }
-    }
-
-    fn of(size: u64, name: &str) -> Option<Self> {
-        Some(match size {
-            2 if !name.contains("bf16") => Self::Half,
-            4 => Self::Single,
-            8 => Self::Double,
-            16 if name.contains("128") || name.contains("16") => Self::Quad,
-            16 => Self::LONG_DOUBLE,
-            _ => return None,
-        })
     }
 }
 

@@ -53,6 +53,11 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         Action::Threads => Ok(threads::describe_all(rank)),
         Action::Processes => Ok(vec![threads::describe_process(rank)]),
         Action::Print(text) => Ok(vec![values::print(rank, text)?]),
+        Action::Inspect(inspection) => values::inspect(rank, inspection),
+        Action::InFrame(frame, action) => {
+            values::in_frame(rank, *frame, |rank| perform(rank, action))
+        }
+        Action::PrintElements(_) => Ok(done(())),
         Action::Assign(text) => values::assign(rank, text).map(done),
         Action::Locals => values::variables(rank, Variables::Locals),
         Action::Arguments => values::variables(rank, Variables::Arguments),

@@ -1,10 +1,12 @@
 //! Printing and assigning values in the selected frame.
 
 use whyhang_eval::{Expression, FrameContext, PendingWrite, Variables};
-use whyhang_model::debug::{EvalError, Fact, Refusal};
+use whyhang_model::debug::inspection::{FrameId, Inspection};
+use whyhang_model::debug::{EvalError, Fact, FrameChoice, Refusal};
 use whyhang_model::{Number, Value};
 use whyhang_target::arch::debugging;
 
+use super::threads;
 use crate::debugger::python;
 use crate::debugger::rank::TracedRank;
 
@@ -31,6 +33,26 @@ pub fn print(rank: &TracedRank, text: &str) -> Result<Fact, Refusal> {
     };
     let (order, name) = (0, String::new());
     Ok(Fact::Value { order, name, value })
+}
+
+pub fn inspect(_: &TracedRank, _: &Inspection) -> Result<Vec<Fact>, Refusal> {
+    Err(EvalError::UnsupportedDebugInfo.into())
+}
+
+/// Selects a frame for as long as `work` takes.
+pub fn in_frame<T>(
+    rank: &mut TracedRank,
+    id: FrameId,
+    work: impl FnOnce(&mut TracedRank) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    let before = rank.selection.clone();
+    let wave = rank.waves.selected();
+    let result = threads::select_thread(rank, id.thread)
+        .and_then(|_| threads::select_frame(rank, FrameChoice::Number(id.frame)))
+        .and_then(|_| work(rank));
+    rank.waves.select(wave, &mut rank.selection);
+    rank.selection = before;
+    result
 }
 
 pub fn assign(rank: &TracedRank, text: &str) -> Result<(), Refusal> {

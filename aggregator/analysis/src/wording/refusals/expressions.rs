@@ -18,7 +18,7 @@ pub fn with_errors_inline(value: &Value) -> Value {
     Value {
         text: text + &value.text[start..],
         errors: Vec::new(),
-        ..*value
+        ..value.clone()
     }
 }
 
@@ -182,6 +182,25 @@ pub fn error(error: &EvalError) -> String {
         E::ComponentPerElement(name) => {
             &format!("Each element has its own \"{name}\". Choose one element.")
         }
+
+        E::NotNumbers { ty } => &format!(
+            "A value of type {ty} is no array of numbers. Name an array, or a part of one."
+        ),
+        E::ShapesDiffer(left, right) => {
+            let [left, right] = [left, right]
+                .map(|counts| Vec::from_iter(counts.iter().map(u64::to_string)).join(" x "));
+            &format!("The arrays have {left} and {right} elements. Take sections of one shape.")
+        }
+        E::NoElements => "There is no element to choose from: the array or its mask is empty.",
+        E::TooManyElements { limit } => {
+            &format!("That is more than {limit} elements. Take a section.")
+        }
+        E::ArrayAsCondition => "That is an array of truth values. Put any() or all() around it.",
+        E::LengthNeeded => {
+            "The array's length is not known. Give it, as in p[0]@n, p[0:n-1] or a(1:n)."
+        }
+        E::ComplexHasNoOrder => "Complex numbers have no order. Take abs(), real() or aimag().",
+        E::NoSuchKey => "The map has no such key. `print` of the map lists its keys.",
 
         E::NotAnAssignment => "That is no assignment. Write `set var NAME = VALUE`.",
         E::NotAssignable => {

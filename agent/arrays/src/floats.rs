@@ -2,8 +2,17 @@
 
 use std::fmt::Write;
 
-use super::Real;
-use super::integers::unsigned;
+use whyhang_target::arch::debugging::LONG_DOUBLE_IS_EXTENDED;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Real {
+    Half,
+    Single,
+    Double,
+    /// The x87's 80 bits, in 16 bytes.
+    Extended,
+    Quad,
+}
 
 enum Magnitude {
     /// A significand, and the power of two that it is multiplied by.
@@ -13,6 +22,33 @@ enum Magnitude {
 }
 
 impl Real {
+    pub const LONG_DOUBLE: Self = if LONG_DOUBLE_IS_EXTENDED {
+        Self::Extended
+    } else {
+        Self::Quad
+    };
+
+    pub fn size(self) -> u64 {
+        match self {
+            Self::Half => 2,
+            Self::Single => 4,
+            Self::Double => 8,
+            Self::Extended | Self::Quad => 16,
+        }
+    }
+
+    /// The type with this size and name.
+    pub fn of(size: u64, name: &str) -> Option<Self> {
+        Some(match size {
+            2 if !name.contains("bf16") => Self::Half,
+            4 => Self::Single,
+            8 => Self::Double,
+            16 if name.contains("128") || name.contains("16") => Self::Quad,
+            16 => Self::LONG_DOUBLE,
+            _ => return None,
+        })
+    }
+
     /// The bits of the exponent and of the significand.
     fn layout(self) -> (u32, u32) {
         match self {
@@ -43,6 +79,12 @@ impl Real {
     fn bias(self) -> i32 {
         (1 << (self.layout().0 - 1)) - 1
     }
+}
+
+/// Of up to 16 bytes, little-endian.
+pub fn unsigned(bytes: &[u8]) -> u128 {
+    let low = bytes.iter().take(16).rev();
+    low.fold(0, |value, &byte| value << 8 | u128::from(byte))
 }
 
 /// Also whether it is negative.
