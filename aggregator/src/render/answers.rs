@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use whyhang_model::debug::{
-    Action, Amendment, Breakpoint, Cause, Ending, Fact, Facts, Site, ThreadLocation, Trigger,
+    Action, Amendment, Breakpoint, Cause, Ending, Fact, Facts, LogPart, Site, ThreadLocation,
+    Trigger,
 };
 use whyhang_model::{RankSet, Value};
 
 use super::page::{self, FAINT, PLAIN, Page, STRONG};
+use super::stop_answers;
+pub use super::stop_answers::logged;
 use crate::values;
 use whyhang_analysis::wording::english;
 pub use whyhang_analysis::wording::english::short_set;
@@ -68,6 +71,11 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
             (Fact::Amended(number), Action::Clear(_) | Action::Amend(_, Amendment::Delete)) => {
                 format!("Deleted breakpoint {number}.")
             }
+            (Fact::Amended(number), &Action::Amend(_, Amendment::Ignore(count))) => match count {
+                0 => format!("Will stop next time breakpoint {number} is reached."),
+                1 => format!("Will ignore next crossing of breakpoint {number}."),
+                _ => format!("Will ignore next {count} crossings of breakpoint {number}."),
+            },
             (Fact::Frame { number, site }, _) => format!("#{number} {}", place(site)),
             (
                 Fact::Thread {
@@ -135,12 +143,16 @@ fn cause(cause: &Cause) -> String {
             format!("The condition of breakpoint {number} has failed: ")
         }
         Cause::Watchpoint(number) => format!("Watchpoint {number}: "),
+        Cause::Catchpoint(number, caught) => {
+            format!("Catchpoint {number} ({}): ", stop_answers::caught(caught))
+        }
         Cause::WatchEnded(number) => {
             format!("Watchpoint {number} is deleted, as its frame has returned: ")
         }
         Cause::Step => String::new(),
         Cause::Signal(name) => format!("{name}: "),
         Cause::Abort(code) => format!("MPI_Abort with code {code}: "),
+        Cause::Fatal(fatality) => format!("{}: ", stop_answers::fatality(fatality)),
         Cause::Suspended => "Stopped by a signal: ".to_owned(),
         Cause::GpuLost(_) => "The GPU is no longer under the debugger: ".to_owned(),
         Cause::ThreadEnded => "The thread has ended: ".to_owned(),
@@ -155,6 +167,8 @@ fn remark(cause: &Cause) -> Option<String> {
             "Unless the program handles this signal, going on ends the job.".to_owned()
         }
         Cause::Abort(_) => "Going on ends the job.".to_owned(),
+        Cause::Fatal(fatality) => stop_answers::fatality_remark(fatality),
+        Cause::Catchpoint(_, caught) => stop_answers::caught_remark(caught)?,
         Cause::Suspended => {
             "The debugger did not send it. `continue` undoes it; `detach` does not.".to_owned()
         }
@@ -280,7 +294,9 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
             definition.number,
             english::ranks(&RankSet::union_of(hits.values())),
         );
-        let kind = if definition.is_temporary {
+        let kind = if definition.log.is_some() {
+            "Dprintf"
+        } else if definition.is_temporary {
             "Temporary breakpoint"
         } else {
             "Breakpoint"
@@ -288,6 +304,16 @@ fn new_breakpoint(page: &mut Page, facts: &Facts) {
         let text = match (&definition.trigger, sites) {
             (Trigger::Change(text), _) => {
                 format!("Hardware watchpoint {number} on {text}, for {ranks}.")
+            }
+            (Trigger::Read(text), _) => {
+                format!("Hardware read watchpoint {number} on {text}, for {ranks}.")
+            }
+            (Trigger::Access(text), _) => {
+                format!("Hardware access (read/write) watchpoint {number} on {text}, for {ranks}.")
+            }
+            (Trigger::Catch(catch), _) => {
+                let catch = stop_answers::catch(catch);
+                format!("Catchpoint {number} ({catch}), for {ranks}.")
             }
             (Trigger::Reach(spec), []) => format!(
                 "`{spec}` is not found in the code that is loaded. {kind} {number} is pending, \
@@ -321,14 +347,15 @@ fn breakpoints(page: &mut Page, facts: &Facts) {
     }
     page.line(STRONG, "Num  Type           Disp Enb Ranks        What");
     for ((definition, sites), hits) in all {
+        let plain = definition.log.as_ref().map_or("breakpoint", |_| "dprintf");
         let (kind, what) = match (&definition.trigger, sites) {
             (Trigger::Change(text), _) => ("hw watchpoint", text.clone()),
-            (Trigger::Reach(spec), []) => ("breakpoint", format!("<PENDING> {spec}")),
-            (_, [site]) => ("breakpoint", without_code(site)),
-            (Trigger::Reach(spec), _) => (
-                "breakpoint",
-                format!("{spec}, at {} locations", sites.len()),
-            ),
+            (Trigger::Read(text), _) => ("rd watchpoint", text.clone()),
+            (Trigger::Access(text), _) => ("acc watchpoint", text.clone()),
+            (Trigger::Catch(catch), _) => ("catchpoint", stop_answers::catch(catch)),
+            (Trigger::Reach(spec), []) => (plain, format!("<PENDING> {spec}")),
+            (_, [site]) => (plain, without_code(site)),
+            (Trigger::Reach(spec), _) => (plain, format!("{spec}, at {} locations", sites.len())),
         };
         let disposition = if definition.is_temporary {
             "del"
@@ -353,6 +380,13 @@ fn breakpoints(page: &mut Page, facts: &Facts) {
         }
         if let Some(condition) = &definition.condition {
             detail(&format!("stop only if {condition}"));
+        }
+        if let count @ 1.. = definition.ignore_count {
+            let hits = english::count(count.into(), "hit");
+            detail(&format!("ignore next {hits}"));
+        }
+        if let Some(parts) = &definition.log {
+            detail(&format!("printf {}", LogPart::as_typed(parts)));
         }
         let hit = Vec::from_iter(hits.iter().filter(|(count, _)| **count > 0));
         let total = (hit.iter()).fold(0, |sum: u64, (count, ranks)| {

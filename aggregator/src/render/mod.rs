@@ -22,6 +22,7 @@ mod page;
 mod parts;
 mod results;
 mod sarif;
+mod stop_answers;
 mod text;
 mod variables;
 mod waves;

@@ -4,6 +4,7 @@ mod gpu;
 mod interpreter;
 mod parse;
 mod prompt;
+mod stops;
 mod words;
 
 use std::io::{self, Write};
@@ -138,6 +139,7 @@ pub fn show(notice: Notice) {
 pub fn text(notice: Notice) -> String {
     match notice {
         Notice::Changes(facts) => answers::news(facts),
+        Notice::Logged(messages) => answers::logged(messages),
         Notice::Answer(action, facts) => answers::answer(action, facts),
         Notice::Message(text) => text.lines().map(|line| printable(line) + "\n").collect(),
         Notice::Blocked(ranks, snapshot) => {

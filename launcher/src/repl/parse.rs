@@ -6,11 +6,13 @@ use whyhang::session::debugger::command::Command;
 use whyhang::session::debugger::command::Lock;
 use whyhang::session::debugger::command::View;
 use whyhang_model::debug::gpu::Listing;
-use whyhang_model::debug::{Action, Amendment, FrameChoice, LocationSpec, ResumeKind, Trigger};
+use whyhang_model::debug::{
+    Action, Amendment, FrameChoice, LocationSpec, ResumeKind, RunTo, Trigger,
+};
 use whyhang_model::{Rank, RankSet};
 
-use super::gpu;
 use super::words::{self, COMMANDS, TOPICS};
+use super::{gpu, stops};
 
 const MAX_NUMBERS: u32 = 100_000;
 /// Scripts that were written for gdb begin with these. The prompt behaves so anyway.
@@ -70,17 +72,38 @@ pub fn parse(line: &str) -> Result<Line, String> {
         )),
         "up" => act(Action::Frame(FrameChoice::Outward(count()? as i32))),
         "down" => act(Action::Frame(FrameChoice::Outward(-(count()? as i32)))),
-        "break" | "tbreak" | "watch" => {
+        "break" | "tbreak" | "watch" | "rwatch" | "awatch" | "catch" | "tcatch" => {
             let (what, condition) = split_condition(rest);
             Command::Set {
                 trigger: match word.name {
-                    "watch" if what.is_empty() => return Err(usage()),
+                    "break" | "tbreak" => Trigger::Reach(location(what)?),
+                    _ if what.is_empty() => return Err(usage()),
                     "watch" => Trigger::Change(without_flag(what).to_owned()),
-                    _ => Trigger::Reach(location(what)?),
+                    "rwatch" => Trigger::Read(without_flag(what).to_owned()),
+                    "awatch" => Trigger::Access(without_flag(what).to_owned()),
+                    _ => Trigger::Catch(stops::catch(first_word(what))?),
                 },
                 condition: condition.map(str::to_owned),
-                is_temporary: word.name == "tbreak",
+                is_temporary: matches!(word.name, "tbreak" | "tcatch"),
+                ignore_count: 0,
+                log: None,
             }
+        }
+        "dprintf" => {
+            let (place, parts) = stops::dprintf(rest)?;
+            Command::Set {
+                trigger: Trigger::Reach(location(place)?),
+                condition: None,
+                is_temporary: false,
+                ignore_count: 0,
+                log: Some(parts),
+            }
+        }
+        "ignore" => {
+            let (number, count) = first_word(rest);
+            let (number, count) =
+                (number.parse().ok().zip(count.parse().ok())).ok_or_else(usage)?;
+            act(Action::Amend(vec![number], Amendment::Ignore(count)))
         }
         "condition" => {
             let (number, text) = first_word(rest);
@@ -99,6 +122,9 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "step" => Command::Resume(ResumeKind::Step, count()?),
         "stepi" => Command::Resume(ResumeKind::Instruction, count()?),
         "finish" => Command::Resume(ResumeKind::Finish, 1),
+        "until" if rest.is_empty() => Command::Resume(ResumeKind::Until, 1),
+        "until" => Command::RunTo(location(rest)?, RunTo::Until),
+        "advance" => Command::RunTo(location(&text()?)?, RunTo::Advance),
         "interrupt" => act(Action::Interrupt),
         "print" => act(Action::Print(text()?)),
         "set" => match setting(rest).ok_or_else(usage)? {

@@ -30,8 +30,14 @@ pub const COMMANDS: &[Word] = &[
     word("up", &[], "[N]", "choose the caller's frame"),
     word("down", &[], "[N]", "choose the callee's frame"),
     word("break", &["b", "br"], "[FUNCTION|FILE:LINE|LINE] [if EXPR]", "stop there, in every thread"),
-    word("tbreak", &[], "[FUNCTION|FILE:LINE|LINE] [if EXPR]", "stop there once in each rank"),
+    word("tbreak", &["tb"], "[FUNCTION|FILE:LINE|LINE] [if EXPR]", "stop there once in each rank"),
     word("watch", &[], "EXPR [if EXPR]", "stop when the value changes"),
+    word("rwatch", &["rw"], "EXPR [if EXPR]", "stop when the value is read"),
+    word("awatch", &["aw"], "EXPR [if EXPR]", "stop when the value is read or written"),
+    word("catch", &[], "throw|rethrow|catch [REGEX] | nan [if EXPR]", "stop at a C++ exception, or where a NaN is made"),
+    word("tcatch", &[], "throw|rethrow|catch [REGEX] | nan [if EXPR]", "stop there once in each rank"),
+    word("dprintf", &[], "FUNCTION|FILE:LINE|LINE,\"FORMAT\"[,EXPR]...", "print a message there, and go on"),
+    word("ignore", &[], "N COUNT", "let each rank pass a breakpoint so many times"),
     word("condition", &[], "N [EXPR]", "change or remove a breakpoint's condition"),
     word("delete", &["d"], "[N]...", "delete these breakpoints, or all"),
     word("clear", &[], "[FUNCTION|FILE:LINE|LINE]", "delete the breakpoints there"),
@@ -42,6 +48,8 @@ pub const COMMANDS: &[Word] = &[
     word("step", &["s"], "[N]", "run to the next line, also in a function that is called"),
     word("stepi", &["si"], "[N]", "run one instruction"),
     word("finish", &["fin"], "", "run until the frame returns, and show its value"),
+    word("until", &["u"], "[FUNCTION|FILE:LINE|LINE]", "run to a later line, past a loop; or to that place in this frame"),
+    word("advance", &["adv"], "FUNCTION|FILE:LINE|LINE", "run to that place, or until the frame returns"),
     word("interrupt", &[], "", "stop the ranks that still run, as Ctrl-C does"),
     word("print", &["p", "inspect"], "[/x] EXPR", "show a value, with the ranks grouped by it; $rank is the rank"),
     word("set", &[], "var EXPR = EXPR | scheduler-locking on|step|off", "assign, or run only the chosen thread"),
@@ -59,6 +67,14 @@ pub const COMMANDS: &[Word] = &[
     word("source", &[], "FILE", "run the commands in a file"),
     word("echo", &[], "TEXT", "print the text"),
     word("help", &["h"], "[COMMAND]", "show this"),
+];
+
+#[rustfmt::skip]
+pub const EVENTS: &[Word] = &[
+    word("throw", &[], "[REGEX]", "a C++ exception is thrown; REGEX has to match its type"),
+    word("rethrow", &[], "[REGEX]", "one is thrown again"),
+    word("catch", &[], "[REGEX]", "one is caught"),
+    word("nan", &[], "", "your code makes an invalid floating-point operation, such as 0/0"),
 ];
 
 #[rustfmt::skip]
@@ -123,7 +139,7 @@ pub fn help(about: &str) -> Result<String, String> {
     if word.name == "print" {
         text += EXPRESSIONS;
     }
-    let lists = [("info", TOPICS), ("show", SETTINGS)];
+    let lists = [("catch", EVENTS), ("info", TOPICS), ("show", SETTINGS)];
     if let Some((_, topics)) = lists.iter().find(|it| it.0 == word.name) {
         text.extend(
             topics

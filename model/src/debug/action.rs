@@ -20,6 +20,8 @@ pub enum Action {
     Clear(LocationSpec),
     Breakpoints,
     Resume(ResumeKind, Locking),
+    /// It ends early if the selected frame returns.
+    RunTo(LocationSpec, RunTo, Locking),
     Interrupt,
     Thread(Option<u32>),
     Frame(FrameChoice),
@@ -49,6 +51,7 @@ pub enum Amendment {
     Delete,
     Enable(bool),
     Condition(Option<String>),
+    Ignore(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +61,15 @@ pub enum ResumeKind {
     Step,
     Instruction,
     Finish,
+    /// As `Next`, but a jump backwards does not end it.
+    Until,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunTo {
+    /// The place counts only in the selected frame, and not in deeper calls.
+    Until,
+    Advance,
 }
 
 /// Which threads of a rank run when it is resumed.

@@ -6,16 +6,20 @@ mod eval_error;
 pub mod gpu;
 pub mod inspection;
 mod refusal;
+mod stops;
 pub(crate) mod value;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::action::{Action, Amendment, FrameChoice, Locking, NameKind, ResumeKind};
+pub use self::action::{Action, Amendment, FrameChoice, Locking, NameKind, ResumeKind, RunTo};
 pub use self::eval_error::{Absence, EvalError};
 pub use self::refusal::{
     GpuRefusal, LocationRefusal, Loss, Note, PythonLimit, Refusal, StepRefusal,
+};
+pub use self::stops::{
+    Catch, Caught, Conversion, ExceptionEvent, Fatality, InvalidOperation, LogPart,
 };
 use crate::gap::Reason;
 use crate::{GpuTable, Pid, RankSet, SourceLine, Value, WaveId};
@@ -28,6 +32,10 @@ pub struct Breakpoint {
     /// Each rank deletes it after its own first hit.
     pub is_temporary: bool,
     pub is_enabled: bool,
+    /// So many more hits pass without a stop. Each rank counts for itself.
+    pub ignore_count: u32,
+    /// With a message, a hit logs that and does not stop.
+    pub log: Option<Vec<LogPart>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +43,10 @@ pub enum Trigger {
     Reach(LocationSpec),
     /// The value of this expression changes.
     Change(String),
+    Read(String),
+    /// It is read or written.
+    Access(String),
+    Catch(Catch),
 }
 
 /// A place in the source, as a user names it. A file is given by any ending of its path.
@@ -71,6 +83,13 @@ pub enum Fact {
         hits: u64,
     },
     Amended(u32),
+    Logged {
+        /// Its place among the rank's messages in the same `Facts`.
+        order: u32,
+        message: Value,
+    },
+    /// So many messages were not sent, since the launcher did not keep up.
+    LogDropped(u64),
     Name(String),
     Frame {
         number: u32,
@@ -141,12 +160,14 @@ pub enum Cause {
     /// The breakpoint's condition has no value, for this reason.
     BadCondition(u32, Box<Refusal>),
     Watchpoint(u32),
+    Catchpoint(u32, Caught),
     /// The frame of the watched variable has returned.
     WatchEnded(u32),
     Step,
     Signal(String),
     /// It is about to call `MPI_Abort` with this code.
     Abort(i32),
+    Fatal(Fatality),
     /// Someone else's signal has stopped it.
     Suspended,
     /// The only thread that was let run.

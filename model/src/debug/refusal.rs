@@ -26,6 +26,8 @@ pub enum Refusal {
     TooManyWatchedWords,
     /// With the system's message.
     NoHardwareWatchpoint(String),
+    /// Without the recorder's handler, a trap of ours could end the rank after we have left.
+    CannotTrapInvalid,
     Eval(EvalError),
     /// The native frame lacks what was asked for because the thread is running Python code.
     InPython(PythonLimit),
@@ -39,6 +41,7 @@ pub enum StepRefusal {
     NoLines,
     UnknownWaveCaller,
     NoKernelLines,
+    WaveCannotRunTo,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

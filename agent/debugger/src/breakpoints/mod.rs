@@ -174,6 +174,7 @@ impl Breakpoints {
         for number in &meant {
             match (amendment, self.entries.get_mut(number)) {
                 (Amendment::Enable(is_on), Some(entry)) => entry.definition.is_enabled = *is_on,
+                (&Amendment::Ignore(count), Some(entry)) => entry.definition.ignore_count = count,
                 (Amendment::Condition(text), Some(entry)) => {
                     entry.set_condition(text.as_deref(), space)?;
                 }

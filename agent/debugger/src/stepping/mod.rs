@@ -107,7 +107,9 @@ impl StepPlan {
             }
             (ResumeKind::Finish, None) => (frames.default_frame().saturating_sub(1), StepMode::Out),
             (ResumeKind::Finish, Some(number)) => (number, StepMode::Out),
-            (ResumeKind::Next, _) => (chosen.unwrap_or(frames.default_frame()), StepMode::Over),
+            (ResumeKind::Next | ResumeKind::Until, _) => {
+                (chosen.unwrap_or(frames.default_frame()), StepMode::Over)
+            }
             (ResumeKind::Step, _) => (chosen.unwrap_or(frames.default_frame()), StepMode::Into),
         };
         let (space, rest) = (

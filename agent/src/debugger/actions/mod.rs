@@ -44,6 +44,7 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         }
         Action::Breakpoints => Ok(rank.breakpoints.describe(&rank.program.sources)),
         &Action::Resume(kind, locking) => resume(rank, kind, locking).map(done),
+        Action::RunTo(..) => Err(Refusal::Running),
         Action::Interrupt => {
             rank.run.requested_stop = rank.run.is_running().then_some(Cause::Interrupt);
             Ok(done(()))
@@ -97,7 +98,8 @@ fn set_breakpoint(rank: &mut TracedRank, definition: &Breakpoint) -> Result<Fact
             let gpu_code = rank.waves.has_runtime().then(|| rank.waves.code());
             (rank.breakpoints).add_breakpoint(definition, spec, &rank.program, gpu_code)
         }
-        Trigger::Change(text) => {
+        Trigger::Catch(_) => Err(Refusal::CannotTrapInvalid),
+        Trigger::Change(text) | Trigger::Read(text) | Trigger::Access(text) => {
             let (frames, number) = rank.selected_frame()?;
             let expression = Expression::parse(text)?;
             let watched = frames.evaluate(number, |context| expression.watched(context))?;

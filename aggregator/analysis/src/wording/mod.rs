@@ -1,6 +1,7 @@
 //! The one place where the facts that agents send are put into words.
 
 pub mod english;
+pub mod error_classes;
 pub mod gaps;
 pub mod match_order;
 pub mod panic;

@@ -61,6 +61,7 @@ impl DebugSession {
                 changes.push((id, facts));
             }
         }
+        // A rank that logs is making progress.
         let has_changed = !changes.is_empty();
         for (id, facts) in changes {
             for (fact, ranks) in facts.0 {
@@ -78,8 +79,17 @@ impl DebugSession {
                         self.running |= &ranks;
                     }
                     Fact::Running => self.running |= &ranks,
+                    Fact::Logged { message, .. } => self.log.add(&message, &ranks),
+                    Fact::LogDropped(count) => {
+                        let count = count.saturating_mul(ranks.len());
+                        self.log.dropped = self.log.dropped.saturating_add(count);
+                    }
                     Fact::Stopped(ref stop) => {
-                        if let Cause::Signal(_) | Cause::Abort(_) | Cause::Suspended = stop.cause {
+                        if let Cause::Signal(_)
+                        | Cause::Abort(_)
+                        | Cause::Fatal(_)
+                        | Cause::Suspended = stop.cause
+                        {
                             self.abnormal_stops.add(fact.clone(), &ranks);
                         }
                         self.held |= &ranks;
@@ -106,6 +116,7 @@ impl DebugSession {
     /// Tells the listener which ranks have stopped or ended since the last time.
     pub fn report_changes(&mut self) {
         self.catch_up();
+        self.report_log(Duration::ZERO);
         let news = std::mem::take(&mut self.unreported);
         if !news.0.is_empty() {
             (self.listener)(Notice::Changes(&news));

@@ -1,7 +1,7 @@
 //! What a front end can ask of a session, and what it hears back.
 
-use whyhang_model::debug::{Action, Facts, LocationSpec, ResumeKind, Trigger};
-use whyhang_model::{Rank, RankSet, Snapshot};
+use whyhang_model::debug::{Action, Facts, LocationSpec, LogPart, ResumeKind, RunTo, Trigger};
+use whyhang_model::{Rank, RankSet, Snapshot, Value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -12,9 +12,12 @@ pub enum Command {
         trigger: Trigger,
         condition: Option<String>,
         is_temporary: bool,
+        ignore_count: u32,
+        log: Option<Vec<LogPart>>,
     },
     /// So many times.
     Resume(ResumeKind, u32),
+    RunTo(LocationSpec, RunTo),
     /// One that needs nothing of the session but its focus.
     Act(Action),
     /// The lines after those that were listed last.
@@ -50,6 +53,8 @@ pub enum Lock {
 pub enum Notice<'a> {
     /// Ranks have stopped or ended.
     Changes(&'a Facts),
+    /// Messages of breakpoints, each with the ranks that have logged it.
+    Logged(&'a [(RankSet, Value)]),
     Answer(&'a Action, &'a Facts),
     Snapshot(View, &'a Snapshot),
     /// These ranks were left running, since they stay blocked in MPI.

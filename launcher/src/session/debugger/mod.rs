@@ -5,6 +5,7 @@ mod changes;
 pub mod command;
 mod gdb;
 mod launch;
+mod log;
 mod restart;
 mod snapshots;
 mod waiting;
@@ -17,7 +18,7 @@ use whyhang_analysis::wording::refusals;
 use whyhang_model::RankSet;
 use whyhang_model::debug::gpu::Question;
 use whyhang_model::debug::{
-    Action, Breakpoint, Cause, Fact, Facts, LocationSpec, Locking, ResumeKind,
+    Action, Breakpoint, Cause, Fact, Facts, LocationSpec, Locking, ResumeKind, RunTo,
 };
 use whyhang_protocol::SamplePlan;
 use whyhang_protocol::debug::DebugRequest;
@@ -48,7 +49,8 @@ pub struct DebugSession {
     /// A signal has told whyhang itself to end.
     pub last_signal: Option<Signal>,
     unreported: Facts,
-    /// The held ranks that were stopped by a signal or an abort, which no snapshot shows.
+    log: log::Log,
+    /// The held ranks that were stopped by a signal or at their end, which no snapshot shows.
     abnormal_stops: Facts,
     plan: SamplePlan,
     lock: Lock,
@@ -77,6 +79,7 @@ impl DebugSession {
             focus: None,
             last_signal: None,
             unreported: Facts::default(),
+            log: log::Log::default(),
             abnormal_stops: Facts::default(),
             plan,
             lock: Lock::Off,
@@ -124,6 +127,8 @@ impl DebugSession {
                 trigger,
                 condition,
                 is_temporary,
+                ignore_count,
+                log,
             } => {
                 self.act(&Action::Set(Breakpoint {
                     number: self.breakpoints_set + 1,
@@ -131,10 +136,13 @@ impl DebugSession {
                     condition: condition.clone(),
                     is_temporary: *is_temporary,
                     is_enabled: true,
+                    ignore_count: *ignore_count,
+                    log: log.clone(),
                 }))?;
                 self.breakpoints_set += 1;
             }
             &Command::Resume(kind, times) => self.resume(kind, times)?,
+            Command::RunTo(location, how) => self.run_to(location, *how)?,
             Command::Act(action) => drop(self.act(action)?),
             Command::ListMore => {
                 let (location, lines) =
@@ -264,6 +272,15 @@ impl DebugSession {
             self.unreported = Facts::default();
         }
         Ok(())
+    }
+
+    fn run_to(&mut self, location: &LocationSpec, how: RunTo) -> Result<()> {
+        let locking = match self.lock {
+            Lock::On => Locking::OnlyCurrent,
+            Lock::Off | Lock::Step => Locking::All,
+        };
+        let facts = self.act(&Action::RunTo(location.clone(), how, locking))?;
+        self.wait_for(&facts.ranks_with(|fact| *fact == Fact::Done))
     }
 
     fn detach(&mut self) {

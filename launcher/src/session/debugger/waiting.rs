@@ -41,6 +41,7 @@ impl DebugSession {
             if self.note_changes() {
                 (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
             }
+            self.report_due_log();
             let is_loss = |fact: &Fact| matches!(fact, Fact::Ended(Ending::Lost(_)));
             if self.unreported.0.keys().any(is_loss) {
                 self.report_changes();

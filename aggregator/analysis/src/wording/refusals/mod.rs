@@ -37,6 +37,11 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NoHardwareWatchpoint(error) => {
             format!("The kernel gives no hardware watchpoint there ({error}). Use `break ... if`.")
         }
+        Refusal::CannotTrapInvalid => {
+            "`catch nan` needs a job that `whyhang debug` has started with its recorder: in another, \
+             the trap could outlive the debugger and end the job. Use `watch X if isnan(X)`."
+                .into()
+        }
         Refusal::Step(refusal) => step(*refusal).into(),
         Refusal::Location(refusal) => locations::refusal(refusal),
         Refusal::Eval(error) => expressions::error(error),
@@ -56,6 +61,9 @@ fn step(refusal: StepRefusal) -> &'static str {
         }
         StepRefusal::UnknownWaveCaller => {
             "The wave has no known caller to return to. Use `next` or a breakpoint."
+        }
+        StepRefusal::WaveCannotRunTo => {
+            "A wave cannot run to a place. Use `tbreak` and `continue`."
         }
         StepRefusal::NoKernelLines => {
             "The kernel has no line information here. Build it with -g, or use `stepi`."

@@ -1,5 +1,6 @@
-//! MPI's error classes and invalid arguments in plain words.
+//! MPI's errors and invalid arguments in plain words.
 
+use whyhang_analysis::wording::error_classes;
 use whyhang_model::{ArgumentValue, InvalidArgument, MpiCall, MpiError, MpiErrorKind, RankSet};
 
 use crate::findings::context::Context;
@@ -14,59 +15,7 @@ pub fn is_second_init(error: &MpiError) -> bool {
 pub fn without_arguments<'a>(error: &'a MpiError, name: &str) -> &'a str {
     match &error.message {
         Some(message) if error.is_unspecific() => message.trim_end_matches('.'),
-        _ => class(name),
-    }
-}
-
-fn class(name: &str) -> &'static str {
-    match name.trim_start_matches("MPI_ERR_") {
-        "BUFFER" => "invalid buffer",
-        "COUNT" => "invalid count",
-        "TYPE" => "invalid datatype",
-        "TAG" => "invalid tag",
-        "COMM" => "invalid communicator",
-        "RANK" => "invalid rank",
-        "REQUEST" => "invalid request",
-        "ROOT" => "invalid root",
-        "GROUP" => "invalid group",
-        "OP" => "invalid reduction operation",
-        "TOPOLOGY" => "the communicator lacks the topology that the call needs",
-        "DIMS" => "invalid dimensions",
-        "ARG" => "invalid argument",
-        "TRUNCATE" => "a message was truncated, as it is longer than its receive buffer",
-        "IN_STATUS" => "one of its requests failed, as a receive does whose message is truncated",
-        "PENDING" => "a request is still pending",
-        "ACCESS" => "permission for the file was denied",
-        "AMODE" => "invalid access mode for a file",
-        "ASSERT" => "invalid assertion",
-        "BAD_FILE" => "invalid file name",
-        "BASE" => "invalid base address",
-        "CONVERSION" | "DUP_DATAREP" | "UNSUPPORTED_DATAREP" => "invalid data representation",
-        "DISP" => "invalid displacement",
-        "FILE" => "invalid file handle",
-        "FILE_EXISTS" => "the file exists already",
-        "FILE_IN_USE" => "the file is in use",
-        "INFO" | "INFO_KEY" | "INFO_NOKEY" | "INFO_VALUE" => "invalid info object, key or value",
-        "IO" => "input or output failed",
-        "KEYVAL" => "invalid attribute key",
-        "LOCKTYPE" => "invalid type of lock",
-        "NAME" | "SERVICE" | "PORT" => "invalid name of a service or port",
-        "NO_MEM" => "MPI has run out of memory",
-        "NOT_SAME" => "the ranks gave different arguments",
-        "NO_SPACE" | "QUOTA" => "there is no space left for the file",
-        "NO_SUCH_FILE" => "the file does not exist",
-        "READ_ONLY" => "the file is read-only",
-        "RMA_CONFLICT" => "accesses to the window conflict",
-        "RMA_SYNC" => "wrong synchronization of the window, such as an access outside an epoch",
-        "RMA_RANGE" => "the access lies outside the target's window",
-        "RMA_ATTACH" | "RMA_SHARED" | "RMA_FLAVOR" => "the window or its memory does not allow it",
-        "SIZE" => "invalid size",
-        "SPAWN" => "processes could not be spawned",
-        "UNSUPPORTED_OPERATION" => "the operation is not supported",
-        "WIN" => "invalid window",
-        "PROC_FAILED" => "another process has failed",
-        "INTERN" => "an internal error of the library",
-        _ => "an error of no particular class",
+        _ => error_classes::meaning(name),
     }
 }
 
@@ -97,7 +46,10 @@ pub fn arguments(context: &Context, error: &MpiError) -> Option<String> {
 pub fn consequence(error: &MpiError, is_truncation: bool) -> String {
     match error.class() {
         Some(name) if !error.arguments.is_empty() && !is_truncation => {
-            format!("MPI ends the job for this error ({}).", class(name))
+            format!(
+                "MPI ends the job for this error ({}).",
+                error_classes::meaning(name)
+            )
         }
         _ => "MPI ends the job for this error.".to_owned(),
     }
