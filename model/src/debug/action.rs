@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::gpu::Question;
+use super::inspection::{FrameId, Inspection};
 use super::{Breakpoint, LocationSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,10 +20,17 @@ pub enum Action {
     Clear(LocationSpec),
     Breakpoints,
     Resume(ResumeKind, Locking),
+    /// It ends early if the selected frame returns.
+    RunTo(LocationSpec, RunTo, Locking),
     Interrupt,
     Thread(Option<u32>),
     Frame(FrameChoice),
     Print(String),
+    Inspect(Inspection),
+    /// Carries out the action there, and leaves the selection as it was.
+    InFrame(FrameId, Box<Action>),
+    /// `set print elements`. None is the default.
+    PrintElements(Option<u32>),
     Assign(String),
     Locals,
     Arguments,
@@ -43,6 +51,7 @@ pub enum Amendment {
     Delete,
     Enable(bool),
     Condition(Option<String>),
+    Ignore(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +61,15 @@ pub enum ResumeKind {
     Step,
     Instruction,
     Finish,
+    /// As `Next`, but a jump backwards does not end it.
+    Until,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunTo {
+    /// The place counts only in the selected frame, and not in deeper calls.
+    Until,
+    Advance,
 }
 
 /// Which threads of a rank run when it is resumed.
