@@ -98,6 +98,15 @@ impl<'a> Report<'a> {
         blocked_ranks::find(self.snapshot, self.messages())
     }
 
+    /// Whether the job is deadlocked, or stalled for a reason that is more than a guess.
+    pub fn explains_hang(&self) -> bool {
+        let mut first = self.diagnosis().findings.iter().take(1);
+        match self.verdict() {
+            Verdict::Stalled => first.any(|finding| !finding.kind.is_guess()),
+            verdict => verdict == Verdict::Deadlock,
+        }
+    }
+
     /// The first finding in one sentence.
     pub fn summary(&self) -> &str {
         let first = self.diagnosis().findings.first();

@@ -27,6 +27,18 @@ struct Group<'a> {
 
 /// One line for each group, such as `[0-3,5] 128`, or a summary where the groups are many.
 pub fn describe(values: &BTreeMap<Value, RankSet>) -> Vec<String> {
+    lines_of(&grouped(values))
+}
+
+/// The same for an editor. A value that all of `asked` share is given without them.
+pub fn in_one_line(values: &BTreeMap<Value, RankSet>, asked: &RankSet) -> String {
+    match &grouped(values)[..] {
+        [only] if *only.ranks == *asked => only.text.to_string(),
+        groups => Vec::from_iter(lines_of(groups).iter().map(|line| line.trim())).join("  "),
+    }
+}
+
+fn grouped(values: &BTreeMap<Value, RankSet>) -> Vec<Group<'_>> {
     let groups = values.iter().map(|(value, ranks)| Group {
         text: Cow::Borrowed(&value.text),
         value,
@@ -36,7 +48,11 @@ pub fn describe(values: &BTreeMap<Value, RankSet>) -> Vec<String> {
     if groups.len() > MAX_GROUPS {
         groups = merged(groups, true);
     }
-    let remarks = remarks(&groups);
+    groups
+}
+
+fn lines_of(groups: &[Group]) -> Vec<String> {
+    let remarks = remarks(groups);
     let (numbers, mut others): (Vec<_>, Vec<_>) = groups.iter().partition(|g| g.finite().is_some());
     let mut lines = Vec::new();
     match numbers.len() > MAX_GROUPS {

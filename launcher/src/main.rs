@@ -2,6 +2,7 @@
 
 mod address_space;
 mod commands;
+mod dap;
 mod repl;
 
 use std::process::ExitCode;
@@ -38,6 +39,7 @@ fn run_command() -> Result<ExitCode> {
         Command::Agent(_)
             | Command::Guard
             | Command::Relay
+            | Command::KeepOutput { .. }
             | Command::GpuTracer
             | Command::QueueHost
             | Command::Calibrate
@@ -51,6 +53,7 @@ fn run_command() -> Result<ExitCode> {
         Command::Run(options) => run::run(&options),
         Command::Check(options) => check::check(options),
         Command::Debug(options) => debug::debug(&options, own_matches),
+        Command::Dap => dap::serve(),
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),
@@ -64,6 +67,9 @@ fn run_command() -> Result<ExitCode> {
         Command::Relay => whyhang_cluster::connections::serve_relay()
             .map(|()| ExitCode::SUCCESS)
             .context("the relay has lost its launcher"),
+        Command::KeepOutput { file } => dap::streams::keep_output(&file)
+            .map(|()| ExitCode::SUCCESS)
+            .context("cannot take the job's output"),
         Command::GpuTracer => whyhang_gpu::amd::serve(),
         Command::QueueHost => whyhang_agent::serve_queue_library(),
         Command::Calibrate => whyhang_agent::calibrate(),

@@ -30,6 +30,7 @@ mod debug_waves;
 mod discovery;
 mod doctor;
 mod earlier_failures;
+mod editors;
 mod examples;
 mod faults;
 mod first_difference;

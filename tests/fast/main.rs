@@ -4,6 +4,7 @@
 mod support;
 
 mod cuda_cores;
+mod dap;
 mod flight_recorder;
 mod gpu_findings;
 mod log;

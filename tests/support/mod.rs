@@ -8,6 +8,7 @@
 pub mod browser;
 mod cluster;
 pub mod cores;
+pub mod editor;
 pub mod gpu_amd;
 pub mod gpu_nvidia;
 mod job;

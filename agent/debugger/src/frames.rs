@@ -133,6 +133,11 @@ impl Frames {
         !is_users && places.any(|place| place.binary.module.role == ModuleRole::Interpreter)
     }
 
+    /// Whether an MPI call that the default frame has made is under way.
+    pub fn is_in_mpi(&self) -> bool {
+        (self.logical.iter().take(self.default_frame())).any(|frame| frame.call.is_some())
+    }
+
     pub fn place(&self, number: usize) -> Option<&BinaryAddress> {
         self.stack[self.logical.get(number)?.physical]
             .place

@@ -134,7 +134,8 @@ fn each(
     }
 }
 
-fn cause(cause: &Cause) -> String {
+/// Such as `SIGSEGV: `.
+pub fn cause(cause: &Cause) -> String {
     match cause {
         Cause::Start => "Started: ".to_owned(),
         Cause::Interrupt => "Stopped: ".to_owned(),

@@ -32,8 +32,25 @@ impl Report<'_> {
         page.0.trim_start().to_owned()
     }
 
-    /// Where these ranks are blocked, and for whom they wait.
+    /// The verdict in one sentence.
+    pub fn headline(&self) -> String {
+        whyhang_model::printable(&text::headline(self).0)
+    }
+
+    /// The verdict and the findings, without the tables after them.
+    pub fn findings_text(&self) -> String {
+        text::findings(self).0
+    }
+
+    /// With what the user of the prompt can do next.
     pub fn waits_text(&self, ranks: &RankSet) -> String {
+        let mut page = Page(self.bare_waits_text(ranks));
+        page.line(FAINT, "`why` says more; `interrupt` stops them.");
+        page.0
+    }
+
+    /// Where these ranks are blocked, and for whom they wait.
+    pub fn bare_waits_text(&self, ranks: &RankSet) -> String {
         let (mut page, held) = (Page::default(), &self.snapshot.held);
         let waits = blocked_ranks::groups(self.snapshot, self.messages(), ranks);
         for wait in waits.iter().take(MAX_WAITS) {
@@ -66,7 +83,6 @@ impl Report<'_> {
                 &format!("… {}", english::count(more as u64, "more group")),
             );
         }
-        page.line(FAINT, "`why` says more; `interrupt` stops them.");
         page.0
     }
 }

@@ -16,7 +16,7 @@ use whyhang_diagnosis::findings::{FindingKind, Mention, Verdict};
 
 const MAX_GAPS: usize = 6;
 
-pub fn render(report: &Report) -> String {
+pub fn findings(report: &Report) -> Page {
     let mut page = Page::default();
     verdict(&mut page, report);
     for (index, finding) in report.diagnosis().findings.iter().enumerate() {
@@ -92,6 +92,11 @@ pub fn render(report: &Report) -> String {
         hosts::of_culprits(&mut page, report.snapshot, finding);
         waves::name_cores(&mut page, report, &finding.culprits);
     }
+    page
+}
+
+pub fn render(report: &Report) -> String {
+    let mut page = findings(report);
     checks::write_asides(&mut page, report);
     histories::write(&mut page, report);
     messages::write(&mut page, report);

@@ -30,6 +30,8 @@ pub enum Command {
     Check(CheckArgs),
     /// Stop, step and inspect all ranks of a job at one prompt
     Debug(DebugArgs),
+    /// Debug all ranks in an editor, by the Debug Adapter Protocol on standard input and output
+    Dap,
     /// Report from a saved snapshot, or from core files
     Report(ReportArgs),
     /// Check what works on this machine
@@ -55,6 +57,9 @@ pub enum Command {
     /// Clean up after a debugging agent that dies
     #[command(hide = true)]
     Guard,
+    /// Take the output of a job whose editor has left
+    #[command(hide = true)]
+    KeepOutput { file: std::path::PathBuf },
     /// Hold the links for which a launcher has no descriptors left
     #[command(hide = true)]
     Relay,

@@ -8,7 +8,7 @@ pub mod debug;
 pub mod diagnostics;
 pub mod doctor;
 pub mod manual;
-mod options;
+pub mod options;
 mod output;
 pub mod report;
 pub mod run;

@@ -25,6 +25,7 @@ use whyhang_model::{RankSet, printable};
 
 pub use self::interpreter::{Flow, Interpreter};
 use self::parse::Line;
+pub use self::parse::location;
 use self::prompt::{Input, Prompt};
 
 /// How often the agents' links are served while the user thinks.

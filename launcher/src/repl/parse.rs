@@ -216,7 +216,7 @@ fn split_condition(text: &str) -> (&str, Option<&str>) {
     }
 }
 
-fn location(text: &str) -> Result<LocationSpec, String> {
+pub fn location(text: &str) -> Result<LocationSpec, String> {
     let unquoted = |text: &str| text.trim().trim_matches(['\'', '"']).to_owned();
     let is_single = |&at: &usize| !text[..at].ends_with(':') && !text[at + 1..].starts_with(':');
     let (file, rest) = match text.match_indices(':').map(|it| it.0).find(is_single) {

@@ -25,6 +25,8 @@ pub enum Action {
     Interrupt,
     Thread(Option<u32>),
     Frame(FrameChoice),
+    /// Commands act in the frame of the stop again.
+    ResetFrame,
     Print(String),
     Inspect(Inspection),
     /// Carries out the action there, and leaves the selection as it was.
@@ -37,6 +39,8 @@ pub enum Action {
     /// The lines from the first to the last, or else those around the location.
     List(LocationSpec, Option<(u32, u32)>),
     Threads,
+    /// The frames of the threads that run the user's code.
+    Stacks,
     Processes,
     Gpu(Question),
     /// Those with this prefix.

@@ -101,6 +101,10 @@ pub enum Fact {
         name: String,
         location: ThreadLocation,
     },
+    Stack {
+        stack: Stack,
+        is_current: bool,
+    },
     Process {
         host: String,
         pid: Pid,
@@ -174,6 +178,16 @@ pub enum Cause {
     ThreadEnded,
     /// Why the rank's waves have been let go.
     GpuLost(Box<Reason>),
+}
+
+/// A thread's or a wave's frames, numbered as `thread` and `frame` number them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stack {
+    pub thread: u32,
+    pub frames: Vec<Site>,
+    /// The innermost of the program's.
+    pub default_frame: u32,
+    pub is_in_mpi: bool,
 }
 
 /// Where a thread has stopped.

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod locations;
+mod stacks;
 mod threads;
 mod values;
 
@@ -52,6 +53,11 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         &Action::Thread(number) => threads::select_thread(rank, number).map(Vec::from_iter),
         &Action::Frame(choice) => Ok(vec![threads::select_frame(rank, choice)?]),
         Action::Threads => Ok(threads::describe_all(rank)),
+        Action::Stacks => stacks::describe_all(rank),
+        Action::ResetFrame => {
+            rank.selection.frame = None;
+            Ok(done(()))
+        }
         Action::Processes => Ok(vec![threads::describe_process(rank)]),
         Action::Print(text) => Ok(vec![values::print(rank, text)?]),
         Action::Inspect(inspection) => values::inspect(rank, inspection),

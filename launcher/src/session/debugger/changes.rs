@@ -93,6 +93,7 @@ impl DebugSession {
                             self.abnormal_stops.add(fact.clone(), &ranks);
                         }
                         self.held |= &ranks;
+                        self.stop_count += 1;
                         self.listed = None;
                         self.unreported.add(fact, &ranks);
                     }

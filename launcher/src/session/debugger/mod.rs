@@ -1,6 +1,7 @@
 //! A job under the debugger: the state of its ranks, and the commands that act on them. It prints
 //! nothing and reads no input, so any front end can drive it.
 
+mod background;
 mod changes;
 pub mod command;
 mod gdb;
@@ -26,7 +27,7 @@ use whyhang_protocol::debug::DebugRequest;
 use self::command::{Command, Listener, Lock, Notice};
 use self::launch::LaunchedJob;
 pub use self::launch::SessionEnd;
-pub use self::waiting::SignalRequest;
+pub use self::waiting::{BlockWatch, SignalRequest};
 use super::collect::Collector;
 use super::job::signals::Signals;
 use whyhang_cluster::connections::AgentId;
@@ -44,6 +45,9 @@ pub struct DebugSession {
     pub held: RankSet,
     pub running: RankSet,
     exited: RankSet,
+    /// Grows whenever ranks stop.
+    pub stop_count: u64,
+    waiter: background::Waiter,
     /// None is all ranks.
     pub focus: Option<RankSet>,
     /// A signal has told whyhang itself to end.
@@ -76,6 +80,8 @@ impl DebugSession {
             held: RankSet::default(),
             running: RankSet::default(),
             exited: RankSet::default(),
+            stop_count: 0,
+            waiter: background::Waiter::default(),
             focus: None,
             last_signal: None,
             unreported: Facts::default(),
@@ -89,7 +95,7 @@ impl DebugSession {
     }
 
     /// The ranks that are under control.
-    fn living(&self) -> RankSet {
+    pub fn living(&self) -> RankSet {
         RankSet::union_of([&self.held, &self.running])
     }
 
@@ -106,6 +112,7 @@ impl DebugSession {
     }
 
     pub fn execute(&mut self, command: &Command) -> Result<()> {
+        self.complete_wait()?;
         self.report_changes();
         let result = self.dispatch(command);
         self.report_changes();
@@ -262,6 +269,9 @@ impl DebugSession {
         for left in (0..times).rev() {
             let facts = self.act(&Action::Resume(kind, locking))?;
             self.wait_for(&facts.ranks_with(|fact| *fact == Fact::Done))?;
+            if left > 0 {
+                self.complete_wait()?;
+            }
             let is_plain = |fact: &Fact| match fact {
                 Fact::Stopped(stop) => stop.cause == Cause::Step,
                 _ => false,

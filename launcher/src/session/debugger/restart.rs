@@ -19,7 +19,7 @@ impl DebugSession {
     }
 
     /// New agents know nothing of the old processes, and read a rebuilt program anew.
-    fn forget_job(&mut self) {
+    pub(super) fn forget_job(&mut self) {
         let Collector { options, sink, .. } = &self.collector;
         self.collector = Collector::for_run(options.clone(), sink.clone());
         self.ranks_by_agent.clear();

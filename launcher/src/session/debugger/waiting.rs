@@ -33,13 +33,35 @@ pub enum SignalRequest {
     End,
 }
 
+/// When to look again whether running ranks are blocked, and since when they have been.
+pub struct BlockWatch {
+    pause: Duration,
+    due: Instant,
+    blocked_since: Option<Instant>,
+}
+
+impl BlockWatch {
+    pub fn after(pause: Duration) -> Self {
+        Self {
+            pause,
+            due: Instant::now() + pause,
+            blocked_since: None,
+        }
+    }
+}
+
+impl Default for BlockWatch {
+    fn default() -> Self {
+        Self::after(FIRST_PAUSE)
+    }
+}
+
 impl DebugSession {
-    pub(super) fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
-        let (mut pause, mut blocked_since) = (FIRST_PAUSE, None);
-        let (mut due, mut interim) = (Instant::now() + pause, Some(Instant::now() + QUIET_WAIT));
+    pub(super) fn wait_here(&mut self, ranks: &RankSet) -> Result<()> {
+        let (mut watch, mut interim) = (BlockWatch::default(), Some(Instant::now() + QUIET_WAIT));
         loop {
             if self.note_changes() {
-                (pause, blocked_since, due) = (FIRST_PAUSE, None, Instant::now() + FIRST_PAUSE);
+                watch = BlockWatch::default();
             }
             self.report_due_log();
             let is_loss = |fact: &Fact| matches!(fact, Fact::Ended(Ending::Lost(_)));
@@ -54,23 +76,34 @@ impl DebugSession {
                 let awaited = answers::short_set(&awaited);
                 self.say(&format!("Some ranks have stopped or ended; waiting for [{awaited}]. Ctrl-C stops those too."));
             }
-            match self.idle(due) {
+            match self.idle(watch.due) {
                 Some(SignalRequest::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),
                 Some(SignalRequest::End) => bail!("Told to end."),
-                None if Instant::now() < due => {}
-                None if self.stay_blocked(&awaited, &mut blocked_since)? => return Ok(()),
-                None => {
-                    pause = LONGEST_PAUSE.min(pause * 3 / 2);
-                    let is_first =
-                        blocked_since.is_some_and(|since| since.elapsed() < LONG_INTERVAL);
-                    due = Instant::now() + if is_first { Duration::ZERO } else { pause };
-                }
+                None if self.stays_blocked(&awaited, &mut watch)? => return Ok(()),
+                None => {}
             }
         }
     }
 
+    /// Looks at the ranks if that is due. The listener hears where they are blocked.
+    pub fn stays_blocked(&mut self, awaited: &RankSet, watch: &mut BlockWatch) -> Result<bool> {
+        if Instant::now() < watch.due {
+            return Ok(false);
+        }
+        let result = self.look_once(awaited, &mut watch.blocked_since);
+        watch.pause = LONGEST_PAUSE.min(watch.pause * 3 / 2);
+        let is_first = (watch.blocked_since).is_some_and(|since| since.elapsed() < LONG_INTERVAL);
+        watch.due = Instant::now()
+            + if is_first {
+                Duration::ZERO
+            } else {
+                watch.pause
+            };
+        result
+    }
+
     /// Takes one snapshot, and says so if that settles it.
-    fn stay_blocked(&mut self, awaited: &RankSet, since: &mut Option<Instant>) -> Result<bool> {
+    fn look_once(&mut self, awaited: &RankSet, since: &mut Option<Instant>) -> Result<bool> {
         let (ranks, interval, depth) = match since {
             None => (awaited.clone(), SHORT_INTERVAL, Depth::Stacks),
             Some(_) => (self.living(), LONG_INTERVAL, Depth::Queues),
@@ -103,7 +136,7 @@ impl DebugSession {
     }
 
     /// Waits for an agent's event, a signal, or the time `until`.
-    pub(super) fn idle(&mut self, until: Instant) -> Option<SignalRequest> {
+    pub fn idle(&mut self, until: Instant) -> Option<SignalRequest> {
         let number = (self.collector.pool).idle(&self.signals.arrivals, until)?;
         self.receive_signal(number.ok()?)
     }
