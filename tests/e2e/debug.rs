@@ -245,7 +245,7 @@ fn deadlocks_and_failed_commands_are_told_apart() {
     assert_eq!(
         (fine.status, failed.status),
         (Some(3), Some(125)),
-        "{failed:?}"
+        "{fine:?}\n{failed:?}"
     );
     assert!(!failed.stdout.contains("third") && failed.stderr.contains("`print nothing` failed"));
     assert_eq!(results(&failed.stdout), results(&fine.stdout));

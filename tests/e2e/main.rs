@@ -25,6 +25,7 @@ mod debug;
 mod debug_mishaps;
 mod debug_safety;
 mod debug_stepping;
+mod debug_stops;
 mod debug_values;
 mod debug_waves;
 mod discovery;

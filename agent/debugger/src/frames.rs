@@ -125,6 +125,13 @@ impl Frames {
         (first(|frame| frame.has_line).or(first(|frame| frame.is_programs))).unwrap_or(0)
     }
 
+    /// As `default_frame`, but past the code of the C++ library's headers.
+    pub fn users_frame(&self) -> usize {
+        let is_own = |&number: &usize| self.site(number).source.is_some_and(|it| !it.is_borrowed());
+        let mut with_lines = (0..self.logical.len()).filter(|&it| self.logical[it].has_line);
+        with_lines.find(is_own).unwrap_or(self.default_frame())
+    }
+
     /// Whether a Python line says more than this frame. An extension of the user's own has lines too.
     pub fn is_in_python(&self, number: usize) -> bool {
         let mut places = self.stack.iter().flat_map(|frame| &frame.place);

@@ -15,6 +15,7 @@
 pub mod breakpoints;
 pub mod control;
 pub mod frames;
+pub mod invalid_operations;
 pub mod pending_stop;
 pub mod program;
 pub mod selection;

@@ -4,6 +4,7 @@
 //! [`whyhang_debugger`], and `actions` carries the user's commands out on one.
 
 mod actions;
+mod log_batches;
 mod python;
 mod rank;
 mod rank_sampling;

@@ -23,6 +23,7 @@ use whyhang_protocol::{Event, RankProcess};
 use whyhang_target::process::tracee::{self, WaitStatus};
 
 use super::actions;
+use super::log_batches::LogBatches;
 use super::rank::{TracedRank, statuses};
 use super::startup_barrier::StartupBarrier;
 
@@ -40,6 +41,7 @@ pub struct Tracer {
     sources: Rc<SourceIndex>,
     gpu_code: Arc<CodeObjectCache>,
     events: Sender<Event>,
+    log: LogBatches,
     child_signals: SignalFd,
     /// A new thread's first stop may come before its parent's report of it.
     unclaimed: HashMap<Pid, WaitStatus>,
@@ -54,6 +56,7 @@ impl Tracer {
             catalog,
             sources: Rc::default(),
             events,
+            log: LogBatches::default(),
             child_signals,
             unclaimed: HashMap::new(),
         }
@@ -86,12 +89,12 @@ impl Tracer {
                 true => HALT_POLL_MILLISECONDS.into(),
                 false => PollTimeout::NONE,
             };
-            let _ = poll(&mut descriptors, self.wave_timeout(timeout));
+            let _ = poll(&mut descriptors, self.shorten(timeout));
         }
     }
 
     /// Shortens the tracer's sleep for what no signal announces.
-    fn wave_timeout(&self, otherwise: PollTimeout) -> PollTimeout {
+    fn shorten(&self, otherwise: PollTimeout) -> PollTimeout {
         let now = Instant::now();
         let due = |rank: &TracedRank| {
             // The host's threads were stopped already when a wave stopped.
@@ -101,7 +104,8 @@ impl Tracer {
                 .then_some(now)
                 .or_else(|| rank.waves.gpu()?.deadline())
         };
-        let rest = self.ranks.iter().filter_map(due).min().map(|due| due - now);
+        let due = self.ranks.iter().filter_map(due).chain(self.log.due);
+        let rest = due.min().map(|due| due - now);
         let rest =
             rest.and_then(|rest| PollTimeout::try_from(rest.as_micros().div_ceil(1000)).ok());
         rest.filter(|&rest| otherwise.is_none() || rest < otherwise)
@@ -172,6 +176,10 @@ impl Tracer {
                 }
             }
         }
+        if !facts.0.is_empty() && self.ranks.iter().any(TracedRank::was_let_die) {
+            (self.ranks.iter_mut()).for_each(|rank| rank.fatal.is_job_ending = true);
+        }
+        (self.log).add_to(&mut facts, &mut self.ranks, self.events.len());
         self.report(facts);
     }
 

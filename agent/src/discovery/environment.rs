@@ -83,6 +83,8 @@ pub struct Environment {
     pub hydra_uuid: Option<String>,
     /// Where the login came from that it descends from.
     pub ssh_client: Option<IpAddr>,
+    /// That of its connection to a launcher of MPICH's family.
+    pub pmi_descriptor: Option<u32>,
     /// It is an agent of some whyhang, or starts one.
     pub is_tool: bool,
 }
@@ -122,6 +124,7 @@ impl Environment {
             hydra_uuid: get(HYDRA_UUID)
                 .filter(|it| !it.is_empty())
                 .map(str::to_owned),
+            pmi_descriptor: variables.number("PMI_FD"),
             ssh_client: get("SSH_CONNECTION").and_then(|it| it.split(' ').next()?.parse().ok()),
             is_tool: get(TOOL_VARIABLE).is_some(),
         }

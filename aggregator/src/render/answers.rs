@@ -30,6 +30,7 @@ pub fn news(facts: &Facts) -> String {
                 .thread
                 .map_or(String::new(), |number| format!(", thread {number},"));
             let (cause, place) = (cause(&stop.cause), location(&stop.location));
+            let place = stop_answers::place_of(&stop.cause).unwrap_or(place);
             page.line(
                 STRONG,
                 &format!("{cause}{}{thread} {place}", english::ranks(ranks)),

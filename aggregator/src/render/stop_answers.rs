@@ -1,7 +1,7 @@
 //! The words for catchpoints, for stops where the job would die, and for logged messages.
 
 use whyhang_analysis::wording::{error_classes, refusals};
-use whyhang_model::debug::{Catch, Caught, ExceptionEvent, Fatality, InvalidOperation};
+use whyhang_model::debug::{Catch, Caught, Cause, ExceptionEvent, Fatality, InvalidOperation};
 use whyhang_model::{MpiErrorKind, RankSet, Value};
 
 use super::answers::short_set;
@@ -61,10 +61,23 @@ fn invalid_operation(operation: InvalidOperation) -> &'static str {
         }
         InvalidOperation::InFunction => {
             "A mathematical function was given an argument for which it has no result, as in \
-             sqrt(-1), and is about to give NaN."
+             sqrt(-1)."
         }
-        InvalidOperation::Other => "The operation has no defined result, or uses a signalling NaN.",
+        InvalidOperation::Other => {
+            "The operation has no defined result, as inf - inf has none, or uses a signalling NaN."
+        }
     }
+}
+
+/// What stands in for the line of a stop, if that has none to give.
+pub(super) fn place_of(cause: &Cause) -> Option<String> {
+    let Cause::Fatal(Fatality::Exit {
+        has_main_returned, ..
+    }) = cause
+    else {
+        return None;
+    };
+    has_main_returned.then(|| "after returning from main".to_owned())
 }
 
 /// It comes before the ranks and their line.
@@ -99,6 +112,7 @@ pub(super) fn fatality(fatality: &Fatality) -> String {
         &Fatality::Exit {
             status,
             lacks_finalize,
+            ..
         } => format!("Exit with status {status}{}", unfinalized(lacks_finalize)),
     }
 }

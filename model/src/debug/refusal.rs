@@ -28,6 +28,8 @@ pub enum Refusal {
     NoHardwareWatchpoint(String),
     /// Without the recorder's handler, a trap of ours could end the rank after we have left.
     CannotTrapInvalid,
+    /// With the regular expression library's message.
+    InvalidPattern(String),
     Eval(EvalError),
     /// The native frame lacks what was asked for because the thread is running Python code.
     InPython(PythonLimit),

@@ -67,6 +67,8 @@ pub enum Fatality {
         status: i32,
         /// False if it is not known whether MPI is running.
         lacks_finalize: bool,
+        /// Then no frame of the user's is left.
+        has_main_returned: bool,
     },
 }
 

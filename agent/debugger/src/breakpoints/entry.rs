@@ -1,12 +1,16 @@
 //! One breakpoint or watchpoint in one rank: its addresses, its condition and its hits.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_eval::Expression;
 use whyhang_gpu::amd::control::LoadedCode;
-use whyhang_model::debug::{Breakpoint, Cause, Fact, GpuRefusal, LocationSpec, Refusal};
+use whyhang_model::Value;
+use whyhang_model::debug::{Breakpoint, Cause, Fact, GpuRefusal, LocationSpec, LogPart, Refusal};
 
+use super::catchpoints::Catchpoint;
+use super::evaluation::HitExpression;
+use super::message;
 use super::watch::Watch;
 use crate::frames::Frames;
 use crate::source::{self, ResolvedLocation, SourceIndex};
@@ -16,7 +20,9 @@ pub type HostFrames<'a> = &'a dyn Fn() -> Option<Frames>;
 
 pub struct BreakpointEntry {
     pub definition: Breakpoint,
-    condition: Option<Expression>,
+    condition: Option<HitExpression>,
+    /// Those of the message that it logs.
+    arguments: Vec<HitExpression>,
     hits: u64,
     /// With the file filled in. A watchpoint has none.
     pub spec: Option<LocationSpec>,
@@ -24,6 +30,7 @@ pub struct BreakpointEntry {
     /// Those in the code of GPUs.
     pub kernels: Vec<ResolvedLocation>,
     pub watch: Option<Watch>,
+    pub catchpoint: Option<Catchpoint>,
 }
 
 impl BreakpointEntry {
@@ -31,11 +38,13 @@ impl BreakpointEntry {
         Self {
             definition: definition.clone(),
             condition: None,
+            arguments: Vec::new(),
             hits: 0,
             spec: None,
             locations: Vec::new(),
             kernels: Vec::new(),
             watch: None,
+            catchpoint: None,
         }
     }
 
@@ -44,26 +53,49 @@ impl BreakpointEntry {
         text: Option<&str>,
         space: &AddressSpace,
     ) -> Result<(), Refusal> {
-        let condition = text.map(Expression::parse).transpose()?;
         let is_only_in_kernels = self.locations.is_empty() && !self.kernels.is_empty();
+        let condition = text.map(|text| HitExpression::new(text, &self.locations, space));
+        let condition = condition.transpose()?;
         if is_only_in_kernels && text.is_some_and(needs_variables) {
             return Err(GpuRefusal::ConditionNeedsVariables.into());
-        }
-        if let Some(condition) = &condition {
-            let checks = (self.locations.iter()).map(|it| condition.check_names(space, &it.place));
-            checks.reduce(Result::or).unwrap_or(Ok(()))?;
         }
         (self.condition, self.definition.condition) = (condition, text.map(str::to_owned));
         Ok(())
     }
 
-    /// Counts a host thread's hit, if the condition lets it be one.
-    pub fn hit(&mut self, cause: Cause, frames: impl FnOnce() -> Frames) -> Option<Cause> {
-        let holds = match &self.condition {
-            Some(condition) => frames().evaluate(0, |context| condition.holds(context)),
-            None => Ok(true),
-        };
-        self.count_hit(cause, holds.map_err(Refusal::from))
+    pub fn parse_message(&mut self, space: &AddressSpace) -> Result<(), Refusal> {
+        for part in self.definition.log.iter().flatten() {
+            if let LogPart::Value(text, _) = part {
+                (self.arguments).push(HitExpression::new(text, &self.locations, space)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a host thread's hit, if the condition lets it be one, and says why it stops, if it
+    /// does. `frames` gives the thread's, and the number of the one to evaluate in.
+    pub fn hit(
+        &mut self,
+        cause: Cause,
+        frames: impl FnOnce() -> (Frames, usize),
+        logged: &mut Vec<Value>,
+    ) -> Option<Cause> {
+        let frames = LazyCell::new(frames);
+        let holds = (self.condition.as_ref()).map_or(Ok(true), |it| it.holds(&frames.0, frames.1));
+        let is_plain = holds.is_ok();
+        let cause = self.count_hit(cause, holds.map_err(Refusal::from))?;
+        match (&mut self.definition.ignore_count, &self.definition.log) {
+            (count @ 1.., _) if is_plain => *count -= 1,
+            (_, Some(parts)) if is_plain => {
+                let values = self
+                    .arguments
+                    .iter()
+                    .map(|it| it.value(&frames.0, frames.1));
+                logged.push(message::format(parts, values));
+            }
+            _ => return Some(cause),
+        }
+        None
     }
 
     /// As `hit`, for a wave.
@@ -84,12 +116,12 @@ impl BreakpointEntry {
 
     /// Whether the condition holds for the waves of a rank whose threads are stopped.
     fn holds_for_waves(&self, frames: HostFrames) -> Result<bool, Refusal> {
-        let (Some(condition), Some(text)) = (&self.condition, &self.definition.condition) else {
+        let Some(condition) = &self.condition else {
             return Ok(true);
         };
-        let frames = frames().filter(|_| !needs_variables(text));
+        let frames = frames().filter(|_| !needs_variables(&condition.text));
         let frames = frames.ok_or(GpuRefusal::ConditionNeedsVariables)?;
-        Ok(frames.evaluate(0, |context| condition.holds(context))?)
+        Ok(condition.holds(&frames, 0)?)
     }
 
     pub fn stops_waves(&self, frames: HostFrames) -> bool {
@@ -100,7 +132,7 @@ impl BreakpointEntry {
 
     /// Call it whenever the host's locations are fresh.
     pub fn locate_in_kernels(&mut self, sources: &SourceIndex, code: &LoadedCode) {
-        let Some(spec) = &self.spec else {
+        let (Some(spec), None) = (&self.spec, &self.definition.log) else {
             return;
         };
         if let &LocationSpec::Line { line, .. } = spec {

@@ -1,6 +1,9 @@
 //! One rank's breakpoints and watchpoints: the user's, and the debugger's own.
 
+mod catchpoints;
 mod entry;
+mod evaluation;
+mod message;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,14 +12,16 @@ use std::sync::Arc;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_eval::Watched;
 use whyhang_gpu::amd::control::LoadedCode;
-use whyhang_model::Pid;
 use whyhang_model::debug::{Amendment, Breakpoint, Cause, Fact, LocationSpec, Refusal};
+use whyhang_model::{Pid, Value};
 use whyhang_target::arch::Registers;
-use whyhang_target::arch::debugging::{self, MAX_WATCHED_WORDS, WatchedWord};
+use whyhang_target::arch::debugging::{MAX_WATCHED_WORDS, WatchedWord};
 use whyhang_target::process::maps::Maps;
 
+use self::catchpoints::Catchpoint;
 use self::entry::{BreakpointEntry, HostFrames};
 use self::watch::Watch;
+pub use self::watch::WatchKind;
 use crate::control::threads::Threads;
 use crate::frames::{Frames, StopPosition};
 use crate::pending_stop::PendingStop;
@@ -35,6 +40,8 @@ pub struct Breakpoints {
     pub abort_hook: Option<u64>,
     /// Those in which that was last looked for.
     searched_maps: Option<Arc<Maps>>,
+    /// The messages that have not been sent yet.
+    pub logged: Vec<Value>,
 }
 
 fn have_same_code(one: &Maps, other: &Maps) -> bool {
@@ -57,8 +64,10 @@ impl Breakpoints {
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
         let locations = self.enabled().flat_map(|entry| &entry.locations);
         let ends = (self.entries.values()).filter_map(|it| it.watch.as_ref()?.return_address());
-        let follows_libraries = self.enabled().any(|entry| entry.spec.is_some());
+        let follows_libraries =
+            (self.enabled()).any(|it| it.spec.is_some() || it.catchpoint.is_some());
         (locations.map(|location| location.address).chain(ends))
+            .chain(self.catchpoints().flat_map(Catchpoint::addresses).copied())
             .chain(self.loader_hook.filter(|_| follows_libraries))
             .chain(self.abort_hook)
     }
@@ -86,10 +95,14 @@ impl Breakpoints {
         (self.loader_hook, self.searched_maps) = (None, None);
     }
 
-    /// Finds the addresses anew, since the libraries may have changed.
-    pub fn locate_in_host(&mut self, program: &RankProgram) {
+    /// Finds the addresses anew, since the libraries may have changed. Says whether they have.
+    pub fn locate_in_host(&mut self, program: &RankProgram) -> bool {
         let space = &program.space;
-        if !(self.searched_maps.as_ref()).is_some_and(|maps| have_same_code(maps, &space.maps)) {
+        let is_new =
+            (self.searched_maps.as_ref()).is_none_or(|maps| !have_same_code(maps, &space.maps));
+        if is_new {
+            (self.entries.values_mut().flat_map(|it| &mut it.catchpoint))
+                .for_each(|it| it.locate(space));
             self.abort_hook = hooks::mpi_abort(space);
             self.searched_maps = Some(Arc::clone(&space.maps));
         }
@@ -99,6 +112,7 @@ impl Breakpoints {
                 self.loader_hook = self.loader_hook.or_else(|| hooks::loader(space));
             }
         }
+        is_new
     }
 
     /// Call it after `locate_in_host`.
@@ -130,14 +144,14 @@ impl Breakpoints {
     pub fn add_watchpoint(
         &mut self,
         definition: &Breakpoint,
-        watched: Watched,
+        (watched, kind): (Watched, WatchKind),
         frames: &Frames,
         threads: &mut Threads,
         program: &RankProgram,
     ) -> Result<Fact, Refusal> {
         let others = self.entries.values().flat_map(|entry| &entry.watch);
         let mut words = Vec::from_iter(others.flat_map(Watch::words));
-        words.extend(debugging::words_to_watch(watched.address, watched.length));
+        words.extend(kind.words(&watched));
         if words.len() > MAX_WATCHED_WORDS {
             return Err(Refusal::TooManyWatchedWords);
         }
@@ -146,7 +160,7 @@ impl Breakpoints {
             tried.map_err(|error| Refusal::NoHardwareWatchpoint(error.to_string()))?;
         }
         let mut entry = BreakpointEntry::new(definition);
-        entry.watch = Some(Watch::new(watched, frames));
+        entry.watch = Some(Watch::new(watched, kind, frames));
         self.insert(entry, program)
     }
 
@@ -157,6 +171,7 @@ impl Breakpoints {
     ) -> Result<Fact, Refusal> {
         let condition = entry.definition.condition.clone();
         entry.set_condition(condition.as_deref(), &program.space)?;
+        entry.parse_message(&program.space)?;
         let fact = entry.describe(&program.sources);
         self.entries.insert(entry.definition.number, entry);
         Ok(fact)
@@ -222,8 +237,13 @@ impl Breakpoints {
                 source: location.source.clone(),
                 ..StopPosition::at(tid, pc)
             };
-            let frames = || Frames::unwind(program, registers, &position, CONDITION_FRAMES);
-            let Some(cause) = entry.hit(Cause::Breakpoint(number), frames) else {
+            let frames = || {
+                (
+                    Frames::unwind(program, registers, &position, CONDITION_FRAMES),
+                    0,
+                )
+            };
+            let Some(cause) = entry.hit(Cause::Breakpoint(number), frames, &mut self.logged) else {
                 return true;
             };
             stops.push(PendingStop {
@@ -236,11 +256,12 @@ impl Breakpoints {
         stops.into_iter().next()
     }
 
-    /// For a thread that may have written to watched memory. All changes count; the first is named.
+    /// For a thread that may have touched watched memory. All hits count; the first is named.
     pub fn watch_hit(
         &mut self,
         tid: Pid,
         registers: Registers,
+        touched: &[WatchedWord],
         program: &RankProgram,
     ) -> Option<PendingStop> {
         let enabled = self
@@ -249,11 +270,18 @@ impl Breakpoints {
             .filter(|it| it.1.definition.is_enabled);
         let stops = Vec::from_iter(enabled.filter_map(|(&number, entry)| {
             let watch = entry.watch.as_mut()?;
-            let old = watch.update(&program.space)?;
-            let values = vec![("Old value", old), ("New value", watch.value.clone())];
+            let values = watch.hit(touched, registers.pc(), &program.space)?;
             let position = StopPosition::at(tid, registers.pc());
-            let frames = || Frames::unwind(program, registers, &position, CONDITION_FRAMES);
-            let stop = PendingStop::new(tid, entry.hit(Cause::Watchpoint(number), frames)?);
+            let frames = || {
+                (
+                    Frames::unwind(program, registers, &position, CONDITION_FRAMES),
+                    0,
+                )
+            };
+            let stop = PendingStop::new(
+                tid,
+                entry.hit(Cause::Watchpoint(number), frames, &mut self.logged)?,
+            );
             Some(PendingStop { values, ..stop })
         }));
         stops.into_iter().next()

@@ -154,7 +154,7 @@ fn seize(&Task { pid, tid, .. }: &Task, deadline: Instant) -> Option<(Pid, Threa
     }
     let mut thread = Thread::new(pid, tid, 0);
     // With whatever the agent has left there.
-    thread.armed = vec![(0, 1)];
+    thread.armed = vec![Default::default()];
     thread.request_stop();
     Some((tid, thread))
 }

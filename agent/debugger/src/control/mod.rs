@@ -14,10 +14,11 @@ mod trap_handler;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use nix::libc::SIGFPE;
 use whyhang_model::debug::{Cause, Ending, Locking, Refusal, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
-use whyhang_target::arch::debugging::WatchedWord;
+use whyhang_target::arch::debugging::{self, WatchedWord};
 use whyhang_target::process::refusal;
 
 use self::code_patches::CodePatches;
@@ -46,6 +47,8 @@ pub struct RunControl {
     pub requested_stop: Option<Cause>,
     /// With a child of `vfork`.
     pub shares_memory: bool,
+    /// Whether invalid floating-point operations trap in the threads that run.
+    pub traps_invalid: bool,
 }
 
 pub enum RankMode {
@@ -69,6 +72,7 @@ impl RunControl {
             is_pinned: false,
             requested_stop: None,
             shares_memory: false,
+            traps_invalid: false,
         }
     }
 
@@ -155,8 +159,30 @@ impl RunControl {
         for thread in self.threads.iter_mut().filter(|it| due.contains(&it.tid)) {
             // That it works was tried when the watchpoint was set.
             let _ = thread.arm(words);
+            if patches
+                .handler
+                .as_ref()
+                .is_some_and(|it| it.has_unmasked_invalid)
+            {
+                let passes = thread.passes_invalid && thread.is_stepping;
+                debugging::set_invalid_trap(thread.tid, self.traps_invalid && !passes);
+            }
             thread.resume(patches.handler.as_ref());
         }
+    }
+
+    /// Lets `traps_invalid` take effect in a rank whose threads are stopped.
+    pub fn prepare_invalid_trap(&self, patches: &mut CodePatches) -> Result<(), Refusal> {
+        let is_guarded = self.threads.stopped().take(1).any(|it| it.handles(SIGFPE));
+        let handler = patches.handler.as_mut().filter(|_| is_guarded);
+        let handler = handler.ok_or(Refusal::CannotTrapInvalid)?;
+        // A program that has turned the trap on in the vector unit alone gets its signal as before.
+        let mut threads = self.threads.stopped().map(|it| it.tid);
+        if !threads.any(|it| debugging::traps_invalid(it) && !debugging::program_traps_invalid(it))
+        {
+            handler.note_unmasking();
+        }
+        Ok(())
     }
 
     /// Says whether there was a child of `vfork` to release. It runs in this very memory, untraced.
@@ -187,8 +213,10 @@ impl RunControl {
         let stepper = candidates.find_map(|thread| {
             let pc = thread.registers()?.pc();
             let is_blocked = breakpoints.contains(&pc);
-            (Some(thread.tid) == stepped || (is_blocked && thread.skips_breakpoint_at == Some(pc)))
-                .then_some((thread.tid, pc, is_blocked))
+            (Some(thread.tid) == stepped
+                || ((is_blocked || thread.passes_invalid)
+                    && thread.skips_breakpoint_at == Some(pc)))
+            .then_some((thread.tid, pc, is_blocked))
         });
         drop(candidates);
         self.runs_alone = None;

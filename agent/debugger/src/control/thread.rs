@@ -22,6 +22,8 @@ pub const FAULTS: [i32; 6] = [
     libc::SIGSYS,
 ];
 
+const FPE_FLTINV: i32 = 7;
+
 pub struct Thread {
     pub pid: Pid,
     pub tid: Pid,
@@ -45,7 +47,11 @@ pub struct Thread {
     pub event: Option<ThreadEvent>,
     /// Its arrival at this address has been dealt with, so a breakpoint there is stepped over.
     pub skips_breakpoint_at: Option<u64>,
+    /// There it makes an invalid operation, which is stepped without the trap.
+    pub passes_invalid: bool,
     pub armed: Vec<WatchedWord>,
+    /// Those of them that its latest trap was for.
+    pub touched: Vec<WatchedWord>,
 }
 
 /// Why a thread has stopped of itself.
@@ -54,6 +60,8 @@ pub enum ThreadEvent {
     Breakpoint,
     Stepped,
     Watchpoint,
+    /// It has trapped for `catch nan`, and the operation is still to be made.
+    InvalidOperation,
     Signal(i32),
     /// This child shares its memory, and is stopped.
     Vforked(Pid),
@@ -75,7 +83,9 @@ impl Thread {
             own_mask: None,
             event: None,
             skips_breakpoint_at: None,
+            passes_invalid: false,
             armed: Vec::new(),
+            touched: Vec::new(),
         }
     }
 
@@ -101,8 +111,12 @@ impl Thread {
 
     /// The handler may be the recorder's.
     pub fn handles_traps(&self) -> bool {
+        self.handles(libc::SIGTRAP)
+    }
+
+    pub fn handles(&self, signal: i32) -> bool {
         let stat = Stat::read(&format!("/proc/{}/task/{}/stat", self.pid, self.tid));
-        stat.is_some_and(|stat| stat.handles(libc::SIGTRAP))
+        stat.is_some_and(|stat| stat.handles(signal))
     }
 
     pub fn request_stop(&mut self) {
@@ -190,7 +204,7 @@ impl Thread {
         self.signal = None;
     }
 
-    /// Has the processor trap this thread's writes to `words`.
+    /// Has the processor trap this thread's accesses to `words`.
     pub fn arm(&mut self, words: &[WatchedWord]) -> nix::Result<()> {
         if self.armed == words {
             return Ok(());
@@ -248,6 +262,12 @@ impl Thread {
                 self.signal = is_wanted.then_some(libc::SIGTRAP);
                 Some(ThreadEvent::Signal(libc::SIGTRAP))
             }
+            (libc::SIGFPE, FPE_FLTINV, _)
+                if handler.is_some_and(|it| it.has_unmasked_invalid)
+                    && !debugging::program_traps_invalid(self.tid) =>
+            {
+                Some(ThreadEvent::InvalidOperation)
+            }
             (libc::SIGCONT, ..) if tracee::is_from_us(&info) => None,
             (signal, ..) => {
                 self.signal = Some(signal);
@@ -263,6 +283,13 @@ impl Thread {
         }
         if self.event.is_some() {
             (self.skips_breakpoint_at, self.is_stepping) = (None, false);
+            self.passes_invalid = false;
+            self.touched = match self.event {
+                Some(ThreadEvent::Stepped | ThreadEvent::Watchpoint) if self.is_armed() => {
+                    debugging::take_touched_words(self.tid, &self.armed)
+                }
+                _ => Vec::new(),
+            };
         }
     }
 }

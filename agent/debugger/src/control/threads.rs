@@ -5,6 +5,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use whyhang_model::{Gap, Pid};
 use whyhang_protocol::RankProcess;
+use whyhang_target::arch::debugging;
 use whyhang_target::process::task::Task;
 use whyhang_target::process::{raw, refusal, tracee};
 
@@ -143,6 +144,9 @@ impl Threads {
     pub fn disarm(&mut self, patches: &mut CodePatches) {
         for thread in &mut self.all {
             let _ = thread.arm(&[]);
+            if (patches.handler.as_ref()).is_some_and(|it| it.has_unmasked_invalid) {
+                debugging::set_invalid_trap(thread.tid, false);
+            }
         }
         patches.remove_all();
         if !self.iter().any(Thread::is_armed) {

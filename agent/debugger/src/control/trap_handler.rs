@@ -23,6 +23,8 @@ pub struct TrapHandler {
     /// The index of each breakpoint's entry.
     entries: BTreeMap<u64, usize>,
     unused: Vec<usize>,
+    /// Whether invalid operations have ever been made to trap. Any thread may have that since.
+    pub has_unmasked_invalid: bool,
 }
 
 impl TrapHandler {
@@ -35,6 +37,9 @@ impl TrapHandler {
             table,
             entries: BTreeMap::new(),
             unused: Vec::new(),
+            has_unmasked_invalid: (space.memory)
+                .word(table.wrapping_add(offset_of!(TrapTable, has_unmasked_invalid) as u64))
+                .is_some_and(|it| it != 0),
         })
     }
 
@@ -46,6 +51,12 @@ impl TrapHandler {
 
     pub fn set_debugged(&self, is_debugged: bool) {
         self.write(offset_of!(TrapTable, is_debugged), &[is_debugged.into()]);
+    }
+
+    pub fn note_unmasking(&mut self) {
+        if !std::mem::replace(&mut self.has_unmasked_invalid, true) {
+            self.write(offset_of!(TrapTable, has_unmasked_invalid), &[1]);
+        }
     }
 
     /// Whether it passes other traps on to a handler of the program's.

@@ -1,6 +1,9 @@
 //! The functions in which the debugger sets breakpoints of its own.
 
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::binary::role;
+use whyhang_model::ModuleRole;
+use whyhang_model::debug::ExceptionEvent;
 use whyhang_target::process::maps::MappedFile;
 
 use super::functions::first_statement;
@@ -23,12 +26,25 @@ pub fn mpi_abort(space: &AddressSpace) -> Option<u64> {
 
 /// The function that every `catch` begins by calling.
 pub fn begin_catch(space: &AddressSpace) -> Option<u64> {
-    let is_cxx = |file: &MappedFile| {
-        ["libstdc++", "libc++abi"]
-            .iter()
-            .any(|it| file.name().starts_with(it))
+    space.scope(is_cxx_runtime).symbol("__cxa_begin_catch")
+}
+
+fn is_cxx_runtime(file: &MappedFile) -> bool {
+    ["libstdc++", "libc++abi", "libcxxrt"].contains(&role::stem(&file.name()))
+}
+
+/// Each copy of the runtime's function for `event`. The user's own files may have one linked in.
+pub fn exception_functions(space: &AddressSpace, event: ExceptionEvent) -> Vec<u64> {
+    let name = match event {
+        ExceptionEvent::Throw => "__cxa_throw",
+        ExceptionEvent::Rethrow => "__cxa_rethrow",
+        ExceptionEvent::Catch => "__cxa_begin_catch",
     };
-    space.scope(is_cxx).symbol("__cxa_begin_catch")
+    let files = loaded(space, |it| {
+        is_cxx_runtime(it) || role::of(&it.path) == ModuleRole::Program
+    });
+    let all = files.filter_map(|(bias, it)| Some(bias.wrapping_add(it.symbols().address(name)?)));
+    all.filter(|&address| space.is_code(address)).collect()
 }
 
 /// The first statement of the main program, or else the executable's entry point.

@@ -3,6 +3,7 @@
 pub mod files;
 pub(crate) mod functions;
 pub mod hooks;
+pub(crate) mod imports;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -23,12 +24,14 @@ use whyhang_target::process::maps::MappedFile;
 use self::files::SourceFiles;
 use self::functions::{function_targets, without_arguments};
 
+type SharedOffsets = Rc<[u64]>;
 type SharedAddresses = Rc<Vec<BreakpointAddress>>;
 
 /// What has been looked up so far. All ranks of a host share it.
 #[derive(Default)]
 pub struct SourceIndex {
     addresses: RefCell<HashMap<(ModuleId, LocationSpec), SharedAddresses>>,
+    import_calls: RefCell<HashMap<(ModuleId, &'static str), SharedOffsets>>,
     pub files: SourceFiles,
 }
 

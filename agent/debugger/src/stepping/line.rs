@@ -25,6 +25,8 @@ pub struct LineStep {
     /// The start of the row that the thread is in. Nothing is decided within it.
     pub row: Option<u64>,
     pub mode: StepMode,
+    /// For `until`: nothing in the function up to this address ends the step.
+    pub passes_up_to: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -76,6 +78,7 @@ impl LineStep {
             functions,
             code,
             mode,
+            passes_up_to: None,
         }
     }
 
@@ -103,6 +106,9 @@ impl LineStep {
                 LineDecision::Continue
             }
             () if self.mode == StepMode::Out => stop,
+            () if self.passes_up_to >= Some(address) && all.starts_with(&self.functions) => {
+                LineDecision::Continue
+            }
             () if is_same && hidden > 0 => {
                 match (
                     self.code.scopes[all[entered.len()]].call == self.line,

@@ -1,6 +1,7 @@
 //! Taking one thread through a `next`, a `step` or a `finish`, from one of its stops to the next.
 
 mod line;
+mod place;
 pub mod wave;
 
 use std::sync::Arc;
@@ -11,10 +12,11 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::unwind::{self, Frame};
 use whyhang_model::Pid;
-use whyhang_model::debug::{Cause, ResumeKind, StepRefusal};
+use whyhang_model::debug::{Cause, ResumeKind, RunTo, StepRefusal};
 use whyhang_target::arch::{Registers, debugging};
 
 use self::line::{LineDecision, LineExits, LineStep, StepMode, Transfer};
+use self::place::PlaceGoal;
 use crate::control::thread::ThreadEvent;
 use crate::frames::Frames;
 use crate::pending_stop::PendingStop;
@@ -44,6 +46,7 @@ enum StepGoal {
     Reach(Cause, usize),
     /// The frame with this stack pointer, from this function if its value is to be shown.
     Return(u64, Option<BinaryAddress>),
+    Place(PlaceGoal),
     Exits(LineExits),
     Transfer(Transfer),
     /// A function's own code, past stubs and the loader. `sp` is as the call left it.
@@ -94,6 +97,21 @@ impl StepPlan {
         Self::new(tid, goal, Motion::RunTo(vec![start.address]))
     }
 
+    /// From the frame with this `number`.
+    pub fn to_place(
+        targets: Vec<ResolvedLocation>,
+        how: RunTo,
+        frames: &Frames,
+        number: usize,
+    ) -> Self {
+        let goal = PlaceGoal::new(targets, how, frames, number);
+        let motion = Motion::RunTo(goal.addresses());
+        Self {
+            catch_hook: hooks::begin_catch(&frames.space),
+            ..Self::new(frames.tid(), StepGoal::Place(goal), motion)
+        }
+    }
+
     /// `chosen` is the frame that the user picked, if any. The step may be over at once.
     pub fn begin(
         kind: ResumeKind,
@@ -136,6 +154,9 @@ impl StepPlan {
             .ok_or(StepRefusal::NoLines)?;
         let frame = &frames.stack[logical.physical];
         plan.line = FrameStep::new(frame, logical.inlined_below, mode, space);
+        if let (ResumeKind::Until, Some(line)) = (kind, &mut plan.line) {
+            line.step.passes_up_to = frame.place.as_ref().map(|place| place.offset);
+        }
         plan.catch_hook = hooks::begin_catch(space);
         let progress = match logical.inlined_below.checked_sub(1) {
             // The inlined call begins at this very instruction.
@@ -175,7 +196,11 @@ impl StepPlan {
     pub fn advance(&mut self, registers: Registers, space: &AddressSpace) -> StepProgress {
         let (pc, sp) = (registers.pc(), registers.sp());
         let frames = |limit| unwind::innermost(limit, registers, space, &space.memory).frames;
-        let own_cfa = self.line.as_ref().and_then(|line| line.cfa);
+        let own_cfa = match &self.goal {
+            // An exception that the frame itself catches does not end the run.
+            StepGoal::Place(goal) => goal.cfa.map(|cfa| cfa.saturating_add(1)),
+            _ => self.line.as_ref().and_then(|line| line.cfa),
+        };
         let is_deeper = |frame: &Frame| {
             (frame.cfa(&space.memory).zip(own_cfa)).is_some_and(|(cfa, own)| cfa < own)
         };
@@ -194,6 +219,8 @@ impl StepPlan {
                 hidden: Some(*hidden),
                 ..PendingStop::new(self.tid, cause.clone())
             }),
+            StepGoal::Place(goal) => (goal.stop(self.tid, registers, space))
+                .map_or(StepProgress::Underway, StepProgress::Done),
             StepGoal::Return(wanted, _) if sp < *wanted => StepProgress::Underway,
             StepGoal::Return(_, callee) if self.line.is_none() => StepProgress::Done(PendingStop {
                 finished: callee.take(),
@@ -339,7 +366,7 @@ impl StepPlan {
 
 /// Whether this code only leads a call on to its function.
 fn is_trampoline(place: &BinaryAddress) -> bool {
-    let sections = [".plt", ".plt.sec", ".plt.got"].into_iter();
+    let sections = source::imports::LINKAGE_TABLES.into_iter();
     let mut sections = sections.filter_map(|name| place.binary.elf.section(name));
     hooks::is_loader(place.binary.module.name())
         || sections.any(|it| place.offset.wrapping_sub(it.sh_addr(Le)) < it.sh_size(Le))

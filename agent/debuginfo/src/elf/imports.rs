@@ -35,6 +35,13 @@ impl Imports {
         }
     }
 
+    pub fn slots_of(&self, name: &str) -> Vec<u64> {
+        let slots = self.slots.keys().copied();
+        slots
+            .filter(|&slot| self.name(slot).is_some_and(|it| it == name))
+            .collect()
+    }
+
     pub fn name(&self, slot: u64) -> Option<Cow<'_, str>> {
         let tail = self.strings.get(*self.slots.get(&slot)? as usize..)?;
         Some(CStr::from_bytes_until_nul(tail).ok()?.to_string_lossy())

@@ -34,4 +34,14 @@ impl RecordedError {
     pub const AFTER_FINALIZE: u32 = 5;
 
     pub const NO_CALL: u32 = u32::MAX;
+
+    /// The recorder calls the function of this name once it has noted the error.
+    pub const HOOK: &str = "whyhang_on_noted_error";
+    /// How the messages of MPICH's `MPID_Abort` begin: ch4's, and then ch3's.
+    pub const MPICH_MESSAGES: [&str; 4] = [
+        "Abort(",
+        "Fatal error in ",
+        "I/O error: ",
+        "internal ABORT - ",
+    ];
 }

@@ -24,6 +24,8 @@ pub const EXIT_SUFFIX: &[u8] = b"-exit";
 pub const THROWS: usize = 16;
 pub const THROW_FRAMES: usize = 12;
 pub const MESSAGE_BYTES: usize = 512;
+/// How libgfortran's messages begin that come before or after the one that counts.
+pub const FORTRAN_REMARKS: [&[u8]; 2] = [b"Note: ", b"\nCould not print backtrace"];
 
 /// What the runtimes of C++ and Fortran forget before a rank dies or hangs. It is exported as
 /// `WHYHANG_RUNTIME_NOTES`.

@@ -17,7 +17,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::signals::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SIG_ERR, SIG_UNBLOCK, SIGTRAP, SignalAction, SignalMask,
-    TRAP_BIT, UNHOOKED_SIGACTION, real_sigaction, traps,
+    TRAP_BIT, UNHOOKED_SIGACTION, invalid_operations, real_sigaction, traps,
 };
 use crate::sys::{self, DynamicTables, ModuleName};
 
@@ -100,6 +100,13 @@ extern "C" fn set_handler<const INDEX: usize, const FLAGS: c_int>(
         flags: FLAGS,
         ..SignalAction::NONE
     };
+    if invalid_operations::stands_before(signal) && handler != SIG_ERR {
+        let mut earlier = SignalAction::NONE;
+        return match real_sigaction(signal, Some(&action), &raw mut earlier) {
+            0 => earlier.handler,
+            _ => SIG_ERR,
+        };
+    }
     match traps::program_action().filter(|_| signal == SIGTRAP && handler != SIG_ERR) {
         Some(earlier) if traps::set_program_action(&action) == 0 => earlier.handler,
         Some(_) => SIG_ERR,

@@ -7,10 +7,12 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::invalid_operations;
 use crate::arch::{SignalContext, syscall};
 use crate::sys::{self, Function, originals};
 
 pub const SIGTRAP: c_int = 5;
+pub const SIGFPE: c_int = 8;
 pub const SIG_DFL: usize = 0;
 pub const SIG_IGN: usize = 1;
 pub const SA_SIGINFO: c_int = 4;
@@ -61,8 +63,19 @@ pub struct SignalInfo {
 /// The C library's own `sigaction`, once its symbol has been pointed at the recorder. Else zero.
 pub static UNHOOKED_SIGACTION: AtomicUsize = AtomicUsize::new(0);
 
-/// `sigaction`, past all of the recorder's hooks.
+/// `sigaction`, past the recorder's hooks. A handler that guards against `catch nan` stays in front.
 pub fn real_sigaction(signal: c_int, new: Option<&SignalAction>, old: *mut SignalAction) -> c_int {
+    match invalid_operations::stands_before(signal) {
+        true => invalid_operations::set_program_action(new, old),
+        false => kernel_sigaction(signal, new, old),
+    }
+}
+
+pub(super) fn kernel_sigaction(
+    signal: c_int,
+    new: Option<&SignalAction>,
+    old: *mut SignalAction,
+) -> c_int {
     let function = match UNHOOKED_SIGACTION.load(Relaxed) {
         0 => originals::SIGACTION.get(),
         unhooked => Function::at(unhooked),
@@ -83,7 +96,7 @@ pub fn current_action(signal: c_int) -> SignalAction {
 /// From a handler, sets `action` and sends the very same signal to this thread again, so that the
 /// exit status and the core file are as they would have been.
 pub fn reraise(signal: c_int, info: *mut SignalInfo, action: &SignalAction) {
-    real_sigaction(signal, Some(action), null_mut());
+    kernel_sigaction(signal, Some(action), null_mut());
     let (pid, tid) = (sys::pid() as usize, sys::tid() as usize);
     let to_self = [pid, tid, signal as usize, info as usize];
     // SAFETY: the kernel only reads the information, and checks its address.

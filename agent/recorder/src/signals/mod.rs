@@ -4,6 +4,7 @@
 mod action;
 pub mod defaults;
 pub mod failure;
+pub mod invalid_operations;
 pub mod runtime_handlers;
 pub mod timers;
 pub mod traps;

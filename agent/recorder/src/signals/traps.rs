@@ -13,6 +13,7 @@ use super::action::{
     SignalAction, SignalInfo, SignalMask, TRAP_BIT, current_action, real_sigaction, reraise,
     run_handler,
 };
+use super::invalid_operations;
 use crate::arch::{BREAKPOINT_SIGNAL_CODE, SignalContext, syscall};
 use crate::sys;
 
@@ -27,6 +28,7 @@ static mut WHYHANG_TRAPS: TrapTable = TrapTable {
     magic: 0,
     program_handles: 0,
     is_debugged: 0,
+    has_unmasked_invalid: 0,
     masked: [0; 3],
     breakpoints: [0; MAX_BREAKPOINTS],
 };
@@ -46,7 +48,10 @@ macro_rules! table {
 /// Called in a rank that is about to be debugged.
 pub fn install_handler() {
     let mut earlier = SignalAction::NONE;
-    if real_sigaction(SIGTRAP, None, &raw mut earlier) == 0 && set_program_action(&earlier) == 0 {
+    if real_sigaction(SIGTRAP, None, &raw mut earlier) == 0
+        && set_program_action(&earlier) == 0
+        && invalid_operations::install_handler()
+    {
         unblock_sigtrap();
         // SAFETY: it is written once, before the agent comes.
         unsafe { WHYHANG_TRAPS.magic = trap_table::MAGIC };
@@ -66,6 +71,10 @@ fn unblock_sigtrap() {
             real_sigaction(signal, Some(&action.without_sigtrap()), null_mut());
         }
     }
+}
+
+pub fn has_unmasked_invalid() -> bool {
+    table!(has_unmasked_invalid) != 0
 }
 
 /// What the program has asked for, if our handler stands in for that.

@@ -2,17 +2,19 @@
 
 mod gpu;
 mod locations;
+mod run_to;
 mod stacks;
 mod threads;
 mod values;
 
+use whyhang_debugger::breakpoints::WatchKind;
 use whyhang_debugger::control::thread::FAULTS;
 use whyhang_debugger::source;
 use whyhang_debugger::stepping::{StepPlan, StepProgress};
 use whyhang_debugger::waves::WaveResume;
 use whyhang_eval::{Expression, Variables};
 use whyhang_model::debug::{
-    Action, Breakpoint, Cause, Fact, Locking, NameKind, Refusal, ResumeKind, Trigger,
+    Action, Breakpoint, Catch, Cause, Fact, Locking, NameKind, Refusal, ResumeKind, Trigger,
 };
 
 use super::python::{self, PythonStack};
@@ -45,7 +47,7 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         }
         Action::Breakpoints => Ok(rank.breakpoints.describe(&rank.program.sources)),
         &Action::Resume(kind, locking) => resume(rank, kind, locking).map(done),
-        Action::RunTo(..) => Err(Refusal::Running),
+        &Action::RunTo(ref spec, how, locking) => run_to::begin(rank, spec, how, locking).map(done),
         Action::Interrupt => {
             rank.run.requested_stop = rank.run.is_running().then_some(Cause::Interrupt);
             Ok(done(()))
@@ -104,12 +106,25 @@ fn set_breakpoint(rank: &mut TracedRank, definition: &Breakpoint) -> Result<Fact
             let gpu_code = rank.waves.has_runtime().then(|| rank.waves.code());
             (rank.breakpoints).add_breakpoint(definition, spec, &rank.program, gpu_code)
         }
-        Trigger::Catch(_) => Err(Refusal::CannotTrapInvalid),
+        Trigger::Catch(catch) => {
+            if rank.run.is_running() {
+                rank.refresh_libraries();
+            }
+            if *catch == Catch::Nan {
+                rank.run.prepare_invalid_trap(&mut rank.patches)?;
+            }
+            (rank.breakpoints).add_catchpoint(definition, catch, &rank.program)
+        }
         Trigger::Change(text) | Trigger::Read(text) | Trigger::Access(text) => {
             let (frames, number) = rank.selected_frame()?;
             let expression = Expression::parse(text)?;
             let watched = frames.evaluate(number, |context| expression.watched(context))?;
-            let threads = &mut rank.run.threads;
+            let kind = match definition.trigger {
+                Trigger::Read(_) => WatchKind::Read,
+                Trigger::Access(_) => WatchKind::Access,
+                _ => WatchKind::Change,
+            };
+            let (watched, threads) = ((watched, kind), &mut rank.run.threads);
             (rank.breakpoints).add_watchpoint(definition, watched, &frames, threads, &rank.program)
         }
     }

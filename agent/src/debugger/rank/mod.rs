@@ -1,5 +1,7 @@
 //! One traced rank: its parts, and the order in which they act when it is held or resumed.
 
+mod catches;
+mod fatal;
 pub mod statuses;
 mod stops;
 
@@ -27,6 +29,7 @@ use whyhang_protocol::RankProcess;
 use whyhang_target::process::refusal;
 use whyhang_target::process::task::Task;
 
+use self::fatal::FatalStops;
 use super::python::PythonStack;
 
 pub struct TracedRank {
@@ -35,6 +38,9 @@ pub struct TracedRank {
     pub patches: CodePatches,
     pub handover: Handover,
     pub breakpoints: Breakpoints,
+    /// Logged messages that the launcher has yet to hear were not sent.
+    pub dropped_messages: u64,
+    pub fatal: FatalStops,
     /// The step in progress.
     pub step: Option<StepPlan>,
     pub selection: Selection,
@@ -62,6 +68,8 @@ impl TracedRank {
             patches: CodePatches::new(first).map_err(refused)?,
             handover: Handover::default(),
             breakpoints: Breakpoints::default(),
+            dropped_messages: 0,
+            fatal: FatalStops::default(),
             step: None,
             selection: Selection::new(first),
             waves: Waves::new(gpu_code),
@@ -79,6 +87,12 @@ impl TracedRank {
     /// Whether the user lets this thread run.
     pub fn may_run(&self, tid: Pid) -> bool {
         self.run.may_run(tid, self.selected_thread())
+    }
+
+    /// Whether it has stopped where it would end the job, and has gone on from there.
+    pub fn was_let_die(&self) -> bool {
+        (self.fatal.is_dying && self.run.check_held().is_err())
+            || (self.fatal.last_fault.is_some() && self.run.is_gone())
     }
 
     /// None unless the thread is stopped.
@@ -117,7 +131,9 @@ impl TracedRank {
         self.patches
             .forget(|address| !program.space.is_code(address));
         self.patches.find_handler(&program.space);
-        self.breakpoints.locate_in_host(program);
+        if self.breakpoints.locate_in_host(program) {
+            self.fatal.locate(program);
+        }
         self.waves.attach_if_loaded(program);
         if self.breakpoints.has_locations() {
             (self.breakpoints).locate_in_kernels(&program.sources, &self.waves.code());
@@ -142,6 +158,7 @@ impl TracedRank {
     /// Resumes the threads that stopped for no reason of ours, or to be sampled.
     pub fn resume_threads(&mut self) {
         let (selected, words) = (self.selected_thread(), self.breakpoints.watched_words());
+        self.run.traps_invalid = self.breakpoints.catches_nans();
         self.run.resume_threads(selected, &words, &mut self.patches);
     }
 
@@ -156,6 +173,7 @@ impl TracedRank {
             return;
         }
         let mut addresses = BTreeSet::from_iter(self.breakpoints.addresses());
+        addresses.extend(self.fatal.addresses());
         addresses.extend(self.waves.host_breakpoints());
         addresses.extend(self.step.iter().flat_map(StepPlan::addresses));
         let stepped = self.step.as_ref().and_then(StepPlan::single_stepped_thread);
@@ -211,7 +229,17 @@ impl TracedRank {
         };
         let value = frames.as_ref().zip(pending.finished).and_then(returned);
         (pending.values).extend(value.map(|value| ("Value returned", value)));
-        let location = frames.map(|frames| self.location(&frames, pending.is_exact));
+        if let (Cause::Catchpoint(..) | Cause::Fatal(_), Some(frames)) = (&pending.cause, &frames) {
+            self.selection.frame =
+                Some(frames.users_frame()).filter(|&it| it != frames.default_frame());
+        }
+        let location = frames.map(|frames| match self.selection.frame {
+            Some(number) => ThreadLocation {
+                site: frames.site(number),
+                inside: (number.checked_sub(1)).and_then(|callee| frames.site(callee).function),
+            },
+            None => self.location(&frames, pending.is_exact),
+        });
         let stop = Stop {
             cause: pending.cause,
             location: location.unwrap_or_default(),

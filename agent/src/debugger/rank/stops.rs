@@ -1,6 +1,6 @@
 //! Whether the events of a halted rank's threads and waves are a reason to hold it.
 
-use nix::libc::SIGTRAP;
+use nix::libc::{SIGFPE, SIGTRAP};
 use whyhang_debugger::control::thread::ThreadEvent;
 use whyhang_debugger::pending_stop::PendingStop;
 use whyhang_debugger::stepping::StepProgress;
@@ -9,8 +9,8 @@ use whyhang_model::Pid;
 use whyhang_model::debug::Cause;
 use whyhang_target::arch::{Registers, debugging};
 
-use super::TracedRank;
 use super::statuses::signal_name;
+use super::{TracedRank, catches};
 use crate::mpi::record;
 
 /// A thread whose trap is not looked at this time stays before it, and runs into it again.
@@ -39,12 +39,22 @@ fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<Pe
     let pc = registers.pc();
     if let ThreadEvent::Signal(signal) = event {
         // The recorder and the handlers that print a last message raise a fatal signal again.
-        let is_repeat = signal != SIGTRAP && record::has_failed(&rank.program.space);
-        return (!is_repeat).then(|| PendingStop::new(tid, Cause::Signal(signal_name(signal))));
+        let is_same_place = rank.fatal.last_fault.replace((tid, pc)) == Some((tid, pc));
+        let is_repeat = rank.fatal.is_dying
+            || record::has_failed(&rank.program.space)
+            || (signal == SIGFPE && is_same_place);
+        return (signal == SIGTRAP || !is_repeat)
+            .then(|| PendingStop::new(tid, Cause::Signal(signal_name(signal))));
+    }
+    if event == ThreadEvent::InvalidOperation {
+        return catches::invalid_operation(rank, tid, registers);
     }
     let is_step = (rank.step.as_ref()).is_some_and(|it| it.tid == tid && it.awaits(event, pc));
     if event != ThreadEvent::Breakpoint {
-        let changed = rank.breakpoints.watch_hit(tid, registers, &rank.program);
+        let touched = &rank.run.threads.get(tid)?.touched;
+        let changed = rank
+            .breakpoints
+            .watch_hit(tid, registers, touched, &rank.program);
         if changed.is_some() || !is_step {
             return changed;
         }
@@ -56,10 +66,14 @@ fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<Pe
     if rank.waves.report_host_breakpoint(&mut rank.run, pc) && rank.breakpoints.has_locations() {
         rank.refresh_libraries();
     }
-    let aborts = rank.breakpoints.abort_hook == Some(pc);
-    let code = debugging::second_argument(&registers).filter(|_| aborts);
+    let aborts = rank.breakpoints.abort_hook == Some(pc)
+        && !std::mem::replace(&mut rank.fatal.is_dying, true);
+    let code = debugging::argument(&registers, 1).filter(|_| aborts);
+    let fatality = rank.fatal.hit(tid, registers, &rank.program);
     (rank.breakpoints.hit(tid, registers, &rank.program))
         .or_else(|| Some(PendingStop::new(tid, Cause::Abort(code? as i32))))
+        .or_else(|| Some(PendingStop::new(tid, Cause::Fatal(fatality?))))
+        .or_else(|| catches::exception(rank, tid, registers))
         .or_else(|| is_step.then(|| step_stop(rank, registers))?)
 }
 

@@ -99,6 +99,21 @@ fn accessors(space: &AddressSpace) -> Vec<u64> {
     found.collect()
 }
 
+impl ThrownObject {
+    /// From the address that the unwinder gives a handler.
+    pub fn of_unwinder(space: &AddressSpace, address: u64) -> Option<Self> {
+        object_of(space, address.checked_sub(UNWIND_HEADER)?)
+    }
+
+    /// That of a thread's innermost handler.
+    pub fn being_handled(space: &AddressSpace, thread_pointer: u64) -> Option<Self> {
+        accessors(space).into_iter().find_map(|accessor| {
+            let globals = arch::thread_local_result(space, accessor, thread_pointer)?;
+            object_of(space, space.memory.word(globals)?)
+        })
+    }
+}
+
 fn object_of(space: &AddressSpace, header: u64) -> Option<ThrownObject> {
     let address = match space.memory.word(header.checked_add(UNWIND_HEADER)?)? {
         PRIMARY => header.checked_add(HEADER_BYTES)?,

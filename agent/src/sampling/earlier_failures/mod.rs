@@ -16,7 +16,9 @@ use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{CodeAddress, EarlierFailure, Pid, Rank, Snapshot};
 use whyhang_recorder_abi::layout::RuntimeNotes;
 
+pub use self::exception_objects::ThrownObject;
 use self::exceptions::ExceptionReader;
+pub use self::runtimes::fortran_ending_in;
 use super::thread::UnwoundThread;
 use crate::mpi::record::plain::{plain, read_one};
 
@@ -86,7 +88,7 @@ fn runtime_notes(space: &AddressSpace) -> Option<RuntimeNotes> {
 }
 
 /// A C string as one line. None if that is empty.
-fn text_of(bytes: &[u8]) -> Option<String> {
+pub fn text_of(bytes: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?);
     Some(Vec::from_iter(text.split_whitespace()).join(" ")).filter(|text| !text.is_empty())
 }

@@ -13,11 +13,24 @@ pub fn fortran_ending(
     thread: &UnwoundThread,
     wanted: &mut SymbolRequests,
 ) -> Option<EarlierFailure> {
-    let frames = &thread.stack.frames;
+    let message = || runtime_notes(thread.space).and_then(|notes| text_of(&notes.fortran_message));
+    let (kind, message, program) = fortran_ending_in(&thread.stack.frames, message)?;
+    Some(EarlierFailure {
+        kind,
+        path: path_of(program, wanted),
+        message,
+    })
+}
+
+/// With what counts of the runtime's latest `message`, and the frames of the program.
+pub fn fortran_ending_in(
+    frames: &[Frame],
+    message: impl FnOnce() -> Option<String>,
+) -> Option<(EarlierFailureKind, Option<String>, &[Frame])> {
     let callers = &frames[frames.iter().rposition(|it| symbol_of(it) == b"exit")? + 1..];
     let (runtime, program) = callers.split_at(callers.iter().position(|it| !is_gfortran(it))?);
     let entry = symbol_of(runtime.last()?);
-    let message = runtime_notes(thread.space).and_then(|notes| text_of(&notes.fortran_message));
+    let message = message();
     let after = |word: &str| Some(message.as_deref()?.split_once(word)?.1.trim().to_owned());
     let (kind, message) = match entry.strip_prefix(b"_gfortran_").unwrap_or_default() {
         b"stop_numeric" => (EarlierFailureKind::Stop { is_error: false }, None),
@@ -31,11 +44,7 @@ pub fn fortran_ending(
             (EarlierFailureKind::RuntimeError, error.or(other))
         }
     };
-    Some(EarlierFailure {
-        kind,
-        path: path_of(program, wanted),
-        message,
-    })
+    Some((kind, message, program))
 }
 
 fn is_gfortran(frame: &Frame) -> bool {

@@ -3,6 +3,7 @@
 mod branches;
 pub mod control_flow;
 mod frames;
+pub mod operations;
 
 pub(crate) use branches::{
     BranchTarget, Flow, Instruction, MAX_CALL_BYTES, STUB_BYTES, decode, ends_in_indirect_call,

@@ -1,4 +1,5 @@
 //! The interrupted thread, as a signal handler sees it.
+#![allow(unsafe_code)]
 
 use core::ffi::c_int;
 
@@ -6,13 +7,27 @@ use core::ffi::c_int;
 pub const BREAKPOINT_SIGNAL_CODE: c_int = 0x80;
 const TRAP_FLAG: u64 = 0x100;
 
+/// The bits that mask invalid operations, in the x87's control word and in MXCSR.
+const X87_INVALID: u16 = 1;
+const SSE_INVALID: u32 = 0x80;
+
+/// The start of what `fxsave` writes.
+#[repr(C)]
+struct FloatState {
+    x87_control: u16,
+    between: [u16; 11],
+    mxcsr: u32,
+}
+
 /// The start of `ucontext_t`.
 #[repr(C)]
 pub struct SignalContext {
     before: [u64; 21],
     rip: u64,
     eflags: u64,
-    between: [u64; 14],
+    between: [u64; 5],
+    floats: *mut FloatState,
+    reserved: [u64; 8],
     /// The signal mask that the thread returns to.
     pub mask: u64,
 }
@@ -25,6 +40,15 @@ impl SignalContext {
 
     pub fn set_program_counter(&mut self, address: u64) {
         self.rip = address;
+    }
+
+    /// Has invalid operations give NaN again. False if the program has asked for their trap itself,
+    /// which it does in both units, and a debugger only in one.
+    pub fn mask_invalid(&mut self) -> bool {
+        // SAFETY: it is null, or points into the same frame of the kernel's.
+        let floats = unsafe { self.floats.as_mut() };
+        let floats = floats.filter(|it| it.x87_control & X87_INVALID != 0);
+        floats.map(|it| it.mxcsr |= SSE_INVALID).is_some()
     }
 
     pub fn stop_single_stepping(&mut self) {

@@ -49,13 +49,6 @@ static OBSERVED: [(&str, Role, extern "C" fn()); 11] = observed! {
 /// Where each observer goes on.
 static ORIGINALS: [AtomicUsize; 11] = [const { AtomicUsize::new(0) }; _];
 
-/// How the messages of MPICH's `MPID_Abort` begin: ch4's, and then ch3's.
-const FATAL_MESSAGES: [&str; 4] = [
-    "Abort(",
-    "Fatal error in ",
-    "I/O error: ",
-    "internal ABORT - ",
-];
 const NOT_INITIALIZED: &str = "Attempting to use an MPI routine (%s)";
 
 /// Open MPI pads its predefined error handlers to far more than this.
@@ -137,7 +130,10 @@ extern "C" fn whyhang_on_error(index: usize, arguments: &Arguments) {
 }
 
 fn observe_message(text: Pointer) {
-    if FATAL_MESSAGES.iter().any(|start| starts_with(text, start)) {
+    if RecordedError::MPICH_MESSAGES
+        .iter()
+        .any(|start| starts_with(text, start))
+    {
         note::hold(RecordedError::MPICH_MESSAGE, 0, text);
     }
 }

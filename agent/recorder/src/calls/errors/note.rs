@@ -60,6 +60,15 @@ pub fn hold(kind: u32, code: i32, text: Pointer) {
     }
     failure::hold(RecordedFailure::ABORT, code, &raw const ERROR as u64);
     WAS_HELD.store(true, SeqCst);
+    whyhang_on_noted_error();
+}
+
+/// A debugger has a breakpoint here. See [`RecordedError::HOOK`].
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn whyhang_on_noted_error() {
+    // An empty function would be dropped, or share its address with another.
+    core::hint::black_box(&raw const ERROR);
 }
 
 /// For a call that MPI refuses because it is not running.

@@ -3,14 +3,12 @@
 use core::ffi::c_int;
 use core::slice;
 
-use whyhang_recorder_abi::layout::MESSAGE_BYTES;
+use whyhang_recorder_abi::layout::{FORTRAN_REMARKS, MESSAGE_BYTES};
 
 use super::WHYHANG_RUNTIME_NOTES;
 use crate::sys::{self, DynamicTables};
 
 const STANDARD_ERROR: c_int = 2;
-/// How the messages begin that come before or after the one that counts.
-const REMARKS: [&[u8]; 2] = [b"Note: ", b"\nCould not print backtrace"];
 
 /// A `struct iovec`.
 #[repr(C)]
@@ -52,7 +50,10 @@ fn note(pieces: &[Piece]) {
     let bytes = filled.flat_map(|piece| unsafe { slice::from_raw_parts(piece.0, piece.1) });
     let mut message = [0; MESSAGE_BYTES];
     (message.iter_mut().zip(bytes)).for_each(|(to, from)| *to = *from);
-    if !REMARKS.iter().any(|remark| message.starts_with(remark)) {
+    if !FORTRAN_REMARKS
+        .iter()
+        .any(|remark| message.starts_with(remark))
+    {
         // SAFETY: nothing in this process reads it.
         unsafe { (&raw mut WHYHANG_RUNTIME_NOTES.fortran_message).write_volatile(message) };
     }

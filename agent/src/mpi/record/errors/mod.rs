@@ -18,7 +18,7 @@ use whyhang_target::memory::Memory;
 
 use self::message::LibraryMessage;
 use super::plain::{plain, read_one, read_table};
-use super::{RankRecord, call_name};
+use super::{RankRecord, RecordSummary, call_name};
 
 /// MPICH's messages have room for this many.
 const MAX_TEXT_BYTES: usize = 4096;
@@ -77,38 +77,9 @@ fn read(
     let raw: RecordedError = read_one(&space.memory, address)?;
     let text = space.memory.string(raw.text, MAX_TEXT_BYTES);
     let has_standard_abi = record.summary.header.flags & RecordHeader::STANDARD_ABI != 0;
-    let (said, kind) = match raw.kind {
-        RecordedError::MPICH_MESSAGE if has_standard_abi => {
-            let mut said = LibraryMessage::of_mpich(&text);
-            // Without a stack, the detail is only the text of a class, which may be the wrong one.
-            said.detail.take_if(|_| !text.contains("error stack:"));
-            let class = LibraryMessage::mpich_code(&text).map(classes::of_standard);
-            (said, class.unwrap_or(MpiErrorKind::Unclassified))
-        }
-        RecordedError::MPICH_MESSAGE => {
-            let said = LibraryMessage::of_mpich(&text);
-            let class = classes::of_mpich(said.class);
-            (said, class)
-        }
-        kind => (
-            LibraryMessage::of_open_mpi(&text),
-            match kind {
-                RecordedError::BEFORE_INIT => MpiErrorKind::BeforeInit,
-                RecordedError::AFTER_FINALIZE => MpiErrorKind::AfterFinalize,
-                _ => classes::of_open_mpi(raw.code),
-            },
-        ),
-    };
+    let (said, mut error) = interpret(raw.kind, raw.code, &text, has_standard_abi);
     let recorded = call_name(raw.call);
-    let mut error = MpiError {
-        call: said.call.clone().or_else(|| recorded.clone()),
-        kind,
-        message: said.detail.clone(),
-        object: None,
-        arguments: Vec::new(),
-        receives: Vec::new(),
-        leaks: Vec::new(),
-    };
+    error.call = error.call.or_else(|| recorded.clone());
     let Some((name, slot)) = recorded.zip(record.summary.slots.get(raw.slot as usize)) else {
         return Some(error);
     };
@@ -145,6 +116,66 @@ fn read(
         error.leaks = leaks::find(&call, wanted);
     }
     Some(error)
+}
+
+/// What the library itself says of the error that the recorder has noted.
+pub fn recorded(space: &AddressSpace) -> Option<MpiError> {
+    let header = RecordSummary::of(space)?.header;
+    let raw: RecordedError = read_one(&space.memory, address_of_error(&header)?)?;
+    let has_standard_abi = header.flags & RecordHeader::STANDARD_ABI != 0;
+    let mut error = unrecorded(space, (raw.kind, raw.code, raw.text), has_standard_abi);
+    error.call = error.call.or_else(|| call_name(raw.call));
+    Some(error)
+}
+
+/// The same from what would be the first three fields of a [`RecordedError`].
+pub fn unrecorded(
+    space: &AddressSpace,
+    (kind, code, text): (u32, i32, u64),
+    has_standard_abi: bool,
+) -> MpiError {
+    let text = space.memory.string(text, MAX_TEXT_BYTES);
+    interpret(kind, code, &text, has_standard_abi).1
+}
+
+fn interpret(
+    kind: u32,
+    code: i32,
+    text: &str,
+    has_standard_abi: bool,
+) -> (LibraryMessage<'_>, MpiError) {
+    let (said, kind) = match kind {
+        RecordedError::MPICH_MESSAGE if has_standard_abi => {
+            let mut said = LibraryMessage::of_mpich(text);
+            // Without a stack, the detail is only the text of a class, which may be the wrong one.
+            said.detail.take_if(|_| !text.contains("error stack:"));
+            let class = LibraryMessage::mpich_code(text).map(classes::of_standard);
+            (said, class.unwrap_or(MpiErrorKind::Unclassified))
+        }
+        RecordedError::MPICH_MESSAGE => {
+            let said = LibraryMessage::of_mpich(text);
+            let class = classes::of_mpich(said.class);
+            (said, class)
+        }
+        kind => (
+            LibraryMessage::of_open_mpi(text),
+            match kind {
+                RecordedError::BEFORE_INIT => MpiErrorKind::BeforeInit,
+                RecordedError::AFTER_FINALIZE => MpiErrorKind::AfterFinalize,
+                _ => classes::of_open_mpi(code),
+            },
+        ),
+    };
+    let error = MpiError {
+        call: said.call.clone(),
+        kind,
+        message: said.detail.clone(),
+        object: None,
+        arguments: Vec::new(),
+        receives: Vec::new(),
+        leaks: Vec::new(),
+    };
+    (said, error)
 }
 
 impl FailedCall<'_> {

@@ -23,8 +23,15 @@ pub const MAX_WATCHED_WORDS: usize = 4;
 const VECTOR_REGISTERS: Range<u16> = X86_64::XMM0.0..X86_64::ST0.0;
 const X87_REGISTERS: Range<u16> = X86_64::ST0.0..X86_64::MM0.0;
 
-/// An aligned piece of memory: an address, and a length of 1, 2, 4 or 8.
-pub type WatchedWord = (u64, u64);
+/// An aligned piece of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct WatchedWord {
+    pub address: u64,
+    /// 1, 2, 4 or 8.
+    pub length: u64,
+    /// Writes always trap.
+    pub traps_reads: bool,
+}
 
 /// The x87 and XMM registers, as `fxsave` lays them out.
 type FloatArea = [u8; 512];
@@ -76,6 +83,33 @@ fn read_floats(tid: Pid) -> FloatArea {
 fn write_floats(tid: Pid, bytes: &FloatArea) -> bool {
     // SAFETY: the kernel reads just that many bytes.
     unsafe { libc::ptrace(libc::PTRACE_SETFPREGS, tid.0, 0usize, bytes.as_ptr()) == 0 }
+}
+
+/// Where the x87's control word and MXCSR have the bit that masks invalid operations.
+const X87_INVALID: (usize, u8) = (0, 1);
+const SSE_INVALID: (usize, u8) = (24, 0x80);
+
+fn has_bit(floats: &FloatArea, (byte, bit): (usize, u8)) -> bool {
+    floats[byte] & bit != 0
+}
+
+/// Whether an invalid operation of the vector unit raises SIGFPE in the thread.
+pub fn traps_invalid(tid: Pid) -> bool {
+    !has_bit(&read_floats(tid), SSE_INVALID)
+}
+
+/// Whether the program has asked for that. `feenableexcept` and compilers do so in the x87 too.
+pub fn program_traps_invalid(tid: Pid) -> bool {
+    !has_bit(&read_floats(tid), X87_INVALID)
+}
+
+/// It leaves a trap that the program has asked for.
+pub fn set_invalid_trap(tid: Pid, traps: bool) {
+    let mut floats = read_floats(tid);
+    if has_bit(&floats, X87_INVALID) && has_bit(&floats, SSE_INVALID) == traps {
+        floats[SSE_INVALID.0] ^= SSE_INVALID.1;
+        write_floats(tid, &floats);
+    }
 }
 
 /// Whether [`Registers`] holds it.
@@ -140,8 +174,8 @@ pub fn is_at_system_call(tid: Pid, memory: &impl Memory) -> bool {
 }
 
 /// For a thread at the first instruction of a function.
-pub fn second_argument(registers: &Registers) -> Option<u64> {
-    registers.get(X86_64::RSI)
+pub fn argument(registers: &Registers, index: usize) -> Option<u64> {
+    registers.get(*[X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::RCX].get(index)?)
 }
 
 /// The return address of a function that was entered with the stack pointer `sp`, and the stack
@@ -151,36 +185,62 @@ pub fn return_from_entry(sp: u64, memory: &impl Memory) -> (Option<u64>, u64) {
 }
 
 /// The fewest words that cover some memory, or the first few of too many.
-pub fn words_to_watch(address: u64, length: u64) -> Vec<WatchedWord> {
+pub fn words_to_watch(address: u64, length: u64, traps_reads: bool) -> Vec<WatchedWord> {
     let (mut at, end, mut words) = (address, address.saturating_add(length), Vec::new());
     while at < end && words.len() <= MAX_WATCHED_WORDS {
         let fits = |size: &u64| at % size == 0 && *size <= end - at;
         let size = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
-        words.push((at, size));
+        words.push(WatchedWord {
+            address: at,
+            length: size,
+            traps_reads,
+        });
         at += size;
     }
     words
 }
 
+const DEBUG_STATUS_REGISTER: usize = 6;
 const DEBUG_CONTROL_REGISTER: usize = 7;
 
+fn debug_register_offset(register: usize) -> usize {
+    std::mem::offset_of!(libc::user, u_debugreg) + 8 * register
+}
+
 fn set_debug_register(tid: Pid, register: usize, value: u64) -> nix::Result<()> {
-    let offset = std::mem::offset_of!(libc::user, u_debugreg) + 8 * register;
-    ptrace::write_user(id(tid), offset as _, value as _)
+    ptrace::write_user(id(tid), debug_register_offset(register) as _, value as _)
+}
+
+/// Those of the `words` that are set which the thread has touched in its latest trap.
+pub fn take_touched_words(tid: Pid, words: &[WatchedWord]) -> Vec<WatchedWord> {
+    let offset = debug_register_offset(DEBUG_STATUS_REGISTER);
+    let status = ptrace::read_user(id(tid), offset as _).unwrap_or(0);
+    let _ = set_debug_register(tid, DEBUG_STATUS_REGISTER, 0);
+    let touched = words
+        .iter()
+        .zip(0..)
+        .filter(|(_, bit)| status >> bit & 1 != 0);
+    touched.map(|(word, _)| *word).collect()
 }
 
 pub fn clear_watchpoints(tid: Pid) -> nix::Result<()> {
     set_debug_register(tid, DEBUG_CONTROL_REGISTER, 0)
 }
 
-/// Has the processor trap the thread's writes to `words`. Clear its watchpoints first.
+/// Has the processor trap the thread's accesses to `words`. Clear its watchpoints first.
 pub fn set_watchpoints(tid: Pid, words: &[WatchedWord]) -> nix::Result<()> {
     const ON_WRITE: u64 = 1;
+    const ON_ACCESS: u64 = 3;
     let mut control = 0;
-    for (register, &(address, length)) in words.iter().enumerate() {
-        set_debug_register(tid, register, address)?;
-        let size = if length == 8 { 2 } else { length - 1 };
-        control |= (1 << (2 * register)) | ((ON_WRITE | (size << 2)) << (16 + 4 * register));
+    for (register, word) in words.iter().enumerate() {
+        set_debug_register(tid, register, word.address)?;
+        let when = if word.traps_reads {
+            ON_ACCESS
+        } else {
+            ON_WRITE
+        };
+        let size = if word.length == 8 { 2 } else { word.length - 1 };
+        control |= (1 << (2 * register)) | ((when | (size << 2)) << (16 + 4 * register));
     }
     set_debug_register(tid, DEBUG_CONTROL_REGISTER, control)
 }
@@ -191,10 +251,14 @@ mod tests {
 
     #[test]
     fn watched_words_are_aligned_and_cover_no_more_than_was_asked() {
+        let words = words_to_watch(0x1003, 11, false).into_iter();
         assert_eq!(
-            words_to_watch(0x1003, 11),
+            Vec::from_iter(words.map(|it| (it.address, it.length))),
             [(0x1003, 1), (0x1004, 4), (0x1008, 4), (0x100c, 2)]
         );
-        assert_eq!(words_to_watch(0, u64::MAX).len(), MAX_WATCHED_WORDS + 1);
+        assert_eq!(
+            words_to_watch(0, u64::MAX, false).len(),
+            MAX_WATCHED_WORDS + 1
+        );
     }
 }

@@ -37,6 +37,9 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NoHardwareWatchpoint(error) => {
             format!("The kernel gives no hardware watchpoint there ({error}). Use `break ... if`.")
         }
+        Refusal::InvalidPattern(error) => {
+            format!("That is no regular expression: {error}. Put \\ before a special character.")
+        }
         Refusal::CannotTrapInvalid => {
             "`catch nan` needs a job that `whyhang debug` has started with its recorder: in another, \
              the trap could outlive the debugger and end the job. Use `watch X if isnan(X)`."
