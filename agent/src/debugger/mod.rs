@@ -168,6 +168,10 @@ impl Debugger {
             held,
             stops,
         } = self.call(move |tracer| rank_sampling::list_ranks(tracer, &ranks))?;
+        // All may have ended since the request was sent, and a host without ranks is no snapshot.
+        if processes.is_empty() {
+            return Some(());
+        }
         let hold = |plans| {
             self.call(|tracer| rank_sampling::copy_stacks(tracer, plans))
                 .unwrap_or_default()
