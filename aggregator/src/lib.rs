@@ -8,7 +8,7 @@ mod report;
 pub mod values;
 
 pub use diff::Diff;
-pub use render::answers;
+pub use render::{answers, plots};
 pub use report::Report;
 pub use whyhang_analysis::stacks::frames::Detail;
 pub use whyhang_diagnosis::findings::Verdict;

@@ -118,6 +118,12 @@ impl<'a> Report<'a> {
         Some(&self.diagnosis().findings.first()?.culprits)
     }
 
+    /// The same, but none where that finding only says that no rank stands out.
+    pub fn suspects(&self) -> Option<&RankSet> {
+        let first = self.diagnosis().findings.first()?;
+        (first.kind != FindingKind::NoOddRank).then_some(&first.culprits)
+    }
+
     /// Those of the first findings, and the loops that may be livelocks, as far as the snapshot has
     /// no decision for them. Agents can supply it.
     pub fn open_divergences(&self) -> Vec<Divergence> {

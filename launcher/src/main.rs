@@ -8,12 +8,14 @@ mod repl;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use crate::commands::cli::{Cli, Command};
 use crate::commands::console::complain;
 use crate::commands::{
-    COULD_NOT_WORK, attach, check, debug, diagnostics, doctor, manual, report, run,
+    COULD_NOT_WORK, attach, check, console, debug, diagnostics, doctor, manual, report, run,
+    suggestions,
 };
 
 fn main() -> ExitCode {
@@ -30,7 +32,16 @@ fn main() -> ExitCode {
 
 fn run_command() -> Result<ExitCode> {
     let words = debug::options::with_two_dashes(std::env::args_os().collect());
-    let matches = Cli::command().get_matches_from(words);
+    let matches = match Cli::command().try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(error) => {
+            let is_unknown = error.kind() == ErrorKind::InvalidSubcommand
+                && words.get(1).is_some_and(|word| word != "help");
+            let advice = is_unknown.then(|| suggestions::instead_of(&words[1..]));
+            console::say(&advice.flatten().unwrap_or_else(|| error.exit()));
+            return Ok(ExitCode::from(error.exit_code() as u8));
+        }
+    };
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let own_matches = matches.subcommand().map_or(&matches, |(_, own)| own);
     // An agent logs when its launcher asks, and its children do not.

@@ -24,6 +24,7 @@ mod crashes;
 mod debug;
 mod debug_mishaps;
 mod debug_safety;
+mod debug_sitting;
 mod debug_stepping;
 mod debug_stops;
 mod debug_values;

@@ -286,6 +286,14 @@ impl Tracer {
         let halt = |rank: &mut TracedRank| is_meant(rank).then(|| rank.run.halt()).is_some();
         self.pinned(halt, |tracer| {
             let mut facts = Facts::default();
+            // Breakpoints outlive their ranks, for the next run.
+            for rank in tracer.ranks.iter().filter(|it| it.run.is_gone()) {
+                let own = RankSet::from(rank.program.process.rank);
+                if *action == Action::Breakpoints && own.is_subset(ranks) {
+                    let all = rank.breakpoints.describe(&rank.program.sources);
+                    all.into_iter().for_each(|fact| facts.add(fact, &own));
+                }
+            }
             for rank in tracer.ranks.iter_mut().filter(|rank| is_meant(rank)) {
                 let answers =
                     actions::perform(rank, action).unwrap_or_else(|it| vec![Fact::Refused(it)]);

@@ -20,6 +20,7 @@ mod messages;
 mod outline;
 mod page;
 mod parts;
+pub mod plots;
 mod results;
 mod sarif;
 mod stop_answers;

@@ -160,7 +160,7 @@ fn text(variable: &ShownVariable, reading: Reading, digits: usize) -> String {
 }
 
 /// Like C's `%g`, but with no digits that the value does not need.
-fn float(value: impl std::fmt::LowerExp, digits: usize) -> String {
+pub fn float(value: impl std::fmt::LowerExp, digits: usize) -> String {
     let forms = [format!("{value:e}"), format!("{value:.*e}", digits - 1)];
     let [shortest, rounded] = forms.each_ref().map(|form| form.split_once('e'));
     let Some((shortest, rounded)) = shortest.zip(rounded) else {

@@ -12,9 +12,18 @@ use super::doctor::Doctor;
 use super::report::ReportArgs;
 use super::run::RunArgs;
 
+const EXAMPLES: &str = "\
+Examples:
+  whyhang attach                    Say why your running job hangs
+  whyhang attach --job 4711         The same for a batch job, from a login node
+  whyhang run mpirun -n 4 ./app     Start a job, and report if it hangs or crashes
+  whyhang check mpirun -n 4 ./app   Find the faults that could hang another run
+  whyhang debug mpirun -n 4 ./app   Debug all ranks at one prompt
+  whyhang doctor                    Check what works on this machine";
+
 /// Says which ranks of a hung MPI job are at fault, and at which line.
 #[derive(Parser)]
-#[command(name = "whyhang", version)]
+#[command(name = "whyhang", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,

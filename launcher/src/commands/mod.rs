@@ -12,6 +12,7 @@ pub mod options;
 mod output;
 pub mod report;
 pub mod run;
+pub mod suggestions;
 
 /// As `timeout` and `env` use it, so that it cannot be mistaken for a job's own status.
 pub const COULD_NOT_WORK: u8 = 125;

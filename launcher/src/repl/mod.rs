@@ -1,9 +1,15 @@
 //! The debugger's prompt, and scripts of its commands. A [`DebugSession`] does the work.
 
+mod breakpoint_commands;
+mod displays;
+mod dump;
 mod gpu;
 mod interpreter;
+mod logging;
 mod parse;
+mod plot;
 mod prompt;
+mod save;
 mod stops;
 mod words;
 
@@ -55,14 +61,15 @@ pub fn run(session: &mut DebugSession, steps: &[StartupStep], is_batch: bool) ->
         }
     }
     if is_batch {
-        return Ok(Flow::GoOn);
+        return interpreter.end_of_input().map(|()| Flow::GoOn);
     }
     let (prompt, mut again) = (Prompt::open()?, String::new());
-    while let Some(mut line) = next_line(session, &prompt) {
+    while let Some(mut line) = next_line(session, &prompt, &mut interpreter) {
         if line.trim().is_empty() && prompt.is_interactive() {
             line = std::mem::take(&mut again);
         }
         again = match parse::parse(&line) {
+            _ if interpreter.is_collecting() => String::new(),
             Ok(Line::Command(Command::Resume(..) | Command::Act(Action::Frame(_)))) => line.clone(),
             Ok(Line::Command(Command::ListMore | Command::Act(Action::List(..)))) => {
                 "list".to_owned()
@@ -80,9 +87,16 @@ pub fn run(session: &mut DebugSession, steps: &[StartupStep], is_batch: bool) ->
 }
 
 /// None at the end of the input, and when whyhang is told to end.
-fn next_line(session: &mut DebugSession, prompt: &Prompt) -> Option<String> {
+fn next_line(
+    session: &mut DebugSession,
+    prompt: &Prompt,
+    interpreter: &mut Interpreter,
+) -> Option<String> {
     let arrivals = session.signals.arrivals.clone();
-    prompt.ask(prompt_text(session));
+    prompt.ask(match interpreter.is_collecting() {
+        true => ">".to_owned(),
+        false => prompt_text(session),
+    });
     loop {
         let input = select! {
             recv(prompt.inputs) -> input => Some(input.ok()?),
@@ -99,12 +113,16 @@ fn next_line(session: &mut DebugSession, prompt: &Prompt) -> Option<String> {
         session.catch_up();
         match input {
             Some(Input::Line(line)) => return Some(line),
-            Some(Input::End) => return None,
+            Some(Input::Interrupt | Input::End) if interpreter.is_collecting() => {
+                let _ = interpreter.end_of_input().inspect_err(complain);
+                prompt.ask(prompt_text(session));
+            }
             Some(Input::Interrupt) => {
                 session.ask(&(&session.focused() & &session.running), &Action::Interrupt);
                 session.report_changes();
                 prompt.ask(prompt_text(session));
             }
+            Some(Input::End) => return None,
             Some(Input::Completion(kind, begun, names)) => {
                 let one = RankSet::from_iter(session.focused().first());
                 let facts = session.ask(&one, &Action::Names(kind, begun)).0.into_keys();
@@ -120,10 +138,7 @@ fn next_line(session: &mut DebugSession, prompt: &Prompt) -> Option<String> {
 }
 
 fn prompt_text(session: &DebugSession) -> String {
-    let focus = session
-        .focus
-        .clone()
-        .unwrap_or(RankSet::from(0..session.size));
+    let focus = session.whole_focus();
     let (stopped, all) = ((&focus & &session.held).len(), focus.len());
     format!(
         "(whyhang [{}] {stopped}/{all} stopped) ",
@@ -143,6 +158,7 @@ pub fn text(notice: Notice) -> String {
         Notice::Logged(messages) => answers::logged(messages),
         Notice::Answer(action, facts) => answers::answer(action, facts),
         Notice::Message(text) => text.lines().map(|line| printable(line) + "\n").collect(),
+        Notice::Styled(text) => text.to_owned(),
         Notice::Blocked(ranks, snapshot) => {
             Report::new(snapshot, Detail::Program).waits_text(ranks)
         }

@@ -11,8 +11,10 @@ use whyhang_model::debug::{
 };
 use whyhang_model::{Rank, RankSet};
 
+use super::displays::DisplayCommand;
+use super::logging::{self, LoggingCommand};
 use super::words::{self, COMMANDS, TOPICS};
-use super::{gpu, stops};
+use super::{dump, gpu, plot, stops};
 
 const MAX_NUMBERS: u32 = 100_000;
 /// Scripts that were written for gdb begin with these. The prompt behaves so anyway.
@@ -22,9 +24,24 @@ const IDLE_SETTINGS: [&str; 5] = ["confirm", "pagination", "width", "height", "b
 pub enum Line {
     Blank,
     Command(Command),
+    /// It begins a list for these breakpoints.
+    Commands(Vec<u32>),
+    End,
+    Display(DisplayCommand),
+    Logging(LoggingCommand),
+    SaveBreakpoints(PathBuf),
+    Plot(String, Option<PathBuf>),
+    Dump(String, PathBuf),
     Print(String),
     Source(PathBuf),
     Quit,
+}
+
+impl Line {
+    pub fn resumes(&self) -> bool {
+        use Command::{Resume, Run, RunTo, Start};
+        matches!(self, Self::Command(Resume(..) | RunTo(..) | Run | Start))
+    }
 }
 
 pub fn parse(line: &str) -> Result<Line, String> {
@@ -56,6 +73,9 @@ pub fn parse(line: &str) -> Result<Line, String> {
     };
     let count = || Ok::<_, String>(number()?.unwrap_or(1).min(i32::MAX as u32));
     let amend = |how| Ok::<_, String>(Action::Amend(numbers(rest).ok_or_else(usage)?, how));
+    if let Some(line) = own_line(word.name, rest) {
+        return line.map_err(|why| why.unwrap_or_else(usage));
+    }
     if word.usage.is_empty() && !rest.is_empty() {
         return Err(format!(
             "`{}` takes no argument. `focus` chooses the ranks.",
@@ -65,7 +85,15 @@ pub fn parse(line: &str) -> Result<Line, String> {
     let act = Command::Act;
     Ok(Line::Command(match word.name {
         "focus" if rest.is_empty() => Command::ShowFocus,
-        "focus" => Command::Focus(focus(rest)?),
+        "focus" => match (
+            first_word(rest).0.to_lowercase().as_str(),
+            first_word(rest).1,
+        ) {
+            ("where" | "if", "") => return Err(usage()),
+            ("where" | "if", condition) => Command::FocusWhere(condition.to_owned()),
+            ("culprits" | "culprit", "") => Command::FocusCulprits,
+            _ => Command::Focus(focus(rest)?),
+        },
         "thread" => act(Action::Thread(number()?)),
         "frame" => act(Action::Frame(
             number()?.map_or(FrameChoice::Outward(0), FrameChoice::Number),
@@ -117,6 +145,8 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "disable" => act(amend(Amendment::Enable(false))?),
         "enable" => act(amend(Amendment::Enable(true))?),
         "clear" => act(Action::Clear(location(rest)?)),
+        "run" => Command::Run,
+        "start" => Command::Start,
         "continue" => Command::Resume(ResumeKind::Continue, 1),
         "next" => Command::Resume(ResumeKind::Next, count()?),
         "step" => Command::Resume(ResumeKind::Step, count()?),
@@ -153,7 +183,7 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "detach" => Command::Detach,
         "kill" => Command::Kill,
         "quit" => return Ok(Line::Quit),
-        "source" => return Ok(Line::Source(text()?.into())),
+        "source" => return Ok(Line::Source(path(&text()?))),
         "echo" => {
             return Ok(Line::Print(
                 rest.trim_end_matches("\\n").replace("\\n", "\n"),
@@ -162,6 +192,56 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "help" => return words::help(rest).map(Line::Print),
         _ => return Err(usage()),
     }))
+}
+
+/// The lines that the interpreter carries out itself. An error without words asks for the usage.
+fn own_line(command: &str, rest: &str) -> Option<Result<Line, Option<String>>> {
+    let (topic, after) = first_word(rest);
+    let is_topic =
+        |name: &str, least: usize| topic.len() >= least && name.starts_with(&topic.to_lowercase());
+    let amend = |text, how| Some(Line::Display(DisplayCommand::Amend(numbers(text)?, how)));
+    let line = match command {
+        "run" | "start" if !rest.is_empty() => {
+            return Some(Err(Some(format!(
+                "`{command}` takes no arguments: the job keeps the command line that whyhang was given."
+            ))));
+        }
+        "commands" => numbers(rest).map(Line::Commands),
+        "end" => rest.is_empty().then_some(Line::End),
+        "display" if rest.is_empty() => Some(Line::Display(DisplayCommand::Show)),
+        "display" => Some(Line::Display(DisplayCommand::Add(rest.to_owned()))),
+        "undisplay" => amend(rest, Amendment::Delete),
+        "delete" if is_topic("display", 1) => amend(after, Amendment::Delete),
+        "enable" | "disable" if is_topic("display", 2) => {
+            amend(after, Amendment::Enable(command == "enable"))
+        }
+        "info" if words::find(TOPICS, topic, "topic").is_ok_and(|it| it.name == "display") => {
+            Some(Line::Display(DisplayCommand::List))
+        }
+        "set" if is_topic("logging", 7) && !after.starts_with(['=', '.', '%', '[', '(', '-']) => {
+            return Some(logging::parse(after).map(Line::Logging).map_err(Some));
+        }
+        "show" if is_topic("logging", 1) => Some(Line::Logging(LoggingCommand::Show)),
+        "save" => (is_topic("breakpoints", 1) && !after.is_empty())
+            .then(|| Line::SaveBreakpoints(path(after))),
+        "plot" => match plot::split_file(rest, &["png", "svg"]) {
+            ("", _) => None,
+            (expression, file) => Some(Line::Plot(expression.to_owned(), file)),
+        },
+        "dump" => dump::parse(rest).map(|(expression, file)| Line::Dump(expression, file)),
+        _ => return None,
+    };
+    Some(line.ok_or(None))
+}
+
+/// A file's name may be quoted, and may begin with `~/`.
+pub fn path(text: &str) -> PathBuf {
+    let unquoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    let text = unquoted('"').or(unquoted('\'')).unwrap_or(text);
+    match text.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => text.into(),
+    }
 }
 
 /// `p/x` and `p*a` need no space.
@@ -311,6 +391,13 @@ mod tests {
             ("delete 1 2 3", "del 1-3"),
             ("set var i = 1", "set i = 1"),
             ("", "set pagination off"),
+            ("undisplay 1 2", "delete display 1-2"),
+            ("display /x i", "disp/x i"),
+            ("info display", "i displ"),
+            ("set logging enabled on", "set logging ON"),
+            ("set var logging = 1", "set logging = 1"),
+            ("save breakpoints a b", "save b 'a b'"),
+            ("focus where (i > 1)", "focus WHERE(i > 1)"),
         ] {
             assert_eq!(parse(typed), Ok(parse(clean).unwrap()), "{typed}");
         }
@@ -339,6 +426,12 @@ mod tests {
             "focus 3-1",
             "focus ,",
             "focus x",
+            "focus where",
+            "run 5",
+            "plot",
+            "dump u",
+            "save breakpoints",
+            "set logging maybe",
             "break a.c:0",
             "break :3",
             "break a.c:",

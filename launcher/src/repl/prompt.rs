@@ -143,10 +143,12 @@ impl Completer for Names {
             _ if command.is_empty() => among(COMMANDS),
             Ok("help") => among(COMMANDS),
             Ok("info") => among(TOPICS),
-            Ok("focus") => vec!["all".to_owned()],
-            Ok("set" | "show") if rest.is_empty() => {
-                ["var", "scheduler-locking"].map(String::from).into()
-            }
+            Ok("focus") if rest.is_empty() => ["all", "where", "culprits"].map(String::from).into(),
+            Ok("save") if rest.is_empty() => vec!["breakpoints".to_owned()],
+            Ok("focus" | "display" | "plot" | "dump" | "condition") => of_job(NameKind::Variable),
+            Ok("set" | "show") if rest.is_empty() => ["var", "logging", "scheduler-locking"]
+                .map(String::from)
+                .into(),
             Ok("break" | "tbreak" | "clear" | "list") if rest.is_empty() => {
                 of_job(NameKind::Function)
             }

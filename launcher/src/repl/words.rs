@@ -24,7 +24,7 @@ const fn word(
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Word] = &[
-    word("focus", &[], "[RANKS|all]", "choose the ranks that commands act on, such as 0-3,7"),
+    word("focus", &[], "[RANKS|all|where EXPR|culprits]", "choose the ranks that commands act on: 0-3,7, by a condition, or by the last `why`"),
     word("thread", &["t"], "[N]", "choose a thread or a wave in each rank"),
     word("frame", &["f"], "[N]", "choose a frame; all of an MPI call is one frame"),
     word("up", &[], "[N]", "choose the caller's frame"),
@@ -39,11 +39,16 @@ pub const COMMANDS: &[Word] = &[
     word("dprintf", &[], "FUNCTION|FILE:LINE|LINE,\"FORMAT\"[,EXPR]...", "print a message there, and go on"),
     word("ignore", &[], "N COUNT", "let each rank pass a breakpoint so many times"),
     word("condition", &[], "N [EXPR]", "change or remove a breakpoint's condition"),
+    word("commands", &[], "[N]...", "give the lines up to `end` to a breakpoint, to run in the ranks that stop there"),
+    word("end", &[], "", "close the list that `commands` has begun"),
+    word("save", &[], "breakpoints FILE", "write the breakpoints as a script for `source` or -x"),
     word("delete", &["d"], "[N]...", "delete these breakpoints, or all"),
     word("clear", &[], "[FUNCTION|FILE:LINE|LINE]", "delete the breakpoints there"),
     word("disable", &["dis"], "[N]...", "keep these breakpoints, or all, from stopping"),
     word("enable", &["en"], "[N]...", "let them stop again"),
-    word("continue", &["c", "cont", "run", "r"], "", "run until all have stopped, ended or stay blocked in MPI"),
+    word("run", &["r"], "", "run the whole job from its start, with the breakpoints, displays and focus kept"),
+    word("start", &[], "", "the same, but stop at the start of the program"),
+    word("continue", &["c", "cont"], "", "run until all have stopped, ended or stay blocked in MPI"),
     word("next", &["n"], "[N]", "run to the next line"),
     word("step", &["s"], "[N]", "run to the next line, also in a function that is called"),
     word("stepi", &["si"], "[N]", "run one instruction"),
@@ -52,14 +57,18 @@ pub const COMMANDS: &[Word] = &[
     word("advance", &["adv"], "FUNCTION|FILE:LINE|LINE", "run to that place, or until the frame returns"),
     word("interrupt", &[], "", "stop the ranks that still run, as Ctrl-C does"),
     word("print", &["p", "inspect"], "[/x] EXPR", "show a value, with the ranks grouped by it; $rank is the rank"),
-    word("set", &[], "var EXPR = EXPR | scheduler-locking on|step|off", "assign, or run only the chosen thread"),
+    word("display", &[], "[/x] [EXPR]", "show a value at every stop"),
+    word("undisplay", &[], "[N]...", "delete these displays, or all"),
+    word("plot", &[], "EXPR [FILE.png|FILE.svg]", "draw a number across the ranks, an array as a curve, or a matrix as a heat map"),
+    word("dump", &[], "FILE.npy EXPR", "write an array for NumPy; several ranks write FILE.RANK.npy"),
+    word("set", &[], "var EXPR = EXPR | SETTING VALUE", "assign, or change a setting"),
     word("list", &["l"], "[FUNCTION|FILE:LINE|LINE[,LINE]]", "show source lines"),
     word("backtrace", &["bt", "where"], "[full]", "show the merged stacks; full adds MPI's own frames and threads"),
     word("queues", &[], "", "show the message queues"),
     word("queue", &[], "find REGEX", "search the Target Ids of the GPUs' queues"),
     word("why", &[], "", "diagnose the whole job"),
-    word("info", &["i"], "break|locals|args|threads|inferiors|agents|queues|dispatches", "list these"),
-    word("show", &[], "scheduler-locking|architecture|convenience", "show a setting"),
+    word("info", &["i"], "break|display|locals|args|threads|inferiors|agents|queues|dispatches", "list these"),
+    word("show", &[], "SETTING", "show a setting"),
     word("gdb", &[], "RANK [ARGUMENT]...", "hand one stopped rank to gdb, and take it back"),
     word("detach", &[], "", "remove all breakpoints and let the whole job run on"),
     word("kill", &["k"], "", "end the whole job"),
@@ -80,6 +89,7 @@ pub const EVENTS: &[Word] = &[
 #[rustfmt::skip]
 pub const TOPICS: &[Word] = &[
     word("breakpoints", &["b", "watchpoints"], "", "with their ranks and hits"),
+    word("display", &[], "", "the expressions that are shown at every stop"),
     word("locals", &[], "", "the local variables"),
     word("args", &[], "", "the arguments"),
     word("threads", &[], "", "and where they stand"),
@@ -91,7 +101,8 @@ pub const TOPICS: &[Word] = &[
 
 #[rustfmt::skip]
 pub const SETTINGS: &[Word] = &[
-    word("scheduler-locking", &[], "", "which threads run"),
+    word("scheduler-locking", &[], "", "on|step|off: whether only the chosen thread runs"),
+    word("logging", &[], "", "enabled on|off, file FILE, overwrite on|off, redirect on|off"),
     word("architecture", &[], "", "that of the current thread or wave"),
     word("convenience", &[], "", "$rank, $_thread and $_wave_id"),
 ];
@@ -139,7 +150,12 @@ pub fn help(about: &str) -> Result<String, String> {
     if word.name == "print" {
         text += EXPRESSIONS;
     }
-    let lists = [("catch", EVENTS), ("info", TOPICS), ("show", SETTINGS)];
+    let lists = [
+        ("catch", EVENTS),
+        ("info", TOPICS),
+        ("show", SETTINGS),
+        ("set", SETTINGS),
+    ];
     if let Some((_, topics)) = lists.iter().find(|it| it.0 == word.name) {
         text.extend(
             topics

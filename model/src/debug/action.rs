@@ -33,6 +33,8 @@ pub enum Action {
     InFrame(FrameId, Box<Action>),
     /// `set print elements`. None is the default.
     PrintElements(Option<u32>),
+    /// Evaluates it as a breakpoint's condition is evaluated.
+    Holds(String),
     Assign(String),
     Locals,
     Arguments,

@@ -91,6 +91,7 @@ pub enum Fact {
     /// So many messages were not sent, since the launcher did not keep up.
     LogDropped(u64),
     Name(String),
+    Holds(bool),
     Frame {
         number: u32,
         site: Site,

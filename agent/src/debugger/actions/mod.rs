@@ -67,6 +67,7 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
             values::in_frame(rank, *frame, |rank| perform(rank, action))
         }
         Action::PrintElements(_) => Ok(done(())),
+        Action::Holds(text) => Ok(vec![Fact::Holds(values::holds(rank, text)?)]),
         Action::Assign(text) => values::assign(rank, text).map(done),
         Action::Locals => values::variables(rank, Variables::Locals),
         Action::Arguments => values::variables(rank, Variables::Arguments),

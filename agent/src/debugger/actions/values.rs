@@ -55,6 +55,10 @@ pub fn in_frame<T>(
     result
 }
 
+pub fn holds(rank: &TracedRank, text: &str) -> Result<bool, Refusal> {
+    evaluate(rank, |context| Expression::parse(text)?.holds(context))
+}
+
 pub fn assign(rank: &TracedRank, text: &str) -> Result<(), Refusal> {
     for write in evaluate(rank, |context| Expression::parse(text)?.assignment(context))? {
         let written = match write {

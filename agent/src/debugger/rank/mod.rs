@@ -218,10 +218,11 @@ impl TracedRank {
             source: pending.source,
         });
         // A breakpoint that is set where the thread has stopped is for the next time round.
+        // But `break main` is typed at the start, and means this time.
         if let Some(thread) = threads.get_mut(tid)
             && !matches!(pending.cause, Cause::Signal(_) | Cause::Watchpoint(_))
         {
-            thread.skips_breakpoint_at = pc;
+            thread.skips_breakpoint_at = pc.filter(|_| pending.cause != Cause::Start);
         }
         let frames = self.frames(tid);
         let returned = |(frames, callee): (&Frames, BinaryAddress)| {

@@ -40,6 +40,14 @@ pub fn debug(args: &DebugArgs, matches: &ArgMatches) -> Result<ExitCode> {
             );
         }
     }
+    if let [word] = &args.command[..]
+        && let Some(number) = word.to_str().filter(|it| it.parse::<u32>().is_ok())
+    {
+        bail!(
+            "{number} is no command. To join a running job, use `whyhang debug --attach {number}` \
+             with a process id, or `whyhang debug --job {number}` with a batch job's"
+        );
+    }
     let mut as_run = RunArgs::with_defaults(&args.command);
     as_run
         .sampling

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgGroup, ArgMatches, Args};
+use clap::{ArgGroup, ArgMatches, Args, Command};
 use whyhang_model::Pid;
 
 use crate::commands::options::{self, HostArgs, MatchOrderArgs, SchedulerArgs};
@@ -34,7 +34,7 @@ pub struct DebugArgs {
     #[command(flatten)]
     pub hosts: HostArgs,
     /// The job's own command line, such as: mpirun -n 4 ./app
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
@@ -50,13 +50,61 @@ impl DebugArgs {
     }
 }
 
-/// gdb's long options have one dash, which clap would read as several short ones.
+/// gdb's long options have one dash, which clap would read as several short ones. The job's own
+/// words stay as they are.
 pub fn with_two_dashes(mut words: Vec<OsString>) -> Vec<OsString> {
-    if words.get(1).is_some_and(|word| word == "debug") {
-        let own = words.iter_mut().take_while(|word| *word != "--");
-        for word in own.filter(|word| *word == "-ex" || *word == "-batch") {
-            *word = format!("-{}", word.display()).into();
+    if words.get(1).is_none_or(|word| word != "debug") {
+        return words;
+    }
+    let own = DebugArgs::augment_args(Command::new("debug"));
+    let takes_value = |word: &str| {
+        let mut options = own
+            .get_arguments()
+            .filter(|it| it.get_action().takes_values());
+        options.any(|it| {
+            let short = it.get_short().map(|letter| format!("-{letter}"));
+            let long = it.get_long().map(|name| format!("--{name}"));
+            [short, long].iter().flatten().any(|name| name == word)
+        })
+    };
+    let mut rest = words.iter_mut().skip(2);
+    while let Some(word) = rest.next() {
+        match word.to_str().unwrap_or_default() {
+            "--args" => *word = "--".into(),
+            own @ ("-ex" | "-batch") => *word = format!("-{own}").into(),
+            _ => {}
+        }
+        match word.to_string_lossy() {
+            text if text == "--" || !text.starts_with('-') => break,
+            text if takes_value(&text) => drop(rest.next()),
+            _ => {}
         }
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::commands::cli::{self, Cli};
+
+    #[test]
+    fn the_job_begins_at_the_first_word_that_is_no_option() {
+        for separator in ["", "--", "--args"] {
+            let line = format!(
+                "whyhang debug -ex run -x file -batch -ex -ex {separator} mpirun -x A ./app -ex -- -batch"
+            );
+            let words = with_two_dashes(line.split_whitespace().map(Into::into).collect());
+            let cli::Command::Debug(args) = Cli::try_parse_from(words).unwrap().command else {
+                panic!("it is another command");
+            };
+            assert_eq!(args.ex, ["run", "-ex"]);
+            assert_eq!(
+                args.command,
+                ["mpirun", "-x", "A", "./app", "-ex", "--", "-batch"]
+            );
+        }
+    }
 }

@@ -34,6 +34,7 @@ impl DebugSession {
 
     pub(super) fn wait_for(&mut self, ranks: &RankSet) -> Result<()> {
         self.complete_wait()?;
+        self.awaited = ranks.clone();
         match &mut self.waiter {
             Waiter::Command => self.wait_here(ranks),
             Waiter::FrontEnd(awaited) => {
@@ -43,7 +44,12 @@ impl DebugSession {
         }
     }
 
-    pub(super) fn complete_wait(&mut self) -> Result<()> {
+    /// Whether a resume has not been waited for yet.
+    pub fn has_open_wait(&self) -> bool {
+        matches!(self.waiter, Waiter::FrontEnd(Some(_)))
+    }
+
+    pub fn complete_wait(&mut self) -> Result<()> {
         match &mut self.waiter {
             Waiter::FrontEnd(awaited) => awaited.take().map_or(Ok(()), |it| self.wait_here(&it)),
             Waiter::Command => Ok(()),

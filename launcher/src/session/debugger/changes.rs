@@ -13,6 +13,9 @@ use whyhang_cluster::connections::AgentId;
 
 impl DebugSession {
     pub fn ask(&mut self, ranks: &RankSet, action: &Action) -> Facts {
+        if super::breakpoints::is_edit(action) {
+            return self.edit_breakpoints(ranks, action);
+        }
         self.send(
             self.agents_of(ranks),
             DebugRequest::Act(ranks.clone(), action.clone()),
@@ -68,10 +71,14 @@ impl DebugSession {
                 *self.ranks_by_agent.entry(id).or_default() |= &ranks;
                 if matches!(fact, Fact::Running | Fact::Stopped(_) | Fact::Ended(_)) {
                     (self.held, self.running) = (&self.held - &ranks, &self.running - &ranks);
-                    self.abnormal_stops.0.retain(|_, own| {
-                        *own = &*own - &ranks;
-                        !own.is_empty()
-                    });
+                    for stops in [&mut self.abnormal_stops, &mut self.stops] {
+                        stops.0.retain(|_, own| {
+                            *own = &*own - &ranks;
+                            !own.is_empty()
+                        });
+                    }
+                    self.has_run |= fact == Fact::Running;
+                    self.is_detached |= fact == Fact::Ended(Ending::Detached);
                 }
                 match fact {
                     Fact::Arrived(size) => {
@@ -95,7 +102,10 @@ impl DebugSession {
                         self.held |= &ranks;
                         self.stop_count += 1;
                         self.listed = None;
-                        self.unreported.add(fact, &ranks);
+                        self.stops.add(fact.clone(), &ranks);
+                        if !self.commands_at(&fact).is_some_and(|it| it.is_silent) {
+                            self.unreported.add(fact, &ranks);
+                        }
                     }
                     Fact::Ended(Ending::Exited(_) | Ending::Killed(_)) => {
                         self.exited |= &ranks;

@@ -7,6 +7,10 @@ use whyhang_model::{Rank, RankSet, Snapshot, Value};
 pub enum Command {
     /// None is all ranks.
     Focus(Option<RankSet>),
+    /// On those of all ranks in which the condition holds.
+    FocusWhere(String),
+    /// On those that the latest diagnosis has blamed.
+    FocusCulprits,
     ShowFocus,
     Set {
         trigger: Trigger,
@@ -30,6 +34,10 @@ pub enum Command {
     /// Ends a job that the session has started, and starts it again with the same breakpoints.
     /// All ranks are then held at the start of the program.
     Restart,
+    /// The same, unless no rank has run yet.
+    Start,
+    /// `Start`, and then all ranks continue.
+    Run,
     Detach,
     Kill,
 }
@@ -60,6 +68,8 @@ pub enum Notice<'a> {
     /// These ranks were left running, since they stay blocked in MPI.
     Blocked(&'a RankSet, &'a Snapshot),
     Message(&'a str),
+    /// Whole lines with ANSI styles, such as a plot.
+    Styled(&'a str),
 }
 
 pub type Listener = Box<dyn FnMut(Notice)>;

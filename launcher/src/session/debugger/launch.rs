@@ -14,7 +14,7 @@ use super::{DebugSession, SignalRequest};
 use crate::session::collect::{JobSelector, LocatedJob};
 use crate::session::job::preparation::PreparedJob;
 use crate::session::job::process::{JobChange, JobProcess};
-use crate::session::job::streams::Streams;
+use crate::session::job::streams::{KeptInput, Streams};
 use crate::session::job::{JobEnd, JobOptions};
 use crate::session::run::ReleasedJob;
 use whyhang_cluster::connections::AgentId;
@@ -121,6 +121,9 @@ impl DebugSession {
         let run = preparation.run.clone().unwrap_or_default();
         let mut holding = Vec::new();
         self.hold_new_ranks(&run, &mut holding)?;
+        if has_input {
+            self.input.get_or_insert_with(KeptInput::of_own_input);
+        }
         let streams = if has_input {
             Streams::Inherited
         } else {
@@ -163,6 +166,7 @@ impl DebugSession {
         }
         let job = self.launched.iter().flat_map(|launched| &launched.job);
         job.for_each(JobProcess::take_terminal_back);
+        self.has_run = false;
         self.check_any()
     }
 

@@ -2,13 +2,16 @@
 //! nothing and reads no input, so any front end can drive it.
 
 mod background;
+mod breakpoints;
 mod changes;
 pub mod command;
+mod focus;
 mod gdb;
 mod launch;
 mod log;
 mod restart;
 mod snapshots;
+pub mod stops;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -30,6 +33,7 @@ pub use self::launch::SessionEnd;
 pub use self::waiting::{BlockWatch, SignalRequest};
 use super::collect::Collector;
 use super::job::signals::Signals;
+use super::job::streams::KeptInput;
 use whyhang_cluster::connections::AgentId;
 
 const LISTED_LINES: u32 = 10;
@@ -38,6 +42,11 @@ pub struct DebugSession {
     collector: Collector,
     pub signals: Signals,
     launched: Option<LaunchedJob>,
+    /// whyhang's own input, where a launched job reads it.
+    input: Option<KeptInput>,
+    /// Some rank has left the start of the program.
+    has_run: bool,
+    is_detached: bool,
     listener: Listener,
     pub size: u32,
     /// The ranks of each agent, gone ones too.
@@ -50,6 +59,11 @@ pub struct DebugSession {
     waiter: background::Waiter,
     /// None is all ranks.
     pub focus: Option<RankSet>,
+    diagnosed: Option<focus::Diagnosed>,
+    /// The ranks of the latest wait.
+    pub awaited: RankSet,
+    /// Ctrl-C has come since the front end last cleared this.
+    pub was_interrupted: bool,
     /// A signal has told whyhang itself to end.
     pub last_signal: Option<Signal>,
     unreported: Facts,
@@ -59,6 +73,11 @@ pub struct DebugSession {
     plan: SamplePlan,
     lock: Lock,
     breakpoints_set: u32,
+    breakpoints: breakpoints::BreakpointTable,
+    /// By the breakpoints' numbers.
+    pub commands: BTreeMap<u32, stops::BreakpointCommands>,
+    /// Those of held ranks on which the front end has not acted yet.
+    stops: Facts,
     /// The file and the line at which a listing goes on.
     listed: Option<(String, u32)>,
 }
@@ -74,6 +93,9 @@ impl DebugSession {
             collector,
             signals,
             launched: None,
+            input: None,
+            has_run: false,
+            is_detached: false,
             listener,
             size: 0,
             ranks_by_agent: BTreeMap::new(),
@@ -83,6 +105,9 @@ impl DebugSession {
             stop_count: 0,
             waiter: background::Waiter::default(),
             focus: None,
+            diagnosed: None,
+            awaited: RankSet::default(),
+            was_interrupted: false,
             last_signal: None,
             unreported: Facts::default(),
             log: log::Log::default(),
@@ -90,6 +115,9 @@ impl DebugSession {
             plan,
             lock: Lock::Off,
             breakpoints_set: 0,
+            breakpoints: Default::default(),
+            commands: BTreeMap::new(),
+            stops: Facts::default(),
             listed: None,
         }
     }
@@ -111,6 +139,20 @@ impl DebugSession {
         (self.listener)(Notice::Message(message));
     }
 
+    pub fn notify(&mut self, notice: Notice) {
+        (self.listener)(notice);
+    }
+
+    /// From now on, `filter` hears each notice first, and says whether the listener does too.
+    pub fn intercept(&mut self, mut filter: impl FnMut(Notice) -> bool + 'static) {
+        let mut listener = std::mem::replace(&mut self.listener, Box::new(|_| ()));
+        self.listener = Box::new(move |notice| {
+            if filter(notice) {
+                listener(notice);
+            }
+        });
+    }
+
     pub fn execute(&mut self, command: &Command) -> Result<()> {
         self.complete_wait()?;
         self.report_changes();
@@ -122,14 +164,9 @@ impl DebugSession {
     fn dispatch(&mut self, command: &Command) -> Result<()> {
         match command {
             Command::Focus(focus) => self.set_focus(focus.clone())?,
-            Command::ShowFocus => {
-                let (focus, all) = (self.focus.clone(), RankSet::from(0..self.size));
-                self.say(&format!(
-                    "The focus is on {} of {} ranks.",
-                    focus.unwrap_or(all),
-                    self.size
-                ));
-            }
+            Command::FocusWhere(condition) => self.focus_where(condition)?,
+            Command::FocusCulprits => self.focus_on_culprits()?,
+            Command::ShowFocus => self.show_focus(),
             Command::Set {
                 trigger,
                 condition,
@@ -173,29 +210,19 @@ impl DebugSession {
             }
             Command::Gdb(rank, arguments) => self.lend_to_gdb(*rank, arguments)?,
             Command::Restart => self.restart()?,
+            Command::Start => self.start()?,
+            Command::Run => self.run()?,
             Command::Detach => self.detach(),
             Command::Kill => self.kill(),
         }
         Ok(())
     }
 
-    fn set_focus(&mut self, focus: Option<RankSet>) -> Result<()> {
-        if let Some(ranks) = &focus {
-            let beyond = ranks - &RankSet::from(0..self.size);
-            let last = self.size.saturating_sub(1);
-            ensure!(
-                beyond.is_empty(),
-                "The job has no rank {beyond}. Choose among 0-{last}."
-            );
-        }
-        (self.focus, self.listed) = (focus, None);
-        Ok(())
-    }
-
     fn check_focus(&self) -> Result<RankSet> {
+        let again = (self.launched.as_ref()).map_or("", |_| "`run` starts the job again, and ");
         ensure!(
             !self.living().is_empty(),
-            "No rank is left to debug. `quit` leaves."
+            "No rank is left to debug. {again}`quit` leaves."
         );
         let ranks = self.focused();
         ensure!(
@@ -205,9 +232,33 @@ impl DebugSession {
         Ok(ranks)
     }
 
+    /// Gives the answers of the ranks in focus, and shows only their refusals. Fails if all refuse.
+    pub fn query(&mut self, action: &Action) -> Result<Facts> {
+        self.query_ranks(&self.check_focus()?, action)
+    }
+
+    pub fn query_ranks(&mut self, ranks: &RankSet, action: &Action) -> Result<Facts> {
+        let facts = self.ask(ranks, action);
+        let refused = facts.0.iter().filter(|it| matches!(it.0, Fact::Refused(_)));
+        let refused = Facts(refused.map(|it| (it.0.clone(), it.1.clone())).collect());
+        match refused.0.keys().next() {
+            Some(Fact::Refused(why)) if facts.0.len() == 1 => bail!(refusals::refusal(why)),
+            Some(_) => self.notify(Notice::Answer(action, &refused)),
+            None => {}
+        }
+        ensure!(
+            refused.0.len() < facts.0.len(),
+            "No rank could do that. Try another expression or `focus`."
+        );
+        Ok(facts)
+    }
+
     /// Fails if no rank in focus has carried it out.
     fn act(&mut self, action: &Action) -> Result<Facts> {
-        let facts = self.ask(&self.check_focus()?, action);
+        let facts = match self.act_between_runs(action)? {
+            Some(facts) => facts,
+            None => self.ask(&self.check_focus()?, action),
+        };
         let refusals = facts.0.keys().filter_map(|fact| match fact {
             Fact::Refused(why) => Some(refusals::refusal(why)),
             _ => None,

@@ -9,6 +9,7 @@ use whyhang_target::process::refusal;
 
 use super::DebugSession;
 use super::command::{Notice, View};
+use super::focus::Diagnosed;
 use crate::session::decisions;
 
 impl DebugSession {
@@ -45,6 +46,10 @@ impl DebugSession {
             }
         }
         (self.listener)(Notice::Snapshot(view, &snapshot));
+        if view == View::Diagnosis {
+            let failing = self.abnormal_stops.ranks_with(|_| true);
+            self.diagnosed = Some(Diagnosed { snapshot, failing });
+        }
         Ok(())
     }
 

@@ -69,7 +69,7 @@ impl DebugSession {
                 self.report_changes();
             }
             let awaited = ranks & &self.running;
-            if awaited.is_empty() {
+            if awaited.is_empty() || self.should_pass_on(&awaited, false) {
                 return Ok(());
             }
             if awaited != *ranks && interim.take_if(|due| Instant::now() > *due).is_some() {
@@ -79,6 +79,7 @@ impl DebugSession {
             match self.idle(watch.due) {
                 Some(SignalRequest::Interrupt) => drop(self.ask(&awaited, &Action::Interrupt)),
                 Some(SignalRequest::End) => bail!("Told to end."),
+                None if self.should_pass_on(&awaited, Instant::now() >= watch.due) => return Ok(()),
                 None if self.stays_blocked(&awaited, &mut watch)? => return Ok(()),
                 None => {}
             }
@@ -141,10 +142,23 @@ impl DebugSession {
         self.receive_signal(number.ok()?)
     }
 
+    /// Acts on the signals that have come, and fails if one tells whyhang to end.
+    pub fn take_signals(&mut self) -> Result<()> {
+        for number in Vec::from_iter(self.signals.arrivals.try_iter()) {
+            if self.receive_signal(number) == Some(SignalRequest::End) {
+                bail!("Told to end.");
+            }
+        }
+        Ok(())
+    }
+
     /// Acts on a signal to whyhang, or says what it asks of the front end.
     pub fn receive_signal(&mut self, number: i32) -> Option<SignalRequest> {
         match Signal::try_from(number).ok()? {
-            Signal::SIGINT => return Some(SignalRequest::Interrupt),
+            Signal::SIGINT => {
+                self.was_interrupted = true;
+                return Some(SignalRequest::Interrupt);
+            }
             signal if ENDINGS.contains(&signal) => {
                 self.last_signal = Some(signal);
                 return Some(SignalRequest::End);

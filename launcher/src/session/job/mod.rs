@@ -40,10 +40,14 @@ pub struct TraceOptions {
 impl JobOptions {
     /// The command as one would type it.
     pub fn shell_command(&self) -> String {
-        let words = self.command.iter().map(|word| {
-            let word = word.to_string_lossy();
-            shlex::try_quote(&word).unwrap_or_default().into_owned()
-        });
-        Vec::from_iter(words).join(" ")
+        shell_words(&self.command)
     }
+}
+
+pub fn shell_words(words: &[OsString]) -> String {
+    let words = words.iter().map(|word| {
+        let word = word.to_string_lossy();
+        shlex::try_quote(&word).unwrap_or_default().into_owned()
+    });
+    Vec::from_iter(words).join(" ")
 }
