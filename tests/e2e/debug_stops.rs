@@ -54,11 +54,19 @@ fn join(sandbox: &Sandbox, mpi: Mpi, mode: &str) -> (Job, Job) {
     (job, debugger)
 }
 
+fn hides_finalize(mpi: Mpi) -> bool {
+    matches!(mpi, Mpi::Mpich5 | Mpi::Mpich5Abi | Mpi::Mvapich)
+}
+
 fn join_and_die(sandbox: &Sandbox, mpi: Mpi, mode: &str) {
     let ((mut job, mut debugger), (stop, words)) = (join(sandbox, mpi, mode), doom(mode));
     debugger.type_in("continue\nfocus 1\ncontinue\n");
     debugger.close_input();
     let output = debugger.finish().stdout;
+    let stop = match hides_finalize(mpi) {
+        true => stop.replace(" without MPI_Finalize", ""),
+        false => stop,
+    };
     assert!(
         output.contains(&stop) && output.contains(words),
         "{mpi:?}: {output}"
@@ -78,10 +86,11 @@ fn join_and_end_well(sandbox: &Sandbox, mpi: Mpi) {
     debugger.type_in("continue\n");
     debugger.close_input();
     let output = debugger.finish().stdout;
-    assert!(
-        output.contains("ranks 0-1 exited normally"),
-        "{mpi:?}: {output}"
-    );
+    let end = match hides_finalize(mpi) {
+        true => "Exit with status 0: ranks 0-1",
+        false => "ranks 0-1 exited normally",
+    };
+    assert!(output.contains(end), "{mpi:?}: {output}");
 }
 
 #[test]
@@ -90,7 +99,7 @@ fn a_rank_stops_where_it_would_end_the_job_and_then_ends_it_as_it_would_have() {
     sandbox.build(mpi, DOOMED, "");
     let truncated = start_and_die(&sandbox, mpi, "truncate");
     assert!(
-        truncated.answers[2].contains("has room for only 8 bytes"),
+        truncated.answers[2].contains("Crash: rank 1 failed with MPI_ERR_TRUNCATE"),
         "{truncated:?}"
     );
     assert_eq!(start_and_die(&sandbox, mpi, "exit").outcome.status, Some(3));
@@ -112,13 +121,13 @@ fn a_joined_job_stops_there_too_but_not_after_it_has_finalized() {
 fn every_library_stops_at_each_fatal_error_started_and_joined() {
     let sandbox = Sandbox::new();
     let others = [
-        Mpi::MpichCh3,
+        Mpi::Intel,
         Mpi::Mpich5,
         Mpi::Mpich5Abi,
         Mpi::Mvapich,
-        Mpi::Intel,
+        Mpi::MpichCh3,
     ];
-    for mpi in Mpi::ALL.into_iter().chain(others) {
+    for mpi in others.into_iter().chain(Mpi::ALL) {
         sandbox.build(mpi, DOOMED, "");
         for mode in ["truncate", "peer", "exit", "return"] {
             start_and_die(&sandbox, mpi, mode);
@@ -238,7 +247,7 @@ fn loops_are_left_hits_logged_and_ignored_and_reads_and_exceptions_caught() {
         (r#"dprintf add,"%d", nothing"#, "nothing"),
         ("break add", "Breakpoint 2"),
         ("ignore 2 3", "Will ignore next 3 crossings"),
-        ("continue", "[0-1] sum 02 1.0 0\nBreakpoint 2: ranks 0-1"),
+        ("continue", "Breakpoint 2: ranks 0-1"),
         ("print i", "[0-1] 3\n"),
         ("info break", "already hit 8 times"),
         ("delete", ""),
@@ -271,8 +280,17 @@ fn loops_are_left_hits_logged_and_ignored_and_reads_and_exceptions_caught() {
         ("continue", "ranks 0-1 exited normally"),
     ];
     let batch = sandbox.debug_expecting(steps, &format!("-- {}", mpi.job(2, "./app")));
-    for line in ["[0] sum 01 0.5 0\n", "[1] sum 01 0.5 1\n"] {
-        assert!(batch.answers[6].contains(line), "{batch:?}");
+    // A rank that is held up for long gets lines of its own.
+    for rank in [0, 1] {
+        let own = ["[0-1] ".to_owned(), format!("[{rank}] ")];
+        let lines = batch.answers[6].lines();
+        let logged = lines.filter_map(|line| own.iter().find_map(|it| line.strip_prefix(it)));
+        let expected = [
+            "sum 00 0.0 0",
+            &format!("sum 01 0.5 {rank}"),
+            "sum 02 1.0 0",
+        ];
+        assert_eq!(Vec::from_iter(logged), expected, "{batch:?}");
     }
     assert!(batch.answers[29].contains(&all_at("rethrows")), "{batch:?}");
 }

@@ -38,6 +38,19 @@ const MPICH_PRINTERS: [(&str, Hook); 3] = [
 ];
 /// The value of `ompi_mpi_state` between the end of `MPI_Init` and the start of `MPI_Finalize`.
 const OPEN_MPI_RUNS: i32 = 2;
+/// From that release on, the connection to the launcher may outlive `MPI_Finalize`.
+const SINCE_MPICH_4_1: &str = "MPIX_Stream_create";
+/// How the names of calls begin that do not show that the world is running.
+const NEED_NO_MPI: [&str; 8] = [
+    "Init",
+    "Finalized",
+    "Get_",
+    "Wti",
+    "T_",
+    "Session_",
+    "Info_",
+    "Error_",
+];
 const STANDARD_ERROR: i32 = 2;
 const MAX_MESSAGE_PIECES: u64 = 16;
 
@@ -57,16 +70,18 @@ enum Hook {
 
 #[derive(Clone, Copy, PartialEq)]
 enum MpiState {
+    NotStarted,
     Running,
     Finalized,
-    /// It has not been started, or the library does not show it.
+    /// It has not been finalized since we came, but may have been before.
     Unknown,
 }
 
 #[derive(Default)]
 pub struct FatalStops {
     hooks: BTreeMap<u64, Hook>,
-    has_called_finalize: bool,
+    /// What the calls show that the rank has been seen in.
+    seen: Option<MpiState>,
     fortran_message: Option<String>,
     /// It has had its stop. The way out may pass more hooks, and raise a signal.
     pub is_dying: bool,
@@ -130,7 +145,7 @@ impl FatalStops {
         let error = match hook {
             Hook::Exit => return self.exit(tid, registers, program),
             Hook::Finalize => {
-                self.has_called_finalize = true;
+                self.seen = Some(MpiState::Finalized);
                 return None;
             }
             Hook::FortranMessage => {
@@ -175,7 +190,11 @@ impl FatalStops {
         }
         let state = self.mpi_state(program);
         let lacks_finalize = state == MpiState::Running;
-        let is_early = lacks_finalize || (state == MpiState::Unknown && status != 0);
+        let is_early = match state {
+            MpiState::NotStarted => status != 0,
+            MpiState::Running | MpiState::Unknown => true,
+            MpiState::Finalized => false,
+        };
         let fatality = match fortran_ending_in(&frames, || self.fortran_message.clone()) {
             Some((EarlierFailureKind::Stop { is_error }, message, _)) => (is_error || is_early)
                 .then_some(Fatality::FortranStop {
@@ -195,29 +214,42 @@ impl FatalStops {
         Some(fatality)
     }
 
-    fn mpi_state(&self, RankProgram { space, process, .. }: &RankProgram) -> MpiState {
-        let of_open_mpi = || {
-            let address = space.scope(is_mpi_library).symbol("ompi_mpi_state")?;
-            Some(i32::from_le_bytes(space.memory.array(address)?))
-        };
-        let is_finalized = match (RecordSummary::of(space), of_open_mpi()) {
-            (Some(record), _) => Some(record.header.flags & RecordHeader::FINALIZING != 0),
-            _ if self.has_called_finalize => Some(true),
-            (_, Some(state)) => (state >= OPEN_MPI_RUNS).then_some(state > OPEN_MPI_RUNS),
-            // With the recorder, there would be a record if MPI had been started.
-            _ if self
-                .hooks
-                .values()
-                .any(|it| matches!(it, Hook::RecordedError)) =>
-            {
-                None
+    /// For a thread that is held inside this function.
+    pub fn note_call(&mut self, name: &str) {
+        match name.strip_prefix("MPI_") {
+            Some("Finalize") => self.seen = Some(MpiState::Finalized),
+            Some(call) if !NEED_NO_MPI.iter().any(|it| call.starts_with(it)) => {
+                self.seen.get_or_insert(MpiState::Running);
             }
-            _ => has_closed_pmi(process.pid),
-        };
-        match is_finalized {
-            Some(true) => MpiState::Finalized,
-            Some(false) => MpiState::Running,
-            None => MpiState::Unknown,
+            _ => {}
+        }
+    }
+
+    fn mpi_state(&self, RankProgram { space, process, .. }: &RankProgram) -> MpiState {
+        if let Some(record) = RecordSummary::of(space) {
+            return match record.header.flags & RecordHeader::FINALIZING {
+                0 => MpiState::Running,
+                _ => MpiState::Finalized,
+            };
+        }
+        // With the recorder there would be a record, and without MPI there is no such hook.
+        if !self.hooks.values().any(|it| matches!(it, Hook::Finalize)) {
+            return MpiState::NotStarted;
+        }
+        let mpi = space.scope(is_mpi_library);
+        let of_open_mpi = (mpi.symbol("ompi_mpi_state")).and_then(|at| space.memory.array(at));
+        let may_keep_pmi =
+            || mpi.symbol(SINCE_MPICH_4_1).is_some() || space.library("libmpi_abi").is_some();
+        match (of_open_mpi.map(i32::from_le_bytes), self.seen) {
+            (Some(..OPEN_MPI_RUNS), _) => MpiState::NotStarted,
+            (Some(OPEN_MPI_RUNS), _) => MpiState::Running,
+            (Some(_), _) => MpiState::Finalized,
+            (None, Some(seen)) => seen,
+            (None, None) => match has_closed_pmi(process.pid) {
+                Some(true) => MpiState::Finalized,
+                Some(false) if !may_keep_pmi() => MpiState::Running,
+                _ => MpiState::Unknown,
+            },
         }
     }
 }
@@ -238,7 +270,7 @@ fn has_main_returned(frames: &[Frame]) -> bool {
     matches!(frames, [inner @ .., _] if inner.len() > 2 && inner.iter().all(is_runtimes))
 }
 
-/// MPICH's family closes its connection to the launcher when it is finalized.
+/// MPICH's family closes its connection to the launcher only once it has been finalized.
 fn has_closed_pmi(pid: Pid) -> Option<bool> {
     let descriptor = Environment::read(pid).ok()?.pmi_descriptor?;
     let target = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}"));

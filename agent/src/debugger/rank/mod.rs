@@ -23,7 +23,7 @@ use whyhang_debugger::waves::Waves;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::{BinaryAddress, Catalog};
 use whyhang_gpu::amd::control::CodeObjectCache;
-use whyhang_model::debug::{Cause, GpuRefusal, Locking, Refusal, Stop, ThreadLocation};
+use whyhang_model::debug::{Caught, Cause, GpuRefusal, Locking, Refusal, Stop, ThreadLocation};
 use whyhang_model::{Gap, Pid};
 use whyhang_protocol::RankProcess;
 use whyhang_target::process::refusal;
@@ -230,23 +230,41 @@ impl TracedRank {
         };
         let value = frames.as_ref().zip(pending.finished).and_then(returned);
         (pending.values).extend(value.map(|value| ("Value returned", value)));
-        if let (Cause::Catchpoint(..) | Cause::Fatal(_), Some(frames)) = (&pending.cause, &frames) {
-            self.selection.frame =
-                Some(frames.users_frame()).filter(|&it| it != frames.default_frame());
-        }
-        let location = frames.map(|frames| match self.selection.frame {
-            Some(number) => ThreadLocation {
-                site: frames.site(number),
-                inside: (number.checked_sub(1)).and_then(|callee| frames.site(callee).function),
-            },
-            None => self.location(&frames, pending.is_exact),
+        let location = frames.map(|frames| match &pending.cause {
+            cause @ (Cause::Catchpoint(..) | Cause::Fatal(_)) => {
+                self.select_users_frame(&frames, cause)
+            }
+            _ => self.location(&frames, pending.is_exact),
         });
+        if let Some(callee) = location.as_ref().and_then(|it| it.inside.as_ref()) {
+            self.fatal.note_call(callee);
+        }
         let stop = Stop {
             cause: pending.cause,
             location: location.unwrap_or_default(),
             thread: (number > 1).then_some(number),
         };
         self.run.set_mode(RankMode::Held(stop, pending.values));
+    }
+
+    fn select_users_frame(&mut self, frames: &Frames, cause: &Cause) -> ThreadLocation {
+        let number = frames.users_frame();
+        self.selection.frame = Some(number).filter(|&it| it != frames.default_frame());
+        let mut location = self.location(frames, false);
+        if self.selection.frame.is_some() {
+            let inside = number
+                .checked_sub(1)
+                .and_then(|callee| frames.site(callee).function);
+            location = ThreadLocation {
+                site: frames.site(number),
+                inside,
+            };
+        }
+        // Other causes say themselves what has been called.
+        location
+            .inside
+            .take_if(|_| !matches!(cause, Cause::Catchpoint(_, Caught::Nan(_))));
+        location
     }
 
     /// For a rank that has been halted.
