@@ -2,6 +2,7 @@
 //!
 //! Each module uses only those before it: `report` and `diff`, `render`.
 
+mod array_values;
 mod diff;
 mod render;
 mod report;

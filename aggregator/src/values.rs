@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use whyhang_model::{Number, RankSet, Value};
+use whyhang_model::debug::array::Occurrences;
+use whyhang_model::{RankSet, Value};
 
-use whyhang_analysis::wording::english;
+use crate::array_values;
+use whyhang_analysis::wording::{arrays, english, refusals};
 
 /// Up to this many groups have a line each.
 const MAX_GROUPS: usize = 8;
@@ -27,14 +29,16 @@ struct Group<'a> {
 
 /// One line for each group, such as `[0-3,5] 128`, or a summary where the groups are many.
 pub fn describe(values: &BTreeMap<Value, RankSet>) -> Vec<String> {
-    lines_of(&grouped(values))
+    lines_of(&grouped(&worded(values)), values)
 }
 
 /// The same for an editor. A value that all of `asked` share is given without them.
 pub fn in_one_line(values: &BTreeMap<Value, RankSet>, asked: &RankSet) -> String {
-    match &grouped(values)[..] {
-        [only] if *only.ranks == *asked => only.text.to_string(),
-        groups => Vec::from_iter(lines_of(groups).iter().map(|line| line.trim())).join("  "),
+    match &grouped(&worded(values))[..] {
+        [only] if *only.ranks == *asked => only.text.replace('\n', " "),
+        groups => {
+            Vec::from_iter(lines_of(groups, values).iter().map(|line| line.trim())).join("  ")
+        }
     }
 }
 
@@ -51,25 +55,50 @@ fn grouped(values: &BTreeMap<Value, RankSet>) -> Vec<Group<'_>> {
     groups
 }
 
-fn lines_of(groups: &[Group]) -> Vec<String> {
-    let remarks = remarks(groups);
+/// `original` still has the summaries and the places of NaNs as facts.
+fn lines_of(groups: &[Group], original: &BTreeMap<Value, RankSet>) -> Vec<String> {
+    let remarks = remarks(groups, original);
     let (numbers, mut others): (Vec<_>, Vec<_>) = groups.iter().partition(|g| g.finite().is_some());
     let mut lines = Vec::new();
     match numbers.len() > MAX_GROUPS {
         true => lines = summary(numbers),
         false => others.extend(numbers),
     }
-    lines.extend(listing(others));
+    let is_cut = others.len() > MAX_GROUPS;
+    for line in listing(others) {
+        let indent = " ".repeat(
+            line.find("] ")
+                .map_or(0, |end| line[..end].chars().count() + 2),
+        );
+        let indent = |index| if index == 0 { "" } else { &indent[..] };
+        lines.extend((line.split('\n').enumerate()).map(|(at, it)| format!("{}{it}", indent(at))));
+    }
+    if is_cut {
+        lines.extend(array_values::overall(original));
+    }
     lines.extend(remarks);
     lines
 }
 
+/// With all their words in their texts. Where its NaNs are does not set a value apart.
+fn worded(values: &BTreeMap<Value, RankSet>) -> Cow<'_, BTreeMap<Value, RankSet>> {
+    let is_plain =
+        |it: &Value| it.errors.is_empty() && it.summaries.is_empty() && it.nans.count == 0;
+    if values.keys().all(is_plain) {
+        return Cow::Borrowed(values);
+    }
+    let mut all = BTreeMap::<_, RankSet>::new();
+    for (value, ranks) in values {
+        let mut value = refusals::with_errors_inline(value);
+        value.nans = Occurrences::default();
+        *all.entry(value).or_default() |= ranks;
+    }
+    Cow::Owned(all)
+}
+
 impl Group<'_> {
     fn number(&self) -> Option<f64> {
-        Some(match self.value.number? {
-            Number::Integer(value) => value as f64,
-            Number::Float(bits) => f64::from_bits(bits),
-        })
+        self.value.number.map(arrays::real)
     }
 
     fn finite(&self) -> Option<f64> {
@@ -78,7 +107,9 @@ impl Group<'_> {
 
     /// Such as `<optimized out>`, an error or a NaN: these keep their lines among many others.
     fn stands_out(&self) -> bool {
-        self.text.starts_with('<') || self.value.has_nan || self.value.number.is_some()
+        (self.text.starts_with('<') && !self.text.starts_with("<shape "))
+            || self.value.has_nan
+            || self.value.number.is_some()
     }
 
     fn line(&self) -> String {
@@ -135,7 +166,7 @@ fn without_addresses(group: &Group, all: bool) -> Option<String> {
         let (digits, after) =
             after.split_at(after.bytes().take_while(u8::is_ascii_hexdigit).count());
         let is_explained = before.ends_with('@')
-            || [" \"", " '", " L\""]
+            || [" \"", " '", " L\"", ":"]
                 .iter()
                 .any(|start| after.starts_with(start))
             || (after.starts_with(" <")
@@ -231,7 +262,10 @@ fn summary(groups: Vec<&Group>) -> Vec<String> {
     lines
 }
 
-fn remarks(groups: &[Group]) -> impl Iterator<Item = String> + use<> {
+fn remarks(
+    groups: &[Group],
+    values: &BTreeMap<Value, RankSet>,
+) -> impl Iterator<Item = String> + use<> {
     let remark = |what: &str, has_it: fn(&&Group) -> bool| {
         let ranks = union(&Vec::from_iter(groups.iter().filter(has_it)));
         let noun = english::agree(&ranks, "rank", "ranks");
@@ -241,12 +275,15 @@ fn remarks(groups: &[Group]) -> impl Iterator<Item = String> + use<> {
     let infinity = remark("Infinity", |group| {
         group.number().is_some_and(f64::is_infinite)
     });
-    nan.into_iter().chain(infinity)
+    nan.into_iter()
+        .chain(array_values::nan_places(values))
+        .chain(infinity)
 }
 
 #[cfg(test)]
 mod tests {
-    use whyhang_model::Rank;
+    use whyhang_model::debug::array::*;
+    use whyhang_model::{Number, Rank};
 
     use super::*;
 
@@ -323,6 +360,48 @@ mod tests {
         assert_eq!(lines[3], "  maximum [1048574] 1048574");
         assert_eq!(lines[4], "[1] {id = 1}");
         assert!(lines[12].ends_with("524,280 more values: `focus` on fewer ranks to see them"));
+    }
+
+    #[test]
+    fn many_different_arrays_are_also_summed_up_together() {
+        let number = |it: u32| Number::Integer(it.into());
+        let lines = lines(10, |rank| {
+            let (first, step, count) = (1, 1, 2000);
+            let shape = ArrayShape {
+                notation: Notation::Fortran,
+                element: ElementType {
+                    class: ElementClass::Signed,
+                    size: 4,
+                },
+                axes: vec![Axis { first, step, count }],
+                fixed: vec![(0, 7)],
+            };
+            let statistics = Statistics {
+                minimum: (number(rank / 2), 0),
+                maximum: (number(100 + rank), 9),
+                mean: number(rank + 10),
+            };
+            let summary = ArraySummary {
+                shape,
+                statistics: Some(statistics),
+                nans: Occurrences::default(),
+                infinities: Occurrences::default(),
+            };
+            Value {
+                summaries: vec![(0, summary)],
+                ..Value::default()
+            }
+        });
+        let first = "[0] <shape (2000), bounds (7,1:2000), minimum 0 at (7,1), \
+                     maximum 100 at (7,10), mean 10>";
+        assert_eq!(lines[0], first);
+        let overall = [
+            "[0-9] all together",
+            "  minimum [0-1] 0",
+            "  maximum [9] 109",
+            "  mean    14.5",
+        ];
+        assert_eq!(lines[MAX_GROUPS + 1..], overall);
     }
 
     #[test]

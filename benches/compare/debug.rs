@@ -30,7 +30,7 @@ fn tools_use(sandbox: &Sandbox) -> (f64, f64) {
     (seconds, bytes as f64 / f64::from(1 << 20))
 }
 
-fn ask(debugger: &mut Job, command: &str, answer: &str) {
+pub fn ask(debugger: &mut Job, command: &str, answer: &str) {
     debugger.type_in(&format!("{command}\necho answered\n"));
     debugger.await_line(answer);
     debugger.await_line("answered");

@@ -4,6 +4,7 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod arrays;
 mod checker;
 mod cluster;
 mod debug;
@@ -25,7 +26,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 21] = [
+    let sections: [(&str, fn()); 22] = [
         ("recorder", recorder::beside_plain_run),
         ("tracing", recorder::when_tracing),
         ("watcher", recorder::watching),
@@ -38,6 +39,7 @@ fn main() {
         ("python", python::beside_py_spy),
         ("prompt", debug::beside_mdb),
         ("commands", debug::commands_beside_attach),
+        ("arrays", arrays::summary_beside_copy),
         ("cluster", cluster::beside_bare_srun),
         ("amd", gpu_amd::beside_bare_client),
         ("nvidia", gpu_nvidia::beside_cuda_gdb),

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::support::prompt::Terminal;
 use crate::support::*;
 
 const C: &str = "tests/programs/values.c";
@@ -46,6 +47,9 @@ fn questions(source: &str) -> Vec<Question> {
                 None => (format!("print {item}"), None),
             });
             stops.last_mut().unwrap().1.extend(asked);
+        } else if let Some(("/*" | "//" | "!", list)) = line.split_once(" $ ") {
+            let commands = list.split("; ").map(|it| (it.to_owned(), None));
+            stops.last_mut().unwrap().1.extend(commands);
         }
     }
     stops.sort();
@@ -133,6 +137,13 @@ fn compare_with_gdb(source: &str, flags: &str) {
             (without_addresses(ours), without_addresses(&wanted))
         } else if command.starts_with("info") {
             (listed(ours).join("\n"), listed(gdbs).join("\n"))
+        } else if ["ptype ", "whatis ", "x/"]
+            .iter()
+            .any(|it| command.starts_with(it))
+        {
+            let words =
+                |text: &str| Vec::from_iter(without_addresses(text).split_whitespace()).join(" ");
+            (words(ours), words(&format!("[0] {gdbs}")))
         } else {
             continue;
         };
@@ -245,4 +256,52 @@ fn values_are_grouped_assigned_and_returned() {
         "result 2: 403 132 -9 3 new",
     ];
     assert_eq!(crate::debug::results(&batch.outcome.stdout), expected);
+}
+
+#[test]
+fn tab_completes_members() {
+    let sandbox = Sandbox::new();
+    sandbox.build(MPI, "tests/programs/large_array.c", "");
+    let job = format!("whyhang debug -- {}", MPI.job(1, "./app 10"));
+    let mut terminal = Terminal::start(&sandbox, &job);
+    terminal.await_text("stopped) ");
+    assert!(terminal.say("p 1+size((&field)->ed\t)").contains("[0] 4"));
+}
+
+#[test]
+fn large_arrays_are_summarized_for_each_group_of_ranks() {
+    let sandbox = Sandbox::new();
+    sandbox.build(MPI, "tests/programs/large_array.c", "");
+    let summaries = "\
+[0,3] <shape [100000], minimum 0 at [0], maximum 99999 at [99999], mean 49999.5>
+[1] <shape [100000], minimum 0 at [0], maximum 99998 at [99998], mean 49999.99986, \
+2 NaNs from [7] on, 1 infinity at [8]>
+[2] <shape [100000], minimum 0.5 at [0], maximum 99999.5 at [99999], mean 50000>
+NaN in rank 1
+  [1] at field.u[7], field.u[99999]
+";
+    let steps: &[(&str, &str)] = &[
+        ("break filled if any(isnan(field.edge)) || $rank != 1", ""),
+        ("continue", "ranks 0-3"),
+        ("print *field.u@field.n", summaries),
+        ("print field", "NaN in rank 1\n  [1] at field.edge[1]\n"),
+        ("print count(field.u[0:99] > 49)", "[0-1,3] 50\n[2] 51\n"),
+        ("x/2fg field.u", "[0-1,3] 0x…:  0  1\n"),
+        (
+            "ptype field",
+            "[0-3] type = struct field {\n          long n;\n",
+        ),
+        ("print sum(field.u)", "p[0]@n"),
+        ("call filled()", "not supported"),
+        ("set print elements 2", ""),
+        ("show print elements", " is 2."),
+        (
+            "print field.u[10:5000]",
+            "[0-1,3] {10, 11...}\n        <shape [4991], bounds [10:5000], ",
+        ),
+        ("run", "ranks 0-3"),
+        ("print field.u[1:3]", "[0-1,3] {1, 2...}\n"),
+        ("kill", ""),
+    ];
+    sandbox.debug_expecting(steps, &format!("-- {}", MPI.job(4, "./app 100000")));
 }

@@ -1,5 +1,5 @@
 /* Variables of every kind. A comment that begins with a question mark holds expressions, between
- * semicolons, which are printed at the stop above it. After => comes a value that gdb lacks. */
+ * semicolons, to print at the stop above it. After => comes a value that gdb lacks; after $, commands. */
 #include <complex.h>
 #include <math.h>
 #include <mpi.h>
@@ -127,6 +127,11 @@ int main(int argc, char **argv) {
     /* ? precise * 2 => 2.2000000000000002; words[1] == "bc" => 1; isnan(special[4]) => 1 */
     /* ? /x steps; /t 10; /c 65; /d letter; /o 8; /x -1; /u -1; /x grid; /x flags; /d bytes */
     /* ? /c bytes; /x colour; /x title[1]; /x exact; /z 5; $pc; $sp == $rsp; argc; *argv@argc == 0 */
+    /* $ ptype head; ptype struct flags; ptype place; ptype point_t; ptype colour; ptype twice */
+    /* $ whatis place; whatis *place; whatis point_t; whatis grid; whatis &grid[1]; whatis 1 + 2.0 */
+    /* $ whatis operation; whatis words; ptype unsigned long; ptype uint8_t; whatis enum access */
+    /* $ x/6x grid; x/5dw counts; x/3fg special; x/2s greeting; x/10c title; x/3ub bytes; x/2th grid */
+    /* $ x/2a &operation; x/3xg grid; x/-2dw &grid[1]; x/2ow grid; x/fw &ratio */
     sink += inner(4, 0.5, make_pair(3), 99);
     sink += scaled(&length, sink + 5);
     double sum = halve(sink);

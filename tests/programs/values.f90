@@ -139,6 +139,7 @@ program values
   ! ? 'abc'; name == 'other'; /x steps; /x a(1:3); sizeof(a)
   ! ? deferred => 'later'; scalar => 2.5; one + 1 => 10; levels => 3; -2**2 => -4; 1.lt.2 => .TRUE.
   ! ? cells%id => (1, 2); trim(padded) => 'x'; note%text => 'pinned'; marker%y => 4; passed_on => 9
+  ! $ whatis field; whatis steps; whatis step_size; x/3dw &a
   call relax(field(1:3:2, :), 3, a, name, a, 0.25d0)
   call contained(2)
   sink = len(deferred)

@@ -127,6 +127,14 @@ impl Array {
         self.element
     }
 
+    /// None unless its elements lie in the process.
+    pub(crate) fn as_strided(&self) -> Option<&Strided> {
+        match &*self.source {
+            Source::Memory(strided) => Some(strided),
+            _ => None,
+        }
+    }
+
     pub(crate) fn counts(&self) -> Vec<u64> {
         self.shape.axes.iter().map(|axis| axis.count).collect()
     }

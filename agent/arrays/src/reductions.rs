@@ -7,6 +7,9 @@ use whyhang_target::memory::Memory;
 use crate::array::Array;
 use crate::block::{Block, Element, Item, Result};
 
+/// With its start.
+type MaskedBlock = (u64, Block, Option<Vec<bool>>);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Extreme {
     Minimum,
@@ -47,7 +50,7 @@ impl Array {
         &'a self,
         memory: &'a dyn Memory,
         mask: Option<&'a Self>,
-    ) -> Result<impl Iterator<Item = Result<(u64, Block, Option<Vec<bool>>)>> + 'a> {
+    ) -> Result<impl Iterator<Item = Result<MaskedBlock>> + 'a> {
         mask.map(|mask| self.check_conforms(mask)).transpose()?;
         Ok(self.all_spans().map(move |(start, count)| {
             let mask = mask.map(|it| it.block(memory, start, count)).transpose()?;

@@ -10,6 +10,7 @@ use crate::block::{Block, Element, Result};
 /// One read spans no more than this, and a little.
 const MAX_SPAN: u64 = 256 << 10;
 
+#[derive(Clone)]
 pub struct Strided {
     address: u64,
     element: Element,
@@ -19,7 +20,7 @@ pub struct Strided {
 }
 
 /// What was read last. Short rows that lie close together share a read.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Window {
     start: u64,
     length: usize,

@@ -1,15 +1,21 @@
 //! The extremes, the mean, the NaNs and the infinities of an array, in one pass.
 
+use std::ops::Range;
+use std::thread;
+
 use whyhang_model::debug::EvalError;
 use whyhang_model::debug::array::{ArraySummary, MAX_PLACES, Occurrences, Statistics};
 use whyhang_model::{Number, Value};
 use whyhang_target::memory::Memory;
 
 use crate::array::{Array, BLOCK};
-use crate::block::{Element, Result};
+use crate::block::{Block, Element, Result};
 
 /// Independent accumulators, which the compiler keeps in vector registers.
 const LANES: usize = 8;
+/// The same on every host, so that equal arrays have equal means.
+const THREADS: u64 = 4;
+const MIN_THREADED: u64 = 1 << 21;
 /// Times this, no array's finite elements add up to infinity.
 const SCALE: f64 = 1.0 / (1u64 << 40) as f64;
 
@@ -46,13 +52,13 @@ fn tally(values: &[f64]) -> Tally {
     }
 }
 
-/// Counts the values that pass the test.
-fn note(found: &mut Occurrences<u64>, values: &[f64], start: u64, test: impl Fn(f64) -> bool) {
+fn occurrences(values: &[f64], start: u64, test: impl Fn(f64) -> bool) -> Occurrences<u64> {
     let count = values.iter().filter(|&&it| test(it)).count();
     let places = (start..).zip(values).filter(|it| test(*it.1));
-    let wanted = count.min(MAX_PLACES - found.first.len());
-    found.first.extend(places.map(|it| it.0).take(wanted));
-    found.count += count as u64;
+    Occurrences {
+        count: count as u64,
+        first: places.map(|it| it.0).take(count.min(MAX_PLACES)).collect(),
+    }
 }
 
 /// Leaves only the finite values, in their order.
@@ -66,19 +72,127 @@ fn keep_finite(values: &mut Vec<f64>) {
     values.truncate(kept);
 }
 
+/// What is known of some consecutive floats.
+struct Floats {
+    /// Each with the start of its block.
+    minimum: (f64, u64),
+    maximum: (f64, u64),
+    sum: f64,
+    scaled_sum: f64,
+    finite: usize,
+    nans: Occurrences<u64>,
+    infinities: Occurrences<u64>,
+}
+
+impl Floats {
+    const NONE: Self = Self {
+        minimum: (f64::INFINITY, 0),
+        maximum: (f64::NEG_INFINITY, 0),
+        sum: 0.0,
+        scaled_sum: 0.0,
+        finite: 0,
+        nans: Occurrences {
+            count: 0,
+            first: Vec::new(),
+        },
+        infinities: Occurrences {
+            count: 0,
+            first: Vec::new(),
+        },
+    };
+
+    fn of_block(mut values: Vec<f64>, start: u64) -> Self {
+        let (mut all, mut own) = (Self::NONE, tally(&values));
+        if !own.sum.is_finite() {
+            all.nans = occurrences(&values, start, f64::is_nan);
+            all.infinities = occurrences(&values, start, f64::is_infinite);
+            keep_finite(&mut values);
+            own = tally(&values);
+        }
+        Self {
+            minimum: (own.minimum, start),
+            maximum: (own.maximum, start),
+            sum: own.sum,
+            scaled_sum: match own.sum.is_finite() {
+                true => own.sum * SCALE,
+                false => values.iter().map(|it| it * SCALE).sum(),
+            },
+            finite: values.len(),
+            ..all
+        }
+    }
+
+    fn of_range(range: Range<u64>, block: impl Fn(u64, usize) -> Result<Block>) -> Result<Self> {
+        Array::spans(range.start, range.end).try_fold(Self::NONE, |all, (start, count)| {
+            Ok(all.then(Self::of_block(block(start, count)?.measures(), start)))
+        })
+    }
+
+    fn then(mut self, next: Self) -> Self {
+        if next.minimum.0 < self.minimum.0 {
+            self.minimum = next.minimum;
+        }
+        if next.maximum.0 > self.maximum.0 {
+            self.maximum = next.maximum;
+        }
+        self.sum += next.sum;
+        self.scaled_sum += next.scaled_sum;
+        self.finite += next.finite;
+        for (own, next) in [
+            (&mut self.nans, next.nans),
+            (&mut self.infinities, next.infinities),
+        ] {
+            own.count += next.count;
+            own.first.extend(next.first);
+            own.first.truncate(MAX_PLACES);
+        }
+        self
+    }
+}
+
 impl Array {
     pub fn summary(&self, memory: &dyn Memory) -> Result<ArraySummary> {
-        let mut summary = ArraySummary {
+        if self.has_floats() {
+            let block = |start, count| self.block(memory, start, count);
+            return self.of_floats(memory, Floats::of_range(0..self.shape().count(), block)?);
+        }
+        Ok(ArraySummary {
             shape: self.shape().clone(),
-            statistics: None,
+            statistics: self.of_integers(memory)?,
             nans: Occurrences::default(),
             infinities: Occurrences::default(),
+        })
+    }
+
+    /// As `summary`, on several threads if the array is huge. Most of the time goes into the
+    /// kernel's look-up of each page, and the cores of stopped ranks are idle.
+    pub fn threaded_summary(&self, memory: &(dyn Memory + Sync)) -> Result<ArraySummary> {
+        let count = self.shape().count();
+        let Some(strided) = self
+            .as_strided()
+            .filter(|_| self.has_floats() && count >= MIN_THREADED)
+        else {
+            return self.summary(memory);
         };
-        summary.statistics = match self.element() {
-            Element::Real(_) | Element::Complex(_) => self.of_floats(memory, &mut summary)?,
-            _ => self.of_integers(memory)?,
+        let share = count.div_ceil(THREADS).next_multiple_of(BLOCK);
+        let work = |start: u64| {
+            let (own, range) = (strided.clone(), start..count.min(start + share));
+            move || Floats::of_range(range, |start, count| own.block(memory, start, count))
         };
-        Ok(summary)
+        let floats = thread::scope(|scope| {
+            let starts = (0..count).step_by(share as usize);
+            let threads =
+                starts.map(|it| (it, thread::Builder::new().spawn_scoped(scope, work(it))));
+            (Vec::from_iter(threads).into_iter()).try_fold(Floats::NONE, |all, (start, thread)| {
+                let done = thread.ok().and_then(|it| it.join().ok());
+                Ok::<_, EvalError>(all.then(done.unwrap_or_else(work(start))?))
+            })
+        });
+        self.of_floats(memory, floats?)
+    }
+
+    fn has_floats(&self) -> bool {
+        matches!(self.element(), Element::Real(_) | Element::Complex(_))
     }
 
     /// A value that is this array's summary. `name` is what subscripts can be appended to.
@@ -96,41 +210,10 @@ impl Array {
         })
     }
 
-    fn of_floats(
-        &self,
-        memory: &dyn Memory,
-        found: &mut ArraySummary,
-    ) -> Result<Option<Statistics>> {
-        // Each with the start of its block.
-        let (mut minimum, mut maximum) = ((f64::INFINITY, 0), (f64::NEG_INFINITY, 0));
-        let (mut sum, mut scaled_sum, mut finite) = (0.0, 0.0, 0);
-        for (start, count) in self.all_spans() {
-            let mut values = self.block(memory, start, count)?.measures();
-            let mut own = tally(&values);
-            if !own.sum.is_finite() {
-                note(&mut found.nans, &values, start, f64::is_nan);
-                note(&mut found.infinities, &values, start, f64::is_infinite);
-                keep_finite(&mut values);
-                own = tally(&values);
-            }
-            scaled_sum += match own.sum.is_finite() {
-                true => own.sum * SCALE,
-                false => values.iter().map(|it| it * SCALE).sum(),
-            };
-            (sum, finite) = (sum + own.sum, finite + values.len());
-            if own.minimum < minimum.0 {
-                minimum = (own.minimum, start);
-            }
-            if own.maximum > maximum.0 {
-                maximum = (own.maximum, start);
-            }
-        }
-        if finite == 0 {
-            return Ok(None);
-        }
-        let mean = match sum.is_finite() {
-            true => sum / finite as f64,
-            false => scaled_sum / finite as f64 / SCALE,
+    fn of_floats(&self, memory: &dyn Memory, all: Floats) -> Result<ArraySummary> {
+        let mean = match all.sum.is_finite() {
+            true => all.sum / all.finite as f64,
+            false => all.scaled_sum / all.finite as f64 / SCALE,
         };
         let number = |value: f64| Number::Float(value.to_bits());
         // Another process may have changed shared memory meanwhile.
@@ -140,11 +223,20 @@ impl Array {
             let at = values.iter().position(|&it| it == value).unwrap_or(0);
             Ok::<_, EvalError>((number(value), start + at as u64))
         };
-        Ok(Some(Statistics {
-            minimum: placed(minimum)?,
-            maximum: placed(maximum)?,
-            mean: number(mean.clamp(minimum.0, maximum.0)),
-        }))
+        let statistics = match all.finite {
+            0 => None,
+            _ => Some(Statistics {
+                minimum: placed(all.minimum)?,
+                maximum: placed(all.maximum)?,
+                mean: number(mean.clamp(all.minimum.0, all.maximum.0)),
+            }),
+        };
+        Ok(ArraySummary {
+            shape: self.shape().clone(),
+            statistics,
+            nans: all.nans,
+            infinities: all.infinities,
+        })
     }
 
     fn of_integers(&self, memory: &dyn Memory) -> Result<Option<Statistics>> {

@@ -82,6 +82,21 @@ fn a_summary_leaves_out_what_is_not_finite_and_says_where_it_is() {
 }
 
 #[test]
+fn threads_give_the_same_summary() {
+    let special = [(5, f64::NAN), (700, 9.0), (999, -9.0)];
+    let memory =
+        memory((0..1000).map(|at| special.iter().find(|it| it.0 == at).map_or(1.0, |it| it.1)));
+    // Each element is read 2,500 times, and the last ones are the last thread's.
+    let array = doubles(0, &[(1000, 1), (2500, 0)], Notation::C);
+    let summary = array.threaded_summary(&memory).unwrap();
+    assert_eq!(
+        summary.statistics.unwrap().minimum,
+        (real(-9.0), 999 * 2500)
+    );
+    assert_eq!(Ok(summary), array.summary(&memory));
+}
+
+#[test]
 fn the_mean_of_huge_numbers_is_finite() {
     let memory = memory([f64::MAX, f64::MAX, 0.0, 0.0]);
     let summary = doubles(0, &[(4, 1)], Notation::C).summary(&memory).unwrap();

@@ -175,6 +175,7 @@ impl Probe {
     pub fn read(&self, thread: &ThreadView) -> Option<Reading> {
         let frame = thread.function_of(self).map(|function| {
             let context = FrameContext {
+                print_elements: None,
                 rank: thread.rank,
                 space: thread.space,
                 frames: thread.stack,

@@ -35,6 +35,7 @@ pub struct Frames {
     pub stack: Vec<unwind::Frame>,
     pub logical: Vec<LogicalFrame>,
     pub space: AddressSpace,
+    pub print_elements: Option<u32>,
     sources: Rc<SourceIndex>,
     rank: Rank,
     position: StopPosition,
@@ -109,6 +110,7 @@ impl Frames {
             stack,
             logical,
             space,
+            print_elements: program.print_elements,
             sources: Rc::clone(&program.sources),
             rank: program.process.rank,
             position: position.clone(),
@@ -206,6 +208,7 @@ impl Frames {
         let frame = self.logical.get(number);
         work(&FrameContext {
             rank: self.rank,
+            print_elements: self.print_elements,
             space: &self.space,
             frames: &self.stack,
             frame: frame.map_or(0, |frame| frame.physical),

@@ -13,6 +13,8 @@ pub struct RankProgram {
     /// As of the last time that its libraries were read.
     pub space: AddressSpace,
     pub sources: Rc<SourceIndex>,
+    /// `set print elements`. None is the default.
+    pub print_elements: Option<u32>,
 }
 
 impl RankProgram {

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_model::Value;
-use whyhang_model::debug::EvalError;
+use whyhang_model::debug::array::ArrayPart;
+use whyhang_model::debug::{EvalError, Fact};
 
 use crate::error::Result;
 use crate::evaluation::Evaluator;
@@ -15,15 +16,16 @@ use crate::locations::Location;
 use crate::objects::{Object, ObjectReader};
 use crate::scopes::FunctionScope;
 use crate::state::{FrameContext, RankState};
-use crate::syntax::{Node, Parsed};
+use crate::syntax::{BinaryOp, Node, Parsed, UnaryOp};
 use crate::types::Type;
 use crate::types::language::Language;
 use crate::{formatting, syntax};
 
 /// Parsed once, and evaluated in many ranks. It may begin with a format such as `/x`.
 pub struct Expression {
-    text: String,
-    format: Format,
+    /// Without the format.
+    pub(crate) text: String,
+    pub(crate) format: Format,
     /// The frame says which language is meant.
     as_c: Result<Parsed>,
     as_fortran: Result<Parsed>,
@@ -53,6 +55,7 @@ impl Watched {
             object,
             self.format,
             ValueStyle::Alone,
+            "",
         )
     }
 }
@@ -63,7 +66,7 @@ impl Expression {
         match [false, true].map(|is_fortran| syntax::parse(text, is_fortran, &[])) {
             [Err(error), Err(_)] => Err(error),
             [as_c, as_fortran] => Ok(Self {
-                text: text.to_owned(),
+                text: text.trim().to_owned(),
                 format,
                 as_c,
                 as_fortran,
@@ -93,13 +96,49 @@ impl Expression {
 
     pub fn value(&self, context: &FrameContext) -> Result<Value> {
         let state = RankState::new(context);
-        let object = Evaluator::new(&state).evaluate(&*self.tree(&state)?);
-        formatting::value(
-            &ObjectReader { state: &state },
-            object,
-            self.format,
-            ValueStyle::Alone,
-        )
+        let (objects, tree) = (ObjectReader { state: &state }, self.tree(&state)?);
+        let object = Evaluator::new(&state).evaluate(&tree);
+        let name = (object.as_ref()).map(|it| self.name_for_places(&tree, &objects, it));
+        let name = name.unwrap_or_default();
+        formatting::value(&objects, object, self.format, ValueStyle::Alone, &name)
+    }
+
+    /// What the members and subscripts of its value's parts are appended to. It may be empty.
+    pub(crate) fn name_for_places(
+        &self,
+        tree: &Node,
+        objects: &ObjectReader,
+        object: &Object,
+    ) -> String {
+        let text = &self.text[..];
+        match tree {
+            _ if matches!(object.location, Location::Elementwise(..)) => String::new(),
+            // The numbers of a section have the indices of the whole array.
+            _ if object.indices.is_some() && objects.number_type(object).is_some() => {
+                without_subscripts(text).unwrap_or_default().to_owned()
+            }
+            _ if tree.is_postfix() => text.to_owned(),
+            Node::Binary(BinaryOp::Repeat, first, _) if !objects.state.is_fortran() => {
+                let start = text.split_once('@').map_or("", |it| it.0.trim());
+                let pointer = match &**first {
+                    Node::Unary(UnaryOp::Contents, it) if it.is_postfix() => {
+                        start.strip_prefix('*')
+                    }
+                    Node::Index(..) => start.strip_suffix("[0]"),
+                    _ => None,
+                };
+                pointer.map_or_else(|| format!("({text})"), str::to_owned)
+            }
+            _ => format!("({text})"),
+        }
+    }
+
+    /// For `plot` and `dump`.
+    pub fn array(&self, part: &ArrayPart, context: &FrameContext) -> Result<Fact> {
+        let state = RankState::new(context);
+        let object = Evaluator::new(&state).elementwise(&*self.tree(&state)?)?;
+        let objects = ObjectReader { state: &state };
+        objects.numbers(&object)?.fetch(state.source, part)
     }
 
     /// For the condition of a breakpoint.
@@ -145,6 +184,16 @@ impl Expression {
             language: state.language,
         })
     }
+}
+
+/// What comes before the last pair of brackets, if the text ends with that.
+fn without_subscripts(text: &str) -> Option<&str> {
+    let mut depth = 0;
+    let (start, _) = text.char_indices().rfind(|(_, it)| {
+        depth += i32::from(")]".contains(*it)) - i32::from("([".contains(*it));
+        depth == 0
+    })?;
+    text.ends_with([')', ']']).then(|| text[..start].trim_end())
 }
 
 fn split_format(text: &str) -> Result<(Format, &str)> {

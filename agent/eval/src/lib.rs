@@ -13,11 +13,12 @@
 //! | `objects` | makes typed values, and reaches their members and elements |
 //! | `formatting` | prints values as gdb does |
 //! | `evaluation` | applies a tree's operators to values |
-//! | `expression`, `readings`, `storage`, `variables` | are the interface |
+//! | `expression`, `variables`, `structure`, `type_texts`, `examine`, `readings`, `storage` | are the interface |
 
 mod arch;
 mod error;
 mod evaluation;
+mod examine;
 mod expression;
 mod formatting;
 mod locations;
@@ -27,13 +28,18 @@ mod readings;
 mod scopes;
 mod state;
 mod storage;
+mod structure;
 mod syntax;
+mod type_texts;
 mod types;
 mod variables;
 
 pub use self::evaluation::assign::PendingWrite;
+pub use self::examine::{Examined, examine};
 pub use self::expression::{Expression, Watched};
 pub use self::readings::{Meaning, Occurrence};
 pub use self::state::FrameContext;
 pub use self::storage::{Storage, variables_in};
-pub use self::variables::{Variables, returned, variables};
+pub use self::structure::{Listed, children, listed_variables, member_names, variable};
+pub use self::type_texts::{TypeDetail, type_text};
+pub use self::variables::{Variables, returned, variable_names, variables};

@@ -21,6 +21,23 @@ pub enum Variables {
 pub fn variables(which: Variables, context: &FrameContext) -> Result<Vec<(String, Value)>> {
     let state = RankState::new(context);
     let objects = ObjectReader { state: &state };
+    let listed = in_scope(which, &state)?.into_iter().map(|(name, die)| {
+        let object = objects.fortran_target(objects.variable(die, state.chosen()));
+        let value = formatting::value_or_error(&objects, object, None, ValueStyle::Listed, name);
+        (printable(name), value)
+    });
+    Ok(listed.collect())
+}
+
+/// Of the locals and the arguments.
+pub fn variable_names(context: &FrameContext) -> Result<Vec<String>> {
+    let state = RankState::new(context);
+    let mut all = in_scope(Variables::Locals, &state)?;
+    all.extend(in_scope(Variables::Arguments, &state)?);
+    Ok(all.into_iter().map(|(name, _)| printable(name)).collect())
+}
+
+pub(crate) fn in_scope(which: Variables, state: &RankState) -> Result<Vec<(&'static str, Die)>> {
     let scope = state.scope.as_ref().ok_or(EvalError::NoDebugInfo)?;
     let is_wanted = |die: &Die| match (which, die.tag) {
         (Variables::Arguments, tag) => tag == gimli::DW_TAG_formal_parameter,
@@ -31,11 +48,7 @@ pub fn variables(which: Variables, context: &FrameContext) -> Result<Vec<(String
         let name = die
             .name()
             .filter(|name| !name.starts_with('.') && !name.starts_with("__vla_expr"))?;
-        let object = objects.fortran_target(objects.variable(die, state.chosen()));
-        Some((
-            printable(name),
-            formatting::value_or_error(&objects, object, None, ValueStyle::Listed),
-        ))
+        Some((name, die))
     };
     let mut all = Vec::from_iter(scope.variables().filter(is_wanted));
     if let Variables::Arguments = which {
@@ -74,5 +87,6 @@ pub fn returned(callee: &BinaryAddress, context: &FrameContext) -> Option<Value>
         result,
         None,
         ValueStyle::Alone,
+        "",
     ))
 }

@@ -250,9 +250,7 @@ fn named_values(page: &mut Page, facts: &Facts, only: Option<&RankSet>) {
         });
         let (_, all, values) = &mut lists[index];
         *all |= ranks;
-        *values
-            .entry(refusals::with_errors_inline(value))
-            .or_default() |= ranks;
+        *values.entry(value.clone()).or_default() |= ranks;
     }
     for (name, _, values) in lists {
         let lead = if name.is_empty() {

@@ -11,6 +11,7 @@ mod plot;
 mod prompt;
 mod save;
 mod stops;
+mod values;
 mod words;
 
 use std::io::{self, Write};
@@ -26,6 +27,7 @@ use whyhang::session::debugger::command::Command;
 use whyhang::session::debugger::command::Notice;
 use whyhang::session::debugger::command::View;
 use whyhang_aggregator::{Detail, Report, answers};
+use whyhang_model::debug::inspection::Inspection;
 use whyhang_model::debug::{Action, Fact};
 use whyhang_model::{RankSet, printable};
 
@@ -71,6 +73,9 @@ pub fn run(session: &mut DebugSession, steps: &[StartupStep], is_batch: bool) ->
         again = match parse::parse(&line) {
             _ if interpreter.is_collecting() => String::new(),
             Ok(Line::Command(Command::Resume(..) | Command::Act(Action::Frame(_)))) => line.clone(),
+            Ok(Line::Command(Command::Act(Action::Inspect(Inspection::Memory(_))))) => {
+                "x".to_owned()
+            }
             Ok(Line::Command(Command::ListMore | Command::Act(Action::List(..)))) => {
                 "list".to_owned()
             }

@@ -6,6 +6,7 @@ use whyhang::session::debugger::command::Command;
 use whyhang::session::debugger::command::Lock;
 use whyhang::session::debugger::command::View;
 use whyhang_model::debug::gpu::Listing;
+use whyhang_model::debug::inspection::Inspection;
 use whyhang_model::debug::{
     Action, Amendment, FrameChoice, LocationSpec, ResumeKind, RunTo, Trigger,
 };
@@ -13,6 +14,7 @@ use whyhang_model::{Rank, RankSet};
 
 use super::displays::DisplayCommand;
 use super::logging::{self, LoggingCommand};
+use super::values;
 use super::words::{self, COMMANDS, TOPICS};
 use super::{dump, gpu, plot, stops};
 
@@ -157,6 +159,13 @@ pub fn parse(line: &str) -> Result<Line, String> {
         "advance" => Command::RunTo(location(&text()?)?, RunTo::Advance),
         "interrupt" => act(Action::Interrupt),
         "print" => act(Action::Print(text()?)),
+        "ptype" => act(Action::Inspect(Inspection::TypeDefinition(text()?))),
+        "whatis" => act(Action::Inspect(Inspection::TypeName(text()?))),
+        "x" => act(Action::Inspect(Inspection::Memory(rest.to_owned()))),
+        "set" if values::after_print(rest).is_some() => {
+            return values::print_setting(first_word(rest).1);
+        }
+        "show" if values::after_print(rest).is_some() => Command::ShowPrintElements,
         "set" => match setting(rest).ok_or_else(usage)? {
             Some(command) => command,
             None => return Ok(Line::Blank),

@@ -1,5 +1,6 @@
 //! Reading commands, on a thread of its own, so that links and signals are served meanwhile.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
@@ -18,6 +19,7 @@ use rustyline::{CompletionType, Config, Context, Editor, Helper};
 use whyhang_model::debug::NameKind;
 
 use super::parse::first_word;
+use super::values;
 use super::words::{self, COMMANDS, TOPICS, Word};
 
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -129,9 +131,16 @@ impl Completer for Names {
     ) -> rustyline::Result<(usize, Vec<String>)> {
         let line = &line[..end];
         let before = line.trim_end_matches(|it: char| it.is_alphanumeric() || "_:.-".contains(it));
+        // A member's name needs all that it is a member of.
+        let (head, operand) = line.split_at(values::operand_start(line));
+        let is_member = operand.contains(['.', '%', '>']) && !head.trim().is_empty();
+        let before = if is_member { head } else { before };
         let begun = &line[before.len()..];
         let among = |words: &[Word]| Vec::from_iter(words.iter().map(|it| it.name.to_owned()));
+        // A member or a subscript may follow a variable, so it gets no space.
+        let is_operand = Cell::new(false);
         let of_job = |kind| {
+            is_operand.set(kind == NameKind::Variable);
             let (sender, names) = bounded(1);
             let _ = self
                 .0
@@ -146,17 +155,22 @@ impl Completer for Names {
             Ok("focus") if rest.is_empty() => ["all", "where", "culprits"].map(String::from).into(),
             Ok("save") if rest.is_empty() => vec!["breakpoints".to_owned()],
             Ok("focus" | "display" | "plot" | "dump" | "condition") => of_job(NameKind::Variable),
-            Ok("set" | "show") if rest.is_empty() => ["var", "logging", "scheduler-locking"]
-                .map(String::from)
-                .into(),
+            Ok("set" | "show") if rest.is_empty() => {
+                ["var", "logging", "print elements", "scheduler-locking"]
+                    .map(String::from)
+                    .into()
+            }
             Ok("break" | "tbreak" | "clear" | "list") if rest.is_empty() => {
                 of_job(NameKind::Function)
             }
+            Ok("ptype" | "whatis" | "x" | "rwatch" | "awatch") => of_job(NameKind::Variable),
             Ok("print" | "watch" | "set" | "break" | "tbreak") => of_job(NameKind::Variable),
             _ => Vec::new(),
         };
         names.retain(|name| name.starts_with(begun));
-        if let [only] = &mut names[..] {
+        if let [only] = &mut names[..]
+            && !is_operand.get()
+        {
             only.push(' ');
         }
         Ok((before.len(), names))

@@ -56,7 +56,10 @@ pub const COMMANDS: &[Word] = &[
     word("until", &["u"], "[FUNCTION|FILE:LINE|LINE]", "run to a later line, past a loop; or to that place in this frame"),
     word("advance", &["adv"], "FUNCTION|FILE:LINE|LINE", "run to that place, or until the frame returns"),
     word("interrupt", &[], "", "stop the ranks that still run, as Ctrl-C does"),
-    word("print", &["p", "inspect"], "[/x] EXPR", "show a value, with the ranks grouped by it; $rank is the rank"),
+    word("print", &["p", "inspect", "call", "output"], "[/x] EXPR", "show a value, with the ranks grouped by it; $rank is the rank"),
+    word("ptype", &["pt"], "EXPR|TYPE", "show a type with its members"),
+    word("whatis", &[], "EXPR|TYPE", "show the name of a type"),
+    word("x", &[], "[/NFU] [ADDRESS]", "show N units of memory, as in x/4gx p, x/8fg a or x/s name"),
     word("display", &[], "[/x] [EXPR]", "show a value at every stop"),
     word("undisplay", &[], "[N]...", "delete these displays, or all"),
     word("plot", &[], "EXPR [FILE.png|FILE.svg]", "draw a number across the ranks, an array as a curve, or a matrix as a heat map"),
@@ -104,14 +107,17 @@ pub const SETTINGS: &[Word] = &[
     word("scheduler-locking", &[], "", "on|step|off: whether only the chosen thread runs"),
     word("logging", &[], "", "enabled on|off, file FILE, overwrite on|off, redirect on|off"),
     word("architecture", &[], "", "that of the current thread or wave"),
+    word("print", &[], "", "elements N|unlimited|default: how much of an array is shown"),
     word("convenience", &[], "", "$rank, $_thread and $_wave_id"),
 ];
 
 const EXPRESSIONS: &str = "
   C, C++:   a[i].x   p->next   *p@8   a[2:5]   v.size()   (double) n / 2   &x   sizeof x
   Fortran:  a(i, j)   a(2:5, :)   cell%mass   mod::x   n > 0 .and. .not. done
+  arrays:   sum mean norm2 minval maxval minloc maxloc any all count, as in count(a > 0)
+  numbers:  abs sqrt exp log min max mod isnan isinf isfinite, also of each element
   formats:  /x /d /t /c
-  Functions are not called; `gdb RANK` can do that.";
+  The program's own functions are not called; `gdb RANK` can do that.";
 
 /// The word that `typed` is, or is the only beginning of. `kind` is how a message names them all.
 pub fn find(words: &'static [Word], typed: &str, kind: &str) -> Result<&'static Word, String> {

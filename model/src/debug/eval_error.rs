@@ -17,6 +17,9 @@ pub enum EvalError {
         limit: usize,
     },
     UnknownFormat(String),
+    UnknownMemoryFormat(String),
+    /// The first `x` has none to go on from.
+    AddressNeeded,
 
     // A name is not found.
     NoDebugInfo,
@@ -24,6 +27,8 @@ pub enum EvalError {
         name: String,
         has_debug_info: bool,
     },
+    /// A name before parentheses, which may be meant as an array or as a function.
+    UnknownCallee(String),
     UnknownTypeName(String),
     UnknownRegister(String),
     UnknownMember {
@@ -126,6 +131,7 @@ pub enum EvalError {
     /// A pointer stands where an array is needed.
     LengthNeeded,
     ComplexHasNoOrder,
+    ReductionAlongDimension,
     NoSuchKey,
 
     // The assignment cannot be made.

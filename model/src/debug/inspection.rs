@@ -7,7 +7,7 @@ use super::array::ArrayPart;
 /// One answer has no more children than this.
 pub const MAX_CHILDREN: u32 = 1000;
 
-/// Each text is an expression. None of these changes a rank.
+/// Each text is an expression. None of these changes the job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Inspection {
     /// These four are answered by [`Fact::Variable`](super::Fact::Variable)s with short texts, or
@@ -22,12 +22,13 @@ pub enum Inspection {
     },
     /// Answered by [`Fact::Array`](super::Fact::Array). A scalar is an array without axes.
     Array(String, ArrayPart),
-    /// `whatis`, of an expression or of a type's name.
+    /// `whatis`, of an expression or of a type's name. It and the next two are answered by a
+    /// [`Fact::Value`](super::Fact::Value), whose text may have several lines.
     TypeName(String),
     /// `ptype`
     TypeDefinition(String),
-    /// `x`
-    Memory(String, MemoryFormat),
+    /// All that follows `x`, which may begin with a format. The rank remembers where it ended.
+    Memory(String),
 }
 
 /// A frame, by the numbers that `thread` and `frame` take.
@@ -55,16 +56,4 @@ pub enum Children {
     None,
     Members(u32),
     Elements(u64),
-}
-
-/// What follows the slash of `x/4gx`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct MemoryFormat {
-    /// A negative one shows what lies before the address.
-    pub count: i32,
-    pub letter: char,
-    /// In bytes.
-    pub unit: u8,
-    /// How many bytes or strings earlier commands have shown of the same address.
-    pub skipped: i64,
 }

@@ -129,8 +129,6 @@ pub enum Fact {
         value: Value,
     },
     Array(array::ArrayShape, array::ArrayData),
-    /// A type's definition or a dump of memory.
-    Lines(Vec<Value>),
     /// A thread on a GPU.
     Wave {
         number: u32,

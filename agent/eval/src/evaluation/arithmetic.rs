@@ -5,11 +5,13 @@ use std::cmp::Ordering;
 use whyhang_model::debug::EvalError;
 
 use super::Evaluator;
+use super::elementwise::Decay;
 use crate::error::Result;
 use crate::locations::Location;
 use crate::objects::Object;
 use crate::objects::scalar::Scalar;
 use crate::syntax::{BinaryOp, UnaryOp};
+use crate::types::containers::CollectionKind;
 use crate::types::integers::wrap;
 use crate::types::language::Language;
 use crate::types::{BaseClass, Real, Type, TypeKind};
@@ -37,7 +39,7 @@ pub fn common(left: &Type, right: &Type) -> Type {
         .iter()
         .any(|ty| matches!(ty.class(), Some(BaseClass::Complex(_))));
     match real(left).max(real(right)) {
-        Some(real) if is_complex => complex(real),
+        Some(real) if is_complex => Type::complex(real),
         Some(real) => Type::real(real),
         None => {
             let (left, right) = (promoted(left), promoted(right));
@@ -49,11 +51,6 @@ pub fn common(left: &Type, right: &Type) -> Type {
             }
         }
     }
-}
-
-pub fn complex(real: Real) -> Type {
-    let name = format!("complex {}", Type::real(real).name(Language::C));
-    Type::base(&name, BaseClass::Complex(real), 2 * real.size())
 }
 
 /// None if `operator` is no comparison. NaNs have no order.
@@ -119,8 +116,14 @@ impl Evaluator<'_> {
 
     pub fn is_true(&self, object: Object) -> Result<bool> {
         let object = self.objects.held_pointer(&object)?.unwrap_or(object);
+        if let Some(optional) = self.objects.collection(&object)?
+            && optional.kind == CollectionKind::Optional
+        {
+            return Ok(optional.length > 0);
+        }
         match object.location {
             Location::PointerTo(..) => Ok(true),
+            _ if self.stays_array(&object, Decay::AsInC) => Err(EvalError::ArrayAsCondition),
             _ => Ok(Scalar::of(&self.objects, &self.decayed(object)?)?.is_true()),
         }
     }

@@ -122,7 +122,7 @@ impl Evaluator<'_> {
                 }
             }
             Location::Nowhere(ref error) => return Err(error.clone()),
-            Location::Computed(..) | Location::PointerTo(..) => {
+            Location::Computed(..) | Location::Elementwise(..) | Location::PointerTo(..) => {
                 return Err(EvalError::NotAssignable);
             }
         }

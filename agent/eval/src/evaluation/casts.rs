@@ -3,7 +3,6 @@
 use whyhang_model::debug::EvalError;
 
 use super::Evaluator;
-use super::arithmetic::complex;
 use crate::error::Result;
 use crate::objects::Object;
 use crate::objects::scalar::Scalar;
@@ -21,7 +20,7 @@ fn built_in(keywords: &[String]) -> Type {
         _ => has("float").then_some(Real::Single),
     };
     match real {
-        Some(real) if has("_Complex") => complex(real),
+        Some(real) if has("_Complex") => Type::complex(real),
         Some(real) => Type::real(real),
         None if has("void") => TypeKind::Void.into(),
         None if has("bool") || has("_Bool") => Type::base("bool", BaseClass::Boolean, 1),

@@ -3,7 +3,8 @@
 use whyhang_model::debug::{Absence, EvalError};
 
 use super::Evaluator;
-use super::arithmetic::{common, complex};
+use super::arithmetic::common;
+use super::elementwise::REDUCTIONS;
 use crate::error::{Result, UNKNOWN_LENGTH};
 use crate::locations::Location;
 use crate::objects::Object;
@@ -11,10 +12,13 @@ use crate::objects::scalar::Scalar;
 use crate::syntax::{BinaryOp, UnaryOp};
 use crate::types::{Array, BaseClass, Real, Type, TypeKind};
 
-const NAMES: [&str; 32] = [
+const NAMES: [&str; 36] = [
     "abs",
     "fabs",
     "sqrt",
+    "exp",
+    "log",
+    "log10",
     "floor",
     "ceil",
     "ceiling",
@@ -22,6 +26,7 @@ const NAMES: [&str; 32] = [
     "ieee_is_nan",
     "isinf",
     "isfinite",
+    "ieee_is_finite",
     "mod",
     "min",
     "max",
@@ -54,6 +59,7 @@ impl Intrinsic {
         let name = name.strip_prefix("std::").unwrap_or(name);
         NAMES
             .into_iter()
+            .chain(REDUCTIONS)
             .find(|own| own.eq_ignore_ascii_case(name))
             .map(Self)
     }
@@ -69,7 +75,18 @@ fn misused<T>(name: &str) -> Result<T> {
 
 impl Evaluator<'_> {
     pub fn apply(&self, Intrinsic(name): Intrinsic, arguments: &[Object]) -> Result<Object> {
+        if REDUCTIONS.contains(&name) {
+            return self.reduction(name, arguments);
+        } else if let Some(result) = self.of_elements(name, arguments)? {
+            return Ok(result);
+        }
         match (name, arguments) {
+            ("size" | "len", [only]) if matches!(only.ty.kind(), TypeKind::Record(_)) => {
+                self.method(only, "size", &[]).or_else(|error| match error {
+                    EvalError::FunctionCall => misused(name),
+                    _ => Err(error),
+                })
+            }
             ("allocated" | "associated" | "present", [only]) => match only.present() {
                 Err(EvalError::Absent(
                     Absence::NotAllocated | Absence::NotAssociated | Absence::NotPresent,
@@ -128,7 +145,8 @@ impl Evaluator<'_> {
                     Scalar::of(&self.objects, right)?,
                 ) {
                     ("cmplx", a, b) => {
-                        Ok(Scalar::Complex(a.parts().0, b.parts().0).to(&complex(Real::Double)))
+                        Ok(Scalar::Complex(a.parts().0, b.parts().0)
+                            .to(&Type::complex(Real::Double)))
                     }
                     (_, Scalar::Integer(_), Scalar::Integer(_)) => {
                         self.binary(BinaryOp::Remainder, left.clone(), right.clone())
@@ -167,7 +185,7 @@ impl Evaluator<'_> {
             ("dble", _) => Ok(Scalar::Real(re).to(&Type::real(Real::Double))),
             ("isnan" | "ieee_is_nan", _) => Ok(self.truth(re.is_nan() || im.is_nan())),
             ("isinf", _) => Ok(self.truth(re.is_infinite() || im.is_infinite())),
-            ("isfinite", _) => Ok(self.truth(re.is_finite() && im.is_finite())),
+            ("isfinite" | "ieee_is_finite", _) => Ok(self.truth(re.is_finite() && im.is_finite())),
             (_, Scalar::Complex(..)) => misused(name),
             ("sqrt", _) => real(re.sqrt()),
             ("floor", _) => real(re.floor()),

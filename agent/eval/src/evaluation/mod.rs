@@ -3,11 +3,13 @@
 mod arithmetic;
 pub mod assign;
 mod casts;
+mod elementwise;
 mod intrinsics;
 mod methods;
 
 use whyhang_model::debug::{Absence, EvalError};
 
+use self::elementwise::Decay;
 use self::intrinsics::Intrinsic;
 use crate::arch;
 use crate::error::{OPTIMIZED_OUT, Result, UNKNOWN_LENGTH};
@@ -41,12 +43,17 @@ impl<'a> Evaluator<'a> {
                 .map_or_else(|| self.objects.named(name), Ok),
             Node::Dollar(name) => self.dollar(name),
             Node::Unary(UnaryOp::Size, operand) => self.size_of(operand),
+            Node::Unary(UnaryOp::Minus | UnaryOp::Plus | UnaryOp::Not, _) | Node::Binary(..) => {
+                self.term(node, Decay::AsInC)
+            }
             Node::Unary(operator, operand) => self.unary(*operator, self.operand(operand)?),
-            Node::Binary(operator, left, right) => self.pair(*operator, left, right),
             Node::Choice(parts) => {
                 self.evaluate(&parts[if self.holds(&parts[0])? { 1 } else { 2 }])
             }
-            Node::Member(whole, name) => self.objects.field(self.evaluate(whole)?, name),
+            Node::Member(whole, name) => match self.evaluate(whole)? {
+                section if section.indices.is_some() => self.objects.field_of_each(&section, name),
+                whole => self.objects.field(whole, name),
+            },
             Node::Index(whole, index) => self.subscripted(self.operand(whole)?, index),
             Node::Call(callee, arguments) => self.call(callee, arguments),
             Node::Cast(name, operand) => self.cast(self.operand(operand)?, &self.type_named(name)?),
@@ -75,10 +82,10 @@ impl<'a> Evaluator<'a> {
             Node::Call(callee, arguments) if self.intrinsic(callee).is_some() => {
                 return arguments
                     .iter()
-                    .try_for_each(|argument| self.check(argument));
+                    .try_for_each(|argument| self.check(argument.without_keyword()));
             }
             Node::Call(callee, _) if matches!(**callee, Node::Name(_)) => {
-                if let TypeKind::Function(_) = self.evaluate(callee)?.ty.kind() {
+                if let TypeKind::Function(_) = self.callee(callee)?.ty.kind() {
                     return Err(EvalError::FunctionCall);
                 }
             }
@@ -167,26 +174,41 @@ impl<'a> Evaluator<'a> {
         Ok(Object::integer(Type::integer(8, false), ty.size().into()))
     }
 
-    fn pair(&self, operator: BinaryOp, left: &Node, right: &Node) -> Result<Object> {
+    fn pair(&self, operator: BinaryOp, left: &Node, right: &Node, decay: Decay) -> Result<Object> {
+        if operator == BinaryOp::Repeat {
+            return self.repeated(self.operand(left)?, self.operand(right)?);
+        }
+        let left = self.term(left, decay)?;
+        if let BinaryOp::And | BinaryOp::Or = operator
+            && !self.stays_array(&left, decay)
+            && self.is_true(left.clone())? == (operator == BinaryOp::Or)
+            // One truth value in place of an array would be counted once.
+            && decay == Decay::AsInC
+        {
+            return Ok(self.truth(operator == BinaryOp::Or));
+        }
+        let right = self.term(right, decay)?;
+        if let Some(array) = self.zipped(operator, [&left, &right], decay)? {
+            return Ok(array);
+        }
         Ok(self.truth(match operator {
-            BinaryOp::And => self.holds(left)? && self.holds(right)?,
-            BinaryOp::Or => self.holds(left)? || self.holds(right)?,
-            BinaryOp::Equivalent => self.holds(left)? == self.holds(right)?,
-            BinaryOp::Inequivalent => self.holds(left)? != self.holds(right)?,
-            BinaryOp::Repeat => {
-                let (first, count) = (
-                    self.operand(left)?,
-                    self.objects.index(&self.operand(right)?)?,
-                );
-                let location = Location::Memory(first.location.address()?);
-                let Ok(count @ 1..) = u64::try_from(count) else {
-                    return Err(EvalError::RepeatCount(count));
-                };
-                let ty = first.ty.array(self.state.is_fortran().into(), count);
-                return Ok(self.objects.object(ty, location, first.frame));
-            }
-            _ => return self.binary(operator, self.operand(left)?, self.operand(right)?),
+            BinaryOp::And => self.is_true(left)? && self.is_true(right)?,
+            BinaryOp::Or => self.is_true(left)? || self.is_true(right)?,
+            BinaryOp::Equivalent => self.is_true(left)? == self.is_true(right)?,
+            BinaryOp::Inequivalent => self.is_true(left)? != self.is_true(right)?,
+            _ => return self.binary(operator, left, right),
         }))
+    }
+
+    /// `first@count`
+    fn repeated(&self, first: Object, count: Object) -> Result<Object> {
+        let count = self.objects.index(&count)?;
+        let location = Location::Memory(first.location.address()?);
+        let Ok(count @ 1..) = u64::try_from(count) else {
+            return Err(EvalError::RepeatCount(count));
+        };
+        let ty = first.ty.array(self.state.is_fortran().into(), count);
+        Ok(self.objects.object(ty, location, first.frame))
     }
 
     fn subscript(&self, node: &Node) -> Result<Subscript> {
@@ -203,6 +225,9 @@ impl<'a> Evaluator<'a> {
     }
 
     fn subscripted(&self, mut whole: Object, index: &Node) -> Result<Object> {
+        if let Some(all) = self.objects.collection(&whole)? {
+            return self.of_collection(&all, "at", &[self.operand(index)?]);
+        }
         let subscript = self.subscript(index)?;
         if let Some(contents) = self.objects.contents(&whole)? {
             whole = match subscript {
@@ -265,24 +290,47 @@ impl<'a> Evaluator<'a> {
         (found.is_none() || !self.objects.named(name).is_ok_and(is_array)).then_some(intrinsic)
     }
 
+    /// What stands before parentheses. A name that is not known may well be a function's.
+    fn callee(&self, node: &Node) -> Result<Object> {
+        self.operand(node).map_err(|error| match (error, node) {
+            (
+                EvalError::UnknownSymbol {
+                    name,
+                    has_debug_info: true,
+                },
+                Node::Name(_),
+            ) => EvalError::UnknownCallee(name),
+            (EvalError::UnknownMember { name, .. }, Node::Member(_, own)) if name == *own => {
+                EvalError::UnknownCallee(name)
+            }
+            (error, _) => error,
+        })
+    }
+
     fn call(&self, callee: &Node, arguments: &[Node]) -> Result<Object> {
-        let operands = || arguments.iter().map(|argument| self.operand(argument));
         if let Some(intrinsic) = self.intrinsic(callee) {
-            return self.apply(intrinsic, &operands().collect::<Result<Vec<_>>>()?);
+            let operands = arguments
+                .iter()
+                .map(|it| self.elementwise(it.without_keyword()));
+            return self.apply(intrinsic, &operands.collect::<Result<Vec<_>>>()?);
         } else if let (Node::Member(whole, name), false) = (callee, self.state.is_fortran()) {
             let mut whole = self.operand(whole)?;
             if let TypeKind::Pointer(_) = whole.ty.kind() {
                 whole = self.objects.pointee(&whole)?;
             }
-            let indexes = operands().map(|operand| self.objects.index(&operand?));
-            return self.method(&whole, name, &indexes.collect::<Result<Vec<_>>>()?);
+            let operands = arguments.iter().map(|argument| self.operand(argument));
+            return self.method(&whole, name, &operands.collect::<Result<Vec<_>>>()?);
         }
-        let whole = self.operand(callee)?;
+        let whole = self.callee(callee)?;
+        match whole.ty.kind() {
+            TypeKind::Function(_) | TypeKind::Pointer(_) => return Err(EvalError::FunctionCall),
+            TypeKind::Array(_) | TypeKind::Text(_) => {}
+            _ => return self.not_an_array(&whole),
+        }
         let subscripts = arguments.iter().rev().map(|node| self.subscript(node));
         let subscripts = subscripts.collect::<Result<Vec<_>>>()?;
         let rank = whole.ty.dimensions().count();
         match whole.ty.kind() {
-            TypeKind::Function(_) | TypeKind::Pointer(_) => Err(EvalError::FunctionCall),
             TypeKind::Array(_) if rank == subscripts.len() => {
                 self.objects.section(&whole, &subscripts)
             }
@@ -298,6 +346,7 @@ impl<'a> Evaluator<'a> {
                 let part = self.objects.section(&letters, &subscripts)?;
                 Ok(Object {
                     ty: TypeKind::Text(part.ty.size()).into(),
+                    indices: None,
                     ..part
                 })
             }

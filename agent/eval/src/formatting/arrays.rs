@@ -1,6 +1,6 @@
 //! Arrays, with runs of equal elements shortened.
 
-use super::{MAX_ELEMENTS, MAX_REPEATS, Printer};
+use super::{DEFAULT_ELEMENTS, MAX_REPEATS, Printer};
 use crate::error::Result;
 use crate::locations::Location;
 use crate::objects::Object;
@@ -19,7 +19,7 @@ impl Printer<'_> {
                 self.text += "<of unknown length: give bounds, as in a(1:10)>";
             }
             (Some(_), _) if self.objects.state.is_fortran() => {
-                self.columns(whole, array, &mut { MAX_ELEMENTS })
+                self.columns(whole, array, &mut { self.limits.elements })
             }
             (None | Some(0), _) => self.pointer(whole.location.address()?, &array.element),
             (Some(count), Some(width)) => self.string_in_array(&whole.location, count, width)?,
@@ -33,11 +33,11 @@ impl Printer<'_> {
             .element(whole, i128::from(array.lower) + i128::from(index))
     }
 
-    /// C's manner, where each dimension shows up to 200 elements.
+    /// C's manner, where each dimension shows as many elements as are allowed.
     fn row(&mut self, whole: &Object, array: &Array, count: u64) {
         let (mut index, mut shown) = (0, 0);
         self.text.push('{');
-        while index < count && shown < MAX_ELEMENTS && !self.is_full() {
+        while index < count && shown < self.limits.elements && !self.is_full() {
             self.text += if index > 0 { ", " } else { "" };
             self.part(self.element(whole, array, index));
             let run = self.run(whole, array, index, count - index);
@@ -48,7 +48,10 @@ impl Printer<'_> {
                 (index, shown) = (index + 1, shown + 1);
             }
         }
-        self.text += if index < count { "...}" } else { "}" };
+        if index < count {
+            self.cut();
+        }
+        self.text.push('}');
     }
 
     /// Fortran's manner, where all dimensions share the `left` elements.
@@ -68,7 +71,7 @@ impl Printer<'_> {
         while index < count {
             self.text += if index > 0 { separator } else { "" };
             if *left == 0 || self.is_full() {
-                self.text += "...";
+                self.cut();
                 break;
             }
             let run = self.run(whole, array, index, (count - index).min(*left / each));
@@ -110,7 +113,7 @@ impl Printer<'_> {
             else {
                 return 1;
             };
-            let rest = first + 1..first + most.min(MAX_ELEMENTS);
+            let rest = first + 1..first + most.min(self.limits.elements.min(DEFAULT_ELEMENTS));
             let same = rest
                 .take_while(|&index| content(index).as_ref() == Some(&model))
                 .count() as u64;

@@ -3,7 +3,7 @@
 use whyhang_model::debug::EvalError;
 use whyhang_model::steers_terminal;
 
-use super::{MAX_ELEMENTS, MAX_REPEATS, Printer};
+use super::{DEFAULT_ELEMENTS, MAX_REPEATS, Printer};
 use crate::error::Result;
 use crate::locations::Location;
 use crate::types::integers::unsigned;
@@ -56,10 +56,15 @@ pub fn character(unit: u32, width: u64) -> String {
     format!("{}'{}'", prefix(width), escaped(letter, '\''))
 }
 
-fn string(letters: &[Letter], width: u64, quote: char, is_cut: bool) -> String {
+/// As C writes it.
+pub fn quoted(bytes: &[u8], is_cut: bool) -> String {
+    string(&letters(bytes, 1), 1, '"', is_cut, DEFAULT_ELEMENTS)
+}
+
+fn string(letters: &[Letter], width: u64, quote: char, is_cut: bool, most: u64) -> String {
     let (mut segments, mut is_open, mut shown) = (Vec::<String>::new(), false, 0);
     for run in letters.chunk_by(|one, next| one == next) {
-        if shown >= MAX_ELEMENTS as usize {
+        if shown >= most as usize {
             break;
         }
         shown += run.len();
@@ -103,7 +108,13 @@ impl Printer<'_> {
     pub(super) fn counted_string(&mut self, at: &Location, length: u64, width: u64) -> Result<()> {
         let read = (length.saturating_mul(width)).min(MAX_BYTES);
         let letters = letters(&self.objects.read(at, read)?, width);
-        self.text += &string(&letters, width, self.quote(), read / width < length);
+        self.text += &string(
+            &letters,
+            width,
+            self.quote(),
+            read / width < length,
+            self.limits.elements,
+        );
         Ok(())
     }
 
@@ -115,7 +126,10 @@ impl Printer<'_> {
     }
 
     pub(super) fn terminated_string(&mut self, address: u64, width: u64) {
-        let (limit, unit) = ((MAX_ELEMENTS * width) as usize, width as usize);
+        let (limit, unit) = (
+            (self.limits.elements * width).min(MAX_BYTES) as usize,
+            width as usize,
+        );
         let bytes = self.objects.state.readable(address, limit + unit);
         let end = bytes
             .chunks_exact(unit)
@@ -128,6 +142,7 @@ impl Printer<'_> {
                 width,
                 self.quote(),
                 is_cut,
+                self.limits.elements,
             );
         }
         if end.is_none() && bytes.len() < limit {
@@ -144,7 +159,7 @@ mod tests {
     fn a_string_cannot_steer_the_terminal() {
         let letters = letters("é\x1b[2J\u{9b}\u{202e}\"".as_bytes(), 1);
         assert_eq!(
-            string(&letters, 1, '"', false),
+            string(&letters, 1, '"', false, DEFAULT_ELEMENTS),
             r#""é\033[2J\302\233\342\200\256\"""#
         );
     }

@@ -5,6 +5,7 @@ mod entry_values;
 
 use std::rc::Rc;
 
+use whyhang_arrays::Array;
 use whyhang_debuginfo::dwarf::Die;
 use whyhang_model::debug::{Absence, EvalError};
 
@@ -24,6 +25,8 @@ pub enum Location {
     },
     /// Nowhere in the process: a constant or a result, from an offset on.
     Computed(Rc<[u8]>, u64),
+    /// The result of an operation on arrays, from an offset on. It is computed as it is read.
+    Elementwise(Rc<Array>, u64),
     /// Spread over several places, from an offset on.
     Pieces(Rc<[Piece]>, u64),
     /// A pointer that was optimised away, into a variable that was not.
@@ -58,6 +61,7 @@ impl Location {
                 offset: moved(offset),
             },
             Self::Computed(bytes, offset) => Self::Computed(Rc::clone(bytes), moved(offset)),
+            Self::Elementwise(array, offset) => Self::Elementwise(Rc::clone(array), moved(offset)),
             Self::Pieces(pieces, offset) => {
                 let first = u128::from(moved(offset)) * 8;
                 let within = starts(pieces).find(|(start, piece)| {
@@ -78,7 +82,9 @@ impl Location {
         match self {
             Self::Memory(address) => Ok(*address),
             Self::Nowhere(error) => Err(error.clone()),
-            Self::Computed(..) | Self::PointerTo(..) => Err(EvalError::ComputedHasNoAddress),
+            Self::Computed(..) | Self::Elementwise(..) | Self::PointerTo(..) => {
+                Err(EvalError::ComputedHasNoAddress)
+            }
             Self::Register { .. } | Self::Pieces(..) => Err(EvalError::RegisterHasNoAddress),
         }
     }
@@ -109,6 +115,12 @@ pub fn read(state: &RankState, location: &Location, size: u64) -> Result<Vec<u8>
             offset,
         } => cut(&state.register(*frame, *number)?, *offset).ok_or(IN_WIDE_REGISTER),
         Location::Computed(bytes, offset) => cut(bytes, *offset).ok_or(OPTIMIZED_OUT),
+        Location::Elementwise(array, offset) => {
+            let each = array.element().size() as u64;
+            let count = (offset % each + size).div_ceil(each) as u32;
+            let bytes = array.bytes(state.source, offset / each, count, array.element())?;
+            cut(&bytes, offset % each).ok_or(OPTIMIZED_OUT)
+        }
         Location::Pieces(pieces, offset) => join(state, pieces, *offset, size),
         Location::PointerTo(..) => Err(EvalError::Absent(Absence::SyntheticPointer)),
         Location::Nowhere(error) => Err(error.clone()),

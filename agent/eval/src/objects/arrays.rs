@@ -1,10 +1,13 @@
 //! The shapes of arrays, their elements and their sections.
 
+use std::rc::Rc;
+
 use gimli::DwAt;
 use whyhang_debuginfo::dwarf::Die;
+use whyhang_model::debug::array::Axis;
 use whyhang_model::debug::{Absence, EvalError};
 
-use super::{Object, ObjectReader};
+use super::{Indices, Object, ObjectReader};
 use crate::error::{OPTIMIZED_OUT, Result, UNKNOWN_LENGTH, UNSUPPORTED};
 use crate::locations::Location;
 use crate::locations::dwarf_expression::DwarfEvaluator;
@@ -136,9 +139,14 @@ impl ObjectReader<'_> {
     /// Applies subscripts to the outermost dimensions, in that order.
     pub fn section(&self, whole: &Object, subscripts: &[Subscript]) -> Result<Object> {
         let (mut offset, mut kept, mut ty) = (0i64, Vec::new(), whole.ty.clone());
+        let mut picked = Vec::new();
         for (array, subscript) in whole.ty.dimensions().zip(subscripts) {
             let first = match *subscript {
-                Subscript::One(index) => array.check(index).map(|()| index)?,
+                Subscript::One(index) => {
+                    array.check(index)?;
+                    picked.push((index as i64, None));
+                    index
+                }
                 Subscript::Range { step: 0, .. } => return Err(EvalError::ZeroStride),
                 Subscript::Range { first, last, step } => {
                     let first = first.unwrap_or(array.lower.into());
@@ -150,6 +158,7 @@ impl ObjectReader<'_> {
                         array.check(first)?;
                         array.check(first + (count - 1) * step)?;
                     }
+                    picked.push((first as i64, Some((step as i64, count as u64))));
                     kept.push((count as u64, array.stride.wrapping_mul(step as i64)));
                     first
                 }
@@ -159,6 +168,7 @@ impl ObjectReader<'_> {
                 array.element.clone(),
             );
         }
+        let indices = (!kept.is_empty()).then(|| Rc::new(self.indices(picked, &ty)));
         let span = if kept.is_empty() { ty.size() } else { u64::MAX };
         for (count, stride) in kept.into_iter().rev() {
             let (element, lower, count) = (ty, self.state.is_fortran().into(), Some(count));
@@ -170,7 +180,27 @@ impl ObjectReader<'_> {
             })
             .into();
         }
-        Ok(self.object(ty, whole.location.part(offset, span), whole.frame))
+        Ok(Object {
+            indices,
+            ..self.object(ty, whole.location.part(offset, span), whole.frame)
+        })
+    }
+
+    /// `picked` has the first index of each subscript, and a range's step and count.
+    fn indices(&self, mut picked: Vec<(i64, Option<(i64, u64)>)>, element: &Type) -> Indices {
+        let whole = |it: &Array| (it.lower, Some((1, it.count.unwrap_or(0))));
+        picked.extend(element.dimensions().map(whole));
+        if self.state.is_fortran() {
+            picked.reverse();
+        }
+        let (mut axes, mut fixed) = Indices::default();
+        for (place, (first, range)) in picked.into_iter().enumerate() {
+            match range {
+                Some((step, count)) => axes.push(Axis { first, step, count }),
+                None => fixed.push((place, first)),
+            }
+        }
+        (axes, fixed)
     }
 
     /// Fortran's `cells%id`: one component of every element.

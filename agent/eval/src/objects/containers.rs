@@ -6,7 +6,7 @@ use super::{Object, ObjectReader};
 use crate::arch;
 use crate::error::{Result, UNSUPPORTED};
 use crate::locations::Location;
-use crate::types::containers::{Container, first_argument};
+use crate::types::containers::{Container, first_argument, is_standard};
 use crate::types::integers::unsigned;
 use crate::types::records::{Member, Record};
 use crate::types::{BaseClass, Type, TypeKind};
@@ -22,7 +22,7 @@ pub struct Contents {
 
 impl ObjectReader<'_> {
     /// The first member at any depth that has one of `names`.
-    fn inner_member(&self, whole: &Object, names: &[&str]) -> Option<Object> {
+    pub(super) fn inner_member(&self, whole: &Object, names: &[&str]) -> Option<Object> {
         let TypeKind::Record(record) = whole.ty.kind() else {
             return None;
         };
@@ -33,7 +33,7 @@ impl ObjectReader<'_> {
         self.along(whole, &path?).ok()
     }
 
-    fn word_of(&self, object: &Object, offset: i64) -> Result<u64> {
+    pub(super) fn word_of(&self, object: &Object, offset: i64) -> Result<u64> {
         Ok(unsigned(&self.read(&object.location.part(offset, 8), 8)?) as u64)
     }
 
@@ -107,6 +107,17 @@ impl ObjectReader<'_> {
                 let length = self.word_of(&length, 0)?;
                 (self.word_of(&start, 0)?, length, length)
             }
+            Container::Span => {
+                let (Some(start), Some(length)) = (
+                    member(&["_M_ptr", "_M_data"]),
+                    member(&["_M_extent_value", "_M_size"]),
+                ) else {
+                    return Ok(None);
+                };
+                element = self.complete(&start.ty.pointee().ok_or(UNSUPPORTED)?);
+                let length = self.word_of(&length, 0)?;
+                (self.word_of(&start, 0)?, length, length)
+            }
             Container::Vector | Container::Bits => {
                 let (Some(start), Some(end), Some(limit)) = (
                     member(&["_M_start", "__begin_"]),
@@ -156,6 +167,16 @@ impl ObjectReader<'_> {
             length,
             capacity,
         }))
+    }
+
+    /// The container in a `std::stack` or a queue.
+    pub fn adapted(&self, whole: &Object) -> Option<Object> {
+        let TypeKind::Record(record) = whole.ty.kind() else {
+            return None;
+        };
+        let mut adapters = ["stack", "queue", "priority_queue"].into_iter();
+        adapters.find(|it| is_standard(record.die, it))?;
+        self.along(whole, &record.path_to("c")?).ok()
     }
 
     /// The pointer in a `std::unique_ptr` or a `std::shared_ptr`.

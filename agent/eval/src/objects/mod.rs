@@ -1,13 +1,18 @@
 //! A value with its type and its place, which is read only when it is needed.
 
 pub mod arrays;
+pub mod collections;
 pub mod containers;
+mod numbers;
 mod records;
 mod returned;
 pub mod scalar;
 
+use std::rc::Rc;
+
 use gimli::AttributeValue;
 use whyhang_debuginfo::dwarf::Die;
+use whyhang_model::debug::array::Axis;
 use whyhang_model::debug::{Absence, EvalError};
 
 use self::scalar::Scalar;
@@ -19,6 +24,7 @@ use crate::scopes::FunctionScope;
 use crate::scopes::binary::IndexedBinary;
 use crate::scopes::lookup::{LookupKind, ResolvedName, is_definition};
 use crate::state::RankState;
+use crate::types::containers::CollectionKind;
 use crate::types::integers::{constant, unsigned, wrap};
 use crate::types::language::Language;
 use crate::types::names::scopes;
@@ -32,7 +38,12 @@ pub struct Object {
     pub frame: Option<usize>,
     /// For a bit field: its first bit at `location`, and how many it has.
     pub bits: Option<(u64, u64)>,
+    /// For a section: where it lies in its whole array.
+    pub indices: Option<Rc<Indices>>,
 }
+
+/// As in [`ArrayShape`](whyhang_model::debug::array::ArrayShape): the axes and the fixed subscripts.
+pub type Indices = (Vec<Axis>, Vec<(usize, i64)>);
 
 impl Object {
     pub fn new(ty: Type, location: Location) -> Self {
@@ -42,6 +53,7 @@ impl Object {
             location,
             frame,
             bits,
+            indices: None,
         }
     }
 
@@ -298,6 +310,11 @@ impl<'a> ObjectReader<'a> {
             ),
             _ => {
                 pointer.present()?;
+                if let Some(optional) = self.collection(pointer)?
+                    && optional.kind == CollectionKind::Optional
+                {
+                    return Ok(self.nth_entry(&optional, 0)?.value);
+                }
                 return match self.held_pointer(pointer)? {
                     Some(held) => self.pointee(&held),
                     None => Err(EvalError::NotAPointer {

@@ -5,6 +5,7 @@ use whyhang_model::debug::EvalError;
 use super::{Object, ObjectReader};
 use crate::error::{Result, UNSUPPORTED};
 use crate::locations::Location;
+use crate::types::containers::is_standard;
 use crate::types::records::{Member, MemberPosition};
 use crate::types::{Type, TypeKind};
 
@@ -84,6 +85,8 @@ impl ObjectReader<'_> {
             return Ok(self.fortran_target(self.along(&whole, &path)?));
         } else if let Some(pointer) = self.held_pointer(&whole)? {
             return self.state.nested(|| self.field(pointer, name));
+        } else if is_standard(record.die, "optional") {
+            return (self.state).nested(|| self.field(self.pointee(&whole)?, name));
         }
         // A base class may be defined in another unit only.
         let bases = record.members().iter().filter(|member| member.is_base);

@@ -155,7 +155,7 @@ pub fn declared(children: &[Die], name: &str, lookup: LookupKind) -> Option<Die>
                 (if child.name().is_some() { child } else { meant }, meant)
             }
             // The definition of what another scope declares.
-            _ if child.own(gimli::DW_AT_specification).is_some() => return None,
+            _ if child.attribute(gimli::DW_AT_specification).is_some() => return None,
             _ => (child, child),
         };
         (lookup.accepts(meant) && is_called(named, name)).then_some(meant)

@@ -40,6 +40,8 @@ pub struct FrameContext<'a> {
     pub inlined_below: usize,
     /// None if the thread is not stopped, and only a copy of its stack is at hand.
     pub extra_registers: Option<&'a ExtraRegisters>,
+    /// `set print elements`. None is the default.
+    pub print_elements: Option<u32>,
 }
 
 pub struct RankState<'a> {

@@ -66,7 +66,7 @@ impl Parser<'_> {
         ty
     }
 
-    fn type_name(&mut self) -> Option<TypeName> {
+    pub fn type_name(&mut self) -> Option<TypeName> {
         let mut ty = TypeName::default();
         self.keywords(&mut ty);
         if ty

@@ -110,9 +110,32 @@ pub struct Parsed {
     pub ambiguous_names: Vec<String>,
 }
 
-pub use parser::parse;
+pub use parser::{parse, parse_type};
 
 impl Node {
+    /// Whether a member or a subscript can follow its text without parentheses.
+    pub fn is_postfix(&self) -> bool {
+        matches!(
+            self,
+            Self::Name(_) | Self::Member(..) | Self::Index(..) | Self::Call(..)
+        )
+    }
+
+    /// An argument without a Fortran keyword such as `mask=`.
+    pub fn without_keyword(&self) -> &Self {
+        let is_keyword = |name: &str| {
+            ["dim", "mask"]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
+        };
+        match self {
+            Self::Assign(None, name, value) if matches!(&**name, Self::Name(it) if is_keyword(it)) => {
+                value
+            }
+            _ => self,
+        }
+    }
+
     pub fn children(&self) -> Vec<&Self> {
         match self {
             Self::Literal(_) | Self::Name(_) | Self::Dollar(_) | Self::Type(_) => Vec::new(),

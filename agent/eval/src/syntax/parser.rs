@@ -3,7 +3,7 @@
 use whyhang_model::debug::EvalError;
 
 use super::tokens::{self, Token};
-use super::{BinaryOp, Literal, Node, Parsed, UnaryOp, syntax_error};
+use super::{BinaryOp, Literal, Node, Parsed, TypeName, UnaryOp, syntax_error};
 use crate::error::Result;
 
 /// These keep the tree shallow enough for the stack.
@@ -54,21 +54,14 @@ pub struct Parser<'a> {
     depth: usize,
 }
 
+/// None unless all of the text may be a type's name.
+pub fn parse_type(text: &str) -> Option<TypeName> {
+    let mut parser = Parser::new(text, false, &[]).ok()?;
+    parser.type_name().filter(|_| parser.peek().is_none())
+}
+
 pub fn parse(text: &str, is_fortran: bool, types: &[String]) -> Result<Parsed> {
-    let tokens = tokens::split(text, is_fortran)?;
-    if tokens.len() > MAX_TOKENS {
-        return Err(EvalError::TooManyTokens { limit: MAX_TOKENS });
-    }
-    let (next, ambiguous_names, depth) = (0, Vec::new(), 0);
-    let mut parser = Parser {
-        text,
-        tokens,
-        next,
-        is_fortran,
-        types,
-        ambiguous_names,
-        depth,
-    };
+    let mut parser = Parser::new(text, is_fortran, types)?;
     let tree = parser.expression()?;
     match parser.peek() {
         None => Ok(Parsed {
@@ -84,7 +77,23 @@ fn operator(sign: &str) -> Option<(usize, BinaryOp)> {
     (LEVELS.iter().enumerate()).find_map(|(index, level)| Some((index, in_level(level)?)))
 }
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    fn new(text: &'a str, is_fortran: bool, types: &'a [String]) -> Result<Self> {
+        let tokens = tokens::split(text, is_fortran)?;
+        if tokens.len() > MAX_TOKENS {
+            return Err(EvalError::TooManyTokens { limit: MAX_TOKENS });
+        }
+        Ok(Self {
+            text,
+            tokens,
+            next: 0,
+            is_fortran,
+            types,
+            ambiguous_names: Vec::new(),
+            depth: 0,
+        })
+    }
+
     pub fn peek(&self) -> Option<&Token> {
         self.tokens.get(self.next).map(|(_, token)| token)
     }

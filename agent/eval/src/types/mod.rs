@@ -2,6 +2,7 @@
 
 pub mod arrays;
 pub mod containers;
+pub mod definitions;
 pub mod integers;
 pub mod language;
 pub mod names;
@@ -16,11 +17,13 @@ use whyhang_debuginfo::dwarf::Die;
 use self::integers::constant;
 use self::language::Language;
 use self::names::qualified;
-use self::records::Record;
+use self::records::{MemberPosition, Record};
 use crate::memo::Memo;
 
 /// Of pointers, typedefs and arrays. Structures are read when they are looked into.
 const MAX_NESTING: usize = 64;
+/// How many structures inside a type are looked into for its alignment.
+const MAX_ALIGNED_MEMBERS: usize = 256;
 
 /// Debug information is kept for as long as the agent lives, and so are its types.
 static TYPES: LazyLock<Memo<Die, Type>> = LazyLock::new(Memo::default);
@@ -175,6 +178,11 @@ impl Type {
         Self::base(name, BaseClass::Real(real), real.size())
     }
 
+    pub fn complex(real: Real) -> Self {
+        let name = format!("complex {}", Self::real(real).name(Language::C));
+        Self::base(&name, BaseClass::Complex(real), 2 * real.size())
+    }
+
     pub fn pointer(&self) -> Self {
         TypeKind::Pointer(self.clone()).into()
     }
@@ -249,6 +257,32 @@ impl Type {
             } => Some(*size),
             _ => None,
         }
+    }
+
+    /// A power of two, as the usual ABIs have it.
+    pub fn alignment(&self) -> u64 {
+        self.alignment_within(&mut { MAX_ALIGNED_MEMBERS })
+    }
+
+    fn alignment_within(&self, budget: &mut usize) -> u64 {
+        let alignment = match (self.kind(), self.class()) {
+            (_, Some(BaseClass::Complex(real))) => real.size(),
+            (TypeKind::Array(array), _) => array.element.alignment_within(budget),
+            (TypeKind::Record(record), _) if record.die.is_declaration() || *budget == 0 => 8,
+            (TypeKind::Record(record), _) => {
+                *budget -= 1;
+                let members = record.members().iter();
+                let members = members.filter(|it| !matches!(it.position, MemberPosition::Static));
+                let each = members.map(|it| {
+                    let asked = it.die.number(gimli::DW_AT_alignment);
+                    asked.unwrap_or_else(|| it.ty.alignment_within(budget))
+                });
+                let natural = each.max().unwrap_or(1);
+                record.die.number(gimli::DW_AT_alignment).unwrap_or(natural)
+            }
+            _ => self.size(),
+        };
+        alignment.clamp(1, 4096).next_power_of_two()
     }
 
     /// Zero where it is not known.

@@ -39,7 +39,7 @@ impl Type {
     }
 
     /// C writes a type inside out: `declarator` is what has been said of it so far.
-    fn declare(&self, declarator: String, language: Language, depth: usize) -> String {
+    pub fn declare(&self, declarator: String, language: Language, depth: usize) -> String {
         let around = |inner: &Self, declarator| inner.declare(declarator, language, depth);
         let bracketed = || match declarator.starts_with(['*', '&']) {
             true => format!("({declarator})"),
@@ -90,7 +90,11 @@ impl Type {
                 return around(element, format!("{}[variable length]", bracketed()));
             }
             TypeKind::Function(Some(die)) if depth < MAX_FUNCTION_NESTING => {
-                let declarator = format!("{}({})", bracketed(), parameters(*die, language, depth));
+                let declarator = format!(
+                    "{}({})",
+                    bracketed(),
+                    parameters(*die, language, depth, true)
+                );
                 return Self::of_variable(*die, language).declare(declarator, language, depth + 1);
             }
             TypeKind::Function(_) => "...".to_owned(),
@@ -101,8 +105,9 @@ impl Type {
     }
 }
 
-fn parameters(function: Die, language: Language, depth: usize) -> String {
+pub fn parameters(function: Die, language: Language, depth: usize, has_this: bool) -> String {
     let names = function.children().filter_map(|child| match child.tag {
+        _ if !has_this && child.has(gimli::DW_AT_artificial) => None,
         gimli::DW_TAG_formal_parameter => {
             Some(Type::of_variable(child, language).declare(String::new(), language, depth + 1))
         }

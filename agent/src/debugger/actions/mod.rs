@@ -66,7 +66,10 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         Action::InFrame(frame, action) => {
             values::in_frame(rank, *frame, |rank| perform(rank, action))
         }
-        Action::PrintElements(_) => Ok(done(())),
+        &Action::PrintElements(count) => {
+            rank.program.print_elements = count;
+            Ok(done(()))
+        }
         Action::Holds(text) => Ok(vec![Fact::Holds(values::holds(rank, text)?)]),
         Action::Assign(text) => values::assign(rank, text).map(done),
         Action::Locals => values::variables(rank, Variables::Locals),
@@ -76,7 +79,7 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         Action::Names(kind, prefix) => {
             let mut names = match kind {
                 NameKind::Function => source::function_names(&rank.program.space, prefix),
-                NameKind::Variable => values::variable_names(rank)?,
+                NameKind::Variable => values::variable_names(rank, prefix)?,
             };
             names.retain(|name| name.starts_with(prefix));
             Ok(names.into_iter().take(MAX_NAMES).map(Fact::Name).collect())

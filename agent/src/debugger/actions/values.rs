@@ -1,6 +1,6 @@
 //! Printing and assigning values in the selected frame.
 
-use whyhang_eval::{Expression, FrameContext, PendingWrite, Variables};
+use whyhang_eval::{Expression, FrameContext, Listed, PendingWrite, TypeDetail, Variables};
 use whyhang_model::debug::inspection::{FrameId, Inspection};
 use whyhang_model::debug::{EvalError, Fact, FrameChoice, Refusal};
 use whyhang_model::{Number, Value};
@@ -35,8 +35,47 @@ pub fn print(rank: &TracedRank, text: &str) -> Result<Fact, Refusal> {
     Ok(Fact::Value { order, name, value })
 }
 
-pub fn inspect(_: &TracedRank, _: &Inspection) -> Result<Vec<Fact>, Refusal> {
-    Err(EvalError::UnsupportedDebugInfo.into())
+pub fn inspect(rank: &mut TracedRank, inspection: &Inspection) -> Result<Vec<Fact>, Refusal> {
+    let mut examined = rank.examined;
+    let facts = evaluate(rank, |context| {
+        let variables = |which| whyhang_eval::listed_variables(which, context).map(structured);
+        let unnamed = |value| listed([("", value)]);
+        let type_text = |text, detail| whyhang_eval::type_text(text, detail, context).map(unnamed);
+        match inspection {
+            Inspection::Variable(text) => {
+                Ok(structured(vec![whyhang_eval::variable(text, context)?]))
+            }
+            Inspection::Locals => variables(Variables::Locals),
+            Inspection::Arguments => variables(Variables::Arguments),
+            Inspection::Children {
+                expression,
+                start,
+                count,
+            } => whyhang_eval::children(expression, *start, *count, context).map(structured),
+            Inspection::Array(text, part) => {
+                Ok(vec![Expression::parse(text)?.array(part, context)?])
+            }
+            Inspection::TypeName(text) => type_text(text, TypeDetail::Name),
+            Inspection::TypeDefinition(text) => type_text(text, TypeDetail::Definition),
+            Inspection::Memory(text) => {
+                whyhang_eval::examine(text, &mut examined, context).map(unnamed)
+            }
+        }
+    });
+    rank.examined = examined;
+    facts
+}
+
+fn structured(all: Vec<Listed>) -> Vec<Fact> {
+    let fact = |(order, variable, value)| Fact::Variable {
+        order,
+        variable,
+        value,
+    };
+    match all.is_empty() {
+        true => vec![Fact::Done],
+        false => all.into_iter().map(fact).collect(),
+    }
 }
 
 /// Selects a frame for as long as `work` takes.
@@ -80,12 +119,15 @@ pub fn variables(rank: &TracedRank, which: Variables) -> Result<Vec<Fact>, Refus
     })
 }
 
-pub fn variable_names(rank: &TracedRank) -> Result<Vec<String>, Refusal> {
-    evaluate(rank, |context| {
-        let locals = whyhang_eval::variables(Variables::Locals, context)?;
-        let arguments = whyhang_eval::variables(Variables::Arguments, context)?;
-        Ok((locals.into_iter().chain(arguments).map(|it| it.0)).collect())
-    })
+/// If `begun` ends in a part of a member's name, the members with all that stands before them.
+pub fn variable_names(rank: &TracedRank, begun: &str) -> Result<Vec<String>, Refusal> {
+    let before = begun.trim_end_matches(|it: char| it.is_alphanumeric() || it == '_');
+    let mut signs = [".", "->", "%"].into_iter();
+    let Some(whole) = signs.find_map(|sign| before.strip_suffix(sign)) else {
+        return evaluate(rank, whyhang_eval::variable_names);
+    };
+    let names = evaluate(rank, |context| whyhang_eval::member_names(whole, context))?;
+    Ok(names.iter().map(|name| format!("{before}{name}")).collect())
 }
 
 /// These need no frame, and so can be read in a wave too.

@@ -44,6 +44,7 @@ pub struct TracedRank {
     /// The step in progress.
     pub step: Option<StepPlan>,
     pub selection: Selection,
+    pub examined: whyhang_eval::Examined,
     pub waves: Waves,
 }
 
@@ -63,6 +64,7 @@ impl TracedRank {
                 process,
                 space: AddressSpace::read(first, catalog).map_err(refused)?,
                 sources: Rc::clone(sources),
+                print_elements: None,
             },
             run: RunControl::new(process),
             patches: CodePatches::new(first).map_err(refused)?,
@@ -72,6 +74,7 @@ impl TracedRank {
             fatal: FatalStops::default(),
             step: None,
             selection: Selection::new(first),
+            examined: whyhang_eval::Examined::default(),
             waves: Waves::new(gpu_code),
         };
         rank.run.seize()?;

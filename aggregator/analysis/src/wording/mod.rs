@@ -1,5 +1,6 @@
 //! The one place where the facts that agents send are put into words.
 
+pub mod arrays;
 pub mod english;
 pub mod error_classes;
 pub mod gaps;

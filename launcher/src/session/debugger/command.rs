@@ -29,6 +29,9 @@ pub enum Command {
     Show(View),
     /// None asks for the setting.
     Locking(Option<Lock>),
+    /// None is the default, and `u32::MAX` no limit.
+    PrintElements(Option<u32>),
+    ShowPrintElements,
     /// With further arguments for gdb.
     Gdb(Rank, Vec<String>),
     /// Ends a job that the session has started, and starts it again with the same breakpoints.

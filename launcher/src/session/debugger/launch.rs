@@ -167,6 +167,9 @@ impl DebugSession {
         let job = self.launched.iter().flat_map(|launched| &launched.job);
         job.for_each(JobProcess::take_terminal_back);
         self.has_run = false;
+        if self.print_elements.is_some() {
+            self.set_print_elements(self.print_elements);
+        }
         self.check_any()
     }
 

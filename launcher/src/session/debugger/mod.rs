@@ -9,6 +9,7 @@ mod focus;
 mod gdb;
 mod launch;
 mod log;
+mod printing;
 mod restart;
 mod snapshots;
 pub mod stops;
@@ -72,6 +73,7 @@ pub struct DebugSession {
     abnormal_stops: Facts,
     plan: SamplePlan,
     lock: Lock,
+    print_elements: Option<u32>,
     breakpoints_set: u32,
     breakpoints: breakpoints::BreakpointTable,
     /// By the breakpoints' numbers.
@@ -114,6 +116,7 @@ impl DebugSession {
             abnormal_stops: Facts::default(),
             plan,
             lock: Lock::Off,
+            print_elements: None,
             breakpoints_set: 0,
             breakpoints: Default::default(),
             commands: BTreeMap::new(),
@@ -208,6 +211,8 @@ impl DebugSession {
                 let setting = format!("{:?}", self.lock).to_lowercase();
                 self.say(&format!("Scheduler locking is {setting}."));
             }
+            &Command::PrintElements(count) => self.set_print_elements(count),
+            Command::ShowPrintElements => self.show_print_elements(),
             Command::Gdb(rank, arguments) => self.lend_to_gdb(*rank, arguments)?,
             Command::Restart => self.restart()?,
             Command::Start => self.start()?,

@@ -3,22 +3,36 @@
 use whyhang_model::debug::{Absence, EvalError};
 use whyhang_model::{Value, printable};
 
-const SYNTAX_ADVICE: &str = "Check its operators, brackets and quotes.";
-const NO_CALLS: &str =
-    "whyhang does not call the program's functions. `gdb RANK` hands one rank to gdb, which does.";
+use crate::wording::arrays;
 
-/// The value with each of its errors written into its text, as gdb would print it.
+const SYNTAX_ADVICE: &str = "Check its operators, brackets and quotes.";
+const NO_CALLS: &str = "Function calls are not supported: whyhang runs no code in the job. \
+     `gdb RANK` hands one rank to gdb, which does.";
+
+/// The value with each of its errors and summaries written into its text. The summary of an array
+/// whose elements are shown gets a line of its own.
 pub fn with_errors_inline(value: &Value) -> Value {
+    let errors = value.errors.iter().map(|(at, error)| (*at, inline(error)));
+    let summaries = value.summaries.iter().map(|(at, summary)| {
+        let follows = (value.text.get(..*at)).is_some_and(|it| it.ends_with([')', '}']));
+        let lead = if follows { "\n" } else { "" };
+        (*at, format!("{lead}{}", arrays::summary(summary)))
+    });
+    let mut parts = Vec::from_iter(errors.chain(summaries));
+    parts.sort_by_key(|it| it.0);
     let (mut text, mut start) = (String::new(), 0);
-    for (offset, error) in &value.errors {
-        if let Some(before) = value.text.get(start..*offset) {
-            (text, start) = (text + before + &inline(error), *offset);
+    for (offset, part) in parts {
+        if let Some(before) = value.text.get(start..offset) {
+            (text, start) = (text + before + &part, offset);
         }
     }
     Value {
         text: text + &value.text[start..],
         errors: Vec::new(),
-        ..value.clone()
+        summaries: Vec::new(),
+        number: value.number,
+        has_nan: value.has_nan,
+        nans: value.nans.clone(),
     }
 }
 
@@ -65,6 +79,11 @@ pub fn error(error: &EvalError) -> String {
         E::UnknownFormat(letters) => {
             &format!("There is no format /{letters}. Use /x, /z, /o, /t, /d, /u, /c, /a or /s.")
         }
+        E::UnknownMemoryFormat(letters) => &format!(
+            "`x` has no format /{letters}. Give a count, one of x z o t d u c a f s, and a size \
+             b, h, w or g, as in x/4gx. `gdb RANK` shows instructions."
+        ),
+        E::AddressNeeded => "Give the address to begin at, as in x/4gx &a.",
 
         E::NoDebugInfo => {
             "This frame has no debug information. Choose another with `up`, or build with -g."
@@ -79,6 +98,9 @@ pub fn error(error: &EvalError) -> String {
         E::UnknownSymbol { name, .. } => &format!(
             "{} This frame has no debug information: choose another with `up`, or build with -g.",
             no_symbol(name)
+        ),
+        E::UnknownCallee(name) => &format!(
+            "\"{name}\" is no array here, and none of the functions in `help print`. {NO_CALLS}"
         ),
         E::UnknownTypeName(name) => {
             &format!("No type \"{name}\" in current context. Write it as the source does.")
@@ -193,13 +215,16 @@ pub fn error(error: &EvalError) -> String {
         }
         E::NoElements => "There is no element to choose from: the array or its mask is empty.",
         E::TooManyElements { limit } => {
-            &format!("That is more than {limit} elements. Take a section.")
+            &format!("That takes more than {limit} elements. Ask for a smaller part.")
         }
         E::ArrayAsCondition => "That is an array of truth values. Put any() or all() around it.",
         E::LengthNeeded => {
             "The array's length is not known. Give it, as in p[0]@n, p[0:n-1] or a(1:n)."
         }
         E::ComplexHasNoOrder => "Complex numbers have no order. Take abs(), real() or aimag().",
+        E::ReductionAlongDimension => {
+            "`dim` is supported only for one dimension. Leave it out, or take a section."
+        }
         E::NoSuchKey => "The map has no such key. `print` of the map lists its keys.",
 
         E::NotAnAssignment => "That is no assignment. Write `set var NAME = VALUE`.",

@@ -1,5 +1,6 @@
 /* Says that it is ready, and waits in inner() until its input ends. */
 #include <math.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 struct cell {
@@ -11,7 +12,9 @@ struct cell {
 enum phase { IDLE, BUSY };
 
 struct cell cells[2] = {{7, 5, {1.5, NAN}, &cells[1]}, {8, 0, {0, 0}, 0}};
-int zeros[50];
+int zeros[50], plane[2][3] = {{1, 2, 3}, {4, 5, 6}};
+double *heap;
+struct wide { double all[2000]; } *unused;
 struct { const char *text; } wild = {(const char *)8};
 enum phase phase = BUSY;
 __thread int own = 11;
@@ -27,5 +30,8 @@ static int inner(int count)
 
 int main(void)
 {
+    heap = malloc(5000 * sizeof *heap);
+    for (int i = 0; i < 5000; i++)
+        heap[i] = i == 4000 ? NAN : i;
     return inner(3);
 }

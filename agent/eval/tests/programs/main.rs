@@ -1,0 +1,6 @@
+//! Expressions in the frames of small programs that the tests build.
+
+mod c;
+mod cpp;
+mod fortran;
+mod support;
