@@ -5,7 +5,7 @@ class Icicle {
   constructor(outline) {
     this.element = make("div", { className: "icicle", role: "group", ariaLabel: "The same tree as an icicle" });
     this.element.dataset.roving = "";
-    this.note = make("p", { className: "note" }, "Narrow groups are widened so that they can be seen.");
+    this.note = make("p", { className: "note widened" }, "Narrow groups are widened so that they can be seen.");
     this.leaves = [];
     this.root = this.read(outline.firstElementChild, 0);
     outline.before(this.element, this.note);
@@ -18,7 +18,7 @@ class Icicle {
       const box = make("button", { className: `${colour} ${className}`, title: label, tabIndex: -1 }, ...children);
       box.onclick = () => {
         const below = this.leaves.slice(first, node.end).flatMap(leaf => setOf(leaf.branch));
-        toggle(letter ? `group ${letter}` : label, below, box);
+        toggle({ key: box, name: letter ? `group ${letter}` : label, parts: below, source: box });
       };
       box.style.top = `${row++ * ROW}px`;
       node.boxes.push(this.element.appendChild(box));
@@ -29,8 +29,7 @@ class Icicle {
     }
     if (weight) {
       node.isBlamed = Boolean(branch.querySelector(".blame"));
-      const label = [node.isBlamed && "▲", letter && `${letter}:`, branch.querySelector(".amount").textContent].filter(Boolean).join(" ");
-      add(label, "foot", label);
+      add("", "foot");
       this.leaves.push(node);
     }
     node.rows = row;
@@ -41,7 +40,11 @@ class Icicle {
 
   // The branches that the outline shows fill the width.
   show(text) {
-    const shown = this.leaves.filter(leaf => !leaf.branch.hidden);
+    const shown = this.leaves.filter(leaf => !isOut(leaf.branch));
+    for (const { branch, boxes, isBlamed } of shown) {
+      const { letter } = branch.dataset, foot = boxes[boxes.length - 1];
+      foot.title = foot.textContent = [isBlamed && "▲", letter && `${letter}:`, branch.querySelector(".amount").textContent].filter(Boolean).join(" ");
+    }
     const total = shown.reduce((sum, leaf) => sum + leaf.weight, 0);
     const blamed = shown.filter(leaf => leaf.isBlamed).length;
     const least = leaf => Math.max(Math.min(0.2, 0.6 / shown.length), leaf.isBlamed ? Math.min(0.2, 0.5 / blamed) : 0);
@@ -49,7 +52,7 @@ class Icicle {
     const whole = shown.reduce((sum, leaf) => sum + leaf.width, 0);
     let rows = 0;
     const place = (node, left) => {
-      let right = left + (node.weight && !node.branch.hidden ? node.width / whole : 0);
+      let right = left + (node.weight && !isOut(node.branch) ? node.width / whole : 0);
       for (const child of node.children) right = place(child, right);
       if (right > left) rows = Math.max(rows, node.rows);
       for (const box of node.boxes) {

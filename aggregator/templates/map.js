@@ -2,7 +2,8 @@
 const MAX_NUMBERED = 512, PAGE_CELLS = 256, PAGE_BLOCKS = 64, MAX_RINGS = 40;
 
 // Group 0 is that of the ranks whose stacks are not on this page.
-const groups = [{ letter: "?", colour: "cn", length: Infinity }];
+const hasFinished = "finished" in data;
+const groups = [{ letter: hasFinished ? "" : "?", colour: "cn", length: Infinity }];
 const groupOf = new Uint16Array(size);
 for (const button of all("#groups [data-set]")) {
   const group = { letter: button.querySelector(".letter").textContent, colour: button.dataset.colour, length: 0 };
@@ -50,7 +51,7 @@ const blocks = [], hostOf = new Int32Array(size).fill(-1);
 function describeRank(rank) {
   const group = groups[groupOf[rank]], host = hosts[hostOf[rank]];
   return [
-    `rank ${rank}`, culprits.has[rank] && "culprit", groupOf[rank] ? `group ${group.letter}` : "no stack here",
+    `rank ${rank}`, culprits.has[rank] && "culprit", groupOf[rank] ? `group ${group.letter}` : !hasFinished && "no stack here",
     pids.has(rank) && `pid ${pids.get(rank)}`, host && `on ${host.name}`,
   ].filter(Boolean).join(", ");
 }
@@ -61,7 +62,9 @@ class RankMap {
     this.list = make("div", { className: size > MAX_NUMBERED ? "hosts" : "hosts numbered", role: "group", ariaLabel: "Ranks by host" });
     this.list.dataset.roving = "";
     element.replaceChildren(this.list);
-    if (groupOf.includes(0)) element.append(make("p", { className: "note" }, "“?” marks a rank whose stack was not read, or was left out of this page."));
+    this.list.classList.toggle("finished", hasFinished);
+    if (hasFinished && culprits.length) element.append(make("p", { className: "note" }, "▲ marks a culprit of some finding."));
+    if (!hasFinished && groupOf.includes(0)) element.append(make("p", { className: "note" }, "“?” marks a rank whose stack was not read, or was left out of this page."));
     if (!this.isPaged) return;
     const turn = (words, step) => make("button", { className: "chip", onclick: () => this.turn(this.page + step) }, words);
     this.where = make("span", { className: "note", role: "status" });
@@ -71,7 +74,7 @@ class RankMap {
     const unit = blocks.length > hosts.length + 1 ? `${PAGE_CELLS} ranks of a host` : "host";
     const blamed = blocks.filter(block => block.blamed).length;
     this.marking = blamed === blocks.length ? null : blamed > MAX_RINGS ? "filled to the edge" : "ringed";
-    this.canvas.ariaLabel = `A square for each ${unit}, in the colour of its rarest group.`
+    this.canvas.ariaLabel = `A square for each ${unit}${hasFinished ? "" : ", in the colour of its rarest group"}.`
       + (blamed === blocks.length ? " All have culprits." : blamed ? ` With culprits: ${count(blamed, "square")}, ${this.marking}.` : "");
     element.prepend(this.canvas, make("p", { className: "note" }, this.canvas.ariaLabel),
       make("div", { className: "pager" }, turn("‹ Previous hosts", -1), turn("Next hosts ›", 1), this.where));
@@ -106,7 +109,7 @@ class RankMap {
   turn(page) {
     this.page = (page + this.pages.length) % this.pages.length;
     this.list.replaceChildren(...this.pages[this.page].map(block => this.box(block)));
-    this.where?.replaceChildren(`Page ${this.page + 1} of ${this.pages.length.toLocaleString("en-US")}${culprits.length ? "; hosts with culprits come first" : ""}.`);
+    this.where?.replaceChildren(`Page ${this.page + 1} of ${number(this.pages.length)}${culprits.length ? "; hosts with culprits come first" : ""}.`);
     this.mark();
   }
 
@@ -114,7 +117,7 @@ class RankMap {
     for (const cell of all(".cell", this.list)) {
       const isChosen = Boolean(this.choice?.has[cell.dataset.rank]);
       cell.classList.toggle("dim", Boolean(this.choice) && !isChosen);
-      cell.setAttribute("aria-pressed", isChosen && this.choice.length === 1);
+      cell.setAttribute("aria-pressed", chosenKey === `rank ${cell.dataset.rank}`);
     }
     offerOneStop(this.list);
   }
@@ -125,7 +128,7 @@ class RankMap {
       const { letter, colour } = groups[groupOf[rank]], title = describeRank(rank);
       const cell = make("button", {
         className: `cell ${colour}${culprits.has[rank] ? " culprit" : ""}`, title, ariaLabel: title,
-        onclick: () => toggle(`rank ${rank}`, [range(rank, rank)], cell),
+        onclick: () => toggle({ key: `rank ${rank}`, parts: [range(rank, rank)], source: cell }),
       }, ...(size > MAX_NUMBERED ? [letter] : [make("b", {}, String(rank)), letter]));
       cell.dataset.rank = rank;
       return cell;
@@ -185,5 +188,6 @@ function rarestGroup(ranks) {
 
 function chooseHost({ host, ranks }, source) {
   const parts = host.set ? [host.set] : Array.from(ranks, rank => range(rank, rank));
-  toggle(host.set ? `host ${host.name}` : `ranks from ${ranks[0]}`, parts, source);
+  const name = host.set ? `host ${host.name}` : `ranks from ${ranks[0]}`;
+  toggle({ key: name, name, parts, source });
 }

@@ -2,7 +2,8 @@
 const data = document.getElementById("data").dataset;
 const size = Number(data.size);
 const all = (selector, within = document) => Array.from(within.querySelectorAll(selector));
-const count = (n, noun) => `${n.toLocaleString("en-US")} ${noun}${n === 1 ? "" : "s"}`;
+const number = n => n.toLocaleString("en-US");
+const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 // Strings among the children become text, never markup.
 function make(tag, properties, ...children) {
@@ -39,6 +40,20 @@ function eachRun(set, visit) {
 }
 
 const sets = data.sets.split(" ").map(decode);
+const setOf = element => "set" in element.dataset ? [sets[element.dataset.set]] : [];
+
+const lengths = new Map();
+
+function lengthOf(set) {
+  if (!lengths.has(set)) {
+    let length = 0;
+    eachRun(set, (start, end) => { length += end - start; });
+    lengths.set(set, length);
+  }
+  return lengths.get(set);
+}
+
+const MAX_NAMED_RUNS = 6;
 
 // The union of some sets.
 class Choice {
@@ -63,6 +78,27 @@ class Choice {
     }
     return this.known.get(set);
   }
+
+  // The first `most` runs of its ranks that are in a set, each as its first and last rank.
+  runsIn(set, most) {
+    const runs = [];
+    eachRun(set, (start, end) => {
+      while (runs.length < most && this.before[end] > this.before[start]) {
+        const first = this.has.indexOf(1, start);
+        for (start = first; start < end && this.has[start];) start++;
+        runs.push([first, start - 1]);
+      }
+    });
+    return runs;
+  }
+
+  // Those ranks in words: `rank 5`, `ranks 1-3,7`, or `12 ranks` if they are scattered.
+  nameIn(set) {
+    const runs = this.runsIn(set, MAX_NAMED_RUNS + 1), length = this.among(set);
+    if (runs.length > MAX_NAMED_RUNS) return count(length, "rank");
+    return `${length === 1 ? "rank" : "ranks"} ${runs.map(([first, last]) => first === last ? first : `${first}-${last}`)}`;
+  }
 }
 
-const culprits = new Choice("set" in data ? [sets[data.set]] : []);
+const everyRank = range(0, size - 1);
+const culprits = new Choice(setOf(document.getElementById("data")));

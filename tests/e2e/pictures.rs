@@ -4,7 +4,9 @@
 mod graphviz;
 #[path = "../../aggregator/tests/pictures/jobs.rs"]
 mod jobs;
+mod layout;
 mod page;
+mod reading;
 
 use serde_json::{Value, json};
 use whyhang_model::{Snapshot, file};

@@ -7,6 +7,7 @@ use std::process::{Child, Stdio};
 use crossbeam_channel::{Receiver, unbounded};
 use serde_json::{Value, json};
 
+use super::tab::Tab;
 use super::{DEADLINE, Sandbox, is_root};
 
 /// Its sandbox ends it.
@@ -110,7 +111,34 @@ impl Browser {
     }
 
     #[track_caller]
-    pub fn value(&mut self, expression: &str) -> Value {
+    pub fn type_in(&mut self, text: &str) {
+        self.call("Input.insertText", json!({"text": text}));
+    }
+
+    /// `light` or `dark`
+    pub fn prefer(&mut self, scheme: &str) {
+        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        self.call("Emulation.setEmulatedMedia", features);
+    }
+
+    /// The page is styled for paper from now on.
+    pub fn preview_print(&mut self) {
+        self.call("Emulation.setEmulatedMedia", json!({"media": "print"}));
+    }
+}
+
+impl Tab for Browser {
+    fn open_at(&mut self, file: &Path, (width, height): (u32, u32)) {
+        let screen =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+        // A phone's scroll bar takes no room.
+        self.call("Emulation.setScrollbarsHidden", json!({"hidden": true}));
+        self.open(file);
+    }
+
+    #[track_caller]
+    fn value(&mut self, expression: &str) -> Value {
         let options =
             json!({"expression": expression, "returnByValue": true, "awaitPromise": true});
         let mut reply = self.call("Runtime.evaluate", options);
@@ -118,40 +146,14 @@ impl Browser {
         reply["result"]["value"].take()
     }
 
-    /// The words of each such element that can be seen.
-    #[track_caller]
-    pub fn texts(&mut self, selector: &str) -> Vec<String> {
-        let texts = self.value(&format!(
-            "[...document.querySelectorAll({})].filter(e => e.checkVisibility())
-               .map(e => (e.innerText ?? e.textContent).replace(/\\s+/g, ' ').trim())",
-            json!(selector)
-        ));
-        serde_json::from_value(texts).unwrap()
-    }
-
-    #[track_caller]
-    pub fn text(&mut self, selector: &str) -> String {
-        self.texts(selector).join(" | ")
-    }
-
-    #[track_caller]
-    pub fn click(&mut self, selector: &str) {
-        let point = self.value(&format!(
-            "{{ const element = document.querySelector({});
-               element.scrollIntoView({{block: 'center'}});
-               const box = element.getBoundingClientRect();
-               [box.x + box.width / 2, box.y + box.height / 2] }}",
-            json!(selector)
-        ));
+    fn click_at(&mut self, [x, y]: [f64; 2]) {
         for kind in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": kind, "x": point[0], "y": point[1], "button": "left", "clickCount": 1});
+            let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1});
             self.call("Input.dispatchMouseEvent", event);
         }
     }
 
-    /// A character, or a name such as `Tab`.
-    #[track_caller]
-    pub fn press(&mut self, key: &str) {
+    fn press(&mut self, key: &str) {
         let (text, code) = match key {
             "Tab" => ("", 9),
             "Enter" => ("\r", 13),
@@ -163,17 +165,6 @@ impl Browser {
                 json!({"type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event);
         }
-    }
-
-    #[track_caller]
-    pub fn type_in(&mut self, text: &str) {
-        self.call("Input.insertText", json!({"text": text}));
-    }
-
-    /// `light` or `dark`
-    pub fn prefer(&mut self, scheme: &str) {
-        let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-        self.call("Emulation.setEmulatedMedia", features);
     }
 }
 

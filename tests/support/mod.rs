@@ -9,6 +9,7 @@ pub mod browser;
 mod cluster;
 pub mod cores;
 pub mod editor;
+pub mod firefox;
 pub mod gpu_amd;
 pub mod gpu_nvidia;
 mod job;
@@ -17,6 +18,7 @@ pub mod prompt;
 pub mod python;
 mod report;
 mod sandbox;
+pub mod tab;
 pub mod warps;
 
 use std::path::{Path, PathBuf};

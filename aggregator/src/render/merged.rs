@@ -6,7 +6,8 @@ use whyhang_analysis::stacks::StackGroup;
 use whyhang_analysis::stacks::tree;
 use whyhang_analysis::stacks::tree::Branch;
 
-/// In the order in which they are drawn. `groups` is sorted by its frames.
+/// In the order in which they are drawn. Those of `groups` that begin alike stand together, and a
+/// stack comes before those that continue it.
 pub fn branches<'a>(groups: &[&'a StackGroup<'a>]) -> Vec<(Branch<'a>, RankSet)> {
     let (mut all, mut below) = (Vec::new(), Vec::<RankSet>::new());
     // Going backwards, a branch's children have been seen when it comes.

@@ -15,8 +15,8 @@ use whyhang_analysis::messages::fold::FoldItem;
 use whyhang_analysis::messages::fold::Pattern;
 use whyhang_analysis::messages::fold::{fold, fold_each};
 use whyhang_analysis::messages::words::MessageKind;
+use whyhang_analysis::messages::words::Predicate;
 use whyhang_analysis::messages::words::describe;
-use whyhang_analysis::messages::words::peers;
 use whyhang_analysis::messages::words::tags;
 use whyhang_analysis::stacks::frames::Detail;
 use whyhang_analysis::wording::english;
@@ -136,7 +136,10 @@ fn write_arguments(page: &mut Page, report: &Report) {
         |it| &it.ranks,
         |page, group| {
             let ranks = english::ranks(&group.ranks);
-            page.line(PLAIN, &format!("  {ranks} {}", group.predicate()))
+            page.line(
+                PLAIN,
+                &format!("  {ranks} {}", group.predicate(&group.ranks)),
+            )
         },
     );
 }
@@ -152,7 +155,7 @@ fn write_near_misses(page: &mut Page, report: &Report) {
             let words = format!(
                 "{} {}",
                 english::ranks(&pattern.ranks),
-                miss_predicate(pattern)
+                miss_predicate(pattern, &pattern.ranks)
             );
             page.paragraph(CULPRIT, "  Near miss: ", &words)
         },
@@ -239,20 +242,28 @@ pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
     fold(items.collect(), report.snapshot.size)
 }
 
-/// Without its subject: `waits for tag 1, but …`
-pub fn miss_predicate(pattern: &Pattern<Miss>) -> String {
+/// Without its subject, which is some of its `ranks`: `waits for tag 1, but …`
+pub fn miss_predicate(pattern: &Pattern<Miss>, ranks: &RankSet) -> Predicate {
     let (difference, tag, [wanted_on, sent_on]) = pattern.kind;
-    let (ranks, sender) = (&pattern.ranks, peers(&pattern.peers));
     let waits = agree(ranks, "waits", "wait");
     let (wanted, sent) = (tags((tag, tag)), tags(pattern.bundle.tags));
-    match difference {
-        Difference::Tag => {
-            format!("{waits} for {wanted}, but {sender} sent {sent}, on {sent_on}")
-        }
+    let (before, after) = match difference {
+        Difference::Tag => (
+            format!("{waits} for {wanted}, but "),
+            format!(" sent {sent}, on {sent_on}"),
+        ),
         Difference::Communicator => {
             let another = if wanted_on == sent_on { "another " } else { "" };
-            format!("{waits} on {wanted_on}, but {sender} sent on {another}{sent_on}, with {sent}")
+            (
+                format!("{waits} on {wanted_on}, but "),
+                format!(" sent on {another}{sent_on}, with {sent}"),
+            )
         }
+    };
+    Predicate {
+        before,
+        peers: Some(pattern.peers.clone()),
+        after,
     }
 }
 

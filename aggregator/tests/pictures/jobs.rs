@@ -45,6 +45,38 @@ pub fn small(fault: Fault, recorded: bool, size: u32) -> Snapshot {
     of_hosts(job(fault, recorded, size, 1), 0..size)
 }
 
+/// Of 39 ranks on three hosts, ranks 0-12 each receive from the next, rank 13 reads a file, and the
+/// others are in `MPI_Allreduce`. The names are as long as those of real C++.
+pub fn chain() -> Snapshot {
+    let [mut snapshot, mut ring] =
+        [Fault::Straggler, Fault::Ring].map(|fault| of_hosts(job(fault, false, 3, 13), 0..3));
+    for (part, kept) in [(&mut snapshot, 13..39), (&mut ring, 0..13)] {
+        let kept = RankSet::from(kept);
+        let keep = |ranks: &mut RankSet| {
+            *ranks = &*ranks & &kept;
+            !ranks.is_empty()
+        };
+        part.threads.retain(|_, ranks| keep(ranks));
+        part.messages.retain(|_, ranks| keep(ranks));
+    }
+    snapshot.merge(ring);
+    for location in snapshot.symbols.locations.values_mut() {
+        let frame = &mut location.outer;
+        if let Some(name @ ("shift_left" | "read_block")) = frame.function.as_deref() {
+            frame.function = Some(format!("mesh::UnstructuredField<double>::{name}"));
+            let source = frame.source.as_mut().unwrap();
+            source.path = format!("/src/mesh/unstructured_boundary_{}pp", source.file_name());
+            let text =
+                "MPI_Recv(ghosts.data(), ghosts.size(), MPI_DOUBLE, above, 7, comm, &status);";
+            snapshot
+                .symbols
+                .excerpts
+                .insert(source.clone(), text.into());
+        }
+    }
+    snapshot
+}
+
 /// The hosts between the second and the last are like the second, so they need not be generated.
 pub fn million_ring() -> Snapshot {
     let job = job(Fault::Ring, false, HOSTS, MILLION / HOSTS);

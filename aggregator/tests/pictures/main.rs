@@ -27,6 +27,53 @@ fn arrows(snapshot: &Snapshot) -> Vec<String> {
     arrows.collect()
 }
 
+/// The words of each box of the wait-for graph.
+fn boxes(html: &str) -> Vec<String> {
+    let boxes = html.split("<button class=\"node").skip(1).map(|rest| {
+        let pieces = rest.split_once("</button>").unwrap().0.split('<');
+        let text = String::from_iter(pieces.map(|piece| piece.split_once('>').unwrap().1));
+        text.trim().replace('\n', ", ")
+    });
+    boxes.collect()
+}
+
+#[test]
+fn a_long_chain_is_named_with_its_end_and_has_no_arrow_to_itself() {
+    let mut snapshot = jobs::chain();
+    let of_chain = |snapshot: &Snapshot| {
+        let mut arrows = arrows(snapshot);
+        arrows.retain(|arrow| !arrow.contains("Ranks 14-38"));
+        arrows
+    };
+    assert_eq!(of_chain(&snapshot), ["seen: Rank 12 waits for rank 13."]);
+    let chain = "needs a message from the rank above, tag 7, in a chain: 0 → 1 → … → 12 → 13";
+    assert!(boxes(&report(&snapshot).html())[1].ends_with(chain));
+
+    // Between two boxes, the chain would look like a cycle too.
+    let mut threads = snapshot.threads.keys();
+    let own = threads.find(|key| key.0.is_main && snapshot.threads[*key].contains(Rank(0)));
+    let (own, odd): (_, RankSet) = (own.unwrap().clone(), "1,3,5,7,9,11".parse().unwrap());
+    let (mut other, symbols) = (own.clone(), &mut snapshot.symbols);
+    let is_programs = |frame: &&mut Frame| symbols.role(frame.address) == ModuleRole::Program;
+    let address = &mut other
+        .0
+        .frames
+        .iter_mut()
+        .rfind(is_programs)
+        .unwrap()
+        .address;
+    let mut location = symbols.location(*address).clone();
+    location.outer.source.as_mut().unwrap().line = 999;
+    address.offset += 1;
+    symbols.locations.insert(*address, location);
+    snapshot.threads.insert(own, &RankSet::from(0..13) - &odd);
+    snapshot.threads.insert(other, odd);
+    assert_eq!(of_chain(&snapshot), ["seen: Rank 12 waits for rank 13."]);
+    let joined = &boxes(&report(&snapshot).html())[1];
+    assert!(joined.contains("halo.cpp:106, ") && joined.contains("halo.cpp:999, "));
+    assert!(joined.starts_with("ranks 0-12") && joined.ends_with(chain));
+}
+
 #[test]
 fn a_short_cycle_is_drawn_rank_by_rank_and_a_long_one_as_a_loop() {
     assert_eq!(
@@ -104,7 +151,9 @@ fn ranks_that_were_not_read_are_in_every_picture() {
     let snapshot = jobs::of_hosts(jobs::job(Fault::Ring, true, 4, 1), [0, 1, 3]);
     assert!(arrows(&snapshot).contains(&"seen: Rank 1 waits for rank 2.".to_owned()));
     let report = report(&snapshot);
-    assert!(report.html().contains("rank 2, no stack was read"));
+    let is_unread =
+        |text: &String| text.starts_with("rank 2") && text.ends_with("no stack was read");
+    assert!(boxes(&report.html()).iter().any(is_unread));
     assert!(report.html().contains("No stack of rank 2 was read."));
     assert!(report.dot().contains("label=\"1:[2]\""));
     assert_eq!(
@@ -197,9 +246,12 @@ fn hostile_names_stay_text_in_every_format() {
 fn a_ring_of_a_million_ranks_is_one_box() {
     let html = report(&jobs::million_ring()).html();
     assert!(html.len() < MAX_BYTES / 10, "{}", html.len());
-    assert!(html.contains(
-        "ranks 0-1048575, culprit, in MPI_Recv, halo.c:106, needs a message from the rank above, tag 7"
-    ));
+    assert_eq!(
+        boxes(&html),
+        [
+            "ranks 0-1048575 ▲ culprit, in MPI_Recv, halo.c:106, needs a message from the rank above, tag 7"
+        ]
+    );
     assert!(!html.contains("Left out"));
 }
 

@@ -4,41 +4,13 @@ use serde_json::json;
 use whyhang_model::{Snapshot, printable};
 
 use super::jobs::{self, MILLION};
+use super::layout::assert_readable_in_both_themes;
 use crate::support::browser::Browser;
+use crate::support::tab::Tab;
 use crate::support::*;
 
 const EXAMPLE: &str = "examples/c/collective_mismatch.c";
 const LEAVES: &str = "#stacks .leaf > summary";
-
-/// The least contrast, as WCAG defines it, of any words with what is behind them; and the
-/// luminance of the page.
-const CONTRAST: &str = "{
-  const luminance = colour => colour.match(/[\\d.]+/g).slice(0, 3).map(part => part / 255)
-    .map(part => part <= 0.04045 ? part / 12.92 : ((part + 0.055) / 1.055) ** 2.4)
-    .reduce((sum, part, at) => sum + part * [0.2126, 0.7152, 0.0722][at], 0);
-  const behind = element => {
-    if (element.matches('.node')) return getComputedStyle(element.querySelector('rect')).fill;
-    const colour = getComputedStyle(element).backgroundColor;
-    return colour === 'rgba(0, 0, 0, 0)' ? behind(element.parentElement) : colour;
-  };
-  const ratios = [...document.querySelectorAll('body *')]
-    .filter(e => e.checkVisibility() && [...e.childNodes].some(node => node.nodeValue?.trim()))
-    .map(e => [getComputedStyle(e)[e.matches('text') ? 'fill' : 'color'], behind(e)].map(luminance))
-    .map(pair => (Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05));
-  [Math.min(...ratios), luminance(behind(document.body))]
-}";
-
-#[track_caller]
-fn assert_readable_in_both_themes(browser: &mut Browser) {
-    for (scheme, is_bright) in [("dark", false), ("light", true)] {
-        browser.prefer(scheme);
-        let [contrast, page]: [f64; 2] = serde_json::from_value(browser.value(CONTRAST)).unwrap();
-        assert!(
-            contrast >= 4.5 && (page > 0.5) == is_bright,
-            "{scheme}: {contrast} {page}"
-        );
-    }
-}
 
 fn search(browser: &mut Browser, text: &str) -> String {
     browser.press("Escape");
@@ -66,6 +38,7 @@ fn the_page_of_a_real_deadlock_works_by_mouse_by_keyboard_and_without_scripts() 
     let browser = &mut Browser::start(&sandbox);
     browser.open(&sandbox.path("hang.html"));
     let (culprit, others) = ("A 1 rank rank 2 ▲ culprit", "B 3 ranks ranks 0-1,3");
+    let one_other = "B 1 of 3 ranks ranks 0-1,3";
     let both = format!("{culprit} | {others}");
     let assert_says_why = |browser: &mut Browser| {
         assert!(
@@ -82,7 +55,7 @@ fn the_page_of_a_real_deadlock_works_by_mouse_by_keyboard_and_without_scripts() 
             "{site}"
         );
         assert_eq!(
-            browser.text(".node.culprit :is(.who, .mark)"),
+            browser.text(".node.culprit :is(.who, .blame)"),
             "rank 2 | ▲ culprit"
         );
         assert_eq!(
@@ -97,8 +70,8 @@ fn the_page_of_a_real_deadlock_works_by_mouse_by_keyboard_and_without_scripts() 
     assert_readable_in_both_themes(browser);
 
     browser.click(".cell[data-rank='3']");
-    assert_eq!(browser.text(LEAVES), others);
-    assert_eq!(browser.text(".icicle .foot"), "B: 3 ranks");
+    assert_eq!(browser.text(LEAVES), one_other);
+    assert_eq!(browser.text(".icicle .foot"), "B: 1 of 3 ranks");
     assert_eq!(browser.text(".node.dim .who"), "rank 2");
     assert!(
         browser
@@ -145,15 +118,15 @@ fn the_page_of_a_real_deadlock_works_by_mouse_by_keyboard_and_without_scripts() 
     tab_to(browser, ".node:not(.culprit)");
     browser.press("Enter");
     assert_eq!(browser.text(LEAVES), others);
-    tab_to(browser, ".host > button");
-    for key in ["ArrowDown", "End", "ArrowLeft", "Enter"] {
+    tab_to(browser, ".cell");
+    for key in ["ArrowUp", "ArrowDown", "End", "ArrowLeft", "Enter"] {
         browser.press(key);
     }
     assert_eq!(browser.text(LEAVES), culprit);
     for key in ["/", "0"] {
         browser.press(key);
     }
-    assert_eq!(browser.text(LEAVES), others);
+    assert_eq!(browser.text(LEAVES), one_other);
     browser.assert_quiet();
 
     // The policy holds even for what a fault in the page might let in.
@@ -203,11 +176,11 @@ fn hostile_names_stay_text_and_a_million_ranks_can_be_searched() {
         1
     );
     assert_readable_in_both_themes(browser);
-    let rows = "#waves summary, #queues .row .chip, #gaps .row .chip";
+    let rows = "#waves summary, .row :is(.chip, .subject:not(:empty))";
     assert!(search(browser, "nid000002<script>").starts_with("Showing rank 2, group B"));
     assert_eq!(browser.text(rows), "rank 2 | 440 waves rank 2");
     search(browser, "3");
-    assert_eq!(browser.text(rows), "ranks 0,3 | rank 3");
+    assert_eq!(browser.text(rows), "rank 3 | rank 3");
     browser.assert_quiet();
 
     // Half of the groups are strides, and the others are scattered.

@@ -10,7 +10,7 @@ use whyhang_model::{
 use super::Messages;
 use super::blocking::Request;
 use super::fold::{FoldItem, Pattern, Peers, fold};
-use super::words::{peers, tags};
+use super::words::{Predicate, tags};
 use crate::wording::english;
 
 /// Ranks whose calls are alike.
@@ -141,44 +141,45 @@ impl Side {
         (side, peer)
     }
 
-    fn words(self, pattern: &Pattern<()>) -> Vec<String> {
-        let peer = match (self.peer, &pattern.peers) {
-            (Some(peer), _) => rank_words(peer.map(|()| Peer::Unknown)),
-            (None, Peers::Unknown) => rank_words(RankArgument::UNKNOWN),
-            (None, known) => peers(known),
+    fn words(self, pattern: &Pattern<()>) -> (String, Option<&Peers>, Vec<String>) {
+        let (unfolded, peers) = match (self.peer, &pattern.peers) {
+            (Some(peer), _) => (rank_words(peer.map(|()| Peer::Unknown)), None),
+            (None, Peers::Unknown) => (rank_words(RankArgument::UNKNOWN), None),
+            (None, known) => (String::new(), Some(known)),
         };
-        let mut parts = vec![format!(
-            "{} {peer}",
-            if self.is_send { "to" } else { "from" }
-        )];
-        parts.extend(self.has_tag.then(|| tags(pattern.bundle.tags)));
+        let way = if self.is_send { "to" } else { "from" };
+        let mut parts = Vec::from_iter(self.has_tag.then(|| tags(pattern.bundle.tags)));
         let (least, most) = pattern.bundle.bytes;
         parts.extend(least.zip(most).map(|range| match self.is_count {
             true => count_words(range),
             false if range.0 == range.1 => english::count(range.0, "byte"),
             false => format!("{} bytes", range_words(range)),
         }));
-        parts
+        (format!("{way} {unfolded}"), peers, parts)
     }
 }
 
 impl CallGroup<'_> {
-    /// Without its subject: `is in MPI_Recv from rank 2, tag 5, 8 bytes, on halo`
-    pub fn predicate(&self) -> String {
-        let mut parts = match &self.details {
-            Details::Transfer(side, pattern) => side.words(pattern),
+    /// Without its subject, which is some of its `ranks`: `is in MPI_Recv from rank 2, tag 5, on halo`
+    pub fn predicate(&self, ranks: &RankSet) -> Predicate {
+        let lead = format!("{} in {}", english::agree(ranks, "is", "are"), self.call);
+        let on = self.communicator.map(|name| format!("on {name}"));
+        match &self.details {
+            Details::Transfer(side, pattern) => {
+                let (way, peers, mut parts) = side.words(pattern);
+                parts.extend(on);
+                Predicate::new(format!("{lead} {way}"), peers, &parts)
+            }
             Details::Collective { root, counts } => {
                 let root = root.map(|root| format!("{} as root", rank_words(root)));
                 let mut parts = Vec::from_iter(root.into_iter().chain(counts.map(count_words)));
                 if let Some(first) = parts.first_mut() {
                     first.insert_str(0, "with ");
                 }
-                parts
+                parts.extend(on);
+                Predicate::new(format!("{lead} {}", parts.join(", ")), None, &[])
             }
-        };
-        parts.extend(self.communicator.map(|name| format!("on {name}")));
-        let is = english::agree(&self.ranks, "is", "are");
-        format!("{is} in {} {}", self.call, parts.join(", "))
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! A pattern of messages in words.
 
-use whyhang_model::{Peer, Purpose, Queue, Tag};
+use std::fmt;
+
+use whyhang_model::{Peer, Purpose, Queue, RankSet, Tag};
 
 use super::fold::{Bundle, Pattern, Peers};
 use crate::wording::english;
@@ -9,19 +11,47 @@ use crate::wording::english::agree;
 /// A queue, a purpose and a communicator's name.
 pub type MessageKind<'a> = (Queue, Purpose, &'a str);
 
-/// `ranks 0-63 receive from the rank above, tag 7, 8 bytes, on MPI_COMM_WORLD`
-pub fn describe(pattern: &Pattern<MessageKind>) -> String {
-    format!("{} {}", english::ranks(&pattern.ranks), predicate(pattern))
+/// A sentence without its subject. The peers stand apart, since for one rank of many, "the rank
+/// above" has a number.
+#[derive(Clone)]
+pub struct Predicate {
+    pub before: String,
+    pub peers: Option<Peers>,
+    pub after: String,
 }
 
-/// The same without its subject: `receive from the rank above, …`
-pub fn predicate(pattern: &Pattern<MessageKind>) -> String {
+impl Predicate {
+    /// `details` follow the peers, each after a comma.
+    pub fn new(before: String, peers: Option<&Peers>, details: &[String]) -> Self {
+        Self {
+            before,
+            peers: peers.cloned(),
+            after: String::from_iter(details.iter().flat_map(|detail| [", ", detail])),
+        }
+    }
+}
+
+impl fmt::Display for Predicate {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let named = self.peers.as_ref().map(peers).unwrap_or_default();
+        write!(out, "{}{named}{}", self.before, self.after)
+    }
+}
+
+/// `ranks 0-63 receive from the rank above, tag 7, 8 bytes, on MPI_COMM_WORLD`
+pub fn describe(pattern: &Pattern<MessageKind>) -> String {
+    let ranks = &pattern.ranks;
+    format!("{} {}", english::ranks(ranks), predicate(pattern, ranks))
+}
+
+/// The same without its subject, which is some of its `ranks`: `receive from the rank above, …`
+pub fn predicate(pattern: &Pattern<MessageKind>, ranks: &RankSet) -> Predicate {
     let Bundle {
         count,
         tags: range,
         bytes,
     } = pattern.bundle;
-    let (ranks, (queue, purpose, communicator)) = (&pattern.ranks, pattern.kind);
+    let (queue, purpose, communicator) = pattern.kind;
     let verb = match (queue, purpose) {
         (Queue::Send, _) => agree(ranks, "sends to", "send to"),
         (Queue::Receive, Purpose::Probe) => agree(ranks, "probes", "probe"),
@@ -32,8 +62,7 @@ pub fn predicate(pattern: &Pattern<MessageKind>) -> String {
             "have not received what came from",
         ),
     };
-    let mut parts = vec![format!("{verb} {}", peers(&pattern.peers))];
-    parts.extend((count > 1).then(|| english::count(count, "message")));
+    let mut parts = Vec::from_iter((count > 1).then(|| english::count(count, "message")));
     parts.push(match purpose {
         Purpose::Collective => format!("for a collective ({})", tags(range)),
         _ => tags(range),
@@ -48,7 +77,7 @@ pub fn predicate(pattern: &Pattern<MessageKind>) -> String {
         _ => None,
     });
     parts.push(format!("on {communicator}"));
-    parts.join(", ")
+    Predicate::new(format!("{verb} "), Some(&pattern.peers), &parts)
 }
 
 pub fn peers(peers: &Peers) -> String {

@@ -1,9 +1,10 @@
 //! The findings, each with who stands where.
 
-use whyhang_model::RankSet;
+use whyhang_model::{RankSet, SourceLine};
 
 use super::sets::Ranks;
-use super::{List, PageBuilder, function, name, sentence};
+use super::words::{function, name, sentence};
+use super::{List, PageBuilder};
 use crate::render::page::Page;
 use crate::render::variables::{self, VariableRow};
 use crate::render::{checks, hosts, text, waves};
@@ -25,18 +26,23 @@ pub struct FindingSection {
     pub caption: Option<&'static str>,
     pub rows: Vec<FindingRow>,
     pub evidence: Vec<Evidence>,
-    pub next_step: String,
+    /// The header has that of the first.
+    pub next_step: Option<String>,
     pub repeat: Option<String>,
     /// The culprits' pids, hosts or core files.
     pub address: String,
 }
 
+#[derive(Default)]
 pub struct FindingRow {
     pub ranks: Ranks,
     pub is_culprit: bool,
     pub activity: String,
+    /// The call's part in a fault that a check has found.
+    pub role: &'static str,
     pub function: String,
     pub place: String,
+    pub path: String,
     pub excerpt: Option<Excerpt>,
     pub callers: Option<String>,
 }
@@ -93,9 +99,11 @@ impl PageBuilder<'_, '_> {
             FindingRow {
                 ranks: self.sets.add(&end.ranks),
                 is_culprit: is_fault && index == 0 && end.ranks.is_subset(self.culprits),
-                activity: name(&format!("{call} {}", end.role)),
+                activity: name(&call),
+                role: end.role,
                 function: function(&own_function),
                 place: name(&place),
+                path: path(end.position.site().and_then(|site| site.source)),
                 excerpt: excerpt.map(|(line, text)| Excerpt {
                     line,
                     text: name(text),
@@ -151,7 +159,7 @@ impl PageBuilder<'_, '_> {
             caption: variables::has_known_value(&finding.values).then_some(variables::CAPTION),
             rows,
             evidence: seen.chain(finding.mentions.iter().map(mention)).collect(),
-            next_step: sentence(&finding.next_step),
+            next_step: (!is_headline).then(|| sentence(&finding.next_step)),
             repeat: finding.repeat.as_deref().map(sentence),
             address: sentence(&Vec::from_iter(address.0.split_whitespace()).join(" ")),
         }
@@ -168,7 +176,8 @@ impl PageBuilder<'_, '_> {
         let rest = groups.split_off(shown);
         let mut rows = Vec::new();
         for (position, ranks) in groups {
-            let excerpt = self.excerpt(position.source.as_ref()).zip(position.source);
+            let source = position.source.as_ref();
+            let excerpt = self.excerpt(source).zip(source);
             rows.push(FindingRow {
                 ranks: self.sets.add(&ranks),
                 is_culprit,
@@ -179,7 +188,8 @@ impl PageBuilder<'_, '_> {
                     line: source.line,
                     text,
                 }),
-                callers: None,
+                path: path(source),
+                ..FindingRow::default()
             });
         }
         if !rest.is_empty() {
@@ -191,14 +201,15 @@ impl PageBuilder<'_, '_> {
                     "{label}at {}",
                     english::count(rest.len() as u64, "other place")
                 ),
-                function: String::new(),
-                place: String::new(),
-                excerpt: None,
-                callers: None,
+                ..FindingRow::default()
             });
         }
         rows
     }
+}
+
+fn path(source: Option<&SourceLine>) -> String {
+    source.map(|source| name(&source.path)).unwrap_or_default()
 }
 
 /// `outside MPI`

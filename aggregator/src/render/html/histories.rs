@@ -1,7 +1,8 @@
 //! The groups' recent collective calls, side by side.
 
+use super::PageBuilder;
 use super::sets::Ranks;
-use super::{PageBuilder, name, sentence};
+use super::words::{name, sentence};
 use crate::render::histories::{JsonHistories, Row};
 
 pub struct Table {

@@ -2,7 +2,8 @@
 
 use whyhang_model::{RankSet, Snapshot};
 
-use super::{left_out, name, sets};
+use super::sets;
+use super::words::{left_out, name};
 use crate::render::hosts;
 use whyhang_analysis::wording::english;
 
@@ -14,6 +15,8 @@ pub struct Hosts {
     pub lines: String,
     /// `RANK:PID` for all ranks of a small job, or else for culprits.
     pub pids: String,
+    /// Some pids are known, and not among those.
+    pub lacks_pids: bool,
     pub left_out: Option<String>,
 }
 
@@ -40,9 +43,11 @@ impl Hosts {
         let pids = pids
             .take(MAX_PIDS)
             .map(|(rank, pid)| format!("{rank}:{pid}"));
+        let pids = Vec::from_iter(pids);
         Self {
             lines: lines.into_iter().map(|(_, line)| line).collect(),
-            pids: Vec::from_iter(pids).join(" "),
+            lacks_pids: snapshot.pids.iter().nth(pids.len()).is_some(),
+            pids: pids.join(" "),
             left_out: (more > 0).then(|| {
                 let hosts = english::count(more, "host");
                 left_out(&format!(

@@ -1,30 +1,45 @@
 //! The queues and the gaps.
 
+use std::mem::take;
+
 use whyhang_model::{GapKind, Queue, RankSet};
 
 use super::sets::Ranks;
-use super::{List, PageBuilder, sentence};
+use super::words::{Statement, sentence};
+use super::{List, PageBuilder};
 use crate::render::messages;
 use crate::report::Report;
 use whyhang_analysis::messages::MatchState;
 use whyhang_analysis::messages::QueueEntry;
 use whyhang_analysis::messages::calls;
-use whyhang_analysis::messages::fold::fold;
-use whyhang_analysis::messages::words::predicate;
+use whyhang_analysis::messages::fold::{Peers, fold};
+use whyhang_analysis::messages::words::{Predicate, predicate};
 use whyhang_analysis::wording::english;
 
 /// The messages of a million ranks are folded once, however often the page is laid out.
-pub struct Patterns(Vec<(&'static str, RankSet, String)>);
+pub struct Patterns<'a>(Vec<Row<'a>>);
+
+struct Row<'a> {
+    state: &'static str,
+    ranks: RankSet,
+    unmatched: u64,
+    /// Most rows of a large job find no room, and are never put into words.
+    predicate: Box<dyn Fn(&RankSet) -> Predicate + 'a>,
+}
 
 pub struct Queues {
     pub summary: String,
+    /// The ranks of which the rows hold every unmatched message.
+    pub complete: Option<Ranks>,
     pub rows: List<Message>,
 }
 
 pub struct Message {
     pub state: &'static str,
     pub ranks: Ranks,
-    pub words: String,
+    /// How many unmatched messages it stands for in each of its ranks.
+    pub unmatched: u64,
+    pub statement: Statement,
 }
 
 pub struct Gap {
@@ -34,42 +49,54 @@ pub struct Gap {
     pub remedy: String,
 }
 
-impl Patterns {
+impl<'a> Patterns<'a> {
     /// Of each state, those of the fewest ranks first, as they are the likeliest to be wrong.
-    pub fn new(report: &Report) -> Self {
+    pub fn new(report: &'a Report) -> Self {
         let misses = messages::near_misses(report).into_iter();
-        let misses = misses.map(|miss| (messages::miss_predicate(&miss), miss.ranks));
-        let with = |state, wanted: fn(&QueueEntry) -> bool| {
+        let misses = misses.map(|mut miss| Row {
+            state: "near miss",
+            ranks: take(&mut miss.ranks),
+            unmatched: 0,
+            predicate: Box::new(move |ranks| messages::miss_predicate(&miss, ranks)),
+        });
+        let with = |name, state, wanted: fn(&QueueEntry) -> bool| {
             let entries = messages::own(report.messages(), state).filter(wanted);
             let items = entries.map(|entry| messages::item(report.messages(), entry));
             let patterns = fold(items.collect(), report.snapshot.size).into_iter();
-            Vec::from_iter(patterns.map(|pattern| (predicate(&pattern), pattern.ranks)))
+            Vec::from_iter(patterns.map(|mut pattern| Row {
+                state: name,
+                ranks: take(&mut pattern.ranks),
+                unmatched: match (state, &pattern.peers) {
+                    (MatchState::Unmatched, Peers::Fixed(all)) => pattern.bundle.count * all.len(),
+                    (MatchState::Unmatched, _) => pattern.bundle.count,
+                    _ => 0,
+                },
+                predicate: Box::new(move |ranks| predicate(&pattern, ranks)),
+            }))
         };
         let calls = calls::groups(report.snapshot, report.messages(), false).into_iter();
-        let calls = calls.map(|group| (group.predicate(), group.ranks));
+        let calls = calls.map(|mut group| Row {
+            state: "arguments",
+            ranks: take(&mut group.ranks),
+            unmatched: 0,
+            predicate: Box::new(move |ranks| group.predicate(ranks)),
+        });
         let mut all = Vec::new();
-        for (state, mut patterns) in [
-            ("near miss", misses.collect()),
-            ("unmatched", with(MatchState::Unmatched, |_| true)),
-            ("arguments", calls.collect()),
-            ("perhaps on the way", with(MatchState::Uncertain, |_| true)),
-            (
-                "on the way",
-                with(MatchState::Paired, |entry| {
-                    entry.message.queue != Queue::Unexpected
-                }),
-            ),
+        for mut rows in [
+            misses.collect(),
+            with("unmatched", MatchState::Unmatched, |_| true),
+            calls.collect(),
+            with("perhaps on the way", MatchState::Uncertain, |_| true),
+            with("on the way", MatchState::Paired, |entry| {
+                entry.message.queue != Queue::Unexpected
+            }),
         ] {
-            patterns.sort_by_key(|(_, ranks)| (ranks.len(), ranks.first()));
+            rows.sort_by_key(|row| (row.ranks.len(), row.ranks.first()));
             // The commonest shows what those differ from, so it must not be left out.
-            if patterns.len() > 2 {
-                patterns[1..].rotate_right(1);
+            if rows.len() > 2 {
+                rows[1..].rotate_right(1);
             }
-            all.extend(
-                patterns
-                    .into_iter()
-                    .map(|(words, ranks)| (state, ranks, words)),
-            );
+            all.append(&mut rows);
         }
         Self(all)
     }
@@ -77,26 +104,23 @@ impl Patterns {
 
 impl PageBuilder<'_, '_> {
     pub(super) fn queues(&mut self, patterns: &Patterns) -> Option<Queues> {
-        let has_queues = !self.report.messages().read.is_empty();
-        if !has_queues && patterns.0.is_empty() {
+        let read = &self.report.messages().read;
+        if read.is_empty() && patterns.0.is_empty() {
             return None;
         }
-        let rows = self.list(patterns.0.iter(), "more pattern", |builder, pattern| {
-            let (state, ranks, words) = pattern;
-            let ranks = builder.sets.add(ranks);
-            // The ranks stand before it, as a button.
-            let words = sentence(&format!(" {words}"));
-            Message {
-                state,
-                ranks,
-                words,
-            }
+        let rows = self.list(patterns.0.iter(), "more pattern", |builder, row| Message {
+            state: row.state,
+            ranks: builder.sets.add(&row.ranks),
+            unmatched: row.unmatched,
+            statement: Statement::new(&row.ranks, &row.predicate),
         });
+        let is_whole = rows.left_out.is_none() && !self.sets.is_short;
         Some(Queues {
-            summary: match has_queues {
-                true => sentence(&messages::summary(self.report)),
-                false => "unknown, but for the arguments of calls".to_owned(),
+            summary: match read.is_empty() {
+                false => sentence(&messages::summary(self.report)),
+                true => "unknown, but for the arguments of calls".to_owned(),
             },
+            complete: is_whole.then(|| self.sets.add(read)),
             rows,
         })
     }
@@ -112,7 +136,11 @@ impl PageBuilder<'_, '_> {
                 GapKind::Waves => "waves",
                 _ => "stacks",
             },
-            ranks: builder.sets.add(ranks),
+            // A gap without ranks concerns all of them, so no filter may hide it.
+            ranks: match ranks.is_empty() {
+                true => Ranks::plain(ranks),
+                false => builder.sets.add(ranks),
+            },
             why: sentence(&english::sentence(&gap.why)),
             remedy: sentence(&gap.remedy),
         })

@@ -1,23 +1,27 @@
 //! The HTML report: one page that fetches nothing. The template holds all that can be read, and
 //! the script adds the rank map, the icicles and the filter.
 
+mod chains;
+mod column;
 mod findings;
 mod histories;
 mod hosts;
 mod lists;
+mod ring;
 mod sets;
 mod trees;
 mod wait_graph;
 mod waits;
+mod words;
 
 use askama::Template;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use whyhang_model::{RankSet, SourceLine, printable};
+use whyhang_model::{RankSet, SourceLine};
 
 use self::sets::{Ranks, Sets};
-use super::page::short_name;
+use self::words::{left_out, name, sentence};
 use super::text;
 use crate::render::html::wait_graph::WaitDiagram;
 use crate::report::Report;
@@ -32,7 +36,11 @@ const SCRIPT: &str = concat!(
     include_str!("../../../templates/ranks.js"),
     include_str!("../../../templates/map.js"),
     include_str!("../../../templates/icicle.js"),
+    include_str!("../../../templates/shares.js"),
+    include_str!("../../../templates/view.js"),
     include_str!("../../../templates/filter.js"),
+    include_str!("../../../templates/search.js"),
+    include_str!("../../../templates/keys.js"),
 );
 
 const MAX_PAGE_BYTES: usize = 4_800_000;
@@ -40,8 +48,6 @@ const MAX_PAGE_BYTES: usize = 4_800_000;
 const ROOM: usize = 200;
 const FULL_ROOM: usize = 800;
 const LEAST_ROOM: usize = 3;
-const MAX_NAME: usize = 200;
-const MAX_SENTENCE: usize = 1500;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -51,8 +57,11 @@ struct Document<'a> {
     /// The headline's first word, and the rest.
     headline: (String, String),
     basis: Option<String>,
+    next_step: Option<String>,
     extent: String,
     size: u32,
+    /// Its ranks are gone, so it lacks no stacks.
+    has_finished: bool,
     culprits: Ranks,
     findings: List<findings::FindingSection>,
     asides: Vec<findings::AsideSection>,
@@ -114,8 +123,10 @@ pub fn render(report: &Report) -> String {
                 sentence(&headline),
             ),
             basis: basis.as_deref().map(sentence),
+            next_step: next_step(report).map(sentence),
             extent: extent(report),
             size: snapshot.size,
+            has_finished: report.has_finished(),
             culprits: builder.sets.add(&culprits),
             stacks: builder.stacks(),
             stack_notes: stack_notes(report),
@@ -161,6 +172,17 @@ impl PageBuilder<'_, '_> {
     }
 }
 
+/// That of the headline's finding. Without one, it is how to get a better report.
+fn next_step<'r>(report: &'r Report) -> Option<&'r str> {
+    if !text::has_finding_as_headline(report) {
+        return None;
+    }
+    let of_finding = report.diagnosis().findings.first().map(|it| &it.next_step);
+    let of_gap = || report.gaps().next().map(|(gap, _)| &gap.remedy);
+    let step = of_finding.or_else(of_gap)?;
+    (!step.is_empty()).then_some(step)
+}
+
 fn extent(report: &Report) -> String {
     let snapshot = report.snapshot;
     let ranks = english::job_size(snapshot);
@@ -180,33 +202,8 @@ fn stack_notes(report: &Report) -> Vec<String> {
     notes.map(|note| sentence(&note)).collect()
 }
 
-fn left_out(what: &str) -> String {
-    format!("Left out: {what}. The JSON report has all.")
-}
-
 /// What JSON calls a verdict.
 fn json_name(value: impl Serialize) -> String {
     let value = serde_json::json!(value);
     value.as_str().unwrap_or_default().to_owned()
-}
-
-/// A target's words pass through one of these three. The template escapes what HTML would obey.
-fn name(text: &str) -> String {
-    clip(text, MAX_NAME)
-}
-
-fn function(text: &str) -> String {
-    name(&short_name(text))
-}
-
-fn sentence(text: &str) -> String {
-    clip(text, MAX_SENTENCE)
-}
-
-fn clip(text: &str, length: usize) -> String {
-    let text = printable(text);
-    match text.char_indices().nth(length) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
-    }
 }

@@ -21,6 +21,7 @@ pub struct Sets {
 }
 
 /// A set as the page shows it.
+#[derive(Default)]
 pub struct Ranks {
     /// Without one, the set can neither be clicked nor filtered.
     pub index: Option<usize>,
@@ -35,7 +36,7 @@ impl Ranks {
     pub fn plain(ranks: &RankSet) -> Self {
         Self {
             index: None,
-            words: english::ranks(ranks),
+            words: english::ranks_or_job(ranks),
             count: english::count(ranks.len(), "rank"),
         }
     }

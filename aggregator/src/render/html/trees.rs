@@ -1,11 +1,13 @@
 //! The merged trees of stacks and of waves, as outlines.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use whyhang_model::{RankSet, Trust};
 
+use super::PageBuilder;
 use super::sets::Ranks;
-use super::{PageBuilder, function, left_out, name};
+use super::words::{function, left_out, name};
 use crate::render::{merged, waves};
 use whyhang_analysis::stacks::StackGroup;
 use whyhang_analysis::stacks::describe;
@@ -138,8 +140,7 @@ impl PageBuilder<'_, '_> {
             groups.push(self.group(group, index, &mut colours, counted));
         }
 
-        let mut sorted = shown.clone();
-        sorted.sort_by_key(|group| &group.frames);
+        let sorted = in_tree_order(&shown);
         let (mut branches, merged) = (Vec::new(), merged::branches(&sorted));
         for (at, (branch, ranks)) in merged.iter().enumerate() {
             let depth = branch.more_siblings.len();
@@ -265,6 +266,21 @@ impl PageBuilder<'_, '_> {
             excerpt: self.excerpt(frame.source),
         }
     }
+}
+
+/// Stacks that begin alike stand together. Otherwise they keep their order, so the culprits' lead.
+fn in_tree_order<'g, 'a>(groups: &[&'g StackGroup<'a>]) -> Vec<&'g StackGroup<'a>> {
+    let mut nodes = BTreeMap::new();
+    let mut paths = Vec::from_iter(groups.iter().map(|&group| {
+        let path = group.frames.iter().scan(0, |node, frame| {
+            let new = nodes.len() + 1;
+            *node = *nodes.entry((*node, frame)).or_insert(new);
+            Some(*node)
+        });
+        (Vec::from_iter(path), group)
+    }));
+    paths.sort_by(|a, b| a.0.cmp(&b.0));
+    Vec::from_iter(paths.into_iter().map(|(_, group)| group))
 }
 
 /// `A` to `Z`, then `AA`.

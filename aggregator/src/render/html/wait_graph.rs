@@ -2,10 +2,14 @@
 
 use std::cmp::Reverse;
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
 use whyhang_model::{Peer, Rank, RankSet, Snapshot, Tag};
 
+use super::chains::{self, Chain};
 use whyhang_analysis::messages::Messages;
-use whyhang_analysis::messages::words::by_offset;
+use whyhang_analysis::messages::fold::Peers;
+use whyhang_analysis::messages::words::Predicate;
 use whyhang_analysis::stacks::job_threads::JobThreads;
 use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::stacks::position::Positions;
@@ -32,12 +36,18 @@ pub struct Node {
     pub is_culprit: bool,
     pub place: NodePlace,
     /// What its ranks wait for, if that is known: `a message from the rank above, tag 7`.
-    pub need: Option<String>,
+    pub need: Option<Predicate>,
+    /// Those of its ranks that have that need.
+    pub needy: RankSet,
+    /// Its ranks wait for each other, but in no cycle.
+    pub chain: Option<Chain>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum NodePlace {
     At(PositionLabel),
+    /// A chain passes to and fro between them.
+    Several(Vec<PositionLabel>),
     Unread,
     /// It stands for all that found no room.
     Scattered,
@@ -75,6 +85,10 @@ impl WaitDiagram {
             edges: Vec::new(),
         };
         graph.add_waits(snapshot.size, &waits);
+        if graph.join_false_cycles(&waits) {
+            graph.add_waits(snapshot.size, &waits);
+        }
+        graph.replace_false_loops(&waits);
         graph.add_mutex_cycles(diagnosis);
         for edge in &mut graph.edges {
             if edge.ranks.is_subset(&diagnosis.deadlocked) {
@@ -86,6 +100,7 @@ impl WaitDiagram {
     }
 
     fn add_waits(&mut self, size: u32, waits: &WaitGraph) {
+        self.edges.clear();
         let mut node_of = vec![u8::MAX; size as usize];
         for (node, index) in self.nodes.iter().zip(0..) {
             for rank in node.ranks.iter() {
@@ -123,6 +138,7 @@ impl WaitDiagram {
                 common = Some(common.map_or(own, |common| common.and(own)));
             }
             node.need = common.map(|common| common.words(waits));
+            node.needy = RankSet::union_of(&waiting);
             let edges = waiting.into_iter().enumerate();
             let edges = edges.filter(|(_, ranks)| !ranks.is_empty());
             self.edges.extend(edges.map(|(to, ranks)| Edge {
@@ -134,6 +150,44 @@ impl WaitDiagram {
         }
     }
 
+    /// Arrows would run in a circle through boxes whose ranks form no cycle, as when the ranks of a
+    /// chain stand at two lines in turn. Such boxes become one. Says whether there were any.
+    fn join_false_cycles(&mut self, waits: &WaitGraph) -> bool {
+        let nodes = &mut self.nodes;
+        let edges = self.edges.iter().map(|edge| (edge.from, edge.to));
+        let alike = edges.filter(|&(from, to)| nodes[from].is_culprit == nodes[to].is_culprit);
+        let circles = kosaraju_scc(&DiGraph::<(), (), usize>::from_edges(alike));
+        for circle in circles.into_iter().filter(|circle| circle.len() > 1) {
+            let mut members = Vec::from_iter(circle.iter().map(|member| member.index()));
+            members.sort();
+            let ranks = RankSet::union_of(members.iter().map(|&member| &nodes[member].ranks));
+            if chains::longest(waits, &ranks).is_none() {
+                continue;
+            }
+            let labels = members.iter().map(|&member| match &nodes[member].place {
+                NodePlace::At(label) => Some(label.clone()),
+                _ => None,
+            });
+            let place = Option::from_iter(labels).map_or(NodePlace::Scattered, NodePlace::Several);
+            (members.iter()).for_each(|&member| nodes[member].ranks = RankSet::default());
+            (nodes[members[0]].ranks, nodes[members[0]].place) = (ranks, place);
+        }
+        let before = nodes.len();
+        nodes.retain(|node| !node.ranks.is_empty());
+        nodes.len() < before
+    }
+
+    /// Only a cycle is drawn as an arrow from a box to itself.
+    fn replace_false_loops(&mut self, waits: &WaitGraph) {
+        self.edges.retain(|edge| {
+            let node = &mut self.nodes[edge.from];
+            if edge.from == edge.to {
+                node.chain = chains::longest(waits, &node.ranks);
+            }
+            edge.from != edge.to || node.chain.is_none()
+        });
+    }
+
     fn add_mutex_cycles(&mut self, diagnosis: &Diagnosis) {
         let cycles = diagnosis.findings.iter();
         let cycles = cycles.filter(|finding| finding.kind == FindingKind::MutexCycle);
@@ -141,7 +195,7 @@ impl WaitDiagram {
         for (index, node) in self.nodes.iter_mut().enumerate() {
             let ranks = &node.ranks & &locked;
             if !ranks.is_empty() && node.need.is_none() {
-                node.need = Some("a lock held in this rank".to_owned());
+                node.need = Some(plain("a lock held in this rank".to_owned()));
                 self.edges.push(Edge {
                     from: index,
                     to: index,
@@ -213,6 +267,8 @@ fn nodes(size: u32, leading: &Positions, waits: &WaitGraph, culprits: &RankSet) 
             is_culprit,
             place,
             need: None,
+            needy: RankSet::default(),
+            chain: None,
         })
     });
     let mut nodes = Vec::from_iter(nodes);
@@ -305,22 +361,24 @@ impl CommonNeed {
         }
     }
 
-    fn words(self, waits: &WaitGraph) -> String {
+    fn words(self, waits: &WaitGraph) -> Predicate {
         if let Some(collective) = self.collective {
-            return format!(
-                "the rest of {}",
-                waits.name(waits.collectives[collective].object)
-            );
+            let name = waits.name(waits.collectives[collective].object);
+            return plain(format!("the rest of {name}"));
         }
         let Some(verb) = self.verb else {
-            return "other ranks".to_owned();
+            return plain("other ranks".to_owned());
         };
-        let peer = match (self.peer, self.offset) {
-            (Some(peer), _) => english::peer(peer),
-            (None, Some(offset)) => by_offset(offset),
-            (None, None) => "several ranks".to_owned(),
+        let (peer, offset) = match (self.peer, self.offset) {
+            (Some(peer), _) => (english::peer(peer), None),
+            (None, Some(offset)) => (String::new(), Some(Peers::Offset(offset))),
+            (None, None) => ("several ranks".to_owned(), None),
         };
-        let tag = self.tag.map(|tag| format!(", {}", english::tag(tag)));
-        format!("{verb} {peer}{}", tag.unwrap_or_default())
+        let tag = self.tag.map(english::tag);
+        Predicate::new(format!("{verb} {peer}"), offset.as_ref(), tag.as_slice())
     }
+}
+
+fn plain(words: String) -> Predicate {
+    Predicate::new(words, None, &[])
 }

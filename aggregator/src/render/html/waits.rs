@@ -1,130 +1,150 @@
-//! Laying out the wait-for graph: boxes round a ring, in the order in which the waits run.
+//! The wait-for graph's boxes and arrows. The style sheet sets them in a ring where that fits, and
+//! otherwise in a column.
 
-use super::sets::Ranks;
-use super::{PageBuilder, clip, name};
-use crate::render::html::wait_graph::{Basis, Edge, Node, NodePlace, WaitDiagram};
+use whyhang_analysis::stacks::label::PositionLabel;
 use whyhang_analysis::wording::english;
 
-const BOX: Point = (232.0, 92.0);
-const GAP: Point = (64.0, 50.0);
-const MARGIN: f64 = 6.0;
-/// Between a box and an arrow's end.
-const CLEARANCE: f64 = 3.0;
-/// Half the distance between two arrows that run opposite ways.
-const TWIN: f64 = 11.0;
-/// Above or below a box, for an arrow to itself.
-const LOOP: f64 = 34.0;
-/// The middle rows stand this far out, so that arrows between the others pass them.
-const BULGE: f64 = 140.0;
-/// As many characters of a line as fit a box.
+use super::PageBuilder;
+use super::column::{Column, Link};
+use super::ring::{Point, Ring};
+use super::sets::Ranks;
+use super::wait_graph::{Basis, Edge, Node, NodePlace, WaitDiagram};
+use super::words::{Statement, name};
+use crate::render::page::{fill, width};
+
+/// As many characters as surely fit a line of a box in the ring.
 const COLUMNS: usize = 30;
 
-type Point = (f64, f64);
-
 pub struct Drawing {
-    /// The left and top edges, the width and the height.
-    pub view: [f64; 4],
-    pub size: Point,
+    pub ring: Ring,
+    pub column: Column,
+    /// In the order in which the waits run.
     pub tiles: Vec<Tile>,
     pub arrows: Vec<Arrow>,
+    /// The chains inside boxes, in words.
+    pub chains: Vec<String>,
     /// The style and the meaning of each kind of arrow that is there.
     pub legend: Vec<(&'static str, &'static str)>,
 }
 
 pub struct Tile {
+    /// In the ring.
     pub corner: Point,
     pub ranks: Ranks,
     pub is_culprit: bool,
-    pub title: String,
-    pub lines: [String; 3],
-    /// All of it, unclipped.
-    pub words: String,
+    pub activity: String,
+    pub places: Vec<String>,
+    /// With the ranks that have it.
+    pub need: Option<(Ranks, Statement)>,
+    pub chain: Option<String>,
 }
 
 pub struct Arrow {
+    /// In the ring.
     pub path: String,
+    pub link: Link,
     pub style: &'static str,
     pub words: String,
 }
 
 impl PageBuilder<'_, '_> {
     pub(super) fn waits(&mut self, graph: &WaitDiagram) -> Option<Drawing> {
-        if graph.nodes.is_empty() {
+        let is_unread = |node: &Node| node.place == NodePlace::Unread;
+        if graph.edges.is_empty() && graph.nodes.iter().all(is_unread) {
             return None;
         }
-        let mut centres = vec![(0.0, 0.0); graph.nodes.len()];
-        for (slot, node) in ring_order(graph).into_iter().enumerate() {
-            centres[node] = centre(slot, graph.nodes.len());
+        let order = reading_order(graph);
+        let mut slots = vec![0; order.len()];
+        for (slot, &node) in order.iter().enumerate() {
+            slots[node] = slot;
         }
-        let extent = |axis: fn(Point) -> [f64; 2]| {
-            let ends = centres.iter().copied().flat_map(axis);
-            let (least, most) =
-                ends.fold((f64::MAX, f64::MIN), |(a, b), end| (a.min(end), b.max(end)));
-            (least - MARGIN, most - least + 2.0 * MARGIN)
-        };
-        let (left, width) = extent(|(x, _)| [x - BOX.0 / 2.0, x + BOX.0 / 2.0]);
-        let (mut top, mut height) = extent(|(_, y)| [y - BOX.1 / 2.0, y + BOX.1 / 2.0]);
-        let loops = graph.edges.iter().filter(|edge| edge.from == edge.to);
-        let sides = Vec::from_iter(loops.map(|edge| loop_side(centres[edge.from])));
-        if sides.contains(&-1.0) {
-            (top, height) = (top - LOOP, height + LOOP);
+        let ends = Vec::from_iter(graph.edges.iter().map(|it| (slots[it.from], slots[it.to])));
+        let mut tiles = Vec::from_iter(order.iter().map(|&node| self.tile(&graph.nodes[node])));
+        let ring = Ring::new(tiles.len(), tiles.iter().map(Tile::lines).max()?, &ends);
+        for (slot, tile) in tiles.iter_mut().enumerate() {
+            tile.corner = ring.corner(slot);
         }
-        if sides.contains(&1.0) {
-            height += LOOP;
-        }
-
+        let (column, links) = Column::new(&ends);
+        let arrows = graph.edges.iter().zip(&ends).zip(links);
+        let arrows = arrows.map(|((edge, &(from, to)), link)| Arrow {
+            path: ring.path(from, to, ends.contains(&(to, from))),
+            link,
+            style: meaning(edge.basis).0,
+            words: describe(graph, edge),
+        });
+        let chains = graph.nodes.iter().filter_map(|node| {
+            let (ranks, chain) = (english::ranks(&node.ranks), node.chain.as_ref()?);
+            Some(english::sentence(&format!("{ranks} wait in {chain}")))
+        });
         let mut bases = Vec::from_iter(graph.edges.iter().map(|edge| edge.basis));
         bases.sort();
         bases.dedup();
-        let tiles = graph.nodes.iter().zip(&centres);
         Some(Drawing {
-            view: [left, top, width, height],
-            size: BOX,
-            tiles: tiles
-                .map(|(node, &centre)| self.node(node, centre))
-                .collect(),
-            arrows: graph
-                .edges
-                .iter()
-                .map(|edge| arrow(graph, edge, &centres))
-                .collect(),
+            arrows: arrows.collect(),
+            chains: chains.collect(),
             legend: bases.into_iter().map(meaning).collect(),
+            ring,
+            column,
+            tiles,
         })
     }
 
-    fn node(&mut self, node: &Node, (x, y): Point) -> Tile {
-        let (activity, place) = match &node.place {
-            NodePlace::At(position) => (
-                &*position.activity,
-                position.place.as_deref().or(position.function.as_deref()),
-            ),
-            NodePlace::Unread => ("no stack was read", None),
-            NodePlace::Scattered => ("at several other places", None),
+    fn tile(&mut self, node: &Node) -> Tile {
+        let (activity, places) = match &node.place {
+            NodePlace::At(label) => activity_and_places(std::slice::from_ref(label)),
+            NodePlace::Several(labels) => activity_and_places(labels),
+            NodePlace::Unread => ("no stack was read".to_owned(), Vec::new()),
+            NodePlace::Scattered => ("at several other places".to_owned(), Vec::new()),
         };
-        let need = node.need.as_ref().map(|need| format!("needs {need}"));
         let ranks = self.sets.add(&node.ranks);
-        let lines = [Some(activity), place, need.as_deref()];
-        let blame = node.is_culprit.then_some("culprit");
-        let words = [Some(&*ranks.words), blame]
-            .into_iter()
-            .chain(lines)
-            .flatten();
-        // A culprit's box also holds that word.
-        let fits = ranks.words.chars().count() <= COLUMNS - if node.is_culprit { 15 } else { 5 };
+        let need = node.need.as_ref().map(|need| {
+            let statement = Statement::new(&node.needy, |_| need.clone());
+            (self.sets.add(&node.needy), statement)
+        });
         Tile {
-            corner: (x - BOX.0 / 2.0, y - BOX.1 / 2.0),
-            is_culprit: node.is_culprit,
-            title: if fits { &ranks.words } else { &ranks.count }.clone(),
-            lines: [(0, COLUMNS), (1, COLUMNS), (2, COLUMNS + 7)]
-                .map(|(at, most)| clip(lines[at].unwrap_or(""), most - 1)),
-            words: Vec::from_iter(words.map(name)).join(", "),
+            corner: (0.0, 0.0),
             ranks,
+            is_culprit: node.is_culprit,
+            activity,
+            places,
+            need,
+            chain: node.chain.as_ref().map(|chain| format!("in {chain}")),
         }
     }
 }
 
+impl Tile {
+    /// How many it takes in the ring, if its font is a wide one.
+    fn lines(&self) -> usize {
+        let blame = if self.is_culprit {
+            " ▲ the culprit"
+        } else {
+            ""
+        };
+        let title = format!("{}{blame}", self.ranks.words);
+        let need = (self.need.as_ref()).map(|(_, need)| format!("needs {}", need.words));
+        let texts = [&title, &self.activity].into_iter().chain(&self.places);
+        let texts = texts.chain(&need).chain(&self.chain);
+        let lines = texts.flat_map(|text| fill(text.split(' '), " ", COLUMNS));
+        lines.map(|line| width(&line).div_ceil(COLUMNS)).sum()
+    }
+}
+
+fn activity_and_places(labels: &[PositionLabel]) -> (String, Vec<String>) {
+    let distinct = |part: fn(&PositionLabel) -> Option<&String>| {
+        let mut all = Vec::from_iter(labels.iter().filter_map(part).map(|text| name(text)));
+        all.sort();
+        all.dedup();
+        all
+    };
+    (
+        distinct(|label| Some(&label.activity)).join(" or "),
+        distinct(|label| label.place.as_ref().or(label.function.as_ref())),
+    )
+}
+
 /// From the first culprit along the arrows, and then back along them.
-fn ring_order(graph: &WaitDiagram) -> Vec<usize> {
+fn reading_order(graph: &WaitDiagram) -> Vec<usize> {
     let mut order = vec![0];
     while order.len() < graph.nodes.len() {
         let last = order[order.len() - 1];
@@ -147,113 +167,21 @@ fn ring_order(graph: &WaitDiagram) -> Vec<usize> {
     order
 }
 
-/// Clockwise from the top left: down the right side and up the left. An odd one is at the bottom.
-fn centre(slot: usize, count: usize) -> Point {
-    let (rows, pairs) = (count.div_ceil(2), count / 2);
-    let (side, row) = match slot {
-        _ if count == 1 => (0.0, 0),
-        0 => (-1.0, 0),
-        _ if slot <= pairs => (1.0, slot - 1),
-        _ if slot == pairs + 1 && rows > pairs => (0.0, pairs),
-        _ => (-1.0, count - slot),
+fn describe(graph: &WaitDiagram, edge: &Edge) -> String {
+    let target = &graph.nodes[edge.to].ranks;
+    let whom = match (edge.from == edge.to, target.len()) {
+        (true, 1) => "itself".to_owned(),
+        (true, _) => format!("some of {}", english::ranks(target)),
+        (false, 1) => english::ranks(target),
+        (false, _) => format!("some or all of {}", english::ranks(target)),
     };
-    let bulge = if row > 0 && row + 1 < rows {
-        BULGE
-    } else {
-        0.0
+    let doubt = match edge.basis {
+        Basis::Guessed => "probably ",
+        _ => "",
     };
-    (
-        side * ((BOX.0 + GAP.0) / 2.0 + bulge),
-        row as f64 * (BOX.1 + GAP.1),
-    )
-}
-
-/// -1 for above the box and 1 for below: away from the other rows.
-fn loop_side((_, y): Point) -> f64 {
-    if y == 0.0 { -1.0 } else { 1.0 }
-}
-
-fn arrow(graph: &WaitDiagram, edge: &Edge, centres: &[Point]) -> Arrow {
-    let (from, to, target) = (
-        centres[edge.from],
-        centres[edge.to],
-        &graph.nodes[edge.to].ranks,
-    );
-    let has_twin = (graph.edges.iter()).any(|other| (other.to, other.from) == (edge.from, edge.to));
-    let (path, whom) = match (edge.from == edge.to, target.len()) {
-        (true, 1) => (own_loop(from), "itself".to_owned()),
-        (true, _) => (
-            own_loop(from),
-            format!("some of {}", english::ranks(target)),
-        ),
-        (false, _) => {
-            let some = english::agree(target, "", "some or all of ");
-            (
-                line(from, to, has_twin, centres),
-                format!("{some}{}", english::ranks(target)),
-            )
-        }
-    };
-    let doubt = if edge.basis == Basis::Guessed {
-        "probably "
-    } else {
-        ""
-    };
-    let (who, verb) = (
-        english::ranks(&edge.ranks),
-        english::agree(&edge.ranks, "waits", "wait"),
-    );
-    Arrow {
-        path,
-        style: meaning(edge.basis).0,
-        words: english::sentence(&format!("{who} {doubt}{verb} for {whom}")),
-    }
-}
-
-/// At the outer end of the box, where no other arrow passes.
-fn own_loop(centre: Point) -> String {
-    let (side, x) = (
-        loop_side(centre),
-        centre.0 + (centre.0 / 2.0).clamp(-70.0, 70.0),
-    );
-    let (y, reach) = (
-        centre.1 + side * (BOX.1 / 2.0 + CLEARANCE),
-        side * LOOP * 1.25,
-    );
-    format!("M{} {y}c-8 {reach} 60 {reach} 52 0", x - 26.0)
-}
-
-/// From the edge of one box to that of another. It bends into the ring if a third is in the way,
-/// and keeps to its left if a twin runs the other way.
-fn line(from: Point, to: Point, has_twin: bool, centres: &[Point]) -> String {
-    let at = |part: f64| {
-        (
-            from.0 + part * (to.0 - from.0),
-            from.1 + part * (to.1 - from.1),
-        )
-    };
-    let covers = |&&(x, y): &&Point| {
-        let mut points = (0..40).map(|step| at(f64::from(step) / 40.0));
-        points.any(|point| {
-            (point.0 - x).abs() < BOX.0 / 2.0 + TWIN && (point.1 - y).abs() < BOX.1 / 2.0 + TWIN
-        })
-    };
-    let by = match centres.iter().filter(covers).count() > 2 {
-        true => (at(0.5).0 / 6.0, at(0.5).1),
-        false => at(0.5),
-    };
-    let aside = if has_twin { TWIN } else { 0.0 } / (to.0 - from.0).hypot(to.1 - from.1);
-    let shift = ((to.1 - from.1) * aside, (from.0 - to.0) * aside);
-    let shifted = |(x, y): Point| format!("{:.1} {:.1}", x + shift.0, y + shift.1);
-    let edge_of = |(x, y): Point| {
-        let (dx, dy) = (by.0 - x, by.1 - y);
-        let reach = |side: f64, shift: f64, step: f64| {
-            (side / 2.0 + CLEARANCE - shift * step.signum()) / step.abs()
-        };
-        let part = reach(BOX.0, shift.0, dx).min(reach(BOX.1, shift.1, dy));
-        shifted((x + part * dx, y + part * dy))
-    };
-    format!("M{}Q{} {}", edge_of(from), shifted(by), edge_of(to))
+    let who = english::ranks(&edge.ranks);
+    let verb = english::agree(&edge.ranks, "waits", "wait");
+    english::sentence(&format!("{who} {doubt}{verb} for {whom}"))
 }
 
 fn meaning(basis: Basis) -> (&'static str, &'static str) {
