@@ -39,19 +39,20 @@ impl Log {
         let (mut fresh, mut groups) = (ranks.clone(), Vec::new());
         self.latest.retain(|&position, own| {
             if !own.is_disjoint(ranks) {
-                groups.push((position + 1, &*own & ranks));
+                groups.push((Some(position), &*own & ranks));
                 (fresh, *own) = (&fresh - &*own, &*own - ranks);
             }
             !own.is_empty()
         });
-        groups.extend((!fresh.is_empty()).then_some((self.first, fresh)));
-        for (earliest, group) in groups {
-            match self.place(text, earliest) {
-                Some(position) => {
-                    self.messages[(position - self.first) as usize].ranks |= &group;
-                    *self.latest.entry(position).or_default() |= &group;
-                }
+        groups.extend((!fresh.is_empty()).then_some((None, fresh)));
+        for (previous, group) in groups {
+            let placed = self.place(text, previous.map_or(self.first, |it| it + 1));
+            match placed {
+                Some(position) => self.messages[(position - self.first) as usize].ranks |= &group,
                 None => self.dropped += group.len(),
+            }
+            if let Some(position) = placed.or(previous) {
+                *self.latest.entry(position).or_default() |= &group;
             }
         }
     }
