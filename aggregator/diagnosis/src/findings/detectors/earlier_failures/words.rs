@@ -28,7 +28,12 @@ pub fn lead_with<'a>(
         }
         _ => finding.evidence.extend(message(failed)),
     }
-    finding.consequence = consequence(failed, ending, finding).map(|it| english::sentence(&it));
+    // A debugger holds such a rank at its very end, where no exit handler is at fault.
+    let is_held_at_end = ending.is_none()
+        && matches!(failed.kind(), Stop { .. } | RuntimeError)
+        && failed.ranks.is_subset(&snapshot.held);
+    let consequence = consequence(failed, ending, finding).filter(|_| !is_held_at_end);
+    finding.consequence = consequence.map(|it| english::sentence(&it));
     finding.next_step = next_step(failed, ending.is_some());
     let stands_there = |origin: &Mention| {
         let mut sites = finding.culprit_sites[0].0.keys().map(|it| it.site());
