@@ -37,7 +37,10 @@ pub fn in_one_line(values: &BTreeMap<Value, RankSet>, asked: &RankSet) -> String
     match &grouped(&worded(values))[..] {
         [only] if *only.ranks == *asked => only.text.replace('\n', " "),
         groups => {
-            Vec::from_iter(lines_of(groups, values).iter().map(|line| line.trim())).join("  ")
+            // Editors cut a long line, and a NaN must not be lost with its end.
+            let mut lines = lines_of(groups, values);
+            lines.rotate_right(remarks(groups, values).count());
+            Vec::from_iter(lines.iter().map(|line| line.trim())).join("  ")
         }
     }
 }

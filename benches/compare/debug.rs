@@ -5,7 +5,7 @@ const SOURCE: &str = "tests/programs/debugged.c";
 
 /// The CPU seconds and the MiB of all that runs in the sandbox, but for the job and its launcher.
 /// Shared pages are counted once.
-fn tools_use(sandbox: &Sandbox) -> (f64, f64) {
+pub fn tools_use(sandbox: &Sandbox) -> (f64, f64) {
     let (mut seconds, mut bytes) = (0.0, 0);
     for process in sandbox.processes() {
         let Ok(process) = procfs::process::Process::new(process.0) else {

@@ -8,6 +8,7 @@ mod arrays;
 mod checker;
 mod cluster;
 mod debug;
+mod editor;
 mod gpu_amd;
 mod gpu_nvidia;
 mod hosts;
@@ -26,7 +27,7 @@ fn main() {
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let sections: [(&str, fn()); 22] = [
+    let sections: [(&str, fn()); _] = [
         ("recorder", recorder::beside_plain_run),
         ("tracing", recorder::when_tracing),
         ("watcher", recorder::watching),
@@ -40,6 +41,7 @@ fn main() {
         ("prompt", debug::beside_mdb),
         ("commands", debug::commands_beside_attach),
         ("arrays", arrays::summary_beside_copy),
+        ("editor", editor::stop_beside_attach),
         ("cluster", cluster::beside_bare_srun),
         ("amd", gpu_amd::beside_bare_client),
         ("nvidia", gpu_nvidia::beside_cuda_gdb),

@@ -1,5 +1,7 @@
 //! `whyhang dap`, under Microsoft's test client. The sessions are in `tests/editors/`.
 
+mod vscode;
+
 use crate::debug::{SOURCE, results};
 use crate::support::*;
 
@@ -14,6 +16,13 @@ fn session(sandbox: &Sandbox, name: &str, arguments: impl std::fmt::Display) {
         modules.display(),
         script.display()
     ));
+}
+
+#[test]
+fn an_editor_breaks_steps_inspects_and_restarts() {
+    let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
+    sandbox.build(mpi, SOURCE, "-O0");
+    session(&sandbox, "stepping", mpi.job(3, "./app fails"));
 }
 
 #[test]

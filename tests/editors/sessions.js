@@ -36,7 +36,7 @@ async function stepping(client, command) {
   const ranks = await client.scope(stop.top, "Ranks");
   assert.equal((await client.children(ranks["rank 1"])).value.value, "3");
   assert.equal(await client.evaluate("value > 3 ? 7 : 5", stop.top, "hover"), "[0-1] 5  [2] 7");
-  await assert.rejects(client.evaluate("round", stop.top, "watch"), /round/);
+  await assert.rejects(client.evaluate("own", stop.top, "watch"), /own/);
   const field = await client.ask("evaluate", { expression: "field", frameId: stop.top.id });
   assert.equal(field.indexedVariables, 2000000);
   const page = await client.children(field, { filter: "indexed", start: 1999998, count: 5 });
@@ -44,7 +44,7 @@ async function stepping(client, command) {
   assert.equal((await client.children((await client.children(field))["[more]"]))["[1000]"].value, "1000");
   await client.ask("setVariable", { ...value, name: "rank 2", value: "3" });
   assert.equal(await client.evaluate("print value", stop.top, "repl"), "[0] 2\n[1-2] 3");
-  assert.equal(await client.evaluate("argc * 2", stop.frames[2], "repl"), "2");
+  assert.equal(await client.evaluate("argc * 2", stop.frames[2], "repl"), "4");
   assert.equal(await client.evaluate("p round", stop.frames[1], "repl"), "[0-2] 2");
 
   // The console's frame does not change what the buttons step.
@@ -65,10 +65,12 @@ async function stepping(client, command) {
   assert.deepEqual(where(stop), ["step", "ranks 0,2", "step", at("after the reduction")]);
   await client.stopAfter("evaluate", { expression: "focus all", context: "repl" });
 
+  await client.evaluate("tbreak square\ncommands\nprint value + 40\ncontinue\nend", null, "repl");
   await client.ask("setFunctionBreakpoints", { breakpoints: [{ name: "factorial" }] });
   stop = await client.stopAfter("restart");
   assert.deepEqual(where(stop).slice(0, 3), ["function breakpoint", "ranks 0-2", "factorial"]);
   assert.equal(await client.evaluate("round", stop.frames[1], "hover"), "0");
+  assert.match(client.outputs.console, /^\[2\] 42$/m);
   await client.ask("setFunctionBreakpoints", { breakpoints: [] });
   const { dataId } = await client.ask("dataBreakpointInfo", { name: "total", frameId: stop.top.id });
   const [watchpoint] = (await client.ask("setDataBreakpoints", { breakpoints: [{ dataId }] })).breakpoints;
@@ -90,7 +92,7 @@ async function deadlock(client, command) {
   const line = lineOf("collective_mismatch.c", "hangs here");
   assert.deepEqual(where(stop), ["exception", "rank 2", "reload_table", line]);
   assert.deepEqual(Object.keys(stop.threads), ["ranks 0-1,3", "rank 2"]);
-  assert.match(stop.description, /^Deadlock: rank 2 .*MPI_Bcast/);
+  assert.match(stop.text, /^Deadlock: rank 2 .*MPI_Bcast/);
   const { exceptionId, description } = await client.ask("exceptionInfo", stop);
   assert.equal(exceptionId, "Deadlock");
   assert.match(description, /table_is_stale/);

@@ -1,8 +1,9 @@
 //! Headless Chromium, driven through its DevTools pipe with real mouse and key events.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crossbeam_channel::{Receiver, unbounded};
 use serde_json::{Value, json};
@@ -80,10 +81,14 @@ impl Browser {
 
     #[track_caller]
     pub fn open(&mut self, file: &Path) {
+        self.go_to(&format!("file://{}", file.display()));
+    }
+
+    #[track_caller]
+    pub fn go_to(&mut self, url: &str) {
         // The blank page's own load must not be taken for this one's.
         self.value("0");
         self.events.clear();
-        let url = format!("file://{}", file.display());
         self.call("Page.navigate", json!({"url": url}));
         while self.events_named("Page.loadEventFired").is_empty() {
             self.events.push(self.next_message());
@@ -113,6 +118,17 @@ impl Browser {
     #[track_caller]
     pub fn type_in(&mut self, text: &str) {
         self.call("Input.insertText", json!({"text": text}));
+    }
+
+    /// Writes a PNG file.
+    pub fn screenshot(&mut self, file: &Path) {
+        let picture = self.call("Page.captureScreenshot", json!({}));
+        let mut decoder = Command::new("base64");
+        decoder.arg("-d").stdin(Stdio::piped());
+        let mut decoder = (decoder.stdout(File::create(file).unwrap()).spawn()).unwrap();
+        let text = picture["data"].as_str().unwrap().as_bytes();
+        decoder.stdin.take().unwrap().write_all(text).unwrap();
+        assert!(decoder.wait().unwrap().success());
     }
 
     /// `light` or `dark`
@@ -157,12 +173,17 @@ impl Tab for Browser {
         let (text, code) = match key {
             "Tab" => ("", 9),
             "Enter" => ("\r", 13),
+            "Escape" => ("", 27),
+            "F1" => ("", 112),
+            "F5" => ("", 116),
+            "F9" => ("", 120),
+            "F10" => ("", 121),
             _ if key.chars().count() == 1 => (key, 0),
             _ => ("", 0),
         };
         for kind in ["keyDown", "keyUp"] {
-            let event =
-                json!({"type": kind, "key": key, "text": text, "windowsVirtualKeyCode": code});
+            let event = json!({"type": kind, "key": key, "code": key, "text": text,
+                "windowsVirtualKeyCode": code});
             self.call("Input.dispatchKeyEvent", event);
         }
     }

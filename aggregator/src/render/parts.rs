@@ -32,11 +32,6 @@ impl Report<'_> {
         page.0.trim_start().to_owned()
     }
 
-    /// The verdict in one sentence.
-    pub fn headline(&self) -> String {
-        whyhang_model::printable(&text::headline(self).0)
-    }
-
     /// The verdict and the findings, without the tables after them.
     pub fn findings_text(&self) -> String {
         text::findings(self).0

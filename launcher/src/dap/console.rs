@@ -16,7 +16,7 @@ use crate::repl::{Flow, Interpreter};
 
 #[derive(Default)]
 pub struct Console {
-    interpreter: Interpreter,
+    pub interpreter: Interpreter,
     /// The editor's frame at the last command. Until it chooses another, `up` and `down` hold.
     pub selected: Option<Place>,
 }

@@ -45,7 +45,6 @@ pub fn merge(facts: Facts) -> Vec<Merged> {
         });
         let (index, own) = &mut namesakes[at];
         *own |= &ranks;
-        let value = refusals::with_errors_inline(&value);
         all[*index].groups.push(Group {
             ranks,
             variable,

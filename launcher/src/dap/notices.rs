@@ -42,7 +42,6 @@ pub enum Audience {
 /// Of a job whose ranks all wait in MPI, and for a known reason.
 pub struct Diagnosis {
     pub is_proven: bool,
-    pub headline: String,
     /// The report without its stacks, and the whole one.
     pub findings: String,
     pub text: String,
@@ -81,7 +80,6 @@ impl Heard {
                 let report = Report::new(snapshot, Detail::Program);
                 self.diagnosis = report.explains_hang().then(|| Diagnosis {
                     is_proven: !report.deadlocked().is_empty(),
-                    headline: report.headline(),
                     findings: plain(&report.findings_text()),
                     text: plain(&report.text()),
                     culprits: report.culprits().cloned().unwrap_or_default(),
@@ -94,15 +92,19 @@ impl Heard {
     fn note(&mut self, facts: &Facts) {
         let is_state = |fact: &Fact| matches!(fact, Fact::Stopped(_) | Fact::Ended(_));
         for (fact, ranks) in facts.0.iter().filter(|(fact, _)| is_state(fact)) {
-            self.states.0.retain(|_, own| {
-                *own = &*own - ranks;
-                !own.is_empty()
-            });
+            self.forget(ranks);
             self.states.add(fact.clone(), ranks);
             if let Fact::Stopped(_) = fact {
                 self.newly_stopped |= ranks;
             }
         }
+    }
+
+    pub fn forget(&mut self, ranks: &RankSet) {
+        self.states.0.retain(|_, own| {
+            *own = &*own - ranks;
+            !own.is_empty()
+        });
     }
 
     pub fn ranks_stopped_by(&self, wanted: impl Fn(&Cause) -> bool) -> RankSet {

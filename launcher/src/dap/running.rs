@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use whyhang::session::Sink;
 use whyhang::session::debugger::BlockWatch;
 use whyhang::session::debugger::command::{Command, View};
 use whyhang_model::RankSet;
@@ -12,6 +13,7 @@ use whyhang_model::debug::{Action, Cause, ResumeKind};
 
 use super::adapter::{Adapter, Phase};
 use super::stops::Occasion;
+use crate::repl::Flow;
 
 /// After one rank's stop, the others have this long to reach a breakpoint too.
 const STRAGGLER_WAIT: Duration = Duration::from_secs(3);
@@ -154,24 +156,51 @@ impl Adapter {
             Phase::Running(run) => run,
             other => return self.phase = other,
         };
+        if run.running.0 != self.session.running {
+            run.running = (self.session.running.clone(), Instant::now());
+            run.watch = BlockWatch::default();
+            self.heard.borrow_mut().forget(&self.session.running);
+        }
         if run.occasion.is_none() && !self.session.running.is_empty() {
-            if let Some(occasion) = self.reason_to_stop(&mut run) {
+            let is_due = run.running.1.elapsed() > PARTNER_WAIT;
+            if self.session.should_pass_on(&self.session.running, is_due) {
+                self.react(&mut run);
+            } else if let Some(occasion) = self.reason_to_stop(&mut run) {
                 self.stop_all(&mut run, occasion);
             }
             self.session.poll();
         }
-        match self.session.running.is_empty() && !self.session.held.is_empty() {
+        if self.are_all_held() {
+            self.react(&mut run);
+        }
+        match self.are_all_held() {
             true => self.announce(run.occasion.unwrap_or(Occasion::Stop), &run.ranks),
             false => self.phase = Phase::Running(run),
         }
     }
 
-    fn reason_to_stop(&mut self, run: &mut Run) -> Option<Occasion> {
-        let running = self.session.running.clone();
-        if run.running.0 != running {
-            (run.running, run.watch) = ((running.clone(), Instant::now()), BlockWatch::default());
+    fn are_all_held(&self) -> bool {
+        self.session.running.is_empty() && !self.session.held.is_empty()
+    }
+
+    /// Shows the console's displays and runs its breakpoints' commands, which may resume ranks.
+    fn react(&mut self, run: &mut Run) {
+        self.output.flush();
+        self.session.report_changes();
+        self.heard.borrow_mut().tell_news(&self.client);
+        self.session.was_interrupted = run.occasion.is_some();
+        let (interpreter, held) = (&mut self.console.interpreter, self.session.held.clone());
+        match (self.session).without_waiting(|session| interpreter.react(session, false)) {
+            (Ok(Flow::GoOn), _) => run.ranks |= &(&held & &self.session.running),
+            (Ok(Flow::Quit), _) => self.session.release(true),
+            (Err(error), _) => self.client.say(&format!("{error:#}")),
         }
-        let quiet = run.running.1.elapsed();
+        let stopped = &mut self.heard.borrow_mut().newly_stopped;
+        *stopped = &*stopped & &self.session.held;
+    }
+
+    fn reason_to_stop(&mut self, run: &mut Run) -> Option<Occasion> {
+        let (running, quiet) = (run.running.0.clone(), run.running.1.elapsed());
         if run.ranks.is_disjoint(&running) {
             return (quiet > PARTNER_WAIT).then_some(Occasion::Stop);
         }

@@ -3,13 +3,15 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use whyhang_aggregator::answers;
-use whyhang_analysis::wording::english;
 use whyhang_model::RankSet;
 use whyhang_model::debug::{Cause, Fact, Facts, Stop};
 
 use super::adapter::{Adapter, Phase};
 use super::notices::{Diagnosis, plain};
 use super::threads::ThreadArguments;
+
+/// Editors show it beside the thread's name, which a longer one would hide.
+const MAX_DESCRIPTION_BYTES: usize = 16;
 
 pub enum Occasion {
     /// The ranks have their own reasons.
@@ -63,8 +65,6 @@ impl Adapter {
     /// All ranks are held. The user had resumed those in `resumed`.
     pub fn announce(&mut self, occasion: Occasion, resumed: &RankSet) {
         self.phase = Phase::Stopped;
-        self.output.flush();
-        self.session.report_changes();
         self.heard.borrow_mut().tell_news(&self.client);
         if !matches!(occasion, Occasion::Repeat) {
             self.forget_stop();
@@ -84,8 +84,10 @@ impl Adapter {
                 let advice =
                     "They are paused there. Step the ranks that they wait for, or continue.\n";
                 self.client.output("console", &(waits + advice));
-                let text = format!("{} blocked in MPI", english::ranks_are(&ranks));
-                (json!({"reason": "pause", "description": text}), ranks)
+                (
+                    json!({"reason": "pause", "description": "Blocked in MPI"}),
+                    ranks,
+                )
             }
             (_, Some((stop, ranks))) => (self.reason(&stop, &ranks), ranks),
             (_, None) => (json!({"reason": "pause"}), among),
@@ -145,11 +147,12 @@ impl Adapter {
                 let is_data = matches!(stop.cause, Cause::Watchpoint(_));
                 self.breakpoints.describe_hit(*number, is_data)
             }
-            (StopKind::Pause, _) => json!({"reason": "pause"}),
+            (StopKind::Pause, _) => json!({"reason": "pause", "description": "Paused"}),
             (StopKind::Entry, _) => json!({"reason": "entry"}),
             (StopKind::Step, _) => json!({"reason": "step"}),
             _ => {
                 let Exception { name, text, .. } = exception(stop, ranks);
+                let name = Some(name).filter(|name| name.len() <= MAX_DESCRIPTION_BYTES);
                 json!({"reason": "exception", "description": name, "text": text})
             }
         }
@@ -158,16 +161,15 @@ impl Adapter {
     /// As an exception, since editors show that at its line.
     fn hang(&mut self, diagnosis: Diagnosis) -> (Value, RankSet) {
         self.client.output("console", &diagnosis.text);
-        let body = json!({"reason": "exception", "description": diagnosis.headline,
-            "text": diagnosis.text});
+        let name = if diagnosis.is_proven {
+            "Deadlock"
+        } else {
+            "Stall"
+        };
+        let body = json!({"reason": "exception", "description": name, "text": diagnosis.findings});
         self.threads.exceptions.push(Exception {
             ranks: self.session.held.clone(),
-            name: (if diagnosis.is_proven {
-                "Deadlock"
-            } else {
-                "Stall"
-            })
-            .to_owned(),
+            name: name.to_owned(),
             text: diagnosis.findings,
         });
         (body, diagnosis.culprits)

@@ -43,7 +43,7 @@ impl DebugSession {
 
     /// Whether ranks stand at a breakpoint whose commands will continue them. Until `is_due`, the
     /// `awaited` ranks may still join them, so that their output is merged.
-    pub(super) fn should_pass_on(&self, awaited: &RankSet, is_due: bool) -> bool {
+    pub fn should_pass_on(&self, awaited: &RankSet, is_due: bool) -> bool {
         let stops = self.stops.0.keys();
         let passing = stops.filter(|it| self.commands_at(it).is_some_and(|it| it.continues));
         (passing.filter_map(breakpoint_of))
