@@ -322,12 +322,11 @@ fn python_ranks_stop_in_mpi_init_and_are_shown_at_their_own_lines() {
         ("continue", &*call),
         ("list", "world.allreduce("),
         (&format!("list {script}:1"), "from mpi4py"),
-        (&format!("break {script}:1"), "Python code takes no"),
         ("print rank +", "Check its operators, brackets and quotes."),
-        (
-            "print rank",
-            "cannot step Python code or read its variables",
-        ),
+        ("print world.rank, world.size", "[0] (0, 2)\n[1] (1, 2)\n"),
+        ("delete", "Deleted"),
+        ("frame 1", "in total_mass"),
+        ("finish", "Value returned = [0-1] 150.0\n"),
     ];
     let job = Mpi::OpenMpi4.job(2, &format!("/usr/bin/python3 {script}"));
     let batch = sandbox.debug_expecting(&steps, &format!("-- {job}"));

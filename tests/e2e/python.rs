@@ -1,5 +1,6 @@
 //! Python frames, the GIL, and ranks that die of an exception.
 
+mod debugging;
 mod pickling;
 
 use std::collections::BTreeSet;

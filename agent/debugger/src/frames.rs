@@ -1,6 +1,8 @@
 //! A stopped thread's frames as users count them: one for each inlined function, and one for all
 //! of an MPI call, since no two ranks are at the same depth inside MPI.
 
+mod scripts;
+
 use std::rc::Rc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
@@ -9,9 +11,10 @@ use whyhang_debuginfo::{symbols, unwind};
 use whyhang_eval::FrameContext;
 use whyhang_model::debug::{Site, ThreadLocation};
 use whyhang_model::{
-    CodeAddress, Frame, FrameRole, Location, ModuleId, ModuleRole, Pid, Rank, SourceFrame,
+    CodeAddress, Frame, FrameRole, Location, MAX_FRAMES, ModuleId, Pid, Rank, SourceFrame,
     SourceLine, Symbols, Trust,
 };
+use whyhang_python::debugging::{PythonProgram, ScriptFrame};
 use whyhang_target::arch::Registers;
 use whyhang_target::arch::debugging::ExtraRegisters;
 use whyhang_target::memory::{Backed, Copies};
@@ -30,6 +33,7 @@ pub struct StopPosition {
     pub source: Option<SourceLine>,
 }
 
+#[derive(Clone)]
 pub struct Frames {
     /// Both innermost first.
     pub stack: Vec<unwind::Frame>,
@@ -39,9 +43,13 @@ pub struct Frames {
     sources: Rc<SourceIndex>,
     rank: Rank,
     position: StopPosition,
+    python: Option<Rc<PythonProgram>>,
+    /// The default frame of a thread that runs Python.
+    users_script: Option<usize>,
 }
 
 /// A frame as users count them.
+#[derive(Clone)]
 pub struct LogicalFrame {
     /// Its index in the stack.
     pub physical: usize,
@@ -49,6 +57,7 @@ pub struct LogicalFrame {
     pub has_line: bool,
     is_programs: bool,
     call: Option<String>,
+    script: Option<ScriptFrame>,
 }
 
 impl StopPosition {
@@ -72,7 +81,12 @@ impl Frames {
     ) -> Self {
         let (space, none) = (program.space.clone(), Copies::default());
         let memory = Backed::new(&none, &program.space.memory);
-        let stack = unwind::innermost(limit, registers, &space, &memory).frames;
+        let stack = unwind::innermost(limit, registers, &space, &memory);
+        // Python's frames cannot be placed among a few native ones, but at a hook all lie above.
+        let hook = (program.python.as_ref()).and_then(|it| it.hook_at(registers.pc()));
+        let python = (program.python.clone()).filter(|_| limit == MAX_FRAMES || hook.is_some());
+        let scripts = (python.as_ref()).and_then(|it| it.frames(&stack, position.tid, &space));
+        let stack = stack.frames;
         let mut logical = Vec::new();
         for (physical, (frame, part)) in stack.iter().zip(parts(&stack)).enumerate() {
             let is_programs = part == FrameRole::Program;
@@ -96,6 +110,7 @@ impl Frames {
                             has_line: levels.is_some(),
                             is_programs,
                             call: call.clone(),
+                            script: None,
                         }),
                 );
             }
@@ -106,7 +121,9 @@ impl Frames {
             let more = logical[outermost + 1..].iter().take_while(is_more).count();
             logical.truncate(outermost + 1 + more);
         }
-        Self {
+        let mut frames = Self {
+            python,
+            users_script: None,
             stack,
             logical,
             space,
@@ -114,7 +131,9 @@ impl Frames {
             sources: Rc::clone(&program.sources),
             rank: program.process.rank,
             position: position.clone(),
-        }
+        };
+        frames.add_scripts(scripts.unwrap_or_default(), hook);
+        frames
     }
 
     pub fn tid(&self) -> Pid {
@@ -124,22 +143,18 @@ impl Frames {
     /// The frame that commands act in unless another is chosen: the innermost of the program's.
     pub fn default_frame(&self) -> usize {
         let first = |wanted: fn(&LogicalFrame) -> bool| self.logical.iter().position(wanted);
-        (first(|frame| frame.has_line).or(first(|frame| frame.is_programs))).unwrap_or(0)
+        let native = || first(|frame| frame.has_line).or(first(|frame| frame.is_programs));
+        self.users_script.or_else(native).unwrap_or(0)
     }
 
     /// As `default_frame`, but past the code of the C++ library's headers.
     pub fn users_frame(&self) -> usize {
+        if let Some(number) = self.users_script.filter(|&it| self.script(it).is_some()) {
+            return number;
+        }
         let is_own = |&number: &usize| self.site(number).source.is_some_and(|it| !it.is_borrowed());
         let mut with_lines = (0..self.logical.len()).filter(|&it| self.logical[it].has_line);
         with_lines.find(is_own).unwrap_or(self.default_frame())
-    }
-
-    /// Whether a Python line says more than this frame. An extension of the user's own has lines too.
-    pub fn is_in_python(&self, number: usize) -> bool {
-        let mut places = self.stack.iter().flat_map(|frame| &frame.place);
-        let role = self.place(number).map(|place| place.binary.module.role);
-        let is_users = role == Some(ModuleRole::Program) && self.logical[number].has_line;
-        !is_users && places.any(|place| place.binary.module.role == ModuleRole::Interpreter)
     }
 
     /// Whether an MPI call that the default frame has made is under way.
@@ -148,14 +163,13 @@ impl Frames {
     }
 
     pub fn place(&self, number: usize) -> Option<&BinaryAddress> {
-        self.stack[self.logical.get(number)?.physical]
-            .place
-            .as_ref()
+        let frame = self.logical.get(number).filter(|it| it.script.is_none())?;
+        self.stack[frame.physical].place.as_ref()
     }
 
     pub fn site(&self, number: usize) -> Site {
         let (Some(frame), Some(place)) = (self.logical.get(number), self.place(number)) else {
-            return Site::default();
+            return self.script_site(number).unwrap_or_default();
         };
         if frame.has_line {
             let meant = self.position.source.as_ref().filter(|_| number == 0);
@@ -190,7 +204,7 @@ impl Frames {
         let own = self
             .logical
             .iter()
-            .take_while(|it| it.physical == 0 && it.has_line);
+            .take_while(|it| it.physical == 0 && it.has_line && it.script.is_none());
         let mut frames = (0..own.count()).rev().map(|number| {
             let Site {
                 source, function, ..

@@ -9,6 +9,7 @@
 //! | [`control::handover::Handover`] | lending it to another debugger, and detaching |
 //! | [`breakpoints::Breakpoints`] | breakpoints and watchpoints, with their conditions |
 //! | [`stepping::StepPlan`] | the step in progress |
+//! | [`scripts::ScriptPlaces`] | places in its Python code |
 //! | [`selection::Selection`] | the selected thread and frame |
 //! | [`waves::Waves`] | the waves on its GPUs |
 
@@ -18,6 +19,7 @@ pub mod frames;
 pub mod invalid_operations;
 pub mod pending_stop;
 pub mod program;
+pub mod scripts;
 pub mod selection;
 pub mod source;
 pub mod stepping;

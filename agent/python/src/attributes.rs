@@ -2,7 +2,7 @@
 
 use whyhang_target::memory::Memory;
 
-use super::objects::ObjectReader;
+use super::objects::{ObjectReader, Table};
 
 /// Offsets from the end of a type's header.
 const TYPE_NAME: u64 = 8;
@@ -18,13 +18,18 @@ const HAS_INLINE_VALUES: u64 = 1 << 2;
 const HAS_MANAGED_DICT: u64 = 1 << 4;
 pub const IS_HEAP_TYPE: u64 = 1 << 9;
 pub const IS_INT: u64 = 1 << 24;
+pub const IS_LIST: u64 = 1 << 25;
 pub const IS_TUPLE: u64 = 1 << 26;
+pub const IS_BYTES: u64 = 1 << 27;
+pub const IS_STR: u64 = 1 << 28;
+pub const IS_DICT: u64 = 1 << 29;
 pub const IS_EXCEPTION: u64 = 1 << 30;
-const IS_TYPE: u64 = 1 << 31;
+pub const IS_TYPE: u64 = 1 << 31;
 
 /// In a `PyMemberDef`, the type of a member of `__slots__`.
 const OBJECT_MEMBER: i32 = 16;
 const MAX_BASES: usize = 64;
+const MAX_ATTRIBUTES: u64 = 4096;
 
 impl<M: Memory> ObjectReader<'_, M> {
     pub fn flags(&self, class: u64) -> Option<u64> {
@@ -49,12 +54,36 @@ impl<M: Memory> ObjectReader<'_, M> {
         }
         match self.class_member(class, name, 0) {
             Some(member) if has(member, TYPE_DESCRIPTOR_SET)? => self.slot(object, member),
-            member => (self.own_attribute(object, class, name)).or_else(|| plain(member?)),
+            member => {
+                let own = self.own_table(object, class);
+                (own.and_then(|it| self.lookup_in(it, name))).or_else(|| plain(member?))
+            }
         }
     }
 
+    /// The names and values of those in its `__dict__` and its `__slots__`.
+    pub fn own_attributes(&self, object: u64) -> Option<Vec<(String, u64)>> {
+        let (class, header) = (self.type_of(object)?, self.layout.header);
+        let pairs = |table: Option<Table>| self.pairs(table?, MAX_ATTRIBUTES);
+        let mut all = Vec::new();
+        let bases = self.tuple(self.word(class, header + TYPE_MRO)?)?;
+        for &base in bases.iter().take(MAX_BASES).rev() {
+            if self.flags(base)? & IS_HEAP_TYPE != 0 {
+                let members = pairs(self.table_of(self.word(base, header + TYPE_DICT)?))?;
+                let slot = |(name, member)| Some((name, self.slot(object, member)?));
+                all.extend(members.into_iter().filter_map(slot));
+            }
+        }
+        all.extend(pairs(self.own_table(object, class)).unwrap_or_default());
+        let named = |(name, value)| {
+            (self.type_of(name)? == self.interpreter.str_type).then_some(())?;
+            Some((self.text(name)?, value))
+        };
+        Some(all.into_iter().filter_map(named).collect())
+    }
+
     /// In those of the class and its bases that have these flags.
-    fn class_member(&self, class: u64, name: &str, flags: u64) -> Option<u64> {
+    pub fn class_member(&self, class: u64, name: &str, flags: u64) -> Option<u64> {
         let header = self.layout.header;
         let bases = self.tuple(self.word(class, header + TYPE_MRO)?)?;
         bases.into_iter().take(MAX_BASES).find_map(|base| {
@@ -84,11 +113,15 @@ impl<M: Memory> ObjectReader<'_, M> {
     }
 
     /// From 3.11 on, most objects have only an array of values, whose keys their class keeps.
-    fn own_attribute(&self, object: u64, class: u64, name: &str) -> Option<u64> {
+    fn own_table(&self, object: u64, class: u64) -> Option<Table> {
+        let table_of = |dictionary| {
+            (self.type_of(dictionary)? == self.interpreter.dict_type).then_some(())?;
+            self.table_of(dictionary)
+        };
         let (layout, flags) = (self.layout, self.flags(class)?);
         if layout.minor < 11 || flags & HAS_MANAGED_DICT == 0 {
             let offset = self.pointer(class, layout.header + TYPE_DICT_OFFSET)?;
-            return self.lookup(self.word(object, offset)?, name);
+            return table_of(self.word(object, offset)?);
         }
         let before = |words: u64| self.word(object.checked_sub(8 * words)?, 0);
         let dictionary = before(if layout.free_threaded { 1 } else { 3 })?;
@@ -102,9 +135,10 @@ impl<M: Memory> ObjectReader<'_, M> {
             }
         };
         let Some(values) = values else {
-            return self.lookup(dictionary, name);
+            return table_of(dictionary);
         };
         let shared_keys = layout.header + if layout.minor == 11 { 856 } else { 864 };
-        self.lookup_in(self.word(class, shared_keys)?, values, name)
+        let keys = self.word(class, shared_keys)?;
+        Some(Table { keys, values })
     }
 }

@@ -2,11 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use nix::time::{ClockId, clock_gettime};
+use whyhang_debuginfo::address_space::{AddressSpace, ProcessMemory};
 use whyhang_debuginfo::symbols::scripts::{ScriptLine, ScriptLocation};
+use whyhang_protocol::RankProcess;
 use whyhang_recorder_abi::python::lines;
 use whyhang_target::memory::Memory;
 
+use super::interpreter::Interpreter;
 use super::objects::ObjectReader;
 use super::threads::{RawCode, RawFrame};
 
@@ -27,6 +32,23 @@ pub struct CodeCache {
 }
 
 impl CodeCache {
+    pub fn of(interpreter: &Interpreter, space: &AddressSpace, process: RankProcess) -> Self {
+        let live = space.live_thread();
+        let home = Arc::new(ScriptLocation {
+            site: interpreter.binary.site.clone(),
+            folder: live.map_or_else(Default::default, |tid| format!("/proc/{tid}/cwd").into()),
+            unchanged_since: match &space.memory {
+                ProcessMemory::Live(_) => start_of(process),
+                ProcessMemory::Core(core) => core.written(),
+                ProcessMemory::Files(_) => None,
+            },
+        });
+        Self {
+            home,
+            ..Self::default()
+        }
+    }
+
     pub fn line(
         &mut self,
         objects: &ObjectReader<impl Memory>,
@@ -73,6 +95,13 @@ impl CodeCache {
             home: Some(Arc::clone(&self.home)),
         }
     }
+}
+
+/// The kernel rounds it down to a tick, so this is one tick later.
+fn start_of(process: RankProcess) -> Option<SystemTime> {
+    let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+    let millis = process.start_time.checked_add(1)?.checked_mul(1000)? / procfs::ticks_per_second();
+    SystemTime::now().checked_sub(since_boot.saturating_sub(Duration::from_millis(millis)))
 }
 
 #[cfg(test)]

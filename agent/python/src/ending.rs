@@ -121,7 +121,7 @@ fn is_interpreters(native: &NativeStack, index: usize) -> bool {
 }
 
 /// The recorder's copy. `recorder/src/python/uncaught.rs` describes it.
-fn recorded(
+pub fn recorded(
     space: &AddressSpace,
     objects: &ObjectReader<impl Memory>,
     codes: &CodeCache,

@@ -152,21 +152,28 @@ impl<M: Memory> ObjectReader<'_, M> {
         ))
     }
 
-    fn traceback(&self, mut entry: u64, codes: &mut CodeCache) -> Option<Vec<ScriptLine>> {
-        let mut lines = Vec::new();
+    /// The frames that an exception has left, outermost first.
+    pub fn frames_left_by(&self, exception: u64) -> Option<Vec<RawFrame>> {
+        self.traceback_frames(self.word(exception, self.traceback_offset())?)
+    }
+
+    fn traceback_frames(&self, mut entry: u64) -> Option<Vec<RawFrame>> {
+        let mut frames = Vec::new();
         while entry != 0 {
-            (lines.len() < MAX_FRAMES).then_some(())?;
+            (frames.len() < MAX_FRAMES).then_some(())?;
             // The frame itself may have gone on to a `finally` block.
             let (frame, instruction) = self.entry(entry)?;
-            lines.push(codes.line(
-                self,
-                &RawFrame {
-                    instruction,
-                    ..frame
-                },
-            )?);
+            frames.push(RawFrame {
+                instruction,
+                ..frame
+            });
             entry = self.word(entry, self.layout.header)?;
         }
-        Some(lines)
+        Some(frames)
+    }
+
+    fn traceback(&self, entry: u64, codes: &mut CodeCache) -> Option<Vec<ScriptLine>> {
+        let frames = self.traceback_frames(entry)?;
+        frames.iter().map(|it| codes.line(self, it)).collect()
     }
 }

@@ -7,6 +7,7 @@ mod arch;
 mod attributes;
 mod branches;
 mod code;
+pub mod debugging;
 mod ending;
 mod exceptions;
 mod exit_status;

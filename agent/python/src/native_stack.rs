@@ -6,6 +6,7 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::{ModuleId, Pid};
+use whyhang_recorder_abi::python::trace_table::RETURN_HOOK;
 use whyhang_target::arch::{RED_ZONE, Registers};
 use whyhang_target::memory::Memory;
 
@@ -51,6 +52,13 @@ impl<'a> NativeStack<'a> {
         let place = place.filter(|place| place.binary.id == self.interpreter);
         let function = place.and_then(|place| place.function());
         function.is_some_and(|function| function.name.starts_with(EVALUATOR))
+    }
+
+    /// Whether the thread is telling a debugger that its innermost Python frame has ended.
+    pub fn has_returned(&self) -> bool {
+        let place = self.frames.last().and_then(|it| it.0.place.as_ref());
+        let function = place.and_then(|place| place.function());
+        function.is_some_and(|function| function.name == RETURN_HOOK.as_bytes())
     }
 
     /// The thread's states: one for each interpreter that it has entered, the outermost first.

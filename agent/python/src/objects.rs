@@ -1,5 +1,7 @@
 //! Python's strings, tuples and dictionaries.
 
+use std::ops::Range;
+
 use whyhang_recorder_abi::python::layout::CPythonLayout;
 use whyhang_target::memory::Memory;
 
@@ -15,6 +17,18 @@ pub struct ObjectReader<'a, M> {
     pub interpreter: &'a Interpreter,
     pub layout: &'a CPythonLayout,
     pub memory: &'a M,
+}
+
+/// The contents of a dictionary. Objects of one class share their keys, and each has its `values`.
+/// Those of any other dictionary are null.
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub keys: u64,
+    pub values: u64,
+}
+
+fn last(most: u64) -> impl Fn(u64) -> Range<u64> {
+    move |count| count.saturating_sub(most)..count
 }
 
 impl Interpreter {
@@ -80,6 +94,10 @@ impl<M: Memory> ObjectReader<'_, M> {
 
     /// A `str`, or an instance of a subclass. A very long one is cut.
     pub fn text(&self, object: u64) -> Option<String> {
+        self.text_up_to(object, MAX_CHARS)
+    }
+
+    pub fn text_up_to(&self, object: u64, characters: u64) -> Option<String> {
         let layout = self.layout;
         let state = self.int(object, layout.header + 16)? as u32;
         let (width, base, offset) = match layout.compact_text(state) {
@@ -90,7 +108,7 @@ impl<M: Memory> ObjectReader<'_, M> {
                 0,
             ),
         };
-        let length = self.length(object)?.min(MAX_CHARS);
+        let length = self.length(object)?.min(characters);
         let data = self.exactly(base, offset, length * width as u64)?;
         let characters = data.chunks(width).map(|unit| {
             let point = (unit.iter().rev()).fold(0, |point, &byte| point << 8 | u32::from(byte));
@@ -108,17 +126,35 @@ impl<M: Memory> ObjectReader<'_, M> {
     /// The value of a string in a dictionary.
     pub fn lookup(&self, dictionary: u64, key: &str) -> Option<u64> {
         (self.type_of(dictionary)? == self.interpreter.dict_type).then_some(())?;
-        let field = |offset| self.word(dictionary, self.layout.header + offset);
-        self.lookup_in(field(16)?, field(24)?, key)
+        self.lookup_in(self.table_of(dictionary)?, key)
     }
 
-    /// Objects of one class share their keys, and each has its `values`. Those of any other
-    /// dictionary are null.
-    pub fn lookup_in(&self, keys: u64, values: u64, key: &str) -> Option<u64> {
-        let entries = self.entries(keys, MAX_ITEMS)?;
+    /// Of a `dict`, or of an instance of a subclass.
+    pub fn table_of(&self, dictionary: u64) -> Option<Table> {
+        let field = |offset| self.word(dictionary, self.layout.header + offset);
+        Some(Table {
+            keys: field(16)?,
+            values: field(24)?,
+        })
+    }
+
+    pub fn lookup_in(&self, table: Table, key: &str) -> Option<u64> {
+        let entries = self.entries(table.keys, last(MAX_ITEMS))?;
         let index = entries.iter().position(|it| self.is_text(it.0, key))?;
+        self.value_in(table, index, entries[index].1)
+    }
+
+    /// The keys and values among the first `most` entries, some of which may have been deleted.
+    pub fn pairs(&self, table: Table, most: u64) -> Option<Vec<(u64, u64)>> {
+        let entries = self.entries(table.keys, |count| 0..count.min(most))?;
+        let pair = |(index, (key, own))| Some((key, self.value_in(table, index, own)?));
+        Some(entries.into_iter().enumerate().filter_map(pair).collect())
+    }
+
+    /// `own` is the value that the entry itself has.
+    fn value_in(&self, Table { values, .. }: Table, index: usize, own: u64) -> Option<u64> {
         match (values, self.layout.minor) {
-            (0, _) => Some(entries[index].1).filter(|&value| value != 0),
+            (0, _) => Some(own).filter(|&value| value != 0),
             (_, ..13) => self.pointer(values, 8 * index as u64),
             _ => {
                 let [capacity] = self.field(values, 0)?;
@@ -130,10 +166,11 @@ impl<M: Memory> ObjectReader<'_, M> {
     /// The keys and values of the `most` entries that were added last.
     pub fn dictionary(&self, object: u64, most: u64) -> Option<Vec<(u64, u64)>> {
         (self.type_of(object)? == self.interpreter.dict_type).then_some(())?;
-        self.entries(self.word(object, self.layout.header + 16)?, most)
+        self.entries(self.word(object, self.layout.header + 16)?, last(most))
     }
 
-    fn entries(&self, keys: u64, most: u64) -> Option<Vec<(u64, u64)>> {
+    /// `choose` is told how many there are.
+    fn entries(&self, keys: u64, choose: impl Fn(u64) -> Range<u64>) -> Option<Vec<(u64, u64)>> {
         // The entries follow a hash table of indexes. They have a hash unless all keys are strings.
         let (count_at, index_bytes, entry_words) = if self.layout.minor < 11 {
             let size = self.word(keys, 8).filter(|&size| size <= 1 << 30)?;
@@ -148,9 +185,9 @@ impl<M: Memory> ObjectReader<'_, M> {
             (24, 1 << index_bits.min(32), if kind == 0 { 3 } else { 2 })
         };
         let count = self.word(keys, count_at).filter(|&n| n <= index_bytes)?;
-        let first = count.saturating_sub(most);
+        let Range { start: first, end } = choose(count);
         let start = count_at + 8 + index_bytes + first * entry_words * 8;
-        let words = self.words(keys, start, (count - first) * entry_words)?;
+        let words = self.words(keys, start, (end - first) * entry_words)?;
         let entries = words.chunks(entry_words as usize);
         let pairs = entries.filter_map(|entry| entry.last_chunk().copied());
         Some(pairs.map(|[key, value]| (key, value)).collect())

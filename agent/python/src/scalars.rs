@@ -9,6 +9,7 @@ use super::objects::ObjectReader;
 
 const MAX_NAME_BYTES: usize = 32;
 const DIGIT_BITS: usize = 30;
+const DIGIT_MASK: u32 = (1 << DIGIT_BITS) - 1;
 /// NumPy's own limit.
 const MAX_DIMENSIONS: u64 = 64;
 
@@ -114,6 +115,13 @@ impl<M: Memory> ScalarReader<'_, M> {
 
     /// None if it needs more than 64 bits.
     fn integer(&self, object: u64) -> Option<Reading> {
+        let value = self.wide_integer(object)?;
+        let signed = value.try_into().map(Reading::Signed);
+        signed.or(value.try_into().map(Reading::Unsigned)).ok()
+    }
+
+    /// None if it needs more than 120 bits.
+    pub fn wide_integer(&self, object: u64) -> Option<i128> {
         let (objects, layout) = (&self.objects, self.objects.layout);
         let tag = objects.length(object)?;
         let (count, is_negative) = match layout.minor {
@@ -123,21 +131,21 @@ impl<M: Memory> ScalarReader<'_, M> {
         let digits = objects.exactly(
             object,
             layout.header + 8,
-            4 * (count <= 3).then_some(count)?,
+            4 * (count <= 4).then_some(count)?,
         )?;
         let digits = digits
             .as_chunks()
             .0
             .iter()
             .map(|&it| u32::from_le_bytes(it));
-        let size = digits.rfold(0, |all, digit| all << DIGIT_BITS | i128::from(digit));
-        let value = if is_negative { -size } else { size };
-        let signed = value.try_into().map(Reading::Signed);
-        signed.or(value.try_into().map(Reading::Unsigned)).ok()
+        let size = digits.rfold(0, |all, digit| {
+            all << DIGIT_BITS | i128::from(digit & DIGIT_MASK)
+        });
+        Some(if is_negative { -size } else { size })
     }
 
     /// Empty for a class that was written in Python, which may have any name.
-    fn native_name(&self, class: u64) -> Option<String> {
+    pub fn native_name(&self, class: u64) -> Option<String> {
         let address = self.objects.type_name(class)?;
         let mut name = self.objects.memory.string(address, MAX_NAME_BYTES);
         // A core leaves out what is read-only.

@@ -23,6 +23,13 @@ enum Value {
     Shape(u64),
 }
 
+/// The place of one variable in a frame.
+pub struct Slot {
+    pub name: u64,
+    kind: u8,
+    index: u64,
+}
+
 pub struct Evaluator<'a, M> {
     reader: &'a ScalarReader<'a, M>,
     wanted: &'a WantedVariable,
@@ -181,6 +188,18 @@ impl<M: Memory> ObjectReader<'_, M> {
 
     /// None if the function has no such variable.
     fn local(&self, frame: &RawFrame, name: &str) -> Option<Value> {
+        let slots = self.slots(frame)?;
+        let slot = slots.iter().rfind(|it| self.is_text(it.name, name))?;
+        Some(match self.content(frame, slot) {
+            Some(0) if slot.is_hidden() => return None,
+            Some(0) => Value::Read(Reading::OutOfScope),
+            Some(object) => Value::Object(object),
+            None => Value::Read(Reading::Unreadable),
+        })
+    }
+
+    /// Up to 3.10, an argument in a cell has two, and the later one counts.
+    pub fn slots(&self, frame: &RawFrame) -> Option<Vec<Slot>> {
         let (layout, code) = (self.layout, frame.code.address);
         let names = |offset| self.tuple(self.word(code, offset)?);
         let (names, kinds) = if layout.minor < 11 {
@@ -194,21 +213,27 @@ impl<M: Memory> ObjectReader<'_, M> {
             let kinds = self.bytes(self.word(code, layout.code.path - 8)?)?;
             (names(layout.code.path - 16)?, kinds)
         };
-        let index = names.iter().rposition(|&it| self.is_text(it, name))?;
-        let kind = *kinds.get(index)?;
-        let slot = self.word(frame.address, layout.frame.slots + 8 * index as u64);
-        let mut object = slot.map(untagged);
+        let slot = |((name, kind), index)| Slot { name, kind, index };
+        Some(names.into_iter().zip(kinds).zip(0..).map(slot).collect())
+    }
+
+    /// Null while the variable has no value.
+    pub fn content(&self, frame: &RawFrame, slot: &Slot) -> Option<u64> {
+        let offset = self.layout.frame.slots + 8 * slot.index;
+        let object = untagged(self.word(frame.address, offset)?);
         // A function makes its cells with its first instructions.
-        let class = object.and_then(|it| self.name_of(self.type_of(it)?));
-        if kind & IN_CELL != 0 && class.as_deref() == Some("cell") {
-            object = object.and_then(|cell| self.word(cell, layout.header));
+        let class = || self.name_of(self.type_of(object)?);
+        match slot.kind & IN_CELL != 0 && class().as_deref() == Some("cell") {
+            true => self.word(object, self.layout.header),
+            false => Some(object),
         }
-        Some(match object {
-            Some(0) if kind & HIDDEN != 0 => return None,
-            Some(0) => Value::Read(Reading::OutOfScope),
-            Some(object) => Value::Object(object),
-            None => Value::Read(Reading::Unreadable),
-        })
+    }
+}
+
+impl Slot {
+    /// A comprehension's variable, which hides a global one only while that runs.
+    pub fn is_hidden(&self) -> bool {
+        self.kind & HIDDEN != 0
     }
 }
 

@@ -5,7 +5,6 @@
 
 mod actions;
 mod log_batches;
-mod python;
 mod rank;
 mod rank_sampling;
 mod startup_barrier;

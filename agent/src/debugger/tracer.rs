@@ -218,6 +218,7 @@ impl Tracer {
         let owner = std::fs::metadata(format!("/proc/{}", process.pid)).ok();
         let known = &self.sources.files.owner;
         known.set(known.get().or(owner.map(|folder| folder.uid())));
+        self.sources.scripts.owner.set(known.get());
         match TracedRank::attach(process, &self.catalog, &self.sources, &self.gpu_code) {
             Ok(rank) => {
                 self.ranks.push(rank);

@@ -122,6 +122,14 @@ pub fn members_of(run: &str) -> Vec<Pid> {
     members.map(|(pid, _)| pid).collect()
 }
 
+/// None unless the process's launcher has given it this very rank, and the size.
+pub fn size_of_world(process: RankProcess) -> Option<u32> {
+    let own = environment::Environment::read(process.pid)
+        .ok()?
+        .rank_variables?;
+    own.size.filter(|_| own.rank == process.rank)
+}
+
 /// The rank and the size of its world, if a launcher has started the process.
 pub fn place_in_world(pid: Pid) -> Option<(Rank, u32)> {
     let rank_variables = environment::Environment::read(pid).ok()?.rank_variables?;

@@ -92,6 +92,7 @@ pub(super) fn fatality(fatality: &Fatality) -> String {
             };
             format!("MPI error{class}{}", call.unwrap_or_default())
         }
+        Fatality::PythonException { class, .. } => format!("Uncaught {class}"),
         Fatality::FortranError(_) => "Fortran runtime error".to_owned(),
         &Fatality::FortranStop {
             is_error,
@@ -128,6 +129,10 @@ pub(super) fn fatality_remark(fatality: &Fatality) -> String {
             MpiErrorKind::AfterFinalize => Some("The call comes after MPI_Finalize".to_owned()),
             MpiErrorKind::Unclassified => message.clone(),
         },
+        Fatality::PythonException { class, message } => {
+            let message = Some(message.clone()).filter(|it| !it.is_empty());
+            Some(with_message(class, &message))
+        }
         Fatality::FortranError(message) => message.clone(),
         Fatality::FortranStop { .. } | Fatality::Exit { .. } => None,
     };
@@ -139,6 +144,7 @@ pub(super) fn fatality_remark(fatality: &Fatality) -> String {
     // Launchers differ in what they do about a rank that just leaves.
     let end = match fatality {
         Fatality::Mpi { .. } => "Going on ends the job.",
+        Fatality::PythonException { .. } => "Its frames have ended, but keep their values.",
         _ => "Going on ends the rank, and usually the job.",
     };
     words.unwrap_or_default() + end

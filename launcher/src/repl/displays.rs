@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use whyhang::session::debugger::DebugSession;
 use whyhang::session::debugger::command::Notice;
 use whyhang_analysis::wording::refusals;
-use whyhang_model::debug::{Action, Amendment, EvalError, Fact, Facts, PythonLimit, Refusal};
+use whyhang_model::debug::{Action, Amendment, EvalError, Fact, Facts, PythonError, Refusal};
 use whyhang_model::{RankSet, Value};
 
 #[derive(Debug, PartialEq)]
@@ -118,7 +118,9 @@ fn is_out_of_scope(why: &Refusal) -> bool {
     matches!(
         why,
         Refusal::Eval(UnknownSymbol { .. } | NoDebugInfo | FunctionNotOnStack { .. })
-            | Refusal::InPython(PythonLimit::UnknownSymbol(_) | PythonLimit::NoDebugInfo)
+            | Refusal::Eval(EvalError::Python(
+                PythonError::UnknownName(_) | PythonError::Unassigned(_)
+            ))
     )
 }
 
@@ -126,6 +128,10 @@ fn is_out_of_scope(why: &Refusal) -> bool {
 fn may_pass(why: &Refusal) -> bool {
     matches!(
         why,
-        Refusal::Eval(EvalError::Absent(_) | EvalError::Unreadable(_))
+        Refusal::Eval(
+            EvalError::Absent(_)
+                | EvalError::Unreadable(_)
+                | EvalError::Python(PythonError::Unassigned(_))
+        )
     )
 }

@@ -92,6 +92,8 @@ pub enum EvalError {
     UnexpectedType,
     UnexpectedAssignment,
 
+    Python(PythonError),
+
     // A subscript does not fit.
     EmptyArray {
         index: i128,
@@ -146,6 +148,34 @@ pub enum EvalError {
         ty: String,
     },
     RegisterNotWritable,
+}
+
+/// A field named `class` holds the name of an object's class.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PythonError {
+    UnknownName(String),
+    Unassigned(String),
+    UnknownAttribute {
+        class: String,
+        name: String,
+    },
+    /// A property, a method, or whatever else takes code to find.
+    ComputedAttribute {
+        class: String,
+        name: String,
+    },
+    Call(String),
+    /// The operator or function does not take operands of these classes.
+    Operands {
+        operation: String,
+        classes: Vec<String>,
+    },
+    /// With the key as Python writes it.
+    UnknownKey(String),
+    NotAssignable,
+    TooLarge {
+        limit: u64,
+    },
 }
 
 /// Why a variable holds nothing. It is shown as a value, such as `<not allocated>`.

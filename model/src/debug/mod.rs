@@ -14,9 +14,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::action::{Action, Amendment, FrameChoice, Locking, NameKind, ResumeKind, RunTo};
-pub use self::eval_error::{Absence, EvalError};
+pub use self::eval_error::{Absence, EvalError, PythonError};
 pub use self::refusal::{
-    GpuRefusal, LocationRefusal, Loss, Note, PythonLimit, Refusal, StepRefusal,
+    GpuRefusal, LocationRefusal, Loss, Note, PythonRefusal, Refusal, StepRefusal,
 };
 pub use self::stops::{
     Catch, Caught, Conversion, ExceptionEvent, Fatality, InvalidOperation, LogPart,

@@ -31,8 +31,7 @@ pub enum Refusal {
     /// With the regular expression library's message.
     InvalidPattern(String),
     Eval(EvalError),
-    /// The native frame lacks what was asked for because the thread is running Python code.
-    InPython(PythonLimit),
+    Python(PythonRefusal),
     Gpu(GpuRefusal),
 }
 
@@ -51,7 +50,6 @@ pub enum LocationRefusal {
     FrameHasNoLine,
     NoCodeAtLine { path: String, line: u32 },
     NoFunctionInFile { path: String, name: String },
-    PythonBreakpoint,
     UnknownSource(LocationSpec),
     UnknownPythonSource(LocationSpec),
     UnreadableSource { path: String },
@@ -59,10 +57,14 @@ pub enum LocationRefusal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum PythonLimit {
-    UnknownSymbol(String),
-    NoDebugInfo,
-    NoLines,
+pub enum PythonRefusal {
+    /// The recorder's trace function is not in the rank.
+    NotTraced,
+    TooManyBreakpoints {
+        limit: usize,
+    },
+    /// The command works only in frames of compiled code.
+    NativeOnly,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -124,6 +126,6 @@ refusal_from!(
     Step(StepRefusal),
     Location(LocationRefusal),
     Eval(EvalError),
-    InPython(PythonLimit),
+    Python(PythonRefusal),
     Gpu(GpuRefusal)
 );

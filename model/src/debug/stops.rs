@@ -55,6 +55,8 @@ pub enum Fatality {
         /// The most specific line of the library's own message.
         message: Option<String>,
     },
+    /// It has left the program's outermost frame.
+    PythonException { class: String, message: String },
     /// With the runtime's message.
     FortranError(Option<String>),
     FortranStop {

@@ -6,13 +6,16 @@ use std::collections::BTreeSet;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::Value;
-use whyhang_model::debug::{Breakpoint, Cause, Fact, GpuRefusal, LocationSpec, LogPart, Refusal};
+use whyhang_model::debug::{
+    Breakpoint, Cause, EvalError, Fact, GpuRefusal, LocationSpec, LogPart, Refusal,
+};
 
 use super::catchpoints::Catchpoint;
 use super::evaluation::HitExpression;
 use super::message;
 use super::watch::Watch;
 use crate::frames::Frames;
+use crate::scripts::ScriptPlaces;
 use crate::source::{self, ResolvedLocation, SourceIndex};
 
 /// Gives the frames of the rank's selected thread, in which a kernel's condition is evaluated.
@@ -29,6 +32,7 @@ pub struct BreakpointEntry {
     pub locations: Vec<ResolvedLocation>,
     /// Those in the code of GPUs.
     pub kernels: Vec<ResolvedLocation>,
+    pub script: Option<ScriptPlaces>,
     pub watch: Option<Watch>,
     pub catchpoint: Option<Catchpoint>,
 }
@@ -43,6 +47,7 @@ impl BreakpointEntry {
             spec: None,
             locations: Vec::new(),
             kernels: Vec::new(),
+            script: None,
             watch: None,
             catchpoint: None,
         }
@@ -54,7 +59,7 @@ impl BreakpointEntry {
         space: &AddressSpace,
     ) -> Result<(), Refusal> {
         let is_only_in_kernels = self.locations.is_empty() && !self.kernels.is_empty();
-        let condition = text.map(|text| HitExpression::new(text, &self.locations, space));
+        let condition = text.map(|text| self.parse(text, space));
         let condition = condition.transpose()?;
         if is_only_in_kernels && text.is_some_and(needs_variables) {
             return Err(GpuRefusal::ConditionNeedsVariables.into());
@@ -63,10 +68,17 @@ impl BreakpointEntry {
         Ok(())
     }
 
+    fn parse(&self, text: &str, space: &AddressSpace) -> Result<HitExpression, EvalError> {
+        match self.may_be_script() {
+            true => HitExpression::in_any_language(text),
+            false => HitExpression::new(text, &self.locations, space),
+        }
+    }
+
     pub fn parse_message(&mut self, space: &AddressSpace) -> Result<(), Refusal> {
         for part in self.definition.log.iter().flatten() {
             if let LogPart::Value(text, _) = part {
-                (self.arguments).push(HitExpression::new(text, &self.locations, space)?);
+                self.arguments.push(self.parse(text, space)?);
             }
         }
         Ok(())
@@ -159,9 +171,11 @@ impl BreakpointEntry {
         let site = |location| sources.site_of(location);
         // Each once, though every GPU has its own copy of the code.
         let in_kernels = BTreeSet::from_iter(self.kernels.iter().map(site));
+        let others = self.script.iter().flat_map(|it| it.sites().to_vec());
+        let others = others.chain(in_kernels);
         Fact::Breakpoint {
             definition: self.definition.clone(),
-            sites: self.locations.iter().map(site).chain(in_kernels).collect(),
+            sites: self.locations.iter().map(site).chain(others).collect(),
             hits: self.hits,
         }
     }

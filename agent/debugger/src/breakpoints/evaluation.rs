@@ -4,13 +4,16 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_eval::Expression;
 use whyhang_model::Value;
 use whyhang_model::debug::EvalError;
+use whyhang_python::debugging::ScriptExpression;
 
 use crate::frames::Frames;
 use crate::source::ResolvedLocation;
 
 pub struct HitExpression {
     pub text: String,
-    parsed: Expression,
+    /// The frame says which is meant.
+    native: Result<Expression, EvalError>,
+    script: Result<ScriptExpression, EvalError>,
 }
 
 impl HitExpression {
@@ -20,17 +23,39 @@ impl HitExpression {
         locations: &[ResolvedLocation],
         space: &AddressSpace,
     ) -> Result<Self, EvalError> {
-        let (text, parsed) = (text.to_owned(), Expression::parse(text)?);
+        let parsed = Expression::parse(text)?;
         let checks = (locations.iter()).map(|it| parsed.check_names(space, &it.place));
         checks.reduce(Result::or).unwrap_or(Ok(()))?;
-        Ok(Self { text, parsed })
+        Self::in_any_language(text)
+    }
+
+    /// Python's names are known only once their frame runs.
+    pub fn in_any_language(text: &str) -> Result<Self, EvalError> {
+        match (Expression::parse(text), ScriptExpression::parse(text)) {
+            (Err(_), Err(error)) => Err(error),
+            (native, script) => Ok(Self {
+                text: text.to_owned(),
+                native,
+                script,
+            }),
+        }
     }
 
     pub fn holds(&self, frames: &Frames, number: usize) -> Result<bool, EvalError> {
-        frames.evaluate(number, |context| self.parsed.holds(context))
+        match frames.scope(number) {
+            Some(scope) => scope.holds(parsed(&self.script)?),
+            None => frames.evaluate(number, |context| parsed(&self.native)?.holds(context)),
+        }
     }
 
     pub fn value(&self, frames: &Frames, number: usize) -> Result<Value, EvalError> {
-        frames.evaluate(number, |context| self.parsed.value(context))
+        match frames.scope(number) {
+            Some(scope) => scope.value(parsed(&self.script)?),
+            None => frames.evaluate(number, |context| parsed(&self.native)?.value(context)),
+        }
     }
+}
+
+fn parsed<T>(result: &Result<T, EvalError>) -> Result<&T, EvalError> {
+    result.as_ref().map_err(Clone::clone)
 }

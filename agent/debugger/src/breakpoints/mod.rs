@@ -4,6 +4,7 @@ mod catchpoints;
 mod entry;
 mod evaluation;
 mod message;
+mod scripts;
 mod watch;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +27,7 @@ use crate::control::threads::Threads;
 use crate::frames::{Frames, StopPosition};
 use crate::pending_stop::PendingStop;
 use crate::program::RankProgram;
+use crate::scripts::ScriptPlaces;
 use crate::source::{ResolvedLocation, SourceIndex, hooks};
 
 /// A condition needs its own frame, and those above for arguments that have been overwritten.
@@ -109,6 +111,7 @@ impl Breakpoints {
         for entry in self.entries.values_mut() {
             if let Some(spec) = &entry.spec {
                 entry.locations = program.locate(spec);
+                entry.prefer_script();
                 self.loader_hook = self.loader_hook.or_else(|| hooks::loader(space));
             }
         }
@@ -124,7 +127,7 @@ impl Breakpoints {
     pub fn add_breakpoint(
         &mut self,
         definition: &Breakpoint,
-        spec: LocationSpec,
+        (spec, script): (LocationSpec, Option<ScriptPlaces>),
         program: &RankProgram,
         gpu_code: Option<LoadedCode>,
     ) -> Result<Fact, Refusal> {
@@ -136,6 +139,7 @@ impl Breakpoints {
         }
         self.loader_hook = self.loader_hook.or_else(|| hooks::loader(space));
         entry.spec = Some(spec);
+        self.give_script(&mut entry, script, program)?;
         entry.locate_in_kernels(sources, &gpu_code.unwrap_or_default());
         self.insert(entry, program)
     }

@@ -19,6 +19,7 @@ use whyhang_debuginfo::{demangle, symbols};
 use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::debug::{LocationRefusal, LocationSpec, Site};
 use whyhang_model::{ModuleId, ModuleRole, SourceLine};
+use whyhang_python::debugging::ScriptFiles;
 use whyhang_target::process::maps::MappedFile;
 
 use self::files::SourceFiles;
@@ -33,6 +34,7 @@ pub struct SourceIndex {
     addresses: RefCell<HashMap<(ModuleId, LocationSpec), SharedAddresses>>,
     import_calls: RefCell<HashMap<(ModuleId, &'static str), SharedOffsets>>,
     pub files: SourceFiles,
+    pub scripts: ScriptFiles,
 }
 
 /// One address at which a [`LocationSpec`] lies.
@@ -69,7 +71,7 @@ pub fn inline_levels(place: &BinaryAddress, hidden: Option<usize>) -> Option<Ran
     Some(hidden.min(functions.len() - 1)..functions.len())
 }
 
-fn file_of(spec: &LocationSpec) -> Option<&str> {
+pub fn file_of(spec: &LocationSpec) -> Option<&str> {
     match spec {
         LocationSpec::Line { file, .. } | LocationSpec::Function { file, .. } => file.as_deref(),
         LocationSpec::Here => None,
@@ -154,9 +156,6 @@ impl SourceIndex {
         spec: &LocationSpec,
         has_gpu_runtime: bool,
     ) -> Result<(), LocationRefusal> {
-        if is_python(spec) {
-            return Err(LocationRefusal::PythonBreakpoint);
-        }
         let file = file_of(spec).filter(|_| !has_gpu_runtime);
         match (file.and_then(|file| host_source_file(space, file)), spec) {
             (Some((_, path)), &LocationSpec::Line { line, .. }) => {

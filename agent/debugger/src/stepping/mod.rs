@@ -2,6 +2,7 @@
 
 mod line;
 mod place;
+pub mod script;
 pub mod wave;
 
 use std::sync::Arc;
@@ -27,6 +28,8 @@ const MAX_LOADER_STEPS: u32 = 200_000;
 
 pub struct StepPlan {
     pub tid: Pid,
+    /// Set for one through Python lines, to which all else here means nothing.
+    pub script: Option<script::ScriptStep>,
     motion: Motion,
     goal: StepGoal,
     /// The line that is being stepped, while the goal is another one.
@@ -85,6 +88,7 @@ impl StepPlan {
     fn new(tid: Pid, goal: StepGoal, motion: Motion) -> Self {
         Self {
             tid,
+            script: None,
             motion,
             goal,
             line: None,

@@ -13,7 +13,6 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::excerpts::{self, SourceOrigin};
 use crate::binary::role;
-use crate::dwarf::breakpoints::is_named;
 use crate::elf::FileLocation;
 
 #[derive(Clone)]
@@ -106,13 +105,6 @@ impl Scripts {
         };
         let files = timeout::map(files.into_values().collect(), excerpts::LIMIT, read);
         files.into_iter().flatten().flatten()
-    }
-
-    /// The path and the text of the file that users call `name`.
-    pub fn file(&self, name: &str, owner: Option<u32>) -> Option<(String, String)> {
-        let path = &self.0.values().find(|it| is_named(&it.path, name))?.path;
-        let lines = Vec::from_iter(self.0.values().filter(|it| it.path == *path).cloned());
-        Some((path.to_string(), read_in_time(lines, owner)?))
     }
 }
 

@@ -5,13 +5,10 @@ mod training;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 use nix::libc;
-use nix::time::{ClockId, clock_gettime};
-use whyhang_debuginfo::address_space::{AddressSpace, ProcessMemory};
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
-use whyhang_debuginfo::symbols::scripts::ScriptLocation;
 use whyhang_debuginfo::unwind::Stack;
 use whyhang_model::{Frame, Gap, Gil, ModuleId, ModuleRole, Pid, Python, Trust};
 use whyhang_protocol::RankProcess;
@@ -114,16 +111,7 @@ impl PythonReader {
     fn find(&mut self, space: &AddressSpace) -> Option<Arc<Interpreter>> {
         if self.interpreter.is_none() {
             self.interpreter = Some(Interpreter::find(space)?.map(Arc::new));
-            let live = space.live_thread();
-            self.codes.home = Arc::new(ScriptLocation {
-                site: self.known()?.binary.site.clone(),
-                folder: live.map_or_else(Default::default, |tid| format!("/proc/{tid}/cwd").into()),
-                unchanged_since: match &space.memory {
-                    ProcessMemory::Live(_) => start_of(self.process),
-                    ProcessMemory::Core(core) => core.written(),
-                    ProcessMemory::Files(_) => None,
-                },
-            });
+            self.codes = CodeCache::of(&*self.known()?, space, self.process);
         }
         self.known()
     }
@@ -203,6 +191,7 @@ impl PythonReader {
         for state in &states {
             raw.extend(state.frames.as_ref()?.iter().rev());
         }
+        raw.pop_if(|_| native.has_returned());
         if raw.is_empty() && (0..native.frames.len()).any(|index| native.evaluates(index)) {
             return None;
         }
@@ -303,11 +292,4 @@ fn naps(stack: &Stack) -> bool {
         .filter_map(|place| place.function());
     functions
         .any(|function| function.name.ends_with(b"sleep") || function.name.ends_with(b"select"))
-}
-
-/// The kernel rounds it down to a tick, so this is one tick later.
-fn start_of(process: RankProcess) -> Option<SystemTime> {
-    let since_boot = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
-    let millis = process.start_time.checked_add(1)?.checked_mul(1000)? / procfs::ticks_per_second();
-    SystemTime::now().checked_sub(since_boot.saturating_sub(Duration::from_millis(millis)))
 }

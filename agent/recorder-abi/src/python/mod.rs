@@ -3,3 +3,4 @@
 mod arch;
 pub mod layout;
 pub mod lines;
+pub mod trace_table;

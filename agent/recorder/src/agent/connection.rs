@@ -11,6 +11,7 @@ const STREAM_NONBLOCK_CLOEXEC: usize = 0o2_004_001;
 const SOL_SOCKET: usize = 1;
 const SO_PEERCRED: usize = 17;
 const MSG_NOSIGNAL: usize = 0x4000;
+const ECONNREFUSED: isize = 111;
 const POLLIN: u32 = 1;
 const PR_SET_PTRACER: usize = 0x5961_6d61;
 
@@ -27,6 +28,24 @@ fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> isize {
 impl Connection {
     /// None unless a process of this user listens.
     pub fn open(suffix: &[u8]) -> Option<Self> {
+        let (mut connection, connected) = Self::connect(suffix)?;
+        let (mut peer, mut length) = ([u32::MAX; 3], 12u32);
+        let (into, length) = (peer.as_mut_ptr() as usize, &raw mut length as usize);
+        call(
+            syscall::GETSOCKOPT,
+            [connection.socket, SOL_SOCKET, SO_PEERCRED, into, length],
+        );
+        connection.agent = peer[0] as usize;
+        (connected == 0 && peer[1] as isize == call(syscall::GETEUID, [])).then_some(connection)
+    }
+
+    /// Whether nobody listens. A lack of descriptors, or a busy listener, does not count.
+    pub fn is_refused(suffix: &[u8]) -> bool {
+        Self::connect(suffix).is_some_and(|(_, connected)| connected == -ECONNREFUSED)
+    }
+
+    /// With the result of `connect`.
+    fn connect(suffix: &[u8]) -> Option<(Self, isize)> {
         let (name, mut address) = (sys::variable(c"WHYHANG_RUN")?, [0u8; 110]);
         address[0] = AF_UNIX;
         let length = 3 + name.len() + suffix.len();
@@ -36,23 +55,12 @@ impl Connection {
             syscall::SOCKET,
             [AF_UNIX.into(), STREAM_NONBLOCK_CLOEXEC, 0],
         );
-        let mut connection = Self {
-            socket: socket.try_into().ok()?,
-            agent: 0,
-        };
-        let socket = connection.socket;
+        let socket = socket.try_into().ok()?;
         let connected = call(
             syscall::CONNECT,
             [socket, address.as_ptr() as usize, length],
         );
-        let (mut peer, mut length) = ([u32::MAX; 3], 12u32);
-        let (into, length) = (peer.as_mut_ptr() as usize, &raw mut length as usize);
-        call(
-            syscall::GETSOCKOPT,
-            [socket, SOL_SOCKET, SO_PEERCRED, into, length],
-        );
-        connection.agent = peer[0] as usize;
-        (connected == 0 && peer[1] as isize == call(syscall::GETEUID, [])).then_some(connection)
+        Some((Self { socket, agent: 0 }, connected))
     }
 
     pub fn send(self, words: &[u8]) -> Self {

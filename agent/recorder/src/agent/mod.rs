@@ -93,6 +93,11 @@ pub fn connect_to_gate() -> Option<Connection> {
     retry_for_late_agent(|| Connection::open(layout::GATE_SUFFIX))
 }
 
+/// Whether it is certain that no debugger's agent listens any more.
+pub fn is_gate_gone() -> bool {
+    Connection::is_refused(layout::GATE_SUFFIX)
+}
+
 /// Repeats `attempt` until it gives something, for as long as an agent may still arrive.
 pub fn retry_for_late_agent<T>(attempt: impl Fn() -> Option<T>) -> Option<T> {
     let (start, mut result) = (sys::nanoseconds(), attempt());

@@ -44,6 +44,7 @@ pub fn has_ended_once() -> bool {
 
 /// Before MPI starts, which may go on to allow any tracer, and must not be overridden.
 pub fn allow_agent() {
+    python::debugging::begin();
     debugger::await_attach(layout::IN_INIT);
     agent::allow_tracing();
 }

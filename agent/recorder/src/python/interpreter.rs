@@ -1,17 +1,18 @@
 //! The interpreter's version, its objects' fields, and its C API, which is looked up by name.
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_int};
+use core::ffi::{CStr, c_char, c_int};
 
 use whyhang_recorder_abi::python::layout::CPythonLayout;
 
+use crate::arch::thread_descriptor;
 use crate::sys::{self, Pointer};
 
 pub fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
     Pointer(object).add(offset as usize).read()
 }
 
-pub fn has_symbol(name: &str) -> bool {
+fn has_symbol(name: &str) -> bool {
     sys::global_symbol(name).is_some()
 }
 
@@ -23,6 +24,36 @@ pub fn minor_version() -> Option<u8> {
         None => has_symbol("PyCMethod_New").then_some(9),
     }
 }
+
+/// None for an interpreter whose structures are not known.
+pub fn layout() -> Option<CPythonLayout> {
+    let (minor, runtime) = (minor_version()?, sys::global_symbol("_PyRuntime")?);
+    let layout = CPythonLayout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
+    (minor > 12 || !has_symbol("_Py_ForgetReference")).then_some(())?;
+    // A fork of CPython may have other structures, and a wrong read would end the rank.
+    let state = call("PyGILState_GetThisThreadState", [])?;
+    (field::<usize>(state, layout.pthread) == thread_descriptor()).then_some(layout)
+}
+
+/// Something if this thread holds it, and has no exception pending.
+pub fn holds_gil() -> Option<()> {
+    (call("Py_IsInitialized", [])? as c_int != 0).then_some(())?;
+    let running = call("PyThreadState_GetUnchecked", [])
+        .or_else(|| call("_PyThreadState_UncheckedGet", []))?;
+    let holds_gil = running != 0 && running == call("PyGILState_GetThisThreadState", [])?;
+    (holds_gil && call("PyErr_Occurred", [])? == 0).then_some(())
+}
+
+#[repr(C)]
+pub struct PyMethodDef(
+    pub *const c_char,
+    pub extern "C" fn(usize, usize) -> usize,
+    pub c_int,
+    pub usize,
+);
+
+// SAFETY: it is never written.
+unsafe impl Sync for PyMethodDef {}
 
 /// Calls a function of Python's C API with up to three words. None if the process lacks it.
 pub fn call<const N: usize>(name: &str, arguments: [usize; N]) -> Option<usize> {
@@ -77,8 +108,17 @@ impl PyReference {
             "PyFloat_Type",
             "PyBool_Type",
         ];
-        classes.iter().any(|class| self.is_exactly(class))
-            || Some(self.0) == sys::global_symbol("_Py_NoneStruct")
+        classes.iter().any(|class| self.is_exactly(class)) || self.is_none()
+    }
+
+    pub fn is_none(&self) -> bool {
+        Some(self.0) == sys::global_symbol("_Py_NoneStruct")
+    }
+
+    /// With up to two arguments.
+    pub fn call<const N: usize>(&self, arguments: [usize; N]) -> Option<Self> {
+        let [a, b] = core::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
+        Self::from_call("PyObject_CallFunctionObjArgs", [self.0, a, b])
     }
 
     pub fn number(&self, name: &CStr) -> Option<usize> {

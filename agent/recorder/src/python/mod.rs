@@ -1,5 +1,7 @@
 //! What a Python rank forgets before an agent can look: the lines of its calls, and its exception.
+//! Under `whyhang debug`, also its breakpoints and steps.
 
+pub mod debugging;
 mod interpreter;
 mod sites;
 mod uncaught;

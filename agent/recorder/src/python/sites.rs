@@ -11,7 +11,7 @@ use core::ops::Range;
 use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
 use whyhang_recorder_abi::python::lines::line_at;
 
-use super::interpreter::{field, has_symbol, minor_version};
+use super::interpreter::{field, layout};
 use crate::arch::thread_descriptor;
 use crate::containers::{Array, hash_words};
 use crate::sys;
@@ -43,16 +43,12 @@ struct CachedSite {
 }
 
 pub fn begin() -> Option<()> {
-    let minor = minor_version()?;
+    let layout = layout().filter(|it| !it.free_threaded)?;
     let runtime = sys::global_symbol("_PyRuntime")?;
-    let layout = CPythonLayout::of(minor, |word| Some(field(runtime, 8 * word as u64)))?;
-    (!layout.free_threaded && (minor > 12 || !has_symbol("_Py_ForgetReference"))).then_some(())?;
     // SAFETY: that is its type, and it needs no GIL.
     let own_state: extern "C" fn() -> usize =
         unsafe { core::mem::transmute(sys::global_symbol("PyGILState_GetThisThreadState")?) };
     let (state, thread) = (own_state(), thread_descriptor());
-    // A fork of CPython may have other structures, and a wrong read would end the rank.
-    (field::<usize>(state, layout.pthread) == thread).then_some(())?;
     let code = sys::span_of(|_, loaded| loaded.contains(runtime));
     // SAFETY: it is written once, in `MPI_Init`, when no other thread is in the recorder.
     unsafe {

@@ -14,7 +14,8 @@ use core::ffi::{CStr, c_char, c_int};
 use whyhang_recorder_abi::layout::RawArray;
 use whyhang_recorder_abi::python::layout::raises_again;
 
-use super::interpreter::{PyReference, call, field, minor_version};
+use super::debugging;
+use super::interpreter::{PyMethodDef, PyReference, call, field, holds_gil, minor_version};
 use crate::containers::Array;
 use crate::sys;
 
@@ -37,12 +38,6 @@ static mut WHYHANG_UNCAUGHT: RawArray = RawArray {
     address: 0,
     length: 0,
 };
-
-#[repr(C)]
-struct PyMethodDef(*const c_char, extern "C" fn() -> usize, c_int, usize);
-
-// SAFETY: it is never written.
-unsafe impl Sync for PyMethodDef {}
 
 static HANDLER: PyMethodDef = PyMethodDef(c"whyhang".as_ptr(), at_exit, NO_ARGUMENTS, 0);
 
@@ -75,23 +70,18 @@ fn append(bytes: &[u8], into: &mut Array<u8>) -> Option<()> {
 
 /// Does nothing unless Python has called `MPI_Init` and holds the GIL, as mpi4py does.
 pub fn keep() -> Option<()> {
-    (call("Py_IsInitialized", [])? as c_int != 0).then_some(())?;
-    let running = call("PyThreadState_GetUnchecked", [])
-        .or_else(|| call("_PyThreadState_UncheckedGet", []))?;
-    let holds_gil = running != 0 && running == call("PyGILState_GetThisThreadState", [])?;
-    (holds_gil && call("PyErr_Occurred", [])? == 0).then_some(())?;
+    holds_gil()?;
     let register = || {
         let module =
             PyReference::from_call("PyImport_ImportModule", [c"atexit".as_ptr() as usize])?;
         let handler = PyReference::from_call("PyCFunction_NewEx", [&raw const HANDLER as usize])?;
-        let register = module.get(c"register")?;
-        PyReference::from_call("PyObject_CallFunctionObjArgs", [register.0, handler.0])
+        module.get(c"register")?.call([handler.0])
     };
     drop(register());
     call("PyErr_Clear", []).map(drop)
 }
 
-extern "C" fn at_exit() -> usize {
+extern "C" fn at_exit(_: usize, _: usize) -> usize {
     if let Some(copy) = copy_exception() {
         let table = copy.as_raw();
         copy.into_address();
@@ -101,6 +91,7 @@ extern "C" fn at_exit() -> usize {
             (&raw mut WHYHANG_UNCAUGHT.address).write_volatile(table.address);
             (&raw mut WHYHANG_UNCAUGHT.length).write_volatile(table.length);
         }
+        PyReference::of_sys(c"last_value").inspect(|it| debugging::report_uncaught(it.0));
     }
     call("PyErr_Clear", []);
     call("PyBool_FromLong", [0]).unwrap_or(0)

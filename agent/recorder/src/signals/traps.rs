@@ -77,6 +77,11 @@ pub fn has_unmasked_invalid() -> bool {
     table!(has_unmasked_invalid) != 0
 }
 
+/// Whether an agent has attached, and has not detached since.
+pub fn is_debugged() -> bool {
+    table!(is_debugged) != 0
+}
+
 /// What the program has asked for, if our handler stands in for that.
 pub fn program_action() -> Option<SignalAction> {
     // SAFETY: only a program that sets the action in two threads at once can see a mixed one.

@@ -5,41 +5,34 @@ use std::rc::Rc;
 use whyhang_debugger::source::{self, ResolvedLocation};
 use whyhang_model::debug::{Fact, LocationRefusal, LocationSpec, Refusal, Site};
 
-use crate::debugger::python::PythonStack;
+use super::python;
 use crate::debugger::rank::TracedRank;
 
 const LISTED_LINES: u32 = 10;
 const MAX_LISTED_LINES: u32 = 10_000;
 
-/// Fills in what `spec` leaves to the selected frame. `python` is the selected thread's.
-pub fn complete(
-    rank: &mut TracedRank,
-    spec: &LocationSpec,
-    python: &mut PythonStack,
-) -> Result<LocationSpec, Refusal> {
+/// Fills in what `spec` leaves to the selected frame.
+pub fn complete(rank: &mut TracedRank, spec: &LocationSpec) -> Result<LocationSpec, Refusal> {
     let line = match spec {
         LocationSpec::Here => None,
         LocationSpec::Line { file: None, line } => Some(*line),
         _ => return Ok(spec.clone()),
     };
-    let here = (selected_site(rank, python)?.source).ok_or(LocationRefusal::FrameHasNoLine)?;
+    let here = (selected_site(rank)?.source).ok_or(LocationRefusal::FrameHasNoLine)?;
     Ok(LocationSpec::Line {
         file: Some(here.path),
         line: line.unwrap_or(here.line),
     })
 }
 
-fn selected_site(rank: &mut TracedRank, python: &mut PythonStack) -> Result<Site, Refusal> {
+fn selected_site(rank: &mut TracedRank) -> Result<Site, Refusal> {
     if rank.waves.selected().is_some() {
         let (mut frames, number) =
             (rank.waves).selected_frame(&rank.run, &rank.selection, &rank.program.sources)?;
         return Ok(frames.remove(number).site);
     }
     let (frames, number) = rank.selected_frame()?;
-    let is_python = rank.selection.frame.is_none() && frames.is_in_python(number);
-    let thread = rank.run.threads.get(frames.tid()).filter(|_| is_python);
-    let in_python = thread.and_then(|thread| python.site(thread, &rank.program));
-    Ok(in_python.unwrap_or_else(|| frames.site(number)))
+    Ok(frames.site(number))
 }
 
 /// Those in kernels come first.
@@ -54,9 +47,8 @@ pub fn list(
     spec: &LocationSpec,
     lines: Option<(u32, u32)>,
 ) -> Result<Fact, Refusal> {
-    let mut python = PythonStack::default();
-    let spec = complete(rank, spec, &mut python)?;
-    let (path, text, middle) = source_at(rank, &spec, &mut python)?;
+    let spec = complete(rank, spec)?;
+    let (path, text, middle) = source_at(rank, &spec)?;
     let start = middle.saturating_sub(LISTED_LINES / 2).max(1);
     let (first, last) = lines.unwrap_or((start, start.saturating_add(LISTED_LINES - 1)));
     let count = last.saturating_sub(first).min(MAX_LISTED_LINES) + 1;
@@ -75,8 +67,10 @@ pub fn list(
 fn source_at(
     rank: &mut TracedRank,
     spec: &LocationSpec,
-    python: &mut PythonStack,
 ) -> Result<(String, Rc<[String]>, u32), LocationRefusal> {
+    if let Some(found) = python::source_at(rank, spec) {
+        return Ok(found);
+    }
     let found = match spec {
         LocationSpec::Line {
             file: Some(file),
@@ -84,12 +78,6 @@ fn source_at(
         } => {
             let own = source::host_source_file(&rank.program.space, file);
             let found = own.or_else(|| source::source_file(rank.waves.code(), file));
-            if found.is_none()
-                && let Some(thread) = rank.run.threads.get(rank.selection.thread)
-                && let Some((path, text)) = python.file(file, thread, &rank.program)
-            {
-                return Ok((path, text, *line));
-            }
             found.map(|(binary, path)| (binary, path, *line))
         }
         _ => locate_anywhere(rank, spec)

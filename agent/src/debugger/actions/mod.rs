@@ -2,6 +2,7 @@
 
 mod gpu;
 mod locations;
+mod python;
 mod run_to;
 mod stacks;
 mod threads;
@@ -17,7 +18,6 @@ use whyhang_model::debug::{
     Action, Breakpoint, Catch, Cause, Fact, Locking, NameKind, Refusal, ResumeKind, Trigger,
 };
 
-use super::python::{self, PythonStack};
 use super::rank::TracedRank;
 
 const MAX_NAMES: usize = 1000;
@@ -26,6 +26,9 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
     let amended = |numbers: Vec<u32>| numbers.into_iter().map(Fact::Amended).collect();
     let done = |()| vec![Fact::Done];
     rank.waves.pause(&mut rank.run);
+    if let Some(answer) = python::on_values(rank, action) {
+        return answer;
+    }
     match action {
         Action::Set(definition) => {
             let fact = set_breakpoint(rank, definition)?;
@@ -41,9 +44,13 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
             .map(amended)
         }
         Action::Clear(spec) => {
-            let spec = locations::complete(rank, spec, &mut PythonStack::default())?;
+            let spec = locations::complete(rank, spec)?;
             let there = locations::locate_anywhere(rank, &spec);
-            Ok(amended(rank.breakpoints.clear(&spec, &there)))
+            let mut cleared = rank.breakpoints.clear(&spec, &there);
+            if let Ok(Some(places)) = python::places(rank, &spec) {
+                cleared.extend(rank.breakpoints.clear_script(&places));
+            }
+            Ok(amended(cleared))
         }
         Action::Breakpoints => Ok(rank.breakpoints.describe(&rank.program.sources)),
         &Action::Resume(kind, locking) => resume(rank, kind, locking).map(done),
@@ -77,12 +84,14 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         Action::List(spec, lines) => Ok(vec![locations::list(rank, spec, *lines)?]),
         Action::Gpu(question) => gpu::answer(rank, question),
         Action::Names(kind, prefix) => {
-            let mut names = match kind {
-                NameKind::Function => source::function_names(&rank.program.space, prefix),
+            let all = match kind {
+                NameKind::Function => {
+                    let native = source::function_names(&rank.program.space, prefix);
+                    [native, python::function_names(rank)].concat()
+                }
                 NameKind::Variable => values::variable_names(rank, prefix)?,
             };
-            names.retain(|name| name.starts_with(prefix));
-            Ok(names.into_iter().take(MAX_NAMES).map(Fact::Name).collect())
+            Ok(names(all, prefix))
         }
         Action::Lend => {
             rank.run.check_held()?;
@@ -100,15 +109,21 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
     }
 }
 
+fn names(mut all: Vec<String>, prefix: &str) -> Vec<Fact> {
+    all.retain(|name| name.starts_with(prefix));
+    all.into_iter().take(MAX_NAMES).map(Fact::Name).collect()
+}
+
 fn set_breakpoint(rank: &mut TracedRank, definition: &Breakpoint) -> Result<Fact, Refusal> {
     match &definition.trigger {
         Trigger::Reach(spec) => {
             if rank.run.is_running() {
                 rank.refresh_libraries();
             }
-            let spec = locations::complete(rank, spec, &mut PythonStack::default())?;
+            let spec = locations::complete(rank, spec)?;
             let gpu_code = rank.waves.has_runtime().then(|| rank.waves.code());
-            (rank.breakpoints).add_breakpoint(definition, spec, &rank.program, gpu_code)
+            let script = python::places(rank, &spec)?;
+            (rank.breakpoints).add_breakpoint(definition, (spec, script), &rank.program, gpu_code)
         }
         Trigger::Catch(catch) => {
             if rank.run.is_running() {
@@ -151,12 +166,11 @@ fn resume(rank: &mut TracedRank, kind: ResumeKind, locking: Locking) -> Result<(
 }
 
 fn begin_step(rank: &mut TracedRank, kind: ResumeKind, locking: Locking) -> Result<(), Refusal> {
-    let (frames, number) = rank.selected_frame()?;
-    let (step, progress) =
-        StepPlan::begin(kind, &frames, rank.selection.frame).map_err(|refusal| match kind {
-            ResumeKind::Finish => refusal.into(),
-            _ => python::adjust_refusal(refusal, &frames, number),
-        })?;
+    let (frames, _) = rank.selected_frame()?;
+    let (step, progress) = match python::step(rank, kind, &frames)? {
+        Some(step) => (step, StepProgress::Underway),
+        None => StepPlan::begin(kind, &frames, rank.selection.frame)?,
+    };
     if let StepProgress::Done(stop) = progress {
         rank.hold(stop);
         return Ok(());

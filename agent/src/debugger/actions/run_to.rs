@@ -5,8 +5,7 @@ use whyhang_model::debug::{
     LocationRefusal, LocationSpec, Locking, Refusal, ResumeKind, RunTo, StepRefusal,
 };
 
-use super::locations;
-use crate::debugger::python::PythonStack;
+use super::{locations, python};
 use crate::debugger::rank::TracedRank;
 
 /// A rank that runs already gives up its step for this.
@@ -21,20 +20,19 @@ pub fn begin(
     if is_running {
         rank.refresh_libraries();
     }
-    let spec = locations::complete(rank, spec, &mut PythonStack::default())?;
-    let (program, targets) = (&rank.program, rank.program.locate(&spec));
-    if targets.is_empty() {
-        (program.sources).check_could_load(&program.space, &spec, false)?;
-        return Err(LocationRefusal::UnknownSource(spec).into());
-    }
+    let spec = locations::complete(rank, spec)?;
     let frames = rank.frames(tid).ok_or(Refusal::ThreadNotStopped)?;
     let number = rank.selection.frame_among(frames.logical.len());
-    let plan = StepPlan::to_place(
-        targets,
-        how,
-        &frames,
-        number.unwrap_or(frames.default_frame()),
-    );
+    let number = number.unwrap_or(frames.default_frame());
+    let (program, targets) = (&rank.program, rank.program.locate(&spec));
+    let plan = match python::run_to(rank, &spec, how, (&frames, number))? {
+        Some(plan) => plan,
+        None if targets.is_empty() => {
+            (program.sources).check_could_load(&program.space, &spec, false)?;
+            return Err(LocationRefusal::UnknownSource(spec).into());
+        }
+        None => StepPlan::to_place(targets, how, &frames, number),
+    };
     let (run, sources) = (&rank.run, &rank.program.sources);
     (rank.waves).plan_resume(ResumeKind::Continue, locking, run, &rank.selection, sources)?;
     rank.step = Some(plan);

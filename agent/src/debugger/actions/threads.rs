@@ -58,7 +58,7 @@ pub fn describe_all(rank: &mut TracedRank) -> Vec<Fact> {
 
 fn describe_thread(rank: &TracedRank, thread: &Thread) -> Fact {
     let stat = Stat::read(&format!("/proc/{}/task/{}/stat", thread.pid, thread.tid));
-    let location = rank.frames(thread.tid).map(|it| rank.location(&it, false));
+    let location = rank.frames(thread.tid).map(|it| it.location(false));
     Fact::Thread {
         number: thread.number,
         is_current: rank.selected_thread() == Some(thread.tid),

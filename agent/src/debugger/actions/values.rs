@@ -7,7 +7,6 @@ use whyhang_model::{Number, Value};
 use whyhang_target::arch::debugging;
 
 use super::threads;
-use crate::debugger::python;
 use crate::debugger::rank::TracedRank;
 
 fn evaluate<T>(
@@ -15,7 +14,7 @@ fn evaluate<T>(
     work: impl FnOnce(&FrameContext) -> Result<T, EvalError>,
 ) -> Result<T, Refusal> {
     let (frames, number) = rank.selected_frame()?;
-    (frames.evaluate(number, work)).map_err(|error| python::adjust_refusal(error, &frames, number))
+    Ok(frames.evaluate(number, work)?)
 }
 
 /// The facts for a list of named values.

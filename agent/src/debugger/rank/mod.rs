@@ -2,6 +2,7 @@
 
 mod catches;
 mod fatal;
+mod python;
 pub mod statuses;
 mod stops;
 
@@ -16,6 +17,7 @@ use whyhang_debugger::control::{RankMode, RunControl};
 use whyhang_debugger::frames::{Frames, StopPosition};
 use whyhang_debugger::pending_stop::PendingStop;
 use whyhang_debugger::program::RankProgram;
+use whyhang_debugger::scripts::TraceWriter;
 use whyhang_debugger::selection::Selection;
 use whyhang_debugger::source::SourceIndex;
 use whyhang_debugger::stepping::StepPlan;
@@ -30,12 +32,12 @@ use whyhang_target::process::refusal;
 use whyhang_target::process::task::Task;
 
 use self::fatal::FatalStops;
-use super::python::PythonStack;
 
 pub struct TracedRank {
     pub program: RankProgram,
     pub run: RunControl,
     pub patches: CodePatches,
+    trace_writer: TraceWriter,
     pub handover: Handover,
     pub breakpoints: Breakpoints,
     /// Logged messages that the launcher has yet to hear were not sent.
@@ -63,11 +65,13 @@ impl TracedRank {
             program: RankProgram {
                 process,
                 space: AddressSpace::read(first, catalog).map_err(refused)?,
+                python: None,
                 sources: Rc::clone(sources),
                 print_elements: None,
             },
             run: RunControl::new(process),
             patches: CodePatches::new(first).map_err(refused)?,
+            trace_writer: TraceWriter::default(),
             handover: Handover::default(),
             breakpoints: Breakpoints::default(),
             dropped_messages: 0,
@@ -114,19 +118,6 @@ impl TracedRank {
         Ok((frames, number))
     }
 
-    /// An exact one is that of the very instruction, whoever's code that is.
-    pub fn location(&self, frames: &Frames, is_exact: bool) -> ThreadLocation {
-        let mut location = frames.location(is_exact);
-        if !is_exact
-            && frames.is_in_python(frames.default_frame())
-            && let Some(thread) = self.run.threads.get(frames.tid())
-            && let Some(site) = PythonStack::default().site(thread, &self.program)
-        {
-            location.site = site;
-        }
-        location
-    }
-
     /// Reads which libraries the rank has, and moves all that depends on them.
     pub fn refresh_libraries(&mut self) {
         let program = &mut self.program;
@@ -136,6 +127,7 @@ impl TracedRank {
         self.patches.find_handler(&program.space);
         if self.breakpoints.locate_in_host(program) {
             self.fatal.locate(program);
+            python::find(program);
         }
         self.waves.attach_if_loaded(program);
         if self.breakpoints.has_locations() {
@@ -178,6 +170,7 @@ impl TracedRank {
         let mut addresses = BTreeSet::from_iter(self.breakpoints.addresses());
         addresses.extend(self.fatal.addresses());
         addresses.extend(self.waves.host_breakpoints());
+        addresses.extend(python::prepare_to_resume(self));
         addresses.extend(self.step.iter().flat_map(StepPlan::addresses));
         let stepped = self.step.as_ref().and_then(StepPlan::single_stepped_thread);
         let selected = self.selected_thread();
@@ -237,7 +230,7 @@ impl TracedRank {
             cause @ (Cause::Catchpoint(..) | Cause::Fatal(_)) => {
                 self.select_users_frame(&frames, cause)
             }
-            _ => self.location(&frames, pending.is_exact),
+            _ => frames.location(pending.is_exact),
         });
         if let Some(callee) = location.as_ref().and_then(|it| it.inside.as_ref()) {
             self.fatal.note_call(callee);
@@ -253,7 +246,7 @@ impl TracedRank {
     fn select_users_frame(&mut self, frames: &Frames, cause: &Cause) -> ThreadLocation {
         let number = frames.users_frame();
         self.selection.frame = Some(number).filter(|&it| it != frames.default_frame());
-        let mut location = self.location(frames, false);
+        let mut location = frames.location(false);
         if self.selection.frame.is_some() {
             let inside = number
                 .checked_sub(1)

@@ -102,6 +102,7 @@ fn on_exec(rank: &mut TracedRank) {
     }
     rank.waves.release();
     rank.breakpoints.forget_memory();
+    (rank.program.python, rank.trace_writer) = Default::default();
     rank.refresh_libraries();
     rank.run.halt();
 }

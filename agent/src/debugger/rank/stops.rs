@@ -10,7 +10,7 @@ use whyhang_model::debug::Cause;
 use whyhang_target::arch::{Registers, debugging};
 
 use super::statuses::signal_name;
-use super::{TracedRank, catches};
+use super::{TracedRank, catches, python};
 use crate::mpi::record;
 
 /// A thread whose trap is not looked at this time stays before it, and runs into it again.
@@ -60,6 +60,11 @@ fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<Pe
         }
     }
     rank.run.threads.get_mut(tid)?.skips_breakpoint_at = Some(pc);
+    if let Some(hook) = rank.program.python.as_ref().and_then(|it| it.hook_at(pc))
+        && event == ThreadEvent::Breakpoint
+    {
+        return python::stop(rank, tid, registers, hook);
+    }
     if rank.breakpoints.loader_hook == Some(pc) {
         rank.refresh_libraries();
     }

@@ -156,6 +156,7 @@ pub fn error(error: &EvalError) -> String {
         E::NotAPointer { ty } => {
             &format!("A value of type {ty} is not a pointer. Cast it, as in *(int *) ADDRESS.")
         }
+        E::Python(error) => &super::python::error(error),
         E::NotAnArray { ty } => {
             &format!("A value of type {ty} is not an array. Leave out the subscript.")
         }

@@ -13,16 +13,14 @@ pub fn refusal(refusal: &LocationRefusal) -> String {
         LocationRefusal::NoFunctionInFile { path, name } => {
             format!("{path} has no function `{name}`. `list` shows the file.")
         }
-        LocationRefusal::PythonBreakpoint => {
-            "Python code takes no breakpoints. Set one on an MPI function, or in a compiled \
-             extension."
-                .into()
-        }
         LocationRefusal::UnknownSource(spec) => {
             format!("No loaded code has lines for `{spec}`. Check the name, and build with -g.")
         }
         LocationRefusal::UnknownPythonSource(spec) => {
-            format!("`{spec}` is in no unchanged file on this stack. `bt` names its files.")
+            format!(
+                "`{spec}` is in no file that the program imports, or that file has changed since \
+                 the start. Check the name."
+            )
         }
         LocationRefusal::UnreadableSource { path } => format!(
             "{path} cannot be read, or has changed since the build. Restore it, or rebuild."

@@ -3,8 +3,9 @@
 mod expressions;
 mod gpu;
 mod locations;
+mod python;
 
-use whyhang_model::debug::{Loss, PythonLimit, Refusal, StepRefusal};
+use whyhang_model::debug::{Loss, Refusal, StepRefusal};
 
 pub use self::expressions::with_errors_inline;
 pub use self::gpu::{note, waves_unreachable};
@@ -48,7 +49,7 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::Step(refusal) => step(*refusal).into(),
         Refusal::Location(refusal) => locations::refusal(refusal),
         Refusal::Eval(error) => expressions::error(error),
-        Refusal::InPython(limit) => in_python(limit),
+        Refusal::Python(refusal) => python::refusal(refusal),
         Refusal::Gpu(refusal) => gpu::refusal(refusal),
     }
 }
@@ -72,18 +73,6 @@ fn step(refusal: StepRefusal) -> &'static str {
             "The kernel has no line information here. Build it with -g, or use `stepi`."
         }
     }
-}
-
-fn in_python(limit: &PythonLimit) -> String {
-    let cause = match limit {
-        PythonLimit::UnknownSymbol(name) => &expressions::no_symbol(name),
-        PythonLimit::NoDebugInfo => "This frame has no debug information.",
-        PythonLimit::NoLines => "No frame has line information.",
-    };
-    format!(
-        "{cause} The prompt cannot step Python code or read its variables; \
-         `bt` and `list` show it."
-    )
 }
 
 /// It follows a colon.
