@@ -6,9 +6,22 @@ use std::process::Command;
 fn main() {
     let out = variable("OUT_DIR");
     let abi = format!("{out}/libwhyhang_recorder_abi.rlib");
+    let containers = format!("{out}/libwhyhang_recorder_containers.rlib");
     let trace = format!("{out}/libwhyhang_trace.rlib");
     compile("recorder-abi", &["--crate-type=rlib", "-o", &abi]);
     compile("../trace", &["--crate-type=rlib", "-o", &trace]);
+    let with_trace = format!("--extern=whyhang_trace={trace}");
+    let with_abi = format!("--extern=whyhang_recorder_abi={abi}");
+    compile(
+        "recorder-containers",
+        &[
+            "--crate-type=rlib",
+            &with_abi,
+            &with_trace,
+            "-o",
+            &containers,
+        ],
+    );
     compile(
         "recorder",
         &[
@@ -18,8 +31,10 @@ fn main() {
             "-Cstrip=debuginfo",
             &format!("-Lnative={}", make_empty_c_library(&out)),
             "-Clink-args=-Wl,--no-as-needed -lc",
-            &format!("--extern=whyhang_recorder_abi={abi}"),
-            &format!("--extern=whyhang_trace={trace}"),
+            &with_abi,
+            &format!("-Ldependency={out}"),
+            &format!("--extern=whyhang_recorder_containers={containers}"),
+            &with_trace,
             "-o",
             &format!("{out}/recorder.so"),
         ],

@@ -6,14 +6,13 @@
 //! a launcher, it sees to it that the ranks get it too.
 //!
 //! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
-//! `containers`, `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,
+//! `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,
 //! `tracing`, `calls`, `intercept`, `launchers` and `startup`.
 #![cfg_attr(standalone, no_std)]
 
 mod agent;
 mod arch;
 mod calls;
-mod containers;
 mod debugger;
 mod intercept;
 mod launchers;

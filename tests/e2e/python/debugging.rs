@@ -200,6 +200,17 @@ fn a_joined_rank_of_any_release_gives_the_values_that_python_gives() {
         ),
         ("print/x numbers[:2]", "[0-8] [0x3, -0x1]\n"),
         ("print field", "at field[17, 15]"),
+        ("set print elements 2", ""),
+        (
+            "print numbers, buffer",
+            "[0-8] ([3, -1, ...], array([1.0, 2.5]))\n",
+        ),
+        (
+            "print ints",
+            "[0] array([7, -7, ...]) <shape [3], minimum -7 at [1],",
+        ),
+        ("set print elements 200", ""),
+        ("whatis u", "type = ndarray of float64, shape (3, 4)"),
         ("print maxloc(u)", "[0] (2, 3)\n"),
         ("set var buffer[1] *= 2", ""),
         ("print buffer", "[0-8] array([1.0, 5.0])\n"),

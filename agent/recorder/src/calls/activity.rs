@@ -9,9 +9,9 @@ use whyhang_recorder_abi::layout::{
     STAMPS_PER_LEVEL, Stamp,
 };
 use whyhang_recorder_abi::standard;
+use whyhang_recorder_containers::{hash_index, hash_words};
 
 use super::call::MpiCall;
-use crate::containers::{hash_index, hash_words};
 use crate::library::AbiFamily;
 use crate::python;
 use crate::record::{self, is_data, with_state};

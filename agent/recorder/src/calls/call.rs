@@ -4,8 +4,8 @@ use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId};
 use whyhang_recorder_abi::layout::{ANY, Operation, RecordHeader};
+use whyhang_recorder_containers::Zeroable;
 
-use crate::containers::Zeroable;
 use crate::library::{MpiAbi, MpiSymbol};
 use crate::record::ThreadSlot;
 use crate::sites::with_path;

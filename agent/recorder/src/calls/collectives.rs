@@ -4,9 +4,9 @@ use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CollectiveCall, CreatedObject, ObjectKind};
 use whyhang_recorder_abi::layout::{ANY, Operation};
+use whyhang_recorder_containers::Zeroable;
 
 use super::call::MpiCall;
-use crate::containers::Zeroable;
 use crate::record::{self, PathId, with_state};
 use crate::sites::with_path;
 

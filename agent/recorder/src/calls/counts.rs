@@ -5,9 +5,9 @@
 use whyhang_recorder_abi::calls::CollectiveCall;
 use whyhang_recorder_abi::calls::transfers::{CountArguments, Pattern, Transfer};
 use whyhang_recorder_abi::layout::{ANY, CountSummary, MAX_RUNS, Operation, join_peers};
+use whyhang_recorder_containers::Array;
 
 use super::call::MpiCall;
-use crate::containers::Array;
 use crate::library::Query;
 use crate::record::with_state;
 

@@ -7,10 +7,10 @@ use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::CreatedObject;
 use whyhang_recorder_abi::layout::{ANY, MpiObject, Operation};
+use whyhang_recorder_containers::hash_words;
 
 use super::call::MpiCall;
 use super::lifecycle;
-use crate::containers::hash_words;
 use crate::record::{Members, with_state};
 
 /// The largest `MPI_MAX_STRINGTAG_LEN`.

@@ -5,14 +5,14 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use whyhang_recorder_abi::layout::{self, MpiObject, RecordHeader, RecordedFailure};
+use whyhang_recorder_containers::{Zeroable, hash_words};
 
 use super::call::MpiCall;
 use super::{callbacks, errors, strict, traced};
-use crate::containers::{SpinLock, Zeroable, hash_words};
 use crate::library::{AbiFamily, MpiAbi, MpiLibrary, Query, world};
 use crate::record::{Members, Settings, with_state};
 use crate::signals::{failure, runtime_handlers, timers};
-use crate::sys::{Arguments, Function};
+use crate::sys::{Arguments, Function, SpinLock};
 use crate::{agent, debugger, python, record, sys, tracing};
 
 const ENDED: u32 =

@@ -9,9 +9,9 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use whyhang_recorder_abi::calls::CreatedObject;
 use whyhang_recorder_abi::layout::{MpiObject, Operation};
+use whyhang_recorder_containers::{Zeroable, hash_words};
 
 use super::call::MpiCall;
-use crate::containers::{Zeroable, hash_words};
 use crate::record::{MemberList, Members, with_state};
 
 impl MpiCall<'_> {

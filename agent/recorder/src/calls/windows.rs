@@ -7,9 +7,9 @@ use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{FlushLevel, RmaCall};
 use whyhang_recorder_abi::layout::{ANY, Operation};
+use whyhang_recorder_containers::hash_words;
 
 use super::call::MpiCall;
-use crate::containers::hash_words;
 use crate::library::Query;
 use crate::record::{SharedState, with_state};
 

@@ -1,11 +1,11 @@
 //! Asking the library what a datatype is made of.
 
 use whyhang_recorder_abi::standard;
+use whyhang_recorder_containers::Array;
 
 use super::abi::MpiAbi;
 use super::lookup::{AbiFamily, MpiLibrary};
 use super::queries::Query;
-use crate::containers::Array;
 use crate::sys::{self, Function, Pointer};
 
 /// The largest `MPI_MAX_OBJECT_NAME`.

@@ -1,11 +1,11 @@
 //! Confirming a running library's ABI, and the constants of each.
 
 use whyhang_recorder_abi::standard;
+use whyhang_recorder_containers::Array;
 
 use super::abi::MpiAbi;
 use super::lookup::{AbiFamily, Implementation, MpiLibrary};
 use super::queries::{self, QueryTable};
-use crate::containers::Array;
 use crate::sys::{self, Pointer};
 
 /// `MPI_MAX_LIBRARY_VERSION_STRING` of MPICH and of the standard ABI.

@@ -4,9 +4,10 @@
 //! for the world's group and Open MPI does not, so there the members are read from the group
 //! itself.
 
+use whyhang_recorder_containers::{Array, Map};
+
 use super::abi::{LOWEST_HANDLE, MpiAbi};
 use super::queries::Query;
-use crate::containers::{Array, Map};
 use crate::sys::{Function, Pointer};
 
 /// The fields of `ompi_group_t` in Open MPI 4 to 6, after the header that all its objects have.

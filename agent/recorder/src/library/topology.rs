@@ -1,11 +1,11 @@
 //! A rank's neighbours in a communicator's topology.
 
 use whyhang_recorder_abi::standard;
+use whyhang_recorder_containers::Array;
 
 use super::abi::MpiAbi;
 use super::lookup::AbiFamily;
 use super::queries::Query;
-use crate::containers::Array;
 use crate::sys::Pointer;
 
 /// A list of `int`s. A neighbour that is `MPI_PROC_NULL` is negative.

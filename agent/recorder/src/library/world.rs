@@ -5,10 +5,12 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+use whyhang_recorder_containers::Array;
+
 use super::abi::MpiAbi;
 use super::queries::Query;
-use crate::containers::{Array, SpinLock};
 use crate::sys;
+use crate::sys::SpinLock;
 
 static HAS_WORLD: AtomicBool = AtomicBool::new(false);
 static HAS_HAD_WORLD: AtomicBool = AtomicBool::new(false);

@@ -13,10 +13,10 @@ use core::ffi::{CStr, c_char, c_int};
 
 use whyhang_recorder_abi::layout::RawArray;
 use whyhang_recorder_abi::python::layout::raises_again;
+use whyhang_recorder_containers::Array;
 
 use super::debugging;
 use super::interpreter::{PyMethodDef, PyReference, call, field, holds_gil, minor_version};
-use crate::containers::Array;
 use crate::sys;
 
 const MAX_BYTES: usize = 1 << 20;

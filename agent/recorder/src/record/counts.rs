@@ -7,12 +7,9 @@ use whyhang_recorder_abi::layout::{
     CountSummary, KEPT_COUNTS, MAX_COUNTED_OBJECTS, MAX_RUNS, ObjectCounts, Operation,
     RecordedCounts,
 };
+use whyhang_recorder_containers::Array;
 
 use super::header::header;
-use crate::containers::{Array, Zeroable};
-
-// SAFETY: it is made of plain numbers.
-unsafe impl Zeroable for ObjectCounts {}
 
 pub struct CountTable {
     objects: Array<ObjectCounts>,

@@ -7,9 +7,9 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use whyhang_recorder_abi::layout::{
     self, CallSlot, MAX_THREADS, RecordHeader, RecordedFailure, TIMERS,
 };
+use whyhang_recorder_containers::Zeroable;
 
 use super::lock::Shared;
-use crate::containers::Zeroable;
 use crate::sys;
 
 #[repr(C)]

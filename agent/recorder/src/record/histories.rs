@@ -7,8 +7,7 @@ use core::sync::atomic::{AtomicUsize, fence};
 
 use whyhang_recorder_abi::history::{Compressor, Words};
 use whyhang_recorder_abi::layout::{HistoryHeader, MpiObject, PackedCall, RawArray};
-
-use crate::containers::{Array, RawBuffer, Zeroable};
+use whyhang_recorder_containers::{Array, RawBuffer, Zeroable};
 
 /// For all histories together.
 const MAX_BYTES: usize = 4 << 20;

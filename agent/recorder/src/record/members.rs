@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use whyhang_recorder_abi::layout::MpiObject;
+use whyhang_recorder_containers::{Array, Zeroable, hash_words};
 
-use crate::containers::{Array, Zeroable, hash_words};
 use crate::library::{MpiAbi, Query};
 
 /// World ranks, own group first.

@@ -1,9 +1,9 @@
 //! The distinct call paths, as a tree whose roots are the outermost frames.
 
 use whyhang_recorder_abi::layout::{PATH_SITE, PathNode};
+use whyhang_recorder_containers::{Interner, hash_words};
 
 use super::header::publish_paths;
-use crate::containers::{Interner, Keyed, hash_words};
 use crate::sys;
 
 const MAX_NODES: usize = 1 << 15;
@@ -16,13 +16,6 @@ pub struct PathId(pub u16);
 
 impl PathId {
     pub const EMPTY: Self = Self(0);
-}
-
-impl Keyed for PathNode {
-    #[inline(always)]
-    fn key(&self) -> [u64; 2] {
-        [self.frame, self.callers]
-    }
 }
 
 pub struct PathTable(Interner<PathNode, MAX_NODES>);

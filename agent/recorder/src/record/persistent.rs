@@ -2,16 +2,13 @@
 #![allow(unsafe_code)]
 
 use whyhang_recorder_abi::layout::{MAX_PERSISTENT_REQUESTS, PersistentRequest};
+use whyhang_recorder_containers::{Map, Slab};
 
 use super::header::header;
-use crate::containers::{Map, Slab, Zeroable};
 
 /// Other ranks may still wait for a request that this one has freed.
 const REMEMBERED_FREED: usize = 64;
 const MAX_KEYS: usize = 1 << 14;
-
-// SAFETY: it is made of plain numbers.
-unsafe impl Zeroable for PersistentRequest {}
 
 pub struct PersistentTable {
     requests: Slab<PersistentRequest, MAX_PERSISTENT_REQUESTS>,

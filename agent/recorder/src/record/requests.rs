@@ -4,8 +4,7 @@
 //! thread. Both are then in the table, so such a call first claims the operations that it is given.
 
 use whyhang_recorder_abi::layout::{Operation, RawArray};
-
-use crate::containers::{Array, hash_index};
+use whyhang_recorder_containers::{Array, hash_index};
 
 const MAX_CELLS: usize = 1 << 21;
 /// The bits of an operation's flags from this one on say which call has claimed it.

@@ -6,8 +6,9 @@
 //! the innermost frames.
 #![allow(unsafe_code)]
 
+use whyhang_recorder_containers::{Interner, Keyed, Zeroable};
+
 use super::paths::PathId;
-use crate::containers::{Interner, Keyed, Zeroable};
 use crate::sys::Callers;
 
 const MAX_FRAMES: usize = 1 << 15;

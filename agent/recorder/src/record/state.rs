@@ -7,6 +7,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CALLBACKS, Channel, HISTORY_LENGTH, HistoryEntry, LastSend, MpiObject, Operation,
     PackedCall, RecordHeader, TAG_BUCKETS,
 };
+use whyhang_recorder_containers::{Map, Slab, Zeroable, hash_index, hash_words};
 
 use super::counts::CountTable;
 use super::header::{has_flag, header, raise_flag};
@@ -18,7 +19,6 @@ use super::persistent::PersistentTable;
 use super::requests::RequestTable;
 use super::stacks::StackCache;
 use crate::arch::PAGE;
-use crate::containers::{Map, Slab, Zeroable, hash_index, hash_words};
 
 const MAX_OBJECTS: usize = 1 << 16;
 const CACHED_LOOKUPS: usize = 256;

@@ -6,10 +6,10 @@ use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use whyhang_recorder_abi::layout::{CallSlot, MAX_THREADS, RecordHeader};
+use whyhang_recorder_containers::Array;
 
 use super::header::{header, raise_flag};
 use super::lock::{Shared, holds_lock, lock, unlock};
-use crate::containers::Array;
 use crate::sys::Arguments;
 use crate::{arch, sys};
 

@@ -6,6 +6,7 @@ mod foreign;
 mod modules;
 pub mod originals;
 mod process;
+mod spin_lock;
 mod symbols;
 mod unwind;
 mod weak;
@@ -17,5 +18,6 @@ pub use modules::{
     LoadedModule, ModuleName, await_loader, find_module, load_count, module_of, span_of,
 };
 pub use process::*;
+pub use spin_lock::SpinLock;
 pub use symbols::{global_symbol, next_symbol};
 pub use unwind::{Callers, backtrace, own_stack};

@@ -1,15 +1,16 @@
 //! Taking a datatype apart when it is first used: its signature goes into the trace, and its layout
 //! stays here for the checks of buffers.
 
+use whyhang_recorder_containers::{Array, hash_words};
 use whyhang_trace::{Data, Event, List, ObjectKind, TypeId, UNKNOWN};
 
 use super::buffers::Layout;
 use super::objects::{Detail, Key, Origin};
 use super::placement::{self, Constructor};
 use super::{Tracer, with_tracer};
-use crate::containers::{Array, SpinLock, hash_words};
 use crate::library::datatypes::{Combiner, DatatypeQueries, MAX_NAME_BYTES};
 use crate::library::{MpiAbi, MpiLibrary};
+use crate::sys::SpinLock;
 
 /// A datatype that is nested more deeply, or whose constructors had more arguments, is unknown.
 const MAX_DEPTH: u32 = 64;

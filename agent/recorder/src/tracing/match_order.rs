@@ -3,11 +3,12 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use whyhang_recorder_containers::Map;
 use whyhang_trace::{MATCH_ORDER_VARIABLE, match_order};
 
-use crate::containers::{Map, SpinLock};
 use crate::record::{self, MemberList, with_state};
 use crate::sys;
+use crate::sys::SpinLock;
 
 /// This rank's world sources plus one, by ordinal.
 static SOURCES: SpinLock<Map> = SpinLock::new(Map::EMPTY);

@@ -1,11 +1,11 @@
 //! The program's handles other than requests.
 
 use whyhang_recorder_abi::layout::MpiObject;
+use whyhang_recorder_containers::{Array, Map, Pool};
 use whyhang_trace::{Event, List, ObjectId, ObjectKind, RequestId, SiteId, UNKNOWN, Untracked};
 
 use super::Tracer;
 use super::datatypes::Datatype;
-use crate::containers::{Array, Map, Pool};
 use crate::record::{self, MemberList, with_state};
 
 const MAX_OBJECTS: usize = 1 << 17;

@@ -2,13 +2,13 @@
 
 use core::ffi::CStr;
 
+use whyhang_recorder_containers::Array;
 use whyhang_trace::{DEFAULT_LIMIT, Event, FILE_SUFFIX, FOLDER_VARIABLE, LIMIT_VARIABLE};
 use whyhang_trace::{Header, TraceState};
 
 use super::file::TraceFile;
 use super::tracer::{activate, deactivate_in_child, with_tracer};
 use super::{datatypes, stand_ins};
-use crate::containers::Array;
 use crate::library::MpiLibrary;
 use crate::sys::{self, Errno, Function};
 use crate::{agent, record};

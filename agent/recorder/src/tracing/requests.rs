@@ -1,9 +1,9 @@
 //! The requests that the program holds.
 
+use whyhang_recorder_containers::{Array, Map, Pool};
 use whyhang_trace::{ANY, PROC_NULL, RequestId, SiteId, Status};
 
 use super::buffers::Buffer;
-use crate::containers::{Array, Map, Pool};
 
 const MAX_REQUESTS: usize = 1 << 17;
 

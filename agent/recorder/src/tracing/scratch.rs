@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use whyhang_recorder_abi::layout::MAX_THREADS;
+use whyhang_recorder_containers::{Array, Zeroable, leak};
 use whyhang_trace::{Data, RequestId};
 
 use super::Tracer;
 use super::requests::Request;
-use crate::containers::{Array, Zeroable, leak};
 use crate::record::ThreadSlot;
 
 /// For each slot. A table of the values themselves would take room in the recorder's file.
@@ -33,10 +33,8 @@ impl GivenRequest {
     }
 }
 
-// SAFETY: they are made of plain numbers, and of `false`.
+// SAFETY: it is made of plain numbers, and of `false`.
 unsafe impl Zeroable for GivenRequest {}
-// SAFETY: as above.
-unsafe impl Zeroable for Data {}
 
 pub struct Scratch {
     is_in_use: bool,

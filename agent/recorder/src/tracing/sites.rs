@@ -2,11 +2,11 @@
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS};
 use whyhang_recorder_abi::layout::MAX_PATH_FRAMES;
+use whyhang_recorder_containers::{Array, hash_words};
 use whyhang_trace::{Event, Frame, List, SiteId};
 
 use super::process::MAX_PATH_BYTES;
 use super::with_tracer;
-use crate::containers::{Array, hash_words};
 use crate::library::local_calls::{LOCAL_CALL_COUNT, LOCAL_CALLS};
 use crate::record::{PathId, ThreadSlot, with_state};
 use crate::sites::with_path;

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
 use whyhang_recorder_abi::layout::RecordHeader;
+use whyhang_recorder_containers::{Map, hash_words};
 use whyhang_trace::{Event, Field, SiteId, TraceState, Untracked};
 
 use super::buffers::PendingBuffers;
@@ -13,7 +14,6 @@ use super::file::TraceFile;
 use super::objects::ObjectTable;
 use super::requests::RequestTable;
 use crate::arch::thread_descriptor;
-use crate::containers::{Map, hash_words};
 use crate::record::{self, ThreadSlot};
 use crate::sys;
 

@@ -10,6 +10,8 @@ use super::data::{Datum, Heap, Items, Kind, Result, element_name, readable};
 use crate::attributes::IS_EXCEPTION;
 
 const MAX_TEXT_BYTES: usize = 64 << 10;
+/// A list of more numbers is summarised, and a row of fewer shows its first elements.
+const MAX_SMALL: u64 = 1000;
 /// A longer run of equal elements of an array is written once.
 const MAX_RUN: usize = 10;
 
@@ -281,7 +283,7 @@ impl Printer<'_> {
             (Kind::Deque, _) => ["deque([", "])"],
             (Kind::List | Kind::Range, _) => ["[", "]"],
         };
-        if length > self.style.elements
+        if length > self.style.elements.max(MAX_SMALL)
             && kind != Kind::Set
             && !self.style.is_brief
             && let Ok(array) = heap.array(datum)
@@ -328,20 +330,24 @@ impl Printer<'_> {
         } = array.summary_value(memory, name)?;
         self.value.has_nan |= has_nan;
         self.note_nans(nans.count, nans.first);
+        let text = |item| number(&Datum::of_item(item, array.element()), self.style.format);
+        let shown = array.items(
+            memory,
+            0,
+            self.style.elements.min(MAX_TEXT_BYTES as u64) as u32,
+        )?;
+        let mut texts = Vec::from_iter(shown.into_iter().filter_map(text));
         if is_large {
+            if shape.len() == 1 && count <= MAX_SMALL {
+                texts.push("...".to_owned());
+                self.add(&format!("array({}) ", row(&texts)));
+            }
             let offset = self.value.text.len();
             self.value
                 .summaries
                 .extend(summaries.into_iter().map(|it| (offset, it.1)));
             return Ok(());
         }
-        let text = |item| number(&Datum::of_item(item, array.element()), self.style.format);
-        let mut texts = Vec::from_iter(
-            array
-                .items(memory, 0, count as u32)?
-                .into_iter()
-                .filter_map(text),
-        );
         for &length in shape.iter().rev() {
             texts = texts.chunks(length.max(1) as usize).map(row).collect();
         }

@@ -4,9 +4,9 @@ use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::PartitionForm;
 use whyhang_recorder_abi::layout::{MpiObject, Operation, PersistentRequest};
+use whyhang_recorder_containers::{Zeroable, hash_words};
 
 use crate::calls::call::MpiCall;
-use crate::containers::{Zeroable, hash_words};
 use crate::record::{SharedState, with_state};
 
 const NOT_STARTED: u32 = Operation::PERSISTENT | Operation::INACTIVE;

@@ -3,11 +3,11 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::CallId;
+use whyhang_recorder_containers::{Array, Zeroable};
 
 use super::helpers::{abi, address, library, object_id};
 use super::sends::StrictSend;
 use super::synchronous::{SendArguments, SynchronousSend, await_abandoned, free_abandoned};
-use crate::containers::{Array, Zeroable};
 use crate::library::{MpiSymbol, Query, world};
 use crate::sys::{Function, Pointer};
 

@@ -1,9 +1,11 @@
 //! The table of the program's nonblocking sends, by their handles.
 
+use whyhang_recorder_containers::{Map, Slab, Zeroable};
+
 use super::helpers::abi;
 use super::synchronous::{SendArguments, SynchronousSend};
-use crate::containers::{Map, Slab, SpinLock, Zeroable};
 use crate::library::Query;
+use crate::sys::SpinLock;
 
 const MAX_SENDS: usize = 1 << 24;
 

@@ -3,11 +3,11 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::CallId;
+use whyhang_recorder_containers::{Array, RawBuffer, Zeroable};
 
 use super::helpers::{abi, address, checked, library, out_of_memory};
-use crate::containers::{Array, RawBuffer, SpinLock, Zeroable};
 use crate::library::Query;
-use crate::sys::{self, Pointer};
+use crate::sys::{self, Pointer, SpinLock};
 
 /// The first six arguments of a send.
 #[derive(Clone, Copy)]

@@ -4,10 +4,10 @@
 
 use whyhang_recorder_abi::calls::CollectiveCall;
 use whyhang_recorder_abi::calls::transfers::{CountArguments, Pattern, Transfer};
+use whyhang_recorder_containers::Array;
 use whyhang_trace::{Amounts, CollectiveKind, Data, List, ROOT};
 
 use super::TracedCall;
-use crate::containers::Array;
 use crate::library::Neighbours;
 use crate::tracing::Tracer;
 use crate::tracing::buffers::Layout;

@@ -5,6 +5,7 @@ use core::ffi::c_int;
 use whyhang_recorder_abi::calls::transfers::Pattern;
 use whyhang_recorder_abi::calls::{self, CALL_COUNT, CALLS, CallKind, CollectiveCall};
 use whyhang_recorder_abi::layout::REDUCTIONS;
+use whyhang_recorder_containers::Array;
 use whyhang_trace::{
     Amounts, Collective, CollectiveKind, Event, Form, INVALID, List, ObjectKind, PROC_NULL, ROOT,
     Reduction, SiteId, UNKNOWN,
@@ -12,7 +13,6 @@ use whyhang_trace::{
 
 use super::amounts::{Role, Side};
 use super::{TracedCall, end_call, is_on_file, update};
-use crate::containers::Array;
 use crate::library::Neighbours;
 use crate::record;
 use crate::tracing::buffers::{RECEIVED, SENT};

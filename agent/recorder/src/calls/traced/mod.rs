@@ -18,13 +18,13 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallForm, CallKind};
+use whyhang_recorder_containers::hash_index;
 use whyhang_trace::{Data, Event, SiteId, TraceState, UNKNOWN, Untracked};
 
 pub use self::local::LocalCall;
 pub use self::objects::add_predefined_communicators;
 use super::call::MpiCall;
 use super::callbacks;
-use crate::containers::hash_index;
 use crate::record::{self, ThreadSlot};
 use crate::tracing::scratch::Scratch;
 use crate::tracing::{self, Tracer, datatypes, match_order, sites, with_tracer};

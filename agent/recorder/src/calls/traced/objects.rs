@@ -3,12 +3,12 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::{CallId, CreatedObject};
+use whyhang_recorder_containers::hash_words;
 use whyhang_trace::{
     Amounts, Collective, CollectiveKind, Event, Form, ObjectKind, SiteId, TraceState, UNKNOWN,
 };
 
 use super::{TracedCall, end_call, update, write};
-use crate::containers::hash_words;
 use crate::library::datatypes::MAX_NAME_BYTES;
 use crate::library::{MpiAbi, world};
 use crate::record::{self, ThreadSlot, with_state};

@@ -3,10 +3,10 @@
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::PartitionForm;
+use whyhang_recorder_containers::Zeroable;
 use whyhang_trace::{Event, Form, List, SiteId, UNKNOWN, Untracked};
 
 use super::{TracedCall, update};
-use crate::containers::Zeroable;
 use crate::library::MpiAbi;
 use crate::sys::Pointer;
 use crate::tracing::requests::Request;

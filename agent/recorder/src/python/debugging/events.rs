@@ -7,9 +7,9 @@ use core::hint::black_box;
 use whyhang_recorder_abi::python::trace_table::{
     ENDS_STEP, ENTERS_FUNCTION, ENTERS_STATEMENT, Filter, MAX_FILTERS, Step, Suffix, TraceTable,
 };
+use whyhang_recorder_containers::Marks;
 
 use super::TracedInterpreter;
-use super::marks::Marks;
 use super::text::Text;
 use crate::python::interpreter::field;
 use crate::sys;
@@ -32,10 +32,10 @@ static mut WHYHANG_PYTHON_TRACE: TraceTable = TraceTable {
 };
 
 /// Frames that have yet to run their first line, each with the flags for that.
-static ENTERED: Marks = Marks::new();
+static ENTERED: Marks = Marks::empty();
 /// Frames in a statement that they were shown in, each with its lines. A statement may come back to
 /// a line many times, as a comprehension does.
-static INSIDE: Marks = Marks::new();
+static INSIDE: Marks = Marks::empty();
 
 macro_rules! table {
     ($($field:tt)+) => {

@@ -5,7 +5,6 @@
 #![allow(unsafe_code)]
 
 mod events;
-mod marks;
 mod text;
 
 use core::ffi::c_int;

@@ -2,7 +2,7 @@
 
 use core::ops::{ControlFlow, Range};
 
-use crate::containers::{Slab, hash_words};
+use whyhang_recorder_containers::{Slab, hash_words};
 
 /// One for each request.
 const MAX_INTERVALS: usize = 1 << 17;

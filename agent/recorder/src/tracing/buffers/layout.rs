@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::containers::Array;
+use whyhang_recorder_containers::Array;
 
 /// In all layouts of the process together, beside the first of each.
 const MAX_RUNS: usize = 1 << 19;

@@ -7,6 +7,7 @@ mod layout;
 
 use core::ops::{ControlFlow, Range};
 
+use whyhang_recorder_containers::Zeroable;
 use whyhang_trace::{Event, SiteId, Untracked};
 
 use self::digest::digest;
@@ -15,7 +16,6 @@ pub use self::layout::Layout;
 use self::layout::{Run, Steps};
 use super::Tracer;
 use super::datatypes::Datatype;
-use crate::containers::Zeroable;
 
 /// In arrays of two, the place of what a call sends, and of where it receives.
 pub const SENT: usize = 0;

@@ -107,6 +107,8 @@ fn finding<'a>(
             None,
         ),
     };
+    let is_held = failed.ranks.is_subset(&snapshot.held)
+        && failed.positions.0.keys().all(|it| it.call().is_none());
     let mut finding = Finding::new(job, kind, failed.ranks, waiting);
     let others = meanwhile(&finding.waiting, &finding.waiting_sites);
     finding.summary = format!("{who} {what} and {now}{others}");
@@ -120,6 +122,8 @@ fn finding<'a>(
     // mpi4py aborts only where it would finalize, after all else.
     finding.next_step = if is_in("MPI_Abort") {
         format!("Fix the failure of {who}. The other ranks are shown as they stood just after.")
+    } else if is_held {
+        format!("Fix the failure of {who}. `info locals` shows the values there.")
     } else if !joining.is_empty() {
         format!(
             "Have {who} stop that thread in a `finally` block, or start it with daemon=True. Python waits for every thread that is no daemon."

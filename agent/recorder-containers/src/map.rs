@@ -19,6 +19,10 @@ impl Map {
         self.used
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+
     /// Where the key is, or the empty cell where it would go.
     #[inline(always)]
     fn find(&self, key: u64) -> Option<(usize, u32)> {

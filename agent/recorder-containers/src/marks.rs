@@ -15,7 +15,7 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub const fn new() -> Self {
+    pub const fn empty() -> Self {
         Self {
             count: AtomicUsize::new(0),
             end: AtomicUsize::new(0),

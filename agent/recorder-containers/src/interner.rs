@@ -1,10 +1,19 @@
 //! A table that gives each distinct item a small number.
 
+use whyhang_recorder_abi::layout::PathNode;
+
 use super::array::{Array, Zeroable};
 use super::hash::hash_index;
 
 pub trait Keyed: Zeroable {
     fn key(&self) -> [u64; 2];
+}
+
+impl Keyed for PathNode {
+    #[inline(always)]
+    fn key(&self) -> [u64; 2] {
+        [self.frame, self.callers]
+    }
 }
 
 /// Its items never move. Number 0 is never handed out. `LIMIT` is a power of two that fits a `u16`.

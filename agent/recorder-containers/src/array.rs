@@ -4,8 +4,10 @@
 use core::ops::{Deref, DerefMut};
 
 use whyhang_recorder_abi::layout::{
-    CallSlot, Channel, HistoryHeader, MpiObject, Operation, PathNode, RawArray, RecordHeader,
+    CallSlot, Channel, HistoryHeader, MpiObject, ObjectCounts, Operation, PathNode,
+    PersistentRequest, RawArray, RecordHeader,
 };
+use whyhang_trace::Data;
 
 unsafe extern "C" {
     fn realloc(old: *mut u8, size: usize) -> *mut u8;
@@ -26,7 +28,13 @@ macro_rules! zeroable {
         unsafe impl Zeroable for $type {}
     )*};
 }
-zeroable!(HistoryHeader, PathNode);
+zeroable!(
+    Data,
+    HistoryHeader,
+    ObjectCounts,
+    PathNode,
+    PersistentRequest
+);
 zeroable!(u8, u16, i32, u32, i64, u64, [u64; 2]);
 zeroable!(CallSlot, Channel, MpiObject, Operation, RecordHeader);
 
