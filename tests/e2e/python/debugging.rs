@@ -211,6 +211,7 @@ fn a_joined_rank_of_any_release_gives_the_values_that_python_gives() {
         ),
         ("set print elements 200", ""),
         ("whatis u", "type = ndarray of float64, shape (3, 4)"),
+        ("print maxval(field), maxloc(field)", "[0] (1.0, (0, 0))\n"),
         ("print maxloc(u)", "[0] (2, 3)\n"),
         ("set var buffer[1] *= 2", ""),
         ("print buffer", "[0-8] array([1.0, 5.0])\n"),

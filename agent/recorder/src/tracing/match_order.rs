@@ -25,7 +25,7 @@ pub fn begin() -> bool {
                 sources.insert(forced.ordinal, forced.source.saturating_add(1));
             }
         }
-        sources.len() > 0
+        !sources.is_empty()
     })
 }
 

@@ -251,6 +251,9 @@ impl Heap<'_> {
         };
         Some(self.array(operand).and_then(|array| {
             let numbers = || array.clone().map(Function::IsNan)?.map(Function::Not);
+            // As in Fortran, these give a NaN only if there is nothing else.
+            let is_fortrans = name.ends_with("val") || name.ends_with("loc");
+            let skips_nans = skips_nans || (is_fortrans && numbers()?.any(memory)?);
             work(&array, skips_nans.then(numbers).transpose()?.as_ref())
         }))
     }
