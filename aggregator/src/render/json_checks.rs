@@ -64,7 +64,7 @@ pub fn check<'a>(summary: &'a CheckSummary) -> JsonCheck<'a> {
         trial: race.trial.map(|outcome| match outcome {
             TrialOutcome::Finished => "finished",
             TrialOutcome::NotFollowed => "not-followed",
-            TrialOutcome::UnexplainedCrash => "failed",
+            TrialOutcome::UnexplainedFailure => "failed",
             _ => "inconclusive",
         }),
         sites: call_sites(&race.calls),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use whyhang_model::printable;
 
@@ -9,6 +10,13 @@ use super::json::to_text;
 use super::results::{ListedResult, Place, Standing, results};
 use crate::report::Report;
 
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~')
+    .remove(b'+');
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 const MAX_RELATED_PLACES: usize = 100;
@@ -129,12 +137,7 @@ fn uri(path: &str) -> String {
             false => segments.push(segment),
         }
     }
-    let escaped = String::from_iter(segments.join("/").bytes().map(|byte| {
-        match byte.is_ascii_alphanumeric() || b"/-._~+".contains(&byte) {
-            true => char::from(byte).to_string(),
-            false => format!("%{byte:02X}"),
-        }
-    }));
+    let escaped = utf8_percent_encode(&segments.join("/"), RESERVED).to_string();
     match path.starts_with('/') {
         true => format!("file:///{escaped}"),
         false if escaped.is_empty() => ".".to_owned(),

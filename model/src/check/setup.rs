@@ -25,7 +25,7 @@ pub enum TrialOutcome {
     /// The forced matches did not all happen, so the run shows nothing.
     NotFollowed,
     /// It failed, and no run has shown that the job can be repeated at all.
-    UnexplainedCrash,
+    UnexplainedFailure,
     /// It was ended at its time limit, or its traces were not checked to their end.
     Inconclusive,
 }

@@ -203,11 +203,11 @@ fn outcome(
     match run.verdict {
         // The job may hang only because it was made to wait for a message that cannot come.
         _ if !run.checked.has_followed => TrialOutcome::NotFollowed,
-        _ if is_repeatable == Some(false) => TrialOutcome::UnexplainedCrash,
+        _ if is_repeatable == Some(false) => TrialOutcome::UnexplainedFailure,
         Verdict::Deadlock => TrialOutcome::Deadlock,
         Verdict::Stalled if run.has_stalled => TrialOutcome::Stall,
         Verdict::Crash if is_repeatable == Some(true) => TrialOutcome::Crash,
-        Verdict::Crash => TrialOutcome::UnexplainedCrash,
+        Verdict::Crash => TrialOutcome::UnexplainedFailure,
         Verdict::Finished if has_new_faults => TrialOutcome::Fault,
         Verdict::Finished if is_whole => TrialOutcome::Finished,
         _ => TrialOutcome::Inconclusive,

@@ -144,7 +144,7 @@ impl UnconfirmedRace<'_> {
             Some(TrialOutcome::NotFollowed) => {
                 "A run has tried the other match, and could not bring it about."
             }
-            Some(TrialOutcome::UnexplainedCrash) => {
+            Some(TrialOutcome::UnexplainedFailure) => {
                 "A run with the other match has failed, but none has shown that the job can run twice."
             }
             Some(_) => "A run with the other match was cut short. --timeout gives it more time.",
