@@ -26,7 +26,7 @@ fn run_starts_the_job_again_with_its_breakpoints_displays_and_focus() {
         ("focus where rank == 1", "The focus is on rank 1 of 2."),
         ("watch total", "watchpoint 5"),
         ("disable 5", ""),
-        ("run", "4 is deleted"),
+        ("run", "Watchpoint 4 is deleted"),
         ("print round", "[1] 2\n"),
         ("focus where round > 2", "false in ranks 0-1"),
         ("focus all", ""),
@@ -146,4 +146,78 @@ fn a_joined_job_is_not_restarted_and_the_focus_follows_why() {
     job.rank(1).signal(nix::sys::signal::Signal::SIGCONT);
     sandbox.must("touch go");
     assert_eq!(job.finish().status, Some(0));
+}
+
+#[test]
+fn arrays_are_plotted_and_numpy_reads_their_dumps() {
+    let (sandbox, source) = (Sandbox::new(), "tests/programs/plotted.f90");
+    sandbox.build(MPI, source, "-O0");
+    let stop = format!("break plotted.f90:{}", line_of(source, "all is set"));
+    let steps = [
+        (&*stop, "Breakpoint 1"),
+        ("run", "Breakpoint 1: ranks 0-1"),
+        ("plot u(1, 2)", "[0]  12 █████\n[1] 112 ██████"),
+        ("plot counts", "ranks 0-1\n25 ┤"),
+        ("plot u", "%%%%NN%%"),
+        ("plot u u.svg", "Wrote u.svg."),
+        ("plot u(:, 1) > u.png", "Wrote u.png."),
+        ("plot cube", "Take a slice"),
+        ("plot u missing/u.png", "check the path"),
+        ("dump u.npy u", "Wrote u.RANK.npy for ranks 0-1"),
+        ("dump value ranks.npy rank", "int32, shape (2,)"),
+        ("focus 0", ""),
+        ("dump u(1:3:2, 2) row.npy", "float64, shape (2,)"),
+        ("dump z.npy z", "complex64"),
+        ("dump nothing.npy nothing", "nothing"),
+        ("kill", ""),
+    ];
+    sandbox.debug_expecting(&steps, &MPI.job(2, "./app"));
+    sandbox.build(MPI, SOURCE, "-O0");
+    let steps = [
+        ("break step", ""),
+        ("run", "Breakpoint 1"),
+        ("dump field.npy field", "shape (2000000,)"),
+        ("kill", ""),
+    ];
+    sandbox.debug_expecting(&steps, &MPI.job(1, "./app"));
+    let checks = "
+import os, xml.dom.minidom
+from numpy import arange, argwhere, isnan, load
+assert (load('u.0.npy') == 10 * arange(4)[:, None] + arange(1, 4)).all()
+assert argwhere(isnan(load('u.1.npy'))).tolist() == [[2, 2]]
+assert load('ranks.npy').tolist() == [0, 1] and load('row.npy').tolist() == [12, 32]
+assert load('z.npy').tolist() == [1 + 2j] * 2 and not os.path.exists('nothing.npy')
+assert (load('field.npy') == arange(2000000)).all()
+assert len(xml.dom.minidom.parse('u.svg').getElementsByTagName('image')) == 3
+assert open('u.png', 'rb').read(4)[1:] == b'PNG'
+";
+    std::fs::write(sandbox.path("checks.py"), checks).unwrap();
+    sandbox.must(&format!(
+        "{} checks.py",
+        cache("mpi4py/bin/python").display()
+    ));
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_job_on_other_hosts_is_restarted() {
+    let Some(cluster) = Cluster::up() else { return };
+    cluster.sandbox.build(Mpi::OpenMpi4, SOURCE, "");
+    let debug = "whyhang debug --batch -ex 'break step if round == 3' -ex run -ex run \
+                 -ex continue -ex run -ex kill";
+    for command in [
+        format!(
+            "{debug} {} ./app",
+            Cluster::mpirun(Mpi::OpenMpi4, &["n1", "n2"])
+        ),
+        format!("salloc -N2 -n4 {debug} srun --mpi=pmix ./app"),
+    ] {
+        let output = cluster.must(&command);
+        assert_eq!(
+            output.matches("Breakpoint 1: ranks 0-3").count(),
+            3,
+            "{output}"
+        );
+        assert_eq!(results(&output).len(), 4, "{output}");
+    }
 }

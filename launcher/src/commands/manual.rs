@@ -35,7 +35,7 @@ lasted through a grace period.";
 const STATUSES: [(&str, &[&str], &str); 8] = [
     (
         "0",
-        &["debug"],
+        &["debug", "dap"],
         "A job that was joined was left, or the job was ended on request.",
     ),
     (
@@ -106,7 +106,7 @@ const ENVIRONMENT: [(&str, &str); 8] = [
     ("CUDA_HOME", "Its folder bin is searched for cuda-gdb."),
 ];
 
-const EXAMPLES: [(&str, &str); 14] = [
+const EXAMPLES: [(&str, &str); 15] = [
     (
         "attach",
         "Report on your only job, on this host or in the scheduler.",
@@ -149,6 +149,7 @@ const EXAMPLES: [(&str, &str); 14] = [
         "Report from a snapshot, for a script.",
     ),
     ("report cores/", "Report from the core files of a dead job."),
+    ("dap", "Serve an editor, which runs this command itself."),
     ("doctor", "Check this machine."),
     (
         "doctor --mpirun mpiexec.mpich",

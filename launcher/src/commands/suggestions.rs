@@ -21,6 +21,11 @@ pub fn instead_of(words: &[OsString]) -> Option<String> {
             (format!("debug -- {job}"), "debug it at a prompt"),
         ]
     };
+    // It may be a script that starts the ranks itself.
+    let start_program = |job: &str| {
+        let with_ranks = (format!("run -- mpirun -n 4 {job}"), "start it with 4 ranks");
+        [start(job), vec![with_ranks]].concat()
+    };
     let choices = if is_number {
         vec![
             (
@@ -43,9 +48,9 @@ pub fn instead_of(words: &[OsString]) -> Option<String> {
             "report from a snapshot or core files",
         )]
     } else if is_program || first.as_encoded_bytes().contains(&b'/') {
-        start(&typed)
+        start_program(&typed)
     } else if path.exists() {
-        start(&format!("./{typed}"))
+        start_program(&format!("./{typed}"))
     } else {
         return None;
     };
