@@ -91,7 +91,7 @@ fn a_breakpoints_commands_run_in_its_ranks_and_can_be_saved_and_logged() {
     let sandbox = Sandbox::new();
     sandbox.build(MPI, SOURCE, "-O0");
     let script = "break step if round % 8 == 1\r\ncommands\r\n silent\r\n p round\r\n c\r\nend\r\n\
-                  focus 1\nbreak square if value == 5\ncommands\np -value\ncontinue\np 7\nend\n\
+                  focus 1\nbreak square if value == 5\ncommands\nprintf \"-%d\\n\", value\ncontinue\np 7\nend\n\
                   tbreak worker\ndisable $bpnum\nfocus all\nsave breakpoints saved\n";
     std::fs::write(sandbox.path("script"), script).unwrap();
     let (commands, job) = (

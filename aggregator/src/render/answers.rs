@@ -66,6 +66,9 @@ pub fn answer(action: &Action, facts: &Facts) -> String {
     };
     each(&mut page, facts, is_listed, |page, fact, ranks| {
         let text = match (fact, action) {
+            (Fact::Logged { message, .. }, _) => {
+                return page.0 += &logged(&[(ranks.clone(), message.clone())]);
+            }
             (Fact::Refused(refusal), _) => refusals::refusal(refusal),
             (Fact::Done, Action::Locals) => "No locals.".to_owned(),
             (Fact::Done, Action::Arguments) => "No arguments.".to_owned(),

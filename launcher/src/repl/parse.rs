@@ -119,6 +119,10 @@ pub fn parse(line: &str) -> Result<Line, String> {
                 log: None,
             }
         }
+        "printf" => {
+            let format = rest.strip_prefix('"').ok_or_else(usage)?;
+            act(Action::Format(stops::message(format, &usage())?))
+        }
         "dprintf" => {
             let (place, parts) = stops::dprintf(rest)?;
             Command::Set {
@@ -395,6 +399,7 @@ mod tests {
             ("focus 0-3,7", "FOCUS 7 0-3"),
             ("print /x i", "p/x i"),
             ("print -i", "p-i"),
+            ("print i", "pri i"),
             ("info breakpoints", "i b"),
             ("info breakpoints", "info break"),
             ("delete 1 2 3", "del 1-3"),

@@ -27,15 +27,20 @@ pub fn dprintf(text: &str) -> Result<(&str, Vec<LogPart>), String> {
     let is_format = |&at: &usize| text[..at].ends_with([',', ' ', '\t']);
     let start = text.match_indices('"').map(|it| it.0).find(is_format);
     let (location, rest) = text.split_at(start.ok_or(EXAMPLE)?);
-    let mut rest = rest[1..].chars().peekable();
+    let location = location.trim_end().trim_end_matches(',').trim_end();
+    Ok((location, message(&rest[1..], EXAMPLE)?))
+}
+
+/// A format, from after its first quote, and its arguments.
+pub fn message(text: &str, usage: &str) -> Result<Vec<LogPart>, String> {
+    let mut rest = text.chars().peekable();
     let format = string_literal(&mut rest)?;
     let rest = String::from_iter(rest);
     let arguments = match rest.trim() {
         "" => Vec::new(),
-        list => split_arguments(list.strip_prefix(',').ok_or(EXAMPLE)?),
+        list => split_arguments(list.strip_prefix(',').ok_or(usage)?),
     };
-    let location = location.trim_end().trim_end_matches(',').trim_end();
-    Ok((location, log_parts(&format, &arguments)?))
+    log_parts(&format, &arguments)
 }
 
 /// From after its first quote.

@@ -60,6 +60,7 @@ pub const COMMANDS: &[Word] = &[
     word("ptype", &["pt"], "EXPR|TYPE", "show a type with its members"),
     word("whatis", &[], "EXPR|TYPE", "show the name of a type"),
     word("x", &[], "[/NFU] [ADDRESS]", "show N units of memory, as in x/4gx p, x/8fg a or x/s name"),
+    word("printf", &[], "\"FORMAT\"[,EXPR]...", "show values in C's formats"),
     word("display", &[], "[/x] [EXPR]", "show a value at every stop"),
     word("undisplay", &[], "[N]...", "delete these displays, or all"),
     word("plot", &[], "EXPR [FILE.png|FILE.svg]", "draw a number across the ranks, an array as a curve, or a matrix as a heat map"),
@@ -126,6 +127,8 @@ pub fn find(words: &'static [Word], typed: &str, kind: &str) -> Result<&'static 
     let begun = Vec::from_iter(words.iter().filter(|it| it.name.starts_with(&typed)));
     match (exact, &begun[..]) {
         (Some(word), _) | (_, &[word]) => Ok(word),
+        // As `pri` means `print`, and not `printf`.
+        (_, &[word, longer]) if longer.name.starts_with(word.name) => Ok(word),
         (_, []) => Err(format!("There is no {kind} `{typed}`. `help` lists them.")),
         _ => {
             let names = Vec::from_iter(begun.iter().map(|word| word.name));

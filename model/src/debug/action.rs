@@ -36,6 +36,8 @@ pub enum Action {
     /// Evaluates it as a breakpoint's condition is evaluated.
     Holds(String),
     Assign(String),
+    /// `printf`. It is answered by a [`Fact::Logged`](super::Fact::Logged).
+    Format(Vec<super::LogPart>),
     Locals,
     Arguments,
     /// The lines from the first to the last, or else those around the location.

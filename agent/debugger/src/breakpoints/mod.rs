@@ -3,7 +3,7 @@
 mod catchpoints;
 mod entry;
 mod evaluation;
-mod message;
+pub mod message;
 mod scripts;
 mod watch;
 

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod locations;
+mod printf;
 mod python;
 mod run_to;
 mod stacks;
@@ -79,6 +80,7 @@ pub fn perform(rank: &mut TracedRank, action: &Action) -> Result<Vec<Fact>, Refu
         }
         Action::Holds(text) => Ok(vec![Fact::Holds(values::holds(rank, text)?)]),
         Action::Assign(text) => values::assign(rank, text).map(done),
+        Action::Format(parts) => Ok(vec![printf::format(rank, parts)?]),
         Action::Locals => values::variables(rank, Variables::Locals),
         Action::Arguments => values::variables(rank, Variables::Arguments),
         Action::List(spec, lines) => Ok(vec![locations::list(rank, spec, *lines)?]),
