@@ -158,7 +158,7 @@ fn arrays_are_plotted_and_numpy_reads_their_dumps() {
         ("run", "Breakpoint 1: ranks 0-1"),
         ("plot u(1, 2)", "[0]  12 █████\n[1] 112 ██████"),
         ("plot counts", "ranks 0-1\n25 ┤"),
-        ("plot u", "%%%%NN%%"),
+        ("plot u", "&&&&NN&&"),
         ("plot u u.svg", "Wrote u.svg."),
         ("plot u(:, 1) > u.png", "Wrote u.png."),
         ("plot cube", "Take a slice"),

@@ -12,7 +12,7 @@ const MAX_BARS: usize = 32;
 const BAR_LENGTH: usize = 48;
 /// In characters, each of which has 2 by 4 dots.
 const CHART_WIDTH: usize = 60;
-const SHADES: [char; 10] = ['.', ',', ':', '-', '=', '+', '*', '#', '%', '@'];
+const SHADES: [char; 10] = ['.', ',', ':', '-', '=', '+', '*', '%', '&', '#'];
 const NAN_MARK: char = 'N';
 const INFINITY_MARK: char = 'I';
 

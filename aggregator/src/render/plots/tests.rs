@@ -62,11 +62,11 @@ fn the_first_subscript_counts_the_rows_in_every_language() {
     let map = |notation| lines(&facts(2, notation, &[2, 1, 3], value))[1..5].to_vec();
     assert_eq!(
         map(Notation::C),
-        ["ranks 0-1", "0 ..NN==", "1 ++##@@", "  0    2"]
+        ["ranks 0-1", "0 ..NN==", "1 ++%%##", "  0    2"]
     );
     assert_eq!(
         map(Notation::Fortran),
-        ["ranks 0-1", "1 ..==##", "2 NN++@@", "  1    3"]
+        ["ranks 0-1", "1 ..==%%", "2 NN++##", "  1    3"]
     );
 }
 
@@ -81,7 +81,7 @@ fn one_odd_value_among_many_stays_visible() {
         _ => f64::from(rank),
     };
     let map = lines(&facts(100, Notation::C, &[500], value));
-    let marked = map.iter().filter(|it| it.ends_with("#N"));
+    let marked = map.iter().filter(|it| it.ends_with("%N"));
     assert_eq!(marked.count(), 1, "{map:#?}");
 }
 
