@@ -1,16 +1,16 @@
 //! `printf`, in the selected frame.
 
 use whyhang_debugger::breakpoints::message;
-use whyhang_model::debug::{Fact, LogPart, Refusal};
+use whyhang_model::debug::{Action, Fact, LogPart, Refusal};
 
-use super::values;
 use crate::debugger::rank::TracedRank;
 
-pub fn format(rank: &TracedRank, parts: &[LogPart]) -> Result<Fact, Refusal> {
+pub fn format(rank: &mut TracedRank, parts: &[LogPart]) -> Result<Fact, Refusal> {
     let mut all = Vec::new();
     for part in parts {
         if let LogPart::Value(text, _) = part
-            && let Fact::Value { value, .. } = values::print(rank, text)?
+            && let Some(Fact::Value { value, .. }) =
+                super::perform(rank, &Action::Print(text.clone()))?.pop()
         {
             all.push(Ok(value));
         }
