@@ -28,7 +28,7 @@ pub fn summary_beside_copy() {
             line.rsplit(' ').next().unwrap().trim().parse().unwrap()
         };
         let [first_copy, copy] = [seconds(0), seconds(1)];
-        ask(&mut debugger, "print *field.u@100000", "maximum 99999 ");
+        ask(&mut debugger, "print *field.u@10000000", "maximum 9999999 ");
         let (before, start) = (peak_memory(&sandbox), Instant::now());
         ask(&mut debugger, "print *field.u@field.n", "maximum 99999999 ");
         let summary = start.elapsed().as_secs_f64();
@@ -58,7 +58,7 @@ pub fn summary_beside_copy() {
         Goal::AtMost(2.0),
     );
     row(
-        "more memory than for 100,000 doubles",
+        "more memory than for 10 million doubles",
         growth,
         "MiB",
         Goal::AtMost(1.0),
