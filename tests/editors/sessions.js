@@ -19,8 +19,9 @@ async function stepping(client, command) {
     { line: at("after the reduction"), logMessage: "round {round} of {size}" },
     { line: at("in square"), condition: "no_such_name" },
     { line: 9999 },
+    { line: at("in square"), logMessage: "once", hitCondition: "==2" },
   );
-  assert.deepEqual(breakpoints.map((it) => it.verified), [true, true, false, false]);
+  assert.deepEqual(breakpoints.map((it) => it.verified), [true, true, false, false, false]);
   let stop = await client.stopAfter("continue", { threadId: 1 });
   assert.deepEqual(where(stop), ["breakpoint", "ranks 0-2", "step", at("step begins")]);
   assert.deepEqual([stop.hitBreakpointIds, stop.allThreadsStopped], [[breakpoints[0].id], true]);
@@ -65,11 +66,13 @@ async function stepping(client, command) {
   assert.deepEqual(where(stop), ["step", "ranks 0,2", "step", at("after the reduction")]);
   await client.stopAfter("evaluate", { expression: "focus all", context: "repl" });
 
+  await client.ask("setFunctionBreakpoints", { breakpoints: [{ name: "factorial", hitCondition: "2" }] });
+  await client.stopAfter("continue", stop);
   await client.evaluate("tbreak square\ncommands\nprint value + 40\ncontinue\nend", null, "repl");
-  await client.ask("setFunctionBreakpoints", { breakpoints: [{ name: "factorial" }] });
   stop = await client.stopAfter("restart");
   assert.deepEqual(where(stop).slice(0, 3), ["function breakpoint", "ranks 0-2", "factorial"]);
-  assert.equal(await client.evaluate("round", stop.frames[1], "hover"), "0");
+  assert.equal(await client.evaluate("round", stop.frames[2], "hover"), "0");
+  assert.equal(await client.evaluate("n", stop.top, "hover"), "3");
   assert.match(client.outputs.console, /^\[2\] 42$/m);
   await client.ask("setFunctionBreakpoints", { breakpoints: [] });
   const { dataId } = await client.ask("dataBreakpointInfo", { name: "total", frameId: stop.top.id });

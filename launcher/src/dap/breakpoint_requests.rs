@@ -1,6 +1,6 @@
 //! The requests that set breakpoints, and the editor's notation for hit counts and log messages.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use whyhang_analysis::wording::english;
@@ -162,14 +162,17 @@ impl Options {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let hits = given(self.hit_condition).map(|text| hit_count(&text));
         let (ignore_count, is_temporary) = hits.transpose()?.unwrap_or_default();
+        let message = given(self.log_message);
+        ensure!(
+            !is_temporary || message.is_none(),
+            "A log point cannot end after one hit. Write its hit count like 5 or >5."
+        );
         Ok(Wanted {
             trigger,
             condition: given(self.condition),
             is_temporary,
             ignore_count,
-            log: given(self.log_message)
-                .map(|text| log_parts(&text))
-                .transpose()?,
+            log: message.map(|text| log_parts(&text)).transpose()?,
             place: None,
         })
     }

@@ -150,7 +150,10 @@ impl Adapter {
         self.update_breakpoints(|adapter, entry, known| {
             let status = entry.number.map(|number| Status::of(number, known));
             match status.filter(|status| !matches!(status, Status::Failed(_))) {
-                Some(status) => entry.status = status,
+                Some(status) => {
+                    entry.status = status;
+                    adapter.reset_hit_count(entry);
+                }
                 // A watchpoint's frame has gone with the old job.
                 None if entry.wanted.as_ref().is_some_and(|it| it.place.is_some()) => {
                     entry.status = Status::Failed("Set it again in the new job.".to_owned());
@@ -161,6 +164,15 @@ impl Adapter {
                 }
             }
         });
+    }
+
+    /// The session keeps what was left of it, as gdb does. The editor still shows all of it.
+    fn reset_hit_count(&mut self, entry: &Entry) {
+        let count = entry.wanted.as_ref().map(|wanted| wanted.ignore_count);
+        if let (Some(number), Some(count @ 1..)) = (entry.number, count) {
+            let reset = Action::Amend(vec![number], Amendment::Ignore(count));
+            self.session.ask(&self.session.living(), &reset);
+        }
     }
 
     /// Libraries bring code, and commands may have changed anything.
