@@ -98,10 +98,9 @@ impl Evaluator<'_> {
     }
 
     fn integer(&self, node: &Node) -> Result<i128> {
-        Ok(self
-            .resolved(node)?
+        self.resolved(node)?
             .integer()
-            .ok_or(EvalError::NotAnInteger)?)
+            .ok_or(EvalError::NotAnInteger)
     }
 
     pub fn subscripts(&self, index: &Node) -> Result<Vec<Subscript>> {
