@@ -293,4 +293,19 @@ fn loops_are_left_hits_logged_and_ignored_and_reads_and_exceptions_caught() {
         assert_eq!(Vec::from_iter(logged), expected, "{batch:?}");
     }
     assert!(batch.answers[29].contains(&all_at("rethrows")), "{batch:?}");
+
+    let stop = format!(
+        "Uncaught exception (SIGABRT): rank 0 {} in main\n",
+        at(OBSERVED, "uncaught")
+    );
+    let steps = [
+        ("continue", &*stop),
+        ("print doubled", "[0] 5\n"),
+        ("continue", "by SIGABRT"),
+    ];
+    let batch = sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(1, "./app dies")));
+    assert!(
+        batch.answers[1].contains("It is std::out_of_range: vector"),
+        "{batch:?}"
+    );
 }

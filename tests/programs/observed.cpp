@@ -41,5 +41,6 @@ int main(int argc, char **argv) {
     lookup({1, 2}, doubled);
   } catch (const std::exception &) {
   }
+  if (argc > 1) doubled = std::vector<int>(1).at(doubled); // @uncaught
   MPI_Finalize(); // @ends
 }

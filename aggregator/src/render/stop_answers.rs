@@ -93,6 +93,7 @@ pub(super) fn fatality(fatality: &Fatality) -> String {
             format!("MPI error{class}{}", call.unwrap_or_default())
         }
         Fatality::PythonException { class, .. } => format!("Uncaught {class}"),
+        Fatality::UncaughtException { .. } => "Uncaught exception (SIGABRT)".to_owned(),
         Fatality::FortranError(_) => "Fortran runtime error".to_owned(),
         &Fatality::FortranStop {
             is_error,
@@ -132,6 +133,10 @@ pub(super) fn fatality_remark(fatality: &Fatality) -> String {
         Fatality::PythonException { class, message } => {
             let message = Some(message.clone()).filter(|it| !it.is_empty());
             Some(with_message(class, &message))
+        }
+        // A type's name keeps its case.
+        Fatality::UncaughtException { type_name, message } => {
+            Some(format!("It is {}", with_message(type_name, message)))
         }
         Fatality::FortranError(message) => message.clone(),
         Fatality::FortranStop { .. } | Fatality::Exit { .. } => None,

@@ -57,6 +57,11 @@ pub enum Fatality {
     },
     /// It has left the program's outermost frame.
     PythonException { class: String, message: String },
+    /// `std::terminate` has raised SIGABRT for it.
+    UncaughtException {
+        type_name: String,
+        message: Option<String>,
+    },
     /// With the runtime's message.
     FortranError(Option<String>),
     FortranStop {

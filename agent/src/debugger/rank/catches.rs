@@ -1,13 +1,14 @@
-//! What a thread has come to at a catchpoint.
+//! What a thread has come to at a catchpoint, or in `std::terminate`.
 
 use whyhang_debugger::invalid_operations;
 use whyhang_debugger::pending_stop::PendingStop;
+use whyhang_debuginfo::unwind;
 use whyhang_model::Pid;
-use whyhang_model::debug::{Caught, ExceptionEvent};
+use whyhang_model::debug::{Caught, Cause, ExceptionEvent, Fatality};
 use whyhang_target::arch::{Registers, debugging};
 
 use super::TracedRank;
-use crate::sampling::earlier_failures::ThrownObject;
+use crate::sampling::earlier_failures::{ThrownObject, is_terminating};
 
 /// For a thread that has come to an address.
 pub fn exception(rank: &mut TracedRank, tid: Pid, registers: Registers) -> Option<PendingStop> {
@@ -44,4 +45,16 @@ pub fn invalid_operation(
     }
     let caught = Caught::Nan(invalid_operations::of_user(registers, &rank.program.space)?);
     (rank.breakpoints).catchpoint_hit(tid, registers, &rank.program, &caught)
+}
+
+/// For a thread that has raised SIGABRT. None unless an exception is the reason.
+pub fn uncaught(rank: &TracedRank, tid: Pid, registers: Registers) -> Option<Cause> {
+    let space = &rank.program.space;
+    is_terminating(&unwind::unwind(registers, space, &space.memory).frames).then_some(())?;
+    let thread_pointer = debugging::ExtraRegisters::read(tid).thread_pointer;
+    let object = ThrownObject::being_handled(space, thread_pointer)?;
+    Some(Cause::Fatal(Fatality::UncaughtException {
+        type_name: object.type_name(space)?,
+        message: object.message(space),
+    }))
 }

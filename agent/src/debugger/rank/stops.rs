@@ -1,6 +1,6 @@
 //! Whether the events of a halted rank's threads and waves are a reason to hold it.
 
-use nix::libc::{SIGFPE, SIGTRAP};
+use nix::libc::{SIGABRT, SIGFPE, SIGTRAP};
 use whyhang_debugger::control::thread::ThreadEvent;
 use whyhang_debugger::pending_stop::PendingStop;
 use whyhang_debugger::stepping::StepProgress;
@@ -43,8 +43,10 @@ fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<Pe
         let is_repeat = rank.fatal.is_dying
             || record::has_failed(&rank.program.space)
             || (signal == SIGFPE && is_same_place);
-        return (signal == SIGTRAP || !is_repeat)
-            .then(|| PendingStop::new(tid, Cause::Signal(signal_name(signal))));
+        (signal == SIGTRAP || !is_repeat).then_some(())?;
+        let uncaught = (signal == SIGABRT).then(|| catches::uncaught(rank, tid, registers));
+        let cause = (uncaught.flatten()).unwrap_or(Cause::Signal(signal_name(signal)));
+        return Some(PendingStop::new(tid, cause));
     }
     if event == ThreadEvent::InvalidOperation {
         return catches::invalid_operation(rank, tid, registers);

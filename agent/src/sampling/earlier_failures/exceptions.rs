@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::symbols::SymbolRequests;
+use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{CodeAddress, EarlierFailure, EarlierFailureKind, ExceptionStage, ModuleRole};
 use whyhang_recorder_abi::layout::{RecordedThrow, THROWS};
 use whyhang_target::arch::Registers;
@@ -51,7 +52,7 @@ impl ExceptionReader {
         let is_main = thread.capture.tid == thread.process.pid;
         let (stage, object) = match states.find(|&(caught, uncaught)| caught != 0 || uncaught > 0) {
             Some((_, 1..)) => (ExceptionStage::InFlight, in_flight(thread)),
-            Some((caught, _)) if is_terminating(thread) => {
+            Some((caught, _)) if is_terminating(&thread.stack.frames) => {
                 (ExceptionStage::Uncaught, Some(object_of(space, caught)?))
             }
             // A helper thread's own affairs hold up no other rank.
@@ -151,7 +152,7 @@ fn in_flight(thread: &UnwoundThread) -> Option<ThrownObject> {
     })
 }
 
-fn is_terminating(thread: &UnwoundThread) -> bool {
+pub fn is_terminating(frames: &[Frame]) -> bool {
     const ON_THE_WAY: [&[u8]; 5] = [
         b"_ZSt9terminatev",
         b"_ZN10__cxxabiv111__terminateEPFvvE",
@@ -159,7 +160,7 @@ fn is_terminating(thread: &UnwoundThread) -> bool {
         b"__gxx_personality_v0",
         b"__cxa_throw",
     ];
-    (thread.stack.frames.iter()).any(|frame| ON_THE_WAY.contains(&symbol_of(frame)))
+    (frames.iter()).any(|frame| ON_THE_WAY.contains(&symbol_of(frame)))
 }
 
 fn calls_mpi_or_exit(thread: &UnwoundThread) -> bool {

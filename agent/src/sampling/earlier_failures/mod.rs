@@ -18,6 +18,7 @@ use whyhang_recorder_abi::layout::RuntimeNotes;
 
 pub use self::exception_objects::ThrownObject;
 use self::exceptions::ExceptionReader;
+pub use self::exceptions::is_terminating;
 pub use self::runtimes::fortran_ending_in;
 use super::thread::UnwoundThread;
 use crate::mpi::record::plain::{plain, read_one};
