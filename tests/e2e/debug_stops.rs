@@ -194,7 +194,7 @@ fn catch_nan_stops_at_the_users_operations_and_changes_no_result() {
         ("continue", &stop("ranks 0-1", "logarithm")),
         ("continue", &format!("{} in work", at(INVALID, "thread"))),
         ("info break", "already hit 5 times"),
-        // The program then restores an environment that has the trap on.
+        // The program then blocks all signals, and restores an environment that has the trap on.
         ("detach", ""),
     ];
     let batch = sandbox.debug_expecting(&steps, &job(2, ""));

@@ -49,6 +49,9 @@ int main(int argc, char **argv) {
   pthread_t thread;
   pthread_create(&thread, NULL, work, NULL);
   pthread_join(thread, NULL);
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, NULL);
   fesetenv(&saved);
   int nans = !!isnan(results[0]) + !!isnan(results[1]) + !!isnan(results[2]) + !!isnan(ratio(zero, zero));
   printf("result %d: probed %d, %d NaNs\n", rank, probed, nans);

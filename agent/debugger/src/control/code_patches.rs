@@ -9,6 +9,7 @@ use std::rc::Rc;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
+use whyhang_target::arch::debugging;
 
 use super::guard::{self, GuardMessage};
 use super::trap_handler::TrapHandler;
@@ -118,6 +119,13 @@ impl CodePatches {
 
     /// A child of `fork` has a copy of them all, and nobody to catch its traps.
     pub fn remove_from(&self, child: Pid) {
+        if self
+            .handler
+            .as_ref()
+            .is_some_and(|it| it.has_unmasked_invalid)
+        {
+            debugging::set_invalid_trap(child, false);
+        }
         if let Ok(memory) = open(child) {
             (self.originals.iter()).for_each(|(&at, &original)| restore(&memory, at, original));
         }

@@ -19,7 +19,7 @@ use whyhang_model::debug::{Cause, Ending, Locking, Refusal, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
 use whyhang_target::arch::debugging::{self, WatchedWord};
-use whyhang_target::process::refusal;
+use whyhang_target::process::{refusal, tracee};
 
 use self::code_patches::CodePatches;
 use self::guard::GuardMessage;
@@ -165,7 +165,11 @@ impl RunControl {
                 .is_some_and(|it| it.has_unmasked_invalid)
             {
                 let passes = thread.passes_invalid && thread.is_stepping;
-                debugging::set_invalid_trap(thread.tid, self.traps_invalid && !passes);
+                let traps = self.traps_invalid && !passes;
+                // The recorder's handler cannot save a thread that has got round it to block SIGFPE.
+                if !traps || !tracee::blocks(thread.tid, SIGFPE) {
+                    debugging::set_invalid_trap(thread.tid, traps);
+                }
             }
             thread.resume(patches.handler.as_ref());
         }

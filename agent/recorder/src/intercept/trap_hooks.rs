@@ -1,5 +1,6 @@
 //! Keeping the recorder's SIGTRAP handler in place. The kernel removes it when a thread traps with
 //! SIGTRAP blocked, and so does a program that sets its own, as Fortran's runtime and PETSc do.
+//! The same holds for SIGFPE, which `catch nan` uses.
 //!
 //! So under `whyhang debug`, and only there, the C library's own symbols for setting actions and
 //! masks are pointed here, as `redirect.rs` does with those of MPI.
@@ -17,7 +18,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::signals::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SIG_ERR, SIG_UNBLOCK, SIGTRAP, SignalAction, SignalMask,
-    TRAP_BIT, UNHOOKED_SIGACTION, invalid_operations, real_sigaction, traps,
+    UNBLOCKABLE, UNHOOKED_SIGACTION, invalid_operations, real_sigaction, traps,
 };
 use crate::sys::{self, DynamicTables, ModuleName};
 
@@ -87,7 +88,7 @@ unsafe extern "C" fn set_action(
             room.into_iter().for_each(|room| *room = earlier);
             new.map_or(0, |new| traps::set_program_action(&new))
         }
-        None => real_sigaction(signal, new.map(SignalAction::without_sigtrap).as_ref(), old),
+        None => real_sigaction(signal, new.map(SignalAction::without_traps).as_ref(), old),
     }
 }
 
@@ -124,7 +125,7 @@ unsafe extern "C" fn set_mask<const INDEX: usize>(
     // SAFETY: the arguments are the program's own. The kernel knows only the first word's signals.
     unsafe {
         if how != SIG_UNBLOCK && !new.is_null() {
-            mask[0] = (*new)[0] & !TRAP_BIT;
+            mask[0] = (*new)[0] & !UNBLOCKABLE;
             new = &mask;
         }
         original::<SetMask>(INDEX).map_or(-1, |it| it(how, new, old))

@@ -22,7 +22,8 @@ pub const SA_RESTART: c_int = 0x1000_0000;
 pub const SA_ONSTACK: c_int = 0x0800_0000;
 pub const SIG_UNBLOCK: c_int = 1;
 pub const SIG_ERR: usize = usize::MAX;
-pub const TRAP_BIT: u64 = 1 << (SIGTRAP - 1);
+/// Under a debugger. The kernel would answer one of its traps by removing the recorder's handler.
+pub const UNBLOCKABLE: u64 = 1 << (SIGTRAP - 1) | 1 << (SIGFPE - 1);
 
 /// A `sigset_t`.
 pub type SignalMask = [u64; 16];
@@ -45,8 +46,8 @@ impl SignalAction {
         restorer: 0,
     };
 
-    pub fn without_sigtrap(mut self) -> Self {
-        self.mask[0] &= !TRAP_BIT;
+    pub fn without_traps(mut self) -> Self {
+        self.mask[0] &= !UNBLOCKABLE;
         self
     }
 }

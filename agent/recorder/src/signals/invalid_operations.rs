@@ -52,7 +52,7 @@ pub fn set_program_action(new: Option<&SignalAction>, old: *mut SignalAction) ->
     let ours = SignalAction {
         handler: on_arithmetic_error as *const () as usize,
         flags: flags | SA_SIGINFO,
-        ..action.without_sigtrap()
+        ..action.without_traps()
     };
     // SAFETY: as above.
     unsafe { PROGRAM_ACTION = *action };

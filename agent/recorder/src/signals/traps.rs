@@ -10,7 +10,7 @@ use whyhang_recorder_abi::trap_table::{self, AGENT_SIGNAL, MAX_BREAKPOINTS, Trap
 
 use super::action::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIG_UNBLOCK, SIGTRAP,
-    SignalAction, SignalInfo, SignalMask, TRAP_BIT, current_action, real_sigaction, reraise,
+    SignalAction, SignalInfo, SignalMask, UNBLOCKABLE, current_action, real_sigaction, reraise,
     run_handler,
 };
 use super::invalid_operations;
@@ -52,23 +52,23 @@ pub fn install_handler() {
         && set_program_action(&earlier) == 0
         && invalid_operations::install_handler()
     {
-        unblock_sigtrap();
+        unblock_traps();
         // SAFETY: it is written once, before the agent comes.
         unsafe { WHYHANG_TRAPS.magic = trap_table::MAGIC };
     }
 }
 
 /// In this thread, and in the handlers that are set already.
-fn unblock_sigtrap() {
+fn unblock_traps() {
     let mut traps = [0; 16];
-    traps[0] = TRAP_BIT;
+    traps[0] = UNBLOCKABLE;
     // SAFETY: it reads the local.
     unsafe { sigprocmask(SIG_UNBLOCK, &traps, null_mut()) };
     // The C library keeps 32 and 33 for itself.
     for signal in (1..32).chain(34..=64) {
         let action = current_action(signal);
-        if action.handler > SIG_IGN && action.mask[0] & TRAP_BIT != 0 {
-            real_sigaction(signal, Some(&action.without_sigtrap()), null_mut());
+        if action.handler > SIG_IGN && action.mask[0] & UNBLOCKABLE != 0 {
+            real_sigaction(signal, Some(&action.without_traps()), null_mut());
         }
     }
 }
@@ -95,7 +95,7 @@ pub fn set_program_action(action: &SignalAction) -> c_int {
     let ours = SignalAction {
         handler: on_trap as *const () as usize,
         flags: flags & !SA_RESETHAND | SA_SIGINFO | SA_NODEFER,
-        ..action.without_sigtrap()
+        ..action.without_traps()
     };
     // SAFETY: see `program_action`.
     unsafe { (PROGRAM_ACTION, WHYHANG_TRAPS.program_handles) = (*action, handles.into()) };

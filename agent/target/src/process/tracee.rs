@@ -146,6 +146,13 @@ pub fn is_from_us(info: &siginfo_t) -> bool {
     info.si_code == libc::SI_USER && unsafe { info.si_pid() } as u32 == std::process::id()
 }
 
+pub fn blocks(tid: Pid, signal: i32) -> bool {
+    let mut mask = 0u64;
+    // SAFETY: the kernel writes the 8 bytes that it is told of.
+    unsafe { libc::ptrace(libc::PTRACE_GETSIGMASK, tid.0, 8usize, &mut mask) };
+    mask >> (signal - 1) & 1 != 0
+}
+
 /// Gives the mask that the thread had. Signal 1 is the lowest bit.
 pub fn change_mask(tid: Pid, change: impl FnOnce(u64) -> u64) -> Option<u64> {
     let mut mask = 0u64;
