@@ -194,7 +194,7 @@ fn catch_nan_stops_at_the_users_operations_and_changes_no_result() {
         ("continue", &stop("ranks 0-1", "logarithm")),
         ("continue", &format!("{} in work", at(INVALID, "thread"))),
         ("info break", "already hit 5 times"),
-        // The program then restores an environment that has the trap on.
+        // The program then blocks all signals, and restores an environment that has the trap on.
         ("detach", ""),
     ];
     let batch = sandbox.debug_expecting(&steps, &job(2, ""));
@@ -293,4 +293,19 @@ fn loops_are_left_hits_logged_and_ignored_and_reads_and_exceptions_caught() {
         assert_eq!(Vec::from_iter(logged), expected, "{batch:?}");
     }
     assert!(batch.answers[29].contains(&all_at("rethrows")), "{batch:?}");
+
+    let stop = format!(
+        "Uncaught exception (SIGABRT): rank 0 {} in main\n",
+        at(OBSERVED, "uncaught")
+    );
+    let steps = [
+        ("continue", &*stop),
+        ("print doubled", "[0] 5\n"),
+        ("continue", "by SIGABRT"),
+    ];
+    let batch = sandbox.debug_expecting(&steps, &format!("-- {}", mpi.job(1, "./app dies")));
+    assert!(
+        batch.answers[1].contains("It is std::out_of_range: vector"),
+        "{batch:?}"
+    );
 }
