@@ -144,6 +144,7 @@ others[0] * 2j, others[3][-1], 5 in others[2], list(others[4]), others[1][2]
 SETTINGS
 SETTINGS[1, 2], SETTINGS[3][1] is None, "steps" not in SETTINGS, SETTINGS.get(4, -1)
 shrunk, len(shrunk), list(shrunk.keys())
+list(ordered.items()), colour
 cell.depth, cell.kind, cell.place, cell.place.y, slotted.value, Cell.kind
 sum(numbers), min(numbers), max(count, 2), abs(-count), any(numbers), sum(buffer)
 math.isnan(real), math.sqrt(count + 4), int(-real * 10), float(count)
@@ -163,6 +164,17 @@ np:ints // 2
 np:ints % -4
 np:ints / 2
 np:single + 1
+np:small + small
+np:small * 2 - 1
+np:-small
+np:~small
+np:small + ints
+np:small > -1
+np:small @ small
+np:(small > 9) + (small > 9)
+np:(small > 9) + 1
+np:ints + ints.T * 2**30
+np:thirds * ints
 np:np.isnan(field).any()
 np:field.max()
 np:np.nansum(field)"#;
@@ -192,7 +204,7 @@ fn a_joined_rank_of_any_release_gives_the_values_that_python_gives() {
         ),
         (
             "print slotted, circle",
-            "[0-8] (Slotted(value=4), [1, ...])\n",
+            "[0-8] (Slotted(value=4), [1, [...]])\n",
         ),
         (
             "print wait, os, Cell",
@@ -222,6 +234,7 @@ fn a_joined_rank_of_any_release_gives_the_values_that_python_gives() {
             "print shown(1)",
             "Calls of functions such as `shown` are not supported",
         ),
+        ("x/4g numbers", "only in compiled code"),
         ("print numbers[5]", "5"),
         ("print SETTINGS['x']", "no key 'x'"),
         ("print text + 1", "cannot apply `+` to str and int"),

@@ -2,6 +2,7 @@
 
 import array
 import collections
+import enum
 import math
 import os
 import time
@@ -48,11 +49,14 @@ def wait(count, *rest, text="wörld's ✓\n", **options):
     others = [2 - 1.5j, b"a\0\xff", {5, 3}, range(1, 9, 2), collections.deque(range(70), 3)]
     shrunk, buffer = dict.fromkeys(range(6), 0), array.array("d", [1, 2.5])
     del shrunk[0], shrunk[3]
+    ordered, colour = collections.OrderedDict(a=1, b=2, c=3), enum.Enum("Colour", "RED").RED
+    ordered.move_to_end("a")
     circle = [1]
     circle.append(circle)
     if np:
         u = np.arange(12.0).reshape(3, 4) - 5
         ints, single = np.array([7, -7, 9], np.int32), np.float32(0.5)
+        small, thirds = np.array([200, 3, 90], np.uint8), np.full(3, 1 / 3, np.float32)
         field = np.ones((300, 200), order="F")
         field[17, 15] = math.nan
     closure = lambda: count

@@ -24,11 +24,18 @@ pub fn on_values(rank: &TracedRank, action: &Action) -> Option<Result<Vec<Fact>,
     let is_native = |text: &str| {
         text.contains("::") && !text.contains('[') || text.replace("$rank", "").contains('$')
     };
+    let names_variable = |text: &str| {
+        let first = text.split_whitespace().find(|it| !it.starts_with('/'));
+        !is_native(text) && first.is_some_and(|it| it.starts_with(char::is_alphabetic))
+    };
     let work: &dyn Fn(&Scope) -> Result<Vec<Fact>, Refusal> = match action {
         Action::Print(text) | Action::Assign(text)
             if is_native(text) && ScriptExpression::parse(text).is_err() =>
         {
             return None;
+        }
+        Action::Inspect(Inspection::Memory(text)) if names_variable(text) => {
+            &|_| Err(PythonRefusal::NativeOnly.into())
         }
         Action::Inspect(Inspection::Memory(..)) => return None,
         Action::Print(text) => &|scope| {

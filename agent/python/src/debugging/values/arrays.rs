@@ -1,11 +1,12 @@
 //! Whole arrays: made from lists, combined element by element, and reduced.
 
-use whyhang_arrays::floats::{self, Real};
+use whyhang_arrays::floats;
 use whyhang_arrays::{Array, Element, Extreme, Function, Item, Operator};
 use whyhang_model::debug::EvalError;
 use whyhang_model::debug::array::Notation;
 
 use super::data::{Datum, Heap, Kind, Result, within_limit};
+use super::promotion;
 use super::views::View;
 
 const MAX_NESTING: usize = 8;
@@ -151,14 +152,27 @@ impl Heap<'_> {
 
     /// As NumPy does it, but arrays of different shapes are not broadcast.
     pub fn elementwise(&self, operator: &str, left: &Datum, right: &Datum) -> Result<Datum> {
-        let (mut a, mut b) = (self.array(left)?, self.array(right)?);
-        // A number of Python's takes the precision of the array.
-        let single = Element::Real(Real::Single);
-        match (a.element() == single, b.element() == single) {
-            (true, _) if right.real().is_some() => b = b.map(Function::Convert(single))?,
-            (_, true) if left.real().is_some() => a = a.map(Function::Convert(single))?,
-            _ => {}
-        }
+        let (a, b) = (self.array(left)?, self.array(right)?);
+        let is_pythons = |it: &Datum| it.item().is_some() && !matches!(it, Datum::Single(_));
+        let common = promotion::common(
+            (a.element(), is_pythons(left)),
+            (b.element(), is_pythons(right)),
+        );
+        // Integers are computed exactly, and then wrap around as their type does.
+        let working = if is_integer(common) {
+            Element::Signed(16)
+        } else {
+            common
+        };
+        let (a, b) = (
+            a.map(Function::Convert(working))?,
+            b.map(Function::Convert(working))?,
+        );
+        let wrapped = |result: Array| match is_integer(common) && result.element() != Element::TRUTH
+        {
+            true => self.computed(result.map(Function::Convert(common))?),
+            false => self.computed(result),
+        };
         let operator = match operator {
             "+" => Operator::Add,
             "-" => Operator::Subtract,
@@ -185,17 +199,17 @@ impl Heap<'_> {
                     Operator::Add,
                     is_opposed.zip(Operator::Multiply, b.clone())?,
                 )?;
-                return self.computed(match operator {
+                return wrapped(match operator {
                     "%" => rest,
                     _ => a.zip(Operator::Subtract, rest)?.zip(Operator::Divide, b)?,
                 });
             }
             "@" if a.shape().axes.len() == 1 && b.shape().axes.len() == 1 => {
-                return self.sum(&a.zip(Operator::Multiply, b)?, None);
+                return wrapped(self.array(&self.sum(&a.zip(Operator::Multiply, b)?, None)?)?);
             }
             _ => return Err(self.unfit(operator, &[left, right])),
         };
-        self.computed(a.zip(operator, b)?)
+        wrapped(a.zip(operator, b)?)
     }
 
     fn sum(&self, array: &Array, mask: Option<&Array>) -> Result<Datum> {

@@ -1,5 +1,6 @@
 //! Python's objects, in the form that is computed with.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use whyhang_arrays::floats::Real;
@@ -347,6 +348,28 @@ impl<'a> Heap<'a> {
 
     /// The first `most` keys of a dictionary, with their values.
     pub fn pairs(&self, dictionary: u64, most: u64) -> Result<Vec<(Datum, Datum)>> {
+        let pairs = match self.linked_pairs(dictionary, most) {
+            Some(pairs) => pairs,
+            None => self.stored_pairs(dictionary, most)?,
+        };
+        let pair = |(key, value)| (Datum::Object(key), Datum::Object(value));
+        Ok(pairs.into_iter().map(pair).collect())
+    }
+
+    /// An `OrderedDict` keeps its order in a list, whose nodes have a key, a hash and the next node.
+    fn linked_pairs(&self, dictionary: u64, most: u64) -> Option<Vec<(u64, u64)>> {
+        let objects = self.objects();
+        objects.class_member(objects.type_of(dictionary)?, "move_to_end", 0)?;
+        let mut values = BTreeMap::from_iter(self.stored_pairs(dictionary, u64::MAX).ok()?);
+        let (mut node, mut pairs) = (self.field(dictionary, 4)?, Vec::new());
+        while !values.is_empty() && (pairs.len() as u64) < most {
+            pairs.push(values.remove_entry(&objects.word(node, 0)?)?);
+            node = objects.word(node, 16)?;
+        }
+        Some(pairs)
+    }
+
+    fn stored_pairs(&self, dictionary: u64, most: u64) -> Result<Vec<(u64, u64)>> {
         let (objects, length) = (
             self.objects(),
             self.length(&Datum::Dict(dictionary))?.min(most),
@@ -360,8 +383,7 @@ impl<'a> Heap<'a> {
             .into_iter()
             .filter_map(|it| objects.pairs(table, it));
         let pairs = readable(tries.find(|it| it.len() >= wanted), dictionary)?;
-        let pair = |(key, value)| (Datum::Object(key), Datum::Object(value));
-        Ok(pairs.into_iter().take(wanted).map(pair).collect())
+        Ok(pairs.into_iter().take(wanted).collect())
     }
 
     /// `datum` is resolved.

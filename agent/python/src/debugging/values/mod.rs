@@ -6,6 +6,7 @@ mod children;
 mod data;
 mod evaluation;
 mod operators;
+mod promotion;
 mod repr;
 mod syntax;
 mod variables;
@@ -29,6 +30,8 @@ const DEFAULT_ELEMENTS: u32 = 200;
 const MAX_DEPTH: usize = 5;
 /// That of each variable in a list of them.
 const LISTED_DEPTH: usize = 3;
+/// An editor lists all variables at each stop, so only arrays of up to so many elements are read then.
+const LISTED_SUMMARY_LIMIT: u64 = 1 << 17;
 
 /// It may begin with a format such as `/x`.
 pub struct ScriptExpression {
@@ -92,7 +95,7 @@ impl Scope<'_> {
             elements,
             depth,
             format,
-            is_brief: false,
+            summary_limit: u64::MAX,
         }
     }
 
@@ -243,11 +246,15 @@ impl Scope<'_> {
                 }
                 Inspection::Memory(..) => return Err(EvalError::ComputedHasNoAddress),
             };
+            let summary_limit = match inspection {
+                Inspection::Variable(_) => u64::MAX,
+                _ => LISTED_SUMMARY_LIMIT,
+            };
             let facts = Vec::from_iter(
                 children
                     .into_iter()
                     .zip(first..)
-                    .map(|(child, order)| fact(heap, child, order)),
+                    .map(|(child, order)| fact(heap, child, order, summary_limit)),
             );
             Ok(if facts.is_empty() {
                 vec![Fact::Done]
@@ -266,6 +273,7 @@ fn fact(
         datum,
     }: Child,
     order: u64,
+    summary_limit: u64,
 ) -> Fact {
     let children = match expression.is_empty() {
         true => Default::default(),
@@ -284,6 +292,7 @@ fn fact(
             &expression,
             Style {
                 elements,
+                summary_limit,
                 ..Style::BRIEF
             },
         ),

@@ -214,7 +214,12 @@ impl Heap<'_> {
             }
             ("+", _) => Ok(operand),
             ("-", Some(value)) => Ok(Datum::Int(value.wrapping_neg())),
-            ("-", None) => self.computed(self.array(&operand)?.map(Function::Negate)?),
+            ("-", None) => match self.array(&operand)? {
+                array if matches!(array.element(), Element::Real(_) | Element::Complex(_)) => {
+                    self.computed(array.map(Function::Negate)?)
+                }
+                _ => self.elementwise("-", &Datum::Int(0), &operand),
+            },
             (_, Some(value)) => Ok(Datum::Int(!value)),
             _ => match self.array(&operand)? {
                 array if array.element() == Element::TRUTH => {

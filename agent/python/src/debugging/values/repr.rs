@@ -23,8 +23,8 @@ pub struct Style {
     pub depth: usize,
     /// The letter of `print/x`.
     pub format: Option<char>,
-    /// A large array is not read, and only its shape is shown.
-    pub is_brief: bool,
+    /// An array with more elements is not read for a summary, and only its shape is shown.
+    pub summary_limit: u64,
 }
 
 impl Style {
@@ -32,7 +32,7 @@ impl Style {
         elements: 20,
         depth: 2,
         format: None,
-        is_brief: true,
+        summary_limit: 0,
     };
 }
 
@@ -162,7 +162,11 @@ impl Printer<'_> {
             _ => None,
         };
         if object.is_some_and(|it| self.open.contains(&it)) {
-            return self.add("...");
+            return self.add(match self.heap.resolve(datum) {
+                Ok(Datum::Sequence(Kind::List, _)) => "[...]",
+                Ok(Datum::Dict(_)) => "{...}",
+                _ => "...",
+            });
         }
         self.open.push(object.unwrap_or(0));
         match self.write(datum, object, name) {
@@ -285,7 +289,7 @@ impl Printer<'_> {
         };
         if length > self.style.elements.max(MAX_SMALL)
             && kind != Kind::Set
-            && !self.style.is_brief
+            && length <= self.style.summary_limit
             && let Ok(array) = heap.array(datum)
             && array.shape().axes.len() == 1
         {
@@ -314,7 +318,7 @@ impl Printer<'_> {
         let (memory, count) = (self.heap.memory(), array.shape().count());
         let shape = Vec::from_iter(array.shape().axes.iter().map(|it| it.count));
         let is_large = count > self.style.elements.min(MAX_TEXT_BYTES as u64);
-        if count == 0 && shape.len() > 1 || is_large && self.style.is_brief {
+        if count == 0 && shape.len() > 1 || is_large && count > self.style.summary_limit {
             self.add(&format!(
                 "<array of {}, shape {}>",
                 element_name(array.element()),
@@ -389,6 +393,7 @@ impl Printer<'_> {
                 .and_then(|it| objects.text(it)))
             .map(|it| format!("<function {it}>")),
             "int" => Some("<int of more than 120 bits>".to_owned()),
+            _ if objects.attribute(object, "_value_").is_some() => enum_member(heap, object, class),
             _ if flags & IS_EXCEPTION != 0 => {
                 let arguments = brief(
                     heap,
@@ -403,7 +408,7 @@ impl Printer<'_> {
             }
             _ => heap
                 .shape(&Datum::Object(object))
-                .map(|it| format!("<array of other than numbers, shape {}>", shape_text(&it))),
+                .map(|it| format!("<array of an unsupported dtype, shape {}>", shape_text(&it))),
         };
         let attributes = || objects.own_attributes(object).filter(|it| !it.is_empty());
         match (text, attributes()) {
@@ -413,6 +418,17 @@ impl Printer<'_> {
         }
         Ok(())
     }
+}
+
+fn enum_member(heap: &Heap, object: u64, class: &str) -> Option<String> {
+    let objects = heap.objects();
+    let name = objects.text(objects.attribute(object, "_name_")?)?;
+    // Any other value could hold the member itself.
+    let value = heap
+        .resolve(&Datum::Object(objects.attribute(object, "_value_")?))
+        .ok()?;
+    let is_plain = value.item().is_some() || matches!(value, Datum::Text(..));
+    is_plain.then(|| format!("<{class}.{name}: {}>", brief(heap, &value)))
 }
 
 fn row(texts: &[String]) -> String {

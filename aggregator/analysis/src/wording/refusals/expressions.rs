@@ -168,7 +168,9 @@ pub fn error(error: &EvalError) -> String {
             "That operator takes whole numbers. Convert them, with (int) or int()."
         }
         E::ComplementNeedsInteger => "~ takes a whole number. Convert it with (int).",
-        E::DivisionByZero => "Division by zero. Test the divisor first, with ?: or &&.",
+        E::DivisionByZero => {
+            "Division by zero. Test the divisor first, as in `n != 0 && x / n > 1`."
+        }
         E::VoidPointer => "That is a void pointer. Cast it, as in *(double *) p.",
         E::InvalidCast { from, to } => {
             &format!("A value of type {from} cannot be cast to {to}. Cast a pointer to it.")

@@ -18,7 +18,7 @@ pub fn refusal(refusal: &PythonRefusal) -> String {
             format!("Python breakpoints can be at {limit} places in all. Delete one.")
         }
         P::NativeOnly => "That works only in compiled code, and this is a Python frame. \
-             To stop at a value, use `break ... if`."
+             Use `print` to see a value, and `break ... if` to stop at one."
             .into(),
     }
 }
