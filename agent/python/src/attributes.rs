@@ -82,11 +82,16 @@ impl<M: Memory> ObjectReader<'_, M> {
         Some(all.into_iter().filter_map(named).collect())
     }
 
+    /// The class itself comes first.
+    pub fn bases(&self, class: u64) -> Option<impl Iterator<Item = u64>> {
+        let all = self.tuple(self.word(class, self.layout.header + TYPE_MRO)?)?;
+        Some(all.into_iter().take(MAX_BASES))
+    }
+
     /// In those of the class and its bases that have these flags.
     pub fn class_member(&self, class: u64, name: &str, flags: u64) -> Option<u64> {
         let header = self.layout.header;
-        let bases = self.tuple(self.word(class, header + TYPE_MRO)?)?;
-        bases.into_iter().take(MAX_BASES).find_map(|base| {
+        self.bases(class)?.find_map(|base| {
             (self.flags(base)? & flags == flags).then_some(())?;
             let member = self.lookup(self.word(base, header + TYPE_DICT)?, name)?;
             // Types that are written in C list their own functions so.

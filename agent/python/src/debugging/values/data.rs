@@ -359,7 +359,10 @@ impl<'a> Heap<'a> {
     /// An `OrderedDict` keeps its order in a list, whose nodes have a key, a hash and the next node.
     fn linked_pairs(&self, dictionary: u64, most: u64) -> Option<Vec<(u64, u64)>> {
         let objects = self.objects();
-        objects.class_member(objects.type_of(dictionary)?, "move_to_end", 0)?;
+        let mut bases = objects.bases(objects.type_of(dictionary)?)?;
+        bases.find(|&it| {
+            self.reader.native_name(it).as_deref() == Some("collections.OrderedDict")
+        })?;
         let mut values = BTreeMap::from_iter(self.stored_pairs(dictionary, u64::MAX).ok()?);
         let (mut node, mut pairs) = (self.field(dictionary, 4)?, Vec::new());
         while !values.is_empty() && (pairs.len() as u64) < most {
