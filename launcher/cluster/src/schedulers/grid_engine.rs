@@ -77,8 +77,9 @@ fn parse(text: &str) -> Result<Vec<ListedJob>> {
             name: get("JB_name").to_owned(),
             owner: get("JB_owner").to_owned(),
             state: state.to_owned(),
+            // A job that has started is shown as transferring until its host next reports.
             // Further letters say that it was restarted, or that it does not react to qdel.
-            is_running: state.contains('r'),
+            is_running: state.contains(['r', 't']),
             ..ListedJob::default()
         });
         if let Some((_, host)) = get("queue_name").split_once('@') {
@@ -86,4 +87,19 @@ fn parse(text: &str) -> Result<Vec<ListedJob>> {
         }
     }
     Ok(jobs.into_values().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_job_runs_once_it_has_been_sent_to_its_hosts() {
+        let runs = |state| {
+            let xml = format!(
+                "<job_list><JB_job_number>1</JB_job_number><state>{state}</state></job_list>"
+            );
+            super::parse(&xml).unwrap()[0].is_running
+        };
+        assert_eq!(["r", "t", "Rr", "dr"].map(runs), [true; 4]);
+        assert_eq!(["qw", "hqw", "Eqw"].map(runs), [false; 3]);
+    }
 }
