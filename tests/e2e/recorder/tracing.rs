@@ -19,7 +19,7 @@ const OTHERS: [Mpi; 5] = [
     Mpi::IntelAbi,
 ];
 /// As in `mishaps.c`.
-const ROUNDS: usize = 20_000;
+const ROUNDS: usize = 200_000;
 
 /// The command that runs `program`, which may begin with variables, and leaves its traces.
 fn traced(mpi: Mpi, size: usize, program: &str) -> String {

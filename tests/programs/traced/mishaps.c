@@ -13,7 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { ROUNDS = 20000, THREADS = 4 };
+/* Half of the rounds must not fit into the 1 MiB of the trace that may be mapped already. */
+enum { ROUNDS = 200000, THREADS = 4 };
 
 static jmp_buf before_error;
 
