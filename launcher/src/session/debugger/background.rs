@@ -4,7 +4,6 @@ use anyhow::Result;
 use whyhang_model::{ExitStatus, RankSet};
 
 use super::DebugSession;
-use super::command::Notice;
 use crate::session::collect::Collector;
 use crate::session::job::JobOptions;
 
@@ -60,10 +59,7 @@ impl DebugSession {
     pub fn poll(&mut self) {
         self.catch_up();
         self.report_due_log();
-        let news = std::mem::take(&mut self.unreported);
-        if !news.0.is_empty() {
-            (self.listener)(Notice::Changes(&news));
-        }
+        self.report_news();
     }
 
     /// Before a launch or an attach, of which an earlier one may have failed.

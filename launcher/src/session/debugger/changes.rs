@@ -128,6 +128,10 @@ impl DebugSession {
     pub fn report_changes(&mut self) {
         self.catch_up();
         self.report_log(Duration::ZERO);
+        self.report_news();
+    }
+
+    pub(super) fn report_news(&mut self) {
         let news = std::mem::take(&mut self.unreported);
         if !news.0.is_empty() {
             (self.listener)(Notice::Changes(&news));

@@ -317,11 +317,15 @@ impl DebugSession {
         Ok(())
     }
 
-    fn resume(&mut self, kind: ResumeKind, times: u32) -> Result<()> {
-        let locking = match (self.lock, kind) {
+    fn locking(&self, kind: ResumeKind) -> Locking {
+        match (self.lock, kind) {
             (Lock::Off, _) | (Lock::Step, ResumeKind::Continue) => Locking::All,
             _ => Locking::OnlyCurrent,
-        };
+        }
+    }
+
+    fn resume(&mut self, kind: ResumeKind, times: u32) -> Result<()> {
+        let locking = self.locking(kind);
         for left in (0..times).rev() {
             let facts = self.act(&Action::Resume(kind, locking))?;
             self.wait_for(&facts.ranks_with(|fact| *fact == Fact::Done))?;
@@ -341,10 +345,7 @@ impl DebugSession {
     }
 
     fn run_to(&mut self, location: &LocationSpec, how: RunTo) -> Result<()> {
-        let locking = match self.lock {
-            Lock::On => Locking::OnlyCurrent,
-            Lock::Off | Lock::Step => Locking::All,
-        };
+        let locking = self.locking(ResumeKind::Continue);
         let facts = self.act(&Action::RunTo(location.clone(), how, locking))?;
         self.wait_for(&facts.ranks_with(|fact| *fact == Fact::Done))
     }

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use whyhang_model::RankSet;
-use whyhang_model::debug::{Action, Cause, Fact, Facts, Locking, ResumeKind};
+use whyhang_model::debug::{Action, Cause, Fact, Facts, ResumeKind};
 
 use super::DebugSession;
-use super::command::Lock;
 
 /// The front end runs them. The session has to know only how they begin and end.
 #[derive(Clone, Default)]
@@ -52,10 +51,7 @@ impl DebugSession {
 
     /// Continues the ranks in focus, and does not wait for them.
     pub fn pass_on(&mut self) -> Result<()> {
-        let locking = match self.lock {
-            Lock::On => Locking::OnlyCurrent,
-            Lock::Off | Lock::Step => Locking::All,
-        };
+        let locking = self.locking(ResumeKind::Continue);
         self.act(&Action::Resume(ResumeKind::Continue, locking))
             .map(drop)
     }
