@@ -149,6 +149,17 @@ impl Tracer {
                 let mut first = |new| unclaimed.remove(&new).or_else(|| tracee::await_status(new));
                 statuses::handle(rank, tid, status, &mut first);
             }
+            // It was killed while its rank was being let go, and so could not be detached then.
+            None if matches!(
+                status,
+                WaitStatus::Stopped {
+                    event: nix::libc::PTRACE_EVENT_EXIT,
+                    ..
+                }
+            ) =>
+            {
+                tracee::restart(nix::libc::PTRACE_DETACH, tid, 0);
+            }
             None if matches!(status, WaitStatus::Stopped { .. }) => {
                 return unclaimed.insert(tid, status).is_none();
             }
