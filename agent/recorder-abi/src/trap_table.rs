@@ -1,8 +1,10 @@
 //! What a debugger's agent writes into a rank, so that the rank can do without it at any moment.
 
+use crate::arch::CodeUnit;
+
 pub const SYMBOL: &str = "WHYHANG_TRAPS";
 /// It changes with the layout.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"whytrap2");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"whytrap3");
 pub const MAX_BREAKPOINTS: usize = 1 << 15;
 /// The `si_errno` of a SIGTRAP that the agent has queued itself.
 pub const AGENT_SIGNAL: i32 = 0x7768_7968;
@@ -19,10 +21,33 @@ pub struct TrapTable {
     pub has_unmasked_invalid: u64,
     /// The thread whose signal mask the agent changed last, that mask, and the thread's own.
     pub masked: [u64; 3],
-    /// Each is 0 or from [`breakpoint`], and is there for as long as its instruction is.
-    pub breakpoints: [u64; MAX_BREAKPOINTS],
+    /// Each is there for as long as its instruction is.
+    pub breakpoints: [Breakpoint; MAX_BREAKPOINTS],
 }
 
-pub const fn breakpoint(address: u64, original: u8) -> u64 {
-    address << 8 | original as u64
+/// None crosses a page, so an agent that is killed has written all of one, or nothing.
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+pub struct Breakpoint {
+    pub address: u64,
+    original: u64,
+}
+
+impl Breakpoint {
+    pub const NONE: Self = Self::new(0, 0);
+
+    pub const fn new(address: u64, original: CodeUnit) -> Self {
+        Self {
+            address,
+            original: original as u64,
+        }
+    }
+
+    pub fn original(self) -> CodeUnit {
+        self.original as CodeUnit
+    }
+
+    pub fn words(self) -> [u64; 2] {
+        [self.address, self.original]
+    }
 }

@@ -6,7 +6,9 @@ mod paths;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Mutex, Once};
 use std::thread;
 use std::time::Duration;
@@ -109,12 +111,21 @@ fn send_all(folder: &TraceFolder, events: &Sender<Event>) {
     }
 }
 
+/// The rank stores the length and then the state, and one reading may have only the later of the two.
+fn read_header(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; Header::SIZE];
+    file.read_exact(&mut bytes)?;
+    fence(Ordering::Acquire);
+    let length = &mut bytes[Header::LENGTH_OFFSET..][..size_of::<u64>()];
+    file.read_exact_at(length, Header::LENGTH_OFFSET as u64)?;
+    fence(Ordering::Acquire);
+    Ok(bytes)
+}
+
 /// Its rank may still be writing, so the length that the header has now is the one that counts.
 fn send_trace(folder: &TraceFolder, name: &str, events: &Sender<Event>) -> io::Result<()> {
-    let (mut file, mut bytes) = (File::open(folder.path.join(name))?, Vec::new());
-    (&mut file)
-        .take(Header::SIZE as u64)
-        .read_to_end(&mut bytes)?;
+    let mut file = File::open(folder.path.join(name))?;
+    let mut bytes = read_header(&mut file)?;
     let header = Header::read(&bytes).ok_or(io::ErrorKind::InvalidData)?;
     let mut rest = file.take(header.length - Header::SIZE as u64);
     (&mut rest).take(START_BYTES).read_to_end(&mut bytes)?;

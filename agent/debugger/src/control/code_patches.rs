@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
-use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
+use whyhang_recorder_abi::arch::{BREAKPOINT_INSTRUCTION, CodeUnit};
 use whyhang_target::arch::debugging;
 
 use super::guard::{self, GuardMessage};
@@ -17,7 +17,7 @@ use super::trap_handler::TrapHandler;
 pub struct CodePatches {
     /// Unlike `process_vm_writev`, it writes to code too.
     memory: Rc<File>,
-    originals: BTreeMap<u64, u8>,
+    originals: BTreeMap<u64, CodeUnit>,
     tid: Pid,
     /// What the guard knows. Most breakpoints come and go with every step.
     guarded: BTreeSet<GuardMessage>,
@@ -56,20 +56,20 @@ impl CodePatches {
             self.handler.iter_mut().for_each(|it| it.remove(address));
         }
         for &address in wanted {
-            let mut original = [0];
-            if self.has(address) || self.memory.read_exact_at(&mut original, address).is_err() {
+            let is_new = !self.has(address);
+            let Some(original) = is_new.then(|| read(&self.memory, address)).flatten() else {
                 continue;
-            }
-            self.tell_guard(GuardMessage::Patched(address, original[0]));
-            (self.handler.iter_mut()).for_each(|it| it.add(address, original[0]));
-            match self.write(address, &[BREAKPOINT_INSTRUCTION]) {
-                Ok(()) => self.adopt(address, original[0]),
+            };
+            self.tell_guard(GuardMessage::Patched(address, original));
+            (self.handler.iter_mut()).for_each(|it| it.add(address, original));
+            match self.write(address, &BREAKPOINT_INSTRUCTION.to_le_bytes()) {
+                Ok(()) => self.adopt(address, original),
                 Err(_) => self.handler.iter_mut().for_each(|it| it.remove(address)),
             }
         }
     }
 
-    pub fn adopt(&mut self, address: u64, original: u8) {
+    pub fn adopt(&mut self, address: u64, original: CodeUnit) {
         self.originals.insert(address, original);
     }
 
@@ -140,10 +140,15 @@ fn open(tid: Pid) -> io::Result<File> {
     (File::options().read(true).write(true)).open(format!("/proc/{tid}/mem"))
 }
 
+fn read(memory: &File, address: u64) -> Option<CodeUnit> {
+    let mut bytes = [0; size_of::<CodeUnit>()];
+    memory.read_exact_at(&mut bytes, address).ok()?;
+    Some(CodeUnit::from_le_bytes(bytes))
+}
+
 /// It fails only where the memory is gone.
-fn restore(memory: &File, address: u64, original: u8) {
-    let mut now = [0];
-    if memory.read_exact_at(&mut now, address).is_ok() && now == [BREAKPOINT_INSTRUCTION] {
-        let _ = memory.write_all_at(&[original], address);
+fn restore(memory: &File, address: u64, original: CodeUnit) {
+    if read(memory, address) == Some(BREAKPOINT_INSTRUCTION) {
+        let _ = memory.write_all_at(&original.to_le_bytes(), address);
     }
 }

@@ -16,6 +16,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use serde::{Deserialize, Serialize};
 use whyhang_model::Pid;
 use whyhang_protocol::wire;
+use whyhang_recorder_abi::arch::CodeUnit;
 use whyhang_recorder_abi::trap_table::AGENT_SIGNAL;
 use whyhang_target::process::raw;
 use whyhang_target::process::task::{Stat, Task};
@@ -32,8 +33,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Each is sent before what it announces is done.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GuardMessage {
-    /// An address, and the byte that belongs there.
-    Patched(u64, u8),
+    /// An address, and the code that belongs there.
+    Patched(u64, CodeUnit),
     Watched,
     /// The address of the recorder's table, which has the signal mask of a thread that is stepped.
     TrapTable(u64),

@@ -12,7 +12,8 @@ use std::rc::Rc;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::Pid;
-use whyhang_recorder_abi::trap_table::{self, MAX_BREAKPOINTS, TrapTable};
+use whyhang_recorder_abi::arch::CodeUnit;
+use whyhang_recorder_abi::trap_table::{self, Breakpoint, MAX_BREAKPOINTS, TrapTable};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::namespaces::inner_id;
 use whyhang_target::process::{LiveMemory, tracee};
@@ -74,23 +75,24 @@ impl TrapHandler {
     }
 
     /// Those for which there is no room are left to the guard.
-    pub fn add(&mut self, address: u64, original: u8) {
+    pub fn add(&mut self, address: u64, original: CodeUnit) {
         let index = self.unused.pop().unwrap_or(self.entries.len());
         if index < MAX_BREAKPOINTS {
             self.entries.insert(address, index);
-            self.set_entry(index, trap_table::breakpoint(address, original));
+            self.set_entry(index, Breakpoint::new(address, original));
         }
     }
 
     pub fn remove(&mut self, address: u64) {
         if let Some(index) = self.entries.remove(&address) {
             self.unused.push(index);
-            self.set_entry(index, 0);
+            self.set_entry(index, Breakpoint::NONE);
         }
     }
 
-    fn set_entry(&self, index: usize, entry: u64) {
-        self.write(offset_of!(TrapTable, breakpoints) + 8 * index, &[entry]);
+    fn set_entry(&self, index: usize, entry: Breakpoint) {
+        let offset = offset_of!(TrapTable, breakpoints) + size_of::<Breakpoint>() * index;
+        self.write(offset, &entry.words());
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the recorder keeps, as an agent reads it.
 //!
-//! All of it is plain numbers without padding, so any bytes are a valid value.
+//! All of it is plain numbers without padding, so any bytes are a valid value. It is the same on all
+//! processors.
 
 mod counts;
 mod error;

@@ -3,7 +3,7 @@
 //! Up to 3.12 these are the offsets of its headers. Later releases publish most of them in
 //! `_Py_DebugOffsets`, at the start of `_PyRuntime`.
 
-use super::arch::{V3_9, V3_10, V3_11, V3_12};
+use super::releases::{V3_9, V3_10, V3_11, V3_12};
 
 /// Marks a recorded site as the address of a line number, and a function and a path that end in zeros.
 pub const PYTHON_SITE: u64 = 1 << 63;

@@ -1,6 +1,6 @@
 //! The structures of CPython that both the recorder and the agent read.
 
-mod arch;
 pub mod layout;
 pub mod lines;
+mod releases;
 pub mod trace_table;

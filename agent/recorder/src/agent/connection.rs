@@ -93,7 +93,7 @@ impl Connection {
     /// Leaves it open until the process ends, under a number that is higher than `other`.
     pub fn keep_above(self, other: usize) {
         let lowest = self.socket.max(other).saturating_add(1);
-        if syscall::duplicate(self.socket, lowest).is_none() {
+        if sys::duplicate(self.socket, lowest).is_none() {
             core::mem::forget(self);
         }
     }

@@ -5,7 +5,6 @@ use core::ffi::{CStr, c_char, c_int};
 
 use whyhang_recorder_abi::python::layout::CPythonLayout;
 
-use crate::arch::thread_descriptor;
 use crate::sys::{self, Pointer};
 
 pub fn field<T: Copy + Default>(object: usize, offset: u64) -> T {
@@ -32,7 +31,7 @@ pub fn layout() -> Option<CPythonLayout> {
     (minor > 12 || !has_symbol("_Py_ForgetReference")).then_some(())?;
     // A fork of CPython may have other structures, and a wrong read would end the rank.
     let state = call("PyGILState_GetThisThreadState", [])?;
-    (field::<usize>(state, layout.pthread) == thread_descriptor()).then_some(layout)
+    (field::<usize>(state, layout.pthread) == sys::pthread_self()).then_some(layout)
 }
 
 /// Something if this thread holds it, and has no exception pending.

@@ -13,7 +13,7 @@ use whyhang_recorder_abi::python::lines::line_at;
 use whyhang_recorder_containers::{Array, hash_words};
 
 use super::interpreter::{field, layout};
-use crate::arch::thread_descriptor;
+use crate::arch::{order_stores, thread_pointer};
 use crate::sys;
 
 const MAX_SITES: usize = 8192;
@@ -48,7 +48,7 @@ pub fn begin() -> Option<()> {
     // SAFETY: that is its type, and it needs no GIL.
     let own_state: extern "C" fn() -> usize =
         unsafe { core::mem::transmute(sys::global_symbol("PyGILState_GetThisThreadState")?) };
-    let (state, thread) = (own_state(), thread_descriptor());
+    let (state, thread) = (own_state(), thread_pointer());
     let code = sys::span_of(|_, loaded| loaded.contains(runtime));
     // SAFETY: it is written once, in `MPI_Init`, when no other thread is in the recorder.
     unsafe {
@@ -84,7 +84,7 @@ pub fn is_interpreter(address: u64) -> bool {
 pub fn lines(buffer: &mut [[u64; 2]]) -> &[[u64; 2]] {
     // The state is gone once the interpreter is.
     let is_own = |python: &&Interpreter| {
-        thread_descriptor() == python.thread && (python.own_state)() == python.state
+        thread_pointer() == python.thread && (python.own_state)() == python.state
     };
     let Some(python) = interpreter().filter(is_own) else {
         return &[];
@@ -153,6 +153,7 @@ fn describe(
     append(layout, name, &mut text)?;
     append(layout, path, &mut text)?;
     let digest = hash_words(text.iter().map(|&byte| byte.into()));
+    order_stores();
     Some([PYTHON_SITE | text.into_address(), digest])
 }
 

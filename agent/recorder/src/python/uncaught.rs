@@ -17,7 +17,7 @@ use whyhang_recorder_containers::Array;
 
 use super::debugging;
 use super::interpreter::{PyMethodDef, PyReference, call, field, holds_gil, minor_version};
-use crate::sys;
+use crate::{arch, sys};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FIELD_BYTES: usize = 4096;
@@ -89,6 +89,7 @@ extern "C" fn at_exit(_: usize, _: usize) -> usize {
         // there.
         unsafe {
             (&raw mut WHYHANG_UNCAUGHT.address).write_volatile(table.address);
+            arch::order_stores();
             (&raw mut WHYHANG_UNCAUGHT.length).write_volatile(table.length);
         }
         PyReference::of_sys(c"last_value").inspect(|it| debugging::report_uncaught(it.0));

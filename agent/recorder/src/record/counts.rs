@@ -1,8 +1,6 @@
 //! The table of each communicator's latest counts.
 #![allow(unsafe_code)]
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
 use whyhang_recorder_abi::layout::{
     CountSummary, KEPT_COUNTS, MAX_COUNTED_OBJECTS, MAX_RUNS, ObjectCounts, Operation,
     RecordedCounts,
@@ -10,6 +8,7 @@ use whyhang_recorder_abi::layout::{
 use whyhang_recorder_containers::Array;
 
 use super::header::header;
+use crate::arch::order_stores;
 
 pub struct CountTable {
     objects: Array<ObjectCounts>,
@@ -35,7 +34,7 @@ impl CountTable {
         let counts = self.objects.get_mut(place)?;
         if counts.object != call.object {
             counts.calls.iter_mut().for_each(|entry| entry.first = 0);
-            compiler_fence(Ordering::SeqCst);
+            order_stores();
             counts.object = call.object;
         }
         let latest = &mut counts.calls[counts.latest as usize % KEPT_COUNTS];
@@ -51,13 +50,13 @@ impl CountTable {
         let entry = &mut counts.calls[counts.latest as usize % KEPT_COUNTS];
         // An agent may look at any instant.
         entry.first = 0;
-        compiler_fence(Ordering::SeqCst);
+        order_stores();
         if runs.len() as u64 > entry.capacity {
             grow(entry, runs.len(), &mut self.allocated_words)?;
         }
         (entry.last, entry.summary, entry.runs.length) = (call.number, summary, runs.len() as u64);
         (words(entry).iter_mut().zip(runs)).for_each(|(to, from)| *to = *from);
-        compiler_fence(Ordering::SeqCst);
+        order_stores();
         entry.first = call.number;
         Some(())
     }
@@ -68,6 +67,7 @@ impl CountTable {
         self.places.resize(self.places.len().max(index + 1))?;
         self.objects.resize(place + 1)?;
         *self.places.get_mut(index)? = place as u32 + 1;
+        order_stores();
         // SAFETY: whoever has the state is the only one to write this field.
         unsafe { (*header()).counts = self.objects.as_raw() };
         Some(place)

@@ -10,6 +10,7 @@ use whyhang_recorder_abi::layout::{
 use whyhang_recorder_containers::Zeroable;
 
 use super::lock::Shared;
+use crate::arch::order_stores;
 use crate::sys;
 
 #[repr(C)]
@@ -57,13 +58,16 @@ pub fn identify(rank: i32, size: i32) {
     unsafe {
         let header = header();
         ((*header).pid, (*header).rank, (*header).size) = (sys::pid(), rank, size);
+        order_stores();
         (&raw mut (*header).magic).write_volatile(layout::MAGIC);
     }
 }
 
+/// After a node has been added, and before anything leads to it.
 pub fn publish_paths(address: u64) {
     // SAFETY: whoever has the table of paths is the only one to write this field.
     unsafe { (*header()).histories.paths = address };
+    order_stores();
 }
 
 pub fn rank_and_size() -> (i32, i32) {
@@ -98,6 +102,7 @@ pub fn note_failure(failure: RecordedFailure) {
         // SAFETY: one thread gets here, once. The kind comes last, as it says that all is there.
         unsafe {
             (&raw mut (*header()).failure).write_volatile(RecordedFailure { kind: 0, ..failure });
+            order_stores();
             (&raw mut (*header()).failure.kind).write_volatile(failure.kind);
         }
     }

@@ -4,7 +4,7 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::arch::thread_descriptor;
+use crate::arch::thread_pointer;
 use crate::sys;
 
 /// What is reached through it belongs to one thread, or is guarded by `with_state`.
@@ -14,17 +14,17 @@ pub struct Shared<T>(pub UnsafeCell<T>);
 // SAFETY: see above.
 unsafe impl<T> Sync for Shared<T> {}
 
-/// The descriptor of the thread that holds the lock, or zero.
+/// The thread pointer of the thread that holds the lock, or zero.
 static HOLDER: AtomicUsize = AtomicUsize::new(0);
 
 /// True only in a signal handler that has interrupted the recorder.
 pub fn holds_lock() -> bool {
-    HOLDER.load(Ordering::Relaxed) == thread_descriptor()
+    HOLDER.load(Ordering::Relaxed) == thread_pointer()
 }
 
 #[inline(always)]
 pub fn lock() {
-    let (own, relaxed) = (thread_descriptor(), Ordering::Relaxed);
+    let (own, relaxed) = (thread_pointer(), Ordering::Relaxed);
     while (HOLDER.compare_exchange(0, own, Ordering::Acquire, relaxed)).is_err() {
         sys::yield_now();
     }

@@ -5,6 +5,7 @@ use whyhang_recorder_abi::layout::{MAX_PERSISTENT_REQUESTS, PersistentRequest};
 use whyhang_recorder_containers::{Map, Slab};
 
 use super::header::header;
+use crate::arch::order_stores;
 
 /// Other ranks may still wait for a request that this one has freed.
 const REMEMBERED_FREED: usize = 64;
@@ -35,6 +36,7 @@ impl PersistentTable {
 
     pub fn add(&mut self, request: PersistentRequest) -> Option<u32> {
         let index = self.requests.insert(request);
+        order_stores();
         // SAFETY: whoever has the state is the only one to write this field.
         unsafe { (*header()).persistent = self.requests.items.as_raw() };
         index

@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
+use core::mem::MaybeUninit;
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::header::identify;
 use super::lock::Shared;
@@ -17,7 +20,9 @@ unsafe extern "C" {
     fn sbrk(increment: isize) -> usize;
 }
 
-static SETTINGS: Shared<Option<Settings>> = Shared(UnsafeCell::new(None));
+/// Another thread may be opening a session at that moment.
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+static SETTINGS: Shared<MaybeUninit<Settings>> = Shared(UnsafeCell::new(MaybeUninit::uninit()));
 static ADDRESSES: Shared<Addresses> = Shared(UnsafeCell::new(Addresses {
     program: 0..0,
     c_library: 0..0,
@@ -48,8 +53,8 @@ pub fn addresses() -> &'static Addresses {
 /// None until recording has begun.
 #[inline(always)]
 pub fn settings() -> Option<&'static Settings> {
-    // SAFETY: it is written once, before any thread may read it.
-    unsafe { (*SETTINGS.0.get()).as_ref() }
+    // SAFETY: it is written once, before the flag is set.
+    (HAS_BEGUN.load(Acquire)).then(|| unsafe { (*SETTINGS.0.get()).assume_init_ref() })
 }
 
 pub fn begin(settings: Settings, rank: i32, size: i32) {
@@ -60,7 +65,8 @@ pub fn begin(settings: Settings, rank: i32, size: i32) {
         reductions: Reductions::of(&settings.abi),
     };
     // SAFETY: called from `MPI_Init`, when no other thread is in the recorder.
-    unsafe { (*ADDRESSES.0.get(), *SETTINGS.0.get()) = (addresses, Some(settings)) };
+    unsafe { (*ADDRESSES.0.get(), *SETTINGS.0.get()) = (addresses, MaybeUninit::new(settings)) };
+    HAS_BEGUN.store(true, Release);
     identify(rank, size);
 }
 

@@ -53,10 +53,11 @@ impl StackCache {
     #[inline(always)]
     pub fn find(&mut self, callers: Callers) -> Option<PathId> {
         self.credit = MAX_CREDIT.min(self.credit + 1);
-        let mut number = (self.frames).find([callers.word(0)?, callers.start() as u64])?;
+        let mut number =
+            (self.frames).find([callers.return_address(0)?, callers.start() as u64])?;
         let mut frame = *self.frames.items.get(usize::from(number))?;
         while frame.caller_offset != 0 {
-            let address = callers.word(frame.caller_offset)?;
+            let address = callers.return_address(frame.caller_offset)?;
             // Most callers were added right after their callee. Unlike a link, this guess lets
             // the processor load all frames at once.
             let mut next = number + 1;

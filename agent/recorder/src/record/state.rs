@@ -18,8 +18,9 @@ use super::paths::{PathId, PathTable};
 use super::persistent::PersistentTable;
 use super::requests::RequestTable;
 use super::stacks::StackCache;
-use crate::arch::PAGE;
+use crate::arch::order_stores;
 
+const SMALLEST_PAGE: u64 = 4096;
 const MAX_OBJECTS: usize = 1 << 16;
 const CACHED_LOOKUPS: usize = 256;
 const MAX_CHANNELS: usize = 1 << 16;
@@ -331,6 +332,7 @@ fn channel_key(object_index: u32, peer: i32) -> u64 {
 /// Tells agents where the tables are, after one has moved or grown.
 #[cold]
 fn publish(state: &SharedState) {
+    order_stores();
     // SAFETY: whoever has the state is the only one to write these fields.
     unsafe {
         (*header()).objects = state.objects.items.as_raw();
@@ -360,7 +362,7 @@ pub fn with_state<T>(work: impl FnOnce(&mut SharedState) -> Option<T>) -> Option
 
 /// Remembers a function of the program that MPI may call, unless its page is known already.
 pub fn note_callback(address: u64) {
-    let page = |address| address / PAGE as u64;
+    let page = |address| address / SMALLEST_PAGE;
     with_state(|_| {
         // SAFETY: whoever has the state is the only one to write this field.
         let known = unsafe { &mut (*header()).callbacks };

@@ -103,13 +103,18 @@ impl ThreadSlot {
         unsafe { (self.private().frame as *const Arguments).as_ref() }
     }
 
-    /// An agent may look at any instant, so nothing may be moved across this.
+    /// An agent may look at any instant, so none of the recorder's stores may pass this one.
     #[inline(always)]
     pub fn set_inside(&mut self, inside: bool) {
-        compiler_fence(Ordering::SeqCst);
+        // Only the library's own stores lie on the other side.
+        let order = |is_recorders_side| match is_recorders_side {
+            true => arch::order_stores(),
+            false => compiler_fence(Ordering::SeqCst),
+        };
+        order(inside);
         // SAFETY: a plain store that the compiler may not drop.
         unsafe { (&raw mut self.slot().inside).write_volatile(inside.into()) };
-        compiler_fence(Ordering::SeqCst);
+        order(!inside);
     }
 }
 
@@ -127,6 +132,7 @@ fn claim(depth: u32) -> Option<usize> {
         (thread.private().frame, thread.private().nested) = (0, 0);
         thread.private().stack = 0..0;
         (thread.slot().tid, thread.slot().depth, thread.slot().inside) = (sys::tid(), depth, 0);
+        arch::order_stores();
         *threads = (*threads).max(index as u64 + 1);
         Some(index)
     };

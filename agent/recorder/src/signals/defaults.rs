@@ -11,7 +11,7 @@ use super::action::{
     SA_ONSTACK, SA_SIGINFO, SIG_DFL, SignalAction, SignalInfo, current_action, real_sigaction,
     reraise,
 };
-use super::failure::{self, FATAL};
+use super::failure;
 use crate::record;
 
 fn ours() -> usize {
@@ -20,7 +20,8 @@ fn ours() -> usize {
 
 /// If a fatal signal has its default action, the rank is held before that is taken.
 pub fn catch(signal: c_int) {
-    if FATAL.contains(&signal) && record::is_rank() && current_action(signal).handler == SIG_DFL {
+    if failure::is_caught(signal) && record::is_rank() && current_action(signal).handler == SIG_DFL
+    {
         let action = SignalAction {
             handler: ours(),
             flags: SA_SIGINFO | SA_ONSTACK,

@@ -12,11 +12,12 @@ use super::action::{
     SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SignalAction, SignalInfo,
     current_action, real_sigaction, reraise, run_handler,
 };
-use crate::arch::{PAGE, SignalContext, syscall};
+use super::traps;
+use crate::arch::{SignalContext, TRAP_SIGNAL, page_size, syscall};
 use crate::{agent, record, sys};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.
-pub const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
+const FATAL: [c_int; 5] = [4, 6, 7, 8, 11];
 /// These libraries' handlers print a backtrace and never go on.
 const BACKTRACE_LIBRARIES: [&str; 7] = [
     "libopen-pal",
@@ -41,6 +42,11 @@ static WAS_HELD: AtomicBool = AtomicBool::new(false);
 
 type OnExit = unsafe extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int;
 
+/// Whether a rank is held before it dies of this signal. Under a debugger, SIGTRAP has its own handler.
+pub fn is_caught(signal: c_int) -> bool {
+    FATAL.contains(&signal) || (signal == TRAP_SIGNAL && traps::program_action().is_none())
+}
+
 /// Notes the failure, and waits until the agent has seen the job. That is done once.
 #[inline(never)]
 pub fn hold(kind: u32, code: i32, address: u64) {
@@ -59,7 +65,7 @@ pub fn hold(kind: u32, code: i32, address: u64) {
 
 /// Called after `MPI_Init`, so that ours comes before the handlers that MPI has installed.
 pub fn catch_signals() {
-    for signal in FATAL {
+    for signal in (1..16).filter(|&signal| is_caught(signal)) {
         let earlier = current_action(signal);
         let only_prints_backtrace = || {
             sys::module_of(earlier.handler).is_some_and(|module| module.is(&BACKTRACE_LIBRARIES))
@@ -84,7 +90,7 @@ pub fn catch_signals() {
 /// A stack that has overflowed has no room for a handler. The program's own handlers may come to
 /// run on this one too, so it is as large as the usual limit, and has a guard page.
 fn add_alternate_stack() {
-    let mut old = [0usize; 3];
+    let (mut old, page) = ([0usize; 3], page_size());
     // SAFETY: both are `stack_t`, and the new mapping is this thread's alternate stack alone.
     unsafe {
         syscall::invoke(syscall::SIGALTSTACK, [0, old.as_mut_ptr() as usize]);
@@ -93,15 +99,15 @@ fn add_alternate_stack() {
         }
         let mapping = [
             0,
-            PAGE + ALTERNATE_STACK_BYTES,
+            page + ALTERNATE_STACK_BYTES,
             READ_WRITE,
             UNRESERVED_STACK,
             usize::MAX,
             0,
         ];
         if let Ok(start) = usize::try_from(syscall::invoke(syscall::MMAP, mapping)) {
-            syscall::invoke(syscall::MPROTECT, [start, PAGE, 0]);
-            let stack = [start + PAGE, 0, ALTERNATE_STACK_BYTES];
+            syscall::invoke(syscall::MPROTECT, [start, page, 0]);
+            let stack = [start + page, 0, ALTERNATE_STACK_BYTES];
             syscall::invoke(syscall::SIGALTSTACK, [stack.as_ptr() as usize, 0]);
         }
     }

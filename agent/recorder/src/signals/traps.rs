@@ -5,8 +5,10 @@
 use core::ffi::c_int;
 use core::ptr::null_mut;
 
-use whyhang_recorder_abi::arch::BREAKPOINT_INSTRUCTION;
-use whyhang_recorder_abi::trap_table::{self, AGENT_SIGNAL, MAX_BREAKPOINTS, TrapTable};
+use whyhang_recorder_abi::arch::{BREAKPOINT_INSTRUCTION, CodeUnit};
+use whyhang_recorder_abi::trap_table::{
+    self, AGENT_SIGNAL, Breakpoint, MAX_BREAKPOINTS, TrapTable,
+};
 
 use super::action::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIG_UNBLOCK, SIGTRAP,
@@ -30,7 +32,7 @@ static mut WHYHANG_TRAPS: TrapTable = TrapTable {
     is_debugged: 0,
     has_unmasked_invalid: 0,
     masked: [0; 3],
-    breakpoints: [0; MAX_BREAKPOINTS],
+    breakpoints: [Breakpoint::NONE; MAX_BREAKPOINTS],
 };
 static mut PROGRAM_ACTION: SignalAction = SignalAction::NONE;
 
@@ -130,16 +132,11 @@ extern "C" fn on_trap(signal: c_int, info: *mut SignalInfo, context: *mut Signal
 /// Says whether the trap was the debugger's. It calls no code that might have a breakpoint.
 fn undo(info: &SignalInfo, context: &mut SignalContext) -> bool {
     match info.code {
-        BREAKPOINT_SIGNAL_CODE => {
-            // The kernel gives no address. An agent that has seen the trap has put it there.
-            let address = match info.address {
-                0 => context.breakpoint_address(),
-                known => known,
-            };
+        code if code == BREAKPOINT_SIGNAL_CODE => {
+            let address = context.breakpoint_address(info.address);
             match original_at(address) {
                 Some(original) => restore(address, original),
-                // The agent has seen this trap, and has taken the breakpoint out since.
-                None if info.address != 0 => {}
+                None if context.is_breakpoint_gone(info.address) => {}
                 None => return false,
             }
             context.set_program_counter(address);
@@ -154,23 +151,26 @@ fn undo(info: &SignalInfo, context: &mut SignalContext) -> bool {
     }
 }
 
-fn original_at(address: u64) -> Option<u8> {
+fn original_at(address: u64) -> Option<CodeUnit> {
     let mut entries = (0..MAX_BREAKPOINTS).map(|index| table!(breakpoints[index]));
-    let entry = entries.find(|&entry| entry == trap_table::breakpoint(address, entry as u8))?;
-    Some(entry as u8).filter(|&original| original != BREAKPOINT_INSTRUCTION)
+    let entry = entries.find(|entry| entry.address == address)?;
+    Some(entry.original()).filter(|&original| original != BREAKPOINT_INSTRUCTION)
 }
 
-fn restore(address: u64, original: u8) {
-    let file = syscall::open(c"/proc/thread-self/mem", WRITE_ONLY_CLOEXEC) as usize;
-    let byte = &raw const original;
-    // SAFETY: it puts back a byte of code as it was loaded.
+/// Written through this file, code reaches the instruction cache too.
+fn restore(address: u64, original: CodeUnit) {
+    let path = c"/proc/thread-self/mem".as_ptr() as usize;
+    let (code, length) = (&raw const original as usize, size_of::<CodeUnit>());
+    // SAFETY: it puts back code as it was loaded.
     let written = unsafe {
-        let written = syscall::invoke(syscall::PWRITE, [file, byte as usize, 1, address as usize]);
-        syscall::invoke(syscall::CLOSE, [file]);
+        let file = syscall::invoke(syscall::OPENAT, [sys::AT_FDCWD, path, WRITE_ONLY_CLOEXEC]);
+        let words = [file as usize, code, length, address as usize];
+        let written = syscall::invoke(syscall::PWRITE, words);
+        syscall::invoke(syscall::CLOSE, [file as usize]);
         written
     };
     // With no descriptor to spare, the thread traps again until the guard has done it.
-    if written != 1 {
+    if written != length as isize {
         sys::sleep(1_000_000);
     }
 }

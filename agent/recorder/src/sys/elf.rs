@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_char};
 
 use super::modules::LoadedModule;
-use crate::arch::{self, PAGE, syscall};
+use crate::arch::{self, syscall};
 
 const PT_DYNAMIC: u32 = 2;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
@@ -145,19 +145,23 @@ impl<'a> DynamicTables<'a> {
 
     fn overwrite(&self, place: usize, value: usize) -> Option<()> {
         let segment = self.module.segment_with(place)?;
-        let page = place & !(PAGE - 1);
+        let size = arch::page_size();
+        let page = place & !(size - 1);
         // The loader protects that part from the page of its start to its last whole page.
         let is_relro = (self.module.range_of(PT_GNU_RELRO)).is_some_and(|range| {
-            (range.start & !(PAGE - 1)..range.end & !(PAGE - 1)).contains(&page)
+            (range.start & !(size - 1)..range.end & !(size - 1)).contains(&page)
         });
         let is_writable = segment.is_writable() && !is_relro;
-        // Older linkers put code on the same page, which another thread may be running.
+        // Older linkers put code on the same page, which another thread may be running. So do
+        // all on aarch64, where the page loses its check of branch targets.
         let access = PROT_READ | if segment.is_code() { PROT_EXEC } else { 0 };
         // SAFETY: the page loses no right, and gets back those that it had.
         let protect =
-            |access| unsafe { syscall::invoke(syscall::MPROTECT, [page, PAGE, access]) == 0 };
-        let is_on_one_page = place - page <= PAGE - size_of::<usize>();
+            |access| unsafe { syscall::invoke(syscall::MPROTECT, [page, size, access]) == 0 };
+        let is_on_one_page = place - page <= size - size_of::<usize>();
         (is_on_one_page && (is_writable || protect(access | PROT_WRITE))).then_some(())?;
+        // Whoever finds the new address must find what it leads to.
+        arch::order_stores();
         // SAFETY: it is a word of these tables, or one that they name, and can now be written.
         unsafe { (place as *mut usize).write_unaligned(value) };
         if !is_writable {

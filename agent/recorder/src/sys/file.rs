@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::arch::syscall;
 
-const AT_FDCWD: usize = -100isize as usize;
+pub const AT_FDCWD: usize = -100isize as usize;
 /// `O_RDWR`, `O_CREAT`, `O_EXCL` and `O_CLOEXEC`.
 const CREATE_NEW: usize = 0o2_000_302;
 /// The program gets the same low descriptors as without the recorder.
@@ -48,6 +48,12 @@ pub struct File {
     identity: [u64; 2],
 }
 
+/// A copy that closes on exec, under the first free number from `lowest` on.
+pub fn duplicate(descriptor: usize, lowest: usize) -> Option<usize> {
+    const F_DUPFD_CLOEXEC: usize = 1030;
+    call(syscall::FCNTL, [descriptor, F_DUPFD_CLOEXEC, lowest]).ok()
+}
+
 fn identity(descriptor: usize) -> Result<[u64; 2], Errno> {
     let mut status = [0u64; 18];
     call(syscall::FSTAT, [descriptor, status.as_mut_ptr() as usize])?;
@@ -58,7 +64,7 @@ impl File {
     pub fn create(path: &CStr) -> Result<Self, Errno> {
         let words = [AT_FDCWD, path.as_ptr() as usize, CREATE_NEW, 0o600];
         let mut descriptor = call(syscall::OPENAT, words)?;
-        if let Some(higher) = syscall::duplicate(descriptor, LOWEST_DESCRIPTOR) {
+        if let Some(higher) = duplicate(descriptor, LOWEST_DESCRIPTOR) {
             let _ = call(
                 syscall::CLOSE,
                 [core::mem::replace(&mut descriptor, higher)],

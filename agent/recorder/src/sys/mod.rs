@@ -12,7 +12,7 @@ mod unwind;
 mod weak;
 
 pub use elf::DynamicTables;
-pub use file::{Errno, File, Mapping, read_link};
+pub use file::{AT_FDCWD, Errno, File, Mapping, duplicate, read_link};
 pub use foreign::{Arguments, Function, Pointer};
 pub use modules::{
     LoadedModule, ModuleName, await_loader, find_module, load_count, module_of, span_of,

@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_char, c_int, c_long};
 use core::ops::Range;
 
-use crate::arch::{PAGE, syscall};
+use crate::arch::{page_size, syscall};
 
 const EFAULT: isize = 14;
 const CLOCK_REALTIME: usize = 0;
@@ -14,6 +14,7 @@ pub const CLOCK_MONOTONIC: usize = 1;
 unsafe extern "C" {
     fn getenv(name: *const c_char) -> *const c_char;
     fn _exit(status: c_int) -> !;
+    pub safe fn pthread_self() -> usize;
 }
 
 fn call(number: c_long, arguments: [usize; 4]) -> isize {
@@ -51,8 +52,9 @@ pub fn is_readable(address: usize) -> bool {
 /// False unless the kernel can read both ends, and all between them is mapped.
 pub fn is_all_readable(range: Range<usize>) -> bool {
     const MS_ASYNC: usize = 1;
-    let (first_page, last) = (range.start & !(PAGE - 1), range.end.wrapping_sub(1));
-    let pages = last.wrapping_sub(first_page) / PAGE + 1;
+    let page = page_size();
+    let (first_page, last) = (range.start & !(page - 1), range.end.wrapping_sub(1));
+    let pages = (last.wrapping_sub(first_page) >> page.trailing_zeros()) + 1;
     let (mut bytes, ends) = ([0u8; 2], pages.min(2));
     let (to, from) = (
         [bytes.as_mut_ptr() as usize, ends],
@@ -67,7 +69,7 @@ pub fn is_all_readable(range: Range<usize>) -> bool {
         )
     };
     // With this flag, it only looks for holes.
-    let is_mapped = || call(syscall::MSYNC, [first_page, pages * PAGE, MS_ASYNC, 0]) == 0;
+    let is_mapped = || call(syscall::MSYNC, [first_page, pages * page, MS_ASYNC, 0]) == 0;
     read == ends as isize && (pages <= 2 || is_mapped())
 }
 

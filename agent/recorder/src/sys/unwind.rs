@@ -5,8 +5,9 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
 use super::modules::find_module;
+use super::process::pthread_self;
 use super::weak::{self, ThreadAttributes};
-use crate::arch::{OUTERMOST_EVERYWHERE, thread_descriptor};
+use crate::arch::{OUTERMOST_EVERYWHERE, place_of_return_address, without_signature};
 
 const KEEP_UNWINDING: c_int = 0;
 const END_OF_STACK: c_int = 5;
@@ -24,7 +25,6 @@ unsafe extern "C" {
         data: *mut c_void,
     ) -> c_int;
     fn _Unwind_GetIP(context: *mut c_void) -> usize;
-    fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
 #[cfg(standalone)]
@@ -66,7 +66,7 @@ pub fn own_stack() -> Option<Range<usize>> {
     let (mut attributes, mut low, mut size) = ([0; 16], 0, 0);
     // SAFETY: the attributes are read and destroyed only once they have been filled.
     unsafe {
-        if get_attributes(thread_descriptor(), &mut attributes) == 0 {
+        if get_attributes(pthread_self(), &mut attributes) == 0 {
             get_stack(&attributes, &mut low, &mut size);
             pthread_attr_destroy(&mut attributes);
         }
@@ -113,10 +113,10 @@ impl Callers {
     }
 
     #[inline(always)]
-    pub fn word(self, offset: u32) -> Option<u64> {
+    pub fn return_address(self, offset: u32) -> Option<u64> {
         // SAFETY: it lies on this thread's stack, above a frame that is in use.
         let read = || unsafe { ((self.start + offset as usize) as *const u64).read_volatile() };
-        (offset as usize + WORD <= self.length).then(read)
+        (offset as usize + WORD <= self.length).then(|| without_signature(read()))
     }
 
     /// Gives `visit` the offset and the value of each return address, innermost first, until it
@@ -127,19 +127,19 @@ impl Callers {
             walk: *mut c_void,
         ) -> c_int {
             // SAFETY: this is the pair that is made below, and the context is the unwinder's own.
-            let ((callers, visit), address, frame) = unsafe {
+            let ((callers, visit), address, place) = unsafe {
                 (
                     &mut *walk.cast::<(Callers, F)>(),
                     _Unwind_GetIP(context) as u64,
-                    _Unwind_GetCFA(context),
+                    place_of_return_address(context),
                 )
             };
             // The recorder's own frames come first.
-            let Some(offset) = frame.checked_sub(callers.start + WORD) else {
+            let Some(offset) = place.checked_sub(callers.start) else {
                 return KEEP_UNWINDING;
             };
             let offset = u32::try_from(offset).ok();
-            match offset.filter(|&at| address != 0 && callers.word(at) == Some(address)) {
+            match offset.filter(|&at| address != 0 && callers.return_address(at) == Some(address)) {
                 Some(offset) if visit(offset, address) => KEEP_UNWINDING,
                 _ => END_OF_STACK,
             }

@@ -6,11 +6,11 @@ use core::sync::atomic::Ordering::Release;
 
 use whyhang_trace::{Header, Sink, TraceState};
 
-use crate::arch::PAGE;
+use crate::arch::page_size;
 use crate::sys::{Errno, File, Mapping};
 
 const BUFFER_BYTES: usize = 4096;
-/// Windows double from the first size to the last.
+/// Windows double from the first size to the last. The first is that of the largest pages.
 const WINDOW_BYTES: [usize; 2] = [64 << 10, 1 << 20];
 
 pub struct TraceFile {
@@ -43,7 +43,7 @@ impl Mapped {
     fn of(file: &File) -> Option<Self> {
         file.is_safe_to_map().then_some(())?;
         Some(Self {
-            header: file.map(0, PAGE).ok()?,
+            header: file.map(0, Header::SIZE).ok()?,
             window: file.map(0, WINDOW_BYTES[0]).ok()?,
             window_offset: 0,
         })
@@ -73,7 +73,7 @@ impl Mapped {
         offset: u64,
         limit: u64,
     ) -> Result<(), Errno> {
-        let start = offset - offset % PAGE as u64;
+        let start = offset & !(page_size() as u64 - 1);
         let length = (2 * self.window.bytes().len()).min(WINDOW_BYTES[1]);
         self.window = file.map(start, length.min((limit - start) as usize))?;
         self.window_offset = start;

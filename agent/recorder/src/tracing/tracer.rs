@@ -13,7 +13,7 @@ use super::buffers::PendingBuffers;
 use super::file::TraceFile;
 use super::objects::ObjectTable;
 use super::requests::RequestTable;
-use crate::arch::thread_descriptor;
+use crate::arch::thread_pointer;
 use crate::record::{self, ThreadSlot};
 use crate::sys;
 
@@ -23,7 +23,7 @@ const MAX_REMEMBERED: usize = 1 << 16;
 static mut TRACER: MaybeUninit<Tracer> = MaybeUninit::uninit();
 /// Set once `TRACER` is, and never again after it has been cleared.
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
-/// The descriptor of the thread that has the tracer, or zero.
+/// The thread pointer of the thread that has the tracer, or zero.
 static HOLDER: AtomicUsize = AtomicUsize::new(0);
 /// A signal handler has made an MPI call while its thread had the tracer.
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -38,7 +38,7 @@ pub struct Tracer {
     pub(super) modules: Map,
     pub(super) basic_types: Map,
     remembered: Map,
-    /// The descriptor and the number of the thread that wrote the latest event.
+    /// The thread pointer and the number of the thread that wrote the latest event.
     thread: (usize, u32),
     /// That event was an `EmptyPoll`.
     has_polled: bool,
@@ -49,7 +49,7 @@ pub struct Tracer {
 impl Tracer {
     #[inline(always)]
     pub fn write(&mut self, event: Event) {
-        if self.thread.0 != thread_descriptor() {
+        if self.thread.0 != thread_pointer() {
             self.switch_thread();
         }
         self.has_polled = matches!(event, Event::EmptyPoll { .. });
@@ -70,7 +70,7 @@ impl Tracer {
             false => self.polling_threads.remove(earlier),
         };
         let thread = thread.map_or(u32::MAX, |thread| thread.number() - 1);
-        if core::mem::replace(&mut self.thread, (thread_descriptor(), thread)).1 != thread {
+        if core::mem::replace(&mut self.thread, (thread_pointer(), thread)).1 != thread {
             Event::Thread { thread }.write(&mut self.file);
         }
     }
@@ -78,7 +78,7 @@ impl Tracer {
     /// Whether the latest event of the calling thread is an `EmptyPoll`.
     #[inline(always)]
     pub fn has_polled(&self) -> bool {
-        match thread_descriptor() {
+        match thread_pointer() {
             own if own == self.thread.0 => self.has_polled,
             own => self.polling_threads.get(own as u64).is_some(),
         }
@@ -169,7 +169,7 @@ pub fn with_tracer<T>(work: impl FnOnce(&mut Tracer) -> Option<T>) -> Option<T> 
 
 #[inline(always)]
 fn lock() -> Option<()> {
-    let own = thread_descriptor();
+    let own = thread_pointer();
     is_active().then_some(())?;
     if HOLDER.load(Relaxed) == own {
         WAS_INTERRUPTED.store(true, Relaxed);

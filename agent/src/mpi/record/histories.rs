@@ -105,7 +105,9 @@ impl RawHistory {
     /// With at most the last `words` of its segments. None if it has changed meanwhile.
     fn read(memory: &impl Memory, address: u64, object: u64, words: usize) -> Option<Self> {
         let header = || read_one::<HistoryHeader>(memory, address).filter(|it| it.object == object);
-        let before = header().filter(|header| header.version % 2 == 0)?;
+        // The rest of a header may be older than the version that is read with it.
+        let version = Some(header()?.version).filter(|version| version % 2 == 0)?;
+        let before = header()?;
         let length = before.segments.length.min(words as u64);
         let skipped = (before.segments.length - length).checked_mul(8)?;
         let address = before.segments.address.checked_add(skipped)?;
@@ -114,7 +116,7 @@ impl RawHistory {
             segments: read_table(memory, RawArray { address, length }, MAX_SEGMENT_WORDS)?,
             checkpoints: read_table(memory, before.checkpoints, MAX_CHECKPOINT_WORDS)?,
         };
-        (header()?.version == before.version).then_some(raw)
+        (header()?.version == version).then_some(raw)
     }
 }
 

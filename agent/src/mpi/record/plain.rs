@@ -1,5 +1,7 @@
 //! Reading the recorder's structures from bytes.
 
+use std::sync::atomic::{Ordering, fence};
+
 use whyhang_recorder_abi::layout::{
     CallSlot, Channel, MpiObject, Operation, RawArray, RecordHeader,
 };
@@ -35,6 +37,8 @@ pub fn read_table<T: Plain>(memory: &impl Memory, table: RawArray, limit: usize)
         .ok()
         .filter(|&length| length <= limit)?;
     let bytes = memory.bytes(table.address, length * size_of::<T>());
+    // A later reading is never the older one. The words of one reading are loaded in any order.
+    fence(Ordering::Acquire);
     #[allow(unsafe_code)]
     // SAFETY: each chunk is as long as a `T`, and any bytes are one.
     let value = |chunk: &[u8]| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() };

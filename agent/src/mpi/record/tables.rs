@@ -96,7 +96,6 @@ impl RankRecord {
                 world_size: header.size.unsigned_abs(),
                 thread_multiple: header.flags & RecordHeader::THREAD_MULTIPLE != 0,
                 finalized: header.flags & RecordHeader::FINALIZED != 0,
-                failure: failure(&header.failure),
                 ..Record::default()
             },
         };
@@ -104,6 +103,8 @@ impl RankRecord {
         let tables = is_readable.then(|| reader.tables(&summary)).flatten();
         // A call that was made meanwhile may have changed the tables.
         let after = RecordSummary::read(memory, address)?;
+        // Its details may be older than the kind that was read with them.
+        reader.record.failure = failure(&after.header.failure).filter(|_| header.failure.kind != 0);
         let stood_still = after.moves() == summary.moves() && after.header.flags == header.flags;
         // A rank that MPI numbers otherwise than its launcher does names its peers otherwise too.
         let numbers_agree = u32::try_from(header.rank) == Ok(rank.0);

@@ -2,23 +2,30 @@
 
 mod call_sites;
 mod hashing;
+mod memory;
 mod observer;
+mod return_addresses;
 mod signal_context;
 mod stubs;
 pub mod syscall;
 mod tls;
-mod unwind_table;
 
 pub use call_sites::got_entry_of_call;
 pub use hashing::hash_lines;
+pub use memory::{order_stores, page_size};
 pub(crate) use observer::observer_body;
+pub use return_addresses::{place_of_return_address, without_signature};
 pub use signal_context::{BREAKPOINT_SIGNAL_CODE, SignalContext};
 pub use stubs::SavedArguments;
 pub(crate) use stubs::{enter_body, stub_body};
-pub use tls::{thread_descriptor, thread_local_words};
-pub use unwind_table::OUTERMOST_EVERYWHERE;
+pub use tls::{thread_local_words, thread_pointer};
 
-pub const PAGE: usize = 4096;
+/// The columns in unwind tables.
+pub(super) const STACK_POINTER: u8 = 7;
+pub(super) const RETURN_ADDRESS: u8 = 16;
+
+/// What `__builtin_trap` raises: SIGILL.
+pub const TRAP_SIGNAL: core::ffi::c_int = 4;
 
 /// Whether a relocation of this type fills a word with the address of a symbol.
 pub fn is_symbol_relocation(kind: u32) -> bool {

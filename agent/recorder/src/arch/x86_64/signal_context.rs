@@ -33,9 +33,18 @@ pub struct SignalContext {
 }
 
 impl SignalContext {
-    /// Where the breakpoint is that has just trapped. The program counter is past it.
-    pub fn breakpoint_address(&self) -> u64 {
-        self.rip.wrapping_sub(1)
+    /// Where the breakpoint is that has just trapped, given the signal's address. The kernel gives
+    /// none, but an agent that has seen the trap has put it there.
+    pub fn breakpoint_address(&self, reported: u64) -> u64 {
+        match reported {
+            0 => self.rip.wrapping_sub(1),
+            known => known,
+        }
+    }
+
+    /// Whether a debugger has taken that breakpoint out since. If not, it is the program's own.
+    pub fn is_breakpoint_gone(&self, reported: u64) -> bool {
+        reported != 0
     }
 
     pub fn set_program_counter(&mut self, address: u64) {

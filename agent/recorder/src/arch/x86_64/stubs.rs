@@ -17,7 +17,7 @@ macro_rules! stub_body {
 }
 
 /// The body of a naked function that a stub jumps to. It calls `$dispatch` with the stub's number
-/// and a [`SavedArguments`], and returns its result.
+/// and a [`SavedArguments`], and returns its result. Agents find the number at its stack pointer.
 macro_rules! enter_body {
     ($dispatch:path) => {
         core::arch::naked_asm!(

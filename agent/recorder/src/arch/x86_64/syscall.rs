@@ -1,7 +1,7 @@
 //! System calls that leave `errno` alone and are safe in a signal handler.
 #![allow(unsafe_code)]
 
-use core::ffi::{CStr, c_long};
+use core::ffi::c_long;
 
 pub const WRITE: c_long = 1;
 pub const CLOSE: c_long = 3;
@@ -37,8 +37,6 @@ pub const RT_TGSIGQUEUEINFO: c_long = 297;
 pub const PRLIMIT: c_long = 302;
 pub const PROCESS_VM_READV: c_long = 310;
 
-// Not every architecture has these two, so they are offered as functions.
-const OPEN: c_long = 2;
 const POLL: c_long = 7;
 
 /// Gives the result, or the error number negated.
@@ -55,20 +53,6 @@ pub unsafe fn invoke<const N: usize>(number: c_long, arguments: [usize; N]) -> i
             options(nostack));
     }
     result
-}
-
-pub fn open(path: &CStr, flags: usize) -> isize {
-    // SAFETY: the path is terminated.
-    unsafe { invoke(OPEN, [path.as_ptr() as usize, flags]) }
-}
-
-/// A copy that closes on exec, under the first free number from `lowest` on.
-pub fn duplicate(descriptor: usize, lowest: usize) -> Option<usize> {
-    const F_DUPFD_CLOEXEC: usize = 1030;
-    // SAFETY: it takes only numbers.
-    unsafe { invoke(FCNTL, [descriptor, F_DUPFD_CLOEXEC, lowest]) }
-        .try_into()
-        .ok()
 }
 
 /// `entry` is one `struct pollfd`.

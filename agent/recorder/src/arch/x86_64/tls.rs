@@ -22,9 +22,9 @@ pub fn thread_local_words() -> *mut [usize; 2] {
     words
 }
 
-/// What `pthread_self` gives, without a call.
+/// It tells a thread from all others that are alive, and is never zero.
 #[inline(always)]
-pub fn thread_descriptor() -> usize {
+pub fn thread_pointer() -> usize {
     let address;
     // SAFETY: every thread's control block begins with its own address.
     unsafe { core::arch::asm!("mov {}, fs:0", out(reg) address, options(nostack, pure, readonly)) };

@@ -1,4 +1,4 @@
-//! A digest of the bytes in a buffer.
+//! A digest of the bytes in a buffer. It depends on the processor, and never leaves the rank.
 #![allow(unsafe_code)]
 
 use core::ops::Range;

@@ -63,11 +63,17 @@ impl<M: Memory> TableReader<'_, M> {
                 found.push((place, counts));
             }
         }
-        // A rank at work may have written over an entry meanwhile.
+        // A rank at work may have written over an entry meanwhile, or during the first reading.
         let after = read().unwrap_or_default();
-        let is_intact = |&((place, at), ref counts): &((usize, usize), CallCounts)| {
-            (after.get(place)).is_some_and(|it| {
-                (it.object, it.calls[at].first) == (counts.object.0, counts.first)
+        let is_intact = |&((place, at), _): &((usize, usize), CallCounts)| {
+            let fixed = |object: &ObjectCounts| {
+                let entry = object.calls[at];
+                let runs = (entry.runs.address, entry.runs.length);
+                (object.object, entry.first, entry.summary, runs)
+            };
+            (before.get(place).zip(after.get(place))).is_some_and(|(old, new)| {
+                let (entry, last) = (old.calls[at], new.calls[at].last);
+                fixed(old) == fixed(new) && (entry.first..=last).contains(&entry.last)
             })
         };
         found.into_iter().filter(is_intact).map(|it| it.1).collect()

@@ -1,4 +1,5 @@
-//! The offsets in the headers of CPython 3.9 to 3.12, on x86-64.
+//! The offsets in the headers of CPython 3.9 to 3.12. They are the same on x86-64 and aarch64,
+//! since all come before the first `pthread_mutex_t`, whose size differs.
 
 use crate::python::layout::{CPythonLayout, CodeLayout, FrameLayout};
 
