@@ -7,15 +7,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, EvaluationResult,
     FrameDescriptionEntry, LittleEndian, Register, RegisterRule, UnwindContext, UnwindExpression,
-    UnwindSection, Value,
+    UnwindSection, Value, Vendor,
 };
 use object::LittleEndian as Le;
 use object::read::elf::{ProgramHeader, SectionHeader};
-use whyhang_target::arch::Registers;
+use whyhang_target::arch::{Architecture, Registers};
 use whyhang_target::memory::Memory;
 use whyhang_target::sync::lock;
 
-use crate::arch::{FRAME_POINTER, RETURN_ADDRESS, STACK_POINTER};
+use crate::arch::aarch64::frames::{self, KnownFrame};
 use crate::elf::{Elf, SectionData};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
@@ -72,8 +72,15 @@ impl Cfi {
             return known.clone();
         }
         let load = || SectionData::load(debug_file(), ".debug_frame").unwrap_or_default();
-        let rule = from_eh_frame(elf, address)
-            .or_else(|| from_debug_frame(self.debug_frame.get_or_init(load), address))
+        let known = |find: fn(&Elf, u64) -> Option<KnownFrame>, is_signal| {
+            let frame = (elf.architecture() == Architecture::Aarch64).then(|| find(elf, address));
+            Some(UnwindRule::of_known(frame??, is_signal))
+        };
+        // Old kernels have a rule for a signal's frame, but it skips the function that was running.
+        let rule = known(frames::of_signal, true)
+            .or_else(|| from_eh_frame(elf, address))
+            .or_else(|| known(frames::of_stub, false))
+            .or_else(|| from_debug_frame(elf, self.debug_frame.get_or_init(load), address))
             .map(Arc::new);
         lock(&self.rules).insert(address, rule.clone());
         rule
@@ -101,6 +108,55 @@ impl UnwindRule {
         })
     }
 
+    fn of_known(frame: KnownFrame, is_signal: bool) -> Self {
+        Self {
+            function: frame.code,
+            is_signal,
+            encoding: gimli::Encoding {
+                address_size: 8,
+                format: gimli::Format::Dwarf32,
+                version: 4,
+            },
+            cfa: CfaRule::RegisterAndOffset {
+                register: Architecture::Aarch64.stack_pointer(),
+                offset: frame.size,
+            },
+            registers: frame.registers,
+            section: SectionData::default(),
+        }
+    }
+
+    fn rule_of(&self, register: Register) -> Option<&RegisterRule<usize>> {
+        let mut rules = self.registers.iter();
+        rules.find_map(|(own, rule)| (*own == register).then_some(rule))
+    }
+
+    /// Whether the return address is still where the call left it, in the link register.
+    pub fn is_leaf(&self, architecture: Architecture) -> bool {
+        let rule = architecture.link_register().map(|it| self.rule_of(it));
+        !self.is_signal && matches!(rule, Some(None | Some(RegisterRule::SameValue)))
+    }
+
+    /// How far below the canonical frame address the function has saved `register`.
+    pub fn depth_of(&self, register: Register) -> Option<u64> {
+        match self.rule_of(register)? {
+            RegisterRule::Offset(offset) => offset.checked_neg()?.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// How far below the canonical frame address its stack pointer is, where that is fixed.
+    pub fn frame_size(&self, architecture: Architecture) -> Option<u64> {
+        match self.cfa {
+            CfaRule::RegisterAndOffset { register, offset }
+                if register == architecture.stack_pointer() =>
+            {
+                offset.try_into().ok()
+            }
+            _ => None,
+        }
+    }
+
     /// The canonical frame address: the caller's stack pointer.
     pub fn cfa(&self, own: &Registers, memory: &impl Memory) -> Option<u64> {
         match self.cfa {
@@ -111,20 +167,26 @@ impl UnwindRule {
         }
     }
 
-    /// The caller's registers.
+    /// The caller's registers. Its program counter may still be signed.
     pub fn apply(&self, own: &Registers, memory: &impl Memory) -> Result<Registers, StackEnd> {
-        let return_address = self.registers.iter().find(|rule| rule.0 == RETURN_ADDRESS);
-        if matches!(return_address, None | Some((_, RegisterRule::Undefined))) {
+        let architecture = own.architecture();
+        let pc = architecture.program_counter();
+        let link = architecture.link_register().filter(|_| !self.is_signal);
+        let (column, is_leaf) = (link.unwrap_or(pc), self.is_leaf(architecture));
+        if !is_leaf && matches!(self.rule_of(column), None | Some(RegisterRule::Undefined)) {
             return Err(StackEnd::Outermost);
+        } else if is_leaf && own.get(column).is_none() {
+            return Err(StackEnd::NoRules);
         }
         let Some(cfa) = self.cfa(own, memory) else {
-            return match own.get(FRAME_POINTER) {
+            return match own.get(architecture.frame_pointer()) {
                 None => Err(StackEnd::NoRules),
                 Some(_) => Err(StackEnd::Corrupt),
             };
         };
-        let mut caller = own.keep(&Registers::CALLEE_SAVED);
-        caller.set(STACK_POINTER, Some(cfa));
+        let mut caller = own.keep(architecture.callee_saved());
+        caller.set(architecture.stack_pointer(), Some(cfa));
+        caller.set(column, own.get(column));
         let evaluate = |expression| self.evaluate(expression, Some(cfa), own, memory);
         for (register, rule) in &self.registers {
             let value = match *rule {
@@ -139,9 +201,12 @@ impl UnwindRule {
             };
             caller.set(*register, value);
         }
-        match caller.get(RETURN_ADDRESS) {
-            Some(_) => Ok(caller),
-            None => Err(StackEnd::Corrupt),
+        let return_address = caller.get(column).ok_or(StackEnd::Corrupt)?;
+        caller.set(column, None);
+        caller.set(pc, Some(return_address));
+        match (link, return_address) {
+            (Some(_), 0) => Err(StackEnd::Outermost),
+            _ => Ok(caller),
         }
     }
 
@@ -152,10 +217,9 @@ impl UnwindRule {
         own: &Registers,
         memory: &impl Memory,
     ) -> SavedRegister {
-        let rule = self.registers.iter().find(|rule| rule.0 == register);
-        let cfa = self.cfa(own, memory);
-        let address = match rule.map(|rule| &rule.1) {
-            None if Registers::CALLEE_SAVED.contains(&register) => return SavedRegister::Untouched,
+        let (cfa, preserved) = (self.cfa(own, memory), own.architecture().callee_saved());
+        let address = match self.rule_of(register) {
+            None if preserved.contains(&register) => return SavedRegister::Untouched,
             Some(RegisterRule::SameValue) => return SavedRegister::Untouched,
             Some(&RegisterRule::Offset(offset)) => cfa.map(|cfa| cfa.wrapping_add_signed(offset)),
             Some(&RegisterRule::Expression(at)) => self.evaluate(at, cfa, own, memory),
@@ -212,7 +276,8 @@ fn from_eh_frame(elf: &Arc<Elf>, address: u64) -> Option<UnwindRule> {
     };
     let bases = bases.set_eh_frame(start);
     let data = SectionData::InFile(Arc::clone(elf), elf.range_at(start)?);
-    let section = EhFrame::new(&data, LittleEndian);
+    let mut section = EhFrame::new(&data, LittleEndian);
+    section.set_vendor(vendor(elf));
     let entry = match index.as_ref().and_then(|index| index.table()) {
         Some(table) => table.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset),
         None => section.fde_for_address(&bases, address, EhFrame::cie_from_offset),
@@ -221,11 +286,20 @@ fn from_eh_frame(elf: &Arc<Elf>, address: u64) -> Option<UnwindRule> {
 }
 
 /// Where `-fno-asynchronous-unwind-tables -g` puts the rules.
-fn from_debug_frame(data: &SectionData, address: u64) -> Option<UnwindRule> {
-    let (section, bases) = (
+fn from_debug_frame(elf: &Elf, data: &SectionData, address: u64) -> Option<UnwindRule> {
+    let (mut section, bases) = (
         DebugFrame::new(data, LittleEndian),
         BaseAddresses::default(),
     );
+    section.set_vendor(vendor(elf));
     let entry = section.fde_for_address(&bases, address, DebugFrame::cie_from_offset);
     UnwindRule::new(&section, data, &bases, entry.ok()?, address)
+}
+
+/// aarch64's rules have an instruction of their own, for pointer authentication.
+fn vendor(elf: &Elf) -> Vendor {
+    match elf.architecture() {
+        Architecture::X86_64 => Vendor::Default,
+        Architecture::Aarch64 => Vendor::AArch64,
+    }
 }

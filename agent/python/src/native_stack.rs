@@ -7,7 +7,6 @@ use whyhang_debuginfo::unwind;
 use whyhang_debuginfo::unwind::{Stack, StackEnd};
 use whyhang_model::{ModuleId, Pid};
 use whyhang_recorder_abi::python::trace_table::RETURN_HOOK;
-use whyhang_target::arch::{RED_ZONE, Registers};
 use whyhang_target::memory::Memory;
 
 use super::interpreter::Interpreter;
@@ -42,7 +41,8 @@ impl<'a> NativeStack<'a> {
 
     fn frame_with(&self, address: u64) -> Option<usize> {
         let frames = || self.frames.iter().map(|(_, range)| range);
-        let in_red_zone = |range: &Range<u64>| range.start.wrapping_sub(address) <= RED_ZONE;
+        let red_zone = self.frames.first()?.0.registers.architecture().red_zone();
+        let in_red_zone = |range: &Range<u64>| range.start.wrapping_sub(address) <= red_zone;
         (frames().position(|range| range.contains(&address)))
             .or_else(|| frames().rposition(in_red_zone))
     }
@@ -138,9 +138,8 @@ impl<'a> NativeStack<'a> {
                 .end
                 .saturating_sub(range.start)
                 .min(MAX_EVALUATOR_FRAME);
-            let mut registers = Registers::CALLEE_SAVED.into_iter();
             place.is_some_and(|place| place.binary.id == self.interpreter)
-                && (registers.any(|register| native.registers.get(register) == Some(pointer))
+                && (native.registers.preserved().any(|it| it == Some(pointer))
                     || (memory.bytes(range.start, length as usize).as_chunks().0)
                         .contains(&pointer.to_le_bytes()))
         };

@@ -80,7 +80,10 @@ impl PythonThreads {
                 let pthread = objects.word(thread, layout.pthread)?;
                 let tid = match layout.tid {
                     Some(offset) => objects.int(thread, offset),
-                    None => objects.int(pthread, arch::PTHREAD_TID_OFFSET),
+                    None => objects.int(
+                        pthread,
+                        arch::pthread_tid_offset(interpreter.binary.elf.architecture()),
+                    ),
                 };
                 threads.push(PythonThread {
                     address: thread,

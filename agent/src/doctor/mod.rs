@@ -11,7 +11,7 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::waitpid;
 use whyhang_debuginfo::binary::role::is_recorder_file;
 use whyhang_model::{Gap, Pid};
-use whyhang_target::arch::Registers;
+use whyhang_target::arch::{Registers, stopped_thread};
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::Maps;
 use whyhang_target::process::{LiveMemory, refusal};
@@ -25,7 +25,7 @@ pub fn trace(pid: Pid) -> Result<(), Gap> {
         ptrace::seize(tracee, Options::empty())?;
         ptrace::interrupt(tracee)?;
         waitpid(tracee, None)?;
-        let count = ptrace::getregs(tracee)
+        let count = stopped_thread::read(pid, &LiveMemory(pid))
             .map(|all| LiveMemory(pid).read(Registers::from(&all).sp(), &mut [0; 8]));
         ptrace::detach(tracee, None).and(count)
     };

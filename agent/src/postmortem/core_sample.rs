@@ -85,7 +85,8 @@ pub fn sample_core(
 ) -> (RankSampler, CoreSample) {
     let memory = Arc::new(CoreMemory::new(core, search, catalog));
     let (space, notes) = (AddressSpace::of_core(&memory), &memory.core.notes);
-    let capture = |thread: &ThreadNote| Capture::of_dumped(thread.tid, &thread.registers);
+    let capture =
+        |thread: &ThreadNote| Capture::of_dumped(thread.tid, &thread.dumped, &space.memory);
     let mut captures = Vec::from_iter(notes.threads.iter().map(capture));
     captures.retain(|_| notes.has_stacks());
     let (ending, mut leader) = (ProcessEnd::of(notes, &space), notes.pid());

@@ -48,7 +48,7 @@ impl ProcessEnd {
         if !(FAULTS.contains(&number) || [SIGABRT, SIGXFSZ].contains(&number)) {
             return Self::FromOutside(number);
         }
-        let registers = Registers::from(&thread.registers);
+        let registers = thread.dumped.registers;
         let crash =
             |address, registers| Self::Crashed(FailureCause::Signal { number, address }, registers);
         match notes.signal_info.filter(|info| info.number == number) {
@@ -61,7 +61,7 @@ impl ProcessEnd {
         let returned = returned_handler(&registers, space).map(|delivery| (delivery, 0));
         let running = (1..frames.len()).rev().find(|&at| frames[at].interrupted);
         let running = running.and_then(|at| {
-            let frame = SignalFrame::read(&space.memory, frames[at - 1].registers.sp())?;
+            let frame = SignalFrame::read(&space.memory, &frames[at - 1].registers)?;
             Some((SignalDelivery::new(frame)?, at))
         });
         for (delivery, at) in returned.iter().chain(&running) {
@@ -132,8 +132,7 @@ fn returned_handler(registers: &Registers, space: &AddressSpace) -> Option<Signa
 /// Whether these frames were sending a signal to their own process.
 fn raises(frames: &[Frame], thread: &ThreadNote, pid: Pid) -> bool {
     // The arguments of `tgkill` show it without the C library's names.
-    let arguments = frames[0].registers.first_syscall_arguments();
-    arguments == [pid, thread.tid].map(|id| Some(id.0 as u64))
+    frames[0].registers.has_signalled_itself(pid, thread.tid)
         || is_in(frames, &["abort", "raise", "gsignal", "kill"])
 }
 

@@ -8,8 +8,7 @@ use object::LittleEndian as Le;
 use object::elf::{EM_AMDGPU, EM_CUDA};
 use object::read::elf::FileHeader;
 use whyhang_model::gap::SkipReason;
-use whyhang_target::arch;
-use whyhang_target::arch::core_format::ELF_MACHINE;
+use whyhang_target::arch::Architecture;
 use whyhang_target::core_file::compression::Compression;
 use whyhang_target::core_file::{CoreFile, layout};
 use whyhang_target::files::open_regular;
@@ -122,9 +121,11 @@ pub fn kind(path: &Path) -> FileKind {
         EM_CUDA | EM_AMDGPU if is_compressed => FileKind::Unusable(SkipReason::CompressedGpuCore),
         EM_CUDA | EM_AMDGPU => FileKind::Gpu,
         _ if !is_compressed && CoreFile::open(path).is_ok_and(is_gpu_only) => FileKind::Gpu,
-        ELF_MACHINE => FileKind::Process { is_compressed },
+        machine if Architecture::of_elf_machine(machine).is_some() => {
+            FileKind::Process { is_compressed }
+        }
         _ => FileKind::Unusable(SkipReason::OtherArchitecture {
-            supported: arch::NAME,
+            supported: Architecture::NAMES,
         }),
     }
 }

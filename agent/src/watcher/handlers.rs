@@ -32,11 +32,9 @@ pub fn may_be_stuck(pid: Pid, standstill: Duration) -> bool {
 
 fn waits_without_timeout(pid: Pid, tid: Pid) -> bool {
     let state = b'S';
-    match (Task { pid, tid, state }.kernel_entry()).and_then(|entry| entry.call) {
+    match (Task { pid, tid, state }.kernel_entry()).and_then(|entry| entry.portable_call()) {
         Some((libc::SYS_futex, [_, _, _, timeout, ..])) => timeout == 0,
-        Some((number, _)) => {
-            [libc::SYS_pause, libc::SYS_rt_sigsuspend, libc::SYS_read].contains(&number)
-        }
+        Some((number, _)) => [libc::SYS_rt_sigsuspend, libc::SYS_read].contains(&number),
         None => false,
     }
 }

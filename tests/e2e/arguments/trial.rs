@@ -9,7 +9,8 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::mpi_library::MpiLibrary;
 use whyhang_debuginfo::unwind;
 use whyhang_model::{Pid, Tag};
-use whyhang_target::arch::{Registers, thread_pointer};
+use whyhang_target::arch::Registers;
+use whyhang_target::arch::stopped_thread::thread_pointer;
 
 use super::generator::{Call, SIZE, SUBJECT};
 use crate::support::{Job, Mpi, Sandbox, eventually};

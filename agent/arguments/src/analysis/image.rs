@@ -9,7 +9,7 @@ use object::elf;
 use object::read::elf::{ProgramHeader, SectionHeader};
 use whyhang_branches::machine_code::{Callee, Imports, stub_slot};
 use whyhang_debuginfo::binary::Binary;
-use whyhang_target::arch::Registers;
+use whyhang_target::arch::{Architecture, Registers};
 use whyhang_target::memory::Copies;
 
 use crate::arch;
@@ -66,7 +66,10 @@ impl Image {
     /// Whether a function begins here. A cold part begins with its function's frame on the stack.
     pub fn is_entry(&self, address: u64) -> bool {
         self.binary.unwind_rule(address).is_some_and(|rule| {
-            let frame = rule.cfa(&Registers::default().with_frame(0, 0), &Copies::default());
+            let frame = rule.cfa(
+                &Registers::unknown(Architecture::X86_64).with_frame(0, 0),
+                &Copies::default(),
+            );
             rule.function.start == address && frame == Some(arch::RETURN_ADDRESS_BYTES as u64)
         })
     }

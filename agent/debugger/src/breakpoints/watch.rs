@@ -5,7 +5,7 @@ use whyhang_debuginfo::arch::operations;
 use whyhang_eval::Watched;
 use whyhang_model::{Pid, Value};
 use whyhang_target::arch::debugging::{self, WatchedWord};
-use whyhang_target::arch::{RED_ZONE, Registers};
+use whyhang_target::arch::{Architecture, Registers};
 use whyhang_target::memory::Memory;
 
 use crate::frames::Frames;
@@ -40,7 +40,9 @@ impl Watch {
     pub fn new(watched: Watched, kind: WatchKind, frames: &Frames) -> Self {
         let real = frames.stack.iter().map(|frame| &frame.registers);
         let mut real = real.filter(|registers| registers.sp() != 0);
-        let lowest = real.next().map_or(0, |it| it.sp().saturating_sub(RED_ZONE));
+        let lowest = real.next().map_or(0, |it| {
+            it.sp().saturating_sub(Architecture::HOST.red_zone())
+        });
         let caller = real.find(|it| (lowest..it.sp()).contains(&watched.address));
         let mut watch = Self {
             watched,

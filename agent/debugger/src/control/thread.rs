@@ -5,9 +5,10 @@ use nix::sys::ptrace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::AGENT_SIGNAL;
 use whyhang_target::arch::debugging::{self, BreakpointHit, WatchedWord};
-use whyhang_target::arch::{RawRegisters, Registers};
+use whyhang_target::arch::{RawRegisters, Registers, stopped_thread};
+use whyhang_target::process::interrupted::{self, RepeatedCall};
 use whyhang_target::process::task::Stat;
-use whyhang_target::process::{LiveMemory, interrupted, raw, tracee, trampoline};
+use whyhang_target::process::{LiveMemory, raw, tracee, trampoline};
 
 use super::code_patches::CodePatches;
 use super::trap_handler::TrapHandler;
@@ -44,6 +45,7 @@ pub struct Thread {
     holds_trap: bool,
     /// Its own signal mask, while it has ours.
     own_mask: Option<u64>,
+    repeated_call: Option<RepeatedCall>,
     pub event: Option<ThreadEvent>,
     /// Its arrival at this address has been dealt with, so a breakpoint there is stepped over.
     pub skips_breakpoint_at: Option<u64>,
@@ -81,6 +83,7 @@ impl Thread {
             signal: None,
             holds_trap: false,
             own_mask: None,
+            repeated_call: None,
             event: None,
             skips_breakpoint_at: None,
             passes_invalid: false,
@@ -99,14 +102,23 @@ impl Thread {
     }
 
     fn real_registers(&self) -> Option<RawRegisters> {
-        ptrace::getregs(raw(self.tid)).ok()
+        stopped_thread::read(self.tid, &LiveMemory(self.tid)).ok()
     }
 
     /// For a thread that has just stopped, for `signal` unless that is 0.
-    pub fn resume_interrupted_call(&self, signal: i32) {
+    pub fn resume_interrupted_call(&mut self, signal: i32) {
         if let Some(registers) = self.real_registers() {
-            interrupted::resume_call(self.pid, self.tid, registers, signal);
+            self.repeated_call = interrupted::resume_call(self.pid, self.tid, registers, signal);
         }
+    }
+
+    /// Gives the signal with which the thread is about to go on, or 0.
+    fn hand_on_signal(&mut self) -> i32 {
+        let signal = self.signal.take().unwrap_or(0);
+        if let Some(call) = self.repeated_call.take() {
+            call.fail_for_handler(signal);
+        }
+        signal
     }
 
     /// The handler may be the recorder's.
@@ -138,7 +150,7 @@ impl Thread {
             self.hold_signals_back(handler);
         }
         (self.is_running, self.holds_trap) = (true, false);
-        tracee::restart(request, self.tid, self.signal.take().unwrap_or(0));
+        tracee::restart(request, self.tid, self.hand_on_signal());
     }
 
     fn hold_signals_back(&mut self, handler: Option<&TrapHandler>) {
@@ -180,11 +192,7 @@ impl Thread {
     }
 
     pub fn detach(&mut self) {
-        tracee::restart(
-            libc::PTRACE_DETACH,
-            self.tid,
-            self.signal.take().unwrap_or(0),
-        );
+        tracee::restart(libc::PTRACE_DETACH, self.tid, self.hand_on_signal());
     }
 
     /// Returns its pending signal to the kernel's queue, without running any of its code.

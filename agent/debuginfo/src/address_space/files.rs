@@ -12,6 +12,7 @@ use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
 use whyhang_model::MpiCall;
 use whyhang_model::gap::BinaryReason;
+use whyhang_target::arch::Architecture;
 use whyhang_target::memory::Memory;
 use whyhang_target::process::maps::{MappedFile, Mapping, Maps};
 use xxhash_rust::xxh3::xxh3_64;
@@ -74,6 +75,13 @@ impl AddressSpace {
             maps: Arc::new(Maps::new(mappings)),
             catalog: Arc::clone(catalog),
         }
+    }
+}
+
+impl FileMemory {
+    pub(super) fn architecture(&self) -> Architecture {
+        let first = self.0.iter().find(|it| !it.binary.elf.bytes().is_empty());
+        first.map_or(Architecture::HOST, |it| it.binary.elf.architecture())
     }
 }
 

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use whyhang_model::{ModuleRole, Pid};
+use whyhang_target::arch::Architecture;
 use whyhang_target::memory::Memory;
 use whyhang_target::process::LiveMemory;
 use whyhang_target::process::maps::{MappedFile, Maps};
@@ -57,6 +58,22 @@ impl AddressSpace {
             memory: ProcessMemory::Core(Arc::clone(memory)),
             maps: Arc::clone(&memory.maps),
             catalog: Arc::clone(&memory.catalog),
+        }
+    }
+
+    pub fn architecture(&self) -> Architecture {
+        match &self.memory {
+            ProcessMemory::Live(_) => Architecture::HOST,
+            ProcessMemory::Core(memory) => memory.core.notes.architecture,
+            ProcessMemory::Files(memory) => memory.architecture(),
+        }
+    }
+
+    /// A return address without the signature that pointer authentication puts above its bits.
+    pub fn without_signature(&self, address: u64) -> u64 {
+        match self.architecture() {
+            Architecture::X86_64 => address,
+            Architecture::Aarch64 => address & self.maps.address_bits(),
         }
     }
 

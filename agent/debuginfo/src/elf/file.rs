@@ -9,8 +9,12 @@ use memmap2::{Mmap, MmapOptions};
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use whyhang_target::arch::Architecture;
 use whyhang_target::files::{FileStatus, OpenFile};
 use whyhang_target::memory::PAGE;
+
+/// Those that Linux has on these processors.
+const PAGE_SIZES: [u64; 3] = [PAGE, 16 << 10, 64 << 10];
 
 enum Bytes {
     Mapped(Mmap),
@@ -39,6 +43,7 @@ impl Deref for Bytes {
 #[derive(Default)]
 pub struct Elf {
     bytes: Bytes,
+    architecture: Architecture,
     segments: Vec<ProgramHeader64<Le>>,
     sections: Vec<(String, SectionHeader64<Le>)>,
     pub build_id: Vec<u8>,
@@ -114,12 +119,18 @@ impl Elf {
             .find(|note| note.name() == b"GNU" && note.n_type(Le) == elf::NT_GNU_BUILD_ID)
             .map(|note| note.desc().iter().copied().take(64).collect());
         Some(Self {
+            architecture: Architecture::of_elf_machine(header.e_machine(Le)).unwrap_or_default(),
             bytes,
             segments,
             sections,
             build_id: build_id.unwrap_or_default(),
             ..Self::default()
         })
+    }
+
+    /// This host's, for a file that has no processor's code.
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -158,10 +169,14 @@ impl Elf {
     /// The link-time address of a place in the file that is mapped as code. Mappings begin and end
     /// on pages, which a segment may share with its neighbours.
     pub fn address_of_code(&self, file_offset: u64) -> Option<u64> {
-        let segment = self.segments(elf::PT_LOAD).find(|segment| {
-            let (start, length) = segment.file_range(Le);
-            let pages = start / PAGE..start.saturating_add(length).div_ceil(PAGE);
-            segment.p_flags(Le).contains(elf::PF_X) && pages.contains(&(file_offset / PAGE))
+        let segment = PAGE_SIZES.into_iter().find_map(|page| {
+            self.segments(elf::PT_LOAD).find(|segment| {
+                let (start, length) = segment.file_range(Le);
+                let pages = start / page..start.saturating_add(length).div_ceil(page);
+                segment.p_flags(Le).contains(elf::PF_X)
+                    && page <= segment.p_align(Le).max(PAGE)
+                    && pages.contains(&(file_offset / page))
+            })
         })?;
         let within = file_offset.wrapping_sub(segment.p_offset(Le));
         Some(segment.p_vaddr(Le).wrapping_add(within))

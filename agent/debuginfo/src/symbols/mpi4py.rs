@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use object::LittleEndian as Le;
 use whyhang_model::MPI4PY_METHOD;
 
-use crate::arch::RELATIVE_RELOCATION;
+use crate::arch::instruction_set;
 use crate::binary::{Binary, role};
 use crate::elf::Elf;
 
@@ -34,9 +34,10 @@ pub fn method(binary: &Binary, offset: u64) -> Option<String> {
 fn pointers(elf: &Elf) -> impl Iterator<Item = (u64, u64)> {
     let words = |section| elf.section_bytes(section).unwrap_or_default().as_chunks().0;
     let relocations = words(".rela.dyn").as_chunks().0.iter();
-    let relative = relocations.filter_map(|entry: &[_; 3]| {
+    let wanted = instruction_set(elf.architecture()).relative_relocation();
+    let relative = relocations.filter_map(move |entry: &[_; 3]| {
         let [at, kind, target] = entry.map(u64::from_le_bytes);
-        (kind == u64::from(RELATIVE_RELOCATION)).then_some((at, target))
+        (kind == u64::from(wanted)).then_some((at, target))
     });
     // Packed relocations leave the target in its place.
     let data = elf.section(".data").map_or(0, |data| data.sh_addr.get(Le));

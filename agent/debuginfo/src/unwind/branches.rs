@@ -3,7 +3,7 @@
 use whyhang_target::memory::Memory;
 
 use crate::address_space::AddressSpace;
-use crate::arch::{self, BranchTarget};
+use crate::arch::{BranchTarget, InstructionSet, MAX_STUB_BYTES, instruction_set};
 
 pub enum Call {
     To(u64),
@@ -13,12 +13,17 @@ pub enum Call {
 
 /// The call that ends at `return_address`, if the bytes before it are one.
 pub fn call_before(space: &AddressSpace, return_address: u64) -> Option<Call> {
-    let start = return_address.checked_sub(arch::MAX_CALL_BYTES as u64)?;
-    let bytes = code_at(space, start)?;
-    let target = arch::named_call(&bytes, return_address).and_then(|target| resolve(space, target));
+    let set = instructions_at(space, return_address.checked_sub(1)?);
+    // Code may begin at the very start of its mapping.
+    let mapping = space.maps.find(return_address - 1)?;
+    let start = mapping
+        .start
+        .max(return_address.saturating_sub(set.call_bytes() as u64));
+    let bytes = code_at(space, start, (return_address - start) as usize)?;
+    let target = (set.named_call(&bytes, return_address)).and_then(|it| resolve(space, it));
     match target.filter(|&target| space.is_code(target)) {
         Some(target) => Some(Call::To(through_stubs(space, target))),
-        None => arch::ends_in_indirect_call(&bytes).then_some(Call::Indirect),
+        None => set.ends_in_indirect_call(&bytes).then_some(Call::Indirect),
     }
 }
 
@@ -30,8 +35,9 @@ pub fn calls_by_name(space: &AddressSpace, frame: &super::Frame) -> bool {
 /// Whether the instruction lies within a few bytes of the hint that marks a spin loop.
 pub fn is_in_spin_loop(space: &AddressSpace, address: u64) -> bool {
     const REACH: usize = 24;
-    let code = code_at::<{ 2 * REACH }>(space, address.saturating_sub(REACH as u64));
-    code.is_some_and(|code| arch::has_spin_hint(&code))
+    let start = address.saturating_sub(REACH as u64);
+    let code = code_at(space, start, 2 * REACH);
+    code.is_some_and(|code| instructions_at(space, address).has_spin_hint(&code, start))
 }
 
 /// The jumps out of `code`, which lies at `start`, as (address, target). Instructions are not
@@ -43,7 +49,8 @@ pub fn jumps(space: &AddressSpace, start: u64, code: &[u8]) -> Vec<(u64, u64)> {
         let leaves = !own.contains(&target) && space.is_code(target);
         leaves.then(|| (at, through_stubs(space, target)))
     };
-    arch::jumps(code, start).filter_map(leaving).collect()
+    let all = instructions_at(space, start).jumps(code, start);
+    all.into_iter().filter_map(leaving).collect()
 }
 
 fn resolve(space: &AddressSpace, target: BranchTarget) -> Option<u64> {
@@ -53,22 +60,41 @@ fn resolve(space: &AddressSpace, target: BranchTarget) -> Option<u64> {
     }
 }
 
-/// Follows a call into the procedure linkage table to the function that the loader bound there.
+/// Follows a call through a veneer and the procedure linkage table, to the function that the
+/// loader bound there.
 fn through_stubs(space: &AddressSpace, target: u64) -> u64 {
-    let bound = || {
-        let slot = arch::stub_slot(&code_at::<{ arch::STUB_BYTES }>(space, target)?, target)?;
+    let follow = |at: u64| {
+        let place = space.place(at)?;
+        let code = &place.code()[..place.code().len().min(MAX_STUB_BYTES)];
+        let next = instruction_set(place.binary.elf.architecture()).stub_target(code, at)?;
         // Under -fno-plt, a real function may be nothing but such a jump.
-        let is_function = space.place(target)?.function().is_some();
-        (!is_function).then(|| space.memory.word(slot))?
+        let is_function = matches!(next, BranchTarget::Slot(_)) && place.function().is_some();
+        (!is_function).then(|| Some((next, resolve(space, next)?)))?
     };
-    bound().unwrap_or(target)
+    match follow(target) {
+        Some((BranchTarget::Direct(_), next)) => follow(next).map_or(next, |(_, bound)| bound),
+        Some((BranchTarget::Slot(_), bound)) => bound,
+        None => target,
+    }
 }
 
-fn code_at<const N: usize>(space: &AddressSpace, address: u64) -> Option<[u8; N]> {
-    let in_file = (space.place(address)).and_then(|place| place.code().first_chunk().copied());
-    in_file.or_else(|| {
+fn instructions_at(space: &AddressSpace, address: u64) -> &'static dyn InstructionSet {
+    // In a process that is gone, this host's recorder stands for the MPI library.
+    let place = space.live_thread().is_none().then(|| space.place(address));
+    let own = place
+        .flatten()
+        .filter(|it| !it.binary.elf.bytes().is_empty());
+    instruction_set(own.map_or(space.architecture(), |it| it.binary.elf.architecture()))
+}
+
+fn code_at(space: &AddressSpace, address: u64, length: usize) -> Option<Vec<u8>> {
+    let in_file = (space.place(address)).and_then(|it| Some(it.code().get(..length)?.to_vec()));
+    let in_memory = || {
         space
             .is_code(address)
-            .then(|| space.memory.array(address))?
-    })
+            .then(|| space.memory.bytes(address, length))
+    };
+    in_file
+        .or_else(in_memory)
+        .filter(|code| code.len() == length)
 }

@@ -2,6 +2,7 @@
 
 mod branches;
 mod fallback;
+mod link_register;
 mod poll_loop;
 mod tail_calls;
 
@@ -129,8 +130,9 @@ impl<M: Memory> Unwinder<'_, M> {
     fn step_from(&self, frame: &Frame, own: &Registers, trust: Trust) -> Result<Frame, StackEnd> {
         let rule = frame.rule.as_ref().ok_or(StackEnd::NoRules)?;
         let caller = rule.apply(own, self.memory)?;
-        // A signal may strike on another stack, or at a wild address. `vfork` keeps its return
-        // address in a register, so that its frame is empty.
+        let caller = caller.with_frame(self.space.without_signature(caller.pc()), caller.sp());
+        // A signal may strike on another stack, or at a wild address. A function that keeps its
+        // return address in a register may have an empty frame.
         let climbs = caller.sp() > own.sp() || (frame.interrupted && caller.sp() == own.sp());
         if rule.is_signal || (climbs && self.space.is_code(caller.pc())) {
             Ok(self.frame(caller, rule.is_signal, trust))

@@ -10,7 +10,7 @@ use whyhang_model::{CallKind, ModuleRole, MpiCall};
 use super::branches::{self, Call};
 use super::{Frame, Stack};
 use crate::address_space::AddressSpace;
-use crate::arch::{self, Flow, Instruction};
+use crate::arch::{Flow, Instruction, instruction_set};
 
 const SLEEP_FUNCTIONS: [&str; 4] = ["sleep", "yield", "select", "poll"];
 /// How many of the program's frames above the sleep, and how many functions below the loop, count.
@@ -109,6 +109,6 @@ impl LoopSearch<'_> {
     fn decode(&mut self, at: u64) -> Option<Instruction> {
         self.budget = self.budget.checked_sub(1)?;
         let place = self.space.place(at)?;
-        arch::decode(place.code(), at)
+        instruction_set(place.binary.elf.architecture()).decode(place.code(), at)
     }
 }

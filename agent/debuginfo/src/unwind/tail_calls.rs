@@ -48,7 +48,7 @@ impl AddressSpace {
     pub fn tail_calls_between(&self, caller: u64, callee: u64) -> Vec<Frame> {
         let (space, memory) = (self, &self.memory);
         let [caller, callee] = [caller, callee].map(|pc| {
-            let registers = Registers::default().with_frame(pc, 0);
+            let registers = Registers::unknown(space.architecture()).with_frame(pc, 0);
             Unwinder { space, memory }.frame(registers, false, Trust::Cfi)
         });
         between(space, &caller, &callee)
@@ -127,7 +127,7 @@ impl ChainSearch<'_> {
         let onward = paths.pop().filter(|_| agree);
         let mut frames = onward.map_or(Vec::new(), |path| path.2.frames);
         frames.push(Frame {
-            registers: Registers::default(),
+            registers: Registers::unknown(self.callee.registers.architecture()),
             interrupted: false,
             trust,
             place: Some(BinaryAddress {

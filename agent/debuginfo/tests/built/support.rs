@@ -84,7 +84,7 @@ fn registers_in_read(pid: Pid) -> Registers {
             && number.parse() == Ok(nix::libc::SYS_read)
         {
             let hex = |word: &str| u64::from_str_radix(&word[2..], 16).unwrap();
-            return Registers::default().with_frame(hex(pc), hex(sp));
+            return Registers::at_kernel_entry(hex(pc), hex(sp), None);
         }
         assert!(Instant::now() < deadline, "{text}");
         std::thread::sleep(Duration::from_millis(1));

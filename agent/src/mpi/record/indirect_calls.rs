@@ -41,7 +41,10 @@ fn stub_of(entry: &Frame, memory: &impl Memory) -> Option<Frame> {
     })?;
     let mut frame = entry.clone();
     frame.address = (entry.address.wrapping_sub(place.offset)).wrapping_add(stub.offset);
-    (frame.registers, frame.trust) = (Registers::default(), Trust::TailCall);
+    (frame.registers, frame.trust) = (
+        Registers::unknown(entry.registers.architecture()),
+        Trust::TailCall,
+    );
     frame.place = Some(stub);
     Some(frame)
 }

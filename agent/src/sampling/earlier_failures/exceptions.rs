@@ -7,7 +7,6 @@ use whyhang_debuginfo::symbols::SymbolRequests;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::{CodeAddress, EarlierFailure, EarlierFailureKind, ExceptionStage, ModuleRole};
 use whyhang_recorder_abi::layout::{RecordedThrow, THROWS};
-use whyhang_target::arch::Registers;
 use whyhang_target::memory::Memory;
 
 use super::exception_objects::ThrownObject;
@@ -132,9 +131,9 @@ fn in_flight(thread: &UnwoundThread) -> Option<ThrownObject> {
         frames.first()?.registers.sp(),
         frames.last()?.registers.sp(),
     );
-    let registers = frames.iter().flat_map(|frame| {
-        (Registers::CALLEE_SAVED.into_iter()).filter_map(|it| frame.registers.get(it))
-    });
+    let registers = frames
+        .iter()
+        .flat_map(|frame| frame.registers.preserved().flatten());
     let length = high.saturating_sub(low).min(MAX_SEARCHED_BYTES);
     let stack = space.memory.bytes(low, length as usize);
     let on_stack = stack.as_chunks().0.iter().copied().map(u64::from_le_bytes);

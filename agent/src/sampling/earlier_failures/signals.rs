@@ -28,7 +28,7 @@ pub fn below_handler(
     let frames = &thread.stack.frames;
     let mut interrupted = (1..frames.len()).rev().filter(|&at| frames[at].interrupted);
     interrupted.find_map(|at| {
-        let saved = SignalFrame::read(thread.memory, frames[at - 1].registers.sp())?;
+        let saved = SignalFrame::read(thread.memory, &frames[at - 1].registers)?;
         let failure = EarlierFailure {
             kind: signal_at(thread, at, &saved)?,
             path: path_of(&frames[at..], wanted),
@@ -43,7 +43,7 @@ pub fn below_handler(
 fn signal_at(thread: &UnwoundThread, at: usize, saved: &SignalFrame) -> Option<EarlierFailureKind> {
     let (space, frame, tid) = (thread.space, &thread.stack.frames[at], thread.capture.tid);
     let signal = |number, address| EarlierFailureKind::Signal { number, address };
-    if let Some(number) = arch::signal_sent_by(space, frame, tid.0 as u64) {
+    if let Some(number) = arch::signal_sent_by(space, frame, tid) {
         return FATAL.contains(&number).then(|| signal(number, None));
     }
     let blocked = (space.live_thread()).and_then(|_| blocked_by(thread.process.pid, tid));

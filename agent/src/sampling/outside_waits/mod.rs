@@ -20,7 +20,6 @@ use whyhang_target::timeout;
 
 use self::calls::BlockingCall;
 use super::thread::UnwoundThread;
-use crate::arch;
 
 /// Another process may be stuck in a way that blocks its files in `/proc`.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -111,7 +110,7 @@ fn as_called(call: Syscall, stack: &Stack) -> Syscall {
         (libc::SYS_restart_syscall, arguments) if names.any(|name| name.ends_with(b"poll")) => {
             (libc::SYS_ppoll, arguments)
         }
-        _ => arch::portable_call(call),
+        _ => call,
     }
 }
 

@@ -4,10 +4,10 @@ use std::fs;
 
 use procfs::process::Process;
 use whyhang_model::{AwaitedProcess, Pid, ProcessActivity, ProcessRelation, WaitObject};
+use whyhang_target::arch::syscall::SLEEPS;
 use whyhang_target::process::task::{Stat, Task};
 
 use super::calls::{Awaited, BlockingCall};
-use crate::arch;
 
 /// A shell, a script, its tool, and one more.
 const MAX_CHAIN: usize = 4;
@@ -75,11 +75,11 @@ fn activity(task: Task) -> (ProcessActivity, Option<Pid>) {
         b'D' => return (ProcessActivity::Uninterruptible, None),
         _ => {}
     }
-    let Some(syscall) = task.kernel_entry().and_then(|entry| entry.call) else {
+    let Some(syscall) = task.kernel_entry().and_then(|entry| entry.portable_call()) else {
         return (ProcessActivity::Unknown, None);
     };
-    let call = BlockingCall::of(arch::portable_call(syscall));
-    if arch::SLEEP_CALLS.contains(&syscall.0) || call.is_some_and(BlockingCall::only_sleeps) {
+    let call = BlockingCall::of(syscall);
+    if SLEEPS.contains(&syscall.0) || call.is_some_and(BlockingCall::only_sleeps) {
         return (ProcessActivity::Asleep, None);
     }
     let (objects, process) = call.map(|call| awaited(task, call)).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! What is compared of a frame between two samples.
 
 use whyhang_debuginfo::unwind;
-use whyhang_target::arch::{RED_ZONE, Registers};
+use whyhang_target::arch::Architecture;
 use xxhash_rust::xxh3::xxh3_64;
 
 use whyhang_python::VariableDigest;
@@ -13,7 +13,7 @@ const FRAME_EDGE: u64 = 8 << 10;
 #[derive(Clone, Copy, Default)]
 pub struct FrameDigest {
     pub interrupted: bool,
-    registers: [Option<u32>; Registers::CALLEE_SAVED.len()],
+    registers: [Option<u32>; Architecture::MAX_CALLEE_SAVED],
     /// The scratch registers and red zone of an interrupted frame.
     scratch: Option<u32>,
     memory: Option<u32>,
@@ -36,14 +36,14 @@ impl FrameDigest {
             ))
         });
         let scratch = registers.general().and_then(|values| {
-            let mut bytes = read(sp.saturating_sub(RED_ZONE), sp)?;
+            let mut bytes = read(sp.saturating_sub(registers.architecture().red_zone()), sp)?;
             bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
             Some(digest(&bytes))
         });
+        let mut preserved = registers.preserved();
         Self {
             interrupted: frame.interrupted,
-            registers: Registers::CALLEE_SAVED
-                .map(|register| Some(digest(&registers.get(register)?.to_le_bytes()))),
+            registers: std::array::from_fn(|_| Some(digest(&preserved.next()??.to_le_bytes()))),
             scratch,
             memory,
         }

@@ -16,13 +16,13 @@ use whyhang_model::{
     Trust, Wait,
 };
 use whyhang_protocol::RankProcess;
+use whyhang_target::arch::syscall::SLEEPS;
 use whyhang_target::memory::{Backed, Memory};
 use whyhang_target::process::capture::Capture;
 
 pub use self::frame_digest::FrameDigest;
 pub use self::locks::main_thread_waits;
 pub use self::runtime_threads::RuntimeThread;
-use crate::arch;
 use whyhang_python::{PythonStack, UnreadableFrames};
 
 /// One sample of one thread, while the copy of its stack is at hand.
@@ -144,7 +144,7 @@ impl ThreadSample {
     /// On a busy machine, a thread whose sleep has ended, or that our last stop has woken, is ready
     /// to run for a long time before it gets a processor. It does not compute for that.
     pub fn is_running(&self) -> bool {
-        let is_in_sleep = (self.system_call).is_some_and(|call| arch::SLEEP_CALLS.contains(&call));
+        let is_in_sleep = (self.system_call).is_some_and(|call| SLEEPS.contains(&call));
         self.state == ThreadState::Running && !is_in_sleep
     }
 

@@ -12,7 +12,6 @@ use super::compression::Compression;
 use super::layout::CoreLayout;
 use super::notes::Notes;
 use super::unpacked::UnpackedCore;
-use crate::arch::core_format::USER_SPACE_END;
 use crate::files::open_regular;
 use crate::memory::{Memory, read_in_pieces};
 use crate::process::MAX_ENVIRONMENT_BYTES;
@@ -59,7 +58,7 @@ impl CoreFile {
         let content = unpacked.map_or(Content::Plain(file), Content::Compressed);
         Ok(Self {
             path: path.to_owned(),
-            notes: Notes::read(&content, &layout.notes),
+            notes: Notes::read(&content, layout.architecture, &layout.notes),
             metadata,
             layout,
             content,
@@ -118,7 +117,7 @@ impl CoreFile {
         // gcore writes the notes last, so a core may have lost only them.
         let ends = self.layout.segments.iter().rev().map(|s| s.memory.end);
         let ends = ends
-            .filter(|&end| end <= USER_SPACE_END)
+            .filter(|&end| end <= self.notes.architecture.user_space_end())
             .take(LAST_MAPPINGS);
         let mut candidates = ends.filter_map(|end| strings_before(end.checked_sub(8)?));
         candidates.find(|environment| is_plausible(environment))

@@ -7,6 +7,8 @@ use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
+use crate::arch::Architecture;
+
 /// Linux allows 65,530 mappings by default; sites that raise it go to about a million.
 const MAX_SEGMENTS: usize = 1 << 21;
 const HEADER_BYTES: usize = size_of::<FileHeader64<Le>>();
@@ -23,6 +25,7 @@ pub struct Segment {
 
 #[derive(Default)]
 pub struct CoreLayout {
+    pub(super) architecture: Architecture,
     /// By address.
     pub segments: Vec<Segment>,
     /// By address, where in the file memory was to be written. The file may end before that.
@@ -51,6 +54,7 @@ impl CoreLayout {
         let mut layout = Self {
             headers_end: HEADER_BYTES as u64 + skipped,
             is_whole: true,
+            architecture: Architecture::of_elf_machine(header.e_machine(Le)).unwrap_or_default(),
             ..Self::default()
         };
         // A larger count stands at the very end of the file, but the table ends where data begins.

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use nix::libc;
 use whyhang_model::Pid;
 
-use crate::arch::{RawRegisters, core_format};
+use crate::arch::{Architecture, DumpedRegisters};
 use crate::memory::Memory;
 
 const MAX_THREADS: usize = 1 << 14;
-const MAX_NOTES: usize = 8 * MAX_THREADS;
+const MAX_NOTES: usize = 32 * MAX_THREADS;
 /// The kernel's own limit for the list of files is 16 MiB at most.
 const MAX_NOTE_BYTES: u32 = 32 << 20;
 
@@ -26,6 +26,7 @@ const NT_AMDGPU_CORE_STATE: u32 = 33;
 
 #[derive(Default)]
 pub struct Notes {
+    pub architecture: Architecture,
     pub process: Option<ProcessNote>,
     /// The one that took the signal comes first.
     pub threads: Vec<ThreadNote>,
@@ -51,7 +52,7 @@ pub struct ProcessNote {
 
 pub struct ThreadNote {
     pub tid: Pid,
-    pub registers: RawRegisters,
+    pub dumped: DumpedRegisters,
 }
 
 #[derive(Clone, Copy)]
@@ -81,8 +82,9 @@ fn word(bytes: &[u8], at: usize) -> Option<u64> {
 
 impl Notes {
     /// `file` is addressed by the offsets in the core.
-    pub fn read(file: &impl Memory, places: &[Range<u64>]) -> Self {
+    pub fn read(file: &impl Memory, architecture: Architecture, places: &[Range<u64>]) -> Self {
         let (mut notes, mut budget) = (Self::default(), 0..MAX_NOTES);
+        notes.architecture = architecture;
         for place in places {
             let mut at = place.start;
             while at < place.end {
@@ -123,18 +125,24 @@ impl Notes {
                     self.amd_gpu_state.get_or_insert(start..end);
                 }
             }
+            (b"CORE\0" | b"LINUX\0", _) => {
+                if let Some(thread) = self.threads.last_mut() {
+                    let start = |wanted: usize| file.bytes(start, wanted.min(length as usize));
+                    thread.dumped.add_note(kind, start);
+                }
+            }
             _ => {}
         }
         start.checked_add(padded(length))
     }
 
     fn add_thread(&mut self, status: &[u8]) -> Option<()> {
-        let registers = core_format::registers(status.get(112..)?)?;
+        let dumped = DumpedRegisters::parse(self.architecture, status.get(112..)?)?;
         if self.threads.is_empty() {
             self.signal = Some(int(status, 12)? & 0xffff).filter(|&number| number != 0);
         }
         let tid = Pid(int(status, 32)?);
-        (self.threads.len() < MAX_THREADS).then(|| self.threads.push(ThreadNote { tid, registers }))
+        (self.threads.len() < MAX_THREADS).then(|| self.threads.push(ThreadNote { tid, dumped }))
     }
 
     /// An entry of the auxiliary vector, such as `AT_PHDR`.

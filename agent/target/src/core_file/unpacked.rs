@@ -12,7 +12,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::layout::CoreLayout;
-use crate::arch::core_format::USER_SPACE_END;
 use crate::memory::PAGE;
 
 /// For each of the notes, the ends and the pages with pointers.
@@ -162,8 +161,10 @@ fn edge(layout: &CoreLayout) -> u64 {
 
 fn has_pointer(page: &[u8], layout: &CoreLayout) -> bool {
     let mut words = page.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-    words
-        .any(|word| (LOWEST_POINTER..USER_SPACE_END).contains(&word) && layout.find(word).is_some())
+    words.any(|word| {
+        (LOWEST_POINTER..layout.architecture.user_space_end()).contains(&word)
+            && layout.find(word).is_some()
+    })
 }
 
 #[cfg(test)]

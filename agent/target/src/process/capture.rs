@@ -9,7 +9,7 @@ use super::maps::Maps;
 use super::task::{KernelEntry, Task};
 use super::{LiveMemory, sys, trampoline};
 use crate::arch::syscall::{self, Syscall};
-use crate::arch::{RED_ZONE, RawRegisters, Registers, thread_pointer};
+use crate::arch::{Architecture, DumpedRegisters, RawRegisters, Registers, stopped_thread};
 use crate::memory::{Copies, Memory, PAGE};
 
 /// Most stacks are a tenth of this. Of larger ones, only the pages that prove useful are copied.
@@ -19,7 +19,7 @@ pub struct Capture {
     pub tid: Pid,
     pub state: ThreadState,
     pub registers: Registers,
-    /// The system call that the thread is in, and its arguments.
+    /// The system call that the thread is in, as [`syscall::portable`] gives it.
     pub call: Option<Syscall>,
     pub stack: Copies,
     /// Where its thread-local variables are found.
@@ -29,29 +29,30 @@ pub struct Capture {
 impl Capture {
     pub fn of_stopped(task: Task, all: &RawRegisters, maps: &Maps, pages: &[u64]) -> Self {
         let all = &trampoline::as_called(task.tid, *all);
-        let registers = Registers::from(all);
+        let registers = stopped_thread::as_sampled(all);
         Self {
             tid: task.tid,
             state: task.thread_state(),
             registers,
-            call: syscall::current(all),
+            call: stopped_thread::current_call(all).map(portable),
             stack: copy_stack(task, registers.sp(), maps, pages),
-            thread_pointer: Some(thread_pointer(all)),
+            thread_pointer: Some(stopped_thread::thread_pointer(all)),
         }
     }
 
     /// Of a thread in a core file, whose stack needs no copy.
-    pub fn of_dumped(tid: Pid, all: &RawRegisters) -> Self {
+    pub fn of_dumped(tid: Pid, dumped: &DumpedRegisters, memory: &impl Memory) -> Self {
+        let call = dumped.interrupted_call(memory);
         Self {
             tid,
-            state: match syscall::was_asleep(all) {
-                true => ThreadState::Sleeping,
-                false => ThreadState::Running,
+            state: match call {
+                Some(_) => ThreadState::Sleeping,
+                None => ThreadState::Running,
             },
-            registers: Registers::from(all),
-            call: syscall::interrupted_by_dump(all),
+            registers: dumped.registers,
+            call: call.map(|call| syscall::portable(dumped.registers.architecture(), call)),
             stack: Copies::default(),
-            thread_pointer: Some(thread_pointer(all)),
+            thread_pointer: dumped.thread_pointer,
         }
     }
 
@@ -80,32 +81,33 @@ impl Capture {
         Some(Self {
             tid: task.tid,
             state: task.thread_state(),
-            registers: Registers::at_kernel_entry(
+            registers: stopped_thread::with_host_defaults(Registers::at_kernel_entry(
                 entry.program_counter,
                 entry.stack_pointer,
                 arguments,
-            ),
-            call: entry.call,
+            )),
+            call: entry.portable_call(),
             stack,
             thread_pointer: thread_pointer_of_sleeping(task.tid),
         })
     }
 }
 
-/// glibc tells the kernel of a list in each thread's descriptor, which begins with its own address.
+fn portable(call: Syscall) -> Syscall {
+    syscall::portable(Architecture::HOST, call)
+}
+
+/// glibc tells the kernel of a list in each thread's descriptor.
 fn thread_pointer_of_sleeping(tid: Pid) -> Option<u64> {
-    const REACH: u64 = 1024;
-    let start = sys::robust_list(tid)?.checked_sub(REACH)?;
-    let bytes = LiveMemory(tid).bytes(start, REACH as usize);
-    let mut words = (start..).step_by(8).zip(bytes.as_chunks().0);
-    words.find_map(|(at, &word)| (u64::from_le_bytes(word) == at).then_some(at))
+    stopped_thread::thread_pointer_near(sys::robust_list(tid)?, &LiveMemory(tid))
 }
 
 fn copy_stack(task: Task, stack_pointer: u64, maps: &Maps, pages: &[u64]) -> Copies {
     let (memory, mut copies) = (LiveMemory(task.tid), Copies::default());
     // A stack may have grown, or been made, since the maps were read.
     let bounds = (maps.find(stack_pointer)).map_or(0..u64::MAX, |m| m.start..m.end);
-    let start = stack_pointer.saturating_sub(RED_ZONE).max(bounds.start);
+    let start = stack_pointer.saturating_sub(Architecture::HOST.red_zone());
+    let start = start.max(bounds.start);
     copies.add(&memory, start, STACK_WINDOW.min(bounds.end - start));
     for &page in pages {
         copies.add(&memory, page, PAGE);

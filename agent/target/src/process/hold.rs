@@ -15,10 +15,11 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use whyhang_model::Pid;
 
+use super::interrupted::{self, RepeatedCall};
 use super::sys::{self, Stop};
 use super::task::Task;
-use super::{interrupted, raw, unstoppable};
-use crate::arch::RawRegisters;
+use super::{LiveMemory, raw, unstoppable};
+use crate::arch::{RawRegisters, stopped_thread};
 use crate::sync::lock;
 use crate::timeout;
 
@@ -82,6 +83,7 @@ struct Tracee<T, R> {
     since: Instant,
     pending: Vec<Task>,
     stopped: Vec<(Task, i32, RawRegisters)>,
+    repeated: Vec<(RepeatedCall, i32)>,
     refused: Option<Errno>,
     held: Held<R>,
 }
@@ -123,6 +125,7 @@ impl<T, R> Tracee<T, R> {
             since: Instant::now(),
             pending: Vec::new(),
             stopped: Vec::new(),
+            repeated: Vec::new(),
             refused: None,
             held: Held {
                 result: None,
@@ -152,11 +155,12 @@ impl<T, R> Tracee<T, R> {
             let Some(stop) = sys::peek_stop(task.tid) else {
                 return true;
             };
-            if let Ok(registers) = ptrace::getregs(raw(task.tid)) {
+            if let Ok(registers) = stopped_thread::read(task.tid, &LiveMemory(task.tid)) {
                 let signal = if let Stop::Signal(n) = stop { n } else { 0 };
                 // Job control interrupts calls of itself; the program is meant to see that.
                 if !matches!(stop, Stop::Group) {
-                    interrupted::resume_call(task.pid, task.tid, registers, signal);
+                    let call = interrupted::resume_call(task.pid, task.tid, registers, signal);
+                    self.repeated.extend(call.map(|call| (call, signal)));
                 }
                 self.stopped.push((task, signal, registers));
             }
@@ -173,6 +177,9 @@ impl<T, R> Tracee<T, R> {
     }
 
     fn release((tracee, result): (&mut Self, Option<R>)) {
+        for (call, signal) in tracee.repeated.drain(..) {
+            call.fail_for_handler(signal);
+        }
         for &(task, signal, _) in &tracee.stopped {
             // It fails only for a thread that was killed meanwhile.
             let _ = sys::detach(task.tid, signal);

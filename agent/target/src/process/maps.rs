@@ -75,6 +75,12 @@ impl Maps {
         Self(mappings)
     }
 
+    /// The bits that this process's addresses can have. Its first stack is at the end of them.
+    pub fn address_bits(&self) -> u64 {
+        let last = self.0.last().map_or(u64::MAX, |mapping| mapping.end - 1);
+        u64::MAX.unbounded_shr(last.leading_zeros())
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping> {
         let index = self.0.partition_point(|mapping| mapping.end <= address);
         self.0.get(index).filter(|mapping| mapping.start <= address)

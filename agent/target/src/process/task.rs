@@ -9,6 +9,7 @@ use whyhang_model::{Pid, ThreadState};
 
 use super::trampoline;
 use crate::arch::syscall::{self, Syscall};
+use crate::arch::{Architecture, stopped_thread};
 
 /// The fields of a `stat` file that we use. A general parser costs five times the read.
 #[derive(Clone)]
@@ -99,6 +100,12 @@ pub struct KernelEntry {
     pub call: Option<Syscall>,
     pub stack_pointer: u64,
     pub program_counter: u64,
+}
+
+impl KernelEntry {
+    pub fn portable_call(&self) -> Option<Syscall> {
+        Some(syscall::portable(Architecture::HOST, self.call?))
+    }
 }
 
 impl Task {
@@ -224,7 +231,7 @@ impl Task {
             | libc::SYS_waitid => true,
             libc::SYS_read | libc::SYS_readv => is_pipe(),
             libc::SYS_write => count <= libc::PIPE_BUF as u64 && is_pipe(),
-            _ => syscall::RESUMED.contains(&number),
+            _ => stopped_thread::RESUMED.contains(&number),
         }
     }
 }

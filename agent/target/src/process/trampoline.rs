@@ -18,18 +18,19 @@ use super::task::KernelEntry;
 use super::transfer::Transfer;
 use super::{LiveMemory, raw};
 use crate::arch::trampoline::{self, CODE, Frame, PAGE_OFFSET};
-use crate::arch::{RED_ZONE, RawRegisters, Registers};
+use crate::arch::{Architecture, RawRegisters, Registers, stopped_thread};
 use crate::memory::{Memory, PAGE};
 
 /// `called` is from [`as_called`], and `stack_pointer` the thread's real one.
 pub(super) fn finish(tid: Pid, called: &RawRegisters, stack_pointer: u64, transfer: &Transfer) {
     let commit = || {
         // A transfer can be cut again. The frame in use must stay whole until the new one counts.
-        let size = (size_of::<Frame>() + 8 * transfer.room) as u64;
-        let upper = Registers::from(called).sp().checked_sub(RED_ZONE + size)? & !7;
+        let size = (size_of::<Frame>() + 8 * transfer.room).next_multiple_of(16) as u64;
+        let below = Architecture::HOST.red_zone() + size;
+        let upper = Registers::from(called).sp().checked_sub(below)? & !15;
         let address = upper.checked_sub(if stack_pointer == upper { size } else { 0 })?;
         let (arguments, data) = transfer.rest(address + size_of::<Frame>() as u64);
-        let frame = trampoline::frame(called);
+        let frame = trampoline::frame(tid, called)?;
         let bytes = Vec::from_iter(frame.iter().chain(&data).flat_map(|it| it.to_le_bytes()));
         let remote = RemoteIoVec {
             base: address as usize,
@@ -39,7 +40,7 @@ pub(super) fn finish(tid: Pid, called: &RawRegisters, stack_pointer: u64, transf
         let written = process_vm_writev(raw(tid), &[IoSlice::new(&bytes)], &[remote]);
         (written == Ok(bytes.len())).then_some(())?;
         let all = trampoline::enter(*called, install(tid)?, address, arguments);
-        ptrace::setregs(raw(tid), all).ok()
+        stopped_thread::write(tid, &all).ok()
     };
     // Failing that, the count stays short, as after a signal.
     commit();

@@ -10,7 +10,7 @@ use procfs::process::Process;
 
 use super::LiveMemory;
 use super::task::Task;
-use crate::arch::{RawRegisters, syscall};
+use crate::arch::{RawRegisters, stopped_thread};
 use crate::memory::Memory;
 
 /// The kernel moves no more in one call.
@@ -43,8 +43,8 @@ enum DescriptorKind {
 impl Transfer {
     /// For a thread on its way out of a call. None if a short count is that call's own answer.
     pub fn cut_short(task: Task, all: &RawRegisters) -> Option<Self> {
-        let (number, [a, b, c, d, e, f]) = syscall::current(all)?;
-        let (done, memory) = (syscall::result(all) as u64, LiveMemory(task.tid));
+        let (number, [a, b, c, d, e, f]) = stopped_thread::current_call(all)?;
+        let (done, memory) = (stopped_thread::result(all)? as u64, LiveMemory(task.tid));
         let left = |count: u64| count.min(MAX_BYTES).checked_sub(done).filter(|&it| it > 0);
         let (mut descriptor, mut flags, mut vector) = (a, 0, None);
         let arguments = match number {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use nix::libc::AT_SYSINFO_EHDR;
+use nix::libc::{AT_PAGESZ, AT_SYSINFO_EHDR};
 use object::LittleEndian as Le;
 use object::elf::{PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
@@ -46,6 +46,7 @@ pub fn read(core: &CoreFile, search: &SearchPaths, catalog: &Catalog) -> (Maps, 
     let (mut mappings, mut first_pages) = (Vec::new(), FirstPages::new());
     let mut images = HashMap::<&Path, LoadedImage>::new();
     let executable = core.notes.executable().map(|file| &file.path);
+    let page_size = (core.notes.auxiliary(AT_PAGESZ)).filter(|size| size.is_power_of_two());
     for mapped in &core.notes.files {
         let start = mapped.memory.start;
         let is_known = (images.get(&*mapped.path)).is_some_and(|at| at.memory.contains(&start));
@@ -54,7 +55,7 @@ pub fn read(core: &CoreFile, search: &SearchPaths, catalog: &Catalog) -> (Maps, 
             && first_pages.len() < MAX_BINARIES
             && let Some(page) = first_page(core, mapped, executable == Some(&mapped.path), search)
         {
-            let image = LoadedImage::new(mapped, &page, catalog);
+            let image = LoadedImage::new(mapped, &page, page_size.unwrap_or(PAGE), catalog);
             first_pages.insert(Arc::clone(&image.file), page);
             images.insert(&mapped.path, image);
         }
@@ -114,13 +115,13 @@ fn first_page(
 }
 
 impl LoadedImage {
-    fn new(first: &FileMapping, page: &FirstPage, catalog: &Catalog) -> Self {
+    fn new(first: &FileMapping, page: &FirstPage, page_size: u64, catalog: &Catalog) -> Self {
         let elf = Elf::from_segments(page.bytes.clone()).unwrap_or_default();
         let lowest = elf.segments(PT_LOAD).next().map_or(0, |s| s.p_vaddr(Le));
-        let bias = first.memory.start.wrapping_sub(lowest & !(PAGE - 1));
+        let bias = first.memory.start.wrapping_sub(lowest & !(page_size - 1));
         let loaded = elf.segments(PT_LOAD).map(|segment| {
             let start = bias.wrapping_add(segment.p_vaddr(Le));
-            let memory = start & !(PAGE - 1)..start.saturating_add(segment.p_memsz(Le));
+            let memory = start & !(page_size - 1)..start.saturating_add(segment.p_memsz(Le));
             (memory, segment.p_flags(Le).contains(PF_X))
         });
         let loaded = Vec::from_iter(loaded);

@@ -3,36 +3,13 @@
 use iced_x86::{Decoder, FlowControl};
 
 use super::ENDBR64;
+use crate::arch::{BranchTarget, Flow, Instruction};
 
 /// The longest call instruction, without prefixes.
 pub const MAX_CALL_BYTES: usize = 7;
 /// A stub of the procedure linkage table, up to the end of its jump.
 pub const STUB_BYTES: usize = 11;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum BranchTarget {
-    Direct(u64),
-    /// The address of a pointer to the target, as in the global offset table.
-    Slot(u64),
-}
-
-pub struct Instruction {
-    /// The address that follows it.
-    pub next: u64,
-    pub flow: Flow,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Flow {
-    Next,
-    Jump(u64),
-    ConditionalJump(u64),
-    Call,
-    /// A return, a trap, or a jump to a computed address.
-    Other,
-}
-
-/// The first instruction of `code`, which lies at `address`.
 pub fn decode(code: &[u8], address: u64) -> Option<Instruction> {
     let instruction = Decoder::with_ip(64, code, address, 0).decode();
     let (next, target) = (instruction.next_ip(), instruction.near_branch_target());
@@ -46,7 +23,6 @@ pub fn decode(code: &[u8], address: u64) -> Option<Instruction> {
     (!instruction.is_invalid()).then_some(Instruction { next, flow })
 }
 
-/// The target of the call that `bytes` end in, if it needs no register. They end at `end`.
 pub fn named_call(bytes: &[u8; MAX_CALL_BYTES], end: u64) -> Option<BranchTarget> {
     match *bytes {
         [_, _, 0xe8, a, b, c, d] => Some(BranchTarget::Direct(relative(end, [a, b, c, d]))),
@@ -64,8 +40,7 @@ pub fn ends_in_indirect_call(bytes: &[u8; MAX_CALL_BYTES]) -> bool {
     })
 }
 
-/// The jumps in `code`, which lies at `start`, each with its address. Every byte is tried as the
-/// start of one, so the caller must discard targets that make no sense.
+/// Every byte is tried as the start of one.
 pub fn jumps(code: &[u8], start: u64) -> impl Iterator<Item = (u64, BranchTarget)> {
     use BranchTarget::{Direct, Slot};
     (0..code.len()).filter_map(move |index| {
@@ -91,11 +66,6 @@ pub fn stub_slot(bytes: &[u8; STUB_BYTES], address: u64) -> Option<u64> {
     };
     let end = address + (bytes.len() - rest.len()) as u64 + 6;
     Some(relative(end, [a, b, c, d]))
-}
-
-/// Whether `code` has a `pause`, which only spin loops have.
-pub fn has_spin_hint(code: &[u8]) -> bool {
-    code.windows(2).any(|pair| pair == [0xf3, 0x90])
 }
 
 fn relative(end: u64, displacement: [u8; 4]) -> u64 {

@@ -9,17 +9,14 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_target::memory::Memory;
 
-const MAX_INSTRUCTIONS: usize = 100;
-/// No process has memory here, so the stack that is imagined hides none.
-const IMAGINED_STACK: u64 = 1 << 62;
+use super::{IMAGINED_STACK, MAX_INSTRUCTIONS};
+
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
-/// What the function would return for one argument, if it only follows pointers.
 pub fn result_of(space: &AddressSpace, function: u64, argument: u64) -> Option<u64> {
     Accessor::new(space, (Register::RDI, argument)).run(function)
 }
 
-/// The same for a function that returns the address of a thread-local variable.
 pub fn thread_local_result(space: &AddressSpace, function: u64, pointer: u64) -> Option<u64> {
     Accessor::new(space, (Register::FS, pointer)).run(function)
 }
@@ -156,15 +153,13 @@ fn instruction_at(space: &AddressSpace, address: u64) -> Option<Instruction> {
     Some(Decoder::with_ip(64, space.place(address)?.code(), address, 0).decode())
 }
 
-/// Whether a signal came as this frame left a system call, and so from no fault.
 pub fn follows_system_call(space: &AddressSpace, frame: &Frame) -> bool {
     let before = space.place(frame.registers.pc().wrapping_sub(SYSCALL.len() as u64));
     before.is_some_and(|place| place.code().starts_with(&SYSCALL))
 }
 
-/// The signal that an interrupted frame has sent to its own process by `tgkill` or `kill`.
 pub fn signal_sent_by(space: &AddressSpace, frame: &Frame, tid: u64) -> Option<i32> {
-    let [first, second] = frame.registers.first_syscall_arguments();
+    let [first, second] = [X86_64::RDI, X86_64::RSI].map(|it| frame.registers.get(it));
     follows_system_call(space, frame).then_some(())?;
     let is_kill = |name: &[u8]| name == b"kill";
     let signal = match frame.place.as_ref()?.function() {
@@ -175,8 +170,7 @@ pub fn signal_sent_by(space: &AddressSpace, frame: &Frame, tid: u64) -> Option<i
     libc::c_int::try_from(signal).ok()
 }
 
-/// The signals that the thread's latest trap may have brought, the likeliest first. A thread that
-/// has never had a trap shows that of a division.
+/// A thread that has never had a trap shows that of a division.
 pub fn signals_of_trap(space: &AddressSpace, frame: &Frame, trap: u64) -> &'static [i32] {
     let is_division = || {
         let instruction = instruction_at(space, frame.registers.pc());

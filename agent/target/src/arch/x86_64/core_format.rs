@@ -1,44 +1,51 @@
-//! What the core files of x86-64 processes have of their own.
+//! A thread's registers in a core file.
+
+use std::ops::RangeInclusive;
 
 use nix::libc;
-pub use object::elf::EM_X86_64 as ELF_MACHINE;
 
-use super::RawRegisters;
+use super::SYSCALL_BYTES;
+use crate::arch::core_format::DumpedRegisters;
+use crate::arch::{Architecture, Registers};
 
-/// No process has memory from here on, unless it asks for five-level paging.
-pub(crate) const USER_SPACE_END: u64 = 1 << 47;
+/// `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`, which only the kernel and debuggers see.
+const TO_BE_RESTARTED: RangeInclusive<i64> = -516..=-512;
 
-/// From `pr_reg` of an `elf_prstatus`, with which `bytes` begins.
-pub(crate) fn registers(bytes: &[u8]) -> Option<RawRegisters> {
-    let words: &[[u8; 8]; 27] = bytes.as_chunks().0.first_chunk()?;
-    let at = |index: i32| u64::from_le_bytes(words[index as usize]);
-    Some(RawRegisters {
-        r15: at(libc::R15),
-        r14: at(libc::R14),
-        r13: at(libc::R13),
-        r12: at(libc::R12),
-        rbp: at(libc::RBP),
-        rbx: at(libc::RBX),
-        r11: at(libc::R11),
-        r10: at(libc::R10),
-        r9: at(libc::R9),
-        r8: at(libc::R8),
-        rax: at(libc::RAX),
-        rcx: at(libc::RCX),
-        rdx: at(libc::RDX),
-        rsi: at(libc::RSI),
-        rdi: at(libc::RDI),
-        orig_rax: at(libc::ORIG_RAX),
-        rip: at(libc::RIP),
-        cs: at(libc::CS),
-        eflags: at(libc::EFLAGS),
-        rsp: at(libc::RSP),
-        ss: at(libc::SS),
-        fs_base: at(libc::FS_BASE),
-        gs_base: at(libc::GS_BASE),
-        ds: at(libc::DS),
-        es: at(libc::ES),
-        fs: at(libc::FS),
-        gs: at(libc::GS),
-    })
+pub fn parse(words: [u64; 27]) -> DumpedRegisters {
+    #[rustfmt::skip]
+    let [
+        r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, orig_rax, rip,
+        _cs, _flags, rsp, _ss, fs_base, ..
+    ] = words;
+    let numbered = [
+        rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip,
+    ];
+    let result = rax as i64;
+    let was_woken = result == -i64::from(libc::EINTR) || TO_BE_RESTARTED.contains(&result);
+    // `syscall` leaves the address behind it in rcx. To restart a call, the kernel steps back.
+    let number = match rcx.wrapping_sub(rip) {
+        SYSCALL_BYTES => result,
+        0 if was_woken => orig_rax as i64,
+        _ => -1,
+    };
+    DumpedRegisters {
+        registers: Registers::numbered(Architecture::X86_64, &numbered),
+        thread_pointer: Some(fs_base),
+        interrupted_call: (number >= 0).then_some((number, [rdi, rsi, rdx, r10, r8, r9])),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_dumped_thread_slept_only_if_its_call_was_interrupted_or_rewound() {
+        let number = |orig_rax: i64, rax: i64, rip| {
+            let mut words = [0; 27];
+            [words[15], words[10], words[16], words[11]] = [orig_rax as _, rax as _, rip, 0x1002];
+            Some(super::parse(words).interrupted_call?.0)
+        };
+        assert_eq!(number(202, 0, 0x1002), None);
+        assert_eq!(number(202, -512, 0x1002), Some(202));
+        assert_eq!(number(-1, 7, 0x1000), Some(7));
+    }
 }

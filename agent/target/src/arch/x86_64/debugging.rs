@@ -10,7 +10,7 @@ use nix::libc::{self, siginfo_t, user_regs_struct};
 use nix::sys::ptrace;
 use whyhang_model::Pid;
 
-use super::Registers;
+use crate::arch::Registers;
 use crate::memory::Memory;
 
 /// What gdb calls this architecture.

@@ -1,6 +1,9 @@
 //! The code that makes a system call for the rest of a transfer, and adds the two counts.
 
-use super::{RawRegisters, syscall};
+use whyhang_model::Pid;
+
+use super::SYSCALL_BYTES;
+use super::stopped_thread::{self, RawRegisters};
 use crate::memory::{Memory, PAGE};
 
 #[rustfmt::skip]
@@ -32,9 +35,9 @@ pub(crate) struct SavedCall {
 }
 
 /// For a thread on its way out of the program's own call.
-pub(crate) fn frame(called: &RawRegisters) -> Frame {
-    let [a, b, c, d, e, f] = syscall::arguments(called);
-    [called.rax, a, b, c, d, e, f, called.rip, called.rsp]
+pub(crate) fn frame(_: Pid, called: &RawRegisters) -> Option<Frame> {
+    let [a, b, c, d, e, f] = stopped_thread::arguments(called);
+    Some([called.rax, a, b, c, d, e, f, called.rip, called.rsp])
 }
 
 /// The registers that send such a thread through the code, to make its call with `arguments`.
@@ -44,7 +47,7 @@ pub(crate) fn enter(
     frame_address: u64,
     arguments: [u64; 6],
 ) -> RawRegisters {
-    syscall::set_arguments(&mut all, arguments);
+    stopped_thread::set_arguments(&mut all, arguments);
     (all.rip, all.rsp) = (code_address, frame_address);
     (all.rax, all.orig_rax) = (all.orig_rax, u64::MAX);
     all
@@ -53,8 +56,7 @@ pub(crate) fn enter(
 /// For a thread that is before or in the call for the rest.
 pub(crate) fn saved_call(memory: &impl Memory, pc: u64, stack_pointer: u64) -> Option<SavedCall> {
     let offset = (pc % PAGE).checked_sub(PAGE_OFFSET)?;
-    (offset <= syscall::INSTRUCTION_BYTES && memory.array(pc - offset) == Some(CODE))
-        .then_some(())?;
+    (offset <= SYSCALL_BYTES && memory.array(pc - offset) == Some(CODE)).then_some(())?;
     let bytes: [u8; size_of::<Frame>()] = memory.array(stack_pointer)?;
     let words = bytes.as_chunks().0;
     let frame: Frame = std::array::from_fn(|at| u64::from_le_bytes(words[at]));
@@ -74,11 +76,12 @@ pub(crate) fn as_called(memory: &impl Memory, mut all: RawRegisters) -> RawRegis
             PAGE_OFFSET => (all.rax, saved.done),
             _ => (
                 all.orig_rax,
-                (saved.done).wrapping_add_signed(syscall::result(&all).max(0)),
+                (saved.done).wrapping_add_signed((all.rax as i64).max(0)),
             ),
         };
-        syscall::set_arguments(&mut all, saved.arguments);
+        stopped_thread::set_arguments(&mut all, saved.arguments);
         (all.rip, all.rsp) = (saved.program_counter, saved.stack_pointer);
+        all.rcx = all.rip;
     }
     all
 }
@@ -86,13 +89,12 @@ pub(crate) fn as_called(memory: &impl Memory, mut all: RawRegisters) -> RawRegis
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::arch::core_format;
     use crate::memory::Copies;
 
     #[test]
     fn a_thread_in_the_trampoline_looks_as_if_it_were_in_its_own_call() {
-        let distinct = Vec::from_iter((1..=27).flat_map(u64::to_le_bytes));
-        let called = core_format::registers(&distinct).unwrap();
+        let called = stopped_thread::tests::distinct();
+        let frame = |all: &RawRegisters| frame(Pid(0), all).unwrap();
         let (code, stack, mut memory) = (PAGE + PAGE_OFFSET, 8 * PAGE, Copies::default());
         memory.insert(code, CODE.to_vec());
         let saved = frame(&called).map(u64::to_le_bytes);
@@ -105,7 +107,7 @@ mod tests {
         let mut all = enter(called, code, stack, [99; 6]);
         assert_eq!(seen(all), (called.orig_rax, frame(&called)));
         // The call for the rest has moved 5 more bytes.
-        (all.orig_rax, all.rax, all.rip) = (all.rax, 5, code + syscall::INSTRUCTION_BYTES);
+        (all.orig_rax, all.rax, all.rip) = (all.rax, 5, code + SYSCALL_BYTES);
         let mut longer = frame(&called);
         longer[0] += 5;
         assert_eq!(seen(all), (called.orig_rax, longer));

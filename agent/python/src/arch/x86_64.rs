@@ -8,9 +8,7 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_target::memory::Memory;
 
-use crate::arch::ValueSink;
-
-const MAX_INSTRUCTIONS: usize = 200;
+use super::{MAX_INSTRUCTIONS, ValueSink};
 
 const PRESERVED_BY_CALLS: [(Register, gimli::Register); 7] = [
     (Register::RBX, X86_64::RBX),
@@ -22,7 +20,6 @@ const PRESERVED_BY_CALLS: [(Register, gimli::Register); 7] = [
     (Register::R15, X86_64::R15),
 ];
 
-/// The known values that would leave `frame`, if the call for which it waits returned `result`.
 pub fn values_after_return(
     frame: &Frame,
     result: i32,

@@ -1,0 +1,1 @@
+//! What a debugger needs of the processor.
