@@ -36,6 +36,8 @@ int main(int argc, char **argv) {
 #ifdef POLLS
     for (int found; rank == 1; work(seconds))
       MPI_Iprobe(0, 7, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+    /* A barrier would send a message, and the poll that takes it in would be progress. */
+    MPI_Recv(NULL, 0, MPI_INT, 1, 7, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 #endif
     MPI_Barrier(MPI_COMM_WORLD);
   }
