@@ -5,6 +5,7 @@ DEMO := $(dir $(WHYHANG))collective_mismatch
 CARGO_TEST := MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 # The pattern names every test program but e2e.
 FAST_TESTS := $(CARGO_TEST) --quiet --lib --bins --test '[!e]*'
+ARM_BUILD := $(if $(WHYHANG_ARM_PROGRAM),:,scripts/arm-cargo build --locked --bin whyhang)
 
 # Status 124 says that whyhang ended the deadlocked job.
 demo:
@@ -22,12 +23,16 @@ check:
 
 test: check
 	@scripts/setup test
+	$(ARM_BUILD)
+	scripts/lint-arm
 	$(CARGO_TEST) --test e2e
 
 soak:
 	@scripts/setup soak
 	$(FAST_TESTS)
+	$(ARM_BUILD)
 	$(CARGO_TEST) --test e2e -- --ignored --test-threads 1
+	WHYHANG_ARM_PAGES=4k $(CARGO_TEST) --test e2e -- --include-ignored --test-threads 1 arm::
 
 fuzz:
 	@scripts/setup check

@@ -4,6 +4,7 @@
 mod support;
 
 mod arguments;
+mod arm;
 mod binaries;
 mod branches;
 mod calibration;

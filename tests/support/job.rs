@@ -3,13 +3,14 @@ use std::fmt;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Stat;
 
-use super::{DEADLINE, Outcome, eventually};
+use super::{Outcome, eventually, eventually_within};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Process(pub i32);
@@ -70,6 +71,7 @@ impl fmt::Display for Process {
 /// A command in the background. Its sandbox ends it.
 pub struct Job {
     guard: Child,
+    deadline: Duration,
     lines: Receiver<String>,
     seen: String,
     stderr: Option<JoinHandle<String>>,
@@ -78,7 +80,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub(super) fn start(mut command: Command) -> Self {
+    pub(super) fn start(mut command: Command, deadline: Duration) -> Self {
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -95,6 +97,7 @@ impl Job {
         });
         Self {
             guard,
+            deadline,
             lines,
             seen: String::new(),
             stderr: Some(stderr),
@@ -133,7 +136,7 @@ impl Job {
     /// What follows `mark` in the next line of output that holds it.
     #[track_caller]
     pub fn await_line(&mut self, mark: &str) -> String {
-        while let Ok(line) = self.lines.recv_timeout(DEADLINE) {
+        while let Ok(line) = self.lines.recv_timeout(self.deadline) {
             self.seen += &format!("{line}\n");
             if let Some((_, rest)) = line.split_once(mark) {
                 return rest.trim().to_owned();
@@ -159,8 +162,8 @@ impl Job {
 
     #[track_caller]
     pub fn finish(&mut self) -> Outcome {
-        let status = eventually(|| self.guard.try_wait().unwrap().ok_or(self.seen.clone()));
-        let rest = std::iter::from_fn(|| self.lines.recv_timeout(DEADLINE).ok());
+        let status = eventually_within(self.deadline / 2, || self.guard.try_wait().unwrap().ok_or(self.seen.clone()));
+        let rest = std::iter::from_fn(|| self.lines.recv_timeout(self.deadline).ok());
         Outcome {
             status: status.code(),
             stdout: self.seen.clone() + &rest.map(|line| line + "\n").collect::<String>(),

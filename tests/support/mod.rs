@@ -5,6 +5,7 @@
     reason = "the tests and the benchmark each use a part"
 )]
 
+mod arm;
 pub mod browser;
 mod cluster;
 pub mod cores;
@@ -24,6 +25,7 @@ pub mod warps;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use arm::{ArmJob, ArmMachine};
 pub use cluster::Cluster;
 pub use job::{Job, Process};
 pub use mpi::{Mpi, MpiStack, Transport};
@@ -60,8 +62,13 @@ pub fn line_of(source: &str, mark: &str) -> u32 {
 
 /// Polls until `check` gives a value. Its last error is the failure's message.
 #[track_caller]
-pub fn eventually<T>(mut check: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + DEADLINE / 2;
+pub fn eventually<T>(check: impl FnMut() -> Result<T, String>) -> T {
+    eventually_within(DEADLINE / 2, check)
+}
+
+#[track_caller]
+fn eventually_within<T>(limit: Duration, mut check: impl FnMut() -> Result<T, String>) -> T {
+    let deadline = Instant::now() + limit;
     loop {
         match check() {
             Ok(value) => return value,

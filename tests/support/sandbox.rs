@@ -3,13 +3,14 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::{
-    DEADLINE, Job, Mpi, MpiStack, Outcome, Process, Report, eventually, is_root, repository,
+    DEADLINE, Job, Mpi, MpiStack, Outcome, Process, Report, eventually_within, is_root, repository,
 };
 
 const NOBODY: u32 = 65534;
@@ -21,7 +22,10 @@ static TURN: RwLock<()> = RwLock::new(());
 
 /// A folder and a user. Dropping it ends whatever was started through it.
 pub struct Sandbox {
-    folder: TempDir,
+    folder: Arc<TempDir>,
+    /// The state folder of the emulated machine in which its scripts run.
+    machine: Option<PathBuf>,
+    deadline: Duration,
     user: Option<u32>,
     pub program: String,
     _turn: Box<dyn std::any::Any>,
@@ -48,14 +52,34 @@ impl Sandbox {
     }
 
     fn with(user: Option<u32>, turn: Box<dyn std::any::Any>) -> Self {
+        Self::below(&std::env::temp_dir(), user, turn)
+    }
+
+    /// Two sandboxes with one folder below `shared`: one on the host, and one in `machine`.
+    pub(super) fn on_host_and_in(machine: &Path, shared: &Path, deadline: Duration) -> [Self; 2] {
+        let host = Self::below(shared, None, Box::new(()));
+        let guest = Self {
+            folder: host.folder.clone(),
+            machine: Some(machine.into()),
+            deadline,
+            user: None,
+            program: "/opt/whyhang/whyhang".into(),
+            _turn: Box::new(()),
+        };
+        [host, guest]
+    }
+
+    fn below(parent: &Path, user: Option<u32>, turn: Box<dyn std::any::Any>) -> Self {
         let folder = tempfile::Builder::new()
             .prefix("whyhang-")
-            .tempdir()
+            .tempdir_in(parent)
             .unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
         chown(&folder, user, user).unwrap();
         let mut sandbox = Self {
-            folder,
+            folder: Arc::new(folder),
+            machine: None,
+            deadline: DEADLINE,
             user,
             program: env!("CARGO_BIN_EXE_whyhang").to_owned(),
             _turn: turn,
@@ -80,15 +104,14 @@ impl Sandbox {
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("timeout");
         let tools = Path::new(&self.program).parent().unwrap().display();
+        command.args(["--kill-after=5", &(DEADLINE * 5).as_secs().to_string()]);
+        match &self.machine {
+            Some(machine) => command.arg(repository("tests/arm/on")).arg(machine),
+            None => command.args(["bash", "-c"]),
+        };
         command
-            .args([
-                "--kill-after=5",
-                &(DEADLINE * 5).as_secs().to_string(),
-                "bash",
-                "-c",
-                script,
-            ])
-            .current_dir(&self.folder)
+            .arg(script)
+            .current_dir(self.folder.path())
             .env(TAG, self.folder.path())
             .env(
                 "PATH",
@@ -135,6 +158,12 @@ impl Sandbox {
     /// Builds `source` as `./app`, at -O2 without frame pointers unless `flags` say otherwise.
     #[track_caller]
     pub fn build(&self, mpi: Mpi, source: &str, flags: &str) {
+        self.build_through("", mpi, source, flags);
+    }
+
+    /// `prefix` stands before the compiler's wrapper.
+    #[track_caller]
+    pub(super) fn build_through(&self, prefix: &str, mpi: Mpi, source: &str, flags: &str) {
         let compiler = mpi.tool(match source.rsplit('.').next() {
             Some("cpp") => "mpicxx",
             Some("f90") => "mpif90",
@@ -142,12 +171,14 @@ impl Sandbox {
         });
         let name = self.fetch(source);
         self.must(&format!(
-            "{compiler} -O2 -g -fomit-frame-pointer -pthread -o app {name} {flags}"
+            "{prefix} {compiler} -O2 -g -fomit-frame-pointer -pthread -o app {name} {flags}"
         ));
     }
 
     pub fn start(&self, script: &str) -> Job {
-        Job::start(self.command(&format!("exec {script}")))
+        // A `Job` would take that machine's pids for the host's.
+        assert!(self.machine.is_none(), "use `ArmMachine::start`");
+        Job::start(self.command(&format!("exec {script}")), self.deadline)
     }
 
     /// Starts `size` ranks of `program`, and waits until each has said that it is ready.
@@ -176,7 +207,7 @@ impl Sandbox {
     /// Waits until `run` has written a JSON report to `file` for which `wanted` holds.
     #[track_caller]
     pub fn await_report(&self, file: &str, wanted: impl Fn(&Report) -> bool) -> Report {
-        eventually(|| {
+        eventually_within(self.deadline / 2, || {
             let json = fs::read_to_string(self.path(file)).unwrap_or_default();
             let report = json.ends_with("\n}\n").then(|| Report::parse(&json));
             report.filter(&wanted).ok_or(format!("{file}: {json}"))
@@ -195,7 +226,7 @@ impl Sandbox {
         arguments: impl std::fmt::Display,
         settled: impl Fn(&Report) -> bool,
     ) -> Report {
-        eventually(|| {
+        eventually_within(self.deadline / 2, || {
             let outcome = self.run(&format!("whyhang attach --format json {arguments}"));
             let report = (outcome.status == Some(0)).then(|| Report::parse(&outcome.stdout));
             report

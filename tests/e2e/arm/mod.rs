@@ -1,0 +1,3 @@
+//! The aarch64 build of whyhang, in an emulated machine.
+
+mod machine;
