@@ -5,7 +5,7 @@ DEMO := $(dir $(WHYHANG))collective_mismatch
 CARGO_TEST := MPICC=mpicc.openmpi cargo test --locked --features whyhang/mpi
 # The pattern names every test program but e2e.
 FAST_TESTS := $(CARGO_TEST) --quiet --lib --bins --test '[!e]*'
-ARM_BUILD := $(if $(WHYHANG_ARM_PROGRAM),:,scripts/arm-cargo build --locked --bin whyhang)
+ARM_BUILD := $(if $(WHYHANG_ARM_PROGRAM),:,scripts/cross-cargo aarch64 build --locked --bin whyhang)
 
 # Status 124 says that whyhang ended the deadlocked job.
 demo:

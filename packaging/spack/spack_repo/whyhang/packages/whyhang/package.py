@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from spack.package import Executable, depends_on, license, run_after, version
+from spack.package import Executable, depends_on, license, requires, run_after, version
 from spack_repo.builtin.build_systems.cargo import CargoPackage
 
 CHECKOUT = Path(__file__).resolve().parents[6]
@@ -14,6 +14,9 @@ class Whyhang(CargoPackage):
     license("MIT")
 
     version("main", branch="main")
+
+    requires("platform=linux")
+    requires("target=x86_64:", "target=aarch64:", policy="one_of")
 
     depends_on("c", type="build")
     depends_on("rust@1.91:", type="build")
