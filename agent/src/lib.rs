@@ -20,7 +20,7 @@ mod watcher;
 
 pub use discovery::TOOL_VARIABLE;
 pub use discovery::programs::{is_launcher, is_wrapper};
-pub use mpi::record::RECORDER;
+pub use mpi::record::{RECORDER, processors, recorder_digest};
 pub use server::serve;
 pub use whyhang_debugger::control::guard::serve as guard_debugged_ranks;
 pub use whyhang_queues::{calibrate, serve as serve_queue_library, serve_calibration_rank};

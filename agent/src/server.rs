@@ -84,11 +84,15 @@ pub fn serve(route: Route) -> Result<(), WireError> {
                 // The next request may be hours away, and find other files.
                 catalog = Arc::default();
             }
-            Request::Install { folder, temporary } => {
+            Request::Install {
+                folder,
+                temporary,
+                layout,
+            } => {
                 if let Ok(preloads) = std::env::var("LD_PRELOAD") {
                     send(Event::Preloads(preloads));
                 }
-                let path = record::install(folder.as_ref(), temporary);
+                let path = record::install(folder.as_ref(), temporary, layout);
                 send(Event::Installed(path.map(Into::into)));
             }
             Request::Watch(run) => {

@@ -154,5 +154,6 @@ pub fn identity() -> Identity {
         machine,
         names: [name].into_iter().chain(addresses).collect(),
         task: task_variables.find_map(|name| env::var(name).ok()?.parse().ok()),
+        processor: env::consts::ARCH.into(),
     }
 }

@@ -15,7 +15,7 @@ pub mod traces;
 pub mod wire;
 
 pub use gather::{EncodedSnapshot, ParallelMerge};
-pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, Request, Status};
+pub use message::{Event, FIRST_SUSPICION, Identity, Quiescence, RecorderLayout, Request, Status};
 pub use sample_plan::{DecisionQuery, GpuChoice, SamplePlan, SampleRound};
 pub use search::{
     Found, HostRanks, JobChoice, JobLocator, JobScope, JobSummary, LauncherAddress, RankProcess,

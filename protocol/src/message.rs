@@ -31,6 +31,7 @@ pub enum Request {
     Install {
         folder: OsString,
         temporary: bool,
+        layout: RecorderLayout,
     },
     /// Watches the ranks of the run with this name. Answered by one [`Event::Watching`], and later
     /// by an [`Event::Status`] for each change.
@@ -43,6 +44,17 @@ pub enum Request {
     /// Asks for an [`Event::Log`] for each step from now on.
     Log(LogLevel),
     Traces(TraceRequest),
+}
+
+/// How one value of `LD_PRELOAD` is to serve all hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RecorderLayout {
+    /// They have one kind of processor.
+    OneFile,
+    /// Each agent fills the folder of its own processor, and the loader picks that.
+    ByProcessor,
+    /// Likewise, for hosts that have no agent yet. So this agent fills their folders too.
+    ForAllProcessors,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -81,6 +93,8 @@ pub struct Identity {
     pub names: Vec<String>,
     /// Its number among the tasks of the command that started it.
     pub task: Option<usize>,
+    /// As `uname -m` names it.
+    pub processor: String,
 }
 
 /// The watched ranks of one host.

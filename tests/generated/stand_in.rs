@@ -72,6 +72,7 @@ pub fn serve() {
         machine: name.to_owned(),
         names: vec![name.to_owned()],
         task: None,
+        processor: std::env::consts::ARCH.into(),
     }));
     let mut requests = Receiver::new(input).unwrap();
     while let Ok(request) = requests.receive() {

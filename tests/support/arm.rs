@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -82,6 +82,22 @@ impl ArmMachine {
     /// The machine's own files, on the host.
     pub fn root() -> PathBuf {
         cache("arm/root")
+    }
+
+    /// A command for the host, which runs its one argument in the machine.
+    pub fn remote_shell(&self) -> String {
+        let on = repository("tests/arm/on");
+        format!("{} {}", on.display(), self.state().display())
+    }
+
+    /// Copies the machine's whyhang into the folder.
+    pub fn install_program(&self, name: &str) {
+        let program = self.state().join("tools/whyhang");
+        self.host.must(&format!("cp {} {name}", program.display()));
+    }
+
+    fn state(&self) -> &Path {
+        &self.emulator.as_ref().unwrap().state
     }
 
     /// As `Sandbox::build`, with the host's cross compilers.

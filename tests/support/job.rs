@@ -162,7 +162,9 @@ impl Job {
 
     #[track_caller]
     pub fn finish(&mut self) -> Outcome {
-        let status = eventually_within(self.deadline / 2, || self.guard.try_wait().unwrap().ok_or(self.seen.clone()));
+        let status = eventually_within(self.deadline / 2, || {
+            self.guard.try_wait().unwrap().ok_or(self.seen.clone())
+        });
         let rest = std::iter::from_fn(|| self.lines.recv_timeout(self.deadline).ok());
         Outcome {
             status: status.code(),

@@ -69,6 +69,18 @@ pub enum LaunchFailure {
     },
     Handshake(LinkError),
     TimedOut(Duration),
+    OtherProcessor(MissingBuild),
+}
+
+/// A host has another processor than the launcher's, and lacks this release of whyhang for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MissingBuild {
+    pub host: String,
+    /// As `uname -m` names it.
+    pub processor: String,
+    pub release: String,
+    /// Another release that does run there.
+    pub found: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -83,6 +95,18 @@ pub enum LinkError {
     Malformed,
     /// With the system's message.
     Io(String),
+}
+
+impl AgentFailure {
+    pub fn missing_build(&self) -> Option<&MissingBuild> {
+        let Self::NotStarted(attempts) = self else {
+            return None;
+        };
+        attempts.iter().find_map(|attempt| match attempt {
+            LaunchFailure::OtherProcessor(missing) => Some(missing),
+            _ => None,
+        })
+    }
 }
 
 impl FailedHosts {

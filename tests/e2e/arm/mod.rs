@@ -1,3 +1,5 @@
 //! The aarch64 build of whyhang, in an emulated machine.
 
+mod hosts;
+mod install;
 mod machine;

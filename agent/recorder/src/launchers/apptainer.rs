@@ -50,7 +50,7 @@ pub fn enter_container(arguments: &CommandLine) -> Option<()> {
         inside,
         b")",
     ])?;
-    set_variable(LIBRARIES, joined(&[recorder])?);
+    set_variable(LIBRARIES, file_of(recorder)?);
     set_variable(PRELOAD_INSIDE, preload);
     remove_variable(PRELOAD);
     let list = sys::variable(FORWARD).map(|names| (FORWARD.to_bytes(), names));
@@ -62,6 +62,20 @@ pub fn enter_container(arguments: &CommandLine) -> Option<()> {
     }
     arguments.execute(program);
     None
+}
+
+/// Only the loader knows `$PLATFORM`, which the entry has if the job's hosts differ in their processors.
+fn file_of(entry: &[u8]) -> Option<&'static CStr> {
+    const PROCESSOR: &[u8] = if cfg!(target_arch = "aarch64") {
+        b"aarch64"
+    } else {
+        b"x86_64"
+    };
+    let name = split(entry, b'/').last()?;
+    match entry.strip_suffix(name)?.strip_suffix(b"$PLATFORM/") {
+        Some(folder) => joined(&[folder, PROCESSOR, b"/", name]),
+        None => joined(&[entry]),
+    }
 }
 
 fn is_set(suffix: &[u8]) -> bool {

@@ -5,6 +5,7 @@ pub mod histories;
 mod indirect_calls;
 mod install;
 pub mod plain;
+pub mod processors;
 pub mod sites;
 mod summary;
 mod tables;
@@ -24,9 +25,14 @@ use whyhang_recorder_abi::calls::CALLS;
 use whyhang_recorder_abi::layout;
 
 /// The library that `run` preloads. Its file's name must begin with `RECORDER_NAME`.
-pub const RECORDER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/recorder.so"));
+pub static RECORDER: &[u8] = &processors::EMBEDDED;
 
 const _: () = assert!(layout::TAG_BUCKETS == whyhang_model::TAG_BUCKETS as usize);
+
+/// It tells the recorders of different builds apart.
+pub fn recorder_digest() -> u32 {
+    crc32fast::hash(RECORDER)
+}
 
 /// Where the rank's record is, if it has the recorder.
 pub fn locate(space: &AddressSpace) -> Option<u64> {

@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use whyhang_model::gap::LaunchFailure;
 
+use super::other_processor::missing_build;
 use crate::process::descendants;
 use crate::process::tool::must_end_by_itself;
 
@@ -132,8 +133,12 @@ impl ErrorOutput {
     pub fn finish(mut self) -> LaunchFailure {
         self.end_line();
         let program = self.program;
-        (self.best).map_or(LaunchFailure::NoMessage { program }, LaunchFailure::Message)
+        (self.best).map_or(LaunchFailure::NoMessage { program }, failure_of_line)
     }
+}
+
+pub fn failure_of_line(line: String) -> LaunchFailure {
+    missing_build(&line).map_or(LaunchFailure::Message(line), LaunchFailure::OtherProcessor)
 }
 
 /// Their links are closed, so they should be about to end. One with a thread in a dead file system

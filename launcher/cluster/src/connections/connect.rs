@@ -294,7 +294,7 @@ impl<'a> Connector<'a> {
         let transport = &mut self.pool.transport;
         let result = match command {
             Some(mut command) if method.is_for_all() => Program::own().and_then(|own| {
-                command.args(own.if_same()).arg("agent");
+                command.args(own.for_any_processor()).arg("agent");
                 transport.start_calling_back(command, reporter)
             }),
             Some(command) => transport.start_piped(command, reporter),
@@ -329,12 +329,17 @@ impl<'a> Connector<'a> {
         on_agent();
     }
 
-    fn note_failure(&mut self, number: usize, failure: LaunchFailure) {
+    fn note_failure(&mut self, number: usize, mut failure: LaunchFailure) {
         let attempt = &mut self.attempts[number];
         if std::mem::replace(&mut attempt.has_failed, true) {
             return;
         }
         tracing::debug!(attempt = number, ?failure, "an attempt has failed");
+        if let (&[only], LaunchFailure::OtherProcessor(missing)) =
+            (&attempt.hosts[..], &mut failure)
+        {
+            missing.host = self.hosts[only].name.into();
+        }
         for &host in &attempt.hosts {
             let host = &mut self.hosts[host];
             host.pending_attempts -= 1;
@@ -367,7 +372,7 @@ impl<'a> Connector<'a> {
                     .push(LaunchFailure::TimedOut(self.pool.timeout));
             }
             let result = host.agent.ok_or_else(|| {
-                let failure = HostFailure::of_attempts(host.failures, any_connected);
+                let failure = HostFailure::of_attempts(host.name, host.failures, any_connected);
                 tracing::debug!(host = host.name, ?failure, "no agent could be started");
                 failure
             });

@@ -1,6 +1,7 @@
 //! Why a host has no agent, and whether that says anything about the host.
 
 use whyhang_model::gap::{AgentFailure, HostReason, LaunchFailure, LinkError, Reason};
+use whyhang_protocol::same_host;
 use whyhang_protocol::wire::{MAX_FRAME_BYTES, WireError};
 
 /// In what remote shells and schedulers print about a host that is down.
@@ -15,7 +16,19 @@ pub struct HostFailure {
 
 impl HostFailure {
     /// A refused connection counts against a host only if `others_connected` in the same way.
-    pub(super) fn of_attempts(failures: Vec<LaunchFailure>, others_connected: bool) -> Self {
+    pub(super) fn of_attempts(
+        host: &str,
+        failures: Vec<LaunchFailure>,
+        others_connected: bool,
+    ) -> Self {
+        // It has answered, whatever became of other attempts.
+        let is_own = |failure: &&LaunchFailure| matches!(failure, LaunchFailure::OtherProcessor(it) if same_host(&it.host, host));
+        if let Some(own) = failures.iter().rfind(is_own) {
+            return Self {
+                cause: AgentFailure::NotStarted(vec![own.clone()]),
+                is_silence: false,
+            };
+        }
         if let Some(silence) = failures.iter().find(|failure| shows_silence(failure)) {
             let cause = AgentFailure::NotStarted(vec![silence.clone()]);
             return Self {

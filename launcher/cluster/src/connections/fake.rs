@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError, unbounded};
 use whyhang_agent::schedulers::SchedulerInfo;
-use whyhang_model::gap::LaunchFailure;
 use whyhang_protocol::link::HEARTBEAT;
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, HostRanks, Identity, Request, SchedulerJob};
 
 use crate::connections::AgentPool;
+use crate::connections::child::failure_of_line;
 use crate::connections::clock::Clock;
 use crate::connections::transport::{AgentId, AttemptReporter, EventSender, Link, Transport};
 use crate::hosts::Hosts;
@@ -160,9 +160,7 @@ impl FakeCluster {
                     state.copies_until = now + time;
                     (state.arriving).push((now + time, host.into(), reporter.clone()));
                 }
-                Some(&Launch::FailsWith(line)) => {
-                    reporter.failed(LaunchFailure::Message(line.into()))
-                }
+                Some(&Launch::FailsWith(line)) => reporter.failed(failure_of_line(line.into())),
                 Some(Launch::CannotSpawn) => return Err(io::Error::other("no such file")),
                 None => {}
             }
@@ -243,6 +241,7 @@ impl State {
 
 fn identity(host: &str, machine: &str) -> Identity {
     Identity {
+        processor: "fake".into(),
         machine: machine.into(),
         names: vec![host.into()],
         task: None,

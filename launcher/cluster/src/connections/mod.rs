@@ -11,6 +11,7 @@ pub mod fake;
 mod launch_method;
 mod links;
 mod mpirun;
+mod other_processor;
 mod piped;
 mod pool;
 mod program;

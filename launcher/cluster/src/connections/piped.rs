@@ -6,6 +6,7 @@ use whyhang_agent::TOOL_VARIABLE;
 use whyhang_agent::uplink::READY;
 use whyhang_protocol::wire::WireError;
 
+use super::other_processor;
 use super::program::{IS_SAME, Program};
 
 const WANTS_COPY: &str = "whyhang: send";
@@ -17,6 +18,8 @@ const MAX_BANNER_BYTES: usize = 1 << 20;
 pub fn script() -> String {
     let steps = [
         &format!("export {TOOL_VARIABLE}=1; read -r s n p"),
+        "set -- agent --piped",
+        &other_processor::script(),
         &format!(r#"{IS_SAME} && exec "$p" agent --piped"#),
         r#"for d in "${TMPDIR:-/tmp}" /tmp /dev/shm "$HOME""#,
         r#"do f=$(mktemp "$d/whyhang.XXXXXX" 2>/dev/null) && chmod 700 "$f" && [ -x "$f" ] && break"#,

@@ -29,6 +29,7 @@ pub(super) const DAEMONS: &str = "whyhang-mpi";
 struct Agent {
     name: String,
     machine: String,
+    processor: String,
     /// Closing the link tells the agent to exit, also when this process is killed.
     requests: Result<Box<dyn RequestSender>, HostFailure>,
     /// They are counted and not timed, since we may be suspended ourselves.
@@ -121,6 +122,7 @@ impl AgentPool {
         let agent = Agent {
             name: name.to_owned(),
             machine: link.identity.machine,
+            processor: link.identity.processor,
             requests: Ok(link.requests),
             missed_heartbeats: 0,
             timeout,
@@ -187,6 +189,11 @@ impl AgentPool {
             .iter()
             .filter(|(_, agent)| agent.requests.is_ok());
         living.map(|(&id, _)| id).collect()
+    }
+
+    /// Whether some agent's host has another processor than this one.
+    pub fn has_other_processors(&self) -> bool {
+        (self.agents.values()).any(|agent| agent.processor != self.identity.processor)
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = Status> + Clone {

@@ -1,9 +1,12 @@
 //! This very program, as other hosts may have it.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use super::other_processor;
 
 /// True in a shell if the file `$p` has the stamp `$s`.
 pub const IS_SAME: &str = r#"[ "$(stat -Lc %u.%s.%Y "$p" 2>/dev/null)" = "$s" ] && [ -x "$p" ]"#;
@@ -37,9 +40,21 @@ impl Program {
     }
 
     /// The words that run it wherever it is the same file. Its arguments follow.
-    pub fn if_same(&self) -> [std::ffi::OsString; 6] {
+    pub fn if_same(&self) -> [OsString; 6] {
+        let name = std::env::consts::ARCH;
+        self.after(&format!(
+            r#"[ "$(uname -m)" = {name} ] || {{ echo "$p is only for {name} hosts" >&2; exit; }}"#
+        ))
+    }
+
+    /// Likewise for whyhang itself, and on a host with another processor they run its build for that.
+    pub fn for_any_processor(&self) -> [OsString; 6] {
+        self.after(&other_processor::script())
+    }
+
+    fn after(&self, check: &str) -> [OsString; 6] {
         let script = format!(
-            r#"p=$1 s=$2; shift 2; {IS_SAME} && exec "$p" "$@"; echo "$p is not on all hosts" >&2"#
+            r#"p=$1 s=$2; shift 2; {check}; {IS_SAME} && exec "$p" "$@"; echo "$p is not on all hosts" >&2"#
         );
         let words = ["/bin/sh", "-c", &script, "sh"].map(Into::into);
         let [shell, option, script, name] = words;

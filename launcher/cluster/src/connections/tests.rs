@@ -8,7 +8,7 @@ use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{Event, Quiescence, Request, Status};
 
 use super::fake::Launch::{CannotSpawn, ConnectsAfter, CopiesFor, FailsWith};
-use super::fake::{CONNECTS, FakeCluster, FakeScheduler, HERE, Reply, TIMEOUT};
+use super::fake::{self, CONNECTS, FakeCluster, FakeScheduler, HERE, Reply, TIMEOUT};
 use super::{AgentId, AgentPool, HostFailure, LaunchMethod, Mpirun};
 use crate::schedulers::Allocation;
 
@@ -202,6 +202,19 @@ fn only_signs_of_a_dead_host_count_against_it() {
         (AgentFailure::InvalidHostName, false)
     );
     assert_eq!(cluster.started()[3..], ["0: rsh n1", "0: rsh n2"]);
+}
+
+#[test]
+fn a_host_that_lacks_a_build_is_not_silent_and_excuses_no_other() {
+    const LACKS: fake::Launch = FailsWith("whyhang: no build for nid001 aarch64");
+    let cluster = FakeCluster::new(&[("shared", "n1", LACKS), ("rsh", "n1", LACKS)]);
+    let pool = connect(&cluster, "n1,n2", &all_methods());
+    let (cause, is_silence) = failure(&pool, "n1");
+    let missing = cause.missing_build().unwrap();
+    assert_eq!((&*missing.host, &*missing.processor), ("n1", "aarch64"));
+    assert!(!is_silence);
+    let (cause, is_silence) = failure(&pool, "n2");
+    assert!(is_silence && cause.missing_build().is_none(), "{cause:?}");
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod pbs;
 mod search;
 pub mod slurm;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::Command;
 
@@ -53,6 +54,11 @@ pub trait Scheduler: Sync {
 
     /// Those of the user who asks.
     fn running_jobs(&self) -> Result<Vec<ListedJob>>;
+
+    /// Those of the hosts that it may choose, as `uname -m` names them. Empty if it does not tell.
+    fn processors(&self) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
 
     /// None if whyhang cannot start tasks through it.
     fn steps(&'static self) -> Option<&'static dyn Steps> {

@@ -23,9 +23,12 @@ pub fn no_answer(failure: Option<&HostFailure>) -> anyhow::Error {
 pub fn no_ranks(layout: &HostRanks, failures: &BTreeMap<String, HostFailure>) -> anyhow::Error {
     match FailedHosts::new(failures.iter().map(|(host, it)| (host, &it.cause))) {
         Some(hosts) => anyhow!(
-            "no rank was found, and {}. \
-             Check those hosts, or give --rsh a command that reaches them without a password",
-            no_agent_on(&hosts)
+            "no rank was found, and {}. {}",
+            no_agent_on(&hosts),
+            gaps::host::remedy(
+                &hosts.failure,
+                "Check those hosts, or give --rsh a command that reaches them without a password"
+            )
         ),
         None => anyhow!(
             "no rank of the job is on {}. It may not have started them yet; \

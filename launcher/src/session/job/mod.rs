@@ -3,6 +3,7 @@
 mod command_line;
 pub(super) mod preparation;
 pub(super) mod process;
+mod processors;
 mod recorder;
 pub mod signals;
 pub(super) mod streams;

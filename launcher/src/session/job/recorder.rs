@@ -14,10 +14,11 @@ use whyhang_analysis::wording::recorder_setup;
 use whyhang_model::gap::FailedHosts;
 use whyhang_model::printable;
 use whyhang_protocol::secure::Key;
-use whyhang_protocol::{Event, Request, SchedulerJob};
+use whyhang_protocol::{Event, RecorderLayout, Request, SchedulerJob};
 use whyhang_target::cache::cache_folder;
 
 use super::command_line::CommandLine;
+use super::processors::{cache_for, choose_layout};
 use crate::session::collect::Collector;
 use whyhang_cluster::connections::{AgentPool, Mpirun};
 use whyhang_cluster::process::variables::Variable;
@@ -53,7 +54,9 @@ impl Recorder {
         pool.connect(&hosts, &methods, &|| ());
 
         let chooser_of_hosts = command.scheduler.filter(|_| hosts.is_empty());
-        let (library, preloads) = install_somewhere(pool, &run, chooser_of_hosts.is_some())?;
+        let layout = choose_layout(pool, &hosts, command)?;
+        let (library, preloads) =
+            install_somewhere(pool, &run, layout, chooser_of_hosts.is_some())?;
         tracing::debug!(?library, hosts = hosts.len(), "installed the recorder");
         // A scheduler starts ranks and daemons without a login.
         if allocation.is_none_or(|it| it.scheduler.steps().is_none()) && command.scheduler.is_none()
@@ -134,10 +137,12 @@ fn check_login_preloads(preloads: &Preloads) -> Result<()> {
 fn install_somewhere(
     pool: &mut AgentPool,
     run: &str,
+    layout: RecorderLayout,
     must_be_shared: bool,
 ) -> Result<(OsString, Preloads)> {
     // In the cache, it outlives a killed whyhang, and other hosts find it in a shared home.
-    let mut folders = Vec::from_iter(cache_folder().map(|cache| (cache, false)));
+    let cache = cache_folder().map(|cache| cache_for(&cache, layout));
+    let mut folders = Vec::from_iter(cache.map(|cache| (cache, false)));
     let temporary = [
         env::temp_dir(),
         "/tmp".into(),
@@ -167,6 +172,7 @@ fn install_somewhere(
         let request = Request::Install {
             folder: folder.clone().into(),
             temporary,
+            layout,
         };
         pool.ask(pool.living(), &request, Duration::ZERO, take);
         match (library, failure) {

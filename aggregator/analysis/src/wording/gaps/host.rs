@@ -1,6 +1,8 @@
 //! Why a host, or the agent on it, gave nothing about a rank.
 
-use whyhang_model::gap::{AgentFailure, FailedHosts, HostReason, LaunchFailure, LinkError};
+use whyhang_model::gap::{
+    AgentFailure, FailedHosts, HostReason, LaunchFailure, LinkError, MissingBuild,
+};
 
 use super::Explanation;
 
@@ -19,13 +21,18 @@ pub fn explain(reason: &HostReason) -> Explanation {
                 names(hosts),
                 cause(hosts)
             ),
-            "Give --rsh a command that reaches them without a password.",
+            remedy(
+                &hosts.failure,
+                "Give --rsh a command that reaches them without a password.",
+            ),
         ),
         HostReason::Interrupted(failure) => Explanation::new(
             format!("{} before it was done", agent_failure(failure)),
             UNHARMED,
         ),
-        HostReason::Agent(failure) => Explanation::new(agent_failure(failure), UNHARMED),
+        HostReason::Agent(failure) => {
+            Explanation::new(agent_failure(failure), remedy(failure, UNHARMED))
+        }
         HostReason::NoProcessFound => Explanation::new(
             "no process was found: it runs on another host, or has exited",
             "Name all of the job's hosts with --hosts.",
@@ -75,6 +82,33 @@ pub fn launch_failure(failure: &LaunchFailure) -> String {
         LaunchFailure::TimedOut(time) => {
             format!("the agent timed out after {} s", time.as_secs_f64())
         }
+        LaunchFailure::OtherProcessor(MissingBuild {
+            host,
+            processor,
+            release,
+            found,
+        }) => {
+            let only = found.as_ref().map(|found| format!(", only {found}"));
+            format!(
+                "the processor of {host} is {processor}, and whyhang {release} was not found for it{}",
+                only.unwrap_or_default()
+            )
+        }
+    }
+}
+
+/// The `usual` one, unless the host lacks a build for its processor.
+pub fn remedy(failure: &AgentFailure, usual: &str) -> String {
+    (failure.missing_build()).map_or(usual.into(), |it| installing(&it.processor, &it.release))
+}
+
+pub fn installing(processor: &str, release: &str) -> String {
+    match processor {
+        "x86_64" | "aarch64" => format!(
+            "Take bin/whyhang from whyhang-{release}-{processor}-linux.tar.gz, and put it beside \
+             this whyhang as whyhang-{processor}."
+        ),
+        _ => "whyhang runs only on x86-64 and aarch64 hosts.".into(),
     }
 }
 

@@ -113,6 +113,13 @@ impl Scheduler for Slurm {
         Ok(jobs.into_values().collect())
     }
 
+    fn processors(&self) -> BTreeSet<String> {
+        let nodes = ask("scontrol", &["--oneliner", "show", "nodes"]).unwrap_or_default();
+        // A node that has never been up has no such field.
+        let of_node = |line: &str| Some(line.split(' ').nth(1)?.strip_prefix("Arch=")?.to_owned());
+        nodes.lines().filter_map(of_node).collect()
+    }
+
     fn steps(&'static self) -> Option<&'static dyn Steps> {
         Some(self)
     }
