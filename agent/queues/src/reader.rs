@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Rank;
 use whyhang_model::gap::{QueueReason, Reason};
+use whyhang_target::arch::Architecture;
 
 use crate::rank_queues::RankQueues;
 
@@ -37,6 +38,16 @@ pub trait QueueReader {
     /// misses some, and may return to an earlier value, so equal numbers show nothing.
     fn traffic(&mut self, _space: &AddressSpace) -> Option<u64> {
         None
+    }
+}
+
+/// A core of another processor names libraries that cannot be loaded here.
+pub fn require_own_processor(space: &AddressSpace) -> Result<(), QueueReason> {
+    match space.architecture() {
+        Architecture::HOST => Ok(()),
+        other => Err(QueueReason::OtherProcessor {
+            processor: other.name().into(),
+        }),
     }
 }
 

@@ -111,6 +111,10 @@ pub enum QueueReason {
     UncountedSends,
     /// The rank's queues contradict the arguments of its call, so neither is used.
     ArgumentsDisagree,
+    /// A core is of this processor, whose libraries the reader's cannot load.
+    OtherProcessor {
+        processor: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

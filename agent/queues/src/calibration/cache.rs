@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 use whyhang_model::ModuleId;
+use whyhang_target::arch::Architecture;
 use whyhang_target::cache::cache_folder;
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
@@ -20,10 +21,11 @@ pub struct RecipeFolder(Option<PathBuf>);
 
 impl RecipeFolder {
     /// Root keeps each user's apart, since a library can claim any build-id.
-    pub fn new(name: &str, uid: u32, files: &[ModuleId]) -> Self {
+    pub fn new(name: &str, architecture: Architecture, uid: u32, files: &[ModuleId]) -> Self {
         let ids = Vec::from_iter(files.iter().map(|id| id.0.to_le_bytes()));
         let (version, digest) = (env!("CARGO_PKG_VERSION"), xxh3_64(ids.as_flattened()));
-        let folder = format!("recipes/{name}-{version}-{uid}-{digest:016x}");
+        let processor = architecture.name();
+        let folder = format!("recipes/{name}-{version}-{processor}-{uid}-{digest:016x}");
         Self(cache_folder().map(|cache| cache.join(folder)))
     }
 

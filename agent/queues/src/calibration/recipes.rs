@@ -17,6 +17,7 @@ use super::cache::RecipeFolder;
 use super::process::{self, Outcome};
 use super::setup::{JobSetup, described_files};
 use super::{Recipe, job};
+use crate::reader::require_own_processor;
 
 /// By the digest of the settings.
 type Outcomes<R> = HashMap<u64, Result<Arc<R>, Reason>>;
@@ -52,7 +53,7 @@ impl<R: Recipe> Recipes<R> {
             None => None,
         };
         let uid = (owner.as_ref()).map_or(nix::unistd::geteuid().as_raw(), |it| it.1.uid);
-        let folder = RecipeFolder::new(R::NAME, uid, &files);
+        let folder = RecipeFolder::new(R::NAME, space.architecture(), uid, &files);
         let failed = |problem| {
             let library = name();
             Reason::from(QueueReason::Calibration { library, problem })
@@ -68,6 +69,7 @@ impl<R: Recipe> Recipes<R> {
         if let Some(recipe) = fitting(known, space, library) {
             return Ok(recipe);
         }
+        require_own_processor(space)?;
         let (pid, owner) = owner.ok_or_else(|| QueueReason::NotCalibrated { library: name() })?;
         let setup = JobSetup::of(pid, space, library).ok_or(QueueReason::ProcessExited)?;
         let settings = digest(&setup);

@@ -32,7 +32,7 @@ use whyhang_target::timeout::Unfinished;
 use self::installed::InstalledMpis;
 use self::messages::{AgentReply, HostMessage, HostResult, LIBRARY_SYMBOLS, ReadRequest, Wanted};
 use crate::rank_queues::RankQueues;
-use crate::reader::{QueueError, QueueOptions, QueueReader};
+use crate::reader::{QueueError, QueueOptions, QueueReader, require_own_processor};
 
 /// For one rank's queues. Time that we spend on the host's lookups is not counted.
 const LIBRARY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -127,6 +127,7 @@ impl MqsReader {
         wanted: Wanted,
     ) -> Result<HostResult, Reason> {
         let mpi = self.find_mpi(scope, space)?;
+        require_own_processor(space)?;
         if let Some(reason) = self.overruns.get(MAX_OVERRUNS - 1) {
             return Err(reason.clone().into());
         }

@@ -39,6 +39,10 @@ impl Architecture {
         }
     }
 
+    pub const fn name(self) -> &'static str {
+        self.pick("x86-64", "aarch64")
+    }
+
     pub const fn program_counter(self) -> Register {
         self.pick(X86_64::RA, AArch64::PC)
     }

@@ -85,6 +85,13 @@ pub fn explain(reason: &QueueReason) -> Explanation {
             ),
             "Put the job's MPI on your PATH, or give its library with --queue-library.",
         ),
+        QueueReason::OtherProcessor { processor } => Explanation::new(
+            format!(
+                "the job ran on {processor}, and its MPI library cannot be loaded on another \
+                 processor"
+            ),
+            format!("Run `whyhang report` on the cores on an {processor} machine with that MPI."),
+        ),
         QueueReason::BuiltWithoutLibrary => Explanation::new(
             "this MPI was built without a queue library, and whyhang does not know its structures",
             RECORD,

@@ -28,7 +28,8 @@ const BUNDLED: [&str; 4] = [
 
 pub fn compile_or_load(target: &TargetRank) -> Result<DebugInfo, HeaderProblem> {
     let name = format!(
-        "{:016x}-{:08x}.so",
+        "{}-{:016x}-{:08x}.so",
+        arch::Architecture::HOST.name(),
         target.request.mpi.0,
         xxh3_64(SOURCE.as_bytes()) as u32
     );

@@ -14,17 +14,20 @@ use crate::mqs::host::target::TargetRank;
 use crate::open_mpi::CommunicatorTable;
 use crate::rank_queues::QueueEntry;
 
-/// The sizes of a communicator, a peer and a fragment, and where that fragment has its segments.
-const LAYOUTS: [([u64; 3], u64); 2] = [([240, 168, 656], 136), ([240, 168, 680], 160)];
+/// The sizes of a communicator. It has two mutexes, which are 8 bytes longer on aarch64.
+const COMMUNICATORS: [(u64, CommunicatorFields); 2] = [
+    (240, CommunicatorFields::with_mutex(64)),
+    (256, CommunicatorFields::with_mutex(72)),
+];
+const PEER_BYTES: u64 = 168;
+/// The sizes of a fragment, and where it has its segments.
+const FRAGMENTS: [(u64, u64); 2] = [(656, 136), (680, 160)];
 const CLASSES: [&str; 3] = [
     "mca_pml_ob1_comm_t",
     "mca_pml_ob1_comm_proc_t",
     "mca_pml_ob1_recv_frag_t",
 ];
 
-const WILD_RECEIVES: u64 = 88;
-const PEERS: u64 = 216;
-const PEER_COUNT: u64 = 224;
 const SEND_SEQUENCE: u64 = 28;
 const SPECIFIC_RECEIVES: u64 = 40;
 const UNEXPECTED: u64 = 104;
@@ -40,6 +43,24 @@ const ANY_TAG: i32 = -1;
 const PROBE: i32 = 4;
 const MATCHED_PROBE: i32 = 6;
 
+#[derive(Clone, Copy)]
+struct CommunicatorFields {
+    wild_receives: u64,
+    peers: u64,
+    peer_count: u64,
+}
+
+impl CommunicatorFields {
+    /// `bytes` is the size of an `opal_mutex_t`.
+    const fn with_mutex(bytes: u64) -> Self {
+        Self {
+            wild_receives: 24 + bytes,
+            peers: 88 + 2 * bytes,
+            peer_count: 96 + 2 * bytes,
+        }
+    }
+}
+
 struct Ob1Reader<'a> {
     target: &'a TargetRank<'a>,
     /// A list's sentinel and length, and an item's link.
@@ -47,6 +68,7 @@ struct Ob1Reader<'a> {
     request: [u64; 6],
     datatype_size: u64,
     classes: [u64; 3],
+    communicator: CommunicatorFields,
     segments: u64,
 }
 
@@ -95,7 +117,9 @@ pub fn sent_count(target: &TargetRank, communicators: &CommunicatorTable) -> Opt
 
 impl<'a> Ob1Reader<'a> {
     fn new(target: &'a TargetRank<'a>) -> Option<Self> {
-        let sizes = CLASSES.map(|name| class_size(target, name).unwrap_or(0));
+        let [communicator, peer, fragment] =
+            CLASSES.map(|name| class_size(target, name).unwrap_or(0));
+        (peer == PEER_BYTES).then_some(())?;
         let fields = [
             "req_pml_complete",
             "req_type",
@@ -110,7 +134,8 @@ impl<'a> Ob1Reader<'a> {
             request: target.offsets("mca_pml_base_request_t", fields)?,
             datatype_size: target.offsets("opal_datatype_t", ["size"])?[0],
             classes: CLASSES.map(|name| target.symbol(&format!("{name}_class")).unwrap_or(0)),
-            segments: LAYOUTS.iter().find(|layout| layout.0 == sizes)?.1,
+            communicator: COMMUNICATORS.iter().find(|it| it.0 == communicator)?.1,
+            segments: FRAGMENTS.iter().find(|it| it.0 == fragment)?.1,
         })
     }
 
@@ -127,8 +152,9 @@ impl<'a> Ob1Reader<'a> {
         let (target, mut peers) = (self.target, Vec::new());
         if lists != 0 {
             self.is_a(lists, 0)?;
-            (target.word(lists, PEER_COUNT)? == u64::from(group.len())).then_some(())?;
-            let table = target.word(lists, PEERS)?;
+            let count = target.word(lists, self.communicator.peer_count)?;
+            (count == u64::from(group.len())).then_some(())?;
+            let table = target.word(lists, self.communicator.peers)?;
             for index in 0..group.len() {
                 let peer = target.word(table, 8 * u64::from(index))?;
                 if peer != 0 {
@@ -142,7 +168,8 @@ impl<'a> Ob1Reader<'a> {
 
     fn read_lists(&self, lists: u64, peers: &RankGroup) -> Option<Vec<QueueEntry>> {
         let known = self.peers(lists, peers)?;
-        let (mut posted, mut operations) = (self.items(lists + WILD_RECEIVES)?, Vec::new());
+        let mut posted = self.items(lists + self.communicator.wild_receives)?;
+        let mut operations = Vec::new();
         for (index, peer) in known {
             posted.append(&mut self.items(peer + SPECIFIC_RECEIVES)?);
             for fragment in self.items(peer + UNEXPECTED)? {
