@@ -17,7 +17,9 @@ fn an_ordinary_user_installs_each_package_and_diagnoses_a_hang() {
         scripts = repository("scripts").display(),
     ));
     // dpkg checks the package's architecture and dependencies.
-    arm.must("dpkg --install dist/*_arm64.deb && /usr/bin/whyhang --version && dpkg --purge whyhang");
+    arm.must(
+        "dpkg --install dist/*_arm64.deb && /usr/bin/whyhang --version && dpkg --purge whyhang",
+    );
     arm.build(Mpi::Mpich, RING, "");
     for install in [
         "tar xf $from/dist/*-aarch64-linux.tar.gz --strip-components=1 && PATH=~/bin:$PATH",

@@ -52,11 +52,18 @@ enum StepGoal {
     Place(PlaceGoal),
     Exits(LineExits),
     Transfer(Transfer),
-    /// A function's own code, past stubs and the loader. `sp` is as the call left it.
-    Enter {
-        sp: u64,
-        steps: u32,
-    },
+    /// A function's own code, past stubs and the loader.
+    Enter(Entry),
+}
+
+/// A call on its way into its function.
+#[derive(Clone, Copy)]
+struct Entry {
+    /// As the call left it.
+    sp: u64,
+    /// The address and the stack pointer that it returns to.
+    caller: (Option<u64>, u64),
+    steps: u32,
 }
 
 /// A line's step in one activation of its function.
@@ -249,19 +256,23 @@ impl StepPlan {
             {
                 self.arrive(registers, space)
             }
-            StepGoal::Transfer(_) => self.enter(registers, space, (sp, 0)),
-            &mut StepGoal::Enter { sp, steps } => self.enter(registers, space, (sp, steps + 1)),
+            StepGoal::Transfer(_) => {
+                let caller = debugging::return_from_entry(&registers, &space.memory);
+                let steps = 0;
+                self.enter(registers, space, Entry { sp, caller, steps })
+            }
+            &mut StepGoal::Enter(entry) => {
+                let steps = entry.steps + 1;
+                self.enter(registers, space, Entry { steps, ..entry })
+            }
         }
     }
 
     /// For a thread on its way into a function.
-    fn enter(
-        &mut self,
-        registers: Registers,
-        space: &AddressSpace,
-        (sp, steps): (u64, u32),
-    ) -> StepProgress {
-        if registers.sp() > sp {
+    fn enter(&mut self, registers: Registers, space: &AddressSpace, entry: Entry) -> StepProgress {
+        let Entry { sp, caller, steps } = entry;
+        // A return through the link register leaves the stack pointer as it is.
+        if registers.sp() > sp || (Some(registers.pc()), registers.sp()) == caller {
             return self.arrive(registers, space);
         }
         let is_into = (self.line.as_ref()).is_some_and(|line| line.step.mode == StepMode::Into);
@@ -270,7 +281,7 @@ impl StepPlan {
             .filter(|_| is_into && steps < MAX_LOADER_STEPS);
         match place {
             Some(place) if registers.sp() < sp || is_trampoline(&place) => {
-                (self.goal, self.motion) = (StepGoal::Enter { sp, steps }, Motion::Step);
+                (self.goal, self.motion) = (StepGoal::Enter(entry), Motion::Step);
             }
             Some(place) if source::code_at(&place).is_some() && !is_mpi_function(&place) => {
                 let first = functions::first_statement(&place.binary, place.offset);
@@ -283,9 +294,8 @@ impl StepPlan {
                 self.motion = Motion::RunTo(vec![address]);
             }
             _ => {
-                let (address, sp) = debugging::return_from_entry(sp, &space.memory);
-                self.goal = StepGoal::Return(sp, None);
-                self.motion = Motion::RunTo(Vec::from_iter(address));
+                self.goal = StepGoal::Return(caller.1, None);
+                self.motion = Motion::RunTo(Vec::from_iter(caller.0));
             }
         }
         StepProgress::Underway

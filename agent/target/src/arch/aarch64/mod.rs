@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "aarch64")]
 pub mod debugging;
+#[cfg(target_arch = "aarch64")]
+mod float_registers;
 pub(super) mod register_sets;
 pub mod signal_frame;
 #[cfg(target_arch = "aarch64")]

@@ -45,3 +45,30 @@ pub fn own_vector_length() -> Option<u64> {
     let setting = unsafe { libc::prctl(PR_SVE_GET_VL, 0usize, 0usize, 0usize, 0usize) };
     u64::try_from(setting).ok().map(|setting| setting & 0xffff)
 }
+
+/// `si_addr` of the trap that a thread is stopped for.
+pub fn signal_address(tid: Pid) -> Option<u64> {
+    let info = nix::sys::ptrace::getsiginfo(nix::unistd::Pid::from_raw(tid.0)).ok()?;
+    // SAFETY: the kernel has filled all of the structure, and the pointer is taken as a number.
+    Some(unsafe { info.si_addr() } as u64)
+}
+
+/// Whether this processor has these bits of FPCR. It reads those that it lacks as zero.
+pub fn float_control_keeps(bits: u64) -> bool {
+    let kept: u64;
+    // SAFETY: the register has its old value again before any other code runs.
+    unsafe {
+        std::arch::asm!(
+            "mrs {old}, fpcr",
+            "orr {kept}, {old}, {bits}",
+            "msr fpcr, {kept}",
+            "mrs {kept}, fpcr",
+            "msr fpcr, {old}",
+            old = out(reg) _,
+            kept = out(reg) kept,
+            bits = in(reg) bits,
+            options(nomem, nostack),
+        );
+    }
+    kept & bits == bits
+}

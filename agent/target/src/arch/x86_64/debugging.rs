@@ -178,10 +178,10 @@ pub fn argument(registers: &Registers, index: usize) -> Option<u64> {
     registers.get(*[X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::RCX].get(index)?)
 }
 
-/// The return address of a function that was entered with the stack pointer `sp`, and the stack
-/// pointer after its return.
-pub fn return_from_entry(sp: u64, memory: &impl Memory) -> (Option<u64>, u64) {
-    (memory.word(sp), sp + 8)
+/// For a thread at the first instruction of a function: its return address, and the stack pointer
+/// after its return.
+pub fn return_from_entry(registers: &Registers, memory: &impl Memory) -> (Option<u64>, u64) {
+    (memory.word(registers.sp()), registers.sp().wrapping_add(8))
 }
 
 /// The fewest words that cover some memory, or the first few of too many.
