@@ -218,9 +218,12 @@ fn a_job_that_catches_nans_survives_a_killed_agent_and_a_joined_one_refuses() {
     let mut debugger = sandbox.start(&format!("nice whyhang debug -- {job}"));
     debugger.type_in("catch nan\ncontinue\n");
     debugger.await_ranks(2);
-    let agents = sandbox.processes_named("whyhang-agent");
-    assert_eq!(agents.len(), 1);
-    agents[0].signal(Signal::SIGKILL);
+    // A new child has its parent's name for a moment.
+    let agent = eventually(|| match sandbox.processes_named("whyhang-agent")[..] {
+        [agent] => Ok(agent),
+        ref found => Err(format!("the agent is {found:?}")),
+    });
+    agent.signal(Signal::SIGKILL);
     sandbox.must("touch stop");
     debugger.close_input();
     let outcome = debugger.finish();

@@ -160,8 +160,9 @@ fn a_wrapper_that_outlives_its_program_is_not_the_rank() {
     sandbox.build(Mpi::OpenMpi4, RING, "");
     let job = sandbox.launch(Mpi::OpenMpi4, 2, "sh -c './app; sleep 999'");
     job.rank(1).signal(nix::sys::signal::Signal::SIGKILL);
+    eventually(|| (sandbox.processes_named("sleep").pop()).ok_or("no sleep".into()));
     let report = sandbox.attach_until(job.process(), |report| {
-        report.verdict != "running" && !report.pids.contains_key(&1)
+        report.verdict != "running" && report.is_in(0, "MPI_Recv") && !report.pids.contains_key(&1)
     });
     report.assert_one_gap("stacks", "1", "only its wrapper script runs");
     assert_eq!(report.blame(), ("exited", "1"));

@@ -43,7 +43,9 @@ fn a_rank_that_gdb_holds_costs_one_gap() {
         job.rank(1)
     ));
     gdb.await_line("held");
-    let report = sandbox.attach_until(job.process(), |r| r.ranks_in("MPI_Barrier") == "0,2");
+    let report = sandbox.attach_until(job.process(), |report| {
+        report.verdict != "running" && report.ranks_in("MPI_Barrier") == "0,2"
+    });
     report.assert_one_gap("stacks", "1", "gdb");
     assert_eq!(report.blame(), ("unreadable", "1"));
 }

@@ -100,7 +100,7 @@ fn ranks_in_different_nccl_collectives_are_pointed_out() {
     });
     let job = start(&sandbox, &gpus, "0 1 2");
     let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
-        r.verdict == "stalled"
+        r.ranks_in("cudaStreamSynchronize") == "0-2" && r.verdict == "stalled"
     });
     assert_eq!(report.blame(), ("gpu-collective-mismatch", "1"));
     assert!(
@@ -119,7 +119,9 @@ fn a_rank_that_has_skipped_a_collective_is_blamed_and_not_those_in_it() {
     let busy = |rank| Core::of(&cubin, rank).spinning(&cubin, 4);
     let job = start(&sandbox, &[busy(0), Core::of(&cubin, 1), busy(2)], "0 2");
     let report = sandbox.attach_until(format!("{} --gpu", job.process()), |r| {
-        r.ranks_in("cudaStreamSynchronize") == "0,2" && r.verdict == "stalled"
+        r.ranks_in("cudaStreamSynchronize") == "0,2"
+            && r.is_in(1, "MPI_Barrier")
+            && r.verdict == "stalled"
     });
     assert_eq!(
         (report.blame(), report.findings.len()),

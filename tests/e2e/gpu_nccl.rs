@@ -60,7 +60,9 @@ fn counts_join_the_waits_of_mpi_and_the_waves_if_they_are_this_jobs() {
     (sandbox.attach(&options)).assert_one_gap("collectives", "0-2", "gives no JSON");
 
     answer(&sandbox, [(pids[0], "7"), (pids[1], "6"), (pids[2], "7")]);
-    let report = sandbox.attach_until(&options, |it| it.ranks_in("MPI_Barrier") == "1");
+    let report = sandbox.attach_until(&options, |it| {
+        it.ranks_in("MPI_Barrier") == "1" && it.ranks_in("cudaStreamSynchronize") == "0,2"
+    });
     assert_eq!(report.blame(), ("collective-mismatch", "1"));
     let words = report.findings[0].words();
     assert!(words.contains("rank 1 is in MPI_Barrier"), "{words}");

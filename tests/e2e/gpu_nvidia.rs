@@ -61,13 +61,19 @@ fn debugger_with_gcore(sandbox: &Sandbox, command: &str) -> String {
 fn run_has_the_driver_dump_and_leaves_nothing_behind() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     hung_job(&sandbox, mpi, 3);
-    let mut job = sandbox.start(&format!(
-        "whyhang run --gpu --timeout 5 --interval 0.05 --format json --output report.json -- {}",
-        mpi.job(3, "./app 1")
-    ));
-    let outcome = job.finish();
-    assert_eq!(outcome.status, Some(124), "{outcome:?}");
-    let report = Report::parse(&fs::read_to_string(sandbox.path("report.json")).unwrap());
+    // The time must not run out before the ranks have come to their waits.
+    let timed_out = [5, 20, 80].into_iter().find_map(|seconds| {
+        let outcome = sandbox.run(&format!(
+            "whyhang run --gpu --timeout {seconds} --interval 0.05 --format json --output report.json -- {}",
+            mpi.job(3, "./app 1")
+        ));
+        assert_eq!(outcome.status, Some(124), "{outcome:?}");
+        let report = Report::parse(&fs::read_to_string(sandbox.path("report.json")).ok()?);
+        let has_settled = report.ranks_in("cudaStreamSynchronize") == "1"
+            && report.ranks_in("MPI_Barrier") == "0,2";
+        has_settled.then_some((outcome, report))
+    });
+    let (outcome, report) = timed_out.expect("no report shows the ranks in their waits");
     let others = format!("0,2: 8 running in {}", in_kernel("// exchanges"));
     assert_eq!(
         waves(&report),
@@ -79,8 +85,6 @@ fn run_has_the_driver_dump_and_leaves_nothing_behind() {
         (&*report.gpus_read, report.gaps_about("waves").len()),
         ("0-2", 0)
     );
-    assert_eq!(report.ranks_in("cudaStreamSynchronize"), "1");
-    assert_eq!(report.ranks_in("MPI_Barrier"), "0,2");
 
     let dumps = Vec::from_iter(
         outcome

@@ -12,8 +12,11 @@ fn start(sandbox: &Sandbox, options: &str, mode: &str) -> Job {
         "whyhang run {options} --format json --output report -- {} 2>&1",
         Mpi::Mpich.job(2, &format!("./app {mode}"))
     ));
-    job.await_ranks(2);
-    sandbox.await_report("report", |report| report.verdict == "deadlock");
+    // The launcher may pass the ranks' lines on later than those that the tests wait for.
+    let report = sandbox.await_report("report", |report| report.verdict == "deadlock");
+    job.ranks = (report.pids.iter())
+        .map(|(&rank, &pid)| (rank, Process(pid)))
+        .collect();
     job
 }
 

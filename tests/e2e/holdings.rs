@@ -19,7 +19,9 @@ fn a_culprits_locks_and_requests_are_listed_and_a_communicator_has_one_name() {
     let mut job = sandbox.start(&format!("whyhang run -- {program}"));
     job.await_ranks(3);
     let report = sandbox.attach_until(job.process(), |report| {
-        report.blame() == ("outside-mpi", "1") && report.ranks_in("MPI_Recv") == "0,2"
+        report.blame() == ("outside-mpi", "1")
+            && report.is_in(1, "pause")
+            && report.ranks_in("MPI_Recv") == "0,2"
     });
     let window = format!("the window made by MPI_Win_create {}", at("created"));
     let split = format!("the communicator made by MPI_Comm_split {}", at("split"));

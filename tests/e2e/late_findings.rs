@@ -43,7 +43,10 @@ fn assert_findings(stack: impl Into<MpiStack>, has_queues: bool) {
         let job = sandbox.launch(stack, 3, &format!("./app {mode}"));
         let options = format!("--samples 2 --interval 0.02 {}", job.process());
         let report = sandbox.attach_until(options, |report| {
-            report.verdict == "stalled" && report.blame() == (kind, culprits)
+            let is_in_mpi = |rank| (report.functions(rank).iter()).any(|it| it.starts_with("MPI_"));
+            (0..3).all(is_in_mpi)
+                && report.verdict == "stalled"
+                && report.blame() == (kind, culprits)
         });
         let (found, gaps) = (report.findings[0].words(), report.gaps_about("queues"));
         assert!(found.contains(words), "{stack:?} {mode}: {found}");

@@ -68,7 +68,12 @@ fn check_all(mpi: Mpi, cases: &[Case], more_arguments: &str) {
     let sandbox = Sandbox::new();
     sandbox.build(mpi, PROGRAM, FLAGS);
     for &case in cases {
-        let job = mpi.job(2, &format!("./app {} {more_arguments}", case.0));
+        let program = format!("./app {} {more_arguments}", case.0);
+        let job = match case.1 {
+            // Both must fail within a quarter of a second, and a niced rank may get no turn in that.
+            "0-1" => format!("{} -n 2 {program}", mpi.launcher()),
+            _ => mpi.job(2, &program),
+        };
         check(&sandbox, &job, case);
     }
 }

@@ -112,7 +112,10 @@ fn progress(sandbox: &Sandbox, mpi: MpiStack) {
     }
     let job = sandbox.launch(mpi, 2, "./app poll_and_nap");
     let options = format!("--interval 0.05 {}", job.process());
-    sandbox.attach_until(&options, |report| report.verdict == "stalled");
+    // A rank that has yet to leave the barrier before the loop would make progress later.
+    sandbox.attach_until(&options, |report| {
+        report.verdict == "stalled" && report.ranks_in("MPI_Barrier").is_empty()
+    });
     assert_eq!(sandbox.attach(&options).verdict, "stalled");
 }
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 static char state[PATH_MAX], pipe_path[PATH_MAX];
+static int requests;
 
 static const char *setting(const char *name, const char *otherwise) {
   return getenv(name) ? getenv(name) : otherwise;
@@ -55,15 +56,9 @@ static void dump(void) {
 }
 
 static void *serve(void *unused) {
-  for (char request[64];;) {
-    int pipe = open(pipe_path, O_RDONLY);
-    if (pipe < 0)
-      return unused;
-    ssize_t length = read(pipe, request, sizeof request);
-    close(pipe);
-    if (length > 0)
-      dump();
-  }
+  for (char request[64]; read(requests, request, sizeof request) > 0;)
+    dump();
+  return unused;
 }
 
 static void remove_pipe(void) { unlink(pipe_path); }
@@ -74,7 +69,9 @@ void cudaLaunchKernel(const char *core) {
     return;
   expand(pipe_path, setting("CUDA_COREDUMP_PIPE", setting("DEFAULT_PIPE", "corepipe_%h_%p")));
   pthread_t thread;
-  if (mkfifo(pipe_path, 0666) || pthread_create(&thread, NULL, serve, NULL))
+  /* It listens from here on, however late the thread gets a processor. */
+  if (mkfifo(pipe_path, 0666) || (requests = open(pipe_path, O_RDWR)) < 0 ||
+      pthread_create(&thread, NULL, serve, NULL))
     abort();
   atexit(remove_pipe);
 }
