@@ -48,40 +48,43 @@ fn compare(source: &str, flags: &str, start: &str, path: &str) {
     assert_eq!(with_whyhang(sandbox, &commands), expected, "{flags}");
 }
 
+fn compare_c(flags: &str) {
+    let path = format!("{}{}", "s".repeat(45), "n".repeat(12));
+    compare("tests/programs/debugged.c", flags, "step", &path);
+}
+
+fn compare_cpp(flags: &str) {
+    let path = "ssfssssssssssssssssnnnn";
+    compare("tests/programs/stepped.cpp", flags, "measure", path);
+}
+
+fn compare_fortran(flags: &str) {
+    let (start, path) = ("smoothing::relax", "ssssssssssnnnnnnnnnn");
+    compare("tests/programs/stepped.f90", flags, start, path);
+}
+
 #[test]
 fn c_is_stepped_as_gdb_does() {
-    for flags in [PLAIN, "-O2", &format!("{PLAIN} -cc=clang")] {
-        compare(
-            "tests/programs/debugged.c",
-            flags,
-            "step",
-            &format!("{}{}", "s".repeat(45), "n".repeat(12)),
-        );
-    }
+    compare_c("-O2");
 }
 
 #[test]
 fn cpp_is_stepped_as_gdb_does() {
-    for flags in [PLAIN, "-O2"] {
-        compare(
-            "tests/programs/stepped.cpp",
-            flags,
-            "measure",
-            "ssfssssssssssssssssnnnn",
-        );
-    }
+    compare_cpp(PLAIN);
 }
 
 #[test]
 fn fortran_is_stepped_as_gdb_does() {
-    for flags in [PLAIN, "-O2 -fno-inline"] {
-        compare(
-            "tests/programs/stepped.f90",
-            flags,
-            "smoothing::relax",
-            "ssssssssssnnnnnnnnnn",
-        );
-    }
+    compare_fortran(PLAIN);
+}
+
+#[test]
+#[ignore = "soak"]
+fn so_are_they_with_other_flags_and_from_clang() {
+    compare_c(PLAIN);
+    compare_c(&format!("{PLAIN} -cc=clang"));
+    compare_cpp("-O2");
+    compare_fortran("-O2 -fno-inline");
 }
 
 #[test]

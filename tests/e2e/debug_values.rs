@@ -156,6 +156,7 @@ fn compare_with_gdb(source: &str, flags: &str) {
 }
 
 #[test]
+#[ignore = "soak"]
 fn c_values_are_gdbs() {
     compare_with_gdb(C, "-O0 -gdwarf-4");
 }
@@ -176,6 +177,7 @@ fn optimised_cpp_values_are_gdbs() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn clangs_values_are_gdbs() {
     compare_with_gdb(CPP, "-O2 -cxx=clang++");
 }
@@ -186,6 +188,7 @@ fn fortran_values_are_gdbs() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn optimised_fortran_values_are_gdbs() {
     compare_with_gdb(FORTRAN, "-O2");
 }

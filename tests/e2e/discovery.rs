@@ -11,37 +11,40 @@ fn assert_finds(sandbox: &Sandbox, target: impl std::fmt::Display, job: &Job) {
     assert_eq!(report.size as usize, job.ranks.len());
 }
 
-#[test]
-fn two_jobs_stay_apart_whichever_process_is_named() {
-    for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, RING, "");
-        let jobs = [2, 2].map(|size| sandbox.launch(mpi, size, "./app"));
-        for job in &jobs {
-            let above = job.process().stat().unwrap().ppid;
-            let parent = job.rank(1).stat().unwrap().ppid;
-            for target in [job.process().0, job.rank(1).0, above, parent] {
-                assert_finds(&sandbox, target, job);
-            }
+fn tell_two_jobs_apart(mpi: Mpi) {
+    let sandbox = Sandbox::new();
+    sandbox.build(mpi, RING, "");
+    let jobs = [2, 2].map(|size| sandbox.launch(mpi, size, "./app"));
+    for job in &jobs {
+        let above = job.process().stat().unwrap().ppid;
+        let parent = job.rank(1).stat().unwrap().ppid;
+        for target in [job.process().0, job.rank(1).0, above, parent] {
+            assert_finds(&sandbox, target, job);
         }
     }
 }
 
 #[test]
+fn two_jobs_stay_apart_whichever_process_is_named() {
+    tell_two_jobs_apart(Mpi::OpenMpi5);
+}
+
+fn find_wrapped_ranks(mpi: Mpi) {
+    let sandbox = Sandbox::new();
+    sandbox.build(mpi, ODD_RANK, "-rdynamic");
+    sandbox.must("printf '#!/bin/sh\\nsleep 999 &\\nsh -c \"$* | cat\"\\n' > wrap; chmod +x wrap");
+    let job = sandbox.launch(mpi, 3, "./wrap ./app forks");
+    assert_finds(&sandbox, job.process(), &job);
+    assert_finds(&sandbox, sandbox.processes_named("sleep")[0], &job);
+    assert_eq!(
+        settled(&sandbox, &job, "forks").blame(),
+        ("outside-mpi", "1")
+    );
+}
+
+#[test]
 fn ranks_are_found_behind_wrappers_and_among_their_helpers() {
-    for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, ODD_RANK, "-rdynamic");
-        sandbox
-            .must("printf '#!/bin/sh\\nsleep 999 &\\nsh -c \"$* | cat\"\\n' > wrap; chmod +x wrap");
-        let job = sandbox.launch(mpi, 3, "./wrap ./app forks");
-        assert_finds(&sandbox, job.process(), &job);
-        assert_finds(&sandbox, sandbox.processes_named("sleep")[0], &job);
-        assert_eq!(
-            settled(&sandbox, &job, "forks").blame(),
-            ("outside-mpi", "1")
-        );
-    }
+    find_wrapped_ranks(Mpi::OpenMpi4);
 }
 
 /// Outside a container, the children of pid 2 are the kernel's threads.
@@ -60,23 +63,35 @@ fn ranks_are_found_in_a_container_whose_second_process_is_their_launcher() {
     }
 }
 
+fn find_an_mpmd_job(mpi: Mpi) {
+    let sandbox = Sandbox::new();
+    sandbox.build(mpi, RING, "");
+    sandbox.must("mv app ring");
+    sandbox.build(mpi, ODD_RANK, "-rdynamic");
+    let mut job = sandbox.start(&format!(
+        "{} -n 2 ./ring : -n 1 ./app block",
+        mpi.launcher()
+    ));
+    job.await_ranks(3);
+    assert_finds(&sandbox, job.rank(2), &job);
+    let report = sandbox.attach_until(job.process(), |report| {
+        report.ranks_in("MPI_Recv") == "0-1" && report.ranks_in("MPI_Barrier") == "2"
+    });
+    assert_eq!(report.site(0), Some(("ring.c", line_of(RING, "@ring"))));
+}
+
 #[test]
 fn an_mpmd_job_is_one_job() {
+    find_an_mpmd_job(Mpi::Mpich);
+}
+
+#[test]
+#[ignore = "soak"]
+fn two_jobs_wrappers_and_mpmd_jobs_are_understood_on_every_library() {
     for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, RING, "");
-        sandbox.must("mv app ring");
-        sandbox.build(mpi, ODD_RANK, "-rdynamic");
-        let mut job = sandbox.start(&format!(
-            "{} -n 2 ./ring : -n 1 ./app block",
-            mpi.launcher()
-        ));
-        job.await_ranks(3);
-        assert_finds(&sandbox, job.rank(2), &job);
-        let report = sandbox.attach_until(job.process(), |report| {
-            report.ranks_in("MPI_Recv") == "0-1" && report.ranks_in("MPI_Barrier") == "2"
-        });
-        assert_eq!(report.site(0), Some(("ring.c", line_of(RING, "@ring"))));
+        tell_two_jobs_apart(mpi);
+        find_wrapped_ranks(mpi);
+        find_an_mpmd_job(mpi);
     }
 }
 

@@ -203,6 +203,7 @@ fn a_launcher_is_tried_with_its_own_library_or_with_none() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn the_trial_job_runs_on_the_standard_abi() {
     let (mpirun, library) = (
         cache("mpich5/bin/mpiexec"),

@@ -43,6 +43,11 @@ const MISMATCH: Case = case(
     "2",
     "MPI_Bcast",
 );
+/// Only the recorder counts the calls.
+const NUMBERED_MISMATCH: Case = Case {
+    words: "collective call 41 on MPI_COMM_WORLD",
+    ..MISMATCH
+};
 const SKIPPED_WRITE: Case = case(
     "c/skipped_write.c",
     "skipped-collective-io",
@@ -163,37 +168,55 @@ impl Case {
 
 #[test]
 fn cycles_are_proven() {
-    RECEIVE_CYCLE.is_proven_on(&Mpi::ALL);
-    SEND_CYCLE.is_proven_on(&Mpi::ALL);
+    RECEIVE_CYCLE.is_proven_on(&[Mpi::OpenMpi5]);
+    SEND_CYCLE.is_proven_on(&[Mpi::OpenMpi4]);
 }
 
 #[test]
 fn near_misses_are_proven() {
-    NEAR_MISS.is_proven_on(&Mpi::ALL);
-    WRONG_TAG.is_proven_on(&Mpi::DEBIAN);
+    NEAR_MISS.is_proven_on(&[Mpi::Mpich]);
+    WRONG_TAG.is_proven_on(&[Mpi::OpenMpi4]);
 }
 
 #[test]
 fn faults_in_collectives_are_proven() {
-    Case {
-        words: "collective call 41 on MPI_COMM_WORLD",
-        ..MISMATCH
-    }
-    .is_proven_on(&Mpi::ALL);
-    SKIPPED_WRITE.is_proven_on(&Mpi::DEBIAN);
-    SPLIT_BY_SOME.is_proven_on(&Mpi::DEBIAN);
-    EARLY_LEAVER.is_proven_on(&Mpi::DEBIAN);
-    DESTRUCTOR_ORDER.is_proven_on(&Mpi::DEBIAN);
+    NUMBERED_MISMATCH.is_proven_on(&[Mpi::OpenMpi4]);
+    SKIPPED_WRITE.is_proven_on(&[Mpi::Mpich]);
+    SPLIT_BY_SOME.is_proven_on(&[Mpi::OpenMpi4]);
+    EARLY_LEAVER.is_proven_on(&[Mpi::Mpich]);
+    DESTRUCTOR_ORDER.is_proven_on(&[Mpi::OpenMpi4]);
 }
 
 #[test]
 fn locks_are_proven() {
-    LOCK_ORDER.is_proven_on(&Mpi::DEBIAN);
-    WINDOW_LOCK.is_proven_on(&Mpi::DEBIAN);
+    LOCK_ORDER.is_proven_on(&[Mpi::OpenMpi4]);
+    WINDOW_LOCK.is_proven_on(&[Mpi::Mpich]);
 }
 
 #[test]
 fn what_cannot_be_proven_is_stalled() {
+    POLLING.stalls_on(&[Mpi::Mpich]);
+    SLOW_RANK.stalls_on(&[Mpi::OpenMpi4]);
+    STUCK_ON_PIPE.stalls_on(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_are_diagnosed_on_debians_libraries_and_the_commonest_on_open_mpi_5() {
+    for case in [RECEIVE_CYCLE, SEND_CYCLE, NEAR_MISS, NUMBERED_MISMATCH] {
+        case.is_proven_on(&Mpi::ALL);
+    }
+    for case in [
+        WRONG_TAG,
+        SKIPPED_WRITE,
+        SPLIT_BY_SOME,
+        EARLY_LEAVER,
+        DESTRUCTOR_ORDER,
+        LOCK_ORDER,
+        WINDOW_LOCK,
+    ] {
+        case.is_proven_on(&Mpi::DEBIAN);
+    }
     for case in [POLLING, SLOW_RANK, STUCK_ON_PIPE] {
         case.stalls_on(&Mpi::DEBIAN);
     }
@@ -267,6 +290,19 @@ fn a_lost_link_is_not_blamed_on_the_program() {
 
 #[test]
 fn a_late_attach_to_open_mpi_names_the_same_culprits() {
+    for (case, mpi) in [
+        (SEND_CYCLE, Mpi::OpenMpi4),
+        (NEAR_MISS, Mpi::OpenMpi5),
+        (SPLIT_BY_SOME, Mpi::OpenMpi5),
+    ] {
+        assert_eq!(case.is_found_by_attach(mpi, "", "./app").verdict, "stalled");
+    }
+    WRONG_TAG.is_found_by_attach(Mpi::OpenMpi4, "", "./app");
+}
+
+#[test]
+#[ignore = "soak"]
+fn it_does_so_for_more_examples_on_both_releases() {
     for case in [
         RECEIVE_CYCLE,
         SEND_CYCLE,
@@ -278,7 +314,7 @@ fn a_late_attach_to_open_mpi_names_the_same_culprits() {
             assert_eq!(case.is_found_by_attach(mpi, "", "./app").verdict, "stalled");
         }
     }
-    for case in [EARLY_LEAVER, LOCK_ORDER, WRONG_TAG, STUCK_ON_PIPE] {
+    for case in [EARLY_LEAVER, LOCK_ORDER, STUCK_ON_PIPE] {
         case.is_found_by_attach(Mpi::OpenMpi4, "", "./app");
     }
 }

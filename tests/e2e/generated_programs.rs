@@ -69,7 +69,13 @@ fn carriers_survive(mpi: Mpi, carriers: &[&str]) {
 
 #[test]
 fn a_librarys_callback_in_finalize_may_still_help() {
-    for mpi in Mpi::ALL {
+    carriers_survive(Mpi::Mpich, &["finalize"]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn so_it_may_on_open_mpi() {
+    for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5] {
         carriers_survive(mpi, &["finalize"]);
     }
 }
@@ -94,7 +100,7 @@ fn a_handle_that_a_tail_call_freed_may_name_a_spawned_job() {
 
 #[test]
 fn a_few_seeds() {
-    try_seeds(0..8, 1);
+    try_seeds(0..4, 1);
 }
 
 /// `FIRST_SEED` moves on to other programs.

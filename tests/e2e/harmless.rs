@@ -46,12 +46,11 @@ fn hundreds_of_samples_lose_no_signal_and_interrupt_no_call() {
     }
 }
 
-#[test]
-fn killing_whyhang_or_its_agent_while_ranks_are_held_does_no_harm() {
+fn kill_during_holds(rounds: u32) {
     for make in [Sandbox::new, Sandbox::ordinary_user] {
         let sandbox = make();
         assert_unharmed_by(&sandbox, Mpi::OpenMpi4, "-1", |job| {
-            for round in 0..16 {
+            for round in 0..rounds {
                 eventually(|| kill_during_hold(&sandbox, job, round % 2 == 0));
                 let agents = || sandbox.processes_named("whyhang-agent");
                 eventually(|| {
@@ -63,6 +62,17 @@ fn killing_whyhang_or_its_agent_while_ranks_are_held_does_no_harm() {
             }
         });
     }
+}
+
+#[test]
+fn killing_whyhang_or_its_agent_while_ranks_are_held_does_no_harm() {
+    kill_during_holds(4);
+}
+
+#[test]
+#[ignore = "soak"]
+fn nor_does_killing_them_again_and_again() {
+    kill_during_holds(16);
 }
 
 fn kill_during_hold(sandbox: &Sandbox, job: &Job, kill_agent: bool) -> Result<(), String> {

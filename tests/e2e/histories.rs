@@ -133,22 +133,32 @@ fn a_difference_a_million_calls_back_is_kept_or_bracketed() {
     }
 }
 
+fn check_fortran(mpi: Mpi, binding: &str) {
+    let (sandbox, source) = (Sandbox::new(), "tests/programs/histories.F90");
+    let (compiler, name) = (mpi.tool("mpif90"), sandbox.fetch(source));
+    sandbox.must(&format!("{compiler} -O2 -g -D{binding} -o app {name}"));
+    let recorded = Recorded::of(&sandbox, source, &mpi.job(2, "./app"));
+    assert_eq!(
+        recorded.calls(recorded.common("0-1", |_| true)),
+        ["first", "second"].map(|line| format!("{line} reduce MPI_Allreduce MPI_MAX")),
+        "{mpi:?} {binding}"
+    );
+    let (record, _) = recorded.snapshot.records().next().unwrap();
+    assert_eq!(recorded.marks(record.operations[0].site.unwrap()), ["recv"]);
+}
+
 #[test]
+fn paths_lead_through_fortrans_bindings() {
+    check_fortran(Mpi::OpenMpi4, "F08");
+    check_fortran(Mpi::Mpich, "MODULE");
+}
+
+#[test]
+#[ignore = "soak"]
 fn paths_lead_through_all_fortran_bindings() {
-    let source = "tests/programs/histories.F90";
     for mpi in Mpi::DEBIAN {
         for binding in ["HEADER", "MODULE", "F08"] {
-            let sandbox = Sandbox::new();
-            let (compiler, name) = (mpi.tool("mpif90"), sandbox.fetch(source));
-            sandbox.must(&format!("{compiler} -O2 -g -D{binding} -o app {name}"));
-            let recorded = Recorded::of(&sandbox, source, &mpi.job(2, "./app"));
-            assert_eq!(
-                recorded.calls(recorded.common("0-1", |_| true)),
-                ["first", "second"].map(|line| format!("{line} reduce MPI_Allreduce MPI_MAX")),
-                "{mpi:?} {binding}"
-            );
-            let (record, _) = recorded.snapshot.records().next().unwrap();
-            assert_eq!(recorded.marks(record.operations[0].site.unwrap()), ["recv"]);
+            check_fortran(mpi, binding);
         }
     }
 }

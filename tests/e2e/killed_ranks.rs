@@ -57,12 +57,22 @@ fn other_silent_ends_get_their_rank_and_cause() {
 }
 
 /// With more ranks than processors, those that Hydra kills are often gone before the first one.
-#[test]
-fn the_first_to_die_is_named_although_it_is_the_last_to_be_gone() {
+fn name_the_first_to_die(rounds: u32) {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, KILLED, "");
-    for _ in 0..8 {
+    for _ in 0..rounds {
         let (_, report) = sandbox.run_watched("", &Mpi::Mpich.job(4, "./app 9"));
         assert_eq!(report.blame(), ("lost-rank", "1"), "{report:?}");
     }
+}
+
+#[test]
+fn the_first_to_die_is_named_although_it_is_the_last_to_be_gone() {
+    name_the_first_to_die(2);
+}
+
+#[test]
+#[ignore = "soak"]
+fn it_is_named_every_time() {
+    name_the_first_to_die(8);
 }

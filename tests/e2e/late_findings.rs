@@ -67,7 +67,6 @@ fn assert_findings(stack: impl Into<MpiStack>, has_queues: bool) {
 
 #[test]
 fn stripped_mpich_gives_the_findings_of_ob1() {
-    assert_findings(Mpi::OpenMpi4, true);
     assert_findings(Mpi::Mpich, true);
 }
 
@@ -84,6 +83,7 @@ fn so_do_the_arguments_alone() {
 #[test]
 #[ignore = "soak"]
 fn so_does_every_other_library_and_transport() {
+    assert_findings(Mpi::OpenMpi4, true);
     assert_findings(Mpi::Intel, false);
     assert_findings(Mpi::OpenMpi4.over(Transport::Ucx), true);
     for mpi in [Mpi::Mpich5, Mpi::Mpich5Abi, Mpi::MpichWheel, Mpi::Mvapich] {

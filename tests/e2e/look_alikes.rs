@@ -48,33 +48,33 @@ fn survives(mpi: Mpi, mode: &str, tool: Option<&str>, stop_rank: bool) {
 }
 
 #[track_caller]
-fn all_survive(modes: &[&str]) {
-    for (mode, mpi) in modes
-        .iter()
-        .flat_map(|mode| Mpi::DEBIAN.map(|mpi| (mode, mpi)))
-    {
+fn all_survive(mpi: Mpi, modes: &[&str]) {
+    for mode in modes {
         survives(mpi, mode, None, false);
     }
 }
 
 #[test]
 fn a_busy_rank_can_still_serve_a_wildcard_or_waitany() {
-    all_survive(&["wildcard", "wait_any"]);
+    all_survive(Mpi::OpenMpi4, &["wildcard"]);
+    all_survive(Mpi::Mpich, &["wait_any"]);
 }
 
 #[test]
 fn buffered_null_inactive_and_cancelled_requests_block_nothing() {
-    all_survive(&["harmless_requests"]);
+    all_survive(Mpi::OpenMpi4, &["harmless_requests"]);
 }
 
 #[test]
 fn a_transfer_under_way_or_another_thread_may_end_the_wait() {
-    all_survive(&["transfer", "other_thread"]);
+    all_survive(Mpi::OpenMpi4, &["transfer"]);
+    all_survive(Mpi::Mpich, &["other_thread"]);
 }
 
 #[test]
 fn slow_callbacks_and_ranks_that_ran_ahead() {
-    all_survive(&["slow_callback", "run_ahead", "finalize_callback"]);
+    all_survive(Mpi::Mpich, &["slow_callback"]);
+    all_survive(Mpi::OpenMpi4, &["run_ahead", "finalize_callback"]);
 }
 
 #[test]
@@ -84,23 +84,39 @@ fn an_open_session_puts_off_the_callbacks_of_finalize() {
 
 #[test]
 fn a_peer_outside_the_job_may_still_send() {
-    // Debian's MPICH cannot spawn.
-    for mpi in [Mpi::OpenMpi4, Mpi::MpichCh3] {
-        survives(mpi, "spawned_peer", None, false);
-    }
+    survives(Mpi::OpenMpi4, "spawned_peer", None, false);
 }
 
 #[test]
 fn a_ring_of_small_sends_with_a_stopped_or_delayed_rank() {
-    for mpi in Mpi::DEBIAN {
-        survives(mpi, "small_sends", None, true);
-        survives(mpi, "plain", Some("SLOW_SEND"), false);
-    }
+    survives(Mpi::OpenMpi4, "small_sends", None, true);
+    survives(Mpi::Mpich, "plain", Some("SLOW_SEND"), false);
 }
 
 #[test]
 fn a_slow_file_call() {
+    survives(Mpi::OpenMpi4, "plain", Some("SLOW_DISK"), false);
+}
+
+#[test]
+#[ignore = "soak"]
+fn each_survives_on_both_open_mpi_and_mpich() {
+    let modes = [
+        "wildcard",
+        "wait_any",
+        "harmless_requests",
+        "transfer",
+        "other_thread",
+        "slow_callback",
+        "run_ahead",
+        "finalize_callback",
+    ];
     for mpi in Mpi::DEBIAN {
+        all_survive(mpi, &modes);
+        survives(mpi, "small_sends", None, true);
+        survives(mpi, "plain", Some("SLOW_SEND"), false);
         survives(mpi, "plain", Some("SLOW_DISK"), false);
     }
+    // Debian's MPICH cannot spawn.
+    survives(Mpi::MpichCh3, "spawned_peer", None, false);
 }

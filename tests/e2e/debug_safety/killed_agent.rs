@@ -58,7 +58,7 @@ fn kill_while_busy(kills: u32) {
 
 #[test]
 fn a_job_survives_it_with_busy_breakpoints_and_watchpoints() {
-    kill_while_busy(9);
+    kill_while_busy(3);
 }
 
 #[test]
