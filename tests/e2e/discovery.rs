@@ -75,7 +75,9 @@ fn find_an_mpmd_job(mpi: Mpi) {
     job.await_ranks(3);
     assert_finds(&sandbox, job.rank(2), &job);
     let report = sandbox.attach_until(job.process(), |report| {
-        report.ranks_in("MPI_Recv") == "0-1" && report.ranks_in("MPI_Barrier") == "2"
+        report.verdict != "running"
+            && report.ranks_in("MPI_Recv") == "0-1"
+            && report.ranks_in("MPI_Barrier") == "2"
     });
     assert_eq!(report.site(0), Some(("ring.c", line_of(RING, "@ring"))));
 }
