@@ -29,9 +29,10 @@ pub fn name_indirect_calls(stack: &mut Stack, memory: &impl Memory) {
 fn stub_of(entry: &Frame, memory: &impl Memory) -> Option<Frame> {
     let place = (entry.place.as_ref()).filter(|_| !entry.interrupted)?;
     memchr::memmem::find(place.function()?.name, b"5enter")?;
-    // Each stub passes its number to `enter`, which pushes it last.
-    let number = u32::from_le_bytes(memory.array(entry.registers.sp())?);
-    let (elf, code) = (&place.binary.elf, arch::recorder_stub_code(number));
+    // Each stub passes its number to `enter`, which keeps it at its stack pointer.
+    let number = u16::from_le_bytes(memory.array(entry.registers.sp())?);
+    let elf = &place.binary.elf;
+    let code = arch::recorder_stub_code(elf.architecture(), number);
     let stub = memchr::memmem::find_iter(elf.bytes(), &code).find_map(|in_file| {
         let stub = BinaryAddress {
             binary: place.binary.clone(),
