@@ -1,5 +1,6 @@
 /* Times five patterns on 2 ranks, in short turns with and without the recorder. For each it
-   prints the nanoseconds without, and the median of what the recorder adds in a turn.
+   prints the nanoseconds without, and the median of what the recorder adds in a turn. A sixth line
+   shows the method's own error: it is the solver once more, without the recorder on either side.
 
    With the argument `regular` or `random`, it prints by how many MiB ten million collectives make
    a rank grow. */
@@ -11,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { TURNS = 101, SIDE = 128 };
+enum { TURNS = 201, SIDE = 128 };
 
 struct library {
   __typeof__(MPI_Send) *send;
@@ -151,6 +152,23 @@ static struct library found(void *(*find)(const char *)) {
                           find("MPI_Irecv"), find("MPI_Waitall"), find("MPI_Allreduce")};
 }
 
+/* A turn has the order ABBA or BAAB, which cancels both a drift and the cost of coming first. */
+static void compare(int (*pattern)(const struct library *), const struct library ways[2]) {
+  double plain[TURNS], added[TURNS];
+  for (int turn = 0; turn < TURNS; turn++) {
+    double took[2] = {0, 0};
+    for (int i = 0; i < 4; i++) {
+      int way = (turn + (i == 1 || i == 2)) % 2;
+      double start = MPI_Wtime();
+      int units = pattern(&ways[way]);
+      took[way] += (MPI_Wtime() - start) * 1e9 / units / 2;
+    }
+    plain[turn] = took[0], added[turn] = took[1] - took[0];
+  }
+  if (rank == 0)
+    printf("%f %f\n", median(plain), median(added));
+}
+
 int main(int argc, char **argv) {
   struct library ways[] = {found(in_library), found(in_program)};
   MPI_Init(&argc, &argv);
@@ -164,20 +182,9 @@ int main(int argc, char **argv) {
   }
   int (*patterns[])(const struct library *) = {ping_pong, exchange, jacobi, reductions,
                                                irregular_reductions};
-  for (int pattern = 0; pattern < 5; pattern++) {
-    double plain[TURNS], added[TURNS], took[2];
-    for (int turn = 0; turn < TURNS; turn++) {
-      for (int i = 0; i < 2; i++) {
-        int way = (i + turn) % 2;
-        double start = MPI_Wtime();
-        int units = patterns[pattern](&ways[way]);
-        took[way] = (MPI_Wtime() - start) * 1e9 / units;
-      }
-      plain[turn] = took[0], added[turn] = took[1] - took[0];
-    }
-    if (rank == 0)
-      printf("%f %f\n", median(plain), median(added));
-  }
+  for (int pattern = 0; pattern < 5; pattern++)
+    compare(patterns[pattern], ways);
+  compare(jacobi, (struct library[]){ways[0], ways[0]});
   MPI_Finalize();
   return 0;
 }

@@ -10,7 +10,12 @@ pub fn beside_plain_run() {
         println!("\nThe recorder's cost, 2 ranks, {mpi:?}");
         let sandbox = Sandbox::new();
         sandbox.build(mpi, "benches/compare/calls.c", "");
-        let figures = medians(|| time_patterns(&sandbox, mpi, "run"));
+        let figures = medians(|| {
+            let mut figures = time_patterns(&sandbox, mpi, "run");
+            // Errors of both signs must not cancel.
+            figures[11] = figures[11].abs();
+            figures
+        });
         let [
             ping,
             ping_added,
@@ -19,6 +24,8 @@ pub fn beside_plain_run() {
             step,
             step_added,
             collectives @ ..,
+            _,
+            step_error,
         ] = figures;
         row("8-byte ping-pong: a call", ping, "ns", Goal::None);
         row(
@@ -32,14 +39,20 @@ pub fn beside_plain_run() {
             "nonblocking exchange: added to a call",
             exchange_added,
             "ns",
-            Goal::AtMost(25.0),
+            Goal::AtMost(15.0),
         );
         row("halo-exchange solver: a step", step / 1e3, "us", Goal::None);
         row(
             "halo-exchange solver: added",
             100.0 * step_added / step,
             "%",
-            Goal::AtMost(1.0),
+            Goal::AtMost(0.5),
+        );
+        row(
+            "halo-exchange solver: error of a run",
+            100.0 * step_error / step,
+            "%",
+            Goal::None,
         );
         for (what, &[call, added]) in ["regular", "irregular"]
             .iter()
@@ -107,7 +120,7 @@ pub fn when_tracing() {
 }
 
 /// For each pattern of `calls.c`, its nanoseconds and those that `command` adds.
-fn time_patterns(sandbox: &Sandbox, mpi: Mpi, command: &str) -> [f64; 10] {
+fn time_patterns(sandbox: &Sandbox, mpi: Mpi, command: &str) -> [f64; 12] {
     let job = mpi
         .job(2, "./app")
         .replace("--mca mpi_yield_when_idle 1", "");

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
 
 use whyhang_recorder_abi::layout::{
     CallSlot, Channel, HistoryHeader, MpiObject, ObjectCounts, Operation, PathNode,
@@ -39,14 +40,14 @@ zeroable!(u8, u16, i32, u32, i64, u64, [u64; 2]);
 zeroable!(CallSlot, Channel, MpiObject, Operation, RecordHeader);
 
 pub struct Array<T> {
-    items: *mut T,
+    items: NonNull<T>,
     length: usize,
     capacity: usize,
 }
 
 impl<T: Zeroable> Array<T> {
     pub const EMPTY: Self = Self {
-        items: core::ptr::dangling_mut(),
+        items: NonNull::dangling(),
         length: 0,
         capacity: 0,
     };
@@ -67,12 +68,12 @@ impl<T: Zeroable> Array<T> {
         let old = if self.capacity == 0 {
             core::ptr::null_mut()
         } else {
-            self.items
+            self.items.as_ptr()
         };
         // SAFETY: `old` is null or ours, and only the new part of the new block is cleared.
         unsafe {
             let items = realloc(old.cast(), capacity.checked_mul(size_of::<T>())?).cast::<T>();
-            (!items.is_null()).then_some(())?;
+            let items = NonNull::new(items)?;
             items
                 .add(self.capacity)
                 .write_bytes(0, capacity - self.capacity);
@@ -112,8 +113,8 @@ impl<T: Zeroable> Array<T> {
     pub fn reserved(capacity: usize) -> Option<Self> {
         // SAFETY: it takes two numbers.
         let items = unsafe { calloc(capacity, size_of::<T>()) }.cast::<T>();
-        (!items.is_null()).then(|| Self {
-            items,
+        Some(Self {
+            items: NonNull::new(items)?,
             length: 0,
             capacity,
         })
@@ -121,7 +122,7 @@ impl<T: Zeroable> Array<T> {
 
     pub fn as_raw(&self) -> RawArray {
         RawArray {
-            address: self.items as u64,
+            address: self.items.as_ptr() as u64,
             length: self.length as u64,
         }
     }
@@ -132,7 +133,7 @@ impl<T: Zeroable> Array<T> {
         if array.capacity == 0 {
             0
         } else {
-            array.items as u64
+            array.items.as_ptr() as u64
         }
     }
 }
@@ -150,7 +151,7 @@ impl<T> Drop for Array<T> {
     fn drop(&mut self) {
         if self.capacity > 0 {
             // SAFETY: the block is ours.
-            unsafe { free(self.items.cast()) };
+            unsafe { free(self.items.as_ptr().cast()) };
         }
     }
 }
@@ -160,14 +161,14 @@ impl<T> Deref for Array<T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: this many items are allocated, and zero or written.
-        unsafe { core::slice::from_raw_parts(self.items, self.length) }
+        unsafe { core::slice::from_raw_parts(self.items.as_ptr(), self.length) }
     }
 }
 
 impl<T> DerefMut for Array<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as above, and the array is borrowed uniquely.
-        unsafe { core::slice::from_raw_parts_mut(self.items, self.length) }
+        unsafe { core::slice::from_raw_parts_mut(self.items.as_ptr(), self.length) }
     }
 }
 

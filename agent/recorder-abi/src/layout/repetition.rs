@@ -61,6 +61,11 @@ impl Recurrence {
         if self.first == 0 {
             (self.first, self.last) = (call, call);
         }
+        self.note_again(call);
+    }
+
+    #[inline(always)]
+    pub fn note_again(&mut self, call: u64) {
         self.longest_gap = self.longest_gap.max(call.wrapping_sub(self.last));
         self.last = call;
     }

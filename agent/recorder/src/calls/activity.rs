@@ -3,7 +3,7 @@
 
 use core::ffi::c_int;
 
-use whyhang_recorder_abi::calls::CallId;
+use whyhang_recorder_abi::calls::{CallForm, CallId, CallKind};
 use whyhang_recorder_abi::layout::{
     ActivityTable, CallPlace, Operation, PATH_SITE, PLACES, RecordHeader, STAMP_INTERVAL,
     STAMPS_PER_LEVEL, Stamp,
@@ -28,8 +28,6 @@ const CLOCK_MONOTONIC_COARSE: c_int = 6;
 
 // SAFETY: it is made of plain numbers.
 static mut TABLE: ActivityTable = unsafe { core::mem::zeroed() };
-/// The thread's count of moves at the latest call.
-static mut MOVES: u64 = 0;
 
 unsafe extern "C" {
     /// Unlike the system call, this takes a few nanoseconds.
@@ -37,21 +35,24 @@ unsafe extern "C" {
 }
 
 impl MpiCall<'_> {
-    /// For a call that has returned `code`.
+    /// For a call that has returned `code`, unless it is a poll that found nothing.
     #[inline(always)]
-    pub fn note_activity(&mut self, index: usize, code: c_int) {
-        if self.thread.number() != 1 {
+    pub fn note_activity(&mut self, index: usize, call: &CallKind, code: c_int) {
+        if !self.thread.is_first() {
             return;
         }
-        let (table, moves) = (&raw mut TABLE, &raw mut MOVES);
+        let table = &raw mut TABLE;
         // SAFETY: only the thread with the first slot gets here, and nothing below calls MPI.
-        let (table, moves) = unsafe { (&mut *table, &mut *moves) };
-        let slot = self.thread.slot();
-        if core::mem::replace(moves, slot.moves) == slot.moves {
-            return;
-        }
-        let Operation { kind, site, .. } = slot.operations[0];
-        let is_path = kind != Operation::NONE && site & PATH_SITE != 0;
+        let table = unsafe { &mut *table };
+        let Operation { kind, site, .. } = self.thread.slot().operations[0];
+        // This spares the commonest calls the test below.
+        let has_only_requests = matches!(
+            call,
+            CallKind::Send(_, CallForm::Immediate)
+                | CallKind::Receive(CallForm::Immediate)
+                | CallKind::Complete { .. }
+        );
+        let is_path = !has_only_requests && kind != Operation::NONE && site & PATH_SITE != 0;
         let depth = &raw const *self.arguments as u64;
         let key = match is_path {
             true => site,
@@ -68,10 +69,15 @@ impl MpiCall<'_> {
             false => find_or_replace(&mut table.places, home, key),
         };
         if place.count.is_multiple_of(PATH_INTERVAL) {
-            place.site = if is_path { site } else { self.path_site() };
+            place.site = if is_path {
+                site
+            } else {
+                self.aside().path_site()
+            };
+            place.calls.note(now);
         }
         place.count += 1;
-        place.calls.note(now);
+        place.calls.note_again(now);
         let buffer = match index {
             _ if index == CallId::Allreduce as usize => 1,
             _ if index == CallId::Bcast as usize => 0,
@@ -79,7 +85,7 @@ impl MpiCall<'_> {
         };
         // The data of a derived type need not lie at the buffer's address.
         if code == 0
-            && is_predefined(self.handle(buffer + 2))
+            && is_predefined(self.abi.family, self.handle(buffer + 2))
             && let Some(result) = self.digest_of(self.arguments.pointer(buffer))
             && core::mem::replace(&mut place.result, result) != result
         {
@@ -104,7 +110,7 @@ impl MpiCall<'_> {
         let (stack, here) = (self.thread.stack(), &raw const *self.arguments as usize);
         let is_on_stack = stack.contains(&here) && here < buffer.0 && end <= stack.end;
         let is_number = bytes <= MAX_RESULT_BYTES && (is_on_stack || is_data(buffer.0, end));
-        (is_number || (python::is_running() && self.is_pickle())).then_some(())?;
+        (is_number || (python::is_running() && self.aside().is_pickle())).then_some(())?;
         if bytes == 8 {
             return Some(hash_words([buffer.read()]));
         }
@@ -126,17 +132,18 @@ impl MpiCall<'_> {
 /// MPICH marks such a datatype in its handle. Open MPI's are variables, which the loader may have
 /// copied into the program. Those of the standard ABI are small numbers.
 #[inline(always)]
-fn is_predefined(datatype: u64) -> bool {
+fn is_predefined(family: AbiFamily, datatype: u64) -> bool {
     let (addresses, address) = (record::addresses(), datatype as usize);
-    match record::settings().map(|settings| settings.abi.family) {
-        Some(AbiFamily::OpenMpi) => {
+    match family {
+        AbiFamily::OpenMpi => {
             addresses.mpi_library.contains(&address) || addresses.program.contains(&address)
         }
-        Some(AbiFamily::Standard) => datatype < standard::FIRST_OBJECT,
-        _ => datatype >> 30 == 1,
+        AbiFamily::Standard => datatype < standard::FIRST_OBJECT,
+        AbiFamily::Mpich => datatype >> 30 == 1,
     }
 }
 
+#[cold]
 #[inline(never)]
 fn find_or_replace(places: &mut [CallPlace; PLACES], home: usize, key: u64) -> &mut CallPlace {
     let indexes = (home..home + MAX_PROBES).map(|index| index % PLACES);

@@ -34,15 +34,10 @@ fn note_error(symbol: MpiSymbol) {
 
 /// For a call from a library, whose return address is no line of the user's.
 #[inline(never)]
-fn site_of_path(
-    thread: &ThreadSlot,
-    arguments: &Arguments,
-    symbol: MpiSymbol,
-    abi: &MpiAbi,
-) -> u64 {
+fn site_of_path(thread: ThreadSlot, arguments: &Arguments, symbol: MpiSymbol, abi: &MpiAbi) -> u64 {
     let address = arguments.return_address();
     let is = |id: CallId| symbol.index() == id as usize;
-    let site = with_path(thread, arguments, |state, path| {
+    let site = with_path(&thread, arguments, |state, path| {
         if python::is_running() && (is(CallId::Send) || is(CallId::Recv) || is(CallId::Sendrecv)) {
             let communicator = arguments.word(if is(CallId::Sendrecv) { 10 } else { 5 });
             state.note_pickling(abi.handle(communicator), arguments.int(4), path, address);
@@ -53,6 +48,16 @@ fn site_of_path(
 }
 
 impl MpiCall<'_> {
+    /// A copy for a rare function that is not inlined. So the call itself can stay in registers.
+    #[inline(always)]
+    pub fn aside(&mut self) -> MpiCall<'_> {
+        MpiCall {
+            arguments: self.arguments,
+            thread: self.thread.copy(),
+            ..*self
+        }
+    }
+
     /// Runs the library's call, which counts as progress.
     #[inline(always)]
     pub fn run(&mut self) -> c_int {
@@ -112,7 +117,7 @@ impl MpiCall<'_> {
         let address = self.arguments.return_address();
         match record::addresses().program.contains(&(address as usize)) {
             true => address,
-            false => site_of_path(&self.thread, self.arguments, self.symbol, self.abi),
+            false => site_of_path(self.thread.copy(), self.arguments, self.symbol, self.abi),
         }
     }
 

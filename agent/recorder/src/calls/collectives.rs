@@ -30,7 +30,7 @@ impl MpiCall<'_> {
         self.join(handle, root, reduction, bytes);
         self.note_counts(call);
         if self.strict && call.object_kind == ObjectKind::Communicator && call.request.is_none() {
-            self.strict_barrier(call.object);
+            self.aside().strict_barrier(call.object);
         }
         let (code, was_alone) = match call.makes {
             Some((CreatedObject::Intercommunicator, _)) => self.run_intercomm_create(Self::run),

@@ -49,16 +49,15 @@ pub fn dispatch<const ID: usize, const IS_TRACED: bool>(
             _ => next.forward(arguments),
         };
     };
-    let thread = ThreadSlot::current().and_then(|mut thread| match thread.private().frame {
-        0 => Some(thread),
-        _ => nested_slot(thread, symbol, arguments),
-    });
-    let Some(mut thread) = thread else {
-        if matches!(kind, CallKind::Abort) && record::holds_lock() {
-            failure::hold(RecordedFailure::ABORT, arguments.int(1), 0);
-        }
-        return next.forward(arguments);
+    let Some(mut thread) = ThreadSlot::current() else {
+        return pass_on(kind, next, arguments);
     };
+    if thread.private().frame != 0 {
+        let Some(nested) = nested_slot(thread, symbol, arguments) else {
+            return pass_on(kind, next, arguments);
+        };
+        thread = nested;
+    }
 
     thread.private().frame = &raw const *arguments as usize;
     let slot = thread.slot();
@@ -72,6 +71,7 @@ pub fn dispatch<const ID: usize, const IS_TRACED: bool>(
         (slot.call, slot.handles.length) = (index as u32, 0);
         (slot.operations[0].kind, slot.operations[1].kind) = (Operation::NONE, Operation::NONE);
     }
+    let moves = slot.moves;
     let mut call = MpiCall {
         symbol,
         arguments,
@@ -85,9 +85,21 @@ pub fn dispatch<const ID: usize, const IS_TRACED: bool>(
         true => call.trace(kind, record_as::<ID>),
         false => call.record(kind),
     };
-    call.note_activity(index, code);
+    // Only a poll can do nothing.
+    if (ID < CALL_COUNT && !polls) || call.thread.slot().moves != moves {
+        call.note_activity(index, kind, code);
+    }
     call.thread.private().frame = 0;
     code
+}
+
+/// For a call that is not recorded.
+#[cold]
+fn pass_on(kind: &CallKind, next: Function, arguments: &Arguments) -> c_int {
+    if matches!(kind, CallKind::Abort) && record::holds_lock() {
+        failure::hold(RecordedFailure::ABORT, arguments.int(1), 0);
+    }
+    next.forward(arguments)
 }
 
 #[inline(never)]

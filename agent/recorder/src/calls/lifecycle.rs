@@ -81,7 +81,7 @@ fn note_start(start: Start, arguments: &Arguments, family: AbiFamily) -> Option<
         return Some(());
     }
     // A session may allow threads, whatever `MPI_Init` was asked for.
-    record::raise_flag(RecordHeader::THREAD_MULTIPLE);
+    record::allow_threads();
     world::add_session(match family {
         AbiFamily::Mpich => arguments.pointer(2).read::<u32>().into(),
         _ => arguments.pointer(2).read(),
@@ -133,7 +133,7 @@ fn add_to_record(start: Start, abi: &MpiAbi) -> Option<()> {
         abi.ask(Query::Size, abi.world)?,
     );
     if abi.ask(Query::ThreadLevel, 0) == Some(abi.thread_multiple()) {
-        record::raise_flag(RecordHeader::THREAD_MULTIPLE);
+        record::allow_threads();
     }
     let named = |mut object: MpiObject, name: &[u8]| {
         object

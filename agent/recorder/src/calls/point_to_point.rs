@@ -108,7 +108,7 @@ impl MpiCall<'_> {
     pub fn send(&mut self, mut mode: SendMode, form: CallForm) -> c_int {
         if self.strict
             && mode == SendMode::Standard
-            && let Some(next) = self.synchronous_send(form)
+            && let Some(next) = self.aside().synchronous_send(form)
         {
             (mode, self.next) = (SendMode::Synchronous, next);
         }

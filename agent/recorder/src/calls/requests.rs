@@ -5,11 +5,13 @@ mod persistent;
 use core::ffi::c_int;
 
 use whyhang_recorder_abi::calls::WaitMode;
-use whyhang_recorder_abi::layout::{FINISHED_REQUEST, MpiObject, Operation, RecordHeader};
+use whyhang_recorder_abi::layout::{
+    FINISHED_REQUEST, MpiObject, Operation, RawArray, RecordHeader,
+};
 
 use super::call::MpiCall;
 use crate::library::{MpiAbi, Query};
-use crate::record::{SharedState, has_flag, raise_flag, with_state};
+use crate::record::{SharedState, has_flag, has_threads, raise_flag, with_state};
 use crate::sys::Pointer;
 
 impl MpiCall<'_> {
@@ -29,26 +31,27 @@ impl MpiCall<'_> {
             raise_flag(RecordHeader::INCOMPLETE);
             return self.run();
         }
-        for (index, handle) in handles.iter_mut().enumerate() {
-            let found = if which == WaitMode::Peek {
-                first
-            } else {
-                abi.handle_at(requests, index)
-            };
-            *handle = match found {
-                _ if abi.is_null_request(found) => 0,
-                _ if abi.is_finished_request(found) => FINISHED_REQUEST,
-                _ => found,
-            };
+        let convert = |found| match found {
+            _ if abi.is_null_request(found) => 0,
+            _ if abi.is_finished_request(found) => FINISHED_REQUEST,
+            _ => found,
+        };
+        match which {
+            WaitMode::Peek => handles.fill(convert(first)),
+            _ => abi.copy_handles(requests, handles, convert),
         }
-        self.thread.slot().handles = self.thread.private().handles.as_raw();
+        // Loading both fields at once would have to wait for the store of the length.
+        self.thread.slot().handles = RawArray {
+            address: handles.as_ptr() as u64,
+            length: count as u64,
+        };
         if which == WaitMode::Peek {
             return self.run_or_poll(true);
         }
-        if !has_flag(RecordHeader::THREAD_MULTIPLE) {
+        if !has_threads() {
             return self.run_completing(which, polls, 0);
         }
-        self.run_claiming(which, polls)
+        self.aside().run_claiming(which, polls)
     }
 
     #[inline(never)]
@@ -106,9 +109,8 @@ impl MpiCall<'_> {
             WaitMode::Several => (output(2).max(0) as usize, self.arguments.pointer(3)),
             _ => (count, Pointer(0)),
         };
-        let statuses =
-            Some(self.arguments.pointer(statuses)).filter(|given| given.0 != abi.status_ignore);
-        let (handles, mut moved) = (&self.thread.private().handles, false);
+        let (arguments, mut moved) = (&*self.arguments, false);
+        let handles: &[u64] = &self.thread.private().handles;
         with_state(
             #[inline(always)]
             |state| {
@@ -119,7 +121,11 @@ impl MpiCall<'_> {
                         indexes.add(4 * position).read::<i32>() as usize
                     };
                     if let Some(&handle) = handles.get(index).filter(|&&handle| handle != 0) {
-                        let status = statuses.map(|first| first.add(position * abi.status_bytes));
+                        let status = || {
+                            let first = arguments.pointer(statuses);
+                            (first.0 != abi.status_ignore)
+                                .then(|| first.add(position * abi.status_bytes))
+                        };
                         moved |= finish(state, abi, (handle, claimant), status)?;
                     }
                 }
@@ -237,7 +243,7 @@ fn finish(
     state: &mut SharedState,
     abi: &MpiAbi,
     (handle, claimant): (u64, u32),
-    status: Option<Pointer>,
+    status: impl FnOnce() -> Option<Pointer>,
 ) -> Option<bool> {
     if handle == FINISHED_REQUEST {
         return Some(true);
@@ -246,7 +252,7 @@ fn finish(
         return Some(true);
     };
     if stored.has(Operation::PERSISTENT | Operation::PAIRED) || stored.needs_status() {
-        return finish_unusual(state, abi, at, status);
+        return finish_unusual(state, abi, at, status());
     }
     let operation = *stored;
     if operation.kind == Operation::RECEIVE {

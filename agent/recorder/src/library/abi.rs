@@ -20,7 +20,7 @@ pub struct MpiAbi {
     pub family: AbiFamily,
     pub implementation: Implementation,
     /// MPICH's classic handles are `int`s, and all others are pointers.
-    pub(super) handle_bytes: usize,
+    pub(super) handle_mask: u64,
     pub(super) any_source: i32,
     pub lock_exclusive: i32,
     pub lock_unchecked: i32,
@@ -59,27 +59,38 @@ impl MpiAbi {
 
     #[inline(always)]
     pub fn handle(&self, word: usize) -> u64 {
-        if self.handle_bytes == 4 {
-            (word as u32).into()
-        } else {
-            word as u64
-        }
+        word as u64 & self.handle_mask
+    }
+
+    #[inline(always)]
+    fn handle_bytes(&self) -> usize {
+        if self.handle_mask == u64::MAX { 8 } else { 4 }
     }
 
     #[inline(always)]
     pub fn handle_at(&self, array: Pointer, index: usize) -> u64 {
-        match self.handle_bytes {
-            4 => array.add(4 * index).read::<u32>().into(),
-            _ => array.add(8 * index).read(),
+        match self.handle_bytes() {
+            4 => array.item::<u32>(index).into(),
+            _ => array.item(index),
+        }
+    }
+
+    /// Fills `copies` with what `convert` makes of the array's handles.
+    #[inline(always)]
+    pub fn copy_handles(&self, array: Pointer, copies: &mut [u64], convert: impl Fn(u64) -> u64) {
+        let copies = copies.iter_mut().enumerate();
+        match self.handle_bytes() {
+            4 => copies.for_each(|(at, to)| *to = convert(array.item::<u32>(at).into())),
+            _ => copies.for_each(|(at, to)| *to = convert(array.item(at))),
         }
     }
 
     pub fn place_of_handle(&self, array: Pointer, index: usize) -> Pointer {
-        array.add(self.handle_bytes * index)
+        array.add(self.handle_bytes() * index)
     }
 
     pub fn set_handle_at(&self, array: Pointer, index: usize, handle: u64) {
-        match self.handle_bytes {
+        match self.handle_bytes() {
             4 => self.place_of_handle(array, index).write(handle as u32),
             _ => self.place_of_handle(array, index).write(handle),
         }
@@ -170,19 +181,30 @@ impl MpiAbi {
     #[inline(always)]
     pub fn bytes(&self, count: i64, datatype: usize) -> u64 {
         let datatype = self.handle(datatype);
-        let size = match (self.handle_bytes, datatype) {
-            _ if count <= 0 || datatype == self.null_datatype => 0,
-            _ if datatype < LOWEST_HANDLE => self.size_of_constant(datatype),
-            (4, other) if other & 0x3c00_0000 != 0x0c00_0000 || other >> 30 == 0 => 0,
-            (4, built_in) if built_in >> 30 == 1 => built_in >> 8 & 0xff,
-            _ if self.size_field != 0 => Pointer(datatype as usize).add(self.size_field).read(),
-            _ => self.ask(Query::TypeSize, datatype).unwrap_or(0),
+        let size = match (self.handle_bytes(), datatype) {
+            _ if count <= 0 => return 0,
+            // MPICH has the size of a built-in one in its handle.
+            (4, 0x4c00_0000..0x5000_0000) => datatype >> 8 & 0xff,
+            // Open MPI's null datatype is a whole one, of no bytes.
+            (8, LOWEST_HANDLE..) if self.size_field != 0 => {
+                Pointer(datatype as usize).add(self.size_field).read()
+            }
+            _ => self.size_of_other(datatype),
         };
         size.saturating_mul(count as u64)
     }
 
-    /// The library is asked once for each of the standard ABI's datatypes.
     #[inline(never)]
+    fn size_of_other(&self, datatype: u64) -> u64 {
+        match (self.handle_bytes(), datatype) {
+            _ if datatype == self.null_datatype => 0,
+            (_, ..LOWEST_HANDLE) => self.size_of_constant(datatype),
+            (4, other) if other & 0x3c00_0000 != 0x0c00_0000 || other >> 30 == 0 => 0,
+            _ => self.ask(Query::TypeSize, datatype).unwrap_or(0),
+        }
+    }
+
+    /// The library is asked once for each of the standard ABI's datatypes.
     fn size_of_constant(&self, datatype: u64) -> u64 {
         static SIZES: [AtomicU8; standard::DATATYPES] = [const { AtomicU8::new(0) }; _];
         let known = SIZES.get(datatype.wrapping_sub(standard::DATATYPE_NULL) as usize);

@@ -46,12 +46,13 @@ impl MpiAbi {
                     .read::<u64>(),
             )
         };
-        let has_size_field =
-            size_of_type("ompi_mpi_double")? == 8 && size_of_type("ompi_mpi_int16_t")? == 2;
+        let has_size_field = size_of_type("ompi_mpi_double")? == 8
+            && size_of_type("ompi_mpi_int16_t")? == 2
+            && size_of_type("ompi_mpi_datatype_null")? == 0;
         Some(Self {
             family: AbiFamily::OpenMpi,
             implementation: Implementation::OpenMpi,
-            handle_bytes: 8,
+            handle_mask: u64::MAX,
             any_source: -1,
             lock_exclusive: 1,
             lock_unchecked: 1,
@@ -86,7 +87,7 @@ impl MpiAbi {
         Some(Self {
             family: AbiFamily::Mpich,
             implementation: Implementation::Mpich,
-            handle_bytes: 4,
+            handle_mask: u32::MAX.into(),
             any_source: -2,
             lock_exclusive: 234,
             lock_unchecked: 1024,
@@ -132,7 +133,7 @@ impl MpiAbi {
         Some(Self {
             family: AbiFamily::Standard,
             implementation,
-            handle_bytes: 8,
+            handle_mask: u64::MAX,
             any_source: standard::ANY_SOURCE,
             lock_exclusive: standard::LOCK_EXCLUSIVE,
             lock_unchecked: standard::MODE_NOCHECK,

@@ -43,6 +43,20 @@ pub fn raise_flag(flag: u32) {
     flags().fetch_or(flag, Ordering::SeqCst);
 }
 
+/// A copy of `THREAD_MULTIPLE`. The record is exported, so each use of it must look up its address.
+static HAS_THREADS: AtomicBool = AtomicBool::new(false);
+
+pub fn allow_threads() {
+    HAS_THREADS.store(true, Ordering::SeqCst);
+    raise_flag(RecordHeader::THREAD_MULTIPLE);
+}
+
+/// Whether several threads may be in MPI at once.
+#[inline(always)]
+pub fn has_threads() -> bool {
+    HAS_THREADS.load(Ordering::Relaxed)
+}
+
 pub fn lower_flag(flag: u32) {
     flags().fetch_and(!flag, Ordering::SeqCst);
 }

@@ -22,7 +22,7 @@ pub fn holds_lock() -> bool {
     HOLDER.load(Ordering::Relaxed) == thread_pointer()
 }
 
-#[inline(always)]
+#[inline(never)]
 pub fn lock() {
     let (own, relaxed) = (thread_pointer(), Ordering::Relaxed);
     while (HOLDER.compare_exchange(0, own, Ordering::Acquire, relaxed)).is_err() {

@@ -17,8 +17,8 @@ mod state;
 mod threads;
 
 pub use header::{
-    address, has_flag, identify, is_rank, lower_flag, note_failure, note_timer, raise_flag,
-    rank_and_size, runtime_signals,
+    address, allow_threads, has_flag, has_threads, identify, is_rank, lower_flag, note_failure,
+    note_timer, raise_flag, rank_and_size, runtime_signals,
 };
 pub use lock::holds_lock;
 pub use members::{MemberList, Members};

@@ -55,28 +55,29 @@ impl StackCache {
         self.credit = MAX_CREDIT.min(self.credit + 1);
         let mut number =
             (self.frames).find([callers.return_address(0)?, callers.start() as u64])?;
-        let mut frame = *self.frames.items.get(usize::from(number))?;
-        while frame.caller_offset != 0 {
-            let address = callers.return_address(frame.caller_offset)?;
+        loop {
             // Most callers were added right after their callee. Unlike a link, this guess lets
             // the processor load all frames at once.
-            let mut next = number + 1;
-            match self.frames.items.get(usize::from(next)) {
-                Some(guess) if guess.return_address == address && guess.callee == number.into() => {
-                    frame = *guess
+            let frames = self.frames.items.get(usize::from(number)..)?;
+            let ((mut frame, guesses), mut at) = (frames.split_first()?, u64::from(number));
+            let mut guesses = guesses.iter();
+            let address = loop {
+                if frame.caller_offset == 0 {
+                    return Some(PathId(frame.next));
                 }
-                _ => {
-                    next = frame.next;
-                    frame = *self.frames.items.get(usize::from(next))?;
+                let address = callers.return_address(frame.caller_offset)?;
+                match guesses.next() {
+                    Some(guess) if guess.return_address == address && guess.callee == at => {
+                        (frame, at) = (guess, at + 1)
+                    }
+                    _ => break address,
                 }
+            };
+            number = frame.next;
+            if self.frames.items.get(usize::from(number))?.return_address != address {
+                number = self.switch_caller(at as u16, address)?;
             }
-            if frame.return_address != address {
-                next = self.switch_caller(number, address)?;
-                frame = *self.frames.items.get(usize::from(next))?;
-            }
-            number = next;
         }
-        Some(PathId(frame.next))
     }
 
     #[inline(never)]

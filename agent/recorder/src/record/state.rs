@@ -10,7 +10,7 @@ use whyhang_recorder_abi::layout::{
 use whyhang_recorder_containers::{Map, Slab, Zeroable, hash_index, hash_words};
 
 use super::counts::CountTable;
-use super::header::{has_flag, header, raise_flag};
+use super::header::{has_threads, header, raise_flag};
 use super::histories::History;
 use super::lock::{Shared, lock, unlock};
 use super::members::MemberList;
@@ -108,6 +108,7 @@ impl SharedState {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn look_up(&mut self, handle: u64, peer: i32) -> CachedLookup {
         let object_index = self.objects_by_handle.get(handle).unwrap_or(0);
@@ -212,6 +213,7 @@ impl SharedState {
         (operation.number, object.collectives) = (number, number);
     }
 
+    #[inline(never)]
     fn channel_index(&mut self, object_index: u32, peer: i32) -> Option<u32> {
         let (key, object) = (
             channel_key(object_index, peer),
@@ -239,9 +241,8 @@ impl SharedState {
     /// None once its object has been freed and forgotten.
     #[inline(always)]
     fn channel(&mut self, index: u32, object: u64) -> Option<&mut Channel> {
-        self.channels
-            .get(index)
-            .filter(|channel| channel.object == object)
+        // The unused first one has no object.
+        (self.channels.items.get_mut(index as usize)).filter(|channel| channel.object == object)
     }
 
     /// Counts a send as it begins, and numbers a receive.
@@ -344,7 +345,7 @@ fn publish(state: &SharedState) {
 /// `work` must not call MPI. If it gives `None`, the tables have missed something.
 #[inline(always)]
 pub fn with_state<T>(work: impl FnOnce(&mut SharedState) -> Option<T>) -> Option<T> {
-    let is_shared = has_flag(RecordHeader::THREAD_MULTIPLE);
+    let is_shared = has_threads();
     if is_shared {
         lock();
     }

@@ -61,6 +61,17 @@ impl ThreadSlot {
         Some(Self(own.0, own.1))
     }
 
+    #[inline(always)]
+    pub fn is_first(&self) -> bool {
+        self.1 == Self::at(0).1
+    }
+
+    /// The same slot. Only one of the two may be in use at a time.
+    #[inline(always)]
+    pub fn copy(&self) -> Self {
+        Self(self.0, self.1)
+    }
+
     /// Of its slot, from 1 on.
     pub fn number(&self) -> u32 {
         ((self.0 as usize - Self::at(0).0 as usize) / size_of::<CallSlot>()) as u32 + 1

@@ -65,6 +65,16 @@ impl Pointer {
         unsafe { (self.0 as *const T).as_ref().copied().unwrap_or_default() }
     }
 
+    /// Of the array that it points to.
+    #[inline(always)]
+    pub fn item<T: Copy + Default>(self, index: usize) -> T {
+        match self.0 {
+            0 => T::default(),
+            // SAFETY: as above.
+            array => unsafe { (array as *const T).wrapping_add(index).read() },
+        }
+    }
+
     pub fn write<T>(self, value: T) {
         // SAFETY: as above, for an argument that MPI itself may write to.
         if let Some(place) = unsafe { (self.0 as *mut T).as_mut() } {

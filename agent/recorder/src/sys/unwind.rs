@@ -92,7 +92,8 @@ pub fn backtrace<F: FnMut(u64) -> bool>(mut visit: F) {
 #[derive(Clone, Copy)]
 pub struct Callers {
     start: usize,
-    length: usize,
+    /// The offset of the last word.
+    last: usize,
 }
 
 impl Callers {
@@ -101,10 +102,8 @@ impl Callers {
     #[inline(always)]
     pub fn on(stack: Range<usize>, return_address: &u64) -> Option<Self> {
         let start = &raw const *return_address as usize;
-        stack.contains(&start).then(|| Self {
-            start,
-            length: (stack.end - start).min(u32::MAX as usize),
-        })
+        let last = stack.end.checked_sub(start + WORD)?;
+        (stack.start <= start).then_some(Self { start, last })
     }
 
     #[inline(always)]
@@ -116,7 +115,7 @@ impl Callers {
     pub fn return_address(self, offset: u32) -> Option<u64> {
         // SAFETY: it lies on this thread's stack, above a frame that is in use.
         let read = || unsafe { ((self.start + offset as usize) as *const u64).read_volatile() };
-        (offset as usize + WORD <= self.length).then(|| without_signature(read()))
+        (offset as usize <= self.last).then(|| without_signature(read()))
     }
 
     /// Gives `visit` the offset and the value of each return address, innermost first, until it

@@ -5,7 +5,6 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
-use whyhang_recorder_abi::layout::RecordHeader;
 use whyhang_recorder_containers::{Map, hash_words};
 use whyhang_trace::{Event, Field, SiteId, TraceState, Untracked};
 
@@ -176,7 +175,7 @@ fn lock() -> Option<()> {
         return None;
     }
     // Below `MPI_THREAD_MULTIPLE`, the program itself lets only one thread at a time call MPI.
-    match record::has_flag(RecordHeader::THREAD_MULTIPLE) {
+    match record::has_threads() {
         true => lock_shared(own)?,
         false => HOLDER.store(own, Relaxed),
     }
