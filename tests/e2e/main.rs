@@ -99,16 +99,11 @@ fn odd_line(mark: &str) -> Option<(&'static str, u32)> {
 }
 
 #[track_caller]
-fn assert_running_on_every_library(source: &str, program: &str) {
-    for mpi in Mpi::ALL {
-        let sandbox = Sandbox::new();
-        sandbox.build(mpi, source, "");
-        let job = sandbox.launch(mpi, 2, program);
-        let report = sandbox.attach(job.process());
-        assert_eq!(
-            (&*report.verdict, report.blame().1),
-            ("running", ""),
-            "{mpi:?}"
-        );
-    }
+fn assert_running(sandbox: &Sandbox, job: &Job) {
+    let report = sandbox.attach(job.process());
+    assert_eq!(
+        (&*report.verdict, report.blame().1),
+        ("running", ""),
+        "{report:#?}"
+    );
 }

@@ -124,7 +124,8 @@ fn a_librarys_functions_are_named_below_a_stripped_program_and_below_a_binding()
     let sites = report.findings[0].sites.iter();
     let functions = Vec::from_iter(sites.map(|site| site.function.as_deref()));
     assert_eq!(functions, [Some("spread_on_grid"), Some("sum_forces")]);
-    job.process().signal(nix::sys::signal::Signal::SIGTERM);
+    // An mpirun that ends by itself removes the session folder, which the next one is making.
+    sandbox.end_all();
 
     let job = sandbox.launch(MPI, 2, &format!("{DEBIAN} {script}"));
     let report = await_headline(&sandbox, &job, "rank 1 is outside MPI");

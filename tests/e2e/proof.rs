@@ -17,11 +17,14 @@ fn a_timer_or_signal_that_may_run_a_handler_stands_against_a_proof() {
         ("child_and_handler", "a signal handler"),
     ] {
         let options = format!("--grace 0 --stall-after 1.5 --format json --output {mode}");
-        let mut job = sandbox.start(&format!(
+        let _job = sandbox.start(&format!(
             "whyhang run {options} -- {}",
             mpi.job(2, &format!("./app {mode}"))
         ));
-        let report = sandbox.await_report(mode, |_| true);
+        // A rank that is starved on its way to the receive brings an earlier report.
+        let report = sandbox.await_report(mode, |report| {
+            report.verdict != "running" && report.ranks_in("MPI_Recv") == "0-1"
+        });
         assert_eq!(
             (&*report.verdict, report.blame()),
             ("stalled", ("receive-cycle", "0-1"))
@@ -31,9 +34,14 @@ fn a_timer_or_signal_that_may_run_a_handler_stands_against_a_proof() {
             evidence.contains(&format!("ranks 0-1 have {reason}")),
             "{mode}: {evidence}"
         );
-        job.await_ranks(2);
-        job.rank(0).signal(nix::sys::signal::Signal::SIGKILL);
+        sandbox.end_all();
     }
+}
+
+/// A starved rank may bring a report, and move while it is sampled for that.
+#[track_caller]
+fn await_standstill(sandbox: &Sandbox) -> Report {
+    sandbox.await_report("stall", |report| report.verdict != "running")
 }
 
 #[test]
@@ -50,11 +58,7 @@ fn a_handler_that_runs_or_has_replaced_mpis_does_too() {
             "whyhang run --keep --stall-after {stall} --format json --output stall -- {}",
             mpi.job(2, &format!("./app {mode}"))
         ));
-        assert_eq!(
-            sandbox.await_report("stall", |_| true).verdict,
-            "stalled",
-            "{mode}"
-        );
+        assert_eq!(await_standstill(&sandbox).verdict, "stalled", "{mode}");
     }
 }
 
@@ -139,7 +143,8 @@ fn a_lock_that_was_only_asked_for_blocks_nobody() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::OpenMpi4);
     sandbox.build(mpi, "tests/programs/lazy_lock.c", "");
     let job = mpi.job(3, "--mca osc pt2pt ./app");
-    let (outcome, report) = sandbox.run_watched("--grace 0", &job);
+    let outcome = undelayed(|| sandbox.run_watched("--grace 0", &job).0);
+    let report = Report::parse(&sandbox.must("cat report.json"));
     assert_eq!((outcome.status, &*report.verdict), (Some(0), "finished"));
     assert_eq!(outcome.stderr, "");
 }
@@ -153,7 +158,7 @@ fn a_cancelled_send_does_not_make_a_later_one_look_unreceived() {
         "whyhang run --stall-after 1.5 --format json --output stall -- {}",
         mpi.job(3, "./app")
     ));
-    assert_eq!(sandbox.await_report("stall", |_| true).verdict, "stalled");
+    assert_eq!(await_standstill(&sandbox).verdict, "stalled");
     sandbox.must("touch go");
     assert_eq!(job.finish().status, Some(0));
 }

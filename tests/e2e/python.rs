@@ -178,6 +178,9 @@ fn an_exception_in_flight_is_evidence_and_no_death() {
     pythons.push(conda("3.14t"));
     let commands = ["handles", "hooks"].map(|state| in_state(&sandbox, &pythons, state));
     let processes = Processes::start(&sandbox, commands.concat());
+    for job in &processes.0 {
+        (job.rank(0)).await_states(|states| states.chars().all(|state| state == 'S'));
+    }
     let raised = format!(
         "no cells …), raised at python_states.py:{}.",
         line_of(STATES, "dies here")
@@ -381,7 +384,7 @@ fn jobs_that_can_go_on_are_not_called_stuck() {
         "env LD_LIBRARY_PATH=. MPI4PY_LIBMPI=libmpich.so.12 {} {script} loop",
         wheel.display()
     );
-    let job = sandbox.launch(Mpi::Mpich, 2, &program);
+    let job = sandbox.launch_unniced(Mpi::Mpich, 2, &program);
     let report = sandbox.attach(job.process());
     assert_eq!(report.verdict, "running", "{report:#?}");
 }

@@ -215,6 +215,7 @@ fn many_wrong_tags_are_not_blamed_on_the_library() {
 fn a_rank_that_has_the_recorder_is_never_said_to_lack_it() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, "tests/programs/stale_environment.c", "");
-    let outcome = sandbox.run(&format!("whyhang run -- {}", Mpi::Mpich.job(2, "./app")));
+    let job = Mpi::Mpich.job(2, "./app");
+    let outcome = undelayed(|| sandbox.run(&format!("whyhang run -- {job}")));
     assert_eq!((outcome.status, &outcome.stderr[..]), (Some(0), ""));
 }

@@ -136,10 +136,13 @@ fn stacks_lead_through_the_vdso() {
     let job = odd_rank(&sandbox, Mpi::OpenMpi4, "", "in_vdso");
     eventually(|| {
         job.rank(1).signal(nix::sys::signal::Signal::SIGCONT);
-        let report = assert_same_as_eu_stack(&sandbox, job.rank(1));
+        job.rank(1).stop();
+        let report = sandbox.attach(format!("--full --samples 1 --pids {}", job.rank(1)));
         let module = report.frames(1).last().unwrap().module.clone().unwrap();
         (module == "[vdso]").then_some(()).ok_or(module)
     });
+    // Only now, since the tools need not name a PLT stub on the way there alike.
+    assert_same_as_eu_stack(&sandbox, job.rank(1));
 }
 
 fn through_relay(flags: &str) -> (Sandbox, Job, Report) {

@@ -111,6 +111,6 @@ fn receives_show_progress_and_polls_do_not() {
     let job = sandbox.launch(OPEN_MPI_4, 2, "./app poll_and_nap");
     sandbox.attach_until(job.process(), |report| report.verdict == "stalled");
     sandbox.end_all();
-    let job = sandbox.launch(OPEN_MPI_4, 2, "./app barriers_without_a_counter");
+    let job = sandbox.launch_unniced(OPEN_MPI_4, 2, "./app barriers_without_a_counter");
     assert_eq!(sandbox.attach(job.process()).verdict, "running");
 }

@@ -3,13 +3,17 @@
 mod blame;
 
 use crate::support::*;
-use crate::{HEALTHY, RING, assert_running_on_every_library, odd_line, odd_rank, settled};
+use crate::{HEALTHY, RING, assert_running, odd_line, odd_rank, settled};
 
 const MOTION: &str = "tests/programs/motion.c";
 
 #[test]
 fn a_healthy_job_is_running_although_it_is_always_in_the_same_call() {
-    assert_running_on_every_library(HEALTHY, "./app");
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, HEALTHY, "");
+        assert_running(&sandbox, &sandbox.launch_unniced(mpi, 2, "./app"));
+    }
 }
 
 #[test]
@@ -55,10 +59,15 @@ fn ranks_under_the_launcher_of_another_mpi_are_separate_worlds() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, RING, "");
     let job = Mpi::OpenMpi4.job(3, "./app");
-    let outcome = sandbox.run(&format!(
-        "whyhang run --timeout 5 --format json --output report -- {job}"
+    let mut job = sandbox.start(&format!(
+        "whyhang run --format json --output report -- {job}"
     ));
-    assert_eq!(outcome.stdout.matches("ready 0 ").count(), 3, "{outcome:?}");
+    (0..3).for_each(|_| drop(job.await_line("ready 0 ")));
+    sandbox.attach_until(format!("--interval 0.02 {}", job.process()), |report| {
+        report.verdict != "running" && report.ranks_in("MPI_Recv") == "0-2"
+    });
+    job.process().signal(nix::sys::signal::Signal::SIGTERM);
+    job.finish();
     let report = Report::parse(&sandbox.must("cat report"));
     assert_eq!(
         (&*report.verdict, report.blame()),
@@ -106,7 +115,9 @@ fn progress_is_seen_without_a_counter_on_the_stack() {
         (Mpi::OpenMpi4, "nothing_but_tests"),
         (Mpi::OpenMpi5, "nothing_but_tests"),
     ] {
-        let (sandbox, job) = in_mode(mpi, mode, "");
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, MOTION, "-rdynamic");
+        let job = sandbox.launch_unniced(mpi, 2, &format!("./app {mode}"));
         assert_eq!(sandbox.attach(job.process()).verdict, "running", "{mode}");
     }
 }

@@ -37,7 +37,8 @@ fn keep_leaves_the_job_and_attach_uses_the_recorder_unless_a_rank_is_stopped() {
             .then_some(())
             .ok_or("no report".into())
     });
-    assert_eq!(sandbox.attach(job.rank(1)).verdict, "deadlock");
+    // A proof needs each rank to have had its turn on a processor.
+    sandbox.attach_until(job.rank(1), |report| report.verdict == "deadlock");
     job.rank(1).stop();
     let report = sandbox.attach(job.process());
     assert_eq!(

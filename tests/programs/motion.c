@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 static int value;
 
@@ -17,16 +18,24 @@ static void *beat(void *counter) {
     *(volatile long *)counter = own;
 }
 
+static void start_heartbeat(volatile long *beats) {
+  pthread_create(&(pthread_t){0}, NULL, beat, (void *)beats);
+  while (*beats == 0)
+    usleep(1000);
+}
+
 void heartbeat_beside_receive(void) {
   long beats = 0;
-  pthread_create(&(pthread_t){0}, NULL, beat, &beats);
+  start_heartbeat(&beats);
+  ready();
   receive(1);
   STAY;
 }
 
 void heartbeat_beside_pause(void) {
   long beats = 0;
-  pthread_create(&(pthread_t){0}, NULL, beat, &beats);
+  start_heartbeat(&beats);
+  ready();
   pause();
   STAY;
 }
@@ -39,6 +48,7 @@ KEEP int arrived(void) {
 
 void poll_and_nap(void) {
   MPI_Barrier(MPI_COMM_WORLD);
+  ready();
   for (volatile long tries = 0; !arrived(); tries++)
     usleep(2000);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -99,7 +109,9 @@ void nap_between_steps(void) {
 int main(int argc, char **argv) {
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &value);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  ready();
+  /* These say so themselves, once nothing is left that would count as progress. */
+  if (!strstr(argv[1], "heartbeat") && strcmp(argv[1], "poll_and_nap") != 0)
+    ready();
   ((void (*)(void))dlsym(RTLD_DEFAULT, argv[1]))();
   return 0;
 }

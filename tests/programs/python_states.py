@@ -41,11 +41,11 @@ def stacks():
         threading.Thread(target=awaits_gil).start()
         ready()
         with_gil = ctypes.PyDLL(None)
-        # No other thread asks for the lock between these two calls.
-        sys.setswitchinterval(1000)
         with_gil.write(writer, b"x", 1)
         with_gil.pause()  # keeps the lock
 
+    # No thread is made to give up the lock, so each gets to the call in which it is to stay.
+    sys.setswitchinterval(1000)
     threading.Thread(target=holds_gil).start()
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(compare)
     libc.qsort((ctypes.c_int * 2)(), 2, 4, callback)

@@ -8,9 +8,14 @@ import sys
 import torch._dynamo
 import torch.distributed.fsdp  # noqa: F401
 
+reservations = []
 for fault in sys.argv[1:]:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = str(server.getsockname()[1])
+    # A bound port is given to nobody who asks for a free one, but rank 0 can still listen at it.
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    reservations.append(reservation)
+    port = str(reservation.getsockname()[1])
     pids = []
     for rank in range(3):
         pid = os.fork()

@@ -188,6 +188,13 @@ impl Sandbox {
         job
     }
 
+    /// Likewise, for a test in which each rank needs a turn between two samples.
+    pub fn launch_unniced(&self, mpi: impl Into<MpiStack>, size: usize, program: &str) -> Job {
+        let mut job = self.start(&format!("{} -n {size} {program}", mpi.into().launcher()));
+        job.await_ranks(size);
+        job
+    }
+
     #[track_caller]
     pub fn attach(&self, arguments: impl std::fmt::Display) -> Report {
         Report::parse(&self.must(&format!("whyhang attach --format json {arguments}")))

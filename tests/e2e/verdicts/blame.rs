@@ -104,7 +104,7 @@ fn a_rank_that_skips_a_librarys_own_collective_is_blamed() {
 
 fn look_at_pollers(mpi: Mpi, mode: &str, looks: u32) {
     let (sandbox, job) = start(mpi, RUN, 3, mode);
-    sandbox.attach_until(job.process(), |report| report.blame().0 == "polling");
+    sandbox.attach_until(job.process(), |report| report.blame() == ("polling", "0-1"));
     for _ in 0..looks {
         let report = sandbox.attach(format!("--samples 1 {}", job.process()));
         assert_eq!(report.blame(), ("polling", "0-1"), "{mode} {report:#?}");

@@ -1,13 +1,17 @@
 //! `attach` tells a long step from a stall.
 
 use crate::support::*;
-use crate::{assert_running_on_every_library, odd_rank, settled};
+use crate::{assert_running, odd_rank, settled};
 
 const UNEVEN: &str = "tests/programs/uneven.c";
 
 #[test]
 fn a_step_that_leaves_no_trace_in_the_program_is_seen() {
-    assert_running_on_every_library(UNEVEN, "./app 3");
+    for mpi in Mpi::ALL {
+        let sandbox = Sandbox::new();
+        sandbox.build(mpi, UNEVEN, "");
+        assert_running(&sandbox, &sandbox.launch(mpi, 2, "./app 3"));
+    }
 }
 
 #[test]
