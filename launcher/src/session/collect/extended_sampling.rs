@@ -32,7 +32,8 @@ impl Collector {
         )?;
         let workers = Report::new(&first, Detail::Program).awaited_workers();
         let has_time = || start.elapsed() + INTERVAL < LIMIT;
-        if workers.is_empty() || !has_time() {
+        // A calibration may have used up the time. The last sample then still shows a step.
+        if workers.is_empty() {
             return Ok(first);
         }
         self.sink.progress(Progress::AwaitingWorkers {
