@@ -165,7 +165,17 @@ fn a_cancelled_send_does_not_make_a_later_one_look_unreceived() {
 
 #[test]
 fn the_calls_of_a_fortran_callback_are_counted() {
-    for mpi in Mpi::DEBIAN {
+    count_a_callbacks_calls(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_calls_of_a_fortran_callback_are_counted_on_mpich() {
+    count_a_callbacks_calls(&[Mpi::Mpich]);
+}
+
+fn count_a_callbacks_calls(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, "tests/programs/finalize_callback.f90", "");
         let report = assert_proven(&sandbox, &mpi.job(2, "./app"));

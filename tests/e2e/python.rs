@@ -130,7 +130,17 @@ fn every_release_gives_the_frames_and_the_gil_that_py_spy_sees() {
 
 #[test]
 fn loops_that_get_somewhere_are_told_from_those_that_sleep_or_poll() {
-    let (sandbox, pythons) = (Sandbox::new(), releases());
+    tell_loops_apart(vec![conda("3.9"), conda("3.14")]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn loops_are_told_apart_in_every_release() {
+    tell_loops_apart(releases());
+}
+
+fn tell_loops_apart(pythons: Vec<String>) {
+    let sandbox = Sandbox::new();
     let states = ["counts", "sleeps", "polls"].map(|state| in_state(&sandbox, &pythons, state));
     let computes = in_state(&sandbox, &[DEBIAN.to_owned()], "computes");
     let processes = Processes::start(&sandbox, [states.concat(), computes].concat());
@@ -247,8 +257,18 @@ fn a_core_gives_python_frames_and_quotes_no_file_that_is_newer() {
 }
 
 #[test]
+fn the_recorder_keeps_the_exception() {
+    keep_the_exception(vec![conda("3.9"), DEBIAN.to_owned(), conda("3.14")]);
+}
+
+#[test]
+#[ignore = "soak"]
 fn the_recorder_keeps_the_exception_in_every_release() {
-    let (sandbox, pythons) = (Sandbox::new(), releases());
+    keep_the_exception(releases());
+}
+
+fn keep_the_exception(pythons: Vec<String>) {
+    let sandbox = Sandbox::new();
     let dying = in_state(&sandbox, &pythons, "raises_in_mpi");
     let newest = [conda("3.14")];
     let others = ["raises_verbosely_in_mpi", "catches_in_mpi", "waits_in_mpi"];

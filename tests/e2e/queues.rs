@@ -6,8 +6,6 @@ use self::cases::{BASIC, QUEUES, assert_communicators, await_messages};
 use crate::RING;
 use crate::support::*;
 
-const OPEN_MPI: [Mpi; 2] = [Mpi::OpenMpi4, Mpi::OpenMpi5];
-
 macro_rules! all_cases_on {
     ($($(#[$mark:meta])? $name:ident: $mpi:ident over $transport:ident,)*) => {$(
         #[test]
@@ -20,16 +18,20 @@ macro_rules! all_cases_on {
 
 all_cases_on! {
     open_mpi_4_ob1: OpenMpi4 over Default,
+    #[ignore = "soak"]
     open_mpi_5_ob1: OpenMpi5 over Default,
     open_mpi_4_ucx: OpenMpi4 over Ucx,
     #[ignore = "soak"]
     open_mpi_5_ucx: OpenMpi5 over Ucx,
+    #[ignore = "soak"]
     mpich_ch3: MpichCh3 over Default,
     debians_mpich_on_one_node: Mpich over Default,
     #[ignore = "soak"]
     debians_mpich_ucx: Mpich over Ucx,
     mpich_wheel_shared_memory: MpichWheel over Default,
+    #[ignore = "soak"]
     mpich_wheel_ucx: MpichWheel over Ucx,
+    #[ignore = "soak"]
     mpich_wheel_libfabric: MpichWheel over Libfabric,
     #[ignore = "soak"]
     condas_mpich_shared_memory: Mpich5 over Default,
@@ -39,14 +41,28 @@ all_cases_on! {
     condas_mpich_libfabric: Mpich5 over Libfabric,
     #[ignore = "soak"]
     standard_abi_shared_memory: Mpich5Abi over Default,
+    #[ignore = "soak"]
     standard_abi_ucx: Mpich5Abi over Ucx,
     #[ignore = "soak"]
     standard_abi_libfabric: Mpich5Abi over Libfabric,
     #[ignore = "soak"]
     mvapich_shared_memory: Mvapich over Default,
+    #[ignore = "soak"]
     mvapich_ucx: Mvapich over Ucx,
     #[ignore = "soak"]
     mvapich_libfabric: Mvapich over Libfabric,
+}
+
+#[test]
+fn the_basic_case_on_other_queue_libraries() {
+    cases::run_basic(Mpi::OpenMpi5.into());
+    cases::run_basic(Mpi::MpichCh3.into());
+}
+
+#[test]
+fn the_basic_case_on_libfabric_and_the_standard_abi() {
+    cases::run_basic(Mpi::MpichWheel.over(Transport::Libfabric));
+    cases::run_basic(Mpi::Mpich5Abi.over(Transport::Ucx));
 }
 
 fn launch(mpi: Mpi, size: usize, arguments: &str) -> (Sandbox, Job) {
@@ -100,7 +116,17 @@ fn a_ring_folds_to_one_line() {
 
 #[test]
 fn an_unknown_ob1_layout_is_a_gap_and_the_librarys_part_still_comes() {
-    for mpi in OPEN_MPI {
+    read_another_layout(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn an_unknown_ob1_layout_is_a_gap_on_open_mpi_5() {
+    read_another_layout(&[Mpi::OpenMpi5]);
+}
+
+fn read_another_layout(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let (sandbox, job) = launch(mpi, 3, "./app other_layout");
         let from_library: Vec<_> = BASIC
             .into_iter()

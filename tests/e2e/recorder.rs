@@ -14,13 +14,19 @@ const WORKOUT: &str = "tests/programs/workout.c";
 
 #[test]
 fn every_kind_of_call_keeps_its_result_and_the_counts_balance_in_bounded_memory() {
-    work_out(&Mpi::ALL);
+    work_out(&Mpi::DEBIAN);
 }
 
 #[test]
 #[ignore = "soak"]
 fn every_kind_of_call_is_recorded_on_the_other_libraries() {
-    work_out(&[Mpi::Mpich5, Mpi::Mpich5Abi, Mpi::Mvapich, Mpi::IntelAbi]);
+    work_out(&[
+        Mpi::OpenMpi5,
+        Mpi::Mpich5,
+        Mpi::Mpich5Abi,
+        Mpi::Mvapich,
+        Mpi::IntelAbi,
+    ]);
 }
 
 fn work_out(libraries: &[Mpi]) {
@@ -65,11 +71,23 @@ fn a_correct_program_finishes_with_and_without_strict() {
 
 #[test]
 fn all_fortran_bindings_are_recorded() {
+    record_fortran(&[
+        (Mpi::OpenMpi4, "HEADER"),
+        (Mpi::OpenMpi4, "F08"),
+        (Mpi::Mpich, "MODULE"),
+        (Mpi::Mpich, "F08"),
+    ]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn all_fortran_bindings_are_recorded_on_both_libraries() {
+    record_fortran(&[(Mpi::OpenMpi4, "MODULE"), (Mpi::Mpich, "HEADER")]);
+}
+
+fn record_fortran(cases: &[(Mpi, &str)]) {
     let source = "tests/programs/bindings.F90";
-    for (mpi, binding) in Mpi::DEBIAN
-        .into_iter()
-        .flat_map(|mpi| ["HEADER", "MODULE", "F08"].map(|b| (mpi, b)))
-    {
+    for &(mpi, binding) in cases {
         let sandbox = Sandbox::new();
         sandbox.must(&format!(
             "{} -O2 -g -D{binding} -o app {}",

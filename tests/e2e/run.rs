@@ -76,7 +76,17 @@ fn what_cannot_work_is_refused_before_the_job_starts() {
 
 #[test]
 fn a_timeout_reports_and_then_ends_the_whole_job() {
-    for mpi in Mpi::ALL {
+    time_out(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_timeout_ends_the_whole_job_under_the_other_launchers() {
+    time_out(&[Mpi::OpenMpi5, Mpi::Mpich]);
+}
+
+fn time_out(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         // The timeout runs from the start, so a slow machine may need a longer one.
         let mut seconds = 1;
@@ -189,7 +199,17 @@ fn on_terminal(sandbox: &Sandbox, command: &str) -> Job {
 
 #[test]
 fn on_a_terminal_typing_reaches_the_job_and_ctrl_c_reports_first() {
-    for mpi in Mpi::ALL {
+    type_and_interrupt(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn typing_and_ctrl_c_work_under_the_other_launchers() {
+    type_and_interrupt(&[Mpi::OpenMpi5, Mpi::Mpich]);
+}
+
+fn type_and_interrupt(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, ODD_RANK, "-rdynamic");
         let reader = "-n 1 sh -c 'read word; echo got-$word; exec ./app block'";

@@ -17,6 +17,16 @@ fn sandbox_for(mpi: Mpi) -> Sandbox {
 /// UCX 1.13 has its first set of protocols by default, and 1.22 its second.
 #[test]
 fn transfers_over_tcp_are_shown_after_they_have_left_the_queue() {
+    show_transfers_over_tcp(&[Mpi::OpenMpi4, Mpi::OpenMpi5]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn such_transfers_are_shown_on_mpich_too() {
+    show_transfers_over_tcp(&[Mpi::Mpich]);
+}
+
+fn show_transfers_over_tcp(libraries: &[Mpi]) {
     let pending = [
         "0 send 1 tag 60: 524288",
         "0 send 2 tag 60: 524288",
@@ -25,7 +35,7 @@ fn transfers_over_tcp_are_shown_after_they_have_left_the_queue() {
         "2 receive 0 tag 60: 524288",
         "2 receive 0 tag 61: 4",
     ];
-    for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5, Mpi::Mpich] {
+    for &mpi in libraries {
         let sandbox = sandbox_for(mpi);
         let program = format!("{OVER_TCP} ./app half_sent");
         let job = sandbox.launch(mpi.over(Transport::Ucx), 3, &program);

@@ -9,7 +9,17 @@ const MOTION: &str = "tests/programs/motion.c";
 
 #[test]
 fn a_healthy_job_is_running_although_it_is_always_in_the_same_call() {
-    for mpi in Mpi::ALL {
+    look_at_a_healthy_job(&[Mpi::Mpich]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_healthy_job_is_running_on_open_mpi_too() {
+    look_at_a_healthy_job(&[Mpi::OpenMpi4, Mpi::OpenMpi5]);
+}
+
+fn look_at_a_healthy_job(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, HEALTHY, "");
         assert_running(&sandbox, &sandbox.launch_unniced(mpi, 2, "./app"));
@@ -85,23 +95,31 @@ fn in_mode(mpi: Mpi, mode: &str, flags: &str) -> (Sandbox, Job) {
 
 #[test]
 fn heartbeats_and_naps_between_polls_do_not_hide_a_hang() {
-    for (mpi, flags) in [(Mpi::OpenMpi4, ""), (Mpi::Mpich, "-O0")] {
-        for mode in [
-            "heartbeat_beside_receive",
-            "heartbeat_beside_pause",
-            "poll_and_nap",
-        ] {
-            let (sandbox, job) = in_mode(mpi, mode, flags);
-            let options = format!("--interval 0.05 {}", job.process());
-            sandbox.attach_until(&options, |report| report.verdict == "stalled");
-            for _ in 0..3 {
-                let report = sandbox.attach(&options);
-                assert_eq!(
-                    (&*report.verdict, report.blame().1),
-                    ("stalled", "0-1"),
-                    "{mode}"
-                );
-            }
+    look_past_heartbeats_and_naps(Mpi::OpenMpi4, "");
+}
+
+#[test]
+#[ignore = "soak"]
+fn nor_do_they_on_mpich_without_optimisation() {
+    look_past_heartbeats_and_naps(Mpi::Mpich, "-O0");
+}
+
+fn look_past_heartbeats_and_naps(mpi: Mpi, flags: &str) {
+    for mode in [
+        "heartbeat_beside_receive",
+        "heartbeat_beside_pause",
+        "poll_and_nap",
+    ] {
+        let (sandbox, job) = in_mode(mpi, mode, flags);
+        let options = format!("--interval 0.05 {}", job.process());
+        sandbox.attach_until(&options, |report| report.verdict == "stalled");
+        for _ in 0..3 {
+            let report = sandbox.attach(&options);
+            assert_eq!(
+                (&*report.verdict, report.blame().1),
+                ("stalled", "0-1"),
+                "{mode}"
+            );
         }
     }
 }

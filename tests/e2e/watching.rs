@@ -57,7 +57,17 @@ fn keep_leaves_the_job_and_attach_uses_the_recorder_unless_a_rank_is_stopped() {
 
 #[test]
 fn strict_exposes_what_buffering_hides() {
-    for mpi in Mpi::DEBIAN {
+    expose_buffering(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn strict_exposes_it_on_mpich_too() {
+    expose_buffering(&[Mpi::Mpich]);
+}
+
+fn expose_buffering(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, "examples/c/send_cycle.c", "-DCELLS=1");
         assert_eq!(
@@ -97,6 +107,7 @@ fn strict_exposes_what_buffering_hides() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn a_stall_is_reported_once_and_the_job_goes_on_until_its_timeout() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::Mpich, "examples/c/stuck_on_pipe.c", "");

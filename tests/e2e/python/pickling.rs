@@ -41,9 +41,7 @@ fn assert_proven(sandbox: &Sandbox, mpi: Mpi, python: &str, method: &str) {
 fn the_rank_that_skips_one_is_blamed_under_run() {
     let sandbox = Sandbox::new();
     assert_proven(&sandbox, Mpi::OpenMpi4, DEBIAN, "allreduce");
-    assert_proven(&sandbox, Mpi::OpenMpi4, DEBIAN, "reduce");
     let python = wheel(&sandbox, Mpi::Mpich);
-    assert_proven(&sandbox, Mpi::Mpich, &python, "allreduce");
     assert_proven(&sandbox, Mpi::Mpich, &python, "pkl5.alltoall");
 }
 
@@ -56,11 +54,23 @@ fn every_one_is_known_in_both_releases() {
             assert_proven(&sandbox, Mpi::OpenMpi4, &python, method);
         }
     }
+    let python = wheel(&sandbox, Mpi::Mpich);
+    assert_proven(&sandbox, Mpi::Mpich, &python, "allreduce");
 }
 
 #[test]
 fn the_rank_that_skips_one_is_blamed_on_a_late_attach() {
-    for mpi in [Mpi::OpenMpi4, Mpi::Mpich] {
+    attach_late(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn it_is_blamed_on_a_late_attach_to_mpich_too() {
+    attach_late(&[Mpi::Mpich]);
+}
+
+fn attach_late(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         let program = format!(
             "{} {} allreduce",

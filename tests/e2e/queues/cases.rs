@@ -32,11 +32,22 @@ pub const ON_COMMUNICATORS: [&str; 10] = [
 
 type Check = fn(&Sandbox, &Job);
 
-/// One sandbox serves them all, so the library is calibrated once.
-pub fn run_all(stack: MpiStack) {
+fn built(stack: MpiStack) -> Sandbox {
     let sandbox = Sandbox::new();
     // A call by pointer and then a tail call would hide the arguments of a probe.
     sandbox.build(stack.mpi, QUEUES, "-rdynamic -fno-optimize-sibling-calls");
+    sandbox
+}
+
+pub fn run_basic(stack: MpiStack) {
+    let sandbox = built(stack);
+    let job = sandbox.launch(stack, 3, "./app basic");
+    wildcards_and_unexpected_messages_inside_waitall(&sandbox, &job);
+}
+
+/// One sandbox serves them all, so the library is calibrated once.
+pub fn run_all(stack: MpiStack) {
+    let sandbox = built(stack);
     let cases: [(usize, &str, Check); 9] = [
         (3, "basic", wildcards_and_unexpected_messages_inside_waitall),
         (4, "communicators", assert_communicators),

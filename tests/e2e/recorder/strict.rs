@@ -20,7 +20,17 @@ fn sends_that_are_cancelled_freed_or_persistent_end_as_they_would() {
 
 #[test]
 fn a_wait_that_relies_on_buffering_is_a_deadlock() {
-    for mpi in Mpi::DEBIAN {
+    rely_on_buffering(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn such_a_wait_is_a_deadlock_on_mpich_too() {
+    rely_on_buffering(&[Mpi::Mpich]);
+}
+
+fn rely_on_buffering(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, SENDS, "");
         for way in ["immediate", "persistent"] {

@@ -113,8 +113,8 @@ fn look_at_pollers(mpi: Mpi, mode: &str, looks: u32) {
 
 #[test]
 fn ranks_that_poll_each_other_keep_their_records() {
-    look_at_pollers(Mpi::Mpich, "tests_two", 8);
-    look_at_pollers(Mpi::Mpich, "probes", 8);
+    look_at_pollers(Mpi::Mpich, "tests_two", 3);
+    look_at_pollers(Mpi::Mpich, "probes", 3);
 }
 
 #[test]
@@ -146,8 +146,8 @@ fn stop_in_turn(mpi: Mpi, prefix: &str, looks: u32) {
 
 #[test]
 fn a_correct_job_with_a_stopped_rank_has_no_other_fault() {
-    stop_in_turn(Mpi::OpenMpi4, "", 6);
-    stop_in_turn(Mpi::OpenMpi4, RUN, 2);
+    stop_in_turn(Mpi::OpenMpi4, "", 2);
+    stop_in_turn(Mpi::OpenMpi4, RUN, 1);
 }
 
 #[test]

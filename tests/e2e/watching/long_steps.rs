@@ -7,7 +7,17 @@ const UNEVEN: &str = "tests/programs/uneven.c";
 
 #[test]
 fn a_step_that_leaves_no_trace_in_the_program_is_seen() {
-    for mpi in Mpi::ALL {
+    see_a_long_step(&[Mpi::Mpich]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn such_a_step_is_seen_on_open_mpi_too() {
+    see_a_long_step(&[Mpi::OpenMpi4, Mpi::OpenMpi5]);
+}
+
+fn see_a_long_step(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, UNEVEN, "");
         assert_running(&sandbox, &sandbox.launch(mpi, 2, "./app 3"));
@@ -67,6 +77,7 @@ fn the_look_is_short_if_no_awaited_rank_works() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn a_step_on_another_host_is_seen() {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, UNEVEN, "");

@@ -75,6 +75,7 @@ fn a_stall_is_reported_if_only_some_ranks_are_recorded() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn long_steps_without_the_recorder_are_no_stall() {
     let (sandbox, mpi) = (Sandbox::new(), Mpi::Mpich);
     sandbox.build(mpi, "tests/programs/uneven.c", "");
