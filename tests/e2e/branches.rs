@@ -9,6 +9,15 @@ fn names_the_loop(report: &Report) -> bool {
     (report.findings.first()).is_some_and(|it| it.points_to("parting.c", line))
 }
 
+/// Rank 1 can leave the third reduction while another rank is still in it.
+fn has_left_the_third_round(report: &Report) -> bool {
+    let is_behind = |rank| {
+        let value = report.findings[0].value("solver->residual", rank);
+        value.and_then(|it| it.parse::<f64>().ok()) == Some(1.0 / 8.0)
+    };
+    report.verdict != "running" && names_the_loop(report) && ![0, 2].into_iter().any(is_behind)
+}
+
 #[track_caller]
 fn assert_residuals(report: &Report) {
     assert!(names_the_loop(report), "{report:?}");
@@ -60,9 +69,11 @@ fn a_late_attach_and_cores_show_the_loop_and_its_residuals() {
     let sandbox = Sandbox::new();
     sandbox.build(Mpi::OpenMpi4, PARTING, "");
     let job = cores::launch(&sandbox, Mpi::OpenMpi4, "converge converge converge");
-    assert_residuals(&sandbox.attach_until(job.process(), names_the_loop));
+    assert_residuals(&sandbox.attach_until(job.process(), has_left_the_third_round));
 
-    let report = sandbox.attach(format!("--no-values {}", job.process()));
+    let report = sandbox.attach_until(format!("--no-values {}", job.process()), |report| {
+        report.verdict != "running"
+    });
     assert!(names_the_loop(&report) && report.findings[0].values.is_empty());
 
     cores::gcore(&sandbox, &job, "cores");

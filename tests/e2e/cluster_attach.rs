@@ -258,6 +258,8 @@ fn ranks_that_know_no_size_are_one_job_on_all_the_hosts_that_are_named() {
         (job, pid)
     };
     let ranks = [start("login", 0), start("n1", 1)];
+    // In the midst of its exec, a process shows no variables.
+    cluster.await_output("root@master: pgrep -cfx 'sleep 999'", "2");
     let attach = format!("whyhang attach --samples 1 --hosts n1 {}", ranks[0].1);
     let report = cluster.report_until(&attach, |_| true);
     assert_eq!(report.layout(), "login:0 n1:1");

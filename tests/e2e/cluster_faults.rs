@@ -69,8 +69,9 @@ fn a_host_that_is_slow_dead_or_loses_its_agent_is_named() {
         4,
         &format!("{} ./app", Cluster::mpirun(Mpi::Mpich, &["n1", "n3"])),
     );
-    let attach = format!("whyhang attach {pid} --host-timeout 4");
-    cluster.ring_report(&attach);
+    let patient = format!("whyhang attach {pid}");
+    let attach = format!("{patient} --host-timeout 4");
+    cluster.ring_report(&patient);
 
     // A byte at a time, and never a whole message.
     cluster.write("slow", "#!/bin/bash\n[ $1 = n3 ] || exec ssh \"$@\"\nssh \"$@\" | while dd bs=1 count=1 status=none; do sleep 0.5; done\n");
@@ -89,7 +90,9 @@ fn a_host_that_is_slow_dead_or_loses_its_agent_is_named() {
         cluster.must(fault);
         assert_n3_is_suspected(&Report::parse(&look.finish().stdout), "2-3", "0-1");
         cluster.must(THAW);
-        assert_eq!(cluster.ring_report(&attach).ranks_in("MPI_Recv"), "0-3");
+        // An agent that was frozen may still hold its ranks.
+        cluster.await_no_trace();
+        assert_eq!(cluster.ring_report(&patient).ranks_in("MPI_Recv"), "0-3");
     }
 
     // With its address known, calls to the dead host get no answer at all.
@@ -104,8 +107,9 @@ fn under_run_a_frozen_host_is_a_stall_and_never_a_deadlock() {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, RING, "");
     let mpirun = Cluster::mpirun(Mpi::Mpich, &["n1", "n3"]);
+    // A standstill is reported as a stall only once, so that must come well after the freeze.
     let (mut job, pid) = cluster.spawn_unniced(&format!(
-        "whyhang run --keep --host-timeout 4 --stall-after 2 --format json --output report.json -- {mpirun} ./app"
+        "whyhang run --keep --host-timeout 4 --stall-after 10 --format json --output report.json -- {mpirun} ./app"
     ));
     job.await_ranks(4);
     let await_verdict = |verdict: &str| {

@@ -164,7 +164,7 @@ fn ranks_that_the_recorder_misses_are_pointed_out() {
     let srun = "srun -N2 --mpi=pmi2 --export=NONE";
     // The count is of the ranks that have loaded MPI by then, so whyhang is held until both have.
     cluster.write("steps", &format!("kill -STOP $PPID; exec {srun} ./app"));
-    let (mut job, whyhang) = cluster.spawn("whyhang run -- sh steps 2>&1");
+    let (mut job, whyhang) = cluster.spawn_unniced("whyhang run -- sh steps 2>&1");
     job.await_ranks(2);
     cluster.must(&format!("kill -CONT {whyhang}"));
     job.await_line("the recorder has not reached at least 2 of the ranks, such as rank 0:");

@@ -189,6 +189,8 @@ fn the_ranks_of_one_host_never_pass_for_a_pals_job_that_has_told_them_no_size() 
     );
     let rank = "env -u PMI_RANK -u PMI_SIZE PBS_JOBID=7.master ./task";
     let _daemons = start_on_both(&cluster, &format!("palsd {APPLICATION} n1,n2 2 {rank}"));
+    // In the midst of its exec, a process shows no variables.
+    cluster.await_output("root@master: pgrep -cfx 'sleep 999'", "4");
     let attach = |options: &str| {
         let attach = format!("scientist@n1: whyhang attach --samples 1 {options}");
         cluster.report_until(&attach, |_| true)

@@ -34,6 +34,8 @@ fn the_daemons_give_the_report_of_the_direct_links_and_these_take_over_from_a_de
         }
     }
 
+    // An agent of the last look must not pass for one of the next.
+    cluster.await_no_trace();
     let mut look = cluster.start(&format!(
         "{attach} --transport mpi --samples 20 --format json"
     ));

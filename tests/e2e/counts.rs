@@ -67,6 +67,7 @@ fn mismatches_are_found(mpi: Mpi, modes: &[&str]) {
         assert_says(&report, words);
         assert_says(&report, if mode == "unsent" { &made } else { "" });
         assert_points_to(&report, COUNTS, mark);
+        sandbox.end_all();
     }
 }
 

@@ -40,7 +40,10 @@ fn a_job_that_is_killed_after_a_stall_is_a_crash_with_the_stalls_stacks() {
         mpi.job(2, "./app late")
     ));
     job.await_ranks(2);
-    sandbox.await_report("r.json", |report| report.verdict == "stalled");
+    // A slow start may have been reported as a stall before.
+    sandbox.await_report("r.json", |report| {
+        report.verdict == "stalled" && report.ranks_in("main") == "0-1"
+    });
     job.rank(1).signal(nix::sys::signal::Signal::SIGKILL);
     job.finish();
     let report = sandbox.await_report("r.json", |_| true);
