@@ -84,17 +84,29 @@ fn a_binary_in_another_mount_namespace_is_found() {
 
 #[test]
 fn many_ranks_and_libraries_need_few_descriptors_and_each_file_opens_once() {
+    needs_few_descriptors(16, 300, 64);
+}
+
+#[test]
+#[ignore = "soak"]
+fn sixty_four_ranks_with_1500_libraries_need_few_descriptors() {
+    needs_few_descriptors(64, 1500, 256);
+}
+
+fn needs_few_descriptors(size: usize, libraries: u32, descriptors: u32) {
     let sandbox = Sandbox::ordinary_user();
     sandbox.build(Mpi::OpenMpi4, RING, "");
-    sandbox
-        .must("gcc -shared -o one.so -xc /dev/null; for n in {1..1500}; do cp one.so l$n.so; done");
-    let job = sandbox.launch(Mpi::OpenMpi4, 64, "./app ./l*.so");
+    sandbox.must("gcc -shared -o one.so -xc /dev/null");
+    sandbox.must(&format!(
+        "for n in $(seq {libraries}); do cp one.so l$n.so; done"
+    ));
+    let job = sandbox.launch(Mpi::OpenMpi4, size, "./app ./l*.so");
     job.ranks
         .values()
         .for_each(|rank| rank.signal(nix::sys::signal::Signal::SIGSTOP));
     let attach = format!("whyhang attach --samples 2 --format json {}", job.process());
-    let report = Report::parse(&sandbox.must(&format!("ulimit -n 256; {attach}")));
-    assert_eq!(report.ranks_in("exchange"), "0-63");
+    let report = Report::parse(&sandbox.must(&format!("ulimit -n {descriptors}; {attach}")));
+    assert_eq!(report.ranks_in("exchange"), format!("0-{}", size - 1));
     report.assert_whole_stacks();
 
     sandbox.must(&format!("strace -f -z -e openat -o opens {attach}"));

@@ -162,6 +162,7 @@ fn a_core_gets_a_cached_recipe_of_its_own_transport_and_never_a_calibration() {
 }
 
 #[test]
+#[ignore = "soak"]
 fn a_recipe_from_another_transport_is_not_used() {
     let sandbox = sandbox_for(Mpi::MpichWheel);
     for stack in [WHEEL_UCX, WHEEL_LIBFABRIC] {
@@ -181,8 +182,18 @@ fn a_library_that_speaks_pmi_2_is_calibrated() {
 
 #[test]
 fn several_vcis_are_right_or_a_gap() {
+    reads_several_vcis(&[Mpi::MpichWheel.into()]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn several_vcis_over_a_network_are_right_or_a_gap() {
+    reads_several_vcis(&[WHEEL_UCX, WHEEL_LIBFABRIC]);
+}
+
+fn reads_several_vcis(stacks: &[MpiStack]) {
     let sandbox = sandbox_for(Mpi::MpichWheel);
-    for stack in [Mpi::MpichWheel.into(), WHEEL_UCX, WHEEL_LIBFABRIC] {
+    for &stack in stacks {
         let program = "env MPIR_CVAR_CH4_NUM_VCIS=4 ./app communicators multiple";
         let job = sandbox.launch(stack, 4, program);
         let report = sandbox.attach_until(job.process(), |report| {
@@ -198,16 +209,25 @@ fn several_vcis_are_right_or_a_gap() {
 
 #[test]
 fn peers_are_world_ranks_across_hosts() {
-    let Some(cluster) = Cluster::up() else { return };
-    for (stack, settings) in [
-        (Mpi::Mpich.into(), ""),
+    reads_peers_across_hosts(&[(Mpi::Mpich.into(), "")]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn peers_are_world_ranks_across_hosts_on_other_stacks() {
+    reads_peers_across_hosts(&[
         (Mpi::OpenMpi4.over(Transport::Ucx), ""),
         (Mpi::MpichWheel.into(), ""),
         (
             Mpi::MpichWheel.into(),
             "env MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp",
         ),
-    ] {
+    ]);
+}
+
+fn reads_peers_across_hosts(stacks: &[(MpiStack, &str)]) {
+    let Some(cluster) = Cluster::up() else { return };
+    for &(stack, settings) in stacks {
         let MpiStack { mpi, .. } = stack;
         cluster.sandbox.build(mpi, QUEUES, "-rdynamic");
         let mpirun = Cluster::mpirun(stack, &["n1", "n2"]);

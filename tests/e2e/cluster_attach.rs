@@ -101,8 +101,18 @@ fn steps_side_by_side_are_told_apart() {
 
 #[test]
 fn an_mpirun_in_a_batch_script_is_found_by_the_jobs_id() {
+    finds_mpirun_in_a_batch_script(&[Mpi::Mpich]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn open_mpis_mpirun_in_a_batch_script_is_found_by_the_jobs_id() {
+    finds_mpirun_in_a_batch_script(&[Mpi::OpenMpi4, Mpi::OpenMpi5]);
+}
+
+fn finds_mpirun_in_a_batch_script(libraries: &[Mpi]) {
     let Some(cluster) = Cluster::up() else { return };
-    for mpi in Mpi::ALL {
+    for &mpi in libraries {
         cluster.sandbox.build(mpi, RING, "");
         let launcher = mpi.launcher().replace("self,sm", "self,tcp");
         let id = cluster.submit("-N3 -n3", 3, &format!("{launcher} -n 3 ./app"));
@@ -121,6 +131,16 @@ fn an_mpirun_in_a_batch_script_is_found_by_the_jobs_id() {
 
 #[test]
 fn an_mpirun_is_followed_over_ssh_with_no_shared_file_system() {
+    follows_over_ssh(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_mpiruns_of_three_libraries_are_followed_over_ssh_side_by_side() {
+    follows_over_ssh(&Mpi::ALL);
+}
+
+fn follows_over_ssh(libraries: &[Mpi]) {
     let Some(cluster) = Cluster::up() else { return };
     // Logins that talk, and another release in the place of ours.
     cluster.write(
@@ -129,7 +149,7 @@ fn an_mpirun_is_followed_over_ssh_with_no_shared_file_system() {
     );
     cluster.must("cp bin/whyhang /tmp; ssh n2 cp /bin/true /tmp/whyhang");
     let mut jobs = Vec::new();
-    for (mpi, name) in Mpi::ALL.into_iter().zip(["a", "b", "c"]) {
+    for (&mpi, name) in libraries.iter().zip(["a", "b", "c"]) {
         cluster.sandbox.build(mpi, RING, "");
         cluster.must(&format!(
             "for host in n1 n2; do scp -q -O app $host:/tmp/{name}; done; rm app"
@@ -139,10 +159,12 @@ fn an_mpirun_is_followed_over_ssh_with_no_shared_file_system() {
             &format!("{} /tmp/{name}", Cluster::mpirun(mpi, &["n1", "n2"])),
         ));
     }
-    cluster
-        .run("/tmp/whyhang attach")
-        .assert_refused(&["3 MPI jobs"]);
-    for ((job, pid), mpi) in jobs.iter().zip(Mpi::ALL) {
+    if jobs.len() > 1 {
+        cluster
+            .run("/tmp/whyhang attach")
+            .assert_refused(&[&format!("{} MPI jobs", jobs.len())]);
+    }
+    for ((job, pid), mpi) in jobs.iter().zip(libraries) {
         let report = cluster.ring_report(&format!("/tmp/whyhang attach {pid}"));
         assert_eq!(report.layout(), "n1:0-1 n2:2-3", "{mpi:?}");
         assert!(
@@ -161,9 +183,19 @@ fn an_mpirun_is_followed_over_ssh_with_no_shared_file_system() {
 
 #[test]
 fn where_no_shell_is_allowed_the_jobs_own_launcher_starts_the_agents() {
+    starts_agents_without_a_shell(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn where_no_shell_is_allowed_prrte_and_hydra_start_the_agents() {
+    starts_agents_without_a_shell(&[Mpi::OpenMpi5, Mpi::Mpich]);
+}
+
+fn starts_agents_without_a_shell(libraries: &[Mpi]) {
     let Some(cluster) = Cluster::up() else { return };
     cluster.write("gate", "#!/bin/bash\n[[ $* = *@(orted|prted|hydra_)* ]] && exec ssh \"$@\"\necho 'gate: denied' >&2\n");
-    for mpi in Mpi::ALL {
+    for &mpi in libraries {
         cluster.sandbox.build(mpi, RING, "");
         let options = match mpi {
             Mpi::Mpich => "-launcher ssh -launcher-exec $HOME/gate",

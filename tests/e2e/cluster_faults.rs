@@ -37,32 +37,47 @@ fn await_sampling(cluster: &Cluster) {
 }
 
 #[test]
-fn a_slurm_node_that_is_cut_off_or_frozen_is_named() {
+fn a_slurm_node_that_is_frozen_is_named() {
+    names_a_slurm_node(FREEZE, THAW, "--format json");
+}
+
+/// Slurm ends a step that has not started on all nodes after 10 s, and the look outlasts that.
+#[test]
+#[ignore = "soak"]
+fn a_slurm_node_that_is_cut_off_is_named() {
+    names_a_slurm_node(CUT_OFF, RECONNECT, LONG_LOOK);
+}
+
+fn names_a_slurm_node(fault: &str, cure: &str, options: &str) {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::OpenMpi4, RING, "");
     let id = cluster.submit("-N4", 4, "srun --mpi=pmix ./app");
     let attach = format!("whyhang attach --slurm {id}");
     cluster.ring_report(&attach);
-    // Slurm ends a step that has not started on all nodes after 10 s, and the look outlasts that.
-    for (fault, cure, options) in [
-        (CUT_OFF, RECONNECT, LONG_LOOK),
-        (FREEZE, THAW, "--format json"),
-    ] {
-        cluster.must(fault);
-        let report = Report::parse(&cluster.must(&format!("{attach} --host-timeout 5 {options}")));
-        assert_n3_is_suspected(&report, "2", "0-1,3");
-        assert_eq!((report.gaps.len(), &*report.queues_read), (1, "0-1,3"));
-        cluster.must(cure);
-        assert_eq!(
-            cluster.ring_report(&attach).blame(),
-            ("receive-cycle", "0-3")
-        );
-    }
+    cluster.must(fault);
+    let report = Report::parse(&cluster.must(&format!("{attach} --host-timeout 5 {options}")));
+    assert_n3_is_suspected(&report, "2", "0-1,3");
+    assert_eq!((report.gaps.len(), &*report.queues_read), (1, "0-1,3"));
+    cluster.must(cure);
+    assert_eq!(
+        cluster.ring_report(&attach).blame(),
+        ("receive-cycle", "0-3")
+    );
     cluster.await_no_trace();
 }
 
 #[test]
 fn a_host_that_is_slow_dead_or_loses_its_agent_is_named() {
+    names_a_failing_host("root@n3: kill -KILL $(pgrep whyhang-agent)");
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_host_that_freezes_during_a_look_is_named() {
+    names_a_failing_host(FREEZE);
+}
+
+fn names_a_failing_host(during_a_look: &str) {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::Mpich, RING, "");
     let (_job, pid) = cluster.launch(
@@ -81,19 +96,17 @@ fn a_host_that_is_slow_dead_or_loses_its_agent_is_named() {
         "0-1",
     );
 
-    for fault in ["root@n3: kill -KILL $(pgrep whyhang-agent)", FREEZE] {
-        cluster.await_no_trace();
-        let mut look = cluster.start(&format!(
-            "{attach} --format json --samples 50 --interval 0.1"
-        ));
-        await_sampling(&cluster);
-        cluster.must(fault);
-        assert_n3_is_suspected(&Report::parse(&look.finish().stdout), "2-3", "0-1");
-        cluster.must(THAW);
-        // An agent that was frozen may still hold its ranks.
-        cluster.await_no_trace();
-        assert_eq!(cluster.ring_report(&patient).ranks_in("MPI_Recv"), "0-3");
-    }
+    cluster.await_no_trace();
+    let mut look = cluster.start(&format!(
+        "{attach} --format json --samples 50 --interval 0.1"
+    ));
+    await_sampling(&cluster);
+    cluster.must(during_a_look);
+    assert_n3_is_suspected(&Report::parse(&look.finish().stdout), "2-3", "0-1");
+    cluster.must(THAW);
+    // An agent that was frozen may still hold its ranks.
+    cluster.await_no_trace();
+    assert_eq!(cluster.ring_report(&patient).ranks_in("MPI_Recv"), "0-3");
 
     // With its address known, calls to the dead host get no answer at all.
     cluster.must("root@login: ip neighbour replace 10.77.0.3 lladdr 02:00:00:00:00:03 dev eth0");

@@ -15,8 +15,18 @@ fn take_report(cluster: &Cluster) -> Report {
 
 #[test]
 fn a_deadlock_under_srun_is_proven_and_the_job_ended() {
+    proves_under_srun(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn a_deadlock_of_mpich_under_srun_is_proven_and_the_job_ended() {
+    proves_under_srun(&[Mpi::Mpich]);
+}
+
+fn proves_under_srun(libraries: &[Mpi]) {
     let Some(cluster) = Cluster::up() else { return };
-    for mpi in Mpi::DEBIAN {
+    for &mpi in libraries {
         cluster
             .sandbox
             .build(mpi, "examples/c/collective_mismatch.c", "");
@@ -55,35 +65,53 @@ fn a_crash_on_another_host_is_caught_even_before_its_agent_has_come() {
 
 #[test]
 fn in_a_batch_script_each_step_runs_and_the_one_that_hangs_is_ended() {
+    ends_the_step_that_hangs(&Mpi::OpenMpi4.launcher());
+}
+
+#[test]
+#[ignore = "soak"]
+fn in_a_batch_script_an_srun_that_hangs_is_ended() {
+    ends_the_step_that_hangs("srun --mpi=pmix");
+}
+
+fn ends_the_step_that_hangs(launcher: &str) {
     let Some(cluster) = Cluster::up() else { return };
     cluster.sandbox.build(Mpi::OpenMpi4, RING, "");
-    for launcher in ["srun --mpi=pmix", &Mpi::OpenMpi4.launcher()] {
-        // Nothing of whyhang's is on a shared file system.
-        cluster.write(
-            "steps",
-            &format!("srun -n3 -c4 true && srun -n3 -c4 true && {launcher} -n 3 ./app"),
-        );
-        let script = format!(
-            "cp bin/whyhang /tmp; XDG_CACHE_HOME=/tmp/cache /tmp/{WATCH} -- sh steps; echo status $?"
-        );
-        let id = cluster.submit("-N3 --ntasks-per-node=1 --exclusive", 3, &script);
-        cluster.await_output(&format!("grep ^status slurm-{id}.out"), "status 124");
-        let report = take_report(&cluster);
-        assert_eq!(
-            (&*report.verdict, &*report.layout()),
-            ("deadlock", "n1:0 n2:1 n3:2")
-        );
-        cluster.await_output("squeue --noheader", "");
-    }
+    // Nothing of whyhang's is on a shared file system.
+    cluster.write(
+        "steps",
+        &format!("srun -n3 -c4 true && srun -n3 -c4 true && {launcher} -n 3 ./app"),
+    );
+    let script = format!(
+        "cp bin/whyhang /tmp; XDG_CACHE_HOME=/tmp/cache /tmp/{WATCH} -- sh steps; echo status $?"
+    );
+    let id = cluster.submit("-N3 --ntasks-per-node=1 --exclusive", 3, &script);
+    cluster.await_output(&format!("grep ^status slurm-{id}.out"), "status 124");
+    let report = take_report(&cluster);
+    assert_eq!(
+        (&*report.verdict, &*report.layout()),
+        ("deadlock", "n1:0 n2:1 n3:2")
+    );
+    cluster.await_output("squeue --noheader", "");
     cluster.await_no_trace();
 }
 
 #[test]
 fn under_mpirun_the_recorder_gets_to_hosts_that_share_no_folder() {
+    records_without_a_shared_folder(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn under_prrte_and_hydra_the_recorder_gets_to_hosts_that_share_no_folder() {
+    records_without_a_shared_folder(&[Mpi::OpenMpi5, Mpi::Mpich]);
+}
+
+fn records_without_a_shared_folder(libraries: &[Mpi]) {
     let Some(cluster) = Cluster::up() else { return };
     // One host cannot take the cache, so all must agree on another folder.
     cluster.must("root@n2: mkdir /tmp/cache");
-    for mpi in Mpi::ALL {
+    for &mpi in libraries {
         cluster.sandbox.build(mpi, RING, "");
         let passing = if mpi == Mpi::Mpich { "" } else { "-x MINE" };
         let outcome = cluster.run(&format!(

@@ -8,7 +8,17 @@ const FAILING: &str = "tests/programs/failing.c";
 
 #[test]
 fn each_kind_of_failure_is_reported_at_its_line_and_keeps_its_status() {
-    for mpi in Mpi::DEBIAN {
+    reports_each_kind_of_failure(&[Mpi::OpenMpi4]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn each_kind_of_failure_is_reported_and_keeps_its_status_under_hydra() {
+    reports_each_kind_of_failure(&[Mpi::Mpich]);
+}
+
+fn reports_each_kind_of_failure(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, FAILING, "-O1");
         for (mode, mark, words) in [

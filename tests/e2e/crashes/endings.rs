@@ -6,7 +6,17 @@ const ENDINGS: &str = "tests/programs/endings.c";
 
 #[test]
 fn sigkill_and_an_mpi_error_are_crashes_and_a_status_after_finalize_is_not() {
-    for mpi in Mpi::ALL {
+    tells_crashes_from_statuses(&[Mpi::Mpich]);
+}
+
+#[test]
+#[ignore = "soak"]
+fn crashes_are_told_from_a_status_after_finalize_on_open_mpi() {
+    tells_crashes_from_statuses(&[Mpi::OpenMpi4, Mpi::OpenMpi5]);
+}
+
+fn tells_crashes_from_statuses(libraries: &[Mpi]) {
+    for &mpi in libraries {
         let sandbox = Sandbox::new();
         sandbox.build(mpi, ENDINGS, "");
         for mode in ["killed_at_once", "truncated"] {
