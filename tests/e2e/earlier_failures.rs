@@ -13,7 +13,7 @@ fn run(sandbox: &Sandbox, mpi: Mpi, arguments: &str) -> Report {
 
 /// Rank 1 alone is blamed, with these words in the headline and, if there is one, at this mark.
 #[track_caller]
-fn assert_led_by(report: &Report, words: &[&str], mark: Option<(&str, &str)>) {
+pub fn assert_led_by(report: &Report, words: &[&str], mark: Option<(&str, &str)>) {
     let first = report
         .findings
         .first()

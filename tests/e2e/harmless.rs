@@ -1,6 +1,6 @@
 //! The job is left as it was found, whatever happens to whyhang.
 
-mod transfers;
+pub mod transfers;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

@@ -1,6 +1,7 @@
 //! Frames, held against eu-stack's and against marked source lines.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use crate::support::*;
 use crate::{ODD_RANK, odd_line, odd_rank, settled};
@@ -13,7 +14,7 @@ fn file_name(path: &str) -> String {
 }
 
 /// Every thread's trace, and its functions in the program.
-fn by_eu_stack(sandbox: &Sandbox, process: Process) -> BTreeSet<(Trace, Vec<String>)> {
+fn by_eu_stack(sandbox: &Sandbox, process: impl Display) -> BTreeSet<(Trace, Vec<String>)> {
     let text = sandbox.must(&format!(
         "DEBUGINFOD_URLS= eu-stack -n 0 -m -s -i -p {process}"
     ));
@@ -52,6 +53,11 @@ fn split(
 #[track_caller]
 fn assert_same_as_eu_stack(sandbox: &Sandbox, process: Process) -> Report {
     process.stop();
+    assert_stopped_same_as_eu_stack(sandbox, process)
+}
+
+#[track_caller]
+pub fn assert_stopped_same_as_eu_stack(sandbox: &Sandbox, process: impl Display) -> Report {
     let report = sandbox.attach(format!("--full --samples 1 --pids {process}"));
     let ours = report.stacks.iter().map(|stack| {
         // eu-stack does not put tail calls back.

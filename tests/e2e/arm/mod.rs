@@ -1,5 +1,8 @@
 //! The aarch64 build of whyhang, in an emulated machine.
 
+mod cores;
 mod hosts;
 mod install;
 mod machine;
+mod python;
+mod stacks;

@@ -8,7 +8,7 @@ const MPI: Mpi = Mpi::Mpich;
 const LOOKS_PER_ATTACH: u32 = 50;
 
 #[track_caller]
-fn assert_whole(outcome: &Outcome) {
+pub fn assert_whole(outcome: &Outcome) {
     let calls = (outcome.stdout.lines()).find_map(|it| it.strip_prefix("0 short calls among "));
     assert!(calls.is_some_and(|count| count != "0"), "{outcome:?}");
     assert_eq!(outcome.status, Some(0), "{outcome:?}");

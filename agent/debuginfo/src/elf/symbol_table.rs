@@ -10,6 +10,9 @@ use whyhang_target::sync::lock;
 
 use super::{Elf, SectionData, debug_files};
 
+/// aarch64's vDSO gives it no type.
+const SIGNAL_RETURN: &str = "__kernel_rt_sigreturn";
+
 pub struct SymbolTable {
     tables: Vec<SymbolSection>,
     /// Functions as (address, table, index), sorted.
@@ -114,7 +117,11 @@ impl SymbolTable {
         let mut functions = Vec::new();
         for (table, number) in self.tables.iter().zip(0..) {
             for (symbol, index) in table.symbols().iter().zip(0..) {
-                let is_code = matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC);
+                let is_code = match symbol.st_type() {
+                    elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+                    elf::STT_NOTYPE if !symbol.is_local() => table.is_named(symbol, SIGNAL_RETURN),
+                    _ => false,
+                };
                 if is_code && !symbol.is_undefined(Le) {
                     functions.push((symbol.st_value(Le), number, index));
                 }

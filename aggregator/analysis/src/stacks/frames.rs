@@ -54,7 +54,10 @@ impl<'a> ShownFrame<'a> {
 
     /// The frames below it are those of a signal's handler.
     pub fn is_signal_return(&self) -> bool {
-        self.function == Some("__restore_rt")
+        matches!(
+            self.function,
+            Some("__restore_rt" | "__kernel_rt_sigreturn")
+        )
     }
 
     pub fn is_programs(&self) -> bool {
