@@ -30,9 +30,11 @@ KEEP void block(void) {
 
 /* It has no frame, so only the link register leads to its caller. */
 KEEP void leaf(void) {
-  for (atomic_fetch_add(&arrived, 1);;) __asm__ volatile("wfe");
+  register long number __asm__("x8") = SYS_ppoll;
+  for (;;) __asm__ volatile("mov x0, #0; mov x1, #0; mov x2, #0; mov x3, #0; svc #0" ::"r"(number) : "x0", "x1", "x2", "x3");
 }
 KEEP void in_leaf(void) {
+  arrived++;
   leaf(); /* @in_leaf */
   STAY;
 }
@@ -94,10 +96,14 @@ KEEP void in_socket(void) {
   require(recv(socket_ends[0], &byte, 1, MSG_PEEK) == 1); /* @in_socket */
 }
 /* `syscall` is a leaf, and the kernel does not show a sleeping thread's link register. */
-KEEP void in_leaf_call(void) {
+KEEP void calls_leaf(void) {
   struct epoll_event event;
   arrived++;
-  require(syscall(SYS_epoll_pwait, poller, &event, 1, -1, NULL, 8) == 1); /* @in_leaf_call */
+  require(syscall(SYS_epoll_pwait, poller, &event, 1, -1, NULL, 8) == 1);
+}
+KEEP void in_leaf_call(void) {
+  calls_leaf(); /* @in_leaf_call */
+  STAY;
 }
 
 KEEP void *begin(void *function) {

@@ -137,6 +137,10 @@ impl UnwindRule {
         !self.is_signal && matches!(rule, Some(None | Some(RegisterRule::SameValue)))
     }
 
+    pub fn computes_place_of(&self, register: Register) -> bool {
+        matches!(self.rule_of(register), Some(RegisterRule::Expression(_)))
+    }
+
     /// How far below the canonical frame address the function has saved `register`.
     pub fn depth_of(&self, register: Register) -> Option<u64> {
         match self.rule_of(register)? {
@@ -204,10 +208,7 @@ impl UnwindRule {
         let return_address = caller.get(column).ok_or(StackEnd::Corrupt)?;
         caller.set(column, None);
         caller.set(pc, Some(return_address));
-        match (link, return_address) {
-            (Some(_), 0) => Err(StackEnd::Outermost),
-            _ => Ok(caller),
-        }
+        Ok(caller)
     }
 
     /// Where the caller's value of `register` is now.

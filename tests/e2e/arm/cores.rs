@@ -36,7 +36,11 @@ fn summaries(report: &Report) -> Vec<&str> {
 fn this_host_reads_the_cores_and_snapshots_of_the_other_processor() {
     let (arm, mpi) = (ArmMachine::new(), Mpi::Mpich);
     arm.build(mpi, DYING, SIGNED);
-    let job = arm.launch(mpi, 2, &format!("{} ./app receive segv,plain_handler", cores::SMALL));
+    let job = arm.launch(
+        mpi,
+        2,
+        &format!("{} ./app receive segv,plain_handler", cores::SMALL),
+    );
     let options = format!("--samples 1 --save seen {}", job.pid);
     let live = arm.attach_until(options, |report| report.is_in(0, "MPI_Recv"));
     let saved = cores::report(&arm.host, "seen");
@@ -72,13 +76,17 @@ fn the_other_processor_reads_this_hosts_cores() {
     let (arm, mpi) = (ArmMachine::new(), Mpi::Mpich);
     arm.host.build(mpi, DYING, "");
     let job = cores::launch(&arm.host, mpi, "pause segv,plain_handler");
-    arm.host.attach_until(job.process(), |report| report.is_in(0, "pause"));
+    arm.host
+        .attach_until(job.process(), |report| report.is_in(0, "pause"));
     arm.host.must(&format!(
         "mkdir root; grep -o ' /\\(usr\\|lib\\).*' /proc/{}/maps | sort -u | xargs cp --parents -t root",
         job.rank(0)
     ));
     cores::kill(&arm.host, &job, &[Some(SIGQUIT)], "cores");
-    let (here, there) = (cores::report(&arm.host, "cores"), cores::report(&arm, "--sysroot root cores"));
+    let (here, there) = (
+        cores::report(&arm.host, "cores"),
+        cores::report(&arm, "--sysroot root cores"),
+    );
     assert_led_by(&there, &["SIGSEGV", "0x10"], Some((DYING, "@faults")));
     assert_eq!(summaries(&here), summaries(&there));
     assert_eq!(there.functions(0), ["main", "pause"]);

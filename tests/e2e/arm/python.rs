@@ -27,5 +27,8 @@ fn a_failure_is_known_by_its_exception_or_else_by_its_status() {
     ]);
     let json: serde_json::Value = serde_json::from_str(&json).unwrap();
     assert_eq!(json["python_failures"], expected);
-    assert_eq!(report.site(0), Some((&*script, line_of(STATES, "dies here"))));
+    assert_eq!(
+        report.site(0),
+        Some((&*script, line_of(STATES, "dies here")))
+    );
 }

@@ -12,12 +12,18 @@ const SIGNED: &str = "-mbranch-protection=standard";
 const CASES: [&[&str]; 8] = [
     &["in_leaf", "leaf"],
     &["in_assembly", "without_rules"],
-    &["in_handler", "faulting", "__kernel_rt_sigreturn", "handler", "block"],
+    &[
+        "in_handler",
+        "faulting",
+        "__kernel_rt_sigreturn",
+        "handler",
+        "block",
+    ],
     &["in_vector_frame", "keeps_vector", "block"],
     &["in_tail_call", "ends_in_call", "block"],
     &["in_long_write"],
     &["in_socket"],
-    &["in_leaf_call"],
+    &["in_leaf_call", "calls_leaf"],
 ];
 
 fn differences(report: &Report) -> Vec<String> {
@@ -26,8 +32,10 @@ fn differences(report: &Report) -> Vec<String> {
         let Some(frames) = stacks.find(|all| all.iter().any(|it| it.function == case[0])) else {
             return Some(format!("no thread is {}", case[0]));
         };
-        let is_libc = |it: &&Frame| it.module.as_ref().is_some_and(|it| it.starts_with("libc."));
-        let own = Vec::from_iter(frames.iter().filter(|it| !is_libc(it)));
+        let own = frames
+            .iter()
+            .filter(|it| it.module.as_deref() != Some("libc.so.6"));
+        let own = Vec::from_iter(own);
         let names = Vec::from_iter(own.iter().map(|it| &*it.function));
         let line = line_of(THREADS, &format!("@{}", case[0]));
         (names != [&["begin"], case].concat() || own[1].line != Some(line))
@@ -42,12 +50,11 @@ fn unusual_threads(flags: &str) {
     arm.host.must(&format!(
         "aarch64-linux-gnu-gcc -O2 -g -march=armv8.2-a+sve {SIGNED} {flags} -o app {source}"
     ));
-    let mut job = arm.start("./app");
+    let mut job = arm.start("env PMI_RANK=0 PMI_SIZE=1 ./app");
     job.await_ranks(1);
     let pid = job.rank(0);
-    // All but the leaf sleep.
     arm.must(&format!(
-        "until [ $(cat /proc/{pid}/task/*/syscall | grep -c ' 0x.* 0x.* 0x') = 8 ]; do sleep 0.01; done"
+        "until [ $(cat /proc/{pid}/task/*/syscall | grep -c ' 0x.* 0x.* 0x') = 9 ]; do sleep 0.01; done"
     ));
     let attach = || {
         let report = arm.attach(format!("--full --samples 2 --interval 0.01 --pids {pid}"));
@@ -58,7 +65,7 @@ fn unusual_threads(flags: &str) {
     // The debugger stops every thread, so the write goes on in the vDSO from now on.
     for _ in 0..2 {
         let steps = [("thread 2", ""), ("bt", "in_long_write")];
-        arm.debug_expecting(&steps, &format!("--pids {pid}"));
+        arm.debug_expecting(&steps, &format!("--attach {pid}"));
     }
     attach();
     arm.must(&format!("kill -USR1 {pid}"));
@@ -83,7 +90,13 @@ fn compare_with_eu_stack(mpi: Mpi, flags: &str) {
     let report = arm.attach_until(format!("--samples 1 {}", job.pid), |report| {
         report.is_in(0, "MPI_Barrier") && report.is_in(1, "MPI_Recv")
     });
-    let expected = ["main", "inlined", "outer_inlined", "inner_inlined", "MPI_Recv"];
+    let expected = [
+        "main",
+        "inlined",
+        "outer_inlined",
+        "inner_inlined",
+        "MPI_Recv",
+    ];
     assert_eq!(report.functions(1), expected);
     assert_eq!(report.site(1), odd_line("@inner"));
     report.assert_whole_stacks();

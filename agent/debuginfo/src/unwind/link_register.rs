@@ -39,6 +39,22 @@ impl<M: Memory> Unwinder<'_, M> {
         (!is_stale && self.trial_unwind(&caller, budget) != StackEnd::Corrupt).then_some(caller)
     }
 
+    /// For a function that saves SVE's registers, gcc 12 gives the frame record's place by the stack
+    /// pointer, and then moves that. The frame pointer leads to the record.
+    pub(super) fn caller_above_vectors(&self, frame: &Frame) -> Option<Frame> {
+        let (own, architecture) = (&frame.registers, frame.registers.architecture());
+        let (link, rule) = (architecture.link_register()?, frame.rule.as_ref()?);
+        (rule.computes_place_of(link) && !frame.interrupted).then_some(())?;
+        let (pointer, top) = (architecture.frame_pointer(), rule.cfa(own, self.memory)?);
+        let record = own.get(pointer).filter(|at| (own.sp()..top).contains(at))?;
+        let signed = self.memory.word(record.checked_add(8)?)?;
+        let return_address = self.space.without_signature(signed);
+        branches::call_before(self.space, return_address)?;
+        let mut caller = own.keep(&[]).with_frame(return_address, top);
+        caller.set(pointer, self.memory.word(record));
+        Some(self.frame(caller, false, Trust::FramePointer))
+    }
+
     /// Then the frame pointer is already its own, and no longer its caller's.
     fn has_record_with(&self, frame: &Frame, return_address: u64) -> bool {
         let pointer = (frame.registers).get(frame.registers.architecture().frame_pointer());

@@ -124,7 +124,8 @@ impl<M: Memory> Unwinder<'_, M> {
 
     /// Finds the caller by the compiler's rule.
     fn step(&self, frame: &Frame) -> Result<Frame, StackEnd> {
-        self.step_from(frame, &frame.registers, Trust::Cfi)
+        (self.caller_above_vectors(frame))
+            .map_or_else(|| self.step_from(frame, &frame.registers, Trust::Cfi), Ok)
     }
 
     fn step_from(&self, frame: &Frame, own: &Registers, trust: Trust) -> Result<Frame, StackEnd> {

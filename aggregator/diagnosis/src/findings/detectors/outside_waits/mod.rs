@@ -97,7 +97,10 @@ fn waits_of<'a, 'w>(context: &Context<'a, 'w>, ranks: &RankSet) -> Vec<PlacedWai
             let is_it = thread.is_main == wait.is_main
                 && (!position.is_in_mpi() || file_locks::path(wait).is_some())
                 && !own.is_disjoint(theirs)
-                && thread.frames.iter().any(|frame| frame.address == wait.site);
+                // Other threads may have passed the same place on their way deeper.
+                && (thread.frames.iter().rev())
+                    .find(|frame| frame.address.module == wait.site.module)
+                    .is_some_and(|frame| frame.address == wait.site);
             is_it.then(|| PlacedWait {
                 wait,
                 position,
