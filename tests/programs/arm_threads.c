@@ -101,8 +101,8 @@ KEEP void calls_leaf(void) {
   arrived++;
   require(syscall(SYS_epoll_pwait, poller, &event, 1, -1, NULL, 8) == 1);
 }
-KEEP void in_leaf_call(void) {
-  calls_leaf(); /* @in_leaf_call */
+KEEP void in_raw_call(void) {
+  calls_leaf(); /* @in_raw_call */
   STAY;
 }
 
@@ -112,7 +112,7 @@ KEEP void *begin(void *function) {
 }
 
 int main(void) {
-  void *functions[] = {in_long_write, in_socket,  in_leaf_call,    in_leaf,
+  void *functions[] = {in_long_write, in_socket,  in_raw_call,    in_leaf,
                        in_assembly,   in_handler, in_vector_frame, in_tail_call};
   enum { ENDING = 3, COUNT = sizeof functions / sizeof *functions };
   sigset_t signals;

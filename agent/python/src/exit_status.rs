@@ -24,7 +24,9 @@ pub fn after(
 ) -> Option<(ValueSink, i32)> {
     let run = |result| arch::values_after_return(frame, result, space, memory).into_iter();
     (!frame.interrupted).then_some(())?;
-    let (sink, _) = run(-1).find(|&(_, value)| value == AFTER_FAILURE)?;
+    // On its way to being returned, it may pass through the register of a first argument.
+    let sinks = run(-1).filter(|&(_, value)| value == AFTER_FAILURE);
+    let (sink, _) = sinks.min_by_key(|&(sink, _)| sink != ValueSink::Return)?;
     let (_, status) = run(0).find(|&(it, _)| it == sink)?;
     (status != AFTER_FAILURE).then_some((sink, status as i32))
 }

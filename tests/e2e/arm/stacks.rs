@@ -23,7 +23,7 @@ const CASES: [&[&str]; 8] = [
     &["in_tail_call", "ends_in_call", "block"],
     &["in_long_write"],
     &["in_socket"],
-    &["in_leaf_call", "calls_leaf"],
+    &["in_raw_call", "calls_leaf"],
 ];
 
 fn differences(report: &Report) -> Vec<String> {
@@ -59,7 +59,11 @@ fn unusual_threads(flags: &str) {
     let attach = || {
         let report = arm.attach(format!("--full --samples 2 --interval 0.01 --pids {pid}"));
         assert_eq!(differences(&report).concat(), "");
-        assert_eq!(report.verdict, "stalled");
+        let summary = &report.findings[0].summary;
+        assert!(
+            summary.contains("SIGSEGV") && summary.contains("0x10"),
+            "{report:?}"
+        );
     };
     attach();
     // The debugger stops every thread, so the write goes on in the vDSO from now on.
@@ -85,7 +89,8 @@ fn so_they_are_with_segments_for_the_largest_pages_and_a_fixed_address() {
 
 fn compare_with_eu_stack(mpi: Mpi, flags: &str) {
     let arm = ArmMachine::new();
-    arm.build(mpi, ODD_RANK, &format!("-rdynamic {SIGNED} {flags}"));
+    // Debian's eu-stack cannot follow signed return addresses.
+    arm.build(mpi, ODD_RANK, &format!("-rdynamic {flags}"));
     let job = arm.launch(mpi, 2, "./app inlined");
     let report = arm.attach_until(format!("--samples 1 {}", job.pid), |report| {
         report.is_in(0, "MPI_Barrier") && report.is_in(1, "MPI_Recv")
@@ -101,11 +106,13 @@ fn compare_with_eu_stack(mpi: Mpi, flags: &str) {
     assert_eq!(report.site(1), odd_line("@inner"));
     report.assert_whole_stacks();
     arm.stop(job.rank(0));
-    // eu-stack loses its way in the linker's stubs, which have no unwind rules.
+    // It also loses its way in the linker's stubs, which have no name.
     eventually(|| {
         arm.stop(job.rank(1));
         let first = arm.must(&format!("eu-stack -1 -p {} || true", job.rank(1)));
-        if first.contains(" inlined\n") && first.contains(" PMPI_Recv\n") {
+        let innermost = first.lines().find(|line| line.starts_with("#0 "));
+        let name = innermost.and_then(|line| line.split_whitespace().nth(2));
+        if name.is_some_and(|name| name != "_init") {
             return Ok(());
         }
         arm.must(&format!("kill -CONT {}; sleep 0.001", job.rank(1)));
