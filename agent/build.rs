@@ -3,12 +3,18 @@
 use std::env;
 use std::process::Command;
 
+/// LLVM may copy a prologue that it has moved out of a function's start. On aarch64, it then gives
+/// the copy the unwind rules of a function without a frame.
+const NO_LATE_PROLOGUES: &str = "-Cllvm-args=-enable-shrink-wrap=false";
+
 fn main() {
     let out = variable("OUT_DIR");
     let abi = format!("{out}/libwhyhang_recorder_abi.rlib");
+    let arch = format!("{out}/libwhyhang_recorder_arch.rlib");
     let containers = format!("{out}/libwhyhang_recorder_containers.rlib");
     let trace = format!("{out}/libwhyhang_trace.rlib");
     compile("recorder-abi", &["--crate-type=rlib", "-o", &abi]);
+    compile("recorder-arch", &["--crate-type=rlib", "-o", &arch]);
     compile("../trace", &["--crate-type=rlib", "-o", &trace]);
     let with_trace = format!("--extern=whyhang_trace={trace}");
     let with_abi = format!("--extern=whyhang_recorder_abi={abi}");
@@ -33,6 +39,7 @@ fn main() {
             "-Clink-args=-Wl,--no-as-needed -lc",
             &with_abi,
             &format!("-Ldependency={out}"),
+            &format!("--extern=whyhang_recorder_arch={arch}"),
             &format!("--extern=whyhang_recorder_containers={containers}"),
             &with_trace,
             "-o",
@@ -52,6 +59,11 @@ fn compile(folder: &str, options: &[&str]) {
         .args(["-Copt-level=3", "-Ccodegen-units=1"])
         // Stacks are unwound through it, and it must not bring its own libgcc_s into a rank.
         .args(["-Cpanic=abort", "-Cforce-unwind-tables"])
+        .args(
+            variable("TARGET")
+                .starts_with("aarch64")
+                .then_some(NO_LATE_PROLOGUES),
+        )
         // Its start files and its unwinder come from the same compiler as the program's.
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
         .args(

@@ -22,7 +22,7 @@ const FAULTS: [(&str, &[&str]); 6] = [
     ("unreceived-message", &["@lost"]),
 ];
 
-struct Checked {
+pub struct Checked {
     outcome: Outcome,
     report: Report,
     json: Value,
@@ -106,13 +106,18 @@ fn sarif(sandbox: &Sandbox) -> Value {
 fn finds_every_fault(mpi: Mpi) -> (Sandbox, Checked) {
     let sandbox = Sandbox::new();
     sandbox.build(mpi, CHECKED, "");
-    let checked = check(&sandbox, "--save saved", &mpi.job(2, "./app faults"));
+    let checked = assert_finds_every_fault(&sandbox, mpi);
+    (sandbox, checked)
+}
+
+pub fn assert_finds_every_fault(sandbox: &Sandbox, mpi: Mpi) -> Checked {
+    let checked = check(sandbox, "--save saved", &mpi.job(2, "./app faults"));
     checked.assert_is(123, "unsafe");
     // UCX warns there of the message that is never received.
     assert!(checked.outcome.stdout.lines().any(|line| line == "done"));
     checked.assert_has_faults(&FAULTS);
     assert_eq!(checked.json["check"]["complete"], true, "{mpi:?}");
-    (sandbox, checked)
+    checked
 }
 
 #[test]
@@ -295,7 +300,7 @@ fn a_fault_inside_a_library_counts_only_on_request() {
 }
 
 #[track_caller]
-fn assert_finds_cycle(sandbox: &Sandbox, source: &str, job: &str) -> Checked {
+pub fn assert_finds_cycle(sandbox: &Sandbox, source: &str, job: &str) -> Checked {
     let checked = check(sandbox, "", job);
     checked.assert_is(123, "unsafe");
     let [finding] = &checked.report.findings[..] else {

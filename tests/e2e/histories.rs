@@ -8,13 +8,13 @@ const C: &str = "tests/programs/histories.c";
 const WORLD: CommunicatorId = CommunicatorId(1);
 
 /// The snapshot of a job that deadlocks, with the marks on its source's lines.
-struct Recorded {
+pub struct Recorded {
     snapshot: Snapshot,
     source: &'static str,
 }
 
 impl Recorded {
-    fn of(sandbox: &Sandbox, source: &'static str, job: &str) -> Self {
+    pub fn of(sandbox: &Sandbox, source: &'static str, job: &str) -> Self {
         let (outcome, report) = sandbox.run_watched("--grace 0 --save saved", job);
         assert_eq!(report.verdict, "deadlock", "{outcome:?}");
         let saved = std::fs::File::open(sandbox.path("saved")).unwrap();
@@ -59,7 +59,7 @@ impl Recorded {
         Vec::from_iter((1..=history.length).map(|number| self.call(history, number)))
     }
 
-    fn assert_paths_of_c(&self) {
+    pub fn assert_paths_of_c(&self) {
         let world = self.common("0-1", |history| history.object == WORLD);
         let step = [
             "main first norm reduce MPI_Allreduce MPI_SUM",

@@ -2,9 +2,9 @@
 
 use crate::support::*;
 
-const PROGRAM: &str = "tests/programs/mpi_errors.c";
+pub const PROGRAM: &str = "tests/programs/mpi_errors.c";
 /// Otherwise two modes may share one call instruction, and so one line.
-const FLAGS: &str = "-fno-crossjumping";
+pub const FLAGS: &str = "-fno-crossjumping";
 
 /// A mode, the ranks at fault, and words of the summary. The mode marks the line.
 type Case = (&'static str, &'static str, &'static str);
@@ -49,7 +49,7 @@ fn has_site(report: &Report, of: &str, mark: &str) -> bool {
 }
 
 #[track_caller]
-fn check(sandbox: &Sandbox, job: &str, (mode, culprits, words): Case) -> (Outcome, Report) {
+pub fn check(sandbox: &Sandbox, job: &str, (mode, culprits, words): Case) -> (Outcome, Report) {
     let (outcome, report) = sandbox.run_watched("", job);
     let findings = &report.findings;
     assert_eq!(

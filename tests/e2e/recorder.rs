@@ -6,7 +6,7 @@ mod races;
 mod sessions;
 mod standard_abi;
 mod strict;
-mod tracing;
+pub mod tracing;
 
 use crate::support::*;
 

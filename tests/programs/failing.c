@@ -34,6 +34,8 @@ int main(int argc, char **argv) {
       *guarded = 1;
     if (strstr(mode, "segv"))
       *(volatile int *)(long)(16 * rank) = 1; /* @segv */
+    if (strstr(mode, "trap"))
+      __builtin_trap(); /* @trap */
     if (strstr(mode, "assert"))
       abort(); /* @assert */
     if (strstr(mode, "mpi_abort"))

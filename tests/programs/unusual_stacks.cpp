@@ -23,7 +23,13 @@ static void task() {
 __attribute__((noinline)) static void run_task_on(char *stack, size_t size) {
   auto top = reinterpret_cast<unsigned long *>(stack + size) - 1;
   *top = 0xdeaddeaddeaddead;
-  if (!_setjmp(scheduler)) asm volatile("mov %0, %%rsp; jmp *%1" ::"r"(top), "r"(task) : "memory");
+  if (_setjmp(scheduler)) return;
+#ifdef __aarch64__
+  asm volatile("ldr x30, [%0]; sub sp, %0, 8; mov x16, %1; br x16" ::"r"(top), "r"(task)
+               : "x16", "x30", "memory");
+#else
+  asm volatile("mov %0, %%rsp; jmp *%1" ::"r"(top), "r"(task) : "memory");
+#endif
 }
 
 // The buffer's address is far from its data, and lies where nothing is mapped.

@@ -5,13 +5,12 @@
 //! depends on nothing but the C library, and records nothing in a process until MPI has started. In
 //! a launcher, it sees to it that the ranks get it too.
 //!
-//! The modules are layers. From the bottom, each uses only those before it: `arch`, `sys`,
+//! The modules are layers. From the bottom, each uses only those before it: `sys`,
 //! `library`, `record`, `agent`, `signals`, `debugger`, `python`, `sites`,
 //! `tracing`, `calls`, `intercept`, `launchers` and `startup`.
 #![cfg_attr(standalone, no_std)]
 
 mod agent;
-mod arch;
 mod calls;
 mod debugger;
 mod intercept;

@@ -5,4 +5,5 @@ mod hosts;
 mod install;
 mod machine;
 mod python;
+mod recorder;
 mod stacks;

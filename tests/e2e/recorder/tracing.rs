@@ -19,16 +19,16 @@ const OTHERS: [Mpi; 5] = [
     Mpi::IntelAbi,
 ];
 /// As in `mishaps.c`.
-const ROUNDS: usize = 200_000;
+pub const ROUNDS: usize = 200_000;
 
 /// The command that runs `program`, which may begin with variables, and leaves its traces.
-fn traced(mpi: Mpi, size: usize, program: &str) -> String {
+pub fn traced(mpi: Mpi, size: usize, program: &str) -> String {
     let job = mpi.job(size, &format!("env WHYHANG_TRACE=$PWD/traces {program}"));
     format!("whyhang run --timeout 60 -- {job}")
 }
 
 /// Rank 0's, which is removed with the others.
-fn take_trace(sandbox: &Sandbox) -> Vec<u8> {
+pub fn take_trace(sandbox: &Sandbox) -> Vec<u8> {
     sandbox.must("mv traces/0.*.trace first && rm -f traces/*");
     fs::read(sandbox.path("first")).unwrap()
 }
@@ -41,16 +41,19 @@ fn built(mpi: Mpi, name: &str) -> Sandbox {
 }
 
 fn trace_each_kind_of_call(libraries: &[Mpi]) {
-    let expected = fs::read_to_string(repository("tests/programs/traced/calls.txt")).unwrap();
     for &mpi in libraries {
-        let sandbox = built(mpi, "calls.c");
-        sandbox.must(&traced(mpi, 2, "./app"));
-        let bytes = take_trace(&sandbox);
-        let trace = Trace::read(&bytes).unwrap();
-        let found = transcript(&trace);
-        assert!(found == expected, "{mpi:?}\n{found}");
-        assert_eq!(trace.header.state, TraceState::Whole);
+        assert_each_kind_of_call(&built(mpi, "calls.c"), mpi);
     }
+}
+
+pub fn assert_each_kind_of_call(sandbox: &Sandbox, mpi: Mpi) {
+    let expected = fs::read_to_string(repository("tests/programs/traced/calls.txt")).unwrap();
+    sandbox.must(&traced(mpi, 2, "./app"));
+    let bytes = take_trace(sandbox);
+    let trace = Trace::read(&bytes).unwrap();
+    let found = transcript(&trace);
+    assert!(found == expected, "{mpi:?}\n{found}");
+    assert_eq!(trace.header.state, TraceState::Whole);
 }
 
 #[test]
@@ -60,39 +63,42 @@ fn each_kind_of_call_is_traced_alike_in_every_abi() {
 
 fn check_random_buffers(libraries: &[Mpi]) {
     for &mpi in libraries {
-        let sandbox = built(mpi, "buffers.c");
-        let expected = sandbox.must(&traced(mpi, 1, "./app"));
-        let (bytes, mut trials) = (take_trace(&sandbox), BTreeMap::new());
-        let mut trial_at = HashMap::new();
-        for event in Trace::read(&bytes).unwrap().events() {
-            let (site, fault) = match event.unwrap() {
-                Event::Send(Send {
-                    site, to: envelope, ..
-                })
-                | Event::Receive(Receive {
-                    site,
-                    from: envelope,
-                    ..
-                }) => {
-                    trial_at.insert(site, envelope.tag);
-                    (site, None)
-                }
-                Event::BuffersOverlap { later, .. } => (later, Some(0)),
-                Event::BufferChanged { started, .. } => (started, Some(1)),
-                untracked @ Event::Untracked { .. } => panic!("{mpi:?} {untracked:?}"),
-                _ => continue,
-            };
-            let faults = trials.entry(trial_at[&site]).or_insert([0; 2]);
-            fault.into_iter().for_each(|fault| faults[fault] = 1);
-        }
-        let found =
-            (trials.iter()).map(|(trial, [overlap, change])| format!("{trial} {overlap} {change}"));
-        let wrong = found.zip(expected.lines()).filter(|(a, b)| a != b);
-        assert_eq!(wrong.collect::<Vec<_>>(), [], "{mpi:?}");
-        assert_eq!(trials.len(), expected.lines().count());
-        let overlaps = trials.values().filter(|faults| faults[0] == 1).count();
-        assert!((100..900).contains(&overlaps), "{overlaps}");
+        assert_random_buffers(&built(mpi, "buffers.c"), mpi);
     }
+}
+
+pub fn assert_random_buffers(sandbox: &Sandbox, mpi: Mpi) {
+    let expected = sandbox.must(&traced(mpi, 1, "./app"));
+    let (bytes, mut trials) = (take_trace(sandbox), BTreeMap::new());
+    let mut trial_at = HashMap::new();
+    for event in Trace::read(&bytes).unwrap().events() {
+        let (site, fault) = match event.unwrap() {
+            Event::Send(Send {
+                site, to: envelope, ..
+            })
+            | Event::Receive(Receive {
+                site,
+                from: envelope,
+                ..
+            }) => {
+                trial_at.insert(site, envelope.tag);
+                (site, None)
+            }
+            Event::BuffersOverlap { later, .. } => (later, Some(0)),
+            Event::BufferChanged { started, .. } => (started, Some(1)),
+            untracked @ Event::Untracked { .. } => panic!("{mpi:?} {untracked:?}"),
+            _ => continue,
+        };
+        let faults = trials.entry(trial_at[&site]).or_insert([0; 2]);
+        fault.into_iter().for_each(|fault| faults[fault] = 1);
+    }
+    let found =
+        (trials.iter()).map(|(trial, [overlap, change])| format!("{trial} {overlap} {change}"));
+    let wrong = found.zip(expected.lines()).filter(|(a, b)| a != b);
+    assert_eq!(wrong.collect::<Vec<_>>(), [], "{mpi:?}");
+    assert_eq!(trials.len(), expected.lines().count());
+    let overlaps = trials.values().filter(|faults| faults[0] == 1).count();
+    assert!((100..900).contains(&overlaps), "{overlaps}");
 }
 
 #[test]
@@ -108,7 +114,7 @@ fn the_other_libraries_are_traced_too() {
 }
 
 /// Its state, and how many sends it has. Each request is completed once, by the thread that made it.
-fn summary(bytes: &[u8]) -> (TraceState, usize) {
+pub fn summary(bytes: &[u8]) -> (TraceState, usize) {
     let trace = Trace::read(bytes).unwrap();
     let (mut pending, mut current, mut sends) = (HashSet::new(), 0, 0);
     for event in trace.events() {

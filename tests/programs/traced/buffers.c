@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { BITS = 10, ROOM = 1 << 16, MANY = 2000 };
 
@@ -139,10 +140,11 @@ __attribute__((noinline)) static void send_beside(int number, int distance) {
 /* The library never looks at it again, so the program survives this. */
 static void unmapped(int number) {
   MPI_Request request;
-  char *pages = mmap(NULL, 3 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  MPI_Isend(pages, 3 * 4096, MPI_CHAR, 0, number, MPI_COMM_SELF, &request);
-  MPI_Recv(sink, ROOM, MPI_CHAR, 0, number, MPI_COMM_SELF, MPI_STATUS_IGNORE);
-  munmap(pages + 4096, 4096);
+  int page = getpagesize();
+  char *pages = mmap(NULL, 6 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  MPI_Isend(pages, 3 * page, MPI_CHAR, 0, number, MPI_COMM_SELF, &request);
+  MPI_Recv(pages + 3 * page, 3 * page, MPI_CHAR, 0, number, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  munmap(pages + page, page);
   MPI_Wait(&request, MPI_STATUS_IGNORE);
   printf("%d 0 1\n", number);
 }

@@ -3,7 +3,8 @@
 
 use core::ffi::c_long;
 
-use crate::arch::syscall;
+use whyhang_recorder_arch::syscall;
+
 use crate::sys;
 
 const AF_UNIX: u8 = 1;

@@ -7,10 +7,11 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use whyhang_recorder_abi::calls::CallId;
 use whyhang_recorder_abi::layout::RecordHeader;
+use whyhang_recorder_arch as arch;
 
 use crate::library::{MpiAbi, MpiSymbol, Query, world};
 use crate::sys::{DynamicTables, LoadedModule, ModuleName};
-use crate::{arch, record, sys};
+use crate::{record, sys};
 
 /// How many of our attributes `MPI_Finalize` has yet to delete.
 static ATTRIBUTES: AtomicU32 = AtomicU32::new(0);

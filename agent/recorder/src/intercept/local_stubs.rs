@@ -5,9 +5,11 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
+use whyhang_recorder_arch as arch;
+
+use crate::calls;
 use crate::library::local_calls::{LOCAL_CALL_COUNT, LOCAL_CALLS, LocalCallId, with_local_calls};
 use crate::sys::{Arguments, DynamicTables, Function};
-use crate::{arch, calls};
 
 /// A symbol's number is four times its call's index, plus these.
 const PROFILING: usize = 1;

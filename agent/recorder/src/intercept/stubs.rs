@@ -6,11 +6,12 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Release;
 
 use whyhang_recorder_abi::calls::{CALL_COUNT, CALLS, CallId, CallKind};
+use whyhang_recorder_arch as arch;
 
 use super::local_stubs;
+use crate::calls;
 use crate::library::{AddressTable, MpiLibrary, MpiSymbol};
 use crate::sys::{Arguments, Function};
-use crate::{arch, calls};
 
 /// Where each stub jumps. Until recording begins, that is straight to the library.
 static TARGETS: AddressTable = [const { AtomicUsize::new(0) }; _];

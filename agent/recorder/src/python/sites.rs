@@ -10,10 +10,10 @@ use core::ops::Range;
 
 use whyhang_recorder_abi::python::layout::{CPythonLayout, OWNED_BY_C, PYTHON_SITE};
 use whyhang_recorder_abi::python::lines::line_at;
+use whyhang_recorder_arch::{order_stores, thread_pointer};
 use whyhang_recorder_containers::{Array, hash_words};
 
 use super::interpreter::{field, layout};
-use crate::arch::{order_stores, thread_pointer};
 use crate::sys;
 
 const MAX_SITES: usize = 8192;

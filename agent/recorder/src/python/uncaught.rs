@@ -13,11 +13,12 @@ use core::ffi::{CStr, c_char, c_int};
 
 use whyhang_recorder_abi::layout::RawArray;
 use whyhang_recorder_abi::python::layout::raises_again;
+use whyhang_recorder_arch as arch;
 use whyhang_recorder_containers::Array;
 
 use super::debugging;
 use super::interpreter::{PyMethodDef, PyReference, call, field, holds_gil, minor_version};
-use crate::{arch, sys};
+use crate::sys;
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FIELD_BYTES: usize = 4096;

@@ -5,10 +5,10 @@ use whyhang_recorder_abi::layout::{
     CountSummary, KEPT_COUNTS, MAX_COUNTED_OBJECTS, MAX_RUNS, ObjectCounts, Operation,
     RecordedCounts,
 };
+use whyhang_recorder_arch::order_stores;
 use whyhang_recorder_containers::Array;
 
 use super::header::header;
-use crate::arch::order_stores;
 
 pub struct CountTable {
     objects: Array<ObjectCounts>,

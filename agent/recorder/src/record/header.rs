@@ -7,10 +7,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use whyhang_recorder_abi::layout::{
     self, CallSlot, MAX_THREADS, RecordHeader, RecordedFailure, TIMERS,
 };
+use whyhang_recorder_arch::order_stores;
 use whyhang_recorder_containers::Zeroable;
 
 use super::lock::Shared;
-use crate::arch::order_stores;
 use crate::sys;
 
 #[repr(C)]

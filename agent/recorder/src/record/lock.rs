@@ -4,7 +4,8 @@
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::arch::thread_pointer;
+use whyhang_recorder_arch::thread_pointer;
+
 use crate::sys;
 
 /// What is reached through it belongs to one thread, or is guarded by `with_state`.

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use whyhang_recorder_abi::layout::{MAX_PERSISTENT_REQUESTS, PersistentRequest};
+use whyhang_recorder_arch::order_stores;
 use whyhang_recorder_containers::{Map, Slab};
 
 use super::header::header;
-use crate::arch::order_stores;
 
 /// Other ranks may still wait for a request that this one has freed.
 const REMEMBERED_FREED: usize = 64;

@@ -7,6 +7,7 @@ use whyhang_recorder_abi::layout::{
     ANY, CALLBACKS, Channel, HISTORY_LENGTH, HistoryEntry, LastSend, MpiObject, Operation,
     PackedCall, RecordHeader, TAG_BUCKETS,
 };
+use whyhang_recorder_arch::order_stores;
 use whyhang_recorder_containers::{Map, Slab, Zeroable, hash_index, hash_words};
 
 use super::counts::CountTable;
@@ -18,7 +19,6 @@ use super::paths::{PathId, PathTable};
 use super::persistent::PersistentTable;
 use super::requests::RequestTable;
 use super::stacks::StackCache;
-use crate::arch::order_stores;
 
 const SMALLEST_PAGE: u64 = 4096;
 const MAX_OBJECTS: usize = 1 << 16;

@@ -6,12 +6,13 @@ use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 use whyhang_recorder_abi::layout::{CallSlot, MAX_THREADS, RecordHeader};
+use whyhang_recorder_arch as arch;
 use whyhang_recorder_containers::Array;
 
 use super::header::{header, raise_flag};
 use super::lock::{Shared, holds_lock, lock, unlock};
+use crate::sys;
 use crate::sys::Arguments;
-use crate::{arch, sys};
 
 static PRIVATE: Shared<[PrivateSlot; MAX_THREADS]> =
     Shared(UnsafeCell::new([const { PrivateSlot::NEW }; MAX_THREADS]));

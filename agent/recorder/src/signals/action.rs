@@ -7,8 +7,9 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
+use whyhang_recorder_arch::{SignalContext, syscall};
+
 use super::invalid_operations;
-use crate::arch::{SignalContext, syscall};
 use crate::sys::{self, Function, originals};
 
 pub const SIGTRAP: c_int = 5;

@@ -7,13 +7,13 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use whyhang_recorder_abi::layout::{RecordHeader, RecordedFailure};
+use whyhang_recorder_arch::{SignalContext, TRAP_SIGNAL, page_size, syscall};
 
 use super::action::{
     SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIG_DFL, SIG_IGN, SignalAction, SignalInfo,
     current_action, real_sigaction, reraise, run_handler,
 };
 use super::traps;
-use crate::arch::{SignalContext, TRAP_SIGNAL, page_size, syscall};
 use crate::{agent, record, sys};
 
 /// SIGILL, SIGABRT, SIGBUS, SIGFPE and SIGSEGV.

@@ -10,12 +10,13 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use whyhang_recorder_arch::SignalContext;
+
 use super::action::{
     SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIGFPE, SignalAction,
     SignalInfo, current_action, kernel_sigaction, reraise, run_handler,
 };
 use super::traps;
-use crate::arch::SignalContext;
 
 const FPE_FLTINV: c_int = 7;
 

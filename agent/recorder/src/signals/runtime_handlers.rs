@@ -4,8 +4,9 @@
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
+use whyhang_recorder_arch::syscall;
+
 use super::action::SIG_IGN;
-use crate::arch::syscall;
 use crate::{record, sys};
 
 /// `wanted` gets a signal's bit and its handler.

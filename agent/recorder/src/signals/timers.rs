@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use whyhang_recorder_abi::layout::{DISARMED, TIMERS};
+use whyhang_recorder_arch::syscall;
 
-use crate::arch::syscall;
 use crate::{record, sys};
 
 pub const ITIMER_REAL: usize = 0;

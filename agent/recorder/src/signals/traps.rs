@@ -9,6 +9,7 @@ use whyhang_recorder_abi::arch::{BREAKPOINT_INSTRUCTION, CodeUnit};
 use whyhang_recorder_abi::trap_table::{
     self, AGENT_SIGNAL, Breakpoint, MAX_BREAKPOINTS, TrapTable,
 };
+use whyhang_recorder_arch::{BREAKPOINT_SIGNAL_CODE, SignalContext, syscall};
 
 use super::action::{
     SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_DFL, SIG_IGN, SIG_UNBLOCK, SIGTRAP,
@@ -16,7 +17,6 @@ use super::action::{
     run_handler,
 };
 use super::invalid_operations;
-use crate::arch::{BREAKPOINT_SIGNAL_CODE, SignalContext, syscall};
 use crate::sys;
 
 const WRITE_ONLY_CLOEXEC: usize = 0o2_000_001;

@@ -3,8 +3,9 @@
 
 use core::ffi::{CStr, c_char};
 
+use whyhang_recorder_arch::{self as arch, syscall};
+
 use super::modules::LoadedModule;
-use crate::arch::{self, syscall};
 
 const PT_DYNAMIC: u32 = 2;
 const PT_GNU_RELRO: u32 = 0x6474_e552;

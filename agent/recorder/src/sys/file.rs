@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_long};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use crate::arch::syscall;
+use whyhang_recorder_arch::syscall;
 
 pub const AT_FDCWD: usize = -100isize as usize;
 /// `O_RDWR`, `O_CREAT`, `O_EXCL` and `O_CLOEXEC`.

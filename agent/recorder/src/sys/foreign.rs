@@ -5,7 +5,7 @@
 
 use core::ffi::c_int;
 
-use crate::arch::SavedArguments;
+use whyhang_recorder_arch::SavedArguments;
 
 /// The arguments of an intercepted call, by their position.
 #[repr(transparent)]

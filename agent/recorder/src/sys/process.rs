@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_char, c_int, c_long};
 use core::ops::Range;
 
-use crate::arch::{page_size, syscall};
+use whyhang_recorder_arch::{page_size, syscall};
 
 const EFAULT: isize = 14;
 const CLOCK_REALTIME: usize = 0;

@@ -4,16 +4,19 @@
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 
+use whyhang_recorder_arch::{OUTERMOST_EVERYWHERE, place_of_return_address, without_signature};
+
 use super::modules::find_module;
 use super::process::pthread_self;
 use super::weak::{self, ThreadAttributes};
-use crate::arch::{OUTERMOST_EVERYWHERE, place_of_return_address, without_signature};
 
 const KEEP_UNWINDING: c_int = 0;
 const END_OF_STACK: c_int = 5;
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 /// An unlimited stack is said to reach down to the next mapping, into which the heap then grows.
 const MAX_STACK_BYTES: usize = 256 << 30;
+/// Wrong unwind rules can make a frame its own caller.
+const MAX_FRAMES: usize = 256;
 const WORD: usize = size_of::<usize>();
 
 // GCC's unwinder, as a hidden copy. Loading `libgcc_s` would take the place of a newer one that the
@@ -76,7 +79,12 @@ pub fn own_stack() -> Option<Range<usize>> {
 }
 
 /// Gives `visit` each return address of the calling thread, innermost first, until it says no.
-pub fn backtrace<F: FnMut(u64) -> bool>(mut visit: F) {
+pub fn backtrace(mut visit: impl FnMut(u64) -> bool) {
+    let mut frames = 0..MAX_FRAMES;
+    unbounded_backtrace(|address| frames.next().is_some() && visit(address));
+}
+
+fn unbounded_backtrace<F: FnMut(u64) -> bool>(mut visit: F) {
     extern "C" fn step<F: FnMut(u64) -> bool>(context: *mut c_void, visit: *mut c_void) -> c_int {
         // SAFETY: this is the closure that is passed below, and the context is the unwinder's own.
         match unsafe { (*visit.cast::<F>())(_Unwind_GetIP(context) as u64) } {
@@ -125,14 +133,18 @@ impl Callers {
             context: *mut c_void,
             walk: *mut c_void,
         ) -> c_int {
-            // SAFETY: this is the pair that is made below, and the context is the unwinder's own.
-            let ((callers, visit), address, place) = unsafe {
+            // SAFETY: this is what is made below, and the context is the unwinder's own.
+            let ((callers, visit, earlier), address, place) = unsafe {
                 (
-                    &mut *walk.cast::<(Callers, F)>(),
+                    &mut *walk.cast::<(Callers, F, usize)>(),
                     _Unwind_GetIP(context) as u64,
                     place_of_return_address(context),
                 )
             };
+            // Wrong unwind rules can make a frame its own caller.
+            if place <= core::mem::replace(earlier, place) {
+                return END_OF_STACK;
+            }
             // The recorder's own frames come first.
             let Some(offset) = place.checked_sub(callers.start) else {
                 return KEEP_UNWINDING;
@@ -143,8 +155,8 @@ impl Callers {
                 _ => END_OF_STACK,
             }
         }
-        let mut walk = (self, visit);
-        // SAFETY: the pair outlives the call.
+        let mut walk = (self, visit, 0usize);
+        // SAFETY: it outlives the call.
         unsafe { _Unwind_Backtrace(step::<F>, (&raw mut walk).cast()) };
     }
 }

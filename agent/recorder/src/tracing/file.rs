@@ -4,9 +4,9 @@
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Release;
 
+use whyhang_recorder_arch::page_size;
 use whyhang_trace::{Header, Sink, TraceState};
 
-use crate::arch::page_size;
 use crate::sys::{Errno, File, Mapping};
 
 const BUFFER_BYTES: usize = 4096;

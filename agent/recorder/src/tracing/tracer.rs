@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
 
+use whyhang_recorder_arch::thread_pointer;
 use whyhang_recorder_containers::{Map, hash_words};
 use whyhang_trace::{Event, Field, SiteId, TraceState, Untracked};
 
@@ -12,7 +13,6 @@ use super::buffers::PendingBuffers;
 use super::file::TraceFile;
 use super::objects::ObjectTable;
 use super::requests::RequestTable;
-use crate::arch::thread_pointer;
 use crate::record::{self, ThreadSlot};
 use crate::sys;
 

@@ -9,11 +9,12 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
 use whyhang_recorder_abi::layout::RecordedError;
+use whyhang_recorder_arch as arch;
 
 use super::note;
 use crate::library::{Implementation, find_library};
+use crate::sys;
 use crate::sys::{Arguments, DynamicTables, Pointer};
-use crate::{arch, sys};
 
 #[derive(Clone, Copy)]
 enum Role {

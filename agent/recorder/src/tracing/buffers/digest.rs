@@ -3,9 +3,11 @@
 
 use core::ops::Range;
 
+use whyhang_recorder_arch as arch;
+
 use super::layout::Layout;
 use crate::record::{self, ThreadSlot};
-use crate::{arch, sys};
+use crate::sys;
 
 /// Of a buffer whose gaps are not all mapped, as between a variable and a block on the heap.
 const MAX_PROBED_BLOCKS: usize = 64;

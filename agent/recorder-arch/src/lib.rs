@@ -1,4 +1,5 @@
-//! All that depends on the processor architecture. Each architecture provides the same names.
+//! All that depends on the processor in the recorder. Each architecture provides the same names.
+#![no_std]
 
 #[cfg(target_arch = "aarch64")]
 mod aarch64;
@@ -8,6 +9,5 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 pub use aarch64::*;
-pub use unwind_table::OUTERMOST_EVERYWHERE;
 #[cfg(target_arch = "x86_64")]
 pub use x86_64::*;

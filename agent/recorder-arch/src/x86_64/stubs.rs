@@ -2,16 +2,14 @@
 
 /// The body of a naked function that stands in for the MPI function `$name`. It leaves `$number` in
 /// a register for [`enter_body`], and jumps to the address at that index of `$targets`.
+#[macro_export]
 macro_rules! stub_body {
     ($name:expr, $number:expr, $targets:path) => {
         core::arch::naked_asm!(
             concat!(".hidden ", $name),
             ".cfi_startproc",
-            "hint #34",
-            "movz w17, #{number}",
-            "adrp x16, {targets} + 8 * {number}",
-            "ldr x16, [x16, :lo12:{targets} + 8 * {number}]",
-            "br x16",
+            "mov eax, {number}",
+            "jmp qword ptr [rip + {targets} + 8 * {number}]",
             ".cfi_endproc",
             number = const $number,
             targets = sym $targets,
@@ -21,29 +19,20 @@ macro_rules! stub_body {
 
 /// The body of a naked function that a stub jumps to. It calls `$dispatch` with the stub's number
 /// and a [`SavedArguments`], and returns its result. Agents find the number at its stack pointer.
+#[macro_export]
 macro_rules! enter_body {
     ($dispatch:path) => {
         core::arch::naked_asm!(
             ".cfi_startproc",
-            "hint #34",
-            "str x17, [sp, #-96]!",
-            ".cfi_def_cfa_offset 96",
-            "stp x29, x30, [sp, #16]",
-            ".cfi_offset x29, -80",
-            ".cfi_offset x30, -72",
-            "add x29, sp, #16",
-            "stp x0, x1, [sp, #32]",
-            "stp x2, x3, [sp, #48]",
-            "stp x4, x5, [sp, #64]",
-            "stp x6, x7, [sp, #80]",
-            "mov w0, w17",
-            "add x1, sp, #24",
-            "bl {dispatch}",
-            "ldp x29, x30, [sp, #16]",
-            ".cfi_restore x29",
-            ".cfi_restore x30",
-            "add sp, sp, #96",
-            ".cfi_def_cfa_offset 0",
+            ".irp word, r9, r8, rcx, rdx, rsi, rdi, rax",
+            "push \\word",
+            ".cfi_adjust_cfa_offset 8",
+            ".endr",
+            "mov edi, eax",
+            "lea rsi, [rsp + 8]",
+            "call {dispatch}",
+            "add rsp, 56",
+            ".cfi_adjust_cfa_offset -56",
             "ret",
             ".cfi_endproc",
             dispatch = sym $dispatch,
@@ -51,29 +40,34 @@ macro_rules! enter_body {
     };
 }
 
-pub(crate) use enter_body;
-pub(crate) use stub_body;
-
-/// A call's arguments as they lie on the stack, once the eight in registers have been stored below
-/// the others.
+/// A call's arguments as they lie on the stack, once those in registers have been pushed below the
+/// return address.
 #[repr(C)]
 pub struct SavedArguments {
-    /// It has no signature: a function that ends in a jump takes that off first.
+    in_registers: [usize; 6],
     pub return_address: u64,
     /// Only as many as the call has are its own. The rest is its caller's.
-    words: [usize; 13],
+    on_stack: [usize; 7],
 }
 
 impl SavedArguments {
     #[inline(always)]
     pub fn word(&self, at: usize) -> usize {
-        self.words.get(at).copied().unwrap_or(0)
+        match at {
+            0..6 => self.in_registers[at],
+            _ => self.on_stack.get(at - 6).copied().unwrap_or(0),
+        }
     }
 
     #[inline(always)]
     pub fn set(&mut self, at: usize, word: usize) {
-        if let Some(own) = self.words.get_mut(at) {
-            *own = word;
+        match at {
+            0..6 => self.in_registers[at] = word,
+            _ => self
+                .on_stack
+                .get_mut(at - 6)
+                .into_iter()
+                .for_each(|own| *own = word),
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The machine code that looks at a call on its way to a function.
 
 /// The body of a naked function that calls `$observe` with `$index` and the
-/// [`SavedArguments`](super::SavedArguments), and then jumps to the address at that index of
+/// [`SavedArguments`](crate::SavedArguments), and then jumps to the address at that index of
 /// `$targets`. The function finds its registers and its stack as the caller left them, so it may
 /// take any number of arguments, of any type.
+#[macro_export]
 macro_rules! observer_body {
     ($observe:path, $index:expr, $targets:path) => {
         core::arch::naked_asm!(
@@ -37,5 +38,3 @@ macro_rules! observer_body {
         )
     };
 }
-
-pub(crate) use observer_body;

@@ -13,16 +13,18 @@ mod tls;
 pub use call_sites::got_entry_of_call;
 pub use hashing::hash_lines;
 pub use memory::{order_stores, page_size};
-pub(crate) use observer::observer_body;
 pub use return_addresses::{place_of_return_address, without_signature};
 pub use signal_context::{BREAKPOINT_SIGNAL_CODE, SignalContext};
 pub use stubs::SavedArguments;
-pub(crate) use stubs::{enter_body, stub_body};
 pub use tls::{thread_local_words, thread_pointer};
 
+use crate::unwind_table::{UnwindTable, outermost_everywhere};
+
 /// The columns in unwind tables.
-pub(super) const STACK_POINTER: u8 = 7;
-pub(super) const RETURN_ADDRESS: u8 = 16;
+const STACK_POINTER: u8 = 7;
+const RETURN_ADDRESS: u8 = 16;
+
+pub static OUTERMOST_EVERYWHERE: UnwindTable = outermost_everywhere(STACK_POINTER, RETURN_ADDRESS);
 
 /// What `__builtin_trap` raises: SIGILL.
 pub const TRAP_SIGNAL: core::ffi::c_int = 4;
