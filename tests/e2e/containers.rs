@@ -172,6 +172,12 @@ fn a_job_in_apptainer_with_nothing_of_the_hosts_has_the_recorder() {
         ))
     };
     assert!(preload("").starts_with("libm.so.6:/.singularity.d/libs/libwhyhang"));
+    // On a cluster with two kinds of processor, the recorder's path has `$PLATFORM` in it.
+    let mixed = sandbox.must(&format!(
+        "printf '#!/bin/sh\necho a Arch=x86_64; echo b Arch=aarch64' >scontrol; chmod +x scontrol
+         PATH=$PWD:$PATH whyhang run -- {exec} image.sif sh -c 'echo $LD_PRELOAD' srun"
+    ));
+    assert!(mixed.ends_with("/libs/libwhyhang-recorder.so\n"), "{mixed}");
     assert_eq!(preload("--no-eval"), "libm.so.6\n");
     // As in an image whose C library the recorder does not fit.
     assert_eq!(

@@ -13,6 +13,7 @@ mod cluster_attach;
 mod cluster_faults;
 mod cluster_intel;
 mod cluster_pause;
+mod cluster_processors;
 mod cluster_run;
 mod cluster_schedulers;
 mod cluster_security;

@@ -93,7 +93,10 @@ impl ArmMachine {
     /// Copies the machine's whyhang into the folder.
     pub fn install_program(&self, name: &str) {
         let program = self.state().join("tools/whyhang");
-        self.host.must(&format!("cp {} {name}", program.display()));
+        (self.host).must(&format!(
+            "ln {0} {name} || cp {0} {name}",
+            program.display()
+        ));
     }
 
     fn state(&self) -> &Path {

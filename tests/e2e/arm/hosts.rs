@@ -14,7 +14,7 @@ fn site() -> ArmMachine {
         arm.remote_shell()
     );
     arm.host.must(&format!(
-        "mkdir bin && cp {} bin && cat >rsh <<'END' && chmod +x rsh\n{rsh}END",
+        "mkdir bin && (ln {0} bin || cp {0} bin) && cat >rsh <<'END' && chmod +x rsh\n{rsh}END",
         arm.host.program
     ));
     arm
@@ -63,7 +63,7 @@ fn hosts_that_slurm_will_choose_get_a_library_that_they_can_load() {
     let arm = site();
     // Stand-ins for a login node's commands.
     arm.host.must(
-        r#"printf '#!/bin/sh\ncat nodes\n' >bin/scontrol; printf '#!/bin/sh\n"$@"\n' >bin/srun; chmod +x bin/*"#,
+        r#"printf '#!/bin/sh\ncat nodes\n' >bin/scontrol; printf '#!/bin/sh\n"$@"\n' >bin/srun; chmod +x bin/s*"#,
     );
     let run = |nodes: &str| {
         std::fs::write(arm.path("nodes"), nodes).unwrap();
