@@ -57,7 +57,8 @@ impl Sandbox {
 
     /// Two sandboxes with one folder below `shared`: one on the host, and one in `machine`.
     pub(super) fn on_host_and_in(machine: &Path, shared: &Path, deadline: Duration) -> [Self; 2] {
-        let host = Self::below(shared, None, Box::new(()));
+        let mut host = Self::below(shared, None, Box::new(()));
+        host.deadline = deadline;
         let guest = Self {
             folder: host.folder.clone(),
             machine: Some(machine.into()),

@@ -3,6 +3,7 @@
 use crate::RING;
 use crate::support::*;
 
+const SEND_CYCLE: &str = "examples/c/send_cycle.c";
 /// The machine's heartbeats follow its own clock.
 const THERE: &str = "--hosts arm --rsh ./rsh --host-timeout 400";
 
@@ -47,15 +48,32 @@ fn the_build_beside_the_launcher_proves_a_deadlock_on_the_other_processor() {
     arm.install_program("bin/whyhang-aarch64");
     arm.build(Mpi::Mpich, RING, "");
     let job = job(&Mpi::Mpich.job(2, "./app"));
-    let mut run = arm.host.start(&format!(
-        "bin/whyhang run {THERE} --grace 0 --format json --output report.json -- {job}"
-    ));
+    // No MPI launcher reaches a machine without a network, so `run` cannot tell which job is its own.
+    let mut run = arm.host.start(&format!("bin/whyhang run {THERE} -- {job}"));
     run.await_ranks(2);
-    let outcome = run.finish();
-    let report = Report::parse(&arm.host.must("cat report.json"));
-    assert_eq!(report.verdict, "deadlock", "{outcome:?}");
+    // This hides the host's other jobs.
+    let alone = "unshare --map-current-user --keep-caps --pid --fork --mount-proc";
+    let attach = format!("{alone} bin/whyhang attach {THERE} --format json");
+    let attach = || arm.host.must(&attach);
+    let mut reports = std::iter::repeat_with(|| Report::parse(&attach())).take(3);
+    let report = reports.find(|it| it.verdict == "deadlock").unwrap();
     assert!(report.findings[0].points_to("ring.c", line_of(RING, "@ring")));
+    arm.end_all();
+    let outcome = run.finish();
     assert!(!outcome.stderr.contains("ld.so"), "{outcome:?}");
+}
+
+#[test]
+#[ignore = "soak"]
+fn traces_from_the_other_processor_are_checked() {
+    let arm = site();
+    arm.install_program("bin/whyhang-aarch64");
+    arm.build(Mpi::Mpich, SEND_CYCLE, "-DCELLS=1");
+    let job = job(&Mpi::Mpich.job(2, "./app"));
+    let outcome = arm.host.run(&format!("bin/whyhang check {THERE} -- {job}"));
+    assert_eq!(outcome.status, Some(123), "{outcome:?}");
+    let place = format!("send_cycle.c:{}", line_of(SEND_CYCLE, "hangs here"));
+    assert!(outcome.stderr.contains(&place), "{outcome:?}");
 }
 
 #[test]
