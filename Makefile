@@ -29,7 +29,7 @@ test: check
 
 soak:
 	@scripts/setup soak
-	$(FAST_TESTS)
+	$(FAST_TESTS) -- --include-ignored
 	$(ARM_BUILD)
 	$(CARGO_TEST) --test e2e -- --ignored --test-threads 1
 	WHYHANG_ARM_PAGES=4k $(CARGO_TEST) --test e2e -- --include-ignored --test-threads 1 arm::

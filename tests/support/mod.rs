@@ -10,6 +10,7 @@ pub mod browser;
 mod cluster;
 pub mod cores;
 pub mod editor;
+pub mod emulated;
 pub mod firefox;
 pub mod gpu_amd;
 pub mod gpu_nvidia;

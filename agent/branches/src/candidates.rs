@@ -254,7 +254,7 @@ impl Candidate {
                 whyhang_eval::variables_in(&place, below, storage)
             })
         };
-        let read = arch::compared(&compare.binary.elf, start, compare.offset);
+        let read = arch::compared(&compare.binary, start, compare.offset);
         let operand = |text| Operand {
             text,
             inner: Vec::new(),

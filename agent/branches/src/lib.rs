@@ -37,4 +37,8 @@ pub use self::values::{Probe, ThreadView};
 pub mod machine_code {
     pub use crate::arch::{Callee, Flow, decode, stub_slot};
     pub use crate::machine::{Imports, blocks, landing_pads};
+
+    pub mod aarch64 {
+        pub use crate::arch::aarch64::{Access, Stored, Writes, instructions};
+    }
 }

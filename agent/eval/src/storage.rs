@@ -13,8 +13,12 @@ use crate::scopes::binary::IndexedBinary;
 pub enum Storage {
     /// By its DWARF number.
     Register(u16),
-    /// One place, counted from the frame pointer and from the canonical frame address.
-    Frame { from_pointer: i64, from_cfa: i64 },
+    /// One place, counted from a register and, if that is known, from the canonical frame address.
+    Frame {
+        base: u16,
+        from_base: i64,
+        from_cfa: Option<i64>,
+    },
     /// A link-time address.
     Static(u64),
 }
@@ -31,23 +35,31 @@ pub fn variables_in(place: &BinaryAddress, inlined_below: usize, storage: Storag
         let first = steps.next().ok()?;
         first.filter(|_| matches!(steps.next(), Ok(None)))
     };
-    let base = only_step(scope.physical, gimli::DW_AT_frame_base);
+    let frame_base = only_step(scope.physical, gimli::DW_AT_frame_base);
     let lies_there = |&die: &Die| match (only_step(die, gimli::DW_AT_location), storage) {
         (Some(Operation::Register { register }), Storage::Register(number)) => register.0 == number,
-        (
-            Some(Operation::FrameOffset { offset }),
-            Storage::Frame {
-                from_pointer,
-                from_cfa,
-            },
-        ) => {
-            offset
-                == if base == Some(Operation::CallFrameCFA) {
-                    from_cfa
-                } else {
-                    from_pointer
-                }
+        (Some(Operation::FrameOffset { offset }), Storage::Frame { from_cfa, .. })
+            if frame_base == Some(Operation::CallFrameCFA) =>
+        {
+            from_cfa == Some(offset)
         }
+        (
+            Some(step),
+            Storage::Frame {
+                base, from_base, ..
+            },
+        ) => match (step, &frame_base) {
+            (
+                Operation::RegisterOffset {
+                    register, offset, ..
+                },
+                _,
+            )
+            | (Operation::FrameOffset { offset }, &Some(Operation::Register { register })) => {
+                (register.0, offset) == (base, from_base)
+            }
+            _ => false,
+        },
         (Some(Operation::Address { address }), Storage::Static(own)) => address == own,
         _ => false,
     };

@@ -65,6 +65,39 @@ fn shapes_in_fortran() {
 }
 
 #[test]
+fn shapes_on_aarch64() {
+    for command in [
+        "aarch64-linux-gnu-gcc -O2",
+        "clang --target=aarch64-linux-gnu -O2",
+    ] {
+        check(command, "shapes.c");
+    }
+}
+
+#[test]
+#[ignore = "soak"]
+fn shapes_on_aarch64_at_every_level() {
+    let compilers = [
+        ("aarch64-linux-gnu-gcc", "shapes.c"),
+        ("clang --target=aarch64-linux-gnu", "shapes.c"),
+        ("aarch64-linux-gnu-g++", "shapes.cpp"),
+        ("clang++ --target=aarch64-linux-gnu", "shapes.cpp"),
+        ("aarch64-linux-gnu-gfortran -fno-crossjumping", "shapes.f90"),
+    ];
+    for (compiler, name) in compilers {
+        for options in [
+            "-O0",
+            "-O1 -fstack-protector-all",
+            "-O2 -fno-pie -no-pie",
+            "-Os -fno-plt",
+            "-O3 -mcpu=a64fx -mbranch-protection=standard",
+        ] {
+            check(&format!("{compiler} {options}"), name);
+        }
+    }
+}
+
+#[test]
 #[ignore = "soak"]
 fn shapes_at_every_level() {
     // At -O3, gfortran makes one call of the last calls of several inlined shapes. Its debug

@@ -13,13 +13,21 @@ use whyhang_debuginfo::unwind::{self, Frame};
 use whyhang_model::{CallPath, Divergence, Pid};
 use whyhang_target::arch::Registers;
 
-pub struct Program(TempDir);
+use crate::emulated;
+
+pub struct Program {
+    folder: TempDir,
+    /// It is built for aarch64, and runs in QEMU's emulator of one process.
+    is_emulated: bool,
+}
 
 pub struct Running {
     child: Child,
     pub space: AddressSpace,
     /// The calls of each shape's ranks, one after the other.
     pub runs: Vec<Vec<(String, CallPath)>>,
+    /// As an emulated program has printed them.
+    registers: Option<Registers>,
 }
 
 pub fn source(name: &str) -> PathBuf {
@@ -40,22 +48,43 @@ impl Program {
             command.args(words).arg(source(name)).current_dir(&folder);
             assert!(command.status().unwrap().success());
         };
-        compile("cc -c", "driver.c");
+        let is_emulated = command.contains("aarch64");
+        match is_emulated {
+            true => compile("aarch64-linux-gnu-gcc -DEMULATED -c", "driver.c"),
+            false => compile("cc -c", "driver.c"),
+        }
         compile(&format!("{command} -g -w driver.o"), name);
-        Self(folder)
+        Self {
+            folder,
+            is_emulated,
+        }
     }
 
     /// It stays in rank 1's last call of the shape `stop_in`, or else at its end.
     pub fn run(&self, stop_in: Option<usize>) -> Running {
-        let mut child = Command::new(self.0.path().join("a.out"))
+        let emulator = [
+            "qemu-aarch64",
+            "-cpu",
+            "max,pauth-impdef=on",
+            "-L",
+            "/usr/aarch64-linux-gnu",
+        ];
+        let mut child = Command::new("env")
+            .args(emulator.iter().filter(|_| self.is_emulated))
+            .arg(self.folder.path().join("a.out"))
             .args(stop_in.map(|shape| shape.to_string()))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let lines = Vec::from_iter(lines.map(Result::unwrap).take_while(|line| line != "end"));
-        let space = AddressSpace::read(Pid(child.id() as i32), &Arc::default()).unwrap();
+        let mut lines = Vec::from_iter(lines.map(Result::unwrap).take_while(|line| line != "end"));
+        let registers = lines.pop_if(|line| line.starts_with("registers"));
+        let registers = registers.map(|line| emulated::registers(&line["registers ".len()..]).0);
+        let mut space = AddressSpace::read(Pid(child.id() as i32), &Arc::default()).unwrap();
+        if self.is_emulated {
+            space.maps = Arc::new(emulated::maps(&space));
+        }
         let call = |line: &String| {
             let mut words = line.split(' ').skip(1);
             let name = words.next().unwrap().to_owned();
@@ -64,7 +93,12 @@ impl Program {
         };
         let runs = lines.split(|line| line == "run").skip(1);
         let runs = runs.map(|calls| calls.iter().map(call).collect()).collect();
-        Running { child, space, runs }
+        Running {
+            child,
+            space,
+            runs,
+            registers,
+        }
     }
 }
 
@@ -94,6 +128,9 @@ impl Running {
     }
 
     pub fn stack(&self) -> Vec<Frame> {
+        if let Some(registers) = self.registers {
+            return unwind::unwind(registers, &self.space, &self.space.memory).frames;
+        }
         let pid = whyhang_target::process::raw(Pid(self.child.id() as i32));
         ptrace::attach(pid).unwrap();
         wait::waitpid(pid, None).unwrap();

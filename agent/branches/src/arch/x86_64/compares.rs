@@ -14,8 +14,6 @@ const GENERAL: [Register; 16] = [
 ];
 const FIRST_VECTOR: usize = 17;
 
-/// What the instruction at `compare` reads, and what its block, from `start` on, has loaded into
-/// those registers. Each comes with the address at which it is read.
 pub fn compared(elf: &Elf, start: u64, compare: u64) -> Vec<(u64, Storage)> {
     let start = start.min(compare);
     let decoder = Decoder::with_ip(64, elf.bytes_at(start), start, DecoderOptions::NONE);
@@ -59,8 +57,9 @@ fn storage(instruction: &Instruction, operand: u32) -> Option<(u64, Storage)> {
             let offset = instruction.memory_displacement64() as i64;
             // The frame pointer lies two words below the canonical frame address.
             (offset < 0).then_some(Storage::Frame {
-                from_pointer: offset,
-                from_cfa: offset - 16,
+                base: gimli::X86_64::RBP.0,
+                from_base: offset,
+                from_cfa: Some(offset - 16),
             })?
         }
         _ => return None,

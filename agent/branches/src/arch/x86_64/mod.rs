@@ -9,35 +9,8 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKi
 use whyhang_debuginfo::elf::Elf;
 
 pub use self::compares::compared;
+use super::{Callee, Flow, LOOK_BACK};
 
-/// How far before a jump its compare, or the load from its table, is looked for.
-const LOOK_BACK: usize = 16;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Callee {
-    Direct(u64),
-    /// The address of a pointer to it, as in the global offset table.
-    Slot(u64),
-    Unknown,
-}
-
-pub enum Flow {
-    Next,
-    Call(Callee),
-    Jump(Callee),
-    /// To one of `targets`. That of a conditional jump comes before the next instruction.
-    Branch {
-        targets: Vec<u64>,
-        /// The address of the instruction whose result it tests.
-        compare: u64,
-        /// It compares a counter with a constant.
-        counts_to_constant: bool,
-    },
-    Return,
-    Trap,
-}
-
-/// The instructions of a function, whose code lies in `ranges`, in the order of those.
 pub fn decode(elf: &Elf, ranges: &[Range<u64>]) -> Vec<(Range<u64>, Flow)> {
     let in_range = |range: &Range<u64>| {
         let length = range.end.saturating_sub(range.start) as usize;
@@ -69,7 +42,6 @@ pub fn decode(elf: &Elf, ranges: &[Range<u64>]) -> Vec<(Range<u64>, Flow)> {
     all.iter().enumerate().map(flow).collect()
 }
 
-/// The pointer through which a stub of the procedure linkage table jumps.
 pub fn stub_slot(elf: &Elf, address: u64) -> Option<u64> {
     let decoder = Decoder::with_ip(64, elf.bytes_at(address), address, DecoderOptions::NONE);
     let jump = (decoder.into_iter().take(2)).find(|it| it.mnemonic() != Mnemonic::Endbr64)?;

@@ -5,15 +5,27 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifdef EMULATED
+#include "../../../../../tests/programs/show_registers.h"
+#endif
+
 int run_shape(int shape, int me);
 
 static int stops;
 
-static void stop(void) {
+static void stop_for_good(void) {
   char byte;
   printf("end\n");
   fflush(stdout);
   _exit(read(0, &byte, 1));
+}
+
+static void stop(void) {
+#ifdef EMULATED
+  fflush(stdout);
+  raise(SIGUSR2);
+#endif
+  stop_for_good();
 }
 
 #define STUB(name, is_last)                                                                        \
@@ -54,6 +66,9 @@ void library_norm(void) {
 }
 
 int main(int argc, char **argv) {
+#ifdef EMULATED
+  on_signal_show_registers_and(stop_for_good);
+#endif
   for (int shape = 0;; shape++)
     for (int me = 0; me < 2; me++) {
       stops = argc > 1 && shape == atoi(argv[1]) && me == 1;

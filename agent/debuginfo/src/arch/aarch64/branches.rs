@@ -33,6 +33,8 @@ impl Branch {
             0x54 | 0x34 | 0x35 | 0xb4 | 0xb5 => Self::Conditional(target(5, 19)),
             // `tbz` and `tbnz`.
             0x36 | 0x37 | 0xb6 | 0xb7 => Self::Conditional(target(5, 14)),
+            // Those that compare two values themselves, from Armv9.6 on.
+            0x74 | 0x75 | 0xf4 | 0xf5 => Self::Conditional(target(5, 9)),
             // With or without pointer authentication.
             0xd6 | 0xd7 => match word >> 21 & 7 {
                 0 => Self::IndirectJump(source(word)),
