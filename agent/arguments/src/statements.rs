@@ -1,9 +1,20 @@
 //! What instructions do to integers and memory, in terms of no processor.
 
-/// One of the processor's general registers or, from `arch::REGISTERS` on, a temporary one that
-/// does not outlive its basic block. All have 64 bits.
+/// One of the processor's registers or, from [`TARGET`] on, a temporary one that does not outlive
+/// its basic block. All have 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Register(pub u8);
+
+pub const TEMPORARIES: usize = 7;
+/// Where the statements of an indirect call or jump leave its target.
+pub const TARGET: Register = Register(64);
+/// For an instruction's first operand and result, and for its other operands.
+pub const FIRST: Register = Register(65);
+pub const SECOND: Register = Register(66);
+pub const THIRD: Register = Register(67);
+/// What the flags were last set from, and whether a conditional compare has taken place.
+pub const COMPARED: [Register; 2] = [Register(68), Register(69)];
+pub const GUARD: Register = Register(70);
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -52,6 +63,8 @@ pub enum Statement {
     Store(Address, u32, Operand),
     /// A store of unknown extent, through a pointer.
     StoreAnywhere,
+    /// A pointer to some place in the frame may have been made.
+    ExposeFrame,
     Push(Operand),
     Pop(Register),
     /// All that the calling convention lets a function do before it returns.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::fs;
 
-use crate::support::{Mpi, Sandbox, seeded_random};
+use crate::support::{ArmMachine, Mpi, Sandbox, repository, seeded_random};
 
 pub const SIZE: u32 = 4;
 /// The rank that makes the calls.
@@ -170,6 +170,12 @@ pub fn calls(language: Language, rounds: usize) -> Vec<Call> {
 
 /// Writes the sources, and builds the driver.
 pub fn prepare(sandbox: &Sandbox, mpi: Mpi, language: Language, calls: &[Call]) {
+    write(sandbox, language, calls);
+    let compiler = mpi.tool("mpicc");
+    sandbox.must(&format!("MPICH_CC=gcc {compiler} -w -c driver.c"));
+}
+
+fn write(sandbox: &Sandbox, language: Language, calls: &[Call]) {
     let (patterns, file) = match language {
         Language::C => ("patterns.h", "calls.c"),
         Language::Fortran => ("patterns.F90", "calls.F90"),
@@ -207,14 +213,45 @@ pub fn prepare(sandbox: &Sandbox, mpi: Mpi, language: Language, calls: &[Call]) 
     for name in ["driver.c", "given.h", patterns] {
         sandbox.fetch(&format!("tests/programs/arguments/{name}"));
     }
-    let compiler = mpi.tool("mpicc");
+    sandbox.must("mkfifo go0 go1 go2 go3");
+}
+
+/// As [`prepare`], for QEMU's emulator of one aarch64 process.
+pub fn prepare_emulated(sandbox: &Sandbox, mpi: Mpi, language: Language, calls: &[Call]) {
+    write(sandbox, language, calls);
+    sandbox.fetch("tests/programs/show_registers.h");
+    let compiler = cross_compiler(mpi, "mpicc");
+    sandbox.must(&format!("{compiler} -w -DEMULATED -c driver.c"));
+}
+
+fn cross_compiler(mpi: Mpi, wrapper: &str) -> String {
+    let (root, compile) = (ArmMachine::root(), repository("tests/arm/compile"));
+    let (root, compile, wrapper) = (root.display(), compile.display(), mpi.tool(wrapper));
+    format!("WHYHANG_ARM_ROOT={root} {compile} {wrapper}")
+}
+
+pub fn build_emulated(sandbox: &Sandbox, mpi: Mpi, command: &str) {
+    let (compiler, options, wrapper, _, source) = parts(command);
+    let wrapper = cross_compiler(mpi, wrapper);
+    if !compiler.starts_with("clang") {
+        sandbox.must(&format!(
+            "{wrapper} -w -s {options} -o app {source} driver.o"
+        ));
+        return;
+    }
+    let headers = ArmMachine::root().join(match mpi.is_open_mpi() {
+        true => "usr/lib/aarch64-linux-gnu/openmpi/include",
+        false => "usr/include/aarch64-linux-gnu/mpich",
+    });
     sandbox.must(&format!(
-        "MPICH_CC=gcc {compiler} -w -c driver.c && mkfifo go0 go1 go2 go3"
+        "{compiler} --target=aarch64-linux-gnu -I{} -w {options} -c {source} && \
+         {wrapper} -s -o app calls.o driver.o",
+        headers.display()
     ));
 }
 
-/// `command` is a compiler and its options. The program has neither debug information nor symbols.
-pub fn build(sandbox: &Sandbox, mpi: Mpi, command: &str) {
+/// The compiler, its options, MPI's wrapper for it, the variable that chooses it, and the source.
+fn parts(command: &str) -> (&str, &str, &str, &str, &str) {
     let (compiler, options) = command.split_once(' ').unwrap();
     let (wrapper, variable, source) = match compiler {
         "gfortran" => (
@@ -229,6 +266,12 @@ pub fn build(sandbox: &Sandbox, mpi: Mpi, command: &str) {
         ),
         _ => ("mpicc", "CC", "calls.c"),
     };
+    (compiler, options, wrapper, variable, source)
+}
+
+/// `command` is a compiler and its options. The program has neither debug information nor symbols.
+pub fn build(sandbox: &Sandbox, mpi: Mpi, command: &str) {
+    let (compiler, options, wrapper, variable, source) = parts(command);
     let choice = ["OMPI", "MPICH", "I_MPI"].map(|it| format!("{it}_{variable}={compiler}"));
     let (choice, wrapper) = (choice.join(" "), mpi.tool(wrapper));
     sandbox.must(&format!(

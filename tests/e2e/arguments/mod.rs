@@ -13,7 +13,7 @@ use whyhang_model::{
 
 use self::generator::{COMMUNICATORS, Call, Language, SIZE, SUBJECT};
 use self::trial::{Run, Score};
-use crate::support::{Job, Mpi, Sandbox, cores, eventually, python};
+use crate::support::{ArmMachine, Job, Mpi, Sandbox, cores, eventually, python};
 
 const C_BUILDS: [&str; 9] = [
     "gcc -O2",
@@ -33,18 +33,71 @@ const FORTRAN_BUILDS: [&str; 4] = [
     "gfortran -O1 -DBINDING=8 -no-pie -fno-pie",
 ];
 
+const AARCH64_C_BUILDS: [&str; 10] = [
+    "gcc -O2",
+    "clang++ -O2",
+    "gcc -O0",
+    "gcc -O1 -no-pie -fno-pie -fomit-frame-pointer",
+    "g++ -O3 -fno-plt -fstack-protector-strong -mcpu=a64fx",
+    // With so few registers, it parks integers in vectors.
+    "gcc -O2 -mbranch-protection=standard -ffixed-x21 -ffixed-x22 -ffixed-x23 -ffixed-x24 \
+     -ffixed-x25 -ffixed-x26 -ffixed-x27 -ffixed-x28 -mtune=cortex-a53",
+    "gcc -Os",
+    "clang -O0",
+    "clang -O3 -fomit-frame-pointer -mcpu=a64fx",
+    "clang -Oz -fasynchronous-unwind-tables",
+];
+
 /// The second score is for the program's side alone.
 fn trial(mpi: Mpi, rounds: usize, c_builds: &[&str], fortran_builds: &[&str]) -> [Score; 2] {
+    trial_on(&NATIVE, mpi, rounds, c_builds, fortran_builds)
+}
+
+/// How programs are built and started.
+struct Processor {
+    prepare: fn(&Sandbox, Mpi, Language, &[Call]),
+    build: fn(&Sandbox, Mpi, &str),
+    command: fn() -> String,
+}
+
+const NATIVE: Processor = Processor {
+    prepare: generator::prepare,
+    build: generator::build,
+    command: || "./app".into(),
+};
+
+/// With the libraries of the emulated machine. The analysis runs on the host, as it does for a core.
+/// The emulator cannot copy between processes, and the host would not take signatures off addresses.
+const AARCH64: Processor = Processor {
+    prepare: generator::prepare_emulated,
+    build: generator::build_emulated,
+    command: || {
+        format!(
+            "env UCX_TLS=self,posix OMPI_MCA_btl=self,vader OMPI_MCA_pml=ob1 \
+             OMPI_MCA_btl_vader_single_copy_mechanism=none qemu-aarch64 -cpu a64fx -L {} ./app",
+            ArmMachine::root().display()
+        )
+    },
+};
+
+fn trial_on(
+    processor: &Processor,
+    mpi: Mpi,
+    rounds: usize,
+    c_builds: &[&str],
+    fortran_builds: &[&str],
+) -> [Score; 2] {
+    let job = mpi.job(SIZE as usize, &(processor.command)());
     let mut totals = [Score::default(); 2];
     for (language, builds) in [(Language::C, c_builds), (Language::Fortran, fortran_builds)] {
         if builds.is_empty() {
             continue;
         }
         let (sandbox, calls) = (Sandbox::new(), generator::calls(language, rounds));
-        generator::prepare(&sandbox, mpi, language, &calls);
+        (processor.prepare)(&sandbox, mpi, language, &calls);
         for build in builds {
-            generator::build(&sandbox, mpi, build);
-            let scores = trial::score(&sandbox, mpi, &calls, build);
+            (processor.build)(&sandbox, mpi, build);
+            let scores = trial::score(&sandbox, &job, &calls, build);
             println!("{mpi:?}, {build}: {}; alone {}", scores[0], scores[1]);
             (totals.iter_mut().zip(scores)).for_each(|(total, score)| *total += score);
         }
@@ -75,6 +128,23 @@ fn the_whole_trial_on_open_mpi() {
 #[ignore = "soak"]
 fn the_whole_trial_on_mpich() {
     whole_trial(Mpi::Mpich, &FORTRAN_BUILDS, 0.9);
+}
+
+fn whole_aarch64_trial(mpi: Mpi) {
+    let [score, _] = trial_on(&AARCH64, mpi, 2, &AARCH64_C_BUILDS, &FORTRAN_BUILDS);
+    assert!(score.share() >= 0.9, "{score}");
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_whole_aarch64_trial_on_open_mpi() {
+    whole_aarch64_trial(Mpi::OpenMpi4);
+}
+
+#[test]
+#[ignore = "soak"]
+fn the_whole_aarch64_trial_on_mpich() {
+    whole_aarch64_trial(Mpi::Mpich);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use nix::sys::signal::Signal;
 use nix::sys::{ptrace, wait};
 use whyhang_arguments::{BlockedCall, CallArguments, Code, LocalRank, ThreadView};
 use whyhang_debuginfo::address_space::AddressSpace;
@@ -13,7 +14,7 @@ use whyhang_target::arch::Registers;
 use whyhang_target::arch::stopped_thread::thread_pointer;
 
 use super::generator::{Call, SIZE, SUBJECT};
-use crate::support::{Job, Mpi, Sandbox, eventually};
+use crate::support::{Job, Process, Sandbox, emulated, eventually};
 
 /// A running program, which stands in one call after the other.
 pub struct Run<'a> {
@@ -22,6 +23,7 @@ pub struct Run<'a> {
     pub subject: Pid,
     /// Of each communicator, in C and in Fortran.
     handles: Vec<u64>,
+    is_emulated: bool,
 }
 
 /// Peers, tags, roots, counts and communicators.
@@ -43,45 +45,65 @@ impl<'a> Run<'a> {
             job,
             subject: Pid(numbers.next().unwrap() as i32),
             handles: numbers.collect(),
+            is_emulated: command.contains("qemu-aarch64"),
         }
     }
 
     /// Visits each call once it is about to be made, and then lets it return.
-    pub fn each(mut self, calls: &[Call], mut visit: impl FnMut(&Self, &Call)) {
+    pub fn each(mut self, calls: &[Call], mut visit: impl FnMut(&mut Self, &Call)) {
         for (index, call) in calls.iter().enumerate() {
             assert_eq!(self.job.await_line("call "), index.to_string());
-            visit(&self, call);
+            visit(&mut self, call);
             for rank in (0..SIZE).filter(|&rank| rank != SUBJECT) {
-                std::fs::write(self.sandbox.path(&format!("go{rank}")), "x").unwrap();
+                self.release(rank);
             }
         }
         self.job.await_line("done");
         self.sandbox.end_all();
     }
 
-    /// With the library's code where that is open, and from the program's side alone. None unless
-    /// the subject is in MPI.
-    fn read(&self, space: &AddressSpace, code: &Code) -> Option<[Option<BlockedCall>; 2]> {
+    /// Holds the subject still while `read` gets its registers and its thread pointer.
+    fn while_stopped<T>(&mut self, read: impl FnOnce(Registers, u64) -> T) -> T {
+        if self.is_emulated {
+            Process(self.subject.0).signal(Signal::SIGUSR2);
+            let (registers, thread_pointer) =
+                emulated::registers(&self.job.await_line("registers "));
+            let result = read(registers, thread_pointer);
+            self.release(SUBJECT);
+            return result;
+        }
         let pid = whyhang_target::process::raw(self.subject);
         ptrace::seize(pid, ptrace::Options::empty()).unwrap();
         ptrace::interrupt(pid).unwrap();
         wait::waitpid(pid, None).unwrap();
         let registers = ptrace::getregs(pid).unwrap();
-        let view = ThreadView {
-            space,
-            stack: &unwind::unwind(Registers::from(&registers), space, &space.memory),
-            memory: &space.memory,
-            thread_pointer: Some(thread_pointer(&registers)),
-        };
+        let result = read(Registers::from(&registers), thread_pointer(&registers));
+        ptrace::detach(pid, None).unwrap();
+        result
+    }
+
+    fn release(&self, rank: u32) {
+        std::fs::write(self.sandbox.path(&format!("go{rank}")), "x").unwrap();
+    }
+
+    /// With the library's code where that is open, and from the program's side alone. None unless
+    /// the subject is in MPI.
+    fn read(&mut self, space: &AddressSpace, code: &Code) -> Option<[Option<BlockedCall>; 2]> {
         let library = MpiLibrary::of(space).unwrap();
         let closed = MpiLibrary {
             is_open_source: false,
             ..library.clone()
         };
-        let found = whyhang_arguments::is_in_mpi(view.stack)
-            .then(|| [library, closed].map(|it| BlockedCall::read(&view, &it, code)));
-        ptrace::detach(pid, None).unwrap();
-        found
+        self.while_stopped(|registers, thread_pointer| {
+            let view = ThreadView {
+                space,
+                stack: &unwind::unwind(registers, space, &space.memory),
+                memory: &space.memory,
+                thread_pointer: Some(thread_pointer),
+            };
+            whyhang_arguments::is_in_mpi(view.stack)
+                .then(|| [library, closed].map(|it| BlockedCall::read(&view, &it, code)))
+        })
     }
 
     /// For each argument, whether it is right, if it is known.
@@ -130,13 +152,13 @@ impl<'a> Run<'a> {
     }
 }
 
-/// Runs `./app`, and fails at a wrong value. The second score is for the program's side alone.
-pub fn score(sandbox: &Sandbox, mpi: Mpi, calls: &[Call], what: &str) -> [Score; 2] {
-    let (run, code) = (
-        Run::start(sandbox, &mpi.job(SIZE as usize, "./app")),
-        Code::default(),
-    );
-    let space = AddressSpace::read(run.subject, &Arc::default()).unwrap();
+/// Runs `job`, and fails at a wrong value. The second score is for the program's side alone.
+pub fn score(sandbox: &Sandbox, job: &str, calls: &[Call], what: &str) -> [Score; 2] {
+    let (run, code) = (Run::start(sandbox, job), Code::default());
+    let mut space = AddressSpace::read(run.subject, &Arc::default()).unwrap();
+    if run.is_emulated {
+        space.maps = Arc::new(emulated::maps(&space));
+    }
     let mut scores = [Score::default(); 2];
     run.each(calls, |run, call| {
         // The first reading may be from anywhere on the way into the call, and must be right too.

@@ -61,6 +61,17 @@ static void take_part(const struct call *call, MPI_Comm comm, int own, int subje
 
 #include "declarations.h"
 
+#ifdef EMULATED
+#include "show_registers.h"
+
+static int own_pipe;
+
+static void await_byte(void) {
+  char byte;
+  read(own_pipe, &byte, 1);
+}
+#endif
+
 int main(int argc, char **argv) {
   start(&argc, &argv);
   const struct call calls[] = {
@@ -74,6 +85,10 @@ int main(int argc, char **argv) {
   on_heap = malloc(sizeof given);
   char name[] = {'g', 'o', '0' + rank, 0}, byte;
   int pipe = open(name, O_RDWR);
+#ifdef EMULATED
+  own_pipe = pipe;
+  on_signal_show_registers_and(await_byte);
+#endif
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank == SUBJECT) {
     printf("subject %d", getpid());

@@ -5,8 +5,7 @@ use foldhash::HashSet;
 use super::image::Image;
 use super::state::{Cell, State};
 use super::values::{Node, Root, Value, Values};
-use crate::arch::{self, REGISTERS, STACK_POINTER, TEMPORARIES};
-use crate::statements::{Address, Operand, Operator, Register, Statement};
+use crate::statements::{Address, Operand, Operator, Register, Statement, TARGET, TEMPORARIES};
 
 pub struct Execution<'a> {
     pub state: State,
@@ -47,9 +46,9 @@ impl<'a> Execution<'a> {
     }
 
     pub fn register(&self, register: Register) -> Value {
-        match usize::from(register.0) {
-            index @ ..REGISTERS => self.state.registers[index],
-            index => self.temporaries[index - REGISTERS],
+        match register.0.checked_sub(TARGET.0) {
+            Some(index) => self.temporaries[usize::from(index)],
+            None => self.state.registers[usize::from(register.0)],
         }
     }
 
@@ -99,15 +98,16 @@ impl<'a> Execution<'a> {
                 return self.store(address, bytes, value);
             }
             Statement::StoreAnywhere => return self.forget_shared(),
+            Statement::ExposeFrame => return self.state.exposure.add_whole_frame(),
             Statement::Push(from) => {
                 let (address, value) = (self.state.stack_pointer().plus(-8), self.operand(from));
                 self.store(address, 8, value);
-                (STACK_POINTER, address)
+                (self.state.convention.stack_pointer, address)
             }
             Statement::Pop(to) => {
                 let address = self.state.stack_pointer();
                 let value = self.load(address, 8);
-                self.set(STACK_POINTER, address.plus(8));
+                self.set(self.state.convention.stack_pointer, address.plus(8));
                 (to, value)
             }
             Statement::Call => return self.call(),
@@ -131,15 +131,16 @@ impl<'a> Execution<'a> {
     }
 
     fn set(&mut self, register: Register, value: Value) {
-        let index = usize::from(register.0);
-        if register == STACK_POINTER {
+        if register == self.state.convention.stack_pointer {
             self.move_stack_pointer(value);
+        } else if self.state.makes_frame_record(register, value) {
+            self.state.frame_record = Some(value);
         } else {
             self.state.exposure.add(value);
         }
-        match index {
-            ..REGISTERS => self.state.registers[index] = value,
-            _ => self.temporaries[index - REGISTERS] = value,
+        match register.0.checked_sub(TARGET.0) {
+            Some(index) => self.temporaries[usize::from(index)] = value,
+            None => self.state.registers[usize::from(register.0)] = value,
         }
     }
 
@@ -155,19 +156,22 @@ impl<'a> Execution<'a> {
         self.forget_below(new);
         // Without a frame pointer, the frame is from now on reached through an unknown value.
         if !new.is_in_frame() && !self.state.has_frame_pointer() {
-            self.state.exposure.add_all_variables();
-            self.state.exposure.add(Root::Frame.into());
+            self.state.exposure.add_whole_frame();
         }
     }
 
     fn compute(&mut self, to: Register, operator: Operator, left: Value, right: Value) -> Value {
-        if to == STACK_POINTER && operator == Operator::And && left.root == Root::Frame {
+        if to == self.state.convention.stack_pointer
+            && operator == Operator::And
+            && left.root == Root::Frame
+        {
             return Root::AlignedFrame(self.statement).into();
         }
         let result = self.values.computed(operator, left, right);
         // Compilers add an index to the top of the frame, and only then the array's offset.
         let leaves_frame = (left.is_in_frame() || right.is_in_frame()) && !result.is_in_frame();
-        if leaves_frame && to != STACK_POINTER && operator == Operator::Add {
+        let is_indexed = operator == Operator::Add || self.state.frame_record == Some(left);
+        if leaves_frame && to != self.state.convention.stack_pointer && is_indexed {
             self.state.exposure.add_all_variables();
         }
         result
@@ -181,7 +185,7 @@ impl<'a> Execution<'a> {
         let index = self.register(index);
         for start in [base, index.plus(address.offset)] {
             self.state.exposure.add(start);
-            if start.is_in_frame() && start.offset >= -arch::FRAME_RECORD_BYTES {
+            if self.state.is_frame_base(start) {
                 self.state.exposure.add_all_variables();
             }
         }
@@ -263,7 +267,9 @@ impl<'a> Execution<'a> {
     fn call(&mut self) {
         self.forget_shared();
         self.forget_below(self.state.stack_pointer());
-        for register in arch::CALLER_SAVED {
+        let convention = self.state.convention;
+        let all = (0..convention.registers).map(Register);
+        for register in all.filter(|&it| convention.is_caller_saved(it)) {
             self.state.registers[usize::from(register.0)] = self.unknown();
         }
     }

@@ -13,8 +13,8 @@ use super::image::Image;
 use super::joins::join;
 use super::state::{self, Cell, MAX_ARGUMENTS, State};
 use super::values::{Node, Root, Value, Values};
-use crate::arch::{self, ARGUMENT_REGISTERS, Lifter, STACK_POINTER};
-use crate::statements::Statement;
+use crate::arch::Lifter;
+use crate::statements::{Statement, TARGET};
 
 /// Each level of nested loops takes about one pass.
 const MAX_PASSES: usize = 32;
@@ -124,7 +124,7 @@ impl Function {
         let mut ranges = vec![0..0; self.graph.blocks.len()];
         for &index in &self.graph.order {
             let (code, first) = (&self.graph.blocks[index as usize].code, statements.len());
-            lifter.lift(self.image.code(code), code.start, &mut statements);
+            lifter.lift(&self.image.binary.elf, code, &mut statements);
             ranges[index as usize] = first..statements.len();
         }
         let mut analysis = Analysis {
@@ -187,7 +187,8 @@ impl Function {
             Some((ends[from as usize].as_ref()?, is_call))
         };
         let mut incoming = Vec::from_iter(block.predecessors.iter().filter_map(end_of));
-        let at_entry = (block.code.start == self.entry).then(State::at_entry);
+        let at_entry =
+            (block.code.start == self.entry).then(|| State::at_entry(self.image.convention));
         incoming.extend(at_entry.iter().map(|state| (state, false)));
         let top = (incoming.iter().map(|it| it.0.stack_pointer())).max()?;
         let popped;
@@ -219,28 +220,28 @@ impl Function {
         };
         let start = match &analysis.ends {
             Some(ends) => self.start_of(index, ends, &mut analysis.values)?,
-            None => State::unknown(index),
+            None => State::unknown(self.image.convention, index),
         };
         let code = self.graph.blocks[index as usize].code.start..end;
         let mut statements = Vec::new();
-        Lifter::default().lift(self.image.code(&code), code.start, &mut statements);
+        Lifter::default().lift(&self.image.binary.elf, &code, &mut statements);
         if let Point::Call(_) = point {
             statements.pop();
         }
         let (values, loaded) = (&mut analysis.values, &mut analysis.loaded);
         let mut execution = Execution::new(start, &self.image, values, loaded);
         execution.run(&statements, analysis.statements);
-        let (target, state) = (execution.register(arch::TARGET), execution.state);
-        let stack = state.stack_pointer();
+        let (target, state) = (execution.register(TARGET), execution.state);
+        let (stack, pushed) = (state.stack_pointer(), state.convention.return_address_bytes);
         let arguments = match point {
             Point::Call(_) => arguments(&state, stack),
             Point::TailCall(..) if stack != Root::Frame.into() => return None,
-            Point::TailCall(..) => arguments(&state, stack.plus(arch::RETURN_ADDRESS_BYTES)),
+            Point::TailCall(..) => arguments(&state, stack.plus(pushed)),
             Point::Instruction(_) => Vec::new(),
         };
         // A callee may overwrite its arguments on the stack, so a caller never reads them back.
         let may_be_callees = |address: Value| match address.root {
-            Root::Frame if address.offset > 0 => matches!(point, Point::TailCall(..)),
+            Root::Frame if address.offset >= pushed => matches!(point, Point::TailCall(..)),
             root => (address.is_in_frame() || root == stack.root) && !loaded.contains(&address),
         };
         let cells = state.cells.iter().filter(|it| !may_be_callees(it.address));
@@ -258,16 +259,17 @@ impl Function {
 fn with_stack_at(state: &State, top: Value) -> State {
     let mut state = state.clone();
     if top.is_in_frame() && state.stack_pointer().root == top.root {
-        state.registers[usize::from(STACK_POINTER.0)] = top;
+        state.registers[usize::from(state.convention.stack_pointer.0)] = top;
     }
     state
 }
 
 fn arguments(state: &State, first_on_stack: Value) -> Vec<Option<(Value, u8)>> {
-    let argument = |position: u8| match ARGUMENT_REGISTERS.get(usize::from(position)) {
+    let convention = state.convention;
+    let argument = |position: u8| match convention.argument_registers.get(usize::from(position)) {
         Some(register) => Some((state.registers[usize::from(register.0)], 64)),
         None => {
-            let address = state::stack_argument(first_on_stack, position)?;
+            let address = state::stack_argument(convention, first_on_stack, position)?;
             let cell = state.cell(address, 8).or(state.cell(address, 4))?;
             Some((cell.value, cell.bytes * 8))
         }

@@ -6,7 +6,6 @@ use std::ops::Range;
 use whyhang_branches::machine_code::{self, Callee, Flow, landing_pads};
 
 use super::image::Image;
-use crate::arch;
 
 /// About a quarter of a million instructions.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -106,7 +105,7 @@ impl Graph {
     fn after_padding(&self, image: &Image, address: u64) -> Option<u32> {
         let index = self.starting_at(address)?;
         let code = &self.blocks[index as usize].code;
-        match arch::is_padding(image.code(code)) {
+        match image.is_padding(code) {
             true => self.starting_at(code.end),
             false => Some(index),
         }
@@ -125,7 +124,7 @@ impl Graph {
             is_reached[index as usize] = true;
         }
         (flows.iter().zip(is_reached)).any(|((code, flow), is_reached)| {
-            !is_reached && !matches!(flow, Flow::Trap) && !arch::is_padding(image.code(code))
+            !is_reached && !matches!(flow, Flow::Trap) && !image.is_padding(code)
         })
     }
 

@@ -9,10 +9,10 @@ use object::elf;
 use object::read::elf::{ProgramHeader, SectionHeader};
 use whyhang_branches::machine_code::{Callee, Imports, stub_slot};
 use whyhang_debuginfo::binary::Binary;
-use whyhang_target::arch::{Architecture, Registers};
+use whyhang_target::arch::Registers;
 use whyhang_target::memory::Copies;
 
-use crate::arch;
+use crate::arch::{self, Convention};
 
 /// Imported functions that certainly never return. A final `*` matches any ending.
 const FINAL_CALLS: &str = "abort exit _exit __assert_fail __stack_chk_fail __cxa_throw \
@@ -24,6 +24,7 @@ const THREAD_STARTERS: [&str; 3] = ["pthread_create", "thrd_create", "_M_start_t
 /// Its addresses are link-time addresses.
 pub struct Image {
     pub binary: Arc<Binary>,
+    pub convention: &'static Convention,
     read_only: Vec<Range<u64>>,
     imports: OnceLock<Imports>,
     starts_threads: OnceLock<bool>,
@@ -40,6 +41,7 @@ impl Image {
             .map(|(start, length)| start..start.saturating_add(length));
         Self {
             read_only: read_only.collect(),
+            convention: Convention::of(&binary.elf),
             binary,
             imports: OnceLock::new(),
             starts_threads: OnceLock::new(),
@@ -52,9 +54,8 @@ impl Image {
         self.read_only.iter().any(|range| range.contains(&address))
     }
 
-    pub fn code(&self, range: &Range<u64>) -> &[u8] {
-        let length = range.end.saturating_sub(range.start) as usize;
-        (self.binary.elf.bytes_at(range.start).get(..length)).unwrap_or_default()
+    pub fn is_padding(&self, code: &Range<u64>) -> bool {
+        (self.convention.is_padding)(arch::bytes_of(&self.binary.elf, code))
     }
 
     /// The function around `address`, or the hot or cold part of one. Unwind rules give it even in
@@ -67,10 +68,11 @@ impl Image {
     pub fn is_entry(&self, address: u64) -> bool {
         self.binary.unwind_rule(address).is_some_and(|rule| {
             let frame = rule.cfa(
-                &Registers::unknown(Architecture::X86_64).with_frame(0, 0),
+                &Registers::unknown(self.convention.architecture).with_frame(0, 0),
                 &Copies::default(),
             );
-            rule.function.start == address && frame == Some(arch::RETURN_ADDRESS_BYTES as u64)
+            rule.function.start == address
+                && frame == Some(self.convention.return_address_bytes as u64)
         })
     }
 

@@ -2,7 +2,6 @@
 
 use super::state::{Cell, State};
 use super::values::{Node, Root, Value, Values};
-use crate::arch::REGISTERS;
 use crate::statements::Register;
 
 /// The bits of an `int`. Compilers often keep only these of a register.
@@ -38,7 +37,7 @@ pub fn join(block: u32, first: &State, others: &[&State], values: &mut Values) -
         has_falling_pointer: false,
     };
     let mut incoming = Vec::with_capacity(others.len() + 1);
-    for index in 0..REGISTERS {
+    for index in 0..first.registers.len() {
         let own = first.registers[index];
         if others.iter().any(|other| other.registers[index] != own) {
             incoming.clear();
@@ -70,6 +69,7 @@ pub fn join(block: u32, first: &State, others: &[&State], values: &mut Values) -
     });
     for other in others {
         state.exposure.unite(other.exposure);
+        state.frame_record = state.frame_record.or(other.frame_record);
         state.has_written |= other.has_written;
     }
     let has_lost_frame = !state.stack_pointer().is_in_frame() && !state.has_frame_pointer();

@@ -7,6 +7,8 @@ mod graph;
 mod image;
 mod joins;
 mod state;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::sync::{Arc, Mutex, OnceLock};

@@ -1,16 +1,23 @@
 //! What the registers and some memory cells hold at one point of a function.
 
 use super::values::{Root, Value};
-use crate::arch::{self, ARGUMENT_REGISTERS, FRAME_POINTER, REGISTERS, STACK_POINTER};
+use crate::arch::Convention;
 use crate::statements::Register;
 
 /// Fortran's `MPI_Sendrecv` has 13.
 pub const MAX_ARGUMENTS: u8 = 14;
 const MAX_CELLS: usize = 96;
+/// The top of a frame, from which compilers may count downward to any variable.
+const TOP_BYTES: i64 = 16;
+/// Stands for the block before the function's first.
+const CALLER: u32 = u32::MAX;
 
 #[derive(Clone, PartialEq)]
 pub struct State {
-    pub registers: [Value; REGISTERS],
+    pub convention: &'static Convention,
+    pub registers: Box<[Value]>,
+    /// Where the caller's frame pointer is saved, once a movable frame pointer leads there.
+    pub frame_record: Option<Value>,
     /// Sorted by address and size. Those that overlap agree.
     pub cells: Vec<Cell>,
     pub exposure: Exposure,
@@ -56,6 +63,11 @@ impl Exposure {
         (self.variables, self.aligned) = (i64::MIN, i64::MIN);
     }
 
+    pub fn add_whole_frame(&mut self) {
+        self.add_all_variables();
+        self.add(Root::Frame.into());
+    }
+
     pub fn unite(&mut self, other: Self) {
         self.variables = self.variables.min(other.variables);
         self.arguments = self.arguments.min(other.arguments);
@@ -83,36 +95,38 @@ impl Cell {
 }
 
 /// Where the argument at `position` lies, if the first one on the stack is at `first`.
-pub fn stack_argument(first: Value, position: u8) -> Option<Value> {
-    let index = position.checked_sub(ARGUMENT_REGISTERS.len() as u8)?;
+pub fn stack_argument(convention: &Convention, first: Value, position: u8) -> Option<Value> {
+    let index = position.checked_sub(convention.argument_registers.len() as u8)?;
     Some(first.plus(8 * i64::from(index)))
 }
 
 impl State {
     /// At the start of `block`, whatever has come before.
-    pub fn unknown(block: u32) -> Self {
-        let joined = |index| Root::Joined(Register(index as u8), block).into();
+    pub fn unknown(convention: &'static Convention, block: u32) -> Self {
+        let joined = |index| Root::Joined(Register(index), block).into();
         Self {
-            registers: std::array::from_fn(joined),
+            convention,
+            registers: (0..convention.registers).map(joined).collect(),
+            frame_record: None,
             cells: Vec::new(),
             exposure: Exposure::NONE,
             has_written: true,
         }
     }
 
-    pub fn at_entry() -> Self {
-        let mut state = Self::unknown(u32::MAX);
+    pub fn at_entry(convention: &'static Convention) -> Self {
+        let mut state = Self::unknown(convention, CALLER);
         state.has_written = false;
-        state.registers[usize::from(STACK_POINTER.0)] = Root::Frame.into();
-        for (register, position) in ARGUMENT_REGISTERS.into_iter().zip(0..) {
+        state.registers[usize::from(convention.stack_pointer.0)] = Root::Frame.into();
+        for (register, position) in convention.argument_registers.iter().zip(0..) {
             state.registers[usize::from(register.0)] = Root::Argument(position).into();
         }
-        let first = Value::from(Root::Frame).plus(arch::RETURN_ADDRESS_BYTES);
+        let first = Value::from(Root::Frame).plus(convention.return_address_bytes);
         state
             .cells
             .extend((0..MAX_ARGUMENTS).filter_map(|position| {
                 Some(Cell {
-                    address: stack_argument(first, position)?,
+                    address: stack_argument(convention, first, position)?,
                     bytes: 8,
                     value: Root::Argument(position).into(),
                 })
@@ -121,12 +135,30 @@ impl State {
     }
 
     pub fn stack_pointer(&self) -> Value {
-        self.registers[usize::from(STACK_POINTER.0)]
+        self.registers[usize::from(self.convention.stack_pointer.0)]
     }
 
     pub fn has_frame_pointer(&self) -> bool {
-        let pointer = self.registers[usize::from(FRAME_POINTER.0)];
-        pointer.is_in_frame() && (-arch::FRAME_RECORD_BYTES..0).contains(&pointer.offset)
+        let pointer = self.registers[usize::from(self.convention.frame_pointer.0)];
+        match self.convention.has_movable_frame_record {
+            true => self.frame_record == Some(pointer),
+            false => pointer.is_in_frame() && (-TOP_BYTES..0).contains(&pointer.offset),
+        }
+    }
+
+    /// Whether giving `register` this value makes it a movable frame pointer. That is no pointer to
+    /// the variables above it.
+    pub fn makes_frame_record(&self, register: Register, value: Value) -> bool {
+        let callers = Value::from(Root::Joined(register, CALLER));
+        self.convention.has_movable_frame_record
+            && register == self.convention.frame_pointer
+            && value.root == Root::Frame
+            && self.cell(value, 8).is_some_and(|it| it.value == callers)
+    }
+
+    /// Whether an index from `pointer` may lead down to any variable.
+    pub fn is_frame_base(&self, pointer: Value) -> bool {
+        pointer.is_in_frame() && pointer.offset >= -TOP_BYTES || self.frame_record == Some(pointer)
     }
 
     fn search(&self, address: Value, bytes: u8) -> Result<usize, usize> {

@@ -13,7 +13,6 @@ use whyhang_target::memory::Memory;
 pub use self::entries::is_in_mpi;
 use self::parameters::Parameters;
 use crate::analysis::Code;
-use crate::arch::RETURN_ADDRESS_BYTES;
 use crate::thread::{Reader, ThreadView};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,8 +83,11 @@ impl BlockedCall {
         let is_in_parallel_region =
             || places().any(|place| place.binary.provider() == Some(Provider::ThreadPool));
         // The variables are read after the thread has been let go.
-        let slot = registers.sp().wrapping_add_signed(-RETURN_ADDRESS_BYTES);
-        let is_still_in_call = || view.space.memory.word(slot) == Some(registers.pc());
+        let is_still_in_call = || {
+            let saved =
+                (reader.return_address_slot(index)).and_then(|it| view.space.memory.word(it));
+            saved.is_some_and(|it| view.space.without_signature(it) == registers.pc())
+        };
         // A signal handler or a callback can change variables too.
         let runs_handler = (reader.frames.iter().take(index).skip(1)).any(|it| it.interrupted)
             || (reader

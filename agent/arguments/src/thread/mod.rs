@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_debuginfo::binary::BinaryAddress;
+use whyhang_debuginfo::cfi::SavedRegister;
 use whyhang_debuginfo::unwind::{Frame, Stack};
 use whyhang_model::{ModuleRole, Trust};
 use whyhang_target::memory::Memory;
@@ -17,7 +18,6 @@ use whyhang_target::memory::Memory;
 pub use self::numbers::{Sources, agreed};
 pub use self::routes::{Target, is_profiling_name};
 use crate::analysis::{Code, Function, Point, Root, Site};
-use crate::arch;
 
 /// Of values looked up and calls followed, for one thread. A call takes some hundreds.
 const MAX_STEPS: u32 = 20_000;
@@ -112,7 +112,9 @@ impl<'a, M: Memory> Reader<'a, M> {
 
     /// All decoding of functions goes through here, so that a closed library stays unread.
     fn function(&self, entry: &BinaryAddress) -> Option<Arc<Function>> {
-        self.may_decode(entry).then_some(())?;
+        // A core may name a file for another processor than its own.
+        let architecture = self.frames.first()?.registers.architecture();
+        (self.may_decode(entry) && entry.binary.elf.architecture() == architecture).then_some(())?;
         self.code.function(&entry.binary, entry.offset)
     }
 
@@ -170,13 +172,29 @@ impl<'a, M: Memory> Reader<'a, M> {
             let stack = site.state.stack_pointer();
             if let (&Position::Frame(index), Root::Frame) = (&activation.position, stack.root) {
                 let frame = self.frames[index];
-                let size = arch::RETURN_ADDRESS_BYTES.wrapping_sub(stack.offset);
+                let size = site
+                    .state
+                    .convention
+                    .return_address_bytes
+                    .wrapping_sub(stack.offset);
                 let expected = frame.registers.sp().wrapping_add_signed(size);
                 (frame.cfa(self.view.memory)? == expected).then_some(())?;
             }
             Some(site)
         };
         activation.site.get_or_init(new).as_deref()
+    }
+
+    /// Where the stack has the address to which the call of the frame at `index` returns.
+    pub fn return_address_slot(&self, index: usize) -> Option<u64> {
+        let registers = &self.frames.get(index)?.registers;
+        let Some(link) = registers.architecture().link_register() else {
+            return Some(registers.sp().wrapping_sub(8));
+        };
+        match self.frames[index.checked_sub(1)?].saved(link, self.view.memory) {
+            SavedRegister::At(slot) => Some(slot),
+            SavedRegister::Untouched | SavedRegister::Lost => None,
+        }
     }
 
     /// Whether the address lies among the constants of a binary that is on the stack.

@@ -6,7 +6,6 @@ use whyhang_target::memory::Memory;
 
 use super::{Activation, Position, Reader};
 use crate::analysis::{Cell, Node, Root, Site, Value};
-use crate::arch;
 use crate::statements::{Register, extend};
 
 /// Of operations, pointers and frames, one within the other.
@@ -152,10 +151,11 @@ impl<M: Memory> Reader<'_, M> {
             Position::Frame(index) => Some(self.frames[index]),
             Position::CalledBy(_) => None,
         };
-        (site.state.registers.into_iter().zip(0..)).filter_map(move |(held, index)| {
+        let convention = site.state.convention;
+        (site.state.registers.iter().zip(0..)).filter_map(move |(&held, index)| {
             let (frame, register) = (frame?, Register(index));
-            let is_kept = frame.interrupted || !arch::CALLER_SAVED.contains(&register);
-            let number = frame.registers.get(arch::dwarf_register(register));
+            let is_kept = frame.interrupted || !convention.is_caller_saved(register);
+            let number = frame.registers.get((convention.dwarf_register)(register));
             Some((held, number.filter(|_| is_kept)?))
         })
     }

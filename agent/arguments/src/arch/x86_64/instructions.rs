@@ -6,10 +6,10 @@ use iced_x86::{
     Mnemonic, OpAccess, OpKind,
 };
 
-use super::operands::{COMPARED, FIRST, Operands, SECOND, THIRD, whole};
-use super::{FRAME_POINTER, RAX, RDX, STACK_POINTER, TARGET};
+use super::operands::{Operands, whole};
+use super::{FRAME_POINTER, RAX, RDX, STACK_POINTER};
 use crate::statements::Operand::{self, Constant, Unknown};
-use crate::statements::{Operator, Register, Statement};
+use crate::statements::{COMPARED, FIRST, Operator, Register, SECOND, Statement, TARGET, THIRD};
 
 pub struct Lifter {
     info: InstructionInfoFactory,

@@ -4,43 +4,33 @@ mod instructions;
 mod operands;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
+use whyhang_target::arch::Architecture;
 
 pub use self::instructions::Lifter;
+use super::{Convention, numbered};
 use crate::statements::Register;
-
-pub const REGISTERS: usize = 16;
-pub const TEMPORARIES: usize = 6;
 
 const RAX: Register = Register(0);
 const RDX: Register = Register(1);
-pub const FRAME_POINTER: Register = Register(6);
-pub const STACK_POINTER: Register = Register(7);
-/// Where the statements of an indirect call or jump leave its target.
-pub const TARGET: Register = Register(REGISTERS as u8);
+const FRAME_POINTER: Register = Register(6);
+const STACK_POINTER: Register = Register(7);
 
-/// rdi, rsi, rdx, rcx, r8 and r9. Each further argument has a word on the stack.
-pub const ARGUMENT_REGISTERS: [Register; 6] = numbered([5, 4, 1, 2, 8, 9]);
-pub const CALLER_SAVED: [Register; 9] = numbered([0, 1, 2, 4, 5, 8, 9, 10, 11]);
-/// How far a call lowers the stack pointer.
-pub const RETURN_ADDRESS_BYTES: i64 = 8;
-/// The top of a frame holds no variable: only a saved register or the return address's copy.
-pub const FRAME_RECORD_BYTES: i64 = 16;
+pub const SYSTEM_V: Convention = Convention {
+    architecture: Architecture::X86_64,
+    registers: 16,
+    stack_pointer: STACK_POINTER,
+    frame_pointer: FRAME_POINTER,
+    // rdi, rsi, rdx, rcx, r8 and r9.
+    argument_registers: &numbered([5, 4, 1, 2, 8, 9]),
+    // Those, rax, r10 and r11.
+    caller_saved: 0b1111_0011_0111,
+    return_address_bytes: 8,
+    has_movable_frame_record: false,
+    dwarf_register: |register| gimli::Register(register.0.into()),
+    is_padding,
+};
 
-const fn numbered<const N: usize>(numbers: [u8; N]) -> [Register; N] {
-    let (mut registers, mut index) = ([Register(0); N], 0);
-    while index < N {
-        registers[index] = Register(numbers[index]);
-        index += 1;
-    }
-    registers
-}
-
-pub fn dwarf_register(register: Register) -> gimli::Register {
-    gimli::Register(register.0.into())
-}
-
-/// Whether `code` only fills the room before an aligned instruction.
-pub fn is_padding(code: &[u8]) -> bool {
+fn is_padding(code: &[u8]) -> bool {
     let mut instructions = Decoder::new(64, code, DecoderOptions::NONE).into_iter();
     instructions.all(|it| matches!(it.mnemonic(), Mnemonic::Nop | Mnemonic::Int3))
 }

@@ -2,15 +2,7 @@
 
 use iced_x86::{Instruction, OpKind, Register as Named};
 
-use super::REGISTERS;
-use crate::statements::{Address, Operand, Register, Statement};
-
-/// Temporary registers for an instruction's first operand and result, and for its other operands.
-pub const FIRST: Register = Register(REGISTERS as u8 + 1);
-pub const SECOND: Register = Register(REGISTERS as u8 + 2);
-pub const THIRD: Register = Register(REGISTERS as u8 + 3);
-/// What the flags were last set from.
-pub const COMPARED: [Register; 2] = [Register(REGISTERS as u8 + 4), Register(REGISTERS as u8 + 5)];
+use crate::statements::{Address, FIRST, Operand, Register, Statement};
 
 /// The general register that has `named` as a part.
 pub fn whole(named: Named) -> Option<Register> {
