@@ -78,7 +78,7 @@ pub fn a_million_ranks() {
         );
         row("decoding and merging", gathering, "s", Goal::None);
         row("diagnosis and text", reporting, "s", Goal::None);
-        row("time in all", total, "s", Goal::AtMost(2.0));
+        row("time in all", total, "s", Goal::AtMost(1.0));
         row("CPU time in all", used, "s", Goal::None);
         row("peak memory", memory, "MiB", Goal::AtMost(1024.0));
         row(

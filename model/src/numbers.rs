@@ -15,6 +15,8 @@ const WORD: u32 = u64::BITS;
 /// what a few bytes of a file can ask for.
 const MAX_WASTE: usize = 16;
 const ALWAYS_RUNS: usize = 64;
+/// What a union keeps before it makes a set of them.
+const MAX_LOOSE_RUNS: usize = 1 << 16;
 
 #[derive(Clone, Default)]
 pub struct Numbers {
@@ -54,6 +56,52 @@ impl Numbers {
         numbers
     }
 
+    /// `runs` are not empty, and in any order.
+    pub fn of_any_runs(runs: &mut [Range<u32>]) -> Self {
+        let end = runs.iter().map(|run| run.end).max().unwrap_or(0);
+        let filled: usize = runs.iter().map(|run| run.len() / WORD as usize).sum();
+        // Long runs may overlap any number of times, and then sorting is cheaper.
+        if !are_crowded(runs.len(), end) || filled > MAX_WASTE * runs.len() {
+            runs.sort_unstable_by_key(|run| run.start);
+            return Self::of_runs(runs.iter().cloned().collect());
+        }
+        let words = words_of(runs, end);
+        // The runs may have joined to a few. This is about how many are left.
+        let starts = words.iter().filter(|&&word| word != u64::MAX);
+        let starts = starts.map(|word| (word & !(word << 1)).count_ones() as usize);
+        let is_crowded = are_crowded(starts.sum(), end);
+        let numbers = Self::of_words(words);
+        match is_crowded {
+            true => numbers,
+            false => Self::of_runs(numbers.runs().collect()),
+        }
+    }
+
+    /// It does not search for the place of each run, as adding one set after another would.
+    pub fn union<'a>(sets: impl Iterator<Item = &'a Self>) -> Self {
+        let (mut all, mut loose) = (Self::default(), Runs::new());
+        for set in sets {
+            let Store::Runs(runs) = &set.store else {
+                all.add(set);
+                continue;
+            };
+            for run in runs {
+                match loose.last_mut() {
+                    Some(last) if (last.start..=last.end).contains(&run.start) => {
+                        last.end = last.end.max(run.end);
+                    }
+                    _ => loose.push(run.clone()),
+                }
+            }
+            if loose.len() >= MAX_LOOSE_RUNS {
+                all.add(&Self::of_any_runs(&mut loose));
+                loose.clear();
+            }
+        }
+        all.add(&Self::of_any_runs(&mut loose));
+        all
+    }
+
     fn of_words(mut words: Vec<u64>) -> Self {
         words.truncate(
             words
@@ -75,8 +123,7 @@ impl Numbers {
 
     fn use_bits_if_crowded(&mut self) {
         if let Store::Runs(runs) = &self.store
-            && runs.len() > ALWAYS_RUNS
-            && runs.len() * MAX_WASTE > (self.end() / WORD) as usize
+            && are_crowded(runs.len(), self.end())
         {
             self.store = Store::Bits(self.to_words());
         }
@@ -85,11 +132,7 @@ impl Numbers {
     fn to_words(&self) -> Vec<u64> {
         match &self.store {
             Store::Bits(words) => words.clone(),
-            Store::Runs(runs) => {
-                let mut words = vec![0; self.end().div_ceil(WORD) as usize];
-                (runs.iter().flat_map(masks)).for_each(|(at, mask)| words[at] |= mask);
-                words
-            }
+            Store::Runs(runs) => words_of(runs, self.end()),
         }
     }
 
@@ -236,6 +279,17 @@ impl Numbers {
         }
         Self::of_runs(left)
     }
+}
+
+/// Whether bits are the better storage for so many runs below `end`.
+fn are_crowded(runs: usize, end: u32) -> bool {
+    runs > ALWAYS_RUNS && runs * MAX_WASTE > (end / WORD) as usize
+}
+
+fn words_of(runs: &[Range<u32>], end: u32) -> Vec<u64> {
+    let mut words = vec![0; end.div_ceil(WORD) as usize];
+    (runs.iter().flat_map(masks)).for_each(|(at, mask)| words[at] |= mask);
+    words
 }
 
 /// Gives how many numbers are new.

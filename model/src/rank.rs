@@ -44,9 +44,32 @@ impl RankSet {
         Self(Numbers::of_runs(runs.into()))
     }
 
-    pub(crate) fn as_one_run(&self) -> Option<Range<u32>> {
-        let run = self.first()?.0..self.0.end();
-        (run.len() as u64 == self.len()).then_some(run)
+    /// For each run, its distance from the last rank of the one before, and its length less one.
+    /// That keeps a strided set at two bytes a rank.
+    pub(crate) fn gaps_and_lengths(&self) -> Vec<(u32, u32)> {
+        let mut previous = 0;
+        Vec::from_iter(self.ranges().map(|range| {
+            let (first, last) = range.into_inner();
+            (first - std::mem::replace(&mut previous, last), last - first)
+        }))
+    }
+
+    /// The union of such lists, which follow each other in postcard's encoding. `runs` is only
+    /// room to work in.
+    pub(crate) fn of_lists(lists: &[u8], runs: &mut Vec<Range<u32>>) -> Option<Self> {
+        let mut rest = lists;
+        runs.clear();
+        while !rest.is_empty() {
+            let (mut items, mut last) = (postcard::Deserializer::from_bytes(rest), 0);
+            for _ in 0..usize::deserialize(&mut items).ok()? {
+                runs.push(next_run(
+                    &mut last,
+                    Deserialize::deserialize(&mut items).ok()?,
+                )?);
+            }
+            rest = items.finalize().ok()?;
+        }
+        Some(Self(Numbers::of_any_runs(runs)))
     }
 
     #[inline]
@@ -99,12 +122,16 @@ impl RankSet {
     }
 
     pub fn union_of<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut all = Self::default();
-        for set in sets {
-            all |= set;
-        }
-        all
+        Self(Numbers::union(sets.into_iter().map(|set| &set.0)))
     }
+}
+
+/// From an item of [`RankSet::gaps_and_lengths`]. It moves `last` on.
+#[inline]
+fn next_run(last: &mut u32, (distance, extra): (u32, u32)) -> Option<Range<u32>> {
+    let first = last.checked_add(distance)?;
+    *last = first.checked_add(extra)?;
+    (*last < MAX_RANKS).then(|| first..*last + 1)
 }
 
 impl PartialEq for RankSet {
@@ -200,19 +227,13 @@ impl FromStr for RankSet {
     }
 }
 
-/// Text formats get the written form. Binary ones get (distance, length - 1) pairs, which keep a
-/// strided set at two bytes a rank.
+/// Text formats get the written form, and binary ones gaps and lengths.
 impl Serialize for RankSet {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if serializer.is_human_readable() {
             return serializer.collect_str(self);
         }
-        let mut previous = 0;
-        let pairs = Vec::from_iter(self.ranges().map(|range| {
-            let (first, last) = range.into_inner();
-            (first - std::mem::replace(&mut previous, last), last - first)
-        }));
-        packed::serialize(&pairs, serializer)
+        packed::serialize(&self.gaps_and_lengths(), serializer)
     }
 }
 
@@ -223,10 +244,8 @@ impl<'de> Deserialize<'de> for RankSet {
             return text.parse().map_err(de::Error::custom);
         }
         let (mut last, mut runs) = (0u32, Runs::new());
-        packed::for_each(deserializer, |(distance, extra): (u32, u32)| {
-            let first = last.checked_add(distance)?;
-            last = first.checked_add(extra)?;
-            (last < MAX_RANKS).then(|| runs.push(first..last + 1))
+        packed::for_each(deserializer, |item| {
+            next_run(&mut last, item).map(|run| runs.push(run))
         })?;
         Ok(Self(Numbers::of_runs(runs)))
     }
@@ -282,6 +301,21 @@ mod tests {
                 prop_assert_eq!(set.to_string(), RankSet::from_iter(set.iter()).to_string());
                 let bytes = postcard::to_stdvec(&set).unwrap();
                 prop_assert_eq!(postcard::from_bytes::<RankSet>(&bytes).unwrap(), set);
+            }
+        }
+
+        #[test]
+        fn many_sets_unite_in_any_order(sets in prop::collection::vec(mixed(), 0..40)) {
+            let plain = BTreeSet::from_iter(sets.iter().flat_map(|it| &it.1).copied());
+            let lists = sets.iter().flat_map(|it| postcard::to_stdvec(&it.0.gaps_and_lengths()));
+            let lists = Vec::from_iter(lists.flatten());
+            for all in [
+                RankSet::union_of(sets.iter().map(|it| &it.0)),
+                RankSet::of_lists(&lists, &mut vec![0..1, 5..6]).unwrap(),
+            ] {
+                prop_assert!(all.ranges().flatten().eq(plain.iter().copied()));
+                prop_assert_eq!(all.len(), plain.len() as u64);
+                prop_assert_eq!(all.last().map(|rank| rank.0), plain.last().copied());
             }
         }
 

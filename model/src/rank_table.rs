@@ -20,13 +20,20 @@ pub fn unite<K: Ord>(rows: Vec<(K, RankSet)>) -> BTreeMap<K, RankSet> {
 /// The same, as a list.
 pub fn sorted<K: Ord>(mut rows: Vec<(K, RankSet)>) -> Vec<(K, RankSet)> {
     rows.sort_by(|a, b| a.0.cmp(&b.0));
-    rows.dedup_by(|(key, ranks), (kept, all)| {
-        let is_same = key == kept;
-        if is_same {
-            *all |= ranks;
+    // The ranks of the rows that were dropped, each with the place of the row that was kept.
+    let (mut dropped, mut kept) = (Vec::new(), 0);
+    rows.dedup_by(|(key, ranks), (before, _)| {
+        let is_same = key == before;
+        match is_same {
+            true => dropped.push((kept, std::mem::take(ranks))),
+            false => kept += 1,
         }
         is_same
     });
+    for equal in dropped.chunk_by(|a, b| a.0 == b.0) {
+        let all = &mut rows[equal[0].0].1;
+        *all = RankSet::union_of(equal.iter().map(|(_, ranks)| ranks).chain([&*all]));
+    }
     rows
 }
 

@@ -239,7 +239,7 @@ pub fn near_misses<'a>(report: &'a Report) -> Vec<Pattern<Miss<'a>>> {
             bytes: None,
         }
     });
-    fold(items.collect(), report.snapshot.size)
+    fold(items, report.snapshot.size)
 }
 
 /// Without its subject, which is some of its `ranks`: `waits for tag 1, but …`

@@ -1,11 +1,14 @@
 //! A part of a snapshot as a host sends it, and the merging of thousands of those.
 //!
-//! Hosts repeat each other: each has the same few histories and queues, and the communicators of
-//! its ranks. These travel as byte strings, by which the launcher knows them without decoding.
+//! Hosts repeat each other: each has the same few stacks, symbols, histories and queues, and the
+//! communicators of its ranks. These travel as byte strings, by which the launcher knows them
+//! without decoding.
 
 mod communicators;
 mod states;
+mod symbols;
 mod table;
+mod threads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +19,7 @@ use serde_bytes::{ByteBuf, Bytes};
 
 use self::states::{Dictionaries, States};
 use self::table::{Row, Table};
-use crate::{FoldedPeer, History, Message, RankSet, RankState, Snapshot, rank_table};
+use crate::{FoldedPeer, History, Message, RankSet, RankState, Snapshot, Thread, rank_table};
 
 type Result<T> = postcard::Result<T>;
 
@@ -24,10 +27,12 @@ type Result<T> = postcard::Result<T>;
 #[derive(Serialize, Deserialize)]
 struct Part<B> {
     states: States<B>,
+    threads: Vec<Row<B>>,
     histories: Vec<Row<B>>,
     messages: Vec<Row<B>>,
     communicators: Vec<B>,
     objects: Vec<B>,
+    symbols: Vec<B>,
     rest: Snapshot,
 }
 
@@ -35,10 +40,12 @@ pub fn encode(part: &Snapshot) -> Vec<u8> {
     let mut rest = part.clone();
     let part = Part {
         states: states::encode(std::mem::take(&mut rest.states)),
+        threads: table::encode_with(std::mem::take(&mut rest.threads), threads::encode),
         histories: table::encode(std::mem::take(&mut rest.histories)),
         messages: table::encode(std::mem::take(&mut rest.messages)),
         communicators: communicators::encode(std::mem::take(&mut rest.communicators)),
         objects: communicators::encode(std::mem::take(&mut rest.objects)),
+        symbols: symbols::encode(std::mem::take(&mut rest.symbols)),
         rest,
     };
     bytes_of(&part).into_vec()
@@ -53,6 +60,7 @@ fn bytes_of(value: &impl Serialize) -> ByteBuf {
 #[derive(Default)]
 pub struct Merger {
     dictionaries: Arc<Dictionaries>,
+    threads: Table,
     histories: Table,
     messages: Table,
     share: Share,
@@ -62,10 +70,12 @@ pub struct Merger {
 #[derive(Default)]
 pub struct Share {
     states: Vec<(RankState<FoldedPeer>, RankSet)>,
+    threads: Vec<((Thread, u32), RankSet)>,
     histories: Vec<(History, RankSet)>,
     messages: Vec<(Vec<Message<FoldedPeer>>, RankSet)>,
     communicators: HashSet<Box<[u8]>>,
     objects: HashSet<Box<[u8]>>,
+    symbols: HashSet<Box<[u8]>>,
     rest: Snapshot,
 }
 
@@ -81,11 +91,13 @@ impl Merger {
     pub fn add(&mut self, part: &[u8]) -> Result<()> {
         let (part, share): (Part<&Bytes>, _) = (postcard::from_bytes(part)?, &mut self.share);
         (self.dictionaries).decode(part.states, &mut share.states)?;
-        self.histories.add(part.histories);
-        self.messages.add(part.messages);
+        self.threads.add(part.threads)?;
+        self.histories.add(part.histories)?;
+        self.messages.add(part.messages)?;
         for (known, all) in [
             (&mut share.communicators, part.communicators),
             (&mut share.objects, part.objects),
+            (&mut share.symbols, part.symbols),
         ] {
             for bytes in all {
                 if !known.contains(&bytes[..]) {
@@ -100,6 +112,7 @@ impl Merger {
     pub fn finish(self) -> Result<Share> {
         Ok(Share {
             states: rank_table::sorted(self.share.states),
+            threads: self.threads.decode_with(threads::decode)?,
             histories: self.histories.decode()?,
             messages: self.messages.decode()?,
             ..self.share
@@ -110,10 +123,12 @@ impl Merger {
 impl Share {
     pub fn join(mut self, mut other: Self) -> Self {
         self.states.append(&mut other.states);
+        self.threads.append(&mut other.threads);
         self.histories.append(&mut other.histories);
         self.messages.append(&mut other.messages);
         self.communicators.extend(other.communicators);
         self.objects.extend(other.objects);
+        self.symbols.extend(other.symbols);
         self.rest.merge(other.rest);
         self
     }
@@ -121,10 +136,12 @@ impl Share {
     pub fn into_snapshot(self) -> Result<Snapshot> {
         let mut all = Snapshot {
             states: rank_table::unite(self.states),
+            threads: rank_table::unite(self.threads),
             histories: rank_table::unite(self.histories),
             messages: rank_table::unite(self.messages),
             communicators: communicators::decode(&self.communicators)?,
             objects: communicators::decode(&self.objects)?,
+            symbols: symbols::decode(&self.symbols)?,
             ..Snapshot::default()
         };
         all.merge(self.rest);

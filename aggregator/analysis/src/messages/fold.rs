@@ -48,11 +48,16 @@ enum Relation {
 
 /// Up to this many messages to one peer keep their own tags.
 const MAX_UNBUNDLED: usize = 2;
+/// A tag, or any tag.
+const TAG_BITS: u32 = 33;
 /// Each of so many may be compared with each other.
 const FEW_PAIRS: usize = 8;
 
 /// Only items of one `kind` are folded together. `size` is the job's.
-pub fn fold<K: Ord + Copy>(items: Vec<FoldItem<K>>, size: u32) -> Vec<Pattern<K>> {
+pub fn fold<K: Ord + Copy>(
+    items: impl IntoIterator<Item = FoldItem<K>>,
+    size: u32,
+) -> Vec<Pattern<K>> {
     let mut patterns = Vec::new();
     fold_each(items, size, |pattern| patterns.push(pattern));
     patterns
@@ -96,8 +101,9 @@ fn fold_one_kind(
     for own in items.chunk_by_mut(|a, b| a.rank == b.rank) {
         own.sort_by_key(|item| (item.peer, item.tag));
     }
-    // Each with the start of its bundle's order, which is much cheaper to sort by.
-    let mut runs = Vec::new();
+    // The first item of each bundle, after the start of the bundle's order, which is much cheaper
+    // to sort by. That begins with the bundle's length.
+    let (mut runs, mut first) = (Vec::with_capacity(items.len()), 0);
     let same_pair = |a: &FoldItem<()>, b: &FoldItem<()>| {
         (a.rank, a.peer, a.tag == Tag::Any) == (b.rank, b.peer, b.tag == Tag::Any)
     };
@@ -108,27 +114,36 @@ fn fold_one_kind(
                 Tag::Value(tag) => i64::from(tag) - i64::from(i32::MIN),
                 Tag::Any => 1 << 32,
             };
-            runs.push(((run.len() as u64) << 33 | tag as u64, run));
+            runs.push(((run.len() as u64) << TAG_BITS | tag as u64, first));
+            first += run.len();
         }
     }
     runs.sort_by_key(|run| run.0);
-    let (mut bundles, mut pairs) = (Vec::new(), Vec::new());
-    for similar in runs.chunk_by(|a, b| a.0 == b.0) {
-        bundles.clear();
-        bundles.extend(similar.iter().map(|(_, run)| {
-            let (first, sizes) = (&run[0], || run.iter().map(|item| item.bytes));
-            let bundle = Bundle {
-                count: run.len() as u64,
-                tags: (first.tag, run[run.len() - 1].tag),
-                bytes: (sizes().min().flatten(), sizes().max().flatten()),
-            };
-            (bundle, (first.rank, first.peer))
-        }));
-        bundles.sort_by_key(|(bundle, _)| (bundle.tags.1, bundle.bytes));
-        for alike in bundles.chunk_by(|a, b| a.0 == b.0) {
-            let bundle = alike[0].0;
+    let bundle_of = |&(order, first): &(u64, usize)| {
+        let run = &items[first..][..(order >> TAG_BITS) as usize];
+        let sizes = || run.iter().map(|item| item.bytes);
+        Bundle {
+            count: run.len() as u64,
+            tags: (run[0].tag, run[run.len() - 1].tag),
+            bytes: (sizes().min().flatten(), sizes().max().flatten()),
+        }
+    };
+    let mut pairs = Vec::new();
+    for similar in runs.chunk_by_mut(|a, b| a.0 == b.0) {
+        // Mostly they are all alike, and a list of a million bundles would be the main cost.
+        let model = bundle_of(&similar[0]);
+        let are_alike = similar[1..].iter().all(|run| bundle_of(run) == model);
+        if !are_alike {
+            similar.sort_by_cached_key(bundle_of);
+        }
+        for alike in similar.chunk_by(|a, b| are_alike || bundle_of(a) == bundle_of(b)) {
+            let bundle = bundle_of(&alike[0]);
             pairs.clear();
-            pairs.extend(alike.iter().map(|it| it.1));
+            pairs.extend(
+                alike
+                    .iter()
+                    .map(|run| (items[run.1].rank, items[run.1].peer)),
+            );
             if are_unrelated(&pairs, size) {
                 for &(rank, peer) in &pairs {
                     if let Peer::Rank(peer) = peer {

@@ -92,7 +92,7 @@ pub struct LockCycle<'a> {
 }
 
 /// A thread's MPI call that cannot return until other ranks act.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct BlockedCall<'a> {
     /// Its place among the threads of the rank's state.
     pub thread: Option<u32>,
@@ -107,7 +107,7 @@ pub struct BlockedCall<'a> {
 }
 
 /// One operation that a blocked call waits for: an edge of the graph.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Need<'a> {
     pub kind: NeedKind,
     pub object: CommunicatorId,
@@ -119,7 +119,7 @@ pub struct Need<'a> {
     pub is_vague: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum NeedKind {
     Receive {
         from: Peer,
@@ -153,7 +153,7 @@ pub enum WaitTarget {
 }
 
 /// What a need contributes to a proof. A target is stuck if all of its ranks are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Proof {
     None,
     /// By MPI's rules, it cannot finish while the target is stuck.

@@ -62,7 +62,7 @@ impl<'a> Patterns<'a> {
         let with = |name, state, wanted: fn(&QueueEntry) -> bool| {
             let entries = messages::own(report.messages(), state).filter(wanted);
             let items = entries.map(|entry| messages::item(report.messages(), entry));
-            let patterns = fold(items.collect(), report.snapshot.size).into_iter();
+            let patterns = fold(items, report.snapshot.size).into_iter();
             Vec::from_iter(patterns.map(|mut pattern| Row {
                 state: name,
                 ranks: take(&mut pattern.ranks),

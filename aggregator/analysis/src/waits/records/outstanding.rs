@@ -206,6 +206,9 @@ impl<'a, 's> MessageBalance<'a, 's> {
 
     pub fn unmatched(&self) -> Vec<UnmatchedMessage> {
         let (is_behind, mut unmatched) = (self.lack_messages(), Vec::new());
+        if !is_behind.contains(&true) {
+            return unmatched;
+        }
         let is_behind = |rank: Rank| is_behind.get(rank.index()) == Some(&true);
         for (class, record) in self.states.recorded_in_full() {
             for (object, peer) in record.channels.keys() {
@@ -276,7 +279,8 @@ impl<'a, 's> MessageBalance<'a, 's> {
 
 /// None if more was received than sent.
 fn difference(sent: Tallies, received: Tallies) -> Option<Buckets> {
-    if sent == received {
+    // glibc compares empty slices that point nowhere far more slowly than others.
+    if (sent.is_empty() && received.is_empty()) || sent == received {
         return Some(Buckets::new());
     }
     let (mut outstanding, mut received) = (Buckets::new(), received.iter().peekable());

@@ -215,7 +215,7 @@ fn needs(snapshot: &Snapshot, waits: &WaitGraph, ranks: &RankSet) -> Vec<String>
             bytes,
         })
     });
-    let patterns = fold(items.collect(), snapshot.size);
+    let patterns = fold(items, snapshot.size);
     let mut lines: Vec<_> = patterns
         .iter()
         .take(MAX_PATTERNS)
