@@ -8,7 +8,8 @@ const PLAIN: &str = "-O0 -fno-omit-frame-pointer";
 
 /// The line that each command leads to.
 fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
-    let report = "python print('line', gdb.selected_frame().find_sal().line)";
+    // The emulated machine's gdb has no Python.
+    let report = "echo \\nline\nframe";
     let script = commands.iter().map(|command| match *command {
         "run" => format!("run\ndelete\n{report}\n"),
         setting if setting.contains("break") => format!("{setting}\n"),
@@ -18,7 +19,8 @@ fn with_gdb(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
     // Without the libraries' debug files, gdb steps over their functions too.
     let output =
         sandbox.must("gdb -nx -batch -iex 'set debug-file-directory /nowhere' -x gdb ./app");
-    let lines = output.lines().filter_map(|line| line.strip_prefix("line "));
+    let frames = output.lines().filter(|line| line.starts_with("line#0"));
+    let lines = frames.filter_map(|frame| frame.rsplit(':').next());
     lines.map(String::from).collect()
 }
 
@@ -31,11 +33,16 @@ fn with_whyhang(sandbox: &Sandbox, commands: &[&str]) -> Vec<String> {
     stops.map(String::from).collect()
 }
 
-/// `path` has a letter for each command: `next`, `step` or `finish`.
 #[track_caller]
 fn compare(source: &str, flags: &str, start: &str, path: &str) {
     let sandbox = &Sandbox::new();
     sandbox.build(MPI, source, flags);
+    compare_built(sandbox, start, path);
+}
+
+/// `path` has a letter for each command: `next`, `step` or `finish`.
+#[track_caller]
+pub fn compare_built(sandbox: &Sandbox, start: &str, path: &str) {
     let first = format!("tbreak {start}");
     let steps = path.chars().map(|letter| match letter {
         'n' => "next",
@@ -45,7 +52,7 @@ fn compare(source: &str, flags: &str, start: &str, path: &str) {
     let commands = Vec::from_iter([&*first, "run"].into_iter().chain(steps));
     let expected = with_gdb(sandbox, &commands);
     assert_eq!(expected.len(), path.len() + 1);
-    assert_eq!(with_whyhang(sandbox, &commands), expected, "{flags}");
+    assert_eq!(with_whyhang(sandbox, &commands), expected, "{start}");
 }
 
 fn compare_c(flags: &str) {

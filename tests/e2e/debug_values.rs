@@ -110,14 +110,20 @@ fn listed(answer: &str) -> Vec<String> {
 }
 
 fn compare_with_gdb(source: &str, flags: &str) {
-    let (sandbox, questions) = (Sandbox::new(), questions(source));
+    let sandbox = Sandbox::new();
     build(&sandbox, source, flags);
+    compare_built(&sandbox, source, |_| true);
+}
+
+pub fn compare_built(sandbox: &Sandbox, source: &str, is_asked: impl Fn(&str) -> bool) {
+    let mut questions = questions(source);
+    questions.retain(|(command, _)| is_asked(command));
     let commands = Vec::from_iter(questions.iter().map(|(command, _)| &command[..]));
     let ours = sandbox.debug(
         &[&commands[..], &["kill"]].concat(),
         &format!("-- {}", MPI.job(1, "./app")),
     );
-    let gdbs = ask_gdb(&sandbox, &questions);
+    let gdbs = ask_gdb(sandbox, &questions);
     assert_eq!(gdbs.len(), commands.len(), "{gdbs:#?}");
     let (mut differences, mut with_value) = (String::new(), 0);
     for (((command, given), ours), gdbs) in questions.iter().zip(&ours.answers[1..]).zip(&gdbs) {

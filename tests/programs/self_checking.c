@@ -73,7 +73,11 @@ int main(int argc, char **argv) {
   printf("rank %d has its results\n", rank);
   fflush(stdout);
   raise(SIGTRAP);
+#ifdef __x86_64__
   __asm__ volatile("int3");
+#else /* A handler would return to a `brk`. */
+  raise(SIGTRAP);
+#endif
   require(own_traps == 2, "count of its own traps");
   printf("rank %d is whole\n", rank);
   return 0;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use whyhang_target::arch::debugging::LONG_DOUBLE_IS_EXTENDED;
+use whyhang_target::arch::Architecture;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Real {
@@ -22,11 +22,12 @@ enum Magnitude {
 }
 
 impl Real {
-    pub const LONG_DOUBLE: Self = if LONG_DOUBLE_IS_EXTENDED {
-        Self::Extended
-    } else {
-        Self::Quad
-    };
+    pub fn long_double(architecture: Architecture) -> Self {
+        match architecture {
+            Architecture::X86_64 => Self::Extended,
+            Architecture::Aarch64 => Self::Quad,
+        }
+    }
 
     pub fn size(self) -> u64 {
         match self {
@@ -38,13 +39,13 @@ impl Real {
     }
 
     /// The type with this size and name.
-    pub fn of(size: u64, name: &str) -> Option<Self> {
+    pub fn of(size: u64, name: &str, architecture: Architecture) -> Option<Self> {
         Some(match size {
             2 if !name.contains("bf16") => Self::Half,
             4 => Self::Single,
             8 => Self::Double,
             16 if name.contains("128") || name.contains("16") => Self::Quad,
-            16 => Self::LONG_DOUBLE,
+            16 => Self::long_double(architecture),
             _ => return None,
         })
     }

@@ -33,7 +33,7 @@ const MAX_MATH_FRAMES: usize = 8;
 /// For a thread that has trapped. None unless the operation is the user's.
 pub fn of_user(registers: Registers, space: &AddressSpace) -> Option<InvalidOperation> {
     let innermost = space.place(registers.pc())?;
-    let operation = operations::invalid_operation(innermost.code());
+    let operation = operations::invalid_operation(space.architecture(), innermost.code());
     if !computes_for_caller(&innermost) {
         return is_users(&innermost).then_some(operation);
     }

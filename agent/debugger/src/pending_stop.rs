@@ -13,10 +13,16 @@ pub struct PendingStop {
     /// The user asked for one instruction, and wants to see which.
     pub is_exact: bool,
     pub values: Vec<(&'static str, Value)>,
-    /// The function that has just returned.
-    pub finished: Option<BinaryAddress>,
+    pub finished: Option<Finished>,
     /// The stop is this wave's, and not the thread's.
     pub wave: Option<u64>,
+}
+
+/// The function that has just returned.
+pub struct Finished {
+    pub function: BinaryAddress,
+    /// Where it was told to put a large result, on a processor on which it does not return that.
+    pub result_address: Option<u64>,
 }
 
 impl PendingStop {

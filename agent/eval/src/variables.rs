@@ -78,10 +78,15 @@ fn is_from_mpi_header(die: Die) -> bool {
 }
 
 /// What the function at `callee` gave back. `context` is its caller's, just after the return.
-pub fn returned(callee: &BinaryAddress, context: &FrameContext) -> Option<Value> {
+/// `passed` is where it was told to put a large result, if that is known.
+pub fn returned(
+    callee: &BinaryAddress,
+    passed: Option<u64>,
+    context: &FrameContext,
+) -> Option<Value> {
     let state = RankState::new(context);
     let objects = ObjectReader { state: &state };
-    let result = objects.fortran_target(objects.result_of(callee)?);
+    let result = objects.fortran_target(objects.result_of(callee, passed)?);
     Some(formatting::value_or_error(
         &objects,
         result,

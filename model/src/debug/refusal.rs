@@ -23,11 +23,14 @@ pub enum Refusal {
     NotWritable,
     Step(StepRefusal),
     Location(LocationRefusal),
-    TooManyWatchedWords,
+    /// With the number that the processor can watch.
+    TooManyWatchedWords(u32),
     /// With the system's message.
     NoHardwareWatchpoint(String),
     /// Without the recorder's handler, a trap of ours could end the rank after we have left.
     CannotTrapInvalid,
+    /// The processor cannot trap invalid operations.
+    NoInvalidTrap,
     /// With the regular expression library's message.
     InvalidPattern(String),
     Eval(EvalError),

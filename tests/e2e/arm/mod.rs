@@ -1,6 +1,7 @@
 //! The aarch64 build of whyhang, in an emulated machine.
 
 mod cores;
+mod debugger;
 mod hosts;
 mod install;
 mod machine;

@@ -16,13 +16,14 @@ use whyhang_gpu::amd::control::LoadedCode;
 use whyhang_model::debug::{Amendment, Breakpoint, Cause, Fact, LocationSpec, Refusal};
 use whyhang_model::{Pid, Value};
 use whyhang_target::arch::Registers;
-use whyhang_target::arch::debugging::{MAX_WATCHED_WORDS, WatchedWord};
+use whyhang_target::arch::debugging::{self, WatchedWord};
 use whyhang_target::process::maps::Maps;
 
 use self::catchpoints::Catchpoint;
 use self::entry::{BreakpointEntry, HostFrames};
 use self::watch::Watch;
 pub use self::watch::WatchKind;
+use crate::control::thread::Access;
 use crate::control::threads::Threads;
 use crate::frames::{Frames, StopPosition};
 use crate::pending_stop::PendingStop;
@@ -156,8 +157,9 @@ impl Breakpoints {
         let others = self.entries.values().flat_map(|entry| &entry.watch);
         let mut words = Vec::from_iter(others.flat_map(Watch::words));
         words.extend(kind.words(&watched));
-        if words.len() > MAX_WATCHED_WORDS {
-            return Err(Refusal::TooManyWatchedWords);
+        let room = debugging::watchable_words(frames.tid());
+        if words.len() > room {
+            return Err(Refusal::TooManyWatchedWords(room as u32));
         }
         if let Some(thread) = threads.get_mut(frames.tid()) {
             let tried = thread.arm(&words).and(thread.arm(&[]));
@@ -265,7 +267,7 @@ impl Breakpoints {
         &mut self,
         tid: Pid,
         registers: Registers,
-        touched: &[WatchedWord],
+        touched: &Access,
         program: &RankProgram,
     ) -> Option<PendingStop> {
         let enabled = self

@@ -8,6 +8,7 @@ use whyhang_target::arch::debugging::{self, WatchedWord};
 use whyhang_target::arch::{Architecture, Registers};
 use whyhang_target::memory::Memory;
 
+use crate::control::thread::Access;
 use crate::frames::Frames;
 
 /// Decoding a longer function for each hit would take too long.
@@ -70,15 +71,15 @@ impl Watch {
             .is_some_and(|(own, to, sp)| (own, to) == (tid, registers.pc()) && registers.sp() >= sp)
     }
 
-    /// The values to show, if this is a hit. The thread has `touched` these words just before `pc`.
+    /// The values to show, if this is a hit. The thread is at `pc`.
     pub fn hit(
         &mut self,
-        touched: &[WatchedWord],
+        touched: &Access,
         pc: u64,
         space: &AddressSpace,
     ) -> Option<Vec<(&'static str, Value)>> {
         let old = self.update(space);
-        let is_touched = self.words().iter().any(|word| touched.contains(word));
+        let is_touched = self.words().iter().any(|word| touched.words.contains(word));
         match (self.kind, old) {
             (WatchKind::Change | WatchKind::Access, Some(old)) => {
                 return Some(vec![("Old value", old), ("New value", self.value.clone())]);
@@ -86,7 +87,9 @@ impl Watch {
             (WatchKind::Change, None) => false,
             (WatchKind::Access, None) => is_touched,
             // The processor traps writes too. A changed value proves none: MPI may have changed it.
-            (WatchKind::Read, old) => is_touched && has_read(pc, space).unwrap_or(old.is_none()),
+            (WatchKind::Read, old) => {
+                is_touched && has_read(touched, pc, space).unwrap_or(old.is_none())
+            }
         }
         .then(|| vec![("Value", self.value.clone())])
     }
@@ -99,10 +102,18 @@ impl Watch {
     }
 }
 
-/// Whether the instruction before `pc` reads memory, if that can be told.
-fn has_read(pc: u64, space: &AddressSpace) -> Option<bool> {
+/// Whether the instruction that has made the access reads memory, if that can be told.
+fn has_read(access: &Access, pc: u64, space: &AddressSpace) -> Option<bool> {
+    let architecture = space.architecture();
+    if let Some((at, length)) = access.at.zip(operations::fixed_length(architecture)) {
+        let place = space.place(at)?;
+        return operations::last_reads_memory(architecture, place.code().get(..length as usize)?);
+    }
     let place = space.place(pc)?;
     let start = place.function()?.start;
     let length = Some(place.offset - start).filter(|&it| it <= MAX_FUNCTION_BYTES)?;
-    operations::last_reads_memory(place.binary.elf.bytes_at(start).get(..length as usize)?)
+    operations::last_reads_memory(
+        architecture,
+        place.binary.elf.bytes_at(start).get(..length as usize)?,
+    )
 }

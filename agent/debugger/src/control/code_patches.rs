@@ -10,6 +10,7 @@ use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::Pid;
 use whyhang_recorder_abi::arch::{BREAKPOINT_INSTRUCTION, CodeUnit};
 use whyhang_target::arch::debugging;
+use whyhang_target::memory::Memory;
 
 use super::guard::{self, GuardMessage};
 use super::trap_handler::TrapHandler;
@@ -133,6 +134,19 @@ impl CodePatches {
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.memory.write_all_at(bytes, address)
+    }
+}
+
+/// The process's memory as it is without them.
+impl Memory for CodePatches {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let count = self.memory.read_at(buffer, address).unwrap_or(0);
+        for (&at, original) in (self.originals).range(address..address.saturating_add(count as u64))
+        {
+            let there = buffer[(at - address) as usize..count].iter_mut();
+            (there.zip(original.to_le_bytes())).for_each(|(byte, own)| *byte = own);
+        }
+        count
     }
 }
 

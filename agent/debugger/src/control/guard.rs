@@ -35,6 +35,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 pub enum GuardMessage {
     /// An address, and the code that belongs there.
     Patched(u64, CodeUnit),
+    /// Its threads may have watchpoints, or the signal mask of a step that ends at a breakpoint.
     Watched,
     /// The address of the recorder's table, which has the signal mask of a thread that is stepped.
     TrapTable(u64),

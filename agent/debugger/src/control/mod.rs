@@ -7,6 +7,7 @@
 pub mod code_patches;
 pub mod guard;
 pub mod handover;
+mod single_step;
 pub mod thread;
 pub mod threads;
 mod trap_handler;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use nix::libc::SIGFPE;
+use whyhang_debuginfo::address_space::AddressSpace;
 use whyhang_model::debug::{Cause, Ending, Locking, Refusal, Stop};
 use whyhang_model::{Gap, Pid, Value};
 use whyhang_protocol::RankProcess;
@@ -23,6 +25,7 @@ use whyhang_target::process::{refusal, tracee};
 
 use self::code_patches::CodePatches;
 use self::guard::GuardMessage;
+use self::single_step::SingleStep;
 use self::thread::Thread;
 use self::threads::Threads;
 
@@ -150,7 +153,8 @@ impl RunControl {
         if self.is_halting() || self.is_pinned {
             return;
         }
-        if self.is_running() && !words.is_empty() {
+        let has_passage = self.threads.iter().any(Thread::has_passage);
+        if self.is_running() && (has_passage || !words.is_empty()) {
             patches.tell_guard(GuardMessage::Watched);
         }
         let is_due =
@@ -158,7 +162,7 @@ impl RunControl {
         let due = Vec::from_iter(self.threads.stopped().map(|it| it.tid).filter(is_due));
         for thread in self.threads.iter_mut().filter(|it| due.contains(&it.tid)) {
             // That it works was tried when the watchpoint was set.
-            let _ = thread.arm(words);
+            let _ = thread.arm(if thread.passes_watch() { &[] } else { words });
             if patches
                 .handler
                 .as_ref()
@@ -177,6 +181,9 @@ impl RunControl {
 
     /// Lets `traps_invalid` take effect in a rank whose threads are stopped.
     pub fn prepare_invalid_trap(&self, patches: &mut CodePatches) -> Result<(), Refusal> {
+        if !debugging::can_trap_invalid() {
+            return Err(Refusal::NoInvalidTrap);
+        }
         let is_guarded = self.threads.stopped().take(1).any(|it| it.handles(SIGFPE));
         let handler = patches.handler.as_mut().filter(|_| is_guarded);
         let handler = handler.ok_or(Refusal::CannotTrapInvalid)?;
@@ -207,36 +214,45 @@ impl RunControl {
         stepped: Option<Pid>,
         mut breakpoints: BTreeSet<u64>,
         patches: &mut CodePatches,
+        space: &AddressSpace,
     ) {
-        let free = self
-            .threads
-            .stopped()
-            .filter(|it| self.may_run(it.tid, selected));
-        let mut candidates =
-            free.filter(|it| it.skips_breakpoint_at.is_some() || Some(it.tid) == stepped);
-        let stepper = candidates.find_map(|thread| {
-            let pc = thread.registers()?.pc();
-            let is_blocked = breakpoints.contains(&pc);
-            (Some(thread.tid) == stepped
-                || ((is_blocked || thread.passes_invalid)
-                    && thread.skips_breakpoint_at == Some(pc)))
-            .then_some((thread.tid, pc, is_blocked))
-        });
-        drop(candidates);
-        self.runs_alone = None;
-        if let Some((tid, pc, is_blocked)) = stepper {
-            breakpoints.remove(&pc);
-            // A system call may wait for another thread.
-            let waits = !is_blocked && self.threads.get(tid).is_some_and(Thread::is_at_system_call);
-            self.runs_alone = (!waits).then_some(tid);
-        }
+        breakpoints.extend(self.threads.iter().filter_map(|thread| thread.retry));
+        let step = self.choose_step(selected, stepped, &breakpoints, patches, space);
+        step.iter().for_each(|it| it.clear_way(&mut breakpoints));
+        breakpoints.retain(|_| !self.shares_memory);
+        patches.set_breakpoints(&breakpoints);
+        // Code that cannot be written, such as a shared mapping's, lets the thread run on.
+        let is_fenced = |step: &SingleStep| step.ends().iter().all(|&end| patches.has(end));
+        let alone = (step.as_ref()).filter(|it| !it.waits && (self.shares_memory || is_fenced(it)));
+        self.runs_alone = alone.map(|it| it.tid);
         let runs_on = |it: &Thread| self.runs_alone.is_none() && self.may_run(it.tid, selected);
         let runs_on = Vec::from_iter(self.threads.iter().map(runs_on));
         for (thread, runs_on) in self.threads.iter_mut().zip(runs_on) {
-            thread.is_stepping = stepper.is_some_and(|stepper| stepper.0 == thread.tid);
+            let own = step.as_ref().filter(|it| it.tid == thread.tid);
+            thread.is_stepping = own.is_some();
+            thread.set_passage(own.and_then(|it| it.passage.clone()), !runs_on);
             thread.skips_breakpoint_at = thread.skips_breakpoint_at.filter(|_| !runs_on);
         }
-        breakpoints.retain(|_| !self.shares_memory);
-        patches.set_breakpoints(&breakpoints);
+    }
+
+    fn choose_step(
+        &self,
+        selected: Option<Pid>,
+        stepped: Option<Pid>,
+        breakpoints: &BTreeSet<u64>,
+        patches: &CodePatches,
+        space: &AddressSpace,
+    ) -> Option<SingleStep> {
+        let free = || (self.threads.stopped()).filter(|it| self.may_run(it.tid, selected));
+        let own = free().find(|it| Some(it.tid) == stepped);
+        let own = own.and_then(|thread| SingleStep::of(thread, breakpoints, patches, space));
+        if own.as_ref().is_some_and(|it| !it.waits) {
+            return own;
+        }
+        // While that one waits, the others must still get past the breakpoints, and past its own.
+        let mut obstacles = breakpoints.clone();
+        obstacles.extend(own.iter().flat_map(SingleStep::ends));
+        let other = free().find(|it| Some(it.tid) != stepped && it.has_to_pass(&obstacles));
+        (other.and_then(|thread| SingleStep::of(thread, &obstacles, patches, space))).or(own)
     }
 }

@@ -35,13 +35,18 @@ fn search(binary: &Binary, name: &str, may_read_code: bool) -> Vec<u64> {
     let section = |name| Some((elf.section_bytes(name)?, elf.section(name)?.sh_addr(Le)));
     let wanted = |(address, slot)| slots.contains(&slot).then_some(address);
     let tables = LINKAGE_TABLES.into_iter().filter_map(section);
-    let stubs = tables.flat_map(|(bytes, start)| operations::stubs(bytes, start));
+    let stubs =
+        tables.flat_map(|(bytes, start)| operations::stubs(elf.architecture(), bytes, start));
     let mut calls = Vec::from_iter(stubs.filter_map(wanted));
     if calls.is_empty()
         && !slots.is_empty()
         && let Some((code, start)) = section(".text").filter(|_| may_read_code)
     {
-        calls.extend(operations::slot_calls(code, start).filter_map(wanted));
+        calls.extend(
+            operations::slot_calls(elf.architecture(), code, start)
+                .into_iter()
+                .filter_map(wanted),
+        );
     }
     match calls.len() > MAX_CALLS {
         true => Vec::new(),

@@ -139,7 +139,19 @@ impl LineStep {
     }
 
     fn decode(&self, address: u64) -> (ControlFlow, u64) {
-        control_flow(self.binary.elf.bytes_at(address), address)
+        let elf = &self.binary.elf;
+        let at = |address| control_flow(elf.architecture(), elf.bytes_at(address), address);
+        // To avoid an erratum, a linker moves one instruction out of its function, and jumps back.
+        let is_detour = |to, back| {
+            !self.is_in_function(to)
+                && matches!(at(to), (ControlFlow::Next, next) if at(next).0 == ControlFlow::Jump(back))
+        };
+        match at(address) {
+            (ControlFlow::Jump(to), next) if self.is_in_function(next) && is_detour(to, next) => {
+                (ControlFlow::Next, next)
+            }
+            decoded => decoded,
+        }
     }
 
     pub fn transfer(&self, address: u64) -> Option<Transfer> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use object::LittleEndian as Le;
 use object::read::elf::SectionHeader;
 use whyhang_debuginfo::address_space::AddressSpace;
+use whyhang_debuginfo::arch::control_flow;
 use whyhang_debuginfo::binary::BinaryAddress;
 use whyhang_debuginfo::unwind::{self, Frame};
 use whyhang_model::Pid;
@@ -20,11 +21,13 @@ use self::line::{LineDecision, LineExits, LineStep, StepMode, Transfer};
 use self::place::PlaceGoal;
 use crate::control::thread::ThreadEvent;
 use crate::frames::Frames;
-use crate::pending_stop::PendingStop;
+use crate::pending_stop::{Finished, PendingStop};
 use crate::source::{self, ResolvedLocation, functions, hooks};
 
 /// Binding a function takes the loader some thousand instructions.
 const MAX_LOADER_STEPS: u32 = 200_000;
+/// Of a function whose result's address is wanted.
+const MAX_SEARCHED_WORDS: usize = 1 << 16;
 
 pub struct StepPlan {
     pub tid: Pid,
@@ -48,7 +51,7 @@ enum StepGoal {
     Instruction,
     Reach(Cause, usize),
     /// The frame with this stack pointer, from this function if its value is to be shown.
-    Return(u64, Option<BinaryAddress>),
+    Return(u64, Option<Finished>),
     Place(PlaceGoal),
     Exits(LineExits),
     Transfer(Transfer),
@@ -157,7 +160,12 @@ impl StepPlan {
             if own.physical != caller || !is_real(own.physical) {
                 let caller = (caller..frames.stack.len()).find(|&index| is_real(index));
                 let caller = caller.ok_or(StepRefusal::UnknownCaller)?;
-                plan.return_to(&frames.stack[caller], frames.place(number).cloned());
+                let callee = frames.place(number).cloned().map(|function| Finished {
+                    function,
+                    result_address: result_address(&frames.stack[own.physical])
+                        .filter(|_| own.physical == 0),
+                });
+                plan.return_to(&frames.stack[caller], callee);
                 return Ok((plan, StepProgress::Underway));
             }
         }
@@ -364,7 +372,7 @@ impl StepPlan {
         StepProgress::Underway
     }
 
-    fn return_to(&mut self, frame: &Frame, callee: Option<BinaryAddress>) -> StepProgress {
+    fn return_to(&mut self, frame: &Frame, callee: Option<Finished>) -> StepProgress {
         self.goal = StepGoal::Return(frame.registers.sp(), callee);
         self.motion = Motion::RunTo(vec![frame.registers.pc()]);
         StepProgress::Underway
@@ -378,12 +386,31 @@ impl StepPlan {
     }
 }
 
+/// For a thread's innermost frame. See [`Finished`].
+fn result_address(frame: &Frame) -> Option<u64> {
+    let place = frame.place.as_ref()?;
+    let code = source::code_at(place)?;
+    let function = &code.scopes[code.scopes_at(place.offset).next()?];
+    let length = (function.entry..).step_by(4).take(MAX_SEARCHED_WORDS);
+    let length = length.take_while(|&it| function.holds(it)).count();
+    let all = place
+        .binary
+        .elf
+        .bytes_at(function.entry)
+        .get(..4 * length)?;
+    let (done, rest) = all.split_at_checked(place.offset.checked_sub(function.entry)? as usize)?;
+    control_flow::result_address(&frame.registers, done, rest)
+        .filter(|_| length < MAX_SEARCHED_WORDS)
+}
+
 /// Whether this code only leads a call on to its function.
 fn is_trampoline(place: &BinaryAddress) -> bool {
     let sections = source::imports::LINKAGE_TABLES.into_iter();
     let mut sections = sections.filter_map(|name| place.binary.elf.section(name));
     hooks::is_loader(place.binary.module.name())
         || sections.any(|it| place.offset.wrapping_sub(it.sh_addr(Le)) < it.sh_size(Le))
+        || (control_flow::is_in_veneer(place.binary.elf.architecture(), place.code())
+            && source::code_at(place).is_none())
 }
 
 /// An MPI that is linked into the program may have lines too.

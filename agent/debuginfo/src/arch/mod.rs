@@ -1,11 +1,11 @@
 //! All that depends on the processor: machine code, the layout of frames, and relocations.
 
 pub mod aarch64;
+pub mod control_flow;
+pub mod operations;
 mod x86_64;
 
 use whyhang_target::arch::Architecture;
-
-pub use self::x86_64::{control_flow, operations};
 
 /// What the unwinder reads from a processor's machine code.
 pub(crate) trait InstructionSet: Sync {

@@ -86,6 +86,10 @@ impl DebugInfo {
         }
     }
 
+    pub fn architecture(&self) -> whyhang_target::arch::Architecture {
+        self.file.architecture()
+    }
+
     fn dwarf(&self) -> Dwarf<'_> {
         (self.sections).borrow_with_sup(self.supplementary.as_ref(), slice)
     }

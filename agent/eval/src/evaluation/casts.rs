@@ -1,8 +1,10 @@
 //! Types by their names, and conversions to them.
 
 use whyhang_model::debug::EvalError;
+use whyhang_target::arch::Architecture;
 
 use super::Evaluator;
+use crate::arch;
 use crate::error::Result;
 use crate::objects::Object;
 use crate::objects::scalar::Scalar;
@@ -11,20 +13,22 @@ use crate::syntax::{TypeModifier, TypeName};
 use crate::types::records::MemberPosition;
 use crate::types::{BaseClass, Real, Type, TypeKind};
 
-fn built_in(keywords: &[String]) -> Type {
+fn built_in(keywords: &[String], architecture: Architecture) -> Type {
     let has = |word: &str| keywords.iter().any(|own| own == word);
     let is_signed = !has("unsigned");
     let real = match (has("double"), has("long")) {
-        (true, true) => Some(Real::LONG_DOUBLE),
+        (true, true) => Some(Real::long_double(architecture)),
         (true, false) => Some(Real::Double),
         _ => has("float").then_some(Real::Single),
     };
     match real {
         Some(real) if has("_Complex") => Type::complex(real),
+        Some(real) if has("long") => Type::base("long double", BaseClass::Real(real), real.size()),
         Some(real) => Type::real(real),
         None if has("void") => TypeKind::Void.into(),
         None if has("bool") || has("_Bool") => Type::base("bool", BaseClass::Boolean, 1),
-        None if has("char") && is_signed => Type::character(),
+        None if has("char") && has("signed") => Type::character(),
+        None if has("char") && is_signed => arch::plain_character(architecture),
         None if has("char") => Type::base("unsigned char", BaseClass::Character { is_signed }, 1),
         None => {
             let sizes = [("short", 2), ("long", 8), ("__int128", 16)];
@@ -76,7 +80,7 @@ impl Evaluator<'_> {
         let mut ty = match &written.name {
             Some(name) if written.is_tag => self.defined_type(name, LookupKind::Tag)?,
             Some(name) => self.defined_type(name, LookupKind::Type)?,
-            None => built_in(&written.keywords),
+            None => built_in(&written.keywords, self.state.space.architecture()),
         };
         if written.keywords.iter().any(|word| word == "const") {
             ty = TypeKind::Qualified("const", ty).into();

@@ -76,7 +76,9 @@ impl<'a> Evaluator<'a> {
     pub fn check(&self, node: &Node) -> Result<()> {
         match node {
             Node::Name(name) if self.constant(name).is_none() => drop(self.state.known(name)?),
-            Node::Dollar(name) if !matches!(&name[..], "rank") => drop(arch::register_named(name)?),
+            Node::Dollar(name) if !matches!(&name[..], "rank") => {
+                drop(arch::register_named(self.state.space.architecture(), name)?)
+            }
             Node::Cast(name, _) | Node::Type(name) => drop(self.type_named(name)?),
             Node::Assign(..) => return Err(EvalError::UnexpectedAssignment),
             Node::Call(callee, arguments) if self.intrinsic(callee).is_some() => {
@@ -108,7 +110,10 @@ impl<'a> Evaluator<'a> {
             } else {
                 Real::Double
             })),
-            Literal::Character(byte) => Object::integer(Type::character(), byte.into()),
+            Literal::Character(byte) => {
+                let ty = arch::plain_character(self.state.space.architecture());
+                Object::integer(ty, byte.into())
+            }
             Literal::Truth(truth) => self.truth(truth),
             Literal::Text(ref text) => {
                 let ty = match self.state.is_fortran() {
@@ -146,7 +151,10 @@ impl<'a> Evaluator<'a> {
                 context.rank.0.into(),
             ));
         }
-        let ((number, ty), frame) = (arch::register_named(name)?, context.frame);
+        let ((number, ty), frame) = (
+            arch::register_named(self.state.space.architecture(), name)?,
+            context.frame,
+        );
         let location = match self.state.register(frame, number) {
             Ok(_) => Location::Register {
                 frame,

@@ -72,7 +72,7 @@ impl DwarfEvaluator<'_> {
         let (own, caller) = (state.place(self.frame)?, state.place(above)?);
         let function = FunctionScope::at(own, 0)?.physical;
         let reach = match state.frame(above)?.trust {
-            Trust::TailCall => arch::MAX_JUMP_BYTES,
+            Trust::TailCall => arch::max_jump_bytes(state.space.architecture()),
             _ => 1,
         };
         let after = caller.offset + 1..=caller.offset + reach;

@@ -113,7 +113,16 @@ pub fn read(state: &RankState, location: &Location, size: u64) -> Result<Vec<u8>
             frame,
             number,
             offset,
-        } => cut(&state.register(*frame, *number)?, *offset).ok_or(IN_WIDE_REGISTER),
+        } => {
+            let bytes = state.register(*frame, *number)?;
+            // A caller has only the low half of a vector register.
+            let lack = if bytes.len() > 8 {
+                IN_WIDE_REGISTER
+            } else {
+                OPTIMIZED_OUT
+            };
+            cut(&bytes, *offset).ok_or(lack)
+        }
         Location::Computed(bytes, offset) => cut(bytes, *offset).ok_or(OPTIMIZED_OUT),
         Location::Elementwise(array, offset) => {
             let each = array.element().size() as u64;

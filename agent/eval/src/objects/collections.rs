@@ -3,7 +3,6 @@
 use whyhang_model::debug::{Absence, EvalError};
 
 use super::{Object, ObjectReader};
-use crate::arch;
 use crate::error::Result;
 use crate::locations::Location;
 use crate::types::containers::{CollectionKind, first_argument, template_arguments};
@@ -85,7 +84,7 @@ impl ObjectReader<'_> {
         let Some((length, storage)) = self.storage(whole, record, kind, &value).transpose()? else {
             return Ok(None);
         };
-        if length.saturating_mul(value.size()) > arch::ADDRESSABLE_BYTES {
+        if length.saturating_mul(value.size()) > self.state.space.architecture().user_space_end() {
             return Err(CORRUPT);
         }
         Ok(Some(Collection {

@@ -51,7 +51,7 @@ impl ObjectReader<'_> {
         let container = *container;
         let member = |names: &[&str]| self.inner_member(whole, names);
         let word = |offset| self.word_of(whole, offset);
-        let mut element = Type::character();
+        let mut element = arch::plain_character(self.state.space.architecture());
         let (start, length, capacity) = match container {
             Container::UniquePointer | Container::SharedPointer => return Ok(None),
             Container::Array => {
@@ -148,7 +148,10 @@ impl ObjectReader<'_> {
             }
         };
         // A length beyond what a process can address was never set.
-        if length > capacity || capacity.saturating_mul(element.size()) > arch::ADDRESSABLE_BYTES {
+        if length > capacity
+            || capacity.saturating_mul(element.size())
+                > self.state.space.architecture().user_space_end()
+        {
             return Err(EvalError::Absent(Absence::Corrupt));
         }
         let count = if container == Container::Bits {

@@ -247,12 +247,26 @@ impl<'a> ObjectReader<'a> {
         })
     }
 
+    /// Compilers for aarch64 give no thread-local variable a location, so its symbol must.
+    fn unlocated_thread_local(&self, die: Die) -> Option<Result<u64>> {
+        let is_unit = |it: &Die| it.tag == gimli::DW_TAG_compile_unit;
+        let unit = (!is_definition(die)).then(|| die.parent().filter(is_unit))??;
+        let (binary, file) = (IndexedBinary::around(die), unit.name()?.rsplit('/').next()?);
+        let name = die.name()?;
+        let mut names = [name.to_owned(), format!("_ZL{}{name}", name.len())].into_iter();
+        let offset = names.find_map(|name| binary.private_thread_local(file, &name))?;
+        Some(self.state.thread_local(binary, offset))
+    }
+
     fn location(&self, die: Die, frame: Option<usize>) -> Result<Location> {
         if die.tag == gimli::DW_TAG_subprogram {
             let start = die.ranges().first().ok_or(OPTIMIZED_OUT)?.begin;
             return Ok(Location::Memory(
                 start.wrapping_add(self.state.bias(IndexedBinary::around(die))?),
             ));
+        }
+        if let Some(address) = self.unlocated_thread_local(die) {
+            return address.map(Location::Memory);
         }
         let value = die.attribute(gimli::DW_AT_const_value);
         let Some((_, value)) = value.filter(|_| !die.has(gimli::DW_AT_location)) else {

@@ -2,6 +2,7 @@
 
 use gimli::AttributeValue;
 use whyhang_debuginfo::binary::BinaryAddress;
+use whyhang_model::debug::{Absence, EvalError};
 
 use super::{Object, ObjectReader};
 use crate::arch;
@@ -13,7 +14,7 @@ use crate::types::integers::unsigned;
 use crate::types::{Type, TypeKind};
 
 impl ObjectReader<'_> {
-    pub fn result_of(&self, callee: &BinaryAddress) -> Option<Object> {
+    pub fn result_of(&self, callee: &BinaryAddress, passed: Option<u64>) -> Option<Object> {
         let (scope, frame) = (FunctionScope::at(callee, 0)?, self.state.chosen()?);
         // The optimiser's private copies of a function need not return what the source does.
         let symbol = callee
@@ -43,13 +44,17 @@ impl ObjectReader<'_> {
             number,
             offset,
         };
-        let location = match arch::return_location(&ty) {
+        let location = match arch::return_location(self.state.space.architecture(), &ty) {
+            ReturnLocation::AsPassed => passed.map_or(
+                Location::Nowhere(EvalError::Absent(Absence::NotSaved)),
+                Location::Memory,
+            ),
             ReturnLocation::Indirect(number) => {
                 Location::Memory(unsigned(&self.state.register(frame, number).ok()?) as u64)
             }
             ReturnLocation::Register(number) => register(number, 0),
             ReturnLocation::Pieces { bits, parts } => {
-                let pieces = parts.map(|part| Piece {
+                let pieces = parts.into_iter().map(|part| Piece {
                     bits,
                     skipped: 0,
                     location: match part {
@@ -57,7 +62,7 @@ impl ObjectReader<'_> {
                         None => Location::computed(&[0; 8]),
                     },
                 });
-                Location::Pieces(pieces.into(), 0)
+                Location::Pieces(pieces.collect(), 0)
             }
         };
         Some(self.object(ty, location, None))

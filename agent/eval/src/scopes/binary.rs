@@ -95,6 +95,26 @@ impl IndexedBinary {
         self.data().by_name.get(name.as_bytes()).copied()
     }
 
+    /// The offset of a `static` thread-local variable of the source file with this last name.
+    /// None if two such files have one.
+    pub fn private_thread_local(&self, file: &str, name: &str) -> Option<u64> {
+        let (symbols, strings) = symbol_table(self.file.debug_file(), ".symtab")?;
+        let is_called = |symbol: &Sym64<Le>, name: &str| {
+            let tail = strings.get(symbol.st_name(Le) as usize..);
+            let rest = tail.and_then(|tail| tail.strip_prefix(name.as_bytes()));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+        };
+        let mut is_in_file = false;
+        let mut found = symbols.iter().take_while(|it| it.is_local()).filter(|it| {
+            if it.st_type() == elf::STT_FILE {
+                is_in_file = is_called(it, file);
+            }
+            is_in_file && it.st_type() == elf::STT_TLS && is_called(it, name)
+        });
+        let first = found.next()?.st_value(Le);
+        found.next().is_none().then_some(first)
+    }
+
     /// The variable that holds a link-time address.
     pub fn symbol_around(&'static self, address: u64) -> Option<Symbol> {
         let all = &self.data().by_address;

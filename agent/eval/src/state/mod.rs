@@ -13,7 +13,7 @@ use whyhang_debuginfo::demangle;
 use whyhang_debuginfo::unwind::Frame;
 use whyhang_model::debug::{Absence, EvalError};
 use whyhang_model::{ModuleRole, Rank, Trust};
-use whyhang_target::arch::debugging::{ExtraRegisters, is_general_register};
+use whyhang_target::arch::debugging::ExtraRegisters;
 use whyhang_target::memory::{Memory, PAGE};
 
 use crate::error::{IN_WIDE_REGISTER, OPTIMIZED_OUT, Result, UNSUPPORTED};
@@ -158,18 +158,20 @@ impl<'a> RankState<'a> {
         frame == 0 && (self.frame(Some(0))).is_some_and(|frame| frame.trust == Trust::Registers)
     }
 
-    /// A register by its DWARF number. A call destroys all floating-point registers.
+    /// A register by its DWARF number. A call destroys all floating-point registers, but for the
+    /// low halves of some on aarch64.
     pub fn register(&self, frame: usize, number: u16) -> Result<Vec<u8>> {
-        let general = self.frame(Some(frame)).ok_or(OPTIMIZED_OUT)?.registers;
-        if is_general_register(number) {
-            let value = general.get(gimli::Register(number)).ok_or(OPTIMIZED_OUT)?;
-            return Ok(value.to_le_bytes().to_vec());
-        } else if !self.is_innermost(frame) {
-            return Err(OPTIMIZED_OUT);
-        }
+        let followed = self.frame(Some(frame)).ok_or(OPTIMIZED_OUT)?.registers;
+        let is_general = number <= followed.architecture().program_counter().0;
         let extra = self.context.and_then(|context| context.extra_registers);
-        let bytes = extra.ok_or(OPTIMIZED_OUT)?.float(number);
-        Ok(bytes.ok_or(IN_WIDE_REGISTER)?.to_vec())
+        let extra = extra.filter(|_| !is_general && self.is_innermost(frame));
+        let float = extra.and_then(|extra| extra.float(number));
+        match (float, followed.get(gimli::Register(number))) {
+            (Some(bytes), _) => Ok(bytes.to_vec()),
+            (_, Some(value)) => Ok(value.to_le_bytes().to_vec()),
+            _ if extra.is_some() => Err(IN_WIDE_REGISTER),
+            _ => Err(OPTIMIZED_OUT),
+        }
     }
 
     /// All binaries of the process, the executable first.

@@ -309,10 +309,11 @@ fn base(die: Die, size: u64, language: Language) -> TypeKind {
         return TypeKind::Unknown;
     };
     let is_signed = matches!(encoding, gimli::DW_ATE_signed | gimli::DW_ATE_signed_char);
+    let architecture = die.tree.entries.info.architecture();
     let class = match encoding {
-        gimli::DW_ATE_float => Real::of(size, name).map(BaseClass::Real),
+        gimli::DW_ATE_float => Real::of(size, name, architecture).map(BaseClass::Real),
         gimli::DW_ATE_complex_float if size.is_multiple_of(2) => {
-            Real::of(size / 2, name).map(BaseClass::Complex)
+            Real::of(size / 2, name, architecture).map(BaseClass::Complex)
         }
         _ if !(1..=16).contains(&size) => None,
         gimli::DW_ATE_boolean => Some(BaseClass::Boolean),

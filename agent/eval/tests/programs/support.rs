@@ -11,8 +11,8 @@ use whyhang_eval::{Expression, FrameContext, TypeDetail};
 use whyhang_model::debug::EvalError;
 use whyhang_model::debug::inspection::Children;
 use whyhang_model::{ModuleRole, Pid, Rank, Value};
-use whyhang_target::arch::Registers;
 use whyhang_target::arch::debugging::ExtraRegisters;
+use whyhang_target::arch::{Registers, stopped_thread};
 
 struct Running(Child);
 
@@ -55,7 +55,7 @@ pub fn in_frame(
     wait::waitpid(raw, None)?;
 
     let space = AddressSpace::read(pid, &Arc::default())?;
-    let registers = Registers::from(&ptrace::getregs(raw)?);
+    let registers = Registers::from(&stopped_thread::read(pid, &space.memory)?);
     let frames = unwind::unwind(registers, &space, &space.memory).frames;
     let role = |frame: &unwind::Frame| Some(frame.place.as_ref()?.binary.module.role);
     let own = (frames.iter()).position(|frame| role(frame) == Some(ModuleRole::Program));

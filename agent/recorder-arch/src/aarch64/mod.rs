@@ -12,6 +12,7 @@ mod signal_context;
 mod stubs;
 pub mod syscall;
 mod tls;
+mod watchpoints;
 
 pub use call_sites::got_entry_of_call;
 pub use hashing::hash_lines;

@@ -63,6 +63,9 @@ impl SignalContext {
         traps
     }
 
-    /// The kernel keeps that state itself, where only a tracer can change it.
-    pub fn stop_single_stepping(&mut self) {}
+    /// Steps end at breakpoints here, so only a watchpoint can be in the thread's way. Says whether
+    /// it can go on.
+    pub fn pass_debug_trap(&mut self) -> bool {
+        super::watchpoints::clear_watchpoints()
+    }
 }

@@ -60,7 +60,10 @@ impl SignalContext {
         floats.map(|it| it.mxcsr |= SSE_INVALID).is_some()
     }
 
-    pub fn stop_single_stepping(&mut self) {
+    /// Ends a step, and says that the thread can go on. Only a tracer can clear the debug registers.
+    /// Until the guard has, each write traps.
+    pub fn pass_debug_trap(&mut self) -> bool {
         self.eflags &= !TRAP_FLAG;
+        true
     }
 }

@@ -142,9 +142,10 @@ fn undo(info: &SignalInfo, context: &mut SignalContext) -> bool {
             context.set_program_counter(address);
             true
         }
-        // Only a tracer can clear the debug registers. Until the guard has, each write traps.
         TRAP_BRKPT | TRAP_TRACE | TRAP_HWBKPT if table!(is_debugged) != 0 => {
-            context.stop_single_stepping();
+            if !context.pass_debug_trap() {
+                sys::sleep(1_000_000);
+            }
             true
         }
         _ => info.error == AGENT_SIGNAL,

@@ -15,7 +15,7 @@ use whyhang_debugger::control::code_patches::CodePatches;
 use whyhang_debugger::control::handover::Handover;
 use whyhang_debugger::control::{RankMode, RunControl};
 use whyhang_debugger::frames::{Frames, StopPosition};
-use whyhang_debugger::pending_stop::PendingStop;
+use whyhang_debugger::pending_stop::{Finished, PendingStop};
 use whyhang_debugger::program::RankProgram;
 use whyhang_debugger::scripts::TraceWriter;
 use whyhang_debugger::selection::Selection;
@@ -23,7 +23,7 @@ use whyhang_debugger::source::SourceIndex;
 use whyhang_debugger::stepping::StepPlan;
 use whyhang_debugger::waves::Waves;
 use whyhang_debuginfo::address_space::AddressSpace;
-use whyhang_debuginfo::binary::{BinaryAddress, Catalog};
+use whyhang_debuginfo::binary::Catalog;
 use whyhang_gpu::amd::control::CodeObjectCache;
 use whyhang_model::debug::{Caught, Cause, GpuRefusal, Locking, Refusal, Stop, ThreadLocation};
 use whyhang_model::{Gap, Pid};
@@ -174,7 +174,8 @@ impl TracedRank {
         addresses.extend(self.step.iter().flat_map(StepPlan::addresses));
         let stepped = self.step.as_ref().and_then(StepPlan::single_stepped_thread);
         let selected = self.selected_thread();
-        (self.run).prepare_to_resume(selected, stepped, addresses, &mut self.patches);
+        let (patches, space) = (&mut self.patches, &self.program.space);
+        (self.run).prepare_to_resume(selected, stepped, addresses, patches, space);
         self.waves.let_runtime_start(&mut self.run);
         self.resume_threads();
     }
@@ -221,8 +222,10 @@ impl TracedRank {
             thread.skips_breakpoint_at = pc.filter(|_| pending.cause != Cause::Start);
         }
         let frames = self.frames(tid);
-        let returned = |(frames, callee): (&Frames, BinaryAddress)| {
-            frames.evaluate(0, |context| whyhang_eval::returned(&callee, context))
+        let returned = |(frames, callee): (&Frames, Finished)| {
+            frames.evaluate(0, |context| {
+                whyhang_eval::returned(&callee.function, callee.result_address, context)
+            })
         };
         let value = frames.as_ref().zip(pending.finished).and_then(returned);
         (pending.values).extend(value.map(|value| ("Value returned", value)));

@@ -91,6 +91,7 @@ fn on_exec(rank: &mut TracedRank) {
             thread.is_stepping,
             thread.skips_breakpoint_at,
         ) = (false, false, None);
+        thread.retry = None;
     }
     (rank.selection.thread, rank.step) = (pid, None);
     match CodePatches::new(pid) {

@@ -48,8 +48,10 @@ fn thread_stop(rank: &mut TracedRank, tid: Pid, event: ThreadEvent) -> Option<Pe
         let cause = (uncaught.flatten()).unwrap_or(Cause::Signal(signal_name(signal)));
         return Some(PendingStop::new(tid, cause));
     }
-    if event == ThreadEvent::InvalidOperation {
-        return catches::invalid_operation(rank, tid, registers);
+    match event {
+        ThreadEvent::InvalidOperation => return catches::invalid_operation(rank, tid, registers),
+        ThreadEvent::BeforeAccess => return None,
+        _ => {}
     }
     let is_step = (rank.step.as_ref()).is_some_and(|it| it.tid == tid && it.awaits(event, pc));
     if event != ThreadEvent::Breakpoint {

@@ -1,8 +1,11 @@
 //! aarch64.
 
 pub mod branches;
+pub(super) mod control_flow;
 pub mod emulator;
+mod exclusives;
 pub(crate) mod frames;
+pub(super) mod operations;
 
 use whyhang_target::arch::aarch64::INSTRUCTION_BYTES;
 use yaxpeax_arch::{Decoder, U8Reader};

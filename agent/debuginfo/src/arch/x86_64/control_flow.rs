@@ -2,22 +2,10 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
+use crate::arch::control_flow::ControlFlow;
+
 const MAX_INSTRUCTION_BYTES: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ControlFlow {
-    /// To the next instruction.
-    Next,
-    Call,
-    Return,
-    Jump(u64),
-    /// To this address, or to the next instruction.
-    Branch(u64),
-    /// An indirect jump, or an instruction that the decoder does not know.
-    Unknown,
-}
-
-/// Also gives the address of the next instruction. `code` is what lies at `address`.
 pub fn control_flow(code: &[u8], address: u64) -> (ControlFlow, u64) {
     let code = &code[..code.len().min(MAX_INSTRUCTION_BYTES)];
     let instruction = Decoder::with_ip(64, code, address, DecoderOptions::NONE).decode();

@@ -5,7 +5,6 @@ use whyhang_model::debug::InvalidOperation;
 
 use super::{STUB_BYTES, stub_slot};
 
-/// For the instruction that `code` begins with.
 pub fn invalid_operation(code: &[u8]) -> InvalidOperation {
     let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
     let name = format!("{:?}", instruction.mnemonic()).to_ascii_lowercase();
@@ -24,8 +23,6 @@ pub fn invalid_operation(code: &[u8]) -> InvalidOperation {
     }
 }
 
-/// Whether the last instruction of `code` reads its operand in memory, and does not only write it.
-/// `code` begins with an instruction. None unless the last one has just one such operand.
 pub fn last_reads_memory(code: &[u8]) -> Option<bool> {
     let last = Decoder::new(64, code, DecoderOptions::NONE)
         .into_iter()
@@ -38,7 +35,6 @@ pub fn last_reads_memory(code: &[u8]) -> Option<bool> {
     }
 }
 
-/// The stubs in a linkage table, which lies at `start`, each with the slot that it jumps through.
 pub fn stubs(table: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
     const ALIGNMENT: usize = 8;
     (0..table.len())
@@ -51,8 +47,7 @@ pub fn stubs(table: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
         })
 }
 
-/// The calls and jumps that go straight through a slot, as with `-fno-plt`, each with that slot.
-/// Every byte is tried as the start of one, so the caller must know the slot that it wants.
+/// Every byte is tried as the start of one.
 pub fn slot_calls(code: &[u8], start: u64) -> impl Iterator<Item = (u64, u64)> {
     let found = [[0xff, 0x15], [0xff, 0x25]]
         .into_iter()

@@ -25,7 +25,10 @@ pub fn return_location(ty: &Type) -> ReturnLocation {
     let fits = ty.size() <= 16 && classify(ty, 0, &mut words, &mut { MAX_MEMBERS }).is_some();
     if ty.class() == Some(BaseClass::Complex(Real::Extended)) {
         let parts = [X86_64::ST0, X86_64::ST1].map(|register| Some((register.0, 0)));
-        return ReturnLocation::Pieces { bits: 128, parts };
+        return ReturnLocation::Pieces {
+            bits: 128,
+            parts: parts.into(),
+        };
     } else if !fits {
         return ReturnLocation::Indirect(X86_64::RAX.0);
     } else if words[0] == Eightbyte::X87 {
@@ -39,7 +42,10 @@ pub fn return_location(ty: &Type) -> ReturnLocation {
         Eightbyte::VectorRest => Some((X86_64::XMM0.0, 8)),
         Eightbyte::Empty | Eightbyte::X87 => None,
     });
-    ReturnLocation::Pieces { bits: 64, parts }
+    ReturnLocation::Pieces {
+        bits: 64,
+        parts: parts.into(),
+    }
 }
 
 /// None if the value is returned in memory.

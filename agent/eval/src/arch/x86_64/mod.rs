@@ -6,9 +6,4 @@ mod thread_local;
 
 pub use calling_convention::return_location;
 pub use registers::register_named;
-pub use thread_local::{executable_tls_block, library_tls_block};
-
-/// The size of user space.
-pub const ADDRESSABLE_BYTES: u64 = 1 << 47;
-/// Of an instruction that makes a tail call.
-pub const MAX_JUMP_BYTES: u64 = 7;
+pub(super) use thread_local::{executable_tls_block, tls_slot};

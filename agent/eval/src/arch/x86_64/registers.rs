@@ -12,7 +12,6 @@ const REGISTERS: [&str; 17] = [
     "r14", "r15", "rip",
 ];
 
-/// Its DWARF number and its type.
 pub fn register_named(name: &str) -> Result<(u16, Type)> {
     let name = name.to_ascii_lowercase();
     let whole = match &name[..] {

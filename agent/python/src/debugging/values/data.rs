@@ -7,6 +7,7 @@ use whyhang_arrays::floats::Real;
 use whyhang_arrays::{Array, Dimension, Element, Item};
 use whyhang_debuginfo::address_space::ProcessMemory;
 use whyhang_model::debug::{EvalError, PythonError};
+use whyhang_target::arch::Architecture;
 use whyhang_target::memory::Backed;
 
 use super::views::{Span, View};
@@ -149,7 +150,7 @@ pub fn readable<T>(read: Option<T>, address: u64) -> Result<T> {
 }
 
 /// By the letters of NumPy's types and of `array`, which are those of C's.
-fn element_of(letter: u8) -> Option<Element> {
+fn element_of(letter: u8, architecture: Architecture) -> Option<Element> {
     Some(match letter {
         b'?' => Element::TRUTH,
         b'b' => Element::Signed(1),
@@ -163,10 +164,10 @@ fn element_of(letter: u8) -> Option<Element> {
         b'e' => Element::Real(Real::Half),
         b'f' => Element::Real(Real::Single),
         b'd' => Element::DOUBLE,
-        b'g' => Element::Real(Real::LONG_DOUBLE),
+        b'g' => Element::Real(Real::long_double(architecture)),
         b'F' => Element::Complex(Real::Single),
         b'D' => Element::Complex(Real::Double),
-        b'G' => Element::Complex(Real::LONG_DOUBLE),
+        b'G' => Element::Complex(Real::long_double(architecture)),
         _ => return None,
     })
 }
@@ -178,9 +179,9 @@ pub fn element_name(element: Element) -> String {
         Element::Boolean(_) => "bool".to_owned(),
         Element::Signed(_) => format!("int{bits}"),
         Element::Unsigned(_) => format!("uint{bits}"),
-        Element::Real(Real::LONG_DOUBLE) => "longdouble".to_owned(),
+        Element::Real(Real::Extended | Real::Quad) => "longdouble".to_owned(),
         Element::Real(_) => format!("float{bits}"),
-        Element::Complex(Real::LONG_DOUBLE) => "clongdouble".to_owned(),
+        Element::Complex(Real::Extended | Real::Quad) => "clongdouble".to_owned(),
         Element::Complex(_) => format!("complex{bits}"),
     }
 }
@@ -263,7 +264,10 @@ impl<'a> Heap<'a> {
                 row(object.checked_add(header + 16)?, Element::Unsigned(1))?
             }
             "bytearray" => row(field(3)?, Element::Unsigned(1))?,
-            "array.array" => match element_of(objects.field::<1>(field(3)?, 0)?[0]) {
+            "array.array" => match element_of(
+                objects.field::<1>(field(3)?, 0)?[0],
+                self.reader.space.architecture(),
+            ) {
                 Some(element) => row(field(1)?, element)?,
                 None => other,
             },
@@ -312,7 +316,8 @@ impl<'a> Heap<'a> {
         let strides = objects.words(self.field(object, 3)?, 0, shape.len() as u64)?;
         let [_, letter, order] =
             objects.field(self.field(object, 5)?, objects.layout.header + 8)?;
-        let element = element_of(letter).filter(|_| order != b'>')?;
+        let element =
+            element_of(letter, self.reader.space.architecture()).filter(|_| order != b'>')?;
         let dimension = |(count, stride)| Dimension {
             lower: 0,
             count,
@@ -327,7 +332,9 @@ impl<'a> Heap<'a> {
             .strip_prefix("numpy.")?
             .trim_end_matches('_')
             .replace("longlong", "int64");
-        let mut all = b"?bBhHiIlLefdgFDG".iter().filter_map(|&it| element_of(it));
+        let mut all = b"?bBhHiIlLefdgFDG"
+            .iter()
+            .filter_map(|&it| element_of(it, self.reader.space.architecture()));
         let element = all.find(|&it| element_name(it) == name)?;
         let address = object.checked_add(self.objects().layout.header)?;
         View::new(address, element, Vec::new())

@@ -10,18 +10,20 @@ use whyhang_model::Pid;
 use super::float_registers::{self, FloatRegisters};
 use super::register_sets::NT_ARM_TLS;
 use super::stopped_thread::{self, PC, RawRegisters};
-use super::sys;
 use super::syscall::SVC;
+use super::{INSTRUCTION_BYTES, sys};
 use crate::arch::Registers;
 use crate::arch::core_format::words;
 use crate::memory::Memory;
 
 /// What gdb calls this architecture.
 pub const GDB_NAME: &str = "aarch64";
-/// Whether `long double` has the x87's 80 bits, and not those of a quadruple.
-pub const LONG_DOUBLE_IS_EXTENDED: bool = false;
+/// Whether a step is the processor's own, and ends in a trap of its own kind.
+pub const HAS_STEP_TRAP: bool = false;
+/// Whether a watchpoint stops a thread before its access, and not after it.
+pub const TRAPS_BEFORE_ACCESS: bool = true;
 /// No processor's debug registers can watch more words at once.
-pub const MAX_WATCHED_WORDS: usize = 16;
+const MAX_WATCHED_WORDS: usize = 16;
 
 const NT_ARM_HW_WATCH: u32 = 0x403;
 
@@ -99,13 +101,8 @@ pub fn set_invalid_trap(tid: Pid, traps: bool) {
     }
 }
 
-/// Whether [`Registers`] holds it.
-pub fn is_general_register(number: u16) -> bool {
-    number <= AArch64::PC.0
-}
-
 pub fn can_write_register(number: u16) -> bool {
-    is_general_register(number) || vector_index(number).is_some()
+    number <= AArch64::PC.0 || vector_index(number).is_some()
 }
 
 /// Replaces the low bytes of a register.
@@ -135,6 +132,24 @@ impl BreakpointHit {
 
     /// The thread has not left the breakpoint.
     pub fn rewind(self, _: Pid) {}
+}
+
+/// For a thread that is stopped for a SIGTRAP of the program's own, which has no handler. Says
+/// whether that is a call for a debugger, and if so moves the thread past it. `__builtin_trap` is
+/// none, though it is a `brk` too.
+pub fn pass_own_trap(tid: Pid, signal: &siginfo_t, memory: &impl Memory) -> bool {
+    /// `brk #0`, and `__builtin_debugtrap`.
+    const CALLS: [u32; 2] = [0xd420_0000, 0xd43e_0000];
+    if signal.si_code != libc::TRAP_BRKPT {
+        return true;
+    }
+    let Ok(mut general) = stopped_thread::read_general(tid) else {
+        return false;
+    };
+    let word = memory.array(general[PC]).map(u32::from_le_bytes);
+    general[PC] = general[PC].wrapping_add(INSTRUCTION_BYTES);
+    word.is_some_and(|word| CALLS.contains(&word))
+        && stopped_thread::write_general(tid, &general).is_ok()
 }
 
 /// Whether the thread's next step makes a system call. One that is to be resumed is made anew.

@@ -15,10 +15,12 @@ use crate::memory::Memory;
 
 /// What gdb calls this architecture.
 pub const GDB_NAME: &str = "i386:x86-64";
-/// Whether `long double` has the x87's 80 bits, and not those of a quadruple.
-pub const LONG_DOUBLE_IS_EXTENDED: bool = true;
+/// Whether a step is the processor's own, and ends in a trap of its own kind.
+pub const HAS_STEP_TRAP: bool = true;
+/// Whether a watchpoint stops a thread before its access, and not after it.
+pub const TRAPS_BEFORE_ACCESS: bool = false;
 /// How many words the debug registers can watch at once.
-pub const MAX_WATCHED_WORDS: usize = 4;
+const MAX_WATCHED_WORDS: usize = 4;
 
 const VECTOR_REGISTERS: Range<u16> = X86_64::XMM0.0..X86_64::ST0.0;
 const X87_REGISTERS: Range<u16> = X86_64::ST0.0..X86_64::MM0.0;
@@ -93,6 +95,10 @@ fn has_bit(floats: &FloatArea, (byte, bit): (usize, u8)) -> bool {
     floats[byte] & bit != 0
 }
 
+pub fn can_trap_invalid() -> bool {
+    true
+}
+
 /// Whether an invalid operation of the vector unit raises SIGFPE in the thread.
 pub fn traps_invalid(tid: Pid) -> bool {
     !has_bit(&read_floats(tid), SSE_INVALID)
@@ -110,11 +116,6 @@ pub fn set_invalid_trap(tid: Pid, traps: bool) {
         floats[SSE_INVALID.0] ^= SSE_INVALID.1;
         write_floats(tid, &floats);
     }
-}
-
-/// Whether [`Registers`] holds it.
-pub fn is_general_register(number: u16) -> bool {
-    number < VECTOR_REGISTERS.start
 }
 
 pub fn can_write_register(number: u16) -> bool {
@@ -163,6 +164,12 @@ impl BreakpointHit {
     }
 }
 
+/// For a thread that is stopped for a SIGTRAP of the program's own, which has no handler. Says
+/// whether that is a call for a debugger, from which the thread can go on.
+pub fn pass_own_trap(_: Pid, _: &siginfo_t, _: &impl Memory) -> bool {
+    true
+}
+
 /// Whether the thread's next step makes or resumes a system call.
 pub fn is_at_system_call(tid: Pid, memory: &impl Memory) -> bool {
     const SYSCALL: [u8; 2] = [0x0f, 0x05];
@@ -182,6 +189,11 @@ pub fn argument(registers: &Registers, index: usize) -> Option<u64> {
 /// after its return.
 pub fn return_from_entry(registers: &Registers, memory: &impl Memory) -> (Option<u64>, u64) {
     (memory.word(registers.sp()), registers.sp().wrapping_add(8))
+}
+
+/// How many words the thread's debug registers can watch at once.
+pub fn watchable_words(_: Pid) -> usize {
+    MAX_WATCHED_WORDS
 }
 
 /// The fewest words that cover some memory, or the first few of too many.

@@ -48,7 +48,7 @@ fn absence(absence: Absence) -> &'static str {
     match absence {
         Absence::OptimizedOut => "optimized out",
         Absence::UnknownLength => "of unknown length",
-        Absence::InWideRegister => "in an AVX register",
+        Absence::InWideRegister => "in a wide vector register",
         Absence::NotSaved => "not saved",
         Absence::NotLoaded => "not loaded",
         Absence::NotAllocated => "not allocated",
@@ -105,9 +105,9 @@ pub fn error(error: &EvalError) -> String {
         E::UnknownTypeName(name) => {
             &format!("No type \"{name}\" in current context. Write it as the source does.")
         }
-        E::UnknownRegister(name) => {
-            &format!("There is no ${name}. Use $rank, or a register such as $pc, $sp or $rax.")
-        }
+        E::UnknownRegister(name) => &format!(
+            "There is no ${name}. Use $rank, or a register such as $pc, $sp, $rax on x86-64 or $x0 on aarch64."
+        ),
         E::UnknownMember { name, ty } => {
             &format!("There is no member named {name} in {ty}. Print the whole to see them.")
         }

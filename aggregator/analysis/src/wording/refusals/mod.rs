@@ -30,9 +30,16 @@ pub fn refusal(refusal: &Refusal) -> String {
         Refusal::NotWritable => {
             "The place of the left side cannot be written. Check it with `print &`.".into()
         }
-        Refusal::TooManyWatchedWords => {
-            "The processor watches four aligned pieces of up to 8 bytes in all. \
+        Refusal::TooManyWatchedWords(0) => {
+            "The kernel gives no hardware watchpoints on this host. Use `break ... if`.".into()
+        }
+        Refusal::TooManyWatchedWords(count) => format!(
+            "The processor watches {count} aligned pieces of up to 8 bytes in all. \
              Watch one element or member, or delete another watchpoint."
+        ),
+        Refusal::NoInvalidTrap => {
+            "`catch nan` needs a processor that can trap invalid operations. Most Arm processors \
+             cannot, and this host's is one of them. Use `watch X if isnan(X)`."
                 .into()
         }
         Refusal::NoHardwareWatchpoint(error) => {
