@@ -61,6 +61,52 @@ fn values_in_c_are_right_or_say_why_they_are_unknown() {
 }
 
 #[test]
+fn values_on_aarch64() {
+    let values = of_branch(&Program::build("aarch64-linux-gnu-gcc -O0", "shapes.c"), 1);
+    assert_eq!(
+        values[1..3],
+        ["Operand residual: 1e-4", "Operand tolerance: 1e-3"]
+    );
+}
+
+/// Without the source, the variables are those that the machine code compares.
+#[test]
+fn compares_on_aarch64_lead_to_their_variables() {
+    let expected = [
+        "count",
+        "mode",
+        "count",
+        "high low",
+        "count limit",
+        "residual tolerance",
+    ];
+    for command in [
+        "aarch64-linux-gnu-gcc -O2",
+        "clang --target=aarch64-linux-gnu -O0",
+        "clang --target=aarch64-linux-gnu -O2",
+    ] {
+        let running = Program::build(command, "compares.c").run(None);
+        let names = |shape| {
+            let values = values(&Code::new(None), &running, &running.divergence(shape));
+            let mut names =
+                Vec::from_iter(values.iter().filter_map(|it| it.split([' ', ':']).nth(1)));
+            names.sort_unstable();
+            names.dedup();
+            names.join(" ")
+        };
+        // Only gcc's optimiser makes a `ccmp` of that shape.
+        let has_ccmp = command.ends_with("gcc -O2");
+        let shapes = (0..expected.len()).filter(|&shape| shape != 3 || has_ccmp);
+        let wrong = Vec::from_iter(
+            shapes
+                .map(|it| (names(it), expected[it]))
+                .filter(|it| it.0 != it.1),
+        );
+        assert!(wrong.is_empty(), "{command}: {wrong:?}");
+    }
+}
+
+#[test]
 fn values_in_optimised_fortran() {
     let program = Program::build("gfortran -O2 -fno-inline", "shapes.f90");
     let values = of_branch(&program, 0);

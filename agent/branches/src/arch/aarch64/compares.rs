@@ -130,7 +130,7 @@ impl OperandSearch<'_> {
         let mut found = Vec::new();
         for register in read.iter().filter_map(|&it| dwarf_number(it)) {
             found.push((listing.all[index].0, Storage::Register(register)));
-            match self.origin(index, register) {
+            match self.origin(index, register, &mut found) {
                 Some((at, _, made)) if made.opcode == CSINC => open.extend(flags_of(listing, at)),
                 Some((at, register, made)) => {
                     let storage = self.loaded(at, register, &made);
@@ -143,26 +143,44 @@ impl OperandSearch<'_> {
     }
 
     /// The instruction of the block that has made the value in `register`, and where it has put
-    /// that. Copies, and masks such as a `bool` gets, are passed over.
-    fn origin(&self, index: usize, mut register: u16) -> Option<(usize, u16, Instruction)> {
+    /// that. Masks and copies are passed over. A variable may lie at either end of a copy, so both
+    /// are added to `found`.
+    fn origin(
+        &self,
+        index: usize,
+        mut register: u16,
+        found: &mut Vec<(u64, Storage)>,
+    ) -> Option<(usize, u16, Instruction)> {
         let listing = &self.listing;
         let mut block = (0..index)
             .rev()
             .take_while(|&it| listing.all[it].0 >= self.start);
         loop {
-            let at = block.find(|&it| match register.checked_sub(AArch64::V0.0) {
+            let mut passed = block.by_ref().inspect(|&at| {
+                let copy = listing
+                    .decoded(at)
+                    .filter(|it| copied(it) == Some(register));
+                let to = copy.and_then(|it| general(it.operands[0]));
+                found.extend(to.map(|to| (listing.all[at + 1].0, Storage::Register(to))));
+            });
+            let at = passed.find(|&it| match register.checked_sub(AArch64::V0.0) {
                 Some(vector) => listing.writes(it).vectors >> vector & 1 != 0,
                 None => listing.writes(it).has_general(register),
             })?;
             let made = listing.decoded(at)?;
             let masked = match (made.opcode, made.operands[2]) {
-                (Opcode::AND | Opcode::EOR, Operand::Immediate(1 | 0xff)) => {
+                (Opcode::AND | Opcode::EOR, Operand::Immediate(_) | Operand::Imm64(_)) => {
                     general(made.operands[1])
                 }
                 _ => None,
             };
             match masked.or(copied(&made)) {
-                Some(source) => register = source,
+                Some(source) => {
+                    // A variable often comes to life only with the copy.
+                    let held_at = at + usize::from(source != register);
+                    found.push((listing.all[held_at].0, Storage::Register(source)));
+                    register = source;
+                }
                 None => return Some((at, register, made)),
             }
         }
