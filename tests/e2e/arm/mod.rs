@@ -1,5 +1,6 @@
 //! The aarch64 build of whyhang, in an emulated machine.
 
+mod arguments;
 mod cores;
 mod debugger;
 mod hosts;
