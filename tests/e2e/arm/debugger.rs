@@ -189,8 +189,8 @@ fn python_stops_and_steps() {
     let arm = ArmMachine::new();
     let [script, ..] = ["main", "model", "late"].map(|it| arm.fetch(&format!("{FOLDER}/{it}.py")));
     let steps = [
-        ("break step if round == 1", "in Grid.step"),
-        ("continue", "Breakpoint 1: rank 0"),
+        ("break step if round == 1", "Breakpoint 1"),
+        ("continue", "in Grid.step"),
         ("next", "in Grid.step"),
         ("info locals", "own = [0] 2\n"),
         ("finish", "Value returned = [0] 5\n"),
