@@ -8,8 +8,9 @@ use whyhang_debuginfo::binary::Catalog;
 use whyhang_model::{GapKind, Snapshot};
 use whyhang_protocol::wire::WireError;
 use whyhang_protocol::{EncodedSnapshot, Event, GpuChoice, RankProcess, Request, SampleRound};
+use whyhang_target::own_fault;
 use whyhang_target::process::hold;
-use whyhang_target::{own_fault, timeout};
+use whyhang_target::workers::WORKERS;
 
 use crate::mpi::record;
 use crate::sampling::{RankAccess, SampleSeries};
@@ -29,10 +30,8 @@ pub fn serve(route: Route) -> Result<(), WireError> {
     diagnostics::forward_panics(uplink.events.clone());
     diagnostics::forward_activities(uplink.events.clone());
 
-    // It fails only if threads cannot be made, which the work below then reports.
-    let _ = rayon::ThreadPoolBuilder::new()
-        .num_threads(timeout::parallelism())
-        .build_global();
+    WORKERS.reuse_threads(true);
+    whyhang_debuginfo::cache::enable();
     let send = |event| drop(uplink.events.send(event));
     let (mut catalog, mut worlds) = (Arc::<Catalog>::default(), BTreeMap::new());
     let (mut watcher, mut series_cache) = (None::<Watcher>, SeriesCache::default());

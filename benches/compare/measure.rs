@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::process::Command;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -7,6 +8,11 @@ pub const REPEATS: usize = 15;
 
 /// Runs a command without a shell. Gives its output, and the CPU seconds of all its processes.
 pub fn cpu(words: &str) -> (String, f64) {
+    cpu_with(words, &[])
+}
+
+/// The same, with further variables in its environment.
+pub fn cpu_with(words: &str, variables: &[(&str, &Path)]) -> (String, f64) {
     let used = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
         (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
@@ -16,6 +22,7 @@ pub fn cpu(words: &str) -> (String, f64) {
     let output = command
         .args(split)
         .env("DEBUGINFOD_URLS", "")
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     assert!(output.status.success(), "{words}: {output:?}");

@@ -1,4 +1,4 @@
-use crate::measure::{Goal, cpu, medians, row};
+use crate::measure::{Goal, cpu, cpu_with, medians, row};
 use crate::support::*;
 
 fn attach(sandbox: &Sandbox, job: &Job) -> String {
@@ -37,10 +37,13 @@ pub fn against_rivals() {
         let pids: Vec<_> = job.ranks.values().map(Process::to_string).collect();
         let floor = format!("{} {}", sandbox.path("floor").display(), pids.join(" "));
         let whyhang = attach(&sandbox, &job);
-        let beside_floor = |state: &str| {
+        let cache = sandbox.path(".cache");
+        let cache = ("XDG_CACHE_HOME", cache.as_path());
+        let beside_floor = |state: &str, goal: Goal| {
             println!("\n{size} ranks, {state}");
             let [own_cpu, own_hold, floor_cpu, floor_hold] = medians(|| {
-                let ((json, own_cpu), (held, floor_cpu)) = (cpu(&whyhang), cpu(&floor));
+                let (json, own_cpu) = cpu_with(&whyhang, &[cache]);
+                let (held, floor_cpu) = cpu(&floor);
                 let report = Report::parse(&json);
                 assert_eq!(report.ranks_in("exchange"), everyone);
                 assert_eq!(report.messages.len(), size);
@@ -49,7 +52,7 @@ pub fn against_rivals() {
             });
             row("CPU: whyhang", own_cpu * 1e3, "ms", Goal::None);
             row("CPU: floor", floor_cpu * 1e3, "ms", Goal::None);
-            row("CPU: whyhang / floor", own_cpu / floor_cpu, "x", Goal::None);
+            row("CPU: whyhang / floor", own_cpu / floor_cpu, "x", goal);
             row("longest hold: whyhang", own_hold * 1e3, "ms", Goal::None);
             row("longest hold: floor", floor_hold * 1e3, "ms", Goal::None);
             row(
@@ -60,9 +63,38 @@ pub fn against_rivals() {
             );
             own_cpu
         };
-        beside_floor("spinning at low priority");
+        beside_floor("spinning at low priority", Goal::None);
         job.ranks.values().for_each(|rank| rank.stop());
-        let own_cpu = beside_floor("stopped");
+        let own_cpu = beside_floor("stopped", Goal::AtMost(if size == 64 { 1.5 } else { 2.5 }));
+
+        let source = sandbox.fetch("benches/compare/old_kernel.c");
+        sandbox.must(&format!("gcc -O2 -shared -fPIC -o old_kernel.so {source}"));
+        let old_kernel = sandbox.path("old_kernel.so");
+        for (case, removed, variables) in [
+            (
+                "before Linux 6.11",
+                None,
+                &[cache, ("LD_PRELOAD", &old_kernel)][..],
+            ),
+            ("no lines cached", Some("whyhang/debuginfo"), &[cache]),
+            ("nothing cached", Some("whyhang"), &[cache]),
+        ] {
+            let [own_cpu, floor_cpu] = medians(|| {
+                if let Some(folder) = removed {
+                    std::fs::remove_dir_all(cache.1.join(folder)).unwrap();
+                }
+                let (json, own_cpu) = cpu_with(&whyhang, variables);
+                assert_eq!(Report::parse(&json).messages.len(), size);
+                [own_cpu, cpu(&floor).1]
+            });
+            row(
+                &format!("CPU: whyhang, {case}"),
+                own_cpu * 1e3,
+                "ms",
+                Goal::None,
+            );
+            row("that / floor", own_cpu / floor_cpu, "x", Goal::None);
+        }
 
         std::fs::write(sandbox.path("all.gdb"), "thread apply all bt").unwrap();
         let gdb = format!("gdb -nx -batch -x {} -p", sandbox.path("all.gdb").display());

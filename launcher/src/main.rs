@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
+use whyhang_agent::uplink::Route;
 
 use crate::commands::cli::{Cli, Command};
 use crate::commands::console::complain;
@@ -32,6 +33,12 @@ fn main() -> ExitCode {
 
 fn run_command() -> Result<ExitCode> {
     let words = debug::options::with_two_dashes(std::env::args_os().collect());
+    // Each sample starts these two, so they do without the cost of setting up the parser.
+    match words.get(1..).unwrap_or_default() {
+        [word] if word == "agent" => return serve_launcher(Route::Local),
+        [word] if word == "queue-host" => whyhang_agent::serve_queue_library(),
+        _ => {}
+    }
     let matches = match Cli::command().try_get_matches_from(&words) {
         Ok(matches) => matches,
         Err(error) => {
@@ -68,9 +75,7 @@ fn run_command() -> Result<ExitCode> {
         Command::Report(options) => report::report(&options),
         Command::Doctor(options) => doctor::run(&options),
         Command::Manual(options) => manual::write(&options),
-        Command::Agent(options) => whyhang_agent::serve(options.route())
-            .map(|()| ExitCode::SUCCESS)
-            .context("the agent cannot reach its launcher"),
+        Command::Agent(options) => serve_launcher(options.route()),
         Command::Guard => {
             whyhang_agent::guard_debugged_ranks();
             Ok(ExitCode::SUCCESS)
@@ -86,4 +91,9 @@ fn run_command() -> Result<ExitCode> {
         Command::Calibrate => whyhang_agent::calibrate(),
         Command::CalibrationRank => whyhang_agent::serve_calibration_rank(),
     }
+}
+
+fn serve_launcher(route: Route) -> Result<ExitCode> {
+    whyhang_agent::serve(route).context("the agent cannot reach its launcher")?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,6 @@
 //! Requests and replies between an agent and a child of its own, in which foreign code runs.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -40,7 +40,7 @@ pub struct ChildLink {
     /// First, so that the child is ended before its socket closes.
     end_child: Box<dyn FnMut() -> Result<Option<ExitStatus>, OwnFault> + Send>,
     sender: wire::Sender<UnixStream>,
-    receiver: wire::Receiver<DeadlineReader>,
+    receiver: wire::Receiver<BufReader<DeadlineReader>>,
     deadline: Arc<Mutex<Instant>>,
 }
 
@@ -67,7 +67,7 @@ impl ChildLink {
             let deadline = Arc::new(Mutex::new(Instant::now() + RESPONSE_TIMEOUT));
             let reader = DeadlineReader(socket.try_clone()?, Arc::clone(&deadline));
             Ok(Self {
-                receiver: wire::Receiver::new(reader).map_err(io::Error::other)?,
+                receiver: wire::Receiver::new(BufReader::new(reader)).map_err(io::Error::other)?,
                 sender: wire::Sender::new(socket).map_err(io::Error::other)?,
                 deadline,
                 end_child: Box::new(end_child),

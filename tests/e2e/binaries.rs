@@ -109,7 +109,9 @@ fn needs_few_descriptors(size: usize, libraries: u32, descriptors: u32) {
     assert_eq!(report.ranks_in("exchange"), format!("0-{}", size - 1));
     report.assert_whole_stacks();
 
-    sandbox.must(&format!("strace -f -z -e openat -o opens {attach}"));
+    // Without the filter, strace would stop the agent at its query for each mapping.
+    let strace = "strace -f --seccomp-bpf -z -e openat -o opens";
+    sandbox.must(&format!("{strace} {attach}"));
     let opens = std::fs::read_to_string(sandbox.path("opens")).unwrap();
     for file in ["/app\"", "/libmpi.so", "/ring.c\""] {
         assert_eq!(opens.matches(file).count(), 1, "{file}");

@@ -10,10 +10,10 @@ use crate::support::{Cluster, Mpi, Outcome, Sandbox, cache, eventually, gpu_nvid
 struct Checks(BTreeMap<String, (String, String)>, Outcome);
 
 impl Checks {
-    /// Also asserts that no process is left, and no file but a recipe.
+    /// Also asserts that no process is left, and no file but a recipe and cached lines.
     #[track_caller]
     fn of(sandbox: &Sandbox, script: &str, status: i32) -> Self {
-        let list = r"find . | grep -vxE '\./\.cache(/whyhang(/recipes.*)?)?' | sort";
+        let list = r"find . | grep -vxE '\./\.cache(/whyhang(/(recipes|debuginfo).*)?)?' | sort";
         let files = sandbox.must(list);
         let outcome = sandbox.run(script);
         assert_eq!(

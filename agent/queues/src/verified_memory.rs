@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use whyhang_model::gap::QueueReason;
-use whyhang_target::memory::{Memory, PAGE};
+use whyhang_target::memory::{MAX_GATHERED, Memory, PAGE};
 
 const PAGE_BYTES: usize = PAGE as usize;
 const MAX_RUN_PAGES: usize = 128;
@@ -31,6 +32,8 @@ struct PageRun {
     bytes: Vec<u8>,
     /// A bit for each byte that was handed out. Its neighbours may be busy counters.
     used: Vec<u8>,
+    /// From the first of those to the last.
+    span: Range<usize>,
 }
 
 impl<M: Memory> VerifiedMemory<M> {
@@ -61,17 +64,54 @@ impl<M: Memory> VerifiedMemory<M> {
     }
 
     pub fn is_unchanged(&self) -> bool {
-        let mut buffer = Vec::new();
-        self.cache.borrow().runs.iter().all(|run| {
-            buffer.resize(buffer.len().max(run.bytes.len()), 0);
-            let length = self.source.read(run.start, &mut buffer[..run.bytes.len()]);
-            let now = &buffer[..length];
-            let is_used = |index: &usize| run.used[index / 8] >> (index % 8) & 1 != 0;
-            run.bytes == now
-                || (0..run.bytes.len())
-                    .filter(is_used)
-                    .all(|i| now.get(i) == Some(&run.bytes[i]))
-        })
+        let (cache, mut buffer) = (self.cache.borrow(), Vec::new());
+        let mut runs = cache
+            .runs
+            .iter()
+            .filter(|run| !run.span.is_empty())
+            .peekable();
+        while runs.peek().is_some() {
+            let (mut batch, mut length) = (Vec::new(), 0);
+            while batch.len() < MAX_GATHERED
+                && let Some(run) = runs.next_if(|_| length < MAX_RUN_PAGES * PAGE_BYTES)
+            {
+                length += run.span.len();
+                batch.push(run);
+            }
+            buffer.resize(buffer.len().max(length), 0);
+            let ranges = Vec::from_iter(batch.iter().map(|run| run.addresses()));
+            let is_readable = self.source.gather(&ranges, &mut buffer[..length]);
+            let mut now = &buffer[..];
+            let mut is_same = |run: &PageRun| {
+                (now.split_off(..run.span.len())).is_some_and(|now| run.agrees_with(now))
+            };
+            if !is_readable || !batch.into_iter().all(&mut is_same) {
+                return false;
+            }
+        }
+        true
+    }
+}
+
+impl PageRun {
+    fn addresses(&self) -> Range<u64> {
+        self.start + self.span.start as u64..self.start + self.span.end as u64
+    }
+
+    /// `now` is what its span holds now.
+    fn agrees_with(&self, now: &[u8]) -> bool {
+        let is_used = |index: usize| self.used[index / 8] >> (index % 8) & 1 != 0;
+        let mut pairs = self.span.clone().zip(now);
+        self.bytes[self.span.clone()] == *now
+            || pairs.all(|(index, &byte)| byte == self.bytes[index] || !is_used(index))
+    }
+
+    fn mark_used(&mut self, range: Range<usize>) {
+        self.span = match self.span.is_empty() {
+            true => range.clone(),
+            false => self.span.start.min(range.start)..self.span.end.max(range.end),
+        };
+        range.for_each(|index| self.used[index / 8] |= 1 << (index % 8));
     }
 }
 
@@ -106,7 +146,12 @@ impl PageCache {
         }
         if !bytes.is_empty() {
             let used = vec![0; bytes.len().div_ceil(8)];
-            self.runs.push(PageRun { start, bytes, used });
+            self.runs.push(PageRun {
+                start,
+                bytes,
+                used,
+                span: 0..0,
+            });
         }
         *self.index.entry(start).or_default()
     }
@@ -122,7 +167,7 @@ impl<M: Memory> Memory for VerifiedMemory<M> {
             let first = (at - run.start) as usize;
             let count = (buffer.len() - done).min(PAGE_BYTES - first % PAGE_BYTES);
             buffer[done..done + count].copy_from_slice(&run.bytes[first..first + count]);
-            (first..first + count).for_each(|index| run.used[index / 8] |= 1 << (index % 8));
+            run.mark_used(first..first + count);
             done += count;
         }
         done
@@ -156,6 +201,28 @@ mod tests {
         for (index, unchanged) in [(4091, true), (4092, false), (4099, false), (4100, true)] {
             set(index);
             assert_eq!(memory.is_unchanged(), unchanged, "{index}");
+        }
+    }
+
+    #[test]
+    fn a_change_in_any_of_thousands_of_pages_of_a_live_process_is_found() {
+        use std::sync::atomic::AtomicU8;
+        use std::sync::atomic::Ordering::SeqCst;
+
+        const STRIDE: usize = 3 * PAGE_BYTES;
+        let count = MAX_GATHERED + 10;
+        let bytes = Vec::from_iter((0..count * STRIDE).map(|_| AtomicU8::new(0)));
+        let own = whyhang_model::Pid(std::process::id() as i32);
+        let memory = VerifiedMemory::new(whyhang_target::process::LiveMemory(own));
+        for at in (0..count).flat_map(|it| [it * STRIDE, it * STRIDE + 2]) {
+            assert_eq!(memory.array(bytes[at].as_ptr() as u64), Some([0]));
+        }
+        for first in [0, MAX_GATHERED - 1, MAX_GATHERED, count - 1].map(|it| it * STRIDE) {
+            for (at, is_used) in [(first, true), (first + 1, false), (first + 2, true)] {
+                bytes[at].store(1, SeqCst);
+                assert_eq!(memory.is_unchanged(), !is_used, "{at}");
+                bytes[at].store(0, SeqCst);
+            }
         }
     }
 }

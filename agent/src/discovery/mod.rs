@@ -41,7 +41,11 @@ pub fn find(
     catalog: &Arc<Catalog>,
     worlds: &mut Worlds,
 ) -> Result<Found, SearchError> {
-    let table = ProcessTable::read();
+    let table = ProcessTable::read_with(match choice {
+        JobChoice::Processes(pids) => pids,
+        JobChoice::Of(pid) | JobChoice::StartedBy(pid) => std::slice::from_ref(pid),
+        JobChoice::Only => &[],
+    });
     let mut keep = |(part, processes): (WorldPart, _), locator| {
         *worlds = [(part.world.clone(), processes)].into();
         Found { part, locator }

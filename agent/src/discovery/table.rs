@@ -15,6 +15,8 @@ use super::programs::{is_daemon, is_launcher};
 /// A stranger's process that is stuck in the kernel must not hold up the search for long.
 const PROC_TIMEOUT: Duration = Duration::from_secs(2);
 
+const KTHREADD: Pid = Pid(2);
+
 pub struct ProcessEntry {
     pub stat: Stat,
     pub uid: u32,
@@ -33,14 +35,20 @@ pub struct ProcessTable {
 
 impl ProcessTable {
     pub fn read() -> Self {
-        let pids = list_ids("/proc").unwrap_or_default();
+        Self::read_with(&[])
+    }
+
+    /// The kernel's own threads may be left out, unless they are `named`.
+    pub fn read_with(named: &[Pid]) -> Self {
+        let mut pids = list_ids("/proc").unwrap_or_default();
+        let skipped = kernel_threads();
+        pids.retain(|pid| !skipped.contains(pid) || named.contains(pid));
         let found = timeout::map(pids, PROC_TIMEOUT, |pid| Some((pid, read_entry(pid)?)));
         let mut entries: BTreeMap<_, _> = found.into_iter().flatten().flatten().collect();
         // Reading an environment can block where reading the rest does not.
         let own = Pid(std::process::id() as i32);
-        // In a container, pid 2 is an ordinary process.
-        let kthreadd = Some(Pid(2))
-            .filter(|pid| (entries.get(pid)).is_some_and(|entry| entry.stat.name == "kthreadd"));
+        let kthreadd = Some(KTHREADD)
+            .filter(|pid| (entries.get(pid)).is_some_and(|entry| is_kthreadd(&entry.stat)));
         let living = entries
             .iter()
             .filter(|(pid, entry)| **pid != own && Some(entry.stat.parent) != kthreadd);
@@ -134,6 +142,22 @@ impl ProcessTable {
         }
         subtree
     }
+}
+
+/// In a container, pid 2 is an ordinary process.
+fn is_kthreadd(stat: &Stat) -> bool {
+    stat.name == "kthreadd"
+}
+
+/// Each processor has about ten. Not every kernel has this list.
+fn kernel_threads() -> BTreeSet<Pid> {
+    let read = || {
+        Stat::read(&format!("/proc/{KTHREADD}/stat")).filter(is_kthreadd)?;
+        let list = fs::read_to_string(format!("/proc/{KTHREADD}/task/{KTHREADD}/children")).ok()?;
+        let pids = list.split(' ').filter_map(|word| word.parse().ok());
+        Some(pids.map(Pid).collect())
+    };
+    (timeout::run(PROC_TIMEOUT, read).flatten()).unwrap_or_default()
 }
 
 fn read_entry(pid: Pid) -> Option<ProcessEntry> {

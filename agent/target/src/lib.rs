@@ -10,3 +10,4 @@ pub mod panics;
 pub mod process;
 pub mod sync;
 pub mod timeout;
+pub mod workers;

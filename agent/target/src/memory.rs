@@ -2,13 +2,23 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// The smallest page on any processor. Memory is readable, or not, in aligned pieces of this size.
 pub const PAGE: u64 = 4096;
 
+/// Linux takes no more in one call.
+pub const MAX_GATHERED: usize = 1024;
+
 pub trait Memory {
     /// Fills as much of `buffer` as is readable from `address` on, and says how much that was.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize;
+
+    /// Reads up to [`MAX_GATHERED`] ranges, which together are as long as `buffer`, one after the
+    /// other. False unless all of them are readable.
+    fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> bool {
+        gather_singly(self, ranges, buffer)
+    }
 
     fn array<const N: usize>(&self, address: u64) -> Option<[u8; N]>
     where
@@ -53,6 +63,18 @@ pub trait Memory {
     {
         String::from_utf8_lossy(&self.c_string(address, limit)).into_owned()
     }
+}
+
+/// [`Memory::gather`] with a read for each range.
+pub fn gather_singly(
+    memory: &(impl Memory + ?Sized),
+    ranges: &[Range<u64>],
+    mut buffer: &mut [u8],
+) -> bool {
+    ranges.iter().all(|range| {
+        let piece = buffer.split_off_mut(..(range.end - range.start) as usize);
+        piece.is_some_and(|piece| memory.read(range.start, piece) == piece.len())
+    })
 }
 
 /// Has `piece` read on until the buffer is full, or it reads nothing.

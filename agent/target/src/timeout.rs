@@ -12,6 +12,7 @@ use whyhang_model::{Gap, GapKind};
 
 use crate::own_fault;
 use crate::sync::lock;
+use crate::workers::{self, WORKERS};
 
 /// How long one read of a process or a file may take.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(5);
@@ -76,6 +77,16 @@ where
     T: Send + 'static,
     R: Send + 'static,
 {
+    map_on(|task| WORKERS.start(task), items, timeout, work)
+}
+
+/// `start` has a thread run a task, and tells whether it could.
+fn map_on<T: Send + 'static, R: Send + 'static>(
+    start: fn(Box<dyn FnOnce() + Send>) -> bool,
+    items: Vec<T>,
+    timeout: Duration,
+    work: impl Fn(T) -> R + Send + Sync + 'static,
+) -> Vec<Result<R, Unfinished>> {
     let count = items.len();
     let queue = WorkQueue {
         waiting: items.into_iter().enumerate(),
@@ -85,12 +96,12 @@ where
     };
     let shared = Arc::new((Mutex::new(queue), Condvar::new(), work));
     let start_workers = |wanted: usize| {
-        let start = |_: &usize| {
+        let start_one = |_: &usize| {
             let shared = Arc::clone(&shared);
             let worker = move || run_worker(&shared.0, &shared.1, &shared.2);
-            thread::Builder::new().spawn(worker).is_ok()
+            start(Box::new(worker))
         };
-        (0..wanted).filter(start).count()
+        (0..wanted).filter(start_one).count()
     };
 
     let mut workers = start_workers(parallelism().min(count));
@@ -124,6 +135,15 @@ pub fn run<R: Send + 'static>(
     map(vec![work], timeout, |work| work()).pop()?
 }
 
+/// [`run`] on a thread that ends with the work, as a tracer's must.
+pub fn run_on_own_thread<R: Send + 'static>(
+    timeout: Duration,
+    work: impl FnOnce() -> R + Send + 'static,
+) -> Option<R> {
+    let mut results = map_on(workers::on_new_thread, vec![work], timeout, |work| work());
+    results.pop()?.ok()
+}
+
 /// [`try_map`] for one piece of work.
 pub fn try_run<R: Send + 'static>(
     timeout: Duration,
@@ -147,6 +167,8 @@ fn run_worker<T, R>(shared: &Mutex<WorkQueue<T, R>>, all_done: &Condvar, work: i
         }
     }
     if queue.running.is_empty() {
+        // The caller would only wake to wait for the lock.
+        drop(queue);
         all_done.notify_one();
     }
 }

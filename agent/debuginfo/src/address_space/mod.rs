@@ -5,11 +5,12 @@ pub mod files;
 mod live;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use whyhang_model::{ModuleRole, Pid};
 use whyhang_target::arch::Architecture;
-use whyhang_target::memory::Memory;
+use whyhang_target::memory::{Memory, gather_singly};
 use whyhang_target::process::LiveMemory;
 use whyhang_target::process::maps::{MappedFile, Maps};
 
@@ -39,6 +40,13 @@ impl Memory for ProcessMemory {
             Self::Live(memory) => memory.read(address, buffer),
             Self::Core(memory) => memory.read(address, buffer),
             Self::Files(memory) => memory.read(address, buffer),
+        }
+    }
+
+    fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> bool {
+        match self {
+            Self::Live(memory) => memory.gather(ranges, buffer),
+            _ => gather_singly(self, ranges, buffer),
         }
     }
 }
@@ -121,7 +129,7 @@ impl AddressSpace {
 
     /// What this process adds to the link-time addresses of `file`.
     pub fn bias(&self, file: &MappedFile, elf: &Elf) -> Option<u64> {
-        let mapping = self.maps.of_file(file).find(|m| m.executable)?;
+        let (mapping, _) = self.maps.code().find(|(_, own)| ***own == *file)?;
         Some(
             mapping
                 .start

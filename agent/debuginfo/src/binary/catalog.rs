@@ -1,8 +1,8 @@
 //! The binaries of all ranks on this host.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use foldhash::{HashMap, HashSet};
 use whyhang_model::{Gap, Module, ModuleId};
 use whyhang_target::process::maps::MappedFile;
 use whyhang_target::sync::lock;
@@ -74,6 +74,7 @@ impl Catalog {
                 site,
                 cfi: Default::default(),
                 debug_file: OnceLock::new(),
+                supplementary: OnceLock::new(),
                 debug_info: OnceLock::new(),
                 symbols: OnceLock::new(),
                 provider: OnceLock::new(),

@@ -6,6 +6,7 @@ pub mod mpi_library;
 mod provider;
 pub mod role;
 
+use std::collections::HashMap;
 use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -17,8 +18,9 @@ use whyhang_model::{Gap, Module, ModuleId};
 use whyhang_target::timeout;
 use whyhang_target::timeout::READ_TIMEOUT;
 
+use crate::cache;
 use crate::cfi::{Cfi, UnwindRule};
-use crate::dwarf::DebugInfo;
+use crate::dwarf::{DebugFrame, DebugInfo};
 use crate::elf::{Elf, FileLocation, SymbolTable, debug_files};
 
 pub struct Binary {
@@ -31,6 +33,7 @@ pub struct Binary {
     pub site: FileLocation,
     cfi: Cfi,
     debug_file: OnceLock<Arc<Elf>>,
+    supplementary: OnceLock<Option<Arc<Elf>>>,
     debug_info: OnceLock<DebugInfo>,
     symbols: OnceLock<SymbolTable>,
     provider: OnceLock<Option<Provider>>,
@@ -48,8 +51,21 @@ impl Binary {
         })
     }
 
+    fn supplementary(&self) -> Option<&Arc<Elf>> {
+        let find = || debug_files::supplementary(self.debug_file(), &self.site);
+        self.supplementary.get_or_init(find).as_ref()
+    }
+
     pub fn debug_info(&self) -> &DebugInfo {
-        (self.debug_info).get_or_init(|| DebugInfo::load(self.debug_file(), &self.site))
+        let load = || DebugInfo::of_files(self.debug_file(), self.supplementary(), &self.site);
+        self.debug_info.get_or_init(load)
+    }
+
+    /// [`DebugInfo::frames`], from the cache as far as that saves time.
+    pub fn frames(&self, addresses: &[u64]) -> HashMap<u64, Vec<DebugFrame>> {
+        let folder = cache::folder().filter(|_| self.debug_info.get().is_none());
+        let files = Vec::from_iter([self.debug_file()].into_iter().chain(self.supplementary()));
+        cache::frames(folder, &files, addresses, || self.debug_info())
     }
 
     pub fn unwind_rule(&self, address: u64) -> Option<Arc<UnwindRule>> {

@@ -9,7 +9,7 @@ use whyhang_model::SourceLine;
 
 use super::code::{ScopeKind, UnitCode};
 use super::line_table::{FileLine, LineTable};
-use super::{DebugInfo, FunctionName, Unit, lines, units};
+use super::{DebugInfo, FunctionName, Unit, lines, threads, units};
 
 /// Where a breakpoint goes in one binary.
 #[derive(Clone)]
@@ -60,6 +60,7 @@ impl DebugInfo {
     /// The path of a source file that the binary was built from.
     pub fn source_path(&self, file: &str) -> Option<String> {
         let starts = units::unit_starts(&self.dwarf());
+        threads::start();
         starts.into_par_iter().find_map_first(|start| {
             let paths = self.with_unit(start, lines::file_paths)?;
             paths.into_iter().flatten().find(|it| is_named(it, file))
@@ -93,6 +94,7 @@ impl DebugInfo {
     }
 
     fn units_where(&self, wanted: impl Fn(Unit) -> bool + Sync) -> Vec<Arc<UnitCode>> {
+        threads::start();
         let starts = units::unit_starts(&self.dwarf()).into_par_iter();
         let starts = starts.filter(|&start| self.with_unit(start, &wanted) == Some(true));
         starts.map(|start| self.code_of(start)).collect()

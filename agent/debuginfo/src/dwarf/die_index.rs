@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use gimli::{AttributeValue, DwTag, SectionId, UnitHeader, UnitOffset, UnitType};
 use rayon::prelude::*;
 
-use super::{DebugInfo, Die, Dwarf, Slice, slice};
+use super::{DebugInfo, Die, Dwarf, Slice, slice, threads};
 use crate::elf::SectionData;
 
 pub struct DieIndex {
@@ -123,6 +123,7 @@ impl DieIndex {
     pub fn named(&'static self, name: &str) -> impl Iterator<Item = Die> {
         // Ranks that run on the pool's threads must not wait here for work that is queued there.
         if self.is_indexed.set(()).is_ok() {
+            threads::start();
             self.slots.par_iter().flatten().for_each(|slot| {
                 self.tree(slot).map(ParsedUnit::names);
             });

@@ -1,6 +1,7 @@
 //! The functions of a unit that hold an address, and their names.
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwLang, UnitOffset};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::lines::RawLine;
 use super::scope_walk::{Detail, NameScopes, ScopeEntry, ScopeKind, ScopeWalk};
@@ -9,17 +10,26 @@ use super::{DebugInfo, MAX_REFERENCE_HOPS, Slice, Unit, covered, text};
 /// Expression templates inline about a hundred levels deep.
 const MAX_NESTING: usize = 1024;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct FunctionName {
     pub linkage: Option<String>,
     pub plain: Option<String>,
     /// The namespaces, classes, modules and procedures around it, outermost first.
     pub scopes: Vec<String>,
+    #[serde(serialize_with = "write_language", deserialize_with = "read_language")]
     pub language: Option<DwLang>,
     /// Where its definition begins.
     pub line: Option<u64>,
     /// A main program of Fortran's or Rust's, whatever its name.
     pub is_main: bool,
+}
+
+fn write_language<S: Serializer>(language: &Option<DwLang>, output: S) -> Result<S::Ok, S::Error> {
+    language.map(|language| language.0).serialize(output)
+}
+
+fn read_language<'de, D: Deserializer<'de>>(input: D) -> Result<Option<DwLang>, D::Error> {
+    Ok(Option::deserialize(input)?.map(DwLang))
 }
 
 /// A function that holds an address, or one that is inlined there.

@@ -11,9 +11,12 @@ mod lines;
 mod scope_walk;
 mod split;
 mod struct_layout;
+mod threads;
 mod units;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use cuda::{CudaFrame, FileStamp};
@@ -21,11 +24,11 @@ pub use die::{Attribute, Die};
 pub use die_index::{DieIndex, ParsedUnit};
 pub use functions::FunctionName;
 use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 pub use struct_layout::StructLayout;
 use whyhang_model::SourceLine;
 
-use crate::elf::{Elf, FileLocation, SectionData, debug_files};
+use crate::elf::{Elf, FileLocation, SectionData, StoredSection, debug_files};
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 type Dwarf<'a> = gimli::Dwarf<Slice<'a>>;
@@ -60,10 +63,11 @@ pub struct DebugInfo {
     unit_starts: [OnceLock<Vec<usize>>; 2],
     types: Mutex<struct_layout::TypeIndex>,
     package: OnceLock<Option<gimli::DwarfPackageSections<SectionData>>>,
+    has_met_split_unit: AtomicBool,
 }
 
 /// One function at an address. The first holds the address; the others are inlined into it.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct DebugFrame {
     pub name: FunctionName,
     pub source: Option<SourceLine>,
@@ -71,23 +75,37 @@ pub struct DebugFrame {
 
 impl DebugInfo {
     pub fn load(file: &Arc<Elf>, site: &FileLocation) -> Self {
+        Self::of_files(file, debug_files::supplementary(file, site).as_ref(), site)
+    }
+
+    pub(crate) fn of_files(
+        file: &Arc<Elf>,
+        supplementary: Option<&Arc<Elf>>,
+        site: &FileLocation,
+    ) -> Self {
         let load = |file: &Arc<Elf>| {
             DwarfSections::load(loader(file, |id| Some(id.name()))).unwrap_or_default()
         };
         Self {
             file: Arc::clone(file),
             sections: load(file),
-            supplementary: debug_files::supplementary(file, site).as_ref().map(load),
+            supplementary: supplementary.map(load),
             code: Default::default(),
             site: site.clone(),
             unit_starts: Default::default(),
             types: Mutex::default(),
             package: OnceLock::new(),
+            has_met_split_unit: AtomicBool::new(false),
         }
     }
 
     pub fn architecture(&self) -> whyhang_target::arch::Architecture {
         self.file.architecture()
+    }
+
+    /// Whether any answer so far may depend on a `.dwo` or `.dwp` file, found or not.
+    pub(crate) fn has_met_split_unit(&self) -> bool {
+        self.has_met_split_unit.load(Relaxed)
     }
 
     fn dwarf(&self) -> Dwarf<'_> {
@@ -97,13 +115,13 @@ impl DebugInfo {
     /// The frames at each of `addresses`, which are sorted. Those without any are left out.
     pub fn frames(&self, addresses: &[u64]) -> HashMap<u64, Vec<DebugFrame>> {
         let dwarf = self.dwarf();
-        let by_unit = self.group_by_unit(&dwarf, addresses).into_par_iter();
-        let frames = by_unit.filter_map(|(offset, addresses)| {
+        let by_unit = self.group_by_unit(&dwarf, addresses);
+        let frames = threads::filter_map(by_unit, |(offset, addresses)| {
             let unit = units::read_unit(&dwarf, offset.0)?;
             let frames = self.frames_in(unit.unit_ref(&dwarf), &addresses);
             Some(addresses.into_iter().zip(frames))
         });
-        frames.flatten_iter().collect()
+        frames.into_iter().flatten().collect()
     }
 
     fn frames_in(&self, unit: Unit, addresses: &[u64]) -> Vec<Vec<DebugFrame>> {
@@ -130,14 +148,23 @@ fn slice(data: &SectionData) -> Slice<'_> {
     EndianSlice::new(data, LittleEndian)
 }
 
+/// All that [`DebugInfo::frames`] and [`DebugInfo::layout`] read of a file.
+pub(crate) fn stored_sections(file: &Elf) -> impl Iterator<Item = StoredSection<'_>> {
+    (WANTED_SECTIONS.iter()).filter_map(|id| StoredSection::find(file, id.name()))
+}
+
 /// Unpacks the wanted sections in parallel, and hands them out as gimli asks for them.
 fn loader(
     file: &Arc<Elf>,
     name: fn(SectionId) -> Option<&'static str>,
 ) -> impl FnMut(SectionId) -> gimli::Result<SectionData> {
     let load = move |&id: &SectionId| Some((id, SectionData::load(file, name(id)?)?));
-    let wanted = WANTED_SECTIONS.par_iter().with_max_len(1);
-    let mut sections: HashMap<_, _> = wanted.filter_map(load).collect();
+    let is_compressed = |&id: &&SectionId| {
+        name(*id).is_some_and(|it| StoredSection::find(file, it).is_some_and(|it| it.is_compressed))
+    };
+    let (compressed, plain): (Vec<_>, Vec<_>) = WANTED_SECTIONS.iter().partition(is_compressed);
+    let mut sections: HashMap<_, _> = plain.into_iter().filter_map(load).collect();
+    sections.extend(threads::filter_map(compressed, load));
     // A package's index has to find every section that it mentions.
     let is_package = sections.contains_key(&SectionId::DebugCuIndex);
     move |id| {

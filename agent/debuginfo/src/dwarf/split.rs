@@ -1,6 +1,7 @@
 //! Units that `-gsplit-dwarf` left in `.dwo` files, or that were packed into a `.dwp` file.
 
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gimli::{DwarfPackageSections, DwarfSections, EndianSlice, LittleEndian, SectionId};
 
@@ -16,6 +17,7 @@ impl DebugInfo {
         visit: impl Fn(Unit) -> T,
     ) -> Option<T> {
         let id = skeleton.dwo_id?;
+        self.has_met_split_unit.store(true, Relaxed);
         let visit_match = |dwarf: Dwarf| Some(visit(full_unit(&dwarf, skeleton)?.unit_ref(&dwarf)));
         let in_package = || visit_match(self.packed(id, skeleton.dwarf)?);
         in_package().or_else(|| {

@@ -6,11 +6,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use gimli::{AttributeValue, DebuggingInformationEntry, Encoding, Operation, UnitOffset};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use whyhang_target::sync::lock;
 
-use super::{DebugInfo, Dwarf, Slice, Unit, text, units};
+use super::{DebugInfo, Dwarf, Slice, Unit, text, threads, units};
 
 const MAX_NESTING: usize = 3;
 const MAX_FIELDS: usize = 8192;
@@ -166,11 +165,8 @@ impl DebugInfo {
                 return known.copied();
             }
             let batch = unread.split_off(unread.len().saturating_sub(UNITS_PER_BATCH));
-            let found = batch
-                .par_iter()
-                .rev()
-                .filter_map(|&id| Some((id, id.visit(dwarf, top_level_types)?)));
-            for (id, types) in found.collect::<Vec<_>>() {
+            let read = |id: UnitId| Some((id, id.visit(dwarf, top_level_types)?));
+            for (id, types) in threads::filter_map(batch.into_iter().rev(), read) {
                 for (key, offset) in types {
                     entries.entry(key).or_insert((id, offset));
                 }

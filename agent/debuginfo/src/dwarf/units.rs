@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use gimli::{AttributeValue, DebugInfoOffset, UnitOffset};
-use rayon::prelude::*;
 
-use super::{DebugInfo, Dwarf, Slice, Unit, covered};
+use super::{DebugInfo, Dwarf, Slice, Unit, covered, threads};
 
 impl DebugInfo {
     pub(super) fn group_by_unit(
@@ -31,8 +30,8 @@ impl DebugInfo {
         // Clang writes no index, so its units have to be asked one by one.
         if owners.contains(&None) {
             let starts = self.unit_starts[0].get_or_init(|| unit_starts(dwarf));
-            let others = starts.par_iter().filter(|start| !indexed.contains(start));
-            let hits = others.filter_map(|&start| {
+            let others = starts.iter().filter(|start| !indexed.contains(start));
+            let hits = threads::filter_map(others, |&start| {
                 let offset = DebugInfoOffset(start);
                 let unit = read_unit(dwarf, start)?;
                 let mut ranges = dwarf.unit_ranges(&unit).ok()?;
@@ -40,7 +39,7 @@ impl DebugInfo {
                 let hits = ranges.filter(|&range| !covered(addresses, range).is_empty());
                 Some(hits.map(|range| (offset, range)).collect::<Vec<_>>())
             });
-            for (unit, range) in hits.flatten_iter().collect::<Vec<_>>() {
+            for (unit, range) in hits.into_iter().flatten() {
                 claim(&mut owners, unit, range);
             }
         }

@@ -49,6 +49,7 @@ pub struct Elf {
     pub build_id: Vec<u8>,
     pub path: PathBuf,
     pub modified: Option<SystemTime>,
+    pub owner: Option<u32>,
     /// What the loader added to the addresses in the dynamic section, for a copy from memory.
     pub relocated_by: u64,
 }
@@ -71,6 +72,7 @@ impl Elf {
     pub fn from_file(opened: OpenFile) -> Option<(Self, FileStatus)> {
         let mut elf = Self::parse(map(&opened)?, true)?;
         (elf.path, elf.modified) = (opened.path, opened.status.modified);
+        elf.owner = opened.status.owner;
         Some((elf, opened.status))
     }
 

@@ -11,5 +11,5 @@ pub use file::Elf;
 pub use imports::Imports;
 pub use location::FileLocation;
 pub(crate) use location::under;
-pub use section::SectionData;
+pub use section::{SectionData, StoredSection};
 pub use symbol_table::{FunctionSymbol, SymbolTable};

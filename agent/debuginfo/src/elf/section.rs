@@ -36,11 +36,40 @@ impl Deref for SectionData {
     }
 }
 
+/// A section as its file has it.
+pub struct StoredSection<'a> {
+    pub name: &'static str,
+    pub is_compressed: bool,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> StoredSection<'a> {
+    /// What [`SectionData::load`] would read.
+    pub fn find(elf: &'a Elf, name: &'static str) -> Option<Self> {
+        let (is_compressed, bytes) = match elf.section(name) {
+            Some(section) => (
+                section.compression(Le, elf.bytes()).ok()?.is_some(),
+                &elf.bytes()[elf.file_range(section)?],
+            ),
+            None => (true, in_gnu_form(elf, name)?),
+        };
+        Some(Self {
+            name,
+            is_compressed,
+            bytes,
+        })
+    }
+}
+
+/// The form of compression that came before SHF_COMPRESSED.
+fn in_gnu_form<'a>(elf: &'a Elf, name: &str) -> Option<&'a [u8]> {
+    elf.section_bytes(&format!(".z{}", name.strip_prefix('.')?))
+}
+
 impl SectionData {
     pub fn load(elf: &Arc<Elf>, name: &str) -> Option<Self> {
         let Some(section) = elf.section(name) else {
-            // The GNU form that came before SHF_COMPRESSED.
-            let packed = elf.section_bytes(&format!(".z{}", name.strip_prefix('.')?))?;
+            let packed = in_gnu_form(elf, name)?;
             let (size, packed) = packed.strip_prefix(b"ZLIB")?.split_first_chunk()?;
             return unpack(elf::ELFCOMPRESS_ZLIB, packed, u64::from_be_bytes(*size));
         };

@@ -1,8 +1,8 @@
 //! A binary's ELF symbols, by address and by name.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use foldhash::HashMap;
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, Sym64};
 use object::read::elf::{GnuHashTable, HashTable, SectionHeader, Sym};
@@ -24,6 +24,8 @@ pub struct SymbolTable {
 struct SymbolSection {
     symbols: SectionData,
     strings: SectionData,
+    /// The loader's index of the exported symbols.
+    gnu_hash: Option<SectionData>,
 }
 
 #[derive(Clone, Copy)]
@@ -78,13 +80,11 @@ impl SymbolTable {
     /// The link-time address of a variable or function.
     pub fn address(&self, name: &str) -> Option<u64> {
         let mut known = lock(&self.by_name);
-        *known.entry(name.to_owned()).or_insert_with(|| {
-            self.tables.iter().find_map(|table| {
-                let mut symbols = table.symbols().iter();
-                let found = symbols.find(|s| !s.is_undefined(Le) && table.is_named(s, name))?;
-                Some(found.st_value(Le))
-            })
-        })
+        if let Some(&address) = known.get(name) {
+            return address;
+        }
+        let found = self.tables.iter().find_map(|table| table.find(name));
+        *(known.entry(name.to_owned())).or_insert(found.map(|symbol| symbol.st_value(Le)))
     }
 
     /// The functions whose symbol has `part` in it, without those that only choose another.
@@ -119,7 +119,9 @@ impl SymbolTable {
             for (symbol, index) in table.symbols().iter().zip(0..) {
                 let is_code = match symbol.st_type() {
                     elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                    elf::STT_NOTYPE if !symbol.is_local() => table.is_named(symbol, SIGNAL_RETURN),
+                    elf::STT_NOTYPE if !symbol.is_local() => {
+                        table.name(symbol) == SIGNAL_RETURN.as_bytes()
+                    }
                     _ => false,
                 };
                 if is_code && !symbol.is_undefined(Le) {
@@ -139,7 +141,10 @@ impl SymbolSection {
     fn of_section(elf: &Arc<Elf>, name: &str) -> Option<Self> {
         let section = elf.section(name)?;
         let strings = elf.file_range(elf.section_at(section.sh_link(Le))?)?;
+        let gnu_hash = elf.section(".gnu.hash").filter(|_| name == ".dynsym");
+        let gnu_hash = gnu_hash.and_then(|section| elf.file_range(section));
         Some(Self {
+            gnu_hash: gnu_hash.map(|range| SectionData::InFile(Arc::clone(elf), range)),
             symbols: SectionData::InFile(Arc::clone(elf), elf.file_range(section)?),
             strings: SectionData::InFile(Arc::clone(elf), strings),
         })
@@ -163,6 +168,7 @@ impl SymbolSection {
         let length = count as usize * size_of::<Sym64<Le>>();
         symbols.end = symbols.end.min(symbols.start + length);
         Some(Self {
+            gnu_hash: None,
             symbols: SectionData::InFile(Arc::clone(elf), symbols),
             strings: SectionData::InFile(Arc::clone(elf), range(elf::DT_STRTAB)?),
         })
@@ -185,8 +191,60 @@ impl SymbolSection {
         &tail[..memchr::memchr2(0, b'@', tail).unwrap_or(tail.len())]
     }
 
-    fn is_named(&self, symbol: &Sym64<Le>, name: &str) -> bool {
-        let rest = self.tail(symbol).strip_prefix(name.as_bytes());
-        matches!(rest, Some([0 | b'@', ..]))
+    /// The first definition of `name`.
+    fn find(&self, name: &str) -> Option<&Sym64<Le>> {
+        let (strings, name) = (&*self.strings, name.as_bytes());
+        let candidates = self.candidates(name).unwrap_or([self.symbols(), &[]]);
+        candidates.into_iter().flatten().find(|symbol| {
+            let tail = strings.get(symbol.st_name(Le) as usize..);
+            // The length rules out most names, and is quicker to compare.
+            tail.is_some_and(|it| {
+                matches!(it.get(name.len()), Some(0 | b'@')) && it.starts_with(name)
+            }) && !symbol.is_undefined(Le)
+        })
+    }
+
+    /// The symbols that the index leaves out, and those in the bucket of `name`.
+    fn candidates(&self, name: &[u8]) -> Option<[&[Sym64<Le>]; 2]> {
+        let words = self.gnu_hash.as_ref()?.as_chunks().0;
+        let word = |at: usize| Some(u32::from_le_bytes(*words.get(at)?) as usize);
+        let (buckets, first_indexed, filter_words) = (word(0)?, word(1)?, word(2)?);
+        let (all, buckets_at) = (self.symbols(), 4 + 2 * filter_words);
+        let bucket = (elf::gnu_hash(name) as usize).checked_rem(buckets)?;
+        let chain = match word(buckets_at + bucket)? {
+            0 => &[],
+            first => {
+                let chain =
+                    words.get(buckets_at + buckets + first.checked_sub(first_indexed)?..)?;
+                all.get(first..=first + chain.iter().position(|hash| hash[0] & 1 != 0)?)?
+            }
+        };
+        Some([all.get(..first_indexed)?, chain])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use whyhang_model::Pid;
+    use whyhang_target::process::maps::Maps;
+
+    use super::*;
+
+    #[test]
+    fn the_loaders_index_finds_what_a_search_of_all_symbols_finds() {
+        let maps = Maps::read(Pid(std::process::id() as i32), Arc::new).unwrap();
+        let libc = maps.code().find(|(_, it)| it.name().starts_with("libc.so"));
+        let libc = Arc::new(Elf::open(&libc.unwrap().1.path).unwrap().0);
+        let [indexed, mut plain] =
+            [(); 2].map(|()| SymbolSection::of_section(&libc, ".dynsym").unwrap());
+        plain.gnu_hash = None;
+        let names = plain.symbols().iter().step_by(7);
+        let names = names.map(|it| str::from_utf8(plain.name(it)).unwrap());
+        for name in names.chain(["read", "rea", "memcpy", "MPI_Init"]) {
+            assert!(indexed.candidates(name.as_bytes()).unwrap()[1].len() < 50);
+            let [one, other] = [&indexed, &plain].map(|it| it.find(name).map(|it| it.st_value(Le)));
+            assert_eq!(one, other, "{name}");
+        }
+        assert!(indexed.find("read").is_some() && indexed.find("rea").is_none());
     }
 }

@@ -112,7 +112,7 @@ impl SymbolRequests {
     /// What the debug information says. `owner` is the user whose job this is.
     pub fn lines(&self, users: &BTreeMap<ModuleId, RankSet>, owner: Option<u32>) -> Snapshot {
         let results = timeout::try_map(self.entries(), DEBUG_INFO_TIMEOUT, |(binary, offsets)| {
-            let mut frames = binary.debug_info().frames(&offsets);
+            let mut frames = binary.frames(&offsets);
             let locate = |&at: &u64| locate(&binary, at, frames.remove(&at).unwrap_or_default());
             offsets.iter().map(locate).collect::<BTreeMap<_, _>>()
         });

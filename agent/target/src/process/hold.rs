@@ -74,7 +74,7 @@ where
         tracees.into_iter().map(Tracee::outcome).collect()
     };
     // A blocked tracer still holds ranks, and only the end of this process frees them.
-    timeout::run(TRACER_TIMEOUT, trace).unwrap_or_else(|| std::process::exit(1))
+    timeout::run_on_own_thread(TRACER_TIMEOUT, trace).unwrap_or_else(|| std::process::exit(1))
 }
 
 struct Tracee<T, R> {

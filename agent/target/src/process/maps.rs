@@ -3,18 +3,23 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::hash::{Hash, Hasher};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::errno::Errno;
+use nix::libc::PATH_MAX;
 use whyhang_model::Pid;
+
+use super::map_query::{self, Region};
 
 /// Linux allows 65,530 by default; sites that raise it go to about a million.
 const MAX_MAPPINGS: usize = 1 << 22;
 
 /// A file as a process maps it. The path may lead to another file by now, or to none.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Eq)]
 pub struct MappedFile {
     pub device: u64,
     pub inode: u64,
@@ -24,11 +29,30 @@ pub struct MappedFile {
 
 impl MappedFile {
     pub fn name(&self) -> Cow<'_, str> {
-        self.path.file_name().unwrap_or_default().to_string_lossy()
+        // Each reader looks through the names of all files of each rank, and `Path` is slow at it.
+        let path = self.path.as_os_str().as_bytes();
+        let name = &path[memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)..];
+        str::from_utf8(name).map_or_else(|_| String::from_utf8_lossy(name), Cow::Borrowed)
     }
 
     pub fn is_vdso(&self) -> bool {
         self.inode == 0
+    }
+
+    fn key(&self) -> (u64, u64, bool, &OsStr) {
+        (self.inode, self.device, self.deleted, self.path.as_os_str())
+    }
+}
+
+impl PartialEq for MappedFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Hash for MappedFile {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
     }
 }
 
@@ -49,7 +73,32 @@ impl Maps {
     /// `share` may swap a file for an equal one, so that ranks keep one copy between them.
     pub fn read(pid: Pid, share: impl Fn(MappedFile) -> Arc<MappedFile>) -> io::Result<Self> {
         let file = File::open(format!("/proc/{pid}/maps"))?;
-        Self::parse(BufReader::new(file), share)
+        match Self::query(&file, &share) {
+            Ok(maps) => Ok(maps),
+            Err(_) => Self::parse(BufReader::new(file), share),
+        }
+    }
+
+    /// It fails on kernels that have only the text.
+    fn query(maps: &File, share: impl Fn(MappedFile) -> Arc<MappedFile>) -> nix::Result<Self> {
+        let (mut mappings, mut address) = (Vec::<Mapping>::with_capacity(512), 0);
+        let mut name = [0; PATH_MAX as usize];
+        for _ in 0..MAX_MAPPINGS {
+            let mut region = match map_query::at_or_above(maps, address, &mut []) {
+                Err(Errno::ENOENT) => break,
+                found => found?,
+            };
+            // The second answer counts as a whole, since the process may have changed meanwhile.
+            if needs_name(&region, mappings.last()) {
+                region = map_query::at_or_above(maps, region.start, &mut name)?;
+            }
+            address = region.end;
+            mappings.extend(mapping(&region, mappings.last(), &share));
+        }
+        mappings.shrink_to_fit();
+        // Mappings that were joined meanwhile overlap those before them.
+        let is_ordered = mappings.is_sorted_by(|one, next| one.end <= next.start);
+        is_ordered.then_some(Self(mappings)).ok_or(Errno::EAGAIN)
     }
 
     fn parse(
@@ -58,9 +107,8 @@ impl Maps {
     ) -> io::Result<Self> {
         let (mut mappings, mut line) = (Vec::<Mapping>::new(), Vec::new());
         while mappings.len() < MAX_MAPPINGS && text.read_until(b'\n', &mut line)? > 0 {
-            let previous = mappings.last().and_then(|mapping| mapping.file.as_ref());
-            let mapping = parse_line(line.strip_suffix(b"\n").unwrap_or(&line), previous, &share);
-            mappings.extend(mapping);
+            let region = parse_line(line.strip_suffix(b"\n").unwrap_or(&line));
+            mappings.extend(region.and_then(|it| mapping(&it, mappings.last(), &share)));
             line.clear();
         }
         mappings.shrink_to_fit();
@@ -97,41 +145,58 @@ impl Maps {
     }
 }
 
-/// Reads `start-end perms offset major:minor inode path`.
-fn parse_line(
-    line: &[u8],
-    previous: Option<&Arc<MappedFile>>,
+/// The file of the mapping before, if `region` is a further part of it.
+fn continued<'a>(region: &Region, previous: Option<&'a Mapping>) -> Option<&'a Arc<MappedFile>> {
+    let file = previous?.file.as_ref()?;
+    ((file.device, file.inode) == (region.device, region.inode)).then_some(file)
+}
+
+fn needs_name(region: &Region, previous: Option<&Mapping>) -> bool {
+    match region.inode {
+        0 => region.executable,
+        _ => !region.shared && continued(region, previous).is_none(),
+    }
+}
+
+fn mapping(
+    region: &Region,
+    previous: Option<&Mapping>,
     share: impl Fn(MappedFile) -> Arc<MappedFile>,
 ) -> Option<Mapping> {
-    let mut rest = line;
+    (region.readable || region.executable).then_some(())?;
+    let is_file = (region.inode != 0 && !region.shared) || region.name == b"[vdso]";
+    let new = || {
+        let kept = region.name.strip_suffix(b" (deleted)");
+        share(MappedFile {
+            device: region.device,
+            inode: region.inode,
+            path: Path::new(OsStr::from_bytes(kept.unwrap_or(region.name))).to_owned(),
+            deleted: kept.is_some(),
+        })
+    };
+    Some(Mapping {
+        start: region.start,
+        end: region.end,
+        offset: region.offset,
+        executable: region.executable,
+        file: is_file.then(|| continued(region, previous).map_or_else(new, Arc::clone)),
+    })
+}
+
+/// Reads `start-end perms offset major:minor inode path`.
+fn parse_line(mut rest: &[u8]) -> Option<Region<'_>> {
     let (start, end) = (number(&mut rest, 16)?, number(&mut rest, 16)?);
     let (&[read, _, execute, sharing, _], mut rest) = rest.split_first_chunk()?;
-    if read != b'r' && execute != b'x' {
-        return None;
-    }
-    let offset = number(&mut rest, 16)?;
-    let device = nix::sys::stat::makedev(number(&mut rest, 16)?, number(&mut rest, 16)?);
-    let inode = number(&mut rest, 10)?;
-    let path = rest.trim_ascii_start();
-    let is_file = (inode != 0 && sharing == b'p') || path == b"[vdso]";
-    let file = is_file.then(|| match previous {
-        Some(file) if (file.device, file.inode) == (device, inode) => Arc::clone(file),
-        _ => {
-            let kept = path.strip_suffix(b" (deleted)");
-            share(MappedFile {
-                device,
-                inode,
-                path: Path::new(OsStr::from_bytes(kept.unwrap_or(path))).to_owned(),
-                deleted: kept.is_some(),
-            })
-        }
-    });
-    Some(Mapping {
+    Some(Region {
         start,
         end,
-        offset,
+        offset: number(&mut rest, 16)?,
+        device: nix::sys::stat::makedev(number(&mut rest, 16)?, number(&mut rest, 16)?),
+        inode: number(&mut rest, 10)?,
+        readable: read == b'r',
         executable: execute == b'x',
-        file,
+        shared: sharing != b'p',
+        name: rest.trim_ascii_start(),
     })
 }
 
@@ -165,5 +230,34 @@ mod tests {
         assert_eq!(file.path.as_os_str().as_bytes(), b"/my dir/a\xff.so");
         assert!(maps.find(0x2000).is_none());
         assert!(maps.find(0x3000).unwrap().file.is_none());
+        assert_eq!(file.name(), "a\u{fffd}.so");
+    }
+
+    #[test]
+    fn queries_give_what_the_text_gives() {
+        use std::process::{Command, Stdio};
+
+        let folder = tempfile::tempdir().unwrap();
+        let script = "cp /bin/sh 'a shell'; exec './a shell' -c 'rm a*; echo; read line'";
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).current_dir(&folder);
+        let shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut shell = shell.spawn().unwrap();
+        io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let file = File::open(format!("/proc/{}/maps", shell.id())).unwrap();
+        let queried = Maps::query(&file, Arc::new);
+        let parsed = Maps::parse(BufReader::new(file), Arc::new).unwrap();
+        shell.wait().unwrap();
+        if queried.as_ref().err() == Some(&Errno::ENOTTY) {
+            return;
+        }
+        let list = |maps: Maps| {
+            // x86-64's `[vsyscall]` is the kernel's, and only in the text.
+            let own = maps.0.into_iter().filter(|it| it.start < 1 << 63);
+            Vec::from_iter(own.map(|it| (it.start, it.end, it.offset, it.executable, it.file)))
+        };
+        let has = |wanted: fn(&MappedFile) -> bool| parsed.code().any(|(_, file)| wanted(file));
+        assert!(has(|it| it.deleted && it.name() == "a shell") && has(MappedFile::is_vdso));
+        assert_eq!(list(queried.unwrap()), list(parsed));
     }
 }

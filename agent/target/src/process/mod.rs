@@ -4,6 +4,7 @@ pub mod capture;
 pub mod child;
 pub mod hold;
 pub mod interrupted;
+mod map_query;
 pub mod maps;
 pub mod namespaces;
 pub mod owner;
@@ -17,6 +18,7 @@ mod transfer;
 pub mod unstoppable;
 
 use std::io::IoSliceMut;
+use std::ops::Range;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use whyhang_model::Pid;
@@ -40,6 +42,15 @@ impl Memory for LiveMemory {
             len: buffer.len(),
         };
         process_vm_readv(raw(self.0), &mut [IoSliceMut::new(buffer)], &[remote]).unwrap_or(0)
+    }
+
+    fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> bool {
+        let remote = Vec::from_iter(ranges.iter().map(|range| RemoteIoVec {
+            base: range.start as usize,
+            len: (range.end - range.start) as usize,
+        }));
+        let length = buffer.len();
+        process_vm_readv(raw(self.0), &mut [IoSliceMut::new(buffer)], &remote) == Ok(length)
     }
 }
 

@@ -1,19 +1,25 @@
 //! Acting with no more rights than the user who owns a rank.
 #![allow(unsafe_code)]
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::libc::{self, c_int, c_uint};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Gid, Uid, geteuid, setfsgid, setfsuid, setgid, setgroups, setuid};
-use procfs::process::{Process, Status};
+use procfs::process::Status;
 use whyhang_model::Pid;
+
+use crate::workers::WORKERS;
 
 /// The first after the standard streams.
 const FIRST_DESCRIPTOR: c_int = 3;
 /// Linux's default for `fs.nr_open`. A limit of a billion would take minutes to go through.
 const MAX_DESCRIPTORS: u64 = 1 << 20;
+/// Enough for the 65,536 groups that a process may have.
+const MAX_STATUS_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Owner {
@@ -34,7 +40,21 @@ impl From<&Status> for Owner {
 
 impl Owner {
     pub fn of(pid: Pid) -> Option<Self> {
-        Some(Self::from(&Process::new(pid.0).ok()?.status().ok()?))
+        // The general parser costs three times the read, and this is asked for each rank.
+        let mut status = Vec::with_capacity(4096);
+        let file = File::open(format!("/proc/{pid}/status")).ok()?;
+        file.take(MAX_STATUS_BYTES).read_to_end(&mut status).ok()?;
+        let numbers = |name: &[u8]| {
+            let mut lines = status.split(|&byte| byte == b'\n');
+            let text = str::from_utf8(lines.find_map(|line| line.strip_prefix(name))?).ok()?;
+            let words = text.split_ascii_whitespace();
+            words.map(|it| it.parse().ok()).collect::<Option<Vec<_>>>()
+        };
+        Some(Self {
+            uid: *numbers(b"Uid:")?.first()?,
+            gid: *numbers(b"Gid:")?.first()?,
+            groups: numbers(b"Groups:")?,
+        })
     }
 
     pub fn is_this_user(&self) -> bool {
@@ -68,6 +88,8 @@ impl Owner {
                 setfsgid(self.0);
             }
         }
+        // Threads that work for this one must have the same rights.
+        WORKERS.reuse_threads(false);
         Restore(setfsgid(self.gid.into()), setfsuid(self.uid.into()))
     }
 }
@@ -102,7 +124,6 @@ fn mark_each() {
 
 #[cfg(test)]
 mod tests {
-    use std::fs::File;
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
     use nix::fcntl::{FcntlArg, fcntl};
@@ -144,6 +165,8 @@ mod tests {
     #[test]
     fn another_owner_gets_its_own_ids_and_no_descriptor_or_no_process_at_all() {
         let myself = Owner::of(Pid(std::process::id() as i32)).unwrap();
+        let status = procfs::process::Process::myself().unwrap().status();
+        assert!(myself == Owner::from(&status.unwrap()));
         assert!(inherits(|shell| myself.drop_privileges(shell)));
         let other = Owner {
             uid: 65533,

@@ -43,6 +43,7 @@ pub fn serve() -> ! {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_DATA) {
         let _ = setrlimit(Resource::RLIMIT_DATA, soft.min(MEMORY_LIMIT), hard);
     }
+    whyhang_debuginfo::cache::enable();
     let _ = answer_all();
     std::process::exit(0)
 }
@@ -64,6 +65,8 @@ fn answer_all() -> Result<(), WireError> {
                 open_mpi::communicator_layout(&target).map(HostResult::CommunicatorLayout)
             }
         };
+        // After its last answer, this process is killed.
+        target.save_layouts();
         agent.tell(&HostMessage::Done(result))?;
     }
 }

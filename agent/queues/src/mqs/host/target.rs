@@ -3,16 +3,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::io::BufReader;
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use whyhang_debuginfo::dwarf::{DebugInfo, StructLayout};
+use whyhang_debuginfo::cache::CachedLayouts;
+use whyhang_debuginfo::dwarf::StructLayout;
 use whyhang_debuginfo::elf::FileLocation;
 use whyhang_model::ModuleId;
 use whyhang_model::gap::QueueReason;
 use whyhang_protocol::wire::{self, WireError};
-use whyhang_target::memory::Memory;
+use whyhang_target::memory::{Memory, gather_singly};
 use whyhang_target::process::LiveMemory;
 
 use crate::mqs::messages::AgentReply;
@@ -31,7 +33,7 @@ pub struct AgentLink {
 pub struct TypeCache {
     pub known: HashMap<String, Option<Rc<StructLayout>>>,
     /// Types that were compiled from the MPI's headers, once that has been tried.
-    pub compiled: Option<Result<DebugInfo, QueueReason>>,
+    pub compiled: Option<Result<CachedLayouts, QueueReason>>,
 }
 
 impl AgentLink {
@@ -82,6 +84,13 @@ impl Memory for RankMemory<'_> {
             .zip(bytes)
             .map(|(to, from)| *to = from)
             .count()
+    }
+
+    fn gather(&self, ranges: &[Range<u64>], buffer: &mut [u8]) -> bool {
+        match self.direct.filter(|_| self.permitted.get()) {
+            Some(live) => live.gather(ranges, buffer),
+            None => gather_singly(self, ranges, buffer),
+        }
     }
 }
 
@@ -149,6 +158,13 @@ impl<'a> TargetRank<'a> {
             .entry(name.to_owned())
             .or_insert(layout.map(Rc::new))
             .clone()
+    }
+
+    /// Keeps the layouts that came from compiled headers for later calls.
+    pub fn save_layouts(&self) {
+        if let Some(Ok(compiled)) = &mut self.types.borrow_mut().compiled {
+            compiled.save();
+        }
     }
 
     pub fn offsets<const N: usize>(&self, name: &str, fields: [&str; N]) -> Option<[u64; N]> {

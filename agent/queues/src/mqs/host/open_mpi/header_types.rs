@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use whyhang_debuginfo::dwarf::DebugInfo;
-use whyhang_debuginfo::elf::{Elf, FileLocation};
+use whyhang_debuginfo::cache::{self, CachedLayouts};
+use whyhang_debuginfo::elf::Elf;
 use whyhang_model::gap::HeaderProblem;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -26,7 +26,7 @@ const BUNDLED: [&str; 4] = [
     "openmpi/opal/mca/hwloc/hwloc201/hwloc/include",
 ];
 
-pub fn compile_or_load(target: &TargetRank) -> Result<DebugInfo, HeaderProblem> {
+pub fn compile_or_load(target: &TargetRank) -> Result<CachedLayouts, HeaderProblem> {
     let name = format!(
         "{}-{:016x}-{:08x}.so",
         arch::Architecture::HOST.name(),
@@ -55,8 +55,8 @@ pub fn compile_or_load(target: &TargetRank) -> Result<DebugInfo, HeaderProblem> 
     Ok(types)
 }
 
-fn load(path: &Path) -> Option<DebugInfo> {
-    let types = DebugInfo::load(&Arc::new(Elf::open(path)?.0), &FileLocation::default());
+fn load(path: &Path) -> Option<CachedLayouts> {
+    let mut types = CachedLayouts::new(cache::folder(), &Arc::new(Elf::open(path)?.0));
     types.layout("ompi_communicator_t").map(|_| types)
 }
 
