@@ -32,7 +32,6 @@ fn await_branch(arm: &ArmMachine, job: &ArmJob, source: &str, mark: &str) -> Fin
 }
 
 #[test]
-#[ignore = "soak"]
 fn a_late_attach_gives_peers_and_tags_and_then_the_branch_and_its_values() {
     let arm = ArmMachine::new();
     arm.build(Mpi::Mpich, TWICE_STUCK, "-mbranch-protection=standard");

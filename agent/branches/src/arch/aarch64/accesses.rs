@@ -57,8 +57,8 @@ impl Access {
             (Operand::Register(_, number @ ..31), Some((base, _))) => number == base,
             _ => false,
         };
-        !(self.is_load && self.second == Some(self.first))
-            && !self.registers().any(|(register, _)| is_base(register))
+        let loads_twice = self.is_load && self.second == Some(self.first);
+        !loads_twice && !self.registers().any(|(register, _)| is_base(register))
     }
 
     /// Each with its distance from the address.
