@@ -106,6 +106,30 @@ KEEP void in_raw_call(void) {
   STAY;
 }
 
+KEEP void was_interrupted(void) { STAY; }
+/* Its handler has a stack of its own, and returns with another descriptor in x0 and an ignored signal
+   on its way, which stops a traced thread. */
+static int decoy;
+KEEP long interrupts(int number) {
+  raise(SIGURG);
+  return decoy;
+}
+KEEP void in_interrupted_call(void) {
+  struct epoll_event event;
+  struct sigaction action = {.sa_handler = (void *)interrupts, .sa_flags = SA_ONSTACK};
+  sigfillset(&action.sa_mask);
+  sigaltstack(&(stack_t){.ss_sp = malloc(1 << 18), .ss_size = 1 << 18}, NULL);
+  sigaction(SIGUSR2, &action, NULL);
+  sigset_t signals;
+  sigemptyset(&signals), sigaddset(&signals, SIGUSR2), pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+  decoy = epoll_create1(0);
+  int own = epoll_create1(0);
+  arrived++;
+  require(epoll_wait(own, &event, 1, -1) == -1);
+  was_interrupted();
+  block();
+}
+
 KEEP void *begin(void *function) {
   ((void (*)(void))function)();
   return NULL;
@@ -113,10 +137,11 @@ KEEP void *begin(void *function) {
 
 int main(void) {
   void *functions[] = {in_long_write, in_socket,  in_raw_call,    in_leaf,
-                       in_assembly,   in_handler, in_vector_frame, in_tail_call};
+                       in_assembly,   in_handler, in_vector_frame, in_tail_call, in_interrupted_call};
   enum { ENDING = 3, COUNT = sizeof functions / sizeof *functions };
   sigset_t signals;
-  sigemptyset(&signals), sigaddset(&signals, SIGUSR1), sigprocmask(SIG_BLOCK, &signals, NULL);
+  sigemptyset(&signals), sigaddset(&signals, SIGUSR1), sigaddset(&signals, SIGUSR2);
+  sigprocmask(SIG_BLOCK, &signals, NULL), sigdelset(&signals, SIGUSR2);
   require(!pipe(pipe_ends) && !socketpair(AF_UNIX, SOCK_STREAM, 0, socket_ends));
   poller = epoll_create1(0);
   require(!epoll_ctl(poller, EPOLL_CTL_ADD, socket_ends[0], &(struct epoll_event){EPOLLIN}));

@@ -12,6 +12,8 @@ use crate::{RankSet, rank_table};
 
 /// So that a few bytes cannot ask for much memory.
 const MAX_SHARED_BYTES: usize = 1024;
+/// For all rows of a part together. It is what a frame could hold if nothing were shared.
+const MAX_TOTAL_SHARED_BYTES: usize = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Row<B> {
@@ -48,6 +50,10 @@ pub struct Table(HashMap<Box<[u8]>, SmallVec<[u8; 16]>>);
 
 impl Table {
     pub fn add(&mut self, rows: Vec<Row<&Bytes>>) -> Result<()> {
+        let total = (rows.iter()).fold(0usize, |sum, row| sum.saturating_add(row.shared));
+        if total > MAX_TOTAL_SHARED_BYTES {
+            return Err(DeserializeBadEncoding);
+        }
         let mut key = Vec::new();
         for row in rows {
             if row.shared > key.len().min(MAX_SHARED_BYTES) {
@@ -101,6 +107,21 @@ mod tests {
         assert!(decode(&rows[1..]).is_err());
         rows[1].shared += 1;
         assert!(decode(&rows).is_err());
+    }
+
+    #[test]
+    fn many_short_rows_cannot_ask_for_more_than_a_frame_holds() {
+        let row = |shared, rest: &'static [u8]| Row {
+            shared,
+            rest_of_key: Bytes::new(rest),
+            ranks: Bytes::new(&[]),
+        };
+        let most = MAX_TOTAL_SHARED_BYTES / MAX_SHARED_BYTES;
+        for (count, is_taken) in [(2, true), (most + 1, false)] {
+            let later = (0..count).map(|_| row(MAX_SHARED_BYTES, &[]));
+            let rows = [row(0, &[0; MAX_SHARED_BYTES])].into_iter().chain(later);
+            assert_eq!(Table::default().add(rows.collect()).is_ok(), is_taken);
+        }
     }
 
     #[test]

@@ -54,7 +54,7 @@ fn unusual_threads(flags: &str) {
     job.await_ranks(1);
     let pid = job.rank(0);
     arm.must(&format!(
-        "until [ $(cat /proc/{pid}/task/*/syscall | grep -c ' 0x.* 0x.* 0x') = 9 ]; do sleep 0.01; done"
+        "until [ $(cat /proc/{pid}/task/*/syscall | grep -c ' 0x.* 0x.* 0x') = 10 ]; do sleep 0.01; done"
     ));
     let attach = || {
         let report = arm.attach(format!("--full --samples 2 --interval 0.01 --pids {pid}"));
@@ -72,6 +72,15 @@ fn unusual_threads(flags: &str) {
         arm.debug_expecting(&steps, &format!("--attach {pid}"));
     }
     attach();
+    // A signal that comes during a stop ends the call of the thread that takes it, and no other.
+    let mut debugger = arm.start(&format!("whyhang debug --attach {pid}"));
+    debugger.type_in("break was_interrupted\n");
+    debugger.await_line("Breakpoint 1");
+    arm.must(&format!("kill -USR2 {pid}"));
+    debugger.type_in("continue\n");
+    debugger.await_line("Breakpoint 1:");
+    debugger.close_input();
+    debugger.finish();
     arm.must(&format!("kill -USR1 {pid}"));
     job.await_line("all calls were whole");
 }

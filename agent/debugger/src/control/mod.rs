@@ -253,6 +253,8 @@ impl RunControl {
         let mut obstacles = breakpoints.clone();
         obstacles.extend(own.iter().flat_map(SingleStep::ends));
         let other = free().find(|it| Some(it.tid) != stepped && it.has_to_pass(&obstacles));
-        (other.and_then(|thread| SingleStep::of(thread, &obstacles, patches, space))).or(own)
+        let other = other.and_then(|thread| SingleStep::of(thread, &obstacles, patches, space));
+        // If that step waited too, the stepped thread would run with nothing to stop it.
+        other.filter(|it| !it.waits || own.is_none()).or(own)
     }
 }

@@ -9,7 +9,7 @@ use whyhang_model::Pid;
 use whyhang_recorder_abi::trap_table::AGENT_SIGNAL;
 use whyhang_target::arch::debugging::{self, BreakpointHit, WatchedWord};
 use whyhang_target::arch::{RawRegisters, Registers, stopped_thread};
-use whyhang_target::process::interrupted::{self, RepeatedCall};
+use whyhang_target::process::interrupted::CallRepair;
 use whyhang_target::process::task::Stat;
 use whyhang_target::process::{LiveMemory, raw, tracee, trampoline};
 
@@ -59,7 +59,7 @@ pub struct Thread {
     holds_trap: bool,
     /// Its own signal mask, while it has ours.
     own_mask: Option<u64>,
-    repeated_call: Option<RepeatedCall>,
+    call_repair: CallRepair,
     pub event: Option<ThreadEvent>,
     /// Its arrival at this address has been dealt with, so a breakpoint there is stepped over.
     pub skips_breakpoint_at: Option<u64>,
@@ -114,7 +114,7 @@ impl Thread {
             signal: None,
             holds_trap: false,
             own_mask: None,
-            repeated_call: None,
+            call_repair: CallRepair::new(pid, tid),
             event: None,
             skips_breakpoint_at: None,
             passes_invalid: false,
@@ -168,17 +168,8 @@ impl Thread {
     /// For a thread that has just stopped, for `signal` unless that is 0.
     pub fn resume_interrupted_call(&mut self, signal: i32) {
         if let Some(registers) = self.real_registers() {
-            self.repeated_call = interrupted::resume_call(self.pid, self.tid, registers, signal);
+            self.call_repair.resume_call(registers, signal);
         }
-    }
-
-    /// Gives the signal with which the thread is about to go on, or 0.
-    fn hand_on_signal(&mut self) -> i32 {
-        let signal = self.signal.take().unwrap_or(0);
-        if let Some(call) = self.repeated_call.take() {
-            call.fail_for_handler(signal);
-        }
-        signal
     }
 
     /// The handler may be the recorder's.
@@ -217,7 +208,9 @@ impl Thread {
                 && ptrace::interrupt(raw(self.tid)).is_ok();
         }
         (self.is_running, self.holds_trap) = (true, false);
-        tracee::restart(request, self.tid, self.hand_on_signal());
+        let signal = self.signal.take().unwrap_or(0);
+        self.call_repair.before_resuming(signal);
+        tracee::restart(request, self.tid, signal);
     }
 
     fn hold_signals_back(&mut self, handler: Option<&TrapHandler>) {
@@ -259,7 +252,9 @@ impl Thread {
     }
 
     pub fn detach(&mut self) {
-        tracee::restart(libc::PTRACE_DETACH, self.tid, self.hand_on_signal());
+        let signal = self.signal.take().unwrap_or(0);
+        self.call_repair.before_detaching(signal);
+        tracee::restart(libc::PTRACE_DETACH, self.tid, signal);
     }
 
     /// Returns its pending signal to the kernel's queue, without running any of its code.

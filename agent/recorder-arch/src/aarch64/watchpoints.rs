@@ -26,7 +26,9 @@ const NT_ARM_HW_WATCH: usize = 0x403;
 
 /// The kernel clears as many of these 16 as the processor has, and then fails.
 static NO_WATCHPOINTS: [u64; 33] = [0; 33];
-static LAST_REFUSED: AtomicUsize = AtomicUsize::new(0);
+static REFUSALS: AtomicUsize = AtomicUsize::new(0);
+/// A race with the guard is lost once for each thread. Under Yama, the trap comes again at once.
+const MAX_REFUSALS: usize = 1000;
 
 /// Says whether it has worked. It does not while the guard is doing the same.
 pub fn clear_watchpoints() -> bool {
@@ -61,8 +63,8 @@ pub fn clear_watchpoints() -> bool {
         }
         invoke(RT_SIGPROCMASK, [SIG_SETMASK, own, 0, 8]);
     }
-    // The guard would have cleared them by the second trap, so it is Yama that refuses.
-    if status != 0 && LAST_REFUSED.swap(tid, Ordering::Relaxed) == tid {
+    // This replaces the leave that MPI may have given to all processes, so it is the last resort.
+    if status > 0 && REFUSALS.fetch_add(1, Ordering::Relaxed) == MAX_REFUSALS {
         // SAFETY: it takes numbers.
         unsafe { invoke(PRCTL, [PR_SET_PTRACER, pid]) };
     }

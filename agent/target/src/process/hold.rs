@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use whyhang_model::Pid;
 
-use super::interrupted::{self, RepeatedCall};
+use super::interrupted::CallRepair;
 use super::sys::{self, Stop};
 use super::task::Task;
 use super::{LiveMemory, raw, unstoppable};
@@ -83,7 +83,7 @@ struct Tracee<T, R> {
     since: Instant,
     pending: Vec<Task>,
     stopped: Vec<(Task, i32, RawRegisters)>,
-    repeated: Vec<(RepeatedCall, i32)>,
+    repairs: Vec<(CallRepair, i32)>,
     refused: Option<Errno>,
     held: Held<R>,
 }
@@ -125,7 +125,7 @@ impl<T, R> Tracee<T, R> {
             since: Instant::now(),
             pending: Vec::new(),
             stopped: Vec::new(),
-            repeated: Vec::new(),
+            repairs: Vec::new(),
             refused: None,
             held: Held {
                 result: None,
@@ -159,8 +159,9 @@ impl<T, R> Tracee<T, R> {
                 let signal = if let Stop::Signal(n) = stop { n } else { 0 };
                 // Job control interrupts calls of itself; the program is meant to see that.
                 if !matches!(stop, Stop::Group) {
-                    let call = interrupted::resume_call(task.pid, task.tid, registers, signal);
-                    self.repeated.extend(call.map(|call| (call, signal)));
+                    let mut repair = CallRepair::new(task.pid, task.tid);
+                    repair.resume_call(registers, signal);
+                    self.repairs.push((repair, signal));
                 }
                 self.stopped.push((task, signal, registers));
             }
@@ -177,8 +178,8 @@ impl<T, R> Tracee<T, R> {
     }
 
     fn release((tracee, result): (&mut Self, Option<R>)) {
-        for (call, signal) in tracee.repeated.drain(..) {
-            call.fail_for_handler(signal);
+        for (mut repair, signal) in tracee.repairs.drain(..) {
+            repair.before_detaching(signal);
         }
         for &(task, signal, _) in &tracee.stopped {
             // It fails only for a thread that was killed meanwhile.

@@ -189,11 +189,17 @@ impl Task {
         Some(Duration::from_nanos(line.split(' ').next()?.parse().ok()?))
     }
 
-    /// Whether a handler runs when it goes on with `signal`, which may be 0.
+    /// Whether a handler may run when it goes on with `signal`, which may be 0.
     pub fn is_due_for_handler(&self, signal: i32) -> bool {
+        self.has_handled_signal(signal, true)
+    }
+
+    /// The same without the signals for the whole process, unless `takes_shared`.
+    pub(super) fn has_handled_signal(&self, signal: i32, takes_shared: bool) -> bool {
         let masks = self.status(["SigPnd", "ShdPnd", "SigBlk", "SigCgt"], 16);
         masks.is_none_or(|[own, shared, blocked, caught]| {
             let delivered = 1u64.unbounded_shl((signal - 1) as u32);
+            let shared = if takes_shared { shared } else { 0 };
             (own | shared | delivered) & !blocked & caught != 0
         })
     }

@@ -32,6 +32,7 @@ pub(crate) const PAGE_OFFSET: u64 = PAGE - CODE.len() as u64;
 const VECTOR_RECORD: u64 = 0x4650_8001;
 const VECTOR_RECORD_BYTES: usize = 528;
 const ALTERNATE_STACK_FLAGS: usize = 152;
+const NT_ARM_POE: u32 = 0x40f;
 const NT_ARM_GCS: u32 = 0x410;
 
 /// The records end with an empty one. The call's first argument has the fault address's place.
@@ -50,6 +51,8 @@ pub(crate) fn frame(tid: Pid, called: &RawRegisters) -> Option<Frame> {
     // A guarded control stack lets only the kernel's own frames return.
     let guard = sys::read_set(tid, NT_ARM_GCS, 8).unwrap_or_default();
     guard.iter().all(|&byte| byte == 0).then_some(())?;
+    // With permission overlays, a frame needs a record of them.
+    sys::read_set(tid, NT_ARM_POE, 8).err()?;
     let floats: [u64; 65] = words(&sys::read_set(tid, NT_PRFPREG, 8 * 65).ok()?)?;
     let (&status, vectors) = floats.split_last()?;
     let mut frame: Frame = [0; _];
