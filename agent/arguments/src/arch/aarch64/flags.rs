@@ -1,5 +1,7 @@
 //! The conditions of `csel` and `ccmp`, in terms of the values that were compared.
 
+use whyhang_debuginfo::arch::aarch64::condition_holds;
+
 use super::operands::Output;
 use crate::statements::Operand::{self, Constant};
 use crate::statements::{COMPARED, GUARD, Operator, Register, Statement};
@@ -95,7 +97,7 @@ impl Flags {
         };
         let from = output.compute(spare, operator, left, right);
         output.0.extend([
-            Statement::Copy(to, Constant(holds(condition, otherwise).into())),
+            Statement::Copy(to, Constant(condition_holds(condition, otherwise).into())),
             Statement::CopyIf {
                 to,
                 from,
@@ -104,10 +106,4 @@ impl Flags {
         ]);
         Some(())
     }
-}
-
-/// `condition` is below 14.
-fn holds(condition: u8, flags: u8) -> bool {
-    let [n, z, c, v] = [8, 4, 2, 1].map(|bit| flags & bit != 0);
-    [z, c, n, v, c && !z, n == v, n == v && !z][usize::from(condition / 2)] == (condition & 1 == 0)
 }

@@ -3,7 +3,7 @@
 
 use whyhang_branches::machine_code::aarch64::{Access, Writes};
 use whyhang_debuginfo::arch::aarch64::branches::Branch;
-use whyhang_debuginfo::arch::aarch64::decode;
+use whyhang_debuginfo::arch::aarch64::{READ_THREAD_POINTER, decode};
 use yaxpeax_arm::armv8::a64::{Instruction, Opcode, Operand as Named, SizeCode};
 
 use super::flags::Flags;
@@ -11,9 +11,6 @@ use super::operands::{Output, bits, lane_bits, plain, vector, whole};
 use super::{FIRST_VECTOR, STACK_POINTER, fragments, memory};
 use crate::statements::Operand::{self, Constant, Unknown};
 use crate::statements::{FIRST, GUARD, Operator, Register, SECOND, Statement, TARGET, THIRD};
-
-/// `mrs x0, tpidr_el0`
-const READ_THREAD_POINTER: u32 = 0xd53b_d040;
 
 struct Lifter<'a> {
     output: Output<'a>,

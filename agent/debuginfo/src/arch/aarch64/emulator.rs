@@ -6,13 +6,10 @@ use whyhang_target::memory::Memory;
 use yaxpeax_arm::armv8::a64::{Instruction, Opcode, Operand, ShiftStyle, SizeCode};
 
 use super::branches::Branch;
-use super::decode;
+use super::{READ_THREAD_POINTER, condition_holds, decode};
 
 pub const LINK_REGISTER: usize = 30;
 pub const STACK_POINTER: usize = 31;
-
-/// `mrs x0, tpidr_el0`
-const READ_THREAD_POINTER: u32 = 0xd53b_d040;
 
 /// What is None is unknown.
 pub struct Emulator<'a, M> {
@@ -91,10 +88,7 @@ impl<'a, M: Memory> Emulator<'a, M> {
     }
 
     fn holds(&self, condition: u8) -> Option<bool> {
-        let flags = self.flags?;
-        let [n, z, c, v] = [8, 4, 2, 1].map(|bit| flags & bit != 0);
-        let even = [z, c, n, v, c && !z, n == v, n == v && !z];
-        Some((even.get(usize::from(condition / 2))).is_none_or(|&it| it == (condition & 1 == 0)))
+        Some(condition_holds(condition, self.flags?))
     }
 
     fn execute(&mut self, instruction: &Instruction, address: u64) -> Option<()> {

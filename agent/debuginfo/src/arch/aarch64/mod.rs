@@ -14,6 +14,16 @@ use yaxpeax_arm::armv8::a64;
 use self::branches::Branch;
 use super::{BranchTarget, Flow, Instruction, InstructionSet};
 
+/// `mrs x0, tpidr_el0`
+pub const READ_THREAD_POINTER: u32 = 0xd53b_d040;
+
+/// `flags` are N, Z, C and V, from the highest bit down. Conditions 14 and 15 always hold.
+pub fn condition_holds(condition: u8, flags: u8) -> bool {
+    let [n, z, c, v] = [8, 4, 2, 1].map(|bit| flags & bit != 0);
+    let even = [z, c, n, v, c && !z, n == v, n == v && !z];
+    (even.get(usize::from(condition / 2))).is_none_or(|&it| it == (condition & 1 == 0))
+}
+
 /// The instructions of `code`, which begins with one.
 pub fn words(code: &[u8]) -> impl DoubleEndedIterator<Item = u32> + Clone {
     code.as_chunks().0.iter().copied().map(u32::from_le_bytes)
